@@ -1,0 +1,3 @@
+//! Runs, times and inspects models compiled by IREE.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The CPU and GPU drivers of trunnion.

@@ -1,0 +1,10 @@
+//! Turns the bytes of modules, executables, tensors and weights into checked values.
+//!
+//! This crate is an internal part of `trunnion`, and its interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod flatbuffer;
+
+pub use error::{Error, Result};

@@ -1,0 +1,1 @@
+//! Devices, buffers, semaphores and command buffers, for trunnion.

@@ -1,0 +1,1 @@
+//! GPU vendors' C interfaces, loaded at run time, for trunnion.

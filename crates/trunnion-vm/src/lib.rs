@@ -1,0 +1,1 @@
+//! Verifies, translates and runs IREE's bytecode, for trunnion.

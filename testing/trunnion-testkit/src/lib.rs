@@ -1,0 +1,1 @@
+//! What trunnion's tests share.
