@@ -4,7 +4,11 @@
 
 #![forbid(unsafe_code)]
 
+mod array;
+mod element;
 mod error;
 mod flatbuffer;
 
+pub use array::{Array, TensorType};
+pub use element::{Element, ElementType};
 pub use error::{Error, Result};
