@@ -1,0 +1,104 @@
+//! The pinned Python environment and the programs in it.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use crate::{TempDir, cache, or_panic, stdout_of, temp_dir, try_stdout_of};
+
+const REQUIREMENTS: &str = include_str!("../../../scripts/requirements.txt");
+
+/// Where IREE's wheels keep the binaries that their Python entry points wrap.
+const NATIVE_FOLDERS: [&str; 2] = ["iree/_runtime_libs", "iree/compiler/_mlir_libs"];
+
+/// The line that pins the compiler.
+pub fn compiler_pin() -> &'static str {
+    let pin = REQUIREMENTS.lines().find(|line| line.starts_with("iree-base-compiler=="));
+    pin.expect("requirements.txt pins the compiler")
+}
+
+/// Installs the pinned tools if they are not there yet, and returns their virtual environment.
+///
+/// Whatever needs them calls this, so call it only to get the failure as a value.
+pub fn install() -> Result<&'static Path, String> {
+    static VENV: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    let venv = VENV.get_or_init(|| {
+        let venv = cache::root()?.join(format!("venv-{}", cache::key([REQUIREMENTS])));
+        cache::fill_once(&venv, || create(&venv))?;
+        if !venv.join("bin/python").exists() {
+            return Err(format!("the Python that made {} is gone: delete it", venv.display()));
+        }
+        Ok(venv)
+    });
+    venv.as_deref().map_err(String::clone)
+}
+
+fn create(venv: &Path) -> Result<(), String> {
+    // The test harness would hold back what `eprintln!` says, and this takes a while.
+    let _ = writeln!(std::io::stderr(), "installing the pinned tools in {}", venv.display());
+    let help = |error| {
+        format!(
+            "{error}\nThe tests need `python3`, 3.11 or later, with its `venv` module, and a way \
+             to reach PyPI. On Debian and Ubuntu: apt install python3 python3-venv"
+        )
+    };
+    try_stdout_of(Command::new("python3").args(["-m", "venv"]).arg(venv)).map_err(help)?;
+    let requirements = venv.join("requirements.txt");
+    fs::write(&requirements, REQUIREMENTS).map_err(cache::at(&requirements))?;
+    let mut pip = Command::new(venv.join("bin/python"));
+    pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "-r"]).arg(requirements);
+    try_stdout_of(&mut pip).map(drop).map_err(help)
+}
+
+/// A pinned program, such as `iree-compile`, `iree-run-module` or `ruff`.
+///
+/// Where a wheel has a native binary, this is that binary, which skips Python's start-up.
+#[track_caller]
+pub fn tool(name: &str) -> Command {
+    if let Some(folder) = cache::prebuilt() {
+        return Command::new(folder.join(name));
+    }
+    let venv = or_panic(install());
+    let pythons = fs::read_dir(venv.join("lib")).into_iter().flatten().flatten();
+    let found = pythons
+        .flat_map(|python| NATIVE_FOLDERS.map(|sub| python.path().join("site-packages").join(sub)))
+        .chain([venv.join("bin")])
+        .map(|folder| folder.join(name))
+        .find(|program| program.is_file());
+    Command::new(or_panic(found.ok_or_else(|| format!("no tool {name} in {}", venv.display()))))
+}
+
+/// The pinned Python, which has numpy, onnx, onnxruntime, safetensors, gguf and ml_dtypes.
+#[track_caller]
+pub fn python() -> Command {
+    match cache::prebuilt() {
+        Some(_) => Command::new("python3"),
+        None => tool("python"),
+    }
+}
+
+/// Runs `script` in a fresh folder, and returns the folder with what the script wrote there.
+///
+/// The script may be indented as a whole. Panics, with the traceback, if it fails.
+///
+/// ```
+/// let folder = trunnion_testkit::run_python(
+///     "
+///     import numpy as np
+///     np.arange(3, dtype='u1').tofile('x.bin')
+///     ",
+/// );
+/// assert_eq!(std::fs::read(folder.path().join("x.bin")).unwrap(), [0, 1, 2]);
+/// ```
+#[track_caller]
+pub fn run_python(script: &str) -> TempDir {
+    const DEDENT_AND_RUN: &str = "import sys, textwrap; \
+        exec(textwrap.dedent(open(sys.argv[1], encoding='utf-8').read()), {'__name__': '__main__'})";
+    let (source, folder) = (temp_dir(), temp_dir());
+    let file = source.path().join("script.py");
+    or_panic(fs::write(&file, script).map_err(cache::at(&file)));
+    stdout_of(python().args(["-c", DEDENT_AND_RUN]).arg(file).current_dir(&folder));
+    folder
+}
