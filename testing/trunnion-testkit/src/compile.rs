@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{cache, or_panic, temp_dir, tool, tools, try_stdout_of};
 
-pub const TARGETS: &str = include_str!("../../../scripts/targets.txt");
+const TARGETS: &str = include_str!("../../../scripts/targets.txt");
 
 /// What a module is compiled for. `scripts/targets.txt` has the flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

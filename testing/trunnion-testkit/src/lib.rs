@@ -1,5 +1,5 @@
-//! What trunnion's tests share: the pinned compiler and Python, an allocator that counts, and a
-//! way to run one test body on every device.
+//! What trunnion's tests share: the pinned compiler and Python, the workloads, an allocator that
+//! counts, and a way to run one test body on every device.
 //!
 //! Functions here panic when they fail, since their callers are tests.
 //!
@@ -11,12 +11,12 @@
 //! # Tests that travel
 //!
 //! A test binary can be carried to a GPU machine that has no compiler, so it must not read the
-//! checkout at run time: embed sources with `include_str!`.
+//! checkout at run time: embed sources with `include_str!`, and start the CLI with [`own_binary`].
 //!
 //! | variable | effect |
 //! | --- | --- |
 //! | `TRUNNION_COLLECT=DIR` | [`compile`] copies each result to `DIR`, and for the CPU also compiles the same source for CUDA |
-//! | `TRUNNION_PREBUILT=DIR` | nothing is installed: modules and tools come from `DIR`, and Python from `PATH` |
+//! | `TRUNNION_PREBUILT=DIR` | nothing is installed: modules, workloads and tools come from `DIR`, and Python from `PATH` |
 //! | `TRUNNION_REQUIRE_DEVICES=cuda,...` | these devices fail, and are not ignored, when absent |
 //! | `CI` | the same for the devices that need no hardware |
 //!
@@ -28,6 +28,7 @@ mod cache;
 mod compile;
 mod devices;
 mod tools;
+mod workloads;
 
 use std::process::Command;
 
@@ -36,7 +37,8 @@ pub use compile::{Target, assemble, compile};
 pub use devices::{DEVICES, Devices, run_trials};
 pub use libtest_mimic::{self, Trial};
 pub use tempfile::TempDir;
-pub use tools::{install, python, run_python, tool};
+pub use tools::{install, own_binary, python, run_python, tool};
+pub use workloads::{WORKLOADS, Workload, has_workload, workload, workload_folder};
 
 /// A fresh folder, removed when the value is dropped.
 pub fn temp_dir() -> TempDir {

@@ -70,6 +70,14 @@ pub fn tool(name: &str) -> Command {
     Command::new(or_panic(found.ok_or_else(|| format!("no tool {name} in {}", venv.display()))))
 }
 
+/// A binary of this workspace, given as `env!("CARGO_BIN_EXE_trunnion")`, or its copy in a pack.
+pub fn own_binary(path: &str) -> Command {
+    match (cache::prebuilt(), Path::new(path).file_name()) {
+        (Some(folder), Some(name)) => Command::new(folder.join(name)),
+        _ => Command::new(path),
+    }
+}
+
 /// The pinned Python, which has numpy, onnx, onnxruntime, safetensors, gguf and ml_dtypes.
 #[track_caller]
 pub fn python() -> Command {

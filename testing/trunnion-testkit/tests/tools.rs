@@ -1,8 +1,8 @@
-//! The compiler's cache, checked with the peer runtime.
+//! Compiled modules and workloads, checked with the peer runtime.
 
 use std::process::Command;
 
-use trunnion_testkit::{Target, compile, stdout_of, temp_dir, tool};
+use trunnion_testkit::{Target, WORKLOADS, compile, python, stdout_of, temp_dir, tool, workload};
 
 const DOUBLE: &str = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %y = arith.addf %x, %x : tensor<2xf32>
@@ -63,4 +63,22 @@ fn collected_modules_serve_a_machine_without_tools() {
     let missing = prebuilt("each_target_gives_its_own_format").arg("--nocapture").output().unwrap();
     assert!(String::from_utf8_lossy(&missing.stderr).contains("was not packed"));
     assert_eq!(empty_cache.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn the_peer_gets_each_workloads_expected_result() {
+    for name in WORKLOADS {
+        let workload = workload(name, Target::Cpu);
+        let mut peer = tool("iree-run-module");
+        peer.arg(format!("--flagfile={}", workload.flagfile.display())).arg("--device=local-sync");
+        assert!(stdout_of(peer.args(workload.check_flags)).contains("[SUCCESS]"), "{name}");
+    }
+}
+
+#[test]
+fn the_scripts_define_the_same_workloads() {
+    let mut python = python();
+    python.args(["-c", "import workloads; print(*workloads.WORKLOADS)"]);
+    python.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts"));
+    assert_eq!(stdout_of(&mut python).trim(), WORKLOADS.join(" "));
 }

@@ -1,0 +1,116 @@
+"""What a workload is, and how it becomes files.
+
+A folder holds the weights, which all targets share, and a subfolder for each target. There a
+workload NAME has its module, NAME.in0.npy and so on, NAME.expected.npy, and two flagfiles:
+NAME.flags makes the call, and NAME.check holds the result against the expected one.
+"""
+
+import fcntl
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import toolchain
+
+Array = NDArray[Any]
+Sample = tuple[list[Array], Array]  # The inputs, and the result that they should give.
+
+
+def once(path: Path, write: Callable[[Path], object]) -> Path:
+    """Has `write` make `path` if it is missing. Safe against races and interruptions."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            replace(path, write)
+    return path
+
+
+def replace(path: Path, write: Callable[[Path], object]) -> None:
+    """Has `write` make `path` in another folder, so that no reader sees a part of it."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        write(Path(scratch, path.name))
+        Path(scratch, path.name).replace(path)
+
+
+def narrows_i64(target: str) -> bool:
+    """Whether the target's code reads i32 where the source says i64."""
+    return "--iree-input-demote-i64-to-i32" in toolchain.TARGETS[target]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    write_source: Callable[[Path, str], object]  # Takes the file and the target.
+    function: str = "main"
+
+    def module(self, folder: Path, target: str) -> Path:
+        def write(module: Path) -> None:
+            print(f"compiling {self.name} for {target}", file=sys.stderr)
+            source = module.with_suffix(".mlir")
+            self.write_source(source, target)
+            flags = toolchain.TARGETS[target]
+            toolchain.run("iree-compile", source.name, *flags, "-o", module, cwd=source.parent)
+
+        return once(folder / target / f"{self.name}.vmfb", write)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A file of parameters in the scope `model`."""
+
+    name: str
+    write: Callable[[Path], object]
+
+    def file(self, folder: Path) -> Path:
+        return once(folder / self.name, self.write)
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    program: Program
+    sample: Callable[[], Sample]
+    weights: Weights | None = None
+    threshold: float = 1e-4
+
+    def arrays(self, folder: Path, target: str) -> tuple[list[Path], Path]:
+        """The files of the inputs and of the expected result."""
+        home = folder / target
+
+        def write(file: Path) -> None:
+            inputs, expected = self.sample()
+            for index, array in enumerate(inputs):
+                narrow = array.dtype == np.int64 and narrows_i64(target)
+                np.save(
+                    home / f"{self.name}.in{index}.npy", array.astype("i4") if narrow else array
+                )
+            np.save(file, expected)
+
+        expected = once(home / f"{self.name}.expected.npy", write)
+        return sorted(home.glob(f"{self.name}.in?.npy")), expected
+
+    def build(self, folder: Path, target: str) -> Path:
+        """Makes whichever files are missing, and returns the flagfile."""
+        call = [f"--module={self.program.module(folder, target)}"]
+        call.append(f"--function={self.program.function}")
+        if self.weights:
+            call.append(f"--parameters=model={self.weights.file(folder)}")
+        inputs, expected = self.arrays(folder, target)
+        call += [f"--input=@{file}" for file in inputs]
+        check = [f"--expected_output=@{expected}", f"--expected_f32_threshold={self.threshold}"]
+        flagfile = folder / target / f"{self.name}.flags"
+        replace(flagfile.with_suffix(".check"), lambda file: _write_lines(file, check))
+        # Last, since the test kit takes it as proof of the rest.
+        replace(flagfile, lambda file: _write_lines(file, call))
+        return flagfile
+
+
+def _write_lines(file: Path, lines: list[str]) -> None:
+    file.write_text("".join(f"{line}\n" for line in lines))
