@@ -5,7 +5,11 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::element::element_count;
+use crate::scalar::Scalar;
 use crate::{Element, ElementType, Error, Result};
+
+/// The most dimensions that a file may give a tensor, which is numpy's limit.
+pub(crate) const MAX_RANK: usize = 64;
 
 /// A dense, row-major, little-endian tensor in host memory. Its bytes may have any alignment.
 ///
@@ -63,6 +67,11 @@ impl Array {
     /// The elements' bytes.
     pub fn data(&self) -> &Bytes {
         &self.data
+    }
+
+    /// The element at a row-major `index`, which must be less than the count.
+    pub(crate) fn element(&self, index: usize) -> Scalar {
+        Scalar::load(self.element_type, &self.data, index)
     }
 }
 

@@ -5,9 +5,16 @@
 #![forbid(unsafe_code)]
 
 mod array;
+pub mod compare;
+mod cursor;
 mod element;
 mod error;
 mod flatbuffer;
+mod float8;
+pub mod npy;
+pub mod parameters;
+mod scalar;
+pub mod text;
 
 pub use array::{Array, TensorType};
 pub use element::{Element, ElementType};

@@ -1,0 +1,41 @@
+//! Reads little-endian fields in order, checking each against the end.
+
+use bytemuck::Pod;
+
+use crate::{Error, Result};
+
+/// The `len` bytes at `offset`, where both numbers come from a file.
+pub(crate) fn range(bytes: &[u8], offset: u64, len: u64) -> Result<&[u8]> {
+    let within = || bytes.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(len).ok()?);
+    within().ok_or_else(|| {
+        Error::new(format!(
+            "the file is cut short or damaged: {len} bytes were expected at offset {offset} of {}",
+            bytes.len()
+        ))
+    })
+}
+
+pub(crate) struct Cursor<'a> {
+    bytes: &'a [u8],
+    position: u64,
+}
+
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(bytes: &'a [u8], position: u64) -> Self {
+        Self { bytes, position }
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub(crate) fn take(&mut self, len: u64) -> Result<&'a [u8]> {
+        let taken = range(self.bytes, self.position, len)?;
+        self.position += len;
+        Ok(taken)
+    }
+
+    pub(crate) fn read<T: Pod>(&mut self) -> Result<T> {
+        self.take(size_of::<T>() as u64).map(bytemuck::pod_read_unaligned)
+    }
+}

@@ -1,0 +1,87 @@
+//! Reads numpy's `.npy` and `.npz` files, and writes `.npy`.
+//!
+//! numpy's signed integers read as the signed types (`si32`). It has no name of its own for the
+//! types of `ml_dtypes`: of those, `bf16` and `f8E5M2` can be told from a file, and the others read
+//! as opaque bytes.
+
+mod archive;
+mod header;
+mod layout;
+
+use std::io;
+
+use bytes::Bytes;
+
+use crate::cursor::Cursor;
+use crate::{Array, Error, Result, TensorType};
+use header::Header;
+
+/// The arrays of a file in order: those appended in an `.npy`, or the members of an `.npz`.
+///
+/// An array shares the file's bytes unless it must be inflated, transposed or byte-swapped. After
+/// an error there are no more.
+#[derive(Debug)]
+pub struct Reader(Source);
+
+#[derive(Debug)]
+enum Source {
+    Appended { file: Bytes, position: u64 },
+    Archive(std::vec::IntoIter<archive::Member>),
+    Failed,
+}
+
+impl Reader {
+    /// Tells the kind of file from its content.
+    pub fn new(file: Bytes) -> Result<Self> {
+        if file.starts_with(b"PK") {
+            return Ok(Self(Source::Archive(archive::members(&file)?.into_iter())));
+        }
+        header::expect_magic(&file)?;
+        Ok(Self(Source::Appended { file, position: 0 }))
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Array>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let array = match &mut self.0 {
+            Source::Appended { file, position } if *position < file.len() as u64 => {
+                read_array(file, position)
+            }
+            Source::Archive(members) => {
+                let member = members.next()?;
+                let array = member.contents().and_then(|file| read_array(&file, &mut 0));
+                array.map_err(|error| error.within(format_args!("member {:?}", member.name)))
+            }
+            _ => return None,
+        };
+        Some(array.inspect_err(|_| self.0 = Source::Failed))
+    }
+}
+
+fn read_array(file: &Bytes, position: &mut u64) -> Result<Array> {
+    let mut cursor = Cursor::new(file, *position);
+    let Header { element_type, shape, big_endian, fortran_order } = Header::read(&mut cursor)?;
+    let len = TensorType { element_type, shape: &shape }.byte_len()?;
+    let mut data = file.slice_ref(cursor.take(len as u64)?);
+    *position = cursor.position();
+    if fortran_order {
+        data = layout::to_row_major(data, element_type, &shape);
+    }
+    if big_endian {
+        data = layout::to_little_endian(data, element_type);
+    }
+    Array::new(element_type, shape, data)
+}
+
+/// Writes one array. Several written in turn make a file that repeated `numpy.load` calls read.
+///
+/// `bf16` is written as `ml_dtypes` writes it. numpy loads it, and the 8-bit floats, as raw bytes
+/// to be given a type with `.view(...)`. An array that numpy cannot hold is `InvalidInput`, and
+/// nothing is written.
+pub fn write(array: &Array, mut out: impl io::Write) -> io::Result<()> {
+    let invalid = |error: Error| io::Error::new(io::ErrorKind::InvalidInput, error);
+    out.write_all(&header::encode(array.tensor_type()).map_err(invalid)?)?;
+    out.write_all(array.data())
+}

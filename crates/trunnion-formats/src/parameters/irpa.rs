@@ -1,0 +1,108 @@
+//! IREE parameter archives: a chain of headers, each with a table of entries, the entries' names
+//! and their data.
+
+use bytes::Bytes;
+
+use super::{Contents, Entry, damaged, in_parameter, name};
+use crate::cursor::{Cursor, range};
+use crate::{Error, Result};
+
+const HEADER_LEN: u64 = 88;
+const ENTRY_ALIGNMENT: u64 = 16;
+/// The fields that every entry has, with their padding.
+const MIN_ENTRY_STRIDE: u64 = 64;
+
+const ERASED: u32 = 0;
+const SPLAT: u32 = 1;
+const DATA: u32 = 2;
+const EXTERNAL: u32 = 3;
+
+struct Archive<'a> {
+    /// The distance to the next header, or zero.
+    next: u64,
+    entry_count: u64,
+    table: &'a [u8],
+    names: &'a [u8],
+    storage: &'a [u8],
+}
+
+pub(super) fn entries(file: &Bytes) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    // Archives that shared one table could otherwise make the work quadratic.
+    let mut room = file.len() as u64 / MIN_ENTRY_STRIDE;
+    let mut start = 0;
+    loop {
+        let archive = Archive::read(file, start)?;
+        room = room.checked_sub(archive.entry_count).ok_or_else(|| {
+            damaged(format_args!("it is too short for {} entries", archive.entry_count))
+        })?;
+        let mut offset = 0;
+        for _ in 0..archive.entry_count {
+            let len = Cursor::new(archive.table, offset).read()?;
+            entries.extend(archive.entry(file, range(archive.table, offset, len)?)?);
+            offset += len.next_multiple_of(ENTRY_ALIGNMENT);
+        }
+        if archive.next == 0 {
+            return Ok(entries);
+        }
+        start = start.saturating_add(archive.next);
+    }
+}
+
+/// Reads an offset and a length, and finds them in `bytes`. An empty range may point anywhere.
+fn reference<'a>(cursor: &mut Cursor<'_>, bytes: &'a [u8], base: u64) -> Result<&'a [u8]> {
+    match cursor.read::<[u64; 2]>()? {
+        [_, 0] => Ok(&[]),
+        [offset, len] => range(bytes, base.saturating_add(offset), len),
+    }
+}
+
+impl<'a> Archive<'a> {
+    fn read(file: &'a [u8], start: u64) -> Result<Self> {
+        let mut cursor = Cursor::new(file, start);
+        if cursor.take(4)? != b"IRPA" {
+            return Err(damaged(format_args!("no archive starts at byte {start}")));
+        }
+        let [major, minor] = cursor.read::<[u16; 2]>()?;
+        if (major, minor) != (0, 0) {
+            return Err(Error::new(format!("the version is {major}.{minor}; expected 0.0")));
+        }
+        let [len, next, _flags, entry_count] = cursor.read::<[u64; 4]>()?;
+        if len != HEADER_LEN {
+            return Err(damaged(format_args!("a header claims {len} bytes, not {HEADER_LEN}")));
+        }
+        let mut segment = || reference(&mut cursor, file, start);
+        Ok(Self { next, entry_count, table: segment()?, names: segment()?, storage: segment()? })
+    }
+
+    fn entry(&self, file: &Bytes, record: &[u8]) -> Result<Option<Entry>> {
+        let mut cursor = Cursor::new(record, 8);
+        let (kind, _flags) = (cursor.read::<u32>()?, cursor.read::<u64>()?);
+        if kind == ERASED {
+            return Ok(None);
+        }
+        let name = name(reference(&mut cursor, self.names, 0)?)?;
+        let (_metadata, _alignment) = (cursor.read::<[u64; 2]>()?, cursor.read::<u64>()?);
+        let contents = match kind {
+            SPLAT => splat(&mut cursor, file),
+            DATA => reference(&mut cursor, self.storage, 0)
+                .map(|data| Contents::Data(file.slice_ref(data))),
+            EXTERNAL => Err(Error::new("its data is in another file; expected it in this archive")),
+            _ => Err(damaged(format_args!("the entry's type is {kind}, not data or a splat"))),
+        };
+        let contents = contents.map_err(in_parameter(&name))?;
+        Ok(Some(Entry { name, contents, element_type: None, shape: None }))
+    }
+}
+
+fn splat(cursor: &mut Cursor<'_>, file: &Bytes) -> Result<Contents> {
+    let (len, pattern, pattern_len) =
+        (cursor.read::<u64>()?, cursor.take(16)?, cursor.read::<u8>()?);
+    if !matches!(pattern_len, 1 | 2 | 4 | 8 | 16) || !len.is_multiple_of(pattern_len.into()) {
+        return Err(Error::new(format!(
+            "a splat of {len} bytes has a pattern of {pattern_len}; expected 1, 2, 4, 8 or 16 bytes \
+             that divide the length"
+        )));
+    }
+    Ok(Contents::Splat { pattern: file.slice_ref(&pattern[..pattern_len.into()]), len })
+}

@@ -1,0 +1,170 @@
+//! Indexes a file of weights, without touching the weights themselves.
+
+mod gguf;
+mod irpa;
+mod safetensors;
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::{ElementType, Error, Result};
+
+/// The kinds of file that hold weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// An IREE parameter archive.
+    Irpa,
+    /// Hugging Face's safetensors.
+    Safetensors,
+    /// ggml's GGUF, version 2 or 3.
+    Gguf,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Irpa => "irpa",
+            Self::Safetensors => "safetensors",
+            Self::Gguf => "gguf",
+        })
+    }
+}
+
+impl Format {
+    fn of(file: &[u8]) -> Result<Self> {
+        let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+        let found = match file {
+            [b'I', b'R', b'P', b'A', ..] => return Ok(Self::Irpa),
+            [b'G', b'G', b'U', b'F', ..] => return Ok(Self::Gguf),
+            // There is no magic number, only the 64-bit length of the JSON that follows. Its low
+            // bytes can look like any of the cases below.
+            [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\r' | b'\n', ..] => {
+                return Ok(Self::Safetensors);
+            }
+            [] => "the file is empty",
+            _ if text.starts_with(b"version https://git-lfs") => {
+                "this is a Git LFS pointer to the weights, which `git lfs pull` fetches"
+            }
+            [0x80, 2..=5, ..] => {
+                "this is a Python pickle, such as an old PyTorch checkpoint; save its tensors with \
+                 safetensors.torch.save_file"
+            }
+            [b'P', b'K', 3, 4, ..] => {
+                "this is a zip archive, such as a PyTorch checkpoint (a pickle) or an .npz; save \
+                 its tensors with safetensors.torch.save_file or safetensors.numpy.save_file"
+            }
+            _ if text.starts_with(b"{") => {
+                "this is JSON; if it is the index of a sharded model, give each shard instead"
+            }
+            _ if text.starts_with(b"<") => "this is a web page, as a failed download leaves",
+            _ => "the format is unknown",
+        };
+        Err(Error::new(format!("expected an .irpa, .safetensors or .gguf file, but {found}")))
+    }
+}
+
+/// Where a parameter's bytes come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Contents {
+    /// A part of the file, at any alignment.
+    Data(Bytes),
+    /// A pattern repeated.
+    Splat {
+        /// 1, 2, 4, 8 or 16 bytes.
+        pattern: Bytes,
+        /// The length in bytes, a multiple of the pattern's. The file's size does not bound it.
+        len: u64,
+    },
+}
+
+impl Contents {
+    /// The parameter's length in bytes.
+    pub fn byte_len(&self) -> u64 {
+        match self {
+            Self::Data(data) => data.len() as u64,
+            Self::Splat { len, .. } => *len,
+        }
+    }
+}
+
+/// One named parameter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The key by which a module asks for it.
+    pub name: String,
+    /// Its bytes.
+    pub contents: Contents,
+    /// Absent in an `.irpa` file, and where no [`ElementType`] fits, as for quantised blocks.
+    pub element_type: Option<ElementType>,
+    /// Outermost dimension first. Absent in an `.irpa` file.
+    pub shape: Option<Vec<usize>>,
+}
+
+/// The parameters of one file.
+#[derive(Clone, Debug)]
+pub struct Index {
+    format: Format,
+    entries: Vec<Entry>,
+}
+
+impl Index {
+    /// Indexes a whole file, whose format is told from its content.
+    pub fn parse(file: &Bytes) -> Result<Self> {
+        let format = Format::of(file)?;
+        let entries = match format {
+            Format::Irpa => irpa::entries(file),
+            Format::Safetensors => safetensors::entries(file),
+            Format::Gguf => gguf::entries(file),
+        };
+        let entries = entries.and_then(sort_by_name);
+        let entries = entries.map_err(|error| error.within(format_args!("reading {format}")))?;
+        Ok(Self { format, entries })
+    }
+
+    /// The kind of file that this was.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Every parameter, in order of name.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The parameter of this name.
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        let found = self.entries.binary_search_by(|entry| entry.name.as_str().cmp(name));
+        found.ok().map(|index| &self.entries[index])
+    }
+}
+
+fn sort_by_name(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
+    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    match entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        Some(pair) => Err(Error::new(format!(
+            "two parameters are named {:?}; each needs a name of its own",
+            pair[0].name
+        ))),
+        None => Ok(entries),
+    }
+}
+
+/// Copies a name. The limit keeps a small file, whose names may share bytes, from taking much memory.
+fn name(bytes: &[u8]) -> Result<String> {
+    const MAX_LEN: usize = 4096;
+    match str::from_utf8(&bytes[..bytes.len().min(MAX_LEN)]) {
+        Ok(name) if bytes.len() <= MAX_LEN => Ok(name.into()),
+        _ => Err(damaged(format_args!("a name is not UTF-8 of at most {MAX_LEN} bytes"))),
+    }
+}
+
+fn damaged(cause: impl fmt::Display) -> Error {
+    Error::new(format!("the file is damaged: {cause}"))
+}
+
+fn in_parameter(name: &str) -> impl Fn(Error) -> Error {
+    move |error| error.within(format_args!("parameter {name:?}"))
+}
