@@ -9,6 +9,7 @@ pub mod compare;
 mod cursor;
 mod element;
 mod error;
+pub mod executable;
 mod flatbuffer;
 mod float8;
 pub mod npy;

@@ -1,1 +1,27 @@
-//! Devices, buffers, semaphores and command buffers, for trunnion.
+//! Devices, buffers, timeline semaphores and command buffers, written once for every driver.
+//!
+//! Everything is validated here, so each driver gives the same error for the same mistake. A driver
+//! implements the traits in [`backend`].
+//!
+//! This crate is an internal part of `trunnion`: only what that crate exports is stable.
+
+pub mod backend;
+mod command;
+mod device;
+mod engine;
+mod error;
+mod executable;
+mod info;
+mod memory;
+#[cfg(test)]
+mod model_check;
+mod queue;
+mod sync;
+
+pub use command::{Binding, BindingTable, CommandBuffer, Recorder, Slot};
+pub use device::{Completion, Device};
+pub use error::{Error, ErrorKind, Result};
+pub use executable::{Executable, Kernel, KernelInfo};
+pub use info::{DeviceClass, DeviceInfo, Statistics};
+pub use memory::{BINDING_ALIGNMENT, Buffer, Mapping, MappingMut, MemoryKind, Span};
+pub use queue::{Queue, Semaphore, Timepoint};

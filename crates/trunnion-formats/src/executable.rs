@@ -1,0 +1,112 @@
+//! Tells what kind of device code some bytes hold, and where it ends.
+
+use object::elf::{self, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, ReadRef};
+
+use crate::flatbuffer::Table;
+use crate::{Error, Result};
+
+/// The size of the header that the compiler puts before a GPU executable's FlatBuffer.
+const CONTAINER_HEADER_LEN: usize = 64;
+
+/// What an executable says about itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// The compiler's name for the format, such as `cuda-nvptx-fb`.
+    pub format: String,
+    /// How many of the bytes belong to the executable.
+    pub len: usize,
+}
+
+/// Reads the format and true size of the executable that `bytes` start with.
+pub fn identify(bytes: &[u8]) -> Result<Identity> {
+    let format = match bytes.get(..4) {
+        Some(b"\x7fELF") => return identify_elf(bytes),
+        Some(b"CDA1") => "cuda-nvptx-fb",
+        Some(b"HIP1") => "rocm-hsaco-fb",
+        Some(b"AMD1") => container_root(bytes)?.string(0)?,
+        Some(b"VKE1") => vulkan_format(container_root(bytes)?)?,
+        _ => {
+            return Err(Error::new(
+                "not an executable: expected an ELF file, or a CUDA, HIP, AMDGPU or Vulkan \
+                 executable from iree-compile",
+            ));
+        }
+    };
+    Ok(Identity { format: format.into(), len: CONTAINER_HEADER_LEN + container(bytes)?.len() })
+}
+
+/// The root table of a GPU executable.
+pub(crate) fn container_root(bytes: &[u8]) -> Result<Table<'_>> {
+    Table::root(container(bytes)?)
+}
+
+fn container(bytes: &[u8]) -> Result<&[u8]> {
+    let (header, rest) = bytes
+        .split_first_chunk::<CONTAINER_HEADER_LEN>()
+        .ok_or_else(|| cut_short(CONTAINER_HEADER_LEN as u64, bytes))?;
+    let version: u32 = bytemuck::pod_read_unaligned(&header[4..8]);
+    if version != 0 {
+        return Err(Error::new(format!(
+            "the executable's container has version {version}, and only version 0 is known"
+        )));
+    }
+    let len: u64 = bytemuck::pod_read_unaligned(&header[8..16]);
+    rest.read_bytes_at(0, len)
+        .map_err(|()| cut_short(len.saturating_add(CONTAINER_HEADER_LEN as u64), bytes))
+}
+
+fn vulkan_format(root: Table<'_>) -> Result<&'static str> {
+    const DISPATCH_ABI: usize = 5;
+    for pipeline in root.tables(0)? {
+        if pipeline?.scalar::<u8>(DISPATCH_ABI)? != 0 {
+            return Ok("vulkan-spirv-bda-v1");
+        }
+    }
+    Ok("vulkan-spirv-fb")
+}
+
+fn identify_elf(bytes: &[u8]) -> Result<Identity> {
+    let damaged = |error| Error::new(format!("not a whole 64-bit little-endian ELF file: {error}"));
+    let header = FileHeader64::<LE>::parse(bytes).map_err(damaged)?;
+    header.endian().map_err(damaged)?;
+    let segments = header.program_headers(LE, bytes).map_err(damaged)?;
+    let sections = header.section_headers(LE, bytes).map_err(damaged)?;
+
+    let tables = [
+        (0, size_of_val(header) as u64),
+        (header.e_phoff(LE), size_of_val(segments) as u64),
+        (header.e_shoff(LE), size_of_val(sections) as u64),
+    ];
+    let end = tables
+        .into_iter()
+        .chain(segments.iter().map(|segment| segment.file_range(LE)))
+        .chain(sections.iter().filter_map(|section| section.file_range(LE)))
+        .fold(0, |end: u64, (start, len)| end.max(start.saturating_add(len)));
+    if end > bytes.len() as u64 {
+        return Err(cut_short(end, bytes));
+    }
+
+    let mut linkage = "embedded";
+    for segment in segments {
+        let entries = segment.dynamic(LE, bytes).map_err(damaged)?.unwrap_or_default();
+        if entries.iter().any(|entry| entry.d_tag(LE) == elf::DT_NEEDED) {
+            linkage = "system";
+        }
+    }
+    let format = match header.e_machine(LE) {
+        elf::EM_X86_64 => format!("{linkage}-elf-x86_64"),
+        elf::EM_AARCH64 => format!("{linkage}-elf-arm_64"),
+        elf::EM_RISCV => format!("{linkage}-elf-riscv_64"),
+        elf::EM_AMDGPU => "amdgpu-code-object".into(),
+        elf::EM_CUDA => "cuda-cubin".into(),
+        other => return Err(Error::new(format!("the ELF file is for unknown machine {other}"))),
+    };
+    Ok(Identity { format, len: end as usize })
+}
+
+fn cut_short(needed: u64, bytes: &[u8]) -> Error {
+    Error::new(format!("the executable is cut short: it has {} of {needed} bytes", bytes.len()))
+}

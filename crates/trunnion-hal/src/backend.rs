@@ -1,0 +1,122 @@
+//! The seam between the HAL and a driver: only what differs by vendor.
+//!
+//! A device has one queue, which runs work in the order it was issued. Each piece of work has a
+//! [`Ticket`], and the HAL keeps all that the work uses alive until that ticket has completed. The
+//! objects that a backend gives out free themselves when dropped, on any thread, and all are dropped
+//! idle; executables may outlive the backend.
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub use crate::command::program::{
+    Block, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Pattern, Program,
+};
+use crate::{DeviceInfo, KernelInfo, MemoryKind, Result, Statistics};
+
+/// Counts the work issued to a device, from 1. Ticket 0 has always completed.
+pub type Ticket = u64;
+
+/// Where a device sees a byte.
+pub type Address = u64;
+
+/// The alignment of every [`Slab`] that is allocated.
+pub const SLAB_ALIGNMENT: usize = 256;
+
+/// One open device.
+///
+/// # Safety
+///
+/// Work must touch only the memory that its operands name, and must start after, and see the writes
+/// of, all work issued and all host writes made before it. Once [`wait`](Self::wait) reports a
+/// ticket, that work is over and the host sees its writes. Once `wait` fails, or
+/// [`Prepared::issue`] fails with `DeviceLost`, no work is running or will run.
+pub unsafe trait Backend: Send + Sync {
+    /// The device and its limits.
+    fn info(&self) -> &DeviceInfo;
+
+    /// Whether executables of this format, as the compiler names it, can be loaded.
+    fn supports_format(&self, format: &str) -> bool;
+
+    /// Whether the processor has a feature, as LLVM names it, or `None` if that cannot be told.
+    fn has_feature(&self, _name: &str) -> Option<bool> {
+        None
+    }
+
+    /// Allocates `len` bytes, never 0. A failure for lack of memory has the kind `OutOfMemory`.
+    fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>>;
+
+    /// Lets kernels read host memory where it lies, if they can do so at full speed.
+    fn import(&self, _bytes: &Bytes) -> Option<Box<dyn Slab>> {
+        None
+    }
+
+    /// Loads an executable of a supported format. A damaged image gives `InvalidData`, and one for
+    /// another chip `Unsupported`.
+    ///
+    /// # Safety
+    ///
+    /// The image's code may be run, and must be sound.
+    unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>>;
+
+    /// Turns a finished command buffer into its native form. Its kernels came from this backend.
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>>;
+
+    /// Waits until an issued `ticket` has completed or the time is up, and returns the latest ticket
+    /// known to have completed. A zero timeout polls: polled again and again, it must report
+    /// `ticket` in the end. Any number of threads may wait while another issues. An error means that
+    /// the device is lost.
+    fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket>;
+
+    /// Fills in the counts that only the driver knows.
+    fn count(&self, _statistics: &mut Statistics) {}
+}
+
+/// Memory from a [`Backend`].
+///
+/// # Safety
+///
+/// Both addresses stay valid for the slab's whole length until it is dropped, and bytes that the
+/// host can reach are initialised.
+pub unsafe trait Slab: Send + Sync {
+    /// Where the device sees the first byte.
+    fn address(&self) -> Address;
+
+    /// Where the host sees it. Only [`MemoryKind::Device`] may have no such place.
+    fn host(&self) -> Option<NonNull<u8>>;
+}
+
+/// An executable that a [`Backend`] has loaded.
+pub trait Loaded: Any + Send + Sync {
+    /// Its kernels, by ordinal.
+    fn kernels(&self) -> &[KernelInfo];
+}
+
+/// A command buffer in a [`Backend`]'s native form.
+pub trait Prepared: Send {
+    /// Starts the work, after all that was issued before it. Earlier issues of the same work may
+    /// still be running. `table` is the dense table, which the backend must copy if it needs it
+    /// later. A warm call makes no heap allocation.
+    ///
+    /// After an error none of this work is running, and the ticket will be used again. Only an error
+    /// of the kind `DeviceLost` is sticky.
+    ///
+    /// # Safety
+    ///
+    /// `table` has [`Program::table_len`] entries, and every operand resolves to memory that stays
+    /// valid until `ticket` has completed, as does `self`. Calls for one device never overlap, and
+    /// each has the next ticket.
+    unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress>;
+}
+
+/// How far work had come when [`Prepared::issue`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It may be running still.
+    Running,
+    /// It has completed, as has all work before it.
+    Completed,
+}

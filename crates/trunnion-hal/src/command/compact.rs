@@ -1,0 +1,75 @@
+//! Cuts commands into blocks, and turns their slots into entries of a dense table.
+
+use smallvec::SmallVec;
+
+use super::program::{Block, Command, Entry, Grid, MAX_BLOCK_COMMANDS, Operand, Program};
+use crate::Slot;
+
+/// All that a command buffer asks of the buffer in one slot.
+pub(super) struct SlotUse {
+    pub(super) slot: Slot,
+    /// The end of the furthest range used.
+    pub(super) extent: usize,
+    pub(super) alignment: usize,
+    pub(super) is_written: bool,
+    /// The entries of the dense table that take the buffer's address.
+    pub(super) entries: SmallVec<[u32; 2]>,
+}
+
+/// Takes commands whose dynamic operands hold indices into `uses`, and gives them entries instead.
+pub(super) fn compact(mut commands: Vec<Command>, uses: &mut [SlotUse], reusable: bool) -> Program {
+    let mut table = Table { entries: Vec::new(), uses };
+    let mut blocks = Vec::new();
+    for (block, commands) in commands.chunks_mut(MAX_BLOCK_COMMANDS).enumerate() {
+        let (first_command, first_entry) = (block * MAX_BLOCK_COMMANDS, table.entries.len());
+        for (index, command) in (first_command..).zip(commands.iter_mut()) {
+            let mut assign = |operand: &mut Operand| table.assign(operand, index, first_entry);
+            match command {
+                Command::Barrier => {}
+                Command::Dispatch(dispatch) => dispatch.bindings.iter_mut().for_each(assign),
+                Command::Copy { source, target } => [source, target].into_iter().for_each(assign),
+                Command::Fill { target, .. } => assign(target),
+            }
+        }
+        blocks.push(Block {
+            commands: first_command..first_command + commands.len(),
+            entries: first_entry..table.entries.len(),
+        });
+    }
+
+    let first_entry = table.entries.len();
+    for (index, command) in commands.iter_mut().enumerate() {
+        if let Command::Dispatch(dispatch) = command
+            && let Grid::Indirect(counts) = &mut dispatch.grid
+        {
+            table.assign(counts, index, first_entry);
+        }
+    }
+    Program { commands, blocks, entries: table.entries, is_reusable: reusable }
+}
+
+struct Table<'a> {
+    entries: Vec<Entry>,
+    uses: &'a mut [SlotUse],
+}
+
+impl Table<'_> {
+    /// Points an operand at its slot's entry among those from `first_entry` on, adding one if need be.
+    fn assign(&mut self, operand: &mut Operand, command: usize, first_entry: usize) {
+        let Some(index) = &mut operand.entry else { return };
+        let usage = &mut self.uses[*index as usize];
+        *index = match usage.entries.last() {
+            Some(&entry) if entry as usize >= first_entry => entry,
+            _ => {
+                let entry = self.entries.len() as u32;
+                self.entries.push(Entry { slot: usage.slot, users: SmallVec::new() });
+                usage.entries.push(entry);
+                entry
+            }
+        };
+        let users = &mut self.entries[*index as usize].users;
+        if users.last() != Some(&(command as u32)) {
+            users.push(command as u32);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Command buffers: recorded and validated once, then replayed with new buffers.
+
+mod binding;
+mod compact;
+pub(crate) mod program;
+mod recorder;
+mod replay;
+
+pub use binding::{Binding, BindingTable, Slot};
+pub use recorder::Recorder;
+pub use replay::CommandBuffer;

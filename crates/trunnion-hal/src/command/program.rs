@@ -1,0 +1,167 @@
+//! A finished command buffer as every driver sees it: validated, with its slots compacted.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::backend::{Address, Loaded};
+use crate::executable::Code;
+use crate::{KernelInfo, Slot};
+
+/// The most commands that a [`Block`] holds.
+pub const MAX_BLOCK_COMMANDS: usize = 1024;
+
+/// Commands, and the layout of the dense table that each submission resolves for them.
+///
+/// The table is the blocks' sidecars one after another, then an entry for each slot that holds an
+/// indirect dispatch's workgroup counts. No command is empty: a transfer has bytes and a fixed grid
+/// has workgroups.
+pub struct Program {
+    pub(super) commands: Vec<Command>,
+    pub(super) blocks: Vec<Block>,
+    pub(super) entries: Vec<Entry>,
+    pub(super) is_reusable: bool,
+}
+
+/// One entry of the dense table.
+pub(super) struct Entry {
+    pub(super) slot: Slot,
+    pub(super) users: SmallVec<[u32; 4]>,
+}
+
+/// A run of commands with its own sidecar. Its ends are no barriers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// Its part of [`Program::commands`].
+    pub commands: Range<usize>,
+    /// Its part of the dense table, which is empty if all its bindings are static.
+    pub entries: Range<usize>,
+}
+
+impl Program {
+    /// The commands. Those between two barriers are independent, and may overlap; but a caller can
+    /// record transfers that conflict without `unsafe`, so the host must not run two at once.
+    pub fn commands(&self) -> &[Command] {
+        &self.commands
+    }
+
+    /// The blocks, which together hold all the commands in order.
+    pub fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+
+    /// The distinct slots that a block's bindings use, in order of first use. A binding's ordinal in
+    /// this list is its [`Operand::entry`] less the block's first entry.
+    pub fn sidecar(&self, block: &Block) -> impl ExactSizeIterator<Item = Slot> {
+        self.entries[block.entries.clone()].iter().map(|entry| entry.slot)
+    }
+
+    /// How many entries the dense table has.
+    pub fn table_len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The original slot that an entry of the table is resolved from.
+    pub fn slot(&self, entry: usize) -> Slot {
+        self.entries[entry].slot
+    }
+
+    /// The indices of the commands to patch when an entry of the table changes, in order.
+    pub fn users(&self, entry: usize) -> &[u32] {
+        &self.entries[entry].users
+    }
+
+    /// Whether it may be issued more than once, so that an expensive native form pays.
+    pub fn is_reusable(&self) -> bool {
+        self.is_reusable
+    }
+}
+
+/// One step of a [`Program`].
+pub enum Command {
+    /// Later commands start after, and see the writes of, earlier ones.
+    Barrier,
+    /// Runs a kernel.
+    Dispatch(Dispatch),
+    /// Copies between ranges of one length that do not overlap, at any alignment.
+    Copy {
+        /// What is read.
+        source: Operand,
+        /// What is written.
+        target: Operand,
+    },
+    /// Repeats a pattern, whose length divides the target's address and length.
+    Fill {
+        /// What is written.
+        target: Operand,
+        /// What it is filled with.
+        pattern: Pattern,
+    },
+}
+
+/// The value that a fill repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pattern {
+    /// One byte.
+    U8(u8),
+    /// Two bytes.
+    U16(u16),
+    /// Four bytes.
+    U32(u32),
+}
+
+/// A kernel with its arguments, whose counts match its [`KernelInfo`].
+pub struct Dispatch {
+    pub(super) code: Arc<Code>,
+    /// The kernel's place in its executable.
+    pub ordinal: usize,
+    /// How many workgroups run.
+    pub grid: Grid,
+    /// The 32-bit constants.
+    pub constants: SmallVec<[u32; 8]>,
+    /// The buffers, each aligned to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT).
+    pub bindings: SmallVec<[Operand; 4]>,
+}
+
+impl Dispatch {
+    /// The executable, as the type that the backend's `load` made.
+    pub fn executable<T: Loaded>(&self) -> Option<&T> {
+        (&*self.code.native as &dyn Any).downcast_ref()
+    }
+
+    /// How the kernel is called.
+    pub fn kernel(&self) -> &KernelInfo {
+        &self.code.native.kernels()[self.ordinal]
+    }
+}
+
+/// The workgroup counts of a dispatch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grid {
+    /// Known when recorded, and within the device's limits.
+    Fixed([u32; 3]),
+    /// Three aligned `u32` that are read when the dispatch starts. A zero skips the dispatch, and a
+    /// count past the device's limits is a fault.
+    Indirect(Operand),
+}
+
+/// Bytes that a command uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operand {
+    /// The entry of the dense table that the offset counts from, or `None` for a static binding.
+    pub entry: Option<u32>,
+    /// The offset from that entry's address, or a static binding's address.
+    pub offset: Address,
+    /// How many bytes.
+    pub len: usize,
+}
+
+impl Operand {
+    /// Where the bytes are in the submission that has this dense table.
+    #[inline]
+    pub fn address(&self, table: &[Address]) -> Address {
+        self.entry.map_or(0, |entry| table[entry as usize]) + self.offset
+    }
+}

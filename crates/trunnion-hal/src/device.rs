@@ -1,0 +1,171 @@
+//! The handle to an open device.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::backend::{Backend, Ticket};
+use crate::engine::Engine;
+use crate::{
+    BindingTable, Buffer, CommandBuffer, DeviceInfo, Executable, MemoryKind, Queue, Recorder,
+    Result, Statistics, Timepoint, ensure,
+};
+
+/// An open device. Clones share it, and it closes, idle, with the last thing made from it.
+#[derive(Clone)]
+pub struct Device(Arc<Engine>);
+
+impl Device {
+    /// Puts the HAL on top of a driver's device.
+    pub fn new(backend: Box<dyn Backend>) -> Self {
+        Self(Arc::new(Engine::new(backend)))
+    }
+
+    /// The device and its limits.
+    pub fn info(&self) -> &DeviceInfo {
+        self.0.backend.info()
+    }
+
+    /// Whether it can load executables of a format, as the compiler names it.
+    pub fn supports_format(&self, format: &str) -> bool {
+        self.0.backend.supports_format(format)
+    }
+
+    /// Whether its processor has a feature, as LLVM names it, or `None` if that cannot be told.
+    pub fn has_feature(&self, name: &str) -> Option<bool> {
+        self.0.backend.has_feature(name)
+    }
+
+    /// Whether a buffer was made by this device.
+    pub fn owns(&self, buffer: &Buffer) -> bool {
+        Arc::ptr_eq(&self.0, buffer.engine())
+    }
+
+    /// A buffer of `len` bytes, whose contents are unspecified.
+    pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Buffer> {
+        Buffer::allocate(&self.0, kind, len)
+    }
+
+    /// A buffer in device memory that holds a copy of `data`.
+    pub fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(MemoryKind::Device, data.len())?;
+        buffer.write(0, data)?;
+        Ok(buffer)
+    }
+
+    /// A read-only buffer of `bytes`: used in place where the device and their alignment allow, and
+    /// copied where not.
+    pub fn import(&self, bytes: &Bytes) -> Result<Buffer> {
+        Buffer::import(&self.0, bytes)
+    }
+
+    /// Loads an executable, or finds the same one in the cache. `constants` specialise it.
+    ///
+    /// # Safety
+    ///
+    /// Loading may run the image's code, so the caller vouches for it, as for a library.
+    pub unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Executable> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Executable::load(&self.0, image, constants) }
+    }
+
+    /// Starts a command buffer that can be submitted any number of times.
+    pub fn record(&self) -> Recorder {
+        Recorder::new(self.0.clone(), true)
+    }
+
+    /// Starts a command buffer for one submission, which is cheaper to prepare.
+    pub fn record_once(&self) -> Recorder {
+        Recorder::new(self.0.clone(), false)
+    }
+
+    /// Starts a command buffer after all the work that has been issued, with `bindings` in its slots.
+    pub fn submit(
+        &self,
+        commands: &CommandBuffer,
+        bindings: &(impl BindingTable + ?Sized),
+    ) -> Result<Completion> {
+        let ticket = commands.issue(&self.0, |_, slot| bindings.binding(slot))?;
+        Ok(Completion { engine: self.0.clone(), ticket })
+    }
+
+    /// Begins an operation that starts once all of `waits` are reached, and then reaches `signals`.
+    pub fn queue<'a>(&'a self, waits: &'a [Timepoint], signals: &'a [Timepoint]) -> Queue<'a> {
+        Queue::new(&self.0, waits, signals)
+    }
+
+    /// Waits for all the work that has been issued. Work that still waits for a semaphore has not.
+    pub fn wait_idle(&self) -> Result<()> {
+        self.0.wait_idle()?;
+        self.0.check_alive()
+    }
+
+    /// Waits until the device is idle, and gives the pools' unused memory back to the vendor.
+    pub fn trim(&self) -> Result<()> {
+        self.0.pools.trim(&self.0)
+    }
+
+    /// What the device has done and what it holds.
+    pub fn statistics(&self) -> Statistics {
+        let mut statistics = Statistics {
+            submissions: self.0.issued(),
+            executables_loaded: self.0.executables.loads(),
+            ..Statistics::default()
+        };
+        self.0.pools.count(&mut statistics);
+        self.0.backend.count(&mut statistics);
+        statistics
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.0.name()).finish()
+    }
+}
+
+/// The end of a submission. Dropping it does not stop the work.
+#[derive(Clone)]
+pub struct Completion {
+    engine: Arc<Engine>,
+    ticket: Ticket,
+}
+
+impl Completion {
+    /// Whether the work is over.
+    pub fn is_done(&self) -> Result<bool> {
+        self.engine.wait(self.ticket, Some(Duration::ZERO))
+    }
+
+    /// Waits until the work is over.
+    pub fn wait(&self) -> Result<()> {
+        self.engine.wait(self.ticket, None).map(drop)
+    }
+
+    /// Waits until the work is over, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        ensure!(
+            self.engine.wait(self.ticket, Some(timeout))?,
+            TimedOut,
+            "the work on {} was not over after {timeout:?}",
+            self.engine.name()
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion").field("device", &self.engine.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,194 @@
+//! The state of one device: which tickets were issued and have completed, what must outlive them,
+//! and whether the device is lost.
+
+use std::any::Any;
+use std::time::Duration;
+
+use crate::backend::{Address, Backend, Progress, Ticket};
+use crate::executable::ExecutableCache;
+use crate::memory::Pools;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU64};
+use crate::sync::{Mutex, MutexGuard};
+use crate::{Error, ErrorKind, Result, error};
+
+/// A submitter this far ahead of the device waits for it, which bounds what is held for work that
+/// nobody waits on.
+const MAX_IN_FLIGHT: u64 = 1024;
+
+/// The entries of a dense table that fit the scratch which every submission shares.
+const SCRATCH_ENTRIES: usize = 4096;
+
+// The fields drop in this order: whatever came from the backend goes before it.
+pub(crate) struct Engine {
+    /// Held while work is issued, and while the host starts to use a buffer.
+    scratch: Mutex<Box<[Address]>>,
+    issued: AtomicU64,
+    completed: AtomicU64,
+    is_lost: AtomicBool,
+    loss: Mutex<Option<Error>>,
+    /// What its owner dropped while work that uses it was in flight.
+    retired: Mutex<Vec<(Ticket, Box<dyn Any + Send>)>>,
+    pub(crate) pools: Pools,
+    pub(crate) executables: ExecutableCache,
+    pub(crate) backend: Box<dyn Backend>,
+}
+
+/// The sole right to issue work, and so to decide who may touch a buffer.
+pub(crate) struct Turn<'a> {
+    engine: &'a Engine,
+    scratch: MutexGuard<'a, Box<[Address]>>,
+}
+
+impl Engine {
+    pub(crate) fn new(backend: Box<dyn Backend>) -> Self {
+        Self {
+            scratch: Mutex::new(vec![0; SCRATCH_ENTRIES].into()),
+            issued: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            is_lost: AtomicBool::new(false),
+            loss: Mutex::default(),
+            retired: Mutex::default(),
+            pools: Pools::default(),
+            executables: ExecutableCache::default(),
+            backend,
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.backend.info().name
+    }
+
+    /// Refuses `what`, which belongs to `owner`, unless that is this device.
+    pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
+        let (ours, theirs) = match std::ptr::eq(self, owner) {
+            true => return Ok(()),
+            false => (self.name(), owner.name()),
+        };
+        let apart = if ours == theirs { ", opened apart from this one" } else { "" };
+        Err(error!(
+            InvalidArgument,
+            "the {what} belongs to another device ({theirs}{apart}), and cannot be used on {ours}"
+        ))
+    }
+
+    pub(crate) fn turn(&self) -> Turn<'_> {
+        Turn { engine: self, scratch: self.scratch.lock() }
+    }
+
+    pub(crate) fn issued(&self) -> Ticket {
+        self.issued.load(Acquire)
+    }
+
+    /// The latest ticket known to have completed, without asking the device.
+    pub(crate) fn completed(&self) -> Ticket {
+        self.completed.load(Acquire)
+    }
+
+    pub(crate) fn check_alive(&self) -> Result<()> {
+        match self.is_lost.load(Acquire) {
+            true => self.loss.lock().clone().map_or(Ok(()), Err),
+            false => Ok(()),
+        }
+    }
+
+    /// Waits for a ticket, and tells whether it completed in time.
+    pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<bool> {
+        // A refused submission leaves buffers marked with a ticket that was never issued.
+        let ticket = ticket.min(self.issued());
+        while self.completed() < ticket {
+            self.check_alive()?;
+            self.advance(self.backend.wait(ticket, timeout).map_err(|error| self.lose(error))?);
+            if timeout.is_some() {
+                break;
+            }
+        }
+        Ok(self.completed() >= ticket)
+    }
+
+    pub(crate) fn wait_idle(&self) -> Result<()> {
+        self.wait(Ticket::MAX, None).map(drop)
+    }
+
+    /// Drops `resource` once `ticket` has completed.
+    pub(crate) fn retire(&self, ticket: Ticket, resource: impl Any + Send) {
+        let ticket = ticket.min(self.issued());
+        let mut retired = self.retired.lock();
+        if self.completed() < ticket && !self.is_lost.load(Acquire) {
+            retired.push((ticket, Box::new(resource)));
+        }
+    }
+
+    fn advance(&self, completed: Ticket) {
+        if self.completed.fetch_max(completed, AcqRel) < completed {
+            self.drop_retired(completed);
+        }
+    }
+
+    fn drop_retired(&self, completed: Ticket) {
+        // Collected first, so that no destructor runs under the lock.
+        let idle: Vec<_> =
+            self.retired.lock().extract_if(.., |(ticket, _)| *ticket <= completed).collect();
+        drop(idle);
+    }
+
+    /// Records the first fault, which every later call reports.
+    fn lose(&self, fault: Error) -> Error {
+        let lost =
+            || error!(DeviceLost, "{} is lost, and must be opened again: {fault}", self.name());
+        let loss = self.loss.lock().get_or_insert_with(lost).clone();
+        self.is_lost.store(true, Release);
+        self.drop_retired(Ticket::MAX);
+        loss
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // A lost device runs nothing either, so the memory can go in both cases.
+        let _ = self.wait_idle();
+    }
+}
+
+impl Turn<'_> {
+    /// The ticket that the next work will get.
+    pub(crate) fn next_ticket(&self) -> Ticket {
+        self.engine.issued() + 1
+    }
+
+    /// Room for a dense table, in `overflow` if the shared scratch is too small.
+    pub(crate) fn table<'a>(
+        &'a mut self,
+        len: usize,
+        overflow: &'a mut Vec<Address>,
+    ) -> &'a mut [Address] {
+        self.scratch.get_mut(..len).unwrap_or_else(|| {
+            overflow.resize(len, 0);
+            overflow
+        })
+    }
+
+    /// Waits until the device has room for more work.
+    pub(crate) fn throttle(&self) -> Result<()> {
+        let engine = self.engine;
+        engine.check_alive()?;
+        if engine.issued() >= engine.completed() + MAX_IN_FLIGHT {
+            engine.wait(engine.issued() - MAX_IN_FLIGHT / 2, None)?;
+        }
+        Ok(())
+    }
+
+    /// Takes note of how the backend answered the issue of the next ticket.
+    pub(crate) fn account(&mut self, answer: Result<Progress>) -> Result<Ticket> {
+        let (engine, ticket) = (self.engine, self.next_ticket());
+        let progress = answer.map_err(|error| match error.kind() {
+            ErrorKind::DeviceLost => engine.lose(error),
+            _ => error,
+        })?;
+        engine.issued.store(ticket, Release);
+        if progress == Progress::Completed {
+            engine.advance(ticket);
+        }
+        Ok(ticket)
+    }
+}

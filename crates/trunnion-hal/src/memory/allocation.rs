@@ -1,0 +1,152 @@
+//! The memory behind buffers, and who may use it when.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::pool::{Place, Range};
+use crate::backend::{Slab, Ticket};
+use crate::engine::{Engine, Turn};
+use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::{BINDING_ALIGNMENT, MemoryKind, Result, ensure};
+
+// The values of `Allocation::state`; any other counts the mappings that read.
+const UNMAPPED: u64 = 0;
+const MAPPED_TO_WRITE: u64 = u64::MAX - 1;
+const RELEASED: u64 = u64::MAX;
+
+enum Origin {
+    Pool(Range),
+    /// Emptied only by `drop`.
+    Import(Option<Box<dyn Slab>>),
+}
+
+/// Memory that work uses by ticket, not by holding it: a submission costs no reference count.
+pub(crate) struct Allocation {
+    pub(super) kind: MemoryKind,
+    pub(super) place: Place,
+    pub(super) is_read_only: bool,
+    last_use: AtomicU64,
+    /// Leaves `UNMAPPED` only during a turn, so what a turn has checked holds to its end.
+    state: AtomicU64,
+    origin: Origin,
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Allocation {
+    pub(super) fn pooled(engine: &Arc<Engine>, kind: MemoryKind, len: usize) -> Result<Self> {
+        engine.check_alive()?;
+        let range = engine.pools.take(engine, kind, len)?;
+        Ok(Self::new(engine, kind, range.place, range.last_use, Origin::Pool(range)))
+    }
+
+    pub(super) fn in_place(engine: &Arc<Engine>, bytes: &Bytes) -> Option<Self> {
+        if bytes.is_empty() || !bytes.as_ptr().addr().is_multiple_of(BINDING_ALIGNMENT) {
+            return None;
+        }
+        let slab = engine.backend.import(bytes)?;
+        engine.pools.note_import(bytes.len());
+        let place = Place::of(&*slab);
+        Some(Self::new(engine, MemoryKind::Device, place, 0, Origin::Import(Some(slab))))
+    }
+
+    fn new(
+        engine: &Arc<Engine>,
+        kind: MemoryKind,
+        place: Place,
+        last_use: Ticket,
+        origin: Origin,
+    ) -> Self {
+        Self {
+            kind,
+            place,
+            is_read_only: matches!(origin, Origin::Import(_)),
+            last_use: AtomicU64::new(last_use),
+            state: AtomicU64::new(UNMAPPED),
+            origin,
+            engine: engine.clone(),
+        }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        ensure!(
+            !self.is_read_only,
+            InvalidArgument,
+            "the buffer is read-only; copy it to a buffer of your own to change it"
+        );
+        Ok(())
+    }
+
+    /// Refuses memory that was released, or is mapped in a way that excludes the use in hand.
+    pub(super) fn check_available(&self, _: &Turn<'_>, exclusive: bool) -> Result<()> {
+        let state = self.state.load(Acquire);
+        ensure!(state != RELEASED, InvalidArgument, "the buffer was released, and has no memory");
+        ensure!(
+            state == UNMAPPED || !(exclusive || state == MAPPED_TO_WRITE),
+            InvalidArgument,
+            "the buffer is mapped on the host; drop the mapping first"
+        );
+        Ok(())
+    }
+
+    /// Gives the memory to the work that will have `ticket`.
+    pub(crate) fn use_on_device(&self, turn: &Turn<'_>, ticket: Ticket) -> Result<()> {
+        self.check_available(turn, true)?;
+        self.last_use.store(ticket, Relaxed);
+        Ok(())
+    }
+
+    /// Waits until no work uses the memory, and keeps it so for as long as the turn is held.
+    pub(super) fn use_on_host(&self, to_write: bool) -> Result<Turn<'_>> {
+        // The long wait comes first, so that it holds up no other thread's submissions.
+        self.engine.wait(self.last_use.load(Relaxed), None)?;
+        let turn = self.engine.turn();
+        self.check_available(&turn, to_write)?;
+        self.engine.wait(self.last_use.load(Relaxed), None)?;
+        // Work that faulted as it was issued has no ticket, and may have left the bytes half done.
+        self.engine.check_alive()?;
+        Ok(turn)
+    }
+
+    /// Keeps work away until [`unmap`](Self::unmap).
+    pub(super) fn map(&self, to_write: bool) -> Result<()> {
+        let _turn = self.use_on_host(to_write)?;
+        self.state.fetch_add(Self::mapping_weight(to_write), Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn unmap(&self, to_write: bool) {
+        self.state.fetch_sub(Self::mapping_weight(to_write), Release);
+    }
+
+    fn mapping_weight(to_write: bool) -> u64 {
+        if to_write { MAPPED_TO_WRITE } else { 1 }
+    }
+
+    /// Gives the memory back while handles to it remain.
+    pub(crate) fn release(&self) -> Result<()> {
+        let turn = self.engine.turn();
+        self.check_available(&turn, true)?;
+        self.state.store(RELEASED, Relaxed);
+        self.return_to_pool();
+        Ok(())
+    }
+
+    fn return_to_pool(&self) {
+        if let Origin::Pool(mut range) = self.origin {
+            range.last_use = self.last_use.load(Relaxed);
+            self.engine.pools.give_back(&self.engine, self.kind, range);
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Origin::Import(slab) = &mut self.origin {
+            self.engine.retire(self.last_use.load(Relaxed), slab.take());
+        } else if self.state.load(Relaxed) != RELEASED {
+            self.return_to_pool();
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Handles to ranges of memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Allocation;
+use super::pool::Place;
+use crate::backend::Address;
+use crate::engine::Engine;
+use crate::{MemoryKind, Result, ensure};
+
+/// Bytes in a device's reach. Clones and slices share them.
+///
+/// A buffer may be dropped while work uses it: its memory is not touched until that work is over.
+#[derive(Clone)]
+pub struct Buffer {
+    pub(crate) allocation: Arc<Allocation>,
+    offset: usize,
+    len: usize,
+}
+
+/// A borrowed part of a [`Buffer`].
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    pub(crate) allocation: &'a Arc<Allocation>,
+    offset: usize,
+    len: usize,
+}
+
+impl Buffer {
+    fn whole(allocation: Allocation, len: usize) -> Self {
+        Self { allocation: Arc::new(allocation), offset: 0, len }
+    }
+
+    pub(crate) fn allocate(engine: &Arc<Engine>, kind: MemoryKind, len: usize) -> Result<Self> {
+        Ok(Self::whole(Allocation::pooled(engine, kind, len)?, len))
+    }
+
+    pub(crate) fn import(engine: &Arc<Engine>, bytes: &Bytes) -> Result<Self> {
+        if let Some(allocation) = Allocation::in_place(engine, bytes) {
+            return Ok(Self::whole(allocation, bytes.len()));
+        }
+        let mut copy = Self::allocate(engine, MemoryKind::Device, bytes.len())?;
+        copy.write(0, bytes)?;
+        // The copy is read-only too, so that a program behaves the same on every device.
+        if let Some(allocation) = Arc::get_mut(&mut copy.allocation) {
+            allocation.is_read_only = true;
+        }
+        Ok(copy)
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.allocation.engine
+    }
+
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where it lives.
+    pub fn kind(&self) -> MemoryKind {
+        self.allocation.kind
+    }
+
+    /// Whether it was imported, and so cannot be changed.
+    pub fn is_read_only(&self) -> bool {
+        self.allocation.is_read_only
+    }
+
+    /// Whether its first byte lies at a multiple of `alignment` on the device.
+    pub fn is_aligned_to(&self, alignment: usize) -> bool {
+        Span::from(self).address().is_multiple_of(alignment as Address)
+    }
+
+    /// Borrows `len` bytes from `offset` on.
+    pub fn span(&self, offset: usize, len: usize) -> Result<Span<'_>> {
+        ensure!(
+            offset <= self.len && len <= self.len - offset,
+            InvalidArgument,
+            "{len} bytes at offset {offset} do not fit a buffer of {} bytes",
+            self.len
+        );
+        Ok(Span { allocation: &self.allocation, offset: self.offset + offset, len })
+    }
+
+    /// A buffer of `len` of the same bytes, from `offset` on.
+    pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
+        self.span(offset, len).map(Self::from)
+    }
+}
+
+impl Span<'_> {
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub(super) fn place(&self) -> Place {
+        self.allocation.place.offset(self.offset)
+    }
+
+    pub(crate) fn address(&self) -> Address {
+        self.place().address
+    }
+}
+
+impl<'a> From<&'a Buffer> for Span<'a> {
+    fn from(buffer: &'a Buffer) -> Self {
+        Self { allocation: &buffer.allocation, offset: buffer.offset, len: buffer.len }
+    }
+}
+
+impl From<Span<'_>> for Buffer {
+    fn from(span: Span<'_>) -> Self {
+        Self { allocation: span.allocation.clone(), offset: span.offset, len: span.len }
+    }
+}
+
+impl fmt::Debug for Span<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Allocation { kind, engine, .. } = &**self.allocation;
+        write!(f, "{} bytes of {kind:?} memory on {}", self.len, engine.name())
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Buffer").field(&Span::from(self)).finish()
+    }
+}

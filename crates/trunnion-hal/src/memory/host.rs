@@ -1,0 +1,151 @@
+//! The host's access to buffers: reads, writes and mappings.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+use std::slice;
+
+use crate::{Buffer, MemoryKind, Recorder, Result, Span, error};
+
+/// A transfer goes through pinned memory in pieces of this size, so that the host copies one piece
+/// while the device copies another.
+const STAGING_LEN: usize = 4 << 20;
+
+impl Buffer {
+    /// Copies `data` into the buffer at `offset`, after all issued work that uses the buffer and
+    /// before any that is issued later.
+    pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        let target = self.span(offset, data.len())?;
+        self.allocation.check_writable()?;
+        if let Some(host) = target.place().host {
+            let _turn = self.allocation.use_on_host(true)?;
+            // SAFETY: the span is in bounds, and during the turn neither work nor a mapping (from
+            // which `data` could come) uses it.
+            unsafe { ptr::copy_nonoverlapping(data.as_ptr(), host.as_ptr(), data.len()) };
+            return Ok(());
+        }
+        for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks(STAGING_LEN)) {
+            let staging = self.staging(piece.len())?;
+            staging.write(0, piece)?;
+            self.start_copy((&staging).into(), self.span(start, piece.len())?)?;
+        }
+        Ok(())
+    }
+
+    /// Fills `data` from the buffer at `offset`, waiting for all issued work that uses the buffer.
+    pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        let source = self.span(offset, data.len())?;
+        if let Some(host) = source.place().host {
+            let _turn = self.allocation.use_on_host(false)?;
+            // SAFETY: the span is in bounds and initialised, and during the turn nothing writes it.
+            unsafe { ptr::copy_nonoverlapping(host.as_ptr(), data.as_mut_ptr(), data.len()) };
+            return Ok(());
+        }
+        let mut arriving: Option<(Self, &mut [u8])> = None;
+        for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks_mut(STAGING_LEN)) {
+            let staging = self.staging(piece.len())?;
+            self.start_copy(self.span(start, piece.len())?, (&staging).into())?;
+            if let Some((staging, piece)) = arriving.replace((staging, piece)) {
+                staging.read(0, piece)?;
+            }
+        }
+        arriving.map_or(Ok(()), |(staging, piece)| staging.read(0, piece))
+    }
+
+    /// Reads the whole buffer.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut data = Vec::new();
+        data.try_reserve_exact(self.len())
+            .map_err(|_| error!(OutOfMemory, "the host cannot allocate {} bytes", self.len()))?;
+        data.resize(self.len(), 0);
+        self.read(0, &mut data)?;
+        Ok(data)
+    }
+
+    /// Waits for the work that uses a host or shared buffer, and lends its bytes to be read. Until
+    /// the mapping is dropped, work that uses the buffer, or any slice of it, is refused.
+    pub fn map(&self) -> Result<Mapping<'_>> {
+        Mapping::new(self, false)
+    }
+
+    /// As [`map`](Self::map), to be changed. There can be no other mapping meanwhile.
+    pub fn map_mut(&self) -> Result<MappingMut<'_>> {
+        self.allocation.check_writable()?;
+        Mapping::new(self, true).map(MappingMut)
+    }
+
+    fn staging(&self, len: usize) -> Result<Self> {
+        let staging = Self::allocate(self.engine(), MemoryKind::Host, len)?;
+        match staging.allocation.place.host {
+            Some(_) => Ok(staging),
+            None => Err(error!(Unsupported, "{} has no host memory", self.engine().name())),
+        }
+    }
+
+    fn start_copy(&self, source: Span<'_>, target: Span<'_>) -> Result<()> {
+        let mut recorder = Recorder::new(self.engine().clone(), false);
+        recorder.copy(source, target)?;
+        recorder.finish()?.issue(self.engine(), |_, _| None).map(drop)
+    }
+}
+
+/// The bytes of a buffer, lent to the host to read.
+#[derive(Debug)]
+pub struct Mapping<'a> {
+    buffer: &'a Buffer,
+    start: NonNull<u8>,
+    to_write: bool,
+}
+
+/// The bytes of a buffer, lent to the host to change.
+#[derive(Debug)]
+pub struct MappingMut<'a>(Mapping<'a>);
+
+// SAFETY: a mapping is a borrow of plain bytes, which any thread may end.
+unsafe impl Send for Mapping<'_> {}
+// SAFETY: through a shared reference it only reads.
+unsafe impl Sync for Mapping<'_> {}
+
+impl<'a> Mapping<'a> {
+    fn new(buffer: &'a Buffer, to_write: bool) -> Result<Self> {
+        // Refused on the CPU too, so that what works there works on a GPU.
+        let host = Span::from(buffer).place().host.filter(|_| buffer.kind() != MemoryKind::Device);
+        let start = host.ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "device memory cannot be mapped; read or write it, or allocate host or shared memory"
+            )
+        })?;
+        buffer.allocation.map(to_write)?;
+        Ok(Self { buffer, start, to_write })
+    }
+}
+
+impl Drop for Mapping<'_> {
+    fn drop(&mut self) {
+        self.buffer.allocation.unmap(self.to_write);
+    }
+}
+
+impl Deref for Mapping<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are initialised, and nothing else writes them while they are mapped.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.buffer.len()) }
+    }
+}
+
+impl Deref for MappingMut<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for MappingMut<'_> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the bytes are initialised, and nothing else uses them while mapped to write.
+        unsafe { slice::from_raw_parts_mut(self.0.start.as_ptr(), self.0.buffer.len()) }
+    }
+}

@@ -1,0 +1,26 @@
+//! Buffers, the pools that they come from, and the host's access to them.
+
+mod allocation;
+mod buffer;
+mod host;
+mod pool;
+
+pub(crate) use allocation::Allocation;
+pub use buffer::{Buffer, Span};
+pub use host::{Mapping, MappingMut};
+pub(crate) use pool::Pools;
+
+/// The alignment in bytes that compiled kernels assume of each buffer bound to them.
+pub const BINDING_ALIGNMENT: usize = 64;
+
+/// Where a buffer lives. Kernels and transfers can use every kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// The device's own memory: the fastest for kernels. It cannot be mapped.
+    Device,
+    /// Pinned host memory that the device reaches over its bus. It can be mapped.
+    Host,
+    /// Memory that moves to whichever side uses it. It can be mapped.
+    Shared,
+}

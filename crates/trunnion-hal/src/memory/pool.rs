@@ -1,0 +1,252 @@
+//! Pools that carve buffers out of the vendor's slabs.
+//!
+//! The queue runs in order, so a freed range can go to a new buffer at once. It carries the ticket
+//! of its last use, which only the host must wait for.
+
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+
+use offset_allocator::{Allocation as Part, Allocator};
+
+use crate::backend::{Address, SLAB_ALIGNMENT, Slab, Ticket};
+use crate::engine::Engine;
+use crate::sync::Mutex;
+use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::{ErrorKind, MemoryKind, Result, Statistics, error};
+
+const MIB: usize = 1 << 20;
+/// Requests up to this size share slabs, and larger ones get a slab each.
+const MAX_SHARED_LEN: usize = 8 * MIB;
+const MIN_SLAB_LEN: usize = 2 * MIB;
+const MAX_SHARED_SLAB_LEN: usize = 4 * MAX_SHARED_LEN;
+const MAX_PARTS_OF_A_SLAB: u32 = 4096;
+const MAX_SPARE_RANGES: usize = 128;
+/// Before a large slab is made, spare ones are cut to this fraction of the device's memory.
+const SPARE_FRACTION: u64 = 16;
+
+/// A place in memory, as the device and the host see it.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) address: Address,
+    pub(super) host: Option<NonNull<u8>>,
+}
+
+// SAFETY: a place is only an address; `Allocation` decides who may go there.
+unsafe impl Send for Place {}
+// SAFETY: as above.
+unsafe impl Sync for Place {}
+
+impl Place {
+    pub(super) fn of(slab: &dyn Slab) -> Self {
+        Self { address: slab.address(), host: slab.host() }
+    }
+
+    pub(super) fn offset(self, by: usize) -> Self {
+        let host = self.host.map(|host| host.map_addr(|start| start.saturating_add(by)));
+        Self { address: self.address + by as Address, host }
+    }
+}
+
+/// Bytes of a slab that one buffer can have.
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    pub(super) place: Place,
+    pub(super) last_use: Ticket,
+    len: usize,
+    slab: Address,
+    /// `None` for a range that is a whole slab.
+    part: Option<Part>,
+}
+
+struct PooledSlab {
+    memory: Box<dyn Slab>,
+    len: usize,
+    parts: Option<Allocator>,
+    ranges_out: usize,
+    /// The last use of any range that has come back.
+    last_use: Ticket,
+}
+
+#[derive(Default)]
+struct Pool {
+    slabs: BTreeMap<Address, PooledSlab>,
+    /// Freed ranges kept whole, oldest first. A repeated call finds the addresses that it had
+    /// before, so that its graph needs no update.
+    spare: Vec<Range>,
+    bytes_in_use: usize,
+    slabs_made: u64,
+}
+
+/// A device's pools, one for each kind of memory.
+#[derive(Default)]
+pub(crate) struct Pools {
+    by_kind: [Mutex<Pool>; 3],
+    bytes_imported: AtomicU64,
+}
+
+impl Pools {
+    pub(super) fn take(&self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
+        let attempt = || self.by_kind[kind as usize].lock().take(engine, kind, len);
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.trim(engine)?;
+                attempt().map_err(|error| {
+                    let name = engine.name();
+                    error.context(format_args!(
+                        "{name} cannot allocate {len} bytes of {kind:?} memory"
+                    ))
+                })
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub(super) fn give_back(&self, engine: &Engine, kind: MemoryKind, range: Range) {
+        let mut pool = self.by_kind[kind as usize].lock();
+        pool.bytes_in_use -= range.len;
+        if pool.spare.len() == MAX_SPARE_RANGES {
+            let oldest = pool.spare.remove(0);
+            pool.merge(engine, oldest);
+        }
+        pool.spare.push(range);
+    }
+
+    pub(super) fn note_import(&self, len: usize) {
+        self.bytes_imported.fetch_add(len as u64, Relaxed);
+    }
+
+    pub(crate) fn trim(&self, engine: &Engine) -> Result<()> {
+        // Work that completes may drop what holds ranges, and the second wait frees the slabs of
+        // work that another thread issued meanwhile.
+        engine.wait_idle()?;
+        for pool in &self.by_kind {
+            let mut pool = pool.lock();
+            pool.merge_spare(engine, |_| true);
+            for (_, slab) in pool.slabs.extract_if(.., |_, slab| slab.ranges_out == 0) {
+                engine.retire(slab.last_use, slab.memory);
+            }
+        }
+        engine.wait_idle()
+    }
+
+    pub(crate) fn count(&self, statistics: &mut Statistics) {
+        statistics.bytes_imported_in_place = self.bytes_imported.load(Relaxed);
+        for pool in &self.by_kind {
+            let pool = pool.lock();
+            statistics.native_allocations += pool.slabs_made;
+            statistics.bytes_reserved += pool.bytes_reserved() as u64;
+            statistics.bytes_in_use += pool.bytes_in_use as u64;
+        }
+    }
+}
+
+impl Pool {
+    fn bytes_reserved(&self) -> usize {
+        self.slabs.values().map(|slab| slab.len).sum()
+    }
+
+    fn take(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
+        let is_shared = len <= MAX_SHARED_LEN;
+        let len = len
+            .max(1)
+            .checked_next_multiple_of(if is_shared { SLAB_ALIGNMENT } else { MIN_SLAB_LEN })
+            .filter(|&len| isize::try_from(len).is_ok())
+            .ok_or_else(|| error!(OutOfMemory, "no address space is that large"))?;
+        let longest = if is_shared { len } else { 2 * len };
+        // Host memory is about to be written by the host, which would have to wait for a busy range.
+        let latest_use = match kind {
+            MemoryKind::Host if is_shared => engine.completed(),
+            _ => Ticket::MAX,
+        };
+        // The lowest address, so that the choice does not depend on the order of earlier frees.
+        let best = (self.spare.iter().enumerate())
+            .filter(|(_, range)| (len..=longest).contains(&range.len))
+            .filter(|(_, range)| range.last_use <= latest_use)
+            .min_by_key(|(_, range)| (range.len, range.place.address));
+        let range = match best {
+            Some((index, _)) => self.spare.remove(index),
+            None if is_shared => self.take_part(engine, kind, len)?,
+            None => self.take_slab(engine, kind, len)?,
+        };
+        self.bytes_in_use += range.len;
+        Ok(range)
+    }
+
+    fn take_part(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
+        let carve = |pool: &mut Self| pool.slabs.values_mut().find_map(|slab| slab.carve(len));
+        if let Some(range) = carve(self) {
+            return Ok(range);
+        }
+        self.merge_spare(engine, |range| range.part.is_some());
+        if let Some(range) = carve(self) {
+            return Ok(range);
+        }
+        let wanted = self.bytes_reserved().max(4 * len).clamp(MIN_SLAB_LEN, MAX_SHARED_SLAB_LEN);
+        let slab = self.grow(engine, kind, wanted.next_power_of_two())?;
+        let units = (slab.len / SLAB_ALIGNMENT) as u32;
+        slab.parts = Some(Allocator::with_max_allocs(units, MAX_PARTS_OF_A_SLAB));
+        slab.carve(len).ok_or_else(|| error!(OutOfMemory, "a new slab has no room"))
+    }
+
+    fn take_slab(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
+        let limit = engine.backend.info().memory / SPARE_FRACTION;
+        let slab_len = |range: &Range| if range.part.is_none() { range.len as u64 } else { 0 };
+        let mut excess = self.spare.iter().map(slab_len).sum::<u64>().saturating_sub(limit);
+        self.merge_spare(engine, |range| {
+            let goes = excess > 0 && range.part.is_none();
+            excess = excess.saturating_sub(slab_len(range));
+            goes
+        });
+        Ok(self.grow(engine, kind, len)?.lend(0, len, None))
+    }
+
+    fn grow(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<&mut PooledSlab> {
+        let memory = engine.backend.allocate(kind, len)?;
+        self.slabs_made += 1;
+        let address = memory.address();
+        let slab = PooledSlab { memory, len, parts: None, ranges_out: 0, last_use: 0 };
+        Ok(self.slabs.entry(address).insert_entry(slab).into_mut())
+    }
+
+    fn merge_spare(&mut self, engine: &Engine, mut chosen: impl FnMut(&Range) -> bool) {
+        let mut spare = std::mem::take(&mut self.spare);
+        for range in spare.extract_if(.., |range| chosen(range)) {
+            self.merge(engine, range);
+        }
+        self.spare = spare;
+    }
+
+    /// Returns a range to its slab, or to the vendor if it is the whole slab.
+    fn merge(&mut self, engine: &Engine, range: Range) {
+        let Some(part) = range.part else {
+            return engine.retire(range.last_use, self.slabs.remove(&range.slab).map(|s| s.memory));
+        };
+        if let Some(slab) = self.slabs.get_mut(&range.slab)
+            && let Some(parts) = &mut slab.parts
+        {
+            parts.free(part);
+            slab.ranges_out -= 1;
+            slab.last_use = slab.last_use.max(range.last_use);
+        }
+    }
+}
+
+impl PooledSlab {
+    fn carve(&mut self, len: usize) -> Option<Range> {
+        let part = self.parts.as_mut()?.allocate((len / SLAB_ALIGNMENT) as u32)?;
+        Some(self.lend(part.offset as usize * SLAB_ALIGNMENT, len, Some(part)))
+    }
+
+    fn lend(&mut self, offset: usize, len: usize, part: Option<Part>) -> Range {
+        self.ranges_out += 1;
+        let start = Place::of(&*self.memory);
+        Range {
+            place: start.offset(offset),
+            last_use: self.last_use,
+            len,
+            slab: start.address,
+            part,
+        }
+    }
+}

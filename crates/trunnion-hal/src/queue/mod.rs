@@ -1,0 +1,111 @@
+//! Work that is ordered by timeline semaphores.
+//!
+//! Work whose waits are reached, or are promised by work issued earlier to the same in-order queue,
+//! is issued at once on the caller's thread. Other work is parked on the host, and issued by the
+//! thread that makes its last wait so.
+
+mod parked;
+mod semaphore;
+mod timeline;
+
+use std::sync::Arc;
+
+use parked::{Action, Operation, Ready};
+pub use semaphore::{Semaphore, Timepoint};
+
+use crate::backend::Ticket;
+use crate::engine::Engine;
+use crate::{BindingTable, Buffer, CommandBuffer, ErrorKind, MemoryKind, Result};
+
+/// One operation on a device, with what it waits for and what it signals.
+///
+/// A wait may be for a value that nothing has been queued to signal yet. If a wait fails, or the
+/// operation fails after this call has returned, the signals fail with that error. If the call
+/// itself returns an error, nothing was queued and the signals are untouched, unless the device is
+/// lost, which fails them too.
+#[must_use = "nothing is queued until an operation is chosen"]
+pub struct Queue<'a> {
+    engine: &'a Arc<Engine>,
+    waits: &'a [Timepoint],
+    signals: &'a [Timepoint],
+}
+
+impl<'a> Queue<'a> {
+    pub(crate) fn new(
+        engine: &'a Arc<Engine>,
+        waits: &'a [Timepoint],
+        signals: &'a [Timepoint],
+    ) -> Self {
+        Self { engine, waits, signals }
+    }
+
+    /// Runs a command buffer with `bindings` in its slots.
+    pub fn submit(
+        self,
+        commands: &CommandBuffer,
+        bindings: &(impl BindingTable + ?Sized),
+    ) -> Result<()> {
+        self.enqueue(
+            |_| commands.issue(self.engine, |_, slot| bindings.binding(slot)),
+            || Ok(Action::Submit(commands.clone(), commands.capture(self.engine, bindings)?)),
+        )
+    }
+
+    /// Only passes the waits on to the signals.
+    pub fn barrier(self) -> Result<()> {
+        self.enqueue(Ok, || Ok(Action::Barrier))
+    }
+
+    /// A buffer for the work that waits for the signals. It may have the memory of one that earlier
+    /// work is still using.
+    pub fn allocate(self, kind: MemoryKind, len: usize) -> Result<Buffer> {
+        let buffer = self.fail_signals_if_lost(Buffer::allocate(self.engine, kind, len))?;
+        self.barrier()?;
+        Ok(buffer)
+    }
+
+    /// Gives back all the memory that a buffer was allocated with, though handles to it remain. Any
+    /// use of them that comes later is an error.
+    pub fn release(self, buffer: &Buffer) -> Result<()> {
+        self.engine.check_owns("buffer", buffer.engine())?;
+        self.enqueue(
+            |after| buffer.allocation.release().map(|()| after),
+            || Ok(Action::Release(buffer.clone())),
+        )
+    }
+
+    /// Does an operation `now`, after a ticket and giving the ticket that ends it, or parks the form
+    /// of it that is for `later`.
+    fn enqueue(
+        &self,
+        now: impl FnOnce(Ticket) -> Result<Ticket>,
+        later: impl FnOnce() -> Result<Action>,
+    ) -> Result<()> {
+        self.fail_signals_if_lost(self.engine.check_alive())?;
+        self.signals.iter().try_for_each(Timepoint::check_ahead)?;
+        let after = self.waits.iter().try_fold(0, |after, wait| {
+            Some(wait.timeline().ordered_after(wait.value(), self.engine)?.max(after))
+        });
+        let mut ready = Ready::default();
+        match after {
+            Some(after) => {
+                let ticket = self.fail_signals_if_lost(now(after))?;
+                ready.conclude(self.engine, self.signals, &Ok(ticket));
+            }
+            None => {
+                let (engine, signals) = (self.engine.clone(), self.signals.to_vec());
+                Operation { action: later()?, signals, engine }.park(self.waits, &mut ready);
+            }
+        }
+        ready.run();
+        Ok(())
+    }
+
+    fn fail_signals_if_lost<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if error.kind() == ErrorKind::DeviceLost {
+                self.signals.iter().for_each(|signal| signal.semaphore().fail(error.clone()));
+            }
+        })
+    }
+}

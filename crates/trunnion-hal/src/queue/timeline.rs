@@ -1,0 +1,286 @@
+//! The state of a timeline semaphore.
+//!
+//! Nothing calls back when work completes. Issued work leaves a promise, that a value is reached
+//! with a ticket, and whoever looks at the timeline turns the promises that were kept into its value.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::parked::{Parked, Ready};
+use crate::backend::Ticket;
+use crate::engine::Engine;
+use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+use crate::{Error, Result, ensure, error};
+
+/// How long a thread waits for one device before it looks for a signal or failure from elsewhere.
+pub(super) const LOOK_AROUND_AFTER: Duration = Duration::from_millis(20);
+
+pub(super) struct Timeline {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    value: u64,
+    failure: Option<Error>,
+    promises: SmallVec<[Promise; 1]>,
+    /// By the value waited for, then by arrival; each with the device that it will run on.
+    parked: BTreeMap<(u64, u64), (DeviceId, Parked)>,
+    arrivals: u64,
+    sleepers: usize,
+    is_watched: bool,
+}
+
+#[derive(Clone)]
+struct Promise {
+    value: u64,
+    ticket: Ticket,
+    engine: Arc<Engine>,
+}
+
+/// Tells devices apart without keeping one open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct DeviceId(usize);
+
+impl DeviceId {
+    fn of(engine: &Arc<Engine>) -> Self {
+        Self(Arc::as_ptr(engine).addr())
+    }
+}
+
+impl State {
+    /// The ticket of `engine` after which `value` is reached, if its queue can order work on that.
+    fn ordered_after(&self, value: u64, engine: &Arc<Engine>) -> Option<Ticket> {
+        if self.value >= value {
+            return Some(0);
+        }
+        let serves =
+            |promise: &&Promise| promise.value >= value && Arc::ptr_eq(&promise.engine, engine);
+        self.promises.iter().find(serves).map(|promise| promise.ticket)
+    }
+
+    /// Settles the promises whose outcome is known, and ends the waits that this decides.
+    fn settle(&mut self, ready: &mut Ready) {
+        let Self { value, failure, promises, parked, .. } = self;
+        promises.retain(|promise| {
+            if promise.engine.completed() >= promise.ticket {
+                *value = promise.value.max(*value);
+                return false;
+            }
+            if let Err(loss) = promise.engine.check_alive() {
+                failure.get_or_insert(loss);
+            }
+            true
+        });
+        if failure.is_some() {
+            promises.clear();
+        }
+        while let Some(first) = parked.first_entry()
+            && (failure.is_some() || first.key().0 <= *value)
+        {
+            first.remove().1.end_wait(failure.clone().map_or(Ok(0), Err), ready);
+        }
+    }
+
+    /// Whether parked work depends on a completion that no caller may ever look for: that of
+    /// another device, or a fault.
+    fn needs_watcher(&self) -> bool {
+        !self.parked.is_empty() && !self.promises.is_empty()
+    }
+}
+
+impl Timeline {
+    pub(super) fn new(value: u64) -> Self {
+        Self { state: Mutex::new(State { value, ..State::default() }), changed: Condvar::new() }
+    }
+
+    /// The value as far as it is known, without asking any device.
+    pub(super) fn known_value(&self) -> u64 {
+        self.state.lock().value
+    }
+
+    /// As [`State::ordered_after`]. A failed timeline orders nothing; parking on it passes that on.
+    pub(super) fn ordered_after(&self, value: u64, engine: &Arc<Engine>) -> Option<Ticket> {
+        let state = self.state.lock();
+        state.ordered_after(value, engine).filter(|_| state.failure.is_none())
+    }
+
+    pub(super) fn park(
+        self: &Arc<Self>,
+        value: u64,
+        engine: &Arc<Engine>,
+        parked: Parked,
+        ready: &mut Ready,
+    ) {
+        let mut state = self.state.lock();
+        if let Some(ticket) = state.ordered_after(value, engine).filter(|_| state.failure.is_none())
+        {
+            return parked.end_wait(Ok(ticket), ready);
+        }
+        state.arrivals += 1;
+        let key = (value, state.arrivals);
+        state.parked.insert(key, (DeviceId::of(engine), parked));
+        self.publish(&mut state, ready);
+    }
+
+    pub(super) fn promise(
+        self: &Arc<Self>,
+        value: u64,
+        engine: &Arc<Engine>,
+        ticket: Ticket,
+        ready: &mut Ready,
+    ) {
+        let mut state = self.state.lock();
+        if engine.completed() >= ticket {
+            state.value = state.value.max(value);
+        } else if state.failure.is_none() {
+            state.promises.push(Promise { value, ticket, engine: engine.clone() });
+            let ours = DeviceId::of(engine);
+            let orderable = state.parked.extract_if(..=(value, u64::MAX), |_, (id, _)| *id == ours);
+            orderable.for_each(|(_, (_, parked))| parked.end_wait(Ok(ticket), ready));
+        }
+        self.publish(&mut state, ready);
+    }
+
+    pub(super) fn signal(self: &Arc<Self>, value: u64, ready: &mut Ready) -> Result<()> {
+        let mut state = self.state.lock();
+        state.failure.clone().map_or(Ok(()), Err)?;
+        check_increases(state.value, value)?;
+        state.value = value;
+        self.publish(&mut state, ready);
+        Ok(())
+    }
+
+    pub(super) fn fail(self: &Arc<Self>, error: Error, ready: &mut Ready) {
+        let mut state = self.state.lock();
+        state.failure.get_or_insert(error);
+        self.publish(&mut state, ready);
+    }
+
+    /// Acts on a change of the state.
+    fn publish(self: &Arc<Self>, state: &mut State, ready: &mut Ready) {
+        state.settle(ready);
+        if state.needs_watcher() && !state.is_watched {
+            let timeline = self.clone();
+            match thread::Builder::new()
+                .name("trunnion-watch".into())
+                .spawn(move || timeline.watch())
+            {
+                Ok(_) => state.is_watched = true,
+                Err(cause) => {
+                    state.failure = Some(error!(OutOfMemory, "cannot start a thread: {cause}"));
+                    state.settle(ready);
+                }
+            }
+        }
+        if state.sleepers > 0 {
+            self.changed.notify_all();
+        }
+    }
+
+    /// The state, once it is settled and the work that this released has been issued.
+    fn settled(&self) -> MutexGuard<'_, State> {
+        loop {
+            let mut ready = Ready::default();
+            let mut state = self.state.lock();
+            state.settle(&mut ready);
+            if ready.is_empty() {
+                return state;
+            }
+            drop(state);
+            ready.run();
+        }
+    }
+
+    fn watch(&self) {
+        loop {
+            let mut state = self.settled();
+            state.is_watched = state.needs_watcher();
+            if !state.is_watched {
+                return;
+            }
+            let next_value = state.parked.keys().next().map_or(0, |&(value, _)| value);
+            self.await_promise(state, next_value, LOOK_AROUND_AFTER);
+        }
+    }
+
+    /// Waits a while for the promise that reaches `value`, or else for the oldest, whose work may
+    /// fault. A device's loss shows when the promises are next settled.
+    fn await_promise(&self, state: MutexGuard<'_, State>, value: u64, timeout: Duration) {
+        let promises = &state.promises;
+        let promise = promises.iter().find(|p| p.value >= value).or(promises.first()).cloned();
+        drop(state);
+        if let Some(Promise { engine, ticket, .. }) = promise
+            && let Ok(false) = engine.wait(ticket, Some(timeout))
+        {
+            self.poll_devices();
+        }
+    }
+
+    fn poll_devices(&self) {
+        let mut latest = SmallVec::<[Promise; 2]>::new();
+        for promise in self.state.lock().promises.iter().rev() {
+            if !latest.iter().any(|other| Arc::ptr_eq(&other.engine, &promise.engine)) {
+                latest.push(promise.clone());
+            }
+        }
+        for promise in latest {
+            let _ = promise.engine.wait(promise.ticket, Some(Duration::ZERO));
+        }
+    }
+
+    pub(super) fn query(&self) -> Result<u64> {
+        self.poll_devices();
+        let state = self.settled();
+        state.failure.clone().map_or(Ok(state.value), Err)
+    }
+
+    /// Waits for `value`, and tells whether it was reached while `time_left` gave any.
+    pub(super) fn wait(&self, value: u64, time_left: impl Fn() -> Duration) -> Result<bool> {
+        loop {
+            let mut state = self.settled();
+            state.failure.clone().map_or(Ok(()), Err)?;
+            if state.value >= value {
+                return Ok(true);
+            }
+            let timeout = time_left();
+            if timeout.is_zero() {
+                drop(state);
+                return Ok(self.query()? >= value);
+            }
+            if state.promises.is_empty() {
+                state.sleepers += 1;
+                let woken = self.changed.wait_timeout(state, timeout);
+                woken.unwrap_or_else(PoisonError::into_inner).0.sleepers -= 1;
+            } else {
+                self.await_promise(state, value, timeout.min(LOOK_AROUND_AFTER));
+            }
+        }
+    }
+}
+
+pub(super) fn check_increases(current: u64, value: u64) -> Result<()> {
+    ensure!(
+        value > current,
+        InvalidArgument,
+        "a semaphore at {current} cannot be signalled to {value}: its value must increase"
+    );
+    Ok(())
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        let state = self.state.get_mut();
+        if !state.parked.is_empty() {
+            let mut ready = Ready::default();
+            state.failure =
+                Some(error!(Failed, "a semaphore was dropped while work waited for it"));
+            state.settle(&mut ready);
+            ready.run();
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The concurrency primitives: the standard library's, or the model checker's in unit tests.
+
+#[cfg(not(test))]
+use std::sync as primitives;
+use std::sync::PoisonError;
+#[cfg(not(test))]
+pub(crate) use std::thread;
+
+pub(crate) use primitives::{Condvar, MutexGuard, atomic};
+#[cfg(test)]
+use shuttle::sync as primitives;
+#[cfg(test)]
+pub(crate) use shuttle::thread;
+
+/// A mutex that outlives a panic. Only a caller's own code can panic under one of ours, and the
+/// state is whole wherever such code runs.
+#[derive(Default)]
+pub(crate) struct Mutex<T>(primitives::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(primitives::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
