@@ -2,6 +2,7 @@
 
 mod test;
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
@@ -10,8 +11,14 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
-  test    run the linters, then all tests
-  lint    run only the linters
+  test       run the linters, then all tests
+  lint       run only the linters
+  bench      time the workloads beside IREE's own runtime
+  pack       fill a folder with the benchmark and the device tests, for another machine
+  workloads  build the workloads, and print where their flagfiles are
+  digits     train and compile the sample model
+
+The last four take --help.
 ";
 
 fn main() -> ExitCode {
@@ -20,6 +27,8 @@ fn main() -> ExitCode {
     let outcome = match args[..] {
         ["test"] => test::lint().and_then(|()| test::test()),
         ["lint"] => test::lint(),
+        [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
+        ["digits", ref rest @ ..] => script("digits", rest),
         ["help" | "--help" | "-h"] => {
             print!("{USAGE}");
             Ok(())
@@ -36,6 +45,21 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Becomes the script `scripts/NAME`, so that its messages and exit status are the task's.
+fn script(name: &str, args: &[&str]) -> Result {
+    trunnion_testkit::install()?;
+    let mut python = trunnion_testkit::python();
+    // With -P, a folder named like the script in the current one does not stand in for it.
+    python.args(["-P", "-m", name]).args(args).env("PYTHONPATH", root().join("scripts"));
+    Err(python.exec().into())
+}
+
+/// The same, for a script that shares the tests' cache of workloads.
+fn with_workloads(name: &str, args: &[&str]) -> Result {
+    let folder = format!("--folder={}", trunnion_testkit::workload_folder()?.display());
+    script(name, &[&[folder.as_str()], args].concat())
 }
 
 /// The root of the checkout.

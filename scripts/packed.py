@@ -1,0 +1,158 @@
+"""What the scripts of a pack run. Needs only numpy.
+
+The pack itself is never written to. Each task first unpacks it into the user's cache, where the
+weights are made once and the flagfiles get their paths.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import bench
+import halved
+from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, Call, Trunnion
+from workloads import select
+from workloads.workload import once
+
+MANIFEST = "trunnion-pack.json"
+REQUIRE = "TRUNNION_REQUIRE_DEVICES"
+
+# All that compute-sanitizer says when it has nothing to report.
+ALL_CLEAR = re.compile(r"=+ (COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY: 0 .*)")
+
+Command = Sequence[str | Path]
+
+
+class Pack:
+    def __init__(self) -> None:
+        self.source = Path(__file__).resolve().parent.parent
+        manifest = json.loads((self.source / MANIFEST).read_text())
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
+        self.home: Path = cache / "trunnion" / f"unpacked-{manifest['key']}"
+        self.folder = self.home / "workloads"
+        self.trunnion = self.home / "trunnion"
+        self.workloads: list[str] = manifest["workloads"]
+        self.devices = [d for d, target in DEVICE_TARGETS.items() if target in manifest["targets"]]
+        self.tests: list[Path] = [self.home / "tests" / name for name in manifest["tests"]]
+
+    def unpack(self, names: str, devices: list[str]) -> list[Call]:
+        workloads = select(names)
+        wanted = [*(workload.name for workload in workloads), *devices]
+        if missing := [name for name in wanted if name not in self.workloads + self.devices]:
+            sys.exit(f"this pack has no modules for {', '.join(missing)}")
+        shutil.copytree(self.source / "prebuilt", self.home, dirs_exist_ok=True)
+        # Not every way of carrying a folder keeps its files' modes.
+        for program in [self.trunnion, *self.tests, *(self.home / p for p in PEER_PROGRAMS)]:
+            program.chmod(0o755)
+        for squeezed in self.folder.glob("*.npz"):
+            once(squeezed.with_suffix(""), partial(halved.widen, squeezed))
+        return [
+            Call(workload.build(self.folder, DEVICE_TARGETS[device]), device)
+            for device in devices
+            for workload in workloads
+        ]
+
+    def arguments(self, task: str) -> argparse.ArgumentParser:
+        parser = argparse.ArgumentParser(prog=task, description=TASKS[task].__doc__)
+        parser.add_argument("--only", default=",".join(self.workloads), help="default: %(default)s")
+        return parser
+
+    def checks(self, calls: list[Call]) -> dict[str, Command]:
+        return {
+            f"{call.flagfile.stem} on {call.device}": [self.trunnion, "run", *call.checked_flags()]
+            for call in calls
+        }
+
+    def run_all(
+        self,
+        commands: dict[str, Command],
+        required: list[str],
+        is_report: Callable[[str], bool] = lambda _line: False,
+    ) -> int:
+        """Runs every command, whatever the others did, and gives the exit status."""
+        env = {**os.environ, "TRUNNION_PREBUILT": str(self.home), REQUIRE: ",".join(required)}
+        failed = []
+        for name, command in commands.items():
+            print(f"--- {name}", flush=True)
+            reports = 0
+            with subprocess.Popen(
+                command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+            ) as process:
+                for line in process.stdout or []:
+                    reports += is_report(line)
+                    print(line.rstrip()[:400], flush=True)
+            if process.returncode or reports:
+                failed.append(name)
+        print(f"\n{len(commands) - len(failed)} of {len(commands)} passed")
+        for name in failed:
+            print(f"FAILED: {name}")
+        return 1 if failed or not commands else 0
+
+
+def prepare(pack: Pack, argv: list[str]) -> int:
+    """Unpacks, and prints the folder: it has the programs, and workloads/TARGET/NAME.flags."""
+    pack.unpack(pack.arguments("prepare").parse_args(argv).only, pack.devices)
+    print(pack.home)
+    return 0
+
+
+def benchmark(pack: Pack, argv: list[str]) -> int:
+    args = bench.arguments("bench", pack.workloads).parse_args(argv)
+    args.device = args.device or [d for d in bench.present_devices() if d in pack.devices]
+    if not args.device:
+        sys.exit(f"this pack is for {', '.join(pack.devices)}, which this machine lacks")
+    pack.unpack(args.only, args.device)
+    return bench.run(args, Trunnion(pack.trunnion), pack.home, pack.folder)
+
+
+def test(pack: Pack, argv: list[str]) -> int:
+    """Runs the device tests and checks the workloads. Other arguments go to the tests."""
+    parser = pack.arguments("test")
+    choice = "one that must be present (default: all)"
+    parser.add_argument("--device", action="append", choices=DEVICE_TARGETS, help=choice)
+    args, rest = parser.parse_known_args(argv)
+    required = args.device or list(DEVICE_TARGETS)
+    calls = pack.unpack(args.only, [device for device in required if device in pack.devices])
+    tests: dict[str, Command] = {program.name: [program, *rest] for program in pack.tests}
+    return pack.run_all(tests | pack.checks(calls), required)
+
+
+def sanitize(pack: Pack, argv: list[str]) -> int:
+    """Runs the CUDA tests and workloads under compute-sanitizer, and fails on any report. Other
+    arguments, such as --tool=racecheck, go to compute-sanitizer."""
+    parser = pack.arguments("sanitize")
+    parser.add_argument("--skip", action="append", default=[], help="tests that have this name")
+    args, rest = parser.parse_known_args(argv)
+    search = os.environ.get("PATH", "") + ":/usr/local/cuda/bin"
+    if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
+        sys.exit("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
+    calls = pack.unpack(args.only, ["cuda"])
+    chosen = ["cuda", "--test-threads=1", *(f"--skip={name}" for name in args.skip)]
+    # The sanitizer counts a program that never starts CUDA as failed.
+    tests: dict[str, Command] = {
+        program.name: [program, *chosen]
+        for program in pack.tests
+        if ": test" in subprocess.check_output([program, *chosen, "--list"], text=True)
+    }
+    prefix = [sanitizer, "--error-exitcode=1", "--target-processes=all", *rest]
+    commands = tests | pack.checks(calls)
+    return pack.run_all({name: [*prefix, *c] for name, c in commands.items()}, ["cuda"], is_report)
+
+
+def is_report(line: str) -> bool:
+    """The sanitizer's words may follow a test's name on the same line."""
+    _, mark, words = line.rstrip().partition("========= ")
+    return bool(mark) and not ALL_CLEAR.fullmatch(mark + words)
+
+
+TASKS = {"bench": benchmark, "test": test, "sanitize": sanitize, "prepare": prepare}
+
+if __name__ == "__main__":
+    sys.exit(TASKS[sys.argv[1]](Pack(), sys.argv[2:]))

@@ -1,0 +1,122 @@
+"""How to check and time a workload with trunnion, and with its peer, IREE's own runtime."""
+
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+DEVICE_TARGETS = {"local-sync": "cpu", "local-task": "cpu", "cuda": "cuda"}
+PEER_PROGRAMS = ["iree-run-module", "iree-benchmark-module"]
+
+# How long a run may take beyond the time that it is asked to measure for.
+PATIENCE_SECONDS = 120
+
+Flags = tuple[str, ...]
+
+
+class Failure(Exception):
+    """A runtime refused, crashed, hung or gave a wrong result."""
+
+
+def output_of(program: Path, *args: str, seconds: float = 0) -> str:
+    limit = PATIENCE_SECONDS + 3 * seconds
+    try:
+        done = subprocess.run(
+            [program, *args], capture_output=True, errors="replace", timeout=limit, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Failure(f"{program.name}: {error}") from None
+    if done.returncode:
+        said = (done.stderr + done.stdout).strip()[:600]
+        raise Failure(f"{program.name} ended with status {done.returncode}: {said}")
+    return done.stdout
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def nvidia_gpus() -> list[str]:
+    """The name and driver of each."""
+    if not (smi := shutil.which("nvidia-smi")):
+        return []
+    try:
+        rows = output_of(Path(smi), "--query-gpu=name,driver_version", "--format=csv,noheader")
+    except Failure:
+        return []
+    return [row.replace(", ", ", driver ") for row in rows.splitlines()]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A workload on a device."""
+
+    flagfile: Path
+    device: str
+
+    def flags(self) -> list[str]:
+        return [f"--flagfile={self.flagfile}", f"--device={self.device}"]
+
+    def checked_flags(self) -> list[str]:
+        return [*self.flags(), *self.flagfile.with_suffix(".check").read_text().splitlines()]
+
+
+@dataclass(frozen=True)
+class Trunnion:
+    program: Path
+
+    def check(self, call: Call) -> None:
+        output_of(self.program, "run", *call.checked_flags())
+
+    def time(self, call: Call, seconds: float) -> list[float]:
+        """The mean, the median and the 99th percentile of a call's time, in microseconds."""
+        args = ["bench", *call.flags(), f"--time={seconds}", "--json"]
+        report = output_of(self.program, *args, seconds=seconds)
+        try:
+            return [float(json.loads(report)[key]) for key in ("mean_us", "median_us", "p99_us")]
+        except (ValueError, KeyError):
+            raise Failure(f"{self.program.name} gave no time: {report[-600:]}") from None
+
+
+@dataclass(frozen=True)
+class Peer:
+    """IREE's runtime with one choice of flags."""
+
+    folder: Path
+    flags: Flags
+
+    def check(self, call: Call) -> None:
+        output_of(self.folder / "iree-run-module", *call.checked_flags(), *self.flags)
+
+    def mean_us(self, call: Call, seconds: float) -> float:
+        report = output_of(
+            self.folder / "iree-benchmark-module",
+            *call.flags(),
+            *self.flags,
+            f"--benchmark_min_time={seconds}s",
+            f"--benchmark_min_warmup_time={seconds / 10}",
+            "--benchmark_format=json",
+            seconds=seconds,
+        )
+        try:
+            (run,) = json.loads(report)["benchmarks"]
+            return float(run["real_time"]) * {"ns": 1e-3, "us": 1, "ms": 1e3}[run["time_unit"]]
+        except (ValueError, KeyError):
+            raise Failure(f"iree-benchmark-module gave no time: {report[-600:]}") from None
+
+
+def peer_flags(device: str) -> list[Flags]:
+    """The choices of flags that may be the peer's fastest on `device`."""
+    caching = "--device_allocator=caching"
+    axes: list[list[Flags]] = [[(), (caching,)]]
+    if device == "cuda":
+        tuned = ("--cuda_async_allocations=false", caching)
+        axes = [[(), tuned], [(), ("--cuda_use_streams=false",)]]
+    elif device == "local-task":
+        counts = sorted({1, max(1, cores() // 4), max(1, cores() // 2), cores()})
+        axes.append([(), *((f"--task_topology_group_count={count}",) for count in counts)])
+        axes.append([(), ("--task_worker_spin_us=1000",)])
+    return [sum(choice, ()) for choice in product(*axes)]
