@@ -12,10 +12,12 @@ mod error;
 pub mod executable;
 mod flatbuffer;
 mod float8;
+pub mod module;
 pub mod npy;
 pub mod parameters;
 mod scalar;
 pub mod text;
+mod zip;
 
 pub use array::{Array, TensorType};
 pub use element::{Element, ElementType};

@@ -1,0 +1,80 @@
+//! Finds the FlatBuffer in a module file, or says what else the file is.
+
+use std::collections::HashMap;
+
+use crate::{Error, Result, flatbuffer, zip};
+
+const IDENTIFIER: &[u8] = b"IREE";
+const SIZE_PREFIX_LEN: usize = 4;
+const EXTERNAL_DATA_ALIGNMENT: usize = 64;
+const COMPILE: &str = "iree-compile model.mlir -o model.vmfb --iree-hal-target-device=local \
+    --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host";
+
+/// The parts of a module file.
+pub(super) struct Container<'a> {
+    pub(super) flatbuffer: &'a [u8],
+    /// The place in the file from which the offsets of external data count.
+    pub(super) external_base: usize,
+    /// The names of the zip entries, by the place in the file where their data starts.
+    pub(super) names: HashMap<usize, &'a [u8]>,
+}
+
+impl<'a> Container<'a> {
+    pub(super) fn open(file: &'a [u8]) -> Result<Self> {
+        let (prefix, entries) = match zip::is_archive(file) {
+            true => (zip::data_offset(file, 0)?, zip::entries(file)?),
+            false => (0, Vec::new()),
+        };
+        let (size, rest) = file
+            .get(prefix..)
+            .and_then(<[u8]>::split_first_chunk::<SIZE_PREFIX_LEN>)
+            .filter(|(_, rest)| flatbuffer::identifier(rest) == Some(IDENTIFIER))
+            .ok_or_else(|| not_a_module(file))?;
+        let size = u32::from_le_bytes(*size) as usize;
+        let end = prefix + SIZE_PREFIX_LEN + size;
+        Ok(Self {
+            flatbuffer: rest.get(..size).ok_or_else(|| cut_short(file, end))?,
+            external_base: end.next_multiple_of(EXTERNAL_DATA_ALIGNMENT),
+            names: entries.iter().map(|entry| (entry.data_offset, entry.name)).collect(),
+        })
+    }
+}
+
+pub(super) fn cut_short(file: &[u8], needed: usize) -> Error {
+    Error::new(format!(
+        "the module is cut short: it has {} bytes and needs {needed}; copy or compile it again",
+        file.len()
+    ))
+}
+
+fn not_a_module(file: &[u8]) -> Error {
+    let head = file.get(..4096).unwrap_or(file);
+    let compile = format!("compile it first, as with `{COMPILE}`");
+    let (what, advice) = match head {
+        [] => return Error::new("the file is empty; expected a module from `iree-compile`"),
+        [b'M', b'L', 0xEF, b'R', ..] => ("MLIR bytecode", compile),
+        // A ModelProto opens with its IR version, and then one of its strings or its graph.
+        [0x08, 1..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..] => (
+            "an ONNX model",
+            format!("import it with `iree-import-onnx model.onnx -o model.mlir`, then `{COMPILE}`"),
+        ),
+        _ if head.starts_with(b"version https://git-lfs") => {
+            ("a Git LFS pointer", "fetch its file with `git lfs pull`".into())
+        }
+        _ if looks_like_mlir(head) => ("MLIR text", compile),
+        _ if zip::is_archive(head) => {
+            ("a zip archive of something else", "expected the output of `iree-compile`".into())
+        }
+        _ if head.len() < 12 => return cut_short(file, 12),
+        _ => ("some other kind of file", "expected the output of `iree-compile`".into()),
+    };
+    Error::new(format!("this is {what}, not a compiled module (.vmfb); {advice}"))
+}
+
+fn looks_like_mlir(head: &[u8]) -> bool {
+    // Zero bytes are skipped so that text saved as UTF-16 is recognized too.
+    let text: String = head.iter().filter(|&&byte| byte != 0).map(|&b| char::from(b)).collect();
+    let is_text = !text.contains(|c: char| c.is_ascii_control() && !c.is_ascii_whitespace());
+    let marks = ["module {", "module @", "module attributes", ".func ", "affine_map<", "= loc("];
+    is_text && marks.iter().any(|mark| text.contains(mark))
+}
