@@ -1,1 +1,38 @@
 //! Verifies, translates and runs IREE's bytecode, for trunnion.
+//!
+//! A [`Module`] is checked and decoded once. A [`Context`] links modules to each other and to
+//! [`NativeModule`]s, holds their globals, and calls their [`Export`]s. Nothing here knows of
+//! devices: they arrive as [`Object`]s, through the functions of a [`FunctionTable`].
+//!
+//! Yields continue at once, and an import that would yield blocks instead.
+//!
+//! This crate is an internal part of `trunnion`, and its interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod buffer;
+mod bytecode;
+mod context;
+mod error;
+pub mod limits;
+mod link;
+mod list;
+mod module;
+mod native;
+mod registers;
+mod signature;
+mod stack;
+mod value;
+
+pub use buffer::Buffer;
+pub use context::Context;
+pub use error::{Error, Result};
+pub use list::{ElementType, List};
+pub use module::{Export, ImportCall, Module};
+pub use native::{
+    Argument, Arguments, Call, FunctionTable, NativeError, NativeFunction, NativeModule,
+    NativeResult, Returned, TypedFunction, Variadic,
+};
+pub use signature::{Parameter, Signature, ValueType};
+pub use trunnion_formats::module::{Attributes, Dependency, Import, Rodata};
+pub use value::{Object, Ref, Value};

@@ -1,0 +1,145 @@
+use std::ops::{Deref, Range};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use bytemuck::Pod;
+use bytes::Bytes;
+use siphasher::sip::SipHasher24;
+
+use crate::error::{Result, error};
+use crate::{Object, limits};
+
+/// The VM's own bytes in host memory: a module's constant data, or scratch that it allocated.
+pub struct Buffer(Storage);
+
+enum Storage {
+    ReadOnly(Bytes),
+    Mutable(RwLock<Box<[u8]>>),
+}
+
+impl Object for Buffer {
+    const TYPE_NAME: &'static str = "vm.buffer";
+}
+
+enum Contents<'a> {
+    ReadOnly(&'a [u8]),
+    Locked(RwLockReadGuard<'a, Box<[u8]>>),
+}
+
+impl Deref for Contents<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::ReadOnly(bytes) => bytes,
+            Self::Locked(bytes) => bytes,
+        }
+    }
+}
+
+/// The bytes of `count` elements of `T` from the element `first`, in a buffer of `len` bytes.
+fn byte_range<T>(first: u64, count: u64, len: usize) -> Result<Range<usize>> {
+    let size = size_of::<T>() as u128;
+    let (start, bytes) = (u128::from(first) * size, u128::from(count) * size);
+    match start + bytes <= len as u128 {
+        true => Ok(start as usize..(start + bytes) as usize),
+        false => Err(error!("{bytes} bytes at offset {start} are outside a buffer of {len} bytes")),
+    }
+}
+
+impl Buffer {
+    /// A buffer that shares `bytes`, and refuses writes.
+    pub fn read_only(bytes: Bytes) -> Self {
+        Self(Storage::ReadOnly(bytes))
+    }
+
+    /// A mutable buffer of zeros, of at most [`limits::BUFFER_BYTES`].
+    pub fn zeroed(len: usize) -> Result<Self> {
+        limits::check("the size of a buffer", len, limits::BUFFER_BYTES)?;
+        let mut bytes = Vec::new();
+        limits::reserve(&mut bytes, len)?;
+        bytes.resize(len, 0);
+        Ok(Self(Storage::Mutable(RwLock::new(bytes.into()))))
+    }
+
+    /// The size in bytes, which never changes.
+    pub fn len(&self) -> usize {
+        self.read().len()
+    }
+
+    /// Whether the size is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The shared bytes, unless the buffer is mutable.
+    pub fn as_read_only(&self) -> Option<&Bytes> {
+        match &self.0 {
+            Storage::ReadOnly(bytes) => Some(bytes),
+            Storage::Mutable(_) => None,
+        }
+    }
+
+    /// Borrows the contents. Writers wait until the borrow ends.
+    #[inline]
+    pub fn read(&self) -> impl Deref<Target = [u8]> {
+        match &self.0 {
+            Storage::ReadOnly(bytes) => Contents::ReadOnly(bytes),
+            Storage::Mutable(lock) => {
+                Contents::Locked(lock.read().unwrap_or_else(PoisonError::into_inner))
+            }
+        }
+    }
+
+    fn write(&self) -> Result<RwLockWriteGuard<'_, Box<[u8]>>> {
+        match &self.0 {
+            Storage::ReadOnly(_) => Err(error!("the buffer is read-only; write to a clone of it")),
+            Storage::Mutable(lock) => Ok(lock.write().unwrap_or_else(PoisonError::into_inner)),
+        }
+    }
+
+    /// Some of the bytes: shared if the buffer is read-only, and copied otherwise.
+    pub fn slice(&self, offset: u64, len: u64) -> Result<Bytes> {
+        let range = byte_range::<u8>(offset, len, self.len())?;
+        Ok(match self.as_read_only() {
+            Some(bytes) => bytes.slice(range),
+            None => Bytes::copy_from_slice(&self.read()[range]),
+        })
+    }
+
+    pub(crate) fn load<T: Pod>(&self, index: u64) -> Result<T> {
+        let bytes = self.read();
+        Ok(bytemuck::pod_read_unaligned(&bytes[byte_range::<T>(index, 1, bytes.len())?]))
+    }
+
+    pub(crate) fn fill<T: Pod>(&self, first: u64, count: u64, value: T) -> Result<()> {
+        let mut bytes = self.write()?;
+        let range = byte_range::<T>(first, count, bytes.len())?;
+        for element in bytes[range].chunks_exact_mut(size_of::<T>()) {
+            element.copy_from_slice(bytemuck::bytes_of(&value));
+        }
+        Ok(())
+    }
+
+    /// Overwrites some of the bytes, which is an error for a read-only buffer.
+    pub fn copy_from(&self, offset: u64, source: &[u8]) -> Result<()> {
+        let mut bytes = self.write()?;
+        let range = byte_range::<u8>(offset, source.len() as u64, bytes.len())?;
+        bytes[range].copy_from_slice(source);
+        Ok(())
+    }
+
+    pub(crate) fn mutable_copy(&self, offset: u64, len: u64) -> Result<Self> {
+        let bytes = self.read();
+        let source = &bytes[byte_range::<u8>(offset, len, bytes.len())?];
+        let copy = Self::zeroed(source.len())?;
+        copy.copy_from(0, source)?;
+        Ok(copy)
+    }
+
+    /// SipHash-2-4, with the key 0, 1, ... 15 that the bytecode fixes.
+    pub(crate) fn hash(&self, offset: u64, len: u64) -> Result<u64> {
+        let hasher = SipHasher24::new_with_key(&std::array::from_fn(|i| i as u8));
+        Ok(hasher.hash(&self.slice(offset, len)?))
+    }
+}

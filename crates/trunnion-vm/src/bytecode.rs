@@ -1,0 +1,118 @@
+//! The instruction set: how each op is encoded, checked and run.
+//!
+//! [`ops`] is the one table of ops. The types of an op's fields, in [`fields`], say how to verify
+//! them while [`translate`] decodes a function, and how a [`Machine`] fetches them.
+
+mod constants;
+mod define;
+mod fields;
+mod machine;
+mod ops;
+mod translate;
+
+use trunnion_formats::module as format;
+
+pub(crate) use constants::constant_arguments;
+pub(crate) use machine::{Exit, Machine};
+pub(crate) use translate::translate;
+
+use crate::{Buffer, ElementType, Ref, Result, Signature, ValueType, limits};
+
+/// Everything that a module's code can name by ordinal.
+pub(crate) struct Declarations {
+    pub(crate) file: format::Module,
+    pub(crate) import_signatures: Vec<Signature>,
+    pub(crate) function_signatures: Vec<Signature>,
+    types: Vec<ElementType>,
+    rodata: Vec<Ref>,
+}
+
+impl Declarations {
+    pub(crate) fn new(file: format::Module) -> Result<Self> {
+        let size = file.global_bytes + file.global_refs * size_of::<Option<Ref>>();
+        limits::check("the size of the module's globals", size, limits::GLOBAL_BYTES)?;
+        let imports = file.imports.iter().map(|import| import.convention.parse());
+        let functions = file.functions.iter().map(|function| function.convention.parse());
+        let buffers = file.rodata.iter().map(|segment| Buffer::read_only(segment.data.clone()));
+        Ok(Self {
+            import_signatures: imports.collect::<Result<_>>()?,
+            function_signatures: functions.collect::<Result<_>>()?,
+            types: file.types.iter().map(|name| ElementType::parse(name)).collect::<Result<_>>()?,
+            rodata: buffers.map(Ref::new).collect(),
+            file,
+        })
+    }
+
+    /// The signature of the function or import that a verified call names.
+    fn signature(&self, callee: u32) -> &Signature {
+        match as_import(callee) {
+            Some(import) => &self.import_signatures[import],
+            None => &self.function_signatures[callee as usize],
+        }
+    }
+
+    pub(crate) fn function_name(&self, ordinal: usize) -> String {
+        match &self.file.functions[ordinal].name {
+            Some(name) => format!("{}.{name}", self.file.name),
+            None => format!("{}.<function {ordinal}>", self.file.name),
+        }
+    }
+}
+
+/// A verified function: every register, ordinal and branch target in it is in range, every call
+/// matches its callee's signature, and it cannot run off its end.
+#[derive(Default)]
+pub(crate) struct Function {
+    pub(crate) word_registers: usize,
+    pub(crate) ref_registers: usize,
+    /// The register in which each argument arrives.
+    pub(crate) parameters: Vec<(u16, ValueType)>,
+    pub(crate) results: Vec<ValueType>,
+    pub(crate) messages: Vec<String>,
+    ops: Vec<ops::Op>,
+    /// Lists of registers, each after its length.
+    lists: Vec<u16>,
+    edges: Vec<Edge>,
+}
+
+impl Function {
+    #[inline]
+    pub(crate) fn list(&self, RegisterList(at): RegisterList) -> &[u16] {
+        let at = at as usize;
+        &self.lists[at + 1..][..self.lists[at].into()]
+    }
+
+    #[inline]
+    fn moves(&self, edge: Edge) -> &[[u16; 2]] {
+        self.list(edge.moves).as_chunks().0
+    }
+}
+
+/// A list of registers, kept in its [`Function`] so that every op has the same small size.
+#[derive(Clone, Copy)]
+pub(crate) struct RegisterList(u32);
+
+/// A way from one block to another.
+#[derive(Clone, Copy)]
+struct Edge {
+    /// The index of the block's first op.
+    target: u32,
+    /// A source and then a target register for each argument of the block, to be copied in order.
+    moves: RegisterList,
+}
+
+/// A call of a function of this module, or of an import.
+#[derive(Clone, Copy)]
+pub(crate) struct CallSite {
+    callee: u32,
+    /// The arguments. A variadic group starts with its numbers of repeats and of registers.
+    pub(crate) operands: RegisterList,
+    pub(crate) results: RegisterList,
+}
+
+/// The ordinal of an import, if that is what a function ordinal names.
+#[inline]
+fn as_import(callee: u32) -> Option<usize> {
+    const IMPORT_BIT: u32 = 1 << 31;
+    (callee & IMPORT_BIT != 0).then_some((callee & !IMPORT_BIT) as usize)
+}

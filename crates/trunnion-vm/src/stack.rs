@@ -1,0 +1,138 @@
+//! Enters and leaves bytecode functions. The interpreter never recurses.
+
+use crate::bytecode::{Exit, Function, Machine, RegisterList};
+use crate::link::{Callee, Instance};
+use crate::registers::{Globals, Registers, WORD};
+use crate::{Ref, Result, Value, limits};
+
+/// The registers of all calls in progress. It is empty between calls, and keeps its capacity.
+#[derive(Default)]
+pub(crate) struct Stack {
+    words: Vec<u8>,
+    refs: Vec<Option<Ref>>,
+    /// Each waiting caller, with the registers that its callee's results go to.
+    callers: Vec<(Frame, RegisterList)>,
+}
+
+#[derive(Clone, Copy)]
+struct Frame {
+    callee: Callee,
+    pc: usize,
+    first_byte: usize,
+    first_ref: usize,
+}
+
+fn code(instances: &[Instance], callee: Callee) -> &Function {
+    &instances[callee.instance].module.program().functions[callee.function]
+}
+
+/// Releases what the frames hold, even if a native function panics.
+struct Unwind<'a>(&'a mut Stack);
+
+impl Drop for Unwind<'_> {
+    fn drop(&mut self) {
+        self.0.words.clear();
+        self.0.refs.clear();
+        self.0.callers.clear();
+    }
+}
+
+impl Stack {
+    /// Runs `callee`, whose signature the arguments must match.
+    pub(crate) fn call(
+        &mut self,
+        instances: &[Instance],
+        globals: &mut [Globals],
+        callee: Callee,
+        arguments: &[Value],
+        results: &mut Vec<Value>,
+    ) -> Result<()> {
+        let stack = Unwind(self);
+        let function = code(instances, callee);
+        let mut frame = stack.0.push(callee, function)?;
+        let mut registers = stack.0.top(frame);
+        for (&(register, _), argument) in function.parameters.iter().zip(arguments) {
+            registers.set_value(register, argument.clone());
+        }
+        let returned = stack.0.run(instances, globals, &mut frame).map_err(|error| {
+            let Callee { instance, function } = frame.callee;
+            error.within(&instances[instance].module.program().declarations.function_name(function))
+        })?;
+        let mut registers = stack.0.top(frame);
+        let returned = function.list(returned).iter().zip(&function.results);
+        results.extend(returned.map(|(&register, &ty)| registers.take_value(register, ty)));
+        Ok(())
+    }
+
+    /// Runs until the outermost function returns. `frame` follows the function that is running.
+    fn run(
+        &mut self,
+        instances: &[Instance],
+        globals: &mut [Globals],
+        frame: &mut Frame,
+    ) -> Result<RegisterList> {
+        loop {
+            let instance = frame.callee.instance;
+            let function = code(instances, frame.callee);
+            let machine = Machine {
+                registers: self.top(*frame),
+                pc: frame.pc,
+                function,
+                instance,
+                declarations: &instances[instance].module.program().declarations,
+                imports: &instances[instance].imports,
+                globals: &mut globals[instance],
+            };
+            match machine.run()? {
+                Exit::Call { callee, site, resume } => {
+                    let target = code(instances, callee);
+                    self.callers.push((Frame { pc: resume, ..*frame }, site.results));
+                    let inner = self.push(callee, target)?;
+                    let (mut from, mut to) = self.top_two(*frame, inner);
+                    let operands = function.list(site.operands);
+                    for (&source, &(register, ty)) in operands.iter().zip(&target.parameters) {
+                        to.set_value(register, from.take_value(source, ty));
+                    }
+                    *frame = inner;
+                }
+                Exit::Return(returned) => {
+                    let Some((caller, targets)) = self.callers.pop() else { return Ok(returned) };
+                    let (mut to, mut from) = self.top_two(caller, *frame);
+                    let targets = code(instances, caller.callee).list(targets);
+                    let sources = function.list(returned).iter().zip(&function.results);
+                    for ((&source, &ty), &target) in sources.zip(targets) {
+                        to.set_value(target, from.take_value(source, ty));
+                    }
+                    self.words.truncate(frame.first_byte);
+                    self.refs.truncate(frame.first_ref);
+                    *frame = caller;
+                }
+            }
+        }
+    }
+
+    fn push(&mut self, callee: Callee, function: &Function) -> Result<Frame> {
+        let (first_byte, first_ref) = (self.words.len(), self.refs.len());
+        let bytes = first_byte + WORD * function.word_registers;
+        let refs = first_ref + function.ref_registers;
+        limits::check("the depth of nested calls", self.callers.len() + 1, limits::CALL_DEPTH)?;
+        let size = bytes + refs * size_of::<Option<Ref>>();
+        limits::check("the size of the call stack", size, limits::STACK_BYTES)?;
+        self.words.resize(bytes, 0);
+        self.refs.resize_with(refs, || None);
+        Ok(Frame { callee, pc: 0, first_byte, first_ref })
+    }
+
+    fn top(&mut self, frame: Frame) -> Registers<'_> {
+        let (words, refs) =
+            (&mut self.words[frame.first_byte..], &mut self.refs[frame.first_ref..]);
+        Registers { words, refs }
+    }
+
+    fn top_two(&mut self, outer: Frame, inner: Frame) -> (Registers<'_>, Registers<'_>) {
+        let Registers { words, refs } = self.top(outer);
+        let (outer_words, words) = words.split_at_mut(inner.first_byte - outer.first_byte);
+        let (outer_refs, refs) = refs.split_at_mut(inner.first_ref - outer.first_ref);
+        (Registers { words: outer_words, refs: outer_refs }, Registers { words, refs })
+    }
+}

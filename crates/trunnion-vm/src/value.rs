@@ -1,0 +1,154 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::ValueType;
+use crate::error::{Error, Result, error};
+
+/// A Rust type whose values bytecode can hold by reference.
+pub trait Object: Any + Send + Sync {
+    /// What modules call the type, without the `!`: say `hal.buffer`.
+    const TYPE_NAME: &'static str;
+}
+
+/// [`Object`], in a form that can be `dyn`.
+trait AnyObject: Any + Send + Sync {
+    fn type_name(&self) -> &'static str;
+}
+
+impl<T: Object> AnyObject for T {
+    fn type_name(&self) -> &'static str {
+        T::TYPE_NAME
+    }
+}
+
+/// A shared reference to an [`Object`]. Two are equal when they refer to the same one.
+#[derive(Clone)]
+pub struct Ref(Arc<dyn AnyObject>);
+
+impl Ref {
+    /// Moves `object` to the heap. An `Arc<T>` converts with `into`, and allocates nothing.
+    pub fn new<T: Object>(object: T) -> Self {
+        Self(Arc::new(object))
+    }
+
+    /// The [`Object::TYPE_NAME`] of the object.
+    pub fn type_name(&self) -> &'static str {
+        self.0.type_name()
+    }
+
+    /// The object, if it is a `T`.
+    #[inline]
+    pub fn downcast_ref<T: Object>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    /// The object, or an error that names both types if it is not a `T`.
+    #[inline]
+    pub fn downcast<T: Object>(self) -> Result<Arc<T>> {
+        let found = self.type_name();
+        let any: Arc<dyn Any + Send + Sync> = self.0;
+        any.downcast().map_err(|_| wrong_type(T::TYPE_NAME, found))
+    }
+
+    /// The object, or an error if there is none or it is not a `T`.
+    #[inline]
+    pub(crate) fn require<T: Object>(reference: Option<&Self>) -> Result<&T> {
+        reference
+            .and_then(Self::downcast_ref)
+            .ok_or_else(|| wrong_type(T::TYPE_NAME, reference.map_or("null", Self::type_name)))
+    }
+}
+
+#[cold]
+pub(crate) fn wrong_type(expected: impl fmt::Display, found: &str) -> Error {
+    error!("expected {expected}, but got {found}")
+}
+
+impl<T: Object> From<Arc<T>> for Ref {
+    fn from(object: Arc<T>) -> Self {
+        Self(object)
+    }
+}
+
+impl PartialEq for Ref {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Ref {}
+
+impl fmt::Debug for Ref {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {:p}", self.type_name(), Arc::as_ptr(&self.0).cast::<()>())
+    }
+}
+
+/// An argument, a result or an element of a list.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// A 32-bit integer, or a narrower one.
+    I32(i32),
+    /// A 64-bit integer.
+    I64(i64),
+    /// A 32-bit float.
+    F32(f32),
+    /// A 64-bit float.
+    F64(f64),
+    /// A reference, or null.
+    Ref(Option<Ref>),
+}
+
+impl Value {
+    /// The reference to nothing.
+    pub const NULL: Self = Self::Ref(None);
+
+    /// Which kind of value this is.
+    pub fn value_type(&self) -> ValueType {
+        match self {
+            Self::I32(_) => ValueType::I32,
+            Self::I64(_) => ValueType::I64,
+            Self::F32(_) => ValueType::F32,
+            Self::F64(_) => ValueType::F64,
+            Self::Ref(_) => ValueType::Ref,
+        }
+    }
+
+    /// The type, for a message: `i32`, `hal.buffer` or `null`.
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::I32(_) => "i32",
+            Self::I64(_) => "i64",
+            Self::F32(_) => "f32",
+            Self::F64(_) => "f64",
+            Self::Ref(reference) => reference.as_ref().map_or("null", Ref::type_name),
+        }
+    }
+
+    /// The object, if this is a reference to a `T`.
+    pub fn downcast_ref<T: Object>(&self) -> Option<&T> {
+        match self {
+            Self::Ref(reference) => reference.as_ref()?.downcast_ref(),
+            _ => None,
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($variant:ident($type:ty)),*) => {$(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+value_from!(I32(i32), I64(i64), F32(f32), F64(f64), Ref(Ref), Ref(Option<Ref>));
+
+impl<T: Object> From<Arc<T>> for Value {
+    fn from(object: Arc<T>) -> Self {
+        Ref::from(object).into()
+    }
+}
