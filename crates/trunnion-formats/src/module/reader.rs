@@ -148,7 +148,7 @@ impl<'a> Reader<'a> {
         let all_bytecode = self.root.bytes(root::BYTECODE)?;
         let mut descriptors = self.root.scalars::<[u32; 5]>(root::DESCRIPTORS)?;
         let mut source_names = match self.root.table(root::DEBUG_DATABASE)? {
-            Some(database) => self.each(database, 1, |source| self.string(source, 0))?,
+            Some(database) => self.each(database, 2, |source| self.string(source, 0))?,
             None => Vec::new(),
         }
         .into_iter();
