@@ -1,5 +1,7 @@
 //! Builds, tests and benchmarks trunnion.
 
+#[cfg(feature = "bindings")]
+mod bindings;
 mod test;
 
 use std::os::unix::process::CommandExt;
@@ -13,6 +15,7 @@ usage: cargo xtask TASK
 
   test       run the linters, then all tests
   lint       run only the linters
+  bindings   generate the vendors' declarations in trunnion-sys
   bench      time the workloads beside IREE's own runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
   workloads  build the workloads, and print where their flagfiles are
@@ -27,6 +30,10 @@ fn main() -> ExitCode {
     let outcome = match args[..] {
         ["test"] => test::lint().and_then(|()| test::test()),
         ["lint"] => test::lint(),
+        #[cfg(feature = "bindings")]
+        ["bindings"] => bindings::generate(),
+        #[cfg(not(feature = "bindings"))]
+        ["bindings"] => run(&mut cargo("run --package xtask --features bindings -- bindings")),
         [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
         ["digits", ref rest @ ..] => script("digits", rest),
         ["help" | "--help" | "-h"] => {

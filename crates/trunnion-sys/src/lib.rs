@@ -1,1 +1,8 @@
-//! GPU vendors' C interfaces, loaded at run time, for trunnion.
+//! GPU vendors' C interfaces, loaded at run time: a table of just the calls that trunnion makes.
+//!
+//! This crate is an internal part of `trunnion`, and its interface may change in any release.
+
+pub mod cuda;
+mod table;
+
+pub use table::{LoadError, Symbol};
