@@ -1,0 +1,152 @@
+//! What a call costs, in allocations, look-ups and bytes.
+
+use std::cell::Cell;
+use std::fs;
+
+use trunnion_hal::{BindingTable, Buffer, MemoryKind, Semaphore, Slot, Span};
+use trunnion_testkit::{Allocations, CountingAllocator};
+
+use crate::rig::*;
+use crate::suite::Suite;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+pub fn register(suite: &mut Suite) {
+    suite.add_alone(a_warm_replay_allocates_nothing);
+    suite.add(slot_1_000_000_costs_what_slot_0_does);
+    suite.add_alone(unwaited_replays_use_bounded_memory);
+    suite.add_alone(unwaited_one_shots_use_bounded_memory);
+    suite.add_alone(repeated_calls_leak_nothing);
+}
+
+/// Counted on all threads, with tables on both sides of the scratch's size.
+fn a_warm_replay_allocates_nothing(rig: &Rig) {
+    for slots in [3, 4200] {
+        let fixed = rig.row(0);
+        let commands = rig.commands(|recorder| {
+            recorder.fill(row_in(0), &[0]).unwrap();
+            recorder.update(row_in(1), &bytes_of(&[1; ROW_WORDS])).unwrap();
+            recorder.barrier();
+            (0..slots).for_each(|slot| rig.step(recorder, row_in(slot), 2));
+            recorder.barrier();
+            recorder.copy(row_in(1), &fixed).unwrap();
+        });
+        let mut rows: Vec<_> = (0..slots).map(|_| rig.row(0)).collect();
+        let time = Semaphore::new(0);
+        let mut replay = |round| {
+            rig.submit(&commands, &rows).unwrap().wait().unwrap();
+            rows.swap(0, 1);
+            rig.submit(&commands, &rows).unwrap();
+            rows.swap(1, 2);
+            rig.queue(&[time.at(round)], &[time.at(round + 1)]).submit(&commands, &rows).unwrap();
+            time.wait(round + 1).unwrap();
+        };
+        (0..5).for_each(&mut replay);
+        let ((), made) = ALLOCATOR.in_process(|| (5..25).for_each(&mut replay));
+        assert_eq!(made, Allocations::default(), "with {slots} slots");
+        assert_row(&fixed, 33);
+    }
+}
+
+/// Has one buffer in every slot there is, and counts how often it is asked.
+struct Everywhere(Buffer, Cell<u32>);
+
+impl BindingTable for Everywhere {
+    fn binding(&self, _: Slot) -> Option<Span<'_>> {
+        self.1.update(|count| count + 1);
+        Some((&self.0).into())
+    }
+}
+
+fn slot_1_000_000_costs_what_slot_0_does(rig: &Rig) {
+    let cost = |slot: u32| {
+        let table = Everywhere(rig.row(0), Cell::new(0));
+        let time = Semaphore::new(0);
+        rig.wait_idle().unwrap();
+        let ((), made) = ALLOCATOR.on_this_thread(|| {
+            let mut recorder = rig.record().with_slot_capacity(slot + 1);
+            rig.step(&mut recorder, row_in(slot), 1);
+            recorder.barrier();
+            rig.step(&mut recorder, row_in(slot), 1);
+            let commands = recorder.finish().unwrap();
+            rig.submit(&commands, &table).unwrap().wait().unwrap();
+            rig.queue(&[time.at(1)], &[time.at(2)]).submit(&commands, &table).unwrap();
+            time.signal(1).unwrap();
+            time.wait(2).unwrap();
+        });
+        assert_row(&table.0, [1; 4].into_iter().fold(0, stepped));
+        (table.1.get(), made)
+    };
+    // The first call also loads the kernel.
+    cost(0);
+    let (low, high) = (cost(0), cost(1_000_000));
+    assert_eq!(low.0, 2, "one look-up for each submission");
+    assert_eq!(high, low);
+}
+
+/// Includes what the vendor's library holds, which no Rust allocator sees.
+fn resident_bytes() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    1024 * line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
+}
+
+/// Makes `count` calls, and sees that those after the first fifth keep nothing. It would show if
+/// each kept a few words.
+#[track_caller]
+fn assert_bounded(rig: &Rig, count: u64, mut call: impl FnMut(u64)) {
+    (0..count / 5).for_each(&mut call);
+    let (resident, reserved) = (resident_bytes(), rig.statistics().bytes_reserved);
+    (count / 5..count).for_each(call);
+    let pools = rig.statistics().bytes_reserved.saturating_sub(reserved);
+    let process = resident_bytes().saturating_sub(resident);
+    assert!(pools == 0 && process < 4 << 20, "the pools grew by {pools}, the process by {process}");
+}
+
+// gfx-rs/wgpu#3806
+fn unwaited_replays_use_bounded_memory(rig: &Rig) {
+    let (time, step, rows) = (Semaphore::new(0), rig.step_of_slot_0(1), [rig.row(0), rig.row(0)]);
+    let ((), made) = ALLOCATOR.in_process(|| {
+        assert_bounded(rig, 100_000, |call| {
+            let table = [&rows[call as usize % 2]];
+            rig.queue(&[time.at(call)], &[time.at(call + 1)]).submit(&step, &table).unwrap();
+        });
+    });
+    assert!(made.bytes < 1 << 20, "{made:?}");
+    for row in &rows {
+        assert_row(row, (0..50_000).fold(0, |word, _| stepped(word, 1)));
+    }
+}
+
+// gfx-rs/wgpu#3806
+fn unwaited_one_shots_use_bounded_memory(rig: &Rig) {
+    let total = rig.row(0);
+    assert_bounded(rig, 100_000, |_| {
+        let transient = rig.allocate(MemoryKind::Device, ROW).unwrap();
+        rig.start(|recorder| {
+            recorder.fill(&transient, &[0]).unwrap();
+            rig.step(recorder, &total, 1);
+        });
+    });
+    assert_row(&total, (0..100_000).fold(0, |word, _| stepped(word, 1)));
+}
+
+// iree-org/iree#20419, #20849
+fn repeated_calls_leak_nothing(rig: &Rig) {
+    let lender = Lender::default();
+    assert_bounded(rig, 10_000, |call| {
+        let (time, input) = (Semaphore::new(0), rig.import(&lender.row(call as u32)).unwrap());
+        let output = rig.queue(&[], &[time.at(1)]).allocate(MemoryKind::Device, ROW).unwrap();
+        let commands = rig.commands(|recorder| {
+            recorder.copy(&input, row_in(0)).unwrap();
+            recorder.barrier();
+            rig.step(recorder, row_in(0), 1);
+        });
+        rig.queue(&[time.at(2)], &[time.at(3)]).submit(&commands, &[&output]).unwrap();
+        time.signal(2).unwrap();
+        time.wait(3).unwrap();
+        assert_row(&output, stepped(call as u32, 1));
+    });
+    assert_eq!((lender.rows_out(), rig.statistics().bytes_in_use), (0, 0));
+}

@@ -1,0 +1,43 @@
+//! The contract that every driver keeps. Each trial is named `DEVICE::module::function`, and opens
+//! its device afresh.
+//!
+//! The trials of `faults` make the vendor's library report errors on purpose: leave them out under a
+//! sanitizer, with `--skip=faults::`.
+
+mod bindings;
+mod counting;
+mod devices;
+mod dispatch;
+mod executables;
+mod faults;
+mod host_access;
+mod memory;
+mod ordering;
+mod replay;
+mod rig;
+mod semaphores;
+mod suite;
+mod transfers;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let mut suite = suite::Suite::new();
+    for register in [
+        devices::register,
+        memory::register,
+        host_access::register,
+        transfers::register,
+        executables::register,
+        dispatch::register,
+        bindings::register,
+        replay::register,
+        semaphores::register,
+        ordering::register,
+        counting::register,
+        faults::register,
+    ] {
+        register(&mut suite);
+    }
+    suite.run()
+}

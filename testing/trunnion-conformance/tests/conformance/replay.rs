@@ -1,0 +1,221 @@
+//! One command buffer, submitted again and again.
+
+use std::thread;
+
+use trunnion_hal::{Binding, Buffer, CommandBuffer, Recorder};
+
+use crate::rig::*;
+use crate::suite::Suite;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(a_one_shot_runs_once);
+    suite.add(changing_buffers_in_flight_build_one_graph);
+    suite.add(an_unchanged_table_updates_nothing);
+    suite.add(a_slot_may_change_its_kind_of_memory);
+    suite.add(chains_of_1_and_1000_replay_in_order);
+    suite.add(threads_share_a_kernel_and_a_command_buffer);
+    suite.add(every_handle_may_be_dropped_in_flight);
+    suite.add(random_programs_match_the_host);
+}
+
+fn a_one_shot_runs_once(rig: &Rig) {
+    let [once, _] = rig.both_forms(|recorder| rig.step(recorder, row_in(0), 1));
+    let row = rig.row(0);
+    assert_refused(rig.submit(&once, NO_SLOTS), &["slot 0"]);
+    rig.submit(&once, &[&row]).unwrap();
+    assert_refused(rig.submit(&once.clone(), &[&row]), &["one submission"]);
+    assert_row(&row, 1);
+}
+
+/// Turns the row in slot 0 to `stepped(row + 1, 2)` in slot 1, with a command of each kind.
+fn every_command(rig: &Rig) -> CommandBuffer {
+    let sum = rig.row(0);
+    rig.commands(|recorder| {
+        recorder.fill(row_in(1), &1u32.to_ne_bytes()).unwrap();
+        recorder.barrier();
+        rig.add(recorder, [row_in(0), row_in(1), (&sum).into()]);
+        recorder.barrier();
+        recorder.update(row_in(0), &[0; ROW]).unwrap();
+        recorder.copy(&sum, row_in(1)).unwrap();
+        recorder.barrier();
+        rig.step(recorder, row_in(1), 2);
+    })
+}
+
+// iree-org/iree#20095
+fn changing_buffers_in_flight_build_one_graph(rig: &Rig) {
+    let calls: Vec<_> = (0..1000).map(|call| [rig.row(call), rig.row(0)]).collect();
+    rig.keep_busy();
+    let before = rig.statistics().graphs_built;
+    let commands = every_command(rig);
+    for table in &calls {
+        rig.submit(&commands, &table[..]).unwrap();
+    }
+    assert_eq!(rig.statistics().graphs_built - before, u64::from(!rig.is_cpu()));
+    for (call, [input, output]) in (0..).zip(&calls) {
+        assert_row(input, 0);
+        assert_row(output, stepped(call + 1, 2));
+    }
+}
+
+// ggml-org/llama.cpp#9017, #19754
+fn an_unchanged_table_updates_nothing(rig: &Rig) {
+    let commands = rig.commands(|r| (0..8).for_each(|slot| rig.step(r, row_in(slot), 1)));
+    let mut rows = [(); 9].map(|()| rig.row(0));
+    let updates_for = |rows: &[Buffer]| {
+        let before = rig.statistics().graph_nodes_updated;
+        rig.submit(&commands, rows).unwrap();
+        rig.statistics().graph_nodes_updated - before
+    };
+    updates_for(&rows);
+    assert_eq!(updates_for(&rows), 0);
+    rows.swap(3, 8);
+    assert!(updates_for(&rows) <= 1, "one command uses the slot that changed");
+    assert_eq!(updates_for(&rows), 0);
+    for (index, steps) in [(0, 4), (3, 2), (8, 2)] {
+        assert_row(&rows[index], (0..steps).fold(0, |word, _| stepped(word, 1)));
+    }
+}
+
+fn a_slot_may_change_its_kind_of_memory(rig: &Rig) {
+    let commands = every_command(rig);
+    let kinds = KINDS.into_iter().flat_map(|from| KINDS.map(|to| [from, to])).cycle();
+    let holding = |call, kind| rig.holding(kind, &bytes_of(&[call; ROW_WORDS]));
+    let calls: Vec<_> = (0..18).zip(kinds).map(|(n, kinds)| kinds.map(|k| holding(n, k))).collect();
+    rig.keep_busy();
+    for table in &calls {
+        rig.submit(&commands, &table[..]).unwrap();
+    }
+    (0..).zip(&calls).for_each(|(call, [_, output])| assert_row(output, stepped(call + 1, 2)));
+}
+
+// ROCm/rocm-systems#10834
+fn chains_of_1_and_1000_replay_in_order(rig: &Rig) {
+    for len in [1, 1000] {
+        let chain = rig.commands(|recorder| {
+            for addend in 1..=len {
+                rig.step(recorder, row_in(0), addend);
+                recorder.barrier();
+            }
+        });
+        let rows = [rig.row(0), rig.row(1)];
+        for row in [0, 1, 1, 0, 1, 0] {
+            rig.submit(&chain, &[&rows[row]]).unwrap();
+        }
+        for (start, row) in (0..).zip(&rows) {
+            assert_row(row, (0..3).flat_map(|_| 1..=len).fold(start, stepped));
+        }
+    }
+}
+
+// oneapi-src/level-zero#21, oneapi-src/unified-runtime#1629
+fn threads_share_a_kernel_and_a_command_buffer(rig: &Rig) {
+    let shared = &rig.step_of_slot_0(7);
+    thread::scope(|scope| {
+        for own in 0..4 {
+            scope.spawn(move || {
+                let (row, mut expected) = (rig.row(own), own);
+                for round in 0..200 {
+                    rig.submit(shared, &[&row]).unwrap();
+                    let completion = rig.start(|recorder| rig.step(recorder, &row, own + round));
+                    expected = stepped(stepped(expected, 7), own + round);
+                    if round % 16 == own {
+                        completion.wait().unwrap();
+                    }
+                }
+                assert_row(&row, expected);
+            });
+        }
+    });
+}
+
+// coreylowman/cudarc#314
+fn every_handle_may_be_dropped_in_flight(rig: &Rig) {
+    let outputs: Vec<_> = (0..30).map(|_| rig.row(0)).collect();
+    rig.keep_busy();
+    for (call, output) in (0..).zip(&outputs) {
+        rig.submit(&every_command(rig), &[&rig.row(call), output]).unwrap();
+    }
+    (0..).zip(&outputs).for_each(|(call, output)| assert_row(output, stepped(call + 1, 2)));
+}
+
+/// A command on rows, which are named by their place in a table.
+#[derive(Clone, Copy)]
+enum Op {
+    Step(usize, u32),
+    Add([usize; 3]),
+    Copy(usize, usize),
+    Fill(usize, u32),
+    Update(usize, u32),
+}
+
+const ROWS: usize = 12;
+/// The rows from this one on are bound statically.
+const SLOTS: usize = 9;
+
+impl Op {
+    /// Commands that share no row, and so need no barrier between them.
+    fn wave(random: &mut fastrand::Rng) -> Vec<Self> {
+        let mut rows: [usize; ROWS] = std::array::from_fn(|row| row);
+        random.shuffle(&mut rows);
+        let count = random.usize(..=ROWS / 3);
+        let op = |&[a, b, c]: &[usize; 3]| match random.u8(..10) {
+            0 => Self::Fill(a, random.u32(..)),
+            1 => Self::Update(a, random.u32(..)),
+            2 => Self::Copy(a, b),
+            3..6 => Self::Add([a, b, c]),
+            _ => Self::Step(a, random.u32(..)),
+        };
+        rows.as_chunks().0.iter().take(count).map(op).collect()
+    }
+
+    fn record<'a>(self, rig: &Rig, recorder: &mut Recorder, bind: impl Fn(usize) -> Binding<'a>) {
+        match self {
+            Self::Step(row, addend) => rig.step(recorder, bind(row), addend),
+            Self::Add(rows) => rig.add(recorder, rows.map(bind)),
+            Self::Copy(from, to) => recorder.copy(bind(from), bind(to)).unwrap(),
+            Self::Fill(row, word) => recorder.fill(bind(row), &word.to_ne_bytes()).unwrap(),
+            Self::Update(row, word) => {
+                recorder.update(bind(row), &bytes_of(&[word; ROW_WORDS])).unwrap();
+            }
+        }
+    }
+
+    fn apply(self, words: &mut [u32; ROWS]) {
+        match self {
+            Self::Step(row, addend) => words[row] = stepped(words[row], addend),
+            Self::Add([a, b, sum]) => words[sum] = words[a].wrapping_add(words[b]),
+            Self::Copy(from, to) => words[to] = words[from],
+            Self::Fill(row, word) | Self::Update(row, word) => words[row] = word,
+        }
+    }
+}
+
+/// Between replays, none of which is waited for, a few slots trade their buffers.
+fn random_programs_match_the_host(rig: &Rig) {
+    for seed in 0..30 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let waves: Vec<_> = (0..random.usize(1..24)).map(|_| Op::wave(&mut random)).collect();
+        let mut words = [(); ROWS].map(|()| random.u32(..));
+        let mut rows = words.map(|word| rig.row(word));
+        let bind = |row: usize| if row < SLOTS { row_in(row as u32) } else { (&rows[row]).into() };
+        let [once, reusable] = rig.both_forms(|recorder| {
+            for wave in &waves {
+                wave.iter().for_each(|op| op.record(rig, recorder, bind));
+                recorder.barrier();
+            }
+        });
+        rig.keep_busy();
+        for commands in [&once].into_iter().chain([&reusable; 8]) {
+            rig.submit(commands, &rows[..SLOTS]).unwrap();
+            waves.iter().flatten().for_each(|op| op.apply(&mut words));
+            for _ in 0..random.usize(..4) {
+                let (a, b) = (random.usize(..SLOTS), random.usize(..SLOTS));
+                rows.swap(a, b);
+                words.swap(a, b);
+            }
+        }
+        let expected = words.map(|word| vec![word; ROW_WORDS]);
+        assert_eq!(rows.each_ref().map(words_of), expected, "seed {seed}");
+    }
+}

@@ -1,0 +1,275 @@
+//! An open device with the suite's kernels, and the same arithmetic on the host.
+
+use std::fmt::Debug;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use trunnion_hal::{
+    Binding, Buffer, CommandBuffer, Completion, Device, DeviceClass, Error, ErrorKind, Executable,
+    Kernel, MemoryKind, Recorder, Result, Slot,
+};
+use trunnion_testkit::{Target, compile};
+
+pub const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
+
+/// The table for commands that use no slot.
+pub const NO_SLOTS: &[Buffer] = &[];
+
+/// A row is what [`Rig::step`] and [`Rig::add`] work on: the least that keeps bindings aligned.
+pub const ROW_WORDS: usize = 16;
+pub const ROW: usize = 4 * ROW_WORDS;
+
+/// Enough for the host to run far ahead of a GPU.
+const SPIN_ROUNDS: u32 = 2_000_000;
+
+pub struct Rig {
+    pub name: &'static str,
+    device: Device,
+    executable: OnceLock<Executable>,
+}
+
+impl Deref for Rig {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        &self.device
+    }
+}
+
+impl Rig {
+    pub fn open(name: &'static str) -> Result<Self> {
+        Ok(Self { name, device: trunnion_drivers::open(name)?, executable: OnceLock::new() })
+    }
+
+    /// The same hardware as another device, which shares nothing with this one.
+    pub fn another(&self) -> Self {
+        Self::open(self.name).unwrap()
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.info().class == DeviceClass::Cpu
+    }
+
+    /// The suite's kernels, compiled for this device.
+    pub fn image(&self) -> Bytes {
+        image_for(Target::for_device(self.name))
+    }
+
+    pub fn try_load(&self, image: &Bytes) -> Result<Executable> {
+        // SAFETY: the only code in any image is the compiler's, from the suite's own source.
+        unsafe { self.load(image, &[]) }
+    }
+
+    pub fn kernel(&self, name: &str) -> Kernel {
+        self.executable.get_or_init(|| self.try_load(&self.image()).unwrap()).kernel(name).unwrap()
+    }
+
+    pub fn holding(&self, kind: MemoryKind, data: &[u8]) -> Buffer {
+        let buffer = self.allocate(kind, data.len()).unwrap();
+        buffer.write(0, data).unwrap();
+        buffer
+    }
+
+    pub fn words(&self, words: &[u32]) -> Buffer {
+        self.upload(&bytes_of(words)).unwrap()
+    }
+
+    /// A row in device memory, with `value` in each word.
+    pub fn row(&self, value: u32) -> Buffer {
+        self.words(&[value; ROW_WORDS])
+    }
+
+    /// Records a reusable command buffer.
+    pub fn commands(&self, record: impl FnOnce(&mut Recorder)) -> CommandBuffer {
+        finish(self.record(), record)
+    }
+
+    /// Records a one-shot and then a reusable command buffer, which a driver may run in different
+    /// ways.
+    pub fn both_forms(&self, record: impl Fn(&mut Recorder)) -> [CommandBuffer; 2] {
+        [self.record_once(), self.record()].map(|recorder| finish(recorder, &record))
+    }
+
+    /// Records and submits a one-shot command buffer.
+    pub fn start(&self, record: impl FnOnce(&mut Recorder)) -> Completion {
+        self.submit(&finish(self.record_once(), record), NO_SLOTS).unwrap()
+    }
+
+    /// Gives the device slow work, so that what is issued next is still in flight for a while.
+    pub fn keep_busy(&self) -> Completion {
+        let state = self.row(1);
+        self.start(|recorder| self.spin(recorder, &state))
+    }
+
+    pub fn try_dispatch(
+        &self,
+        recorder: &mut Recorder,
+        kernel: &str,
+        grid: [u32; 3],
+        constants: &[u32],
+        bindings: &[Binding<'_>],
+    ) -> Result<()> {
+        // SAFETY: each trial binds what its grid needs, and puts barriers between dependent work.
+        unsafe { recorder.dispatch(&self.kernel(kernel), grid, constants, bindings) }
+    }
+
+    /// Records [`stepped`] for each word of a row.
+    pub fn step<'a>(&self, recorder: &mut Recorder, row: impl Into<Binding<'a>>, addend: u32) {
+        let grid = [ROW_WORDS as u32, 1, 1];
+        self.try_dispatch(recorder, "step", grid, &[addend], &[row.into()]).unwrap();
+    }
+
+    /// A reusable step of the row in slot 0.
+    pub fn step_of_slot_0(&self, addend: u32) -> CommandBuffer {
+        self.commands(|recorder| self.step(recorder, row_in(0), addend))
+    }
+
+    /// Records a step of as many words of `row` as `counts` will say.
+    pub fn try_step_indirect<'a>(
+        &self,
+        recorder: &mut Recorder,
+        counts: impl Into<Binding<'a>>,
+        row: impl Into<Binding<'a>>,
+        addend: u32,
+    ) -> Result<()> {
+        // SAFETY: no trial lets more workgroups run than a row has words.
+        unsafe {
+            recorder.dispatch_indirect(&self.kernel("step"), counts, &[addend], &[row.into()])
+        }
+    }
+
+    /// Records the sum of the first two rows into the third.
+    pub fn add(&self, recorder: &mut Recorder, rows: [Binding<'_>; 3]) {
+        self.try_dispatch(recorder, "add", [ROW_WORDS as u32, 1, 1], &[], &rows).unwrap();
+    }
+
+    /// Records [`spun`] for the first word of a row.
+    pub fn spin<'a>(&self, recorder: &mut Recorder, row: impl Into<Binding<'a>>) {
+        self.try_dispatch(recorder, "spin", [1; 3], &[SPIN_ROUNDS], &[row.into()]).unwrap();
+    }
+}
+
+fn finish(mut recorder: Recorder, record: impl FnOnce(&mut Recorder)) -> CommandBuffer {
+    record(&mut recorder);
+    recorder.finish().unwrap()
+}
+
+pub fn image_for(target: Target) -> Bytes {
+    let path = compile(include_str!("kernels.mlir"), target, &["--compile-mode=hal-executable"]);
+    std::fs::read(path).unwrap().into()
+}
+
+/// `image` with every `old` changed to `new`.
+pub fn patched(image: &[u8], old: &[u8], new: &[u8]) -> Bytes {
+    let mut changed = image.to_vec();
+    for (start, _) in image.windows(old.len()).enumerate().filter(|(_, window)| *window == old) {
+        changed[start..][..old.len()].copy_from_slice(new);
+    }
+    assert!(changed != image, "the image has no {}", old.escape_ascii());
+    changed.into()
+}
+
+pub fn row_in(slot: u32) -> Binding<'static> {
+    Slot(slot).at_least(ROW)
+}
+
+pub fn stepped(word: u32, addend: u32) -> u32 {
+    word.wrapping_mul(31).wrapping_add(addend)
+}
+
+pub fn spun(word: u32) -> u32 {
+    (0..SPIN_ROUNDS).fold(word, |state, _| (state ^ (state >> 7)).wrapping_mul(1_664_525))
+}
+
+pub fn bytes_of(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_ne_bytes()).collect()
+}
+
+pub fn words_of(buffer: &Buffer) -> Vec<u32> {
+    buffer.to_vec().unwrap().as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect()
+}
+
+/// Bytes in which one that is misplaced shows.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+#[track_caller]
+pub fn assert_row(row: &Buffer, value: u32) {
+    assert_eq!(words_of(row), [value; ROW_WORDS]);
+}
+
+/// Names the first difference, as the buffers may be too long to print.
+#[track_caller]
+pub fn assert_holds(buffer: &Buffer, expected: &[u8]) {
+    let actual = buffer.to_vec().unwrap();
+    assert_eq!(actual.len(), expected.len());
+    if actual != expected {
+        let at = actual.iter().zip(expected).position(|(a, b)| a != b).unwrap();
+        panic!("byte {at} of {buffer:?} is {}, not {}", actual[at], expected[at]);
+    }
+}
+
+#[track_caller]
+pub fn assert_error<T: Debug>(outcome: Result<T>, kind: ErrorKind, phrases: &[&str]) {
+    let error = outcome.expect_err("the call should have failed");
+    assert_eq!(error.kind(), kind, "{error}");
+    for phrase in phrases {
+        assert!(error.to_string().contains(phrase), "{error:?} does not say {phrase:?}");
+    }
+}
+
+#[track_caller]
+pub fn assert_refused<T: Debug>(outcome: Result<T>, phrases: &[&str]) {
+    assert_error(outcome, ErrorKind::InvalidArgument, phrases);
+}
+
+/// A failure of the caller's own.
+pub fn mishap() -> Error {
+    Error::new(ErrorKind::Io, "the input never came")
+}
+
+#[track_caller]
+pub fn assert_mishap<T: Debug>(outcome: Result<T>) {
+    assert_error(outcome, mishap().kind(), &[&mishap().to_string()]);
+}
+
+/// Lends aligned host memory, and counts what has not come back.
+#[derive(Default)]
+pub struct Lender(Arc<AtomicUsize>);
+
+#[repr(C, align(64))]
+struct Loan {
+    row: [u8; ROW],
+    out: Arc<AtomicUsize>,
+}
+
+impl Lender {
+    pub fn row(&self, value: u32) -> Bytes {
+        self.0.fetch_add(1, SeqCst);
+        let row = bytes_of(&[value; ROW_WORDS]).try_into().unwrap();
+        Bytes::from_owner(Loan { row, out: self.0.clone() })
+    }
+
+    pub fn rows_out(&self) -> usize {
+        self.0.load(SeqCst)
+    }
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.row
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // Work that still reads the row then gives a wrong result.
+        std::hint::black_box(&mut self.row).fill(0xEE);
+        self.out.fetch_sub(1, SeqCst);
+    }
+}
