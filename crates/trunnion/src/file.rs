@@ -1,0 +1,32 @@
+//! Files as bytes.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use bytes::Bytes;
+use memmap2::Mmap;
+use trunnion_hal::error;
+
+use crate::Result;
+
+/// Maps a file, or reads it if it cannot be mapped, as a pipe cannot.
+///
+/// # Safety
+///
+/// The file must not change while the bytes are alive.
+pub(crate) unsafe fn map(path: &Path) -> Result<Bytes> {
+    let open = || -> io::Result<Bytes> {
+        let mut file = File::open(path)?;
+        // SAFETY: the caller promises that the file does not change.
+        match unsafe { Mmap::map(&file) } {
+            Ok(mapping) if !mapping.is_empty() => Ok(Bytes::from_owner(mapping)),
+            _ => {
+                let mut contents = Vec::new();
+                file.read_to_end(&mut contents)?;
+                Ok(contents.into())
+            }
+        }
+    };
+    open().map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))
+}

@@ -1,0 +1,137 @@
+//! Calls to a model's entry points.
+
+use std::sync::{Arc, PoisonError};
+
+use trunnion_hal::{ensure, error};
+use trunnion_vm as vm;
+
+use crate::imports::Fence;
+use crate::model::Session;
+use crate::{Error, ErrorKind, Model, Result, Semaphore, Signature, Tensor, Timepoint, Value};
+use crate::{from_vm, value};
+
+/// An entry point of a [`Model`], which it keeps loaded.
+///
+/// Inputs must be on the model's device, and are used where they lie. Outputs stay on that device
+/// until they are read, and can be the inputs of another call.
+#[derive(Clone, Debug)]
+pub struct Function {
+    model: Model,
+    signature: Signature,
+}
+
+/// What a call waits for and signals, if it does not simply run to its end.
+type Fences<'a> = Option<(&'a [Timepoint], &'a [Timepoint])>;
+
+impl Function {
+    pub(crate) fn new(model: Model, signature: Signature) -> Self {
+        Self { model, signature }
+    }
+
+    /// Its name and types.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// Runs a function from tensors to tensors, and waits for its work.
+    pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let inputs = inputs.iter().map(|input| input.to_vm(self.model.device()));
+        self.run(inputs, None, |output| {
+            let found = output.type_name();
+            let view = match output {
+                vm::Value::Ref(Some(object)) => object.downcast().ok(),
+                _ => None,
+            };
+            view.map(Tensor).ok_or_else(|| {
+                error!(InvalidArgument, "it is {found}, not a tensor; use `call_values`")
+            })
+        })
+    }
+
+    /// Runs a function of any types, and waits for its work.
+    pub fn call_values(&self, inputs: &[Value]) -> Result<Vec<Value>> {
+        self.run(inputs.iter().map(|input| input.to_vm(self.model.device())), None, value::from_vm)
+    }
+
+    /// Queues a call that starts once all of `waits` are reached, and then reaches `signals`. Its
+    /// outputs hold their values only from then on. If it fails, so do the signals.
+    ///
+    /// A function that [is fenced](Signature::is_fenced) returns at once, unless it must read a
+    /// result on the host. Any other waits here, for `waits` and for its work.
+    pub fn enqueue(
+        &self,
+        inputs: &[Value],
+        waits: &[Timepoint],
+        signals: &[Timepoint],
+    ) -> Result<Vec<Value>> {
+        let enqueue = || {
+            if self.signature.is_fenced() {
+                let inputs = inputs.iter().map(|input| input.to_vm(self.model.device()));
+                return self.run(inputs, Some((waits, signals)), value::from_vm);
+            }
+            Timepoint::wait_all(waits, None)?;
+            let outputs = self.call_values(inputs)?;
+            signals.iter().try_for_each(|signal| signal.semaphore().signal(signal.value()))?;
+            Ok(outputs)
+        };
+        enqueue().inspect_err(|error: &Error| {
+            signals.iter().for_each(|signal| signal.semaphore().fail(error.clone()));
+        })
+    }
+
+    fn run<T>(
+        &self,
+        inputs: impl ExactSizeIterator<Item = Result<vm::Value>>,
+        fences: Fences<'_>,
+        convert: impl Fn(vm::Value) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let signature = &self.signature;
+        ensure!(
+            inputs.len() == signature.inputs().len(),
+            InvalidArgument,
+            "{signature} takes {} inputs, but was given {}",
+            signature.inputs().len(),
+            inputs.len()
+        );
+        let done = (signature.is_fenced() && fences.is_none()).then(|| [Semaphore::new(0).at(1)]);
+        let fences = fences.or(done.as_ref().map(|done| (&[][..], &done[..])));
+        let run = || {
+            let mut session = self.model.0.session.lock().unwrap_or_else(PoisonError::into_inner);
+            let called = self.invoke(&mut session, inputs, fences);
+            session.arguments.clear();
+            called?;
+            let outputs = session.results.drain(..).enumerate().map(|(index, output)| {
+                convert(output).map_err(|error| error.context(format_args!("output {index}")))
+            });
+            let outputs = outputs.collect::<Result<_>>()?;
+            drop(session);
+            done.iter().flatten().try_for_each(Timepoint::wait)?;
+            Ok(outputs)
+        };
+        run().map_err(|error: Error| error.context(format_args!("calling {signature}")))
+    }
+
+    fn invoke(
+        &self,
+        Session { context, arguments, results }: &mut Session,
+        inputs: impl Iterator<Item = Result<vm::Value>>,
+        fences: Fences<'_>,
+    ) -> Result<()> {
+        arguments.clear();
+        for (index, (input, wanted)) in inputs.zip(self.signature.inputs()).enumerate() {
+            let input = input.map_err(|error| error.context(format_args!("input {index}")))?;
+            ensure!(
+                value::kind_of(input.value_type()) == wanted.kind(),
+                InvalidArgument,
+                "input {index} must be {wanted}, but is {}",
+                input.type_name().replace("hal.buffer_view", "a tensor")
+            );
+            arguments.push(input);
+        }
+        if let Some((waits, signals)) = fences {
+            arguments.extend([waits, signals].map(|points| Arc::new(Fence(points.into())).into()));
+        }
+        let called = context.call(&self.signature.export, arguments, results);
+        called.map_err(|error| from_vm(&error, ErrorKind::Failed))
+    }
+}

@@ -1,0 +1,123 @@
+//! `hal.allocator.*` and `hal.buffer.*`.
+
+use std::sync::Arc;
+
+use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object};
+
+use super::devices::Allocator;
+use super::{Host, require, text};
+use crate::{Buffer, MemoryKind, Result, Span};
+
+/// The length that means "to the end".
+pub(super) const WHOLE: u64 = u64::MAX;
+
+pub(crate) struct HalBuffer(pub(crate) Buffer);
+
+impl Object for HalBuffer {
+    const TYPE_NAME: &'static str = "hal.buffer";
+}
+
+impl HalBuffer {
+    pub(super) fn span(&self, offset: u64, len: u64) -> Result<Span<'_>> {
+        let rest = || self.0.len().saturating_sub(offset as usize);
+        self.0.span(offset as usize, if len == WHOLE { rest() } else { len as usize })
+    }
+
+    pub(super) fn shared(buffer: impl Into<Buffer>) -> Arc<Self> {
+        Arc::new(Self(buffer.into()))
+    }
+}
+
+/// Memory that need only be visible to the host is the device's, since reads and writes reach that.
+pub(super) fn memory_kind(memory_types: u32) -> MemoryKind {
+    const DEVICE_LOCAL: u32 = 1 << 5;
+    const HOST_LOCAL: u32 = 1 << 6;
+    match memory_types & (DEVICE_LOCAL | HOST_LOCAL) {
+        HOST_LOCAL => MemoryKind::Host,
+        _ => MemoryKind::Device,
+    }
+}
+
+/// Whether a module promises never to write a buffer.
+pub(super) fn is_immutable(usage: u32) -> bool {
+    usage & 1 << 19 != 0
+}
+
+pub(super) fn define(table: &mut FunctionTable<Host>) {
+    table
+        .define("allocator.allocate", allocate)
+        .define("allocator.import", import)
+        .define("buffer.assert", assert)
+        .define("buffer.subspan", |_: &Host, buffer: &HalBuffer, offset: u64, len: u64| {
+            Ok(HalBuffer::shared(buffer.span(offset, len)?))
+        })
+        .define("buffer.length", |_: &Host, buffer: &HalBuffer| Ok(buffer.0.len() as u64))
+        .define("buffer.load", load)
+        .define("buffer.store", store)
+        // Memory goes back with its last handle, so a module is never told that it is the sole
+        // owner, and cannot free a tensor that its caller still holds.
+        .define("buffer.allocation.preserve", |_: &Host, _: &HalBuffer| Ok(()))
+        .define("buffer.allocation.discard", |_: &Host, _: &HalBuffer| Ok(false))
+        .define("buffer.allocation.is_terminal", |_: &Host, _: &HalBuffer| Ok(false));
+}
+
+fn allocate(
+    _: &Host,
+    Allocator(device): &Allocator,
+    _affinity: u64,
+    memory_types: u32,
+    _usage: u32,
+    len: u64,
+) -> NativeResult<Arc<HalBuffer>> {
+    Ok(HalBuffer::shared(device.allocate(memory_kind(memory_types), len as usize)?))
+}
+
+fn import(
+    host: &Host,
+    Allocator(device): &Allocator,
+    (_may_fail, _affinity, _memory_types, usage): (u32, u64, u32, u32),
+    source: &vm::Buffer,
+    offset: u64,
+    len: u64,
+) -> NativeResult<Arc<HalBuffer>> {
+    let rest = (source.len() as u64).saturating_sub(offset);
+    let bytes = source.slice(offset, if len == WHOLE { rest } else { len })?;
+    let buffer = if is_immutable(usage) { device.import(&bytes) } else { device.upload(&bytes) }?;
+    host.note_loaded(bytes.len());
+    Ok(HalBuffer::shared(buffer))
+}
+
+/// Every buffer of a device serves every use, so only the length can be wrong.
+fn assert(
+    _: &Host,
+    HalBuffer(buffer): &HalBuffer,
+    name: &vm::Buffer,
+    _: &Allocator,
+    needed: u64,
+    _memory_types: u32,
+    _usage: u32,
+) -> NativeResult {
+    require!(
+        buffer.len() as u64 >= needed,
+        InvalidArgument,
+        "the buffer of {} has {} bytes, and needs {needed}",
+        text(name).escape_debug(),
+        buffer.len()
+    );
+    Ok(())
+}
+
+fn check_width(width: u32) -> NativeResult<usize> {
+    require!(width <= 4, InvalidData, "a load or store moves at most 4 bytes, not {width}");
+    Ok(width as usize)
+}
+
+fn load(_: &Host, HalBuffer(buffer): &HalBuffer, offset: u64, width: u32) -> NativeResult<u32> {
+    let mut bytes = [0; 4];
+    buffer.read(offset as usize, &mut bytes[..check_width(width)?])?;
+    Ok(u32::from_le_bytes(bytes))
+}
+
+fn store(_: &Host, value: u32, buffer: &HalBuffer, offset: u64, width: u32) -> NativeResult {
+    Ok(buffer.0.write(offset as usize, &value.to_le_bytes()[..check_width(width)?])?)
+}

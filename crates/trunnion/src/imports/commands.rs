@@ -1,0 +1,220 @@
+//! `hal.command_buffer.*`.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use smallvec::SmallVec;
+use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
+
+use super::buffers::WHOLE;
+use super::devices::{HalDevice, HalExecutable};
+use super::{HalBuffer, Host, lock, require};
+use crate::{Binding, CommandBuffer, Recorder, Result, Slot};
+
+const ONE_SHOT: u32 = 1;
+
+pub(super) struct Commands {
+    recorder: Mutex<Option<Recorder>>,
+    finished: OnceLock<CommandBuffer>,
+}
+
+impl Object for Commands {
+    const TYPE_NAME: &'static str = "hal.command_buffer";
+}
+
+const ALREADY_FINISHED: &str = "the command buffer has been finalized already";
+
+impl Commands {
+    pub(super) fn finished(&self) -> NativeResult<&CommandBuffer> {
+        Ok(self.finished.get().ok_or("the command buffer has not been finalized")?)
+    }
+
+    fn record(&self, command: impl FnOnce(&mut Recorder) -> Result<()>) -> NativeResult {
+        Ok(command(lock(&self.recorder).as_mut().ok_or(ALREADY_FINISHED)?)?)
+    }
+}
+
+/// A reserved word, a slot, a buffer or null, an offset and a length.
+type Bindings<'a, 'b> = Variadic<'a, (u32, u32, Option<&'b HalBuffer>, u64, u64)>;
+
+/// The flags, the constants and the bindings that end both kinds of dispatch.
+type Operands<'a, 'b> = (u64, Variadic<'a, u32>, Bindings<'a, 'b>);
+
+/// A slot, a buffer or null, and an offset.
+type Counts<'a> = (u32, Option<&'a HalBuffer>, u64);
+
+pub(super) fn define(table: &mut FunctionTable<Host>) {
+    table
+        .define("command_buffer.create", create)
+        .define("command_buffer.finalize", finalize)
+        .define("command_buffer.execution_barrier", barrier)
+        .define("command_buffer.fill_buffer", fill)
+        .define("command_buffer.update_buffer", update)
+        .define("command_buffer.copy_buffer", copy)
+        .define("command_buffer.dispatch", dispatch::<u64>)
+        .define("command_buffer.dispatch", dispatch::<u32>)
+        .define("command_buffer.dispatch.indirect", dispatch_indirect::<u64>)
+        .define("command_buffer.dispatch.indirect", dispatch_indirect::<u32>)
+        .define("command_buffer.begin_debug_group", |_: &Host, _: &Commands, _: &vm::Buffer| Ok(()))
+        .define("command_buffer.end_debug_group", |_: &Host, _: &Commands| Ok(()))
+        .define("command_buffer.advise_buffer", advise)
+        .define("command_buffer.flush_buffer", keep_coherent)
+        .define("command_buffer.invalidate_buffer", keep_coherent);
+}
+
+/// A null buffer means the one in the slot.
+fn binding(
+    slot: u32,
+    buffer: Option<&HalBuffer>,
+    offset: u64,
+    len: u64,
+) -> NativeResult<Binding<'_>> {
+    if let Some(buffer) = buffer {
+        return Ok(buffer.span(offset, len)?.into());
+    }
+    require!(len != WHOLE, Unsupported, "a command uses slot {slot} without giving a length");
+    Ok(Slot(slot).span(offset as usize, len as usize))
+}
+
+fn create(
+    _: &Host,
+    device: &HalDevice,
+    modes: u32,
+    _categories: u32,
+    _affinity: u64,
+    slot_capacity: u32,
+) -> NativeResult<Arc<Commands>> {
+    let recorder = if modes & ONE_SHOT == 0 { device.record() } else { device.record_once() };
+    let recorder = Mutex::new(Some(recorder.with_slot_capacity(slot_capacity)));
+    Ok(Arc::new(Commands { recorder, finished: OnceLock::new() }))
+}
+
+fn finalize(_: &Host, commands: &Commands) -> NativeResult {
+    let finished = lock(&commands.recorder).take().ok_or(ALREADY_FINISHED)?.finish()?;
+    commands.finished.get_or_init(|| finished);
+    Ok(())
+}
+
+fn barrier(_: &Host, commands: &Commands, _stages: (u32, u32), _flags: u64) -> NativeResult {
+    commands.record(|recorder| {
+        recorder.barrier();
+        Ok(())
+    })
+}
+
+fn advise(_: &Host, _: &Commands, _: (Option<&HalBuffer>, u64, u64, u64, u32)) -> NativeResult {
+    Ok(())
+}
+
+/// Every driver keeps memory coherent at barriers and between submissions.
+fn keep_coherent(_: &Host, _: &Commands, _: (u32, Option<&HalBuffer>, u64, u64)) -> NativeResult {
+    Ok(())
+}
+
+/// Records a fill of `len` bytes with the low `width` bytes of `pattern`.
+pub(super) fn record_fill(
+    recorder: &mut Recorder,
+    target: Binding<'_>,
+    pattern: u64,
+    width: u32,
+) -> Result<()> {
+    let bytes = pattern.to_le_bytes();
+    // The compiler fills with a kernel where the halves of a wide pattern differ.
+    let width = if width == 8 && bytes[..4] == bytes[4..] { 4 } else { width as usize };
+    recorder.fill(target, &bytes[..width.min(bytes.len())])
+}
+
+fn fill(
+    _: &Host,
+    commands: &Commands,
+    (buffer, offset, len, slot): (Option<&HalBuffer>, u64, u64, u32),
+    (pattern, width): (u64, u32),
+    _flags: u64,
+) -> NativeResult {
+    let target = binding(slot, buffer, offset, len)?;
+    commands.record(|recorder| record_fill(recorder, target, pattern, width))
+}
+
+fn update(
+    _: &Host,
+    commands: &Commands,
+    (source, source_offset): (&vm::Buffer, u64),
+    (buffer, offset, len, slot): (Option<&HalBuffer>, u64, u64, u32),
+    _flags: u64,
+) -> NativeResult {
+    let (target, data) = (binding(slot, buffer, offset, len)?, source.slice(source_offset, len)?);
+    commands.record(|recorder| recorder.update(target, &data))
+}
+
+fn copy(
+    _: &Host,
+    commands: &Commands,
+    (source_slot, target_slot): (u32, u32),
+    (source, source_offset): (Option<&HalBuffer>, u64),
+    (target, target_offset): (Option<&HalBuffer>, u64),
+    len: u64,
+    _flags: u64,
+) -> NativeResult {
+    let source = binding(source_slot, source, source_offset, len)?;
+    let target = binding(target_slot, target, target_offset, len)?;
+    commands.record(|recorder| recorder.copy(source, target))
+}
+
+/// The constants and the bindings of a dispatch.
+#[derive(Default)]
+struct Arguments<'a> {
+    constants: SmallVec<[u32; 32]>,
+    bindings: SmallVec<[Binding<'a>; 8]>,
+}
+
+impl<'a> Arguments<'a> {
+    fn read(&mut self, (flags, constants, bindings): Operands<'a, '_>) -> NativeResult {
+        // Arguments in a layout of the caller's own, or in a buffer.
+        const OTHER_LAYOUTS: u64 = 0b11100;
+        require!(
+            flags & OTHER_LAYOUTS == 0,
+            Unsupported,
+            "a dispatch with custom or indirect arguments (flags {flags:#x}) cannot be run"
+        );
+        for constant in constants {
+            self.constants.push(constant?);
+        }
+        for item in bindings {
+            let (_, slot, buffer, offset, len) = item?;
+            self.bindings.push(binding(slot, buffer, offset, len)?);
+        }
+        Ok(())
+    }
+}
+
+/// `Id` is 32 bits wide in version 6 of the module, and 64 in version 7.
+fn dispatch<Id: Into<u64>>(
+    _: &Host,
+    commands: &Commands,
+    executable: &HalExecutable,
+    kernel: Id,
+    grid: (u32, u32, u32),
+    operands: Operands<'_, '_>,
+) -> NativeResult {
+    let (kernel, mut with) = (executable.kernel(kernel.into())?, Arguments::default());
+    with.read(operands)?;
+    // SAFETY: whoever loaded the module vouched for its kernels, and for how it uses them.
+    commands
+        .record(|to| unsafe { to.dispatch(kernel, grid.into(), &with.constants, &with.bindings) })
+}
+
+fn dispatch_indirect<Id: Into<u64>>(
+    _: &Host,
+    commands: &Commands,
+    executable: &HalExecutable,
+    kernel: Id,
+    (slot, buffer, offset): Counts<'_>,
+    operands: Operands<'_, '_>,
+) -> NativeResult {
+    let (kernel, mut with) = (executable.kernel(kernel.into())?, Arguments::default());
+    with.read(operands)?;
+    let counts = binding(slot, buffer, offset, size_of::<[u32; 3]>() as u64)?;
+    // SAFETY: as in `dispatch`.
+    commands.record(|to| unsafe {
+        to.dispatch_indirect(kernel, counts, &with.constants, &with.bindings)
+    })
+}

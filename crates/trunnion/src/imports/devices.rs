@@ -1,0 +1,164 @@
+//! `hal.devices.*`, `hal.device.query.*` and `hal.executable.*`.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
+
+use super::{Host, require, text};
+use crate::{Device, Executable, Kernel};
+
+pub(super) struct HalDevice {
+    device: Device,
+    allocator: Arc<Allocator>,
+}
+
+pub(super) struct Allocator(pub(super) Device);
+
+pub(super) struct HalExecutable {
+    executable: Executable,
+    kernels: Vec<Kernel>,
+}
+
+impl Object for HalDevice {
+    const TYPE_NAME: &'static str = "hal.device";
+}
+
+impl Object for Allocator {
+    const TYPE_NAME: &'static str = "hal.allocator";
+}
+
+impl Object for HalExecutable {
+    const TYPE_NAME: &'static str = "hal.executable";
+}
+
+impl HalDevice {
+    pub(super) fn new(device: Device) -> Self {
+        Self { allocator: Arc::new(Allocator(device.clone())), device }
+    }
+}
+
+impl Deref for HalDevice {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        &self.device
+    }
+}
+
+impl HalExecutable {
+    pub(super) fn kernel(&self, ordinal: u64) -> NativeResult<&Kernel> {
+        let count = self.kernels.len();
+        require!(
+            ordinal < count as u64,
+            InvalidData,
+            "kernel {ordinal} not found; there are {count}"
+        );
+        Ok(&self.kernels[ordinal as usize])
+    }
+}
+
+pub(super) fn define(table: &mut FunctionTable<Host>) {
+    table
+        .define("devices.count", |_: &Host| Ok(1))
+        .define("devices.get", |host: &Host, index: i32| {
+            Ok((index == 0).then(|| host.device.clone()))
+        })
+        .define("device.allocator", |_: &Host, device: &HalDevice| Ok(device.allocator.clone()))
+        .define("device.query.i64", query)
+        .define("allocator.select", select)
+        .define("executable.create", create_executable)
+        .define(
+            "executable.lookup.function",
+            |_: &Host, code: &HalExecutable, name: &vm::Buffer| {
+                Ok(code.executable.kernel(&text(name))?.ordinal() as u64)
+            },
+        );
+}
+
+/// Whether the key is known, and its value.
+fn query(
+    _: &Host,
+    device: &HalDevice,
+    category: &vm::Buffer,
+    key: &vm::Buffer,
+) -> NativeResult<(bool, i64)> {
+    let info = device.info();
+    let capability = || {
+        let digits = info.architecture.strip_prefix("sm_")?;
+        digits.trim_end_matches(char::is_alphabetic).parse::<i64>().ok()
+    };
+    let value = match (&*text(category), &*text(key)) {
+        ("hal.device.id", pattern) => Some(matches_pattern(pattern, info.driver).into()),
+        ("hal.executable.format", format) => Some(device.supports_format(format).into()),
+        ("hal.device", "concurrency") => Some(1),
+        ("hal.dispatch", "concurrency") => Some(info.concurrency.into()),
+        ("hal.cpu", feature) => device.has_feature(feature).map(i64::from),
+        ("cuda.device", "compute_capability_major") => capability().map(|both| both / 10),
+        ("cuda.device", "compute_capability_minor") => capability().map(|both| both % 10),
+        _ => None,
+    };
+    Ok((value.is_some(), value.unwrap_or(0)))
+}
+
+/// Whether `name` fits a pattern in which `*` stands for any text, and `?` for any character.
+pub(crate) fn matches_pattern(pattern: &str, name: &str) -> bool {
+    let name: Vec<_> = name.chars().collect();
+    // Whether the pattern so far fits the start of the name, for each length of that.
+    let mut fits = vec![false; name.len() + 1];
+    fits[0] = true;
+    for wanted in pattern.chars() {
+        if wanted == '*' {
+            (1..fits.len()).for_each(|len| fits[len] |= fits[len - 1]);
+            continue;
+        }
+        for len in (1..fits.len()).rev() {
+            fits[len] = fits[len - 1] && (wanted == '?' || wanted == name[len - 1]);
+        }
+        fits[0] = false;
+    }
+    fits[name.len()]
+}
+
+fn select(
+    _: &Host,
+    _memory_types: u32,
+    _usage: u32,
+    _flags: u64,
+    mut candidates: Variadic<'_, (Arc<HalDevice>, u64)>,
+) -> NativeResult<(Arc<HalDevice>, u64)> {
+    Ok(candidates.next().ok_or("there is no device to select from")??)
+}
+
+fn create_executable(
+    host: &Host,
+    device: &HalDevice,
+    _affinity: u64,
+    _format: &vm::Buffer,
+    image: &vm::Buffer,
+    constants: Option<&vm::Buffer>,
+) -> NativeResult<Arc<HalExecutable>> {
+    let constants = constants.map(|bytes| bytemuck::pod_collect_to_vec::<u8, u32>(&bytes.read()));
+    let image = image.slice(0, image.len() as u64)?;
+    // SAFETY: whoever loaded the module vouched for its code.
+    let executable = unsafe { device.load(&image, &constants.unwrap_or_default()) }?;
+    let kernels = (0..executable.kernels().len()).map(|ordinal| executable.kernel_at(ordinal));
+    let kernels = kernels.collect::<Result<_, _>>()?;
+    host.note_loaded(image.len());
+    Ok(Arc::new(HalExecutable { executable, kernels }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches_pattern;
+
+    #[test]
+    fn patterns_match_as_in_a_shell() {
+        for pattern in ["local-task", "local*", "*", "**task", "l*l-*k", "local-????"] {
+            assert!(matches_pattern(pattern, "local-task"), "{pattern}");
+        }
+        for pattern in ["", "local", "local-task?", "*sync", "cuda*", "?"] {
+            assert!(!matches_pattern(pattern, "local-task"), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The `hal` and `io_parameters` modules, through which bytecode reaches a device and its weights.
+//!
+//! A device has one queue, so queue affinities are ignored. So are the flags that only give hints.
+
+mod buffers;
+mod commands;
+mod devices;
+mod fences;
+mod queue;
+mod transfer;
+mod views;
+pub(crate) mod weights;
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use buffers::HalBuffer;
+use devices::HalDevice;
+pub(crate) use devices::matches_pattern;
+pub(crate) use fences::Fence;
+use trunnion_vm::{self as vm, FunctionTable};
+pub(crate) use views::View;
+
+use crate::Device;
+use crate::parameters::Scopes;
+
+/// The newest version of `hal` that is offered. Version 6 differs only in how a dispatch names its
+/// kernel, and is offered too.
+const HAL_VERSION: u32 = 7;
+
+// Sizes cross as 64-bit numbers, and are cast.
+const _: () = assert!(usize::BITS == u64::BITS);
+
+pub(crate) type OnProgress = Box<dyn FnMut(u64, u64) + Send>;
+
+/// What the imports of one model share.
+pub(crate) struct Host {
+    device: Arc<HalDevice>,
+    scopes: Scopes,
+    progress: Mutex<Option<Progress>>,
+}
+
+struct Progress {
+    done: u64,
+    total: u64,
+    report: OnProgress,
+}
+
+impl Host {
+    pub(crate) fn new(device: Device, scopes: Scopes) -> Self {
+        Self { device: Arc::new(HalDevice::new(device)), scopes, progress: Mutex::default() }
+    }
+
+    pub(crate) fn start_progress(&self, total: u64, report: OnProgress) {
+        *lock(&self.progress) = Some(Progress { done: 0, total, report });
+    }
+
+    pub(crate) fn end_progress(&self) {
+        *lock(&self.progress) = None;
+    }
+
+    fn note_loaded(&self, len: usize) {
+        if let Some(Progress { done, total, report }) = &mut *lock(&self.progress) {
+            *done = done.saturating_add(len as u64).min(*total);
+            report(*done, *total);
+        }
+    }
+}
+
+pub(crate) fn hal(host: &Arc<Host>) -> FunctionTable<Host> {
+    let mut table = FunctionTable::new("hal", HAL_VERSION, host.clone());
+    buffers::define(&mut table);
+    commands::define(&mut table);
+    devices::define(&mut table);
+    fences::define(&mut table);
+    queue::define(&mut table);
+    views::define(&mut table);
+    table
+}
+
+/// A buffer that holds a name or a message.
+pub(crate) fn text(buffer: &vm::Buffer) -> Cow<'_, str> {
+    match buffer.as_read_only() {
+        Some(bytes) => String::from_utf8_lossy(bytes),
+        None => String::from_utf8_lossy(&buffer.read()).into_owned().into(),
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns an error from an import unless a condition holds.
+macro_rules! require {
+    ($holds:expr, $($error:tt)+) => {
+        if !$holds {
+            return Err(trunnion_hal::error!($($error)+).into());
+        }
+    };
+}
+
+use require;

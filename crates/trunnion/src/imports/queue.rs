@@ -1,0 +1,184 @@
+//! `hal.device.queue.*`, and the files that it reads.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+use trunnion_formats::parameters::Contents;
+use trunnion_hal::error;
+use trunnion_vm::{self as vm, Argument, Arguments, FunctionTable, NativeResult, Object, Variadic};
+
+use super::buffers::memory_kind;
+use super::commands::{Commands, record_fill};
+use super::devices::HalDevice;
+use super::fences::points;
+use super::transfer::Transfer;
+use super::{Fence, HalBuffer, Host, require};
+use crate::{Device, Queue, Recorder, Result, Timepoint};
+
+/// The arguments that every operation on a queue starts with.
+#[derive(Clone, Copy)]
+pub(super) struct Order<'a> {
+    pub(super) device: &'a Device,
+    pub(super) waits: &'a [Timepoint],
+    signals: &'a [Timepoint],
+}
+
+type OrderArguments<'a> = (&'a HalDevice, u64, Option<&'a Fence>, Option<&'a Fence>);
+
+impl Argument for Order<'_> {
+    type Borrowed<'a> = Order<'a>;
+
+    fn describe(convention: &mut String) {
+        OrderArguments::describe(convention);
+    }
+
+    #[inline]
+    fn read<'a>(arguments: &mut Arguments<'a>) -> vm::Result<Order<'a>> {
+        let (device, _affinity, waits, signals) = OrderArguments::read(arguments)?;
+        Ok(Order { device, waits: points(waits), signals: points(signals) })
+    }
+}
+
+impl<'a> Order<'a> {
+    pub(super) fn queue(self) -> Queue<'a> {
+        self.device.queue(self.waits, self.signals)
+    }
+
+    /// Queues the commands that `record` records.
+    pub(super) fn run(self, record: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
+        let mut recorder = self.device.record_once();
+        record(&mut recorder)?;
+        self.queue().submit(&recorder.finish()?, &[])
+    }
+}
+
+/// A module's constant data, to be read into buffers.
+struct File(Contents);
+
+impl Object for File {
+    const TYPE_NAME: &'static str = "hal.file";
+}
+
+pub(super) fn define(table: &mut FunctionTable<Host>) {
+    table
+        .define("ex.file.from_memory", file_from_memory)
+        .define("device.queue.alloca", allocate)
+        // The memory goes back to its pool with the last handle, which the module drops next. The
+        // pool orders its reuse after the work that was issued.
+        .define(
+            "device.queue.dealloca",
+            |_: &Host, order: Order<'_>, _: &HalBuffer, _flags: u64| Ok(order.queue().barrier()?),
+        )
+        .define("device.queue.barrier", |_: &Host, order: Order<'_>, _flags: u64| {
+            Ok(order.queue().barrier()?)
+        })
+        .define("device.queue.fill", fill)
+        .define("device.queue.update", update)
+        .define("device.queue.copy", copy)
+        .define("device.queue.read", read)
+        .define("device.queue.write", write)
+        .define(
+            "device.queue.execute",
+            |_: &Host, order: Order<'_>, work: &Commands, _flags: u64| {
+                Ok(order.queue().submit(work.finished()?, &[])?)
+            },
+        )
+        .define("device.queue.execute.indirect", execute_indirect)
+        // Nothing is held back: work is issued as soon as it can be.
+        .define("device.queue.flush", |_: &Host, _: &HalDevice, _affinity: u64| Ok(()));
+}
+
+fn file_from_memory(
+    _: &Host,
+    (_, _affinity, _access): (&HalDevice, u64, u32),
+    source: &vm::Buffer,
+    offset: u64,
+    len: u64,
+    _flags: u32,
+) -> NativeResult<Arc<File>> {
+    Ok(Arc::new(File(Contents::Data(source.slice(offset, len)?))))
+}
+
+fn allocate(
+    _: &Host,
+    order: Order<'_>,
+    pool: u64,
+    (memory_types, _usage): (u32, u32),
+    len: u64,
+    _flags: u64,
+) -> NativeResult<Arc<HalBuffer>> {
+    require!(
+        pool == 0,
+        Unsupported,
+        "the module asks for memory pool {pool}; there is only pool 0"
+    );
+    Ok(HalBuffer::shared(order.queue().allocate(memory_kind(memory_types), len as usize)?))
+}
+
+/// A buffer, an offset and a length.
+type Range<'a> = (&'a HalBuffer, u64, u64);
+
+fn fill(
+    _: &Host,
+    order: Order<'_>,
+    (target, offset, len): Range<'_>,
+    (pattern, width): (u64, u32),
+    _flags: u64,
+) -> NativeResult {
+    let target = target.span(offset, len)?.into();
+    Ok(order.run(|recorder| record_fill(recorder, target, pattern, width))?)
+}
+
+fn update(
+    _: &Host,
+    order: Order<'_>,
+    (source, source_offset): (&vm::Buffer, u64),
+    (target, offset, len): Range<'_>,
+    _flags: u64,
+) -> NativeResult {
+    let data: Bytes = source.slice(source_offset, len)?;
+    Ok(order.run(|recorder| recorder.update(target.span(offset, len)?, &data))?)
+}
+
+fn copy(
+    _: &Host,
+    order: Order<'_>,
+    (source, source_offset): (&HalBuffer, u64),
+    (target, offset, len): Range<'_>,
+    _flags: u64,
+) -> NativeResult {
+    let (source, target) = (source.span(source_offset, len)?, target.span(offset, len)?);
+    Ok(order.run(|recorder| recorder.copy(source, target))?)
+}
+
+fn read(
+    host: &Host,
+    order: Order<'_>,
+    (File(source), source_offset): (&File, u64),
+    (target, offset, len): Range<'_>,
+    _flags: u64,
+) -> NativeResult {
+    let transfer = Transfer { source, source_offset, target: target.span(offset, len)?.into() };
+    Ok(Transfer::queue_all(host, order, &[transfer])?)
+}
+
+fn write(_: &Host, _: Order<'_>, _: (&HalBuffer, u64, &File, u64, u64, u64)) -> NativeResult {
+    Err(error!(Unsupported, "the module writes to its own constant data, which is read-only")
+        .into())
+}
+
+fn execute_indirect(
+    _: &Host,
+    order: Order<'_>,
+    commands: &Commands,
+    _flags: u64,
+    bindings: Variadic<'_, (Option<&HalBuffer>, u64, u64)>,
+) -> NativeResult {
+    let mut table = SmallVec::<[_; 32]>::new();
+    for binding in bindings {
+        let (buffer, offset, len) = binding?;
+        table.push(buffer.map(|buffer| buffer.span(offset, len)).transpose()?);
+    }
+    Ok(order.queue().submit(commands.finished()?, &table[..])?)
+}

@@ -1,0 +1,124 @@
+//! `hal.buffer_view.*`: tensors, as bytecode sees them.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use trunnion_formats::{TensorType, text::print_array};
+use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
+
+use super::{HalBuffer, Host, require, text};
+use crate::{Buffer, ElementType};
+
+const OPAQUE_ENCODING: u32 = 0;
+const DENSE_ROW_MAJOR: u32 = 1;
+
+type Shape = SmallVec<[usize; 4]>;
+
+pub(crate) struct View {
+    pub(crate) buffer: Arc<HalBuffer>,
+    pub(crate) element_type: ElementType,
+    pub(crate) encoding: u32,
+    pub(crate) shape: Shape,
+}
+
+impl Object for View {
+    const TYPE_NAME: &'static str = "hal.buffer_view";
+}
+
+impl View {
+    pub(crate) fn dense(buffer: Buffer, element_type: ElementType, shape: &[usize]) -> Self {
+        let buffer = HalBuffer::shared(buffer);
+        Self { buffer, element_type, encoding: DENSE_ROW_MAJOR, shape: shape.into() }
+    }
+
+    pub(crate) fn tensor_type(&self) -> TensorType<'_> {
+        TensorType { element_type: self.element_type, shape: &self.shape }
+    }
+}
+
+pub(super) fn define(table: &mut FunctionTable<Host>) {
+    table
+        .define("buffer_view.create", create)
+        .define("buffer_view.assert", assert)
+        .define("buffer_view.buffer", |_: &Host, view: &View| Ok(view.buffer.clone()))
+        .define("buffer_view.element_type", |_: &Host, view: &View| Ok(view.element_type.to_raw()))
+        .define("buffer_view.encoding_type", |_: &Host, view: &View| Ok(view.encoding))
+        .define("buffer_view.rank", |_: &Host, view: &View| Ok(view.shape.len() as u32))
+        .define("buffer_view.dim", dimension)
+        .define("buffer_view.trace", trace);
+}
+
+fn shape(dimensions: Variadic<'_, u64>) -> vm::Result<Shape> {
+    let mut shape = Shape::new();
+    for dimension in dimensions {
+        shape.push(dimension? as usize);
+    }
+    Ok(shape)
+}
+
+fn create(
+    _: &Host,
+    source: Arc<HalBuffer>,
+    offset: u64,
+    len: u64,
+    element_type: u32,
+    encoding: u32,
+    dimensions: Variadic<'_, u64>,
+) -> NativeResult<Arc<View>> {
+    let span = source.span(offset, len)?;
+    let buffer = if span.len() == source.0.len() { source } else { HalBuffer::shared(span) };
+    let element_type = ElementType::from_raw(element_type);
+    Ok(Arc::new(View { buffer, element_type, encoding, shape: shape(dimensions)? }))
+}
+
+fn assert(
+    _: &Host,
+    view: &View,
+    name: &vm::Buffer,
+    element_type: u32,
+    encoding: u32,
+    dimensions: Variadic<'_, u64>,
+) -> NativeResult {
+    let (element_type, shape) = (ElementType::from_raw(element_type), &shape(dimensions)?);
+    require!(
+        view.element_type.is_compatible_with(element_type) && view.shape == *shape,
+        InvalidArgument,
+        "{} must be {}, but is {}",
+        text(name).escape_debug(),
+        TensorType { element_type, shape },
+        view.tensor_type()
+    );
+    require!(
+        view.encoding == encoding || view.encoding == OPAQUE_ENCODING,
+        InvalidArgument,
+        "{} must have the encoding {encoding}, but has {}",
+        text(name).escape_debug(),
+        view.encoding
+    );
+    Ok(())
+}
+
+/// A function reads its dynamic dimensions before it checks the rank.
+fn dimension(_: &Host, view: &View, index: u32) -> NativeResult<u64> {
+    require!(
+        (index as usize) < view.shape.len(),
+        InvalidArgument,
+        "a {} tensor was given where one with at least {} dimensions is needed",
+        view.tensor_type(),
+        u64::from(index) + 1
+    );
+    Ok(view.shape[index as usize] as u64)
+}
+
+/// Prints the tensors that a module was compiled to trace.
+fn trace(_: &Host, key: &vm::Buffer, views: Variadic<'_, &View>) -> NativeResult {
+    // A trace that cannot be printed is no reason for the call to fail.
+    let mut stderr = std::io::BufWriter::new(std::io::stderr().lock());
+    let _ = writeln!(stderr, "=== {} ===", text(key).escape_debug());
+    for view in views {
+        let _ = writeln!(stderr, "{}", print_array(&view?.to_array()?, usize::MAX));
+    }
+    let _ = writeln!(stderr);
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Modules joined to a device and to their weights.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use trunnion_hal::ensure;
+use trunnion_vm as vm;
+
+use crate::imports::{self, Host, OnProgress};
+use crate::parameters::Scopes;
+use crate::{Device, ErrorKind, Function, Module, Parameters, Result, from_vm, selection};
+
+/// A module that is loaded on a device, with its weights and the state that it keeps between calls.
+///
+/// Clones share it. Any thread may call it, and calls take turns.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    pub(crate) session: Mutex<Session>,
+    module: Module,
+    device: Device,
+}
+
+/// What a call has to itself.
+pub(crate) struct Session {
+    pub(crate) context: vm::Context,
+    // Empty between calls, and kept for their capacity.
+    pub(crate) arguments: Vec<vm::Value>,
+    pub(crate) results: Vec<vm::Value>,
+}
+
+impl Model {
+    /// Starts to describe how a module is to be loaded.
+    pub fn builder(module: Module) -> ModelBuilder {
+        ModelBuilder {
+            module,
+            libraries: Vec::new(),
+            device: None,
+            scopes: Scopes::default(),
+            on_progress: None,
+        }
+    }
+
+    /// The device that it runs on, which its inputs must be on too.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The module whose functions it offers.
+    pub fn module(&self) -> &Module {
+        &self.0.module
+    }
+
+    /// The entry point with this name.
+    pub fn function(&self, name: &str) -> Result<Function> {
+        Ok(Function::new(self.clone(), self.module().function(name)?.clone()))
+    }
+
+    /// The entry point of a module that has only one.
+    pub fn only_function(&self) -> Result<Function> {
+        Ok(Function::new(self.clone(), self.module().only_function()?.clone()))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(self.module()).field(self.device()).finish()
+    }
+}
+
+/// Describes how a [`Model`] is to be loaded.
+#[must_use = "nothing is loaded until `build` is called"]
+pub struct ModelBuilder {
+    module: Module,
+    libraries: Vec<Module>,
+    device: Option<Device>,
+    scopes: Scopes,
+    on_progress: Option<OnProgress>,
+}
+
+impl ModelBuilder {
+    /// The device to run on. Without one, the best that is present and can run the module is opened:
+    /// a GPU before the CPU.
+    pub fn device(mut self, device: &Device) -> Self {
+        self.device = Some(device.clone());
+        self
+    }
+
+    /// Weights for a scope, which is often `model` and may be empty. A scope may be given several
+    /// files, as for a model that is split over them.
+    pub fn parameters(mut self, scope: impl Into<String>, parameters: Parameters) -> Self {
+        self.scopes.add(scope.into(), parameters);
+        self
+    }
+
+    /// A module whose functions the main one imports. Each may import from those given before it.
+    pub fn library(mut self, module: Module) -> Self {
+        self.libraries.push(module);
+        self
+    }
+
+    /// Is told, as [`build`](Self::build) goes on, how many bytes of code and weights have been
+    /// loaded, and about how many there are.
+    pub fn on_progress(mut self, report: impl FnMut(u64, u64) + Send + 'static) -> Self {
+        self.on_progress = Some(Box::new(report));
+        self
+    }
+
+    /// Loads the code and the weights on the device, and runs the module's set-up.
+    pub fn build(self) -> Result<Model> {
+        let Self { module, libraries: mut modules, device, scopes, on_progress } = self;
+        modules.push(module.clone());
+        modules.iter().try_for_each(refuse_collectives)?;
+        let device = match device {
+            Some(device) => selection::check(&modules, &device).map(|()| device)?,
+            None => selection::best_device(&modules)?,
+        };
+
+        let host = Arc::new(Host::new(device.clone(), scopes));
+        if let Some(report) = on_progress {
+            let weights = modules.iter().flat_map(Module::parameters).map(|weight| weight.len);
+            let total = weights.chain(modules.iter().map(Module::constant_len));
+            host.start_progress(total.fold(0, u64::saturating_add), report);
+        }
+        let programs: Vec<_> = modules.iter().map(|module| module.0.program.clone()).collect();
+        let context =
+            vm::Context::new(&[&imports::hal(&host), &imports::weights::table(&host)], &programs);
+        host.end_progress();
+        let context = context.map_err(|error| {
+            let (label, device) = (&module.0.label, &device.info().name);
+            let kind =
+                if error.failure().is_some() { ErrorKind::Failed } else { ErrorKind::Unsupported };
+            from_vm(&error, kind).context(format_args!("cannot load {label} on {device}"))
+        })?;
+
+        let session = Mutex::new(Session { context, arguments: Vec::new(), results: Vec::new() });
+        Ok(Model(Arc::new(Loaded { session, module, device })))
+    }
+}
+
+fn refuse_collectives(Module(module): &Module) -> Result<()> {
+    ensure!(
+        !module.program.imports().iter().any(|import| import.name.starts_with("hal.channel.")),
+        Unsupported,
+        "{} uses collective operations, which trunnion does not run",
+        module.label
+    );
+    Ok(())
+}
+
+impl fmt::Debug for ModelBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ModelBuilder")
+            .field("module", &self.module)
+            .field("device", &self.device)
+            .field("parameters", &self.scopes)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,55 @@
+//! Picks the best device that can run some modules.
+
+use trunnion_hal::error;
+
+use crate::{Device, DeviceClass, Driver, Module, Result, Target, listed};
+
+/// Refuses a device that cannot run one of `modules`.
+pub(crate) fn check(modules: &[Module], device: &Device) -> Result<()> {
+    modules.iter().try_for_each(|Module(module)| {
+        module.requirements.check(device).map_err(|error| {
+            error.context(format_args!("{} cannot run on {}", module.label, device.info().name))
+        })
+    })
+}
+
+pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
+    let targets = || modules.iter().flat_map(Module::targets);
+    if targets().next().is_none()
+        && let Ok(cpu) = Device::open("cpu")
+    {
+        return Ok(cpu);
+    }
+    // Starting a vendor's library is slow, so only the drivers that could serve are asked.
+    let could_serve = |driver: &Driver| {
+        let fits = |t: &Target| t.names_driver(driver.name()) && (driver.0.runs_format)(&t.format);
+        modules.iter().all(|module| module.targets().next().is_none() || module.targets().any(fits))
+    };
+    let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
+    for driver in Driver::all().filter(could_serve) {
+        match driver.devices() {
+            Ok(devices) => candidates.extend(devices),
+            Err(error) => reasons.push(error.context(driver.name())),
+        }
+    }
+    candidates.sort_by_key(|info| info.class);
+    // The CPU's drivers share one processor, so they would fail for the same reason.
+    candidates.dedup_by(|a, b| (a.class, b.class) == (DeviceClass::Cpu, DeviceClass::Cpu));
+    for info in candidates {
+        match Device::open(&info.name).and_then(|device| check(modules, &device).map(|()| device)) {
+            Ok(device) => return Ok(device),
+            Err(error) => reasons.push(error),
+        }
+    }
+    let mut reasons: String = reasons.iter().map(|reason| format!("\n  {reason}")).collect();
+    if reasons.is_empty() {
+        let drivers = listed(Driver::all().map(|driver| driver.name()));
+        reasons = format!("\n  none of this build's drivers ({drivers}) runs that");
+    }
+    Err(error!(
+        Unavailable,
+        "no device here can run {}, compiled for {}; compile it for a device that is present{reasons}",
+        listed(modules.iter().map(|module| &module.0.label)),
+        listed(targets())
+    ))
+}

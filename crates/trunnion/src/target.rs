@@ -1,0 +1,144 @@
+//! What a module was compiled for, and whether a device can run that.
+//!
+//! A module states its targets in full only in the message with which it fails when it finds no
+//! device. It does not check the processor's features itself, and would die of an illegal
+//! instruction.
+
+use std::fmt;
+
+use trunnion_hal::{ensure, error};
+use trunnion_vm as vm;
+
+use crate::imports::{matches_pattern, text};
+use crate::module::constant_buffer;
+use crate::{Device, Result, listed};
+
+/// One kind of device that a module was compiled for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Target {
+    /// The compiler's name for the device, such as `cuda`, or `local` for the CPU.
+    pub device: String,
+    /// The format of the executables, such as `cuda-nvptx-fb`.
+    pub format: String,
+    /// The chip, such as `sm_80` or `x86-64-v3`, if the module says.
+    pub architecture: Option<String>,
+    /// The CPU features that the code uses, such as `avx2`.
+    pub features: Vec<String>,
+}
+
+impl Target {
+    /// Whether the module would take a device of this driver for this target.
+    pub(crate) fn names_driver(&self, driver: &str) -> bool {
+        matches_pattern(&format!("{}*", self.device), driver)
+    }
+
+    fn check_processor(&self, device: &Device) -> Result<()> {
+        let lacks = |feature: &&String| device.has_feature(feature) == Some(false);
+        let info = device.info();
+        let missing: Vec<_> = self.features.iter().filter(lacks).collect();
+        ensure!(
+            missing.is_empty(),
+            Unsupported,
+            "its code for {self} needs CPU features that this processor ({}) lacks: {}; compile it \
+             with --iree-llvmcpu-target-cpu=host here, or with =generic anywhere",
+            info.description,
+            listed(missing)
+        );
+        ensure!(
+            !self.architecture.iter().any(|architecture| lacks(&architecture)),
+            Unsupported,
+            "its code is for {self}, but {} ({}) is {}; compile it for that",
+            info.name,
+            info.description,
+            info.architecture
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}", self.device.escape_debug(), self.format.escape_debug())?;
+        if let Some(architecture) = &self.architecture {
+            write!(f, ", {}", architecture.escape_debug())?;
+        }
+        f.write_str(")")
+    }
+}
+
+/// For each device that a module places work on, the targets that will do, best first.
+pub(crate) struct Requirements(Vec<Vec<Target>>);
+
+impl Requirements {
+    pub(crate) fn of(program: &vm::Module) -> Self {
+        let messages = program.failure_messages().filter(|text| text.starts_with("HAL device"));
+        let mut devices: Vec<_> = messages.map(parse).filter(|found| !found.is_empty()).collect();
+        if devices.is_empty() {
+            let mut targets = Vec::new();
+            for call in program.import_calls("hal.executable.create") {
+                let Some(format) = call.arguments.get(2).and_then(constant_buffer) else {
+                    continue;
+                };
+                let (device, format) = ("*".into(), text(format).into_owned());
+                let target = Target { device, format, architecture: None, features: Vec::new() };
+                if !targets.contains(&target) {
+                    targets.push(target);
+                }
+            }
+            devices.extend((!targets.is_empty()).then_some(targets));
+        }
+        Self(devices)
+    }
+
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.0.iter().flatten()
+    }
+
+    /// Refuses a device on which the module would not start, or would run code that it cannot.
+    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+        let info = device.info();
+        for targets in &self.0 {
+            // As the module does, which has no second try.
+            let chosen = targets.iter().find(|target| {
+                target.names_driver(info.driver) && device.supports_format(&target.format)
+            });
+            let chosen = chosen.ok_or_else(|| {
+                error!(
+                    Unsupported,
+                    "it was compiled for {}; use such a device, or compile it for {} ({})",
+                    listed(targets),
+                    info.driver,
+                    info.architecture
+                )
+            })?;
+            chosen.check_processor(device)?;
+        }
+        Ok(())
+    }
+}
+
+/// Finds each `#hal.executable.target<"backend", "format", {...}>` within each
+/// `#hal.device.target<"device", ...>`.
+fn parse(message: &str) -> Vec<Target> {
+    let quoted = |text: &str, index: usize| text.split('"').nth(2 * index + 1).map(str::to_owned);
+    let mut targets = Vec::new();
+    for device in message.split("#hal.device.target<").skip(1) {
+        for executable in device.split("#hal.executable.target<").skip(1) {
+            let setting = |key: &str| {
+                let mut places = executable.match_indices(key).map(|(at, _)| at);
+                let at = places.find(|&at| executable[..at].ends_with([' ', '{', '<']))?;
+                quoted(&executable[at..], 0).filter(|value| !value.is_empty())
+            };
+            let features = setting("cpu_features = \"").unwrap_or_default();
+            let features = features.split(',').filter_map(|feature| feature.strip_prefix('+'));
+            targets.push(Target {
+                device: quoted(device, 0).unwrap_or_default(),
+                format: quoted(executable, 1).unwrap_or_default(),
+                architecture: setting("cpu = \"").or_else(|| setting("arch = \"")),
+                features: features.map(str::to_owned).collect(),
+            });
+        }
+    }
+    targets
+}

@@ -1,0 +1,130 @@
+//! The inputs and outputs of functions that take more than tensors.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use trunnion_hal::{ensure, error};
+use trunnion_vm as vm;
+
+use crate::imports::{Fence, HalBuffer, View};
+use crate::tensor::check_on;
+use crate::{Buffer, Device, ErrorKind, Result, Tensor, Timepoint, ValueKind};
+
+/// Lists may hold themselves, so there is a limit.
+const MAX_NESTING: usize = 64;
+
+/// An input or an output of a [`Function`](crate::Function).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Value {
+    /// A 32-bit integer, or a narrower one.
+    I32(i32),
+    /// A 64-bit integer.
+    I64(i64),
+    /// A 32-bit float.
+    F32(f32),
+    /// A 64-bit float.
+    F64(f64),
+    /// A tensor: `tensor<...>` or `!hal.buffer_view` in the source.
+    Tensor(Tensor),
+    /// Bytes on the device, such as the storage for an output: `!hal.buffer`.
+    Buffer(Buffer),
+    /// Bytes on the host, which the function cannot change: `!util.buffer`.
+    Bytes(Bytes),
+    /// Points in time that are reached together: `!hal.fence`.
+    Fence(Vec<Timepoint>),
+    /// A copy of a `!util.list`.
+    List(Vec<Value>),
+    /// No object.
+    Null,
+}
+
+impl Value {
+    pub(crate) fn to_vm(&self, device: &Device) -> Result<vm::Value> {
+        self.to_vm_within(device, 0)
+    }
+
+    fn to_vm_within(&self, device: &Device, depth: usize) -> Result<vm::Value> {
+        Ok(match self {
+            Self::I32(number) => (*number).into(),
+            Self::I64(number) => (*number).into(),
+            Self::F32(number) => (*number).into(),
+            Self::F64(number) => (*number).into(),
+            Self::Tensor(tensor) => tensor.to_vm(device)?,
+            Self::Buffer(buffer) => {
+                check_on(buffer, device)?;
+                Arc::new(HalBuffer(buffer.clone())).into()
+            }
+            Self::Bytes(bytes) => Arc::new(vm::Buffer::read_only(bytes.clone())).into(),
+            Self::Fence(points) => Arc::new(Fence(points[..].into())).into(),
+            Self::List(items) => {
+                check_nesting(depth)?;
+                let list = vm::List::new(vm::ElementType::Any);
+                for item in items {
+                    let pushed = list.push(item.to_vm_within(device, depth + 1)?);
+                    pushed.map_err(|error| crate::from_vm(&error, ErrorKind::InvalidArgument))?;
+                }
+                Arc::new(list).into()
+            }
+            Self::Null => vm::Value::NULL,
+        })
+    }
+}
+
+pub(crate) fn from_vm(value: vm::Value) -> Result<Value> {
+    from_vm_within(value, 0)
+}
+
+fn from_vm_within(value: vm::Value, depth: usize) -> Result<Value> {
+    let object = match value {
+        vm::Value::I32(number) => return Ok(Value::I32(number)),
+        vm::Value::I64(number) => return Ok(Value::I64(number)),
+        vm::Value::F32(number) => return Ok(Value::F32(number)),
+        vm::Value::F64(number) => return Ok(Value::F64(number)),
+        vm::Value::Ref(None) => return Ok(Value::Null),
+        vm::Value::Ref(Some(object)) => object,
+    };
+    let failed = |error| crate::from_vm(&error, ErrorKind::Failed);
+    if object.downcast_ref::<View>().is_some() {
+        Ok(Value::Tensor(Tensor(object.downcast().map_err(failed)?)))
+    } else if let Some(HalBuffer(buffer)) = object.downcast_ref() {
+        Ok(Value::Buffer(buffer.clone()))
+    } else if let Some(Fence(points)) = object.downcast_ref() {
+        Ok(Value::Fence(points.to_vec()))
+    } else if let Some(bytes) = object.downcast_ref::<vm::Buffer>() {
+        Ok(Value::Bytes(bytes.slice(0, bytes.len() as u64).map_err(failed)?))
+    } else if let Some(list) = object.downcast_ref::<vm::List>() {
+        check_nesting(depth)?;
+        let items = list.to_vec().into_iter().map(|item| from_vm_within(item, depth + 1));
+        items.collect::<Result<_>>().map(Value::List)
+    } else {
+        Err(error!(Unsupported, "a {} cannot leave its module", object.type_name()))
+    }
+}
+
+fn check_nesting(depth: usize) -> Result<()> {
+    ensure!(depth < MAX_NESTING, Unsupported, "lists are nested more than {MAX_NESTING} deep");
+    Ok(())
+}
+
+pub(crate) fn kind_of(value: vm::ValueType) -> ValueKind {
+    match value {
+        vm::ValueType::I32 => ValueKind::I32,
+        vm::ValueType::I64 => ValueKind::I64,
+        vm::ValueType::F32 => ValueKind::F32,
+        vm::ValueType::F64 => ValueKind::F64,
+        vm::ValueType::Ref => ValueKind::Object,
+    }
+}
+
+macro_rules! value_from {
+    ($($variant:ident($type:ty)),*) => {$(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Self::$variant(value)
+            }
+        }
+    )*};
+}
+
+value_from!(I32(i32), I64(i64), F32(f32), F64(f64), Tensor(Tensor), Buffer(Buffer));
