@@ -2,6 +2,11 @@
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
+#[cfg(feature = "cuda")]
+mod stream;
+
+#[cfg(feature = "cuda")]
+pub use stream::cuda::open_cuda;
 use trunnion_hal::backend::Backend;
 use trunnion_hal::{Device, DeviceInfo, Result, ensure, error};
 
@@ -19,8 +24,8 @@ pub struct Driver {
 
 /// The drivers in this build. Among devices of one class, an earlier driver's is preferred.
 pub const DRIVERS: &[Driver] = &[
-    // cuda
-
+    #[cfg(feature = "cuda")]
+    stream::cuda::DRIVER,
     // cpu
 ];
 

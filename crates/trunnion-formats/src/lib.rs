@@ -6,6 +6,7 @@
 
 mod array;
 pub mod compare;
+pub mod cuda;
 mod cursor;
 mod element;
 mod error;
@@ -15,6 +16,7 @@ mod float8;
 pub mod module;
 pub mod npy;
 pub mod parameters;
+pub mod ptx;
 mod scalar;
 pub mod text;
 mod zip;

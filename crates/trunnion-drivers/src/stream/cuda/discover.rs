@@ -1,0 +1,96 @@
+//! Finds the devices, and asks each what it is. None of this makes a context.
+
+use std::ffi::CStr;
+use std::sync::LazyLock;
+
+use trunnion_formats::ptx::Architecture;
+use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
+use trunnion_sys::LoadError;
+use trunnion_sys::cuda::*;
+
+use super::NAME;
+use super::status::call;
+use crate::stream::vendor::Limits;
+
+/// NVIDIA's library, loaded when first asked for.
+pub(super) fn library() -> Result<Api> {
+    static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
+    LIBRARY.clone().map_err(|error| match error {
+        LoadError::Symbol(_) => {
+            error!(Unavailable, "NVIDIA's driver is too old: {error}; update it to 510 or later")
+        }
+        _ => error!(Unavailable, "NVIDIA's driver is not installed: {error}"),
+    })
+}
+
+pub(super) struct Chip {
+    pub(super) device: CUdevice,
+    pub(super) info: DeviceInfo,
+    pub(super) limits: Limits,
+    pub(super) architecture: Architecture,
+    /// Whether the host may touch managed memory while a kernel that does not use it runs.
+    pub(super) shares_managed_memory: bool,
+}
+
+/// At least one chip.
+pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
+    let list = || {
+        let mut count = 0;
+        // SAFETY: the second call writes one integer.
+        unsafe {
+            call!(api.cuInit(0))?;
+            call!(api.cuDeviceGetCount(&mut count))?;
+        }
+        ensure!(count > 0, Unavailable, "NVIDIA's driver has no device");
+        (0..count).map(|ordinal| describe(api, ordinal)).collect()
+    };
+    list().map_err(|error| Error::new(ErrorKind::Unavailable, error))
+}
+
+fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
+    let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
+    // SAFETY: each call writes one value, or no more of the name than it is told.
+    unsafe {
+        call!(api.cuDeviceGet(&mut device, ordinal))?;
+        call!(api.cuDeviceTotalMem_v2(&mut memory, device))?;
+        call!(api.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+    }
+    let get = |attribute| {
+        let mut value = 0;
+        // SAFETY: the call writes one integer.
+        unsafe { call!(api.cuDeviceGetAttribute(&mut value, attribute, device)) }?;
+        Ok::<_, Error>(u32::try_from(value).unwrap_or(0))
+    };
+
+    let architecture = Architecture::new(
+        get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+        get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+    );
+    let class = match get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? {
+        0 => DeviceClass::DiscreteGpu,
+        _ => DeviceClass::IntegratedGpu,
+    };
+    let mut info = DeviceInfo::new(NAME, format!("{NAME}:{ordinal}"), class);
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+    info.description = name.to_string_lossy().into();
+    info.architecture = architecture.to_string();
+    info.memory = memory as u64;
+    info.concurrency = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    info.max_grid = [
+        get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
+    ];
+    let limits = Limits {
+        block: [
+            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+        ],
+        threads: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+        shared_memory: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+            .max(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
+    };
+    let shares_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+    Ok(Chip { device, info, limits, architecture, shares_managed_memory })
+}

@@ -1,0 +1,51 @@
+//! NVIDIA's GPUs, through the driver API.
+
+mod context;
+mod discover;
+mod memory;
+mod module;
+mod status;
+mod transfer;
+mod vendor;
+
+use std::sync::{Arc, OnceLock};
+
+use trunnion_formats::cuda::FORMAT;
+use trunnion_hal::backend::Backend;
+use trunnion_hal::{Result, error};
+use trunnion_sys::cuda::Api;
+
+use super::StreamBackend;
+use crate::Driver;
+use context::Context;
+use discover::{Chip, chips, library};
+use transfer::Transfers;
+
+const NAME: &str = "cuda";
+
+pub(crate) const DRIVER: Driver = Driver {
+    name: NAME,
+    devices: || Ok(chips(&library()?)?.into_iter().map(|chip| chip.info).collect()),
+    runs_format: |format| format == FORMAT,
+    // SAFETY: the table is NVIDIA's.
+    open: |index| unsafe { open_cuda(library()?, index) },
+};
+
+/// Opens a CUDA device through a table of the caller's, in place of the system's library.
+///
+/// # Safety
+///
+/// The table's functions must behave as NVIDIA's do.
+pub unsafe fn open_cuda(api: Api, index: usize) -> Result<Box<dyn Backend>> {
+    let chip = (chips(&api)?.into_iter().nth(index))
+        .ok_or_else(|| error!(Unavailable, "NVIDIA's driver has no device {index}"))?;
+    let context = Context::retain(api, chip.device)?;
+    Ok(Box::new(StreamBackend::new(Cuda { chip, transfers: OnceLock::new(), context })?))
+}
+
+struct Cuda {
+    chip: Chip,
+    /// Compiled when a graph first has a copy or a fill.
+    transfers: OnceLock<Transfers>,
+    context: Arc<Context>,
+}

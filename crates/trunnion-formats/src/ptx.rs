@@ -1,0 +1,152 @@
+//! The header of PTX text, and which of NVIDIA's chips can run what it is for.
+
+use std::fmt;
+
+use crate::{Error, Result};
+
+/// A generation of NVIDIA's chips, or the ones that some code is for, such as `sm_90a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Architecture {
+    /// The major number of the compute capability.
+    pub major: u32,
+    /// The minor number.
+    pub minor: u32,
+    reach: Reach,
+}
+
+/// Which other chips run code for an architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reach {
+    AllLater,
+    LaterOfSameMajor,
+    None,
+}
+
+const SUFFIXES: [(&str, Reach); 3] =
+    [("a", Reach::None), ("f", Reach::LaterOfSameMajor), ("", Reach::AllLater)];
+
+impl Architecture {
+    /// The chips of a compute capability.
+    pub fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor, reach: Reach::AllLater }
+    }
+
+    /// Reads a name such as `sm_80`, `sm_100f` or `compute_90a`.
+    pub fn parse(name: &str) -> Option<Self> {
+        let rest = name.strip_prefix("sm_").or_else(|| name.strip_prefix("compute_"))?;
+        let (digits, reach) = (SUFFIXES.iter())
+            .find_map(|&(suffix, reach)| Some((rest.strip_suffix(suffix)?, reach)))?;
+        let number: u32 = digits.parse().ok()?;
+        Some(Self { major: number / 10, minor: number % 10, reach })
+    }
+
+    /// Whether a chip of this generation runs PTX for `target`.
+    pub fn runs(self, target: Self) -> bool {
+        match target.reach {
+            Reach::AllLater => (self.major, self.minor) >= (target.major, target.minor),
+            Reach::LaterOfSameMajor => self.major == target.major && self.minor >= target.minor,
+            Reach::None => (self.major, self.minor) == (target.major, target.minor),
+        }
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = SUFFIXES.iter().find(|(_, reach)| *reach == self.reach).map_or("", |s| s.0);
+        write!(f, "sm_{}{}{suffix}", self.major, self.minor)
+    }
+}
+
+/// The two directives that PTX starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Header {
+    /// The major and minor version of the language.
+    pub version: (u32, u32),
+    /// What the code is for.
+    pub target: Architecture,
+}
+
+impl Header {
+    /// Reads the start of PTX text.
+    pub fn read(text: &[u8]) -> Result<Self> {
+        let text = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let mut words = words(text);
+        let version = (words.next() == Some(".version"))
+            .then(|| words.next()?.split_once('.'))
+            .flatten()
+            .and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?)))
+            .ok_or_else(|| Error::new("not PTX: it does not start with a .version, such as 7.6"))?;
+        // Options such as `debug` may stand beside the architecture.
+        let target = (words.next() == Some(".target"))
+            .then(|| words.take_while(|word| !word.starts_with('.')).find_map(Architecture::parse))
+            .flatten()
+            .ok_or_else(|| Error::new("the PTX names no .target, such as sm_80"))?;
+        Ok(Self { version, target })
+    }
+}
+
+/// Splits at spaces, commas and comments.
+fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    let is_gap = |c: char| c.is_whitespace() || c == ',';
+    std::iter::from_fn(move || {
+        loop {
+            text = text.trim_start_matches(is_gap);
+            text = match (text.strip_prefix("//"), text.strip_prefix("/*")) {
+                (Some(comment), _) => comment.split_once('\n')?.1,
+                (_, Some(comment)) => comment.split_once("*/")?.1,
+                _ => break,
+            };
+        }
+        let word;
+        (word, text) = text.split_at(text.find(|c| is_gap(c) || c == '/').unwrap_or(text.len()));
+        Some(word).filter(|word| !word.is_empty())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_is_read_past_comments_and_options() {
+        for text in [
+            "//\n// .target sm_20\n\n.version 8.4\n.target sm_90a\n.address_size 64\n",
+            "/* .version 1.0 */.version\t8.4// why\r\n.target debug,sm_90a",
+        ] {
+            let header = Header::read(text.as_bytes()).unwrap();
+            assert_eq!((header.version, &*header.target.to_string()), ((8, 4), "sm_90a"));
+        }
+    }
+
+    #[test]
+    fn text_without_a_header_is_refused() {
+        for text in [
+            &b""[..],
+            b"\x7fELF\xff",
+            b"/* .version 7.6 .target sm_80",
+            b".version 7\n.target sm_80",
+            b".version 7.6\n.address_size 64",
+            b".version 7.6\n.target debug\n.entry sm_80",
+            b".version 7.6\n.target sm_",
+        ] {
+            assert!(Header::read(text).is_err(), "{}", text.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn a_suffix_narrows_the_chips_that_run_a_target() {
+        let chips = [(7, 5), (8, 0), (9, 0), (10, 0), (10, 3), (12, 0)];
+        for (target, expected) in [
+            ("sm_80", [false, true, true, true, true, true]),
+            ("sm_86", [false, false, true, true, true, true]),
+            ("sm_90a", [false, false, true, false, false, false]),
+            ("sm_100f", [false, false, false, true, true, false]),
+            ("sm_120", [false, false, false, false, false, true]),
+        ] {
+            let parsed = Architecture::parse(target).unwrap();
+            let runs = chips.map(|(major, minor)| Architecture::new(major, minor).runs(parsed));
+            assert_eq!((runs, &*parsed.to_string()), (expected, target));
+        }
+    }
+}
