@@ -2,6 +2,8 @@
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
+#[cfg(feature = "cpu")]
+mod cpu;
 #[cfg(feature = "cuda")]
 mod stream;
 
@@ -26,7 +28,10 @@ pub struct Driver {
 pub const DRIVERS: &[Driver] = &[
     #[cfg(feature = "cuda")]
     stream::cuda::DRIVER,
-    // cpu
+    #[cfg(feature = "cpu")]
+    cpu::LOCAL_TASK,
+    #[cfg(feature = "cpu")]
+    cpu::LOCAL_SYNC,
 ];
 
 /// Opens a device by its driver's name, or by that and its index: `cuda`, `cuda:1`, `cuda://1`.

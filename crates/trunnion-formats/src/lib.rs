@@ -6,6 +6,7 @@
 
 mod array;
 pub mod compare;
+pub mod cpu;
 pub mod cuda;
 mod cursor;
 mod element;

@@ -1,0 +1,123 @@
+//! Loads an embedded ELF file, and finds its kernels.
+
+use std::mem::transmute;
+use std::ptr;
+
+use trunnion_formats::cpu::{LIBRARY_VERSION, Library, QUERY_SYMBOL, SharedObject};
+use trunnion_hal::backend::Loaded;
+use trunnion_hal::{Error, KernelInfo, Result, ensure, error};
+
+use super::abi::{Environment, Function, Query};
+use super::platform::{self, Pages};
+
+/// How far to look for the version of an executable that lacks ours.
+const LAST_VERSION_TRIED: u32 = 64;
+
+pub(super) struct Executable {
+    pub(super) infos: Vec<KernelInfo>,
+    pub(super) kernels: Vec<Kernel>,
+    pub(super) environment: Environment,
+    /// What the kernels and the environment point into.
+    pub(super) _owned: (Pages, Vec<u32>, Vec<usize>),
+}
+
+/// What a call needs besides the kernel's [`KernelInfo`].
+#[derive(Clone, Copy)]
+pub(super) struct Kernel {
+    pub(super) function: Function,
+    pub(super) workgroup_size: (u32, u32, u16),
+    pub(super) local_memory: usize,
+}
+
+impl Executable {
+    /// # Safety
+    ///
+    /// The image's code is run, and must be sound.
+    pub(super) unsafe fn load(image: &[u8], constants: &[u32]) -> Result<Self> {
+        let object = SharedObject::parse(image)?;
+        let query = object.function(QUERY_SYMBOL)?;
+        let mut pages = Pages::new(object.memory_len())?;
+        let start = pages.start().as_ptr();
+        let address = start.expose_provenance() as u64;
+        // SAFETY: the pages are new, so they can be written and nothing else uses them.
+        object.write(unsafe { pages.bytes().as_mut() }, address)?;
+        pages.protect(object.open_pages())?;
+
+        let constants = constants.to_vec();
+        let mut environment = Environment {
+            constants: constants.as_ptr(),
+            import_thunk: ptr::null(),
+            import_functions: ptr::null(),
+            import_contexts: ptr::null(),
+            processor_data: platform::processor_data(),
+        };
+        // SAFETY: the offset is in the code, and the caller vouches that the function is as named.
+        let query = unsafe { transmute::<*mut u8, Query>(start.wrapping_add(query)) };
+        // SAFETY: the caller vouches for the code.
+        let tables = |version| unsafe { query(version, &environment) }.addr() as u64;
+        let root = tables(LIBRARY_VERSION);
+        if root == 0 {
+            return Err(other_version((0..=LAST_VERSION_TRIED).find(|&other| tables(other) != 0)));
+        }
+
+        // SAFETY: every page can be read, and none of the code is running.
+        let library = Library::read(&object, unsafe { pages.bytes().as_ref() }, address, root)?;
+        check_needs(&library, constants.len())?;
+        let absent_imports = vec![0; library.imports.len()];
+        environment.import_functions = absent_imports.as_ptr();
+        environment.import_contexts = absent_imports.as_ptr();
+
+        let (infos, kernels) = (library.exports.iter())
+            .map(|export| {
+                let (constants, bindings) = (export.constant_count, export.binding_count);
+                let info = KernelInfo::new(export.name.into(), constants.into(), bindings.into());
+                let code = start.wrapping_add(export.function);
+                let kernel = Kernel {
+                    // SAFETY: the offset is in the code, and the tables say that it is a kernel.
+                    function: unsafe { transmute::<*mut u8, Function>(code) },
+                    workgroup_size: export.workgroup_size,
+                    local_memory: export.local_memory,
+                };
+                (info, kernel)
+            })
+            .unzip();
+        Ok(Self { infos, kernels, environment, _owned: (pages, constants, absent_imports) })
+    }
+}
+
+impl Loaded for Executable {
+    fn kernels(&self) -> &[KernelInfo] {
+        &self.infos
+    }
+}
+
+fn other_version(version: Option<u32>) -> Error {
+    let version = version.map_or("an unknown version".into(), |known| format!("version {known}"));
+    error!(
+        Unsupported,
+        "the executable has {version} of the CPU kernel interface, and this release runs version \
+         {LIBRARY_VERSION}; compile it with iree-compile 3.11 to 3.14"
+    )
+}
+
+fn check_needs(library: &Library<'_>, constant_count: usize) -> Result<()> {
+    ensure!(
+        !library.is_sanitized,
+        Unsupported,
+        "the executable needs a sanitizer's runtime; compile it without --iree-llvmcpu-sanitize"
+    );
+    let required: Vec<_> = library.imports.iter().filter(|name| !name.starts_with('?')).collect();
+    ensure!(
+        required.is_empty(),
+        Unsupported,
+        "the executable imports {required:?} from a plugin, and plugins cannot be loaded; link \
+         those functions into it when it is compiled"
+    );
+    ensure!(
+        library.constant_count == constant_count,
+        InvalidArgument,
+        "the executable takes {} constants, and was given {constant_count}",
+        library.constant_count
+    );
+    Ok(())
+}

@@ -1,0 +1,329 @@
+//! A command buffer as steps, any part of which a thread can run.
+
+use std::ffi::c_int;
+use std::hash::{Hash, Hasher};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::Arc;
+
+use trunnion_formats::cpu::MAX_BINDINGS;
+use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Operand, Pattern, Program};
+use trunnion_hal::{Error, Result, ensure, error};
+
+use super::abi::{self, Environment, MAX_GRID};
+use super::executable::{Executable, Kernel};
+use super::memory::{LocalMemory, pointer};
+
+/// A transfer is shared out in units of this many bytes, as a dispatch is in workgroups.
+const TRANSFER_UNIT: usize = 64 << 10;
+
+pub(super) struct Plan {
+    steps: Vec<Step>,
+    max_concurrency: u8,
+    /// Owns what the steps point to.
+    program: Arc<Program>,
+}
+
+// SAFETY: the steps point only into the program and its executables, which nothing changes.
+unsafe impl Send for Plan {}
+// SAFETY: as above.
+unsafe impl Sync for Plan {}
+
+/// A command other than a barrier.
+pub(super) struct Step {
+    work: Work,
+    /// Whether it must start after the step before it has ended.
+    pub(super) follows: bool,
+}
+
+enum Work {
+    Dispatch { command: NonNull<Dispatch>, kernel: Kernel, environment: NonNull<Environment> },
+    Copy { source: Operand, target: Operand },
+    Fill { target: Operand, pattern: Pattern },
+}
+
+/// One of some nearly equal parts of a step.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub(super) index: u32,
+    pub(super) of: u32,
+}
+
+impl Part {
+    const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// Its share of some units. The earlier parts are the longer ones.
+    #[inline]
+    fn share(self, units: u64) -> Range<u64> {
+        if self.of == 1 {
+            return 0..units;
+        }
+        let (each, longer) = (units / u64::from(self.of), units % u64::from(self.of));
+        let start = |index: u64| index * each + index.min(longer);
+        start(self.index.into())..start(u64::from(self.index) + 1)
+    }
+
+    fn bytes(self, len: usize) -> Range<usize> {
+        let units = self.share(len.div_ceil(TRANSFER_UNIT) as u64);
+        let offset = |unit: u64| (unit as usize * TRANSFER_UNIT).min(len);
+        offset(units.start)..offset(units.end)
+    }
+}
+
+impl Plan {
+    pub(super) fn new(program: Arc<Program>, threads: u32) -> Result<Self> {
+        let mut steps = Vec::with_capacity(program.commands().len());
+        let mut may_overlap = false;
+        for command in program.commands() {
+            let work = match *command {
+                Command::Barrier => {
+                    may_overlap = false;
+                    continue;
+                }
+                Command::Dispatch(ref dispatch) => {
+                    let executable = dispatch.executable::<Executable>();
+                    let executable = executable
+                        .ok_or_else(|| error!(InvalidArgument, "the kernel is not for the CPU"))?;
+                    Work::Dispatch {
+                        command: dispatch.into(),
+                        kernel: executable.kernels[dispatch.ordinal],
+                        environment: (&executable.environment).into(),
+                    }
+                }
+                Command::Copy { source, target } => Work::Copy { source, target },
+                Command::Fill { target, pattern } => Work::Fill { target, pattern },
+            };
+            // Safe code can record transfers that conflict, so each runs apart from all else.
+            let is_dispatch = matches!(work, Work::Dispatch { .. });
+            steps.push(Step { work, follows: !(may_overlap && is_dispatch) });
+            may_overlap = is_dispatch;
+        }
+        Ok(Self { steps, max_concurrency: threads.try_into().unwrap_or(u8::MAX), program })
+    }
+
+    pub(super) fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub(super) fn is_reusable(&self) -> bool {
+        self.program.is_reusable()
+    }
+
+    /// Runs whole steps, one after another. An error loses the device.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run_part`](Self::run_part), for each.
+    pub(super) unsafe fn run(
+        &self,
+        mut steps: Range<usize>,
+        table: &[Address],
+        memory: &mut LocalMemory,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        steps.try_for_each(|step| unsafe { self.run_part(step, Part::WHOLE, table, memory) })
+    }
+
+    /// Runs a part of a step. An error loses the device.
+    ///
+    /// # Safety
+    ///
+    /// The operands must resolve through `table` to valid memory, and nothing else may be using
+    /// that memory but other parts of this step, and steps that it may overlap.
+    #[inline]
+    pub(super) unsafe fn run_part(
+        &self,
+        step: usize,
+        part: Part,
+        table: &[Address],
+        memory: &mut LocalMemory,
+    ) -> Result<()> {
+        match self.steps[step].work {
+            Work::Dispatch { command, ref kernel, environment } => {
+                // SAFETY: `self.program` keeps both alive.
+                let (command, environment) = unsafe { (command.as_ref(), environment.as_ref()) };
+                let call = Call { command, kernel, environment, table };
+                // SAFETY: the caller vouches for the operands.
+                unsafe { call.run(part, self.max_concurrency, memory) }
+                    .map_err(|cause| fault(command, &cause))?;
+            }
+            Work::Copy { source, target } => {
+                let bytes = part.bytes(target.len);
+                let at = |operand: Operand| pointer::<u8>(start(operand, table, &bytes));
+                // SAFETY: both ranges are valid, and the HAL checked that they do not overlap.
+                unsafe { ptr::copy_nonoverlapping(at(source), at(target), bytes.len()) };
+            }
+            Work::Fill { target, pattern } => {
+                let bytes = part.bytes(target.len);
+                let (start, len) = (start(target, table, &bytes), bytes.len());
+                // SAFETY: the range is valid, and the pattern's size divides its start and length.
+                unsafe {
+                    match pattern {
+                        Pattern::U8(value) => fill(start, len, value),
+                        Pattern::U16(value) => fill(start, len, value),
+                        Pattern::U32(value) => fill(start, len, value),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Step {
+    fn dispatch(&self) -> Option<&Dispatch> {
+        match self.work {
+            // SAFETY: a step is only reached through its plan, which keeps the command alive.
+            Work::Dispatch { command, .. } => Some(unsafe { command.as_ref() }),
+            _ => None,
+        }
+    }
+
+    /// The most parts that it can be cut into, unless that is known only when it runs.
+    pub(super) fn units(&self) -> Option<u64> {
+        match self.work {
+            Work::Copy { target, .. } | Work::Fill { target, .. } => {
+                Some(target.len.div_ceil(TRANSFER_UNIT) as u64)
+            }
+            Work::Dispatch { .. } => match self.dispatch()?.grid {
+                Grid::Fixed(grid) => Some(workgroup_count(grid)),
+                Grid::Indirect(_) => None,
+            },
+        }
+    }
+
+    /// Hashes what its running time chiefly depends on.
+    pub(super) fn hash_shape(&self, hasher: &mut impl Hasher) {
+        match self.work {
+            Work::Dispatch { kernel, .. } => {
+                let constants = self.dispatch().map(|command| &*command.constants);
+                (kernel.function as usize, self.units(), constants).hash(hasher);
+            }
+            Work::Copy { target, .. } => (0, target.len).hash(hasher),
+            Work::Fill { target, .. } => (1, target.len).hash(hasher),
+        }
+    }
+}
+
+/// A dispatch in one submission.
+struct Call<'a> {
+    command: &'a Dispatch,
+    kernel: &'a Kernel,
+    environment: &'a Environment,
+    table: &'a [Address],
+}
+
+impl Call<'_> {
+    /// # Safety
+    ///
+    /// As for [`Plan::run_part`].
+    #[inline]
+    unsafe fn run(&self, part: Part, max_concurrency: u8, memory: &mut LocalMemory) -> Result<()> {
+        let Self { command, kernel, environment, table } = *self;
+        let grid = match command.grid {
+            Grid::Fixed(grid) => grid,
+            // SAFETY: the counts are valid and aligned, and nothing writes them meanwhile.
+            Grid::Indirect(counts) => checked(unsafe { *pointer(counts.address(table)) })?,
+        };
+        let workgroups = part.share(workgroup_count(grid));
+        if workgroups.is_empty() {
+            return Ok(());
+        }
+
+        let mut addresses = [const { MaybeUninit::<Address>::uninit() }; MAX_BINDINGS];
+        let mut lengths = [const { MaybeUninit::<usize>::uninit() }; MAX_BINDINGS];
+        for ((binding, address), len) in
+            command.bindings.iter().zip(&mut addresses).zip(&mut lengths)
+        {
+            address.write(binding.address(table));
+            len.write(binding.len);
+        }
+        let (size_x, size_y, size_z) = kernel.workgroup_size;
+        let dispatch = abi::Dispatch {
+            workgroup_size_xy: [size_x, size_y],
+            workgroup_size_z: size_z,
+            constant_count: command.constants.len() as u16,
+            grid_xy: [grid[0], grid[1]],
+            grid_z: grid[2] as u16,
+            max_concurrency,
+            binding_count: command.bindings.len() as u8,
+            constants: command.constants.as_ptr(),
+            binding_addresses: addresses.as_ptr().cast(),
+            binding_lengths: lengths.as_ptr().cast(),
+        };
+        let (x, y, z) = position(workgroups.start, grid);
+        let mut workgroup = abi::Workgroup {
+            x,
+            y,
+            z,
+            reserved: 0,
+            processor: 0,
+            local_memory: memory.reserve(kernel.local_memory)?,
+            local_memory_len: kernel.local_memory as u32,
+        };
+        for _ in workgroups {
+            // SAFETY: whoever loaded the kernel and recorded the dispatch vouched for this call.
+            let status = unsafe { (kernel.function)(environment, &dispatch, &workgroup) };
+            if status != 0 {
+                return Err(failure([workgroup.x, workgroup.y, workgroup.z.into()], status));
+            }
+            workgroup.x += 1;
+            if workgroup.x == grid[0] {
+                (workgroup.x, workgroup.y) = (0, workgroup.y + 1);
+                if workgroup.y == grid[1] {
+                    (workgroup.y, workgroup.z) = (0, workgroup.z + 1);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Saturates only for a grid that would take centuries.
+#[inline]
+fn workgroup_count([x, y, z]: [u32; 3]) -> u64 {
+    (u64::from(x) * u64::from(y)).saturating_mul(z.into())
+}
+
+/// The workgroup at an index, where x varies fastest.
+#[inline]
+fn position(index: u64, [width, height, _]: [u32; 3]) -> (u32, u32, u16) {
+    if index == 0 {
+        return (0, 0, 0);
+    }
+    let (row, x) = (index / u64::from(width), index % u64::from(width));
+    (x as u32, (row % u64::from(height)) as u32, (row / u64::from(height)) as u16)
+}
+
+fn checked(grid: [u32; 3]) -> Result<[u32; 3]> {
+    ensure!(
+        grid[2] <= MAX_GRID[2],
+        InvalidArgument,
+        "its grid of {grid:?} workgroups is past the limit, which is {MAX_GRID:?}"
+    );
+    Ok(grid)
+}
+
+#[cold]
+fn failure(workgroup: [u32; 3], status: c_int) -> Error {
+    error!(Failed, "workgroup {workgroup:?} returned the status {status}")
+}
+
+#[cold]
+fn fault(command: &Dispatch, cause: &Error) -> Error {
+    error!(DeviceLost, "kernel {:?} failed: {cause}", command.kernel().name)
+}
+
+fn start(operand: Operand, table: &[Address], bytes: &Range<usize>) -> Address {
+    operand.address(table) + bytes.start as Address
+}
+
+/// # Safety
+///
+/// The bytes must be valid, aligned for `T`, and in no other use.
+unsafe fn fill<T: Copy>(start: Address, len: usize, value: T) {
+    // SAFETY: the caller's promise is the same.
+    unsafe { slice::from_raw_parts_mut(pointer(start), len / size_of::<T>()) }.fill(value);
+}

@@ -1,0 +1,79 @@
+//! Memory from Linux.
+
+use std::iter;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use trunnion_formats::cpu::Access;
+use trunnion_hal::{Result, ensure, error};
+
+/// The size of the machine's memory in bytes.
+pub fn memory_len() -> u64 {
+    let system = rustix::system::sysinfo();
+    system.totalram.saturating_mul(system.mem_unit.into())
+}
+
+/// Whole pages of our own, which start as zeros that can be written.
+pub struct Pages(NonNull<[u8]>);
+
+// SAFETY: this only owns the pages; whoever uses a pointer to them answers for that use.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    pub fn new(len: usize) -> Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the system picks the place, so nothing is replaced.
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) };
+        let start =
+            start.map_err(|cause| error!(OutOfMemory, "cannot map {len} bytes: {cause}"))?;
+        let bytes = NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len));
+        bytes.map(Self).ok_or_else(|| error!(OutOfMemory, "the system mapped address zero"))
+    }
+
+    /// As [`new`](Self::new), for memory that will all be used, and streamed through.
+    pub fn for_buffers(len: usize) -> Result<Self> {
+        // A system that overcommits would agree, and kill the process when the pages are touched.
+        let memory = memory_len();
+        ensure!(len as u64 <= memory, OutOfMemory, "the machine has {memory} bytes in all");
+        let pages = Self::new(len)?;
+        // SAFETY: the advice changes no contents, so it does not matter either if it is refused.
+        let _ = unsafe { mm::madvise(pages.start().as_ptr().cast(), len, Advice::LinuxHugepage) };
+        Ok(pages)
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        self.0.cast()
+    }
+
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        self.0
+    }
+
+    /// Makes all the pages read-only, but for some ranges of them.
+    pub fn protect(&mut self, open: impl Iterator<Item = (Range<usize>, Access)>) -> Result<()> {
+        for (range, access) in iter::once((0..self.0.len(), Access::Read)).chain(open) {
+            ensure!(range.end <= self.0.len(), InvalidData, "a segment lies outside its memory");
+            let flags = match access {
+                Access::Read => MprotectFlags::READ,
+                Access::Write => MprotectFlags::READ | MprotectFlags::WRITE,
+                Access::Execute => MprotectFlags::READ | MprotectFlags::EXEC,
+            };
+            let start = self.start().as_ptr().wrapping_add(range.start);
+            // SAFETY: the range is within our pages.
+            unsafe { mm::mprotect(start.cast(), range.len(), flags) }.map_err(|cause| {
+                error!(Failed, "the system does not let this process load machine code: {cause}")
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the pages are ours, and no pointer to them may be used after this.
+        let _ = unsafe { mm::munmap(self.start().as_ptr().cast(), self.0.len()) };
+    }
+}

@@ -1,0 +1,10 @@
+//! All that depends on the operating system or the processor.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("the `cpu` feature needs Linux on x86-64");
+
+mod linux;
+mod x86_64;
+
+pub(super) use linux::{Pages, memory_len};
+pub(super) use x86_64::{FORMAT, FlushDenormals, has_feature, processor_data, processor_name};

@@ -1,0 +1,169 @@
+//! The threads of `local-task`.
+//!
+//! For a device of N threads there are N - 1 workers and one seat. A caller that waits takes the
+//! seat and works too. If it cannot, as a piece might outlast its time-out, a deputy thread does.
+
+mod bell;
+mod board;
+mod queue;
+mod schedule;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use trunnion_hal::backend::{Address, Prepared, Progress, Ticket};
+use trunnion_hal::{Result, error};
+
+use super::lock;
+use super::memory::LocalMemory;
+use super::plan::Plan;
+use super::platform::FlushDenormals;
+use bell::Bell;
+use queue::Queue;
+use schedule::Schedule;
+
+/// As much as a main thread has, so that a kernel which runs there runs here.
+const STACK_LEN: usize = 8 << 20;
+
+/// Must be idle when it is dropped.
+pub(super) struct Pool {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+struct Shared {
+    queue: Queue,
+    submitter: Mutex<LocalMemory>,
+    seat: Mutex<LocalMemory>,
+    /// The latest ticket that a caller waits for without helping.
+    deputy_ticket: AtomicU64,
+    deputy_bell: Bell,
+    is_closing: AtomicBool,
+}
+
+impl Pool {
+    /// Starts a pool for two threads or more.
+    pub(super) fn start(threads: u32) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            queue: Queue::new(threads),
+            submitter: Mutex::default(),
+            seat: Mutex::default(),
+            deputy_ticket: AtomicU64::new(0),
+            deputy_bell: Bell::default(),
+            is_closing: AtomicBool::new(false),
+        });
+        let mut pool = Self { shared, threads: Vec::new() };
+        for index in 0..threads {
+            let shared = pool.shared.clone();
+            let role = if index == 0 { Shared::deputise } else { Shared::serve };
+            let builder = thread::Builder::new().name(format!("trunnion-{index}"));
+            let thread = builder.stack_size(STACK_LEN).spawn(move || role(&shared));
+            pool.threads.push(thread.map_err(|cause| {
+                error!(
+                    OutOfMemory,
+                    "cannot start {threads} threads: {cause}; use local-sync, or set {} lower",
+                    super::THREADS_VARIABLE
+                )
+            })?);
+        }
+        Ok(pool)
+    }
+
+    pub(super) fn prepare(&self, plan: Plan) -> Box<dyn Prepared> {
+        let schedule = Arc::new(Schedule::new(plan, &self.shared.queue.history));
+        Box::new(Pooled { schedule, shared: self.shared.clone() })
+    }
+
+    /// A time-out can be passed by the length of one piece, which is expected to be shorter.
+    pub(super) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
+        let Shared { queue, seat, deputy_ticket, deputy_bell, .. } = &*self.shared;
+        if timeout == Some(Duration::ZERO) {
+            return queue.outcome(ticket);
+        }
+        let bounds = timeout.and_then(|limit| Some((limit, Instant::now().checked_add(limit)?)));
+        let deadline = bounds.map(|(_, deadline)| deadline);
+        if let Ok(mut memory) = seat.try_lock() {
+            self.shared.help(ticket, bounds, &mut memory);
+        }
+        while !queue.is_settled(ticket) && !has_passed(deadline) {
+            deputy_ticket.fetch_max(ticket, Relaxed);
+            deputy_bell.ring_all();
+            queue.end_bell.sleep(deadline, || queue.is_settled(ticket));
+        }
+        queue.outcome(ticket)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.is_closing.store(true, Relaxed);
+        self.shared.queue.worker_bell.ring_all();
+        self.shared.deputy_bell.ring_all();
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
+}
+
+impl Shared {
+    /// The life of a worker.
+    fn serve(&self) {
+        let (queue, mode, mut memory) =
+            (&self.queue, FlushDenormals::enter(), LocalMemory::default());
+        let is_called = || queue.board.unclaimed() > 0 || self.is_closing.load(Relaxed);
+        queue.worker_bell.sleep(None, is_called);
+        let mut has_slept = true;
+        while !self.is_closing.load(Relaxed) {
+            if has_slept {
+                queue.recruit(queue.board.unclaimed());
+            }
+            queue.work(None, &mut memory, &mode);
+            has_slept = queue.worker_bell.spin_then_sleep(None, is_called);
+        }
+    }
+
+    /// The life of the deputy.
+    fn deputise(&self) {
+        let is_needed = || !self.queue.is_settled(self.deputy_ticket.load(Relaxed));
+        while !self.is_closing.load(Relaxed) {
+            if is_needed() {
+                self.help(self.deputy_ticket.load(Relaxed), None, &mut lock(&self.seat));
+            }
+            self.deputy_bell.sleep(None, || is_needed() || self.is_closing.load(Relaxed));
+        }
+    }
+
+    /// Works from the seat until a ticket is settled, or the `bounds` are in the way: the longest
+    /// piece to start, and when to stop.
+    fn help(&self, ticket: Ticket, bounds: Option<(Duration, Instant)>, memory: &mut LocalMemory) {
+        let (queue, mode) = (&self.queue, FlushDenormals::enter());
+        let deadline = bounds.map(|(_, deadline)| deadline);
+        let is_too_long = || bounds.is_some_and(|(limit, _)| queue.board.offers_longer_than(limit));
+        while !queue.is_settled(ticket) && !has_passed(deadline) && !is_too_long() {
+            queue.work(bounds, memory, &mode);
+            let is_ready = || queue.board.unclaimed() > 0 || queue.is_settled(ticket);
+            queue.helper_bell.spin_then_sleep(deadline, is_ready);
+        }
+        queue.recruit(queue.board.unclaimed());
+    }
+}
+
+struct Pooled {
+    schedule: Arc<Schedule>,
+    shared: Arc<Shared>,
+}
+
+impl Prepared for Pooled {
+    unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
+        let Shared { queue, submitter, .. } = &*self.shared;
+        // SAFETY: the caller's promise is the same.
+        unsafe { queue.issue(&self.schedule, table, ticket, submitter) }
+    }
+}

@@ -1,0 +1,259 @@
+//! Takes submissions through their stages, one at a time and in order.
+//!
+//! No thread is in charge for long. The one that holds the [`Baton`] leads: it runs small stages
+//! itself, and posts the next large one, with the baton, on the board. Whichever thread ends that
+//! stage leads next.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use trunnion_hal::backend::{Address, Progress, Ticket};
+use trunnion_hal::{Error, Result};
+
+use super::bell::Bell;
+use super::board::Board;
+use super::schedule::{History, Schedule, Stage};
+use crate::cpu::lock;
+use crate::cpu::memory::LocalMemory;
+use crate::cpu::plan::Part;
+use crate::cpu::platform::FlushDenormals;
+
+/// Small stages are timed together, and are each timed again if they take twice what was expected
+/// and this much more.
+const TOLERATED_DELAY: Duration = Duration::from_micros(20);
+/// A thread wakes no more workers than this, and those wake others, as each costs it a system call.
+const WAKE_FAN_OUT: u32 = 2;
+/// Room for submissions that wait their turn, and for their tables, so that they need no more.
+const BACKLOG_JOBS: usize = 1024;
+const BACKLOG_ENTRIES: usize = 16 * BACKLOG_JOBS;
+
+pub(super) struct Queue {
+    pub(super) board: Board<Baton>,
+    pub(super) history: History,
+    /// Rung when a stage needs more workers.
+    pub(super) worker_bell: Bell,
+    /// Rung when a stage is posted, and when a submission ends.
+    pub(super) helper_bell: Bell,
+    /// Rung when a submission ends.
+    pub(super) end_bell: Bell,
+    threads: u32,
+    backlog: Mutex<Backlog>,
+    completed: AtomicU64,
+    fault: OnceLock<Error>,
+    /// Whether all work has stopped after a fault.
+    is_lost: AtomicBool,
+}
+
+/// The submission that is running, and the right to advance it.
+#[derive(Default)]
+pub(super) struct Baton {
+    schedule: Option<Arc<Schedule>>,
+    ticket: Ticket,
+    table: Vec<Address>,
+    stage: usize,
+    /// How many parts each step of a posted stage is cut into.
+    parts: u32,
+}
+
+struct Backlog {
+    /// It lies here while no work is running.
+    baton: Option<Box<Baton>>,
+    /// Each with the length of its table.
+    jobs: VecDeque<(Arc<Schedule>, usize)>,
+    tables: VecDeque<Address>,
+}
+
+impl Queue {
+    /// `threads` counts the workers and one helper.
+    pub(super) fn new(threads: u32) -> Self {
+        Self {
+            board: Board::new(),
+            history: History::new(),
+            worker_bell: Bell::default(),
+            helper_bell: Bell::default(),
+            end_bell: Bell::default(),
+            threads,
+            backlog: Mutex::new(Backlog {
+                baton: Some(Box::default()),
+                jobs: VecDeque::with_capacity(BACKLOG_JOBS),
+                tables: VecDeque::with_capacity(BACKLOG_ENTRIES),
+            }),
+            completed: AtomicU64::new(0),
+            fault: OnceLock::new(),
+            is_lost: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether a ticket has completed, or never will.
+    pub(super) fn is_settled(&self, ticket: Ticket) -> bool {
+        self.completed.load(Acquire) >= ticket || self.is_lost.load(Acquire)
+    }
+
+    /// The latest ticket that has completed, unless a fault keeps it from reaching `ticket`.
+    pub(super) fn outcome(&self, ticket: Ticket) -> Result<Ticket> {
+        let fault = self.is_lost.load(Acquire).then(|| self.fault.get()).flatten();
+        match (self.completed.load(Acquire), fault) {
+            (completed, Some(fault)) if completed < ticket => Err(fault.clone()),
+            (completed, _) => Ok(completed),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Prepared::issue`](trunnion_hal::backend::Prepared::issue).
+    pub(super) unsafe fn issue(
+        &self,
+        schedule: &Arc<Schedule>,
+        table: &[Address],
+        ticket: Ticket,
+        memory: &Mutex<LocalMemory>,
+    ) -> Result<Progress> {
+        let mut backlog = lock(&self.backlog);
+        self.outcome(ticket)?;
+        let Some(mut baton) = backlog.baton.take() else {
+            backlog.jobs.push_back((schedule.clone(), table.len()));
+            backlog.tables.extend(table);
+            return Ok(Progress::Running);
+        };
+        drop(backlog);
+        baton.start(schedule.clone(), ticket, table.iter().copied());
+        let _mode = FlushDenormals::enter();
+        self.lead(baton, 0, &mut lock(memory));
+        Ok(if self.outcome(ticket)? < ticket { Progress::Running } else { Progress::Completed })
+    }
+
+    /// Does pieces of the posted stage, within the `bounds` of [`Board::work`], and leads if that
+    /// ends it. The caller must then come back for more, or [`recruit`](Self::recruit) others.
+    pub(super) fn work(
+        &self,
+        bounds: Option<(Duration, Instant)>,
+        memory: &mut LocalMemory,
+        _: &FlushDenormals,
+    ) {
+        let run = |baton: &Baton, piece: u32| {
+            let Some((schedule, stage)) = baton.current() else { return };
+            if self.fault.get().is_none() {
+                let step = stage.steps.start + (piece / baton.parts) as usize;
+                let part = Part { index: piece % baton.parts, of: baton.parts };
+                // SAFETY: the issuer keeps the operands valid until the ticket completes; only this
+                // stage is running, and each piece is claimed once.
+                self.note(unsafe { schedule.plan.run_part(step, part, &baton.table, memory) });
+            }
+        };
+        if let Some((mut baton, busy)) = self.board.work(bounds, run) {
+            if let Some((_, stage)) = baton.current() {
+                stage.measured(busy, &self.history);
+            }
+            baton.stage += 1;
+            self.lead(baton, 1, memory);
+        }
+    }
+
+    /// Wakes workers until as many are awake as there are `pieces` for them.
+    pub(super) fn recruit(&self, pieces: u32) {
+        let awake = (self.threads - 1).saturating_sub(self.worker_bell.sleepers());
+        if pieces > awake {
+            self.worker_bell.ring((pieces - awake).min(WAKE_FAN_OUT));
+        }
+    }
+
+    fn note(&self, outcome: Result<()>) {
+        if let Err(fault) = outcome {
+            let _ = self.fault.set(fault);
+        }
+    }
+
+    /// Goes on until a stage is posted, of which this thread will take `own_pieces`, or until there
+    /// is nothing to do.
+    fn lead(&self, mut baton: Box<Baton>, own_pieces: u32, memory: &mut LocalMemory) {
+        loop {
+            if self.fault.get().is_none() {
+                self.note(self.run_alone(&mut baton, memory));
+            }
+            if let Some((_, stage)) = baton.current().filter(|_| self.fault.get().is_none()) {
+                let (parts, piece_time) = stage.cut(self.threads);
+                let pieces = parts * stage.steps.len() as u32;
+                baton.parts = parts;
+                self.board.post(baton, pieces, piece_time);
+                self.helper_bell.ring_all();
+                return self.recruit(pieces - own_pieces);
+            }
+            let next = self.finish(baton);
+            self.helper_bell.ring_all();
+            self.end_bell.ring_all();
+            let Some(next) = next else { return };
+            baton = next;
+        }
+    }
+
+    /// Runs stages up to the next one that is to be shared.
+    fn run_alone(&self, baton: &mut Baton, memory: &mut LocalMemory) -> Result<()> {
+        let Baton { schedule: Some(schedule), table, stage: next, .. } = baton else {
+            return Ok(());
+        };
+        let mut timed = |stages: &[Stage]| {
+            let steps = stages[0].steps.start..stages[stages.len() - 1].steps.end;
+            let start = Instant::now();
+            // SAFETY: the issuer keeps the operands valid until the ticket completes, and nothing
+            // else runs while the baton is held.
+            unsafe { schedule.plan.run(steps, table, memory) }.map(|()| start.elapsed())
+        };
+        loop {
+            let rest = &schedule.stages[*next..];
+            let costs = rest.iter().map_while(Stage::small_cost);
+            let (small, nanos) =
+                costs.fold((0, 0), |(n, sum), cost| (n + 1, sum + u64::from(cost)));
+            if small > 0 {
+                if timed(&rest[..small])? > Duration::from_nanos(2 * nanos) + TOLERATED_DELAY {
+                    rest[..small].iter().for_each(|stage| stage.doubt(&self.history));
+                }
+                *next += small;
+            } else if rest.first().is_some_and(Stage::is_on_trial) {
+                rest[0].measured(timed(&rest[..1])?, &self.history);
+                *next += 1;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Reports the end of a submission, and gives the baton back if there is another.
+    fn finish(&self, mut baton: Box<Baton>) -> Option<Box<Baton>> {
+        // Let go first, so that the owner's drop, after the report, is what frees it.
+        baton.schedule = None;
+        let backlog = &mut *lock(&self.backlog);
+        if self.fault.get().is_some() {
+            backlog.jobs.clear();
+            self.is_lost.store(true, Release);
+            return None;
+        }
+        self.completed.store(baton.ticket, Release);
+        let Some((schedule, table_len)) = backlog.jobs.pop_front() else {
+            backlog.baton = Some(baton);
+            return None;
+        };
+        baton.start(schedule, baton.ticket + 1, backlog.tables.drain(..table_len));
+        Some(baton)
+    }
+}
+
+impl Baton {
+    fn start(
+        &mut self,
+        schedule: Arc<Schedule>,
+        ticket: Ticket,
+        table: impl Iterator<Item = Address>,
+    ) {
+        (self.schedule, self.ticket, self.stage) = (Some(schedule), ticket, 0);
+        self.table.clear();
+        self.table.extend(table);
+    }
+
+    fn current(&self) -> Option<(&Schedule, &Stage)> {
+        let schedule = self.schedule.as_deref()?;
+        Some((schedule, schedule.stages.get(self.stage)?))
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads the tables that describe a loaded executable's kernels.
+
+use std::ffi::CStr;
+
+use bytemuck::Pod;
+
+use super::elf::{SharedObject, damaged};
+use crate::Result;
+use crate::cursor::Cursor;
+
+/// The function that gives the address of the tables, for a version that it has.
+pub const QUERY_SYMBOL: &str = "iree_hal_executable_library_query";
+
+/// The version of the tables, and of how kernels are called, that compilers 3.11 to 3.14 emit.
+pub const LIBRARY_VERSION: u32 = 6;
+
+/// The most buffers that a kernel takes.
+pub const MAX_BINDINGS: usize = 64;
+
+const LOCAL_MEMORY_UNIT: usize = 4096;
+const POINTER_LEN: u64 = 8;
+
+/// The offsets of the fields that are read, in each of the C structures.
+mod root {
+    pub const HEADER: u64 = 0;
+    pub const IMPORT_COUNT: u64 = 8;
+    pub const IMPORT_NAMES: u64 = 16;
+    pub const EXPORT_COUNT: u64 = 24;
+    pub const FUNCTIONS: u64 = 32;
+    pub const ATTRIBUTES: u64 = 40;
+    pub const EXPORT_NAMES: u64 = 64;
+    pub const CONSTANT_COUNT: u64 = 104;
+}
+mod header {
+    pub const VERSION: u64 = 0;
+    pub const SANITIZER: u64 = 20;
+}
+mod attributes {
+    pub const LOCAL_MEMORY_UNITS: u64 = 8;
+    pub const CONSTANT_COUNT: u64 = 10;
+    pub const BINDING_COUNT: u64 = 11;
+    pub const WORKGROUP_SIZE_XY: u64 = 12;
+    pub const WORKGROUP_SIZE_Z: u64 = 20;
+    pub const LEN: u64 = 64;
+}
+
+/// What an executable offers and needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Library<'a> {
+    /// Whether it was compiled to run under a sanitizer.
+    pub is_sanitized: bool,
+    /// How many constants specialise it.
+    pub constant_count: usize,
+    /// The host's functions that it calls. An optional one's name starts with `?`.
+    pub imports: Vec<&'a str>,
+    /// Its kernels, by ordinal.
+    pub exports: Vec<Export<'a>>,
+}
+
+/// A kernel of a [`Library`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Export<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// The offset of its code.
+    pub function: usize,
+    /// How many 32-bit constants it takes.
+    pub constant_count: u8,
+    /// How many buffers it takes, at most [`MAX_BINDINGS`].
+    pub binding_count: u8,
+    /// The size of a workgroup along each axis.
+    pub workgroup_size: (u32, u32, u16),
+    /// The bytes of scratch memory that a workgroup needs.
+    pub local_memory: usize,
+}
+
+impl<'a> Library<'a> {
+    /// Follows the tables at the address `root`, in the `memory` that `object` was written to at
+    /// `address`.
+    pub fn read(object: &SharedObject, memory: &'a [u8], address: u64, root: u64) -> Result<Self> {
+        let tables = Tables { memory, address };
+        let root = tables.offset_of(root)?;
+        let header = tables.follow(root + root::HEADER)?;
+        let version: u32 = tables.read(header + header::VERSION)?;
+        if version != LIBRARY_VERSION {
+            return Err(damaged(format_args!(
+                "asked for version {LIBRARY_VERSION} of its tables, it gave version {version}"
+            )));
+        }
+        let indices = |count| tables.read::<u32>(root + count).map(|count| 0..u64::from(count));
+        let import =
+            |index| tables.string(tables.follow(root + root::IMPORT_NAMES)? + index * POINTER_LEN);
+        let export = |index| tables.export(object, root, index);
+        Ok(Self {
+            is_sanitized: tables.read::<u32>(header + header::SANITIZER)? != 0,
+            constant_count: tables.read::<u32>(root + root::CONSTANT_COUNT)? as usize,
+            imports: indices(root::IMPORT_COUNT)?.map(import).collect::<Result<_>>()?,
+            exports: indices(root::EXPORT_COUNT)?.map(export).collect::<Result<_>>()?,
+        })
+    }
+}
+
+struct Tables<'a> {
+    memory: &'a [u8],
+    address: u64,
+}
+
+impl<'a> Tables<'a> {
+    fn read<T: Pod>(&self, offset: u64) -> Result<T> {
+        Cursor::new(self.memory, offset).read().map_err(|_| damaged("a table runs past its end"))
+    }
+
+    fn offset_of(&self, pointer: u64) -> Result<u64> {
+        let offset = pointer.checked_sub(self.address);
+        let offset = offset.filter(|&offset| offset < self.memory.len() as u64);
+        offset.ok_or_else(|| damaged("a table is missing, or lies outside it"))
+    }
+
+    /// The offset that the pointer at an offset points to.
+    fn follow(&self, pointer_at: u64) -> Result<u64> {
+        self.offset_of(self.read(pointer_at)?)
+    }
+
+    fn string(&self, pointer_at: u64) -> Result<&'a str> {
+        let rest = &self.memory[self.follow(pointer_at)? as usize..];
+        let text = CStr::from_bytes_until_nul(rest).ok().and_then(|text| text.to_str().ok());
+        text.ok_or_else(|| damaged("a name is not text"))
+    }
+
+    fn export(&self, object: &SharedObject, root: u64, index: u64) -> Result<Export<'a>> {
+        let name = self.string(self.follow(root + root::EXPORT_NAMES)? + index * POINTER_LEN)?;
+        let function = self.follow(self.follow(root + root::FUNCTIONS)? + index * POINTER_LEN)?;
+        let at = self.follow(root + root::ATTRIBUTES)? + index * attributes::LEN;
+        let binding_count: u8 = self.read(at + attributes::BINDING_COUNT)?;
+        if usize::from(binding_count) > MAX_BINDINGS {
+            return Err(damaged(format_args!(
+                "kernel {name:?} has {binding_count} bindings, and the most is {MAX_BINDINGS}"
+            )));
+        }
+        let [x, y] = self.read::<[u32; 2]>(at + attributes::WORKGROUP_SIZE_XY)?;
+        let local_memory_units: u16 = self.read(at + attributes::LOCAL_MEMORY_UNITS)?;
+        Ok(Export {
+            name,
+            function: object.code_at(function)?,
+            constant_count: self.read(at + attributes::CONSTANT_COUNT)?,
+            binding_count,
+            workgroup_size: (x, y, self.read(at + attributes::WORKGROUP_SIZE_Z)?),
+            local_memory: usize::from(local_memory_units) * LOCAL_MEMORY_UNIT,
+        })
+    }
+}
