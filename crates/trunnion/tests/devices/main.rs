@@ -1,0 +1,92 @@
+//! Compiled models, run through the public API on every device.
+//!
+//! The programs use small whole numbers, so that their results are exact and can be written out.
+
+mod calls;
+mod fences;
+mod refusals;
+mod resources;
+mod weights;
+
+use std::fmt::Debug;
+use std::process::ExitCode;
+
+use trunnion::{Device, ErrorKind, Function, Model, ModelBuilder, Module, Result, Tensor, Value};
+use trunnion_testkit::{Devices, Target, compile, run_trials};
+
+type Case = (&'static str, fn(Device));
+
+macro_rules! cases {
+    ($($test:ident),* $(,)?) => {
+        pub const CASES: &[crate::Case] = &[$((stringify!($test), $test)),*];
+    };
+}
+use cases;
+
+fn main() -> ExitCode {
+    let devices = Devices::new(Device::open);
+    let cases = [calls::CASES, fences::CASES, refusals::CASES, resources::CASES, weights::CASES];
+    run_trials(cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body)))
+}
+
+const ADD: &str = "
+    func.func @add(%a: tensor<4xf32>, %b: tensor<4xf32>) -> tensor<4xf32> {
+      %sum = arith.addf %a, %b : tensor<4xf32>
+      return %sum : tensor<4xf32>
+    }";
+
+const SQUARE_ANY: &str = "
+    func.func @square(%a: tensor<?x?xf32>) -> tensor<?x?xf32> {
+      %square = arith.mulf %a, %a : tensor<?x?xf32>
+      return %square : tensor<?x?xf32>
+    }";
+
+const RUNNING_TOTAL: &str = "
+    util.global private mutable @total = dense<[1.0, 2.0, 3.0, 4.0]> : tensor<4xf32>
+    func.func @accumulate(%a: tensor<4xf32>) -> tensor<4xf32> {
+      %old = util.global.load @total : tensor<4xf32>
+      %new = arith.addf %old, %a : tensor<4xf32>
+      util.global.store %new, @total : tensor<4xf32>
+      return %new : tensor<4xf32>
+    }";
+
+fn module(device: &Device, source: &str, flags: &[&str]) -> Module {
+    let file = compile(source, Target::for_device(&device.info().name), flags);
+    // SAFETY: the sources are the tests' own, and nothing changes a cached module.
+    unsafe { Module::open(file) }.unwrap()
+}
+
+fn builder(device: &Device, source: &str, flags: &[&str]) -> ModelBuilder {
+    Model::builder(module(device, source, flags)).device(device)
+}
+
+fn function(device: &Device, source: &str, flags: &[&str]) -> Function {
+    builder(device, source, flags).build().unwrap().only_function().unwrap()
+}
+
+fn vector(device: &Device, elements: &[f32]) -> Tensor {
+    Tensor::from_slice(device, &[elements.len()], elements).unwrap()
+}
+
+/// The elements of a function's only output.
+#[track_caller]
+fn call(function: &Function, inputs: &[&Tensor]) -> Vec<f32> {
+    let inputs: Vec<_> = inputs.iter().map(|&input| input.clone()).collect();
+    let [output] = &function.call(&inputs).unwrap()[..] else { panic!("not one output") };
+    output.to_vec().unwrap()
+}
+
+#[track_caller]
+fn floats(value: &Value) -> Vec<f32> {
+    let Value::Tensor(tensor) = value else { panic!("{value:?} is not a tensor") };
+    tensor.to_vec().unwrap()
+}
+
+#[track_caller]
+fn assert_refused(outcome: Result<impl Debug>, kind: ErrorKind, words: &[&str]) {
+    let error = outcome.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    for word in words {
+        assert!(error.to_string().contains(word), "{word:?} is not in: {error}");
+    }
+}

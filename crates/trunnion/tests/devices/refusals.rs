@@ -1,0 +1,79 @@
+//! A mistake gets an error that names it, and leaves the model working.
+
+use trunnion::ErrorKind::{InvalidArgument, NotFound, OutOfMemory, Unsupported};
+use trunnion::{Device, ElementType, Model, Module, Tensor};
+use trunnion_testkit::{Target, compile};
+
+use crate::{ADD, SQUARE_ANY, assert_refused, builder, call, cases, function, vector};
+
+cases![
+    wrong_inputs_are_named,
+    a_wrong_rank_is_named_where_shapes_are_dynamic,
+    a_missing_function_lists_those_that_exist,
+    a_module_for_another_device_is_refused,
+    tensors_are_checked_as_they_are_made_and_read,
+    a_model_works_after_running_out_of_memory,
+];
+
+fn wrong_inputs_are_named(device: Device) {
+    let add = function(&device, ADD, &[]);
+    let good = vector(&device, &[1.0; 4]);
+    let with = |second: Tensor| add.call(&[good.clone(), second]);
+
+    let one_only = add.call(std::slice::from_ref(&good));
+    assert_refused(one_only, InvalidArgument, &["add(4xf32, 4xf32)", "takes 2", "given 1"]);
+    let long = vector(&device, &[1.0; 5]);
+    assert_refused(with(long), InvalidArgument, &["input1 must be 4xf32, but is 5xf32"]);
+    let integers = Tensor::from_slice(&device, &[4], &[1i32; 4]).unwrap();
+    assert_refused(with(integers), InvalidArgument, &["input1 must be 4xf32, but is 4xi32"]);
+    let number = add.call_values(&[good.clone().into(), 1.into()]);
+    assert_refused(number, InvalidArgument, &["input 1 must be 4xf32, but is i32"]);
+    let elsewhere = vector(&Device::open("local-sync").unwrap(), &[1.0; 4]);
+    assert_refused(with(elsewhere), InvalidArgument, &["input 1", "another device", "copy_to"]);
+
+    assert_eq!(call(&add, &[&good, &good]), [2.0; 4]);
+}
+
+fn a_wrong_rank_is_named_where_shapes_are_dynamic(device: Device) {
+    let outcome = function(&device, SQUARE_ANY, &[]).call(&[vector(&device, &[1.0; 3])]);
+    assert_refused(outcome, InvalidArgument, &["square(?x?xf32)", "3xf32"]);
+}
+
+fn a_missing_function_lists_those_that_exist(device: Device) {
+    let model = builder(&device, &[ADD, SQUARE_ANY].concat(), &[]).build().unwrap();
+    let both = "add(4xf32, 4xf32) -> 4xf32, square(?x?xf32) -> ?x?xf32";
+    assert_refused(model.function("predict"), NotFound, &["\"predict\"", ".vmfb", both]);
+    assert_refused(model.function("__init"), NotFound, &[both]);
+    assert_refused(model.only_function(), InvalidArgument, &["several", both]);
+}
+
+fn a_module_for_another_device_is_refused(device: Device) {
+    // SAFETY: the source is the test's own, and nothing changes a cached module.
+    let module = unsafe { Module::open(compile(ADD, Target::Hip, &[])) }.unwrap();
+    let built = Model::builder(module).device(&device).build();
+    assert_refused(built, Unsupported, &["hip", "gfx1100", &device.info().name]);
+}
+
+fn tensors_are_checked_as_they_are_made_and_read(device: Device) {
+    let short = Tensor::from_slice(&device, &[2, 3], &[0f32; 5]);
+    assert_refused(short, InvalidArgument, &["2x3xf32", "24 bytes", "20"]);
+    let huge = Tensor::from_slice(&device, &[usize::MAX, 2], &[0f32]);
+    assert_refused(huge, InvalidArgument, &["too large"]);
+    let misaligned = device.upload(&[0; 12]).unwrap().slice(4, 8).unwrap();
+    let misaligned = Tensor::from_buffer(misaligned, ElementType::F32, &[2]);
+    assert_refused(misaligned, InvalidArgument, &["multiple of 64"]);
+    assert_refused(vector(&device, &[1.0]).to_vec::<i32>(), InvalidArgument, &["1xf32", "i32"]);
+}
+
+fn a_model_works_after_running_out_of_memory(device: Device) {
+    let source = "
+        func.func @sevens(%count: i64) -> tensor<?xf32> {
+          %len = arith.index_cast %count : i64 to index
+          %seven = arith.constant 7.0 : f32
+          %sevens = flow.tensor.splat %seven : tensor<?xf32>{%len}
+          return %sevens : tensor<?xf32>
+        }";
+    let sevens = function(&device, source, &[]);
+    assert_refused(sevens.call_values(&[(1i64 << 50).into()]), OutOfMemory, &["cannot allocate"]);
+    assert_eq!(crate::floats(&sevens.call_values(&[3i64.into()]).unwrap()[0]), [7.0; 3]);
+}

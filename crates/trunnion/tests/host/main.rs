@@ -1,0 +1,18 @@
+//! What needs the compiler's other tools, and no device but the CPU.
+
+mod selection;
+mod sources;
+
+use trunnion::Module;
+use trunnion_testkit::{Target, compile};
+
+const DOUBLE: &str = "
+    func.func @double(%a: tensor<4xf32>) -> tensor<4xf32> {
+      %double = arith.addf %a, %a : tensor<4xf32>
+      return %double : tensor<4xf32>
+    }";
+
+fn module(source: &str, target: Target, flags: &[&str]) -> Module {
+    // SAFETY: the sources are the tests' own, and nothing changes a cached module.
+    unsafe { Module::open(compile(source, target, flags)) }.unwrap()
+}

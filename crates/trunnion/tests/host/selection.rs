@@ -1,0 +1,73 @@
+//! Which device a module gets, when none is named.
+
+use trunnion::{Device, Driver, ErrorKind, Model, Value};
+use trunnion_testkit::Target;
+
+use crate::{DOUBLE, module};
+
+const LLVM_CPU: &str = "--iree-hal-local-target-device-backends=llvm-cpu";
+
+#[test]
+fn a_cpu_module_gets_the_threaded_driver() {
+    let model = Model::builder(module(DOUBLE, Target::Cpu, &[])).build().unwrap();
+    assert_eq!(model.device().info().driver, "local-task");
+}
+
+#[test]
+fn a_module_with_no_device_code_runs() {
+    let source = "func.func @id(%a: i32) -> i32 { return %a : i32 }";
+    let model = Model::builder(module(source, Target::Vm, &[])).build().unwrap();
+    let outputs = model.only_function().unwrap().call_values(&[7.into()]).unwrap();
+    assert!(matches!(outputs[..], [Value::I32(7)]));
+}
+
+#[test]
+fn a_module_for_several_devices_gets_the_best_that_is_present() {
+    let flags = [
+        "--iree-hal-target-device=any=local,hip,cuda",
+        "--iree-hal-link-executables=false",
+        "--iree-cuda-target=sm_80",
+        "--iree-rocm-target=gfx942",
+        "--iree-llvmcpu-target-cpu=generic",
+        LLVM_CPU,
+    ];
+    let module = module(DOUBLE, Target::Vm, &flags);
+    assert_eq!(
+        module.targets().map(ToString::to_string).collect::<Vec<_>>(),
+        [
+            "local (embedded-elf-x86_64, generic)",
+            "hip (rocm-hsaco-fb, gfx942)",
+            "cuda (cuda-nvptx-fb, sm_80)"
+        ]
+    );
+    let has_gpu = Driver::all().any(|driver| driver.name() == "cuda" && driver.devices().is_ok());
+    let model = Model::builder(module).build().unwrap();
+    assert_eq!(model.device().info().driver, if has_gpu { "cuda" } else { "local-task" });
+}
+
+#[test]
+fn a_module_that_nothing_here_runs_is_refused_with_its_targets() {
+    let flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx"];
+    let error = Model::builder(module(DOUBLE, Target::Vm, &flags)).build().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.to_string().contains("local (vmvx-bytecode-fb)"), "{error}");
+}
+
+#[test]
+fn code_for_a_processor_with_other_features_is_refused_before_it_runs() {
+    // No processor has both Intel's tiles and AMD's old four-operand instructions.
+    let flags = [
+        "--iree-hal-target-device=local",
+        "--iree-llvmcpu-target-cpu=generic",
+        "--iree-llvmcpu-target-cpu-features=+amx-tile,+fma4",
+        LLVM_CPU,
+    ];
+    let flags_here = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let missing = if flags_here.contains(" fma4") { "amx-tile" } else { "fma4" };
+    let builder = || Model::builder(module(DOUBLE, Target::Vm, &flags));
+    let named = builder().device(&Device::open("local-sync").unwrap());
+    for error in [builder().build().unwrap_err(), named.build().unwrap_err()] {
+        let message = error.to_string();
+        assert!(message.contains(missing) && message.contains("target-cpu=host"), "{message}");
+    }
+}
