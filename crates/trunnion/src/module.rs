@@ -129,10 +129,7 @@ impl Module {
     }
 
     pub(crate) fn only_function(&self) -> Result<&Signature> {
-        // Some front ends export each function twice, as `name` and as `name$async`.
-        let is_twin = |function: &Signature| {
-            function.name().strip_suffix("$async").is_some_and(|name| self.function(name).is_ok())
-        };
+        let is_twin = |function: &Signature| signature::is_fenced_twin(&function.export);
         let mut functions = self.functions().iter().filter(|function| !is_twin(function));
         match (functions.next(), functions.next()) {
             (Some(only), None) => Ok(only),

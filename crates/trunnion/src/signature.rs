@@ -88,7 +88,8 @@ impl Signature {
         });
         let mut inputs: Vec<_> = inputs.collect();
         let outputs = export.signature().results().iter().copied().map(ValueType::of).collect();
-        let is_fenced = export.attributes().get("iree.abi.model") == Some("coarse-fences");
+        let is_fenced = export.attributes().get("iree.abi.model") == Some("coarse-fences")
+            || is_fenced_twin(&export);
         if is_fenced {
             inputs.truncate(inputs.len().saturating_sub(2));
         }
@@ -135,6 +136,14 @@ impl Signature {
             describe(&mut self.outputs, creations, 3);
         }
     }
+}
+
+/// Models from PyTorch and ONNX export each function twice, the second time as `name$async` and with
+/// two fences more, and say nothing of it in their attributes.
+pub(crate) fn is_fenced_twin(export: &vm::Export) -> bool {
+    let plain = export.name().strip_suffix("$async").and_then(|name| export.module().export(name));
+    let count = |export: &vm::Export| export.signature().parameters().len();
+    plain.is_some_and(|plain| count(&plain) + 2 == count(export))
 }
 
 fn has_dimensions(tensor_type: &str) -> bool {

@@ -63,7 +63,7 @@ fn state_is_kept_between_calls_and_not_between_models(device: Device) {
 fn numbers_pass_beside_tensors(device: Device) {
     let source = "
         func.func @scale(%a: tensor<4xf32>, %by: f32, %n: i32, %wide: i64) -> (i64, tensor<4xf32>, i32) {
-          %factors = tensor.splat %by : tensor<4xf32>
+          %factors = flow.tensor.splat %by : tensor<4xf32>
           %scaled = arith.mulf %a, %factors : tensor<4xf32>
           %twice = arith.addi %n, %n : i32
           %square = arith.muli %wide, %wide : i64
