@@ -7,6 +7,8 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod stream;
 
+#[cfg(feature = "cpu")]
+pub use cpu::open_cpu;
 #[cfg(feature = "cuda")]
 pub use stream::cuda::open_cuda;
 use trunnion_hal::backend::Backend;

@@ -1,4 +1,5 @@
-//! The C structures that a compiled kernel is called with.
+//! The C structures that a compiled kernel is called with. It assumes that each is aligned to 16
+//! bytes, which is more than C gives them.
 
 use std::ffi::{c_int, c_void};
 
@@ -14,7 +15,7 @@ pub(super) type Query = unsafe extern "C" fn(version: u32, &Environment) -> *con
 pub(super) type Function = unsafe extern "C" fn(&Environment, &Dispatch, &Workgroup) -> c_int;
 
 /// What is the same for all of an executable's dispatches.
-#[repr(C)]
+#[repr(C, align(16))]
 pub(super) struct Environment {
     pub(super) constants: *const u32,
     pub(super) import_thunk: *const c_void,
@@ -29,7 +30,7 @@ unsafe impl Send for Environment {}
 unsafe impl Sync for Environment {}
 
 /// What is the same for all of a dispatch's workgroups.
-#[repr(C)]
+#[repr(C, align(16))]
 pub(super) struct Dispatch {
     pub(super) workgroup_size_xy: [u32; 2],
     pub(super) workgroup_size_z: u16,
@@ -43,7 +44,7 @@ pub(super) struct Dispatch {
     pub(super) binding_lengths: *const usize,
 }
 
-#[repr(C)]
+#[repr(C, align(16))]
 pub(super) struct Workgroup {
     pub(super) x: u32,
     pub(super) y: u32,

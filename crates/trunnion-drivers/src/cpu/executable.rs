@@ -14,11 +14,11 @@ use super::platform::{self, Pages};
 const LAST_VERSION_TRIED: u32 = 64;
 
 pub(super) struct Executable {
-    pub(super) infos: Vec<KernelInfo>,
+    infos: Vec<KernelInfo>,
     pub(super) kernels: Vec<Kernel>,
     pub(super) environment: Environment,
     /// What the kernels and the environment point into.
-    pub(super) _owned: (Pages, Vec<u32>, Vec<usize>),
+    _owned: (Pages, Vec<u32>, Vec<usize>),
 }
 
 /// What a call needs besides the kernel's [`KernelInfo`].
@@ -113,8 +113,9 @@ fn check_needs(library: &Library<'_>, constant_count: usize) -> Result<()> {
         "the executable imports {required:?} from a plugin, and plugins cannot be loaded; link \
          those functions into it when it is compiled"
     );
+    // The compiler leaves the count at zero, even when its kernels read constants.
     ensure!(
-        library.constant_count == constant_count,
+        library.constant_count == 0 || library.constant_count == constant_count,
         InvalidArgument,
         "the executable takes {} constants, and was given {constant_count}",
         library.constant_count

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Progress, Slab, Ticket};
-use trunnion_hal::{DeviceClass, DeviceInfo, MemoryKind, Result, error};
+use trunnion_hal::{Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
 
 use crate::Driver;
 use executable::Executable;
@@ -40,6 +40,16 @@ pub(crate) const LOCAL_SYNC: Driver = Driver {
     runs_format,
     open: |_| Ok(Box::new(Cpu::open(LOCAL_SYNC.name, 1)?)),
 };
+
+/// Opens `local-task` with a number of threads of one's own choice, a waiting caller included.
+pub fn open_cpu(threads: u32) -> Result<Device> {
+    ensure!(
+        (1..=MAX_THREADS).contains(&threads),
+        InvalidArgument,
+        "the CPU cannot work with {threads} threads; choose from 1 to {MAX_THREADS}"
+    );
+    Ok(Device::new(Box::new(Cpu::open(LOCAL_TASK.name, threads)?)))
+}
 
 fn runs_format(format: &str) -> bool {
     format == platform::FORMAT

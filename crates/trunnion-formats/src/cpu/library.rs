@@ -50,7 +50,7 @@ mod attributes {
 pub struct Library<'a> {
     /// Whether it was compiled to run under a sanitizer.
     pub is_sanitized: bool,
-    /// How many constants specialise it.
+    /// How many constants specialise it, or 0 if it does not say.
     pub constant_count: usize,
     /// The host's functions that it calls. An optional one's name starts with `?`.
     pub imports: Vec<&'a str>,

@@ -1,0 +1,9 @@
+//! What the CPU drivers do beyond the HAL's contract, which the conformance suite holds.
+
+#![cfg(feature = "cpu")]
+
+mod calls;
+mod loader;
+mod pool;
+mod processor;
+mod rig;
