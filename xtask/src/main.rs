@@ -2,6 +2,7 @@
 
 #[cfg(feature = "bindings")]
 mod bindings;
+mod env;
 mod test;
 
 use std::os::unix::process::CommandExt;
@@ -13,9 +14,10 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
-  test       run the linters, then all tests
+  test       run the linters, then all tests; or, given a software GPU, only its tests
   lint       run only the linters
   bindings   generate the vendors' declarations in trunnion-sys
+  env        set up a software GPU, and print the `export` lines that make it present
   bench      time the workloads beside IREE's own runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
   workloads  build the workloads, and print where their flagfiles are
@@ -29,6 +31,8 @@ fn main() -> ExitCode {
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let outcome = match args[..] {
         ["test"] => test::lint().and_then(|()| test::test()),
+        ["test", device] => test::on_software_devices(Some(device)),
+        ["env", ref rest @ ..] => env::print(rest),
         ["lint"] => test::lint(),
         #[cfg(feature = "bindings")]
         ["bindings"] => bindings::generate(),

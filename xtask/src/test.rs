@@ -2,6 +2,7 @@
 
 use trunnion_testkit::tool;
 
+use crate::env::SOFTWARE_DEVICES;
 use crate::{Result, cargo, root, run};
 
 pub fn lint() -> Result {
@@ -15,5 +16,22 @@ pub fn lint() -> Result {
 }
 
 pub fn test() -> Result {
-    run(&mut cargo("test --workspace --locked --no-fail-fast"))
+    run(&mut cargo("test --workspace --locked --no-fail-fast"))?;
+    on_software_devices(None)
+}
+
+/// Runs the trials of each software device, or of one, in the environment that makes it present.
+pub fn on_software_devices(only: Option<&str>) -> Result {
+    if let Some(name) = only.filter(|&name| SOFTWARE_DEVICES.iter().all(|d| d.name != name)) {
+        return Err(format!("{name} is no software GPU; `cargo xtask env` lists them").into());
+    }
+    for device in SOFTWARE_DEVICES.iter().filter(|d| only.is_none_or(|name| name == d.name)) {
+        for variant in device.variants {
+            eprintln!("on {} ({variant}):", device.name);
+            let mut test = cargo("test --workspace --locked --no-fail-fast --test conformance");
+            test.args(["--test", "devices", "--", &format!("{}::", device.name)]);
+            run(test.envs((device.set_up)(variant)?).env("TRUNNION_REQUIRE_DEVICES", device.name))?;
+        }
+    }
+    Ok(())
 }

@@ -7,9 +7,21 @@ use std::sync::Arc;
 use libtest_mimic::{Arguments, Completion, Trial};
 
 /// The devices that each test runs on.
-pub const DEVICES: [&str; 3] = ["local-sync", "local-task", "cuda"];
+pub const DEVICES: &[&str] = &[
+    "local-sync",
+    "local-task",
+    "cuda",
+    // amdgpu
 
-/// Those that need no hardware, so that CI has no excuse to skip them.
+    // hip
+
+    // level-zero
+
+    // vulkan
+];
+
+/// Those that need neither hardware nor a set-up. `cargo xtask test` requires each other software
+/// device in a run of its own.
 const SOFTWARE: [&str; 2] = ["local-sync", "local-task"];
 
 const REQUIRE: &str = "TRUNNION_REQUIRE_DEVICES";
@@ -50,7 +62,7 @@ impl<D: 'static> Devices<D> {
 
     /// A trial named `DEVICE::name` for each of [`DEVICES`]. `body` fails by panicking.
     pub fn trials(&self, name: &str, body: impl Fn(D) + Send + Sync + 'static) -> Vec<Trial> {
-        self.trials_on(&DEVICES, name, body)
+        self.trials_on(DEVICES, name, body)
     }
 
     /// The same for only some devices. Where one is absent, its trial is ignored with the reason,
@@ -103,7 +115,7 @@ mod tests {
         let scratch = crate::temp_dir();
         let logfile = Some(scratch.path().join("log").display().to_string());
         let arguments = Arguments { logfile, test_threads: Some(1), ..Arguments::default() };
-        let end = libtest_mimic::run(&arguments, devices.trials("body", body));
+        let end = libtest_mimic::run(&arguments, devices.trials_on(&DEVICES[..3], "body", body));
         (end.num_passed, end.num_ignored, end.num_failed)
     }
 

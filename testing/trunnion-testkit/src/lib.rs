@@ -26,6 +26,7 @@
 mod allocator;
 mod cache;
 mod compile;
+mod conda;
 mod devices;
 mod tools;
 mod workloads;
@@ -34,6 +35,7 @@ use std::process::Command;
 
 pub use allocator::{Allocations, CountingAllocator};
 pub use compile::{Target, assemble, compile};
+pub use conda::{cached_folder, conda};
 pub use devices::{DEVICES, Devices, run_trials};
 pub use libtest_mimic::{self, Trial};
 pub use tempfile::TempDir;

@@ -1,0 +1,46 @@
+//! Sets up the software that stands in for a GPU.
+
+use crate::Result;
+
+/// The environment in which a device is present.
+pub type Variables = Vec<(&'static str, String)>;
+
+/// A device that can be had without its hardware.
+pub struct SoftwareDevice {
+    /// The driver's name.
+    pub name: &'static str,
+    /// What it can pretend to be, the default first. The tests run on each.
+    pub variants: &'static [&'static str],
+    /// Installs and builds whatever is missing, and prints nothing on stdout.
+    pub set_up: fn(variant: &str) -> Result<Variables>,
+}
+
+pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
+    // amdgpu
+
+    // hip
+
+    // level-zero
+
+    // vulkan
+];
+
+/// Prints the `export` lines for `DEVICE [VARIANT]`.
+pub fn print(args: &[&str]) -> Result {
+    let chosen = SOFTWARE_DEVICES.iter().find_map(|device| match *args {
+        [name] if name == device.name => Some((device, *device.variants.first()?)),
+        [name, variant] if name == device.name && device.variants.contains(&variant) => {
+            Some((device, variant))
+        }
+        _ => None,
+    });
+    let Some((device, variant)) = chosen else {
+        let choice = |d: &SoftwareDevice| format!("\n  {} [{}]", d.name, d.variants.join("|"));
+        let choices: String = SOFTWARE_DEVICES.iter().map(choice).collect();
+        return Err(format!("cargo xtask env takes one of:{choices}").into());
+    };
+    for (name, value) in (device.set_up)(variant)? {
+        println!("export {name}='{}'", value.replace('\'', r"'\''"));
+    }
+    Ok(())
+}
