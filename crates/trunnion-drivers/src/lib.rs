@@ -22,8 +22,40 @@ pub struct Driver {
     pub devices: fn() -> Result<Vec<DeviceInfo>>,
     /// Whether it runs a format of executable on some device. Needs no vendor library.
     pub runs_format: fn(&str) -> bool,
-    /// Opens the device at an index of that list.
-    open: fn(usize) -> Result<Box<dyn Backend>>,
+    open: Open,
+}
+
+type Backends = Vec<Box<dyn Backend>>;
+
+/// How a driver opens devices, which are given by their indices in its list.
+#[allow(dead_code, reason = "a build may lack the drivers of either kind")]
+enum Open {
+    /// One at a time, as they share nothing. The index is in the list.
+    Each(fn(usize) -> Result<Box<dyn Backend>>),
+    /// As a group. The driver refuses an index past its list.
+    Together(fn(&[usize]) -> Result<Backends>),
+}
+
+impl Driver {
+    fn open(&self, indices: &[usize]) -> Result<Backends> {
+        match self.open {
+            Open::Together(open) => open(indices),
+            Open::Each(open) => {
+                check_listed(&(self.devices)()?, indices)?;
+                indices.iter().map(|&index| open(index)).collect()
+            }
+        }
+    }
+}
+
+fn check_listed(devices: &[DeviceInfo], indices: &[usize]) -> Result<()> {
+    ensure!(
+        indices.iter().all(|&index| index < devices.len()),
+        Unavailable,
+        "the driver has only {}",
+        devices.iter().map(|device| &*device.name).collect::<Vec<_>>().join(", ")
+    );
+    Ok(())
 }
 
 /// The drivers in this build. Among devices of one class, an earlier driver's is preferred.
@@ -39,6 +71,29 @@ pub const DRIVERS: &[Driver] = &[
 /// Opens a device by its driver's name, or by that and its index: `cuda`, `cuda:1`, `cuda://1`.
 /// `cpu` means `local-task`.
 pub fn open(name: &str) -> Result<Device> {
+    open_group(&[name])?.pop().ok_or_else(|| error!(Failed, "the driver did not open {name}"))
+}
+
+/// Opens distinct devices of one driver together, each named as for [`open`].
+pub fn open_group(names: &[&str]) -> Result<Vec<Device>> {
+    let (mut shared, mut indices) = (None, Vec::new());
+    for name in names {
+        let (driver, index) = find(name)?;
+        ensure!(
+            shared.get_or_insert(driver).name == driver.name && !indices.contains(&index),
+            InvalidArgument,
+            "a group has distinct devices of one driver, which {} are not",
+            names.join(", ")
+        );
+        indices.push(index);
+    }
+    let driver = shared.ok_or_else(|| error!(InvalidArgument, "a group needs a device"))?;
+    let backends = (driver.open(&indices))
+        .map_err(|error| error.context(format_args!("cannot open {}", names.join(" with "))))?;
+    Ok(backends.into_iter().map(Device::new).collect())
+}
+
+fn find(name: &str) -> Result<(&'static Driver, usize)> {
     let (driver, index) = name.split_once(':').unwrap_or((name, ""));
     let driver = if driver == "cpu" { "local-task" } else { driver };
     let Some(driver) = DRIVERS.iter().find(|candidate| candidate.name == driver) else {
@@ -55,15 +110,5 @@ pub fn open(name: &str) -> Result<Device> {
             error!(InvalidArgument, "{name:?} names no device; write {0} or {0}:INDEX", driver.name)
         })?,
     };
-    let open = || {
-        let devices = (driver.devices)()?;
-        ensure!(
-            index < devices.len(),
-            Unavailable,
-            "the driver has only {}",
-            devices.iter().map(|device| &*device.name).collect::<Vec<_>>().join(", ")
-        );
-        (driver.open)(index)
-    };
-    open().map(Device::new).map_err(|error| error.context(format_args!("cannot open {name}")))
+    Ok((driver, index))
 }

@@ -6,16 +6,17 @@
 //! idle; executables may outlive the backend.
 
 use std::any::Any;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 pub use crate::command::program::{
     Block, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Pattern, Program,
 };
-use crate::{DeviceInfo, KernelInfo, MemoryKind, Result, Statistics};
+use crate::{DeviceInfo, KernelInfo, MemoryKind, Result, Statistics, error};
 
 /// Counts the work issued to a device, from 1. Ticket 0 has always completed.
 pub type Ticket = u64;
@@ -110,6 +111,25 @@ pub trait Prepared: Send {
     /// valid until `ticket` has completed, as does `self`. Calls for one device never overlap, and
     /// each has the next ticket.
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress>;
+
+    /// As [`issue`](Self::issue), and times each dispatch. It may allocate.
+    ///
+    /// # Safety
+    ///
+    /// As for `issue`, and the timer too is kept until `ticket` has completed.
+    unsafe fn issue_timed(
+        &mut self,
+        _table: &[Address],
+        _ticket: Ticket,
+    ) -> Result<Box<dyn Timer>> {
+        Err(error!(Unsupported, "the device's driver cannot time dispatches"))
+    }
+}
+
+/// Holds the times of one submission.
+pub trait Timer: Send {
+    /// When each [`Command::Dispatch`] ran, in the program's order. Its ticket has completed.
+    fn read(&self) -> Result<Vec<Range<Instant>>>;
 }
 
 /// How far work had come when [`Prepared::issue`] returned.

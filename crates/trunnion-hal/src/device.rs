@@ -9,8 +9,8 @@ use bytes::Bytes;
 use crate::backend::{Backend, Ticket};
 use crate::engine::Engine;
 use crate::{
-    BindingTable, Buffer, CommandBuffer, DeviceInfo, Executable, MemoryKind, Queue, Recorder,
-    Result, Statistics, Timepoint, ensure,
+    BindingTable, Buffer, CommandBuffer, DeviceInfo, DispatchTime, Executable, MemoryKind, Queue,
+    Recorder, Result, Statistics, Timepoint, ensure,
 };
 
 /// An open device. Clones share it, and it closes, idle, with the last thing made from it.
@@ -89,6 +89,16 @@ impl Device {
     ) -> Result<Completion> {
         let ticket = commands.issue(&self.0, |_, slot| bindings.binding(slot))?;
         Ok(Completion { engine: self.0.clone(), ticket })
+    }
+
+    /// As [`submit`](Self::submit), and waits to tell when each dispatch ran. A driver that cannot
+    /// time them fails with [`Unsupported`](crate::ErrorKind::Unsupported), and runs nothing.
+    pub fn profile(
+        &self,
+        commands: &CommandBuffer,
+        bindings: &(impl BindingTable + ?Sized),
+    ) -> Result<Vec<DispatchTime>> {
+        commands.profile(&self.0, bindings)
     }
 
     /// Begins an operation that starts once all of `waits` are reached, and then reaches `signals`.

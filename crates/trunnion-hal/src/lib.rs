@@ -18,7 +18,7 @@ mod model_check;
 mod queue;
 mod sync;
 
-pub use command::{Binding, BindingTable, CommandBuffer, Recorder, Slot};
+pub use command::{Binding, BindingTable, CommandBuffer, DispatchTime, Recorder, Slot};
 pub use device::{Completion, Device};
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Executable, Kernel, KernelInfo};

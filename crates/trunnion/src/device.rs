@@ -20,6 +20,13 @@ impl Device {
     pub fn open(name: &str) -> Result<Self> {
         trunnion_drivers::open(name).map(Self)
     }
+
+    /// Opens several devices of one driver, such as `["amdgpu:0", "amdgpu:2"]`, to share what that
+    /// driver can share among them: on `amdgpu`, an executable is loaded once for all. A group that
+    /// cannot run the same code may be refused, though each of its devices opens alone.
+    pub fn open_group(names: &[&str]) -> Result<Vec<Self>> {
+        Ok(trunnion_drivers::open_group(names)?.into_iter().map(Self).collect())
+    }
 }
 
 impl Deref for Device {

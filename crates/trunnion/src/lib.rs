@@ -70,8 +70,8 @@ pub use tensor::Tensor;
 pub use trunnion_formats::{Element, ElementType};
 pub use trunnion_hal::{
     BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion, DeviceClass,
-    DeviceInfo, Error, ErrorKind, Executable, Kernel, KernelInfo, Mapping, MappingMut, MemoryKind,
-    Queue, Recorder, Result, Semaphore, Slot, Span, Statistics, Timepoint,
+    DeviceInfo, DispatchTime, Error, ErrorKind, Executable, Kernel, KernelInfo, Mapping,
+    MappingMut, MemoryKind, Queue, Recorder, Result, Semaphore, Slot, Span, Statistics, Timepoint,
 };
 pub use value::Value;
 

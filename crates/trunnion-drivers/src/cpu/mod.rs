@@ -16,7 +16,7 @@ use bytes::Bytes;
 use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Progress, Slab, Ticket};
 use trunnion_hal::{Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
 
-use crate::Driver;
+use crate::{Driver, Open};
 use executable::Executable;
 use memory::{Imported, LocalMemory};
 use plan::Plan;
@@ -31,14 +31,14 @@ pub(crate) const LOCAL_TASK: Driver = Driver {
     name: "local-task",
     devices: || Ok(vec![describe(LOCAL_TASK.name, thread_count()?)]),
     runs_format,
-    open: |_| Ok(Box::new(Cpu::open(LOCAL_TASK.name, thread_count()?)?)),
+    open: Open::Each(|_| Ok(Box::new(Cpu::open(LOCAL_TASK.name, thread_count()?)?))),
 };
 
 pub(crate) const LOCAL_SYNC: Driver = Driver {
     name: "local-sync",
     devices: || Ok(vec![describe(LOCAL_SYNC.name, 1)]),
     runs_format,
-    open: |_| Ok(Box::new(Cpu::open(LOCAL_SYNC.name, 1)?)),
+    open: Open::Each(|_| Ok(Box::new(Cpu::open(LOCAL_SYNC.name, 1)?))),
 };
 
 /// Opens `local-task` with a number of threads of one's own choice, a waiting caller included.

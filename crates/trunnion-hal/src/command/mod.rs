@@ -2,10 +2,12 @@
 
 mod binding;
 mod compact;
+mod profile;
 pub(crate) mod program;
 mod recorder;
 mod replay;
 
 pub use binding::{Binding, BindingTable, Slot};
+pub use profile::DispatchTime;
 pub use recorder::Recorder;
 pub use replay::CommandBuffer;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::compact::SlotUse;
 use super::program::{Command, Operand, Program};
-use crate::backend::{Address, Prepared, Ticket};
+use crate::backend::{Address, Prepared, Progress, Ticket};
 use crate::engine::Engine;
 use crate::memory::Allocation;
 use crate::sync::Mutex;
@@ -61,6 +61,23 @@ impl CommandBuffer {
         engine: &Engine,
         lookup: impl Fn(usize, Slot) -> Option<Span<'a>>,
     ) -> Result<Ticket> {
+        // SAFETY: `issue_by` gives what `issue` needs.
+        self.issue_by(engine, lookup, |native, table, ticket| unsafe {
+            native.issue(table, ticket)
+        })
+    }
+
+    pub(super) fn program(&self) -> &Program {
+        &self.0.program
+    }
+
+    /// The same, where `start` gets arguments that meet the conditions of [`Prepared::issue`].
+    pub(super) fn issue_by<'a>(
+        &self,
+        engine: &Engine,
+        lookup: impl Fn(usize, Slot) -> Option<Span<'a>>,
+        start: impl FnOnce(&mut dyn Prepared, &[Address], Ticket) -> Result<Progress>,
+    ) -> Result<Ticket> {
         let this = &*self.0;
         engine.check_owns("command buffer", &this.engine)?;
         let mut turn = engine.turn();
@@ -92,10 +109,10 @@ impl CommandBuffer {
         let table = turn.table(len, overflow);
         this.check_copies(table)?;
 
-        // SAFETY: every operand was checked against its buffer, which now carries the ticket, and so
+        // Every operand was checked against its buffer, which now carries the ticket, and so
         // is neither freed nor touched by the host before that completes; nor is `native`, which
         // `drop` retires with `last_use`. The turn keeps other issues out.
-        let answer = unsafe { native.issue(table, ticket) };
+        let answer = start(&mut **native, table, ticket);
         *last_use = turn.account(answer)?;
         Ok(ticket)
     }

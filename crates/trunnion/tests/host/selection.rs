@@ -71,3 +71,12 @@ fn code_for_a_processor_with_other_features_is_refused_before_it_runs() {
         assert!(message.contains(missing) && message.contains("target-cpu=host"), "{message}");
     }
 }
+
+#[test]
+fn a_group_has_distinct_devices_of_one_driver() {
+    assert_eq!(Device::open_group(&["cpu"]).unwrap()[0].info().driver, "local-task");
+    for names in [&[][..], &["cpu", "local-task:0"], &["local-task", "local-sync"]] {
+        assert_eq!(Device::open_group(names).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    }
+    assert_eq!(Device::open_group(&["cpu", "cpu:1"]).unwrap_err().kind(), ErrorKind::Unavailable);
+}

@@ -16,7 +16,7 @@ use trunnion_hal::{Result, error};
 use trunnion_sys::cuda::Api;
 
 use super::StreamBackend;
-use crate::Driver;
+use crate::{Driver, Open};
 use context::Context;
 use discover::{Chip, chips, library};
 use transfer::Transfers;
@@ -28,7 +28,7 @@ pub(crate) const DRIVER: Driver = Driver {
     devices: || Ok(chips(&library()?)?.into_iter().map(|chip| chip.info).collect()),
     runs_format: |format| format == FORMAT,
     // SAFETY: the table is NVIDIA's.
-    open: |index| unsafe { open_cuda(library()?, index) },
+    open: Open::Each(|index| unsafe { open_cuda(library()?, index) }),
 };
 
 /// Opens a CUDA device through a table of the caller's, in place of the system's library.

@@ -1,0 +1,51 @@
+//! A submission whose dispatches are timed.
+
+use std::time::Instant;
+
+use super::program::Command;
+use crate::backend::Progress;
+use crate::engine::Engine;
+use crate::{BindingTable, CommandBuffer, Result};
+
+/// When the device ran one dispatch, on the host's clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DispatchTime {
+    /// Its place among the command buffer's dispatches. One whose fixed grid is empty has none.
+    pub index: usize,
+    /// The name of its kernel.
+    pub kernel: String,
+    /// When it started.
+    pub start: Instant,
+    /// When it ended.
+    pub end: Instant,
+}
+
+impl CommandBuffer {
+    pub(crate) fn profile(
+        &self,
+        engine: &Engine,
+        bindings: &(impl BindingTable + ?Sized),
+    ) -> Result<Vec<DispatchTime>> {
+        let mut timer = None;
+        let lookup = |_, slot| bindings.binding(slot);
+        let ticket = self.issue_by(engine, lookup, |native, table, ticket| {
+            // SAFETY: `issue_by` gives what `issue` needs, and the timer outlives the wait below.
+            timer = Some(unsafe { native.issue_timed(table, ticket) }?);
+            Ok(Progress::Running)
+        })?;
+        engine.wait(ticket, None)?;
+        let times = timer.map_or(Ok(Vec::new()), |timer| timer.read())?;
+        let kernels = self.program().commands().iter().filter_map(|command| match command {
+            Command::Dispatch(dispatch) => Some(dispatch.kernel().name.clone()),
+            _ => None,
+        });
+        let timed = kernels.zip(times).enumerate().map(|(index, (kernel, time))| DispatchTime {
+            index,
+            kernel,
+            start: time.start,
+            end: time.end,
+        });
+        Ok(timed.collect())
+    }
+}
