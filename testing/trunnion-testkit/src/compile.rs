@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{cache, or_panic, temp_dir, tool, tools, try_stdout_of};
+use crate::{amd, cache, or_panic, temp_dir, tool, tools, try_stdout_of};
 
 const TARGETS: &str = include_str!("../../../scripts/targets.txt");
 
@@ -21,6 +21,10 @@ pub enum Target {
     Hip,
     /// AMD's gfx1100, through HSA.
     Amdgpu,
+    /// AMD's gfx942, through HIP.
+    HipGfx942,
+    /// AMD's gfx942, through HSA.
+    AmdgpuGfx942,
     /// Portable Vulkan, where i64 becomes i32.
     Vulkan,
     /// No device flags: for code that runs only in the VM, or to give all the flags yourself.
@@ -28,12 +32,15 @@ pub enum Target {
 }
 
 impl Target {
-    /// The target whose modules `device`, such as `local-sync` or `cuda:0`, runs.
+    /// The target whose modules `device`, such as `local-sync` or `cuda:0`, runs. For AMD's,
+    /// that follows [`amd::chip`].
     #[track_caller]
     pub fn for_device(device: &str) -> Self {
         match device.split_once(':').map_or(device, |(driver, _)| driver) {
             "cpu" | "local-sync" | "local-task" => Self::Cpu,
             "cuda" => Self::Cuda,
+            "hip" if amd::chip() == "gfx942" => Self::HipGfx942,
+            "amdgpu" if amd::chip() == "gfx942" => Self::AmdgpuGfx942,
             "hip" => Self::Hip,
             "amdgpu" => Self::Amdgpu,
             "vulkan" => Self::Vulkan,
@@ -49,6 +56,8 @@ impl Target {
             Self::Cuda => "cuda",
             Self::Hip => "hip",
             Self::Amdgpu => "amdgpu",
+            Self::HipGfx942 => "hip-gfx942",
+            Self::AmdgpuGfx942 => "amdgpu-gfx942",
             Self::Vulkan => "vulkan",
             Self::Vm => "vm",
         }

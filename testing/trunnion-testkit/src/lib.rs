@@ -24,6 +24,7 @@
 //! solely inside a CUDA trial.
 
 mod allocator;
+pub mod amd;
 mod cache;
 mod compile;
 mod conda;

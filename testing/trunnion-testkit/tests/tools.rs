@@ -25,6 +25,8 @@ fn each_target_gives_its_own_format() {
         (Cuda, "cuda-nvptx-fb"),
         (Hip, "rocm-hsaco-fb"),
         (Amdgpu, "AMD1"),
+        (HipGfx942, "gfx942"),
+        (AmdgpuGfx942, "gfx942"),
         (Vulkan, "vulkan-spirv"),
     ] {
         let bytes = std::fs::read(compile(DOUBLE, target, &[])).unwrap();

@@ -1,0 +1,41 @@
+//! What a test may ask of the simulated AMD GPU. `docs/testing-amd.md` describes it.
+
+use std::ffi::{CString, c_char, c_void};
+
+/// The name of the simulator's one thread, as `/proc/self/task/*/comm` has it.
+pub const SIMULATOR_THREAD: &str = "amd-sim";
+
+/// The chip that tests compile for: `TRUNNION_AMD_CHIP`, or else gfx1100.
+#[track_caller]
+pub fn chip() -> &'static str {
+    match std::env::var("TRUNNION_AMD_CHIP").as_deref() {
+        Err(_) | Ok("" | "gfx1100") => "gfx1100",
+        Ok("gfx942") => "gfx942",
+        Ok(other) => panic!("TRUNNION_AMD_CHIP is {other:?}; the chips are gfx1100 and gfx942"),
+    }
+}
+
+/// Whether the simulator is loaded into this process.
+pub fn is_simulated() -> bool {
+    read_counter().is_some()
+}
+
+/// One of the simulator's counters, such as `device_bytes`, for the whole process. `None` without
+/// the simulator.
+#[track_caller]
+pub fn counter(name: &str) -> Option<u64> {
+    let (read, text) = (read_counter()?, CString::new(name).expect("a name without NUL"));
+    // SAFETY: the name is a C string.
+    let value = unsafe { read(text.as_ptr()) };
+    Some(u64::try_from(value).unwrap_or_else(|_| panic!("the simulator has no counter {name}")))
+}
+
+type ReadCounter = unsafe extern "C" fn(*const c_char) -> i64;
+
+fn read_counter() -> Option<ReadCounter> {
+    unsafe extern "C" {
+        fn dlsym(library: *mut c_void, name: *const c_char) -> Option<ReadCounter>;
+    }
+    // SAFETY: a null library means all that are loaded, and the simulator's symbol has this type.
+    unsafe { dlsym(std::ptr::null_mut(), c"trunnion_amd_sim_counter".as_ptr()) }
+}
