@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use trunnion::{Device, Element, ElementType, Tensor, Value, ValueKind, ValueType};
+use trunnion::{Device, ElementType, Tensor, Value, ValueKind, ValueType};
 use trunnion_formats::{Array, TensorType, npy, text};
 
 const NPY_MAGIC: &[u8] = b"\x93NUMPY";
@@ -52,11 +52,20 @@ fn number(kind: ValueKind, bytes: &[u8]) -> Value {
 
 fn number_type(kind: ValueKind) -> Option<ElementType> {
     match kind {
-        ValueKind::I32 => Some(i32::TYPE),
-        ValueKind::I64 => Some(i64::TYPE),
-        ValueKind::F32 => Some(f32::TYPE),
-        ValueKind::F64 => Some(f64::TYPE),
+        ValueKind::I32 => Some(ElementType::I32),
+        ValueKind::I64 => Some(ElementType::I64),
+        ValueKind::F32 => Some(ElementType::F32),
+        ValueKind::F64 => Some(ElementType::F64),
         _ => None,
+    }
+}
+
+fn parse_number(word: &str, number_type: ElementType) -> trunnion_formats::Result<Array> {
+    match number_type {
+        ElementType::I32 => Array::from_slice([], &[text::parse_scalar::<i32>(word)?]),
+        ElementType::I64 => Array::from_slice([], &[text::parse_scalar::<i64>(word)?]),
+        ElementType::F32 => Array::from_slice([], &[text::parse_scalar::<f32>(word)?]),
+        _ => Array::from_slice([], &[text::parse_scalar::<f64>(word)?]),
     }
 }
 
@@ -129,8 +138,7 @@ impl Reader {
             },
             _ => match number_type {
                 Some(number_type) if !spec.contains(&b'=') => {
-                    let word = String::from_utf8_lossy(spec);
-                    Given::Number(text::parse_array(&format!("{number_type}={word}"))?)
+                    Given::Number(parse_number(&String::from_utf8_lossy(spec), number_type)?)
                 }
                 // With no type to go by, the count is what is wrong, and the caller says so.
                 None if values.len() >= types.len() => Given::Null,
@@ -155,7 +163,12 @@ impl Reader {
     }
 
     fn next_array(&mut self, path: &Path, from_start: bool) -> Result<Option<Array>> {
-        let open = || Ok(npy::Reader::new(fs::read(path)?.into())?);
+        let open = || {
+            npy::Reader::new(fs::read(path)?.into()).map_err(|error| match is_named_numpy(path) {
+                true => error.into(),
+                false => anyhow!("{error}; for raw bytes, give their type: 2x2xf32=@FILE"),
+            })
+        };
         let mut next = || -> Result<_> {
             Ok(resume(&mut self.arrays, path, from_start, open)?.next().transpose()?)
         };
@@ -169,7 +182,7 @@ impl Reader {
             .and_then(|file| Ok(file.take(len as u64).read_to_end(&mut bytes)?))
             .with_context(|| format!("cannot read {name}"))?;
         ensure!(
-            !bytes.starts_with(NPY_MAGIC) && path.extension() != Some("npy".as_ref()),
+            !bytes.starts_with(NPY_MAGIC) && !is_named_numpy(path),
             "{name} is a numpy file, which states its own shape and type; write just @{name}"
         );
         ensure!(
@@ -180,6 +193,10 @@ impl Reader {
         );
         Ok(bytes)
     }
+}
+
+fn is_named_numpy(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "npy" || extension == "npz")
 }
 
 /// The file as it was left, or else newly opened.
