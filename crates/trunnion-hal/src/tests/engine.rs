@@ -186,3 +186,17 @@ fn constants_tell_executables_apart() {
         assert_eq!(device.statistics().executables_loaded, 3);
     });
 }
+
+#[test]
+fn work_goes_behind_work_of_its_own_device_without_waiting_for_it() {
+    explore(|| {
+        let (device, mock) = Mock::lazy();
+        let (time, gate, target) = (Semaphore::new(0), Semaphore::new(0), byte(&device));
+        let commands = mark(&device, 1);
+        device.queue(&[], &[time.at(1)]).submit(&commands, &[&target]).unwrap();
+        device.queue(&[time.at(1)], &[time.at(2)]).submit(&commands, &[&target]).unwrap();
+        device.queue(&[time.at(2), gate.at(1)], &[]).submit(&commands, &[&target]).unwrap();
+        gate.signal(1).unwrap();
+        assert_eq!(mock.in_flight(), 3);
+    });
+}
