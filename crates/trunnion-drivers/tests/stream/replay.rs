@@ -71,18 +71,20 @@ fn a_warm_replay_allocates_nothing() {
 
 #[test]
 fn stages_are_parallel_and_wide_ones_meet_in_a_join() {
-    let wide: Vec<_> = (0..8).collect();
-    let shapes: [(&[&[u32]], _); 5] = [
+    let [wide, wider]: [Vec<_>; 2] = [8, 20].map(|width| (0..width).collect());
+    let shapes: [(&[&[u32]], _); 6] = [
         (&[&wide], (8, 0)),
         (&[&[0], &[], &[0], &[0]], (3, 2)),
         (&[&[0], &wide, &[7]], (10, 16)),
         (&[&[0, 1], &[1, 0]], (4, 4)),
         (&[&wide, &[], &wide], (17, 16)),
+        // Past eight, commands queue up in the branches.
+        (&[&wider, &wider], (41, 12 + 16 + 12)),
     ];
     for (stages, shape) in shapes {
         with_rig(|rig| {
             let mut recorder = rig.record();
-            let mut expected = [0; 8];
+            let mut expected = [0; 20];
             for (addend, stage) in (1..).zip(stages) {
                 for &index in *stage {
                     rig.step(&mut recorder, slot(index), addend);
@@ -90,7 +92,7 @@ fn stages_are_parallel_and_wide_ones_meet_in_a_join() {
                 }
                 recorder.barrier();
             }
-            let rows: Vec<_> = wide.iter().map(|_| rig.row(0)).collect();
+            let rows: Vec<_> = wider.iter().map(|_| rig.row(0)).collect();
             rig.submit(&recorder.finish().unwrap(), &rows).unwrap();
             assert_eq!(gpu().graph_shape, shape, "{stages:?}");
             rows.iter().zip(expected).for_each(|(row, word)| assert_row(row, word));
