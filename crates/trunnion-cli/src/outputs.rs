@@ -77,6 +77,7 @@ impl Destination {
             "cannot write {name}: results are saved as .npy, or raw under any other name but .npz"
         );
         // Told now, and not after a long run.
+        ensure!(!path.is_dir() && !spec.ends_with(b"/"), "{name} is a folder; name a file in it");
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
             ensure!(
                 folder.is_dir(),
