@@ -1,34 +1,83 @@
-//! Generates `trunnion-sys`'s declarations from the vendor's packaged headers.
+//! Generates `trunnion-sys`'s declarations from the vendors' packaged headers.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use crate::{Result, root, run};
 
-const HEADERS: &str = "nvidia-cuda-runtime-cu12==12.9.79";
 const PARSER: &str = "libclang==18.1.1";
-const OUTPUT: &str = "crates/trunnion-sys/src/cuda/generated.rs";
 
-/// The symbols, as the header's macros rename them.
-const FUNCTIONS: &str = "
-    cuInit cuGetErrorName cuGetErrorString cuThreadExchangeStreamCaptureMode
-    cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName cuDeviceTotalMem_v2
-    cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
-    cuMemAlloc_v2 cuMemAllocManaged cuMemFree_v2 cuMemHostAlloc cuMemFreeHost cuMemGetInfo_v2
-    cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuFuncSetAttribute
-    cuStreamCreate cuStreamDestroy_v2 cuStreamQuery cuStreamSynchronize
-    cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
-    cuLaunchKernel cuMemcpyAsync cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
-    cuGraphCreate cuGraphDestroy cuGraphAddEmptyNode cuGraphAddKernelNode_v2
-    cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphLaunch";
+/// The part of one vendor's interface that we use.
+struct Interface {
+    /// Its module in `trunnion-sys`.
+    module: &'static str,
+    /// The pinned package that has the headers.
+    package: &'static str,
+    header: &'static str,
+    /// The symbols, as the header's macros rename them.
+    functions: &'static str,
+    /// Patterns for what no function's signature names, such as flags passed as plain integers.
+    items: &'static str,
+}
 
-/// Flags that the functions take as plain integers.
-const FLAGS: &str = "CUstream_flags|CUevent_flags|CUmemAttach_flags|CU_MEMHOSTALLOC_.*";
+const CUDA: Interface = Interface {
+    module: "cuda",
+    package: "nvidia-cuda-runtime-cu12==12.9.79",
+    header: "nvidia/cuda_runtime/include/cuda.h",
+    functions: "
+        cuInit cuGetErrorName cuGetErrorString cuThreadExchangeStreamCaptureMode
+        cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName cuDeviceTotalMem_v2
+        cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
+        cuMemAlloc_v2 cuMemAllocManaged cuMemFree_v2 cuMemHostAlloc cuMemFreeHost cuMemGetInfo_v2
+        cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuFuncSetAttribute
+        cuStreamCreate cuStreamDestroy_v2 cuStreamQuery cuStreamSynchronize
+        cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
+        cuLaunchKernel cuMemcpyAsync cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
+        cuGraphCreate cuGraphDestroy cuGraphAddEmptyNode cuGraphAddKernelNode_v2
+        cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphLaunch",
+    items: "CUstream_flags CUevent_flags CUmemAttach_flags CU_MEMHOSTALLOC_.*",
+};
 
-/// All that `cuda.h` needs of a C library, so that the result does not depend on this machine's.
-const C_HEADERS: [(&str, &str); 2] = [
+const HSA: Interface = Interface {
+    module: "hsa",
+    package: "rocr-runtime=6.3.3",
+    header: "include/hsa/hsa_ext_amd.h",
+    functions: "
+        hsa_init hsa_shut_down hsa_status_string hsa_system_get_info
+        hsa_amd_register_system_event_handler
+        hsa_iterate_agents hsa_agent_get_info hsa_agent_iterate_isas hsa_isa_get_info_alt
+        hsa_agent_iterate_regions hsa_region_get_info hsa_memory_allocate hsa_memory_free
+        hsa_amd_agent_iterate_memory_pools hsa_amd_memory_pool_get_info
+        hsa_amd_memory_pool_allocate hsa_amd_memory_pool_free hsa_amd_agents_allow_access
+        hsa_code_object_reader_create_from_memory hsa_code_object_reader_destroy
+        hsa_executable_create_alt hsa_executable_destroy hsa_executable_load_agent_code_object
+        hsa_executable_freeze hsa_executable_get_symbol_by_name hsa_executable_symbol_get_info
+        hsa_amd_signal_create hsa_signal_destroy hsa_signal_load_scacquire
+        hsa_signal_store_screlease hsa_signal_wait_scacquire
+        hsa_queue_create hsa_queue_destroy hsa_queue_inactivate
+        hsa_queue_load_read_index_scacquire hsa_queue_store_write_index_screlease
+        hsa_amd_profiling_set_profiler_enabled hsa_amd_profiling_get_dispatch_time",
+    items: "
+        hsa_endianness_t hsa_machine_model_t hsa_device_type_t hsa_amd_agent_info_t
+        hsa_amd_agent_memory_properties_t hsa_region_segment_t hsa_region_global_flag_t
+        hsa_amd_segment_t hsa_amd_memory_pool_global_flag_t hsa_amd_signal_attribute_t
+        hsa_queue_type_t hsa_packet_type_t hsa_packet_header_t hsa_fence_scope_t
+        hsa_kernel_dispatch_packet_t hsa_amd_memory_fault_reason_t",
+};
+
+/// All that the headers need of a C library, so that the result does not depend on this machine's.
+const C_HEADERS: [(&str, &str); 4] = [
     ("stdlib.h", "typedef __SIZE_TYPE__ size_t;"),
-    ("stdint.h", "typedef __UINT32_TYPE__ uint32_t; typedef __UINT64_TYPE__ uint64_t;"),
+    ("stddef.h", "typedef __SIZE_TYPE__ size_t;"),
+    ("stdbool.h", "#define bool _Bool"),
+    (
+        "stdint.h",
+        "#define INT32_MAX __INT32_MAX__
+         typedef __UINT8_TYPE__ uint8_t; typedef __UINT16_TYPE__ uint16_t;
+         typedef __UINT32_TYPE__ uint32_t; typedef __UINT64_TYPE__ uint64_t;
+         typedef __INT32_TYPE__ int32_t; typedef __INT64_TYPE__ int64_t;",
+    ),
 ];
 
 pub fn generate() -> Result {
@@ -36,7 +85,7 @@ pub fn generate() -> Result {
     let scratch = trunnion_testkit::temp_dir();
     let folder = scratch.path();
     let mut pip = trunnion_testkit::python();
-    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", HEADERS, PARSER, "--target"]);
+    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", CUDA.package, PARSER, "--target"]);
     run(pip.arg(folder))?;
     for (name, text) in C_HEADERS {
         fs::write(folder.join(name), text)?;
@@ -44,23 +93,32 @@ pub fn generate() -> Result {
     // SAFETY: this program has one thread.
     unsafe { std::env::set_var("LIBCLANG_PATH", folder.join("clang/native")) };
 
-    let bindings = bindgen::builder()
-        .header(folder.join("nvidia/cuda_runtime/include/cuda.h").to_string_lossy())
-        .detect_include_paths(false)
-        .clang_args(["--target=x86_64-unknown-linux-gnu", "-nostdinc"])
-        .clang_arg(format!("-I{}", folder.display()))
-        .allowlist_function(FUNCTIONS.split_whitespace().collect::<Vec<_>>().join("|"))
-        .allowlist_item(FLAGS)
-        .generate_comments(false)
-        .prepend_enum_name(false)
-        .merge_extern_blocks(true)
-        .use_core()
-        .disable_header_comment()
-        .formatter(bindgen::Formatter::Prettyplease)
-        .generate()?;
-    // The functions become the fields of a table, and so are not linked.
-    let code = bindings.to_string().replace("unsafe extern \"C\" {", "crate::table::table! {");
-    let output = root().join(OUTPUT);
-    fs::write(&output, format!("// Made by `cargo xtask bindings` from {HEADERS}.\n\n{code}"))?;
-    run(Command::new("rustfmt").arg("--edition=2024").arg(output))
+    CUDA.generate(folder, folder)?;
+    HSA.generate(&trunnion_testkit::conda(&[HSA.package])?, folder)
+}
+
+impl Interface {
+    fn generate(&self, installed: &Path, c_headers: &Path) -> Result {
+        let any_of = |words: &str| words.split_whitespace().collect::<Vec<_>>().join("|");
+        let bindings = bindgen::builder()
+            .header(installed.join(self.header).to_string_lossy())
+            .detect_include_paths(false)
+            .clang_args(["--target=x86_64-unknown-linux-gnu", "-nostdinc"])
+            .clang_arg(format!("-I{}", c_headers.display()))
+            .allowlist_function(any_of(self.functions))
+            .allowlist_item(any_of(self.items))
+            .generate_comments(false)
+            .prepend_enum_name(false)
+            .merge_extern_blocks(true)
+            .use_core()
+            .disable_header_comment()
+            .formatter(bindgen::Formatter::Prettyplease)
+            .generate()?;
+        // The functions become the fields of a table, and so are not linked.
+        let code = bindings.to_string().replace("unsafe extern \"C\" {", "crate::table::table! {");
+        let output = root().join(format!("crates/trunnion-sys/src/{}/generated.rs", self.module));
+        let origin = format!("// Made by `cargo xtask bindings` from {}.", self.package);
+        fs::write(&output, format!("{origin}\n\n{code}"))?;
+        run(Command::new("rustfmt").arg("--edition=2024").arg(output))
+    }
 }

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "bindings")]
 mod bindings;
+mod device_library;
 mod env;
 mod test;
 
@@ -17,6 +18,7 @@ usage: cargo xtask TASK
   test       run the linters, then all tests; or, given a software GPU, only its tests
   lint       run only the linters
   bindings   generate the vendors' declarations in trunnion-sys
+  kernels    build the amdgpu driver's own kernels for each chip
   env        set up a software GPU, and print the `export` lines that make it present
   bench      time the workloads beside IREE's own runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         ["test"] => test::lint().and_then(|()| test::test()),
         ["test", device] => test::on_software_devices(Some(device)),
         ["env", ref rest @ ..] => env::print(rest),
+        ["kernels"] => device_library::build(),
         ["lint"] => test::lint(),
         #[cfg(feature = "bindings")]
         ["bindings"] => bindings::generate(),

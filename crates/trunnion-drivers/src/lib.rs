@@ -2,11 +2,15 @@
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
+#[cfg(feature = "amdgpu")]
+mod amdgpu;
 #[cfg(feature = "cpu")]
 mod cpu;
 #[cfg(feature = "cuda")]
 mod stream;
 
+#[cfg(feature = "amdgpu")]
+pub use amdgpu::open_amdgpu;
 #[cfg(feature = "cpu")]
 pub use cpu::open_cpu;
 #[cfg(feature = "cuda")]
@@ -62,6 +66,8 @@ fn check_listed(devices: &[DeviceInfo], indices: &[usize]) -> Result<()> {
 pub const DRIVERS: &[Driver] = &[
     #[cfg(feature = "cuda")]
     stream::cuda::DRIVER,
+    #[cfg(feature = "amdgpu")]
+    amdgpu::DRIVER,
     #[cfg(feature = "cpu")]
     cpu::LOCAL_TASK,
     #[cfg(feature = "cpu")]

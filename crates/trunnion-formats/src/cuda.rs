@@ -55,7 +55,10 @@ impl<'a> Executable<'a> {
         if !bytes.starts_with(b"CDA1") {
             return Err(Error::new("not a CUDA executable: it does not start with CDA1"));
         }
-        let root = container_root(bytes)?;
+        Self::from_root(container_root(bytes)?)
+    }
+
+    pub(crate) fn from_root(root: Table<'a>) -> Result<Self> {
         let modules = read_each(root, MODULES, "module", |module| {
             Some(module.bytes(MODULE_IMAGE)?)
                 .filter(|image| !image.is_empty())
@@ -66,7 +69,7 @@ impl<'a> Executable<'a> {
     }
 }
 
-fn read_each<'a, T>(
+pub(crate) fn read_each<'a, T>(
     root: Table<'a>,
     field: usize,
     what: &str,

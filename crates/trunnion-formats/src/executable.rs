@@ -4,6 +4,7 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadRef};
 
+use crate::amd::Isa;
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
 
@@ -14,7 +15,7 @@ const CONTAINER_HEADER_LEN: usize = 64;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Identity {
-    /// The compiler's name for the format, such as `cuda-nvptx-fb`.
+    /// The compiler's name for the format, such as `cuda-nvptx-fb`. AMD code has its ISA's name.
     pub format: String,
     /// How many of the bytes belong to the executable.
     pub len: usize,
@@ -100,7 +101,7 @@ fn identify_elf(bytes: &[u8]) -> Result<Identity> {
         elf::EM_X86_64 => format!("{linkage}-elf-x86_64"),
         elf::EM_AARCH64 => format!("{linkage}-elf-arm_64"),
         elf::EM_RISCV => format!("{linkage}-elf-riscv_64"),
-        elf::EM_AMDGPU => "amdgpu-code-object".into(),
+        elf::EM_AMDGPU => Isa::of_header(header)?.to_string(),
         elf::EM_CUDA => "cuda-cubin".into(),
         other => return Err(Error::new(format!("the ELF file is for unknown machine {other}"))),
     };

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod amd;
 mod array;
 pub mod compare;
 pub mod cpu;

@@ -3,6 +3,7 @@
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
 pub mod cuda;
+pub mod hsa;
 mod table;
 
 pub use table::{LoadError, Symbol};

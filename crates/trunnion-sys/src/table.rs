@@ -51,11 +51,11 @@ pub(crate) unsafe fn open(name: &str) -> Result<impl Fn(&str) -> Option<Symbol>,
 
 /// Turns the declarations of an `extern` block into the fields of a struct `Api`.
 macro_rules! table {
-    ($(pub fn $name:ident($($parameter:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {
+    ($(pub fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $(-> $result:ty)?;)*) => {
         /// The vendor's functions.
         #[derive(Clone, Copy, Debug)]
         pub struct Api {
-            $(pub $name: unsafe extern "C" fn($($parameter: $type),*) -> $result,)*
+            $(pub $name: unsafe extern "C" fn($($parameter: $type),*) $(-> $result)?,)*
         }
 
         impl Api {
@@ -67,7 +67,7 @@ macro_rules! table {
             ) -> Result<Self, $crate::LoadError> {
                 Ok(Self {
                     $($name: {
-                        type Function = unsafe extern "C" fn($($type),*) -> $result;
+                        type Function = unsafe extern "C" fn($($type),*) $(-> $result)?;
                         let name = stringify!($name);
                         let symbol = find(name).ok_or($crate::LoadError::Symbol(name))?;
                         // SAFETY: the signature is the header's for this name.

@@ -43,7 +43,7 @@
 //!
 //! # Features
 //!
-//! `cpu` and `cuda` each build a driver, and are on by default. No vendor's library is linked.
+//! `amdgpu`, `cpu` and `cuda` each build a driver, and are on by default. No vendor's library is linked.
 
 mod device;
 mod file;

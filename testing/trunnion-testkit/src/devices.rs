@@ -11,8 +11,7 @@ pub const DEVICES: &[&str] = &[
     "local-sync",
     "local-task",
     "cuda",
-    // amdgpu
-
+    "amdgpu",
     // hip
 
     // level-zero

@@ -1,7 +1,6 @@
 //! Decodes a function, and proves all that the interpreter relies on.
 
 use bytemuck::Pod;
-use trunnion_formats::module::RECOMPILE;
 
 use super::ops::Op;
 use super::{CallSite, Declarations, Edge, Function, RegisterList, as_import};
@@ -27,8 +26,7 @@ pub(crate) fn translate(module: &Declarations, ordinal: usize) -> Result<Functio
     match decoder.parameters(signature).and_then(|()| decoder.blocks()) {
         Ok(()) => Ok(decoder.function),
         Err(error) => Err(error!(
-            "the bytecode of `{}` is invalid near byte {}: {error}; the module is damaged or \
-             too new: {RECOMPILE}",
+            "the bytecode of `{}` is invalid near byte {}: {error}; copy or compile the module again",
             module.function_name(ordinal),
             decoder.at
         )),

@@ -52,6 +52,16 @@ fn runs_its_own_format_and_refuses_others(rig: &Rig) {
 
 // iree-org/iree#17970
 fn code_for_another_chip_names_both(rig: &Rig) {
+    if rig.is_amd() {
+        let flags =
+            [&format!("--iree-hal-target-device={}", rig.name), "--iree-rocm-target=gfx90a"];
+        let outcome = rig.try_load(&image_with(Target::Vm, &flags));
+        return assert_error(
+            outcome,
+            ErrorKind::Unsupported,
+            &["gfx90a", &rig.info().architecture],
+        );
+    }
     let (old, new, chip): (&[u8], &[u8], _) = match rig.is_cpu() {
         true => (b"\x03\0\x3e\0\x01\0\0\0", b"\x03\0\xb7\0\x01\0\0\0", "arm_64"),
         false => (b"\n\n.version 7.6\n.target sm_80", b"\n.version 7.6\n.target sm_990", "sm_990"),

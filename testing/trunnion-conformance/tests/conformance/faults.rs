@@ -8,15 +8,16 @@ use crate::suite::Suite;
 pub fn register(suite: &mut Suite) {
     suite.add(a_damaged_image_is_invalid_data);
     suite.add(the_device_works_after_memory_ran_out);
-    suite.add_alone(an_indirect_grid_past_the_limits_loses_the_device);
-    // On a CPU it would end the process.
-    suite.add_alone_on(&["cuda"], a_wild_write_loses_the_device);
+    // A CPU has no grid that is too large, and a wild write there ends the process.
+    suite.add_alone_on(&["cuda"], an_indirect_grid_past_the_limits_loses_the_device);
+    suite.add_alone_on(&["cuda", "amdgpu"], a_wild_write_loses_the_device);
 }
 
 // llvm/llvm-project#207208
 fn a_damaged_image_is_invalid_data(rig: &Rig) {
     let damaged = match rig.is_cpu() {
         true => patched(&rig.image(), b"library_query", b"library_qvery"),
+        false if rig.is_amd() => patched(&rig.image(), b"\0step.kd\0", b"\0stop.kd\0"),
         false => patched(&rig.image(), b"ret;", b"rot;"),
     };
     assert_error(rig.try_load(&damaged), ErrorKind::InvalidData, &[]);

@@ -13,6 +13,7 @@ mod faults;
 mod host_access;
 mod memory;
 mod ordering;
+mod profile;
 mod replay;
 mod rig;
 mod semaphores;
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         dispatch::register,
         bindings::register,
         replay::register,
+        profile::register,
         semaphores::register,
         ordering::register,
         counting::register,

@@ -52,6 +52,10 @@ impl Rig {
         self.info().class == DeviceClass::Cpu
     }
 
+    pub fn is_amd(&self) -> bool {
+        matches!(self.name, "amdgpu" | "hip")
+    }
+
     /// The suite's kernels, compiled for this device.
     pub fn image(&self) -> Bytes {
         image_for(Target::for_device(self.name))
@@ -157,7 +161,12 @@ fn finish(mut recorder: Recorder, record: impl FnOnce(&mut Recorder)) -> Command
 }
 
 pub fn image_for(target: Target) -> Bytes {
-    let path = compile(include_str!("kernels.mlir"), target, &["--compile-mode=hal-executable"]);
+    image_with(target, &[])
+}
+
+pub fn image_with(target: Target, flags: &[&str]) -> Bytes {
+    let flags = [flags, &["--compile-mode=hal-executable"]].concat();
+    let path = compile(include_str!("kernels.mlir"), target, &flags);
     std::fs::read(path).unwrap().into()
 }
 

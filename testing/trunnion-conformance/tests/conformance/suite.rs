@@ -36,7 +36,7 @@ impl Suite {
     /// Runs `body` in a process of its own: to count all that the process does, or because a fault
     /// spoils the vendor's library for the whole process.
     pub fn add_alone(&mut self, body: impl Body) {
-        self.add_alone_on(&DEVICES, body);
+        self.add_alone_on(DEVICES, body);
     }
 
     pub fn add_alone_on(&mut self, devices: &[&'static str], body: impl Body) {

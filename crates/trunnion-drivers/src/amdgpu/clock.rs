@@ -1,0 +1,75 @@
+//! Puts the times that a GPU stamps on signals on the host's clock.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use trunnion_hal::{Result, ensure, error};
+use trunnion_sys::hsa::*;
+
+use super::hsa::{Hsa, Signal, call, query};
+
+const NANOS_PER_SECOND: u128 = 1_000_000_000;
+
+/// HSA turns a GPU's ticks into those of its own clock, and this turns those into instants.
+pub(super) struct Clock {
+    ticks_per_second: u64,
+    hsa: Arc<Hsa>,
+}
+
+impl Clock {
+    pub(super) fn new(hsa: &Arc<Hsa>) -> Result<Self> {
+        // SAFETY: the attribute is a `u64`.
+        let ticks_per_second =
+            unsafe { query!(hsa.hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY)) }?;
+        ensure!(ticks_per_second > 0, Unsupported, "HSA's clock has no frequency");
+        Ok(Self { ticks_per_second, hsa: hsa.clone() })
+    }
+
+    pub(super) fn ticks(&self, time: Duration) -> u64 {
+        let ticks = time.as_nanos().saturating_mul(self.ticks_per_second.into()) / NANOS_PER_SECOND;
+        ticks.try_into().unwrap_or(u64::MAX)
+    }
+
+    /// When the packets ran that these signals have completed.
+    pub(super) fn times(
+        &self,
+        gpu: hsa_agent_t,
+        signals: &[Signal],
+    ) -> Result<Vec<Range<Instant>>> {
+        // Taken afresh, as only HSA's clock runs while the machine sleeps.
+        let (now, ticks_now) = self.read_both()?;
+        let instant = |ticks: u64| {
+            let nanos = u128::from(ticks.abs_diff(ticks_now)) * NANOS_PER_SECOND;
+            let apart = u64::try_from(nanos / u128::from(self.ticks_per_second)).ok()?;
+            let shift = if ticks < ticks_now { Instant::checked_sub } else { Instant::checked_add };
+            shift(&now, Duration::from_nanos(apart))
+        };
+        let time_of = |signal: &Signal| {
+            let (hsa, mut time) =
+                (&self.hsa, hsa_amd_profiling_dispatch_time_t { start: 0, end: 0 });
+            // SAFETY: the call writes one struct.
+            unsafe {
+                call!(hsa.hsa_amd_profiling_get_dispatch_time(gpu, signal.raw(), &mut time))
+            }?;
+            match (instant(time.start), instant(time.end)) {
+                (Some(start), Some(end)) => Ok(start..end.max(start)),
+                _ => Err(error!(Failed, "the GPU gave a time that is not on the host's clock")),
+            }
+        };
+        signals.iter().map(time_of).collect()
+    }
+
+    /// One moment on both clocks. The quickest of a few readings was surely not interrupted.
+    fn read_both(&self) -> Result<(Instant, u64)> {
+        let read = || -> Result<_> {
+            let (hsa, before) = (&self.hsa, Instant::now());
+            // SAFETY: the attribute is a `u64`.
+            let ticks: u64 = unsafe { query!(hsa.hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP)) }?;
+            let taken = before.elapsed();
+            Ok((taken, before + taken / 2, ticks))
+        };
+        let (_, now, ticks) = read()?.min(read()?).min(read()?);
+        Ok((now, ticks))
+    }
+}

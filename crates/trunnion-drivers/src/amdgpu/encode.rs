@@ -1,0 +1,277 @@
+//! Turns a program into a [`Plan`].
+//!
+//! Only a packet that follows a barrier waits for the others. Only the first packet acquires from
+//! the host and only the last releases to it, but for those that write the ring.
+
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use trunnion_formats::amd::{self, ArgumentKind};
+use trunnion_hal::backend::{
+    Address, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Pattern, Program, Slab,
+};
+use trunnion_hal::{Result, ensure, error};
+
+use super::executable::Executable;
+use super::library::{Builtin, TRANSFER_CHUNK, TRANSFER_LANES};
+use super::memory::Memory;
+use super::packet::{GRID_DIMENSIONS, Header, Packet};
+use super::plan::{BindingPatch, Block, IndirectPatch, Plan, Replay};
+use super::queue::Queue;
+use super::ring::RING_LEN;
+
+// An indirect dispatch takes two packets.
+const _: () = assert!(2 * MAX_BLOCK_COMMANDS < RING_LEN);
+
+/// HSA's rule, whatever the metadata says. Compiled code may read up to the next multiple.
+const MIN_KERNARG_ALIGNMENT: usize = 16;
+
+/// Replays start on cache lines of their own, so that the host writes none that a GPU is reading.
+const MIN_TEMPLATE_ALIGNMENT: usize = 128;
+
+/// What HIP gives a thread whose stack has no known size.
+const DEFAULT_STACK: u32 = 1024;
+
+/// Enough workgroups of a transfer to fill a compute unit.
+const TRANSFER_GROUPS_PER_UNIT: u32 = 32;
+
+pub(super) fn encode(queue: &Arc<Queue>, program: &Program) -> Result<Replay> {
+    let plan = Plan { template_alignment: MIN_TEMPLATE_ALIGNMENT, ..Plan::default() };
+    let first = Header::DISPATCH.after_all().acquiring_from_host();
+    let mut encoder = Encoder { queue, plan, fixed: Vec::new(), is_templated: true, next: first };
+    for block in program.blocks() {
+        let commands = &program.commands()[block.commands.clone()];
+        // Memory of its own would cost a one-shot more than it saves.
+        encoder.is_templated =
+            !program.is_reusable() || !block.entries.is_empty() || commands.iter().any(is_indirect);
+        let start = encoder.plan.packets.len();
+        commands.iter().try_for_each(|command| encoder.command(command))?;
+        let packets = start..encoder.plan.packets.len();
+        encoder.plan.blocks.push(Block { packets, is_templated: encoder.is_templated });
+    }
+    let published = encoder.publish_static_blocks()?;
+    encoder.plan.close(queue.signal.raw().handle);
+    Ok(Replay { plan: encoder.plan, _published: published, queue: queue.clone() })
+}
+
+fn is_indirect(command: &Command) -> bool {
+    matches!(command, Command::Dispatch(Dispatch { grid: Grid::Indirect(_), .. }))
+}
+
+struct Encoder<'a> {
+    queue: &'a Queue,
+    plan: Plan,
+    /// The arguments of the static blocks.
+    fixed: Vec<u8>,
+    /// Whether the block in hand has its arguments in the template.
+    is_templated: bool,
+    /// The header for the next packet.
+    next: Header,
+}
+
+/// A kernel on this GPU, with a size for its workgroups.
+#[derive(Clone, Copy)]
+struct Launch<'a> {
+    kernel: &'a amd::Kernel,
+    object: Address,
+    block: [u32; 3],
+}
+
+fn fixed_address(address: Address) -> Operand {
+    Operand { entry: None, offset: address, len: 0 }
+}
+
+impl<'a> Encoder<'a> {
+    fn command(&mut self, command: &Command) -> Result<()> {
+        let (which, operands, word) = match *command {
+            Command::Barrier => {
+                self.next = self.next.after_all();
+                return Ok(());
+            }
+            Command::Dispatch(ref dispatch) => {
+                let name = &dispatch.kernel().name;
+                return self
+                    .dispatch(dispatch)
+                    .map_err(|e| e.context(format_args!("kernel {name:?}")));
+            }
+            Command::Copy { source, target } => (Builtin::Copy, &[source, target][..], 0),
+            Command::Fill { target, pattern } => (Builtin::Fill, &[target][..], repeated(pattern)),
+        };
+        let len = operands[0].len;
+        let most = self.queue.gpu().info.concurrency * TRANSFER_GROUPS_PER_UNIT;
+        let groups =
+            len.div_ceil(TRANSFER_CHUNK * TRANSFER_LANES as usize).min(most as usize) as u32;
+        let constants = [len as u32, (len >> 32) as u32, groups * TRANSFER_LANES, word];
+        let packet = self.packet(self.builtin(which), [groups, 1, 1], operands, &constants)?;
+        self.push(packet);
+        Ok(())
+    }
+
+    fn builtin(&self, which: Builtin) -> Launch<'a> {
+        let kernel = self.queue.system.libraries[self.queue.member].kernel(which);
+        let block = [kernel.metadata.max_threads, 1, 1];
+        Launch { kernel: &kernel.metadata, object: kernel.objects[0], block }
+    }
+
+    fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
+        let Executable(code) = (dispatch.executable())
+            .ok_or_else(|| error!(InvalidArgument, "it is another driver's"))?;
+        let kernel = &code.kernels[dispatch.ordinal];
+        let block = kernel.metadata.block.ok_or_else(|| {
+            error!(Unsupported, "its code fixes no workgroup size; give it reqd_work_group_size")
+        })?;
+        let launch =
+            Launch { kernel: &kernel.metadata, object: kernel.objects[self.queue.member], block };
+        // A packet counts threads, in 32 bits.
+        let max_grid = self.queue.gpu().info.max_grid;
+        let limits = [0, 1, 2].map(|axis| max_grid[axis].min(u32::MAX / block[axis]));
+        let Dispatch { bindings, constants, .. } = dispatch;
+        match dispatch.grid {
+            Grid::Fixed(grid) => {
+                ensure!(
+                    grid.iter().zip(limits).all(|(&count, limit)| count <= limit),
+                    InvalidArgument,
+                    "a grid of {grid:?} workgroups is past the limit of {limits:?} for workgroups of \
+                     {block:?} threads"
+                );
+                let packet = self.packet(launch, grid, bindings, constants)?;
+                self.push(packet);
+            }
+            Grid::Indirect(counts) => {
+                let packet = self.packet(launch, [1; 3], bindings, constants)?;
+                self.push_indirect(packet, launch, counts, limits)?;
+            }
+        }
+        self.plan.dispatches.push(self.plan.packets.len() - 1);
+        Ok(())
+    }
+
+    fn push(&mut self, packet: Packet) {
+        let header = mem::replace(&mut self.next, Header::DISPATCH);
+        self.plan.packets.push(Packet { header, ..packet });
+    }
+
+    /// Adds a packet whose header is invalid, after one that gives it its grid and makes it valid.
+    fn push_indirect(
+        &mut self,
+        packet: Packet,
+        launch: Launch<'_>,
+        counts: Operand,
+        limits: [u32; 3],
+    ) -> Result<()> {
+        let starter = self.builtin(Builtin::StartIndirect);
+        let (later, refusal) = (fixed_address(0), fixed_address(self.queue.refusal_address()));
+        // It waits for its starter, which has written its arguments.
+        let headers = [Header::DISPATCH.after_all().0, Header::BARRIER.0];
+        let constants = [&headers[..], &launch.block, &limits].concat();
+        let first = self.packet(starter, [1; 3], &[counts, later, later, refusal], &constants)?;
+        // The queue reads its ring as the host would.
+        self.next = self.next.releasing_to_host();
+        self.push(first);
+
+        let place = |index: usize| first.kernargs as usize + starter.kernel.arguments[index].offset;
+        let block_counts = block_counts_offset(launch.kernel)?;
+        self.plan.indirects.push(IndirectPatch {
+            packet: (place(1), self.plan.packets.len()),
+            block_counts: block_counts.map(|offset| (place(2), packet.kernargs as usize + offset)),
+        });
+        self.plan.packets.push(Packet { header: Header::INVALID, ..packet });
+        Ok(())
+    }
+
+    /// Lays out a kernel's arguments, and gives all of its packet but the header.
+    fn packet(
+        &mut self,
+        Launch { kernel, object, block }: Launch<'_>,
+        grid: [u32; 3],
+        bindings: &[Operand],
+        constants: &[u32],
+    ) -> Result<Packet> {
+        let alignment = kernel.kernarg_alignment.max(MIN_KERNARG_ALIGNMENT);
+        self.plan.template_alignment = self.plan.template_alignment.max(alignment);
+        let area = if self.is_templated { &mut self.plan.template } else { &mut self.fixed };
+        let start = area.len().next_multiple_of(alignment);
+        area.resize(start + kernel.kernarg_len.max(1).next_multiple_of(MIN_KERNARG_ALIGNMENT), 0);
+
+        // The HAL has checked that there are as many of each as the metadata says.
+        let (mut next_binding, mut values) = (0, bytemuck::cast_slice::<u32, u8>(constants));
+        for argument in &kernel.arguments {
+            let (at, len) = (start + argument.offset, argument.len);
+            let bytes: &[u8] = match argument.kind {
+                ArgumentKind::Buffer => {
+                    let Operand { entry, offset, .. } = bindings[next_binding];
+                    next_binding += 1;
+                    self.plan.bindings.extend(entry.map(|entry| BindingPatch {
+                        at,
+                        entry,
+                        offset,
+                    }));
+                    &offset.to_le_bytes()
+                }
+                ArgumentKind::Value => {
+                    let words;
+                    (words, values) = values.split_at(len.next_multiple_of(4));
+                    &words[..len]
+                }
+                ArgumentKind::BlockCount(axis) => &grid[axis].to_le_bytes(),
+                ArgumentKind::GroupSize(axis) => &(block[axis] as u16).to_le_bytes(),
+                ArgumentKind::GridDimensions => &GRID_DIMENSIONS.to_le_bytes(),
+                ArgumentKind::Queue => &self.queue.ring.address().to_le_bytes(),
+                ArgumentKind::OtherHidden => continue,
+                ArgumentKind::Other(ref kind) => {
+                    return Err(error!(Unsupported, "it takes a {kind:?}, which cannot be given"));
+                }
+            };
+            area[at..at + len].copy_from_slice(bytes);
+        }
+        let stack = if kernel.has_dynamic_stack { DEFAULT_STACK } else { 0 };
+        Ok(Packet {
+            block: block.map(|threads| threads as u16),
+            grid: [0, 1, 2].map(|axis| grid[axis] * block[axis]),
+            private_memory: kernel.private_memory.saturating_add(stack),
+            shared_memory: kernel.shared_memory,
+            kernel_object: object,
+            kernargs: start as Address,
+            ..Packet::default()
+        })
+    }
+
+    /// Gives the static blocks' arguments memory of their own, which no replay writes.
+    fn publish_static_blocks(&mut self) -> Result<Option<Memory>> {
+        if self.fixed.is_empty() {
+            return Ok(None);
+        }
+        let memory = self.queue.allocate_kernargs(self.fixed.len())?;
+        // SAFETY: the memory is the host's, is new, and has this length.
+        unsafe { ptr::copy_nonoverlapping(self.fixed.as_ptr(), memory.start(), self.fixed.len()) };
+        for block in self.plan.blocks.iter().filter(|block| !block.is_templated) {
+            for packet in &mut self.plan.packets[block.packets.clone()] {
+                packet.kernargs += memory.address();
+            }
+        }
+        Ok(Some(memory))
+    }
+}
+
+fn repeated(pattern: Pattern) -> u32 {
+    match pattern {
+        Pattern::U8(byte) => u32::from(byte) * 0x0101_0101,
+        Pattern::U16(half) => u32::from(half) * 0x0001_0001,
+        Pattern::U32(word) => word,
+    }
+}
+
+/// Where a kernel's three hidden counts of workgroups start, if it has them.
+fn block_counts_offset(kernel: &amd::Kernel) -> Result<Option<usize>> {
+    let offset = |axis| {
+        let is_count = |argument: &&amd::Argument| argument.kind == ArgumentKind::BlockCount(axis);
+        kernel.arguments.iter().find(is_count).map(|argument| argument.offset)
+    };
+    match [0, 1, 2].map(offset) {
+        [None, None, None] => Ok(None),
+        [Some(x), Some(y), Some(z)] if x % 4 == 0 && (y, z) == (x + 4, x + 8) => Ok(Some(x)),
+        _ => {
+            Err(error!(InvalidData, "its hidden counts of workgroups are not three words in a row"))
+        }
+    }
+}

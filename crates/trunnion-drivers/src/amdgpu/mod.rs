@@ -1,0 +1,122 @@
+//! AMD's GPUs, through HSA. We write the AQL packets ourselves.
+//!
+//! A [`System`] is what the devices on some GPUs share. Each device has one [`Queue`], and a command
+//! buffer is encoded once into a plan that each replay copies into that queue's ring.
+
+mod clock;
+mod encode;
+mod executable;
+mod fault;
+mod hsa;
+mod kernargs;
+mod library;
+mod memory;
+mod packet;
+mod plan;
+mod pools;
+mod queue;
+mod ring;
+mod system;
+mod topology;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use trunnion_formats::amd::Isa;
+use trunnion_hal::backend::{Backend, Loaded, Prepared, Program, Slab, Ticket};
+use trunnion_hal::{DeviceInfo, MemoryKind, Result, Statistics};
+use trunnion_sys::hsa::Api;
+
+use crate::{Backends, Driver, Open};
+use executable::{Code, Executable};
+use hsa::Hsa;
+use queue::Queue;
+use system::System;
+
+const NAME: &str = "amdgpu";
+
+pub(crate) const DRIVER: Driver = Driver {
+    name: NAME,
+    devices: system::devices,
+    runs_format: |format| Isa::parse(format).is_some(),
+    open: Open::Together(|gpus| open(&System::shared(gpus)?)),
+};
+
+/// Opens a group of AMD's GPUs through a table of the caller's, in place of the system's library.
+///
+/// # Safety
+///
+/// The table's functions must behave as AMD's do.
+pub unsafe fn open_amdgpu(api: Api, gpus: &[usize]) -> Result<Vec<Box<dyn Backend>>> {
+    // SAFETY: the caller's promise is the same.
+    open(&System::new(unsafe { Hsa::start(api) }?, gpus)?)
+}
+
+fn open(system: &Arc<System>) -> Result<Backends> {
+    let loaded = Arc::default();
+    let open = |member| -> Result<Box<dyn Backend>> {
+        let queue = Arc::new(Queue::new(system.clone(), member)?);
+        Ok(Box::new(Amdgpu { loaded: Arc::clone(&loaded), queue }))
+    };
+    (0..system.topology.gpus.len()).map(open).collect()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Amdgpu {
+    /// The code that any device of the group has loaded, which is on all of its GPUs.
+    loaded: Arc<Mutex<Vec<Weak<Code>>>>,
+    queue: Arc<Queue>,
+}
+
+// SAFETY: a submission's first packet waits for all before it and acquires from the host, and its
+// last waits for the rest and releases to the host before the ticket is counted. The queue is
+// stopped before its loss is reported, and no other error comes after a packet was published.
+unsafe impl Backend for Amdgpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.queue.gpu().info
+    }
+
+    fn supports_format(&self, format: &str) -> bool {
+        let gpus = &self.queue.system.topology.gpus;
+        Isa::parse(format).is_some_and(|isa| gpus.iter().all(|gpu| gpu.runs(&isa)))
+    }
+
+    fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
+        Ok(Box::new(self.queue.allocate(kind, len)?))
+    }
+
+    // The compiler gives this target no way to read an executable's constants.
+    unsafe fn load(&self, image: &Bytes, _constants: &[u32]) -> Result<Box<dyn Loaded>> {
+        // Loading runs work on the GPU, which after a fault would never end.
+        fault::check_process()?;
+        let (System { hsa, topology, .. }, mut loaded) = (&*self.queue.system, lock(&self.loaded));
+        loaded.retain(|code| code.strong_count() > 0);
+        if let Some(code) = loaded.iter().filter_map(Weak::upgrade).find(|code| code.image == image)
+        {
+            return Ok(Box::new(Executable(code)));
+        }
+        // SAFETY: the caller vouches for the code.
+        let code = Arc::new(unsafe { Code::load(hsa, &topology.gpus, image) }?);
+        loaded.push(Arc::downgrade(&code));
+        Ok(Box::new(Executable(code)))
+    }
+
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+        let replay = encode::encode(&self.queue, &program)?;
+        self.queue.plans_built.fetch_add(program.is_reusable().into(), Relaxed);
+        Ok(Box::new(replay))
+    }
+
+    fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
+        self.queue.wait(ticket, timeout)
+    }
+
+    fn count(&self, statistics: &mut Statistics) {
+        statistics.graphs_built = self.queue.plans_built.load(Relaxed);
+    }
+}

@@ -1,0 +1,77 @@
+//! What the devices on some GPUs share.
+
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+
+use trunnion_hal::{DeviceInfo, Error, ErrorKind, Result, error};
+use trunnion_sys::LoadError;
+use trunnion_sys::hsa::Api;
+
+use super::clock::Clock;
+use super::hsa::Hsa;
+use super::library::Library;
+use super::pools::HostPools;
+use super::topology::Topology;
+use super::{fault, lock};
+
+/// The systems that are in use on the machine's own library.
+static SYSTEMS: Mutex<Vec<Weak<System>>> = Mutex::new(Vec::new());
+
+// The fields drop in this order, which is the reverse of how they are made.
+pub(super) struct System {
+    /// For each GPU.
+    pub(super) libraries: Vec<Library>,
+    /// For each CPU.
+    pub(super) host_pools: Vec<HostPools>,
+    pub(super) clock: Clock,
+    pub(super) topology: Topology,
+    pub(super) hsa: Arc<Hsa>,
+}
+
+impl System {
+    pub(super) fn new(hsa: Arc<Hsa>, gpus: &[usize]) -> Result<Arc<Self>> {
+        let topology = Topology::discover(&hsa)?.pick(gpus)?;
+        let clock = Clock::new(&hsa)?;
+        let host_pools = (topology.cpus.iter().enumerate())
+            .map(|(index, &cpu)| HostPools::find(&hsa, cpu, index))
+            .collect::<Result<_>>()?;
+        let libraries =
+            topology.gpus.iter().map(|gpu| Library::load(&hsa, gpu)).collect::<Result<_>>()?;
+        Ok(Arc::new(Self { libraries, host_pools, clock, topology, hsa }))
+    }
+
+    /// The process's system over these GPUs, which is made unless something uses it already.
+    pub(super) fn shared(gpus: &[usize]) -> Result<Arc<Self>> {
+        let mut systems = lock(&SYSTEMS);
+        let hsa = shared_hsa(&mut systems)?;
+        let is_wanted =
+            |system: &Arc<Self>| system.topology.gpus.iter().map(|gpu| &gpu.index).eq(gpus);
+        if let Some(system) = systems.iter().filter_map(Weak::upgrade).find(is_wanted) {
+            return Ok(system);
+        }
+        Self::new(hsa, gpus).inspect(|system| systems.push(Arc::downgrade(system)))
+    }
+}
+
+pub(super) fn devices() -> Result<Vec<DeviceInfo>> {
+    let topology = shared_hsa(&mut lock(&SYSTEMS)).and_then(|hsa| Topology::discover(&hsa));
+    Ok(topology.map_err(|error| Error::new(ErrorKind::Unavailable, error))?.devices())
+}
+
+fn shared_hsa(systems: &mut Vec<Weak<System>>) -> Result<Arc<Hsa>> {
+    fault::check_process()?;
+    systems.retain(|system| system.strong_count() > 0);
+    match systems.iter().find_map(Weak::upgrade) {
+        Some(system) => Ok(system.hsa.clone()),
+        // SAFETY: the table is AMD's.
+        None => unsafe { Hsa::start(library()?) },
+    }
+}
+
+/// AMD's library, loaded when first asked for.
+fn library() -> Result<Api> {
+    static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
+    LIBRARY.clone().map_err(|error| match error {
+        LoadError::Symbol(_) => error!(Unavailable, "ROCm is too old: {error}; install 6 or 7"),
+        _ => error!(Unavailable, "ROCm's HSA runtime is not installed: {error}"),
+    })
+}

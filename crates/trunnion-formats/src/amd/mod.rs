@@ -1,0 +1,92 @@
+//! Code for AMD's GPUs: code objects, and the compiler's two containers for them.
+
+mod code_object;
+mod isa;
+
+pub use code_object::{Argument, ArgumentKind, CodeObject, Kernel};
+pub use isa::Isa;
+
+use crate::cuda::{self, read_each};
+use crate::executable::container_root;
+use crate::flatbuffer::Table;
+use crate::{Error, Result};
+
+/// The compiler's name for the format of its executables for HIP.
+pub const HIP_FORMAT: &str = "rocm-hsaco-fb";
+
+/// Reads an executable for HIP, which is laid out as CUDA's is. Its modules are code objects.
+pub fn read_hip(bytes: &[u8]) -> Result<cuda::Executable<'_>> {
+    if !bytes.starts_with(b"HIP1") {
+        return Err(Error::new("not a HIP executable: it does not start with HIP1"));
+    }
+    cuda::Executable::from_root(container_root(bytes)?)
+}
+
+/// An executable for HSA, whose exports agree with their code objects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Executable<'a> {
+    /// The code.
+    pub modules: Vec<CodeObject<'a>>,
+    /// The kernels, by ordinal.
+    pub exports: Vec<Export>,
+}
+
+/// One kernel of an [`Executable`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Export {
+    /// Its place in [`Executable::modules`].
+    pub module: usize,
+    /// What that module says of it. A container's export always has a [`Kernel::block`].
+    pub kernel: Kernel,
+}
+
+// The fields' indices in the schema.
+const EXPORTS: usize = 1;
+const MODULES: usize = 2;
+const MODULE_IMAGE: usize = 0;
+const EXPORT_SYMBOL: usize = 0;
+const EXPORT_BLOCK: usize = 1;
+const EXPORT_CONSTANT_COUNT: usize = 2;
+const EXPORT_BINDINGS: usize = 3;
+
+impl<'a> Executable<'a> {
+    /// Reads the compiler's `AMD1` container, or a bare code object, which exports all its kernels.
+    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+        if !bytes.starts_with(b"AMD1") {
+            let module = CodeObject::read(bytes)?;
+            let kernels = module.kernels.iter().cloned();
+            let exports = kernels.map(|kernel| Export { module: 0, kernel }).collect();
+            return Ok(Self { modules: vec![module], exports });
+        }
+        let root = container_root(bytes)?;
+        let read_module = |module: Table<'a>| CodeObject::read(module.bytes(MODULE_IMAGE)?);
+        let modules = read_each(root, MODULES, "module", read_module)?;
+        let exports = read_each(root, EXPORTS, "export", |table| export(table, &modules))?;
+        Ok(Self { modules, exports })
+    }
+}
+
+fn export(table: Table<'_>, modules: &[CodeObject<'_>]) -> Result<Export> {
+    let symbol = table.string(EXPORT_SYMBOL)?;
+    let found = modules.iter().enumerate().find_map(|(index, module)| {
+        Some((index, module.kernels.iter().find(|kernel| kernel.symbol == symbol)?))
+    });
+    let (module, kernel) =
+        found.ok_or_else(|| Error::new(format!("no module has the kernel {symbol:?}")))?;
+    let declared = (
+        table.scalar::<u32>(EXPORT_CONSTANT_COUNT)? as usize,
+        table.scalars::<u64>(EXPORT_BINDINGS)?.len(),
+    );
+    let actual = (kernel.constant_count(), kernel.binding_count());
+    if declared != actual {
+        return Err(Error::new(format!(
+            "{symbol:?} is said to take {} constants and {} bindings, and its code takes {} and {}",
+            declared.0, declared.1, actual.0, actual.1
+        )));
+    }
+    let block = table.scalar(EXPORT_BLOCK)?;
+    kernel.check_block(block)?;
+    Ok(Export { module, kernel: Kernel { block: Some(block), ..kernel.clone() } })
+}

@@ -1,0 +1,56 @@
+//! Submissions whose dispatches are timed.
+
+use std::time::{Duration, Instant};
+
+use trunnion_hal::{ErrorKind, Slot};
+
+use crate::rig::*;
+use crate::suite::Suite;
+
+/// The drivers that can time dispatches.
+const TIMED: &[&str] = &["amdgpu"];
+
+/// Two clocks are never read at quite the same moment.
+const SKEW: Duration = Duration::from_millis(1);
+
+pub fn register(suite: &mut Suite) {
+    suite.add(each_dispatch_is_timed_or_nothing_runs);
+}
+
+fn each_dispatch_is_timed_or_nothing_runs(rig: &Rig) {
+    let (none, all) = (rig.words(&[0; 3]), rig.words(&[ROW_WORDS as u32, 1, 1]));
+    for ends_with_a_copy in [false, true] {
+        let forms = rig.both_forms(|recorder| {
+            recorder.fill(row_in(3), &1u32.to_ne_bytes()).unwrap();
+            recorder.barrier();
+            rig.try_step_indirect(recorder, &none, row_in(3), 9).unwrap();
+            recorder.barrier();
+            rig.try_step_indirect(recorder, &all, row_in(3), 2).unwrap();
+            recorder.barrier();
+            rig.add(recorder, [3, 3, 1].map(row_in));
+            if ends_with_a_copy {
+                recorder.barrier();
+                recorder.copy(Slot(1).at_least(ROW), row_in(3)).unwrap();
+            }
+        });
+        for commands in [&forms[0], &forms[1], &forms[1]] {
+            let rows = [(); 4].map(|()| rig.row(0));
+            let before = Instant::now();
+            let times = rig.profile(commands, &rows[..]);
+            let after = Instant::now();
+            if !TIMED.contains(&rig.name) {
+                assert_error(times, ErrorKind::Unsupported, &["cannot time"]);
+                assert_row(&rows[3], 0);
+                continue;
+            }
+            let times = times.unwrap();
+            let names: Vec<_> = times.iter().map(|time| (time.index, &*time.kernel)).collect();
+            assert_eq!(names, [(0, "step"), (1, "step"), (2, "add")]);
+            let moments: Vec<_> = times.iter().flat_map(|time| [time.start, time.end]).collect();
+            assert!(moments.is_sorted() && times[2].start < times[2].end, "{times:?}");
+            assert!(before - SKEW <= moments[0] && moments[5] <= after + SKEW, "{times:?}");
+            assert_row(&rows[1], 66);
+            assert_row(&rows[3], if ends_with_a_copy { 66 } else { 33 });
+        }
+    }
+}
