@@ -19,7 +19,7 @@ from pathlib import Path
 import cargo
 import halved
 import toolchain
-from packed import MANIFEST, TASKS
+from packed import MANIFEST, NO_WORKLOADS, TASKS
 from runtimes import DEVICE_TARGETS, PEER_PROGRAMS
 from workloads import WORKLOADS, select
 from workloads.workload import Workload, once
@@ -47,7 +47,7 @@ def collect_fixtures(name: str, test: Path, into: Path) -> None:
     print(f"running {name} to collect its modules", file=sys.stderr)
     env = {**os.environ, "TRUNNION_COLLECT": str(into)}
     with tempfile.TemporaryDirectory() as scratch:
-        done = subprocess.run([test, "--quiet"], env=env, cwd=scratch, check=False)
+        done = subprocess.run([test, "--quiet", NO_WORKLOADS], env=env, cwd=scratch, check=False)
     if done.returncode:
         print(f"warning: {name} fails here, so some of its modules may be missing", file=sys.stderr)
 

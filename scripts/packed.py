@@ -23,6 +23,8 @@ from workloads.workload import once
 
 MANIFEST = "trunnion-pack.json"
 REQUIRE = "TRUNNION_REQUIRE_DEVICES"
+# A pack checks by itself the workloads that --only names, so the tests leave theirs out.
+NO_WORKLOADS = "--skip=::workload::"
 
 # All that compute-sanitizer says when it has nothing to report.
 ALL_CLEAR = re.compile(r"=+ (COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY: 0 .*)")
@@ -120,7 +122,7 @@ def test(pack: Pack, argv: list[str]) -> int:
     args, rest = parser.parse_known_args(argv)
     required = args.device or list(DEVICE_TARGETS)
     calls = pack.unpack(args.only, [device for device in required if device in pack.devices])
-    tests: dict[str, Command] = {program.name: [program, *rest] for program in pack.tests}
+    tests: dict[str, Command] = {p.name: [p, NO_WORKLOADS, *rest] for p in pack.tests}
     return pack.run_all(tests | pack.checks(calls), required)
 
 
@@ -134,7 +136,7 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
     if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
         sys.exit("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
     calls = pack.unpack(args.only, ["cuda"])
-    chosen = ["cuda", "--test-threads=1", *(f"--skip={name}" for name in args.skip)]
+    chosen = ["cuda", "--test-threads=1", NO_WORKLOADS, *(f"--skip={name}" for name in args.skip)]
     # The sanitizer counts a program that never starts CUDA as failed.
     tests: dict[str, Command] = {
         program.name: [program, *chosen]

@@ -7,6 +7,9 @@ use bytes::Bytes;
 
 use crate::Result;
 
+/// The way out for a module from a compiler that is too old or too new.
+pub const RECOMPILE: &str = "compile it again with an `iree-compile` from 3.11 to 3.14";
+
 /// What a module file declares. Its bytecode is not verified here.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -38,6 +38,23 @@ pub(crate) struct Engine {
 pub(crate) struct Turn<'a> {
     engine: &'a Engine,
     scratch: MutexGuard<'a, Box<[Address]>>,
+    /// Dropped after the lock.
+    _sweep: Sweep<'a>,
+}
+
+/// When dropped, drops what was retired for work that has been seen to end meanwhile. That runs the
+/// destructors of callers' own memory, which may use the device, so no lock may be held then.
+struct Sweep<'a> {
+    engine: &'a Engine,
+    completed_before: Ticket,
+}
+
+impl Drop for Sweep<'_> {
+    fn drop(&mut self) {
+        if self.engine.idle_up_to() > self.completed_before {
+            self.engine.drop_retired();
+        }
+    }
 }
 
 impl Engine {
@@ -73,7 +90,11 @@ impl Engine {
     }
 
     pub(crate) fn turn(&self) -> Turn<'_> {
-        Turn { engine: self, scratch: self.scratch.lock() }
+        Turn { engine: self, scratch: self.scratch.lock(), _sweep: self.sweep() }
+    }
+
+    fn sweep(&self) -> Sweep<'_> {
+        Sweep { engine: self, completed_before: self.completed() }
     }
 
     pub(crate) fn issued(&self) -> Ticket {
@@ -85,6 +106,11 @@ impl Engine {
         self.completed.load(Acquire)
     }
 
+    /// No work up to this ticket is running, or will run.
+    fn idle_up_to(&self) -> Ticket {
+        if self.is_lost.load(Acquire) { Ticket::MAX } else { self.completed() }
+    }
+
     pub(crate) fn check_alive(&self) -> Result<()> {
         match self.is_lost.load(Acquire) {
             true => self.loss.lock().clone().map_or(Ok(()), Err),
@@ -94,11 +120,17 @@ impl Engine {
 
     /// Waits for a ticket, and tells whether it completed in time.
     pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<bool> {
+        let _sweep = self.sweep();
+        self.wait_without_sweep(ticket, timeout)
+    }
+
+    fn wait_without_sweep(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<bool> {
         // A refused submission leaves buffers marked with a ticket that was never issued.
         let ticket = ticket.min(self.issued());
         while self.completed() < ticket {
             self.check_alive()?;
-            self.advance(self.backend.wait(ticket, timeout).map_err(|error| self.lose(error))?);
+            let completed = self.backend.wait(ticket, timeout).map_err(|error| self.lose(error))?;
+            self.completed.fetch_max(completed, AcqRel);
             if timeout.is_some() {
                 break;
             }
@@ -107,28 +139,26 @@ impl Engine {
     }
 
     pub(crate) fn wait_idle(&self) -> Result<()> {
-        self.wait(Ticket::MAX, None).map(drop)
+        let outcome = self.wait_without_sweep(Ticket::MAX, None);
+        // Also what another thread has seen to end, and has yet to sweep.
+        self.drop_retired();
+        outcome.map(drop)
     }
 
     /// Drops `resource` once `ticket` has completed.
     pub(crate) fn retire(&self, ticket: Ticket, resource: impl Any + Send) {
         let ticket = ticket.min(self.issued());
         let mut retired = self.retired.lock();
-        if self.completed() < ticket && !self.is_lost.load(Acquire) {
+        if self.idle_up_to() < ticket {
             retired.push((ticket, Box::new(resource)));
         }
     }
 
-    fn advance(&self, completed: Ticket) {
-        if self.completed.fetch_max(completed, AcqRel) < completed {
-            self.drop_retired(completed);
-        }
-    }
-
-    fn drop_retired(&self, completed: Ticket) {
+    fn drop_retired(&self) {
+        let idle_up_to = self.idle_up_to();
         // Collected first, so that no destructor runs under the lock.
         let idle: Vec<_> =
-            self.retired.lock().extract_if(.., |(ticket, _)| *ticket <= completed).collect();
+            self.retired.lock().extract_if(.., |(ticket, _)| *ticket <= idle_up_to).collect();
         drop(idle);
     }
 
@@ -138,7 +168,6 @@ impl Engine {
             || error!(DeviceLost, "{} is lost, and must be opened again: {fault}", self.name());
         let loss = self.loss.lock().get_or_insert_with(lost).clone();
         self.is_lost.store(true, Release);
-        self.drop_retired(Ticket::MAX);
         loss
     }
 }
@@ -168,12 +197,17 @@ impl Turn<'_> {
         })
     }
 
+    /// Waits for a ticket, and keeps the turn.
+    pub(crate) fn wait(&self, ticket: Ticket) -> Result<()> {
+        self.engine.wait_without_sweep(ticket, None).map(drop)
+    }
+
     /// Waits until the device has room for more work.
     pub(crate) fn throttle(&self) -> Result<()> {
         let engine = self.engine;
         engine.check_alive()?;
         if engine.issued() >= engine.completed() + MAX_IN_FLIGHT {
-            engine.wait(engine.issued() - MAX_IN_FLIGHT / 2, None)?;
+            self.wait(engine.issued() - MAX_IN_FLIGHT / 2)?;
         }
         Ok(())
     }
@@ -187,7 +221,7 @@ impl Turn<'_> {
         })?;
         engine.issued.store(ticket, Release);
         if progress == Progress::Completed {
-            engine.advance(ticket);
+            engine.completed.fetch_max(ticket, AcqRel);
         }
         Ok(ticket)
     }

@@ -13,10 +13,10 @@ mod error;
 mod executable;
 mod info;
 mod memory;
-#[cfg(test)]
-mod model_check;
 mod queue;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 pub use command::{Binding, BindingTable, CommandBuffer, DispatchTime, Recorder, Slot};
 pub use device::{Completion, Device};

@@ -1,4 +1,5 @@
 use std::ops::{Deref, Range};
+use std::ptr;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use bytemuck::Pod;
@@ -56,10 +57,8 @@ impl Buffer {
     /// A mutable buffer of zeros, of at most [`limits::BUFFER_BYTES`].
     pub fn zeroed(len: usize) -> Result<Self> {
         limits::check("the size of a buffer", len, limits::BUFFER_BYTES)?;
-        let mut bytes = Vec::new();
-        limits::reserve(&mut bytes, len)?;
-        bytes.resize(len, 0);
-        Ok(Self(Storage::Mutable(RwLock::new(bytes.into()))))
+        let bytes = bytemuck::try_zeroed_slice_box(len).map_err(|()| limits::out_of_memory(len))?;
+        Ok(Self(Storage::Mutable(RwLock::new(bytes))))
     }
 
     /// The size in bytes, which never changes.
@@ -129,6 +128,43 @@ impl Buffer {
         Ok(())
     }
 
+    /// Locks two buffers in the order of their addresses, so that two threads cannot deadlock.
+    fn lock_with<'a, T>(
+        &'a self,
+        other: &'a Self,
+        lock: impl FnOnce(&'a Self) -> T,
+    ) -> (impl Deref<Target = [u8]>, T) {
+        if ptr::from_ref(self) < ptr::from_ref(other) {
+            (self.read(), lock(other))
+        } else {
+            let locked = lock(other);
+            (self.read(), locked)
+        }
+    }
+
+    pub(crate) fn copy_to(&self, from: u64, target: &Self, to: u64, len: u64) -> Result<()> {
+        let from = byte_range::<u8>(from, len, self.len())?;
+        let to = byte_range::<u8>(to, len, target.len())?;
+        if ptr::eq(self, target) {
+            self.write()?.copy_within(from, to.start);
+        } else {
+            let (source, target) = self.lock_with(target, Self::write);
+            target?[to].copy_from_slice(&source[from]);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn equals(&self, at: u64, other: &Self, other_at: u64, len: u64) -> Result<bool> {
+        let ours = byte_range::<u8>(at, len, self.len())?;
+        let theirs = byte_range::<u8>(other_at, len, other.len())?;
+        if ptr::eq(self, other) {
+            let bytes = self.read();
+            return Ok(bytes[ours] == bytes[theirs]);
+        }
+        let (a, b) = self.lock_with(other, Self::read);
+        Ok(a[ours] == b[theirs])
+    }
+
     pub(crate) fn mutable_copy(&self, offset: u64, len: u64) -> Result<Self> {
         let bytes = self.read();
         let source = &bytes[byte_range::<u8>(offset, len, bytes.len())?];
@@ -140,6 +176,7 @@ impl Buffer {
     /// SipHash-2-4, with the key 0, 1, ... 15 that the bytecode fixes.
     pub(crate) fn hash(&self, offset: u64, len: u64) -> Result<u64> {
         let hasher = SipHasher24::new_with_key(&std::array::from_fn(|i| i as u8));
-        Ok(hasher.hash(&self.slice(offset, len)?))
+        let bytes = self.read();
+        Ok(hasher.hash(&bytes[byte_range::<u8>(offset, len, bytes.len())?]))
     }
 }

@@ -1,6 +1,6 @@
 //! How much a module may ask for. Going past a limit is an error, never a crash.
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure, error};
 
 /// The most calls that may be nested.
 pub const CALL_DEPTH: usize = 4096;
@@ -21,7 +21,10 @@ pub(crate) fn check(what: &str, wanted: usize, limit: usize) -> Result<()> {
 
 /// Makes room for `len` items in all, where running out of memory is an error.
 pub(crate) fn reserve<T>(items: &mut Vec<T>, len: usize) -> Result<()> {
-    let has_room = items.try_reserve(len.saturating_sub(items.len())).is_ok();
-    ensure!(has_room, "out of memory for {} bytes", len * size_of::<T>());
-    Ok(())
+    let more = len.saturating_sub(items.len());
+    items.try_reserve(more).map_err(|_| out_of_memory(len * size_of::<T>()))
+}
+
+pub(crate) fn out_of_memory(bytes: usize) -> Error {
+    error!("out of memory for {bytes} bytes")
 }

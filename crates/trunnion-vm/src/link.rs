@@ -1,5 +1,7 @@
 //! Finds the function that each import of a module names.
 
+use trunnion_formats::module::RECOMPILE;
+
 use crate::error::{Result, ensure, error};
 use crate::signature::joined;
 use crate::{Import, Module, NativeFunction, NativeModule, Signature};
@@ -46,7 +48,8 @@ impl Providers<'_> {
                 let present = self.versions().map(|(name, v)| format!("`{name}` version {v}"));
                 error!("{wish}, which is not loaded before it; loaded: [{}]", joined(present))
             })?;
-            ensure!(version >= minimum, "{wish}, but the one here has version {version}");
+            let advice = self.advice(needed);
+            ensure!(version >= minimum, "{wish}, but the one here has version {version}; {advice}");
         }
         let signatures = &module.program().declarations.import_signatures;
         let imports = (module.imports().iter().zip(signatures))
@@ -62,6 +65,18 @@ impl Providers<'_> {
 
     fn version(&self, module: &str) -> Option<u32> {
         self.versions().find_map(|(name, version)| (name == module).then_some(version))
+    }
+
+    /// What to do when `provider` is not as an importer expects. The compiler fixes what a module
+    /// expects of the native ones.
+    fn advice(&self, provider: &str) -> &'static str {
+        if self.natives.iter().any(|native| native.name() == provider) {
+            RECOMPILE
+        } else if self.version(provider).is_some() {
+            "compile both modules against the same version of their interface"
+        } else {
+            "load the module that has it first"
+        }
     }
 
     /// Every function with this full name.
@@ -91,18 +106,11 @@ impl Providers<'_> {
             }
             offered.push(signature.to_string());
         }
+        let wish = format!("module `{importer}` imports `{name}` as {wanted}");
+        let advice = self.advice(name.split('.').next().unwrap_or_default());
         // An optional import with other types is an error too: skipping it would hide the fault.
-        ensure!(
-            offered.is_empty(),
-            "module `{importer}` imports `{name}` as {wanted}, but it is {}; compile the module \
-             against the same version of that interface",
-            offered.join(" or ")
-        );
-        ensure!(
-            import.optional,
-            "module `{importer}` imports `{name}` as {wanted}, but no module loaded before it has \
-             that function"
-        );
+        ensure!(offered.is_empty(), "{wish}, but it is {}; {advice}", offered.join(" or "));
+        ensure!(import.optional, "{wish}, but there is no such function; {advice}");
         Ok(Linked::Absent)
     }
 }

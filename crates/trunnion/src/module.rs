@@ -121,14 +121,16 @@ impl Module {
         self.0.program.rodata().iter().map(|segment| segment.data.len() as u64).sum()
     }
 
-    pub(crate) fn function(&self, name: &str) -> Result<&Signature> {
+    /// The entry point with this name, so that a wrong one can be told before a long load.
+    pub fn function(&self, name: &str) -> Result<&Signature> {
         self.functions().iter().find(|function| function.name() == name).ok_or_else(|| {
             let (label, exports) = (&self.0.label, listed(self.functions()));
             error!(NotFound, "function {name:?} not found in {label}; it exports: {exports}")
         })
     }
 
-    pub(crate) fn only_function(&self) -> Result<&Signature> {
+    /// The entry point of a module that has only one.
+    pub fn only_function(&self) -> Result<&Signature> {
         let is_twin = |function: &Signature| signature::is_fenced_twin(&function.export);
         let mut functions = self.functions().iter().filter(|function| !is_twin(function));
         match (functions.next(), functions.next()) {

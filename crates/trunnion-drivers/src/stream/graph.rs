@@ -8,6 +8,10 @@ use trunnion_hal::backend::{Address, Command, Program};
 use super::executable::resolve;
 use super::vendor::{Operation, Vendor};
 
+/// Each branch makes a launch dearer. On an H100, 64 small independent kernels take 74 µs in one
+/// branch, 34 in four, 28 in eight, 31 in sixteen, and 71 with a branch each.
+const MAX_BRANCHES: usize = 8;
+
 pub(super) struct Graph<V: Vendor> {
     /// Its part of the program's commands, with no indirect dispatch.
     commands: Range<usize>,
@@ -51,16 +55,22 @@ impl<V: Vendor> Graph<V> {
         let mut nodes = Vec::with_capacity(commands.len() + 1);
         let mut before = Vec::new();
         for stage in program.commands()[commands.clone()].split(|c| matches!(c, Command::Barrier)) {
+            let width = stage.len().min(MAX_BRANCHES);
             // Where both stages are wide, a join takes fewer edges than linking all to all.
-            if before.len() * stage.len() > before.len() + stage.len() {
+            if before.len() * width > before.len() + width {
                 before = vec![add(&before, None)?];
             }
-            let added: Vec<_> =
-                stage.iter().map(|command| add(&before, Some(command))).collect::<Result<_>>()?;
+            // The commands are dealt out to the branches in turn.
+            let mut added = Vec::with_capacity(stage.len());
+            for (index, command) in stage.iter().enumerate() {
+                let after =
+                    index.checked_sub(width).map_or(&before[..], |last| &added[last..=last]);
+                added.push(add(after, Some(command))?);
+            }
             nodes.extend(added.iter().map(|&native| Some(Node { native, is_stale: false })));
             nodes.push(None);
-            if !added.is_empty() {
-                before = added;
+            if width > 0 {
+                before = added.split_off(stage.len() - width);
             }
         }
         let (instance, stale) = (vendor.instantiate(&graph)?, Vec::with_capacity(nodes.len()));

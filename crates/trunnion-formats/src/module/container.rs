@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::{Error, Result, flatbuffer, zip};
+use bytes::Bytes;
+
+use crate::{Error, Result, flatbuffer, parameters, zip};
 
 const IDENTIFIER: &[u8] = b"IREE";
 const SIZE_PREFIX_LEN: usize = 4;
@@ -16,15 +18,17 @@ pub(super) struct Container<'a> {
     /// The place in the file from which the offsets of external data count.
     pub(super) external_base: usize,
     /// The names of the zip entries, by the place in the file where their data starts.
-    pub(super) names: HashMap<usize, &'a [u8]>,
+    pub(super) names: HashMap<usize, String>,
 }
 
 impl<'a> Container<'a> {
-    pub(super) fn open(file: &'a [u8]) -> Result<Self> {
-        let (prefix, entries) = match zip::is_archive(file) {
-            true => (zip::data_offset(file, 0)?, zip::entries(file)?),
-            false => (0, Vec::new()),
-        };
+    pub(super) fn open(file: &'a Bytes) -> Result<Self> {
+        let entries = if zip::is_archive(file) { zip::entries(file)? } else { Vec::new() };
+        let names: HashMap<_, _> = (entries.into_iter())
+            .filter(|entry| !entry.stored.is_empty())
+            .map(|entry| (entry.stored.as_ptr().addr() - file.as_ptr().addr(), entry.name))
+            .collect();
+        let prefix = names.keys().copied().min().unwrap_or(0);
         let (size, rest) = file
             .get(prefix..)
             .and_then(<[u8]>::split_first_chunk::<SIZE_PREFIX_LEN>)
@@ -35,7 +39,7 @@ impl<'a> Container<'a> {
         Ok(Self {
             flatbuffer: rest.get(..size).ok_or_else(|| cut_short(file, end))?,
             external_base: end.next_multiple_of(EXTERNAL_DATA_ALIGNMENT),
-            names: entries.iter().map(|entry| (entry.data_offset, entry.name)).collect(),
+            names,
         })
     }
 }
@@ -50,8 +54,14 @@ pub(super) fn cut_short(file: &[u8], needed: usize) -> Error {
 fn not_a_module(file: &[u8]) -> Error {
     let head = file.get(..4096).unwrap_or(file);
     let compile = format!("compile it first, as with `{COMPILE}`");
+    let expected = "expected the output of `iree-compile`".into();
     let (what, advice) = match head {
         [] => return Error::new("the file is empty; expected a module from `iree-compile`"),
+        // This comes first, as a safetensors file may start with any bytes.
+        _ if parameters::Format::of(head).is_ok() => {
+            ("a file of weights", "give it as the parameters of a module".into())
+        }
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => ("a numpy array", "give it as an input".into()),
         [b'M', b'L', 0xEF, b'R', ..] => ("MLIR bytecode", compile),
         // A ModelProto opens with its IR version, and then one of its strings or its graph.
         [0x08, 1..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..] => (
@@ -61,12 +71,13 @@ fn not_a_module(file: &[u8]) -> Error {
         _ if head.starts_with(b"version https://git-lfs") => {
             ("a Git LFS pointer", "fetch its file with `git lfs pull`".into())
         }
-        _ if looks_like_mlir(head) => ("MLIR text", compile),
-        _ if zip::is_archive(head) => {
-            ("a zip archive of something else", "expected the output of `iree-compile`".into())
+        _ if head.trim_ascii_start().starts_with(b"<") => {
+            ("a web page", "download it again".into())
         }
+        _ if looks_like_mlir(head) => ("MLIR text", compile),
+        _ if zip::is_archive(head) => ("a zip archive of something else", expected),
         _ if head.len() < 12 => return cut_short(file, 12),
-        _ => ("some other kind of file", "expected the output of `iree-compile`".into()),
+        _ => ("some other kind of file", expected),
     };
     Error::new(format!("this is {what}, not a compiled module (.vmfb); {advice}"))
 }

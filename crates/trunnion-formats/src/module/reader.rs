@@ -5,7 +5,7 @@ use std::cell::Cell;
 use bytes::Bytes;
 
 use super::container::{Container, cut_short};
-use super::{Attributes, Dependency, Export, Function, Import, Module, Rodata};
+use super::{Attributes, Dependency, Export, Function, Import, Module, RECOMPILE, Rodata};
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
 
@@ -43,18 +43,19 @@ pub(super) fn read(file: &Bytes) -> Result<Module> {
 }
 
 fn check_compatible(root: Table<'_>) -> Result<()> {
-    const ADVICE: &str = "compile it again with an `iree-compile` from 3.11 to 3.14";
     let version: u32 = root.scalar(root::BYTECODE_VERSION)?;
     let (major, minor) = (version >> 16, version & 0xFFFF);
     if major != BYTECODE_MAJOR || minor > BYTECODE_MINOR {
         return Err(Error::new(format!(
             "the module has bytecode version {major}.{minor}, and this runtime runs version \
-             {BYTECODE_MAJOR}.{BYTECODE_MINOR}; {ADVICE}"
+             {BYTECODE_MAJOR}.{BYTECODE_MINOR}; {RECOMPILE}"
         )));
     }
     match root.scalar::<u32>(root::FEATURES)? & !KNOWN_FEATURES {
         0 => Ok(()),
-        bits => Err(Error::new(format!("the module needs unknown features ({bits:#x}); {ADVICE}"))),
+        bits => {
+            Err(Error::new(format!("the module needs unknown features ({bits:#x}); {RECOMPILE}")))
+        }
     }
 }
 
@@ -183,8 +184,7 @@ impl<'a> Reader<'a> {
         if end > self.file.len() {
             return Err(cut_short(self.file, end));
         }
-        let name = self.container.names.get(&start);
-        let name = name.map(|name| self.text(&String::from_utf8_lossy(name))).transpose()?;
+        let name = self.container.names.get(&start).map(|name| self.text(name)).transpose()?;
         Ok(Rodata { name, data: self.file.slice(start..end) })
     }
 }

@@ -13,7 +13,7 @@ use std::io;
 use bytes::Bytes;
 
 use crate::cursor::Cursor;
-use crate::{Array, Error, Result, TensorType};
+use crate::{Array, Error, Result, TensorType, zip};
 use header::Header;
 
 /// The arrays of a file in order: those appended in an `.npy`, or the members of an `.npz`.
@@ -26,15 +26,15 @@ pub struct Reader(Source);
 #[derive(Debug)]
 enum Source {
     Appended { file: Bytes, position: u64 },
-    Archive(std::vec::IntoIter<archive::Member>),
+    Archive(std::vec::IntoIter<zip::Entry>),
     Failed,
 }
 
 impl Reader {
     /// Tells the kind of file from its content.
     pub fn new(file: Bytes) -> Result<Self> {
-        if file.starts_with(b"PK") {
-            return Ok(Self(Source::Archive(archive::members(&file)?.into_iter())));
+        if zip::is_archive(&file) {
+            return Ok(Self(Source::Archive(zip::entries(&file)?.into_iter())));
         }
         header::expect_magic(&file)?;
         Ok(Self(Source::Appended { file, position: 0 }))
@@ -51,7 +51,7 @@ impl Iterator for Reader {
             }
             Source::Archive(members) => {
                 let member = members.next()?;
-                let array = member.contents().and_then(|file| read_array(&file, &mut 0));
+                let array = archive::unpack(&member).and_then(|file| read_array(&file, &mut 0));
                 array.map_err(|error| error.within(format_args!("member {:?}", member.name)))
             }
             _ => return None,

@@ -33,7 +33,7 @@ impl fmt::Display for Format {
 }
 
 impl Format {
-    fn of(file: &[u8]) -> Result<Self> {
+    pub(crate) fn of(file: &[u8]) -> Result<Self> {
         let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
         let found = match file {
             [b'I', b'R', b'P', b'A', ..] => return Ok(Self::Irpa),

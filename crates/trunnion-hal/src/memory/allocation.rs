@@ -103,10 +103,16 @@ impl Allocation {
         self.engine.wait(self.last_use.load(Relaxed), None)?;
         let turn = self.engine.turn();
         self.check_available(&turn, to_write)?;
-        self.engine.wait(self.last_use.load(Relaxed), None)?;
+        turn.wait(self.last_use.load(Relaxed))?;
         // Work that faulted as it was issued has no ticket, and may have left the bytes half done.
         self.engine.check_alive()?;
         Ok(turn)
+    }
+
+    /// Refuses a staged transfer as [`use_on_host`](Self::use_on_host) would refuse a direct one.
+    pub(super) fn check_stageable(&self) -> Result<()> {
+        self.check_available(&self.engine.turn(), true)?;
+        self.engine.check_alive()
     }
 
     /// Keeps work away until [`unmap`](Self::unmap).

@@ -39,6 +39,7 @@ impl Buffer {
     }
 
     pub(crate) fn import(engine: &Arc<Engine>, bytes: &Bytes) -> Result<Self> {
+        engine.check_alive()?;
         if let Some(allocation) = Allocation::in_place(engine, bytes) {
             return Ok(Self::whole(allocation, bytes.len()));
         }

@@ -23,6 +23,7 @@ impl Buffer {
             unsafe { ptr::copy_nonoverlapping(data.as_ptr(), host.as_ptr(), data.len()) };
             return Ok(());
         }
+        self.allocation.check_stageable()?;
         for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks(STAGING_LEN)) {
             let staging = self.staging(piece.len())?;
             staging.write(0, piece)?;
@@ -40,6 +41,7 @@ impl Buffer {
             unsafe { ptr::copy_nonoverlapping(host.as_ptr(), data.as_mut_ptr(), data.len()) };
             return Ok(());
         }
+        self.allocation.check_stageable()?;
         let mut arriving: Option<(Self, &mut [u8])> = None;
         for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks_mut(STAGING_LEN)) {
             let staging = self.staging(piece.len())?;

@@ -68,6 +68,15 @@ struct PooledSlab {
     last_use: Ticket,
 }
 
+/// How large to make a new slab that small buffers share.
+#[derive(Clone, Copy)]
+enum Growth {
+    /// With room for more, so that the vendor is seldom asked.
+    Ample,
+    /// As small as can be, because memory has run out.
+    Least,
+}
+
 #[derive(Default)]
 struct Pool {
     slabs: BTreeMap<Address, PooledSlab>,
@@ -87,11 +96,11 @@ pub(crate) struct Pools {
 
 impl Pools {
     pub(super) fn take(&self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
-        let attempt = || self.by_kind[kind as usize].lock().take(engine, kind, len);
-        match attempt() {
+        let attempt = |growth| self.by_kind[kind as usize].lock().take(engine, kind, len, growth);
+        match attempt(Growth::Ample) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 self.trim(engine)?;
-                attempt().map_err(|error| {
+                attempt(Growth::Least).map_err(|error| {
                     let name = engine.name();
                     error.context(format_args!(
                         "{name} cannot allocate {len} bytes of {kind:?} memory"
@@ -146,7 +155,13 @@ impl Pool {
         self.slabs.values().map(|slab| slab.len).sum()
     }
 
-    fn take(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
+    fn take(
+        &mut self,
+        engine: &Engine,
+        kind: MemoryKind,
+        len: usize,
+        growth: Growth,
+    ) -> Result<Range> {
         let is_shared = len <= MAX_SHARED_LEN;
         let len = len
             .max(1)
@@ -166,14 +181,20 @@ impl Pool {
             .min_by_key(|(_, range)| (range.len, range.place.address));
         let range = match best {
             Some((index, _)) => self.spare.remove(index),
-            None if is_shared => self.take_part(engine, kind, len)?,
+            None if is_shared => self.take_part(engine, kind, len, growth)?,
             None => self.take_slab(engine, kind, len)?,
         };
         self.bytes_in_use += range.len;
         Ok(range)
     }
 
-    fn take_part(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
+    fn take_part(
+        &mut self,
+        engine: &Engine,
+        kind: MemoryKind,
+        len: usize,
+        growth: Growth,
+    ) -> Result<Range> {
         let carve = |pool: &mut Self| pool.slabs.values_mut().find_map(|slab| slab.carve(len));
         if let Some(range) = carve(self) {
             return Ok(range);
@@ -182,8 +203,16 @@ impl Pool {
         if let Some(range) = carve(self) {
             return Ok(range);
         }
-        let wanted = self.bytes_reserved().max(4 * len).clamp(MIN_SLAB_LEN, MAX_SHARED_SLAB_LEN);
-        let slab = self.grow(engine, kind, wanted.next_power_of_two())?;
+        let wanted = match growth {
+            Growth::Ample => {
+                // A larger slab would run out of parts before buffers like this one had filled it.
+                let longest = MAX_SHARED_SLAB_LEN.min(len * MAX_PARTS_OF_A_SLAB as usize);
+                self.bytes_reserved().clamp(4 * len, longest).next_power_of_two()
+            }
+            // The allocator looks for a size class, which can be an eighth above the request.
+            Growth::Least => len + len / 8,
+        };
+        let slab = self.grow(engine, kind, wanted.next_multiple_of(MIN_SLAB_LEN))?;
         let units = (slab.len / SLAB_ALIGNMENT) as u32;
         slab.parts = Some(Allocator::with_max_allocs(units, MAX_PARTS_OF_A_SLAB));
         slab.carve(len).ok_or_else(|| error!(OutOfMemory, "a new slab has no room"))

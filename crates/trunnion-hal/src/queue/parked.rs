@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::backend::Ticket;
 use crate::engine::Engine;
 use crate::sync::Mutex;
@@ -66,17 +68,27 @@ impl Parked {
         if (outcome.is_err() || countdown.waits_left == 0)
             && let Some(operation) = countdown.operation.take()
         {
-            ready.0.push_back((operation, outcome));
+            ready.operations.push_back((operation, outcome));
         }
     }
 }
 
-/// Operations whose waits are over. They are gathered under a timeline's lock and run outside it, in
-/// a loop, so that a long chain needs no deep stack.
+/// What is gathered under a timeline's lock, to be dealt with outside it.
 #[derive(Default)]
-pub(super) struct Ready(VecDeque<(Operation, Result<Ticket>)>);
+pub(super) struct Ready {
+    /// Those whose waits are over. They run in a loop, so that a long chain needs no deep stack.
+    operations: VecDeque<(Operation, Result<Ticket>)>,
+    engines: SmallVec<[Arc<Engine>; 2]>,
+}
 
 impl Ready {
+    /// Keeps a device open until the lock is let go: to close, it waits for all of its work.
+    pub(super) fn keep_open(&mut self, engine: &Arc<Engine>) {
+        if !self.engines.iter().any(|kept| Arc::ptr_eq(kept, engine)) {
+            self.engines.push(engine.clone());
+        }
+    }
+
     /// Tells an operation's signals which ticket reaches them, or why none will.
     pub(super) fn conclude(
         &mut self,
@@ -93,11 +105,11 @@ impl Ready {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.operations.is_empty() && self.engines.is_empty()
     }
 
     pub(super) fn run(&mut self) {
-        while let Some((operation, waited)) = self.0.pop_front() {
+        while let Some((operation, waited)) = self.operations.pop_front() {
             let outcome = waited.and_then(|after| operation.start(after));
             self.conclude(&operation.engine, &operation.signals, &outcome);
         }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::parked::Ready;
-use super::timeline::{LOOK_AROUND_AFTER, Timeline, check_increases};
+use super::timeline::{LOOK_AROUND_AFTER, Timeline};
 use crate::{Error, Result, ensure};
 
 /// A counter that only goes up, which orders work on any devices and on the host. Clones share it.
 ///
 /// Once it has failed, every wait and query gives that error, and so does all that waits on work
-/// which waited on it. Work that waits for a semaphore that nothing can signal any more, because
-/// every handle is gone, fails too.
+/// which waited on it. Work that waits for a semaphore fails too when the last handle to that is
+/// dropped. Waiting work holds a handle to each semaphore that it will signal, so to abandon a chain
+/// on one semaphore, [`fail`](Self::fail) it.
 #[derive(Clone)]
 pub struct Semaphore(Arc<Timeline>);
 
@@ -62,6 +63,11 @@ impl Semaphore {
     /// Waits until it reaches `value`, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
     pub fn wait_timeout(&self, value: u64, timeout: Duration) -> Result<()> {
         Timepoint::wait_all(&[self.at(value)], Some(timeout))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn promises(&self) -> usize {
+        self.0.promises()
     }
 }
 
@@ -118,9 +124,9 @@ impl Timepoint {
         &self.semaphore.0
     }
 
-    /// Refuses to signal a point that is known to be reached already.
+    /// Refuses to signal a point that is reached or promised already.
     pub(super) fn check_ahead(&self) -> Result<()> {
-        check_increases(self.timeline().known_value(), self.value)
+        self.timeline().check_ahead(self.value)
     }
 }
 

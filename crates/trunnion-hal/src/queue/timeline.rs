@@ -26,7 +26,10 @@ pub(super) struct Timeline {
 #[derive(Default)]
 struct State {
     value: u64,
+    /// The highest value that was ever promised.
+    promised: u64,
     failure: Option<Error>,
+    /// At most one for each ticket in flight.
     promises: SmallVec<[Promise; 1]>,
     /// By the value waited for, then by arrival; each with the device that it will run on.
     parked: BTreeMap<(u64, u64), (DeviceId, Parked)>,
@@ -63,12 +66,35 @@ impl State {
         self.promises.iter().find(serves).map(|promise| promise.ticket)
     }
 
+    /// Counts what is promised as reached, so that the answer does not depend on a device's speed.
+    fn check_ahead(&self, value: u64) -> Result<()> {
+        let current = self.value.max(self.promised);
+        ensure!(
+            value > current,
+            InvalidArgument,
+            "a semaphore that is at {current}, or that issued work will take there, cannot be \
+             signalled to {value}: its value must increase"
+        );
+        Ok(())
+    }
+
+    fn add_promise(&mut self, value: u64, engine: &Arc<Engine>, ticket: Ticket) {
+        self.promised = self.promised.max(value);
+        let is_same =
+            |other: &&mut Promise| other.ticket == ticket && Arc::ptr_eq(&other.engine, engine);
+        match self.promises.iter_mut().rfind(is_same) {
+            Some(promise) => promise.value = promise.value.max(value),
+            None => self.promises.push(Promise { value, ticket, engine: engine.clone() }),
+        }
+    }
+
     /// Settles the promises whose outcome is known, and ends the waits that this decides.
     fn settle(&mut self, ready: &mut Ready) {
         let Self { value, failure, promises, parked, .. } = self;
         promises.retain(|promise| {
             if promise.engine.completed() >= promise.ticket {
                 *value = promise.value.max(*value);
+                ready.keep_open(&promise.engine);
                 return false;
             }
             if let Err(loss) = promise.engine.check_alive() {
@@ -77,7 +103,7 @@ impl State {
             true
         });
         if failure.is_some() {
-            promises.clear();
+            promises.drain(..).for_each(|promise| ready.keep_open(&promise.engine));
         }
         while let Some(first) = parked.first_entry()
             && (failure.is_some() || first.key().0 <= *value)
@@ -101,6 +127,15 @@ impl Timeline {
     /// The value as far as it is known, without asking any device.
     pub(super) fn known_value(&self) -> u64 {
         self.state.lock().value
+    }
+
+    pub(super) fn check_ahead(&self, value: u64) -> Result<()> {
+        self.state.lock().check_ahead(value)
+    }
+
+    #[cfg(test)]
+    pub(super) fn promises(&self) -> usize {
+        self.state.lock().promises.len()
     }
 
     /// As [`State::ordered_after`]. A failed timeline orders nothing; parking on it passes that on.
@@ -138,7 +173,7 @@ impl Timeline {
         if engine.completed() >= ticket {
             state.value = state.value.max(value);
         } else if state.failure.is_none() {
-            state.promises.push(Promise { value, ticket, engine: engine.clone() });
+            state.add_promise(value, engine, ticket);
             let ours = DeviceId::of(engine);
             let orderable = state.parked.extract_if(..=(value, u64::MAX), |_, (id, _)| *id == ours);
             orderable.for_each(|(_, (_, parked))| parked.end_wait(Ok(ticket), ready));
@@ -149,7 +184,7 @@ impl Timeline {
     pub(super) fn signal(self: &Arc<Self>, value: u64, ready: &mut Ready) -> Result<()> {
         let mut state = self.state.lock();
         state.failure.clone().map_or(Ok(()), Err)?;
-        check_increases(state.value, value)?;
+        state.check_ahead(value)?;
         state.value = value;
         self.publish(&mut state, ready);
         Ok(())
@@ -261,15 +296,6 @@ impl Timeline {
             }
         }
     }
-}
-
-pub(super) fn check_increases(current: u64, value: u64) -> Result<()> {
-    ensure!(
-        value > current,
-        InvalidArgument,
-        "a semaphore at {current} cannot be signalled to {value}: its value must increase"
-    );
-    Ok(())
 }
 
 impl Drop for Timeline {

@@ -256,9 +256,9 @@ define_ops! {
         buffer.mutable_copy(at, len)?;
     0x6E BufferLength(buffer: Buffer) -> u64 = buffer.len() as u64;
     0x6F BufferCopy(source: Buffer, from: u64, target: Buffer, to: u64, len: u64) =
-        target.copy_from(to, &source.slice(from, len)?)?;
+        source.copy_to(from, target, to, len)?;
     0x70 BufferCompare(a: Buffer, a_at: u64, b: Buffer, b_at: u64, len: u64) -> bool =
-        a.slice(a_at, len)? == b.slice(b_at, len)?;
+        a.equals(a_at, b, b_at, len)?;
     0x84 BufferHash(buffer: Buffer, at: u64, len: u64) -> u64 = buffer.hash(at, len)?;
     0x62 BufferLoadI8U(buffer: Buffer, at: u64) -> u8 = buffer.load(at)?;
     0x63 BufferLoadI8S(buffer: Buffer, at: u64) -> i8 = buffer.load(at)?;
@@ -354,5 +354,32 @@ impl Op {
             | Self::CallVariadicYieldable { site, .. } => Some(site),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::OPCODES;
+    use crate::bytecode::translate::{BLOCK, PREFIXES};
+
+    #[test]
+    fn the_table_has_all_the_installed_compilers_opcodes() {
+        let script = "from iree.compiler.dialects import _vm_enum_gen as vm
+for prefix, ops in (0, vm.Opcode), (vm.Opcode.PrefixExtF32, vm.ExtF32Opcode), \\
+        (vm.Opcode.PrefixExtF64, vm.ExtF64Opcode):
+    for op in ops:
+        print(op.name, hex(prefix << 8 | op))";
+        let listing = trunnion_testkit::stdout_of(trunnion_testkit::python().args(["-c", script]));
+        let theirs: BTreeSet<_> = listing.lines().map(String::from).collect();
+
+        let markers =
+            [("Block", BLOCK), ("PrefixExtF32", PREFIXES[0]), ("PrefixExtF64", PREFIXES[1])];
+        let ours = OPCODES.iter().copied().chain(markers.map(|(name, code)| (name, code.into())));
+        let ours: BTreeSet<_> = ours.map(|(name, code)| format!("{name} {code:#x}")).collect();
+        assert_eq!(theirs.difference(&ours).collect::<Vec<_>>(), [""; 0], "these are missing");
+        // The compiler emits this one, but leaves it out of its list.
+        assert_eq!(ours.difference(&theirs).collect::<Vec<_>>(), ["CastUI64F32 0xe03d"]);
     }
 }

@@ -1,6 +1,7 @@
 //! Decodes a function, and proves all that the interpreter relies on.
 
 use bytemuck::Pod;
+use trunnion_formats::module::RECOMPILE;
 
 use super::ops::Op;
 use super::{CallSite, Declarations, Edge, Function, RegisterList, as_import};
@@ -26,7 +27,8 @@ pub(crate) fn translate(module: &Declarations, ordinal: usize) -> Result<Functio
     match decoder.parameters(signature).and_then(|()| decoder.blocks()) {
         Ok(()) => Ok(decoder.function),
         Err(error) => Err(error!(
-            "the bytecode of `{}` is invalid near byte {}: {error}; copy or compile the module again",
+            "the bytecode of `{}` is invalid near byte {}: {error}; the module is damaged or \
+             too new: {RECOMPILE}",
             module.function_name(ordinal),
             decoder.at
         )),

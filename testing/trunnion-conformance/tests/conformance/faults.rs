@@ -8,8 +8,8 @@ use crate::suite::Suite;
 pub fn register(suite: &mut Suite) {
     suite.add(a_damaged_image_is_invalid_data);
     suite.add(the_device_works_after_memory_ran_out);
-    // A CPU has no grid that is too large, and a wild write there ends the process.
-    suite.add_alone_on(&["cuda"], an_indirect_grid_past_the_limits_loses_the_device);
+    suite.add_alone(an_indirect_grid_past_the_limits_loses_the_device);
+    // On a CPU it would end the process.
     suite.add_alone_on(&["cuda", "amdgpu"], a_wild_write_loses_the_device);
 }
 

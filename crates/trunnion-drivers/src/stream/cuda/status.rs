@@ -63,7 +63,7 @@ fn classify(result: CUresult) -> (ErrorKind, &'static str) {
         | CUDA_ERROR_MISALIGNED_ADDRESS
         | CUDA_ERROR_NVLINK_UNCORRECTABLE
         | CUDA_ERROR_TENSOR_MEMORY_LEAK => {
-            (ErrorKind::DeviceLost, "; after a fault, CUDA may work again only in a new process")
+            (ErrorKind::DeviceLost, "; after a fault, CUDA works again only in a new process")
         }
         _ => (ErrorKind::Failed, ""),
     }

@@ -1,0 +1,122 @@
+//! `trunnion bench`: the wall time of one whole call, waited for.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use serde_json::json;
+
+use crate::call::Call;
+use crate::console::{counted, tell};
+use crate::expected::MISMATCH;
+use crate::flags::BenchFlags;
+
+/// The part of the time to measure for that is first spent warming up.
+const WARM_UP_DIVISOR: u32 = 10;
+
+pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
+    let call = Call::prepare(&flags.call)?;
+    // The first call is the one that `run` makes, even in a model that keeps state.
+    let results = call.make()?;
+    call.outputs.send(&results, &mut io::BufWriter::new(io::stderr()))?;
+    if let Some(expected) = &call.expected {
+        let failures = expected.failures(&results)?;
+        ensure!(failures.is_empty(), "{MISMATCH}\n{}", failures.trim_end());
+    }
+    drop(results);
+
+    measure(&call, flags.time / WARM_UP_DIVISOR)?;
+    let times = measure(&call, flags.time)?;
+    if let Some(expected) = &call.expected
+        && !expected.failures(&call.make()?)?.is_empty()
+    {
+        tell(
+            "warning: the first call matched --expected_output, but the last did not; that is right \
+             only if the function keeps state or changes its inputs",
+        );
+    }
+
+    let (function, device) = (call.function.signature().name(), call.device.info());
+    if flags.json {
+        let mut report =
+            json!({ "function": function, "device": device.name, "calls": times.calls() });
+        for (name, microseconds) in times.summary() {
+            report[format!("{name}_us")] = microseconds.into();
+        }
+        return Ok(writeln!(out, "{report}")?);
+    }
+    let (function, calls) = (function.escape_debug(), counted(times.calls(), "call"));
+    writeln!(out, "{function} on {} ({}), {calls}", device.name, device.description)?;
+    for (name, microseconds) in times.summary() {
+        writeln!(out, "  {name:<6} {microseconds:>12.2} us")?;
+    }
+    Ok(())
+}
+
+/// Calls at least once. A call's time includes the release of its results.
+fn measure(call: &Call, duration: Duration) -> Result<Times> {
+    let mut times = Times::new()?;
+    let began = Instant::now();
+    loop {
+        let start = Instant::now();
+        drop(call.make()?);
+        let end = Instant::now();
+        times.record(end - start);
+        if end - began >= duration {
+            return Ok(times);
+        }
+    }
+}
+
+/// Takes the same memory for any number of calls. Percentiles are within 0.1%, and the rest exact.
+struct Times {
+    nanoseconds: Histogram<u64>,
+    total: Duration,
+    min: Duration,
+    max: Duration,
+}
+
+impl Times {
+    fn new() -> Result<Self> {
+        let nanoseconds = Histogram::new_with_max(u64::MAX / 2, 3)?;
+        Ok(Self { nanoseconds, total: Duration::ZERO, min: Duration::MAX, max: Duration::ZERO })
+    }
+
+    fn record(&mut self, time: Duration) {
+        self.nanoseconds.saturating_record(time.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.total += time;
+        (self.min, self.max) = (self.min.min(time), self.max.max(time));
+    }
+
+    fn calls(&self) -> usize {
+        self.nanoseconds.len() as usize
+    }
+
+    /// Figures in microseconds, by name.
+    fn summary(&self) -> [(&'static str, f64); 5] {
+        let quantile =
+            |q| Duration::from_nanos(self.nanoseconds.value_at_quantile(q)).min(self.max);
+        let mean = self.total.div_f64(self.calls() as f64);
+        let (median, p99) = (quantile(0.5), quantile(0.99));
+        [("median", median), ("mean", mean), ("p99", p99), ("min", self.min), ("max", self.max)]
+            .map(|(name, time)| (name, time.as_nanos() as f64 / 1e3))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn summarizes_known_times_in_fixed_memory() {
+        let mut times = Times::new().unwrap();
+        let buckets = times.nanoseconds.distinct_values();
+        (1..1000).chain([1_000_000]).for_each(|us| times.record(Duration::from_micros(us)));
+        let expected = [500.0, 1499.5, 990.0, 1.0, 1e6];
+        for ((name, found), expected) in times.summary().into_iter().zip(expected) {
+            assert!((found / expected - 1.0).abs() <= 1e-3, "{name} is {found}, not {expected}");
+        }
+        assert_eq!((times.calls(), times.nanoseconds.distinct_values()), (1000, buckets));
+    }
+}

@@ -1,0 +1,88 @@
+//! Makes a call ready from the flags that `run` and `bench` share.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use trunnion::{Device, Function, Model, Module, Signature, Value};
+
+use crate::console::{counted, tell};
+use crate::expected::Expected;
+use crate::flags::CallFlags;
+use crate::load;
+use crate::outputs::Outputs;
+use crate::progress::Progress;
+use crate::values::Reader;
+
+/// A loaded function, its inputs on its device, and what is to become of its results.
+pub struct Call {
+    pub function: Function,
+    pub device: Device,
+    pub outputs: Outputs,
+    pub expected: Option<Expected>,
+    inputs: Vec<Value>,
+}
+
+impl Call {
+    /// Checks all that it can before it loads the model, which may take long.
+    pub fn prepare(flags: &CallFlags) -> Result<Self> {
+        let progress = Progress::start();
+        let modules = flags.modules.paths().map(|path| load::module(path));
+        let mut libraries = modules.collect::<Result<Vec<_>>>()?;
+        let module = libraries.pop().context("no module was given")?;
+        let signature = find_function(&module, flags.function.as_deref())?;
+
+        let mut readers = [Reader::default(), Reader::default()];
+        let inputs = readers[0].read(&flags.input, signature.inputs(), "input")?;
+        ensure!(
+            inputs.len() == signature.inputs().len(),
+            "{signature} takes {}, but was given {}; give one --input for each",
+            counted(signature.inputs().len(), "input"),
+            inputs.len()
+        );
+        let values =
+            readers[1].read(&flags.expected_output, signature.outputs(), "expected output")?;
+        let expected = (!flags.expected_output.is_empty())
+            .then(|| Expected { values, tolerance: (&flags.tolerance).into() });
+        let outputs = Outputs::parse(&flags.output, signature, flags.output_max_element_count)?;
+
+        let mut builder = Model::builder(module.clone()).on_progress(progress.reporter());
+        for library in libraries {
+            builder = builder.library(library);
+        }
+        for spec in &flags.parameters {
+            let (scope, parameters) = load::parameters(spec)?;
+            builder = builder.parameters(scope, parameters);
+        }
+        let named = load::device(&flags.device)?;
+        if let Some(device) = &named {
+            builder = builder.device(device);
+        }
+        let model = builder.build()?;
+        drop(progress);
+
+        let device = model.device().clone();
+        if named.is_none() {
+            tell(format_args!("running on {} ({})", device.info().name, device.info().description));
+        }
+        for warning in readers.iter().flat_map(Reader::warnings) {
+            tell(format_args!("warning: {warning}"));
+        }
+        let inputs = inputs.iter().zip(signature.inputs()).enumerate();
+        let inputs = inputs.map(|(index, (input, declared))| {
+            input.upload(declared.kind(), &device).with_context(|| format!("input {index}"))
+        });
+        let inputs = inputs.collect::<Result<_>>()?;
+        Ok(Self { function: model.function(signature.name())?, device, outputs, expected, inputs })
+    }
+
+    /// Calls the function, and waits for its work.
+    pub fn make(&self) -> trunnion::Result<Vec<Value>> {
+        self.function.call_values(&self.inputs)
+    }
+}
+
+fn find_function<'a>(module: &'a Module, name: Option<&str>) -> Result<&'a Signature> {
+    match name.unwrap_or_default().trim_matches('"') {
+        "" if module.functions().is_empty() => Ok(module.only_function()?),
+        "" => module.only_function().map_err(|error| anyhow!("{error}; use --function=NAME")),
+        name => Ok(module.function(name)?),
+    }
+}

@@ -1,0 +1,53 @@
+//! Writes to stdout and stderr. `println!` would panic on a closed pipe or a full disk.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+
+/// Buffered stdout, whose errors say that they are its own.
+pub struct Stdout(BufWriter<StdoutLock<'static>>);
+
+impl Stdout {
+    pub fn new() -> Self {
+        Self(BufWriter::new(io::stdout().lock()))
+    }
+
+    pub fn explain(cause: io::Error) -> io::Error {
+        io::Error::new(cause.kind(), format!("cannot write to stdout: {cause}"))
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).map_err(Self::explain)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().map_err(Self::explain)
+    }
+}
+
+/// Writes a line to stderr. It may quote a file, so what could command a terminal is escaped.
+pub fn tell(message: impl Display) {
+    let mut line = String::new();
+    for character in message.to_string().chars() {
+        match character.is_control() && character != '\n' {
+            true => line.extend(character.escape_debug()),
+            false => line.push(character),
+        }
+    }
+    // There is nowhere left to report that stderr failed.
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// `text`, cut to `width` characters with `...` at the end if it is longer.
+pub fn clipped(text: &str, width: usize) -> String {
+    match text.chars().nth(width) {
+        Some(_) => text.chars().take(width.saturating_sub(3)).chain("...".chars()).collect(),
+        None => text.into(),
+    }
+}
+
+/// `1 input`, `2 inputs`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

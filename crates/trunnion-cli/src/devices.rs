@@ -1,0 +1,25 @@
+//! `trunnion devices`.
+
+use std::io::{self, Write};
+
+use indicatif::HumanBytes;
+use trunnion::{DeviceClass, DeviceInfo, Driver};
+
+use crate::console::counted;
+
+pub fn list(out: &mut dyn Write) -> io::Result<()> {
+    for driver in Driver::all() {
+        match driver.devices() {
+            Ok(devices) => devices.iter().try_for_each(|device| describe(device, out))?,
+            Err(reason) => writeln!(out, "{:<12} none: {reason}", driver.name())?,
+        }
+    }
+    Ok(())
+}
+
+fn describe(device: &DeviceInfo, out: &mut dyn Write) -> io::Result<()> {
+    let DeviceInfo { name, description, architecture, .. } = device;
+    let unit = if device.class == DeviceClass::Cpu { "thread" } else { "multiprocessor" };
+    let (units, memory) = (counted(device.concurrency as usize, unit), HumanBytes(device.memory));
+    writeln!(out, "{name:<12} {description} ({architecture}), {units}, {memory}")
+}

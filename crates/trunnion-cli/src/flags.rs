@@ -1,0 +1,165 @@
+//! The commands and their flags, which are spelled as `iree-run-module` spells them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use trunnion_formats::compare::Tolerance;
+
+const VALUES: &str = "\
+Values:
+  3.5                a number
+  2x2xf32=1 2 3 4    a tensor; one value fills it, and none means zeros
+  2x2xf32=@FILE      a tensor's raw bytes; with +FILE, the next ones
+  @FILE.npy          the first array of a .npy or .npz; with +, the next; with *, all the rest
+  &4xf32             a buffer, such as the storage for an output
+  (null)             no object; as an expected output, also (ignored)";
+
+/// Runs, times and inspects models compiled by IREE.
+#[derive(Parser)]
+#[command(name = "trunnion", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Call a function once, and print, save or check its results
+    #[command(after_help = VALUES)]
+    Run(CallFlags),
+    /// Time a function
+    #[command(after_help = VALUES)]
+    Bench(BenchFlags),
+    /// List each driver's devices, or why it has none
+    Devices,
+    /// Show a module's functions, targets and parameters
+    Inspect(InspectFlags),
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("modules").required(true).multiple(true)))]
+pub struct ModuleFlags {
+    /// A .vmfb file from iree-compile, or - for stdin
+    #[arg(group = "modules", value_name = "MODULE")]
+    path: Option<PathBuf>,
+    /// The same. Of several, the last is the main one, and may import from the others
+    #[arg(long, group = "modules", value_name = "FILE")]
+    module: Vec<PathBuf>,
+    /// Read flags from a file, one on each line
+    // Only for the help: it is replaced by the file's flags before they are parsed.
+    #[arg(long, value_name = "FILE")]
+    flagfile: Vec<PathBuf>,
+}
+
+impl ModuleFlags {
+    /// The main module comes last.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.module.iter().chain(&self.path)
+    }
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case")]
+pub struct CallFlags {
+    #[command(flatten)]
+    pub modules: ModuleFlags,
+    /// The function to call [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
+    /// As `trunnion devices` names it, or cpu [default: the best that can run the module]
+    #[arg(long, value_name = "NAME")]
+    pub device: Vec<String>,
+    /// Weights: an .irpa, .safetensors or .gguf file. May be repeated
+    #[arg(long, value_name = "[SCOPE=]FILE")]
+    pub parameters: Vec<OsString>,
+    /// One for each input, in order
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
+    pub input: Vec<OsString>,
+    /// One for each result: - prints it, @FILE saves it (.npy or raw), +FILE appends, empty drops it
+    #[arg(long, value_name = "WHERE")]
+    pub output: Vec<OsString>,
+    /// The most elements of a tensor to print; -1 for all
+    #[arg(long, value_name = "N", default_value = "1024", allow_negative_numbers = true)]
+    #[arg(value_parser = |text: &str| text.parse::<isize>().map(isize::cast_unsigned))]
+    pub output_max_element_count: usize,
+    /// One for each result. The exit status is 1 unless all match
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
+    pub expected_output: Vec<OsString>,
+    #[command(flatten)]
+    pub tolerance: ToleranceFlags,
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case")]
+#[command(next_help_heading = "A float matches within threshold + rtol * |expected|")]
+pub struct ToleranceFlags {
+    #[arg(long, value_name = "X", value_parser = threshold::<f32>)]
+    #[arg(default_value_t = Tolerance::default().f16)]
+    expected_f16_threshold: f32,
+    #[arg(long, value_name = "X", value_parser = threshold::<f32>)]
+    #[arg(default_value_t = Tolerance::default().bf16)]
+    expected_bf16_threshold: f32,
+    #[arg(long, value_name = "X", value_parser = threshold::<f32>)]
+    #[arg(default_value_t = Tolerance::default().f32)]
+    expected_f32_threshold: f32,
+    #[arg(long, value_name = "X", value_parser = threshold::<f64>)]
+    #[arg(default_value_t = Tolerance::default().f64)]
+    expected_f64_threshold: f64,
+    #[arg(long, value_name = "X", value_parser = threshold::<f64>)]
+    #[arg(default_value_t = Tolerance::default().relative)]
+    expected_rtol: f64,
+    #[arg(long, value_name = "MODE", default_value = "approximate")]
+    equality_mode: EqualityMode,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum EqualityMode {
+    Approximate,
+    Exact,
+}
+
+impl From<&ToleranceFlags> for Tolerance {
+    fn from(flags: &ToleranceFlags) -> Self {
+        Self {
+            f16: flags.expected_f16_threshold,
+            bf16: flags.expected_bf16_threshold,
+            f32: flags.expected_f32_threshold,
+            f64: flags.expected_f64_threshold,
+            relative: flags.expected_rtol,
+            exact: flags.equality_mode == EqualityMode::Exact,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct BenchFlags {
+    /// How long to measure for, after warming up for a tenth of that
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    pub time: Duration,
+    /// Print one JSON object, with times in microseconds
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub call: CallFlags,
+}
+
+#[derive(Args)]
+pub struct InspectFlags {
+    #[command(flatten)]
+    pub modules: ModuleFlags,
+    /// Leave nothing out, however long
+    #[arg(long)]
+    pub all: bool,
+}
+
+fn threshold<T: FromStr + PartialOrd + Default>(text: &str) -> Result<T, &'static str> {
+    text.parse().ok().filter(|value| *value >= T::default()).ok_or("expected a number, 0 or more")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0, such as 0.5")
+}

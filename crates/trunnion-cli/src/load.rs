@@ -1,0 +1,51 @@
+//! Opens the modules, weights and device that the flags name.
+
+use std::ffi::OsStr;
+use std::io::{self, IsTerminal, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use trunnion::{Device, Module, Parameters};
+
+use crate::values::{as_path, split_at_equals};
+
+pub fn module(path: &Path) -> Result<Module> {
+    if path.as_os_str() != "-" {
+        // SAFETY: whoever names a module trusts it as they would a program, and leaves it unchanged
+        // while it runs. Our own outputs replace files, and never change one in place.
+        return Ok(unsafe { Module::open(path) }?);
+    }
+    ensure!(!io::stdin().is_terminal(), "- reads a module from stdin; pipe one in, or name a file");
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).context("cannot read a module from stdin")?;
+    // SAFETY: whoever gives a module trusts it as they would a program.
+    unsafe { Module::from_bytes(bytes) }.context("cannot load the module from stdin")
+}
+
+/// The scope and the weights of `[SCOPE=]FILE`.
+pub fn parameters(spec: &OsStr) -> Result<(String, Parameters)> {
+    let (scope, path) = match split_at_equals(spec.as_bytes()) {
+        // The = may be a part of the path, as in runs/rate=0.1/weights.irpa.
+        (scope, Some(path)) if as_path(path).exists() || !Path::new(spec).exists() => {
+            (String::from_utf8_lossy(scope).into_owned(), as_path(path))
+        }
+        _ => (String::new(), Path::new(spec)),
+    };
+    ensure!(!path.as_os_str().is_empty(), "--parameters needs a file: --parameters=[SCOPE=]FILE");
+    // SAFETY: as for a module, the user leaves the file unchanged while it is in use.
+    Ok((scope, unsafe { Parameters::map(path) }?))
+}
+
+/// The device that `--device` names, if it was given.
+pub fn device(names: &[String]) -> Result<Option<Device>> {
+    let mut names: Vec<_> = names.iter().map(String::as_str).collect();
+    names.retain(|name| !name.is_empty());
+    names.dedup();
+    match names[..] {
+        [] => Ok(None),
+        [name] => Ok(Some(Device::open(name)?)),
+        // `iree-run-module` would open them all, so to take the last would change the meaning.
+        _ => bail!("a model runs on one device; keep one --device of: {}", names.join(", ")),
+    }
+}

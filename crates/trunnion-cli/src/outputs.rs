@@ -1,0 +1,100 @@
+//! Sends each result where its `--output` says.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use trunnion::{Signature, Value};
+use trunnion_formats::npy;
+
+use crate::console::counted;
+use crate::results::{print, to_array};
+use crate::staging::Staging;
+use crate::values::as_path;
+
+/// One destination for each result, or none at all.
+pub struct Outputs {
+    destinations: Vec<Destination>,
+    max_elements: usize,
+}
+
+enum Destination {
+    Nowhere,
+    Printed,
+    File { path: PathBuf, appends: bool },
+}
+
+impl Outputs {
+    pub fn parse(specs: &[OsString], function: &Signature, max_elements: usize) -> Result<Self> {
+        ensure!(
+            specs.is_empty() || specs.len() == function.outputs().len(),
+            "{function} has {}, not {}; give one --output for each, and an empty one (--output=) \
+             for a result that you do not want",
+            counted(function.outputs().len(), "result"),
+            specs.len()
+        );
+        let destinations = specs.iter().map(|spec| Destination::parse(spec.as_bytes()));
+        Ok(Self { destinations: destinations.collect::<Result<_>>()?, max_elements })
+    }
+
+    /// No file changes unless all could be written.
+    pub fn send(&self, results: &[Value], printed: &mut dyn Write) -> Result<()> {
+        let mut staging = Staging::default();
+        for (index, (destination, result)) in self.destinations.iter().zip(results).enumerate() {
+            match destination {
+                Destination::Nowhere => {}
+                Destination::Printed => {
+                    print(result, self.max_elements, printed)?;
+                    printed.flush()?;
+                }
+                Destination::File { path, appends } => save(result, path, *appends, &mut staging)
+                    .with_context(|| {
+                    format!("cannot write result {index} to {}", path.display())
+                })?,
+            }
+        }
+        staging.commit()
+    }
+}
+
+impl Destination {
+    fn parse(spec: &[u8]) -> Result<Self> {
+        let (path, appends) = match spec {
+            b"" => return Ok(Self::Nowhere),
+            b"-" => return Ok(Self::Printed),
+            [mark @ (b'@' | b'+'), path @ ..] if !path.is_empty() => (as_path(path), *mark == b'+'),
+            _ => bail!(
+                "--output={} names no destination; write @FILE to save, +FILE to append, - to \
+                 print, or nothing to drop the result",
+                as_path(spec).display()
+            ),
+        };
+        let name = path.display();
+        ensure!(
+            path.extension() != Some("npz".as_ref()),
+            "cannot write {name}: results are saved as .npy, or raw under any other name but .npz"
+        );
+        // Told now, and not after a long run.
+        ensure!(!path.is_dir() && !spec.ends_with(b"/"), "{name} is a folder; name a file in it");
+        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+            ensure!(
+                folder.is_dir(),
+                "cannot write {name}: there is no folder {}",
+                folder.display()
+            );
+        }
+        Ok(Self::File { path: path.into(), appends })
+    }
+}
+
+fn save(result: &Value, path: &Path, appends: bool, staging: &mut Staging) -> Result<()> {
+    let array = to_array(result)?;
+    let mut file = staging.open(path, appends)?;
+    match path.as_os_str().as_bytes().ends_with(b".npy") {
+        true => npy::write(&array, file)?,
+        false => file.write_all(array.data())?,
+    }
+    Ok(())
+}

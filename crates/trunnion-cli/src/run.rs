@@ -1,0 +1,30 @@
+//! `trunnion run`, whose stdout is that of `iree-run-module`.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+
+use crate::call::Call;
+use crate::expected::MISMATCH;
+use crate::flags::CallFlags;
+use crate::results::print_list;
+
+pub fn run(flags: &CallFlags, out: &mut dyn Write) -> Result<()> {
+    let call = Call::prepare(flags)?;
+    writeln!(out, "EXEC @{}", call.function.signature().name().escape_debug())?;
+    out.flush()?;
+    let results = call.make()?;
+
+    let Some(expected) = &call.expected else {
+        return match flags.output.is_empty() {
+            true => print_list("result", &results, flags.output_max_element_count, out),
+            false => call.outputs.send(&results, out),
+        };
+    };
+    // `iree-run-module` prints only the verdict. Files are still saved, as they were asked for.
+    call.outputs.send(&results, &mut io::sink())?;
+    let failures = expected.failures(&results)?;
+    out.write_all(failures.as_bytes())?;
+    ensure!(failures.is_empty(), MISMATCH);
+    Ok(writeln!(out, "[SUCCESS] all function outputs matched their expected values.")?)
+}

@@ -1,0 +1,46 @@
+//! `bench`. No test here depends on how long a call takes.
+
+use crate::scene::Scene;
+
+const ADD: &str =
+    "bench values.vmfb --device=local-sync --function=add --input=*both.npy --time=0.01";
+
+#[test]
+fn json_has_the_figures_in_order() {
+    let printed = Scene::new().trunnion(&format!("{ADD} --json --output=")).quiet();
+    let report: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    let us = |name: &str| report[format!("{name}_us")].as_f64().unwrap();
+    assert!(
+        [f64::MIN_POSITIVE, us("min"), us("median"), us("p99"), us("max")].is_sorted(),
+        "{report}"
+    );
+    assert!([us("min"), us("mean"), us("max")].is_sorted(), "{report}");
+    assert_eq!((&report["function"], &report["device"]), (&"add".into(), &"local-sync".into()));
+    assert!(report["calls"].as_u64().unwrap() >= 1);
+}
+
+#[test]
+fn the_table_names_the_call_and_its_figures() {
+    let printed = Scene::new().trunnion(ADD).quiet();
+    let first_words: Vec<_> = printed.lines().filter_map(|l| l.split_whitespace().next()).collect();
+    assert_eq!(first_words, ["add", "median", "mean", "p99", "min", "max"]);
+    assert!(printed.starts_with("add on local-sync ("), "{printed}");
+}
+
+#[test]
+fn a_wrong_result_gets_no_time() {
+    let scene = Scene::new();
+    scene.trunnion(&format!("{ADD} --expected_output=2x2xf32=11 22 33 44")).quiet();
+    let failed = scene.trunnion(&format!("{ADD} --json --expected_output=2x2xf32=11"));
+    assert_eq!(failed.says(1, &["[FAILED] result[0]: element at index 1"]).stdout, "");
+}
+
+#[test]
+fn the_first_call_is_the_one_that_is_checked_and_saved() {
+    let scene = Scene::new();
+    let line = "bench counter.vmfb --time=0.001 --json --expected_output=1";
+    scene.trunnion(&format!("{line} --output=@count")).says(0, &["the last did not"]);
+    assert_eq!(scene.read("count"), 1i32.to_le_bytes());
+    let printed = scene.trunnion(&format!("{line} --output=-")).says(0, &["i32=1\n"]).stdout;
+    assert!(serde_json::from_str::<serde_json::Value>(&printed).is_ok(), "{printed}");
+}

@@ -1,0 +1,153 @@
+//! Each mistake gets its exit status, its cause and the way out.
+
+use std::fs::File;
+use std::process::Stdio;
+
+use crate::scene::{Outcome, Scene};
+
+#[test]
+fn misuse_has_status_2() {
+    let scene = Scene::new();
+    for (line, phrase) in [
+        ("", "Usage: trunnion <COMMAND>"),
+        ("runn", "'run'"),
+        ("run", "<MODULE|--module <FILE>>"),
+        ("run values.vmfb --inptu=1", "'--input'"),
+        ("run values.vmfb counter.vmfb", "unexpected argument 'counter.vmfb'"),
+        ("run values.vmfb --time=1", "unexpected argument '--time'"),
+        ("run values.vmfb --expected_rtol=nan", "0 or more"),
+        ("run values.vmfb --expected_f32_threshold=-1", "0 or more"),
+        ("run values.vmfb --equality_mode=close", "approximate, exact"),
+        ("run values.vmfb --output_max_element_count=all", "invalid value 'all'"),
+        ("run --module=", "a value is required"),
+        ("run --flagfile", "--flagfile=FILE"),
+        ("bench values.vmfb --time=0", "seconds above 0"),
+        ("bench values.vmfb --time=-1", "seconds above 0"),
+        ("bench values.vmfb --time=inf", "seconds above 0"),
+        ("inspect", "<MODULE|--module <FILE>>"),
+    ] {
+        assert_eq!(scene.trunnion(line).says(2, &[phrase]).stdout, "");
+    }
+}
+
+#[test]
+fn help_and_version_go_to_stdout() {
+    let scene = Scene::new();
+    assert!(scene.trunnion("run --help").quiet().contains("--expected_f32_threshold"));
+    let version = concat!("trunnion ", env!("CARGO_PKG_VERSION"), "\n");
+    assert_eq!(scene.trunnion("--version").quiet(), version);
+}
+
+#[test]
+fn a_model_that_cannot_be_loaded_says_why() {
+    let scene = Scene::new();
+    scene.write("values.mlir", include_str!("values.mlir"));
+    scene.write("short.vmfb", &scene.read("values.vmfb")[..500]);
+    let weighted = "run weighted.vmfb --input=4xf32 --parameters=b.safetensors";
+    let cases: &[(&str, &[&str])] = &[
+        ("run missing.vmfb", &["cannot read missing.vmfb", "No such file"]),
+        ("inspect .", &["cannot read .", "directory"]),
+        ("run values.mlir", &["MLIR text", "iree-compile"]),
+        ("inspect short.vmfb", &["short.vmfb", "cut short"]),
+        ("run -", &["from stdin", "empty"]),
+        ("run values.vmfb", &["add(2x2xf32, 2x2xf32) -> 2x2xf32", "--function=NAME"]),
+        ("run values.vmfb --function=sub", &["\"sub\" not found", "add(2x2xf32"]),
+        ("run importer.vmfb", &["counter"]),
+        ("run counter.vmfb --device=tpu", &["\"tpu\"", "local-sync"]),
+        ("run counter.vmfb --device=cpu:7", &["cpu:7", "has only local-task"]),
+        ("run counter.vmfb --device=cpu --device=cuda", &["one device", "cpu, cuda"]),
+        (weighted, &["scope \"model\"", "--parameters=model=FILE"]),
+        (&format!("{weighted} --parameters=model="), &["--parameters=[SCOPE=]FILE"]),
+        (&format!("{weighted} --parameters=model=w.irpa"), &["cannot read w.irpa"]),
+        (&format!("{weighted} --parameters=model=a.npy"), &["a.npy", ".safetensors"]),
+        (&format!("{weighted} --parameters=model=b.safetensors"), &["\"w\"", "there are: \"b\""]),
+    ];
+    for (line, phrases) in cases {
+        assert_eq!(scene.trunnion(line).says(1, phrases).stdout, "");
+    }
+}
+
+#[test]
+fn a_wrong_value_or_output_says_what_would_do() {
+    let scene = Scene::new();
+    scene.write("short.npy", &scene.read("a.npy")[..130]);
+    let cases: &[(&str, &[&str])] = &[
+        ("add --input=@a.npy", &["takes 2 inputs, but was given 1", "--input"]),
+        ("nothing --input=3", &["takes 0 inputs, but was given 1"]),
+        ("view --input=*both.npy", &["takes 1 input, but was given 2"]),
+        ("view --input=", &["input 0: it is empty", "@FILE.npy"]),
+        ("view --input=3.5", &["input 0", "\"3.5\"", "2x3xf32"]),
+        ("view --input=a.npy", &["write @a.npy"]),
+        ("view --input=2xf33=1", &["f33"]),
+        ("view --input=2xi8=300", &["\"300\"", "to 255"]),
+        ("view --input=2xf32=1 2 3", &["2 elements, but 3 values"]),
+        ("view --input=99999999999999999xf32", &["no memory"]),
+        ("view --input=99999999999999999xf32=@a.bin", &["a.bin has only 16"]),
+        ("view --input=@missing.npy", &["cannot read missing.npy", "No such file"]),
+        ("view --input=@short.npy", &["cannot read short.npy", "cut short"]),
+        ("view --input=@a.bin", &["cannot read a.bin", "numpy.save", "2x2xf32=@FILE"]),
+        ("view --input=4xf32=@missing.bin", &["cannot read missing.bin"]),
+        ("view --input=2x2xf32=@a.npy", &["write just @a.npy"]),
+        ("add --input=@a.npy --input=+a.npy", &["input 1: a.npy has no more arrays", "@a.npy"]),
+        ("add --input=2x2xf32=@a.bin --input=2x2xf32=+a.bin", &["input 1", "only 0 more"]),
+        ("add --input=@a.npy --input=4xf32", &["2x2xf32", "4xf32"]),
+        ("add --input=@a.npy --input=&2x2xf32", &["hal.buffer"]),
+        ("add --input=@a.npy --input=(null)", &["null"]),
+        ("list --input=1xi8 --input=1.5", &["input 1", "\"1.5\"", "integer"]),
+        ("list --input=1xi8 --input=,", &["input 1", "\",\"", "integer"]),
+        ("list --input=1xi8 --input=@a.npy", &["one i32 here, not a 2x2xf32 tensor"]),
+        ("list --input=1xi8 --input=&i32=1", &["remove the &"]),
+        ("bytes --expected_output=@missing.npy", &["expected output 0: cannot read"]),
+        ("bytes --output=- --output=-", &["has 1 result, not 2", "--output="]),
+        ("bytes --output=out.npy", &["--output=out.npy", "@FILE"]),
+        ("bytes --output=@", &["@FILE"]),
+        ("bytes --output=@out.npz", &["out.npz", ".npy"]),
+        ("bytes --output=@no/out.npy", &["there is no folder no"]),
+        ("bytes --output=@.", &[". is a folder; name a file"]),
+        ("bytes --output=@new/", &["new/ is a folder; name a file"]),
+        ("bytes --output=@/dev/full", &["/dev/full", "No space left"]),
+        ("list --input=1xi8 --input=1 --output=@list.npy", &["vm.list", "--output=-"]),
+        ("view --input=2xi4=1 --output=@i4.npy", &["i4.npy", "raw bytes"]),
+    ];
+    let before = scene.files();
+    for (call, phrases) in cases {
+        scene.run(&format!("--function={call}")).says(1, phrases);
+    }
+    assert!(scene.files() == before);
+}
+
+#[test]
+fn a_name_cannot_command_the_terminal() {
+    let outcome = Scene::new().trunnion("run \x1b[2J.vmfb").says(1, &["\\u{1b}[2J.vmfb"]);
+    assert!(!outcome.stderr.contains('\x1b'));
+}
+
+fn closed_pipe() -> Stdio {
+    std::io::pipe().unwrap().1.into()
+}
+
+fn full_disk() -> Stdio {
+    File::options().write(true).open("/dev/full").unwrap().into()
+}
+
+#[test]
+fn a_closed_pipe_or_a_full_disk_is_an_error() {
+    let scene = Scene::new();
+    let bench = "bench counter.vmfb --time=0.001";
+    for line in ["run counter.vmfb", bench, "devices", "inspect counter.vmfb", "--help"] {
+        for (stdout, cause) in [(closed_pipe(), "Broken pipe"), (full_disk(), "No space left")] {
+            Outcome::of(scene.command(line).stdout(stdout))
+                .says(1, &["cannot write to stdout", cause]);
+        }
+    }
+}
+
+#[test]
+fn the_exit_status_does_not_depend_on_stderr() {
+    let scene = Scene::new();
+    for (line, status) in [("run counter.vmfb", 0), ("run missing.vmfb", 1), ("run", 2)] {
+        for stderr in [closed_pipe(), full_disk()] {
+            Outcome::of(scene.command(line).stderr(stderr)).says(status, &[]);
+        }
+    }
+}

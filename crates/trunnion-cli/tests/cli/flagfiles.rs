@@ -1,0 +1,75 @@
+//! `--flagfile`.
+
+use crate::scene::Scene;
+
+const FLAGS: &str = "# A comment\n// and another\n\n--module=values.vmfb\n--device=local-sync\n\
+    --function=add\n--input=@\u{e9}.npy\n--input=2x2xf32=10 20 30 40\n";
+const SUM: &str = "EXEC @add\nresult[0]: hal.buffer_view\n2x2xf32=[11 22][33 44]\n";
+
+#[test]
+fn a_flagfile_may_come_from_any_editor() {
+    let scene = Scene::new();
+    scene.write("\u{e9}.npy", scene.read("a.npy"));
+    let windows = FLAGS.replace('\n', "\r\n");
+    let marked = format!("\u{FEFF}{windows}");
+    let utf16 =
+        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+    let saved: [Vec<u8>; _] = [
+        FLAGS.into(),
+        FLAGS.trim_end().into(),
+        FLAGS.replace('\n', "\r").into(),
+        FLAGS.replace('\n', " \u{a0}\n\t").into(),
+        FLAGS
+            .replace("=add", " = \"add\"")
+            .replace("=2x2xf32=10 20 30 40", "='2x2xf32=10 20 30 40'")
+            .into(),
+        format!("{windows}\x1a").into(),
+        marked.clone().into(),
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
+    ];
+    for contents in saved {
+        scene.write("flags", &contents);
+        assert_eq!(scene.trunnion("run --flagfile=flags").quiet(), SUM, "{contents:?}");
+    }
+}
+
+#[test]
+fn its_flags_take_its_place() {
+    let scene = Scene::new();
+    scene.write("one", "--input=1");
+    scene.write("outer", "--function=add\n--flagfile=one\n--input=2\n--flagfile=one");
+    let printed = scene.run("--input=0 --flagfile=outer --function=numbers").quiet();
+    let numbers: Vec<_> = printed.lines().filter_map(|line| line.split('=').nth(1)).collect();
+    assert_eq!(numbers, ["0", "1", "2", "1"]);
+}
+
+#[test]
+fn a_cycle_is_refused_under_any_name() {
+    let scene = Scene::new();
+    scene.write("a", "# first\n--flagfile=b");
+    scene.write("b", "--flagfile=./a");
+    scene.run("--flagfile=a").says(2, &["a:2: b:1: the flagfile ./a includes itself"]);
+}
+
+#[test]
+fn nesting_has_a_limit() {
+    let scene = Scene::new();
+    (0..32).for_each(|depth| scene.write(depth.to_string(), format!("--flagfile={}", depth + 1)));
+    scene.write("32", "--function=nothing");
+    assert_eq!(scene.run("--flagfile=1").quiet(), "EXEC @nothing\n");
+    scene.run("--flagfile=0").says(2, &["more than 32 deep"]);
+}
+
+#[test]
+fn a_wrong_line_is_named() {
+    let scene = Scene::new();
+    for line in ["values.vmfb", "--inptu=1", "--function add", "--time=1"] {
+        scene.write("flags", format!("# fine\r\n\r\n{line}\r\n"));
+        scene.run("--flagfile=flags").says(2, &["flags:3:", "--flag=value"]);
+    }
+    assert!(scene.run("--flagfile=values.vmfb").says(2, &["values.vmfb:1:"]).stderr.len() < 600);
+    scene.run("--flagfile=missing").says(1, &["cannot read the flagfile missing", "No such file"]);
+}

@@ -1,0 +1,10 @@
+//! The binary as its users meet it, on the CPU.
+
+mod bench;
+mod errors;
+mod files;
+mod flagfiles;
+mod inspect;
+mod peer;
+mod progress;
+mod scene;

@@ -1,0 +1,130 @@
+//! Old libraries, memory that runs out, calls that fail, and faults.
+
+use std::cell::RefCell;
+
+use trunnion_hal::{ErrorKind, MemoryKind, Recorder, Result};
+use trunnion_sys::LoadError;
+
+use crate::fake::{MEMORY, api_with, gpu, open, open_with, with_gpu, with_rig};
+use crate::rig::*;
+
+#[test]
+fn each_missing_symbol_is_an_error_that_names_it() {
+    let names = RefCell::new(Vec::new());
+    api_with(|name| Some(name).inspect(|name| names.borrow_mut().push(name.to_string()))).unwrap();
+    assert!(names.borrow().len() > 40);
+    for missing in names.take() {
+        let error = api_with(|name| Some(name).filter(|&name| name != missing)).unwrap_err();
+        assert!(matches!(error, LoadError::Symbol(name) if name == missing), "{error}");
+    }
+}
+
+#[test]
+fn a_library_from_before_cuda_12_serves() {
+    let api = api_with(|name| match name {
+        "cuGraphAddKernelNode_v2" | "cuGraphExecKernelNodeSetParams_v2" => None,
+        "cuGraphAddKernelNode" => Some("cuGraphAddKernelNode_v2"),
+        "cuGraphExecKernelNodeSetParams" => Some("cuGraphExecKernelNodeSetParams_v2"),
+        _ => Some(name),
+    });
+    with_gpu(|| {
+        let rig = Rig::new(open_with(api.unwrap()).unwrap()).unwrap();
+        let commands = rig.stages(&[&[0]]);
+        for word in [1, 2] {
+            let row = rig.row(word);
+            rig.submit(&commands, &[&row]).unwrap();
+            assert_row(&row, stepped(word, &[1]));
+        }
+    });
+}
+
+#[test]
+fn the_device_works_after_memory_ran_out() {
+    with_rig(|rig| {
+        let row = rig.row(1);
+        for kind in [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared] {
+            assert_error(rig.allocate(kind, 2 * MEMORY), ErrorKind::OutOfMemory, &["cuda:0"]);
+        }
+        let most = rig.allocate(MemoryKind::Device, MEMORY / 4 * 3).unwrap();
+        assert_error(rig.allocate(MemoryKind::Shared, MEMORY / 2), ErrorKind::OutOfMemory, &[]);
+        rig.submit(&rig.stages(&[&[0, 1]]), &[&row, &most]).unwrap();
+        drop(most);
+        rig.allocate(MemoryKind::Shared, MEMORY / 2).unwrap();
+        assert_row(&row, 32);
+    });
+}
+
+/// Does something again if it fails, which must not have lost the device.
+fn persist<T>(attempt: impl Fn() -> Result<T>) -> T {
+    attempt().unwrap_or_else(|error| {
+        assert_ne!(error.kind(), ErrorKind::DeviceLost, "{error}");
+        attempt().unwrap()
+    })
+}
+
+/// Makes each kind of call. A submission can be repeated, as it starts from a fill.
+fn use_everything() {
+    let rig = persist(|| Rig::new(open()?));
+    let kinds = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
+    let rows = kinds.map(|kind| persist(|| rig.allocate(kind, ROW)));
+    let record = |mut recorder: Recorder| {
+        (0..3).for_each(|index| recorder.fill(slot(index), &index.to_ne_bytes()).unwrap());
+        recorder.barrier();
+        (0..3).for_each(|index| rig.step(&mut recorder, slot(index), 1));
+        recorder.finish().unwrap()
+    };
+    let (once, reusable) = (record(rig.record_once()), record(rig.record()));
+    for (commands, order) in [(&once, [2, 0, 1]), (&reusable, [0, 1, 2]), (&reusable, [1, 2, 0])] {
+        let table = order.map(|index| &rows[index]);
+        persist(|| rig.submit(commands, &table).inspect_err(|_| assert_eq!(gpu().pending(), 0)));
+        for (word, row) in (0..).zip(table) {
+            assert_eq!(persist(|| row.to_vec()), row_of(stepped(word, &[1])));
+        }
+    }
+}
+
+#[test]
+fn any_one_call_may_fail_with_nothing_leaked_or_left_stale() {
+    let was_reached = |call| {
+        with_gpu(|| {
+            gpu().fail_after = Some(call);
+            use_everything();
+            gpu().fail_after.is_none()
+        })
+    };
+    let calls = (0..).take_while(|&call| was_reached(call)).count();
+    assert!(calls > 50, "only {calls} calls were made");
+}
+
+#[test]
+fn a_fault_is_sticky_and_everything_is_still_freed() {
+    with_rig(|rig| {
+        let row = rig.row(0);
+        let mut recorder = rig.record();
+        // SAFETY: the fake checks the extent before it touches anything.
+        unsafe { recorder.dispatch(&rig.kernel, [1 << 30, 1, 1], &[0], &[slot(0)]) }.unwrap();
+        let (wild, sound) = (recorder.finish().unwrap(), rig.stages(&[&[0]]));
+        let completions = [&wild, &sound].map(|commands| rig.submit(commands, &[&row]).unwrap());
+        for outcome in [
+            completions[0].wait(),
+            completions[1].is_done().map(drop),
+            rig.submit(&sound, &[&row]).map(drop),
+            rig.allocate(MemoryKind::Device, 1).map(drop),
+        ] {
+            assert_error(outcome, ErrorKind::DeviceLost, &["cuda:0", "CUDA_ERROR_ILLEGAL_ADDRESS"]);
+        }
+    });
+}
+
+#[test]
+fn an_indirect_grid_past_the_limits_loses_the_device() {
+    with_rig(|rig| {
+        let (counts, row) = (rig.row(65536), rig.row(0));
+        let mut recorder = rig.record_once();
+        // SAFETY: such a grid never runs.
+        unsafe { recorder.dispatch_indirect(&rig.kernel, &counts, &[0], &[slot(0)]) }.unwrap();
+        let outcome = rig.submit(&recorder.finish().unwrap(), &[&row]);
+        assert_error(outcome, ErrorKind::DeviceLost, &["65536", "65535"]);
+        assert_error(row.to_vec(), ErrorKind::DeviceLost, &[]);
+    });
+}

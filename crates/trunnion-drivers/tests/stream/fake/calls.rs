@@ -1,0 +1,210 @@
+//! The fake's entry points. Handles are integers, which C passes as it does pointers.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::slice;
+
+use trunnion_sys::Symbol;
+use trunnion_sys::cuda::*;
+
+use super::objects::SHARED_MEMORY;
+use super::work::{Kind, Work};
+use super::{CAPTURE_MODE, CONTEXT, DEPTH, Gpu, MEMORY, Object, Outcome, gpu};
+
+/// What a call asks of its caller.
+#[derive(PartialEq, PartialOrd)]
+enum Needs {
+    /// It cannot fail.
+    Nothing,
+    /// It frees something in the current context, and does so even after a fault.
+    Cleanup,
+    Init,
+    Context,
+    /// Also that no capture in the global mode is under way, unless the thread is relaxed.
+    NoCapture,
+}
+
+fn enter(name: &'static str, needs: Needs, body: impl FnOnce(&mut Gpu) -> Outcome) -> CUresult {
+    let gpu = &mut *gpu();
+    *gpu.calls.entry(name).or_default() += 1;
+    let run = || {
+        gpu.require(needs == Needs::Nothing || gpu.is_initialised, "cuInit comes first")?;
+        if needs == Needs::Cleanup || needs >= Needs::Context {
+            gpu.require(DEPTH.get() > 0, "the context is current")?;
+        }
+        if needs == Needs::NoCapture && gpu.is_capturing {
+            let is_relaxed = CAPTURE_MODE.get() == CU_STREAM_CAPTURE_MODE_RELAXED;
+            gpu.require(is_relaxed, "another's capture is left intact")?;
+        }
+        if needs >= Needs::Init {
+            let countdown = gpu.fail_after.take();
+            gpu.fail_after = countdown.and_then(|left| left.checked_sub(1));
+            if countdown == Some(0) {
+                return Err(CUDA_ERROR_OUT_OF_MEMORY);
+            }
+        }
+        match gpu.fault {
+            Some(fault) if needs >= Needs::Context => Err(fault),
+            _ => body(gpu),
+        }
+    };
+    run().err().unwrap_or(CUDA_SUCCESS)
+}
+
+macro_rules! calls {
+    ($gpu:ident; $($needs:ident fn $name:ident($($parameter:tt: $type:ty),*) $body:block)*) => {
+        pub fn find(name: &str) -> Option<Symbol> {
+            $(
+                #[allow(nonstandard_style, unused_variables, unused_unsafe)]
+                #[allow(clippy::macro_metavars_in_unsafe)]
+                unsafe extern "C" fn $name($($parameter: $type),*) -> CUresult {
+                    enter(stringify!($name), Needs::$needs, |$gpu| {
+                        // SAFETY: the caller keeps the vendor's contract for its pointers.
+                        unsafe { $body };
+                        Ok(())
+                    })
+                }
+            )*
+            match name {
+                $(stringify!($name) => Symbol::new($name as *mut c_void),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+type Parameters = *const CUDA_KERNEL_NODE_PARAMS;
+
+calls! { gpu;
+    Nothing fn cuInit(flags: u32) { gpu.is_initialised = true }
+    Nothing fn cuGetErrorName(error: u32, name: *mut *const c_char) {
+        *name = match error {
+            CUDA_ERROR_ILLEGAL_ADDRESS => c"CUDA_ERROR_ILLEGAL_ADDRESS".as_ptr(),
+            _ => return Err(CUDA_ERROR_INVALID_VALUE),
+        }
+    }
+    Nothing fn cuGetErrorString(error: u32, text: *mut *const c_char) { *text = c"fake".as_ptr() }
+    Nothing fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
+
+    Init fn cuDeviceGetCount(count: *mut i32) { *count = 1 }
+    Init fn cuDeviceGet(device: *mut i32, ordinal: i32) { *device = ordinal }
+    Init fn cuDeviceTotalMem_v2(len: *mut usize, device: i32) { *len = MEMORY }
+    Init fn cuDeviceGetName(name: *mut u8, len: i32, device: i32) { name.copy_from(c"Fake".as_ptr().cast(), 5) }
+    Init fn cuDeviceGetAttribute(value: *mut i32, which: u32, device: i32) { *value = gpu.attribute(which)? }
+
+    Init fn cuDevicePrimaryCtxRetain(context: *mut usize, device: i32) {
+        gpu.retains += 1;
+        *context = CONTEXT;
+    }
+    Nothing fn cuDevicePrimaryCtxRelease_v2(device: i32) {
+        gpu.require(gpu.retains > 0, "a context is released once")?;
+        gpu.retains -= 1;
+    }
+    Nothing fn cuCtxPushCurrent_v2(context: usize) {
+        gpu.require(context == CONTEXT && gpu.retains > 0, "a context is retained while in use")?;
+        DEPTH.set(DEPTH.get() + 1);
+    }
+    Nothing fn cuCtxPopCurrent_v2(context: *mut usize) {
+        gpu.require(DEPTH.get() > 0, "only what was pushed is popped")?;
+        DEPTH.set(DEPTH.get() - 1);
+        *context = CONTEXT;
+    }
+
+    Context fn cuMemGetInfo_v2(free: *mut usize, all: *mut usize) { (*free, *all) = (gpu.free_memory(), MEMORY) }
+    NoCapture fn cuMemAlloc_v2(start: *mut u64, len: usize) { *start = gpu.allocate(Kind::Device, len)? }
+    NoCapture fn cuMemHostAlloc(start: *mut u64, len: usize, flags: u32) { *start = gpu.allocate(Kind::Pinned, len)? }
+    NoCapture fn cuMemAllocManaged(start: *mut u64, len: usize, flags: u32) {
+        gpu.require(!gpu.lacks_concurrent_managed_access, "the host can use managed memory")?;
+        *start = gpu.allocate(Kind::Managed, len)?;
+    }
+    Cleanup fn cuMemFree_v2(start: u64) { gpu.free(start, false)? }
+    Cleanup fn cuMemFreeHost(start: u64) { gpu.free(start, true)? }
+
+    NoCapture fn cuModuleLoadDataEx(module: *mut usize, text: *const c_char, count: u32, options: *const u32, values: *const *mut u8) {
+        let text = CStr::from_ptr(text).to_string_lossy();
+        if !text.contains("ret;") {
+            let options = slice::from_raw_parts(options, count as usize);
+            let value = |option| options.iter().position(|&o| o == option).map(|at| *values.add(at));
+            if let (Some(log), Some(len)) = (value(CU_JIT_ERROR_LOG_BUFFER), value(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)) {
+                let message = b"line 7: the kernel never returns\0";
+                log.copy_from(message.as_ptr(), message.len().min(len.addr()));
+            }
+            return Err(CUDA_ERROR_INVALID_PTX);
+        }
+        *module = gpu.create(Object::Module(text.into()));
+    }
+    Context fn cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char) {
+        *function = gpu.find_function(module, &CStr::from_ptr(name).to_string_lossy())?;
+    }
+    Context fn cuFuncSetAttribute(function: usize, which: u32, value: u32) {
+        let is_known = which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        match gpu.functions.get_mut(&function) {
+            Some(function) if is_known && value <= SHARED_MEMORY => function.shared_memory = value,
+            _ => gpu.broken_rule("a function's attribute is within the device's limit")?,
+        }
+    }
+    Cleanup fn cuModuleUnload(module: usize) {
+        gpu.destroy(module, |object| matches!(object, Object::Module(_)))?;
+        gpu.functions.retain(|_, function| function.module != module);
+    }
+
+    Context fn cuStreamCreate(stream: *mut usize, flags: u32) {
+        gpu.require(flags == CU_STREAM_NON_BLOCKING, "the program's default stream is not held up")?;
+        *stream = gpu.create(Object::Stream);
+    }
+    NoCapture fn cuStreamQuery(stream: usize) { gpu.require_stream(stream)?; gpu.query(gpu.queued())? }
+    NoCapture fn cuStreamSynchronize(stream: usize) { gpu.require_stream(stream)?; gpu.run_to(gpu.queued())? }
+    Cleanup fn cuStreamDestroy_v2(stream: usize) {
+        gpu.destroy(stream, |object| matches!(object, Object::Stream))?;
+        gpu.require(gpu.pending.is_empty(), "a device closes idle")?;
+    }
+
+    Context fn cuEventCreate(event: *mut usize, flags: u32) { *event = gpu.create(Object::Event(0)) }
+    Context fn cuEventRecord(event: usize, stream: usize) {
+        gpu.require_stream(stream)?;
+        gpu.place_of(event)?;
+        gpu.objects.insert(event, Object::Event(gpu.queued()));
+    }
+    NoCapture fn cuEventQuery(event: usize) { gpu.place_of(event).and_then(|end| gpu.query(end))? }
+    NoCapture fn cuEventSynchronize(event: usize) { gpu.place_of(event).and_then(|end| gpu.run_to(end))? }
+    Cleanup fn cuEventDestroy_v2(event: usize) { gpu.destroy(event, |object| matches!(object, Object::Event(_)))? }
+
+    Context fn cuLaunchKernel(function: usize, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: usize, parameters: *mut *mut c_void, extra: usize) {
+        let work = gpu.kernel(function, [[gx, gy, gz], [bx, by, bz]], shared, parameters)?;
+        gpu.enqueue(stream, work)?;
+    }
+    Context fn cuMemcpyAsync(target: u64, source: u64, len: u64, stream: usize) {
+        gpu.enqueue(stream, Work::Copy { target, source, len })?;
+    }
+    Context fn cuMemsetD8Async(target: u64, word: u8, count: u64, stream: usize) {
+        gpu.enqueue(stream, Work::Fill { target, word: word.into(), width: 1, len: count })?;
+    }
+    Context fn cuMemsetD16Async(target: u64, word: u16, count: u64, stream: usize) {
+        gpu.enqueue(stream, Work::Fill { target, word: word.into(), width: 2, len: 2 * count })?;
+    }
+    Context fn cuMemsetD32Async(target: u64, word: u32, count: u64, stream: usize) {
+        gpu.enqueue(stream, Work::Fill { target, word, width: 4, len: 4 * count })?;
+    }
+
+    Context fn cuGraphCreate(graph: *mut usize, flags: u32) { *graph = gpu.create(Object::Graph(Vec::new())) }
+    Context fn cuGraphAddEmptyNode(node: *mut usize, graph: usize, after: *const usize, count: usize) {
+        *node = gpu.add_node(graph, (0..count).map(|at| *after.add(at)).collect(), None)?;
+    }
+    Context fn cuGraphAddKernelNode_v2(node: *mut usize, graph: usize, after: *const usize, count: usize, parameters: Parameters) {
+        let work = gpu.node_work(&*parameters)?;
+        *node = gpu.add_node(graph, (0..count).map(|at| *after.add(at)).collect(), Some(work))?;
+    }
+    NoCapture fn cuGraphInstantiateWithFlags(instance: *mut usize, graph: usize, flags: u64) { *instance = gpu.instantiate(graph)? }
+    Context fn cuGraphExecKernelNodeSetParams_v2(instance: usize, node: usize, parameters: Parameters) {
+        let work = gpu.node_work(&*parameters)?;
+        gpu.update_node(instance, node, work)?;
+    }
+    Context fn cuGraphLaunch(instance: usize, stream: usize) {
+        gpu.require_stream(stream)?;
+        match gpu.objects.get(&instance) {
+            Some(Object::Instance(_, nodes)) => gpu.pending.extend(nodes.iter().filter_map(|node| node.work)),
+            _ => gpu.broken_rule("a launched graph is alive")?,
+        }
+    }
+    Cleanup fn cuGraphExecDestroy(instance: usize) { gpu.destroy(instance, |object| matches!(object, Object::Instance(..)))? }
+    Cleanup fn cuGraphDestroy(graph: usize) { gpu.destroy(graph, |object| matches!(object, Object::Graph(_)))? }
+}

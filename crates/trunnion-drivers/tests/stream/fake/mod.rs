@@ -1,0 +1,158 @@
+//! A stand-in for NVIDIA's library that keeps the driver API's rules, and counts its calls.
+//!
+//! It is as unkind as the rules allow. Work runs only when it is waited for, a graph's nodes run in
+//! the reverse of the order they were added where no edge forbids it, and memory is looked up only
+//! when it is used. The kernels that it can run are known by name.
+
+mod calls;
+mod objects;
+mod work;
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use trunnion_hal::{Device, Result};
+use trunnion_sys::LoadError;
+use trunnion_sys::cuda::*;
+
+use crate::rig::Rig;
+use work::{Memory, Work};
+
+pub const MEMORY: usize = 64 << 20;
+const CONTEXT: usize = 0xC0;
+
+thread_local! {
+    /// How often the thread has pushed the context and not popped it.
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
+    static CAPTURE_MODE: Cell<u32> = const { Cell::new(CU_STREAM_CAPTURE_MODE_GLOBAL) };
+}
+
+type Outcome<T = ()> = std::result::Result<T, CUresult>;
+
+enum Object {
+    Stream,
+    /// How much work was queued when it was recorded.
+    Event(usize),
+    Module(String),
+    Graph(Vec<Node>),
+    /// Its graph, and the nodes in the order they run.
+    Instance(usize, Vec<Node>),
+}
+
+#[derive(Clone)]
+struct Node {
+    handle: usize,
+    after: Vec<usize>,
+    work: Option<Work>,
+}
+
+struct Function {
+    module: usize,
+    name: String,
+    parameter_sizes: Vec<usize>,
+    shared_memory: u32,
+}
+
+#[derive(Default)]
+pub struct Gpu {
+    /// While set, a query finds no progress. A wait still runs the work.
+    pub is_slow: bool,
+    /// Whether the program has a capture under way in the global mode.
+    pub is_capturing: bool,
+    pub lacks_concurrent_managed_access: bool,
+    /// Fails the call that comes after so many more, unless that only cleans up.
+    pub fail_after: Option<usize>,
+    pub calls: BTreeMap<&'static str, usize>,
+    /// The nodes and the edges of the graph that was last instantiated.
+    pub graph_shape: (usize, usize),
+    violations: Vec<String>,
+    is_initialised: bool,
+    retains: u32,
+    fault: Option<CUresult>,
+    handles: usize,
+    objects: BTreeMap<usize, Object>,
+    functions: BTreeMap<usize, Function>,
+    memory: BTreeMap<u64, Memory>,
+    pending: VecDeque<Work>,
+    finished: usize,
+}
+
+pub fn gpu() -> MutexGuard<'static, Gpu> {
+    static GPU: LazyLock<Mutex<Gpu>> = LazyLock::new(Mutex::default);
+    GPU.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Gpu {
+    /// How many kernels and transfers have yet to run.
+    pub fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    fn broken_rule<T>(&mut self, rule: &str) -> Outcome<T> {
+        self.violations.push(rule.into());
+        Err(CUDA_ERROR_INVALID_VALUE)
+    }
+
+    fn require(&mut self, holds: bool, rule: &str) -> Outcome {
+        if holds { Ok(()) } else { self.broken_rule(rule) }
+    }
+
+    fn new_handle(&mut self) -> usize {
+        self.handles += 1;
+        0x1000 + self.handles
+    }
+
+    fn create(&mut self, object: Object) -> usize {
+        let handle = self.new_handle();
+        self.objects.insert(handle, object);
+        handle
+    }
+}
+
+/// Runs a test on a fresh GPU. It must break no rule, free all that it made, and leave its thread as
+/// it found it.
+pub fn with_gpu<T>(test: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    *gpu() = Gpu { pending: VecDeque::with_capacity(1 << 12), ..Gpu::default() };
+    let value = test();
+    let gpu = gpu();
+    assert_eq!(gpu.violations, [""; 0]);
+    let left = (gpu.objects.len(), gpu.memory.len(), gpu.retains);
+    assert_eq!(left, (0, 0, 0), "objects, allocations and contexts were left");
+    assert_thread_is_untouched();
+    value
+}
+
+pub fn assert_thread_is_untouched() {
+    assert_eq!((DEPTH.get(), CAPTURE_MODE.get()), (0, CU_STREAM_CAPTURE_MODE_GLOBAL));
+}
+
+/// The table of a library in which each name gives the function that `rename` says.
+pub fn api_with(rename: impl Fn(&str) -> Option<&str>) -> std::result::Result<Api, LoadError> {
+    // SAFETY: the functions have the vendor's signatures, and tests rename only to the like.
+    unsafe { Api::from_symbols(|name| calls::find(rename(name)?)) }
+}
+
+pub fn open_with(api: Api) -> Result<Device> {
+    // SAFETY: the fake behaves as the vendor's library may.
+    unsafe { trunnion_drivers::open_cuda(api, 0) }.map(Device::new)
+}
+
+pub fn open() -> Result<Device> {
+    open_with(api_with(|name| Some(name)).unwrap())
+}
+
+/// The calls that `work` makes, but for those that only set the thread's own state.
+pub fn calls_of(work: impl FnOnce()) -> Vec<(&'static str, usize)> {
+    gpu().calls.clear();
+    work();
+    let is_local = |name: &str| name.starts_with("cuCtx") || name.starts_with("cuThread");
+    gpu().calls.clone().into_iter().filter(|(name, _)| !is_local(name)).collect()
+}
+
+/// As [`with_gpu`], with the device open and its kernel loaded.
+pub fn with_rig(test: impl FnOnce(&Rig)) {
+    with_gpu(|| test(&Rig::new(open().unwrap()).unwrap()));
+}

@@ -1,0 +1,127 @@
+//! The fake's device, modules, events and graphs.
+
+use trunnion_sys::cuda::*;
+
+use super::work::Work;
+use super::{Function, Gpu, Node, Object, Outcome};
+
+pub const SHARED_MEMORY: u32 = 101_376;
+const DEFAULT_SHARED_MEMORY: u32 = 48 << 10;
+
+impl Gpu {
+    /// Those of a chip of compute capability 8.6.
+    pub(super) fn attribute(&mut self, which: u32) -> Outcome<i32> {
+        Ok(match which {
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 8,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => 6,
+            CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS => {
+                i32::from(!self.lacks_concurrent_managed_access)
+            }
+            CU_DEVICE_ATTRIBUTE_INTEGRATED => 0,
+            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => 82,
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X => i32::MAX,
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y | CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z => 65535,
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X
+            | CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y
+            | CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK => 1024,
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z => 64,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK => DEFAULT_SHARED_MEMORY as i32,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => SHARED_MEMORY as i32,
+            _ => return self.broken_rule("an attribute is one that the fake knows"),
+        })
+    }
+
+    pub(super) fn destroy(&mut self, handle: usize, is_kind: fn(&Object) -> bool) -> Outcome {
+        let is_right = self.objects.remove(&handle).as_ref().is_some_and(is_kind);
+        self.require(is_right, "an object is destroyed once, by the call for its kind")
+    }
+
+    pub(super) fn find_function(&mut self, module: usize, name: &str) -> Outcome<usize> {
+        let Some(Object::Module(text)) = self.objects.get(&module) else {
+            return self.broken_rule("a module is loaded");
+        };
+        let (_, rest) = text.split_once(&format!(".entry {name}(")).ok_or(CUDA_ERROR_NOT_FOUND)?;
+        let (parameters, _) = rest.split_once(')').ok_or(CUDA_ERROR_INVALID_PTX)?;
+        let size = |parameter: &str| if parameter.contains(".u64") { 8 } else { 4 };
+        let function = Function {
+            module,
+            name: name.into(),
+            parameter_sizes: parameters.split(',').map(size).collect(),
+            shared_memory: DEFAULT_SHARED_MEMORY,
+        };
+        let handle = self.new_handle();
+        self.functions.insert(handle, function);
+        Ok(handle)
+    }
+
+    pub(super) fn place_of(&mut self, event: usize) -> Outcome<usize> {
+        match self.objects.get(&event) {
+            Some(&Object::Event(place)) => Ok(place),
+            _ => self.broken_rule("an event is alive"),
+        }
+    }
+
+    /// Each query sees one more piece of work done.
+    pub(super) fn query(&mut self, end: usize) -> Outcome {
+        self.run_to(end.min(self.finished + usize::from(!self.is_slow)))?;
+        if self.finished >= end { Ok(()) } else { Err(CUDA_ERROR_NOT_READY) }
+    }
+
+    /// # Safety
+    ///
+    /// The node has a pointer for each of its function's parameters.
+    pub(super) unsafe fn node_work(&mut self, node: &CUDA_KERNEL_NODE_PARAMS) -> Outcome<Work> {
+        self.require(node.extra.is_null(), "arguments are given in one way only")?;
+        let grid = [node.gridDimX, node.gridDimY, node.gridDimZ];
+        let block = [node.blockDimX, node.blockDimY, node.blockDimZ];
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            self.kernel(node.func.addr(), [grid, block], node.sharedMemBytes, node.kernelParams)
+        }
+    }
+
+    pub(super) fn add_node(
+        &mut self,
+        graph: usize,
+        after: Vec<usize>,
+        work: Option<Work>,
+    ) -> Outcome<usize> {
+        let handle = self.new_handle();
+        match self.objects.get_mut(&graph) {
+            Some(Object::Graph(nodes))
+                if nodes.iter().filter(|node| after.contains(&node.handle)).count()
+                    == after.len() =>
+            {
+                nodes.push(Node { handle, after, work });
+                Ok(handle)
+            }
+            _ => self.broken_rule("a node follows distinct nodes of its own graph"),
+        }
+    }
+
+    pub(super) fn instantiate(&mut self, graph: usize) -> Outcome<usize> {
+        let Some(Object::Graph(nodes)) = self.objects.get(&graph) else {
+            return self.broken_rule("a graph is alive");
+        };
+        self.graph_shape = (nodes.len(), nodes.iter().map(|node| node.after.len()).sum());
+        let (mut left, mut order) = (nodes.clone(), Vec::<Node>::new());
+        while let Some(ready) = (left.iter())
+            .rposition(|node| node.after.iter().all(|&h| order.iter().any(|ran| ran.handle == h)))
+        {
+            order.push(left.remove(ready));
+        }
+        Ok(self.create(Object::Instance(graph, order)))
+    }
+
+    pub(super) fn update_node(&mut self, instance: usize, handle: usize, work: Work) -> Outcome {
+        if let Some(Object::Instance(graph, _)) = self.objects.get(&instance)
+            && self.objects.contains_key(graph)
+            && let Some(Object::Instance(_, nodes)) = self.objects.get_mut(&instance)
+            && let Some(node) = nodes.iter_mut().find(|n| n.handle == handle && n.work.is_some())
+        {
+            node.work = Some(work);
+            return Ok(());
+        }
+        self.broken_rule("an update names a kernel's node of the instance's graph, which is alive")
+    }
+}

@@ -1,0 +1,170 @@
+//! The fake's memory, and the work that runs on it.
+
+use std::alloc::{self, Layout};
+use std::ffi::c_void;
+use std::ptr;
+
+use trunnion_sys::cuda::*;
+
+use super::{Gpu, MEMORY, Object, Outcome};
+
+/// Where device memory starts: the host faults there.
+const DEVICE_ADDRESSES: u64 = 1 << 60;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Device,
+    Pinned,
+    Managed,
+}
+
+pub struct Memory {
+    kind: Kind,
+    host: usize,
+    layout: Layout,
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: `allocate` made it with this layout.
+        unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(self.host), self.layout) };
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Kernel { function: usize, blocks: u64, arguments: [u64; 4] },
+    Copy { target: u64, source: u64, len: u64 },
+    Fill { target: u64, word: u32, width: u64, len: u64 },
+}
+
+impl Gpu {
+    pub(super) fn free_memory(&self) -> usize {
+        let on_device = self.memory.values().filter(|memory| memory.kind != Kind::Pinned);
+        MEMORY - on_device.map(|memory| memory.layout.size()).sum::<usize>()
+    }
+
+    pub(super) fn allocate(&mut self, kind: Kind, len: usize) -> Outcome<u64> {
+        self.require(len > 0, "an allocation has a length")?;
+        let fits = len <= if kind == Kind::Pinned { MEMORY } else { self.free_memory() };
+        self.require(fits || kind != Kind::Managed, "managed memory past the free can hang a GPU")?;
+        if !fits {
+            return Err(CUDA_ERROR_OUT_OF_MEMORY);
+        }
+        let layout = Layout::from_size_align(len, 256).unwrap();
+        // SAFETY: the length is not 0.
+        let host = unsafe { alloc::alloc_zeroed(layout) }.expose_provenance();
+        let address = host as u64 + if kind == Kind::Device { DEVICE_ADDRESSES } else { 0 };
+        self.memory.insert(address, Memory { kind, host, layout });
+        Ok(address)
+    }
+
+    pub(super) fn free(&mut self, address: u64, is_pinned: bool) -> Outcome {
+        let kind = self.memory.remove(&address).map(|memory| memory.kind);
+        let is_right = kind.is_some_and(|kind| (kind == Kind::Pinned) == is_pinned);
+        self.require(is_right, "memory is freed once, by the call for its kind")
+    }
+
+    /// # Safety
+    ///
+    /// `parameters` has a pointer for each of the function's parameters.
+    pub(super) unsafe fn kernel(
+        &mut self,
+        function: usize,
+        [grid, block]: [[u32; 3]; 2],
+        shared_memory: u32,
+        parameters: *mut *mut c_void,
+    ) -> Outcome<Work> {
+        let Some(found) = self.functions.get(&function) else {
+            return self.broken_rule("a kernel's module is loaded");
+        };
+        let mut arguments = [0; 4];
+        for (index, &size) in found.parameter_sizes.iter().enumerate() {
+            let to = (&raw mut arguments[index]).cast();
+            // SAFETY: the caller vouches for the pointer, and the size is 4 or 8.
+            unsafe { (*parameters.add(index)).cast::<u8>().copy_to(to, size) };
+        }
+        let is_allowed = shared_memory <= found.shared_memory;
+        self.require(is_allowed, "a function is allowed its shared memory before it is launched")?;
+        let is_empty = grid.contains(&0) || block.contains(&0);
+        self.require(!is_empty && grid[1].max(grid[2]) < 65536, "a grid is within the limits")?;
+        Ok(Work::Kernel { function, blocks: grid[0].into(), arguments })
+    }
+
+    pub(super) fn enqueue(&mut self, stream: usize, work: Work) -> Outcome {
+        self.require_stream(stream)?;
+        self.pending.push_back(work);
+        Ok(())
+    }
+
+    pub(super) fn require_stream(&mut self, stream: usize) -> Outcome {
+        self.require(matches!(self.objects.get(&stream), Some(Object::Stream)), "a stream is alive")
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.finished + self.pending.len()
+    }
+
+    /// Runs work until so much has run in all. A fault ends the rest.
+    pub(super) fn run_to(&mut self, end: usize) -> Outcome {
+        while self.finished < end {
+            let work = self.pending.pop_front().unwrap();
+            self.finished += 1;
+            if let Err(fault) = self.run(work) {
+                self.pending.clear();
+                self.fault = Some(fault);
+                return Err(fault);
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the host has `len` bytes that the device accesses `width` at a time.
+    fn locate(&self, address: u64, len: u64, width: u64) -> Outcome<*mut u8> {
+        if !(address | len).is_multiple_of(width) {
+            return Err(CUDA_ERROR_MISALIGNED_ADDRESS);
+        }
+        let (start, memory) = (self.memory.range(..=address).next_back())
+            .filter(|(start, memory)| address - *start + len <= memory.layout.size() as u64)
+            .ok_or(CUDA_ERROR_ILLEGAL_ADDRESS)?;
+        Ok(ptr::with_exposed_provenance_mut(memory.host + (address - start) as usize))
+    }
+
+    fn run(&mut self, work: Work) -> Outcome {
+        let (function, blocks, [a, b, c, d]) = match work {
+            Work::Copy { target, source, len } => return self.copy(target, source, len, 1),
+            Work::Fill { target, word, width, len } => return self.fill(target, len, word, width),
+            Work::Kernel { function, blocks, arguments } => (function, blocks, arguments),
+        };
+        match self.functions.get(&function).map(|function| &*function.name) {
+            Some("trunnion_copy") if [1, 4, 16].contains(&d) => self.copy(a, c, b, d),
+            Some("trunnion_fill") if [1, 2, 4, 16].contains(&d) => self.fill(a, b, c as u32, d),
+            Some("one_step") => {
+                let words = self.locate(a, 4 * blocks, 4)?.cast::<u32>();
+                // SAFETY: the words are allocated and aligned.
+                for word in unsafe { std::slice::from_raw_parts_mut(words, blocks as usize) } {
+                    *word = word.wrapping_mul(31).wrapping_add(b as u32);
+                }
+                Ok(())
+            }
+            _ => self.broken_rule("a kernel stays loaded until it has run"),
+        }
+    }
+
+    fn copy(&self, target: u64, source: u64, len: u64, width: u64) -> Outcome {
+        let (to, from) = (self.locate(target, len, width)?, self.locate(source, len, width)?);
+        // SAFETY: both ranges are allocated.
+        unsafe { to.copy_from(from, len as usize) };
+        Ok(())
+    }
+
+    /// Each store has the low `width` bytes of the word, or the word four times.
+    fn fill(&self, target: u64, len: u64, word: u32, width: u64) -> Outcome {
+        let to = self.locate(target, len, width)?;
+        for at in 0..len as usize {
+            // SAFETY: the range is allocated.
+            unsafe { to.add(at).write(word.to_le_bytes()[at % width.min(4) as usize]) };
+        }
+        Ok(())
+    }
+}

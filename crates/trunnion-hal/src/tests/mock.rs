@@ -1,0 +1,313 @@
+//! A device whose work runs on a thread of its own, and which panics if the HAL breaks a promise
+//! that it makes to backends. A device that is never closed shows as a deadlock.
+
+use std::any::Any;
+use std::collections::{BTreeMap, VecDeque};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use shuttle::rand::{Rng, thread_rng};
+
+use crate::backend::{
+    Address, Backend, Command, Grid, Loaded, Operand, Pattern, Prepared, Program, Progress,
+    SLAB_ALIGNMENT, Slab, Ticket,
+};
+use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+use crate::{Device, DeviceClass, DeviceInfo, Kernel, KernelInfo, MemoryKind, Result, ensure};
+
+pub const MEMORY: usize = 256 << 20;
+/// A fill with this byte loses the device when it runs.
+pub const FAULT: u8 = 0xFF;
+/// A fill with this byte cannot be issued, and the device goes on.
+pub const REFUSED: u8 = 0xFE;
+
+/// The test's view of the device.
+#[derive(Clone, Default)]
+pub struct Mock(Arc<(Mutex<State>, Condvar)>);
+
+#[derive(Default)]
+struct State {
+    /// The device runs no work past this ticket.
+    allowed: Ticket,
+    issued: Ticket,
+    completed: Ticket,
+    queue: VecDeque<(Arc<Program>, Vec<Address>)>,
+    is_issuing: bool,
+    is_lost: bool,
+    is_closed: bool,
+    /// The length of each slab.
+    slabs: BTreeMap<Address, usize>,
+    marks: Vec<u8>,
+    last_issue: Option<(Arc<Program>, Vec<Address>)>,
+}
+
+impl Mock {
+    /// A device that runs its work whenever the schedule lets it.
+    pub fn eager() -> (Device, Self) {
+        Self::open(Ticket::MAX)
+    }
+
+    /// A device that runs only the work that is waited for.
+    pub fn lazy() -> (Device, Self) {
+        Self::open(0)
+    }
+
+    fn open(allowed: Ticket) -> (Device, Self) {
+        let mock = Self::default();
+        mock.state().allowed = allowed;
+        let worker = mock.clone();
+        thread::spawn(move || worker.work());
+        let mut info = DeviceInfo::new("mock", "mock".into(), DeviceClass::DiscreteGpu);
+        info.memory = MEMORY as u64;
+        (Device::new(Box::new(Driver(mock.clone(), info))), mock)
+    }
+
+    /// The bytes of the fills that have run, in order.
+    pub fn marks(&self) -> Vec<u8> {
+        self.state().marks.clone()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.state().queue.len()
+    }
+
+    pub fn bytes_held(&self) -> usize {
+        self.state().slabs.values().sum()
+    }
+
+    /// The program and dense table of the latest submission.
+    pub fn take_last_issue(&self) -> (Arc<Program>, Vec<Address>) {
+        self.state().last_issue.take().unwrap()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.0.lock()
+    }
+
+    fn state_when(&self, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        self.0.1.wait_while(self.state(), |state| !holds(state)).unwrap()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.0.1.notify_all();
+    }
+
+    fn work(&self) {
+        let has_work = |state: &State| !state.queue.is_empty() && state.completed < state.allowed;
+        loop {
+            let next = self.state_when(|s| s.is_closed || has_work(s)).queue.front().cloned();
+            let Some((program, table)) = next else { return };
+            // The lock is let go between commands, so that the host can see work half done.
+            let ran = program.commands().iter().all(|command| self.state().run(command, &table));
+            self.change(|state| {
+                if ran {
+                    state.queue.pop_front();
+                    state.completed += 1;
+                } else {
+                    state.queue.clear();
+                    state.is_lost = true;
+                }
+            });
+        }
+    }
+}
+
+pub fn operands(command: &Command) -> Vec<Operand> {
+    match command {
+        Command::Barrier => vec![],
+        Command::Copy { source, target } => vec![*source, *target],
+        Command::Fill { target, .. } => vec![*target],
+        Command::Dispatch(dispatch) => match dispatch.grid {
+            Grid::Fixed(_) => dispatch.bindings.to_vec(),
+            Grid::Indirect(counts) => [&dispatch.bindings[..], &[counts]].concat(),
+        },
+    }
+}
+
+impl State {
+    fn check_alive(&self) -> Result<()> {
+        ensure!(!self.is_lost, DeviceLost, "a kernel faulted");
+        Ok(())
+    }
+
+    fn resolve(&self, operand: Operand, table: &[Address]) -> *mut u8 {
+        let address = operand.address(table);
+        let (start, len) = self.slabs.range(..=address).next_back().expect("no such memory");
+        assert!((address - start) as usize + operand.len <= *len, "no such memory");
+        std::ptr::with_exposed_provenance_mut(address as usize)
+    }
+
+    /// Tells whether the command ran without a fault. Kernels do nothing.
+    fn run(&mut self, command: &Command, table: &[Address]) -> bool {
+        let places: Vec<_> = operands(command).iter().map(|&o| self.resolve(o, table)).collect();
+        match *command {
+            Command::Fill { pattern: Pattern::U8(FAULT), .. } => return false,
+            Command::Fill { target, pattern: Pattern::U8(byte) } => {
+                self.marks.push(byte);
+                // SAFETY: the target is in a slab, and the checker runs one thread at a time.
+                unsafe { places[0].write_bytes(byte, target.len) };
+            }
+            Command::Fill { .. } => panic!("the mock fills only with bytes"),
+            // SAFETY: as for the fill.
+            Command::Copy { source, .. } => unsafe { places[0].copy_to(places[1], source.len) },
+            Command::Barrier | Command::Dispatch(_) => {}
+        }
+        true
+    }
+}
+
+struct Driver(Mock, DeviceInfo);
+
+impl Driver {
+    fn slab(&self, start: *const u8, len: usize, is_mapped: bool, owner: Owner) -> Box<dyn Slab> {
+        let address = start.expose_provenance() as Address;
+        self.0.state().slabs.insert(address, len);
+        Box::new(Memory { mock: self.0.clone(), address, is_mapped, _owner: owner })
+    }
+}
+
+// SAFETY: the worker runs commands in order, and reports a ticket or a loss only once it has stopped.
+unsafe impl Backend for Driver {
+    fn info(&self) -> &DeviceInfo {
+        &self.1
+    }
+
+    fn supports_format(&self, _: &str) -> bool {
+        true
+    }
+
+    fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
+        assert_ne!(len, 0);
+        ensure!(len <= MEMORY - self.0.bytes_held(), OutOfMemory, "the mock is full");
+        let mut bytes = vec![0u8; len + SLAB_ALIGNMENT];
+        let start = bytes.as_mut_ptr().map_addr(|start| start.next_multiple_of(SLAB_ALIGNMENT));
+        Ok(self.slab(start, len, kind != MemoryKind::Device, Box::new(bytes)))
+    }
+
+    fn import(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
+        Some(self.slab(bytes.as_ptr(), bytes.len(), true, Box::new(bytes.clone())))
+    }
+
+    unsafe fn load(&self, _: &Bytes, _: &[u32]) -> Result<Box<dyn Loaded>> {
+        Ok(Box::new(Kernels([KernelInfo::new("pair".into(), 0, 2)])))
+    }
+
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(Work { mock: self.0.clone(), program, last_use: 0 }))
+    }
+
+    fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
+        assert!(ticket <= self.0.state().issued, "a wait for work that was not issued");
+        // The checker has no clock, so any limit may or may not run out.
+        let gives_up = timeout.is_some_and(|limit| limit.is_zero() || thread_rng().r#gen());
+        if !gives_up {
+            self.0.change(|state| state.allowed = state.allowed.max(ticket));
+        }
+        let state = self.0.state_when(|s| gives_up || s.is_lost || s.completed >= ticket);
+        state.check_alive().map(|()| state.completed)
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.change(|state| {
+            check(state.queue.is_empty() && state.slabs.is_empty(), "closed while in use");
+            state.is_closed = true;
+        });
+    }
+}
+
+/// An assertion for destructors, which must not panic twice.
+fn check(holds: bool, fault: &str) {
+    assert!(holds || std::thread::panicking(), "{fault}");
+}
+
+type Owner = Box<dyn Any + Send + Sync>;
+
+struct Memory {
+    mock: Mock,
+    address: Address,
+    is_mapped: bool,
+    _owner: Owner,
+}
+
+// SAFETY: the owner keeps the bytes, which are initialised.
+unsafe impl Slab for Memory {
+    fn address(&self) -> Address {
+        self.address
+    }
+
+    fn host(&self) -> Option<NonNull<u8>> {
+        let start = std::ptr::with_exposed_provenance_mut(self.address as usize);
+        NonNull::new(start).filter(|_| self.is_mapped)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        let mut state = self.mock.state();
+        let ours = self.address..self.address + state.slabs.remove(&self.address).unwrap() as u64;
+        for (program, table) in &state.queue {
+            let mut used = program.commands().iter().flat_map(operands);
+            check(!used.any(|operand| ours.contains(&operand.address(table))), "freed in flight");
+        }
+    }
+}
+
+struct Kernels([KernelInfo; 1]);
+
+impl Loaded for Kernels {
+    fn kernels(&self) -> &[KernelInfo] {
+        &self.0
+    }
+}
+
+/// An empty executable that the mock loads.
+pub fn image() -> Bytes {
+    [&b"CDA1"[..], &[0; 60]].concat().into()
+}
+
+/// A kernel of two bindings, which does nothing.
+pub fn kernel(device: &Device) -> Kernel {
+    // SAFETY: there is no code.
+    unsafe { device.load(&image(), &[]) }.unwrap().kernel("pair").unwrap()
+}
+
+struct Work {
+    mock: Mock,
+    program: Arc<Program>,
+    last_use: Ticket,
+}
+
+impl Prepared for Work {
+    unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
+        let is_refused = |c: &_| matches!(c, Command::Fill { pattern: Pattern::U8(REFUSED), .. });
+        ensure!(!self.program.commands().iter().any(is_refused), Failed, "the vendor said no");
+        assert_eq!(table.len(), self.program.table_len());
+        {
+            let mut state = self.mock.state();
+            state.check_alive()?;
+            assert!(!state.is_issuing && ticket == state.issued + 1, "issued out of turn");
+            let work = (self.program.clone(), table.to_vec());
+            (state.is_issuing, state.issued, self.last_use) = (true, ticket, ticket);
+            state.last_issue = Some(work.clone());
+            state.queue.push_back(work);
+        }
+        self.mock.0.1.notify_all();
+        // The work can end before the HAL hears that it was issued.
+        let mut state = self.mock.state();
+        state.is_issuing = false;
+        Ok(if state.completed >= ticket { Progress::Completed } else { Progress::Running })
+    }
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        let state = self.mock.state();
+        check(state.is_lost || state.completed >= self.last_use, "dropped in flight");
+        check(!state.is_closed, "outlived its device");
+    }
+}
