@@ -59,26 +59,14 @@ impl<'a> Executable<'a> {
     }
 
     pub(crate) fn from_root(root: Table<'a>) -> Result<Self> {
-        let modules = read_each(root, MODULES, "module", |module| {
+        let modules = root.read_each(MODULES, "module", |module| {
             Some(module.bytes(MODULE_IMAGE)?)
                 .filter(|image| !image.is_empty())
                 .ok_or_else(|| Error::new("it has no code"))
         })?;
-        let exports = read_each(root, EXPORTS, "export", |table| export(table, modules.len()))?;
+        let exports = root.read_each(EXPORTS, "export", |table| export(table, modules.len()))?;
         Ok(Self { modules, exports })
     }
-}
-
-pub(crate) fn read_each<'a, T>(
-    root: Table<'a>,
-    field: usize,
-    what: &str,
-    read: impl Fn(Table<'a>) -> Result<T>,
-) -> Result<Vec<T>> {
-    let read = |(index, table): (usize, Result<_>)| {
-        table.and_then(&read).map_err(|error| error.within(format_args!("{what} {index}")))
-    };
-    root.tables(field)?.enumerate().map(read).collect()
 }
 
 fn export(table: Table<'_>, module_count: usize) -> Result<Export<'_>> {

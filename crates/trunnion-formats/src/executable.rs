@@ -28,7 +28,7 @@ pub fn identify(bytes: &[u8]) -> Result<Identity> {
         Some(b"CDA1") => "cuda-nvptx-fb",
         Some(b"HIP1") => "rocm-hsaco-fb",
         Some(b"AMD1") => container_root(bytes)?.string(0)?,
-        Some(b"VKE1") => vulkan_format(container_root(bytes)?)?,
+        Some(b"VKE1") => crate::vulkan::format(container_root(bytes)?)?,
         _ => {
             return Err(Error::new(
                 "not an executable: expected an ELF file, or a CUDA, HIP, AMDGPU or Vulkan \
@@ -57,16 +57,6 @@ fn container(bytes: &[u8]) -> Result<&[u8]> {
     let len: u64 = bytemuck::pod_read_unaligned(&header[8..16]);
     rest.read_bytes_at(0, len)
         .map_err(|()| cut_short(len.saturating_add(CONTAINER_HEADER_LEN as u64), bytes))
-}
-
-fn vulkan_format(root: Table<'_>) -> Result<&'static str> {
-    const DISPATCH_ABI: usize = 5;
-    for pipeline in root.tables(0)? {
-        if pipeline?.scalar::<u8>(DISPATCH_ABI)? != 0 {
-            return Ok("vulkan-spirv-bda-v1");
-        }
-    }
-    Ok("vulkan-spirv-fb")
 }
 
 fn identify_elf(bytes: &[u8]) -> Result<Identity> {

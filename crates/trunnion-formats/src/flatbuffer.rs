@@ -82,6 +82,11 @@ impl<'a> Table<'a> {
         Ok(self.vector(field, 1)?.1)
     }
 
+    /// The bytes of a vector of 32-bit words.
+    pub(crate) fn words(&self, field: usize) -> Result<&'a [u8]> {
+        Ok(self.vector(field, 4)?.1)
+    }
+
     pub(crate) fn string(&self, field: usize) -> Result<&'a str> {
         let (at, bytes) = self.vector(field, 1)?;
         str::from_utf8(bytes).map_err(|_| damaged(at))
@@ -104,5 +109,18 @@ impl<'a> Table<'a> {
         let (first, offsets) = self.vector(field, 4)?;
         let bytes = self.bytes;
         Ok((0..offsets.len() / 4).map(move |i| Self::at(bytes, follow(bytes, first + 4 * i)?)))
+    }
+
+    /// Reads each of a vector of tables, and says which `what` an error is in.
+    pub(crate) fn read_each<T>(
+        &self,
+        field: usize,
+        what: &str,
+        read: impl Fn(Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let read = |(index, table): (usize, Result<_>)| {
+            table.and_then(&read).map_err(|error| error.within(format_args!("{what} {index}")))
+        };
+        self.tables(field)?.enumerate().map(read).collect()
     }
 }

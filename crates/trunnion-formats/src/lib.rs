@@ -10,6 +10,7 @@ pub mod compare;
 pub mod cpu;
 pub mod cuda;
 mod cursor;
+pub mod debug_info;
 mod element;
 mod error;
 pub mod executable;
@@ -20,7 +21,9 @@ pub mod npy;
 pub mod parameters;
 pub mod ptx;
 mod scalar;
+pub mod spirv;
 pub mod text;
+pub mod vulkan;
 mod zip;
 
 pub use array::{Array, TensorType};

@@ -101,21 +101,29 @@ fn collection() -> Option<PathBuf> {
 
 fn translate(program: &str, source: &str, flags: &[&str], output: &str) -> Result<PathBuf, String> {
     let key = cache::key([tools::compiler_pin(), program, source].iter().chain(flags).copied());
-    let name = format!("{key}.vmfb");
+    let recipe = format!("{program} {}", flags.join(" "));
+    cached(format!("{key}.vmfb"), &recipe, |draft| run(program, source, flags, output, draft))
+}
+
+/// The file `name` in the cache or the pack, which `make` writes if need be.
+pub(crate) fn cached(
+    name: String,
+    recipe: &str,
+    make: impl FnOnce(&Path) -> Result<(), String>,
+) -> Result<PathBuf, String> {
     if let Some(folder) = cache::prebuilt() {
         let module = folder.join(name);
         return module.is_file().then(|| module.clone()).ok_or_else(|| {
             format!(
-                "{} was not packed ({program} {}). Pack again, and see that the test also \
+                "{} was not packed ({recipe}). Pack again, and see that the test also \
                  compiles this source on a machine that has only a CPU.",
-                module.display(),
-                flags.join(" ")
+                module.display()
             )
         });
     }
     let module = cache::root()?.join("modules").join(&name);
     if !module.is_file() {
-        cache::write_atomically(&module, |draft| run(program, source, flags, output, draft))?;
+        cache::write_atomically(&module, make)?;
     }
     if let Some(folder) = collection() {
         let copy = |draft: &Path| fs::copy(&module, draft).map(drop).map_err(cache::at(draft));

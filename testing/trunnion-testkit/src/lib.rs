@@ -29,6 +29,7 @@ mod cache;
 mod compile;
 mod conda;
 mod devices;
+pub mod spirv;
 mod tools;
 mod workloads;
 

@@ -6,7 +6,7 @@ mod isa;
 pub use code_object::{Argument, ArgumentKind, CodeObject, Kernel};
 pub use isa::Isa;
 
-use crate::cuda::{self, read_each};
+use crate::cuda;
 use crate::executable::container_root;
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
@@ -62,8 +62,8 @@ impl<'a> Executable<'a> {
         }
         let root = container_root(bytes)?;
         let read_module = |module: Table<'a>| CodeObject::read(module.bytes(MODULE_IMAGE)?);
-        let modules = read_each(root, MODULES, "module", read_module)?;
-        let exports = read_each(root, EXPORTS, "export", |table| export(table, &modules))?;
+        let modules = root.read_each(MODULES, "module", read_module)?;
+        let exports = root.read_each(EXPORTS, "export", |table| export(table, &modules))?;
         Ok(Self { modules, exports })
     }
 }

@@ -1,0 +1,100 @@
+//! Cuts a module into instructions.
+//!
+//! `rspirv` would do this, but its parser panics on a string that is cut short.
+
+use spirv::Op;
+
+use crate::{Error, Result};
+
+/// The name of a type, a value, a function or a label.
+pub(crate) type Id = u32;
+
+pub(crate) const HEADER_WORDS: usize = 5;
+
+/// The specification's limit on the number of ids.
+const MAX_BOUND: u32 = 4_194_303;
+
+/// The words of a module, which need not be aligned.
+pub fn words(bytes: &[u8]) -> Result<Vec<u32>> {
+    if !bytes.starts_with(&spirv::MAGIC_NUMBER.to_le_bytes()) {
+        return Err(Error::new("not little-endian SPIR-V: it does not start with 03 02 23 07"));
+    }
+    match bytes.as_chunks() {
+        (words, []) => Ok(words.iter().copied().map(u32::from_le_bytes).collect()),
+        _ => Err(damaged(format_args!("its {} bytes are not whole words", bytes.len()))),
+    }
+}
+
+pub(crate) fn damaged(fault: impl std::fmt::Display) -> Error {
+    Error::new(format!("the SPIR-V is damaged: {fault}"))
+}
+
+pub(crate) struct Header {
+    pub(crate) version: (u8, u8),
+}
+
+/// One instruction, whose operands are checked as they are read.
+#[derive(Clone, Copy)]
+pub(crate) struct Instruction<'a> {
+    pub(crate) opcode: u32,
+    /// All the words after the first, the result's type and id among them.
+    pub(crate) operands: &'a [u32],
+}
+
+pub(crate) fn parse(words: &[u32]) -> Result<(Header, Vec<Instruction<'_>>)> {
+    let Some((&[spirv::MAGIC_NUMBER, version, _, bound, _], mut rest)) =
+        words.split_first_chunk::<HEADER_WORDS>()
+    else {
+        return Err(damaged("it has no header"));
+    };
+    if bound > MAX_BOUND {
+        return Err(damaged(format_args!("it claims {bound} ids, and the limit is {MAX_BOUND}")));
+    }
+    let mut instructions = Vec::new();
+    while let Some(first) = rest.first() {
+        let len = (first >> 16) as usize;
+        let Some(([_, operands @ ..], after)) = rest.split_at_checked(len) else {
+            let (at, left) = (words.len() - rest.len(), rest.len());
+            return Err(damaged(format_args!(
+                "the instruction at word {at} claims {len} of the {left} words that are left"
+            )));
+        };
+        instructions.push(Instruction { opcode: first & 0xFFFF, operands });
+        rest = after;
+    }
+    let [_, major, minor, _] = version.to_be_bytes();
+    Ok((Header { version: (major, minor) }, instructions))
+}
+
+impl<'a> Instruction<'a> {
+    /// `None` for an instruction that is newer than our tables.
+    pub(crate) fn op(&self) -> Option<Op> {
+        Op::from_u32(self.opcode)
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.op().map_or_else(|| format!("opcode {}", self.opcode), |op| format!("Op{op:?}"))
+    }
+
+    /// The first `N` operands, and the rest.
+    pub(crate) fn split<const N: usize>(&self) -> Result<([u32; N], &'a [u32])> {
+        let (first, rest) = self.operands.split_first_chunk().ok_or_else(|| self.malformed())?;
+        Ok((*first, rest))
+    }
+
+    /// The first `N` operands.
+    pub(crate) fn first<const N: usize>(&self) -> Result<[u32; N]> {
+        Ok(self.split()?.0)
+    }
+
+    /// The string that starts at the operand `at`.
+    pub(crate) fn string(&self, at: usize) -> Result<String> {
+        let bytes = self.operands.iter().skip(at).flat_map(|word| word.to_le_bytes());
+        let len = bytes.clone().position(|byte| byte == 0).ok_or_else(|| self.malformed())?;
+        String::from_utf8(bytes.take(len).collect()).map_err(|_| self.malformed())
+    }
+
+    pub(crate) fn malformed(&self) -> Error {
+        damaged(format_args!("an {} has the wrong operands", self.name()))
+    }
+}
