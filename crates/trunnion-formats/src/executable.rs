@@ -6,7 +6,18 @@ use object::{LittleEndian as LE, ReadRef};
 
 use crate::amd::Isa;
 use crate::flatbuffer::Table;
-use crate::{Error, Result};
+use crate::{Error, Result, ptx};
+
+/// NVIDIA's portable assembly, as text.
+pub const PTX: &str = "cuda-ptx";
+/// Machine code for one generation of NVIDIA's chips.
+pub const CUBIN: &str = "cuda-cubin";
+/// PTX and cubins for several.
+pub const FATBIN: &str = "cuda-fatbin";
+/// Code objects for several of AMD's chips. The format of a bare one is its [`Isa`].
+pub const OFFLOAD_BUNDLE: &str = "clang-offload-bundle";
+/// A SPIR-V module, of shaders or of kernels.
+pub const SPIRV: &str = "spirv";
 
 /// The size of the header that the compiler puts before a GPU executable's FlatBuffer.
 const CONTAINER_HEADER_LEN: usize = 64;
@@ -29,14 +40,27 @@ pub fn identify(bytes: &[u8]) -> Result<Identity> {
         Some(b"HIP1") => "rocm-hsaco-fb",
         Some(b"AMD1") => container_root(bytes)?.string(0)?,
         Some(b"VKE1") => crate::vulkan::format(container_root(bytes)?)?,
+        _ => return identify_bare(bytes),
+    };
+    Ok(Identity { format: format.into(), len: CONTAINER_HEADER_LEN + container(bytes)?.len() })
+}
+
+/// The images of vendors' own compilers that are not ELF files. Their readers find their ends.
+fn identify_bare(bytes: &[u8]) -> Result<Identity> {
+    let format = match bytes.get(..4) {
+        Some([0x50, 0xED, 0x55, 0xBA]) => FATBIN,
+        Some([0x03, 0x02, 0x23, 0x07]) => SPIRV,
+        Some(b"CCOB") => OFFLOAD_BUNDLE,
+        _ if bytes.starts_with(b"__CLANG_OFFLOAD_BUNDLE__") => OFFLOAD_BUNDLE,
+        _ if ptx::Header::read(bytes).is_ok() => PTX,
         _ => {
             return Err(Error::new(
-                "not an executable: expected an ELF file, or a CUDA, HIP, AMDGPU or Vulkan \
-                 executable from iree-compile",
+                "not an executable: expected PTX, a cubin, a fatbin, a code object, an offload \
+                 bundle, SPIR-V, or an executable from iree-compile",
             ));
         }
     };
-    Ok(Identity { format: format.into(), len: CONTAINER_HEADER_LEN + container(bytes)?.len() })
+    Ok(Identity { format: format.into(), len: bytes.len() })
 }
 
 /// The root table of a GPU executable.
@@ -92,7 +116,7 @@ fn identify_elf(bytes: &[u8]) -> Result<Identity> {
         elf::EM_AARCH64 => format!("{linkage}-elf-arm_64"),
         elf::EM_RISCV => format!("{linkage}-elf-riscv_64"),
         elf::EM_AMDGPU => Isa::of_header(header)?.to_string(),
-        elf::EM_CUDA => "cuda-cubin".into(),
+        elf::EM_CUDA => CUBIN.into(),
         other => return Err(Error::new(format!("the ELF file is for unknown machine {other}"))),
     };
     Ok(Identity { format, len: end as usize })

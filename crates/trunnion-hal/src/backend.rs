@@ -13,10 +13,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+pub use crate::code::interface::{Interface, Parameter, ParameterKind, Shape};
 pub use crate::command::program::{
-    Block, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Pattern, Program,
+    Block, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Passed, Pattern, Program,
 };
-use crate::{DeviceInfo, KernelInfo, MemoryKind, Result, Statistics, error};
+use crate::{
+    CpuKernel, DeviceInfo, KernelInfo, MemoryKind, NativeHandle, Result, Statistics, error,
+};
 
 /// Counts the work issued to a device, from 1. Ticket 0 has always completed.
 pub type Ticket = u64;
@@ -35,11 +38,12 @@ pub const SLAB_ALIGNMENT: usize = 256;
 /// of, all work issued and all host writes made before it. Once [`wait`](Self::wait) reports a
 /// ticket, that work is over and the host sees its writes. Once `wait` fails, or
 /// [`Prepared::issue`] fails with `DeviceLost`, no work is running or will run.
-pub unsafe trait Backend: Send + Sync {
+pub unsafe trait Backend: Any + Send + Sync {
     /// The device and its limits.
     fn info(&self) -> &DeviceInfo;
 
-    /// Whether executables of this format, as the compiler names it, can be loaded.
+    /// Whether executables of this format, as `trunnion_formats::executable` names it, can be
+    /// loaded.
     fn supports_format(&self, format: &str) -> bool;
 
     /// Whether the processor has a feature, as LLVM names it, or `None` if that cannot be told.
@@ -55,6 +59,23 @@ pub unsafe trait Backend: Send + Sync {
         None
     }
 
+    /// Lets work use `len` bytes, never 0, that other code allocated. The host's ordinary memory
+    /// comes as [`MemoryKind::Host`], and is registered for as long as the slab lives. What the vendor
+    /// knows not to be such memory is refused. The slab frees nothing.
+    ///
+    /// # Safety
+    ///
+    /// The memory is initialised, and stays valid until the slab is dropped.
+    unsafe fn adopt(&self, _kind: MemoryKind, _at: Address, _len: usize) -> Result<Box<dyn Slab>> {
+        Err(unsupported(self.info(), "use memory that other code allocated"))
+    }
+
+    /// Whether a copy, in a program that is not reusable, can read the [`MemoryKind::Device`] memory
+    /// of another open device at the address that it has there.
+    fn can_copy_from(&self, _other: &dyn Backend) -> bool {
+        false
+    }
+
     /// Loads an executable of a supported format. A damaged image gives `InvalidData`, and one for
     /// another chip `Unsupported`.
     ///
@@ -62,6 +83,16 @@ pub unsafe trait Backend: Send + Sync {
     ///
     /// The image's code may be run, and must be sound.
     unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>>;
+
+    /// Makes kernels of Rust functions, whose names are distinct.
+    fn load_functions(&self, _kernels: &[CpuKernel]) -> Result<Box<dyn Loaded>> {
+        Err(unsupported(self.info(), "run Rust functions"))
+    }
+
+    /// How many workgroups of a user's kernel the whole device can run at once.
+    fn occupancy(&self, _executable: &dyn Loaded, _ordinal: usize, _shape: &Shape) -> Result<u32> {
+        Err(unsupported(self.info(), "tell a kernel's occupancy"))
+    }
 
     /// Turns a finished command buffer into its native form. Its kernels came from this backend.
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>>;
@@ -74,6 +105,34 @@ pub unsafe trait Backend: Send + Sync {
 
     /// Fills in the counts that only the driver knows.
     fn count(&self, _statistics: &mut Statistics) {}
+
+    /// One of the vendor's own objects, if the driver has such a one.
+    fn native_handle(&self, _which: NativeHandle) -> Option<u64> {
+        None
+    }
+
+    /// Issues, as [`Prepared::issue`] does, a wait for the work that is now on another's stream.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live one of the vendor's. Calls that issue never overlap, and each has the next
+    /// ticket.
+    unsafe fn wait_for_stream(&self, _stream: u64, _ticket: Ticket) -> Result<Progress> {
+        Err(unsupported(self.info(), "order its work against a stream"))
+    }
+
+    /// Makes later work on another's stream start after all that has been issued here.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live one of the vendor's, and nothing is being issued.
+    unsafe fn make_stream_wait(&self, _stream: u64) -> Result<()> {
+        Err(unsupported(self.info(), "order its work against a stream"))
+    }
+}
+
+fn unsupported(device: &DeviceInfo, what: &str) -> crate::Error {
+    error!(Unsupported, "{} cannot {what}", device.name)
 }
 
 /// Memory from a [`Backend`].
@@ -94,6 +153,22 @@ pub unsafe trait Slab: Send + Sync {
 pub trait Loaded: Any + Send + Sync {
     /// Its kernels, by ordinal.
     fn kernels(&self) -> &[KernelInfo];
+
+    /// The variables of a user's image. One that has any is not cached, so each load has its own.
+    fn globals(&self) -> &[Global] {
+        &[]
+    }
+}
+
+/// A variable of an executable, which copies can read and write for as long as that is loaded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Global {
+    /// Its name in the image.
+    pub name: String,
+    /// Where the device sees it.
+    pub address: Address,
+    /// Its size in bytes.
+    pub len: usize,
 }
 
 /// A command buffer in a [`Backend`]'s native form.

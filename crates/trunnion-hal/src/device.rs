@@ -9,13 +9,13 @@ use bytes::Bytes;
 use crate::backend::{Backend, Ticket};
 use crate::engine::Engine;
 use crate::{
-    BindingTable, Buffer, CommandBuffer, DeviceInfo, DispatchTime, Executable, MemoryKind, Queue,
-    Recorder, Result, Statistics, Timepoint, ensure,
+    BindingTable, Buffer, CommandBuffer, DeviceInfo, DispatchTime, Executable, Image, MemoryKind,
+    Queue, Recorder, Result, Statistics, Timepoint, ensure,
 };
 
 /// An open device. Clones share it, and it closes, idle, with the last thing made from it.
 #[derive(Clone)]
-pub struct Device(Arc<Engine>);
+pub struct Device(pub(crate) Arc<Engine>);
 
 impl Device {
     /// Puts the HAL on top of a driver's device.
@@ -61,14 +61,25 @@ impl Device {
         Buffer::import(&self.0, bytes)
     }
 
-    /// Loads an executable, or finds the same one in the cache. `constants` specialise it.
+    /// Loads an image, or finds the same one in the cache.
     ///
     /// # Safety
     ///
     /// Loading may run the image's code, so the caller vouches for it, as for a library.
-    pub unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Executable> {
+    pub unsafe fn load(&self, image: impl Into<Image>) -> Result<Executable> {
         // SAFETY: the caller's promise is the same.
-        unsafe { Executable::load(&self.0, image, constants) }
+        unsafe { Executable::load(&self.0, &image.into()) }
+    }
+
+    /// Loads the first of some images that the device can run, or says why none will do. An image
+    /// that is damaged is not passed over.
+    ///
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load), for each.
+    pub unsafe fn load_any(&self, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Executable::load_any(&self.0, images.into_iter()) }
     }
 
     /// Starts a command buffer that can be submitted any number of times.
@@ -88,7 +99,7 @@ impl Device {
         bindings: &(impl BindingTable + ?Sized),
     ) -> Result<Completion> {
         let ticket = commands.issue(&self.0, |_, slot| bindings.binding(slot))?;
-        Ok(Completion { engine: self.0.clone(), ticket })
+        Ok(Completion::new(&self.0, ticket))
     }
 
     /// As [`submit`](Self::submit), and waits to tell when each dispatch ran. A driver that cannot
@@ -152,6 +163,10 @@ pub struct Completion {
 }
 
 impl Completion {
+    pub(crate) fn new(engine: &Arc<Engine>, ticket: Ticket) -> Self {
+        Self { engine: engine.clone(), ticket }
+    }
+
     /// Whether the work is over.
     pub fn is_done(&self) -> Result<bool> {
         self.engine.wait(self.ticket, Some(Duration::ZERO))

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use crate::backend::{Address, Backend, Progress, Ticket};
-use crate::executable::ExecutableCache;
+use crate::code::ExecutableCache;
 use crate::memory::Pools;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};

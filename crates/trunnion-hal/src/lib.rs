@@ -6,22 +6,26 @@
 //! This crate is an internal part of `trunnion`: only what that crate exports is stable.
 
 pub mod backend;
+mod code;
 mod command;
 mod device;
 mod engine;
 mod error;
-mod executable;
 mod info;
 mod memory;
+mod outside;
 mod queue;
 mod sync;
 #[cfg(test)]
 mod tests;
 
-pub use command::{Binding, BindingTable, CommandBuffer, DispatchTime, Recorder, Slot};
+pub use code::{
+    CpuArgument, CpuFunction, CpuKernel, Executable, Image, Kernel, KernelInfo, Workgroup,
+};
+pub use command::{Argument, Binding, BindingTable, CommandBuffer, DispatchTime, Recorder, Slot};
 pub use device::{Completion, Device};
 pub use error::{Error, ErrorKind, Result};
-pub use executable::{Executable, Kernel, KernelInfo};
 pub use info::{DeviceClass, DeviceInfo, Statistics};
 pub use memory::{BINDING_ALIGNMENT, Buffer, Mapping, MappingMut, MemoryKind, Span};
+pub use outside::NativeHandle;
 pub use queue::{Queue, Semaphore, Timepoint};

@@ -69,9 +69,10 @@ pub use target::Target;
 pub use tensor::Tensor;
 pub use trunnion_formats::{Element, ElementType};
 pub use trunnion_hal::{
-    BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion, DeviceClass,
-    DeviceInfo, DispatchTime, Error, ErrorKind, Executable, Kernel, KernelInfo, Mapping,
-    MappingMut, MemoryKind, Queue, Recorder, Result, Semaphore, Slot, Span, Statistics, Timepoint,
+    Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,
+    CpuArgument, CpuFunction, CpuKernel, DeviceClass, DeviceInfo, DispatchTime, Error, ErrorKind,
+    Executable, Image, Kernel, KernelInfo, Mapping, MappingMut, MemoryKind, NativeHandle, Queue,
+    Recorder, Result, Semaphore, Slot, Span, Statistics, Timepoint, Workgroup, args,
 };
 pub use value::Value;
 

@@ -2,9 +2,8 @@
 
 use std::ops::Deref;
 
-use bytes::Bytes;
 use trunnion_hal::{
-    Binding, Buffer, CommandBuffer, Device, Error, ErrorKind, Executable, Recorder, Result,
+    Binding, Buffer, CommandBuffer, Device, Error, ErrorKind, Executable, Image, Recorder, Result,
 };
 use trunnion_testkit::{Target, compile};
 
@@ -21,7 +20,7 @@ pub fn image() -> Vec<u8> {
 
 pub fn load(device: &Device, image: &[u8], constants: &[u32]) -> Result<Executable> {
     // SAFETY: the code is the compiler's, and the tests that damage an image leave its code sound.
-    unsafe { device.load(&Bytes::copy_from_slice(image), constants) }
+    unsafe { device.load(Image::from(image.to_vec()).with_constants(constants)) }
 }
 
 pub fn words_of(buffer: &Buffer) -> Vec<u32> {

@@ -32,7 +32,7 @@ pub fn image() -> Bytes {
 
 pub fn load(device: &Device, image: &Bytes) -> Result<Executable> {
     // SAFETY: the only code that is ever run is the compiler's, from `step.mlir`.
-    unsafe { device.load(image, &[]) }
+    unsafe { device.load(image) }
 }
 
 /// The image with the first `old` changed to `new`.

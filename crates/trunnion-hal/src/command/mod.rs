@@ -1,5 +1,6 @@
 //! Command buffers: recorded and validated once, then replayed with new buffers.
 
+pub(crate) mod argument;
 mod binding;
 mod compact;
 mod profile;
@@ -7,6 +8,7 @@ pub(crate) mod program;
 mod recorder;
 mod replay;
 
+pub use argument::Argument;
 pub use binding::{Binding, BindingTable, Slot};
 pub use profile::DispatchTime;
 pub use recorder::Recorder;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::backend::{Address, Loaded};
-use crate::executable::Code;
+use super::argument::Value;
+use crate::backend::{Address, Loaded, Parameter, Shape};
+use crate::code::Code;
 use crate::{KernelInfo, Slot};
 
 /// The most commands that a [`Block`] holds.
@@ -112,17 +113,38 @@ pub enum Pattern {
     U32(u32),
 }
 
-/// A kernel with its arguments, whose counts match its [`KernelInfo`].
+/// A kernel with its arguments, which match its [`KernelInfo`].
+///
+/// A kernel from `iree-compile` takes the `bindings` and the `constants`. A user's kernel has a
+/// [`shape`](Self::shape) and a fixed grid, and takes the [`arguments`](Self::arguments).
 pub struct Dispatch {
     pub(super) code: Arc<Code>,
+    pub(super) launch: Option<Box<Launch>>,
     /// The kernel's place in its executable.
     pub ordinal: usize,
     /// How many workgroups run.
     pub grid: Grid,
     /// The 32-bit constants.
     pub constants: SmallVec<[u32; 8]>,
-    /// The buffers, each aligned to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT).
+    /// The buffers, each aligned to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT), or as its
+    /// parameter says.
     pub bindings: SmallVec<[Operand; 4]>,
+}
+
+/// What only a user's kernel has.
+pub(super) struct Launch {
+    pub(super) shape: Shape,
+    /// For each parameter, its value, or `None` for the next of the bindings.
+    pub(super) values: Vec<Option<Value>>,
+}
+
+/// One argument of a user's kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passed<'a> {
+    /// The address of these bytes.
+    Buffer(Operand),
+    /// As many bytes as the parameter has, at any alignment. A null pointer is a value of zeros.
+    Value(&'a [u8]),
 }
 
 impl Dispatch {
@@ -134,6 +156,22 @@ impl Dispatch {
     /// How the kernel is called.
     pub fn kernel(&self) -> &KernelInfo {
         &self.code.native.kernels()[self.ordinal]
+    }
+
+    /// The workgroups of a user's kernel. One from `iree-compile` has them in its executable.
+    pub fn shape(&self) -> Option<&Shape> {
+        self.launch.as_ref().map(|launch| &launch.shape)
+    }
+
+    /// The arguments of a user's kernel, each with its parameter.
+    pub fn arguments(&self) -> impl Iterator<Item = (&Parameter, Passed<'_>)> {
+        let parameters = self.kernel().interface.iter().flat_map(|it| &it.parameters);
+        let mut bindings = self.bindings.iter().copied();
+        let values = self.launch.iter().flat_map(|launch| &launch.values);
+        parameters.zip(values.map_while(move |value| match value {
+            Some(value) => Some(Passed::Value(value)),
+            None => bindings.next().map(Passed::Buffer),
+        }))
     }
 }
 

@@ -1,11 +1,12 @@
 //! The memory behind buffers, and who may use it when.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::pool::{Place, Range};
-use crate::backend::{Slab, Ticket};
+use crate::backend::Ticket;
 use crate::engine::{Engine, Turn};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,8 +19,8 @@ const RELEASED: u64 = u64::MAX;
 
 enum Origin {
     Pool(Range),
-    /// Emptied only by `drop`.
-    Import(Option<Box<dyn Slab>>),
+    /// What keeps memory from elsewhere valid. Emptied only by `drop`.
+    Import(Option<Box<dyn Any + Send + Sync>>),
 }
 
 /// Memory that work uses by ticket, not by holding it: a submission costs no reference count.
@@ -48,7 +49,18 @@ impl Allocation {
         let slab = engine.backend.import(bytes)?;
         engine.pools.note_import(bytes.len());
         let place = Place::of(&*slab);
-        Some(Self::new(engine, MemoryKind::Device, place, 0, Origin::Import(Some(slab))))
+        let mut allocation = Self::imported(engine, MemoryKind::Device, place, slab);
+        allocation.is_read_only = true;
+        Some(allocation)
+    }
+
+    pub(super) fn imported(
+        engine: &Arc<Engine>,
+        kind: MemoryKind,
+        place: Place,
+        keeper: impl Any + Send + Sync,
+    ) -> Self {
+        Self::new(engine, kind, place, 0, Origin::Import(Some(Box::new(keeper))))
     }
 
     fn new(
@@ -61,7 +73,7 @@ impl Allocation {
         Self {
             kind,
             place,
-            is_read_only: matches!(origin, Origin::Import(_)),
+            is_read_only: false,
             last_use: AtomicU64::new(last_use),
             state: AtomicU64::new(UNMAPPED),
             origin,
@@ -149,8 +161,8 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Origin::Import(slab) = &mut self.origin {
-            self.engine.retire(self.last_use.load(Relaxed), slab.take());
+        if let Origin::Import(keeper) = &mut self.origin {
+            self.engine.retire(self.last_use.load(Relaxed), keeper.take());
         } else if self.state.load(Relaxed) != RELEASED {
             self.return_to_pool();
         }

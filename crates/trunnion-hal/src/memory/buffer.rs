@@ -1,5 +1,6 @@
 //! Handles to ranges of memory.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 
 use super::Allocation;
 use super::pool::Place;
-use crate::backend::Address;
+use crate::backend::{Address, Slab};
 use crate::engine::Engine;
 use crate::{MemoryKind, Result, ensure};
 
@@ -52,6 +53,29 @@ impl Buffer {
         Ok(copy)
     }
 
+    /// Device memory that the host reaches only through the queue, and that `keeper` keeps valid.
+    pub(crate) fn remote(
+        engine: &Arc<Engine>,
+        address: Address,
+        len: usize,
+        keeper: impl Any + Send + Sync,
+    ) -> Self {
+        let place = Place { address, host: None };
+        Self::whole(Allocation::imported(engine, MemoryKind::Device, place, keeper), len)
+    }
+
+    /// Memory that the backend has adopted. Its owner is dropped after the slab.
+    pub(crate) fn adopted(
+        engine: &Arc<Engine>,
+        kind: MemoryKind,
+        len: usize,
+        slab: Box<dyn Slab>,
+        owner: impl Send + 'static,
+    ) -> Self {
+        let (place, keeper) = (Place::of(&*slab), (slab, std::sync::Mutex::new(owner)));
+        Self::whole(Allocation::imported(engine, kind, place, keeper), len)
+    }
+
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.allocation.engine
     }
@@ -71,14 +95,20 @@ impl Buffer {
         self.allocation.kind
     }
 
-    /// Whether it was imported, and so cannot be changed.
+    /// Whether it was imported from `Bytes`, and so cannot be changed.
     pub fn is_read_only(&self) -> bool {
         self.allocation.is_read_only
     }
 
+    /// Where the device sees its first byte, for other code to use. That code's work is not tracked:
+    /// keep the buffer, and order the work, yourself.
+    pub fn address(&self) -> u64 {
+        Span::from(self).address()
+    }
+
     /// Whether its first byte lies at a multiple of `alignment` on the device.
     pub fn is_aligned_to(&self, alignment: usize) -> bool {
-        Span::from(self).address().is_multiple_of(alignment as Address)
+        self.address().is_multiple_of(alignment as Address)
     }
 
     /// Borrows `len` bytes from `offset` on.

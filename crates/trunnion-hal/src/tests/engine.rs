@@ -180,8 +180,11 @@ fn a_refused_issue_leaves_no_trace() {
 fn constants_tell_executables_apart() {
     once(|| {
         let (device, _) = Mock::lazy();
-        // SAFETY: there is no code.
-        let load = |constants| unsafe { device.load(&mock::image(), constants) }.unwrap();
+        let load = |constants| {
+            // SAFETY: there is no code.
+            unsafe { device.load(crate::Image::from(mock::image()).with_constants(constants)) }
+                .unwrap()
+        };
         let _loaded = [&[][..], &[0], &[1], &[0], &[]].map(load);
         assert_eq!(device.statistics().executables_loaded, 3);
     });

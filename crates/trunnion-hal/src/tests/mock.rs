@@ -273,7 +273,7 @@ pub fn image() -> Bytes {
 /// A kernel of two bindings, which does nothing.
 pub fn kernel(device: &Device) -> Kernel {
     // SAFETY: there is no code.
-    unsafe { device.load(&image(), &[]) }.unwrap().kernel("pair").unwrap()
+    unsafe { device.load(image()) }.unwrap().kernel("pair").unwrap()
 }
 
 struct Work {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::{Host, require, text};
-use crate::{Device, Executable, Kernel};
+use crate::{Device, Executable, Image, Kernel};
 
 pub(super) struct HalDevice {
     device: Device,
@@ -141,7 +141,8 @@ fn create_executable(
     let constants = constants.map(|bytes| bytemuck::pod_collect_to_vec::<u8, u32>(&bytes.read()));
     let image = image.slice(0, image.len() as u64)?;
     // SAFETY: whoever loaded the module vouched for its code.
-    let executable = unsafe { device.load(&image, &constants.unwrap_or_default()) }?;
+    let executable =
+        unsafe { device.load(Image::from(&image).with_constants(&constants.unwrap_or_default())) }?;
     let kernels = (0..executable.kernels().len()).map(|ordinal| executable.kernel_at(ordinal));
     let kernels = kernels.collect::<Result<_, _>>()?;
     host.note_loaded(image.len());

@@ -63,7 +63,7 @@ impl Rig {
 
     pub fn try_load(&self, image: &Bytes) -> Result<Executable> {
         // SAFETY: the only code in any image is the compiler's, from the suite's own source.
-        unsafe { self.load(image, &[]) }
+        unsafe { self.load(image) }
     }
 
     pub fn kernel(&self, name: &str) -> Kernel {

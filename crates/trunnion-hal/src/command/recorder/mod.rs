@@ -1,5 +1,7 @@
 //! Validates commands as they are recorded.
 
+mod launch;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -178,7 +180,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// Runs a grid of workgroups of a kernel. Bindings are aligned to
+    /// Runs a grid of workgroups of a kernel from `iree-compile`. Bindings are aligned to
     /// [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT).
     ///
     /// # Safety
@@ -267,6 +269,11 @@ impl Recorder {
         let check = || {
             self.engine.check_owns("kernel", &kernel.executable.engine)?;
             ensure!(
+                info.interface.is_none(),
+                InvalidArgument,
+                "it does not come from iree-compile; record it with launch"
+            );
+            ensure!(
                 (constants.len(), bindings.len()) == (info.constant_count, info.binding_count),
                 InvalidArgument,
                 "it takes {} constants and {} bindings, and was given {} and {}",
@@ -294,6 +301,7 @@ impl Recorder {
         let bindings = bindings.iter().map(|&binding| self.bind(binding, Access::KERNEL)).collect();
         self.commands.push(Command::Dispatch(Dispatch {
             code: kernel.executable.code.clone(),
+            launch: None,
             ordinal: kernel.ordinal(),
             grid,
             constants: SmallVec::from_slice(constants),

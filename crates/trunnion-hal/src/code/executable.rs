@@ -1,0 +1,195 @@
+//! Executables, and the cache that loads each distinct one once.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use trunnion_formats::executable::identify;
+
+use super::image::Content;
+use crate::backend::Loaded;
+use crate::engine::Engine;
+use crate::sync::Mutex;
+use crate::{Buffer, CpuKernel, ErrorKind, Image, Kernel, KernelInfo, Result, ensure, error};
+
+/// A loaded image. It does not hold the engine, which may therefore hold it for work in flight.
+pub(crate) struct Code {
+    pub(crate) native: Box<dyn Loaded>,
+    ordinals: HashMap<String, usize>,
+    image: Bytes,
+    constants: Vec<u32>,
+}
+
+impl Code {
+    fn new(native: Box<dyn Loaded>, image: Bytes, constants: &[u32]) -> Arc<Self> {
+        let names = native.kernels().iter().map(|kernel| kernel.name.clone());
+        let ordinals = names.zip(0..).collect();
+        Arc::new(Self { native, ordinals, image, constants: constants.into() })
+    }
+}
+
+/// The executables that are in use, by a hash of their content.
+#[derive(Default)]
+pub(crate) struct ExecutableCache(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    hasher: RandomState,
+    by_hash: HashMap<u64, Weak<Code>>,
+    loads: u64,
+}
+
+impl ExecutableCache {
+    pub(crate) fn loads(&self) -> u64 {
+        self.0.lock().loads
+    }
+
+    /// The lock is held while `load` runs, so that threads which race for one image load it once.
+    fn get_or_load(
+        &self,
+        image: Bytes,
+        constants: &[u32],
+        load: impl FnOnce(&Bytes) -> Result<Box<dyn Loaded>>,
+    ) -> Result<Arc<Code>> {
+        let mut entries = self.0.lock();
+        let hash = entries.hasher.hash_one((&image, constants));
+        if let Some(code) = entries.by_hash.get(&hash).and_then(Weak::upgrade)
+            && code.image == image
+            && code.constants == constants
+        {
+            return Ok(code);
+        }
+        let code = Code::new(load(&image)?, image, constants);
+        if entries.by_hash.len() == entries.by_hash.capacity() {
+            entries.by_hash.retain(|_, code| code.strong_count() > 0);
+        }
+        if code.native.globals().is_empty() {
+            entries.by_hash.insert(hash, Arc::downgrade(&code));
+        }
+        entries.loads += 1;
+        Ok(code)
+    }
+}
+
+/// Kernels that are loaded on a device.
+#[derive(Clone)]
+pub struct Executable {
+    pub(crate) code: Arc<Code>,
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Executable {
+    /// # Safety
+    ///
+    /// The image's code may be run, and must be sound.
+    pub(crate) unsafe fn load(engine: &Arc<Engine>, image: &Image) -> Result<Self> {
+        engine.check_alive()?;
+        let code = match &image.content {
+            // SAFETY: the caller's promise is the same.
+            Content::Bytes(bytes) => unsafe { Self::load_bytes(engine, bytes, &image.constants) },
+            Content::Functions(kernels) => Self::load_functions(engine, kernels),
+        };
+        Ok(Self { code: code?, engine: engine.clone() })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load), for each image.
+    pub(crate) unsafe fn load_any(
+        engine: &Arc<Engine>,
+        images: impl Iterator<Item = Image>,
+    ) -> Result<Self> {
+        let mut reasons = String::new();
+        for (index, image) in images.enumerate() {
+            // SAFETY: the caller's promise is the same.
+            match unsafe { Self::load(engine, &image) } {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    reasons += &format!("\n  image {index}: {error}");
+                }
+                loaded => return loaded.map_err(|e| e.context(format_args!("image {index}"))),
+            }
+        }
+        ensure!(!reasons.is_empty(), InvalidArgument, "there is no image to load");
+        let (name, chip) = (engine.name(), &engine.backend.info().architecture);
+        Err(error!(Unsupported, "{name} ({chip}) can run none of the images:{reasons}"))
+    }
+
+    fn load_functions(engine: &Engine, kernels: &[CpuKernel]) -> Result<Arc<Code>> {
+        let mut names = HashSet::new();
+        for (name, _) in kernels.iter().map(CpuKernel::declaration) {
+            ensure!(names.insert(name), InvalidArgument, "two kernels are named {name:?}");
+        }
+        let code = Code::new(engine.backend.load_functions(kernels)?, Bytes::new(), &[]);
+        engine.executables.0.lock().loads += 1;
+        Ok(code)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load).
+    unsafe fn load_bytes(engine: &Engine, image: &Bytes, constants: &[u32]) -> Result<Arc<Code>> {
+        let identity = identify(image)?;
+        ensure!(
+            engine.backend.supports_format(&identity.format),
+            Unsupported,
+            "the executable has the format {}, which {} ({}) cannot run; compile it for that device",
+            identity.format.escape_debug(),
+            engine.name(),
+            engine.backend.info().architecture
+        );
+        let image = image.slice(..identity.len);
+        engine.executables.get_or_load(image, constants, |image| {
+            // SAFETY: the caller vouches for the code.
+            unsafe { engine.backend.load(image, constants) }
+        })
+    }
+
+    /// Its kernels, by ordinal.
+    pub fn kernels(&self) -> &[KernelInfo] {
+        self.code.native.kernels()
+    }
+
+    /// The kernel with this name.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let Some(&ordinal) = self.code.ordinals.get(name) else {
+            return Err(not_found("kernel", name, self.kernels().iter().map(|it| &it.name)));
+        };
+        self.kernel_at(ordinal)
+    }
+
+    /// The kernel at this place in [`kernels`](Self::kernels).
+    pub fn kernel_at(&self, ordinal: usize) -> Result<Kernel> {
+        let count = self.kernels().len();
+        ensure!(ordinal < count, NotFound, "kernel {ordinal} not found; there are {count}");
+        Ok(Kernel::new(self.clone(), ordinal))
+    }
+
+    /// The memory of a variable that its kernels share, such as one declared `__device__` or
+    /// `__constant__`. Reads and writes of it are in order with all the device's work.
+    pub fn global(&self, name: &str) -> Result<Buffer> {
+        let globals = self.code.native.globals();
+        let global = (globals.iter().find(|global| global.name == name))
+            .ok_or_else(|| not_found("global", name, globals.iter().map(|it| &it.name)))?;
+        // Kernels use it without binding it, so only the queue can order the host's access.
+        Ok(Buffer::remote(&self.engine, global.address, global.len, self.code.clone()))
+    }
+}
+
+fn not_found<'a>(
+    what: &str,
+    name: &str,
+    names: impl ExactSizeIterator<Item = &'a String>,
+) -> crate::Error {
+    const LISTED: usize = 20;
+    let more = if names.len() > LISTED { " and more" } else { "" };
+    let names: Vec<_> = names.take(LISTED).collect();
+    error!(NotFound, "{what} {name:?} not found; there are {names:?}{more}")
+}
+
+impl fmt::Debug for Executable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executable").field("kernels", &self.kernels()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+//! Code that is not loaded yet.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::CpuKernel;
+
+/// Kernels as a compiler left them, or as Rust functions.
+///
+/// Bytes or text convert into one, and their kind is told from their content: PTX, a cubin or a
+/// fatbin for CUDA; a code object or an offload bundle for AMD's GPUs; or an executable from
+/// `iree-compile`. So does a list of [`CpuKernel`]s.
+#[derive(Clone)]
+pub struct Image {
+    pub(super) content: Content,
+    pub(super) constants: Vec<u32>,
+}
+
+#[derive(Clone)]
+pub(super) enum Content {
+    Bytes(Bytes),
+    Functions(Vec<CpuKernel>),
+}
+
+impl Image {
+    /// The same code, specialised by constants when it is loaded, if its format has any.
+    #[must_use]
+    pub fn with_constants(self, constants: &[u32]) -> Self {
+        Self { constants: constants.into(), ..self }
+    }
+
+    fn new(content: Content) -> Self {
+        Self { content, constants: Vec::new() }
+    }
+}
+
+macro_rules! from_bytes {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Image {
+            fn from(bytes: $source) -> Self {
+                Self::new(Content::Bytes(bytes.into()))
+            }
+        }
+    )*};
+}
+
+from_bytes!(Bytes, Vec<u8>, String, &'static [u8], &'static str);
+
+impl From<&Bytes> for Image {
+    fn from(bytes: &Bytes) -> Self {
+        bytes.clone().into()
+    }
+}
+
+impl<const N: usize> From<&'static [u8; N]> for Image {
+    fn from(bytes: &'static [u8; N]) -> Self {
+        bytes[..].into()
+    }
+}
+
+impl From<Vec<CpuKernel>> for Image {
+    fn from(kernels: Vec<CpuKernel>) -> Self {
+        Self::new(Content::Functions(kernels))
+    }
+}
+
+impl<const N: usize> From<[CpuKernel; N]> for Image {
+    fn from(kernels: [CpuKernel; N]) -> Self {
+        Vec::from(kernels).into()
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.content {
+            Content::Bytes(bytes) => write!(f, "Image({} bytes)", bytes.len()),
+            Content::Functions(kernels) => f.debug_tuple("Image").field(kernels).finish(),
+        }
+    }
+}

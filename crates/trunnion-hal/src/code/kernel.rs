@@ -1,0 +1,157 @@
+//! A kernel, and the workgroups that it is launched with.
+
+use std::fmt;
+
+use super::interface::{Interface, Parameter, ParameterKind, Shape};
+use crate::{Executable, Result, ensure, error};
+
+/// How a kernel is called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelInfo {
+    /// The name that finds it in its executable.
+    pub name: String,
+    /// How many of its arguments are not known to be buffers. For a kernel from `iree-compile`,
+    /// these are the 32-bit constants that a dispatch passes.
+    pub constant_count: usize,
+    /// How many of its arguments are known to be buffers.
+    pub binding_count: usize,
+    /// What a user's kernel takes. One from `iree-compile` has none.
+    #[doc(hidden)]
+    pub interface: Option<Box<Interface>>,
+}
+
+impl KernelInfo {
+    /// A kernel from `iree-compile`.
+    #[doc(hidden)]
+    pub fn new(name: String, constant_count: usize, binding_count: usize) -> Self {
+        Self { name, constant_count, binding_count, interface: None }
+    }
+
+    /// A user's kernel.
+    #[doc(hidden)]
+    pub fn with_interface(name: String, interface: Interface) -> Self {
+        let is_buffer = |p: &&Parameter| matches!(p.kind, ParameterKind::Buffer { .. });
+        let binding_count = interface.parameters.iter().filter(is_buffer).count();
+        let constant_count = interface.parameters.len() - binding_count;
+        Self { name, constant_count, binding_count, interface: Some(interface.into()) }
+    }
+}
+
+/// One function of an [`Executable`], which it keeps loaded, and the workgroups to launch it with.
+#[derive(Clone)]
+pub struct Kernel {
+    pub(crate) executable: Executable,
+    ordinal: usize,
+    workgroup_size: Option<[u32; 3]>,
+    shared_memory: u32,
+    is_cooperative: bool,
+}
+
+impl Kernel {
+    pub(super) fn new(executable: Executable, ordinal: usize) -> Self {
+        let interface = executable.kernels()[ordinal].interface.as_ref();
+        let workgroup_size = interface.and_then(|interface| interface.workgroup_size);
+        Self { executable, ordinal, workgroup_size, shared_memory: 0, is_cooperative: false }
+    }
+
+    /// How it is called.
+    pub fn info(&self) -> &KernelInfo {
+        &self.executable.kernels()[self.ordinal]
+    }
+
+    /// Its place in [`Executable::kernels`].
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// The threads of a workgroup along each axis, if they were chosen or its image fixes them.
+    pub fn workgroup_size(&self) -> Option<[u32; 3]> {
+        self.workgroup_size
+    }
+
+    /// The same kernel, with workgroups of this many threads along each axis. A launch needs that,
+    /// unless the image fixes the size.
+    pub fn with_workgroup_size(&self, size: [u32; 3]) -> Result<Self> {
+        self.checked(|interface| {
+            let Interface { max_workgroup_size: most, max_threads, .. } = *interface;
+            if let Some(fixed) = interface.workgroup_size {
+                ensure!(
+                    size == fixed,
+                    InvalidArgument,
+                    "it was compiled for workgroups of {fixed:?} threads, not {size:?}"
+                );
+            }
+            let threads: u128 = size.iter().map(|&count| u128::from(count)).product();
+            ensure!(
+                (1..=max_threads.into()).contains(&threads)
+                    && size.iter().zip(&most).all(|(count, limit)| count <= limit),
+                InvalidArgument,
+                "a workgroup cannot have {size:?} threads: it can have from 1 to {max_threads} in \
+                 all, and {most:?} along the axes"
+            );
+            Ok(Self { workgroup_size: Some(size), ..self.clone() })
+        })
+    }
+
+    /// The same kernel, with `len` bytes of dynamic shared memory for each workgroup.
+    pub fn with_shared_memory(&self, len: usize) -> Result<Self> {
+        self.checked(|&Interface { max_shared_memory: limit, .. }| {
+            ensure!(
+                len <= limit as usize,
+                InvalidArgument,
+                "{len} bytes of dynamic shared memory are past its limit on {}, which is {limit}",
+                self.executable.engine.name()
+            );
+            Ok(Self { shared_memory: len as u32, ..self.clone() })
+        })
+    }
+
+    /// The same kernel, launched with all its workgroups running at once, so that they can wait for
+    /// each other. Its grid must be within its [`occupancy`](Self::occupancy).
+    pub fn cooperative(&self) -> Result<Self> {
+        self.checked(|interface| {
+            let device = self.executable.engine.name();
+            ensure!(interface.can_cooperate, Unsupported, "{device} has no cooperative launch");
+            Ok(Self { is_cooperative: true, ..self.clone() })
+        })
+    }
+
+    /// How many of its workgroups the whole device can run at once.
+    pub fn occupancy(&self) -> Result<u32> {
+        self.checked(|_| self.occupancy_with(&self.shape()?))
+    }
+
+    pub(crate) fn occupancy_with(&self, shape: &Shape) -> Result<u32> {
+        let Executable { code, engine } = &self.executable;
+        engine.check_alive()?;
+        engine.backend.occupancy(&*code.native, self.ordinal, shape)
+    }
+
+    pub(crate) fn shape(&self) -> Result<Shape> {
+        let Self { shared_memory, is_cooperative, .. } = *self;
+        let workgroup_size = self.workgroup_size.ok_or_else(|| {
+            error!(InvalidArgument, "it has no size of workgroup; give one by with_workgroup_size")
+        })?;
+        Ok(Shape { workgroup_size, shared_memory, is_cooperative })
+    }
+
+    /// Runs a check of a user's kernel, and names the kernel in its error.
+    pub(crate) fn checked<T>(&self, check: impl FnOnce(&Interface) -> Result<T>) -> Result<T> {
+        let KernelInfo { name, interface, .. } = self.info();
+        let outcome = match interface {
+            Some(interface) => check(interface),
+            None => Err(error!(
+                InvalidArgument,
+                "it comes from iree-compile, which fixed its workgroups; record it with dispatch"
+            )),
+        };
+        outcome.map_err(|error| error.context(format_args!("kernel {name:?}")))
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(self.info()).finish()
+    }
+}

@@ -1,0 +1,13 @@
+//! Code for devices: images, the executables that they become, and their kernels.
+
+mod cpu;
+mod executable;
+mod image;
+pub(crate) mod interface;
+mod kernel;
+
+pub use cpu::{CpuArgument, CpuFunction, CpuKernel, Workgroup};
+pub use executable::Executable;
+pub(crate) use executable::{Code, ExecutableCache};
+pub use image::Image;
+pub use kernel::{Kernel, KernelInfo};

@@ -1,0 +1,92 @@
+//! Records users' kernels.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Access, Recorder};
+use crate::backend::{Command, Dispatch, Grid, Parameter, ParameterKind, Shape};
+use crate::command::argument::{Given, check_types};
+use crate::command::program::Launch;
+use crate::{Argument, Kernel, Result, ensure};
+
+impl Access {
+    fn of(parameter: &Parameter) -> Self {
+        match parameter.kind {
+            ParameterKind::Buffer { alignment, is_written } => {
+                Self { alignment, writes: is_written }
+            }
+            _ => Self::READ,
+        }
+    }
+}
+
+impl Recorder {
+    /// Runs a grid of workgroups of a kernel of your own, with `arguments` that
+    /// [`args!`](crate::args) lists. They are checked against all that the kernel's image says of
+    /// its parameters. Values are copied now.
+    ///
+    /// # Safety
+    ///
+    /// In every submission, whichever buffers it binds and whatever they hold, the kernel must stay
+    /// inside the extents of its buffers, find them aligned as it assumes, write no read-only one,
+    /// and race neither with itself nor with a command that no barrier separates it from.
+    pub unsafe fn launch(
+        &mut self,
+        kernel: &Kernel,
+        grid: [u32; 3],
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        kernel.checked(|interface| {
+            let shape = self.check_launch(kernel, grid, &interface.parameters, arguments)?;
+            if grid.contains(&0) {
+                return Ok(());
+            }
+            let mut bindings = SmallVec::new();
+            let keep = |(parameter, argument): (&Parameter, &Argument<'_>)| match &argument.0 {
+                Given::Buffer(binding) => {
+                    bindings.push(self.bind(*binding, Access::of(parameter)));
+                    None
+                }
+                Given::Null => Some(smallvec![0; Parameter::ADDRESS_LEN]),
+                Given::Value(value, _) => Some(value.clone()),
+            };
+            let values = interface.parameters.iter().zip(arguments).map(keep).collect();
+            self.commands.push(Command::Dispatch(Dispatch {
+                code: kernel.executable.code.clone(),
+                launch: Some(Box::new(Launch { shape, values })),
+                ordinal: kernel.ordinal(),
+                grid: Grid::Fixed(grid),
+                constants: SmallVec::new(),
+                bindings,
+            }));
+            Ok(())
+        })
+    }
+
+    fn check_launch(
+        &self,
+        kernel: &Kernel,
+        grid: [u32; 3],
+        parameters: &[Parameter],
+        arguments: &[Argument<'_>],
+    ) -> Result<Shape> {
+        self.engine.check_owns("kernel", &kernel.executable.engine)?;
+        check_types(parameters, arguments)?;
+        for (index, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {
+            if let Given::Buffer(binding) = argument.0 {
+                self.check(binding, Access::of(parameter))
+                    .map_err(|error| error.context(format_args!("argument {index}")))?;
+            }
+        }
+        let shape = kernel.shape()?;
+        self.engine.backend.info().check_grid(grid)?;
+        if shape.is_cooperative {
+            let limit = kernel.occupancy_with(&shape)?;
+            ensure!(
+                grid.iter().map(|&count| u128::from(count)).product::<u128>() <= limit.into(),
+                InvalidArgument,
+                "a cooperative grid of {grid:?} workgroups is past the {limit} that can run at once"
+            );
+        }
+        Ok(shape)
+    }
+}
