@@ -66,6 +66,49 @@ const HSA: Interface = Interface {
         hsa_kernel_dispatch_packet_t hsa_amd_memory_fault_reason_t",
 };
 
+const LEVEL_ZERO: Interface = Interface {
+    module: "level_zero",
+    package: "libze-dev=1.32.0-1",
+    header: "usr/include/level_zero/ze_api.h",
+    functions: "
+        zeInit zeInitDrivers zeDriverGet zeDriverGetApiVersion zeDriverGetProperties
+        zeDriverGetExtensionProperties zeDriverGetDefaultContext
+        zeDeviceGet zeDeviceGetProperties zeDeviceGetComputeProperties zeDeviceGetModuleProperties
+        zeDeviceGetCommandQueueGroupProperties zeDeviceGetMemoryProperties
+        zeDeviceGetMemoryAccessProperties zeDeviceCanAccessPeer zeDeviceGetGlobalTimestamps
+        zeContextCreate zeContextCreateEx zeContextDestroy
+        zeContextMakeMemoryResident zeContextEvictMemory
+        zeMemAllocDevice zeMemAllocHost zeMemAllocShared zeMemFree
+        zeMemGetAllocProperties zeMemGetAddressRange
+        zeModuleCreate zeModuleDestroy zeModuleBuildLogGetString zeModuleBuildLogDestroy
+        zeModuleGetNativeBinary zeModuleGetKernelNames zeModuleGetGlobalPointer
+        zeKernelCreate zeKernelDestroy zeKernelGetProperties zeKernelSetGroupSize
+        zeKernelSetArgumentValue zeKernelSetIndirectAccess zeKernelGetIndirectAccess
+        zeKernelSuggestMaxCooperativeGroupCount
+        zeCommandQueueCreate zeCommandQueueDestroy zeCommandQueueExecuteCommandLists
+        zeCommandQueueSynchronize
+        zeFenceCreate zeFenceDestroy zeFenceHostSynchronize zeFenceQueryStatus zeFenceReset
+        zeCommandListCreate zeCommandListCreateImmediate zeCommandListDestroy zeCommandListClose
+        zeCommandListReset zeCommandListHostSynchronize
+        zeCommandListAppendBarrier zeCommandListAppendMemoryCopy zeCommandListAppendMemoryFill
+        zeCommandListAppendSignalEvent zeCommandListAppendWaitOnEvents zeCommandListAppendEventReset
+        zeCommandListAppendWriteGlobalTimestamp zeCommandListAppendLaunchKernel
+        zeCommandListAppendLaunchCooperativeKernel zeCommandListAppendLaunchKernelIndirect
+        zeCommandListImmediateAppendCommandListsExp
+        zeCommandListGetNextCommandIdExp zeCommandListUpdateMutableCommandsExp
+        zeEventPoolCreate zeEventPoolDestroy zeEventCreate zeEventDestroy zeEventHostSignal
+        zeEventHostReset zeEventHostSynchronize zeEventQueryStatus zeEventQueryKernelTimestamp",
+    items: "
+        ze_base_desc_t ze_init_flag_t ze_init_driver_type_flag_t ze_device_property_flag_t
+        ze_device_module_flag_t ze_memory_access_cap_flag_t ze_command_queue_group_property_flag_t
+        ze_command_queue_flag_t ze_command_list_flag_t ze_fence_flag_t ze_event_pool_flag_t
+        ze_event_scope_flag_t ze_kernel_indirect_access_flag_t ze_host_mem_alloc_flag_t
+        ze_relaxed_allocation_limits_exp_(flag|desc)_t ze_kernel_max_group_size_properties_ext_t
+        ze_mutable_command_exp_flag_t ze_mutable_command_list_exp_(desc|properties)_t
+        ze_mutable_(kernel_argument|group_count)_exp_desc_t
+        ZE_(MUTABLE_COMMAND_LIST|IMMEDIATE_COMMAND_LIST_APPEND|RELAXED_ALLOCATION_LIMITS)_EXP_NAME",
+};
+
 /// All that the headers need of a C library, so that the result does not depend on this machine's.
 const C_HEADERS: [(&str, &str); 4] = [
     ("stdlib.h", "typedef __SIZE_TYPE__ size_t;"),
@@ -94,7 +137,10 @@ pub fn generate() -> Result {
     unsafe { std::env::set_var("LIBCLANG_PATH", folder.join("clang/native")) };
 
     CUDA.generate(folder, folder)?;
-    HSA.generate(&trunnion_testkit::conda(&[HSA.package])?, folder)
+    HSA.generate(&trunnion_testkit::conda(&[HSA.package])?, folder)?;
+    // No release of Debian has headers that are new enough.
+    let level_zero = trunnion_testkit::debian("sid", &[LEVEL_ZERO.package])?;
+    LEVEL_ZERO.generate(&level_zero, folder)
 }
 
 impl Interface {
@@ -108,6 +154,8 @@ impl Interface {
             .allowlist_function(any_of(self.functions))
             .allowlist_item(any_of(self.items))
             .generate_comments(false)
+            // Level Zero's callers fill in a few fields of many structs.
+            .derive_default(self.module == LEVEL_ZERO.module)
             .prepend_enum_name(false)
             .merge_extern_blocks(true)
             .use_core()

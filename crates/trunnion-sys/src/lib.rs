@@ -4,6 +4,7 @@
 
 pub mod cuda;
 pub mod hsa;
+pub mod level_zero;
 mod table;
 
 pub use table::{LoadError, Symbol};

@@ -1,0 +1,61 @@
+//! Debian's packages, unpacked into the cache. It needs Debian's `apt`, and no root.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{cache, cached_folder, temp_dir, try_stdout_of};
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// Unpacks pinned packages of a `suite`, such as `bookworm`, without their dependencies, unless
+/// they are cached. Returns the folder that holds their `usr`.
+pub fn debian(suite: &str, packages: &[&str]) -> Result<PathBuf, String> {
+    cached_folder("debian", packages, |folder| {
+        // The test harness would hold back what `eprintln!` says, and this takes a while.
+        let _ = writeln!(std::io::stderr(), "unpacking {}", packages.join(", "));
+        unpack(suite, packages, folder).map_err(|error| {
+            format!("{error}\nThis needs Debian's `apt-get`, and these versions in {suite}.")
+        })
+    })
+}
+
+fn unpack(suite: &str, packages: &[&str], folder: &Path) -> Result<(), String> {
+    let scratch = temp_dir();
+    let state = scratch.path();
+    let source = format!("deb [signed-by={KEYRING}] {} {suite} main\n", mirror()?);
+    fs::write(state.join("sources.list"), source)
+        .and_then(|()| fs::create_dir_all(state.join("lists/partial")))
+        .and_then(|()| fs::create_dir(state.join("debs")))
+        .map_err(cache::at(state))?;
+    // With its own sources, lists and cache, apt leaves the system's alone.
+    let places = [
+        ("Etc::SourceList", "sources.list"),
+        ("Etc::SourceParts", "none"),
+        ("State::Lists", "lists"),
+        ("Cache", "cache"),
+    ];
+    let apt = |task: &str| {
+        let mut apt = Command::new("apt-get");
+        for (option, name) in places {
+            apt.arg(format!("-oDir::{option}={}", state.join(name).display()));
+        }
+        apt.args(["--quiet", task]).current_dir(state.join("debs"));
+        apt
+    };
+    try_stdout_of(apt("update").arg("-oAcquire::IndexTargets::deb::DEP-11::DefaultEnabled=false"))?;
+    try_stdout_of(apt("download").args(packages))?;
+    for deb in fs::read_dir(state.join("debs")).map_err(cache::at(state))?.flatten() {
+        try_stdout_of(Command::new("dpkg-deb").arg("--extract").arg(deb.path()).arg(folder))?;
+    }
+    Ok(())
+}
+
+/// Where this machine gets Debian's packages from.
+fn mirror() -> Result<String, String> {
+    let mut sources = Command::new("apt-get");
+    sources.args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"]);
+    let first = try_stdout_of(&mut sources)?.lines().next().map(str::to_owned);
+    first.ok_or_else(|| "apt knows no mirror of Debian: run `apt-get update`".into())
+}
