@@ -26,6 +26,9 @@ REQUIRE = "TRUNNION_REQUIRE_DEVICES"
 # A pack checks by itself the workloads that --only names, so the tests leave theirs out.
 NO_WORKLOADS = "--skip=::workload::"
 
+# The sanitizer reports what these provoke on purpose, and allocates beside those that count.
+NOT_SANITIZED = ["faults::", "running_out_of_memory", "counting::"]
+
 # All that compute-sanitizer says when it has nothing to report.
 ALL_CLEAR = re.compile(r"=+ (COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY: 0 .*)")
 
@@ -136,7 +139,12 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
     if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
         sys.exit("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
     calls = pack.unpack(args.only, ["cuda"])
-    chosen = ["cuda", "--test-threads=1", NO_WORKLOADS, *(f"--skip={name}" for name in args.skip)]
+    chosen = [
+        "cuda",
+        "--test-threads=1",
+        NO_WORKLOADS,
+        *(f"--skip={name}" for name in NOT_SANITIZED + args.skip),
+    ]
     # The sanitizer counts a program that never starts CUDA as failed.
     tests: dict[str, Command] = {
         program.name: [program, *chosen]

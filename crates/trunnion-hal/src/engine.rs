@@ -164,8 +164,7 @@ impl Engine {
 
     /// Records the first fault, which every later call reports.
     fn lose(&self, fault: Error) -> Error {
-        let lost =
-            || error!(DeviceLost, "{} is lost, and must be opened again: {fault}", self.name());
+        let lost = || error!(DeviceLost, "{} is lost, and runs nothing more: {fault}", self.name());
         let loss = self.loss.lock().get_or_insert_with(lost).clone();
         self.is_lost.store(true, Release);
         loss

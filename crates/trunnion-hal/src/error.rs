@@ -27,7 +27,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A wait ran out of time. The work goes on.
     TimedOut,
-    /// Work faulted on the device, which stays unusable until it is opened again.
+    /// Work faulted on the device, which stays unusable. Opening it again gives a new one, unless
+    /// the vendor needs a new process for that, as CUDA does.
     DeviceLost,
     /// A file could not be read or written.
     Io,

@@ -115,7 +115,7 @@ fn a_loss_is_reported_by_every_later_call() {
         let (host, commands) = (byte(&device), mark(&device, 1));
         let staged = device.allocate(MemoryKind::Device, 1).unwrap();
         let lost = device.submit(&mark(&device, FAULT), &[&host]).unwrap().wait().unwrap_err();
-        assert_eq!(lost.to_string(), "mock is lost, and must be opened again: a kernel faulted");
+        assert_eq!(lost.to_string(), "mock is lost, and runs nothing more: a kernel faulted");
         let outcomes = [
             device.submit(&commands, &[&host]).map(drop),
             device.queue(&[], &[]).barrier(),
