@@ -41,7 +41,7 @@ impl ElementType {
             "i64" => Self::I64,
             "f32" => Self::F32,
             "f64" => Self::F64,
-            "!vm.opaque" => Self::Any,
+            "!vm.opaque" | "!util.object" => Self::Any,
             // A list knows its own element type, so all lists are one type of object.
             _ if name.starts_with("!vm.list") => Self::of::<List>(),
             _ => match name.strip_prefix('!') {

@@ -52,7 +52,7 @@ pub(super) fn cut_short(file: &[u8], needed: usize) -> Error {
 }
 
 fn not_a_module(file: &[u8]) -> Error {
-    let head = file.get(..4096).unwrap_or(file);
+    let head = file.get(..1 << 16).unwrap_or(file);
     let compile = format!("compile it first, as with `{COMPILE}`");
     let expected = "expected the output of `iree-compile`".into();
     let (what, advice) = match head {

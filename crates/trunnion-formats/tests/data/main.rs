@@ -1,8 +1,9 @@
-//! Tensors and weights, checked against numpy, the formats' own libraries and `iree-run-module`.
+//! The file formats, checked against numpy, their own libraries and IREE's tools.
 
 mod compare;
 mod damage;
 mod element;
+mod module;
 mod npy;
 mod parameters;
 mod peer;
