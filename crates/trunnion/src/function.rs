@@ -1,5 +1,6 @@
 //! Calls to a model's entry points.
 
+use std::slice;
 use std::sync::{Arc, PoisonError};
 
 use trunnion_hal::{ensure, error};
@@ -93,29 +94,39 @@ impl Function {
             signature.inputs().len(),
             inputs.len()
         );
-        let done = (signature.is_fenced() && fences.is_none()).then(|| [Semaphore::new(0).at(1)]);
-        let fences = fences.or(done.as_ref().map(|done| (&[][..], &done[..])));
+        // A module orders its state by the fence that it signals, in later calls too. So that is
+        // never the caller's, which may have no points, or fail for reasons of its own.
+        let done = signature.is_fenced().then(|| Semaphore::new(0).at(1));
+        let (waits, signals) = fences.unwrap_or_default();
+        let in_call = |error: &Error| error.clone().context(format_args!("calling {signature}"));
         let run = || {
+            if !signals.is_empty() {
+                self.model.device().queue(done.as_slice(), signals).barrier()?;
+            }
             let mut session = self.model.0.session.lock().unwrap_or_else(PoisonError::into_inner);
-            let called = self.invoke(&mut session, inputs, fences);
+            let called = self.invoke(&mut session, inputs, waits, done.as_ref());
             session.arguments.clear();
-            called?;
+            // Nothing else would end the waits for it.
+            called.inspect_err(|error| {
+                done.iter().for_each(|done| done.semaphore().fail(in_call(error)))
+            })?;
             let outputs = session.results.drain(..).enumerate().map(|(index, output)| {
                 convert(output).map_err(|error| error.context(format_args!("output {index}")))
             });
             let outputs = outputs.collect::<Result<_>>()?;
             drop(session);
-            done.iter().flatten().try_for_each(Timepoint::wait)?;
+            done.iter().filter(|_| fences.is_none()).try_for_each(Timepoint::wait)?;
             Ok(outputs)
         };
-        run().map_err(|error: Error| error.context(format_args!("calling {signature}")))
+        run().map_err(|error| in_call(&error))
     }
 
     fn invoke(
         &self,
         Session { context, arguments, results }: &mut Session,
         inputs: impl Iterator<Item = Result<vm::Value>>,
-        fences: Fences<'_>,
+        waits: &[Timepoint],
+        done: Option<&Timepoint>,
     ) -> Result<()> {
         arguments.clear();
         for (index, (input, wanted)) in inputs.zip(self.signature.inputs()).enumerate() {
@@ -128,8 +139,9 @@ impl Function {
             );
             arguments.push(input);
         }
-        if let Some((waits, signals)) = fences {
-            arguments.extend([waits, signals].map(|points| Arc::new(Fence(points.into())).into()));
+        if let Some(done) = done {
+            let fences = [waits, slice::from_ref(done)];
+            arguments.extend(fences.map(|points| Arc::new(Fence(points.into())).into()));
         }
         let called = context.call(&self.signature.export, arguments, results);
         called.map_err(|error| from_vm(&error, ErrorKind::Failed))

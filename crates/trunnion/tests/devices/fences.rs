@@ -12,6 +12,8 @@ cases![
     a_fenced_function_can_simply_be_called,
     a_fenced_call_is_queued_before_its_inputs_are_ready,
     queued_calls_keep_their_state_in_order,
+    state_stays_in_order_after_a_call_that_signals_nothing,
+    state_outlasts_the_failure_of_a_semaphore_that_it_signalled,
     a_failed_wait_fails_the_signal,
     a_refused_call_fails_the_signal,
     a_synchronous_function_can_be_queued,
@@ -57,6 +59,25 @@ fn queued_calls_keep_their_state_in_order(device: Device) {
         done.wait(1).unwrap();
         assert_eq!(floats(&outputs[0]), [1.0, 2.0, 3.0, 4.0].map(|start| start + f32::from(count)));
     }
+}
+
+fn state_stays_in_order_after_a_call_that_signals_nothing(device: Device) {
+    let accumulate = function(&device, RUNNING_TOTAL, FENCED);
+    let (steps, tens) = (Semaphore::new(0), [vector(&device, &[10.0; 4]).into()]);
+    accumulate.enqueue(&tens, &[steps.at(1)], &[]).unwrap();
+    let outputs = accumulate.enqueue(&tens, &[], &[steps.at(2)]).unwrap();
+    steps.signal(1).unwrap();
+    steps.wait(2).unwrap();
+    assert_eq!(floats(&outputs[0]), [21.0, 22.0, 23.0, 24.0]);
+}
+
+fn state_outlasts_the_failure_of_a_semaphore_that_it_signalled(device: Device) {
+    let accumulate = function(&device, RUNNING_TOTAL, FENCED);
+    let (steps, tens) = (Semaphore::new(0), vector(&device, &[10.0; 4]));
+    accumulate.enqueue(&[tens.clone().into()], &[], &[steps.at(1)]).unwrap();
+    let refused = accumulate.enqueue(&[vector(&device, &[1.0]).into()], &[], &[steps.at(2)]);
+    assert_refused(refused, ErrorKind::InvalidArgument, &["1xf32"]);
+    assert_eq!(call(&accumulate, &[&tens]), [21.0, 22.0, 23.0, 24.0]);
 }
 
 fn a_failed_wait_fails_the_signal(device: Device) {
