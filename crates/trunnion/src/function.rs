@@ -7,6 +7,7 @@ use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
 use crate::imports::Fence;
+use crate::intake::Intake;
 use crate::model::Session;
 use crate::{Error, ErrorKind, Model, Result, Semaphore, Signature, Tensor, Timepoint, Value};
 use crate::{from_vm, value};
@@ -15,6 +16,10 @@ use crate::{from_vm, value};
 ///
 /// Inputs must be on the model's device, and are used where they lie. Outputs stay on that device
 /// until they are read, and can be the inputs of another call.
+///
+/// Where a result is an update of an input, as of an accumulator or by an inserted slice, the
+/// compiler may build it in that input's memory. To keep such an input, or to pass it twice, pass a
+/// [copy](Tensor::copy_to). A [read-only](crate::Buffer::is_read_only) input is copied at each call.
 #[derive(Clone, Debug)]
 pub struct Function {
     model: Model,
@@ -36,8 +41,7 @@ impl Function {
 
     /// Runs a function from tensors to tensors, and waits for its work.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let inputs = inputs.iter().map(|input| input.to_vm(self.model.device()));
-        self.run(inputs, None, |output| {
+        self.run(inputs, Tensor::to_vm, None, |output| {
             let found = output.type_name();
             let view = match output {
                 vm::Value::Ref(Some(object)) => object.downcast().ok(),
@@ -51,7 +55,7 @@ impl Function {
 
     /// Runs a function of any types, and waits for its work.
     pub fn call_values(&self, inputs: &[Value]) -> Result<Vec<Value>> {
-        self.run(inputs.iter().map(|input| input.to_vm(self.model.device())), None, value::from_vm)
+        self.run(inputs, Value::to_vm, None, value::from_vm)
     }
 
     /// Queues a call that starts once all of `waits` are reached, and then reaches `signals`. Its
@@ -67,8 +71,7 @@ impl Function {
     ) -> Result<Vec<Value>> {
         let enqueue = || {
             if self.signature.is_fenced() {
-                let inputs = inputs.iter().map(|input| input.to_vm(self.model.device()));
-                return self.run(inputs, Some((waits, signals)), value::from_vm);
+                return self.run(inputs, Value::to_vm, Some((waits, signals)), value::from_vm);
             }
             Timepoint::wait_all(waits, None)?;
             let outputs = self.call_values(inputs)?;
@@ -80,9 +83,10 @@ impl Function {
         })
     }
 
-    fn run<T>(
+    fn run<I, T>(
         &self,
-        inputs: impl ExactSizeIterator<Item = Result<vm::Value>>,
+        inputs: &[I],
+        to_vm: impl Fn(&I, &mut Intake<'_>) -> Result<vm::Value>,
         fences: Fences<'_>,
         convert: impl Fn(vm::Value) -> Result<T>,
     ) -> Result<Vec<T>> {
@@ -104,7 +108,7 @@ impl Function {
                 self.model.device().queue(done.as_slice(), signals).barrier()?;
             }
             let mut session = self.model.0.session.lock().unwrap_or_else(PoisonError::into_inner);
-            let called = self.invoke(&mut session, inputs, waits, done.as_ref());
+            let called = self.invoke(&mut session, inputs, to_vm, waits, done.as_ref());
             session.arguments.clear();
             // Nothing else would end the waits for it.
             called.inspect_err(|error| {
@@ -121,16 +125,19 @@ impl Function {
         run().map_err(|error| in_call(&error))
     }
 
-    fn invoke(
+    fn invoke<I>(
         &self,
         Session { context, arguments, results }: &mut Session,
-        inputs: impl Iterator<Item = Result<vm::Value>>,
+        inputs: &[I],
+        to_vm: impl Fn(&I, &mut Intake<'_>) -> Result<vm::Value>,
         waits: &[Timepoint],
         done: Option<&Timepoint>,
     ) -> Result<()> {
         arguments.clear();
-        for (index, (input, wanted)) in inputs.zip(self.signature.inputs()).enumerate() {
-            let input = input.map_err(|error| error.context(format_args!("input {index}")))?;
+        let mut intake = Intake::new(self.model.device());
+        for (index, (input, wanted)) in inputs.iter().zip(self.signature.inputs()).enumerate() {
+            let input = to_vm(input, &mut intake)
+                .map_err(|error| error.context(format_args!("input {index}")))?;
             ensure!(
                 value::kind_of(input.value_type()) == wanted.kind(),
                 InvalidArgument,
@@ -139,8 +146,10 @@ impl Function {
             );
             arguments.push(input);
         }
+        // A function that is not fenced has no waits, so the copies are issued ahead of its work.
+        let copied = intake.finish(waits)?;
         if let Some(done) = done {
-            let fences = [waits, slice::from_ref(done)];
+            let fences = [copied.as_ref().map_or(waits, slice::from_ref), slice::from_ref(done)];
             arguments.extend(fences.map(|points| Arc::new(Fence(points.into())).into()));
         }
         let called = context.call(&self.signature.export, arguments, results);

@@ -49,6 +49,7 @@ mod device;
 mod file;
 mod function;
 mod imports;
+mod intake;
 mod model;
 mod module;
 mod parameters;

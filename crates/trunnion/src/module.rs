@@ -58,8 +58,8 @@ impl Module {
     ///
     /// A module holds native code, and is to be trusted like a library. Its kernels check no
     /// bounds, so the caller also vouches for the values of the inputs and weights that it will
-    /// get: an index must be in range, and an input that it changes in place must not be read-only.
-    /// Their types and shapes are checked.
+    /// get: an index must be in range, and an input that it changes in place must not overlap
+    /// another. Their types and shapes are checked.
     pub unsafe fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self> {
         Self::load(bytes.into(), None)
     }

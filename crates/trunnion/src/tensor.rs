@@ -9,6 +9,7 @@ use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
 use crate::imports::{HalBuffer, View};
+use crate::intake::Intake;
 use crate::{BINDING_ALIGNMENT, Buffer, Device, Element, ElementType, Error, ErrorKind, Result};
 
 /// A dense, row-major tensor in a device's memory. Clones share its bytes.
@@ -100,15 +101,18 @@ impl Tensor {
 
     /// A copy on a device, which may be its own.
     pub fn copy_to(&self, device: &Device) -> Result<Self> {
-        let buffer = Arc::new(HalBuffer(device.upload(&self.buffer().to_vec()?)?));
-        Ok(Self(Arc::new(View { buffer, shape: self.0.shape.clone(), ..*self.0 })))
+        Ok(self.with_buffer(device.upload(&self.buffer().to_vec()?)?))
     }
 
-    pub(crate) fn to_vm(&self, device: &Device) -> Result<vm::Value> {
-        check_on(self.buffer(), device)?;
+    fn with_buffer(&self, buffer: Buffer) -> Self {
+        let buffer = Arc::new(HalBuffer(buffer));
+        Self(Arc::new(View { buffer, shape: self.0.shape.clone(), ..*self.0 }))
+    }
+
+    pub(crate) fn to_vm(&self, intake: &mut Intake<'_>) -> Result<vm::Value> {
         // An output can be a part of a larger buffer, at any offset.
-        let tensor = if is_bindable(self.buffer()) { self.clone() } else { self.copy_to(device)? };
-        Ok(tensor.0.into())
+        let copy = intake.stand_in(self.buffer(), !is_bindable(self.buffer()))?;
+        Ok(copy.map_or_else(|| self.clone(), |copy| self.with_buffer(copy)).0.into())
     }
 }
 
@@ -137,17 +141,6 @@ fn check_len(tensor_type: TensorType<'_>, given: usize) -> Result<()> {
         given == needed,
         InvalidArgument,
         "a {tensor_type} tensor takes {needed} bytes, but {given} were given"
-    );
-    Ok(())
-}
-
-pub(crate) fn check_on(buffer: &Buffer, device: &Device) -> Result<()> {
-    ensure!(
-        device.owns(buffer),
-        InvalidArgument,
-        "it is on another device than the model's {} (it is {buffer:?}); make it with \
-         `Model::device`, or move it with `Tensor::copy_to`",
-        device.info().name
     );
     Ok(())
 }

@@ -7,8 +7,8 @@ use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
 use crate::imports::{Fence, HalBuffer, View};
-use crate::tensor::check_on;
-use crate::{Buffer, Device, ErrorKind, Result, Tensor, Timepoint, ValueKind};
+use crate::intake::Intake;
+use crate::{Buffer, ErrorKind, Result, Tensor, Timepoint, ValueKind};
 
 /// Lists may hold themselves, so there is a limit.
 const MAX_NESTING: usize = 64;
@@ -40,20 +40,21 @@ pub enum Value {
 }
 
 impl Value {
-    pub(crate) fn to_vm(&self, device: &Device) -> Result<vm::Value> {
-        self.to_vm_within(device, 0)
+    pub(crate) fn to_vm(&self, intake: &mut Intake<'_>) -> Result<vm::Value> {
+        self.to_vm_within(intake, 0)
     }
 
-    fn to_vm_within(&self, device: &Device, depth: usize) -> Result<vm::Value> {
+    fn to_vm_within(&self, intake: &mut Intake<'_>, depth: usize) -> Result<vm::Value> {
         Ok(match self {
             Self::I32(number) => (*number).into(),
             Self::I64(number) => (*number).into(),
             Self::F32(number) => (*number).into(),
             Self::F64(number) => (*number).into(),
-            Self::Tensor(tensor) => tensor.to_vm(device)?,
+            Self::Tensor(tensor) => tensor.to_vm(intake)?,
             Self::Buffer(buffer) => {
-                check_on(buffer, device)?;
-                Arc::new(HalBuffer(buffer.clone())).into()
+                // Storage for an output must itself be written, so a misaligned one is not replaced.
+                let copy = intake.stand_in(buffer, false)?;
+                Arc::new(HalBuffer(copy.unwrap_or_else(|| buffer.clone()))).into()
             }
             Self::Bytes(bytes) => Arc::new(vm::Buffer::read_only(bytes.clone())).into(),
             Self::Fence(points) => Arc::new(Fence(points[..].into())).into(),
@@ -61,7 +62,7 @@ impl Value {
                 check_nesting(depth)?;
                 let list = vm::List::new(vm::ElementType::Any);
                 for item in items {
-                    let pushed = list.push(item.to_vm_within(device, depth + 1)?);
+                    let pushed = list.push(item.to_vm_within(intake, depth + 1)?);
                     pushed.map_err(|error| crate::from_vm(&error, ErrorKind::InvalidArgument))?;
                 }
                 Arc::new(list).into()

@@ -1,6 +1,6 @@
 //! The kinds of program that the compiler emits.
 
-use trunnion::{Device, ElementType, MemoryKind, Model, Tensor, Value};
+use trunnion::{Bytes, Device, ElementType, MemoryKind, Model, Tensor, Value};
 
 use crate::{
     ADD, RUNNING_TOTAL, SQUARE_ANY, builder, call, cases, floats, function, module, vector,
@@ -10,6 +10,7 @@ cases![
     outputs_feed_later_calls_and_inputs_stay_as_they_were,
     dynamic_shapes_change_from_call_to_call,
     state_is_kept_between_calls_and_not_between_models,
+    a_read_only_input_is_never_written,
     numbers_pass_beside_tensors,
     lists_pass_in_and_out,
     an_output_goes_to_the_callers_storage,
@@ -58,6 +59,26 @@ fn state_is_kept_between_calls_and_not_between_models(device: Device) {
     assert_eq!(call(&first, &[&tens]), [21.0, 22.0, 23.0, 24.0]);
     assert_eq!(call(&second, &[&tens]), [11.0, 12.0, 13.0, 14.0]);
     assert_eq!(earlier[0].to_vec::<f32>().unwrap(), [11.0, 12.0, 13.0, 14.0]);
+}
+
+fn a_read_only_input_is_never_written(device: Device) {
+    // The compiler accumulates in the memory of `%sum`.
+    let source = "
+        func.func @add_square(%a: tensor<2x2xf32>, %sum: tensor<2x2xf32>) -> tensor<2x2xf32> {
+          %new = linalg.matmul ins(%a, %a : tensor<2x2xf32>, tensor<2x2xf32>) outs(%sum : tensor<2x2xf32>) -> tensor<2x2xf32>
+          return %new : tensor<2x2xf32>
+        }";
+    let add_square = function(&device, source, &[]);
+    let a = Tensor::from_slice(&device, &[2, 2], &[1f32, 2.0, 3.0, 4.0]).unwrap();
+    // Aligned, so that the CPU uses them in place.
+    let memory = Bytes::from(10f32.to_le_bytes().repeat(32));
+    let tens = memory.slice(memory.as_ptr().align_offset(64)..).slice(..16);
+    let sum =
+        Tensor::from_buffer(device.import(&tens).unwrap(), ElementType::F32, &[2, 2]).unwrap();
+    for _ in 0..2 {
+        assert_eq!(call(&add_square, &[&a, &sum]), [17.0, 20.0, 25.0, 32.0]);
+    }
+    assert_eq!(tens, 10f32.to_le_bytes().repeat(4));
 }
 
 fn numbers_pass_beside_tensors(device: Device) {

@@ -11,6 +11,7 @@ use crate::{
 cases![
     a_fenced_function_can_simply_be_called,
     a_fenced_call_is_queued_before_its_inputs_are_ready,
+    a_misaligned_input_is_copied_after_the_waits,
     queued_calls_keep_their_state_in_order,
     state_stays_in_order_after_a_call_that_signals_nothing,
     state_outlasts_the_failure_of_a_semaphore_that_it_signalled,
@@ -44,6 +45,27 @@ fn a_fenced_call_is_queued_before_its_inputs_are_ready(device: Device) {
     steps.signal(1).unwrap();
     steps.wait(4).unwrap();
     assert_eq!(floats(&outputs[0]), [256.0, 6561.0]);
+}
+
+fn a_misaligned_input_is_copied_after_the_waits(device: Device) {
+    let source = "
+        func.func @tail(%whole: !hal.buffer) -> !hal.buffer_view {
+          %c4 = arith.constant 4 : index
+          %c16 = arith.constant 16 : index
+          %type = hal.element_type<f32> : i32
+          %dense = hal.encoding_type<dense_row_major> : i32
+          %view = hal.buffer_view.create buffer(%whole : !hal.buffer)[%c4, %c16] shape([%c4]) type(%type) encoding(%dense) : !hal.buffer_view
+          return %view : !hal.buffer_view
+        }";
+    let whole = device.upload(&[0; 20]).unwrap();
+    let tail = function(&device, source, &[]).call_values(&[whole.clone().into()]).unwrap();
+    let (steps, inputs) = (Semaphore::new(0), [tail[0].clone(), vector(&device, &[1.0; 4]).into()]);
+    let add = function(&device, ADD, FENCED);
+    let outputs = add.enqueue(&inputs, &[steps.at(1)], &[steps.at(2)]).unwrap();
+    whole.write(0, &[1f32, 2.0, 3.0, 4.0, 5.0].map(f32::to_le_bytes).concat()).unwrap();
+    steps.signal(1).unwrap();
+    steps.wait(2).unwrap();
+    assert_eq!(floats(&outputs[0]), [3.0, 4.0, 5.0, 6.0]);
 }
 
 fn queued_calls_keep_their_state_in_order(device: Device) {
