@@ -17,6 +17,7 @@ struct Details {
 enum Cause {
     Message(String),
     Failure { status: i32, message: String },
+    WrongObject { expected: String, found: String },
     Native(NativeError),
 }
 
@@ -52,6 +53,11 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn wrong_type(expected: String, found: String) -> Self {
+        Self::new(Cause::WrongObject { expected, found })
+    }
+
+    #[cold]
     pub(crate) fn from_native(error: NativeError) -> Self {
         error.downcast().map_or_else(|other| Self::new(Cause::Native(other)), |own| *own)
     }
@@ -67,6 +73,14 @@ impl Error {
     pub fn failure(&self) -> Option<(i32, &str)> {
         match &self.0.cause {
             Cause::Failure { status, message } => Some((*status, message)),
+            _ => None,
+        }
+    }
+
+    /// The names of the type that was expected and of the one found, if that was the mistake.
+    pub fn wrong_object(&self) -> Option<(&str, &str)> {
+        match &self.0.cause {
+            Cause::WrongObject { expected, found } => Some((expected, found)),
             _ => None,
         }
     }
@@ -107,6 +121,9 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0.cause {
             Cause::Message(message) => f.write_str(message)?,
+            Cause::WrongObject { expected, found } => {
+                write!(f, "expected {expected}, but got {found}")?
+            }
             Cause::Native(error) => write!(f, "{error}")?,
             Cause::Failure { status, message } => {
                 write!(f, "the module failed with status {status}")?;

@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::ValueType;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result};
 
 /// A Rust type whose values bytecode can hold by reference.
 pub trait Object: Any + Send + Sync {
@@ -62,7 +62,7 @@ impl Ref {
 
 #[cold]
 pub(crate) fn wrong_type(expected: impl fmt::Display, found: &str) -> Error {
-    error!("expected {expected}, but got {found}")
+    Error::wrong_type(expected.to_string(), found.into())
 }
 
 impl<T: Object> From<Arc<T>> for Ref {

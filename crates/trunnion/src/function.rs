@@ -4,13 +4,13 @@ use std::slice;
 use std::sync::{Arc, PoisonError};
 
 use trunnion_hal::{ensure, error};
-use trunnion_vm as vm;
+use trunnion_vm::{self as vm, Object};
 
-use crate::imports::Fence;
+use crate::imports::{Fence, HalBuffer, View};
 use crate::intake::Intake;
 use crate::model::Session;
 use crate::{Error, ErrorKind, Model, Result, Semaphore, Signature, Tensor, Timepoint, Value};
-use crate::{from_vm, value};
+use crate::{ValueType, from_vm, value};
 
 /// An entry point of a [`Model`], which it keeps loaded.
 ///
@@ -138,12 +138,9 @@ impl Function {
         for (index, (input, wanted)) in inputs.iter().zip(self.signature.inputs()).enumerate() {
             let input = to_vm(input, &mut intake)
                 .map_err(|error| error.context(format_args!("input {index}")))?;
-            ensure!(
-                value::kind_of(input.value_type()) == wanted.kind(),
-                InvalidArgument,
-                "input {index} must be {wanted}, but is {}",
-                input.type_name().replace("hal.buffer_view", "a tensor")
-            );
+            if value::kind_of(input.value_type()) != wanted.kind() {
+                return Err(wrong_input(index, wanted, &input));
+            }
             arguments.push(input);
         }
         // A function that is not fenced has no waits, so the copies are issued ahead of its work.
@@ -153,6 +150,34 @@ impl Function {
             arguments.extend(fences.map(|points| Arc::new(Fence(points.into())).into()));
         }
         let called = context.call(&self.signature.export, arguments, results);
-        called.map_err(|error| from_vm(&error, ErrorKind::Failed))
+        called.map_err(|error| self.explain(&error, arguments))
     }
+
+    /// Only a module knows where it accepts null, so an object is blamed once the VM has refused one.
+    #[cold]
+    fn explain(&self, error: &vm::Error, arguments: &[vm::Value]) -> Error {
+        let mut inputs = self.signature.inputs().iter().zip(arguments).enumerate();
+        let culprit = error.wrong_object().and_then(|(expected, found)| {
+            inputs.find(|(_, (wanted, given))| {
+                wanted.object_name() == Some(expected) && given.type_name() == found
+            })
+        });
+        match culprit {
+            Some((index, (wanted, given))) => wrong_input(index, wanted, given),
+            None => from_vm(error, ErrorKind::Failed),
+        }
+    }
+}
+
+#[cold]
+fn wrong_input(index: usize, wanted: &ValueType, given: &vm::Value) -> Error {
+    let given = match given.type_name() {
+        View::TYPE_NAME => "a tensor",
+        HalBuffer::TYPE_NAME => "a buffer",
+        Fence::TYPE_NAME => "a fence",
+        vm::Buffer::TYPE_NAME => "bytes on the host",
+        vm::List::TYPE_NAME => "a list",
+        other => other,
+    };
+    error!(InvalidArgument, "input {index} must be {wanted}, but is {given}")
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use trunnion_vm as vm;
+use trunnion_vm::{self as vm, Object};
 
+use crate::imports::{Fence, HalBuffer, View};
 use crate::value::kind_of;
 use crate::{ElementType, listed};
 
@@ -35,6 +36,18 @@ impl ValueType {
     /// How a value of this type is passed.
     pub fn kind(&self) -> ValueKind {
         self.kind
+    }
+
+    /// The VM's name for the object that is passed, where the module tells.
+    pub(crate) fn object_name(&self) -> Option<&'static str> {
+        match self.text.split_once('<').map_or(&*self.text, |(name, _)| name) {
+            "tensor" | "!hal.buffer_view" => Some(View::TYPE_NAME),
+            "!hal.buffer" => Some(HalBuffer::TYPE_NAME),
+            "!hal.fence" => Some(Fence::TYPE_NAME),
+            "!util.buffer" => Some(vm::Buffer::TYPE_NAME),
+            "!util.list" => Some(vm::List::TYPE_NAME),
+            text => has_dimensions(text).then_some(View::TYPE_NAME),
+        }
     }
 
     fn of(value: vm::ValueType) -> Self {

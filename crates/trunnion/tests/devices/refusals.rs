@@ -1,13 +1,14 @@
 //! A mistake gets an error that names it, and leaves the model working.
 
 use trunnion::ErrorKind::{InvalidArgument, NotFound, OutOfMemory, Unsupported};
-use trunnion::{Device, ElementType, Model, Module, Tensor};
+use trunnion::{Device, ElementType, Model, Module, Tensor, Value};
 use trunnion_testkit::{Target, compile};
 
 use crate::{ADD, SQUARE_ANY, assert_refused, builder, call, cases, function, vector};
 
 cases![
     wrong_inputs_are_named,
+    wrong_objects_are_named,
     a_wrong_rank_is_named_where_shapes_are_dynamic,
     a_missing_function_lists_those_that_exist,
     a_module_for_another_device_is_refused,
@@ -32,6 +33,29 @@ fn wrong_inputs_are_named(device: Device) {
     assert_refused(with(elsewhere), InvalidArgument, &["input 1", "another device", "copy_to"]);
 
     assert_eq!(call(&add, &[&good, &good]), [2.0; 4]);
+}
+
+fn wrong_objects_are_named(device: Device) {
+    let source = "
+        func.func @double(%unused: !hal.fence, %a: tensor<?xf32>, %to: !hal.buffer {iree.abi.output = 0 : index}) -> tensor<?xf32> {
+          %double = arith.addf %a, %a : tensor<?xf32>
+          return %double : tensor<?xf32>
+        }";
+    let double = function(&device, source, &[]);
+    let with = |a: &Value, to: &Value| double.call_values(&[Value::Null, a.clone(), to.clone()]);
+    let tensor = Value::from(vector(&device, &[3.0]));
+    let buffer = Value::from(device.upload(&[0; 4]).unwrap());
+    let list = Value::List(vec![tensor.clone()]);
+    for (a, to, message) in [
+        (&Value::Null, &buffer, "input 1 must be ?xf32, but is null"),
+        (&buffer, &buffer, "input 1 must be ?xf32, but is a buffer"),
+        (&list, &buffer, "input 1 must be ?xf32, but is a list"),
+        (&tensor, &Value::Null, "input 2 must be !hal.buffer, but is null"),
+        (&tensor, &tensor, "input 2 must be !hal.buffer, but is a tensor"),
+    ] {
+        assert_refused(with(a, to), InvalidArgument, &[message]);
+    }
+    assert_eq!(crate::floats(&with(&tensor, &buffer).unwrap()[0]), [6.0]);
 }
 
 fn a_wrong_rank_is_named_where_shapes_are_dynamic(device: Device) {
