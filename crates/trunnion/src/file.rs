@@ -5,12 +5,15 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use memmap2::MmapOptions;
 use trunnion_hal::error;
 
 use crate::Result;
 
 /// Maps a file, or reads it if it cannot be mapped, as a pipe cannot.
+///
+/// The mapping is copy-on-write, because the compiler emits some kernels that write to a constant,
+/// as when one behind an optimisation barrier is updated.
 ///
 /// # Safety
 ///
@@ -19,7 +22,7 @@ pub(crate) unsafe fn map(path: &Path) -> Result<Bytes> {
     let open = || -> io::Result<Bytes> {
         let mut file = File::open(path)?;
         // SAFETY: the caller promises that the file does not change.
-        match unsafe { Mmap::map(&file) } {
+        match unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) } {
             Ok(mapping) if !mapping.is_empty() => Ok(Bytes::from_owner(mapping)),
             _ => {
                 let mut contents = Vec::new();

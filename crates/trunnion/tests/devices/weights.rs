@@ -13,6 +13,7 @@ cases![
     embedded_weights_are_used_in_place_where_the_device_allows,
     weights_may_be_split_over_files,
     changing_a_weight_leaves_its_file_alone,
+    a_kernel_that_writes_to_a_constant_leaves_its_file_alone,
     missing_and_wrong_weights_are_named,
     writing_to_weights_is_refused,
     progress_reaches_the_weights,
@@ -109,6 +110,19 @@ fn changing_a_weight_leaves_its_file_alone(device: Device) {
         let set_first = model.only_function().unwrap();
         assert_eq!(call(&set_first, &[&x])[..3], [13.0, 23.0, 6.0]);
         assert_eq!(call(&set_first, &[&x])[..3], [20.0, 40.0, 6.0]);
+    }
+}
+
+fn a_kernel_that_writes_to_a_constant_leaves_its_file_alone(device: Device) {
+    let source = "
+        func.func @add_square(%a: tensor<2x2xf32>) -> tensor<2x2xf32> {
+          %start = util.unfoldable_constant dense<[[10.0, 20.0], [30.0, 40.0]]> : tensor<2x2xf32>
+          %sum = linalg.matmul ins(%a, %a : tensor<2x2xf32>, tensor<2x2xf32>) outs(%start : tensor<2x2xf32>) -> tensor<2x2xf32>
+          return %sum : tensor<2x2xf32>
+        }";
+    let a = trunnion::Tensor::from_slice(&device, &[2, 2], &[1f32, 2.0, 3.0, 4.0]).unwrap();
+    for _ in 0..2 {
+        assert_eq!(call(&function(&device, source, &[]), &[&a]), [17.0, 30.0, 45.0, 62.0]);
     }
 }
 
