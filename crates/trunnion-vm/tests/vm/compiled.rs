@@ -43,16 +43,12 @@ fn integer_powers_are_numpys() {
 fn a_switch_of_references_and_debug_ops() {
     let file = compiled(
         r#"vm.module @m {
-          vm.global.ref private mutable @kept : !vm.ref<?>
           vm.export @f
           vm.func @f(%i: i32, %a: !vm.ref<?>, %b: !vm.ref<?>, %c: !vm.ref<?>) -> (!vm.ref<?>, !vm.ref<?>) {
             vm.print "odd"(%i, %a) : i32, !vm.ref<?>
             vm.trace "even"(%b) : !vm.ref<?>
             %0 = vm.switch.ref %i[%a, %b, %a] else %c : !vm.ref<?>
-            %address = vm.global.address @kept : !util.ptr<!vm.ref<?>>
-            vm.global.store.indirect.ref %0, %address : !vm.ref<?> -> !util.ptr<!vm.ref<?>>
-            %1 = vm.global.load.ref @kept : !vm.ref<?>
-            vm.return %0, %1 : !vm.ref<?>, !vm.ref<?>
+            vm.return %0, %0 : !vm.ref<?>, !vm.ref<?>
           }
         }"#,
     );
@@ -63,7 +59,6 @@ fn a_switch_of_references_and_debug_ops() {
         let expected = Value::from(tokens[chosen].clone());
         assert_eq!(m.call("f", &[index.into(), a, b, c]).unwrap(), [expected.clone(), expected]);
     }
-    drop(m);
     assert_eq!(tokens.each_ref().map(Arc::strong_count), [1; 3]);
 }
 

@@ -1,7 +1,8 @@
-use trunnion_vm::Context;
+use trunnion_vm::{Context, Ref, Value};
 
+use crate::natives::Token;
 use crate::peer::{Case, assert_agrees, register};
-use crate::{Running, assembled, assert_refused, function, single};
+use crate::{Running, assembled, assert_refused, find, function, single};
 
 #[test]
 fn each_call_sees_what_the_last_one_stored() {
@@ -39,6 +40,23 @@ fn a_computed_address_is_checked() {
         assert_refused(m.call("f", &[4.into()]), "no global at address 4");
         assert_refused(m.call("f", &[(-1).into()]), "no global at address 4294967295");
     }
+}
+
+/// The compiler folds this op away and the assembler cannot spell it, so it is written as bytes.
+#[test]
+fn a_reference_is_stored_at_a_computed_address() {
+    let body = "%i1 = vm.const.i32 1263681869; vm.global.store.ref %R0, .refs[0] : !n.token;
+        %i1 = vm.const.i32.zero; %r0 = vm.global.load.ref .refs[1] : !n.token; vm.return %R0";
+    let mut file = single("vm.type !n.token", "f(%i0: i32, %r0: !vm.ref<?>) -> (!vm.ref<?>)", body);
+    // The store and the zero become `global.store.indirect.ref %i0, %R0` and `not.i32 %i1`.
+    let code = [0x0B, 0, 0, 0, 0, 0, 0, 0, 0xC0, 0x32, 1, 0, 1, 0];
+    let at = find(&file, b"MARK") + 6;
+    file[at..][..code.len()].copy_from_slice(&code);
+
+    let (mut m, token) = (Running::new(file, &[]), Value::from(Ref::new(Token(1))));
+    assert_eq!(m.call("f", &[0.into(), token.clone()]).unwrap(), [Value::NULL]);
+    assert_refused(m.call("f", &[2.into(), token.clone()]), "no global at address 2");
+    assert_eq!(m.call("f", &[1.into(), token.clone()]).unwrap(), [token]);
 }
 
 #[test]
