@@ -1,19 +1,25 @@
 //! Calls to a model's entry points.
 
+use std::slice;
 use std::sync::{Arc, PoisonError};
 
 use trunnion_hal::{ensure, error};
-use trunnion_vm as vm;
+use trunnion_vm::{self as vm, Object};
 
-use crate::imports::Fence;
+use crate::imports::{Fence, HalBuffer, View};
+use crate::intake::Intake;
 use crate::model::Session;
 use crate::{Error, ErrorKind, Model, Result, Semaphore, Signature, Tensor, Timepoint, Value};
-use crate::{from_vm, value};
+use crate::{ValueType, from_vm, value};
 
 /// An entry point of a [`Model`], which it keeps loaded.
 ///
 /// Inputs must be on the model's device, and are used where they lie. Outputs stay on that device
 /// until they are read, and can be the inputs of another call.
+///
+/// Where a result is an update of an input, as of an accumulator or by an inserted slice, the
+/// compiler may build it in that input's memory. To keep such an input, or to pass it twice, pass a
+/// [copy](Tensor::copy_to). A [read-only](crate::Buffer::is_read_only) input is copied at each call.
 #[derive(Clone, Debug)]
 pub struct Function {
     model: Model,
@@ -35,8 +41,7 @@ impl Function {
 
     /// Runs a function from tensors to tensors, and waits for its work.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let inputs = inputs.iter().map(|input| input.to_vm(self.model.device()));
-        self.run(inputs, None, |output| {
+        self.run(inputs, Tensor::to_vm, None, |output| {
             let found = output.type_name();
             let view = match output {
                 vm::Value::Ref(Some(object)) => object.downcast().ok(),
@@ -50,7 +55,7 @@ impl Function {
 
     /// Runs a function of any types, and waits for its work.
     pub fn call_values(&self, inputs: &[Value]) -> Result<Vec<Value>> {
-        self.run(inputs.iter().map(|input| input.to_vm(self.model.device())), None, value::from_vm)
+        self.run(inputs, Value::to_vm, None, value::from_vm)
     }
 
     /// Queues a call that starts once all of `waits` are reached, and then reaches `signals`. Its
@@ -66,8 +71,7 @@ impl Function {
     ) -> Result<Vec<Value>> {
         let enqueue = || {
             if self.signature.is_fenced() {
-                let inputs = inputs.iter().map(|input| input.to_vm(self.model.device()));
-                return self.run(inputs, Some((waits, signals)), value::from_vm);
+                return self.run(inputs, Value::to_vm, Some((waits, signals)), value::from_vm);
             }
             Timepoint::wait_all(waits, None)?;
             let outputs = self.call_values(inputs)?;
@@ -79,9 +83,10 @@ impl Function {
         })
     }
 
-    fn run<T>(
+    fn run<I, T>(
         &self,
-        inputs: impl ExactSizeIterator<Item = Result<vm::Value>>,
+        inputs: &[I],
+        to_vm: impl Fn(&I, &mut Intake<'_>) -> Result<vm::Value>,
         fences: Fences<'_>,
         convert: impl Fn(vm::Value) -> Result<T>,
     ) -> Result<Vec<T>> {
@@ -93,45 +98,86 @@ impl Function {
             signature.inputs().len(),
             inputs.len()
         );
-        let done = (signature.is_fenced() && fences.is_none()).then(|| [Semaphore::new(0).at(1)]);
-        let fences = fences.or(done.as_ref().map(|done| (&[][..], &done[..])));
+        // A module orders its state by the fence that it signals, in later calls too. So that is
+        // never the caller's, which may have no points, or fail for reasons of its own.
+        let done = signature.is_fenced().then(|| Semaphore::new(0).at(1));
+        let (waits, signals) = fences.unwrap_or_default();
+        let in_call = |error: &Error| error.clone().context(format_args!("calling {signature}"));
         let run = || {
+            if !signals.is_empty() {
+                self.model.device().queue(done.as_slice(), signals).barrier()?;
+            }
             let mut session = self.model.0.session.lock().unwrap_or_else(PoisonError::into_inner);
-            let called = self.invoke(&mut session, inputs, fences);
+            let called = self.invoke(&mut session, inputs, to_vm, waits, done.as_ref());
             session.arguments.clear();
-            called?;
+            // Nothing else would end the waits for it.
+            called.inspect_err(|error| {
+                done.iter().for_each(|done| done.semaphore().fail(in_call(error)))
+            })?;
             let outputs = session.results.drain(..).enumerate().map(|(index, output)| {
                 convert(output).map_err(|error| error.context(format_args!("output {index}")))
             });
             let outputs = outputs.collect::<Result<_>>()?;
             drop(session);
-            done.iter().flatten().try_for_each(Timepoint::wait)?;
+            done.iter().filter(|_| fences.is_none()).try_for_each(Timepoint::wait)?;
             Ok(outputs)
         };
-        run().map_err(|error: Error| error.context(format_args!("calling {signature}")))
+        run().map_err(|error| in_call(&error))
     }
 
-    fn invoke(
+    fn invoke<I>(
         &self,
         Session { context, arguments, results }: &mut Session,
-        inputs: impl Iterator<Item = Result<vm::Value>>,
-        fences: Fences<'_>,
+        inputs: &[I],
+        to_vm: impl Fn(&I, &mut Intake<'_>) -> Result<vm::Value>,
+        waits: &[Timepoint],
+        done: Option<&Timepoint>,
     ) -> Result<()> {
         arguments.clear();
-        for (index, (input, wanted)) in inputs.zip(self.signature.inputs()).enumerate() {
-            let input = input.map_err(|error| error.context(format_args!("input {index}")))?;
-            ensure!(
-                value::kind_of(input.value_type()) == wanted.kind(),
-                InvalidArgument,
-                "input {index} must be {wanted}, but is {}",
-                input.type_name().replace("hal.buffer_view", "a tensor")
-            );
+        let mut intake = Intake::new(self.model.device());
+        for (index, (input, wanted)) in inputs.iter().zip(self.signature.inputs()).enumerate() {
+            let input = to_vm(input, &mut intake)
+                .map_err(|error| error.context(format_args!("input {index}")))?;
+            if value::kind_of(input.value_type()) != wanted.kind() {
+                return Err(wrong_input(index, wanted, &input));
+            }
             arguments.push(input);
         }
-        if let Some((waits, signals)) = fences {
-            arguments.extend([waits, signals].map(|points| Arc::new(Fence(points.into())).into()));
+        // A function that is not fenced has no waits, so the copies are issued ahead of its work.
+        let copied = intake.finish(waits)?;
+        if let Some(done) = done {
+            let fences = [copied.as_ref().map_or(waits, slice::from_ref), slice::from_ref(done)];
+            arguments.extend(fences.map(|points| Arc::new(Fence(points.into())).into()));
         }
         let called = context.call(&self.signature.export, arguments, results);
-        called.map_err(|error| from_vm(&error, ErrorKind::Failed))
+        called.map_err(|error| self.explain(&error, arguments))
     }
+
+    /// Only a module knows where it accepts null, so an object is blamed once the VM has refused one.
+    #[cold]
+    fn explain(&self, error: &vm::Error, arguments: &[vm::Value]) -> Error {
+        let mut inputs = self.signature.inputs().iter().zip(arguments).enumerate();
+        let culprit = error.wrong_object().and_then(|(expected, found)| {
+            inputs.find(|(_, (wanted, given))| {
+                wanted.object_name() == Some(expected) && given.type_name() == found
+            })
+        });
+        match culprit {
+            Some((index, (wanted, given))) => wrong_input(index, wanted, given),
+            None => from_vm(error, ErrorKind::Failed),
+        }
+    }
+}
+
+#[cold]
+fn wrong_input(index: usize, wanted: &ValueType, given: &vm::Value) -> Error {
+    let given = match given.type_name() {
+        View::TYPE_NAME => "a tensor",
+        HalBuffer::TYPE_NAME => "a buffer",
+        Fence::TYPE_NAME => "a fence",
+        vm::Buffer::TYPE_NAME => "bytes on the host",
+        vm::List::TYPE_NAME => "a list",
+        other => other,
+    };
+    error!(InvalidArgument, "input {index} must be {wanted}, but is {given}")
 }
