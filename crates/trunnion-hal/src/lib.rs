@@ -9,6 +9,7 @@ pub mod backend;
 mod code;
 mod command;
 mod device;
+pub mod disk_cache;
 mod engine;
 mod error;
 mod info;
