@@ -51,8 +51,26 @@ pub unsafe trait Backend: Any + Send + Sync {
         None
     }
 
+    /// The answer to a compiled module's query that only this driver knows.
+    fn query(&self, _category: &str, _key: &str) -> Option<i64> {
+        None
+    }
+
     /// Allocates `len` bytes, never 0. A failure for lack of memory has the kind `OutOfMemory`.
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>>;
+
+    /// Makes the host see the device's writes to mapped bytes that no work is using, where the two
+    /// are not coherent. It comes before each use of them by the host, a write too. No two buffers
+    /// of the pools share a block of [`SLAB_ALIGNMENT`] bytes, so the range may grow to whole blocks.
+    fn invalidate(&self, _at: Address, _len: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes later work see the host's writes to such bytes. An error loses the device, and comes
+    /// only once no work is running or will run.
+    fn flush(&self, _at: Address, _len: usize) -> Result<()> {
+        Ok(())
+    }
 
     /// Lets kernels read host memory where it lies, if they can do so at full speed.
     fn import(&self, _bytes: &Bytes) -> Option<Box<dyn Slab>> {
@@ -83,6 +101,22 @@ pub unsafe trait Backend: Any + Send + Sync {
     ///
     /// The image's code may be run, and must be sound.
     unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>>;
+
+    /// As [`load`](Self::load), for SPIR-V that assumes subgroups of `size` threads, a power of two,
+    /// wherever the image states no size of its own.
+    ///
+    /// # Safety
+    ///
+    /// As for `load`.
+    unsafe fn load_for_subgroups(
+        &self,
+        image: &Bytes,
+        constants: &[u32],
+        _size: u32,
+    ) -> Result<Box<dyn Loaded>> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.load(image, constants) }
+    }
 
     /// Makes kernels of Rust functions, whose names are distinct.
     fn load_functions(&self, _kernels: &[CpuKernel]) -> Result<Box<dyn Loaded>> {

@@ -38,6 +38,12 @@ impl Device {
         self.0.backend.has_feature(name)
     }
 
+    /// The driver's answer to a compiled module's query.
+    #[doc(hidden)]
+    pub fn query(&self, category: &str, key: &str) -> Option<i64> {
+        self.0.backend.query(category, key)
+    }
+
     /// Whether a buffer was made by this device.
     pub fn owns(&self, buffer: &Buffer) -> bool {
         Arc::ptr_eq(&self.0, buffer.engine())

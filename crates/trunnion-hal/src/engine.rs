@@ -162,6 +162,11 @@ impl Engine {
         drop(idle);
     }
 
+    /// Makes later work see what the host wrote to mapped bytes.
+    pub(crate) fn flush(&self, at: Address, len: usize) -> Result<()> {
+        self.backend.flush(at, len).map_err(|error| self.lose(error))
+    }
+
     /// Records the first fault, which every later call reports.
     fn lose(&self, fault: Error) -> Error {
         let lost = || error!(DeviceLost, "{} is lost, and runs nothing more: {fault}", self.name());

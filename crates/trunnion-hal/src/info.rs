@@ -12,6 +12,8 @@ pub enum DeviceClass {
     IntegratedGpu,
     /// The host's processor.
     Cpu,
+    /// A GPU that the host's processor imitates. It is used only when it is asked for by name.
+    Software,
 }
 
 /// A device and its limits.
@@ -30,7 +32,7 @@ pub struct DeviceInfo {
     pub architecture: String,
     /// The size of its memory in bytes.
     pub memory: u64,
-    /// How many threads or multiprocessors share a dispatch.
+    /// How many threads or multiprocessors share a dispatch, or 1 if the driver cannot tell.
     pub concurrency: u32,
     /// The most workgroups that a dispatch may have along each axis.
     pub max_grid: [u32; 3],

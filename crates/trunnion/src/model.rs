@@ -117,7 +117,8 @@ impl ModelBuilder {
             None => selection::best_device(&modules)?,
         };
 
-        let host = Arc::new(Host::new(device.clone(), scopes));
+        let subgroup_size = selection::subgroup_size(&modules, &device);
+        let host = Arc::new(Host::new(device.clone(), scopes, subgroup_size));
         if let Some(report) = on_progress {
             let weights = modules.iter().flat_map(Module::parameters).map(|weight| weight.len);
             let total = weights.chain(modules.iter().map(Module::constant_len));

@@ -1,8 +1,8 @@
 //! Picks the best device that can run some modules.
 
-use trunnion_hal::error;
+use trunnion_hal::{ensure, error};
 
-use crate::{Device, DeviceClass, Driver, Module, Result, Target, listed};
+use crate::{Device, DeviceClass, DeviceInfo, Driver, Module, Result, Target, listed};
 
 /// Refuses a device that cannot run one of `modules`.
 pub(crate) fn check(modules: &[Module], device: &Device) -> Result<()> {
@@ -25,18 +25,26 @@ pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
         let fits = |t: &Target| t.names_driver(driver.name()) && (driver.0.runs_format)(&t.format);
         modules.iter().all(|module| module.targets().next().is_none() || module.targets().any(fits))
     };
-    let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
+    let (mut lesser, mut reasons) = (Vec::new(), Vec::new());
     for driver in Driver::all().filter(could_serve) {
-        match driver.devices() {
-            Ok(devices) => candidates.extend(devices),
-            Err(error) => reasons.push(error.context(driver.name())),
+        let devices = driver.devices().map_err(|error| reasons.push(error.context(driver.name())));
+        for info in devices.unwrap_or_default() {
+            // No later driver can do better than a discrete GPU, so none is started.
+            if info.class != DeviceClass::DiscreteGpu {
+                lesser.push(info);
+                continue;
+            }
+            match open_for(modules, &info) {
+                Ok(device) => return Ok(device),
+                Err(error) => reasons.push(error),
+            }
         }
     }
-    candidates.sort_by_key(|info| info.class);
+    lesser.sort_by_key(|info| info.class);
     // The CPU's drivers share one processor, so they would fail for the same reason.
-    candidates.dedup_by(|a, b| (a.class, b.class) == (DeviceClass::Cpu, DeviceClass::Cpu));
-    for info in candidates {
-        match Device::open(&info.name).and_then(|device| check(modules, &device).map(|()| device)) {
+    lesser.dedup_by(|a, b| (a.class, b.class) == (DeviceClass::Cpu, DeviceClass::Cpu));
+    for info in lesser {
+        match open_for(modules, &info) {
             Ok(device) => return Ok(device),
             Err(error) => reasons.push(error),
         }
@@ -52,4 +60,24 @@ pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
         listed(modules.iter().map(|module| &module.0.label)),
         listed(targets())
     ))
+}
+
+fn open_for(modules: &[Module], info: &DeviceInfo) -> Result<Device> {
+    ensure!(
+        info.class != DeviceClass::Software,
+        Unavailable,
+        "{} ({}) is a GPU in software, which is used only when it is named",
+        info.name,
+        info.description
+    );
+    let device = Device::open(&info.name)?;
+    check(modules, &device).map(|()| device)
+}
+
+/// The subgroup size that the modules' code for a device assumes, unless they disagree.
+pub(crate) fn subgroup_size(modules: &[Module], device: &Device) -> Option<u32> {
+    let targets = modules.iter().flat_map(Module::targets);
+    let usable = targets.filter(|target| device.supports_format(&target.format));
+    let mut sizes = usable.filter_map(|target| target.subgroup_size);
+    sizes.next().filter(|&first| sizes.all(|size| size == first))
 }

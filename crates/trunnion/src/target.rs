@@ -25,6 +25,8 @@ pub struct Target {
     pub architecture: Option<String>,
     /// The CPU features that the code uses, such as `avx2`.
     pub features: Vec<String>,
+    /// The threads of a subgroup, if the code is SPIR-V that may work across them.
+    pub subgroup_size: Option<u32>,
 }
 
 impl Target {
@@ -81,7 +83,8 @@ impl Requirements {
                     continue;
                 };
                 let (device, format) = ("*".into(), text(format).into_owned());
-                let target = Target { device, format, architecture: None, features: Vec::new() };
+                let (architecture, features, subgroup_size) = Default::default();
+                let target = Target { device, format, architecture, features, subgroup_size };
                 if !targets.contains(&target) {
                     targets.push(target);
                 }
@@ -137,8 +140,18 @@ fn parse(message: &str) -> Vec<Target> {
                 format: quoted(executable, 1).unwrap_or_default(),
                 architecture: setting("cpu = \"").or_else(|| setting("arch = \"")),
                 features: features.map(str::to_owned).collect(),
+                subgroup_size: subgroup_size(executable),
             });
         }
     }
     targets
+}
+
+/// The compiler builds for the least of the sizes that a target offers.
+fn subgroup_size(executable: &str) -> Option<u32> {
+    if !executable.contains("\"vulkan-spirv") || executable.contains(" subgroup = none") {
+        return None;
+    }
+    let (choices, _) = executable.split_once("subgroup_size_choices = [")?.1.split_once(']')?;
+    choices.split(',').filter_map(|size| size.trim().parse().ok()).min()
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use trunnion_formats::executable::identify;
 
-use super::image::Content;
+use super::image::{Content, Options};
 use crate::backend::Loaded;
 use crate::engine::Engine;
 use crate::sync::Mutex;
@@ -19,14 +19,14 @@ pub(crate) struct Code {
     pub(crate) native: Box<dyn Loaded>,
     ordinals: HashMap<String, usize>,
     image: Bytes,
-    constants: Vec<u32>,
+    options: Options,
 }
 
 impl Code {
-    fn new(native: Box<dyn Loaded>, image: Bytes, constants: &[u32]) -> Arc<Self> {
+    fn new(native: Box<dyn Loaded>, image: Bytes, options: Options) -> Arc<Self> {
         let names = native.kernels().iter().map(|kernel| kernel.name.clone());
         let ordinals = names.zip(0..).collect();
-        Arc::new(Self { native, ordinals, image, constants: constants.into() })
+        Arc::new(Self { native, ordinals, image, options })
     }
 }
 
@@ -50,18 +50,18 @@ impl ExecutableCache {
     fn get_or_load(
         &self,
         image: Bytes,
-        constants: &[u32],
+        options: &Options,
         load: impl FnOnce(&Bytes) -> Result<Box<dyn Loaded>>,
     ) -> Result<Arc<Code>> {
         let mut entries = self.0.lock();
-        let hash = entries.hasher.hash_one((&image, constants));
+        let hash = entries.hasher.hash_one((&image, options));
         if let Some(code) = entries.by_hash.get(&hash).and_then(Weak::upgrade)
             && code.image == image
-            && code.constants == constants
+            && code.options == *options
         {
             return Ok(code);
         }
-        let code = Code::new(load(&image)?, image, constants);
+        let code = Code::new(load(&image)?, image, options.clone());
         if entries.by_hash.len() == entries.by_hash.capacity() {
             entries.by_hash.retain(|_, code| code.strong_count() > 0);
         }
@@ -88,7 +88,7 @@ impl Executable {
         engine.check_alive()?;
         let code = match &image.content {
             // SAFETY: the caller's promise is the same.
-            Content::Bytes(bytes) => unsafe { Self::load_bytes(engine, bytes, &image.constants) },
+            Content::Bytes(bytes) => unsafe { Self::load_bytes(engine, bytes, &image.options) },
             Content::Functions(kernels) => Self::load_functions(engine, kernels),
         };
         Ok(Self { code: code?, engine: engine.clone() })
@@ -121,7 +121,8 @@ impl Executable {
         for (name, _) in kernels.iter().map(CpuKernel::declaration) {
             ensure!(names.insert(name), InvalidArgument, "two kernels are named {name:?}");
         }
-        let code = Code::new(engine.backend.load_functions(kernels)?, Bytes::new(), &[]);
+        let code =
+            Code::new(engine.backend.load_functions(kernels)?, Bytes::new(), Options::default());
         engine.executables.0.lock().loads += 1;
         Ok(code)
     }
@@ -129,7 +130,11 @@ impl Executable {
     /// # Safety
     ///
     /// As for [`load`](Self::load).
-    unsafe fn load_bytes(engine: &Engine, image: &Bytes, constants: &[u32]) -> Result<Arc<Code>> {
+    unsafe fn load_bytes(engine: &Engine, image: &Bytes, options: &Options) -> Result<Arc<Code>> {
+        let Options { ref constants, subgroup_size } = *options;
+        if let Some(size) = subgroup_size {
+            ensure!(size.is_power_of_two(), InvalidArgument, "no subgroup has {size} threads");
+        }
         let identity = identify(image)?;
         ensure!(
             engine.backend.supports_format(&identity.format),
@@ -140,9 +145,14 @@ impl Executable {
             engine.backend.info().architecture
         );
         let image = image.slice(..identity.len);
-        engine.executables.get_or_load(image, constants, |image| {
+        engine.executables.get_or_load(image, options, |image| {
             // SAFETY: the caller vouches for the code.
-            unsafe { engine.backend.load(image, constants) }
+            unsafe {
+                match subgroup_size {
+                    Some(size) => engine.backend.load_for_subgroups(image, constants, size),
+                    None => engine.backend.load(image, constants),
+                }
+            }
         })
     }
 

@@ -14,7 +14,14 @@ use crate::CpuKernel;
 #[derive(Clone)]
 pub struct Image {
     pub(super) content: Content,
+    pub(super) options: Options,
+}
+
+/// All that decides what an image is loaded as, but for its bytes.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Options {
     pub(super) constants: Vec<u32>,
+    pub(super) subgroup_size: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -26,12 +33,21 @@ pub(super) enum Content {
 impl Image {
     /// The same code, specialised by constants when it is loaded, if its format has any.
     #[must_use]
-    pub fn with_constants(self, constants: &[u32]) -> Self {
-        Self { constants: constants.into(), ..self }
+    pub fn with_constants(mut self, constants: &[u32]) -> Self {
+        self.options.constants = constants.into();
+        self
+    }
+
+    /// The same SPIR-V, to be run with subgroups of `size` threads, or refused by a device that has
+    /// no such subgroups. Machine code and PTX fix the size themselves.
+    #[must_use]
+    pub fn with_subgroup_size(mut self, size: u32) -> Self {
+        self.options.subgroup_size = Some(size);
+        self
     }
 
     fn new(content: Content) -> Self {
-        Self { content, constants: Vec::new() }
+        Self { content, options: Options::default() }
     }
 }
 

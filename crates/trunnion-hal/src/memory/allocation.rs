@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::pool::{Place, Range};
-use crate::backend::Ticket;
+use crate::backend::{Address, Ticket};
 use crate::engine::{Engine, Turn};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -110,7 +110,8 @@ impl Allocation {
     }
 
     /// Waits until no work uses the memory, and keeps it so for as long as the turn is held.
-    pub(super) fn use_on_host(&self, to_write: bool) -> Result<Turn<'_>> {
+    /// The host may then use its `len` bytes at `at`.
+    pub(super) fn use_on_host(&self, at: Address, len: usize, to_write: bool) -> Result<Turn<'_>> {
         // The long wait comes first, so that it holds up no other thread's submissions.
         self.engine.wait(self.last_use.load(Relaxed), None)?;
         let turn = self.engine.turn();
@@ -118,6 +119,7 @@ impl Allocation {
         turn.wait(self.last_use.load(Relaxed))?;
         // Work that faulted as it was issued has no ticket, and may have left the bytes half done.
         self.engine.check_alive()?;
+        self.engine.backend.invalidate(at, len)?;
         Ok(turn)
     }
 
@@ -128,13 +130,17 @@ impl Allocation {
     }
 
     /// Keeps work away until [`unmap`](Self::unmap).
-    pub(super) fn map(&self, to_write: bool) -> Result<()> {
-        let _turn = self.use_on_host(to_write)?;
+    pub(super) fn map(&self, at: Address, len: usize, to_write: bool) -> Result<()> {
+        let _turn = self.use_on_host(at, len, to_write)?;
         self.state.fetch_add(Self::mapping_weight(to_write), Relaxed);
         Ok(())
     }
 
-    pub(super) fn unmap(&self, to_write: bool) {
+    pub(super) fn unmap(&self, at: Address, len: usize, to_write: bool) {
+        if to_write {
+            // The next call reports a failure, as it loses the device.
+            let _ = self.engine.flush(at, len);
+        }
         self.state.fetch_sub(Self::mapping_weight(to_write), Release);
     }
 

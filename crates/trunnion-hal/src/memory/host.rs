@@ -17,11 +17,11 @@ impl Buffer {
         let target = self.span(offset, data.len())?;
         self.allocation.check_writable()?;
         if let Some(host) = target.place().host {
-            let _turn = self.allocation.use_on_host(true)?;
+            let _turn = self.allocation.use_on_host(target.address(), data.len(), true)?;
             // SAFETY: the span is in bounds, and during the turn neither work nor a mapping (from
             // which `data` could come) uses it.
             unsafe { ptr::copy_nonoverlapping(data.as_ptr(), host.as_ptr(), data.len()) };
-            return Ok(());
+            return self.engine().flush(target.address(), data.len());
         }
         self.allocation.check_stageable()?;
         for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks(STAGING_LEN)) {
@@ -36,7 +36,7 @@ impl Buffer {
     pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         let source = self.span(offset, data.len())?;
         if let Some(host) = source.place().host {
-            let _turn = self.allocation.use_on_host(false)?;
+            let _turn = self.allocation.use_on_host(source.address(), data.len(), false)?;
             // SAFETY: the span is in bounds and initialised, and during the turn nothing writes it.
             unsafe { ptr::copy_nonoverlapping(host.as_ptr(), data.as_mut_ptr(), data.len()) };
             return Ok(());
@@ -117,14 +117,15 @@ impl<'a> Mapping<'a> {
                 "device memory cannot be mapped; read or write it, or allocate host or shared memory"
             )
         })?;
-        buffer.allocation.map(to_write)?;
+        buffer.allocation.map(Span::from(buffer).address(), buffer.len(), to_write)?;
         Ok(Self { buffer, start, to_write })
     }
 }
 
 impl Drop for Mapping<'_> {
     fn drop(&mut self) {
-        self.buffer.allocation.unmap(self.to_write);
+        let Self { buffer, to_write, .. } = *self;
+        buffer.allocation.unmap(Span::from(buffer).address(), buffer.len(), to_write);
     }
 }
 

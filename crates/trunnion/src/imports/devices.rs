@@ -96,7 +96,7 @@ fn query(
         ("hal.cpu", feature) => device.has_feature(feature).map(i64::from),
         ("cuda.device", "compute_capability_major") => capability().map(|both| both / 10),
         ("cuda.device", "compute_capability_minor") => capability().map(|both| both % 10),
-        _ => None,
+        (category, key) => device.query(category, key),
     };
     Ok((value.is_some(), value.unwrap_or(0)))
 }
@@ -140,9 +140,12 @@ fn create_executable(
 ) -> NativeResult<Arc<HalExecutable>> {
     let constants = constants.map(|bytes| bytemuck::pod_collect_to_vec::<u8, u32>(&bytes.read()));
     let image = image.slice(0, image.len() as u64)?;
+    let mut code = Image::from(&image).with_constants(&constants.unwrap_or_default());
+    if let Some(size) = host.subgroup_size {
+        code = code.with_subgroup_size(size);
+    }
     // SAFETY: whoever loaded the module vouched for its code.
-    let executable =
-        unsafe { device.load(Image::from(&image).with_constants(&constants.unwrap_or_default())) }?;
+    let executable = unsafe { device.load(code) }?;
     let kernels = (0..executable.kernels().len()).map(|ordinal| executable.kernel_at(ordinal));
     let kernels = kernels.collect::<Result<_, _>>()?;
     host.note_loaded(image.len());

@@ -37,6 +37,8 @@ pub(crate) type OnProgress = Box<dyn FnMut(u64, u64) + Send>;
 pub(crate) struct Host {
     device: Arc<HalDevice>,
     scopes: Scopes,
+    /// What the modules' SPIR-V assumes, and its executables do not say.
+    subgroup_size: Option<u32>,
     progress: Mutex<Option<Progress>>,
 }
 
@@ -47,8 +49,9 @@ struct Progress {
 }
 
 impl Host {
-    pub(crate) fn new(device: Device, scopes: Scopes) -> Self {
-        Self { device: Arc::new(HalDevice::new(device)), scopes, progress: Mutex::default() }
+    pub(crate) fn new(device: Device, scopes: Scopes, subgroup_size: Option<u32>) -> Self {
+        let device = Arc::new(HalDevice::new(device));
+        Self { device, scopes, subgroup_size, progress: Mutex::default() }
     }
 
     pub(crate) fn start_progress(&self, total: u64, report: OnProgress) {
