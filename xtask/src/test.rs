@@ -1,6 +1,6 @@
 //! The checks that CI runs.
 
-use trunnion_testkit::tool;
+use trunnion_testkit::{DEVICES, tool};
 
 use crate::env::SOFTWARE_DEVICES;
 use crate::{Result, cargo, root, run};
@@ -30,7 +30,10 @@ pub fn on_software_devices(only: Option<&str>) -> Result {
             eprintln!("on {} ({variant}):", device.name);
             let mut test = cargo("test --workspace --locked --no-fail-fast --test conformance");
             test.args(["--test", "devices", "--", &format!("{}::", device.name)]);
-            run(test.envs((device.set_up)(variant)?).env("TRUNNION_REQUIRE_DEVICES", device.name))?;
+            // A software GPU may have tests of its own and no driver.
+            let required = DEVICES.iter().filter(|&&name| name == device.name);
+            test.envs(required.map(|name| ("TRUNNION_REQUIRE_DEVICES", name)));
+            run(test.envs((device.set_up)(variant)?))?;
         }
     }
     Ok(())

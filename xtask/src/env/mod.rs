@@ -1,5 +1,7 @@
 //! Sets up the software that stands in for a GPU.
 
+mod amd;
+
 use crate::Result;
 
 /// The environment in which a device is present.
@@ -16,10 +18,8 @@ pub struct SoftwareDevice {
 }
 
 pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
-    // amdgpu
-
-    // hip
-
+    SoftwareDevice { name: "amdgpu", variants: amd::CHIPS, set_up: amd::set_up },
+    SoftwareDevice { name: "hip", variants: amd::CHIPS, set_up: amd::set_up },
     // level-zero
 
     // vulkan

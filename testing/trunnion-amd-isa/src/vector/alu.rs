@@ -1,0 +1,225 @@
+//! A kernel bound to its operands.
+
+use half::f16;
+
+use super::dpp::Dpp;
+use super::lane::{Kernel, Kind, Real, Results};
+use super::source::{Field, LANE_BITS, Source, flush};
+use crate::syntax::{Operand, Place, Statement};
+use crate::wave::{EXEC, SINK, STAGING, VCC, Wave};
+use crate::{Chip, Outcome, unsupported};
+
+/// Where a value goes.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub register: usize,
+    pub field: Field,
+    /// The bits of the register that stay as they are.
+    pub kept: u32,
+    pub sign_extend: bool,
+}
+
+impl Target {
+    pub fn whole(register: usize) -> Self {
+        Self { register, field: Field::WHOLE, kept: 0, sign_extend: false }
+    }
+
+    pub fn half(register: usize, high: bool) -> Self {
+        let field = Field::half(high);
+        Self { register, field, kept: !field.mask(), sign_extend: false }
+    }
+}
+
+/// What happens to a float after it is computed.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Finish {
+    scale: f64,
+    clamps: bool,
+}
+
+impl Finish {
+    pub fn take(s: &mut Statement<'_>, kind: Kind) -> Outcome<Option<Self>> {
+        if !matches!(kind, Kind::F16 | Kind::F32 | Kind::F64) {
+            return Ok(None);
+        }
+        let scale = s.number("mul")?.unwrap_or(1) as f64 / s.number("div")?.unwrap_or(1) as f64;
+        let clamps = s.flag("clamp");
+        Ok((clamps || scale != 1.0).then_some(Self { scale, clamps }))
+    }
+
+    fn apply<T: Real>(self, results: &mut Results) {
+        let [low, high] = &mut results.rows;
+        for (low, high) in low.iter_mut().zip(high) {
+            let value = T::from_raw(crate::wave::join(*low, *high)).wide() * self.scale;
+            // A NaN is clamped to 0.
+            let clamped = if value > 0.0 { value.min(1.0) } else { 0.0 };
+            let bits = T::narrow(if self.clamps { clamped } else { value }).raw();
+            (*low, *high) = (bits as u32, (bits >> 32) as u32);
+        }
+    }
+}
+
+pub struct Alu {
+    kernel: Kernel,
+    sources: Vec<Source>,
+    /// The row where the kernel finds each source.
+    rows: [usize; 4],
+    /// A bit for each source that must be staged.
+    staged: u8,
+    target: Option<Target>,
+    /// The scalar registers that get the mask.
+    masks: [u8; 2],
+    finish: Option<Finish>,
+}
+
+/// Results that are not yet written, since an instruction reads all its sources first.
+#[derive(Default)]
+pub struct Pending {
+    enabled: u64,
+    halves: [Results; 2],
+}
+
+impl Alu {
+    pub fn new(
+        kernel: Kernel,
+        sources: Vec<Source>,
+        target: Option<Target>,
+        finish: Option<Finish>,
+    ) -> Self {
+        let (mut rows, mut staged) = ([0; 4], 0);
+        for (index, source) in sources.iter().enumerate() {
+            rows[index] = source.plain().unwrap_or(STAGING + 2 * index);
+            staged |= u8::from(source.plain().is_none()) << index;
+        }
+        Self { kernel, sources, rows, staged, target, masks: [SINK; 2], finish }
+    }
+
+    /// Binds the operands and modifiers of the VOP1, VOP2, VOP3, VOPC, DPP and SDWA encodings.
+    pub fn bind(kernel: Kernel, s: &mut Statement<'_>) -> Outcome<Self> {
+        let mut operands = s.operands.clone().into_iter();
+        let mut next = || operands.next();
+        let destination = if kernel.value == Kind::Absent { None } else { next() };
+        let sets_exec = s.name.starts_with("v_cmpx");
+        let names_mask = kernel.has_bit && !(sets_exec && s.site.chip == Chip::Gfx1100);
+        let mask = if names_mask { next() } else { None };
+
+        let selects = s.list("op_sel")?.unwrap_or_default();
+        let mut sources = Vec::new();
+        for (index, kind) in
+            kernel.sources.into_iter().take_while(|&k| k != Kind::Absent).enumerate()
+        {
+            let mut operand = match (next(), kind, destination) {
+                (Some(operand), ..) => operand,
+                (None, Kind::Bit | Kind::Index, _) => Operand::at(Place::Scalar(VCC), 2),
+                (None, _, Some(destination)) if kernel.accumulates => destination,
+                _ => return unsupported("too few operands"),
+            };
+            operand.high |= kind.bits() == 16 && selects.get(index) == Some(&1);
+            sources.push(Source::new(operand, kind));
+        }
+        if next().is_some() {
+            return unsupported("too many operands");
+        }
+        sources[0].dpp = Dpp::take(s)?;
+        for (source, name) in sources.iter_mut().zip(["src0_sel", "src1_sel"]) {
+            if let Some(field) = s.take(name) {
+                source.field = Field::named(field)?;
+            }
+        }
+
+        let target = match destination {
+            Some(operand) => {
+                let high = operand.high || selects.last() == Some(&1);
+                let keeps = high || keeps_other_half(s);
+                Some(match take_sdwa_target(s, operand.vector()?)? {
+                    Some(target) => target,
+                    None if kernel.value.bits() == 16 && keeps => {
+                        Target::half(operand.vector()?, high)
+                    }
+                    None => Target::whole(operand.vector()?),
+                })
+            }
+            None => None,
+        };
+        let named = mask.map_or(Ok(SINK), |operand| operand.scalar_destination())?;
+        let finish = Finish::take(s, kernel.value)?;
+        let masks = [named, if sets_exec { EXEC } else { SINK }];
+        Ok(Self { masks, ..Self::new(kernel, sources, target, finish) })
+    }
+
+    #[inline(always)]
+    pub fn compute(&self, wave: &mut Wave, pending: &mut Pending) {
+        let (mut rows, mut enabled) = (self.rows, wave.exec());
+        let staged = if wave.mode.flushes_f32_inputs() { u8::MAX } else { self.staged };
+        if staged != 0 {
+            for (index, source) in self.sources.iter().enumerate() {
+                if staged >> index & 1 == 1 {
+                    rows[index] = STAGING + 2 * index;
+                    enabled &= source.stage(wave, rows[index]);
+                }
+            }
+        }
+        pending.enabled = enabled;
+        for (half, (file, results)) in wave.halves.iter().zip(&mut pending.halves).enumerate() {
+            if (enabled >> (32 * half)) as u32 == 0 {
+                continue;
+            }
+            (self.kernel.run)(file, &rows, results);
+            match (self.finish, self.kernel.value) {
+                (None, _) => {}
+                (Some(finish), Kind::F16) => finish.apply::<f16>(results),
+                (Some(finish), Kind::F32) => finish.apply::<f32>(results),
+                (Some(finish), _) => finish.apply::<f64>(results),
+            }
+            if wave.mode.flushes_f32_results() && self.kernel.value == Kind::F32 {
+                flush(&mut results.rows[0]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn commit(&self, wave: &mut Wave, pending: &Pending) {
+        if let Some(target) = &self.target {
+            let words = 1 + usize::from(self.kernel.value.bits() == 64);
+            for (half, (file, results)) in wave.halves.iter_mut().zip(&pending.halves).enumerate() {
+                let enabled = (pending.enabled >> (32 * half)) as u32;
+                for (old, new) in file.0[target.register..].iter_mut().zip(&results.rows[..words]) {
+                    match enabled {
+                        u32::MAX if target.field == Field::WHOLE => *old = *new,
+                        0 => {}
+                        _ => merge(old, new, enabled, target),
+                    }
+                }
+            }
+        }
+        if self.kernel.has_bit {
+            let bits = crate::wave::join(pending.halves[0].bits, pending.halves[1].bits);
+            self.masks.iter().for_each(|&mask| wave.set_mask(mask, bits & pending.enabled));
+        }
+    }
+}
+
+fn merge(old: &mut [u32; 32], new: &[u32; 32], enabled: u32, target: &Target) {
+    let low = Field { shift: 0, ..target.field };
+    for ((old, &new), bit) in old.iter_mut().zip(new).zip(LANE_BITS) {
+        let placed = low.extract(new, target.sign_extend) << target.field.shift;
+        *old = if enabled & bit != 0 { *old & target.kept | placed } else { *old };
+    }
+}
+
+fn take_sdwa_target(s: &mut Statement<'_>, register: usize) -> Outcome<Option<Target>> {
+    let Some(name) = s.take("dst_sel") else { return Ok(None) };
+    let (field, unused) = (Field::named(name)?, s.take("dst_unused"));
+    let kept = if unused == Some("UNUSED_PRESERVE") { !field.mask() } else { 0 };
+    Ok(Some(Target { register, field, kept, sign_extend: unused == Some("UNUSED_SEXT") }))
+}
+
+/// Whether a 16-bit result leaves the rest of its register alone. On gfx942 the operations that
+/// older chips had go on clearing it.
+fn keeps_other_half(s: &Statement<'_>) -> bool {
+    const NEWER: [&str; 8] =
+        ["v_add_i", "v_sub_i", "v_mad_", "v_fma_", "v_div_fixup_", "v_min3", "v_max3", "v_med3"];
+    let is_newer =
+        NEWER.iter().any(|start| s.name.starts_with(start)) && !s.name.contains("legacy");
+    s.site.chip == Chip::Gfx1100 || is_newer
+}

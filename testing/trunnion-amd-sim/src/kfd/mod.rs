@@ -1,0 +1,121 @@
+//! The ioctls of `/dev/kfd`.
+
+pub mod abi;
+pub mod events;
+
+use std::ffi::{c_int, c_void};
+use std::slice;
+
+use abi::*;
+use libc::EINVAL;
+use trunnion_amd_isa::{PRIVATE_APERTURE, SHARED_APERTURE};
+
+use crate::settings::SETTINGS;
+use crate::{clock, machine, processor, topology};
+
+/// The error is an `errno`.
+pub type Answer<T = ()> = Result<T, c_int>;
+
+/// From 1.14 on, events have ages.
+const VERSION: [u32; 2] = [1, 14];
+/// With this, ROCr leaves core dumps to the driver.
+const DUMPS_CORE: u32 = 1 << 31;
+
+fn gpu(id: u32) -> Answer<usize> {
+    topology::gpu_with_id(id).ok_or(EINVAL)
+}
+
+/// # Safety
+///
+/// `arguments` points to the request's struct, and the pointers in that are good.
+pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> Answer {
+    macro_rules! args {
+        ($type:ty) => {
+            // SAFETY: the caller's promise.
+            unsafe { &mut *arguments.cast::<$type>() }
+        };
+    }
+    match request {
+        GET_VERSION => *args!([u32; 2]) = VERSION,
+        RUNTIME_ENABLE => args!(RuntimeEnable).capabilities = DUMPS_CORE,
+        GET_TILE_CONFIG => args!(TileConfig).lengths = [0; 2],
+        ACQUIRE_VM | SET_MEMORY_POLICY | SET_SCRATCH_BACKING_VA | SET_TRAP_HANDLER => {}
+        SET_CU_MASK | ALLOC_QUEUE_GWS => {}
+        SET_XNACK_MODE => match args!(i32) {
+            query @ ..0 => *query = 0,
+            0 => {}
+            _ => return Err(libc::EPERM),
+        },
+        GET_CLOCK_COUNTERS => {
+            let (counters, now) = (args!(ClockCounters), clock::system());
+            counters.gpu = gpu(counters.gpu_id).map_or(0, |gpu| clock::ticks_at(now, gpu));
+            (counters.cpu, counters.system, counters.system_frequency) = (now, now, 1_000_000_000);
+        }
+        GET_PROCESS_APERTURES => {
+            let get = args!(GetApertures);
+            for gpu in 0..SETTINGS.gpus.len().min(get.count as usize) {
+                // SAFETY: the list has `count` entries.
+                unsafe { get.list.add(gpu).write(apertures(gpu)) };
+            }
+            get.count = SETTINGS.gpus.len() as u32;
+        }
+
+        ALLOC_MEMORY => {
+            let request = args!(AllocMemory);
+            machine::lock().memory.allocations.allocate(gpu(request.gpu_id)?, request)?;
+        }
+        FREE_MEMORY => machine::lock().memory.free(*args!(u64))?,
+        MAP_MEMORY | UNMAP_MEMORY => {
+            let map = args!(MapMemory);
+            // SAFETY: the list has `count` entries.
+            let ids = unsafe { slice::from_raw_parts(map.gpu_ids, map.count as usize) };
+            let gpus = ids.iter().try_fold(0, |gpus, &id| gpu(id).map(|gpu| gpus | 1 << gpu))?;
+            machine::lock().memory.allocations.map(map.handle, gpus, request == MAP_MEMORY)?;
+            map.done = map.count;
+        }
+        AVAILABLE_MEMORY => {
+            let available = args!(AvailableMemory);
+            available.bytes = machine::lock().memory.allocations.free_vram(gpu(available.gpu_id)?);
+        }
+        // ROCr asks this about the address of any fault, though the topology denies it.
+        SVM => return Err(libc::EPERM),
+
+        CREATE_QUEUE => {
+            let create = args!(CreateQueue);
+            processor::create_queue(gpu(create.gpu_id)?, create)?;
+        }
+        UPDATE_QUEUE => {
+            let update = args!(UpdateQueue);
+            let mut machine = machine::lock();
+            machine.queues.get_mut(&update.queue_id).ok_or(EINVAL)?.is_active =
+                update.percentage > 0;
+        }
+        DESTROY_QUEUE => processor::destroy_queue(*args!(u32))?,
+
+        CREATE_EVENT => events::create(args!(CreateEvent))?,
+        DESTROY_EVENT => events::destroy(*args!(u32))?,
+        SET_EVENT => events::set(*args!(u32))?,
+        RESET_EVENT => events::reset(*args!(u32))?,
+        WAIT_EVENTS => {
+            let wait = args!(WaitEvents);
+            // SAFETY: the list has `count` entries.
+            let list = unsafe { slice::from_raw_parts_mut(wait.list, wait.count as usize) };
+            wait.result = (!events::wait(list, wait.wait_for_all != 0, wait.timeout_ms)?).into();
+        }
+        _ => {
+            say!("not simulated: the ioctl {request:#x}");
+            return Err(EINVAL);
+        }
+    }
+    Ok(())
+}
+
+fn apertures(gpu: usize) -> Apertures {
+    let [lds, scratch] = [SHARED_APERTURE, PRIVATE_APERTURE].map(|base| [base, base + 0xffff_ffff]);
+    Apertures {
+        lds,
+        scratch,
+        virtual_memory: [1 << 16, (1 << 47) - 1],
+        gpu_id: topology::gpu_id(gpu),
+    }
+}

@@ -1,0 +1,129 @@
+//! The host's memory behind the GPUs' addresses.
+
+use std::ffi::c_int;
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::kfd::Answer;
+use crate::settings::MOST_NODES;
+
+/// The bytes of one GPU's doorbells.
+pub const DOORBELL_PAGE: u64 = 8192;
+
+/// A sparse file that is both `/dev/kfd` and every render node, so that ROCr's `mmap` needs no
+/// stand-in. It starts with the doorbells. No later offset is used twice.
+pub struct DeviceFile {
+    file: File,
+    used: AtomicU64,
+    doorbells: Backing,
+}
+
+pub static DEVICE_FILE: LazyLock<DeviceFile> = LazyLock::new(|| {
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"amd-sim".as_ptr(), libc::MFD_CLOEXEC) };
+    assert!(descriptor >= 0, "no memfd: {}", std::io::Error::last_os_error());
+    // SAFETY: the descriptor is new.
+    let file = unsafe { File::from_raw_fd(descriptor) };
+    file.set_len(1 << 60).expect("a sparse file can be that long");
+    let bytes = DOORBELL_PAGE * MOST_NODES as u64;
+    let doorbells = Backing::map(bytes, Some((descriptor, 0))).expect("room for the doorbells");
+    DeviceFile { file, used: bytes.into(), doorbells }
+});
+
+impl DeviceFile {
+    /// A descriptor for the caller to close.
+    pub fn open(&self) -> c_int {
+        self.file.try_clone().map_or(-1, File::into_raw_fd)
+    }
+
+    /// The offset of `bytes` new bytes.
+    pub fn reserve(&self, bytes: u64) -> u64 {
+        self.used.fetch_add(bytes, Relaxed)
+    }
+
+    /// The doorbell at `offset`.
+    pub fn doorbell(&self, offset: u64) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset < self.doorbells.bytes);
+        // SAFETY: that is inside the mapping, and aligned.
+        unsafe { AtomicU64::from_ptr((self.doorbells.start + offset) as *mut u64) }
+    }
+}
+
+pub struct Backing {
+    pub start: u64,
+    bytes: u64,
+    owner: Owner,
+}
+
+enum Owner {
+    Another,
+    Anonymous,
+    /// With the offset in the device's file.
+    File(u64),
+}
+
+impl Backing {
+    /// Memory that someone else keeps mapped.
+    pub fn borrowed(start: u64, bytes: u64) -> Self {
+        Self { start, bytes, owner: Owner::Another }
+    }
+
+    /// Memory at an address that the host is never told.
+    pub fn hidden(bytes: u64) -> Answer<Self> {
+        Self::map(bytes, None)
+    }
+
+    /// Memory that ROCr maps too.
+    pub fn in_device_file(offset: u64, bytes: u64) -> Answer<Self> {
+        Self::map(bytes, Some((DEVICE_FILE.file.as_raw_fd(), offset)))
+    }
+
+    fn map(bytes: u64, file: Option<(c_int, u64)>) -> Answer<Self> {
+        let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let flags = if file.is_some() { libc::MAP_SHARED } else { private };
+        let ((descriptor, offset), access) =
+            (file.unwrap_or((-1, 0)), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: a new mapping, wherever there is room.
+        let start = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                bytes as usize,
+                access,
+                flags,
+                descriptor,
+                offset as i64,
+            )
+        };
+        if start == libc::MAP_FAILED {
+            return Err(libc::ENOMEM);
+        }
+        let owner = if file.is_some() { Owner::File(offset) } else { Owner::Anonymous };
+        Ok(Self { start: start as u64, bytes, owner })
+    }
+
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.start..self.start + self.bytes
+    }
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        // SAFETY: the mapping and that part of the file are this value's own.
+        unsafe {
+            if let Owner::File(offset) = self.owner {
+                let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+                libc::fallocate(
+                    DEVICE_FILE.file.as_raw_fd(),
+                    mode,
+                    offset as i64,
+                    self.bytes as i64,
+                );
+            }
+            if !matches!(self.owner, Owner::Another) {
+                libc::munmap(self.start as *mut _, self.bytes as usize);
+            }
+        }
+    }
+}
