@@ -1,6 +1,7 @@
 //! Direct and indirect dispatches.
 
 use trunnion_hal::{Binding, Recorder, Slot};
+use trunnion_testkit::Target;
 
 use crate::rig::*;
 use crate::suite::Suite;
@@ -63,11 +64,15 @@ fn each_workgroup_of_an_indirect_grid_runs_once(rig: &Rig) {
 
 fn every_constant_and_binding_arrives(rig: &Rig) {
     let constants = [1, u32::MAX, 3, 1 << 31, 5, 6, 7, 8, 9, 10];
+    let image = image_of(include_str!("wide.mlir"), Target::for_device(rig.name), &[]);
+    let wide = rig.try_load(&image).unwrap().kernel("wide").unwrap();
+    assert_eq!((wide.info().constant_count, wide.info().binding_count), (10, 5));
     for form in 0..2 {
         let rows = [(); 5].map(|()| rig.row(0));
         let bindings = [row_in(2), (&rows[1]).into(), row_in(0), (&rows[3]).into(), row_in(1)];
         let commands = rig.both_forms(|recorder| {
-            rig.try_dispatch(recorder, "wide", [1; 3], &constants, &bindings).unwrap();
+            // SAFETY: it writes two words of each row.
+            unsafe { recorder.dispatch(&wide, [1; 3], &constants, &bindings) }.unwrap();
         });
         rig.submit(&commands[form], &[&rows[2], &rows[4], &rows[0]]).unwrap();
         for (row, pair) in rows.iter().zip(constants.chunks(2)) {

@@ -26,19 +26,23 @@ fn tells_its_kernels(rig: &Rig) {
     let executable = rig.try_load(&rig.image()).unwrap();
     let kernels = executable.kernels().iter();
     let found: Vec<_> = kernels.map(|k| (&*k.name, k.constant_count, k.binding_count)).collect();
-    let declared = [("add", 0, 3), ("step", 1, 1), ("geometry", 0, 1), ("wide", 10, 5)];
-    assert_eq!(found, [&declared[..], &[("spin", 1, 1), ("poke", 1, 1)]].concat());
-    assert_eq!(executable.kernel("wide").unwrap().ordinal(), 3);
+    let declared =
+        [("add", 0, 3), ("step", 1, 1), ("geometry", 0, 1), ("spin", 1, 1), ("poke", 1, 1)];
+    assert_eq!(found, declared);
+    assert_eq!(executable.kernel("spin").unwrap().ordinal(), 3);
     assert_eq!(executable.kernel_at(1).unwrap().info().name, "step");
     assert_error(executable.kernel("sub"), ErrorKind::NotFound, &["sub", "add", "poke"]);
-    assert_error(executable.kernel_at(6), ErrorKind::NotFound, &["there are 6"]);
+    assert_error(executable.kernel_at(5), ErrorKind::NotFound, &["there are 5"]);
 }
 
 // iree-org/iree#17970
 fn runs_its_own_format_and_refuses_others(rig: &Rig) {
     let driver = DRIVERS.iter().find(|driver| driver.name == rig.name).unwrap();
-    for (target, format) in [(Target::Cpu, "embedded-elf-x86_64"), (Target::Cuda, "cuda-nvptx-fb")]
-    {
+    for (target, format) in [
+        (Target::Cpu, "embedded-elf-x86_64"),
+        (Target::Cuda, "cuda-nvptx-fb"),
+        (Target::Vulkan, "vulkan-spirv-fb"),
+    ] {
         let (image, is_ours) = (image_for(target), target == Target::for_device(rig.name));
         assert_eq!(identify(&image).unwrap().format, format);
         assert_eq!((rig.supports_format(format), (driver.runs_format)(format)), (is_ours, is_ours));
@@ -47,7 +51,7 @@ fn runs_its_own_format_and_refuses_others(rig: &Rig) {
             assert_error(rig.try_load(&image), ErrorKind::Unsupported, &names);
         }
     }
-    assert!(!rig.supports_format("") && !rig.supports_format("vulkan-spirv-fb"));
+    assert!(!rig.supports_format("") && !rig.supports_format("metal-msl-fb"));
 }
 
 // iree-org/iree#17970
@@ -63,6 +67,8 @@ fn code_for_another_chip_names_both(rig: &Rig) {
         );
     }
     let (old, new, chip): (&[u8], &[u8], _) = match rig.is_cpu() {
+        // `OpCapability Matrix` becomes one that is for graphics.
+        _ if rig.takes_spirv() => (b"\x11\0\x02\0\0\0\0\0", b"\x11\0\x02\0\x02\0\0\0", "Geometry"),
         true => (b"\x03\0\x3e\0\x01\0\0\0", b"\x03\0\xb7\0\x01\0\0\0", "arm_64"),
         false => (b"\n\n.version 7.6\n.target sm_80", b"\n.version 7.6\n.target sm_990", "sm_990"),
     };

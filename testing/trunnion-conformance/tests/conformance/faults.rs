@@ -17,6 +17,8 @@ pub fn register(suite: &mut Suite) {
 fn a_damaged_image_is_invalid_data(rig: &Rig) {
     let damaged = match rig.is_cpu() {
         true => patched(&rig.image(), b"library_query", b"library_qvery"),
+        // `OpReturn` claims more words than there are.
+        false if rig.takes_spirv() => patched(&rig.image(), b"\xfd\0\x01\0", b"\xfd\0\xff\xff"),
         false if rig.is_amd() => patched(&rig.image(), b"\0step.kd\0", b"\0stop.kd\0"),
         false => patched(&rig.image(), b"ret;", b"rot;"),
     };

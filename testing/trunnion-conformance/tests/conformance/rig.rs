@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use bytes::Bytes;
 use trunnion_hal::{
@@ -21,8 +21,10 @@ pub const NO_SLOTS: &[Buffer] = &[];
 pub const ROW_WORDS: usize = 16;
 pub const ROW: usize = 4 * ROW_WORDS;
 
-/// Enough for the host to run far ahead of a GPU.
-const SPIN_ROUNDS: u32 = 2_000_000;
+/// Enough for the host to run far ahead of a GPU. A software device may ask for fewer.
+static SPIN_ROUNDS: LazyLock<u32> = LazyLock::new(|| {
+    std::env::var("TRUNNION_SPIN_ROUNDS").map_or(2_000_000, |rounds| rounds.parse().unwrap())
+});
 
 pub struct Rig {
     pub name: &'static str,
@@ -54,6 +56,10 @@ impl Rig {
 
     pub fn is_amd(&self) -> bool {
         matches!(self.name, "amdgpu" | "hip")
+    }
+
+    pub fn takes_spirv(&self) -> bool {
+        Target::for_device(self.name) == Target::Vulkan
     }
 
     /// The suite's kernels, compiled for this device.
@@ -151,7 +157,7 @@ impl Rig {
 
     /// Records [`spun`] for the first word of a row.
     pub fn spin<'a>(&self, recorder: &mut Recorder, row: impl Into<Binding<'a>>) {
-        self.try_dispatch(recorder, "spin", [1; 3], &[SPIN_ROUNDS], &[row.into()]).unwrap();
+        self.try_dispatch(recorder, "spin", [1; 3], &[*SPIN_ROUNDS], &[row.into()]).unwrap();
     }
 }
 
@@ -165,9 +171,12 @@ pub fn image_for(target: Target) -> Bytes {
 }
 
 pub fn image_with(target: Target, flags: &[&str]) -> Bytes {
+    image_of(include_str!("kernels.mlir"), target, flags)
+}
+
+pub fn image_of(source: &str, target: Target, flags: &[&str]) -> Bytes {
     let flags = [flags, &["--compile-mode=hal-executable"]].concat();
-    let path = compile(include_str!("kernels.mlir"), target, &flags);
-    std::fs::read(path).unwrap().into()
+    std::fs::read(compile(source, target, &flags)).unwrap().into()
 }
 
 /// `image` with every `old` changed to `new`.
@@ -189,7 +198,7 @@ pub fn stepped(word: u32, addend: u32) -> u32 {
 }
 
 pub fn spun(word: u32) -> u32 {
-    (0..SPIN_ROUNDS).fold(word, |state, _| (state ^ (state >> 7)).wrapping_mul(1_664_525))
+    (0..*SPIN_ROUNDS).fold(word, |state, _| (state ^ (state >> 7)).wrapping_mul(1_664_525))
 }
 
 pub fn bytes_of(words: &[u32]) -> Vec<u8> {
