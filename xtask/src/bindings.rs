@@ -39,6 +39,31 @@ const CUDA: Interface = Interface {
     items: "CUstream_flags CUevent_flags CUmemAttach_flags CU_MEMHOSTALLOC_.*",
 };
 
+/// The declarations are those of ROCm 7.1. Each of these functions is the same from 6.0 on.
+const HIP: Interface = Interface {
+    module: "hip",
+    package: "triton==3.9.0",
+    header: "triton/backends/amd/include/hip/hip_runtime_api.h",
+    functions: "
+        hipInit hipGetErrorName hipGetErrorString hipThreadExchangeStreamCaptureMode
+        hipGetDeviceCount hipGetDevicePropertiesR0600 hipGetDevice hipSetDevice
+        hipMalloc hipFree hipHostMalloc hipHostFree hipHostRegister hipHostUnregister
+        hipPointerGetAttributes hipMemGetAddressRange hipHostGetDevicePointer
+        hipModuleLoadData hipModuleUnload hipModuleGetFunction hipModuleGetGlobal
+        hipFuncGetAttribute hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
+        hipStreamCreateWithFlags hipStreamDestroy hipStreamQuery hipStreamSynchronize
+        hipStreamWaitEvent hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventQuery
+        hipEventSynchronize hipEventElapsedTime
+        hipModuleLaunchKernel hipModuleLaunchCooperativeKernel
+        hipMemcpyAsync hipMemsetD8Async hipMemsetD16Async hipMemsetD32Async
+        hipGraphCreate hipGraphDestroy hipGraphAddEmptyNode hipGraphAddKernelNode
+        hipGraphInstantiateWithFlags hipGraphExecDestroy hipGraphExecKernelNodeSetParams
+        hipGraphLaunch",
+    items: "
+        hipStreamNonBlocking hipEvent(Default|DisableTiming) hipHostMalloc(Portable|Mapped|Coherent)
+        hipHostRegister(Portable|Mapped)",
+};
+
 const HSA: Interface = Interface {
     module: "hsa",
     package: "rocr-runtime=6.3.3",
@@ -110,7 +135,8 @@ const LEVEL_ZERO: Interface = Interface {
 };
 
 /// All that the headers need of a C library, so that the result does not depend on this machine's.
-const C_HEADERS: [(&str, &str); 4] = [
+const C_HEADERS: [(&str, &str); 5] = [
+    ("limits.h", ""),
     ("stdlib.h", "typedef __SIZE_TYPE__ size_t;"),
     ("stddef.h", "typedef __SIZE_TYPE__ size_t;"),
     ("stdbool.h", "#define bool _Bool"),
@@ -128,8 +154,8 @@ pub fn generate() -> Result {
     let scratch = trunnion_testkit::temp_dir();
     let folder = scratch.path();
     let mut pip = trunnion_testkit::python();
-    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", CUDA.package, PARSER, "--target"]);
-    run(pip.arg(folder))?;
+    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", CUDA.package, HIP.package, PARSER]);
+    run(pip.arg("--target").arg(folder))?;
     for (name, text) in C_HEADERS {
         fs::write(folder.join(name), text)?;
     }
@@ -137,6 +163,7 @@ pub fn generate() -> Result {
     unsafe { std::env::set_var("LIBCLANG_PATH", folder.join("clang/native")) };
 
     CUDA.generate(folder, folder)?;
+    HIP.generate(folder, folder)?;
     HSA.generate(&trunnion_testkit::conda(&[HSA.package])?, folder)?;
     // No release of Debian has headers that are new enough.
     let level_zero = trunnion_testkit::debian("sid", &[LEVEL_ZERO.package])?;
@@ -146,13 +173,19 @@ pub fn generate() -> Result {
 impl Interface {
     fn generate(&self, installed: &Path, c_headers: &Path) -> Result {
         let any_of = |words: &str| words.split_whitespace().collect::<Vec<_>>().join("|");
+        let header = installed.join(self.header);
         let bindings = bindgen::builder()
-            .header(installed.join(self.header).to_string_lossy())
+            .header(header.to_string_lossy())
             .detect_include_paths(false)
             .clang_args(["--target=x86_64-unknown-linux-gnu", "-nostdinc"])
             .clang_arg(format!("-I{}", c_headers.display()))
+            // HIP's headers name each other from the folder above theirs, and serve two platforms.
+            .clang_arg(format!("-I{}", header.with_file_name("..").display()))
+            .clang_arg("-D__HIP_PLATFORM_AMD__")
             .allowlist_function(any_of(self.functions))
             .allowlist_item(any_of(self.items))
+            // Bit fields that we never read, whose accessors would be most of HIP's declarations.
+            .opaque_type("hipDeviceArch_t")
             .generate_comments(false)
             // Level Zero's callers fill in a few fields of many structs.
             .derive_default(self.module == LEVEL_ZERO.module)

@@ -5,22 +5,14 @@ mod generated;
 
 pub use generated::*;
 
-use crate::{LoadError, Symbol, table};
-
-const LIBRARY: &str = "libhsa-runtime64.so.1";
+use crate::{LoadError, Symbol, rocm};
 
 impl Api {
     /// Loads the library from the system's search path, or else from where ROCm is installed:
     /// `$ROCM_PATH` or `/opt/rocm`.
     pub fn load() -> Result<Self, LoadError> {
-        let home = std::env::var("ROCM_PATH").ok().filter(|home| !home.is_empty());
-        let installed = format!("{}/lib/{LIBRARY}", home.as_deref().unwrap_or("/opt/rocm"));
         // SAFETY: a library of this name is AMD's, and `open` never unloads it.
-        let load = |name: &str| unsafe { Self::from_symbols(table::open(name)?) };
-        load(LIBRARY).or_else(|error| match std::path::Path::new(&installed).exists() {
-            true => load(&installed),
-            false => Err(error),
-        })
+        unsafe { Self::from_symbols(rocm::open(&["libhsa-runtime64.so.1"])?) }
     }
 
     /// Fills the table with what `find` gives for each name.

@@ -3,8 +3,10 @@
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
 pub mod cuda;
+pub mod hip;
 pub mod hsa;
 pub mod level_zero;
+mod rocm;
 mod table;
 
 pub use table::{LoadError, Symbol};

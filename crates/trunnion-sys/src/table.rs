@@ -1,11 +1,12 @@
 //! Fills a table of function pointers from a library.
 
 use std::error::Error;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::fmt;
 use std::ptr::NonNull;
 
 use libloading::Library;
+use libloading::os::unix;
 
 /// The address of a function.
 pub type Symbol = NonNull<c_void>;
@@ -37,7 +38,7 @@ impl Error for LoadError {}
 /// # Safety
 ///
 /// The library's initialisers run, and must be sound.
-pub(crate) unsafe fn open(name: &str) -> Result<impl Fn(&str) -> Option<Symbol>, LoadError> {
+pub(crate) unsafe fn open(name: &str) -> Result<impl Fn(&str) -> Option<Symbol> + use<>, LoadError> {
     // SAFETY: the caller vouches for the library.
     let library = unsafe { Library::new(name) }.map_err(|error| {
         LoadError::Library(error.source().map_or_else(|| error.to_string(), ToString::to_string))
@@ -47,6 +48,13 @@ pub(crate) unsafe fn open(name: &str) -> Result<impl Fn(&str) -> Option<Symbol>,
         // SAFETY: any symbol can be read as an address.
         unsafe { library.get::<*mut c_void>(name) }.ok().and_then(|symbol| NonNull::new(*symbol))
     })
+}
+
+/// Whether the process has a library of this name already.
+pub(crate) fn is_loaded(name: &str) -> bool {
+    const RTLD_NOLOAD: c_int = 4;
+    // SAFETY: nothing is loaded, so no initialiser runs.
+    unsafe { unix::Library::open(Some(name), unix::RTLD_LAZY | RTLD_NOLOAD) }.is_ok()
 }
 
 /// Turns the declarations of an `extern` block into the fields of a struct `Api`.
