@@ -36,6 +36,8 @@ pub fn set_up(chip: &str) -> Result<Variables> {
         ("HSA_ENABLE_SDMA", "0".into()),
         // Each buffer then has pages of its own, so a use after free is a fault.
         ("HSA_DISABLE_FRAGMENT_ALLOCATOR", "1".into()),
+        // The conformance suite's slow kernel still takes milliseconds here.
+        ("TRUNNION_SPIN_ROUNDS", "100000".into()),
     ])
 }
 

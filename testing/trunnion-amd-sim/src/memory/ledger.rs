@@ -114,6 +114,8 @@ impl Missing {
     fn matters(self, before: Touch, now: Touch) -> bool {
         match (self, before, now) {
             (_, Touch::Read, Touch::Read) | (_, Touch::Atomic, Touch::Atomic) => false,
+            // Each byte keeps one of the values, and the shuffle picks which.
+            (Self::Barrier, Touch::Write, Touch::Write) => false,
             (Self::Barrier, ..) => true,
             (Self::Release(_), before, _) => before != Touch::Read,
             (Self::Acquire(_), _, now) => now == Touch::Read,
