@@ -1,4 +1,4 @@
-//! Builds the `amdgpu` driver's own kernels, whose objects are checked in.
+//! Builds our own kernels for AMD's GPUs, whose objects are checked in.
 
 use std::fmt::Write;
 use std::fs;
@@ -9,7 +9,7 @@ use trunnion_testkit::{conda, temp_dir};
 use crate::{Result, root, run};
 
 const COMPILER: [&str; 2] = ["clang-22=22.1.5", "lld=22.1.6"];
-const FOLDER: &str = "crates/trunnion-drivers/src/amdgpu/library";
+const FOLDER: &str = "crates/trunnion-drivers/src/amd_kernels";
 
 /// ROCm 6 loads only code for the exact chip. The generic targets serve later chips of a family.
 const CHIPS: &str = "
@@ -35,7 +35,7 @@ pub fn build() -> Result {
 
     let mut table = format!(
         "// Made by `cargo xtask kernels` with {}.\n\n\
-         pub(super) const OBJECTS: &[(&str, &[u8])] = &[\n",
+         pub(crate) const OBJECTS: &[(&str, &[u8])] = &[\n",
         COMPILER[0]
     );
     for chip in CHIPS.split_whitespace() {

@@ -3,6 +3,8 @@
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
 #[cfg(feature = "amdgpu")]
+mod amd_kernels;
+#[cfg(feature = "amdgpu")]
 mod amdgpu;
 #[cfg(feature = "cpu")]
 mod cpu;

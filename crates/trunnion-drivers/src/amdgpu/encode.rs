@@ -8,17 +8,18 @@ use std::{mem, ptr};
 
 use trunnion_formats::amd::{self, ArgumentKind};
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Pattern, Program, Slab,
+    Address, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Program, Slab,
 };
 use trunnion_hal::{Result, ensure, error};
 
 use super::executable::Executable;
-use super::library::{Builtin, TRANSFER_CHUNK, TRANSFER_LANES};
+use super::library::Builtin;
 use super::memory::Memory;
 use super::packet::{GRID_DIMENSIONS, Header, Packet};
 use super::plan::{BindingPatch, Block, IndirectPatch, Plan, Replay};
 use super::queue::Queue;
 use super::ring::RING_LEN;
+use crate::amd_kernels::{TRANSFER_LANES, transfer_groups};
 
 // An indirect dispatch takes two packets.
 const _: () = assert!(2 * MAX_BLOCK_COMMANDS < RING_LEN);
@@ -31,9 +32,6 @@ const MIN_TEMPLATE_ALIGNMENT: usize = 128;
 
 /// What HIP gives a thread whose stack has no known size.
 const DEFAULT_STACK: u32 = 1024;
-
-/// Enough workgroups of a transfer to fill a compute unit.
-const TRANSFER_GROUPS_PER_UNIT: u32 = 32;
 
 pub(super) fn encode(queue: &Arc<Queue>, program: &Program) -> Result<Replay> {
     let plan = Plan { template_alignment: MIN_TEMPLATE_ALIGNMENT, ..Plan::default() };
@@ -95,12 +93,10 @@ impl<'a> Encoder<'a> {
                     .map_err(|e| e.context(format_args!("kernel {name:?}")));
             }
             Command::Copy { source, target } => (Builtin::Copy, &[source, target][..], 0),
-            Command::Fill { target, pattern } => (Builtin::Fill, &[target][..], repeated(pattern)),
+            Command::Fill { target, pattern } => (Builtin::Fill, &[target][..], pattern.word()),
         };
         let len = operands[0].len;
-        let most = self.queue.gpu().info.concurrency * TRANSFER_GROUPS_PER_UNIT;
-        let groups =
-            len.div_ceil(TRANSFER_CHUNK * TRANSFER_LANES as usize).min(most as usize) as u32;
+        let groups = transfer_groups(len, self.queue.gpu().info.concurrency);
         let constants = [len as u32, (len >> 32) as u32, groups * TRANSFER_LANES, word];
         let packet = self.packet(self.builtin(which), [groups, 1, 1], operands, &constants)?;
         self.push(packet);
@@ -250,14 +246,6 @@ impl<'a> Encoder<'a> {
             }
         }
         Ok(Some(memory))
-    }
-}
-
-fn repeated(pattern: Pattern) -> u32 {
-    match pattern {
-        Pattern::U8(byte) => u32::from(byte) * 0x0101_0101,
-        Pattern::U16(half) => u32::from(half) * 0x0001_0001,
-        Pattern::U32(word) => word,
     }
 }
 

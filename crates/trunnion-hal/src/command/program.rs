@@ -113,6 +113,17 @@ pub enum Pattern {
     U32(u32),
 }
 
+impl Pattern {
+    /// The value, repeated to fill four bytes.
+    pub fn word(self) -> u32 {
+        match self {
+            Self::U8(byte) => u32::from(byte) * 0x0101_0101,
+            Self::U16(half) => u32::from(half) * 0x0001_0001,
+            Self::U32(word) => word,
+        }
+    }
+}
+
 /// A kernel with its arguments, which match its [`KernelInfo`].
 ///
 /// A kernel from `iree-compile` takes the `bindings` and the `constants`. A user's kernel has a

@@ -1,6 +1,6 @@
 // Made by `cargo xtask kernels` with clang-22=22.1.5.
 
-pub(super) const OBJECTS: &[(&str, &[u8])] = &[
+pub(crate) const OBJECTS: &[(&str, &[u8])] = &[
     ("gfx900", include_bytes!("gfx900.hsaco")),
     ("gfx902", include_bytes!("gfx902.hsaco")),
     ("gfx904", include_bytes!("gfx904.hsaco")),

@@ -1,6 +1,6 @@
-// The driver's own kernels. After a change, run `cargo xtask kernels`.
+// Our own kernels for AMD's GPUs. After a change, run `cargo xtask kernels`.
 //
-// Each takes its arguments in the order in which `mod.rs` gives them, and reads no hidden ones.
+// Each takes its buffers first, and reads no hidden arguments.
 
 typedef unsigned char u8;
 typedef unsigned int u32;

@@ -1,0 +1,45 @@
+//! Our own kernels for AMD's GPUs, which `kernels.c` defines.
+
+mod objects;
+
+pub(crate) use objects::OBJECTS;
+
+/// The threads in a workgroup of `fill` and `copy`, and the bytes that each moves in one step.
+pub(crate) const TRANSFER_LANES: u32 = 64;
+const TRANSFER_CHUNK: usize = 16;
+
+/// Enough workgroups of a transfer to fill a compute unit.
+const TRANSFER_GROUPS_PER_UNIT: u32 = 32;
+
+/// The workgroups with which a GPU of so many compute units fills or copies `len` bytes.
+pub(crate) fn transfer_groups(len: usize, units: u32) -> u32 {
+    let most = units * TRANSFER_GROUPS_PER_UNIT;
+    len.div_ceil(TRANSFER_CHUNK * TRANSFER_LANES as usize).min(most as usize) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use trunnion_formats::amd::{ArgumentKind, CodeObject};
+
+    use super::*;
+
+    /// Only two of the chips are ever run.
+    #[test]
+    fn each_object_is_for_its_chip_in_any_mode_and_is_called_alike() {
+        for &(chip, bytes) in OBJECTS {
+            let object = CodeObject::read(bytes).unwrap();
+            assert_eq!(object.isa.to_string(), chip);
+            let kernels = object.kernels.iter();
+            let found: Vec<_> = kernels
+                .map(|k| (&*k.name, k.binding_count(), k.constant_count(), k.max_threads))
+                .collect();
+            let [fill, copy] = [("fill", 1, 4, TRANSFER_LANES), ("copy", 2, 3, TRANSFER_LANES)];
+            assert_eq!(found, [fill, copy, ("start_indirect", 4, 8, 1)], "{chip}");
+            for kernel in &object.kernels {
+                assert_eq!((kernel.private_memory, kernel.shared_memory), (0, 0), "{chip}");
+                let kinds = [ArgumentKind::Buffer, ArgumentKind::Value];
+                assert!(kernel.arguments.iter().all(|a| kinds.contains(&a.kind)), "{chip}");
+            }
+        }
+    }
+}
