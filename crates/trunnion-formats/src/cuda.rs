@@ -1,5 +1,6 @@
 //! The compiler's executables for CUDA: modules of PTX, and the kernels that they export.
 
+use crate::debug_info::{Origin, SourceFile};
 use crate::executable::container_root;
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
@@ -15,6 +16,8 @@ pub struct Executable<'a> {
     pub modules: Vec<&'a [u8]>,
     /// The kernels, by ordinal.
     pub exports: Vec<Export<'a>>,
+    /// The files that the exports' origins name.
+    pub source_files: Vec<SourceFile<'a>>,
 }
 
 /// One kernel of an [`Executable`].
@@ -35,11 +38,14 @@ pub struct Export<'a> {
     pub constant_count: usize,
     /// How many buffers its parameters start with.
     pub binding_count: usize,
+    /// Where it came from.
+    pub origin: Origin<'a>,
 }
 
 // The fields' indices in the schema.
 const EXPORTS: usize = 0;
 const MODULES: usize = 1;
+const SOURCE_FILES: usize = 2;
 const MODULE_IMAGE: usize = 0;
 const EXPORT_MODULE: usize = 0;
 const EXPORT_SYMBOL: usize = 1;
@@ -47,6 +53,7 @@ const EXPORT_BLOCK: usize = 2;
 const EXPORT_SHARED_MEMORY: usize = 3;
 const EXPORT_CONSTANT_COUNT: usize = 4;
 const EXPORT_BINDINGS: usize = 5;
+const EXPORT_ORIGIN: usize = 6;
 const EXPORT_NAME: usize = 7;
 
 impl<'a> Executable<'a> {
@@ -65,23 +72,27 @@ impl<'a> Executable<'a> {
                 .ok_or_else(|| Error::new("it has no code"))
         })?;
         let exports = root.read_each(EXPORTS, "export", |table| export(table, modules.len()))?;
-        Ok(Self { modules, exports })
+        let source_files = root.read_each(SOURCE_FILES, "source file", SourceFile::read)?;
+        Ok(Self { modules, exports, source_files })
     }
 }
 
 fn export(table: Table<'_>, module_count: usize) -> Result<Export<'_>> {
     let (symbol, name) = (table.string(EXPORT_SYMBOL)?, table.string(EXPORT_NAME)?);
+    // Older compilers give only the symbol.
+    let name = if name.is_empty() { symbol } else { name };
     let export = Export {
-        // Older compilers give only the symbol.
-        name: if name.is_empty() { symbol } else { name },
+        name,
         symbol,
         module: table.scalar::<u32>(EXPORT_MODULE)? as usize,
         block: table.scalar(EXPORT_BLOCK)?,
         shared_memory: table.scalar(EXPORT_SHARED_MEMORY)?,
         constant_count: table.scalar::<u32>(EXPORT_CONSTANT_COUNT)? as usize,
         binding_count: table.scalars::<u64>(EXPORT_BINDINGS)?.len(),
+        origin: (table.table(EXPORT_ORIGIN).and_then(Origin::read))
+            .map_err(|error| error.within(format_args!("the debug information of {name:?}")))?,
     };
-    let Export { name, module, block, .. } = export;
+    let Export { module, block, .. } = export;
     let fault = if symbol.is_empty() {
         "it has no name".into()
     } else if module >= module_count {

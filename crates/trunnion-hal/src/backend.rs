@@ -18,7 +18,8 @@ pub use crate::command::program::{
     Block, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Passed, Pattern, Program,
 };
 use crate::{
-    CpuKernel, DeviceInfo, KernelInfo, MemoryKind, NativeHandle, Result, Statistics, error,
+    CpuKernel, DeviceInfo, KernelInfo, MemoryKind, NativeHandle, Result, SourceFile, Statistics,
+    error,
 };
 
 /// Counts the work issued to a device, from 1. Ticket 0 has always completed.
@@ -187,6 +188,11 @@ pub unsafe trait Slab: Send + Sync {
 pub trait Loaded: Any + Send + Sync {
     /// Its kernels, by ordinal.
     fn kernels(&self) -> &[KernelInfo];
+
+    /// The files that the compiler embedded.
+    fn source_files(&self) -> &[SourceFile] {
+        &[]
+    }
 
     /// The variables of a user's image. One that has any is not cached, so each load has its own.
     fn globals(&self) -> &[Global] {

@@ -21,7 +21,8 @@ mod sync;
 mod tests;
 
 pub use code::{
-    CpuArgument, CpuFunction, CpuKernel, Executable, Image, Kernel, KernelInfo, Workgroup,
+    CpuArgument, CpuFunction, CpuKernel, Executable, Image, Kernel, KernelInfo, KernelSource,
+    SourceFile, SourceLocation, Workgroup,
 };
 pub use command::{Argument, Binding, BindingTable, CommandBuffer, DispatchTime, Recorder, Slot};
 pub use device::{Completion, Device};

@@ -38,7 +38,9 @@ impl Error for LoadError {}
 /// # Safety
 ///
 /// The library's initialisers run, and must be sound.
-pub(crate) unsafe fn open(name: &str) -> Result<impl Fn(&str) -> Option<Symbol> + use<>, LoadError> {
+pub(crate) unsafe fn open(
+    name: &str,
+) -> Result<impl Fn(&str) -> Option<Symbol> + use<>, LoadError> {
     // SAFETY: the caller vouches for the library.
     let library = unsafe { Library::new(name) }.map_err(|error| {
         LoadError::Library(error.source().map_or_else(|| error.to_string(), ToString::to_string))

@@ -72,8 +72,9 @@ pub use trunnion_formats::{Element, ElementType};
 pub use trunnion_hal::{
     Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,
     CpuArgument, CpuFunction, CpuKernel, DeviceClass, DeviceInfo, DispatchTime, Error, ErrorKind,
-    Executable, Image, Kernel, KernelInfo, Mapping, MappingMut, MemoryKind, NativeHandle, Queue,
-    Recorder, Result, Semaphore, Slot, Span, Statistics, Timepoint, Workgroup, args,
+    Executable, Image, Kernel, KernelInfo, KernelSource, Mapping, MappingMut, MemoryKind,
+    NativeHandle, Queue, Recorder, Result, Semaphore, Slot, SourceFile, SourceLocation, Span,
+    Statistics, Timepoint, Workgroup, args,
 };
 pub use value::Value;
 

@@ -12,7 +12,9 @@ use super::image::{Content, Options};
 use crate::backend::Loaded;
 use crate::engine::Engine;
 use crate::sync::Mutex;
-use crate::{Buffer, CpuKernel, ErrorKind, Image, Kernel, KernelInfo, Result, ensure, error};
+use crate::{
+    Buffer, CpuKernel, ErrorKind, Image, Kernel, KernelInfo, Result, SourceFile, ensure, error,
+};
 
 /// A loaded image. It does not hold the engine, which may therefore hold it for work in flight.
 pub(crate) struct Code {
@@ -159,6 +161,11 @@ impl Executable {
     /// Its kernels, by ordinal.
     pub fn kernels(&self) -> &[KernelInfo] {
         self.code.native.kernels()
+    }
+
+    /// The files that `iree-compile` embedded, which its kernels' [sources](KernelInfo::source) name.
+    pub fn source_files(&self) -> &[SourceFile] {
+        self.code.native.source_files()
     }
 
     /// The kernel with this name.

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use trunnion_formats::debug_info::Origin;
+
 use super::interface::{Interface, Parameter, ParameterKind, Shape};
-use crate::{Executable, Result, ensure, error};
+use crate::{Executable, KernelSource, Result, ensure, error};
 
 /// How a kernel is called.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +18,8 @@ pub struct KernelInfo {
     pub constant_count: usize,
     /// How many of its arguments are known to be buffers.
     pub binding_count: usize,
+    /// Where it came from, if `iree-compile` recorded that.
+    pub source: Option<KernelSource>,
     /// What a user's kernel takes. One from `iree-compile` has none.
     #[doc(hidden)]
     pub interface: Option<Box<Interface>>,
@@ -25,7 +29,13 @@ impl KernelInfo {
     /// A kernel from `iree-compile`.
     #[doc(hidden)]
     pub fn new(name: String, constant_count: usize, binding_count: usize) -> Self {
-        Self { name, constant_count, binding_count, interface: None }
+        Self { name, constant_count, binding_count, source: None, interface: None }
+    }
+
+    /// The same, with the debug information of its export.
+    #[doc(hidden)]
+    pub fn with_source(self, origin: &Origin<'_>) -> Self {
+        Self { source: KernelSource::of(origin), ..self }
     }
 
     /// A user's kernel.
@@ -34,7 +44,13 @@ impl KernelInfo {
         let is_buffer = |p: &&Parameter| matches!(p.kind, ParameterKind::Buffer { .. });
         let binding_count = interface.parameters.iter().filter(is_buffer).count();
         let constant_count = interface.parameters.len() - binding_count;
-        Self { name, constant_count, binding_count, interface: Some(interface.into()) }
+        Self {
+            name,
+            constant_count,
+            binding_count,
+            source: None,
+            interface: Some(interface.into()),
+        }
     }
 }
 

@@ -5,9 +5,11 @@ mod executable;
 mod image;
 pub(crate) mod interface;
 mod kernel;
+mod source;
 
 pub use cpu::{CpuArgument, CpuFunction, CpuKernel, Workgroup};
 pub use executable::Executable;
 pub(crate) use executable::{Code, ExecutableCache};
 pub use image::Image;
 pub use kernel::{Kernel, KernelInfo};
+pub use source::{KernelSource, SourceFile, SourceLocation};

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::program::Command;
 use crate::backend::Progress;
 use crate::engine::Engine;
-use crate::{BindingTable, CommandBuffer, Result};
+use crate::{BindingTable, CommandBuffer, KernelSource, Result};
 
 /// When the device ran one dispatch, on the host's clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct DispatchTime {
     pub index: usize,
     /// The name of its kernel.
     pub kernel: String,
+    /// Where that came from, if `iree-compile` recorded it.
+    pub source: Option<KernelSource>,
     /// When it started.
     pub start: Instant,
     /// When it ended.
@@ -37,12 +39,13 @@ impl CommandBuffer {
         engine.wait(ticket, None)?;
         let times = timer.map_or(Ok(Vec::new()), |timer| timer.read())?;
         let kernels = self.program().commands().iter().filter_map(|command| match command {
-            Command::Dispatch(dispatch) => Some(dispatch.kernel().name.clone()),
+            Command::Dispatch(dispatch) => Some(dispatch.kernel()),
             _ => None,
         });
         let timed = kernels.zip(times).enumerate().map(|(index, (kernel, time))| DispatchTime {
             index,
-            kernel,
+            kernel: kernel.name.clone(),
+            source: kernel.source.clone(),
             start: time.start,
             end: time.end,
         });
