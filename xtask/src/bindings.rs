@@ -61,7 +61,7 @@ const HIP: Interface = Interface {
         hipGraphLaunch",
     items: "
         hipStreamNonBlocking hipEvent(Default|DisableTiming) hipHostMalloc(Portable|Mapped|Coherent)
-        hipHostRegister(Portable|Mapped)",
+        hipHostRegister(Portable|Mapped) hipDeviceArch_t",
 };
 
 const HSA: Interface = Interface {
