@@ -45,6 +45,11 @@ impl<'a> Decorations<'a> {
         all.filter_map(move |words| words.strip_prefix(&[decoration as u32]))
     }
 
+    /// Every decoration of `id`, or of its `member`.
+    pub(crate) fn of(&self, id: Id, member: Option<u32>) -> &[&'a [u32]] {
+        self.0.get(&(id, member)).map_or(&[], Vec::as_slice)
+    }
+
     pub(crate) fn has(&self, id: Id, decoration: Decoration) -> bool {
         self.all(id, None, decoration).next().is_some()
     }
@@ -176,7 +181,7 @@ fn integer(constants: &HashMap<Id, Instruction>, id: Id) -> Option<u64> {
 
 /// Leaves out the literals of the common instructions, which could be taken for ids. Of any other
 /// instruction every operand counts, so that no use is missed.
-fn possible_pointers<'a>(instruction: &Instruction<'a>) -> &'a [Id] {
+pub(crate) fn possible_pointers<'a>(instruction: &Instruction<'a>) -> &'a [Id] {
     let all = instruction.operands;
     let range = match instruction.op() {
         Some(Op::Load | Op::ArrayLength) => 2..3,

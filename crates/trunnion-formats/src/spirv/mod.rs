@@ -1,10 +1,15 @@
 //! SPIR-V: what a module needs of a device, and how its entry points are called.
 
+pub mod addresses;
 mod index;
 mod inspect;
+mod patch;
+mod shader;
 mod types;
 mod words;
 
 pub use inspect::{Descriptor, DescriptorKind, EntryPoint, Interface, Module, Parameter};
+pub use patch::{repair, specialize};
+pub use shader::{CooperativeMatrix, cooperative_matrices, push_constants};
 pub use spirv::Capability;
 pub use words::words;

@@ -31,6 +31,8 @@ pub(crate) fn damaged(fault: impl std::fmt::Display) -> Error {
 
 pub(crate) struct Header {
     pub(crate) version: (u8, u8),
+    /// Every id is less than this.
+    pub(crate) bound: Id,
 }
 
 /// One instruction, whose operands are checked as they are read.
@@ -63,10 +65,20 @@ pub(crate) fn parse(words: &[u32]) -> Result<(Header, Vec<Instruction<'_>>)> {
         rest = after;
     }
     let [_, major, minor, _] = version.to_be_bytes();
-    Ok((Header { version: (major, minor) }, instructions))
+    Ok((Header { version: (major, minor), bound }, instructions))
+}
+
+/// Writes an instruction, which has fewer than 65,535 operands.
+pub(crate) fn emit(out: &mut Vec<u32>, op: Op, operands: &[u32]) {
+    Instruction { opcode: op as u32, operands }.copy_to(out);
 }
 
 impl<'a> Instruction<'a> {
+    pub(crate) fn copy_to(&self, out: &mut Vec<u32>) {
+        out.push((self.operands.len() as u32 + 1) << 16 | self.opcode);
+        out.extend(self.operands);
+    }
+
     /// `None` for an instruction that is newer than our tables.
     pub(crate) fn op(&self) -> Option<Op> {
         Op::from_u32(self.opcode)

@@ -1,5 +1,6 @@
 //! SPIR-V, and the compiler's containers for it.
 
+mod addresses;
 mod container;
 mod inspect;
 

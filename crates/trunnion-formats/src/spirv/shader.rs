@@ -1,0 +1,83 @@
+//! What only Vulkan asks of a shader: its push constants one by one, and its cooperative matrices.
+
+use std::fmt;
+
+use spirv::{Decoration, Op, StorageClass};
+
+use super::index::Index;
+use super::types::Type;
+use super::words::{Id, damaged};
+use crate::kernel::{Parameter, ParameterKind};
+use crate::{Error, Result};
+
+/// The members of the push constants that an entry point uses, in the order that they are declared.
+/// One that is a `buffer_reference` is a buffer.
+pub fn push_constants(words: &[u32], entry_point: &str) -> Result<Vec<Parameter>> {
+    let index = Index::new(words)?;
+    let mut entries = index.each(Op::EntryPoint);
+    let entry = (entries.find(|entry| entry.string(2).is_ok_and(|name| name == entry_point)))
+        .ok_or_else(|| Error::new(format!("the SPIR-V has no entry point {entry_point:?}")))?;
+    let [_, function] = entry.first()?;
+    let mut variables = index.variables_used_by(function)?.into_values();
+    let Some(block) = variables.find(|v| v.class == Some(StorageClass::PushConstant)) else {
+        return Ok(Vec::new());
+    };
+    let Type::Struct { members } = index.types.get(block.pointee)? else {
+        return Err(damaged("its push constants are not a struct"));
+    };
+    let parameter = |(&member, place): (&Id, u32)| {
+        let offset = (index.decorations.member_value(block.pointee, place, Decoration::Offset))
+            .ok_or_else(|| damaged(format_args!("push constant {place} has no offset")))?;
+        let kind = match index.types.get(member) {
+            Ok(Type::Int { .. }) => ParameterKind::Integer,
+            Ok(Type::Float { .. }) => ParameterKind::Float,
+            // A pointer may be declared after the struct that holds it.
+            Ok(Type::Pointer { .. }) | Err(_) => ParameterKind::BUFFER,
+            Ok(_) => ParameterKind::Value,
+        };
+        let len = index.types.room(member).extent as usize;
+        Ok(Parameter { kind, offset: offset as usize, len })
+    };
+    members.iter().zip(0..).map(parameter).collect()
+}
+
+/// A type of matrix that the threads of a subgroup hold together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CooperativeMatrix {
+    /// Whether its elements are floating-point numbers, and not integers.
+    pub is_float: bool,
+    /// The width of an element.
+    pub bits: u32,
+    /// Its rows and its columns.
+    pub shape: [u32; 2],
+    /// Its part in `A × B + C`: 0 for A, 1 for B and 2 for C.
+    pub role: u32,
+}
+
+impl fmt::Display for CooperativeMatrix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { is_float, bits, shape: [rows, columns], role } = *self;
+        let role = ["left factor", "right factor", "sum"].get(role as usize).unwrap_or(&"operand");
+        write!(f, "{rows}x{columns}x{}{bits} as a {role}", if is_float { 'f' } else { 'i' })
+    }
+}
+
+/// The cooperative matrices that a module declares.
+pub fn cooperative_matrices(words: &[u32]) -> Result<Vec<CooperativeMatrix>> {
+    let index = Index::new(words)?;
+    let number = |id| {
+        (index.integer(id).and_then(|value| u32::try_from(value).ok()))
+            .ok_or_else(|| Error::new("the shape of a cooperative matrix is not a plain constant"))
+    };
+    let matrices = index.each(Op::TypeCooperativeMatrixKHR).map(|instruction| {
+        let [_, element, _scope, rows, columns, role] = instruction.first()?;
+        let (is_float, bits) = match index.types.get(element)? {
+            Type::Float { bits } => (true, bits),
+            Type::Int { bits } => (false, bits),
+            _ => return Err(instruction.malformed()),
+        };
+        let shape = [number(rows)?, number(columns)?];
+        Ok(CooperativeMatrix { is_float, bits, shape, role: number(role)? })
+    });
+    matrices.collect()
+}
