@@ -34,7 +34,7 @@ pub fn build() -> Result {
     fs::create_dir(&objects)?;
 
     let mut table = format!(
-        "// Made by `cargo xtask kernels` with {}.\n\n\
+        "// Made by `cargo xtask device-library` with {}.\n\n\
          pub(crate) const OBJECTS: &[(&str, &[u8])] = &[\n",
         COMPILER[0]
     );

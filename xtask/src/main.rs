@@ -15,10 +15,12 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
-  test       run the linters, then all tests; or, given a software GPU, only its tests
+  test       run the linters, then all tests; or, given a software GPU, only its tests,
+             and with --slow its large models too
   lint       run only the linters
   bindings   generate the vendors' declarations in trunnion-sys
-  kernels    build the amdgpu driver's own kernels for each chip
+  device-library
+             build the amdgpu driver's own kernels for each chip
   env        set up a software GPU, and print the `export` lines that make it present
   bench      time the workloads beside IREE's own runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
@@ -33,9 +35,10 @@ fn main() -> ExitCode {
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let outcome = match args[..] {
         ["test"] => test::lint().and_then(|()| test::test()),
-        ["test", device] => test::on_software_devices(Some(device)),
+        ["test", device] => test::on_software_devices(Some(device), false),
+        ["test", device, "--slow"] => test::on_software_devices(Some(device), true),
         ["env", ref rest @ ..] => env::print(rest),
-        ["kernels"] => device_library::build(),
+        ["device-library"] => device_library::build(),
         ["lint"] => test::lint(),
         #[cfg(feature = "bindings")]
         ["bindings"] => bindings::generate(),

@@ -17,11 +17,11 @@ pub fn lint() -> Result {
 
 pub fn test() -> Result {
     run(&mut cargo("test --workspace --locked --no-fail-fast"))?;
-    on_software_devices(None)
+    on_software_devices(None, false)
 }
 
 /// Runs the trials of each software device, or of one, in the environment that makes it present.
-pub fn on_software_devices(only: Option<&str>) -> Result {
+pub fn on_software_devices(only: Option<&str>, with_slow: bool) -> Result {
     if let Some(name) = only.filter(|&name| SOFTWARE_DEVICES.iter().all(|d| d.name != name)) {
         return Err(format!("{name} is no software GPU; `cargo xtask env` lists them").into());
     }
@@ -30,6 +30,7 @@ pub fn on_software_devices(only: Option<&str>) -> Result {
             eprintln!("on {} ({variant}):", device.name);
             let mut test = cargo("test --workspace --locked --no-fail-fast --test conformance");
             test.args(["--test", "devices", "--", &format!("{}::", device.name)]);
+            test.envs(with_slow.then_some(("TRUNNION_SLOW", "1")));
             // A software GPU may have tests of its own and no driver.
             let required = DEVICES.iter().filter(|&&name| name == device.name);
             test.envs(required.map(|name| ("TRUNNION_REQUIRE_DEVICES", name)));

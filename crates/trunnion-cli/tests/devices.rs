@@ -1,15 +1,18 @@
 //! The workloads and the sample model, through the binary, on each device.
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use trunnion::Device;
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{
-    DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, has_workload, own_binary, run_trials,
-    temp_dir, workload,
+    DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_folder, has_workload,
+    own_binary, python, run_trials, stdout_of, temp_dir, workload,
 };
 
 const SUCCESS: &str = "[SUCCESS] all function outputs matched their expected values.\n";
+
+const QUICK_WORKLOADS: [&str; 3] = ["add", "chain", "fan"];
 
 fn main() -> ExitCode {
     let devices = Devices::new(|name| Device::open(name).map(|_| name));
@@ -17,14 +20,18 @@ fn main() -> ExitCode {
         the_sample_needs_no_device_or_function();
         Ok(())
     })];
-    trials.extend(devices.trials("sample", |device| {
-        let folder = sample_folder();
-        check_on(device, |command| command.current_dir(&folder).args(SAMPLE));
+    trials.push(Trial::ignorable_test("amdgpu::a_mixed_machine_picks_the_gpu_by_its_chip", || {
+        Ok(a_mixed_machine_picks_the_gpu_by_its_chip())
     }));
-    for (device, name) in DEVICES.into_iter().flat_map(|device| WORKLOADS.map(|w| (device, w))) {
+    trials.extend(devices.trials("sample", |device| {
+        let checked_in = sample_folder();
+        let folder = if is_amd(device) { &sample_built_for(device) } else { checked_in.path() };
+        check_on(device, |command| command.current_dir(folder).args(SAMPLE));
+    }));
+    for (device, name) in DEVICES.iter().flat_map(|&device| WORKLOADS.map(|w| (device, w))) {
         let (target, trial) = (Target::for_device(device), format!("workload::{name}"));
-        if !has_workload(name, target) {
-            let ignored = || Ok(Completion::ignored_with("it is not in this pack"));
+        if let Some(reason) = reason_to_skip(device, name) {
+            let ignored = move || Ok(Completion::ignored_with(reason));
             trials.push(Trial::ignorable_test(format!("{device}::{trial}"), ignored));
             continue;
         }
@@ -36,6 +43,19 @@ fn main() -> ExitCode {
         }));
     }
     run_trials(trials)
+}
+
+fn is_amd(device: &str) -> bool {
+    matches!(device, "amdgpu" | "hip")
+}
+
+fn reason_to_skip(device: &str, workload: &str) -> Option<&'static str> {
+    if !has_workload(workload, Target::for_device(device)) {
+        return Some("it is not in this pack");
+    }
+    let is_slow = is_amd(device) && amd::is_simulated() && !QUICK_WORKLOADS.contains(&workload);
+    (is_slow && std::env::var_os("TRUNNION_SLOW").is_none())
+        .then_some("it is slow on a simulated GPU; `cargo xtask test DEVICE --slow` runs it")
 }
 
 fn trunnion(subcommand: &str) -> Command {
@@ -78,6 +98,37 @@ fn sample_folder() -> TempDir {
     }
     write_out!("digits.vmfb", "seven.npy", "seven.expected.npy");
     folder
+}
+
+/// A module holds code for only one AMD chip, so the one that is checked in has none.
+fn sample_built_for(device: &str) -> PathBuf {
+    let target = Target::for_device(device).name();
+    let script = include_str!("../../../scripts/digits.py");
+    let requirements = include_str!("../../../scripts/requirements.txt");
+    let folder = cached_folder("digits", &[script, requirements, target], |folder| {
+        let mut python = python();
+        python.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts"));
+        stdout_of(python.args(["-m", "digits", "--target", target, "--out"]).arg(folder));
+        Ok(())
+    });
+    folder.unwrap()
+}
+
+/// With no device named, it is the GPU whose chip the module was built for.
+fn a_mixed_machine_picks_the_gpu_by_its_chip() -> Completion {
+    if !amd::is_simulated() {
+        return Completion::ignored_with("it needs the simulated GPU");
+    }
+    let mut run = trunnion("run");
+    run.current_dir(sample_built_for("amdgpu")).args(SAMPLE);
+    let other = if amd::chip() == "gfx942" { "gfx1100" } else { "gfx942" };
+    let [_, stderr] = succeed(run.env("TRUNNION_AMD_SIM_GPUS", format!("{other},{}", amd::chip())));
+    assert!(stderr.starts_with("running on amdgpu:1"), "{stderr}");
+
+    let refused = run.env("TRUNNION_AMD_SIM_GPUS", other).output().unwrap();
+    let stderr = String::from_utf8(refused.stderr).unwrap();
+    assert!(!refused.status.success() && stderr.contains(other) && stderr.contains(amd::chip()));
+    Completion::Completed
 }
 
 fn the_sample_needs_no_device_or_function() {

@@ -1,5 +1,7 @@
-//! What only NVIDIA's own library can show. The conformance suite has the rest.
+//! What only the vendors' own libraries can show. The conformance suite has the rest.
 
+#[cfg(feature = "amdgpu")]
+mod amdgpu;
 #[allow(dead_code)]
 #[path = "stream/rig.rs"]
 mod rig;
@@ -24,6 +26,8 @@ fn main() -> ExitCode {
         trial("a_program_keeps_its_context", a_program_keeps_its_context_and_its_capture),
         trial("long_transfers_in_a_graph", long_transfers_in_a_graph_use_every_width),
         trial("faults::bad_ptx_comes_with_the_log", bad_ptx_comes_with_the_log),
+        #[cfg(feature = "amdgpu")]
+        amdgpu::trials(&devices),
     ];
     run_trials(trials.into_iter().flatten())
 }

@@ -1,4 +1,4 @@
-// Our own kernels for AMD's GPUs. After a change, run `cargo xtask kernels`.
+// Our own kernels for AMD's GPUs. After a change, run `cargo xtask device-library`.
 //
 // Each takes its buffers first, and reads no hidden arguments.
 

@@ -148,7 +148,7 @@ impl Queue {
                 }
                 Some(_) if completed < ticket - 1 => ticket - 1,
                 kernargs => {
-                    let len = (4 * len).next_power_of_two().max(MIN_KERNARGS_LEN);
+                    let len = (2 * len).next_power_of_two().max(MIN_KERNARGS_LEN);
                     *kernargs = Some((self.allocate_kernargs(len)?, Claims::new(len)));
                     continue;
                 }

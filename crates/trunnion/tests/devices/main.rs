@@ -1,9 +1,10 @@
 //! Compiled models, run through the public API on every device.
 //!
-//! The programs use small whole numbers, so that their results are exact and can be written out.
+//! Most programs use small whole numbers, so that their results are exact and can be written out.
 
 mod calls;
 mod fences;
+mod operators;
 mod refusals;
 mod resources;
 mod weights;
@@ -25,7 +26,14 @@ use cases;
 
 fn main() -> ExitCode {
     let devices = Devices::new(Device::open);
-    let cases = [calls::CASES, fences::CASES, refusals::CASES, resources::CASES, weights::CASES];
+    let cases = [
+        calls::CASES,
+        fences::CASES,
+        operators::CASES,
+        refusals::CASES,
+        resources::CASES,
+        weights::CASES,
+    ];
     run_trials(cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body)))
 }
 

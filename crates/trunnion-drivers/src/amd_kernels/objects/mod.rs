@@ -1,4 +1,4 @@
-// Made by `cargo xtask kernels` with clang-22=22.1.5.
+// Made by `cargo xtask device-library` with clang-22=22.1.5.
 
 pub(crate) const OBJECTS: &[(&str, &[u8])] = &[
     ("gfx900", include_bytes!("gfx900.hsaco")),

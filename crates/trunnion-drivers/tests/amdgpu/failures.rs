@@ -1,0 +1,129 @@
+//! Calls of HSA's that fail, and a queue that does.
+
+use std::collections::BTreeSet;
+
+use trunnion_hal::{Buffer, ErrorKind, MemoryKind, Result};
+use trunnion_sys::hsa::*;
+use trunnion_testkit::amd;
+
+use super::rig::*;
+use super::spy::{self, Call};
+
+super::cases![each_call_fails_in_turn_and_nothing_leaks, a_queue_error_loses_only_its_device];
+
+const MAKERS: [&str; 6] = [
+    "hsa_memory_allocate",
+    "hsa_amd_memory_pool_allocate",
+    "hsa_code_object_reader_create_from_memory",
+    "hsa_executable_create_alt",
+    "hsa_amd_signal_create",
+    "hsa_queue_create",
+];
+
+#[derive(Default)]
+struct Ledger {
+    calls: usize,
+    failed: Option<&'static str>,
+    starts: i32,
+    live: BTreeSet<u64>,
+    mistakes: Vec<String>,
+}
+
+impl Ledger {
+    fn pass_on_or_fail(&mut self, call: &Call<'_>, doomed: usize) -> u64 {
+        self.calls += usize::from(call.can_fail);
+        let fails = call.can_fail && self.calls == doomed;
+        if fails {
+            self.failed = Some(call.name);
+        }
+        let frees = ["_free", "_destroy"].iter().any(|end| call.name.ends_with(end));
+        if frees && !self.live.remove(&call.args[0]) {
+            self.mistakes.push(format!("{} was given what is not live", call.name));
+        }
+        if call.name == "hsa_shut_down" {
+            self.starts -= 1;
+            if !self.live.is_empty() {
+                self.mistakes.push(format!("{} objects outlived HSA", self.live.len()));
+            }
+        } else if fails && !frees {
+            return HSA_STATUS_ERROR.into();
+        }
+        let result = call.pass_on();
+        self.starts += i32::from(call.name == "hsa_init");
+        if MAKERS.contains(&call.name) {
+            self.live.insert(call.made());
+        }
+        if fails { HSA_STATUS_ERROR.into() } else { result }
+    }
+}
+
+/// Does something again if it fails, which must have changed nothing.
+fn persist<T>(attempt: impl Fn() -> Result<T>) -> T {
+    attempt().unwrap_or_else(|error| {
+        assert!(error.to_string().contains("failed with HSA_STATUS_ERROR"), "{error}");
+        assert_ne!(error.kind(), ErrorKind::DeviceLost, "{error}");
+        attempt().unwrap()
+    })
+}
+
+/// Makes each kind of call. A submission can be repeated, as it starts from a fill.
+fn use_everything() {
+    let device = persist(open);
+    let rig = persist(|| Rig::new(device.clone(), amd::chip()));
+    let kinds = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
+    let [first, rows @ ..] = &kinds.map(|kind| persist(|| rig.allocate(kind, ROW)));
+    let fixed = persist(|| {
+        let mut recorder = rig.record();
+        recorder.fill(first, &1u32.to_ne_bytes())?;
+        recorder.finish()
+    });
+    let dynamic = rig.commands(|recorder| {
+        recorder.copy(first, slot(0)).unwrap();
+        recorder.barrier();
+        rig.step(recorder, slot(0), 2);
+    });
+    persist(|| rig.submit(&fixed, &[] as &[Buffer]));
+    persist(|| rig.submit(&dynamic, &[&rows[0]]));
+    assert_eq!(persist(|| rig.profile(&dynamic, &[&rows[1]])).len(), 1);
+    rows.iter().for_each(|row| assert_row(row, 33));
+}
+
+fn each_call_fails_in_turn_and_nothing_leaks() {
+    let mut failed = BTreeSet::new();
+    for doomed in 1.. {
+        let ledger = spy::hook(Ledger::default(), move |l, call| l.pass_on_or_fail(call, doomed));
+        use_everything();
+        let Ledger { failed: name, starts, live, mistakes, .. } = ledger.take();
+        assert_eq!((starts, live.len(), mistakes), (0, 0, vec![]), "call {doomed}: {name:?}");
+        let Some(name) = name else { break };
+        failed.insert(name);
+    }
+    // All that give a status, but `hsa_status_string` and `hsa_queue_inactivate`.
+    assert_eq!(failed.len(), 31, "{failed:?}");
+}
+
+fn a_queue_error_loses_only_its_device() {
+    let bystander = Rig::open();
+    let _hook = spy::hook(0, |ring, call| {
+        if call.name == "hsa_signal_store_screlease" {
+            let packets = *ring as *mut hsa_kernel_dispatch_packet_t;
+            // SAFETY: this is the packet that the doorbell is for, and the GPU refuses it.
+            unsafe { (*packets.add(call.args[1] as usize)).group_segment_size = 1 << 30 };
+        }
+        let result = call.pass_on();
+        if call.name == "hsa_queue_create" {
+            // SAFETY: the call has made a queue.
+            *ring = unsafe { *(call.made() as *const hsa_queue_t) }.base_address as u64;
+        }
+        result
+    });
+    let rig = Rig::open();
+    let row = rig.allocate(MemoryKind::Device, ROW).unwrap();
+    let step = rig.commands(|recorder| rig.step(recorder, slot(0), 1));
+    let outcome = rig.submit(&step, &[&row]).unwrap().wait();
+    assert_error(outcome, ErrorKind::DeviceLost, &["amdgpu:0", "queue stopped with HSA_STATUS"]);
+    assert_error(rig.submit(&step, &[&row]), ErrorKind::DeviceLost, &[]);
+    drop((_hook, step, row, rig));
+    bystander.assert_works();
+    Rig::open().assert_works();
+}
