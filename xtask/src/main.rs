@@ -21,6 +21,8 @@ usage: cargo xtask TASK
   bindings   generate the vendors' declarations in trunnion-sys
   device-library
              build the amdgpu driver's own kernels for each chip
+  bench-amdgpu
+             time the host's share of a replay on a simulated chip: gfx1100, or gfx942 if given
   env        set up a software GPU, and print the `export` lines that make it present
   bench      time the workloads beside IREE's own runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
@@ -38,6 +40,8 @@ fn main() -> ExitCode {
         ["test", device] => test::on_software_devices(Some(device), false),
         ["test", device, "--slow"] => test::on_software_devices(Some(device), true),
         ["env", ref rest @ ..] => env::print(rest),
+        ["bench-amdgpu"] => bench_amdgpu("gfx1100"),
+        ["bench-amdgpu", chip] => bench_amdgpu(chip),
         ["device-library"] => device_library::build(),
         ["lint"] => test::lint(),
         #[cfg(feature = "bindings")]
@@ -62,6 +66,13 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn bench_amdgpu(chip: &str) -> Result {
+    let variables = env::set_up(&["amdgpu", chip])?;
+    // Running would build only the program, and not the probe beside it.
+    run(&mut cargo("build --release --package trunnion-amd-bench"))?;
+    run(cargo("run --quiet --release --package trunnion-amd-bench").envs(variables))
 }
 
 /// Becomes the script `scripts/NAME`, so that its messages and exit status are the task's.

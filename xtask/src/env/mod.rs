@@ -27,6 +27,13 @@ pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
 
 /// Prints the `export` lines for `DEVICE [VARIANT]`.
 pub fn print(args: &[&str]) -> Result {
+    for (name, value) in set_up(args)? {
+        println!("export {name}='{}'", value.replace('\'', r"'\''"));
+    }
+    Ok(())
+}
+
+pub fn set_up(args: &[&str]) -> Result<Variables> {
     let chosen = SOFTWARE_DEVICES.iter().find_map(|device| match *args {
         [name] if name == device.name => Some((device, *device.variants.first()?)),
         [name, variant] if name == device.name && device.variants.contains(&variant) => {
@@ -39,8 +46,5 @@ pub fn print(args: &[&str]) -> Result {
         let choices: String = SOFTWARE_DEVICES.iter().map(choice).collect();
         return Err(format!("cargo xtask env takes one of:{choices}").into());
     };
-    for (name, value) in (device.set_up)(variant)? {
-        println!("export {name}='{}'", value.replace('\'', r"'\''"));
-    }
-    Ok(())
+    (device.set_up)(variant)
 }

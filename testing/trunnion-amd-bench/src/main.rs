@@ -1,0 +1,112 @@
+//! The host's CPU time for one replay of the workload `chain`, beside that of IREE's `hip` driver.
+//!
+//! Each runtime runs in a process of its own, under the probe. `cargo xtask bench-amdgpu` starts this.
+
+mod subjects;
+
+use std::env;
+use std::process::{Command, ExitCode};
+
+use trunnion_testkit::{Target, amd, stdout_of, tool, workload};
+
+const CHAIN_LEN: u32 = 200;
+
+/// Enough to pass the end of the probe's window.
+const CALLS: u32 = 560;
+const ROUNDS: usize = 3;
+const GOAL: f64 = 10.0;
+
+const TUNED: &[&str] = &["--hip_async_allocations=false", "--device_allocator=caching"];
+const PEER_FLAGS: [&[&str]; 4] = [
+    &[],
+    TUNED,
+    &[TUNED[0], TUNED[1], "--hip_use_streams=false"],
+    &[TUNED[0], TUNED[1], "--hip_allow_inline_execution=true"],
+];
+
+/// One run, for each call.
+struct Run {
+    micros: f64,
+    event_micros: f64,
+    allocations: Option<f64>,
+}
+
+fn main() -> ExitCode {
+    match env::args().nth(1).as_deref() {
+        Some("replay") => subjects::replay(),
+        Some("call") => subjects::call(),
+        _ => return compare(),
+    }
+    ExitCode::SUCCESS
+}
+
+fn compare() -> ExitCode {
+    let own = |subject| {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.arg(subject);
+        command
+    };
+    let mut rows = vec![
+        ("trunnion, the replay alone".to_owned(), own("replay")),
+        ("trunnion, the model's call".to_owned(), own("call")),
+    ];
+    let chain = workload("chain", Target::for_device("hip"));
+    for flags in PEER_FLAGS {
+        let peer = |name| {
+            let mut command = tool(name);
+            command.arg(format!("--flagfile={}", chain.flagfile.display()));
+            command.arg("--device=hip").args(flags);
+            command
+        };
+        stdout_of(peer("iree-run-module").args(&chain.check_flags));
+        let mut command = peer("iree-benchmark-module");
+        command.arg(format!("--benchmark_min_time={CALLS}x"));
+        rows.push((format!("IREE hip {}", flags.join(" ")), command));
+    }
+
+    let mut runs: Vec<Vec<Run>> = rows.iter().map(|_| Vec::new()).collect();
+    for round in 1..=ROUNDS {
+        eprintln!("round {round} of {ROUNDS}");
+        runs.iter_mut().zip(&mut rows).for_each(|(runs, (_, command))| runs.push(measure(command)));
+    }
+    let medians: Vec<_> = runs.into_iter().map(median).collect();
+    println!("chain of {CHAIN_LEN} on a simulated {}, for each call:", amd::chip());
+    println!("{:>9} {:>16} {:>12}", "CPU µs", "event thread µs", "allocations");
+    for ((name, _), run) in rows.iter().zip(&medians) {
+        let allocations = run.allocations.map_or("-".into(), |count| format!("{count:.1}"));
+        println!("{:9.1} {:16.1} {allocations:>12}  {name}", run.micros, run.event_micros);
+    }
+
+    // The event thread counts against us, and not against the peer, for whom it also spins.
+    let best = medians[2..].iter().map(|run| run.micros).fold(f64::INFINITY, f64::min);
+    let [replay, call] = [0, 1].map(|row| best / (medians[row].micros + medians[row].event_micros));
+    println!("the peer's best takes {replay:.0}x the replay's time, and {call:.0}x the call's");
+    if replay.min(call) < GOAL || medians[0].allocations != Some(0.0) {
+        eprintln!("error: the goal is {GOAL}x, and a replay that allocates nothing");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn measure(command: &mut Command) -> Run {
+    let probe = env::current_exe().unwrap().with_file_name("libtrunnion_amd_probe.so");
+    let output = stdout_of(command.env("HSA_TOOLS_LIB", probe));
+    let numbers = |label: &str| -> Option<Vec<f64>> {
+        let line = output.lines().find_map(|line| line.strip_prefix(label))?;
+        line.split(' ').map(|number| number.parse().ok()).collect()
+    };
+    let Some(&[dispatches, nanos, event_nanos]) = numbers("probe: ").as_deref() else {
+        panic!("the probe did not report on {command:?}:\n{output}");
+    };
+    let calls = dispatches / f64::from(CHAIN_LEN);
+    Run {
+        micros: nanos / 1e3 / calls,
+        event_micros: event_nanos / 1e3 / calls,
+        allocations: numbers("allocations: ").map(|numbers| numbers[0]),
+    }
+}
+
+fn median(mut runs: Vec<Run>) -> Run {
+    runs.sort_by(|a, b| a.micros.total_cmp(&b.micros));
+    runs.swap_remove(ROUNDS / 2)
+}

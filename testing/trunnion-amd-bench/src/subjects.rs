@@ -1,0 +1,79 @@
+//! What is measured of trunnion. Each call is waited for, and has other buffers than the last.
+
+use std::fs;
+
+use trunnion::{Bytes, Device, Model, Module, Slot, Tensor};
+use trunnion_testkit::{CountingAllocator, Target, compile, workload};
+
+use crate::{CALLS, CHAIN_LEN};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+const WARM_UP: u32 = 10;
+
+/// As `chain`'s kernel, for one word.
+const ADD: &str = "
+    #binding = #hal.pipeline.binding<storage_buffer>
+    #layout = #hal.pipeline.layout<bindings = [#binding, #binding, #binding]>
+    hal.executable.source public @kernels {
+      hal.executable.export public @add ordinal(0) layout(#layout)
+      builtin.module {
+        func.func @add() {
+          %a = hal.interface.binding.subspan layout(#layout) binding(0) : memref<i32>
+          %b = hal.interface.binding.subspan layout(#layout) binding(1) : memref<i32>
+          %sum = hal.interface.binding.subspan layout(#layout) binding(2) : memref<i32>
+          %left = memref.load %a[] : memref<i32>
+          %right = memref.load %b[] : memref<i32>
+          %total = arith.addi %left, %right : i32
+          memref.store %total, %sum[] : memref<i32>
+          return
+        }
+      }
+    }";
+
+fn repeat(mut call: impl FnMut(usize)) {
+    (0..WARM_UP as usize).for_each(&mut call);
+    let ((), made) = ALLOCATOR.in_process(|| (WARM_UP as usize..CALLS as usize).for_each(call));
+    println!("allocations: {}", made.count as f64 / f64::from(CALLS - WARM_UP));
+}
+
+/// The same chain of sums recorded by hand, so that nothing but the submission is measured.
+pub fn replay() {
+    let device = Device::open("amdgpu").unwrap();
+    let file = compile(ADD, Target::for_device("amdgpu"), &["--compile-mode=hal-executable"]);
+    // SAFETY: the code is the compiler's, from the source above.
+    let add = unsafe { device.load(Bytes::from(fs::read(file).unwrap())) }.unwrap();
+    let (add, mut recorder) = (add.kernel("add").unwrap(), device.record());
+    for link in 0..CHAIN_LEN {
+        let words = [link % 2, 2, 1 - link % 2].map(|slot| Slot(slot).at_least(4));
+        // SAFETY: the kernel uses a word of each, and a barrier follows.
+        unsafe { recorder.dispatch(&add, [1; 3], &[], &words) }.unwrap();
+        recorder.barrier();
+    }
+    let chain = recorder.finish().unwrap();
+
+    let addends = [1, 2];
+    let tables =
+        addends.map(|addend| [0, 0, addend].map(|n: u32| device.upload(&n.to_ne_bytes()).unwrap()));
+    repeat(|call| device.submit(&chain, &tables[call % 2][..]).unwrap().wait().unwrap());
+    for (table, addend) in tables.iter().zip(addends) {
+        assert_eq!(table[0].to_vec().unwrap(), (CALLS / 2 * CHAIN_LEN * addend).to_ne_bytes());
+    }
+}
+
+/// The compiled workload, through the VM, as the peer runs it.
+pub fn call() {
+    let (device, chain) =
+        (Device::open("amdgpu").unwrap(), workload("chain", Target::for_device("amdgpu")));
+    // SAFETY: the module is the tests' own, and nothing changes a cached one.
+    let module = unsafe { Module::open(chain.flagfile.with_extension("vmfb")) }.unwrap();
+    let main = Model::builder(module).device(&device).build().unwrap().function("main").unwrap();
+    let read = |name| {
+        Tensor::from_npy(&device, fs::read(chain.flagfile.with_extension(name)).unwrap()).unwrap()
+    };
+    let inputs = [(); 2].map(|()| ["in0.npy", "in1.npy"].map(read));
+    let mut outputs = Vec::new();
+    repeat(|call| outputs = main.call(&inputs[call % 2]).unwrap());
+    assert_eq!(outputs[0].to_bytes().unwrap(), read("expected.npy").to_bytes().unwrap());
+}
