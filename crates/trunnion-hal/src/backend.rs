@@ -73,6 +73,12 @@ pub unsafe trait Backend: Any + Send + Sync {
         Ok(())
     }
 
+    /// Whether the host can use one part of a slab while work uses another. If not, as where a slab
+    /// moves between them as a whole, each buffer gets its own.
+    fn can_divide(&self, _kind: MemoryKind) -> bool {
+        true
+    }
+
     /// Lets kernels read host memory where it lies, if they can do so at full speed.
     fn import(&self, _bytes: &Bytes) -> Option<Box<dyn Slab>> {
         None
@@ -137,6 +143,9 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// `ticket` in the end. Any number of threads may wait while another issues. An error means that
     /// the device is lost.
     fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket>;
+
+    /// The device is idle and is closing: its slabs are dropped next. It may be called again.
+    fn close_queue(&mut self) {}
 
     /// Fills in the counts that only the driver knows.
     fn count(&self, _statistics: &mut Statistics) {}

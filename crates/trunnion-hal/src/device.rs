@@ -9,8 +9,8 @@ use bytes::Bytes;
 use crate::backend::{Backend, Ticket};
 use crate::engine::Engine;
 use crate::{
-    BindingTable, Buffer, CommandBuffer, DeviceInfo, DispatchTime, Executable, Image, MemoryKind,
-    Queue, Recorder, Result, Statistics, Timepoint, ensure,
+    BindingTable, Buffer, CommandBuffer, DeviceInfo, DispatchTime, Executable, Image, Location,
+    MemoryKind, Queue, Recorder, Result, Statistics, Timepoint, ensure,
 };
 
 /// An open device. Clones share it, and it closes, idle, with the last thing made from it.
@@ -52,6 +52,26 @@ impl Device {
     /// A buffer of `len` bytes, whose contents are unspecified.
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Buffer> {
         Buffer::allocate(&self.0, kind, len)
+    }
+
+    /// As [`allocate`](Self::allocate), at a multiple of `alignment`, which is a power of two.
+    pub fn allocate_aligned(
+        &self,
+        kind: MemoryKind,
+        len: usize,
+        alignment: usize,
+    ) -> Result<Buffer> {
+        ensure!(
+            alignment.is_power_of_two(),
+            InvalidArgument,
+            "an alignment must be a power of two, which {alignment} is not"
+        );
+        Buffer::allocate_aligned(&self.0, kind, len, alignment)
+    }
+
+    /// The live buffer that holds the byte at `address`, if this device allocated one there.
+    pub fn locate(&self, address: u64) -> Option<Location> {
+        self.0.pools.locate(address)
     }
 
     /// A buffer in device memory that holds a copy of `data`.

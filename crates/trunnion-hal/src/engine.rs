@@ -178,8 +178,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        // A lost device runs nothing either, so the memory can go in both cases.
-        let _ = self.wait_idle();
+        crate::group::close(std::slice::from_mut(self));
     }
 }
 

@@ -12,6 +12,7 @@ mod device;
 pub mod disk_cache;
 mod engine;
 mod error;
+mod group;
 mod info;
 mod memory;
 mod outside;
@@ -27,7 +28,8 @@ pub use code::{
 pub use command::{Argument, Binding, BindingTable, CommandBuffer, DispatchTime, Recorder, Slot};
 pub use device::{Completion, Device};
 pub use error::{Error, ErrorKind, Result};
+pub use group::DeviceGroup;
 pub use info::{DeviceClass, DeviceInfo, Statistics};
-pub use memory::{BINDING_ALIGNMENT, Buffer, Mapping, MappingMut, MemoryKind, Span};
+pub use memory::{BINDING_ALIGNMENT, Buffer, Location, Mapping, MappingMut, MemoryKind, Span};
 pub use outside::NativeHandle;
 pub use queue::{Queue, Semaphore, Timepoint};

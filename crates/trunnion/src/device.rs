@@ -5,14 +5,14 @@ use std::ops::Deref;
 
 use trunnion_drivers::DRIVERS;
 
-use crate::{DeviceInfo, Result};
+use crate::{DeviceGroup, DeviceInfo, Result};
 
 /// An open device. Clones share it, and it closes with the last thing made from it.
 ///
 /// Each [`open`](Self::open) gives a device apart, with a queue and pools of its own. Buffers and
 /// tensors serve only the one that made them, so open once and clone.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Device(trunnion_hal::Device);
+pub struct Device(pub(crate) trunnion_hal::Device);
 
 impl Device {
     /// Opens a device by its driver's name, or by that and its index: `cpu`, `local-sync`, `cuda`,
@@ -24,8 +24,8 @@ impl Device {
     /// Opens several devices of one driver, such as `["amdgpu:0", "amdgpu:2"]`, to share what that
     /// driver can share among them: on `amdgpu`, an executable is loaded once for all. A group that
     /// cannot run the same code may be refused, though each of its devices opens alone.
-    pub fn open_group(names: &[&str]) -> Result<Vec<Self>> {
-        Ok(trunnion_drivers::open_group(names)?.into_iter().map(Self).collect())
+    pub fn open_group(names: &[&str]) -> Result<DeviceGroup> {
+        trunnion_drivers::open_group(names).map(DeviceGroup::new)
     }
 }
 

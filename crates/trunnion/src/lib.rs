@@ -48,6 +48,7 @@
 mod device;
 mod file;
 mod function;
+mod group;
 mod imports;
 mod intake;
 mod model;
@@ -62,6 +63,7 @@ mod value;
 pub use bytes::Bytes;
 pub use device::{Device, Driver};
 pub use function::Function;
+pub use group::DeviceGroup;
 pub use model::{Model, ModelBuilder};
 pub use module::{Module, ParameterUse};
 pub use parameters::Parameters;
@@ -72,7 +74,7 @@ pub use trunnion_formats::{Element, ElementType};
 pub use trunnion_hal::{
     Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,
     CpuArgument, CpuFunction, CpuKernel, DeviceClass, DeviceInfo, DispatchTime, Error, ErrorKind,
-    Executable, Image, Kernel, KernelInfo, KernelSource, Mapping, MappingMut, MemoryKind,
+    Executable, Image, Kernel, KernelInfo, KernelSource, Location, Mapping, MappingMut, MemoryKind,
     NativeHandle, Queue, Recorder, Result, Semaphore, Slot, SourceFile, SourceLocation, Span,
     Statistics, Timepoint, Workgroup, args,
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::pool::{Place, Range};
+use super::pool::{Loan, Place};
 use crate::backend::{Address, Ticket};
 use crate::engine::{Engine, Turn};
 use crate::sync::atomic::AtomicU64;
@@ -18,7 +18,7 @@ const MAPPED_TO_WRITE: u64 = u64::MAX - 1;
 const RELEASED: u64 = u64::MAX;
 
 enum Origin {
-    Pool(Range),
+    Pool(Loan),
     /// What keeps memory from elsewhere valid. Emptied only by `drop`.
     Import(Option<Box<dyn Any + Send + Sync>>),
 }
@@ -36,10 +36,15 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    pub(super) fn pooled(engine: &Arc<Engine>, kind: MemoryKind, len: usize) -> Result<Self> {
+    pub(super) fn pooled(
+        engine: &Arc<Engine>,
+        kind: MemoryKind,
+        len: usize,
+        alignment: usize,
+    ) -> Result<Self> {
         engine.check_alive()?;
-        let range = engine.pools.take(engine, kind, len)?;
-        Ok(Self::new(engine, kind, range.place, range.last_use, Origin::Pool(range)))
+        let (place, loan) = engine.pools.take(engine, kind, len, alignment)?;
+        Ok(Self::new(engine, kind, place, loan.range.last_use, Origin::Pool(loan)))
     }
 
     pub(super) fn in_place(engine: &Arc<Engine>, bytes: &Bytes) -> Option<Self> {
@@ -158,9 +163,9 @@ impl Allocation {
     }
 
     fn return_to_pool(&self) {
-        if let Origin::Pool(mut range) = self.origin {
-            range.last_use = self.last_use.load(Relaxed);
-            self.engine.pools.give_back(&self.engine, self.kind, range);
+        if let Origin::Pool(mut loan) = self.origin {
+            loan.range.last_use = self.last_use.load(Relaxed);
+            self.engine.pools.give_back(&self.engine, self.kind, loan);
         }
     }
 }

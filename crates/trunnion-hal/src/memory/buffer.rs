@@ -36,7 +36,16 @@ impl Buffer {
     }
 
     pub(crate) fn allocate(engine: &Arc<Engine>, kind: MemoryKind, len: usize) -> Result<Self> {
-        Ok(Self::whole(Allocation::pooled(engine, kind, len)?, len))
+        Self::allocate_aligned(engine, kind, len, 1)
+    }
+
+    pub(crate) fn allocate_aligned(
+        engine: &Arc<Engine>,
+        kind: MemoryKind,
+        len: usize,
+        alignment: usize,
+    ) -> Result<Self> {
+        Ok(Self::whole(Allocation::pooled(engine, kind, len, alignment)?, len))
     }
 
     pub(crate) fn import(engine: &Arc<Engine>, bytes: &Bytes) -> Result<Self> {

@@ -13,6 +13,18 @@ pub(crate) use pool::Pools;
 /// The alignment in bytes that compiled kernels assume of each buffer bound to them.
 pub const BINDING_ALIGNMENT: usize = 64;
 
+/// The whole of a buffer, as it was allocated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// Where the device sees its first byte.
+    pub address: u64,
+    /// Its size in bytes.
+    pub len: usize,
+    /// Where it lives.
+    pub kind: MemoryKind,
+}
+
 /// Where a buffer lives. Kernels and transfers can use every kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -13,12 +13,14 @@ use crate::engine::Engine;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::{ErrorKind, MemoryKind, Result, Statistics, error};
+use crate::{ErrorKind, Location, MemoryKind, Result, Statistics, error};
 
 const MIB: usize = 1 << 20;
 /// Requests up to this size share slabs, and larger ones get a slab each.
 const MAX_SHARED_LEN: usize = 8 * MIB;
 const MIN_SLAB_LEN: usize = 2 * MIB;
+/// The unit of a small buffer that must have a slab to itself.
+const PAGE_LEN: usize = 64 << 10;
 const MAX_SHARED_SLAB_LEN: usize = 4 * MAX_SHARED_LEN;
 const MAX_PARTS_OF_A_SLAB: u32 = 4096;
 const MAX_SPARE_RANGES: usize = 128;
@@ -59,6 +61,14 @@ pub(super) struct Range {
     part: Option<Part>,
 }
 
+/// A range that a buffer has.
+#[derive(Clone, Copy)]
+pub(super) struct Loan {
+    pub(super) range: Range,
+    /// Its key in [`Pool::lent`].
+    key: usize,
+}
+
 struct PooledSlab {
     memory: Box<dyn Slab>,
     len: usize,
@@ -83,6 +93,8 @@ struct Pool {
     /// Freed ranges kept whole, oldest first. A repeated call finds the addresses that it had
     /// before, so that its graph needs no update.
     spare: Vec<Range>,
+    /// The live buffers. They have no order, so that allocation pays nothing for look-up.
+    lent: slab::Slab<Location>,
     bytes_in_use: usize,
     slabs_made: u64,
 }
@@ -95,8 +107,22 @@ pub(crate) struct Pools {
 }
 
 impl Pools {
-    pub(super) fn take(&self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
-        let attempt = |growth| self.by_kind[kind as usize].lock().take(engine, kind, len, growth);
+    pub(super) fn take(
+        &self,
+        engine: &Engine,
+        kind: MemoryKind,
+        len: usize,
+        alignment: usize,
+    ) -> Result<(Place, Loan)> {
+        let padded_len = len.max(1).saturating_add(alignment.saturating_sub(SLAB_ALIGNMENT));
+        let attempt = |growth| -> Result<_> {
+            let mut pool = self.by_kind[kind as usize].lock();
+            let range = pool.take(engine, kind, padded_len, growth)?;
+            let padding = (range.place.address as usize).wrapping_neg() & (alignment - 1);
+            let place = range.place.offset(padding);
+            let key = pool.lent.insert(Location { address: place.address, len, kind });
+            Ok((place, Loan { range, key }))
+        };
         match attempt(Growth::Ample) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 self.trim(engine)?;
@@ -111,14 +137,27 @@ impl Pools {
         }
     }
 
-    pub(super) fn give_back(&self, engine: &Engine, kind: MemoryKind, range: Range) {
-        let mut pool = self.by_kind[kind as usize].lock();
+    pub(super) fn give_back(&self, engine: &Engine, kind: MemoryKind, loan: Loan) {
+        let (mut pool, Loan { range, key }) = (self.by_kind[kind as usize].lock(), loan);
+        pool.lent.remove(key);
         pool.bytes_in_use -= range.len;
         if pool.spare.len() == MAX_SPARE_RANGES {
             let oldest = pool.spare.remove(0);
             pool.merge(engine, oldest);
         }
         pool.spare.push(range);
+    }
+
+    /// An empty buffer is found at its own address, which no other has.
+    pub(crate) fn locate(&self, address: Address) -> Option<Location> {
+        let holds = |it: &Location| address.wrapping_sub(it.address) < it.len.max(1) as Address;
+        (self.by_kind.iter())
+            .find_map(|pool| pool.lock().lent.iter().map(|(_, it)| *it).find(holds))
+    }
+
+    /// Frees all of one kind, for a device that is idle and has no buffers.
+    pub(crate) fn clear(&mut self, kind: MemoryKind) {
+        *self.by_kind[kind as usize].get_mut() = Pool::default();
     }
 
     pub(super) fn note_import(&self, len: usize) {
@@ -162,10 +201,13 @@ impl Pool {
         len: usize,
         growth: Growth,
     ) -> Result<Range> {
-        let is_shared = len <= MAX_SHARED_LEN;
+        let (is_shared, unit) = match len <= MAX_SHARED_LEN {
+            true if engine.backend.can_divide(kind) => (true, SLAB_ALIGNMENT),
+            true => (false, PAGE_LEN),
+            false => (false, MIN_SLAB_LEN),
+        };
         let len = len
-            .max(1)
-            .checked_next_multiple_of(if is_shared { SLAB_ALIGNMENT } else { MIN_SLAB_LEN })
+            .checked_next_multiple_of(unit)
             .filter(|&len| isize::try_from(len).is_ok())
             .ok_or_else(|| error!(OutOfMemory, "no address space is that large"))?;
         let longest = if is_shared { len } else { 2 * len };

@@ -1,7 +1,7 @@
 //! Devices are found and opened by name, and keep their things apart.
 
-use trunnion_drivers::{DRIVERS, open};
-use trunnion_hal::ErrorKind;
+use trunnion_drivers::{DRIVERS, open, open_group};
+use trunnion_hal::{DeviceGroup, ErrorKind, MemoryKind};
 
 use crate::rig::*;
 use crate::suite::Suite;
@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(refuses_the_things_of_another_device);
     suite.add(stays_open_for_what_was_made_from_it);
     suite.add(closes_with_work_in_flight);
+    suite.add(a_group_finds_its_buffers_and_reports_what_stays_open);
 }
 
 fn is_listed_and_opens_by_each_name(rig: &Rig) {
@@ -59,6 +60,17 @@ fn stays_open_for_what_was_made_from_it(rig: &Rig) {
     drop(other);
     completion.wait().unwrap();
     assert_row(&row, 33);
+}
+
+fn a_group_finds_its_buffers_and_reports_what_stays_open(rig: &Rig) {
+    let open = || DeviceGroup::new(open_group(&[rig.name]).unwrap());
+    open().close().unwrap();
+    let group = open();
+    let buffer = group[0].upload(b"kept").unwrap();
+    let (index, location) = group.locate(buffer.address() + 3).unwrap();
+    assert_eq!((index, location.len, location.kind), (0, 4, MemoryKind::Device));
+    assert_refused(group.close(), &[&rig.info().name, "stays open"]);
+    assert_holds(&buffer, b"kept");
 }
 
 // coreylowman/cudarc#314

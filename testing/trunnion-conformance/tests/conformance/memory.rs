@@ -13,6 +13,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(kernels_use_every_kind);
     suite.add(slices_share_bytes_within_bounds);
     suite.add(live_buffers_never_overlap);
+    suite.add(any_alignment_is_honoured);
+    suite.add(any_address_finds_its_live_buffer);
     suite.add(freed_memory_is_used_again);
     suite.add(trim_gives_back_only_what_is_unused);
     suite.add(memory_freed_in_flight_is_not_overwritten);
@@ -72,6 +74,45 @@ fn live_buffers_never_overlap(rig: &Rig) {
         }
     }
     live.iter().for_each(|(buffer, data)| assert_holds(buffer, data));
+}
+
+fn any_alignment_is_honoured(rig: &Rig) {
+    for kind in KINDS {
+        let mut live = Vec::new();
+        for power in 0..=22 {
+            let (data, alignment) = (noise(power, 1000), 1 << power);
+            let buffer = rig.allocate_aligned(kind, data.len(), alignment).unwrap();
+            assert!(buffer.is_aligned_to(alignment.max(BINDING_ALIGNMENT)));
+            assert_eq!(rig.locate(buffer.address()).unwrap().address, buffer.address());
+            buffer.write(0, &data).unwrap();
+            live.push((buffer, data));
+        }
+        live.iter().for_each(|(buffer, data)| assert_holds(buffer, data));
+        assert_refused(rig.allocate_aligned(kind, 1, 0), &["power of two"]);
+        assert_refused(rig.allocate_aligned(kind, 1, 48), &["power of two", "48"]);
+    }
+}
+
+fn any_address_finds_its_live_buffer(rig: &Rig) {
+    let other = rig.another();
+    let found = |address| rig.locate(address).map(|it| (it.address, it.len, it.kind));
+    for kind in KINDS {
+        for len in [1, 1000, 9 * MIB + 1] {
+            let [dropped, released] = [(); 2].map(|()| rig.allocate(kind, len).unwrap());
+            let starts = [dropped.address(), released.address()];
+            for start in starts {
+                for offset in [0, len / 2, len - 1] {
+                    assert_eq!(found(start + offset as u64), Some((start, len, kind)));
+                }
+                assert_eq!((found(start - 1), found(start + len as u64)), (None, None));
+                assert_eq!(other.locate(start), None);
+            }
+            drop(dropped);
+            rig.queue(&[], &[]).release(&released).unwrap();
+            assert_eq!(starts.map(found), [None; 2]);
+        }
+    }
+    assert_eq!([0, u64::MAX, (&raw const other).addr() as u64].map(found), [None; 3]);
 }
 
 fn freed_memory_is_used_again(rig: &Rig) {
