@@ -5,6 +5,7 @@ weights are made once and the flagfiles get their paths.
 """
 
 import argparse
+import filecmp
 import json
 import os
 import re
@@ -19,7 +20,7 @@ import bench
 import halved
 from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, Call, Trunnion
 from workloads import select
-from workloads.workload import once
+from workloads.workload import once, replace
 
 MANIFEST = "trunnion-pack.json"
 REQUIRE = "TRUNNION_REQUIRE_DEVICES"
@@ -33,6 +34,12 @@ NOT_SANITIZED = ["faults::", "running_out_of_memory", "counting::"]
 ALL_CLEAR = re.compile(r"=+ (COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY: 0 .*)")
 
 Command = Sequence[str | Path]
+
+
+def refresh(source: str, target: str) -> None:
+    """Copies a file without disturbing another task that is running or reading the old one."""
+    if not (Path(target).exists() and filecmp.cmp(source, target, shallow=False)):
+        replace(Path(target), partial(shutil.copy, source))
 
 
 class Pack:
@@ -52,7 +59,9 @@ class Pack:
         wanted = [*(workload.name for workload in workloads), *devices]
         if missing := [name for name in wanted if name not in self.workloads + self.devices]:
             sys.exit(f"this pack has no modules for {', '.join(missing)}")
-        shutil.copytree(self.source / "prebuilt", self.home, dirs_exist_ok=True)
+        shutil.copytree(
+            self.source / "prebuilt", self.home, copy_function=refresh, dirs_exist_ok=True
+        )
         # Not every way of carrying a folder keeps its files' modes.
         for program in [self.trunnion, *self.tests, *(self.home / p for p in PEER_PROGRAMS)]:
             program.chmod(0o755)

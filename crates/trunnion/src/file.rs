@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use bytes::Bytes;
-use memmap2::MmapOptions;
+use memmap2::{Advice, MmapOptions};
 use trunnion_hal::error;
 
 use crate::Result;
@@ -23,7 +23,11 @@ pub(crate) unsafe fn map(path: &Path) -> Result<Bytes> {
         let mut file = File::open(path)?;
         // SAFETY: the caller promises that the file does not change.
         match unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) } {
-            Ok(mapping) if !mapping.is_empty() => Ok(Bytes::from_owner(mapping)),
+            Ok(mapping) if !mapping.is_empty() => {
+                // Kernels stream through weights faster in large pages. Not every system has them.
+                let _ = mapping.advise(Advice::HugePage);
+                Ok(Bytes::from_owner(mapping))
+            }
             _ => {
                 let mut contents = Vec::new();
                 file.read_to_end(&mut contents)?;

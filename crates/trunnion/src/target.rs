@@ -4,6 +4,7 @@
 //! device. It does not check the processor's features itself, and would die of an illegal
 //! instruction.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use trunnion_hal::{ensure, error};
@@ -131,14 +132,26 @@ fn parse(message: &str) -> Vec<Target> {
                 quoted(&executable[at..], 0).filter(|value| !value.is_empty())
             };
             let features = setting("cpu_features = \"").unwrap_or_default();
-            let features = features.split(',').filter_map(|feature| feature.strip_prefix('+'));
             targets.push(Target {
                 device: quoted(device, 0).unwrap_or_default(),
                 format: quoted(executable, 1).unwrap_or_default(),
                 architecture: setting("cpu = \"").or_else(|| setting("arch = \"")),
-                features: features.map(str::to_owned).collect(),
+                features: enabled(&features),
             });
         }
     }
     targets
+}
+
+/// The features that a list such as `+avx2,+pku,-pku` leaves on. For `host`, the compiler lists
+/// those of the processor's model first, and then what it really has.
+fn enabled(list: &str) -> Vec<String> {
+    let mut features = BTreeSet::new();
+    for (sign, name) in list.split(',').filter_map(|item| item.split_at_checked(1)) {
+        match sign {
+            "+" => features.insert(name),
+            _ => features.remove(name),
+        };
+    }
+    features.into_iter().map(str::to_owned).collect()
 }

@@ -1,7 +1,7 @@
 //! Which device a module gets, when none is named.
 
-use trunnion::{Device, Driver, ErrorKind, Model, Value};
-use trunnion_testkit::Target;
+use trunnion::{Device, Driver, ErrorKind, Model, Module, Tensor, Value};
+use trunnion_testkit::{Target, stdout_of, tool};
 
 use crate::{DOUBLE, module};
 
@@ -70,4 +70,32 @@ fn code_for_a_processor_with_other_features_is_refused_before_it_runs() {
         let message = error.to_string();
         assert!(message.contains(missing) && message.contains("target-cpu=host"), "{message}");
     }
+}
+
+#[test]
+fn a_feature_that_is_turned_off_again_is_not_needed() {
+    let flags = [
+        "--iree-hal-target-device=local",
+        "--iree-llvmcpu-target-cpu=sapphirerapids",
+        "--iree-llvmcpu-target-cpu-features=-amx-tile",
+        LLVM_CPU,
+    ];
+    let module = module(DOUBLE, Target::Vm, &flags);
+    let needs = |name| module.targets().any(|target| target.features.iter().any(|f| f == name));
+    assert!(needs("avx512f") && !needs("amx-tile"));
+}
+
+#[test]
+fn a_module_for_this_very_processor_runs_on_it() {
+    let flags = ["--iree-hal-target-device=local", "--iree-llvmcpu-target-cpu=host", LLVM_CPU];
+    // Not cached, since the cache may have been filled on another processor.
+    let folder = trunnion_testkit::temp_dir();
+    let (source, output) = (folder.path().join("a.mlir"), folder.path().join("a.vmfb"));
+    std::fs::write(&source, DOUBLE).unwrap();
+    stdout_of(tool("iree-compile").args(flags).arg(source).arg("-o").arg(&output));
+    // SAFETY: the source is the test's own, and nothing else knows of the file.
+    let model = Model::builder(unsafe { Module::open(output) }.unwrap()).build().unwrap();
+    let input = Tensor::from_slice(model.device(), &[4], &[1.5f32; 4]).unwrap();
+    let outputs = model.only_function().unwrap().call(&[input]).unwrap();
+    assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [3.0; 4]);
 }
