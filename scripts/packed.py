@@ -53,6 +53,8 @@ class Pack:
         self.workloads: list[str] = manifest["workloads"]
         self.devices = [d for d, target in DEVICE_TARGETS.items() if target in manifest["targets"]]
         self.tests: list[Path] = [self.home / "tests" / name for name in manifest["tests"]]
+        # For every test that is started, even only to be listed: it would install the compiler.
+        os.environ["TRUNNION_PREBUILT"] = str(self.home)
 
     def unpack(self, names: str, devices: list[str]) -> list[Call]:
         workloads = select(names)
@@ -91,7 +93,7 @@ class Pack:
         is_report: Callable[[str], bool] = lambda _line: False,
     ) -> int:
         """Runs every command, whatever the others did, and gives the exit status."""
-        env = {**os.environ, "TRUNNION_PREBUILT": str(self.home), REQUIRE: ",".join(required)}
+        env = {**os.environ, REQUIRE: ",".join(required)}
         failed = []
         for name, command in commands.items():
             print(f"--- {name}", flush=True)

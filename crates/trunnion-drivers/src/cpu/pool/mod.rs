@@ -73,7 +73,8 @@ impl Pool {
     }
 
     pub(super) fn prepare(&self, plan: Plan) -> Box<dyn Prepared> {
-        let schedule = Arc::new(Schedule::new(plan, &self.shared.queue.history));
+        let Queue { history, threads, .. } = &self.shared.queue;
+        let schedule = Arc::new(Schedule::new(plan, history, *threads));
         Box::new(Pooled { schedule, shared: self.shared.clone() })
     }
 

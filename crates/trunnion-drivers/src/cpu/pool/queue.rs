@@ -39,7 +39,7 @@ pub(super) struct Queue {
     pub(super) helper_bell: Bell,
     /// Rung when a submission ends.
     pub(super) end_bell: Bell,
-    threads: u32,
+    pub(super) threads: u32,
     backlog: Mutex<Backlog>,
     completed: AtomicU64,
     fault: OnceLock<Error>,
@@ -211,7 +211,7 @@ impl Queue {
                     rest[..small].iter().for_each(|stage| stage.doubt(&self.history));
                 }
                 *next += small;
-            } else if rest.first().is_some_and(Stage::is_on_trial) {
+            } else if rest.first().is_some_and(|stage| stage.is_on_trial(self.threads)) {
                 rest[0].measured(timed(&rest[..1])?, &self.history);
                 *next += 1;
             } else {

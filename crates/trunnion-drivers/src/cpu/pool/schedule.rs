@@ -10,11 +10,13 @@ use crate::cpu::plan::{Plan, Step};
 
 /// Below this, handing a stage out and moving its data between cores cost more than they save.
 const SHARE_FROM_NANOS: u32 = 5_000;
+/// Each thread that claims a piece adds to that.
+const SHARE_NANOS_FOR_A_THREAD: u32 = 500;
 /// A stage that cannot be cut is handed out only so that it holds up no caller.
 const HAND_OVER_FROM_NANOS: u32 = 50_000;
-/// Sharing inflates what a stage seems to cost, so one that seems to cost less than this is now and
-/// then tried on one thread.
-const TRY_ALONE_BELOW_NANOS: u32 = 50_000;
+/// Sharing inflates what a stage seems to cost, so one that seems to cost less than this for each
+/// thread is now and then tried on one.
+const TRY_ALONE_NANOS_FOR_A_THREAD: u32 = 25_000;
 /// A shorter piece is not worth its claim.
 const MIN_PIECE_NANOS: u32 = 1_000;
 /// Threads end a stage at most a piece apart, so a long stage has pieces of about this length.
@@ -91,7 +93,7 @@ impl History {
 }
 
 impl Schedule {
-    pub(super) fn new(plan: Plan, history: &History) -> Self {
+    pub(super) fn new(plan: Plan, history: &History, threads: u32) -> Self {
         let runs = plan.steps().chunk_by(|_, next| !next.follows);
         let mut first = 0;
         let stage = |steps: &[Step]| {
@@ -105,7 +107,9 @@ impl Schedule {
                 // The last grid says nothing about the next.
                 (None, _) => 0,
                 (Some(1), [_]) => HAND_OVER_FROM_NANOS,
-                _ => SHARE_FROM_NANOS,
+                _ => {
+                    HAND_OVER_FROM_NANOS.min(SHARE_FROM_NANOS + threads * SHARE_NANOS_FOR_A_THREAD)
+                }
             };
             let cost = shape.map_or(Cost::UNKNOWN, |shape| history.recall(shape)).pack().into();
             first += steps.len();
@@ -136,10 +140,10 @@ impl Stage {
 
     /// Whether to time it on one thread. Trials come in pairs, as the first fetches the data from
     /// other cores, and ever more rarely.
-    pub(super) fn is_on_trial(&self) -> bool {
+    pub(super) fn is_on_trial(&self, threads: u32) -> bool {
         let Cost { nanos, samples } = self.cost();
         self.width.is_some()
-            && nanos <= TRY_ALONE_BELOW_NANOS
+            && nanos <= threads * TRY_ALONE_NANOS_FOR_A_THREAD
             && matches!(samples / 2, 1 | 16 | 256 | 4096)
     }
 
