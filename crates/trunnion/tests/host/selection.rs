@@ -1,7 +1,7 @@
 //! Which device a module gets, when none is named.
 
-use trunnion::{Device, Driver, ErrorKind, Model, Value};
-use trunnion_testkit::Target;
+use trunnion::{Device, Driver, ErrorKind, Model, Module, Tensor, Value};
+use trunnion_testkit::{Target, stdout_of, tool};
 
 use crate::{DOUBLE, module};
 
@@ -79,4 +79,32 @@ fn a_group_has_distinct_devices_of_one_driver() {
         assert_eq!(Device::open_group(names).unwrap_err().kind(), ErrorKind::InvalidArgument);
     }
     assert_eq!(Device::open_group(&["cpu", "cpu:1"]).unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[test]
+fn a_feature_that_is_turned_off_again_is_not_needed() {
+    let flags = [
+        "--iree-hal-target-device=local",
+        "--iree-llvmcpu-target-cpu=sapphirerapids",
+        "--iree-llvmcpu-target-cpu-features=-amx-tile",
+        LLVM_CPU,
+    ];
+    let module = module(DOUBLE, Target::Vm, &flags);
+    let needs = |name| module.targets().any(|target| target.features.iter().any(|f| f == name));
+    assert!(needs("avx512f") && !needs("amx-tile"));
+}
+
+#[test]
+fn a_module_for_this_very_processor_runs_on_it() {
+    let flags = ["--iree-hal-target-device=local", "--iree-llvmcpu-target-cpu=host", LLVM_CPU];
+    // Not cached, since the cache may have been filled on another processor.
+    let folder = trunnion_testkit::temp_dir();
+    let (source, output) = (folder.path().join("a.mlir"), folder.path().join("a.vmfb"));
+    std::fs::write(&source, DOUBLE).unwrap();
+    stdout_of(tool("iree-compile").args(flags).arg(source).arg("-o").arg(&output));
+    // SAFETY: the source is the test's own, and nothing else knows of the file.
+    let model = Model::builder(unsafe { Module::open(output) }.unwrap()).build().unwrap();
+    let input = Tensor::from_slice(model.device(), &[4], &[1.5f32; 4]).unwrap();
+    let outputs = model.only_function().unwrap().call(&[input]).unwrap();
+    assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [3.0; 4]);
 }
