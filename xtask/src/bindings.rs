@@ -167,7 +167,31 @@ pub fn generate() -> Result {
     HSA.generate(&trunnion_testkit::conda(&[HSA.package])?, folder)?;
     // No release of Debian has headers that are new enough.
     let level_zero = trunnion_testkit::debian("sid", &[LEVEL_ZERO.package])?;
-    LEVEL_ZERO.generate(&level_zero, folder)
+    LEVEL_ZERO.generate(&level_zero, folder)?;
+    level_zero_slots(&fs::read_to_string(level_zero.join("usr/include/level_zero/ze_ddi.h"))?)
+}
+
+/// Writes where the loader looks for each function in the test driver's tables.
+fn level_zero_slots(header: &str) -> Result {
+    let origin = LEVEL_ZERO.package;
+    let mut code =
+        format!("// Made by `cargo xtask bindings` from {origin}.\n\ncrate::entry::tables! {{\n");
+    // Each table's fields are followed by the function that fills it.
+    for table in header.split("_dditable_t\n{").skip(1) {
+        let (fields, rest) = table.split_once('}').ok_or("a table has no end")?;
+        let getter = rest
+            .lines()
+            .find_map(|line| line.strip_suffix('(').filter(|name| name.starts_with("zeGet")));
+        let types = fields.split_whitespace().filter_map(|word| word.strip_prefix("ze_pfn"));
+        let names = types.map(|name| format!("ze{}", name.trim_end_matches("_t"))).enumerate();
+        let used =
+            names.filter(|(_, name)| LEVEL_ZERO.functions.split_whitespace().any(|it| it == name));
+        let lines: String = used.map(|(place, name)| format!("        {place} {name}\n")).collect();
+        if let Some(getter) = getter.filter(|_| !lines.is_empty()) {
+            code += &format!("    {getter} {{\n{lines}    }}\n");
+        }
+    }
+    Ok(fs::write(root().join("testing/trunnion-ze-sim/src/slots.rs"), code + "}\n")?)
 }
 
 impl Interface {

@@ -30,6 +30,7 @@ mod compile;
 mod conda;
 mod debian;
 mod devices;
+pub mod level_zero;
 pub mod spirv;
 mod tools;
 mod workloads;

@@ -1,6 +1,8 @@
 //! Sets up the software that stands in for a GPU.
 
 mod amd;
+mod level_zero;
+mod libraries;
 
 use crate::Result;
 
@@ -20,8 +22,11 @@ pub struct SoftwareDevice {
 pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
     SoftwareDevice { name: "amdgpu", variants: amd::CHIPS, set_up: amd::set_up },
     SoftwareDevice { name: "hip", variants: amd::CHIPS, set_up: amd::set_up },
-    // level-zero
-
+    SoftwareDevice {
+        name: "level-zero",
+        variants: level_zero::VERSIONS,
+        set_up: level_zero::set_up,
+    },
     // vulkan
 ];
 

@@ -1,0 +1,177 @@
+//! Unified shared memory.
+
+use std::ffi::c_void;
+
+use super::prelude::*;
+use crate::argument::{Chain, raw_or_null};
+use crate::memory::{Allocation, DEVICE_BITS, Pages};
+
+type Address = *mut c_void;
+
+pub fn zeMemAllocDevice(
+    driver: &mut Driver,
+    context: Handle<Context>,
+    desc: In<ze_device_mem_alloc_desc_t>,
+    len: usize,
+    alignment: usize,
+    device: Handle<Device>,
+    out: Out<Address>,
+) -> Result {
+    let is_relaxed = is_relaxed(desc.described(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC).1);
+    let place = (ZE_MEMORY_TYPE_DEVICE, Some(device));
+    allocate(driver, context, place, len as u64, alignment as u64, is_relaxed, &out)
+}
+
+pub fn zeMemAllocShared(
+    driver: &mut Driver,
+    context: Handle<Context>,
+    desc: In<ze_device_mem_alloc_desc_t>,
+    host_desc: In<ze_host_mem_alloc_desc_t>,
+    len: usize,
+    alignment: usize,
+    device: Handle<Device>,
+    out: Out<Address>,
+) -> Result {
+    let is_relaxed = is_relaxed(desc.described(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC).1);
+    host_desc.plain(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+    let place = (ZE_MEMORY_TYPE_SHARED, device.unless_null());
+    allocate(driver, context, place, len as u64, alignment as u64, is_relaxed, &out)
+}
+
+pub fn zeMemAllocHost(
+    driver: &mut Driver,
+    context: Handle<Context>,
+    desc: In<ze_host_mem_alloc_desc_t>,
+    len: usize,
+    alignment: usize,
+    out: Out<Address>,
+) -> Result {
+    let is_relaxed = is_relaxed(desc.described(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC).1);
+    let place = (ZE_MEMORY_TYPE_HOST, None);
+    allocate(driver, context, place, len as u64, alignment as u64, is_relaxed, &out)
+}
+
+fn is_relaxed(mut chain: Chain) -> bool {
+    let kind = ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC;
+    let limits = chain.take::<ze_relaxed_allocation_limits_exp_desc_t>(kind);
+    chain.end();
+    limits.iter().any(|it| it.read().get().flags == ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE)
+}
+
+fn allocate(
+    state: &mut State,
+    context: Handle<Context>,
+    (kind, device): (ze_memory_type_t, Option<Handle<Device>>),
+    len: u64,
+    alignment: u64,
+    is_relaxed: bool,
+    out: &Out<Address>,
+) -> Result {
+    device.iter().for_each(|&device| state.require_member(context, device));
+    require!(len > 0, "an allocation is empty");
+    require!(alignment & alignment.wrapping_sub(1) == 0, "{alignment} is no power of two");
+    if len > chip::MAX_ALLOCATION && !is_relaxed {
+        return Err(ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
+    }
+    let used: u64 =
+        state.all::<Allocation>().filter(|it| it.device == device).map(|it| it.len).sum();
+    let fits = len.saturating_add(used) <= chip::MEMORY && alignment <= chip::MEMORY;
+    let pages = fits.then(|| Pages::new(len, alignment)).flatten().ok_or(match kind {
+        ZE_MEMORY_TYPE_HOST => ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY,
+        _ => ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
+    })?;
+    let address = pages.start | if kind == ZE_MEMORY_TYPE_DEVICE { DEVICE_BITS } else { 0 };
+    let allocation =
+        Allocation { address, len, kind, device, resident_on: Vec::new(), pages: Some(pages) };
+    state.add_allocation(context.0, allocation);
+    out.set(address as Address);
+    Ok(())
+}
+
+impl State {
+    fn own_allocation(&self, context: Handle<Context>, address: u64) -> Handle<Allocation> {
+        let found = self.allocation_at(address);
+        let handle = found.unwrap_or_else(|| violation!("{address:#x} is in no allocation"));
+        self.require_in(context.0, handle);
+        handle
+    }
+
+    /// A query about other memory is no mistake.
+    fn look_up(
+        &self,
+        context: Handle<Context>,
+        address: *const c_void,
+    ) -> Option<Handle<Allocation>> {
+        let context = self.context_of(context);
+        self.allocation_at(address as u64).filter(|&it| self.context_of(it) == context)
+    }
+}
+
+pub fn zeMemFree(driver: &mut Driver, context: Handle<Context>, address: Address) -> Result {
+    let it = driver.own_allocation(context, address as u64);
+    require!(driver[it].pages.is_some(), "the memory is a module's");
+    require!(driver[it].address == address as u64, "{address:?} is not the allocation's start");
+    driver.remove_allocation(it);
+    Ok(())
+}
+
+pub fn zeMemGetAllocProperties(
+    driver: &mut Driver,
+    context: Handle<Context>,
+    address: *const c_void,
+    out: Out<ze_memory_allocation_properties_t>,
+    device: Handles<Device>,
+) -> Result {
+    let found = driver.look_up(context, address);
+    let properties = found.map_or_else(Default::default, |it| ze_memory_allocation_properties_t {
+        type_: driver[it].kind,
+        id: it.0,
+        pageSize: 4096,
+        ..Default::default()
+    });
+    out.fill(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES, properties).end();
+    device.set_if_asked(raw_or_null(found.and_then(|it| driver[it].device)));
+    Ok(())
+}
+
+pub fn zeMemGetAddressRange(
+    driver: &mut Driver,
+    context: Handle<Context>,
+    address: *const c_void,
+    start: Out<Address>,
+    len: Out<usize>,
+) -> Result {
+    let it = driver.look_up(context, address).ok_or(ZE_RESULT_ERROR_UNKNOWN)?;
+    start.set_if_asked(driver[it].address as Address);
+    len.set_if_asked(driver[it].len as usize);
+    Ok(())
+}
+
+pub fn zeContextMakeMemoryResident(
+    driver: &mut Driver,
+    context: Handle<Context>,
+    device: Handle<Device>,
+    address: Address,
+    len: usize,
+) -> Result {
+    driver.require_member(context, device);
+    let it = driver.own_allocation(context, address as u64);
+    driver.span(context.0, device, address as u64, len as u64);
+    if !driver[it].resident_on.contains(&device) {
+        driver[it].resident_on.push(device);
+    }
+    Ok(())
+}
+
+pub fn zeContextEvictMemory(
+    driver: &mut Driver,
+    context: Handle<Context>,
+    device: Handle<Device>,
+    address: Address,
+    _: usize,
+) -> Result {
+    let it = driver.own_allocation(context, address as u64);
+    driver.require_idle(it, "evicted");
+    driver[it].resident_on.retain(|&other| other != device);
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! The memory behind allocations.
+//!
+//! The address that a caller gets for device memory has its high bits set, so the host faults on
+//! it. Commands clear those bits, as do kernels: see [`crate::instrument`].
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use trunnion_sys::level_zero::*;
+
+use crate::calls::Device;
+use crate::chip;
+use crate::state::{Handle, Id, Object, State};
+use crate::violation::{require, violation};
+
+pub const DEVICE_BITS: u64 = 0xFFFF_8000_0000_0000;
+
+/// No two allocations share a granule of `1 << GRANULE_BITS` bytes.
+pub const GRANULE_BITS: u32 = 16;
+
+/// The address of a `u32` for each granule: the slot of the allocation that is there.
+pub const SLOT_OF_GRANULE: u64 = 0x2000_0000_0000;
+
+/// The address of a `u32` for each slot, which a kernel sets when it gets a pointer there.
+pub const IS_SLOT_REACHED: u64 = SLOT_OF_GRANULE + 4 * ((!DEVICE_BITS + 1) >> GRANULE_BITS);
+
+const MAX_SLOTS: u64 = 1 << 20;
+const UNKNOWN_SLOT: usize = 0;
+const NULL_SLOT: usize = 1;
+const FIRST_SLOT: usize = 2;
+
+const PAGE: u64 = 4096;
+const GUARD: u64 = 2 << GRANULE_BITS;
+
+/// New memory is not zero, as far as this.
+const POISONED_LEN: u64 = 1 << 20;
+
+pub struct Allocation {
+    /// As the caller sees it.
+    pub address: u64,
+    pub len: u64,
+    pub kind: ze_memory_type_t,
+    pub device: Option<Handle<Device>>,
+    pub resident_on: Vec<Handle<Device>>,
+    /// A module's global has none.
+    pub pages: Option<Pages>,
+}
+
+impl Object for Allocation {
+    type Opaque = c_void;
+    const KIND: &'static str = "allocation";
+}
+
+#[derive(Default)]
+pub struct AddressSpace {
+    by_address: BTreeMap<u64, Handle<Allocation>>,
+    /// From [`FIRST_SLOT`] on.
+    slots: Vec<Option<Handle<Allocation>>>,
+}
+
+/// Bytes that a command may touch.
+#[derive(Clone, Copy)]
+pub struct Span {
+    /// Where the host can reach them.
+    pub start: u64,
+    pub len: u64,
+    /// Memory from `malloc` has none.
+    pub allocation: Option<Handle<Allocation>>,
+}
+
+/// Memory that ends as near to a guard page as its alignment allows, and is aligned to no more.
+pub struct Pages {
+    mapping: (u64, u64),
+    pub start: u64,
+    len: u64,
+}
+
+fn map(address: u64, len: u64, protection: i32, flags: i32) -> Option<u64> {
+    let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: no flag that is used here replaces a mapping.
+    let mapped = unsafe { libc::mmap(address as _, len as usize, protection, flags, -1, 0) };
+    (mapped != libc::MAP_FAILED).then_some(mapped as u64)
+}
+
+impl Pages {
+    pub fn new(len: u64, alignment: u64) -> Option<Self> {
+        let (usable, alignment) = (len.next_multiple_of(PAGE), alignment.max(64));
+        let whole = GUARD + alignment + usable + GUARD;
+        let base = map(0, whole, libc::PROT_NONE, 0)?;
+        let first = (base + GUARD).next_multiple_of(alignment);
+        let start = first + (usable - len) / alignment * alignment;
+        let pages = Self { mapping: (base, whole), start, len };
+        // SAFETY: both ranges lie in the mapping that was just made.
+        unsafe {
+            if libc::mprotect(first as _, usable as usize, libc::PROT_READ | libc::PROT_WRITE) != 0
+            {
+                return None;
+            }
+            (start as *mut u8).write_bytes(0xA5, len.min(POISONED_LEN) as usize);
+        }
+        Some(pages)
+    }
+
+    fn label(&self, slot: usize) {
+        for granule in self.start >> GRANULE_BITS..=(self.start + self.len) >> GRANULE_BITS {
+            table_entry(SLOT_OF_GRANULE, granule).store(slot as u32, Relaxed);
+        }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        self.label(UNKNOWN_SLOT);
+        // SAFETY: the mapping is this value's own, and no command that uses it is pending.
+        unsafe { libc::munmap(self.mapping.0 as _, self.mapping.1 as usize) };
+    }
+}
+
+/// Maps the two tables. Their addresses are fixed, since kernels have them compiled in.
+pub fn map_tables() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let len = IS_SLOT_REACHED + 4 * MAX_SLOTS - SLOT_OF_GRANULE;
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let mapped = map(SLOT_OF_GRANULE, len, protection, libc::MAP_FIXED_NOREPLACE);
+        require!(mapped == Some(SLOT_OF_GRANULE), "the driver cannot map its tables");
+        // SAFETY: this is the entry of the first granule.
+        unsafe { (SLOT_OF_GRANULE as *mut u32).write(NULL_SLOT as u32) };
+    });
+}
+
+fn table_entry(table: u64, place: u64) -> &'static AtomicU32 {
+    map_tables();
+    // SAFETY: the tables are never unmapped, and have a place for any granule and any slot.
+    unsafe { AtomicU32::from_ptr((table + 4 * place) as *mut u32) }
+}
+
+impl State {
+    pub fn add_allocation(&mut self, parent: Id, allocation: Allocation) -> Handle<Allocation> {
+        let slots = &mut self.memory.slots;
+        let free = slots.iter().position(Option::is_none).unwrap_or(slots.len());
+        slots.resize(slots.len().max(free + 1), None);
+        allocation.pages.iter().for_each(|pages| pages.label(FIRST_SLOT + free));
+        let address = allocation.address;
+        let handle = self.insert(Some(parent), allocation);
+        self.memory.slots[free] = Some(handle);
+        self.memory.by_address.insert(address, handle);
+        handle
+    }
+
+    pub fn remove_allocation(&mut self, handle: Handle<Allocation>) {
+        let address = self[handle].address;
+        self.remove(handle);
+        self.memory.by_address.remove(&address);
+        self.memory.slots.iter_mut().filter(|slot| **slot == Some(handle)).for_each(|s| *s = None);
+    }
+
+    /// The allocation, of any context, that holds the byte at `address`.
+    pub fn allocation_at(&self, address: u64) -> Option<Handle<Allocation>> {
+        let (&start, &handle) = self.memory.by_address.range(..=address).next_back()?;
+        (address - start < self[handle].len).then_some(handle)
+    }
+
+    /// Checks the bytes that a command of this context and device names.
+    pub fn span(&self, context: Id, device: Handle<Device>, address: u64, len: u64) -> Span {
+        let allocation = self.allocation_at(address);
+        if let Some(handle) = allocation {
+            self.require_reachable(context, device, handle);
+            let left = self[handle].address + self[handle].len - address;
+            require!(
+                len <= left,
+                "{len} bytes are named, and the allocation has {left} from there"
+            );
+        } else {
+            require!(address & DEVICE_BITS == 0, "{address:#x} is in no allocation");
+        }
+        Span { start: address & !DEVICE_BITS, len, allocation }
+    }
+
+    pub fn require_reachable(&self, context: Id, device: Handle<Device>, it: Handle<Allocation>) {
+        self.require_in(context, it);
+        let is_elsewhere =
+            self[it].kind == ZE_MEMORY_TYPE_DEVICE && self[it].device != Some(device);
+        require!(
+            !is_elsewhere || chip::is_current(),
+            "the memory is another device's, and there is no peer access"
+        );
+    }
+
+    /// The allocations that the last kernel got pointers to, other than from its arguments.
+    pub fn take_reached(&self, may_reach_other_memory: bool) -> Vec<Handle<Allocation>> {
+        let take = |slot: usize| table_entry(IS_SLOT_REACHED, slot as u64).swap(0, Relaxed) != 0;
+        let stray = || -> Handle<Allocation> {
+            violation!("a kernel has a pointer to memory that is in no allocation")
+        };
+        if take(UNKNOWN_SLOT) && !may_reach_other_memory {
+            stray();
+        }
+        let slots = self.memory.slots.iter().zip(FIRST_SLOT..);
+        slots.filter(|&(_, slot)| take(slot)).map(|(it, _)| it.unwrap_or_else(stray)).collect()
+    }
+}

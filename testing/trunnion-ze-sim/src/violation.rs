@@ -1,0 +1,39 @@
+//! Ends the process when a rule is broken, so that no caller can swallow the error.
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::cell::Cell;
+use std::fmt::Arguments;
+
+/// `EX_SOFTWARE`.
+const EXIT_STATUS: i32 = 70;
+
+thread_local! {
+    /// What this thread is doing, such as the name of a call.
+    pub static PLACE: Cell<&'static str> = const { Cell::new("the device") };
+}
+
+pub fn report(rule: Arguments) -> ! {
+    eprintln!("Level Zero violation in {}: {rule}", PLACE.get());
+    let callers = Backtrace::capture();
+    if callers.status() == BacktraceStatus::Captured {
+        eprintln!("{callers}");
+    }
+    // SAFETY: it only ends the process. Exit handlers would wait for locks that this thread holds.
+    unsafe { libc::_exit(EXIT_STATUS) }
+}
+
+macro_rules! violation {
+    ($($message:tt)*) => {
+        $crate::violation::report(format_args!($($message)*))
+    };
+}
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            $crate::violation::violation!($($message)*)
+        }
+    };
+}
+
+pub(crate) use {require, violation};

@@ -1,0 +1,127 @@
+//! The thread that stands for the devices. It runs one command at a time, picked at random among
+//! those that nothing holds back.
+
+use std::sync::{Arc, Condvar, Once};
+use std::time::Duration;
+
+use trunnion_sys::level_zero::*;
+
+use crate::chip;
+use crate::command::{Action, Command};
+use crate::schedule::NodeId;
+use crate::state::{Driver, Id, Result, State};
+use crate::violation::violation;
+
+/// How long work lies unless the host asks after it. More arrives meanwhile, to be shuffled with
+/// it, and a host that reads results without waiting finds none.
+const LAG: Duration = Duration::from_millis(2);
+
+static HAS_WORK: Condvar = Condvar::new();
+static HAS_PROGRESSED: Condvar = Condvar::new();
+
+/// To be called when commands have been added.
+pub fn wake() {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        let thread = std::thread::Builder::new().name("ze-sim".into());
+        thread.spawn(work).unwrap_or_else(|error| violation!("no thread can be started: {error}"));
+    });
+    HAS_WORK.notify_one();
+}
+
+/// To be called when an event has been signalled.
+pub fn unpark(state: &mut State) {
+    state.schedule.ready.append(&mut state.schedule.parked);
+    HAS_WORK.notify_one();
+    HAS_PROGRESSED.notify_all();
+}
+
+pub fn pause(state: &mut State, is_paused: bool) {
+    state.schedule.is_paused = is_paused;
+    HAS_WORK.notify_one();
+}
+
+/// Drops all work. The queues, lists, fences and events that exist now will report the loss.
+pub fn lose_devices(driver: &mut Driver) {
+    driver.schedule.lost_below = driver.next_id();
+    let was_paused = std::mem::replace(&mut driver.schedule.is_paused, true);
+    driver.wait(&HAS_PROGRESSED, Duration::MAX, |state| !state.schedule.is_running);
+    let all: Vec<_> = driver.schedule.nodes.keys().copied().collect();
+    driver.learn(all);
+    driver.schedule.ready.clear();
+    driver.schedule.parked.clear();
+    driver.schedule.is_paused = was_paused;
+    HAS_PROGRESSED.notify_all();
+}
+
+pub fn check_not_lost(state: &State, object: Id) -> Result {
+    if object < state.schedule.lost_below { Err(ZE_RESULT_ERROR_DEVICE_LOST) } else { Ok(()) }
+}
+
+/// Waits on `object` for at most this many nanoseconds.
+pub fn wait_until(
+    driver: &mut Driver,
+    object: Id,
+    timeout: u64,
+    is_over: impl Fn(&State) -> bool,
+) -> Result {
+    if !is_over(driver) && !std::mem::replace(&mut driver.schedule.is_hurried, true) {
+        HAS_WORK.notify_one();
+    }
+    let is_in_time = driver.wait(&HAS_PROGRESSED, Duration::from_nanos(timeout), |state| {
+        is_over(state) || (check_not_lost(state, object).is_err() && !state.schedule.is_running)
+    });
+    if is_in_time { check_not_lost(driver, object) } else { Err(ZE_RESULT_NOT_READY) }
+}
+
+fn work() {
+    let seed = match std::env::var("TRUNNION_ZE_SIM_SEED") {
+        Ok(text) => text.parse().unwrap_or_else(|_| violation!("the seed {text:?} is no number")),
+        Err(_) => 0,
+    };
+    let mut random = fastrand::Rng::with_seed(seed);
+    let has_work = |state: &State| !state.schedule.ready.is_empty() && !state.schedule.is_paused;
+    let mut driver = Driver::lock();
+    loop {
+        driver.wait(&HAS_WORK, Duration::MAX, has_work);
+        driver.wait(&HAS_WORK, LAG, |state| state.schedule.is_hurried);
+        while has_work(&driver) {
+            let place = random.usize(..driver.schedule.ready.len());
+            let id = driver.schedule.ready.swap_remove(place);
+            let command = Arc::clone(&driver.schedule.node(id).command);
+            if command.waits.iter().all(|&event| driver[event].is_signalled) {
+                run(&mut driver, id, &command);
+            } else {
+                driver.schedule.parked.push(id);
+            }
+        }
+        driver.schedule.is_hurried = false;
+    }
+}
+
+fn run(driver: &mut Driver, id: NodeId, command: &Command) {
+    let signallers: Vec<_> = command.waits.iter().filter_map(|&it| driver[it].signaller).collect();
+    driver.schedule.node(id).after.extend(signallers);
+    let start = chip::ticks();
+    driver.schedule.is_running = true;
+    // SAFETY: this is the only worker, and what a pending command uses cannot be destroyed.
+    driver.unlocked(|| unsafe { command.run() });
+    driver.schedule.is_running = false;
+    match command.action {
+        Action::Reset(event) => driver[event].reset(),
+        Action::Signal(fence) => driver[fence].is_signalled = true,
+        Action::Launch(ref launch) => {
+            for allocation in launch.reached_memory(driver) {
+                driver.record(allocation).users += 1;
+                driver.schedule.node(id).uses.push(allocation);
+            }
+        }
+        _ => {}
+    }
+    driver.schedule.finish(id);
+    if let Some(event) = command.signal {
+        driver[event].signal(Some(id), start);
+        unpark(driver);
+    }
+    HAS_PROGRESSED.notify_all();
+}

@@ -1,0 +1,347 @@
+//! Short ways to make the driver's objects. They are destroyed, newest first, with the rig.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{self, null, null_mut};
+use std::sync::LazyLock;
+
+use trunnion_sys::level_zero::*;
+use trunnion_testkit::spirv::from_opencl;
+
+pub static API: LazyLock<Api> = LazyLock::new(|| Api::load().unwrap());
+
+/// Makes a call, and gives its result.
+macro_rules! try_ze {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        // SAFETY: the pointers are valid, and the driver under test checks the rest.
+        unsafe { ($crate::rig::API.$name)($($argument),*) }
+    };
+}
+
+/// Makes a call that must succeed.
+macro_rules! ze {
+    ($name:ident $arguments:tt) => {
+        assert_eq!($crate::rig::try_ze!($name $arguments), 0, stringify!($name))
+    };
+}
+
+/// Makes a call whose last argument is where it puts its answer.
+macro_rules! get {
+    ($name:ident($($argument:expr),*)) => {{
+        let mut answer = Default::default();
+        $crate::rig::ze!($name($($argument,)* &raw mut answer));
+        answer
+    }};
+}
+
+/// A struct of the given type, with some fields set.
+macro_rules! desc {
+    ($type:ident, $kind:ident $(, $field:ident $(: $value:expr)?)*) => {
+        $type { stype: $kind, $($field $(: $value)?,)* ..Default::default() }
+    };
+}
+
+pub(crate) use {desc, get, try_ze, ze};
+
+pub type Address = *mut c_void;
+pub type List = ze_command_list_handle_t;
+pub type Event = ze_event_handle_t;
+pub type Kernel = ze_kernel_handle_t;
+pub type Module = ze_module_handle_t;
+pub type Queue = ze_command_queue_handle_t;
+
+pub const FOREVER: u64 = u64::MAX;
+pub const HOST_VISIBLE: u32 = ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
+
+pub fn grid([x, y, z]: [u32; 3]) -> ze_group_count_t {
+    ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z }
+}
+
+/// One device in a context of its own.
+pub struct Rig {
+    pub driver: ze_driver_handle_t,
+    pub devices: [ze_device_handle_t; 2],
+    pub device: ze_device_handle_t,
+    /// The device's group of compute queues, unless a test chooses another.
+    pub group: u32,
+    pub context: ze_context_handle_t,
+    undo: RefCell<Vec<Box<dyn FnOnce()>>>,
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.undo.take().into_iter().rev().for_each(|undo| undo());
+    }
+}
+
+impl Rig {
+    /// The first device, in a context that has both.
+    pub fn new() -> Self {
+        let (mut driver, mut devices) = (null_mut(), [null_mut(); 2]);
+        let mut desc =
+            desc!(ze_init_driver_type_desc_t, ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC, flags: 1);
+        if try_ze!(zeInitDrivers(&mut 1, &mut driver, &mut desc)) != ZE_RESULT_SUCCESS {
+            ze!(zeInit(ZE_INIT_FLAG_GPU_ONLY));
+            ze!(zeDriverGet(&mut 1, &mut driver));
+        }
+        ze!(zeDeviceGet(driver, &mut 2, devices.as_mut_ptr()));
+        let context = get!(zeContextCreate(
+            driver,
+            &desc!(ze_context_desc_t, ZE_STRUCTURE_TYPE_CONTEXT_DESC)
+        ));
+        let rig = Self {
+            driver,
+            devices,
+            device: devices[0],
+            group: 0,
+            context,
+            undo: RefCell::default(),
+        };
+        rig.own(context, API.zeContextDestroy);
+        rig
+    }
+
+    /// A device and one of its queue groups, in the same context.
+    pub fn on(&self, device: usize, group: u32) -> Self {
+        self.in_context(self.context, device, group)
+    }
+
+    pub fn in_context(&self, context: ze_context_handle_t, device: usize, group: u32) -> Self {
+        Self { device: self.devices[device], group, context, undo: RefCell::default(), ..*self }
+    }
+
+    pub fn own<T: 'static>(
+        &self,
+        handle: *mut T,
+        destroy: unsafe extern "C" fn(*mut T) -> u32,
+    ) -> *mut T {
+        // SAFETY: the function is the one for the handle's type.
+        self.undo.borrow_mut().push(Box::new(move || assert_eq!(unsafe { destroy(handle) }, 0)));
+        handle
+    }
+
+    /// Leaves the newest object to the test.
+    pub fn disown<T>(&self, handle: T) -> T {
+        self.undo.borrow_mut().pop();
+        handle
+    }
+
+    pub fn try_allocate(
+        &self,
+        kind: ze_memory_type_t,
+        len: usize,
+        is_relaxed: bool,
+    ) -> Result<Address, u32> {
+        let relaxed = desc!(ze_relaxed_allocation_limits_exp_desc_t, ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC, flags: 1);
+        let next = if is_relaxed { ptr::from_ref(&relaxed).cast() } else { null() };
+        let device =
+            desc!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, pNext: next);
+        let host = desc!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+        let (context, mut address) = (self.context, null_mut());
+        let out = &raw mut address;
+        let result = match kind {
+            ZE_MEMORY_TYPE_HOST => try_ze!(zeMemAllocHost(context, &host, len, 0, out)),
+            ZE_MEMORY_TYPE_DEVICE => {
+                try_ze!(zeMemAllocDevice(context, &device, len, 0, self.device, out))
+            }
+            _ => try_ze!(zeMemAllocShared(context, &device, &host, len, 0, self.device, out)),
+        };
+        if result != ZE_RESULT_SUCCESS {
+            return Err(result);
+        }
+        self.undo.borrow_mut().push(Box::new(move || ze!(zeMemFree(context, address))));
+        Ok(address)
+    }
+
+    pub fn device_memory(&self, len: usize) -> Address {
+        self.try_allocate(ZE_MEMORY_TYPE_DEVICE, len, false).unwrap()
+    }
+
+    /// Host memory that holds `values`.
+    pub fn holding<T: Copy>(&self, values: &[T]) -> Address {
+        let address = self.try_allocate(ZE_MEMORY_TYPE_HOST, size_of_val(values), false).unwrap();
+        // SAFETY: the allocation has room for them.
+        unsafe { address.cast::<T>().copy_from(values.as_ptr(), values.len()) };
+        address
+    }
+
+    pub fn queue_desc(&self, flags: u32) -> ze_command_queue_desc_t {
+        desc!(ze_command_queue_desc_t, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC, ordinal: self.group, flags)
+    }
+
+    pub fn queue(&self) -> Queue {
+        let queue = get!(zeCommandQueueCreate(self.context, self.device, &self.queue_desc(0)));
+        self.own(queue, API.zeCommandQueueDestroy)
+    }
+
+    pub fn fence(&self, queue: Queue) -> ze_fence_handle_t {
+        let fence =
+            get!(zeFenceCreate(queue, &desc!(ze_fence_desc_t, ZE_STRUCTURE_TYPE_FENCE_DESC)));
+        self.own(fence, API.zeFenceDestroy)
+    }
+
+    pub fn list(&self) -> List {
+        self.list_with(0, null())
+    }
+
+    pub fn mutable_list(&self) -> List {
+        let mutable = desc!(
+            ze_mutable_command_list_exp_desc_t,
+            ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC
+        );
+        self.list_with(0, ptr::from_ref(&mutable).cast())
+    }
+
+    pub fn list_with(&self, flags: u32, next: *const c_void) -> List {
+        let mut desc =
+            desc!(ze_command_list_desc_t, ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, flags, pNext: next);
+        desc.commandQueueGroupOrdinal = self.group;
+        let list = get!(zeCommandListCreate(self.context, self.device, &desc));
+        self.own(list, API.zeCommandListDestroy)
+    }
+
+    pub fn immediate(&self, flags: u32) -> List {
+        let list =
+            get!(zeCommandListCreateImmediate(self.context, self.device, &self.queue_desc(flags)));
+        // The validation layer takes a new immediate list for a closed one.
+        ze!(zeCommandListReset(list));
+        self.own(list, API.zeCommandListDestroy)
+    }
+
+    pub fn pool(&self, flags: u32) -> ze_event_pool_handle_t {
+        let desc = desc!(ze_event_pool_desc_t, ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, flags, count: 2);
+        let pool = get!(zeEventPoolCreate(self.context, &desc, 0, null_mut()));
+        self.own(pool, API.zeEventPoolDestroy)
+    }
+
+    pub fn event_in(&self, pool: ze_event_pool_handle_t, index: u32) -> Event {
+        let event =
+            get!(zeEventCreate(pool, &desc!(ze_event_desc_t, ZE_STRUCTURE_TYPE_EVENT_DESC, index)));
+        self.own(event, API.zeEventDestroy)
+    }
+
+    pub fn event(&self) -> Event {
+        self.event_in(self.pool(HOST_VISIBLE), 0)
+    }
+
+    /// The error has the result and the build's log.
+    pub fn try_build(
+        &self,
+        bytes: &[u8],
+        change: impl FnOnce(&mut ze_module_desc_t),
+    ) -> Result<Module, (u32, String)> {
+        let mut desc =
+            desc!(ze_module_desc_t, ZE_STRUCTURE_TYPE_MODULE_DESC, inputSize: bytes.len());
+        desc.pInputModule = bytes.as_ptr();
+        change(&mut desc);
+        let (mut module, mut log, mut len) = (null_mut(), null_mut(), 0);
+        let result =
+            try_ze!(zeModuleCreate(self.context, self.device, &desc, &mut module, &mut log));
+        ze!(zeModuleBuildLogGetString(log, &mut len, null_mut()));
+        let mut text = vec![0u8; len];
+        ze!(zeModuleBuildLogGetString(log, &mut len, text.as_mut_ptr().cast()));
+        ze!(zeModuleBuildLogDestroy(log));
+        match result {
+            ZE_RESULT_SUCCESS => Ok(self.own(module, API.zeModuleDestroy)),
+            _ => Err((result, CStr::from_bytes_with_nul(&text).unwrap().to_string_lossy().into())),
+        }
+    }
+
+    pub fn build(&self, spirv: &[u8]) -> Module {
+        self.try_build(spirv, |_| ()).unwrap()
+    }
+
+    pub fn module(&self) -> Module {
+        self.build(&from_opencl(include_str!("kernels.cl")))
+    }
+
+    pub fn kernel_in(&self, module: Module, name: &str) -> Kernel {
+        let name = CString::new(name).unwrap();
+        let desc =
+            desc!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
+        self.own(get!(zeKernelCreate(module, &desc)), API.zeKernelDestroy)
+    }
+
+    /// A kernel of `kernels.cl`, with one thread in a workgroup.
+    pub fn kernel(&self, name: &str) -> Kernel {
+        let kernel = self.kernel_in(self.module(), name);
+        ze!(zeKernelSetGroupSize(kernel, 1, 1, 1));
+        kernel
+    }
+
+    /// The kernel `step`, with its arguments set.
+    pub fn step(&self, words: Address, addend: u32) -> Kernel {
+        let kernel = self.kernel("step");
+        set(kernel, 0, words);
+        set(kernel, 1, addend);
+        kernel
+    }
+
+    /// Closes `list`, and submits it to a new queue.
+    pub fn start(&self, list: List) -> Queue {
+        let queue = self.queue();
+        ze!(zeCommandListClose(list));
+        execute(queue, list);
+        queue
+    }
+
+    /// Runs what `record` appends to a new list, to its end.
+    pub fn run(&self, record: impl FnOnce(List)) {
+        let list = self.list();
+        record(list);
+        ze!(zeCommandQueueSynchronize(self.start(list), FOREVER));
+    }
+
+    /// Any memory's content, by way of a copy to `malloc` memory.
+    pub fn read<T: Copy + Default>(&self, address: Address, count: usize) -> Vec<T> {
+        let mut values = vec![T::default(); count];
+        self.run(|list| copy(list, values.as_mut_ptr().cast(), address, count * size_of::<T>()));
+        values
+    }
+}
+
+pub fn set<T>(kernel: Kernel, place: u32, value: T) {
+    ze!(zeKernelSetArgumentValue(kernel, place, size_of::<T>(), ptr::from_ref(&value).cast()));
+}
+
+pub fn execute(queue: Queue, mut list: List) {
+    ze!(zeCommandQueueExecuteCommandLists(queue, 1, &mut list, null_mut()));
+}
+
+pub fn launch(list: List, kernel: Kernel, counts: [u32; 3]) {
+    ze!(zeCommandListAppendLaunchKernel(list, kernel, &grid(counts), null_mut(), 0, null_mut()));
+}
+
+pub fn copy(list: List, to: Address, from: Address, len: usize) {
+    ze!(zeCommandListAppendMemoryCopy(list, to, from, len, null_mut(), 0, null_mut()));
+}
+
+pub fn fill(list: List, to: Address, pattern: &[u8], len: usize) {
+    let (bytes, none) = (pattern.as_ptr().cast(), null_mut());
+    ze!(zeCommandListAppendMemoryFill(list, to, bytes, pattern.len(), len, none, 0, null_mut()));
+}
+
+/// `signal` may be null.
+pub fn barrier(list: List, signal: Event) {
+    ze!(zeCommandListAppendBarrier(list, signal, 0, null_mut()));
+}
+
+/// Makes the next command of a mutable list one that can be changed.
+pub fn next_id(list: List) -> u64 {
+    let desc =
+        desc!(ze_mutable_command_id_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_ID_EXP_DESC);
+    get!(zeCommandListGetNextCommandIdExp(list, &desc))
+}
+
+/// Changes a command's first argument, and its grid.
+pub fn update(list: List, command: u64, address: Address, counts: [u32; 3]) {
+    let counts = grid(counts);
+    let grid = desc!(ze_mutable_group_count_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC, commandId: command, pGroupCount: &counts);
+    let mut argument = desc!(ze_mutable_kernel_argument_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC, commandId: command);
+    (argument.argSize, argument.pArgValue) = (8, ptr::from_ref(&address).cast());
+    argument.pNext = ptr::from_ref(&grid).cast();
+    let mut all =
+        desc!(ze_mutable_commands_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_COMMANDS_EXP_DESC);
+    all.pNext = ptr::from_ref(&argument).cast();
+    ze!(zeCommandListUpdateMutableCommandsExp(list, &all));
+}

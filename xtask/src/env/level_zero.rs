@@ -1,0 +1,37 @@
+//! The real Level Zero loader over our test driver. `docs/testing-intel.md` describes it.
+
+use trunnion_testkit::conda;
+
+use super::Variables;
+use super::libraries::{build, gather, in_front};
+use crate::Result;
+
+pub const VERSIONS: &[&str] = &["current", "1.3"];
+
+const PACKAGES: &[&str] = &["level-zero=1.33.1", "intel-opencl-rt=2026.2.0"];
+
+const LIBRARIES: &[&str] =
+    &["libze_loader.so.1", "libze_validation_layer.so.1", "libze_tracing_layer.so.1"];
+
+const CHECKS: [&str; 6] = [
+    "ZE_ENABLE_VALIDATION_LAYER",
+    "ZE_ENABLE_PARAMETER_VALIDATION",
+    "ZE_ENABLE_HANDLE_LIFETIME",
+    "ZEL_ENABLE_EVENTS_CHECKER",
+    "ZEL_ENABLE_BASIC_LEAK_CHECKER",
+    // The driver watches the validation layer through this one.
+    "ZE_ENABLE_TRACING_LAYER",
+];
+
+pub fn set_up(version: &str) -> Result<Variables> {
+    let loader = gather("level-zero", PACKAGES, LIBRARIES)?.join("lib");
+    let opencl = conda(PACKAGES)?.join("lib/intel-ocl-cpu/libintelocl.so");
+    let mut variables = vec![
+        ("LD_LIBRARY_PATH", in_front("LD_LIBRARY_PATH", &loader)),
+        ("ZE_ENABLE_ALT_DRIVERS", build("trunnion-ze-sim")?.display().to_string()),
+        ("TRUNNION_ZE_SIM", version.into()),
+        ("TRUNNION_ZE_SIM_OPENCL", opencl.display().to_string()),
+    ];
+    variables.extend(CHECKS.map(|name| (name, "1".into())));
+    Ok(variables)
+}

@@ -1,0 +1,58 @@
+//! Puts shared libraries where a software GPU's users find them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use trunnion_testkit::{cached_folder, conda, stdout_of};
+
+use crate::{Result, cargo, run};
+
+/// The variable's list, with `first` at its front and nowhere else.
+pub fn in_front(variable: &str, first: &Path) -> String {
+    let (first, old) = (first.display().to_string(), std::env::var(variable).unwrap_or_default());
+    // Cargo puts its own folders in the search path of whatever it runs.
+    let own = std::env::current_exe().unwrap_or_default().with_file_name("");
+    let is_cargos =
+        |entry: &str| Path::new(entry).starts_with(&own) || entry.contains("/toolchains/");
+    let others =
+        old.split(':').filter(|&entry| !entry.is_empty() && entry != first && !is_cargos(entry));
+    [first.as_str()].into_iter().chain(others).collect::<Vec<_>>().join(":")
+}
+
+/// A folder whose `lib` has only what the libraries need. The packages bring their own curl, OpenSSL
+/// and ncurses too, which would break other programs in the same shell.
+pub fn gather(name: &str, packages: &[&str], libraries: &[&str]) -> Result<PathBuf> {
+    let installed = conda(packages)?.join("lib");
+    let inputs = [packages, libraries].concat();
+    Ok(cached_folder(name, &inputs, |home| {
+        let mut ldd = Command::new("ldd");
+        let needs =
+            stdout_of(ldd.args(libraries).current_dir(&installed).env_remove("LD_LIBRARY_PATH"));
+        let needed = needs.lines().filter_map(|line| Some(line.split_once(" => ")?.0.trim()));
+        let mut names: Vec<_> = needed.filter(|name| installed.join(name).exists()).collect();
+        names.extend(libraries);
+        names.sort_unstable();
+        names.dedup();
+        let link =
+            |name| std::os::unix::fs::symlink(installed.join(name), home.join("lib").join(name));
+        fs::create_dir(home.join("lib"))
+            .and_then(|()| names.into_iter().try_for_each(link))
+            .map_err(|error| format!("{}: {error}", home.display()))
+    })?)
+}
+
+/// Builds a shared library of ours. Returns a copy, since Cargo removes its own for a moment
+/// whenever it builds the workspace.
+pub fn build(package: &str) -> Result<PathBuf> {
+    run(&mut cargo(&format!("build --quiet --locked --package {package}")))?;
+    let file = format!("lib{}.so", package.replace('-', "_"));
+    // `cargo xtask` is built with the same profile, into the same folder.
+    let built = std::env::current_exe()?.with_file_name(&file);
+    let copy = built.with_file_name("preload").join(&file);
+    let draft = copy.with_added_extension(std::process::id().to_string());
+    fs::create_dir_all(built.with_file_name("preload"))?;
+    fs::copy(&built, &draft).map_err(|error| format!("{}: {error}", built.display()))?;
+    fs::rename(draft, &copy)?;
+    Ok(copy)
+}
