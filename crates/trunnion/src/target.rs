@@ -63,7 +63,9 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}", self.device.escape_debug(), self.format.escape_debug())?;
-        if let Some(architecture) = &self.architecture {
+        // The format of AMD code is its chip's name already.
+        if let Some(architecture) = self.architecture.iter().find(|a| !self.format.starts_with(*a))
+        {
             write!(f, ", {}", architecture.escape_debug())?;
         }
         f.write_str(")")

@@ -62,6 +62,8 @@ impl Operand {
         let inside = |start, end| Self::parse(text.strip_prefix(start)?.strip_suffix(end)?);
         if let Some(place) = number(text) {
             Some(Self::at(place, 1))
+        } else if let Some(literal) = inside("lit(", ")") {
+            Some(literal)
         } else if let Some(inner) = inside("-", "").or_else(|| inside("neg(", ")")) {
             Some(Self { negate: true, ..inner })
         } else if let Some(inner) = inside("|", "|") {

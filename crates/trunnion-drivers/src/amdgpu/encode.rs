@@ -1,7 +1,7 @@
 //! Turns a program into a [`Plan`].
 //!
 //! Only a packet that follows a barrier waits for the others. Only the first packet acquires from
-//! the host and only the last releases to it, but for those that write the ring.
+//! the host and only the last releases to it, but for those that write the ring, and on gfx12.
 
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -36,7 +36,13 @@ const DEFAULT_STACK: u32 = 1024;
 pub(super) fn encode(queue: &Arc<Queue>, program: &Program) -> Result<Replay> {
     let plan = Plan { template_alignment: MIN_TEMPLATE_ALIGNMENT, ..Plan::default() };
     let first = Header::DISPATCH.after_all().acquiring_from_host();
-    let mut encoder = Encoder { queue, plan, fixed: Vec::new(), is_templated: true, next: first };
+    // AMD's own runtime has every dispatch on gfx12 acquire at the system's scope.
+    let usual = match queue.gpu().info.architecture.starts_with("gfx12") {
+        true => Header::DISPATCH.acquiring_from_host(),
+        false => Header::DISPATCH,
+    };
+    let (fixed, is_templated) = (Vec::new(), true);
+    let mut encoder = Encoder { queue, plan, fixed, is_templated, usual, next: first };
     for block in program.blocks() {
         let commands = &program.commands()[block.commands.clone()];
         // Memory of its own would cost a one-shot more than it saves.
@@ -63,6 +69,8 @@ struct Encoder<'a> {
     fixed: Vec<u8>,
     /// Whether the block in hand has its arguments in the template.
     is_templated: bool,
+    /// The header of a dispatch that follows no barrier.
+    usual: Header,
     /// The header for the next packet.
     next: Header,
 }
@@ -143,7 +151,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn push(&mut self, packet: Packet) {
-        let header = mem::replace(&mut self.next, Header::DISPATCH);
+        let header = mem::replace(&mut self.next, self.usual);
         self.plan.packets.push(Packet { header, ..packet });
     }
 
@@ -158,7 +166,7 @@ impl<'a> Encoder<'a> {
         let starter = self.builtin(Builtin::StartIndirect);
         let (later, refusal) = (fixed_address(0), fixed_address(self.queue.refusal_address()));
         // It waits for its starter, which has written its arguments.
-        let headers = [Header::DISPATCH.after_all().0, Header::BARRIER.0];
+        let headers = [self.usual.after_all().0, Header::BARRIER.0];
         let constants = [&headers[..], &launch.block, &limits].concat();
         let first = self.packet(starter, [1; 3], &[counts, later, later, refusal], &constants)?;
         // The queue reads its ring as the host would.

@@ -1,5 +1,6 @@
 //! The packets of a replay, and the table that they are patched from.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,9 +12,11 @@ use trunnion_testkit::amd;
 
 use super::rig::*;
 use super::spy::{self, Hooked};
+use super::system::listing;
 
 super::cases![
     barriers_and_system_fences_are_only_where_needed,
+    every_dispatch_on_gfx12_acquires_from_the_system,
     static_blocks_are_published_once,
     slot_3_of_4_is_ordinal_0_in_plain_and_profiled_replay,
     one_block_may_have_more_than_4096_slots,
@@ -23,25 +26,22 @@ super::cases![
 
 type Packet = hsa_kernel_dispatch_packet_t;
 
-/// Copies each packet that a device opened from now on rings for.
+/// Copies each packet that is rung for, on a device that has had none.
 fn packets() -> Hooked<Vec<Packet>> {
-    let ring = std::cell::Cell::new(None);
+    let (queue, next) = (Cell::new(0), Cell::new(0));
     spy::hook(Vec::new(), move |packets, call| {
-        if let ("hsa_signal_store_screlease", Some((queue, next))) = (call.name, ring.get()) {
-            let hsa_queue_t { base_address, size, .. } = queue;
-            for index in next..=call.args[1] {
-                let place = (index % u64::from(size)) as usize;
-                // SAFETY: the place is in the ring, and the GPU has not been told of it yet.
-                packets.push(unsafe { base_address.cast::<Packet>().add(place).read() });
-            }
-            ring.set(Some((queue, call.args[1] + 1)));
+        match (call.name, call.args) {
+            ("hsa_queue_store_write_index_screlease", &[address, _]) => queue.set(address),
+            // SAFETY: the queue is live, and the GPU has not been told of these packets yet.
+            ("hsa_signal_store_screlease", &[_, last]) => unsafe {
+                let hsa_queue_t { base_address, size, .. } = *(queue.get() as *const hsa_queue_t);
+                let places = (next.replace(last + 1)..=last).map(|index| index % u64::from(size));
+                packets
+                    .extend(places.map(|at| base_address.cast::<Packet>().add(at as usize).read()));
+            },
+            _ => {}
         }
-        let result = call.pass_on();
-        if call.name == "hsa_queue_create" {
-            // SAFETY: the call has made a queue.
-            ring.set(Some((unsafe { *(call.made() as *const hsa_queue_t) }, 0)));
-        }
-        result
+        call.pass_on()
     })
 }
 
@@ -82,6 +82,22 @@ fn barriers_and_system_fences_are_only_where_needed() {
         rig.submit(&commands, &rows[..]).unwrap().wait().unwrap();
         assert_eq!(packets.take().iter().map(sketch).collect::<Vec<_>>().join(" "), expected);
     }
+}
+
+fn every_dispatch_on_gfx12_acquires_from_the_system() {
+    let rig = {
+        let _isas = listing(&["gfx1209", amd::chip()]);
+        Rig::open()
+    };
+    let (packets, row) = (packets(), rig.allocate(MemoryKind::Device, 2 * ROW).unwrap());
+    let commands = rig.commands(|recorder| {
+        (0..2).for_each(|index| recorder.fill(row.span(index * ROW, ROW).unwrap(), &[0]).unwrap());
+    });
+    rig.submit(&commands, &[] as &[Buffer]).unwrap();
+    assert_eq!(
+        packets.take().iter().map(sketch).collect::<Vec<_>>(),
+        ["|sRUNa", "sRUNa", "|WAITs!"]
+    );
 }
 
 /// The first block is static, and the second has one dispatch, of a slot.

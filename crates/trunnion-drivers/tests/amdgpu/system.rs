@@ -44,7 +44,7 @@ fn a_topology_without_a_gpu_is_refused() {
 }
 
 /// Gives each GPU these ISAs, and notes the format of each code object that goes to HSA.
-fn listing(isas: &[&str]) -> Hooked<Vec<String>> {
+pub fn listing(isas: &[&str]) -> Hooked<Vec<String>> {
     let names: Vec<_> = isas.iter().map(|isa| format!("amdgcn-amd-amdhsa--{isa}")).collect();
     spy::hook(Vec::new(), move |formats, call| match (call.name, call.args) {
         ("hsa_agent_iterate_isas", _) => call.visit(0..names.len() as u64),

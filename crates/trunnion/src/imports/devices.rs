@@ -90,6 +90,9 @@ fn query(
     };
     let value = match (&*text(category), &*text(key)) {
         ("hal.device.id", pattern) => Some(matches_pattern(pattern, info.driver).into()),
+        ("hal.device.architecture", pattern) => {
+            Some(matches_architecture(pattern, &info.architecture).into())
+        }
         ("hal.executable.format", format) => Some(device.supports_format(format).into()),
         ("hal.device", "concurrency") => Some(1),
         ("hal.dispatch", "concurrency") => Some(info.concurrency.into()),
@@ -99,6 +102,12 @@ fn query(
         (category, key) => device.query(category, key),
     };
     Ok((value.is_some(), value.unwrap_or(0)))
+}
+
+/// A pattern need not name the modes that follow an AMD chip, as in `gfx942:sramecc+:xnack-`.
+fn matches_architecture(pattern: &str, architecture: &str) -> bool {
+    let chip = architecture.split_once(':').map_or(architecture, |(chip, _)| chip);
+    matches_pattern(pattern, chip) || matches_pattern(pattern, architecture)
 }
 
 /// Whether `name` fits a pattern in which `*` stands for any text, and `?` for any character.
@@ -154,7 +163,14 @@ fn create_executable(
 
 #[cfg(test)]
 mod tests {
-    use super::matches_pattern;
+    use super::{matches_architecture, matches_pattern};
+
+    #[test]
+    fn an_architecture_matches_with_or_without_its_modes() {
+        let matches = |pattern| matches_architecture(pattern, "gfx942:sramecc+:xnack-");
+        assert!(["gfx942", "gfx94?", "gfx942*xnack-"].into_iter().all(matches));
+        assert!(!["gfx94", "gfx11*", "*xnack+"].into_iter().any(matches));
+    }
 
     #[test]
     fn patterns_match_as_in_a_shell() {

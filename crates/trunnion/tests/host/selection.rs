@@ -108,3 +108,12 @@ fn a_module_for_this_very_processor_runs_on_it() {
     let outputs = model.only_function().unwrap().call(&[input]).unwrap();
     assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [3.0; 4]);
 }
+
+#[test]
+fn a_module_for_hsa_names_its_chip_and_modes() {
+    let flags = ["--iree-rocm-target-features=+sramecc"];
+    let module = module(DOUBLE, Target::AmdgpuGfx942, &flags);
+    let target = module.targets().next().unwrap();
+    assert_eq!(target.to_string(), "amdgpu (gfx942:sramecc+)");
+    assert_eq!(target.architecture.as_deref(), Some("gfx942"));
+}
