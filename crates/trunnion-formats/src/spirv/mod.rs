@@ -3,6 +3,7 @@
 pub mod addresses;
 mod index;
 mod inspect;
+pub mod kernels;
 mod patch;
 mod shader;
 mod types;
