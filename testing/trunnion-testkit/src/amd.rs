@@ -1,6 +1,14 @@
-//! What a test may ask of the simulated AMD GPU. `docs/testing-amd.md` describes it.
+//! Kernels for AMD's chips, and what a test may ask of the simulated one, which
+//! `docs/testing-amd.md` describes.
 
 use std::ffi::{CString, c_char, c_void};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{cache, cached_folder, conda, or_panic, try_stdout_of};
+
+/// The packages that compile and link kernels for AMD's chips.
+pub const CLANG: [&str; 2] = ["clang-22=22.1.5", "lld=22.1.6"];
 
 /// The name of the simulator's one thread, as `/proc/self/task/*/comm` has it.
 pub const SIMULATOR_THREAD: &str = "amd-sim";
@@ -13,6 +21,25 @@ pub fn chip() -> &'static str {
         Ok("gfx942") => "gfx942",
         Ok(other) => panic!("TRUNNION_AMD_CHIP is {other:?}; the chips are gfx1100 and gfx942"),
     }
+}
+
+/// Compiles and links `source` into a cached shared object. It is C, unless the `flags` have `-x`.
+/// With `-mcpu=CHIP` among them it is a code object for that chip, and else a library for the host.
+#[track_caller]
+pub fn clang(source: &str, flags: &[&str]) -> PathBuf {
+    let folder = cached_folder("clang", &[&CLANG, flags, &[source]].concat(), |folder| {
+        let tools = conda(&CLANG)?.join("bin");
+        std::fs::write(folder.join("source.c"), source).map_err(cache::at(folder))?;
+        let mut compile = Command::new(tools.join("clang-22"));
+        if flags.iter().any(|flag| flag.starts_with("-mcpu=gfx")) {
+            compile.args(["--target=amdgcn-amd-amdhsa", "-nogpulib"]);
+        }
+        try_stdout_of(compile.args(flags).args(["-fPIC", "-c", "source.c"]).current_dir(folder))?;
+        let mut link = Command::new(tools.join("ld.lld"));
+        try_stdout_of(link.args(["-shared", "source.o", "-o", "linked"]).current_dir(folder))
+            .map(drop)
+    });
+    or_panic(folder).join("linked")
 }
 
 /// Whether the simulator is loaded into this process.

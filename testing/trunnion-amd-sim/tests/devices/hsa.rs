@@ -1,0 +1,376 @@
+//! Just enough over ROCr to write any packet, right or wrong. Nothing is ever given back.
+
+use std::cell::Cell;
+use std::ffi::{CString, c_void};
+use std::path::Path;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicU32, Ordering::Release};
+use std::sync::{LazyLock, OnceLock};
+use std::time::{Duration, Instant};
+
+use trunnion_sys::hsa::*;
+use trunnion_testkit::amd;
+
+/// The first error of any queue.
+pub static QUEUE_ERROR: OnceLock<hsa_status_t> = OnceLock::new();
+/// The first memory fault's address and reasons.
+pub static MEMORY_FAULT: OnceLock<(u64, u32)> = OnceLock::new();
+
+pub static API: LazyLock<Api> = LazyLock::new(|| {
+    unsafe extern "C" fn on_event(event: *const hsa_amd_event_t, _: *mut c_void) -> hsa_status_t {
+        // SAFETY: the simulator raises no other kind of event.
+        let fault = unsafe { (*event).__bindgen_anon_1.memory_fault };
+        MEMORY_FAULT.get_or_init(|| (fault.virtual_address, fault.fault_reason_mask));
+        0
+    }
+    let api = Api::load().unwrap();
+    // SAFETY: the handler has the right type.
+    unsafe {
+        assert_eq!((api.hsa_init)(), 0);
+        assert_eq!((api.hsa_amd_register_system_event_handler)(Some(on_event), null_mut()), 0);
+    }
+    api
+});
+
+/// What `ask` writes through its last argument. It must succeed.
+#[track_caller]
+pub fn answer<T: Copy>(ask: impl FnOnce(*mut T) -> hsa_status_t) -> T {
+    let mut value = std::mem::MaybeUninit::zeroed();
+    assert_eq!(ask(value.as_mut_ptr()), 0);
+    // SAFETY: ROCr's types are plain data.
+    unsafe { value.assume_init() }
+}
+
+unsafe extern "C" fn push<T>(item: T, list: *mut c_void) -> hsa_status_t {
+    // SAFETY: the callers pass a `Vec<T>`.
+    unsafe { &mut *list.cast::<Vec<T>>() }.push(item);
+    0
+}
+
+/// Waits for what must come about.
+#[track_caller]
+pub fn eventually<T>(look: impl Fn() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(120), "it never happened");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Agent(pub hsa_agent_t);
+
+/// The flags of the host's pools.
+pub const KERNARG: u32 = HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT | FINE;
+pub const FINE: u32 = HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED;
+pub const COARSE: u32 = HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED;
+
+/// The CPUs, and the GPUs.
+pub fn agents() -> (Vec<Agent>, Vec<Agent>) {
+    let mut all = Vec::<hsa_agent_t>::new();
+    // SAFETY: `push` gets its list.
+    unsafe { (API.hsa_iterate_agents)(Some(push), (&raw mut all).cast()) };
+    all.into_iter().map(Agent).partition(|agent| agent.info::<u32>(HSA_AGENT_INFO_DEVICE) == 0)
+}
+
+impl Agent {
+    pub fn info<T: Copy>(self, attribute: u32) -> T {
+        // SAFETY: the callers name the attribute's type.
+        answer(|into: *mut T| unsafe { (API.hsa_agent_get_info)(self.0, attribute, into.cast()) })
+    }
+
+    pub fn chip(self) -> String {
+        String::from_utf8_lossy(&self.info::<[u8; 64]>(HSA_AGENT_INFO_NAME)).replace('\0', "")
+    }
+
+    /// Memory from the pool with just these `flags`, which no other agent may access yet.
+    pub fn allocate(self, flags: u32, bytes: usize) -> Result<Memory, hsa_status_t> {
+        let (mut pools, mut address) = (Vec::<hsa_amd_memory_pool_t>::new(), null_mut());
+        // SAFETY: `push` gets its list, and the flags are a `u32`.
+        let status = unsafe {
+            (API.hsa_amd_agent_iterate_memory_pools)(self.0, Some(push), (&raw mut pools).cast());
+            let attribute = HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS;
+            let pool = pools.into_iter().find(|&pool| {
+                flags
+                    == answer(|into: *mut u32| {
+                        (API.hsa_amd_memory_pool_get_info)(pool, attribute, into.cast())
+                    })
+            });
+            (API.hsa_amd_memory_pool_allocate)(pool.unwrap(), bytes, 0, &mut address)
+        };
+        if status == 0 { Ok(Memory(address as u64)) } else { Err(status) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Memory(pub u64);
+
+impl Memory {
+    /// Host memory that every GPU may access.
+    pub fn host(pool: u32, bytes: usize) -> Self {
+        let memory = agents().0[0].allocate(pool, bytes).unwrap();
+        assert_eq!(memory.share(), 0);
+        memory
+    }
+
+    /// Lets every GPU access it.
+    pub fn share(self) -> hsa_status_t {
+        let gpus: Vec<_> = agents().1.iter().map(|gpu| gpu.0).collect();
+        // SAFETY: the count is the list's.
+        unsafe {
+            (API.hsa_amd_agents_allow_access)(gpus.len() as u32, gpus.as_ptr(), null(), self.0 as _)
+        }
+    }
+
+    pub fn free(self) {
+        // SAFETY: it came from a pool.
+        assert_eq!(unsafe { (API.hsa_amd_memory_pool_free)(self.0 as _) }, 0);
+    }
+
+    pub fn get<T: Copy>(self, index: usize) -> T {
+        // SAFETY: the cases stay inside what they allocated.
+        unsafe { (self.0 as *const T).add(index).read_volatile() }
+    }
+
+    pub fn set<T: Copy>(self, index: usize, value: T) {
+        // SAFETY: as for `get`.
+        unsafe { (self.0 as *mut T).add(index).write_volatile(value) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Signal(pub hsa_signal_t);
+
+impl Signal {
+    pub fn new(value: i64) -> Self {
+        // SAFETY: no consumers are named.
+        Self(answer(|into| unsafe { (API.hsa_amd_signal_create)(value, 0, null(), 0, into) }))
+    }
+
+    pub fn get(self) -> i64 {
+        // SAFETY: the signal is never destroyed.
+        unsafe { (API.hsa_signal_load_scacquire)(self.0) }
+    }
+
+    pub fn set(self, value: i64) {
+        // SAFETY: as for `get`.
+        unsafe { (API.hsa_signal_store_screlease)(self.0, value) }
+    }
+
+    /// Sleeps in the driver until it is 0.
+    pub fn wait(self) {
+        let two_minutes = 120_000_000_000;
+        // SAFETY: as for `get`. The condition is "equal", and the state "blocked".
+        assert_eq!(unsafe { (API.hsa_signal_wait_scacquire)(self.0, 0, 0, two_minutes, 0) }, 0);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope {
+    None,
+    Agent,
+    System,
+}
+
+/// A dispatch's fields. A barrier has its signals from the second word of 64 bits on.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Packet {
+    pub header: u16,
+    pub setup: u16,
+    pub workgroup: [u16; 4],
+    pub grid: [u32; 3],
+    pub private_segment: u32,
+    pub group_segment: u32,
+    pub kernel_object: u64,
+    pub kernargs: u64,
+    pub reserved: u64,
+    pub completion: u64,
+}
+
+pub const BARRIER_AND: u16 = 3;
+pub const BARRIER_OR: u16 = 5;
+
+impl Packet {
+    /// With the barrier bit and system fences.
+    fn of_type(kind: u16) -> Self {
+        Self { header: kind, ..Self::default() }.barrier(true).fences(Scope::System, Scope::System)
+    }
+
+    /// A packet whose body starts with these `words`.
+    pub fn with_words(kind: u16, words: &[u64]) -> Self {
+        let mut packet = Self::of_type(kind);
+        let body = Memory(&raw mut packet as u64);
+        words.iter().enumerate().for_each(|(index, &word)| body.set(1 + index, word));
+        packet
+    }
+
+    pub fn barrier(self, is_set: bool) -> Self {
+        Self { header: self.header & !0x100 | u16::from(is_set) << 8, ..self }
+    }
+
+    pub fn fences(self, acquire: Scope, release: Scope) -> Self {
+        Self {
+            header: self.header & 0x1ff | (acquire as u16) << 9 | (release as u16) << 11,
+            ..self
+        }
+    }
+
+    pub fn signalling(self, signal: Signal) -> Self {
+        Self { completion: signal.0.handle, ..self }
+    }
+
+    pub fn sized(self, grid: u32, workgroup: u16) -> Self {
+        Self { grid: [grid, 1, 1], workgroup: [workgroup, 1, 1, 0], ..self }
+    }
+}
+
+/// A queue on a GPU, and kernels that are loaded there.
+pub struct Gpu {
+    pub agent: Agent,
+    pub queue: *mut hsa_queue_t,
+    executable: hsa_executable_t,
+    written: Cell<u64>,
+}
+
+impl Gpu {
+    pub const RING: u64 = 64;
+
+    /// The first GPU, with the kernels of `kernels.c`.
+    pub fn first() -> Self {
+        Self::at(0)
+    }
+
+    pub fn at(index: usize) -> Self {
+        let agent = agents().1[index];
+        let chip = format!("-mcpu={}", agent.chip());
+        Self::with(agent, &amd::clang(include_str!("kernels.c"), &["-O2", &chip]))
+    }
+
+    pub fn with(agent: Agent, code_object: &Path) -> Self {
+        unsafe extern "C" fn on_error(status: hsa_status_t, _: *mut hsa_queue_t, _: *mut c_void) {
+            QUEUE_ERROR.get_or_init(|| status);
+        }
+        let (image, gpu) = (std::fs::read(code_object).unwrap().leak(), agent.0);
+        // SAFETY: the image is never freed. The profile is "base", and the queue has one producer.
+        unsafe {
+            let reader = answer(|into| {
+                (API.hsa_code_object_reader_create_from_memory)(
+                    image.as_ptr().cast(),
+                    image.len(),
+                    into,
+                )
+            });
+            let executable = answer(|into| (API.hsa_executable_create_alt)(0, 0, null(), into));
+            answer(|into| {
+                (API.hsa_executable_load_agent_code_object)(executable, gpu, reader, null(), into)
+            });
+            assert_eq!((API.hsa_executable_freeze)(executable, null()), 0);
+            let queue = answer(|into| {
+                (API.hsa_queue_create)(
+                    gpu,
+                    Self::RING as u32,
+                    1,
+                    Some(on_error),
+                    null_mut(),
+                    0,
+                    0,
+                    into,
+                )
+            });
+            Self { agent, queue, executable, written: Cell::new(0) }
+        }
+    }
+
+    pub fn vram(&self) -> Memory {
+        self.agent.allocate(COARSE, 4096).unwrap()
+    }
+
+    /// A dispatch of one work-item, with the barrier bit and system fences.
+    pub fn dispatch(&self, kernel: &str, arguments: &[u64]) -> Packet {
+        let (name, kernargs) =
+            (CString::new(format!("{kernel}.kd")).unwrap(), Memory::host(KERNARG, 4096));
+        arguments.iter().enumerate().for_each(|(index, &argument)| kernargs.set(index, argument));
+        // SAFETY: no attribute that is asked for has more than 8 bytes.
+        let info = |attribute| unsafe {
+            let find = API.hsa_executable_get_symbol_by_name;
+            let symbol = answer(|into| find(self.executable, name.as_ptr(), &self.agent.0, into));
+            answer(|into: *mut u64| {
+                (API.hsa_executable_symbol_get_info)(symbol, attribute, into.cast())
+            })
+        };
+        Packet {
+            setup: 1,
+            kernel_object: info(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT),
+            group_segment: info(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_GROUP_SEGMENT_SIZE) as u32,
+            private_segment: info(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_PRIVATE_SEGMENT_SIZE) as u32,
+            kernargs: kernargs.0,
+            ..Packet::of_type(2).sized(1, 1)
+        }
+    }
+
+    /// `to[0] = value`
+    pub fn store(&self, to: Memory, value: u64) -> Packet {
+        self.dispatch("store", &[to.0, value])
+    }
+
+    /// `to[0] = from[0]`
+    pub fn copy(&self, to: Memory, from: Memory) -> Packet {
+        self.dispatch("copy", &[to.0, from.0])
+    }
+
+    pub fn slot(&self, index: u64) -> Memory {
+        // SAFETY: the queue is never destroyed.
+        Memory(unsafe { (*self.queue).base_address } as u64 + 64 * (index % Self::RING))
+    }
+
+    /// Writes packets without ringing or waiting for room, and returns the last one's index.
+    pub fn write(&self, packets: &[Packet]) -> u64 {
+        for packet in packets {
+            let slot = self.slot(self.written.replace(self.written.get() + 1));
+            slot.set(0, Packet { header: 1, ..*packet });
+            // SAFETY: the queue is never destroyed, and a slot is aligned.
+            unsafe {
+                (API.hsa_queue_store_write_index_screlease)(self.queue, self.written.get());
+                let first = u32::from(packet.header) | u32::from(packet.setup) << 16;
+                AtomicU32::from_ptr(slot.0 as _).store(first, Release);
+            }
+        }
+        self.written.get() - 1
+    }
+
+    pub fn ring(&self, index: u64) {
+        // SAFETY: the queue is never destroyed.
+        Signal(unsafe { (*self.queue).doorbell_signal }).set(index as i64);
+    }
+
+    pub fn read_index(&self) -> u64 {
+        // SAFETY: the queue is never destroyed.
+        unsafe { (API.hsa_queue_load_read_index_scacquire)(self.queue) }
+    }
+
+    /// Submits packets with one ring, and returns the last one's signal.
+    pub fn submit(&self, packets: &[Packet]) -> Signal {
+        let (done, (last, others)) = (Signal::new(1), packets.split_last().unwrap());
+        self.ring(self.write(&[others, &[last.signalling(done)]].concat()));
+        done
+    }
+
+    pub fn run(&self, packets: &[Packet]) {
+        self.submit(packets).wait();
+    }
+
+    /// Submits `packets` behind a barrier, and returns once the packet processor has seen them all.
+    /// Setting the first signal to 0 lets them go on. The second is the last one's.
+    pub fn hold(&self, packets: &[Packet]) -> (Signal, Signal) {
+        let (seen, gate) = (Signal::new(1), Signal::new(1));
+        let first = Packet::with_words(BARRIER_AND, &[]).signalling(seen);
+        let barrier = Packet::with_words(BARRIER_AND, &[gate.0.handle]);
+        let done = self.submit(&[&[first, barrier], packets].concat());
+        seen.wait();
+        (gate, done)
+    }
+}

@@ -1,0 +1,20 @@
+//! Tests of the simulated GPU itself, through the real ROCr and HIP and none of trunnion's drivers.
+//! `cargo xtask test amdgpu` and `cargo xtask test hip` run them, on each chip.
+
+mod fences;
+mod hsa;
+mod instructions;
+mod machine;
+mod packets;
+mod peer;
+mod suite;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = suite::Suite::default();
+    fences::register(&mut suite);
+    instructions::register(&mut suite);
+    machine::register(&mut suite);
+    packets::register(&mut suite);
+    peer::register(&mut suite);
+    suite.run()
+}

@@ -1,0 +1,128 @@
+//! The peer runtime's `hip` driver, on the real HIP, gives numpy's and onnxruntime's results. None
+//! of trunnion's code takes part, and no packet of HIP's or ROCr's may break a rule.
+
+use std::path::Path;
+
+use trunnion_testkit::{Target, compile, run_python, temp_dir, tool, workload};
+
+use crate::suite::{Caught, Suite, expect};
+
+/// The element types of a product's inputs and result, in MLIR and in numpy.
+const PRODUCTS: [[&str; 4]; 5] = [
+    ["f32", "f32", "f4", "f4"],
+    ["f64", "f64", "f8", "f8"],
+    ["f16", "f32", "f2", "f4"],
+    ["bf16", "f32", "f4", "f4"],
+    ["i8", "i32", "i1", "i4"],
+];
+
+/// Functions that the compiler expands, or takes from AMD's device library, and numpy's names.
+const FUNCTIONS: [(&str, &str); 9] = [
+    ("exp", "exp"),
+    ("log", "log"),
+    ("sin", "sin"),
+    ("cos", "cos"),
+    ("tanh", "tanh"),
+    ("atan", "arctan"),
+    ("sqrt", "sqrt"),
+    ("cbrt", "cbrt"),
+    ("log1p", "log1p"),
+];
+
+pub fn register(suite: &mut Suite) {
+    for name in ["add", "chain", "fan", "minilm"] {
+        suite.trial(format!("hip::peer::{name}"), move || {
+            let workload = workload(name, Target::for_device("hip"));
+            let flagfile = format!("--flagfile={}", workload.flagfile.display());
+            compare(&[&flagfile], &workload.expected, 1e-4);
+        });
+    }
+    for types in PRODUCTS {
+        suite.trial(format!("hip::peer::matmul_{}", types[0]), move || matmul(types));
+    }
+    for (kind, dtype, tolerance) in [("f32", "f4", 1e-5), ("f64", "f8", 1e-13)] {
+        suite.trial(format!("hip::peer::functions_{kind}"), move || {
+            functions(kind, dtype, tolerance)
+        });
+    }
+}
+
+/// `tolerance` is absolute. The peer's own comparison would take an i32 and an si32 to differ.
+fn compare(flags: &[&str], expected: &Path, tolerance: f64) {
+    let folder = temp_dir();
+    let found = folder.path().join("found.npy");
+    let mut peer = tool("iree-run-module");
+    peer.arg("--device=hip").args(flags).arg(format!("--output=@{}", found.display()));
+    expect(peer, Caught::Seen);
+    run_python(&format!(
+        "import numpy as np
+found, expected = np.load({found:?}), np.load({expected:?})
+np.testing.assert_allclose(found, expected, rtol=0, atol={tolerance:e}, strict=True)"
+    ));
+}
+
+/// `script` makes the arrays `inputs` and `expected`.
+fn check(source: &str, script: &str, tolerance: f64) {
+    let module =
+        compile(source, Target::for_device("hip"), &["--iree-input-demote-f64-to-f32=false"]);
+    let folder = run_python(&format!(
+        "import numpy as np\nrng = np.random.default_rng(0)\n{script}\n\
+         with open('in.npy', 'wb') as file: [np.save(file, array) for array in inputs]\n\
+         np.save('expected.npy', expected)"
+    ));
+    let module = format!("--module={}", module.display());
+    let inputs = format!("--input=*{}", folder.path().join("in.npy").display());
+    compare(&[&module, "--function=main", &inputs], &folder.path().join("expected.npy"), tolerance);
+}
+
+/// Small integers make every sum exact, so only a wrong layout of the matrices can differ.
+fn matmul([input, output, input_dtype, output_dtype]: [&str; 4]) {
+    // numpy has no bf16.
+    let (given, narrow) =
+        if input == "bf16" { ("f32", "arith.truncf") } else { (input, "tensor.cast") };
+    let [a, b, c] = ["128x64x", "64x256x", "128x256x"];
+    let zero = if output == "i32" { "0" } else { "0.0" };
+    let source = format!(
+        "func.func @main(%a: tensor<{a}{given}>, %b: tensor<{b}{given}>) -> tensor<{c}{output}> {{
+          %x = {narrow} %a : tensor<{a}{given}> to tensor<{a}{input}>
+          %y = {narrow} %b : tensor<{b}{given}> to tensor<{b}{input}>
+          %zero = arith.constant dense<{zero}> : tensor<{c}{output}>
+          %c = linalg.matmul ins(%x, %y : tensor<{a}{input}>, tensor<{b}{input}>)
+                             outs(%zero : tensor<{c}{output}>) -> tensor<{c}{output}>
+          return %c : tensor<{c}{output}>
+        }}"
+    );
+    let script = format!(
+        "a, b = rng.integers(-9, 10, (128, 64)), rng.integers(-9, 10, (64, 256))\n\
+         inputs = [a.astype('{input_dtype}'), b.astype('{input_dtype}')]\n\
+         expected = (a @ b).astype('{output_dtype}')"
+    );
+    check(&source, &script, 0.0);
+}
+
+fn functions(kind: &str, dtype: &str, tolerance: f64) {
+    let (row, all) =
+        (format!("tensor<256x{kind}>"), format!("tensor<{}x{kind}>", 256 * FUNCTIONS.len()));
+    // Large angles take another way through the device library.
+    let argument = |name: &str| if ["sin", "cos"].contains(&name) { "angles" } else { "x" };
+    let each = |text: &dyn Fn(&str, &str) -> String, between| {
+        FUNCTIONS.map(|(a, b)| text(a, b)).join(between)
+    };
+    let source = format!(
+        "func.func @main(%x: {row}, %angles: {row}) -> {all} {{
+          {}
+          %all = tensor.concat dim(0) {} : ({}) -> {all}
+          return %all : {all}
+        }}",
+        each(&|name, _| format!("%{name} = math.{name} %{} : {row}", argument(name)), "\n"),
+        each(&|name, _| format!("%{name}"), ", "),
+        each(&|_, _| row.clone(), ", "),
+    );
+    let script = format!(
+        "inputs = x, angles = [rng.uniform(0.01, 3, 256).astype('{dtype}') for _ in range(2)]\n\
+         angles[:30] = 10.0 ** np.arange(30)\n\
+         expected = np.concatenate([{}])",
+        each(&|name, numpy| format!("np.{numpy}({})", argument(name)), ", ")
+    );
+    check(&source, &script, tolerance);
+}
