@@ -4,6 +4,7 @@
 mod bindings;
 mod device_library;
 mod env;
+mod suites;
 mod test;
 
 use std::os::unix::process::CommandExt;
@@ -28,8 +29,9 @@ usage: cargo xtask TASK
   pack       fill a folder with the benchmark and the device tests, for another machine
   workloads  build the workloads, and print where their flagfiles are
   digits     train and compile the sample model
+  onnx       run ONNX's operator cases, on trunnion and on IREE's own runtime
 
-The last four take --help.
+Those from bench on take --help.
 ";
 
 fn main() -> ExitCode {
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         #[cfg(not(feature = "bindings"))]
         ["bindings"] => run(&mut cargo("run --package xtask --features bindings -- bindings")),
         [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
+        ["onnx", ref rest @ ..] => suites::start("onnx_operators", rest),
         ["digits", ref rest @ ..] => script("digits", rest),
         ["help" | "--help" | "-h"] => {
             print!("{USAGE}");

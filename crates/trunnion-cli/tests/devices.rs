@@ -7,10 +7,12 @@ use trunnion::Device;
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{
     DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_folder, has_workload,
-    own_binary, python, run_trials, stdout_of, temp_dir, workload,
+    own_binary, python, run_trials, stdout_of, suite_folder, temp_dir, workload,
 };
 
 const SUCCESS: &str = "[SUCCESS] all function outputs matched their expected values.\n";
+
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
 
 const QUICK_WORKLOADS: [&str; 3] = ["add", "chain", "fan"];
 
@@ -42,7 +44,20 @@ fn main() -> ExitCode {
             });
         }));
     }
+    let with_compiler = Devices::new(|name| {
+        Device::open(name).map_err(|error| error.to_string())?;
+        suite_folder().map(|folder| (name, folder))
+    });
+    trials.extend(with_compiler.trials("onnx_operators", onnx_operators));
     run_trials(trials)
+}
+
+/// What `cargo xtask onnx --sample --no-peer` does.
+fn onnx_operators((device, folder): (&str, PathBuf)) {
+    let mut python = python();
+    python.current_dir(SCRIPTS).args(["-m", "suites.onnx_operators", "--sample", "--no-peer"]);
+    python.args(["--device", device, "--target", Target::for_device(device).name()]);
+    stdout_of(python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--folder"]).arg(folder));
 }
 
 fn is_amd(device: &str) -> bool {
@@ -107,7 +122,7 @@ fn sample_built_for(device: &str) -> PathBuf {
     let requirements = include_str!("../../../scripts/requirements.txt");
     let folder = cached_folder("digits", &[script, requirements, target], |folder| {
         let mut python = python();
-        python.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts"));
+        python.current_dir(SCRIPTS);
         stdout_of(python.args(["-m", "digits", "--target", target, "--out"]).arg(folder));
         Ok(())
     });

@@ -45,7 +45,7 @@ pub use devices::{DEVICES, Devices, run_trials};
 pub use libtest_mimic::{self, Trial};
 pub use tempfile::TempDir;
 pub use tools::{install, own_binary, python, run_python, tool};
-pub use workloads::{WORKLOADS, Workload, has_workload, workload, workload_folder};
+pub use workloads::{WORKLOADS, Workload, has_workload, suite_folder, workload, workload_folder};
 
 /// A fresh folder, removed when the value is dropped.
 pub fn temp_dir() -> TempDir {

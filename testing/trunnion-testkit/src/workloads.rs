@@ -89,6 +89,14 @@ pub fn workload_folder() -> Result<PathBuf, String> {
     Ok(cache::root()?.join(format!("workloads-{key}")))
 }
 
+/// Where `scripts/suites` keeps what it compiles. A pack has no compiler, and so no such folder.
+pub fn suite_folder() -> Result<PathBuf, String> {
+    match cache::prebuilt() {
+        Some(_) => Err("it needs the compiler, which a pack lacks".into()),
+        None => crate::cached_folder("suites", &[], |_| Ok(())),
+    }
+}
+
 #[track_caller]
 fn flagfile(name: &str, target: Target) -> PathBuf {
     or_panic(workload_folder()).join(target.name()).join(format!("{name}.flags"))

@@ -1,0 +1,58 @@
+"""Runs ONNX's operator cases. Fails if a case fails on trunnion and not on the peer."""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import toolchain
+from workloads.workload import narrows_i64
+
+from . import command, onnx_cases, tensors
+from .onnx_cases import Case
+from .tally import PEER, US, NotCompiled, Tally, execute
+
+_LINES = Path(__file__).with_name("onnx_sample.txt").read_text().splitlines()
+SAMPLE = [name for line in _LINES for name in line.partition("#")[0].split()]
+
+
+def fault(program: list[str | Path], case: Case) -> str:
+    """What is wrong with the results, if anything. numpy is the judge of both runtimes."""
+    inputs, outputs = case.inputs, case.outputs
+    with tempfile.TemporaryDirectory() as scratch:
+        values = [tensors.write(x, Path(scratch, f"in{i}.bin")) for i, x in enumerate(inputs)]
+        files = [Path(scratch, f"out{i}{tensors.suffix(y)}") for i, y in enumerate(outputs)]
+        flags = [*(f"--input={value}" for value in values), *(f"--output=@{f}" for f in files)]
+        if refusal := execute([*program, *flags]).fault:
+            return refusal
+        for index, (file, expected) in enumerate(zip(files, outputs, strict=True)):
+            if difference := tensors.difference(file, expected, case.rtol, case.atol):
+                return f"result {index}: {difference}"
+    return ""
+
+
+def main() -> int:
+    parser = command.parser("onnx", __doc__)
+    parser.add_argument("--sample", action="store_true", help="only CI's cases, which must pass")
+    args = parser.parse_args()
+    folder = args.folder.resolve()
+    cases = onnx_cases.load(folder)
+    programs: dict[str, list[str | Path]] = {US: [args.trunnion, "run"]}
+    if not args.no_peer:
+        programs[PEER] = [toolchain.find("iree-run-module")]
+
+    tally = Tally(list(programs), args.verbose or args.sample)
+    for name in filter(re.compile(args.only).search, SAMPLE if args.sample else sorted(cases)):
+        case = cases[name].narrowed() if narrows_i64(args.target) else cases[name]
+        try:
+            module = case.module(folder, args.target)
+        except NotCompiled as reason:
+            tally.not_compiled(name, reason)
+            continue
+        flags = [f"--module={module}", f"--device={args.device}"]
+        tally.ran(name, {key: fault([*run, *flags], case) for key, run in programs.items()})
+    return tally.conclude(f"ONNX operator cases on {args.device}", all_must_pass=args.sample)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
