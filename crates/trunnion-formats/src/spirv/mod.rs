@@ -1,6 +1,7 @@
 //! SPIR-V: what a module needs of a device, and how its entry points are called.
 
 pub mod addresses;
+mod barriers;
 mod index;
 mod inspect;
 pub mod kernels;
@@ -9,6 +10,7 @@ mod shader;
 mod types;
 mod words;
 
+pub use barriers::add_missing_barriers;
 pub use inspect::{Descriptor, DescriptorKind, EntryPoint, Interface, Module, Parameter};
 pub use patch::{repair, specialize};
 pub use shader::{CooperativeMatrix, cooperative_matrices, push_constants};

@@ -1,6 +1,7 @@
 //! SPIR-V, and the compiler's containers for it.
 
 mod addresses;
+mod barriers;
 mod container;
 mod inspect;
 

@@ -23,7 +23,7 @@ use self::builder::Builder;
 use self::values::Value;
 use super::index::Index;
 use super::words::{Id, damaged};
-use super::{Module, specialize, words};
+use super::{Module, add_missing_barriers, specialize, words};
 use crate::Error;
 use crate::vulkan::{Executable, Pipeline};
 
@@ -117,7 +117,7 @@ fn rewrite_unnamed(
 ) -> Result<Kernel> {
     let code = executable.modules.get(pipeline.module);
     let code = code.ok_or_else(|| Error::new("it is not of this executable"))?;
-    let shader = specialize(&words(code)?, options.constants)?;
+    let shader = add_missing_barriers(&specialize(&words(code)?, options.constants)?)?;
     let index = Index::new(&shader)?;
     accept::check(&index)?;
     let module = Module::of(&index)?;
