@@ -8,6 +8,8 @@ mod amd_kernels;
 mod amdgpu;
 #[cfg(feature = "cpu")]
 mod cpu;
+#[cfg(feature = "level-zero")]
+pub mod level_zero;
 #[cfg(feature = "cuda")]
 mod stream;
 
@@ -34,23 +36,27 @@ pub struct Driver {
 type Backends = Vec<Box<dyn Backend>>;
 
 /// How a driver opens devices, which are given by their indices in its list.
-#[allow(dead_code, reason = "a build may lack the drivers of either kind")]
+#[allow(dead_code, reason = "a build may lack the drivers of any kind")]
 enum Open {
     /// One at a time, as they share nothing. The index is in the list.
     Each(fn(usize) -> Result<Box<dyn Backend>>),
     /// As a group. The driver refuses an index past its list.
     Together(fn(&[usize]) -> Result<Backends>),
+    /// The same, where the driver has more to do once the HAL is on top of its devices.
+    InContext(fn(&[usize]) -> Result<Vec<Device>>),
 }
 
 impl Driver {
-    fn open(&self, indices: &[usize]) -> Result<Backends> {
-        match self.open {
+    fn open(&self, indices: &[usize]) -> Result<Vec<Device>> {
+        let backends = match self.open {
+            Open::InContext(open) => return open(indices),
             Open::Together(open) => open(indices),
             Open::Each(open) => {
                 check_listed(&(self.devices)()?, indices)?;
                 indices.iter().map(|&index| open(index)).collect()
             }
-        }
+        };
+        Ok(backends?.into_iter().map(Device::new).collect())
     }
 }
 
@@ -70,6 +76,8 @@ pub const DRIVERS: &[Driver] = &[
     stream::cuda::DRIVER,
     #[cfg(feature = "amdgpu")]
     amdgpu::DRIVER,
+    #[cfg(feature = "level-zero")]
+    level_zero::DRIVER,
     #[cfg(feature = "cpu")]
     cpu::LOCAL_TASK,
     #[cfg(feature = "cpu")]
@@ -84,6 +92,11 @@ pub fn open(name: &str) -> Result<Device> {
 
 /// Opens distinct devices of one driver together, each named as for [`open`].
 pub fn open_group(names: &[&str]) -> Result<Vec<Device>> {
+    open_named(names, Driver::open)
+}
+
+/// Has `open` open the devices that have these names, given their driver and their indices.
+fn open_named<T>(names: &[&str], open: impl FnOnce(&Driver, &[usize]) -> Result<T>) -> Result<T> {
     let (mut shared, mut indices) = (None, Vec::new());
     for name in names {
         let (driver, index) = find(name)?;
@@ -96,9 +109,8 @@ pub fn open_group(names: &[&str]) -> Result<Vec<Device>> {
         indices.push(index);
     }
     let driver = shared.ok_or_else(|| error!(InvalidArgument, "a group needs a device"))?;
-    let backends = (driver.open(&indices))
-        .map_err(|error| error.context(format_args!("cannot open {}", names.join(" with "))))?;
-    Ok(backends.into_iter().map(Device::new).collect())
+    open(driver, &indices)
+        .map_err(|error| error.context(format_args!("cannot open {}", names.join(" with "))))
 }
 
 fn find(name: &str) -> Result<(&'static Driver, usize)> {

@@ -112,6 +112,7 @@ fn identify_elf(bytes: &[u8]) -> Result<Identity> {
         }
     }
     let format = match header.e_machine(LE) {
+        _ if crate::intel::is_native_binary(header) => crate::intel::NATIVE_BINARY.into(),
         elf::EM_X86_64 => format!("{linkage}-elf-x86_64"),
         elf::EM_AARCH64 => format!("{linkage}-elf-arm_64"),
         elf::EM_RISCV => format!("{linkage}-elf-riscv_64"),

@@ -16,6 +16,7 @@ mod error;
 pub mod executable;
 mod flatbuffer;
 mod float8;
+pub mod intel;
 pub mod kernel;
 pub mod module;
 pub mod npy;

@@ -73,6 +73,9 @@ pub unsafe trait Backend: Any + Send + Sync {
         Ok(())
     }
 
+    /// A buffer of this kind is about to be made, maybe of a slab that the pools already have.
+    fn note_use(&self, _kind: MemoryKind) {}
+
     /// Whether the host can use one part of a slab while work uses another. If not, as where a slab
     /// moves between them as a whole, each buffer gets its own.
     fn can_divide(&self, _kind: MemoryKind) -> bool {

@@ -43,7 +43,8 @@
 //!
 //! # Features
 //!
-//! `amdgpu`, `cpu` and `cuda` each build a driver, and are on by default. No vendor's library is linked.
+//! `amdgpu`, `cpu`, `cuda` and `level-zero` each build a driver, and are on by default. No vendor's
+//! library is linked.
 
 mod device;
 mod file;
@@ -51,6 +52,8 @@ mod function;
 mod group;
 mod imports;
 mod intake;
+#[cfg(feature = "level-zero")]
+mod level_zero;
 mod model;
 mod module;
 mod parameters;
@@ -64,6 +67,8 @@ pub use bytes::Bytes;
 pub use device::{Device, Driver};
 pub use function::Function;
 pub use group::DeviceGroup;
+#[cfg(feature = "level-zero")]
+pub use level_zero::{LevelZeroContext, LevelZeroQueue};
 pub use model::{Model, ModelBuilder};
 pub use module::{Module, ParameterUse};
 pub use parameters::Parameters;

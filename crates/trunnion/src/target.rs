@@ -10,7 +10,7 @@ use std::fmt;
 use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
-use crate::imports::{matches_pattern, text};
+use crate::imports::{answers_to, compiled_as, text};
 use crate::module::constant_buffer;
 use crate::{Device, Result, listed};
 
@@ -33,7 +33,7 @@ pub struct Target {
 impl Target {
     /// Whether the module would take a device of this driver for this target.
     pub(crate) fn names_driver(&self, driver: &str) -> bool {
-        matches_pattern(&format!("{}*", self.device), driver)
+        answers_to(&format!("{}*", self.device), driver)
     }
 
     fn check_processor(&self, device: &Device) -> Result<()> {
@@ -114,7 +114,7 @@ impl Requirements {
                     Unsupported,
                     "it was compiled for {}; use such a device, or compile it for {} ({})",
                     listed(targets),
-                    info.driver,
+                    compiled_as(info.driver),
                     info.architecture
                 )
             })?;

@@ -43,7 +43,7 @@ impl Target {
             "amdgpu" if amd::chip() == "gfx942" => Self::AmdgpuGfx942,
             "hip" => Self::Hip,
             "amdgpu" => Self::Amdgpu,
-            "vulkan" => Self::Vulkan,
+            "level-zero" | "vulkan" => Self::Vulkan,
             _ => panic!("no compiler target is known for the device {device:?}"),
         }
     }

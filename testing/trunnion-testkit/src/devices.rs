@@ -13,9 +13,7 @@ pub const DEVICES: &[&str] = &[
     "cuda",
     "amdgpu",
     // hip
-
-    // level-zero
-
+    "level-zero",
     // vulkan
 ];
 

@@ -24,6 +24,7 @@
 //! solely inside a CUDA trial.
 
 mod allocator;
+mod alone;
 pub mod amd;
 mod cache;
 mod compile;
@@ -38,6 +39,7 @@ mod workloads;
 use std::process::Command;
 
 pub use allocator::{Allocations, CountingAllocator};
+pub use alone::alone;
 pub use compile::{Target, assemble, compile};
 pub use conda::{cached_folder, conda};
 pub use debian::debian;

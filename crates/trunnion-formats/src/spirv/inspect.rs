@@ -2,12 +2,13 @@
 
 use spirv::{
     AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel,
-    FunctionParameterAttribute, Op, StorageClass,
+    FunctionParameterAttribute, LinkageType, Op, StorageClass,
 };
 
 use super::index::{Index, Variable};
 use super::types::Type;
 use super::words::{Id, Instruction, damaged};
+use crate::kernel::ParameterKind;
 use crate::{Error, Result};
 
 /// What a module says about itself. Specialization constants count with their defaults.
@@ -22,6 +23,8 @@ pub struct Module {
     pub extensions: Vec<String>,
     /// Its compute shaders or kernels. Entry points for graphics are left out.
     pub entry_points: Vec<EntryPoint>,
+    /// The names of the variables in global memory that it exports.
+    pub globals: Vec<String>,
 }
 
 /// A compute shader, or an OpenCL-style kernel.
@@ -88,6 +91,8 @@ pub enum Parameter {
     Value {
         /// Its bytes, padding included.
         size: u64,
+        /// Whether it is an integer, a float, or some other value.
+        kind: ParameterKind,
     },
     /// An image, a sampler, a pipe or a queue.
     Opaque,
@@ -116,8 +121,18 @@ impl Module {
             capabilities: index.each(Op::Capability).map(capability).collect::<Result<_>>()?,
             extensions: index.each(Op::Extension).map(|op| op.string(0)).collect::<Result<_>>()?,
             entry_points: entry_points.filter_map(Result::transpose).collect::<Result<_>>()?,
+            globals: index.each(Op::Decorate).filter_map(|mark| global(index, mark)).collect(),
         })
     }
+}
+
+/// The name of the variable that a decoration exports, if that is what it does.
+fn global(index: &Index, mark: &Instruction) -> Option<String> {
+    let &[id, decoration, .., linkage] = mark.operands else { return None };
+    let is_export =
+        decoration == Decoration::LinkageAttributes as u32 && linkage == LinkageType::Export as u32;
+    let is_global = index.variables.get(&id)?.class == Some(StorageClass::CrossWorkgroup);
+    mark.string(2).ok().filter(|_| is_export && is_global)
 }
 
 fn entry_point(index: &Index, instruction: &Instruction) -> Result<Option<EntryPoint>> {
@@ -232,7 +247,14 @@ fn kernel(index: &Index, function: Id) -> Result<Interface> {
 
 fn parameter(index: &Index, instruction: &Instruction) -> Result<Parameter> {
     let [type_id, id] = instruction.first()?;
-    let value = |type_id| Parameter::Value { size: index.types.room(type_id).size };
+    let value = |type_id| {
+        let kind = match index.types.get(type_id) {
+            Ok(Type::Int { .. }) => ParameterKind::Integer,
+            Ok(Type::Float { .. }) => ParameterKind::Float,
+            _ => ParameterKind::Value,
+        };
+        Parameter::Value { size: index.types.room(type_id).size, kind }
+    };
     let mut attributes = index.decorations.all(id, None, Decoration::FuncParamAttr);
     let is_by_value = attributes.any(|words| words == [FunctionParameterAttribute::ByVal as u32]);
     Ok(match index.types.get(type_id)? {

@@ -1,6 +1,7 @@
 //! What the inspector reads from other compilers' shaders and kernels.
 
 use trunnion_formats::Result;
+use trunnion_formats::kernel::ParameterKind::{Float, Integer, Value};
 use trunnion_formats::spirv::DescriptorKind::{Storage, Uniform};
 use trunnion_formats::spirv::{Capability, Descriptor, Interface, Module, Parameter, words};
 use trunnion_testkit::spirv::{from_glsl, from_opencl};
@@ -27,17 +28,19 @@ const SHADER: &str = "#version 450
 const KERNELS: &str = "
     typedef struct { char a; double b; short c; } Padded;
     typedef struct __attribute__((packed)) { char a; int b; } Packed;
+    global int total = 1;
+    constant int factor = 2;
     kernel void every(global float *y, constant int *x, local float *scratch, char small,
-                      ulong large, float3 vector, Padded padded, Packed packed,
+                      ulong large, float3 vector, Padded padded, Packed packed, float real,
                       read_only image2d_t image) {
-        y[0] = x[0] + scratch[0] + small + large + vector.z + padded.c + packed.b;
+        y[0] = x[0] + scratch[0] + small + large + vector.z + padded.c + packed.b + real;
     }
     __attribute__((reqd_work_group_size(16, 2, 1), intel_reqd_sub_group_size(8)))
     kernel void pinned(global int *y) {
         local int tile[32];
         tile[get_local_id(0)] = y[1];
         barrier(CLK_LOCAL_MEM_FENCE);
-        y[0] = tile[y[2]];
+        y[0] = tile[y[2]] + total * factor;
     }";
 
 fn inspect(bytes: &[u8]) -> Result<Module> {
@@ -64,12 +67,14 @@ fn a_kernel_lists_its_parameters_with_their_sizes_in_c() {
     use Parameter::{Buffer, Opaque, WorkgroupMemory};
     let module = inspect(&from_opencl(KERNELS)).unwrap();
     let [every, pinned] = &module.entry_points[..] else { panic!("{module:?}") };
-    let values = [1, 8, 16, 24, 5].map(|size| Parameter::Value { size });
+    let values = [(1, Integer), (8, Integer), (16, Value), (24, Value), (5, Value), (4, Float)];
+    let values = values.map(|(size, kind)| Parameter::Value { size, kind });
     let parameters = [&[Buffer, Buffer, WorkgroupMemory][..], &values, &[Opaque]].concat();
     assert_eq!(every.interface, Interface::Kernel { parameters });
     assert_eq!((every.workgroup_size, every.subgroup_size), (None, None));
     assert_eq!((pinned.workgroup_size, pinned.subgroup_size), (Some([16, 2, 1]), Some(8)));
     assert_eq!((every.workgroup_memory, pinned.workgroup_memory), (0, 128));
+    assert_eq!(module.globals, ["total"]);
 }
 
 #[test]

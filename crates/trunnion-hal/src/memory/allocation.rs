@@ -43,6 +43,7 @@ impl Allocation {
         alignment: usize,
     ) -> Result<Self> {
         engine.check_alive()?;
+        engine.backend.note_use(kind);
         let (place, loan) = engine.pools.take(engine, kind, len, alignment)?;
         Ok(Self::new(engine, kind, place, loan.range.last_use, Origin::Pool(loan)))
     }

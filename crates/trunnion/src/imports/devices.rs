@@ -89,7 +89,7 @@ fn query(
         digits.trim_end_matches(char::is_alphabetic).parse::<i64>().ok()
     };
     let value = match (&*text(category), &*text(key)) {
-        ("hal.device.id", pattern) => Some(matches_pattern(pattern, info.driver).into()),
+        ("hal.device.id", pattern) => Some(answers_to(pattern, info.driver).into()),
         ("hal.device.architecture", pattern) => {
             Some(matches_architecture(pattern, &info.architecture).into())
         }
@@ -110,8 +110,19 @@ fn matches_architecture(pattern: &str, architecture: &str) -> bool {
     matches_pattern(pattern, chip) || matches_pattern(pattern, architecture)
 }
 
+/// The compiler's name for the devices whose code a driver runs.
+pub(crate) fn compiled_as(driver: &str) -> &str {
+    // The compiler has no such target, and the driver rewrites Vulkan's shaders.
+    if driver == "level-zero" { "vulkan" } else { driver }
+}
+
+/// Whether a module that asks for a device by this pattern can be given one of this driver.
+pub(crate) fn answers_to(pattern: &str, driver: &str) -> bool {
+    [driver, compiled_as(driver)].iter().any(|name| matches_pattern(pattern, name))
+}
+
 /// Whether `name` fits a pattern in which `*` stands for any text, and `?` for any character.
-pub(crate) fn matches_pattern(pattern: &str, name: &str) -> bool {
+fn matches_pattern(pattern: &str, name: &str) -> bool {
     let name: Vec<_> = name.chars().collect();
     // Whether the pattern so far fits the start of the name, for each length of that.
     let mut fits = vec![false; name.len() + 1];

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use buffers::HalBuffer;
 use devices::HalDevice;
-pub(crate) use devices::matches_pattern;
+pub(crate) use devices::{answers_to, compiled_as};
 pub(crate) use fences::Fence;
 use trunnion_vm::{self as vm, FunctionTable};
 pub(crate) use views::View;

@@ -4,6 +4,8 @@
 
 mod calls;
 mod fences;
+#[cfg(feature = "level-zero")]
+mod level_zero;
 mod operators;
 mod refusals;
 mod resources;
@@ -34,7 +36,10 @@ fn main() -> ExitCode {
         resources::CASES,
         weights::CASES,
     ];
-    run_trials(cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body)))
+    let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body));
+    #[cfg(feature = "level-zero")]
+    let trials = trials.chain(level_zero::trials());
+    run_trials(trials)
 }
 
 const ADD: &str = "
@@ -59,7 +64,14 @@ const RUNNING_TOTAL: &str = "
     }";
 
 fn module(device: &Device, source: &str, flags: &[&str]) -> Module {
-    let file = compile(source, Target::for_device(&device.info().name), flags);
+    let file = match Target::for_device(&device.info().name) {
+        // The portable target has no 64-bit integers.
+        Target::Vulkan if source.contains("i64") => {
+            let wider = ["--iree-hal-target-device=vulkan", "--iree-vulkan-target=ampere"];
+            compile(source, Target::Vm, &[&wider, flags].concat())
+        }
+        target => compile(source, target, flags),
+    };
     // SAFETY: the sources are the tests' own, and nothing changes a cached module.
     unsafe { Module::open(file) }.unwrap()
 }

@@ -77,6 +77,8 @@ fn temporaries_are_reused_within_a_call(device: Device) {
           return %end : tensor<?xf32>
         }";
     const LEN: usize = 10 << 20;
+    // A driver may fill its pools ahead.
+    device.trim().unwrap();
     let ones = vector(&device, &vec![1.0; LEN / 4]);
     let outputs = function(&device, source, &[]).call_values(&[ones.into(), 40.into()]).unwrap();
     assert!(device.statistics().bytes_reserved <= 6 * LEN as u64, "{:?}", device.statistics());

@@ -1,6 +1,7 @@
 //! What the vendor's library refuses, and work that faults.
 
 use trunnion_hal::{Buffer, CommandBuffer, ErrorKind, MemoryKind, Semaphore, Slot};
+use trunnion_testkit::DEVICES;
 
 use crate::rig::*;
 use crate::suite::Suite;
@@ -8,7 +9,9 @@ use crate::suite::Suite;
 pub fn register(suite: &mut Suite) {
     suite.add(a_damaged_image_is_invalid_data);
     suite.add(the_device_works_after_memory_ran_out);
-    suite.add_alone(an_indirect_grid_past_the_limits_loses_the_device);
+    // Intel's GPUs take any grid.
+    let limited: Vec<_> = DEVICES.iter().copied().filter(|&name| name != "level-zero").collect();
+    suite.add_alone_on(&limited, an_indirect_grid_past_the_limits_loses_the_device);
     // On a CPU it would end the process.
     suite.add_alone_on(&["cuda", "amdgpu"], a_wild_write_loses_the_device);
 }

@@ -1,17 +1,14 @@
 //! Turns test functions into trials on every device.
 
 use std::any::type_name;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{env, panic, thread};
+use std::{panic, thread};
 
-use trunnion_testkit::{DEVICES, Devices, Trial, run_trials, stdout_of};
+use trunnion_testkit::{DEVICES, Devices, Trial, alone, run_trials};
 
 use crate::rig::Rig;
-
-/// Set in a process that was started for one trial.
-const ALONE: &str = "TRUNNION_TRIAL_ALONE";
 
 /// Turns a deadlock into a failure with a name. It leaves time to install the compiler.
 const HANG: Duration = Duration::from_secs(900);
@@ -42,13 +39,9 @@ impl Suite {
     pub fn add_alone_on(&mut self, devices: &[&'static str], body: impl Body) {
         let name = name_of(body);
         self.trials.extend(self.devices.trials_on(devices, name, move |rig| {
-            if env::var_os(ALONE).is_some() {
-                return watched(body, rig);
-            }
-            let mut child = Command::new(env::current_exe().unwrap());
-            child.env(ALONE, "1").args(["--exact", &format!("{}::{name}", rig.name)]);
-            let report = stdout_of(&mut child);
-            assert!(report.contains(" 1 passed"), "the trial did not run:\n{report}");
+            // This check of Level Zero's loader keeps a record of every command for ever.
+            let variables = [("ZEL_ENABLE_EVENTS_CHECKER", None)];
+            alone(&format!("{}::{name}", rig.name), &variables, || watched(body, rig));
         }));
     }
 

@@ -1,0 +1,181 @@
+//! Calling Level Zero: its errors, its lists, and the ownership of its objects.
+
+use std::ffi::c_char;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
+
+use trunnion_hal::{Error, ErrorKind, Result};
+use trunnion_sys::level_zero::*;
+
+use super::lock;
+
+/// Calls a function of a table, and gives an error that names it.
+macro_rules! call {
+    ($api:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $crate::level_zero::calls::check(stringify!($function), ($api.$function)($($argument),*))
+    };
+}
+pub(super) use call;
+
+/// Calls a function of a [`Native`] context that writes a new handle last, and owns that.
+macro_rules! create {
+    ($native:expr, $function:ident($($argument:expr),*), $destroy:ident) => {{
+        let mut raw = std::ptr::null_mut();
+        $crate::level_zero::calls::call!($native.api, $function($($argument,)* &mut raw))
+            .map(|()| $native.own(raw, stringify!($destroy), $native.api.$destroy))
+    }};
+}
+pub(super) use create;
+
+/// A descriptor or a struct of properties, with its type, the fields given, and zeros.
+macro_rules! typed {
+    ($type:ident, $stype:ident $(, $field:ident: $value:expr)* $(,)?) => {
+        $type { stype: $stype, $($field: $value,)* ..Default::default() }
+    };
+}
+pub(super) use typed;
+
+/// The timeout that never ends.
+pub(super) const FOR_EVER: u64 = u64::MAX;
+
+#[inline]
+pub(super) fn check(function: &str, result: ze_result_t) -> Result<()> {
+    if result == ZE_RESULT_SUCCESS { Ok(()) } else { Err(failure(function, result)) }
+}
+
+/// Tells whether a wait ended in time.
+pub(super) fn check_ready(function: &str, result: ze_result_t) -> Result<bool> {
+    if result == ZE_RESULT_NOT_READY { Ok(false) } else { check(function, result).map(|()| true) }
+}
+
+#[cold]
+fn failure(function: &str, result: ze_result_t) -> Error {
+    macro_rules! meanings {
+        ($($kind:ident: $($name:ident)+;)*) => {
+            match result {
+                $($($name => (ErrorKind::$kind, stringify!($name)),)+)*
+                _ => (ErrorKind::Failed, "the result"),
+            }
+        };
+    }
+    let (kind, name) = meanings! {
+        DeviceLost: ZE_RESULT_ERROR_DEVICE_LOST ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET;
+        OutOfMemory: ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
+            ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
+        InvalidData: ZE_RESULT_ERROR_MODULE_BUILD_FAILURE ZE_RESULT_ERROR_MODULE_LINK_FAILURE
+            ZE_RESULT_ERROR_INVALID_MODULE_UNLINKED ZE_RESULT_ERROR_INVALID_KERNEL_NAME
+            ZE_RESULT_ERROR_INVALID_NATIVE_BINARY;
+        Unavailable: ZE_RESULT_ERROR_UNINITIALIZED ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE
+            ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS ZE_RESULT_ERROR_NOT_AVAILABLE;
+        Unsupported: ZE_RESULT_ERROR_UNSUPPORTED_FEATURE ZE_RESULT_ERROR_UNSUPPORTED_VERSION
+            ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION;
+        Failed: ZE_RESULT_ERROR_INVALID_ARGUMENT ZE_RESULT_ERROR_INVALID_NULL_HANDLE
+            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE ZE_RESULT_ERROR_UNKNOWN;
+    };
+    Error::new(kind, format_args!("{function} failed with {name} ({result:#x})"))
+}
+
+/// Asks a function first how many items there are, and then for them, starting from `blank`.
+pub(super) fn list<T: Clone, Count: Copy + Default + TryInto<usize>>(
+    blank: T,
+    get: impl Fn(&mut Count, *mut T) -> Result<()>,
+) -> Result<Vec<T>> {
+    let mut count = Count::default();
+    get(&mut count, null_mut())?;
+    let mut items = vec![blank; count.try_into().unwrap_or(0)];
+    if !items.is_empty() {
+        get(&mut count, items.as_mut_ptr())?;
+        items.truncate(count.try_into().unwrap_or(0));
+    }
+    Ok(items)
+}
+
+/// The text before the first zero.
+pub(super) fn text(characters: &[c_char]) -> String {
+    let bytes: Vec<_> = characters.iter().map(|&c| c as u8).take_while(|&byte| byte != 0).collect();
+    String::from_utf8_lossy(&bytes).trim().into()
+}
+
+/// One of the driver's objects.
+pub(super) struct Handle<T>(pub(super) *mut T);
+
+// SAFETY: Level Zero ties no object to a thread. Each call says which others it must not overlap.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// The first error in destroying something, which no caller was there to get.
+#[derive(Default)]
+pub(super) struct Mishap(Mutex<Option<Error>>);
+
+impl Mishap {
+    pub(super) fn note(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            lock(&self.0).get_or_insert(error);
+        }
+    }
+
+    pub(super) fn take(&self) -> Result<()> {
+        lock(&self.0).take().map_or(Ok(()), Err)
+    }
+}
+
+/// The driver's context. All that is made in it holds it, so it goes last.
+pub(super) struct Native {
+    pub(super) api: Api,
+    pub(super) context: Handle<_ze_context_handle_t>,
+    pub(super) is_owned: bool,
+    pub(super) mishap: Arc<Mishap>,
+}
+
+type Destroy<T> = unsafe extern "C" fn(*mut T) -> ze_result_t;
+
+impl Native {
+    /// Has `destroy` called when the result is dropped.
+    ///
+    /// # Safety
+    ///
+    /// `destroy` may be given `raw` once, on any thread.
+    pub(super) unsafe fn own<T>(
+        self: &Arc<Self>,
+        raw: *mut T,
+        name: &'static str,
+        destroy: Destroy<T>,
+    ) -> Owned<T> {
+        Owned { handle: Handle(raw), name, destroy, native: self.clone() }
+    }
+}
+
+impl Drop for Native {
+    fn drop(&mut self) {
+        if self.is_owned {
+            // SAFETY: we made the context, and all that we made in it has gone.
+            self.mishap.note(unsafe { call!(self.api, zeContextDestroy(self.context.0)) });
+        }
+    }
+}
+
+/// An object that is destroyed when dropped. Destroying does not wait, so no work may be using it.
+pub(super) struct Owned<T> {
+    handle: Handle<T>,
+    name: &'static str,
+    destroy: Destroy<T>,
+    native: Arc<Native>,
+}
+
+impl<T> Owned<T> {
+    pub(super) fn raw(&self) -> *mut T {
+        self.handle.0
+    }
+
+    pub(super) fn api(&self) -> &Api {
+        &self.native.api
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: `own` was promised this.
+        self.native.mishap.note(check(self.name, unsafe { (self.destroy)(self.raw()) }));
+    }
+}

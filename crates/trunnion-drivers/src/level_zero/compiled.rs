@@ -1,0 +1,66 @@
+//! Loads what `iree-compile` made for Vulkan, by rewriting its shaders as kernels.
+
+use bytes::Bytes;
+use trunnion_formats::spirv::kernels::{Options, Refusal, rewrite};
+use trunnion_formats::{spirv, vulkan};
+use trunnion_hal::{Error, ErrorKind, KernelInfo, Result, SourceFile, ensure};
+
+use super::context::Member;
+use super::executable::{Executable, cannot_run, check_fits, threads};
+use super::kernel::Kernel;
+use super::module;
+
+/// `subgroup_size` is what the code assumes wherever it states none.
+///
+/// # Safety
+///
+/// The caller vouches for the code.
+pub(super) unsafe fn load(
+    member: &Member,
+    image: &Bytes,
+    constants: &[u32],
+    subgroup_size: Option<u32>,
+) -> Result<Executable> {
+    let (gpu, shaders) = (&member.gpu, vulkan::Executable::read(image)?);
+    let options = Options { constants, subgroup_size, subgroup_sizes: &gpu.kernels.subgroup_sizes };
+    // All are checked first, so that a refusal does not wait for the compiler.
+    let checked = |pipeline| -> Result<_> {
+        let kernel = rewrite(&shaders, pipeline, &options).map_err(|refusal| match refusal {
+            Refusal::Damaged(error) => error.into(),
+            Refusal::Unsupported(error) => {
+                Error::new(ErrorKind::Unsupported, error).context(cannot_run(gpu))
+            }
+        })?;
+        check_fits(gpu, &spirv::Module::inspect(&kernel.words)?)?;
+        Ok(kernel)
+    };
+    let rewritten = shaders.pipelines.iter().map(checked).collect::<Result<Vec<_>>>()?;
+
+    let mut executable = Executable::default();
+    for (pipeline, code) in shaders.pipelines.iter().zip(rewritten) {
+        let (name, bindings, constants) = (pipeline.name, code.binding_count, code.constant_count);
+        let mut add = || {
+            // SAFETY: the caller vouches for the code.
+            let module = executable
+                .modules
+                .push_mut(unsafe { module::compile(member, &code.words, false) }?);
+            let mut kernel = Kernel::new(member, module, name, bindings + constants)?;
+            ensure!(
+                threads(code.workgroup_size) <= kernel.max_threads.into()
+                    && code.subgroup_size.is_none_or(|size| size == kernel.subgroup_size),
+                Unsupported,
+                "{}: its driver did not keep the sizes of the workgroups and subgroups",
+                cannot_run(gpu)
+            );
+            kernel.workgroup_size = Some(code.workgroup_size);
+            executable.kernels.push(kernel);
+            Ok(())
+        };
+        add().map_err(|error| error.context(format_args!("kernel {name:?}")))?;
+        let info = KernelInfo::new(name.into(), constants, bindings);
+        executable.infos.push(info.with_source(&pipeline.origin));
+    }
+    let files = shaders.source_files.iter().map(|file| SourceFile::within(image, file));
+    executable.source_files = files.collect();
+    Ok(executable)
+}

@@ -1,0 +1,219 @@
+//! A context: some GPUs of one driver, with their allocators and their caches of queues.
+
+use std::ptr::{self, null_mut};
+use std::sync::Arc;
+
+use trunnion_hal::{Device, ErrorKind, MemoryKind, Result, ensure, error};
+use trunnion_sys::level_zero::*;
+
+use super::allocator::Allocator;
+use super::calls::{Handle, Mishap, Native, call, typed};
+use super::gpu::{self, Gpu};
+use super::queue_cache::{QueueCache, QueueLease};
+use super::{LevelZero, NAME};
+use crate::{check_listed, open_named};
+
+/// What the devices of a context share.
+pub struct Context {
+    members: Vec<Member>,
+    mishap: Arc<Mishap>,
+}
+
+/// One GPU of a context.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub(super) gpu: Arc<Gpu>,
+    pub(super) queues: Arc<QueueCache>,
+    /// One for each GPU of the context, and then the host's.
+    allocators: Arc<[Arc<Allocator>]>,
+    place: usize,
+    pub(super) native: Arc<Native>,
+}
+
+/// What a command list assumes of memory. One that was recorded in another state is stale.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct MemoryState {
+    pub(super) indirect_access: ze_kernel_indirect_access_flags_t,
+    slabs_gone: u64,
+}
+
+impl Context {
+    /// Opens GPUs that are named as for [`open_group`](crate::open_group).
+    pub fn open(names: &[&str]) -> Result<(Self, Vec<Device>)> {
+        open_named(names, |driver, indices| {
+            ensure!(driver.name == NAME, InvalidArgument, "a context has only {NAME} devices");
+            Self::open_at(gpu::load()?, indices)
+        })
+    }
+
+    /// Opens GPUs by their indices, through a table of the caller's in place of the system's loader.
+    ///
+    /// # Safety
+    ///
+    /// The table's functions must behave as Level Zero's do.
+    pub unsafe fn open_with(api: Api, indices: &[usize]) -> Result<(Self, Vec<Device>)> {
+        Self::open_at(api, indices)
+    }
+
+    pub(super) fn open_at(api: Api, indices: &[usize]) -> Result<(Self, Vec<Device>)> {
+        let gpus = choose(gpu::find(&api)?, indices)?;
+        let platform = &gpus[0].platform;
+        let (driver, mut context) = (platform.handle.0, null_mut());
+        if gpus.len() == platform.device_count && platform.api_version >= ZE_API_VERSION_1_14 {
+            // SAFETY: the handle is a driver's.
+            context = unsafe { (api.zeDriverGetDefaultContext)(driver) };
+        }
+        let is_owned = context.is_null();
+        if is_owned {
+            let desc = typed!(ze_context_desc_t, ZE_STRUCTURE_TYPE_CONTEXT_DESC);
+            let mut handles: Vec<_> = gpus.iter().map(|gpu| gpu.handle.0).collect();
+            let (count, devices) = (handles.len() as u32, handles.as_mut_ptr());
+            // SAFETY: the devices are the driver's, and the call writes one handle.
+            unsafe { call!(api, zeContextCreateEx(driver, &desc, count, devices, &mut context)) }?;
+        }
+        Self::over(Native { api, context: Handle(context), is_owned, mishap: Arc::default() }, gpus)
+    }
+
+    /// Opens some devices of a context that other code made, and never destroys that.
+    ///
+    /// # Safety
+    ///
+    /// The context has those devices, and outlives all that is made from the results.
+    pub unsafe fn borrow(context: u64, devices: &[u64]) -> Result<(Self, Vec<Device>)> {
+        ensure!(context != 0, InvalidArgument, "the handle of the context is null");
+        let api = gpu::load()?;
+        let gpus = gpu::find(&api)?;
+        let index = |&device: &u64| {
+            gpus.iter().position(|gpu| gpu.handle.0.addr() as u64 == device).ok_or_else(|| {
+                error!(
+                    InvalidArgument,
+                    "{device:#x} is the handle of no GPU that Level Zero lists; to use a tile of \
+                     one, set ZE_FLAT_DEVICE_HIERARCHY=FLAT"
+                )
+            })
+        };
+        let indices = devices.iter().map(index).collect::<Result<Vec<_>>>()?;
+        let context = Handle(ptr::with_exposed_provenance_mut(context as usize));
+        let native = Native { api, context, is_owned: false, mishap: Arc::default() };
+        Self::over(native, choose(gpus, &indices)?)
+    }
+
+    fn over(native: Native, gpus: Vec<Gpu>) -> Result<(Self, Vec<Device>)> {
+        let native = Arc::new(native);
+        let allocators: Arc<[_]> = (0..=gpus.len()).map(|_| Allocator::new(&native)).collect();
+        let member = |(place, gpu)| Member {
+            gpu: Arc::new(gpu),
+            queues: QueueCache::new(&native),
+            allocators: allocators.clone(),
+            place,
+            native: native.clone(),
+        };
+        let members: Vec<_> = gpus.into_iter().enumerate().map(member).collect();
+        let open = |member: &Member| probed(Device::new(Box::new(LevelZero::new(member.clone())?)));
+        let devices = members.iter().map(open).collect::<Result<_>>()?;
+        allocators.iter().for_each(|allocator| allocator.forget_uses());
+        Ok((Self { members, mishap: native.mishap.clone() }, devices))
+    }
+
+    /// The `ze_driver_handle_t`.
+    pub fn native_driver(&self) -> u64 {
+        self.members[0].gpu.platform.handle.0.expose_provenance() as u64
+    }
+
+    /// The `ze_context_handle_t`.
+    pub fn native_context(&self) -> u64 {
+        self.members[0].native.context.0.expose_provenance() as u64
+    }
+
+    /// An idle queue of the device at this place in the context.
+    pub fn take_queue(&self, place: usize) -> Result<QueueLease> {
+        let count = self.members.len();
+        ensure!(
+            place < count,
+            InvalidArgument,
+            "there is no device {place} in a context of {count}"
+        );
+        self.members[place].queues.take(&self.members[place].gpu)
+    }
+
+    /// Lets go of the context, whose devices should be closed by now, and gives the first error
+    /// that came of destroying anything in it.
+    pub fn close(self) -> Result<()> {
+        let native = Arc::downgrade(&self.members[0].native);
+        drop(self.members);
+        self.mishap.take()?;
+        ensure!(
+            native.strong_count() == 0,
+            InvalidArgument,
+            "the context stays open until all that was taken from it is dropped; drop that first"
+        );
+        Ok(())
+    }
+}
+
+/// At least one GPU, all of one driver.
+fn choose(gpus: Vec<Gpu>, indices: &[usize]) -> Result<Vec<Gpu>> {
+    check_listed(&gpus.iter().map(|gpu| gpu.info.clone()).collect::<Vec<_>>(), indices)?;
+    let mut gpus: Vec<_> = gpus.into_iter().map(Some).collect();
+    let chosen: Vec<_> = indices.iter().filter_map(|&index| gpus[index].take()).collect();
+    ensure!(
+        !chosen.is_empty() && chosen.len() == indices.len(),
+        InvalidArgument,
+        "a context needs one device or more, each named once"
+    );
+    for gpu in &chosen {
+        ensure!(
+            Arc::ptr_eq(&gpu.platform, &chosen[0].platform),
+            InvalidArgument,
+            "{} and {} have different Level Zero drivers, so each needs a context of its own",
+            chosen[0].info.name,
+            gpu.info.name
+        );
+    }
+    Ok(chosen)
+}
+
+/// Leaves a slab in each pool, so that no first allocation waits for the driver to start up.
+fn probed(device: Device) -> Result<Device> {
+    for kind in [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host] {
+        match device.allocate(kind, 1) {
+            Err(error) if kind == MemoryKind::Shared && error.kind() == ErrorKind::Unsupported => {}
+            outcome => drop(outcome?),
+        }
+    }
+    Ok(device)
+}
+
+impl Member {
+    pub(super) fn api(&self) -> &Api {
+        &self.native.api
+    }
+
+    /// The context's handle and the device's.
+    pub(super) fn handles(&self) -> (ze_context_handle_t, ze_device_handle_t) {
+        (self.native.context.0, self.gpu.handle.0)
+    }
+
+    pub(super) fn allocator(&self, kind: MemoryKind) -> &Arc<Allocator> {
+        let host = self.allocators.len() - 1;
+        &self.allocators[if kind == MemoryKind::Host { host } else { self.place }]
+    }
+
+    pub(super) fn memory_state(&self) -> MemoryState {
+        let ours = [MemoryKind::Device, MemoryKind::Host].map(|kind| self.allocator(kind));
+        MemoryState {
+            indirect_access: self.allocators.iter().fold(0, |all, it| all | it.kinds_in_use()),
+            slabs_gone: ours.iter().map(|allocator| allocator.slabs_gone()).sum(),
+        }
+    }
+
+    /// Whether this GPU's commands can read the device memory of `other`.
+    pub(super) fn can_reach(&self, other: &Self) -> bool {
+        let ((context, device), (other_context, peer)) = (self.handles(), other.handles());
+        let mut can = 0;
+        // SAFETY: both are devices of one driver, and the call writes one byte.
+        let mut ask =
+            || unsafe { call!(self.api(), zeDeviceCanAccessPeer(device, peer, &mut can)) };
+        context == other_context && ask().is_ok() && can != 0
+    }
+}

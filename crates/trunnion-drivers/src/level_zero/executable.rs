@@ -1,0 +1,100 @@
+//! Loaded kernels, and the checks that come before the driver's compiler.
+
+use trunnion_formats::spirv::{self, Capability, EntryPoint};
+use trunnion_hal::backend::{Global, Loaded};
+use trunnion_hal::{KernelInfo, Result, SourceFile, ensure, error};
+use trunnion_sys::level_zero::*;
+
+use super::gpu::Gpu;
+use super::kernel::Kernel;
+use super::module::Module;
+
+/// The kernels are dropped before their modules.
+#[derive(Default)]
+pub(super) struct Executable {
+    pub(super) kernels: Vec<Kernel>,
+    pub(super) modules: Vec<Module>,
+    pub(super) infos: Vec<KernelInfo>,
+    pub(super) globals: Vec<Global>,
+    pub(super) source_files: Vec<SourceFile>,
+}
+
+impl Executable {
+    pub(super) fn kernel(this: Option<&Self>, ordinal: usize) -> Result<&Kernel> {
+        (this.and_then(|this| this.kernels.get(ordinal)))
+            .ok_or_else(|| error!(InvalidArgument, "the kernel is of another driver"))
+    }
+}
+
+impl Loaded for Executable {
+    fn kernels(&self) -> &[KernelInfo] {
+        &self.infos
+    }
+
+    fn globals(&self) -> &[Global] {
+        &self.globals
+    }
+
+    fn source_files(&self) -> &[SourceFile] {
+        &self.source_files
+    }
+}
+
+/// Refuses Kernel SPIR-V that needs more than a GPU has. The driver would report some of this as a
+/// damaged module, and some only at a launch.
+pub(super) fn check_fits(gpu: &Gpu, module: &spirv::Module) -> Result<()> {
+    let check = || {
+        for (capability, flag) in [
+            (Capability::Float16, ZE_DEVICE_MODULE_FLAG_FP16),
+            (Capability::Float64, ZE_DEVICE_MODULE_FLAG_FP64),
+            (Capability::Int64Atomics, ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS),
+        ] {
+            ensure!(
+                gpu.kernels.features & flag != 0 || !module.capabilities.contains(&capability),
+                Unsupported,
+                "it needs the capability {capability:?}"
+            );
+        }
+        module.entry_points.iter().try_for_each(|entry| {
+            check_kernel(gpu, entry).map_err(|e| e.context(format_args!("kernel {:?}", entry.name)))
+        })
+    };
+    check().map_err(|error| error.context(cannot_run(gpu)))
+}
+
+pub(super) fn cannot_run(gpu: &Gpu) -> String {
+    format!("{} ({}) cannot run the code", gpu.info.name, gpu.info.architecture)
+}
+
+fn check_kernel(gpu: &Gpu, entry: &EntryPoint) -> Result<()> {
+    let limits = &gpu.kernels;
+    if let Some(size) = entry.subgroup_size {
+        ensure!(
+            limits.subgroup_sizes.contains(&size),
+            Unsupported,
+            "it needs subgroups of {size} threads, and there are only those of {:?}",
+            limits.subgroup_sizes
+        );
+    }
+    if let Some(size) = entry.workgroup_size {
+        ensure!(
+            size.iter().zip(&limits.max_workgroup_size).all(|(count, limit)| count <= limit)
+                && threads(size) <= limits.max_threads.into(),
+            Unsupported,
+            "it needs workgroups of {size:?} threads, and they have at most {} in all",
+            limits.max_threads
+        );
+    }
+    ensure!(
+        entry.workgroup_memory <= limits.max_shared_memory.into(),
+        Unsupported,
+        "it needs {} bytes of workgroup memory, and there are {}",
+        entry.workgroup_memory,
+        limits.max_shared_memory
+    );
+    Ok(())
+}
+
+pub(super) fn threads(workgroup_size: [u32; 3]) -> u128 {
+    workgroup_size.into_iter().map(u128::from).product()
+}

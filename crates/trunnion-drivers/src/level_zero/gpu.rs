@@ -1,0 +1,234 @@
+//! Finds the GPUs of every installed driver, and what each can do.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
+use trunnion_sys::level_zero::*;
+
+use super::NAME;
+use super::calls::{Handle, call, list, text, typed};
+
+/// One of the drivers behind the loader.
+pub(super) struct Platform {
+    pub(super) handle: Handle<_ze_driver_handle_t>,
+    pub(super) api_version: ze_api_version_t,
+    /// Differs between any two builds of the driver.
+    pub(super) identity: Vec<u8>,
+    /// Of every type, not only GPUs.
+    pub(super) device_count: usize,
+    pub(super) has_relaxed_limits: bool,
+    has_mutable_lists: bool,
+}
+
+pub(super) struct Gpu {
+    pub(super) info: DeviceInfo,
+    pub(super) handle: Handle<_ze_device_handle_t>,
+    pub(super) platform: Arc<Platform>,
+    pub(super) engines: Engines,
+    pub(super) kernels: KernelLimits,
+    pub(super) max_allocation_len: u64,
+    /// What it can do with shared memory of its own, as `ZE_MEMORY_ACCESS_CAP_FLAG_*`.
+    pub(super) shared_access: ze_memory_access_cap_flags_t,
+    pub(super) can_update_arguments: bool,
+    pub(super) ticks_per_second: u64,
+    /// How many low bits a kernel's timestamps have in common with the device's.
+    pub(super) timestamp_bits: u32,
+}
+
+/// The queue group that all our work goes to.
+pub(super) struct Engines {
+    pub(super) ordinal: u32,
+    pub(super) max_pattern_len: usize,
+    pub(super) can_cooperate: bool,
+}
+
+pub(super) struct KernelLimits {
+    pub(super) max_workgroup_size: [u32; 3],
+    pub(super) max_threads: u32,
+    pub(super) max_shared_memory: u32,
+    pub(super) subgroup_sizes: Vec<u32>,
+    pub(super) features: ze_device_module_flags_t,
+}
+
+pub(super) fn load() -> Result<Api> {
+    Api::load().map_err(|cause| {
+        error!(Unavailable, "{cause}; install Level Zero's loader and Intel's compute runtime")
+    })
+}
+
+/// At least one GPU.
+pub(super) fn find(api: &Api) -> Result<Vec<Gpu>> {
+    let advice = "is there an Intel GPU with its compute runtime, and may this user open /dev/dri?";
+    let unavailable = |error| Error::new(ErrorKind::Unavailable, format_args!("{error}; {advice}"));
+    let gpus = search(api).map_err(unavailable)?;
+    ensure!(!gpus.is_empty(), Unavailable, "no driver of API 1.3 or later has a GPU; {advice}");
+    Ok(gpus)
+}
+
+fn search(api: &Api) -> Result<Vec<Gpu>> {
+    let mut gpus = Vec::new();
+    for driver in drivers(api)? {
+        // SAFETY: the handle is a driver's, and `list` has room for the count that it passes.
+        let devices =
+            list(null_mut(), |count, all| unsafe { call!(api, zeDeviceGet(driver, count, all)) })?;
+        let platform = Arc::new(Platform::new(api, driver, devices.len())?);
+        for device in devices.into_iter().filter(|_| platform.api_version >= ZE_API_VERSION_1_3) {
+            gpus.extend(Gpu::new(api, &platform, device, gpus.len())?);
+        }
+    }
+    Ok(gpus)
+}
+
+fn drivers(api: &Api) -> Result<Vec<ze_driver_handle_t>> {
+    let newer = list(null_mut(), |count, drivers| {
+        let mut types = typed!(
+            ze_init_driver_type_desc_t,
+            ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC,
+            flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU
+        );
+        // SAFETY: `list` has room for the count that it passes.
+        unsafe { call!(api, zeInitDrivers(count, drivers, &mut types)) }
+    });
+    if let Some(drivers) = newer.ok().filter(|drivers| !drivers.is_empty()) {
+        return Ok(drivers);
+    }
+    // SAFETY: as above, and the first call takes only flags.
+    unsafe {
+        call!(api, zeInit(ZE_INIT_FLAG_GPU_ONLY))?;
+        list(null_mut(), |count, drivers| call!(api, zeDriverGet(count, drivers)))
+    }
+}
+
+impl Platform {
+    fn new(api: &Api, driver: ze_driver_handle_t, device_count: usize) -> Result<Self> {
+        let mut api_version = 0;
+        let mut about = typed!(ze_driver_properties_t, ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES);
+        // SAFETY: the handle is a driver's, and each call writes only what it is given.
+        let extensions = unsafe {
+            call!(api, zeDriverGetApiVersion(driver, &mut api_version))?;
+            call!(api, zeDriverGetProperties(driver, &mut about))?;
+            list(ze_driver_extension_properties_t::default(), |count, extensions| {
+                call!(api, zeDriverGetExtensionProperties(driver, count, extensions))
+            })?
+        };
+        let has = |name: &[u8]| {
+            extensions.iter().any(|it| name.strip_suffix(b"\0") == Some(text(&it.name).as_bytes()))
+        };
+        Ok(Self {
+            handle: Handle(driver),
+            api_version,
+            // Not its UUID, in which Intel's driver puts the time at which it started.
+            identity: [api_version, about.driverVersion].map(u32::to_le_bytes).concat(),
+            device_count,
+            has_relaxed_limits: has(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME),
+            has_mutable_lists: has(ZE_MUTABLE_COMMAND_LIST_EXP_NAME),
+        })
+    }
+}
+
+impl Gpu {
+    /// `None` for a device that is no GPU, or runs no kernels.
+    fn new(
+        api: &Api,
+        platform: &Arc<Platform>,
+        device: ze_device_handle_t,
+        index: usize,
+    ) -> Result<Option<Self>> {
+        let mut mutable = typed!(
+            ze_mutable_command_list_exp_properties_t,
+            ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_PROPERTIES
+        );
+        let mut about = typed!(ze_device_properties_t, ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2);
+        if platform.has_mutable_lists {
+            about.pNext = (&raw mut mutable).cast::<c_void>();
+        }
+        // SAFETY: the handle is a device's, and the call writes the chain that it is given.
+        unsafe { call!(api, zeDeviceGetProperties(device, &mut about)) }?;
+        if about.type_ != ZE_DEVICE_TYPE_GPU {
+            return Ok(None);
+        }
+        let Some(engines) = Engines::choose(api, device)? else { return Ok(None) };
+
+        let mut compute =
+            typed!(ze_device_compute_properties_t, ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES);
+        let mut module =
+            typed!(ze_device_module_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES);
+        let mut access = typed!(
+            ze_device_memory_access_properties_t,
+            ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES
+        );
+        let blank =
+            typed!(ze_device_memory_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES);
+        // SAFETY: the handle is a device's, and each call writes only what it is given.
+        let memories = unsafe {
+            call!(api, zeDeviceGetComputeProperties(device, &mut compute))?;
+            call!(api, zeDeviceGetModuleProperties(device, &mut module))?;
+            call!(api, zeDeviceGetMemoryAccessProperties(device, &mut access))?;
+            list(blank, |count, all| call!(api, zeDeviceGetMemoryProperties(device, count, all)))?
+        };
+
+        let class = match about.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED {
+            0 => DeviceClass::DiscreteGpu,
+            _ => DeviceClass::IntegratedGpu,
+        };
+        let mut info = DeviceInfo::new(NAME, format!("{NAME}:{index}"), class);
+        info.description = text(&about.name);
+        // Intel's offline compiler takes a chip by this number.
+        info.architecture = format!("{:#06x}", about.deviceId);
+        // The first is the one that allocations come from.
+        info.memory = memories.first().map_or(about.maxMemAllocSize, |memory| memory.totalSize);
+        info.concurrency = about.numSlices.saturating_mul(about.numSubslicesPerSlice).max(1);
+        info.max_grid = [compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ];
+        let subgroup_sizes = compute.subGroupSizes.into_iter();
+        Ok(Some(Self {
+            info,
+            handle: Handle(device),
+            platform: platform.clone(),
+            engines,
+            kernels: KernelLimits {
+                max_workgroup_size: [
+                    compute.maxGroupSizeX,
+                    compute.maxGroupSizeY,
+                    compute.maxGroupSizeZ,
+                ],
+                max_threads: compute.maxTotalGroupSize,
+                max_shared_memory: compute.maxSharedLocalMemory,
+                subgroup_sizes: subgroup_sizes.take(compute.numSubGroupSizes as usize).collect(),
+                features: module.flags,
+            },
+            max_allocation_len: about.maxMemAllocSize,
+            shared_access: access.sharedSingleDeviceAllocCapabilities,
+            can_update_arguments: mutable.mutableCommandFlags
+                & ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS
+                != 0,
+            ticks_per_second: about.timerResolution,
+            timestamp_bits: about.timestampValidBits.min(about.kernelTimestampValidBits),
+        }))
+    }
+}
+
+impl Engines {
+    /// The first group that computes and copies, or a later one if that alone can cooperate.
+    fn choose(api: &Api, device: ze_device_handle_t) -> Result<Option<Self>> {
+        let blank = typed!(
+            ze_command_queue_group_properties_t,
+            ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES
+        );
+        // SAFETY: the handle is a device's, and `list` has room for the count that it passes.
+        let groups = list(blank, |count, groups| unsafe {
+            call!(api, zeDeviceGetCommandQueueGroupProperties(device, count, groups))
+        })?;
+        let needed = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE
+            | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
+        let usable = (0..).zip(groups).filter(|(_, it)| it.flags & needed == needed);
+        let usable = usable.map(|(ordinal, group)| Self {
+            ordinal,
+            max_pattern_len: group.maxMemoryFillPatternSize,
+            can_cooperate: group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS
+                != 0,
+        });
+        Ok(usable.min_by_key(|engines| !engines.can_cooperate))
+    }
+}

@@ -1,0 +1,199 @@
+//! A native kernel, and its launch.
+
+use std::ffi::CString;
+use std::ptr::{self, null_mut};
+use std::sync::Mutex;
+
+use trunnion_hal::backend::{Address, Dispatch, Grid, Operand, ParameterKind, Passed, Shape};
+use trunnion_hal::{Result, ensure, error};
+use trunnion_sys::level_zero::*;
+
+use super::allocator::pointer;
+use super::calls::{Owned, call, check, create, typed};
+use super::context::Member;
+use super::executable::Executable;
+use super::lock;
+use super::module::Module;
+
+/// The driver takes no size of 0 for a parameter in workgroup memory.
+const MIN_SHARED_MEMORY: u32 = 4;
+
+pub(super) struct Kernel {
+    handle: Owned<_ze_kernel_handle_t>,
+    /// The one size that it was compiled for, if there is one.
+    pub(super) workgroup_size: Option<[u32; 3]>,
+    /// The index of the parameter that gets a launch's dynamic shared memory.
+    pub(super) shared_parameter: Option<u32>,
+    pub(super) max_threads: u32,
+    pub(super) subgroup_size: u32,
+    pub(super) static_shared_memory: u32,
+    /// The arguments are state of the handle too, so this is held from setting them to the append.
+    settings: Mutex<Settings>,
+}
+
+/// What the handle is known to have.
+#[derive(Default)]
+struct Settings {
+    workgroup_size: Option<[u32; 3]>,
+    indirect_access: Option<ze_kernel_indirect_access_flags_t>,
+}
+
+pub(super) enum Value<'a> {
+    Buffer(Operand),
+    Bytes(&'a [u8]),
+    Null,
+}
+
+/// Visits what a dispatch passes, each with the index of its parameter.
+pub(super) fn arguments(
+    dispatch: &Dispatch,
+    mut visit: impl FnMut(u32, Value<'_>) -> Result<()>,
+) -> Result<()> {
+    if dispatch.shape().is_none() {
+        let bindings = dispatch.bindings.iter().copied().map(Value::Buffer);
+        let constants = dispatch.constants.iter().map(bytemuck::bytes_of).map(Value::Bytes);
+        return (0..).zip(bindings.chain(constants)).try_for_each(|(at, value)| visit(at, value));
+    }
+    dispatch.arguments().try_for_each(|(parameter, passed)| {
+        let value = match (passed, parameter.kind) {
+            (Passed::Buffer(operand), _) => Value::Buffer(operand),
+            (Passed::Value(_), ParameterKind::Buffer { .. }) => Value::Null,
+            (Passed::Value(bytes), _) => Value::Bytes(bytes),
+        };
+        visit(parameter.offset as u32, value)
+    })
+}
+
+impl Kernel {
+    /// It must be dropped before its module.
+    pub(super) fn new(
+        member: &Member,
+        module: &Module,
+        name: &str,
+        parameter_count: usize,
+    ) -> Result<Self> {
+        let name = CString::new(name).map_err(|_| error!(InvalidData, "its name has a zero"))?;
+        let desc =
+            typed!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
+        let mut about = typed!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
+        // SAFETY: the module is alive, and the HAL keeps a kernel for as long as work uses it.
+        let handle = unsafe {
+            create!(member.native, zeKernelCreate(module.handle.raw(), &desc), zeKernelDestroy)
+        };
+        let handle = handle.map_err(|error| module.explain(error))?;
+        // SAFETY: the call writes one struct.
+        unsafe { call!(member.api(), zeKernelGetProperties(handle.raw(), &mut about)) }?;
+        ensure!(
+            about.numKernelArgs as usize == parameter_count,
+            InvalidData,
+            "it has {} parameters, where its SPIR-V declares {parameter_count}",
+            about.numKernelArgs
+        );
+        let size = [about.requiredGroupSizeX, about.requiredGroupSizeY, about.requiredGroupSizeZ];
+        let device_limit = member.gpu.kernels.max_threads;
+        Ok(Self {
+            handle,
+            workgroup_size: Some(size).filter(|size| !size.contains(&0)),
+            shared_parameter: None,
+            max_threads: match about.maxNumSubgroups.saturating_mul(about.maxSubgroupSize) {
+                0 => device_limit,
+                limit => limit.min(device_limit),
+            },
+            subgroup_size: about.maxSubgroupSize,
+            static_shared_memory: about.localMemSize,
+            settings: Mutex::default(),
+        })
+    }
+
+    pub(super) fn of(dispatch: &Dispatch) -> Result<&Self> {
+        Executable::kernel(dispatch.executable(), dispatch.ordinal)
+    }
+
+    fn set_shape(&self, settings: &mut Settings, shape: Option<&Shape>) -> Result<()> {
+        let (api, kernel) = (self.handle.api(), self.handle.raw());
+        let size = shape.map(|shape| shape.workgroup_size).or(self.workgroup_size);
+        if let Some([x, y, z]) = size.filter(|_| size != settings.workgroup_size) {
+            settings.workgroup_size = None;
+            // SAFETY: the caller holds the lock.
+            unsafe { call!(api, zeKernelSetGroupSize(kernel, x, y, z)) }?;
+            settings.workgroup_size = size;
+        }
+        if let Some((index, shape)) = self.shared_parameter.zip(shape) {
+            let len = shape.shared_memory.max(MIN_SHARED_MEMORY) as usize;
+            // SAFETY: the caller holds the lock, and such a parameter takes only a size.
+            unsafe { call!(api, zeKernelSetArgumentValue(kernel, index, len, ptr::null())) }?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn occupancy(&self, shape: &Shape) -> Result<u32> {
+        let (api, kernel, mut count) = (self.handle.api(), self.handle.raw(), 0);
+        let mut settings = lock(&self.settings);
+        self.set_shape(&mut settings, Some(shape))?;
+        // SAFETY: the call writes one number.
+        unsafe { call!(api, zeKernelSuggestMaxCooperativeGroupCount(kernel, &mut count)) }?;
+        Ok(count)
+    }
+
+    /// Appends a dispatch of this kernel, which signals `event` unless that is null.
+    ///
+    /// # Safety
+    ///
+    /// The list is open, and it, the event and the operands are of this kernel's device.
+    pub(super) unsafe fn append(
+        &self,
+        list: ze_command_list_handle_t,
+        dispatch: &Dispatch,
+        table: &[Address],
+        indirect_access: ze_kernel_indirect_access_flags_t,
+        event: ze_event_handle_t,
+    ) -> Result<()> {
+        let (api, kernel) = (self.handle.api(), self.handle.raw());
+        let mut settings = lock(&self.settings);
+        self.set_shape(&mut settings, dispatch.shape())?;
+        if settings.indirect_access != Some(indirect_access) {
+            // SAFETY: we hold the lock.
+            unsafe { call!(api, zeKernelSetIndirectAccess(kernel, indirect_access)) }?;
+            settings.indirect_access = Some(indirect_access);
+        }
+        arguments(dispatch, |index, value| {
+            let address;
+            let (len, start) = match value {
+                Value::Buffer(operand) => {
+                    address = operand.address(table);
+                    (size_of::<Address>(), (&raw const address).cast())
+                }
+                Value::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+                Value::Null => (size_of::<Address>(), ptr::null()),
+            };
+            // SAFETY: we hold the lock, and the HAL has checked the value against its parameter.
+            unsafe { call!(api, zeKernelSetArgumentValue(kernel, index, len, start)) }
+        })?;
+
+        let fixed;
+        let (name, launch, grid) = match dispatch.grid {
+            Grid::Indirect(counts) => (
+                "zeCommandListAppendLaunchKernelIndirect",
+                api.zeCommandListAppendLaunchKernelIndirect,
+                pointer(counts.address(table)).cast_const().cast(),
+            ),
+            Grid::Fixed([x, y, z]) => {
+                fixed = ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z };
+                match dispatch.shape().is_some_and(|shape| shape.is_cooperative) {
+                    true => (
+                        "zeCommandListAppendLaunchCooperativeKernel",
+                        api.zeCommandListAppendLaunchCooperativeKernel,
+                        &raw const fixed,
+                    ),
+                    false => (
+                        "zeCommandListAppendLaunchKernel",
+                        api.zeCommandListAppendLaunchKernel,
+                        &raw const fixed,
+                    ),
+                }
+            }
+        };
+        // SAFETY: we hold the lock, every argument is set, and the caller vouches for the rest.
+        check(name, unsafe { launch(list, kernel, grid, event, 0, null_mut()) })
+    }
+}

@@ -1,0 +1,281 @@
+//! A program as native command lists.
+
+use std::ptr::{self, null_mut};
+
+use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Pattern, Program};
+use trunnion_hal::{Result, error};
+use trunnion_sys::level_zero::*;
+
+use super::allocator::pointer;
+use super::calls::{Owned, call, create, typed};
+use super::context::Member;
+use super::kernel::{Kernel, Value, arguments};
+
+pub(super) type Event = Owned<_ze_event_handle_t>;
+
+/// Lists to submit one after another. There are several only where cooperative kernels meet other
+/// commands, which Intel's older drivers take neither in one list nor in one call.
+pub(super) struct Recording {
+    lists: Vec<List>,
+    /// How many of them the program has.
+    used: usize,
+    is_mutable: bool,
+    /// For each command whose arguments can be updated, its list and its id there.
+    ids: Vec<Option<(usize, u64)>>,
+}
+
+struct List {
+    handle: Owned<_ze_command_list_handle_t>,
+    is_open: bool,
+}
+
+/// Whether a mutable list could give a command other buffers. No driver can for a copy or a fill,
+/// and Intel's cannot for an indirect dispatch.
+pub(super) fn is_updatable(command: &Command) -> bool {
+    matches!(command, Command::Dispatch(Dispatch { grid: Grid::Fixed(_), bindings, .. })
+        if bindings.iter().any(|binding| binding.entry.is_some()))
+}
+
+fn is_cooperative(command: &Command) -> Option<bool> {
+    match command {
+        Command::Barrier => None,
+        Command::Dispatch(dispatch) => Some(dispatch.shape().is_some_and(|it| it.is_cooperative)),
+        Command::Copy { .. } | Command::Fill { .. } => Some(false),
+    }
+}
+
+impl Recording {
+    pub(super) fn new(is_mutable: bool) -> Self {
+        Self { lists: Vec::new(), used: 0, is_mutable, ids: Vec::new() }
+    }
+
+    pub(super) fn lists(&self) -> impl ExactSizeIterator<Item = ze_command_list_handle_t> {
+        self.lists[..self.used].iter().map(|list| list.handle.raw())
+    }
+
+    /// Replaces what was recorded. Each dispatch signals the next of `events`, while there are any.
+    /// After an error the recording is not whole.
+    ///
+    /// # Safety
+    ///
+    /// The recording is idle, and every operand resolves to memory of the member's context.
+    pub(super) unsafe fn record(
+        &mut self,
+        member: &Member,
+        program: &Program,
+        table: &[Address],
+        events: &[Event],
+    ) -> Result<()> {
+        let indirect_access = member.memory_state().indirect_access;
+        let (mut events, mut cooperates) = (events.iter().map(Owned::raw), None);
+        self.ids.clear();
+        self.used = 0;
+        // SAFETY: the caller vouches for the lists and the operands.
+        unsafe {
+            self.start_list(member)?;
+            for command in program.commands() {
+                if let Some(now) = is_cooperative(command)
+                    && cooperates.replace(now) == Some(!now)
+                {
+                    self.start_list(member)?;
+                }
+                let list = &self.lists[self.used - 1];
+                if self.is_mutable {
+                    let id = is_updatable(command).then(|| list.next_id()).transpose()?;
+                    self.ids.push(id.map(|id| (self.used - 1, id)));
+                }
+                match command {
+                    Command::Barrier => list.barrier(),
+                    Command::Copy { source, target } => {
+                        list.copy(source.address(table), target.address(table), source.len)
+                    }
+                    Command::Fill { target, pattern } => {
+                        list.fill(member, target.address(table), target.len, *pattern)
+                    }
+                    Command::Dispatch(dispatch) => {
+                        let (list, event) = (list.handle.raw(), events.next().unwrap_or_default());
+                        Kernel::of(dispatch)?.append(list, dispatch, table, indirect_access, event)
+                    }
+                }?;
+            }
+        }
+        self.close()
+    }
+
+    /// # Safety
+    ///
+    /// The recording is idle.
+    unsafe fn start_list(&mut self, member: &Member) -> Result<()> {
+        match self.lists.get_mut(self.used) {
+            // SAFETY: the list is idle.
+            Some(list) => unsafe { call!(member.api(), zeCommandListReset(list.handle.raw())) }?,
+            None => self.lists.push(List::new(member, self.is_mutable)?),
+        }
+        let list = &mut self.lists[self.used];
+        list.is_open = true;
+        self.used += 1;
+        list.barrier()
+    }
+
+    pub(super) fn can_update(&self, command: u32) -> bool {
+        matches!(self.ids.get(command as usize), Some(Some(_)))
+    }
+
+    /// Gives a command the address that an entry of the table now has. The recording is not whole
+    /// until it is closed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`record`](Self::record), with the program that was recorded.
+    pub(super) unsafe fn update(
+        &mut self,
+        program: &Program,
+        command: u32,
+        entry: usize,
+        table: &[Address],
+    ) -> Result<()> {
+        let (Some(&Some((list, id))), Command::Dispatch(dispatch)) =
+            (self.ids.get(command as usize), &program.commands()[command as usize])
+        else {
+            return Err(error!(Failed, "the command cannot be updated"));
+        };
+        let list = &mut self.lists[list];
+        list.is_open = true;
+        arguments(dispatch, |index, value| match value {
+            Value::Buffer(operand) if operand.entry == Some(entry as u32) => {
+                // SAFETY: the list is idle, and that argument of that command is a buffer.
+                unsafe { list.update(id, index, operand.address(table)) }
+            }
+            _ => Ok(()),
+        })
+    }
+
+    pub(super) fn close(&mut self) -> Result<()> {
+        for List { handle, is_open } in &mut self.lists[..self.used] {
+            if std::mem::take(is_open) {
+                // SAFETY: the list is open, and only we have it.
+                unsafe { call!(handle.api(), zeCommandListClose(handle.raw())) }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl List {
+    fn new(member: &Member, is_mutable: bool) -> Result<Self> {
+        let mutable = typed!(
+            ze_mutable_command_list_exp_desc_t,
+            ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC
+        );
+        let desc = typed!(
+            ze_command_list_desc_t,
+            ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
+            pNext: if is_mutable { (&raw const mutable).cast() } else { ptr::null() },
+            commandQueueGroupOrdinal: member.gpu.engines.ordinal
+        );
+        let (context, device) = member.handles();
+        // SAFETY: the device is the context's, and recordings are dropped idle.
+        let handle = unsafe {
+            create!(
+                member.native,
+                zeCommandListCreate(context, device, &desc),
+                zeCommandListDestroy
+            )
+        }?;
+        Ok(Self { handle, is_open: true })
+    }
+
+    fn barrier(&self) -> Result<()> {
+        let (api, list) = (self.handle.api(), self.handle.raw());
+        // SAFETY: the list is open, and only we have it.
+        unsafe { call!(api, zeCommandListAppendBarrier(list, null_mut(), 0, null_mut())) }
+    }
+
+    fn next_id(&self) -> Result<u64> {
+        let (api, list, mut id) = (self.handle.api(), self.handle.raw(), 0);
+        let desc = typed!(
+            ze_mutable_command_id_exp_desc_t,
+            ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_ID_EXP_DESC,
+            flags: ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS
+        );
+        // SAFETY: the list is open and mutable, and the call writes one id.
+        unsafe { call!(api, zeCommandListGetNextCommandIdExp(list, &desc, &mut id)) }?;
+        Ok(id)
+    }
+
+    /// # Safety
+    ///
+    /// The list is idle, and the command takes a buffer there.
+    unsafe fn update(&self, id: u64, index: u32, address: Address) -> Result<()> {
+        let argument = typed!(
+            ze_mutable_kernel_argument_exp_desc_t,
+            ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC,
+            commandId: id,
+            argIndex: index,
+            argSize: size_of_val(&address),
+            pArgValue: (&raw const address).cast()
+        );
+        let updates = typed!(
+            ze_mutable_commands_exp_desc_t,
+            ZE_STRUCTURE_TYPE_MUTABLE_COMMANDS_EXP_DESC,
+            pNext: (&raw const argument).cast()
+        );
+        let (api, list) = (self.handle.api(), self.handle.raw());
+        // SAFETY: the caller's promise is the same.
+        unsafe { call!(api, zeCommandListUpdateMutableCommandsExp(list, &updates)) }
+    }
+
+    /// # Safety
+    ///
+    /// The device can reach both ranges.
+    unsafe fn copy(&self, source: Address, target: Address, len: usize) -> Result<()> {
+        let (api, list) = (self.handle.api(), self.handle.raw());
+        let (from, to) = (pointer(source), pointer(target));
+        // SAFETY: the list is open, and the caller vouches for the memory.
+        unsafe {
+            call!(
+                api,
+                zeCommandListAppendMemoryCopy(list, to, from, len, null_mut(), 0, null_mut())
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The device can reach the range, whose start and length the pattern's length divides.
+    unsafe fn fill(&self, member: &Member, at: Address, len: usize, with: Pattern) -> Result<()> {
+        let (bytes, width) = match with {
+            Pattern::U8(byte) => ([byte; 4], 1),
+            Pattern::U16(half) => (u32::from(half).to_le_bytes(), 2),
+            Pattern::U32(word) => (word.to_le_bytes(), 4),
+        };
+        // One byte is the driver's fastest pattern.
+        let width = if bytes[..width].iter().all(|&byte| byte == bytes[0]) { 1 } else { width };
+        let (api, list) = (self.handle.api(), self.handle.raw());
+        let fill = |at, len, pattern: &[u8]| {
+            let (at, width, pattern) = (pointer(at), pattern.len(), pattern.as_ptr().cast());
+            let (event, waits) = (null_mut(), null_mut());
+            // SAFETY: the list is open, the caller vouches for the memory, and the pattern is copied.
+            unsafe {
+                call!(
+                    api,
+                    zeCommandListAppendMemoryFill(list, at, pattern, width, len, event, 0, waits)
+                )
+            }
+        };
+        if width <= member.gpu.engines.max_pattern_len {
+            return fill(at, len, &bytes[..width]);
+        }
+        // The first pattern is written byte by byte, and is then doubled.
+        (at..).zip(&bytes[..width]).try_for_each(|(at, &byte)| fill(at, 1, &[byte]))?;
+        let mut done = width;
+        while done < len {
+            let more = done.min(len - done);
+            self.barrier()?;
+            // SAFETY: both ranges are within the caller's.
+            unsafe { self.copy(at, at + done as Address, more) }?;
+            done += more;
+        }
+        Ok(())
+    }
+}

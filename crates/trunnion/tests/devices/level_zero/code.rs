@@ -1,0 +1,138 @@
+//! SPIR-V, native binaries, and the cache on disk.
+
+use std::fs;
+use std::path::PathBuf;
+
+use trunnion::{ErrorKind, Image};
+use trunnion_testkit::spirv::{from_assembly, from_glsl};
+
+use super::*;
+use crate::assert_refused;
+
+super::cases![
+    a_module_is_compiled_once_for_each_chip_and_again_when_damaged,
+    a_native_binary_runs_only_on_its_own_chip,
+    a_failed_build_gives_its_log,
+    what_a_device_cannot_run_is_refused_by_name,
+    constants_specialise_a_kernel,
+];
+
+fn cached_files() -> Vec<PathBuf> {
+    let folder = fs::read_dir(std::env::var_os("TRUNNION_CACHE_DIR").unwrap()).unwrap();
+    folder.map(|file| file.unwrap().path()).collect()
+}
+
+/// What the driver made of the only module that was compiled, which follows a checksum on disk.
+pub fn native_binary() -> Vec<u8> {
+    let [file] = &cached_files()[..] else { panic!("not one binary") };
+    fs::read(file).unwrap().split_off(32)
+}
+
+fn builds_to_run_on(name: &str) -> [u64; 1] {
+    added(["SPIR-V builds"], || {
+        let device = Device::open(name).unwrap();
+        let row = row(&device, 1);
+        device.submit(&step_of_slot_0(&device, 2), &[&row]).unwrap();
+        assert_row(&row, 33);
+    })
+}
+
+fn a_module_is_compiled_once_for_each_chip_and_again_when_damaged() {
+    let in_turn =
+        || [BOTH, BOTH].concat().into_iter().flat_map(builds_to_run_on).collect::<Vec<_>>();
+    assert_eq!(in_turn(), [1, 1, 0, 0]);
+    for file in cached_files() {
+        let bytes = fs::read(&file).unwrap();
+        fs::write(&file, &bytes[..bytes.len() - 1]).unwrap();
+    }
+    assert_eq!(in_turn(), [1, 1, 0, 0]);
+}
+
+fn a_native_binary_runs_only_on_its_own_chip() {
+    builds_to_run_on(BOTH[0]);
+    let (device, binary) = (open(), native_binary());
+    let (row, mut recorder) = (row(&device, 1), device.record());
+    let builds = added(["SPIR-V builds"], || {
+        let step = try_load(&device, binary.clone()).unwrap().kernel("step").unwrap();
+        let step = step.with_workgroup_size([WORDS as u32, 1, 1]).unwrap();
+        // SAFETY: it is refused.
+        let wrong = unsafe { recorder.launch(&step, [1; 3], args![&row, 2u64]) };
+        assert_refused(wrong, ErrorKind::InvalidArgument, &["4-byte integer"]);
+        record_step(&mut recorder, &step, &row, 2);
+    });
+    device.submit(&recorder.finish().unwrap(), &[&row]).unwrap();
+    assert_row(&row, 33);
+    assert_eq!(builds, [0]);
+
+    let other = Device::open(BOTH[1]).unwrap();
+    let chip = [&other.info().architecture[..]];
+    assert_refused(try_load(&other, binary.clone()), ErrorKind::Unsupported, &chip);
+    // SAFETY: the code is the tests' own.
+    assert!(unsafe { other.load_any([binary.clone().into(), spirv().into()]) }.is_ok());
+
+    let half = binary[..binary.len() / 2].to_vec();
+    assert_refused(try_load(&device, half), ErrorKind::InvalidData, &[]);
+    let (mut stripped, section_type) = (binary.clone(), 0xFF00_0009u32.to_le_bytes());
+    stripped[binary.windows(4).rposition(|bytes| bytes == section_type).unwrap()] = 0x14;
+    assert_refused(try_load(&device, stripped), ErrorKind::Unsupported, &["lacks the SPIR-V"]);
+}
+
+fn a_failed_build_gives_its_log() {
+    let source = "void nowhere(global int *x); kernel void calls(global int *x) { nowhere(x); }";
+    let failed = try_load(&open(), from_opencl(source));
+    assert_refused(failed, ErrorKind::InvalidData, &["build log", "nowhere"]);
+}
+
+fn what_a_device_cannot_run_is_refused_by_name() {
+    let devices = BOTH.map(|name| Device::open(name).unwrap());
+    let sized =
+        |attribute| format!("__attribute__(({attribute})) kernel void k(global int *x) {{}}");
+    for (place, source, fault) in [
+        (1, "kernel void k(global double *x) { *x *= 3; }".into(), "Float64"),
+        (0, sized("intel_reqd_sub_group_size(8)"), "subgroups of 8"),
+        (1, sized("reqd_work_group_size(32, 32, 1)"), "at most 512"),
+        (0, "kernel void k(local int *a, local int *b) { *a = *b; }".into(), "local memory"),
+        (0, "kernel void k(read_only image2d_t image) {}".into(), "parameter 0 is an image"),
+    ] {
+        let refused = try_load(&devices[place], from_opencl(&source));
+        assert_refused(refused, ErrorKind::Unsupported, &[fault]);
+    }
+    let shader = from_glsl("#version 450\nlayout(local_size_x = 1) in;\nvoid main() {}");
+    assert_refused(try_load(&devices[0], shader), ErrorKind::Unsupported, &["shaders"]);
+    assert_eq!(count("objects") - count("fences"), 10, "a context, a queue and three slabs each");
+}
+
+fn constants_specialise_a_kernel() {
+    let module = from_assembly(
+        r#"OpCapability Addresses
+           OpCapability Kernel
+           OpMemoryModel Physical64 OpenCL
+           OpEntryPoint Kernel %store "store"
+           OpExecutionMode %store LocalSize 1 1 1
+           OpDecorate %value SpecId 1
+   %void = OpTypeVoid
+   %word = OpTypeInt 32 0
+  %words = OpTypePointer CrossWorkgroup %word
+   %type = OpTypeFunction %void %words
+  %value = OpSpecConstant %word 5
+  %store = OpFunction %void None %type
+    %out = OpFunctionParameter %words
+  %start = OpLabel
+           OpStore %out %value
+           OpReturn
+           OpFunctionEnd"#,
+    );
+    let device = open();
+    let out = device.allocate(trunnion::MemoryKind::Device, 4).unwrap();
+    for (constants, expected) in [(&[][..], 5), (&[0, 6], 6), (&[0, 7, 0], 7)] {
+        let mut recorder = device.record_once();
+        // SAFETY: the kernel writes one word.
+        unsafe {
+            let executable = device.load(Image::from(module.clone()).with_constants(constants));
+            let store = executable.unwrap().kernel("store").unwrap();
+            recorder.launch(&store, [1; 3], args![&out]).unwrap();
+        }
+        device.submit(&recorder.finish().unwrap(), &[&out]).unwrap();
+        assert_eq!(words_of(&out), [expected]);
+    }
+}

@@ -1,0 +1,67 @@
+//! Each call of the driver fails in turn.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use trunnion::ErrorKind;
+use trunnion_testkit::level_zero::{fail_call, failed_call};
+
+use super::tour::{expected, tour};
+use super::*;
+
+super::cases![each_call_fails_in_turn_and_nothing_leaks, a_device_works_on_after_a_failed_call];
+
+fn each_call_fails_in_turn_and_nothing_leaks() {
+    let (spirv, cache) = (spirv(), std::env::var_os("TRUNNION_CACHE_DIR").unwrap());
+    assert_eq!(tour(&spirv).unwrap(), expected());
+    let mut failed = BTreeSet::new();
+    for nth in 1.. {
+        let _ = fs::remove_dir_all(&cache);
+        fail_call(nth);
+        let outcome = tour(&spirv);
+        assert_eq!(count("objects"), 0, "after call {nth}, {:?}", failed_call());
+        let Some(call) = failed_call() else { break };
+        match outcome {
+            // Some calls have a way round them, and the pools try again.
+            Ok(words) => assert_eq!(words, expected(), "after call {nth}, {call}"),
+            Err(error) => assert!(error.to_string().contains("failed with"), "{call}: {error}"),
+        }
+        failed.insert(call);
+    }
+    fail_call(0);
+    for call in ["zeDeviceGet", "zeModuleCreate", "zeEventCreate", "zeCommandQueueDestroy"] {
+        assert!(failed.contains(call), "{call} is not among {failed:?}");
+    }
+}
+
+fn a_device_works_on_after_a_failed_call() {
+    let device = open();
+    let (step, rows) = (kernel(&device, "step", WORDS), [row(&device, 0), row(&device, 0)]);
+    let (reusable, mut expected) = (step_of_slot_0(&device, 1), [0; 2]);
+    for is_reusable in [true, false] {
+        for nth in 1.. {
+            let mut once = device.record_once();
+            record_step(&mut once, &step, row_in(0), 1);
+            let commands = if is_reusable { reusable.clone() } else { once.finish().unwrap() };
+            let place = nth as usize % 2;
+            // This makes the lists stale, so that every submission makes every call.
+            drop(device.allocate(trunnion::MemoryKind::Device, 9 << 20).unwrap());
+            device.trim().unwrap();
+            fail_call(nth);
+            let outcome = device.submit(&commands, &[&rows[place]]);
+            let has_failed = failed_call().is_some();
+            fail_call(0);
+            if has_failed {
+                assert_eq!(outcome.unwrap_err().kind(), ErrorKind::OutOfMemory);
+                assert_row(&rows[place], expected[place]);
+                device.submit(&commands, &[&rows[place]]).unwrap();
+            }
+            expected[place] = stepped(expected[place], 1);
+            assert_row(&rows[place], expected[place]);
+            if !has_failed {
+                assert!(nth > 7);
+                break;
+            }
+        }
+    }
+}

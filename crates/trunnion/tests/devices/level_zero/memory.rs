@@ -1,0 +1,183 @@
+//! The allocators, and what warm work asks of the driver.
+
+use trunnion::{ErrorKind, LevelZeroContext, MemoryKind, NativeHandle};
+use trunnion_sys::level_zero::*;
+
+use super::spy::{self, REAL, handle, ok};
+use super::*;
+use crate::assert_refused;
+
+super::cases![
+    the_first_allocations_call_nothing,
+    look_up_agrees_with_the_driver,
+    warm_allocations_and_submissions_create_nothing,
+    shared_buffers_share_no_allocation_that_migrates_whole,
+    host_memory_serves_every_device_of_its_context,
+    kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context,
+    an_allocation_can_pass_4_gib,
+    a_pattern_past_the_queues_limit_is_doubled,
+];
+
+const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
+
+fn the_first_allocations_call_nothing() {
+    let context = LevelZeroContext::open(&BOTH).unwrap();
+    let allocate = |device: &Device| drop(KINDS.map(|kind| device.allocate(kind, 4096).unwrap()));
+    assert_eq!(added(["calls"], || context.iter().for_each(allocate)), [0]);
+}
+
+fn look_up_agrees_with_the_driver() {
+    let context = LevelZeroContext::open(&BOTH).unwrap();
+    let types = [ZE_MEMORY_TYPE_DEVICE, ZE_MEMORY_TYPE_HOST, ZE_MEMORY_TYPE_SHARED];
+    for (device, (kind, type_)) in
+        context.iter().flat_map(|d| [d; 3]).zip(KINDS.into_iter().zip(types).cycle())
+    {
+        let buffer = device.allocate_aligned(kind, 1000, 1 << 16).unwrap();
+        let (start, inside) = (buffer.address(), buffer.address() + 999);
+        let (owner, found) = context.locate(inside).unwrap();
+        assert_eq!((owner, found.address, found.len, found.kind), (device, start, 1000, kind));
+        let gpu = device.native_handle(NativeHandle::Device).unwrap();
+        let expected = (type_, if kind == MemoryKind::Host { 0 } else { gpu });
+        assert_eq!(spy::describe(handle(context.native_context()), handle(inside)), expected);
+        drop(buffer);
+        assert!(context.locate(inside).is_none());
+    }
+}
+
+fn warm_allocations_and_submissions_create_nothing() {
+    let device = open();
+    let (step, reusable) = (kernel(&device, "step", WORDS), step_of_slot_0(&device, 1));
+    let total = row(&device, 0);
+    let round = |_| {
+        let _held =
+            KINDS.map(|kind| [100, 20 << 20].map(|len| device.allocate(kind, len).unwrap()));
+        let (mut once, transient) = (device.record_once(), row(&device, 1));
+        record_step(&mut once, &step, &total, 1);
+        device.submit(&once.finish().unwrap(), &[] as &[&Buffer; 0]).unwrap();
+        for row in [&total, &transient] {
+            device.submit(&reusable, &[row]).unwrap();
+        }
+        assert_row(&transient, 32);
+    };
+    (0..3).for_each(round);
+    let creations = [
+        "zeMemAllocDevice",
+        "zeMemAllocHost",
+        "zeMemAllocShared",
+        "zeCommandQueueCreate",
+        "zeCommandListCreate",
+        "zeCommandListCreateImmediate",
+        "zeFenceCreate",
+        "zeEventPoolCreate",
+        "zeEventCreate",
+        "zeKernelCreate",
+    ];
+    assert_eq!(added(creations, || (3..100).for_each(round)), [0; 10]);
+    assert_row(&total, [1; 200].into_iter().fold(0, stepped));
+}
+
+fn shared_buffers_share_no_allocation_that_migrates_whole() {
+    unsafe extern "C" fn concurrent(
+        device: ze_device_handle_t,
+        access: *mut ze_device_memory_access_properties_t,
+    ) -> ze_result_t {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            ok((REAL.zeDeviceGetMemoryAccessProperties)(device, access));
+            (*access).sharedSingleDeviceAllocCapabilities |= ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
+        }
+        ZE_RESULT_SUCCESS
+    }
+    for (query, new) in [(REAL.zeDeviceGetMemoryAccessProperties, 4), (concurrent, 0)] {
+        let (devices, _) = spy::open(&[0], |api| api.zeDeviceGetMemoryAccessProperties = query);
+        let five = || drop([(); 5].map(|()| devices[0].allocate(MemoryKind::Shared, 100).unwrap()));
+        assert_eq!(added(["zeMemAllocShared"], five), [new]);
+        assert_eq!(added(["zeMemAllocShared"], five), [0]);
+    }
+}
+
+fn host_memory_serves_every_device_of_its_context() {
+    let context = LevelZeroContext::open(&BOTH).unwrap();
+    let host = context[0].allocate(MemoryKind::Host, 4 * WORDS).unwrap();
+    host.write(0, bytemuck::cast_slice(&[1u32; WORDS])).unwrap();
+    // SAFETY: the clone keeps the memory, and only one device uses it at a time.
+    let same = unsafe { context[1].import_raw(host.kind(), host.address(), 64, host.clone()) };
+    context[1].submit(&step_of_slot_0(&context[1], 2), &[&same.unwrap()]).unwrap().wait().unwrap();
+    assert_row(&host, 33);
+
+    let row = row(&context[0], 0);
+    // SAFETY: it is refused.
+    let theirs = unsafe { context[1].import_raw(row.kind(), row.address(), 4, ()) };
+    assert_refused(theirs, ErrorKind::InvalidArgument, &["another device"]);
+    assert_refused(context[0].register(vec![0u8; 4]), ErrorKind::Unsupported, &["ordinary"]);
+}
+
+fn kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context() {
+    let (devices, _) = spy::open(&[0, 1], |_| {});
+    let (device, mut recorder) = (&devices[0], devices[0].record());
+    let [address, out] = [8, 4].map(|len| device.allocate(MemoryKind::Device, len).unwrap());
+    // SAFETY: at each submission `address` holds that of a live, idle word.
+    unsafe { recorder.launch(&kernel(device, "chase", 1), [1; 3], args![&address, &out]) }.unwrap();
+    let chase = recorder.finish().unwrap();
+    let flags_for = |target: &Buffer| {
+        let halves = [target.address() as u32, (target.address() >> 32) as u32];
+        let mut recorder = device.record_once();
+        for (at, half) in [0, 4].into_iter().zip(halves) {
+            recorder.fill(address.span(at, 4).unwrap(), &half.to_le_bytes()).unwrap();
+        }
+        recorder.fill(target, &[target.kind() as u8 + 1]).unwrap();
+        device.submit(&recorder.finish().unwrap(), &[target]).unwrap();
+        device.submit(&chase, &[target]).unwrap().wait().unwrap();
+        spy::seen()
+    };
+    let flags = |flags: u32| [format!("flags {flags}")];
+    let own = device.allocate(MemoryKind::Device, 4).unwrap();
+    assert_eq!(flags_for(&own), flags(ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE));
+    let _elsewhere = devices[1].allocate(MemoryKind::Shared, 4).unwrap();
+    let both = ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
+    assert_eq!(flags_for(&own), flags(both));
+    let host = device.allocate(MemoryKind::Host, 4).unwrap();
+    assert_eq!(flags_for(&host), flags(both | ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST));
+    assert_eq!(out.to_vec().unwrap(), [MemoryKind::Host as u8 + 1; 4]);
+}
+
+fn an_allocation_can_pass_4_gib() {
+    const LEN: usize = (4 << 30) + 4;
+    let device = open();
+    let (large, mut recorder) =
+        (device.allocate(MemoryKind::Device, LEN).unwrap(), device.record());
+    let last = LEN as u64 / 4 - 1;
+    // SAFETY: the buffer has that word.
+    unsafe { recorder.launch(&kernel(&device, "poke", 1), [1; 3], args![&large, last]) }.unwrap();
+    device.submit(&recorder.finish().unwrap(), &[&large]).unwrap();
+    assert_eq!(words_of(&large.slice(LEN - 4, 4).unwrap()), [7]);
+}
+
+fn a_pattern_past_the_queues_limit_is_doubled() {
+    unsafe extern "C" fn narrow(
+        device: ze_device_handle_t,
+        count: *mut u32,
+        groups: *mut ze_command_queue_group_properties_t,
+    ) -> ze_result_t {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            ok((REAL.zeDeviceGetCommandQueueGroupProperties)(device, count, groups));
+            if let Some(first) = groups.as_mut() {
+                first.maxMemoryFillPatternSize = 1;
+            }
+        }
+        ZE_RESULT_SUCCESS
+    }
+    let (devices, _) = spy::open(&[0], |api| api.zeDeviceGetCommandQueueGroupProperties = narrow);
+    for (pattern, times, doublings) in [(&[1, 2][..], 1, 0), (&[1, 2], 8, 3), (&[1, 2, 3, 4], 9, 4)]
+    {
+        let expected = [&[0; 4][..], &pattern.repeat(times), &[0; 4]].concat();
+        let buffer = devices[0].upload(&vec![0; expected.len()]).unwrap();
+        let mut recorder = devices[0].record();
+        recorder.fill(buffer.span(4, expected.len() - 8).unwrap(), pattern).unwrap();
+        let fill = || drop(devices[0].submit(&recorder.finish().unwrap(), &[&buffer]).unwrap());
+        let calls = added(["zeCommandListAppendMemoryFill", "zeCommandListAppendMemoryCopy"], fill);
+        assert_eq!(calls, [pattern.len() as u64, doublings]);
+        assert_eq!(buffer.to_vec().unwrap(), expected);
+    }
+}

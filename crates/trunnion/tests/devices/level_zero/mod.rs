@@ -1,0 +1,108 @@
+//! What only the Level Zero driver does, on the test driver. Each trial has a process to itself, as
+//! the counters are the process's.
+
+mod code;
+mod context;
+mod failures;
+mod memory;
+mod replay;
+mod spy;
+mod tour;
+
+use trunnion::{Binding, Buffer, CommandBuffer, Device, Executable, Kernel, Recorder, Slot, args};
+use trunnion_testkit::level_zero::{counter, is_simulated};
+use trunnion_testkit::spirv::from_opencl;
+use trunnion_testkit::{Devices, Trial, alone, temp_dir};
+
+const BOTH: [&str; 2] = ["level-zero:0", "level-zero:1"];
+
+/// The words of a row, which is what [`record_step`] works on.
+const WORDS: usize = 16;
+
+type Case = (&'static str, fn());
+
+macro_rules! cases {
+    ($($test:ident),* $(,)?) => {
+        pub const CASES: &[super::Case] = &[$((stringify!($test), $test)),*];
+    };
+}
+use cases;
+
+pub fn trials() -> Vec<Trial> {
+    let absent = "it needs the test driver: see `cargo xtask env level-zero`";
+    let devices = Devices::new(move |_| is_simulated().then_some(()).ok_or(absent));
+    let cases = [code::CASES, context::CASES, failures::CASES, memory::CASES, replay::CASES];
+    let trial = |(name, body): Case| {
+        devices.trials_on(&["level-zero"], &format!("driver::{name}"), move |()| {
+            let cache = temp_dir();
+            let own_cache = [("TRUNNION_CACHE_DIR", Some(cache.path().as_os_str()))];
+            alone(&format!("level-zero::driver::{name}"), &own_cache, body);
+        })
+    };
+    cases.concat().into_iter().flat_map(trial).collect()
+}
+
+#[track_caller]
+fn count(name: &str) -> u64 {
+    counter(name).unwrap()
+}
+
+/// How much `work` adds to each of some counters.
+#[track_caller]
+fn added<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
+    let before = names.map(count);
+    work();
+    std::array::from_fn(|index| count(names[index]) - before[index])
+}
+
+fn spirv() -> Vec<u8> {
+    from_opencl(include_str!("kernels.cl"))
+}
+
+fn try_load(device: &trunnion_hal::Device, image: Vec<u8>) -> trunnion::Result<Executable> {
+    // SAFETY: the only code in any image is the tests' own.
+    unsafe { device.load(image) }
+}
+
+fn kernel(device: &trunnion_hal::Device, name: &str, threads: usize) -> Kernel {
+    let kernel = try_load(device, spirv()).unwrap().kernel(name).unwrap();
+    kernel.with_workgroup_size([threads as u32, 1, 1]).unwrap()
+}
+
+/// Records [`stepped`] for each word of a row.
+fn record_step<'a>(to: &mut Recorder, step: &Kernel, row: impl Into<Binding<'a>>, addend: u32) {
+    // SAFETY: a row has a word for each thread.
+    unsafe { to.launch(step, [1; 3], args![row.into(), addend]) }.unwrap();
+}
+
+fn row_in(slot: u32) -> Binding<'static> {
+    Slot(slot).at_least(4 * WORDS)
+}
+
+/// A reusable step of the row in slot 0.
+fn step_of_slot_0(device: &trunnion_hal::Device, addend: u32) -> CommandBuffer {
+    let mut recorder = device.record();
+    record_step(&mut recorder, &kernel(device, "step", WORDS), row_in(0), addend);
+    recorder.finish().unwrap()
+}
+
+fn stepped(word: u32, addend: u32) -> u32 {
+    word.wrapping_mul(31).wrapping_add(addend)
+}
+
+fn row(device: &trunnion_hal::Device, value: u32) -> Buffer {
+    device.upload(bytemuck::cast_slice(&[value; WORDS])).unwrap()
+}
+
+fn words_of(buffer: &Buffer) -> Vec<u32> {
+    bytemuck::pod_collect_to_vec(&buffer.to_vec().unwrap())
+}
+
+#[track_caller]
+fn assert_row(row: &Buffer, value: u32) {
+    assert_eq!(words_of(row), [value; WORDS]);
+}
+
+fn open() -> Device {
+    Device::open("level-zero").unwrap()
+}

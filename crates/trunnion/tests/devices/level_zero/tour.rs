@@ -1,0 +1,63 @@
+//! Every sequence of calls that the driver makes, in one go.
+
+use trunnion::{LevelZeroContext, MemoryKind, Result};
+
+use super::*;
+
+/// What the rows hold after the [`tour`].
+pub fn expected() -> Vec<u32> {
+    let replayed = |start| stepped(stepped(start, 2), 3);
+    let first = stepped(replayed(0x0403_0201), 3);
+    [first, replayed(7), 0x0505_0505, first].map(|word| [word; WORDS]).concat()
+}
+
+/// Opens both GPUs, uses them, and closes them. It stops at the first error.
+pub fn tour(spirv: &[u8]) -> Result<Vec<u32>> {
+    let context = LevelZeroContext::open(&BOTH)?;
+    let words = work(&context, spirv)?;
+    context.close().map(|()| words)
+}
+
+fn work(context: &LevelZeroContext, spirv: &[u8]) -> Result<Vec<u32>> {
+    let (device, len) = (&context[0], 4 * WORDS);
+    drop(context.take_queue(device)?);
+    let step = try_load(device, spirv.into())?.kernel("step")?;
+    let step = step.with_workgroup_size([WORDS as u32, 1, 1])?;
+    let [own, shared, host] = [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host];
+    let (own, shared) =
+        (device.allocate(own, 9 << 20)?.slice(0, len)?, device.allocate(shared, len)?);
+    let (host, peer) = (device.allocate(host, len)?, context[1].allocate(own.kind(), len)?);
+    // SAFETY: the clone keeps the memory, which is used only through this buffer until the end.
+    let adopted = unsafe { context[1].import_raw(host.kind(), host.address(), len, host.clone()) }?;
+    adopted.write(0, &vec![5; len])?;
+
+    let mut recorder = device.record_once();
+    recorder.fill(&own, &[1, 2, 3, 4])?;
+    recorder.update(&shared, bytemuck::cast_slice(&[7u32; WORDS]))?;
+    device.submit(&recorder.finish()?, &[&own])?;
+
+    let mut recorder = device.record();
+    // SAFETY: a row has a word for each thread.
+    unsafe {
+        recorder.launch(&step, [1; 3], args![row_in(0), 2u32])?;
+        recorder.barrier();
+        let together = step.cooperative().unwrap_or(step.clone());
+        recorder.launch(&together, [1; 3], args![row_in(0), 3u32])?;
+    }
+    let commands = recorder.finish()?;
+    device.submit(&commands, &[&own])?.wait()?;
+    device.submit(&commands, &[&shared])?.is_done()?;
+
+    let mut recorder = device.record();
+    // SAFETY: as above.
+    unsafe { recorder.launch(&step, [1; 3], args![&own, 3u32]) }?;
+    device.profile(&recorder.finish()?, &[&own])?;
+
+    peer.write(0, &own.to_vec()?)?;
+    let mut bytes = Vec::new();
+    for row in [own, shared, adopted, peer] {
+        bytes.extend(row.to_vec()?);
+    }
+    context.iter().try_for_each(|device| device.trim())?;
+    Ok(bytemuck::pod_collect_to_vec(&bytes))
+}
