@@ -35,8 +35,13 @@ const CUDA: Interface = Interface {
         cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
         cuLaunchKernel cuMemcpyAsync cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
         cuGraphCreate cuGraphDestroy cuGraphAddEmptyNode cuGraphAddKernelNode_v2
-        cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphLaunch",
-    items: "CUstream_flags CUevent_flags CUmemAttach_flags CU_MEMHOSTALLOC_.*",
+        cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphLaunch
+        cuFuncGetAttribute cuModuleGetGlobal_v2 cuOccupancyMaxActiveBlocksPerMultiprocessor
+        cuLaunchCooperativeKernel cuEventElapsedTime cuStreamWaitEvent
+        cuPointerGetAttributes cuMemHostRegister_v2 cuMemHostUnregister",
+    items: "
+        CUstream_flags CUevent_flags CUmemAttach_flags CUmemorytype CU_MEMHOSTALLOC_.*
+        CU_MEMHOSTREGISTER_.*",
 };
 
 /// The declarations are those of ROCm 7.1. Each of these functions is the same from 6.0 on.
@@ -75,6 +80,7 @@ const HSA: Interface = Interface {
         hsa_agent_iterate_regions hsa_region_get_info hsa_memory_allocate hsa_memory_free
         hsa_amd_agent_iterate_memory_pools hsa_amd_memory_pool_get_info
         hsa_amd_memory_pool_allocate hsa_amd_memory_pool_free hsa_amd_agents_allow_access
+        hsa_amd_pointer_info hsa_amd_memory_lock hsa_amd_memory_unlock
         hsa_code_object_reader_create_from_memory hsa_code_object_reader_destroy
         hsa_executable_create_alt hsa_executable_destroy hsa_executable_load_agent_code_object
         hsa_executable_freeze hsa_executable_get_symbol_by_name hsa_executable_symbol_get_info

@@ -4,6 +4,7 @@
 mod bindings;
 mod device_library;
 mod env;
+mod images;
 mod suites;
 mod test;
 
@@ -24,6 +25,7 @@ usage: cargo xtask TASK
              build the amdgpu driver's own kernels for each chip
   bench-amdgpu
              time the host's share of a replay on a simulated chip: gfx1100, or gfx942 if given
+  images     build the kernels of the example and of the conformance suite
   env        set up a software GPU, and print the `export` lines that make it present
   bench      time the workloads beside IREE's own runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         ["bench-amdgpu"] => bench_amdgpu("gfx1100"),
         ["bench-amdgpu", chip] => bench_amdgpu(chip),
         ["device-library"] => device_library::build(),
+        ["images"] => images::build(),
         ["lint"] => test::lint(),
         #[cfg(feature = "bindings")]
         ["bindings"] => bindings::generate(),

@@ -2,6 +2,8 @@
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
+#[allow(dead_code, reason = "a build may have no driver that adopts memory")]
+mod adopted;
 #[cfg(feature = "amdgpu")]
 mod amd_kernels;
 #[cfg(feature = "amdgpu")]

@@ -4,9 +4,10 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadRef};
 
-use crate::amd::Isa;
+use crate::amd::{Bundle, Isa};
 use crate::flatbuffer::Table;
-use crate::{Error, Result, ptx};
+use crate::nvidia::{Fatbin, ptx};
+use crate::{Error, Result};
 
 /// NVIDIA's portable assembly, as text.
 pub const PTX: &str = "cuda-ptx";
@@ -48,10 +49,9 @@ pub fn identify(bytes: &[u8]) -> Result<Identity> {
 /// The images of vendors' own compilers that are not ELF files. Their readers find their ends.
 fn identify_bare(bytes: &[u8]) -> Result<Identity> {
     let format = match bytes.get(..4) {
-        Some([0x50, 0xED, 0x55, 0xBA]) => FATBIN,
         Some([0x03, 0x02, 0x23, 0x07]) => SPIRV,
-        Some(b"CCOB") => OFFLOAD_BUNDLE,
-        _ if bytes.starts_with(b"__CLANG_OFFLOAD_BUNDLE__") => OFFLOAD_BUNDLE,
+        _ if bytes.starts_with(&Fatbin::MAGIC) => FATBIN,
+        _ if Bundle::is_at(bytes) => OFFLOAD_BUNDLE,
         _ if ptx::Header::read(bytes).is_ok() => PTX,
         _ => {
             return Err(Error::new(

@@ -1,5 +1,6 @@
-//! The parameters of a kernel, as any vendor's image declares them.
+//! The kernels of a user's image, as any vendor's format declares them.
 
+use std::borrow::Cow;
 use std::fmt;
 
 /// One parameter of a kernel.
@@ -52,5 +53,34 @@ impl fmt::Display for Parameter {
             (ParameterKind::Unknown, Self::ADDRESS_LEN) => f.write_str("buffer or 8-byte value"),
             (_, len) => write!(f, "{len}-byte value"),
         }
+    }
+}
+
+/// What an image says of one kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration {
+    /// Its symbol.
+    pub name: String,
+    /// Those that its caller passes, in order.
+    pub parameters: Vec<Parameter>,
+    /// The one size of workgroup that it was compiled for, if there is one.
+    pub workgroup_size: Option<[u32; 3]>,
+}
+
+/// One module from a vendor's own compiler, which a loader that takes no length can be given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Library<'a> {
+    /// Text with no NUL in it, or an ELF file whose headers stay inside it.
+    pub code: Cow<'a, [u8]>,
+    /// Its kernels.
+    pub kernels: Vec<Declaration>,
+    /// The names of the variables that it defines in the device's memory.
+    pub globals: Vec<String>,
+}
+
+impl Library<'_> {
+    /// The same, apart from the bytes that it was read from.
+    pub fn into_owned(self) -> Library<'static> {
+        Library { code: self.code.into_owned().into(), ..self }
     }
 }

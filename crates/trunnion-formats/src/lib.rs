@@ -20,11 +20,12 @@ pub mod intel;
 pub mod kernel;
 pub mod module;
 pub mod npy;
+pub mod nvidia;
 pub mod parameters;
-pub mod ptx;
 mod scalar;
 pub mod spirv;
 pub mod text;
+mod unpack;
 pub mod vulkan;
 mod zip;
 

@@ -2,15 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::backend::{Backend, Ticket};
+use crate::backend::Backend;
 use crate::engine::Engine;
 use crate::{
-    BindingTable, Buffer, CommandBuffer, DeviceInfo, DispatchTime, Executable, Image, Location,
-    MemoryKind, Queue, Recorder, Result, Statistics, Timepoint, ensure,
+    BindingTable, Buffer, CommandBuffer, Completion, DeviceInfo, DispatchTime, Executable, Image,
+    Location, MemoryKind, Queue, Recorder, Result, Statistics, Timepoint, ensure,
 };
 
 /// An open device. Clones share it, and it closes, idle, with the last thing made from it.
@@ -178,45 +177,5 @@ impl Eq for Device {}
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Device").field(&self.0.name()).finish()
-    }
-}
-
-/// The end of a submission. Dropping it does not stop the work.
-#[derive(Clone)]
-pub struct Completion {
-    engine: Arc<Engine>,
-    ticket: Ticket,
-}
-
-impl Completion {
-    pub(crate) fn new(engine: &Arc<Engine>, ticket: Ticket) -> Self {
-        Self { engine: engine.clone(), ticket }
-    }
-
-    /// Whether the work is over.
-    pub fn is_done(&self) -> Result<bool> {
-        self.engine.wait(self.ticket, Some(Duration::ZERO))
-    }
-
-    /// Waits until the work is over.
-    pub fn wait(&self) -> Result<()> {
-        self.engine.wait(self.ticket, None).map(drop)
-    }
-
-    /// Waits until the work is over, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
-    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        ensure!(
-            self.engine.wait(self.ticket, Some(timeout))?,
-            TimedOut,
-            "the work on {} was not over after {timeout:?}",
-            self.engine.name()
-        );
-        Ok(())
-    }
-}
-
-impl fmt::Debug for Completion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Completion").field("device", &self.engine.name()).finish_non_exhaustive()
     }
 }

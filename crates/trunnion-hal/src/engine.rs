@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::backend::{Address, Backend, Progress, Ticket};
 use crate::code::ExecutableCache;
 use crate::memory::Pools;
+use crate::queue::{Callbacks, Tickets};
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sync::{Mutex, MutexGuard};
@@ -29,6 +30,8 @@ pub(crate) struct Engine {
     loss: Mutex<Option<Error>>,
     /// What its owner dropped while work that uses it was in flight.
     retired: Mutex<Vec<(Ticket, Box<dyn Any + Send>)>>,
+    pub(crate) callbacks: Callbacks,
+    pub(crate) tickets: Tickets,
     pub(crate) pools: Pools,
     pub(crate) executables: ExecutableCache,
     pub(crate) backend: Box<dyn Backend>,
@@ -66,6 +69,8 @@ impl Engine {
             is_lost: AtomicBool::new(false),
             loss: Mutex::default(),
             retired: Mutex::default(),
+            callbacks: Callbacks::default(),
+            tickets: Tickets::default(),
             pools: Pools::default(),
             executables: ExecutableCache::default(),
             backend,

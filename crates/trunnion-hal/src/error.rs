@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -41,6 +42,20 @@ impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Arc::new((kind, message.to_string())))
+    }
+
+    /// What a caller's own code panicked with.
+    #[cold]
+    #[doc(hidden)]
+    pub fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<String>().map(|text| &**text);
+        let message = text.or(payload.downcast_ref().copied()).map(str::to_owned);
+        if message.is_none() {
+            // Its destructor could panic again.
+            std::mem::forget(payload);
+        }
+        let message = message.unwrap_or_else(|| "no message".into());
+        Self::new(ErrorKind::Failed, format_args!("it panicked: {message}"))
     }
 
     /// Which kind of error this is.

@@ -8,6 +8,7 @@
 pub mod backend;
 mod code;
 mod command;
+mod completion;
 mod device;
 pub mod disk_cache;
 mod engine;
@@ -26,7 +27,8 @@ pub use code::{
     SourceFile, SourceLocation, Workgroup,
 };
 pub use command::{Argument, Binding, BindingTable, CommandBuffer, DispatchTime, Recorder, Slot};
-pub use device::{Completion, Device};
+pub use completion::Completion;
+pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use group::DeviceGroup;
 pub use info::{DeviceClass, DeviceInfo, Statistics};

@@ -12,6 +12,12 @@ use shuttle::sync as primitives;
 #[cfg(test)]
 pub(crate) use shuttle::thread;
 
+/// Starts a thread that nobody joins.
+pub(crate) fn spawn(name: &str, life: impl FnOnce() + Send + 'static) -> crate::Result<()> {
+    let started = thread::Builder::new().name(name.into()).spawn(life);
+    started.map(drop).map_err(|cause| crate::error!(OutOfMemory, "cannot start a thread: {cause}"))
+}
+
 /// A mutex that outlives a panic. Only a caller's own code can panic under one of ours, and the
 /// state is whole wherever such code runs.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use std::{mem, ptr};
 
 use trunnion_formats::amd::{self, ArgumentKind};
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Program, Slab,
+    Address, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Passed, Program, Slab,
 };
 use trunnion_hal::{Result, ensure, error};
 
@@ -81,6 +81,25 @@ struct Launch<'a> {
     kernel: &'a amd::Kernel,
     object: Address,
     block: [u32; 3],
+    /// The bytes of dynamic LDS.
+    shared_memory: u32,
+}
+
+/// Deals buffers and words out to a kernel's explicit arguments, which are as many of each.
+fn dealt<'a>(
+    kernel: &'a amd::Kernel,
+    bindings: &'a [Operand],
+    constants: &'a [u32],
+) -> impl Iterator<Item = Passed<'a>> {
+    let (mut bindings, mut values) = (bindings.iter(), bytemuck::cast_slice::<u32, u8>(constants));
+    kernel.arguments.iter().filter_map(move |argument| match argument.kind {
+        ArgumentKind::Buffer => bindings.next().copied().map(Passed::Buffer),
+        ArgumentKind::Value => {
+            let words = values.split_off(..argument.len.next_multiple_of(4))?;
+            Some(Passed::Value(&words[..argument.len]))
+        }
+        _ => None,
+    })
 }
 
 fn fixed_address(address: Address) -> Operand {
@@ -114,18 +133,23 @@ impl<'a> Encoder<'a> {
     fn builtin(&self, which: Builtin) -> Launch<'a> {
         let kernel = self.queue.system.libraries[self.queue.member].kernel(which);
         let block = [kernel.metadata.max_threads, 1, 1];
-        Launch { kernel: &kernel.metadata, object: kernel.objects[0], block }
+        Launch { kernel: &kernel.metadata, object: kernel.objects[0], block, shared_memory: 0 }
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
-        let Executable(code) = (dispatch.executable())
+        let Executable { code, .. } = (dispatch.executable())
             .ok_or_else(|| error!(InvalidArgument, "it is another driver's"))?;
         let kernel = &code.kernels[dispatch.ordinal];
-        let block = kernel.metadata.block.ok_or_else(|| {
-            error!(Unsupported, "its code fixes no workgroup size; give it reqd_work_group_size")
-        })?;
-        let launch =
-            Launch { kernel: &kernel.metadata, object: kernel.objects[self.queue.member], block };
+        let shape = dispatch.shape();
+        let block = (shape.map(|shape| shape.workgroup_size).or(kernel.metadata.block))
+            .ok_or_else(|| error!(InvalidData, "its executable gives no workgroup size"))?;
+        let shared_memory = shape.map_or(0, |shape| shape.shared_memory);
+        let launch = Launch {
+            kernel: &kernel.metadata,
+            object: kernel.objects[self.queue.member],
+            block,
+            shared_memory,
+        };
         // A packet counts threads, in 32 bits.
         let max_grid = self.queue.gpu().info.max_grid;
         let limits = [0, 1, 2].map(|axis| max_grid[axis].min(u32::MAX / block[axis]));
@@ -138,7 +162,10 @@ impl<'a> Encoder<'a> {
                     "a grid of {grid:?} workgroups is past the limit of {limits:?} for workgroups of \
                      {block:?} threads"
                 );
-                let packet = self.packet(launch, grid, bindings, constants)?;
+                let packet = match shape {
+                    Some(_) => self.lay_out(launch, grid, dispatch.arguments().map(|(_, it)| it)),
+                    None => self.packet(launch, grid, bindings, constants),
+                }?;
                 self.push(packet);
             }
             Grid::Indirect(counts) => {
@@ -183,13 +210,23 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    /// Lays out a kernel's arguments, and gives all of its packet but the header.
     fn packet(
         &mut self,
-        Launch { kernel, object, block }: Launch<'_>,
+        launch: Launch<'_>,
         grid: [u32; 3],
         bindings: &[Operand],
         constants: &[u32],
+    ) -> Result<Packet> {
+        self.lay_out(launch, grid, dealt(launch.kernel, bindings, constants))
+    }
+
+    /// Lays out a kernel's arguments, and gives all of its packet but the header. The `explicit` ones
+    /// have been checked against its metadata.
+    fn lay_out<'v>(
+        &mut self,
+        Launch { kernel, object, block, shared_memory }: Launch<'_>,
+        grid: [u32; 3],
+        mut explicit: impl Iterator<Item = Passed<'v>>,
     ) -> Result<Packet> {
         let alignment = kernel.kernarg_alignment.max(MIN_KERNARG_ALIGNMENT);
         self.plan.template_alignment = self.plan.template_alignment.max(alignment);
@@ -197,30 +234,23 @@ impl<'a> Encoder<'a> {
         let start = area.len().next_multiple_of(alignment);
         area.resize(start + kernel.kernarg_len.max(1).next_multiple_of(MIN_KERNARG_ALIGNMENT), 0);
 
-        // The HAL has checked that there are as many of each as the metadata says.
-        let (mut next_binding, mut values) = (0, bytemuck::cast_slice::<u32, u8>(constants));
         for argument in &kernel.arguments {
             let (at, len) = (start + argument.offset, argument.len);
             let bytes: &[u8] = match argument.kind {
-                ArgumentKind::Buffer => {
-                    let Operand { entry, offset, .. } = bindings[next_binding];
-                    next_binding += 1;
-                    self.plan.bindings.extend(entry.map(|entry| BindingPatch {
-                        at,
-                        entry,
-                        offset,
-                    }));
-                    &offset.to_le_bytes()
-                }
-                ArgumentKind::Value => {
-                    let words;
-                    (words, values) = values.split_at(len.next_multiple_of(4));
-                    &words[..len]
-                }
+                ArgumentKind::Buffer | ArgumentKind::Value => match explicit.next() {
+                    Some(Passed::Buffer(Operand { entry, offset, .. })) => {
+                        let patch = entry.map(|entry| BindingPatch { at, entry, offset });
+                        self.plan.bindings.extend(patch);
+                        &offset.to_le_bytes()
+                    }
+                    Some(Passed::Value(value)) => value,
+                    None => return Err(error!(InvalidArgument, "it was given too few arguments")),
+                },
                 ArgumentKind::BlockCount(axis) => &grid[axis].to_le_bytes(),
                 ArgumentKind::GroupSize(axis) => &(block[axis] as u16).to_le_bytes(),
                 ArgumentKind::GridDimensions => &GRID_DIMENSIONS.to_le_bytes(),
                 ArgumentKind::Queue => &self.queue.ring.address().to_le_bytes(),
+                ArgumentKind::DynamicSharedMemory => &shared_memory.to_le_bytes(),
                 ArgumentKind::OtherHidden => continue,
                 ArgumentKind::Other(ref kind) => {
                     return Err(error!(Unsupported, "it takes a {kind:?}, which cannot be given"));
@@ -233,7 +263,7 @@ impl<'a> Encoder<'a> {
             block: block.map(|threads| threads as u16),
             grid: [0, 1, 2].map(|axis| grid[axis] * block[axis]),
             private_memory: kernel.private_memory.saturating_add(stack),
-            shared_memory: kernel.shared_memory,
+            shared_memory: kernel.shared_memory + shared_memory,
             kernel_object: object,
             kernargs: start as Address,
             ..Packet::default()

@@ -5,8 +5,9 @@ use std::ptr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use trunnion_formats::amd::{self, CodeObject, Export};
-use trunnion_hal::backend::{Address, Loaded};
+use trunnion_formats::amd::{self, Bundle, CodeObject, Export};
+use trunnion_formats::kernel::Declaration;
+use trunnion_hal::backend::{Address, Global, Interface, Loaded};
 use trunnion_hal::{KernelInfo, Result, ensure, error};
 use trunnion_sys::hsa::*;
 
@@ -23,6 +24,8 @@ const MAX_KERNARG_LEN: usize = 1 << 16;
 pub(super) struct Code {
     pub(super) kernels: Vec<Kernel>,
     infos: Vec<KernelInfo>,
+    /// The variables of a user's image, of which each GPU has its own.
+    globals: Vec<Vec<Global>>,
     pub(super) image: Bytes,
     _modules: Vec<Module>,
 }
@@ -41,11 +44,18 @@ struct Module {
 }
 
 /// One device's hold on code that a group shares.
-pub(super) struct Executable(pub(super) Arc<Code>);
+pub(super) struct Executable {
+    pub(super) code: Arc<Code>,
+    pub(super) member: usize,
+}
 
 impl Loaded for Executable {
     fn kernels(&self) -> &[KernelInfo] {
-        &self.0.infos
+        &self.code.infos
+    }
+
+    fn globals(&self) -> &[Global] {
+        self.code.globals.get(self.member).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -54,29 +64,75 @@ impl Code {
     ///
     /// HSA's loader trusts the image.
     pub(super) unsafe fn load(hsa: &Arc<Hsa>, gpus: &[Gpu], image: &Bytes) -> Result<Self> {
-        let amd::Executable { modules, exports, .. } = amd::Executable::read(image)?;
+        let code = &if Bundle::is_at(image) { unbundle(gpus, image)? } else { image.clone() };
+        let amd::Executable { modules, exports, .. } = amd::Executable::read(code)?;
+        let library = match &modules[..] {
+            [bare] if code.starts_with(bare.bytes) => Some(bare.library()?),
+            _ => None,
+        };
         for gpu in gpus {
             modules.iter().try_for_each(|module| check_chip(gpu, module))?;
             exports.iter().try_for_each(|export| check_fits(gpu, &export.kernel))?;
         }
         let load = |(index, module): (usize, &CodeObject<'_>)| {
             // SAFETY: the caller's promise is the same.
-            let loaded = unsafe { Module::load(hsa, gpus, image.slice_ref(module.bytes)) };
+            let loaded = unsafe { Module::load(hsa, gpus, code.slice_ref(module.bytes)) };
             loaded.map_err(|error| error.context(format_args!("module {index}")))
         };
         let modules = modules.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
         let (mut kernels, mut infos) = (Vec::new(), Vec::new());
-        for Export { module, kernel, .. } in exports {
+        for (ordinal, Export { module, kernel, .. }) in exports.into_iter().enumerate() {
             let objects = gpus.iter().map(|gpu| modules[module].find(hsa, gpu, &kernel.symbol));
             let objects = objects.collect::<Result<_>>().map_err(|error| {
                 error.context(format_args!("kernel {:?} of module {module}", kernel.name))
             })?;
             let (constants, bindings) = (kernel.constant_count(), kernel.binding_count());
-            infos.push(KernelInfo::new(kernel.name.clone(), constants, bindings));
+            infos.push(match &library {
+                Some(library) => describe(gpus, &kernel, &library.kernels[ordinal]),
+                None => KernelInfo::new(kernel.name.clone(), constants, bindings),
+            });
             kernels.push(Kernel { metadata: kernel, objects });
         }
-        Ok(Self { kernels, infos, image: image.clone(), _modules: modules })
+        let names = library.map_or(Vec::new(), |library| library.globals);
+        let globals_on = |gpu| names.iter().map(|name| modules[0].global(hsa, gpu, name)).collect();
+        let globals = gpus.iter().map(globals_on).collect::<Result<_>>()?;
+        Ok(Self { kernels, infos, globals, image: image.clone(), _modules: modules })
     }
+
+    /// Whether one load can serve all who ask for its image.
+    pub(super) fn is_stateless(&self) -> bool {
+        self.globals.iter().all(Vec::is_empty)
+    }
+}
+
+/// The code object that all the GPUs run.
+fn unbundle(gpus: &[Gpu], image: &[u8]) -> Result<Bytes> {
+    let bundle = Bundle::read(image)?;
+    let best = bundle.best(|isa| gpus.iter().all(|gpu| gpu.runs(isa)));
+    best.map(Bytes::copy_from_slice).ok_or_else(|| {
+        let held: Vec<_> = bundle.targets().map(ToString::to_string).collect();
+        let labels: Vec<_> = gpus.iter().map(Gpu::label).collect();
+        error!(
+            Unsupported,
+            "the offload bundle holds code for [{}], and none for {}; add it with --offload-arch",
+            held.join(", "),
+            labels.join(" and ")
+        )
+    })
+}
+
+fn describe(gpus: &[Gpu], kernel: &amd::Kernel, declaration: &Declaration) -> KernelInfo {
+    let shared_memory = gpus.iter().map(|gpu| gpu.pools.shared_memory_len).min().unwrap_or(0);
+    let interface = Interface {
+        parameters: declaration.parameters.clone(),
+        workgroup_size: declaration.workgroup_size,
+        max_workgroup_size: [MAX_THREADS; 3],
+        max_threads: kernel.max_threads.min(MAX_THREADS),
+        max_shared_memory: (shared_memory as u32).saturating_sub(kernel.shared_memory),
+        // That takes a queue of a special kind, which all of a process's users share.
+        can_cooperate: false,
+    };
+    KernelInfo::with_interface(kernel.name.clone(), interface)
 }
 
 fn check_chip(gpu: &Gpu, module: &CodeObject<'_>) -> Result<()> {
@@ -143,26 +199,43 @@ impl Module {
         }
     }
 
-    fn find(&self, hsa: &Hsa, gpu: &Gpu, name: &str) -> Result<Address> {
+    fn symbol(&self, hsa: &Hsa, gpu: &Gpu, name: &str) -> Result<hsa_executable_symbol_t> {
         let name = CString::new(name).map_err(|_| error!(InvalidData, "its symbol has a NUL"))?;
         let (executable, mut symbol) =
             (self.executable.raw(), hsa_executable_symbol_t { handle: 0 });
-        // SAFETY: the first call writes one handle, and the second a `u64`, or nothing if the symbol
-        // is a variable's.
-        let object =
-            unsafe {
-                call!(hsa.hsa_executable_get_symbol_by_name(
-                    executable,
-                    name.as_ptr(),
-                    &gpu.agent,
-                    &mut symbol
-                ))?;
-                query!(hsa.hsa_executable_symbol_get_info(
-                    symbol,
-                    HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT
-                ))
-            }?;
+        // SAFETY: the call writes one handle.
+        unsafe {
+            call!(hsa.hsa_executable_get_symbol_by_name(
+                executable,
+                name.as_ptr(),
+                &gpu.agent,
+                &mut symbol
+            ))
+        }?;
+        Ok(symbol)
+    }
+
+    fn find(&self, hsa: &Hsa, gpu: &Gpu, name: &str) -> Result<Address> {
+        let (symbol, what) =
+            (self.symbol(hsa, gpu, name)?, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT);
+        // SAFETY: the call writes a `u64`, or nothing if the symbol is a variable's.
+        let object = unsafe { query!(hsa.hsa_executable_symbol_get_info(symbol, what)) }?;
         ensure!(object != 0, InvalidData, "its symbol is no kernel's descriptor");
         Ok(object)
+    }
+
+    fn global(&self, hsa: &Hsa, gpu: &Gpu, name: &str) -> Result<Global> {
+        let symbol = self.symbol(hsa, gpu, name);
+        let symbol = symbol.map_err(|error| error.context(format_args!("global {name:?}")))?;
+        let (address, len) =
+            (HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS, HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE);
+        // SAFETY: the first is a `u64`, and the second a `u32`.
+        let (address, len): (u64, u32) = unsafe {
+            (
+                query!(hsa.hsa_executable_symbol_get_info(symbol, address))?,
+                query!(hsa.hsa_executable_symbol_get_info(symbol, len))?,
+            )
+        };
+        Ok(Global { name: name.into(), address, len: len as usize })
     }
 }

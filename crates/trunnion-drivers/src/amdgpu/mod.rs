@@ -3,6 +3,7 @@
 //! A [`System`] is what the devices on some GPUs share. Each device has one [`Queue`], and a command
 //! buffer is encoded once into a plan that each replay copies into that queue's ring.
 
+mod adopt;
 mod clock;
 mod encode;
 mod executable;
@@ -25,8 +26,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use trunnion_formats::amd::Isa;
-use trunnion_hal::backend::{Backend, Loaded, Prepared, Program, Slab, Ticket};
-use trunnion_hal::{DeviceInfo, MemoryKind, Result, Statistics};
+use trunnion_formats::executable::OFFLOAD_BUNDLE;
+use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Slab, Ticket};
+use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics};
 use trunnion_sys::hsa::Api;
 
 use crate::{Backends, Driver, Open};
@@ -83,11 +85,18 @@ unsafe impl Backend for Amdgpu {
 
     fn supports_format(&self, format: &str) -> bool {
         let gpus = &self.queue.system.topology.gpus;
-        Isa::parse(format).is_some_and(|isa| gpus.iter().all(|gpu| gpu.runs(&isa)))
+        format == OFFLOAD_BUNDLE
+            || Isa::parse(format).is_some_and(|isa| gpus.iter().all(|gpu| gpu.runs(&isa)))
     }
 
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         Ok(Box::new(self.queue.allocate(kind, len)?))
+    }
+
+    unsafe fn adopt(&self, kind: MemoryKind, at: Address, len: usize) -> Result<Box<dyn Slab>> {
+        let (hsa, gpu) = (&self.queue.system.hsa, self.queue.gpu());
+        // SAFETY: the caller's promise is the same.
+        Ok(Box::new(unsafe { adopt::adopt(hsa, gpu, kind, at, len) }?))
     }
 
     // The compiler gives this target no way to read an executable's constants.
@@ -95,15 +104,16 @@ unsafe impl Backend for Amdgpu {
         // Loading runs work on the GPU, which after a fault would never end.
         fault::check_process()?;
         let (System { hsa, topology, .. }, mut loaded) = (&*self.queue.system, lock(&self.loaded));
+        let member = self.queue.member;
         loaded.retain(|code| code.strong_count() > 0);
         if let Some(code) = loaded.iter().filter_map(Weak::upgrade).find(|code| code.image == image)
         {
-            return Ok(Box::new(Executable(code)));
+            return Ok(Box::new(Executable { code, member }));
         }
         // SAFETY: the caller vouches for the code.
         let code = Arc::new(unsafe { Code::load(hsa, &topology.gpus, image) }?);
-        loaded.push(Arc::downgrade(&code));
-        Ok(Box::new(Executable(code)))
+        loaded.extend(code.is_stateless().then(|| Arc::downgrade(&code)));
+        Ok(Box::new(Executable { code, member }))
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
@@ -118,5 +128,13 @@ unsafe impl Backend for Amdgpu {
 
     fn count(&self, statistics: &mut Statistics) {
         statistics.graphs_built = self.queue.plans_built.load(Relaxed);
+    }
+
+    fn native_handle(&self, which: NativeHandle) -> Option<u64> {
+        match which {
+            NativeHandle::Device => Some(self.queue.gpu().agent.handle),
+            NativeHandle::Queue => Some(self.queue.ring.address()),
+            _ => None,
+        }
     }
 }

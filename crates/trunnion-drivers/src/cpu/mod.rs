@@ -3,25 +3,32 @@
 
 mod abi;
 mod executable;
+mod functions;
 mod memory;
 mod plan;
 mod platform;
 mod pool;
+mod stopwatch;
 
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Progress, Slab, Ticket};
-use trunnion_hal::{Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
+use trunnion_hal::backend::{
+    Address, Backend, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket, Timer,
+};
+use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
 
+use crate::adopted::Adopted;
 use crate::{Driver, Open};
 use executable::Executable;
+use functions::Functions;
 use memory::{Imported, LocalMemory};
 use plan::Plan;
 use platform::{FlushDenormals, Pages};
 use pool::Pool;
+use stopwatch::Stopwatch;
 
 /// The variable that sets how many threads `local-task` works with.
 const THREADS_VARIABLE: &str = "TRUNNION_CPU_THREADS";
@@ -129,9 +136,21 @@ unsafe impl Backend for Cpu {
         Some(Box::new(Imported(bytes.clone())))
     }
 
+    unsafe fn adopt(&self, _: MemoryKind, at: Address, _: usize) -> Result<Box<dyn Slab>> {
+        Ok(Box::new(Adopted::<()> { address: at, host: Some(at), _registration: None }))
+    }
+
     unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>> {
         // SAFETY: the caller vouches for the code.
         Ok(Box::new(unsafe { Executable::load(image, constants) }?))
+    }
+
+    fn load_functions(&self, kernels: &[CpuKernel]) -> Result<Box<dyn Loaded>> {
+        Ok(Box::new(Functions::new(kernels)))
+    }
+
+    fn occupancy(&self, _: &dyn Loaded, _: usize, _: &Shape) -> Result<u32> {
+        Ok(self.info.concurrency)
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
@@ -156,11 +175,27 @@ struct Unshared {
     memory: Arc<Mutex<LocalMemory>>,
 }
 
+impl Unshared {
+    /// # Safety
+    ///
+    /// As for [`Prepared::issue`].
+    unsafe fn run(&self, table: &[Address], stopwatch: Option<&Stopwatch>) -> Result<()> {
+        let (_mode, steps) = (FlushDenormals::enter(), 0..self.plan.steps().len());
+        // SAFETY: the caller keeps the operands valid, and no other work is running.
+        unsafe { self.plan.run(steps, table, &mut lock(&self.memory), stopwatch) }
+    }
+}
+
 impl Prepared for Unshared {
     unsafe fn issue(&mut self, table: &[Address], _: Ticket) -> Result<Progress> {
-        let _mode = FlushDenormals::enter();
-        // SAFETY: the caller keeps the operands valid, and no other work is running.
-        unsafe { self.plan.run(0..self.plan.steps().len(), table, &mut lock(&self.memory)) }?;
-        Ok(Progress::Completed)
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.run(table, None) }.map(|()| Progress::Completed)
+    }
+
+    unsafe fn issue_timed(&mut self, table: &[Address], _: Ticket) -> Result<Box<dyn Timer>> {
+        let stopwatch = Stopwatch::new(self.plan.steps());
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.run(table, Some(&stopwatch)) }?;
+        Ok(Box::new(stopwatch))
     }
 }

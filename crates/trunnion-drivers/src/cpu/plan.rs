@@ -9,12 +9,16 @@ use std::slice;
 use std::sync::Arc;
 
 use trunnion_formats::cpu::MAX_BINDINGS;
-use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Operand, Pattern, Program};
-use trunnion_hal::{Error, Result, ensure, error};
+use trunnion_hal::backend::{
+    Address, Command, Dispatch, Grid, Operand, Passed, Pattern, Program, Shape,
+};
+use trunnion_hal::{CpuKernel, Error, Result, ensure, error};
 
 use super::abi::{self, Environment, MAX_GRID};
 use super::executable::{Executable, Kernel};
+use super::functions::{Functions, Launch};
 use super::memory::{LocalMemory, pointer};
+use super::stopwatch::Stopwatch;
 
 /// A transfer is shared out in units of this many bytes, as a dispatch is in workgroups.
 const TRANSFER_UNIT: usize = 64 << 10;
@@ -40,8 +44,21 @@ pub(super) struct Step {
 
 enum Work {
     Dispatch { command: NonNull<Dispatch>, kernel: Kernel, environment: NonNull<Environment> },
+    Launch { command: NonNull<Dispatch>, kernel: NonNull<CpuKernel>, shape: Shape, grid: [u32; 3] },
     Copy { source: Operand, target: Operand },
     Fill { target: Operand, pattern: Pattern },
+}
+
+impl Work {
+    fn of(dispatch: &Dispatch) -> Option<Self> {
+        let (command, ordinal) = (dispatch.into(), dispatch.ordinal);
+        if let (Some(&shape), Grid::Fixed(grid)) = (dispatch.shape(), dispatch.grid) {
+            let kernel = (&dispatch.executable::<Functions>()?.kernels[ordinal]).into();
+            return Some(Self::Launch { command, kernel, shape, grid });
+        }
+        let Executable { kernels, environment, .. } = dispatch.executable()?;
+        Some(Self::Dispatch { command, kernel: kernels[ordinal], environment: environment.into() })
+    }
 }
 
 /// One of some nearly equal parts of a step.
@@ -82,21 +99,13 @@ impl Plan {
                     may_overlap = false;
                     continue;
                 }
-                Command::Dispatch(ref dispatch) => {
-                    let executable = dispatch.executable::<Executable>();
-                    let executable = executable
-                        .ok_or_else(|| error!(InvalidArgument, "the kernel is not for the CPU"))?;
-                    Work::Dispatch {
-                        command: dispatch.into(),
-                        kernel: executable.kernels[dispatch.ordinal],
-                        environment: (&executable.environment).into(),
-                    }
-                }
+                Command::Dispatch(ref dispatch) => Work::of(dispatch)
+                    .ok_or_else(|| error!(InvalidArgument, "the kernel is not for the CPU"))?,
                 Command::Copy { source, target } => Work::Copy { source, target },
                 Command::Fill { target, pattern } => Work::Fill { target, pattern },
             };
             // Safe code can record transfers that conflict, so each runs apart from all else.
-            let is_dispatch = matches!(work, Work::Dispatch { .. });
+            let is_dispatch = matches!(command, Command::Dispatch(_));
             steps.push(Step { work, follows: !(may_overlap && is_dispatch) });
             may_overlap = is_dispatch;
         }
@@ -121,9 +130,12 @@ impl Plan {
         mut steps: Range<usize>,
         table: &[Address],
         memory: &mut LocalMemory,
+        stopwatch: Option<&Stopwatch>,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        steps.try_for_each(|step| unsafe { self.run_part(step, Part::WHOLE, table, memory) })
+        steps.try_for_each(|step| unsafe {
+            self.run_part(step, Part::WHOLE, table, memory, stopwatch)
+        })
     }
 
     /// Runs a part of a step. An error loses the device.
@@ -139,14 +151,44 @@ impl Plan {
         part: Part,
         table: &[Address],
         memory: &mut LocalMemory,
+        stopwatch: Option<&Stopwatch>,
     ) -> Result<()> {
-        match self.steps[step].work {
+        // SAFETY: the caller's promise is the same.
+        let mut run = || unsafe { self.steps[step].run(part, table, self.max_concurrency, memory) };
+        match stopwatch {
+            Some(stopwatch) => stopwatch.time(step, run),
+            None => run(),
+        }
+    }
+}
+
+impl Step {
+    /// # Safety
+    ///
+    /// As for [`Plan::run_part`].
+    #[inline]
+    unsafe fn run(
+        &self,
+        part: Part,
+        table: &[Address],
+        max_concurrency: u8,
+        memory: &mut LocalMemory,
+    ) -> Result<()> {
+        match self.work {
             Work::Dispatch { command, ref kernel, environment } => {
-                // SAFETY: `self.program` keeps both alive.
+                // SAFETY: its plan keeps both alive.
                 let (command, environment) = unsafe { (command.as_ref(), environment.as_ref()) };
                 let call = Call { command, kernel, environment, table };
                 // SAFETY: the caller vouches for the operands.
-                unsafe { call.run(part, self.max_concurrency, memory) }
+                unsafe { call.run(part, max_concurrency, memory) }
+                    .map_err(|cause| fault(command, &cause))?;
+            }
+            Work::Launch { command, kernel, shape, grid } => {
+                // SAFETY: its plan keeps both alive.
+                let (command, kernel) = unsafe { (command.as_ref(), kernel.as_ref()) };
+                let launch = Launch { kernel, command, shape, grid, table };
+                // SAFETY: the caller vouches for the operands.
+                unsafe { launch.run(part.share(workgroup_count(grid)), memory) }
                     .map_err(|cause| fault(command, &cause))?;
             }
             Work::Copy { source, target } => {
@@ -170,13 +212,13 @@ impl Plan {
         }
         Ok(())
     }
-}
 
-impl Step {
-    fn dispatch(&self) -> Option<&Dispatch> {
+    pub(super) fn dispatch(&self) -> Option<&Dispatch> {
         match self.work {
-            // SAFETY: a step is only reached through its plan, which keeps the command alive.
-            Work::Dispatch { command, .. } => Some(unsafe { command.as_ref() }),
+            Work::Dispatch { command, .. } | Work::Launch { command, .. } => {
+                // SAFETY: a step is only reached through its plan, which keeps the command alive.
+                Some(unsafe { command.as_ref() })
+            }
             _ => None,
         }
     }
@@ -187,7 +229,7 @@ impl Step {
             Work::Copy { target, .. } | Work::Fill { target, .. } => {
                 Some(target.len.div_ceil(TRANSFER_UNIT) as u64)
             }
-            Work::Dispatch { .. } => match self.dispatch()?.grid {
+            Work::Dispatch { .. } | Work::Launch { .. } => match self.dispatch()?.grid {
                 Grid::Fixed(grid) => Some(workgroup_count(grid)),
                 Grid::Indirect(_) => None,
             },
@@ -200,6 +242,14 @@ impl Step {
             Work::Dispatch { kernel, .. } => {
                 let constants = self.dispatch().map(|command| &*command.constants);
                 (kernel.function as usize, self.units(), constants).hash(hasher);
+            }
+            Work::Launch { kernel, shape, grid, .. } => {
+                (kernel, shape, grid).hash(hasher);
+                for (_, passed) in self.dispatch().into_iter().flat_map(Dispatch::arguments) {
+                    if let Passed::Value(value) = passed {
+                        value.hash(hasher);
+                    }
+                }
             }
             Work::Copy { target, .. } => (0, target.len).hash(hasher),
             Work::Fill { target, .. } => (1, target.len).hash(hasher),
@@ -289,7 +339,7 @@ fn workgroup_count([x, y, z]: [u32; 3]) -> u64 {
 
 /// The workgroup at an index, where x varies fastest.
 #[inline]
-fn position(index: u64, [width, height, _]: [u32; 3]) -> (u32, u32, u16) {
+pub(super) fn position(index: u64, [width, height, _]: [u32; 3]) -> (u32, u32, u16) {
     if index == 0 {
         return (0, 0, 0);
     }

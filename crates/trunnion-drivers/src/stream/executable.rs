@@ -1,14 +1,14 @@
-//! Loads the compiler's executables, and finds their kernels for commands.
+//! Loads the compiler's executables.
 
 use trunnion_formats::cuda::Export;
-use trunnion_hal::backend::{Address, Command, Grid, Loaded};
-use trunnion_hal::{KernelInfo, Result, ensure, error};
+use trunnion_hal::backend::Loaded;
+use trunnion_hal::{KernelInfo, Result, ensure};
 
-use super::vendor::{Addresses, Kernel, Launch, MAX_BINDINGS, MAX_CONSTANTS, Operation, Vendor};
+use super::vendor::{Kernel, MAX_BINDINGS, MAX_CONSTANTS, Vendor};
 
 pub(super) struct Executable<V: Vendor> {
     infos: Vec<KernelInfo>,
-    kernels: Vec<Kernel<V>>,
+    pub(super) kernels: Vec<Kernel<V>>,
     _modules: Vec<V::Module>,
 }
 
@@ -29,11 +29,11 @@ impl<V: Vendor> Executable<V> {
         }
         let (mut infos, mut kernels) = (Vec::new(), Vec::new());
         for export in &executable.exports {
-            let Export { name, module, block, shared_memory, .. } = *export;
-            let function = vendor.find_function(&modules[module], export).map_err(|error| {
+            let Export { name, module, .. } = *export;
+            let kernel = find_kernel(vendor, &modules[module], export).map_err(|error| {
                 error.context(format_args!("kernel {name:?} of module {module}"))
             })?;
-            kernels.push(Kernel { function, block, shared_memory });
+            kernels.push(kernel);
             infos.push(KernelInfo::new(name.into(), export.constant_count, export.binding_count));
         }
         Ok(Self { infos, kernels, _modules: modules })
@@ -44,6 +44,15 @@ impl<V: Vendor> Loaded for Executable<V> {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }
+}
+
+fn find_kernel<V: Vendor>(vendor: &V, module: &V::Module, export: &Export) -> Result<Kernel<V>> {
+    let function = vendor.find_function(module, export.symbol)?;
+    if export.shared_memory > 0 {
+        // SAFETY: its module is loaded.
+        unsafe { vendor.allow_shared_memory(function, export.shared_memory) }?;
+    }
+    Ok(Kernel::new(function, export.block, export.shared_memory))
 }
 
 fn check_fits(vendor: &impl Vendor, export: &Export<'_>) -> Result<()> {
@@ -69,41 +78,4 @@ fn check_fits(vendor: &impl Vendor, export: &Export<'_>) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Gives `call` what a command does in the submission that has this dense table. `counts` are what
-/// was read for an indirect dispatch.
-pub(super) fn resolve<V: Vendor, T>(
-    command: &Command,
-    table: &[Address],
-    counts: Option<[u32; 3]>,
-    call: impl FnOnce(Operation<'_, V>) -> Result<T>,
-) -> Result<T> {
-    match *command {
-        Command::Barrier => Err(error!(Failed, "a barrier is no operation")),
-        Command::Copy { source, target } => call(Operation::Copy {
-            source: source.address(table),
-            target: target.address(table),
-            len: source.len,
-        }),
-        Command::Fill { target, pattern } => {
-            call(Operation::Fill { target: target.address(table), len: target.len, pattern })
-        }
-        Command::Dispatch(ref dispatch) => {
-            let grid = match dispatch.grid {
-                Grid::Fixed(grid) => grid,
-                Grid::Indirect(_) => counts.ok_or_else(|| error!(Failed, "no counts were read"))?,
-            };
-            let executable = (dispatch.executable::<Executable<V>>())
-                .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
-            let mut addresses = Addresses::new();
-            addresses.extend(dispatch.bindings.iter().map(|binding| binding.address(table)));
-            call(Operation::Launch(Launch {
-                kernel: &executable.kernels[dispatch.ordinal],
-                grid,
-                addresses: &addresses,
-                constants: &dispatch.constants,
-            }))
-        }
-    }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Command, Program};
 
-use super::executable::resolve;
+use super::resolve::resolve;
 use super::vendor::{Operation, Vendor};
 
 /// Each branch makes a launch dearer. On an H100, 64 small independent kernels take 74 µs in one
@@ -13,7 +13,7 @@ use super::vendor::{Operation, Vendor};
 const MAX_BRANCHES: usize = 8;
 
 pub(super) struct Graph<V: Vendor> {
-    /// Its part of the program's commands, with no indirect dispatch.
+    /// Its part of the program's commands, with no indirect or cooperative dispatch.
     commands: Range<usize>,
     /// The node of each of those that is no barrier.
     nodes: Vec<Option<Node<V>>>,

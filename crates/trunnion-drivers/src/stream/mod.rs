@@ -6,19 +6,27 @@
 pub(crate) mod cuda;
 mod executable;
 mod graph;
+mod library;
 mod queue;
 mod replay;
+mod resolve;
+mod timer;
 mod vendor;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use trunnion_hal::backend::{Backend, Loaded, Prepared, Program, Slab, Ticket};
-use trunnion_hal::{DeviceInfo, MemoryKind, Result, Statistics};
+use trunnion_formats::executable::identify;
+use trunnion_hal::backend::{
+    Address, Backend, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket,
+};
+use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 
 use executable::Executable;
+use library::Library;
 use queue::Queue;
 use replay::Replay;
 use vendor::Vendor;
@@ -40,7 +48,7 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     }
 
     fn supports_format(&self, format: &str) -> bool {
-        format == V::FORMAT
+        format == V::FORMAT || V::is_library_format(format)
     }
 
     fn has_feature(&self, name: &str) -> Option<bool> {
@@ -52,10 +60,36 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         self.0.vendor.allocate(kind, len)
     }
 
+    unsafe fn adopt(&self, kind: MemoryKind, at: Address, len: usize) -> Result<Box<dyn Slab>> {
+        let _current = self.0.vendor.enter()?;
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.vendor.adopt(kind, at, len) }
+    }
+
+    /// A vendor's devices share one address space, and its copies find their own way between them.
+    fn can_copy_from(&self, other: &dyn Backend) -> bool {
+        (other as &dyn Any).is::<Self>()
+    }
+
     // The compiler gives these targets no way to read an executable's constants.
     unsafe fn load(&self, image: &Bytes, _constants: &[u32]) -> Result<Box<dyn Loaded>> {
+        let (vendor, is_compiled) = (&self.0.vendor, identify(image)?.format == V::FORMAT);
         // SAFETY: the caller vouches for the code.
-        Ok(Box::new(unsafe { Executable::load(&self.0.vendor, image) }?))
+        unsafe {
+            Ok(match is_compiled {
+                true => Box::new(Executable::load(vendor, image)?),
+                false => Box::new(Library::load(vendor, image)?),
+            })
+        }
+    }
+
+    fn occupancy(&self, executable: &dyn Loaded, ordinal: usize, shape: &Shape) -> Result<u32> {
+        let library = ((executable as &dyn Any).downcast_ref::<Library<V>>())
+            .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
+        let _current = self.0.vendor.enter()?;
+        // SAFETY: the library keeps the function loaded.
+        let each = unsafe { self.0.vendor.occupancy(&library.kernel(ordinal, shape)) }?;
+        Ok(each.saturating_mul(self.info().concurrency))
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
@@ -69,5 +103,21 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     fn count(&self, statistics: &mut Statistics) {
         statistics.graphs_built = self.0.graphs_built.load(Relaxed);
         statistics.graph_nodes_updated = self.0.nodes_updated.load(Relaxed);
+    }
+
+    fn native_handle(&self, which: NativeHandle) -> Option<u64> {
+        self.0.vendor.native_handle(which, &self.0.stream)
+    }
+
+    unsafe fn wait_for_stream(&self, stream: u64, ticket: Ticket) -> Result<Progress> {
+        // SAFETY: the caller vouches for the stream.
+        self.0.issue(ticket, || unsafe { self.0.link(|ours| [stream, ours]) })?;
+        Ok(Progress::Running)
+    }
+
+    unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
+        let _current = self.0.vendor.enter()?;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.0.link(|ours| [ours, stream]) }
     }
 }

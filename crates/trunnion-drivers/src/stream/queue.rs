@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use trunnion_hal::backend::{Address, Slab, Ticket};
-use trunnion_hal::{MemoryKind, Result, error};
+use trunnion_hal::{MemoryKind, NativeHandle, Result, error};
 
 use super::vendor::{Operation, Point, Vendor};
 
@@ -29,6 +29,8 @@ pub(super) struct Queue<V: Vendor> {
     tickets: Mutex<Tickets<V>>,
     /// Pinned memory for the counts of an indirect dispatch, made when first needed.
     counts: Mutex<Option<Box<dyn Slab>>>,
+    /// What orders the stream against another's, made when first needed.
+    link: Mutex<Option<V::Event>>,
     pub(super) graphs_built: AtomicU64,
     pub(super) nodes_updated: AtomicU64,
     pub(super) vendor: V,
@@ -59,8 +61,8 @@ impl<V: Vendor> Queue<V> {
             marks: VecDeque::with_capacity(MAX_EVENTS),
             spare: VecDeque::with_capacity(MAX_EVENTS),
         });
-        let (counts, graphs_built, nodes_updated) = Default::default();
-        Ok(Self { stream, tickets, counts, graphs_built, nodes_updated, vendor })
+        let (counts, link, graphs_built, nodes_updated) = Default::default();
+        Ok(Self { stream, tickets, counts, link, graphs_built, nodes_updated, vendor })
     }
 
     /// Has `start` put a ticket's work on the stream. If it fails, none of that is left running.
@@ -86,6 +88,24 @@ impl<V: Vendor> Queue<V> {
             tickets.marks.push_back((tickets.issued, event));
         }
         Ok(())
+    }
+
+    /// Makes the second of two streams wait for the first, where `order` places ours among them. The
+    /// device must be entered.
+    ///
+    /// # Safety
+    ///
+    /// The other is a live stream, or a default one.
+    pub(super) unsafe fn link(&self, order: impl FnOnce(u64) -> [u64; 2]) -> Result<()> {
+        let ours = self.vendor.native_handle(NativeHandle::Queue, &self.stream);
+        let [first, then] = order(ours.ok_or_else(|| error!(Failed, "the stream has no handle"))?);
+        let mut link = lock(&self.link);
+        let event = match &mut *link {
+            Some(event) => event,
+            none => none.insert(self.vendor.create_event()?),
+        };
+        // SAFETY: the caller vouches for its stream. A wait keeps to where the event is now.
+        unsafe { self.vendor.order_streams(first, then, event) }
     }
 
     /// Waits for all the work on the stream, which fails only if the device is lost.

@@ -4,51 +4,69 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, Operand, Prepared, Program, Progress, Ticket,
+    Address, Command, Dispatch, Grid, Operand, Prepared, Program, Progress, Ticket, Timer,
 };
 use trunnion_hal::{Error, ErrorKind, Result};
 
-use super::executable::resolve;
 use super::graph::Graph;
 use super::queue::Queue;
+use super::resolve::resolve;
+use super::timer::Events;
 use super::vendor::Vendor;
+
+/// A change of fewer nodes than this costs too little to be worth a second graph.
+const MIN_NODES_FOR_A_TWIN: usize = 16;
 
 // The fields drop in this order: the program keeps the graphs' kernels loaded.
 pub(super) struct Replay<V: Vendor> {
     /// What a reusable program becomes at its first issue, when its addresses are known.
     plan: Option<Plan<V>>,
+    /// Made when two tables take turns, as double buffers do, so that neither needs an update.
+    twin: Option<Plan<V>>,
     program: Arc<Program>,
     queue: Arc<Queue<V>>,
 }
 
 struct Plan<V: Vendor> {
-    /// One graph, unless indirect dispatches cut the program.
+    /// One graph, unless dispatches that no graph can hold cut the program.
     steps: Vec<Step<V>>,
     /// The addresses that the nodes have, but for the stale ones.
     table: Vec<Address>,
+    /// Those that they had before, and how many nodes were updated for the change.
+    previous: Vec<Address>,
+    nodes_changed: usize,
 }
 
 enum Step<V: Vendor> {
     Graph(Graph<V>),
-    /// The index of an indirect dispatch.
-    Indirect(usize),
+    /// The index of an indirect or a cooperative dispatch.
+    Alone(usize),
 }
 
 impl<V: Vendor> Replay<V> {
     pub(super) fn new(queue: Arc<Queue<V>>, program: Arc<Program>) -> Self {
-        Self { plan: None, program, queue }
+        Self { plan: None, twin: None, program, queue }
     }
 }
 
 impl<V: Vendor> Prepared for Replay<V> {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
-        let Self { plan, program, queue } = self;
+        let Self { plan, twin, program, queue } = self;
         queue.issue(ticket, || {
             // SAFETY: the HAL has checked the commands against the table, and keeps their memory and
-            // `self` until they are over. The plan is this program's, and is dropped before it.
+            // `self` until they are over. The plans are this program's, and are dropped before it.
             unsafe {
                 match plan {
-                    Some(plan) => plan.replay(queue, program, table),
+                    Some(plan) => {
+                        if plan.should_yield(twin.as_ref(), table) {
+                            let twin = match twin {
+                                Some(twin) => twin,
+                                None => twin.insert(Plan::new(queue, program, table)?),
+                            };
+                            std::mem::swap(plan, twin);
+                        }
+                        plan.replay(queue, program, table)
+                    }
                     None if program.is_reusable() => {
                         plan.insert(Plan::new(queue, program, table)?).replay(queue, program, table)
                     }
@@ -58,6 +76,25 @@ impl<V: Vendor> Prepared for Replay<V> {
         })?;
         Ok(Progress::Running)
     }
+
+    /// Launches the commands one by one, so that no two dispatches overlap.
+    unsafe fn issue_timed(&mut self, table: &[Address], ticket: Ticket) -> Result<Box<dyn Timer>> {
+        let Self { program, queue, .. } = self;
+        let is_timed = |command: &&Command| matches!(command, Command::Dispatch(_));
+        let events = Events::new(queue, program.commands().iter().filter(is_timed).count())?;
+        let mut pairs = events.pairs.iter();
+        let mark = |event| queue.vendor.record(event, &queue.stream);
+        queue.issue(ticket, || {
+            program.commands().iter().try_for_each(|command| {
+                let pair = if is_timed(&command) { pairs.next() } else { None };
+                pair.map_or(Ok(()), |[before, _]| mark(before))?;
+                // SAFETY: as in `issue`.
+                unsafe { start(queue, command, table) }?;
+                pair.map_or(Ok(()), |[_, after]| mark(after))
+            })
+        })?;
+        Ok(Box::new(events))
+    }
 }
 
 impl<V: Vendor> Plan<V> {
@@ -66,7 +103,7 @@ impl<V: Vendor> Plan<V> {
     /// The program outlives the plan.
     unsafe fn new(queue: &Queue<V>, program: &Program, table: &[Address]) -> Result<Self> {
         let (mut steps, mut first) = (Vec::new(), 0);
-        for run in program.commands().split(|command| counts_of(command).is_some()) {
+        for run in program.commands().split(stands_alone) {
             let end = first + run.len();
             if !run.iter().all(|command| matches!(command, Command::Barrier)) {
                 // SAFETY: the caller's promise is the same.
@@ -75,11 +112,30 @@ impl<V: Vendor> Plan<V> {
                 queue.graphs_built.fetch_add(1, Relaxed);
             }
             if end < program.commands().len() {
-                steps.push(Step::Indirect(end));
+                steps.push(Step::Alone(end));
             }
             first = end + 1;
         }
-        Ok(Self { steps, table: table.into() })
+        Ok(Self { steps, table: table.into(), previous: table.into(), nodes_changed: 0 })
+    }
+
+    /// Whether a table is better left to the twin: it has it, or this one would go back to it.
+    fn should_yield(&self, twin: Option<&Self>, table: &[Address]) -> bool {
+        let goes_back = || self.nodes_changed >= MIN_NODES_FOR_A_TWIN && self.previous == table;
+        (twin.is_some_and(|twin| twin.table == table) || goes_back()) && self.table != table
+    }
+
+    fn change_table(&mut self, program: &Program, table: &[Address]) {
+        std::mem::swap(&mut self.table, &mut self.previous);
+        self.table.copy_from_slice(table);
+        self.nodes_changed = 0;
+        for entry in (0..table.len()).filter(|&entry| self.previous[entry] != table[entry]) {
+            for step in &mut self.steps {
+                if let Step::Graph(graph) = step {
+                    graph.mark_stale(program.users(entry));
+                }
+            }
+        }
     }
 
     /// # Safety
@@ -91,14 +147,8 @@ impl<V: Vendor> Plan<V> {
         program: &Program,
         table: &[Address],
     ) -> Result<()> {
-        for (entry, (old, &new)) in self.table.iter_mut().zip(table).enumerate() {
-            if std::mem::replace(old, new) != new {
-                for step in &mut self.steps {
-                    if let Step::Graph(graph) = step {
-                        graph.mark_stale(program.users(entry));
-                    }
-                }
-            }
+        if self.table != table {
+            self.change_table(program, table);
         }
         // SAFETY: the caller's promise is the same, and once refreshed, a graph's nodes are the
         // program's commands with this table.
@@ -106,13 +156,19 @@ impl<V: Vendor> Plan<V> {
             match step {
                 Step::Graph(graph) => {
                     let updated = graph.refresh(&queue.vendor, program, table)?;
+                    self.nodes_changed += updated;
                     queue.nodes_updated.fetch_add(updated as u64, Relaxed);
                     graph.launch(&queue.vendor, &queue.stream)
                 }
-                Step::Indirect(index) => start(queue, &program.commands()[*index], table),
+                Step::Alone(index) => start(queue, &program.commands()[*index], table),
             }
         })
     }
+}
+
+fn stands_alone(command: &Command) -> bool {
+    let Command::Dispatch(dispatch) = command else { return false };
+    counts_of(command).is_some() || dispatch.shape().is_some_and(|shape| shape.is_cooperative)
 }
 
 fn counts_of(command: &Command) -> Option<Operand> {

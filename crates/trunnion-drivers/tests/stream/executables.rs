@@ -35,7 +35,7 @@ fn what_the_device_cannot_run_never_reaches_the_vendor() {
     use ErrorKind::{InvalidData, Unsupported};
     let cases: [(_, _, &[&str]); 8] = [
         (patched(b"sm_80", b"sm_90"), Unsupported, &["sm_90", "cuda:0 (sm_86)"]),
-        (patched(b"//\n/", b"\x7fELF"), Unsupported, &["cubin"]),
+        (patched(b"//\n/", b"\x7fELF"), InvalidData, &["module 0", "cubin"]),
         (patched(b".version", b".wersion"), InvalidData, &["module 0", "not PTX"]),
         (with_shape([1, 0, 1, 0, 1]), InvalidData, &["export 0", "one.step", "[1, 0, 1]"]),
         (with_shape([1, 1, 65, 0, 1]), Unsupported, &["one.step", "65 threads along z", "64"]),

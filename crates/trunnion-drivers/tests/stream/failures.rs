@@ -55,7 +55,7 @@ fn the_device_works_after_memory_ran_out() {
 }
 
 /// Does something again if it fails, which must not have lost the device.
-fn persist<T>(attempt: impl Fn() -> Result<T>) -> T {
+pub fn persist<T>(attempt: impl Fn() -> Result<T>) -> T {
     attempt().unwrap_or_else(|error| {
         assert_ne!(error.kind(), ErrorKind::DeviceLost, "{error}");
         attempt().unwrap()
@@ -85,6 +85,10 @@ fn use_everything() {
 
 #[test]
 fn any_one_call_may_fail_with_nothing_leaked_or_left_stale() {
+    fail_each_call_of(use_everything);
+}
+
+pub fn fail_each_call_of(use_everything: fn()) {
     let was_reached = |call| {
         with_gpu(|| {
             gpu().fail_after = Some(call);

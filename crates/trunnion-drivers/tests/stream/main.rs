@@ -3,6 +3,8 @@
 mod executables;
 mod failures;
 mod fake;
+mod outside;
+mod own;
 mod replay;
 mod rig;
 mod waiting;

@@ -2,11 +2,12 @@
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use rmpv::ValueRef;
 
 use super::Isa;
 use crate::executable::identify;
+use crate::kernel::{Declaration, Library, Parameter, ParameterKind};
 use crate::{Error, Result};
 
 const NOTE_METADATA: u32 = 32;
@@ -77,6 +78,8 @@ pub enum ArgumentKind {
     GroupSize(usize),
     /// Hidden: how many axes the grid has, as a `u16`.
     GridDimensions,
+    /// Hidden: the bytes of dynamic LDS, as a `u32`.
+    DynamicSharedMemory,
     /// Hidden: the address of the queue.
     Queue,
     /// Hidden, and 0 for a grid of whole workgroups that uses no service of the host's.
@@ -107,6 +110,23 @@ impl<'a> CodeObject<'a> {
             }
         }
         Ok(Self { bytes, isa: Isa::of_header(header)?, kernels })
+    }
+
+    /// What it declares, as a user's image.
+    pub fn library(&self) -> Result<Library<'a>> {
+        let header = FileHeader64::<LE>::parse(self.bytes).map_err(damaged)?;
+        let sections = header.sections(LE, self.bytes).map_err(damaged)?;
+        let symbols = sections.symbols(LE, self.bytes, elf::SHT_DYNSYM).map_err(damaged)?;
+        let mut globals = Vec::new();
+        for symbol in symbols.iter() {
+            let name = String::from_utf8_lossy(symbols.symbol_name(LE, symbol).map_err(damaged)?);
+            let is_compilers = name.ends_with(".kd") || name.starts_with("__hip_cuid");
+            if symbol.st_type() == elf::STT_OBJECT && !symbol.is_undefined(LE) && !is_compilers {
+                globals.push(name.into_owned());
+            }
+        }
+        let kernels = self.kernels.iter().map(Kernel::declaration).collect();
+        Ok(Library { code: self.bytes.into(), kernels, globals })
     }
 }
 
@@ -155,6 +175,17 @@ impl Kernel {
         Ok(kernel)
     }
 
+    fn declaration(&self) -> Declaration {
+        let parameter = |&Argument { ref kind, offset, len }| match kind {
+            ArgumentKind::Buffer => Some(Parameter { kind: ParameterKind::BUFFER, offset, len }),
+            // It may be a struct that holds only a pointer.
+            ArgumentKind::Value => Some(Parameter { kind: ParameterKind::Unknown, offset, len }),
+            _ => None,
+        };
+        let parameters = self.arguments.iter().filter_map(parameter).collect();
+        Declaration { name: self.name.clone(), parameters, workgroup_size: self.block }
+    }
+
     /// Refuses a workgroup that the code was not compiled for.
     pub fn check_block(&self, block: [u32; 3]) -> Result<()> {
         let threads = block.into_iter().fold(1, u32::saturating_mul);
@@ -192,6 +223,7 @@ impl Argument {
             "global_buffer" => (ArgumentKind::Buffer, Some(8)),
             "by_value" => (ArgumentKind::Value, None),
             "hidden_grid_dims" => (ArgumentKind::GridDimensions, Some(2)),
+            "hidden_dynamic_lds_size" => (ArgumentKind::DynamicSharedMemory, Some(4)),
             "hidden_queue_ptr" => (ArgumentKind::Queue, Some(8)),
             _ => match (axis("hidden_block_count_"), axis("hidden_group_size_")) {
                 (Some(axis), _) => (ArgumentKind::BlockCount(axis), Some(4)),

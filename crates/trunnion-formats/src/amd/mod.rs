@@ -1,8 +1,10 @@
 //! Code for AMD's GPUs: code objects, and the compiler's two containers for them.
 
+mod bundle;
 mod code_object;
 mod isa;
 
+pub use bundle::Bundle;
 pub use code_object::{Argument, ArgumentKind, CodeObject, Kernel};
 pub use isa::Isa;
 

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::slice;
 
+use crate::backend::Ticket;
 use crate::{Buffer, MemoryKind, Recorder, Result, Span, error};
 
 /// A transfer goes through pinned memory in pieces of this size, so that the host copies one piece
@@ -83,10 +84,10 @@ impl Buffer {
         }
     }
 
-    fn start_copy(&self, source: Span<'_>, target: Span<'_>) -> Result<()> {
+    pub(super) fn start_copy(&self, source: Span<'_>, target: Span<'_>) -> Result<Ticket> {
         let mut recorder = Recorder::new(self.engine().clone(), false);
         recorder.copy(source, target)?;
-        recorder.finish()?.issue(self.engine(), |_, _| None).map(drop)
+        recorder.finish()?.issue(self.engine(), |_, _| None)
     }
 }
 

@@ -4,6 +4,7 @@ mod allocation;
 mod buffer;
 mod host;
 mod pool;
+mod transfer;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::{Buffer, Span};

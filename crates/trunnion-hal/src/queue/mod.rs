@@ -4,13 +4,16 @@
 //! is issued at once on the caller's thread. Other work is parked on the host, and issued by the
 //! thread that makes its last wait so.
 
+mod callbacks;
 mod parked;
 mod semaphore;
 mod timeline;
 
 use std::sync::Arc;
 
+pub(crate) use callbacks::Callbacks;
 use parked::{Action, Operation, Ready};
+pub(crate) use semaphore::Tickets;
 pub use semaphore::{Semaphore, Timepoint};
 
 use crate::backend::Ticket;
@@ -56,6 +59,21 @@ impl<'a> Queue<'a> {
         self.enqueue(Ok, || Ok(Action::Barrier))
     }
 
+    /// Calls a function on the host, once the waits are reached and the work that the device was
+    /// given before is over. What must follow it waits for its signals, which an error or a panic
+    /// fails.
+    ///
+    /// A device's functions run one at a time, in order, on a thread of its own. They may use the
+    /// device, but must not wait for a later one of them.
+    pub fn call(self, function: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        self.check_signals()?;
+        if self.ordered_after().is_some() {
+            return Callbacks::push(self.engine, Box::new(function), self.signals);
+        }
+        self.park(Action::Call(Box::new(function)));
+        Ok(())
+    }
+
     /// A buffer for the work that waits for the signals. It may have the memory of one that earlier
     /// work is still using.
     pub fn allocate(self, kind: MemoryKind, len: usize) -> Result<Buffer> {
@@ -81,24 +99,36 @@ impl<'a> Queue<'a> {
         now: impl FnOnce(Ticket) -> Result<Ticket>,
         later: impl FnOnce() -> Result<Action>,
     ) -> Result<()> {
-        self.fail_signals_if_lost(self.engine.check_alive())?;
-        self.signals.iter().try_for_each(Timepoint::check_ahead)?;
-        let after = self.waits.iter().try_fold(0, |after, wait| {
-            Some(wait.timeline().ordered_after(wait.value(), self.engine)?.max(after))
-        });
-        let mut ready = Ready::default();
-        match after {
+        self.check_signals()?;
+        match self.ordered_after() {
             Some(after) => {
-                let ticket = self.fail_signals_if_lost(now(after))?;
+                let (ticket, mut ready) =
+                    (self.fail_signals_if_lost(now(after))?, Ready::default());
                 ready.conclude(self.engine, self.signals, &Ok(ticket));
+                ready.run();
             }
-            None => {
-                let (engine, signals) = (self.engine.clone(), self.signals.to_vec());
-                Operation { action: later()?, signals, engine }.park(self.waits, &mut ready);
-            }
+            None => self.park(later()?),
         }
-        ready.run();
         Ok(())
+    }
+
+    fn check_signals(&self) -> Result<()> {
+        self.fail_signals_if_lost(self.engine.check_alive())?;
+        self.signals.iter().try_for_each(Timepoint::check_ahead)
+    }
+
+    /// The ticket after which all the waits are reached, if the device's queue can order work on them.
+    fn ordered_after(&self) -> Option<Ticket> {
+        self.waits.iter().try_fold(0, |after, wait| {
+            Some(wait.timeline().ordered_after(wait.value(), self.engine)?.max(after))
+        })
+    }
+
+    fn park(&self, action: Action) {
+        let (engine, signals) = (self.engine.clone(), self.signals.to_vec());
+        let mut ready = Ready::default();
+        Operation { action, signals, engine }.park(self.waits, &mut ready);
+        ready.run();
     }
 
     fn fail_signals_if_lost<T>(&self, outcome: Result<T>) -> Result<T> {

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use super::callbacks::{Callbacks, Function};
 use crate::backend::Ticket;
 use crate::engine::Engine;
 use crate::sync::Mutex;
@@ -15,6 +17,7 @@ pub(super) enum Action {
     /// With a buffer for each slot used.
     Submit(CommandBuffer, Vec<Buffer>),
     Release(Buffer),
+    Call(Function),
 }
 
 pub(super) struct Operation {
@@ -34,15 +37,22 @@ impl Operation {
         }
     }
 
-    fn start(&self, after: Ticket) -> Result<Ticket> {
-        self.engine.check_alive()?;
-        match &self.action {
-            Action::Barrier => Ok(after),
-            Action::Submit(commands, buffers) => {
-                commands.issue(&self.engine, |index, _| buffers.get(index).map(Span::from))
+    /// Starts it, or fails it, now that its waits are over.
+    fn start(self, waited: Result<Ticket>, ready: &mut Ready) {
+        let Self { action, signals, engine } = self;
+        let outcome = match (waited.and_then(|after| engine.check_alive().map(|()| after)), action)
+        {
+            (outcome @ Err(_), _) | (outcome, Action::Barrier) => outcome,
+            (Ok(_), Action::Submit(commands, buffers)) => {
+                commands.issue(&engine, |index, _| buffers.get(index).map(Span::from))
             }
-            Action::Release(buffer) => buffer.allocation.release().map(|()| after),
-        }
+            (Ok(after), Action::Release(buffer)) => buffer.allocation.release().map(|()| after),
+            (Ok(_), Action::Call(function)) => match Callbacks::push(&engine, function, &signals) {
+                Ok(()) => return,
+                Err(error) => Err(error),
+            },
+        };
+        ready.conclude(&engine, &signals, &outcome);
     }
 }
 
@@ -78,6 +88,7 @@ impl Parked {
 pub(super) struct Ready {
     /// Those whose waits are over. They run in a loop, so that a long chain needs no deep stack.
     operations: VecDeque<(Operation, Result<Ticket>)>,
+    pub(super) wakers: Vec<Waker>,
     engines: SmallVec<[Arc<Engine>; 2]>,
 }
 
@@ -105,13 +116,13 @@ impl Ready {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.operations.is_empty() && self.engines.is_empty()
+        self.operations.is_empty() && self.wakers.is_empty() && self.engines.is_empty()
     }
 
     pub(super) fn run(&mut self) {
         while let Some((operation, waited)) = self.operations.pop_front() {
-            let outcome = waited.and_then(|after| operation.start(after));
-            self.conclude(&operation.engine, &operation.signals, &outcome);
+            operation.start(waited, self);
         }
+        self.wakers.drain(..).for_each(Waker::wake);
     }
 }

@@ -1,11 +1,16 @@
 //! The handles to a timeline.
 
 use std::fmt;
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::parked::Ready;
 use super::timeline::{LOOK_AROUND_AFTER, Timeline};
+use crate::backend::Ticket;
+use crate::engine::Engine;
+use crate::sync::Mutex;
 use crate::{Error, Result, ensure};
 
 /// A counter that only goes up, which orders work on any devices and on the host. Clones share it.
@@ -18,6 +23,8 @@ use crate::{Error, Result, ensure};
 pub struct Semaphore(Arc<Timeline>);
 
 /// A value of a [`Semaphore`], which is reached once the semaphore is at or past it.
+///
+/// It is also a [`Future`], for any executor.
 #[derive(Clone, Debug)]
 pub struct Timepoint {
     semaphore: Semaphore,
@@ -127,6 +134,32 @@ impl Timepoint {
     /// Refuses to signal a point that is reached or promised already.
     pub(super) fn check_ahead(&self) -> Result<()> {
         self.timeline().check_ahead(self.value)
+    }
+}
+
+impl Future for Timepoint {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.timeline().poll(self.value, context.waker())
+    }
+}
+
+/// A timeline whose values are one device's tickets. It lasts while tasks await them, and lets them
+/// share a watcher.
+#[derive(Default)]
+pub(crate) struct Tickets(Mutex<Weak<Timeline>>);
+
+impl Tickets {
+    pub(crate) fn at(&self, engine: &Arc<Engine>, ticket: Ticket) -> Timepoint {
+        let mut shared = self.0.lock();
+        let semaphore = shared.upgrade().map_or_else(|| Semaphore::new(0), Semaphore);
+        *shared = Arc::downgrade(&semaphore.0);
+        drop(shared);
+        let mut ready = Ready::default();
+        semaphore.0.promise(ticket, engine, ticket, &mut ready);
+        ready.run();
+        Timepoint { semaphore, value: ticket }
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -12,7 +13,7 @@ use smallvec::SmallVec;
 use super::parked::{Parked, Ready};
 use crate::backend::Ticket;
 use crate::engine::Engine;
-use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+use crate::sync::{Condvar, Mutex, MutexGuard, spawn};
 use crate::{Error, Result, ensure, error};
 
 /// How long a thread waits for one device before it looks for a signal or failure from elsewhere.
@@ -33,6 +34,8 @@ struct State {
     promises: SmallVec<[Promise; 1]>,
     /// By the value waited for, then by arrival; each with the device that it will run on.
     parked: BTreeMap<(u64, u64), (DeviceId, Parked)>,
+    /// The tasks that await each value.
+    wakers: BTreeMap<u64, SmallVec<[Waker; 1]>>,
     arrivals: u64,
     sleepers: usize,
     is_watched: bool,
@@ -90,7 +93,7 @@ impl State {
 
     /// Settles the promises whose outcome is known, and ends the waits that this decides.
     fn settle(&mut self, ready: &mut Ready) {
-        let Self { value, failure, promises, parked, .. } = self;
+        let Self { value, failure, promises, parked, wakers, .. } = self;
         promises.retain(|promise| {
             if promise.engine.completed() >= promise.ticket {
                 *value = promise.value.max(*value);
@@ -110,12 +113,23 @@ impl State {
         {
             first.remove().1.end_wait(failure.clone().map_or(Ok(0), Err), ready);
         }
+        while let Some(first) = wakers.first_entry()
+            && (failure.is_some() || *first.key() <= *value)
+        {
+            ready.wakers.extend(first.remove());
+        }
     }
 
-    /// Whether parked work depends on a completion that no caller may ever look for: that of
-    /// another device, or a fault.
+    /// The least value that parked work or a task waits for.
+    fn next_awaited(&self) -> Option<u64> {
+        let parked = self.parked.keys().next().map(|&(value, _)| value);
+        parked.into_iter().chain(self.wakers.keys().next().copied()).min()
+    }
+
+    /// Whether parked work or a task depends on a completion that no caller may ever look for, such
+    /// as another device's, or on a fault.
     fn needs_watcher(&self) -> bool {
-        !self.parked.is_empty() && !self.promises.is_empty()
+        !self.promises.is_empty() && self.next_awaited().is_some()
     }
 }
 
@@ -201,13 +215,10 @@ impl Timeline {
         state.settle(ready);
         if state.needs_watcher() && !state.is_watched {
             let timeline = self.clone();
-            match thread::Builder::new()
-                .name("trunnion-watch".into())
-                .spawn(move || timeline.watch())
-            {
-                Ok(_) => state.is_watched = true,
-                Err(cause) => {
-                    state.failure = Some(error!(OutOfMemory, "cannot start a thread: {cause}"));
+            match spawn("trunnion-watch", move || timeline.watch()) {
+                Ok(()) => state.is_watched = true,
+                Err(error) => {
+                    state.failure = Some(error);
                     state.settle(ready);
                 }
             }
@@ -238,7 +249,7 @@ impl Timeline {
             if !state.is_watched {
                 return;
             }
-            let next_value = state.parked.keys().next().map_or(0, |&(value, _)| value);
+            let next_value = state.next_awaited().unwrap_or(0);
             self.await_promise(state, next_value, LOOK_AROUND_AFTER);
         }
     }
@@ -247,7 +258,8 @@ impl Timeline {
     /// fault. A device's loss shows when the promises are next settled.
     fn await_promise(&self, state: MutexGuard<'_, State>, value: u64, timeout: Duration) {
         let promises = &state.promises;
-        let promise = promises.iter().find(|p| p.value >= value).or(promises.first()).cloned();
+        let promise = promises.iter().filter(|p| p.value >= value).min_by_key(|p| p.value);
+        let promise = promise.or(promises.first()).cloned();
         drop(state);
         if let Some(Promise { engine, ticket, .. }) = promise
             && let Ok(false) = engine.wait(ticket, Some(timeout))
@@ -272,6 +284,24 @@ impl Timeline {
         self.poll_devices();
         let state = self.settled();
         state.failure.clone().map_or(Ok(state.value), Err)
+    }
+
+    /// As a future of `value` does.
+    pub(super) fn poll(self: &Arc<Self>, value: u64, waker: &Waker) -> Poll<Result<()>> {
+        if self.query()? >= value {
+            return Poll::Ready(Ok(()));
+        }
+        // Cloned and dropped outside the lock, as that runs the executor's code.
+        let (mut waker, mut ready) = (Some(waker.clone()), Ready::default());
+        let mut state = self.state.lock();
+        let wakers = state.wakers.entry(value).or_default();
+        let new = waker.take_if(|waker| !wakers.iter().any(|known| known.will_wake(waker)));
+        wakers.extend(new);
+        // If the value was reached meanwhile, this wakes the task at once.
+        self.publish(&mut state, &mut ready);
+        drop(state);
+        ready.run();
+        Poll::Pending
     }
 
     /// Waits for `value`, and tells whether it was reached while `time_left` gave any.

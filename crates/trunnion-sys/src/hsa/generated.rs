@@ -482,6 +482,47 @@ pub const HSA_AMD_MEMORY_POOL_INFO_ALLOC_MAX_SIZE: hsa_amd_memory_pool_info_t = 
 pub const HSA_AMD_MEMORY_POOL_INFO_LOCATION: hsa_amd_memory_pool_info_t = 17;
 pub const HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE: hsa_amd_memory_pool_info_t = 18;
 pub type hsa_amd_memory_pool_info_t = ::core::ffi::c_uint;
+pub const HSA_EXT_POINTER_TYPE_UNKNOWN: hsa_amd_pointer_type_t = 0;
+pub const HSA_EXT_POINTER_TYPE_HSA: hsa_amd_pointer_type_t = 1;
+pub const HSA_EXT_POINTER_TYPE_LOCKED: hsa_amd_pointer_type_t = 2;
+pub const HSA_EXT_POINTER_TYPE_GRAPHICS: hsa_amd_pointer_type_t = 3;
+pub const HSA_EXT_POINTER_TYPE_IPC: hsa_amd_pointer_type_t = 4;
+pub type hsa_amd_pointer_type_t = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct hsa_amd_pointer_info_s {
+    pub size: u32,
+    pub type_: hsa_amd_pointer_type_t,
+    pub agentBaseAddress: *mut ::core::ffi::c_void,
+    pub hostBaseAddress: *mut ::core::ffi::c_void,
+    pub sizeInBytes: usize,
+    pub userData: *mut ::core::ffi::c_void,
+    pub agentOwner: hsa_agent_t,
+    pub global_flags: u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hsa_amd_pointer_info_s"][::core::mem::size_of::<hsa_amd_pointer_info_s>() - 56usize];
+    ["Alignment of hsa_amd_pointer_info_s"]
+        [::core::mem::align_of::<hsa_amd_pointer_info_s>() - 8usize];
+    ["Offset of field: hsa_amd_pointer_info_s::size"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, size) - 0usize];
+    ["Offset of field: hsa_amd_pointer_info_s::type_"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, type_) - 4usize];
+    ["Offset of field: hsa_amd_pointer_info_s::agentBaseAddress"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, agentBaseAddress) - 8usize];
+    ["Offset of field: hsa_amd_pointer_info_s::hostBaseAddress"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, hostBaseAddress) - 16usize];
+    ["Offset of field: hsa_amd_pointer_info_s::sizeInBytes"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, sizeInBytes) - 24usize];
+    ["Offset of field: hsa_amd_pointer_info_s::userData"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, userData) - 32usize];
+    ["Offset of field: hsa_amd_pointer_info_s::agentOwner"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, agentOwner) - 40usize];
+    ["Offset of field: hsa_amd_pointer_info_s::global_flags"]
+        [::core::mem::offset_of!(hsa_amd_pointer_info_s, global_flags) - 48usize];
+};
+pub type hsa_amd_pointer_info_t = hsa_amd_pointer_info_s;
 pub const HSA_AMD_GPU_MEMORY_FAULT_EVENT: hsa_amd_event_type_s = 0;
 pub const HSA_AMD_GPU_HW_EXCEPTION_EVENT: hsa_amd_event_type_s = 1;
 pub const HSA_AMD_GPU_MEMORY_ERROR_EVENT: hsa_amd_event_type_s = 2;
@@ -775,6 +816,23 @@ crate::table::table! {
         agents: *const hsa_agent_t,
         flags: *const u32,
         ptr: *const ::core::ffi::c_void,
+    ) -> hsa_status_t;
+    pub fn hsa_amd_memory_lock(
+        host_ptr: *mut ::core::ffi::c_void,
+        size: usize,
+        agents: *mut hsa_agent_t,
+        num_agent: ::core::ffi::c_int,
+        agent_ptr: *mut *mut ::core::ffi::c_void,
+    ) -> hsa_status_t;
+    pub fn hsa_amd_memory_unlock(host_ptr: *mut ::core::ffi::c_void) -> hsa_status_t;
+    pub fn hsa_amd_pointer_info(
+        ptr: *const ::core::ffi::c_void,
+        info: *mut hsa_amd_pointer_info_t,
+        alloc: ::core::option::Option<
+            unsafe extern "C" fn(arg1: usize) -> *mut ::core::ffi::c_void,
+        >,
+        num_agents_accessible: *mut u32,
+        accessible: *mut *mut hsa_agent_t,
     ) -> hsa_status_t;
     pub fn hsa_amd_register_system_event_handler(
         callback: hsa_amd_system_event_callback_t,

@@ -4,6 +4,7 @@
 
 mod calls;
 mod fences;
+mod jacobi;
 #[cfg(feature = "level-zero")]
 mod level_zero;
 mod operators;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
     let cases = [
         calls::CASES,
         fences::CASES,
+        jacobi::CASES,
         operators::CASES,
         refusals::CASES,
         resources::CASES,

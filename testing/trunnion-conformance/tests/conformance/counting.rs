@@ -10,7 +10,7 @@ use crate::rig::*;
 use crate::suite::Suite;
 
 #[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
+pub static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 pub fn register(suite: &mut Suite) {
     suite.add_alone(a_warm_replay_allocates_nothing);

@@ -13,6 +13,8 @@ mod faults;
 mod host_access;
 mod memory;
 mod ordering;
+mod outside;
+mod own;
 mod profile;
 mod replay;
 mod rig;
@@ -36,6 +38,8 @@ fn main() -> ExitCode {
         profile::register,
         semaphores::register,
         ordering::register,
+        own::register,
+        outside::register,
         counting::register,
         faults::register,
     ] {

@@ -135,16 +135,28 @@ pub struct FlushDenormals {
 
 impl FlushDenormals {
     const MODE: u32 = 0x9FC0;
+    const DEFAULT_MODE: u32 = 0x1F80;
     /// These record what has happened, and control nothing.
     const STATUS_BITS: u32 = 0x3F;
 
     #[inline]
     pub fn enter() -> Self {
+        Self::switch_to(Self::MODE)
+    }
+
+    /// Leaves the mode until the result is dropped, for the one that Rust's code assumes.
+    #[inline]
+    pub fn suspend() -> Self {
+        Self::switch_to(Self::DEFAULT_MODE)
+    }
+
+    #[inline]
+    fn switch_to(mode: u32) -> Self {
         let mut previous = 0;
         // SAFETY: this writes the four bytes of `previous`.
         unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut previous, options(nostack)) };
         // Some processors stall if the status bits change.
-        set_mode(Self::MODE | previous & Self::STATUS_BITS);
+        set_mode(mode | previous & Self::STATUS_BITS);
         Self { previous, _stays_on_its_thread: PhantomData }
     }
 }

@@ -14,13 +14,14 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use trunnion_hal::backend::{Address, Prepared, Progress, Ticket};
+use trunnion_hal::backend::{Address, Prepared, Progress, Ticket, Timer};
 use trunnion_hal::{Result, error};
 
 use super::lock;
 use super::memory::LocalMemory;
 use super::plan::Plan;
 use super::platform::FlushDenormals;
+use super::stopwatch::Stopwatch;
 use bell::Bell;
 use queue::Queue;
 use schedule::Schedule;
@@ -165,6 +166,14 @@ impl Prepared for Pooled {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         let Shared { queue, submitter, .. } = &*self.shared;
         // SAFETY: the caller's promise is the same.
-        unsafe { queue.issue(&self.schedule, table, ticket, submitter) }
+        unsafe { queue.issue(&self.schedule, table, ticket, submitter, None) }
+    }
+
+    unsafe fn issue_timed(&mut self, table: &[Address], ticket: Ticket) -> Result<Box<dyn Timer>> {
+        let Shared { queue, submitter, .. } = &*self.shared;
+        let stopwatch = Stopwatch::new(self.schedule.plan.steps());
+        // SAFETY: the caller's promise is the same.
+        unsafe { queue.issue(&self.schedule, table, ticket, submitter, Some(stopwatch.clone())) }?;
+        Ok(Box::new(stopwatch))
     }
 }

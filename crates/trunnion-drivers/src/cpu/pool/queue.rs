@@ -20,6 +20,7 @@ use crate::cpu::lock;
 use crate::cpu::memory::LocalMemory;
 use crate::cpu::plan::Part;
 use crate::cpu::platform::FlushDenormals;
+use crate::cpu::stopwatch::Stopwatch;
 
 /// Small stages are timed together, and are each timed again if they take twice what was expected
 /// and this much more.
@@ -50,7 +51,7 @@ pub(super) struct Queue {
 /// The submission that is running, and the right to advance it.
 #[derive(Default)]
 pub(super) struct Baton {
-    schedule: Option<Arc<Schedule>>,
+    job: Option<Job>,
     ticket: Ticket,
     table: Vec<Address>,
     stage: usize,
@@ -58,11 +59,16 @@ pub(super) struct Baton {
     parts: u32,
 }
 
+struct Job {
+    schedule: Arc<Schedule>,
+    stopwatch: Option<Stopwatch>,
+}
+
 struct Backlog {
     /// It lies here while no work is running.
     baton: Option<Box<Baton>>,
     /// Each with the length of its table.
-    jobs: VecDeque<(Arc<Schedule>, usize)>,
+    jobs: VecDeque<(Job, usize)>,
     tables: VecDeque<Address>,
 }
 
@@ -110,16 +116,18 @@ impl Queue {
         table: &[Address],
         ticket: Ticket,
         memory: &Mutex<LocalMemory>,
+        stopwatch: Option<Stopwatch>,
     ) -> Result<Progress> {
+        let job = Job { schedule: schedule.clone(), stopwatch };
         let mut backlog = lock(&self.backlog);
         self.outcome(ticket)?;
         let Some(mut baton) = backlog.baton.take() else {
-            backlog.jobs.push_back((schedule.clone(), table.len()));
+            backlog.jobs.push_back((job, table.len()));
             backlog.tables.extend(table);
             return Ok(Progress::Running);
         };
         drop(backlog);
-        baton.start(schedule.clone(), ticket, table.iter().copied());
+        baton.start(job, ticket, table.iter().copied());
         let _mode = FlushDenormals::enter();
         self.lead(baton, 0, &mut lock(memory));
         Ok(if self.outcome(ticket)? < ticket { Progress::Running } else { Progress::Completed })
@@ -134,13 +142,15 @@ impl Queue {
         _: &FlushDenormals,
     ) {
         let run = |baton: &Baton, piece: u32| {
-            let Some((schedule, stage)) = baton.current() else { return };
+            let Some((Job { schedule, stopwatch }, stage)) = baton.current() else { return };
             if self.fault.get().is_none() {
                 let step = stage.steps.start + (piece / baton.parts) as usize;
                 let part = Part { index: piece % baton.parts, of: baton.parts };
                 // SAFETY: the issuer keeps the operands valid until the ticket completes; only this
                 // stage is running, and each piece is claimed once.
-                self.note(unsafe { schedule.plan.run_part(step, part, &baton.table, memory) });
+                self.note(unsafe {
+                    schedule.plan.run_part(step, part, &baton.table, memory, stopwatch.as_ref())
+                });
             }
         };
         if let Some((mut baton, busy)) = self.board.work(bounds, run) {
@@ -191,7 +201,7 @@ impl Queue {
 
     /// Runs stages up to the next one that is to be shared.
     fn run_alone(&self, baton: &mut Baton, memory: &mut LocalMemory) -> Result<()> {
-        let Baton { schedule: Some(schedule), table, stage: next, .. } = baton else {
+        let Baton { job: Some(Job { schedule, stopwatch }), table, stage: next, .. } = baton else {
             return Ok(());
         };
         let mut timed = |stages: &[Stage]| {
@@ -199,7 +209,8 @@ impl Queue {
             let start = Instant::now();
             // SAFETY: the issuer keeps the operands valid until the ticket completes, and nothing
             // else runs while the baton is held.
-            unsafe { schedule.plan.run(steps, table, memory) }.map(|()| start.elapsed())
+            unsafe { schedule.plan.run(steps, table, memory, stopwatch.as_ref()) }
+                .map(|()| start.elapsed())
         };
         loop {
             let rest = &schedule.stages[*next..];
@@ -223,7 +234,7 @@ impl Queue {
     /// Reports the end of a submission, and gives the baton back if there is another.
     fn finish(&self, mut baton: Box<Baton>) -> Option<Box<Baton>> {
         // Let go first, so that the owner's drop, after the report, is what frees it.
-        baton.schedule = None;
+        baton.job = None;
         let backlog = &mut *lock(&self.backlog);
         if self.fault.get().is_some() {
             backlog.jobs.clear();
@@ -231,29 +242,24 @@ impl Queue {
             return None;
         }
         self.completed.store(baton.ticket, Release);
-        let Some((schedule, table_len)) = backlog.jobs.pop_front() else {
+        let Some((job, table_len)) = backlog.jobs.pop_front() else {
             backlog.baton = Some(baton);
             return None;
         };
-        baton.start(schedule, baton.ticket + 1, backlog.tables.drain(..table_len));
+        baton.start(job, baton.ticket + 1, backlog.tables.drain(..table_len));
         Some(baton)
     }
 }
 
 impl Baton {
-    fn start(
-        &mut self,
-        schedule: Arc<Schedule>,
-        ticket: Ticket,
-        table: impl Iterator<Item = Address>,
-    ) {
-        (self.schedule, self.ticket, self.stage) = (Some(schedule), ticket, 0);
+    fn start(&mut self, job: Job, ticket: Ticket, table: impl Iterator<Item = Address>) {
+        (self.job, self.ticket, self.stage) = (Some(job), ticket, 0);
         self.table.clear();
         self.table.extend(table);
     }
 
-    fn current(&self) -> Option<(&Schedule, &Stage)> {
-        let schedule = self.schedule.as_deref()?;
-        Some((schedule, schedule.stages.get(self.stage)?))
+    fn current(&self) -> Option<(&Job, &Stage)> {
+        let job = self.job.as_ref()?;
+        Some((job, job.schedule.stages.get(self.stage)?))
     }
 }

@@ -37,6 +37,10 @@ impl Context {
         Ok(Arc::new(Self { api, device, raw: Handle(raw) }))
     }
 
+    pub(super) fn raw(&self) -> CUcontext {
+        self.raw.0
+    }
+
     pub(super) fn enter(&self) -> Result<Current<'_>> {
         let api = &self.api;
         // SAFETY: the context is retained.

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::LazyLock;
 
-use trunnion_formats::ptx::Architecture;
+use trunnion_formats::nvidia::ptx::Architecture;
 use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
 use trunnion_sys::LoadError;
 use trunnion_sys::cuda::*;
@@ -90,6 +90,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
         threads: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         shared_memory: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
             .max(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
+        can_cooperate: get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
     };
     let shares_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
     Ok(Chip { device, info, limits, architecture, shares_managed_memory })

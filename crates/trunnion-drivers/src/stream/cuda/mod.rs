@@ -1,7 +1,9 @@
 //! NVIDIA's GPUs, through the driver API.
 
+mod adopt;
 mod context;
 mod discover;
+mod image;
 mod memory;
 mod module;
 mod status;

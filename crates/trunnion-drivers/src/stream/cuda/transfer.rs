@@ -11,7 +11,7 @@ use trunnion_sys::cuda::CUmodule;
 
 use super::context::{Context, Owned};
 use super::{Cuda, module};
-use crate::stream::vendor::{Kernel, Launch};
+use crate::stream::vendor::{Kernel, Launch, pointer_to};
 
 const THREADS: u32 = 256;
 /// Enough to fill the largest chip several times over.
@@ -28,8 +28,8 @@ impl Transfers {
         // SAFETY: it is PTX.
         let module = unsafe { module::load(context, include_bytes!("transfer.ptx")) }?;
         let [copy, fill] = ["trunnion_copy", "trunnion_fill"].map(|symbol| {
-            let function = module::function(&context.api, &module, symbol, 0);
-            function.map(|function| Kernel { function, block: [THREADS, 1, 1], shared_memory: 0 })
+            let function = module::function(&context.api, &module, symbol);
+            function.map(|function| Kernel::new(function, [THREADS, 1, 1], 0))
         });
         Ok(Self { copy: copy?, fill: fill?, _module: module })
     }
@@ -42,8 +42,9 @@ impl Transfers {
         call: impl FnOnce(Launch<'_, Cuda>) -> T,
     ) -> T {
         let (width, grid) = shape(source | target, len, &[16, 4]);
-        let (addresses, constants) = (&[target, len, source], &[width]);
-        call(Launch { kernel: &self.copy, grid, addresses, constants })
+        let arguments =
+            &[pointer_to(&target), pointer_to(&len), pointer_to(&source), pointer_to(&width)];
+        call(Launch { kernel: &self.copy, grid, arguments })
     }
 
     pub(super) fn fill<T>(
@@ -59,12 +60,9 @@ impl Transfers {
             Pattern::U32(word) => word,
         };
         let (width, grid) = shape(target, len, &[16, 4, 2]);
-        call(Launch {
-            kernel: &self.fill,
-            grid,
-            addresses: &[target, len],
-            constants: &[word, width],
-        })
+        let arguments =
+            &[pointer_to(&target), pointer_to(&len), pointer_to(&word), pointer_to(&width)];
+        call(Launch { kernel: &self.fill, grid, arguments })
     }
 }
 

@@ -1,19 +1,23 @@
 //! The stream backend's calls, as the driver API spells them.
 
 use std::ptr;
+use std::time::Duration;
 
-use trunnion_formats::cuda::{Executable, Export, FORMAT};
-use trunnion_formats::ptx::{Architecture, Header};
-use trunnion_hal::backend::{Pattern, Slab};
-use trunnion_hal::{DeviceInfo, Error, MemoryKind, Result, ensure};
+use trunnion_formats::cuda::{Executable, FORMAT};
+use trunnion_formats::executable::{CUBIN, FATBIN, PTX};
+use trunnion_formats::kernel::Library;
+use trunnion_formats::nvidia::ptx::Architecture;
+use trunnion_hal::backend::{Address, Pattern, Shape, Slab};
+use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result};
 use trunnion_sys::cuda::*;
 
+use super::adopt::adopt;
 use super::context::{Handle, Owned};
 use super::memory::Memory;
 use super::status::{call, check};
 use super::transfer::Transfers;
-use super::{Cuda, module};
-use crate::stream::vendor::{Launch, Limits, Operation, Point, Vendor};
+use super::{Cuda, image, module};
+use crate::stream::vendor::{Footprint, Kernel, Launch, Limits, Operation, Point, Vendor};
 
 impl Cuda {
     fn api(&self) -> &Api {
@@ -28,6 +32,45 @@ impl Cuda {
         Ok(self.transfers.get_or_init(|| loaded))
     }
 
+    fn event(&self, flags: CUevent_flags) -> Result<Owned<CUevent>> {
+        let (api, mut event) = (self.api(), ptr::null_mut());
+        // SAFETY: the call writes one handle, of the kind that the destructor takes.
+        unsafe {
+            call!(api.cuEventCreate(&mut event, flags))?;
+            Ok(self.context.own(event, api.cuEventDestroy_v2))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Vendor::start`].
+    unsafe fn launch_kernel(&self, stream: CUstream, launch: Launch<'_, Self>) -> Result<()> {
+        let (api, Kernel { function: Handle(function), shape }) = (self.api(), launch.kernel);
+        let ([x, y, z], [width, height, depth]) = (launch.grid, shape.workgroup_size);
+        let (shared, arguments) = (shape.shared_memory, launch.arguments.as_ptr().cast_mut());
+        // SAFETY: the caller vouches for the launch, which only copies its arguments.
+        unsafe {
+            match shape.is_cooperative {
+                true => call!(api.cuLaunchCooperativeKernel(
+                    *function, x, y, z, width, height, depth, shared, stream, arguments
+                )),
+                false => call!(api.cuLaunchKernel(
+                    *function,
+                    x,
+                    y,
+                    z,
+                    width,
+                    height,
+                    depth,
+                    shared,
+                    stream,
+                    arguments,
+                    ptr::null_mut()
+                )),
+            }
+        }
+    }
+
     /// Lends `call` an operation as the parameters of a kernel's node.
     fn as_node(
         &self,
@@ -35,22 +78,21 @@ impl Cuda {
         call: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> Result<()>,
     ) -> Result<()> {
         let call = |launch: Launch<'_, Self>| {
-            let (grid, block) = (launch.grid, launch.kernel.block);
-            launch.with_arguments(|arguments| {
-                call(&CUDA_KERNEL_NODE_PARAMS {
-                    func: launch.kernel.function.0,
-                    gridDimX: grid[0],
-                    gridDimY: grid[1],
-                    gridDimZ: grid[2],
-                    blockDimX: block[0],
-                    blockDimY: block[1],
-                    blockDimZ: block[2],
-                    sharedMemBytes: launch.kernel.shared_memory,
-                    kernelParams: arguments,
-                    extra: ptr::null_mut(),
-                    kern: ptr::null_mut(),
-                    ctx: ptr::null_mut(),
-                })
+            let (grid, Shape { workgroup_size: block, shared_memory, .. }) =
+                (launch.grid, launch.kernel.shape);
+            call(&CUDA_KERNEL_NODE_PARAMS {
+                func: launch.kernel.function.0,
+                gridDimX: grid[0],
+                gridDimY: grid[1],
+                gridDimZ: grid[2],
+                blockDimX: block[0],
+                blockDimY: block[1],
+                blockDimZ: block[2],
+                sharedMemBytes: shared_memory,
+                kernelParams: launch.arguments.as_ptr().cast_mut(),
+                extra: ptr::null_mut(),
+                kern: ptr::null_mut(),
+                ctx: ptr::null_mut(),
             })
         };
         match operation {
@@ -68,6 +110,10 @@ impl Cuda {
 // SAFETY: the driver API promises this of its streams, events and graphs.
 unsafe impl Vendor for Cuda {
     const FORMAT: &str = FORMAT;
+
+    fn is_library_format(format: &str) -> bool {
+        [PTX, CUBIN, FATBIN].contains(&format)
+    }
 
     type Stream = Owned<CUstream>;
     type Event = Owned<CUevent>;
@@ -91,24 +137,20 @@ unsafe impl Vendor for Cuda {
     }
 
     fn read_executable<'a>(&self, image: &'a [u8]) -> Result<Executable<'a>> {
-        let executable = Executable::read(image)?;
-        let (name, chip) = (&self.chip.info.name, self.chip.architecture);
-        for (index, code) in executable.modules.iter().enumerate() {
-            ensure!(
-                !code.starts_with(b"\x7fELF"),
-                Unsupported,
-                "the executable holds a cubin, not PTX; compile without --iree-cuda-use-ptxas"
-            );
-            let Header { target, .. } = Header::read(code)
-                .map_err(|error| Error::from(error).context(format_args!("module {index}")))?;
-            ensure!(
-                chip.runs(target),
-                Unsupported,
-                "the executable is for {target}, which {name} ({chip}) cannot run; compile it with \
-                 an --iree-cuda-target of {chip} or earlier"
-            );
+        image::read_executable(&self.chip, image)
+    }
+
+    fn read_library<'a>(&self, image: &'a [u8]) -> Result<Library<'a>> {
+        image::read_library(&self.chip, image)
+    }
+
+    fn native_handle(&self, which: NativeHandle, stream: &Self::Stream) -> Option<u64> {
+        match which {
+            NativeHandle::Device => self.chip.device.try_into().ok(),
+            NativeHandle::Context => Some(self.context.raw().expose_provenance() as u64),
+            NativeHandle::Queue => Some(stream.raw().expose_provenance() as u64),
+            _ => None,
         }
-        Ok(executable)
     }
 
     fn enter(&self) -> Result<impl Sized> {
@@ -125,13 +167,57 @@ unsafe impl Vendor for Cuda {
         Ok(Box::new(allocate(&self.context, len)?))
     }
 
+    unsafe fn adopt(&self, kind: MemoryKind, at: Address, len: usize) -> Result<Box<dyn Slab>> {
+        // SAFETY: the caller's promise is the same.
+        Ok(Box::new(unsafe { adopt(self, kind, at, len) }?))
+    }
+
     unsafe fn load_module(&self, code: &[u8]) -> Result<Self::Module> {
-        // SAFETY: `read_executable` found the header of PTX.
+        // SAFETY: the readers found the header of PTX, or checked the cubin.
         unsafe { module::load(&self.context, code) }
     }
 
-    fn find_function(&self, module: &Self::Module, export: &Export<'_>) -> Result<Self::Function> {
-        module::function(self.api(), module, export.symbol, export.shared_memory)
+    fn find_function(&self, module: &Self::Module, symbol: &str) -> Result<Self::Function> {
+        module::function(self.api(), module, symbol)
+    }
+
+    fn find_global(&self, module: &Self::Module, symbol: &str) -> Result<Option<(Address, usize)>> {
+        module::global(self.api(), module, symbol)
+    }
+
+    unsafe fn footprint(&self, function: Self::Function) -> Result<Footprint> {
+        let api = self.api();
+        let get = |attribute| {
+            let mut value = 0;
+            // SAFETY: the caller vouches for the function, and the call writes one integer.
+            unsafe { call!(api.cuFuncGetAttribute(&mut value, attribute, function.0)) }
+                .map(|()| value.cast_unsigned())
+        };
+        Ok(Footprint {
+            threads: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            shared_memory: get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
+        })
+    }
+
+    unsafe fn allow_shared_memory(&self, function: Self::Function, len: u32) -> Result<()> {
+        let (api, limit) = (self.api(), CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+        // SAFETY: the caller vouches for the function.
+        unsafe { call!(api.cuFuncSetAttribute(function.0, limit, len.cast_signed())) }
+    }
+
+    unsafe fn occupancy(&self, Kernel { function, shape }: &Kernel<Self>) -> Result<u32> {
+        let (api, mut count) = (self.api(), 0);
+        let threads = shape.workgroup_size.into_iter().fold(1, u32::saturating_mul).cast_signed();
+        // SAFETY: the caller vouches for the function, and the call writes one integer.
+        unsafe {
+            call!(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut count,
+                function.0,
+                threads,
+                shape.shared_memory as usize,
+            ))
+        }?;
+        Ok(count.cast_unsigned())
     }
 
     fn create_stream(&self) -> Result<Self::Stream> {
@@ -144,11 +230,27 @@ unsafe impl Vendor for Cuda {
     }
 
     fn create_event(&self) -> Result<Self::Event> {
-        let (api, mut event) = (self.api(), ptr::null_mut());
-        // SAFETY: the call writes one handle, of the kind that the destructor takes.
+        self.event(CU_EVENT_DISABLE_TIMING)
+    }
+
+    fn create_timing_event(&self) -> Result<Self::Event> {
+        self.event(CU_EVENT_DEFAULT)
+    }
+
+    fn elapsed(&self, from: &Self::Event, to: &Self::Event) -> Result<Duration> {
+        let (api, mut milliseconds) = (self.api(), 0.0);
+        // SAFETY: both are alive, and the call writes one number.
+        unsafe { call!(api.cuEventElapsedTime(&mut milliseconds, from.raw(), to.raw())) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    unsafe fn order_streams(&self, first: u64, then: u64, event: &Self::Event) -> Result<()> {
+        let api = self.api();
+        let [first, then] = [first, then].map(|it| ptr::with_exposed_provenance_mut(it as usize));
+        // SAFETY: the caller vouches for the streams.
         unsafe {
-            call!(api.cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING))?;
-            Ok(self.context.own(event, api.cuEventDestroy_v2))
+            call!(api.cuEventRecord(event.raw(), first))?;
+            call!(api.cuStreamWaitEvent(then, event.raw(), 0))
         }
     }
 
@@ -186,25 +288,10 @@ unsafe impl Vendor for Cuda {
 
     unsafe fn start(&self, stream: &Self::Stream, operation: Operation<'_, Self>) -> Result<()> {
         let (api, stream) = (self.api(), stream.raw());
-        // SAFETY: the caller vouches for the operation, and a launch copies its arguments.
+        // SAFETY: the caller vouches for the operation.
         unsafe {
             match operation {
-                Operation::Launch(launch) => launch.with_arguments(|arguments| {
-                    let (kernel, [x, y, z]) = (launch.kernel, launch.grid);
-                    call!(api.cuLaunchKernel(
-                        kernel.function.0,
-                        x,
-                        y,
-                        z,
-                        kernel.block[0],
-                        kernel.block[1],
-                        kernel.block[2],
-                        kernel.shared_memory,
-                        stream,
-                        arguments,
-                        ptr::null_mut(),
-                    ))
-                }),
+                Operation::Launch(launch) => self.launch_kernel(stream, launch),
                 Operation::Copy { source, target, len } => {
                     call!(api.cuMemcpyAsync(target, source, len, stream))
                 }

@@ -7,8 +7,8 @@ use trunnion_sys::Symbol;
 use trunnion_sys::cuda::*;
 
 use super::objects::SHARED_MEMORY;
-use super::work::{Kind, Work};
-use super::{CAPTURE_MODE, CONTEXT, DEPTH, Gpu, MEMORY, Object, Outcome, gpu};
+use super::work::{Kind, ON_DEVICE, Work};
+use super::{CAPTURE_MODE, CONTEXT, DEPTH, Gpu, MEMORY, OUTSIDE_STREAM, Object, Outcome, PTX, gpu};
 
 /// What a call asks of its caller.
 #[derive(PartialEq, PartialOrd)]
@@ -116,11 +116,24 @@ calls! { gpu;
         gpu.require(!gpu.lacks_concurrent_managed_access, "the host can use managed memory")?;
         *start = gpu.allocate(Kind::Managed, len)?;
     }
-    Cleanup fn cuMemFree_v2(start: u64) { gpu.free(start, false)? }
-    Cleanup fn cuMemFreeHost(start: u64) { gpu.free(start, true)? }
+    Cleanup fn cuMemFree_v2(start: u64) { gpu.free(start, &ON_DEVICE)? }
+    Cleanup fn cuMemFreeHost(start: u64) { gpu.free(start, &[Kind::Pinned])? }
+    NoCapture fn cuMemHostRegister_v2(start: u64, len: usize, flags: u32) { gpu.register(start, len)? }
+    Cleanup fn cuMemHostUnregister(start: u64) { gpu.free(start, &[Kind::Registered])? }
+    Context fn cuPointerGetAttributes(count: u32, names: *const u32, values: *const *mut u8, address: u64) {
+        for (index, &which) in slice::from_raw_parts(names, count as usize).iter().enumerate() {
+            let is_wide = [CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE].contains(&which);
+            let value = gpu.pointer_attribute(which, address).to_le_bytes();
+            (*values.add(index)).copy_from(value.as_ptr(), if is_wide { 8 } else { 4 });
+        }
+    }
 
     NoCapture fn cuModuleLoadDataEx(module: *mut usize, text: *const c_char, count: u32, options: *const u32, values: *const *mut u8) {
-        let text = CStr::from_ptr(text).to_string_lossy();
+        let start = CStr::from_ptr(text).to_bytes();
+        let is_cubin = start.starts_with(b"\x7fELF");
+        gpu.require(!is_cubin || text.addr().is_multiple_of(8), "a cubin is aligned")?;
+        gpu.images.push(slice::from_raw_parts(text.cast(), if is_cubin { 64 } else { start.len() }).into());
+        let text = if is_cubin { PTX.into() } else { String::from_utf8_lossy(start) };
         if !text.contains("ret;") {
             let options = slice::from_raw_parts(options, count as usize);
             let value = |option| options.iter().position(|&o| o == option).map(|at| *values.add(at));
@@ -137,10 +150,24 @@ calls! { gpu;
     }
     Context fn cuFuncSetAttribute(function: usize, which: u32, value: u32) {
         let is_known = which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        match gpu.functions.get_mut(&function) {
-            Some(function) if is_known && value <= SHARED_MEMORY => function.shared_memory = value,
-            _ => gpu.broken_rule("a function's attribute is within the device's limit")?,
+        let function = gpu.function(function)?;
+        function.shared_memory = value;
+        let fits = value + function.static_shared_memory() <= SHARED_MEMORY;
+        gpu.require(is_known && fits, "a function's attribute is within the device's limit")?;
+    }
+    Context fn cuFuncGetAttribute(value: *mut u32, which: u32, function: usize) {
+        *value = match which {
+            CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => 1024,
+            CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => gpu.function(function)?.static_shared_memory(),
+            _ => gpu.broken_rule("an attribute is one that the fake knows")?,
         }
+    }
+    Context fn cuOccupancyMaxActiveBlocksPerMultiprocessor(count: *mut u32, function: usize, threads: u32, shared: usize) {
+        gpu.function(function)?;
+        *count = 1536 / threads;
+    }
+    Context fn cuModuleGetGlobal_v2(address: *mut u64, len: *mut usize, module: usize, name: *const c_char) {
+        Err(CUDA_ERROR_NOT_FOUND)?
     }
     Cleanup fn cuModuleUnload(module: usize) {
         gpu.destroy(module, |object| matches!(object, Object::Module(_)))?;
@@ -158,17 +185,36 @@ calls! { gpu;
         gpu.require(gpu.pending.is_empty(), "a device closes idle")?;
     }
 
-    Context fn cuEventCreate(event: *mut usize, flags: u32) { *event = gpu.create(Object::Event(0)) }
+    Context fn cuEventCreate(event: *mut usize, flags: u32) {
+        *event = gpu.create(Object::Event(0));
+        gpu.timing_events.extend((flags & CU_EVENT_DISABLE_TIMING == 0).then(|| *event));
+    }
     Context fn cuEventRecord(event: usize, stream: usize) {
-        gpu.require_stream(stream)?;
+        if stream != OUTSIDE_STREAM { gpu.require_stream(stream)? }
         gpu.place_of(event)?;
         gpu.objects.insert(event, Object::Event(gpu.queued()));
+        gpu.recorded_on.insert(event, stream);
+    }
+    Context fn cuStreamWaitEvent(stream: usize, event: usize, flags: u32) {
+        gpu.place_of(event)?;
+        gpu.waits.push((stream, gpu.recorded_on[&event]));
+    }
+    NoCapture fn cuEventElapsedTime(milliseconds: *mut f32, from: usize, to: usize) {
+        gpu.require([from, to].iter().all(|event| gpu.timing_events.contains(event)), "both events keep time")?;
+        let (from, to) = (gpu.place_of(from)?, gpu.place_of(to)?);
+        gpu.require(from.max(to) <= gpu.finished, "both events are reached")?;
+        // Each piece of work takes one.
+        *milliseconds = to as f32 - from as f32;
     }
     NoCapture fn cuEventQuery(event: usize) { gpu.place_of(event).and_then(|end| gpu.query(end))? }
     NoCapture fn cuEventSynchronize(event: usize) { gpu.place_of(event).and_then(|end| gpu.run_to(end))? }
     Cleanup fn cuEventDestroy_v2(event: usize) { gpu.destroy(event, |object| matches!(object, Object::Event(_)))? }
 
     Context fn cuLaunchKernel(function: usize, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: usize, parameters: *mut *mut c_void, extra: usize) {
+        let work = gpu.kernel(function, [[gx, gy, gz], [bx, by, bz]], shared, parameters)?;
+        gpu.enqueue(stream, work)?;
+    }
+    Context fn cuLaunchCooperativeKernel(function: usize, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: usize, parameters: *mut *mut c_void) {
         let work = gpu.kernel(function, [[gx, gy, gz], [bx, by, bz]], shared, parameters)?;
         gpu.enqueue(stream, work)?;
     }

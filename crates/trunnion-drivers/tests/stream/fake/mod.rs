@@ -20,13 +20,20 @@ use crate::rig::Rig;
 use work::{Memory, Work};
 
 pub const MEMORY: usize = 64 << 20;
-const CONTEXT: usize = 0xC0;
+pub const CONTEXT: usize = 0xC0;
+/// A stream of the program's own, which is always alive.
+pub const OUTSIDE_STREAM: usize = 0x57;
 
 thread_local! {
     /// How often the thread has pushed the context and not popped it.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     static CAPTURE_MODE: Cell<u32> = const { Cell::new(CU_STREAM_CAPTURE_MODE_GLOBAL) };
 }
+
+/// The conformance suite's own kernels. Every cubin is taken to hold them.
+pub const PTX: &str = include_str!(
+    "../../../../../testing/trunnion-conformance/tests/conformance/own/images/kernels.ptx"
+);
 
 type Outcome<T = ()> = std::result::Result<T, CUresult>;
 
@@ -54,6 +61,12 @@ struct Function {
     shared_memory: u32,
 }
 
+impl Function {
+    fn static_shared_memory(&self) -> u32 {
+        if self.name == "reverse" { 4 } else { 0 }
+    }
+}
+
 #[derive(Default)]
 pub struct Gpu {
     /// While set, a query finds no progress. A wait still runs the work.
@@ -66,6 +79,13 @@ pub struct Gpu {
     pub calls: BTreeMap<&'static str, usize>,
     /// The nodes and the edges of the graph that was last instantiated.
     pub graph_shape: (usize, usize),
+    /// The first bytes of each module that was loaded.
+    pub images: Vec<Vec<u8>>,
+    /// Each stream that was made to wait, and the one that it waits for.
+    pub waits: Vec<(usize, usize)>,
+    /// The stream on which each event was last recorded.
+    recorded_on: BTreeMap<usize, usize>,
+    timing_events: Vec<usize>,
     violations: Vec<String>,
     is_initialised: bool,
     retains: u32,

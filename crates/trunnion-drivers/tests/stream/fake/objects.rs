@@ -17,6 +17,7 @@ impl Gpu {
             CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS => {
                 i32::from(!self.lacks_concurrent_managed_access)
             }
+            CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH => 1,
             CU_DEVICE_ATTRIBUTE_INTEGRATED => 0,
             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => 82,
             CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X => i32::MAX,
@@ -42,16 +43,24 @@ impl Gpu {
         };
         let (_, rest) = text.split_once(&format!(".entry {name}(")).ok_or(CUDA_ERROR_NOT_FOUND)?;
         let (parameters, _) = rest.split_once(')').ok_or(CUDA_ERROR_INVALID_PTX)?;
-        let size = |parameter: &str| if parameter.contains(".u64") { 8 } else { 4 };
+        let size = |parameter: &str| {
+            let sizes = [(".u64", 8), (".u16", 2), (".u8", 1)];
+            sizes.iter().find(|(name, _)| parameter.contains(name)).map_or(4, |&(_, size)| size)
+        };
         let function = Function {
             module,
             name: name.into(),
-            parameter_sizes: parameters.split(',').map(size).collect(),
+            parameter_sizes: parameters.split_terminator(',').map(size).collect(),
             shared_memory: DEFAULT_SHARED_MEMORY,
         };
         let handle = self.new_handle();
         self.functions.insert(handle, function);
         Ok(handle)
+    }
+
+    pub(super) fn function(&mut self, handle: usize) -> Outcome<&mut Function> {
+        self.require(self.functions.contains_key(&handle), "a function's module is loaded")?;
+        Ok(self.functions.get_mut(&handle).unwrap())
     }
 
     pub(super) fn place_of(&mut self, event: usize) -> Outcome<usize> {

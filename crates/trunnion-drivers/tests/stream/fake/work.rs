@@ -16,7 +16,11 @@ pub enum Kind {
     Device,
     Pinned,
     Managed,
+    /// The program's own.
+    Registered,
 }
+
+pub const ON_DEVICE: [Kind; 2] = [Kind::Device, Kind::Managed];
 
 pub struct Memory {
     kind: Kind,
@@ -26,21 +30,23 @@ pub struct Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: `allocate` made it with this layout.
-        unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(self.host), self.layout) };
+        if self.kind != Kind::Registered {
+            // SAFETY: `allocate` made it with this layout.
+            unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(self.host), self.layout) };
+        }
     }
 }
 
 #[derive(Clone, Copy)]
 pub enum Work {
-    Kernel { function: usize, blocks: u64, arguments: [u64; 4] },
+    Kernel { function: usize, blocks: u64, threads: u64, arguments: [u64; 4] },
     Copy { target: u64, source: u64, len: u64 },
     Fill { target: u64, word: u32, width: u64, len: u64 },
 }
 
 impl Gpu {
     pub(super) fn free_memory(&self) -> usize {
-        let on_device = self.memory.values().filter(|memory| memory.kind != Kind::Pinned);
+        let on_device = self.memory.values().filter(|memory| ON_DEVICE.contains(&memory.kind));
         MEMORY - on_device.map(|memory| memory.layout.size()).sum::<usize>()
     }
 
@@ -59,9 +65,36 @@ impl Gpu {
         Ok(address)
     }
 
-    pub(super) fn free(&mut self, address: u64, is_pinned: bool) -> Outcome {
+    pub(super) fn register(&mut self, start: u64, len: usize) -> Outcome {
+        let last = self.memory.range(..start + len as u64).next_back();
+        if last.is_some_and(|(other, memory)| other + memory.layout.size() as u64 > start) {
+            return Err(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+        }
+        let layout = Layout::from_size_align(len, 1).unwrap();
+        self.memory.insert(start, Memory { kind: Kind::Registered, host: start as usize, layout });
+        Ok(())
+    }
+
+    /// An attribute of an address, which is 0 if the address is unknown.
+    pub(super) fn pointer_attribute(&self, which: u32, address: u64) -> u64 {
+        let found = self.memory.range(..=address).next_back();
+        let found = found.filter(|(start, memory)| address - *start < memory.layout.size() as u64);
+        found.map_or(0, |(&start, Memory { kind, layout, .. })| match which {
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE => match kind {
+                Kind::Device | Kind::Managed => CU_MEMORYTYPE_DEVICE.into(),
+                Kind::Pinned | Kind::Registered => CU_MEMORYTYPE_HOST.into(),
+            },
+            CU_POINTER_ATTRIBUTE_IS_MANAGED => (*kind == Kind::Managed).into(),
+            CU_POINTER_ATTRIBUTE_DEVICE_POINTER => address,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => start,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE => layout.size() as u64,
+            _ => 0,
+        })
+    }
+
+    pub(super) fn free(&mut self, address: u64, kinds: &[Kind]) -> Outcome {
         let kind = self.memory.remove(&address).map(|memory| memory.kind);
-        let is_right = kind.is_some_and(|kind| (kind == Kind::Pinned) == is_pinned);
+        let is_right = kind.is_some_and(|kind| kinds.contains(&kind));
         self.require(is_right, "memory is freed once, by the call for its kind")
     }
 
@@ -81,14 +114,14 @@ impl Gpu {
         let mut arguments = [0; 4];
         for (index, &size) in found.parameter_sizes.iter().enumerate() {
             let to = (&raw mut arguments[index]).cast();
-            // SAFETY: the caller vouches for the pointer, and the size is 4 or 8.
+            // SAFETY: the caller vouches for the pointer, and the size is at most 8.
             unsafe { (*parameters.add(index)).cast::<u8>().copy_to(to, size) };
         }
         let is_allowed = shared_memory <= found.shared_memory;
         self.require(is_allowed, "a function is allowed its shared memory before it is launched")?;
         let is_empty = grid.contains(&0) || block.contains(&0);
         self.require(!is_empty && grid[1].max(grid[2]) < 65536, "a grid is within the limits")?;
-        Ok(Work::Kernel { function, blocks: grid[0].into(), arguments })
+        Ok(Work::Kernel { function, blocks: grid[0].into(), threads: block[0].into(), arguments })
     }
 
     pub(super) fn enqueue(&mut self, stream: usize, work: Work) -> Outcome {
@@ -131,24 +164,30 @@ impl Gpu {
     }
 
     fn run(&mut self, work: Work) -> Outcome {
-        let (function, blocks, [a, b, c, d]) = match work {
+        let (function, blocks, threads, [a, b, c, d]) = match work {
             Work::Copy { target, source, len } => return self.copy(target, source, len, 1),
             Work::Fill { target, word, width, len } => return self.fill(target, len, word, width),
-            Work::Kernel { function, blocks, arguments } => (function, blocks, arguments),
+            Work::Kernel { function, blocks, threads, arguments } => {
+                (function, blocks, threads, arguments)
+            }
         };
         match self.functions.get(&function).map(|function| &*function.name) {
             Some("trunnion_copy") if [1, 4, 16].contains(&d) => self.copy(a, c, b, d),
             Some("trunnion_fill") if [1, 2, 4, 16].contains(&d) => self.fill(a, b, c as u32, d),
-            Some("one_step") => {
-                let words = self.locate(a, 4 * blocks, 4)?.cast::<u32>();
-                // SAFETY: the words are allocated and aligned.
-                for word in unsafe { std::slice::from_raw_parts_mut(words, blocks as usize) } {
-                    *word = word.wrapping_mul(31).wrapping_add(b as u32);
-                }
-                Ok(())
-            }
+            Some("one_step") => self.step(a, blocks, b as u32),
+            Some("advance") => self.step(b, blocks * threads, a as u32),
+            Some("meet") => self.fill(b, 4 * blocks, blocks as u32, 4),
             _ => self.broken_rule("a kernel stays loaded until it has run"),
         }
+    }
+
+    fn step(&self, words: u64, count: u64, addend: u32) -> Outcome {
+        let words = self.locate(words, 4 * count, 4)?.cast::<u32>();
+        // SAFETY: the words are allocated and aligned.
+        for word in unsafe { std::slice::from_raw_parts_mut(words, count as usize) } {
+            *word = word.wrapping_mul(31).wrapping_add(addend);
+        }
+        Ok(())
     }
 
     fn copy(&self, target: u64, source: u64, len: u64, width: u64) -> Outcome {

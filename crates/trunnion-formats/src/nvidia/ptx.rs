@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{Error, Result};
 
 /// A generation of NVIDIA's chips, or the ones that some code is for, such as `sm_90a`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Architecture {
     /// The major number of the compute capability.
     pub major: u32,
@@ -15,7 +15,7 @@ pub struct Architecture {
 }
 
 /// Which other chips run code for an architecture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reach {
     AllLater,
     LaterOfSameMajor,
@@ -29,6 +29,16 @@ impl Architecture {
     /// The chips of a compute capability.
     pub fn new(major: u32, minor: u32) -> Self {
         Self { major, minor, reach: Reach::AllLater }
+    }
+
+    /// As with the suffix `a`.
+    pub(super) fn exactly(self) -> Self {
+        Self { reach: Reach::None, ..self }
+    }
+
+    /// As with the suffix `f`.
+    pub(super) fn and_family(self) -> Self {
+        Self { reach: Reach::LaterOfSameMajor, ..self }
     }
 
     /// Reads a name such as `sm_80`, `sm_100f` or `compute_90a`.
@@ -70,8 +80,7 @@ pub struct Header {
 impl Header {
     /// Reads the start of PTX text.
     pub fn read(text: &[u8]) -> Result<Self> {
-        let text = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let mut words = words(text);
+        let mut words = Tokens::new(text);
         let version = (words.next() == Some(".version"))
             .then(|| words.next()?.split_once('.'))
             .flatten()
@@ -86,22 +95,53 @@ impl Header {
     }
 }
 
-/// Splits at spaces, commas and comments.
-fn words(mut text: &str) -> impl Iterator<Item = &str> {
-    let is_gap = |c: char| c.is_whitespace() || c == ',';
-    std::iter::from_fn(move || {
+/// The directives, names, numbers and marks of PTX. A string counts as one quotation mark.
+pub(super) struct Tokens<'a>(&'a [u8]);
+
+impl<'a> Tokens<'a> {
+    pub(super) fn new(text: &'a [u8]) -> Self {
+        Self(text)
+    }
+
+    fn skip_past(&mut self, from: usize, end: &[u8]) {
+        let found = self.0[from..].windows(end.len()).position(|window| window == end);
+        self.0 = found.map_or(&[], |at| &self.0[from + at + end.len()..]);
+    }
+}
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_$%".contains(&byte);
         loop {
-            text = text.trim_start_matches(is_gap);
-            text = match (text.strip_prefix("//"), text.strip_prefix("/*")) {
-                (Some(comment), _) => comment.split_once('\n')?.1,
-                (_, Some(comment)) => comment.split_once("*/")?.1,
-                _ => break,
+            self.0 = self.0.trim_ascii_start();
+            let len = match *self.0 {
+                [] => return None,
+                [b'/', b'/', ..] => {
+                    self.skip_past(2, b"\n");
+                    continue;
+                }
+                [b'/', b'*', ..] => {
+                    self.skip_past(2, b"*/");
+                    continue;
+                }
+                [b'"', ..] => {
+                    self.skip_past(1, b"\"");
+                    return Some("\"");
+                }
+                [first, ref rest @ ..] if in_name(first) || first == b'.' => {
+                    let goes_on =
+                        |&&byte: &&u8| in_name(byte) || (byte == b'.' && first.is_ascii_digit());
+                    1 + rest.iter().take_while(goes_on).count()
+                }
+                _ => 1,
             };
+            let token;
+            (token, self.0) = self.0.split_at(len);
+            return Some(str::from_utf8(token).unwrap_or("?"));
         }
-        let word;
-        (word, text) = text.split_at(text.find(|c| is_gap(c) || c == '/').unwrap_or(text.len()));
-        Some(word).filter(|word| !word.is_empty())
-    })
+    }
 }
 
 #[cfg(test)]

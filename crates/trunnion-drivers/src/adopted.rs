@@ -1,0 +1,24 @@
+//! Memory that other code allocated, and keeps valid.
+
+use std::ptr::{self, NonNull};
+
+use trunnion_hal::backend::{Address, Slab};
+
+pub(crate) struct Adopted<R> {
+    pub(crate) address: Address,
+    /// Where the host sees it, if it does.
+    pub(crate) host: Option<Address>,
+    /// What lets the device reach the host's ordinary memory, until it is dropped.
+    pub(crate) _registration: Option<R>,
+}
+
+// SAFETY: whoever had it adopted has vouched for the memory.
+unsafe impl<R: Send + Sync> Slab for Adopted<R> {
+    fn address(&self) -> Address {
+        self.address
+    }
+
+    fn host(&self) -> Option<NonNull<u8>> {
+        NonNull::new(ptr::with_exposed_provenance_mut(self.host? as usize))
+    }
+}

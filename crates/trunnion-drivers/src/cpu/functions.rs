@@ -1,0 +1,85 @@
+//! Rust functions as kernels.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::slice;
+
+use trunnion_hal::backend::{Address, Dispatch, Interface, Loaded, Shape};
+use trunnion_hal::{CpuKernel, Error, KernelInfo, Result, Workgroup};
+
+use super::memory::LocalMemory;
+use super::platform::FlushDenormals;
+
+/// Far more than any GPU has, so that the CPU runs whatever one does.
+const MAX_THREADS: u32 = 1 << 20;
+const MAX_SHARED_MEMORY: u32 = 16 << 20;
+
+pub(super) struct Functions {
+    infos: Vec<KernelInfo>,
+    pub(super) kernels: Vec<CpuKernel>,
+}
+
+impl Functions {
+    pub(super) fn new(kernels: &[CpuKernel]) -> Self {
+        let describe = |(name, parameters): (&str, &[_])| {
+            let interface = Interface {
+                parameters: parameters.into(),
+                workgroup_size: None,
+                max_workgroup_size: [MAX_THREADS; 3],
+                max_threads: MAX_THREADS,
+                max_shared_memory: MAX_SHARED_MEMORY,
+                can_cooperate: false,
+            };
+            KernelInfo::with_interface(name.into(), interface)
+        };
+        let infos = kernels.iter().map(CpuKernel::declaration).map(describe).collect();
+        Self { infos, kernels: kernels.into() }
+    }
+}
+
+impl Loaded for Functions {
+    fn kernels(&self) -> &[KernelInfo] {
+        &self.infos
+    }
+}
+
+/// A launch in one submission.
+pub(super) struct Launch<'a> {
+    pub(super) kernel: &'a CpuKernel,
+    pub(super) command: &'a Dispatch,
+    pub(super) shape: Shape,
+    pub(super) grid: [u32; 3],
+    pub(super) table: &'a [Address],
+}
+
+impl Launch<'_> {
+    /// Runs some of the workgroups, where x varies fastest.
+    ///
+    /// # Safety
+    ///
+    /// As for [`CpuKernel::run`].
+    pub(super) unsafe fn run(
+        &self,
+        workgroups: Range<u64>,
+        memory: &mut LocalMemory,
+    ) -> Result<()> {
+        let Self { kernel, command, shape, grid, table } = *self;
+        if workgroups.is_empty() {
+            return Ok(());
+        }
+        let shared = match shape.shared_memory as usize {
+            0 => &mut [],
+            // SAFETY: the pages are initialised, and only this thread has them.
+            len => unsafe { slice::from_raw_parts_mut(memory.reserve(len)?, len) },
+        };
+        let (x, y, z) = super::plan::position(workgroups.start, grid);
+        let mut workgroup = Workgroup::new([x, y, z.into()], grid, shape.workgroup_size, shared);
+        let count = workgroups.end - workgroups.start;
+        let _mode = FlushDenormals::suspend();
+        // SAFETY: the caller's promise is the same.
+        let run = AssertUnwindSafe(|| unsafe { kernel.run(command, table, &mut workgroup, count) });
+        catch_unwind(run).map_err(|payload| {
+            Error::from_panic(payload).context(format_args!("workgroup {:?}", workgroup.id))
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Turns a command into what the vendor is asked to do.
+
+use smallvec::SmallVec;
+use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Passed};
+use trunnion_hal::{Result, error};
+
+use super::executable::Executable;
+use super::library::Library;
+use super::vendor::{Arguments, Kernel, Launch, MAX_ARGUMENTS, Operation, Vendor, pointer_to};
+
+/// Gives `call` what a command does in the submission that has this dense table. `counts` are what
+/// was read for an indirect dispatch.
+pub(super) fn resolve<V: Vendor, T>(
+    command: &Command,
+    table: &[Address],
+    counts: Option<[u32; 3]>,
+    call: impl FnOnce(Operation<'_, V>) -> Result<T>,
+) -> Result<T> {
+    match *command {
+        Command::Barrier => Err(error!(Failed, "a barrier is no operation")),
+        Command::Copy { source, target } => call(Operation::Copy {
+            source: source.address(table),
+            target: target.address(table),
+            len: source.len,
+        }),
+        Command::Fill { target, pattern } => {
+            call(Operation::Fill { target: target.address(table), len: target.len, pattern })
+        }
+        Command::Dispatch(ref dispatch) => {
+            let grid = match dispatch.grid {
+                Grid::Fixed(grid) => grid,
+                Grid::Indirect(_) => counts.ok_or_else(|| error!(Failed, "no counts were read"))?,
+            };
+            let kernel = &kernel_of(dispatch)
+                .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
+            let mut addresses = SmallVec::<[Address; MAX_ARGUMENTS]>::new();
+            addresses.extend(dispatch.bindings.iter().map(|binding| binding.address(table)));
+            let (mut buffers, mut arguments) = (addresses.iter().map(pointer_to), Arguments::new());
+            if dispatch.shape().is_some() {
+                arguments.extend(dispatch.arguments().filter_map(|(_, passed)| match passed {
+                    Passed::Buffer(_) => buffers.next(),
+                    Passed::Value(value) => Some(pointer_to(value)),
+                }));
+            } else {
+                arguments.extend(buffers.chain(dispatch.constants.iter().map(pointer_to)));
+            }
+            call(Operation::Launch(Launch { kernel, grid, arguments: &arguments }))
+        }
+    }
+}
+
+fn kernel_of<V: Vendor>(dispatch: &Dispatch) -> Option<Kernel<V>> {
+    Some(match dispatch.shape() {
+        Some(shape) => dispatch.executable::<Library<V>>()?.kernel(dispatch.ordinal, shape),
+        None => Kernel { ..dispatch.executable::<Executable<V>>()?.kernels[dispatch.ordinal] },
+    })
+}

@@ -1,0 +1,42 @@
+//! Times dispatches by an event on each side of them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use trunnion_hal::Result;
+use trunnion_hal::backend::Timer;
+
+use super::queue::Queue;
+use super::vendor::{Point, Vendor};
+
+pub(super) struct Events<V: Vendor> {
+    /// The start and the end of each dispatch.
+    pub(super) pairs: Vec<[V::Event; 2]>,
+    queue: Arc<Queue<V>>,
+}
+
+impl<V: Vendor> Events<V> {
+    pub(super) fn new(queue: &Arc<Queue<V>>, dispatches: usize) -> Result<Self> {
+        let vendor = &queue.vendor;
+        let _current = vendor.enter()?;
+        let pair = |_| Ok([vendor.create_timing_event()?, vendor.create_timing_event()?]);
+        Ok(Self { pairs: (0..dispatches).map(pair).collect::<Result<_>>()?, queue: queue.clone() })
+    }
+}
+
+impl<V: Vendor> Timer for Events<V> {
+    fn read(&self) -> Result<Vec<Range<Instant>>> {
+        let Some([first, _]) = self.pairs.first() else { return Ok(Vec::new()) };
+        let vendor = &self.queue.vendor;
+        let _current = vendor.enter()?;
+        // An event on an idle stream is reached at once, which ties the device's clock to the host's.
+        let (idle, anchor) = (vendor.create_stream()?, vendor.create_timing_event()?);
+        vendor.record(&anchor, &idle)?;
+        vendor.reach(Point::Event(&anchor))?;
+        let now = Instant::now();
+        let origin = now.checked_sub(vendor.elapsed(first, &anchor)?).unwrap_or(now);
+        let at = |event| vendor.elapsed(first, event).map(|elapsed| origin + elapsed);
+        self.pairs.iter().map(|[start, end]| Ok(at(start)?..at(end)?)).collect()
+    }
+}

@@ -1,0 +1,168 @@
+//! Users' own kernels: which code reaches the vendor, and what a replay costs.
+
+use trunnion_hal::{Binding, Device, ErrorKind, Image, Kernel, Recorder, Result, Slot, args};
+
+use crate::failures::{fail_each_call_of, persist};
+use crate::fake::{PTX, calls_of, gpu, open, with_gpu, with_rig};
+use crate::rig::*;
+
+macro_rules! image {
+    ($name:literal) => {
+        &include_bytes!(concat!(
+            "../../../../testing/trunnion-conformance/tests/conformance/own/images/",
+            $name
+        ))[..]
+    };
+}
+
+fn kernel(device: &Device, image: impl Into<Image>, name: &str) -> Result<Kernel> {
+    // SAFETY: the code is the conformance suite's.
+    unsafe { device.load(image) }?.kernel(name)?.with_workgroup_size([ROW as u32 / 4, 1, 1])
+}
+
+fn advance(recorder: &mut Recorder, kernel: &Kernel, row: Binding<'_>) {
+    // SAFETY: the row has a word for each thread.
+    unsafe { recorder.launch(kernel, [1; 3], args![1u32, row]) }.unwrap();
+    recorder.barrier();
+}
+
+#[test]
+fn the_vendor_gets_only_the_code_that_suits_the_chip_best() {
+    // The byte of a cubin's header that has its architecture, or a line of PTX.
+    let cases = [
+        (image!("zstd.fatbin"), Ok(86)),
+        (image!("lz4.fatbin"), Ok(80)),
+        (image!("sm_80.cubin"), Ok(80)),
+        (image!("plain.fatbin"), Err(".target sm_75")),
+    ];
+    with_rig(|rig| {
+        for (image, expected) in cases {
+            kernel(rig, image, "advance").unwrap();
+            let given = gpu().images.pop().unwrap();
+            match expected {
+                Ok(chip) => assert_eq!((&given[1..4], given[48]), (&b"ELF"[..], chip)),
+                Err(line) => assert!(String::from_utf8(given).unwrap().contains(line)),
+            }
+        }
+    });
+}
+
+#[test]
+fn what_is_unfit_or_damaged_never_reaches_the_vendor() {
+    use ErrorKind::{InvalidData, Unsupported};
+    let mut later_fatbin = image!("plain.fatbin").to_vec();
+    later_fatbin[16 + 28] = 90;
+    let many = format!(".entry many({}) {{ ret; }}", [".param .u32 p"; 193].join(","));
+    let cases: [(Image, _, &[&str]); 6] = [
+        (image!("sm_100.cubin").into(), Unsupported, &["a cubin for sm_100", "-arch=sm_86"]),
+        (later_fatbin.into(), Unsupported, &["PTX for sm_90", "cuda:0 (sm_86)"]),
+        (format!("{PTX}{many}").into(), Unsupported, &["many", "193 arguments", "192"]),
+        (image!("sm_80.cubin")[..12_000].into(), InvalidData, &[]),
+        (image!("zstd.fatbin")[..7_000].into(), InvalidData, &["cut short"]),
+        (PTX[..PTX.len() - 50].into(), InvalidData, &["cut short"]),
+    ];
+    with_rig(|rig| {
+        for (image, kind, phrases) in cases {
+            assert_eq!(calls_of(|| assert_error(kernel(rig, image, "advance"), kind, phrases)), []);
+        }
+    });
+}
+
+#[test]
+fn a_kernel_is_allowed_all_the_shared_memory_that_it_leaves() {
+    with_rig(|rig| {
+        let reverse = kernel(rig, PTX, "reverse").unwrap();
+        reverse.with_shared_memory(101_372).unwrap();
+        assert_error(reverse.with_shared_memory(101_373), ErrorKind::InvalidArgument, &["101372"]);
+    });
+}
+
+#[test]
+fn a_replay_updates_only_what_changed_and_two_tables_in_turn_nothing() {
+    with_rig(|rig| {
+        let (kernel, mut recorder) = (kernel(rig, PTX, "advance").unwrap(), rig.record());
+        (0..16).for_each(|_| advance(&mut recorder, &kernel, slot(0)));
+        advance(&mut recorder, &kernel, slot(1));
+        let (commands, rows) = (recorder.finish().unwrap(), [0; 5].map(|word| rig.row(word)));
+        let mut steps = [0; 5];
+        // Each table, and the graphs that it builds and the nodes that it updates.
+        for (table, cost) in [
+            ([0, 3], (1, 0)),
+            ([0, 4], (0, 1)),
+            ([0, 3], (0, 1)),
+            ([1, 3], (0, 16)),
+            ([0, 3], (1, 0)),
+            ([1, 3], (0, 0)),
+            ([0, 3], (0, 0)),
+            ([2, 3], (0, 16)),
+            ([4, 3], (0, 16)),
+            ([2, 3], (0, 16)),
+            ([4, 3], (0, 0)),
+            ([2, 3], (0, 0)),
+        ] {
+            let before = rig.statistics();
+            rig.submit(&commands, &table.map(|index| &rows[index])).unwrap();
+            let after = rig.statistics();
+            let built = after.graphs_built - before.graphs_built;
+            assert_eq!((built, after.graph_nodes_updated - before.graph_nodes_updated), cost);
+            steps[table[0]] += 16;
+            steps[table[1]] += 1;
+        }
+        rows.iter().zip(steps).for_each(|(row, n)| assert_row(row, stepped(0, &vec![1; n])));
+    });
+}
+
+#[test]
+fn a_cooperative_launch_stands_between_two_graphs() {
+    with_rig(|rig| {
+        let step = kernel(rig, PTX, "advance").unwrap();
+        let meet = kernel(rig, PTX, "meet").unwrap().cooperative().unwrap();
+        assert_eq!(meet.occupancy().unwrap(), 82 * 1536 / 16);
+        let (mut recorder, row) = (rig.record(), rig.row(0));
+        advance(&mut recorder, &step, slot(0));
+        // SAFETY: the row has a word for each workgroup.
+        unsafe { recorder.launch(&meet, [16, 1, 1], args![Slot(0).at_least(4), slot(0)]) }.unwrap();
+        recorder.barrier();
+        advance(&mut recorder, &step, slot(0));
+        let commands = recorder.finish().unwrap();
+        rig.submit(&commands, &[&row]).unwrap().wait().unwrap();
+        let calls = calls_of(|| drop(rig.submit(&commands, &[&row]).unwrap()));
+        assert_eq!(calls, [("cuGraphLaunch", 2), ("cuLaunchCooperativeKernel", 1)]);
+        assert_row(&row, stepped(16, &[1]));
+    });
+}
+
+#[test]
+fn a_profile_has_the_times_of_the_events_around_each_dispatch() {
+    with_gpu(|| {
+        let rig = Rig::new(open().unwrap()).unwrap();
+        let (mut recorder, row) = (rig.record(), rig.row(0));
+        rig.step(&mut recorder, &row, 1);
+        (0..3).for_each(|_| recorder.fill(slot(0), &[0]).unwrap());
+        rig.step(&mut recorder, &row, 1);
+        let times = rig.profile(&recorder.finish().unwrap(), &[&rig.row(0)]).unwrap();
+        let since = |moment: std::time::Instant| (moment - times[0].start).as_millis();
+        let spans: Vec<_> = times.iter().map(|time| since(time.start)..since(time.end)).collect();
+        assert_eq!(spans, [0..1, 4..5]);
+    });
+}
+
+#[test]
+fn any_one_call_may_fail_with_nothing_leaked() {
+    fail_each_call_of(|| {
+        let device = persist(open);
+        let kernel = persist(|| kernel(&device, PTX, "advance"));
+        persist(|| kernel.occupancy());
+        let mut recorder = device.record();
+        recorder.fill(slot(0), &[0]).unwrap();
+        recorder.barrier();
+        (0..16).for_each(|_| advance(&mut recorder, &kernel, slot(0)));
+        let commands = recorder.finish().unwrap();
+        let rows = [(); 2].map(|()| persist(|| device.register(vec![9u32; ROW / 4])));
+        for row in rows.iter().cycle().take(4) {
+            persist(|| device.submit(&commands, &[row]));
+        }
+        persist(|| device.profile(&commands, &[&rows[0]]));
+        rows.iter().for_each(|row| assert_row(row, stepped(0, &[1; 16])));
+    });
+}

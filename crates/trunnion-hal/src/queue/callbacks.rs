@@ -1,0 +1,76 @@
+//! Runs callers' functions in queue order.
+//!
+//! They run on a thread of ours, which lives only while some are waiting. So no vendor calls us
+//! back, and a function may use the device.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::parked::Ready;
+use crate::backend::Ticket;
+use crate::engine::Engine;
+use crate::sync::{Mutex, spawn};
+use crate::{Error, Result, Timepoint};
+
+pub(super) type Function = Box<dyn FnOnce() -> Result<()> + Send>;
+
+/// One device's functions that wait only for its work, in order.
+#[derive(Default)]
+pub(crate) struct Callbacks(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    waiting: VecDeque<Callback>,
+    is_served: bool,
+}
+
+struct Callback {
+    after: Ticket,
+    function: Function,
+    signals: Vec<Timepoint>,
+}
+
+impl Callbacks {
+    /// Has `function` run after all the work that has been issued.
+    pub(super) fn push(
+        engine: &Arc<Engine>,
+        function: Function,
+        signals: &[Timepoint],
+    ) -> Result<()> {
+        let mut state = engine.callbacks.0.lock();
+        if !state.is_served {
+            let engine = engine.clone();
+            spawn("trunnion-call", move || serve(&engine))?;
+            state.is_served = true;
+        }
+        state.waiting.push_back(Callback {
+            after: engine.issued(),
+            function,
+            signals: signals.into(),
+        });
+        Ok(())
+    }
+
+    fn next(&self) -> Option<Callback> {
+        let mut state = self.0.lock();
+        state.is_served = !state.waiting.is_empty();
+        state.waiting.pop_front()
+    }
+}
+
+fn serve(engine: &Arc<Engine>) {
+    while let Some(Callback { after, function, signals }) = engine.callbacks.next() {
+        // A function that is only dropped can panic too.
+        let run = AssertUnwindSafe(|| {
+            engine.wait(after, None)?;
+            engine.check_alive()?;
+            function()
+        });
+        let outcome = catch_unwind(run)
+            .unwrap_or_else(|payload| Err(Error::from_panic(payload).context("a host callback")));
+        let mut ready = Ready::default();
+        ready.conclude(engine, &signals, &outcome.map(|()| after));
+        ready.run();
+    }
+}

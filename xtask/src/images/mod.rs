@@ -1,0 +1,74 @@
+//! Builds the kernels of the example and of the conformance suite, whose images are checked in.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use trunnion_testkit::{conda, temp_dir};
+
+use crate::{Result, root, run};
+
+/// The tools have the bundler.
+const CLANG: [&str; 3] = ["clang-22=22.1.0", "clang-tools=22.1.0", "lld=22.1.6"];
+const NVCC: [&str; 1] = ["cuda-nvcc-impl=12.9.86"];
+
+const EXAMPLE: &str = "crates/trunnion/examples/jacobi";
+const SUITE: &str = "testing/trunnion-conformance/tests/conformance/own";
+
+const CLANG_FLAGS: &str = "--offload-device-only -nogpuinc -nogpulib -fno-ident -fuse-cuid=none \
+    -O2 -Wall -Wextra -Werror";
+
+/// An old chip and an old version of PTX, so that any driver takes it.
+const PTX: &str = "-x cuda --offload-arch=sm_60 --cuda-feature=+ptx70 -S";
+const BUNDLE: &str = "-x hip --offload-arch=gfx1100,gfx942 -mcode-object-version=5";
+
+/// Each image's folder, name and flags. One for SPIR-V belongs here, from a source of its own.
+const BY_CLANG: [(&str, &str, &[&str]); 7] = [
+    (EXAMPLE, "kernels.ptx", &[PTX]),
+    (EXAMPLE, "kernels.hipfb", &[BUNDLE]),
+    (SUITE, "kernels.ptx", &[PTX]),
+    (SUITE, "kernels.hipfb", &[BUNDLE]),
+    (SUITE, "compressed.hipfb", &[BUNDLE, "--offload-compress"]),
+    (SUITE, "gfx1100.hsaco", &[CODE_OBJECT, "--offload-arch=gfx1100"]),
+    (SUITE, "gfx942.hsaco", &[CODE_OBJECT, "--offload-arch=gfx942"]),
+];
+
+const CODE_OBJECT: &str = "-x hip --no-gpu-bundle-output -mcode-object-version=5";
+
+/// Both layouts of a cubin, and each way to pack a fatbin.
+const BY_NVCC: [(&str, &str); 5] = [
+    ("sm_80.cubin", "-cubin -arch=sm_80"),
+    ("sm_100.cubin", "-cubin -arch=sm_100"),
+    ("plain.fatbin", "-fatbin --compress-mode=none -gencode=arch=compute_75,code=compute_75"),
+    ("lz4.fatbin", "-fatbin --compress-mode=speed -Xfatbin=-compress-all -arch=sm_80"),
+    (
+        "zstd.fatbin",
+        "-fatbin --compress-mode=size -Xfatbin=-compress-all \
+         -gencode=arch=compute_80,code=[sm_80,sm_86,compute_80] -gencode=arch=compute_90a,code=sm_90a",
+    ),
+];
+
+pub fn build() -> Result {
+    let clang = conda(&CLANG)?.join("bin/clang-22");
+    for (folder, name, flags) in BY_CLANG {
+        let mut compile = Command::new(&clang);
+        compile.args(flags.iter().chain([&CLANG_FLAGS]).flat_map(|some| some.split_whitespace()));
+        compile.arg("-include").arg(root().join("xtask/src/images/builtins.h"));
+        build_one(compile, &root().join(folder), name)?;
+    }
+    let nvcc = conda(&NVCC)?.join("bin/nvcc");
+    for (name, flags) in BY_NVCC {
+        let mut compile = Command::new(&nvcc);
+        compile.args(flags.split_whitespace());
+        build_one(compile, &root().join(SUITE), name)?;
+    }
+    Ok(())
+}
+
+fn build_one(mut compile: Command, folder: &Path, name: &str) -> Result {
+    let scratch = temp_dir();
+    let built = scratch.path().join(name);
+    run(compile.current_dir(folder).arg("kernels.cu").arg("-o").arg(&built))?;
+    // Not a copy, which would keep the linker's permission to execute.
+    Ok(fs::write(folder.join("images").join(name), fs::read(built)?)?)
+}
