@@ -1,11 +1,58 @@
-//! What a test may ask of the Level Zero test driver. `docs/testing-intel.md` describes it.
+//! What a test may ask of the Level Zero test driver, and how to get Intel's own driver instead.
+//! `docs/testing-intel.md` describes both.
 //!
-//! All of this is for the whole process, so a trial that uses it needs a process of its own.
+//! Counters, failures and pauses are the whole process's, so a trial that uses them needs a process
+//! of its own.
 
 use std::ffi::{CStr, CString, c_char};
 use std::sync::LazyLock;
 
 use libloading::Library;
+
+/// The chips that [`intel_driver`] takes.
+pub const INTEL_CHIPS: &[&str] = &["dg2", "pvc"];
+
+/// Intel's driver with its compiler, and a loader that is as old.
+const INTEL_PACKAGES: &[&str] = &[
+    "intel-opencl-icd=22.43.24595.41-1",
+    "libze1=1.8.12-1",
+    "libigc1=1.0.12504.6-1+deb12u1",
+    "libigdfcl1=1.0.12504.6-1+deb12u1",
+    "libigdgmm12=22.3.3+ds1-1",
+    "libopencl-clang14=14.0.0-4",
+    "libllvmspirvlib14=14.0.0-5",
+    "libllvm14=1:14.0.6-12",
+    "libclang-cpp14=1:14.0.6-12",
+    "libz3-4=4.8.12-3.1",
+];
+
+/// The variables with which a process gets Intel's own driver, with two GPUs that are not there. It
+/// checks calls and compiles kernels, and runs nothing. They replace the test driver's.
+pub fn intel_driver(chip: &str) -> Result<Vec<(&'static str, String)>, String> {
+    let shape = match chip {
+        "dg2" => "8x4x16",
+        "pvc" => "4x16x8",
+        _ => return Err(format!("{chip:?} is none of the chips {INTEL_CHIPS:?}")),
+    };
+    let folder = crate::debian("bookworm", INTEL_PACKAGES)?.join("usr/lib/x86_64-linux-gnu");
+    let driver = folder.join("libze_intel_gpu.so.1");
+    let variables = [
+        ("LD_LIBRARY_PATH", &*folder.to_string_lossy()),
+        ("ZE_ENABLE_ALT_DRIVERS", &driver.to_string_lossy()),
+        ("ZE_ENABLE_VALIDATION_LAYER", "1"),
+        ("ZE_ENABLE_PARAMETER_VALIDATION", "1"),
+        ("TRUNNION_ZE_SIM", ""),
+        ("NEOReadDebugKeys", "1"),
+        ("ProductFamilyOverride", chip),
+        ("HardwareInfoOverride", shape),
+        ("CreateMultipleRootDevices", "2"),
+        // The commands that a GPU would get go to a file.
+        ("SetCommandStreamReceiver", "1"),
+        ("AUBDumpCaptureFileName", "/dev/null"),
+    ]
+    .map(|(name, value)| (name, value.to_owned()));
+    Ok(variables.into())
+}
 
 /// Whether Level Zero's only driver is the test driver.
 pub fn is_simulated() -> bool {

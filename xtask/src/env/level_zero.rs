@@ -1,6 +1,8 @@
-//! The real Level Zero loader over our test driver. `docs/testing-intel.md` describes it.
+//! The real Level Zero loader over our test driver, or over Intel's. `docs/testing-intel.md`
+//! describes both.
 
 use trunnion_testkit::conda;
+use trunnion_testkit::level_zero::intel_driver;
 
 use super::Variables;
 use super::libraries::{build, gather, in_front};
@@ -34,4 +36,12 @@ pub fn set_up(version: &str) -> Result<Variables> {
     ];
     variables.extend(CHECKS.map(|name| (name, "1".into())));
     Ok(variables)
+}
+
+pub fn set_up_intel(chip: &str) -> Result<Variables> {
+    let keeping_others = |(name, value): (_, String)| match name {
+        "LD_LIBRARY_PATH" => (name, in_front(name, value.as_ref())),
+        _ => (name, value),
+    };
+    Ok(intel_driver(chip)?.into_iter().map(keeping_others).collect())
 }

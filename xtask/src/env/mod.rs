@@ -30,6 +30,13 @@ pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
     // vulkan
 ];
 
+/// Those that run nothing, so that the suites cannot pass on them.
+const IDLE_DEVICES: &[SoftwareDevice] = &[SoftwareDevice {
+    name: "level-zero-intel",
+    variants: trunnion_testkit::level_zero::INTEL_CHIPS,
+    set_up: level_zero::set_up_intel,
+}];
+
 /// Prints the `export` lines for `DEVICE [VARIANT]`.
 pub fn print(args: &[&str]) -> Result {
     for (name, value) in set_up(args)? {
@@ -39,7 +46,8 @@ pub fn print(args: &[&str]) -> Result {
 }
 
 pub fn set_up(args: &[&str]) -> Result<Variables> {
-    let chosen = SOFTWARE_DEVICES.iter().find_map(|device| match *args {
+    let all = || SOFTWARE_DEVICES.iter().chain(IDLE_DEVICES);
+    let chosen = all().find_map(|device| match *args {
         [name] if name == device.name => Some((device, *device.variants.first()?)),
         [name, variant] if name == device.name && device.variants.contains(&variant) => {
             Some((device, variant))
@@ -48,7 +56,7 @@ pub fn set_up(args: &[&str]) -> Result<Variables> {
     });
     let Some((device, variant)) = chosen else {
         let choice = |d: &SoftwareDevice| format!("\n  {} [{}]", d.name, d.variants.join("|"));
-        let choices: String = SOFTWARE_DEVICES.iter().map(choice).collect();
+        let choices: String = all().map(choice).collect();
         return Err(format!("cargo xtask env takes one of:{choices}").into());
     };
     (device.set_up)(variant)

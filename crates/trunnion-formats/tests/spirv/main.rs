@@ -4,6 +4,7 @@ mod addresses;
 mod barriers;
 mod container;
 mod inspect;
+mod kernels;
 
 use bytes::Bytes;
 use trunnion_formats::Result;

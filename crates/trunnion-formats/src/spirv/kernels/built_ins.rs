@@ -1,6 +1,6 @@
 //! Which thread this is. A kernel's indices have 64 bits, and a shader's 32.
 
-use spirv::BuiltIn;
+use spirv::{BuiltIn, Op};
 
 use super::builder::{INT, LONG, Shape};
 use super::{Result, Rewriter, unknown};
@@ -19,7 +19,18 @@ impl Rewriter<'_> {
             WorkgroupId | NumWorkgroups | LocalInvocationId | GlobalInvocationId => {
                 Shape { lanes: 3, ..LONG }
             }
-            LocalInvocationIndex => LONG,
+            // Not every driver has this one.
+            LocalInvocationIndex => {
+                let id = self.built_in(LocalInvocationId, None, Shape { lanes: 3, ..INT })?;
+                let lanes = self.out.lanes(id, Shape { lanes: 3, ..INT });
+                let mut index = lanes[2];
+                for axis in [1, 0] {
+                    let size = self.out.number(INT, self.workgroup_size[axis].into());
+                    let scaled = self.out.compute(Op::IMul, INT, &[index, size]);
+                    index = self.out.compute(Op::IAdd, INT, &[scaled, lanes[axis]]);
+                }
+                return Ok(index);
+            }
             SubgroupId | NumSubgroups | SubgroupLocalInvocationId => {
                 self.pin_subgroup_size()?;
                 INT

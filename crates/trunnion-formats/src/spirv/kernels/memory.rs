@@ -228,8 +228,12 @@ impl Rewriter<'_> {
                 Pointer::Buffer { bytes, alignment: common_alignment(alignment, divisor) }
             }
             Pointer::Typed { id, class } => {
-                let (first, place, kind) =
-                    (self.out.number(INT, 0), self.plain(place)?, self.kind(part)?);
+                // LLVM takes a member's number only in 32 bits, and the compiler may give 64.
+                let place = match known.filter(|&place| place <= i32::MAX as u64) {
+                    Some(place) => self.out.number(INT, place),
+                    None => self.plain(place)?,
+                };
+                let (first, kind) = (self.out.number(INT, 0), self.kind(part)?);
                 let kind = self.out.pointer(class, kind);
                 let id = self.out.value(Op::InBoundsPtrAccessChain, kind, &[id, first, place]);
                 Pointer::Typed { id, class }

@@ -1,0 +1,146 @@
+//! Runs rewritten shaders, and compares what they write with what numpy says.
+
+use std::fs;
+
+use trunnion_formats::module::Module;
+use trunnion_formats::spirv::kernels::{Kernel, Options, rewrite};
+use trunnion_formats::spirv::{self, Interface};
+use trunnion_formats::vulkan::{Bindings, Executable, Pipeline};
+use trunnion_testkit::spirv::{disassemble, from_assembly, from_glsl, validate};
+use trunnion_testkit::{Target, compile, run_python};
+
+use crate::rig::*;
+use crate::shaders::CASES;
+use crate::suite::Suite;
+
+pub struct Case {
+    pub name: &'static str,
+    pub source: Source,
+    pub grid: [u32; 3],
+    pub constants: &'static [u32],
+    /// Sets `inputs`, the arrays in the first bindings, and `expected`, the one in the last. That
+    /// starts as zeros.
+    pub numpy: &'static str,
+}
+
+pub enum Source {
+    /// What follows [`HEAD`], and changes to its assembly for what GLSL cannot say.
+    Glsl(&'static str, &'static [(&'static str, &'static str)]),
+    /// A function that is one dispatch, and the compiler's flags.
+    Mlir(&'static str, &'static [&'static str]),
+}
+
+const HEAD: &str = "#version 450
+    #extension GL_EXT_scalar_block_layout : require
+    #extension GL_EXT_shader_atomic_int64 : require
+    #extension GL_EXT_shader_explicit_arithmetic_types : require
+    #extension GL_KHR_shader_subgroup_arithmetic : require
+    #extension GL_KHR_shader_subgroup_clustered : require
+    #extension GL_KHR_shader_subgroup_shuffle : require
+    #extension GL_KHR_shader_subgroup_shuffle_relative : require
+    #define BUFFER(place, type, name) layout(binding = place) buffer name##_ { type name[]; };
+    #define I gl_GlobalInvocationID.x
+";
+
+const NEGATE: &str = "
+    func.func @negate(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = arith.negf %x : tensor<4xf32>
+      return %y : tensor<4xf32>
+    }";
+
+pub fn register(suite: &mut Suite) {
+    for case in CASES {
+        suite.keeps(&format!("rewritten::{}", case.name), |rig| case.run(rig));
+    }
+}
+
+/// For a device whose own subgroup size is not the one that is asked for. The specialization
+/// constant 0 is 5.
+pub fn rewritten(
+    executable: &Executable,
+    pipeline: &Pipeline,
+    subgroup_size: Option<u32>,
+) -> Kernel {
+    let options = Options { constants: &[5], subgroup_size, subgroup_sizes: &[16, 32] };
+    rewrite(executable, pipeline, &options).unwrap()
+}
+
+impl Case {
+    pub fn kernel(&self) -> Kernel {
+        let (mlir, flags) = match self.source {
+            Source::Glsl(..) => (NEGATE, &[][..]),
+            Source::Mlir(source, flags) => (source, flags),
+        };
+        let file = fs::read(compile(mlir, Target::Vulkan, flags)).unwrap().into();
+        let rodata = Module::parse(&file).unwrap().rodata;
+        let image = &rodata.iter().find(|segment| segment.data.starts_with(b"VKE1")).unwrap().data;
+        let shader;
+        let mut executable = Executable::read(image).unwrap();
+        let [pipeline] = &mut executable.pipelines[..] else { panic!("not one dispatch") };
+        // Only the compiler makes containers, so the shader is put in one of those.
+        if let Source::Glsl(source, changes) = self.source {
+            let text = disassemble(&from_glsl(&[HEAD, source].concat()));
+            shader = from_assembly(&changes.iter().fold(text, |text, (old, new)| {
+                assert!(text.contains(old), "there is no {old}");
+                text.replace(old, new)
+            }));
+            let mut module = spirv::Module::inspect(&spirv::words(&shader).unwrap()).unwrap();
+            let Interface::Shader { descriptors, .. } = module.entry_points.remove(0).interface
+            else {
+                panic!("not a shader")
+            };
+            (pipeline.name, pipeline.constant_count) = ("main", self.constants.len());
+            pipeline.bindings = Bindings::Descriptors(descriptors);
+            executable.modules = vec![&shader];
+        }
+        rewritten(&executable, &executable.pipelines[0], Some(32))
+    }
+
+    fn run(&self, rig: &Rig) {
+        let folder = run_python(&format!(
+            "
+            import numpy as np
+            random, nan, inf = np.random.default_rng(0), np.nan, np.inf
+            np.seterr(all='ignore')
+            {}
+            for place, array in enumerate(inputs):
+                np.ascontiguousarray(array).tofile(str(place))
+            np.ascontiguousarray(expected).tofile('floats' if expected.dtype == 'f4' else 'exact')",
+            self.numpy.trim_start()
+        ));
+        let read = |name: &str| fs::read(folder.path().join(name));
+        let expected = read("floats").or_else(|_| read("exact")).unwrap();
+
+        let rewritten = self.kernel();
+        let module = bytemuck::cast_slice(&rewritten.words);
+        validate(module, "spv1.3").unwrap();
+        let (kernel, [x, y, z]) =
+            (rig.kernel_in(rig.build(module), &rewritten.name), rewritten.workgroup_size);
+        ze!(zeKernelSetGroupSize(kernel, x, y, z));
+        let last = rewritten.binding_count as u32 - 1;
+        for place in 0..last {
+            set(kernel, place, rig.holding(&read(&place.to_string()).unwrap()));
+        }
+        let output = rig.holding(&vec![0u8; expected.len()]);
+        set(kernel, last, output);
+        self.constants
+            .iter()
+            .zip(last + 1..)
+            .for_each(|(&constant, place)| set(kernel, place, constant));
+        rig.run(|list| launch(list, kernel, self.grid));
+
+        if read("exact").is_ok() {
+            let found = rig.read::<u8>(output, expected.len());
+            let wrong = found.iter().zip(&expected).position(|(found, expected)| found != expected);
+            return assert_eq!(wrong, None, "the first wrong byte");
+        }
+        let expected = expected.as_chunks().0.iter().copied().map(f32::from_le_bytes);
+        for (place, (found, expected)) in
+            rig.read::<f32>(output, expected.len()).into_iter().zip(expected).enumerate()
+        {
+            let is_same = found == expected || found.is_nan() && expected.is_nan();
+            let is_close = (found / expected - 1.0).abs() < 3e-6;
+            assert!(is_same || is_close, "element {place} is {found}, and not {expected}");
+        }
+    }
+}
