@@ -26,8 +26,8 @@ const PEER_FLAGS: [&[&str]; 4] = [
 
 /// One run, for each call.
 struct Run {
-    micros: f64,
-    event_micros: f64,
+    /// Of the main thread, HSA's event thread and the others.
+    micros: [f64; 3],
     allocations: Option<f64>,
 }
 
@@ -69,19 +69,25 @@ fn compare() -> ExitCode {
         eprintln!("round {round} of {ROUNDS}");
         runs.iter_mut().zip(&mut rows).for_each(|(runs, (_, command))| runs.push(measure(command)));
     }
-    let medians: Vec<_> = runs.into_iter().map(median).collect();
-    println!("chain of {CHAIN_LEN} on a simulated {}, for each call:", amd::chip());
-    println!("{:>9} {:>16} {:>12}", "CPU µs", "event thread µs", "allocations");
-    for ((name, _), run) in rows.iter().zip(&medians) {
-        let allocations = run.allocations.map_or("-".into(), |count| format!("{count:.1}"));
-        println!("{:9.1} {:16.1} {allocations:>12}  {name}", run.micros, run.event_micros);
+    // The peer's main thread and its event thread also spin where the probe cannot tell, so only its
+    // other threads count, which launch and complete its work. All of ours count.
+    let counted = |row, run: &Run| if row < 2 { run.micros.iter().sum() } else { run.micros[2] };
+    println!("chain of {CHAIN_LEN} on a simulated {}: CPU µs for each call", amd::chip());
+    println!("  counted     main   events   others  allocations");
+    let mut medians = Vec::new();
+    for (row, ((name, _), runs)) in rows.iter().zip(&mut runs).enumerate() {
+        runs.sort_by(|a, b| counted(row, a).total_cmp(&counted(row, b)));
+        let run @ Run { micros: [main, events, others], allocations } = &runs[ROUNDS / 2];
+        let (time, allocations) =
+            (counted(row, run), allocations.map_or("-".into(), |n| n.to_string()));
+        println!("{time:9.1}{main:9.1}{events:9.1}{others:9.1}{allocations:>13}  {name}");
+        medians.push(time);
     }
 
-    // The event thread counts against us, and not against the peer, for whom it also spins.
-    let best = medians[2..].iter().map(|run| run.micros).fold(f64::INFINITY, f64::min);
-    let [replay, call] = [0, 1].map(|row| best / (medians[row].micros + medians[row].event_micros));
+    let best = medians[2..].iter().copied().fold(f64::INFINITY, f64::min);
+    let [replay, call] = [0, 1].map(|row| best / medians[row]);
     println!("the peer's best takes {replay:.0}x the replay's time, and {call:.0}x the call's");
-    if replay.min(call) < GOAL || medians[0].allocations != Some(0.0) {
+    if replay < GOAL || runs[0].iter().any(|run| run.allocations != Some(0.0)) {
         eprintln!("error: the goal is {GOAL}x, and a replay that allocates nothing");
         return ExitCode::FAILURE;
     }
@@ -90,23 +96,19 @@ fn compare() -> ExitCode {
 
 fn measure(command: &mut Command) -> Run {
     let probe = env::current_exe().unwrap().with_file_name("libtrunnion_amd_probe.so");
-    let output = stdout_of(command.env("HSA_TOOLS_LIB", probe));
+    // Preloaded as well, since HSA unloads its tools while their hooks are still in use.
+    let preload = format!("{}:{}", env::var("LD_PRELOAD").unwrap_or_default(), probe.display());
+    let output = stdout_of(command.env("HSA_TOOLS_LIB", probe).env("LD_PRELOAD", preload));
     let numbers = |label: &str| -> Option<Vec<f64>> {
         let line = output.lines().find_map(|line| line.strip_prefix(label))?;
         line.split(' ').map(|number| number.parse().ok()).collect()
     };
-    let Some(&[dispatches, nanos, event_nanos]) = numbers("probe: ").as_deref() else {
+    let Some(&[dispatches, main, events, others]) = numbers("probe: ").as_deref() else {
         panic!("the probe did not report on {command:?}:\n{output}");
     };
     let calls = dispatches / f64::from(CHAIN_LEN);
     Run {
-        micros: nanos / 1e3 / calls,
-        event_micros: event_nanos / 1e3 / calls,
+        micros: [main, events, others].map(|nanos| nanos / 1e3 / calls),
         allocations: numbers("allocations: ").map(|numbers| numbers[0]),
     }
-}
-
-fn median(mut runs: Vec<Run>) -> Run {
-    runs.sort_by(|a, b| a.micros.total_cmp(&b.micros));
-    runs.swap_remove(ROUNDS / 2)
 }

@@ -1,8 +1,8 @@
 //! A tool for `HSA_TOOLS_LIB` that measures a process's CPU time, the same way for any runtime.
 //!
 //! Between two values of a doorbell it adds up all threads but the simulator's, and takes off the
-//! time in HSA's waits, which spin. It then prints `probe: DISPATCHES NANOSECONDS EVENT_NANOSECONDS`.
-//! The last is apart because it is that of HSA's event thread, whose waits cannot be told from work.
+//! time in HSA's waits, which spin. It then prints `probe:`, the dispatches that ran, and the
+//! nanoseconds of the main thread, of HSA's event thread, and of the others.
 
 use std::ffi::c_void;
 use std::fs;
@@ -35,7 +35,7 @@ pub struct Table {
 static STORES: [OnceLock<Store>; 2] = [const { OnceLock::new() }; 2];
 static WAITS: [OnceLock<Wait>; 2] = [const { OnceLock::new() }; 2];
 static NEXT_EDGE: AtomicI64 = AtomicI64::new(WINDOW[0]);
-static WAITED: AtomicU64 = AtomicU64::new(0);
+static WAITED: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 static EVENT_THREAD: AtomicI32 = AtomicI32::new(0);
 
 /// # Safety
@@ -80,35 +80,38 @@ unsafe extern "C" fn wait<const WHICH: usize>(
     state: u32,
 ) -> i64 {
     let before = nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID);
+    // SAFETY: the call takes nothing.
+    let group = group_of(unsafe { libc::gettid() });
     // SAFETY: the call is passed on unchanged.
     let seen = unsafe { WAITS[WHICH].wait()(signal, condition, value, timeout, state) };
-    WAITED.fetch_add(nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID) - before, Relaxed);
+    WAITED[group].fetch_add(nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID) - before, Relaxed);
     seen
+}
+
+/// A thread's place among the times that are reported.
+fn group_of(thread: i32) -> usize {
+    let special = [std::process::id() as i32, EVENT_THREAD.load(Relaxed)];
+    special.iter().position(|&id| id == thread).unwrap_or(2)
 }
 
 #[cold]
 fn pass_edge() {
-    static START: Mutex<Option<[u64; 3]>> = Mutex::new(None);
+    static START: Mutex<Option<(u64, [i64; 3])>> = Mutex::new(None);
     let dispatches = amd::counter("dispatches").expect("the GPU is simulated");
-    let (mut own, mut events) = (0, 0);
+    let mut spent = WAITED.each_ref().map(|waited| -(waited.load(Relaxed) as i64));
     for task in fs::read_dir("/proc/self/task").unwrap().map(Result::unwrap) {
         let id: i32 = task.file_name().to_string_lossy().parse().unwrap();
-        // The kernel's name for the CPU clock of a thread.
-        let spent = nanoseconds(!id << 3 | 6);
-        if id == EVENT_THREAD.load(Relaxed) {
-            events += spent;
-        } else if fs::read_to_string(task.path().join("comm")).unwrap().trim()
-            != amd::SIMULATOR_THREAD
-        {
-            own += spent;
+        if fs::read_to_string(task.path().join("comm")).unwrap().trim() != amd::SIMULATOR_THREAD {
+            // The kernel's name for the CPU clock of a thread.
+            spent[group_of(id)] += nanoseconds(!id << 3 | 6) as i64;
         }
     }
-    let now = [dispatches, own - WAITED.load(Relaxed), events];
-    match START.lock().unwrap().replace(now) {
+    match START.lock().unwrap().replace((dispatches, spent)) {
         None => NEXT_EDGE.store(WINDOW[1], Relaxed),
-        Some(start) => {
+        Some((first, before)) => {
             NEXT_EDGE.store(i64::MAX, Relaxed);
-            println!("\nprobe: {} {} {}", now[0] - start[0], now[1] - start[1], now[2] - start[2]);
+            let [main, events, others] = [0, 1, 2].map(|group| spent[group] - before[group]);
+            println!("\nprobe: {} {main} {events} {others}", dispatches - first);
         }
     }
 }
