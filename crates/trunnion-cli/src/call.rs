@@ -51,15 +51,15 @@ impl Call {
             let (scope, parameters) = load::parameters(spec)?;
             builder = builder.parameters(scope, parameters);
         }
-        let named = load::device(&flags.device)?;
-        if let Some(device) = &named {
+        let named = load::devices(&flags.device)?;
+        for device in &named {
             builder = builder.device(device);
         }
         let model = builder.build()?;
         drop(progress);
 
         let device = model.device().clone();
-        if named.is_none() {
+        if named.is_empty() {
             tell(format_args!("running on {} ({})", device.info().name, device.info().description));
         }
         for warning in readers.iter().flat_map(Reader::warnings) {

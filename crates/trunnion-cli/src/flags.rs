@@ -69,7 +69,8 @@ pub struct CallFlags {
     /// The function to call [default: the only one]
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
-    /// As `trunnion devices` names it, or cpu [default: the best that can run the module]
+    /// As `trunnion devices` names it, or cpu. Repeat it for a module that uses several
+    /// [default: the best that can run the module]
     #[arg(long, value_name = "NAME")]
     pub device: Vec<String>,
     /// Weights: an .irpa, .safetensors or .gguf file. May be repeated

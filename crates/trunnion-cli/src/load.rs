@@ -37,15 +37,14 @@ pub fn parameters(spec: &OsStr) -> Result<(String, Parameters)> {
     Ok((scope, unsafe { Parameters::map(path) }?))
 }
 
-/// The device that `--device` names, if it was given.
-pub fn device(names: &[String]) -> Result<Option<Device>> {
-    let mut names: Vec<_> = names.iter().map(String::as_str).collect();
-    names.retain(|name| !name.is_empty());
-    names.dedup();
-    match names[..] {
-        [] => Ok(None),
-        [name] => Ok(Some(Device::open(name)?)),
-        // `iree-run-module` would open them all, so to take the last would change the meaning.
-        _ => bail!("a model runs on one device; keep one --device of: {}", names.join(", ")),
+/// The devices that `--device` names, in order. One that is named twice is opened once.
+pub fn devices(names: &[String]) -> Result<Vec<Device>> {
+    let mut devices: Vec<(&String, Device)> = Vec::new();
+    for name in names.iter().filter(|name| !name.is_empty()) {
+        let earlier = devices.iter().find(|(earlier, _)| *earlier == name);
+        let device =
+            earlier.map_or_else(|| Device::open(name), |(_, device)| Ok(device.clone()))?;
+        devices.push((name, device));
     }
+    Ok(devices.into_iter().map(|(_, device)| device).collect())
 }

@@ -2,8 +2,10 @@
 
 mod container;
 mod reader;
+mod source_map;
 
 use bytes::Bytes;
+pub use source_map::SourceMap;
 
 use crate::Result;
 
@@ -36,6 +38,8 @@ pub struct Module {
     pub global_bytes: usize,
     /// How many of its globals hold references.
     pub global_refs: usize,
+    /// Where its instructions came from.
+    pub source_map: SourceMap,
 }
 
 /// Keys and values that describe a module or a function, in the order of the file.

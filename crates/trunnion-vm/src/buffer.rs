@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::ops::{Deref, Range};
 use std::ptr;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -6,8 +7,11 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use siphasher::sip::SipHasher24;
 
-use crate::error::{Result, error};
-use crate::{Object, limits};
+use crate::error::{Error, Result, error};
+use crate::{NativeResult, Object, limits};
+
+/// An external buffer is filled this many elements at a time.
+const FILL_ELEMENTS: usize = 1 << 14;
 
 /// The VM's own bytes in host memory: a module's constant data, or scratch that it allocated.
 pub struct Buffer(Storage);
@@ -15,6 +19,19 @@ pub struct Buffer(Storage);
 enum Storage {
     ReadOnly(Bytes),
     Mutable(RwLock<Box<[u8]>>),
+    External(Box<dyn ExternalBytes>),
+}
+
+/// Bytes that a native module owns, and that bytecode uses as a [`Buffer`]. Ranges are in bounds.
+pub trait ExternalBytes: Any + Send + Sync {
+    /// How many there are, which never changes.
+    fn byte_len(&self) -> usize;
+
+    /// Fills `bytes` from `offset` on.
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> NativeResult;
+
+    /// Overwrites them from `offset` on.
+    fn write(&self, offset: usize, bytes: &[u8]) -> NativeResult;
 }
 
 impl Object for Buffer {
@@ -24,6 +41,7 @@ impl Object for Buffer {
 enum Contents<'a> {
     ReadOnly(&'a [u8]),
     Locked(RwLockReadGuard<'a, Box<[u8]>>),
+    Copied(Vec<u8>),
 }
 
 impl Deref for Contents<'_> {
@@ -34,6 +52,7 @@ impl Deref for Contents<'_> {
         match self {
             Self::ReadOnly(bytes) => bytes,
             Self::Locked(bytes) => bytes,
+            Self::Copied(bytes) => bytes,
         }
     }
 }
@@ -46,6 +65,13 @@ fn byte_range<T>(first: u64, count: u64, len: usize) -> Result<Range<usize>> {
         true => Ok(start as usize..(start + bytes) as usize),
         false => Err(error!("{bytes} bytes at offset {start} are outside a buffer of {len} bytes")),
     }
+}
+
+fn fetch(from: &dyn ExternalBytes, range: Range<usize>) -> Result<Vec<u8>> {
+    let len = range.len();
+    let mut bytes = bytemuck::try_zeroed_vec(len).map_err(|()| limits::out_of_memory(len))?;
+    from.read(range.start, &mut bytes).map_err(Error::from_native)?;
+    Ok(bytes)
 }
 
 impl Buffer {
@@ -61,9 +87,26 @@ impl Buffer {
         Ok(Self(Storage::Mutable(RwLock::new(bytes))))
     }
 
+    /// A buffer whose bytes lie elsewhere.
+    pub fn external(bytes: impl ExternalBytes) -> Self {
+        Self(Storage::External(Box::new(bytes)))
+    }
+
+    /// What an [`external`](Self::external) buffer was made from, if that is a `T`.
+    pub fn as_external<T: ExternalBytes>(&self) -> Option<&T> {
+        (self.elsewhere()? as &dyn Any).downcast_ref()
+    }
+
+    fn elsewhere(&self) -> Option<&dyn ExternalBytes> {
+        match &self.0 {
+            Storage::External(bytes) => Some(&**bytes),
+            _ => None,
+        }
+    }
+
     /// The size in bytes, which never changes.
     pub fn len(&self) -> usize {
-        self.read().len()
+        self.elsewhere().map_or_else(|| self.read().len(), ExternalBytes::byte_len)
     }
 
     /// Whether the size is zero.
@@ -75,11 +118,12 @@ impl Buffer {
     pub fn as_read_only(&self) -> Option<&Bytes> {
         match &self.0 {
             Storage::ReadOnly(bytes) => Some(bytes),
-            Storage::Mutable(_) => None,
+            _ => None,
         }
     }
 
-    /// Borrows the contents. Writers wait until the borrow ends.
+    /// Borrows the contents. Writers wait until the borrow ends. An external buffer's are copied,
+    /// and are empty if that fails, which [`slice`](Self::slice) would report.
     #[inline]
     pub fn read(&self) -> impl Deref<Target = [u8]> {
         match &self.0 {
@@ -87,31 +131,48 @@ impl Buffer {
             Storage::Mutable(lock) => {
                 Contents::Locked(lock.read().unwrap_or_else(PoisonError::into_inner))
             }
+            Storage::External(bytes) => {
+                Contents::Copied(fetch(&**bytes, 0..bytes.byte_len()).unwrap_or_default())
+            }
         }
     }
 
     fn write(&self) -> Result<RwLockWriteGuard<'_, Box<[u8]>>> {
         match &self.0 {
-            Storage::ReadOnly(_) => Err(error!("the buffer is read-only; write to a clone of it")),
             Storage::Mutable(lock) => Ok(lock.write().unwrap_or_else(PoisonError::into_inner)),
+            _ => Err(error!("the buffer is read-only; write to a clone of it")),
         }
     }
 
     /// Some of the bytes: shared if the buffer is read-only, and copied otherwise.
     pub fn slice(&self, offset: u64, len: u64) -> Result<Bytes> {
         let range = byte_range::<u8>(offset, len, self.len())?;
-        Ok(match self.as_read_only() {
-            Some(bytes) => bytes.slice(range),
-            None => Bytes::copy_from_slice(&self.read()[range]),
+        Ok(match &self.0 {
+            Storage::ReadOnly(bytes) => bytes.slice(range),
+            Storage::External(bytes) => fetch(&**bytes, range)?.into(),
+            Storage::Mutable(_) => Bytes::copy_from_slice(&self.read()[range]),
         })
     }
 
     pub(crate) fn load<T: Pod>(&self, index: u64) -> Result<T> {
+        if let Some(bytes) = self.elsewhere() {
+            let range = byte_range::<T>(index, 1, bytes.byte_len())?;
+            return Ok(bytemuck::pod_read_unaligned(&fetch(bytes, range)?));
+        }
         let bytes = self.read();
         Ok(bytemuck::pod_read_unaligned(&bytes[byte_range::<T>(index, 1, bytes.len())?]))
     }
 
     pub(crate) fn fill<T: Pod>(&self, first: u64, count: u64, value: T) -> Result<()> {
+        if let Some(bytes) = self.elsewhere() {
+            let range = byte_range::<T>(first, count, bytes.byte_len())?;
+            let piece = bytemuck::bytes_of(&value).repeat((count as usize).min(FILL_ELEMENTS));
+            return range.clone().step_by(piece.len().max(1)).try_for_each(|at| {
+                bytes
+                    .write(at, &piece[..piece.len().min(range.end - at)])
+                    .map_err(Error::from_native)
+            });
+        }
         let mut bytes = self.write()?;
         let range = byte_range::<T>(first, count, bytes.len())?;
         for element in bytes[range].chunks_exact_mut(size_of::<T>()) {
@@ -122,6 +183,10 @@ impl Buffer {
 
     /// Overwrites some of the bytes, which is an error for a read-only buffer.
     pub fn copy_from(&self, offset: u64, source: &[u8]) -> Result<()> {
+        if let Some(bytes) = self.elsewhere() {
+            let range = byte_range::<u8>(offset, source.len() as u64, bytes.byte_len())?;
+            return bytes.write(range.start, source).map_err(Error::from_native);
+        }
         let mut bytes = self.write()?;
         let range = byte_range::<u8>(offset, source.len() as u64, bytes.len())?;
         bytes[range].copy_from_slice(source);
@@ -143,6 +208,9 @@ impl Buffer {
     }
 
     pub(crate) fn copy_to(&self, from: u64, target: &Self, to: u64, len: u64) -> Result<()> {
+        if self.elsewhere().or(target.elsewhere()).is_some() {
+            return target.copy_from(to, &self.slice(from, len)?);
+        }
         let from = byte_range::<u8>(from, len, self.len())?;
         let to = byte_range::<u8>(to, len, target.len())?;
         if ptr::eq(self, target) {
@@ -155,6 +223,9 @@ impl Buffer {
     }
 
     pub(crate) fn equals(&self, at: u64, other: &Self, other_at: u64, len: u64) -> Result<bool> {
+        if self.elsewhere().or(other.elsewhere()).is_some() {
+            return Ok(self.slice(at, len)? == other.slice(other_at, len)?);
+        }
         let ours = byte_range::<u8>(at, len, self.len())?;
         let theirs = byte_range::<u8>(other_at, len, other.len())?;
         if ptr::eq(self, other) {

@@ -70,6 +70,8 @@ pub(crate) struct Function {
     pub(crate) results: Vec<ValueType>,
     pub(crate) messages: Vec<String>,
     ops: Vec<ops::Op>,
+    /// The byte at which each op's instruction starts, to find its source by.
+    pub(crate) offsets: Vec<u32>,
     /// Lists of registers, each after its length.
     lists: Vec<u16>,
     edges: Vec<Edge>,

@@ -12,6 +12,8 @@ struct Details {
     cause: Cause,
     /// The functions that were running, innermost first.
     places: Vec<String>,
+    /// The place in the module's source.
+    source: Option<String>,
 }
 
 enum Cause {
@@ -39,7 +41,7 @@ pub(crate) use {ensure, error};
 
 impl Error {
     fn new(cause: Cause) -> Self {
-        Self(Box::new(Details { cause, places: Vec::new() }))
+        Self(Box::new(Details { cause, places: Vec::new(), source: None }))
     }
 
     #[cold]
@@ -66,6 +68,12 @@ impl Error {
     #[cold]
     pub(crate) fn within(mut self, function: &str) -> Self {
         self.0.places.push(function.into());
+        self
+    }
+
+    #[cold]
+    pub(crate) fn at(mut self, source: Option<String>) -> Self {
+        self.0.source = source;
         self
     }
 
@@ -136,7 +144,10 @@ impl fmt::Display for Error {
             }
         }
         if !self.0.places.is_empty() {
-            write!(f, " (in `{}`)", self.0.places.join("`, called by `"))?;
+            let places: Vec<_> =
+                self.0.places.iter().map(|p| p.escape_debug().to_string()).collect();
+            let source = self.0.source.as_ref().map(|source| format!(" at {source}"));
+            write!(f, " (in `{}`{})", places.join("`, called by `"), source.unwrap_or_default())?;
         }
         Ok(())
     }

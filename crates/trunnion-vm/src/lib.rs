@@ -24,7 +24,7 @@ mod signature;
 mod stack;
 mod value;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, ExternalBytes};
 pub use context::Context;
 pub use error::{Error, Result};
 pub use list::{ElementType, List};

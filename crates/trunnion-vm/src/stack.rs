@@ -55,8 +55,11 @@ impl Stack {
             registers.set_value(register, argument.clone());
         }
         let returned = stack.0.run(instances, globals, &mut frame).map_err(|error| {
-            let Callee { instance, function } = frame.callee;
-            error.within(&instances[instance].module.program().declarations.function_name(function))
+            let Callee { instance, function: ordinal } = frame.callee;
+            let declarations = &instances[instance].module.program().declarations;
+            let offset = code(instances, frame.callee).offsets.get(frame.pc.wrapping_sub(1));
+            let source = offset.and_then(|&at| declarations.file.source_map.locate(ordinal, at));
+            error.within(&declarations.function_name(ordinal)).at(source)
         })?;
         let mut registers = stack.0.top(frame);
         let returned = function.list(returned).iter().zip(&function.results);
@@ -74,7 +77,7 @@ impl Stack {
         loop {
             let instance = frame.callee.instance;
             let function = code(instances, frame.callee);
-            let machine = Machine {
+            let mut machine = Machine {
                 registers: self.top(*frame),
                 pc: frame.pc,
                 function,
@@ -83,7 +86,9 @@ impl Stack {
                 imports: &instances[instance].imports,
                 globals: &mut globals[instance],
             };
-            match machine.run()? {
+            let exit = machine.run();
+            frame.pc = machine.pc;
+            match exit? {
                 Exit::Call { callee, site, resume } => {
                     let target = code(instances, callee);
                     self.callers.push((Frame { pc: resume, ..*frame }, site.results));

@@ -134,7 +134,7 @@ impl Function {
         done: Option<&Timepoint>,
     ) -> Result<()> {
         arguments.clear();
-        let mut intake = Intake::new(self.model.device());
+        let mut intake = Intake::new(&self.model);
         for (index, (input, wanted)) in inputs.iter().zip(self.signature.inputs()).enumerate() {
             let input = to_vm(input, &mut intake)
                 .map_err(|error| error.context(format_args!("input {index}")))?;

@@ -4,25 +4,25 @@ use std::slice;
 
 use trunnion_hal::ensure;
 
-use crate::{Buffer, Device, MemoryKind, Recorder, Result, Semaphore, Timepoint};
+use crate::{Buffer, MemoryKind, Model, Recorder, Result, Semaphore, Timepoint};
 
 /// Takes in the buffers of one call.
 pub(crate) struct Intake<'a> {
-    device: &'a Device,
+    model: &'a Model,
     copies: Option<Recorder>,
 }
 
 impl<'a> Intake<'a> {
-    pub(crate) fn new(device: &'a Device) -> Self {
-        Self { device, copies: None }
+    pub(crate) fn new(model: &'a Model) -> Self {
+        Self { model, copies: None }
     }
 
     /// Checks a buffer, and gives the one to use in its place if it is `misaligned` or read-only.
     /// The compiler may have a kernel write to any input, though the source changes none.
     pub(crate) fn stand_in(&mut self, buffer: &Buffer, misaligned: bool) -> Result<Option<Buffer>> {
-        let device = self.device;
+        let device = self.model.device();
         ensure!(
-            device.owns(buffer),
+            self.model.devices().iter().any(|device| device.owns(buffer)),
             InvalidArgument,
             "it is on another device than the model's {} (it is {buffer:?}); make it with \
              `Model::device`, or move it with `Tensor::copy_to`",
@@ -41,7 +41,7 @@ impl<'a> Intake<'a> {
     pub(crate) fn finish(self, waits: &[Timepoint]) -> Result<Option<Timepoint>> {
         let Some(copies) = self.copies else { return Ok(None) };
         let made = Semaphore::new(0).at(1);
-        self.device.queue(waits, slice::from_ref(&made)).submit(&copies.finish()?, &[])?;
+        self.model.device().queue(waits, slice::from_ref(&made)).submit(&copies.finish()?, &[])?;
         Ok(Some(made))
     }
 }

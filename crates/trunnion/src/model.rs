@@ -19,7 +19,8 @@ pub struct Model(pub(crate) Arc<Loaded>);
 pub(crate) struct Loaded {
     pub(crate) session: Mutex<Session>,
     module: Module,
-    device: Device,
+    /// At least one.
+    devices: Vec<Device>,
 }
 
 /// What a call has to itself.
@@ -36,15 +37,20 @@ impl Model {
         ModelBuilder {
             module,
             libraries: Vec::new(),
-            device: None,
+            devices: Vec::new(),
             scopes: Scopes::default(),
             on_progress: None,
         }
     }
 
-    /// The device that it runs on, which its inputs must be on too.
+    /// The device that it runs on, which its inputs must be on too. Of several, the first.
     pub fn device(&self) -> &Device {
-        &self.0.device
+        &self.0.devices[0]
+    }
+
+    /// All the devices that it was given. An input or an output may be on any.
+    pub fn devices(&self) -> &[Device] {
+        &self.0.devices
     }
 
     /// The module whose functions it offers.
@@ -74,7 +80,7 @@ impl fmt::Debug for Model {
 pub struct ModelBuilder {
     module: Module,
     libraries: Vec<Module>,
-    device: Option<Device>,
+    devices: Vec<Device>,
     scopes: Scopes,
     on_progress: Option<OnProgress>,
 }
@@ -82,8 +88,11 @@ pub struct ModelBuilder {
 impl ModelBuilder {
     /// The device to run on. Without one, the best that is present and can run the module is opened:
     /// a GPU before the CPU.
+    ///
+    /// Each call adds a device. A module that places work on several takes, for each, the first that
+    /// fits, or the Nth if it was compiled for `cuda[N]`. One device may be given twice.
     pub fn device(mut self, device: &Device) -> Self {
-        self.device = Some(device.clone());
+        self.devices.push(device.clone());
         self
     }
 
@@ -109,42 +118,54 @@ impl ModelBuilder {
 
     /// Loads the code and the weights on the device, and runs the module's set-up.
     pub fn build(self) -> Result<Model> {
-        let Self { module, libraries: mut modules, device, scopes, on_progress } = self;
+        let Self { module, libraries: mut modules, mut devices, scopes, on_progress } = self;
         modules.push(module.clone());
-        modules.iter().try_for_each(refuse_collectives)?;
-        let device = match device {
-            Some(device) => selection::check(&modules, &device).map(|()| device)?,
-            None => selection::best_device(&modules)?,
-        };
+        modules.iter().try_for_each(refuse_what_stays_out)?;
+        match devices.is_empty() {
+            true => devices.push(selection::best_device(&modules)?),
+            false => selection::check(&modules, &devices)?,
+        }
 
-        let subgroup_size = selection::subgroup_size(&modules, &device);
-        let host = Arc::new(Host::new(device.clone(), scopes, subgroup_size));
+        let assuming =
+            |device: &Device| (device.clone(), selection::subgroup_size(&modules, device));
+        let host = Arc::new(Host::new(devices.iter().map(assuming), scopes));
         if let Some(report) = on_progress {
             let weights = modules.iter().flat_map(Module::parameters).map(|weight| weight.len);
             let total = weights.chain(modules.iter().map(Module::constant_len));
             host.start_progress(total.fold(0, u64::saturating_add), report);
         }
         let programs: Vec<_> = modules.iter().map(|module| module.0.program.clone()).collect();
-        let context =
-            vm::Context::new(&[&imports::hal(&host), &imports::weights::table(&host)], &programs);
+        let tables = imports::tables(&host);
+        let natives: Vec<_> = tables.iter().map(|table| table as &dyn vm::NativeModule).collect();
+        let context = vm::Context::new(&natives, &programs);
         host.end_progress();
         let context = context.map_err(|error| {
-            let (label, device) = (&module.0.label, &device.info().name);
+            let (label, device) = (&module.0.label, selection::names(&devices));
             let kind =
                 if error.failure().is_some() { ErrorKind::Failed } else { ErrorKind::Unsupported };
             from_vm(&error, kind).context(format_args!("cannot load {label} on {device}"))
         })?;
 
         let session = Mutex::new(Session { context, arguments: Vec::new(), results: Vec::new() });
-        Ok(Model(Arc::new(Loaded { session, module, device })))
+        Ok(Model(Arc::new(Loaded { session, module, devices })))
     }
 }
 
-fn refuse_collectives(Module(module): &Module) -> Result<()> {
+fn refuse_what_stays_out(Module(module): &Module) -> Result<()> {
+    let imports = |prefix| module.program.imports().iter().any(|i| i.name.starts_with(prefix));
     ensure!(
-        !module.program.imports().iter().any(|import| import.name.starts_with("hal.channel.")),
+        !imports("hal.channel."),
         Unsupported,
         "{} uses collective operations, which trunnion does not run",
+        module.label
+    );
+    let mut formats = module.requirements.targets().map(|target| &target.format).peekable();
+    let is_all_vmvx = formats.peek().is_some() && formats.all(|format| format.starts_with("vmvx"));
+    ensure!(
+        !imports("vmvx.") && !is_all_vmvx,
+        Unsupported,
+        "{} was compiled for the vmvx interpreter, which trunnion does not have; compile it with \
+         --iree-hal-local-target-device-backends=llvm-cpu",
         module.label
     );
     Ok(())
@@ -154,7 +175,7 @@ impl fmt::Debug for ModelBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ModelBuilder")
             .field("module", &self.module)
-            .field("device", &self.device)
+            .field("devices", &self.devices)
             .field("parameters", &self.scopes)
             .finish_non_exhaustive()
     }

@@ -4,13 +4,17 @@ use trunnion_hal::{ensure, error};
 
 use crate::{Device, DeviceClass, DeviceInfo, Driver, Module, Result, Target, listed};
 
-/// Refuses a device that cannot run one of `modules`.
-pub(crate) fn check(modules: &[Module], device: &Device) -> Result<()> {
+/// Refuses devices that cannot run one of `modules`.
+pub(crate) fn check(modules: &[Module], devices: &[Device]) -> Result<()> {
     modules.iter().try_for_each(|Module(module)| {
-        module.requirements.check(device).map_err(|error| {
-            error.context(format_args!("{} cannot run on {}", module.label, device.info().name))
+        module.requirements.check(devices).map_err(|error| {
+            error.context(format_args!("{} cannot run on {}", module.label, names(devices)))
         })
     })
+}
+
+pub(crate) fn names(devices: &[Device]) -> String {
+    listed(devices.iter().map(|device| &device.info().name))
 }
 
 pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
@@ -19,6 +23,15 @@ pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
         && let Ok(cpu) = Device::open("cpu")
     {
         return Ok(cpu);
+    }
+    for Module(module) in modules {
+        ensure!(
+            module.requirements.one_device_may_do(),
+            InvalidArgument,
+            "{} places work on several devices ({}), so name each (--device=A --device=B)",
+            module.label,
+            listed(module.requirements.targets())
+        );
     }
     // Starting a vendor's library is slow, so only the drivers that could serve are asked.
     let could_serve = |driver: &Driver| {
@@ -71,7 +84,7 @@ fn open_for(modules: &[Module], info: &DeviceInfo) -> Result<Device> {
         info.description
     );
     let device = Device::open(&info.name)?;
-    check(modules, &device).map(|()| device)
+    check(modules, std::slice::from_ref(&device)).map(|()| device)
 }
 
 /// The subgroup size that the modules' code for a device assumes, unless they disagree.

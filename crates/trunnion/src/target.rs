@@ -72,56 +72,96 @@ impl fmt::Display for Target {
     }
 }
 
-/// For each device that a module places work on, the targets that will do, best first.
-pub(crate) struct Requirements(Vec<Vec<Target>>);
+/// What a module needs of each device that it places work on.
+pub(crate) struct Requirements(Vec<Place>);
+
+struct Place {
+    /// Those that will do, best first.
+    targets: Vec<Target>,
+    /// How many of the devices that would do are passed over.
+    ordinal: usize,
+}
 
 impl Requirements {
     pub(crate) fn of(program: &vm::Module) -> Self {
         let messages = program.failure_messages().filter(|text| text.starts_with("HAL device"));
-        let mut devices: Vec<_> = messages.map(parse).filter(|found| !found.is_empty()).collect();
+        let places = messages
+            .map(|text| Place { targets: parse(text), ordinal: ordinal(text).unwrap_or(0) });
+        let mut devices: Vec<_> = places.filter(|place| !place.targets.is_empty()).collect();
         if devices.is_empty() {
             let mut targets = Vec::new();
-            for call in program.import_calls("hal.executable.create") {
-                let Some(format) = call.arguments.get(2).and_then(constant_buffer) else {
+            let loaders =
+                [("hal.executable.create", 2, "*"), ("hal_loader.executable.load", 0, "local")];
+            let calls = loaders.into_iter().flat_map(|(import, format_at, device)| {
+                program.import_calls(import).into_iter().map(move |call| (call, format_at, device))
+            });
+            for (call, format_at, device) in calls {
+                let Some(format) = call.arguments.get(format_at).and_then(constant_buffer) else {
                     continue;
                 };
-                let (device, format) = ("*".into(), text(format).into_owned());
+                let (device, format) = (device.into(), text(format).into_owned());
                 let (architecture, features, subgroup_size) = Default::default();
                 let target = Target { device, format, architecture, features, subgroup_size };
                 if !targets.contains(&target) {
                     targets.push(target);
                 }
             }
-            devices.extend((!targets.is_empty()).then_some(targets));
+            devices.extend((!targets.is_empty()).then_some(Place { targets, ordinal: 0 }));
         }
         Self(devices)
     }
 
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
-        self.0.iter().flatten()
+        self.0.iter().flat_map(|place| &place.targets)
     }
 
-    /// Refuses a device on which the module would not start, or would run code that it cannot.
-    pub(crate) fn check(&self, device: &Device) -> Result<()> {
-        let info = device.info();
-        for targets in &self.0 {
+    /// Whether some one kind of device would serve every place.
+    pub(crate) fn one_device_may_do(&self) -> bool {
+        let serves_all = |target: &Target| {
+            let is_like = |other: &Target| other.device == target.device;
+            self.0.iter().all(|place| place.ordinal == 0 && place.targets.iter().any(is_like))
+        };
+        self.0.is_empty() || self.targets().any(serves_all)
+    }
+
+    /// Refuses devices on which the module would not start, or would run code that it cannot.
+    pub(crate) fn check(&self, devices: &[Device]) -> Result<()> {
+        for Place { targets, ordinal } in &self.0 {
             // As the module does, which has no second try.
-            let chosen = targets.iter().find(|target| {
-                target.names_driver(info.driver) && device.supports_format(&target.format)
+            let chosen = targets.iter().find_map(|target| {
+                let fits = |device: &&Device| {
+                    target.names_driver(device.info().driver)
+                        && device.supports_format(&target.format)
+                };
+                Some((target, devices.iter().filter(fits).nth(*ordinal)?))
             });
-            let chosen = chosen.ok_or_else(|| {
-                error!(
-                    Unsupported,
-                    "it was compiled for {}; use such a device, or compile it for {} ({})",
-                    listed(targets),
-                    compiled_as(info.driver),
-                    info.architecture
-                )
-            })?;
-            chosen.check_processor(device)?;
+            let Some((target, device)) = chosen else {
+                let targets = listed(targets);
+                let own = devices.iter().map(|device| device.info());
+                let own =
+                    listed(own.map(|info| format!("{} ({})", compiled_as(info.driver), info.architecture)));
+                return Err(match (self.0.len(), ordinal.saturating_add(1)) {
+                    (1, 1) => error!(
+                        Unsupported,
+                        "it was compiled for {targets}; use such a device, or compile it for {own}"
+                    ),
+                    (_, count) => error!(
+                        Unsupported,
+                        "it places work on {count} of {targets}; name each device that it uses \
+                         (--device=A --device=B), or one device twice"
+                    ),
+                });
+            };
+            target.check_processor(device)?;
         }
         Ok(())
     }
+}
+
+/// The `N` of a device that was compiled for as `cuda[N]`.
+fn ordinal(message: &str) -> Option<usize> {
+    let settings = message.split("#hal.executable.target<").next()?;
+    settings.split_once("ordinal = ")?.1.split_once(' ')?.0.parse().ok()
 }
 
 /// Finds each `#hal.executable.target<"backend", "format", {...}>` within each

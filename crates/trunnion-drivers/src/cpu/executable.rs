@@ -1,4 +1,4 @@
-//! Loads an embedded ELF file, and finds its kernels.
+//! Loads an ELF file, and finds its kernels.
 
 use std::mem::transmute;
 use std::ptr;
@@ -40,7 +40,7 @@ impl Executable {
         let start = pages.start().as_ptr();
         let address = start.expose_provenance() as u64;
         // SAFETY: the pages are new, so they can be written and nothing else uses them.
-        object.write(unsafe { pages.bytes().as_mut() }, address)?;
+        object.write(unsafe { pages.bytes().as_mut() }, address, platform::find_in_c_library)?;
         pages.protect(object.open_pages())?;
 
         let constants = constants.to_vec();

@@ -59,7 +59,7 @@ pub fn open_cpu(threads: u32) -> Result<Device> {
 }
 
 fn runs_format(format: &str) -> bool {
-    format == platform::FORMAT
+    platform::FORMATS.contains(&format)
 }
 
 /// As many as the affinity mask and the cgroup's quota allow, unless the user says otherwise.

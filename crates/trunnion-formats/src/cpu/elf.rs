@@ -26,6 +26,9 @@ pub enum Access {
     Execute,
 }
 
+/// Gives the address of a function of this process, by name.
+pub type FindSymbol = fn(&[u8]) -> Option<u64>;
+
 /// A checked shared object. Its offsets count from the start of the memory that it is put in.
 #[derive(Debug)]
 pub struct SharedObject<'a> {
@@ -107,14 +110,15 @@ impl<'a> SharedObject<'a> {
     }
 
     /// Fills zeroed memory of [`memory_len`](Self::memory_len) bytes, which lies at `address`.
-    pub fn write(&self, memory: &mut [u8], address: u64) -> Result<()> {
+    /// `find` gives the address of a symbol that it takes from elsewhere.
+    pub fn write(&self, memory: &mut [u8], address: u64, find: FindSymbol) -> Result<()> {
         for segment in &self.segments {
             memory[segment.place.start..][..segment.data.len()].copy_from_slice(segment.data);
         }
         for (start, len) in [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ)] {
             let (Some(start), Some(len)) = (self.value(start), self.value(len)) else { continue };
             for relocation in self.table(start, len / size_of::<Rela64<LE>>() as u64)? {
-                self.relocate(relocation, memory, address)?;
+                self.relocate(relocation, memory, address, find)?;
             }
         }
         Ok(())
@@ -163,7 +167,6 @@ impl<'a> SharedObject<'a> {
 
     fn check_needs(&self) -> Result<()> {
         let refused = [
-            (elf::DT_NEEDED, "other libraries"),
             (elf::DT_INIT, "a constructor"),
             (elf::DT_INIT_ARRAY, "constructors"),
             (elf::DT_REL, "relocations without addends"),
@@ -195,17 +198,23 @@ impl<'a> SharedObject<'a> {
         table.ok_or_else(|| damaged("a table lies outside its segments"))
     }
 
-    fn relocate(&self, relocation: &Rela64<LE>, memory: &mut [u8], address: u64) -> Result<()> {
-        let symbol = || self.symbol_offset(relocation.r_sym(LE, false));
+    fn relocate(
+        &self,
+        relocation: &Rela64<LE>,
+        memory: &mut [u8],
+        address: u64,
+        find: FindSymbol,
+    ) -> Result<()> {
+        let symbol = || self.symbol_address(relocation.r_sym(LE, false), address, find);
         let addend = relocation.r_addend(LE);
         let target = match relocation.r_type(LE, false) {
             elf::R_X86_64_NONE => return Ok(()),
-            elf::R_X86_64_RELATIVE => addend as u64,
+            elf::R_X86_64_RELATIVE => address.wrapping_add_signed(addend),
             elf::R_X86_64_64 => symbol()?.wrapping_add_signed(addend),
             elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT => symbol()?,
             other => return Err(unusual(format_args!("a relocation of type {}", other.0))),
         };
-        let (offset, bytes) = (relocation.r_offset(LE), address.wrapping_add(target).to_le_bytes());
+        let (offset, bytes) = (relocation.r_offset(LE), target.to_le_bytes());
         match self.segment_at(offset, bytes.len() as u64) {
             Some(segment) if segment.access == Access::Write => {
                 memory[offset as usize..][..bytes.len()].copy_from_slice(&bytes);
@@ -215,20 +224,22 @@ impl<'a> SharedObject<'a> {
         }
     }
 
-    fn symbol_offset(&self, index: u32) -> Result<u64> {
+    fn symbol_address(&self, index: u32, address: u64, find: FindSymbol) -> Result<u64> {
         let symbol = self.symbols.get(index as usize);
         let symbol = symbol.ok_or_else(|| damaged("a relocation names no symbol"))?;
         if symbol.is_undefined(LE) {
-            let name = symbol.name(LE, self.names).map_err(damaged)?.escape_ascii();
-            return Err(unusual(format_args!("the symbol \"{name}\" from elsewhere")));
+            let name = symbol.name(LE, self.names).map_err(damaged)?;
+            return find(name).or(symbol.is_weak().then_some(0)).ok_or_else(|| {
+                unusual(format_args!("the symbol \"{}\" from elsewhere", name.escape_ascii()))
+            });
         }
-        Ok(symbol.st_value(LE))
+        Ok(address.wrapping_add(symbol.st_value(LE)))
     }
 }
 
 fn unusual(need: impl std::fmt::Display) -> Error {
     Error::new(format!(
-        "the executable needs {need}, which an embedded ELF file cannot have; compile it again \
+        "the executable needs {need}, and gets only the C library's functions; compile it again \
          with --iree-llvmcpu-link-embedded=true, and link in all that its kernels call"
     ))
 }

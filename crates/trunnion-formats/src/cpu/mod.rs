@@ -1,7 +1,7 @@
-//! The compiler's executables for the CPU: self-contained ELF files that hold a library of kernels.
+//! The compiler's executables for the CPU: ELF files that hold a library of kernels.
 
 mod elf;
 mod library;
 
-pub use elf::{Access, PAGE_LEN, SharedObject};
+pub use elf::{Access, FindSymbol, PAGE_LEN, SharedObject};
 pub use library::{Export, LIBRARY_VERSION, Library, MAX_BINDINGS, QUERY_SYMBOL};

@@ -5,7 +5,9 @@ use std::cell::Cell;
 use bytes::Bytes;
 
 use super::container::{Container, cut_short};
-use super::{Attributes, Dependency, Export, Function, Import, Module, RECOMPILE, Rodata};
+use super::{
+    Attributes, Dependency, Export, Function, Import, Module, RECOMPILE, Rodata, SourceMap,
+};
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
 
@@ -16,7 +18,7 @@ const KNOWN_FEATURES: u32 = 0b1111;
 const OPTIONAL_FLAG: u32 = 0b10;
 
 /// The fields of the root table.
-mod root {
+pub(super) mod root {
     pub(super) const NAME: usize = 0;
     pub(super) const VERSION: usize = 1;
     pub(super) const FEATURES: usize = 2;
@@ -31,7 +33,7 @@ mod root {
     pub(super) const DESCRIPTORS: usize = 12;
     pub(super) const BYTECODE_VERSION: usize = 13;
     pub(super) const BYTECODE: usize = 14;
-    pub(super) const DEBUG_DATABASE: usize = 15;
+    pub const DEBUG_DATABASE: usize = 15;
 }
 
 pub(super) fn read(file: &Bytes) -> Result<Module> {
@@ -131,6 +133,7 @@ impl<'a> Reader<'a> {
             rodata: self.each(self.root, root::RODATA, |table| self.rodata(table))?,
             global_bytes: count(0)? as usize,
             global_refs: count(1)? as usize,
+            source_map: SourceMap(self.file.slice_ref(self.container.flatbuffer)),
         })
     }
 

@@ -115,6 +115,11 @@ impl Buffer {
         Span::from(self).address()
     }
 
+    /// Whether the two are clones or slices of one buffer, though perhaps of different parts.
+    pub fn shares_memory_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.allocation, &other.allocation)
+    }
+
     /// Whether its first byte lies at a multiple of `alignment` on the device.
     pub fn is_aligned_to(&self, alignment: usize) -> bool {
         self.address().is_multiple_of(alignment as Address)

@@ -42,8 +42,9 @@ macro_rules! define_ops {
         #[allow(clippy::diverging_sub_expression, reason = "some ops leave the loop")]
         impl Machine<'_> {
             /// Runs until the function returns, or calls another that is bytecode.
-            pub(crate) fn run(self) -> Result<Exit> {
-                let mut $machine = self;
+            #[inline(always)]
+            pub(crate) fn run(&mut self) -> Result<Exit> {
+                let $machine = self;
                 let ops = &$machine.function.ops[..];
                 loop {
                     let op = &ops[$machine.pc];

@@ -78,6 +78,7 @@ impl<'a> Decoder<'a> {
         let mut blocks: Vec<(u32, u32)> = Vec::new();
         let mut in_block = false;
         while self.at < self.bytes.len() {
+            let start = self.at as u32;
             let first: u8 = self.read()?;
             if first == BLOCK {
                 ensure!(!in_block, "a block starts before the last one has ended");
@@ -94,6 +95,7 @@ impl<'a> Decoder<'a> {
             in_block = self.implied.last().unwrap_or(&op).successors().is_none();
             self.function.ops.push(op);
             self.function.ops.append(&mut self.implied);
+            self.function.offsets.resize(self.function.ops.len(), start);
         }
         ensure!(!in_block && !blocks.is_empty(), "it does not end with a return or a branch");
         for Edge { target, .. } in &mut self.function.edges {

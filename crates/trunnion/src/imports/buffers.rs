@@ -17,12 +17,12 @@ impl Object for HalBuffer {
     const TYPE_NAME: &'static str = "hal.buffer";
 }
 
-impl HalBuffer {
-    pub(super) fn span(&self, offset: u64, len: u64) -> Result<Span<'_>> {
-        let rest = || self.0.len().saturating_sub(offset as usize);
-        self.0.span(offset as usize, if len == WHOLE { rest() } else { len as usize })
-    }
+pub(super) fn span(buffer: &Buffer, offset: u64, len: u64) -> Result<Span<'_>> {
+    let rest = || buffer.len().saturating_sub(offset as usize);
+    buffer.span(offset as usize, if len == WHOLE { rest() } else { len as usize })
+}
 
+impl HalBuffer {
     pub(super) fn shared(buffer: impl Into<Buffer>) -> Arc<Self> {
         Arc::new(Self(buffer.into()))
     }
@@ -43,15 +43,21 @@ pub(super) fn is_immutable(usage: u32) -> bool {
     usage & 1 << 19 != 0
 }
 
+/// What `hal_inline` has too.
+pub(super) fn define_ranges(table: &mut FunctionTable<Host>) {
+    table
+        .define("buffer.subspan", |_: &Host, buffer: &HalBuffer, offset: u64, len: u64| {
+            Ok(HalBuffer::shared(span(&buffer.0, offset, len)?))
+        })
+        .define("buffer.length", |_: &Host, buffer: &HalBuffer| Ok(buffer.0.len() as u64));
+}
+
 pub(super) fn define(table: &mut FunctionTable<Host>) {
+    define_ranges(table);
     table
         .define("allocator.allocate", allocate)
         .define("allocator.import", import)
         .define("buffer.assert", assert)
-        .define("buffer.subspan", |_: &Host, buffer: &HalBuffer, offset: u64, len: u64| {
-            Ok(HalBuffer::shared(buffer.span(offset, len)?))
-        })
-        .define("buffer.length", |_: &Host, buffer: &HalBuffer| Ok(buffer.0.len() as u64))
         .define("buffer.load", load)
         .define("buffer.store", store)
         // Memory goes back with its last handle, so a module is never told that it is the sole

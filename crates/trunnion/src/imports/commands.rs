@@ -7,14 +7,17 @@ use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::buffers::WHOLE;
 use super::devices::{HalDevice, HalExecutable};
+use super::visitors::Visitors;
 use super::{HalBuffer, Host, lock, require};
-use crate::{Binding, CommandBuffer, Recorder, Result, Slot};
+use crate::{Binding, CommandBuffer, Device, Recorder, Result, Slot};
 
 const ONE_SHOT: u32 = 1;
 
 pub(super) struct Commands {
     recorder: Mutex<Option<Recorder>>,
     finished: OnceLock<CommandBuffer>,
+    device: Device,
+    pub(super) visitors: Visitors,
 }
 
 impl Object for Commands {
@@ -26,6 +29,21 @@ const ALREADY_FINISHED: &str = "the command buffer has been finalized already";
 impl Commands {
     pub(super) fn finished(&self) -> NativeResult<&CommandBuffer> {
         Ok(self.finished.get().ok_or("the command buffer has not been finalized")?)
+    }
+
+    /// A null buffer means the one in the slot.
+    fn binding<'a>(
+        &'a self,
+        slot: u32,
+        buffer: Option<&'a HalBuffer>,
+        offset: u64,
+        len: u64,
+    ) -> NativeResult<Binding<'a>> {
+        if let Some(buffer) = buffer {
+            return Ok(self.visitors.span(&self.device, (buffer, offset, len))?.into());
+        }
+        require!(len != WHOLE, Unsupported, "a command uses slot {slot} without giving a length");
+        Ok(Slot(slot).span(offset as usize, len as usize))
     }
 
     fn record(&self, command: impl FnOnce(&mut Recorder) -> Result<()>) -> NativeResult {
@@ -61,20 +79,6 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define("command_buffer.invalidate_buffer", keep_coherent);
 }
 
-/// A null buffer means the one in the slot.
-fn binding(
-    slot: u32,
-    buffer: Option<&HalBuffer>,
-    offset: u64,
-    len: u64,
-) -> NativeResult<Binding<'_>> {
-    if let Some(buffer) = buffer {
-        return Ok(buffer.span(offset, len)?.into());
-    }
-    require!(len != WHOLE, Unsupported, "a command uses slot {slot} without giving a length");
-    Ok(Slot(slot).span(offset as usize, len as usize))
-}
-
 fn create(
     _: &Host,
     device: &HalDevice,
@@ -85,7 +89,8 @@ fn create(
 ) -> NativeResult<Arc<Commands>> {
     let recorder = if modes & ONE_SHOT == 0 { device.record() } else { device.record_once() };
     let recorder = Mutex::new(Some(recorder.with_slot_capacity(slot_capacity)));
-    Ok(Arc::new(Commands { recorder, finished: OnceLock::new() }))
+    let (device, visitors) = (Device::clone(device), Visitors::default());
+    Ok(Arc::new(Commands { recorder, finished: OnceLock::new(), device, visitors }))
 }
 
 fn finalize(_: &Host, commands: &Commands) -> NativeResult {
@@ -130,7 +135,7 @@ fn fill(
     (pattern, width): (u64, u32),
     _flags: u64,
 ) -> NativeResult {
-    let target = binding(slot, buffer, offset, len)?;
+    let target = commands.binding(slot, buffer, offset, len)?;
     commands.record(|recorder| record_fill(recorder, target, pattern, width))
 }
 
@@ -141,7 +146,8 @@ fn update(
     (buffer, offset, len, slot): (Option<&HalBuffer>, u64, u64, u32),
     _flags: u64,
 ) -> NativeResult {
-    let (target, data) = (binding(slot, buffer, offset, len)?, source.slice(source_offset, len)?);
+    let (target, data) =
+        (commands.binding(slot, buffer, offset, len)?, source.slice(source_offset, len)?);
     commands.record(|recorder| recorder.update(target, &data))
 }
 
@@ -154,8 +160,8 @@ fn copy(
     len: u64,
     _flags: u64,
 ) -> NativeResult {
-    let source = binding(source_slot, source, source_offset, len)?;
-    let target = binding(target_slot, target, target_offset, len)?;
+    let source = commands.binding(source_slot, source, source_offset, len)?;
+    let target = commands.binding(target_slot, target, target_offset, len)?;
     commands.record(|recorder| recorder.copy(source, target))
 }
 
@@ -167,7 +173,11 @@ struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    fn read(&mut self, (flags, constants, bindings): Operands<'a, '_>) -> NativeResult {
+    fn read(
+        &mut self,
+        commands: &'a Commands,
+        (flags, constants, bindings): Operands<'a, '_>,
+    ) -> NativeResult {
         // Arguments in a layout of the caller's own, or in a buffer.
         const OTHER_LAYOUTS: u64 = 0b11100;
         require!(
@@ -180,7 +190,7 @@ impl<'a> Arguments<'a> {
         }
         for item in bindings {
             let (_, slot, buffer, offset, len) = item?;
-            self.bindings.push(binding(slot, buffer, offset, len)?);
+            self.bindings.push(commands.binding(slot, buffer, offset, len)?);
         }
         Ok(())
     }
@@ -196,7 +206,7 @@ fn dispatch<Id: Into<u64>>(
     operands: Operands<'_, '_>,
 ) -> NativeResult {
     let (kernel, mut with) = (executable.kernel(kernel.into())?, Arguments::default());
-    with.read(operands)?;
+    with.read(commands, operands)?;
     // SAFETY: whoever loaded the module vouched for its kernels, and for how it uses them.
     commands
         .record(|to| unsafe { to.dispatch(kernel, grid.into(), &with.constants, &with.bindings) })
@@ -211,8 +221,8 @@ fn dispatch_indirect<Id: Into<u64>>(
     operands: Operands<'_, '_>,
 ) -> NativeResult {
     let (kernel, mut with) = (executable.kernel(kernel.into())?, Arguments::default());
-    with.read(operands)?;
-    let counts = binding(slot, buffer, offset, size_of::<[u32; 3]>() as u64)?;
+    with.read(commands, operands)?;
+    let counts = commands.binding(slot, buffer, offset, size_of::<[u32; 3]>() as u64)?;
     // SAFETY: as in `dispatch`.
     commands.record(|to| unsafe {
         to.dispatch_indirect(kernel, counts, &with.constants, &with.bindings)

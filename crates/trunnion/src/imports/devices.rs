@@ -11,6 +11,8 @@ use crate::{Device, Executable, Image, Kernel};
 pub(super) struct HalDevice {
     device: Device,
     allocator: Arc<Allocator>,
+    /// What the modules' SPIR-V assumes, and its executables do not say.
+    subgroup_size: Option<u32>,
 }
 
 pub(super) struct Allocator(pub(super) Device);
@@ -33,8 +35,8 @@ impl Object for HalExecutable {
 }
 
 impl HalDevice {
-    pub(super) fn new(device: Device) -> Self {
-        Self { allocator: Arc::new(Allocator(device.clone())), device }
+    pub(super) fn new(device: Device, subgroup_size: Option<u32>) -> Self {
+        Self { allocator: Arc::new(Allocator(device.clone())), device, subgroup_size }
     }
 }
 
@@ -60,24 +62,23 @@ impl HalExecutable {
 
 pub(super) fn define(table: &mut FunctionTable<Host>) {
     table
-        .define("devices.count", |_: &Host| Ok(1))
-        .define("devices.get", |host: &Host, index: i32| {
-            Ok((index == 0).then(|| host.device.clone()))
+        .define("devices.count", |host: &Host| Ok(host.devices.len() as u32))
+        .define("devices.get", |host: &Host, index: u32| {
+            Ok(host.devices.get(index as usize).cloned())
         })
         .define("device.allocator", |_: &Host, device: &HalDevice| Ok(device.allocator.clone()))
         .define("device.query.i64", query)
         .define("allocator.select", select)
         .define("executable.create", create_executable)
-        .define(
-            "executable.lookup.function",
-            |_: &Host, code: &HalExecutable, name: &vm::Buffer| {
-                Ok(code.executable.kernel(&text(name))?.ordinal() as u64)
-            },
-        );
+        .define("executable.lookup.function", find_kernel);
+}
+
+pub(super) fn find_kernel(_: &Host, code: &HalExecutable, name: &vm::Buffer) -> NativeResult<u64> {
+    Ok(code.executable.kernel(&text(name))?.ordinal() as u64)
 }
 
 /// Whether the key is known, and its value.
-fn query(
+pub(super) fn query(
     _: &Host,
     device: &HalDevice,
     category: &vm::Buffer,
@@ -140,6 +141,7 @@ fn matches_pattern(pattern: &str, name: &str) -> bool {
     fits[name.len()]
 }
 
+/// Where several devices will use a buffer, it lives on the first, and visits the others.
 fn select(
     _: &Host,
     _memory_types: u32,
@@ -150,7 +152,7 @@ fn select(
     Ok(candidates.next().ok_or("there is no device to select from")??)
 }
 
-fn create_executable(
+pub(super) fn create_executable(
     host: &Host,
     device: &HalDevice,
     _affinity: u64,
@@ -161,7 +163,7 @@ fn create_executable(
     let constants = constants.map(|bytes| bytemuck::pod_collect_to_vec::<u8, u32>(&bytes.read()));
     let image = image.slice(0, image.len() as u64)?;
     let mut code = Image::from(&image).with_constants(&constants.unwrap_or_default());
-    if let Some(size) = host.subgroup_size {
+    if let Some(size) = device.subgroup_size {
         code = code.with_subgroup_size(size);
     }
     // SAFETY: whoever loaded the module vouched for its code.

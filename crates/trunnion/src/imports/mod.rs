@@ -1,4 +1,4 @@
-//! The `hal` and `io_parameters` modules, through which bytecode reaches a device and its weights.
+//! The modules through which bytecode reaches its devices and its weights.
 //!
 //! A device has one queue, so queue affinities are ignored. So are the flags that only give hints.
 
@@ -6,9 +6,11 @@ mod buffers;
 mod commands;
 mod devices;
 mod fences;
+mod inline;
 mod queue;
 mod transfer;
 mod views;
+mod visitors;
 pub(crate) mod weights;
 
 use std::borrow::Cow;
@@ -35,10 +37,9 @@ pub(crate) type OnProgress = Box<dyn FnMut(u64, u64) + Send>;
 
 /// What the imports of one model share.
 pub(crate) struct Host {
-    device: Arc<HalDevice>,
+    /// At least one.
+    devices: Vec<Arc<HalDevice>>,
     scopes: Scopes,
-    /// What the modules' SPIR-V assumes, and its executables do not say.
-    subgroup_size: Option<u32>,
     progress: Mutex<Option<Progress>>,
 }
 
@@ -49,9 +50,18 @@ struct Progress {
 }
 
 impl Host {
-    pub(crate) fn new(device: Device, scopes: Scopes, subgroup_size: Option<u32>) -> Self {
-        let device = Arc::new(HalDevice::new(device));
-        Self { device, scopes, subgroup_size, progress: Mutex::default() }
+    /// Takes each device with the subgroup size that its code assumes.
+    pub(crate) fn new(
+        devices: impl Iterator<Item = (Device, Option<u32>)>,
+        scopes: Scopes,
+    ) -> Self {
+        let devices =
+            devices.map(|(device, size)| Arc::new(HalDevice::new(device, size))).collect();
+        Self { devices, scopes, progress: Mutex::default() }
+    }
+
+    fn first_device(&self) -> &HalDevice {
+        &self.devices[0]
     }
 
     pub(crate) fn start_progress(&self, total: u64, report: OnProgress) {
@@ -70,7 +80,11 @@ impl Host {
     }
 }
 
-pub(crate) fn hal(host: &Arc<Host>) -> FunctionTable<Host> {
+pub(crate) fn tables(host: &Arc<Host>) -> [FunctionTable<Host>; 4] {
+    [hal(host), weights::table(host), inline::inline(host), inline::loader(host)]
+}
+
+fn hal(host: &Arc<Host>) -> FunctionTable<Host> {
     let mut table = FunctionTable::new("hal", HAL_VERSION, host.clone());
     buffers::define(&mut table);
     commands::define(&mut table);

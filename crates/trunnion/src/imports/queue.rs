@@ -8,11 +8,12 @@ use trunnion_formats::parameters::Contents;
 use trunnion_hal::error;
 use trunnion_vm::{self as vm, Argument, Arguments, FunctionTable, NativeResult, Object, Variadic};
 
-use super::buffers::memory_kind;
+use super::buffers::{memory_kind, span};
 use super::commands::{Commands, record_fill};
 use super::devices::HalDevice;
 use super::fences::points;
 use super::transfer::Transfer;
+use super::visitors::{Visitors, submit};
 use super::{Fence, HalBuffer, Host, require};
 use crate::{Device, Queue, Recorder, Result, Timepoint};
 
@@ -21,7 +22,7 @@ use crate::{Device, Queue, Recorder, Result, Timepoint};
 pub(super) struct Order<'a> {
     pub(super) device: &'a Device,
     pub(super) waits: &'a [Timepoint],
-    signals: &'a [Timepoint],
+    pub(super) signals: &'a [Timepoint],
 }
 
 type OrderArguments<'a> = (&'a HalDevice, u64, Option<&'a Fence>, Option<&'a Fence>);
@@ -46,10 +47,13 @@ impl<'a> Order<'a> {
     }
 
     /// Queues the commands that `record` records.
-    pub(super) fn run(self, record: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
-        let mut recorder = self.device.record_once();
-        record(&mut recorder)?;
-        self.queue().submit(&recorder.finish()?, &[])
+    pub(super) fn run(
+        self,
+        record: impl FnOnce(&mut Recorder, &Visitors) -> Result<()>,
+    ) -> Result<()> {
+        let (mut recorder, visitors) = (self.device.record_once(), Visitors::default());
+        record(&mut recorder, &visitors)?;
+        submit(self, &recorder.finish()?, &[], [&visitors, &Visitors::default()])
     }
 }
 
@@ -81,7 +85,7 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define(
             "device.queue.execute",
             |_: &Host, order: Order<'_>, work: &Commands, _flags: u64| {
-                Ok(order.queue().submit(work.finished()?, &[])?)
+                Ok(submit(order, work.finished()?, &[], [&work.visitors, &Visitors::default()])?)
             },
         )
         .define("device.queue.execute.indirect", execute_indirect)
@@ -122,12 +126,13 @@ type Range<'a> = (&'a HalBuffer, u64, u64);
 fn fill(
     _: &Host,
     order: Order<'_>,
-    (target, offset, len): Range<'_>,
+    target: Range<'_>,
     (pattern, width): (u64, u32),
     _flags: u64,
 ) -> NativeResult {
-    let target = target.span(offset, len)?.into();
-    Ok(order.run(|recorder| record_fill(recorder, target, pattern, width))?)
+    Ok(order.run(|recorder, visitors| {
+        record_fill(recorder, visitors.span(order.device, target)?.into(), pattern, width)
+    })?)
 }
 
 fn update(
@@ -138,7 +143,9 @@ fn update(
     _flags: u64,
 ) -> NativeResult {
     let data: Bytes = source.slice(source_offset, len)?;
-    Ok(order.run(|recorder| recorder.update(target.span(offset, len)?, &data))?)
+    Ok(order.run(|recorder, visitors| {
+        recorder.update(visitors.span(order.device, (target, offset, len))?, &data)
+    })?)
 }
 
 fn copy(
@@ -148,8 +155,10 @@ fn copy(
     (target, offset, len): Range<'_>,
     _flags: u64,
 ) -> NativeResult {
-    let (source, target) = (source.span(source_offset, len)?, target.span(offset, len)?);
-    Ok(order.run(|recorder| recorder.copy(source, target))?)
+    Ok(order.run(|recorder, visitors| {
+        let source = visitors.span(order.device, (source, source_offset, len))?;
+        recorder.copy(source, visitors.span(order.device, (target, offset, len))?)
+    })?)
 }
 
 fn read(
@@ -159,7 +168,7 @@ fn read(
     (target, offset, len): Range<'_>,
     _flags: u64,
 ) -> NativeResult {
-    let transfer = Transfer { source, source_offset, target: target.span(offset, len)?.into() };
+    let transfer = Transfer { source, source_offset, target: span(&target.0, offset, len)?.into() };
     Ok(Transfer::queue_all(host, order, &[transfer])?)
 }
 
@@ -175,10 +184,13 @@ fn execute_indirect(
     _flags: u64,
     bindings: Variadic<'_, (Option<&HalBuffer>, u64, u64)>,
 ) -> NativeResult {
+    let visitors = Visitors::default();
     let mut table = SmallVec::<[_; 32]>::new();
     for binding in bindings {
         let (buffer, offset, len) = binding?;
-        table.push(buffer.map(|buffer| buffer.span(offset, len)).transpose()?);
+        table.push(
+            buffer.map(|buffer| visitors.span(order.device, (buffer, offset, len))).transpose()?,
+        );
     }
-    Ok(order.queue().submit(commands.finished()?, &table[..])?)
+    Ok(submit(order, commands.finished()?, &table[..], [&commands.visitors, &visitors])?)
 }

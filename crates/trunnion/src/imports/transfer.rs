@@ -26,12 +26,12 @@ impl Transfer<'_> {
             return order.queue().barrier();
         }
         // The targets are not ours to write yet, and the caller must not be made to wait.
-        order.run(|recorder| {
+        order.run(|recorder, visitors| {
             transfers.iter().try_for_each(|transfer| {
                 let target = order.device.allocate(MemoryKind::Device, transfer.target.len())?;
                 let staged = Self { target, ..*transfer };
                 staged.write_now(host)?;
-                recorder.copy(&staged.target, &transfer.target)
+                recorder.copy(&staged.target, visitors.local(order.device, &transfer.target)?)
             })
         })
     }

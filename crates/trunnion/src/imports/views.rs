@@ -66,7 +66,7 @@ fn create(
     encoding: u32,
     dimensions: Variadic<'_, u64>,
 ) -> NativeResult<Arc<View>> {
-    let span = source.span(offset, len)?;
+    let span = super::buffers::span(&source.0, offset, len)?;
     let buffer = if span.len() == source.0.len() { source } else { HalBuffer::shared(span) };
     let element_type = ElementType::from_raw(element_type);
     Ok(Arc::new(View { buffer, element_type, encoding, shape: shape(dimensions)? }))

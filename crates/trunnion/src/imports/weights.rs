@@ -53,7 +53,7 @@ pub(crate) fn requests(
 
 type Tables<'a> = (&'a vm::Buffer, &'a vm::Buffer, &'a vm::Buffer);
 
-pub(crate) fn table(host: &Arc<Host>) -> FunctionTable<Host> {
+pub(super) fn table(host: &Arc<Host>) -> FunctionTable<Host> {
     let mut table = FunctionTable::new("io_parameters", 0, host.clone());
     table.define("load", load).define("gather", gather).define("scatter", scatter);
     table

@@ -8,6 +8,7 @@ mod jacobi;
 #[cfg(feature = "level-zero")]
 mod level_zero;
 mod operators;
+mod placement;
 mod refusals;
 mod resources;
 mod weights;
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         fences::CASES,
         jacobi::CASES,
         operators::CASES,
+        placement::CASES,
         refusals::CASES,
         resources::CASES,
         weights::CASES,

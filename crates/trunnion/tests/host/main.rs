@@ -1,5 +1,6 @@
 //! What needs the compiler's other tools, and no device but the CPU.
 
+mod execution;
 mod selection;
 mod sources;
 

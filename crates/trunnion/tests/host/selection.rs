@@ -47,10 +47,15 @@ fn a_module_for_several_devices_gets_the_best_that_is_present() {
 
 #[test]
 fn a_module_that_nothing_here_runs_is_refused_with_its_targets() {
-    let flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx"];
+    let flags = [
+        "--iree-hal-target-device=local",
+        LLVM_CPU,
+        "--iree-llvmcpu-target-triple=aarch64-linux-gnu",
+        "--iree-llvmcpu-target-cpu=generic",
+    ];
     let error = Model::builder(module(DOUBLE, Target::Vm, &flags)).build().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
-    assert!(error.to_string().contains("local (vmvx-bytecode-fb)"), "{error}");
+    assert!(error.to_string().contains("local (embedded-elf-arm_64"), "{error}");
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn every_import_that_the_compiler_knows_is_offered_or_refused_by_name() {
         import pathlib, re, iree.compiler
         library = pathlib.Path(iree.compiler.__path__[0], '_mlir_libs/libIREECompiler.so').read_bytes()
         files = {'ordinary': [], 'collective': []}
-        for name in ['hal', 'io_parameters']:
+        for name in ['hal', 'io_parameters', 'hal_inline', 'hal_loader']:
             start = library.index(f'vm.module @{name} {{'.encode())
             text = re.sub('//.*', '', library[start:library.index(0, start)].decode())
             for declaration in text[:text.rindex('}')].split('vm.import private @')[1:]:
@@ -99,7 +99,7 @@ fn every_import_that_the_compiler_knows_is_offered_or_refused_by_name() {
         (source.matches("vm.import").count(), Model::builder(module).build())
     };
     let (count, ordinary) = build("ordinary");
-    assert!(count >= 59, "{count}");
+    assert!(count >= 78, "{count}");
     ordinary.unwrap();
     let error = build("collective").1.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);

@@ -1,9 +1,11 @@
-//! Memory from Linux.
+//! Memory and the C library, from Linux.
 
 use std::iter;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
 
+use libloading::Library;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use trunnion_formats::cpu::Access;
 use trunnion_hal::{Result, ensure, error};
@@ -12,6 +14,17 @@ use trunnion_hal::{Result, ensure, error};
 pub fn memory_len() -> u64 {
     let system = rustix::system::sysinfo();
     system.totalram.saturating_mul(system.mem_unit.into())
+}
+
+/// The address of a function such as `exp` or `memcpy`, which an executable that was linked as a
+/// system library calls.
+pub fn find_in_c_library(name: &[u8]) -> Option<u64> {
+    // SAFETY: the system's maths library is sound to load. It brings the C library with it.
+    static MATHS: LazyLock<Option<Library>> =
+        LazyLock::new(|| unsafe { Library::new("libm.so.6") }.ok());
+    // SAFETY: the symbol is taken only as an address, which lasts as the library is never closed.
+    let symbol = unsafe { MATHS.as_ref()?.get::<*const u8>(name) }.ok()?;
+    Some(symbol.expose_provenance() as u64)
 }
 
 /// Whole pages of our own, which start as zeros that can be written.

@@ -6,5 +6,5 @@ compile_error!("the `cpu` feature needs Linux on x86-64");
 mod linux;
 mod x86_64;
 
-pub(super) use linux::{Pages, memory_len};
-pub(super) use x86_64::{FORMAT, FlushDenormals, has_feature, processor_data, processor_name};
+pub(super) use linux::{Pages, find_in_c_library, memory_len};
+pub(super) use x86_64::{FORMATS, FlushDenormals, has_feature, processor_data, processor_name};

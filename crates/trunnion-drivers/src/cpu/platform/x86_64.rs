@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::LazyLock;
 
 /// The compiler's name for the executables that this processor runs.
-pub const FORMAT: &str = "embedded-elf-x86_64";
+pub const FORMATS: [&str; 2] = ["embedded-elf-x86_64", "system-elf-x86_64"];
 
 /// A register of what `cpuid` answers: the leaf, the subleaf, and 0 to 3 for `eax` to `edx`.
 type Register = (u32, u32, usize);

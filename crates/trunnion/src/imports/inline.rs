@@ -1,0 +1,141 @@
+//! The `hal_inline` and `hal_loader` modules, which `--iree-execution-model=inline-dynamic` uses in
+//! place of `hal`. Such a module has no queue: its bytecode works on buffers itself, and each
+//! dispatch runs to its end.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use trunnion_vm::{self as vm, ExternalBytes, FunctionTable, NativeResult, Variadic};
+
+use super::devices::{self, HalExecutable};
+use super::{HalBuffer, Host, buffers, text, views};
+use crate::{BINDING_ALIGNMENT, Binding, Buffer, MemoryKind};
+
+/// A device's buffer, as bytecode reads and writes it.
+struct Storage(Buffer);
+
+impl ExternalBytes for Storage {
+    fn byte_len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> NativeResult {
+        Ok(self.0.read(offset, bytes)?)
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> NativeResult {
+        Ok(self.0.write(offset, bytes)?)
+    }
+}
+
+fn storage(buffer: &Buffer) -> Arc<vm::Buffer> {
+    Arc::new(vm::Buffer::external(Storage(buffer.clone())))
+}
+
+pub(super) fn inline(host: &Arc<Host>) -> FunctionTable<Host> {
+    let mut table = FunctionTable::new("hal_inline", 0, host.clone());
+    views::define(&mut table);
+    buffers::define_ranges(&mut table);
+    table
+        .define("buffer.allocate", allocate)
+        .define("buffer.allocate.initialized", allocate_initialized)
+        .define("buffer.wrap", wrap)
+        .define("buffer.storage", |_: &Host, buffer: &HalBuffer| Ok(storage(&buffer.0)))
+        .define("device.query.i64", |host: &Host, category: &vm::Buffer, key: &vm::Buffer| {
+            devices::query(host, host.first_device(), category, key)
+        });
+    table
+}
+
+pub(super) fn loader(host: &Arc<Host>) -> FunctionTable<Host> {
+    let mut table = FunctionTable::new("hal_loader", 1, host.clone());
+    table
+        .define("executable.query_support", |host: &Host, format: &vm::Buffer| {
+            Ok(host.first_device().supports_format(&text(format)))
+        })
+        .define("executable.load", load)
+        .define("executable.lookup.function", devices::find_kernel)
+        // Version 0 names a kernel in 32 bits.
+        .define("executable.dispatch", dispatch::<u32>)
+        .define("executable.dispatch", dispatch::<u64>);
+    table
+}
+
+type Allocated = (Arc<HalBuffer>, Arc<vm::Buffer>);
+
+fn allocate(host: &Host, alignment: u32, len: u64) -> NativeResult<Allocated> {
+    let alignment = BINDING_ALIGNMENT.max(alignment as usize);
+    let buffer =
+        host.first_device().allocate_aligned(MemoryKind::Device, len as usize, alignment)?;
+    let bytes = storage(&buffer);
+    Ok((HalBuffer::shared(buffer), bytes))
+}
+
+fn allocate_initialized(
+    host: &Host,
+    alignment: u32,
+    (source, offset, len): Range<'_>,
+) -> NativeResult<Allocated> {
+    let bytes = source.slice(offset, len)?;
+    let allocated = allocate(host, alignment, len)?;
+    allocated.1.copy_from(0, &bytes)?;
+    Ok(allocated)
+}
+
+/// A buffer, an offset and a length.
+type Range<'a> = (&'a vm::Buffer, u64, u64);
+
+/// The same bytes as a device's buffer, or a copy if they are the VM's own scratch.
+fn on_device(host: &Host, (source, offset, len): Range<'_>) -> NativeResult<Buffer> {
+    let device = host.first_device();
+    Ok(match source.as_external() {
+        Some(Storage(buffer)) => buffer.slice(offset as usize, len as usize)?,
+        None if source.as_read_only().is_some() => device.import(&source.slice(offset, len)?)?,
+        None => device.upload(&source.slice(offset, len)?)?,
+    })
+}
+
+fn is_scratch(buffer: &vm::Buffer) -> bool {
+    buffer.as_read_only().is_none() && buffer.as_external::<Storage>().is_none()
+}
+
+fn wrap(host: &Host, range: Range<'_>) -> NativeResult<Arc<HalBuffer>> {
+    super::require!(!is_scratch(range.0), Unsupported, "a module's scratch cannot become a tensor");
+    Ok(HalBuffer::shared(on_device(host, range)?))
+}
+
+fn load(
+    host: &Host,
+    format: &vm::Buffer,
+    image: &vm::Buffer,
+    constants: Option<&vm::Buffer>,
+) -> NativeResult<Arc<HalExecutable>> {
+    devices::create_executable(host, host.first_device(), 0, format, image, constants)
+}
+
+fn dispatch<Id: Into<u64>>(
+    host: &Host,
+    executable: &HalExecutable,
+    kernel: Id,
+    grid: (u32, u32, u32),
+    constants: Variadic<'_, u32>,
+    ranges: Variadic<'_, Range<'_>>,
+) -> NativeResult {
+    let constants: SmallVec<[u32; 32]> = constants.collect::<vm::Result<_>>()?;
+    let ranges: SmallVec<[Range<'_>; 8]> = ranges.collect::<vm::Result<_>>()?;
+    let buffers = ranges.iter().map(|&range| on_device(host, range));
+    let buffers: SmallVec<[Buffer; 8]> = buffers.collect::<NativeResult<_>>()?;
+    let bindings: SmallVec<[Binding<'_>; 8]> = buffers.iter().map(Binding::from).collect();
+
+    let (device, kernel) = (host.first_device(), executable.kernel(kernel.into())?);
+    let mut recorder = device.record_once();
+    // SAFETY: whoever loaded the module vouched for its kernels, and for how it uses them.
+    unsafe { recorder.dispatch(kernel, grid.into(), &constants, &bindings) }?;
+    device.submit(&recorder.finish()?, &[])?.wait()?;
+    for (&(source, offset, _), copy) in ranges.iter().zip(&buffers) {
+        if is_scratch(source) {
+            source.copy_from(offset, &copy.to_vec()?)?;
+        }
+    }
+    Ok(())
+}

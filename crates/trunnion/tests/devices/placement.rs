@@ -1,0 +1,110 @@
+//! Modules that place work on two devices: the one under test, and the CPU.
+
+use trunnion::{Device, ErrorKind, Model, Module, Semaphore, Tensor};
+use trunnion_testkit::{Target, compile};
+
+use crate::{assert_refused, call, cases, floats, vector};
+
+cases![
+    work_goes_to_another_device_and_back,
+    a_fenced_call_crosses_devices_without_waiting,
+    an_output_on_the_second_device_can_be_an_input,
+];
+
+/// Doubles on `a`, squares on `b`, and adds the input on `a`.
+fn round_trip(shape: &str, dimensions: &str) -> String {
+    format!(
+        "func.func @trip(%x: {shape} {{iree.abi.affinity = #hal.device.promise<@a>}})
+            -> ({shape} {{iree.abi.affinity = #hal.device.promise<@a>}}) {{
+          %c0 = arith.constant 0 : index
+          %n = tensor.dim %x, %c0 : {shape}
+          %double = arith.addf %x, %x : {shape}
+          %there = flow.tensor.transfer %double : {shape}{dimensions} to #hal.device.promise<@b>
+          %square = arith.mulf %there, %there : {shape}
+          %back = flow.tensor.transfer %square : {shape}{dimensions} to #hal.device.promise<@a>
+          %sum = arith.addf %back, %x : {shape}
+          return %sum : {shape}
+        }}"
+    )
+}
+
+/// Compiled for `device` as one place, and for the CPU as the other.
+fn split(device: &Device, source: &str, device_is: &str, more_flags: &[&str]) -> Module {
+    let compile_for = |target: Target| {
+        let cpu_is = if device_is == "a" { "b" } else { "a" };
+        let cpu_ordinal = u8::from(target == Target::Cpu);
+        let named = |flag: &str, name: &str, ordinal: u8| match flag.split_once("-target-device=") {
+            Some((start, kind)) => format!("{start}-target-device={name}={kind}[{ordinal}]"),
+            None => flag.into(),
+        };
+        let ours = target.flags().into_iter().map(|flag| named(flag, device_is, 0));
+        let mut flags: Vec<_> = ours.collect();
+        flags.extend(Target::Cpu.flags().into_iter().map(|flag| named(flag, cpu_is, cpu_ordinal)));
+        flags.extend(more_flags.iter().map(|&flag| flag.into()));
+        flags.sort();
+        flags.dedup();
+        compile(source, Target::Vm, &flags.iter().map(String::as_str).collect::<Vec<_>>())
+    };
+    // So that they are packed for a machine that has a GPU.
+    if std::env::var_os("TRUNNION_COLLECT").is_some() {
+        drop([Target::Cuda, Target::Vulkan].map(compile_for));
+    }
+    // SAFETY: the sources are the tests' own, and nothing changes a cached module.
+    unsafe { Module::open(compile_for(Target::for_device(&device.info().name))) }.unwrap()
+}
+
+fn beside_the_cpu(device: &Device, module: Module) -> Model {
+    let cpu = Device::open("local-sync").unwrap();
+    Model::builder(module).device(device).device(&cpu).build().unwrap()
+}
+
+fn work_goes_to_another_device_and_back(device: Device) {
+    for (source, device_is) in [
+        (round_trip("tensor<3xf32>", ""), "a"),
+        (round_trip("tensor<3xf32>", ""), "b"),
+        (round_trip("tensor<?xf32>", "{%n}"), "a"),
+    ] {
+        let module = split(&device, &source, device_is, &[]);
+        let alone = Model::builder(module.clone()).device(&device).build();
+        assert_refused(alone, ErrorKind::Unsupported, &["local", "--device=A --device=B"]);
+        assert_refused(
+            Model::builder(module.clone()).build(),
+            ErrorKind::InvalidArgument,
+            &["several"],
+        );
+
+        let model = beside_the_cpu(&device, module);
+        let trip = model.only_function().unwrap();
+        assert_eq!(call(&trip, &[&vector(&device, &[1.0, 2.0, 3.0])]), [5.0, 18.0, 39.0]);
+        assert_eq!(call(&trip, &[&vector(&device, &[0.0, -1.0, 4.0])]), [0.0, 3.0, 68.0]);
+        assert!(model.devices().iter().all(|device| device.statistics().executables_loaded == 1));
+    }
+}
+
+fn a_fenced_call_crosses_devices_without_waiting(device: Device) {
+    let source = round_trip("tensor<3xf32>", "");
+    let module = split(&device, &source, "a", &["--iree-execution-model=async-external"]);
+    let trip = beside_the_cpu(&device, module).only_function().unwrap();
+    let (steps, x) = (Semaphore::new(0), vector(&device, &[0.0; 3]));
+    let outputs = trip.enqueue(&[x.clone().into()], &[steps.at(1)], &[steps.at(2)]).unwrap();
+    x.buffer().write(0, &2f32.to_le_bytes().repeat(3)).unwrap();
+    steps.signal(1).unwrap();
+    steps.wait(2).unwrap();
+    assert_eq!(floats(&outputs[0]), [18.0; 3]);
+}
+
+fn an_output_on_the_second_device_can_be_an_input(device: Device) {
+    let source = "
+        func.func @move(%x: tensor<2xf32> {iree.abi.affinity = #hal.device.promise<@a>})
+            -> (tensor<2xf32> {iree.abi.affinity = #hal.device.promise<@b>}) {
+          %double = arith.addf %x, %x : tensor<2xf32>
+          %there = flow.tensor.transfer %double : tensor<2xf32> to #hal.device.promise<@b>
+          %square = arith.mulf %there, %there : tensor<2xf32>
+          return %square : tensor<2xf32>
+        }";
+    let model = beside_the_cpu(&device, split(&device, source, "a", &[]));
+    let step = model.only_function().unwrap();
+    let once: Vec<Tensor> = step.call(&[vector(&device, &[1.0, 2.0])]).unwrap();
+    assert!(model.devices()[1].owns(once[0].buffer()));
+    assert_eq!(call(&step, &[&once[0]]), [64.0, 1024.0]);
+}
