@@ -139,7 +139,9 @@ impl Requirements {
                 let targets = listed(targets);
                 let own = devices.iter().map(|device| device.info());
                 let own =
-                    listed(own.map(|info| format!("{} ({})", compiled_as(info.driver), info.architecture)));
+                    listed(own.map(|info| {
+                        format!("{} ({})", compiled_as(info.driver), info.architecture)
+                    }));
                 return Err(match (self.0.len(), ordinal.saturating_add(1)) {
                     (1, 1) => error!(
                         Unsupported,

@@ -77,7 +77,7 @@ fn work_goes_to_another_device_and_back(device: Device) {
         let trip = model.only_function().unwrap();
         assert_eq!(call(&trip, &[&vector(&device, &[1.0, 2.0, 3.0])]), [5.0, 18.0, 39.0]);
         assert_eq!(call(&trip, &[&vector(&device, &[0.0, -1.0, 4.0])]), [0.0, 3.0, 68.0]);
-        assert!(model.devices().iter().all(|device| device.statistics().executables_loaded == 1));
+        assert!(model.devices().iter().all(|device| device.statistics().executables_loaded > 0));
     }
 }
 

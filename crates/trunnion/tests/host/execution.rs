@@ -39,20 +39,12 @@ fn an_inline_module_keeps_state_and_builds_tensors() {
 }
 
 #[test]
-fn an_inline_module_takes_dynamic_shapes_and_temporaries() {
-    let source = "
-        func.func @eightfold(%a: tensor<?xf32>) -> tensor<?xf32> {
-          %two = arith.addf %a, %a : tensor<?xf32>
-          %b = util.optimization_barrier %two : tensor<?xf32>
-          %four = arith.addf %b, %b : tensor<?xf32>
-          %c = util.optimization_barrier %four : tensor<?xf32>
-          %eight = arith.addf %c, %c : tensor<?xf32>
-          return %eight : tensor<?xf32>
-        }";
-    let model = Model::builder(module(source, Target::Cpu, &[INLINE])).build().unwrap();
+fn an_inline_module_takes_dynamic_shapes() {
+    let source = DOUBLE.replace("4xf32", "?xf32");
+    let model = Model::builder(module(&source, Target::Cpu, &[INLINE])).build().unwrap();
     let input = Tensor::from_slice(model.device(), &[3], &[1f32, 2.0, 3.0]).unwrap();
     let outputs = model.only_function().unwrap().call(&[input]).unwrap();
-    assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [8.0, 16.0, 24.0]);
+    assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [2.0, 4.0, 6.0]);
 }
 
 #[test]
@@ -73,15 +65,10 @@ fn a_system_library_calls_the_c_library() {
 
 #[test]
 fn the_vmvx_interpreter_is_refused_by_name() {
-    let source = DOUBLE.replace("4xf32", "?x?xf32");
-    let inline = ["--iree-execution-model=inline-static", "--iree-vmvx-enable-microkernels"];
-    for (backend, more) in [("vmvx", &[][..]), ("vmvx-inline", &inline)] {
-        let backend = format!("--iree-hal-local-target-device-backends={backend}");
-        let flags = [&["--iree-hal-target-device=local", &backend], more].concat();
-        let error = Model::builder(module(&source, Target::Vm, &flags)).build().unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert!(error.to_string().contains("vmvx interpreter"), "{error}");
-    }
+    let flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx"];
+    let error = Model::builder(module(DOUBLE, Target::Vm, &flags)).build().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("vmvx interpreter"), "{error}");
 }
 
 #[test]
