@@ -3,6 +3,7 @@
 
 use std::fs;
 
+use trunnion_formats::kernel::ParameterKind;
 use trunnion_formats::spirv::kernels::{Kernel, Options, Refusal, rewrite};
 use trunnion_formats::spirv::{Descriptor, DescriptorKind, Interface, Module, Parameter};
 use trunnion_formats::vulkan::{Bindings, Executable};
@@ -73,7 +74,8 @@ fn every_kernel_of_the_workloads_is_valid_and_as_described() {
                 validate(bytemuck::cast_slice(&kernel.words), "opencl2.2").unwrap();
                 let entry = Module::inspect(&kernel.words).unwrap().entry_points.remove(0);
                 let mut parameters = vec![Parameter::Buffer; pipeline.binding_count()];
-                parameters.extend(vec![Parameter::Value { size: 4 }; pipeline.constant_count]);
+                let constant = Parameter::Value { size: 4, kind: ParameterKind::Integer };
+                parameters.extend(vec![constant; pipeline.constant_count]);
                 assert_eq!(entry.interface, Interface::Kernel { parameters });
                 assert_eq!((&*entry.name, entry.subgroup_size), (pipeline.name, None));
                 assert_eq!(entry.workgroup_size, Some(kernel.workgroup_size));
