@@ -53,7 +53,7 @@ const HIP: Interface = Interface {
         hipInit hipGetErrorName hipGetErrorString hipThreadExchangeStreamCaptureMode
         hipGetDeviceCount hipGetDevicePropertiesR0600 hipGetDevice hipSetDevice
         hipMalloc hipFree hipHostMalloc hipHostFree hipHostRegister hipHostUnregister
-        hipPointerGetAttributes hipMemGetAddressRange hipHostGetDevicePointer
+        hipPointerGetAttribute hipPointerGetAttributes hipMemGetAddressRange hipHostGetDevicePointer
         hipModuleLoadData hipModuleUnload hipModuleGetFunction hipModuleGetGlobal
         hipFuncGetAttribute hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
         hipStreamCreateWithFlags hipStreamDestroy hipStreamQuery hipStreamSynchronize

@@ -4,7 +4,7 @@
 
 #[allow(dead_code, reason = "a build may have no driver that adopts memory")]
 mod adopted;
-#[cfg(feature = "amdgpu")]
+#[cfg(any(feature = "amdgpu", feature = "hip"))]
 mod amd_kernels;
 #[cfg(feature = "amdgpu")]
 mod amdgpu;
@@ -12,7 +12,7 @@ mod amdgpu;
 mod cpu;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
-#[cfg(feature = "cuda")]
+#[cfg(any(feature = "cuda", feature = "hip"))]
 mod stream;
 
 #[cfg(feature = "amdgpu")]
@@ -21,6 +21,8 @@ pub use amdgpu::open_amdgpu;
 pub use cpu::open_cpu;
 #[cfg(feature = "cuda")]
 pub use stream::cuda::open_cuda;
+#[cfg(feature = "hip")]
+pub use stream::hip::open_hip;
 use trunnion_hal::backend::Backend;
 use trunnion_hal::{Device, DeviceInfo, Result, ensure, error};
 
@@ -76,6 +78,8 @@ fn check_listed(devices: &[DeviceInfo], indices: &[usize]) -> Result<()> {
 pub const DRIVERS: &[Driver] = &[
     #[cfg(feature = "cuda")]
     stream::cuda::DRIVER,
+    #[cfg(feature = "hip")]
+    stream::hip::DRIVER,
     #[cfg(feature = "amdgpu")]
     amdgpu::DRIVER,
     #[cfg(feature = "level-zero")]

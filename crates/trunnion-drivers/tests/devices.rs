@@ -2,9 +2,17 @@
 
 #[cfg(feature = "amdgpu")]
 mod amdgpu;
+#[cfg(any(feature = "amdgpu", feature = "hip"))]
+#[path = "shared/cases.rs"]
+mod cases;
+#[cfg(feature = "hip")]
+mod hip;
 #[allow(dead_code)]
 #[path = "stream/rig.rs"]
 mod rig;
+#[cfg(any(feature = "amdgpu", feature = "hip"))]
+#[path = "shared/spy.rs"]
+mod spy;
 
 use std::ffi::c_void;
 use std::process::ExitCode;
@@ -28,6 +36,8 @@ fn main() -> ExitCode {
         trial("faults::bad_ptx_comes_with_the_log", bad_ptx_comes_with_the_log),
         #[cfg(feature = "amdgpu")]
         amdgpu::trials(&devices),
+        #[cfg(feature = "hip")]
+        hip::trials(&devices),
     ];
     run_trials(trials.into_iter().flatten())
 }

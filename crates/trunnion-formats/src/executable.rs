@@ -7,7 +7,7 @@ use object::{LittleEndian as LE, ReadRef};
 use crate::amd::{Bundle, Isa};
 use crate::flatbuffer::Table;
 use crate::nvidia::{Fatbin, ptx};
-use crate::{Error, Result};
+use crate::{Error, Result, native};
 
 /// NVIDIA's portable assembly, as text.
 pub const PTX: &str = "cuda-ptx";
@@ -37,8 +37,8 @@ pub struct Identity {
 pub fn identify(bytes: &[u8]) -> Result<Identity> {
     let format = match bytes.get(..4) {
         Some(b"\x7fELF") => return identify_elf(bytes),
-        Some(b"CDA1") => "cuda-nvptx-fb",
-        Some(b"HIP1") => "rocm-hsaco-fb",
+        Some(b"CDA1") => native::CUDA_FORMAT,
+        Some(b"HIP1") => native::HIP_FORMAT,
         Some(b"AMD1") => container_root(bytes)?.string(0)?,
         Some(b"VKE1") => crate::vulkan::format(container_root(bytes)?)?,
         _ => return identify_bare(bytes),

@@ -65,6 +65,10 @@ pub struct Declaration {
     pub parameters: Vec<Parameter>,
     /// The one size of workgroup that it was compiled for, if there is one.
     pub workgroup_size: Option<[u32; 3]>,
+    /// The most threads that a workgroup may have, if that is known before it is loaded.
+    pub max_threads: Option<u32>,
+    /// The same for its bytes of static shared memory.
+    pub shared_memory: Option<u32>,
 }
 
 /// One module from a vendor's own compiler, which a loader that takes no length can be given.

@@ -1,7 +1,8 @@
 //! AMD's ISA names, code objects and containers.
 
-use trunnion_formats::amd::{self, ArgumentKind, CodeObject, Executable, Isa};
+use trunnion_formats::amd::{ArgumentKind, CodeObject, Executable, Isa};
 use trunnion_formats::executable::identify;
+use trunnion_formats::native;
 use trunnion_testkit::{Target, compile};
 
 const SOURCE: &str = r#"
@@ -95,12 +96,12 @@ fn arguments_are_laid_out_as_the_metadata_says() {
 #[test]
 fn an_executable_for_hip_holds_code_objects() {
     let (for_hip, for_hsa) = (image("hip", GFX1100), image("amdgpu", GFX1100));
-    assert_eq!(identify(&for_hip).unwrap().format, amd::HIP_FORMAT);
-    let executable = amd::read_hip(&for_hip).unwrap();
+    assert_eq!(identify(&for_hip).unwrap().format, native::HIP_FORMAT);
+    let executable = native::Executable::read(&for_hip).unwrap();
     let export = &executable.exports[0];
     assert_eq!((export.name, export.block, export.binding_count), ("a$b", [64, 2, 1], 2));
     assert_eq!(CodeObject::read(executable.modules[export.module]).unwrap().isa, isa("gfx1100"));
-    assert!(amd::read_hip(&for_hsa).is_err() && Executable::read(&for_hip).is_err());
+    assert!(native::Executable::read(&for_hsa).is_err() && Executable::read(&for_hip).is_err());
 }
 
 #[test]

@@ -43,8 +43,8 @@
 //!
 //! # Features
 //!
-//! `amdgpu`, `cpu`, `cuda` and `level-zero` each build a driver, and are on by default. No vendor's
-//! library is linked.
+//! `amdgpu`, `cpu`, `cuda`, `hip` and `level-zero` each build a driver, and are on by default. No
+//! vendor's library is linked.
 
 mod device;
 mod file;

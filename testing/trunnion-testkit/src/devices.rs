@@ -12,7 +12,7 @@ pub const DEVICES: &[&str] = &[
     "local-task",
     "cuda",
     "amdgpu",
-    // hip
+    "hip",
     "level-zero",
     // vulkan
 ];

@@ -1,42 +1,50 @@
-//! Loads the compiler's executables.
+//! Checks the compiler's executables against their code and the device, and only then loads them.
 
-use trunnion_formats::cuda::Export;
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use trunnion_formats::kernel::{Declaration, Library};
+use trunnion_formats::native::{self, Export};
 use trunnion_hal::backend::Loaded;
-use trunnion_hal::{KernelInfo, Result, ensure};
+use trunnion_hal::{Error, KernelInfo, Result, SourceFile, ensure, error};
 
-use super::vendor::{Kernel, MAX_BINDINGS, MAX_CONSTANTS, Vendor};
+use super::gpu::{Gpu, Module};
+use super::operation::{Kernel, MAX_BINDINGS, MAX_CONSTANTS};
+use super::vendor::Vendor;
 
 pub(super) struct Executable<V: Vendor> {
     infos: Vec<KernelInfo>,
+    source_files: Vec<SourceFile>,
     pub(super) kernels: Vec<Kernel<V>>,
-    _modules: Vec<V::Module>,
+    _modules: Vec<Module<V>>,
 }
 
 impl<V: Vendor> Executable<V> {
     /// # Safety
     ///
     /// The image's code must be sound.
-    pub(super) unsafe fn load(vendor: &V, image: &[u8]) -> Result<Self> {
-        let executable = vendor.read_executable(image)?;
-        executable.exports.iter().try_for_each(|export| check_fits(vendor, export))?;
+    pub(super) unsafe fn load(gpu: &Gpu<V>, image: &Bytes) -> Result<Self> {
+        let native::Executable { modules, exports, source_files, .. } =
+            native::Executable::read(image)?;
+        let libraries = for_each_module(&modules, |code| gpu.read_module(code))?;
+        check_exports(gpu, &exports, &libraries)?;
 
-        let _current = vendor.enter()?;
-        let mut modules = Vec::new();
-        for (index, code) in executable.modules.iter().enumerate() {
-            // SAFETY: the caller vouches for the code.
-            let module = unsafe { vendor.load_module(code) };
-            modules.push(module.map_err(|error| error.context(format_args!("module {index}")))?);
-        }
-        let (mut infos, mut kernels) = (Vec::new(), Vec::new());
-        for export in &executable.exports {
-            let Export { name, module, .. } = *export;
-            let kernel = find_kernel(vendor, &modules[module], export).map_err(|error| {
-                error.context(format_args!("kernel {name:?} of module {module}"))
-            })?;
-            kernels.push(kernel);
-            infos.push(KernelInfo::new(name.into(), export.constant_count, export.binding_count));
-        }
-        Ok(Self { infos, kernels, _modules: modules })
+        let _current = gpu.enter()?;
+        // SAFETY: the caller vouches for the code.
+        let modules = for_each_module(&libraries, |library| unsafe { gpu.load(&library.code) })?;
+        let find = |export: &Export<'_>| {
+            find_kernel(gpu, &modules[export.module], export).map_err(in_kernel(export))
+        };
+        let describe = |export: &Export<'_>| {
+            KernelInfo::new(export.name.into(), export.constant_count, export.binding_count)
+                .with_source(&export.origin)
+        };
+        Ok(Self {
+            infos: exports.iter().map(describe).collect(),
+            source_files: source_files.iter().map(|file| SourceFile::within(image, file)).collect(),
+            kernels: exports.iter().map(find).collect::<Result<_>>()?,
+            _modules: modules,
+        })
     }
 }
 
@@ -44,35 +52,66 @@ impl<V: Vendor> Loaded for Executable<V> {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }
+
+    fn source_files(&self) -> &[SourceFile] {
+        &self.source_files
+    }
 }
 
-fn find_kernel<V: Vendor>(vendor: &V, module: &V::Module, export: &Export) -> Result<Kernel<V>> {
-    let function = vendor.find_function(module, export.symbol)?;
+fn for_each_module<'a, M, T>(
+    modules: &'a [M],
+    step: impl Fn(&'a M) -> Result<T>,
+) -> Result<Vec<T>> {
+    let step =
+        |(index, module)| step(module).map_err(|e| e.context(format_args!("module {index}")));
+    modules.iter().enumerate().map(step).collect()
+}
+
+fn in_kernel(export: &Export<'_>) -> impl Fn(Error) -> Error {
+    |error| error.context(format_args!("kernel {:?} of module {}", export.name, export.module))
+}
+
+fn find_kernel<V: Vendor>(gpu: &Gpu<V>, module: &Module<V>, export: &Export) -> Result<Kernel<V>> {
+    let function = gpu.find_function(module, export.symbol)?;
     if export.shared_memory > 0 {
         // SAFETY: its module is loaded.
-        unsafe { vendor.allow_shared_memory(function, export.shared_memory) }?;
+        unsafe { gpu.allow_shared_memory(function.0, export.shared_memory) }?;
     }
     Ok(Kernel::new(function, export.block, export.shared_memory))
 }
 
-fn check_fits(vendor: &impl Vendor, export: &Export<'_>) -> Result<()> {
-    let limits = vendor.limits();
+fn check_exports<V: Vendor>(gpu: &Gpu<V>, exports: &[Export], modules: &[Library]) -> Result<()> {
+    let mut declarations = HashMap::new();
+    for (index, module) in modules.iter().enumerate() {
+        declarations.extend(module.kernels.iter().map(|it| ((index, it.name.as_str()), it)));
+    }
+    let check = |export: &Export<'_>| {
+        let code = (declarations.get(&(export.module, export.symbol)))
+            .ok_or_else(|| error!(InvalidData, "the code has no kernel {:?}", export.symbol))?;
+        check_fits(gpu, export, code)?;
+        Ok(export.check_against(code)?)
+    };
+    exports.iter().try_for_each(|export| check(export).map_err(in_kernel(export)))
+}
+
+fn check_fits<V: Vendor>(gpu: &Gpu<V>, export: &Export<'_>, code: &Declaration) -> Result<()> {
+    let (info, limits) = (gpu.info(), gpu.limits());
     let [x, y, z] = export.block.map(u64::from);
+    let shared_memory =
+        u64::from(export.shared_memory) + u64::from(code.shared_memory.unwrap_or(0));
     for (what, needed, limit) in [
         ("threads along x", x, limits.block[0].into()),
         ("threads along y", y, limits.block[1].into()),
         ("threads along z", z, limits.block[2].into()),
         ("threads in a workgroup", (x * y).saturating_mul(z), limits.threads.into()),
-        ("bytes of shared memory", export.shared_memory.into(), limits.shared_memory.into()),
+        ("bytes of shared memory", shared_memory, limits.shared_memory.into()),
         ("bindings", export.binding_count as u64, MAX_BINDINGS as u64),
         ("constants", export.constant_count as u64, MAX_CONSTANTS as u64),
     ] {
-        let info = vendor.info();
         ensure!(
             needed <= limit,
             Unsupported,
-            "kernel {:?} needs {needed} {what}, and the limit of {} ({}) is {limit}",
-            export.name,
+            "it needs {needed} {what}, and the limit of {} ({}) is {limit}",
             info.name,
             info.architecture
         );

@@ -1,32 +1,38 @@
 //! A run of commands as one graph, which is patched where the buffers change.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use trunnion_hal::Result;
-use trunnion_hal::backend::{Address, Command, Program};
+use trunnion_hal::backend::{Address, Command, Program, Ticket};
 
+use super::gpu::{Gpu, Handle, Owned};
+use super::operation::Operation;
+use super::queue::Queue;
 use super::resolve::resolve;
-use super::vendor::{Operation, Vendor};
-
-/// Each branch makes a launch dearer. On an H100, 64 small independent kernels take 74 µs in one
-/// branch, 34 in four, 28 in eight, 31 in sixteen, and 71 with a branch each.
-const MAX_BRANCHES: usize = 8;
+use super::vendor::Vendor;
 
 pub(super) struct Graph<V: Vendor> {
-    /// Its part of the program's commands, with no indirect or cooperative dispatch.
+    /// Its part of the program's commands, none of which stands alone.
     commands: Range<usize>,
     /// The node of each of those that is no barrier.
     nodes: Vec<Option<Node<V>>>,
     /// The places in `nodes` that are stale. It has room for all.
     stale: Vec<usize>,
-    instance: V::Instance,
+    instance: Owned<V, V::Instance>,
+    /// How many updates it has had.
+    updates: usize,
+    /// The instance that it replaced, until this ticket has completed.
+    retired: Option<(Ticket, Owned<V, V::Instance>)>,
     /// An update names a node of the graph that the instance was made from.
-    _graph: V::Graph,
+    graph: Owned<V, V::Graph>,
 }
 
 struct Node<V: Vendor> {
-    native: V::Node,
+    native: Handle<V::Node>,
     is_stale: bool,
+    /// Whether it has ever had other addresses than those in the graph.
+    has_moved: bool,
 }
 
 impl<V: Vendor> Graph<V> {
@@ -36,16 +42,16 @@ impl<V: Vendor> Graph<V> {
     ///
     /// The program outlives the graph.
     pub(super) unsafe fn build(
-        vendor: &V,
+        gpu: &Gpu<V>,
         program: &Program,
         commands: Range<usize>,
         table: &[Address],
     ) -> Result<Self> {
-        let mut graph = vendor.create_graph()?;
-        let mut add = |after: &[V::Node], command: Option<&Command>| {
+        let mut graph = gpu.create_graph()?;
+        let mut add = |after: &[Handle<V::Node>], command: Option<&Command>| {
             // SAFETY: `after` came from earlier calls here, and the program keeps its kernels loaded.
             let mut add = |operation: Option<Operation<'_, V>>| unsafe {
-                vendor.add_node(&mut graph, after, operation)
+                gpu.add_node(&mut graph, after, operation)
             };
             match command {
                 Some(command) => resolve(command, table, None, |operation| add(Some(operation))),
@@ -55,7 +61,7 @@ impl<V: Vendor> Graph<V> {
         let mut nodes = Vec::with_capacity(commands.len() + 1);
         let mut before = Vec::new();
         for stage in program.commands()[commands.clone()].split(|c| matches!(c, Command::Barrier)) {
-            let width = stage.len().min(MAX_BRANCHES);
+            let width = stage.len().min(V::GRAPHS.branches);
             // Where both stages are wide, a join takes fewer edges than linking all to all.
             if before.len() * width > before.len() + width {
                 before = vec![add(&before, None)?];
@@ -67,14 +73,15 @@ impl<V: Vendor> Graph<V> {
                     index.checked_sub(width).map_or(&before[..], |last| &added[last..=last]);
                 added.push(add(after, Some(command))?);
             }
-            nodes.extend(added.iter().map(|&native| Some(Node { native, is_stale: false })));
+            let fresh = |&native| Some(Node { native, is_stale: false, has_moved: false });
+            nodes.extend(added.iter().map(fresh));
             nodes.push(None);
             if width > 0 {
                 before = added.split_off(stage.len() - width);
             }
         }
-        let (instance, stale) = (vendor.instantiate(&graph)?, Vec::with_capacity(nodes.len()));
-        Ok(Self { commands, nodes, stale, instance, _graph: graph })
+        let (instance, stale) = (gpu.instantiate(&graph)?, Vec::with_capacity(nodes.len()));
+        Ok(Self { commands, nodes, stale, instance, updates: 0, retired: None, graph })
     }
 
     /// Notes that an address of these commands, given in order, has changed.
@@ -85,7 +92,7 @@ impl<V: Vendor> Graph<V> {
             if let Some(node) = &mut self.nodes[place]
                 && !node.is_stale
             {
-                node.is_stale = true;
+                (node.is_stale, node.has_moved) = (true, true);
                 self.stale.push(place);
             }
         }
@@ -99,17 +106,22 @@ impl<V: Vendor> Graph<V> {
     /// The graph was built from this program.
     pub(super) unsafe fn refresh(
         &mut self,
-        vendor: &V,
+        queue: &Queue<V>,
         program: &Program,
         table: &[Address],
     ) -> Result<usize> {
+        self.release_retired(queue, Some(Duration::ZERO))?;
+        if self.updates + self.stale.len() > V::GRAPHS.updates {
+            self.renew(queue)?;
+        }
         let count = self.stale.len();
         while let Some(&place) = self.stale.last() {
             if let Some(node) = &mut self.nodes[place] {
                 let command = &program.commands()[self.commands.start + place];
+                self.updates += 1;
                 // SAFETY: the node was made from this command, for the graph of this instance.
                 resolve(command, table, None, |operation| unsafe {
-                    vendor.update_node(&mut self.instance, node.native, operation)
+                    queue.gpu.update_node(&mut self.instance, node.native, operation)
                 })?;
                 node.is_stale = false;
             }
@@ -118,11 +130,35 @@ impl<V: Vendor> Graph<V> {
         Ok(count)
     }
 
+    /// Replaces the instance, to free what its updates hold. The new one has the graph's addresses.
+    fn renew(&mut self, queue: &Queue<V>) -> Result<()> {
+        // A submitter that is a whole instance ahead waits, so there are never more than two.
+        self.release_retired(queue, None)?;
+        let old = std::mem::replace(&mut self.instance, queue.gpu.instantiate(&self.graph)?);
+        (self.retired, self.updates) = (Some((queue.issued(), old)), 0);
+        for (place, node) in self.nodes.iter_mut().enumerate() {
+            if let Some(node @ Node { is_stale: false, has_moved: true, .. }) = node {
+                node.is_stale = true;
+                self.stale.push(place);
+            }
+        }
+        Ok(())
+    }
+
+    fn release_retired(&mut self, queue: &Queue<V>, timeout: Option<Duration>) -> Result<()> {
+        if let Some((ticket, _)) = self.retired
+            && queue.wait(ticket, timeout)? >= ticket
+        {
+            self.retired = None;
+        }
+        Ok(())
+    }
+
     /// # Safety
     ///
-    /// As for [`Vendor::launch`].
-    pub(super) unsafe fn launch(&mut self, vendor: &V, stream: &V::Stream) -> Result<()> {
+    /// As for [`Gpu::launch`].
+    pub(super) unsafe fn launch(&mut self, queue: &Queue<V>) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { vendor.launch(stream, &mut self.instance) }
+        unsafe { queue.gpu.launch(&queue.stream, &mut self.instance) }
     }
 }

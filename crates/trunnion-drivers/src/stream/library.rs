@@ -4,21 +4,23 @@ use trunnion_formats::kernel::Declaration;
 use trunnion_hal::backend::{Global, Interface, Loaded, Shape};
 use trunnion_hal::{KernelInfo, Result, ensure};
 
-use super::vendor::{Kernel, MAX_ARGUMENTS, Vendor};
+use super::gpu::{Gpu, Handle, Module};
+use super::operation::{Kernel, MAX_ARGUMENTS};
+use super::vendor::Vendor;
 
 pub(super) struct Library<V: Vendor> {
     infos: Vec<KernelInfo>,
-    functions: Vec<V::Function>,
+    functions: Vec<Handle<V::Function>>,
     globals: Vec<Global>,
-    _module: V::Module,
+    _module: Module<V>,
 }
 
 impl<V: Vendor> Library<V> {
     /// # Safety
     ///
     /// The image's code must be sound.
-    pub(super) unsafe fn load(vendor: &V, image: &[u8]) -> Result<Self> {
-        let library = vendor.read_library(image)?;
+    pub(super) unsafe fn load(gpu: &Gpu<V>, image: &[u8]) -> Result<Self> {
+        let library = gpu.read_library(image)?;
         for Declaration { name, parameters, .. } in &library.kernels {
             ensure!(
                 parameters.len() <= MAX_ARGUMENTS,
@@ -28,18 +30,18 @@ impl<V: Vendor> Library<V> {
                 parameters.len()
             );
         }
-        let _current = vendor.enter()?;
+        let _current = gpu.enter()?;
         // SAFETY: the caller vouches for the code.
-        let module = unsafe { vendor.load_module(&library.code) }?;
+        let module = unsafe { gpu.load(&library.code) }?;
         let (mut infos, mut functions, mut globals) = (Vec::new(), Vec::new(), Vec::new());
         for kernel in library.kernels {
-            let (function, interface) = find_kernel(vendor, &module, &kernel)
+            let (function, interface) = find_kernel(gpu, &module, &kernel)
                 .map_err(|error| error.context(format_args!("kernel {:?}", kernel.name)))?;
             functions.push(function);
             infos.push(KernelInfo::with_interface(kernel.name, interface));
         }
         for name in library.globals {
-            let place = vendor.find_global(&module, &name)?;
+            let place = gpu.find_global(&module, &name)?;
             globals.extend(place.map(|(address, len)| Global { name, address, len }));
         }
         Ok(Self { infos, functions, globals, _module: module })
@@ -61,17 +63,17 @@ impl<V: Vendor> Loaded for Library<V> {
 }
 
 fn find_kernel<V: Vendor>(
-    vendor: &V,
-    module: &V::Module,
+    gpu: &Gpu<V>,
+    module: &Module<V>,
     kernel: &Declaration,
-) -> Result<(V::Function, Interface)> {
-    let (function, limits) = (vendor.find_function(module, &kernel.name)?, vendor.limits());
+) -> Result<(Handle<V::Function>, Interface)> {
+    let (function, limits) = (gpu.find_function(module, &kernel.name)?, gpu.limits());
     // SAFETY: its module is loaded.
-    let footprint = unsafe { vendor.footprint(function) }?;
+    let footprint = unsafe { gpu.footprint(function.0) }?;
     let max_shared_memory = limits.shared_memory.saturating_sub(footprint.shared_memory);
     // Launches on any thread share the function, so it is allowed once all that any can ask for.
     // SAFETY: as above.
-    unsafe { vendor.allow_shared_memory(function, max_shared_memory) }?;
+    unsafe { gpu.allow_shared_memory(function.0, max_shared_memory) }?;
     let interface = Interface {
         parameters: kernel.parameters.clone(),
         workgroup_size: kernel.workgroup_size,

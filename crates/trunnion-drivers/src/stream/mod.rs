@@ -1,15 +1,22 @@
 //! The backend for GPUs that are driven through streams and graphs.
 //!
 //! A device has one stream. A reusable command buffer is replayed as a graph, and one for a single
-//! submission is launched command by command. All that differs by vendor is behind [`Vendor`].
+//! submission is launched command by command. CUDA and HIP give a [`table::Table`] of the calls
+//! that they declare alike, and all that differs is behind [`Vendor`].
 
+#[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod executable;
+mod gpu;
 mod graph;
+#[cfg(feature = "hip")]
+pub(crate) mod hip;
 mod library;
+mod operation;
 mod queue;
 mod replay;
 mod resolve;
+mod table;
 mod timer;
 mod vendor;
 
@@ -26,16 +33,18 @@ use trunnion_hal::backend::{
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 
 use executable::Executable;
+use gpu::Gpu;
 use library::Library;
 use queue::Queue;
 use replay::Replay;
+use table::Raw;
 use vendor::Vendor;
 
 struct StreamBackend<V: Vendor>(Arc<Queue<V>>);
 
 impl<V: Vendor> StreamBackend<V> {
     fn new(vendor: V) -> Result<Self> {
-        Ok(Self(Arc::new(Queue::new(vendor)?)))
+        Ok(Self(Arc::new(Queue::new(Gpu::new(vendor))?)))
     }
 }
 
@@ -44,7 +53,7 @@ impl<V: Vendor> StreamBackend<V> {
 // drains the stream before it reports any other failure.
 unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     fn info(&self) -> &DeviceInfo {
-        self.0.vendor.info()
+        self.0.gpu.info()
     }
 
     fn supports_format(&self, format: &str) -> bool {
@@ -52,18 +61,18 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     }
 
     fn has_feature(&self, name: &str) -> Option<bool> {
-        self.0.vendor.has_feature(name)
+        self.0.gpu.has_feature(name)
     }
 
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
-        let _current = self.0.vendor.enter()?;
-        self.0.vendor.allocate(kind, len)
+        let _current = self.0.gpu.enter()?;
+        self.0.gpu.allocate(kind, len)
     }
 
     unsafe fn adopt(&self, kind: MemoryKind, at: Address, len: usize) -> Result<Box<dyn Slab>> {
-        let _current = self.0.vendor.enter()?;
+        let _current = self.0.gpu.enter()?;
         // SAFETY: the caller's promise is the same.
-        unsafe { self.0.vendor.adopt(kind, at, len) }
+        Ok(Box::new(unsafe { self.0.gpu.adopt(kind, at, len) }?))
     }
 
     /// A vendor's devices share one address space, and its copies find their own way between them.
@@ -73,12 +82,12 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
 
     // The compiler gives these targets no way to read an executable's constants.
     unsafe fn load(&self, image: &Bytes, _constants: &[u32]) -> Result<Box<dyn Loaded>> {
-        let (vendor, is_compiled) = (&self.0.vendor, identify(image)?.format == V::FORMAT);
+        let (gpu, is_compiled) = (&self.0.gpu, identify(image)?.format == V::FORMAT);
         // SAFETY: the caller vouches for the code.
         unsafe {
             Ok(match is_compiled {
-                true => Box::new(Executable::load(vendor, image)?),
-                false => Box::new(Library::load(vendor, image)?),
+                true => Box::new(Executable::load(gpu, image)?),
+                false => Box::new(Library::load(gpu, image)?),
             })
         }
     }
@@ -86,14 +95,14 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     fn occupancy(&self, executable: &dyn Loaded, ordinal: usize, shape: &Shape) -> Result<u32> {
         let library = ((executable as &dyn Any).downcast_ref::<Library<V>>())
             .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
-        let _current = self.0.vendor.enter()?;
+        let _current = self.0.gpu.enter()?;
         // SAFETY: the library keeps the function loaded.
-        let each = unsafe { self.0.vendor.occupancy(&library.kernel(ordinal, shape)) }?;
+        let each = unsafe { self.0.gpu.occupancy(&library.kernel(ordinal, shape)) }?;
         Ok(each.saturating_mul(self.info().concurrency))
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
-        Ok(Box::new(Replay::new(self.0.clone(), program)))
+        Ok(Box::new(Replay::new(self.0.clone(), program)?))
     }
 
     fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
@@ -106,7 +115,10 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     }
 
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
-        self.0.vendor.native_handle(which, &self.0.stream)
+        match which {
+            NativeHandle::Queue => Some(self.0.stream.raw().bits()),
+            _ => self.0.gpu.native_handle(which),
+        }
     }
 
     unsafe fn wait_for_stream(&self, stream: u64, ticket: Ticket) -> Result<Progress> {
@@ -116,7 +128,7 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     }
 
     unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
-        let _current = self.0.vendor.enter()?;
+        let _current = self.0.gpu.enter()?;
         // SAFETY: the caller vouches for the stream.
         unsafe { self.0.link(|ours| [ours, stream]) }
     }

@@ -11,9 +11,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use trunnion_hal::backend::{Address, Slab, Ticket};
-use trunnion_hal::{MemoryKind, NativeHandle, Result, error};
+use trunnion_hal::{MemoryKind, Result, error};
 
-use super::vendor::{Operation, Point, Vendor};
+use super::gpu::{Event, Gpu, Point, Stream};
+use super::operation::{Operation, Transfer};
+use super::table::Raw;
+use super::vendor::Vendor;
 
 /// As many as the HAL lets be in flight. A ticket past them is waited for with a later one.
 const MAX_EVENTS: usize = 1024;
@@ -25,24 +28,24 @@ const YIELD_FOR: Duration = Duration::from_millis(10);
 const SLEEP: Duration = Duration::from_micros(50);
 
 pub(super) struct Queue<V: Vendor> {
-    pub(super) stream: V::Stream,
+    pub(super) stream: Stream<V>,
     tickets: Mutex<Tickets<V>>,
     /// Pinned memory for the counts of an indirect dispatch, made when first needed.
     counts: Mutex<Option<Box<dyn Slab>>>,
     /// What orders the stream against another's, made when first needed.
-    link: Mutex<Option<V::Event>>,
+    link: Mutex<Option<Event<V>>>,
     pub(super) graphs_built: AtomicU64,
     pub(super) nodes_updated: AtomicU64,
-    pub(super) vendor: V,
+    pub(super) gpu: Gpu<V>,
 }
 
 struct Tickets<V: Vendor> {
     issued: Ticket,
     completed: Ticket,
     /// The events that follow tickets past `completed`, in order.
-    marks: VecDeque<(Ticket, Arc<V::Event>)>,
+    marks: VecDeque<(Ticket, Arc<Event<V>>)>,
     /// A waiter may still hold one. If it is recorded again, that waiter only waits for more.
-    spare: VecDeque<Arc<V::Event>>,
+    spare: VecDeque<Arc<Event<V>>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -50,10 +53,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<V: Vendor> Queue<V> {
-    pub(super) fn new(vendor: V) -> Result<Self> {
+    pub(super) fn new(gpu: Gpu<V>) -> Result<Self> {
         let stream = {
-            let _current = vendor.enter()?;
-            vendor.create_stream()?
+            let _current = gpu.enter()?;
+            gpu.create_stream()?
         };
         let tickets = Mutex::new(Tickets {
             issued: 0,
@@ -62,12 +65,12 @@ impl<V: Vendor> Queue<V> {
             spare: VecDeque::with_capacity(MAX_EVENTS),
         });
         let (counts, link, graphs_built, nodes_updated) = Default::default();
-        Ok(Self { stream, tickets, counts, link, graphs_built, nodes_updated, vendor })
+        Ok(Self { stream, tickets, counts, link, graphs_built, nodes_updated, gpu })
     }
 
     /// Has `start` put a ticket's work on the stream. If it fails, none of that is left running.
     pub(super) fn issue(&self, ticket: Ticket, start: impl FnOnce() -> Result<()>) -> Result<()> {
-        let _current = self.vendor.enter()?;
+        let _current = self.gpu.enter()?;
         if let Err(error) = self.mark_latest().and_then(|()| start()) {
             self.drain()?;
             return Err(error);
@@ -76,15 +79,20 @@ impl<V: Vendor> Queue<V> {
         Ok(())
     }
 
+    /// The latest ticket whose work is on the stream.
+    pub(super) fn issued(&self) -> Ticket {
+        lock(&self.tickets).issued
+    }
+
     fn mark_latest(&self) -> Result<()> {
         let tickets = &mut *lock(&self.tickets);
         let covered = tickets.marks.back().map_or(tickets.completed, |&(ticket, _)| ticket);
         if covered < tickets.issued && tickets.marks.len() < MAX_EVENTS {
             let event = match tickets.spare.pop_front() {
                 Some(event) => event,
-                None => Arc::new(self.vendor.create_event()?),
+                None => Arc::new(self.gpu.create_event()?),
             };
-            self.vendor.record(&event, &self.stream)?;
+            self.gpu.record(&event, &self.stream)?;
             tickets.marks.push_back((tickets.issued, event));
         }
         Ok(())
@@ -97,20 +105,19 @@ impl<V: Vendor> Queue<V> {
     ///
     /// The other is a live stream, or a default one.
     pub(super) unsafe fn link(&self, order: impl FnOnce(u64) -> [u64; 2]) -> Result<()> {
-        let ours = self.vendor.native_handle(NativeHandle::Queue, &self.stream);
-        let [first, then] = order(ours.ok_or_else(|| error!(Failed, "the stream has no handle"))?);
+        let [first, then] = order(self.stream.raw().bits());
         let mut link = lock(&self.link);
         let event = match &mut *link {
             Some(event) => event,
-            none => none.insert(self.vendor.create_event()?),
+            none => none.insert(self.gpu.create_event()?),
         };
         // SAFETY: the caller vouches for its stream. A wait keeps to where the event is now.
-        unsafe { self.vendor.order_streams(first, then, event) }
+        unsafe { self.gpu.order_streams(first, then, event) }
     }
 
     /// Waits for all the work on the stream, which fails only if the device is lost.
     fn drain(&self) -> Result<()> {
-        self.vendor.reach(Point::End(&self.stream)).map_err(|error| error!(DeviceLost, "{error}"))
+        self.gpu.reach(Point::End(&self.stream)).map_err(|error| error!(DeviceLost, "{error}"))
     }
 
     /// Waits for all the work on the stream, and reads three words. The device must be entered.
@@ -123,12 +130,12 @@ impl<V: Vendor> Queue<V> {
         let mut counts = lock(&self.counts);
         let staging = match &mut *counts {
             Some(staging) => staging,
-            none => none.insert(self.vendor.allocate(MemoryKind::Host, len)?),
+            none => none.insert(self.gpu.allocate(MemoryKind::Host, len)?),
         };
         let host = staging.host().ok_or_else(|| error!(Failed, "host memory has no address"))?;
-        let copy = Operation::Copy { source, target: staging.address(), len };
+        let copy = Operation::Transfer(Transfer::Copy { source, target: staging.address(), len });
         // SAFETY: the caller vouches for the source, and the queue keeps the target.
-        unsafe { self.vendor.start(&self.stream, copy) }?;
+        unsafe { self.gpu.start(&self.stream, copy) }?;
         self.drain()?;
         // SAFETY: a slab is aligned, the copy is over, and the lock keeps any other away.
         Ok(unsafe { host.cast().read() })
@@ -136,13 +143,13 @@ impl<V: Vendor> Queue<V> {
 
     /// As [`Backend::wait`](trunnion_hal::backend::Backend::wait).
     pub(super) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
-        let _current = self.vendor.enter()?;
+        let _current = self.gpu.enter()?;
         let Some(timeout) = timeout else {
-            return self.advance(ticket, |point| self.vendor.reach(point).map(|()| true));
+            return self.advance(ticket, |point| self.gpu.reach(point).map(|()| true));
         };
         let start = Instant::now();
         loop {
-            let completed = self.advance(ticket, |point| self.vendor.is_reached(point))?;
+            let completed = self.advance(ticket, |point| self.gpu.is_reached(point))?;
             match start.elapsed() {
                 waited if completed >= ticket || waited >= timeout => return Ok(completed),
                 waited if waited < SPIN_FOR => std::hint::spin_loop(),

@@ -10,7 +10,7 @@ use trunnion_hal::{Error, ErrorKind, Result};
 
 use super::graph::Graph;
 use super::queue::Queue;
-use super::resolve::resolve;
+use super::resolve::{check_threads, resolve};
 use super::timer::Events;
 use super::vendor::Vendor;
 
@@ -28,7 +28,7 @@ pub(super) struct Replay<V: Vendor> {
 }
 
 struct Plan<V: Vendor> {
-    /// One graph, unless dispatches that no graph can hold cut the program.
+    /// One graph, unless the program is too long for one, or has commands that none can hold.
     steps: Vec<Step<V>>,
     /// The addresses that the nodes have, but for the stale ones.
     table: Vec<Address>,
@@ -39,13 +39,19 @@ struct Plan<V: Vendor> {
 
 enum Step<V: Vendor> {
     Graph(Graph<V>),
-    /// The index of an indirect or a cooperative dispatch.
+    /// The index of a command that [`stands_alone`].
     Alone(usize),
 }
 
 impl<V: Vendor> Replay<V> {
-    pub(super) fn new(queue: Arc<Queue<V>>, program: Arc<Program>) -> Self {
-        Self { plan: None, twin: None, program, queue }
+    pub(super) fn new(queue: Arc<Queue<V>>, program: Arc<Program>) -> Result<Self> {
+        for command in program.commands() {
+            if let Command::Dispatch(dispatch @ Dispatch { grid: Grid::Fixed(grid), .. }) = command
+            {
+                check_threads::<V>(dispatch, *grid)?;
+            }
+        }
+        Ok(Self { plan: None, twin: None, program, queue })
     }
 }
 
@@ -83,7 +89,7 @@ impl<V: Vendor> Prepared for Replay<V> {
         let is_timed = |command: &&Command| matches!(command, Command::Dispatch(_));
         let events = Events::new(queue, program.commands().iter().filter(is_timed).count())?;
         let mut pairs = events.pairs.iter();
-        let mark = |event| queue.vendor.record(event, &queue.stream);
+        let mark = |event| queue.gpu.record(event, &queue.stream);
         queue.issue(ticket, || {
             program.commands().iter().try_for_each(|command| {
                 let pair = if is_timed(&command) { pairs.next() } else { None };
@@ -103,18 +109,21 @@ impl<V: Vendor> Plan<V> {
     /// The program outlives the plan.
     unsafe fn new(queue: &Queue<V>, program: &Program, table: &[Address]) -> Result<Self> {
         let (mut steps, mut first) = (Vec::new(), 0);
-        for run in program.commands().split(stands_alone) {
-            let end = first + run.len();
-            if !run.iter().all(|command| matches!(command, Command::Barrier)) {
-                // SAFETY: the caller's promise is the same.
-                let graph = unsafe { Graph::build(&queue.vendor, program, first..end, table) }?;
-                steps.push(Step::Graph(graph));
-                queue.graphs_built.fetch_add(1, Relaxed);
+        for run in program.commands().split(|command| stands_alone(&**queue.gpu, command)) {
+            for part in run.chunks(V::GRAPHS.commands) {
+                let commands = first..first + part.len();
+                first = commands.end;
+                if !part.iter().all(|command| matches!(command, Command::Barrier)) {
+                    // SAFETY: the caller's promise is the same.
+                    let graph = unsafe { Graph::build(&queue.gpu, program, commands, table) }?;
+                    steps.push(Step::Graph(graph));
+                    queue.graphs_built.fetch_add(1, Relaxed);
+                }
             }
-            if end < program.commands().len() {
-                steps.push(Step::Alone(end));
+            if first < program.commands().len() {
+                steps.push(Step::Alone(first));
             }
-            first = end + 1;
+            first += 1;
         }
         Ok(Self { steps, table: table.into(), previous: table.into(), nodes_changed: 0 })
     }
@@ -155,10 +164,10 @@ impl<V: Vendor> Plan<V> {
         self.steps.iter_mut().try_for_each(|step| unsafe {
             match step {
                 Step::Graph(graph) => {
-                    let updated = graph.refresh(&queue.vendor, program, table)?;
+                    let updated = graph.refresh(queue, program, table)?;
                     self.nodes_changed += updated;
                     queue.nodes_updated.fetch_add(updated as u64, Relaxed);
-                    graph.launch(&queue.vendor, &queue.stream)
+                    graph.launch(queue)
                 }
                 Step::Alone(index) => start(queue, &program.commands()[*index], table),
             }
@@ -166,9 +175,15 @@ impl<V: Vendor> Plan<V> {
     }
 }
 
-fn stands_alone(command: &Command) -> bool {
-    let Command::Dispatch(dispatch) = command else { return false };
-    counts_of(command).is_some() || dispatch.shape().is_some_and(|shape| shape.is_cooperative)
+/// No graph holds an indirect or a cooperative dispatch, nor a transfer that has no kernel of ours.
+fn stands_alone<V: Vendor>(vendor: &V, command: &Command) -> bool {
+    match command {
+        Command::Barrier => false,
+        Command::Copy { .. } | Command::Fill { .. } => vendor.transfer_code().is_none(),
+        Command::Dispatch(dispatch) => {
+            counts_of(command).is_some() || dispatch.shape().is_some_and(|it| it.is_cooperative)
+        }
+    }
 }
 
 fn counts_of(command: &Command) -> Option<Operand> {
@@ -192,15 +207,13 @@ unsafe fn start<V: Vendor>(queue: &Queue<V>, command: &Command, table: &[Address
     // SAFETY: the counts are an operand of the command.
     let read = |counts: Operand| unsafe { queue.read_counts(counts.address(table)) };
     let grid = counts_of(command).map(read).transpose()?;
-    if let Some(grid) = grid {
+    if let (Command::Dispatch(dispatch), Some(grid)) = (command, grid) {
         if grid.contains(&0) {
             return Ok(());
         }
-        let checked = queue.vendor.info().check_grid(grid);
+        let checked = queue.gpu.info().check_grid(grid).and(check_threads::<V>(dispatch, grid));
         checked.map_err(|error| Error::new(ErrorKind::DeviceLost, error))?;
     }
     // SAFETY: the caller's promise is the same.
-    resolve(command, table, grid, |operation| unsafe {
-        queue.vendor.start(&queue.stream, operation)
-    })
+    resolve(command, table, grid, |operation| unsafe { queue.gpu.start(&queue.stream, operation) })
 }

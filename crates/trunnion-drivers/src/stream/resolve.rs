@@ -2,11 +2,12 @@
 
 use smallvec::SmallVec;
 use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Passed};
-use trunnion_hal::{Result, error};
+use trunnion_hal::{Result, ensure, error};
 
 use super::executable::Executable;
 use super::library::Library;
-use super::vendor::{Arguments, Kernel, Launch, MAX_ARGUMENTS, Operation, Vendor, pointer_to};
+use super::operation::{Arguments, Kernel, Launch, MAX_ARGUMENTS, Operation, Transfer, pointer_to};
+use super::vendor::Vendor;
 
 /// Gives `call` what a command does in the submission that has this dense table. `counts` are what
 /// was read for an indirect dispatch.
@@ -18,14 +19,16 @@ pub(super) fn resolve<V: Vendor, T>(
 ) -> Result<T> {
     match *command {
         Command::Barrier => Err(error!(Failed, "a barrier is no operation")),
-        Command::Copy { source, target } => call(Operation::Copy {
+        Command::Copy { source, target } => call(Operation::Transfer(Transfer::Copy {
             source: source.address(table),
             target: target.address(table),
             len: source.len,
-        }),
-        Command::Fill { target, pattern } => {
-            call(Operation::Fill { target: target.address(table), len: target.len, pattern })
-        }
+        })),
+        Command::Fill { target, pattern } => call(Operation::Transfer(Transfer::Fill {
+            target: target.address(table),
+            len: target.len,
+            pattern,
+        })),
         Command::Dispatch(ref dispatch) => {
             let grid = match dispatch.grid {
                 Grid::Fixed(grid) => grid,
@@ -47,6 +50,21 @@ pub(super) fn resolve<V: Vendor, T>(
             call(Operation::Launch(Launch { kernel, grid, arguments: &arguments }))
         }
     }
+}
+
+/// Refuses a grid that has more threads along an axis than the vendor can count.
+pub(super) fn check_threads<V: Vendor>(dispatch: &Dispatch, grid: [u32; 3]) -> Result<()> {
+    let Some(most) = V::MAX_GRID_THREADS else { return Ok(()) };
+    let block = kernel_of::<V>(dispatch).map_or([1; 3], |kernel| kernel.shape.workgroup_size);
+    let limits = block.map(|threads| most / threads);
+    ensure!(
+        grid.into_iter().zip(limits).all(|(count, limit)| count <= limit),
+        InvalidArgument,
+        "kernel {:?}: a grid of {grid:?} workgroups is past the limit of {limits:?} for workgroups \
+         of {block:?} threads",
+        dispatch.kernel().name
+    );
+    Ok(())
 }
 
 fn kernel_of<V: Vendor>(dispatch: &Dispatch) -> Option<Kernel<V>> {

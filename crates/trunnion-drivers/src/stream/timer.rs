@@ -7,20 +7,21 @@ use std::time::Instant;
 use trunnion_hal::Result;
 use trunnion_hal::backend::Timer;
 
+use super::gpu::{Event, Point};
 use super::queue::Queue;
-use super::vendor::{Point, Vendor};
+use super::vendor::Vendor;
 
 pub(super) struct Events<V: Vendor> {
     /// The start and the end of each dispatch.
-    pub(super) pairs: Vec<[V::Event; 2]>,
+    pub(super) pairs: Vec<[Event<V>; 2]>,
     queue: Arc<Queue<V>>,
 }
 
 impl<V: Vendor> Events<V> {
     pub(super) fn new(queue: &Arc<Queue<V>>, dispatches: usize) -> Result<Self> {
-        let vendor = &queue.vendor;
-        let _current = vendor.enter()?;
-        let pair = |_| Ok([vendor.create_timing_event()?, vendor.create_timing_event()?]);
+        let gpu = &queue.gpu;
+        let _current = gpu.enter()?;
+        let pair = |_| Ok([gpu.create_timing_event()?, gpu.create_timing_event()?]);
         Ok(Self { pairs: (0..dispatches).map(pair).collect::<Result<_>>()?, queue: queue.clone() })
     }
 }
@@ -28,15 +29,15 @@ impl<V: Vendor> Events<V> {
 impl<V: Vendor> Timer for Events<V> {
     fn read(&self) -> Result<Vec<Range<Instant>>> {
         let Some([first, _]) = self.pairs.first() else { return Ok(Vec::new()) };
-        let vendor = &self.queue.vendor;
-        let _current = vendor.enter()?;
+        let gpu = &self.queue.gpu;
+        let _current = gpu.enter()?;
         // An event on an idle stream is reached at once, which ties the device's clock to the host's.
-        let (idle, anchor) = (vendor.create_stream()?, vendor.create_timing_event()?);
-        vendor.record(&anchor, &idle)?;
-        vendor.reach(Point::Event(&anchor))?;
+        let (idle, anchor) = (gpu.create_stream()?, gpu.create_timing_event()?);
+        gpu.record(&anchor, &idle)?;
+        gpu.reach(Point::Event(&anchor))?;
         let now = Instant::now();
-        let origin = now.checked_sub(vendor.elapsed(first, &anchor)?).unwrap_or(now);
-        let at = |event| vendor.elapsed(first, event).map(|elapsed| origin + elapsed);
+        let origin = now.checked_sub(gpu.elapsed(first, &anchor)?).unwrap_or(now);
+        let at = |event| gpu.elapsed(first, event).map(|elapsed| origin + elapsed);
         self.pairs.iter().map(|[start, end]| Ok(at(start)?..at(end)?)).collect()
     }
 }

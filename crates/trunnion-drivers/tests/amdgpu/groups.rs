@@ -5,14 +5,8 @@ use trunnion_hal::{Device, ErrorKind, MemoryKind};
 use trunnion_testkit::amd;
 
 use super::rig::*;
-use super::{Case, spy};
-
-macro_rules! machines {
-    ($($gpus:literal: $test:ident,)*) => {
-        /// The GPUs that each trial gets, where `CHIP` is the one in use.
-        pub const MACHINES: &[(&str, Case)] = &[$(($gpus, (stringify!($test), $test))),*];
-    };
-}
+use super::spy;
+use crate::cases::machines;
 
 machines! {
     "CHIP,CHIP,CHIP": a_group_loads_an_executable_once_on_all_its_gpus,

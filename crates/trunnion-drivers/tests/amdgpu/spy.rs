@@ -1,28 +1,15 @@
-//! A table whose functions go through a hook of this thread's on their way to the real HSA.
+//! HSA's table, spied on.
 
-use std::cell::RefCell;
 use std::mem::transmute_copy;
-use std::rc::Rc;
 use std::sync::LazyLock;
 
 use trunnion_sys::hsa::*;
 
+pub use crate::spy::*;
+
 pub static REAL: LazyLock<Api> = LazyLock::new(|| Api::load().unwrap());
 
-/// One call, whose arguments and result are all integers, handles or pointers.
-pub struct Call<'a> {
-    pub name: &'static str,
-    pub args: &'a [u64],
-    /// Whether its result is a status.
-    pub can_fail: bool,
-    real: &'a dyn Fn() -> u64,
-}
-
 impl Call<'_> {
-    pub fn pass_on(&self) -> u64 {
-        (self.real)()
-    }
-
     /// Whether it is a `get_info` call with this attribute, which comes before the last argument.
     pub fn asks(&self, name: &str, attribute: u32) -> bool {
         self.name == name && self.args[self.args.len() - 2] == u64::from(attribute)
@@ -55,77 +42,6 @@ impl Call<'_> {
     fn last(&self) -> u64 {
         self.args[self.args.len() - 1]
     }
-}
-
-type Hook = Box<dyn FnMut(&Call<'_>) -> u64>;
-
-thread_local!(static HOOK: RefCell<Option<Hook>> = const { RefCell::new(None) });
-
-/// Sets this thread's hook, until the result is dropped. The hook gets a state, which the test can
-/// look at between calls. It must not panic.
-pub fn hook<T: 'static>(state: T, hook: impl Fn(&mut T, &Call<'_>) -> u64 + 'static) -> Hooked<T> {
-    let state = Rc::new(RefCell::new(state));
-    let shared = state.clone();
-    HOOK.set(Some(Box::new(move |call| hook(&mut shared.borrow_mut(), call))));
-    Hooked(state)
-}
-
-/// Only notes each call's name and arguments.
-pub fn listen() -> Hooked<Vec<(&'static str, Vec<u64>)>> {
-    hook(Vec::new(), |calls, call| {
-        calls.push((call.name, call.args.into()));
-        call.pass_on()
-    })
-}
-
-pub struct Hooked<T>(Rc<RefCell<T>>);
-
-impl<T: Default> Hooked<T> {
-    pub fn take(&self) -> T {
-        self.0.take()
-    }
-}
-
-impl<T> Drop for Hooked<T> {
-    fn drop(&mut self) {
-        HOOK.set(None);
-    }
-}
-
-fn word<T>(value: T) -> u64 {
-    const { assert!(size_of::<T>() <= size_of::<u64>()) };
-    let mut word = 0;
-    // SAFETY: the value fits, and has no padding.
-    unsafe { (&raw mut word).cast::<T>().write(value) };
-    word
-}
-
-macro_rules! spies {
-    ($($name:ident($($arg:ident)*))*) => {
-        /// HSA's table, spied on.
-        pub fn api() -> Api {
-            Api {$($name: {
-                #[allow(non_snake_case)]
-                unsafe extern "C" fn spy<$($arg: Copy,)* R>($($arg: $arg),*) -> R {
-                    // SAFETY: the types are inferred from the table's field, and the caller keeps
-                    // that function's rules.
-                    let real = || unsafe {
-                        let real: unsafe extern "C" fn($($arg),*) -> R = transmute_copy(&REAL.$name);
-                        word(real($($arg),*))
-                    };
-                    let (name, can_fail) = (stringify!($name), size_of::<R>() == 4);
-                    let call = Call { name, args: &[$(word($arg)),*], can_fail, real: &real };
-                    let result = HOOK.with_borrow_mut(|hook| match hook {
-                        Some(hook) => hook(&call),
-                        None => call.pass_on(),
-                    });
-                    // SAFETY: the result is an integer, or nothing.
-                    unsafe { transmute_copy(&result) }
-                }
-                spy
-            },)* hsa_status_string: REAL.hsa_status_string}
-        }
-    };
 }
 
 spies! {

@@ -9,6 +9,8 @@ use trunnion_hal::{
 };
 use trunnion_testkit::{Target, compile};
 
+pub const SOURCE: &str = include_str!("step.mlir");
+
 /// The bytes that a step works on.
 pub const ROW: usize = 64;
 
@@ -26,8 +28,14 @@ impl Deref for Rig {
 }
 
 pub fn image() -> Bytes {
-    let path = compile(include_str!("step.mlir"), Target::Cuda, &["--compile-mode=hal-executable"]);
-    std::fs::read(path).unwrap().into()
+    image_for("cuda")
+}
+
+pub fn image_for(driver: &str) -> Bytes {
+    // An AMD GPU has 65,536 bytes of shared memory in all.
+    let source = if driver == "hip" { &SOURCE.replace("65537", "4097") } else { SOURCE };
+    let flags = ["--compile-mode=hal-executable"];
+    std::fs::read(compile(source, Target::for_device(driver), &flags)).unwrap().into()
 }
 
 pub fn load(device: &Device, image: &Bytes) -> Result<Executable> {
@@ -45,7 +53,8 @@ pub fn patched(old: &[u8], new: &[u8]) -> Bytes {
 
 impl Rig {
     pub fn new(device: Device) -> Result<Self> {
-        Ok(Self { kernel: load(&device, &image())?.kernel("one.step")?, device })
+        let image = image_for(device.info().driver);
+        Ok(Self { kernel: load(&device, &image)?.kernel("one.step")?, device })
     }
 
     /// A row of device memory with `word` all over, which has arrived.

@@ -1,8 +1,8 @@
 //! An ELF code object, and how its metadata says that each kernel is called.
 
 use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, Sym};
+use object::elf::{self, FileHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use rmpv::ValueRef;
 
 use super::Isa;
@@ -100,6 +100,7 @@ impl<'a> CodeObject<'a> {
         if header.e_machine(LE) != elf::EM_AMDGPU || header.e_type(LE) != elf::ET_DYN {
             return Err(Error::new("not a code object: expected a shared object for an AMD GPU"));
         }
+        check_sections(header, bytes)?;
         let mut kernels = Vec::new();
         for segment in header.program_headers(LE, bytes).map_err(damaged)? {
             let Some(mut notes) = segment.notes(LE, bytes).map_err(damaged)? else { continue };
@@ -127,6 +128,25 @@ impl<'a> CodeObject<'a> {
         }
         let kernels = self.kernels.iter().map(Kernel::declaration).collect();
         Ok(Library { code: self.bytes.into(), kernels, globals })
+    }
+}
+
+/// ROCm finds the end of the file from its sections, in a way of its own: it takes their count from
+/// the header alone, and the place of even one that holds no bytes.
+fn check_sections(header: &FileHeader64<LE>, bytes: &[u8]) -> Result<()> {
+    let sections = header.section_headers(LE, bytes).map_err(damaged)?;
+    if sections.is_empty() || sections.len() != usize::from(header.e_shnum(LE)) {
+        return Err(damaged("it has no table of sections"));
+    }
+    let is_outside = |section: &SectionHeader64<LE>| {
+        let len = if section.sh_type(LE) == elf::SHT_NOBITS { 0 } else { section.sh_size(LE) };
+        section.sh_offset(LE).saturating_add(len) > bytes.len() as u64
+    };
+    match sections.iter().position(is_outside) {
+        Some(index) => {
+            Err(damaged(format_args!("section {index} is past its {} bytes", bytes.len())))
+        }
+        None => Ok(()),
     }
 }
 
@@ -183,7 +203,13 @@ impl Kernel {
             _ => None,
         };
         let parameters = self.arguments.iter().filter_map(parameter).collect();
-        Declaration { name: self.name.clone(), parameters, workgroup_size: self.block }
+        Declaration {
+            name: self.name.clone(),
+            parameters,
+            workgroup_size: self.block,
+            max_threads: Some(self.max_threads),
+            shared_memory: Some(self.shared_memory),
+        }
     }
 
     /// Refuses a workgroup that the code was not compiled for.

@@ -1,4 +1,4 @@
-//! Code for AMD's GPUs: code objects, and the compiler's two containers for them.
+//! Code for AMD's GPUs: code objects, and the compiler's container of them for HSA.
 
 mod bundle;
 mod code_object;
@@ -8,21 +8,9 @@ pub use bundle::Bundle;
 pub use code_object::{Argument, ArgumentKind, CodeObject, Kernel};
 pub use isa::Isa;
 
-use crate::cuda;
 use crate::executable::container_root;
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
-
-/// The compiler's name for the format of its executables for HIP.
-pub const HIP_FORMAT: &str = "rocm-hsaco-fb";
-
-/// Reads an executable for HIP, which is laid out as CUDA's is. Its modules are code objects.
-pub fn read_hip(bytes: &[u8]) -> Result<cuda::Executable<'_>> {
-    if !bytes.starts_with(b"HIP1") {
-        return Err(Error::new("not a HIP executable: it does not start with HIP1"));
-    }
-    cuda::Executable::from_root(container_root(bytes)?)
-}
 
 /// An executable for HSA, whose exports agree with their code objects.
 #[derive(Clone, Debug, PartialEq, Eq)]

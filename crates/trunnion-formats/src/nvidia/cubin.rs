@@ -111,7 +111,13 @@ fn kernel(name: &str, info: &[u8]) -> Result<Declaration> {
         return Err(Error::new("its parameters are not numbered from 0 on"));
     }
     let parameters = numbered.into_iter().map(|(_, parameter)| parameter).collect();
-    Ok(Declaration { name: name.into(), parameters, workgroup_size })
+    Ok(Declaration {
+        name: name.into(),
+        parameters,
+        workgroup_size,
+        max_threads: None,
+        shared_memory: None,
+    })
 }
 
 fn parameter(attribute: u8, mut value: Cursor<'_>) -> Result<(u16, Parameter)> {

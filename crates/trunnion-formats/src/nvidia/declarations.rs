@@ -67,7 +67,13 @@ fn kernel(name: &str, tokens: &mut Stream<'_>) -> Result<Option<Declaration>> {
             _ => {}
         }
     }
-    Ok(Some(Declaration { name: name.into(), parameters, workgroup_size }))
+    Ok(Some(Declaration {
+        name: name.into(),
+        parameters,
+        workgroup_size,
+        max_threads: None,
+        shared_memory: None,
+    }))
 }
 
 /// Reads one such as `.param .align 8 .b8 name[16]` or `.param .u64 .ptr .global .align 4 name`.

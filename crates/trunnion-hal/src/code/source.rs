@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use trunnion_formats::debug_info;
 
-/// The origin of a kernel. `--iree-hal-executable-debug-level` sets how much of it is recorded.
+/// The origin of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelSource {

@@ -11,7 +11,7 @@ use crate::rig::*;
 use crate::suite::Suite;
 
 /// The drivers that can use memory which other code allocated.
-const ADOPTING: &[&str] = &["local-sync", "local-task", "cuda", "amdgpu"];
+const ADOPTING: &[&str] = &["local-sync", "local-task", "cuda", "amdgpu", "hip"];
 
 pub fn register(suite: &mut Suite) {
     suite.add(anothers_memory_is_used_in_place_and_kept_for_the_work);

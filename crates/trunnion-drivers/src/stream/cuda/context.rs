@@ -1,25 +1,13 @@
-//! The primary context of a device, and the objects that live in it.
+//! The primary context of a device.
 
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::Arc;
 
 use trunnion_hal::Result;
-use trunnion_sys::cuda::{
-    Api, CU_STREAM_CAPTURE_MODE_RELAXED, CUcontext, CUdevice, CUresult, CUstreamCaptureMode,
-};
+use trunnion_sys::cuda::{Api, CUcontext, CUdevice};
 
 use super::status::call;
-
-/// A pointer that only the library follows.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(in crate::stream) struct Handle<T>(pub(super) T);
-
-// SAFETY: the driver API takes its handles on any thread.
-unsafe impl<T: Copy> Send for Handle<T> {}
-// SAFETY: it locks for itself, but for graphs, which `Vendor` changes only through `&mut`.
-unsafe impl<T: Copy> Sync for Handle<T> {}
+use crate::stream::gpu::Handle;
 
 /// The context that CUDA's runtime uses too, so that a program's own memory and kernels can meet
 /// ours. It lasts until its last user lets go.
@@ -30,40 +18,22 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn retain(api: Api, device: CUdevice) -> Result<Arc<Self>> {
+    pub(super) fn retain(api: Api, device: CUdevice) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the call writes one handle.
         unsafe { call!(api.cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
-        Ok(Arc::new(Self { api, device, raw: Handle(raw) }))
+        Ok(Self { api, device, raw: Handle(raw) })
     }
 
     pub(super) fn raw(&self) -> CUcontext {
         self.raw.0
     }
 
-    pub(super) fn enter(&self) -> Result<Current<'_>> {
+    pub(super) fn push(&self) -> Result<Pushed<'_>> {
         let api = &self.api;
         // SAFETY: the context is retained.
         unsafe { call!(api.cuCtxPushCurrent_v2(self.raw.0)) }?;
-        let mut current = Current { api, capture_mode: None, _thread: PhantomData };
-        // In any other mode, our allocations and waits would fail while the program captures a stream
-        // of its own, and would spoil that capture.
-        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the call swaps one value.
-        unsafe { call!(api.cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
-        current.capture_mode = Some(mode);
-        Ok(current)
-    }
-
-    /// # Safety
-    ///
-    /// `raw` was just made in this context, and `destroy` is the function that frees it.
-    pub(super) unsafe fn own<T: Copy>(
-        self: &Arc<Self>,
-        raw: T,
-        destroy: unsafe extern "C" fn(T) -> CUresult,
-    ) -> Owned<T> {
-        Owned { raw: Handle(raw), destroy, context: self.clone() }
+        Ok(Pushed { api, _thread: PhantomData })
     }
 }
 
@@ -74,43 +44,15 @@ impl Drop for Context {
     }
 }
 
-/// Gives a thread back the context and the capture mode that it had.
-pub(super) struct Current<'a> {
+/// Gives a thread back the context that it had.
+pub(super) struct Pushed<'a> {
     api: &'a Api,
-    capture_mode: Option<CUstreamCaptureMode>,
     _thread: PhantomData<*const ()>,
 }
 
-impl Drop for Current<'_> {
+impl Drop for Pushed<'_> {
     fn drop(&mut self) {
-        // SAFETY: each call writes one value, and undoes what `enter` did on this thread.
-        unsafe {
-            if let Some(mode) = &mut self.capture_mode {
-                (self.api.cuThreadExchangeStreamCaptureMode)(mode);
-            }
-            (self.api.cuCtxPopCurrent_v2)(&mut ptr::null_mut());
-        }
-    }
-}
-
-/// An object that is freed when dropped.
-pub(in crate::stream) struct Owned<T: Copy> {
-    raw: Handle<T>,
-    destroy: unsafe extern "C" fn(T) -> CUresult,
-    context: Arc<Context>,
-}
-
-impl<T: Copy> Owned<T> {
-    pub(super) fn raw(&self) -> T {
-        self.raw.0
-    }
-}
-
-impl<T: Copy> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // This fails only in a context that has faulted, whose objects go when it does.
-        let _current = self.context.enter();
-        // SAFETY: the object is ours alone, and `destroy` is its destructor.
-        unsafe { (self.destroy)(self.raw.0) };
+        // SAFETY: the call writes one value, and undoes what `push` did on this thread.
+        unsafe { (self.api.cuCtxPopCurrent_v2)(&mut ptr::null_mut()) };
     }
 }

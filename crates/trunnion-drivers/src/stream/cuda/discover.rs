@@ -28,8 +28,6 @@ pub(super) struct Chip {
     pub(super) info: DeviceInfo,
     pub(super) limits: Limits,
     pub(super) architecture: Architecture,
-    /// Whether the host may touch managed memory while a kernel that does not use it runs.
-    pub(super) shares_managed_memory: bool,
 }
 
 /// At least one chip.
@@ -81,6 +79,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
     ];
+    let shares_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
     let limits = Limits {
         block: [
             get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
@@ -91,7 +90,8 @@ fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
         shared_memory: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
             .max(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
         can_cooperate: get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
+        shares_managed_memory,
+        pins_shared_memory: !shares_managed_memory,
     };
-    let shares_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
-    Ok(Chip { device, info, limits, architecture, shares_managed_memory })
+    Ok(Chip { device, info, limits, architecture })
 }

@@ -1,30 +1,28 @@
-//! Matches code to the chip, before the driver sees it.
+//! Matches code to the chip, and has the driver load it.
 
-use trunnion_formats::cuda::Executable;
+use std::ffi::CStr;
+use std::ptr;
+
 use trunnion_formats::kernel::Library;
 use trunnion_formats::nvidia::{self, Fatbin, Target};
 use trunnion_hal::{Error, Result, ensure, error};
+use trunnion_sys::cuda::*;
 
 use super::discover::Chip;
+use super::status::call;
 
-pub(super) fn read_executable<'a>(chip: &Chip, image: &'a [u8]) -> Result<Executable<'a>> {
-    let executable = Executable::read(image)?;
-    let (name, chip) = (&chip.info.name, chip.architecture);
-    for (index, code) in executable.modules.iter().enumerate() {
-        let in_module = |error| Error::from(error).context(format_args!("module {index}"));
-        let target = Target::of(code).map_err(in_module)?;
-        let or_earlier = if matches!(target, Target::Ptx(_)) { " or earlier" } else { "" };
-        ensure!(
-            target.runs_on(chip),
-            Unsupported,
-            "the executable holds {target}, which {name} ({chip}) cannot run; compile it with an \
-             --iree-cuda-target of {chip}{or_earlier}"
-        );
-        if let Target::Cubin(_) = target {
-            nvidia::read(code).map_err(in_module)?;
-        }
-    }
-    Ok(executable)
+const LOG_LEN: usize = 8192;
+
+pub(super) fn read_module<'a>(chip: &Chip, code: &'a [u8]) -> Result<Library<'a>> {
+    let (name, chip, target) = (&chip.info.name, chip.architecture, Target::of(code)?);
+    let or_earlier = if matches!(target, Target::Ptx(_)) { " or earlier" } else { "" };
+    ensure!(
+        target.runs_on(chip),
+        Unsupported,
+        "it holds {target}, which {name} ({chip}) cannot run; compile it with an \
+         --iree-cuda-target of {chip}{or_earlier}"
+    );
+    Ok(nvidia::read(code)?)
 }
 
 pub(super) fn read_library<'a>(chip: &Chip, image: &'a [u8]) -> Result<Library<'a>> {
@@ -46,4 +44,27 @@ pub(super) fn read_library<'a>(chip: &Chip, image: &'a [u8]) -> Result<Library<'
         Unsupported,
         "the image holds {held}, so {name} ({chip}) cannot run it; compile it with -arch={chip}"
     ))
+}
+
+/// # Safety
+///
+/// As for [`Vendor::load_module`](crate::stream::vendor::Vendor::load_module).
+pub(super) unsafe fn load(api: &Api, code: &[u8]) -> Result<CUmodule> {
+    let (mut module, mut log) = (ptr::null_mut(), vec![0u8; LOG_LEN + 1]);
+    let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_LEN)];
+    // SAFETY: the code has an end, each option has its value, and the log has the length given.
+    let loaded = unsafe {
+        call!(api.cuModuleLoadDataEx(
+            &mut module,
+            code.as_ptr().cast(),
+            options.len() as u32,
+            options.as_mut_ptr(),
+            values.as_mut_ptr(),
+        ))
+    };
+    loaded.map(|()| module).map_err(|error| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        Error::new(error.kind(), format!("{error}\n{log}").trim_end())
+    })
 }

@@ -6,39 +6,42 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use trunnion_hal::backend::{Address, Slab};
-use trunnion_hal::{Result, ensure};
+use trunnion_hal::{MemoryKind, Result, ensure};
 use trunnion_sys::cuda::*;
 
-use super::context::{Context, Owned};
+use super::Cuda;
 use super::status::{call, check};
+use crate::stream::gpu::Owned;
+use crate::stream::vendor::Located;
 
 pub(super) enum Memory {
-    Device(Owned<CUdeviceptr>),
-    Pinned(Owned<*mut c_void>),
-    Managed(Owned<CUdeviceptr>),
+    Device(Owned<Cuda, CUdeviceptr>),
+    Pinned(Owned<Cuda, *mut c_void>),
+    Managed(Owned<Cuda, CUdeviceptr>),
 }
 
 impl Memory {
-    pub(super) fn device(context: &Arc<Context>, len: usize) -> Result<Self> {
-        let (api, mut address) = (&context.api, 0);
+    pub(super) fn device(cuda: &Arc<Cuda>, len: usize) -> Result<Self> {
+        let (api, mut address) = (&cuda.context.api, 0);
         // SAFETY: the call writes one address, which `cuMemFree` takes.
         unsafe {
             allocated(api, "cuMemAlloc", (api.cuMemAlloc_v2)(&mut address, len))?;
-            Ok(Self::Device(context.own(address, api.cuMemFree_v2)))
+            Ok(Self::Device(Owned::new(cuda, address, api.cuMemFree_v2)))
         }
     }
 
-    pub(super) fn pinned(context: &Arc<Context>, len: usize) -> Result<Self> {
-        let (api, mut start, flags) = (&context.api, ptr::null_mut(), CU_MEMHOSTALLOC_DEVICEMAP);
+    pub(super) fn pinned(cuda: &Arc<Cuda>, len: usize) -> Result<Self> {
+        let (api, mut start, flags) =
+            (&cuda.context.api, ptr::null_mut(), CU_MEMHOSTALLOC_DEVICEMAP);
         // SAFETY: the call writes one pointer, which `cuMemFreeHost` takes.
         unsafe {
             allocated(api, "cuMemHostAlloc", (api.cuMemHostAlloc)(&mut start, len, flags))?;
-            Ok(Self::Pinned(context.own(start, api.cuMemFreeHost)))
+            Ok(Self::Pinned(Owned::new(cuda, start, api.cuMemFreeHost)))
         }
     }
 
-    pub(super) fn managed(context: &Arc<Context>, len: usize) -> Result<Self> {
-        let (api, mut address, mut free) = (&context.api, 0, 0);
+    pub(super) fn managed(cuda: &Arc<Cuda>, len: usize) -> Result<Self> {
+        let (api, mut address, mut free) = (&cuda.context.api, 0, 0);
         // CUDA would grant more than there is, and fail past recovery when the pages are touched.
         // SAFETY: the call writes two integers.
         unsafe { call!(api.cuMemGetInfo_v2(&mut free, &mut 0)) }?;
@@ -47,7 +50,7 @@ impl Memory {
         unsafe {
             let result = (api.cuMemAllocManaged)(&mut address, len, CU_MEM_ATTACH_GLOBAL);
             allocated(api, "cuMemAllocManaged", result)?;
-            Ok(Self::Managed(context.own(address, api.cuMemFree_v2)))
+            Ok(Self::Managed(Owned::new(cuda, address, api.cuMemFree_v2)))
         }
     }
 }
@@ -75,4 +78,32 @@ unsafe impl Slab for Memory {
             Self::Managed(memory) => ptr::with_exposed_provenance_mut(memory.raw() as usize),
         })
     }
+}
+
+pub(super) fn locate(api: &Api, address: Address) -> Result<Option<Located>> {
+    // Where the driver knows nothing, it leaves zeros.
+    let (mut memory_type, mut is_managed, mut ordinal): (CUmemorytype, u32, i32) = (0, 0, 0);
+    let (mut device_address, mut start, mut len): (Address, Address, usize) = (0, 0, 0);
+    let queries: [(_, *mut c_void); 6] = [
+        (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut memory_type).cast()),
+        (CU_POINTER_ATTRIBUTE_IS_MANAGED, (&raw mut is_managed).cast()),
+        (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (&raw mut ordinal).cast()),
+        (CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (&raw mut device_address).cast()),
+        (CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, (&raw mut start).cast()),
+        (CU_POINTER_ATTRIBUTE_RANGE_SIZE, (&raw mut len).cast()),
+    ];
+    let (mut names, mut values) = (queries.map(|it| it.0), queries.map(|it| it.1));
+    let count = queries.len() as u32;
+    // SAFETY: each attribute has a place of its type.
+    unsafe {
+        call!(api.cuPointerGetAttributes(count, names.as_mut_ptr(), values.as_mut_ptr(), address))
+    }?;
+    let kind = match memory_type {
+        _ if is_managed != 0 => MemoryKind::Shared,
+        CU_MEMORYTYPE_DEVICE => MemoryKind::Device,
+        CU_MEMORYTYPE_HOST => MemoryKind::Host,
+        _ => return Ok(None),
+    };
+    let range = start..start.saturating_add(len as u64);
+    Ok(Some(Located { kind, device: ordinal as u64, device_address, range }))
 }

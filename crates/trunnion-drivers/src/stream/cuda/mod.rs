@@ -1,34 +1,31 @@
 //! NVIDIA's GPUs, through the driver API.
 
-mod adopt;
 mod context;
 mod discover;
 mod image;
 mod memory;
-mod module;
 mod status;
+mod table;
 mod transfer;
 mod vendor;
 
-use std::sync::{Arc, OnceLock};
-
-use trunnion_formats::cuda::FORMAT;
+use trunnion_formats::native::CUDA_FORMAT;
 use trunnion_hal::backend::Backend;
 use trunnion_hal::{Result, error};
 use trunnion_sys::cuda::Api;
 
 use super::StreamBackend;
+use super::table::Table;
 use crate::{Driver, Open};
 use context::Context;
 use discover::{Chip, chips, library};
-use transfer::Transfers;
 
 const NAME: &str = "cuda";
 
 pub(crate) const DRIVER: Driver = Driver {
     name: NAME,
     devices: || Ok(chips(&library()?)?.into_iter().map(|chip| chip.info).collect()),
-    runs_format: |format| format == FORMAT,
+    runs_format: |format| format == CUDA_FORMAT,
     // SAFETY: the table is NVIDIA's.
     open: Open::Each(|index| unsafe { open_cuda(library()?, index) }),
 };
@@ -42,12 +39,11 @@ pub unsafe fn open_cuda(api: Api, index: usize) -> Result<Box<dyn Backend>> {
     let chip = (chips(&api)?.into_iter().nth(index))
         .ok_or_else(|| error!(Unavailable, "NVIDIA's driver has no device {index}"))?;
     let context = Context::retain(api, chip.device)?;
-    Ok(Box::new(StreamBackend::new(Cuda { chip, transfers: OnceLock::new(), context })?))
+    Ok(Box::new(StreamBackend::new(Cuda { chip, table: table::table(&api), context })?))
 }
 
 struct Cuda {
     chip: Chip,
-    /// Compiled when a graph first has a copy or a fill.
-    transfers: OnceLock<Transfers>,
-    context: Arc<Context>,
+    table: Table<Self>,
+    context: Context,
 }

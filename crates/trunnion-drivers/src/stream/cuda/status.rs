@@ -23,7 +23,7 @@ pub(super) fn check(api: &Api, function: &str, result: CUresult) -> Result<()> {
 }
 
 #[cold]
-fn describe(api: &Api, function: &str, result: CUresult) -> Error {
+pub(super) fn describe(api: &Api, function: &str, result: CUresult) -> Error {
     let text = |get: unsafe extern "C" fn(CUresult, *mut *const c_char) -> CUresult| {
         let mut text = ptr::null();
         // SAFETY: the call writes one pointer, which is null or to a static string.

@@ -1,74 +1,59 @@
-//! Copies and fills as kernels, for graphs.
-//!
-//! CUDA refuses to update its own copy and fill nodes to memory of another kind, and a slot may hold
-//! any kind. A kernel's node has only addresses, so it can always be updated.
-
-use std::sync::Arc;
+//! Copies and fills: the driver's on a stream, and our own kernels in a graph.
 
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Pattern};
-use trunnion_sys::cuda::CUmodule;
+use trunnion_sys::cuda::{Api, CUstream};
 
-use super::context::{Context, Owned};
-use super::{Cuda, module};
-use crate::stream::vendor::{Kernel, Launch, pointer_to};
+use super::status::call;
+use crate::stream::operation::Transfer;
+use crate::stream::vendor::TransferCode;
 
 const THREADS: u32 = 256;
 /// Enough to fill the largest chip several times over.
 const MAX_BLOCKS: u64 = 8192;
 
-pub(super) struct Transfers {
-    copy: Kernel<Cuda>,
-    fill: Kernel<Cuda>,
-    _module: Owned<CUmodule>,
-}
+pub(super) const CODE: TransferCode = TransferCode {
+    code: include_bytes!("transfer.ptx"),
+    copy: "trunnion_copy",
+    fill: "trunnion_fill",
+    threads: THREADS,
+};
 
-impl Transfers {
-    pub(super) fn load(context: &Arc<Context>) -> Result<Self> {
-        // SAFETY: it is PTX.
-        let module = unsafe { module::load(context, include_bytes!("transfer.ptx")) }?;
-        let [copy, fill] = ["trunnion_copy", "trunnion_fill"].map(|symbol| {
-            let function = module::function(&context.api, &module, symbol);
-            function.map(|function| Kernel::new(function, [THREADS, 1, 1], 0))
-        });
-        Ok(Self { copy: copy?, fill: fill?, _module: module })
-    }
-
-    pub(super) fn copy<T>(
-        &self,
-        source: Address,
-        target: Address,
-        len: u64,
-        call: impl FnOnce(Launch<'_, Cuda>) -> T,
-    ) -> T {
-        let (width, grid) = shape(source | target, len, &[16, 4]);
-        let arguments =
-            &[pointer_to(&target), pointer_to(&len), pointer_to(&source), pointer_to(&width)];
-        call(Launch { kernel: &self.copy, grid, arguments })
-    }
-
-    pub(super) fn fill<T>(
-        &self,
-        target: Address,
-        len: u64,
-        pattern: Pattern,
-        call: impl FnOnce(Launch<'_, Cuda>) -> T,
-    ) -> T {
-        let word = match pattern {
-            Pattern::U8(byte) => u32::from(byte) * 0x0101_0101,
-            Pattern::U16(half) => u32::from(half) * 0x0001_0001,
-            Pattern::U32(word) => word,
-        };
-        let (width, grid) = shape(target, len, &[16, 4, 2]);
-        let arguments =
-            &[pointer_to(&target), pointer_to(&len), pointer_to(&word), pointer_to(&width)];
-        call(Launch { kernel: &self.fill, grid, arguments })
+pub(super) fn plan(transfer: Transfer) -> (u32, [u64; 4]) {
+    match transfer {
+        Transfer::Copy { source, target, len } => {
+            let (width, blocks) = shape(source | target, len as u64, &[16, 4]);
+            (blocks, [target, len as u64, source, width])
+        }
+        Transfer::Fill { target, len, pattern } => {
+            let (width, blocks) = shape(target, len as u64, &[16, 4, 2]);
+            (blocks, [target, len as u64, pattern.word().into(), width])
+        }
     }
 }
 
-/// The first of `widths` that divides the address and the length, or else 1, and the grid for it.
-fn shape(address: Address, len: u64, widths: &[u32]) -> (u32, [u32; 3]) {
-    let divides = |width: &u32| (address | len).is_multiple_of((*width).into());
+/// The first of `widths` that divides the address and the length, or else 1, and the blocks for it.
+fn shape(address: Address, len: u64, widths: &[u64]) -> (u64, u32) {
+    let divides = |&width: &u64| (address | len).is_multiple_of(width);
     let width = widths.iter().copied().find(divides).unwrap_or(1);
-    (width, [len.div_ceil((width * THREADS).into()).min(MAX_BLOCKS) as u32, 1, 1])
+    (width, len.div_ceil(width * u64::from(THREADS)).min(MAX_BLOCKS) as u32)
+}
+
+/// # Safety
+///
+/// As for [`Vendor::start_transfer`](crate::stream::vendor::Vendor::start_transfer).
+pub(super) unsafe fn start(api: &Api, stream: CUstream, transfer: Transfer) -> Result<()> {
+    // SAFETY: the caller vouches for the stream and the memory.
+    unsafe {
+        match transfer {
+            Transfer::Copy { source, target, len } => {
+                call!(api.cuMemcpyAsync(target, source, len, stream))
+            }
+            Transfer::Fill { target: to, len, pattern } => match pattern {
+                Pattern::U8(byte) => call!(api.cuMemsetD8Async(to, byte, len, stream)),
+                Pattern::U16(half) => call!(api.cuMemsetD16Async(to, half, len / 2, stream)),
+                Pattern::U32(word) => call!(api.cuMemsetD32Async(to, word, len / 4, stream)),
+            },
+        }
+    }
 }

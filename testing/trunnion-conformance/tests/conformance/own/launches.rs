@@ -13,7 +13,7 @@ use crate::counting::ALLOCATOR;
 const CPUS: &[&str] = &["local-sync", "local-task"];
 
 /// The drivers that tell a kernel's occupancy and launch it cooperatively.
-const COOPERATIVE: &[&str] = &["cuda"];
+const COOPERATIVE: &[&str] = &["cuda", "hip"];
 
 pub fn register(suite: &mut Suite) {
     suite.add(arguments_of_every_kind_arrive);

@@ -1,12 +1,16 @@
-//! The compiler's executables for CUDA: modules of PTX, and the kernels that they export.
+//! The compiler's executables for CUDA and for HIP, which are laid out alike: modules of the
+//! vendor's code, and the kernels that they export.
 
 use crate::debug_info::{Origin, SourceFile};
 use crate::executable::container_root;
 use crate::flatbuffer::Table;
+use crate::kernel::{Declaration, Parameter};
 use crate::{Error, Result};
 
-/// The compiler's name for the format.
-pub const FORMAT: &str = "cuda-nvptx-fb";
+/// The compiler's name for the format whose modules are PTX or cubins.
+pub const CUDA_FORMAT: &str = "cuda-nvptx-fb";
+/// The same for that whose modules are code objects.
+pub const HIP_FORMAT: &str = "rocm-hsaco-fb";
 
 /// An executable whose exports all name one of its modules.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,13 +63,12 @@ const EXPORT_NAME: usize = 7;
 impl<'a> Executable<'a> {
     /// Reads an executable, from its 64-byte header on.
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
-        if !bytes.starts_with(b"CDA1") {
-            return Err(Error::new("not a CUDA executable: it does not start with CDA1"));
+        if !matches!(bytes.get(..4), Some(b"CDA1" | b"HIP1")) {
+            return Err(Error::new(
+                "not a native executable: it starts with neither CDA1 nor HIP1",
+            ));
         }
-        Self::from_root(container_root(bytes)?)
-    }
-
-    pub(crate) fn from_root(root: Table<'a>) -> Result<Self> {
+        let root = container_root(bytes)?;
         let modules = root.read_each(MODULES, "module", |module| {
             Some(module.bytes(MODULE_IMAGE)?)
                 .filter(|image| !image.is_empty())
@@ -74,6 +77,33 @@ impl<'a> Executable<'a> {
         let exports = root.read_each(EXPORTS, "export", |table| export(table, modules.len()))?;
         let source_files = root.read_each(SOURCE_FILES, "source file", SourceFile::read)?;
         Ok(Self { modules, exports, source_files })
+    }
+}
+
+impl Export<'_> {
+    /// Refuses a kernel that cannot be launched as this export says. A vendor reads as many arguments
+    /// as the code takes, whatever it was given, so the code may take fewer but never more.
+    pub fn check_against(&self, code: &Declaration) -> Result<()> {
+        let Self { block, constant_count, binding_count, .. } = *self;
+        let mut given = (std::iter::repeat_n(Parameter::ADDRESS_LEN, binding_count))
+            .chain(std::iter::repeat_n(size_of::<u32>(), constant_count));
+        let misfit = code.parameters.iter().position(|taken| given.next() != Some(taken.len));
+        let threads = block.into_iter().fold(1, u32::saturating_mul);
+        let fault = match (misfit, code.workgroup_size, code.max_threads) {
+            (Some(index), ..) => format!(
+                "it is said to take {binding_count} bindings and {constant_count} constants, and \
+                 parameter {index} of its code is a {}",
+                code.parameters[index]
+            ),
+            (_, Some(fixed), _) if fixed != block => {
+                format!("it has workgroups of {block:?} threads, and its code needs {fixed:?}")
+            }
+            (.., Some(most)) if threads > most => {
+                format!("it has workgroups of {block:?} threads, and its code allows {most}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(fault))
     }
 }
 

@@ -1,0 +1,123 @@
+//! Graphs, all of whose nodes are kernels.
+//!
+//! Neither vendor updates its own copy and fill nodes to memory of another kind, and a slot may hold
+//! any kind. A kernel's node has only addresses, so it can always be updated.
+
+use std::ptr;
+
+use trunnion_hal::{Result, error};
+
+use super::{Gpu, Handle, Module, Owned, Stream};
+use crate::stream::operation::{Kernel, Launch, Operation, Transfer, pointer_to};
+use crate::stream::table::{Raw, invoke};
+use crate::stream::vendor::Vendor;
+
+pub(super) struct Transfers<V: Vendor> {
+    copy: Kernel<V>,
+    fill: Kernel<V>,
+    _module: Module<V>,
+}
+
+impl<V: Vendor> Gpu<V> {
+    pub(in crate::stream) fn create_graph(&self) -> Result<Owned<V, V::Graph>> {
+        let destroy = self.table().destroy_graph;
+        // SAFETY: the call writes one handle, of the kind that the destructor takes.
+        unsafe { self.create(destroy, |graph| invoke!(self.create_graph(graph, 0))) }
+    }
+
+    /// Adds an operation that is not cooperative, or with `None` a node that only joins others.
+    ///
+    /// # Safety
+    ///
+    /// `after` are nodes of this graph, and the operation's function outlives it.
+    pub(in crate::stream) unsafe fn add_node(
+        &self,
+        graph: &mut Owned<V, V::Graph>,
+        after: &[Handle<V::Node>],
+        operation: Option<Operation<'_, V>>,
+    ) -> Result<Handle<V::Node>> {
+        let (graph, count, mut node) = (graph.raw(), after.len(), Raw::null());
+        let after = if count == 0 { ptr::null() } else { after.as_ptr().cast() };
+        // SAFETY: the caller vouches for the nodes, whose `Handle` is transparent, and the call
+        // copies the arguments.
+        unsafe {
+            match operation {
+                Some(operation) => self.as_node(operation, |parameters| {
+                    invoke!(self.add_kernel_node(&mut node, graph, after, count, parameters))
+                }),
+                None => invoke!(self.add_empty_node(&mut node, graph, after, count)),
+            }
+        }?;
+        Ok(Handle(node))
+    }
+
+    pub(in crate::stream) fn instantiate(
+        &self,
+        graph: &Owned<V, V::Graph>,
+    ) -> Result<Owned<V, V::Instance>> {
+        let destroy = self.table().destroy_instance;
+        // SAFETY: the call writes one handle, of the kind that the destructor takes.
+        unsafe { self.create(destroy, |made| invoke!(self.instantiate(made, graph.raw(), 0))) }
+    }
+
+    /// Changes a node's addresses for later launches, and leaves those in flight alone.
+    ///
+    /// # Safety
+    ///
+    /// `node` is of the graph that made the instance, and its operation differs only in addresses.
+    pub(in crate::stream) unsafe fn update_node(
+        &self,
+        instance: &mut Owned<V, V::Instance>,
+        node: Handle<V::Node>,
+        operation: Operation<'_, V>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the node, and the call copies the arguments.
+        self.as_node(operation, |parameters| unsafe {
+            invoke!(self.update_node(instance.raw(), node.0, parameters))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`start`](Self::start), for the operation that each node has now.
+    pub(in crate::stream) unsafe fn launch(
+        &self,
+        stream: &Stream<V>,
+        instance: &mut Owned<V, V::Instance>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the graph's operations.
+        unsafe { invoke!(self.launch_instance(instance.raw(), stream.raw())) }
+    }
+
+    /// Lends `call` an operation as the parameters of a kernel's node.
+    fn as_node(
+        &self,
+        operation: Operation<'_, V>,
+        call: impl FnOnce(&V::NodeParameters) -> Result<()>,
+    ) -> Result<()> {
+        let transfer = match operation {
+            Operation::Launch(launch) => return call(&V::node_parameters(&launch)),
+            Operation::Transfer(transfer) => transfer,
+        };
+        let Transfers { copy, fill, .. } = self.transfers()?;
+        let kernel = if matches!(transfer, Transfer::Copy { .. }) { copy } else { fill };
+        let (groups, values) = self.plan_transfer(transfer);
+        let arguments = &values.each_ref().map(pointer_to);
+        call(&V::node_parameters(&Launch { kernel, grid: [groups, 1, 1], arguments }))
+    }
+
+    fn transfers(&self) -> Result<&Transfers<V>> {
+        if let Some(transfers) = self.transfers.get() {
+            return Ok(transfers);
+        }
+        let ours = (self.transfer_code())
+            .ok_or_else(|| error!(Failed, "no graph can hold a transfer on this chip"))?;
+        // SAFETY: the code is our own.
+        let module = unsafe { self.load(ours.code) }?;
+        let kernel = |symbol| {
+            self.find_function(&module, symbol).map(|it| Kernel::new(it, [ours.threads, 1, 1], 0))
+        };
+        let (copy, fill) = (kernel(ours.copy)?, kernel(ours.fill)?);
+        Ok(self.transfers.get_or_init(|| Transfers { copy, fill, _module: module }))
+    }
+}

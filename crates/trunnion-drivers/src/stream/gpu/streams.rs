@@ -1,0 +1,145 @@
+//! Streams and events.
+
+use std::ffi::c_uint;
+use std::ptr;
+use std::time::Duration;
+
+use trunnion_hal::Result;
+
+use super::{Gpu, Owned};
+use crate::stream::operation::{Kernel, Launch, Operation};
+use crate::stream::table::{Raw, Table, invoke};
+use crate::stream::vendor::Vendor;
+
+pub(in crate::stream) type Stream<V> = Owned<V, <V as Vendor>::Stream>;
+pub(in crate::stream) type Event<V> = Owned<V, <V as Vendor>::Event>;
+
+/// A place in a stream's work.
+pub(in crate::stream) enum Point<'a, V: Vendor> {
+    Event(&'a Event<V>),
+    End(&'a Stream<V>),
+}
+
+impl<V: Vendor> Gpu<V> {
+    /// A stream that waits for no other.
+    pub(in crate::stream) fn create_stream(&self) -> Result<Stream<V>> {
+        // SAFETY: the call writes one handle, of the kind that the destructor takes.
+        unsafe {
+            self.create(self.table().destroy_stream, |stream| {
+                invoke!(self.create_stream(stream, V::CONSTANTS.non_blocking_stream))
+            })
+        }
+    }
+
+    pub(in crate::stream) fn create_event(&self) -> Result<Event<V>> {
+        self.event(V::CONSTANTS.untimed_event)
+    }
+
+    /// An event that keeps the time at which it is reached.
+    pub(in crate::stream) fn create_timing_event(&self) -> Result<Event<V>> {
+        self.event(V::CONSTANTS.timed_event)
+    }
+
+    fn event(&self, flags: c_uint) -> Result<Event<V>> {
+        let destroy = self.table().destroy_event;
+        // SAFETY: the call writes one handle, of the kind that the destructor takes.
+        unsafe { self.create(destroy, |event| invoke!(self.create_event(event, flags))) }
+    }
+
+    /// The time between two timing events, which are both reached.
+    pub(in crate::stream) fn elapsed(&self, from: &Event<V>, to: &Event<V>) -> Result<Duration> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both are alive, and the call writes one number.
+        unsafe { invoke!(self.elapsed_time(&mut milliseconds, from.raw(), to.raw())) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    /// Makes later work on the stream `then` wait for what is now on `first`, by way of an event.
+    ///
+    /// # Safety
+    ///
+    /// Both are native handles of live streams, or name default ones.
+    pub(in crate::stream) unsafe fn order_streams(
+        &self,
+        first: u64,
+        then: u64,
+        event: &Event<V>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the streams.
+        unsafe {
+            invoke!(self.record_event(event.raw(), Raw::from_bits(first)))?;
+            invoke!(self.make_stream_wait(Raw::from_bits(then), event.raw(), 0))
+        }
+    }
+
+    /// Moves an event to the end of the work now on a stream.
+    pub(in crate::stream) fn record(&self, event: &Event<V>, stream: &Stream<V>) -> Result<()> {
+        // SAFETY: both are alive.
+        unsafe { invoke!(self.record_event(event.raw(), stream.raw())) }
+    }
+
+    /// Whether the work before a point is over.
+    pub(in crate::stream) fn is_reached(&self, point: Point<'_, V>) -> Result<bool> {
+        let Table { query_event, query_stream, .. } = self.table();
+        // SAFETY: the event or the stream is alive.
+        let (name, status) = unsafe {
+            match point {
+                Point::Event(event) => (query_event.0, query_event.1(event.raw())),
+                Point::End(stream) => (query_stream.0, query_stream.1(stream.raw())),
+            }
+        };
+        if status == V::CONSTANTS.not_ready {
+            return Ok(false);
+        }
+        self.check(name, status).map(|()| true)
+    }
+
+    /// Waits until it is.
+    pub(in crate::stream) fn reach(&self, point: Point<'_, V>) -> Result<()> {
+        // SAFETY: the event or the stream is alive.
+        unsafe {
+            match point {
+                Point::Event(event) => invoke!(self.wait_for_event(event.raw())),
+                Point::End(stream) => invoke!(self.wait_for_stream(stream.raw())),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The operation is sound, and its memory and function stay valid until it is over.
+    pub(in crate::stream) unsafe fn start(
+        &self,
+        stream: &Stream<V>,
+        operation: Operation<'_, V>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match operation {
+                Operation::Launch(launch) => self.start_kernel(stream.raw(), &launch),
+                Operation::Transfer(transfer) => self.start_transfer(stream.raw(), transfer),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`start`](Self::start).
+    unsafe fn start_kernel(&self, stream: V::Stream, launch: &Launch<'_, V>) -> Result<()> {
+        let Kernel { function, shape } = launch.kernel;
+        let ([x, y, z], [width, height, depth]) = (launch.grid, shape.workgroup_size);
+        let (shared, arguments) = (shape.shared_memory, launch.arguments.as_ptr().cast_mut());
+        let extra = ptr::null_mut();
+        // SAFETY: the caller vouches for the launch, which only copies its arguments.
+        unsafe {
+            match shape.is_cooperative {
+                true => invoke!(self.launch_cooperative(
+                    function.0, x, y, z, width, height, depth, shared, stream, arguments
+                )),
+                false => invoke!(self.launch(
+                    function.0, x, y, z, width, height, depth, shared, stream, arguments, extra
+                )),
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! A command, with its addresses resolved.
+
+use std::ffi::c_void;
+
+use smallvec::SmallVec;
+use trunnion_hal::backend::{Address, Pattern, Shape};
+
+use super::gpu::Handle;
+use super::vendor::Vendor;
+
+/// The most buffers that a kernel may take, so that a launch's arguments fit on the stack.
+pub(super) const MAX_BINDINGS: usize = 64;
+/// The same for its constants.
+pub(super) const MAX_CONSTANTS: usize = 128;
+
+/// The same for all the arguments of a user's kernel.
+pub(super) const MAX_ARGUMENTS: usize = MAX_BINDINGS + MAX_CONSTANTS;
+
+/// A pointer to each argument of a launch in turn, for the vendor to copy.
+pub(super) type Arguments = SmallVec<[*mut c_void; MAX_ARGUMENTS]>;
+
+pub(super) fn pointer_to<T: ?Sized>(argument: &T) -> *mut c_void {
+    std::ptr::from_ref(argument).cast_mut().cast()
+}
+
+pub(super) enum Operation<'a, V: Vendor> {
+    Launch(Launch<'a, V>),
+    Transfer(Transfer),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Transfer {
+    Copy { source: Address, target: Address, len: usize },
+    Fill { target: Address, len: usize, pattern: Pattern },
+}
+
+/// A function and the shape of its workgroups.
+pub(super) struct Kernel<V: Vendor> {
+    pub(super) function: Handle<V::Function>,
+    pub(super) shape: Shape,
+}
+
+impl<V: Vendor> Kernel<V> {
+    pub(super) fn new(
+        function: Handle<V::Function>,
+        workgroup_size: [u32; 3],
+        shared_memory: u32,
+    ) -> Self {
+        Self { function, shape: Shape { workgroup_size, shared_memory, is_cooperative: false } }
+    }
+}
+
+pub(super) struct Launch<'a, V: Vendor> {
+    pub(super) kernel: &'a Kernel<V>,
+    pub(super) grid: [u32; 3],
+    /// As [`Arguments`]. They point to values that live as long as this does.
+    pub(super) arguments: &'a [*mut c_void],
+}
