@@ -25,6 +25,8 @@ usage: cargo xtask TASK
              build the amdgpu driver's own kernels for each chip
   bench-amdgpu
              time the host's share of a replay on a simulated chip: gfx1100, or gfx942 if given
+  bench-level-zero
+             time a pooled allocation beside zeMemAllocDevice, on Intel's driver: dg2, or pvc if given
   images     build the kernels of the example and of the conformance suite
   env        set up a software GPU, and print the `export` lines that make it present
   bench      time the workloads beside IREE's own runtime
@@ -46,6 +48,8 @@ fn main() -> ExitCode {
         ["env", ref rest @ ..] => env::print(rest),
         ["bench-amdgpu"] => bench_amdgpu("gfx1100"),
         ["bench-amdgpu", chip] => bench_amdgpu(chip),
+        ["bench-level-zero"] => bench_level_zero("dg2"),
+        ["bench-level-zero", chip] => bench_level_zero(chip),
         ["device-library"] => device_library::build(),
         ["images"] => images::build(),
         ["lint"] => test::lint(),
@@ -79,6 +83,13 @@ fn bench_amdgpu(chip: &str) -> Result {
     // Running would build only the program, and not the probe beside it.
     run(&mut cargo("build --release --package trunnion-amd-bench"))?;
     run(cargo("run --quiet --release --package trunnion-amd-bench").envs(variables))
+}
+
+fn bench_level_zero(chip: &str) -> Result {
+    let variables = env::set_up(&["level-zero-intel", chip])?;
+    let mut bench = cargo("run --quiet --release --package trunnion-ze-bench");
+    // The validation layer would add to the driver's time.
+    run(bench.envs(variables).env_remove("ZE_ENABLE_VALIDATION_LAYER"))
 }
 
 /// Becomes the script `scripts/NAME`, so that its messages and exit status are the task's.

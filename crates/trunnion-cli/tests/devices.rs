@@ -7,7 +7,7 @@ use trunnion::Device;
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{
     DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_folder, has_workload,
-    own_binary, python, run_trials, stdout_of, suite_folder, temp_dir, workload,
+    level_zero, own_binary, python, run_trials, stdout_of, suite_folder, temp_dir, workload,
 };
 
 const SUCCESS: &str = "[SUCCESS] all function outputs matched their expected values.\n";
@@ -44,12 +44,28 @@ fn main() -> ExitCode {
             });
         }));
     }
+    trials.extend(level_zero::INTEL_CHIPS.iter().map(|chip| minilm_on_intels_driver(chip)));
     let with_compiler = Devices::new(|name| {
         Device::open(name).map_err(|error| error.to_string())?;
         suite_folder().map(|folder| (name, folder))
     });
     trials.extend(with_compiler.trials("onnx_operators", onnx_operators));
     run_trials(trials)
+}
+
+/// With no device it runs nothing, but it compiles every kernel and takes every call.
+fn minilm_on_intels_driver(chip: &'static str) -> Trial {
+    Trial::ignorable_test(format!("level-zero::intel::{chip}::minilm"), move || {
+        if std::env::var_os("TRUNNION_SLOW").is_none() {
+            return Ok(Completion::ignored_with("`cargo xtask test level-zero --slow` runs it"));
+        }
+        let mut command = trunnion("run");
+        command.envs(level_zero::intel_driver(chip)?).env("TRUNNION_CACHE_DIR", "");
+        command.args(["--device=level-zero", "--flagfile"]);
+        let report = stdout_of(command.arg(workload("minilm", Target::Vulkan).flagfile));
+        assert!(report.contains("xf32="), "{report}");
+        Ok(Completion::Completed)
+    })
 }
 
 /// What `cargo xtask onnx --sample --no-peer` does.
@@ -68,7 +84,9 @@ fn reason_to_skip(device: &str, workload: &str) -> Option<&'static str> {
     if !has_workload(workload, Target::for_device(device)) {
         return Some("it is not in this pack");
     }
-    let is_slow = is_amd(device) && amd::is_simulated() && !QUICK_WORKLOADS.contains(&workload);
+    let is_simulated = (is_amd(device) && amd::is_simulated())
+        || (device == "level-zero" && level_zero::is_simulated());
+    let is_slow = is_simulated && !QUICK_WORKLOADS.contains(&workload);
     (is_slow && std::env::var_os("TRUNNION_SLOW").is_none())
         .then_some("it is slow on a simulated GPU; `cargo xtask test DEVICE --slow` runs it")
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use trunnion_testkit::spirv::from_opencl;
 use trunnion_testkit::{conda, temp_dir};
 
 use crate::{Result, root, run};
@@ -22,7 +23,7 @@ const CLANG_FLAGS: &str = "--offload-device-only -nogpuinc -nogpulib -fno-ident 
 const PTX: &str = "-x cuda --offload-arch=sm_60 --cuda-feature=+ptx70 -S";
 const BUNDLE: &str = "-x hip --offload-arch=gfx1100,gfx942 -mcode-object-version=5";
 
-/// Each image's folder, name and flags. One for SPIR-V belongs here, from a source of its own.
+/// Each image's folder, name and flags.
 const BY_CLANG: [(&str, &str, &[&str]); 7] = [
     (EXAMPLE, "kernels.ptx", &[PTX]),
     (EXAMPLE, "kernels.hipfb", &[BUNDLE]),
@@ -49,6 +50,10 @@ const BY_NVCC: [(&str, &str); 5] = [
 ];
 
 pub fn build() -> Result {
+    for folder in [EXAMPLE, SUITE].map(|folder| root().join(folder)) {
+        let module = from_opencl(&fs::read_to_string(folder.join("kernels.cl"))?);
+        fs::write(folder.join("images/opencl.spv"), module)?;
+    }
     let clang = conda(&CLANG)?.join("bin/clang-22");
     for (folder, name, flags) in BY_CLANG {
         let mut compile = Command::new(&clang);

@@ -9,8 +9,8 @@ use crate::CpuKernel;
 /// Kernels as a compiler left them, or as Rust functions.
 ///
 /// Bytes or text convert into one, and their kind is told from their content: PTX, a cubin or a
-/// fatbin for CUDA; a code object or an offload bundle for AMD's GPUs; or an executable from
-/// `iree-compile`. So does a list of [`CpuKernel`]s.
+/// fatbin for CUDA; a code object or an offload bundle for AMD's GPUs; Kernel SPIR-V or a native
+/// binary for Level Zero; or an executable from `iree-compile`. So does a list of [`CpuKernel`]s.
 #[derive(Clone)]
 pub struct Image {
     pub(super) content: Content,

@@ -36,9 +36,13 @@ impl Solver {
     /// Records a step of an odd number of `sweeps`, for a side from 3 to 65,535.
     pub fn new(device: &Device, problem: Problem, sweeps: u32) -> Result<Self> {
         assert!(sweeps % 2 == 1 && (3..1 << 16).contains(&problem.side));
-        // An image for another kind of device, such as SPIR-V, is one more entry here.
-        let images =
-            [Image::from(PTX), include_bytes!("images/kernels.hipfb").into(), super::cpu::image()];
+        // An image for another kind of device is one more entry here.
+        let images = [
+            Image::from(PTX),
+            include_bytes!("images/kernels.hipfb").into(),
+            include_bytes!("images/opencl.spv").into(),
+            super::cpu::image(),
+        ];
         // SAFETY: the code is our own.
         let executable = unsafe { device.load_any(images) }?;
         let kernel = |name| executable.kernel(name)?.with_workgroup_size([THREADS, 1, 1]);

@@ -31,6 +31,10 @@ fn anothers_memory_is_used_in_place_and_kept_for_the_work(rig: &Rig) {
         let address = theirs.address() + ROW as u64;
         // SAFETY: `theirs` outlives all use of the row, and is idle meanwhile.
         let imported = unsafe { rig.import_raw(kind, address, ROW, owner.clone()) };
+        if rig.name == "level-zero" {
+            // Only memory of its own context is taken, which the driver's tests cover.
+            return assert_refused(imported, &["context has nothing"]);
+        }
         if !ADOPTING.contains(&rig.name) {
             return assert_error(imported, ErrorKind::Unsupported, &[&rig.info().name]);
         }

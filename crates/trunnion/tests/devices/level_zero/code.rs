@@ -23,7 +23,7 @@ fn cached_files() -> Vec<PathBuf> {
 }
 
 /// What the driver made of the only module that was compiled, which follows a checksum on disk.
-pub fn native_binary() -> Vec<u8> {
+fn native_binary() -> Vec<u8> {
     let [file] = &cached_files()[..] else { panic!("not one binary") };
     fs::read(file).unwrap().split_off(32)
 }
@@ -77,9 +77,11 @@ fn a_native_binary_runs_only_on_its_own_chip() {
     assert_refused(try_load(&device, stripped), ErrorKind::Unsupported, &["lacks the SPIR-V"]);
 }
 
+pub const UNLINKED: &str =
+    "void nowhere(global int *x); kernel void calls(global int *x) { nowhere(x); }";
+
 fn a_failed_build_gives_its_log() {
-    let source = "void nowhere(global int *x); kernel void calls(global int *x) { nowhere(x); }";
-    let failed = try_load(&open(), from_opencl(source));
+    let failed = try_load(&open(), from_opencl(UNLINKED));
     assert_refused(failed, ErrorKind::InvalidData, &["build log", "nowhere"]);
 }
 

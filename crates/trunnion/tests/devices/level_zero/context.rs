@@ -16,6 +16,7 @@ super::cases![
     a_callers_context_is_shared_and_never_destroyed,
     a_context_needs_distinct_devices_of_its_driver,
     two_contexts_and_two_devices_work_side_by_side,
+    copies_between_a_contexts_devices_are_direct_where_they_can_be,
     a_queue_is_lent_again_only_when_idle,
     teardown_runs_queues_device_memory_host_memory_context,
     closing_reports_what_failed_and_what_is_still_in_use,
@@ -108,6 +109,18 @@ fn two_contexts_and_two_devices_work_side_by_side() {
     drop(rows);
     contexts.into_iter().for_each(|context| context.close().unwrap());
     assert_eq!(count("objects"), 0);
+}
+
+fn copies_between_a_contexts_devices_are_direct_where_they_can_be() {
+    let (context, apart) = (LevelZeroContext::open(&BOTH).unwrap(), open());
+    for (device, is_direct) in [(&context[0], is_current()), (&apart, false)] {
+        let (source, target) = (row(&context[1], 5), row(device, 0));
+        // Without a spare slab, any use of host memory shows.
+        [&context[1], device].iter().for_each(|device| device.trim().unwrap());
+        let [staged] = added(["zeMemAllocHost"], || source.copy_to(&target).unwrap());
+        assert_eq!(staged == 0, is_direct);
+        assert_row(&target, 5);
+    }
 }
 
 fn a_queue_is_lent_again_only_when_idle() {

@@ -6,19 +6,19 @@ use std::fs;
 use trunnion::ErrorKind;
 use trunnion_testkit::level_zero::{fail_call, failed_call};
 
-use super::tour::{expected, tour};
+use super::tour::{Images, expected, tour};
 use super::*;
 
 super::cases![each_call_fails_in_turn_and_nothing_leaks, a_device_works_on_after_a_failed_call];
 
 fn each_call_fails_in_turn_and_nothing_leaks() {
-    let (spirv, cache) = (spirv(), std::env::var_os("TRUNNION_CACHE_DIR").unwrap());
-    assert_eq!(tour(&spirv).unwrap(), expected());
+    let (images, cache) = (Images::new(), std::env::var_os("TRUNNION_CACHE_DIR").unwrap());
+    assert_eq!(tour(&images).unwrap(), expected());
     let mut failed = BTreeSet::new();
     for nth in 1.. {
         let _ = fs::remove_dir_all(&cache);
         fail_call(nth);
-        let outcome = tour(&spirv);
+        let outcome = tour(&images);
         assert_eq!(count("objects"), 0, "after call {nth}, {:?}", failed_call());
         let Some(call) = failed_call() else { break };
         match outcome {

@@ -4,6 +4,7 @@
 mod code;
 mod context;
 mod failures;
+mod intel;
 mod memory;
 mod replay;
 mod spy;
@@ -39,7 +40,7 @@ pub fn trials() -> Vec<Trial> {
             alone(&format!("level-zero::driver::{name}"), &own_cache, body);
         })
     };
-    cases.concat().into_iter().flat_map(trial).collect()
+    cases.concat().into_iter().flat_map(trial).chain(intel::trials()).collect()
 }
 
 #[track_caller]

@@ -1,8 +1,25 @@
 //! Every sequence of calls that the driver makes, in one go.
 
 use trunnion::{LevelZeroContext, MemoryKind, Result};
+use trunnion_testkit::{Target, compile};
 
 use super::*;
+
+/// Each has a kernel `step`.
+pub struct Images {
+    own: Vec<u8>,
+    compiled: Vec<u8>,
+}
+
+impl Images {
+    pub fn new() -> Self {
+        let source = include_str!(
+            "../../../../../testing/trunnion-conformance/tests/conformance/kernels.mlir"
+        );
+        let compiled = compile(source, Target::Vulkan, &["--compile-mode=hal-executable"]);
+        Self { own: spirv(), compiled: std::fs::read(compiled).unwrap() }
+    }
+}
 
 /// What the rows hold after the [`tour`].
 pub fn expected() -> Vec<u32> {
@@ -12,16 +29,16 @@ pub fn expected() -> Vec<u32> {
 }
 
 /// Opens both GPUs, uses them, and closes them. It stops at the first error.
-pub fn tour(spirv: &[u8]) -> Result<Vec<u32>> {
+pub fn tour(images: &Images) -> Result<Vec<u32>> {
     let context = LevelZeroContext::open(&BOTH)?;
-    let words = work(&context, spirv)?;
+    let words = work(&context, images)?;
     context.close().map(|()| words)
 }
 
-fn work(context: &LevelZeroContext, spirv: &[u8]) -> Result<Vec<u32>> {
+fn work(context: &LevelZeroContext, images: &Images) -> Result<Vec<u32>> {
     let (device, len) = (&context[0], 4 * WORDS);
     drop(context.take_queue(device)?);
-    let step = try_load(device, spirv.into())?.kernel("step")?;
+    let step = try_load(device, images.own.clone())?.kernel("step")?;
     let step = step.with_workgroup_size([WORDS as u32, 1, 1])?;
     let [own, shared, host] = [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host];
     let (own, shared) =
@@ -48,12 +65,20 @@ fn work(context: &LevelZeroContext, spirv: &[u8]) -> Result<Vec<u32>> {
     device.submit(&commands, &[&own])?.wait()?;
     device.submit(&commands, &[&shared])?.is_done()?;
 
+    let compiled = try_load(device, images.compiled.clone())?.kernel("step")?;
+    // Not device memory, which the validation layer would read to log a launch that fails.
+    let counts = device.allocate(MemoryKind::Host, 12)?;
+    counts.write(0, bytemuck::cast_slice(&[WORDS as u32, 1, 1]))?;
     let mut recorder = device.record();
-    // SAFETY: as above.
-    unsafe { recorder.launch(&step, [1; 3], args![&own, 3u32]) }?;
-    device.profile(&recorder.finish()?, &[&own])?;
+    // SAFETY: a row has a word for each workgroup.
+    unsafe { recorder.dispatch_indirect(&compiled, &counts, &[3], &[row_in(0)]) }?;
+    match device.profile(&recorder.finish()?, &[&own]) {
+        // With no device, Intel's driver never stamps the events that are read at the end.
+        Err(error) if !is_simulated() && error.to_string().contains("NOT_READY") => {}
+        outcome => drop(outcome?),
+    }
 
-    peer.write(0, &own.to_vec()?)?;
+    own.copy_to(&peer)?;
     let mut bytes = Vec::new();
     for row in [own, shared, adopted, peer] {
         bytes.extend(row.to_vec()?);

@@ -7,10 +7,11 @@ use trunnion_hal::{CpuKernel, Image, Workgroup};
 
 pub const PTX: &str = include_str!("images/kernels.ptx");
 pub const BUNDLE: &[u8] = include_bytes!("images/kernels.hipfb");
+const OPENCL: &[u8] = include_bytes!("images/opencl.spv");
 
-/// One for each kind of device. One for SPIR-V belongs here.
-pub fn images() -> [Image; 3] {
-    [PTX.into(), BUNDLE.into(), functions()]
+/// One for each kind of device.
+pub fn images() -> [Image; 4] {
+    [PTX.into(), BUNDLE.into(), OPENCL.into(), functions()]
 }
 
 /// The other forms that a driver must take.

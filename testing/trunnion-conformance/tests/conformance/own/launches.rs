@@ -13,7 +13,7 @@ use crate::counting::ALLOCATOR;
 const CPUS: &[&str] = &["local-sync", "local-task"];
 
 /// The drivers that tell a kernel's occupancy and launch it cooperatively.
-const COOPERATIVE: &[&str] = &["cuda", "hip"];
+const COOPERATIVE: &[&str] = &["cuda", "hip", "level-zero"];
 
 pub fn register(suite: &mut Suite) {
     suite.add(arguments_of_every_kind_arrive);
@@ -93,15 +93,18 @@ fn a_workgroup_must_fit(rig: &Rig) {
     for size in [[0, 1, 1], [1 << 11; 3], [u32::MAX; 3]] {
         assert_refused(kernel.with_workgroup_size(size), &["advance", &format!("{size:?}")]);
     }
-    if !rig.is_cpu() {
+    // Only CUDA and HIP let a kernel state its most threads.
+    if !rig.is_cpu() && !rig.takes_spirv() {
         assert_refused(kernel.with_workgroup_size([65, 1, 1]), &["1 to 64"]);
     }
     assert_refused(kernel.with_shared_memory(1 << 32), &["4294967296 bytes", &rig.info().name]);
     let kernel = kernel.with_workgroup_size([4, 2, 2]).unwrap();
     assert_eq!(kernel.workgroup_size(), Some([4, 2, 2]));
-    // SAFETY: it is refused.
-    let too_many = unsafe { recorder.launch(&kernel, [u32::MAX; 3], args![2u32, &row]) };
-    assert_refused(too_many, &["past the limit"]);
+    if rig.info().max_grid != [u32::MAX; 3] {
+        // SAFETY: it is refused.
+        let too_many = unsafe { recorder.launch(&kernel, [u32::MAX; 3], args![2u32, &row]) };
+        assert_refused(too_many, &["past the limit"]);
+    }
 }
 
 fn each_thread_knows_its_place(rig: &Rig) {
@@ -169,8 +172,11 @@ fn cooperative_workgroups_meet(rig: &Rig) {
     }
     let kernel = sized(&executable, "meet", 256).cooperative().unwrap();
     let groups = kernel.occupancy().unwrap();
-    let crowded = kernel.with_shared_memory(40 << 10).unwrap().occupancy().unwrap();
-    assert!(rig.info().concurrency <= crowded && crowded < groups, "{crowded} and {groups}");
+    // In SPIR-V, only a kernel with a parameter for it takes shared memory.
+    if !rig.takes_spirv() {
+        let crowded = kernel.with_shared_memory(40 << 10).unwrap().occupancy().unwrap();
+        assert!(rig.info().concurrency <= crowded && crowded < groups, "{crowded} and {groups}");
+    }
     let (arrived, seen) = (rig.words(&[0]), Slot(0).at_least(4 * groups as usize));
     let commands = rig.commands(|recorder| {
         recorder.fill(&arrived, &[0]).unwrap();
