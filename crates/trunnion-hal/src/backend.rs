@@ -57,6 +57,13 @@ pub unsafe trait Backend: Any + Send + Sync {
         None
     }
 
+    /// The least alignment of a binding at which a kernel that assumes no more can use it. A power
+    /// of two, up to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT). The default is what
+    /// rewritten SPIR-V assumes.
+    fn binding_alignment(&self) -> usize {
+        16
+    }
+
     /// Allocates `len` bytes, never 0. A failure for lack of memory has the kind `OutOfMemory`.
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>>;
 

@@ -60,6 +60,9 @@ impl Module {
     /// bounds, so the caller also vouches for the values of the inputs and weights that it will
     /// get: an index must be in range, and an input that it changes in place must not overlap
     /// another. Their types and shapes are checked.
+    ///
+    /// A program that updates a constant behind an optimisation barrier writes to its own bytes, or
+    /// to those of its weights. They must then be in writable memory, and serve only one model.
     pub unsafe fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self> {
         Self::load(bytes.into(), None)
     }

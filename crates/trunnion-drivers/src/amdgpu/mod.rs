@@ -89,6 +89,10 @@ unsafe impl Backend for Amdgpu {
             || Isa::parse(format).is_some_and(|isa| gpus.iter().all(|gpu| gpu.runs(&isa)))
     }
 
+    fn binding_alignment(&self) -> usize {
+        1
+    }
+
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         Ok(Box::new(self.queue.allocate(kind, len)?))
     }

@@ -128,6 +128,10 @@ unsafe impl Backend for Cpu {
         platform::has_feature(name)
     }
 
+    fn binding_alignment(&self) -> usize {
+        1
+    }
+
     fn allocate(&self, _: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         Ok(Box::new(Pages::for_buffers(len)?))
     }

@@ -64,6 +64,10 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         self.0.gpu.has_feature(name)
     }
 
+    fn binding_alignment(&self) -> usize {
+        1
+    }
+
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         let _current = self.0.gpu.enter()?;
         self.0.gpu.allocate(kind, len)

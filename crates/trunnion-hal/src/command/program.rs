@@ -137,8 +137,8 @@ pub struct Dispatch {
     pub grid: Grid,
     /// The 32-bit constants.
     pub constants: SmallVec<[u32; 8]>,
-    /// The buffers, each aligned to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT), or as its
-    /// parameter says.
+    /// The buffers, each aligned as the [backend](crate::backend::Backend::binding_alignment) or
+    /// its parameter says.
     pub bindings: SmallVec<[Operand; 4]>,
 }
 

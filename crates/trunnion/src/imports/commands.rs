@@ -79,6 +79,14 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define("command_buffer.invalidate_buffer", keep_coherent);
 }
 
+/// The compiler can pack buffers closer than it does by default, and updates a constant in place
+/// if that is behind an optimisation barrier.
+pub(super) fn for_module(recorder: Recorder) -> Recorder {
+    // SAFETY: whoever loaded the module vouched for how it uses its buffers. Those of a caller
+    // that are read-only never reach it: it gets copies.
+    unsafe { recorder.for_module() }
+}
+
 fn create(
     _: &Host,
     device: &HalDevice,
@@ -88,6 +96,7 @@ fn create(
     slot_capacity: u32,
 ) -> NativeResult<Arc<Commands>> {
     let recorder = if modes & ONE_SHOT == 0 { device.record() } else { device.record_once() };
+    let recorder = for_module(recorder);
     let recorder = Mutex::new(Some(recorder.with_slot_capacity(slot_capacity)));
     let (device, visitors) = (Device::clone(device), Visitors::default());
     Ok(Arc::new(Commands { recorder, finished: OnceLock::new(), device, visitors }))

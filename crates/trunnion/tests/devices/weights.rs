@@ -14,6 +14,8 @@ cases![
     weights_may_be_split_over_files,
     changing_a_weight_leaves_its_file_alone,
     a_kernel_that_writes_to_a_constant_leaves_its_file_alone,
+    a_copy_or_a_fill_may_change_a_constant,
+    buffers_may_be_packed_closer_than_by_default,
     missing_and_wrong_weights_are_named,
     writing_to_weights_is_refused,
     progress_reaches_the_weights,
@@ -124,6 +126,47 @@ fn a_kernel_that_writes_to_a_constant_leaves_its_file_alone(device: Device) {
     for _ in 0..2 {
         assert_eq!(call(&function(&device, source, &[]), &[&a]), [17.0, 30.0, 45.0, 62.0]);
     }
+}
+
+fn a_copy_or_a_fill_may_change_a_constant(device: Device) {
+    let source = "
+        func.func @copy(%a: tensor<2xf32>) -> tensor<4xf32> {
+          %start = util.unfoldable_constant dense<[1.0, 2.0, 3.0, 4.0]> : tensor<4xf32>
+          %new = tensor.insert_slice %a into %start[1] [2] [1] : tensor<2xf32> into tensor<4xf32>
+          return %new : tensor<4xf32>
+        }
+        func.func @fill() -> tensor<4xf32> {
+          %start = util.unfoldable_constant dense<[5.0, 6.0, 7.0, 8.0]> : tensor<4xf32>
+          %nines = arith.constant dense<9.0> : tensor<2xf32>
+          %new = tensor.insert_slice %nines into %start[1] [2] [1] : tensor<2xf32> into tensor<4xf32>
+          return %new : tensor<4xf32>
+        }";
+    let model = || builder(&device, source, &[]).build().unwrap();
+    let copy = |value| model().function("copy")?.call(&[vector(&device, &[value; 2])]);
+    let (first, second) = (copy(0.0).unwrap(), copy(-1.0).unwrap());
+    assert_eq!(first[0].to_vec::<f32>().unwrap(), [1.0, 0.0, 0.0, 4.0]);
+    assert_eq!(second[0].to_vec::<f32>().unwrap(), [1.0, -1.0, -1.0, 4.0]);
+    assert_eq!(call(&model().function("fill").unwrap(), &[]), [5.0, 9.0, 9.0, 8.0]);
+}
+
+/// Constants and intermediate values then lie at offsets that are no multiple of 64.
+fn buffers_may_be_packed_closer_than_by_default(device: Device) {
+    let source = "
+        func.func @packed(%a: tensor<3xf32>) -> tensor<3xf32> {
+          %w = util.unfoldable_constant dense<[1.0, 2.0, 3.0]> : tensor<3xf32>
+          %b = util.unfoldable_constant dense<[10.0, 20.0, 30.0]> : tensor<3xf32>
+          %x = arith.mulf %a, %w : tensor<3xf32>
+          %y = arith.addf %a, %b : tensor<3xf32>
+          %kept:2 = util.optimization_barrier %x, %y : tensor<3xf32>, tensor<3xf32>
+          %sum = arith.addf %kept#0, %kept#1 : tensor<3xf32>
+          return %sum : tensor<3xf32>
+        }";
+    // SPIR-V is run with buffers at multiples of 16 bytes.
+    let takes_spirv = device.supports_format("vulkan-spirv-fb");
+    let alignment = if takes_spirv { 16 } else { 4 };
+    let flag = format!("--iree-stream-resource-min-offset-alignment={alignment}");
+    let packed = function(&device, source, &[&flag]);
+    assert_eq!(call(&packed, &[&vector(&device, &[3.0; 3])]), [16.0, 29.0, 42.0]);
 }
 
 fn missing_and_wrong_weights_are_named(device: Device) {

@@ -27,14 +27,12 @@ const COUNTS_LEN: usize = size_of::<[u32; 3]>();
 #[derive(Clone, Copy)]
 struct Access {
     alignment: usize,
+    /// Whether a read-only buffer is refused.
     writes: bool,
 }
 
 impl Access {
     const READ: Self = Self { alignment: 1, writes: false };
-    const WRITE: Self = Self { alignment: 1, writes: true };
-    /// Executables do not all say which bindings they write, so that is the caller's promise.
-    const KERNEL: Self = Self { alignment: BINDING_ALIGNMENT, writes: false };
     const COUNTS: Self = Self { alignment: align_of::<u32>(), writes: false };
 }
 
@@ -46,6 +44,10 @@ pub struct Recorder {
     engine: Arc<Engine>,
     is_reusable: bool,
     slot_capacity: Option<u32>,
+    /// What a copy, a fill or an update asks of its target.
+    target_access: Access,
+    /// Executables do not all say which bindings they write, so that is the caller's promise.
+    kernel_access: Access,
     next_slot: u32,
     /// Until `finish`, a dynamic operand's entry is an index into `uses`.
     commands: Vec<Command>,
@@ -63,6 +65,8 @@ impl Recorder {
             engine,
             is_reusable,
             slot_capacity: None,
+            target_access: Access { alignment: 1, writes: true },
+            kernel_access: Access { alignment: BINDING_ALIGNMENT, writes: false },
             next_slot: 0,
             commands: Vec::new(),
             uses: Vec::new(),
@@ -77,6 +81,21 @@ impl Recorder {
     #[must_use]
     pub fn with_slot_capacity(mut self, capacity: u32) -> Self {
         self.slot_capacity = Some(capacity);
+        self
+    }
+
+    /// Takes the commands of a compiled module as its compiler meant them. A dispatch's bindings
+    /// need only the alignment that the device does, and any command may write a constant.
+    ///
+    /// # Safety
+    ///
+    /// Each kernel must get the alignment that it was compiled for. A read-only buffer that is
+    /// written must lie in memory that can be, and that nothing else reads meanwhile.
+    #[doc(hidden)]
+    #[must_use]
+    pub unsafe fn for_module(mut self) -> Self {
+        self.target_access.writes = false;
+        self.kernel_access.alignment = self.engine.backend.binding_alignment();
         self
     }
 
@@ -100,7 +119,8 @@ impl Recorder {
     ) -> Result<()> {
         let (source, target) = (source.into(), target.into());
         self.check(source, Access::READ).map_err(|error| error.context("the copy's source"))?;
-        self.check(target, Access::WRITE).map_err(|error| error.context("the copy's target"))?;
+        self.check(target, self.target_access)
+            .map_err(|error| error.context("the copy's target"))?;
         let len = source.len();
         ensure!(
             len == target.len(),
@@ -122,7 +142,7 @@ impl Recorder {
         }
         if len > 0 {
             let (source, target) =
-                (self.bind(source, Access::READ), self.bind(target, Access::WRITE));
+                (self.bind(source, Access::READ), self.bind(target, self.target_access));
             self.commands.push(Command::Copy { source, target });
         }
         Ok(())
@@ -130,7 +150,8 @@ impl Recorder {
 
     /// Repeats a pattern of 1, 2 or 4 bytes, whose length divides the target's offset and length.
     pub fn fill<'a>(&mut self, target: impl Into<Binding<'a>>, pattern: &[u8]) -> Result<()> {
-        let (target, access) = (target.into(), Access { alignment: pattern.len(), writes: true });
+        let (target, access) =
+            (target.into(), Access { alignment: pattern.len(), ..self.target_access });
         let pattern = match *pattern {
             [a] => Pattern::U8(a),
             [a, b] => Pattern::U16(u16::from_ne_bytes([a, b])),
@@ -161,7 +182,8 @@ impl Recorder {
     /// Writes `data`, as it is now, to a target of the same length.
     pub fn update<'a>(&mut self, target: impl Into<Binding<'a>>, data: &[u8]) -> Result<()> {
         let (target, len) = (target.into(), data.len());
-        self.check(target, Access::WRITE).map_err(|error| error.context("the update's target"))?;
+        self.check(target, self.target_access)
+            .map_err(|error| error.context("the update's target"))?;
         ensure!(
             len == target.len(),
             InvalidArgument,
@@ -174,7 +196,7 @@ impl Recorder {
             self.update_data.extend_from_slice(data);
             self.updates.push(self.commands.len());
             let source = Operand { entry: None, offset: offset as Address, len };
-            let target = self.bind(target, Access::WRITE);
+            let target = self.bind(target, self.target_access);
             self.commands.push(Command::Copy { source, target });
         }
         Ok(())
@@ -283,7 +305,7 @@ impl Recorder {
                 bindings.len()
             );
             for (index, &binding) in bindings.iter().enumerate() {
-                self.check(binding, Access::KERNEL)
+                self.check(binding, self.kernel_access)
                     .map_err(|error| error.context(format_args!("binding {index}")))?;
             }
             check_grid(self)
@@ -298,7 +320,8 @@ impl Recorder {
         constants: &[u32],
         bindings: &[Binding<'_>],
     ) {
-        let bindings = bindings.iter().map(|&binding| self.bind(binding, Access::KERNEL)).collect();
+        let bindings =
+            bindings.iter().map(|&binding| self.bind(binding, self.kernel_access)).collect();
         self.commands.push(Command::Dispatch(Dispatch {
             code: kernel.executable.code.clone(),
             launch: None,
