@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
-from toolchain import TARGETS
+import toolchain
+
+from .tally import PEER, US
 
 
 def parser(task: str, description: str | None) -> argparse.ArgumentParser:
@@ -12,8 +14,14 @@ def parser(task: str, description: str | None) -> argparse.ArgumentParser:
     add("--folder", type=Path, required=True, help="where compiled cases are kept")
     add("--trunnion", type=Path, required=True, help="the binary to test")
     add("--device", default="local-task", help="default: %(default)s")
-    add("--target", choices=TARGETS, required=True, help="default: the device's")
+    add("--target", choices=toolchain.TARGETS, required=True, help="default: the device's")
     add("--only", default="", metavar="REGEX", help="only the cases whose names match")
     add("--no-peer", action="store_true", help="leave out IREE's own runtime")
     add("--verbose", action="store_true", help="print each case, and not only those that fail")
     return parser
+
+
+def runners(args: argparse.Namespace) -> dict[str, list[str | Path]]:
+    """For each runtime, the command that calls one function."""
+    ours: dict[str, list[str | Path]] = {US: [args.trunnion, "run"]}
+    return ours if args.no_peer else ours | {PEER: [toolchain.find("iree-run-module")]}

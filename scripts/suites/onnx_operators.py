@@ -1,16 +1,16 @@
 """Runs ONNX's operator cases. Fails if a case fails on trunnion and not on the peer."""
 
+import hashlib
 import re
 import sys
 import tempfile
 from pathlib import Path
 
-import toolchain
 from workloads.workload import narrows_i64
 
 from . import command, onnx_cases, tensors
 from .onnx_cases import Case
-from .tally import PEER, US, NotCompiled, Tally, execute
+from .tally import NotCompiled, Tally, execute
 
 _LINES = Path(__file__).with_name("onnx_sample.txt").read_text().splitlines()
 SAMPLE = [name for line in _LINES for name in line.partition("#")[0].split()]
@@ -34,15 +34,16 @@ def fault(program: list[str | Path], case: Case) -> str:
 def main() -> int:
     parser = command.parser("onnx", __doc__)
     parser.add_argument("--sample", action="store_true", help="only CI's cases, which must pass")
+    parser.add_argument("--first", type=int, metavar="N", help="only N cases, in a fixed shuffle")
     args = parser.parse_args()
     folder = args.folder.resolve()
     cases = onnx_cases.load(folder)
-    programs: dict[str, list[str | Path]] = {US: [args.trunnion, "run"]}
-    if not args.no_peer:
-        programs[PEER] = [toolchain.find("iree-run-module")]
-
+    programs = command.runners(args)
     tally = Tally(list(programs), args.verbose or args.sample)
-    for name in filter(re.compile(args.only).search, SAMPLE if args.sample else sorted(cases)):
+    # Shuffled, so that a part of the run stands for the whole.
+    shuffled = sorted(cases, key=lambda name: hashlib.sha1(name.encode()).digest())
+    names = (SAMPLE if args.sample else shuffled)[: args.first]
+    for name in filter(re.compile(args.only).search, names):
         case = cases[name].narrowed() if narrows_i64(args.target) else cases[name]
         try:
             module = case.module(folder, args.target)

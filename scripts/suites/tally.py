@@ -22,6 +22,7 @@ class Ended:
 
     stdout: str
     fault: str  # Empty if it succeeded.
+    crashed: bool  # Or hung.
 
 
 def execute(command: Sequence[str | Path]) -> Ended:
@@ -30,9 +31,10 @@ def execute(command: Sequence[str | Path]) -> Ended:
             command, capture_output=True, errors="replace", timeout=PATIENCE_SECONDS, check=False
         )
     except subprocess.TimeoutExpired:
-        return Ended("", f"it took over {PATIENCE_SECONDS} s")
+        return Ended("", f"it took over {PATIENCE_SECONDS} s", crashed=True)
     said = " ".join(done.stderr.split())[:400]
-    return Ended(done.stdout, f"status {done.returncode}: {said}" if done.returncode else "")
+    fault = f"status {done.returncode}: {said}" if done.returncode else ""
+    return Ended(done.stdout, fault, crashed=done.returncode < 0 or "panicked at" in said)
 
 
 @dataclass

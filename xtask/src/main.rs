@@ -34,6 +34,8 @@ usage: cargo xtask TASK
   workloads  build the workloads, and print where their flagfiles are
   digits     train and compile the sample model
   onnx       run ONNX's operator cases, on trunnion and on IREE's own runtime
+  e2e        the same for IREE's end-to-end tests, from TRUNNION_IREE_CHECKOUT
+  vm-suite   the same for its tests of the VM
 
 Those from bench on take --help.
 ";
@@ -59,6 +61,8 @@ fn main() -> ExitCode {
         ["bindings"] => run(&mut cargo("run --package xtask --features bindings -- bindings")),
         [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
         ["onnx", ref rest @ ..] => suites::start("onnx_operators", rest),
+        ["e2e", ref rest @ ..] => suites::start("end_to_end", rest),
+        ["vm-suite", ref rest @ ..] => suites::start("virtual_machine", rest),
         ["digits", ref rest @ ..] => script("digits", rest),
         ["help" | "--help" | "-h"] => {
             print!("{USAGE}");

@@ -1,12 +1,12 @@
 //! Makes a call ready from the flags that `run` and `bench` share.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use trunnion::{Device, Function, Model, Module, Signature, Value};
+use trunnion::{Device, Function, Module, Signature, Value};
 
 use crate::console::{counted, tell};
 use crate::expected::Expected;
 use crate::flags::CallFlags;
-use crate::load;
+use crate::load::{self, Parts};
 use crate::outputs::Outputs;
 use crate::progress::Progress;
 use crate::values::Reader;
@@ -24,9 +24,7 @@ impl Call {
     /// Checks all that it can before it loads the model, which may take long.
     pub fn prepare(flags: &CallFlags) -> Result<Self> {
         let progress = Progress::start();
-        let modules = flags.modules.paths().map(|path| load::module(path));
-        let mut libraries = modules.collect::<Result<Vec<_>>>()?;
-        let module = libraries.pop().context("no module was given")?;
+        let (module, libraries) = load::modules(&flags.modules)?;
         let signature = find_function(&module, flags.function.as_deref())?;
 
         let mut readers = [Reader::default(), Reader::default()];
@@ -43,25 +41,12 @@ impl Call {
             .then(|| Expected { values, tolerance: (&flags.tolerance).into() });
         let outputs = Outputs::parse(&flags.output, signature, flags.output_max_element_count)?;
 
-        let mut builder = Model::builder(module.clone()).on_progress(progress.reporter());
-        for library in libraries {
-            builder = builder.library(library);
-        }
-        for spec in &flags.parameters {
-            let (scope, parameters) = load::parameters(spec)?;
-            builder = builder.parameters(scope, parameters);
-        }
-        let named = load::devices(&flags.device)?;
-        for device in &named {
-            builder = builder.device(device);
-        }
-        let model = builder.build()?;
+        let mut parts = Parts::open(module.clone(), libraries, &flags.model)?;
+        let model = parts.builder().on_progress(progress.reporter()).build()?;
         drop(progress);
+        parts.keep_device_of(&model);
 
         let device = model.device().clone();
-        if named.is_empty() {
-            tell(format_args!("running on {} ({})", device.info().name, device.info().description));
-        }
         for warning in readers.iter().flat_map(Reader::warnings) {
             tell(format_args!("warning: {warning}"));
         }

@@ -26,8 +26,14 @@ impl Write for Stdout {
     }
 }
 
-/// Writes a line to stderr. It may quote a file, so what could command a terminal is escaped.
+/// Writes a line to stderr.
 pub fn tell(message: impl Display) {
+    // There is nowhere left to report that stderr failed.
+    let _ = writeln!(io::stderr(), "{}", escaped(message));
+}
+
+/// A message may quote a file, so what could command a terminal is escaped.
+pub fn escaped(message: impl Display) -> String {
     let mut line = String::new();
     for character in message.to_string().chars() {
         match character.is_control() && character != '\n' {
@@ -35,8 +41,7 @@ pub fn tell(message: impl Display) {
             false => line.push(character),
         }
     }
-    // There is nowhere left to report that stderr failed.
-    let _ = writeln!(io::stderr(), "{line}");
+    line
 }
 
 /// `text`, cut to `width` characters with `...` at the end if it is longer.

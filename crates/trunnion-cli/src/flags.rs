@@ -33,6 +33,8 @@ pub enum Command {
     /// Time a function
     #[command(after_help = VALUES)]
     Bench(BenchFlags),
+    /// Run each function of a compiled test, and count the checks that it makes
+    Check(CheckFlags),
     /// List each driver's devices, or why it has none
     Devices,
     /// Show a module's functions, targets and parameters
@@ -62,13 +64,7 @@ impl ModuleFlags {
 }
 
 #[derive(Args)]
-#[command(rename_all = "snake_case")]
-pub struct CallFlags {
-    #[command(flatten)]
-    pub modules: ModuleFlags,
-    /// The function to call [default: the only one]
-    #[arg(long, value_name = "NAME")]
-    pub function: Option<String>,
+pub struct ModelFlags {
     /// As `trunnion devices` names it, or cpu. Repeat it for a module that uses several
     /// [default: the best that can run the module]
     #[arg(long, value_name = "NAME")]
@@ -76,6 +72,18 @@ pub struct CallFlags {
     /// Weights: an .irpa, .safetensors or .gguf file. May be repeated
     #[arg(long, value_name = "[SCOPE=]FILE")]
     pub parameters: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case")]
+pub struct CallFlags {
+    #[command(flatten)]
+    pub modules: ModuleFlags,
+    /// The function to call [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
+    #[command(flatten)]
+    pub model: ModelFlags,
     /// One for each input, in order
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub input: Vec<OsString>,
@@ -145,6 +153,17 @@ pub struct BenchFlags {
     pub json: bool,
     #[command(flatten)]
     pub call: CallFlags,
+}
+
+#[derive(Args)]
+pub struct CheckFlags {
+    #[command(flatten)]
+    pub modules: ModuleFlags,
+    /// The test to run [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
+    #[command(flatten)]
+    pub model: ModelFlags,
 }
 
 #[derive(Args)]

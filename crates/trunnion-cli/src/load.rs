@@ -5,10 +5,52 @@ use std::io::{self, IsTerminal, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use trunnion::{Device, Module, Parameters};
+use anyhow::{Context, Result, ensure};
+use trunnion::{Device, Model, ModelBuilder, Module, Parameters};
 
+use crate::console::tell;
+use crate::flags::{ModelFlags, ModuleFlags};
 use crate::values::{as_path, split_at_equals};
+
+/// All that a model is built from.
+pub struct Parts {
+    module: Module,
+    libraries: Vec<Module>,
+    parameters: Vec<(String, Parameters)>,
+    devices: Vec<Device>,
+}
+
+impl Parts {
+    pub fn open(module: Module, libraries: Vec<Module>, flags: &ModelFlags) -> Result<Self> {
+        let parameters = flags.parameters.iter().map(|spec| parameters(spec));
+        let parameters = parameters.collect::<Result<_>>()?;
+        Ok(Self { module, libraries, parameters, devices: devices(&flags.device)? })
+    }
+
+    pub fn builder(&self) -> ModelBuilder {
+        let mut builder = Model::builder(self.module.clone());
+        builder = self.libraries.iter().cloned().fold(builder, ModelBuilder::library);
+        for (scope, parameters) in &self.parameters {
+            builder = builder.parameters(scope, parameters.clone());
+        }
+        self.devices.iter().fold(builder, ModelBuilder::device)
+    }
+
+    /// If no device was named, says which one was picked, and uses that from now on.
+    pub fn keep_device_of(&mut self, model: &Model) {
+        if self.devices.is_empty() {
+            let info = model.device().info();
+            tell(format_args!("running on {} ({})", info.name, info.description));
+            self.devices.push(model.device().clone());
+        }
+    }
+}
+
+/// The main module, and those that it may import from.
+pub fn modules(flags: &ModuleFlags) -> Result<(Module, Vec<Module>)> {
+    let mut libraries = flags.paths().map(|path| module(path)).collect::<Result<Vec<_>>>()?;
+    Ok((libraries.pop().context("no module was given")?, libraries))
+}
 
 pub fn module(path: &Path) -> Result<Module> {
     if path.as_os_str() != "-" {
@@ -24,7 +66,7 @@ pub fn module(path: &Path) -> Result<Module> {
 }
 
 /// The scope and the weights of `[SCOPE=]FILE`.
-pub fn parameters(spec: &OsStr) -> Result<(String, Parameters)> {
+fn parameters(spec: &OsStr) -> Result<(String, Parameters)> {
     let (scope, path) = match split_at_equals(spec.as_bytes()) {
         // The = may be a part of the path, as in runs/rate=0.1/weights.irpa.
         (scope, Some(path)) if as_path(path).exists() || !Path::new(spec).exists() => {
@@ -38,7 +80,7 @@ pub fn parameters(spec: &OsStr) -> Result<(String, Parameters)> {
 }
 
 /// The devices that `--device` names, in order. One that is named twice is opened once.
-pub fn devices(names: &[String]) -> Result<Vec<Device>> {
+fn devices(names: &[String]) -> Result<Vec<Device>> {
     let mut devices: Vec<(&String, Device)> = Vec::new();
     for name in names.iter().filter(|name| !name.is_empty()) {
         let earlier = devices.iter().find(|(earlier, _)| *earlier == name);

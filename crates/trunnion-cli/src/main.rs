@@ -2,6 +2,7 @@
 
 mod bench;
 mod call;
+mod check;
 mod console;
 mod devices;
 mod expected;
@@ -46,6 +47,7 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
     match Cli::try_parse_from(arguments).map(|cli| cli.command) {
         Ok(Command::Run(flags)) => run::run(&flags, stdout),
         Ok(Command::Bench(flags)) => bench::bench(&flags, stdout),
+        Ok(Command::Check(flags)) => check::check(&flags, stdout),
         Ok(Command::Devices) => Ok(devices::list(stdout)?),
         Ok(Command::Inspect(flags)) => inspect::inspect(&flags, stdout),
         Err(help) if !help.use_stderr() => Ok(help.print().map_err(Stdout::explain)?),

@@ -43,16 +43,21 @@ impl Tolerance {
             ElementType::F64 => Some(self.f64),
             _ => None,
         };
-        let Some(((threshold, expected), actual)) =
-            threshold.zip(expected.float()).zip(actual.float())
-        else {
-            return expected.bytes() == actual.bytes();
-        };
-        let is_near = (actual - expected).abs() <= threshold + self.relative * expected.abs();
-        actual == expected
-            || actual.is_nan() && expected.is_nan()
-            || expected.is_finite() && is_near
+        is_within(expected, actual, threshold.map(|threshold| (threshold, self.relative)))
     }
+}
+
+/// An absolute and a relative distance. With none, or for what is no real float, bits must be equal.
+type Margin = Option<(f64, f64)>;
+
+fn is_within(expected: Scalar, actual: Scalar, margin: Margin) -> bool {
+    let (Some((absolute, relative)), Some(expected), Some(actual)) =
+        (margin, expected.float(), actual.float())
+    else {
+        return expected.bytes() == actual.bytes();
+    };
+    let is_near = (actual - expected).abs() <= absolute + relative * expected.abs();
+    actual == expected || actual.is_nan() && expected.is_nan() || expected.is_finite() && is_near
 }
 
 /// How a result differs. It prints as what `iree-run-module` puts after `[FAILED] result[0]: `.
@@ -84,12 +89,37 @@ fn common_type(expected: ElementType, actual: ElementType) -> Option<ElementType
 
 /// The first way in which `actual` differs from `expected`, if it does.
 pub fn first_mismatch(expected: &Array, actual: &Array, tolerance: &Tolerance) -> Option<Mismatch> {
+    let read_as = common_type(expected.element_type(), actual.element_type());
+    first_refused(expected, actual, read_as, |expected, actual| tolerance.accepts(expected, actual))
+}
+
+/// The same for a compiled test's check: the types must be equal, and one absolute and relative
+/// `margin`, if any, serves floats of every width.
+pub fn first_outside(expected: &Array, actual: &Array, margin: Margin) -> Option<Mismatch> {
+    let read_as = Some(expected.element_type()).filter(|&wanted| wanted == actual.element_type());
+    first_refused(expected, actual, read_as, |expected, actual| is_within(expected, actual, margin))
+}
+
+/// The index of the first element that is zero, of either sign.
+pub fn first_zero(array: &Array) -> Option<usize> {
+    (0..array.element_count()).find(|&index| {
+        let element = Scalar::load(array.element_type(), array.data(), index);
+        element.float().map_or_else(|| element.bytes().iter().all(|&b| b == 0), |x| x == 0.0)
+    })
+}
+
+fn first_refused(
+    expected: &Array,
+    actual: &Array,
+    read_as: Option<ElementType>,
+    accepts: impl Fn(Scalar, Scalar) -> bool,
+) -> Option<Mismatch> {
     let wanted = expected.tensor_type();
-    let difference = match common_type(expected.element_type(), actual.element_type()) {
+    let difference = match read_as {
         Some(element_type) if expected.shape() == actual.shape() => {
             let at = |array: &Array, index| Scalar::load(element_type, array.data(), index);
             let index = (0..expected.element_count())
-                .find(|&index| !tolerance.accepts(at(expected, index), at(actual, index)))?;
+                .find(|&index| !accepts(at(expected, index), at(actual, index)))?;
             let [actual, expected] = [actual, expected].map(|side| print_element(at(side, index)));
             format!("element at index {index} ({actual}) does not match the expected ({expected})")
         }

@@ -1,6 +1,7 @@
 //! Modules joined to a device and to their weights.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use trunnion_hal::ensure;
@@ -19,6 +20,7 @@ pub struct Model(pub(crate) Arc<Loaded>);
 pub(crate) struct Loaded {
     pub(crate) session: Mutex<Session>,
     module: Module,
+    checks_made: Arc<AtomicU64>,
     /// At least one.
     devices: Vec<Device>,
 }
@@ -56,6 +58,12 @@ impl Model {
     /// The module whose functions it offers.
     pub fn module(&self) -> &Module {
         &self.0.module
+    }
+
+    /// How many assertions, such as `check.expect_eq`, its code has made. One that does not hold
+    /// fails its call, so this tells a test that passed from one that checked nothing.
+    pub fn checks_made(&self) -> u64 {
+        self.0.checks_made.load(Relaxed)
     }
 
     /// The entry point with this name.
@@ -147,7 +155,8 @@ impl ModelBuilder {
         })?;
 
         let session = Mutex::new(Session { context, arguments: Vec::new(), results: Vec::new() });
-        Ok(Model(Arc::new(Loaded { session, module, devices })))
+        let checks_made = host.checks_made.clone();
+        Ok(Model(Arc::new(Loaded { session, module, checks_made, devices })))
     }
 }
 

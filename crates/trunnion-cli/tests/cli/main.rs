@@ -1,6 +1,7 @@
 //! The binary as its users meet it, on the CPU.
 
 mod bench;
+mod check;
 mod errors;
 mod files;
 mod flagfiles;

@@ -3,6 +3,7 @@
 //! A device has one queue, so queue affinities are ignored. So are the flags that only give hints.
 
 mod buffers;
+mod check;
 mod commands;
 mod devices;
 mod fences;
@@ -14,6 +15,7 @@ mod visitors;
 pub(crate) mod weights;
 
 use std::borrow::Cow;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use buffers::HalBuffer;
@@ -41,6 +43,7 @@ pub(crate) struct Host {
     devices: Vec<Arc<HalDevice>>,
     scopes: Scopes,
     progress: Mutex<Option<Progress>>,
+    pub(crate) checks_made: Arc<AtomicU64>,
 }
 
 struct Progress {
@@ -57,7 +60,7 @@ impl Host {
     ) -> Self {
         let devices =
             devices.map(|(device, size)| Arc::new(HalDevice::new(device, size))).collect();
-        Self { devices, scopes, progress: Mutex::default() }
+        Self { devices, scopes, progress: Mutex::default(), checks_made: Arc::default() }
     }
 
     fn first_device(&self) -> &HalDevice {
@@ -80,8 +83,14 @@ impl Host {
     }
 }
 
-pub(crate) fn tables(host: &Arc<Host>) -> [FunctionTable<Host>; 4] {
-    [hal(host), weights::table(host), inline::inline(host), inline::loader(host)]
+pub(crate) fn tables(host: &Arc<Host>) -> [FunctionTable<Host>; 5] {
+    [
+        hal(host),
+        weights::table(host),
+        inline::inline(host),
+        inline::loader(host),
+        check::table(host),
+    ]
 }
 
 fn hal(host: &Arc<Host>) -> FunctionTable<Host> {
