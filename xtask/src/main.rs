@@ -27,6 +27,8 @@ usage: cargo xtask TASK
              time the host's share of a replay on a simulated chip: gfx1100, or gfx942 if given
   bench-level-zero
              time a pooled allocation beside zeMemAllocDevice, on Intel's driver: dg2, or pvc if given
+  bench-solver
+             time the example's solver beside cudarc, on an NVIDIA GPU
   images     build the kernels of the example and of the conformance suite
   env        set up a software GPU, and print the `export` lines that make it present
   bench      time the workloads beside IREE's own runtime
@@ -53,6 +55,9 @@ fn main() -> ExitCode {
         ["bench-level-zero"] => bench_level_zero("dg2"),
         ["bench-level-zero", chip] => bench_level_zero(chip),
         ["device-library"] => device_library::build(),
+        ["bench-solver"] => {
+            run(&mut cargo("run --release --package trunnion-solver-bench --features peer"))
+        }
         ["images"] => images::build(),
         ["lint"] => test::lint(),
         #[cfg(feature = "bindings")]

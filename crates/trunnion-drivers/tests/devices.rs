@@ -5,6 +5,8 @@ mod amdgpu;
 #[cfg(any(feature = "amdgpu", feature = "hip"))]
 #[path = "shared/cases.rs"]
 mod cases;
+#[path = "cuda/compilers.rs"]
+mod compilers;
 #[cfg(feature = "hip")]
 mod hip;
 #[allow(dead_code)]
@@ -19,7 +21,7 @@ use std::process::ExitCode;
 use std::{ptr, thread};
 
 use libloading::Library;
-use trunnion_hal::{Device, ErrorKind, MemoryKind};
+use trunnion_hal::{Device, ErrorKind, MemoryKind, NativeHandle};
 use trunnion_sys::cuda::*;
 use trunnion_testkit::{Devices, run_trials};
 
@@ -32,6 +34,8 @@ fn main() -> ExitCode {
     let trial = |name, body: fn(Device)| devices.trials_on(&["cuda"], name, body);
     let trials = [
         trial("a_program_keeps_its_context", a_program_keeps_its_context_and_its_capture),
+        trial("a_program_shares_its_stream", a_program_shares_its_memory_and_its_stream),
+        compilers::trials(),
         trial("long_transfers_in_a_graph", long_transfers_in_a_graph_use_every_width),
         trial("faults::bad_ptx_comes_with_the_log", bad_ptx_comes_with_the_log),
         #[cfg(feature = "amdgpu")]
@@ -106,4 +110,51 @@ fn long_transfers_in_a_graph_use_every_width(device: Device) {
 fn bad_ptx_comes_with_the_log(device: Device) {
     let outcome = load(&device, &patched(b"ret;", b"rot;"));
     assert_error(outcome, ErrorKind::InvalidData, &["CUDA_ERROR_INVALID_PTX", "'rot'"]);
+}
+
+/// The program's stream is held up by long fills, so that work which did not wait for it would show.
+fn a_program_shares_its_memory_and_its_stream(device: Device) {
+    type Handle = *mut c_void;
+    const BALLAST: usize = 1 << 30;
+    let rig = Rig::new(device.clone()).unwrap();
+    let (step, result) = (rig.stages(&[&[0]]), rig.row(0));
+    let ballast = device.allocate(MemoryKind::Device, BALLAST).unwrap();
+    let mut recorder = device.record();
+    (0..50).for_each(|_| recorder.fill(&ballast, &[0]).unwrap());
+    let delay = recorder.finish().unwrap();
+    let ([mut context, mut stream], mut memory) = ([ptr::null_mut::<c_void>(); 2], 0);
+    // SAFETY: each call is as its header declares it, and the streams order all use of the memory.
+    unsafe {
+        let library = Library::new("libcuda.so.1").unwrap();
+        let ordinal = device.native_handle(NativeHandle::Device).unwrap() as CUdevice;
+        cuda!(library.cuDevicePrimaryCtxRetain(&mut context => *mut Handle, ordinal => CUdevice));
+        assert_eq!(context.addr() as u64, device.native_handle(NativeHandle::Context).unwrap());
+        cuda!(library.cuCtxPushCurrent_v2(context => Handle));
+        cuda!(library.cuStreamCreate(&mut stream => *mut Handle, CU_STREAM_NON_BLOCKING => u32));
+        cuda!(library.cuMemAlloc_v2(&mut memory => *mut u64, ROW => usize));
+        let row = device.import_raw(MemoryKind::Device, memory, ROW, ()).unwrap();
+
+        for (word, theirs) in [(1, stream), (2, stream), (3, ptr::null_mut())] {
+            let fill = |at: u64, word: u32, len: usize| {
+                cuda!(library.cuMemsetD32Async(at => u64, word => u32, len / 4 => usize, theirs => Handle));
+            };
+            (0..50).for_each(|_| fill(ballast.address(), 0, BALLAST));
+            fill(memory, word, ROW);
+            device.wait_for_stream(theirs.addr() as u64).unwrap();
+            rig.submit(&step, &[&row]).unwrap();
+            rig.submit(&delay, &[&row]).unwrap();
+            rig.submit(&step, &[&row]).unwrap();
+            device.make_stream_wait(theirs.addr() as u64).unwrap();
+            let to = result.address();
+            cuda!(library.cuMemcpyAsync(to => u64, memory => u64, ROW => usize, theirs => Handle));
+            cuda!(library.cuStreamSynchronize(theirs => Handle));
+            assert_row(&result, stepped(word, &[1, 1]));
+        }
+
+        drop(row);
+        cuda!(library.cuMemFree_v2(memory => u64));
+        cuda!(library.cuStreamDestroy_v2(stream => Handle));
+        cuda!(library.cuCtxPopCurrent_v2(&mut context => *mut Handle));
+        cuda!(library.cuDevicePrimaryCtxRelease_v2(ordinal => CUdevice));
+    }
 }

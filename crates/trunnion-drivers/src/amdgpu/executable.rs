@@ -132,7 +132,14 @@ fn describe(gpus: &[Gpu], kernel: &amd::Kernel, declaration: &Declaration) -> Ke
         // That takes a queue of a special kind, which all of a process's users share.
         can_cooperate: false,
     };
-    KernelInfo::with_interface(kernel.name.clone(), interface)
+    let (name, constants) = (kernel.name.clone(), kernel.constant_count());
+    match kernel.block {
+        // `iree-compile` can emit bare code objects too, and fixes the size of their workgroups.
+        Some(_) => {
+            KernelInfo::new(name, constants, kernel.binding_count()).or_with_interface(interface)
+        }
+        None => KernelInfo::with_interface(name, interface),
+    }
 }
 
 fn check_chip(gpu: &Gpu, module: &CodeObject<'_>) -> Result<()> {

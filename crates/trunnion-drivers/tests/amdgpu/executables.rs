@@ -48,8 +48,10 @@ fn what_cannot_be_launched_is_refused() {
         rig.dispatch(&mut recorder, kernel, grid, constants, rows);
         recorder.finish()
     };
-    let no_size = finish("any_size", [1; 3], &[], &[slot(0)]);
-    assert_error(no_size, ErrorKind::Unsupported, &["any_size", "workgroup size"]);
+    let any_size = rig.executable.kernel("any_size").unwrap();
+    // SAFETY: it is refused.
+    let no_size = unsafe { rig.record().dispatch(&any_size, [1; 3], &[], &[slot(0)]) };
+    assert_error(no_size, ErrorKind::InvalidArgument, &["any_size", "launch"]);
     let local = finish("wants_local", [1; 3], &[], &[]);
     assert_error(local, ErrorKind::Unsupported, &["wants_local", "dynamic_shared_pointer"]);
     finish("advance", [(1 << 28) - 1, 1, 1], &[0], &[slot(0)]).unwrap();

@@ -166,3 +166,33 @@ fn any_one_call_may_fail_with_nothing_leaked() {
         rows.iter().for_each(|row| assert_row(row, stepped(0, &[1; 16])));
     });
 }
+
+/// The compiler's executable, as it is with `--iree-cuda-use-ptxas`.
+fn holding(cubin: &[u8]) -> Vec<u8> {
+    let mut image = patched(b"\x08\0\0\0one_step", b"\x07\0\0\0advance\0").to_vec();
+    let word = |image: &[u8], at: usize| bytemuck::pod_read_unaligned::<u32>(&image[at..][..4]);
+    let code = image.windows(4).position(|window| window == b"//\n/").unwrap() - 4;
+    let field = (64..code).step_by(4).find(|&at| at + word(&image, at) as usize == code).unwrap();
+    image.resize(image.len().next_multiple_of(4), 0);
+    let offset = (image.len() - field) as u32;
+    image[field..][..4].copy_from_slice(&offset.to_le_bytes());
+    image.extend([&(cubin.len() as u32).to_le_bytes(), cubin, &[0]].concat());
+    let len = image.len() as u64 - 64;
+    image[8..16].copy_from_slice(&len.to_le_bytes());
+    image
+}
+
+#[test]
+fn a_compiled_executable_may_hold_a_cubin() {
+    with_rig(|rig| {
+        let try_with = |cubin| load(rig, &holding(cubin).into());
+        try_with(image!("sm_80.cubin")).unwrap().kernel("one.step").unwrap();
+        assert!(gpu().images.pop().unwrap() == image!("sm_80.cubin")[..64]);
+        let calls = calls_of(|| {
+            assert_error(try_with(image!("sm_100.cubin")), ErrorKind::Unsupported, &["sm_100"]);
+            let cut = try_with(&image!("sm_80.cubin")[..12_000]);
+            assert_error(cut, ErrorKind::InvalidData, &["module 0"]);
+        });
+        assert_eq!(calls, []);
+    });
+}

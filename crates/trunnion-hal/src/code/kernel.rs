@@ -23,13 +23,28 @@ pub struct KernelInfo {
     /// What a user's kernel takes. One from `iree-compile` has none.
     #[doc(hidden)]
     pub interface: Option<Box<Interface>>,
+    pub(crate) can_be_dispatched: bool,
 }
 
 impl KernelInfo {
     /// A kernel from `iree-compile`.
     #[doc(hidden)]
     pub fn new(name: String, constant_count: usize, binding_count: usize) -> Self {
-        Self { name, constant_count, binding_count, source: None, interface: None }
+        Self {
+            name,
+            constant_count,
+            binding_count,
+            source: None,
+            interface: None,
+            can_be_dispatched: true,
+        }
+    }
+
+    /// The same, for a bare image, which may as well be a user's.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_with_interface(self, interface: Interface) -> Self {
+        Self { interface: Some(interface.into()), ..self }
     }
 
     /// The same, with the debug information of its export.
@@ -50,6 +65,7 @@ impl KernelInfo {
             binding_count,
             source: None,
             interface: Some(interface.into()),
+            can_be_dispatched: false,
         }
     }
 }

@@ -5,6 +5,7 @@ mod compaction;
 mod engine;
 mod interleavings;
 mod mock;
+mod outside;
 mod pool;
 
 use std::sync::Arc;

@@ -291,7 +291,7 @@ impl Recorder {
         let check = || {
             self.engine.check_owns("kernel", &kernel.executable.engine)?;
             ensure!(
-                info.interface.is_none(),
+                info.can_be_dispatched,
                 InvalidArgument,
                 "it does not come from iree-compile; record it with launch"
             );
