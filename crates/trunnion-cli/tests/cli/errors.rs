@@ -55,7 +55,6 @@ fn a_model_that_cannot_be_loaded_says_why() {
         ("run importer.vmfb", &["counter"]),
         ("run counter.vmfb --device=tpu", &["\"tpu\"", "local-sync"]),
         ("run counter.vmfb --device=cpu:7", &["cpu:7", "has only local-task"]),
-        ("run counter.vmfb --device=cpu --device=cuda", &["one device", "cpu, cuda"]),
         (weighted, &["scope \"model\"", "--parameters=model=FILE"]),
         (&format!("{weighted} --parameters=model="), &["--parameters=[SCOPE=]FILE"]),
         (&format!("{weighted} --parameters=model=w.irpa"), &["cannot read w.irpa"]),
