@@ -85,7 +85,7 @@ fn damaged_headers_never_panic() {
         let object = SharedObject::parse(image)?;
         let (query, len) = (object.function(QUERY_SYMBOL)?, object.memory_len());
         assert!(query < len && object.open_pages().all(|(pages, _)| pages.end <= len));
-        object.write(&mut vec![0; len], u64::MAX - 0xFFF)
+        object.write(&mut vec![0; len], u64::MAX - 0xFFF, |_| None)
     };
     lay_out(&image).unwrap();
     let headers = [0..section(&image, ".rodata").start, section(&image, ".dynamic")];
