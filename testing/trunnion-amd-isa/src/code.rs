@@ -22,6 +22,17 @@ pub fn on_registers(run: impl Fn(&mut Wave) + 'static) -> Instruction {
     })
 }
 
+/// An instruction whose loops over lanes may use AVX2 and FMA, as far as they are inlined into it.
+pub fn vectorised(run: impl Fn(&mut Wave, &mut Shared<'_>) -> Outcome + 'static) -> Instruction {
+    #[target_feature(enable = "avx2,fma")]
+    fn wrap(run: impl Fn(&mut Wave, &mut Shared<'_>) -> Outcome + 'static) -> Instruction {
+        Box::new(move |wave, shared| run(wave, shared))
+    }
+    assert!(vector::processor_is_fit());
+    // SAFETY: the processor has the features.
+    unsafe { wrap(run) }
+}
+
 pub enum Decoded {
     /// It has no effect where instructions run one at a time.
     Nothing,

@@ -105,6 +105,7 @@ impl Wave {
     }
 
     /// A register's value in every lane.
+    #[inline(always)]
     pub fn gather(&self, register: usize) -> [u32; 64] {
         let mut values = [0; 64];
         for (into, file) in values.chunks_exact_mut(32).zip(&self.halves) {

@@ -56,6 +56,7 @@ impl Address {
         })
     }
 
+    #[inline(always)]
     pub fn resolve(&self, wave: &Wave) -> Outcome<Addresses> {
         let low = self.per_lane.map_or([0; 64], |register| wave.gather(register));
         let uniform = self.uniform.get(wave);
@@ -107,11 +108,13 @@ fn raw_buffer(wave: &Wave, descriptor: u8, chip: Chip) -> Outcome<(u64, u64)> {
 
 impl Addresses {
     /// Those of the `active` lanes that can access `bytes` bytes.
+    #[inline(always)]
     pub fn in_range(&self, active: u64, bytes: usize) -> u64 {
         self.end.map_or(active, |end| active & self.below((end + 1).saturating_sub(bytes as u64)))
     }
 
     /// The lanes whose addresses are less than `limit`.
+    #[inline(always)]
     pub fn below(&self, limit: u64) -> u64 {
         // Nearly always all are, and this way of finding that out vectorises.
         let signs = |all, &address: &u64| all & address.wrapping_sub(limit) & !address;

@@ -3,7 +3,7 @@
 use super::address::{Address, Addresses};
 use super::atomic::{self, Atomic};
 use super::{Data, by_size, each_lane, private, within};
-use crate::code::Instruction;
+use crate::code::{Instruction, vectorised};
 use crate::syntax::Statement;
 use crate::wave::{Shared, Wave, lanes_of};
 use crate::{Caching, Chip, Fault, Outcome, PRIVATE_APERTURE, SHARED_APERTURE};
@@ -46,23 +46,27 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
 }
 
 fn transfer<const N: usize>(access: Access, address: Address, data: Data) -> Instruction {
-    Box::new(move |wave, shared| {
-        let mut addresses = address.resolve(wave)?;
-        let whole = addresses.in_range(wave.exec(), N);
-        if N <= 4 || whole == wave.exec() || whole == addresses.in_range(wave.exec(), 4) {
-            return access.apply::<N>(wave, shared, &addresses, whole, data);
-        }
-        // A buffer ends inside some lane's access, and its range is checked word by word.
-        for register in data.register..data.register + N / 4 {
-            let inside = addresses.in_range(wave.exec(), 4);
-            access.apply::<4>(wave, shared, &addresses, inside, Data { register, ..data })?;
-            addresses.lanes.iter_mut().for_each(|address| *address += 4);
-        }
-        Ok(())
-    })
+    vectorised(
+        #[inline(always)]
+        move |wave, shared| {
+            let mut addresses = address.resolve(wave)?;
+            let whole = addresses.in_range(wave.exec(), N);
+            if N <= 4 || whole == wave.exec() || whole == addresses.in_range(wave.exec(), 4) {
+                return access.apply::<N>(wave, shared, &addresses, whole, data);
+            }
+            // A buffer ends inside some lane's access, and its range is checked word by word.
+            for register in data.register..data.register + N / 4 {
+                let inside = addresses.in_range(wave.exec(), 4);
+                access.apply::<4>(wave, shared, &addresses, inside, Data { register, ..data })?;
+                addresses.lanes.iter_mut().for_each(|address| *address += 4);
+            }
+            Ok(())
+        },
+    )
 }
 
 impl Access {
+    #[inline(always)]
     fn apply<const N: usize>(
         self,
         wave: &mut Wave,

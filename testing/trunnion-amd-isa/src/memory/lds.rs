@@ -3,7 +3,7 @@
 use super::atomic::{self, Atomic};
 use super::{Data, by_size, within};
 use crate::Outcome;
-use crate::code::Instruction;
+use crate::code::{Instruction, vectorised};
 use crate::syntax::{Operand, Statement};
 use crate::vector::cross_lane;
 use crate::wave::lanes_of;
@@ -55,24 +55,28 @@ fn transfer<const N: usize>(
     addresses: usize,
     parts: Vec<(Data, u32)>,
 ) -> Instruction {
-    Box::new(move |wave, shared| {
-        let (exec, lds) = (wave.exec(), &mut *shared.lds);
-        for (half, file) in wave.halves.iter_mut().enumerate() {
-            let (active, addresses) = ((exec >> (32 * half)) as u32, file.0[addresses]);
-            for &(data, offset) in &parts {
-                for lane in lanes_of(active.into()) {
-                    let bytes = within(lds, "LDS", addresses[lane % 32].wrapping_add(offset), N)?;
-                    let bytes = &mut bytes.as_chunks_mut::<N>().0[0];
-                    if is_load {
-                        data.load(file, lane, bytes)
-                    } else {
-                        data.store(file, lane, bytes)
+    vectorised(
+        #[inline(always)]
+        move |wave, shared| {
+            let (exec, lds) = (wave.exec(), &mut *shared.lds);
+            for (half, file) in wave.halves.iter_mut().enumerate() {
+                let (active, addresses) = ((exec >> (32 * half)) as u32, file.0[addresses]);
+                for &(data, offset) in &parts {
+                    for lane in lanes_of(active.into()) {
+                        let bytes =
+                            within(lds, "LDS", addresses[lane % 32].wrapping_add(offset), N)?;
+                        let bytes = &mut bytes.as_chunks_mut::<N>().0[0];
+                        if is_load {
+                            data.load(file, lane, bytes)
+                        } else {
+                            data.store(file, lane, bytes)
+                        }
                     }
                 }
             }
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
 }
 
 fn atomic(s: &mut Statement<'_>, words: &[&str]) -> Outcome<Instruction> {

@@ -199,6 +199,7 @@ impl Alu {
     }
 }
 
+#[inline(always)]
 fn merge(old: &mut [u32; 32], new: &[u32; 32], enabled: u32, target: &Target) {
     let low = Field { shift: 0, ..target.field };
     for ((old, &new), bit) in old.iter_mut().zip(new).zip(LANE_BITS) {

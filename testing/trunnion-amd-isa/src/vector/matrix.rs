@@ -2,16 +2,17 @@
 
 use half::{bf16, f16};
 
-use super::lane::{Kind, Lane, processor_is_fit};
+use super::lane::{Kind, Lane};
 use super::source::Field;
 use crate::Outcome;
-use crate::code::{Instruction, on_registers};
+use crate::code::{Instruction, vectorised};
 use crate::syntax::{Operand, Place, Statement};
-use crate::wave::Wave;
+use crate::wave::{Wave, join};
 
 /// How D = A × B + C lies in registers. D is square.
 #[derive(Clone, Copy)]
 struct Shape {
+    lanes: usize,
     depth: usize,
     /// How many steps along the depth one lane holds of A and of B.
     depth_per_lane: usize,
@@ -47,6 +48,7 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
     };
     let (&[size, _, depth], is_mfma) = (&sizes[..], family == "mfma") else { return s.unknown() };
     let shape = Shape {
+        lanes: s.site.lanes,
         depth,
         depth_per_lane: if is_mfma { depth * size / 64 } else { depth },
         row_run: if is_mfma && output != "f64" { 4 } else { 1 },
@@ -96,19 +98,14 @@ fn sized<T: Lane + Default>(
 ) -> Outcome<Instruction> {
     let [d, a, b, c] = s.exactly()?;
     let registers = [d.vector()?, a.vector()?, b.vector()?];
-    assert!(processor_is_fit());
-    // SAFETY: the processor has the features.
-    unsafe {
-        match size {
-            16 => Ok(product::<T, 16>(registers, c, shape, arithmetic)),
-            32 => Ok(product::<T, 32>(registers, c, shape, arithmetic)),
-            _ => s.unknown(),
-        }
+    match size {
+        16 => Ok(product::<T, 16>(registers, c, shape, arithmetic)),
+        32 => Ok(product::<T, 32>(registers, c, shape, arithmetic)),
+        _ => s.unknown(),
     }
 }
 
 /// EXEC does not apply.
-#[target_feature(enable = "avx2,fma")]
 fn product<T: Lane + Default, const N: usize>(
     [d, a, b]: [usize; 3],
     c: Operand,
@@ -118,57 +115,74 @@ fn product<T: Lane + Default, const N: usize>(
     let Arithmetic { input, fma, load, store } = arithmetic;
     let (field, is_wide) = (shape.output_field, T::KIND.bits() == 64);
     let kind = if field == Field::WHOLE { T::KIND } else { Kind::F16 };
-    on_registers(move |wave| {
-        let groups = wave.lanes() / N;
-        // The offset of the register that holds a row of C or D, and its first lane.
-        let home = |row: usize| {
-            let (run, within) = (row / shape.row_run, row % shape.row_run);
-            ((run / groups * shape.row_run + within) << usize::from(is_wide), run % groups * N)
-        };
-        let mut sums = [[T::default(); N]; N];
-        for (row, sums) in sums.iter_mut().enumerate() {
-            let (offset, lane) = home(row);
-            *sums = match c.place {
-                Place::Vector(c) if field == Field::WHOLE => {
-                    elements(wave, c + offset, lane, is_wide).map(T::from_raw)
-                }
-                Place::Vector(c) => {
-                    elements(wave, c + offset, lane, false).map(|x| load(x >> field.shift))
-                }
-                constant => [load(kind.constant(constant)); N],
-            };
-        }
-        for step in 0..shape.depth {
-            let lane = step / shape.depth_per_lane * N;
-            let bit = step % shape.depth_per_lane * shape.input_bits;
-            let read = |which, first| -> [T; N] {
-                elements(wave, first + bit / 32, lane, is_wide)
-                    .map(|x| input(which, x >> (bit % 32)))
-            };
-            let (column, row) = (read(0, a), read(1, b));
-            for (sums, left) in sums.iter_mut().zip(column) {
-                sums.iter_mut().zip(row).for_each(|(sum, right)| *sum = fma(left, right, *sum));
+    let constant = load(kind.constant(c.place));
+    // For each row of C and D: the offset of its register, and its first lane.
+    let homes: [(usize, usize); N] = std::array::from_fn(|row| {
+        let (run, within, groups) = (row / shape.row_run, row % shape.row_run, shape.lanes / N);
+        ((run / groups * shape.row_run + within) << usize::from(is_wide), run % groups * N)
+    });
+    // For each step along the depth: the first lane, and the first bit in A and in B.
+    let step = |k| (k / shape.depth_per_lane * N, k % shape.depth_per_lane * shape.input_bits);
+    let steps: Vec<_> = (0..shape.depth).map(step).collect();
+    vectorised(
+        #[inline(always)]
+        move |wave, _| {
+            let mut sums = [[T::default(); N]; N];
+            for (sums, &(offset, lane)) in sums.iter_mut().zip(&homes) {
+                *sums = match (c.place, field) {
+                    (Place::Vector(c), Field::WHOLE) => {
+                        elements(wave, c + offset, lane, T::from_raw)
+                    }
+                    (Place::Vector(c), _) => {
+                        elements(wave, c + offset, lane, |x| load(x >> field.shift))
+                    }
+                    _ => [constant; N],
+                };
             }
-        }
-        for (row, sums) in sums.iter().enumerate() {
-            let (offset, lane) = home(row);
-            for word in 0..=usize::from(is_wide) {
-                let registers = &mut wave.halves[lane / 32].0[d + offset + word][lane % 32..][..N];
-                for (register, &sum) in registers.iter_mut().zip(sums) {
-                    *register = match field {
-                        Field::WHOLE => (sum.raw() >> (32 * word)) as u32,
-                        _ => *register & !field.mask() | (store(sum) as u32) << field.shift,
-                    };
+            for &(lane, bit) in &steps {
+                let column: [T; N] =
+                    elements(wave, a + bit / 32, lane, |x| input(0, x >> (bit % 32)));
+                let row: [T; N] = elements(wave, b + bit / 32, lane, |x| input(1, x >> (bit % 32)));
+                for (sums, &left) in sums.iter_mut().zip(&column) {
+                    let mut new = *sums;
+                    for at in 0..N {
+                        new[at] = fma(left, row[at], new[at]);
+                    }
+                    // Seeing all rows at once, the compiler vectorises down the columns, with gathers.
+                    *std::hint::black_box(sums) = new;
                 }
             }
-        }
-    })
+            for (sums, &(offset, lane)) in sums.iter().zip(&homes) {
+                for word in 0..=usize::from(T::KIND.bits() == 64) {
+                    let registers =
+                        &mut wave.halves[lane / 32].0[d + offset + word][lane % 32..][..N];
+                    for (register, &sum) in registers.iter_mut().zip(sums) {
+                        *register = match field {
+                            Field::WHOLE => (sum.raw() >> (32 * word)) as u32,
+                            _ => *register & !field.mask() | (store(sum) as u32) << field.shift,
+                        };
+                    }
+                }
+            }
+            Ok(())
+        },
+    )
 }
 
 /// The values of a register, or of a pair, in `N` lanes from `lane` on.
 #[inline(always)]
-fn elements<const N: usize>(wave: &Wave, register: usize, lane: usize, is_wide: bool) -> [u64; N] {
+fn elements<T: Lane + Default, const N: usize>(
+    wave: &Wave,
+    register: usize,
+    lane: usize,
+    convert: impl Fn(u64) -> T,
+) -> [T; N] {
+    let is_wide = T::KIND.bits() == 64;
     let words = |register: usize| &wave.halves[lane / 32].0[register][lane % 32..][..N];
-    let (low, high) = (words(register), words(register + usize::from(is_wide)));
-    std::array::from_fn(|at| crate::wave::join(low[at], if is_wide { high[at] } else { 0 }))
+    let (low, high, mut values) =
+        (words(register), words(register + usize::from(is_wide)), [T::default(); N]);
+    for at in 0..N {
+        values[at] = convert(join(low[at], if is_wide { high[at] } else { 0 }));
+    }
+    values
 }

@@ -20,7 +20,7 @@ use lane::Kernel;
 pub use lane::{Kind, processor_is_fit};
 
 use crate::Outcome;
-use crate::code::Instruction;
+use crate::code::{Instruction, vectorised};
 use crate::syntax::Statement;
 
 pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
@@ -60,13 +60,16 @@ fn find(name: &str) -> Option<Kernel> {
 
 /// All the operations read before any writes.
 fn together<const N: usize>(alus: [Alu; N]) -> Instruction {
-    Box::new(move |wave, shared| {
-        for (alu, pending) in alus.iter().zip(&mut shared.pending) {
-            alu.compute(wave, pending);
-        }
-        for (alu, pending) in alus.iter().zip(&shared.pending) {
-            alu.commit(wave, pending);
-        }
-        Ok(())
-    })
+    vectorised(
+        #[inline(always)]
+        move |wave, shared| {
+            for (alu, pending) in alus.iter().zip(&mut shared.pending) {
+                alu.compute(wave, pending);
+            }
+            for (alu, pending) in alus.iter().zip(&shared.pending) {
+                alu.commit(wave, pending);
+            }
+            Ok(())
+        },
+    )
 }

@@ -87,6 +87,7 @@ impl Source {
     }
 
     /// Puts the values in the rows from `staging` on, and returns the lanes that may write.
+    #[inline(always)]
     pub fn stage(&self, wave: &mut Wave, staging: usize) -> u64 {
         let words = 1 + usize::from(self.kind.bits() == 64);
         let mut enabled = u64::MAX;
@@ -109,6 +110,7 @@ impl Source {
         enabled
     }
 
+    #[inline(always)]
     fn row(&self, wave: &Wave, half: usize, word: usize) -> Row {
         match self.origin {
             Origin::Vector(first) => wave.halves[half].0[first + word],
@@ -122,6 +124,7 @@ impl Source {
         }
     }
 
+    #[inline(always)]
     fn modify(&self, row: &mut Row) {
         if self.field != Field::WHOLE {
             row.iter_mut().for_each(|value| *value = self.field.extract(*value, self.sign_extend));

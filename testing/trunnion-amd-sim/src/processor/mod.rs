@@ -39,6 +39,7 @@ pub fn create_queue(gpu: usize, request: &mut CreateQueue) -> Answer {
         say!("not simulated: SDMA and PM4 queues. Is HSA_ENABLE_SDMA 0?");
         return Err(EINVAL);
     }
+    let is_vendors = ring::is_called_by_hip();
     let mut machine = machine::lock();
     let first = DOORBELL_PAGE * gpu as u64;
     let is_free = |offset: &u64| machine.queues.values().all(|it| it.ring.doorbell != *offset);
@@ -46,7 +47,9 @@ pub fn create_queue(gpu: usize, request: &mut CreateQueue) -> Answer {
         (first..first + DOORBELL_PAGE).step_by(8).find(is_free).ok_or(libc::ENOMEM)?;
     let id = (0..).find(|id| !machine.queues.contains_key(id)).ok_or(libc::ENOMEM)?;
     request.queue_id = id;
-    machine.queues.insert(id, Queue::new(id, gpu, Ring::new(gpu, request), request.save_area));
+    machine
+        .queues
+        .insert(id, Queue::new(id, gpu, Ring::new(gpu, request, is_vendors), request.save_area));
     THREAD.unpark();
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! A queue's ring, its indices and its doorbell.
 
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
 
 use super::packet::{Code, INVALID, Packet, Stop, require};
 use crate::kfd::abi::CreateQueue;
@@ -11,6 +13,9 @@ use crate::memory::backing::DEVICE_FILE;
 const READ_INDEX: u64 = 128;
 const PROPERTIES: u64 = 176;
 const PROFILING: u64 = 1 << (32 + 3);
+
+/// Longer than a busy machine keeps a thread between writing a packet and ringing.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Ring {
     gpu: usize,
@@ -23,6 +28,8 @@ pub struct Ring {
     pub doorbell: u64,
     /// One more than the doorbell's last value.
     rung: u64,
+    unrung_since: Option<Instant>,
+    has_warned: bool,
     /// The packets before this index may be fetched.
     limit: u64,
     /// The index of the next packet to fetch.
@@ -33,7 +40,7 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new(gpu: usize, request: &CreateQueue) -> Self {
+    pub fn new(gpu: usize, request: &CreateQueue, is_vendors: bool) -> Self {
         DEVICE_FILE.doorbell(request.doorbell_offset).store(u64::MAX, Relaxed);
         Self {
             gpu,
@@ -43,10 +50,12 @@ impl Ring {
             write_index: request.write_index,
             doorbell: request.doorbell_offset,
             rung: 0,
+            unrung_since: None,
+            has_warned: false,
             limit: 0,
             fetched: 0,
             read_index: 0,
-            is_vendors: false,
+            is_vendors,
         }
     }
 
@@ -61,11 +70,14 @@ impl Ring {
     /// Looks at the doorbell.
     pub fn listen(&mut self, memory: &mut Allocations) -> Result<(), Stop> {
         let rung = DEVICE_FILE.doorbell(self.doorbell).load(Acquire).wrapping_add(1);
-        if self.is_vendors || rung < self.rung && hip_is_loaded() {
-            self.is_vendors = true;
+        if self.is_vendors {
             self.limit = memory.word(self.gpu, self.write_index)?.load(Acquire);
             return Ok(());
         }
+        if rung == self.rung {
+            return self.mind_unrung_packets(memory);
+        }
+        self.unrung_since = None;
         let (value, before) = (rung.wrapping_sub(1) as i64, self.rung as i64 - 1);
         require(rung >= self.rung, Code::Format, || {
             format!("the doorbell went backwards, from {before} to {value}")
@@ -80,12 +92,29 @@ impl Ring {
         Ok(())
     }
 
+    /// If the doorbell went forwards and back between two looks, all that shows is a packet that
+    /// never runs. That is also how a forgotten ring shows.
+    fn mind_unrung_packets(&mut self, memory: &mut Allocations) -> Result<(), Stop> {
+        if self.rung != self.read_index || !self.is_valid(memory, self.rung)? {
+            return Ok(());
+        }
+        if self.unrung_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+            && !self.has_warned
+        {
+            self.has_warned = true;
+            say!("warning: packet {} is valid, but the doorbell stays behind it", self.rung);
+        }
+        Ok(())
+    }
+
+    fn is_valid(&self, memory: &mut Allocations, index: u64) -> Result<bool, Stop> {
+        Ok(memory.word(self.gpu, self.address_of(index))?.load(Acquire) as u8 != INVALID)
+    }
+
     /// The next packet, once its header is valid.
     pub fn fetch(&mut self, memory: &mut Allocations) -> Result<Option<(u64, Packet)>, Stop> {
         let index = self.fetched;
-        if index >= self.limit.min(self.read_index + self.size)
-            || memory.word(self.gpu, self.address_of(index))?.load(Acquire) as u8 == INVALID
-        {
+        if index >= self.limit.min(self.read_index + self.size) || !self.is_valid(memory, index)? {
             return Ok(None);
         }
         self.fetched += 1;
@@ -110,7 +139,17 @@ impl Ring {
     }
 }
 
-/// Nothing that reaches the kernel driver says who made a queue, or for how many producers.
-fn hip_is_loaded() -> bool {
-    std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libamdhip64.so"))
+/// Whether this thread is inside HIP. Nothing that reaches the kernel driver says who makes a queue,
+/// or for how many producers.
+pub fn is_called_by_hip() -> bool {
+    let mut frames = [std::ptr::null_mut(); 32];
+    // SAFETY: the array has that many entries, and `dladdr` fills in a C string if it succeeds.
+    unsafe {
+        let count = libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) as usize;
+        frames[..count].iter().any(|&frame| {
+            let mut info = std::mem::zeroed();
+            libc::dladdr(frame, &mut info) != 0
+                && CStr::from_ptr(info.dli_fname).to_string_lossy().contains("libamdhip64")
+        })
+    }
 }

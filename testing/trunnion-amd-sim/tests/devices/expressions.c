@@ -39,6 +39,8 @@ VECTOR(u16, 2) VECTOR(i16, 2) VECTOR(f16, 2) VECTOR(f32, 2) VECTOR(u8, 4) VECTOR
 #define PACKED(...) EVALUATE(u16x2, 0, __VA_ARGS__) EVALUATE(i16x2, 0, __VA_ARGS__) EVALUATE(u8x4, 0, __VA_ARGS__) EVALUATE(i8x4, 0, __VA_ARGS__)
 #define HALF(...) EVALUATE(f16, 1, __VA_ARGS__)
 #define WIDE(...) EVALUATE(f32, 2, __VA_ARGS__) EVALUATE(f64, 3, __VA_ARGS__)
+#define WORD(...) EVALUATE(u32, 0, __VA_ARGS__)
+#define SINGLE(...) EVALUATE(f32, 2, __VA_ARGS__)
 #define FLOATS(...) HALF(__VA_ARGS__) WIDE(__VA_ARGS__)
 #define PAIRS(...) EVALUATE(f16x2, 1, __VA_ARGS__) EVALUATE(f32x2, 2, __VA_ARGS__)
 
@@ -48,11 +50,20 @@ VECTOR(u16, 2) VECTOR(i16, 2) VECTOR(f16, 2) VECTOR(f32, 2) VECTOR(u8, 4) VECTOR
 #define GLOBAL __attribute__((address_space(1)))
 #define KERNEL(stem, index, ...) \
   __attribute__((amdgpu_kernel, visibility("protected"))) \
-  void NAMED(stem, __LINE__)(const GLOBAL u64 *restrict in, GLOBAL u64 *restrict out) { u32 i = index; __VA_ARGS__ }
+  void NAMED(stem, __LINE__)(const GLOBAL u64 *restrict in, GLOBAL u64 *restrict out) { \
+    enum { IS_UNIFORM = sizeof #stem == sizeof "uniform" }; \
+    u32 i = index; \
+    __VA_ARGS__ }
 #define CASE(group, ...) \
   KERNEL(lanes, 128 * __builtin_amdgcn_workgroup_id_x() + __builtin_amdgcn_workitem_id_x(), group(__VA_ARGS__)) \
   KERNEL(uniform, __builtin_amdgcn_workgroup_id_x(), group(__VA_ARGS__))
+// An instruction that the compiler seldom picks, and then what AMD's manual says it does.
+#define V(text, ...) ({ __typeof__(__VA_ARGS__) r; __asm__(text : "=&v"(r) : "v"(a), "v"(b), "v"(c) : "vcc"); r; })
+#define ONE(x) "s"(__builtin_amdgcn_readfirstlane(x))
+#define S(text, ...) (IS_UNIFORM ? ({ u32 r; __asm__(text : "=&s"(r) : ONE(a), ONE(b), ONE(c) : "scc"); r; }) : (u32)(__VA_ARGS__))
 #else
+#define V(text, ...) (__VA_ARGS__)
+#define S(text, ...) (u32)(__VA_ARGS__)
 #define CASE(group, ...) void NAMED(host, __LINE__)(const u64 *in, u64 *out, u32 i) { group(__VA_ARGS__) }
 #endif
 
@@ -63,6 +74,15 @@ VECTOR(u16, 2) VECTOR(i16, 2) VECTOR(f16, 2) VECTOR(f32, 2) VECTOR(u8, 4) VECTOR
 #define FMIN E(minimumnum)
 #define FMAX E(maximumnum)
 #define ALL_SIX(a, b) ((a < b) | (a <= b) << 1 | (a == b) << 2 | (a != b) << 3 | (a >= b) << 4 | (a > b) << 5)
+#ifdef __gfx942__
+#define BY_CHIP(gfx1100, gfx942) gfx942
+#else
+#define BY_CHIP(gfx1100, gfx942) gfx1100
+#endif
+#define BYTE(x, k) ((i32)(u8)((x) >> 8 * (k)))
+#define DIFFERENCE(k) __builtin_abs(BYTE(a, k) - BYTE(b, k))
+#define CLAMP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
+#define PACK(low, high) ((u32)(u16)(low) | (u32)(high) << 16)
 #define WITHIN(low, high) ((f64)a > low && (f64)a < high)
 
 CASE(INTEGERS, (T)(a + b))
@@ -177,3 +197,21 @@ CASE(PAIRS, a.xx * -b - c.yy)
 CASE(PAIRS, E(fma)(a, b.yx, (T)2) * (T){1, 3})
 CASE(PAIRS, FMIN(a, b) + FMAX(b, c))
 CASE(PAIRS, (T){a.y, b.x} / c)
+
+CASE(WORD, V("v_alignbyte_b32 %0, %1, %2, %3", (u32)(((u64)a << 32 | b) >> 8 * (c & 3))))
+CASE(WORD, V("v_sad_u8 %0, %1, %2, %3", c + DIFFERENCE(0) + DIFFERENCE(1) + DIFFERENCE(2) + DIFFERENCE(3)))
+CASE(WORD, V("v_sad_u16 %0, %1, %2, %3", c + __builtin_abs((u16)a - (u16)b) + __builtin_abs((i32)(a >> 16) - (i32)(b >> 16))))
+CASE(WORD, V("v_cvt_pk_u16_u32 %0, %1, %2", PACK(MIN(a, 65535), MIN(b, 65535))))
+CASE(WORD, V("v_cvt_pk_i16_i32 %0, %1, %2", PACK(CLAMP((i32)a, -32768, 32767), CLAMP((i32)b, -32768, 32767))))
+CASE(WORD, V("v_dot8_u32_u4 %0, %1, %2, %3", ({ u32 s = c; for (int k = 0; k < 32; k += 4) s += (a >> k & 15) * (b >> k & 15); s; })))
+CASE(WORD, V("v_mov_b32 %0, %1\n v_swap_b32 %0, %2\n v_swap_b32 %0, %2", a))
+CASE(SINGLE, WITHIN(-2e9, 2e9) ? V(BY_CHIP("v_cvt_floor_i32_f32", "v_cvt_flr_i32_f32") " %0, %1", (i32)E(floor)(a)) : 0)
+CASE(SINGLE, V(BY_CHIP("v_mul_dx9_zero_f32", "v_mul_legacy_f32") " %0, %1, %2", a == 0 || b == 0 ? 0 : a * b))
+CASE(SINGLE, V("v_fract_f32 %0, %1", a - E(floor)(a) >= 1 ? 0x1.fffffep-1f : a - E(floor)(a)))
+CASE(WORD, S("s_absdiff_i32 %0, %1, %2", E(abs)((i32)(a - b))))
+CASE(WORD, S("s_bcnt0_i32_b32 %0, %1", __builtin_popcount(~a)))
+CASE(WORD, S("s_mov_b32 %0, %1\n s_bitset0_b32 %0, %2", a & ~(1u << (b & 31))))
+CASE(WORD, S("s_mov_b32 %0, %3\n s_bitcmp1_b32 %1, %2\n s_cmov_b32 %0, %1", a >> (b & 31) & 1 ? a : c))
+CASE(WORD, S("s_mov_b32 %0, %3\n s_cmp_lg_i32 %1, %2\n s_cmovk_i32 %0, 0xfff0", a != b ? -16 : c))
+CASE(WORD, S("s_lshl3_add_u32 %0, %1, %2\n s_addc_u32 %0, %0, 0", 8 * a + b + (8ul * a + b >> 32 != 0)))
+CASE(WORD, S("s_pack_hh_b32_b16 %0, %1, %2\n s_pack_lh_b32_b16 %0, %0, %3", PACK(a >> 16, c >> 16)))

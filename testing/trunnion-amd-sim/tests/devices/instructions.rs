@@ -128,6 +128,12 @@ fn workgroups(flags: &[&str]) {
     );
     check("flat_calls", words.iter().map(|word| word.wrapping_add(3)).collect());
     check("grid_barrier", [4].iter().chain(&words).chain(words.iter().rev()).copied().collect());
+    let read = words[..402].iter().map(|word| word.wrapping_add(1)).collect();
+    check("short_buffer", [read, vec![1; 701 - 402], vec![0; 100]].concat());
+    check(
+        "flushing",
+        words.iter().map(|word| if word >> 30 == 0 { 0 } else { word >> 7 }).collect(),
+    );
     let claimed = words.iter().map(|word| 1 + word % 3).sum::<u32>();
     check("claim", [vec![claimed], vec![1; claimed as usize], vec![0]].concat());
 

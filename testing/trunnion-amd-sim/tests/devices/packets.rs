@@ -54,6 +54,7 @@ pub fn register(suite: &mut Suite) {
         suite.trial(name, move || crate::suite::expect(child, Reported(phrase)));
     }
     suite.rule(the_doorbell_only_goes_forwards, Reported("went backwards, from 1 to 0"));
+    suite.rule(a_packet_waits_for_the_doorbell, Reported("the doorbell stays behind it"));
     suite.rule(the_ring_does_not_overflow, Reported("overflowed"));
     suite.rule(a_valid_packet_does_not_change, Reported("the packet changed"));
     suite.rule(kernargs_do_not_change_in_flight, Fatal("changed in flight, at offset 8"));
@@ -108,6 +109,24 @@ fn the_doorbell_only_goes_forwards(is_broken: bool) {
     let index = gpu.write(&[nothing().signalling(done)]);
     gpu.ring(if is_broken { 0 } else { index });
     completes_unless(is_broken, done, BAD_FORMAT);
+}
+
+fn a_packet_waits_for_the_doorbell(is_broken: bool) {
+    let (gpu, other, done) = (Gpu::first(), Gpu::first(), Signal::new(1));
+    let index = gpu.write(&[nothing().signalling(done)]);
+    if is_broken {
+        give_all_queues_a_turn(&other);
+        std::thread::sleep(std::time::Duration::from_millis(2100));
+        give_all_queues_a_turn(&other);
+        assert_eq!(done.get(), 1);
+    }
+    gpu.ring(index);
+    done.wait();
+}
+
+/// Queues take turns, so between two of one queue's the others have had theirs.
+fn give_all_queues_a_turn(idle: &Gpu) {
+    (0..2).for_each(|_| idle.run(&[nothing()]));
 }
 
 fn the_ring_does_not_overflow(is_broken: bool) {
@@ -241,8 +260,7 @@ fn barrier_packets_wait_for_their_signals() {
     ];
     for (signal, value, expected) in steps {
         signal.set(value);
-        // Queues take turns, so by the second time the first queue has had its own.
-        (0..2).for_each(|_| other.run(&[nothing()]));
+        give_all_queues_a_turn(&other);
         assert_eq!([both, either, last].map(Signal::get), expected);
     }
 }

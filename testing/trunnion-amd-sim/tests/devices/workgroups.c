@@ -107,3 +107,21 @@ KERNEL flat_calls(ARGUMENTS) {
   add_to((u32 *)&shared[ITEM], &own);
   add_to((u32 *)&out[INDEX], (u32 *)&shared[ITEM]);
 }
+
+// The buffer ends in the middle of a work-item's four words, and what is past it reads as 0.
+KERNEL short_buffer(ARGUMENTS) {
+  typedef u32 u32x4 __attribute__((ext_vector_type(4)));
+  const u32 raw = 0x31027000;
+  __amdgpu_buffer_rsrc_t from = __builtin_amdgcn_make_buffer_rsrc((void *)in, 0, 4 * 402, raw);
+  __amdgpu_buffer_rsrc_t to = __builtin_amdgcn_make_buffer_rsrc((void *)out, 0, 4 * 701, raw);
+  u32x4 words = __builtin_amdgcn_raw_buffer_load_b128(from, 16 * INDEX, 0, 0);
+  __builtin_amdgcn_raw_buffer_store_b128(words + 1, to, 16 * INDEX, 0, 0);
+}
+
+// Adds 0 to small floats, of which a quarter are denormals, in the mode that flushes those.
+KERNEL flushing(ARGUMENTS) {
+  u32 result;
+  __asm__ volatile("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), 0\n v_add_f32 %0, 0, %1"
+                   : "=v"(result) : "v"(in[INDEX] >> 7));
+  out[INDEX] = result;
+}
