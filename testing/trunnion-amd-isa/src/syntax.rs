@@ -66,8 +66,6 @@ impl Operand {
             Some(literal)
         } else if let Some(inner) = inside("-", "").or_else(|| inside("neg(", ")")) {
             Some(Self { negate: true, ..inner })
-        } else if let Some(literal) = inside("lit(", ")") {
-            Some(literal)
         } else if let Some(inner) = inside("|", "|") {
             Some(Self { absolute: true, ..inner })
         } else if let Some(inner) = inside("sext(", ")") {
