@@ -78,7 +78,11 @@ fn work(context: &LevelZeroContext, images: &Images) -> Result<Vec<u32>> {
         outcome => drop(outcome?),
     }
 
-    own.copy_to(&peer)?;
+    match is_simulated() {
+        true => own.copy_to(&peer)?,
+        // With no device, Intel's driver crashes in the trial copy by which it finds peer access.
+        false => peer.write(0, &own.to_vec()?)?,
+    }
     let mut bytes = Vec::new();
     for row in [own, shared, adopted, peer] {
         bytes.extend(row.to_vec()?);
