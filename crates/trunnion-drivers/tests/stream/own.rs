@@ -169,7 +169,7 @@ fn any_one_call_may_fail_with_nothing_leaked() {
 
 /// The compiler's executable, as it is with `--iree-cuda-use-ptxas`.
 fn holding(cubin: &[u8]) -> Vec<u8> {
-    let mut image = patched(b"\x08\0\0\0one_step", b"\x07\0\0\0advance\0").to_vec();
+    let mut image = patched(b"\x08\0\0\0one_step", b"\x07\0\0\0reverse\0").to_vec();
     let word = |image: &[u8], at: usize| bytemuck::pod_read_unaligned::<u32>(&image[at..][..4]);
     let code = image.windows(4).position(|window| window == b"//\n/").unwrap() - 4;
     let field = (64..code).step_by(4).find(|&at| at + word(&image, at) as usize == code).unwrap();
