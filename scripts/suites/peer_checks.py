@@ -4,6 +4,7 @@ That runtime runs the module, and hands each check's operands to numpy.
 """
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 import iree.runtime as rt
@@ -76,7 +77,8 @@ def main() -> None:
     parser.add_argument("--device", required=True)
     args = parser.parse_args()
     instance, device = rt.VmInstance(), rt.get_device(args.device)
-    module = rt.VmModule.mmap(instance, args.module)
+    # A copy, as IREE's programs make, since some tests write to their constants.
+    module = rt.VmModule.copy_buffer(instance, Path(args.module).read_bytes())
     for name in module.function_names:
         if name.startswith("__") or "$" in name:
             continue
