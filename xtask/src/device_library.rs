@@ -8,7 +8,7 @@ use trunnion_testkit::{conda, temp_dir};
 
 use crate::{Result, root, run};
 
-const COMPILER: [&str; 2] = ["clang-22=22.1.5", "lld=22.1.6"];
+const COMPILER: [&str; 2] = trunnion_testkit::amd::CLANG;
 const FOLDER: &str = "crates/trunnion-drivers/src/amd_kernels";
 
 /// ROCm 6 loads only code for the exact chip. The generic targets serve later chips of a family.

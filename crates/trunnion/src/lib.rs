@@ -38,8 +38,9 @@
 //!
 //! # Safety
 //!
-//! Three things are `unsafe`: mapping a file, loading native code, and recording a kernel. The rest
-//! is sound. In particular, the host cannot touch a buffer while work in flight uses it.
+//! Mapping a file, loading native code, recording a kernel, and taking another library's raw memory
+//! or handles are `unsafe`. The rest is sound. In particular, the host cannot touch a buffer while
+//! work in flight uses it.
 //!
 //! # Features
 //!

@@ -14,7 +14,7 @@ use super::spy;
 pub use crate::rig::{ROW, assert_error, assert_row, load, row_of, slot, stepped};
 
 const SOURCE: &str = include_str!("kernels.cl");
-const COMPILER: [&str; 2] = ["clang-22=22.1.5", "lld=22.1.6"];
+const COMPILER: [&str; 2] = trunnion_testkit::amd::CLANG;
 
 /// A bare code object for a chip, which may come with modes.
 pub fn image_for(chip: &str) -> Bytes {
