@@ -104,32 +104,38 @@ fn assert_bounded(rig: &Rig, count: u64, mut call: impl FnMut(u64)) {
     assert!(pools == 0 && process < 4 << 20, "the pools grew by {pools}, the process by {process}");
 }
 
+/// HIP's cost for a launch grows with those in flight, which on the simulated GPU is always the most.
+fn unwaited(rig: &Rig) -> u64 {
+    let is_slow = rig.name == "hip" && trunnion_testkit::amd::is_simulated();
+    if is_slow && std::env::var_os("TRUNNION_SLOW").is_none() { 20_000 } else { 100_000 }
+}
+
 // gfx-rs/wgpu#3806
 fn unwaited_replays_use_bounded_memory(rig: &Rig) {
     let (time, step, rows) = (Semaphore::new(0), rig.step_of_slot_0(1), [rig.row(0), rig.row(0)]);
     let ((), made) = ALLOCATOR.in_process(|| {
-        assert_bounded(rig, 100_000, |call| {
+        assert_bounded(rig, unwaited(rig), |call| {
             let table = [&rows[call as usize % 2]];
             rig.queue(&[time.at(call)], &[time.at(call + 1)]).submit(&step, &table).unwrap();
         });
     });
     assert!(made.bytes < 1 << 20, "{made:?}");
     for row in &rows {
-        assert_row(row, (0..50_000).fold(0, |word, _| stepped(word, 1)));
+        assert_row(row, (0..unwaited(rig) / 2).fold(0, |word, _| stepped(word, 1)));
     }
 }
 
 // gfx-rs/wgpu#3806
 fn unwaited_one_shots_use_bounded_memory(rig: &Rig) {
     let total = rig.row(0);
-    assert_bounded(rig, 100_000, |_| {
+    assert_bounded(rig, unwaited(rig), |_| {
         let transient = rig.allocate(MemoryKind::Device, ROW).unwrap();
         rig.start(|recorder| {
             recorder.fill(&transient, &[0]).unwrap();
             rig.step(recorder, &total, 1);
         });
     });
-    assert_row(&total, (0..100_000).fold(0, |word, _| stepped(word, 1)));
+    assert_row(&total, (0..unwaited(rig)).fold(0, |word, _| stepped(word, 1)));
 }
 
 // iree-org/iree#20419, #20849
