@@ -72,10 +72,14 @@ fn a_missing_function_lists_those_that_exist(device: Device) {
 }
 
 fn a_module_for_another_device_is_refused(device: Device) {
+    let (target, driver, chip) = match device.info().driver {
+        "hip" => (Target::Cuda, "cuda", "sm_80"),
+        _ => (Target::Hip, "hip", "gfx1100"),
+    };
     // SAFETY: the source is the test's own, and nothing changes a cached module.
-    let module = unsafe { Module::open(compile(ADD, Target::Hip, &[])) }.unwrap();
+    let module = unsafe { Module::open(compile(ADD, target, &[])) }.unwrap();
     let built = Model::builder(module).device(&device).build();
-    assert_refused(built, Unsupported, &["hip", "gfx1100", &device.info().name]);
+    assert_refused(built, Unsupported, &[driver, chip, &device.info().name]);
 }
 
 fn tensors_are_checked_as_they_are_made_and_read(device: Device) {
