@@ -14,7 +14,17 @@ from statistics import median
 
 import cargo
 import toolchain
-from runtimes import DEVICE_TARGETS, Call, Failure, Peer, Trunnion, cores, nvidia_gpus, peer_flags
+from runtimes import (
+    DEVICE_TARGETS,
+    USUAL_DEVICES,
+    Call,
+    Failure,
+    Peer,
+    Trunnion,
+    cores,
+    nvidia_gpus,
+    peer_flags,
+)
 from workloads import WORKLOADS, select
 
 SWEEP_SECONDS = 0.1
@@ -71,7 +81,7 @@ def figure(microseconds: float) -> str:
 def print_hardware(devices: list[str]) -> None:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     print(f"CPU: {model[1] if model else 'unknown'}, {cores()} cores")
-    for gpu in nvidia_gpus() if "cuda" in devices else []:
+    for gpu in nvidia_gpus() if {"cuda", "vulkan"} & set(devices) else []:
         print(f"GPU: {gpu}")
 
 
@@ -84,7 +94,7 @@ def positive(text: str) -> float:
 def arguments(prog: str, workloads: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=prog, description=__doc__)
     add = parser.add_argument
-    add("--device", action="append", choices=DEVICE_TARGETS, help="default: each one present")
+    add("--device", action="append", choices=DEVICE_TARGETS, help="default: all here but vulkan")
     add("--only", default=",".join(workloads), help="default: %(default)s")
     add("--time", type=positive, default=0.5, help="seconds in a round (default: %(default)s)")
     add("--rounds", type=int, choices=range(1, 100), default=3, metavar="N", help="default: 3")
@@ -92,7 +102,7 @@ def arguments(prog: str, workloads: list[str]) -> argparse.ArgumentParser:
 
 
 def present_devices() -> list[str]:
-    return [device for device in DEVICE_TARGETS if device != "cuda" or nvidia_gpus()]
+    return [device for device in USUAL_DEVICES if device != "cuda" or nvidia_gpus()]
 
 
 def run(args: argparse.Namespace, ours: Trunnion, peer_folder: Path, folder: Path) -> int:

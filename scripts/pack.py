@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -43,9 +44,16 @@ def copy_stripped(program: Path, to: Path) -> None:
     subprocess.run(["strip", "-o", to, program], check=True)
 
 
-def collect_fixtures(name: str, test: Path, into: Path) -> None:
+def software_vulkan() -> dict[str, str]:
+    """The variables under which Vulkan's trials run here, and so compile their modules."""
+    command = [os.environ.get("CARGO", "cargo"), "xtask", "env", "vulkan"]
+    words = shlex.split(subprocess.check_output(command, cwd=cargo.ROOT, text=True))
+    return dict(word.split("=", 1) for word in words if word != "export")
+
+
+def collect_fixtures(name: str, test: Path, into: Path, variables: dict[str, str]) -> None:
     print(f"running {name} to collect its modules", file=sys.stderr)
-    env = {**os.environ, "TRUNNION_COLLECT": str(into)}
+    env = {**os.environ, **variables, "TRUNNION_COLLECT": str(into)}
     with tempfile.TemporaryDirectory() as scratch:
         done = subprocess.run([test, "--quiet", NO_WORKLOADS], env=env, cwd=scratch, check=False)
     if done.returncode:
@@ -87,9 +95,10 @@ def main() -> None:
     copy_stripped(cli, prebuilt / "trunnion")
     for program in PEER_PROGRAMS:
         shutil.copy(toolchain.find(program), prebuilt)
+    variables = software_vulkan() if tests and "vulkan" in targets else {}
     for name, test in tests.items():
         copy_stripped(test, prebuilt / "tests" / name)
-        collect_fixtures(name, test, prebuilt)
+        collect_fixtures(name, test, prebuilt, variables)
 
     key = hashlib.sha256(args.folder.name.encode() + Path(halved.__file__).read_bytes())
     rounded = args.folder / f"rounded-{key.hexdigest()[:20]}"

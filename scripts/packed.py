@@ -18,7 +18,7 @@ from pathlib import Path
 
 import bench
 import halved
-from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, Call, Trunnion
+from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, USUAL_DEVICES, Call, Trunnion
 from workloads import select
 from workloads.workload import once, replace
 
@@ -131,10 +131,10 @@ def benchmark(pack: Pack, argv: list[str]) -> int:
 def test(pack: Pack, argv: list[str]) -> int:
     """Runs the device tests and checks the workloads. Other arguments go to the tests."""
     parser = pack.arguments("test")
-    choice = "one that must be present (default: all)"
+    choice = "one that must be present (default: all but vulkan)"
     parser.add_argument("--device", action="append", choices=DEVICE_TARGETS, help=choice)
     args, rest = parser.parse_known_args(argv)
-    required = args.device or list(DEVICE_TARGETS)
+    required = args.device or USUAL_DEVICES
     calls = pack.unpack(args.only, [device for device in required if device in pack.devices])
     tests: dict[str, Command] = {p.name: [p, NO_WORKLOADS, *rest] for p in pack.tests}
     return pack.run_all(tests | pack.checks(calls), required)

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-DEVICE_TARGETS = {"local-sync": "cpu", "local-task": "cpu", "cuda": "cuda"}
+DEVICE_TARGETS = {"local-sync": "cpu", "local-task": "cpu", "cuda": "cuda", "vulkan": "vulkan"}
+# Vulkan is used only when it is named, as its device may be in software.
+USUAL_DEVICES = [device for device in DEVICE_TARGETS if device != "vulkan"]
 PEER_PROGRAMS = ["iree-run-module", "iree-benchmark-module"]
 
 # How long a run may take beyond the time that it is asked to measure for.
@@ -115,6 +117,8 @@ def peer_flags(device: str) -> list[Flags]:
     if device == "cuda":
         tuned = ("--cuda_async_allocations=false", caching)
         axes = [[(), tuned], [(), ("--cuda_use_streams=false",)]]
+    elif device == "vulkan":
+        axes.append([(), ("--vulkan_dedicated_compute_queue=false",)])
     elif device == "local-task":
         counts = sorted({1, max(1, cores() // 4), max(1, cores() // 2), cores()})
         axes.append([(), *((f"--task_topology_group_count={count}",) for count in counts)])

@@ -10,10 +10,14 @@ mod amd_kernels;
 mod amdgpu;
 #[cfg(feature = "cpu")]
 mod cpu;
+#[allow(dead_code, reason = "a build may lack the drivers that use it")]
+mod host;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod stream;
+#[cfg(feature = "vulkan")]
+mod vulkan;
 
 #[cfg(feature = "amdgpu")]
 pub use amdgpu::open_amdgpu;
@@ -82,6 +86,8 @@ pub const DRIVERS: &[Driver] = &[
     stream::hip::DRIVER,
     #[cfg(feature = "amdgpu")]
     amdgpu::DRIVER,
+    #[cfg(feature = "vulkan")]
+    vulkan::DRIVER,
     #[cfg(feature = "level-zero")]
     level_zero::DRIVER,
     #[cfg(feature = "cpu")]

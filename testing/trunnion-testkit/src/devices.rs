@@ -7,15 +7,8 @@ use std::sync::Arc;
 use libtest_mimic::{Arguments, Completion, Trial};
 
 /// The devices that each test runs on.
-pub const DEVICES: &[&str] = &[
-    "local-sync",
-    "local-task",
-    "cuda",
-    "amdgpu",
-    "hip",
-    "level-zero",
-    // vulkan
-];
+pub const DEVICES: &[&str] =
+    &["local-sync", "local-task", "cuda", "amdgpu", "hip", "level-zero", "vulkan"];
 
 /// Those that need neither hardware nor a set-up. `cargo xtask test` requires each other software
 /// device in a run of its own.

@@ -34,6 +34,7 @@ mod devices;
 pub mod level_zero;
 pub mod spirv;
 mod tools;
+pub mod vulkan;
 mod workloads;
 
 use std::process::Command;

@@ -17,6 +17,17 @@ pub fn from_glsl(source: &str) -> Vec<u8> {
     build(KHRONOS, source, &["glslang --target-env vulkan1.1 -S comp source -o result"])
 }
 
+/// Compiles the source once for each of `kernels`, with `KERNEL_name` defined, and links the results
+/// into one module with those entry points.
+#[track_caller]
+pub fn from_glsl_kernels(source: &str, kernels: &[&str]) -> Vec<u8> {
+    let compile = "glslang --target-env vulkan1.1 -S comp --source-entrypoint main source";
+    let each = kernels.iter().map(|name| format!("{compile} -DKERNEL_{name} -e {name} -o {name}"));
+    let link = format!("spirv-link --target-env vulkan1.1 {} -o result", kernels.join(" "));
+    let lines: Vec<_> = each.chain([link]).collect();
+    build(KHRONOS, source, &lines.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
 /// Compiles kernels in OpenCL C 2.0, for Level Zero.
 #[track_caller]
 pub fn from_opencl(source: &str) -> Vec<u8> {

@@ -3,6 +3,7 @@
 mod amd;
 mod level_zero;
 mod libraries;
+mod vulkan;
 
 use crate::Result;
 
@@ -27,7 +28,7 @@ pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
         variants: level_zero::VERSIONS,
         set_up: level_zero::set_up,
     },
-    // vulkan
+    SoftwareDevice { name: "vulkan", variants: vulkan::VARIANTS, set_up: vulkan::set_up },
 ];
 
 /// Those that run nothing, so that the suites cannot pass on them.

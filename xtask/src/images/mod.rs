@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use trunnion_testkit::spirv::from_opencl;
+use trunnion_testkit::spirv::{from_glsl_kernels, from_opencl};
 use trunnion_testkit::{conda, temp_dir};
 
 use crate::{Result, root, run};
@@ -49,7 +49,15 @@ const BY_NVCC: [(&str, &str); 5] = [
     ),
 ];
 
+const SHADERS: [(&str, &[&str]); 2] =
+    [(EXAMPLE, &["sweep", "differ", "reduce"]), (SUITE, &["echo", "place", "advance", "reverse"])];
+
 pub fn build() -> Result {
+    for (folder, kernels) in SHADERS {
+        let source = fs::read_to_string(root().join(folder).join("kernels.comp"))?;
+        let module = from_glsl_kernels(&source, kernels);
+        fs::write(root().join(folder).join("images/shaders.spv"), module)?;
+    }
     for folder in [EXAMPLE, SUITE].map(|folder| root().join(folder)) {
         let module = from_opencl(&fs::read_to_string(folder.join("kernels.cl"))?);
         fs::write(folder.join("images/opencl.spv"), module)?;

@@ -173,14 +173,19 @@ fn mode<'a>(index: &Index<'a>, function: Id, mode: ExecutionMode) -> Option<&'a 
     modes.find_map(|instruction| instruction.operands.strip_prefix(&[function, mode as u32]))
 }
 
-fn workgroup_size(index: &Index, function: Id) -> Result<Option<[u32; 3]>> {
+/// The constants that are a function's workgroup size, unless that is given by literals.
+pub(super) fn size_constants<'a>(index: &Index<'a>, function: Id) -> Option<&'a [Id]> {
     // A constant that is marked as the workgroup size overrides the execution mode.
     let marked = index.each(Op::Decorate).find_map(|instruction| {
         let ([id], marks) = instruction.split().ok()?;
         let is_size = marks == [Decoration::BuiltIn as u32, BuiltIn::WorkgroupSize as u32];
         index.constants.get(&id).filter(|_| is_size)?.operands.get(2..)
     });
-    let size = match marked.or_else(|| mode(index, function, ExecutionMode::LocalSizeId)) {
+    marked.or_else(|| mode(index, function, ExecutionMode::LocalSizeId))
+}
+
+fn workgroup_size(index: &Index, function: Id) -> Result<Option<[u32; 3]>> {
+    let size = match size_constants(index, function) {
         Some(ids) => ids.iter().map(|&id| u32::try_from(index.integer(id)?).ok()).collect(),
         None => match mode(index, function, ExecutionMode::LocalSize) {
             Some(literals) => Some(literals.to_vec()),

@@ -12,7 +12,7 @@ mod words;
 
 pub use barriers::add_missing_barriers;
 pub use inspect::{Descriptor, DescriptorKind, EntryPoint, Interface, Module, Parameter};
-pub use patch::{repair, specialize};
-pub use shader::{CooperativeMatrix, cooperative_matrices, push_constants};
+pub use patch::{repair, specialize, specialize_by};
+pub use shader::{CooperativeMatrix, OpenShape, cooperative_matrices, push_constants};
 pub use spirv::Capability;
 pub use words::words;

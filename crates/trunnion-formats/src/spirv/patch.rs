@@ -9,13 +9,18 @@ use crate::{Error, Result};
 /// Makes `constants` the defaults of the specialization constants with the ids 0, 1 and so on, so
 /// that all which is read from the module, as its workgroup size, follows them.
 pub fn specialize(words: &[u32], constants: &[u32]) -> Result<Vec<u32>> {
+    specialize_by(words, |number| constants.get(number as usize).copied())
+}
+
+/// The same, where `value_of` may give a value for an id.
+pub fn specialize_by(words: &[u32], value_of: impl Fn(u32) -> Option<u32>) -> Result<Vec<u32>> {
     let index = Index::new(words)?;
     let (_, instructions) = parse(words)?;
     let mut out = words[..HEADER_WORDS].to_vec();
     for instruction in instructions {
         let given = |id| {
             let number = index.decorations.value(id, Decoration::SpecId)?;
-            Some((number, *constants.get(number as usize)?))
+            Some((number, value_of(number)?))
         };
         match (instruction.op(), instruction.operands) {
             (Some(Op::SpecConstantTrue | Op::SpecConstantFalse), &[kind, id])

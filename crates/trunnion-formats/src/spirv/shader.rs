@@ -1,10 +1,11 @@
-//! What only Vulkan asks of a shader: its push constants one by one, and its cooperative matrices.
+//! What only Vulkan asks of a shader: its push constants, what it leaves open, and its matrices.
 
 use std::fmt;
 
 use spirv::{Decoration, Op, StorageClass};
 
 use super::index::Index;
+use super::inspect::size_constants;
 use super::types::Type;
 use super::words::{Id, damaged};
 use crate::kernel::{Parameter, ParameterKind};
@@ -14,10 +15,7 @@ use crate::{Error, Result};
 /// One that is a `buffer_reference` is a buffer.
 pub fn push_constants(words: &[u32], entry_point: &str) -> Result<Vec<Parameter>> {
     let index = Index::new(words)?;
-    let mut entries = index.each(Op::EntryPoint);
-    let entry = (entries.find(|entry| entry.string(2).is_ok_and(|name| name == entry_point)))
-        .ok_or_else(|| Error::new(format!("the SPIR-V has no entry point {entry_point:?}")))?;
-    let [_, function] = entry.first()?;
+    let function = function_of(&index, entry_point)?;
     let mut variables = index.variables_used_by(function)?.into_values();
     let Some(block) = variables.find(|v| v.class == Some(StorageClass::PushConstant)) else {
         return Ok(Vec::new());
@@ -39,6 +37,46 @@ pub fn push_constants(words: &[u32], entry_point: &str) -> Result<Vec<Parameter>
         Ok(Parameter { kind, offset: offset as usize, len })
     };
     members.iter().zip(0..).map(parameter).collect()
+}
+
+fn function_of(index: &Index, entry_point: &str) -> Result<Id> {
+    let mut entries = index.each(Op::EntryPoint);
+    let entry = (entries.find(|entry| entry.string(2).is_ok_and(|name| name == entry_point)))
+        .ok_or_else(|| Error::new(format!("the SPIR-V has no entry point {entry_point:?}")))?;
+    let [_, function] = entry.first()?;
+    Ok(function)
+}
+
+/// The specialization constants that shape a shader's workgroups, so that a launch can choose that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OpenShape {
+    /// The id of the one for the threads along each axis.
+    pub size: [Option<u32>; 3],
+    /// The id of the one that is the length of a shared array, and the bytes of an element. There
+    /// is none unless exactly one array has such a length.
+    pub shared: Option<(u32, u32)>,
+}
+
+impl OpenShape {
+    /// Finds them among those whose ids are at least `first_free`.
+    pub fn of(words: &[u32], entry_point: &str, first_free: usize) -> Result<Self> {
+        let index = Index::new(words)?;
+        let function = function_of(&index, entry_point)?;
+        let free = |&id: &Id| {
+            index.decorations.value(id, Decoration::SpecId).filter(|&n| n as usize >= first_free)
+        };
+        let constants = size_constants(&index, function).unwrap_or_default();
+        let size = [0, 1, 2].map(|axis| constants.get(axis).and_then(free));
+        let variables = index.variables_used_by(function)?.into_values();
+        let shared = variables.filter(|variable| variable.class == Some(StorageClass::Workgroup));
+        let mut arrays = shared.filter_map(|variable| {
+            let mut types = index.each(Op::TypeArray).flat_map(|array| array.first::<3>());
+            let [_, element, len] = types.find(|&[id, ..]| id == variable.pointee)?;
+            let element_len = u32::try_from(index.types.room(element).size).ok()?.max(1);
+            free(&len).filter(|&id| !size.contains(&Some(id))).map(|id| (id, element_len))
+        });
+        Ok(Self { size, shared: arrays.next().filter(|_| arrays.next().is_none()) })
+    }
 }
 
 /// A type of matrix that the threads of a subgroup hold together.

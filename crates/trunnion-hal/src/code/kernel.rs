@@ -24,6 +24,9 @@ pub struct KernelInfo {
     #[doc(hidden)]
     pub interface: Option<Box<Interface>>,
     pub(crate) can_be_dispatched: bool,
+    /// Whether its image declares buffers apart from values, so that each kind has its own order.
+    #[doc(hidden)]
+    pub has_two_orders: bool,
 }
 
 impl KernelInfo {
@@ -37,6 +40,7 @@ impl KernelInfo {
             source: None,
             interface: None,
             can_be_dispatched: true,
+            has_two_orders: false,
         }
     }
 
@@ -66,6 +70,7 @@ impl KernelInfo {
             source: None,
             interface: Some(interface.into()),
             can_be_dispatched: false,
+            has_two_orders: false,
         }
     }
 }

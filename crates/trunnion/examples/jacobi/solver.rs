@@ -41,6 +41,7 @@ impl Solver {
             Image::from(PTX),
             include_bytes!("images/kernels.hipfb").into(),
             include_bytes!("images/opencl.spv").into(),
+            include_bytes!("images/shaders.spv").into(),
             super::cpu::image(),
         ];
         // SAFETY: the code is our own.

@@ -11,6 +11,8 @@ mod operators;
 mod placement;
 mod refusals;
 mod resources;
+#[cfg(feature = "vulkan")]
+mod vulkan;
 mod weights;
 
 use std::fmt::Debug;
@@ -46,6 +48,8 @@ fn main() -> ExitCode {
     let trials = trials.chain(placement::CASES.iter().flat_map(on_placed));
     #[cfg(feature = "level-zero")]
     let trials = trials.chain(level_zero::trials());
+    #[cfg(feature = "vulkan")]
+    let trials = trials.chain(vulkan::trials(&devices));
     run_trials(trials)
 }
 

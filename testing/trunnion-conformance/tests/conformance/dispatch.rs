@@ -37,7 +37,8 @@ fn geometry([nx, ny, nz]: [u32; 3]) -> Vec<u8> {
 }
 
 fn check_grids(rig: &Rig, dispatch: impl Fn(&mut Recorder, [u32; 3], &[Binding<'_>])) {
-    for grid in GRIDS {
+    for [x, y, z] in GRIDS {
+        let grid = [x.min(rig.info().max_grid[0]), y, z];
         let expected = geometry(grid);
         let cells = [Slot(0).at_least(expected.len())];
         for commands in rig.both_forms(|recorder| dispatch(recorder, grid, &cells)) {

@@ -25,6 +25,8 @@ mod transfers;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    // SAFETY: no trial has started.
+    unsafe { trunnion_testkit::vulkan::check_whole_bindings() };
     let mut suite = suite::Suite::new();
     for register in [
         devices::register,

@@ -8,7 +8,8 @@ use crate::rig::*;
 use crate::suite::Suite;
 
 /// The drivers that can time dispatches.
-const TIMED: &[&str] = &["local-sync", "local-task", "cuda", "amdgpu", "hip", "level-zero"];
+const TIMED: &[&str] =
+    &["local-sync", "local-task", "cuda", "amdgpu", "hip", "level-zero", "vulkan"];
 
 /// Two clocks are never read at quite the same moment.
 const SKEW: Duration = Duration::from_millis(1);

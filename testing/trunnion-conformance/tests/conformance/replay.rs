@@ -70,7 +70,9 @@ fn an_unchanged_table_updates_nothing(rig: &Rig) {
     updates_for(&rows);
     assert_eq!(updates_for(&rows), 0);
     rows.swap(3, 8);
-    assert!(updates_for(&rows) <= 1, "one command uses the slot that changed");
+    // Vulkan without addresses can only record all the commands again.
+    let most = if rig.has_feature("bufferDeviceAddress") == Some(false) { 8 } else { 1 };
+    assert!(updates_for(&rows) <= most, "one command uses the slot that changed");
     assert_eq!(updates_for(&rows), 0);
     for (index, steps) in [(0, 4), (3, 2), (8, 2)] {
         assert_row(&rows[index], (0..steps).fold(0, |word, _| stepped(word, 1)));

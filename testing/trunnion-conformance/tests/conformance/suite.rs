@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{panic, thread};
 
-use trunnion_testkit::{DEVICES, Devices, Trial, alone, run_trials};
+use trunnion_testkit::{DEVICES, Devices, Trial, alone, run_trials, vulkan};
 
 use crate::rig::Rig;
 
@@ -40,7 +40,9 @@ impl Suite {
         let name = name_of(body);
         self.trials.extend(self.devices.trials_on(devices, name, move |rig| {
             // This check of Level Zero's loader keeps a record of every command for ever.
-            let variables = [("ZEL_ENABLE_EVENTS_CHECKER", None)];
+            let mut variables = vec![("ZEL_ENABLE_EVENTS_CHECKER", None)];
+            // Vulkan's layer would spend minutes on repeats of calls that it checks in other trials.
+            variables.extend(name.starts_with("counting::").then_some((vulkan::LAYERS, None)));
             alone(&format!("{}::{name}", rig.name), &variables, || watched(body, rig));
         }));
     }

@@ -67,6 +67,9 @@ impl Declarations {
         is_constant: bool,
     ) -> Id {
         use Decoration::{Coherent, NonReadable, NonWritable, Volatile};
+        // Only if it is announced may a pointer to narrow types be cast, without arithmetic on them.
+        let pointer = self.id();
+        emit(&mut self.globals, Op::TypeForwardPointer, &[pointer, BY_ADDRESS]);
         let copy = self.add_type(Op::TypeStruct, members);
         self.decorate(copy, Decoration::Block, &[]);
         let holds = |&mark: &Decoration| {
@@ -81,7 +84,8 @@ impl Declarations {
                 emit(&mut self.decorations, Op::MemberDecorate, &[&[copy, place], words].concat());
             }
         }
-        self.add_type(Op::TypePointer, &[BY_ADDRESS, copy])
+        emit(&mut self.globals, Op::TypePointer, &[pointer, BY_ADDRESS, copy]);
+        pointer
     }
 
     /// A type that a module may declare only once.

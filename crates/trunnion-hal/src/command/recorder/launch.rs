@@ -19,6 +19,26 @@ impl Access {
     }
 }
 
+/// The buffers and the values, each in their own order, in the places that take them. There is no
+/// such list if there are too many or too few of either.
+fn in_order_of<'a>(
+    parameters: &[Parameter],
+    arguments: &[Argument<'a>],
+) -> Option<Vec<Argument<'a>>> {
+    let is_value = |argument: &&Argument<'_>| matches!(argument.0, Given::Value(..));
+    let mut values = arguments.iter().filter(is_value);
+    let mut buffers = arguments.iter().filter(|argument| !is_value(argument));
+    let next = |parameter: &Parameter| match parameter.kind {
+        ParameterKind::Buffer { .. } => buffers.next().cloned(),
+        _ => values.next().cloned(),
+    };
+    parameters
+        .iter()
+        .map(next)
+        .collect::<Option<_>>()
+        .filter(|_| parameters.len() == arguments.len())
+}
+
 impl Recorder {
     /// Runs a grid of workgroups of a kernel of your own, with `arguments` that
     /// [`args!`](crate::args) lists. They are checked against all that the kernel's image says of
@@ -36,7 +56,16 @@ impl Recorder {
         arguments: &[Argument<'_>],
     ) -> Result<()> {
         kernel.checked(|interface| {
-            let shape = self.check_launch(kernel, grid, &interface.parameters, arguments)?;
+            let sorted = (kernel.info().has_two_orders)
+                .then(|| in_order_of(&interface.parameters, arguments))
+                .flatten();
+            let arguments = sorted.as_deref().unwrap_or(arguments);
+            let shape = self.check_launch(kernel, grid, &interface.parameters, arguments).map_err(
+                |error| match sorted {
+                    Some(_) => error.context("with its arguments in the shader's order"),
+                    None => error,
+                },
+            )?;
             if grid.contains(&0) {
                 return Ok(());
             }

@@ -6,12 +6,13 @@ use bytemuck::{Pod, Zeroable};
 use trunnion_hal::{CpuKernel, Image, Workgroup};
 
 pub const PTX: &str = include_str!("images/kernels.ptx");
+const SHADERS: &[u8] = include_bytes!("images/shaders.spv");
 pub const BUNDLE: &[u8] = include_bytes!("images/kernels.hipfb");
 const OPENCL: &[u8] = include_bytes!("images/opencl.spv");
 
 /// One for each kind of device.
-pub fn images() -> [Image; 4] {
-    [PTX.into(), BUNDLE.into(), OPENCL.into(), functions()]
+pub fn images() -> [Image; 5] {
+    [PTX.into(), BUNDLE.into(), OPENCL.into(), SHADERS.into(), functions()]
 }
 
 /// The other forms that a driver must take.

@@ -32,9 +32,11 @@ pub fn register(suite: &mut Suite) {
 const RECORD: Record = Record { wide: 0x0102_0304_0506_0708, real: 1.5, narrow: 9 };
 
 fn arguments_of_every_kind_arrive(rig: &Rig) {
-    let (echo, input) = (sized(&load(rig), "echo", 1), rig.words(&[5, 77]));
-    // Neither buffer is aligned as a compiled model's must be.
-    let (out, second) = (Slot(7).span(4, 40), input.span(4, 4).unwrap());
+    let (echo, input) = (sized(&load(rig), "echo", 1), rig.row(5));
+    // Neither buffer is aligned as a compiled model's must be, but for a descriptor.
+    let skipped = usize::from(rig.name != "vulkan");
+    input.write(4 * skipped, &bytes_of(&[77])).unwrap();
+    let (out, second) = (Slot(7).span(4 * skipped, 40), input.span(4 * skipped, 4).unwrap());
     for (maybe, seen) in [(Argument::from(second), 77), (Argument::NULL, 0)] {
         let real = Argument::from_bytes(&(-2.5f32).to_ne_bytes());
         let arguments = args![0xA1u8, out, 0xB2C3u16, RECORD, maybe, real, 0xD_0000_000Eu64];
@@ -43,7 +45,7 @@ fn arguments_of_every_kind_arrive(rig: &Rig) {
             rig.submit(&commands, &table[..]).unwrap();
             let record = [0x0506_0708, 0x0102_0304, 0x3FC0_0000, 9];
             let expected = [&[1, 0xA1, 0xB2C3][..], &record, &[seen, 0xC020_0000, 0xE, 0xD, 1]];
-            assert_eq!(words_of(&table[7]), expected.concat());
+            assert_eq!(words_of(&table[7])[..11 + skipped], expected.concat()[1 - skipped..]);
         }
     }
 }
@@ -61,6 +63,16 @@ fn wrong_arguments_are_refused(rig: &Rig) {
         (args![2u32, row.address()], &["argument 1", "8-byte integer", "takes \"buffer\""]),
         (args![2u32, &foreign], &["argument 1", "another device"]),
     ];
+    // A shader's buffers and values each have an order of their own, and its buffers come first.
+    let of_shaders: [(&[Argument], &[&str]); 3] = [
+        (args![2u64, &row], &["shader's order", "argument 1", "8-byte integer", "4-byte"]),
+        (args![2u32, row.address()], &["argument 0", "takes \"buffer\""]),
+        (args![2u32, &foreign], &["shader's order", "argument 0", "another device"]),
+    ];
+    let cases = match rig.name {
+        "vulkan" => [&[cases[0], cases[2]][..], &of_shaders].concat(),
+        _ => cases.into(),
+    };
     for (arguments, phrases) in cases {
         let outcome = try_launch(&mut recorder, &kernel, 1, arguments);
         assert_refused(outcome, &[&["kernel \"advance\""], phrases].concat());
@@ -125,7 +137,8 @@ fn each_thread_knows_its_place(rig: &Rig) {
 /// The second is past the 48 KiB that CUDA gives unasked.
 fn dynamic_shared_memory_lies_beside_static(rig: &Rig) {
     let reverse = sized(&load(rig), "reverse", 256);
-    for count in [300, 13_000] {
+    // Few devices give a shader more than 32 KiB.
+    for count in [300, if rig.name == "vulkan" { 8000 } else { 13_000 }] {
         let kernel = reverse.with_shared_memory(4 * count as usize).unwrap();
         let words = rig.words(&(1..=2 * count).collect::<Vec<_>>());
         let record = |to: &mut _| try_launch(to, &kernel, 2, args![&words, count]).unwrap();

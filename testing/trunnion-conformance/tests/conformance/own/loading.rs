@@ -54,7 +54,8 @@ fn an_image_that_is_cut_short_is_not_passed_over(rig: &Rig) {
 fn each_load_has_globals_of_its_own(rig: &Rig) {
     let (executable, other) = (load(rig), load(rig));
     assert_error(executable.global("sums"), ErrorKind::NotFound, &["sums"]);
-    if rig.is_cpu() {
+    // Neither a function nor a shader has any.
+    if rig.is_cpu() || rig.name == "vulkan" {
         return;
     }
     let [totals, scale] = ["totals", "scale"].map(|name| executable.global(name).unwrap());

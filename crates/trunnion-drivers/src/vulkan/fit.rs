@@ -1,0 +1,225 @@
+//! Whether a shader fits a device, told before the driver sees it: a driver need not refuse what it
+//! cannot run.
+
+use ash::vk::{self, ComponentTypeKHR as Component};
+use trunnion_formats::spirv::{Capability, CooperativeMatrix, DescriptorKind, EntryPoint, Module};
+use trunnion_hal::{Error, Result, ensure, error};
+
+use super::discover::Chip;
+use super::features::{ADDRESSES, BYTE_ACCESS};
+
+/// The extensions of SPIR-V that need nothing, or that only bring capabilities, which are checked.
+const EXTENSIONS: [&str; 11] = [
+    "SPV_EXT_physical_storage_buffer",
+    "SPV_EXT_shader_atomic_float_add",
+    "SPV_KHR_16bit_storage",
+    "SPV_KHR_8bit_storage",
+    "SPV_KHR_cooperative_matrix",
+    "SPV_KHR_integer_dot_product",
+    "SPV_KHR_no_integer_wrap_decoration",
+    "SPV_KHR_physical_storage_buffer",
+    "SPV_KHR_storage_buffer_storage_class",
+    "SPV_KHR_variable_pointers",
+    "SPV_KHR_vulkan_memory_model",
+];
+
+/// The feature that a capability needs, or `None` for one that we do not enable.
+fn feature_for(capability: Capability) -> Option<&'static str> {
+    use Capability::*;
+    Some(match capability {
+        Float16 => "shaderFloat16",
+        Float64 => "shaderFloat64",
+        Int8 => "shaderInt8",
+        Int16 => "shaderInt16",
+        Int64 => "shaderInt64",
+        Int64Atomics => "shaderBufferInt64Atomics",
+        AtomicFloat32AddEXT => "shaderBufferFloat32AtomicAdd",
+        AtomicFloat64AddEXT => "shaderBufferFloat64AtomicAdd",
+        StorageBuffer8BitAccess => BYTE_ACCESS,
+        StorageBuffer16BitAccess => "storageBuffer16BitAccess",
+        StoragePushConstant8 => "storagePushConstant8",
+        StoragePushConstant16 => "storagePushConstant16",
+        UniformAndStorageBuffer8BitAccess => "uniformAndStorageBuffer8BitAccess",
+        UniformAndStorageBuffer16BitAccess => "uniformAndStorageBuffer16BitAccess",
+        VariablePointers => "variablePointers",
+        VariablePointersStorageBuffer => "variablePointersStorageBuffer",
+        PhysicalStorageBufferAddresses => ADDRESSES,
+        VulkanMemoryModel => "vulkanMemoryModel",
+        VulkanMemoryModelDeviceScope => "vulkanMemoryModelDeviceScope",
+        DotProduct | DotProductInputAll | DotProductInput4x8Bit | DotProductInput4x8BitPacked => {
+            "shaderIntegerDotProduct"
+        }
+        CooperativeMatrixKHR => "cooperativeMatrix",
+        GroupNonUniform => "subgroupBasic",
+        GroupNonUniformVote => "subgroupVote",
+        GroupNonUniformArithmetic => "subgroupArithmetic",
+        GroupNonUniformBallot => "subgroupBallot",
+        GroupNonUniformShuffle => "subgroupShuffle",
+        GroupNonUniformShuffleRelative => "subgroupShuffleRelative",
+        GroupNonUniformClustered => "subgroupClustered",
+        GroupNonUniformQuad => "subgroupQuad",
+        _ => return None,
+    })
+}
+
+/// Whether what the module computes can depend on the size of a subgroup.
+pub(super) fn uses_subgroups(module: &Module) -> bool {
+    let mut features = module.capabilities.iter().copied().filter_map(feature_for);
+    features.any(|name| name.starts_with("subgroup") || name == "cooperativeMatrix")
+}
+
+fn lacks(chip: &Chip, what: impl std::fmt::Display) -> Error {
+    let (name, description) = (&chip.info.name, &chip.info.description);
+    error!(
+        Unsupported,
+        "it needs {what}, which {name} ({description}, {}) lacks; compile it for that device",
+        chip.info.architecture
+    )
+}
+
+pub(super) fn check_module(chip: &Chip, module: &Module) -> Result<()> {
+    let newest = if chip.version >= vk::API_VERSION_1_3 { (1, 6) } else { (1, 5) };
+    if let version @ (major, minor) = module.version
+        && version > newest
+    {
+        return Err(lacks(chip, format_args!("SPIR-V {major}.{minor}")));
+    }
+    for &capability in &module.capabilities {
+        match feature_for(capability) {
+            Some(feature) if !chip.features.has(feature) => return Err(lacks(chip, feature)),
+            None if !matches!(capability, Capability::Shader | Capability::Matrix) => {
+                return Err(lacks(chip, format_args!("the capability {capability:?}")));
+            }
+            _ => {}
+        }
+    }
+    let is_known = |name: &&String| match name.as_str() {
+        "SPV_KHR_non_semantic_info" => chip.features.has("VK_KHR_shader_non_semantic_info"),
+        name => EXTENSIONS.contains(&name),
+    };
+    match module.extensions.iter().find(|name| !is_known(name)) {
+        Some(name) => Err(lacks(chip, name.escape_debug())),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_matrices(chip: &Chip, matrices: &[CooperativeMatrix]) -> Result<()> {
+    match matrices.iter().find(|matrix| !has_matrix(chip, matrix)) {
+        Some(matrix) => Err(lacks(chip, format_args!("a cooperative matrix of {matrix}"))),
+        None => Ok(()),
+    }
+}
+
+fn has_matrix(chip: &Chip, matrix: &CooperativeMatrix) -> bool {
+    let types: &[_] = match (matrix.is_float, matrix.bits) {
+        (true, 16) => &[Component::FLOAT16],
+        (true, 32) => &[Component::FLOAT32],
+        (true, 64) => &[Component::FLOAT64],
+        (false, 8) => &[Component::SINT8, Component::UINT8],
+        (false, 16) => &[Component::SINT16, Component::UINT16],
+        (false, 32) => &[Component::SINT32, Component::UINT32],
+        _ => &[],
+    };
+    let mut offered = chip.matrices.iter().filter_map(|product| product.get(matrix.role as usize));
+    offered.any(|(element, shape)| types.contains(element) && *shape == matrix.shape)
+}
+
+pub(super) fn check_limit(chip: &Chip, what: &str, needed: u64, limit: u32) -> Result<()> {
+    ensure!(
+        needed <= limit.into(),
+        Unsupported,
+        "it needs {needed} {what}, and the limit of {} ({}) is {limit}",
+        chip.info.name,
+        chip.info.description
+    );
+    Ok(())
+}
+
+/// What must divide the offset of a descriptor's range.
+pub(super) fn alignment_of(chip: &Chip, kind: DescriptorKind) -> u64 {
+    match kind {
+        DescriptorKind::Storage => chip.limits.min_storage_buffer_offset_alignment,
+        DescriptorKind::Uniform => chip.limits.min_uniform_buffer_offset_alignment,
+    }
+}
+
+fn threads(entry: &EntryPoint) -> u64 {
+    entry.workgroup_size.into_iter().flatten().map(u64::from).fold(1, u64::saturating_mul)
+}
+
+pub(super) fn check_workgroup(chip: &Chip, entry: &EntryPoint) -> Result<()> {
+    let limits = &chip.limits;
+    let sizes = entry.workgroup_size.into_iter().flatten().zip(limits.max_compute_work_group_size);
+    for ((size, limit), what) in
+        sizes.zip(["threads along x", "threads along y", "threads along z"])
+    {
+        check_limit(chip, what, size.into(), limit)?;
+    }
+    let most = limits.max_compute_work_group_invocations;
+    check_limit(chip, "threads in a workgroup", threads(entry), most)?;
+    let most = limits.max_compute_shared_memory_size;
+    check_limit(chip, "bytes of shared memory", entry.workgroup_memory, most)
+}
+
+/// The size that the pipeline must ask for to get subgroups of `size`, if it must ask at all.
+pub(super) fn choose_subgroups(chip: &Chip, entry: &EntryPoint, size: u32) -> Result<Option<u32>> {
+    let [least, most] = chip.subgroups.sizes;
+    match chip.subgroups.max_when_chosen {
+        Some(limit) if (least..=most).contains(&size) => {
+            let count = threads(entry).div_ceil(size.into());
+            check_limit(chip, "subgroups in a workgroup", count, limit).map(|()| Some(size))
+        }
+        _ if [least, most] == [size; 2] => Ok(None),
+        _ => Err(lacks(chip, format_args!("subgroups of {size} threads"))),
+    }
+}
+
+/// What compiled modules ask of a Vulkan device, under the compiler's names.
+pub(super) fn query(chip: &Chip, category: &str, key: &str) -> Option<i64> {
+    let has = |name: &str| i64::from(chip.features.has(name));
+    let bits = |names: &[&str]| names.iter().rev().fold(0, |bits, name| bits << 1 | has(name));
+    let along = |limits: [u32; 3], axis| Some(limits["xyz".find(axis)?].into());
+    let limits = &chip.limits;
+    Some(match (category, key) {
+        ("hal.dispatch", "compute.bitwidths.fp") => bits(&["shaderFloat16", "shaderFloat64"]),
+        ("hal.dispatch", "compute.bitwidths.int") => {
+            bits(&["shaderInt8", "shaderInt16", "shaderInt64"])
+        }
+        ("hal.dispatch", "storage.bitwidths") => bits(&[BYTE_ACCESS, "storageBuffer16BitAccess"]),
+        ("hal.dispatch", "subgroup.ops") => bits(&["subgroupShuffle", "subgroupArithmetic"]),
+        ("hal.dispatch", "dotprod.ops") => has("shaderIntegerDotProduct"),
+        ("hal.dispatch", "coopmatrix.ops") => {
+            chip.matrices.contains(&[(Component::FLOAT16, [16, 16]); 3]).into()
+        }
+        ("hal.dispatch", "address.mode") | ("vulkan.feature", "physical_storage_buffer64") => {
+            has(ADDRESSES)
+        }
+        ("vulkan.feature", "cooperative_matrix_khr")
+        | ("vulkan.cooperative_matrix", "supported") => has("cooperativeMatrix"),
+        ("vulkan.feature", name) => chip.features.get(&camel_case(name))?.into(),
+        ("vulkan.device", "api_version") => chip.version.into(),
+        ("vulkan.device", "subgroup_size") => chip.subgroups.default.into(),
+        ("vulkan.device", "max_compute_workgroup_invocations") => {
+            limits.max_compute_work_group_invocations.into()
+        }
+        ("vulkan.device", key) => match key.rsplit_once('_')? {
+            ("max_compute_workgroup_size", axis @ ("x" | "y" | "z")) => {
+                along(limits.max_compute_work_group_size, axis)?
+            }
+            ("max_compute_workgroup_count", axis @ ("x" | "y" | "z")) => {
+                along(limits.max_compute_work_group_count, axis)?
+            }
+            _ => return None,
+        },
+        _ => return None,
+    })
+}
+
+/// `storage_buffer_8bit_access` becomes `storageBuffer8BitAccess`.
+fn camel_case(name: &str) -> String {
+    let capital = |(before, letter): (char, char)| match before {
+        '_' | '0'..='9' => letter.to_ascii_uppercase(),
+        _ => letter,
+    };
+    " ".chars().chain(name.chars()).zip(name.chars()).map(capital).filter(|&c| c != '_').collect()
+}

@@ -1,0 +1,292 @@
+//! Slabs, each one buffer over memory of its own, and the way from an address back to its buffer.
+
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use ash::vk::{self, MemoryPropertyFlags as Flags};
+use trunnion_hal::backend::{Address, SLAB_ALIGNMENT, Slab};
+use trunnion_hal::{DeviceClass, ErrorKind, MemoryKind, Result, ensure, error};
+
+use super::features::ADDRESSES;
+use super::gpu::{Gpu, Owned};
+use super::status::Named;
+use crate::host::lock;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Buffers(MemoryKind),
+    /// What the driver itself shares with the device, with no flush.
+    Coherent,
+}
+
+/// The slabs of a device, by their addresses.
+#[derive(Default)]
+pub(super) struct AddressSpace {
+    regions: Mutex<BTreeMap<Address, Region>>,
+    allocations: AtomicU32,
+    /// A device without addresses of its own gets ones that are made up, and never given twice.
+    made_up: AtomicU64,
+    /// Counts the times that addresses became free to mean another buffer.
+    pub(super) generation: AtomicU64,
+    has_incoherent: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+struct Region {
+    buffer: vk::Buffer,
+    len: u64,
+    /// Its memory, if the host has that mapped and it is not coherent.
+    incoherent: Option<vk::DeviceMemory>,
+}
+
+impl AddressSpace {
+    /// The buffer that an address lies in, and the offset there.
+    pub(super) fn locate(&self, at: Address) -> Result<(vk::Buffer, u64)> {
+        self.region(at).map(|(region, offset)| (region.buffer, offset))
+    }
+
+    fn region(&self, at: Address) -> Result<(Region, u64)> {
+        let regions = lock(&self.regions);
+        let before = regions.range(..=at).next_back().map(|(start, region)| (*region, at - start));
+        (before.filter(|(region, offset)| *offset < region.len))
+            .ok_or_else(|| error!(InvalidArgument, "no buffer is at the address {at:#x}"))
+    }
+}
+
+// The fields drop in this order.
+pub(super) struct Memory {
+    address: Address,
+    host: Option<NonNull<u8>>,
+    buffer: Owned<vk::Buffer>,
+    _memory: Owned<vk::DeviceMemory>,
+    _count: Counted,
+}
+
+// SAFETY: the pointer is only an address, and the HAL decides who may go there.
+unsafe impl Send for Memory {}
+// SAFETY: as above.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    /// `len` is a multiple of [`SLAB_ALIGNMENT`].
+    pub(super) fn new(gpu: &Arc<Gpu>, purpose: Purpose, len: usize) -> Result<Self> {
+        let (len, limit, device) = (len as u64, gpu.chip.max_allocation, &gpu.device);
+        ensure!(len <= limit, OutOfMemory, "one allocation can have at most {limit} bytes");
+        let count = Counted::new(gpu)?;
+        let has_addresses = gpu.chip.features.has(ADDRESSES);
+        let buffer = create_buffer(gpu, len, has_addresses)?;
+        // SAFETY: the buffer is this device's.
+        let needs = unsafe { device.get_buffer_memory_requirements(buffer.raw) };
+        let (memory, flags) = allocate(gpu, purpose, &needs, has_addresses)?;
+        // SAFETY: the memory is new, and is as the buffer needs it.
+        unsafe { device.bind_buffer_memory(buffer.raw, memory.raw, 0) }.of("vkBindBufferMemory")?;
+
+        // The host reads uncached memory so slowly that it pays to have the device copy it.
+        let is_mapped = purpose != Purpose::Buffers(MemoryKind::Device)
+            || (is_unified(gpu) && flags.contains(Flags::HOST_VISIBLE | Flags::HOST_CACHED));
+        // SAFETY: the host can see such memory, and it is not mapped yet.
+        let map =
+            || unsafe { device.map_memory(memory.raw, 0, vk::WHOLE_SIZE, Default::default()) };
+        let host = is_mapped.then(map).transpose().of("vkMapMemory")?;
+        let address = match has_addresses {
+            // SAFETY: the buffer and its memory were made to have one.
+            true => unsafe {
+                let info = vk::BufferDeviceAddressInfo::default().buffer(buffer.raw);
+                device.get_buffer_device_address(&info)
+            },
+            false => SLAB_ALIGNMENT as u64 + gpu.space.made_up.fetch_add(len, Relaxed),
+        };
+        ensure!(
+            address.is_multiple_of(SLAB_ALIGNMENT as u64),
+            Unsupported,
+            "the driver put memory at {address:#x}, which is no multiple of {SLAB_ALIGNMENT}"
+        );
+
+        let incoherent = (is_mapped && !flags.contains(Flags::HOST_COHERENT)).then_some(memory.raw);
+        gpu.space.has_incoherent.fetch_or(incoherent.is_some(), Relaxed);
+        lock(&gpu.space.regions).insert(address, Region { buffer: buffer.raw, len, incoherent });
+        let host = host.and_then(|start| NonNull::new(start.cast()));
+        Ok(Self { address, host, buffer, _memory: memory, _count: count })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        let gpu = &self.buffer.gpu;
+        lock(&gpu.space.regions).remove(&self.address);
+        gpu.space.generation.fetch_add(gpu.chip.features.has(ADDRESSES).into(), Relaxed);
+    }
+}
+
+// SAFETY: the memory stays, and stays mapped, until this is dropped, and mapped bytes are real pages
+// with some value.
+unsafe impl Slab for Memory {
+    fn address(&self) -> Address {
+        self.address
+    }
+
+    fn host(&self) -> Option<NonNull<u8>> {
+        self.host
+    }
+}
+
+/// One of the allocations that a device allows. To pass their number is undefined, and no error.
+struct Counted(Arc<Gpu>);
+
+impl Counted {
+    fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        let limit = gpu.chip.limits.max_memory_allocation_count;
+        let add = |count| (count < limit).then(|| count + 1);
+        let counted = gpu.space.allocations.fetch_update(Relaxed, Relaxed, add);
+        ensure!(counted.is_ok(), OutOfMemory, "the device allows only {limit} allocations at once");
+        Ok(Self(gpu.clone()))
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.space.allocations.fetch_sub(1, Relaxed);
+    }
+}
+
+fn is_unified(gpu: &Gpu) -> bool {
+    gpu.chip.info.class != DeviceClass::DiscreteGpu
+}
+
+fn create_buffer(gpu: &Arc<Gpu>, len: u64, has_addresses: bool) -> Result<Owned<vk::Buffer>> {
+    use vk::BufferUsageFlags as Usage;
+    let mut usage = Usage::STORAGE_BUFFER | Usage::UNIFORM_BUFFER | Usage::INDIRECT_BUFFER;
+    usage |= Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
+    if has_addresses {
+        usage |= Usage::SHADER_DEVICE_ADDRESS;
+    }
+    let info = vk::BufferCreateInfo::default().size(len).usage(usage);
+    // SAFETY: the length is within the device's limit, and not 0.
+    unsafe {
+        let made = gpu.device.create_buffer(&info, None);
+        gpu.own("vkCreateBuffer", made, ash::Device::destroy_buffer)
+    }
+}
+
+/// Takes memory of the best type that has room.
+fn allocate(
+    gpu: &Arc<Gpu>,
+    purpose: Purpose,
+    needs: &vk::MemoryRequirements,
+    has_addresses: bool,
+) -> Result<(Owned<vk::DeviceMemory>, Flags)> {
+    let all = &gpu.chip.memory;
+    let mut types: Vec<_> = (all.memory_types_as_slice().iter().zip(0..))
+        .filter(|(_, index)| needs.memory_type_bits >> index & 1 == 1)
+        .filter(|(kind, _)| needs.size <= all.memory_heaps[kind.heap_index as usize].size)
+        .filter_map(|(kind, index)| {
+            Some((rank(purpose, is_unified(gpu), kind.property_flags)?, index, kind.property_flags))
+        })
+        .collect();
+    types.sort_unstable();
+
+    let mut refusal = error!(OutOfMemory, "the device has no heap of that size");
+    for (_, index, flags) in types {
+        let mut extra =
+            vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+        let mut info =
+            vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(index);
+        if has_addresses {
+            info = info.push_next(&mut extra);
+        }
+        // SAFETY: the type is the device's, and its heap is large enough.
+        let memory = unsafe {
+            let made = gpu.device.allocate_memory(&info, None);
+            gpu.own("vkAllocateMemory", made, ash::Device::free_memory)
+        };
+        match memory {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => refusal = error,
+            outcome => return Ok((outcome?, flags)),
+        }
+    }
+    Err(refusal)
+}
+
+/// Orders the types of memory that can serve a purpose: the least is the best.
+fn rank(purpose: Purpose, is_unified: bool, flags: Flags) -> Option<[bool; 3]> {
+    let all = [Flags::DEVICE_LOCAL, Flags::HOST_VISIBLE, Flags::HOST_CACHED, Flags::HOST_COHERENT];
+    let [local, visible, cached, coherent] = all.map(|flag| flags.contains(flag));
+    let is_ordinary = all.into_iter().fold(flags, |rest, flag| rest & !flag).is_empty();
+    let (serves, rank) = match purpose {
+        // An integrated GPU may have only a small part of the host's memory as its own.
+        Purpose::Buffers(MemoryKind::Device) if is_unified => (true, [!local, !cached, !coherent]),
+        // What the host can see of a discrete GPU's memory may be scarce.
+        Purpose::Buffers(MemoryKind::Device) => (local, [visible, false, false]),
+        Purpose::Buffers(_) => (visible, [!cached, local != is_unified, !coherent]),
+        Purpose::Coherent => (visible && coherent, [!cached, local != is_unified, false]),
+    };
+    (serves && is_ordinary).then_some(rank)
+}
+
+/// As [`Backend::invalidate`](trunnion_hal::backend::Backend::invalidate).
+pub(super) fn invalidate(gpu: &Gpu, at: Address, len: usize) -> Result<()> {
+    let Some(range) = incoherent_range(gpu, at, len)? else { return Ok(()) };
+    // SAFETY: the range is of whole atoms of mapped memory.
+    unsafe { gpu.device.invalidate_mapped_memory_ranges(&[range]) }
+        .of("vkInvalidateMappedMemoryRanges")
+}
+
+/// As [`Backend::flush`](trunnion_hal::backend::Backend::flush).
+pub(super) fn flush(gpu: &Gpu, at: Address, len: usize) -> Result<()> {
+    let Some(range) = incoherent_range(gpu, at, len)? else { return Ok(()) };
+    // SAFETY: the range is of whole atoms of mapped memory.
+    unsafe { gpu.device.flush_mapped_memory_ranges(&[range]) }.of("vkFlushMappedMemoryRanges")
+}
+
+/// No device has atoms larger than [`SLAB_ALIGNMENT`], so no other buffer shares these.
+fn incoherent_range(
+    gpu: &Gpu,
+    at: Address,
+    len: usize,
+) -> Result<Option<vk::MappedMemoryRange<'static>>> {
+    if len == 0 || !gpu.space.has_incoherent.load(Relaxed) {
+        return Ok(None);
+    }
+    let (region, offset) = gpu.space.region(at)?;
+    let atom = gpu.chip.limits.non_coherent_atom_size.max(1);
+    let (start, end) = (offset - offset % atom, (offset + len as u64).next_multiple_of(atom));
+    let range = vk::MappedMemoryRange::default().offset(start).size(end - start);
+    Ok(region.incoherent.map(|memory| range.memory(memory)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOCAL: u32 = Flags::DEVICE_LOCAL.as_raw();
+    const COHERENT: u32 = Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw();
+    const CACHED: u32 = Flags::HOST_VISIBLE.as_raw() | Flags::HOST_CACHED.as_raw();
+
+    /// The types that would be tried for device, host and the driver's own memory, in order.
+    fn choices(is_unified: bool, types: &[u32]) -> [Vec<usize>; 3] {
+        let kinds = [MemoryKind::Device, MemoryKind::Host].map(Purpose::Buffers);
+        [kinds[0], kinds[1], Purpose::Coherent].map(|purpose| {
+            let ranks =
+                types.iter().map(|&flags| rank(purpose, is_unified, Flags::from_raw(flags)));
+            let mut ranked: Vec<_> = ranks.zip(0..).filter(|(rank, _)| rank.is_some()).collect();
+            ranked.sort_unstable();
+            ranked.into_iter().map(|(_, index)| index).collect()
+        })
+    }
+
+    #[test]
+    fn a_discrete_gpu_keeps_device_memory_on_its_own_side() {
+        let special = LOCAL | Flags::DEVICE_COHERENT_AMD.as_raw();
+        let types = [0, LOCAL | COHERENT, LOCAL, COHERENT, COHERENT | CACHED, special];
+        assert_eq!(choices(false, &types), [vec![2, 1], vec![4, 3, 1], vec![4, 3, 1]]);
+    }
+
+    #[test]
+    fn an_integrated_gpu_prefers_cached_memory_and_may_spill() {
+        let types = [LOCAL, LOCAL | COHERENT, LOCAL | CACHED, COHERENT];
+        assert_eq!(choices(true, &types), [vec![2, 1, 0, 3], vec![2, 1, 3], vec![1, 3]]);
+    }
+}

@@ -1,0 +1,130 @@
+//! Any GPU with a driver for Vulkan 1.2. `docs/drivers/vulkan.md` describes it.
+
+mod descriptors;
+mod discover;
+mod encode;
+mod executable;
+mod features;
+mod fit;
+mod gpu;
+mod kernel;
+mod library;
+mod memory;
+mod pipeline;
+mod plan;
+mod queue;
+mod recordings;
+mod replay;
+mod scratch;
+mod status;
+mod tables;
+mod timer;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use trunnion_formats::executable::SPIRV;
+use trunnion_formats::vulkan::{ADDRESS_FORMAT, DESCRIPTOR_FORMAT};
+use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Slab, Ticket};
+use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
+
+use crate::{Driver, Open};
+use ash::vk::Handle;
+use discover::chips;
+use executable::Executable;
+use features::ADDRESSES;
+use gpu::Gpu;
+use memory::Memory;
+use queue::Queue;
+use replay::Replay;
+
+const NAME: &str = "vulkan";
+
+pub(crate) const DRIVER: Driver = Driver {
+    name: NAME,
+    devices: || Ok(chips()?.iter().map(|chip| chip.info.clone()).collect()),
+    runs_format: |format| matches!(format, DESCRIPTOR_FORMAT | ADDRESS_FORMAT),
+    open: Open::Each(|index| {
+        let chip =
+            chips()?.get(index).ok_or_else(|| error!(Unavailable, "there is no such GPU"))?;
+        Ok(Box::new(Vulkan(Arc::new(Queue::new(Gpu::open(chip)?)?))))
+    }),
+};
+
+struct Vulkan(Arc<Queue>);
+
+// SAFETY: all work goes to one queue, and each submission ends with a barrier for all later work and
+// for the host, before it signals its ticket. `Queue` reports a loss only once it has waited for the
+// device, and submits nothing after that.
+unsafe impl Backend for Vulkan {
+    fn info(&self) -> &DeviceInfo {
+        &self.0.gpu.chip.info
+    }
+
+    fn supports_format(&self, format: &str) -> bool {
+        let features = &self.0.gpu.chip.features;
+        match format {
+            ADDRESS_FORMAT => features.has(ADDRESSES) && features.has("shaderInt64"),
+            _ => matches!(format, DESCRIPTOR_FORMAT | SPIRV),
+        }
+    }
+
+    fn has_feature(&self, name: &str) -> Option<bool> {
+        self.0.gpu.chip.features.get(name)
+    }
+
+    fn query(&self, category: &str, key: &str) -> Option<i64> {
+        fit::query(self.0.gpu.chip, category, key)
+    }
+
+    fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
+        Ok(Box::new(Memory::new(&self.0.gpu, memory::Purpose::Buffers(kind), len)?))
+    }
+
+    fn invalidate(&self, at: Address, len: usize) -> Result<()> {
+        memory::invalidate(&self.0.gpu, at, len)
+    }
+
+    fn flush(&self, at: Address, len: usize) -> Result<()> {
+        memory::flush(&self.0.gpu, at, len).map_err(|error| self.0.lose(error))
+    }
+
+    unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>> {
+        // SAFETY: the caller vouches for the code.
+        Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, None) }?))
+    }
+
+    unsafe fn load_for_subgroups(
+        &self,
+        image: &Bytes,
+        constants: &[u32],
+        size: u32,
+    ) -> Result<Box<dyn Loaded>> {
+        // SAFETY: the caller vouches for the code.
+        Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, Some(size)) }?))
+    }
+
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(Replay::new(&self.0, program)?))
+    }
+
+    fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
+        self.0.wait(ticket, timeout)
+    }
+
+    fn count(&self, statistics: &mut Statistics) {
+        statistics.graphs_built = self.0.programs_recorded.load(Relaxed);
+        statistics.graph_nodes_updated = self.0.steps_recorded_again.load(Relaxed);
+    }
+
+    fn native_handle(&self, which: NativeHandle) -> Option<u64> {
+        // The queue is not given out, since only one thread at a time may use it.
+        match which {
+            NativeHandle::Device => Some(self.0.gpu.chip.physical.as_raw()),
+            NativeHandle::Context => Some(self.0.gpu.device.handle().as_raw()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Has the vendor's driver compile shaders, through the cache on disk.
+
+use std::ffi::CString;
+use std::slice;
+use std::sync::Arc;
+
+use ash::vk;
+use trunnion_formats::spirv::addresses::{ROOT_LEN, to_addresses};
+use trunnion_formats::spirv::{Descriptor, DescriptorKind, EntryPoint};
+use trunnion_formats::vulkan::{Bindings, Requirement};
+use trunnion_hal::disk_cache::Entry;
+use trunnion_hal::{Error, ErrorKind, Result, error};
+
+use super::discover::Chip;
+use super::features::ADDRESSES;
+use super::fit;
+use super::gpu::{Gpu, Owned};
+
+/// An entry point of a module whose capabilities the device has.
+pub(super) struct Shader<'a> {
+    pub(super) words: &'a [u32],
+    pub(super) entry: &'a EntryPoint,
+    pub(super) bindings: &'a Bindings,
+    pub(super) push_constant_len: usize,
+    pub(super) subgroup_size: Option<u32>,
+}
+
+pub(super) struct Pipeline {
+    pub(super) name: String,
+    pub(super) raw: Owned<vk::Pipeline>,
+    pub(super) layout: Owned<vk::PipelineLayout>,
+    pub(super) convention: Convention,
+    /// How many of a launch's buffers are bindings. Any after them are addresses among its constants.
+    pub(super) binding_count: usize,
+    /// The bytes of push constants that the shader was written to have.
+    pub(super) push_constant_len: usize,
+}
+
+/// How a pipeline finds its buffers.
+pub(super) enum Convention {
+    /// As [`to_addresses`] has rewritten it to.
+    Rewritten,
+    /// As the compiler's format with addresses has it.
+    Addresses(Vec<Requirement>),
+    Descriptors {
+        descriptors: Vec<Descriptor>,
+        sets: Vec<Owned<vk::DescriptorSetLayout>>,
+    },
+}
+
+/// Compiles the shaders of one executable.
+pub(super) struct Compiler<'a> {
+    gpu: &'a Arc<Gpu>,
+    cache: Owned<vk::PipelineCache>,
+    entry: Entry<'static>,
+    saved: Vec<u8>,
+}
+
+impl<'a> Compiler<'a> {
+    /// # Safety
+    ///
+    /// Each shader that it is given must be valid SPIR-V, as drivers do not check.
+    pub(super) unsafe fn new(gpu: &'a Arc<Gpu>, content: &[&[u8]]) -> Result<Self> {
+        let entry = gpu.chip.cache.entry(content);
+        let create = |data: &[u8]| {
+            let info = vk::PipelineCacheCreateInfo::default().initial_data(data);
+            // SAFETY: the data is empty, or exactly what this driver gave for this kind of device.
+            unsafe {
+                let made = gpu.device.create_pipeline_cache(&info, None);
+                gpu.own("vkCreatePipelineCache", made, ash::Device::destroy_pipeline_cache)
+            }
+        };
+        let saved = entry.read().unwrap_or_default();
+        Ok(Self { gpu, cache: create(&saved).or_else(|_| create(&[]))?, entry, saved })
+    }
+
+    pub(super) fn chip(&self) -> &'static Chip {
+        self.gpu.chip
+    }
+
+    /// Keeps what was compiled. A driver may give the same binaries in another order.
+    pub(super) fn save(&self) {
+        // SAFETY: the cache is this device's.
+        if let Ok(data) = unsafe { self.gpu.device.get_pipeline_cache_data(self.cache.raw) }
+            && data.len() != self.saved.len()
+        {
+            self.entry.write(&data);
+        }
+    }
+
+    pub(super) fn compile(&self, shader: &Shader<'_>) -> Result<Pipeline> {
+        let (chip, push_constant_len) = (self.chip(), shader.push_constant_len);
+        fit::check_workgroup(chip, shader.entry)?;
+        let mut rewritten = None;
+        let (convention, binding_count, pushed) = match shader.bindings {
+            Bindings::Addresses(all) => {
+                (Convention::Addresses(all.clone()), all.len(), push_constant_len)
+            }
+            Bindings::Descriptors(descriptors) => {
+                // A shader that the rewrite does not know still runs, as it is.
+                if chip.features.has(ADDRESSES) {
+                    rewritten = to_addresses(shader.words, descriptors).ok();
+                }
+                match rewritten {
+                    Some(_) => (Convention::Rewritten, descriptors.len(), ROOT_LEN),
+                    None => (self.describe(descriptors)?, descriptors.len(), push_constant_len),
+                }
+            }
+        };
+        let layout = self.lay_out(&convention, pushed)?;
+        let raw = self.create(shader, rewritten.as_deref().unwrap_or(shader.words), layout.raw)?;
+        let name = shader.entry.name.clone();
+        Ok(Pipeline { name, raw, layout, convention, binding_count, push_constant_len })
+    }
+
+    fn describe(&self, descriptors: &[Descriptor]) -> Result<Convention> {
+        let (gpu, chip, limits) = (self.gpu, self.chip(), &self.chip().limits);
+        let count = |kind| descriptors.iter().filter(|one| one.kind == kind).count() as u64;
+        let set_count = descriptors.iter().map(|one| u64::from(one.set) + 1).max().unwrap_or(0);
+        let (storage, uniform) = (count(DescriptorKind::Storage), count(DescriptorKind::Uniform));
+        for (what, needed, limit) in [
+            ("descriptor sets", set_count, limits.max_bound_descriptor_sets),
+            ("storage buffers", storage, limits.max_per_stage_descriptor_storage_buffers),
+            ("uniform buffers", uniform, limits.max_per_stage_descriptor_uniform_buffers),
+            ("descriptors", storage + uniform, limits.max_per_stage_resources),
+        ] {
+            fit::check_limit(chip, what, needed, limit)?;
+        }
+        let layout = |set| {
+            let bindings = descriptors.iter().filter(|one| one.set == set).map(|one| {
+                vk::DescriptorSetLayoutBinding::default()
+                    .binding(one.binding)
+                    .descriptor_type(descriptor_type(one.kind))
+                    .descriptor_count(1)
+                    .stage_flags(vk::ShaderStageFlags::COMPUTE)
+            });
+            let bindings: Vec<_> = bindings.collect();
+            let info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
+            let destroy = ash::Device::destroy_descriptor_set_layout;
+            // SAFETY: the bindings are within the device's limits.
+            unsafe {
+                let made = gpu.device.create_descriptor_set_layout(&info, None);
+                gpu.own("vkCreateDescriptorSetLayout", made, destroy)
+            }
+        };
+        let sets = (0..set_count as u32).map(layout).collect::<Result<_>>()?;
+        Ok(Convention::Descriptors { descriptors: descriptors.into(), sets })
+    }
+
+    fn lay_out(&self, convention: &Convention, pushed: usize) -> Result<Owned<vk::PipelineLayout>> {
+        let limit = self.chip().limits.max_push_constants_size;
+        fit::check_limit(self.chip(), "bytes of push constants", pushed as u64, limit)?;
+        let sets = match convention {
+            Convention::Descriptors { sets, .. } => sets.iter().map(|set| set.raw).collect(),
+            _ => Vec::new(),
+        };
+        let range = vk::PushConstantRange::default().stage_flags(vk::ShaderStageFlags::COMPUTE);
+        let range = (pushed > 0).then_some(range.size(pushed as u32));
+        let info = vk::PipelineLayoutCreateInfo::default()
+            .set_layouts(&sets)
+            .push_constant_ranges(range.as_slice());
+        // SAFETY: the sets are this device's, and the constants within its limit.
+        unsafe {
+            let made = self.gpu.device.create_pipeline_layout(&info, None);
+            self.gpu.own("vkCreatePipelineLayout", made, ash::Device::destroy_pipeline_layout)
+        }
+    }
+
+    fn create(
+        &self,
+        shader: &Shader<'_>,
+        words: &[u32],
+        layout: vk::PipelineLayout,
+    ) -> Result<Owned<vk::Pipeline>> {
+        let (gpu, entry) = (self.gpu, shader.entry);
+        let chosen = shader.subgroup_size.map(|size| fit::choose_subgroups(gpu.chip, entry, size));
+        let chosen = chosen.transpose()?.flatten();
+        let name = CString::new(&*entry.name).map_err(|fault| error!(InvalidData, "{fault}"))?;
+        let code = vk::ShaderModuleCreateInfo::default().code(words);
+        // SAFETY: whoever made the compiler vouched for the code, whose needs the device meets.
+        let module = unsafe {
+            let made = gpu.device.create_shader_module(&code, None);
+            gpu.own("vkCreateShaderModule", made, ash::Device::destroy_shader_module)
+        };
+        let module = module.map_err(blame_the_code)?;
+
+        let mut stage = vk::PipelineShaderStageCreateInfo::default()
+            .stage(vk::ShaderStageFlags::COMPUTE)
+            .module(module.raw)
+            .name(&name);
+        let mut required = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+        if let Some(size) = chosen {
+            required.required_subgroup_size = size;
+            stage = stage.push_next(&mut required);
+            if gpu.chip.features.has("computeFullSubgroups")
+                && entry.workgroup_size.is_some_and(|[x, ..]| x.is_multiple_of(size))
+            {
+                stage.flags = vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS;
+            }
+        }
+        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout);
+        // SAFETY: as above, and the layout has all that the entry point uses.
+        let pipeline = unsafe {
+            let made =
+                gpu.device.create_compute_pipelines(self.cache.raw, slice::from_ref(&info), None);
+            let made = made.map(|all| all[0]).map_err(|(_, result)| result);
+            gpu.own("vkCreateComputePipelines", made, ash::Device::destroy_pipeline)
+        };
+        pipeline.map_err(blame_the_code)
+    }
+}
+
+/// Vulkan has no result for code that a driver cannot compile, so each gives its own.
+fn blame_the_code(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutOfMemory | ErrorKind::DeviceLost => error,
+        _ => error!(InvalidData, "{error}; does spirv-val accept the code?"),
+    }
+}
+
+pub(super) fn descriptor_type(kind: DescriptorKind) -> vk::DescriptorType {
+    match kind {
+        DescriptorKind::Storage => vk::DescriptorType::STORAGE_BUFFER,
+        DescriptorKind::Uniform => vk::DescriptorType::UNIFORM_BUFFER,
+    }
+}

@@ -1,0 +1,32 @@
+//! Turns Vulkan's results into errors.
+
+use ash::prelude::VkResult;
+use ash::vk;
+use trunnion_hal::{Error, ErrorKind, Result};
+
+pub(super) trait Named<T> {
+    /// The outcome, with an error that names the function that gave it.
+    fn of(self, function: &str) -> Result<T>;
+}
+
+impl<T> Named<T> for VkResult<T> {
+    fn of(self, function: &str) -> Result<T> {
+        self.map_err(|result| describe(function, result))
+    }
+}
+
+#[cold]
+fn describe(function: &str, result: vk::Result) -> Error {
+    let kind = match result {
+        vk::Result::ERROR_OUT_OF_HOST_MEMORY
+        | vk::Result::ERROR_OUT_OF_DEVICE_MEMORY
+        | vk::Result::ERROR_TOO_MANY_OBJECTS
+        | vk::Result::ERROR_MEMORY_MAP_FAILED => ErrorKind::OutOfMemory,
+        vk::Result::ERROR_DEVICE_LOST => ErrorKind::DeviceLost,
+        vk::Result::ERROR_INCOMPATIBLE_DRIVER | vk::Result::ERROR_INITIALIZATION_FAILED => {
+            ErrorKind::Unavailable
+        }
+        _ => ErrorKind::Failed,
+    };
+    Error::new(kind, format_args!("{function} failed with VK_{result:?}"))
+}

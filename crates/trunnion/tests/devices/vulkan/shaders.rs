@@ -1,0 +1,107 @@
+//! Users' own compute shaders.
+
+use trunnion::MemoryKind;
+use trunnion_testkit::spirv::{disassemble, from_assembly};
+
+use super::*;
+
+cases![
+    pointers_uniforms_and_lengths_follow_their_slots,
+    a_subgroup_size_is_had_or_refused,
+    a_shader_that_is_not_rewritten_survives_new_memory_at_an_old_address,
+    a_workgroup_past_the_limits_is_refused,
+];
+
+fn pointers_uniforms_and_lengths_follow_their_slots(device: Device) {
+    let source = "#version 450
+        #extension GL_EXT_buffer_reference : require
+        layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint at[]; };
+        layout(set = 2, binding = 5) uniform Factors { uvec4 factors; };
+        layout(binding = 1) readonly buffer Counted { uint head; uvec2 pairs[]; };
+        layout(push_constant) uniform Values { uint addend; Words result; };
+        void main() { result.at[0] = factors.w * pairs.length() + head + addend; }";
+    let kernel = load(&device, from_glsl(source));
+    if !has_addresses(&device) {
+        return assert_refused(kernel, ErrorKind::Unsupported, &["bufferDeviceAddress"]);
+    }
+    let (mut recorder, rows) = (device.record(), [0, 1].map(|slot| Slot(slot).at_least(32)));
+    // SAFETY: each buffer is as long as the shader takes it to be.
+    unsafe {
+        recorder.launch(
+            &kernel.unwrap(),
+            [1; 3],
+            args![rows[0], 1000u32, rows[1], Slot(2).span(4, 4)],
+        )
+    }
+    .unwrap();
+    let commands = recorder.finish().unwrap();
+    let tables: Vec<_> =
+        (0..100).map(|n| [n, 2 * n, 0].map(|word| row(&device, word).unwrap())).collect();
+    tables.iter().for_each(|table| drop(device.submit(&commands, &table[..]).unwrap()));
+    for (n, table) in (0..).zip(&tables) {
+        assert_eq!(words_of(&table[2])[..3], [0, 2 * n * 3 + n + 1000, 0]);
+    }
+}
+
+fn a_subgroup_size_is_had_or_refused(device: Device) {
+    let source = "#version 450
+        #extension GL_KHR_shader_subgroup_arithmetic : require
+        layout(local_size_x = 128) in;
+        layout(binding = 0) buffer Size { uint size; };
+        void main() { uint all = subgroupAdd(1); if (gl_LocalInvocationID.x == 0) size = all; }";
+    let (code, mut had) = (from_glsl(source), 0);
+    for size in (0..8).map(|power| 1 << power) {
+        let kernel = match load(&device, Image::from(code.clone()).with_subgroup_size(size)) {
+            Ok(kernel) => kernel,
+            refused => {
+                assert_refused(refused, ErrorKind::Unsupported, &[&format!("subgroups of {size}")]);
+                continue;
+            }
+        };
+        let (mut recorder, seen) = (device.record_once(), row(&device, 0).unwrap());
+        // SAFETY: it writes one word.
+        unsafe { recorder.launch(&kernel, [1; 3], args![&seen]) }.unwrap();
+        device.submit(&recorder.finish().unwrap(), &[]).unwrap();
+        assert_eq!(words_of(&seen)[0], size);
+        had += 1;
+    }
+    assert!(had > 0);
+}
+
+fn a_shader_that_is_not_rewritten_survives_new_memory_at_an_old_address(device: Device) {
+    let free = "OpCapability Shader\nOpCapability VariablePointersStorageBuffer";
+    let text = disassemble(&from_glsl(ADVANCE)).replace("OpCapability Shader", free);
+    let commands =
+        copy_and_advance(&device, &load(&device, from_assembly(&text)).unwrap()).unwrap();
+    for word in 0..4 {
+        let table =
+            [row(&device, word), device.allocate(MemoryKind::Device, 9 << 20)].map(Result::unwrap);
+        device.submit(&commands, &table[..]).unwrap();
+        assert_eq!(words_of(&table[1].slice(0, ROW).unwrap()), [word * 31 + 2; ROW / 4]);
+        drop(table);
+        device.trim().unwrap();
+    }
+    assert!(device.statistics().graph_nodes_updated > 0);
+}
+
+fn a_workgroup_past_the_limits_is_refused(device: Device) {
+    let source = "#version 450
+        layout(local_size_x_id = 0) in;
+        layout(constant_id = 1) const uint len = 1;
+        shared uint kept[len];
+        void main() { kept[0] = gl_WorkGroupSize.x; }";
+    let with =
+        |constants: &[u32]| load(&device, Image::from(from_glsl(source)).with_constants(constants));
+    assert_eq!(with(&[64, 64]).unwrap().workgroup_size(), Some([64, 1, 1]));
+    assert_refused(with(&[1 << 20, 1]), ErrorKind::Unsupported, &["1048576 threads along x"]);
+    assert_refused(
+        with(&[1, 1 << 20]),
+        ErrorKind::Unsupported,
+        &["4194304 bytes of shared memory"],
+    );
+    let (flat, mut recorder) =
+        (with(&[]).unwrap().with_workgroup_size([2, 2, 1]).unwrap(), device.record());
+    // SAFETY: it has no buffers.
+    unsafe { recorder.launch(&flat, [1; 3], &[]) }.unwrap();
+    assert_refused(recorder.finish(), ErrorKind::InvalidArgument, &["fixes an axis"]);
+}

@@ -1,0 +1,221 @@
+//! The kinds of device that `trunnion-vulkan-sim` passes for, each in a process of its own.
+
+use std::ffi::OsStr;
+use std::{env, fs, panic};
+
+use trunnion::{DeviceClass, Driver, MemoryKind};
+use trunnion_testkit::libtest_mimic::Completion;
+use trunnion_testkit::vulkan::{counter, fail_call, simulator};
+use trunnion_testkit::{alone, temp_dir};
+
+use super::*;
+
+const CACHE: &str = "TRUNNION_CACHE_DIR";
+
+macro_rules! with_traits {
+    ($($traits:literal => $test:ident,)*) => {
+        [$(trial(stringify!($test), $traits, $test)),*]
+    };
+}
+
+pub fn trials() -> Vec<Trial> {
+    let hazard = Trial::ignorable_test("vulkan::a_missing_barrier_ends_the_process", || {
+        Ok(simulator().map_or_else(absent, |_| a_missing_barrier_ends_the_process()))
+    });
+    let all = with_traits! {
+        "discrete" => new_buffers_record_nothing,
+        "no-addresses" => recordings_are_bounded,
+        "no-bytes" => recordings_are_bounded,
+        "integrated" => memory_that_is_not_coherent_keeps_its_neighbours,
+        "allocations=8" => allocations_stay_within_their_number,
+        "no-addresses,range=1024,alignment=256" => descriptors_stay_within_their_limits,
+        "no-doubles" => a_missing_feature_is_denied_and_named,
+        "discrete" => each_call_fails_in_turn,
+        "discrete,no-addresses" => each_call_fails_in_turn,
+        "" => pipelines_are_kept_on_disk,
+        "" => a_gpu_in_software_is_not_picked,
+        "integrated" => a_real_gpu_comes_first_and_is_picked,
+    };
+    all.into_iter().chain([hazard]).collect()
+}
+
+fn absent() -> Completion {
+    Completion::ignored_with("it needs `cargo xtask env vulkan`")
+}
+
+/// An integrated GPU has plain lavapipe beside it.
+fn run_alone(name: &str, traits: &str, body: impl FnOnce()) {
+    let (cache, mut drivers) = (temp_dir(), simulator().unwrap());
+    if traits == "integrated" {
+        let lavapipe = env::var("VK_LAYER_PATH").unwrap() + "/../icd.d/lvp_icd.x86_64.json:";
+        drivers = [lavapipe.into(), drivers].into_iter().collect();
+    }
+    let variables = [
+        ("VK_DRIVER_FILES", &*drivers),
+        ("TRUNNION_VULKAN_SIM", OsStr::new(traits)),
+        ("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", OsStr::new("true")),
+        (CACHE, cache.path().as_os_str()),
+    ];
+    alone(name, &variables.map(|(name, value)| (name, Some(value))), body);
+}
+
+fn trial(test: &str, traits: &'static str, body: fn(Device)) -> Trial {
+    let name = format!("vulkan::simulated::{test}({traits})");
+    Trial::ignorable_test(name.clone(), move || {
+        if simulator().is_none() {
+            return Ok(absent());
+        }
+        run_alone(&name, traits, || body(Device::open("vulkan").unwrap()));
+        Ok(Completion::Completed)
+    })
+}
+
+fn a_missing_barrier_ends_the_process() -> Completion {
+    let race = || {
+        let device = Device::open("vulkan").unwrap();
+        let (advance, row) = (load(&device, from_glsl(ADVANCE)).unwrap(), row(&device, 0).unwrap());
+        let mut recorder = device.record();
+        // SAFETY: the layer ends the process before the two can race.
+        (0..2)
+            .for_each(|_| unsafe { recorder.launch(&advance, [1; 3], args![2u32, &row]) }.unwrap());
+        device.submit(&recorder.finish().unwrap(), &[]).unwrap();
+    };
+    let name = "vulkan::a_missing_barrier_ends_the_process";
+    let report = panic::catch_unwind(|| run_alone(name, "no-addresses", race)).unwrap_err();
+    let report = report.downcast::<String>().unwrap();
+    assert!(report.contains("SYNC-HAZARD") && report.contains("SIGTRAP"), "{report}");
+    Completion::Completed
+}
+
+/// Replays with 200 tables, none waited for. Gives the command buffers allocated and recorded after
+/// the first.
+fn replay(device: &Device) -> [u64; 2] {
+    let commands = copy_and_advance(device, &load(device, from_glsl(ADVANCE)).unwrap()).unwrap();
+    let tables: Vec<_> = (0..200).map(|n| [n, 0].map(|word| row(device, word).unwrap())).collect();
+    let counts = || ["vkAllocateCommandBuffers", "vkBeginCommandBuffer"].map(counter);
+    device.submit(&commands, &tables[0][..]).unwrap();
+    let before = counts();
+    for table in &tables[1..] {
+        device.submit(&commands, &table[..]).unwrap();
+        device.submit(&commands, &table[..]).unwrap();
+    }
+    let after = counts();
+    (0..)
+        .zip(&tables)
+        .for_each(|(n, table)| assert_eq!(words_of(&table[1]), [n * 31 + 2; ROW / 4]));
+    [after[0] - before[0], after[1] - before[1]]
+}
+
+fn new_buffers_record_nothing(device: Device) {
+    assert_eq!(replay(&device), [0, 0]);
+}
+
+fn recordings_are_bounded(device: Device) {
+    assert_eq!(replay(&device), [7, 199]);
+}
+
+fn memory_that_is_not_coherent_keeps_its_neighbours(device: Device) {
+    for kind in [MemoryKind::Device, MemoryKind::Host] {
+        let (buffer, mut recorder) = (device.allocate(kind, 4).unwrap(), device.record_once());
+        recorder.fill(&buffer, &[7]).unwrap();
+        device.submit(&recorder.finish().unwrap(), &[]).unwrap();
+        buffer.write(1, &[1]).unwrap();
+        assert_eq!(buffer.to_vec().unwrap(), [7, 1, 7, 7]);
+    }
+    assert_eq!((counter("vkQueueSubmit"), counter("vkFlushMappedMemoryRanges")), (2, 2));
+}
+
+fn allocations_stay_within_their_number(device: Device) {
+    let large = || device.allocate(MemoryKind::Device, 9 << 20);
+    let mut held: Vec<_> = (0..9).map_while(|_| large().ok()).collect();
+    assert_refused(large(), ErrorKind::OutOfMemory, &["only 8 allocations"]);
+    held.truncate(3);
+    replay(&device);
+}
+
+fn descriptors_stay_within_their_limits(device: Device) {
+    let (advance, buffer) =
+        (load(&device, from_glsl(ADVANCE)).unwrap(), device.upload(&[0; 2048]).unwrap());
+    let launch = |start, len| {
+        let mut recorder = device.record();
+        // SAFETY: each range has a word for each thread.
+        unsafe { recorder.launch(&advance, [1; 3], args![2u32, buffer.span(start, len)?]) }?;
+        device.submit(&recorder.finish()?, &[])
+    };
+    assert_refused(launch(0, 1028), ErrorKind::Unsupported, &["1028 bytes", "at most 1024"]);
+    assert_refused(launch(64, ROW), ErrorKind::InvalidArgument, &["multiple of 256"]);
+    launch(256, 1024).unwrap();
+    assert_eq!(words_of(&buffer)[63..65], [0, 2]);
+
+    let askew = device.upload(&[0; 128]).unwrap().slice(64, 16).unwrap();
+    let askew = Tensor::from_buffer(askew, trunnion::ElementType::F32, &[4]).unwrap();
+    let sum = function(&device, ADD, &[]).call(&[askew.clone(), askew]);
+    assert_refused(sum, ErrorKind::Unsupported, &["binding 0", "multiple of 256"]);
+}
+
+fn a_missing_feature_is_denied_and_named(device: Device) {
+    assert_eq!(answers(&device)[..2], [1, 0]);
+    let doubles = from_glsl(&ADVANCE.replace("uint words", "double words"));
+    assert_refused(load(&device, doubles), ErrorKind::Unsupported, &["shaderFloat64", "vulkan:0"]);
+}
+
+/// The layer reports whatever is left when a device closes.
+fn each_call_fails_in_turn(_: Device) {
+    let code = from_glsl(ADVANCE);
+    let work = |device: &Device| {
+        let commands = copy_and_advance(device, &load(device, code.clone())?)?;
+        let rows = [row(device, 1)?, row(device, 0)?];
+        device.submit(&commands, &[&rows[0], &rows[1]])?;
+        device.submit(&commands, &[&rows[1], &rows[0]])?;
+        device.profile(&commands, &[&rows[0], &rows[1]])?;
+        rows[1].to_vec()
+    };
+    let expected: &[u8] = bytemuck::cast_slice(&[((31 + 2) * 31 + 2) * 31 + 2; ROW / 4]);
+    let mut losses = 0;
+    for nth in 1.. {
+        let failures = counter("failures");
+        fail_call(nth);
+        let device = Device::open("vulkan");
+        let outcome = device.clone().and_then(|device| work(&device));
+        fail_call(0);
+        match (outcome, device) {
+            (Ok(result), _) => assert_eq!(result, expected),
+            (Err(error), Ok(device)) if error.kind() == ErrorKind::DeviceLost => {
+                assert_refused(work(&device), ErrorKind::DeviceLost, &["vulkan:0 is lost"]);
+                losses += 1;
+            }
+            (Err(error), device) => {
+                assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
+                device.iter().for_each(|device| assert_eq!(work(device).unwrap(), expected));
+            }
+        }
+        if counter("failures") == failures {
+            return assert!(nth > 30 && losses > 0, "{nth} calls, {losses} losses");
+        }
+    }
+}
+
+fn pipelines_are_kept_on_disk(device: Device) {
+    let warm_loads = || load(&device, from_glsl(ADVANCE)).map(|_| counter("warm caches")).unwrap();
+    assert_eq!([warm_loads(), warm_loads()], [0, 1]);
+    for file in fs::read_dir(env::var_os(CACHE).unwrap()).unwrap() {
+        fs::write(file.unwrap().path(), [1; 100]).unwrap();
+    }
+    assert_eq!([warm_loads(), warm_loads()], [1, 2]);
+}
+
+fn picked(device: &Device) -> Result<Model> {
+    Model::builder(crate::module(device, ADD, &[])).build()
+}
+
+fn a_gpu_in_software_is_not_picked(device: Device) {
+    assert_eq!(device.info().class, DeviceClass::Software);
+    assert_refused(picked(&device), ErrorKind::Unavailable, &["vulkan:0", "only when it is named"]);
+}
+
+fn a_real_gpu_comes_first_and_is_picked(device: Device) {
+    let driver = Driver::all().find(|driver| driver.name() == "vulkan").unwrap();
+    let classes: Vec<_> = driver.devices().unwrap().iter().map(|info| info.class).collect();
+    assert_eq!(classes, [DeviceClass::IntegratedGpu, DeviceClass::Software]);
+    assert_eq!(picked(&device).unwrap().device().info().name, "vulkan:0");
+}
