@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use ash::vk;
 
-use crate::{hooks, real};
+use crate::{hooks, is, real};
 
 struct Calls {
     counts: BTreeMap<&'static str, u64>,
@@ -45,8 +45,9 @@ pub const HOOKS: [(&str, *const ()); 20] = passed_on! {
 pub fn outcome_of(name: &'static str, call: impl FnOnce() -> vk::Result) -> vk::Result {
     let mut calls = CALLS.lock().unwrap();
     *calls.counts.entry(name).or_default() += 1;
-    let fails = calls.countdown == 1;
-    calls.countdown = calls.countdown.saturating_sub(1);
+    let can_fail = name != "vkQueueSubmit" || is("fragile-queue");
+    let fails = can_fail && calls.countdown == 1;
+    calls.countdown = calls.countdown.saturating_sub(can_fail.into());
     *calls.counts.entry("failures").or_default() += u64::from(fails);
     drop(calls);
     match name {

@@ -9,6 +9,7 @@
 //! | `integrated` | has only memory that the host can see, of which the cached is not coherent |
 //! | `old` | has Vulkan 1.2 and no extensions |
 //! | `no-addresses`, `no-bytes`, `no-doubles` | lacks `bufferDeviceAddress`, `storageBuffer8BitAccess`, `shaderFloat64` |
+//! | `fragile-queue` | can also fail a submission, which the validation layer would take as running |
 //! | `allocations=N`, `range=N`, `alignment=N` | has that limit on allocations, and on a storage buffer's length and offset |
 
 // Each function has the contract that Vulkan's specification gives it.

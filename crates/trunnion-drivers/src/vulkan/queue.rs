@@ -76,6 +76,9 @@ impl Queue {
             (device.get_device_queue(family, 0), tickets, pool)
         };
         let host_scratch = Scratch::new(&gpu, Purpose::Coherent);
+        let device_scratch = Scratch::new(&gpu, Purpose::Buffers(MemoryKind::Device));
+        // Its first slab is taken now, before the pools can have taken all that there is.
+        device_scratch.lend(0)?;
         let (every_byte, fault) = (host_scratch.lend(256)?, host_scratch.lend(FAULT_LEN)?);
         // SAFETY: no work has been submitted yet.
         unsafe {
@@ -89,7 +92,7 @@ impl Queue {
             latest,
             pool: Mutex::new(pool),
             spare,
-            device_scratch: Scratch::new(&gpu, Purpose::Buffers(MemoryKind::Device)),
+            device_scratch,
             host_scratch,
             every_byte,
             fault,

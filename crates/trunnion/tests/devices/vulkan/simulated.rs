@@ -5,7 +5,7 @@ use std::{env, fs, panic};
 
 use trunnion::{DeviceClass, Driver, MemoryKind};
 use trunnion_testkit::libtest_mimic::Completion;
-use trunnion_testkit::vulkan::{counter, fail_call, simulator};
+use trunnion_testkit::vulkan::{LAYERS, counter, fail_call, simulator};
 use trunnion_testkit::{alone, temp_dir};
 
 use super::*;
@@ -32,6 +32,7 @@ pub fn trials() -> Vec<Trial> {
         "no-doubles" => a_missing_feature_is_denied_and_named,
         "discrete" => each_call_fails_in_turn,
         "discrete,no-addresses" => each_call_fails_in_turn,
+        "discrete,fragile-queue" => each_call_fails_in_turn,
         "" => pipelines_are_kept_on_disk,
         "" => a_gpu_in_software_is_not_picked,
         "integrated" => a_real_gpu_comes_first_and_is_picked,
@@ -56,7 +57,9 @@ fn run_alone(name: &str, traits: &str, body: impl FnOnce()) {
         ("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", OsStr::new("true")),
         (CACHE, cache.path().as_os_str()),
     ];
-    alone(name, &variables.map(|(name, value)| (name, Some(value))), body);
+    let mut variables = variables.map(|(name, value)| (name, Some(value))).to_vec();
+    variables.extend(traits.contains("fragile-queue").then_some((LAYERS, None)));
+    alone(name, &variables, body);
 }
 
 fn trial(test: &str, traits: &'static str, body: fn(Device)) -> Trial {
@@ -75,9 +78,9 @@ fn a_missing_barrier_ends_the_process() -> Completion {
         let device = Device::open("vulkan").unwrap();
         let (advance, row) = (load(&device, from_glsl(ADVANCE)).unwrap(), row(&device, 0).unwrap());
         let mut recorder = device.record();
-        // SAFETY: the layer ends the process before the two can race.
-        (0..2)
-            .for_each(|_| unsafe { recorder.launch(&advance, [1; 3], args![2u32, &row]) }.unwrap());
+        // SAFETY: the layer ends the process before the kernel can race with the copy.
+        unsafe { recorder.launch(&advance, [1; 3], args![2u32, &row]) }.unwrap();
+        recorder.copy(&row, &device.upload(&[0; ROW]).unwrap()).unwrap();
         device.submit(&recorder.finish().unwrap(), &[]).unwrap();
     };
     let name = "vulkan::a_missing_barrier_ends_the_process";
