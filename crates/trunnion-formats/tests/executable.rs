@@ -80,7 +80,7 @@ fn a_bare_code_object_is_told_from_its_container() {
     // It is a FlatBuffer string, which its length precedes.
     let len = u32::from_le_bytes(container[start - 4..start].try_into().unwrap());
     let identity = identify(&container[start..]).unwrap();
-    assert_eq!((&*identity.format, identity.len), ("amdgpu-code-object", len as usize));
+    assert_eq!((&*identity.format, identity.len), ("gfx1100", len as usize));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use std::fmt::Debug;
 use std::process::ExitCode;
 
 use trunnion::{Device, ErrorKind, Function, Model, ModelBuilder, Module, Result, Tensor, Value};
-use trunnion_testkit::{DEVICES, Devices, Target, compile, run_trials};
+use trunnion_testkit::{Devices, Target, compile, run_trials};
 
 type Case = (&'static str, fn(Device));
 
@@ -37,15 +37,12 @@ fn main() -> ExitCode {
         fences::CASES,
         jacobi::CASES,
         operators::CASES,
+        placement::CASES,
         refusals::CASES,
         resources::CASES,
         weights::CASES,
     ];
     let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body));
-    // The compiler fails on a module that moves a tensor between `hip` and the CPU.
-    let placed: Vec<_> = DEVICES.iter().copied().filter(|&name| name != "hip").collect();
-    let on_placed = |&(name, body): &Case| devices.trials_on(&placed, name, body);
-    let trials = trials.chain(placement::CASES.iter().flat_map(on_placed));
     #[cfg(feature = "level-zero")]
     let trials = trials.chain(level_zero::trials());
     #[cfg(feature = "vulkan")]

@@ -30,6 +30,11 @@ fn round_trip(shape: &str, dimensions: &str) -> String {
 
 /// Compiled for `device` as one place, and for the CPU as the other.
 fn split(device: &Device, source: &str, device_is: &str, more_flags: &[&str]) -> Module {
+    // Unlike devices need this, or the compiler cannot choose the memory that they share.
+    let links =
+        "(@a -> @b = {transparent_access = true}), (@b -> @a = {transparent_access = true})";
+    let topology = format!("stream.topology = #hal.device.topology<links = [{links}]>");
+    let source = &format!("module attributes {{{topology}}} {{ {source} }}");
     let compile_for = |target: Target| {
         let cpu_is = if device_is == "a" { "b" } else { "a" };
         let cpu_ordinal = u8::from(target == Target::Cpu);
