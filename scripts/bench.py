@@ -83,6 +83,8 @@ def print_hardware(devices: list[str]) -> None:
     print(f"CPU: {model[1] if model else 'unknown'}, {cores()} cores")
     for gpu in nvidia_gpus() if {"cuda", "vulkan"} & set(devices) else []:
         print(f"GPU: {gpu}")
+    if "vulkan" in devices:
+        print(f"Vulkan's target: {DEVICE_TARGETS['vulkan']}")
 
 
 def positive(text: str) -> float:

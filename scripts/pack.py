@@ -21,9 +21,9 @@ import cargo
 import halved
 import toolchain
 from packed import MANIFEST, NO_WORKLOADS, TASKS
-from runtimes import DEVICE_TARGETS, PEER_PROGRAMS
+from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, VULKAN_TARGET
 from workloads import WORKLOADS, select
-from workloads.workload import Workload, once
+from workloads.workload import Workload, narrows_i64, once
 
 SCRIPTS = Path(__file__).parent
 TOO_LARGE = "minilm_embedded"
@@ -63,8 +63,11 @@ def collect_fixtures(name: str, test: Path, into: Path, variables: dict[str, str
 def add_workload(workload: Workload, target: str, cache: Path, rounded: Path, to: Path) -> None:
     """Adds only what numpy cannot make."""
     (to / target).mkdir(parents=True, exist_ok=True)
-    shutil.copy(workload.program.module(cache, target), to / target)
-    if (twin := halved.WORKLOADS.get(workload.name)) and twin.weights:
+    twin = halved.WORKLOADS.get(workload.name)
+    # Where i64 is narrowed, the smaller weights stay in the module, and must be rounded there.
+    source, folder = (twin, rounded) if twin and narrows_i64(target) else (workload, cache)
+    shutil.copy(source.program.module(folder, target), to / target)
+    if twin and twin.weights:
         inputs, expected = twin.arrays(rounded, target)
         for file in [*inputs, expected]:
             shutil.copy(file, to / target)
@@ -95,7 +98,7 @@ def main() -> None:
     copy_stripped(cli, prebuilt / "trunnion")
     for program in PEER_PROGRAMS:
         shutil.copy(toolchain.find(program), prebuilt)
-    variables = software_vulkan() if tests and "vulkan" in targets else {}
+    variables = software_vulkan() if tests and VULKAN_TARGET in targets else {}
     for name, test in tests.items():
         copy_stripped(test, prebuilt / "tests" / name)
         collect_fixtures(name, test, prebuilt, variables)

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-DEVICE_TARGETS = {"local-sync": "cpu", "local-task": "cpu", "cuda": "cuda", "vulkan": "vulkan"}
+# The portable target's kernels are slow. Those for one chip are timed by naming its target.
+VULKAN_TARGET = os.environ.get("TRUNNION_VULKAN_TARGET") or "vulkan"
+DEVICE_TARGETS = {"local-sync": "cpu", "local-task": "cpu", "cuda": "cuda", "vulkan": VULKAN_TARGET}
 # Vulkan is used only when it is named, as its device may be in software.
 USUAL_DEVICES = [device for device in DEVICE_TARGETS if device != "vulkan"]
 PEER_PROGRAMS = ["iree-run-module", "iree-benchmark-module"]
@@ -118,7 +120,8 @@ def peer_flags(device: str) -> list[Flags]:
         tuned = ("--cuda_async_allocations=false", caching)
         axes = [[(), tuned], [(), ("--cuda_use_streams=false",)]]
     elif device == "vulkan":
-        axes.append([(), ("--vulkan_dedicated_compute_queue=false",)])
+        # Its caching allocator fails on Vulkan.
+        axes = [[(), ("--vulkan_dedicated_compute_queue=false",)]]
     elif device == "local-task":
         counts = sorted({1, max(1, cores() // 4), max(1, cores() // 2), cores()})
         axes.append([(), *((f"--task_topology_group_count={count}",) for count in counts)])

@@ -20,6 +20,11 @@ pub fn list(out: &mut dyn Write) -> io::Result<()> {
 fn describe(device: &DeviceInfo, out: &mut dyn Write) -> io::Result<()> {
     let DeviceInfo { name, description, architecture, .. } = device;
     let unit = if device.class == DeviceClass::Cpu { "thread" } else { "multiprocessor" };
-    let (units, memory) = (counted(device.concurrency as usize, unit), HumanBytes(device.memory));
-    writeln!(out, "{name:<12} {description} ({architecture}), {units}, {memory}")
+    let units = match device.concurrency {
+        // The driver cannot tell.
+        1 if device.class != DeviceClass::Cpu => String::new(),
+        count => counted(count as usize, unit) + ", ",
+    };
+    let memory = HumanBytes(device.memory);
+    writeln!(out, "{name:<12} {description} ({architecture}), {units}{memory}")
 }

@@ -1,7 +1,6 @@
 //! Users' own compute shaders.
 
 use trunnion::MemoryKind;
-use trunnion_testkit::spirv::{disassemble, from_assembly};
 
 use super::*;
 
@@ -69,10 +68,10 @@ fn a_subgroup_size_is_had_or_refused(device: Device) {
 }
 
 fn a_shader_that_is_not_rewritten_survives_new_memory_at_an_old_address(device: Device) {
-    let free = "OpCapability Shader\nOpCapability VariablePointersStorageBuffer";
-    let text = disassemble(&from_glsl(ADVANCE)).replace("OpCapability Shader", free);
-    let commands =
-        copy_and_advance(&device, &load(&device, from_assembly(&text)).unwrap()).unwrap();
+    // `OpCapability VariablePointersStorageBuffer`, after the header.
+    let mut code = from_glsl(ADVANCE);
+    code.splice(20..20, [0x0002_0011, 4441].map(u32::to_le_bytes).concat());
+    let commands = copy_and_advance(&device, &load(&device, code).unwrap()).unwrap();
     for word in 0..4 {
         let table =
             [row(&device, word), device.allocate(MemoryKind::Device, 9 << 20)].map(Result::unwrap);
