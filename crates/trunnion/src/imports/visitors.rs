@@ -92,10 +92,8 @@ pub(super) fn submit(
         for (home, stand_in) in pairs {
             let before = home.to_vec()?;
             stand_in.write(0, &before)?;
-            if !home.is_read_only() {
-                // The receiver is gone only if the work was refused.
-                let _ = sender.send((home, stand_in, before));
-            }
+            // The receiver is gone only if the work was refused.
+            let _ = sender.send((home, stand_in, before));
         }
         Ok(())
     })?;
@@ -108,6 +106,7 @@ pub(super) fn submit(
     })
 }
 
+/// A change to a read-only buffer is an error, so that it is not lost unseen.
 fn write_back(home: &Buffer, before: &[u8], after: &[u8]) -> Result<()> {
     let changes = || iter::zip(before, after).map(|(before, after)| before != after);
     let Some((first, last)) = changes().position(|c| c).zip(changes().rposition(|c| c)) else {
