@@ -11,7 +11,7 @@ use crate::Result;
 pub const VARIANTS: &[&str] = &["lavapipe", "restricted"];
 
 /// What `trunnion-vulkan-sim` makes of lavapipe in the second: all that the first is not.
-const RESTRICTED: &str = "discrete,old,no-addresses";
+const RESTRICTED: &str = "discrete,old,no-addresses,alignment=16";
 
 const PACKAGES: &[&str] =
     &["mesa-lavapipe=26.2.3", "vulkan-validation-layers=1.4.341.0", "libvulkan-loader=1.4.357.0"];

@@ -8,6 +8,7 @@ use trunnion_hal::{Result, ensure, error};
 use trunnion_sys::hsa::*;
 
 use super::hsa::{Hsa, Signal, call, query};
+use crate::host::read_clocks;
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
@@ -60,16 +61,10 @@ impl Clock {
         signals.iter().map(time_of).collect()
     }
 
-    /// One moment on both clocks. The quickest of a few readings was surely not interrupted.
+    /// One moment on both clocks.
     fn read_both(&self) -> Result<(Instant, u64)> {
-        let read = || -> Result<_> {
-            let (hsa, before) = (&self.hsa, Instant::now());
-            // SAFETY: the attribute is a `u64`.
-            let ticks: u64 = unsafe { query!(hsa.hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP)) }?;
-            let taken = before.elapsed();
-            Ok((taken, before + taken / 2, ticks))
-        };
-        let (_, now, ticks) = read()?.min(read()?).min(read()?);
-        Ok((now, ticks))
+        let hsa = &self.hsa;
+        // SAFETY: the attribute is a `u64`.
+        read_clocks(|| unsafe { query!(hsa.hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP)) })
     }
 }

@@ -21,7 +21,7 @@ mod system;
 mod topology;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -31,6 +31,7 @@ use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Slab, T
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics};
 use trunnion_sys::hsa::Api;
 
+use crate::host::lock;
 use crate::{Backends, Driver, Open};
 use executable::{Code, Executable};
 use hsa::Hsa;
@@ -63,10 +64,6 @@ fn open(system: &Arc<System>) -> Result<Backends> {
         Ok(Box::new(Amdgpu { loaded: Arc::clone(&loaded), queue }))
     };
     (0..system.topology.gpus.len()).map(open).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Amdgpu {

@@ -11,7 +11,7 @@ mod pool;
 mod stopwatch;
 
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -21,6 +21,7 @@ use trunnion_hal::backend::{
 use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
 
 use crate::adopted::Adopted;
+use crate::host::lock;
 use crate::{Driver, Open};
 use executable::Executable;
 use functions::Functions;
@@ -85,11 +86,6 @@ fn describe(driver: &'static str, threads: u32) -> DeviceInfo {
     info.concurrency = threads;
     info.max_grid = abi::MAX_GRID;
     info
-}
-
-/// Nothing can panic while one of the driver's locks is held.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Cpu {

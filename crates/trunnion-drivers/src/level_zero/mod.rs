@@ -20,8 +20,8 @@ mod replay;
 mod timer;
 
 use std::any::Any;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -32,6 +32,7 @@ use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Shape, 
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 use trunnion_sys::level_zero::ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
 
+use crate::host::lock;
 use crate::{Driver, Open};
 pub use context::Context;
 use context::Member;
@@ -51,10 +52,6 @@ pub(crate) const DRIVER: Driver = Driver {
 
 fn runs_format(format: &str) -> bool {
     matches!(format, DESCRIPTOR_FORMAT | ADDRESS_FORMAT)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct LevelZero {

@@ -11,6 +11,7 @@ use super::calls::{Owned, call, create, typed};
 use super::context::Member;
 use super::queue::Queue;
 use super::recording::{Event, Recording};
+use crate::host::read_clocks;
 
 /// One timed submission. The fields drop in the order that the driver needs.
 pub(super) struct Timed {
@@ -70,18 +71,15 @@ impl Timed {
         Ok(timed)
     }
 
-    /// One moment on both clocks. The quickest of a few readings was surely not interrupted.
+    /// One moment on both clocks.
     fn now(&self) -> Result<(Instant, u64)> {
         let (api, device) = (self.member.api(), self.member.gpu.handle.0);
-        let read = || -> Result<_> {
-            let (before, mut ticks) = (Instant::now(), 0);
+        read_clocks(|| {
+            let mut ticks = 0;
             // SAFETY: the call writes two numbers.
             unsafe { call!(api, zeDeviceGetGlobalTimestamps(device, &mut 0, &mut ticks)) }?;
-            let taken = before.elapsed();
-            Ok((taken, before + taken / 2, ticks))
-        };
-        let (_, now, ticks) = read()?.min(read()?).min(read()?);
-        Ok((now, ticks))
+            Ok(ticks)
+        })
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ use super::gpu::{Event, Gpu, Point, Stream};
 use super::operation::{Operation, Transfer};
 use super::table::Raw;
 use super::vendor::Vendor;
+use crate::host::lock;
 
 /// As many as the HAL lets be in flight. A ticket past them is waited for with a later one.
 const MAX_EVENTS: usize = 1024;
@@ -46,10 +47,6 @@ struct Tickets<V: Vendor> {
     marks: VecDeque<(Ticket, Arc<Event<V>>)>,
     /// A waiter may still hold one. If it is recorded again, that waiter only waits for more.
     spare: VecDeque<Arc<Event<V>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<V: Vendor> Queue<V> {

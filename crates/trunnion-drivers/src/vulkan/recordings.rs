@@ -75,7 +75,7 @@ impl Recordings {
         let is_first = self.0.is_empty();
         let found =
             self.0.iter().position(|kept| kept.generation == generation && kept.table == table);
-        let index = found.map_or_else(|| self.idle(queue, plan), Ok)?;
+        let index = found.map_or_else(|| self.idle(queue, plan, table.len()), Ok)?;
         let kept = &mut self.0[index];
         if found.is_none() {
             kept.generation = None;
@@ -93,17 +93,16 @@ impl Recordings {
         Ok(())
     }
 
-    /// A new recording, or the one that was used longest ago, once that use is over.
-    fn idle(&mut self, queue: &Arc<Queue>, plan: &Plan) -> Result<usize> {
-        match self.0.iter().zip(0..).map(|(kept, index)| (kept.last_use, index)).min() {
-            Some((last_use, index)) if self.0.len() == MAX_RECORDINGS => {
-                queue.wait(last_use, None).map(|_| index)
-            }
-            _ => {
-                let recording = Recording::new(queue, plan)?;
-                self.0.push(Kept { recording, table: Vec::new(), generation: None, last_use: 0 });
-                Ok(self.0.len() - 1)
-            }
+    /// The recording that was used longest ago, once that use is over.
+    fn idle(&mut self, queue: &Arc<Queue>, plan: &Plan, table_len: usize) -> Result<usize> {
+        // The second table brings all the rest, so that no later one allocates.
+        let wanted = if self.0.is_empty() { 1 } else { MAX_RECORDINGS };
+        while self.0.len() < wanted {
+            let (recording, table) = (Recording::new(queue, plan)?, Vec::with_capacity(table_len));
+            self.0.push(Kept { recording, table, generation: None, last_use: 0 });
         }
+        let uses = self.0.iter().map(|kept| kept.last_use);
+        let (last_use, index) = uses.zip(0..).min().unwrap_or_default();
+        queue.wait(last_use, None).map(|_| index)
     }
 }

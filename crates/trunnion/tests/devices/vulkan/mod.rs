@@ -95,9 +95,10 @@ fn code_for_one_chip_is_right_or_refused(device: Device) {
         }";
     let a: Vec<_> = (0..4096).map(|at| (at * at / 7 % 4) as f32).collect();
     let dot = |at: usize| (0..64).map(|k| a[at / 64 * 64 + k] * a[k * 64 + at % 64]).sum();
+    let is_old = device.info().architecture == "vulkan-1.2";
     let cases: [(_, Vec<f32>, _); 2] = [
         (sums, a.chunks(1024).map(|row| row.iter().sum()).collect(), "subgroups of 32 threads"),
-        (product, (0..4096).map(dot).collect(), "cooperative"),
+        (product, (0..4096).map(dot).collect(), if is_old { "SPIR-V 1.6" } else { "cooperative" }),
     ];
     let input = Tensor::from_slice(&device, &[64, 64], &a).unwrap();
     for chip in ["--iree-vulkan-target=rdna3", "--iree-vulkan-target=ampere"] {
