@@ -25,7 +25,8 @@ def build(*, with_device_tests: bool) -> tuple[Path, dict[str, Path]]:
     names = {package["id"]: package["name"] for package in workspace["packages"]}
     selection = {"--package=trunnion-cli", "--bin=trunnion"}
     for package in workspace["packages"] if with_device_tests else []:
-        for target in package["targets"]:
+        # A software GPU's own tests need its set-up, which does not travel.
+        for target in [] if package["name"].endswith("-sim") else package["targets"]:
             if target["kind"] == ["test"] and target["name"] in DEVICE_TESTS:
                 selection |= {f"--package={package['name']}", f"--test={target['name']}"}
     built = messages("build", "--release", "--message-format=json-render-diagnostics", *selection)

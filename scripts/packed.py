@@ -25,7 +25,8 @@ from workloads.workload import once, replace
 MANIFEST = "trunnion-pack.json"
 REQUIRE = "TRUNNION_REQUIRE_DEVICES"
 # A pack checks by itself the workloads that --only names, so the tests leave theirs out.
-NO_WORKLOADS = "--skip=::workload::"
+# The ONNX sample needs the compiler.
+LEFT_OUT = ["--skip=::workload::", "--skip=onnx_operators"]
 
 # The sanitizer reports what these provoke on purpose, and allocates beside those that count.
 NOT_SANITIZED = ["faults::", "running_out_of_memory", "counting::"]
@@ -136,7 +137,7 @@ def test(pack: Pack, argv: list[str]) -> int:
     args, rest = parser.parse_known_args(argv)
     required = args.device or USUAL_DEVICES
     calls = pack.unpack(args.only, [device for device in required if device in pack.devices])
-    tests: dict[str, Command] = {p.name: [p, NO_WORKLOADS, *rest] for p in pack.tests}
+    tests: dict[str, Command] = {p.name: [p, *LEFT_OUT, *rest] for p in pack.tests}
     return pack.run_all(tests | pack.checks(calls), required)
 
 
@@ -153,7 +154,7 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
     chosen = [
         "cuda",
         "--test-threads=1",
-        NO_WORKLOADS,
+        *LEFT_OUT,
         *(f"--skip={name}" for name in NOT_SANITIZED + args.skip),
     ]
     # The sanitizer counts a program that never starts CUDA as failed.

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use trunnion_hal::{Buffer, ErrorKind, MemoryKind, Recorder, Result};
+use trunnion_hal::{Buffer, ErrorKind, MemoryKind, NativeHandle, Recorder, Result};
 use trunnion_sys::hip::*;
 
-use super::spy::{self, Call};
+use super::spy::{self, Call, hip};
 use super::{OWN_KERNELS, open, rig};
 use crate::rig::*;
 
@@ -154,6 +154,10 @@ fn a_fault_that_hip_reports_loses_the_device() {
     let rig = rig();
     let (commands, row) = (rig.stages(&[&[0]]), rig.row(0));
     let completion = rig.submit(&commands, &[&row]).unwrap();
+    // A real fault ends all work, so the pretended one must find none running.
+    let stream = rig.native_handle(NativeHandle::Queue).unwrap() as hipStream_t;
+    // SAFETY: the stream is the open device's.
+    unsafe { hip!(hipStreamSynchronize(stream)) };
     let _hook = spy::hook((), |(), call| {
         call.pass_on();
         if call.name.starts_with("hipThread") { 0 } else { hipErrorIllegalAddress.into() }

@@ -97,11 +97,18 @@ fn resident_bytes() -> u64 {
 #[track_caller]
 fn assert_bounded(rig: &Rig, count: u64, mut call: impl FnMut(u64)) {
     (0..count / 5).for_each(&mut call);
-    let (resident, reserved) = (resident_bytes(), rig.statistics().bytes_reserved);
-    (count / 5..count).for_each(call);
+    let reserved = rig.statistics().bytes_reserved;
+    // A leak grows the process in every fifth, and a vendor's own caches only until they are full.
+    let process = [1, 2, 3, 4].map(|fifth| {
+        let resident = resident_bytes();
+        (count * fifth / 5..count * (fifth + 1) / 5).for_each(&mut call);
+        resident_bytes().saturating_sub(resident)
+    });
     let pools = rig.statistics().bytes_reserved.saturating_sub(reserved);
-    let process = resident_bytes().saturating_sub(resident);
-    assert!(pools == 0 && process < 4 << 20, "the pools grew by {pools}, the process by {process}");
+    assert!(
+        pools == 0 && process.iter().any(|&growth| growth < 1 << 20),
+        "the pools grew by {pools}, the process by {process:?}"
+    );
 }
 
 /// HIP's cost for a launch grows with those in flight, which on the simulated GPU is always the most.
