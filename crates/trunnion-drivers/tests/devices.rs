@@ -55,7 +55,11 @@ macro_rules! cuda {
     }};
 }
 
+/// While one trial captures a stream, CUDA refuses some of the calls that another makes itself.
+static OWN_CALLS: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 fn a_program_keeps_its_context_and_its_capture(device: Device) {
+    let _turn = OWN_CALLS.lock();
     type Handle = *mut c_void;
     let [mut context, mut current, mut stream, mut graph]: [Handle; 4] = [ptr::null_mut(); 4];
     let work = || {
@@ -114,6 +118,7 @@ fn bad_ptx_comes_with_the_log(device: Device) {
 
 /// The program's stream is held up by long fills, so that work which did not wait for it would show.
 fn a_program_shares_its_memory_and_its_stream(device: Device) {
+    let _turn = OWN_CALLS.lock();
     type Handle = *mut c_void;
     const BALLAST: usize = 1 << 30;
     let rig = Rig::new(device.clone()).unwrap();
