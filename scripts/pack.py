@@ -20,7 +20,7 @@ from pathlib import Path
 import cargo
 import halved
 import toolchain
-from packed import MANIFEST, NO_WORKLOADS, TASKS
+from packed import LEFT_OUT, MANIFEST, TASKS
 from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, VULKAN_TARGET
 from workloads import WORKLOADS, select
 from workloads.workload import Workload, narrows_i64, once
@@ -55,7 +55,7 @@ def collect_fixtures(name: str, test: Path, into: Path, variables: dict[str, str
     print(f"running {name} to collect its modules", file=sys.stderr)
     env = {**os.environ, **variables, "TRUNNION_COLLECT": str(into)}
     with tempfile.TemporaryDirectory() as scratch:
-        done = subprocess.run([test, "--quiet", NO_WORKLOADS], env=env, cwd=scratch, check=False)
+        done = subprocess.run([test, "--quiet", *LEFT_OUT], env=env, cwd=scratch, check=False)
     if done.returncode:
         print(f"warning: {name} fails here, so some of its modules may be missing", file=sys.stderr)
 
