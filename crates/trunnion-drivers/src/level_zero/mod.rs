@@ -1,6 +1,6 @@
 //! Intel's GPUs, through Level Zero.
 //!
-//! Devices are opened in a [`Context`]. Each has one [`Queue`] of regular command lists, which is
+//! Devices are opened in a [`Context`]. Each has one queue of regular command lists, which is
 //! all that a driver of API 1.3 can be relied on for. Newer drivers add the default context, and
 //! lists whose arguments can be updated.
 
