@@ -4,18 +4,16 @@ The step attends over a fixed cache of 128 positions and stops before the output
 The weights need only numpy, so that they can be made where they are used.
 """
 
-import json
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 
-from .workload import Array, Program, Sample, Weights, Workload
-
-Shape = tuple[int, ...]
+from .workload import Array, Program, Sample, Shape, Weights, Workload, write_safetensors
 
 LAYERS, WIDTH, HIDDEN, HEADS, HEAD, CACHE = 30, 576, 1536, 9, 64, 128
+DYNAMIC = -1  # In a shape: the length of the cache, known only at the call.
 SHAPES: dict[str, Shape] = {
     "q": (WIDTH, WIDTH),
     "k": (HEADS, CACHE, HEAD),
@@ -38,7 +36,7 @@ SWIGLU = (
 
 
 def tensor(shape: Shape) -> str:
-    return "tensor<" + "".join(f"{n}x" for n in shape) + "f32>"
+    return "tensor<" + "".join("?x" if n == DYNAMIC else f"{n}x" for n in shape) + "f32>"
 
 
 class Emitter:
@@ -47,12 +45,26 @@ class Emitter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.shapes: dict[str, Shape] = {"%x": (WIDTH,)}
+        self.length: str | None = None  # The value that says how much of the cache is in use.
 
     def emit(self, op: str, shape: Shape) -> str:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"  {name} = {op}")
         self.shapes[name] = shape
         return name
+
+    def empty(self, shape: Shape) -> str:
+        sizes = self.length if DYNAMIC in shape else ""
+        return self.emit(f"tensor.empty({sizes}) : {tensor(shape)}", shape)
+
+    def in_use(self, cache: str, axis: int) -> str:
+        if not self.length:
+            return cache
+        whole = self.shapes[cache]
+        shape = (*whole[:axis], DYNAMIC, *whole[axis + 1 :])
+        sizes = ", ".join(self.length if n == DYNAMIC else str(n) for n in shape)
+        part = f"{cache}[0, 0, 0] [{sizes}] [1, 1, 1] : {tensor(whole)} to {tensor(shape)}"
+        return self.emit(f"tensor.extract_slice {part}", shape)
 
     def generic(self, spec: str, body: str, *args: str) -> str:
         """`spec` is einsum's; `body` computes %r from %a0, %a1 and the running value %acc."""
@@ -64,7 +76,7 @@ class Emitter:
         dims = list(out) + [d for d in sizes if d not in out]
         shape = tuple(sizes[d] for d in out)
         kind = tensor(shape)
-        init = self.emit(f"tensor.empty() : {kind}", shape)
+        init = self.empty(shape)
         init = self.emit(f"linalg.fill ins(%zero : f32) outs({init} : {kind}) -> {kind}", shape)
         maps = [f"affine_map<({', '.join(dims)}) -> ({', '.join(t)})>" for t in [*terms, out]]
         loops = ", ".join('"parallel"' if d in out else '"reduction"' for d in dims)
@@ -92,11 +104,12 @@ class Emitter:
     def softmax(self, x: str) -> str:
         shape = self.shapes[x]
         kind = tensor(shape)
-        out = self.emit(f"tensor.empty() : {kind}", shape)
+        out = self.empty(shape)
         operands = f"ins({x} : {kind}) outs({out} : {kind})"
         return self.emit(f"linalg.softmax dimension(1) {operands} -> {kind}", shape)
 
     def attend(self, q: str, k: str, v: str) -> str:
+        k, v = self.in_use(k, 1), self.in_use(v, 2)
         flat, heads = tensor((WIDTH,)), tensor((HEADS, HEAD))
         split = f"{q} [[0, 1]] output_shape [{HEADS}, {HEAD}] : {flat} into {heads}"
         q = self.emit(f"tensor.expand_shape {split}", (HEADS, HEAD))
@@ -115,18 +128,21 @@ class Emitter:
         return self.add(x, self.project(w["down"], gated))
 
 
-def write_source(file: Path, _target: str) -> None:
+def source(arguments: str = "", opening: str = "", lengths: Iterable[str] = ()) -> str:
+    """`lengths` name an index for each layer, which `opening` computes from more `arguments`."""
     emitter, x, kind = Emitter(), "%x", tensor((WIDTH,))
+    remaining = iter(lengths)
     for index in range(LAYERS):
+        emitter.length = next(remaining, None)
         x = emitter.layer(x, index)
     lines = [
         f'util.global private @{name} = #flow.parameter.named<"model"::"{name}"> : {tensor(shape)}'
         for name, shape in PARAMETERS.items()
     ]
-    lines.append(f"func.func @main(%x: {kind}) -> {kind} {{")
+    lines.append(f"func.func @main(%x: {kind}{arguments}) -> {kind} {{")
     for name, value in {"zero": 0, "one": 1, "width": WIDTH}.items():
         lines.append(f"  %{name} = arith.constant {value:.1f} : f32")
-    file.write_text("\n".join([*lines, *emitter.lines, f"  return {x} : {kind}", "}\n"]))
+    return "\n".join([*lines, opening, *emitter.lines, f"  return {x} : {kind}", "}\n"])
 
 
 def layers() -> Iterator[dict[str, Array]]:
@@ -139,36 +155,30 @@ def layers() -> Iterator[dict[str, Array]]:
 
 
 def write_weights(file: Path) -> None:
-    """Writes safetensors, with the data aligned as kernels need it to be used in place."""
-    header, start = {}, 0
-    for name, shape in PARAMETERS.items():
-        end = start + 4 * math.prod(shape)
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
-        start = end
-    text = json.dumps(header).encode()
-    text += b" " * (-(len(text) + 8) % 64)
-    with file.open("wb") as out:
-        out.write(len(text).to_bytes(8, "little") + text)
-        for layer in layers():
-            out.writelines(weight.tobytes() for weight in layer.values())
+    write_safetensors(file, PARAMETERS, (w for layer in layers() for w in layer.values()))
 
 
-def sample() -> Sample:
-    x = np.random.default_rng(1).standard_normal(WIDTH, np.float32)
+def step(x: Array, weights: Iterable[dict[str, Array]], length: int = CACHE) -> Array:
     y = x.astype(np.float64)
-    for w in layers():
+    for w in weights:
+        k, v = w["k"][:, :length], w["v"][:, :, :length]
         q = (w["q"] @ (y / np.sqrt(np.mean(y * y)))).reshape(HEADS, HEAD)
-        p = np.exp(np.einsum("hpd,hd->hp", w["k"], q))
-        y = y + w["o"] @ np.einsum("hdp,hp->hd", w["v"], p / p.sum(1, keepdims=True)).ravel()
+        p = np.exp(np.einsum("hpd,hd->hp", k, q))
+        y = y + w["o"] @ np.einsum("hdp,hp->hd", v, p / p.sum(1, keepdims=True)).ravel()
         h = y / np.sqrt(np.mean(y * y))
         gate = w["gate"] @ h
         y = y + w["down"] @ (gate / (1 + np.exp(-gate)) * (w["up"] @ h))
-    return [x], y.astype(np.float32)
+    return y.astype(np.float32)
+
+
+def sample(rng: Generator) -> Sample:
+    x = rng.standard_normal(WIDTH, np.float32)
+    return [x], step(x, layers())
 
 
 WORKLOAD = Workload(
     "decode",
-    Program("decode", write_source),
+    Program("decode", lambda file, _target: file.write_text(source())),
     sample,
     Weights("decode.safetensors", write_weights),
     threshold=1e-3,

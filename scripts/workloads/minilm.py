@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.random import Generator
 
 import toolchain
 
-from .workload import Program, Sample, Weights, Workload, narrows_i64
+from .workload import Array, Program, Sample, Weights, Workload, narrows_i64
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -72,19 +73,22 @@ def write_weights(load: Load, file: Path) -> None:
     import_onnx(load(), file.with_suffix(".mlir"), [*AS_PARAMETERS, f"--save-params-to={file}"])
 
 
-def sample(load: Load, lengths: list[int]) -> Sample:
-    """A batch of random sentences, padded to the longest."""
-    import onnxruntime
-
+def sentences(lengths: list[int], rng: Generator) -> dict[str, Array]:
+    """The inputs for a batch of random sentences, padded to the longest."""
     ids = np.zeros((len(lengths), max(lengths)), np.int64)
-    rng = np.random.default_rng(0)
     for row, length in zip(ids, lengths, strict=True):
         row[:length] = [CLS, *rng.integers(1000, 30000, length - 2), SEP]
-    feed = {
+    return {
         "input_ids": ids,
         "attention_mask": (ids != 0).astype(np.int64),
         "token_type_ids": np.zeros_like(ids),
     }
+
+
+def sample(load: Load, lengths: list[int], rng: Generator) -> Sample:
+    import onnxruntime
+
+    feed = sentences(lengths, rng)
     (expected,) = onnxruntime.InferenceSession(load().SerializeToString()).run(None, feed)
     return list(feed.values()), expected
 

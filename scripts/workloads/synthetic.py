@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 
 import toolchain
 
-from .workload import Program, Sample, Workload
+from .workload import Array, Program, Sample, Workload
 
 CHAIN_LENGTH = 200
 FAN_WIDTH = 64
@@ -55,25 +56,29 @@ def fan_source() -> str:
 """
 
 
-def add_sample() -> Sample:
-    x = np.array([1, 2, 3, 4], np.float32)
-    return [x, 10 * x], 11 * x
+def whole_numbers(rng: Generator, *shape: int) -> Array:
+    """Small ones, whose sums are exact, or the relative tolerance would hide a lost dispatch."""
+    return rng.integers(1, 100, shape).astype(np.float32)
 
 
-def chain_sample() -> Sample:
-    x = np.arange(LENGTH, dtype=np.float32)
-    y = x % 7 + 1
+def add_sample(rng: Generator) -> Sample:
+    x, y = whole_numbers(rng, 2, 4)
+    return [x, y], x + y
+
+
+def chain_sample(rng: Generator) -> Sample:
+    x, y = whole_numbers(rng, 2, LENGTH)
     return [x, y], x + CHAIN_LENGTH * y
 
 
-def fan_sample() -> Sample:
-    # Small sums, or the relative tolerance would hide a lost dispatch.
-    x = np.random.default_rng(0).integers(1, 100, (FAN_WIDTH, LENGTH)).astype(np.float32)
-    y = np.ones(LENGTH, np.float32)
+def fan_sample(rng: Generator) -> Sample:
+    x, y = whole_numbers(rng, FAN_WIDTH, LENGTH), whole_numbers(rng, LENGTH)
     return [x, y], (x + y).sum(axis=0)
 
 
-def staged(name: str, text: str, sample: Callable[[], Sample], stages: list[int]) -> Workload:
+def staged(
+    name: str, text: str, sample: Callable[[Generator], Sample], stages: list[int]
+) -> Workload:
     """`stages` are the numbers of dispatches between barriers that the compiler must keep."""
 
     def write_source(file: Path, target: str) -> None:

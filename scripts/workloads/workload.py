@@ -6,19 +6,23 @@ NAME.flags makes the call, and NAME.check holds the result against the expected 
 """
 
 import fcntl
+import json
+import math
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 import toolchain
 
 Array = NDArray[Any]
+Shape = tuple[int, ...]
 Sample = tuple[list[Array], Array]  # The inputs, and the result that they should give.
 
 
@@ -39,6 +43,20 @@ def replace(path: Path, write: Callable[[Path], object]) -> None:
         Path(scratch, path.name).replace(path)
 
 
+def write_safetensors(file: Path, shapes: dict[str, Shape], arrays: Iterable[Array]) -> None:
+    """Writes f32 arrays, with the data aligned as kernels need it to be used in place."""
+    header, start = {}, 0
+    for name, shape in shapes.items():
+        end = start + 4 * math.prod(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+        start = end
+    text = json.dumps(header).encode()
+    text += b" " * (-(len(text) + 8) % 64)
+    with file.open("wb") as out:
+        out.write(len(text).to_bytes(8, "little") + text)
+        out.writelines(array.tobytes() for array in arrays)
+
+
 def narrows_i64(target: str) -> bool:
     """Whether the target's code reads i32 where the source says i64."""
     return "--iree-input-demote-i64-to-i32" in toolchain.TARGETS[target]
@@ -49,13 +67,15 @@ class Program:
     name: str
     write_source: Callable[[Path, str], object]  # Takes the file and the target.
     function: str = "main"
+    flags: tuple[str, ...] = ()  # For the compiler. They replace the target's of the same name.
 
     def module(self, folder: Path, target: str) -> Path:
         def write(module: Path) -> None:
             print(f"compiling {self.name} for {target}", file=sys.stderr)
             source = module.with_suffix(".mlir")
             self.write_source(source, target)
-            flags = toolchain.TARGETS[target]
+            named = {flag.split("=")[0]: flag for flag in [*toolchain.TARGETS[target], *self.flags]}
+            flags = named.values()
             toolchain.run("iree-compile", source.name, *flags, "-o", module, cwd=source.parent)
 
         return once(folder / target / f"{self.name}.vmfb", write)
@@ -76,7 +96,7 @@ class Weights:
 class Workload:
     name: str
     program: Program
-    sample: Callable[[], Sample]
+    sample: Callable[[Generator], Sample]
     weights: Weights | None = None
     threshold: float = 1e-4
 
@@ -85,7 +105,7 @@ class Workload:
         home = folder / target
 
         def write(file: Path) -> None:
-            inputs, expected = self.sample()
+            inputs, expected = self.sample(np.random.default_rng(1))
             for index, array in enumerate(inputs):
                 narrow = array.dtype == np.int64 and narrows_i64(target)
                 np.save(
@@ -96,16 +116,20 @@ class Workload:
         expected = once(home / f"{self.name}.expected.npy", write)
         return sorted(home.glob(f"{self.name}.in?.npy")), expected
 
-    def build(self, folder: Path, target: str) -> Path:
-        """Makes whichever files are missing, and returns the flagfile."""
+    def build(self, folder: Path, target: str, calls: Path | None = None) -> Path:
+        """Makes whichever files are missing, and returns the flagfile.
+
+        `calls` is a folder for the arrays and the flagfiles, if they are to be kept apart.
+        """
+        calls = calls or folder
         call = [f"--module={self.program.module(folder, target)}"]
         call.append(f"--function={self.program.function}")
         if self.weights:
             call.append(f"--parameters=model={self.weights.file(folder)}")
-        inputs, expected = self.arrays(folder, target)
+        inputs, expected = self.arrays(calls, target)
         call += [f"--input=@{file}" for file in inputs]
         check = [f"--expected_output=@{expected}", f"--expected_f32_threshold={self.threshold}"]
-        flagfile = folder / target / f"{self.name}.flags"
+        flagfile = calls / target / f"{self.name}.flags"
         replace(flagfile.with_suffix(".check"), lambda file: _write_lines(file, check))
         # Last, since the test kit takes it as proof of the rest.
         replace(flagfile, lambda file: _write_lines(file, call))

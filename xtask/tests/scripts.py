@@ -57,9 +57,9 @@ class Scripts(unittest.TestCase):
     def test_the_real_peer_is_timed_only_if_it_is_right(self):
         call = Call(Path(shutil.copy(ADD, self.scratch)), "local-sync")
         check = call.flagfile.with_suffix(".check")
-        check.write_text("--expected_output=4xf32=11 22 33 44\n")
+        shutil.copy(ADD.with_suffix(".check"), check)
         self.assertGreater(bench.finalists(PEER, call, 0.001)[0].mean_us(call, 0.001), 0)
-        check.write_text("--expected_output=4xf32=11 22 33 45\n")
+        check.write_text("--expected_output=4xf32=0 0 0 0\n")
         with self.assertRaises(Failure):
             bench.finalists(PEER, call, 0.001)
 
@@ -82,7 +82,7 @@ class Scripts(unittest.TestCase):
 
     def test_a_pack_imports_only_numpy(self):
         code = (
-            "import sys; before = set(sys.modules); import packed;"
+            "import sys, numpy.random; before = set(sys.modules); import packed;"
             "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
         )
         names = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
