@@ -17,7 +17,7 @@ pub(super) struct Commands {
     recorder: Mutex<Option<Recorder>>,
     finished: OnceLock<CommandBuffer>,
     device: Device,
-    pub(super) visitors: Visitors,
+    pub(super) visitors: Visitors<'static>,
 }
 
 impl Object for Commands {

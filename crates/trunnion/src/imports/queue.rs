@@ -13,7 +13,7 @@ use super::commands::{Commands, for_module, record_fill};
 use super::devices::HalDevice;
 use super::fences::points;
 use super::transfer::Transfer;
-use super::visitors::{Visitors, submit};
+use super::visitors::Visitors;
 use super::{Fence, HalBuffer, Host, require};
 use crate::{Device, Queue, Recorder, Result, Timepoint};
 
@@ -49,11 +49,11 @@ impl<'a> Order<'a> {
     /// Queues the commands that `record` records.
     pub(super) fn run(
         self,
-        record: impl FnOnce(&mut Recorder, &Visitors) -> Result<()>,
+        record: impl FnOnce(&mut Recorder, &Visitors<'_>) -> Result<()>,
     ) -> Result<()> {
         let (mut recorder, visitors) = (for_module(self.device.record_once()), Visitors::default());
         record(&mut recorder, &visitors)?;
-        submit(self, &recorder.finish()?, &[], [&visitors, &Visitors::default()])
+        visitors.submit(self, &recorder.finish()?, &[])
     }
 }
 
@@ -85,7 +85,7 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define(
             "device.queue.execute",
             |_: &Host, order: Order<'_>, work: &Commands, _flags: u64| {
-                Ok(submit(order, work.finished()?, &[], [&work.visitors, &Visitors::default()])?)
+                Ok(work.visitors.submit(order, work.finished()?, &[])?)
             },
         )
         .define("device.queue.execute.indirect", execute_indirect)
@@ -184,7 +184,7 @@ fn execute_indirect(
     _flags: u64,
     bindings: Variadic<'_, (Option<&HalBuffer>, u64, u64)>,
 ) -> NativeResult {
-    let visitors = Visitors::default();
+    let visitors = commands.visitors.for_submission();
     let mut table = SmallVec::<[_; 32]>::new();
     for binding in bindings {
         let (buffer, offset, len) = binding?;
@@ -192,5 +192,5 @@ fn execute_indirect(
             buffer.map(|buffer| visitors.span(order.device, (buffer, offset, len))).transpose()?,
         );
     }
-    Ok(submit(order, commands.finished()?, &table[..], [&commands.visitors, &visitors])?)
+    Ok(visitors.submit(order, commands.finished()?, &table)?)
 }

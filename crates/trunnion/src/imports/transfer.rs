@@ -3,8 +3,9 @@
 use trunnion_formats::parameters::Contents;
 use trunnion_hal::ensure;
 
-use super::Host;
+use super::buffers::WHOLE;
 use super::queue::Order;
+use super::{HalBuffer, Host};
 use crate::{Buffer, MemoryKind, Result};
 
 /// A transfer is made, and its progress told, in pieces of this size. Every pattern's length
@@ -31,7 +32,8 @@ impl Transfer<'_> {
                 let target = order.device.allocate(MemoryKind::Device, transfer.target.len())?;
                 let staged = Self { target, ..*transfer };
                 staged.write_now(host)?;
-                recorder.copy(&staged.target, visitors.local(order.device, &transfer.target)?)
+                let target = HalBuffer(transfer.target.clone());
+                recorder.copy(&staged.target, visitors.span(order.device, (&target, 0, WHOLE))?)
             })
         })
     }

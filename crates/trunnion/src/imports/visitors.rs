@@ -4,57 +4,84 @@
 //! only the bytes that changed, since the owner may be writing others.
 
 use std::iter;
-use std::slice;
-use std::sync::{OnceLock, mpsc};
+use std::sync::OnceLock;
 
 use trunnion_hal::ensure;
 
+use super::HalBuffer;
+use super::buffers::span;
 use super::queue::Order;
-use crate::{BINDING_ALIGNMENT, BindingTable, Buffer, CommandBuffer, Device, MemoryKind};
-use crate::{Result, Semaphore, Span};
+use crate::{BINDING_ALIGNMENT, Buffer, CommandBuffer, Device, MemoryKind, Result, Span};
+
+/// The visitors of a command buffer, or of one submission of it. No byte has two stand-ins, as a
+/// command would then miss what another has written.
+#[derive(Default)]
+pub(super) struct Visitors<'a> {
+    /// Those of the command buffer that is submitted.
+    recorded: Option<&'a List>,
+    own: List,
+}
 
 /// A list that only grows, so that it can lend its stand-ins meanwhile.
 #[derive(Default)]
-pub(super) struct Visitors(OnceLock<Box<Visitor>>);
+struct List(OnceLock<Box<(Visitor, List)>>);
 
+#[derive(Clone)]
 struct Visitor {
     home: Buffer,
     stand_in: Buffer,
-    others: Visitors,
 }
 
-impl Visitors {
+impl List {
     fn iter(&self) -> impl Iterator<Item = &Visitor> {
-        iter::successors(self.0.get(), |visitor| visitor.others.0.get()).map(|visitor| &**visitor)
+        iter::successors(self.0.get(), |link| link.1.0.get()).map(|link| &link.0)
     }
 
-    /// `buffer` itself if it is the device's, and else its stand-in.
+    fn push(&self, visitor: Visitor) -> &Visitor {
+        let mut end = self;
+        while let Some(link) = end.0.get() {
+            end = &link.1;
+        }
+        &end.0.get_or_init(|| Box::new((visitor, Self::default()))).0
+    }
+}
+
+impl Visitors<'_> {
+    /// Starts those of one submission, given those of its command buffer.
     #[inline]
-    pub(super) fn local<'a>(&'a self, device: &Device, buffer: &'a Buffer) -> Result<&'a Buffer> {
-        if device.owns(buffer) { Ok(buffer) } else { self.admit(device, buffer) }
+    pub(super) fn for_submission(&self) -> Visitors<'_> {
+        Visitors { recorded: Some(&self.own), own: List::default() }
     }
 
-    /// As [`local`](Self::local), for the range that a module names.
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = &Visitor> {
+        self.recorded.into_iter().flat_map(List::iter).chain(self.own.iter())
+    }
+
+    /// The range that a module names: in the buffer if that is the device's, or else in its stand-in.
     #[inline]
     pub(super) fn span<'a>(
         &'a self,
         device: &Device,
-        (buffer, offset, len): (&'a super::HalBuffer, u64, u64),
+        (HalBuffer(buffer), offset, len): (&'a HalBuffer, u64, u64),
     ) -> Result<Span<'a>> {
-        super::buffers::span(self.local(device, &buffer.0)?, offset, len)
+        let range = span(buffer, offset, len)?;
+        if device.owns(buffer) {
+            return Ok(range);
+        }
+        let (stand_in, start) = self.admit(device, buffer)?;
+        stand_in.span(start + offset as usize, range.len())
     }
 
+    /// The stand-in that holds `buffer`, and where it starts there.
     #[cold]
-    fn admit(&self, device: &Device, buffer: &Buffer) -> Result<&Buffer> {
+    fn admit(&self, device: &Device, buffer: &Buffer) -> Result<(&Buffer, usize)> {
         let range = |buffer: &Buffer| buffer.address()..buffer.address() + buffer.len() as u64;
-        let (wanted, mut end) = (range(buffer), self);
-        for visitor in self.iter() {
-            end = &visitor.others;
+        let wanted = range(buffer);
+        for visitor in self.iter().filter(|visitor| visitor.home.shares_memory_with(buffer)) {
             let known = range(&visitor.home);
-            if !visitor.home.shares_memory_with(buffer) {
-                continue;
-            } else if known == wanted {
-                return Ok(&visitor.stand_in);
+            if known.start <= wanted.start && wanted.end <= known.end {
+                return Ok((&visitor.stand_in, (wanted.start - known.start) as usize));
             }
             ensure!(
                 known.end <= wanted.start || wanted.end <= known.start,
@@ -67,43 +94,46 @@ impl Visitors {
         let skew = buffer.address() as usize % BINDING_ALIGNMENT;
         let stand_in = device.allocate(MemoryKind::Device, skew + buffer.len())?;
         let stand_in = stand_in.slice(skew, buffer.len())?;
-        let visitor = Visitor { home: buffer.clone(), stand_in, others: Self::default() };
-        Ok(&end.0.get_or_init(|| Box::new(visitor)).stand_in)
+        Ok((&self.own.push(Visitor { home: buffer.clone(), stand_in }).stand_in, 0))
     }
-}
 
-/// Submits work whose command buffer and table have these visitors.
-#[inline]
-pub(super) fn submit(
-    order: Order<'_>,
-    commands: &CommandBuffer,
-    table: &(impl BindingTable + ?Sized),
-    visitors: [&Visitors; 2],
-) -> Result<()> {
-    if visitors.iter().all(|visitors| visitors.0.get().is_none()) {
-        return order.queue().submit(commands, table);
-    }
-    let pairs = visitors.into_iter().flat_map(Visitors::iter);
-    let pairs: Vec<_> = pairs.map(|each| (each.home.clone(), each.stand_in.clone())).collect();
-    let [arrived, ran] = [(); 2].map(|()| Semaphore::new(0).at(1));
-    let (arrived, ran) = (slice::from_ref(&arrived), slice::from_ref(&ran));
-    let (sender, receiver) = mpsc::channel();
-    order.device.queue(order.waits, arrived).call(move || {
-        for (home, stand_in) in pairs {
-            let before = home.to_vec()?;
-            stand_in.write(0, &before)?;
-            // The receiver is gone only if the work was refused.
-            let _ = sender.send((home, stand_in, before));
+    /// Submits work whose command buffer and table have these visitors.
+    #[inline]
+    pub(super) fn submit(
+        &self,
+        order: Order<'_>,
+        commands: &CommandBuffer,
+        table: &[Option<Span<'_>>],
+    ) -> Result<()> {
+        match self.iter().next() {
+            None => order.queue().submit(commands, table),
+            Some(_) => self.submit_from_the_host(order, commands.clone(), table),
         }
-        Ok(())
-    })?;
-    order.device.queue(arrived, ran).submit(commands, table)?;
-    order.device.queue(ran, order.signals).call(move || {
-        let mut visits = receiver.try_iter();
-        visits.try_for_each(|(home, stand_in, before)| {
-            write_back(&home, &before, &stand_in.to_vec()?)
+    }
+
+    /// A device's host functions run one at a time. So all of a visit is one of them, and two
+    /// submissions of a command buffer never use its stand-ins at once.
+    #[cold]
+    fn submit_from_the_host(
+        &self,
+        order: Order<'_>,
+        commands: CommandBuffer,
+        table: &[Option<Span<'_>>],
+    ) -> Result<()> {
+        let (device, visitors) = (order.device.clone(), Vec::from_iter(self.iter().cloned()));
+        let table: Vec<_> = table.iter().map(|span| span.map(Buffer::from)).collect();
+        order.queue().call(move || {
+            let arrive = |Visitor { home, stand_in }: &Visitor| {
+                home.to_vec().and_then(|before| stand_in.write(0, &before).map(|()| before))
+            };
+            let before = visitors.iter().map(arrive).collect::<Result<Vec<_>>>()?;
+            let table: Vec<_> = table.iter().map(|slot| slot.as_ref().map(Span::from)).collect();
+            device.submit(&commands, &table[..])?.wait()?;
+            iter::zip(&visitors, before).try_for_each(|(Visitor { home, stand_in }, before)| {
+                write_back(home, &before, &stand_in.to_vec()?)
+            })
         })
-    })
+    }
 }
 
 /// A change to a read-only buffer is an error, so that it is not lost unseen.

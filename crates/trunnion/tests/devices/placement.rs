@@ -1,14 +1,16 @@
 //! Modules that place work on two devices: the one under test, and the CPU.
 
-use trunnion::{Device, ErrorKind, Model, Module, Semaphore, Tensor};
+use trunnion::{Bytes, Device, ElementType, ErrorKind, Model, Module, Semaphore, Tensor, Value};
 use trunnion_testkit::{Target, compile};
 
-use crate::{assert_refused, call, cases, floats, vector};
+use crate::{assert_refused, call, cases, floats, module, vector};
 
 cases![
     work_goes_to_another_device_and_back,
     a_fenced_call_crosses_devices_without_waiting,
     an_output_on_the_second_device_can_be_an_input,
+    a_read_only_input_may_be_on_either_device,
+    commands_and_their_table_see_one_copy_of_another_devices_buffer,
 ];
 
 /// Doubles on `a`, squares on `b`, and adds the input on `a`.
@@ -112,4 +114,73 @@ fn an_output_on_the_second_device_can_be_an_input(device: Device) {
     let once: Vec<Tensor> = step.call(&[vector(&device, &[1.0, 2.0])]).unwrap();
     assert!(model.devices()[1].owns(once[0].buffer()));
     assert_eq!(call(&step, &[&once[0]]), [64.0, 1024.0]);
+}
+
+fn a_read_only_input_may_be_on_either_device(device: Device) {
+    let source = "
+        func.func @add(%x: tensor<2xf32> {iree.abi.affinity = #hal.device.promise<@a>},
+                       %y: tensor<2xf32> {iree.abi.affinity = #hal.device.promise<@b>})
+            -> (tensor<2xf32> {iree.abi.affinity = #hal.device.promise<@a>}) {
+          %square = arith.mulf %y, %y : tensor<2xf32>
+          %here = flow.tensor.transfer %square : tensor<2xf32> to #hal.device.promise<@a>
+          %sum = arith.addf %x, %here : tensor<2xf32>
+          return %sum : tensor<2xf32>
+        }";
+    let read_only = |device: &Device, elements: [f32; 2]| {
+        let bytes = Bytes::from(elements.map(f32::to_le_bytes).concat());
+        Value::from(
+            Tensor::from_buffer(device.import(&bytes).unwrap(), ElementType::F32, &[2]).unwrap(),
+        )
+    };
+    for flags in [&[][..], &["--iree-execution-model=async-external"]] {
+        let model = beside_the_cpu(&device, split(&device, source, "a", flags));
+        let (add, devices) = (model.only_function().unwrap(), model.devices());
+        for [x, y] in [[0, 1], [1, 0], [1, 1]] {
+            let inputs = [read_only(&devices[x], [1.0, 2.0]), read_only(&devices[y], [3.0, 4.0])];
+            assert_eq!(floats(&add.call_values(&inputs).unwrap()[0]), [10.0, 18.0]);
+        }
+    }
+}
+
+fn commands_and_their_table_see_one_copy_of_another_devices_buffer(device: Device) {
+    // Fills the start of `%recorded` with sevens, and then copies from slot 0 to slot 1.
+    let source = r#"
+        util.func public @relay(%recorded: !hal.buffer, %source: !hal.buffer, %target: !hal.buffer) {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %c2 = arith.constant 2 : index
+          %c8 = arith.constant 8 : index
+          %seven = arith.constant 7 : i8
+          %any = arith.constant -1 : i64
+          %forever = arith.constant -1 : i32
+          %device = hal.devices.get %c0 : !hal.device
+          %commands = hal.command_buffer.create device(%device : !hal.device) mode("None")
+            categories("Transfer") affinity(%any) bindings(%c2) : !hal.command_buffer
+          hal.command_buffer.fill_buffer<%commands : !hal.command_buffer>
+            target(%recorded : !hal.buffer)[%c0, %c8] pattern(%seven : i8) flags("None")
+          hal.command_buffer.execution_barrier<%commands : !hal.command_buffer>
+            source(CommandRetire) target(CommandIssue) flags("None")
+          hal.command_buffer.copy_buffer<%commands : !hal.command_buffer>
+            source(%c0 : index)[%c0] target(%c1 : index)[%c0] length(%c8) flags("None")
+          hal.command_buffer.finalize<%commands : !hal.command_buffer>
+          %now = util.null : !hal.fence
+          %done = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
+          hal.device.queue.execute.indirect<%device : !hal.device> affinity(%any)
+            wait(%now) signal(%done) commands(%commands)
+            bindings([(%source : !hal.buffer)[%c0, %c8], (%target : !hal.buffer)[%c0, %c8]])
+            flags("None")
+          %status = hal.fence.await until([%done]) timeout_millis(%forever) flags("None") : i32
+          util.status.check_ok %status
+          util.return
+        }"#;
+    let model = beside_the_cpu(&device, module(&device, source, &[]));
+    let relay = model.only_function().unwrap();
+    for (start, expected) in [(0, [7; 8]), (4, [7, 7, 7, 7, 1, 1, 1, 1])] {
+        let (visitor, target) = (model.devices()[1].upload(&[1; 12]), device.upload(&[0; 8]));
+        let (visitor, target) = (visitor.unwrap(), target.unwrap());
+        let source = if start == 0 { visitor.clone() } else { visitor.slice(start, 8).unwrap() };
+        relay.call_values(&[visitor.clone(), source, target.clone()].map(Value::from)).unwrap();
+        assert_eq!(target.to_vec().unwrap(), expected);
+        assert_eq!(visitor.to_vec().unwrap(), [7, 7, 7, 7, 7, 7, 7, 7, 1, 1, 1, 1]);
+    }
 }
