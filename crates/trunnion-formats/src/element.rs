@@ -3,8 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result};
-
 /// The type of a tensor's elements.
 ///
 /// It is written and parsed as compiled models spell it: `f32`, `i64`, `ui8`, `bf16`, `i1`. The
@@ -171,10 +169,27 @@ impl fmt::Debug for ElementType {
     }
 }
 
-impl FromStr for ElementType {
-    type Err = Error;
+/// A name that is not an [`ElementType`]'s.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseElementTypeError(String);
 
-    fn from_str(name: &str) -> Result<Self> {
+impl fmt::Display for ParseElementTypeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:?} is not an element type; expected one like f32, f16, bf16, f64, i1, i32, si64, \
+             ui8, cf64 or f8E4M3FN",
+            self.0
+        )
+    }
+}
+
+impl std::error::Error for ParseElementTypeError {}
+
+impl FromStr for ElementType {
+    type Err = ParseElementTypeError;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
         let sized = |&(prefix, kind): &(&str, u8)| {
             let bits: u8 = name.strip_prefix(prefix)?.parse().ok()?;
             let exists = match kind {
@@ -186,12 +201,8 @@ impl FromStr for ElementType {
             exists.then_some(Self::new(kind, bits))
         };
         let whole = WHOLE_NAMES.iter().find(|&&(whole, _)| whole == name);
-        whole.map(|&(_, named)| named).or_else(|| PREFIXES.iter().find_map(sized)).ok_or_else(|| {
-            Error::new(format!(
-                "{name:?} is not an element type; expected one like f32, f16, bf16, f64, i1, i32, \
-                 si64, ui8, cf64 or f8E4M3FN"
-            ))
-        })
+        let found = whole.map(|&(_, named)| named).or_else(|| PREFIXES.iter().find_map(sized));
+        found.ok_or_else(|| ParseElementTypeError(name.into()))
     }
 }
 

@@ -30,5 +30,5 @@ pub mod vulkan;
 mod zip;
 
 pub use array::{Array, TensorType};
-pub use element::{Element, ElementType};
+pub use element::{Element, ElementType, ParseElementTypeError};
 pub use error::{Error, Result};

@@ -38,7 +38,6 @@ impl Device {
     }
 
     /// The driver's answer to a compiled module's query.
-    #[doc(hidden)]
     pub fn query(&self, category: &str, key: &str) -> Option<i64> {
         self.0.backend.query(category, key)
     }

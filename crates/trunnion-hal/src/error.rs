@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -44,20 +43,6 @@ impl Error {
         Self(Arc::new((kind, message.to_string())))
     }
 
-    /// What a caller's own code panicked with.
-    #[cold]
-    #[doc(hidden)]
-    pub fn from_panic(payload: Box<dyn Any + Send>) -> Self {
-        let text = payload.downcast_ref::<String>().map(|text| &**text);
-        let message = text.or(payload.downcast_ref().copied()).map(str::to_owned);
-        if message.is_none() {
-            // Its destructor could panic again.
-            std::mem::forget(payload);
-        }
-        let message = message.unwrap_or_else(|| "no message".into());
-        Self::new(ErrorKind::Failed, format_args!("it panicked: {message}"))
-    }
-
     /// Which kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.0
@@ -85,6 +70,13 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+impl From<trunnion_formats::ParseElementTypeError> for Error {
+    fn from(error: trunnion_formats::ParseElementTypeError) -> Self {
+        Self::new(ErrorKind::InvalidArgument, error)
+    }
+}
+
+// No user can name or obtain what this converts.
 #[doc(hidden)]
 impl From<trunnion_formats::Error> for Error {
     fn from(error: trunnion_formats::Error) -> Self {

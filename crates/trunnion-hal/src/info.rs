@@ -38,10 +38,18 @@ pub struct DeviceInfo {
     pub max_grid: [u32; 3],
 }
 
-impl DeviceInfo {
-    /// A description for a driver to fill in.
-    #[doc(hidden)]
-    pub fn new(driver: &'static str, name: String, class: DeviceClass) -> Self {
+/// What a driver does with a [`DeviceInfo`].
+#[doc(hidden)]
+pub trait DescribeDevice {
+    /// A description to fill in.
+    fn new(driver: &'static str, name: String, class: DeviceClass) -> Self;
+
+    /// Refuses a grid past [`DeviceInfo::max_grid`].
+    fn check_grid(&self, grid: [u32; 3]) -> Result<()>;
+}
+
+impl DescribeDevice for DeviceInfo {
+    fn new(driver: &'static str, name: String, class: DeviceClass) -> Self {
         Self {
             name,
             driver,
@@ -54,9 +62,7 @@ impl DeviceInfo {
         }
     }
 
-    /// Refuses a grid past [`max_grid`](Self::max_grid).
-    #[doc(hidden)]
-    pub fn check_grid(&self, grid: [u32; 3]) -> Result<()> {
+    fn check_grid(&self, grid: [u32; 3]) -> Result<()> {
         ensure!(
             grid.iter().zip(&self.max_grid).all(|(count, limit)| count <= limit),
             InvalidArgument,

@@ -15,6 +15,7 @@ mod engine;
 mod error;
 mod group;
 mod info;
+pub mod internal;
 mod memory;
 mod outside;
 mod queue;

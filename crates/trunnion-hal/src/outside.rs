@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use crate::{Buffer, Completion, Device, MemoryKind, Result, ensure, error};
 
-/// One of the vendor's objects behind a [`Device`].
+/// One of the vendor's objects behind a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum NativeHandle {

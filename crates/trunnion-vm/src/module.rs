@@ -25,6 +25,8 @@ pub struct ImportCall {
     /// Each argument, if it is the same constant whenever the call is reached. The values of
     /// variadic groups follow one another, and constant data is a [`Buffer`](crate::Buffer).
     pub arguments: Vec<Option<Value>>,
+    /// The places among the caller's results that always hold the one object that this call gives.
+    pub returned_at: Vec<usize>,
 }
 
 impl Module {
@@ -98,9 +100,10 @@ impl Module {
         let Program { declarations, functions } = self.program();
         let calls_in = |(ordinal, function)| {
             let calls = bytecode::constant_arguments(declarations, function, import).into_iter();
-            calls.map(move |arguments| ImportCall {
+            calls.map(move |(arguments, returned_at)| ImportCall {
                 caller: declarations.function_name(ordinal),
                 arguments,
+                returned_at,
             })
         };
         functions.iter().enumerate().flat_map(calls_in).collect()

@@ -1,11 +1,14 @@
-//! Finding and opening devices.
+//! An open device: as much of the HAL's as is stable.
 
 use std::fmt;
-use std::ops::Deref;
 
-use trunnion_drivers::DRIVERS;
+use bytemuck::Pod;
 
-use crate::{DeviceGroup, DeviceInfo, Result};
+use crate::{
+    BindingTable, Buffer, Bytes, CommandBuffer, Completion, DeviceGroup, DeviceInfo, DispatchTime,
+    Executable, Image, Location, MemoryKind, NativeHandle, Queue, Recorder, Result, Statistics,
+    Timepoint,
+};
 
 /// An open device. Clones share it, and it closes with the last thing made from it.
 ///
@@ -29,43 +32,198 @@ impl Device {
     }
 }
 
-impl Deref for Device {
-    type Target = trunnion_hal::Device;
+/// What it is.
+impl Device {
+    /// The device and its limits.
+    #[inline]
+    pub fn info(&self) -> &DeviceInfo {
+        self.0.info()
+    }
 
-    fn deref(&self) -> &Self::Target {
-        &self.0
+    /// Whether it can load executables of a format, as the compiler names it.
+    pub fn supports_format(&self, format: &str) -> bool {
+        self.0.supports_format(format)
+    }
+
+    /// Whether its processor has a feature, as LLVM names it, or `None` if that cannot be told.
+    pub fn has_feature(&self, name: &str) -> Option<bool> {
+        self.0.has_feature(name)
+    }
+
+    /// What the device has done and what it holds.
+    pub fn statistics(&self) -> Statistics {
+        self.0.statistics()
+    }
+}
+
+/// Memory.
+impl Device {
+    /// A buffer of `len` bytes, whose contents are unspecified.
+    pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Buffer> {
+        self.0.allocate(kind, len)
+    }
+
+    /// As [`allocate`](Self::allocate), at a multiple of `alignment`, which is a power of two.
+    pub fn allocate_aligned(
+        &self,
+        kind: MemoryKind,
+        len: usize,
+        alignment: usize,
+    ) -> Result<Buffer> {
+        self.0.allocate_aligned(kind, len, alignment)
+    }
+
+    /// A buffer in device memory that holds a copy of `data`.
+    pub fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        self.0.upload(data)
+    }
+
+    /// A read-only buffer of `bytes`: used in place where the device and their alignment allow, and
+    /// copied where not.
+    pub fn import(&self, bytes: &Bytes) -> Result<Buffer> {
+        self.0.import(bytes)
+    }
+
+    /// Whether a buffer was made by this device.
+    #[inline]
+    pub fn owns(&self, buffer: &Buffer) -> bool {
+        self.0.owns(buffer)
+    }
+
+    /// The live buffer that holds the byte at `address`, if this device allocated one there.
+    pub fn locate(&self, address: u64) -> Option<Location> {
+        self.0.locate(address)
+    }
+
+    /// Waits until the device is idle, and gives the pools' unused memory back to the vendor.
+    pub fn trim(&self) -> Result<()> {
+        self.0.trim()
+    }
+}
+
+/// Code and work.
+impl Device {
+    /// Loads an image, or finds the same one in the cache.
+    ///
+    /// # Safety
+    ///
+    /// Loading may run the image's code, so the caller vouches for it, as for a library.
+    pub unsafe fn load(&self, image: impl Into<Image>) -> Result<Executable> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.load(image) }
+    }
+
+    /// Loads the first of some images that the device can run, or says why none will do. An image
+    /// that is damaged is not passed over.
+    ///
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load), for each.
+    pub unsafe fn load_any(&self, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.load_any(images) }
+    }
+
+    /// Starts a command buffer that can be submitted any number of times.
+    pub fn record(&self) -> Recorder {
+        self.0.record()
+    }
+
+    /// Starts a command buffer for one submission, which is cheaper to prepare.
+    pub fn record_once(&self) -> Recorder {
+        self.0.record_once()
+    }
+
+    /// Starts a command buffer after all the work that has been issued, with `bindings` in its slots.
+    pub fn submit(
+        &self,
+        commands: &CommandBuffer,
+        bindings: &(impl BindingTable + ?Sized),
+    ) -> Result<Completion> {
+        self.0.submit(commands, bindings)
+    }
+
+    /// As [`submit`](Self::submit), and waits to tell when each dispatch ran. A driver that cannot
+    /// time them fails with [`Unsupported`](crate::ErrorKind::Unsupported), and runs nothing.
+    pub fn profile(
+        &self,
+        commands: &CommandBuffer,
+        bindings: &(impl BindingTable + ?Sized),
+    ) -> Result<Vec<DispatchTime>> {
+        self.0.profile(commands, bindings)
+    }
+
+    /// Begins an operation that starts once all of `waits` are reached, and then reaches `signals`.
+    #[inline]
+    pub fn queue<'a>(&'a self, waits: &'a [Timepoint], signals: &'a [Timepoint]) -> Queue<'a> {
+        self.0.queue(waits, signals)
+    }
+
+    /// Waits for all the work that has been issued. Work that still waits for a semaphore has not.
+    pub fn wait_idle(&self) -> Result<()> {
+        self.0.wait_idle()
+    }
+}
+
+/// Living with other code that uses the same device.
+impl Device {
+    /// One of the vendor's objects, which stays the device's own and lasts as long as it does.
+    pub fn native_handle(&self, which: NativeHandle) -> Result<u64> {
+        self.0.native_handle(which)
+    }
+
+    /// A buffer of `len` bytes that other code allocated at `address`, with no copy. `owner` is
+    /// dropped, on any thread, once the buffer and all work that uses it are gone.
+    ///
+    /// The host's ordinary memory is of the kind [`Host`](MemoryKind::Host), and is registered with
+    /// the device meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// The memory is of that kind, is initialised, and stays valid until `owner` is dropped. No other
+    /// code, and no other buffer, uses it in a way that races with a use of this buffer.
+    pub unsafe fn import_raw(
+        &self,
+        kind: MemoryKind,
+        address: u64,
+        len: usize,
+        owner: impl Send + 'static,
+    ) -> Result<Buffer> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.import_raw(kind, address, len, owner) }
+    }
+
+    /// A buffer of the kind [`Host`](MemoryKind::Host) that is the elements of `memory`, such as a
+    /// `Vec` or a mapped file, with no copy. Map the buffer to see them again.
+    pub fn register<T: Pod>(&self, memory: impl AsMut<[T]> + Send + 'static) -> Result<Buffer> {
+        self.0.register(memory)
+    }
+
+    /// Makes the work that is issued from now on start after the work that is now on another's
+    /// `stream`, such as a `CUstream`. The host does not wait.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live stream of this device's vendor, or one of that vendor's default streams.
+    pub unsafe fn wait_for_stream(&self, stream: u64) -> Result<Completion> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.wait_for_stream(stream) }
+    }
+
+    /// Makes the work that is put on another's `stream` from now on start after all the work that
+    /// has been issued here. The host does not wait. Work that waits for a semaphore is not issued.
+    ///
+    /// # Safety
+    ///
+    /// As for [`wait_for_stream`](Self::wait_for_stream).
+    pub unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.make_stream_wait(stream) }
     }
 }
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-/// One way to reach devices, such as `cuda`.
-#[derive(Clone, Copy)]
-pub struct Driver(pub(crate) &'static trunnion_drivers::Driver);
-
-impl Driver {
-    /// The drivers in this build, whether or not this machine has a device for them.
-    pub fn all() -> impl Iterator<Item = Self> {
-        DRIVERS.iter().map(Self)
-    }
-
-    /// The name that its devices' names start with.
-    pub fn name(&self) -> &'static str {
-        self.0.name
-    }
-
-    /// Its devices on this machine, or why there are none.
-    pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
-        (self.0.devices)()
-    }
-}
-
-impl fmt::Debug for Driver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Driver").field(&self.name()).finish()
     }
 }

@@ -19,7 +19,7 @@ impl DeviceGroup {
     }
 
     /// The buffer of any of its devices that holds `address`, and that device. See
-    /// [`Device::locate`](trunnion_hal::Device::locate).
+    /// [`Device::locate`].
     pub fn locate(&self, address: u64) -> Option<(&Device, Location)> {
         self.group.locate(address).map(|(index, location)| (&self.devices[index], location))
     }

@@ -11,7 +11,7 @@ use crate::{Device, DeviceGroup, Result};
 /// Some Intel GPUs of one driver, in one Level Zero context. It is a [`DeviceGroup`].
 ///
 /// Other code in the same context can use our buffers at their [addresses](crate::Buffer::address),
-/// and we can [import](trunnion_hal::Device::import_raw) its allocations.
+/// and we can [import](Device::import_raw) its allocations.
 ///
 /// ```no_run
 /// use trunnion::{LevelZeroContext, MemoryKind};

@@ -44,10 +44,19 @@
 //!
 //! # Features
 //!
-//! `amdgpu`, `cpu`, `cuda`, `hip` and `level-zero` each build a driver, and are on by default. No
-//! vendor's library is linked.
+//! `amdgpu`, `cpu`, `cuda`, `hip`, `level-zero` and `vulkan` each build a driver, and are on by
+//! default. No vendor's library is linked.
+//!
+//! # Other crates in this API
+//!
+//! | crate | what for |
+//! | --- | --- |
+//! | `bytes` 1 | [`Bytes`] lends us memory of any owner, with no copy. A `Vec<u8>` converts into it. |
+//! | `bytemuck` 1 | A struct that derives [`Pod`](bytemuck::Pod) can be a kernel's argument. |
+//! | `half` 2 | Its `f16` and `bf16` are [`Element`]s. |
 
 mod device;
+mod driver;
 mod file;
 mod function;
 mod group;
@@ -63,9 +72,11 @@ mod signature;
 mod target;
 mod tensor;
 mod value;
+mod value_type;
 
 pub use bytes::Bytes;
-pub use device::{Device, Driver};
+pub use device::Device;
+pub use driver::Driver;
 pub use function::Function;
 pub use group::DeviceGroup;
 #[cfg(feature = "level-zero")]
@@ -73,10 +84,10 @@ pub use level_zero::{LevelZeroContext, LevelZeroQueue};
 pub use model::{Model, ModelBuilder};
 pub use module::{Module, ParameterUse};
 pub use parameters::Parameters;
-pub use signature::{Signature, ValueKind, ValueType};
+pub use signature::Signature;
 pub use target::Target;
 pub use tensor::Tensor;
-pub use trunnion_formats::{Element, ElementType};
+pub use trunnion_formats::{Element, ElementType, ParseElementTypeError};
 pub use trunnion_hal::{
     Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,
     CpuArgument, CpuFunction, CpuKernel, DeviceClass, DeviceInfo, DispatchTime, Error, ErrorKind,
@@ -85,6 +96,7 @@ pub use trunnion_hal::{
     Statistics, Timepoint, Workgroup, args,
 };
 pub use value::Value;
+pub use value_type::{ValueKind, ValueType};
 
 /// Some of `items` for a message, and how many were left out.
 fn listed(items: impl IntoIterator<Item: std::fmt::Display>) -> String {

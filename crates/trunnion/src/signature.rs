@@ -2,66 +2,9 @@
 
 use std::fmt;
 
-use trunnion_vm::{self as vm, Object};
+use trunnion_vm as vm;
 
-use crate::imports::{Fence, HalBuffer, View};
-use crate::value::kind_of;
-use crate::{ElementType, listed};
-
-/// How a [`Value`](crate::Value) is passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ValueKind {
-    /// A 32-bit integer, or a narrower one.
-    I32,
-    /// A 64-bit integer.
-    I64,
-    /// A 32-bit float.
-    F32,
-    /// A 64-bit float.
-    F64,
-    /// Anything else: usually a tensor.
-    Object,
-}
-
-/// The type of an input or output. It prints as `i32` or `1x?xf32`, or as `object` where the module
-/// says no more.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ValueType {
-    kind: ValueKind,
-    text: String,
-}
-
-impl ValueType {
-    /// How a value of this type is passed.
-    pub fn kind(&self) -> ValueKind {
-        self.kind
-    }
-
-    /// The VM's name for the object that is passed, where the module tells.
-    pub(crate) fn object_name(&self) -> Option<&'static str> {
-        match self.text.split_once('<').map_or(&*self.text, |(name, _)| name) {
-            "tensor" | "!hal.buffer_view" => Some(View::TYPE_NAME),
-            "!hal.buffer" => Some(HalBuffer::TYPE_NAME),
-            "!hal.fence" => Some(Fence::TYPE_NAME),
-            "!util.buffer" => Some(vm::Buffer::TYPE_NAME),
-            "!util.list" => Some(vm::List::TYPE_NAME),
-            text => has_dimensions(text).then_some(View::TYPE_NAME),
-        }
-    }
-
-    fn of(value: vm::ValueType) -> Self {
-        let kind = kind_of(value);
-        let text = if kind == ValueKind::Object { "object".into() } else { value.to_string() };
-        Self { kind, text }
-    }
-}
-
-impl fmt::Display for ValueType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.escape_debug().fmt(f)
-    }
-}
+use crate::{ElementType, ValueKind, ValueType, listed};
 
 /// A function's name and types. It prints as `main(1x64xf32) -> 1x10xf32`.
 #[derive(Clone, Debug)]
@@ -118,35 +61,34 @@ impl Signature {
             let declared = list.split(", %").filter_map(|item| item.split_once(": "));
             for (value_type, (_, text)) in types.iter_mut().zip(declared) {
                 let text = text.split_once(" {").map_or(text, |(text, _attributes)| text);
-                let tensor = text.strip_prefix("tensor<").and_then(|text| text.strip_suffix('>'));
-                // `f32` alone would read as a number, not as a tensor with no dimensions.
-                value_type.text = tensor.filter(|text| has_dimensions(text)).unwrap_or(text).into();
+                *value_type = ValueType::declared(value_type.kind(), text);
             }
         }
         Some(())
     }
 
     /// Takes the types from the checks that the code makes of its inputs, which come in order, and
-    /// from the one tensor that it makes. Models from PyTorch and ONNX have no declaration.
+    /// from the tensors that it makes and returns. Models from PyTorch and ONNX have no declaration.
     fn describe_from_code(&mut self, checks: &[vm::ImportCall], creations: &[vm::ImportCall]) {
         let own = self.export.to_string();
-        let callers = [format!("{own}$async"), own];
-        let describe = |types: &mut [ValueType], calls: &[vm::ImportCall], element_type_at| {
-            let objects: Vec<_> =
-                types.iter_mut().filter(|t| t.kind == ValueKind::Object).collect();
-            let mut found = callers.iter().map(|caller| {
-                let calls = calls.iter().filter(|call| call.caller == *caller);
-                calls.map(|call| tensor_type(call.arguments.get(element_type_at..)?)).collect()
-            });
-            if let Some(texts) = found.find(|texts: &Vec<_>| texts.len() == objects.len()) {
-                for (value_type, text) in objects.into_iter().zip(texts) {
-                    value_type.text = text.unwrap_or_else(|| "tensor".into());
+        // A function with such a twin only calls it, and waits.
+        let callers = &[format!("{own}$async"), own];
+
+        let is_object = |input: &&mut ValueType| input.kind() == ValueKind::Object;
+        let inputs: Vec<_> = self.inputs.iter_mut().filter(is_object).collect();
+        let checks_by = |index: usize| checks.iter().filter(move |it| it.caller == callers[index]);
+        if let Some(caller) = (0..callers.len()).find(|&it| checks_by(it).count() == inputs.len()) {
+            for (input, check) in inputs.into_iter().zip(checks_by(caller)) {
+                *input = tensor_type(check, 2);
+            }
+        }
+
+        for creation in creations.iter().filter(|creation| callers.contains(&creation.caller)) {
+            for &place in &creation.returned_at {
+                if let Some(output) = self.outputs.get_mut(place).filter(is_object) {
+                    *output = tensor_type(creation, 3);
                 }
             }
-        };
-        describe(&mut self.inputs, checks, 2);
-        if self.outputs.len() == 1 {
-            describe(&mut self.outputs, creations, 3);
         }
     }
 }
@@ -159,24 +101,20 @@ pub(crate) fn is_fenced_twin(export: &vm::Export) -> bool {
     plain.is_some_and(|plain| count(&plain) + 2 == count(export))
 }
 
-fn has_dimensions(tensor_type: &str) -> bool {
-    tensor_type.starts_with(|first: char| first == '?' || first.is_ascii_digit())
-}
-
-/// Spells the constant arguments that give an element type, an encoding and dimensions.
-fn tensor_type(arguments: &[Option<vm::Value>]) -> Option<String> {
-    let [Some(vm::Value::I32(element_type)), _, dimensions @ ..] = arguments else {
-        return None;
+/// The type that a call's constant arguments give, from `start` on: an element type, an encoding
+/// and dimensions.
+fn tensor_type(call: &vm::ImportCall, start: usize) -> ValueType {
+    let Some([Some(vm::Value::I32(element)), _, dimensions @ ..]) = call.arguments.get(start..)
+    else {
+        return ValueType::declared(ValueKind::Object, "tensor");
     };
-    let element_type = ElementType::from_raw(element_type.cast_unsigned());
+    let element = ElementType::from_raw(element.cast_unsigned());
     let dimensions = dimensions.iter().map(|dimension| match dimension {
         Some(vm::Value::I64(size)) => format!("{size}x"),
         _ => "?x".into(),
     });
-    Some(match dimensions.collect::<String>() {
-        none if none.is_empty() => format!("tensor<{element_type}>"),
-        dimensions => format!("{dimensions}{element_type}"),
-    })
+    let dimensions: String = dimensions.collect();
+    ValueType::declared(ValueKind::Object, &format!("tensor<{dimensions}{element}>"))
 }
 
 pub(crate) fn of_entry_points(program: &vm::Module) -> Vec<Signature> {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use trunnion_formats::amd::{self, Bundle, CodeObject, Export};
 use trunnion_formats::kernel::Declaration;
 use trunnion_hal::backend::{Address, Global, Interface, Loaded};
+use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, ensure, error};
 use trunnion_sys::hsa::*;
 

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use trunnion_formats::amd::Isa;
+use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, DeviceInfo, Result, ensure, error};
 use trunnion_sys::hsa::*;
 

@@ -5,6 +5,7 @@ use std::ptr;
 
 use trunnion_formats::cpu::{LIBRARY_VERSION, Library, QUERY_SYMBOL, SharedObject};
 use trunnion_hal::backend::Loaded;
+use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{Error, KernelInfo, Result, ensure, error};
 
 use super::abi::{Environment, Function, Query};

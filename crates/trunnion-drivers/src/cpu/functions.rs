@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
 use trunnion_hal::backend::{Address, Dispatch, Interface, Loaded, Shape};
-use trunnion_hal::{CpuKernel, Error, KernelInfo, Result, Workgroup};
+use trunnion_hal::internal::{DescribeKernel, RunKernel, panic_error, workgroup};
+use trunnion_hal::{CpuKernel, KernelInfo, Result};
 
 use super::memory::LocalMemory;
 use super::platform::FlushDenormals;
@@ -73,13 +74,13 @@ impl Launch<'_> {
             len => unsafe { slice::from_raw_parts_mut(memory.reserve(len)?, len) },
         };
         let (x, y, z) = super::plan::position(workgroups.start, grid);
-        let mut workgroup = Workgroup::new([x, y, z.into()], grid, shape.workgroup_size, shared);
+        let mut workgroup = workgroup([x, y, z.into()], grid, shape.workgroup_size, shared);
         let count = workgroups.end - workgroups.start;
         let _mode = FlushDenormals::suspend();
         // SAFETY: the caller's promise is the same.
         let run = AssertUnwindSafe(|| unsafe { kernel.run(command, table, &mut workgroup, count) });
         catch_unwind(run).map_err(|payload| {
-            Error::from_panic(payload).context(format_args!("workgroup {:?}", workgroup.id))
+            panic_error(payload).context(format_args!("workgroup {:?}", workgroup.id))
         })
     }
 }

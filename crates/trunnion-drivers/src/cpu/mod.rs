@@ -18,6 +18,7 @@ use bytes::Bytes;
 use trunnion_hal::backend::{
     Address, Backend, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket, Timer,
 };
+use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
 
 use crate::adopted::Adopted;

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use trunnion_formats::spirv::kernels::{Options, Refusal, rewrite};
 use trunnion_formats::{spirv, vulkan};
-use trunnion_hal::{Error, ErrorKind, KernelInfo, Result, SourceFile, ensure};
+use trunnion_hal::internal::{DescribeKernel, source_file};
+use trunnion_hal::{Error, ErrorKind, KernelInfo, Result, ensure};
 
 use super::context::Member;
 use super::executable::{Executable, cannot_run, check_fits, threads};
@@ -60,7 +61,7 @@ pub(super) unsafe fn load(
         let info = KernelInfo::new(name.into(), constants, bindings);
         executable.infos.push(info.with_source(&pipeline.origin));
     }
-    let files = shaders.source_files.iter().map(|file| SourceFile::within(image, file));
+    let files = shaders.source_files.iter().map(|file| source_file(image, file));
     executable.source_files = files.collect();
     Ok(executable)
 }

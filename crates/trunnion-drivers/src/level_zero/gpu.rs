@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
 use trunnion_sys::level_zero::*;
 

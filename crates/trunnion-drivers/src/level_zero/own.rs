@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use trunnion_formats::intel;
 use trunnion_formats::spirv::{self, Capability, EntryPoint};
 use trunnion_hal::backend::{Address, Global, Interface, Parameter, ParameterKind};
+use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{ErrorKind, KernelInfo, Result, ensure, error};
 
 use super::calls::call;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use trunnion_formats::kernel::{Declaration, Library};
 use trunnion_formats::native::{self, Export};
 use trunnion_hal::backend::Loaded;
+use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{Error, KernelInfo, Result, SourceFile, ensure, error};
 
 use super::gpu::{Gpu, Module};
@@ -41,7 +42,7 @@ impl<V: Vendor> Executable<V> {
         };
         Ok(Self {
             infos: exports.iter().map(describe).collect(),
-            source_files: source_files.iter().map(|file| SourceFile::within(image, file)).collect(),
+            source_files: source_files.iter().map(|file| source_file(image, file)).collect(),
             kernels: exports.iter().map(find).collect::<Result<_>>()?,
             _modules: modules,
         })

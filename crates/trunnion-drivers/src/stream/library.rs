@@ -2,6 +2,7 @@
 
 use trunnion_formats::kernel::Declaration;
 use trunnion_hal::backend::{Global, Interface, Loaded, Shape};
+use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, ensure};
 
 use super::gpu::{Gpu, Handle, Module};

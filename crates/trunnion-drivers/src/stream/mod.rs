@@ -64,6 +64,10 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         self.0.gpu.has_feature(name)
     }
 
+    fn query(&self, category: &str, key: &str) -> Option<i64> {
+        self.0.gpu.query(category, key)
+    }
+
     fn binding_alignment(&self) -> usize {
         1
     }

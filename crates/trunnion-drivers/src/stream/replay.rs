@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use trunnion_hal::backend::{
     Address, Command, Dispatch, Grid, Operand, Prepared, Program, Progress, Ticket, Timer,
 };
+use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{Error, ErrorKind, Result};
 
 use super::graph::Graph;

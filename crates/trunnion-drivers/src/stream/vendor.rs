@@ -60,6 +60,11 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
 
     fn has_feature(&self, name: &str) -> Option<bool>;
 
+    /// As [`Backend::query`](trunnion_hal::backend::Backend::query).
+    fn query(&self, _category: &str, _key: &str) -> Option<i64> {
+        None
+    }
+
     /// As [`Backend::native_handle`](trunnion_hal::backend::Backend::native_handle), but for the
     /// queue.
     fn native_handle(&self, which: NativeHandle) -> Option<u64>;

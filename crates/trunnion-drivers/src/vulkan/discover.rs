@@ -4,6 +4,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use ash::{ext, khr, vk};
 use trunnion_hal::disk_cache::DiskCache;
+use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
 
 use super::NAME;

@@ -7,6 +7,7 @@ use trunnion_formats::executable::{SPIRV, identify};
 use trunnion_formats::spirv::{self, Module};
 use trunnion_formats::vulkan::{self, Bindings};
 use trunnion_hal::backend::Loaded;
+use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{BINDING_ALIGNMENT, KernelInfo, Result, SourceFile, ensure};
 
 use super::discover::Chip;
@@ -77,7 +78,7 @@ impl Executable {
     ) -> Result<Self> {
         let container = vulkan::Executable::read(image)?;
         let mut codes: Vec<Option<Code>> = container.modules.iter().map(|_| None).collect();
-        let files = container.source_files.iter().map(|file| SourceFile::within(image, file));
+        let files = container.source_files.iter().map(|file| source_file(image, file));
         let mut executable = Self { source_files: files.collect(), ..Self::default() };
         for export in &container.pipelines {
             let mut compile = || {

@@ -7,6 +7,7 @@ use trunnion_formats::spirv::addresses::ADDRESS_ALIGNMENT;
 use trunnion_formats::spirv::{self, Descriptor, EntryPoint, Module, OpenShape};
 use trunnion_formats::vulkan::Bindings;
 use trunnion_hal::backend::{Interface, Parameter, ParameterKind, Shape};
+use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, error};
 
 use super::fit;
@@ -66,8 +67,7 @@ impl Kernel {
                 .map_or(0, |_| limits.max_compute_shared_memory_size),
             can_cooperate: false,
         };
-        let mut info = KernelInfo::with_interface(entry.name.clone(), interface);
-        info.has_two_orders = true;
+        let info = KernelInfo::with_interface(entry.name.clone(), interface).with_two_orders();
         Ok((info, kernel))
     }
 

@@ -8,6 +8,7 @@ use std::{hint, slice, thread};
 
 use ash::vk;
 use trunnion_hal::backend::{Operand, Ticket};
+use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, Error, ErrorKind, MemoryKind, Result, ensure, error};
 
 use super::gpu::{Gpu, Owned};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Ticket};
+use trunnion_hal::internal::DescribeDevice;
 
 use super::encode::{Setting, record};
 use super::library::Helper;

@@ -27,6 +27,8 @@ fn a_device_tells_its_architecture_and_those_it_runs() {
         assert_eq!((info.concurrency, info.max_grid), (82, [i32::MAX as u32, 65535, 65535]));
         let features = ["sm_80", "sm_86", "sm_89", "avx2"].map(|name| device.has_feature(name));
         assert_eq!(features, [Some(true), Some(true), Some(false), None]);
+        let keys = ["compute_capability_major", "compute_capability_minor", "warp"];
+        assert_eq!(keys.map(|key| device.query("cuda.device", key)), [Some(8), Some(6), None]);
     });
 }
 

@@ -16,7 +16,8 @@ pub fn parse_type(text: &str) -> Result<(ElementType, Vec<usize>)> {
     let shape = parts.map(str::parse).collect::<std::result::Result<_, _>>();
     match shape {
         Ok(shape) if element_type.starts_with(|c: char| c.is_alphabetic() || c == '*') => {
-            Ok((element_type.parse()?, shape))
+            let element_type = element_type.parse::<ElementType>();
+            Ok((element_type.map_err(|error| Error::new(error.to_string()))?, shape))
         }
         _ => Err(Error::new(format!(
             "{text:?} is not a shape and an element type; expected the form 2x3xf32, or f32 for a \

@@ -35,11 +35,13 @@ impl CpuKernel {
         };
         Self { name: name.into(), parameters: F::parameters(), run: Arc::new(run) }
     }
+}
 
-    #[doc(hidden)]
-    pub fn declaration(&self) -> (&str, &[Parameter]) {
-        (&self.name, &self.parameters)
-    }
+/// What a driver does with a [`CpuKernel`].
+#[doc(hidden)]
+pub trait RunKernel {
+    /// Its name and its parameters.
+    fn declaration(&self) -> (&str, &[Parameter]);
 
     /// Runs `count` workgroups from `first` on, where x varies fastest.
     ///
@@ -47,8 +49,15 @@ impl CpuKernel {
     ///
     /// The dispatch is of this kernel, and with this table its buffers are the host's memory, which
     /// nothing else uses in a way that races with the kernel.
-    #[doc(hidden)]
-    pub unsafe fn run(&self, of: &Dispatch, table: &[Address], first: &mut Workgroup, count: u64) {
+    unsafe fn run(&self, of: &Dispatch, table: &[Address], first: &mut Workgroup, count: u64);
+}
+
+impl RunKernel for CpuKernel {
+    fn declaration(&self) -> (&str, &[Parameter]) {
+        (&self.name, &self.parameters)
+    }
+
+    unsafe fn run(&self, of: &Dispatch, table: &[Address], first: &mut Workgroup, count: u64) {
         (self.run)(of, table, first, count);
     }
 }
@@ -71,12 +80,12 @@ pub struct Workgroup<'a> {
     shared_memory: &'a [Cell<u8>],
 }
 
-impl<'a> Workgroup<'a> {
-    #[doc(hidden)]
-    pub fn new(id: [u32; 3], grid: [u32; 3], size: [u32; 3], shared: &'a mut [u8]) -> Self {
-        Self { id, grid, size, shared_memory: Cell::from_mut(shared).as_slice_of_cells() }
-    }
+/// The workgroup at `id`, with this shared memory.
+pub fn workgroup(id: [u32; 3], grid: [u32; 3], size: [u32; 3], shared: &mut [u8]) -> Workgroup<'_> {
+    Workgroup { id, grid, size, shared_memory: Cell::from_mut(shared).as_slice_of_cells() }
+}
 
+impl Workgroup<'_> {
     /// Its dynamic shared memory, whose contents are unspecified at first.
     pub fn shared_memory<T: Pod>(&self) -> &[Cell<T>] {
         // SAFETY: any bytes are a `T` and any `T` is bytes, and both views are of cells.

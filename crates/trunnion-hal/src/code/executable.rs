@@ -11,6 +11,7 @@ use trunnion_formats::executable::identify;
 use super::image::{Content, Options};
 use crate::backend::Loaded;
 use crate::engine::Engine;
+use crate::internal::RunKernel;
 use crate::sync::Mutex;
 use crate::{
     Buffer, CpuKernel, ErrorKind, Image, Kernel, KernelInfo, Result, SourceFile, ensure, error,

@@ -21,18 +21,36 @@ pub struct KernelInfo {
     /// Where it came from, if `iree-compile` recorded that.
     pub source: Option<KernelSource>,
     /// What a user's kernel takes. One from `iree-compile` has none.
-    #[doc(hidden)]
-    pub interface: Option<Box<Interface>>,
+    pub(crate) interface: Option<Box<Interface>>,
     pub(crate) can_be_dispatched: bool,
     /// Whether its image declares buffers apart from values, so that each kind has its own order.
-    #[doc(hidden)]
-    pub has_two_orders: bool,
+    pub(crate) has_two_orders: bool,
 }
 
-impl KernelInfo {
+/// How a driver makes a [`KernelInfo`].
+#[doc(hidden)]
+pub trait DescribeKernel {
     /// A kernel from `iree-compile`.
-    #[doc(hidden)]
-    pub fn new(name: String, constant_count: usize, binding_count: usize) -> Self {
+    fn new(name: String, constant_count: usize, binding_count: usize) -> Self;
+
+    /// The same, for a bare image, which may as well be a user's.
+    #[must_use]
+    fn or_with_interface(self, interface: Interface) -> Self;
+
+    /// The same, with the debug information of its export.
+    #[must_use]
+    fn with_source(self, origin: &Origin<'_>) -> Self;
+
+    /// A user's kernel.
+    fn with_interface(name: String, interface: Interface) -> Self;
+
+    /// The same, where the image declares buffers apart from values.
+    #[must_use]
+    fn with_two_orders(self) -> Self;
+}
+
+impl DescribeKernel for KernelInfo {
+    fn new(name: String, constant_count: usize, binding_count: usize) -> Self {
         Self {
             name,
             constant_count,
@@ -44,22 +62,15 @@ impl KernelInfo {
         }
     }
 
-    /// The same, for a bare image, which may as well be a user's.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn or_with_interface(self, interface: Interface) -> Self {
+    fn or_with_interface(self, interface: Interface) -> Self {
         Self { interface: Some(interface.into()), ..self }
     }
 
-    /// The same, with the debug information of its export.
-    #[doc(hidden)]
-    pub fn with_source(self, origin: &Origin<'_>) -> Self {
+    fn with_source(self, origin: &Origin<'_>) -> Self {
         Self { source: KernelSource::of(origin), ..self }
     }
 
-    /// A user's kernel.
-    #[doc(hidden)]
-    pub fn with_interface(name: String, interface: Interface) -> Self {
+    fn with_interface(name: String, interface: Interface) -> Self {
         let is_buffer = |p: &&Parameter| matches!(p.kind, ParameterKind::Buffer { .. });
         let binding_count = interface.parameters.iter().filter(is_buffer).count();
         let constant_count = interface.parameters.len() - binding_count;
@@ -72,6 +83,10 @@ impl KernelInfo {
             can_be_dispatched: false,
             has_two_orders: false,
         }
+    }
+
+    fn with_two_orders(self) -> Self {
+        Self { has_two_orders: true, ..self }
     }
 }
 

@@ -7,9 +7,9 @@ pub(crate) mod interface;
 mod kernel;
 mod source;
 
-pub use cpu::{CpuArgument, CpuFunction, CpuKernel, Workgroup};
+pub use cpu::{CpuArgument, CpuFunction, CpuKernel, RunKernel, Workgroup, workgroup};
 pub use executable::Executable;
 pub(crate) use executable::{Code, ExecutableCache};
 pub use image::Image;
-pub use kernel::{Kernel, KernelInfo};
-pub use source::{KernelSource, SourceFile, SourceLocation};
+pub use kernel::{DescribeKernel, Kernel, KernelInfo};
+pub use source::{KernelSource, SourceFile, SourceLocation, source_file};

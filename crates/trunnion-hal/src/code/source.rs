@@ -50,10 +50,7 @@ impl KernelSource {
     }
 }
 
-impl SourceFile {
-    /// A file that was read from `image`, whose bytes it shares.
-    #[doc(hidden)]
-    pub fn within(image: &Bytes, file: &debug_info::SourceFile<'_>) -> Self {
-        Self { path: file.path.into(), content: image.slice_ref(file.content) }
-    }
+/// A file that was read from `image`, whose bytes it shares.
+pub fn source_file(image: &Bytes, file: &debug_info::SourceFile<'_>) -> SourceFile {
+    SourceFile { path: file.path.into(), content: image.slice_ref(file.content) }
 }

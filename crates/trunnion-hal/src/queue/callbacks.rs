@@ -10,8 +10,9 @@ use std::sync::Arc;
 use super::parked::Ready;
 use crate::backend::Ticket;
 use crate::engine::Engine;
+use crate::internal::panic_error;
 use crate::sync::{Mutex, spawn};
-use crate::{Error, Result, Timepoint};
+use crate::{Result, Timepoint};
 
 pub(super) type Function = Box<dyn FnOnce() -> Result<()> + Send>;
 
@@ -68,7 +69,7 @@ fn serve(engine: &Arc<Engine>) {
             function()
         });
         let outcome = catch_unwind(run)
-            .unwrap_or_else(|payload| Err(Error::from_panic(payload).context("a host callback")));
+            .unwrap_or_else(|payload| Err(panic_error(payload).context("a host callback")));
         let mut ready = Ready::default();
         ready.conclude(engine, &signals, &outcome.map(|()| after));
         ready.run();

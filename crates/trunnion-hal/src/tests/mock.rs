@@ -14,6 +14,7 @@ use crate::backend::{
     Address, Backend, Command, Grid, Loaded, Operand, Pattern, Prepared, Program, Progress,
     SLAB_ALIGNMENT, Slab, Ticket,
 };
+use crate::internal::{DescribeDevice, DescribeKernel};
 use crate::sync::{Condvar, Mutex, MutexGuard, thread};
 use crate::{Device, DeviceClass, DeviceInfo, Kernel, KernelInfo, MemoryKind, Result, ensure};
 

@@ -11,6 +11,8 @@ use crate::{Parameter, Value, ValueType};
 const BUDGET: usize = 1 << 24;
 /// Stands for null where a reference register would hold the ordinal of a segment.
 const NULL: u32 = u32::MAX;
+/// Marks what stands there for the object that a call gave.
+const MADE_BIT: u32 = 1 << 31;
 
 /// The registers whose contents are certain: bits for a number, and a segment for a reference.
 #[derive(Clone, Default)]
@@ -19,6 +21,11 @@ struct Known(BTreeMap<u16, u32>);
 /// The same key for a register, whether or not it is being moved.
 fn key(register: u16) -> u16 {
     if register & REF_BIT == 0 { register } else { REF_BIT | ref_index(register) as u16 }
+}
+
+/// What stands for the object that a call gives. Each call has a list of results of its own.
+fn made_by(site: CallSite) -> u32 {
+    MADE_BIT | site.results.0
 }
 
 impl Known {
@@ -41,9 +48,10 @@ impl Known {
 
     fn apply(&mut self, op: Op, module: &Declarations, function: &Function) {
         if let Some(site) = op.call_site() {
-            let results = function.list(site.results).iter();
-            for (&register, &ty) in results.zip(module.signature(site.callee).results()) {
-                self.set(register, ty, None);
+            let types = module.signature(site.callee).results();
+            let made = (types == [ValueType::Ref]).then(|| made_by(site).into());
+            for (&register, &ty) in function.list(site.results).iter().zip(types) {
+                self.set(register, ty, made);
             }
         }
         let Some((register, ty)) = op.output() else { return };
@@ -77,6 +85,7 @@ impl Known {
             ValueType::I64 => Value::I64(wide()? as i64),
             ValueType::F32 => Value::F32(f32::from_bits(low)),
             ValueType::F64 => Value::F64(f64::from_bits(wide()?)),
+            ValueType::Ref if low != NULL && low & MADE_BIT != 0 => return None,
             ValueType::Ref => Value::Ref(module.rodata.get(low as usize).cloned()),
         })
     }
@@ -130,26 +139,42 @@ fn propagate(module: &Declarations, function: &Function) -> Option<BTreeMap<usiz
     Some(at_start)
 }
 
-/// For each call of `import` in `function`, those of its arguments that are constant.
+/// For each call of `import` in `function`, those of its arguments that are constant, and the
+/// places among the function's results that always hold its object.
 pub(crate) fn constant_arguments(
     module: &Declarations,
     function: &Function,
     import: usize,
-) -> Vec<Vec<Option<Value>>> {
+) -> Vec<(Vec<Option<Value>>, Vec<usize>)> {
     let wanted = |op: &Op| op.call_site().filter(|site| as_import(site.callee) == Some(import));
-    let mut calls = Vec::new();
     if !function.ops.iter().any(|op| wanted(op).is_some()) {
-        return calls;
+        return Vec::new();
     }
     let mut at_start = propagate(module, function).unwrap_or_default();
-    let mut start = 0;
+    let (mut calls, mut returned, mut start) = (Vec::new(), None::<Vec<_>>, 0);
     for block in function.ops.split_inclusive(|op| op.successors().is_some()) {
         let mut known = at_start.remove(&start).unwrap_or_default();
         for op in block {
-            calls.extend(wanted(op).map(|site| known.arguments(site, module, function)));
+            calls.extend(wanted(op).map(|site| (site, known.arguments(site, module, function))));
             known.apply(*op, module, function);
+            if let Op::Return { results, .. } = *op {
+                let object = |&register| known.get(register).filter(|_| register & REF_BIT != 0);
+                let here = function.list(results).iter().map(object);
+                returned = Some(match returned {
+                    Some(elsewhere) => (here.zip(elsewhere))
+                        .map(|(here, elsewhere)| here.filter(|_| here == elsewhere))
+                        .collect(),
+                    None => here.collect(),
+                });
+            }
         }
         start += block.len();
     }
-    calls
+    let mut places = BTreeMap::<_, Vec<_>>::new();
+    for (place, object) in returned.into_iter().flatten().enumerate() {
+        places.entry(object).or_default().push(place);
+    }
+    let with_places =
+        |(site, arguments)| (arguments, places.remove(&Some(made_by(site))).unwrap_or_default());
+    calls.into_iter().map(with_places).collect()
 }

@@ -84,7 +84,7 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
 pub(super) fn for_module(recorder: Recorder) -> Recorder {
     // SAFETY: whoever loaded the module vouched for how it uses its buffers. Those of a caller
     // that are read-only never reach it: it gets copies.
-    unsafe { recorder.for_module() }
+    unsafe { trunnion_hal::internal::for_module(recorder) }
 }
 
 fn create(

@@ -85,10 +85,6 @@ pub(super) fn query(
     key: &vm::Buffer,
 ) -> NativeResult<(bool, i64)> {
     let info = device.info();
-    let capability = || {
-        let digits = info.architecture.strip_prefix("sm_")?;
-        digits.trim_end_matches(char::is_alphabetic).parse::<i64>().ok()
-    };
     let value = match (&*text(category), &*text(key)) {
         ("hal.device.id", pattern) => Some(answers_to(pattern, info.driver).into()),
         ("hal.device.architecture", pattern) => {
@@ -98,9 +94,7 @@ pub(super) fn query(
         ("hal.device", "concurrency") => Some(1),
         ("hal.dispatch", "concurrency") => Some(info.concurrency.into()),
         ("hal.cpu", feature) => device.has_feature(feature).map(i64::from),
-        ("cuda.device", "compute_capability_major") => capability().map(|both| both / 10),
-        ("cuda.device", "compute_capability_minor") => capability().map(|both| both % 10),
-        (category, key) => device.query(category, key),
+        (category, key) => device.0.query(category, key),
     };
     Ok((value.is_some(), value.unwrap_or(0)))
 }

@@ -1,6 +1,6 @@
 //! Models and weights as their makers' own tools write them.
 
-use trunnion::{ErrorKind, Model, Module, Parameters, Tensor};
+use trunnion::{ElementType, ErrorKind, Model, Module, Parameters, Tensor};
 use trunnion_testkit::{Target, run_python, stdout_of, tool};
 
 use crate::module;
@@ -71,6 +71,31 @@ fn an_onnx_model_has_one_entry_point_whose_types_are_known() {
     for function in [pick, model.function("pick$async").unwrap()] {
         let outputs = function.call(&[rows.clone(), order.clone()]).unwrap();
         assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [3.0, 4.0, 1.0, 2.0, 3.0, 4.0]);
+    }
+}
+
+#[test]
+fn each_output_of_an_onnx_model_has_its_own_type() {
+    let folder = run_python(
+        "
+        import onnx
+        onnx.save(onnx.parser.parse_model('''
+            <ir_version: 9, opset_import: [\"\": 17]>
+            all (float[N, 2] x) => (bool[N, 2] is_nan, float sum, float[2, N] turned) {
+                turned = Transpose(x)
+                sum = ReduceSum<keepdims = 0>(x)
+                is_nan = IsNaN(x)
+            }'''), 'all.onnx')
+        ",
+    );
+    let source = stdout_of(tool("iree-import-onnx").arg(folder.path().join("all.onnx")));
+    let module = module(&source, Target::Cpu, &[]);
+    for name in ["all", "all$async"] {
+        let all = module.function(name).unwrap();
+        assert_eq!(all.to_string(), format!("{name}(?x2xf32) -> (?x2xi1, tensor<f32>, 2x?xf32)"));
+        let turned = &all.outputs()[2];
+        assert_eq!(turned.element_type(), Some(ElementType::F32));
+        assert_eq!(turned.shape(), Some(&[Some(2), None][..]));
     }
 }
 

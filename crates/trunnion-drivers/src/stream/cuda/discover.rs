@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::sync::LazyLock;
 
 use trunnion_formats::nvidia::ptx::Architecture;
+use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
 use trunnion_sys::LoadError;
 use trunnion_sys::cuda::*;

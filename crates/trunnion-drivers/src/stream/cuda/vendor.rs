@@ -63,6 +63,18 @@ unsafe impl Vendor for Cuda {
         Architecture::parse(name).map(|target| self.chip.architecture.runs(target))
     }
 
+    fn query(&self, category: &str, key: &str) -> Option<i64> {
+        match (category, key) {
+            ("cuda.device", "compute_capability_major") => {
+                Some(self.chip.architecture.major.into())
+            }
+            ("cuda.device", "compute_capability_minor") => {
+                Some(self.chip.architecture.minor.into())
+            }
+            _ => None,
+        }
+    }
+
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
         match which {
             NativeHandle::Device => self.chip.device.try_into().ok(),

@@ -6,6 +6,7 @@ use super::{Access, Recorder};
 use crate::backend::{Command, Dispatch, Grid, Parameter, ParameterKind, Shape};
 use crate::command::argument::{Given, check_types};
 use crate::command::program::Launch;
+use crate::internal::DescribeDevice;
 use crate::{Argument, Kernel, Result, ensure};
 
 impl Access {

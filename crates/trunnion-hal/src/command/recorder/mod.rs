@@ -14,6 +14,7 @@ use super::program::{Command, Dispatch, Grid, Operand, Pattern};
 use super::replay::check_disjoint;
 use crate::backend::Address;
 use crate::engine::Engine;
+use crate::internal::DescribeDevice;
 use crate::memory::Allocation;
 use crate::{
     BINDING_ALIGNMENT, Binding, Buffer, CommandBuffer, Kernel, MemoryKind, Result, Slot, Span,
@@ -59,6 +60,20 @@ pub struct Recorder {
     updates: Vec<usize>,
 }
 
+/// Takes the commands of a compiled module as its compiler meant them. A dispatch's bindings need
+/// only the alignment that the device does, and any command may write a constant.
+///
+/// # Safety
+///
+/// Each kernel must get the alignment that it was compiled for. A read-only buffer that is written
+/// must lie in memory that can be, and that nothing else reads meanwhile.
+#[must_use]
+pub unsafe fn for_module(mut recorder: Recorder) -> Recorder {
+    recorder.target_access.writes = false;
+    recorder.kernel_access.alignment = recorder.engine.backend.binding_alignment();
+    recorder
+}
+
 impl Recorder {
     pub(crate) fn new(engine: Arc<Engine>, is_reusable: bool) -> Self {
         Self {
@@ -81,21 +96,6 @@ impl Recorder {
     #[must_use]
     pub fn with_slot_capacity(mut self, capacity: u32) -> Self {
         self.slot_capacity = Some(capacity);
-        self
-    }
-
-    /// Takes the commands of a compiled module as its compiler meant them. A dispatch's bindings
-    /// need only the alignment that the device does, and any command may write a constant.
-    ///
-    /// # Safety
-    ///
-    /// Each kernel must get the alignment that it was compiled for. A read-only buffer that is
-    /// written must lie in memory that can be, and that nothing else reads meanwhile.
-    #[doc(hidden)]
-    #[must_use]
-    pub unsafe fn for_module(mut self) -> Self {
-        self.target_access.writes = false;
-        self.kernel_access.alignment = self.engine.backend.binding_alignment();
         self
     }
 

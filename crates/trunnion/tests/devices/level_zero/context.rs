@@ -91,9 +91,9 @@ fn two_contexts_and_two_devices_work_side_by_side() {
     let contexts =
         [&BOTH[..], &BOTH[..1], &BOTH[1..]].map(|it| LevelZeroContext::open(it).unwrap());
     let devices: Vec<_> = contexts.iter().flat_map(|context| context.iter()).collect();
-    let rows: Vec<_> = (0..).zip(&devices).map(|(start, device)| row(device, start)).collect();
+    let rows: Vec<_> = (0..).zip(&devices).map(|(start, &device)| row(device, start)).collect();
     thread::scope(|scope| {
-        for ((start, device), row) in (0..).zip(&devices).zip(&rows) {
+        for ((start, &device), row) in (0..).zip(&devices).zip(&rows) {
             scope.spawn(move || {
                 let step = step_of_slot_0(device, start);
                 (0..50).for_each(|_| drop(device.submit(&step, &[row]).unwrap()));

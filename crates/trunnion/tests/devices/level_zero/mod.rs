@@ -56,16 +56,43 @@ fn added<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
     std::array::from_fn(|index| count(names[index]) - before[index])
 }
 
+/// A device as users have it, or one of the HAL's that was opened through a [`spy`].
+trait AnyDevice {
+    fn load_own(&self, image: Vec<u8>) -> trunnion::Result<Executable>;
+    fn record(&self) -> Recorder;
+    fn upload(&self, data: &[u8]) -> trunnion::Result<Buffer>;
+}
+
+macro_rules! any_device {
+    ($($type:ty),*) => {$(
+        impl AnyDevice for $type {
+            fn load_own(&self, image: Vec<u8>) -> trunnion::Result<Executable> {
+                // SAFETY: the only code in any image is the tests' own.
+                unsafe { self.load(image) }
+            }
+
+            fn record(&self) -> Recorder {
+                self.record()
+            }
+
+            fn upload(&self, data: &[u8]) -> trunnion::Result<Buffer> {
+                self.upload(data)
+            }
+        }
+    )*};
+}
+
+any_device!(Device, trunnion_hal::Device);
+
 fn spirv() -> Vec<u8> {
     from_opencl(include_str!("kernels.cl"))
 }
 
-fn try_load(device: &trunnion_hal::Device, image: Vec<u8>) -> trunnion::Result<Executable> {
-    // SAFETY: the only code in any image is the tests' own.
-    unsafe { device.load(image) }
+fn try_load(device: &impl AnyDevice, image: Vec<u8>) -> trunnion::Result<Executable> {
+    device.load_own(image)
 }
 
-fn kernel(device: &trunnion_hal::Device, name: &str, threads: usize) -> Kernel {
+fn kernel(device: &impl AnyDevice, name: &str, threads: usize) -> Kernel {
     let kernel = try_load(device, spirv()).unwrap().kernel(name).unwrap();
     kernel.with_workgroup_size([threads as u32, 1, 1]).unwrap()
 }
@@ -81,7 +108,7 @@ fn row_in(slot: u32) -> Binding<'static> {
 }
 
 /// A reusable step of the row in slot 0.
-fn step_of_slot_0(device: &trunnion_hal::Device, addend: u32) -> CommandBuffer {
+fn step_of_slot_0(device: &impl AnyDevice, addend: u32) -> CommandBuffer {
     let mut recorder = device.record();
     record_step(&mut recorder, &kernel(device, "step", WORDS), row_in(0), addend);
     recorder.finish().unwrap()
@@ -91,7 +118,7 @@ fn stepped(word: u32, addend: u32) -> u32 {
     word.wrapping_mul(31).wrapping_add(addend)
 }
 
-fn row(device: &trunnion_hal::Device, value: u32) -> Buffer {
+fn row(device: &impl AnyDevice, value: u32) -> Buffer {
     device.upload(bytemuck::cast_slice(&[value; WORDS])).unwrap()
 }
 

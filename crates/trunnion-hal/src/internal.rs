@@ -1,0 +1,23 @@
+//! What drivers and the `trunnion` crate do with the types that users also hold.
+//!
+//! `trunnion` exports those types and not this module, which keeps all this out of its stable API.
+
+use std::any::Any;
+
+pub use crate::code::{DescribeKernel, RunKernel, source_file, workgroup};
+pub use crate::command::for_module;
+pub use crate::info::DescribeDevice;
+use crate::{Error, ErrorKind};
+
+/// What a caller's own code panicked with.
+#[cold]
+pub fn panic_error(payload: Box<dyn Any + Send>) -> Error {
+    let text = payload.downcast_ref::<String>().map(|text| &**text);
+    let message = text.or(payload.downcast_ref().copied()).map(str::to_owned);
+    if message.is_none() {
+        // Its destructor could panic again.
+        std::mem::forget(payload);
+    }
+    let message = message.unwrap_or_else(|| "no message".into());
+    Error::new(ErrorKind::Failed, format_args!("it panicked: {message}"))
+}
