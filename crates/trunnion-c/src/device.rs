@@ -1,0 +1,50 @@
+//! Devices.
+
+use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
+
+use crate::error::{Error, free, guard};
+use crate::pointers::{c_string, give, required, text};
+
+/// An open device. Tensors serve only the one that made them, so open a device once.
+pub struct Device {
+    pub(crate) inner: trunnion::Device,
+    name: CString,
+}
+
+impl Device {
+    pub(crate) fn new(inner: trunnion::Device) -> Self {
+        Self { name: c_string(&inner.info().name), inner }
+    }
+}
+
+/// Opens a device by its driver's name, or by that and its index: "cpu", "cuda", "cuda:1".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn trunnion_device_open(
+    name: *const c_char,
+    device: Option<&mut MaybeUninit<Option<Box<Device>>>>,
+) -> Option<Box<Error>> {
+    give(device, "device", || {
+        // SAFETY: the caller vouches for the pointer.
+        let name = required(unsafe { text(name, "name") }?, "name")?;
+        trunnion::Device::open(name).map(Device::new)
+    })
+}
+
+/// Gives a device's name, such as "cuda:0". The text lasts until `device` is freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_device_get_name(
+    device: Option<&Device>,
+    name: Option<&mut MaybeUninit<*const c_char>>,
+) -> Option<Box<Error>> {
+    guard(|| {
+        required(name, "name")?.write(required(device, "device")?.name.as_ptr());
+        Ok(())
+    })
+}
+
+/// Frees a device. It closes with the last thing that was made from it.
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_device_free(device: Option<Box<Device>>) {
+    free(device);
+}

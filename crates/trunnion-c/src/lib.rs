@@ -1,0 +1,18 @@
+//! The C API of trunnion. `include/trunnion.h` is generated from this crate, comments and all.
+
+#![expect(clippy::missing_safety_doc, reason = "the header opens with the one rule for pointers")]
+
+pub mod device;
+pub mod error;
+pub mod function;
+pub mod model;
+mod pointers;
+pub mod tensor;
+
+use std::ffi::c_char;
+
+/// The library's version, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}

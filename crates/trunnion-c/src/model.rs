@@ -1,0 +1,92 @@
+//! Loading a model.
+
+use std::ffi::{c_char, c_void};
+use std::mem::MaybeUninit;
+
+use trunnion::{Module, Result};
+
+use crate::device::Device;
+use crate::error::{Error, free};
+use crate::pointers::{self, copy, give, required, slice, text};
+
+/// A module that is loaded on a device, with its weights and the state that it keeps between calls.
+pub struct Model(pub(crate) trunnion::Model);
+
+/// A file of weights.
+#[repr(C)]
+pub struct Parameters {
+    /// The scope that the module names, which is often "model". Null means "".
+    pub scope: *const c_char,
+    /// An .irpa, .safetensors or .gguf file. It is mapped, and must not change while it is in use.
+    pub path: *const c_char,
+}
+
+/// Loads a .vmfb file, which is mapped and must not change while it is in use. If `device` is null,
+/// the best one that can run the module is opened.
+///
+/// A module is native code, to be trusted like a library. Its kernels check no bounds, so the caller
+/// also vouches for the values that it will get, such as indices. Types and shapes are checked.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn trunnion_model_open(
+    path: *const c_char,
+    device: Option<&Device>,
+    parameters: *const Parameters,
+    parameter_count: usize,
+    model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
+) -> Option<Box<Error>> {
+    // SAFETY: the caller vouches for the pointers, the files and the code.
+    give(model, "model", || unsafe {
+        let parameters = slice(parameters, parameter_count, "parameters")?;
+        build(Module::open(pointers::path(path, "path")?)?, device, parameters)
+    })
+}
+
+/// As trunnion_model_open, from a copy of the contents of a .vmfb file.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn trunnion_model_from_bytes(
+    data: *const c_void,
+    size: usize,
+    device: Option<&Device>,
+    parameters: *const Parameters,
+    parameter_count: usize,
+    model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
+) -> Option<Box<Error>> {
+    // SAFETY: the caller vouches for the pointers, the files and the code.
+    give(model, "model", || unsafe {
+        let parameters = slice(parameters, parameter_count, "parameters")?;
+        build(Module::from_bytes(copy(slice(data.cast(), size, "data")?)?)?, device, parameters)
+    })
+}
+
+/// # Safety
+///
+/// The pointers in `files` are null or valid, and the files do not change.
+unsafe fn build(module: Module, device: Option<&Device>, files: &[Parameters]) -> Result<Model> {
+    let mut builder = trunnion::Model::builder(module);
+    if let Some(device) = device {
+        builder = builder.device(&device.inner);
+    }
+    for file in files {
+        // SAFETY: the caller's promise is the same.
+        builder = unsafe {
+            let weights = trunnion::Parameters::map(pointers::path(file.path, "parameters.path")?)?;
+            builder.parameters(text(file.scope, "parameters.scope")?.unwrap_or_default(), weights)
+        };
+    }
+    builder.build().map(Model)
+}
+
+/// Gives the device that a model runs on, which its inputs must be on too.
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_model_device(
+    model: Option<&Model>,
+    device: Option<&mut MaybeUninit<Option<Box<Device>>>>,
+) -> Option<Box<Error>> {
+    give(device, "device", || Ok(Device::new(required(model, "model")?.0.device().clone())))
+}
+
+/// Frees a model. It is unloaded with the last of its functions.
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_model_free(model: Option<Box<Model>>) {
+    free(model);
+}

@@ -1,0 +1,96 @@
+//! C programs, built against the header and run under AddressSanitizer, which also finds leaks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use trunnion_testkit::{Target, TempDir, compile, run_python, stdout_of, temp_dir};
+
+const SCALE: &str = r#"
+    util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<4xf32>
+    func.func @scale(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xi32>) {
+      %w = util.global.load @w : tensor<4xf32>
+      %scaled = arith.mulf %x, %w : tensor<4xf32>
+      %whole = arith.fptosi %x : tensor<4xf32> to tensor<4xi32>
+      return %scaled, %whole : tensor<4xf32>, tensor<4xi32>
+    }"#;
+
+fn own(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Builds `source` with one of the libraries, which Cargo has put beside this test.
+fn build(source: &str, library: &str) -> TempDir {
+    let (folder, library) = (temp_dir(), std::env::current_exe().unwrap().with_file_name(library));
+    let mut cc = Command::new("cc");
+    cc.args("-std=c99 -Wall -Wextra -pedantic -Werror -fsanitize=address".split(' '));
+    cc.arg("-I").args([own("include"), own(source), library]);
+    cc.args("-lpthread -ldl -lm -Wl,--gc-sections,--strip-debug -o program".split(' '));
+    stdout_of(cc.current_dir(&folder));
+    folder
+}
+
+fn program(folder: &TempDir) -> Command {
+    let mut program = Command::new(folder.path().join("program"));
+    program.env("ASAN_OPTIONS", "detect_leaks=1").current_dir(folder);
+    program
+}
+
+#[test]
+fn the_header_is_current() {
+    let config = cbindgen::Config::from_file(own("cbindgen.toml")).unwrap();
+    let builder = cbindgen::Builder::new().with_config(config).with_src(own("src/lib.rs"));
+    let mut header = Vec::new();
+    builder.generate().unwrap().write(&mut header);
+    if std::env::var_os("TRUNNION_WRITE_HEADER").is_some() {
+        fs::write(own("include/trunnion.h"), &header).unwrap();
+    }
+    assert!(fs::read(own("include/trunnion.h")).unwrap() == header, "run `cargo xtask header`");
+    let mut as_cpp = Command::new("cc");
+    stdout_of(
+        as_cpp.args(["-xc++", "-Wall", "-Werror", "-fsyntax-only"]).arg(own("include/trunnion.h")),
+    );
+}
+
+#[test]
+fn each_element_type_is_the_one_of_its_name() {
+    let header = fs::read_to_string(own("include/trunnion.h")).unwrap();
+    let constants =
+        header.lines().filter_map(|l| l.strip_prefix("#define TRUNNION_")?.split_once(' '));
+    let constants = constants.map(|(name, value)| (name.to_lowercase(), value.parse().unwrap()));
+    let types: Vec<(_, u32)> = constants.filter(|&(_, value)| value >= 1 << 24).collect();
+    assert_eq!(types.len(), 19);
+    for (name, value) in types {
+        let name = name.replace("bool", "i1").replace("complex", "cf");
+        assert_eq!(trunnion::ElementType::from_raw(value).to_string(), name);
+    }
+}
+
+#[test]
+fn the_example_reads_a_seven_with_either_library() {
+    for library in ["libtrunnion_c.so", "libtrunnion_c.a"] {
+        let files = ["digits.vmfb", "seven.npy"].map(|name| own("../../models/digits").join(name));
+        let folder = build("examples/digits.c", library);
+        let said = stdout_of(program(&folder).args(files).arg("cpu"));
+        assert_eq!(said, "7, with probability 0.93, on local-task\n", "{library}");
+    }
+}
+
+#[test]
+fn the_contract_holds_and_a_leak_would_show() {
+    let weights = run_python(
+        "
+        import numpy as np, safetensors.numpy
+        safetensors.numpy.save_file({'w': np.arange(1, 5, dtype='f4')}, 'w.safetensors')
+        ",
+    );
+    let folder = build("tests/contract.c", "libtrunnion_c.so");
+    let mut contract = program(&folder);
+    contract.arg(compile(SCALE, Target::Cpu, &[])).arg(weights.path().join("w.safetensors"));
+    let expected = concat!(env!("CARGO_PKG_VERSION"), " scale(4xf32) -> (4xf32, 4xi32) 1 2\n");
+    assert_eq!(stdout_of(&mut contract), expected);
+
+    let leaky = contract.arg("leak").output().unwrap();
+    let report = String::from_utf8_lossy(&leaky.stderr);
+    assert!(!leaky.status.success() && report.contains("detected memory leaks"), "{report}");
+}
