@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
+pub use trunnion_formats::escaped;
+
 /// Buffered stdout, whose errors say that they are its own.
 pub struct Stdout(BufWriter<StdoutLock<'static>>);
 
@@ -30,18 +32,6 @@ impl Write for Stdout {
 pub fn tell(message: impl Display) {
     // There is nowhere left to report that stderr failed.
     let _ = writeln!(io::stderr(), "{}", escaped(message));
-}
-
-/// A message may quote a file, so what could command a terminal is escaped.
-pub fn escaped(message: impl Display) -> String {
-    let mut line = String::new();
-    for character in message.to_string().chars() {
-        match character.is_control() && character != '\n' {
-            true => line.extend(character.escape_debug()),
-            false => line.push(character),
-        }
-    }
-    line
 }
 
 /// `text`, cut to `width` characters with `...` at the end if it is longer.

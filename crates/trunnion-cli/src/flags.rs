@@ -50,6 +50,9 @@ pub struct ModuleFlags {
     /// The same. Of several, the last is the main one, and may import from the others
     #[arg(long, group = "modules", value_name = "FILE")]
     module: Vec<PathBuf>,
+    /// Also check the checksums of the weights in each module, which reads them all
+    #[arg(long = "verify_weights")]
+    pub verify_weights: bool,
     /// Read flags from a file, one on each line
     // Only for the help: it is replaced by the file's flags before they are parsed.
     #[arg(long, value_name = "FILE")]

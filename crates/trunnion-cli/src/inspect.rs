@@ -16,7 +16,7 @@ const WIDTH: usize = 100;
 pub fn inspect(flags: &InspectFlags, out: &mut dyn Write) -> Result<()> {
     for (index, path) in flags.modules.paths().enumerate() {
         let progress = Progress::start();
-        let sections = sections(&load::module(path)?, flags.all);
+        let sections = sections(&load::module(path, &flags.modules)?, flags.all);
         drop(progress);
         if index > 0 {
             writeln!(out)?;

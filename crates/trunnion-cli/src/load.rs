@@ -48,11 +48,20 @@ impl Parts {
 
 /// The main module, and those that it may import from.
 pub fn modules(flags: &ModuleFlags) -> Result<(Module, Vec<Module>)> {
-    let mut libraries = flags.paths().map(|path| module(path)).collect::<Result<Vec<_>>>()?;
+    let mut libraries =
+        flags.paths().map(|path| module(path, flags)).collect::<Result<Vec<_>>>()?;
     Ok((libraries.pop().context("no module was given")?, libraries))
 }
 
-pub fn module(path: &Path) -> Result<Module> {
+pub fn module(path: &Path, flags: &ModuleFlags) -> Result<Module> {
+    let module = open_module(path)?;
+    if flags.verify_weights {
+        module.verify_weights()?;
+    }
+    Ok(module)
+}
+
+fn open_module(path: &Path) -> Result<Module> {
     if path.as_os_str() != "-" {
         // SAFETY: whoever names a module trusts it as they would a program, and leaves it unchanged
         // while it runs. Our own outputs replace files, and never change one in place.

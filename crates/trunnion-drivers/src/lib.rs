@@ -22,7 +22,7 @@ mod vulkan;
 #[cfg(feature = "amdgpu")]
 pub use amdgpu::open_amdgpu;
 #[cfg(feature = "cpu")]
-pub use cpu::open_cpu;
+pub use cpu::{exit_on_kernel_fault, open_cpu};
 #[cfg(feature = "cuda")]
 pub use stream::cuda::open_cuda;
 #[cfg(feature = "hip")]

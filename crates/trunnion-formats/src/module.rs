@@ -1,10 +1,12 @@
 //! Compiled modules: the `.vmfb` files that `iree-compile` writes.
 
+mod checksums;
 mod container;
 mod reader;
 mod source_map;
 
 use bytes::Bytes;
+pub use checksums::WeightChecksums;
 pub use source_map::SourceMap;
 
 use crate::Result;
@@ -40,6 +42,8 @@ pub struct Module {
     pub global_refs: usize,
     /// Where its instructions came from.
     pub source_map: SourceMap,
+    /// Absent if it is not zipped, as it then has no checksums.
+    pub weight_checksums: Option<WeightChecksums>,
 }
 
 /// Keys and values that describe a module or a function, in the order of the file.
@@ -127,7 +131,8 @@ impl std::fmt::Debug for Rodata {
 }
 
 impl Module {
-    /// Reads a module, zipped or bare. Its constant data is neither copied nor touched.
+    /// Reads a module, zipped or bare. A zipped one's bytecode and executables are held against
+    /// their checksums. Its weights are neither copied nor touched.
     pub fn parse(file: &Bytes) -> Result<Self> {
         reader::read(file)
     }

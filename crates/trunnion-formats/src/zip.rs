@@ -8,7 +8,7 @@ use rawzip::{CompressionMethod, ZipArchive};
 use crate::{Error, Result};
 
 /// One file of an archive.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub(crate) name: String,
     /// A view of the archive's own bytes.

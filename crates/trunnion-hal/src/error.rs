@@ -6,6 +6,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// What was wrong, what was expected, and what to do. Cheap to clone, as one failure may reach
 /// many waiters.
+///
+/// Its text is safe to print: control codes that it quotes from a file are escaped.
 #[derive(Clone)]
 pub struct Error(Arc<(ErrorKind, String)>);
 
@@ -40,7 +42,7 @@ impl Error {
     /// An error of one's own, as for [`Semaphore::fail`](crate::Semaphore::fail).
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new((kind, message.to_string())))
+        Self(Arc::new((kind, trunnion_formats::escaped(message).to_string())))
     }
 
     /// Which kind of error this is.

@@ -30,7 +30,7 @@ pub struct ImportCall {
 }
 
 impl Module {
-    /// Loads the contents of a `.vmfb` file. Its constant data is neither copied nor touched.
+    /// Loads the contents of a `.vmfb` file. Its weights are neither copied nor touched.
     pub fn load(file: Bytes) -> Result<Self> {
         let declarations = Declarations::new(format::Module::parse(&file)?)?;
         let functions = (0..declarations.file.functions.len())
@@ -79,6 +79,11 @@ impl Module {
     /// Its constant data: strings, executables and weights.
     pub fn rodata(&self) -> &[Rodata] {
         &self.file().rodata
+    }
+
+    /// The checksums of its weights, if its file has any.
+    pub fn weight_checksums(&self) -> Option<&format::WeightChecksums> {
+        self.file().weight_checksums.as_ref()
     }
 
     /// The functions that it offers, with `__init` and `__deinit` if it has them.

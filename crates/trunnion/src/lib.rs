@@ -87,6 +87,8 @@ pub use parameters::Parameters;
 pub use signature::Signature;
 pub use target::Target;
 pub use tensor::Tensor;
+#[cfg(feature = "cpu")]
+pub use trunnion_drivers::exit_on_kernel_fault;
 pub use trunnion_formats::{Element, ElementType, ParseElementTypeError};
 pub use trunnion_hal::{
     Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,

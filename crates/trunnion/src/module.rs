@@ -124,6 +124,21 @@ impl Module {
         self.0.program.rodata().iter().map(|segment| segment.data.len() as u64).sum()
     }
 
+    /// Reads all the weights that are embedded in it, and holds them against their checksums. Those of
+    /// its bytecode and executables were checked when it was loaded.
+    ///
+    /// Fails with `Unsupported` if it was compiled to have no checksums.
+    pub fn verify_weights(&self) -> Result<()> {
+        let verified = match self.0.program.weight_checksums() {
+            Some(checksums) => checksums.verify().map_err(Into::into),
+            None => Err(error!(
+                Unsupported,
+                "it has no checksums; compile it with --iree-vm-emit-polyglot-zip=true"
+            )),
+        };
+        verified.map_err(|error| error.context(format_args!("cannot verify {}", self.0.label)))
+    }
+
     /// The entry point with this name, so that a wrong one can be told before a long load.
     pub fn function(&self, name: &str) -> Result<&Signature> {
         self.functions().iter().find(|function| function.name() == name).ok_or_else(|| {

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod errors;
+mod faults;
 mod files;
 mod flagfiles;
 mod inspect;

@@ -5,8 +5,9 @@ use std::ffi::{c_int, c_void};
 
 use trunnion_hal::backend::Address;
 
-/// The structures have 16 bits for the third axis.
-pub(super) const MAX_GRID: [u32; 3] = [u32::MAX, u32::MAX, u16::MAX as u32];
+/// The structures have 16 bits for the third axis. A module computes the others as signed numbers,
+/// and one that came out negative would run for hours.
+pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, i32::MAX as u32, u16::MAX as u32];
 
 /// Gives the address of an executable's tables in a version, or null if it has none such.
 pub(super) type Query = unsafe extern "C" fn(version: u32, &Environment) -> *const c_void;

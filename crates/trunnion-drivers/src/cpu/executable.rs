@@ -72,6 +72,7 @@ impl Executable {
             .map(|export| {
                 let (constants, bindings) = (export.constant_count, export.binding_count);
                 let info = KernelInfo::new(export.name.into(), constants.into(), bindings.into());
+                let info = info.with_source(&export.origin);
                 let code = start.wrapping_add(export.function);
                 let kernel = Kernel {
                     // SAFETY: the offset is in the code, and the tables say that it is a kernel.

@@ -3,6 +3,7 @@
 
 mod abi;
 mod executable;
+mod fault;
 mod functions;
 mod memory;
 mod plan;
@@ -25,6 +26,7 @@ use crate::adopted::Adopted;
 use crate::host::lock;
 use crate::{Driver, Open};
 use executable::Executable;
+pub use fault::exit_on_kernel_fault;
 use functions::Functions;
 use memory::{Imported, LocalMemory};
 use plan::Plan;

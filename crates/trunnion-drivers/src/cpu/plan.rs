@@ -16,6 +16,7 @@ use trunnion_hal::{CpuKernel, Error, Result, ensure, error};
 
 use super::abi::{self, Environment, MAX_GRID};
 use super::executable::{Executable, Kernel};
+use super::fault::Running;
 use super::functions::{Functions, Launch};
 use super::memory::{LocalMemory, pointer};
 use super::stopwatch::Stopwatch;
@@ -178,6 +179,7 @@ impl Step {
             Work::Dispatch { command, ref kernel, environment } => {
                 // SAFETY: its plan keeps both alive.
                 let (command, environment) = unsafe { (command.as_ref(), environment.as_ref()) };
+                let _running = Running::enter(command);
                 let call = Call { command, kernel, environment, table };
                 // SAFETY: the caller vouches for the operands.
                 unsafe { call.run(part, max_concurrency, memory) }
@@ -186,6 +188,7 @@ impl Step {
             Work::Launch { command, kernel, shape, grid } => {
                 // SAFETY: its plan keeps both alive.
                 let (command, kernel) = unsafe { (command.as_ref(), kernel.as_ref()) };
+                let _running = Running::enter(command);
                 let launch = Launch { kernel, command, shape, grid, table };
                 // SAFETY: the caller vouches for the operands.
                 unsafe { launch.run(part.share(workgroup_count(grid)), memory) }
@@ -349,7 +352,7 @@ pub(super) fn position(index: u64, [width, height, _]: [u32; 3]) -> (u32, u32, u
 
 fn checked(grid: [u32; 3]) -> Result<[u32; 3]> {
     ensure!(
-        grid[2] <= MAX_GRID[2],
+        grid.iter().zip(&MAX_GRID).all(|(count, limit)| count <= limit),
         InvalidArgument,
         "its grid of {grid:?} workgroups is past the limit, which is {MAX_GRID:?}"
     );

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use super::elf::{SharedObject, damaged};
 use crate::Result;
 use crate::cursor::Cursor;
+use crate::debug_info::{Location, Origin};
 
 /// The function that gives the address of the tables, for a version that it has.
 pub const QUERY_SYMBOL: &str = "iree_hal_executable_library_query";
@@ -29,7 +30,14 @@ mod root {
     pub const FUNCTIONS: u64 = 32;
     pub const ATTRIBUTES: u64 = 40;
     pub const EXPORT_NAMES: u64 = 64;
+    pub const LOCATIONS: u64 = 88;
     pub const CONSTANT_COUNT: u64 = 104;
+}
+mod location {
+    pub const LINE: u64 = 0;
+    pub const PATH_LEN: u64 = 4;
+    pub const PATH: u64 = 8;
+    pub const LEN: u64 = 16;
 }
 mod header {
     pub const VERSION: u64 = 0;
@@ -74,6 +82,8 @@ pub struct Export<'a> {
     pub workgroup_size: (u32, u32, u16),
     /// The bytes of scratch memory that a workgroup needs.
     pub local_memory: usize,
+    /// Where it came from, unless it was compiled with no debug information.
+    pub origin: Origin<'a>,
 }
 
 impl<'a> Library<'a> {
@@ -129,6 +139,14 @@ impl<'a> Tables<'a> {
         text.ok_or_else(|| damaged("a name is not text"))
     }
 
+    fn location(&self, root: u64, index: u64) -> Option<Location<'a>> {
+        let at = self.follow(root + root::LOCATIONS).ok()? + index * location::LEN;
+        let len: u32 = self.read(at + location::PATH_LEN).ok()?;
+        let path = &self.memory[self.follow(at + location::PATH).ok()? as usize..];
+        let file = str::from_utf8(path.get(..len as usize)?).ok()?;
+        Some(Location { file, line: self.read(at + location::LINE).ok()? })
+    }
+
     fn export(&self, object: &SharedObject, root: u64, index: u64) -> Result<Export<'a>> {
         let name = self.string(self.follow(root + root::EXPORT_NAMES)? + index * POINTER_LEN)?;
         let function = self.follow(self.follow(root + root::FUNCTIONS)? + index * POINTER_LEN)?;
@@ -141,6 +159,7 @@ impl<'a> Tables<'a> {
         }
         let [x, y] = self.read::<[u32; 2]>(at + attributes::WORKGROUP_SIZE_XY)?;
         let local_memory_units: u16 = self.read(at + attributes::LOCAL_MEMORY_UNITS)?;
+        let origin = |location| Origin { function: name, location, stages: Vec::new() };
         Ok(Export {
             name,
             function: object.code_at(function)?,
@@ -148,6 +167,7 @@ impl<'a> Tables<'a> {
             binding_count,
             workgroup_size: (x, y, self.read(at + attributes::WORKGROUP_SIZE_Z)?),
             local_memory: usize::from(local_memory_units) * LOCAL_MEMORY_UNIT,
+            origin: self.location(root, index).map(origin).unwrap_or_default(),
         })
     }
 }

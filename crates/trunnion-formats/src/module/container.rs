@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
+use super::WeightChecksums;
 use crate::{Error, Result, flatbuffer, parameters, zip};
 
 const IDENTIFIER: &[u8] = b"IREE";
@@ -19,14 +20,15 @@ pub(super) struct Container<'a> {
     pub(super) external_base: usize,
     /// The names of the zip entries, by the place in the file where their data starts.
     pub(super) names: HashMap<usize, String>,
+    pub(super) weight_checksums: Option<WeightChecksums>,
 }
 
 impl<'a> Container<'a> {
     pub(super) fn open(file: &'a Bytes) -> Result<Self> {
         let entries = if zip::is_archive(file) { zip::entries(file)? } else { Vec::new() };
-        let names: HashMap<_, _> = (entries.into_iter())
+        let names: HashMap<_, _> = (entries.iter())
             .filter(|entry| !entry.stored.is_empty())
-            .map(|entry| (entry.stored.as_ptr().addr() - file.as_ptr().addr(), entry.name))
+            .map(|entry| (entry.stored.as_ptr().addr() - file.as_ptr().addr(), entry.name.clone()))
             .collect();
         let prefix = names.keys().copied().min().unwrap_or(0);
         let (size, rest) = file
@@ -40,6 +42,9 @@ impl<'a> Container<'a> {
             flatbuffer: rest.get(..size).ok_or_else(|| cut_short(file, end))?,
             external_base: end.next_multiple_of(EXTERNAL_DATA_ALIGNMENT),
             names,
+            weight_checksums: (zip::is_archive(file))
+                .then(|| WeightChecksums::after_checking_code(entries))
+                .transpose()?,
         })
     }
 }
@@ -62,6 +67,10 @@ fn not_a_module(file: &[u8]) -> Error {
             ("a file of weights", "give it as the parameters of a module".into())
         }
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => ("a numpy array", "give it as an input".into()),
+        [0x7F, b'E', b'L', b'F', ..] => (
+            "a native library or program",
+            "IREE's native modules, which are libraries, cannot be loaded".into(),
+        ),
         [b'M', b'L', 0xEF, b'R', ..] => ("MLIR bytecode", compile),
         // A ModelProto opens with its IR version, and then one of its strings or its graph.
         [0x08, 1..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..] => (

@@ -134,6 +134,7 @@ impl<'a> Reader<'a> {
             global_bytes: count(0)? as usize,
             global_refs: count(1)? as usize,
             source_map: SourceMap(self.file.slice_ref(self.container.flatbuffer)),
+            weight_checksums: self.container.weight_checksums.clone(),
         })
     }
 

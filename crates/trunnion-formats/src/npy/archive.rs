@@ -23,7 +23,7 @@ pub(super) fn unpack(member: &Entry) -> Result<Bytes> {
             )));
         }
     };
-    if contents.len() as u64 != member.len || rawzip::crc32(&contents) != member.crc {
+    if contents.len() as u64 != member.len || crc32fast::hash(&contents) != member.crc {
         return Err(damaged("the length or the checksum is wrong"));
     }
     Ok(contents)

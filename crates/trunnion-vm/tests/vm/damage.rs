@@ -39,13 +39,14 @@ fn no_part_of_a_module_is_a_module() {
 
 #[test]
 fn a_model_with_any_word_changed() {
-    let tables = 0..find(DIGITS, b"_const.bin");
-    let directory = find(DIGITS, b"PK\x01\x02")..DIGITS.len() - 4;
+    // With no checksums, the changes reach the verifier.
+    let tables = (0..find(unzipped(), b"_const.bin")).step_by(2).map(|at| (unzipped(), at));
+    let directory = (find(DIGITS, b"PK\x01\x02")..DIGITS.len() - 4).map(|at| (DIGITS, at));
     let mut outcomes = [0, 0];
-    for at in tables.step_by(2).chain(directory) {
-        let old = u32::from_le_bytes(DIGITS[at..][..4].try_into().unwrap());
+    for (whole, at) in tables.chain(directory) {
+        let old = u32::from_le_bytes(whole[at..][..4].try_into().unwrap());
         let changes = [0, u32::MAX, old ^ 1, old.wrapping_add(4), old ^ 0x80, 0x7FFF_FFFF, 1 << 24];
-        let mut file = DIGITS.to_vec();
+        let mut file = whole.to_vec();
         file[at..][..4].copy_from_slice(&changes[at % changes.len()].to_le_bytes());
         outcomes[usize::from(loads(file.into()))] += 1;
     }

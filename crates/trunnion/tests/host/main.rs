@@ -1,6 +1,8 @@
 //! What needs the compiler's other tools, and no device but the CPU.
 
+mod checksums;
 mod execution;
+mod faults;
 mod selection;
 mod sources;
 

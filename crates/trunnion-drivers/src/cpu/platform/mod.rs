@@ -4,7 +4,9 @@
 compile_error!("the `cpu` feature needs Linux on x86-64");
 
 mod linux;
+mod signals;
 mod x86_64;
 
 pub(super) use linux::{Pages, find_in_c_library, memory_len};
+pub(super) use signals::{Fault, catch_faults, exit_saying};
 pub(super) use x86_64::{FORMATS, FlushDenormals, has_feature, processor_data, processor_name};

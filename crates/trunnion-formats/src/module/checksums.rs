@@ -1,0 +1,43 @@
+//! The CRC-32 that a zipped module has for each of its parts.
+
+use crate::zip::Entry;
+use crate::{Error, Result};
+
+/// The checksums of a module's weights, which loading leaves unread.
+#[derive(Clone)]
+pub struct WeightChecksums(Vec<Entry>);
+
+impl WeightChecksums {
+    /// Checks each of the entries but those of weights, which it keeps.
+    pub(super) fn after_checking_code(entries: Vec<Entry>) -> Result<Self> {
+        // The compiler names an entry by its kind: executables end in `.so` or `.fb`.
+        let (weights, code): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|entry| entry.name.ends_with(".bin"));
+        for entry in &code {
+            check(entry, if entry.name == "module.fb" { "bytecode" } else { "executable" })?;
+        }
+        Ok(Self(weights))
+    }
+
+    /// Reads all the weights, and refuses any that are not as the compiler wrote them.
+    pub fn verify(&self) -> Result<()> {
+        self.0.iter().try_for_each(|entry| check(entry, "weights"))
+    }
+}
+
+impl std::fmt::Debug for WeightChecksums {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|entry| (&entry.name, entry.crc))).finish()
+    }
+}
+
+fn check(entry: &Entry, what: &str) -> Result<()> {
+    match crc32fast::hash(&entry.stored) {
+        found if found == entry.crc => Ok(()),
+        found => Err(Error::new(format!(
+            "the module is damaged: the checksum of its {what} {:?} is {found:08x}, and should be \
+             {:08x}; copy or compile it again",
+            entry.name, entry.crc
+        ))),
+    }
+}

@@ -1,0 +1,126 @@
+//! Signal handlers, each trial in a process of its own.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Output};
+use std::time::Duration;
+use std::{env, mem, ptr, thread};
+
+use trunnion::{CpuKernel, Device, Model, Tensor, Workgroup, args, exit_on_kernel_fault};
+use trunnion_testkit::Target;
+
+use crate::{DOUBLE, module};
+
+/// Starts this program again for the calling test, and there runs `body`, which may end it.
+fn in_a_child(body: impl FnOnce()) -> (Output, String) {
+    const IS_CHILD: &str = "TRUNNION_TEST_CHILD";
+    if env::var_os(IS_CHILD).is_some() {
+        let no_core_file = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the limit is valid.
+        unsafe { libc::setrlimit(libc::RLIMIT_CORE, &no_core_file) };
+        body();
+        std::process::exit(0);
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    child.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+    let output = child.env(IS_CHILD, "1").env("TRUNNION_CPU_THREADS", "4").output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    (output, stderr)
+}
+
+fn fault() {
+    // SAFETY: a volatile read may be of any address. Nothing is mapped at this one.
+    unsafe { ptr::without_provenance::<u8>(8).read_volatile() };
+}
+
+fn run_a_model() {
+    let model = Model::builder(module(DOUBLE, Target::Cpu, &[])).build().unwrap();
+    let input = Tensor::from_slice(model.device(), &[4], &[1f32; 4]).unwrap();
+    model.only_function().unwrap().call(&[input]).unwrap();
+}
+
+fn handlers() -> Vec<usize> {
+    let handler = |signal| {
+        // SAFETY: zeros are a valid action, and with no new one the call only reads.
+        unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            action.sa_sigaction
+        }
+    };
+    (1..32).map(handler).collect()
+}
+
+#[test]
+fn no_handler_is_installed_unasked() {
+    let (output, stderr) = in_a_child(|| {
+        let before = handlers();
+        run_a_model();
+        assert_eq!(handlers(), before);
+        exit_on_kernel_fault().unwrap();
+        assert_eq!(handlers().iter().zip(&before).filter(|(a, b)| a != b).count(), 4);
+    });
+    assert!(output.status.success(), "{stderr}");
+}
+
+#[test]
+fn a_fault_on_a_pool_thread_is_named_once() {
+    fn stray(_: &Workgroup, _: u32) {
+        match thread::current().name().is_some_and(|name| name.starts_with("trunnion-")) {
+            true => fault(),
+            // This leaves the other workgroups to the pool.
+            false => thread::sleep(Duration::from_millis(100)),
+        }
+    }
+    let (output, stderr) = in_a_child(|| {
+        exit_on_kernel_fault().unwrap();
+        let device = Device::open("local-task").unwrap();
+        // SAFETY: the kernel harms nothing but this process.
+        let code = unsafe { device.load([CpuKernel::new("stray\x1b", stray)]) }.unwrap();
+        let kernel = code.kernel_at(0).unwrap().with_workgroup_size([1; 3]).unwrap();
+        let mut recorder = device.record();
+        // SAFETY: it is given no memory.
+        unsafe { recorder.launch(&kernel, [64, 1, 1], args![0u32]) }.unwrap();
+        let (commands, unused) = (recorder.finish().unwrap(), device.upload(&[0]).unwrap());
+        for _ in 0..10 {
+            device.submit(&commands, &[&unused]).unwrap().wait().unwrap();
+        }
+    });
+    assert_eq!((output.status.code(), stderr.lines().count()), (Some(1), 1), "{stderr}");
+    assert!(stderr.starts_with(r#"error: dispatch "stray\u{1b}" faulted on the CPU"#), "{stderr}");
+}
+
+#[test]
+fn a_fault_elsewhere_is_not_blamed_on_a_kernel() {
+    let (output, stderr) = in_a_child(|| {
+        exit_on_kernel_fault().unwrap();
+        run_a_model();
+        fault();
+    });
+    assert_eq!((output.status.signal(), &*stderr), (Some(libc::SIGSEGV), ""));
+}
+
+#[test]
+fn a_signal_with_no_earlier_handler_still_ends_the_process() {
+    let (output, _) = in_a_child(|| {
+        exit_on_kernel_fault().unwrap();
+        // SAFETY: it only ends this process.
+        unsafe { libc::raise(libc::SIGFPE) };
+    });
+    assert_eq!(output.status.signal(), Some(libc::SIGFPE));
+}
+
+#[test]
+fn an_earlier_handler_gets_the_faults_that_are_no_kernels() {
+    extern "C" fn earlier(_: libc::c_int) {
+        // SAFETY: it is safe in a signal handler.
+        unsafe { libc::_exit(42) }
+    }
+    let (output, _) = in_a_child(|| {
+        // SAFETY: the handler has the right type.
+        unsafe { libc::signal(libc::SIGSEGV, earlier as extern "C" fn(_) as usize) };
+        exit_on_kernel_fault().unwrap();
+        exit_on_kernel_fault().unwrap();
+        fault();
+    });
+    assert_eq!(output.status.code(), Some(42));
+}
