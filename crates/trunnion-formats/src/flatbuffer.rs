@@ -111,6 +111,20 @@ impl<'a> Table<'a> {
         Ok((0..offsets.len() / 4).map(move |i| Self::at(bytes, follow(bytes, first + 4 * i)?)))
     }
 
+    /// One of a vector of tables.
+    pub(crate) fn table_in(&self, field: usize, index: usize) -> Result<Self> {
+        let (first, offsets) = self.vector(field, 4)?;
+        if index >= offsets.len() / 4 {
+            return Err(damaged(first));
+        }
+        Self::at(self.bytes, follow(self.bytes, first + 4 * index)?)
+    }
+
+    /// The bytes of each of a vector of inline structs.
+    pub(crate) fn structs<const LEN: usize>(&self, field: usize) -> Result<&'a [[u8; LEN]]> {
+        Ok(self.vector(field, LEN)?.1.as_chunks().0)
+    }
+
     /// Reads each of a vector of tables, and says which `what` an error is in.
     pub(crate) fn read_each<T>(
         &self,

@@ -7,7 +7,7 @@ mod source_map;
 
 use bytes::Bytes;
 pub use checksums::WeightChecksums;
-pub use source_map::SourceMap;
+pub use source_map::{SourceMap, SourcePlace};
 
 use crate::Result;
 

@@ -4,7 +4,7 @@
 
 use std::any::Any;
 
-pub use crate::code::{DescribeKernel, RunKernel, source_file, workgroup};
+pub use crate::code::{DescribeKernel, RunKernel, locate_kernel, source_file, workgroup};
 pub use crate::command::for_module;
 pub use crate::info::DescribeDevice;
 use crate::{Error, ErrorKind};

@@ -27,6 +27,8 @@ pub struct ImportCall {
     pub arguments: Vec<Option<Value>>,
     /// The places among the caller's results that always hold the one object that this call gives.
     pub returned_at: Vec<usize>,
+    /// The ordinal of the caller, and the index of the op in it.
+    op: (usize, usize),
 }
 
 impl Module {
@@ -105,13 +107,21 @@ impl Module {
         let Program { declarations, functions } = self.program();
         let calls_in = |(ordinal, function)| {
             let calls = bytecode::constant_arguments(declarations, function, import).into_iter();
-            calls.map(move |(arguments, returned_at)| ImportCall {
+            calls.map(move |(index, arguments, returned_at)| ImportCall {
                 caller: declarations.function_name(ordinal),
                 arguments,
                 returned_at,
+                op: (ordinal, index),
             })
         };
         functions.iter().enumerate().flat_map(calls_in).collect()
+    }
+
+    /// The places of the inlined operations that one of its calls stands for.
+    pub fn locate_inlined(&self, call: &ImportCall) -> Vec<Option<format::SourcePlace<'_>>> {
+        let (function, index) = call.op;
+        let offset = self.0.functions.get(function).and_then(|code| code.offsets.get(index));
+        offset.map_or(Vec::new(), |&at| self.file().source_map.locate_inlined(function, at))
     }
 
     /// The message of every `vm.fail`, in the order of the code.

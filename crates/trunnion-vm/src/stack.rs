@@ -59,7 +59,7 @@ impl Stack {
             let declarations = &instances[instance].module.program().declarations;
             let offset = code(instances, frame.callee).offsets.get(frame.pc.wrapping_sub(1));
             let source = offset.and_then(|&at| declarations.file.source_map.locate(ordinal, at));
-            error.within(&declarations.function_name(ordinal)).at(source)
+            error.within(&declarations.function_name(ordinal)).at(source.map(|at| at.to_string()))
         })?;
         let mut registers = stack.0.top(frame);
         let returned = function.list(returned).iter().zip(&function.results);

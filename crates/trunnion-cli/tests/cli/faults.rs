@@ -18,7 +18,7 @@ fn scene(flags: &[&str]) -> Scene {
 
 #[test]
 fn a_token_out_of_range_names_the_dispatch_and_its_line() {
-    let phrases = ["error: dispatch \"embed_dispatch_0", "\" at source.mlir:1 faulted", "token id"];
+    let phrases = ["error: dispatch \"embed_dispatch_0", "\" at source.mlir:5 faulted", "token id"];
     let plain = scene(&[]);
     for command in ["run", "bench"] {
         for device in ["local-sync", "local-task"] {
@@ -33,10 +33,17 @@ fn a_token_out_of_range_names_the_dispatch_and_its_line() {
 }
 
 #[test]
+fn a_module_with_no_source_map_has_the_line_of_the_function() {
+    scene(&["--iree-vm-bytecode-module-strip-source-map"])
+        .trunnion(&format!("run faults.vmfb {BAD_TOKEN}"))
+        .says(1, &["error: dispatch \"embed_dispatch_0", "\" at source.mlir:1 faulted"]);
+}
+
+#[test]
 fn a_division_by_zero_is_told_apart_and_saves_nothing() {
     let scene = scene(&[]);
     let before = scene.files();
     let line = "run faults.vmfb --function=divide --input=1xi32=7 --input=1xi32=0 --output=@a.npy";
-    scene.trunnion(line).says(1, &["\"divide_dispatch_0", "source.mlir:18 ", "by zero"]);
+    scene.trunnion(line).says(1, &["\"divide_dispatch_0", "source.mlir:19 ", "by zero"]);
     assert!(scene.files() == before);
 }

@@ -59,7 +59,7 @@ fn report(fault: Fault) {
 fn describe(dispatch: &Dispatch, fault: Fault, out: &mut dyn Write) -> fmt::Result {
     let kernel = dispatch.kernel();
     write!(out, "error: dispatch {:?}", kernel.name)?;
-    if let Some(place) = kernel.source.as_ref().and_then(|source| source.location.as_ref()) {
+    if let Some(place) = kernel.location() {
         write!(out, " at {}:{}", escaped(&place.file), place.line)?;
     }
     out.write_str(" faulted on the CPU: ")?;

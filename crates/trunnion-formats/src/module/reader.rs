@@ -5,6 +5,7 @@ use std::cell::Cell;
 use bytes::Bytes;
 
 use super::container::{Container, cut_short};
+use super::source_map::{self, first_mapped};
 use super::{
     Attributes, Dependency, Export, Function, Import, Module, RECOMPILE, Rodata, SourceMap,
 };
@@ -108,6 +109,8 @@ impl<'a> Reader<'a> {
         let state = self.root.table(root::STATE)?;
         let count = |field| state.map_or(Ok(0), |state| state.scalar::<u32>(field));
         let mut functions = self.functions()?;
+        let flatbuffer = self.file.slice_ref(self.container.flatbuffer);
+        let source_map = SourceMap { flatbuffer, function_count: functions.len() };
         Ok(Module {
             name: self.string(self.root, root::NAME)?,
             version: self.root.scalar(root::VERSION)?,
@@ -133,7 +136,7 @@ impl<'a> Reader<'a> {
             rodata: self.each(self.root, root::RODATA, |table| self.rodata(table))?,
             global_bytes: count(0)? as usize,
             global_refs: count(1)? as usize,
-            source_map: SourceMap(self.file.slice_ref(self.container.flatbuffer)),
+            source_map,
             weight_checksums: self.container.weight_checksums.clone(),
         })
     }
@@ -152,11 +155,14 @@ impl<'a> Reader<'a> {
         let damaged = || Error::new("the module is damaged: a function has no bytecode");
         let all_bytecode = self.root.bytes(root::BYTECODE)?;
         let mut descriptors = self.root.scalars::<[u32; 5]>(root::DESCRIPTORS)?;
-        let mut source_names = match self.root.table(root::DEBUG_DATABASE)? {
-            Some(database) => self.each(database, 2, |source| self.string(source, 0))?,
+        let source_names = match self.root.table(root::DEBUG_DATABASE)? {
+            Some(database) => {
+                self.each(database, source_map::FUNCTIONS, |source| self.string(source, 0))?
+            }
             None => Vec::new(),
-        }
-        .into_iter();
+        };
+        let unnamed = first_mapped(source_names.len(), descriptors.len());
+        let mut source_names = std::iter::repeat_n(String::new(), unnamed).chain(source_names);
         self.each(self.root, root::SIGNATURES, |signature| {
             let [offset, len, _features, _blocks, registers] =
                 descriptors.next().ok_or_else(damaged)?;

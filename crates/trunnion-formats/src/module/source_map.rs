@@ -13,41 +13,105 @@ const FILE_LINE_COLUMN: u8 = 2;
 const FUSED: u8 = 3;
 const NAMED: u8 = 4;
 
+// The fields' indices in the schema.
+const KINDS: usize = 0;
+const LOCATIONS: usize = 1;
+pub(super) const FUNCTIONS: usize = 2;
+
 /// Locations refer to each other, and in a damaged file may do so in a circle.
 const MAX_LOCATIONS_VISITED: usize = 64;
 
-/// A module's debug information. It is read only when asked, which is after a failure.
+/// A module's debug information. It is read only when asked.
 #[derive(Clone)]
-pub struct SourceMap(pub(super) Bytes);
+pub struct SourceMap {
+    pub(super) flatbuffer: Bytes,
+    pub(super) function_count: usize,
+}
+
+/// A place in a module's source, which prints as `file:line:column`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourcePlace<'a> {
+    /// The file's path.
+    pub file: &'a str,
+    /// The line, from 1.
+    pub line: u32,
+    /// The column, from 1.
+    pub column: u32,
+}
+
+impl fmt::Display for SourcePlace<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file.escape_debug(), self.line, self.column)
+    }
+}
+
+/// The first function that has a map, of `function_count`. The compiler may write each function's
+/// map over the one before, which leaves only that of the last.
+pub(super) fn first_mapped(map_count: usize, function_count: usize) -> usize {
+    if map_count == 1 { function_count.saturating_sub(1) } else { 0 }
+}
 
 impl SourceMap {
-    /// `file:line:column` for the instruction at a byte of a function, unless the module was
-    /// stripped, or does not say.
-    pub fn locate(&self, function: usize, offset: u32) -> Option<String> {
-        let database = Table::root(&self.0).ok()?.table(root::DEBUG_DATABASE).ok()??;
-        let function = database.tables(2).ok()?.nth(function)?.ok()?;
-        let entries = function.scalars::<[u32; 2]>(1).ok()?;
-        let [_, first] = entries.take_while(|&[start, _]| start <= offset).last()?;
-        let mut pending = vec![first];
+    /// The place of the instruction at a byte of a function, unless the module was stripped, or does
+    /// not say.
+    pub fn locate(&self, function: usize, offset: u32) -> Option<SourcePlace<'_>> {
+        let (database, location) = self.find(function, offset)?;
+        database.innermost(location)
+    }
+
+    /// The same for an instruction that stands for several operations: the place of each, in order.
+    /// It has one only where the operation was inlined from a function.
+    pub fn locate_inlined(&self, function: usize, offset: u32) -> Vec<Option<SourcePlace<'_>>> {
+        let Some((database, location)) = self.find(function, offset) else { return Vec::new() };
+        let place = |location| match database.get(location)? {
+            (CALL_SITE, _) => database.innermost(location),
+            _ => None,
+        };
+        match database.get(location) {
+            Some((FUSED, parts)) => parts.scalars(1).into_iter().flatten().map(place).collect(),
+            _ => vec![place(location)],
+        }
+    }
+
+    fn find(&self, function: usize, offset: u32) -> Option<(Database<'_>, u32)> {
+        let database = Table::root(&self.flatbuffer).ok()?.table(root::DEBUG_DATABASE).ok()??;
+        let first = first_mapped(database.tables(FUNCTIONS).ok()?.len(), self.function_count);
+        let map = database.table_in(FUNCTIONS, function.checked_sub(first)?).ok()?;
+        let entries = map.structs::<8>(1).ok()?;
+        let words = bytemuck::cast::<[u8; 8], [u32; 2]>;
+        let reached = entries.partition_point(|&entry| words(entry)[0] <= offset);
+        Some((Database(database), words(*entries[..reached].last()?)[1]))
+    }
+}
+
+struct Database<'a>(Table<'a>);
+
+impl<'a> Database<'a> {
+    /// A location's kind and fields. One that is unknown has neither.
+    fn get(&self, location: u32) -> Option<(u8, Table<'a>)> {
+        let kind = *self.0.bytes(KINDS).ok()?.get(location as usize)?;
+        Some((kind, self.0.table_in(LOCATIONS, location as usize).ok()?))
+    }
+
+    fn innermost(&self, location: u32) -> Option<SourcePlace<'a>> {
+        let mut pending = vec![location];
         for _ in 0..MAX_LOCATIONS_VISITED {
-            let index = pending.pop()? as usize;
-            let kind = database.bytes(0).ok()?.get(index).copied();
-            let Some(Ok(location)) = database.tables(1).ok()?.nth(index) else { continue };
-            match kind? {
-                FILE_LINE_COLUMN => {
-                    let file = location.string(0).ok()?.escape_debug();
-                    let [line, column] = [1, 2].map(|field| location.scalar::<u32>(field).ok());
-                    return Some(format!("{file}:{}:{}", line?, column?));
+            let Some((kind, location)) = self.get(pending.pop()?) else { continue };
+            let number = |field| location.scalar::<u32>(field).ok();
+            match kind {
+                // What the compiler adds of its own is on line 0.
+                FILE_LINE_COLUMN if number(1)? != 0 => {
+                    let file = location.string(0).ok()?;
+                    return Some(SourcePlace { file, line: number(1)?, column: number(2)? });
                 }
-                CALL_SITE => {
-                    pending.extend([location.scalar::<u32>(1).ok()?, location.scalar(0).ok()?])
-                }
+                CALL_SITE => pending.extend([number(1)?, number(0)?]),
                 FUSED => {
                     let start = pending.len();
                     pending.extend(location.scalars::<u32>(1).ok()?.take(MAX_LOCATIONS_VISITED));
                     pending[start..].reverse();
                 }
-                NAMED => pending.push(location.scalar(1).ok()?),
+                NAMED => pending.push(number(1)?),
                 _ => {}
             }
         }

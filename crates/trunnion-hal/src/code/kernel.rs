@@ -1,11 +1,12 @@
 //! A kernel, and the workgroups that it is launched with.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use trunnion_formats::debug_info::Origin;
 
 use super::interface::{Interface, Parameter, ParameterKind, Shape};
-use crate::{Executable, KernelSource, Result, ensure, error};
+use crate::{Executable, KernelSource, Result, SourceLocation, ensure, error};
 
 /// How a kernel is called.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +26,21 @@ pub struct KernelInfo {
     pub(crate) can_be_dispatched: bool,
     /// Whether its image declares buffers apart from values, so that each kind has its own order.
     pub(crate) has_two_orders: bool,
+    /// Known only to a module that uses the kernel.
+    operation: OnceLock<SourceLocation>,
+}
+
+impl KernelInfo {
+    /// The line of the model's source that it came from. That is its operation's line, or
+    /// where the compiler left no trace of that, the line of the function around it.
+    pub fn location(&self) -> Option<&SourceLocation> {
+        self.operation.get().or_else(|| self.source.as_ref()?.location.as_ref())
+    }
+}
+
+/// Records the line of the operation that a kernel came from, unless one is known.
+pub fn locate_kernel(kernel: &KernelInfo, file: &str, line: u32) {
+    kernel.operation.get_or_init(|| SourceLocation { file: file.into(), line });
 }
 
 /// How a driver makes a [`KernelInfo`].
@@ -59,6 +75,7 @@ impl DescribeKernel for KernelInfo {
             interface: None,
             can_be_dispatched: true,
             has_two_orders: false,
+            operation: OnceLock::new(),
         }
     }
 
@@ -82,6 +99,7 @@ impl DescribeKernel for KernelInfo {
             interface: Some(interface.into()),
             can_be_dispatched: false,
             has_two_orders: false,
+            operation: OnceLock::new(),
         }
     }
 

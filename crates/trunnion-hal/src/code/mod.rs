@@ -11,5 +11,5 @@ pub use cpu::{CpuArgument, CpuFunction, CpuKernel, RunKernel, Workgroup, workgro
 pub use executable::Executable;
 pub(crate) use executable::{Code, ExecutableCache};
 pub use image::Image;
-pub use kernel::{DescribeKernel, Kernel, KernelInfo};
+pub use kernel::{DescribeKernel, Kernel, KernelInfo, locate_kernel};
 pub use source::{KernelSource, SourceFile, SourceLocation, source_file};

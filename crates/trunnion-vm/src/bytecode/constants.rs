@@ -139,13 +139,13 @@ fn propagate(module: &Declarations, function: &Function) -> Option<BTreeMap<usiz
     Some(at_start)
 }
 
-/// For each call of `import` in `function`, those of its arguments that are constant, and the
-/// places among the function's results that always hold its object.
+/// For each call of `import` in `function`: the index of its op, those of its arguments that are
+/// constant, and the places among the function's results that always hold its object.
 pub(crate) fn constant_arguments(
     module: &Declarations,
     function: &Function,
     import: usize,
-) -> Vec<(Vec<Option<Value>>, Vec<usize>)> {
+) -> Vec<(usize, Vec<Option<Value>>, Vec<usize>)> {
     let wanted = |op: &Op| op.call_site().filter(|site| as_import(site.callee) == Some(import));
     if !function.ops.iter().any(|op| wanted(op).is_some()) {
         return Vec::new();
@@ -154,8 +154,10 @@ pub(crate) fn constant_arguments(
     let (mut calls, mut returned, mut start) = (Vec::new(), None::<Vec<_>>, 0);
     for block in function.ops.split_inclusive(|op| op.successors().is_some()) {
         let mut known = at_start.remove(&start).unwrap_or_default();
-        for op in block {
-            calls.extend(wanted(op).map(|site| (site, known.arguments(site, module, function))));
+        for (index, op) in (start..).zip(block) {
+            calls.extend(
+                wanted(op).map(|site| (index, site, known.arguments(site, module, function))),
+            );
             known.apply(*op, module, function);
             if let Op::Return { results, .. } = *op {
                 let object = |&register| known.get(register).filter(|_| register & REF_BIT != 0);
@@ -174,7 +176,8 @@ pub(crate) fn constant_arguments(
     for (place, object) in returned.into_iter().flatten().enumerate() {
         places.entry(object).or_default().push(place);
     }
-    let with_places =
-        |(site, arguments)| (arguments, places.remove(&Some(made_by(site))).unwrap_or_default());
+    let with_places = |(index, site, arguments)| {
+        (index, arguments, places.remove(&Some(made_by(site))).unwrap_or_default())
+    };
     calls.into_iter().map(with_places).collect()
 }

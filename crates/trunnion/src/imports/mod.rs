@@ -8,6 +8,7 @@ mod commands;
 mod devices;
 mod fences;
 mod inline;
+mod lines;
 mod queue;
 mod transfer;
 mod views;
@@ -22,6 +23,7 @@ pub(crate) use buffers::HalBuffer;
 use devices::HalDevice;
 pub(crate) use devices::{answers_to, compiled_as};
 pub(crate) use fences::Fence;
+pub(crate) use lines::KernelLines;
 use trunnion_vm::{self as vm, FunctionTable};
 pub(crate) use views::View;
 
@@ -42,6 +44,7 @@ pub(crate) struct Host {
     /// At least one.
     devices: Vec<Arc<HalDevice>>,
     scopes: Scopes,
+    lines: KernelLines,
     progress: Mutex<Option<Progress>>,
     pub(crate) checks_made: Arc<AtomicU64>,
 }
@@ -57,10 +60,11 @@ impl Host {
     pub(crate) fn new(
         devices: impl Iterator<Item = (Device, Option<u32>)>,
         scopes: Scopes,
+        lines: KernelLines,
     ) -> Self {
         let devices =
             devices.map(|(device, size)| Arc::new(HalDevice::new(device, size))).collect();
-        Self { devices, scopes, progress: Mutex::default(), checks_made: Arc::default() }
+        Self { devices, scopes, lines, progress: Mutex::default(), checks_made: Arc::default() }
     }
 
     fn first_device(&self) -> &HalDevice {

@@ -72,6 +72,26 @@ fn the_vmvx_interpreter_is_refused_by_name() {
 }
 
 #[test]
+fn an_error_never_names_a_place_in_another_function() {
+    let function = |name| {
+        format!(
+            "func.func @{name}(%a: i32, %b: i32) -> i32 {{
+              %quotient = arith.divsi %a, %b : i32
+              return %quotient : i32
+            }}\n"
+        )
+    };
+    let source = function("first") + &function("second");
+    let model = Model::builder(module(&source, Target::Cpu, &[])).build().unwrap();
+    let error = |name| {
+        model.function(name).unwrap().call_values(&[1.into(), 0.into()]).unwrap_err().to_string()
+    };
+    // The compiler keeps only the last function's map.
+    assert!(error("first").ends_with("`module.first`)"), "{}", error("first"));
+    assert!(error("second").contains("`module.second` at source.mlir:6:"), "{}", error("second"));
+}
+
+#[test]
 fn an_error_names_its_place_in_the_source() {
     let source = "func.func @divide(%a: i32, %b: i32) -> i32 {
   %sum = arith.addi %a, %a : i32
