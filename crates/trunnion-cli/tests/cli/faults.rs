@@ -27,6 +27,7 @@ fn a_token_out_of_range_names_the_dispatch_and_its_line() {
             assert_eq!(outcome.says(1, &phrases).stderr.lines().count(), 1);
         }
     }
+    let phrases = [phrases[0], "\" at source.mlir:"];
     for flag in ["--iree-execution-model=inline-dynamic", "--iree-llvmcpu-link-embedded=false"] {
         scene(&[flag]).trunnion(&format!("run faults.vmfb {BAD_TOKEN}")).says(1, &phrases);
     }
