@@ -3,32 +3,15 @@
 import hashlib
 import re
 import sys
-import tempfile
 from pathlib import Path
 
 from workloads.workload import narrows_i64
 
 from . import command, onnx_cases, tensors
-from .onnx_cases import Case
-from .tally import NotCompiled, Tally, execute
+from .tally import NotCompiled, Tally
 
 _LINES = Path(__file__).with_name("onnx_sample.txt").read_text().splitlines()
 SAMPLE = [name for line in _LINES for name in line.partition("#")[0].split()]
-
-
-def fault(program: list[str | Path], case: Case) -> str:
-    """What is wrong with the results, if anything. numpy is the judge of both runtimes."""
-    inputs, outputs = case.inputs, case.outputs
-    with tempfile.TemporaryDirectory() as scratch:
-        values = [tensors.write(x, Path(scratch, f"in{i}.bin")) for i, x in enumerate(inputs)]
-        files = [Path(scratch, f"out{i}{tensors.suffix(y)}") for i, y in enumerate(outputs)]
-        flags = [*(f"--input={value}" for value in values), *(f"--output=@{f}" for f in files)]
-        if refusal := execute([*program, *flags]).fault:
-            return refusal
-        for index, (file, expected) in enumerate(zip(files, outputs, strict=True)):
-            if difference := tensors.difference(file, expected, case.rtol, case.atol):
-                return f"result {index}: {difference}"
-    return ""
 
 
 def main() -> int:
@@ -51,7 +34,9 @@ def main() -> int:
             tally.not_compiled(name, reason)
             continue
         flags = [f"--module={module}", f"--device={args.device}"]
-        tally.ran(name, {key: fault([*run, *flags], case) for key, run in programs.items()})
+        call = case.inputs, case.outputs, case.rtol, case.atol
+        faults = {key: tensors.fault([*run, *flags], *call) for key, run in programs.items()}
+        tally.ran(name, faults)
     return tally.conclude(f"ONNX operator cases on {args.device}", all_must_pass=args.sample)
 
 

@@ -1,10 +1,13 @@
 """Gives arrays to a runtime's command line, and holds its results against expected ones."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from workloads.workload import Array
+
+from .tally import execute
 
 # Each type that numpy lacks: the runtimes' name for it, and its width in bits.
 _EXTRA_TYPES = {
@@ -84,3 +87,19 @@ def difference(file: Path, expected: Array, rtol: float, atol: float) -> str:
         return ""
     index = np.argmin(matches)
     return f"element {index} is {actual.flat[index]}, not {expected.flat[index]}"
+
+
+def fault(
+    program: list[str | Path], inputs: list[Array], outputs: list[Array], rtol: float, atol: float
+) -> str:
+    """What is wrong with the results, if anything. numpy is the judge of both runtimes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        values = [write(x, Path(scratch, f"in{i}.bin")) for i, x in enumerate(inputs)]
+        files = [Path(scratch, f"out{i}{suffix(y)}") for i, y in enumerate(outputs)]
+        flags = [*(f"--input={value}" for value in values), *(f"--output=@{f}" for f in files)]
+        if refusal := execute([*program, *flags]).fault:
+            return refusal
+        for index, (file, expected) in enumerate(zip(files, outputs, strict=True)):
+            if wrong := difference(file, expected, rtol, atol):
+                return f"result {index}: {wrong}"
+    return ""

@@ -5,6 +5,7 @@ mod bindings;
 mod device_library;
 mod env;
 mod images;
+mod releases;
 mod suites;
 mod test;
 
@@ -31,6 +32,7 @@ usage: cargo xtask TASK
              time the example's solver beside cudarc, on an NVIDIA GPU
   images     build the kernels of the example and of the conformance suite
   env        set up a software GPU, and print the `export` lines that make it present
+  releases   run the models' tests with each older release of the compiler, or with one given
   bench      time the workloads beside IREE's own runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
   workloads  build the workloads, and print where their flagfiles are
@@ -38,6 +40,7 @@ usage: cargo xtask TASK
   onnx       run ONNX's operator cases, on trunnion and on IREE's own runtime
   e2e        the same for IREE's end-to-end tests, from TRUNNION_IREE_CHECKOUT
   vm-suite   the same for its tests of the VM
+  models     the same for three models from Hugging Face, against PyTorch's results
 
 Those from bench on take --help.
 ";
@@ -68,6 +71,9 @@ fn main() -> ExitCode {
         ["onnx", ref rest @ ..] => suites::start("onnx_operators", rest),
         ["e2e", ref rest @ ..] => suites::start("end_to_end", rest),
         ["vm-suite", ref rest @ ..] => suites::start("virtual_machine", rest),
+        ["models", ref rest @ ..] => suites::real_models(rest),
+        ["releases"] => releases::test_all(),
+        ["releases", release] => releases::test(release),
         ["digits", ref rest @ ..] => script("digits", rest),
         ["help" | "--help" | "-h"] => {
             print!("{USAGE}");

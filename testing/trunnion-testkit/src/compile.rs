@@ -100,7 +100,7 @@ fn collection() -> Option<PathBuf> {
 }
 
 fn translate(program: &str, source: &str, flags: &[&str], output: &str) -> Result<PathBuf, String> {
-    let key = cache::key([tools::compiler_pin(), program, source].iter().chain(flags).copied());
+    let key = cache::key([&*tools::compiler_pin(), program, source].iter().chain(flags).copied());
     let recipe = format!("{program} {}", flags.join(" "));
     cached(format!("{key}.vmfb"), &recipe, |draft| run(program, source, flags, output, draft))
 }

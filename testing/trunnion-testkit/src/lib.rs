@@ -8,6 +8,8 @@
 //! The tools are installed on first use, and they and all that they build are cached in
 //! `$XDG_CACHE_HOME/trunnion` or `~/.cache/trunnion`. It is safe to delete that folder.
 //!
+//! With `TRUNNION_COMPILER_RELEASE=3.11.0`, [`compile`] installs and uses that release.
+//!
 //! # Tests that travel
 //!
 //! A test binary can be carried to a GPU machine that has no compiler, so it must not read the

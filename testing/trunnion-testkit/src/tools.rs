@@ -14,9 +14,32 @@ const REQUIREMENTS: &str = include_str!("../../../scripts/requirements.txt");
 const NATIVE_FOLDERS: [&str; 2] = ["iree/_runtime_libs", "iree/compiler/_mlir_libs"];
 
 /// The line that pins the compiler.
-pub fn compiler_pin() -> &'static str {
-    let pin = REQUIREMENTS.lines().find(|line| line.starts_with("iree-base-compiler=="));
-    pin.expect("requirements.txt pins the compiler")
+pub fn compiler_pin() -> String {
+    const START: &str = "iree-base-compiler==";
+    let usual = REQUIREMENTS.lines().find_map(|line| line.strip_prefix(START));
+    let usual = usual.expect("requirements.txt pins the compiler");
+    format!("{START}{}", other_release().as_deref().unwrap_or(usual))
+}
+
+/// The release of the compiler that was asked for in place of the pinned one.
+fn other_release() -> Option<String> {
+    std::env::var("TRUNNION_COMPILER_RELEASE").ok().filter(|release| !release.is_empty())
+}
+
+/// Installs only the compiler, of the release that was asked for.
+fn other_compiler(venv: &Path) -> Result<PathBuf, String> {
+    let pin = compiler_pin();
+    let folder = crate::cached_folder("compiler", &[&pin], |folder| {
+        let _ = writeln!(std::io::stderr(), "installing {pin} in {}", folder.display());
+        try_stdout_of(pip_install(venv).args([&pin, "--no-deps", "--target"]).arg(folder)).map(drop)
+    })?;
+    Ok(folder.join(NATIVE_FOLDERS[1]).join("iree-compile"))
+}
+
+fn pip_install(venv: &Path) -> Command {
+    let mut pip = Command::new(venv.join("bin/python"));
+    pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]);
+    pip
 }
 
 /// Installs the pinned tools if they are not there yet, and returns their virtual environment.
@@ -47,9 +70,7 @@ fn create(venv: &Path) -> Result<(), String> {
     try_stdout_of(Command::new("python3").args(["-m", "venv"]).arg(venv)).map_err(help)?;
     let requirements = venv.join("requirements.txt");
     fs::write(&requirements, REQUIREMENTS).map_err(cache::at(&requirements))?;
-    let mut pip = Command::new(venv.join("bin/python"));
-    pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "-r"]).arg(requirements);
-    try_stdout_of(&mut pip).map(drop).map_err(help)
+    try_stdout_of(pip_install(venv).arg("-r").arg(requirements)).map(drop).map_err(help)
 }
 
 /// A pinned program, such as `iree-compile`, `iree-run-module` or `ruff`.
@@ -61,6 +82,9 @@ pub fn tool(name: &str) -> Command {
         return Command::new(folder.join(name));
     }
     let venv = or_panic(install());
+    if name == "iree-compile" && other_release().is_some() {
+        return Command::new(or_panic(other_compiler(venv)));
+    }
     let pythons = fs::read_dir(venv.join("lib")).into_iter().flatten().flatten();
     let found = pythons
         .flat_map(|python| NATIVE_FOLDERS.map(|sub| python.path().join("site-packages").join(sub)))

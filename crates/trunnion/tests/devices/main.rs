@@ -3,6 +3,7 @@
 //! Most programs use small whole numbers, so that their results are exact and can be written out.
 
 mod calls;
+mod crowds;
 mod fences;
 mod jacobi;
 #[cfg(feature = "level-zero")]
@@ -11,6 +12,7 @@ mod operators;
 mod placement;
 mod refusals;
 mod resources;
+mod surface;
 #[cfg(feature = "vulkan")]
 mod vulkan;
 mod weights;
@@ -34,12 +36,14 @@ fn main() -> ExitCode {
     let devices = Devices::new(Device::open);
     let cases = [
         calls::CASES,
+        crowds::CASES,
         fences::CASES,
         jacobi::CASES,
         operators::CASES,
         placement::CASES,
         refusals::CASES,
         resources::CASES,
+        surface::CASES,
         weights::CASES,
     ];
     let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body));

@@ -1,0 +1,113 @@
+//! Continues a text with distilgpt2, token by token, with the model's cache kept on the device:
+//!
+//!     python crates/trunnion/examples/generate/prepare.py gpt
+//!     cargo run --release -p trunnion --example generate -- gpt "Once upon a time"
+//!
+//! A device may be named after the text. `prepare.py` says what to install, and takes the
+//! compiler's flags for a GPU.
+
+mod vocabulary;
+
+use std::error::Error;
+use std::io::{Write, stdout};
+use std::path::Path;
+use std::process::ExitCode;
+
+use trunnion::{Device, Function, Model, Module, Parameters, Tensor};
+use vocabulary::Vocabulary;
+
+/// The most tokens in a text, as in `prepare.py`.
+const CONTEXT: usize = 128;
+/// Layers, keys and values, heads, places, and a head's width.
+const CACHE_SHAPE: [usize; 5] = [6, 2, 12, CONTEXT, 64];
+const END_OF_TEXT: i32 = 50256;
+const NEW_TOKENS: usize = 40;
+
+/// A text that the model has read so far.
+struct Reader {
+    step: Function,
+    token: Tensor,
+    position: Tensor,
+    cache: Tensor,
+    len: usize,
+}
+
+impl Reader {
+    fn new(model: &Model) -> trunnion::Result<Self> {
+        let (device, zeros) = (model.device(), vec![0f32; CACHE_SHAPE.iter().product()]);
+        Ok(Self {
+            step: model.function("main_graph")?,
+            token: Tensor::from_slice(device, &[1], &[0i32])?,
+            position: Tensor::from_slice(device, &[1], &[0i32])?,
+            cache: Tensor::from_slice(device, &CACHE_SHAPE, &zeros)?,
+            len: 0,
+        })
+    }
+
+    /// Reads one more token, and gives the one that is most likely to follow.
+    fn read(&mut self, token: i32) -> trunnion::Result<i32> {
+        self.token.buffer().write(0, &token.to_le_bytes())?;
+        self.position.buffer().write(0, &(self.len as i32).to_le_bytes())?;
+        let inputs = [&self.token, &self.position, &self.cache].map(Tensor::clone);
+        let outputs = self.step.call(&inputs)?;
+        // One call's cache is the next one's input. Only the logits come to the host.
+        self.cache = outputs[1].clone();
+        self.len += 1;
+        let logits = outputs[0].to_vec::<f32>()?;
+        let best = (0..).zip(logits).max_by(|(_, a), (_, b)| a.total_cmp(b));
+        Ok(best.map_or(END_OF_TEXT, |(token, _)| token))
+    }
+}
+
+fn generate(folder: &Path, text: &str, device: Option<&String>) -> Result<(), Box<dyn Error>> {
+    // SAFETY: `prepare.py` made these files, and nothing changes them now. Each token is from the
+    // vocabulary and each position is in the context, so the kernels stay inside their tables.
+    let (module, weights) = unsafe {
+        (Module::open(folder.join("step.vmfb"))?, Parameters::map(folder.join("weights.irpa"))?)
+    };
+    let vocabulary = Vocabulary::open(&folder.join("vocabulary.txt"))?;
+    let prompt = vocabulary.encode(text);
+    if !(1..=CONTEXT).contains(&prompt.len()) {
+        return Err(format!("the text has {} tokens; give 1 to {CONTEXT}", prompt.len()).into());
+    }
+
+    let mut builder = Model::builder(module).parameters("model", weights);
+    if let Some(name) = device {
+        builder = builder.device(&Device::open(name)?);
+    }
+    let mut reader = Reader::new(&builder.build()?)?;
+
+    let mut next = END_OF_TEXT;
+    for token in prompt {
+        next = reader.read(token)?;
+    }
+    let mut out = stdout();
+    out.write_all(text.as_bytes())?;
+    for count in 1.. {
+        if next == END_OF_TEXT {
+            break;
+        }
+        out.write_all(vocabulary.bytes(next))?;
+        out.flush()?;
+        if count == NEW_TOKENS || reader.len == CONTEXT {
+            break;
+        }
+        next = reader.read(next)?;
+    }
+    Ok(writeln!(out)?)
+}
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let ([folder, text] | [folder, text, _]) = &args[..] else {
+        eprintln!("usage: generate FOLDER TEXT [DEVICE]");
+        return ExitCode::from(2);
+    };
+    match generate(Path::new(folder), text, args.get(2)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

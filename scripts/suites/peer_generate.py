@@ -1,0 +1,32 @@
+"""What the `generate` example does, on IREE's own runtime, for a prompt that is already tokens."""
+
+import sys
+from pathlib import Path
+
+import iree.runtime as rt
+import numpy as np
+
+CACHE_SHAPE, END_OF_TEXT, NEW_TOKENS = (6, 2, 12, 128, 64), 50256, 40
+
+
+def main() -> None:
+    folder, device, ids = Path(sys.argv[1]), sys.argv[2], list(map(int, sys.argv[3:]))
+    config, weights = rt.Config(device=rt.get_device(device)), rt.ParameterIndex()
+    weights.load(str(folder / "weights.irpa"))
+    imports = rt.create_io_parameters_module(config.vm_instance, weights.create_provider("model"))
+    module = rt.VmModule.mmap(config.vm_instance, str(folder / "step.vmfb"))
+    step = rt.load_vm_modules(imports, module, config=config)[-1].main_graph
+
+    cache = np.zeros(CACHE_SHAPE, "f4")
+    for position in range(len(ids) + NEW_TOKENS - 1):
+        logits, cache = step(np.array([ids[position]], "i4"), np.array([position], "i4"), cache)
+        if position == len(ids) - 1:
+            if (best := int(logits.to_host().argmax())) == END_OF_TEXT:
+                break
+            ids.append(best)
+    tokens = (folder / "vocabulary.txt").read_text().split()
+    sys.stdout.buffer.write(bytes.fromhex("".join(tokens[id] for id in ids)) + b"\n")
+
+
+if __name__ == "__main__":
+    main()

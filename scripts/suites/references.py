@@ -1,0 +1,81 @@
+"""Asks `transformers` what each real model should give. It runs in the environment that has torch.
+
+For the model named, it fills a folder with inputs.npz and outputs.npz, and with model.onnx or, for
+the one that the example exports itself, texts.json.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch  # type: ignore[import-not-found]
+import transformers  # type: ignore[import-not-found]
+
+# As in the example.
+CONTEXT, NEW_TOKENS = 128, 40
+PROMPTS = [
+    "The best way to learn a language is",
+    "In 1969, they'd  paid \N{EURO SIGN}12.50 for the na\N{LATIN SMALL LETTER I WITH DIAERESIS}ve"
+    " caf\N{LATIN SMALL LETTER E WITH ACUTE}'s menu.\n\n  Then",
+]
+
+
+def save(folder: Path, inputs: list[Any], outputs: list[Any]) -> None:
+    for name, arrays in ("inputs", inputs), ("outputs", outputs):
+        np.savez(folder / name, *map(np.asarray, arrays))
+
+
+def export(folder: Path, model: Any, sample: Any) -> None:
+    """For a model from one tensor to one."""
+    (expected,) = model(sample).to_tuple()
+    save(folder, [sample], [expected])
+    # The newer exporter's optimiser gives one of ResNet's convolutions another's bias.
+    torch.onnx.export(model, (sample,), folder / "model.onnx", opset_version=18, dynamo=False)
+
+
+def resnet(folder: Path) -> None:
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    y, x = np.mgrid[-1:1:224j, -1:1:224j]
+    rings_and_stripes = np.stack([np.sin(20 * np.hypot(x, y)), np.sign(np.sin(9 * x)), x * y])
+    export(folder, model, torch.tensor(rings_and_stripes[None], dtype=torch.float32))
+
+
+def whisper(folder: Path) -> None:
+    name, rate = "openai/whisper-tiny", 16_000
+    model = transformers.WhisperModel.from_pretrained(name, attn_implementation="eager")
+    seconds = np.arange(10 * rate) / rate
+    chirp = np.sin(2 * np.pi * 200 * seconds**2)
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(name)
+    features = extractor(chirp, sampling_rate=rate, return_tensors="pt").input_features
+    export(folder, model.encoder, features)
+
+
+def distilgpt2(folder: Path) -> None:
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    texts = []
+    for prompt in PROMPTS:
+        given = tokenizer(prompt, return_tensors="pt")
+        (ids,) = model.generate(**given, max_new_tokens=NEW_TOKENS, do_sample=False)
+        text = tokenizer.decode(ids, skip_special_tokens=True)
+        texts.append({"prompt": prompt, "ids": given.input_ids[0].tolist(), "text": text})
+    (folder / "texts.json").write_text(json.dumps(texts))
+
+    # One step, from the cache of all but the last token.
+    whole = model(ids[None], use_cache=True)
+    pairs = [torch.cat([layer.keys, layer.values]) for layer in whole.past_key_values.layers]
+    after = torch.nn.functional.pad(torch.stack(pairs), (0, 0, 0, CONTEXT - len(ids)))
+    before, last = after.clone(), len(ids) - 1
+    before[..., last, :] = 0
+    save(folder, [ids[last:].int(), np.array([last], "i4"), before], [whole.logits[0, last], after])
+
+
+if __name__ == "__main__":
+    transformers.logging.disable_progress_bar()
+    with torch.no_grad():
+        {"resnet-50": resnet, "whisper-tiny": whisper, "distilgpt2": distilgpt2}[sys.argv[1]](
+            Path(sys.argv[2])
+        )
