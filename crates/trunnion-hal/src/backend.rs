@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+pub use crate::code::LoadOptions;
 pub use crate::code::interface::{Interface, Parameter, ParameterKind, Shape};
 pub use crate::command::program::{
     Block, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Passed, Pattern, Program,
@@ -117,23 +118,7 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// # Safety
     ///
     /// The image's code may be run, and must be sound.
-    unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>>;
-
-    /// As [`load`](Self::load), for SPIR-V that assumes subgroups of `size` threads, a power of two,
-    /// wherever the image states no size of its own.
-    ///
-    /// # Safety
-    ///
-    /// As for `load`.
-    unsafe fn load_for_subgroups(
-        &self,
-        image: &Bytes,
-        constants: &[u32],
-        _size: u32,
-    ) -> Result<Box<dyn Loaded>> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.load(image, constants) }
-    }
+    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>>;
 
     /// Makes kernels of Rust functions, whose names are distinct.
     fn load_functions(&self, _kernels: &[CpuKernel]) -> Result<Box<dyn Loaded>> {

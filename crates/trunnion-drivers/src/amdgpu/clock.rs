@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use trunnion_hal::{Result, ensure, error};
+use trunnion_hal::{Result, ensure};
 use trunnion_sys::hsa::*;
 
 use super::hsa::{Hsa, Signal, call, query};
-use crate::host::read_clocks;
+use crate::host::{duration_of, interval, read_clocks};
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
@@ -41,10 +41,8 @@ impl Clock {
         // Taken afresh, as only HSA's clock runs while the machine sleeps.
         let (now, ticks_now) = self.read_both()?;
         let instant = |ticks: u64| {
-            let nanos = u128::from(ticks.abs_diff(ticks_now)) * NANOS_PER_SECOND;
-            let apart = u64::try_from(nanos / u128::from(self.ticks_per_second)).ok()?;
             let shift = if ticks < ticks_now { Instant::checked_sub } else { Instant::checked_add };
-            shift(&now, Duration::from_nanos(apart))
+            shift(&now, duration_of(ticks.abs_diff(ticks_now), self.ticks_per_second)?)
         };
         let time_of = |signal: &Signal| {
             let (hsa, mut time) =
@@ -53,10 +51,7 @@ impl Clock {
             unsafe {
                 call!(hsa.hsa_amd_profiling_get_dispatch_time(gpu, signal.raw(), &mut time))
             }?;
-            match (instant(time.start), instant(time.end)) {
-                (Some(start), Some(end)) => Ok(start..end.max(start)),
-                _ => Err(error!(Failed, "the GPU gave a time that is not on the host's clock")),
-            }
+            interval([time.start, time.end], instant)
         };
         signals.iter().map(time_of).collect()
     }

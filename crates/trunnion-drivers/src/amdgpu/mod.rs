@@ -27,7 +27,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use trunnion_formats::amd::Isa;
 use trunnion_formats::executable::OFFLOAD_BUNDLE;
-use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Slab, Ticket};
+use trunnion_hal::backend::{
+    Address, Backend, LoadOptions, Loaded, Prepared, Program, Slab, Ticket,
+};
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics};
 use trunnion_sys::hsa::Api;
 
@@ -101,7 +103,7 @@ unsafe impl Backend for Amdgpu {
     }
 
     // The compiler gives this target no way to read an executable's constants.
-    unsafe fn load(&self, image: &Bytes, _constants: &[u32]) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn Loaded>> {
         // Loading runs work on the GPU, which after a fault would never end.
         fault::check_process()?;
         let (System { hsa, topology, .. }, mut loaded) = (&*self.queue.system, lock(&self.loaded));

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use trunnion_hal::backend::{
-    Address, Backend, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket, Timer,
+    Address, Backend, LoadOptions, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket, Timer,
 };
 use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
@@ -143,9 +143,9 @@ unsafe impl Backend for Cpu {
         Ok(Box::new(Adopted::<()> { address: at, host: Some(at), _registration: None }))
     }
 
-    unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
         // SAFETY: the caller vouches for the code.
-        Ok(Box::new(unsafe { Executable::load(image, constants) }?))
+        Ok(Box::new(unsafe { Executable::load(image, &options.constants) }?))
     }
 
     fn load_functions(&self, kernels: &[CpuKernel]) -> Result<Box<dyn Loaded>> {

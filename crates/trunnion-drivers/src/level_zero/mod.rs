@@ -28,7 +28,9 @@ use bytes::Bytes;
 use trunnion_formats::executable::{SPIRV, identify};
 use trunnion_formats::intel::NATIVE_BINARY;
 use trunnion_formats::vulkan::{ADDRESS_FORMAT, DESCRIPTOR_FORMAT};
-use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Shape, Slab, Ticket};
+use trunnion_hal::backend::{
+    Address, Backend, LoadOptions, Loaded, Prepared, Program, Shape, Slab, Ticket,
+};
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 use trunnion_sys::level_zero::ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
 
@@ -68,26 +70,6 @@ impl LevelZero {
     fn queue(&self) -> Result<&Arc<Queue>> {
         self.queue.as_ref().ok_or_else(|| error!(DeviceLost, "the device is closed"))
     }
-
-    /// # Safety
-    ///
-    /// The caller vouches for the code.
-    unsafe fn load_any(
-        &self,
-        image: &Bytes,
-        constants: &[u32],
-        subgroup_size: Option<u32>,
-    ) -> Result<Box<dyn Loaded>> {
-        // SAFETY: the caller's promise is the same.
-        let executable = unsafe {
-            match &*identify(image)?.format {
-                SPIRV => own::load_spirv(&self.member, image, constants),
-                NATIVE_BINARY => own::load_native(&self.member, image, constants),
-                _ => compiled::load(&self.member, image, constants, subgroup_size),
-            }
-        };
-        Ok(Box::new(executable?))
-    }
 }
 
 // SAFETY: every list starts with a barrier, which waits for all that is before it on the one queue,
@@ -126,19 +108,17 @@ unsafe impl Backend for LevelZero {
         other.is_some_and(|other| self.member.can_reach(&other.member))
     }
 
-    unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
+        let LoadOptions { constants, subgroup_size } = options;
         // SAFETY: the caller's promise is the same.
-        unsafe { self.load_any(image, constants, None) }
-    }
-
-    unsafe fn load_for_subgroups(
-        &self,
-        image: &Bytes,
-        constants: &[u32],
-        size: u32,
-    ) -> Result<Box<dyn Loaded>> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.load_any(image, constants, Some(size)) }
+        let executable = unsafe {
+            match &*identify(image)?.format {
+                SPIRV => own::load_spirv(&self.member, image, constants),
+                NATIVE_BINARY => own::load_native(&self.member, image, constants),
+                _ => compiled::load(&self.member, image, constants, *subgroup_size),
+            }
+        };
+        Ok(Box::new(executable?))
     }
 
     fn occupancy(&self, executable: &dyn Loaded, ordinal: usize, shape: &Shape) -> Result<u32> {

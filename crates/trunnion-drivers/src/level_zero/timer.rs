@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use trunnion_hal::backend::{Address, Command, Program, Ticket, Timer};
-use trunnion_hal::{Result, ensure, error};
+use trunnion_hal::{Result, ensure};
 use trunnion_sys::level_zero::*;
 
 use super::calls::{Owned, call, create, typed};
 use super::context::Member;
 use super::queue::Queue;
 use super::recording::{Event, Recording};
-use crate::host::read_clocks;
+use crate::host::{duration_of, interval, read_clocks};
 
 /// One timed submission. The fields drop in the order that the driver needs.
 pub(super) struct Timed {
@@ -96,21 +96,13 @@ impl Timer for Timed {
         let instant = |ticks| {
             now.checked_sub(age(ticks, ticks_now, gpu.timestamp_bits, gpu.ticks_per_second)?)
         };
-        let times =
-            stamps.iter().map(|it| match (instant(it.kernelStart), instant(it.kernelEnd)) {
-                (Some(start), Some(end)) => Ok(start..end.max(start)),
-                _ => Err(error!(Failed, "the GPU gave a time that is not on the host's clock")),
-            });
-        times.collect()
+        stamps.iter().map(|it| interval([it.kernelStart, it.kernelEnd], instant)).collect()
     }
 }
 
 /// How long ago a clock that wraps round after `bits` showed `then`.
 fn age(then: u64, now: u64, bits: u32, ticks_per_second: u64) -> Option<Duration> {
-    let ticks = now.wrapping_sub(then) & (u64::MAX >> (u64::BITS - bits));
-    let nanos =
-        u128::from(ticks) * Duration::from_secs(1).as_nanos() / u128::from(ticks_per_second);
-    nanos.try_into().ok().map(Duration::from_nanos)
+    duration_of(now.wrapping_sub(then) & (u64::MAX >> (u64::BITS - bits)), ticks_per_second)
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use trunnion_formats::executable::identify;
 use trunnion_hal::backend::{
-    Address, Backend, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket,
+    Address, Backend, LoadOptions, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket,
 };
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 
@@ -89,7 +89,7 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     }
 
     // The compiler gives these targets no way to read an executable's constants.
-    unsafe fn load(&self, image: &Bytes, _constants: &[u32]) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn Loaded>> {
         let (gpu, is_compiled) = (&self.0.gpu, identify(image)?.format == V::FORMAT);
         // SAFETY: the caller vouches for the code.
         unsafe {

@@ -27,7 +27,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use trunnion_formats::executable::SPIRV;
 use trunnion_formats::vulkan::{ADDRESS_FORMAT, DESCRIPTOR_FORMAT};
-use trunnion_hal::backend::{Address, Backend, Loaded, Prepared, Program, Slab, Ticket};
+use trunnion_hal::backend::{
+    Address, Backend, LoadOptions, Loaded, Prepared, Program, Slab, Ticket,
+};
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 
 use crate::{Driver, Open};
@@ -91,19 +93,10 @@ unsafe impl Backend for Vulkan {
         memory::flush(&self.0.gpu, at, len).map_err(|error| self.0.lose(error))
     }
 
-    unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
+        let LoadOptions { constants, subgroup_size } = options;
         // SAFETY: the caller vouches for the code.
-        Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, None) }?))
-    }
-
-    unsafe fn load_for_subgroups(
-        &self,
-        image: &Bytes,
-        constants: &[u32],
-        size: u32,
-    ) -> Result<Box<dyn Loaded>> {
-        // SAFETY: the caller vouches for the code.
-        Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, Some(size)) }?))
+        Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, *subgroup_size) }?))
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {

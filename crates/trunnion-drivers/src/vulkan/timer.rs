@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use ash::{ext, vk};
 use trunnion_hal::backend::{Address, Program, Ticket, Timer};
-use trunnion_hal::{Result, ensure, error};
+use trunnion_hal::{Result, ensure};
 
 use super::gpu::{Gpu, Owned};
 use super::plan::{Plan, Transfers};
 use super::queue::Queue;
 use super::recordings::Recording;
 use super::status::Named;
-use crate::host::read_clocks;
+use crate::host::{interval, read_clocks};
 
 pub(super) struct Timed {
     queries: Owned<vk::QueryPool>,
@@ -73,13 +73,9 @@ impl Timer for Timed {
             let unused = 64u32.saturating_sub(chip.timestamp_bits);
             let since = ((ticks.wrapping_sub(ticks_then) << unused) as i64 >> unused).max(0);
             let seconds = since as f64 * f64::from(chip.limits.timestamp_period) / 1e9;
-            (Duration::try_from_secs_f64(seconds).ok().and_then(|since| then.checked_add(since)))
-                .ok_or_else(|| {
-                    error!(Failed, "the GPU gave a time that is not on the host's clock")
-                })
+            then.checked_add(Duration::try_from_secs_f64(seconds).ok()?)
         };
-        let pairs = stamps[1..].as_chunks().0.iter();
-        pairs.map(|&[start, end]| Ok(instant(start)?..instant(end)?.max(instant(start)?))).collect()
+        stamps[1..].as_chunks().0.iter().map(|&pair| interval(pair, instant)).collect()
     }
 }
 

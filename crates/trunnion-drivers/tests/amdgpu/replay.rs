@@ -155,9 +155,9 @@ unsafe impl Backend for Tap<dyn Backend> {
         self.1.allocate(kind, len)
     }
 
-    unsafe fn load(&self, image: &Bytes, constants: &[u32]) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.1.load(image, constants) }
+        unsafe { self.1.load(image, options) }
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {

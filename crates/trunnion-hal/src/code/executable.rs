@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use trunnion_formats::executable::identify;
 
-use super::image::{Content, Options};
+use super::image::{Content, LoadOptions};
 use crate::backend::Loaded;
 use crate::engine::Engine;
 use crate::internal::RunKernel;
@@ -22,11 +22,11 @@ pub(crate) struct Code {
     pub(crate) native: Box<dyn Loaded>,
     ordinals: HashMap<String, usize>,
     image: Bytes,
-    options: Options,
+    options: LoadOptions,
 }
 
 impl Code {
-    fn new(native: Box<dyn Loaded>, image: Bytes, options: Options) -> Arc<Self> {
+    fn new(native: Box<dyn Loaded>, image: Bytes, options: LoadOptions) -> Arc<Self> {
         let names = native.kernels().iter().map(|kernel| kernel.name.clone());
         let ordinals = names.zip(0..).collect();
         Arc::new(Self { native, ordinals, image, options })
@@ -53,7 +53,7 @@ impl ExecutableCache {
     fn get_or_load(
         &self,
         image: Bytes,
-        options: &Options,
+        options: &LoadOptions,
         load: impl FnOnce(&Bytes) -> Result<Box<dyn Loaded>>,
     ) -> Result<Arc<Code>> {
         let mut entries = self.0.lock();
@@ -124,8 +124,11 @@ impl Executable {
         for (name, _) in kernels.iter().map(CpuKernel::declaration) {
             ensure!(names.insert(name), InvalidArgument, "two kernels are named {name:?}");
         }
-        let code =
-            Code::new(engine.backend.load_functions(kernels)?, Bytes::new(), Options::default());
+        let code = Code::new(
+            engine.backend.load_functions(kernels)?,
+            Bytes::new(),
+            LoadOptions::default(),
+        );
         engine.executables.0.lock().loads += 1;
         Ok(code)
     }
@@ -133,9 +136,12 @@ impl Executable {
     /// # Safety
     ///
     /// As for [`load`](Self::load).
-    unsafe fn load_bytes(engine: &Engine, image: &Bytes, options: &Options) -> Result<Arc<Code>> {
-        let Options { ref constants, subgroup_size } = *options;
-        if let Some(size) = subgroup_size {
+    unsafe fn load_bytes(
+        engine: &Engine,
+        image: &Bytes,
+        options: &LoadOptions,
+    ) -> Result<Arc<Code>> {
+        if let Some(size) = options.subgroup_size {
             ensure!(size.is_power_of_two(), InvalidArgument, "no subgroup has {size} threads");
         }
         let identity = identify(image)?;
@@ -150,12 +156,7 @@ impl Executable {
         let image = image.slice(..identity.len);
         engine.executables.get_or_load(image, options, |image| {
             // SAFETY: the caller vouches for the code.
-            unsafe {
-                match subgroup_size {
-                    Some(size) => engine.backend.load_for_subgroups(image, constants, size),
-                    None => engine.backend.load(image, constants),
-                }
-            }
+            unsafe { engine.backend.load(image, options) }
         })
     }
 

@@ -14,14 +14,16 @@ use crate::CpuKernel;
 #[derive(Clone)]
 pub struct Image {
     pub(super) content: Content,
-    pub(super) options: Options,
+    pub(super) options: LoadOptions,
 }
 
 /// All that decides what an image is loaded as, but for its bytes.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Options {
-    pub(super) constants: Vec<u32>,
-    pub(super) subgroup_size: Option<u32>,
+pub struct LoadOptions {
+    /// What specialises it, if its format has constants.
+    pub constants: Vec<u32>,
+    /// The threads of a subgroup, a power of two, that SPIR-V assumes wherever it states no size.
+    pub subgroup_size: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -47,7 +49,7 @@ impl Image {
     }
 
     fn new(content: Content) -> Self {
-        Self { content, options: Options::default() }
+        Self { content, options: LoadOptions::default() }
     }
 }
 

@@ -10,6 +10,6 @@ mod source;
 pub use cpu::{CpuArgument, CpuFunction, CpuKernel, RunKernel, Workgroup, workgroup};
 pub use executable::Executable;
 pub(crate) use executable::{Code, ExecutableCache};
-pub use image::Image;
+pub use image::{Image, LoadOptions};
 pub use kernel::{DescribeKernel, Kernel, KernelInfo, locate_kernel};
 pub use source::{KernelSource, SourceFile, SourceLocation, source_file};

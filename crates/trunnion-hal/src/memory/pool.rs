@@ -117,7 +117,7 @@ impl Pools {
         let padded_len = len.max(1).saturating_add(alignment.saturating_sub(SLAB_ALIGNMENT));
         let attempt = |growth| -> Result<_> {
             let mut pool = self.by_kind[kind as usize].lock();
-            let range = pool.take(engine, kind, padded_len, growth)?;
+            let range = pool.take(engine, Request { kind, len: padded_len, growth })?;
             let padding = (range.place.address as usize).wrapping_neg() & (alignment - 1);
             let place = range.place.offset(padding);
             let key = pool.lent.insert(Location { address: place.address, len, kind });
@@ -189,18 +189,20 @@ impl Pools {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Request {
+    kind: MemoryKind,
+    len: usize,
+    growth: Growth,
+}
+
 impl Pool {
     fn bytes_reserved(&self) -> usize {
         self.slabs.values().map(|slab| slab.len).sum()
     }
 
-    fn take(
-        &mut self,
-        engine: &Engine,
-        kind: MemoryKind,
-        len: usize,
-        growth: Growth,
-    ) -> Result<Range> {
+    fn take(&mut self, engine: &Engine, request: Request) -> Result<Range> {
+        let Request { kind, len, .. } = request;
         let (is_shared, unit) = match len <= MAX_SHARED_LEN {
             true if engine.backend.can_divide(kind) => (true, SLAB_ALIGNMENT),
             true => (false, PAGE_LEN),
@@ -223,20 +225,15 @@ impl Pool {
             .min_by_key(|(_, range)| (range.len, range.place.address));
         let range = match best {
             Some((index, _)) => self.spare.remove(index),
-            None if is_shared => self.take_part(engine, kind, len, growth)?,
+            None if is_shared => self.take_part(engine, Request { len, ..request })?,
             None => self.take_slab(engine, kind, len)?,
         };
         self.bytes_in_use += range.len;
         Ok(range)
     }
 
-    fn take_part(
-        &mut self,
-        engine: &Engine,
-        kind: MemoryKind,
-        len: usize,
-        growth: Growth,
-    ) -> Result<Range> {
+    fn take_part(&mut self, engine: &Engine, request: Request) -> Result<Range> {
+        let Request { kind, len, growth } = request;
         let carve = |pool: &mut Self| pool.slabs.values_mut().find_map(|slab| slab.carve(len));
         if let Some(range) = carve(self) {
             return Ok(range);

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use shuttle::rand::{Rng, thread_rng};
 
 use crate::backend::{
-    Address, Backend, Command, Grid, Loaded, Operand, Pattern, Prepared, Program, Progress,
-    SLAB_ALIGNMENT, Slab, Ticket,
+    Address, Backend, Command, Grid, LoadOptions, Loaded, Operand, Pattern, Prepared, Program,
+    Progress, SLAB_ALIGNMENT, Slab, Ticket,
 };
 use crate::internal::{DescribeDevice, DescribeKernel};
 use crate::sync::{Condvar, Mutex, MutexGuard, thread};
@@ -192,7 +192,7 @@ unsafe impl Backend for Driver {
         Some(self.slab(bytes.as_ptr(), bytes.len(), true, Box::new(bytes.clone())))
     }
 
-    unsafe fn load(&self, _: &Bytes, _: &[u32]) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, _: &Bytes, _: &LoadOptions) -> Result<Box<dyn Loaded>> {
         Ok(Box::new(Kernels([KernelInfo::new("pair".into(), 0, 2)])))
     }
 
