@@ -38,7 +38,7 @@ const CUDA: Interface = Interface {
         cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphLaunch
         cuFuncGetAttribute cuModuleGetGlobal_v2 cuOccupancyMaxActiveBlocksPerMultiprocessor
         cuLaunchCooperativeKernel cuEventElapsedTime cuStreamWaitEvent
-        cuPointerGetAttributes cuMemHostRegister_v2 cuMemHostUnregister",
+        cuCtxSynchronize cuPointerGetAttributes cuMemHostRegister_v2 cuMemHostUnregister",
     items: "
         CUstream_flags CUevent_flags CUmemAttach_flags CUmemorytype CU_MEMHOSTALLOC_.*
         CU_MEMHOSTREGISTER_.*",
@@ -58,7 +58,7 @@ const HIP: Interface = Interface {
         hipFuncGetAttribute hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
         hipStreamCreateWithFlags hipStreamDestroy hipStreamQuery hipStreamSynchronize
         hipStreamWaitEvent hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventQuery
-        hipEventSynchronize hipEventElapsedTime
+        hipEventSynchronize hipEventElapsedTime hipDeviceSynchronize
         hipModuleLaunchKernel hipModuleLaunchCooperativeKernel
         hipMemcpyAsync hipMemsetD8Async hipMemsetD16Async hipMemsetD32Async
         hipGraphCreate hipGraphDestroy hipGraphAddEmptyNode hipGraphAddKernelNode

@@ -168,6 +168,11 @@ pub unsafe trait Backend: Any + Send + Sync {
     unsafe fn make_stream_wait(&self, _stream: u64) -> Result<()> {
         Err(unsupported(self.info(), "order its work against a stream"))
     }
+
+    /// Waits for the work that is now on any stream of the device.
+    fn wait_for_all_streams(&self) -> Result<()> {
+        Err(unsupported(self.info(), "order its work against a stream"))
+    }
 }
 
 fn unsupported(device: &DeviceInfo, what: &str) -> crate::Error {

@@ -95,6 +95,13 @@ impl Device {
         // SAFETY: the caller vouches for the stream, and the turn keeps issues out.
         unsafe { self.0.backend.make_stream_wait(stream) }
     }
+
+    /// Waits on the host for the work that is now on any stream of the device, ours included.
+    pub fn wait_for_all_streams(&self) -> Result<()> {
+        // First, so that a fault of ours loses the device.
+        self.wait_idle()?;
+        self.0.backend.wait_for_all_streams()
+    }
 }
 
 /// A boxed value that is borrowed. To move a `Box` would end that borrow.

@@ -220,6 +220,12 @@ impl Device {
         // SAFETY: the caller's promise is the same.
         unsafe { self.0.make_stream_wait(stream) }
     }
+
+    /// Waits on the host for the work that is now on any stream of the device, as before memory
+    /// that was lent to unknown code is used again. No stream may be being captured.
+    pub fn wait_for_all_streams(&self) -> Result<()> {
+        self.0.wait_for_all_streams()
+    }
 }
 
 impl fmt::Debug for Device {

@@ -140,4 +140,9 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         // SAFETY: the caller vouches for the stream.
         unsafe { self.0.link(|ours| [ours, stream]) }
     }
+
+    fn wait_for_all_streams(&self) -> Result<()> {
+        let _current = self.0.gpu.enter()?;
+        self.0.gpu.wait_for_all_streams()
+    }
 }

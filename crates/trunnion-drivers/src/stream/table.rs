@@ -53,6 +53,7 @@ pub(super) struct Table<V: Vendor> {
     pub(super) destroy_stream: Destructor<V::Stream>,
     pub(super) query_stream: function!(V::Stream),
     pub(super) wait_for_stream: function!(V::Stream),
+    pub(super) wait_for_all_streams: function!(),
     pub(super) make_stream_wait: function!(V::Stream, V::Event, c_uint),
 
     pub(super) create_event: function!(*mut V::Event, c_uint),

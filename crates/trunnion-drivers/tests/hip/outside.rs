@@ -42,6 +42,11 @@ fn the_programs_memory_and_stream_meet_ours() {
         hip!(hipStreamSynchronize(stream));
         assert_row(&result, stepped(5, &[1]));
 
+        hip!(hipMemsetD32Async(memory, 7, ROW / 4, stream));
+        rig.wait_for_all_streams().unwrap();
+        hip!(hipStreamQuery(stream));
+        assert_row(&row, 7);
+
         hip!(hipStreamSynchronize(rig.native_handle(NativeHandle::Queue).unwrap() as hipStream_t));
         drop(row);
         rig.wait_idle().unwrap();

@@ -29,7 +29,7 @@ pub fn count(calls: &[&str], name: &str) -> usize {
 }
 
 spies! {
-    hipInit(A) hipThreadExchangeStreamCaptureMode(A)
+    hipInit(A) hipDeviceSynchronize() hipThreadExchangeStreamCaptureMode(A)
     hipGetDeviceCount(A) hipGetDevicePropertiesR0600(A B) hipGetDevice(A) hipSetDevice(A)
     hipMalloc(A B) hipFree(A) hipHostMalloc(A B C) hipHostFree(A)
     hipHostRegister(A B C) hipHostUnregister(A) hipHostGetDevicePointer(A B C)

@@ -504,6 +504,7 @@ crate::table::table! {
     pub fn cuDevicePrimaryCtxRelease_v2(dev: CUdevice) -> CUresult;
     pub fn cuCtxPushCurrent_v2(ctx: CUcontext) -> CUresult;
     pub fn cuCtxPopCurrent_v2(pctx: *mut CUcontext) -> CUresult;
+    pub fn cuCtxSynchronize() -> CUresult;
     pub fn cuModuleLoadDataEx(
         module: *mut CUmodule,
         image: *const ::core::ffi::c_void,

@@ -628,6 +628,7 @@ pub const hipStreamCaptureModeRelaxed: hipStreamCaptureMode = 2;
 pub type hipStreamCaptureMode = ::core::ffi::c_uint;
 crate::table::table! {
     pub fn hipInit(flags: ::core::ffi::c_uint) -> hipError_t;
+    pub fn hipDeviceSynchronize() -> hipError_t;
     pub fn hipSetDevice(deviceId: ::core::ffi::c_int) -> hipError_t;
     pub fn hipGetDevice(deviceId: *mut ::core::ffi::c_int) -> hipError_t;
     pub fn hipGetDeviceCount(count: *mut ::core::ffi::c_int) -> hipError_t;

@@ -28,6 +28,7 @@ pub(super) fn table(api: &Api) -> Table<Cuda> {
         destroy_stream: api.cuStreamDestroy_v2,
         query_stream: named!(api.cuStreamQuery),
         wait_for_stream: named!(api.cuStreamSynchronize),
+        wait_for_all_streams: named!(api.cuCtxSynchronize),
         make_stream_wait: named!(api.cuStreamWaitEvent),
         create_event: named!(api.cuEventCreate),
         destroy_event: api.cuEventDestroy_v2,

@@ -72,6 +72,12 @@ impl<V: Vendor> Gpu<V> {
         }
     }
 
+    /// Waits for the work on every stream of the device, whoever made it.
+    pub(in crate::stream) fn wait_for_all_streams(&self) -> Result<()> {
+        // SAFETY: the call takes nothing.
+        unsafe { invoke!(self.wait_for_all_streams()) }
+    }
+
     /// Moves an event to the end of the work now on a stream.
     pub(in crate::stream) fn record(&self, event: &Event<V>, stream: &Stream<V>) -> Result<()> {
         // SAFETY: both are alive.

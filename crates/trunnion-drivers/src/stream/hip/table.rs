@@ -28,6 +28,7 @@ pub(super) fn table(api: &Api) -> Table<Hip> {
         destroy_stream: api.hipStreamDestroy,
         query_stream: named!(api.hipStreamQuery),
         wait_for_stream: named!(api.hipStreamSynchronize),
+        wait_for_all_streams: named!(api.hipDeviceSynchronize),
         make_stream_wait: named!(api.hipStreamWaitEvent),
         create_event: named!(api.hipEventCreateWithFlags),
         destroy_event: api.hipEventDestroy,

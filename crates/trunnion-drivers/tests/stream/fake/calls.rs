@@ -179,6 +179,10 @@ calls! { gpu;
         *stream = gpu.create(Object::Stream);
     }
     NoCapture fn cuStreamQuery(stream: usize) { gpu.require_stream(stream)?; gpu.query(gpu.queued())? }
+    Context fn cuCtxSynchronize() {
+        gpu.require(!gpu.is_capturing, "another's capture is left intact")?;
+        gpu.run_to(gpu.queued())?
+    }
     NoCapture fn cuStreamSynchronize(stream: usize) { gpu.require_stream(stream)?; gpu.run_to(gpu.queued())? }
     Cleanup fn cuStreamDestroy_v2(stream: usize) {
         gpu.destroy(stream, |object| matches!(object, Object::Stream))?;
