@@ -35,6 +35,8 @@ pub enum Command {
     Bench(BenchFlags),
     /// Run each function of a compiled test, and count the checks that it makes
     Check(CheckFlags),
+    /// Compile an ONNX or MLIR file for a device, with IREE's compiler
+    Compile(crate::compile::CompileFlags),
     /// List each driver's devices, or why it has none
     Devices,
     /// Show a module's functions, targets and parameters

@@ -3,6 +3,7 @@
 mod bench;
 mod call;
 mod check;
+mod compile;
 mod console;
 mod devices;
 mod expected;
@@ -49,6 +50,7 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
         Ok(Command::Run(flags)) => run::run(&flags, stdout),
         Ok(Command::Bench(flags)) => bench::bench(&flags, stdout),
         Ok(Command::Check(flags)) => check::check(&flags, stdout),
+        Ok(Command::Compile(flags)) => compile::compile(&flags, stdout),
         Ok(Command::Devices) => Ok(devices::list(stdout)?),
         Ok(Command::Inspect(flags)) => inspect::inspect(&flags, stdout),
         Err(help) if !help.use_stderr() => Ok(help.print().map_err(Stdout::explain)?),

@@ -55,6 +55,7 @@
 //! | `bytemuck` 1 | A struct that derives [`Pod`](bytemuck::Pod) can be a kernel's argument. |
 //! | `half` 2 | Its `f16` and `bf16` are [`Element`]s. |
 
+mod compiler;
 mod device;
 mod driver;
 mod file;
@@ -75,6 +76,7 @@ mod value;
 mod value_type;
 
 pub use bytes::Bytes;
+pub use compiler::Compiler;
 pub use device::Device;
 pub use driver::Driver;
 pub use function::Function;

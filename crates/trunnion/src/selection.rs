@@ -4,6 +4,14 @@ use trunnion_hal::{ensure, error};
 
 use crate::{Device, DeviceClass, DeviceInfo, Driver, Module, Result, Target, listed};
 
+impl Module {
+    /// Opens the device that a [`Model`](crate::Model) of it takes if it is given none: the best
+    /// that is present and can run it.
+    pub fn best_device(&self) -> Result<Device> {
+        best_device(std::slice::from_ref(self))
+    }
+}
+
 /// Refuses devices that cannot run one of `modules`.
 pub(crate) fn check(modules: &[Module], devices: &[Device]) -> Result<()> {
     modules.iter().try_for_each(|Module(module)| {

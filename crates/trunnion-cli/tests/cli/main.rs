@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod compile;
 mod errors;
 mod faults;
 mod files;

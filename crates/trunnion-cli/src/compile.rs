@@ -1,0 +1,52 @@
+//! `trunnion compile`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use trunnion::{Compiler, Device};
+
+use crate::console::tell;
+use crate::staging::Staging;
+
+#[derive(Args)]
+pub struct CompileFlags {
+    /// A .onnx file, or one that iree-compile reads
+    source: PathBuf,
+    /// Where to save the module, or - for stdout [default: the source, ending in .vmfb]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// As `trunnion devices` names it, or cpu [default: the best that is present]
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// More flags for iree-compile. One replaces our own of the same name
+    #[arg(last = true)]
+    flags: Vec<String>,
+}
+
+pub fn compile(flags: &CompileFlags, out: &mut dyn Write) -> Result<()> {
+    let output = flags.output.clone().unwrap_or_else(|| flags.source.with_extension("vmfb"));
+    let is_source = output
+        .canonicalize()
+        .is_ok_and(|real| flags.source.canonicalize().is_ok_and(|source| source == real));
+    ensure!(!is_source, "the module would replace its source; name another file with -o");
+    let mut compiler = Compiler::new().flags(&flags.flags);
+    if let Some(name) = &flags.device {
+        compiler = compiler.device(&Device::open(name)?);
+    }
+    tell(format_args!("compiling with {}", compiler.all_flags()?.join(" ")));
+    if output.as_os_str() == "-" {
+        return Ok(out.write_all(&compiler.compile(&flags.source)?)?);
+    }
+    let failed = || format!("cannot write {}", output.display());
+    // A place that cannot be written is found out before the long wait, which leaves no draft if it
+    // is interrupted.
+    Staging::default().open(&output, false).with_context(failed)?;
+    let (module, mut staging) = (compiler.compile(&flags.source)?, Staging::default());
+    staging
+        .open(&output, false)
+        .and_then(|mut file| file.write_all(&module))
+        .with_context(failed)?;
+    staging.commit()
+}

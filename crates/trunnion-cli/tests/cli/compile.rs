@@ -1,0 +1,70 @@
+//! `trunnion compile`.
+
+use std::path::Path;
+
+use trunnion_testkit::{python, run_python};
+
+use crate::scene::{Outcome, Scene};
+
+const NEGATE: &str = "
+func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %y = arith.negf %x : tensor<2xf32>
+  return %y : tensor<2xf32>
+}";
+
+const MAKE_ONNX: &str = r#"
+    import onnx
+    text = '<ir_version: 7, opset_import: ["" : 11]> main (float[2] x) => (float[2] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(text), 'm.onnx')
+"#;
+
+fn compile(scene: &Scene, flags: &str) -> Outcome {
+    let tools = Path::new(python().get_program()).parent().unwrap().to_owned();
+    Outcome::of(scene.command(&format!("compile {flags}")).env("PATH", tools))
+}
+
+fn assert_negates(scene: &Scene, module: &str) {
+    let line = format!("run {module} --input=2xf32=1 -2 --expected_output=2xf32=-1 2");
+    scene.trunnion(&line).says(0, &[]);
+}
+
+#[test]
+fn an_onnx_model_is_compiled_for_the_best_device_beside_its_source() {
+    let scene = Scene::new();
+    scene.write("m.onnx", std::fs::read(run_python(MAKE_ONNX).path().join("m.onnx")).unwrap());
+    compile(&scene, "m.onnx").says(0, &["compiling with --iree-hal-target-device="]);
+    assert_negates(&scene, "m.vmfb");
+}
+
+#[test]
+fn a_flag_replaces_ours_of_the_same_name() {
+    let scene = Scene::new();
+    scene.write("m.mlir", NEGATE);
+    let flags = "m.mlir -o any.vmfb --device=cpu -- --iree-llvmcpu-target-cpu=x86-64-v2";
+    assert!(!compile(&scene, flags).says(0, &[]).stderr.contains("=host"));
+    assert!(scene.trunnion("inspect any.vmfb").quiet().contains("x86-64-v2"));
+    assert_negates(&scene, "any.vmfb");
+}
+
+#[test]
+fn a_failure_says_why_and_changes_no_file() {
+    let scene = Scene::new();
+    scene.write("values.mlir", "func.func @main() { return %absent }");
+    scene.write("damaged.onnx", "no model");
+    let before = scene.files();
+    for (flags, phrase) in [
+        ("values.mlir", "values.mlir:1:"),
+        ("damaged.onnx", "iree-import-onnx failed"),
+        ("absent.mlir", "cannot compile absent.mlir"),
+        ("values.vmfb", "would replace its source"),
+        ("values.mlir -o absent/m.vmfb", "cannot write absent/m.vmfb"),
+        ("values.mlir --device=cdua", "no driver is named"),
+    ] {
+        compile(&scene, flags).says(1, &[phrase]);
+    }
+    for source in ["values.mlir", "damaged.onnx"] {
+        Outcome::of(scene.command(&format!("compile {source}")).env("PATH", "/absent"))
+            .says(1, &["is not on PATH", "pip install 'iree-base-compiler[onnx]==3.14.0'"]);
+    }
+    assert!(scene.files() == before);
+}
