@@ -1,0 +1,25 @@
+"""The forms that files and devices may be given in."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from ._native import Device
+
+File: TypeAlias = str | os.PathLike[str]
+
+
+def existing(file: File) -> str:
+    """The path, or Python's own exception for a file that is not there."""
+    path = os.fspath(file)
+    os.stat(path)
+    return path
+
+
+def opened(device: str | Device) -> Device:
+    return device if isinstance(device, Device) else Device(device)
+
+
+def several(given: object) -> list[Any]:
+    """A list, of an argument that may be one thing or many."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -1,0 +1,34 @@
+"""Compiles models, with the compiler that is installed for this Python."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import _native
+from ._arguments import File, existing, opened, several
+from ._native import Device
+
+
+def compile(source: File, device: str | Device | None = None, flags: Sequence[str] = ()) -> bytes:
+    """Compiles an ONNX or MLIR file, and gives the module, for `load` or for a `.vmfb` file.
+
+    It needs IREE's compiler: `pip install 'trunnion[compile]'`.
+
+    Args:
+        source: A file whose name ends in `.onnx`, or one that `iree-compile` reads.
+        device: The device to compile for. The default is the best one that is present.
+        flags: More flags for `iree-compile`. One replaces our own of the same name.
+    """
+    path, target = existing(source), None if device is None else opened(device)
+    return _native.compile(path, target, several(flags), _compiler_folder())
+
+
+def _compiler_folder() -> Path | None:
+    """Where pip put the programs, which is not on PATH unless the environment is activated."""
+    from importlib import metadata  # Slow to import.
+
+    try:
+        files = metadata.files("iree-base-compiler") or []
+    except metadata.PackageNotFoundError:
+        return None
+    scripts = (Path(file.locate()) for file in files if file.name == "iree-import-onnx")
+    return next((script.parent for script in scripts if script.exists()), None)

@@ -1,0 +1,129 @@
+import os
+from collections.abc import Sequence
+from typing import Any, Final, Protocol, Self, TypeAlias, final
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from typing_extensions import CapsuleType
+
+__all__ = [
+    "VERSION",
+    "CommandBuffer",
+    "Completion",
+    "Device",
+    "Executable",
+    "Function",
+    "Kernel",
+    "Recorder",
+    "Slot",
+    "Tensor",
+    "compile",
+    "devices",
+    "load",
+]
+
+class _SupportsDLPack(Protocol):
+    def __dlpack__(self) -> object: ...
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+_Array: TypeAlias = _SupportsDLPack | np.generic
+_Axes: TypeAlias = int | Sequence[int]
+_Value: TypeAlias = np.generic | bytes
+_Input: TypeAlias = _Array | float | bytes | list[Any] | None
+
+VERSION: Final[str]
+
+@final
+class Tensor:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def device(self) -> Device: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def write(self, array: _Array) -> None: ...
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[Any]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> CapsuleType: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Function:
+    @property
+    def name(self) -> str: ...
+    def __call__(self, *inputs: _Input) -> Any: ...
+
+@final
+class Device:
+    def __new__(cls, name: str) -> Self: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def architecture(self) -> str: ...
+    @property
+    def stream(self) -> int | None: ...
+    def tensor(self, array: _Array, *, copy: bool = True) -> Tensor: ...
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Tensor: ...
+    def load(self, image: bytes) -> Executable: ...
+    def record(self) -> Recorder: ...
+    def submit(self, commands: CommandBuffer, /, *arrays: _Array) -> Completion: ...
+    def trim(self) -> None: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Executable:
+    def kernel(
+        self,
+        name: str,
+        *,
+        workgroup_size: _Axes | None = None,
+        shared_memory: int = 0,
+        cooperative: bool = False,
+    ) -> Kernel: ...
+
+@final
+class Kernel: ...
+
+@final
+class Slot: ...
+
+@final
+class CommandBuffer: ...
+
+@final
+class Completion:
+    def wait(self, timeout: float | None = None) -> None: ...
+
+@final
+class Recorder:
+    def slot(self, size: int) -> Slot: ...
+    def launch(
+        self, kernel: Kernel, grid: _Axes, /, *arguments: Slot | _Array | _Value | None
+    ) -> None: ...
+    def copy(self, source: Slot | _Array, target: Slot | _Array) -> None: ...
+    def fill(self, target: Slot | _Array, value: _Value) -> None: ...
+    def barrier(self) -> None: ...
+    def finish(self) -> CommandBuffer: ...
+
+def devices() -> list[str]: ...
+def compile(
+    source: str, device: Device | None, flags: Sequence[str], folder: os.PathLike[str] | None
+) -> bytes: ...
+def load(
+    module: str | bytes,
+    devices: Sequence[Device],
+    parameters: Sequence[tuple[str, str]],
+    in_place: bool,
+) -> tuple[Device, list[Function]]: ...

@@ -1,0 +1,31 @@
+"""What the native part needs of numpy beyond DLPack."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_FROM_ML_DTYPES = ("bfloat16", "float8_")
+
+
+def dtype_of(dtype: DTypeLike) -> np.dtype[Any]:
+    if isinstance(dtype, str) and dtype.startswith(_FROM_ML_DTYPES):
+        try:
+            importlib.import_module("ml_dtypes")  # That teaches numpy the name.
+        except ImportError:
+            raise TypeError(f"numpy has no {dtype} by itself: pip install ml_dtypes") from None
+    return np.dtype(dtype)
+
+
+def from_bytes(data: bytearray, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.ndarray(shape, dtype_of(dtype), data)
+
+
+def exportable(source: NDArray[Any] | np.generic) -> NDArray[Any]:
+    """The same bits, in a form that numpy exports. It is read-only if it had to be a copy."""
+    array = np.asarray(source, source.dtype.newbyteorder("="), order="C")
+    if array is not source:
+        array = array.view()
+        array.flags.writeable = False
+    return array.view(f"u{array.itemsize}") if array.itemsize <= 8 else array

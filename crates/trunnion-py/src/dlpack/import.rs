@@ -1,0 +1,146 @@
+//! Borrows another library's array.
+
+use std::slice;
+
+use dlpark::DlpackFlags;
+use dlpark::ffi::{DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
+use pyo3::exceptions::{PyBufferError, PyTypeError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict};
+use trunnion::{ElementType, MemoryKind};
+
+use super::{LEGACY, VERSION, VERSIONED};
+use crate::element;
+use crate::gather::Layout;
+use crate::opened::{HOST, Opened};
+
+#[derive(Clone, Copy)]
+pub enum Memory {
+    Host,
+    /// The device's later work is ordered after the work that writes it.
+    Gpu(&'static Opened, MemoryKind),
+}
+
+pub struct Loan {
+    /// Keeps the memory. Nobody else has seen the capsule, so it is left unconsumed, and its own
+    /// destructor ends the loan. That can then be asked for on any thread, and runs with the GIL.
+    pub capsule: Py<PyCapsule>,
+    pub memory: Memory,
+    /// Of the first element.
+    pub address: u64,
+    pub element_type: ElementType,
+    pub shape: Vec<usize>,
+    pub layout: Layout,
+    /// The bytes of the elements, once they are dense.
+    pub len: usize,
+    /// Whether writing to it would rightly change the array.
+    pub is_writable: bool,
+}
+
+impl Loan {
+    pub fn of(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let py = array.py();
+        let (device_type, id): (u32, i32) =
+            array.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
+        let gpu = |driver, kind| -> PyResult<_> {
+            Ok(Memory::Gpu(Opened::named(py, &format!("{driver}:{id}"))?, kind))
+        };
+        let request = PyDict::new(py);
+        let memory = match DLDeviceType(device_type) {
+            DLDeviceType::CUDA => gpu("cuda", MemoryKind::Device)?,
+            DLDeviceType::CUDAMANAGED => gpu("cuda", MemoryKind::Shared)?,
+            DLDeviceType::ROCM => gpu("hip", MemoryKind::Device)?,
+            known if is_on_host(known) => Memory::Host,
+            _ => {
+                request.set_item("dl_device", <(u32, i32)>::from(HOST))?;
+                request.set_item("copy", true)?;
+                Memory::Host
+            }
+        };
+        if let Memory::Gpu(gpu, _) = memory {
+            request.set_item(intern!(py, "stream"), gpu.stream)?;
+        }
+        Self::ask(array, &request, memory)
+    }
+
+    /// The same for an array that is known to be in the host's memory.
+    pub fn on_host(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Self::ask(array, &PyDict::new(array.py()), Memory::Host)
+    }
+
+    fn ask(
+        array: &Bound<'_, PyAny>,
+        request: &Bound<'_, PyDict>,
+        memory: Memory,
+    ) -> PyResult<Self> {
+        let py = array.py();
+        let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
+        request.set_item(max_version, VERSION)?;
+        let capsule = match array.call_method(method, (), Some(request)) {
+            // A library from before DLPack 1.0.
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+                request.del_item(max_version)?;
+                array.call_method(method, (), Some(request))
+            }
+            outcome => outcome,
+        };
+        Self::open(capsule?.cast_into()?, memory)
+    }
+
+    fn open(capsule: Bound<'_, PyCapsule>, memory: Memory) -> PyResult<Self> {
+        let (tensor, flags) = contents(&capsule)?;
+        let malformed = || PyBufferError::new_err("the array's DLPack description is malformed");
+        if matches!(memory, Memory::Host) != is_on_host(tensor.device.device_type) {
+            return Err(PyBufferError::new_err("the array is not on the device that it named"));
+        }
+        let element_type = element::from_dlpack(tensor.dtype).ok_or_else(|| {
+            PyTypeError::new_err(format!("a tensor cannot have elements of {:?}", tensor.dtype))
+        })?;
+        let rank = usize::try_from(tensor.ndim).map_err(|_| malformed())?;
+        // SAFETY: a list that is not null has a number for each axis, and the capsule keeps it.
+        let list =
+            |at: *mut i64| (!at.is_null()).then(|| unsafe { slice::from_raw_parts(at, rank) });
+        let shape = list(tensor.shape).or((rank == 0).then_some(&[])).ok_or_else(malformed)?;
+        let shape: Option<Vec<_>> = shape.iter().map(|&size| size.try_into().ok()).collect();
+        let shape = shape.ok_or_else(malformed)?;
+        let len = element_type.byte_len(&shape).ok_or_else(malformed)?;
+        let layout = list(tensor.strides).map_or(Some(Layout::Dense), |strides| {
+            Layout::of(&shape, strides, element_type.bit_width() / 8)
+        });
+        if tensor.data.is_null() && len > 0 {
+            return Err(malformed());
+        }
+        Ok(Self {
+            address: (tensor.data.expose_provenance() as u64).wrapping_add(tensor.byte_offset),
+            layout: layout.ok_or_else(malformed)?,
+            is_writable: !flags.intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED),
+            capsule: capsule.unbind(),
+            memory,
+            element_type,
+            shape,
+            len,
+        })
+    }
+}
+
+fn is_on_host(device_type: DLDeviceType) -> bool {
+    matches!(device_type, DLDeviceType::CPU | DLDeviceType::CUDAHOST | DLDeviceType::ROCMHOST)
+}
+
+fn contents(capsule: &Bound<'_, PyCapsule>) -> PyResult<(DLTensor, DlpackFlags)> {
+    if !capsule.is_valid_checked(Some(VERSIONED)) {
+        let managed = capsule.pointer_checked(Some(LEGACY))?.cast::<DLManagedTensor>();
+        // SAFETY: a capsule of this name holds that.
+        return Ok((unsafe { managed.as_ref() }.dl_tensor, DlpackFlags::empty()));
+    }
+    let managed = capsule.pointer_checked(Some(VERSIONED))?.cast::<DLManagedTensorVersioned>();
+    // SAFETY: a capsule of this name holds something that starts with its version.
+    let major = unsafe { (*managed.as_ptr()).version.major };
+    if major != VERSION.0 {
+        return Err(PyBufferError::new_err(format!("the array uses DLPack {major}, and not 1")));
+    }
+    // SAFETY: and with this version, that is the rest.
+    let managed = unsafe { managed.as_ref() };
+    Ok((managed.dl_tensor, managed.flags))
+}

@@ -1,0 +1,30 @@
+//! The native part of the `trunnion` package for Python. `python/trunnion/_native.pyi` has its types.
+//!
+//! Whatever may wait, if only for a lock, runs without the GIL, and never asks for it meanwhile.
+
+mod array;
+mod device;
+mod dlpack;
+mod element;
+mod error;
+mod gather;
+mod kernels;
+mod model;
+mod opened;
+mod tensor;
+mod wait;
+
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use crate::device::{Device, devices};
+    #[pymodule_export]
+    use crate::kernels::{CommandBuffer, Completion, Executable, Kernel, Recorder, Slot};
+    #[pymodule_export]
+    use crate::model::{Function, compile, load};
+    #[pymodule_export]
+    use crate::tensor::Tensor;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,259 @@
+//! Compiles and loads models, and calls their functions.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyTuple};
+use trunnion::{Buffer, Compiler, Model, Module, Parameters, Result, Value, ValueKind, ValueType};
+
+use crate::array::Array;
+use crate::device::Device;
+use crate::error::noted;
+use crate::opened::Opened;
+use crate::tensor::Tensor;
+use crate::wait::{self, Pace, Scale};
+
+/// As deep as a call takes them. A list may hold itself.
+const MAX_NESTING: usize = 64;
+
+#[derive(FromPyObject)]
+pub enum Source {
+    Contents(PyBackedBytes),
+    File(PathBuf),
+}
+
+/// What `trunnion.compile` does. The compiler's programs are looked for in `folder`.
+#[pyfunction]
+pub fn compile(
+    py: Python<'_>,
+    source: PathBuf,
+    device: Option<Py<Device>>,
+    flags: Vec<String>,
+    folder: Option<PathBuf>,
+) -> PyResult<Vec<u8>> {
+    let mut compiler = Compiler::new().flags(flags);
+    compiler = folder.into_iter().fold(compiler, Compiler::installed_in);
+    compiler = device.iter().fold(compiler, |compiler, on| compiler.device(&on.get().0.device));
+    wait::patiently(py, move || compiler.compile(source))
+}
+
+/// What `trunnion.load` does. Gives the model's first device, and its functions.
+#[pyfunction]
+pub fn load(
+    py: Python<'_>,
+    module: Source,
+    devices: Vec<Py<Device>>,
+    parameters: Vec<(String, PathBuf)>,
+    in_place: bool,
+) -> PyResult<(Device, Vec<Function>)> {
+    let mut devices: Vec<_> = devices.iter().map(|device| device.get().0).collect();
+    wait::patiently(py, move || {
+        // SAFETY: the caller vouches for the code and its files, as for an extension that they import.
+        let module = unsafe {
+            match module {
+                // Copied, since a module may write to its own constants.
+                Source::Contents(bytes) => Module::from_bytes(bytes.to_vec()),
+                Source::File(path) => Module::open(path),
+            }
+        }?;
+        if devices.is_empty() {
+            devices.push(Opened::share(module.best_device()?));
+        }
+        let mut builder = Model::builder(module.clone());
+        builder = devices.iter().fold(builder, |builder, opened| builder.device(&opened.device));
+        for (scope, path) in parameters {
+            // SAFETY: as above.
+            builder = builder.parameters(scope, unsafe { Parameters::map(path) }?);
+        }
+        let model = builder.build()?;
+        let functions = module.functions().iter().map(|signature| {
+            let is_storage = |input: &ValueType| input.to_string() == "!hal.buffer";
+            Ok(Function(Arc::new(Callee {
+                function: model.function(signature.name())?,
+                devices: devices.clone(),
+                is_storage: signature.inputs().iter().map(is_storage).collect(),
+                in_place,
+                pace: Pace::default(),
+            })))
+        });
+        Ok((Device(devices[0]), functions.collect::<Result<_>>()?))
+    })
+}
+
+/// An entry point of a model. A call waits for its work, and gives its one result, or a tuple.
+#[pyclass(module = "trunnion", frozen)]
+pub struct Function(Arc<Callee>);
+
+struct Callee {
+    function: trunnion::Function,
+    /// At least one.
+    devices: Vec<&'static Opened>,
+    /// For each input, whether it is memory for the function to write.
+    is_storage: Vec<bool>,
+    in_place: bool,
+    pace: Pace,
+}
+
+/// An input that is no longer Python's, and is not yet on a device.
+enum Input {
+    Ready(Value),
+    Array(Array),
+    List(Vec<Input>),
+}
+
+#[pymethods]
+impl Function {
+    /// The name that finds it.
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.function.signature().name()
+    }
+
+    #[pyo3(signature = (*inputs))]
+    fn __call__<'py>(&self, inputs: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, signature) = (inputs.py(), self.0.function.signature());
+        let (wanted, given) = (signature.inputs(), inputs.len());
+        if given != wanted.len() {
+            let message =
+                format!("{signature} takes {} inputs, but was given {given}", wanted.len());
+            return Err(PyTypeError::new_err(message));
+        }
+        let mut scale = Scale::default();
+        let inputs = inputs.iter().zip(wanted).enumerate().map(|(index, (object, wanted))| {
+            let input = Input::of(&object, wanted.kind(), 0)
+                .map_err(|error| noted(py, error, format_args!("input {index} of {signature}")))?;
+            input.add_to(&mut scale);
+            Ok(input)
+        });
+        let inputs = inputs.collect::<PyResult<Vec<_>>>()?;
+        self.0.devices.iter().try_for_each(|opened| opened.settle(py))?;
+        let callee = self.0.clone();
+        let call = move || callee.pace.time(scale, || callee.call(inputs));
+        let mut outputs = match self.0.pace.is_quick(scale) {
+            true => wait::briefly(py, call),
+            false => wait::patiently(py, call),
+        }?;
+        match outputs.len() {
+            0 | 1 => self.0.to_python(py, outputs.pop().unwrap_or(Value::Null)),
+            _ => PyTuple::new(py, self.0.all_to_python(py, outputs)?).map(Bound::into_any),
+        }
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<trunnion.Function {}>", self.0.function.signature())
+    }
+}
+
+impl Input {
+    fn of(object: &Bound<'_, PyAny>, kind: ValueKind, depth: usize) -> PyResult<Self> {
+        Ok(Self::Ready(match kind {
+            ValueKind::I32 => Value::I32(object.extract()?),
+            ValueKind::I64 => Value::I64(object.extract()?),
+            ValueKind::F32 => Value::F32(object.extract()?),
+            ValueKind::F64 => Value::F64(object.extract()?),
+            _ if object.is_none() => Value::Null,
+            _ if object.is_instance_of::<PyBytes>() => {
+                Value::Bytes(object.extract::<Vec<u8>>()?.into())
+            }
+            _ if object.is_instance_of::<PyList>() => return Self::list(object, depth + 1),
+            _ => return Array::of(object).map(Self::Array),
+        }))
+    }
+
+    fn list(list: &Bound<'_, PyAny>, depth: usize) -> PyResult<Self> {
+        if depth > MAX_NESTING {
+            return Err(PyValueError::new_err(format!(
+                "lists are nested more than {MAX_NESTING} deep"
+            )));
+        }
+        let items = list.try_iter()?.map(|item| {
+            let item = item?;
+            let kind = match () {
+                () if item.is_instance_of::<PyInt>() => ValueKind::I64,
+                () if item.is_instance_of::<PyFloat>() => ValueKind::F64,
+                () => ValueKind::Object,
+            };
+            Self::of(&item, kind, depth)
+        });
+        items.collect::<PyResult<_>>().map(Self::List)
+    }
+
+    fn add_to(&self, scale: &mut Scale) {
+        match self {
+            Self::Ready(Value::I32(n)) => scale.count = scale.count.max(n.unsigned_abs().into()),
+            Self::Ready(Value::I64(n)) => scale.count = scale.count.max(n.unsigned_abs()),
+            Self::Ready(_) => {}
+            Self::Array(array) => scale.bytes = scale.bytes.saturating_add(array.len() as u64),
+            Self::List(items) => items.iter().for_each(|item| item.add_to(scale)),
+        }
+    }
+}
+
+impl Callee {
+    fn call(&self, inputs: Vec<Input>) -> Result<Vec<Value>> {
+        self.devices.iter().try_for_each(|opened| opened.tidy())?;
+        let values = inputs.into_iter().zip(&self.is_storage).enumerate();
+        let values = values.map(|(index, (input, &is_storage))| {
+            self.place(input, is_storage).map_err(|error| {
+                error.context(format_args!("input {index} of {}", self.function.signature()))
+            })
+        });
+        let outputs = self.function.call_values(&values.collect::<Result<Vec<_>>>()?);
+        // A function need not wait for the copy of an input that it does not read, or that it
+        // returns. The caller is free to change the original once the call is over.
+        self.devices.iter().try_for_each(|opened| opened.device.wait_idle()).and(outputs)
+    }
+
+    fn place(&self, input: Input, is_storage: bool) -> Result<Value> {
+        match input {
+            Input::Ready(value) => Ok(value),
+            Input::List(items) => {
+                let items = items.into_iter().map(|item| self.place(item, false));
+                items.collect::<Result<_>>().map(Value::List)
+            }
+            Input::Array(array) => {
+                let opened = self.device_where(|opened| array.is_on(opened));
+                let in_place = is_storage || self.in_place && array.can_be_shared(opened);
+                let tensor = array.into_tensor(opened, in_place)?;
+                Ok(if is_storage { tensor.buffer().clone().into() } else { tensor.into() })
+            }
+        }
+    }
+
+    /// The first device that fits, or else the first of all.
+    fn device_where(&self, fits: impl Fn(&Opened) -> bool) -> &'static Opened {
+        self.devices.iter().copied().find(|opened| fits(opened)).unwrap_or(self.devices[0])
+    }
+
+    fn to_python<'py>(&self, py: Python<'py>, output: Value) -> PyResult<Bound<'py, PyAny>> {
+        let owner = |buffer: &Buffer| self.device_where(|opened| opened.device.owns(buffer));
+        match output {
+            Value::I32(number) => number.into_bound_py_any(py),
+            Value::I64(number) => number.into_bound_py_any(py),
+            Value::F32(number) => number.into_bound_py_any(py),
+            Value::F64(number) => number.into_bound_py_any(py),
+            Value::Tensor(tensor) => {
+                Tensor { opened: owner(tensor.buffer()), tensor }.into_bound_py_any(py)
+            }
+            Value::Buffer(buffer) => {
+                Tensor::of_bytes(owner(&buffer), buffer)?.into_bound_py_any(py)
+            }
+            Value::Bytes(bytes) => bytes[..].into_bound_py_any(py),
+            Value::List(items) => self.all_to_python(py, items)?.into_bound_py_any(py),
+            Value::Null => Ok(py.None().into_bound(py)),
+            other => Err(PyTypeError::new_err(format!("Python cannot take the result {other:?}"))),
+        }
+    }
+
+    fn all_to_python<'py>(
+        &self,
+        py: Python<'py>,
+        outputs: Vec<Value>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        outputs.into_iter().map(|output| self.to_python(py, output)).collect()
+    }
+}

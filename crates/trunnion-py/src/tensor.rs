@@ -1,0 +1,131 @@
+//! `trunnion.Tensor`.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyByteArray, PyCapsule, PyTuple};
+use trunnion::{Buffer, ElementType};
+
+use crate::array::Array;
+use crate::device::Device;
+use crate::dlpack::{Request, export};
+use crate::error::raise;
+use crate::opened::{HOST, Opened};
+use crate::{element, wait};
+
+/// A dense, row-major array in a device's memory. Other libraries take it through DLPack.
+#[pyclass(module = "trunnion", frozen)]
+#[derive(Clone)]
+pub struct Tensor {
+    pub opened: &'static Opened,
+    pub tensor: trunnion::Tensor,
+}
+
+impl Tensor {
+    pub fn of_bytes(opened: &'static Opened, buffer: Buffer) -> PyResult<Self> {
+        let shape = [buffer.len()];
+        let tensor = trunnion::Tensor::from_buffer(buffer, ElementType::UI8, &shape);
+        Ok(Self { opened, tensor: tensor.map_err(raise)? })
+    }
+}
+
+#[pymethods]
+impl Tensor {
+    /// The dimensions, outermost first.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.tensor.shape())
+    }
+
+    /// The type of its elements, by numpy's name where there is one: `float32`, `bfloat16`, `i4`.
+    #[getter]
+    fn dtype(&self) -> String {
+        let element_type = self.tensor.element_type();
+        element::to_name(element_type).map_or_else(|| element_type.to_string(), str::to_owned)
+    }
+
+    /// The device whose memory it is in.
+    #[getter]
+    fn device(&self) -> Device {
+        Device(self.opened)
+    }
+
+    /// A copy on the host, once the work that writes the tensor is over.
+    fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        static FROM_BYTES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let (element_type, buffer) = (self.tensor.element_type(), self.tensor.buffer());
+        let name = element::to_name(element_type)
+            .ok_or_else(|| PyTypeError::new_err(format!("numpy has no type for {element_type}")))?;
+        self.opened.settle(py)?;
+        let len = element_type.byte_len(self.tensor.shape()).unwrap_or(buffer.len());
+        let bytes = PyByteArray::new_with(py, len, |bytes| {
+            py.detach(|| buffer.read(0, bytes)).map_err(raise)
+        })?;
+        FROM_BYTES.import(py, "trunnion._numpy", "from_bytes")?.call1((
+            bytes,
+            name,
+            self.shape(py)?,
+        ))
+    }
+
+    /// Gives it the values of an array of the same shape and type, after the work that uses it.
+    fn write(&self, py: Python<'_>, array: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (array, Self { opened, tensor }) = (Array::of(array)?, self.clone());
+        let (given, own) = (array.element_type(), tensor.element_type());
+        if array.shape() != tensor.shape() || !given.is_compatible_with(own) {
+            return Err(PyValueError::new_err(format!(
+                "the tensor is {:?} of {own}, but the array is {:?} of {given}",
+                tensor.shape(),
+                array.shape()
+            )));
+        }
+        opened.settle(py)?;
+        // The array is free to change once this returns.
+        wait::briefly(py, move || {
+            array.copy_to(tensor.buffer()).and_then(|()| opened.device.wait_idle())
+        })
+    }
+
+    #[pyo3(signature = (dtype=None, copy=None))]
+    fn __array__<'py>(
+        &self,
+        py: Python<'py>,
+        dtype: Option<Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if copy == Some(false) {
+            return Err(PyValueError::new_err("only numpy.from_dlpack can avoid a copy"));
+        }
+        let array = self.numpy(py)?;
+        match dtype {
+            Some(dtype) => array.call_method1(intern!(py, "astype"), (dtype,)),
+            None => Ok(array),
+        }
+    }
+
+    #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<i64>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(u32, i32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        export(py, self, &Request { stream, max_version, dl_device, copy })
+    }
+
+    fn __dlpack_device__(&self) -> (u32, i32) {
+        self.opened.place.unwrap_or(HOST).into()
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(format!(
+            "<trunnion.Tensor {} of {} on {}>",
+            self.shape(py)?,
+            self.dtype(),
+            self.opened.name()
+        ))
+    }
+}

@@ -1,0 +1,63 @@
+//! Runs the tests in `python/` on this build of the extension.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use trunnion::Device;
+use trunnion_testkit::{Devices, Target, TempDir, compile, python, run_trials, temp_dir};
+
+const CRATE: &str = env!("CARGO_MANIFEST_DIR");
+const FUNCTIONS: &str = include_str!("python/functions.mlir");
+
+/// The suites that need only the CPU.
+const ON_THE_HOST: [&str; 5] = ["arrays", "protocol", "waiting", "compile", "manual"];
+
+fn main() -> ExitCode {
+    let devices = Devices::new(|name| Device::open(name).map(|_| name));
+    let mut trials = devices.trials("python_devices", |device| run(device, "devices"));
+    for suite in ON_THE_HOST {
+        let name = format!("python_{suite}");
+        trials.extend(devices.trials_on(&["local-task"], &name, move |device| run(device, suite)));
+    }
+    trials.extend(devices.trials_on(&["local-task"], "python_stubs", |_| {
+        check(python().args(["-m", "mypy.stubtest", "trunnion._native"]));
+    }));
+
+    let with_torch = Devices::new(|name| {
+        Device::open(name).map_err(|error| error.to_string())?;
+        match python().args(["-c", "import torch"]).output() {
+            Ok(output) if output.status.success() => Ok(name),
+            _ => Err("the tests' Python has no PyTorch; see docs/testing.md".to_owned()),
+        }
+    });
+    trials.extend(with_torch.trials_on(&["cuda"], "python_libraries", |on| run(on, "libraries")));
+    run_trials(trials)
+}
+
+fn run(device: &str, suite: &str) {
+    let mut python = python();
+    python.arg(format!("{CRATE}/tests/python/test_{suite}.py")).env("TRUNNION_TEST_DEVICE", device);
+    python.env("TRUNNION_TEST_MODULE", compile(FUNCTIONS, Target::for_device(device), &[]));
+    check(python.env("TRUNNION_TEST_CPU_MODULE", compile(FUNCTIONS, Target::Cpu, &[])));
+}
+
+fn check(python: &mut Command) {
+    let folder = package();
+    python.env("PYTHONPATH", folder.path()).env("MYPYPATH", folder.path()).current_dir(&folder);
+    trunnion_testkit::stdout_of(python);
+}
+
+/// A folder that has the package as the wheel would install it.
+fn package() -> TempDir {
+    let folder = temp_dir();
+    let package = folder.path().join("trunnion");
+    fs::create_dir(&package).unwrap();
+    for file in fs::read_dir(Path::new(CRATE).join("python/trunnion")).unwrap().flatten() {
+        symlink(file.path(), package.join(file.file_name())).unwrap();
+    }
+    let library = std::env::current_exe().unwrap().with_file_name("libtrunnion_py.so");
+    symlink(library, package.join("_native.abi3.so")).unwrap();
+    folder
+}

@@ -1,0 +1,119 @@
+"""Times a call of add from Python, through trunnion and through `iree.runtime`."""
+
+import argparse
+import importlib
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import iree.runtime
+import numpy as np
+
+import cargo
+
+ADD = """func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<4xf32> {
+  %sum = arith.addf %x, %y : tensor<4xf32>
+  return %sum : tensor<4xf32>
+}
+"""
+TARGET_RATIO = 3
+ROUNDS = 15
+ROUND_SECONDS = 0.03
+
+Call = Callable[[], Any]
+
+
+def build_into(folder: Path) -> None:
+    """Lays out a release build as the wheel would install it."""
+    flags = ["--release", "--package=trunnion-py", "--message-format=json-render-diagnostics"]
+    files = [file for made in cargo.messages("build", *flags) for file in made.get("filenames", [])]
+    (library,) = (file for file in files if file.endswith("libtrunnion_py.so"))
+    shutil.copytree(cargo.ROOT / "crates/trunnion-py/python/trunnion", folder / "trunnion")
+    shutil.copy(library, folder / "trunnion/_native.abi3.so")
+
+
+def cases(trunnion: Any, module: bytes, device: str) -> dict[str, tuple[Call, Call]]:
+    """For each way to call, trunnion's and the peer's. Their results have been checked."""
+    x, y = np.random.default_rng(0).standard_normal((2, 4), np.float32)
+    config = iree.runtime.Config(device)
+    context = iree.runtime.SystemContext(config=config)
+    context.add_vm_module(iree.runtime.VmModule.copy_buffer(context.instance, module))
+    theirs = context.modules.module["main"]
+    their_x, their_y = (iree.runtime.asdevicearray(config.device, array) for array in (x, y))
+
+    model = trunnion.load(module, device)
+    ours, in_place = model.main, trunnion.load(module, device, in_place=True).main
+    our_x, our_y = model.device.tensor(x), model.device.tensor(y)
+
+    def on_device() -> Any:
+        return theirs(their_x, their_y)
+
+    table: dict[str, tuple[Call, Call]] = {
+        "numpy in and out": (lambda: ours(x, y).numpy(), lambda: theirs(x, y).to_host()),
+        "on the device": (lambda: ours(our_x, our_y), on_device),
+        "on the device, in place": (lambda: in_place(our_x, our_y), on_device),
+    }
+    for calls in table.values():
+        for call in calls:
+            check(call(), x + y)
+    return table
+
+
+def check(result: Any, expected: Any) -> None:
+    values = result.to_host() if hasattr(result, "to_host") else np.asarray(result)
+    np.testing.assert_array_equal(values, expected, strict=True)
+
+
+def microseconds(call: Call) -> float:
+    """The mean of one round."""
+    count, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < ROUND_SECONDS:
+        for _ in range(20):
+            call()
+        count += 20
+    return elapsed / count * 1e6
+
+
+def compare(ours: Call, theirs: Call) -> tuple[float, float]:
+    """The medians of rounds that take turns, after one to warm up. Checks again."""
+    rounds = [(microseconds(ours), microseconds(theirs)) for _ in range(1 + ROUNDS)][1:]
+    check(theirs(), np.asarray(ours()))
+    return statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="cargo xtask bench-python", description=__doc__)
+    parser.add_argument("devices", nargs="*", default=["local-sync", "local-task"])
+    parser.add_argument("--installed", action="store_true", help="build nothing, and import it")
+    parser.add_argument("--module", type=Path, help="add, compiled for those devices already")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        if not args.installed:
+            build_into(Path(folder))
+            sys.path.insert(0, folder)
+        trunnion = importlib.import_module("trunnion")
+        source = Path(folder, "add.mlir")
+        source.write_text(ADD)
+
+        print("| device | tensors | trunnion, µs | `iree.runtime`, µs | ratio |")
+        print("| --- | --- | ---: | ---: | ---: |")
+        ratios = []
+        for device in args.devices:
+            module = args.module.read_bytes() if args.module else trunnion.compile(source, device)
+            for name, calls in cases(trunnion, module, device).items():
+                ours, theirs = compare(*calls)
+                ratios.append(theirs / ours)
+                row = f"`{device}` | {name} | {ours:.1f} | {theirs:.1f} | {ratios[-1]:.1f}×"  # noqa: RUF001
+                print(f"| {row} |", flush=True)
+    if min(ratios) < TARGET_RATIO:
+        sys.exit(f"not every call is {TARGET_RATIO} times as fast")
+
+
+if __name__ == "__main__":
+    main()
