@@ -2,9 +2,12 @@
 
 #[cfg(feature = "bindings")]
 mod bindings;
+mod conformance;
 mod device_library;
 mod env;
+mod features;
 mod images;
+mod install;
 mod releases;
 mod suites;
 mod test;
@@ -21,6 +24,12 @@ usage: cargo xtask TASK
   test       run the linters, then all tests; or, given a software GPU, only its tests,
              and with --slow its large models too
   lint       run only the linters
+  conformance DRIVER
+             run the conformance suite on this machine's GPU; more arguments go to the tests
+  features   lint the builds that have one driver, or none
+  install    install the binary, a new crate and the wheel outside the checkout, from packages and
+             from git, and run the README's model with each; --debug does not optimise
+  header     generate the C API's header
   bindings   generate the vendors' declarations in trunnion-sys
   device-library
              build the amdgpu driver's own kernels for each chip
@@ -48,42 +57,49 @@ Those from bench on take --help.
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
-    let outcome = match args[..] {
-        ["test"] => test::lint().and_then(|()| test::test()),
-        ["test", device] => test::on_software_devices(Some(device), false),
-        ["test", device, "--slow"] => test::on_software_devices(Some(device), true),
-        ["env", ref rest @ ..] => env::print(rest),
-        ["bench-amdgpu"] => bench_amdgpu("gfx1100"),
-        ["bench-amdgpu", chip] => bench_amdgpu(chip),
-        ["bench-level-zero"] => bench_level_zero("dg2"),
-        ["bench-level-zero", chip] => bench_level_zero(chip),
-        ["device-library"] => device_library::build(),
-        ["bench-solver"] => {
-            run(&mut cargo("run --release --package trunnion-solver-bench --features peer"))
-        }
-        ["images"] => images::build(),
-        ["lint"] => test::lint(),
-        #[cfg(feature = "bindings")]
-        ["bindings"] => bindings::generate(),
-        #[cfg(not(feature = "bindings"))]
-        ["bindings"] => run(&mut cargo("run --package xtask --features bindings -- bindings")),
-        [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
-        ["onnx", ref rest @ ..] => suites::start("onnx_operators", rest),
-        ["e2e", ref rest @ ..] => suites::start("end_to_end", rest),
-        ["vm-suite", ref rest @ ..] => suites::start("virtual_machine", rest),
-        ["models", ref rest @ ..] => suites::real_models(rest),
-        ["releases"] => releases::test_all(),
-        ["releases", release] => releases::test(release),
-        ["digits", ref rest @ ..] => script("digits", rest),
-        ["help" | "--help" | "-h"] => {
-            print!("{USAGE}");
-            Ok(())
-        }
-        _ => {
-            eprint!("{USAGE}");
-            return ExitCode::from(2);
-        }
-    };
+    let outcome =
+        match args[..] {
+            ["test"] => test::lint().and_then(|()| test::test()),
+            ["test", device] => test::on_software_devices(Some(device), false),
+            ["test", device, "--slow"] => test::on_software_devices(Some(device), true),
+            ["env", ref rest @ ..] => env::print(rest),
+            ["bench-amdgpu"] => bench_amdgpu("gfx1100"),
+            ["bench-amdgpu", chip] => bench_amdgpu(chip),
+            ["bench-level-zero"] => bench_level_zero("dg2"),
+            ["bench-level-zero", chip] => bench_level_zero(chip),
+            ["device-library"] => device_library::build(),
+            ["bench-solver"] => {
+                run(&mut cargo("run --release --package trunnion-solver-bench --features peer"))
+            }
+            ["images"] => images::build(),
+            ["conformance", driver, ref rest @ ..] => conformance::on(driver, rest),
+            ["features"] => features::check(),
+            ["install"] => install::check(true),
+            ["install", "--debug"] => install::check(false),
+            ["header"] => run(cargo("test --package trunnion-c --test c header")
+                .env("TRUNNION_WRITE_HEADER", "1")),
+            ["lint"] => test::lint(),
+            #[cfg(feature = "bindings")]
+            ["bindings"] => bindings::generate(),
+            #[cfg(not(feature = "bindings"))]
+            ["bindings"] => run(&mut cargo("run --package xtask --features bindings -- bindings")),
+            [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
+            ["onnx", ref rest @ ..] => suites::start("onnx_operators", rest),
+            ["e2e", ref rest @ ..] => suites::start("end_to_end", rest),
+            ["vm-suite", ref rest @ ..] => suites::start("virtual_machine", rest),
+            ["models", ref rest @ ..] => suites::real_models(rest),
+            ["releases"] => releases::test_all(),
+            ["releases", release] => releases::test(release),
+            ["digits", ref rest @ ..] => script("digits", rest),
+            ["help" | "--help" | "-h"] => {
+                print!("{USAGE}");
+                Ok(())
+            }
+            _ => {
+                eprint!("{USAGE}");
+                return ExitCode::from(2);
+            }
+        };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

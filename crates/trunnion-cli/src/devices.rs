@@ -21,6 +21,7 @@ fn describe(device: &DeviceInfo, out: &mut dyn Write) -> io::Result<()> {
     let DeviceInfo { name, description, architecture, .. } = device;
     let unit = if device.class == DeviceClass::Cpu { "thread" } else { "multiprocessor" };
     let units = match device.concurrency {
+        _ if device.class == DeviceClass::Software => "in software, ".into(),
         // The driver cannot tell.
         1 if device.class != DeviceClass::Cpu => String::new(),
         count => counted(count as usize, unit) + ", ",

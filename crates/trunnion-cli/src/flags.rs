@@ -41,6 +41,8 @@ pub enum Command {
     Devices,
     /// Show a module's functions, targets and parameters
     Inspect(InspectFlags),
+    /// Print the script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

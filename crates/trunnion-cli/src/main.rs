@@ -53,6 +53,12 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
         Ok(Command::Compile(flags)) => compile::compile(&flags, stdout),
         Ok(Command::Devices) => Ok(devices::list(stdout)?),
         Ok(Command::Inspect(flags)) => inspect::inspect(&flags, stdout),
+        Ok(Command::Completions { shell }) => {
+            // The generator would panic if it could not write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "trunnion", &mut script);
+            Ok(stdout.write_all(&script)?)
+        }
         Err(help) if !help.use_stderr() => Ok(help.print().map_err(Stdout::explain)?),
         Err(usage) => Err(usage.into()),
     }

@@ -6,7 +6,6 @@
 //! ```
 //! use trunnion::{Model, Module, Tensor};
 //!
-//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
 //! // SAFETY: a module is native code. We trust this one, and nothing changes its file.
 //! let module = unsafe { Module::open("models/digits/digits.vmfb") }?;
 //! let model = Model::builder(module).build()?; // On the best device that can run it.

@@ -4,6 +4,7 @@
 use std::ffi::{CString, c_char, c_void};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::{cache, cached_folder, conda, or_panic, try_stdout_of};
 
@@ -14,13 +15,18 @@ pub const CLANG: [&str; 2] = ["clang-22=22.1.5", "lld=22.1.6"];
 pub const SIMULATOR_THREAD: &str = "amd-sim";
 
 /// The chip that tests compile for: `TRUNNION_AMD_CHIP`, or else gfx1100.
-#[track_caller]
 pub fn chip() -> &'static str {
-    match std::env::var("TRUNNION_AMD_CHIP").as_deref() {
-        Err(_) | Ok("" | "gfx1100") => "gfx1100",
-        Ok("gfx942") => "gfx942",
-        Ok(other) => panic!("TRUNNION_AMD_CHIP is {other:?}; the chips are gfx1100 and gfx942"),
-    }
+    static CHIP: LazyLock<String> = LazyLock::new(|| {
+        let named = std::env::var("TRUNNION_AMD_CHIP").ok().filter(|chip| !chip.is_empty());
+        named.unwrap_or_else(|| "gfx1100".into())
+    });
+    &CHIP
+}
+
+/// The compiler's flag for a real GPU's chip, which no [`Target`](crate::Target) names.
+pub(crate) fn flag_for_other_chip() -> Option<&'static str> {
+    static FLAG: LazyLock<String> = LazyLock::new(|| format!("--iree-rocm-target={}", chip()));
+    (!matches!(chip(), "gfx1100" | "gfx942")).then(|| FLAG.as_str())
 }
 
 /// Compiles and links `source` into a cached shared object. It is C, unless the `flags` have `-x`.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{amd, cache, or_panic, temp_dir, tool, tools, try_stdout_of};
 
-const TARGETS: &str = include_str!("../../../scripts/targets.txt");
+const TARGETS: &str = include_str!("../scripts/targets.txt");
 
 /// What a module is compiled for. `scripts/targets.txt` has the flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,9 +17,9 @@ pub enum Target {
     CpuGeneric,
     /// NVIDIA's sm_80 and later.
     Cuda,
-    /// AMD's gfx1100, through HIP.
+    /// AMD's gfx1100, or a real GPU's [chip](amd::chip), through HIP.
     Hip,
-    /// AMD's gfx1100, through HSA.
+    /// The same, through HSA.
     Amdgpu,
     /// AMD's gfx942, through HIP.
     HipGfx942,
@@ -66,9 +66,12 @@ impl Target {
     /// The flags that select it in `iree-compile`.
     pub fn flags(self) -> Vec<&'static str> {
         let rows = TARGETS.lines().map(str::split_whitespace);
-        rows.filter_map(|mut row| (row.next() == Some(self.name())).then_some(row))
-            .flatten()
-            .collect()
+        let own = rows.filter_map(|mut row| (row.next() == Some(self.name())).then_some(row));
+        let for_this_chip = |flag| match flag {
+            "--iree-rocm-target=gfx1100" => amd::flag_for_other_chip().unwrap_or(flag),
+            _ => flag,
+        };
+        own.flatten().map(for_this_chip).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use crate::{TempDir, cache, or_panic, stdout_of, temp_dir, try_stdout_of};
 
-const REQUIREMENTS: &str = include_str!("../../../scripts/requirements.txt");
+const REQUIREMENTS: &str = include_str!("../scripts/requirements.txt");
 
 /// Where IREE's wheels keep the binaries that their Python entry points wrap.
 const NATIVE_FOLDERS: [&str; 2] = ["iree/_runtime_libs", "iree/compiler/_mlir_libs"];

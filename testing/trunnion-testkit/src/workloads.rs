@@ -19,7 +19,7 @@ pub const WORKLOADS: [&str; 8] = [
 
 macro_rules! scripts {
     ($($path:literal,)*) => {
-        &[$(($path, include_str!(concat!("../../../scripts/", $path)))),*]
+        &[$(($path, include_str!(concat!("../scripts/", $path)))),*]
     };
 }
 

@@ -4,6 +4,7 @@ mod checksums;
 mod elements;
 mod execution;
 mod faults;
+mod manual;
 mod selection;
 mod sources;
 

@@ -1,6 +1,7 @@
 //! The kernels of `kernels.cu` in Rust, and all their images.
 
 use std::cell::Cell;
+use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
 use trunnion_hal::{CpuKernel, Image, Workgroup};
@@ -12,7 +13,13 @@ const OPENCL: &[u8] = include_bytes!("images/opencl.spv");
 
 /// One for each kind of device.
 pub fn images() -> [Image; 5] {
-    [PTX.into(), BUNDLE.into(), OPENCL.into(), SHADERS.into(), functions()]
+    [
+        PTX.into(),
+        for_amd("kernels.hipfb", BUNDLE).into(),
+        OPENCL.into(),
+        SHADERS.into(),
+        functions(),
+    ]
 }
 
 /// The other forms that a driver must take.
@@ -23,14 +30,23 @@ pub fn other_images(driver: &str) -> Vec<&'static [u8]> {
             include_bytes!("images/lz4.fatbin"),
             include_bytes!("images/zstd.fatbin"),
         ],
-        "amdgpu" | "hip" => vec![
-            include_bytes!("images/compressed.hipfb"),
-            match trunnion_testkit::amd::chip() {
+        "amdgpu" | "hip" => {
+            let code_object: &[u8] = match trunnion_testkit::amd::chip() {
                 "gfx942" => include_bytes!("images/gfx942.hsaco"),
                 _ => include_bytes!("images/gfx1100.hsaco"),
-            },
-        ],
+            };
+            let compressed = include_bytes!("images/compressed.hipfb");
+            vec![for_amd("compressed.hipfb", compressed), for_amd("kernels.hsaco", code_object)]
+        }
         _ => vec![],
+    }
+}
+
+/// The image that `cargo xtask conformance` built for a real GPU's chip, or else the simulated ones'.
+fn for_amd(name: &str, checked_in: &'static [u8]) -> &'static [u8] {
+    match std::env::var_os("TRUNNION_AMD_IMAGES") {
+        Some(folder) => std::fs::read(Path::new(&folder).join(name)).unwrap().leak(),
+        None => checked_in,
     }
 }
 
