@@ -1,5 +1,6 @@
 """MiniLM with its weights rounded to f16, so that they travel in under half the bytes."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,9 +23,6 @@ def rounded_minilm() -> "ModelProto":
     return model
 
 
-WORKLOADS = {workload.name: workload for workload in minilm.workloads(rounded_minilm)}
-
-
 def squeeze(file: Path, to: Path) -> None:
     """Stores each word of `file` as an f16, and lists the few that are not one. Loses nothing."""
     words = np.frombuffer(file.read_bytes(), np.uint32)
@@ -43,3 +41,23 @@ def widen(file: Path, to: Path) -> None:
         words = halves.astype(np.float32).view(np.uint32)
         words[parts["places"]] = parts["others"]
     words.tofile(to)
+
+
+def hollow(module: Path, weights: Path, tensors: Iterable[bytes], to: Path) -> None:
+    """Stores `module` without those of the `tensors` that `weights` has too. Loses nothing."""
+    rest, lender, loans = bytearray(module.read_bytes()), weights.read_bytes(), []
+    for tensor in tensors:
+        if (here := rest.find(tensor)) >= 0 and (there := lender.find(tensor)) >= 0:
+            loans.append((here, there, len(tensor)))
+    for here, _, length in loans:
+        rest[here : here + length] = bytes(length)
+    np.savez_compressed(to, rest=np.frombuffer(rest, np.uint8), loans=loans, lender=weights.name)
+
+
+def refill(file: Path, folder: Path, to: Path) -> None:
+    """Undoes `hollow`, with the weights that are in `folder`."""
+    with np.load(file) as parts:
+        module, lender = parts["rest"], np.fromfile(folder / str(parts["lender"]), np.uint8)
+        for here, there, length in parts["loans"]:
+            module[here : here + length] = lender[there : there + length]
+    module.tofile(to)

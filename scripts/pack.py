@@ -2,7 +2,7 @@
 numpy. There, run its scripts: bench, test and sanitize.
 
 To keep the folder small, decode's weights are made on that machine, and MiniLM's are rounded to
-f16, with the expected results to match. minilm_embedded is too large to go.
+f16, with the expected results to match.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -20,13 +21,12 @@ from pathlib import Path
 import cargo
 import halved
 import toolchain
+from benchmark import cases
 from packed import LEFT_OUT, MANIFEST, TASKS
 from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, VULKAN_TARGET
-from workloads import WORKLOADS, select
-from workloads.workload import Workload, narrows_i64, once
+from workloads.workload import narrows_i64, once
 
 SCRIPTS = Path(__file__).parent
-TOO_LARGE = "minilm_embedded"
 ENTRY = '#!/bin/sh\nexec python3 -B "$(dirname "$0")/scripts/packed.py" {} "$@"\n'
 
 
@@ -60,38 +60,69 @@ def collect_fixtures(name: str, test: Path, into: Path, variables: dict[str, str
         print(f"warning: {name} fails here, so some of its modules may be missing", file=sys.stderr)
 
 
-def add_workload(workload: Workload, target: str, cache: Path, rounded: Path, to: Path) -> None:
-    """Adds only what numpy cannot make."""
-    (to / target).mkdir(parents=True, exist_ok=True)
-    twin = halved.WORKLOADS.get(workload.name)
-    # Where i64 is narrowed, the smaller weights stay in the module, and must be rounded there.
-    source, folder = (twin, rounded) if twin and narrows_i64(target) else (workload, cache)
-    shutil.copy(source.program.module(folder, target), to / target)
-    if twin and twin.weights:
-        inputs, expected = twin.arrays(rounded, target)
-        for file in [*inputs, expected]:
-            shutil.copy(file, to / target)
-        weights = twin.weights.file(rounded)
-        squeezed = once(rounded / f"{weights.name}.npz", partial(halved.squeeze, weights))
+def add_minilm(name: str, target: str, cache: Path, rounded: Path, to: Path) -> None:
+    twins = cases.cases(rounded, target, halved.rounded_minilm)
+    twin, plain = twins[name].workload, twins["minilm"]
+    assert plain.graph and plain.workload.weights
+    weights = plain.workload.weights.file(rounded)
+    squeezed = once(rounded / f"{weights.name}.npz", partial(halved.squeeze, weights))
+    if not (to / squeezed.name).exists():
         shutil.copy(squeezed, to)
+        shutil.copy(plain.graph(), to)
+    inputs, expected = twin.arrays(rounded, target)
+    for file in [*inputs, expected]:
+        shutil.copy(file, to / target)
+
+    def write_hollow(file: Path) -> None:
+        tensors = (tensor.raw_data for tensor in halved.rounded_minilm().graph.initializer)
+        halved.hollow(module, weights, tensors, file)
+
+    # A module that holds any weights must hold rounded ones. Where i64 is narrowed, it keeps some.
+    if not twin.weights or narrows_i64(target):
+        module = twin.program.module(rounded, target)
+    else:
+        module = cases.cases(cache, target)[name].workload.program.module(cache, target)
+    carried = module if twin.weights else once(module.with_suffix(".vmfb.npz"), write_hollow)
+    shutil.copy(carried, to / target)
+
+
+def add_case(case: cases.Case, target: str, cache: Path, to: Path) -> None:
+    """Adds only what numpy cannot make."""
+    shutil.copy(case.workload.program.module(cache, target), to / target)
+    if case.graph:
+        shutil.copy(case.graph(), to)
+    if case.checked_by_onnxruntime:
+        case.workload.arrays(to, target)
+
+
+def add_workloads(names: list[str], target: str, cache: Path, rounded: Path, to: Path) -> None:
+    (to / target).mkdir(parents=True)
+    for name, case in cases.cases(cache, target).items():
+        if name in names and name.startswith("minilm"):
+            add_minilm(name, target, cache, rounded, to)
+        elif name in names:
+            add_case(case, target, cache, to)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cargo xtask pack", description=__doc__)
-    names = [name for name in WORKLOADS if name != TOO_LARGE]
     all_targets = sorted(set(DEVICE_TARGETS.values()))
     add = parser.add_argument
     add("out", type=Path, metavar="DIR", help="the folder; an earlier pack there is replaced")
-    add("--only", default=",".join(names), help="default: %(default)s")
+    add("--only", default=",".join(cases.names()), help="default: %(default)s")
     add("--target", action="append", choices=all_targets, help="for the workloads (default: all)")
     add("--no-tests", action="store_true", help="leave out the device tests")
+    add("--trunnion", type=Path, help="a binary to pack; nothing is built, and no tests are packed")
+    add("--archive", type=Path, metavar="FILE", help="also write the folder as a .tar.gz")
     add("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    workloads, targets = select(args.only), args.target or all_targets
-    if WORKLOADS[TOO_LARGE] in workloads:
-        parser.error(f"{TOO_LARGE} is too large to pack; minilm is the same model")
+    names, targets = cases.select(args.only), sorted(set(args.target or all_targets))
+    if args.trunnion and not args.trunnion.is_file():
+        parser.error(f"--trunnion: there is no file {args.trunnion}")
 
-    cli, tests = cargo.build(with_device_tests=not args.no_tests)
+    cli, tests = (
+        (args.trunnion, {}) if args.trunnion else cargo.build(with_device_tests=not args.no_tests)
+    )
     out = args.out.resolve()
     clear(out)
     prebuilt = out / "prebuilt"
@@ -106,8 +137,9 @@ def main() -> None:
     key = hashlib.sha256(args.folder.name.encode() + Path(halved.__file__).read_bytes())
     rounded = args.folder / f"rounded-{key.hexdigest()[:20]}"
     for target in targets:
-        for workload in workloads:
-            add_workload(workload, target, args.folder, rounded, prebuilt / "workloads")
+        # The time to load decode's weights is measured against a run of add.
+        wanted = [*names, "add"] if "decode" in names else names
+        add_workloads(wanted, target, args.folder, rounded, prebuilt / "workloads")
 
     shutil.copytree(SCRIPTS, out / "scripts", ignore=shutil.ignore_patterns("__pycache__"))
     for task in TASKS:
@@ -115,13 +147,18 @@ def main() -> None:
         (out / task).chmod(0o755)
     manifest = {
         "key": key.hexdigest()[:20],
-        "workloads": [workload.name for workload in workloads],
+        "workloads": names,
         "targets": targets,
         "tests": sorted(tests),
     }
     (out / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
     print(f"packed {size / 2**20:.1f} MiB in {out}; its scripts are {', '.join(TASKS)}")
+    if args.archive:
+        # Most of it is compressed already, so a higher level would only take longer.
+        with tarfile.open(args.archive, "w:gz", compresslevel=4) as archive:
+            archive.add(out, out.name)
+        print(f"wrote {args.archive.stat().st_size / 2**20:.1f} MiB to {args.archive}")
 
 
 if __name__ == "__main__":

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import bench
 import halved
+from benchmark import cases
 from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, USUAL_DEVICES, Call, Trunnion
-from workloads import select
 from workloads.workload import once, replace
 
 MANIFEST = "trunnion-pack.json"
@@ -57,9 +57,8 @@ class Pack:
         # For every test that is started, even only to be listed: it would install the compiler.
         os.environ["TRUNNION_PREBUILT"] = str(self.home)
 
-    def unpack(self, names: str, devices: list[str]) -> list[Call]:
-        workloads = select(names)
-        wanted = [*(workload.name for workload in workloads), *devices]
+    def unpack(self, only: str, devices: list[str]) -> None:
+        wanted = [*cases.select(only), *devices]
         if missing := [name for name in wanted if name not in self.workloads + self.devices]:
             sys.exit(f"this pack has no modules for {', '.join(missing)}")
         shutil.copytree(
@@ -70,10 +69,18 @@ class Pack:
             program.chmod(0o755)
         for squeezed in self.folder.glob("*.npz"):
             once(squeezed.with_suffix(""), partial(halved.widen, squeezed))
+        for hollowed in self.folder.glob("*/*.vmfb.npz"):
+            once(hollowed.with_suffix(""), partial(halved.refill, hollowed, self.folder))
+
+    def calls(self, only: str, devices: list[str]) -> list[Call]:
+        """Unpacks, and makes the weights and the stored inputs."""
+        self.unpack(only, devices)
+        names = cases.select(only)
         return [
-            Call(workload.build(self.folder, DEVICE_TARGETS[device]), device)
+            Call(case.workload.build(self.folder, DEVICE_TARGETS[device]), device)
             for device in devices
-            for workload in workloads
+            for name, case in cases.cases(self.folder, DEVICE_TARGETS[device]).items()
+            if name in names and not cases.obstacle(case)
         ]
 
     def arguments(self, task: str) -> argparse.ArgumentParser:
@@ -115,13 +122,15 @@ class Pack:
 
 def prepare(pack: Pack, argv: list[str]) -> int:
     """Unpacks, and prints the folder: it has the programs, and workloads/TARGET/NAME.flags."""
-    pack.unpack(pack.arguments("prepare").parse_args(argv).only, pack.devices)
+    pack.calls(pack.arguments("prepare").parse_args(argv).only, pack.devices)
     print(pack.home)
     return 0
 
 
 def benchmark(pack: Pack, argv: list[str]) -> int:
     args = bench.arguments("bench", pack.workloads).parse_args(argv)
+    if args.report:
+        return bench.show(args)
     args.device = args.device or [d for d in bench.present_devices() if d in pack.devices]
     if not args.device:
         sys.exit(f"this pack is for {', '.join(pack.devices)}, which this machine lacks")
@@ -136,7 +145,7 @@ def test(pack: Pack, argv: list[str]) -> int:
     parser.add_argument("--device", action="append", choices=DEVICE_TARGETS, help=choice)
     args, rest = parser.parse_known_args(argv)
     required = args.device or USUAL_DEVICES
-    calls = pack.unpack(args.only, [device for device in required if device in pack.devices])
+    calls = pack.calls(args.only, [device for device in required if device in pack.devices])
     tests: dict[str, Command] = {p.name: [p, *LEFT_OUT, *rest] for p in pack.tests}
     return pack.run_all(tests | pack.checks(calls), required)
 
@@ -150,7 +159,7 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
     search = os.environ.get("PATH", "") + ":/usr/local/cuda/bin"
     if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
         sys.exit("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
-    calls = pack.unpack(args.only, ["cuda"])
+    calls = pack.calls(args.only, ["cuda"])
     chosen = [
         "cuda",
         "--test-threads=1",

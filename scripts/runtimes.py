@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 # The portable target's kernels are slow. Those for one chip are timed by naming its target.
@@ -25,7 +24,7 @@ class Failure(Exception):
     """A runtime refused, crashed, hung or gave a wrong result."""
 
 
-def output_of(program: Path, *args: str, seconds: float = 0) -> str:
+def finished(program: Path, *args: str, seconds: float = 0) -> subprocess.CompletedProcess[str]:
     limit = PATIENCE_SECONDS + 3 * seconds
     try:
         done = subprocess.run(
@@ -36,7 +35,7 @@ def output_of(program: Path, *args: str, seconds: float = 0) -> str:
     if done.returncode:
         said = (done.stderr + done.stdout).strip()[:600]
         raise Failure(f"{program.name} ended with status {done.returncode}: {said}")
-    return done.stdout
+    return done
 
 
 def cores() -> int:
@@ -48,10 +47,10 @@ def nvidia_gpus() -> list[str]:
     if not (smi := shutil.which("nvidia-smi")):
         return []
     try:
-        rows = output_of(Path(smi), "--query-gpu=name,driver_version", "--format=csv,noheader")
+        done = finished(Path(smi), "--query-gpu=name,driver_version", "--format=csv,noheader")
     except Failure:
         return []
-    return [row.replace(", ", ", driver ") for row in rows.splitlines()]
+    return [row.replace(", ", ", driver ") for row in done.stdout.splitlines()]
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ class Call:
 
     flagfile: Path
     device: str
+    varies: bool = False  # Whether only the first call gives the expected result.
 
     def flags(self) -> list[str]:
         return [f"--flagfile={self.flagfile}", f"--device={self.device}"]
@@ -72,17 +72,20 @@ class Call:
 class Trunnion:
     program: Path
 
-    def check(self, call: Call) -> None:
-        output_of(self.program, "run", *call.checked_flags())
-
     def time(self, call: Call, seconds: float) -> list[float]:
-        """The mean, the median and the 99th percentile of a call's time, in microseconds."""
-        args = ["bench", *call.flags(), f"--time={seconds}", "--json"]
-        report = output_of(self.program, *args, seconds=seconds)
+        """The mean, the median and the 99th percentile of a call's time, in microseconds.
+
+        The first call must give the expected result, and so must the last, which is a replay.
+        """
+        args = ["bench", *call.checked_flags(), f"--time={seconds}", "--json"]
+        done = finished(self.program, *args, seconds=seconds)
+        if "--expected_output" in done.stderr and not call.varies:
+            raise Failure(f"{self.program.name}: {done.stderr.strip()[:600]}")
         try:
-            return [float(json.loads(report)[key]) for key in ("mean_us", "median_us", "p99_us")]
+            report = json.loads(done.stdout)
+            return [float(report[key]) for key in ("mean_us", "median_us", "p99_us")]
         except (ValueError, KeyError):
-            raise Failure(f"{self.program.name} gave no time: {report[-600:]}") from None
+            raise Failure(f"{self.program.name} gave no time: {done.stdout[-600:]}") from None
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,10 @@ class Peer:
     flags: Flags
 
     def check(self, call: Call) -> None:
-        output_of(self.folder / "iree-run-module", *call.checked_flags(), *self.flags)
+        finished(self.folder / "iree-run-module", *call.checked_flags(), *self.flags)
 
     def mean_us(self, call: Call, seconds: float) -> float:
-        report = output_of(
+        report = finished(
             self.folder / "iree-benchmark-module",
             *call.flags(),
             *self.flags,
@@ -104,26 +107,9 @@ class Peer:
             f"--benchmark_min_warmup_time={seconds / 10}",
             "--benchmark_format=json",
             seconds=seconds,
-        )
+        ).stdout
         try:
             (run,) = json.loads(report)["benchmarks"]
             return float(run["real_time"]) * {"ns": 1e-3, "us": 1, "ms": 1e3}[run["time_unit"]]
         except (ValueError, KeyError):
             raise Failure(f"iree-benchmark-module gave no time: {report[-600:]}") from None
-
-
-def peer_flags(device: str) -> list[Flags]:
-    """The choices of flags that may be the peer's fastest on `device`."""
-    caching = "--device_allocator=caching"
-    axes: list[list[Flags]] = [[(), (caching,)]]
-    if device == "cuda":
-        tuned = ("--cuda_async_allocations=false", caching)
-        axes = [[(), tuned], [(), ("--cuda_use_streams=false",)]]
-    elif device == "vulkan":
-        # Its caching allocator fails on Vulkan.
-        axes = [[(), ("--vulkan_dedicated_compute_queue=false",)]]
-    elif device == "local-task":
-        counts = sorted({1, max(1, cores() // 4), max(1, cores() // 2), cores()})
-        axes.append([(), *((f"--task_topology_group_count={count}",) for count in counts)])
-        axes.append([(), ("--task_worker_spin_us=1000",)])
-    return [sum(choice, ()) for choice in product(*axes)]

@@ -3,12 +3,15 @@
 import contextlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -17,10 +20,19 @@ import halved
 import pack
 import packed
 import toolchain
+from benchmark import calls, chart, report, starts, sweep
+from benchmark.figures import OURS, PEER_MAPPED, Calls, Figures, Starts
+from benchmark.places import Place
+from benchmark.rivals import Rival
 from runtimes import Call, Failure, Trunnion
 
 ADD = Path(os.environ["ADD_FLAGS"])
 PEER = toolchain.find("iree-run-module").parent
+TIME = """echo '{"mean_us": 12, "median_us": 11, "p99_us": 50}'"""
+
+
+def row(workload="add", place="CUDA", **fields):
+    return Calls(workload, place, "some hardware", 0, **fields)
 
 
 class Scripts(unittest.TestCase):
@@ -33,35 +45,108 @@ class Scripts(unittest.TestCase):
         path.chmod(0o755)
         return path
 
-    def test_the_peer_competes_with_its_fastest_flags_that_are_right(self):
-        self.program("iree-run-module", 'case "$*" in *streams=false*) exit 1;; esac')
+    def peer(self, times, checks=""):
+        """`times` and `checks` are arms of a `case` on its flags."""
+        self.program("iree-run-module", f'case "$*" in {checks} esac')
         self.program(
             "iree-benchmark-module",
-            'case "$*" in *streams=false*) t=0.001;; *caching*) t=0.03;; *) t=0.2;; esac\n'
-            """echo '{"benchmarks": [{"time_unit": "ms", "real_time": '$t'}]}'""",
+            f'case "$*" in {times} esac\n'
+            """echo '{"benchmarks": [{"time_unit": "us", "real_time": '$t'}]}'""",
         )
-        ours = self.program("ours", """echo '{"mean_us": 12, "median_us": 11, "p99_us": 50}'""")
-        row = bench.compare(Trunnion(ours), self.scratch, Call(ADD, "cuda"), 0.01, 3)
-        tuned = "--cuda_async_allocations=false --device_allocator=caching"
-        self.assertEqual(row, ["30.0", "12.0", "2.50x", "11.0", "50.0", tuned])
+
+    def bench(self, ours, *flags):
+        """Runs add, and gives the exit status and what was printed."""
+        args = bench.arguments("bench", ["add"]).parse_args(["--device=local-sync", *flags])
+        with contextlib.redirect_stdout(io.StringIO()) as out:
+            ours = Trunnion(self.program("ours", ours))
+            return bench.run(args, ours, self.scratch, ADD.parent.parent), out.getvalue()
+
+    def test_the_peer_competes_with_its_fastest_flags_that_are_right(self):
+        self.peer(
+            "*streams=false*) t=1;; *caching*) t=30;; *) t=200;;", "*streams=false*) exit 1;;"
+        )
+        found, ours = row(goal=3), Trunnion(self.program("ours", TIME))
+        calls.compare(found, Call(ADD, "cuda"), ours, self.scratch, None, 0.01, 3)
+        self.assertEqual((found.ours, found.peer, found.holds), ([12] * 3, [30] * 3, False))
+        tuned = ["--cuda_async_allocations=false", "--device_allocator=caching"]
+        self.assertEqual(found.peer_flags, tuned)
+
+    def test_the_sweep_reaches_one_worker_past_counts_that_are_slower(self):
+        self.peer("*count=1\\ *spin*) t=30;; *count=16*) t=100;; *) t=300;;")
+        with mock.patch.object(sweep, "cores", return_value=16):
+            best = sweep.finalists(self.scratch, Call(ADD, "local-task"), 0.01)[0]
+        self.assertIn("--task_topology_group_count=1", best.flags)
 
     def test_a_wrong_result_of_ours_gets_no_time_and_fails_the_run(self):
-        ours = Trunnion(self.program("ours", "echo mismatch >&2; exit 1"))
-        args = bench.arguments("bench", ["add"]).parse_args(["--device=local-sync"])
-        out, err = io.StringIO(), io.StringIO()
-        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-            self.assertEqual(bench.run(args, ours, PEER, ADD.parent.parent), 1)
-        self.assertRegex(out.getvalue(), r"add +local-sync( +-){5} +FAILED")
-        self.assertIn("mismatch", err.getvalue())
+        self.peer("*) t=30;;")
+        last = "the first call matched --expected_output, but the last did not"
+        for words, ending in [("mismatch", "exit 1"), (last, TIME)]:
+            status, printed = self.bench(f"echo {words} >&2; {ending}")
+            self.assertEqual(status, 1)
+            self.assertRegex(printed, f"add +CPU, inline +FAILED: .*{words}")
+
+    def test_inputs_are_new_in_each_run_unless_the_seed_is_given(self):
+        self.peer("*) t=30;;")
+        log = self.scratch / "inputs"
+        ours = f"cksum <$(dirname ${{2#*=}})/add.in0.npy >>{log}; {TIME}"
+        seed = re.search(r"--seed=\d+", self.bench(ours, "--rounds=1")[1])[0]
+        self.bench(ours, "--rounds=1")
+        self.bench(ours, "--rounds=1", seed)
+        first, second, repeated = log.read_text().splitlines()
+        self.assertNotEqual(first, second)
+        self.assertEqual(first, repeated)
+
+    def test_only_a_goal_of_one_is_met_within_three_percent(self):
+        for goal, peer, holds in [(1, 98, True), (1, 96, False), (2, 200, True), (2, 199, False)]:
+            self.assertEqual(row(goal=goal, ours=[1, 100, 900], peer=[peer]).holds, holds)
+
+    def test_saved_figures_merge_into_the_tables_and_the_chart(self):
+        old, new = self.scratch / "old.json", self.scratch / "new.json"
+        inline = row(place="CPU, inline", goal=1.2, ours=[4], peer=[2])
+        Figures([inline, row(goal=3, ours=[10], peer=[20]), row("fan", error="wrong")]).save(old)
+        Figures([row(goal=3, ours=[10], peer=[40])]).save(new)
+        merged = Figures.merged([old, new])
+        tables = report.tables(merged).replace(report.TIMES, "x").splitlines()
+        self.assertEqual(
+            [line for line in tables if line.startswith(("| add", "| fan"))],
+            [
+                "| add | 40.0 | 10.0 | 4.00x | 3x, holds |",
+                "| add | 2.00 | 4.00 | 0.50x | 1.2x, misses |",
+            ],
+        )
+        bars = ElementTree.fromstring(chart.draw(merged)).findall("{*}rect")
+        self.assertEqual([bar.get("fill") for bar in bars], [chart.FASTER, chart.SLOWER])
+        self.assertAlmostEqual(float(bars[0].get("width")), 2 * float(bars[1].get("width")), 0)
+
+    def test_peak_memory_is_the_programs_own(self):
+        _ballast = b"x" * (100 << 20)
+        self.program("iree-run-module", f"{sys.executable} -S -c 'b\"x\" * (60 << 20)'")
+        found, ours = Starts("add", "CUDA", "", 0), Trunnion(self.program("ours", "true"))
+        starts.compare(found, Call(ADD, "cuda"), None, ours, self.scratch, 1)
+        self.assertLess(found.memory(OURS), 30)
+        self.assertGreater(found.memory(PEER_MAPPED), 60)
+        self.assertTrue(found.is_small)
+
+    def test_a_place_confines_what_is_started_in_it(self):
+        before = os.sched_getaffinity(0)
+        code = "import os; print(len(os.sched_getaffinity(0)))"
+        with Place("local-task", 1).entered():
+            self.assertEqual(subprocess.check_output([sys.executable, "-S", "-c", code]), b"1\n")
+        self.assertEqual(os.sched_getaffinity(0), before)
+
+    def test_a_rival_must_be_right_too(self):
+        rival = Rival("1.0", list, lambda: np.array([1, np.nan]))
+        with self.assertRaises(Failure):
+            rival.check(([], np.array([1, 2])), 1e-4)
 
     def test_the_real_peer_is_timed_only_if_it_is_right(self):
         call = Call(Path(shutil.copy(ADD, self.scratch)), "local-sync")
         check = call.flagfile.with_suffix(".check")
         shutil.copy(ADD.with_suffix(".check"), check)
-        self.assertGreater(bench.finalists(PEER, call, 0.001)[0].mean_us(call, 0.001), 0)
+        self.assertGreater(sweep.finalists(PEER, call, 0.001)[0].mean_us(call, 0.001), 0)
         check.write_text("--expected_output=4xf32=0 0 0 0\n")
         with self.assertRaises(Failure):
-            bench.finalists(PEER, call, 0.001)
+            sweep.finalists(PEER, call, 0.001)
 
     def test_squeezing_loses_nothing(self):
         rng = np.random.default_rng(0)
@@ -73,6 +158,17 @@ class Scripts(unittest.TestCase):
         halved.widen(squeezed, widened)
         self.assertEqual(widened.read_bytes(), original)
         self.assertLess(squeezed.stat().st_size, len(original) / 2)
+
+    def test_hollowing_loses_nothing(self):
+        rng = np.random.default_rng(0)
+        a, b, only_here = (rng.bytes(50_000) for _ in range(3))
+        module, weights, hollowed, refilled = (self.scratch / n for n in ["m", "w", "m.npz", "r"])
+        module.write_bytes(b"code" + a + only_here + b + b"end")
+        weights.write_bytes(b"header" + b + a)
+        halved.hollow(module, weights, [a, only_here, b], hollowed)
+        halved.refill(hollowed, self.scratch, refilled)
+        self.assertEqual(refilled.read_bytes(), module.read_bytes())
+        self.assertLess(hollowed.stat().st_size, 55_000)
 
     def test_packing_replaces_only_a_pack(self):
         (self.scratch / "notes").touch()

@@ -1,0 +1,51 @@
+"""Times one workload's calls in one place, with the contestants taking turns."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from runtimes import Call, Peer, Trunnion
+
+from . import sweep
+from .figures import Calls, threshold
+from .rivals import Rival
+
+# A ratio within this factor of its goal, on either side, gets twice the rounds and one more.
+DOUBTFUL = 1.05
+
+
+def compare(
+    row: Calls,
+    call: Call,
+    ours: Trunnion,
+    peer_folder: Path,
+    rival: Rival | None,
+    seconds: float,
+    rounds: int,
+) -> None:
+    """Fills in `row`."""
+    peers: dict[Peer, list[float]] = {p: [] for p in sweep.finalists(peer_folder, call, seconds)}
+
+    def our_turn() -> None:
+        figures = ours.time(call, seconds)
+        for kept, figure in zip([row.ours, row.our_p50, row.our_p99], figures, strict=True):
+            kept.append(figure)
+
+    def peers_turn(peer: Peer) -> None:
+        peers[peer].append(peer.mean_us(call, seconds))
+
+    def play(count: int) -> None:
+        turns: list[Callable[[], None]] = [our_turn, *(partial(peers_turn, p) for p in peers)]
+        if rival:
+            turns.append(lambda: row.rival.append(rival.mean_us(seconds)))
+        for _ in range(count):
+            for turn in turns:
+                turn()
+            turns.reverse()
+        best = min(peers, key=lambda peer: median(peers[peer]))
+        row.peer, row.peer_flags = peers[best], [*best.flags]
+
+    play(rounds)
+    if row.goal and 1 / DOUBTFUL < row.ratio / threshold(row.goal) < DOUBTFUL:
+        play(rounds + 1)
