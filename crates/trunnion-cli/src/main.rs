@@ -44,6 +44,7 @@ fn main() -> ExitCode {
 }
 
 fn execute(stdout: &mut Stdout) -> Result<()> {
+    #[cfg(feature = "cpu")]
     trunnion::exit_on_kernel_fault()?;
     let arguments = flagfile::expand(std::env::args_os(), &Cli::command())?;
     match Cli::try_parse_from(arguments).map(|cli| cli.command) {
