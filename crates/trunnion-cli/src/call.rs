@@ -9,6 +9,7 @@ use crate::flags::CallFlags;
 use crate::load::{self, Parts};
 use crate::outputs::Outputs;
 use crate::progress::Progress;
+use crate::statistics::StatisticsAtEnd;
 use crate::values::Reader;
 
 /// A loaded function, its inputs on its device, and what is to become of its results.
@@ -17,7 +18,8 @@ pub struct Call {
     pub device: Device,
     pub outputs: Outputs,
     pub expected: Option<Expected>,
-    inputs: Vec<Value>,
+    pub inputs: Vec<Value>,
+    _statistics: StatisticsAtEnd,
 }
 
 impl Call {
@@ -55,7 +57,9 @@ impl Call {
             input.upload(declared.kind(), &device).with_context(|| format!("input {index}"))
         });
         let inputs = inputs.collect::<Result<_>>()?;
-        Ok(Self { function: model.function(signature.name())?, device, outputs, expected, inputs })
+        let function = model.function(signature.name())?;
+        let _statistics = StatisticsAtEnd::of(&model, flags);
+        Ok(Self { function, device, outputs, expected, inputs, _statistics })
     }
 
     /// Calls the function, and waits for its work.

@@ -17,7 +17,7 @@ pub fn list(out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn describe(device: &DeviceInfo, out: &mut dyn Write) -> io::Result<()> {
+pub fn describe(device: &DeviceInfo, out: &mut dyn Write) -> io::Result<()> {
     let DeviceInfo { name, description, architecture, .. } = device;
     let unit = if device.class == DeviceClass::Cpu { "thread" } else { "multiprocessor" };
     let units = match device.concurrency {

@@ -1,12 +1,17 @@
 //! The commands and their flags, which are spelled as `iree-run-module` spells them.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use trunnion_formats::compare::Tolerance;
+
+use crate::compat::benchmark::BenchmarkFlags;
+use crate::compat::listing::ListingFlags;
+use crate::compat::machine::MachineFlags;
 
 const VALUES: &str = "\
 Values:
@@ -45,6 +50,24 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    /// The flags of a command that calls one function.
+    pub fn call(&self) -> Option<&CallFlags> {
+        match self {
+            Self::Run(call) | Self::Bench(BenchFlags { call, .. }) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// The flags of a command that runs a model.
+    pub fn model(&self) -> Option<&ModelFlags> {
+        match self {
+            Self::Check(flags) => Some(&flags.model),
+            _ => self.call().map(|call| &call.model),
+        }
+    }
+}
+
 #[derive(Args)]
 #[command(group(ArgGroup::new("modules").required(true).multiple(true)))]
 pub struct ModuleFlags {
@@ -79,6 +102,8 @@ pub struct ModelFlags {
     /// Weights: an .irpa, .safetensors or .gguf file. May be repeated
     #[arg(long, value_name = "[SCOPE=]FILE")]
     pub parameters: Vec<OsString>,
+    #[command(flatten)]
+    pub machine: MachineFlags,
 }
 
 #[derive(Args)]
@@ -89,8 +114,6 @@ pub struct CallFlags {
     /// The function to call [default: the only one]
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
-    #[command(flatten)]
-    pub model: ModelFlags,
     /// One for each input, in order
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub input: Vec<OsString>,
@@ -104,6 +127,13 @@ pub struct CallFlags {
     /// One for each result. The exit status is 1 unless all match
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub expected_output: Vec<OsString>,
+    /// At the end, tell on stderr what memory each device holds, and what it has done
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    pub print_statistics: Option<Option<Switch>>,
+    #[command(flatten)]
+    pub model: ModelFlags,
+    #[command(flatten)]
+    pub listing: ListingFlags,
     #[command(flatten)]
     pub tolerance: ToleranceFlags,
 }
@@ -160,6 +190,8 @@ pub struct BenchFlags {
     pub json: bool,
     #[command(flatten)]
     pub call: CallFlags,
+    #[command(flatten)]
+    pub benchmark: Option<BenchmarkFlags>,
 }
 
 #[derive(Args)]
@@ -180,6 +212,31 @@ pub struct InspectFlags {
     /// Leave nothing out, however long
     #[arg(long)]
     pub all: bool,
+}
+
+/// Flags that are used wrongly, in a way that the parser cannot tell.
+#[derive(Debug)]
+pub struct Misuse(pub String);
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+/// The value of a flag that IREE's tools take as `--flag`, `--flag=true` or `--flag=false`.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Switch {
+    #[value(aliases = ["1", "True"])]
+    True,
+    #[value(aliases = ["0", "False"])]
+    False,
+}
+
+pub fn is_on(flag: Option<Option<Switch>>) -> bool {
+    flag.is_some_and(|value| value != Some(Switch::False))
 }
 
 fn threshold<T: FromStr + PartialOrd + Default>(text: &str) -> Result<T, &'static str> {

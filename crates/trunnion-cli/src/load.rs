@@ -1,12 +1,13 @@
 //! Opens the modules, weights and device that the flags name.
 
 use std::ffi::OsStr;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use trunnion::{Device, Model, ModelBuilder, Module, Parameters};
+use trunnion_formats::stream::{self, Expected};
 
 use crate::console::tell;
 use crate::flags::{ModelFlags, ModuleFlags};
@@ -24,7 +25,12 @@ impl Parts {
     pub fn open(module: Module, libraries: Vec<Module>, flags: &ModelFlags) -> Result<Self> {
         let parameters = flags.parameters.iter().map(|spec| parameters(spec));
         let parameters = parameters.collect::<Result<_>>()?;
-        Ok(Self { module, libraries, parameters, devices: devices(&flags.device)? })
+        Ok(Self {
+            module,
+            libraries,
+            parameters,
+            devices: devices(&flags.machine.with_indices(&flags.device)?)?,
+        })
     }
 
     pub fn builder(&self) -> ModelBuilder {
@@ -68,8 +74,8 @@ fn open_module(path: &Path) -> Result<Module> {
         return Ok(unsafe { Module::open(path) }?);
     }
     ensure!(!io::stdin().is_terminal(), "- reads a module from stdin; pipe one in, or name a file");
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).context("cannot read a module from stdin")?;
+    let bytes =
+        stream::read(io::stdin(), Expected::Module).context("cannot read a module from stdin")?;
     // SAFETY: whoever gives a module trusts it as they would a program.
     unsafe { Module::from_bytes(bytes) }.context("cannot load the module from stdin")
 }
@@ -91,7 +97,7 @@ fn parameters(spec: &OsStr) -> Result<(String, Parameters)> {
 /// The devices that `--device` names, in order. One that is named twice is opened once.
 fn devices(names: &[String]) -> Result<Vec<Device>> {
     let mut devices: Vec<(&String, Device)> = Vec::new();
-    for name in names.iter().filter(|name| !name.is_empty()) {
+    for name in names {
         let earlier = devices.iter().find(|(earlier, _)| *earlier == name);
         let device =
             earlier.map_or_else(|| Device::open(name), |(_, device)| Ok(device.clone()))?;

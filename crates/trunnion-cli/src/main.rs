@@ -3,6 +3,7 @@
 mod bench;
 mod call;
 mod check;
+mod compat;
 mod compile;
 mod console;
 mod devices;
@@ -16,13 +17,14 @@ mod progress;
 mod results;
 mod run;
 mod staging;
+mod statistics;
 mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::console::Stdout;
 use crate::flags::{Cli, Command};
@@ -40,27 +42,42 @@ fn main() -> ExitCode {
         return USAGE_ERROR.into();
     }
     console::tell(format_args!("error: {error:#}"));
-    if error.is::<flagfile::Malformed>() { USAGE_ERROR.into() } else { ExitCode::FAILURE }
+    if error.is::<flags::Misuse>() { USAGE_ERROR.into() } else { ExitCode::FAILURE }
 }
 
 fn execute(stdout: &mut Stdout) -> Result<()> {
     #[cfg(feature = "cpu")]
     trunnion::exit_on_kernel_fault()?;
-    let arguments = flagfile::expand(std::env::args_os(), &Cli::command())?;
-    match Cli::try_parse_from(arguments).map(|cli| cli.command) {
-        Ok(Command::Run(flags)) => run::run(&flags, stdout),
-        Ok(Command::Bench(flags)) => bench::bench(&flags, stdout),
-        Ok(Command::Check(flags)) => check::check(&flags, stdout),
-        Ok(Command::Compile(flags)) => compile::compile(&flags, stdout),
-        Ok(Command::Devices) => Ok(devices::list(stdout)?),
-        Ok(Command::Inspect(flags)) => inspect::inspect(&flags, stdout),
-        Ok(Command::Completions { shell }) => {
+    let arguments = compat::with_subcommand(std::env::args_os());
+    let arguments = compat::foreign::remove(flagfile::expand(arguments, &Cli::command())?)?;
+    let cli = compat::listing::excusing_the_module(Cli::command(), &arguments);
+    let command = match cli.try_get_matches_from(arguments) {
+        Ok(matches) => Cli::from_arg_matches(&matches)?.command,
+        Err(help) if !help.use_stderr() => return Ok(help.print().map_err(Stdout::explain)?),
+        Err(usage) => return Err(usage.into()),
+    };
+    if let Some(flags) = command.model() {
+        // SAFETY: no thread has been started yet.
+        unsafe { flags.machine.apply() }?;
+    }
+    if let Some(flags) = command.call().filter(|flags| flags.listing.is_given()) {
+        return flags.listing.print(stdout);
+    }
+    match command {
+        Command::Run(flags) => run::run(&flags, stdout),
+        Command::Bench(flags) => match &flags.benchmark {
+            Some(benchmark) => compat::benchmark::bench(&flags.call, benchmark, stdout),
+            None => bench::bench(&flags, stdout),
+        },
+        Command::Check(flags) => check::check(&flags, stdout),
+        Command::Compile(flags) => compile::compile(&flags, stdout),
+        Command::Devices => Ok(devices::list(stdout)?),
+        Command::Inspect(flags) => inspect::inspect(&flags, stdout),
+        Command::Completions { shell } => {
             // The generator would panic if it could not write.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "trunnion", &mut script);
             Ok(stdout.write_all(&script)?)
         }
-        Err(help) if !help.use_stderr() => Ok(help.print().map_err(Stdout::explain)?),
-        Err(usage) => Err(usage.into()),
     }
 }

@@ -76,17 +76,19 @@ impl Destination {
             path.extension() != Some("npz".as_ref()),
             "cannot write {name}: results are saved as .npy, or raw under any other name but .npz"
         );
-        // Told now, and not after a long run.
-        ensure!(!path.is_dir() && !spec.ends_with(b"/"), "{name} is a folder; name a file in it");
-        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-            ensure!(
-                folder.is_dir(),
-                "cannot write {name}: there is no folder {}",
-                folder.display()
-            );
-        }
+        check_destination(path)?;
         Ok(Self::File { path: path.into(), appends })
     }
+}
+
+/// Tells now, and not after a long run, that a file cannot be written there.
+pub fn check_destination(path: &Path) -> Result<()> {
+    let (name, is_folder) = (path.display(), path.as_os_str().as_bytes().ends_with(b"/"));
+    ensure!(!is_folder && !path.is_dir(), "{name} is a folder; name a file in it");
+    if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        ensure!(folder.is_dir(), "cannot write {name}: there is no folder {}", folder.display());
+    }
+    Ok(())
 }
 
 fn save(result: &Value, path: &Path, appends: bool, staging: &mut Staging) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use trunnion::Value;
 
 use crate::call::Call;
 use crate::expected::MISMATCH;
@@ -13,17 +14,25 @@ pub fn run(flags: &CallFlags, out: &mut dyn Write) -> Result<()> {
     let call = Call::prepare(flags)?;
     writeln!(out, "EXEC @{}", call.function.signature().name().escape_debug())?;
     out.flush()?;
-    let results = call.make()?;
+    report(&call, &call.make()?, flags, out)
+}
 
+/// Prints, saves or checks the results, as the flags say.
+pub fn report(
+    call: &Call,
+    results: &[Value],
+    flags: &CallFlags,
+    out: &mut dyn Write,
+) -> Result<()> {
     let Some(expected) = &call.expected else {
         return match flags.output.is_empty() {
-            true => print_list("result", &results, flags.output_max_element_count, out),
-            false => call.outputs.send(&results, out),
+            true => print_list("result", results, flags.output_max_element_count, out),
+            false => call.outputs.send(results, out),
         };
     };
     // `iree-run-module` prints only the verdict. Files are still saved, as they were asked for.
-    call.outputs.send(&results, &mut io::sink())?;
-    let failures = expected.failures(&results)?;
+    call.outputs.send(results, &mut io::sink())?;
+    let failures = expected.failures(results)?;
     out.write_all(failures.as_bytes())?;
     ensure!(failures.is_empty(), MISMATCH);
     Ok(writeln!(out, "[SUCCESS] all function outputs matched their expected values.")?)

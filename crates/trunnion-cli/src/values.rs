@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use trunnion::{Device, ElementType, Tensor, Value, ValueKind, ValueType};
+use trunnion_formats::stream::{self, Expected};
 use trunnion_formats::{Array, TensorType, npy, text};
 
 const NPY_MAGIC: &[u8] = b"\x93NUMPY";
@@ -164,10 +165,12 @@ impl Reader {
 
     fn next_array(&mut self, path: &Path, from_start: bool) -> Result<Option<Array>> {
         let open = || {
-            npy::Reader::new(fs::read(path)?.into()).map_err(|error| match is_named_numpy(path) {
-                true => error.into(),
-                false => anyhow!("{error}; for raw bytes, give their type: 2x2xf32=@FILE"),
-            })
+            npy::Reader::new(stream::read(File::open(path)?, Expected::Arrays)?.into()).map_err(
+                |error| match is_named_numpy(path) {
+                    true => error.into(),
+                    false => anyhow!("{error}; for raw bytes, give their type: 2x2xf32=@FILE"),
+                },
+            )
         };
         let mut next = || -> Result<_> {
             Ok(resume(&mut self.arrays, path, from_start, open)?.next().transpose()?)

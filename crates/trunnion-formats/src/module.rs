@@ -7,6 +7,7 @@ mod source_map;
 
 use bytes::Bytes;
 pub use checksums::WeightChecksums;
+pub(crate) use container::starts_right;
 pub use source_map::{SourceMap, SourcePlace};
 
 use crate::Result;

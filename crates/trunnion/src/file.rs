@@ -1,11 +1,12 @@
 //! Files as bytes.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
 use memmap2::{Advice, MmapOptions};
+use trunnion_formats::stream::{self, Expected};
 use trunnion_hal::error;
 
 use crate::Result;
@@ -18,9 +19,9 @@ use crate::Result;
 /// # Safety
 ///
 /// The file must not change while the bytes are alive.
-pub(crate) unsafe fn map(path: &Path) -> Result<Bytes> {
+pub(crate) unsafe fn map(path: &Path, expected: Expected) -> Result<Bytes> {
     let open = || -> io::Result<Bytes> {
-        let mut file = File::open(path)?;
+        let file = File::open(path)?;
         // SAFETY: the caller promises that the file does not change.
         match unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) } {
             Ok(mapping) if !mapping.is_empty() => {
@@ -28,11 +29,7 @@ pub(crate) unsafe fn map(path: &Path) -> Result<Bytes> {
                 let _ = mapping.advise(Advice::HugePage);
                 Ok(Bytes::from_owner(mapping))
             }
-            _ => {
-                let mut contents = Vec::new();
-                file.read_to_end(&mut contents)?;
-                Ok(contents.into())
-            }
+            _ => Ok(stream::read(file, expected)?.into()),
         }
     };
     open().map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
 use trunnion_vm as vm;
 
@@ -47,7 +48,7 @@ impl Module {
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         // SAFETY: the caller promises that the file does not change.
-        let bytes = unsafe { file::map(path) }?;
+        let bytes = unsafe { file::map(path, Expected::Module) }?;
         let label = path.display().to_string();
         Self::load(bytes, Some(&label)).map_err(|e| e.context(format_args!("cannot load {label}")))
     }

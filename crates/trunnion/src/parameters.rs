@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use trunnion_formats::parameters::{Contents, Index};
+use trunnion_formats::stream::Expected;
 use trunnion_hal::{ensure, error};
 
 use crate::{Error, Result, file, listed};
@@ -29,7 +30,7 @@ impl Parameters {
     pub unsafe fn map(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         // SAFETY: the caller promises that the file does not change.
-        let bytes = unsafe { file::map(path) }?;
+        let bytes = unsafe { file::map(path, Expected::Parameters) }?;
         Self::index(&bytes, &path.display().to_string())
     }
 

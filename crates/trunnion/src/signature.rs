@@ -37,6 +37,11 @@ impl Signature {
         self.is_fenced
     }
 
+    /// One of its reflection attributes, such as `iree.abi.declaration`.
+    pub fn attribute(&self, key: &str) -> Option<&str> {
+        self.export.attributes().get(key)
+    }
+
     fn of(export: vm::Export) -> Self {
         let inputs = export.signature().parameters().iter().map(|parameter| match parameter {
             vm::Parameter::One(value) => ValueType::of(*value),

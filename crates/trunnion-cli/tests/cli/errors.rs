@@ -43,10 +43,15 @@ fn a_model_that_cannot_be_loaded_says_why() {
     let scene = Scene::new();
     scene.write("values.mlir", include_str!("values.mlir"));
     scene.write("short.vmfb", &scene.read("values.vmfb")[..500]);
+    let mut flipped = scene.read("values.vmfb");
+    flipped[500] ^= 1;
+    scene.write("bytecode.vmfb", flipped);
     let weighted = "run weighted.vmfb --input=4xf32 --parameters=b.safetensors";
     let cases: &[(&str, &[&str])] = &[
         ("run missing.vmfb", &["cannot read missing.vmfb", "No such file"]),
         ("inspect .", &["cannot read .", "directory"]),
+        ("run /proc/self/exe", &["a native library or program", "native modules"]),
+        ("inspect bytecode.vmfb", &["bytecode.vmfb", "the checksum of its bytecode"]),
         ("run values.mlir", &["MLIR text", "iree-compile"]),
         ("inspect short.vmfb", &["short.vmfb", "cut short"]),
         ("run -", &["from stdin", "empty"]),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod compat;
 mod compile;
 mod completions;
 mod errors;
@@ -9,6 +10,9 @@ mod faults;
 mod files;
 mod flagfiles;
 mod inspect;
+mod limits;
+mod names;
+mod ordinary;
 mod peer;
 mod progress;
 mod scene;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::WeightChecksums;
+use crate::stream::HEAD_LEN;
 use crate::{Error, Result, flatbuffer, parameters, zip};
 
 const IDENTIFIER: &[u8] = b"IREE";
@@ -49,6 +50,11 @@ impl<'a> Container<'a> {
     }
 }
 
+pub(crate) fn starts_right(head: &[u8]) -> bool {
+    let bare = head.get(SIZE_PREFIX_LEN..).and_then(flatbuffer::identifier);
+    zip::is_archive(head) || bare == Some(IDENTIFIER)
+}
+
 pub(super) fn cut_short(file: &[u8], needed: usize) -> Error {
     Error::new(format!(
         "the module is cut short: it has {} bytes and needs {needed}; copy or compile it again",
@@ -57,7 +63,7 @@ pub(super) fn cut_short(file: &[u8], needed: usize) -> Error {
 }
 
 fn not_a_module(file: &[u8]) -> Error {
-    let head = file.get(..1 << 16).unwrap_or(file);
+    let head = file.get(..HEAD_LEN).unwrap_or(file);
     let compile = format!("compile it first, as with `{COMPILE}`");
     let expected = "expected the output of `iree-compile`".into();
     let (what, advice) = match head {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use rawzip::CompressionMethod;
 
+use crate::unpack::inflate;
 use crate::zip::{Entry, damaged};
 use crate::{Error, Result};
 
@@ -10,11 +11,9 @@ pub(super) fn unpack(member: &Entry) -> Result<Bytes> {
     let contents = match member.method {
         CompressionMethod::STORE => member.stored.clone(),
         CompressionMethod::DEFLATE => {
-            // The buffer grows with what is really inflated, so a false length costs nothing.
             let limit = usize::try_from(member.len).unwrap_or(usize::MAX);
-            let inflated =
-                miniz_oxide::inflate::decompress_to_vec_with_limit(&member.stored, limit);
-            inflated.map_err(damaged)?.into()
+            let inflated = inflate(&member.stored, 0, limit)?;
+            inflated.ok_or_else(|| damaged("it cannot be inflated"))?.into()
         }
         other => {
             return Err(Error::new(format!(

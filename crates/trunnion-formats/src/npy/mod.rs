@@ -60,6 +60,10 @@ impl Iterator for Reader {
     }
 }
 
+pub(crate) fn starts_right(head: &[u8]) -> bool {
+    zip::is_archive(head) || header::expect_magic(head).is_ok()
+}
+
 fn read_array(file: &Bytes, position: &mut u64) -> Result<Array> {
     let mut cursor = Cursor::new(file, *position);
     let Header { element_type, shape, big_endian, fortran_order } = Header::read(&mut cursor)?;

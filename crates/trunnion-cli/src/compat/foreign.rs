@@ -1,0 +1,124 @@
+//! The flags of IREE's tools that have no counterpart here.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, bail};
+
+use crate::console::tell;
+use crate::flags::Misuse;
+use crate::values::split_at_equals;
+
+/// Those that stand in for one of the tools.
+const COMMANDS: [&str; 3] = ["run", "bench", "check"];
+
+/// These change how that runtime works or prints, and never a result.
+const TUNING: &[&str] = &[
+    "benchmark_color",
+    "benchmark_counters_tabular",
+    "benchmark_enable_random_interleaving",
+    "cuda_allow_inline_execution",
+    "cuda_async_allocations",
+    "cuda_default_index_from_mpi",
+    "cuda_tracing",
+    "cuda_use_streams",
+    "device_allocator",
+    "device_capture_file",
+    "device_capture_label",
+    "device_lead_allocator",
+    "device_profiling_counter",
+    "device_profiling_filter_command_buffer",
+    "device_profiling_filter_command_index",
+    "device_profiling_filter_function",
+    "device_profiling_filter_physical_device",
+    "device_profiling_filter_queue",
+    "device_profiling_flush_interval_ms",
+    "device_replay_file_policy",
+    "device_replay_file_validation",
+    "hip_allow_inline_execution",
+    "hip_async_allocations",
+    "hip_async_caching",
+    "hip_tracing",
+    "hip_use_streams",
+    "module_mode",
+    "parameter_mode",
+    "task_abort_on_failure",
+    "task_topology_distribution",
+    "task_topology_favor",
+    "task_topology_mode",
+    "task_topology_nodes",
+    "task_topology_performance_level",
+    "task_topology_snapshot",
+    "task_worker_local_memory",
+    "task_worker_spin_us",
+    "task_worker_stack_size",
+    "v",
+    "vulkan_buffer_device_addresses",
+    "vulkan_cached_bda_replay_instances",
+    "vulkan_cached_bda_replay_publication_bytes",
+    "vulkan_debug_utils",
+    "vulkan_debug_verbosity",
+    "vulkan_dedicated_compute_queue",
+    "vulkan_dispatch_abi",
+    "vulkan_retained_cached_bda_replay_instances",
+    "vulkan_sparse_binding",
+    "vulkan_sparse_residency",
+    "vulkan_tracing",
+];
+
+const USE_TRACE: &str = "IREE's profiles cannot be written; use --trace=FILE";
+const USE_PROFILE: &str = "`trunnion bench --profile` times each dispatch";
+const USE_SEARCH_PATH: &str = "put the library's folder on LD_LIBRARY_PATH";
+
+/// These ask for something that a script would miss, each with what to do instead.
+const REFUSED: &[(&str, &str)] = &[
+    ("agents_md", "see --help"),
+    ("device_capture_tool", "start trunnion from the capturing tool"),
+    ("device_profiling_mode", USE_TRACE),
+    ("device_profiling_output", USE_TRACE),
+    ("device_replay_output", "IREE's replay files cannot be written"),
+    ("dispatch_statistics", USE_PROFILE),
+    ("dump_task_topologies", "`trunnion devices` shows the threads"),
+    ("executable_plugin", "link the plugin's functions into the module when it is compiled"),
+    ("hip_dylib_path", USE_SEARCH_PATH),
+    ("instrument_file", "the data of --iree-hal-instrument-dispatches cannot be saved"),
+    ("print_device_statistics", USE_PROFILE),
+    ("trace_execution", "the VM's instructions cannot be traced; --trace=FILE shows the calls"),
+    ("vulkan_libvulkan_search_path", USE_SEARCH_PATH),
+    ("vulkan_robust_buffer_access", "kernels check no bounds on any device"),
+    ("vulkan_validation_layers", "set VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation"),
+];
+
+/// Whether one of IREE's tools has a flag of this name, given without its dashes, and we do not.
+pub fn is_foreign(name: &str) -> bool {
+    TUNING.contains(&name) || REFUSED.iter().any(|&(refused, _)| refused == name)
+}
+
+/// The arguments without such flags. Those that only tune get a note, and the others are refused
+/// unless they are turned off.
+pub fn remove(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
+    if !arguments.get(1).is_some_and(|name| COMMANDS.iter().any(|command| name == command)) {
+        return Ok(arguments);
+    }
+    let (mut kept, mut noted) = (Vec::new(), Vec::new());
+    let mut arguments = arguments.into_iter();
+    while let Some(argument) = arguments.next() {
+        let (flag, value) = split_at_equals(argument.as_bytes());
+        let name = flag.strip_prefix(b"--").and_then(|name| str::from_utf8(name).ok());
+        match name.map(|name| (name, REFUSED.iter().find(|&&(refused, _)| refused == name))) {
+            Some(("", _)) => kept.extend([argument].into_iter().chain(&mut arguments)),
+            Some((_, Some(_))) if matches!(value, Some(b"" | b"\"\"" | b"false" | b"0")) => {}
+            Some((name, Some((_, advice)))) => {
+                bail!(Misuse(format!("--{name} is not supported: {advice}")))
+            }
+            Some((name, None)) if TUNING.contains(&name) => noted.push(format!("--{name}")),
+            _ => kept.push(argument),
+        }
+    }
+    noted.sort_unstable();
+    noted.dedup();
+    if !noted.is_empty() {
+        tell(format_args!("note: ignoring what only tunes IREE's runtime: {}", noted.join(", ")));
+    }
+    Ok(kept)
+}

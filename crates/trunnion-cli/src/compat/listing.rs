@@ -1,0 +1,82 @@
+//! `--list_drivers`, `--list_devices` and `--dump_devices`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Command};
+use trunnion::Driver;
+
+use crate::devices::describe;
+use crate::values::split_at_equals;
+
+/// The same command line, where a listing needs no module.
+pub fn excusing_the_module(cli: Command, arguments: &[OsString]) -> Command {
+    let lists = |argument: &OsString| {
+        let (flag, _) = split_at_equals(argument.as_bytes());
+        matches!(flag, b"--list_drivers" | b"--list_devices" | b"--dump_devices")
+    };
+    let excuse = |command: Command| command.mut_group("modules", |group| group.required(false));
+    match arguments.iter().any(lists) {
+        true => cli.mut_subcommand("run", excuse).mut_subcommand("bench", excuse),
+        false => cli,
+    }
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = "As in IREE's tools")]
+pub struct ListingFlags {
+    /// Only list the drivers
+    #[arg(long)]
+    list_drivers: bool,
+    /// Only list the names of the devices
+    #[arg(long, value_name = "DRIVER", require_equals = true)]
+    list_devices: Option<Option<String>>,
+    /// Only describe the devices
+    #[arg(long, value_name = "DRIVER", require_equals = true)]
+    dump_devices: Option<Option<String>>,
+}
+
+impl ListingFlags {
+    pub fn is_given(&self) -> bool {
+        self.list_drivers || self.list_devices.is_some() || self.dump_devices.is_some()
+    }
+
+    pub fn print(&self, out: &mut dyn Write) -> Result<()> {
+        if self.list_drivers {
+            return Driver::all().try_for_each(|driver| {
+                let state = driver.devices().map(|devices| devices[0].description.clone());
+                let state = state.unwrap_or_else(|reason| format!("no device: {reason}"));
+                Ok(writeln!(out, "{:>16}: {state}", driver.name())?)
+            });
+        }
+        let only = self.list_devices.iter().chain(&self.dump_devices).flatten().next();
+        let only = only.map(|name| name.trim_end_matches("://")).filter(|name| !name.is_empty());
+        let names: Vec<_> = Driver::all().map(|driver| driver.name()).collect();
+        if let Some(name) = only {
+            ensure!(
+                names.contains(&name),
+                "no driver is named {name:?}; there are: {}",
+                names.join(", ")
+            );
+        }
+        for driver in Driver::all().filter(|driver| only.is_none_or(|name| name == driver.name())) {
+            let devices = match driver.devices() {
+                Err(_) if only.is_none() => continue,
+                devices => devices?,
+            };
+            for device in devices {
+                match self.list_devices {
+                    Some(_) => {
+                        let (driver, index) = device.name.split_once(':').unzip();
+                        let driver = driver.unwrap_or(&device.name);
+                        writeln!(out, "{driver}://{}", index.unwrap_or_default())?;
+                    }
+                    None => describe(&device, out)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

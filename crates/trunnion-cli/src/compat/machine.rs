@@ -1,0 +1,101 @@
+//! The flags of IREE's tools that choose processors and GPUs.
+
+use std::num::NonZero;
+use std::{env, io, mem, thread};
+
+use anyhow::{Result, ensure};
+use clap::{Args, value_parser};
+
+const THREADS_VARIABLE: &str = "TRUNNION_CPU_THREADS";
+
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = "As in IREE's tools")]
+pub struct MachineFlags {
+    /// How many threads local-task works with; 0 for one on each processor
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(..=1024))]
+    task_topology_group_count: Option<u16>,
+    /// The most threads that it works with, if their number is not given
+    #[arg(long, value_name = "N")]
+    task_topology_max_group_count: Option<usize>,
+    /// The processors to run on
+    #[arg(long, value_name = "ID,...", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u16).range(..i64::from(libc::CPU_SETSIZE)))]
+    task_topology_cpu_ids: Vec<u16>,
+    /// The device that --device=cuda means
+    #[arg(long, value_name = "N")]
+    cuda_default_index: Option<usize>,
+    /// The device that --device=hip means
+    #[arg(long, value_name = "N")]
+    hip_default_index: Option<usize>,
+}
+
+impl MachineFlags {
+    /// Confines the process to the processors and threads that were asked for.
+    ///
+    /// # Safety
+    ///
+    /// The process must have no other thread.
+    pub unsafe fn apply(&self) -> Result<()> {
+        if !self.task_topology_cpu_ids.is_empty() {
+            run_only_on(&self.task_topology_cpu_ids)?;
+        }
+        let capped = || {
+            let most = self.task_topology_max_group_count.filter(|&most| most > 0)?;
+            let chosen = env::var(THREADS_VARIABLE).ok().and_then(|text| text.trim().parse().ok());
+            let count = chosen.or_else(|| thread::available_parallelism().ok().map(NonZero::get));
+            count.is_some_and(|count| count > most).then_some(most)
+        };
+        let exact = self.task_topology_group_count.filter(|&count| count > 0).map(usize::from);
+        if let Some(count) = exact.or_else(capped) {
+            // SAFETY: the caller promises that no other thread can read the environment.
+            unsafe { env::set_var(THREADS_VARIABLE, count.to_string()) };
+        }
+        Ok(())
+    }
+
+    /// The names of `--device`, where one with no index takes its driver's default.
+    pub fn with_indices(&self, names: &[String]) -> Result<Vec<String>> {
+        let mut names: Vec<_> = names.iter().filter(|name| !name.is_empty()).cloned().collect();
+        let defaults = [("cuda", self.cuda_default_index), ("hip", self.hip_default_index)];
+        for (driver, index) in defaults {
+            let Some(index @ 1..) = index else { continue };
+            // The best device might be another than the one that was meant.
+            ensure!(!names.is_empty(), "--{driver}_default_index needs --device={driver}");
+            for name in names.iter_mut().filter(|name| name.trim_end_matches("://") == driver) {
+                *name = format!("{driver}:{index}");
+            }
+        }
+        Ok(names)
+    }
+}
+
+fn run_only_on(processors: &[u16]) -> Result<()> {
+    // SAFETY: zeros are an empty set, each id is below the set's size, and the calls are given the
+    // set's length.
+    let granted = unsafe {
+        let mut set: libc::cpu_set_t = mem::zeroed();
+        processors.iter().for_each(|&id| libc::CPU_SET(id.into(), &mut set));
+        ensure!(
+            libc::sched_setaffinity(0, size_of_val(&set), &set) == 0
+                && libc::sched_getaffinity(0, size_of_val(&set), &mut set) == 0,
+            "cannot run on the processors {processors:?} of --task_topology_cpu_ids: {}",
+            io::Error::last_os_error()
+        );
+        processors.iter().all(|&id| libc::CPU_ISSET(id.into(), &set))
+    };
+    ensure!(granted, "this process may use only some of the processors {processors:?}");
+    Ok(())
+}
+
+#[test]
+fn a_default_index_goes_only_to_a_name_that_has_none() {
+    #[derive(clap::Parser)]
+    struct Line {
+        #[command(flatten)]
+        flags: MachineFlags,
+    }
+    let Line { flags } = clap::Parser::parse_from(["", "--cuda_default_index=2"]);
+    let names = ["cuda", "cuda://", "cuda:0", "hip"].map(String::from);
+    assert_eq!(flags.with_indices(&names).unwrap(), ["cuda:2", "cuda:2", "cuda:0", "hip"]);
+    assert!(flags.with_indices(&[]).is_err());
+}

@@ -1,0 +1,124 @@
+//! What is too large, too deep or endless is refused within caps on memory and processor time.
+
+use std::fs;
+use std::process::Command;
+
+use trunnion_testkit::{Target, assemble, compile};
+
+use crate::ordinary::scene_with;
+use crate::scene::{Outcome, Scene};
+
+/// Runs a line with 256 MiB of data, 1 MiB of stack, 20 s of processor time and no end to stdin.
+/// Going past a cap ends the process with a signal.
+fn capped(scene: &Scene, line: &str) -> Outcome {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "ulimit -d 262144; ulimit -s 1024; ulimit -t 20; exec \"$@\" </dev/zero"]);
+    shell.arg("sh").arg(scene.command("").get_program());
+    Outcome::of(&mut scene.within(shell, &format!("{line} --device=local-sync")))
+}
+
+#[test]
+fn a_file_with_no_end_is_refused() {
+    let scene = Scene::new();
+    for (line, status, phrase) in [
+        ("run /dev/zero", 1, "not a compiled module"),
+        ("run -", 1, "not a compiled module"),
+        ("run counter.vmfb --parameters=/dev/zero", 1, ".safetensors"),
+        ("run values.vmfb --function=view --input=@/dev/zero", 1, "numpy.save"),
+        ("run --flagfile=/dev/zero", 2, "limit of 4096 files and 64 MiB"),
+    ] {
+        capped(&scene, line).says(status, &[phrase]);
+    }
+}
+
+#[test]
+fn flagfiles_cannot_unfold_without_end() {
+    let scene = Scene::new();
+    for depth in 0..30 {
+        scene.write(depth.to_string(), format!("--flagfile={}\n", depth + 1).repeat(2));
+    }
+    scene.write("30", "");
+    capped(&scene, "run counter.vmfb --flagfile=0").says(2, &["limit of 4096 files"]);
+}
+
+#[test]
+fn files_that_claim_too_much_are_refused() {
+    let scene = scene_with(
+        r"
+        import io, struct, zipfile
+        import numpy as np
+
+        def npy(shape):
+            file = io.BytesIO()
+            np.lib.format.write_array_header_1_0(file, dict(descr='<f4', fortran_order=True, shape=shape))
+            return file.getvalue()
+
+        open('huge.npy', 'wb').write(npy((2**20, 2**20)))
+        open('overflowing.npy', 'wb').write(npy((2**40, 2**40)))
+        open('deep.npy', 'wb').write(npy((1,) * 65) + bytes(4))
+        open('header.npy', 'wb').write(b'\x93NUMPY\x02\x00\xff\xff\xff\xff{')
+        with zipfile.ZipFile('zeros.npz', 'w', zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            with archive.open('a.npy', 'w') as member:
+                member.write(npy((75_000_000,)))
+                for _ in range(300):
+                    member.write(bytes(1_000_000))
+
+        nested = b'{' + b'\x22__metadata__\x22:' + b'[' * 1_000_000
+        open('nested.safetensors', 'wb').write(struct.pack('<Q', len(nested)) + nested)
+        open('long.safetensors', 'wb').write(struct.pack('<Q', 2**32 - 1) + b'{}')
+        open('many.gguf', 'wb').write(b'GGUF' + struct.pack('<IQQ', 3, 2**60, 0))
+        start = b'GGUF' + struct.pack('<IQQQ', 3, 0, 1, 1) + b'k' + struct.pack('<I', 9)
+        open('nested.gguf', 'wb').write(start + struct.pack('<IQ', 9, 1) * 1_000_000)
+        open('long.gguf', 'wb').write(start + struct.pack('<IQ', 8, 2**62))
+        ",
+    );
+    for (file, phrase) in [
+        ("huge.npy", "cut short"),
+        ("overflowing.npy", "too large"),
+        ("deep.npy", "at most 64 dimensions"),
+        ("header.npy", "cut short"),
+        ("zeros.npz", "no memory"),
+    ] {
+        capped(&scene, &format!("run values.vmfb --function=view --input=@{file}"))
+            .says(1, &[phrase]);
+    }
+    for file in ["nested.safetensors", "long.safetensors", "many.gguf", "nested.gguf", "long.gguf"]
+    {
+        let format = format!("reading {}", file.split_once('.').unwrap().1);
+        capped(&scene, &format!("run counter.vmfb --parameters={file}")).says(1, &[file, &format]);
+    }
+    capped(&scene, "run values.vmfb --function=view --input=100000000xf32").says(1, &["no memory"]);
+}
+
+#[test]
+fn recursion_with_no_end_is_stopped() {
+    let source =
+        "vm.module @m\nvm.export @f\nvm.func @f() -> () {\n^bb0:\nvm.call @f()\nvm.return\n}\n";
+    let scene = Scene::new();
+    fs::copy(assemble(source), scene.path("endless.vmfb")).unwrap();
+    capped(&scene, "run endless.vmfb").says(1, &["depth of nested calls", "the limit is 4096"]);
+}
+
+#[test]
+fn a_module_that_asks_for_too_much_is_stopped() {
+    let scene = Scene::new();
+    let module = compile(include_str!("greedy.mlir"), Target::Cpu, &[]);
+    fs::copy(module, scene.path("greedy.vmfb")).unwrap();
+    let call = |function: &str, size: i64| {
+        capped(&scene, &format!("run greedy.vmfb --function={function} --input={size} --output="))
+    };
+    for (function, size) in [("nest", 60), ("list", 1 << 20), ("grid", 65535)] {
+        call(function, size).quiet();
+    }
+    for (function, size, phrase) in [
+        ("nest", 200_000, "64"),
+        ("list", (1 << 24) + 1, "the limit is 16777216"),
+        ("bytes", (1 << 30) + 1, "the limit is 1073741824"),
+        ("bytes", 1 << 29, "out of memory"),
+        ("tensor", 1 << 29, "memory"),
+        ("grid", 65536, "past the limit"),
+        ("row", -1, "past the limit"),
+    ] {
+        call(function, size).says(1, &[phrase]);
+    }
+}
