@@ -13,6 +13,7 @@ const SIZE_PREFIX_LEN: usize = 4;
 const EXTERNAL_DATA_ALIGNMENT: usize = 64;
 const COMPILE: &str = "iree-compile model.mlir -o model.vmfb --iree-hal-target-device=local \
     --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host";
+const OR_OURS: &str = "; or let `trunnion compile FILE` choose the flags for this machine";
 
 /// The parts of a module file.
 pub(super) struct Container<'a> {
@@ -64,7 +65,7 @@ pub(super) fn cut_short(file: &[u8], needed: usize) -> Error {
 
 fn not_a_module(file: &[u8]) -> Error {
     let head = file.get(..HEAD_LEN).unwrap_or(file);
-    let compile = format!("compile it first, as with `{COMPILE}`");
+    let compile = format!("compile it first, as with `{COMPILE}`{OR_OURS}");
     let expected = "expected the output of `iree-compile`".into();
     let (what, advice) = match head {
         [] => return Error::new("the file is empty; expected a module from `iree-compile`"),
@@ -81,7 +82,9 @@ fn not_a_module(file: &[u8]) -> Error {
         // A ModelProto opens with its IR version, and then one of its strings or its graph.
         [0x08, 1..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..] => (
             "an ONNX model",
-            format!("import it with `iree-import-onnx model.onnx -o model.mlir`, then `{COMPILE}`"),
+            format!(
+                "import it with `iree-import-onnx model.onnx -o model.mlir`, then `{COMPILE}`{OR_OURS}"
+            ),
         ),
         _ if head.starts_with(b"version https://git-lfs") => {
             ("a Git LFS pointer", "fetch its file with `git lfs pull`".into())
