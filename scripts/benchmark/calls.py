@@ -12,7 +12,7 @@ from .figures import Calls, threshold
 from .rivals import Rival
 
 # A ratio within this factor of its goal, on either side, gets twice the rounds and one more.
-DOUBTFUL = 1.05
+DOUBTFUL = 1.04
 
 
 def compare(
@@ -45,6 +45,8 @@ def compare(
             turns.reverse()
         best = min(peers, key=lambda peer: median(peers[peer]))
         row.peer, row.peer_flags = peers[best], [*best.flags]
+        for loser in peers.keys() - {best}:
+            del peers[loser]
 
     play(rounds)
     if row.goal and 1 / DOUBTFUL < row.ratio / threshold(row.goal) < DOUBTFUL:

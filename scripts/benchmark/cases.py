@@ -14,6 +14,7 @@ from workloads import WORKLOADS, decode, minilm, synthetic
 from workloads.workload import Array, Program, Sample, Weights, Workload, once
 
 from . import dynamic, graphs, resnet, rivals
+from .figures import TUNED
 from .places import cpu_has
 
 if TYPE_CHECKING:
@@ -32,19 +33,21 @@ GOALS = {
 
 DATA_TILING = "--iree-opt-data-tiling"
 AVX512 = "--iree-llvmcpu-target-cpu=x86-64-v4"
-IM2COL = "--iree-global-opt-use-im2col-for-convs"
+TILE_AND_FUSE = "--iree-codegen-llvmgpu-test-tile-and-fuse-vectorize"
 # The compiler's flags that give faster kernels, by target. Each makes a workload NAME_tuned.
 TUNING: dict[str, dict[str, tuple[str, ...]]] = {
-    "cpu": {"decode": (DATA_TILING,), "minilm": (AVX512,), "resnet": (IM2COL, DATA_TILING)},
-    "cuda": {},
+    "cpu": {"decode": (DATA_TILING, AVX512), "minilm": (DATA_TILING, AVX512)},
+    "cuda": {"minilm": (TILE_AND_FUSE,)},
 }
+# Without these a call takes a second, and nobody would run it so.
+RESNET_ON_CPU = ("--iree-global-opt-use-im2col-for-convs", DATA_TILING)
 
 
 @dataclass(frozen=True)
 class Case:
     workload: Workload
     graph: Callable[[], Path] | None = None  # Gives the same model as ONNX, making it if need be.
-    has_rivals: bool = True
+    is_tuned: bool = False  # Such a twin has no goals and no rivals of its own.
     in_torch: rivals.InTorch | None = None
     checked_by_onnxruntime: bool = False
     varies: bool = False
@@ -53,6 +56,8 @@ class Case:
     started_on: tuple[str, ...] = ()
 
     def goal(self, device: str) -> float | None:
+        if self.is_tuned:
+            return None
         goals = GOALS.get(self.workload.name, (1, 1, 1))
         return dict(zip(GOAL_DEVICES, goals, strict=True)).get(device)
 
@@ -140,28 +145,29 @@ def _minilm_cases(folder: Path, load: minilm.Load) -> list[Case]:
     ]
 
 
-def _resnet_case(folder: Path) -> Case:
+def _resnet_case(folder: Path, target: str) -> Case:
     recipe = Path(resnet.__file__).read_text()
-    name = _versioned("resnet", recipe)
-    weights = Weights(f"{name}.safetensors", resnet.write_weights)
+    weights = Weights(f"{_versioned('resnet', recipe)}.safetensors", resnet.write_weights)
     graph = _graph(weights, folder, resnet.graph, Path(graphs.__file__).read_text())
     sample = partial(_sample, graph, lambda rng: [rng.standard_normal(resnet.IMAGE, np.float32)])
-    workload = Workload("resnet", Program(name, resnet.write_source), sample, weights, 1e-3)
+    flags = RESNET_ON_CPU if target == "cpu" else ()
+    program = Program(_versioned("resnet", recipe, *flags), resnet.write_source, flags=flags)
+    workload = Workload("resnet", program, sample, weights, 1e-3)
     return Case(workload, graph, checked_by_onnxruntime=True)
 
 
 def _tuned(case: Case, flags: tuple[str, ...]) -> Case:
     workload, program = case.workload, case.workload.program
-    name = f"{workload.name}_tuned"
+    name = workload.name + TUNED
     program = replace(program, name=_versioned(name, program.name, *flags), flags=flags)
     tuned = replace(workload, name=name, program=program)
-    return replace(case, workload=tuned, has_rivals=False, started_on=())
+    return replace(case, workload=tuned, is_tuned=True, started_on=())
 
 
 def cases(folder: Path, target: str, load: minilm.Load = minilm.published) -> dict[str, Case]:
     """Those that `target` has, by name. Nothing is built yet."""
     plain = [*_synthetic_cases(), *_decode_cases(folder), *_minilm_cases(folder, load)]
-    plain.append(_resnet_case(folder))
+    plain.append(_resnet_case(folder, target))
     if target not in TUNING:
         plain = [c for c in plain if c.workload.name in WORKLOADS and c.timed_on != ()]
     found = {}

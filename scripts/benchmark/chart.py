@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from .figures import Calls, Figures, threshold
+from .figures import TUNED, Calls, Figures, threshold
 from .report import TIMES, by_place, title
 
 # The page's colour is unknown, so there is no background, and these read on white and on black.
@@ -20,7 +20,7 @@ def rule(x: float, top: float, bottom: float, style: str) -> str:
 
 
 def draw(figures: Figures) -> str:
-    places = by_place([row for row in figures.calls if not row.compiler_flags])
+    places = by_place([row for row in figures.calls if not row.workload.endswith(TUNED)])
     rows = [row for place in places.values() for row in place.values()]
     if not rows:
         raise SystemExit("these figures have no calls to draw")

@@ -9,6 +9,7 @@ from statistics import median
 LEVEL = 1.03
 OURS, PEER, PEER_MAPPED = "trunnion", "peer", "peer, mmap"
 MEMORY_SHARE = 0.7
+TUNED = "_tuned"  # Ends the name of a workload's twin that was compiled with more flags.
 
 
 def threshold(goal: float) -> float:

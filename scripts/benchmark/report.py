@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from statistics import median
 from typing import TypeVar
 
-from .figures import MEMORY_SHARE, OURS, PEER, PEER_MAPPED, Calls, Figures, Row, Starts
+from .figures import MEMORY_SHARE, OURS, PEER, PEER_MAPPED, TUNED, Calls, Figures, Row, Starts
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 
@@ -25,7 +25,7 @@ HEADING = LINE.format(*HEADINGS, "the peer's flags")
 
 
 def title(workload: str) -> str:
-    plain = workload.removesuffix("_tuned")
+    plain = workload.removesuffix(TUNED)
     return TITLES.get(plain, plain) + (", tuned" if plain != workload else "")
 
 
@@ -132,7 +132,7 @@ def _rival_table(places: dict[str, dict[str, Calls]]) -> list[str]:
     cells = []
     for place, rows in places.items():
         for name, row in rows.items():
-            tuned = rows.get(f"{name}_tuned")
+            tuned = rows.get(name + TUNED)
             if row.rival:
                 ours = [middle(row.ours), middle(tuned.ours) if tuned else ""]
                 cells.append([title(name), place, row.rival_name, middle(row.rival), *ours])
@@ -144,7 +144,7 @@ def _flag_table(places: dict[str, dict[str, Calls]]) -> list[str]:
     cells = []
     for place, rows in places.items():
         for name, row in rows.items():
-            if tuned := rows.get(f"{name}_tuned"):
+            if tuned := rows.get(name + TUNED):
                 gain = f"{median(row.ours) / median(tuned.ours):.2f}{TIMES}"
                 flags = f"`{' '.join(tuned.compiler_flags)}`"
                 cells.append(

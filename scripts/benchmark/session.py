@@ -58,7 +58,7 @@ class Session:
     def rival(self, case: Case, place: Place, row: Calls) -> rivals.Rival | None:
         """One that gives the right result, or else the reason is put in `row`."""
         can_run = place.target == "cpu" or (place.target == "cuda" and case.in_torch)
-        if not (case.graph and case.has_rivals and can_run):
+        if case.is_tuned or not (case.graph and can_run):
             return None
         sample = self.sample(case, place)
         try:

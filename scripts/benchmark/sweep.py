@@ -13,16 +13,21 @@ from runtimes import Call, Failure, Flags, Peer, cores
 SECONDS = 0.05
 # A short run is noisy, so a runner-up this close to the winner is also timed in full.
 CLOSE = 1.1
-# Once fewer workers are this much slower than the best, still fewer will be no faster.
-HOPELESS = 1.5
+# Once fewer workers are this much slower than the best, still fewer will be no faster. That does
+# not hold for a short call, where one worker may win by waking no other.
+HOPELESS, SHORT_US = 1.5, 1000
 CACHING = "--device_allocator=caching"
 
 
 def axes(device: str) -> list[list[Flags]]:
     """The choices for each thing that can change, the likeliest first."""
     if device == "cuda":
-        synchronous = "--cuda_async_allocations=false"
-        return [[(synchronous, CACHING), ()], [(), ("--cuda_use_streams=false",)]]
+        return [
+            [("--cuda_async_allocations=false",), ()],
+            [(CACHING,), ()],
+            [(), ("--cuda_use_streams=false",)],
+            [(), ("--cuda_allow_inline_execution=true",)],
+        ]
     if device == "vulkan":
         # Its caching allocator fails on Vulkan.
         return [[(), ("--vulkan_dedicated_compute_queue=false",)]]
@@ -56,14 +61,10 @@ def swept(folder: Path, call: Call, seconds: float) -> dict[Peer, float]:
             if time(choice) < time(best):
                 best = choice
             # Only the workers' axis goes on past its second choice.
-            elif position > 1 and time(choice) > HOPELESS * time(best) and not is_small(times):
+            elif position > 1 and time(best) > SHORT_US and time(choice) > HOPELESS * time(best):
                 break
+    time([])  # Its defaults, which one change at a time may never reach.
     return times
-
-
-def is_small(times: dict[Peer, float]) -> bool:
-    """Whether one worker may still win, by waking no other."""
-    return min(times.values()) < 1000
 
 
 def finalists(folder: Path, call: Call, seconds: float) -> list[Peer]:
