@@ -4,11 +4,11 @@ import math
 from html import escape
 
 from .figures import TUNED, Calls, Figures, threshold
-from .report import TIMES, by_place, title
+from .report import TIMES, by_place, rank, title
 
 # The page's colour is unknown, so there is no background, and these read on white and on black.
 INK, FASTER, SLOWER = "#767f8b", "#2f81f7", "#db6d28"
-LABELS, PANEL, VALUE, ROW, TOP = 196, 168, 50, 24, 62
+LABELS, PANEL, VALUE, ROW, TOP = 220, 168, 50, 24, 62
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -24,7 +24,7 @@ def draw(figures: Figures) -> str:
     rows = [row for place in places.values() for row in place.values()]
     if not rows:
         raise SystemExit("these figures have no calls to draw")
-    names = list({row.workload: None for row in rows})
+    names = sorted({row.workload for row in rows}, key=rank)
     low = min(0.0, *(math.log2(row.ratio) for row in rows))
     high = max(1.0, *(math.log2(max(row.ratio, row.goal or 1)) for row in rows))
     octave = (PANEL - VALUE) / (high - low)

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from statistics import median
 from typing import TypeVar
 
-from .figures import MEMORY_SHARE, OURS, PEER, PEER_MAPPED, TUNED, Calls, Figures, Row, Starts
+from . import cases
+from .figures import OURS, PEER, PEER_MAPPED, TUNED, Calls, Figures, Row, Starts
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 
+NAMES = cases.names()
 TITLES = {
     "chain_restless": "chain, shapes never repeat",
     "decode_dynamic": "decode, dynamic cache",
@@ -93,9 +95,20 @@ def summary(figures: Figures) -> str:
     return text
 
 
+def rank(workload: str) -> tuple[int, str]:
+    """Saved figures may have a workload that is gone."""
+    return NAMES.index(workload) if workload in NAMES else len(NAMES), workload
+
+
 def by_place(rows: list[Calls]) -> dict[str, dict[str, Calls]]:
+    """GPUs first, and then the most cores, however the runs were split."""
+
+    def order(row: Calls) -> tuple[object, ...]:
+        cores = int("0" + "".join(filter(str.isdigit, row.place)))
+        return row.place.startswith("CPU"), -cores, row.place, rank(row.workload)
+
     places: dict[str, dict[str, Calls]] = {}
-    for row in sorted(measured(rows), key=lambda row: row.place.startswith("CPU")):
+    for row in sorted(measured(rows), key=order):
         places.setdefault(row.place, {})[row.workload] = row
     return places
 
@@ -175,11 +188,11 @@ def _start_tables(rows: list[Starts]) -> list[str]:
         for row in rows
         if row.baseline
     ]
-    goals = ["faster", f"{MEMORY_SHARE}{TIMES} the memory"]
+    goals = ["goal for time", "goal for memory"]
     caption = "### Start-up and memory\n\nA whole run, and its peak resident memory:"
     return [
         *_table(caption, ["model", "place", *runtimes, *goals], runs, 2),
-        *_table("Loading weights:", ["weights", "place", PEER, OURS, "no slower"], loads, 2),
+        *_table("Loading weights:", ["weights", "place", PEER, OURS, "goal"], loads, 2),
     ]
 
 
