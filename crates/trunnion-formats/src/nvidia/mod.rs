@@ -4,6 +4,8 @@ mod cubin;
 mod declarations;
 mod fatbin;
 pub mod ptx;
+pub mod rewrite;
+mod statements;
 
 use std::fmt;
 

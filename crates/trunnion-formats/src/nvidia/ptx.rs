@@ -103,6 +103,11 @@ impl<'a> Tokens<'a> {
         Self(text)
     }
 
+    /// How many bytes follow the last token.
+    pub(super) fn remaining(&self) -> usize {
+        self.0.len()
+    }
+
     fn skip_past(&mut self, from: usize, end: &[u8]) {
         let found = self.0[from..].windows(end.len()).position(|window| window == end);
         self.0 = found.map_or(&[], |at| &self.0[from + at + end.len()..]);

@@ -1,0 +1,190 @@
+//! Rewrites PTX so that a graph replays it faster. Only a kernel of which every statement is
+//! recognised is changed, and the rest of the text stays as it is.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
+use std::ops::Range;
+
+use super::ptx::{Architecture, Header};
+use super::statements::{Entry, Word, entries, words};
+
+/// What to make of a module's kernels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// With a grid that [`may_start_early`], a kernel may be started before the one that it depends on
+    /// is over: it waits for that itself, before it touches any buffer. The code then needs `sm_90`
+    /// or later.
+    pub start_early: bool,
+    /// After its own parameters, a kernel takes a `u64` for each of them that has eight bytes. Unless
+    /// that is 0, it is the address of a `u64` which the kernel adds to the parameter. That is read
+    /// before the wait, so it must be written before the whole graph starts.
+    pub read_table: bool,
+}
+
+/// Each workgroup's wait costs a little, which in a larger grid is more than an early start saves.
+const MAX_EARLY_WORKGROUPS: u64 = 4096;
+
+/// Whether a kernel that was rewritten to [start early](Changes::start_early) waits with this grid.
+pub fn may_start_early(grid: [u32; 3]) -> bool {
+    grid.into_iter().map(u64::from).fold(1, u64::saturating_mul) <= MAX_EARLY_WORKGROUPS
+}
+
+/// A module that has had some [`Changes`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rewritten {
+    /// The new text.
+    pub code: Vec<u8>,
+    /// What was made of each kernel that was changed.
+    pub kernels: HashMap<String, Changes>,
+}
+
+/// Every name that we add has this, so a module that has it is left alone.
+const PREFIX: &str = "trunnion_";
+
+/// The first version of the language with `griddepcontrol`.
+const EARLY_VERSION: (u32, u32) = (7, 8);
+
+/// What touches only registers, or memory in the order of the program. It leaves out calls, textures,
+/// surfaces, uniform loads, and a kernel's own `griddepcontrol`.
+const KNOWN: &str = "\
+    .local .pragma .reg .shared abs activemask add addc and atom bar barrier bfe bfi bfind bra brev \
+    clz cnot copysign cos cp cvt cvta div dp2a dp4a ex2 exit fence fma ld ldmatrix lg2 lop3 mad \
+    mad24 madc match max membar min mma mov movmatrix mul mul24 neg not or popc prmt rcp red redux \
+    rem ret rsqrt sad selp set setp shf shfl shl shr sin slct sqrt st stmatrix sub subc tanh testp \
+    trap vote wmma xor";
+
+/// These reach memory through caches that a wait does not make fresh.
+const UNKNOWN_MODIFIERS: [&str; 2] = [".const", ".bulk"];
+
+/// Text to put in the place of some bytes.
+type Edit = (Range<usize>, String);
+
+/// Gives `None` if the code is not PTX, or none of its kernels can have any of the changes.
+pub fn rewrite(code: &[u8], wanted: Changes) -> Option<Rewritten> {
+    let code = code.split(|&byte| byte == 0).next()?;
+    let (header, words) = (Header::read(code).ok()?, words(code));
+    let is_foreign = |word: &Word| word.text == "#" || word.text.contains(PREFIX);
+    // A target with options, such as `debug`, has a comma where `.address_size` is.
+    let [_, version, _, target, address_size, bits, ..] = words[..] else { return None };
+    if (address_size.text, bits.text) != (".address_size", "64") || words.iter().any(is_foreign) {
+        return None;
+    }
+    // Before sm_70 a warp's threads run in step, which code may rely on and a later target ends.
+    let start_early = wanted.start_early && header.target.major >= 7;
+
+    let known: HashSet<_> = KNOWN.split_whitespace().collect();
+    let is_known = |statement: &&[Word]| {
+        known.contains(statement[0].text) && !UNKNOWN_MODIFIERS.iter().any(|it| has(statement, it))
+    };
+    let (mut edits, mut kernels) = (Vec::new(), HashMap::new());
+    for entry in entries(code, &words)?.iter().filter(|it| it.statements.iter().all(is_known)) {
+        let table = wanted.read_table.then(|| table_edits(entry)).flatten();
+        let early = start_early.then(|| early_edits(entry)).flatten();
+        let made = Changes { start_early: early.is_some(), read_table: table.is_some() };
+        if made != Changes::default() {
+            // In this order, the table is read while the kernel before is still running.
+            edits.extend([table, early].into_iter().flatten().flatten());
+            // Two of one name are for the driver to refuse.
+            kernels.insert(entry.name.to_owned(), made).is_none().then_some(())?;
+        }
+    }
+    if kernels.values().any(|made| made.start_early) {
+        let (major, minor) = header.version.max(EARLY_VERSION);
+        edits.push((version.range(), format!("{major}.{minor}")));
+        edits.push((target.range(), header.target.max(Architecture::new(9, 0)).to_string()));
+    }
+    (!kernels.is_empty()).then_some(Rewritten { code: apply(code, edits)?, kernels })
+}
+
+fn has(statement: &[Word], text: &str) -> bool {
+    statement.iter().any(|word| word.text == text)
+}
+
+/// A `.nc` load may be moved above the wait, so it becomes an ordinary one. It then cannot be moved
+/// above a store either, which could cost more than an early start saves: such a kernel is left.
+fn early_edits(entry: &Entry) -> Option<Vec<Edit>> {
+    let (mut edits, mut has_stored) = (Vec::new(), false);
+    for statement in &entry.statements {
+        let is_private = has(statement, ".shared") || has(statement, ".local");
+        has_stored |= statement[0].text == "st" && !is_private;
+        for word in statement.iter().filter(|word| word.text == ".nc") {
+            if has_stored {
+                return None;
+            }
+            edits.push((word.range(), String::new()));
+        }
+    }
+    // A kernel may release the next one before its own wait or after. On an H100, 300 reductions take
+    // 574 µs with the first order and 589 with the second, and 200 elementwise kernels of eight
+    // workgroups 168 and 147. Kernels of one workgroup do best with the first.
+    let cooperates = entry.statements.iter().any(|it| ["shfl", "bar"].contains(&it[0].text));
+    let [size, axis, waits, alone] =
+        ["size", "axis", "waits", "alone"].map(|name| format!("%{PREFIX}{name}"));
+    let (wait, release) = ("griddepcontrol.wait;", "griddepcontrol.launch_dependents;");
+    let (first, order) = match cooperates {
+        true => (release, format!("@{waits} {wait}")),
+        false => ("", format!("@{alone} {release}\n\t@{waits} {wait}\n\t{release}")),
+    };
+    let prologue = format!(
+        "\n\t{first}\n\t.reg .b64 {size}, {axis};\n\t.reg .pred {waits}, {alone};\
+         \n\tcvt.u64.u32 {size}, %nctaid.x;\
+         \n\tcvt.u64.u32 {axis}, %nctaid.y;\n\tmul.lo.u64 {size}, {size}, {axis};\
+         \n\tcvt.u64.u32 {axis}, %nctaid.z;\n\tmul.lo.u64 {size}, {size}, {axis};\
+         \n\tsetp.le.u64 {waits}, {size}, {MAX_EARLY_WORKGROUPS};\
+         \n\tsetp.eq.u64 {alone}, {size}, 1;\n\t{order}"
+    );
+    edits.push((entry.body..entry.body, prologue));
+    Some(edits)
+}
+
+/// Gives `None` unless each parameter is a plain number, and those of eight bytes are only ever
+/// loaded whole.
+fn table_edits(entry: &Entry) -> Option<Vec<Edit>> {
+    const WIDE: [&str; 4] = [".b64", ".u64", ".s64", ".f64"];
+    const NOT_PLAIN: [&str; 3] = ["[", ".v2", ".v4"];
+    let (mut wide, mut extra, mut prologue) = (HashMap::new(), String::new(), String::new());
+    for parameter in &entry.parameters {
+        if NOT_PLAIN.iter().any(|it| has(parameter, it)) {
+            return None;
+        }
+        if WIDE.iter().any(|it| has(parameter, it)) {
+            let (name, index) = (parameter.last()?.text, wide.len());
+            let (from, sum) = (format!("{PREFIX}entry{index}"), format!("%{PREFIX}sum{index}"));
+            write!(extra, ",\n\t.param .u64 {from}").ok()?;
+            write!(
+                prologue,
+                "\n\t.reg .b64 {sum}, %{from};\n\t.reg .pred {sum}_moves;\
+                 \n\tld.param.b64 {sum}, [{name}];\n\tld.param.b64 %{from}, [{from}];\
+                 \n\tsetp.ne.b64 {sum}_moves, %{from}, 0;\
+                 \n\t@{sum}_moves ld.global.b64 %{from}, [%{from}];\
+                 \n\tadd.s64 {sum}, {sum}, %{from};"
+            )
+            .ok()?;
+            wide.insert(name, sum).is_none().then_some(())?;
+        }
+    }
+    let end = entry.parameters.last()?.last()?.end;
+    let mut edits = vec![(end..end, extra), (entry.body..entry.body, prologue)];
+    let names_one = |words: &[Word]| words.iter().any(|word| wide.contains_key(word.text));
+    for statement in entry.statements.iter().filter(|statement| names_one(statement)) {
+        let texts: Vec<_> = statement.iter().map(|word| word.text).collect();
+        let ["ld", ".param", width, target, ",", "[", name, "]"] = texts[..] else { return None };
+        let sum = wide.get(name).filter(|_| WIDE.contains(&width))?;
+        let range = statement[0].range().start..statement[7].end;
+        edits.push((range, format!("mov.b64 {target}, {sum}")));
+    }
+    Some(edits)
+}
+
+/// Gives `None` if two edits overlap. Those at one place keep their order.
+fn apply(code: &[u8], mut edits: Vec<Edit>) -> Option<Vec<u8>> {
+    edits.sort_by_key(|(range, _)| (range.start, range.end));
+    let (mut text, mut done) = (Vec::with_capacity(code.len()), 0);
+    for (range, new) in edits {
+        text.extend(code.get(done..range.start)?);
+        text.extend(new.as_bytes());
+        done = range.end;
+    }
+    text.extend(code.get(done..)?);
+    Some(text)
+}
