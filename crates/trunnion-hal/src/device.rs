@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::backend::Backend;
 use crate::engine::Engine;
+use crate::memory::import_all;
 use crate::{
     BindingTable, Buffer, CommandBuffer, Completion, DeviceInfo, DispatchTime, Executable, Image,
     Location, MemoryKind, Queue, Recorder, Result, Statistics, Timepoint, ensure,
@@ -82,7 +83,8 @@ impl Device {
     /// A read-only buffer of `bytes`: used in place where the device and their alignment allow, and
     /// copied where not.
     pub fn import(&self, bytes: &Bytes) -> Result<Buffer> {
-        Buffer::import(&self.0, bytes)
+        let mut imported = import_all(self, std::slice::from_ref(bytes), drop)?;
+        Ok(imported.swap_remove(0))
     }
 
     /// Loads an image, or finds the same one in the cache.

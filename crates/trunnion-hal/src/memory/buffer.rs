@@ -4,8 +4,6 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::Allocation;
 use super::pool::Place;
 use crate::backend::{Address, Slab};
@@ -31,7 +29,7 @@ pub struct Span<'a> {
 }
 
 impl Buffer {
-    fn whole(allocation: Allocation, len: usize) -> Self {
+    pub(super) fn whole(allocation: Allocation, len: usize) -> Self {
         Self { allocation: Arc::new(allocation), offset: 0, len }
     }
 
@@ -46,20 +44,6 @@ impl Buffer {
         alignment: usize,
     ) -> Result<Self> {
         Ok(Self::whole(Allocation::pooled(engine, kind, len, alignment)?, len))
-    }
-
-    pub(crate) fn import(engine: &Arc<Engine>, bytes: &Bytes) -> Result<Self> {
-        engine.check_alive()?;
-        if let Some(allocation) = Allocation::in_place(engine, bytes) {
-            return Ok(Self::whole(allocation, bytes.len()));
-        }
-        let mut copy = Self::allocate(engine, MemoryKind::Device, bytes.len())?;
-        copy.write(0, bytes)?;
-        // The copy is read-only too, so that a program behaves the same on every device.
-        if let Some(allocation) = Arc::get_mut(&mut copy.allocation) {
-            allocation.is_read_only = true;
-        }
-        Ok(copy)
     }
 
     /// Device memory that the host reaches only through the queue, and that `keeper` keeps valid.

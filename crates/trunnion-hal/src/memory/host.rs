@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::slice;
 
+use super::upload::{MIN_LEN_OF_A_THREAD, write_all};
 use crate::backend::Ticket;
 use crate::{Buffer, MemoryKind, Recorder, Result, Span, error};
 
@@ -23,6 +24,9 @@ impl Buffer {
             // which `data` could come) uses it.
             unsafe { ptr::copy_nonoverlapping(data.as_ptr(), host.as_ptr(), data.len()) };
             return self.engine().flush(target.address(), data.len());
+        }
+        if data.len() >= 2 * MIN_LEN_OF_A_THREAD {
+            return write_all(&[(self, offset, data)], drop);
         }
         self.allocation.check_stageable()?;
         for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks(STAGING_LEN)) {
@@ -76,7 +80,7 @@ impl Buffer {
         Mapping::new(self, true).map(MappingMut)
     }
 
-    fn staging(&self, len: usize) -> Result<Self> {
+    pub(super) fn staging(&self, len: usize) -> Result<Self> {
         let staging = Self::allocate(self.engine(), MemoryKind::Host, len)?;
         match staging.allocation.place.host {
             Some(_) => Ok(staging),

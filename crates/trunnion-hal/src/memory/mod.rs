@@ -5,11 +5,13 @@ mod buffer;
 mod host;
 mod pool;
 mod transfer;
+mod upload;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::{Buffer, Span};
 pub use host::{Mapping, MappingMut};
 pub(crate) use pool::Pools;
+pub use upload::{import_all, write_all};
 
 /// The alignment in bytes that compiled kernels assume of each buffer bound to them.
 pub const BINDING_ALIGNMENT: usize = 64;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use trunnion_formats::parameters::Contents;
 use trunnion_hal::error;
+use trunnion_hal::internal::import_all;
 use trunnion_vm::{self as vm, FunctionTable, List, NativeResult};
 
 use super::buffers::{is_immutable, memory_kind};
@@ -67,24 +68,30 @@ fn load(
     (_affinity, memory_types, usage): (u64, u32, u32),
     (keys, names, spans): Tables<'_>,
 ) -> NativeResult<Arc<List>> {
-    let buffers = List::new(vm::ElementType::of::<HalBuffer>());
+    // Weights are gathered first, as many go to a device faster together than in turn.
+    let (mut constants, mut transfers, mut made) = (Vec::new(), Vec::new(), Vec::new());
     for request in requests(keys, names, spans)? {
         let Request { parameter_offset: source_offset, buffer_offset, len, .. } = request;
-        let buffer = match request.source(host, scope)? {
+        made.push(match request.source(host, scope)? {
             Contents::Data(data) if is_immutable(usage) && buffer_offset == 0 => {
                 let start = source_offset as usize;
-                let buffer = order.device.import(&data.slice(start..start + len))?;
-                host.note_loaded(len);
-                buffer
+                constants.push(data.slice(start..start + len));
+                None
             }
             source => {
                 let whole_len = buffer_offset.saturating_add(len);
                 let buffer = order.device.allocate(memory_kind(memory_types), whole_len)?;
                 let target = buffer.slice(buffer_offset, len)?;
-                Transfer { source, source_offset, target }.write_now(host)?;
-                buffer
+                transfers.push(Transfer { source, source_offset, target });
+                Some(buffer)
             }
-        };
+        });
+    }
+    Transfer::write_now(host, &transfers)?;
+    let mut imported =
+        import_all(&order.device.0, &constants, |it| host.note_loaded(it))?.into_iter();
+    let buffers = List::new(vm::ElementType::of::<HalBuffer>());
+    for buffer in made.into_iter().filter_map(|buffer| buffer.or_else(|| imported.next())) {
         buffers.push(HalBuffer::shared(buffer))?;
     }
     order.queue().barrier()?;

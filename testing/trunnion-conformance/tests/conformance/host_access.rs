@@ -11,6 +11,7 @@ const MAPPABLE: [MemoryKind; 2] = [MemoryKind::Host, MemoryKind::Shared];
 
 pub fn register(suite: &mut Suite) {
     suite.add(reads_and_writes_at_odd_places);
+    suite.add(a_write_that_threads_share_arrives_whole);
     suite.add(a_read_waits_for_work_in_flight);
     suite.add(a_write_comes_between_earlier_and_later_work);
     suite.add(a_mapping_waits_for_work_in_flight);
@@ -36,6 +37,16 @@ fn reads_and_writes_at_odd_places(rig: &Rig) {
         }
         assert_holds(&buffer, &expected);
     }
+}
+
+fn a_write_that_threads_share_arrives_whole(rig: &Rig) {
+    // No piece is like another, as the period divides no power of two.
+    let data = noise(0, 1_000_003).repeat(35);
+    let buffer = rig.allocate(MemoryKind::Device, data.len() + 2).unwrap();
+    rig.keep_busy();
+    rig.start(|recorder| recorder.fill(&buffer, &[9]).unwrap());
+    buffer.write(1, &data).unwrap();
+    assert!(buffer.to_vec().unwrap() == [&[9], &data[..], &[9]].concat());
 }
 
 fn a_read_waits_for_work_in_flight(rig: &Rig) {
