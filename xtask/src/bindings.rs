@@ -38,10 +38,11 @@ const CUDA: Interface = Interface {
         cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphLaunch
         cuFuncGetAttribute cuModuleGetGlobal_v2 cuOccupancyMaxActiveBlocksPerMultiprocessor
         cuLaunchCooperativeKernel cuEventElapsedTime cuStreamWaitEvent
-        cuCtxSynchronize cuPointerGetAttributes cuMemHostRegister_v2 cuMemHostUnregister",
+        cuCtxSynchronize cuPointerGetAttributes cuMemHostRegister_v2 cuMemHostUnregister
+        cuDriverGetVersion cuGraphAddDependencies_v2",
     items: "
         CUstream_flags CUevent_flags CUmemAttach_flags CUmemorytype CU_MEMHOSTALLOC_.*
-        CU_MEMHOSTREGISTER_.*",
+        CU_MEMHOSTREGISTER_.* CUgraphDependencyType CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC",
 };
 
 /// The declarations are those of ROCm 7.1. Each of these functions is the same from 6.0 on.

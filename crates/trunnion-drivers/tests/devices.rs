@@ -12,6 +12,8 @@ mod hip;
 #[allow(dead_code)]
 #[path = "stream/rig.rs"]
 mod rig;
+#[path = "cuda/routes.rs"]
+mod routes;
 #[cfg(any(feature = "amdgpu", feature = "hip"))]
 #[path = "shared/spy.rs"]
 mod spy;
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         trial("a_program_keeps_its_context", a_program_keeps_its_context_and_its_capture),
         trial("a_program_shares_its_stream", a_program_shares_its_memory_and_its_stream),
         compilers::trials(),
+        trial("every_route_agrees", routes::every_route_gives_the_plain_routes_results),
         trial("long_transfers_in_a_graph", long_transfers_in_a_graph_use_every_width),
         trial("faults::bad_ptx_comes_with_the_log", bad_ptx_comes_with_the_log),
         #[cfg(feature = "amdgpu")]

@@ -139,6 +139,10 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// the device is lost.
     fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket>;
 
+    /// Lets go of what the driver keeps only to be fast, where work up to this ticket, which has
+    /// completed, was its last use.
+    fn trim(&self, _completed: Ticket) {}
+
     /// The device is idle and is closing: its slabs are dropped next. It may be called again.
     fn close_queue(&mut self) {}
 

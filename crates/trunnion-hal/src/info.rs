@@ -94,4 +94,9 @@ pub struct Statistics {
     pub graphs_built: u64,
     /// Nodes of native graphs changed for a replay with other buffers.
     pub graph_nodes_updated: u64,
+    /// Edges of native graphs that let a kernel start while the one before it drains.
+    pub programmatic_edges: u64,
+    /// Launches that wrote a part of a replay's addresses for its kernels to read, in place of
+    /// changes to nodes.
+    pub tables_published: u64,
 }

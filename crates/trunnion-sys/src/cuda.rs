@@ -14,6 +14,17 @@ const OLDER_NAMES: [(&str, &str); 2] = [
     ("cuGraphExecKernelNodeSetParams_v2", "cuGraphExecKernelNodeSetParams"),
 ];
 
+/// Stands in for the function that a driver before CUDA 12.3 lacks.
+extern "C" fn no_edge_data(
+    _: CUgraph,
+    _: *const CUgraphNode,
+    _: *const CUgraphNode,
+    _: *const CUgraphEdgeData,
+    _: usize,
+) -> CUresult {
+    CUDA_ERROR_NOT_SUPPORTED
+}
+
 impl Api {
     /// Loads the library that NVIDIA's driver installs.
     pub fn load() -> Result<Self, LoadError> {
@@ -28,7 +39,11 @@ impl Api {
     /// Each symbol must behave as NVIDIA's function of that name, and stay loaded.
     pub unsafe fn from_symbols(find: impl Fn(&str) -> Option<Symbol>) -> Result<Self, LoadError> {
         let older = |name: &str| find(OLDER_NAMES.iter().find(|(newer, _)| *newer == name)?.1);
-        // SAFETY: the caller's promise is the same, and an older name has the newer's signature.
-        unsafe { Self::fill(|name| find(name).or_else(|| older(name))) }
+        let stand_in = |name: &str| {
+            Symbol::new(no_edge_data as *mut _).filter(|_| name == "cuGraphAddDependencies_v2")
+        };
+        // SAFETY: the caller's promise is the same, and what takes a function's place has its
+        // signature.
+        unsafe { Self::fill(|name| find(name).or_else(|| older(name)).or_else(|| stand_in(name))) }
     }
 }

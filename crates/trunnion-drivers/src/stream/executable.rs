@@ -5,19 +5,20 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use trunnion_formats::kernel::{Declaration, Library};
 use trunnion_formats::native::{self, Export};
-use trunnion_hal::backend::Loaded;
+use trunnion_hal::backend::{Loaded, Shape};
 use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{Error, KernelInfo, Result, SourceFile, ensure, error};
 
-use super::gpu::{Gpu, Module};
-use super::operation::{Kernel, MAX_BINDINGS, MAX_CONSTANTS};
+use super::code::Code;
+use super::gpu::Gpu;
+use super::operation::{MAX_BINDINGS, MAX_CONSTANTS};
 use super::vendor::Vendor;
 
 pub(super) struct Executable<V: Vendor> {
     infos: Vec<KernelInfo>,
     source_files: Vec<SourceFile>,
-    pub(super) kernels: Vec<Kernel<V>>,
-    _modules: Vec<Module<V>>,
+    pub(super) shapes: Vec<Shape>,
+    pub(super) code: Code<V>,
 }
 
 impl<V: Vendor> Executable<V> {
@@ -28,13 +29,20 @@ impl<V: Vendor> Executable<V> {
         let native::Executable { modules, exports, source_files, .. } =
             native::Executable::read(image)?;
         let libraries = for_each_module(&modules, |code| gpu.read_module(code))?;
-        check_exports(gpu, &exports, &libraries)?;
+        let declarations = check_exports(gpu, &exports, &libraries)?;
 
         let _current = gpu.enter()?;
+        let mut code = Code::new();
         // SAFETY: the caller vouches for the code.
-        let modules = for_each_module(&libraries, |library| unsafe { gpu.load(&library.code) })?;
-        let find = |export: &Export<'_>| {
-            find_kernel(gpu, &modules[export.module], export).map_err(in_kernel(export))
+        for_each_module(&libraries, |library| unsafe { code.load(gpu, library) })?;
+        for (export, declaration) in exports.iter().zip(declarations) {
+            code.add(gpu, export.module, declaration, |_| Ok(export.shared_memory))
+                .map_err(in_kernel(export))?;
+        }
+        let shape = |export: &Export<'_>| Shape {
+            workgroup_size: export.block,
+            shared_memory: export.shared_memory,
+            is_cooperative: false,
         };
         let describe = |export: &Export<'_>| {
             KernelInfo::new(export.name.into(), export.constant_count, export.binding_count)
@@ -43,8 +51,8 @@ impl<V: Vendor> Executable<V> {
         Ok(Self {
             infos: exports.iter().map(describe).collect(),
             source_files: source_files.iter().map(|file| source_file(image, file)).collect(),
-            kernels: exports.iter().map(find).collect::<Result<_>>()?,
-            _modules: modules,
+            shapes: exports.iter().map(shape).collect(),
+            code,
         })
     }
 }
@@ -61,7 +69,7 @@ impl<V: Vendor> Loaded for Executable<V> {
 
 fn for_each_module<'a, M, T>(
     modules: &'a [M],
-    step: impl Fn(&'a M) -> Result<T>,
+    mut step: impl FnMut(&'a M) -> Result<T>,
 ) -> Result<Vec<T>> {
     let step =
         |(index, module)| step(module).map_err(|e| e.context(format_args!("module {index}")));
@@ -72,16 +80,12 @@ fn in_kernel(export: &Export<'_>) -> impl Fn(Error) -> Error {
     |error| error.context(format_args!("kernel {:?} of module {}", export.name, export.module))
 }
 
-fn find_kernel<V: Vendor>(gpu: &Gpu<V>, module: &Module<V>, export: &Export) -> Result<Kernel<V>> {
-    let function = gpu.find_function(module, export.symbol)?;
-    if export.shared_memory > 0 {
-        // SAFETY: its module is loaded.
-        unsafe { gpu.allow_shared_memory(function.0, export.shared_memory) }?;
-    }
-    Ok(Kernel::new(function, export.block, export.shared_memory))
-}
-
-fn check_exports<V: Vendor>(gpu: &Gpu<V>, exports: &[Export], modules: &[Library]) -> Result<()> {
+/// Gives the code's own declaration of each.
+fn check_exports<'a, V: Vendor>(
+    gpu: &Gpu<V>,
+    exports: &[Export],
+    modules: &'a [Library],
+) -> Result<Vec<&'a Declaration>> {
     let mut declarations = HashMap::new();
     for (index, module) in modules.iter().enumerate() {
         declarations.extend(module.kernels.iter().map(|it| ((index, it.name.as_str()), it)));
@@ -90,9 +94,10 @@ fn check_exports<V: Vendor>(gpu: &Gpu<V>, exports: &[Export], modules: &[Library
         let code = (declarations.get(&(export.module, export.symbol)))
             .ok_or_else(|| error!(InvalidData, "the code has no kernel {:?}", export.symbol))?;
         check_fits(gpu, export, code)?;
-        Ok(export.check_against(code)?)
+        export.check_against(code)?;
+        Ok(*code)
     };
-    exports.iter().try_for_each(|export| check(export).map_err(in_kernel(export)))
+    exports.iter().map(|export| check(export).map_err(in_kernel(export))).collect()
 }
 
 fn check_fits<V: Vendor>(gpu: &Gpu<V>, export: &Export<'_>, code: &Declaration) -> Result<()> {

@@ -1,19 +1,19 @@
 //! Loads users' images.
 
 use trunnion_formats::kernel::Declaration;
-use trunnion_hal::backend::{Global, Interface, Loaded, Shape};
+use trunnion_hal::backend::{Global, Interface, Loaded};
 use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, ensure};
 
-use super::gpu::{Gpu, Handle, Module};
-use super::operation::{Kernel, MAX_ARGUMENTS};
+use super::code::Code;
+use super::gpu::{Footprint, Gpu};
+use super::operation::MAX_ARGUMENTS;
 use super::vendor::Vendor;
 
 pub(super) struct Library<V: Vendor> {
     infos: Vec<KernelInfo>,
-    functions: Vec<Handle<V::Function>>,
     globals: Vec<Global>,
-    _module: Module<V>,
+    pub(super) code: Code<V>,
 }
 
 impl<V: Vendor> Library<V> {
@@ -32,24 +32,26 @@ impl<V: Vendor> Library<V> {
             );
         }
         let _current = gpu.enter()?;
+        let (mut code, mut infos, mut globals) = (Code::new(), Vec::new(), Vec::new());
         // SAFETY: the caller vouches for the code.
-        let module = unsafe { gpu.load(&library.code) }?;
-        let (mut infos, mut functions, mut globals) = (Vec::new(), Vec::new(), Vec::new());
-        for kernel in library.kernels {
-            let (function, interface) = find_kernel(gpu, &module, &kernel)
-                .map_err(|error| error.context(format_args!("kernel {:?}", kernel.name)))?;
-            functions.push(function);
-            infos.push(KernelInfo::with_interface(kernel.name, interface));
+        unsafe { code.load(gpu, &library) }?;
+        for kernel in &library.kernels {
+            // Launches on any thread share the function, so it is allowed once all the shared memory
+            // that any can ask for.
+            let added = code.add(gpu, 0, kernel, |function| {
+                // SAFETY: its module is loaded.
+                let interface = interface(gpu, kernel, unsafe { gpu.footprint(function) }?);
+                let most = interface.max_shared_memory;
+                infos.push(KernelInfo::with_interface(kernel.name.clone(), interface));
+                Ok(most)
+            });
+            added.map_err(|error| error.context(format_args!("kernel {:?}", kernel.name)))?;
         }
         for name in library.globals {
-            let place = gpu.find_global(&module, &name)?;
+            let place = gpu.find_global(code.module(0), &name)?;
             globals.extend(place.map(|(address, len)| Global { name, address, len }));
         }
-        Ok(Self { infos, functions, globals, _module: module })
-    }
-
-    pub(super) fn kernel(&self, ordinal: usize, shape: &Shape) -> Kernel<V> {
-        Kernel { function: self.functions[ordinal], shape: *shape }
+        Ok(Self { infos, globals, code })
     }
 }
 
@@ -63,25 +65,14 @@ impl<V: Vendor> Loaded for Library<V> {
     }
 }
 
-fn find_kernel<V: Vendor>(
-    gpu: &Gpu<V>,
-    module: &Module<V>,
-    kernel: &Declaration,
-) -> Result<(Handle<V::Function>, Interface)> {
-    let (function, limits) = (gpu.find_function(module, &kernel.name)?, gpu.limits());
-    // SAFETY: its module is loaded.
-    let footprint = unsafe { gpu.footprint(function.0) }?;
-    let max_shared_memory = limits.shared_memory.saturating_sub(footprint.shared_memory);
-    // Launches on any thread share the function, so it is allowed once all that any can ask for.
-    // SAFETY: as above.
-    unsafe { gpu.allow_shared_memory(function.0, max_shared_memory) }?;
-    let interface = Interface {
+fn interface<V: Vendor>(gpu: &Gpu<V>, kernel: &Declaration, footprint: Footprint) -> Interface {
+    let limits = gpu.limits();
+    Interface {
         parameters: kernel.parameters.clone(),
         workgroup_size: kernel.workgroup_size,
         max_workgroup_size: limits.block,
         max_threads: footprint.threads,
-        max_shared_memory,
+        max_shared_memory: limits.shared_memory.saturating_sub(footprint.shared_memory),
         can_cooperate: limits.can_cooperate,
-    };
-    Ok((function, interface))
+    }
 }

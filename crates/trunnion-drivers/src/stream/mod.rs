@@ -1,9 +1,10 @@
 //! The backend for GPUs that are driven through streams and graphs.
 //!
 //! A device has one stream. A reusable command buffer is replayed as a graph, and one for a single
-//! submission is launched command by command. CUDA and HIP give a [`table::Table`] of the calls
-//! that they declare alike, and all that differs is behind [`Vendor`].
+//! submission is launched command by command unless it is like a [`recent`] one. CUDA and HIP give a
+//! [`table::Table`] of the calls that they declare alike, and all that differs is behind [`Vendor`].
 
+mod code;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod executable;
@@ -13,9 +14,13 @@ mod graph;
 pub(crate) mod hip;
 mod library;
 mod operation;
+mod plan;
+mod published;
 mod queue;
+mod recent;
 mod replay;
 mod resolve;
+mod steps;
 mod table;
 mod timer;
 mod vendor;
@@ -32,6 +37,7 @@ use trunnion_hal::backend::{
 };
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 
+use crate::host::lock;
 use executable::Executable;
 use gpu::Gpu;
 use library::Library;
@@ -105,7 +111,7 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
             .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
         let _current = self.0.gpu.enter()?;
         // SAFETY: the library keeps the function loaded.
-        let each = unsafe { self.0.gpu.occupancy(&library.kernel(ordinal, shape)) }?;
+        let each = unsafe { self.0.gpu.occupancy(&library.code.kernel(ordinal, *shape)) }?;
         Ok(each.saturating_mul(self.info().concurrency))
     }
 
@@ -117,9 +123,15 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         self.0.wait(ticket, timeout)
     }
 
+    fn trim(&self, completed: Ticket) {
+        lock(&self.0.recent).trim(completed);
+    }
+
     fn count(&self, statistics: &mut Statistics) {
         statistics.graphs_built = self.0.graphs_built.load(Relaxed);
         statistics.graph_nodes_updated = self.0.nodes_updated.load(Relaxed);
+        statistics.programmatic_edges = self.0.programmatic_edges.load(Relaxed);
+        statistics.tables_published = self.0.tables_published.load(Relaxed);
     }
 
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use smallvec::SmallVec;
+use trunnion_formats::nvidia::rewrite::may_start_early;
 use trunnion_hal::backend::{Address, Pattern, Shape};
 
 use super::gpu::Handle;
@@ -38,15 +39,21 @@ pub(super) enum Transfer {
 pub(super) struct Kernel<V: Vendor> {
     pub(super) function: Handle<V::Function>,
     pub(super) shape: Shape,
+    /// Whether it was rewritten to wait by itself for the kernel before it.
+    pub(super) can_wait: bool,
 }
 
 impl<V: Vendor> Kernel<V> {
-    pub(super) fn new(
-        function: Handle<V::Function>,
-        workgroup_size: [u32; 3],
-        shared_memory: u32,
-    ) -> Self {
-        Self { function, shape: Shape { workgroup_size, shared_memory, is_cooperative: false } }
+    /// One of our own, with a row of threads.
+    pub(super) fn own(function: Handle<V::Function>, threads: u32) -> Self {
+        let shape =
+            Shape { workgroup_size: [threads, 1, 1], shared_memory: 0, is_cooperative: false };
+        Self { function, shape, can_wait: false }
+    }
+
+    /// Whether a launch may be started before the kernel that it follows is over.
+    pub(super) fn starts_early(&self, grid: [u32; 3]) -> bool {
+        self.can_wait && may_start_early(grid)
     }
 }
 

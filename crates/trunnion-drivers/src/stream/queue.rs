@@ -15,6 +15,7 @@ use trunnion_hal::{MemoryKind, Result, error};
 
 use super::gpu::{Event, Gpu, Point, Stream};
 use super::operation::{Operation, Transfer};
+use super::recent::Recent;
 use super::table::Raw;
 use super::vendor::Vendor;
 use crate::host::lock;
@@ -29,6 +30,7 @@ const YIELD_FOR: Duration = Duration::from_millis(10);
 const SLEEP: Duration = Duration::from_micros(50);
 
 pub(super) struct Queue<V: Vendor> {
+    pub(super) recent: Mutex<Recent<V>>,
     pub(super) stream: Stream<V>,
     tickets: Mutex<Tickets<V>>,
     /// Pinned memory for the counts of an indirect dispatch, made when first needed.
@@ -37,6 +39,8 @@ pub(super) struct Queue<V: Vendor> {
     link: Mutex<Option<Event<V>>>,
     pub(super) graphs_built: AtomicU64,
     pub(super) nodes_updated: AtomicU64,
+    pub(super) programmatic_edges: AtomicU64,
+    pub(super) tables_published: AtomicU64,
     pub(super) gpu: Gpu<V>,
 }
 
@@ -61,8 +65,21 @@ impl<V: Vendor> Queue<V> {
             marks: VecDeque::with_capacity(MAX_EVENTS),
             spare: VecDeque::with_capacity(MAX_EVENTS),
         });
-        let (counts, link, graphs_built, nodes_updated) = Default::default();
-        Ok(Self { stream, tickets, counts, link, graphs_built, nodes_updated, gpu })
+        let (recent, counts, link) = Default::default();
+        let (graphs_built, nodes_updated, programmatic_edges, tables_published) =
+            Default::default();
+        Ok(Self {
+            recent,
+            stream,
+            tickets,
+            counts,
+            link,
+            graphs_built,
+            nodes_updated,
+            programmatic_edges,
+            tables_published,
+            gpu,
+        })
     }
 
     /// Has `start` put a ticket's work on the stream. If it fails, none of that is left running.

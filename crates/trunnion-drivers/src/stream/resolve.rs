@@ -1,9 +1,10 @@
 //! Turns a command into what the vendor is asked to do.
 
 use smallvec::SmallVec;
-use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Passed};
+use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Operand, Passed, Shape};
 use trunnion_hal::{Result, ensure, error};
 
+use super::code::Code;
 use super::executable::Executable;
 use super::library::Library;
 use super::operation::{Arguments, Kernel, Launch, MAX_ARGUMENTS, Operation, Transfer, pointer_to};
@@ -68,8 +69,33 @@ pub(super) fn check_threads<V: Vendor>(dispatch: &Dispatch, grid: [u32; 3]) -> R
 }
 
 fn kernel_of<V: Vendor>(dispatch: &Dispatch) -> Option<Kernel<V>> {
-    Some(match dispatch.shape() {
-        Some(shape) => dispatch.executable::<Library<V>>()?.kernel(dispatch.ordinal, shape),
-        None => Kernel { ..dispatch.executable::<Executable<V>>()?.kernels[dispatch.ordinal] },
-    })
+    code_of(dispatch).map(|(code, shape)| code.kernel(dispatch.ordinal, shape))
+}
+
+/// The code that has a dispatch's kernel, and the shape of its workgroups.
+pub(super) fn code_of<V: Vendor>(dispatch: &Dispatch) -> Option<(&Code<V>, Shape)> {
+    match dispatch.shape() {
+        Some(shape) => dispatch.executable::<Library<V>>().map(|it| (&it.code, *shape)),
+        None => {
+            dispatch.executable::<Executable<V>>().map(|it| (&it.code, it.shapes[dispatch.ordinal]))
+        }
+    }
+}
+
+/// No graph holds an indirect or a cooperative dispatch, nor a transfer that has no kernel of ours.
+pub(super) fn stands_alone<V: Vendor>(vendor: &V, command: &Command) -> bool {
+    match command {
+        Command::Barrier => false,
+        Command::Copy { .. } | Command::Fill { .. } => vendor.transfer_code().is_none(),
+        Command::Dispatch(dispatch) => {
+            counts_of(command).is_some() || dispatch.shape().is_some_and(|it| it.is_cooperative)
+        }
+    }
+}
+
+pub(super) fn counts_of(command: &Command) -> Option<Operand> {
+    match command {
+        Command::Dispatch(Dispatch { grid: Grid::Indirect(counts), .. }) => Some(*counts),
+        _ => None,
+    }
 }

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use trunnion_formats::kernel::Library;
+use trunnion_formats::nvidia::rewrite::Changes;
 use trunnion_hal::backend::{Address, Slab};
-use trunnion_hal::{DeviceInfo, Error, MemoryKind, NativeHandle, Result};
+use trunnion_hal::{DeviceInfo, Error, MemoryKind, NativeHandle, Result, error};
 
 use super::operation::{Launch, Transfer};
 use super::table::{Constants, Raw, Status, Table};
@@ -78,6 +79,21 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
 
     /// The same for a user's image, of which it gives the part that suits the chip best.
     fn read_library<'a>(&self, image: &'a [u8]) -> Result<Library<'a>>;
+
+    /// What this device can make use of in code that is PTX.
+    fn rewrites(&self) -> Changes {
+        Changes::default()
+    }
+
+    /// Makes a kernel's node follow another by an edge that lets it start before that one is over.
+    ///
+    /// # Safety
+    ///
+    /// Both are kernels' nodes of the graph, which nothing else is using. The second is of a kernel
+    /// that was rewritten to [start early](Changes::start_early), and keeps to grids that may.
+    unsafe fn add_programmatic_edge(&self, _: Self::Graph, _: [Self::Node; 2]) -> Result<()> {
+        Err(error!(Failed, "{} has no programmatic edges", Self::LIBRARY))
+    }
 
     /// Our own kernels for this chip, if we have any.
     fn transfer_code(&self) -> Option<TransferCode>;
@@ -157,7 +173,10 @@ pub(super) struct TransferCode {
     pub(super) code: &'static [u8],
     pub(super) copy: &'static str,
     pub(super) fill: &'static str,
-    /// Of a workgroup of either.
+    /// Takes an address, a `u32` count and an array of addresses, and writes so many of them there.
+    /// It is needed if kernels are rewritten to read a table.
+    pub(super) publish: Option<&'static str>,
+    /// Of a workgroup of any of them.
     pub(super) threads: u32,
 }
 

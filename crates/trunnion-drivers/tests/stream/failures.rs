@@ -13,7 +13,8 @@ fn each_missing_symbol_is_an_error_that_names_it() {
     let names = RefCell::new(Vec::new());
     api_with(|name| Some(name).inspect(|name| names.borrow_mut().push(name.to_string()))).unwrap();
     assert!(names.borrow().len() > 40);
-    for missing in names.take() {
+    // Only graphs for the latest chips need this one.
+    for missing in names.take().into_iter().filter(|name| name != "cuGraphAddDependencies_v2") {
         let error = api_with(|name| Some(name).filter(|&name| name != missing)).unwrap_err();
         assert!(matches!(error, LoadError::Symbol(name) if name == missing), "{error}");
     }
@@ -23,6 +24,7 @@ fn each_missing_symbol_is_an_error_that_names_it() {
 fn a_library_from_before_cuda_12_serves() {
     let api = api_with(|name| match name {
         "cuGraphAddKernelNode_v2" | "cuGraphExecKernelNodeSetParams_v2" => None,
+        "cuGraphAddDependencies_v2" => None,
         "cuGraphAddKernelNode" => Some("cuGraphAddKernelNode_v2"),
         "cuGraphExecKernelNodeSetParams" => Some("cuGraphExecKernelNodeSetParams_v2"),
         _ => Some(name),

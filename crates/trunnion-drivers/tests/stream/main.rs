@@ -5,6 +5,8 @@ mod failures;
 mod fake;
 mod outside;
 mod own;
+mod recent;
 mod replay;
 mod rig;
+mod routes;
 mod waiting;

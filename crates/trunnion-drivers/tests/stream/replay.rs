@@ -7,11 +7,11 @@ use crate::fake::{calls_of, gpu, with_rig};
 use crate::rig::*;
 
 #[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
+pub static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-const LAUNCH: (&str, usize) = ("cuGraphLaunch", 1);
-const UPDATE: &str = "cuGraphExecKernelNodeSetParams_v2";
-const WAIT: (&str, usize) = ("cuStreamSynchronize", 1);
+pub const LAUNCH: (&str, usize) = ("cuGraphLaunch", 1);
+pub const UPDATE: &str = "cuGraphExecKernelNodeSetParams_v2";
+pub const WAIT: (&str, usize) = ("cuStreamSynchronize", 1);
 
 #[test]
 fn a_thousand_calls_in_flight_with_changing_buffers_build_one_graph() {

@@ -168,6 +168,7 @@ impl Pools {
         // Work that completes may drop what holds ranges, and the second wait frees the slabs of
         // work that another thread issued meanwhile.
         engine.wait_idle()?;
+        engine.backend.trim(engine.completed());
         for pool in &self.by_kind {
             let mut pool = pool.lock();
             pool.merge_spare(engine, |_| true);

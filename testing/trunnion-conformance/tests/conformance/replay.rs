@@ -13,6 +13,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(an_unchanged_table_updates_nothing);
     suite.add(a_slot_may_change_its_kind_of_memory);
     suite.add(chains_of_1_and_1000_replay_in_order);
+    suite.add(replays_in_flight_each_keep_their_own_table);
+    suite.add(a_recording_that_is_made_again_follows_all_that_changed);
     suite.add(threads_share_a_kernel_and_a_command_buffer);
     suite.add(every_handle_may_be_dropped_in_flight);
     suite.add(random_programs_match_the_host);
@@ -107,6 +109,48 @@ fn chains_of_1_and_1000_replay_in_order(rig: &Rig) {
         for (start, row) in (0..).zip(&rows) {
             assert_row(row, (0..3).flat_map(|_| 1..=len).fold(start, stepped));
         }
+    }
+}
+
+fn replays_in_flight_each_keep_their_own_table(rig: &Rig) {
+    const STEPS: u32 = 20;
+    let fixed = rig.row(1);
+    let chain = rig.commands(|recorder| {
+        for index in 0..STEPS {
+            rig.add(recorder, [row_in(index % 8), (&fixed).into(), row_in((index + 1) % 8)]);
+            recorder.barrier();
+        }
+    });
+    let tables: Vec<_> = (0..64).map(|call| [(); 8].map(|()| rig.row(100 * call))).collect();
+    rig.keep_busy();
+    tables.iter().for_each(|table| drop(rig.submit(&chain, &table[..]).unwrap()));
+    for (call, table) in (0..).zip(&tables) {
+        (STEPS - 7..=STEPS).for_each(|sum| assert_row(&table[sum as usize % 8], 100 * call + sum));
+    }
+}
+
+/// As a model with dynamic shapes does, with other grids, constants, lengths and buffers each time.
+fn a_recording_that_is_made_again_follows_all_that_changed(rig: &Rig) {
+    let shapes = [(16, 1), (16, 1), (16, 2), (3, 2), (9, 2), (16, 1), (1, 7)];
+    let rows = shapes.map(|_| [rig.row(0), rig.row(0)]);
+    rig.keep_busy();
+    for (&(words, addend), [row, copy]) in shapes.iter().zip(&rows) {
+        let part = |row| Buffer::span(row, 0, 4 * words as usize).unwrap();
+        rig.start(|recorder| {
+            recorder.fill(part(row), &u32::to_ne_bytes(addend)).unwrap();
+            for _ in 0..3 {
+                recorder.barrier();
+                rig.try_dispatch(recorder, "step", [words, 1, 1], &[addend], &[row.into()])
+                    .unwrap();
+            }
+            recorder.barrier();
+            recorder.copy(part(row), part(copy)).unwrap();
+        });
+    }
+    for (&(words, addend), rows) in shapes.iter().zip(&rows) {
+        let mut expected = [0; ROW_WORDS];
+        expected[..words as usize].fill([addend; 3].into_iter().fold(addend, stepped));
+        rows.iter().for_each(|row| assert_eq!(words_of(row), expected));
     }
 }
 

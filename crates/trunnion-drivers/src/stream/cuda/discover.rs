@@ -46,6 +46,23 @@ pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
     list().map_err(|error| Error::new(ErrorKind::Unavailable, error))
 }
 
+/// Whether the chip and the driver have them, and they are not turned off.
+pub(super) fn has_programmatic_edges(api: &Api, chip: &Chip) -> Result<bool> {
+    const SWITCH: &str = "TRUNNION_CUDA_PROGRAMMATIC_EDGES";
+    /// CUDA 12.3.
+    const FIRST_VERSION: i32 = 12030;
+    let setting = std::env::var_os(SWITCH).unwrap_or_default();
+    ensure!(
+        ["", "0", "1"].iter().any(|known| setting == *known),
+        InvalidArgument,
+        "{SWITCH} is {setting:?}; it must be 0 or 1"
+    );
+    let mut version = 0;
+    // SAFETY: the call writes one integer.
+    unsafe { call!(api.cuDriverGetVersion(&mut version)) }?;
+    Ok(setting != "0" && chip.architecture.major >= 9 && version >= FIRST_VERSION)
+}
+
 fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
     let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
     // SAFETY: each call writes one value, or no more of the name than it is told.

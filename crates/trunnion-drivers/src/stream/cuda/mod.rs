@@ -18,7 +18,7 @@ use super::StreamBackend;
 use super::table::Table;
 use crate::{Driver, Open};
 use context::Context;
-use discover::{Chip, chips, library};
+use discover::{Chip, chips, has_programmatic_edges, library};
 
 const NAME: &str = "cuda";
 
@@ -38,12 +38,14 @@ pub(crate) const DRIVER: Driver = Driver {
 pub unsafe fn open_cuda(api: Api, index: usize) -> Result<Box<dyn Backend>> {
     let chip = (chips(&api)?.into_iter().nth(index))
         .ok_or_else(|| error!(Unavailable, "NVIDIA's driver has no device {index}"))?;
-    let context = Context::retain(api, chip.device)?;
-    Ok(Box::new(StreamBackend::new(Cuda { chip, table: table::table(&api), context })?))
+    let has_programmatic_edges = has_programmatic_edges(&api, &chip)?;
+    let (table, context) = (table::table(&api), Context::retain(api, chip.device)?);
+    Ok(Box::new(StreamBackend::new(Cuda { chip, has_programmatic_edges, table, context })?))
 }
 
 struct Cuda {
     chip: Chip,
+    has_programmatic_edges: bool,
     table: Table<Self>,
     context: Context,
 }

@@ -16,6 +16,7 @@ pub(super) const CODE: TransferCode = TransferCode {
     code: include_bytes!("transfer.ptx"),
     copy: "trunnion_copy",
     fill: "trunnion_fill",
+    publish: Some("trunnion_publish"),
     threads: THREADS,
 };
 

@@ -8,6 +8,7 @@ use trunnion_formats::executable::{CUBIN, FATBIN, PTX};
 use trunnion_formats::kernel::Library;
 use trunnion_formats::native::CUDA_FORMAT;
 use trunnion_formats::nvidia::ptx::Architecture;
+use trunnion_formats::nvidia::rewrite::Changes;
 use trunnion_hal::backend::{Address, Slab};
 use trunnion_hal::{DeviceInfo, Error, MemoryKind, NativeHandle, Result};
 use trunnion_sys::cuda::*;
@@ -95,6 +96,26 @@ unsafe impl Vendor for Cuda {
         image::read_library(&self.chip, image)
     }
 
+    fn rewrites(&self) -> Changes {
+        Changes { start_early: self.has_programmatic_edges, read_table: true }
+    }
+
+    unsafe fn add_programmatic_edge(
+        &self,
+        graph: CUgraph,
+        [from, to]: [CUgraphNode; 2],
+    ) -> Result<()> {
+        let api = &self.context.api;
+        let edge = CUgraphEdgeData {
+            from_port: CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
+            to_port: 0,
+            type_: CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
+            reserved: [0; 5],
+        };
+        // SAFETY: the caller vouches for the graph and its nodes, and each list has one item.
+        unsafe { call!(api.cuGraphAddDependencies_v2(graph, &from, &to, &edge, 1)) }
+    }
+
     fn transfer_code(&self) -> Option<TransferCode> {
         Some(transfer::CODE)
     }
@@ -104,7 +125,7 @@ unsafe impl Vendor for Cuda {
     }
 
     fn node_parameters(launch: &Launch<'_, Self>) -> CUDA_KERNEL_NODE_PARAMS {
-        let (Kernel { function, shape }, grid) = (launch.kernel, launch.grid);
+        let (Kernel { function, shape, .. }, grid) = (launch.kernel, launch.grid);
         CUDA_KERNEL_NODE_PARAMS {
             func: function.0,
             gridDimX: grid[0],

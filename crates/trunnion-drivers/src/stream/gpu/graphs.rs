@@ -5,6 +5,7 @@
 
 use std::ptr;
 
+use trunnion_hal::backend::Address;
 use trunnion_hal::{Result, error};
 
 use super::{Gpu, Handle, Module, Owned, Stream};
@@ -12,9 +13,13 @@ use crate::stream::operation::{Kernel, Launch, Operation, Transfer, pointer_to};
 use crate::stream::table::{Raw, invoke};
 use crate::stream::vendor::Vendor;
 
+/// How many entries of a table one launch writes.
+pub(in crate::stream) const PUBLISHED_AT_ONCE: usize = 32;
+
 pub(super) struct Transfers<V: Vendor> {
     copy: Kernel<V>,
     fill: Kernel<V>,
+    publish: Option<Kernel<V>>,
     _module: Module<V>,
 }
 
@@ -60,11 +65,12 @@ impl<V: Vendor> Gpu<V> {
         unsafe { self.create(destroy, |made| invoke!(self.instantiate(made, graph.raw(), 0))) }
     }
 
-    /// Changes a node's addresses for later launches, and leaves those in flight alone.
+    /// Changes a node for later launches, and leaves those in flight alone.
     ///
     /// # Safety
     ///
-    /// `node` is of the graph that made the instance, and its operation differs only in addresses.
+    /// `node` is of the graph that made the instance, and its operation is of the same kind. A
+    /// launch has the same kernel, or another form of it.
     pub(in crate::stream) unsafe fn update_node(
         &self,
         instance: &mut Owned<V, V::Instance>,
@@ -87,6 +93,26 @@ impl<V: Vendor> Gpu<V> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the graph's operations.
         unsafe { invoke!(self.launch_instance(instance.raw(), stream.raw())) }
+    }
+
+    /// Has a stream write up to [`PUBLISHED_AT_ONCE`] addresses to the device's memory.
+    ///
+    /// # Safety
+    ///
+    /// `target` is aligned, has room for them, and stays valid until that is over.
+    pub(in crate::stream) unsafe fn publish(
+        &self,
+        stream: &Stream<V>,
+        target: Address,
+        addresses: &[Address],
+    ) -> Result<()> {
+        let kernel = (self.transfers()?.publish.as_ref())
+            .ok_or_else(|| error!(Failed, "no table can be published on this chip"))?;
+        let (mut values, count) = ([0; PUBLISHED_AT_ONCE], addresses.len() as u32);
+        values[..addresses.len()].copy_from_slice(addresses);
+        let arguments = &[pointer_to(&target), pointer_to(&count), pointer_to(&values)];
+        // SAFETY: the kernel writes `count` values, and the caller vouches for the target.
+        unsafe { self.start(stream, Operation::Launch(Launch { kernel, grid: [1; 3], arguments })) }
     }
 
     /// Lends `call` an operation as the parameters of a kernel's node.
@@ -114,10 +140,10 @@ impl<V: Vendor> Gpu<V> {
             .ok_or_else(|| error!(Failed, "no graph can hold a transfer on this chip"))?;
         // SAFETY: the code is our own.
         let module = unsafe { self.load(ours.code) }?;
-        let kernel = |symbol| {
-            self.find_function(&module, symbol).map(|it| Kernel::new(it, [ours.threads, 1, 1], 0))
-        };
+        let kernel =
+            |symbol| self.find_function(&module, symbol).map(|it| Kernel::own(it, ours.threads));
         let (copy, fill) = (kernel(ours.copy)?, kernel(ours.fill)?);
-        Ok(self.transfers.get_or_init(|| Transfers { copy, fill, _module: module }))
+        let publish = ours.publish.map(kernel).transpose()?;
+        Ok(self.transfers.get_or_init(|| Transfers { copy, fill, publish, _module: module }))
     }
 }

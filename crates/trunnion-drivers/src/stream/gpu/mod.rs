@@ -14,8 +14,9 @@ use trunnion_hal::Result;
 
 use super::table::{Destructor, Raw, invoke};
 use super::vendor::Vendor;
+pub(super) use graphs::PUBLISHED_AT_ONCE;
 use graphs::Transfers;
-pub(super) use modules::Module;
+pub(super) use modules::{Footprint, Module};
 pub(super) use streams::{Event, Point, Stream};
 
 /// One open device.
@@ -23,7 +24,7 @@ pub(super) use streams::{Event, Point, Stream};
 /// Its calls fail unless the thread has [entered](Self::enter) it. Its objects free themselves when
 /// dropped, on any thread, and may outlive it.
 pub(super) struct Gpu<V: Vendor> {
-    /// Loaded when a graph first has a copy or a fill.
+    /// Loaded when a graph first has a copy, a fill or a published table.
     transfers: OnceLock<Transfers<V>>,
     vendor: Arc<V>,
 }

@@ -89,7 +89,7 @@ impl<V: Vendor> Gpu<V> {
     ///
     /// The function is valid.
     pub(in crate::stream) unsafe fn occupancy(&self, kernel: &Kernel<V>) -> Result<u32> {
-        let (Kernel { function, shape }, mut count) = (kernel, 0);
+        let (Kernel { function, shape, .. }, mut count) = (kernel, 0);
         let threads = shape.workgroup_size.into_iter().fold(1, u32::saturating_mul).cast_signed();
         let shared_memory = shape.shared_memory as usize;
         // SAFETY: the caller vouches for the function, and the call writes one integer.

@@ -132,7 +132,7 @@ impl<V: Vendor> Gpu<V> {
     ///
     /// As for [`start`](Self::start).
     unsafe fn start_kernel(&self, stream: V::Stream, launch: &Launch<'_, V>) -> Result<()> {
-        let Kernel { function, shape } = launch.kernel;
+        let Kernel { function, shape, .. } = launch.kernel;
         let ([x, y, z], [width, height, depth]) = (launch.grid, shape.workgroup_size);
         let (shared, arguments) = (shape.shared_memory, launch.arguments.as_ptr().cast_mut());
         let extra = ptr::null_mut();

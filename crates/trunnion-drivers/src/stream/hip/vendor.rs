@@ -94,7 +94,7 @@ unsafe impl Vendor for Hip {
     }
 
     fn node_parameters(launch: &Launch<'_, Self>) -> hipKernelNodeParams {
-        let (Kernel { function, shape }, axes) =
+        let (Kernel { function, shape, .. }, axes) =
             (launch.kernel, |[x, y, z]: [u32; 3]| dim3 { x, y, z });
         hipKernelNodeParams {
             // Declared as a function of the host's, for which HIP also takes a module's.

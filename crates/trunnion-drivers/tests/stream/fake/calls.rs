@@ -85,6 +85,7 @@ calls! { gpu;
     Nothing fn cuGetErrorString(error: u32, text: *mut *const c_char) { *text = c"fake".as_ptr() }
     Nothing fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
 
+    Init fn cuDriverGetVersion(version: *mut i32) { *version = if gpu.is_before_12_3 { 12020 } else { 12030 } }
     Init fn cuDeviceGetCount(count: *mut i32) { *count = 1 }
     Init fn cuDeviceGet(device: *mut i32, ordinal: i32) { *device = ordinal }
     Init fn cuDeviceTotalMem_v2(len: *mut usize, device: i32) { *len = MEMORY }
@@ -242,6 +243,9 @@ calls! { gpu;
     Context fn cuGraphAddKernelNode_v2(node: *mut usize, graph: usize, after: *const usize, count: usize, parameters: Parameters) {
         let work = gpu.node_work(&*parameters)?;
         *node = gpu.add_node(graph, (0..count).map(|at| *after.add(at)).collect(), Some(work))?;
+    }
+    Context fn cuGraphAddDependencies_v2(graph: usize, from: *const usize, to: *const usize, edges: *const CUgraphEdgeData, count: usize) {
+        (0..count).try_for_each(|at| gpu.add_edge(graph, [*from.add(at), *to.add(at)], *edges.add(at)))?;
     }
     NoCapture fn cuGraphInstantiateWithFlags(instance: *mut usize, graph: usize, flags: u64) { *instance = gpu.instantiate(graph)? }
     Context fn cuGraphExecKernelNodeSetParams_v2(instance: usize, node: usize, parameters: Parameters) {

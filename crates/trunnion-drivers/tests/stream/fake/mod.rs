@@ -51,6 +51,7 @@ enum Object {
 struct Node {
     handle: usize,
     after: Vec<usize>,
+    starts_early: bool,
     work: Option<Work>,
 }
 
@@ -58,6 +59,9 @@ struct Function {
     module: usize,
     name: String,
     parameter_sizes: Vec<usize>,
+    /// How many of its last parameters are places in a table.
+    places: usize,
+    waits_by_itself: bool,
     shared_memory: u32,
 }
 
@@ -74,6 +78,10 @@ pub struct Gpu {
     /// Whether the program has a capture under way in the global mode.
     pub is_capturing: bool,
     pub lacks_concurrent_managed_access: bool,
+    /// Whether the compute capability is 9.0, and not 8.6.
+    pub is_hopper: bool,
+    /// Whether the driver is from before edges had kinds.
+    pub is_before_12_3: bool,
     /// Fails the call that comes after so many more, unless that only cleans up.
     pub fail_after: Option<usize>,
     pub calls: BTreeMap<&'static str, usize>,

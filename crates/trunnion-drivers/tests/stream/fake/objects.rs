@@ -9,11 +9,10 @@ pub const SHARED_MEMORY: u32 = 101_376;
 const DEFAULT_SHARED_MEMORY: u32 = 48 << 10;
 
 impl Gpu {
-    /// Those of a chip of compute capability 8.6.
     pub(super) fn attribute(&mut self, which: u32) -> Outcome<i32> {
         Ok(match which {
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 8,
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => 6,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 8 + i32::from(self.is_hopper),
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => 6 * i32::from(!self.is_hopper),
             CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS => {
                 i32::from(!self.lacks_concurrent_managed_access)
             }
@@ -42,7 +41,7 @@ impl Gpu {
             return self.broken_rule("a module is loaded");
         };
         let (_, rest) = text.split_once(&format!(".entry {name}(")).ok_or(CUDA_ERROR_NOT_FOUND)?;
-        let (parameters, _) = rest.split_once(')').ok_or(CUDA_ERROR_INVALID_PTX)?;
+        let (parameters, body) = rest.split_once(')').ok_or(CUDA_ERROR_INVALID_PTX)?;
         let size = |parameter: &str| {
             let sizes = [(".u64", 8), (".u16", 2), (".u8", 1)];
             sizes.iter().find(|(name, _)| parameter.contains(name)).map_or(4, |&(_, size)| size)
@@ -51,6 +50,8 @@ impl Gpu {
             module,
             name: name.into(),
             parameter_sizes: parameters.split_terminator(',').map(size).collect(),
+            places: parameters.matches("trunnion_entry").count(),
+            waits_by_itself: body.split(".entry").next().unwrap().contains("griddepcontrol.wait"),
             shared_memory: DEFAULT_SHARED_MEMORY,
         };
         let handle = self.new_handle();
@@ -101,11 +102,38 @@ impl Gpu {
                 if nodes.iter().filter(|node| after.contains(&node.handle)).count()
                     == after.len() =>
             {
-                nodes.push(Node { handle, after, work });
+                nodes.push(Node { handle, after, starts_early: false, work });
                 Ok(handle)
             }
             _ => self.broken_rule("a node follows distinct nodes of its own graph"),
         }
+    }
+
+    /// Whether work would be right if it were started before the work that it follows is over.
+    fn may_start_early(&self, work: Option<Work>) -> bool {
+        matches!(work, Some(Work::Kernel { function, blocks: ..=4096, .. }) if self.functions[&function].waits_by_itself)
+    }
+
+    pub(super) fn add_edge(
+        &mut self,
+        graph: usize,
+        [from, to]: [usize; 2],
+        edge: CUgraphEdgeData,
+    ) -> Outcome {
+        self.require(self.is_hopper && !self.is_before_12_3, "the device has programmatic edges")?;
+        let kind = (edge.from_port, edge.to_port, edge.type_, edge.reserved);
+        self.require(kind == (1, 0, 1, [0; 5]), "an edge with data is programmatic")?;
+        let Some(Object::Graph(nodes)) = self.objects.get_mut(&graph) else {
+            return self.broken_rule("a graph is alive");
+        };
+        let is_from_kernel = nodes.iter().any(|node| node.handle == from && node.work.is_some());
+        let work = nodes.iter_mut().find(|node| node.handle == to).and_then(|node| {
+            node.after.push(from);
+            node.starts_early = true;
+            node.work
+        });
+        let is_sound = is_from_kernel && self.may_start_early(work);
+        self.require(is_sound, "a programmatic edge goes from a kernel to one that waits by itself")
     }
 
     pub(super) fn instantiate(&mut self, graph: usize) -> Outcome<usize> {
@@ -123,13 +151,15 @@ impl Gpu {
     }
 
     pub(super) fn update_node(&mut self, instance: usize, handle: usize, work: Work) -> Outcome {
+        let may_start_early = self.may_start_early(Some(work));
         if let Some(Object::Instance(graph, _)) = self.objects.get(&instance)
             && self.objects.contains_key(graph)
             && let Some(Object::Instance(_, nodes)) = self.objects.get_mut(&instance)
             && let Some(node) = nodes.iter_mut().find(|n| n.handle == handle && n.work.is_some())
         {
             node.work = Some(work);
-            return Ok(());
+            let is_sound = may_start_early || !node.starts_early;
+            return self.require(is_sound, "a node that starts early waits by itself");
         }
         self.broken_rule("an update names a kernel's node of the instance's graph, which is alive")
     }

@@ -39,9 +39,30 @@ impl Drop for Memory {
 
 #[derive(Clone, Copy)]
 pub enum Work {
-    Kernel { function: usize, blocks: u64, threads: u64, arguments: [u64; 4] },
-    Copy { target: u64, source: u64, len: u64 },
-    Fill { target: u64, word: u32, width: u64, len: u64 },
+    /// Where an argument has a place, it is added to the address that lies there.
+    Kernel {
+        function: usize,
+        blocks: u64,
+        threads: u64,
+        arguments: [u64; 4],
+        places: [u64; 4],
+    },
+    Publish {
+        target: u64,
+        count: u32,
+        values: [u64; 32],
+    },
+    Copy {
+        target: u64,
+        source: u64,
+        len: u64,
+    },
+    Fill {
+        target: u64,
+        word: u32,
+        width: u64,
+        len: u64,
+    },
 }
 
 impl Gpu {
@@ -111,17 +132,38 @@ impl Gpu {
         let Some(found) = self.functions.get(&function) else {
             return self.broken_rule("a kernel's module is loaded");
         };
-        let mut arguments = [0; 4];
-        for (index, &size) in found.parameter_sizes.iter().enumerate() {
+        if found.name == "trunnion_publish" {
+            // SAFETY: the caller vouches for the pointers, and these are the kernel's types.
+            return Ok(unsafe {
+                let [target, count, values] = *parameters.cast::<[*mut c_void; 3]>();
+                Work::Publish {
+                    target: *target.cast(),
+                    count: *count.cast(),
+                    values: *values.cast(),
+                }
+            });
+        }
+        let (mut arguments, mut places) = ([0; 4], [0; 4]);
+        let own = &found.parameter_sizes[..found.parameter_sizes.len() - found.places];
+        let mut extra = own.len()..found.parameter_sizes.len();
+        for (index, &size) in own.iter().enumerate() {
             let to = (&raw mut arguments[index]).cast();
-            // SAFETY: the caller vouches for the pointer, and the size is at most 8.
-            unsafe { (*parameters.add(index)).cast::<u8>().copy_to(to, size) };
+            // SAFETY: the caller vouches for the pointers, and the size is at most 8.
+            unsafe {
+                (*parameters.add(index)).cast::<u8>().copy_to(to, size);
+                if size == 8
+                    && let Some(at) = extra.next()
+                {
+                    places[index] = *(*parameters.add(at)).cast();
+                }
+            }
         }
         let is_allowed = shared_memory <= found.shared_memory;
         self.require(is_allowed, "a function is allowed its shared memory before it is launched")?;
         let is_empty = grid.contains(&0) || block.contains(&0);
         self.require(!is_empty && grid[1].max(grid[2]) < 65536, "a grid is within the limits")?;
-        Ok(Work::Kernel { function, blocks: grid[0].into(), threads: block[0].into(), arguments })
+        let (blocks, threads) = (grid[0].into(), block[0].into());
+        Ok(Work::Kernel { function, blocks, threads, arguments, places })
     }
 
     pub(super) fn enqueue(&mut self, stream: usize, work: Work) -> Outcome {
@@ -167,7 +209,18 @@ impl Gpu {
         let (function, blocks, threads, [a, b, c, d]) = match work {
             Work::Copy { target, source, len } => return self.copy(target, source, len, 1),
             Work::Fill { target, word, width, len } => return self.fill(target, len, word, width),
-            Work::Kernel { function, blocks, threads, arguments } => {
+            Work::Publish { target, count, values } => {
+                let (values, to) =
+                    (&values[..count as usize], self.locate(target, 8 * u64::from(count), 8)?);
+                // SAFETY: the range is allocated and aligned.
+                unsafe { to.cast::<u64>().copy_from(values.as_ptr(), values.len()) };
+                return Ok(());
+            }
+            Work::Kernel { function, blocks, threads, mut arguments, places } => {
+                for (argument, place) in arguments.iter_mut().zip(places).filter(|it| it.1 != 0) {
+                    // SAFETY: the word is allocated and aligned.
+                    *argument += unsafe { *self.locate(place, 8, 8)?.cast::<u64>() };
+                }
                 (function, blocks, threads, arguments)
             }
         };
