@@ -35,6 +35,7 @@ usage: cargo xtask TASK
              build the amdgpu driver's own kernels for each chip
   bench-amdgpu
              time the host's share of a replay on a simulated chip: gfx1100, or gfx942 if given
+  bench-cuda time rebinding and loading weights beside their floors, on an NVIDIA GPU
   bench-level-zero
              time a pooled allocation beside zeMemAllocDevice, on Intel's driver: dg2, or pvc if given
   bench-solver
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
             ["env", ref rest @ ..] => env::print(rest),
             ["bench-amdgpu"] => bench_amdgpu("gfx1100"),
             ["bench-amdgpu", chip] => bench_amdgpu(chip),
+            ["bench-cuda"] => bench_cuda(),
             ["bench-level-zero"] => bench_level_zero("dg2"),
             ["bench-level-zero", chip] => bench_level_zero(chip),
             ["device-library"] => device_library::build(),
@@ -114,6 +116,13 @@ fn bench_amdgpu(chip: &str) -> Result {
     // Running would build only the program, and not the probe beside it.
     run(&mut cargo("build --release --package trunnion-amd-bench"))?;
     run(cargo("run --quiet --release --package trunnion-amd-bench").envs(variables))
+}
+
+fn bench_cuda() -> Result {
+    let decode = trunnion_testkit::workload("decode", trunnion_testkit::Target::Cuda);
+    let weights = trunnion_testkit::workload_folder()?.join("decode.safetensors");
+    let mut bench = cargo("run --quiet --release --package trunnion-cuda-bench");
+    run(bench.args([decode.flagfile.with_extension("vmfb"), weights]))
 }
 
 fn bench_level_zero(chip: &str) -> Result {

@@ -1,0 +1,26 @@
+//! Times rebinding and loading weights on an NVIDIA GPU, each beside its floor. It needs `nvcc`.
+
+mod rebinding;
+mod weights;
+
+use std::time::Instant;
+
+use trunnion::Device;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> Result {
+    let device = Device::open("cuda")?;
+    println!("On {}:\n", device.info().description);
+    let rows = [weights::measure(&device)?, rebinding::measure(&device)?];
+    if rows.contains(&false) { Err("a goal was missed".into()) } else { Ok(()) }
+}
+
+fn microseconds_since(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1e6
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
