@@ -8,11 +8,8 @@ from statistics import median
 from runtimes import Call, Peer, Trunnion
 
 from . import sweep
-from .figures import Calls, threshold
+from .figures import Calls
 from .rivals import Rival
-
-# A ratio within this factor of its goal, on either side, gets twice the rounds and one more.
-DOUBTFUL = 1.04
 
 
 def compare(
@@ -35,7 +32,7 @@ def compare(
     def peers_turn(peer: Peer) -> None:
         peers[peer].append(peer.mean_us(call, seconds))
 
-    def play(count: int) -> None:
+    def play(count: int, rival: Rival | None) -> None:
         turns: list[Callable[[], None]] = [our_turn, *(partial(peers_turn, p) for p in peers)]
         if rival:
             turns.append(lambda: row.rival.append(rival.mean_us(seconds)))
@@ -48,6 +45,6 @@ def compare(
         for loser in peers.keys() - {best}:
             del peers[loser]
 
-    play(rounds)
-    if row.goal and 1 / DOUBTFUL < row.ratio / threshold(row.goal) < DOUBTFUL:
-        play(rounds + 1)
+    play(rounds, rival)
+    if row.is_in_doubt:
+        play(rounds + 1, None)

@@ -49,6 +49,12 @@ class Calls(Row):
     def holds(self) -> bool | None:
         return None if self.goal is None else self.ratio >= threshold(self.goal)
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether some rounds would meet the goal and others miss it."""
+        worst, best = min(self.peer) / max(self.ours), max(self.peer) / min(self.ours)
+        return self.goal is not None and worst < threshold(self.goal) <= best
+
 
 @dataclass
 class Starts(Row):

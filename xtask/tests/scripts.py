@@ -100,6 +100,10 @@ class Scripts(unittest.TestCase):
         for goal, peer, holds in [(1, 98, True), (1, 96, False), (2, 200, True), (2, 199, False)]:
             self.assertEqual(row(goal=goal, ours=[1, 100, 900], peer=[peer]).holds, holds)
 
+    def test_a_row_is_in_doubt_only_if_its_rounds_disagree(self):
+        for peer, doubt in [([25, 30], False), ([19, 30], True), ([10, 19], False)]:
+            self.assertEqual(row(goal=2, ours=[10, 10], peer=peer).is_in_doubt, doubt)
+
     def test_saved_figures_merge_into_the_tables_and_the_chart(self):
         old, new = self.scratch / "old.json", self.scratch / "new.json"
         inline = row(place="CPU, inline", goal=1.2, ours=[4], peer=[2])
