@@ -30,8 +30,10 @@ Call = Callable[[], Any]
 
 def build_into(folder: Path) -> None:
     """Lays out a release build as the wheel would install it."""
-    flags = ["--release", "--package=trunnion-py", "--message-format=json-render-diagnostics"]
-    files = [file for made in cargo.messages("build", *flags) for file in made.get("filenames", [])]
+    # As maturin does. With the library's other type, Cargo would skip link-time optimisation.
+    command = ["rustc", "--release", "--package=trunnion-py", "--lib", "--crate-type=cdylib"]
+    built = cargo.messages(*command, "--message-format=json-render-diagnostics")
+    files = [file for message in built for file in message.get("filenames", [])]
     (library,) = (file for file in files if file.endswith("libtrunnion_py.so"))
     shutil.copytree(cargo.ROOT / "crates/trunnion-py/python/trunnion", folder / "trunnion")
     shutil.copy(library, folder / "trunnion/_native.abi3.so")

@@ -44,6 +44,8 @@ usage: cargo xtask TASK
   env        set up a software GPU, and print the `export` lines that make it present
   releases   run the models' tests with each older release of the compiler, or with one given
   bench      time the workloads beside IREE's own runtime
+  bench-python
+             time a call of add from Python beside iree.runtime
   pack       fill a folder with the benchmark and the device tests, for another machine
   workloads  build the workloads, and print where their flagfiles are
   digits     train and compile the sample model
@@ -92,6 +94,7 @@ fn main() -> ExitCode {
             ["models", ref rest @ ..] => suites::real_models(rest),
             ["releases"] => releases::test_all(),
             ["releases", release] => releases::test(release),
+            ["bench-python", ref rest @ ..] => script("python_bench", rest),
             ["digits", ref rest @ ..] => script("digits", rest),
             ["help" | "--help" | "-h"] => {
                 print!("{USAGE}");

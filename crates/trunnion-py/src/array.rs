@@ -5,40 +5,35 @@ use std::{ptr, slice};
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
 use trunnion::{BINDING_ALIGNMENT, Buffer, ElementType, MemoryKind, Result};
 
 use crate::dlpack::{Loan, Memory};
-use crate::element;
 use crate::error::invalid;
 use crate::gather::Layout;
+use crate::numpy;
 use crate::opened::{HOST, Opened};
 use crate::tensor::Tensor;
+
+/// The host copies so many bytes twice sooner than a device is asked to copy them once.
+const SMALL_LEN: usize = 1024;
 
 pub enum Array {
     Ours(Tensor),
     Borrowed(Loan),
 }
 
-pub fn is_numpy_scalar(object: &Bound<'_, PyAny>) -> PyResult<bool> {
-    static GENERIC: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    object.is_instance(GENERIC.import(object.py(), "numpy", "generic")?)
-}
-
 impl Array {
     pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         let py = object.py();
         if let Ok(tensor) = object.cast::<Tensor>() {
             return Ok(Self::Ours(tensor.get().clone()));
         }
-        let loan = if object.is_instance(NDARRAY.import(py, "numpy", "ndarray")?)? {
-            match Loan::on_host(object) {
+        let loan = if numpy::is_array(object)? {
+            match Loan::of_numpy(object) {
                 Err(error) if error.is_instance_of::<PyBufferError>(py) => adapted(object),
                 outcome => outcome,
             }
-        } else if is_numpy_scalar(object)? {
+        } else if numpy::is_scalar(object)? {
             adapted(object)
         } else if object.hasattr(intern!(py, "__dlpack__"))? {
             Loan::of(object)
@@ -104,19 +99,18 @@ impl Array {
         self.obstacle(opened, BINDING_ALIGNMENT).is_none()
     }
 
-    /// Its own memory, for a user's kernel, whose image says what alignment it needs.
-    pub fn into_buffer(self, opened: &Opened) -> Result<Buffer> {
-        self.share(opened, 1)
+    fn check_shareable(&self, opened: &Opened, alignment: usize) -> Result<()> {
+        let Some(obstacle) = self.obstacle(opened, alignment) else { return Ok(()) };
+        Err(invalid(format_args!(
+            "{} cannot use the array in place, as {obstacle}; Device.tensor makes a copy that it \
+             can use",
+            opened.name()
+        )))
     }
 
-    fn share(self, opened: &Opened, alignment: usize) -> Result<Buffer> {
-        if let Some(obstacle) = self.obstacle(opened, alignment) {
-            return Err(invalid(format_args!(
-                "{} cannot use the array in place, as {obstacle}; Device.tensor makes a copy that \
-                 it can use",
-                opened.name()
-            )));
-        }
+    /// Its own memory, for a user's kernel, whose image says what alignment it needs.
+    pub fn into_buffer(self, opened: &Opened) -> Result<Buffer> {
+        self.check_shareable(opened, 1)?;
         match self {
             Self::Ours(ours) => Ok(ours.tensor.buffer().clone()),
             Self::Borrowed(loan) => {
@@ -128,20 +122,42 @@ impl Array {
 
     /// A tensor on a device, in the array's own memory or else in a copy.
     pub fn into_tensor(self, opened: &Opened, in_place: bool) -> Result<trunnion::Tensor> {
+        if !in_place {
+            let buffer = opened.allocate(self.len())?;
+            let copy = trunnion::Tensor::from_buffer(buffer, self.element_type(), self.shape())?;
+            return self.copy_to(copy.buffer()).map(|()| copy);
+        }
+        self.check_shareable(opened, BINDING_ALIGNMENT)?;
+        if let Self::Ours(ours) = self {
+            return Ok(ours.tensor);
+        }
         let (element_type, shape) = (self.element_type(), self.shape().to_vec());
-        let buffer = if in_place {
-            self.share(opened, BINDING_ALIGNMENT)?
-        } else {
-            let copy = opened.allocate(self.len())?;
-            self.copy_to(&copy)?;
-            copy
-        };
-        trunnion::Tensor::from_buffer(buffer, element_type, &shape)
+        trunnion::Tensor::from_buffer(self.into_buffer(opened)?, element_type, &shape)
+    }
+
+    /// Its value, if it is one integer that the host can see at once.
+    pub fn as_count(&self) -> Option<u64> {
+        let Self::Borrowed(loan @ Loan { memory: Memory::Host, .. }) = self else { return None };
+        let at = ptr::with_exposed_provenance::<u8>(loan.address as usize);
+        // SAFETY: the loan keeps its one element.
+        unsafe {
+            match (loan.element_type, loan.len) {
+                (ElementType::I32, 4) => {
+                    Some(at.cast::<i32>().read_unaligned().unsigned_abs().into())
+                }
+                (ElementType::I64, 8) => Some(at.cast::<i64>().read_unaligned().unsigned_abs()),
+                _ => None,
+            }
+        }
     }
 
     /// Copies its elements to a buffer of their length, on any device.
     pub fn copy_to(self, target: &Buffer) -> Result<()> {
         let mut loan = match self {
+            Self::Ours(ours) if ours.opened.place == Some(HOST) && target.len() <= SMALL_LEN => {
+                let bytes = &mut [0; SMALL_LEN][..target.len()];
+                return ours.tensor.buffer().read(0, bytes).and_then(|()| target.write(0, bytes));
+            }
             Self::Ours(ours) => return ours.tensor.buffer().copy_to(target),
             Self::Borrowed(loan) if loan.len == 0 => return Ok(()),
             Self::Borrowed(loan) => loan,
@@ -190,12 +206,8 @@ fn import(loan: Loan, opened: &Opened, address: u64, len: usize) -> Result<Buffe
     unsafe { opened.device.import_raw(kind, address, len, loan.capsule) }
 }
 
-/// Borrows what numpy itself does not export, such as a scalar or an array of `bfloat16`.
+/// Borrows what numpy itself does not export.
 fn adapted(array: &Bound<'_, PyAny>) -> PyResult<Loan> {
-    let py = array.py();
-    let name: String = array.getattr("dtype")?.getattr("name")?.extract()?;
-    let element_type = element::from_name(&name)
-        .ok_or_else(|| PyTypeError::new_err(format!("a tensor cannot have elements of {name}")))?;
-    let exportable = py.import("trunnion._numpy")?.call_method1("exportable", (array,))?;
-    Ok(Loan { element_type, ..Loan::on_host(&exportable)? })
+    let element_type = numpy::element_type(&array.getattr("dtype")?)?;
+    Ok(Loan { element_type, ..Loan::of_numpy(&numpy::exportable(array)?)? })
 }

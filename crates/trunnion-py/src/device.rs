@@ -2,7 +2,6 @@
 
 use std::ptr;
 
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use trunnion::Driver;
@@ -12,7 +11,7 @@ use crate::error::{invalid, noted};
 use crate::kernels::{CommandBuffer, Completion, Executable, Recorder};
 use crate::opened::Opened;
 use crate::tensor::Tensor;
-use crate::{element, wait};
+use crate::{numpy, wait};
 
 /// A device, by a name such as `cpu`, `cuda` or `cuda:1`. All that name one device share it.
 #[pyclass(module = "trunnion", frozen)]
@@ -76,12 +75,7 @@ impl Device {
 
     /// A tensor whose values are unspecified.
     fn empty(&self, shape: Vec<usize>, dtype: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        let (opened, py) = (self.0, dtype.py());
-        let dtype = py.import("trunnion._numpy")?.call_method1("dtype_of", (dtype,))?;
-        let name: String = dtype.getattr("name")?.extract()?;
-        let element_type = element::from_name(&name).ok_or_else(|| {
-            PyTypeError::new_err(format!("a tensor cannot have elements of {name}"))
-        })?;
+        let (opened, py, element_type) = (self.0, dtype.py(), numpy::element_type(dtype)?);
         wait::briefly(py, move || {
             opened.tidy()?;
             let len = (element_type.byte_len(&shape))

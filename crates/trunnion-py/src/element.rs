@@ -3,8 +3,10 @@
 use dlpark::ffi::{DLDataType, DLDataTypeCode as Code};
 use trunnion::ElementType as Type;
 
+pub const COUNT: usize = 24;
+
 /// A type that comes in is the first here with its code or name.
-const TYPES: [(Type, Code, &str); 24] = [
+const TYPES: [(Type, Code, &str); COUNT] = [
     (Type::F32, Code::FLOAT, "float32"),
     (Type::F16, Code::FLOAT, "float16"),
     (Type::F64, Code::FLOAT, "float64"),
@@ -47,6 +49,7 @@ pub fn from_name(name: &str) -> Option<Type> {
     TYPES.iter().find(|row| row.2 == name).map(|row| row.0)
 }
 
-pub fn to_name(element_type: Type) -> Option<&'static str> {
-    TYPES.iter().find(|row| row.0 == element_type).map(|row| row.2)
+/// The index is less than [`COUNT`].
+pub fn index_and_name(element_type: Type) -> Option<(usize, &'static str)> {
+    TYPES.iter().position(|row| row.0 == element_type).map(|index| (index, TYPES[index].2))
 }

@@ -8,10 +8,10 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyTuple};
 use trunnion::{Argument, Binding, Buffer, Result};
 
-use crate::array::{Array, is_numpy_scalar};
+use crate::array::Array;
 use crate::error::{invalid, noted, raise};
 use crate::opened::{Opened, lock};
-use crate::wait;
+use crate::{numpy, wait};
 
 /// The kernels of one image, loaded on a device.
 #[pyclass(module = "trunnion", frozen)]
@@ -203,7 +203,7 @@ fn finished() -> trunnion::Error {
 
 /// The bytes of a value, or `None` if the object is none.
 fn value_bytes(object: &Bound<'_, PyAny>) -> PyResult<Option<Vec<u8>>> {
-    if is_numpy_scalar(object)? {
+    if numpy::is_scalar(object)? {
         return object.call_method0("tobytes")?.extract().map(Some);
     }
     if object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>() {

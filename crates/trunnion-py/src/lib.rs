@@ -10,6 +10,7 @@ mod error;
 mod gather;
 mod kernels;
 mod model;
+mod numpy;
 mod opened;
 mod tensor;
 mod wait;

@@ -187,7 +187,10 @@ impl Input {
             Self::Ready(Value::I32(n)) => scale.count = scale.count.max(n.unsigned_abs().into()),
             Self::Ready(Value::I64(n)) => scale.count = scale.count.max(n.unsigned_abs()),
             Self::Ready(_) => {}
-            Self::Array(array) => scale.bytes = scale.bytes.saturating_add(array.len() as u64),
+            Self::Array(array) => {
+                scale.bytes = scale.bytes.saturating_add(array.len() as u64);
+                scale.count = scale.count.max(array.as_count().unwrap_or(0));
+            }
             Self::List(items) => items.iter().for_each(|item| item.add_to(scale)),
         }
     }

@@ -1,10 +1,9 @@
 //! `trunnion.Tensor`.
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyByteArray, PyCapsule, PyTuple};
+use pyo3::types::{PyCapsule, PyTuple};
 use trunnion::{Buffer, ElementType};
 
 use crate::array::Array;
@@ -12,7 +11,7 @@ use crate::device::Device;
 use crate::dlpack::{Request, export};
 use crate::error::raise;
 use crate::opened::{HOST, Opened};
-use crate::{element, wait};
+use crate::{element, numpy, wait};
 
 /// A dense, row-major array in a device's memory. Other libraries take it through DLPack.
 #[pyclass(module = "trunnion", frozen)]
@@ -42,7 +41,8 @@ impl Tensor {
     #[getter]
     fn dtype(&self) -> String {
         let element_type = self.tensor.element_type();
-        element::to_name(element_type).map_or_else(|| element_type.to_string(), str::to_owned)
+        let known = element::index_and_name(element_type);
+        known.map_or_else(|| element_type.to_string(), |(_, name)| name.into())
     }
 
     /// The device whose memory it is in.
@@ -53,20 +53,11 @@ impl Tensor {
 
     /// A copy on the host, once the work that writes the tensor is over.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        static FROM_BYTES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let (element_type, buffer) = (self.tensor.element_type(), self.tensor.buffer());
-        let name = element::to_name(element_type)
-            .ok_or_else(|| PyTypeError::new_err(format!("numpy has no type for {element_type}")))?;
-        self.opened.settle(py)?;
-        let len = element_type.byte_len(self.tensor.shape()).unwrap_or(buffer.len());
-        let bytes = PyByteArray::new_with(py, len, |bytes| {
-            py.detach(|| buffer.read(0, bytes)).map_err(raise)
-        })?;
-        FROM_BYTES.import(py, "trunnion._numpy", "from_bytes")?.call1((
-            bytes,
-            name,
-            self.shape(py)?,
-        ))
+        let Self { opened, tensor } = self;
+        opened.settle(py)?;
+        numpy::array(py, tensor.element_type(), tensor.shape(), |bytes| {
+            py.detach(|| tensor.buffer().read(0, bytes)).map_err(raise)
+        })
     }
 
     /// Gives it the values of an array of the same shape and type, after the work that uses it.

@@ -18,10 +18,6 @@ def dtype_of(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(dtype)
 
 
-def from_bytes(data: bytearray, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
-    return np.ndarray(shape, dtype_of(dtype), data)
-
-
 def exportable(source: NDArray[Any] | np.generic) -> NDArray[Any]:
     """The same bits, in a form that numpy exports. It is read-only if it had to be a copy."""
     array = np.asarray(source, source.dtype.newbyteorder("="), order="C")

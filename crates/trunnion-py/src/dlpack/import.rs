@@ -7,7 +7,8 @@ use dlpark::ffi::{DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DLTen
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyDict};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyCapsule, PyDict};
 use trunnion::{ElementType, MemoryKind};
 
 use super::{LEGACY, VERSION, VERSIONED};
@@ -61,31 +62,26 @@ impl Loan {
         if let Memory::Gpu(gpu, _) = memory {
             request.set_item(intern!(py, "stream"), gpu.stream)?;
         }
-        Self::ask(array, &request, memory)
-    }
-
-    /// The same for an array that is known to be in the host's memory.
-    pub fn on_host(array: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Self::ask(array, &PyDict::new(array.py()), Memory::Host)
-    }
-
-    fn ask(
-        array: &Bound<'_, PyAny>,
-        request: &Bound<'_, PyDict>,
-        memory: Memory,
-    ) -> PyResult<Self> {
-        let py = array.py();
-        let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
-        request.set_item(max_version, VERSION)?;
-        let capsule = match array.call_method(method, (), Some(request)) {
+        request.set_item(intern!(py, "max_version"), VERSION)?;
+        let capsule = match ask(array, &request) {
             // A library from before DLPack 1.0.
             Err(error) if error.is_instance_of::<PyTypeError>(py) => {
-                request.del_item(max_version)?;
-                array.call_method(method, (), Some(request))
+                request.del_item(intern!(py, "max_version"))?;
+                ask(array, &request)
             }
             outcome => outcome,
         };
-        Self::open(capsule?.cast_into()?, memory)
+        Self::open(capsule?, memory)
+    }
+
+    /// The same, and sooner, for an array from numpy.
+    pub fn of_numpy(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        static REQUEST: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        let py = array.py();
+        let request = REQUEST.get_or_try_init(py, || {
+            [(intern!(py, "max_version"), VERSION)].into_py_dict(py).map(Bound::unbind)
+        })?;
+        Self::open(ask(array, request.bind(py))?, Memory::Host)
     }
 
     fn open(capsule: Bound<'_, PyCapsule>, memory: Memory) -> PyResult<Self> {
@@ -122,6 +118,13 @@ impl Loan {
             len,
         })
     }
+}
+
+fn ask<'py>(
+    array: &Bound<'py, PyAny>,
+    request: &Bound<'py, PyDict>,
+) -> PyResult<Bound<'py, PyCapsule>> {
+    Ok(array.call_method(intern!(array.py(), "__dlpack__"), (), Some(request))?.cast_into()?)
 }
 
 fn is_on_host(device_type: DLDeviceType) -> bool {

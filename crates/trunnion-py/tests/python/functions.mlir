@@ -64,7 +64,7 @@ func.func @keep(%x: !hal.buffer_view) -> !hal.buffer_view {
 }
 
 // Sets the first word of %words to %mark, and returns when someone has set the second.
-func.func @hold(%words: !hal.buffer, %mark: i32) {
+func.func @hold(%words: !hal.buffer, %mark: i32, %unused: !hal.buffer_view) {
   %first = arith.constant 0 : index
   %second = arith.constant 4 : index
   %zero = arith.constant 0 : i32

@@ -47,16 +47,16 @@ class Waiting(unittest.TestCase):
         for earlier_calls in 0, 20:
             model, held = load(), words()
             for _ in range(earlier_calls):
-                model.hold(words(is_let_go=True), 1)
+                model.hold(words(is_let_go=True), 1, None)
             thread = once_held(held, lambda held=held: held.put(1, 1))
-            model.hold(held, 1)
+            model.hold(held, 1, None)
             thread.join()
             self.assertEqual(held.tolist(), [1, 1])
 
-    def interrupt(self, model, held, mark):
+    def interrupt(self, model, held, mark, unused=None):
         once_held(held, press_ctrl_c)
         with self.assertRaises(KeyboardInterrupt):
-            model.hold(held, mark)
+            model.hold(held, mark, unused)
 
     def test_ctrl_c_ends_a_wait_and_the_model_stays_whole(self):
         for device in "local-task", "local-sync":
@@ -67,12 +67,13 @@ class Waiting(unittest.TestCase):
             assert_same(model.tally(counting(4)), 2 * counting(4))
 
     def test_ctrl_c_ends_a_call_that_is_larger_than_the_quick_ones_before(self):
-        model = load()
-        model.hold(words(is_let_go=True), 1)
-        for held, mark in (words(), 1000), (aligned(np.zeros(1000, np.int32)), 1):
-            model.hold(words(is_let_go=True), 1)
-            self.interrupt(model, held, mark)
+        for larger in (1000, np.int64(1)), (1, np.int64(1000)), (1, counting(1000)):
+            model, held = load(), words()
+            for _ in range(5):
+                model.hold(words(is_let_go=True), 1, np.int64(1))
+            self.interrupt(model, held, *larger)
             held[1] = 1
+            model.constant()
 
     def test_ctrl_c_ends_a_quick_call_that_waits_its_turn(self):
         model, held = load(), words()
@@ -88,7 +89,7 @@ class Waiting(unittest.TestCase):
             from test_waiting import *
             held = words()
             once_held(held, press_ctrl_c)
-            load().hold(held, 1)
+            load().hold(held, 1, None)
         """
         done = subprocess.run(
             [sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True

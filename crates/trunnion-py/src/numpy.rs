@@ -1,0 +1,56 @@
+//! What we need of numpy beyond DLPack.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyByteArray, PyTuple, PyType};
+use trunnion::ElementType;
+
+use crate::element;
+
+const HELPERS: &str = "trunnion._numpy";
+
+fn ndarray(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
+    static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    NDARRAY.import(py, "numpy", "ndarray")
+}
+
+pub fn is_array(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    object.is_instance(ndarray(object.py())?)
+}
+
+pub fn is_scalar(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    static GENERIC: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    object.is_instance(GENERIC.import(object.py(), "numpy", "generic")?)
+}
+
+/// The element type of anything that numpy takes for a `dtype`.
+pub fn element_type(dtype: &Bound<'_, PyAny>) -> PyResult<ElementType> {
+    let dtype = dtype.py().import(HELPERS)?.call_method1("dtype_of", (dtype,))?;
+    let name: String = dtype.getattr("name")?.extract()?;
+    element::from_name(&name)
+        .ok_or_else(|| PyTypeError::new_err(format!("a tensor cannot have elements of {name}")))
+}
+
+/// The bits of what numpy does not export, such as a scalar or `bfloat16`, in a form that it does.
+pub fn exportable<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    array.py().import(HELPERS)?.call_method1("exportable", (array,))
+}
+
+/// A new array, whose bytes `fill` writes.
+pub fn array<'py>(
+    py: Python<'py>,
+    element_type: ElementType,
+    shape: &[usize],
+    fill: impl FnOnce(&mut [u8]) -> PyResult<()>,
+) -> PyResult<Bound<'py, PyAny>> {
+    static DTYPES: [PyOnceLock<Py<PyAny>>; element::COUNT] =
+        [const { PyOnceLock::new() }; element::COUNT];
+    let known = element::index_and_name(element_type).zip(element_type.byte_len(shape));
+    let ((index, name), len) = known
+        .ok_or_else(|| PyTypeError::new_err(format!("numpy has no type for {element_type}")))?;
+    let dtype = DTYPES[index].get_or_try_init(py, || {
+        py.import(HELPERS)?.call_method1("dtype_of", (name,)).map(Bound::unbind)
+    })?;
+    ndarray(py)?.call1((PyTuple::new(py, shape)?, dtype, PyByteArray::new_with(py, len, fill)?))
+}
