@@ -6,17 +6,23 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use serde_json::json;
+use trunnion::{Profile, Trace};
 
 use crate::call::Call;
 use crate::console::{counted, tell};
 use crate::expected::MISMATCH;
 use crate::flags::BenchFlags;
+use crate::profile::{self, Breakdown, TraceFile};
 
 /// The part of the time to measure for that is first spent warming up.
 const WARM_UP_DIVISOR: u32 = 10;
+/// The part of it that is then added for traced calls.
+const TRACE_DIVISOR: u32 = 4;
+const MAX_TRACED_CALLS: u32 = 100;
 
 pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
-    let call = Call::prepare(&flags.call)?;
+    let trace_file = flags.call.trace.as_deref().map(TraceFile::create).transpose()?;
+    let call = Call::prepare(&flags.call, None)?;
     // The first call is the one that `run` makes, even in a model that keeps state.
     let results = call.make()?;
     call.outputs.send(&results, &mut io::BufWriter::new(io::stderr()))?;
@@ -37,12 +43,24 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
         );
     }
 
-    let (function, device) = (call.function.signature().name(), call.device.info());
+    // Only now, so that the figures are those of plain calls.
+    let is_traced = flags.profile || trace_file.is_some();
+    let traced = is_traced.then(|| trace(&call, flags.time / TRACE_DIVISOR)).transpose()?;
+    if let Some((file, profile)) = trace_file.zip(traced.as_ref()) {
+        file.save(profile)?;
+    }
+    let breakdown =
+        traced.filter(|_| flags.profile).map(|profile| Breakdown::new(&profile, times.median()));
+
+    let (function, device) = (call.function.signature().name(), call.model.device().info());
     if flags.json {
         let mut report =
             json!({ "function": function, "device": device.name, "calls": times.calls() });
         for (name, microseconds) in times.summary() {
             report[format!("{name}_us")] = microseconds.into();
+        }
+        if let Some(breakdown) = breakdown {
+            report["profile"] = breakdown.to_json();
         }
         return Ok(writeln!(out, "{report}")?);
     }
@@ -51,7 +69,20 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     for (name, microseconds) in times.summary() {
         writeln!(out, "  {name:<6} {microseconds:>12.2} us")?;
     }
-    Ok(())
+    Ok(breakdown.map_or(Ok(()), |breakdown| breakdown.print(out))?)
+}
+
+/// Calls at least once.
+fn trace(call: &Call, duration: Duration) -> Result<Profile> {
+    let (trace, began) = (Trace::new(), Instant::now());
+    call.model.devices().iter().try_for_each(|device| trace.watch(device))?;
+    for _ in 0..MAX_TRACED_CALLS {
+        call.make()?;
+        if began.elapsed() >= duration {
+            break;
+        }
+    }
+    Ok(profile::finish(trace))
 }
 
 /// Calls at least once. A call's time includes the release of its results.
@@ -93,12 +124,18 @@ impl Times {
         self.nanoseconds.len() as usize
     }
 
+    fn quantile(&self, quantile: f64) -> Duration {
+        Duration::from_nanos(self.nanoseconds.value_at_quantile(quantile)).min(self.max)
+    }
+
+    fn median(&self) -> Duration {
+        self.quantile(0.5)
+    }
+
     /// Figures in microseconds, by name.
     fn summary(&self) -> [(&'static str, f64); 5] {
-        let quantile =
-            |q| Duration::from_nanos(self.nanoseconds.value_at_quantile(q)).min(self.max);
         let mean = self.total.div_f64(self.calls() as f64);
-        let (median, p99) = (quantile(0.5), quantile(0.99));
+        let (median, p99) = (self.median(), self.quantile(0.99));
         [("median", median), ("mean", mean), ("p99", p99), ("min", self.min), ("max", self.max)]
             .map(|(name, time)| (name, time.as_nanos() as f64 / 1e3))
     }

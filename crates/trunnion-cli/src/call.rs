@@ -1,7 +1,7 @@
 //! Makes a call ready from the flags that `run` and `bench` share.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use trunnion::{Device, Function, Module, Signature, Value};
+use trunnion::{Function, Model, ModelBuilder, Module, Signature, Trace, Value};
 
 use crate::console::{counted, tell};
 use crate::expected::Expected;
@@ -15,7 +15,7 @@ use crate::values::Reader;
 /// A loaded function, its inputs on its device, and what is to become of its results.
 pub struct Call {
     pub function: Function,
-    pub device: Device,
+    pub model: Model,
     pub outputs: Outputs,
     pub expected: Option<Expected>,
     pub inputs: Vec<Value>,
@@ -24,7 +24,7 @@ pub struct Call {
 
 impl Call {
     /// Checks all that it can before it loads the model, which may take long.
-    pub fn prepare(flags: &CallFlags) -> Result<Self> {
+    pub fn prepare(flags: &CallFlags, trace: Option<&Trace>) -> Result<Self> {
         let progress = Progress::start();
         let (module, libraries) = load::modules(&flags.modules)?;
         let signature = find_function(&module, flags.function.as_deref())?;
@@ -44,22 +44,22 @@ impl Call {
         let outputs = Outputs::parse(&flags.output, signature, flags.output_max_element_count)?;
 
         let mut parts = Parts::open(module.clone(), libraries, &flags.model)?;
-        let model = parts.builder().on_progress(progress.reporter()).build()?;
+        let builder = parts.builder().on_progress(progress.reporter());
+        let model = trace.into_iter().fold(builder, ModelBuilder::trace).build()?;
         drop(progress);
         parts.keep_device_of(&model);
 
-        let device = model.device().clone();
         for warning in readers.iter().flat_map(Reader::warnings) {
             tell(format_args!("warning: {warning}"));
         }
         let inputs = inputs.iter().zip(signature.inputs()).enumerate();
         let inputs = inputs.map(|(index, (input, declared))| {
-            input.upload(declared.kind(), &device).with_context(|| format!("input {index}"))
+            input.upload(declared.kind(), model.device()).with_context(|| format!("input {index}"))
         });
         let inputs = inputs.collect::<Result<_>>()?;
         let function = model.function(signature.name())?;
         let _statistics = StatisticsAtEnd::of(&model, flags);
-        Ok(Self { function, device, outputs, expected, inputs, _statistics })
+        Ok(Self { function, model, outputs, expected, inputs, _statistics })
     }
 
     /// Calls the function, and waits for its work.

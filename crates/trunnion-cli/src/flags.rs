@@ -127,6 +127,9 @@ pub struct CallFlags {
     /// One for each result. The exit status is 1 unless all match
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub expected_output: Vec<OsString>,
+    /// Write a trace of calls, memory and dispatches, which ui.perfetto.dev opens
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
     /// At the end, tell on stderr what memory each device holds, and what it has done
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub print_statistics: Option<Option<Switch>>,
@@ -188,6 +191,9 @@ pub struct BenchFlags {
     /// Print one JSON object, with times in microseconds
     #[arg(long)]
     pub json: bool,
+    /// Also time each dispatch, and print the kernels by total time and the share between them
+    #[arg(long)]
+    pub profile: bool,
     #[command(flatten)]
     pub call: CallFlags,
     #[command(flatten)]

@@ -13,6 +13,7 @@ mod flags;
 mod inspect;
 mod load;
 mod outputs;
+mod profile;
 mod progress;
 mod results;
 mod run;

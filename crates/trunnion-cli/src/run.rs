@@ -3,15 +3,28 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use trunnion::Value;
+use trunnion::{Trace, Value};
 
 use crate::call::Call;
 use crate::expected::MISMATCH;
 use crate::flags::CallFlags;
+use crate::profile::{self, TraceFile};
 use crate::results::print_list;
 
 pub fn run(flags: &CallFlags, out: &mut dyn Write) -> Result<()> {
-    let call = Call::prepare(flags)?;
+    let Some(path) = &flags.trace else { return call_once(flags, None, out) };
+    let (file, trace) = (TraceFile::create(path)?, Trace::new());
+    let outcome = call_once(flags, Some(&trace), out);
+    // The trace of a call that failed shows how far it came.
+    let profile = profile::finish(trace);
+    match outcome.is_ok() || !profile.calls().is_empty() {
+        true => outcome.and(file.save(&profile)),
+        false => outcome,
+    }
+}
+
+fn call_once(flags: &CallFlags, trace: Option<&Trace>, out: &mut dyn Write) -> Result<()> {
+    let call = Call::prepare(flags, trace)?;
     writeln!(out, "EXEC @{}", call.function.signature().name().escape_debug())?;
     out.flush()?;
     report(&call, &call.make()?, flags, out)

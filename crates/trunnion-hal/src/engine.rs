@@ -11,6 +11,7 @@ use crate::queue::{Callbacks, Tickets};
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sync::{Mutex, MutexGuard};
+use crate::trace::Tap;
 use crate::{Error, ErrorKind, Result, error};
 
 /// A submitter this far ahead of the device waits for it, which bounds what is held for work that
@@ -30,6 +31,7 @@ pub(crate) struct Engine {
     loss: Mutex<Option<Error>>,
     /// What its owner dropped while work that uses it was in flight.
     retired: Mutex<Vec<(Ticket, Box<dyn Any + Send>)>>,
+    pub(crate) tap: Tap,
     pub(crate) callbacks: Callbacks,
     pub(crate) tickets: Tickets,
     pub(crate) pools: Pools,
@@ -69,6 +71,7 @@ impl Engine {
             is_lost: AtomicBool::new(false),
             loss: Mutex::default(),
             retired: Mutex::default(),
+            tap: Tap::default(),
             callbacks: Callbacks::default(),
             tickets: Tickets::default(),
             pools: Pools::default(),
@@ -134,6 +137,7 @@ impl Engine {
         let ticket = ticket.min(self.issued());
         while self.completed() < ticket {
             self.check_alive()?;
+            let _activity = (timeout != Some(Duration::ZERO)).then(|| self.activity("wait", None));
             let completed = self.backend.wait(ticket, timeout).map_err(|error| self.lose(error))?;
             self.completed.fetch_max(completed, AcqRel);
             if timeout.is_some() {

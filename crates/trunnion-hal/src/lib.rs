@@ -22,6 +22,7 @@ mod queue;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 pub use code::{
     CpuArgument, CpuFunction, CpuKernel, Executable, Image, Kernel, KernelInfo, KernelSource,
@@ -36,3 +37,4 @@ pub use info::{DeviceClass, DeviceInfo, Statistics};
 pub use memory::{BINDING_ALIGNMENT, Buffer, Location, Mapping, MappingMut, MemoryKind, Span};
 pub use outside::NativeHandle;
 pub use queue::{Queue, Semaphore, Timepoint};
+pub use trace::{Activity, KernelTime, Profile, Trace};

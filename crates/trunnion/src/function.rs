@@ -98,6 +98,7 @@ impl Function {
             signature.inputs().len(),
             inputs.len()
         );
+        let _activity = self.model.device().0.trace_call(signature.name());
         // A module orders its state by the fence that it signals, in later calls too. So that is
         // never the caller's, which may have no points, or fail for reasons of its own.
         let done = signature.is_fenced().then(|| Semaphore::new(0).at(1));

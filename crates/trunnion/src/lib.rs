@@ -71,6 +71,7 @@ mod selection;
 mod signature;
 mod target;
 mod tensor;
+mod trace;
 mod value;
 mod value_type;
 
@@ -88,15 +89,16 @@ pub use parameters::Parameters;
 pub use signature::Signature;
 pub use target::Target;
 pub use tensor::Tensor;
+pub use trace::Trace;
 #[cfg(feature = "cpu")]
 pub use trunnion_drivers::exit_on_kernel_fault;
 pub use trunnion_formats::{Element, ElementType, ParseElementTypeError};
 pub use trunnion_hal::{
     Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,
     CpuArgument, CpuFunction, CpuKernel, DeviceClass, DeviceInfo, DispatchTime, Error, ErrorKind,
-    Executable, Image, Kernel, KernelInfo, KernelSource, Location, Mapping, MappingMut, MemoryKind,
-    NativeHandle, Queue, Recorder, Result, Semaphore, Slot, SourceFile, SourceLocation, Span,
-    Statistics, Timepoint, Workgroup, args,
+    Executable, Image, Kernel, KernelInfo, KernelSource, KernelTime, Location, Mapping, MappingMut,
+    MemoryKind, NativeHandle, Profile, Queue, Recorder, Result, Semaphore, Slot, SourceFile,
+    SourceLocation, Span, Statistics, Timepoint, Workgroup, args,
 };
 pub use value::Value;
 pub use value_type::{ValueKind, ValueType};

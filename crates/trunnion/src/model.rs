@@ -9,7 +9,7 @@ use trunnion_vm as vm;
 
 use crate::imports::{self, Host, KernelLines, OnProgress};
 use crate::parameters::Scopes;
-use crate::{Device, ErrorKind, Function, Module, Parameters, Result, from_vm, selection};
+use crate::{Device, ErrorKind, Function, Module, Parameters, Result, Trace, from_vm, selection};
 
 /// A module that is loaded on a device, with its weights and the state that it keeps between calls.
 ///
@@ -42,6 +42,7 @@ impl Model {
             devices: Vec::new(),
             scopes: Scopes::default(),
             on_progress: None,
+            trace: None,
         }
     }
 
@@ -91,6 +92,7 @@ pub struct ModelBuilder {
     devices: Vec<Device>,
     scopes: Scopes,
     on_progress: Option<OnProgress>,
+    trace: Option<Trace>,
 }
 
 impl ModelBuilder {
@@ -124,15 +126,26 @@ impl ModelBuilder {
         self
     }
 
+    /// Has a trace [watch](Trace::watch) the model's devices, from the start of its load.
+    pub fn trace(mut self, trace: &Trace) -> Self {
+        self.trace = Some(trace.clone());
+        self
+    }
+
     /// Loads the code and the weights on the device, and runs the module's set-up.
     pub fn build(self) -> Result<Model> {
-        let Self { module, libraries: mut modules, mut devices, scopes, on_progress } = self;
+        let Self { module, libraries: mut modules, mut devices, scopes, on_progress, trace } = self;
         modules.push(module.clone());
         modules.iter().try_for_each(refuse_what_stays_out)?;
         match devices.is_empty() {
             true => devices.push(selection::best_device(&modules)?),
             false => selection::check(&modules, &devices)?,
         }
+
+        if let Some(trace) = &trace {
+            devices.iter().try_for_each(|device| trace.watch(device))?;
+        }
+        let activity = devices[0].0.trace_activity("load model");
 
         let assuming =
             |device: &Device| (device.clone(), selection::subgroup_size(&modules, device));
@@ -148,6 +161,7 @@ impl ModelBuilder {
         let natives: Vec<_> = tables.iter().map(|table| table as &dyn vm::NativeModule).collect();
         let context = vm::Context::new(&natives, &programs);
         host.end_progress();
+        drop(activity);
         let context = context.map_err(|error| {
             let (label, device) = (&module.0.label, selection::names(&devices));
             let kind =

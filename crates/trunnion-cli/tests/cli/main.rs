@@ -14,5 +14,6 @@ mod limits;
 mod names;
 mod ordinary;
 mod peer;
+mod profile;
 mod progress;
 mod scene;

@@ -82,7 +82,7 @@ impl Code {
         };
         let modules = modules.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
         let (mut kernels, mut infos) = (Vec::new(), Vec::new());
-        for (ordinal, Export { module, kernel, .. }) in exports.into_iter().enumerate() {
+        for (ordinal, Export { module, kernel, origin, .. }) in exports.into_iter().enumerate() {
             let objects = gpus.iter().map(|gpu| modules[module].find(hsa, gpu, &kernel.symbol));
             let objects = objects.collect::<Result<_>>().map_err(|error| {
                 error.context(format_args!("kernel {:?} of module {module}", kernel.name))
@@ -90,7 +90,9 @@ impl Code {
             let (constants, bindings) = (kernel.constant_count(), kernel.binding_count());
             infos.push(match &library {
                 Some(library) => describe(gpus, &kernel, &library.kernels[ordinal]),
-                None => KernelInfo::new(kernel.name.clone(), constants, bindings),
+                None => {
+                    KernelInfo::new(kernel.name.clone(), constants, bindings).with_source(&origin)
+                }
             });
             kernels.push(Kernel { metadata: kernel, objects });
         }

@@ -8,6 +8,7 @@ pub use bundle::Bundle;
 pub use code_object::{Argument, ArgumentKind, CodeObject, Kernel};
 pub use isa::Isa;
 
+use crate::debug_info::Origin;
 use crate::executable::container_root;
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
@@ -19,17 +20,19 @@ pub struct Executable<'a> {
     /// The code.
     pub modules: Vec<CodeObject<'a>>,
     /// The kernels, by ordinal.
-    pub exports: Vec<Export>,
+    pub exports: Vec<Export<'a>>,
 }
 
 /// One kernel of an [`Executable`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Export {
+pub struct Export<'a> {
     /// Its place in [`Executable::modules`].
     pub module: usize,
     /// What that module says of it. A container's export always has a [`Kernel::block`].
     pub kernel: Kernel,
+    /// Where it came from.
+    pub origin: Origin<'a>,
 }
 
 // The fields' indices in the schema.
@@ -40,6 +43,7 @@ const EXPORT_SYMBOL: usize = 0;
 const EXPORT_BLOCK: usize = 1;
 const EXPORT_CONSTANT_COUNT: usize = 2;
 const EXPORT_BINDINGS: usize = 3;
+const EXPORT_ORIGIN: usize = 4;
 
 impl<'a> Executable<'a> {
     /// Reads the compiler's `AMD1` container, or a bare code object, which exports all its kernels.
@@ -47,7 +51,9 @@ impl<'a> Executable<'a> {
         if !bytes.starts_with(b"AMD1") {
             let module = CodeObject::read(bytes)?;
             let kernels = module.kernels.iter().cloned();
-            let exports = kernels.map(|kernel| Export { module: 0, kernel }).collect();
+            let exports = kernels
+                .map(|kernel| Export { module: 0, kernel, origin: Origin::default() })
+                .collect();
             return Ok(Self { modules: vec![module], exports });
         }
         let root = container_root(bytes)?;
@@ -58,7 +64,7 @@ impl<'a> Executable<'a> {
     }
 }
 
-fn export(table: Table<'_>, modules: &[CodeObject<'_>]) -> Result<Export> {
+fn export<'a>(table: Table<'a>, modules: &[CodeObject<'_>]) -> Result<Export<'a>> {
     let symbol = table.string(EXPORT_SYMBOL)?;
     let found = modules.iter().enumerate().find_map(|(index, module)| {
         Some((index, module.kernels.iter().find(|kernel| kernel.symbol == symbol)?))
@@ -78,5 +84,6 @@ fn export(table: Table<'_>, modules: &[CodeObject<'_>]) -> Result<Export> {
     }
     let block = table.scalar(EXPORT_BLOCK)?;
     kernel.check_block(block)?;
-    Ok(Export { module, kernel: Kernel { block: Some(block), ..kernel.clone() } })
+    let origin = Origin::read(table.table(EXPORT_ORIGIN)?)?;
+    Ok(Export { module, kernel: Kernel { block: Some(block), ..kernel.clone() }, origin })
 }

@@ -144,6 +144,7 @@ impl Executable {
         if let Some(size) = options.subgroup_size {
             ensure!(size.is_power_of_two(), InvalidArgument, "no subgroup has {size} threads");
         }
+        let _activity = engine.activity("load executable", Some(image.len()));
         let identity = identify(image)?;
         ensure!(
             engine.backend.supports_format(&identity.format),

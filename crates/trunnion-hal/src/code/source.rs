@@ -1,5 +1,7 @@
 //! Where the compiler says that its kernels came from.
 
+use std::fmt;
+
 use bytes::Bytes;
 use trunnion_formats::debug_info;
 
@@ -15,7 +17,7 @@ pub struct KernelSource {
     pub stages: Vec<(String, SourceLocation)>,
 }
 
-/// A line of a file.
+/// A line of a file. It prints as `model.mlir:12`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceLocation {
@@ -23,6 +25,15 @@ pub struct SourceLocation {
     pub file: String,
     /// The line, from 1, or 0 if it is not known.
     pub line: u32,
+}
+
+impl fmt::Display for SourceLocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => f.write_str(&self.file),
+            line => write!(f, "{}:{line}", self.file),
+        }
+    }
 }
 
 /// A file that is embedded in an executable.

@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use super::program::Command;
-use crate::backend::Progress;
+use crate::backend::{Progress, Ticket};
 use crate::engine::Engine;
-use crate::{BindingTable, CommandBuffer, KernelSource, Result};
+use crate::{BindingTable, CommandBuffer, ErrorKind, KernelSource, Result, Slot, Span};
 
 /// When the device ran one dispatch, on the host's clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,41 @@ pub struct DispatchTime {
 }
 
 impl CommandBuffer {
+    /// As [`issue`](Self::issue), and leaves a timer with the device's trace.
+    #[cold]
+    pub(super) fn issue_traced<'a>(
+        &self,
+        engine: &Engine,
+        lookup: &dyn Fn(usize, Slot) -> Option<Span<'a>>,
+    ) -> Result<Ticket> {
+        let (program, mut timer) = (self.program(), None);
+        let is_timed = program.commands().iter().any(|it| matches!(it, Command::Dispatch(_)));
+        let activity = engine.activity("submit", None);
+        let ticket = self.issue_by(engine, lookup, |native, table, ticket| {
+            if is_timed {
+                // SAFETY: `issue_by` gives what `issue` needs, and the tap keeps the timer.
+                match unsafe { native.issue_timed(table, ticket) } {
+                    Ok(started) => {
+                        timer = Some(started);
+                        return Ok(Progress::Running);
+                    }
+                    // A trace must not fail the work that it watches.
+                    Err(error) if error.kind() != ErrorKind::DeviceLost => {
+                        engine.tap.note_untimed(&error);
+                    }
+                    Err(loss) => return Err(loss),
+                }
+            }
+            // SAFETY: as above. A failed issue leaves nothing running, and its ticket free.
+            unsafe { native.issue(table, ticket) }
+        })?;
+        drop(activity);
+        if let Some(timer) = timer {
+            engine.tap.keep(engine, ticket, timer, program.clone());
+        }
+        Ok(ticket)
+    }
+
     pub(crate) fn profile(
         &self,
         engine: &Engine,

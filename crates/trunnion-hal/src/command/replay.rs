@@ -50,7 +50,9 @@ impl CommandBuffer {
             })
             .collect();
         let program = Arc::new(program);
+        let activity = engine.activity("prepare commands", None);
         let native = Some(engine.backend.prepare(program.clone())?);
+        drop(activity);
         let replay = Mutex::new(Replay { native, overflow: Vec::new(), last_use: 0 });
         Ok(Self(Arc::new(Finished { program, uses, statics, uncertain_copies, replay, engine })))
     }
@@ -61,13 +63,16 @@ impl CommandBuffer {
         engine: &Engine,
         lookup: impl Fn(usize, Slot) -> Option<Span<'a>>,
     ) -> Result<Ticket> {
+        if engine.tap.is_on() {
+            return self.issue_traced(engine, &lookup);
+        }
         // SAFETY: `issue_by` gives what `issue` needs.
         self.issue_by(engine, lookup, |native, table, ticket| unsafe {
             native.issue(table, ticket)
         })
     }
 
-    pub(super) fn program(&self) -> &Program {
+    pub(super) fn program(&self) -> &Arc<Program> {
         &self.0.program
     }
 

@@ -16,6 +16,7 @@ impl Buffer {
     /// Copies `data` into the buffer at `offset`, after all issued work that uses the buffer and
     /// before any that is issued later.
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        let _activity = self.engine().activity("write", Some(data.len()));
         let target = self.span(offset, data.len())?;
         self.allocation.check_writable()?;
         if let Some(host) = target.place().host {
@@ -39,6 +40,7 @@ impl Buffer {
 
     /// Fills `data` from the buffer at `offset`, waiting for all issued work that uses the buffer.
     pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        let _activity = self.engine().activity("read", Some(data.len()));
         let source = self.span(offset, data.len())?;
         if let Some(host) = source.place().host {
             let _turn = self.allocation.use_on_host(source.address(), data.len(), false)?;

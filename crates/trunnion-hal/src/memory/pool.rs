@@ -13,6 +13,7 @@ use crate::engine::Engine;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::Relaxed;
+use crate::trace::Change;
 use crate::{ErrorKind, Location, MemoryKind, Result, Statistics, error};
 
 const MIB: usize = 1 << 20;
@@ -120,8 +121,11 @@ impl Pools {
             let range = pool.take(engine, Request { kind, len: padded_len, growth })?;
             let padding = (range.place.address as usize).wrapping_neg() & (alignment - 1);
             let place = range.place.offset(padding);
-            let key = pool.lent.insert(Location { address: place.address, len, kind });
-            Ok((place, Loan { range, key }))
+            let buffer = Location { address: place.address, len, kind };
+            if engine.tap.is_on() {
+                engine.tap.note_memory(Change::Allocate, buffer, pool.bytes_in_use);
+            }
+            Ok((place, Loan { range, key: pool.lent.insert(buffer) }))
         };
         match attempt(Growth::Ample) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
@@ -139,8 +143,11 @@ impl Pools {
 
     pub(super) fn give_back(&self, engine: &Engine, kind: MemoryKind, loan: Loan) {
         let (mut pool, Loan { range, key }) = (self.by_kind[kind as usize].lock(), loan);
-        pool.lent.remove(key);
+        let buffer = pool.lent.remove(key);
         pool.bytes_in_use -= range.len;
+        if engine.tap.is_on() {
+            engine.tap.note_memory(Change::Free, buffer, pool.bytes_in_use);
+        }
         if pool.spare.len() == MAX_SPARE_RANGES {
             let oldest = pool.spare.remove(0);
             pool.merge(engine, oldest);
@@ -271,6 +278,7 @@ impl Pool {
     }
 
     fn grow(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<&mut PooledSlab> {
+        let _activity = engine.activity("grow pool", Some(len));
         let memory = engine.backend.allocate(kind, len)?;
         self.slabs_made += 1;
         let address = memory.address();

@@ -13,6 +13,7 @@ mod placement;
 mod refusals;
 mod resources;
 mod surface;
+mod tracing;
 #[cfg(feature = "vulkan")]
 mod vulkan;
 mod weights;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         refusals::CASES,
         resources::CASES,
         surface::CASES,
+        tracing::CASES,
         weights::CASES,
     ];
     let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body));

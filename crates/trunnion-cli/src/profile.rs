@@ -1,0 +1,178 @@
+//! `--trace` and `--profile`.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use trunnion::{KernelTime, Profile, Trace};
+
+use crate::console::{counted, escaped, tell};
+use crate::staging::Staging;
+
+const KERNELS_SHOWN: usize = 20;
+/// Timed calls that are slower than plain ones by this factor are said to be a poor guide.
+const DISTORTED_FROM: f64 = 1.5;
+
+pub fn finish(trace: Trace) -> Profile {
+    let profile = trace.finish();
+    if let Some(omission) = profile.omission() {
+        tell(format_args!("warning: the trace is not complete: {omission}"));
+    }
+    profile
+}
+
+pub struct TraceFile<'a> {
+    path: &'a Path,
+    staging: Staging,
+}
+
+impl<'a> TraceFile<'a> {
+    /// Refuses a file that cannot be written, before the work that it would record.
+    pub fn create(path: &'a Path) -> Result<Self> {
+        let mut staging = Staging::default();
+        staging.open(path, false).with_context(|| Self::failure(path))?;
+        Ok(Self { path, staging })
+    }
+
+    pub fn save(mut self, profile: &Profile) -> Result<()> {
+        let written = self.staging.open(self.path, true).and_then(|file| profile.write_json(file));
+        written.with_context(|| Self::failure(self.path))?;
+        self.staging.commit()
+    }
+
+    fn failure(path: &Path) -> String {
+        format!("cannot write the trace to {}", path.display())
+    }
+}
+
+/// Where one call's time goes. Times are in microseconds.
+pub struct Breakdown {
+    kernels: Vec<KernelTime>,
+    calls: usize,
+    /// The mean of the timed calls, and the part of that in which any dispatch ran.
+    timed: f64,
+    in_dispatches: f64,
+    /// The median of the plain calls.
+    plain: f64,
+}
+
+fn micros(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}
+
+impl Breakdown {
+    pub fn new(profile: &Profile, plain: Duration) -> Self {
+        let times = profile.calls();
+        let mean = |total| micros(total) / times.len().max(1) as f64;
+        let timed = mean(times.iter().sum());
+        let in_dispatches = mean(profile.time_in_dispatches()).min(timed);
+        let (kernels, calls) = (profile.kernels(), times.len());
+        Self { kernels, calls, timed, in_dispatches, plain: micros(plain) }
+    }
+
+    fn share_between_when_timed(&self) -> f64 {
+        1.0 - self.in_dispatches / self.timed.max(f64::MIN_POSITIVE)
+    }
+
+    /// The least and the most of a plain call that can lie between dispatches. Timing lengthens both
+    /// the dispatches and the gaps, and nothing tells how the added time is divided.
+    fn share_between(&self) -> [f64; 2] {
+        if self.timed <= self.plain {
+            return [self.share_between_when_timed(); 2];
+        }
+        [self.plain - self.in_dispatches, self.timed - self.in_dispatches]
+            .map(|between| (between / self.plain.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0))
+    }
+
+    /// A kernel's time and its number of dispatches, in one call.
+    fn for_a_call(&self, kernel: &KernelTime) -> (f64, f64) {
+        let calls = self.calls.max(1) as f64;
+        (micros(kernel.total) / calls, kernel.dispatches as f64 / calls)
+    }
+
+    pub fn to_json(&self) -> Value {
+        let describe = |kernel: &KernelTime| {
+            let (total, dispatches) = self.for_a_call(kernel);
+            json!({
+                "name": kernel.name,
+                "source": kernel.location.as_ref().map(ToString::to_string),
+                "device": kernel.device,
+                "dispatches": dispatches,
+                "total_us": total,
+            })
+        };
+        let [least, most] = self.share_between();
+        json!({
+            "calls": self.calls,
+            "mean_us": self.timed,
+            "in_dispatches_us": self.in_dispatches,
+            "share_between_min": least,
+            "share_between_max": most,
+            "kernels": self.kernels.iter().map(describe).collect::<Vec<_>>(),
+        })
+    }
+
+    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        if self.kernels.is_empty() {
+            return writeln!(out, "\nno dispatch was timed");
+        }
+        writeln!(
+            out,
+            "\nin a call, from {} with each dispatch timed",
+            counted(self.calls, "call")
+        )?;
+        writeln!(
+            out,
+            "  {:>12} {:>6} {:>6} {:>10}  kernel",
+            "total us", "share", "count", "each us"
+        )?;
+        let all: f64 = self.kernels.iter().map(|kernel| self.for_a_call(kernel).0).sum();
+        let mut row = |(total, count): (f64, f64), name: String| {
+            let (share, each) = (100.0 * total / all.max(f64::MIN_POSITIVE), total / count);
+            let count = (count * 10.0).round() / 10.0;
+            writeln!(
+                out,
+                "  {total:>12.2} {share:>5.1}% {count:>6} {each:>10.2}  {}",
+                escaped(name)
+            )
+        };
+        let (shown, rest) = self.kernels.split_at(self.kernels.len().min(KERNELS_SHOWN));
+        for kernel in shown {
+            let place = kernel.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
+            row(self.for_a_call(kernel), format!("{}{place}", kernel.name))?;
+        }
+        let others = rest.iter().map(|kernel| self.for_a_call(kernel));
+        if let Some(sums) = others.reduce(|a, b| (a.0 + b.0, a.1 + b.1)) {
+            row(sums, format!("{} more; --json lists all", rest.len()))?;
+        }
+
+        let Self { timed, plain, .. } = *self;
+        let between = 100.0 * self.share_between_when_timed();
+        writeln!(out, "\n  timed call {timed:>12.2} us, {between:.1}% between dispatches")?;
+        let [least, most] = self.share_between().map(|share| format!("{:.1}%", 100.0 * share));
+        let between = if least == most { least } else { format!("{least} to {most}") };
+        writeln!(out, "  plain call {plain:>12.2} us, {between} between dispatches")?;
+        if timed >= DISTORTED_FROM * plain {
+            writeln!(
+                out,
+                "  Timing made a call {:.1} times as long, so the times above overstate short \
+                 dispatches.",
+                timed / plain
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn the_share_of_a_plain_call_is_bounded_by_what_timing_may_have_added() {
+    let between = |timed, in_dispatches, plain| {
+        Breakdown { kernels: Vec::new(), calls: 1, timed, in_dispatches, plain }.share_between()
+    };
+    // The 8 that timing added may all be in the dispatches' 120, or all in the 16 between them.
+    assert_eq!(between(136.0, 120.0, 128.0), [8.0 / 128.0, 16.0 / 128.0]);
+    assert_eq!(between(400.0, 200.0, 100.0), [0.0, 1.0]);
+    assert_eq!(between(64.0, 48.0, 70.0), [0.25; 2]);
+}
