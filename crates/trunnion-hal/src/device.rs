@@ -44,6 +44,7 @@ impl Device {
     }
 
     /// Whether a buffer was made by this device.
+    #[inline]
     pub fn owns(&self, buffer: &Buffer) -> bool {
         Arc::ptr_eq(&self.0, buffer.engine())
     }

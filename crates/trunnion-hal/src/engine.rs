@@ -9,7 +9,7 @@ use crate::code::ExecutableCache;
 use crate::memory::Pools;
 use crate::queue::{Callbacks, Tickets};
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use crate::sync::atomic::{AtomicBool, AtomicU64};
+use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::sync::{Mutex, MutexGuard};
 use crate::trace::Tap;
 use crate::{Error, ErrorKind, Result, error};
@@ -31,6 +31,8 @@ pub(crate) struct Engine {
     loss: Mutex<Option<Error>>,
     /// What its owner dropped while work that uses it was in flight.
     retired: Mutex<Vec<(Ticket, Box<dyn Any + Send>)>>,
+    /// How many commands the last long recording for one submission had.
+    pub(crate) recording_len: AtomicUsize,
     pub(crate) tap: Tap,
     pub(crate) callbacks: Callbacks,
     pub(crate) tickets: Tickets,
@@ -71,6 +73,7 @@ impl Engine {
             is_lost: AtomicBool::new(false),
             loss: Mutex::default(),
             retired: Mutex::default(),
+            recording_len: AtomicUsize::new(0),
             tap: Tap::default(),
             callbacks: Callbacks::default(),
             tickets: Tickets::default(),
@@ -85,16 +88,19 @@ impl Engine {
     }
 
     /// Refuses `what`, which belongs to `owner`, unless that is this device.
+    #[inline]
     pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
-        let (ours, theirs) = match std::ptr::eq(self, owner) {
-            true => return Ok(()),
-            false => (self.name(), owner.name()),
-        };
+        if std::ptr::eq(self, owner) { Ok(()) } else { Err(self.not_ours(what, owner)) }
+    }
+
+    #[cold]
+    fn not_ours(&self, what: &str, owner: &Self) -> Error {
+        let (ours, theirs) = (self.name(), owner.name());
         let apart = if ours == theirs { ", opened apart from this one" } else { "" };
-        Err(error!(
+        error!(
             InvalidArgument,
             "the {what} belongs to another device ({theirs}{apart}), and cannot be used on {ours}"
-        ))
+        )
     }
 
     pub(crate) fn turn(&self) -> Turn<'_> {

@@ -62,6 +62,7 @@ impl DescribeDevice for DeviceInfo {
         }
     }
 
+    #[inline]
     fn check_grid(&self, grid: [u32; 3]) -> Result<()> {
         ensure!(
             grid.iter().zip(&self.max_grid).all(|(count, limit)| count <= limit),

@@ -8,6 +8,7 @@ pub use crate::code::{DescribeKernel, RunKernel, locate_kernel, source_file, wor
 pub use crate::command::for_module;
 pub use crate::info::DescribeDevice;
 pub use crate::memory::{import_all, write_all};
+pub use crate::recycle::{Recycle, Spares};
 use crate::{Error, ErrorKind};
 
 /// What a caller's own code panicked with.

@@ -19,6 +19,7 @@ pub mod internal;
 mod memory;
 mod outside;
 mod queue;
+mod recycle;
 mod sync;
 #[cfg(test)]
 mod tests;

@@ -62,9 +62,9 @@ impl Registers<'_> {
         self.refs[ref_index(register)].as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_ref(&mut self, register: u16, value: Option<Ref>) {
-        self.refs[ref_index(register)] = value;
+        Ref::store(&mut self.refs[ref_index(register)], value);
     }
 
     /// Moves the reference out at its last use, and clones it before.

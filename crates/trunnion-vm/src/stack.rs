@@ -32,7 +32,7 @@ struct Unwind<'a>(&'a mut Stack);
 impl Drop for Unwind<'_> {
     fn drop(&mut self) {
         self.0.words.clear();
-        self.0.refs.clear();
+        self.0.release_from(0);
         self.0.callers.clear();
     }
 }
@@ -109,7 +109,7 @@ impl Stack {
                         to.set_value(target, from.take_value(source, ty));
                     }
                     self.words.truncate(frame.first_byte);
-                    self.refs.truncate(frame.first_ref);
+                    self.release_from(frame.first_ref);
                     *frame = caller;
                 }
             }
@@ -126,6 +126,10 @@ impl Stack {
         self.words.resize(bytes, 0);
         self.refs.resize_with(refs, || None);
         Ok(Frame { callee, pc: 0, first_byte, first_ref })
+    }
+
+    fn release_from(&mut self, first_ref: usize) {
+        self.refs.drain(first_ref..).flatten().for_each(Ref::release);
     }
 
     fn top(&mut self, frame: Frame) -> Registers<'_> {

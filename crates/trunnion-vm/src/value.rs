@@ -9,16 +9,25 @@ use crate::error::{Error, Result};
 pub trait Object: Any + Send + Sync {
     /// What modules call the type, without the `!`: say `hal.buffer`.
     const TYPE_NAME: &'static str;
+
+    /// Takes what seems to be the last reference when bytecode lets go of it, so that a type which
+    /// every call makes can reuse its memory.
+    fn release(self: Arc<Self>) {}
 }
 
 /// [`Object`], in a form that can be `dyn`.
 trait AnyObject: Any + Send + Sync {
     fn type_name(&self) -> &'static str;
+    fn release(self: Arc<Self>);
 }
 
 impl<T: Object> AnyObject for T {
     fn type_name(&self) -> &'static str {
         T::TYPE_NAME
+    }
+
+    fn release(self: Arc<Self>) {
+        Object::release(self);
     }
 }
 
@@ -37,6 +46,22 @@ impl Ref {
         self.0.type_name()
     }
 
+    /// As dropping it, by way of [`Object::release`] if it is the last.
+    #[inline]
+    pub fn release(self) {
+        if Arc::strong_count(&self.0) == 1 {
+            self.0.release();
+        }
+    }
+
+    /// Fills a register or a global, and releases what that held.
+    #[inline(always)]
+    pub(crate) fn store(slot: &mut Option<Self>, reference: Option<Self>) {
+        if let Some(old) = std::mem::replace(slot, reference) {
+            old.release();
+        }
+    }
+
     /// The object, if it is a `T`.
     #[inline]
     pub fn downcast_ref<T: Object>(&self) -> Option<&T> {
@@ -52,11 +77,13 @@ impl Ref {
     }
 
     /// The object, or an error if there is none or it is not a `T`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn require<T: Object>(reference: Option<&Self>) -> Result<&T> {
-        reference
-            .and_then(Self::downcast_ref)
-            .ok_or_else(|| wrong_type(T::TYPE_NAME, reference.map_or("null", Self::type_name)))
+        #[cold]
+        fn refuse(expected: &str, found: Option<&Ref>) -> Error {
+            wrong_type(expected, found.map_or("null", Ref::type_name))
+        }
+        reference.and_then(Self::downcast_ref).ok_or_else(|| refuse(T::TYPE_NAME, reference))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Calls to a model's entry points.
 
 use std::slice;
-use std::sync::{Arc, PoisonError};
+use std::sync::PoisonError;
 
 use trunnion_hal::{ensure, error};
 use trunnion_vm::{self as vm, Object};
@@ -110,7 +110,11 @@ impl Function {
             }
             let mut session = self.model.0.session.lock().unwrap_or_else(PoisonError::into_inner);
             let called = self.invoke(&mut session, inputs, to_vm, waits, done.as_ref());
-            session.arguments.clear();
+            for argument in session.arguments.drain(..) {
+                if let vm::Value::Ref(Some(object)) = argument {
+                    object.release();
+                }
+            }
             // Nothing else would end the waits for it.
             called.inspect_err(|error| {
                 done.iter().for_each(|done| done.semaphore().fail(in_call(error)))
@@ -148,7 +152,7 @@ impl Function {
         let copied = intake.finish(waits)?;
         if let Some(done) = done {
             let fences = [copied.as_ref().map_or(waits, slice::from_ref), slice::from_ref(done)];
-            arguments.extend(fences.map(|points| Arc::new(Fence(points.into())).into()));
+            arguments.extend(fences.map(|points| Fence::of(points).into()));
         }
         let called = context.call(&self.signature.export, arguments, results);
         called.map_err(|error| self.explain(&error, arguments))

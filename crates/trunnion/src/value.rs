@@ -54,10 +54,10 @@ impl Value {
             Self::Buffer(buffer) => {
                 // Storage for an output must itself be written, so a misaligned one is not replaced.
                 let copy = intake.stand_in(buffer, false)?;
-                Arc::new(HalBuffer(copy.unwrap_or_else(|| buffer.clone()))).into()
+                HalBuffer::shared(copy.unwrap_or_else(|| buffer.clone())).into()
             }
             Self::Bytes(bytes) => Arc::new(vm::Buffer::read_only(bytes.clone())).into(),
-            Self::Fence(points) => Arc::new(Fence(points[..].into())).into(),
+            Self::Fence(points) => Fence::of(points).into(),
             Self::List(items) => {
                 check_nesting(depth)?;
                 let list = vm::List::new(vm::ElementType::Any);

@@ -239,25 +239,34 @@ impl Step {
         }
     }
 
-    /// Hashes what its running time chiefly depends on.
+    /// Hashes what its running time chiefly depends on. Only the magnitude of each number counts, so
+    /// that a size which grows from call to call, as a cache's length does, keeps its history.
     pub(super) fn hash_shape(&self, hasher: &mut impl Hasher) {
+        self.units().map(magnitude).hash(hasher);
         match self.work {
             Work::Dispatch { kernel, .. } => {
-                let constants = self.dispatch().map(|command| &*command.constants);
-                (kernel.function as usize, self.units(), constants).hash(hasher);
+                (kernel.function as usize).hash(hasher);
+                let constants = self.dispatch().into_iter().flat_map(|command| &command.constants);
+                constants.for_each(|&constant| magnitude(constant.into()).hash(hasher));
             }
-            Work::Launch { kernel, shape, grid, .. } => {
-                (kernel, shape, grid).hash(hasher);
+            Work::Launch { kernel, shape, .. } => {
+                (kernel, shape).hash(hasher);
                 for (_, passed) in self.dispatch().into_iter().flat_map(Dispatch::arguments) {
                     if let Passed::Value(value) = passed {
-                        value.hash(hasher);
+                        let number =
+                            |word: &[u8]| word.iter().rfold(0, |n, &b| n << 8 | u64::from(b));
+                        value.chunks(4).for_each(|word| magnitude(number(word)).hash(hasher));
                     }
                 }
             }
-            Work::Copy { target, .. } => (0, target.len).hash(hasher),
-            Work::Fill { target, .. } => (1, target.len).hash(hasher),
+            Work::Copy { target, .. } => (0, magnitude(target.len as u64)).hash(hasher),
+            Work::Fill { target, .. } => (1, magnitude(target.len as u64)).hash(hasher),
         }
     }
+}
+
+fn magnitude(number: u64) -> u8 {
+    number.leading_zeros() as u8
 }
 
 /// A dispatch in one submission.

@@ -7,3 +7,4 @@ mod loader;
 mod pool;
 mod processor;
 mod rig;
+mod workers;

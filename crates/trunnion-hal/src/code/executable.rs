@@ -162,6 +162,7 @@ impl Executable {
     }
 
     /// Its kernels, by ordinal.
+    #[inline]
     pub fn kernels(&self) -> &[KernelInfo] {
         self.code.native.kernels()
     }

@@ -126,6 +126,7 @@ impl Kernel {
     }
 
     /// How it is called.
+    #[inline]
     pub fn info(&self) -> &KernelInfo {
         &self.executable.kernels()[self.ordinal]
     }

@@ -33,6 +33,7 @@ pub(super) enum Source<'a> {
 }
 
 impl Binding<'_> {
+    #[inline]
     pub(super) fn len(&self) -> usize {
         match self.0 {
             Source::Static(span) => span.len(),

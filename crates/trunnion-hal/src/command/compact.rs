@@ -1,9 +1,12 @@
 //! Cuts commands into blocks, and turns their slots into entries of a dense table.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::program::{Block, Command, Entry, Grid, MAX_BLOCK_COMMANDS, Operand, Program};
 use crate::Slot;
+use crate::code::Code;
 
 /// All that a command buffer asks of the buffer in one slot.
 pub(super) struct SlotUse {
@@ -17,12 +20,19 @@ pub(super) struct SlotUse {
 }
 
 /// Takes commands whose dynamic operands hold indices into `uses`, and gives them entries instead.
-pub(super) fn compact(mut commands: Vec<Command>, uses: &mut [SlotUse], reusable: bool) -> Program {
+pub(super) fn compact(
+    mut commands: Vec<Command>,
+    codes: Vec<Arc<Code>>,
+    uses: &mut [SlotUse],
+    reusable: bool,
+) -> Program {
+    // With no slots there is nothing to change in any command.
+    let to_visit = if uses.is_empty() { 0 } else { commands.len() };
     let mut table = Table { entries: Vec::new(), uses };
     let mut blocks = Vec::new();
     for (block, commands) in commands.chunks_mut(MAX_BLOCK_COMMANDS).enumerate() {
         let (first_command, first_entry) = (block * MAX_BLOCK_COMMANDS, table.entries.len());
-        for (index, command) in (first_command..).zip(commands.iter_mut()) {
+        for (index, command) in (first_command..to_visit).zip(commands.iter_mut()) {
             let mut assign = |operand: &mut Operand| table.assign(operand, index, first_entry);
             match command {
                 Command::Barrier => {}
@@ -38,14 +48,14 @@ pub(super) fn compact(mut commands: Vec<Command>, uses: &mut [SlotUse], reusable
     }
 
     let first_entry = table.entries.len();
-    for (index, command) in commands.iter_mut().enumerate() {
+    for (index, command) in commands[..to_visit].iter_mut().enumerate() {
         if let Command::Dispatch(dispatch) = command
             && let Grid::Indirect(counts) = &mut dispatch.grid
         {
             table.assign(counts, index, first_entry);
         }
     }
-    Program { commands, blocks, entries: table.entries, is_reusable: reusable }
+    Program { commands, blocks, entries: table.entries, is_reusable: reusable, _codes: codes }
 }
 
 struct Table<'a> {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -24,6 +25,8 @@ pub struct Program {
     pub(super) blocks: Vec<Block>,
     pub(super) entries: Vec<Entry>,
     pub(super) is_reusable: bool,
+    /// What its dispatches point to.
+    pub(super) _codes: Vec<Arc<Code>>,
 }
 
 /// One entry of the dense table.
@@ -129,17 +132,40 @@ impl Pattern {
 /// A kernel from `iree-compile` takes the `bindings` and the `constants`. A user's kernel has a
 /// [`shape`](Self::shape) and a fixed grid, and takes the [`arguments`](Self::arguments).
 pub struct Dispatch {
-    pub(super) code: Arc<Code>,
+    pub(super) code: CodePointer,
     pub(super) launch: Option<Box<Launch>>,
     /// The kernel's place in its executable.
     pub ordinal: usize,
     /// How many workgroups run.
     pub grid: Grid,
     /// The 32-bit constants.
-    pub constants: SmallVec<[u32; 8]>,
+    pub constants: SmallVec<[u32; 16]>,
     /// The buffers, each aligned as the [backend](crate::backend::Backend::binding_alignment) or
     /// its parameter says.
     pub bindings: SmallVec<[Operand; 4]>,
+}
+
+/// A dispatch's code, with no count of references: that would be much of the cost of recording it.
+pub(super) struct CodePointer(NonNull<Code>);
+
+// SAFETY: it stands for a shared reference, and code is `Sync`.
+unsafe impl Send for CodePointer {}
+// SAFETY: as above.
+unsafe impl Sync for CodePointer {}
+
+impl CodePointer {
+    /// # Safety
+    ///
+    /// The code must outlive each use of the dispatch that gets this.
+    pub(super) unsafe fn new(code: &Code) -> Self {
+        Self(code.into())
+    }
+
+    #[inline]
+    fn get(&self) -> &Code {
+        // SAFETY: whoever made it keeps the code.
+        unsafe { self.0.as_ref() }
+    }
 }
 
 /// What only a user's kernel has.
@@ -161,12 +187,12 @@ pub enum Passed<'a> {
 impl Dispatch {
     /// The executable, as the type that the backend's `load` made.
     pub fn executable<T: Loaded>(&self) -> Option<&T> {
-        (&*self.code.native as &dyn Any).downcast_ref()
+        (&*self.code.get().native as &dyn Any).downcast_ref()
     }
 
     /// How the kernel is called.
     pub fn kernel(&self) -> &KernelInfo {
-        &self.code.native.kernels()[self.ordinal]
+        &self.code.get().native.kernels()[self.ordinal]
     }
 
     /// The workgroups of a user's kernel. One from `iree-compile` has them in its executable.

@@ -41,7 +41,8 @@ impl CommandBuffer {
         uses: Vec<SlotUse>,
         statics: Vec<Arc<Allocation>>,
     ) -> Result<Self> {
-        let uncertain_copies = (program.commands().iter())
+        let with_slots = if uses.is_empty() { &[] } else { program.commands() };
+        let uncertain_copies = (with_slots.iter())
             .filter_map(|command| match *command {
                 Command::Copy { source, target } if source.entry != target.entry => {
                     Some((source, target))

@@ -35,6 +35,8 @@ pub(crate) struct Allocation {
     pub(crate) engine: Arc<Engine>,
 }
 
+crate::recycle!(Allocation);
+
 impl Allocation {
     pub(super) fn pooled(
         engine: &Arc<Engine>,
@@ -87,6 +89,7 @@ impl Allocation {
         }
     }
 
+    #[inline]
     pub(crate) fn check_writable(&self) -> Result<()> {
         ensure!(
             !self.is_read_only,
@@ -97,6 +100,7 @@ impl Allocation {
     }
 
     /// Refuses memory that was released, or is mapped in a way that excludes the use in hand.
+    #[inline]
     pub(super) fn check_available(&self, _: &Turn<'_>, exclusive: bool) -> Result<()> {
         let state = self.state.load(Acquire);
         ensure!(state != RELEASED, InvalidArgument, "the buffer was released, and has no memory");
@@ -109,6 +113,7 @@ impl Allocation {
     }
 
     /// Gives the memory to the work that will have `ticket`.
+    #[inline]
     pub(crate) fn use_on_device(&self, turn: &Turn<'_>, ticket: Ticket) -> Result<()> {
         self.check_available(turn, true)?;
         self.last_use.store(ticket, Relaxed);

@@ -8,14 +8,15 @@ use super::Allocation;
 use super::pool::Place;
 use crate::backend::{Address, Slab};
 use crate::engine::Engine;
-use crate::{MemoryKind, Result, ensure};
+use crate::recycle::{Recycle, Recycled};
+use crate::{Error, MemoryKind, Result, error};
 
 /// Bytes in a device's reach. Clones and slices share them.
 ///
 /// A buffer may be dropped while work uses it: its memory is not touched until that work is over.
 #[derive(Clone)]
 pub struct Buffer {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) allocation: Recycled<Allocation>,
     offset: usize,
     len: usize,
 }
@@ -30,7 +31,7 @@ pub struct Span<'a> {
 
 impl Buffer {
     pub(super) fn whole(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: Arc::new(allocation), offset: 0, len }
+        Self { allocation: allocation.share().into(), offset: 0, len }
     }
 
     pub(crate) fn allocate(engine: &Arc<Engine>, kind: MemoryKind, len: usize) -> Result<Self> {
@@ -69,6 +70,7 @@ impl Buffer {
         Self::whole(Allocation::imported(engine, kind, place, keeper), len)
     }
 
+    #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.allocation.engine
     }
@@ -110,14 +112,21 @@ impl Buffer {
     }
 
     /// Borrows `len` bytes from `offset` on.
+    #[inline]
     pub fn span(&self, offset: usize, len: usize) -> Result<Span<'_>> {
-        ensure!(
-            offset <= self.len && len <= self.len - offset,
+        match offset <= self.len && len <= self.len - offset {
+            true => Ok(Span { allocation: &self.allocation, offset: self.offset + offset, len }),
+            false => Err(self.does_not_hold(offset, len)),
+        }
+    }
+
+    #[cold]
+    fn does_not_hold(&self, offset: usize, len: usize) -> Error {
+        let whole = self.len;
+        error!(
             InvalidArgument,
-            "{len} bytes at offset {offset} do not fit a buffer of {} bytes",
-            self.len
-        );
-        Ok(Span { allocation: &self.allocation, offset: self.offset + offset, len })
+            "{len} bytes at offset {offset} do not fit a buffer of {whole} bytes"
+        )
     }
 
     /// A buffer of `len` of the same bytes, from `offset` on.
@@ -137,12 +146,14 @@ impl Span<'_> {
         self.len == 0
     }
 
+    #[inline]
     pub(super) fn place(&self) -> Place {
         self.allocation.place.offset(self.offset)
     }
 
+    #[inline]
     pub(crate) fn address(&self) -> Address {
-        self.place().address
+        self.allocation.place.address + self.offset as Address
     }
 }
 
@@ -154,7 +165,7 @@ impl<'a> From<&'a Buffer> for Span<'a> {
 
 impl From<Span<'_>> for Buffer {
     fn from(span: Span<'_>) -> Self {
-        Self { allocation: span.allocation.clone(), offset: span.offset, len: span.len }
+        Self { allocation: span.allocation.clone().into(), offset: span.offset, len: span.len }
     }
 }
 

@@ -119,7 +119,14 @@ impl Ready {
         self.operations.is_empty() && self.wakers.is_empty() && self.engines.is_empty()
     }
 
+    #[inline]
     pub(super) fn run(&mut self) {
+        if !self.operations.is_empty() || !self.wakers.is_empty() {
+            self.start_all();
+        }
+    }
+
+    fn start_all(&mut self) {
         while let Some((operation, waited)) = self.operations.pop_front() {
             operation.start(waited, self);
         }

@@ -10,6 +10,7 @@ use super::parked::Ready;
 use super::timeline::{LOOK_AROUND_AFTER, Timeline};
 use crate::backend::Ticket;
 use crate::engine::Engine;
+use crate::recycle::{Recycle, Recycled};
 use crate::sync::Mutex;
 use crate::{Error, Result, ensure};
 
@@ -20,7 +21,7 @@ use crate::{Error, Result, ensure};
 /// dropped. Waiting work holds a handle to each semaphore that it will signal, so to abandon a chain
 /// on one semaphore, [`fail`](Self::fail) it.
 #[derive(Clone)]
-pub struct Semaphore(Arc<Timeline>);
+pub struct Semaphore(Recycled<Timeline>);
 
 /// A value of a [`Semaphore`], which is reached once the semaphore is at or past it.
 ///
@@ -34,7 +35,7 @@ pub struct Timepoint {
 impl Semaphore {
     /// A semaphore that starts at `value`.
     pub fn new(value: u64) -> Self {
-        Self(Arc::new(Timeline::new(value)))
+        Self(Timeline::new(value).share().into())
     }
 
     /// The point at which it reaches `value`.
@@ -153,7 +154,8 @@ pub(crate) struct Tickets(Mutex<Weak<Timeline>>);
 impl Tickets {
     pub(crate) fn at(&self, engine: &Arc<Engine>, ticket: Ticket) -> Timepoint {
         let mut shared = self.0.lock();
-        let semaphore = shared.upgrade().map_or_else(|| Semaphore::new(0), Semaphore);
+        let semaphore =
+            shared.upgrade().map_or_else(|| Semaphore::new(0), |it| Semaphore(it.into()));
         *shared = Arc::downgrade(&semaphore.0);
         drop(shared);
         let mut ready = Ready::default();

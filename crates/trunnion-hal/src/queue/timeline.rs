@@ -19,10 +19,12 @@ use crate::{Error, Result, ensure, error};
 /// How long a thread waits for one device before it looks for a signal or failure from elsewhere.
 pub(super) const LOOK_AROUND_AFTER: Duration = Duration::from_millis(20);
 
-pub(super) struct Timeline {
+pub(crate) struct Timeline {
     state: Mutex<State>,
     changed: Condvar,
 }
+
+crate::recycle!(Timeline);
 
 #[derive(Default)]
 struct State {

@@ -198,8 +198,8 @@ impl Log {
         }
     }
 
-    fn place_of(&mut self, KernelInfo { name, source, .. }: &KernelInfo) -> usize {
-        let location = source.as_ref().and_then(|source| source.location.as_ref());
+    fn place_of(&mut self, kernel: &KernelInfo) -> usize {
+        let (name, location) = (&kernel.name, kernel.location());
         let mut namesakes = self.kernels_by_name.get(name).into_iter().flatten().copied();
         if let Some(place) = namesakes.find(|&at| self.kernels[at].location.as_ref() == location) {
             return place;

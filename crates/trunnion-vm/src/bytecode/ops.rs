@@ -37,9 +37,9 @@ define_ops! {
     0x08 GlobalLoadRef(at: GlobalRef, _ty: Type) -> Option<Ref> = m.globals.slot(at)?.clone();
     0x0A GlobalLoadIndirectRef(at: u32, _ty: Type) -> Option<Ref> = m.globals.slot(at)?.clone();
     0x09 GlobalStoreRef(at: GlobalRef, _ty: Type, x: Movable) =
-        *m.globals.slot(at)? = m.registers.take_ref(x);
+        Ref::store(m.globals.slot(at)?, m.registers.take_ref(x));
     0x0B GlobalStoreIndirectRef(at: u32, _ty: Type, x: Movable) =
-        *m.globals.slot(at)? = m.registers.take_ref(x);
+        Ref::store(m.globals.slot(at)?, m.registers.take_ref(x));
 
     // Constants, copies and choices.
     0x0C ConstI32Zero() -> i32 = 0;

@@ -14,7 +14,7 @@ fn broke_convention() -> Error {
     error!("the native function does not follow its own calling convention")
 }
 
-#[inline]
+#[inline(always)]
 fn next(registers: &mut &[u16]) -> Result<u16> {
     registers.split_off_first().copied().ok_or_else(broke_convention)
 }
@@ -27,37 +27,37 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(registers: Registers<'a>, operands: &'a [u16], results: &'a [u16]) -> Self {
         Self { registers, operands, results }
     }
 
     /// A cursor at the first argument. A result may overwrite an argument, so read them first.
-    #[inline]
+    #[inline(always)]
     pub fn arguments(&self) -> Arguments<'_> {
         Arguments { words: self.registers.words, refs: self.registers.refs, left: self.operands }
     }
 
     /// Gives the next result, or several as a tuple.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, result: impl Returned) -> Result<()> {
         result.write(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_number<T: Pod>(&mut self, number: T) -> Result<()> {
         let at = WORD * usize::from(next(&mut self.results)?);
         registers::write(self.registers.words, at, number).ok_or_else(broke_convention)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_ref(&mut self, reference: Option<Ref>) -> Result<()> {
         let index = ref_index(next(&mut self.results)?);
-        *self.registers.refs.get_mut(index).ok_or_else(broke_convention)? = reference;
+        Ref::store(self.registers.refs.get_mut(index).ok_or_else(broke_convention)?, reference);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&self) -> Result<()> {
         if self.results.is_empty() { Ok(()) } else { Err(broke_convention()) }
     }
@@ -73,18 +73,23 @@ pub struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     /// Reads the next argument, or several as a tuple.
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Argument>(&mut self) -> Result<T::Borrowed<'a>> {
         T::read(self)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn expect(&self, registers: usize) -> Result<()> {
+        if self.left.len() >= registers { Ok(()) } else { Err(broke_convention()) }
+    }
+
+    #[inline(always)]
     fn number<T: Pod>(&mut self) -> Result<T> {
         let at = WORD * usize::from(next(&mut self.left)?);
         registers::read(self.words, at).ok_or_else(broke_convention)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reference(&mut self) -> Result<Option<&'a Ref>> {
         let index = ref_index(next(&mut self.left)?);
         self.refs.get(index).map(Option::as_ref).ok_or_else(broke_convention)
@@ -102,6 +107,9 @@ pub trait Argument {
 
     /// Appends the type's letters to a calling convention.
     fn describe(convention: &mut String);
+
+    /// How many registers it is sure to take. One check of that stands for a check of each.
+    const LEAST_REGISTERS: usize = 1;
 
     /// Reads the values that [`Self::describe`] names.
     fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Self::Borrowed<'a>>;
@@ -127,7 +135,7 @@ macro_rules! argument {
                 convention.push($letter);
             }
 
-            #[inline]
+            #[inline(always)]
             fn read<'a>($from: &mut Arguments<'a>) -> Result<Self::Borrowed<'a>> {
                 $read
             }
@@ -142,7 +150,7 @@ macro_rules! returned {
                 convention.push($letter);
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(self, $call: &mut Call<'_>) -> Result<()> {
                 let $value = self;
                 $write
@@ -195,7 +203,7 @@ impl<T: Argument> Argument for Variadic<'_, T> {
         convention.push('D');
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Variadic<'a, T>> {
         let len = next(&mut arguments.left)?.into();
         let registers = usize::from(next(&mut arguments.left)?);
@@ -213,7 +221,7 @@ impl<T> Clone for Variadic<'_, T> {
 impl<'a, T: Argument> Iterator for Variadic<'a, T> {
     type Item = Result<T::Borrowed<'a>>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.len = self.len.checked_sub(1)?;
         Some(T::read(&mut self.items))

@@ -32,13 +32,16 @@ macro_rules! arity {
         impl<$($T: Argument),*> Argument for ($($T,)*) {
             type Borrowed<'a> = ($($T::Borrowed<'a>,)*);
 
+            const LEAST_REGISTERS: usize = 0 $(+ $T::LEAST_REGISTERS)*;
+
             #[allow(clippy::ptr_arg, reason = "the empty tuple appends nothing")]
             fn describe(convention: &mut String) {
                 $($T::describe(convention);)*
             }
 
-            #[inline]
+            #[inline(always)]
             fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Self::Borrowed<'a>> {
+                arguments.expect(Self::LEAST_REGISTERS)?;
                 Ok(($($T::read(arguments)?,)*))
             }
         }
@@ -49,7 +52,7 @@ macro_rules! arity {
                 $($T::describe(convention);)*
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(self, call: &mut Call<'_>) -> Result<()> {
                 let ($($value,)*) = self;
                 $($value.write(call)?;)*
@@ -69,7 +72,7 @@ macro_rules! arity {
         {
             fn bind(self, state: Arc<S>) -> NativeFunction {
                 // Picks the second bound, which a direct call would find ambiguous.
-                #[inline]
+                #[inline(always)]
                 fn apply<S, R, $($T),*>(
                     function: impl Fn(&S, $($T),*) -> R,
                     state: &S,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trunnion_hal::internal::Recycle;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object};
 
 use super::devices::Allocator;
@@ -15,16 +16,23 @@ pub(crate) struct HalBuffer(pub(crate) Buffer);
 
 impl Object for HalBuffer {
     const TYPE_NAME: &'static str = "hal.buffer";
+
+    fn release(self: Arc<Self>) {
+        self.recycle();
+    }
 }
 
+trunnion_hal::recycle!(HalBuffer);
+
+#[inline]
 pub(super) fn span(buffer: &Buffer, offset: u64, len: u64) -> Result<Span<'_>> {
     let rest = || buffer.len().saturating_sub(offset as usize);
     buffer.span(offset as usize, if len == WHOLE { rest() } else { len as usize })
 }
 
 impl HalBuffer {
-    pub(super) fn shared(buffer: impl Into<Buffer>) -> Arc<Self> {
-        Arc::new(Self(buffer.into()))
+    pub(crate) fn shared(buffer: impl Into<Buffer>) -> Arc<Self> {
+        Self(buffer.into()).share()
     }
 }
 

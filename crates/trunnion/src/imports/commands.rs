@@ -1,5 +1,7 @@
 //! `hal.command_buffer.*`.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use smallvec::SmallVec;
@@ -15,6 +17,8 @@ const ONE_SHOT: u32 = 1;
 
 pub(super) struct Commands {
     recorder: Mutex<Option<Recorder>>,
+    /// Half of a module's commands are barriers, so each waits to share the lock with the next.
+    owes_barrier: AtomicBool,
     finished: OnceLock<CommandBuffer>,
     device: Device,
     pub(super) visitors: Visitors<'static>,
@@ -32,6 +36,7 @@ impl Commands {
     }
 
     /// A null buffer means the one in the slot.
+    #[inline(always)]
     fn binding<'a>(
         &'a self,
         slot: u32,
@@ -46,8 +51,20 @@ impl Commands {
         Ok(Slot(slot).span(offset as usize, len as usize))
     }
 
+    #[inline(always)]
     fn record(&self, command: impl FnOnce(&mut Recorder) -> Result<()>) -> NativeResult {
-        Ok(command(lock(&self.recorder).as_mut().ok_or(ALREADY_FINISHED)?)?)
+        let mut recorder = lock(&self.recorder);
+        let recorder = recorder.as_mut().ok_or(ALREADY_FINISHED)?;
+        self.settle_barrier(recorder);
+        Ok(command(recorder)?)
+    }
+
+    #[inline(always)]
+    fn settle_barrier(&self, recorder: &mut Recorder) {
+        if self.owes_barrier.load(Relaxed) {
+            self.owes_barrier.store(false, Relaxed);
+            recorder.barrier();
+        }
     }
 }
 
@@ -99,20 +116,25 @@ fn create(
     let recorder = for_module(recorder);
     let recorder = Mutex::new(Some(recorder.with_slot_capacity(slot_capacity)));
     let (device, visitors) = (Device::clone(device), Visitors::default());
-    Ok(Arc::new(Commands { recorder, finished: OnceLock::new(), device, visitors }))
+    let (owes_barrier, finished) = Default::default();
+    Ok(Arc::new(Commands { recorder, owes_barrier, finished, device, visitors }))
 }
 
 fn finalize(_: &Host, commands: &Commands) -> NativeResult {
-    let finished = lock(&commands.recorder).take().ok_or(ALREADY_FINISHED)?.finish()?;
+    let mut recorder = lock(&commands.recorder).take().ok_or(ALREADY_FINISHED)?;
+    commands.settle_barrier(&mut recorder);
+    let finished = recorder.finish()?;
     commands.finished.get_or_init(|| finished);
     Ok(())
 }
 
+#[inline]
 fn barrier(_: &Host, commands: &Commands, _stages: (u32, u32), _flags: u64) -> NativeResult {
-    commands.record(|recorder| {
-        recorder.barrier();
-        Ok(())
-    })
+    if commands.finished.get().is_some() {
+        return Err(ALREADY_FINISHED.into());
+    }
+    commands.owes_barrier.store(true, Relaxed);
+    Ok(())
 }
 
 fn advise(_: &Host, _: &Commands, _: (Option<&HalBuffer>, u64, u64, u64, u32)) -> NativeResult {
@@ -182,6 +204,7 @@ struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
+    #[inline(always)]
     fn read(
         &mut self,
         commands: &'a Commands,
@@ -206,6 +229,7 @@ impl<'a> Arguments<'a> {
 }
 
 /// `Id` is 32 bits wide in version 6 of the module, and 64 in version 7.
+#[inline]
 fn dispatch<Id: Into<u64>>(
     _: &Host,
     commands: &Commands,

@@ -49,6 +49,7 @@ impl Deref for HalDevice {
 }
 
 impl HalExecutable {
+    #[inline]
     pub(super) fn kernel(&self, ordinal: u64) -> NativeResult<&Kernel> {
         let count = self.kernels.len();
         require!(

@@ -1,9 +1,9 @@
 //! `hal.fence.*`.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::{SmallVec, smallvec};
 use trunnion_hal::error;
 use trunnion_vm::{FunctionTable, NativeResult, Object, Variadic};
 
@@ -22,13 +22,47 @@ const FOREVER: u32 = u32::MAX;
 /// adds to stays small.
 const MAX_UNPRUNED: usize = 32;
 
-type Points = SmallVec<[Timepoint; 2]>;
+/// The most empty fences that a thread keeps.
+const MAX_SPARES: usize = 256;
+
+thread_local! {
+    /// They keep the room that they had for points, so a warm call allocates for no fence.
+    static SPARES: RefCell<Vec<Arc<Fence>>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Points in time that are waited for, or signalled, together.
-pub(crate) struct Fence(pub(crate) Points);
+#[derive(Clone, Default)]
+pub(crate) struct Fence(pub(crate) Vec<Timepoint>);
 
 impl Object for Fence {
     const TYPE_NAME: &'static str = "hal.fence";
+
+    fn release(mut self: Arc<Self>) {
+        let Some(Self(points)) = Arc::get_mut(&mut self) else { return };
+        points.clear();
+        // A thread that is ending has no spares.
+        let _ = SPARES.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
+            if spares.len() < MAX_SPARES {
+                spares.push(self);
+            }
+        });
+    }
+}
+
+impl Fence {
+    /// One that has the points which `add` gives it.
+    #[inline]
+    fn with<T>(add: impl FnOnce(&mut Vec<Timepoint>) -> T) -> (Arc<Self>, T) {
+        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
+        let mut fence = spare.ok().flatten().unwrap_or_default();
+        let outcome = add(&mut Arc::make_mut(&mut fence).0);
+        (fence, outcome)
+    }
+
+    pub(crate) fn of(points: &[Timepoint]) -> Arc<Self> {
+        Self::with(|all| all.extend_from_slice(points)).0
+    }
 }
 
 /// A null fence has no points, and so is reached.
@@ -39,9 +73,11 @@ pub(super) fn points(fence: Option<&Fence>) -> &[Timepoint] {
 pub(super) fn define(table: &mut FunctionTable<Host>) {
     table
         .define("fence.create", |_: &Host, _: &HalDevice, _flags: u64| {
-            Ok(Arc::new(Fence(smallvec![Semaphore::new(0).at(1)])))
+            Ok(Fence::with(|points| points.push(Semaphore::new(0).at(1))).0)
         })
-        .define("fence.join", join)
+        .define("fence.join", |_: &Host, _flags: u64, fences: Variadic<'_, Option<&Fence>>| {
+            joined(fences)
+        })
         .define("fence.query", query)
         .define("fence.signal", |_: &Host, Fence(points): &Fence| {
             Ok(points.iter().try_for_each(|point| point.semaphore().signal(point.value()))?)
@@ -54,24 +90,21 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define("fence.await", wait);
 }
 
-fn all_points(fences: Variadic<'_, Option<&Fence>>) -> NativeResult<Points> {
-    let mut all = Points::new();
-    for fence in fences {
-        all.extend(points(fence?).iter().cloned());
+/// The fence that is reached once all of these are, unless they have no points.
+fn joined(mut fences: Variadic<'_, Option<&Fence>>) -> NativeResult<Option<Arc<Fence>>> {
+    let (fence, read) = Fence::with(|all| {
+        let read = fences.try_for_each(|fence| fence.map(|it| all.extend_from_slice(points(it))));
+        if all.len() > MAX_UNPRUNED {
+            all.retain(|point| !matches!(point.is_reached(), Ok(true)));
+        }
+        read
+    });
+    read?;
+    if fence.0.is_empty() {
+        fence.release();
+        return Ok(None);
     }
-    Ok(all)
-}
-
-fn join(
-    _: &Host,
-    _flags: u64,
-    fences: Variadic<'_, Option<&Fence>>,
-) -> NativeResult<Option<Arc<Fence>>> {
-    let mut all = all_points(fences)?;
-    if all.len() > MAX_UNPRUNED {
-        all.retain(|point| !matches!(point.is_reached(), Ok(true)));
-    }
-    Ok((!all.is_empty()).then(|| Arc::new(Fence(all))))
+    Ok(Some(fence))
 }
 
 /// A failure ends the call, as it does in `wait`: a status code would lose its message.
@@ -94,7 +127,11 @@ fn wait(
     let timeout = (milliseconds != FOREVER).then(|| Duration::from_millis(milliseconds.into()));
     let waited = match fences.len() {
         1 => Timepoint::wait_all(points(fences.next().transpose()?.flatten()), timeout),
-        _ => Timepoint::wait_all(&all_points(fences)?, timeout),
+        _ => joined(fences)?.map_or(Ok(()), |all| {
+            let waited = Timepoint::wait_all(&all.0, timeout);
+            all.release();
+            waited
+        }),
     };
     match waited {
         Ok(()) => Ok(OK),

@@ -1,9 +1,9 @@
 //! `hal.device.queue.*`, and the files that it reads.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 use trunnion_formats::parameters::Contents;
 use trunnion_hal::error;
 use trunnion_vm::{self as vm, Argument, Arguments, FunctionTable, NativeResult, Object, Variadic};
@@ -15,7 +15,7 @@ use super::fences::points;
 use super::transfer::Transfer;
 use super::visitors::Visitors;
 use super::{Fence, HalBuffer, Host, require};
-use crate::{Device, Queue, Recorder, Result, Timepoint};
+use crate::{Device, Queue, Recorder, Result, Span, Timepoint};
 
 /// The arguments that every operation on a queue starts with.
 #[derive(Clone, Copy)]
@@ -30,11 +30,13 @@ type OrderArguments<'a> = (&'a HalDevice, u64, Option<&'a Fence>, Option<&'a Fen
 impl Argument for Order<'_> {
     type Borrowed<'a> = Order<'a>;
 
+    const LEAST_REGISTERS: usize = OrderArguments::LEAST_REGISTERS;
+
     fn describe(convention: &mut String) {
         OrderArguments::describe(convention);
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<'a>(arguments: &mut Arguments<'a>) -> vm::Result<Order<'a>> {
         let (device, _affinity, waits, signals) = OrderArguments::read(arguments)?;
         Ok(Order { device, waits: points(waits), signals: points(signals) })
@@ -177,6 +179,11 @@ fn write(_: &Host, _: Order<'_>, _: (&HalBuffer, u64, &File, u64, u64, u64)) -> 
         .into())
 }
 
+thread_local! {
+    /// Empty, and kept for its capacity.
+    static TABLE: Cell<Vec<Option<Span<'static>>>> = const { Cell::new(Vec::new()) };
+}
+
 fn execute_indirect(
     _: &Host,
     order: Order<'_>,
@@ -185,12 +192,15 @@ fn execute_indirect(
     bindings: Variadic<'_, (Option<&HalBuffer>, u64, u64)>,
 ) -> NativeResult {
     let visitors = commands.visitors.for_submission();
-    let mut table = SmallVec::<[_; 32]>::new();
+    let mut table = TABLE.try_with(Cell::take).unwrap_or_default();
     for binding in bindings {
         let (buffer, offset, len) = binding?;
         table.push(
             buffer.map(|buffer| visitors.span(order.device, (buffer, offset, len))).transpose()?,
         );
     }
-    Ok(visitors.submit(order, commands.finished()?, &table)?)
+    visitors.submit(order, commands.finished()?, &table)?;
+    // Collecting keeps the vector's memory, and ends its borrows.
+    let _ = TABLE.try_with(|kept| kept.set(table.into_iter().map_while(|_| None).collect()));
+    Ok(())
 }

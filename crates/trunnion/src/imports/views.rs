@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use trunnion_formats::{TensorType, text::print_array};
+use trunnion_hal::internal::Recycle;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::{HalBuffer, Host, require, text};
@@ -24,7 +25,13 @@ pub(crate) struct View {
 
 impl Object for View {
     const TYPE_NAME: &'static str = "hal.buffer_view";
+
+    fn release(self: Arc<Self>) {
+        self.recycle();
+    }
 }
+
+trunnion_hal::recycle!(View);
 
 impl View {
     pub(crate) fn dense(buffer: Buffer, element_type: ElementType, shape: &[usize]) -> Self {
@@ -69,7 +76,7 @@ fn create(
     let span = super::buffers::span(&source.0, offset, len)?;
     let buffer = if span.len() == source.0.len() { source } else { HalBuffer::shared(span) };
     let element_type = ElementType::from_raw(element_type);
-    Ok(Arc::new(View { buffer, element_type, encoding, shape: shape(dimensions)? }))
+    Ok(View { buffer, element_type, encoding, shape: shape(dimensions)? }.share())
 }
 
 fn assert(
@@ -80,13 +87,17 @@ fn assert(
     encoding: u32,
     dimensions: Variadic<'_, u64>,
 ) -> NativeResult {
-    let (element_type, shape) = (ElementType::from_raw(element_type), &shape(dimensions)?);
+    let element_type = ElementType::from_raw(element_type);
+    let is_same =
+        |(wanted, &given): (vm::Result<u64>, &usize)| wanted.is_ok_and(|it| it == given as u64);
+    let has_shape =
+        dimensions.len() == view.shape.len() && dimensions.clone().zip(&view.shape).all(is_same);
     require!(
-        view.element_type.is_compatible_with(element_type) && view.shape == *shape,
+        view.element_type.is_compatible_with(element_type) && has_shape,
         InvalidArgument,
         "{} must be {}, but is {}",
         text(name).escape_debug(),
-        TensorType { element_type, shape },
+        TensorType { element_type, shape: &shape(dimensions)? },
         view.tensor_type()
     );
     require!(

@@ -3,6 +3,7 @@
 //! Most programs use small whole numbers, so that their results are exact and can be written out.
 
 mod calls;
+mod counting;
 mod crowds;
 mod fences;
 mod jacobi;
@@ -49,6 +50,9 @@ fn main() -> ExitCode {
         weights::CASES,
     ];
     let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body));
+    // The prefix keeps them from sanitizers, which allocate too.
+    let counting = |&(name, body): &Case| devices.trials(&format!("counting::{name}"), body);
+    let trials = trials.chain(counting::CASES.iter().flat_map(counting));
     #[cfg(feature = "level-zero")]
     let trials = trials.chain(level_zero::trials());
     #[cfg(feature = "vulkan")]

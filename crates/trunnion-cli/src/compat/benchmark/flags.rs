@@ -12,7 +12,7 @@ use crate::flags::Switch;
 #[derive(Args)]
 #[command(rename_all = "snake_case")]
 #[command(next_help_heading = "Any of these measures and reports as iree-benchmark-module does")]
-#[group(conflicts_with_all = ["time", "json"])]
+#[group(conflicts_with_all = ["time", "json", "profile", "trace"])]
 pub struct BenchmarkFlags {
     /// How long each repetition runs: a count of calls, as in 100x, or a time, as in 2s
     #[arg(long, value_name = "LENGTH", default_value = "0.5s", value_parser = length)]

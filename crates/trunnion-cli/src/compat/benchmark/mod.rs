@@ -29,7 +29,7 @@ pub fn bench(call: &CallFlags, flags: &BenchmarkFlags, out: &mut dyn Write) -> R
     if !(is_named || !call.input.is_empty() || has_results_to_handle || prints_results) {
         return measure_every_function(call, flags, out);
     }
-    let prepared = Call::prepare(call)?;
+    let prepared = Call::prepare(call, None)?;
     let only = [(prepared.function.clone(), prepared.inputs.clone())];
     match measure_all(&only, flags, out)? {
         Some(results) if prints_results => run::report(&prepared, &results, call, out),

@@ -10,6 +10,8 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use trunnion_formats::cpu::Access;
 use trunnion_hal::{Result, ensure, error};
 
+const LARGE_PAGE_LEN: usize = 2 << 20;
+
 /// The size of the machine's memory in bytes.
 pub fn memory_len() -> u64 {
     let system = rustix::system::sysinfo();
@@ -52,8 +54,12 @@ impl Pages {
         let memory = memory_len();
         ensure!(len as u64 <= memory, OutOfMemory, "the machine has {memory} bytes in all");
         let pages = Self::new(len)?;
-        // SAFETY: the advice changes no contents, so it does not matter either if it is refused.
-        let _ = unsafe { mm::madvise(pages.start().as_ptr().cast(), len, Advice::LinuxHugepage) };
+        // A slab of one large page holds only small buffers, and is mostly left untouched.
+        if len > LARGE_PAGE_LEN {
+            let start = pages.start().as_ptr().cast();
+            // SAFETY: the advice changes no contents, so it does not matter if it is refused.
+            let _ = unsafe { mm::madvise(start, len, Advice::LinuxHugepage) };
+        }
         Ok(pages)
     }
 

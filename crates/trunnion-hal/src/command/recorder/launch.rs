@@ -80,8 +80,9 @@ impl Recorder {
                 Given::Value(value, _) => Some(value.clone()),
             };
             let values = interface.parameters.iter().zip(arguments).map(keep).collect();
-            self.commands.push(Command::Dispatch(Dispatch {
-                code: kernel.executable.code.clone(),
+            let code = self.keep_code(kernel);
+            self.push(Command::Dispatch(Dispatch {
+                code,
                 launch: Some(Box::new(Launch { shape, values })),
                 ordinal: kernel.ordinal(),
                 grid: Grid::Fixed(grid),

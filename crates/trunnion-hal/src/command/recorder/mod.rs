@@ -10,12 +10,14 @@ use smallvec::SmallVec;
 
 use super::binding::Source;
 use super::compact::{SlotUse, compact};
-use super::program::{Command, Dispatch, Grid, Operand, Pattern};
+use super::program::{CodePointer, Command, Dispatch, Grid, Operand, Pattern};
 use super::replay::check_disjoint;
 use crate::backend::Address;
+use crate::code::Code;
 use crate::engine::Engine;
 use crate::internal::DescribeDevice;
 use crate::memory::Allocation;
+use crate::sync::atomic::Ordering::Relaxed;
 use crate::{
     BINDING_ALIGNMENT, Binding, Buffer, CommandBuffer, Kernel, MemoryKind, Result, Slot, Span,
     ensure, error,
@@ -24,9 +26,21 @@ use crate::{
 /// The size of an indirect dispatch's three workgroup counts.
 const COUNTS_LEN: usize = size_of::<[u32; 3]>();
 
+/// A recording that passes this many commands is likely to be as long as the last that did.
+const SHORT_RECORDING: usize = 16;
+
+/// Adds `item` to a list unless it is among the last few, as a buffer or code in steady use is.
+#[inline(always)]
+fn keep<T>(kept: &mut Vec<Arc<T>>, item: &Arc<T>) {
+    if !kept.iter().rev().take(4).any(|other| Arc::ptr_eq(other, item)) {
+        kept.push(item.clone());
+    }
+}
+
 /// What a command asks of a binding.
 #[derive(Clone, Copy)]
 struct Access {
+    /// A power of two.
     alignment: usize,
     /// Whether a read-only buffer is refused.
     writes: bool,
@@ -52,6 +66,7 @@ pub struct Recorder {
     next_slot: u32,
     /// Until `finish`, a dynamic operand's entry is an index into `uses`.
     commands: Vec<Command>,
+    codes: Vec<Arc<Code>>,
     uses: Vec<SlotUse>,
     use_of_slot: BTreeMap<Slot, u32>,
     statics: Vec<Arc<Allocation>>,
@@ -84,6 +99,7 @@ impl Recorder {
             kernel_access: Access { alignment: BINDING_ALIGNMENT, writes: false },
             next_slot: 0,
             commands: Vec::new(),
+            codes: Vec::new(),
             uses: Vec::new(),
             use_of_slot: BTreeMap::new(),
             statics: Vec::new(),
@@ -107,8 +123,9 @@ impl Recorder {
     }
 
     /// Makes later commands start after, and see the writes of, earlier ones.
+    #[inline]
     pub fn barrier(&mut self) {
-        self.commands.push(Command::Barrier);
+        self.push(Command::Barrier);
     }
 
     /// Copies bytes between ranges of one length, which must not overlap.
@@ -143,7 +160,7 @@ impl Recorder {
         if len > 0 {
             let (source, target) =
                 (self.bind(source, Access::READ), self.bind(target, self.target_access));
-            self.commands.push(Command::Copy { source, target });
+            self.push(Command::Copy { source, target });
         }
         Ok(())
     }
@@ -174,7 +191,7 @@ impl Recorder {
         );
         if target.len() > 0 {
             let target = self.bind(target, access);
-            self.commands.push(Command::Fill { target, pattern });
+            self.push(Command::Fill { target, pattern });
         }
         Ok(())
     }
@@ -197,7 +214,7 @@ impl Recorder {
             self.updates.push(self.commands.len());
             let source = Operand { entry: None, offset: offset as Address, len };
             let target = self.bind(target, self.target_access);
-            self.commands.push(Command::Copy { source, target });
+            self.push(Command::Copy { source, target });
         }
         Ok(())
     }
@@ -260,9 +277,13 @@ impl Recorder {
         if !self.updates.is_empty() {
             self.publish_updates()?;
         }
-        self.statics.sort_unstable_by_key(Arc::as_ptr);
-        self.statics.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        let program = compact(self.commands, &mut self.uses, self.is_reusable);
+        if self.is_reusable {
+            self.statics.sort_unstable_by_key(Arc::as_ptr);
+            self.statics.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        } else if self.commands.len() > SHORT_RECORDING {
+            self.engine.recording_len.store(self.commands.len(), Relaxed);
+        }
+        let program = compact(self.commands, self.codes, &mut self.uses, self.is_reusable);
         CommandBuffer::new(self.engine, program, self.uses, self.statics)
     }
 
@@ -276,10 +297,27 @@ impl Recorder {
                 source.offset += Span::from(&data).address();
             }
         }
-        self.statics.push(data.allocation);
+        keep(&mut self.statics, &data.allocation);
         Ok(())
     }
 
+    #[inline(always)]
+    fn push(&mut self, command: Command) {
+        if self.commands.len() == SHORT_RECORDING && !self.is_reusable {
+            let likely_len = self.engine.recording_len.load(Relaxed);
+            self.commands.reserve(likely_len.saturating_sub(SHORT_RECORDING));
+        }
+        self.commands.push(command);
+    }
+
+    #[inline(always)]
+    fn keep_code(&mut self, kernel: &Kernel) -> CodePointer {
+        keep(&mut self.codes, &kernel.executable.code);
+        // SAFETY: the codes go with the commands into their program, which only lends them.
+        unsafe { CodePointer::new(&kernel.executable.code) }
+    }
+
+    #[inline(always)]
     fn check_dispatch(
         &self,
         kernel: &Kernel,
@@ -313,6 +351,7 @@ impl Recorder {
         check().map_err(|error| error.context(format_args!("kernel {:?}", info.name)))
     }
 
+    #[inline(always)]
     fn push_dispatch(
         &mut self,
         kernel: &Kernel,
@@ -320,18 +359,22 @@ impl Recorder {
         constants: &[u32],
         bindings: &[Binding<'_>],
     ) {
-        let bindings =
-            bindings.iter().map(|&binding| self.bind(binding, self.kernel_access)).collect();
-        self.commands.push(Command::Dispatch(Dispatch {
-            code: kernel.executable.code.clone(),
+        let mut operands = SmallVec::new();
+        for &binding in bindings {
+            operands.push(self.bind(binding, self.kernel_access));
+        }
+        let code = self.keep_code(kernel);
+        self.push(Command::Dispatch(Dispatch {
+            code,
             launch: None,
             ordinal: kernel.ordinal(),
             grid,
             constants: SmallVec::from_slice(constants),
-            bindings,
+            bindings: operands,
         }));
     }
 
+    #[inline(always)]
     fn check(&self, binding: Binding<'_>, access: Access) -> Result<()> {
         let start = match binding.0 {
             Source::Static(span) => {
@@ -358,7 +401,7 @@ impl Recorder {
             }
         };
         ensure!(
-            binding.len() == 0 || start.is_multiple_of(access.alignment as Address),
+            start & (access.alignment as Address).wrapping_sub(1) == 0 || binding.len() == 0,
             InvalidArgument,
             "the offset must be a multiple of {} bytes",
             access.alignment
@@ -367,33 +410,30 @@ impl Recorder {
     }
 
     /// Takes note of a binding that has passed [`check`](Self::check).
+    #[inline(always)]
     fn bind(&mut self, binding: Binding<'_>, access: Access) -> Operand {
         match binding.0 {
             Source::Static(span) => {
-                self.statics.push(span.allocation.clone());
+                keep(&mut self.statics, span.allocation);
                 Operand { entry: None, offset: span.address(), len: span.len() }
             }
-            Source::Dynamic { slot, offset, len } => {
-                let index = *self.use_of_slot.entry(slot).or_insert_with(|| {
-                    let entries = SmallVec::new();
-                    self.uses.push(SlotUse {
-                        slot,
-                        extent: 0,
-                        alignment: 1,
-                        is_written: false,
-                        entries,
-                    });
-                    self.uses.len() as u32 - 1
-                });
-                let usage = &mut self.uses[index as usize];
-                usage.extent = usage.extent.max(offset + len);
-                usage.is_written |= access.writes;
-                if len > 0 {
-                    usage.alignment = usage.alignment.max(access.alignment);
-                }
-                Operand { entry: Some(index), offset: offset as Address, len }
-            }
+            Source::Dynamic { slot, offset, len } => self.bind_slot(slot, offset, len, access),
         }
+    }
+
+    fn bind_slot(&mut self, slot: Slot, offset: usize, len: usize, access: Access) -> Operand {
+        let index = *self.use_of_slot.entry(slot).or_insert_with(|| {
+            let entries = SmallVec::new();
+            self.uses.push(SlotUse { slot, extent: 0, alignment: 1, is_written: false, entries });
+            self.uses.len() as u32 - 1
+        });
+        let usage = &mut self.uses[index as usize];
+        usage.extent = usage.extent.max(offset + len);
+        usage.is_written |= access.writes;
+        if len > 0 {
+            usage.alignment = usage.alignment.max(access.alignment);
+        }
+        Operand { entry: Some(index), offset: offset as Address, len }
     }
 }
 
