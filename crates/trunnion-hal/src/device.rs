@@ -84,7 +84,8 @@ impl Device {
     /// A read-only buffer of `bytes`: used in place where the device and their alignment allow, and
     /// copied where not.
     pub fn import(&self, bytes: &Bytes) -> Result<Buffer> {
-        let mut imported = import_all(self, std::slice::from_ref(bytes), drop)?;
+        let mut imported =
+            import_all(self, std::slice::from_ref(bytes), <[u8]>::copy_from_slice, drop)?;
         Ok(imported.swap_remove(0))
     }
 

@@ -18,6 +18,17 @@ pub(crate) fn spawn(name: &str, life: impl FnOnce() + Send + 'static) -> crate::
     started.map(drop).map_err(|cause| crate::error!(OutOfMemory, "cannot start a thread: {cause}"))
 }
 
+/// Starts a thread that ends with its scope, unless the system has none to give.
+pub(crate) fn spawn_scoped<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    life: impl FnOnce() -> T + Send + 'scope,
+) -> Option<thread::ScopedJoinHandle<'scope, T>> {
+    #[cfg(not(test))]
+    return thread::Builder::new().spawn_scoped(scope, life).ok();
+    #[cfg(test)]
+    Some(scope.spawn(life))
+}
+
 /// A mutex that outlives a panic. Only a caller's own code can panic under one of ours, and the
 /// state is whole wherever such code runs.
 #[derive(Default)]

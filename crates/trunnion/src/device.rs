@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytemuck::Pod;
+use trunnion_hal::internal::import_all;
 
 use crate::{
     BindingTable, Buffer, Bytes, CommandBuffer, Completion, DeviceGroup, DeviceInfo, DispatchTime,
@@ -81,7 +82,8 @@ impl Device {
     /// A read-only buffer of `bytes`: used in place where the device and their alignment allow, and
     /// copied where not.
     pub fn import(&self, bytes: &Bytes) -> Result<Buffer> {
-        self.0.import(bytes)
+        Ok(import_all(&self.0, std::slice::from_ref(bytes), crate::file::copy, drop)?
+            .swap_remove(0))
     }
 
     /// Whether a buffer was made by this device.

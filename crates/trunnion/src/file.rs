@@ -1,15 +1,65 @@
 //! Files as bytes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use bytes::Bytes;
-use memmap2::{Advice, MmapOptions};
+use memmap2::{Advice, MmapMut, MmapOptions};
 use trunnion_formats::stream::{self, Expected};
 use trunnion_hal::error;
 
 use crate::Result;
+
+/// To read less than this from a file costs more than to touch its mapping.
+const MIN_READ_LEN: usize = 64 << 10;
+
+/// A process may open only so many files, and a model may have a file for each weight.
+const MAX_OPEN_FILES: usize = 64;
+
+/// The length and the file of live mappings, by where they start.
+static OPEN: RwLock<BTreeMap<usize, (usize, Arc<File>)>> = RwLock::new(BTreeMap::new());
+
+struct Mapped(MmapMut);
+
+impl Mapped {
+    fn new(mapping: MmapMut, file: File) -> Self {
+        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        if mapping.len() >= MIN_READ_LEN && open.len() < MAX_OPEN_FILES {
+            open.insert(mapping.as_ptr().addr(), (mapping.len(), Arc::new(file)));
+        }
+        Self(mapping)
+    }
+}
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        OPEN.write().unwrap_or_else(PoisonError::into_inner).remove(&self.0.as_ptr().addr());
+    }
+}
+
+/// As `copy_from_slice`. Bytes of a mapped file are read from the file, so that a weight which is
+/// copied is not in the process's memory a second time.
+pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
+    let place = || {
+        let (open, at) = (OPEN.read().ok()?, source.as_ptr().addr());
+        let (start, (len, file)) = open.range(..=at).next_back()?;
+        (at - start + source.len() <= *len).then(|| (file.clone(), (at - start) as u64))
+    };
+    let place = (source.len() >= MIN_READ_LEN).then(place).flatten();
+    if place.is_none_or(|(file, offset)| file.read_exact_at(target, offset).is_err()) {
+        target.copy_from_slice(source);
+    }
+}
 
 /// Maps a file, or reads it if it cannot be mapped, as a pipe cannot.
 ///
@@ -27,10 +77,38 @@ pub(crate) unsafe fn map(path: &Path, expected: Expected) -> Result<Bytes> {
             Ok(mapping) if !mapping.is_empty() => {
                 // Kernels stream through weights faster in large pages. Not every system has them.
                 let _ = mapping.advise(Advice::HugePage);
-                Ok(Bytes::from_owner(mapping))
+                Ok(Bytes::from_owner(Mapped::new(mapping, file)))
             }
             _ => Ok(stream::read(file, expected)?.into()),
         }
     };
     open().map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The kilobytes of the mapping that starts here which are in the process's memory.
+    fn resident(start: *const u8) -> usize {
+        let all = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let (_, ours) = all.split_once(&format!("\n{:x}-", start.addr())).unwrap();
+        ours.split_once("Rss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    #[test]
+    fn a_copy_leaves_a_mapping_untouched() {
+        let (folder, data) =
+            (trunnion_testkit::temp_dir(), (0..251).collect::<Vec<u8>>().repeat(4000));
+        let path = folder.path().join("weights");
+        std::fs::write(&path, &data).unwrap();
+        // SAFETY: nothing changes the file.
+        let mapped = unsafe { map(&path, Expected::Parameters) }.unwrap();
+        for source in [&mapped[3..], &data[3..]] {
+            let mut target = vec![0; source.len()];
+            copy(&mut target, source);
+            assert!(target == data[3..]);
+        }
+        assert_eq!(resident(mapped.as_ptr()), 0);
+    }
 }

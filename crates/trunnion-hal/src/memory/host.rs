@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::slice;
 
-use super::upload::{MIN_LEN_OF_A_THREAD, write_all};
+use super::upload::{CopyBytes, MIN_LEN_OF_A_THREAD, write_all};
 use crate::backend::Ticket;
 use crate::{Buffer, MemoryKind, Recorder, Result, Span, error};
 
@@ -16,23 +16,27 @@ impl Buffer {
     /// Copies `data` into the buffer at `offset`, after all issued work that uses the buffer and
     /// before any that is issued later.
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        self.write_by(offset, data, <[u8]>::copy_from_slice)
+    }
+
+    pub(super) fn write_by(&self, offset: usize, data: &[u8], copy: CopyBytes) -> Result<()> {
         let _activity = self.engine().activity("write", Some(data.len()));
         let target = self.span(offset, data.len())?;
         self.allocation.check_writable()?;
         if let Some(host) = target.place().host {
             let _turn = self.allocation.use_on_host(target.address(), data.len(), true)?;
-            // SAFETY: the span is in bounds, and during the turn neither work nor a mapping (from
-            // which `data` could come) uses it.
-            unsafe { ptr::copy_nonoverlapping(data.as_ptr(), host.as_ptr(), data.len()) };
+            // SAFETY: the span is in bounds and initialised, and during the turn neither work nor a
+            // mapping (from which `data` could come) uses it.
+            copy(unsafe { slice::from_raw_parts_mut(host.as_ptr(), data.len()) }, data);
             return self.engine().flush(target.address(), data.len());
         }
         if data.len() >= 2 * MIN_LEN_OF_A_THREAD {
-            return write_all(&[(self, offset, data)], drop);
+            return write_all(&[(self, offset, data)], copy, drop);
         }
         self.allocation.check_stageable()?;
         for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks(STAGING_LEN)) {
             let staging = self.staging(piece.len())?;
-            staging.write(0, piece)?;
+            staging.write_by(0, piece, copy)?;
             self.start_copy((&staging).into(), self.span(start, piece.len())?)?;
         }
         Ok(())

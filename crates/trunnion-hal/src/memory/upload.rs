@@ -5,11 +5,11 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 
 use bytes::Bytes;
 
 use super::Allocation;
+use crate::sync::{spawn_scoped, thread};
 use crate::{Buffer, Device, MemoryKind, Result, error};
 
 /// Each thread stages this much at a time. Smaller copies leave gaps on the bus.
@@ -22,9 +22,16 @@ const MAX_THREADS: usize = 12;
 /// Bytes, and where in a buffer they go.
 pub type Write<'a> = (&'a Buffer, usize, &'a [u8]);
 
+/// Does what `copy_from_slice` does, perhaps by a better way for where the source lies.
+pub type CopyBytes = fn(&mut [u8], &[u8]);
+
 /// As [`Buffer::write`] for each, in any order. The buffers are of one device. `report` is told, on
 /// this thread, of the bytes that were written since it was last called.
-pub fn write_all(writes: &[Write<'_>], mut report: impl FnMut(usize)) -> Result<()> {
+pub fn write_all(
+    writes: &[Write<'_>],
+    copy: CopyBytes,
+    mut report: impl FnMut(usize),
+) -> Result<()> {
     let (mut staged, mut staged_len) = (Vec::new(), 0);
     for &(buffer, offset, data) in writes {
         let is_staged = buffer.span(offset, data.len())?.place().host.is_none();
@@ -35,31 +42,42 @@ pub fn write_all(writes: &[Write<'_>], mut report: impl FnMut(usize)) -> Result<
             staged.extend(pieces.map(|(offset, piece)| (buffer, offset, piece)));
             staged_len += data.len();
         } else {
-            write_in_turn(pieces.map(|(offset, piece)| (buffer, offset, piece)), &mut report)?;
+            write_in_turn(
+                pieces.map(|(offset, piece)| (buffer, offset, piece)),
+                copy,
+                &mut report,
+            )?;
         }
     }
-    let cores = || thread::available_parallelism().map_or(1, usize::from);
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     match (staged_len / MIN_LEN_OF_A_THREAD).min(MAX_THREADS) {
-        wanted @ 2.. => write_together(&staged, wanted.min(cores().max(2)), report),
-        _ => write_in_turn(staged, report),
+        wanted @ 2.. => write_together(&staged, wanted.min(cores().max(2)), copy, report),
+        _ => write_in_turn(staged, copy, report),
     }
 }
 
 fn write_in_turn<'a>(
     pieces: impl IntoIterator<Item = Write<'a>>,
+    copy: CopyBytes,
     mut report: impl FnMut(usize),
 ) -> Result<()> {
-    let write = |(buffer, offset, piece): Write| buffer.write(offset, piece).map(|()| piece.len());
+    let write =
+        |(buffer, offset, piece): Write| buffer.write_by(offset, piece, copy).map(|()| piece.len());
     pieces.into_iter().try_for_each(|piece| write(piece).map(&mut report))
 }
 
-fn write_together(pieces: &[Write], threads: usize, mut report: impl FnMut(usize)) -> Result<()> {
+fn write_together(
+    pieces: &[Write],
+    threads: usize,
+    copy: CopyBytes,
+    mut report: impl FnMut(usize),
+) -> Result<()> {
     let (next, unreported) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = |[mut staging, mut leaving]: [Buffer; 2], after_each: &mut dyn FnMut()| {
         while let Some(&(buffer, offset, piece)) = pieces.get(next.fetch_add(1, Relaxed)) {
             std::mem::swap(&mut staging, &mut leaving);
             // The mapping waits until the piece before this thread's last has left.
-            staging.map_mut()?[..piece.len()].copy_from_slice(piece);
+            copy(&mut staging.map_mut()?[..piece.len()], piece);
             buffer.start_copy(staging.span(0, piece.len())?, buffer.span(offset, piece.len())?)?;
             unreported.fetch_add(piece.len(), Relaxed);
             after_each();
@@ -74,7 +92,7 @@ fn write_together(pieces: &[Write], threads: usize, mut report: impl FnMut(usize
         let helpers: Vec<_> = (1..threads)
             .map_while(|_| {
                 let staging = pair().ok()?;
-                thread::Builder::new().spawn_scoped(scope, || work(staging, &mut || ())).ok()
+                spawn_scoped(scope, || work(staging, &mut || ()))
             })
             .collect();
         let outcome = work(own, &mut || report(unreported.swap(0, Relaxed)));
@@ -85,10 +103,11 @@ fn write_together(pieces: &[Write], threads: usize, mut report: impl FnMut(usize
     Ok(())
 }
 
-/// As [`Device::import`] for each, with `report` as for [`write_all`].
+/// As [`Device::import`] for each, with `copy` and `report` as for [`write_all`].
 pub fn import_all(
     device: &Device,
     sources: &[Bytes],
+    copy: CopyBytes,
     mut report: impl FnMut(usize),
 ) -> Result<Vec<Buffer>> {
     let engine = &device.0;
@@ -102,7 +121,7 @@ pub fn import_all(
     };
     let mut buffers: Vec<_> = sources.iter().map(place).collect::<Result<_>>()?;
     let copies = buffers.iter().zip(sources).filter(|(buffer, _)| !buffer.is_read_only());
-    write_all(&copies.map(|(to, bytes)| (to, 0, &bytes[..])).collect::<Vec<_>>(), report)?;
+    write_all(&copies.map(|(to, bytes)| (to, 0, &bytes[..])).collect::<Vec<_>>(), copy, report)?;
     // The copies are read-only too, so that a program behaves the same on every device.
     for allocation in buffers.iter_mut().filter_map(|it| Arc::get_mut(&mut it.allocation)) {
         allocation.is_read_only = true;

@@ -7,7 +7,7 @@ use trunnion_hal::internal::write_all;
 use super::buffers::WHOLE;
 use super::queue::Order;
 use super::{HalBuffer, Host};
-use crate::{Buffer, MemoryKind, Result};
+use crate::{Buffer, MemoryKind, Result, file};
 
 /// A repeated pattern is written in pieces of this size, which every pattern's length divides.
 const PIECE_LEN: usize = 16 << 20;
@@ -55,10 +55,14 @@ impl Transfer<'_> {
                     let cycle = pattern.iter().copied().cycle().skip(phase);
                     let repeated: Vec<u8> = cycle.take(len.min(PIECE_LEN)).collect();
                     let piece = |at: usize| (target, at, &repeated[..PIECE_LEN.min(len - at)]);
-                    write_all(&(0..len).step_by(PIECE_LEN).map(piece).collect::<Vec<_>>(), report)?;
+                    write_all(
+                        &(0..len).step_by(PIECE_LEN).map(piece).collect::<Vec<_>>(),
+                        <[u8]>::copy_from_slice,
+                        report,
+                    )?;
                 }
             }
         }
-        write_all(&writes, report)
+        write_all(&writes, file::copy, report)
     }
 }

@@ -11,7 +11,7 @@ use super::buffers::{is_immutable, memory_kind};
 use super::queue::Order;
 use super::transfer::Transfer;
 use super::{HalBuffer, Host, text};
-use crate::Result;
+use crate::{Result, file};
 
 /// A part of a weight, and where in a buffer it goes.
 pub(crate) struct Request {
@@ -89,7 +89,7 @@ fn load(
     }
     Transfer::write_now(host, &transfers)?;
     let mut imported =
-        import_all(&order.device.0, &constants, |it| host.note_loaded(it))?.into_iter();
+        import_all(&order.device.0, &constants, file::copy, |it| host.note_loaded(it))?.into_iter();
     let buffers = List::new(vm::ElementType::of::<HalBuffer>());
     for buffer in made.into_iter().filter_map(|buffer| buffer.or_else(|| imported.next())) {
         buffers.push(HalBuffer::shared(buffer))?;
