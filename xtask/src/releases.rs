@@ -10,6 +10,16 @@ use crate::{Result, cargo, run};
 /// Those before the pinned one, which `cargo xtask test` covers.
 const RELEASES: [&str; 3] = ["3.11.0", "3.12.0", "3.13.0"];
 
+/// The tests that ask more of the compiler than it can do, up to and with some release.
+const SKIPPED: [(&str, &str); 3] = [
+    // It fails on its own initialisers.
+    ("3.11.0", "an_inline_module"),
+    // Given any features, it states only those.
+    ("3.11.0", "a_feature_that_is_turned_off_again"),
+    // It leaves the modes out of an executable's format.
+    ("3.11.0", "a_module_for_hsa_names_its_chip_and_modes"),
+];
+
 /// What runs on each software GPU: static and dynamic shapes, constants, and shared memory.
 const ON_GPUS: [&str; 3] = [
     "dynamic_shapes_change_from_call_to_call",
@@ -29,7 +39,8 @@ pub fn test(release: &str) -> Result {
         test
     };
     run(&mut tests("devices -- local-task::"))?;
-    run(&mut tests("host"))?;
+    let skipped = SKIPPED.iter().filter(|(last, _)| release <= *last);
+    run(tests("host --").args(skipped.flat_map(|(_, test)| ["--skip", test])))?;
     for device in SOFTWARE_DEVICES.iter().filter(|device| DEVICES.contains(&device.name)) {
         let variables = (device.set_up)(device.variants[0])?;
         for trial in ON_GPUS {

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use trunnion::Signature;
+use trunnion::{Device, Signature};
 
 use crate::console::{counted, escaped};
 use crate::flags::CheckFlags;
@@ -25,11 +25,13 @@ pub fn check(flags: &CheckFlags, out: &mut dyn Write) -> Result<()> {
     }
     let mut parts = Parts::open(module.clone(), libraries, &flags.model)?;
 
-    let (mut failures, mut checks) = (0, 0);
+    let (mut failures, mut checks, mut last_device) = (0, 0, None);
     for name in tests.iter().copied().map(Signature::name) {
-        // No test sees the state that another leaves.
+        // No test sees the state that another leaves, nor gets its results as unset memory.
+        last_device.iter().try_for_each(|device: &Device| device.trim())?;
         let model = parts.builder().build()?;
         parts.keep_device_of(&model);
+        last_device = Some(model.device().clone());
         let outcome = model.function(name)?.call_values(&[]);
         let (name, made) = (name.escape_debug(), model.checks_made() as usize);
         checks += made;
