@@ -1,6 +1,7 @@
 //! What needs the compiler's other tools, and no device but the CPU.
 
 mod checksums;
+mod containers;
 mod elements;
 mod execution;
 mod faults;
