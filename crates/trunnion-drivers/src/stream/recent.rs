@@ -91,7 +91,8 @@ impl<V: Vendor> Recent<V> {
                 last_use: 0,
             }),
         };
-        kept.follow(program, table);
+        // Dropped after the launch, which need not wait for that.
+        let _replaced = kept.follow(program, table);
         // SAFETY: the outlines are equal, `follow` has marked what differs, and the steps are kept
         // until their last use is over.
         unsafe { kept.steps.run(queue, program, table, None) }?;
@@ -121,16 +122,16 @@ impl<V: Vendor> Recent<V> {
 }
 
 impl<V: Vendor> Kept<V> {
-    /// Takes a program with the same outline in place of the last.
-    fn follow(&mut self, program: &Arc<Program>, table: &[Address]) {
+    /// Takes a program with the same outline in place of the last, and gives that.
+    fn follow(&mut self, program: &Arc<Program>, table: &[Address]) -> Arc<Program> {
         for (index, (old, new)) in (0..).zip(self.program.commands().iter().zip(program.commands()))
         {
             if !does_the_same((old, &self.table), (new, table)) {
                 self.steps.mark_stale(&[index]);
             }
         }
-        self.program = program.clone();
         table.clone_into(&mut self.table);
+        std::mem::replace(&mut self.program, program.clone())
     }
 }
 
