@@ -40,7 +40,12 @@ fn checked(code: &str, wanted: Changes) -> Option<Rewritten> {
         if made.is_some_and(|made| made.start_early) {
             let (before, after) = kernel.split_once("griddepcontrol.wait;").unwrap();
             let mut accesses = before.lines().filter(|it| it.contains("ld.") || it.contains("st."));
-            assert!(accesses.all(|it| it.contains("trunnion_")), "{kernel}");
+            assert!(
+                accesses.all(|it| it.contains("trunnion_") || it.contains("ld.param")),
+                "{kernel}"
+            );
+            let body = before.split_once('{').unwrap().1;
+            assert!([":", "bra", "ret", "{"].iter().all(|it| !body.contains(it)), "{kernel}");
             assert!(!after.contains(".nc."), "{kernel}");
         }
     }
@@ -97,6 +102,7 @@ fn only_what_is_recognised_is_changed() {
         (word, &*format!("{LOAD} {STORE}"), BOTH),
         (word, "again: @!%q ld.param.u64 %a, [p]; { .reg .b32 %s; } @%q bra again;", BOTH),
         (word, ".loc 1 2 3\n ld.global/* ; */.nc.u32 %r, [%a]; // call helper;", BOTH),
+        (word, "@%q bra over; add.u32 %r, %r, 1; over: add.u32 %r, %r, 1;", BOTH),
         (".param .f64 n", "ld.param.f64 %d, [n];", BOTH),
         // To be safe the load would have to wait for the store.
         (word, &format!("{STORE} {LOAD}"), TABLE),

@@ -21,8 +21,11 @@ pub struct Changes {
     pub read_table: bool,
 }
 
-/// Each workgroup's wait costs a little, which in a larger grid is more than an early start saves.
+/// Beside a larger grid, what an early start saves is too little to matter.
 const MAX_EARLY_WORKGROUPS: u64 = 4096;
+
+/// To release the next kernel costs each workgroup a little, so a larger grid does it only by ending.
+const MAX_RELEASING_WORKGROUPS: u64 = 1280;
 
 /// Whether a kernel that was rewritten to [start early](Changes::start_early) waits with this grid.
 pub fn may_start_early(grid: [u32; 3]) -> bool {
@@ -114,27 +117,40 @@ fn early_edits(entry: &Entry) -> Option<Vec<Edit>> {
             edits.push((word.range(), String::new()));
         }
     }
-    // A kernel may release the next one before its own wait or after. On an H100, 300 reductions take
-    // 574 µs with the first order and 589 with the second, and 200 elementwise kernels of eight
-    // workgroups 168 and 147. Kernels of one workgroup do best with the first.
+    // A kernel may release the next one before its own wait or after. As measured, the first order
+    // suits reductions and lone workgroups, and the second suits elementwise kernels.
     let cooperates = entry.statements.iter().any(|it| ["shfl", "bar"].contains(&it[0].text));
-    let [size, axis, waits, alone] =
-        ["size", "axis", "waits", "alone"].map(|name| format!("%{PREFIX}{name}"));
-    let (wait, release) = ("griddepcontrol.wait;", "griddepcontrol.launch_dependents;");
-    let (first, order) = match cooperates {
-        true => (release, format!("@{waits} {wait}")),
-        false => ("", format!("@{alone} {release}\n\t@{waits} {wait}\n\t{release}")),
+    let [size, axis, waits, releases, alone] =
+        ["size", "axis", "waits", "releases", "alone"].map(|name| format!("%{PREFIX}{name}"));
+    let release_if = |condition| format!("\n\t@{condition} griddepcontrol.launch_dependents;");
+    let (first, then) = match cooperates {
+        true => (release_if(&releases), String::new()),
+        false => (release_if(&alone), release_if(&releases)),
     };
     let prologue = format!(
-        "\n\t{first}\n\t.reg .b64 {size}, {axis};\n\t.reg .pred {waits}, {alone};\
+        "\n\t.reg .b64 {size}, {axis};\n\t.reg .pred {waits}, {releases}, {alone};\
          \n\tcvt.u64.u32 {size}, %nctaid.x;\
          \n\tcvt.u64.u32 {axis}, %nctaid.y;\n\tmul.lo.u64 {size}, {size}, {axis};\
          \n\tcvt.u64.u32 {axis}, %nctaid.z;\n\tmul.lo.u64 {size}, {size}, {axis};\
          \n\tsetp.le.u64 {waits}, {size}, {MAX_EARLY_WORKGROUPS};\
-         \n\tsetp.eq.u64 {alone}, {size}, 1;\n\t{order}"
+         \n\tsetp.le.u64 {releases}, {size}, {MAX_RELEASING_WORKGROUPS};\
+         \n\tsetp.eq.u64 {alone}, {size}, 1;{first}"
     );
     edits.push((entry.body..entry.body, prologue));
+    // What a kernel first works out from its arguments, it can while the one before is running.
+    let ahead =
+        entry.statements.iter().zip(&entry.straight).take_while(|(it, _)| is_arithmetic(it));
+    let place = ahead.last().map_or(entry.body, |(_, &end)| end);
+    edits.push((place..place, format!("\n\t@{waits} griddepcontrol.wait;{then}")));
     Some(edits)
+}
+
+/// Whether it surely touches only registers and parameters, and goes on to the next statement.
+fn is_arithmetic(statement: &[Word]) -> bool {
+    const ARITHMETIC: &str =
+        ".reg add and cvt cvta div mad max min mov mul or rem selp setp shl shr sub";
+    ARITHMETIC.split(' ').any(|it| it == statement[0].text)
+        || matches!(statement, [load, space, ..] if (load.text, space.text) == ("ld", ".param"))
 }
 
 /// Gives `None` unless each parameter is a plain number, and those of eight bytes are only ever

@@ -31,6 +31,8 @@ pub(super) struct Entry<'a> {
     pub(super) body: usize,
     /// The instructions and declarations, without their labels, guards and semicolons.
     pub(super) statements: Vec<&'a [Word<'a>]>,
+    /// The offset after each of the statements that come before any label, guard or inner block.
+    pub(super) straight: Vec<usize>,
 }
 
 /// Gives `None` for text that is not laid out as we expect.
@@ -45,16 +47,17 @@ pub(super) fn entries<'a>(text: &[u8], mut words: &'a [Word<'a>]) -> Option<Vec<
         }
         let (_, opening) = take_until(&mut words, &["{", ";"])?;
         if opening.text == "{" {
-            let statements = statements(text, &mut words)?;
-            entries.push(Entry { name, parameters, body: opening.end, statements });
+            let (statements, straight) = body(text, &mut words)?;
+            entries.push(Entry { name, parameters, body: opening.end, statements, straight });
         }
     }
     Some(entries)
 }
 
-/// Reads up to the brace that closes a body.
-fn statements<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<Vec<&'a [Word<'a>]>> {
+/// Reads up to the brace that closes a body, and gives the last two fields of its [`Entry`].
+fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<(Vec<&'a [Word<'a>]>, Vec<usize>)> {
     let (mut statements, mut depth) = (Vec::new(), 1_usize);
+    let (mut straight, mut is_straight) = (Vec::new(), true);
     while depth > 0 {
         let [first, rest @ ..] = *words else { return None };
         let skipped = match (first.text, rest.first().map(|it| it.text)) {
@@ -75,13 +78,18 @@ fn statements<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<Vec<&'a [Wo
                 words[..len].iter().all(|it| it.text != ";").then_some(len)?
             }
             _ => {
-                statements.extend(Some(take_until(words, &[";"])?.0).filter(|it| !it.is_empty()));
+                let (statement, semicolon) = take_until(words, &[";"])?;
+                if !statement.is_empty() {
+                    statements.push(statement);
+                    straight.extend(is_straight.then_some(semicolon.end));
+                }
                 0
             }
         };
+        is_straight &= skipped == 0 || first.text == ".loc";
         *words = words.get(skipped..)?;
     }
-    Some(statements)
+    Some((statements, straight))
 }
 
 /// Takes the words before the first of `marks`, and that mark.
