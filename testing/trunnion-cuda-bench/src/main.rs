@@ -10,9 +10,11 @@ use trunnion::Device;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> Result {
+    // Compiled before the GPU is needed, so that it can be collected for another machine.
+    let large_module = weights::large_module();
     let device = Device::open("cuda")?;
     println!("On {}:\n", device.info().description);
-    let rows = [weights::measure(&device)?, rebinding::measure(&device)?];
+    let rows = [weights::measure(&device, &large_module)?, rebinding::measure(&device)?];
     if rows.contains(&false) { Err("a goal was missed".into()) } else { Ok(()) }
 }
 
