@@ -29,6 +29,9 @@ pub fn on_software_devices(only: Option<&str>, with_slow: bool) -> Result {
         for variant in device.variants {
             eprintln!("on {} ({variant}):", device.name);
             let mut test = cargo("test --workspace --locked --no-fail-fast --test conformance");
+            if Some(variant) == device.variants.first() {
+                test.args(["--test", "python"]);
+            }
             test.args(["--test", "devices", "--", &format!("{}::", device.name)]);
             test.envs(with_slow.then_some(("TRUNNION_SLOW", "1")));
             // A software GPU may have tests of its own and no driver.

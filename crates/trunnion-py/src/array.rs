@@ -70,7 +70,7 @@ impl Array {
     pub fn is_on(&self, opened: &Opened) -> bool {
         match self {
             Self::Ours(Tensor { opened: own, .. })
-            | Self::Borrowed(Loan { memory: Memory::Gpu(own, _), .. }) => ptr::eq(*own, opened),
+            | Self::Borrowed(Loan { memory: Memory::Gpu(own, _), .. }) => ptr::eq(&**own, opened),
             Self::Borrowed(_) => opened.place == Some(HOST),
         }
     }
@@ -169,7 +169,7 @@ impl Array {
                 (loan.address.wrapping_sub(strides.first as u64), strides.span)
             }
         };
-        match (loan.memory, layout) {
+        match (loan.memory.clone(), layout) {
             (Memory::Host, layout) => {
                 let first = ptr::with_exposed_provenance(start as usize);
                 // SAFETY: the loan keeps these bytes. As with numpy's own functions, a program must
@@ -183,9 +183,11 @@ impl Array {
                     Layout::Strided(strides) => target.write(0, &strides.gather(spanned, len)?),
                 }
             }
-            (Memory::Gpu(gpu, _), Layout::Dense) => import(loan, gpu, start, span)?.copy_to(target),
+            (Memory::Gpu(gpu, _), Layout::Dense) => {
+                import(loan, &gpu, start, span)?.copy_to(target)
+            }
             (Memory::Gpu(gpu, _), Layout::Strided(strides)) => {
-                target.write(0, &strides.gather(&import(loan, gpu, start, span)?.to_vec()?, len)?)
+                target.write(0, &strides.gather(&import(loan, &gpu, start, span)?.to_vec()?, len)?)
             }
         }
     }

@@ -1,6 +1,6 @@
 //! `trunnion.Device`.
 
-use std::ptr;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -15,12 +15,12 @@ use crate::{numpy, wait};
 
 /// A device, by a name such as `cpu`, `cuda` or `cuda:1`. All that name one device share it.
 #[pyclass(module = "trunnion", frozen)]
-pub struct Device(pub &'static Opened);
+pub struct Device(pub Arc<Opened>);
 
 /// The names of the devices that are present.
 #[pyfunction]
 pub fn devices(py: Python<'_>) -> PyResult<Vec<String>> {
-    wait::patiently(py, || {
+    wait::on_this_thread(py, || {
         let present = Driver::all().filter_map(|driver| driver.devices().ok()).flatten();
         Ok(present.map(|info| info.name).collect())
     })
@@ -60,11 +60,11 @@ impl Device {
     /// A tensor with an array's values. With `copy=False` it is the array's own memory, or an error.
     #[pyo3(signature = (array, *, copy=true))]
     fn tensor(&self, py: Python<'_>, array: &Bound<'_, PyAny>, copy: bool) -> PyResult<Tensor> {
-        let (opened, array) = (self.0, Array::of(array)?);
+        let (opened, array) = (self.0.clone(), Array::of(array)?);
         wait::briefly(py, move || {
             opened.tidy()?;
-            let is_queued = copy && array.is_on(opened);
-            let tensor = array.into_tensor(opened, !copy)?;
+            let is_queued = copy && array.is_on(&opened);
+            let tensor = array.into_tensor(&opened, !copy)?;
             if is_queued {
                 // The array is free to change once this returns.
                 opened.device.wait_idle()?;
@@ -75,7 +75,7 @@ impl Device {
 
     /// A tensor whose values are unspecified.
     fn empty(&self, shape: Vec<usize>, dtype: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        let (opened, py, element_type) = (self.0, dtype.py(), numpy::element_type(dtype)?);
+        let (opened, py, element_type) = (self.0.clone(), dtype.py(), numpy::element_type(dtype)?);
         wait::briefly(py, move || {
             opened.tidy()?;
             let len = (element_type.byte_len(&shape))
@@ -88,14 +88,14 @@ impl Device {
 
     /// Loads an image of kernels, such as PTX or a cubin. It is native code: trust it as a library.
     fn load(&self, py: Python<'_>, image: &[u8]) -> PyResult<Executable> {
-        let (opened, image) = (self.0, image.to_vec());
+        let (opened, image) = (self.0.clone(), image.to_vec());
         // SAFETY: the caller vouches for the code, as for any extension that they import.
         wait::patiently(py, move || unsafe { opened.device.load(image) }).map(Executable)
     }
 
     /// Starts a command buffer that can be submitted any number of times.
     fn record(&self) -> Recorder {
-        Recorder::new(self.0)
+        Recorder::new(self.0.clone())
     }
 
     /// Starts a command buffer after all earlier work, with an array of this device in each slot.
@@ -105,7 +105,7 @@ impl Device {
         commands: Py<CommandBuffer>,
         arrays: &Bound<'_, PyTuple>,
     ) -> PyResult<Completion> {
-        let (opened, py) = (self.0, arrays.py());
+        let (opened, py) = (self.0.clone(), arrays.py());
         let arrays = arrays.iter().enumerate().map(|(slot, array)| {
             Array::of(&array).map_err(|error| noted(py, error, format_args!("slot {slot}")))
         });
@@ -113,7 +113,7 @@ impl Device {
         wait::briefly(py, move || {
             let buffers = arrays.into_iter().enumerate().map(|(slot, array)| {
                 array
-                    .into_buffer(opened)
+                    .into_buffer(&opened)
                     .map_err(|error| error.context(format_args!("slot {slot}")))
             });
             let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
@@ -125,16 +125,16 @@ impl Device {
 
     /// Waits until it is idle, and gives the memory that no tensor uses back to the vendor.
     fn trim(&self, py: Python<'_>) -> PyResult<()> {
-        let opened = self.0;
+        let opened = self.0.clone();
         wait::patiently(py, move || opened.free_returned().and_then(|()| opened.device.trim()))
     }
 
     fn __eq__(&self, other: &Self) -> bool {
-        ptr::eq(self.0, other.0)
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     fn __hash__(&self) -> usize {
-        ptr::from_ref(self.0).addr()
+        Arc::as_ptr(&self.0).addr()
     }
 
     fn __repr__(&self) -> String {

@@ -1,5 +1,6 @@
 //! Users' own kernels: loaded, recorded and replayed.
 
+use std::sync::Arc;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -74,7 +75,7 @@ impl Completion {
 /// Records commands. Those with no barrier between them may run at once.
 #[pyclass(module = "trunnion", frozen)]
 pub struct Recorder {
-    opened: &'static Opened,
+    opened: Arc<Opened>,
     /// Until it is finished.
     recorder: Mutex<Option<trunnion::Recorder>>,
 }
@@ -100,8 +101,8 @@ enum Given {
 }
 
 impl Recorder {
-    pub fn new(opened: &'static Opened) -> Self {
-        Self { opened, recorder: Mutex::new(Some(opened.device.record())) }
+    pub fn new(opened: Arc<Opened>) -> Self {
+        Self { recorder: Mutex::new(Some(opened.device.record())), opened }
     }
 
     fn record<T>(&self, add: impl FnOnce(&mut trunnion::Recorder) -> Result<T>) -> PyResult<T> {
@@ -112,8 +113,8 @@ impl Recorder {
         if let Ok(slot) = object.cast::<Slot>() {
             return Ok(Operand::Slot(slot.get().0));
         }
-        let (opened, array) = (self.opened, Array::of(object)?);
-        wait::briefly(object.py(), move || array.into_buffer(opened)).map(Operand::Kept)
+        let (opened, array) = (self.opened.clone(), Array::of(object)?);
+        wait::briefly(object.py(), move || array.into_buffer(&opened)).map(Operand::Kept)
     }
 
     fn argument(&self, object: &Bound<'_, PyAny>) -> PyResult<Given> {

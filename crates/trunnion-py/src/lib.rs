@@ -17,6 +17,8 @@ mod wait;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use crate::device::{Device, devices};
     #[pymodule_export]
@@ -28,4 +30,10 @@ mod native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let release = wrap_pyfunction!(crate::opened::release_devices, module)?;
+        module.py().import("atexit")?.call_method1("register", (release,)).map(drop)
+    }
 }

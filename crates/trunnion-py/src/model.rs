@@ -38,6 +38,8 @@ pub fn compile(
     let mut compiler = Compiler::new().flags(flags);
     compiler = folder.into_iter().fold(compiler, Compiler::installed_in);
     compiler = device.iter().fold(compiler, |compiler, on| compiler.device(&on.get().0.device));
+    // This finds the best device, if none was given.
+    wait::on_this_thread(py, || compiler.all_flags())?;
     wait::patiently(py, move || compiler.compile(source))
 }
 
@@ -50,19 +52,19 @@ pub fn load(
     parameters: Vec<(String, PathBuf)>,
     in_place: bool,
 ) -> PyResult<(Device, Vec<Function>)> {
-    let mut devices: Vec<_> = devices.iter().map(|device| device.get().0).collect();
-    wait::patiently(py, move || {
-        // SAFETY: the caller vouches for the code and its files, as for an extension that they import.
-        let module = unsafe {
-            match module {
-                // Copied, since a module may write to its own constants.
-                Source::Contents(bytes) => Module::from_bytes(bytes.to_vec()),
-                Source::File(path) => Module::open(path),
-            }
-        }?;
-        if devices.is_empty() {
-            devices.push(Opened::share(module.best_device()?));
+    let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
+    // SAFETY: the caller vouches for the code and its files, as for an extension that they import.
+    let module = wait::patiently(py, move || unsafe {
+        match module {
+            // Copied, since a module may write to its own constants.
+            Source::Contents(bytes) => Module::from_bytes(bytes.to_vec()),
+            Source::File(path) => Module::open(path),
         }
+    })?;
+    if devices.is_empty() {
+        devices.push(wait::on_this_thread(py, || module.best_device().map(Opened::share))?);
+    }
+    wait::patiently(py, move || {
         let mut builder = Model::builder(module.clone());
         builder = devices.iter().fold(builder, |builder, opened| builder.device(&opened.device));
         for (scope, path) in parameters {
@@ -80,7 +82,7 @@ pub fn load(
                 pace: Pace::default(),
             })))
         });
-        Ok((Device(devices[0]), functions.collect::<Result<_>>()?))
+        Ok((Device(devices[0].clone()), functions.collect::<Result<_>>()?))
     })
 }
 
@@ -91,7 +93,7 @@ pub struct Function(Arc<Callee>);
 struct Callee {
     function: trunnion::Function,
     /// At least one.
-    devices: Vec<&'static Opened>,
+    devices: Vec<Arc<Opened>>,
     /// For each input, whether it is memory for the function to write.
     is_storage: Vec<bool>,
     in_place: bool,
@@ -228,12 +230,13 @@ impl Callee {
     }
 
     /// The first device that fits, or else the first of all.
-    fn device_where(&self, fits: impl Fn(&Opened) -> bool) -> &'static Opened {
-        self.devices.iter().copied().find(|opened| fits(opened)).unwrap_or(self.devices[0])
+    fn device_where(&self, fits: impl Fn(&Opened) -> bool) -> &Arc<Opened> {
+        self.devices.iter().find(|opened| fits(opened)).unwrap_or(&self.devices[0])
     }
 
     fn to_python<'py>(&self, py: Python<'py>, output: Value) -> PyResult<Bound<'py, PyAny>> {
-        let owner = |buffer: &Buffer| self.device_where(|opened| opened.device.owns(buffer));
+        let owner =
+            |buffer: &Buffer| self.device_where(|opened| opened.device.owns(buffer)).clone();
         match output {
             Value::I32(number) => number.into_bound_py_any(py),
             Value::I64(number) => number.into_bound_py_any(py),

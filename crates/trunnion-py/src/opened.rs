@@ -1,13 +1,13 @@
 //! The devices that this process has opened.
 //!
-//! Each is opened once and stays so, since tensors serve only the device that made them, and two
+//! Each is opened once and stays so until exit, since tensors serve only the device that made them, and two
 //! models that both name `cuda` should take each other's.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use dlpark::ffi::{DLDevice, DLDeviceType};
-use pyo3::{PyResult, Python};
+use pyo3::{PyResult, Python, pyfunction};
 use trunnion::{Buffer, Completion, Device, DeviceClass, MemoryKind, NativeHandle, Result};
 
 use crate::wait;
@@ -19,7 +19,7 @@ const MAX_RETURNED_BUFFERS: usize = 64;
 const MAX_RETURNED_BYTES: usize = 256 << 20;
 
 /// By name, and by process: after a fork, a device's threads and handles are the parent's.
-static OPENED: Mutex<Vec<(u32, String, &Opened)>> = Mutex::new(Vec::new());
+static OPENED: Mutex<Vec<(u32, String, Arc<Opened>)>> = Mutex::new(Vec::new());
 
 pub struct Opened {
     pub device: Device,
@@ -37,33 +37,44 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn find(opened: &[(u32, String, &'static Opened)], name: &str) -> Option<&'static Opened> {
+fn find(opened: &[(u32, String, Arc<Opened>)], name: &str) -> Option<Arc<Opened>> {
     let process = std::process::id();
-    opened.iter().find(|entry| entry.0 == process && entry.1 == name).map(|entry| entry.2)
+    opened.iter().find(|entry| entry.0 == process && entry.1 == name).map(|entry| entry.2.clone())
+}
+
+/// Lets each device close with the last thing that was made from it, as Python exits.
+#[pyfunction]
+pub fn release_devices(py: Python<'_>) {
+    py.detach(|| {
+        let entries = std::mem::take(&mut *lock(&OPENED));
+        for (process, _, opened) in entries {
+            // To close it would wait for another process's threads, or for work that was given up.
+            if process != std::process::id() || opened.is_busy() {
+                std::mem::forget(opened);
+            }
+        }
+    });
 }
 
 impl Opened {
-    pub fn named(py: Python<'_>, name: &str) -> PyResult<&'static Self> {
+    pub fn named(py: Python<'_>, name: &str) -> PyResult<Arc<Self>> {
         if let Some(opened) = find(&lock(&OPENED), name) {
             return Ok(opened);
         }
-        let name = name.to_owned();
-        wait::patiently(py, move || {
-            let opened = Self::share(Device::open(&name)?);
-            lock(&OPENED).push((std::process::id(), name, opened));
-            Ok(opened)
-        })
+        let opened = wait::on_this_thread(py, || Device::open(name).map(Self::share))?;
+        lock(&OPENED).push((std::process::id(), name.into(), opened.clone()));
+        Ok(opened)
     }
 
     /// The one device of this one's name.
-    pub fn share(device: Device) -> &'static Self {
+    pub fn share(device: Device) -> Arc<Self> {
         let (mut opened, name) = (lock(&OPENED), device.info().name.clone());
         if let Some(earlier) = find(&opened, &name) {
             drop(opened);
             return earlier;
         }
-        let new = Box::leak(Box::new(Self::new(device)));
-        opened.push((std::process::id(), name, new));
+        let new = Arc::new(Self::new(device));
+        opened.push((std::process::id(), name, new.clone()));
         new
     }
 
@@ -94,6 +105,10 @@ impl Opened {
 
     pub fn note_submission(&self, completion: &Completion) {
         *lock(&self.latest) = Some(completion.clone());
+    }
+
+    fn is_busy(&self) -> bool {
+        lock(&self.latest).as_ref().is_some_and(|latest| matches!(latest.is_done(), Ok(false)))
     }
 
     /// Waits for what was submitted, so that the next use of the device is brief.

@@ -1,5 +1,7 @@
 //! `trunnion.Tensor`.
 
+use std::sync::Arc;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -17,12 +19,12 @@ use crate::{element, numpy, wait};
 #[pyclass(module = "trunnion", frozen)]
 #[derive(Clone)]
 pub struct Tensor {
-    pub opened: &'static Opened,
+    pub opened: Arc<Opened>,
     pub tensor: trunnion::Tensor,
 }
 
 impl Tensor {
-    pub fn of_bytes(opened: &'static Opened, buffer: Buffer) -> PyResult<Self> {
+    pub fn of_bytes(opened: Arc<Opened>, buffer: Buffer) -> PyResult<Self> {
         let shape = [buffer.len()];
         let tensor = trunnion::Tensor::from_buffer(buffer, ElementType::UI8, &shape);
         Ok(Self { opened, tensor: tensor.map_err(raise)? })
@@ -48,7 +50,7 @@ impl Tensor {
     /// The device whose memory it is in.
     #[getter]
     fn device(&self) -> Device {
-        Device(self.opened)
+        Device(self.opened.clone())
     }
 
     /// A copy on the host, once the work that writes the tensor is over.

@@ -39,6 +39,15 @@ impl Drop for AtWork {
     }
 }
 
+/// Does work that may be the first to load a vendor's library. ROCm 6.3's HIP crashes at exit if
+/// another thread than the main one loaded it.
+pub fn on_this_thread<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> PyResult<T> {
+    py.detach(work).map_err(raise)
+}
+
 /// Does work that is expected to end at once.
 pub fn briefly<T: Send + 'static>(
     py: Python<'_>,

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use dlpark::DlpackFlags;
 use dlpark::ffi::{
@@ -37,7 +38,7 @@ pub fn export<'py>(
     })?;
     let (lender, device) = match (opened.place, request.dl_device) {
         (Some(place), wanted) if wanted.is_none_or(|wanted| wanted == place.into()) => {
-            (*opened, place)
+            (opened.clone(), place)
         }
         (_, wanted) if wanted.is_none_or(|wanted| wanted == HOST.into()) => {
             (Opened::named(py, "local-sync")?, HOST)
@@ -48,8 +49,9 @@ pub fn export<'py>(
         }
     };
     // Not every library heeds the flag for what is read-only, and a write might crash.
-    let can_lend =
-        ptr::eq(lender, *opened) && !source.is_read_only() && source.kind() == MemoryKind::Device;
+    let can_lend = Arc::ptr_eq(&lender, opened)
+        && !source.is_read_only()
+        && source.kind() == MemoryKind::Device;
     if !can_lend && request.copy == Some(false) {
         return Err(PyBufferError::new_err(format!("this tensor on {name} can only be copied")));
     }
@@ -57,7 +59,7 @@ pub fn export<'py>(
     if device == HOST {
         opened.settle(py)?;
     }
-    let buffer = wait::briefly(py, move || {
+    let (lender, buffer) = wait::briefly(py, move || {
         lender.tidy()?;
         let buffer = match is_copy {
             true => {
@@ -71,7 +73,7 @@ pub fn export<'py>(
             None if device == HOST => lender.device.wait_idle()?,
             None => {}
         }
-        Ok(buffer)
+        Ok((lender, buffer))
     })?;
 
     let mut lists = shape_and_strides(tensor.shape());
@@ -141,7 +143,7 @@ struct Lent<H> {
 
 /// What a header points into.
 struct Kept {
-    lender: &'static Opened,
+    lender: Arc<Opened>,
     buffer: Buffer,
     _lists: Vec<i64>,
 }

@@ -1,6 +1,7 @@
 //! Borrows another library's array.
 
 use std::slice;
+use std::sync::Arc;
 
 use dlpark::DlpackFlags;
 use dlpark::ffi::{DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
@@ -16,11 +17,11 @@ use crate::element;
 use crate::gather::Layout;
 use crate::opened::{HOST, Opened};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Memory {
     Host,
     /// The device's later work is ordered after the work that writes it.
-    Gpu(&'static Opened, MemoryKind),
+    Gpu(Arc<Opened>, MemoryKind),
 }
 
 pub struct Loan {
@@ -59,7 +60,7 @@ impl Loan {
                 Memory::Host
             }
         };
-        if let Memory::Gpu(gpu, _) = memory {
+        if let Memory::Gpu(gpu, _) = &memory {
             request.set_item(intern!(py, "stream"), gpu.stream)?;
         }
         request.set_item(intern!(py, "max_version"), VERSION)?;
