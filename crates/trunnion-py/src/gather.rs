@@ -28,7 +28,8 @@ impl Layout {
         }
         let (mut axes, mut run, mut first, mut span) = (Vec::new(), width, 0usize, width);
         for (&count, &stride) in shape.iter().zip(strides).rev().filter(|(count, _)| **count > 1) {
-            let step = isize::try_from(stride).ok()?.checked_mul(width as isize)?;
+            // CuPy divides a negative step by the width as if it were unsigned, which this undoes.
+            let step = (stride as isize).wrapping_mul(width as isize);
             let reach = step.unsigned_abs().checked_mul(count - 1)?;
             span = span.checked_add(reach).filter(|&span| span <= isize::MAX as usize)?;
             first += if step < 0 { reach } else { 0 };

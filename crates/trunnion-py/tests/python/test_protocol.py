@@ -76,6 +76,10 @@ class Importing(unittest.TestCase):
         for producer in Producer(x), Legacy(x), Producer(x, strides=None), offset, pinned:
             self.assertEqual(np.from_dlpack(in_place.same(producer)).ctypes.data, x.ctypes.data)
 
+    def test_a_negative_stride_may_be_written_as_cupy_does(self):
+        x = counting(4)[::-1]
+        assert_same(model.same(Producer(x, strides=numbers((2**64 - 4) // 4))), x)
+
     def test_a_device_that_we_cannot_reach_is_asked_for_a_copy(self):
         producer = Producer(counting(4), ONE_API)
         assert_same(model.same(producer), counting(4))
@@ -99,7 +103,7 @@ class Importing(unittest.TestCase):
             {"shape": None},
             {"shape": numbers(-4)},
             {"shape": numbers(2**62)},
-            {"strides": numbers(2**62)},
+            {"strides": numbers(2**60)},
             {"data": None},
             {"device_type": 2},
         ]:
