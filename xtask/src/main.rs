@@ -6,6 +6,7 @@ mod conformance;
 mod device_library;
 mod env;
 mod features;
+mod fuzz;
 mod images;
 mod install;
 mod releases;
@@ -26,6 +27,7 @@ usage: cargo xtask TASK
   lint       run only the linters
   conformance DRIVER
              run the conformance suite on this machine's GPU; more arguments go to the tests
+  fuzz       search for input that breaks each parser, or those named, for --seconds=60 each
   features   lint the builds that have one driver, or none
   install    install the binary, a new crate and the wheel outside the checkout, from packages and
              from git, and run the README's model with each; --debug does not optimise
@@ -77,6 +79,7 @@ fn main() -> ExitCode {
             }
             ["images"] => images::build(),
             ["conformance", driver, ref rest @ ..] => conformance::on(driver, rest),
+            ["fuzz", ref rest @ ..] => fuzz::search(rest),
             ["features"] => features::check(),
             ["install"] => install::check(true),
             ["install", "--debug"] => install::check(false),

@@ -52,10 +52,6 @@ impl Random {
         self.0
     }
 
-    fn below(&mut self, limit: usize) -> usize {
-        self.next() as usize % limit
-    }
-
     fn bytes(&mut self, len: usize) -> Vec<u8> {
         (0..len).map(|_| (self.next() >> 32) as u8).collect()
     }

@@ -48,7 +48,7 @@ fn every_dtype_shape_layout_and_version_is_read() {
 }
 
 /// Each file holds the same three arrays.
-pub const SEVERAL: &str = r"
+const SEVERAL: &str = r"
     import numpy as np
     arrays = np.arange(6, dtype='>f4').reshape(3, 2).T, np.int64(-7), np.array([True, False])
     with open('appended.npy', 'wb') as file:

@@ -19,7 +19,7 @@ fn assert_indexed(folder: &TempDir, format: Format) {
     assert_eq!(index.get("absent"), None);
 }
 
-pub const SAFETENSORS: &str = r#"
+const SAFETENSORS: &str = r#"
     import ml_dtypes as m, numpy as np, safetensors.numpy
     types = dict(i1='?', si8='i1', si16='i2', si32='i4', si64='i8', ui8='u1', ui16='u2', ui32='u4',
                  ui64='u8', f16='f2', f32='f4', f64='f8', cf64='c8', bf16=m.bfloat16,
@@ -41,7 +41,7 @@ fn safetensors_of_every_dtype() {
 }
 
 /// A file with one tensor of every type that the `gguf` package knows.
-pub fn gguf(alignment: Option<u32>) -> TempDir {
+fn gguf(alignment: Option<u32>) -> TempDir {
     run_python(&format!(
         r"
         import gguf, numpy as np
@@ -86,7 +86,7 @@ fn irpa(flags: &[&str]) -> Vec<u8> {
 }
 
 /// Two archives, of which the first links to the second.
-pub fn chained_irpa() -> Vec<u8> {
+fn chained_irpa() -> Vec<u8> {
     // The tool fails to write data whose elements are wider than a byte.
     let first = irpa(&["--data=w1=3xi8=2", "--splat=w2=1000000x1000000xf32=1"]);
     let second = irpa(&["--data=w3=2xi8=7", "--splat=w4=5xi64=-2", "--data=w5=0xf32"]);

@@ -1,0 +1,64 @@
+//! Tensors, weights and flags.
+
+use trunnion::Bytes;
+use trunnion_formats::compare::{Tolerance, first_mismatch};
+use trunnion_formats::parameters::Index;
+use trunnion_formats::text::{parse_array, parse_scalar, parse_type, print_array};
+use trunnion_formats::{Array, flagfile, npy};
+
+use crate::{Outcome, attempt};
+
+/// Prints an array, compares it, and saves and reads it again.
+fn use_fully(array: &Array) {
+    assert!(print_array(array, 16).to_string().starts_with(&array.tensor_type().to_string()));
+    assert_eq!(first_mismatch(array, array, &Tolerance::default()), None);
+    let mut saved = Vec::new();
+    if npy::write(array, &mut saved).is_ok() {
+        let again = npy::Reader::new(saved.into()).unwrap().next().unwrap().unwrap();
+        assert_eq!((again.shape(), again.data()), (array.shape(), array.data()));
+    }
+}
+
+/// `.npy` and `.npz` files.
+pub fn numpy(bytes: &[u8]) -> Outcome {
+    for array in npy::Reader::new(Bytes::copy_from_slice(bytes))? {
+        use_fully(&array?);
+    }
+    Ok(())
+}
+
+/// `.irpa`, `.safetensors` and `.gguf` files.
+pub fn weights(bytes: &[u8]) -> Outcome {
+    let index = Index::parse(&Bytes::copy_from_slice(bytes))?;
+    for entry in index.entries() {
+        assert_eq!(index.get(&entry.name).map(|found| &found.name), Some(&entry.name));
+        if let (Some(element_type), Some(shape)) = (entry.element_type, &entry.shape) {
+            let len = element_type.byte_len(shape).map(|len| len as u64);
+            assert_eq!(len, Some(entry.contents.byte_len()));
+        }
+    }
+    Ok(())
+}
+
+/// Values as the command line spells them.
+pub fn text(bytes: &[u8]) -> Outcome {
+    let text = String::from_utf8_lossy(bytes);
+    attempt(parse_scalar::<i64>(&text));
+    attempt(parse_scalar::<f32>(&text));
+    // A short text may rightly stand for a large tensor, as `999999999xf32=0` does.
+    let stated = parse_type(text.trim().trim_matches('"').split('=').next().unwrap_or_default());
+    if !stated.is_ok_and(|(element, shape)| element.byte_len(&shape) > Some(1 << 12)) {
+        use_fully(&parse_array(&text)?);
+    }
+    Ok(())
+}
+
+pub fn flagfile(bytes: &[u8]) -> Outcome {
+    let mut last_line = 0;
+    flagfile::read(bytes, |flag| {
+        assert!(flag.line > std::mem::replace(&mut last_line, flag.line));
+        let mut text = flag.name.iter().chain(flag.value.iter().flatten());
+        assert!(!flag.name.contains(&b'=') && !text.any(|byte| b"\r\n".contains(byte)));
+        flag.name.starts_with(b"--").then_some(()).ok_or("it is no flag".into())
+    })
+}
