@@ -48,9 +48,11 @@ fn trim(text: &[u8]) -> &[u8] {
     str::from_utf8(text).map_or(text.trim_ascii(), |text| text.trim_matches(is_blank).as_bytes())
 }
 
+/// Some editors curl the quotes that are typed.
 fn unquote(value: &[u8]) -> &[u8] {
-    match value {
-        [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] => inner,
-        _ => value,
-    }
+    let pairs = [("\"", "\""), ("'", "'"), ("\u{201C}", "\u{201D}"), ("\u{2018}", "\u{2019}")];
+    let inside = |(open, close): (&str, &str)| {
+        value.strip_prefix(open.as_bytes())?.strip_suffix(close.as_bytes())
+    };
+    pairs.into_iter().find_map(inside).unwrap_or(value)
 }

@@ -4,6 +4,7 @@ use trunnion::{Bytes, Module};
 use trunnion_formats::amd::{self, Bundle};
 use trunnion_formats::cpu::{Library, QUERY_SYMBOL, SharedObject};
 use trunnion_formats::executable::identify;
+use trunnion_formats::nvidia::rewrite::{Changes, rewrite};
 use trunnion_formats::nvidia::{self, Fatbin, Target};
 use trunnion_formats::spirv::kernels::Refusal;
 use trunnion_formats::spirv::{self, Interface, OpenShape, addresses, kernels};
@@ -68,7 +69,13 @@ pub fn container(bytes: &[u8]) -> Outcome {
     Ok(())
 }
 
+/// PTX, and its rewrite.
 pub fn ptx(bytes: &[u8]) -> Outcome {
+    let all = Changes { start_early: true, read_table: true };
+    if let Some(rewritten) = rewrite(bytes, all) {
+        assert_eq!(rewrite(&rewritten.code, all), None, "nothing is rewritten twice");
+        attempt(nvidia::read(&rewritten.code));
+    }
     attempt(identify(bytes));
     attempt(Target::of(bytes));
     nvidia::read(bytes)?;

@@ -23,6 +23,7 @@ fn a_flagfile_may_come_from_any_editor() {
             .replace("=add", " = \"add\"")
             .replace("=2x2xf32=10 20 30 40", "='2x2xf32=10 20 30 40'")
             .into(),
+        FLAGS.replace("=add", "=\u{201C}add\u{201D}").into(),
         format!("{windows}\x1a").into(),
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
