@@ -58,7 +58,7 @@ impl Call {
         });
         let inputs = inputs.collect::<Result<_>>()?;
         let function = model.function(signature.name())?;
-        let _statistics = StatisticsAtEnd::of(&model, flags);
+        let _statistics = StatisticsAtEnd::of(&model, flags)?;
         Ok(Self { function, model, outputs, expected, inputs, _statistics })
     }
 

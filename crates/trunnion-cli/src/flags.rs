@@ -133,6 +133,9 @@ pub struct CallFlags {
     /// At the end, tell on stderr what memory each device holds, and what it has done
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub print_statistics: Option<Option<Switch>>,
+    /// Time each dispatch, which slows the calls, and at the end tell each kernel's total on stderr
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    pub print_device_statistics: Option<Option<Switch>>,
     #[command(flatten)]
     pub model: ModelFlags,
     #[command(flatten)]

@@ -1,24 +1,33 @@
-//! `--print_statistics`.
+//! `--print_statistics`, `--print_device_statistics` and `--dispatch_statistics`.
 
-use trunnion::{Device, Model};
+use anyhow::Result;
+use trunnion::{Device, Model, Trace};
 
 use crate::console::tell;
 use crate::flags::{CallFlags, is_on};
+use crate::profile;
 
-/// Tells on stderr what its devices have done, when it is dropped.
-pub struct StatisticsAtEnd(Vec<Device>);
+/// Tells on stderr what a model's devices have done, when it is dropped.
+pub struct StatisticsAtEnd {
+    counted: Vec<Device>,
+    timed: Option<Trace>,
+}
 
 impl StatisticsAtEnd {
-    pub fn of(model: &Model, flags: &CallFlags) -> Self {
-        let devices = if is_on(flags.print_statistics) { model.devices() } else { &[] };
-        let is_first = |&(index, device): &(usize, &Device)| !devices[..index].contains(device);
-        Self(devices.iter().enumerate().filter(is_first).map(|(_, it)| it.clone()).collect())
+    pub fn of(model: &Model, flags: &CallFlags) -> Result<Self> {
+        let mut counted = Vec::new();
+        for device in model.devices().iter().filter(|_| is_on(flags.print_statistics)) {
+            counted.extend((!counted.contains(device)).then(|| device.clone()));
+        }
+        let timed = is_on(flags.print_device_statistics).then(|| time_dispatches(model));
+        Ok(Self { counted, timed: timed.transpose()? })
     }
 }
 
 impl Drop for StatisticsAtEnd {
     fn drop(&mut self) {
-        for device in &self.0 {
+        self.timed.take().into_iter().for_each(|trace| tell_dispatches("the whole run", trace));
+        for device in &self.counted {
             let counts = device.statistics();
             tell(format_args!("Device: {}", device.info().name));
             for (count, what) in [
@@ -32,5 +41,19 @@ impl Drop for StatisticsAtEnd {
                 tell(format_args!("{count:>14} {what}"));
             }
         }
+    }
+}
+
+pub fn time_dispatches(model: &Model) -> Result<Trace> {
+    let trace = Trace::new();
+    model.devices().iter().try_for_each(|device| trace.watch(device))?;
+    Ok(trace)
+}
+
+pub fn tell_dispatches(during: &str, trace: Trace) {
+    tell(format_args!("Dispatches in {during}:"));
+    for kernel in profile::finish(trace).kernels() {
+        let (name, total) = (kernel.name.escape_debug(), kernel.total.as_secs_f64() * 1e6);
+        tell(format_args!("  {name} count={} total={total:.3} us", kernel.dispatches));
     }
 }

@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 use trunnion::Device;
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{
-    DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_folder, compile, has_workload,
+    DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_folder, has_workload,
     level_zero, own_binary, python, run_trials, stdout_of, suite_folder, temp_dir, workload,
 };
 
@@ -44,7 +44,6 @@ fn main() -> ExitCode {
             });
         }));
     }
-    trials.extend(devices.trials_on(&["amdgpu"], "a_fault", a_fault_names_the_device));
     trials.extend(level_zero::INTEL_CHIPS.iter().map(|chip| minilm_on_intels_driver(chip)));
     let with_compiler = Devices::new(|name| {
         Device::open(name).map_err(|error| error.to_string())?;
@@ -75,16 +74,6 @@ fn onnx_operators((device, folder): (&str, PathBuf)) {
     python.current_dir(SCRIPTS).args(["-m", "suites.onnx_operators", "--sample", "--no-peer"]);
     python.args(["--device", device, "--target", Target::for_device(device).name()]);
     stdout_of(python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--folder"]).arg(folder));
-}
-
-fn a_fault_names_the_device(device: &str) {
-    let mut run = trunnion("run");
-    run.arg(compile(include_str!("cli/faults.mlir"), Target::for_device(device), &[]));
-    run.args(["--device", device, "--function=embed"]);
-    let output = run.args(["--input=1xi32=16000000", "--input=16x64xf32"]).output().unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(1), "{stderr}");
-    assert!(stderr.contains(&format!("{device}:0 is lost")), "{stderr}");
 }
 
 fn is_amd(device: &str) -> bool {

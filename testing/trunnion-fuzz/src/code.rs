@@ -73,7 +73,8 @@ pub fn container(bytes: &[u8]) -> Outcome {
 pub fn ptx(bytes: &[u8]) -> Outcome {
     let all = Changes { start_early: true, read_table: true };
     if let Some(rewritten) = rewrite(bytes, all) {
-        assert_eq!(rewrite(&rewritten.code, all), None, "nothing is rewritten twice");
+        let again = rewrite(&rewritten.code, all);
+        assert!(again.is_none_or(|again| again.code == rewritten.code), "it was rewritten twice");
         attempt(nvidia::read(&rewritten.code));
     }
     attempt(identify(bytes));

@@ -67,7 +67,6 @@ const TUNING: &[&str] = &[
 ];
 
 const USE_TRACE: &str = "IREE's profiles cannot be written; use --trace=FILE";
-const USE_PROFILE: &str = "`trunnion bench --profile` times each dispatch";
 const USE_SEARCH_PATH: &str = "put the library's folder on LD_LIBRARY_PATH";
 
 /// These ask for something that a script would miss, each with what to do instead.
@@ -77,12 +76,10 @@ const REFUSED: &[(&str, &str)] = &[
     ("device_profiling_mode", USE_TRACE),
     ("device_profiling_output", USE_TRACE),
     ("device_replay_output", "IREE's replay files cannot be written"),
-    ("dispatch_statistics", USE_PROFILE),
     ("dump_task_topologies", "`trunnion devices` shows the threads"),
     ("executable_plugin", "link the plugin's functions into the module when it is compiled"),
     ("hip_dylib_path", USE_SEARCH_PATH),
     ("instrument_file", "the data of --iree-hal-instrument-dispatches cannot be saved"),
-    ("print_device_statistics", USE_PROFILE),
     ("trace_execution", "the VM's instructions cannot be traced; --trace=FILE shows the calls"),
     ("vulkan_libvulkan_search_path", USE_SEARCH_PATH),
     ("vulkan_robust_buffer_access", "kernels check no bounds on any device"),

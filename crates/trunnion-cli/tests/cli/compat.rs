@@ -111,6 +111,14 @@ fn statistics_count_what_the_call_did() {
     let phrases = ["Device: local-sync\n", " 1 executables loaded\n"];
     scene.trunnion(&format!("run {ADD} --print_statistics")).says(0, &phrases);
     scene.trunnion(&format!("run {ADD} --print_statistics=true --print_statistics=false")).quiet();
+    let bench = format!("bench {ADD} --benchmark_min_time=3x");
+    for (line, count) in [
+        (format!("run {ADD} --print_device_statistics"), " count=1 "),
+        (format!("{bench} --print_device_statistics"), " count=3 "),
+        (format!("{bench} --dispatch_statistics"), " count=1 "),
+    ] {
+        scene.trunnion(&line).says(0, &["\n  add_dispatch_0", count]);
+    }
 }
 
 /// What each of the two prints on stdout.

@@ -60,6 +60,9 @@ pub struct BenchmarkFlags {
     /// How many chains, with no order between them, a fenced function's batch is cut into
     #[arg(long, value_name = "N", default_value = "1")]
     pub batch_concurrency: NonZero<u16>,
+    /// After each benchmark, time the dispatches of one more batch, and tell them on stderr
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    pub dispatch_statistics: Option<Option<Switch>>,
     /// Print, save or check the results of the last call, as `run` does
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub enable_output_processing: Option<Option<Switch>>,

@@ -77,7 +77,7 @@ impl<'a> Subject<'a> {
         Ok(Sample { iterations, real: real / iterations as f64, cpu: cpu / iterations as f64 })
     }
 
-    fn run_batch(&mut self) -> trunnion::Result<()> {
+    pub fn run_batch(&mut self) -> trunnion::Result<()> {
         self.results.clear();
         let Some(chains) = self.chains else {
             self.results = self.function.call_values(self.inputs)?;

@@ -11,7 +11,7 @@ pub use flags::BenchmarkFlags;
 use flags::Unit;
 use measure::Subject;
 use report::{Measured, Report};
-use trunnion::{Function, Signature, Value};
+use trunnion::{Function, Model, Signature, Value};
 
 use crate::call::Call;
 use crate::flags::{CallFlags, is_on};
@@ -19,7 +19,7 @@ use crate::load::{self, Parts};
 use crate::outputs::check_destination;
 use crate::run;
 use crate::staging::Staging;
-use crate::statistics::StatisticsAtEnd;
+use crate::statistics::{StatisticsAtEnd, tell_dispatches, time_dispatches};
 
 pub fn bench(call: &CallFlags, flags: &BenchmarkFlags, out: &mut dyn Write) -> Result<()> {
     flags.benchmark_out.iter().try_for_each(|path| check_destination(path))?;
@@ -31,7 +31,7 @@ pub fn bench(call: &CallFlags, flags: &BenchmarkFlags, out: &mut dyn Write) -> R
     }
     let prepared = Call::prepare(call, None)?;
     let only = [(prepared.function.clone(), prepared.inputs.clone())];
-    match measure_all(&only, flags, out)? {
+    match measure_all(&prepared.model, &only, flags, out)? {
         Some(results) if prints_results => run::report(&prepared, &results, call, out),
         Some(results) if has_results_to_handle => {
             run::report(&prepared, &results, call, &mut io::BufWriter::new(io::stderr()))
@@ -65,8 +65,8 @@ fn measure_every_function(
         Ok((model.function(signature.name())?, inputs.into_iter().collect()))
     };
     let calls = functions.into_iter().map(with_inputs).collect::<Result<Vec<_>>>()?;
-    let _statistics = StatisticsAtEnd::of(&model, call);
-    measure_all(&calls, flags, out).map(drop)
+    let _statistics = StatisticsAtEnd::of(&model, call)?;
+    measure_all(&model, &calls, flags, out).map(drop)
 }
 
 /// Such a function, from `--iree-hal-dump-executable-benchmarks-to`, takes how often to dispatch.
@@ -76,6 +76,7 @@ fn is_for_a_dispatch(function: &Signature) -> bool {
 
 /// Gives the results of the last call, if any was made.
 fn measure_all(
+    model: &Model,
     calls: &[(Function, Vec<Value>)],
     flags: &BenchmarkFlags,
     out: &mut dyn Write,
@@ -101,6 +102,11 @@ fn measure_all(
         let usual = if is_for_a_dispatch(function.signature()) { Unit::Us } else { Unit::Ms };
         let (unit, samples) = (flags.time_unit.unwrap_or(usual), subject.repeat(flags)?);
         report.benchmarks.push(Measured { name: name(function), unit, samples });
+        if is_on(flags.dispatch_statistics) {
+            let trace = time_dispatches(model)?;
+            subject.run_batch()?;
+            tell_dispatches(&format!("one batch of {}", name(function)), trace);
+        }
         results = Some(subject.results);
     }
 
