@@ -34,7 +34,7 @@ fn an_idle_pool_uses_no_processor_time() {
         let commands = rig.one("visit", [64, 1, 1], 9000, &visits);
         (0..20).for_each(|_| rig.run(&commands).unwrap());
 
-        // Longer than any rest. A thread that spins or wakes by a timer is never the same twice.
+        // A thread that spins or wakes by a timer is never the same twice.
         let is_still = || {
             let before = pool_threads();
             thread::sleep(Duration::from_millis(500));
@@ -79,7 +79,7 @@ fn small_work_is_recognised_though_its_sizes_never_repeat() {
     assert!((1024..2048).any(runs_within_submit));
 }
 
-/// Workers that stall are sent to rest, and the others must take over, with no caller's help too.
+/// With no caller's help too.
 #[test]
 fn all_work_is_done_while_workers_stall() {
     const ROUNDS: u32 = 200;

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 pub(super) struct Board<T> {
     posting: Posting<T>,
     tally: Tally,
-    epoch: Instant,
 }
 
 /// What idle threads spin on. Processors fetch cache lines in pairs, hence the alignment.
@@ -29,23 +28,6 @@ struct Posting<T> {
 struct Tally {
     unreported: AtomicU32,
     busy_nanos: AtomicU64,
-    /// When a thread last reported, in nanoseconds from the board's epoch.
-    reported_at: AtomicU64,
-}
-
-/// One thread's turn at a task.
-pub(super) struct Stint<T> {
-    pub(super) time: Duration,
-    /// If it ended the task.
-    pub(super) end: Option<End<T>>,
-}
-
-pub(super) struct End<T> {
-    pub(super) task: Box<T>,
-    /// The time that all threads spent on it.
-    pub(super) busy: Duration,
-    /// For how long no other thread was at it.
-    pub(super) alone: Duration,
 }
 
 /// The pieces that are unclaimed, over the microseconds that each is expected to take. Threads that
@@ -71,11 +53,7 @@ impl Offer {
 impl<T: Send + Sync> Board<T> {
     pub(super) fn new() -> Self {
         let (offer, pieces, task) = Default::default();
-        Self {
-            posting: Posting { offer, pieces, task },
-            tally: Tally::default(),
-            epoch: Instant::now(),
-        }
+        Self { posting: Posting { offer, pieces, task }, tally: Tally::default() }
     }
 
     /// Offers from 1 to `i32::MAX` pieces. The task posted before must have been given back.
@@ -101,13 +79,14 @@ impl<T: Send + Sync> Board<T> {
         offer.unclaimed() > 0 && offer.piece_time() > limit
     }
 
-    /// Does pieces until none is left. With `bounds`, starts no piece that is expected to take
-    /// longer than the first, nor any after the second.
+    /// Does pieces until none is left. If that ends the task, gives it, with the time that all
+    /// threads spent on it. With `bounds`, starts no piece that is expected to take longer than the
+    /// first, nor any after the second.
     pub(super) fn work(
         &self,
         bounds: Option<(Duration, Instant)>,
         mut run: impl FnMut(&T, u32),
-    ) -> Option<Stint<T>> {
+    ) -> Option<(Box<T>, Duration)> {
         let mut unclaimed = self.claim(bounds.map(|(limit, _)| limit))?;
         let (task, pieces) = (self.posting.task.load(Relaxed), self.posting.pieces.load(Relaxed));
         let (start, mut done) = (Instant::now(), 0);
@@ -124,21 +103,14 @@ impl<T: Send + Sync> Board<T> {
                 break;
             }
         }
-        let now = Instant::now();
-        let (time, at) = (now - start, (now - self.epoch).as_nanos() as u64);
-        self.tally.busy_nanos.fetch_add(time.as_nanos() as u64, Relaxed);
-        // Only an estimate rests on this, so it needs no exchange.
-        let since_report = at.saturating_sub(self.tally.reported_at.load(Relaxed));
-        self.tally.reported_at.store(at, Relaxed);
+        self.tally.busy_nanos.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
         if self.tally.unreported.fetch_sub(done, AcqRel) != done {
-            return Some(Stint { time, end: None });
+            return None;
         }
         let busy = Duration::from_nanos(self.tally.busy_nanos.load(Relaxed));
         self.posting.task.store(ptr::null_mut(), Release);
         // SAFETY: it came from a box, and every other thread has reported, and so let go of it.
-        let task = unsafe { Box::from_raw(task) };
-        let alone = time.min(Duration::from_nanos(since_report));
-        Some(Stint { time, end: Some(End { task, busy, alone }) })
+        Some((unsafe { Box::from_raw(task) }, busy))
     }
 
     /// Takes a piece, and gives how many were unclaimed before.

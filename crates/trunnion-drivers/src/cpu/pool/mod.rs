@@ -5,7 +5,6 @@
 
 mod bell;
 mod board;
-mod ledger;
 mod queue;
 mod schedule;
 
@@ -24,7 +23,6 @@ use super::plan::Plan;
 use super::platform::FlushDenormals;
 use super::stopwatch::Stopwatch;
 use bell::Bell;
-use ledger::Ledger;
 use queue::Queue;
 use schedule::Schedule;
 
@@ -44,8 +42,6 @@ struct Shared {
     /// The latest ticket that a caller waits for without helping.
     deputy_ticket: AtomicU64,
     deputy_bell: Bell,
-    /// Rung only to close.
-    rest_bell: Bell,
     is_closing: AtomicBool,
 }
 
@@ -58,7 +54,6 @@ impl Pool {
             seat: Mutex::default(),
             deputy_ticket: AtomicU64::new(0),
             deputy_bell: Bell::default(),
-            rest_bell: Bell::default(),
             is_closing: AtomicBool::new(false),
         });
         let mut pool = Self { shared, threads: Vec::new() };
@@ -109,7 +104,6 @@ impl Drop for Pool {
         self.shared.is_closing.store(true, Relaxed);
         self.shared.queue.worker_bell.ring_all();
         self.shared.deputy_bell.ring_all();
-        self.shared.rest_bell.ring_all();
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
@@ -127,17 +121,12 @@ impl Shared {
             (&self.queue, FlushDenormals::enter(), LocalMemory::default());
         let is_called = || queue.board.unclaimed() > 0 || self.is_closing.load(Relaxed);
         queue.worker_bell.sleep(None, is_called);
-        let (mut has_slept, mut ledger) = (true, Ledger::new());
+        let mut has_slept = true;
         while !self.is_closing.load(Relaxed) {
             if has_slept {
                 queue.recruit(queue.board.unclaimed());
             }
-            let (work, stall) = queue.work(None, &mut memory, &mode);
-            // The others are the rest of the workers, and the helper.
-            if let Some(rest) = ledger.enter(work, stall, queue.workers()) {
-                let (until, is_closing) = (Instant::now() + rest, || self.is_closing.load(Relaxed));
-                queue.without_a_worker(|| self.rest_bell.sleep(Some(until), is_closing));
-            }
+            queue.work(None, &mut memory, &mode);
             has_slept = queue.worker_bell.spin_then_sleep(None, is_called);
         }
     }

@@ -5,8 +5,8 @@
 //! stage leads next.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use trunnion_hal::backend::{Address, Progress, Ticket};
 use trunnion_hal::{Error, Result};
 
 use super::bell::Bell;
-use super::board::{Board, End, Stint};
+use super::board::Board;
 use super::schedule::{History, Schedule, Stage};
 use crate::cpu::lock;
 use crate::cpu::memory::LocalMemory;
@@ -41,8 +41,6 @@ pub(super) struct Queue {
     /// Rung when a submission ends.
     pub(super) end_bell: Bell,
     pub(super) threads: u32,
-    /// How many workers keep away for a while.
-    resting: AtomicU32,
     backlog: Mutex<Backlog>,
     completed: AtomicU64,
     fault: OnceLock<Error>,
@@ -84,7 +82,6 @@ impl Queue {
             helper_bell: Bell::default(),
             end_bell: Bell::default(),
             threads,
-            resting: AtomicU32::new(0),
             backlog: Mutex::new(Backlog {
                 baton: Some(Box::default()),
                 jobs: VecDeque::with_capacity(BACKLOG_JOBS),
@@ -138,14 +135,12 @@ impl Queue {
 
     /// Does pieces of the posted stage, within the `bounds` of [`Board::work`], and leads if that
     /// ends it. The caller must then come back for more, or [`recruit`](Self::recruit) others.
-    ///
-    /// Gives the time spent on pieces, and the part of it for which this thread stalled the stage.
     pub(super) fn work(
         &self,
         bounds: Option<(Duration, Instant)>,
         memory: &mut LocalMemory,
         _: &FlushDenormals,
-    ) -> (Duration, Duration) {
+    ) {
         let run = |baton: &Baton, piece: u32| {
             let Some((Job { schedule, stopwatch }, stage)) = baton.current() else { return };
             if self.fault.get().is_none() {
@@ -158,43 +153,18 @@ impl Queue {
                 });
             }
         };
-        let Some(Stint { time, end }) = self.board.work(bounds, run) else {
-            return Default::default();
-        };
-        let mut stall = Duration::ZERO;
-        if let Some(End { task: mut baton, busy, alone }) = end {
+        if let Some((mut baton, busy)) = self.board.work(bounds, run) {
             if let Some((_, stage)) = baton.current() {
-                stall = stage.stall(baton.parts, busy, alone);
                 stage.measured(busy, &self.history);
             }
             baton.stage += 1;
             self.lead(baton, 1, memory);
         }
-        (time, stall)
-    }
-
-    /// How many workers are not resting.
-    pub(super) fn workers(&self) -> u32 {
-        self.threads - 1 - self.resting.load(Relaxed)
-    }
-
-    /// Has the others do without this worker during `rest`, unless half of them are resting: the
-    /// stalls that it caused may have had another reason.
-    pub(super) fn without_a_worker(&self, rest: impl FnOnce()) {
-        let one_more = |resting| (resting < (self.threads - 1) / 2).then_some(resting + 1);
-        if self.resting.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
-            // With the fence in `recruit`: a stage that counted on this worker is seen here.
-            fence(SeqCst);
-            self.recruit(self.board.unclaimed());
-            rest();
-            self.resting.fetch_sub(1, Relaxed);
-        }
     }
 
     /// Wakes workers until as many are awake as there are `pieces` for them.
     pub(super) fn recruit(&self, pieces: u32) {
-        let sleepers = self.worker_bell.sleepers();
-        let awake = self.workers().saturating_sub(sleepers);
+        let awake = (self.threads - 1).saturating_sub(self.worker_bell.sleepers());
         if pieces > awake {
             self.worker_bell.ring((pieces - awake).min(WAKE_FAN_OUT));
         }

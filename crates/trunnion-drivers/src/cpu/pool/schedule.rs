@@ -19,9 +19,6 @@ const HAND_OVER_FROM_NANOS: u32 = 50_000;
 const TRY_ALONE_NANOS_FOR_A_THREAD: u32 = 25_000;
 /// A trial that takes this many times what a small stage may has settled the matter.
 const CLEARLY_LARGE: u32 = 4;
-/// A thread that ends a stage later than this, and than a few of its pieces take, has lost its core.
-const STALL_FROM: Duration = Duration::from_micros(250);
-const STALL_FROM_PIECES: u32 = 4;
 /// A shorter piece is not worth its claim.
 const MIN_PIECE_NANOS: u32 = 1_000;
 /// Threads end a stage at most a piece apart, so a long stage has pieces of about this length.
@@ -179,23 +176,6 @@ impl Stage {
         let Cost { nanos, samples } = self.cost();
         if nanos / CLEARLY_LARGE >= self.small_below {
             self.set_cost(Cost { nanos, samples: samples.max(1024) }, history);
-        }
-    }
-
-    /// For how long its last thread held up the others by chance, given the time that all were `busy`
-    /// and that one was `alone`. Pieces of unlike lengths leave it alone too, but not for longer than
-    /// they did before.
-    pub(super) fn stall(&self, parts: u32, busy: Duration, alone: Duration) -> Duration {
-        let (usual, pieces) = (self.cost().nanos, parts * self.steps.len() as u32);
-        if alone < STALL_FROM || self.width.is_none() || usual == Cost::UNKNOWN.nanos {
-            return Duration::ZERO;
-        }
-        let usual = Duration::from_nanos(usual.into());
-        let stall = alone.min(busy.saturating_sub(usual));
-        if stall > STALL_FROM.max(STALL_FROM_PIECES * usual / pieces) {
-            stall
-        } else {
-            Duration::ZERO
         }
     }
 
