@@ -57,14 +57,11 @@ fn runs_its_own_format_and_refuses_others(rig: &Rig) {
 // iree-org/iree#17970
 fn code_for_another_chip_names_both(rig: &Rig) {
     if rig.is_amd() {
-        let flags =
-            [&format!("--iree-hal-target-device={}", rig.name), "--iree-rocm-target=gfx90a"];
-        let outcome = rig.try_load(&image_with(Target::Vm, &flags));
-        return assert_error(
-            outcome,
-            ErrorKind::Unsupported,
-            &["gfx90a", &rig.info().architecture],
-        );
+        let ours = &rig.info().architecture;
+        let other = if ours.starts_with("gfx90a") { "gfx942" } else { "gfx90a" };
+        let device = format!("--iree-hal-target-device={}", rig.name);
+        let image = image_with(Target::Vm, &[&device, &format!("--iree-rocm-target={other}")]);
+        return assert_error(rig.try_load(&image), ErrorKind::Unsupported, &[other, ours]);
     }
     let (old, new, chip): (&[u8], &[u8], _) = match rig.is_cpu() {
         // `OpCapability Matrix` becomes one that is for graphics.
