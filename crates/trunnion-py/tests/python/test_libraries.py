@@ -60,7 +60,7 @@ class Unordered:
 
 
 class Order(unittest.TestCase):
-    """Each is also run without order, to show that it would notice."""
+    """The tests of a stream are also run without order, to show that they would notice."""
 
     def test_a_call_waits_for_the_stream_that_writes_its_input(self):
         def call(model, stream, wrap):
