@@ -8,7 +8,7 @@
 )]
 
 use std::cell::Cell;
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
 
 use trunnion::*;
@@ -89,5 +89,16 @@ fn a_function_as_a_kernel(device: Device) -> Outcome {
 
     let images = [Image::from(PTX), Image::from([CpuKernel::new("saxpy", saxpy)])];
     let executable = unsafe { device.load_any(images) }?;
+    Ok(())
+}
+
+#[rustfmt::skip]
+fn tracing_a_call(model: Model, function: Function, inputs: Vec<Tensor>) -> Outcome {
+    let trace = Trace::new();
+    trace.watch(model.device())?;       // Or `Model::builder(module).trace(&trace)`, to see the load.
+    function.call(&inputs)?;
+    let profile = trace.finish();
+    profile.write_json(File::create("trace.json")?)?;
+    let slowest = &profile.kernels()[0];
     Ok(())
 }
