@@ -26,7 +26,7 @@ usage: cargo xtask TASK
              and with --slow its large models too
   lint       run only the linters
   conformance DRIVER
-             run the conformance suite on this machine's GPU; more arguments go to the tests
+             run the conformance suite on this machine's GPU; more flags go to the tests
   fuzz       search for input that breaks each parser, or those named, for --seconds=60 each
   features   lint the builds that have one driver, or none
   install    install the binary, a new crate and the wheel outside the checkout, from packages and
