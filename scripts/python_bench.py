@@ -49,16 +49,12 @@ def cases(trunnion: Any, module: bytes, device: str) -> dict[str, tuple[Call, Ca
     their_x, their_y = (iree.runtime.asdevicearray(config.device, array) for array in (x, y))
 
     model = trunnion.load(module, device)
-    ours, in_place = model.main, trunnion.load(module, device, in_place=True).main
+    ours = model.main
     our_x, our_y = model.device.tensor(x), model.device.tensor(y)
-
-    def on_device() -> Any:
-        return theirs(their_x, their_y)
 
     table: dict[str, tuple[Call, Call]] = {
         "numpy in and out": (lambda: ours(x, y).numpy(), lambda: theirs(x, y).to_host()),
-        "on the device": (lambda: ours(our_x, our_y), on_device),
-        "on the device, in place": (lambda: in_place(our_x, our_y), on_device),
+        "on the device": (lambda: ours(our_x, our_y), lambda: theirs(their_x, their_y)),
     }
     for calls in table.values():
         for call in calls:

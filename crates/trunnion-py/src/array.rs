@@ -1,5 +1,6 @@
 //! The arrays that callers give us, and how they reach a device.
 
+use std::ops::Range;
 use std::{ptr, slice};
 
 use pyo3::exceptions::{PyBufferError, PyTypeError};
@@ -94,9 +95,14 @@ impl Array {
         (!address.is_multiple_of(alignment as u64)).then_some("it is not aligned to 64 bytes")
     }
 
-    /// Whether it can be a tensor on a device, with no copy.
-    pub fn can_be_shared(&self, opened: &Opened) -> bool {
-        self.obstacle(opened, BINDING_ALIGNMENT).is_none()
+    /// Its addresses, if it can be a tensor on a device with no copy.
+    pub fn shareable(&self, opened: &Opened) -> Option<Range<u64>> {
+        let start = match self {
+            Self::Ours(ours) => ours.tensor.buffer().address(),
+            Self::Borrowed(loan) => loan.address,
+        };
+        let addresses = start..start.saturating_add(self.len() as u64);
+        self.obstacle(opened, BINDING_ALIGNMENT).is_none().then_some(addresses)
     }
 
     fn check_shareable(&self, opened: &Opened, alignment: usize) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Compiles and loads models, and calls their functions.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -198,12 +199,27 @@ impl Input {
     }
 }
 
+/// The memory that the inputs of one call use in place.
+#[derive(Default)]
+struct Shared(Vec<Range<u64>>);
+
+impl Shared {
+    /// Refuses memory that an earlier input uses: the function may write to one as it reads the other.
+    fn claim(&mut self, wanted: Range<u64>) -> bool {
+        let is_free =
+            self.0.iter().all(|used| used.end <= wanted.start || wanted.end <= used.start);
+        self.0.extend(is_free.then_some(wanted));
+        is_free
+    }
+}
+
 impl Callee {
     fn call(&self, inputs: Vec<Input>) -> Result<Vec<Value>> {
         self.devices.iter().try_for_each(|opened| opened.tidy())?;
+        let mut shared = Shared::default();
         let values = inputs.into_iter().zip(&self.is_storage).enumerate();
         let values = values.map(|(index, (input, &is_storage))| {
-            self.place(input, is_storage).map_err(|error| {
+            self.place(input, is_storage, &mut shared).map_err(|error| {
                 error.context(format_args!("input {index} of {}", self.function.signature()))
             })
         });
@@ -213,16 +229,17 @@ impl Callee {
         self.devices.iter().try_for_each(|opened| opened.device.wait_idle()).and(outputs)
     }
 
-    fn place(&self, input: Input, is_storage: bool) -> Result<Value> {
+    fn place(&self, input: Input, is_storage: bool, shared: &mut Shared) -> Result<Value> {
         match input {
             Input::Ready(value) => Ok(value),
             Input::List(items) => {
-                let items = items.into_iter().map(|item| self.place(item, false));
+                let items = items.into_iter().map(|item| self.place(item, false, shared));
                 items.collect::<Result<_>>().map(Value::List)
             }
             Input::Array(array) => {
                 let opened = self.device_where(|opened| array.is_on(opened));
-                let in_place = is_storage || self.in_place && array.can_be_shared(opened);
+                let in_place = is_storage
+                    || self.in_place && array.shareable(opened).is_some_and(|at| shared.claim(at));
                 let tensor = array.into_tensor(opened, in_place)?;
                 Ok(if is_storage { tensor.buffer().clone().into() } else { tensor.into() })
             }

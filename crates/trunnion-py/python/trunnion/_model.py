@@ -39,7 +39,7 @@ def load(
     device: str | Device | Sequence[str | Device] | None = None,
     parameters: Mapping[str, File | Sequence[File]] | None = None,
     *,
-    in_place: bool = False,
+    in_place: bool = True,
 ) -> Model:
     """Loads a `.vmfb` file, or its contents. A module is native code: trust it as a library.
 
@@ -48,8 +48,9 @@ def load(
         device: The default is the best one that can run the module. Give several for a module that
             places work on several.
         parameters: The files of weights for each scope. They are mapped too.
-        in_place: Lets calls use their inputs where they lie, if device, layout and alignment allow.
-            A function that updates an input, or returns it, may then do so in your array.
+        in_place: Calls use their inputs where they lie, if device, layout and alignment allow. A
+            function that updates, keeps or returns an input may then do so in your array. With
+            `False`, every input is copied.
     """
     source = module if isinstance(module, bytes) else existing(module)
     scopes = (parameters or {}).items()

@@ -24,7 +24,7 @@ def is_used_in_place(array, model=in_place):
 
 class Inputs(unittest.TestCase):
     def test_an_array_is_used_in_place_where_it_can_be(self):
-        self.assertTrue(is_used_in_place(counting(4, 16)))
+        self.assertTrue(is_used_in_place(counting(4, 16), trunnion.load(MODULE, DEVICE)))
         self.assertTrue(is_used_in_place(counting(4, 16)[2:, None]))
         self.assertFalse(is_used_in_place(counting(4, 16), model))
 

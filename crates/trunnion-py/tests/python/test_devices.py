@@ -46,10 +46,16 @@ class Models(unittest.TestCase):
         assert_same(second, a @ a.T + a)
         assert_same(c, a)
 
-    def test_a_model_that_is_let_uses_a_tensor_in_place(self):
+    def test_a_tensor_is_used_in_place(self):
         a, c = counting(8, 8), device.tensor(counting(8, 8))
         load(in_place=True).accumulate(a, a, c)
         assert_same(c, a @ a + a)
+
+    def test_a_tensor_that_is_given_twice_is_not_written_while_it_is_read(self):
+        a = counting(8, 8)
+        c = device.tensor(a)
+        assert_same(load(in_place=True).accumulate(c, c, c), a @ a + a)
+        assert_same(c, a)
 
     def test_a_tensor_with_no_elements_passes(self):
         nothing = model.same(np.zeros((2, 0), np.int32))
