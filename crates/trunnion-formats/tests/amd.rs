@@ -73,7 +73,12 @@ fn a_container_and_its_code_object_tell_the_same_isa() {
             let identity = identify(&[bytes, b"and more"].concat()).unwrap();
             assert_eq!((&*identity.format, identity.len), (name, bytes.len()));
         }
-        assert_eq!(Executable::read(executable.modules[0].bytes).unwrap(), executable);
+        let bare = Executable::read(executable.modules[0].bytes).unwrap();
+        assert!(bare.modules == executable.modules);
+        assert_eq!(bare.exports[0].kernel, executable.exports[0].kernel);
+        // Only the container tells where a kernel came from.
+        let lines = [&bare, &executable].map(|it| it.exports[0].origin.location.line > 0);
+        assert_eq!(lines, [false, true]);
     }
 }
 
