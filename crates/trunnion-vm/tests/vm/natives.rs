@@ -137,7 +137,10 @@ fn a_warm_call_allocates_nothing() {
 fn an_error_keeps_its_type_and_names_the_import() {
     let mut m = caller();
     let error = m.call("open", &[token(0)]).unwrap_err();
-    assert_eq!(error.to_string(), "no such token (in `n.open`, called by `m.open`)");
+    let line = 1 + CALLER.lines().position(|line| line.contains("vm.call @n.open")).unwrap();
+    let expected =
+        format!("no such token (in `n.open`, called by `m.open` at source.mlir:{line}:10)");
+    assert_eq!(error.to_string(), expected);
     assert_eq!(error.downcast_ref().map(io::Error::kind), Some(io::ErrorKind::NotFound));
     assert!(error.downcast_ref::<fmt::Error>().is_none());
 
