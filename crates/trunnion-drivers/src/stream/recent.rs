@@ -52,10 +52,14 @@ impl<V: Vendor> Default for Recent<V> {
     }
 }
 
-/// Whether a program is worth looking for, and could be kept.
+/// Whether a program is worth looking for, and could be kept. One of only transfers, such as a batch
+/// of weights, is left to the copy engine: in a graph they would be kernels.
 pub(super) fn may_keep(program: &Program) -> bool {
-    let mut operations = program.commands().iter().filter(|it| !matches!(it, Command::Barrier));
-    program.commands().len() <= MAX_COMMANDS && operations.nth(MIN_OPERATIONS - 1).is_some()
+    let commands = program.commands();
+    let mut operations = commands.iter().filter(|it| !matches!(it, Command::Barrier));
+    commands.len() <= MAX_COMMANDS
+        && operations.nth(MIN_OPERATIONS - 1).is_some()
+        && commands.iter().any(|it| matches!(it, Command::Dispatch(_)))
 }
 
 impl<V: Vendor> Recent<V> {

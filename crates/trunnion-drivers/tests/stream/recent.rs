@@ -36,6 +36,20 @@ fn the_second_recording_gets_a_graph_in_which_only_what_differs_is_updated() {
 }
 
 #[test]
+fn a_recording_of_only_copies_gets_no_graph() {
+    with_rig(|rig| {
+        let (source, targets) = (rig.row(7), [0; 4].map(|start| rig.row(start)));
+        for _ in 0..3 {
+            let mut recorder = rig.record_once();
+            targets.iter().for_each(|target| recorder.copy(&source, target).unwrap());
+            rig.submit(&recorder.finish().unwrap(), &[]).unwrap();
+        }
+        assert_eq!(rig.statistics().graphs_built, 0);
+        targets.iter().for_each(|target| assert_row(target, 7));
+    });
+}
+
+#[test]
 fn the_graphs_are_bounded_and_a_longer_cycle_builds_none() {
     with_rig(|rig| {
         let (row, mut steps) = (rig.row(0), 0);

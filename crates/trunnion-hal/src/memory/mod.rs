@@ -2,6 +2,7 @@
 
 mod allocation;
 mod buffer;
+mod conveyor;
 mod host;
 mod pool;
 mod transfer;
@@ -9,6 +10,8 @@ mod upload;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::{Buffer, Span};
+#[cfg(test)]
+pub(crate) use conveyor::convey;
 pub use host::{Mapping, MappingMut};
 pub(crate) use pool::Pools;
 pub use upload::{import_all, write_all};

@@ -7,6 +7,7 @@ use shuttle::thread::scope;
 
 use super::mock::{FAULT, Mock, REFUSED};
 use super::*;
+use crate::memory::convey;
 use crate::{Semaphore, error};
 
 fn semaphores<const N: usize>() -> [Semaphore; N] {
@@ -174,6 +175,38 @@ fn a_submission_that_races_a_fault_ends_or_fails() {
                 Err(error) => assert_eq!(error.kind(), ErrorKind::DeviceLost),
             }
         });
+    });
+}
+
+/// Has three threads write about seven batches, and gives the count of bytes that they reported.
+fn write_in_batches(targets: &[Buffer; 3], data: &[u8]) -> Result<usize> {
+    let writes = targets.each_ref().map(|target| (target, 0, &data[..target.len()]));
+    let mut reported = 0;
+    convey(&writes, (3, 256), <[u8]>::copy_from_slice, |len| reported += len).map(|()| reported)
+}
+
+fn targets_and_data(device: &Device) -> ([Buffer; 3], Vec<u8>) {
+    let targets = [1000, 3, 3500].map(|len| device.allocate(MemoryKind::Device, len).unwrap());
+    (targets, (0..251).cycle().take(3500).collect())
+}
+
+#[test]
+fn a_batch_is_never_filled_while_the_one_before_it_is_read() {
+    explore(|| {
+        let (device, _mock) = Mock::eager();
+        let (targets, data) = targets_and_data(&device);
+        assert_eq!(write_in_batches(&targets, &data).unwrap(), 4503);
+        targets.iter().for_each(|it| assert!(it.to_vec().unwrap() == data[..it.len()]));
+    });
+}
+
+#[test]
+fn a_fault_stops_every_thread_that_fills_batches() {
+    explore(|| {
+        let (device, _mock) = Mock::eager();
+        let (targets, data) = targets_and_data(&device);
+        device.submit(&mark(&device, FAULT), &[&byte(&device)]).unwrap();
+        assert_eq!(kind_of(write_in_batches(&targets, &data)), Some(ErrorKind::DeviceLost));
     });
 }
 
