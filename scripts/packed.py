@@ -29,7 +29,7 @@ REQUIRE = "TRUNNION_REQUIRE_DEVICES"
 LEFT_OUT = ["--skip=::workload::", "--skip=onnx_operators"]
 
 # The sanitizer reports what these provoke on purpose, and allocates beside those that count.
-NOT_SANITIZED = ["faults::", "running_out_of_memory", "counting::"]
+NOT_SANITIZED = ["faults::", "out_of_memory", "counting::"]
 
 # All that compute-sanitizer says when it has nothing to report.
 ALL_CLEAR = re.compile(r"=+ (COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY: 0 .*)")
