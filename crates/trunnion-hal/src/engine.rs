@@ -138,7 +138,11 @@ impl Engine {
         self.wait_without_sweep(ticket, timeout)
     }
 
-    fn wait_without_sweep(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<bool> {
+    pub(crate) fn wait_without_sweep(
+        &self,
+        ticket: Ticket,
+        timeout: Option<Duration>,
+    ) -> Result<bool> {
         // A refused submission leaves buffers marked with a ticket that was never issued.
         let ticket = ticket.min(self.issued());
         while self.completed() < ticket {

@@ -134,6 +134,13 @@ impl Allocation {
         Ok(turn)
     }
 
+    /// As [`use_on_host`](Self::use_on_host), for memory that nobody else can submit or map. It takes
+    /// no lock, since a thread that sleeps on one is slow to wake.
+    pub(super) fn await_unshared(&self, at: Address, len: usize) -> Result<()> {
+        self.engine.wait_without_sweep(self.last_use.load(Relaxed), None)?;
+        self.engine.backend.invalidate(at, len)
+    }
+
     /// Refuses a staged transfer as [`use_on_host`](Self::use_on_host) would refuse a direct one.
     pub(super) fn check_stageable(&self) -> Result<()> {
         self.check_available(&self.engine.turn(), true)?;

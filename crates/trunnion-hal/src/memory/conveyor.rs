@@ -137,8 +137,7 @@ impl<'a> Conveyor<'a> {
         let staging = &self.ring[batch % RING_LEN];
         let span = staging.span(at, data.len())?;
         let host = span.place().host.ok_or_else(|| error!(Failed, "host memory has no address"))?;
-        // Only the wait needs the turn. To keep it would have the threads copy one at a time.
-        drop(staging.allocation.use_on_host(span.address(), data.len(), true)?);
+        staging.allocation.await_unshared(span.address(), data.len())?;
         // SAFETY: the span is in bounds and initialised, and no other piece has any of it. The buffer
         // is ours alone: its last batch has left, and this one is not sent without this piece.
         (self.copy)(unsafe { slice::from_raw_parts_mut(host.as_ptr(), data.len()) }, data);
