@@ -277,6 +277,8 @@ impl Planner<'_> {
     }
 
     fn append_address(&mut self, operand: Operand) {
+        // Lavapipe makes a load that a check of the length has ruled out, so it must not fault.
+        let operand = if operand.len == 0 { self.queue.every_byte.part(0, 0) } else { operand };
         let at = self.plan.arguments.len();
         self.plan.arguments.resize(at + size_of::<Address>(), 0);
         self.set_address(at, operand);
