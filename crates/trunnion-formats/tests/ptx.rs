@@ -106,6 +106,9 @@ fn only_what_is_recognised_is_changed() {
         (".param .f64 n", "ld.param.f64 %d, [n];", BOTH),
         // To be safe the load would have to wait for the store.
         (word, &format!("{STORE} {LOAD}"), TABLE),
+        (word, &format!("again: {LOAD} {STORE} @%q bra again;"), BOTH),
+        (word, &format!("$L_1: {LOAD} bar.sync 0; @%q bra.uni $L_1;"), TABLE),
+        (word, &format!("again: {LOAD} @%q bra again; bar.sync 0; {STORE}"), BOTH),
         (word, "ld.param.u32 %r, [p];", EARLY),
         (word, "ld.param.u32 %r, [p+4];", EARLY),
         (word, "mov.u64 %a, p;", EARLY),

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use super::ptx::{Architecture, Header};
-use super::statements::{Entry, Word, entries, words};
+use super::statements::{Body, Entry, Word, entries, words};
 
 /// What to make of a module's kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,7 +80,8 @@ pub fn rewrite(code: &[u8], wanted: Changes) -> Option<Rewritten> {
         known.contains(statement[0].text) && !UNKNOWN_MODIFIERS.iter().any(|it| has(statement, it))
     };
     let (mut edits, mut kernels) = (Vec::new(), HashMap::new());
-    for entry in entries(code, &words)?.iter().filter(|it| it.statements.iter().all(is_known)) {
+    for entry in entries(code, &words)?.iter().filter(|it| it.body.statements.iter().all(is_known))
+    {
         let table = wanted.read_table.then(|| table_edits(entry)).flatten();
         let early = start_early.then(|| early_edits(entry)).flatten();
         let made = Changes { start_early: early.is_some(), read_table: table.is_some() };
@@ -103,23 +104,33 @@ fn has(statement: &[Word], text: &str) -> bool {
     statement.iter().any(|word| word.text == text)
 }
 
-/// A `.nc` load may be moved above the wait, so it becomes an ordinary one. It then cannot be moved
-/// above a store either, which could cost more than an early start saves: such a kernel is left.
+/// Whether a `.nc` load follows a store, or shares a loop with a barrier. As an ordinary
+/// load it could not be moved above those, which can cost more than an early start saves.
+fn gains_by_moving_loads(Body { statements, loops, .. }: &Body) -> bool {
+    let places = |is: &dyn Fn(&[Word]) -> bool| -> Vec<usize> {
+        (0..statements.len()).filter(|&at| is(statements[at])).collect()
+    };
+    let loads = places(&|it| has(it, ".nc"));
+    let stores = places(&|it| it[0].text == "st" && !has(it, ".shared") && !has(it, ".local"));
+    let barriers = places(&|it| ["bar", "barrier"].contains(&it[0].text));
+    let within = |places: &[usize], span: &Range<usize>| {
+        places.get(places.partition_point(|&at| at < span.start)).is_some_and(|&at| at < span.end)
+    };
+    stores.first().is_some_and(|&first| within(&loads, &(first..usize::MAX)))
+        || loops.iter().any(|it| within(&loads, it) && within(&barriers, it))
+}
+
+/// A `.nc` load may be moved above the wait, so it becomes an ordinary one.
 fn early_edits(entry: &Entry) -> Option<Vec<Edit>> {
-    let (mut edits, mut has_stored) = (Vec::new(), false);
-    for statement in &entry.statements {
-        let is_private = has(statement, ".shared") || has(statement, ".local");
-        has_stored |= statement[0].text == "st" && !is_private;
-        for word in statement.iter().filter(|word| word.text == ".nc") {
-            if has_stored {
-                return None;
-            }
-            edits.push((word.range(), String::new()));
-        }
+    if gains_by_moving_loads(&entry.body) {
+        return None;
     }
+    let words = entry.body.statements.iter().copied().flatten();
+    let mut edits: Vec<Edit> =
+        words.filter(|word| word.text == ".nc").map(|word| (word.range(), String::new())).collect();
     // A kernel may release the next one before its own wait or after. As measured, the first order
     // suits reductions and lone workgroups, and the second suits elementwise kernels.
-    let cooperates = entry.statements.iter().any(|it| ["shfl", "bar"].contains(&it[0].text));
+    let cooperates = entry.body.statements.iter().any(|it| ["shfl", "bar"].contains(&it[0].text));
     let [size, axis, waits, releases, alone] =
         ["size", "axis", "waits", "releases", "alone"].map(|name| format!("%{PREFIX}{name}"));
     let release_if = |condition| format!("\n\t@{condition} griddepcontrol.launch_dependents;");
@@ -136,11 +147,15 @@ fn early_edits(entry: &Entry) -> Option<Vec<Edit>> {
          \n\tsetp.le.u64 {releases}, {size}, {MAX_RELEASING_WORKGROUPS};\
          \n\tsetp.eq.u64 {alone}, {size}, 1;{first}"
     );
-    edits.push((entry.body..entry.body, prologue));
+    edits.push((entry.opening..entry.opening, prologue));
     // What a kernel first works out from its arguments, it can while the one before is running.
-    let ahead =
-        entry.statements.iter().zip(&entry.straight).take_while(|(it, _)| is_arithmetic(it));
-    let place = ahead.last().map_or(entry.body, |(_, &end)| end);
+    let ahead = entry
+        .body
+        .statements
+        .iter()
+        .zip(&entry.body.straight)
+        .take_while(|(it, _)| is_arithmetic(it));
+    let place = ahead.last().map_or(entry.opening, |(_, &end)| end);
     edits.push((place..place, format!("\n\t@{waits} griddepcontrol.wait;{then}")));
     Some(edits)
 }
@@ -180,9 +195,9 @@ fn table_edits(entry: &Entry) -> Option<Vec<Edit>> {
         }
     }
     let end = entry.parameters.last()?.last()?.end;
-    let mut edits = vec![(end..end, extra), (entry.body..entry.body, prologue)];
+    let mut edits = vec![(end..end, extra), (entry.opening..entry.opening, prologue)];
     let names_one = |words: &[Word]| words.iter().any(|word| wide.contains_key(word.text));
-    for statement in entry.statements.iter().filter(|statement| names_one(statement)) {
+    for statement in entry.body.statements.iter().filter(|statement| names_one(statement)) {
         let texts: Vec<_> = statement.iter().map(|word| word.text).collect();
         let ["ld", ".param", width, target, ",", "[", name, "]"] = texts[..] else { return None };
         let sum = wide.get(name).filter(|_| WIDE.contains(&width))?;

@@ -1,5 +1,6 @@
 //! The kernels of PTX text, statement by statement, with where each word lies.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::ptx::Tokens;
@@ -28,11 +29,18 @@ pub(super) struct Entry<'a> {
     pub(super) name: &'a str,
     pub(super) parameters: Vec<&'a [Word<'a>]>,
     /// The offset after the brace that opens the body.
-    pub(super) body: usize,
+    pub(super) opening: usize,
+    pub(super) body: Body<'a>,
+}
+
+#[derive(Default)]
+pub(super) struct Body<'a> {
     /// The instructions and declarations, without their labels, guards and semicolons.
     pub(super) statements: Vec<&'a [Word<'a>]>,
     /// The offset after each of the statements that come before any label, guard or inner block.
     pub(super) straight: Vec<usize>,
+    /// The statements from a label to each branch that goes back to it.
+    pub(super) loops: Vec<Range<usize>>,
 }
 
 /// Gives `None` for text that is not laid out as we expect.
@@ -47,17 +55,21 @@ pub(super) fn entries<'a>(text: &[u8], mut words: &'a [Word<'a>]) -> Option<Vec<
         }
         let (_, opening) = take_until(&mut words, &["{", ";"])?;
         if opening.text == "{" {
-            let (statements, straight) = body(text, &mut words)?;
-            entries.push(Entry { name, parameters, body: opening.end, statements, straight });
+            entries.push(Entry {
+                name,
+                parameters,
+                opening: opening.end,
+                body: body(text, &mut words)?,
+            });
         }
     }
     Some(entries)
 }
 
-/// Reads up to the brace that closes a body, and gives the last two fields of its [`Entry`].
-fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<(Vec<&'a [Word<'a>]>, Vec<usize>)> {
-    let (mut statements, mut depth) = (Vec::new(), 1_usize);
-    let (mut straight, mut is_straight) = (Vec::new(), true);
+/// Reads up to the brace that closes a body.
+fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<Body<'a>> {
+    let (mut body, mut labels) = (Body::default(), HashMap::new());
+    let (mut depth, mut is_straight) = (1_usize, true);
     while depth > 0 {
         let [first, rest @ ..] = *words else { return None };
         let skipped = match (first.text, rest.first().map(|it| it.text)) {
@@ -70,7 +82,11 @@ fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<(Vec<&'a [Word<'a
                 1
             }
             ("@", Some("!")) => 3,
-            ("@", _) | (_, Some(":")) => 2,
+            ("@", _) => 2,
+            (label, Some(":")) => {
+                labels.insert(label, body.statements.len());
+                2
+            }
             // The one directive that ends with its line.
             (".loc", _) => {
                 let on_line = |pair: &&[Word]| !text[pair[0].end..pair[1].end].contains(&b'\n');
@@ -80,8 +96,12 @@ fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<(Vec<&'a [Word<'a
             _ => {
                 let (statement, semicolon) = take_until(words, &[";"])?;
                 if !statement.is_empty() {
-                    statements.push(statement);
-                    straight.extend(is_straight.then_some(semicolon.end));
+                    body.statements.push(statement);
+                    body.straight.extend(is_straight.then_some(semicolon.end));
+                }
+                if let [Word { text: "bra", .. }, .., target] = statement {
+                    let end = body.statements.len();
+                    body.loops.extend(labels.get(target.text).map(|&start| start..end));
                 }
                 0
             }
@@ -89,7 +109,7 @@ fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<(Vec<&'a [Word<'a
         is_straight &= skipped == 0 || first.text == ".loc";
         *words = words.get(skipped..)?;
     }
-    Some((statements, straight))
+    Some(body)
 }
 
 /// Takes the words before the first of `marks`, and that mark.
