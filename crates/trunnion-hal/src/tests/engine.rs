@@ -157,6 +157,8 @@ fn staged_transfers_cross_their_pieces_in_bounded_memory() {
         let buffer = device.allocate(MemoryKind::Device, data.len() + 3).unwrap();
         let held = mock.bytes_held();
         buffer.write(3, &data).unwrap();
+        assert!(mock.bytes_held() - held <= 8 << 20);
+        let held = mock.bytes_held();
         assert!(buffer.slice(3, data.len()).unwrap().to_vec().unwrap() == data);
         assert!(mock.bytes_held() - held <= 16 << 20);
     });
