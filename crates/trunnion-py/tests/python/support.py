@@ -40,7 +40,7 @@ def assert_same(tensor, expected):
     np.testing.assert_array_equal(tensor.numpy(), expected, strict=True)
 
 
-def examples(on_gpu):
+def examples(on_gpu, page="docs/python.md"):
     """The code in the manual, either that which needs CUDA or the rest."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return [block for block in blocks if ('"cuda"' in block) == on_gpu]

@@ -1,4 +1,4 @@
-"""The examples in docs/python.md that need no GPU."""
+"""The examples in the README and docs/python.md that need no GPU."""
 
 import contextlib
 import subprocess
@@ -12,7 +12,7 @@ import onnx
 import safetensors.numpy
 
 import trunnion
-from support import counting, examples
+from support import ROOT, counting, examples
 
 SCALE = """
 util.global private @w = #stream.parameter.named<"model"::"w"> : tensor<4xf32>
@@ -45,6 +45,13 @@ class Manual(unittest.TestCase):
             onnx.save(onnx.parser.parse_model(SOFTMAX), "model.onnx")
             exec(second, names)
             np.testing.assert_allclose(names["y"], np.exp(x) / np.exp(x).sum(), rtol=1e-5)
+
+    def test_the_readme_reads_a_seven(self):
+        (example,), names = examples(on_gpu=False, page="README.md"), {}
+        with contextlib.chdir(ROOT):
+            exec(example, names)
+            expected = np.load("models/digits/seven.expected.npy")
+        np.testing.assert_allclose(names["scores"], expected, atol=1e-4)
 
     def test_importing_loads_no_vendors_library(self):
         program = "import trunnion; print(open('/proc/self/maps').read())"
