@@ -84,8 +84,8 @@ class Starts(Row):
     @property
     def is_small(self) -> bool:
         # The peer holds only embedded weights twice.
-        share = MEMORY_SHARE if self.is_embedded else 1
-        return self.memory(OURS) <= min(share * self.memory(PEER), self.memory(PEER_MAPPED))
+        share = MEMORY_SHARE if self.is_embedded else LEVEL
+        return self.memory(OURS) <= min(share * self.memory(PEER), LEVEL * self.memory(PEER_MAPPED))
 
 
 @dataclass
