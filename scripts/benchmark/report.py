@@ -153,21 +153,6 @@ def _rival_table(places: dict[str, dict[str, Calls]]) -> list[str]:
     return _table("### Beside other engines\n\nIn microseconds:", headings, cells, 3)
 
 
-def _flag_table(places: dict[str, dict[str, Calls]]) -> list[str]:
-    cells = []
-    for place, rows in places.items():
-        for name, row in rows.items():
-            if tuned := rows.get(name + TUNED):
-                gain = f"{median(row.ours) / median(tuned.ours):.2f}{TIMES}"
-                flags = f"`{' '.join(tuned.compiler_flags)}`"
-                cells.append(
-                    [title(name), place, flags, middle(row.ours), middle(tuned.ours), gain]
-                )
-    headings = ["workload", "place", "flags", "without", "with", "gain"]
-    caption = "### What the compiler's flags gain\n\ntrunnion's time, in microseconds:"
-    return _table(caption, headings, cells, 3)
-
-
 def _start_tables(rows: list[Starts]) -> list[str]:
     runtimes = [PEER, PEER_MAPPED, OURS]
     runs = [
@@ -200,4 +185,4 @@ def tables(figures: Figures) -> str:
     """In Markdown."""
     places = by_place(figures.calls)
     parts = [*_call_tables(places), *_start_tables(measured(figures.starts))]
-    return "\n\n".join([*parts, *_rival_table(places), *_flag_table(places)])
+    return "\n\n".join([*parts, *_rival_table(places)])
