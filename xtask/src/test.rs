@@ -10,6 +10,8 @@ pub fn lint() -> Result {
     run(&mut cargo("fmt --all --check"))?;
     run(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     run(cargo("doc --workspace --no-deps --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
+    // Only the manifests: `cargo xtask install` also builds the packages.
+    run(&mut cargo("package --workspace --locked --allow-dirty --no-verify --quiet"))?;
     run(tool("ruff").arg("check").current_dir(root()))?;
     run(tool("ruff").args(["format", "--check"]).current_dir(root()))?;
     run(tool("mypy").current_dir(root()))
