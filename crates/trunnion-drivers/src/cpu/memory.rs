@@ -6,7 +6,7 @@ use bytes::Bytes;
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Slab};
 
-use super::platform::Pages;
+use super::platform::{BufferPages, Pages};
 
 /// The pointer that a slab gave an address for.
 pub(super) fn pointer<T>(address: Address) -> *mut T {
@@ -14,7 +14,7 @@ pub(super) fn pointer<T>(address: Address) -> *mut T {
 }
 
 // SAFETY: the pages start as zeros, and stay mapped until they are dropped.
-unsafe impl Slab for Pages {
+unsafe impl Slab for BufferPages {
     fn address(&self) -> Address {
         self.start().as_ptr().expose_provenance() as Address
     }

@@ -30,7 +30,7 @@ pub use fault::exit_on_kernel_fault;
 use functions::Functions;
 use memory::{Imported, LocalMemory};
 use plan::Plan;
-use platform::{FlushDenormals, Pages};
+use platform::{BufferPages, FlushDenormals};
 use pool::Pool;
 use stopwatch::Stopwatch;
 
@@ -132,7 +132,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn allocate(&self, _: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
-        Ok(Box::new(Pages::for_buffers(len)?))
+        Ok(Box::new(BufferPages::new(len)?))
     }
 
     fn import(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {

@@ -90,6 +90,31 @@ fn a_fault_on_a_pool_thread_is_named_once() {
 }
 
 #[test]
+fn a_load_just_outside_a_slab_does_not_fault() {
+    // So large that it fills a slab of its own.
+    const COUNT: usize = 4 << 20;
+    let source = "
+        func.func @pick(%all: tensor<?xf32>, %at: tensor<2xi32>) -> tensor<2xf32> {
+          %empty = tensor.empty() : tensor<2xf32>
+          %picked = linalg.map ins(%at : tensor<2xi32>) outs(%empty : tensor<2xf32>)
+            (%place: i32, %unused: f32) {
+              %index = arith.index_cast %place : i32 to index
+              %value = tensor.extract %all[%index] : tensor<?xf32>
+              linalg.yield %value : f32
+            }
+          return %picked : tensor<2xf32>
+        }";
+    let (output, stderr) = in_a_child(|| {
+        let model = Model::builder(module(source, Target::Cpu, &[])).build().unwrap();
+        let all = Tensor::from_slice(model.device(), &[COUNT], &vec![1f32; COUNT]).unwrap();
+        let at = Tensor::from_slice(model.device(), &[2], &[-40, COUNT as i32 + 40]).unwrap();
+        let picked = model.only_function().unwrap().call(&[all, at]).unwrap();
+        assert_eq!(picked[0].to_vec::<f32>().unwrap(), [0.0; 2]);
+    });
+    assert!(output.status.success(), "{stderr}");
+}
+
+#[test]
 fn a_fault_elsewhere_is_not_blamed_on_a_kernel() {
     let (output, stderr) = in_a_child(|| {
         exit_on_kernel_fault().unwrap();

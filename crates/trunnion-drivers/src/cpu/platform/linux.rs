@@ -39,28 +39,16 @@ unsafe impl Sync for Pages {}
 
 impl Pages {
     pub fn new(len: usize) -> Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+        Self::map(len, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    fn map(len: usize, access: ProtFlags) -> Result<Self> {
         // SAFETY: the system picks the place, so nothing is replaced.
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) };
         let start =
             start.map_err(|cause| error!(OutOfMemory, "cannot map {len} bytes: {cause}"))?;
         let bytes = NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len));
         bytes.map(Self).ok_or_else(|| error!(OutOfMemory, "the system mapped address zero"))
-    }
-
-    /// As [`new`](Self::new), for memory that will all be used, and streamed through.
-    pub fn for_buffers(len: usize) -> Result<Self> {
-        // A system that overcommits would agree, and kill the process when the pages are touched.
-        let memory = memory_len();
-        ensure!(len as u64 <= memory, OutOfMemory, "the machine has {memory} bytes in all");
-        let pages = Self::new(len)?;
-        // A slab of one large page holds only small buffers, and is mostly left untouched.
-        if len > LARGE_PAGE_LEN {
-            let start = pages.start().as_ptr().cast();
-            // SAFETY: the advice changes no contents, so it does not matter if it is refused.
-            let _ = unsafe { mm::madvise(start, len, Advice::LinuxHugepage) };
-        }
-        Ok(pages)
     }
 
     pub fn start(&self) -> NonNull<u8> {
@@ -94,5 +82,38 @@ impl Drop for Pages {
     fn drop(&mut self) {
         // SAFETY: the pages are ours, and no pointer to them may be used after this.
         let _ = unsafe { mm::munmap(self.start().as_ptr().cast(), self.0.len()) };
+    }
+}
+
+/// Pages for buffers, between two margins that read as zeros and cannot be written.
+///
+/// Some of the compiler's kernels load from outside a buffer and then drop the value, as ONNX's
+/// `GridSample` does. That is harmless on a heap, and must be so at either end of a slab.
+pub struct BufferPages(Pages);
+
+impl BufferPages {
+    /// This much keeps the pages between them aligned for large pages, and takes no memory.
+    const MARGIN_LEN: usize = LARGE_PAGE_LEN;
+
+    pub fn new(len: usize) -> Result<Self> {
+        // A system that overcommits would agree, and kill the process when the pages are touched.
+        let memory = memory_len();
+        ensure!(len as u64 <= memory, OutOfMemory, "the machine has {memory} bytes in all");
+        let pages = Self(Pages::map(len + 2 * Self::MARGIN_LEN, ProtFlags::READ)?);
+        let start = pages.start().as_ptr().cast();
+        // SAFETY: the range is within our pages.
+        unsafe { mm::mprotect(start, len, MprotectFlags::READ | MprotectFlags::WRITE) }
+            .map_err(|cause| error!(OutOfMemory, "cannot map {len} bytes: {cause}"))?;
+        // A slab of one large page holds only small buffers, and is mostly left untouched.
+        if len > LARGE_PAGE_LEN {
+            // SAFETY: the advice changes no contents, so it does not matter if it is refused.
+            let _ = unsafe { mm::madvise(start, len, Advice::LinuxHugepage) };
+        }
+        Ok(pages)
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        // SAFETY: the first margin is a part of the pages.
+        unsafe { self.0.start().add(Self::MARGIN_LEN) }
     }
 }

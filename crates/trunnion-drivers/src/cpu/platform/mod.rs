@@ -7,6 +7,6 @@ mod linux;
 mod signals;
 mod x86_64;
 
-pub(super) use linux::{Pages, find_in_c_library, memory_len};
+pub(super) use linux::{BufferPages, Pages, find_in_c_library, memory_len};
 pub(super) use signals::{Fault, catch_faults, exit_saying};
 pub(super) use x86_64::{FORMATS, FlushDenormals, has_feature, processor_data, processor_name};
