@@ -89,7 +89,8 @@ class Session:
         return row
 
     def time_starts(self, case: Case, place: Place) -> Starts:
-        row, baseline = Starts(*self.heading(case, place), is_embedded=not case.workload.weights), None
+        row = Starts(*self.heading(case, place), is_embedded=not case.workload.weights)
+        baseline = None
         if case.workload.name == "decode" and case.workload.weights:
             baseline = self.call(cases(self.folder, place.target)["add"], place)
             row.weight_bytes = case.workload.weights.file(self.folder).stat().st_size
