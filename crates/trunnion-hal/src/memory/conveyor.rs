@@ -7,13 +7,12 @@ use std::slice;
 use std::sync::PoisonError;
 
 use super::upload::{CopyBytes, Write};
+use crate::backend::SLAB_ALIGNMENT;
 use crate::sync::{Condvar, Mutex, spawn_scoped, thread};
 use crate::{Buffer, Recorder, Result, error};
 
 /// One batch is on the bus, one waits for it, and two are being filled.
 const RING_LEN: usize = 4;
-/// Of a part in its batch. No driver flushes or invalidates in larger units.
-const ALIGNMENT: usize = 256;
 
 /// A write, or as much of one as fits, and where it is in its batch.
 type Part<'a> = (Write<'a>, usize);
@@ -45,7 +44,7 @@ struct State<'a> {
 }
 
 /// Makes checked writes to one device. A batch has a piece for each thread, and a piece's length is
-/// a multiple of 256.
+/// a multiple of [`SLAB_ALIGNMENT`].
 pub(crate) fn convey(
     writes: &[Write<'_>],
     (threads, piece_len): (usize, usize),
@@ -91,7 +90,8 @@ fn batches<'a>(writes: &[Write<'a>], batch_len: usize) -> Vec<Vec<Part<'a>>> {
             (data, rest) = rest.split_at(rest.len().min(batch_len - at));
             parts.push(((buffer, offset, data), at));
             offset += data.len();
-            at = (at + data.len()).next_multiple_of(ALIGNMENT);
+            // A driver flushes whole blocks of this size, so no two pieces may share one.
+            at = (at + data.len()).next_multiple_of(SLAB_ALIGNMENT);
             if at >= batch_len {
                 batches.push(std::mem::take(&mut parts));
                 at = 0;
