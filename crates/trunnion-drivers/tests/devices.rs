@@ -7,6 +7,9 @@ mod amdgpu;
 mod cases;
 #[path = "cuda/compilers.rs"]
 mod compilers;
+#[cfg(any(feature = "amdgpu", feature = "hip"))]
+#[path = "shared/doom.rs"]
+mod doom;
 #[cfg(feature = "hip")]
 mod hip;
 #[allow(dead_code)]

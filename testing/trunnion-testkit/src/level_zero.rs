@@ -89,25 +89,46 @@ pub fn counter(name: &str) -> Option<u64> {
 /// same. Any other call does nothing, and says that memory ran out.
 #[track_caller]
 pub fn fail_call(nth: u64) {
+    doom(nth, usize::MAX);
+}
+
+/// As [`fail_call`], but counts only the calls of one of the [`functions`].
+#[track_caller]
+pub fn fail_call_of(function: &str, nth: u64) {
+    doom(nth, functions().position(|name| name == function).expect("a function of the driver's"));
+}
+
+#[track_caller]
+fn doom(nth: u64, function: usize) {
     // SAFETY: that is the function's type.
-    unsafe { hook::<extern "C" fn(u64)>(c"trunnion_ze_sim_fail_call")(nth) }
+    unsafe { hook::<extern "C" fn(u64, usize)>(c"trunnion_ze_sim_fail_call")(nth, function) }
+}
+
+/// The functions that the test driver has.
+pub fn functions() -> impl Iterator<Item = &'static str> {
+    type Function = extern "C" fn(usize, &mut usize) -> *const u8;
+    // SAFETY: that is the function's type, and it gives null or text that lives for ever.
+    (0..).map_while(|index| unsafe {
+        name_from(|len| hook::<Function>(c"trunnion_ze_sim_function")(index, len))
+    })
 }
 
 /// The function that the last [`fail_call`] has made fail, if that call has come.
 #[track_caller]
 pub fn failed_call() -> Option<&'static str> {
-    let mut len = 0;
+    type Function = extern "C" fn(&mut usize) -> *const u8;
     // SAFETY: that is the function's type, and it gives null or text that lives for ever.
-    unsafe {
-        let name = hook::<extern "C" fn(&mut usize) -> *const u8>(c"trunnion_ze_sim_failed_call")(
-            &mut len,
-        );
-        str::from_utf8(std::slice::from_raw_parts(
-            std::ptr::NonNull::new(name.cast_mut())?.as_ptr(),
-            len,
-        ))
-        .ok()
-    }
+    unsafe { name_from(|len| hook::<Function>(c"trunnion_ze_sim_failed_call")(len)) }
+}
+
+/// # Safety
+///
+/// `give` gives null, or bytes that live for ever and writes how many.
+unsafe fn name_from(give: impl FnOnce(&mut usize) -> *const u8) -> Option<&'static str> {
+    let mut len = 0;
+    let name = std::ptr::NonNull::new(give(&mut len).cast_mut())?;
+    // SAFETY: the caller vouches for the bytes.
+    str::from_utf8(unsafe { std::slice::from_raw_parts(name.as_ptr(), len) }).ok()
 }
 
 /// While the devices are paused they start no command, so that work stays in flight.

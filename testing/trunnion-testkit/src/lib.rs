@@ -43,7 +43,7 @@ mod workloads;
 use std::process::Command;
 
 pub use allocator::{Allocations, CountingAllocator};
-pub use alone::alone;
+pub use alone::{alone, let_other_threads_settle};
 pub use compile::{Target, assemble, compile};
 pub use conda::{cached_folder, conda};
 pub use debian::debian;

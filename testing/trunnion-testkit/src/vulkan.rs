@@ -36,7 +36,7 @@ pub fn counter(name: &str) -> u64 {
 }
 
 /// Makes the `nth` call from now fail, counting from 1. With 0, none fails. A wait says that the
-/// device is lost, and any other call that memory ran out.
+/// device is lost, and any other call that memory ran out. Polls in a row count as one.
 #[track_caller]
 pub fn fail_call(nth: u64) {
     // SAFETY: that is the function's type.

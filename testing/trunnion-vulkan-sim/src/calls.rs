@@ -12,9 +12,11 @@ struct Calls {
     counts: BTreeMap<&'static str, u64>,
     /// How many calls from now the one to fail is, or 0.
     countdown: u64,
+    latest: &'static str,
 }
 
-static CALLS: Mutex<Calls> = Mutex::new(Calls { counts: BTreeMap::new(), countdown: 0 });
+static CALLS: Mutex<Calls> =
+    Mutex::new(Calls { counts: BTreeMap::new(), countdown: 0, latest: "" });
 
 /// Functions that are only passed on. Each takes at most six integers or pointers, all in registers.
 macro_rules! passed_on {
@@ -45,15 +47,17 @@ pub const HOOKS: [(&str, *const ()); 20] = passed_on! {
 pub fn outcome_of(name: &'static str, call: impl FnOnce() -> vk::Result) -> vk::Result {
     let mut calls = CALLS.lock().unwrap();
     *calls.counts.entry(name).or_default() += 1;
-    let can_fail = name != "vkQueueSubmit" || is("fragile-queue");
+    let waits = matches!(name, "vkGetSemaphoreCounterValue" | "vkWaitSemaphores");
+    let polls_again = std::mem::replace(&mut calls.latest, name) == name && waits;
+    let can_fail = !polls_again && (name != "vkQueueSubmit" || is("fragile-queue"));
     let fails = can_fail && calls.countdown == 1;
     calls.countdown = calls.countdown.saturating_sub(can_fail.into());
     *calls.counts.entry("failures").or_default() += u64::from(fails);
     drop(calls);
-    match name {
-        _ if !fails => call(),
-        "vkGetSemaphoreCounterValue" | "vkWaitSemaphores" => vk::Result::ERROR_DEVICE_LOST,
-        _ => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
+    match (fails, waits) {
+        (false, _) => call(),
+        (true, true) => vk::Result::ERROR_DEVICE_LOST,
+        (true, false) => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
     }
 }
 
@@ -90,7 +94,8 @@ pub unsafe extern "C" fn trunnion_vulkan_sim_count(name: *const c_char) -> u64 {
 }
 
 /// Makes the `nth` call from now fail, counting from 1. With 0, none fails. A wait says that the
-/// device is lost, and any other call that memory ran out.
+/// device is lost, and any other call that memory ran out. Polls in a row count as one, since how
+/// many there are depends on the GPU's speed.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_vulkan_sim_fail_call(nth: u64) {
     CALLS.lock().unwrap().countdown = nth;

@@ -28,6 +28,8 @@ const KINDS: [&str; 10] = [
 pub struct Hooks {
     /// Counts down to the call that fails.
     calls_to_failure: u64,
+    /// The only function whose calls count down, if not all do.
+    doomed_function: Option<&'static str>,
     failed_call: Option<&'static str>,
     has_failed_to_destroy: bool,
     pub default_context: Option<Handle<Context>>,
@@ -40,6 +42,9 @@ pub fn counted(
     call: impl FnOnce(&mut Driver) -> Result,
 ) -> Result {
     *driver.calls.entry(name).or_default() += 1;
+    if driver.hooks.doomed_function.is_some_and(|doomed| doomed != name) {
+        return call(driver);
+    }
     let left = driver.hooks.calls_to_failure;
     driver.hooks.calls_to_failure = left.saturating_sub(1);
     if left != 1 {
@@ -95,17 +100,28 @@ unsafe extern "C" fn trunnion_ze_sim_counter(name: *const c_char) -> i64 {
     count as i64
 }
 
-/// Makes the `nth` call from now fail, or none if that is 0.
+/// Makes the `nth` call from now fail, or none if that is 0. Only the calls of the function with
+/// that index count, or all if there is no such function.
 #[unsafe(no_mangle)]
-extern "C" fn trunnion_ze_sim_fail_call(nth: u64) {
-    let mut driver = Driver::lock();
-    (driver.hooks.calls_to_failure, driver.hooks.failed_call) = (nth, None);
+extern "C" fn trunnion_ze_sim_fail_call(nth: u64, function: usize) {
+    let hooks = &mut Driver::lock().hooks;
+    (hooks.calls_to_failure, hooks.failed_call) = (nth, None);
+    hooks.doomed_function = slots::FUNCTIONS.get(function).copied();
+}
+
+/// The name of the function with that index, given as the next hook gives its name.
+#[unsafe(no_mangle)]
+extern "C" fn trunnion_ze_sim_function(index: usize, len: &mut usize) -> *const u8 {
+    exported(slots::FUNCTIONS.get(index).copied(), len)
 }
 
 /// The name of the call that was made to fail, which lives for ever and has no NUL, or null.
 #[unsafe(no_mangle)]
 extern "C" fn trunnion_ze_sim_failed_call(len: &mut usize) -> *const u8 {
-    let name = Driver::lock().hooks.failed_call;
+    exported(Driver::lock().hooks.failed_call, len)
+}
+
+fn exported(name: Option<&'static str>, len: &mut usize) -> *const u8 {
     *len = name.map_or(0, str::len);
     name.map_or(std::ptr::null(), str::as_ptr)
 }

@@ -127,7 +127,10 @@ fn a_name_cannot_command_the_terminal() {
 }
 
 fn closed_pipe() -> Stdio {
-    std::io::pipe().unwrap().1.into()
+    let mut pipe = std::io::pipe().unwrap().1;
+    // A process that another test is starting has the other end too, until its `exec`.
+    while std::io::Write::write(&mut pipe, &[0]).is_ok() {}
+    pipe.into()
 }
 
 fn full_disk() -> Stdio {

@@ -8,6 +8,7 @@ use trunnion_testkit::amd;
 
 use super::rig::*;
 use super::spy::{self, Call};
+use crate::doom::{Doom, fail_each_call};
 
 super::cases![each_call_fails_in_turn_and_nothing_leaks, a_queue_error_loses_only_its_device];
 
@@ -22,20 +23,15 @@ const MAKERS: [&str; 6] = [
 
 #[derive(Default)]
 struct Ledger {
-    calls: usize,
-    failed: Option<&'static str>,
+    doom: Doom,
     starts: i32,
     live: BTreeSet<u64>,
     mistakes: Vec<String>,
 }
 
 impl Ledger {
-    fn pass_on_or_fail(&mut self, call: &Call<'_>, doomed: usize) -> u64 {
-        self.calls += usize::from(call.can_fail);
-        let fails = call.can_fail && self.calls == doomed;
-        if fails {
-            self.failed = Some(call.name);
-        }
+    fn pass_on_or_fail(&mut self, call: &Call<'_>) -> u64 {
+        let fails = call.can_fail && self.doom.strikes(call.name);
         let frees = ["_free", "_destroy"].iter().any(|end| call.name.ends_with(end));
         if frees && !self.live.remove(&call.args[0]) {
             self.mistakes.push(format!("{} was given what is not live", call.name));
@@ -89,15 +85,13 @@ fn use_everything() {
 }
 
 fn each_call_fails_in_turn_and_nothing_leaks() {
-    let mut failed = BTreeSet::new();
-    for doomed in 1.. {
-        let ledger = spy::hook(Ledger::default(), move |l, call| l.pass_on_or_fail(call, doomed));
+    let failed = fail_each_call(|doom| {
+        let ledger = spy::hook(Ledger { doom, ..Ledger::default() }, Ledger::pass_on_or_fail);
         use_everything();
-        let Ledger { failed: name, starts, live, mistakes, .. } = ledger.take();
-        assert_eq!((starts, live.len(), mistakes), (0, 0, vec![]), "call {doomed}: {name:?}");
-        let Some(name) = name else { break };
-        failed.insert(name);
-    }
+        let Ledger { doom, starts, live, mistakes } = ledger.take();
+        assert_eq!((starts, live.len(), mistakes), (0, 0, vec![]), "{doom:?}");
+        doom
+    });
     // All that give a status, but `hsa_status_string` and `hsa_queue_inactivate`.
     assert_eq!(failed.len(), 31, "{failed:?}");
 }

@@ -8,6 +8,7 @@ use trunnion_sys::hip::*;
 
 use super::spy::{self, Call, hip};
 use super::{OWN_KERNELS, open, rig};
+use crate::doom::{Doom, fail_each_call};
 use crate::rig::*;
 
 crate::cases::cases![
@@ -29,14 +30,13 @@ const MAKERS: [&str; 7] = [
 
 #[derive(Default)]
 struct Ledger {
-    calls: usize,
-    failed: Option<&'static str>,
+    doom: Doom,
     live: BTreeSet<u64>,
     mistakes: Vec<String>,
 }
 
 impl Ledger {
-    fn pass_on_or_fail(&mut self, call: &Call<'_>, doomed: usize) -> u64 {
+    fn pass_on_or_fail(&mut self, call: &Call<'_>) -> u64 {
         let ends = ["Free", "Destroy", "Unload", "Unregister"];
         let frees = ends.iter().any(|end| call.name.ends_with(end));
         if frees && !self.live.remove(&call.args[0]) {
@@ -44,12 +44,8 @@ impl Ledger {
         }
         // Those that only touch the thread's state come with every other, and are tried only at first.
         let is_local = call.name == "hipGetDevice" || call.name.starts_with("hipThread");
-        let counts = !is_local || self.calls < 12;
-        self.calls += usize::from(counts);
-        let fails = counts && self.calls == doomed;
-        if fails {
-            self.failed = Some(call.name);
-        }
+        let counts = !is_local || self.doom.count(call.name) < 4;
+        let fails = counts && self.doom.strikes(call.name);
         let status = if fails && !frees { hipErrorUnknown.into() } else { call.pass_on() };
         if status == 0 && MAKERS.contains(&call.name) {
             // SAFETY: the call has written a handle there.
@@ -115,16 +111,14 @@ fn run_work() -> Result<()> {
 fn each_call_fails_in_turn_and_nothing_leaks() {
     let mut failed = BTreeSet::new();
     for scene in [load_a_library, run_work] {
-        for doomed in 1.. {
-            let ledger =
-                spy::hook(Ledger::default(), move |l, call| l.pass_on_or_fail(call, doomed));
+        failed.extend(fail_each_call(|doom| {
+            let ledger = spy::hook(Ledger { doom, ..Ledger::default() }, Ledger::pass_on_or_fail);
             let outcome = scene();
-            let Ledger { failed: name, live, mistakes, .. } = ledger.take();
-            assert_eq!((live.len(), mistakes), (0, vec![]), "call {doomed}: {name:?}");
-            outcome.unwrap_or_else(|error| panic!("call {doomed}: {name:?}: {error}"));
-            let Some(name) = name else { break };
-            failed.insert(name);
-        }
+            let Ledger { doom, live, mistakes } = ledger.take();
+            assert_eq!((live.len(), mistakes), (0, vec![]), "{doom:?}");
+            outcome.unwrap_or_else(|error| panic!("{doom:?}: {error}"));
+            doom
+        }));
     }
     // All but those for a second GPU, a cooperative launch and an empty node.
     assert_eq!(failed.len(), 44, "{failed:?}");

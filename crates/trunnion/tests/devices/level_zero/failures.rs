@@ -4,29 +4,35 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use trunnion::ErrorKind;
-use trunnion_testkit::level_zero::{fail_call, failed_call};
+use trunnion_testkit::level_zero::{fail_call, fail_call_of, failed_call, functions};
 
 use super::tour::{Images, expected, tour};
 use super::*;
 
 super::cases![each_call_fails_in_turn_and_nothing_leaks, a_device_works_on_after_a_failed_call];
 
+/// Calls are counted by function: the driver skips a wait when the GPU has finished, so a call's
+/// place among all moves from one tour to the next.
 fn each_call_fails_in_turn_and_nothing_leaks() {
     let (images, cache) = (Images::new(), std::env::var_os("TRUNNION_CACHE_DIR").unwrap());
     assert_eq!(tour(&images).unwrap(), expected());
     let mut failed = BTreeSet::new();
-    for nth in 1.. {
-        let _ = fs::remove_dir_all(&cache);
-        fail_call(nth);
-        let outcome = tour(&images);
-        assert_eq!(count("objects"), 0, "after call {nth}, {:?}", failed_call());
-        let Some(call) = failed_call() else { break };
-        match outcome {
-            // Some calls have a way round them, and the pools try again.
-            Ok(words) => assert_eq!(words, expected(), "after call {nth}, {call}"),
-            Err(error) => assert!(error.to_string().contains("failed with"), "{call}: {error}"),
+    for function in functions().filter(|function| count(function) > 0) {
+        for nth in 1.. {
+            let _ = fs::remove_dir_all(&cache);
+            fail_call_of(function, nth);
+            let (outcome, call) = (tour(&images), format!("call {nth} of {function}"));
+            assert_eq!(count("objects"), 0, "after {call}");
+            match outcome {
+                // Some calls have a way round them, and the pools try again.
+                Ok(words) => assert_eq!(words, expected(), "after {call}"),
+                Err(error) if failed_call().is_none() => panic!("with no failure: {error}"),
+                Err(error) => assert!(error.to_string().contains("failed with"), "{call}: {error}"),
+            }
+            let Some(name) = failed_call() else { break };
+            assert_eq!(name, function);
+            failed.insert(name);
         }
-        failed.insert(call);
     }
     fail_call(0);
     for call in ["zeDeviceGet", "zeModuleCreate", "zeEventCreate", "zeCommandQueueDestroy"] {
