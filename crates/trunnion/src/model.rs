@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use trunnion_hal::ensure;
 use trunnion_vm as vm;
 
-use crate::imports::{self, Host, KernelLines, OnProgress};
+use crate::imports::{self, Host, OnProgress};
 use crate::parameters::Scopes;
 use crate::{Device, ErrorKind, Function, Module, Parameters, Result, Trace, from_vm, selection};
 
@@ -149,8 +149,7 @@ impl ModelBuilder {
 
         let assuming =
             |device: &Device| (device.clone(), selection::subgroup_size(&modules, device));
-        let lines = KernelLines::of(modules.iter().map(|module| &module.0.program));
-        let host = Arc::new(Host::new(devices.iter().map(assuming), scopes, lines));
+        let host = Arc::new(Host::new(devices.iter().map(assuming), scopes, modules.clone()));
         if let Some(report) = on_progress {
             let weights = modules.iter().flat_map(Module::parameters).map(|weight| weight.len);
             let total = weights.chain(modules.iter().map(Module::constant_len));

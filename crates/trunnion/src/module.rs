@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
 use trunnion_vm as vm;
 
+use crate::imports::KernelLines;
 use crate::imports::weights::requests;
 use crate::target::Requirements;
 use crate::{ErrorKind, Result, Signature, Target, file, from_vm, listed, signature};
@@ -24,6 +25,7 @@ pub(crate) struct Contents {
     /// What messages call it: its file, or else its name.
     pub(crate) label: String,
     functions: Vec<Signature>,
+    lines: OnceLock<KernelLines>,
 }
 
 /// A weight that a module reads from [`Parameters`](crate::Parameters).
@@ -74,8 +76,14 @@ impl Module {
             label: label.map_or_else(|| format!("module {:?}", program.name()), str::to_owned),
             requirements: Requirements::of(&program),
             functions: signature::of_entry_points(&program),
+            lines: OnceLock::new(),
             program,
         })))
+    }
+
+    /// Worked out once for all its models, as that takes a walk through the bytecode.
+    pub(crate) fn kernel_lines(&self) -> &KernelLines {
+        self.0.lines.get_or_init(|| KernelLines::of(&self.0.program))
     }
 
     /// The name that it has in its source, which is usually `module`.

@@ -163,7 +163,7 @@ pub(super) fn create_executable(
     }
     // SAFETY: whoever loaded the module vouched for its code.
     let executable = unsafe { device.load(code) }?;
-    host.lines.mark(&image, &executable);
+    host.modules.iter().for_each(|module| module.kernel_lines().mark(&image, &executable));
     let kernels = (0..executable.kernels().len()).map(|ordinal| executable.kernel_at(ordinal));
     let kernels = kernels.collect::<Result<_, _>>()?;
     host.note_loaded(image.len());

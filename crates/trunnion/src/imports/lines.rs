@@ -21,9 +21,9 @@ type Line = Option<(String, u32)>;
 pub(crate) struct KernelLines(HashMap<usize, Vec<Line>>);
 
 impl KernelLines {
-    pub(crate) fn of<'a>(programs: impl Iterator<Item = &'a vm::Module>) -> Self {
+    pub(crate) fn of(program: &vm::Module) -> Self {
         let mut lines = HashMap::new();
-        for (program, (import, image_at)) in programs.flat_map(|p| LOADERS.map(|by| (p, by))) {
+        for (import, image_at) in LOADERS {
             for call in program.import_calls(import) {
                 let image = call.arguments.get(image_at).and_then(constant_buffer);
                 let Some(image) = image.and_then(vm::Buffer::as_read_only) else { continue };

@@ -27,8 +27,8 @@ pub(crate) use lines::KernelLines;
 use trunnion_vm::{self as vm, FunctionTable};
 pub(crate) use views::View;
 
-use crate::Device;
 use crate::parameters::Scopes;
+use crate::{Device, Module};
 
 /// The newest version of `hal` that is offered. Version 6 differs only in how a dispatch names its
 /// kernel, and is offered too.
@@ -44,7 +44,7 @@ pub(crate) struct Host {
     /// At least one.
     devices: Vec<Arc<HalDevice>>,
     scopes: Scopes,
-    lines: KernelLines,
+    modules: Vec<Module>,
     progress: Mutex<Option<Progress>>,
     pub(crate) checks_made: Arc<AtomicU64>,
 }
@@ -60,11 +60,11 @@ impl Host {
     pub(crate) fn new(
         devices: impl Iterator<Item = (Device, Option<u32>)>,
         scopes: Scopes,
-        lines: KernelLines,
+        modules: Vec<Module>,
     ) -> Self {
         let devices =
             devices.map(|(device, size)| Arc::new(HalDevice::new(device, size))).collect();
-        Self { devices, scopes, lines, progress: Mutex::default(), checks_made: Arc::default() }
+        Self { devices, scopes, modules, progress: Mutex::default(), checks_made: Arc::default() }
     }
 
     fn first_device(&self) -> &HalDevice {
