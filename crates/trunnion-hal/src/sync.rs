@@ -19,14 +19,17 @@ pub(crate) fn spawn(name: &str, life: impl FnOnce() + Send + 'static) -> crate::
 }
 
 /// Starts a thread that ends with its scope, unless the system has none to give.
-pub(crate) fn spawn_scoped<'scope, T: Send + 'scope>(
+///
+/// It is not joined. The scope then waits for its work but not for the system to take it down, which
+/// for 15 threads takes a millisecond.
+pub(crate) fn try_spawn_scoped<'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
-    life: impl FnOnce() -> T + Send + 'scope,
-) -> Option<thread::ScopedJoinHandle<'scope, T>> {
+    life: impl FnOnce() + Send + 'scope,
+) {
     #[cfg(not(test))]
-    return thread::Builder::new().spawn_scoped(scope, life).ok();
+    drop(thread::Builder::new().spawn_scoped(scope, life));
     #[cfg(test)]
-    Some(scope.spawn(life))
+    scope.spawn(life);
 }
 
 /// A mutex that outlives a panic. Only a caller's own code can panic under one of ours, and the

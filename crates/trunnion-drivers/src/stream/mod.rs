@@ -8,6 +8,7 @@ mod code;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod executable;
+mod gather;
 mod gpu;
 mod graph;
 #[cfg(feature = "hip")]

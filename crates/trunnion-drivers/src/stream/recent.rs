@@ -53,7 +53,7 @@ impl<V: Vendor> Default for Recent<V> {
 }
 
 /// Whether a program is worth looking for, and could be kept. One of only transfers, such as a batch
-/// of weights, is left to the copy engine: in a graph they would be kernels.
+/// of weights, is [gathered](super::gather), which costs less than updating a graph.
 pub(super) fn may_keep(program: &Program) -> bool {
     let commands = program.commands();
     let mut operations = commands.iter().filter(|it| !matches!(it, Command::Barrier));

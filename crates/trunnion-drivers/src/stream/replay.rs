@@ -7,6 +7,7 @@ use trunnion_hal::backend::{
     Address, Command, Dispatch, Grid, Prepared, Program, Progress, Ticket, Timer,
 };
 
+use super::gather::start_all;
 use super::plan::{LazyTable, Plan};
 use super::queue::Queue;
 use super::recent::may_keep;
@@ -63,7 +64,7 @@ impl<V: Vendor> Prepared for Replay<V> {
                     None if may_keep(program) => {
                         lock(&queue.recent).run(queue, program, table, ticket)
                     }
-                    None => program.commands().iter().try_for_each(|c| start(queue, c, table)),
+                    None => start_all(queue, program, table),
                 }
             }
         })?;

@@ -176,6 +176,8 @@ pub(super) struct TransferCode {
     /// Takes an address, a `u32` count and an array of addresses, and writes so many of them there.
     /// It is needed if kernels are rewritten to read a table.
     pub(super) publish: Option<&'static str>,
+    /// Takes an array of copies, as target, length and source, and makes one in each row of its grid.
+    pub(super) gather: Option<&'static str>,
     /// Of a workgroup of any of them.
     pub(super) threads: u32,
 }

@@ -55,7 +55,14 @@ pub(super) fn compact(
             table.assign(counts, index, first_entry);
         }
     }
-    Program { commands, blocks, entries: table.entries, is_reusable: reusable, _codes: codes }
+    Program {
+        commands,
+        blocks,
+        entries: table.entries,
+        is_reusable: reusable,
+        is_upload: false,
+        _codes: codes,
+    }
 }
 
 struct Table<'a> {

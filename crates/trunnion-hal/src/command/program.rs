@@ -25,6 +25,7 @@ pub struct Program {
     pub(super) blocks: Vec<Block>,
     pub(super) entries: Vec<Entry>,
     pub(super) is_reusable: bool,
+    pub(super) is_upload: bool,
     /// What its dispatches point to.
     pub(super) _codes: Vec<Arc<Code>>,
 }
@@ -80,6 +81,12 @@ impl Program {
     /// Whether it may be issued more than once, so that an expensive native form pays.
     pub fn is_reusable(&self) -> bool {
         self.is_reusable
+    }
+
+    /// Whether it is a batch of a large write: copies from pinned memory that is still in the host's
+    /// caches.
+    pub fn is_upload(&self) -> bool {
+        self.is_upload
     }
 }
 

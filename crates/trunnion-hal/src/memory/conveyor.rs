@@ -8,16 +8,24 @@ use std::sync::PoisonError;
 
 use super::upload::{CopyBytes, Write};
 use crate::backend::SLAB_ALIGNMENT;
-use crate::sync::{Condvar, Mutex, spawn_scoped, thread};
-use crate::{Buffer, Recorder, Result, error};
+use crate::sync::{Condvar, Mutex, thread, try_spawn_scoped};
+use crate::{Buffer, Error, Recorder, Result, error};
 
-/// One batch is on the bus, one waits for it, and two are being filled.
+/// One batch is on the bus, one is behind it, and two are being filled. A longer ring falls out of
+/// the host's caches, and is slower to fill.
 const RING_LEN: usize = 4;
+
+/// How the work is shared out. Both lengths are multiples of [`SLAB_ALIGNMENT`].
+pub(crate) struct Shares {
+    pub(crate) threads: usize,
+    /// What a thread copies at a time.
+    pub(crate) piece_len: usize,
+    pub(crate) batch_len: usize,
+}
 
 /// A write, or as much of one as fits, and where it is in its batch.
 type Part<'a> = (Write<'a>, usize);
 
-/// What a thread copies at a time.
 struct Piece<'a> {
     batch: usize,
     at: usize,
@@ -39,20 +47,20 @@ struct State<'a> {
     /// For each batch, the pieces that are not yet in it.
     missing: Vec<usize>,
     is_sent: Vec<bool>,
-    has_failed: bool,
+    is_abandoned: bool,
+    failure: Option<Error>,
     unreported: usize,
 }
 
-/// Makes checked writes to one device. A batch has a piece for each thread, and a piece's length is
-/// a multiple of [`SLAB_ALIGNMENT`].
+/// Makes checked writes to one device.
 pub(crate) fn convey(
     writes: &[Write<'_>],
-    (threads, piece_len): (usize, usize),
+    Shares { threads, piece_len, batch_len }: Shares,
     copy: CopyBytes,
     mut report: impl FnMut(usize),
 ) -> Result<()> {
     let Some(&(first, ..)) = writes.first() else { return Ok(()) };
-    let batches = batches(writes, threads * piece_len);
+    let batches = batches(writes, batch_len);
     let (mut pieces, mut missing) = (Vec::new(), vec![0; batches.len()]);
     for (batch, parts) in batches.iter().enumerate() {
         for &((.., data), at) in parts {
@@ -61,28 +69,28 @@ pub(crate) fn convey(
             missing[batch] += data.len().div_ceil(piece_len);
         }
     }
-    let ring = (0..RING_LEN).map(|_| first.staging(threads * piece_len)).collect::<Result<_>>()?;
+    let ring = (0..RING_LEN).map(|_| first.staging(batch_len)).collect::<Result<_>>()?;
     let (untaken, is_sent) = (pieces.into_iter(), vec![false; batches.len()]);
-    let state = Mutex::new(State { untaken, missing, is_sent, has_failed: false, unreported: 0 });
-    let conveyor = Conveyor { batches, ring, copy, state, changed: Condvar::new() };
+    let state =
+        State { untaken, missing, is_sent, is_abandoned: false, failure: None, unreported: 0 };
+    let conveyor =
+        Conveyor { batches, ring, copy, state: Mutex::new(state), changed: Condvar::new() };
 
     let mut tell = || {
         let len = std::mem::take(&mut conveyor.state.lock().unreported);
         report(len);
     };
     thread::scope(|scope| {
-        // Where there is no thread for another helper, fewer do the work.
-        let helper = |_| spawn_scoped(scope, || conveyor.work(|| ()));
-        let helpers: Vec<_> = (1..threads).map_while(helper).collect();
-        let outcome = conveyor.work(&mut tell);
-        let lost = |_| Err(error!(Failed, "a thread that was writing to the device panicked"));
-        helpers.into_iter().map(|it| it.join().unwrap_or_else(lost)).fold(outcome, Result::and)
-    })?;
-    tell();
-    Ok(())
+        (1..threads).for_each(|_| try_spawn_scoped(scope, || conveyor.work(|| ())));
+        conveyor.work(&mut tell);
+    });
+    let failure = conveyor.state.lock().failure.take();
+    failure.map_or(Ok(()), Err).inspect(|()| tell())
 }
 
-fn batches<'a>(writes: &[Write<'a>], batch_len: usize) -> Vec<Vec<Part<'a>>> {
+/// The first two are short, so that the bus has work while the threads are still starting.
+fn batches<'a>(writes: &[Write<'a>], full_len: usize) -> Vec<Vec<Part<'a>>> {
+    let mut batch_len = (full_len / 4).next_multiple_of(SLAB_ALIGNMENT);
     let (mut batches, mut parts, mut at) = (Vec::new(), Vec::new(), 0);
     for &(buffer, mut offset, mut rest) in writes {
         while !rest.is_empty() {
@@ -94,7 +102,7 @@ fn batches<'a>(writes: &[Write<'a>], batch_len: usize) -> Vec<Vec<Part<'a>>> {
             at = (at + data.len()).next_multiple_of(SLAB_ALIGNMENT);
             if at >= batch_len {
                 batches.push(std::mem::take(&mut parts));
-                at = 0;
+                (at, batch_len) = (0, full_len.min(2 * batch_len));
             }
         }
     }
@@ -103,7 +111,13 @@ fn batches<'a>(writes: &[Write<'a>], batch_len: usize) -> Vec<Vec<Part<'a>>> {
 }
 
 impl<'a> Conveyor<'a> {
-    fn work(&self, mut after_each: impl FnMut()) -> Result<()> {
+    fn work(&self, after_each: impl FnMut()) {
+        if let Err(error) = self.try_work(after_each) {
+            self.state.lock().failure.get_or_insert(error);
+        }
+    }
+
+    fn try_work(&self, mut after_each: impl FnMut()) -> Result<()> {
         while let Some(piece) = self.take() {
             let unfinished = Unfinished(self);
             self.fill(&piece)?;
@@ -127,10 +141,10 @@ impl<'a> Conveyor<'a> {
         let mut state = self.state.lock();
         let piece = state.untaken.next()?;
         let before = piece.batch.checked_sub(RING_LEN);
-        while !state.has_failed && before.is_some_and(|batch| !state.is_sent[batch]) {
+        while !state.is_abandoned && before.is_some_and(|batch| !state.is_sent[batch]) {
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
-        (!state.has_failed).then_some(piece)
+        (!state.is_abandoned).then_some(piece)
     }
 
     fn fill(&self, &Piece { batch, at, data }: &Piece) -> Result<()> {
@@ -146,7 +160,7 @@ impl<'a> Conveyor<'a> {
 
     fn send(&self, batch: usize) -> Result<()> {
         let staging = &self.ring[batch % RING_LEN];
-        let mut recorder = Recorder::new(staging.engine().clone(), false);
+        let mut recorder = Recorder::for_upload(staging.engine().clone());
         for &((buffer, offset, data), at) in &self.batches[batch] {
             recorder.copy(staging.span(at, data.len())?, buffer.span(offset, data.len())?)?;
         }
@@ -162,7 +176,7 @@ struct Unfinished<'a, 'b>(&'a Conveyor<'b>);
 
 impl Drop for Unfinished<'_, '_> {
     fn drop(&mut self) {
-        self.0.state.lock().has_failed = true;
+        self.0.state.lock().is_abandoned = true;
         self.0.changed.notify_all();
     }
 }

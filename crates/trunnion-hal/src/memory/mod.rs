@@ -11,7 +11,7 @@ mod upload;
 pub(crate) use allocation::Allocation;
 pub use buffer::{Buffer, Span};
 #[cfg(test)]
-pub(crate) use conveyor::convey;
+pub(crate) use conveyor::{Shares, convey};
 pub use host::{Mapping, MappingMut};
 pub(crate) use pool::Pools;
 pub use upload::{import_all, write_all};

@@ -7,7 +7,7 @@ use shuttle::thread::scope;
 
 use super::mock::{FAULT, Mock, REFUSED};
 use super::*;
-use crate::memory::convey;
+use crate::memory::{Shares, convey};
 use crate::{Semaphore, error};
 
 fn semaphores<const N: usize>() -> [Semaphore; N] {
@@ -182,7 +182,8 @@ fn a_submission_that_races_a_fault_ends_or_fails() {
 fn write_in_batches(targets: &[Buffer; 3], data: &[u8]) -> Result<usize> {
     let writes = targets.each_ref().map(|target| (target, 0, &data[..target.len()]));
     let mut reported = 0;
-    convey(&writes, (3, 256), <[u8]>::copy_from_slice, |len| reported += len).map(|()| reported)
+    let shares = Shares { threads: 3, piece_len: 256, batch_len: 768 };
+    convey(&writes, shares, <[u8]>::copy_from_slice, |len| reported += len).map(|()| reported)
 }
 
 fn targets_and_data(device: &Device) -> ([Buffer; 3], Vec<u8>) {

@@ -12,6 +12,7 @@ const CELL: usize = 4 * (64 + 4099 + 13);
 
 pub fn register(suite: &mut Suite) {
     suite.add(copies_between_all_kinds_at_odd_places);
+    suite.add(many_aligned_copies_of_unequal_lengths);
     suite.add(fills_with_each_pattern_at_odd_places);
     suite.add(updates_at_odd_places);
     suite.add(long_transfers);
@@ -66,6 +67,35 @@ fn copies_between_all_kinds_at_odd_places(rig: &Rig) {
             for (from, (start, len)) in cases(1).enumerate() {
                 recorder.copy(part(1, from, len), part(0, start, len)).unwrap();
             }
+        });
+    }
+}
+
+/// A driver may make such copies together. One is odd, and the last reads what others wrote.
+fn many_aligned_copies_of_unequal_lengths(rig: &Rig) {
+    let lens = [16, 4096, 48, 33_008, 512].repeat(14).into_iter().chain([5, 32, 70_000]);
+    let mut end = 0;
+    let places: Vec<_> = lens
+        .map(|len| {
+            let start = usize::next_multiple_of(end + 1, 16);
+            end = start + len;
+            (start, len)
+        })
+        .collect();
+    let (source, before) = (noise(1, end), noise(2, end + 8192));
+    let mut after = before.clone();
+    for &(start, len) in &places {
+        after[start..][..len].copy_from_slice(&source[start - 16..][..len]);
+    }
+    after.copy_within(..8192, end);
+    for (from, to) in KINDS.into_iter().flat_map(|from| KINDS.map(|to| (from, to))) {
+        let buffers = [rig.holding(to, &before), rig.holding(from, &source)];
+        check(rig, &buffers, [&before, &after], |recorder, part| {
+            for &(start, len) in &places {
+                recorder.copy(part(1, start - 16, len), part(0, start, len)).unwrap();
+            }
+            recorder.barrier();
+            recorder.copy(part(0, 0, 8192), part(0, end, 8192)).unwrap();
         });
     }
 }

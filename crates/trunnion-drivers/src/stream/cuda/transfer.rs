@@ -17,6 +17,7 @@ pub(super) const CODE: TransferCode = TransferCode {
     copy: "trunnion_copy",
     fill: "trunnion_fill",
     publish: Some("trunnion_publish"),
+    gather: Some("trunnion_gather"),
     threads: THREADS,
 };
 

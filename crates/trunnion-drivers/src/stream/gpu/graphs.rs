@@ -5,23 +5,12 @@
 
 use std::ptr;
 
-use trunnion_hal::backend::Address;
-use trunnion_hal::{Result, error};
+use trunnion_hal::Result;
 
-use super::{Gpu, Handle, Module, Owned, Stream};
-use crate::stream::operation::{Kernel, Launch, Operation, Transfer, pointer_to};
+use super::{Gpu, Handle, Owned, Stream};
+use crate::stream::operation::{Launch, Operation};
 use crate::stream::table::{Raw, invoke};
 use crate::stream::vendor::Vendor;
-
-/// How many entries of a table one launch writes.
-pub(in crate::stream) const PUBLISHED_AT_ONCE: usize = 32;
-
-pub(super) struct Transfers<V: Vendor> {
-    copy: Kernel<V>,
-    fill: Kernel<V>,
-    publish: Option<Kernel<V>>,
-    _module: Module<V>,
-}
 
 impl<V: Vendor> Gpu<V> {
     pub(in crate::stream) fn create_graph(&self) -> Result<Owned<V, V::Graph>> {
@@ -95,55 +84,16 @@ impl<V: Vendor> Gpu<V> {
         unsafe { invoke!(self.launch_instance(instance.raw(), stream.raw())) }
     }
 
-    /// Has a stream write up to [`PUBLISHED_AT_ONCE`] addresses to the device's memory.
-    ///
-    /// # Safety
-    ///
-    /// `target` is aligned, has room for them, and stays valid until that is over.
-    pub(in crate::stream) unsafe fn publish(
-        &self,
-        stream: &Stream<V>,
-        target: Address,
-        addresses: &[Address],
-    ) -> Result<()> {
-        let kernel = (self.transfers()?.publish.as_ref())
-            .ok_or_else(|| error!(Failed, "no table can be published on this chip"))?;
-        let (mut values, count) = ([0; PUBLISHED_AT_ONCE], addresses.len() as u32);
-        values[..addresses.len()].copy_from_slice(addresses);
-        let arguments = &[pointer_to(&target), pointer_to(&count), pointer_to(&values)];
-        // SAFETY: the kernel writes `count` values, and the caller vouches for the target.
-        unsafe { self.start(stream, Operation::Launch(Launch { kernel, grid: [1; 3], arguments })) }
-    }
-
     /// Lends `call` an operation as the parameters of a kernel's node.
     fn as_node(
         &self,
         operation: Operation<'_, V>,
         call: impl FnOnce(&V::NodeParameters) -> Result<()>,
     ) -> Result<()> {
-        let transfer = match operation {
-            Operation::Launch(launch) => return call(&V::node_parameters(&launch)),
-            Operation::Transfer(transfer) => transfer,
-        };
-        let Transfers { copy, fill, .. } = self.transfers()?;
-        let kernel = if matches!(transfer, Transfer::Copy { .. }) { copy } else { fill };
-        let (groups, values) = self.plan_transfer(transfer);
-        let arguments = &values.each_ref().map(pointer_to);
-        call(&V::node_parameters(&Launch { kernel, grid: [groups, 1, 1], arguments }))
-    }
-
-    fn transfers(&self) -> Result<&Transfers<V>> {
-        if let Some(transfers) = self.transfers.get() {
-            return Ok(transfers);
+        let call = |launch: Launch<'_, V>| call(&V::node_parameters(&launch));
+        match operation {
+            Operation::Launch(launch) => call(launch),
+            Operation::Transfer(transfer) => self.as_launch(transfer, call),
         }
-        let ours = (self.transfer_code())
-            .ok_or_else(|| error!(Failed, "no graph can hold a transfer on this chip"))?;
-        // SAFETY: the code is our own.
-        let module = unsafe { self.load(ours.code) }?;
-        let kernel =
-            |symbol| self.find_function(&module, symbol).map(|it| Kernel::own(it, ours.threads));
-        let (copy, fill) = (kernel(ours.copy)?, kernel(ours.fill)?);
-        let publish = ours.publish.map(kernel).transpose()?;
-        Ok(self.transfers.get_or_init(|| Transfers { copy, fill, publish, _module: module }))
     }
 }

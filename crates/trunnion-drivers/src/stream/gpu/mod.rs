@@ -4,6 +4,7 @@ mod adopt;
 mod graphs;
 mod modules;
 mod streams;
+mod transfers;
 
 use std::ffi::c_uint;
 use std::marker::PhantomData;
@@ -14,17 +15,17 @@ use trunnion_hal::Result;
 
 use super::table::{Destructor, Raw, invoke};
 use super::vendor::Vendor;
-pub(super) use graphs::PUBLISHED_AT_ONCE;
-use graphs::Transfers;
 pub(super) use modules::{Footprint, Module};
 pub(super) use streams::{Event, Point, Stream};
+use transfers::Transfers;
+pub(super) use transfers::{GATHER_WIDTH, GATHERED_AT_ONCE, PUBLISHED_AT_ONCE};
 
 /// One open device.
 ///
 /// Its calls fail unless the thread has [entered](Self::enter) it. Its objects free themselves when
 /// dropped, on any thread, and may outlive it.
 pub(super) struct Gpu<V: Vendor> {
-    /// Loaded when a graph first has a copy, a fill or a published table.
+    /// Loaded when first needed.
     transfers: OnceLock<Transfers<V>>,
     vendor: Arc<V>,
 }

@@ -13,7 +13,14 @@ use crate::stream::vendor::TransferCode;
 
 pub(super) fn code(chip: &Chip) -> Option<TransferCode> {
     let &(_, code) = OBJECTS.iter().find(|&&(name, _)| name == chip.isa.chip())?;
-    Some(TransferCode { code, copy: "copy", fill: "fill", publish: None, threads: TRANSFER_LANES })
+    Some(TransferCode {
+        code,
+        copy: "copy",
+        fill: "fill",
+        publish: None,
+        gather: None,
+        threads: TRANSFER_LANES,
+    })
 }
 
 pub(super) fn plan(chip: &Chip, transfer: Transfer) -> (u32, [u64; 4]) {

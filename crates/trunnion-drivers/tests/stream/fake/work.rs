@@ -38,6 +38,7 @@ impl Drop for Memory {
 }
 
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a box would count as an allocation of the driver")]
 pub enum Work {
     /// Where an argument has a place, it is added to the address that lies there.
     Kernel {
@@ -51,6 +52,11 @@ pub enum Work {
         target: u64,
         count: u32,
         values: [u64; 32],
+    },
+    /// The first `count` are made, each given as its target, its length and its source.
+    Gather {
+        count: u32,
+        copies: [[u64; 3]; 32],
     },
     Copy {
         target: u64,
@@ -143,6 +149,11 @@ impl Gpu {
                 }
             });
         }
+        if found.name == "trunnion_gather" {
+            // SAFETY: as above.
+            let work = Work::Gather { count: grid[1], copies: unsafe { *(*parameters).cast() } };
+            return self.check_grid(grid, block).map(|()| work);
+        }
         let (mut arguments, mut places) = ([0; 4], [0; 4]);
         let own = &found.parameter_sizes[..found.parameter_sizes.len() - found.places];
         let mut extra = own.len()..found.parameter_sizes.len();
@@ -160,10 +171,14 @@ impl Gpu {
         }
         let is_allowed = shared_memory <= found.shared_memory;
         self.require(is_allowed, "a function is allowed its shared memory before it is launched")?;
-        let is_empty = grid.contains(&0) || block.contains(&0);
-        self.require(!is_empty && grid[1].max(grid[2]) < 65536, "a grid is within the limits")?;
+        self.check_grid(grid, block)?;
         let (blocks, threads) = (grid[0].into(), block[0].into());
         Ok(Work::Kernel { function, blocks, threads, arguments, places })
+    }
+
+    fn check_grid(&mut self, grid: [u32; 3], block: [u32; 3]) -> Outcome {
+        let is_empty = grid.contains(&0) || block.contains(&0);
+        self.require(!is_empty && grid[1].max(grid[2]) < 65536, "a grid is within the limits")
     }
 
     pub(super) fn enqueue(&mut self, stream: usize, work: Work) -> Outcome {
@@ -209,6 +224,12 @@ impl Gpu {
         let (function, blocks, threads, [a, b, c, d]) = match work {
             Work::Copy { target, source, len } => return self.copy(target, source, len, 1),
             Work::Fill { target, word, width, len } => return self.fill(target, len, word, width),
+            Work::Gather { count, copies } => {
+                // Nothing orders the rows, so the last goes first.
+                let mut rows = copies[..count as usize].iter().rev();
+                return rows
+                    .try_for_each(|&[target, len, source]| self.copy(target, source, len, 16));
+            }
             Work::Publish { target, count, values } => {
                 let (values, to) =
                     (&values[..count as usize], self.locate(target, 8 * u64::from(count), 8)?);

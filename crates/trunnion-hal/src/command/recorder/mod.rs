@@ -58,6 +58,7 @@ impl Access {
 pub struct Recorder {
     engine: Arc<Engine>,
     is_reusable: bool,
+    is_upload: bool,
     slot_capacity: Option<u32>,
     /// What a copy, a fill or an update asks of its target.
     target_access: Access,
@@ -94,6 +95,7 @@ impl Recorder {
         Self {
             engine,
             is_reusable,
+            is_upload: false,
             slot_capacity: None,
             target_access: Access { alignment: 1, writes: true },
             kernel_access: Access { alignment: BINDING_ALIGNMENT, writes: false },
@@ -106,6 +108,11 @@ impl Recorder {
             update_data: Vec::new(),
             updates: Vec::new(),
         }
+    }
+
+    /// Records what will be [an upload](crate::backend::Program::is_upload).
+    pub(crate) fn for_upload(engine: Arc<Engine>) -> Self {
+        Self { is_upload: true, ..Self::new(engine, false) }
     }
 
     /// Declares how many slots the tables will have, so that a later command past them is refused.
@@ -283,7 +290,8 @@ impl Recorder {
         } else if self.commands.len() > SHORT_RECORDING {
             self.engine.recording_len.store(self.commands.len(), Relaxed);
         }
-        let program = compact(self.commands, self.codes, &mut self.uses, self.is_reusable);
+        let mut program = compact(self.commands, self.codes, &mut self.uses, self.is_reusable);
+        program.is_upload = self.is_upload;
         CommandBuffer::new(self.engine, program, self.uses, self.statics)
     }
 
