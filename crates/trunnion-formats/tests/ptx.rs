@@ -127,6 +127,42 @@ fn only_what_is_recognised_is_changed() {
 }
 
 #[test]
+fn a_reduction_prefetches_only_its_own_addresses_that_it_is_sure_to_load() {
+    const OWN: &str = "mov.u32 %r, %ctaid.x; mad.wide.u32 %a, %r, 4, %a;";
+    const LOAD: &str = "ld.global.nc.u32 %r, [%a];";
+    const REDUCE: &str = "bar.sync 0;";
+    const ROW: &str = "mov.u32 %r, %ctaid.y;";
+    for (parts, expected) in [
+        (&[OWN, LOAD, REDUCE][..], &["[%a]"][..]),
+        (&[OWN, LOAD, LOAD, "ld.global.nc.u32 %r, [%a+-8];", REDUCE], &["[%a]", "[%a+-8]"]),
+        (&[OWN, ROW, "mad.wide.u32 %a, %r, 64, %a;", LOAD, REDUCE], &["[%a]"]),
+        (&[OWN, LOAD], &[]),
+        (&[OWN, "ld.volatile.global.u32 %r, [%a];", REDUCE], &[]),
+        // Several workgroups share these.
+        (&[LOAD, REDUCE], &[]),
+        (&[OWN, LOAD, REDUCE, ROW], &[]),
+        (&[OWN, "ld.param.u64 %a, [p];", LOAD, REDUCE], &[]),
+        // The load is not made, or not from what the register holds at the wait.
+        (&[OWN, "@%q bra over;", LOAD, "over:", REDUCE], &[]),
+        (&[OWN, "@%q", LOAD, REDUCE], &[]),
+        (&[OWN, REDUCE, "ret;", LOAD], &[]),
+        (&[OWN, REDUCE, "add.u64 %a, %a, 4;", LOAD], &[]),
+        (
+            &[OWN, "ld.global.nc.v2.b64 {%d, %a}, [%a];", "ld.global.nc.u32 %r, [%a+4];", REDUCE],
+            &["[%a]"],
+        ),
+    ] {
+        let body = parts.join(" ");
+        let code = checked(&module(HEADER, ".param .u32 n", &body), BOTH).unwrap().code;
+        let code = String::from_utf8(code).unwrap();
+        let (before, _) = code.split_once("griddepcontrol.wait").unwrap();
+        let fetched = before.split("prefetch.global.L2 ").skip(1);
+        let fetched: Vec<_> = fetched.map(|it| it.split(';').next().unwrap()).collect();
+        assert_eq!(fetched, expected, "{body}");
+    }
+}
+
+#[test]
 fn the_header_is_raised_only_as_far_as_needed_and_only_where_that_changes_no_meaning() {
     for (from, to) in [
         ("7.6 sm_80", Some("7.8 sm_90")),

@@ -41,7 +41,8 @@ fn on_host(steps: &[Step], mut rows: Vec<Vec<u32>>) -> Vec<Vec<u32>> {
 }
 
 fn record(device: &Device, steps: &[Step]) -> CommandBuffer {
-    // A kernel with a shuffle releases the next one at another moment than a kernel without.
+    // A kernel with a shuffle releases the next one at another moment than a kernel without, and it
+    // prefetches what the one before is still writing.
     let swapping = SOURCE.replace(SWAP_AT, "shfl.sync.bfly.b32 %x, %x, 1, 31, -1;");
     let kernels = [SOURCE.to_owned(), swapping].map(|text| {
         let kernel = load(device, &text.into()).unwrap().kernel("mix").unwrap();

@@ -5,14 +5,15 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::ops::Range;
 
+use super::prefetch;
 use super::ptx::{Architecture, Header};
-use super::statements::{Body, Entry, Word, entries, words};
+use super::statements::{Body, Entry, Word, entries, has, words};
 
 /// What to make of a module's kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Changes {
     /// With a grid that [`may_start_early`], a kernel may be started before the one that it depends on
-    /// is over: it waits for that itself, before it touches any buffer. The code then needs `sm_90`
+    /// is over: it waits for that itself, before any load or store. The code then needs `sm_90`
     /// or later.
     pub start_early: bool,
     /// After its own parameters, a kernel takes a `u64` for each of them that has eight bytes. Unless
@@ -25,6 +26,7 @@ pub struct Changes {
 const MAX_EARLY_WORKGROUPS: u64 = 4096;
 
 /// To release the next kernel costs each workgroup a little, so a larger grid does it only by ending.
+/// Among kernels that prefetch, the release is worth that cost.
 const MAX_RELEASING_WORKGROUPS: u64 = 1280;
 
 /// Whether a kernel that was rewritten to [start early](Changes::start_early) waits with this grid.
@@ -100,10 +102,6 @@ pub fn rewrite(code: &[u8], wanted: Changes) -> Option<Rewritten> {
     (!kernels.is_empty()).then_some(Rewritten { code: apply(code, edits)?, kernels })
 }
 
-fn has(statement: &[Word], text: &str) -> bool {
-    statement.iter().any(|word| word.text == text)
-}
-
 /// Whether a `.nc` load follows a store, or shares a loop with a barrier. As an ordinary
 /// load it could not be moved above those, which can cost more than an early start saves.
 fn gains_by_moving_loads(Body { statements, loops, .. }: &Body) -> bool {
@@ -131,6 +129,13 @@ fn early_edits(entry: &Entry) -> Option<Vec<Edit>> {
     // A kernel may release the next one before its own wait or after. As measured, the first order
     // suits reductions and lone workgroups, and the second suits elementwise kernels.
     let cooperates = entry.body.statements.iter().any(|it| ["shfl", "bar"].contains(&it[0].text));
+    // What a kernel first works out from its arguments, it can while the one before is running.
+    let straight = &entry.body.statements[..entry.body.straight.len()];
+    let ahead = straight.iter().take_while(|it| is_arithmetic(it)).count();
+    // A reduction mostly reads weights, which are cold. Elementwise kernels read what was just made.
+    let addresses = if cooperates { prefetch::addresses(&entry.body, ahead) } else { Vec::new() };
+    let max_releasing =
+        if addresses.is_empty() { MAX_RELEASING_WORKGROUPS } else { MAX_EARLY_WORKGROUPS };
     let [size, axis, waits, releases, alone] =
         ["size", "axis", "waits", "releases", "alone"].map(|name| format!("%{PREFIX}{name}"));
     let release_if = |condition| format!("\n\t@{condition} griddepcontrol.launch_dependents;");
@@ -144,19 +149,14 @@ fn early_edits(entry: &Entry) -> Option<Vec<Edit>> {
          \n\tcvt.u64.u32 {axis}, %nctaid.y;\n\tmul.lo.u64 {size}, {size}, {axis};\
          \n\tcvt.u64.u32 {axis}, %nctaid.z;\n\tmul.lo.u64 {size}, {size}, {axis};\
          \n\tsetp.le.u64 {waits}, {size}, {MAX_EARLY_WORKGROUPS};\
-         \n\tsetp.le.u64 {releases}, {size}, {MAX_RELEASING_WORKGROUPS};\
+         \n\tsetp.le.u64 {releases}, {size}, {max_releasing};\
          \n\tsetp.eq.u64 {alone}, {size}, 1;{first}"
     );
     edits.push((entry.opening..entry.opening, prologue));
-    // What a kernel first works out from its arguments, it can while the one before is running.
-    let ahead = entry
-        .body
-        .statements
-        .iter()
-        .zip(&entry.body.straight)
-        .take_while(|(it, _)| is_arithmetic(it));
-    let place = ahead.last().map_or(entry.opening, |(_, &end)| end);
-    edits.push((place..place, format!("\n\t@{waits} griddepcontrol.wait;{then}")));
+    let place = entry.body.straight[..ahead].last().map_or(entry.opening, |&end| end);
+    let fetches = addresses.iter().map(|it| format!("\n\t@{waits} prefetch.global.L2 {it};"));
+    let wait = format!("\n\t@{waits} griddepcontrol.wait;{then}");
+    edits.push((place..place, fetches.chain([wait]).collect()));
     Some(edits)
 }
 

@@ -24,6 +24,10 @@ pub(super) fn words(text: &[u8]) -> Vec<Word<'_>> {
     std::iter::from_fn(next).collect()
 }
 
+pub(super) fn has(statement: &[Word], text: &str) -> bool {
+    statement.iter().any(|word| word.text == text)
+}
+
 /// A kernel that has a body.
 pub(super) struct Entry<'a> {
     pub(super) name: &'a str,
