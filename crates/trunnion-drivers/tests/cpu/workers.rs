@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
 use std::time::Duration;
 
-use trunnion_hal::{CpuKernel, Device, Kernel, Workgroup, args};
+use trunnion_hal::{CpuKernel, Device, ErrorKind, Kernel, Workgroup, args};
 use trunnion_testkit::alone;
 
 use crate::rig::*;
@@ -45,6 +45,15 @@ fn an_idle_pool_uses_no_processor_time() {
 
         rig.run(&commands).unwrap();
         assert_eq!(words_of(&visits), [21 * 9000; 64]);
+    });
+}
+
+#[test]
+fn a_mistyped_switch_is_refused() {
+    const SWITCH: &str = "TRUNNION_CPU_MOVE_WORKERS";
+    alone("workers::a_mistyped_switch_is_refused", &[(SWITCH, Some("on".as_ref()))], || {
+        let opened = trunnion_drivers::open_cpu(2);
+        assert_error(opened, ErrorKind::InvalidArgument, &[SWITCH, "0 or 1"]);
     });
 }
 

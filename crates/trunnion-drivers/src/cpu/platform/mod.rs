@@ -3,10 +3,12 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("the `cpu` feature needs Linux on x86-64");
 
+mod affinity;
 mod linux;
 mod signals;
 mod x86_64;
 
+pub(super) use affinity::{current_core, may_move, move_off};
 pub(super) use linux::{BufferPages, Pages, find_in_c_library, memory_len};
 pub(super) use signals::{Fault, catch_faults, exit_saying};
 pub(super) use x86_64::{FORMATS, FlushDenormals, has_feature, processor_data, processor_name};

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use crate::cpu::lock;
 
-/// After this long, a spinning thread offers its core to any other thread that is ready.
-const YIELD_AFTER: Duration = Duration::from_micros(20);
+/// After this long, a spinning thread offers its core to any other thread that is ready. That
+/// can lose it the core for milliseconds, so it is longer than the usual wait for a stage's end.
+const YIELD_AFTER: Duration = Duration::from_micros(100);
 /// Longer than the gap between two stages or two calls, as waking a thread takes longer than many
 /// stages do.
 const SLEEP_AFTER: Duration = Duration::from_micros(1000);
@@ -61,30 +62,25 @@ impl Bell {
         }
         self.sleepers.fetch_sub(1, Relaxed);
     }
+}
 
-    /// As [`sleep`](Self::sleep), for what is likely to be ready soon. Tells whether it slept.
-    pub(super) fn spin_then_sleep(
-        &self,
-        deadline: Option<Instant>,
-        is_ready: impl Fn() -> bool,
-    ) -> bool {
-        let mut start = None;
-        loop {
-            for _ in 0..SPINS_BETWEEN_CLOCK_READS {
-                if is_ready() {
-                    return false;
-                }
-                hint::spin_loop();
-            }
-            let now = Instant::now();
-            let spent = now - *start.get_or_insert(now);
-            if spent >= SLEEP_AFTER || deadline.is_some_and(|deadline| now >= deadline) {
-                self.sleep(deadline, is_ready);
+/// Waits for what is likely to be ready soon. Gives up at the deadline, or when it is time to sleep.
+pub(super) fn spin(deadline: Option<Instant>, is_ready: impl Fn() -> bool) -> bool {
+    let mut start = None;
+    loop {
+        for _ in 0..SPINS_BETWEEN_CLOCK_READS {
+            if is_ready() {
                 return true;
             }
-            if spent >= YIELD_AFTER {
-                thread::yield_now();
-            }
+            hint::spin_loop();
+        }
+        let now = Instant::now();
+        let spent = now - *start.get_or_insert(now);
+        if spent >= SLEEP_AFTER || deadline.is_some_and(|deadline| now >= deadline) {
+            return false;
+        }
+        if spent >= YIELD_AFTER {
+            thread::yield_now();
         }
     }
 }

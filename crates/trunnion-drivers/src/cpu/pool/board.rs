@@ -80,21 +80,22 @@ impl<T: Send + Sync> Board<T> {
     }
 
     /// Does pieces until none is left. If that ends the task, gives it, with the time that all
-    /// threads spent on it. With `bounds`, starts no piece that is expected to take longer than the
-    /// first, nor any after the second.
+    /// threads spent on it. Starts no piece that is expected to take longer than `limit`, and none
+    /// but its first after `end`.
     pub(super) fn work(
         &self,
-        bounds: Option<(Duration, Instant)>,
+        limit: Option<Duration>,
+        end: Instant,
         mut run: impl FnMut(&T, u32),
     ) -> Option<(Box<T>, Duration)> {
-        let mut unclaimed = self.claim(bounds.map(|(limit, _)| limit))?;
+        let mut unclaimed = self.claim(limit)?;
         let (task, pieces) = (self.posting.task.load(Relaxed), self.posting.pieces.load(Relaxed));
         let (start, mut done) = (Instant::now(), 0);
         loop {
             // SAFETY: the claim saw the post, and the task stays until this piece is reported.
             run(unsafe { &*task }, pieces - unclaimed);
             done += 1;
-            if unclaimed == 1 || bounds.is_some_and(|(_, deadline)| Instant::now() >= deadline) {
+            if unclaimed == 1 || Instant::now() >= end {
                 break;
             }
             // This is of the same task, as our pieces are unreported.

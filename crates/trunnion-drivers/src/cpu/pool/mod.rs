@@ -7,6 +7,7 @@ mod bell;
 mod board;
 mod queue;
 mod schedule;
+mod turn;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -22,9 +23,10 @@ use super::memory::LocalMemory;
 use super::plan::Plan;
 use super::platform::FlushDenormals;
 use super::stopwatch::Stopwatch;
-use bell::Bell;
+use bell::{Bell, spin};
 use queue::Queue;
 use schedule::Schedule;
+use turn::{Cores, SEAT};
 
 /// As much as a main thread has, so that a kernel which runs there runs here.
 const STACK_LEN: usize = 8 << 20;
@@ -37,6 +39,7 @@ pub(super) struct Pool {
 
 struct Shared {
     queue: Queue,
+    cores: Cores,
     submitter: Mutex<LocalMemory>,
     seat: Mutex<LocalMemory>,
     /// The latest ticket that a caller waits for without helping.
@@ -50,6 +53,7 @@ impl Pool {
     pub(super) fn start(threads: u32) -> Result<Self> {
         let shared = Arc::new(Shared {
             queue: Queue::new(threads),
+            cores: Cores::new(threads)?,
             submitter: Mutex::default(),
             seat: Mutex::default(),
             deputy_ticket: AtomicU64::new(0),
@@ -57,11 +61,11 @@ impl Pool {
             is_closing: AtomicBool::new(false),
         });
         let mut pool = Self { shared, threads: Vec::new() };
-        for index in 0..threads {
+        for place in 0..threads {
             let shared = pool.shared.clone();
-            let role = if index == 0 { Shared::deputise } else { Shared::serve };
-            let builder = thread::Builder::new().name(format!("trunnion-{index}"));
-            let thread = builder.stack_size(STACK_LEN).spawn(move || role(&shared));
+            let role = move || if place == SEAT { shared.deputise() } else { shared.serve(place) };
+            let builder = thread::Builder::new().name(format!("trunnion-{place}"));
+            let thread = builder.stack_size(STACK_LEN).spawn(role);
             pool.threads.push(thread.map_err(|cause| {
                 error!(
                     OutOfMemory,
@@ -116,18 +120,22 @@ fn has_passed(deadline: Option<Instant>) -> bool {
 
 impl Shared {
     /// The life of a worker.
-    fn serve(&self) {
+    fn serve(&self, place: u32) {
         let (queue, mode, mut memory) =
             (&self.queue, FlushDenormals::enter(), LocalMemory::default());
-        let is_called = || queue.board.unclaimed() > 0 || self.is_closing.load(Relaxed);
-        queue.worker_bell.sleep(None, is_called);
-        let mut has_slept = true;
-        while !self.is_closing.load(Relaxed) {
-            if has_slept {
-                queue.recruit(queue.board.unclaimed());
+        let is_closing = || self.is_closing.load(Relaxed);
+        let is_called = || queue.board.unclaimed() > 0 || is_closing();
+        loop {
+            queue.worker_bell.sleep(None, is_called);
+            if is_closing() {
+                return;
             }
-            queue.work(None, &mut memory, &mode);
-            has_slept = queue.worker_bell.spin_then_sleep(None, is_called);
+            queue.recruit(queue.board.unclaimed());
+            let mut turn = self.cores.begin(place);
+            while spin(None, is_called) && !is_closing() {
+                turn.renew();
+                queue.work(None, turn.end, &mut memory, &mode);
+            }
         }
     }
 
@@ -146,12 +154,24 @@ impl Shared {
     /// piece to start, and when to stop.
     fn help(&self, ticket: Ticket, bounds: Option<(Duration, Instant)>, memory: &mut LocalMemory) {
         let (queue, mode) = (&self.queue, FlushDenormals::enter());
-        let deadline = bounds.map(|(_, deadline)| deadline);
-        let is_too_long = || bounds.is_some_and(|(limit, _)| queue.board.offers_longer_than(limit));
-        while !queue.is_settled(ticket) && !has_passed(deadline) && !is_too_long() {
-            queue.work(bounds, memory, &mode);
-            let is_ready = || queue.board.unclaimed() > 0 || queue.is_settled(ticket);
-            queue.helper_bell.spin_then_sleep(deadline, is_ready);
+        let (limit, deadline) = bounds.unzip();
+        let is_too_long = || limit.is_some_and(|limit| queue.board.offers_longer_than(limit));
+        let goes_on = || !queue.is_settled(ticket) && !has_passed(deadline) && !is_too_long();
+        let is_ready = || queue.board.unclaimed() > 0 || queue.is_settled(ticket);
+        while goes_on() {
+            let mut turn = self.cores.begin(SEAT);
+            while spin(deadline, is_ready) && goes_on() {
+                turn.renew();
+                if has_passed(deadline) {
+                    break;
+                }
+                let end = deadline.map_or(turn.end, |deadline| deadline.min(turn.end));
+                queue.work(limit, end, memory, &mode);
+            }
+            drop(turn);
+            if goes_on() {
+                queue.helper_bell.sleep(deadline, is_ready);
+            }
         }
         queue.recruit(queue.board.unclaimed());
     }

@@ -133,11 +133,12 @@ impl Queue {
         Ok(if self.outcome(ticket)? < ticket { Progress::Running } else { Progress::Completed })
     }
 
-    /// Does pieces of the posted stage, within the `bounds` of [`Board::work`], and leads if that
+    /// Does pieces of the posted stage, within the bounds of [`Board::work`], and leads if that
     /// ends it. The caller must then come back for more, or [`recruit`](Self::recruit) others.
     pub(super) fn work(
         &self,
-        bounds: Option<(Duration, Instant)>,
+        limit: Option<Duration>,
+        end: Instant,
         memory: &mut LocalMemory,
         _: &FlushDenormals,
     ) {
@@ -153,7 +154,7 @@ impl Queue {
                 });
             }
         };
-        if let Some((mut baton, busy)) = self.board.work(bounds, run) {
+        if let Some((mut baton, busy)) = self.board.work(limit, end, run) {
             if let Some((_, stage)) = baton.current() {
                 stage.measured(busy, &self.history);
             }
