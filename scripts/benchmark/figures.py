@@ -65,7 +65,6 @@ class Starts(Row):
     # In a row about weights: the times of a program that has none, and the weights' size.
     baseline: dict[str, list[float]] = field(default_factory=dict)
     weight_bytes: int = 0
-    is_embedded: bool = False  # Whether the weights are in the module.
 
     def time(self, runtime: str) -> float:
         return median(self.milliseconds[runtime]) - median(self.baseline.get(runtime, [0]))
@@ -83,9 +82,7 @@ class Starts(Row):
 
     @property
     def is_small(self) -> bool:
-        # The peer holds only embedded weights twice.
-        share = MEMORY_SHARE if self.is_embedded else LEVEL
-        return self.memory(OURS) <= min(share * self.memory(PEER), LEVEL * self.memory(PEER_MAPPED))
+        return self.memory(OURS) <= min(MEMORY_SHARE * self.memory(PEER), self.memory(PEER_MAPPED))
 
 
 @dataclass

@@ -89,7 +89,7 @@ class Session:
         return row
 
     def time_starts(self, case: Case, place: Place) -> Starts:
-        row = Starts(*self.heading(case, place), is_embedded=not case.workload.weights)
+        row = Starts(*self.heading(case, place))
         baseline = None
         if case.workload.name == "decode" and case.workload.weights:
             baseline = self.call(cases(self.folder, place.target)["add"], place)

@@ -100,6 +100,11 @@ class Scripts(unittest.TestCase):
         for goal, peer, holds in [(1, 98, True), (1, 96, False), (2, 200, True), (2, 199, False)]:
             self.assertEqual(row(goal=goal, ours=[1, 100, 900], peer=[peer]).holds, holds)
 
+    def test_memory_must_be_within_both_of_its_bounds(self):
+        for peer, mapped, holds in [(143, 100, True), (142, 100, False), (200, 99, False)]:
+            peaks = {OURS: [100], "peer": [peer], PEER_MAPPED: [mapped]}
+            self.assertEqual(Starts("minilm", "CUDA", "", 0, peak_mib=peaks).is_small, holds)
+
     def test_a_row_is_in_doubt_only_if_its_rounds_disagree(self):
         for peer, doubt in [([25, 30], False), ([19, 30], True), ([10, 19], False)]:
             self.assertEqual(row(goal=2, ours=[10, 10], peer=peer).is_in_doubt, doubt)
