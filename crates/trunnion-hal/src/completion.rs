@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::backend::Ticket;
-use crate::engine::Engine;
+use crate::engine::OpenEngine;
 use crate::{Result, Timepoint, ensure};
 
 /// The end of a submission. Dropping it does not stop the work.
@@ -16,14 +16,14 @@ use crate::{Result, Timepoint, ensure};
 /// device.
 #[derive(Clone)]
 pub struct Completion {
-    engine: Arc<Engine>,
+    engine: Arc<OpenEngine>,
     ticket: Ticket,
     /// Made when a task first has to wait.
     awaited: Option<Timepoint>,
 }
 
 impl Completion {
-    pub(crate) fn new(engine: &Arc<Engine>, ticket: Ticket) -> Self {
+    pub(crate) fn new(engine: &Arc<OpenEngine>, ticket: Ticket) -> Self {
         Self { engine: engine.clone(), ticket, awaited: None }
     }
 
@@ -57,7 +57,7 @@ impl Future for Completion {
             return Poll::Ready(Ok(()));
         }
         let Self { engine, ticket, awaited } = &mut *self;
-        let awaited = awaited.get_or_insert_with(|| engine.tickets.at(engine, *ticket));
+        let awaited = awaited.get_or_insert_with(|| engine.tickets.at(&engine.ledger, *ticket));
         // A later ticket's fault fails the timeline, though this one may have completed.
         Pin::new(awaited).poll(context).map(|outcome| match engine.completed() >= *ticket {
             true => Ok(()),

@@ -6,21 +6,25 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::backend::Backend;
-use crate::engine::Engine;
+use crate::engine::OpenEngine;
 use crate::memory::import_all;
 use crate::{
     BindingTable, Buffer, CommandBuffer, Completion, DeviceInfo, DispatchTime, Executable, Image,
     Location, MemoryKind, Queue, Recorder, Result, Statistics, Timepoint, ensure,
 };
 
-/// An open device. Clones share it, and it closes, idle, with the last thing made from it.
+/// An open device. Clones share it.
+///
+/// It closes with the last thing made from it: that drop waits for the work that has been issued.
+/// Work that still waits for a semaphore holds its buffers and commands, and lets go of them before it
+/// signals. So wait for its signals before the process exits, as for a thread.
 #[derive(Clone)]
-pub struct Device(pub(crate) Arc<Engine>);
+pub struct Device(pub(crate) Arc<OpenEngine>);
 
 impl Device {
     /// Puts the HAL on top of a driver's device.
     pub fn new(backend: Box<dyn Backend>) -> Self {
-        Self(Arc::new(Engine::new(backend)))
+        Self(Arc::new(OpenEngine::new(backend)))
     }
 
     /// The device and its limits.

@@ -40,7 +40,7 @@ impl DeviceGroup {
         let (mut unused, mut in_use) = (Vec::new(), Vec::new());
         for Device(engine) in self.0.drain(..) {
             match Arc::try_unwrap(engine) {
-                Ok(engine) => unused.push(engine),
+                Ok(engine) => unused.extend(engine.into_idle()),
                 Err(engine) => in_use.push(engine.name().to_owned()),
             }
         }

@@ -4,13 +4,13 @@
 use std::sync as primitives;
 use std::sync::PoisonError;
 #[cfg(not(test))]
-pub(crate) use std::thread;
+pub(crate) use std::{thread, thread_local};
 
 pub(crate) use primitives::{Condvar, MutexGuard, atomic};
 #[cfg(test)]
 use shuttle::sync as primitives;
 #[cfg(test)]
-pub(crate) use shuttle::thread;
+pub(crate) use shuttle::{thread, thread_local};
 
 /// Starts a thread that nobody joins.
 pub(crate) fn spawn(name: &str, life: impl FnOnce() + Send + 'static) -> crate::Result<()> {

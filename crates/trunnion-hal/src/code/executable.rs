@@ -10,7 +10,7 @@ use trunnion_formats::executable::identify;
 
 use super::image::{Content, LoadOptions};
 use crate::backend::Loaded;
-use crate::engine::Engine;
+use crate::engine::{Engine, OpenEngine};
 use crate::internal::RunKernel;
 use crate::sync::Mutex;
 use crate::{
@@ -80,14 +80,14 @@ impl ExecutableCache {
 #[derive(Clone)]
 pub struct Executable {
     pub(crate) code: Arc<Code>,
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<OpenEngine>,
 }
 
 impl Executable {
     /// # Safety
     ///
     /// The image's code may be run, and must be sound.
-    pub(crate) unsafe fn load(engine: &Arc<Engine>, image: &Image) -> Result<Self> {
+    pub(crate) unsafe fn load(engine: &Arc<OpenEngine>, image: &Image) -> Result<Self> {
         engine.check_alive()?;
         let code = match &image.content {
             // SAFETY: the caller's promise is the same.
@@ -101,7 +101,7 @@ impl Executable {
     ///
     /// As for [`load`](Self::load), for each image.
     pub(crate) unsafe fn load_any(
-        engine: &Arc<Engine>,
+        engine: &Arc<OpenEngine>,
         images: impl Iterator<Item = Image>,
     ) -> Result<Self> {
         let mut reasons = String::new();

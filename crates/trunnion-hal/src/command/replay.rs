@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::compact::SlotUse;
 use super::program::{Command, Operand, Program};
 use crate::backend::{Address, Prepared, Progress, Ticket};
-use crate::engine::Engine;
+use crate::engine::{Engine, OpenEngine};
 use crate::memory::Allocation;
 use crate::sync::Mutex;
 use crate::{BindingTable, Buffer, Error, Result, Slot, Span, ensure, error};
@@ -22,7 +22,7 @@ struct Finished {
     /// The copies whose two ends may overlap in some submissions and not in others.
     uncertain_copies: Vec<(Operand, Operand)>,
     replay: Mutex<Replay>,
-    engine: Arc<Engine>,
+    engine: Arc<OpenEngine>,
 }
 
 /// What changes from one submission to the next.
@@ -36,7 +36,7 @@ struct Replay {
 
 impl CommandBuffer {
     pub(super) fn new(
-        engine: Arc<Engine>,
+        engine: Arc<OpenEngine>,
         program: Program,
         uses: Vec<SlotUse>,
         statics: Vec<Arc<Allocation>>,
@@ -71,6 +71,10 @@ impl CommandBuffer {
         self.issue_by(engine, lookup, |native, table, ticket| unsafe {
             native.issue(table, ticket)
         })
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
     }
 
     pub(super) fn program(&self) -> &Arc<Program> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::pool::{Loan, Place};
 use crate::backend::{Address, Ticket};
-use crate::engine::{Engine, Turn};
+use crate::engine::{OpenEngine, Turn};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::{BINDING_ALIGNMENT, MemoryKind, Result, ensure};
@@ -32,14 +32,14 @@ pub(crate) struct Allocation {
     /// Leaves `UNMAPPED` only during a turn, so what a turn has checked holds to its end.
     state: AtomicU64,
     origin: Origin,
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<OpenEngine>,
 }
 
 crate::recycle!(Allocation);
 
 impl Allocation {
     pub(super) fn pooled(
-        engine: &Arc<Engine>,
+        engine: &Arc<OpenEngine>,
         kind: MemoryKind,
         len: usize,
         alignment: usize,
@@ -50,7 +50,7 @@ impl Allocation {
         Ok(Self::new(engine, kind, place, loan.range.last_use, Origin::Pool(loan)))
     }
 
-    pub(super) fn in_place(engine: &Arc<Engine>, bytes: &Bytes) -> Option<Self> {
+    pub(super) fn in_place(engine: &Arc<OpenEngine>, bytes: &Bytes) -> Option<Self> {
         if bytes.is_empty() || !bytes.as_ptr().addr().is_multiple_of(BINDING_ALIGNMENT) {
             return None;
         }
@@ -63,7 +63,7 @@ impl Allocation {
     }
 
     pub(super) fn imported(
-        engine: &Arc<Engine>,
+        engine: &Arc<OpenEngine>,
         kind: MemoryKind,
         place: Place,
         keeper: impl Any + Send + Sync,
@@ -72,7 +72,7 @@ impl Allocation {
     }
 
     fn new(
-        engine: &Arc<Engine>,
+        engine: &Arc<OpenEngine>,
         kind: MemoryKind,
         place: Place,
         last_use: Ticket,

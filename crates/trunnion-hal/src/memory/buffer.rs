@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Allocation;
 use super::pool::Place;
 use crate::backend::{Address, Slab};
-use crate::engine::Engine;
+use crate::engine::OpenEngine;
 use crate::recycle::{Recycle, Recycled};
 use crate::{Error, MemoryKind, Result, error};
 
@@ -34,12 +34,12 @@ impl Buffer {
         Self { allocation: allocation.share().into(), offset: 0, len }
     }
 
-    pub(crate) fn allocate(engine: &Arc<Engine>, kind: MemoryKind, len: usize) -> Result<Self> {
+    pub(crate) fn allocate(engine: &Arc<OpenEngine>, kind: MemoryKind, len: usize) -> Result<Self> {
         Self::allocate_aligned(engine, kind, len, 1)
     }
 
     pub(crate) fn allocate_aligned(
-        engine: &Arc<Engine>,
+        engine: &Arc<OpenEngine>,
         kind: MemoryKind,
         len: usize,
         alignment: usize,
@@ -49,7 +49,7 @@ impl Buffer {
 
     /// Device memory that the host reaches only through the queue, and that `keeper` keeps valid.
     pub(crate) fn remote(
-        engine: &Arc<Engine>,
+        engine: &Arc<OpenEngine>,
         address: Address,
         len: usize,
         keeper: impl Any + Send + Sync,
@@ -60,7 +60,7 @@ impl Buffer {
 
     /// Memory that the backend has adopted. Its owner is dropped after the slab.
     pub(crate) fn adopted(
-        engine: &Arc<Engine>,
+        engine: &Arc<OpenEngine>,
         kind: MemoryKind,
         len: usize,
         slab: Box<dyn Slab>,
@@ -71,7 +71,7 @@ impl Buffer {
     }
 
     #[inline]
-    pub(crate) fn engine(&self) -> &Arc<Engine> {
+    pub(crate) fn engine(&self) -> &Arc<OpenEngine> {
         &self.allocation.engine
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::parked::Ready;
 use crate::backend::Ticket;
-use crate::engine::Engine;
+use crate::engine::Ledger;
 use crate::internal::panic_error;
 use crate::sync::{Mutex, spawn};
 use crate::{Result, Timepoint};
@@ -35,18 +35,18 @@ struct Callback {
 impl Callbacks {
     /// Has `function` run after all the work that has been issued.
     pub(super) fn push(
-        engine: &Arc<Engine>,
+        ledger: &Arc<Ledger>,
         function: Function,
         signals: &[Timepoint],
     ) -> Result<()> {
-        let mut state = engine.callbacks.0.lock();
+        let mut state = ledger.callbacks.0.lock();
         if !state.is_served {
-            let engine = engine.clone();
-            spawn("trunnion-call", move || serve(&engine))?;
+            let ledger = ledger.clone();
+            spawn("trunnion-call", move || serve(&ledger))?;
             state.is_served = true;
         }
         state.waiting.push_back(Callback {
-            after: engine.issued(),
+            after: ledger.issued(),
             function,
             signals: signals.into(),
         });
@@ -60,18 +60,18 @@ impl Callbacks {
     }
 }
 
-fn serve(engine: &Arc<Engine>) {
-    while let Some(Callback { after, function, signals }) = engine.callbacks.next() {
+fn serve(ledger: &Arc<Ledger>) {
+    while let Some(Callback { after, function, signals }) = ledger.callbacks.next() {
         // A function that is only dropped can panic too.
         let run = AssertUnwindSafe(|| {
-            engine.wait(after, None)?;
-            engine.check_alive()?;
+            ledger.wait(after, None)?;
+            ledger.check_alive()?;
             function()
         });
         let outcome = catch_unwind(run)
             .unwrap_or_else(|payload| Err(panic_error(payload).context("a host callback")));
         let mut ready = Ready::default();
-        ready.conclude(engine, &signals, &outcome.map(|()| after));
+        ready.conclude(ledger, &signals, &outcome.map(|()| after));
         ready.run();
     }
 }

@@ -17,7 +17,7 @@ pub(crate) use semaphore::Tickets;
 pub use semaphore::{Semaphore, Timepoint};
 
 use crate::backend::Ticket;
-use crate::engine::Engine;
+use crate::engine::OpenEngine;
 use crate::{BindingTable, Buffer, CommandBuffer, ErrorKind, MemoryKind, Result};
 
 /// One operation on a device, with what it waits for and what it signals.
@@ -28,14 +28,14 @@ use crate::{BindingTable, Buffer, CommandBuffer, ErrorKind, MemoryKind, Result};
 /// lost, which fails them too.
 #[must_use = "nothing is queued until an operation is chosen"]
 pub struct Queue<'a> {
-    engine: &'a Arc<Engine>,
+    engine: &'a Arc<OpenEngine>,
     waits: &'a [Timepoint],
     signals: &'a [Timepoint],
 }
 
 impl<'a> Queue<'a> {
     pub(crate) fn new(
-        engine: &'a Arc<Engine>,
+        engine: &'a Arc<OpenEngine>,
         waits: &'a [Timepoint],
         signals: &'a [Timepoint],
     ) -> Self {
@@ -68,7 +68,7 @@ impl<'a> Queue<'a> {
     pub fn call(self, function: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         self.check_signals()?;
         if self.ordered_after().is_some() {
-            return Callbacks::push(self.engine, Box::new(function), self.signals);
+            return Callbacks::push(&self.engine.ledger, Box::new(function), self.signals);
         }
         self.park(Action::Call(Box::new(function)));
         Ok(())
@@ -104,7 +104,7 @@ impl<'a> Queue<'a> {
             Some(after) => {
                 let (ticket, mut ready) =
                     (self.fail_signals_if_lost(now(after))?, Ready::default());
-                ready.conclude(self.engine, self.signals, &Ok(ticket));
+                ready.conclude(&self.engine.ledger, self.signals, &Ok(ticket));
                 ready.run();
             }
             None => self.park(later()?),
@@ -120,14 +120,14 @@ impl<'a> Queue<'a> {
     /// The ticket after which all the waits are reached, if the device's queue can order work on them.
     fn ordered_after(&self) -> Option<Ticket> {
         self.waits.iter().try_fold(0, |after, wait| {
-            Some(wait.timeline().ordered_after(wait.value(), self.engine)?.max(after))
+            Some(wait.timeline().ordered_after(wait.value(), &self.engine.ledger)?.max(after))
         })
     }
 
     fn park(&self, action: Action) {
-        let (engine, signals) = (self.engine.clone(), self.signals.to_vec());
+        let (ledger, signals) = (self.engine.ledger.clone(), self.signals.to_vec());
         let mut ready = Ready::default();
-        Operation { action, signals, engine }.park(self.waits, &mut ready);
+        Operation { action, signals, ledger }.park(self.waits, &mut ready);
         ready.run();
     }
 

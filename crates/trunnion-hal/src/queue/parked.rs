@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
 use super::callbacks::{Callbacks, Function};
 use crate::backend::Ticket;
-use crate::engine::Engine;
+use crate::engine::Ledger;
 use crate::sync::Mutex;
 use crate::{Buffer, CommandBuffer, Result, Span, Timepoint};
 
@@ -23,36 +21,38 @@ pub(super) enum Action {
 pub(super) struct Operation {
     pub(super) action: Action,
     pub(super) signals: Vec<Timepoint>,
-    pub(super) engine: Arc<Engine>,
+    pub(super) ledger: Arc<Ledger>,
 }
 
 impl Operation {
     /// Leaves the operation with all of its waits at once, so that the first to fail fails it.
     pub(super) fn park(self, waits: &[Timepoint], ready: &mut Ready) {
-        let engine = self.engine.clone();
+        let ledger = self.ledger.clone();
         let countdown = Countdown { operation: Some(self), waits_left: waits.len(), after: 0 };
         let parked = Parked(Arc::new(Mutex::new(countdown)));
         for wait in waits {
-            wait.timeline().park(wait.value(), &engine, parked.clone(), ready);
+            wait.timeline().park(wait.value(), &ledger, parked.clone(), ready);
         }
     }
 
     /// Starts it, or fails it, now that its waits are over.
     fn start(self, waited: Result<Ticket>, ready: &mut Ready) {
-        let Self { action, signals, engine } = self;
-        let outcome = match (waited.and_then(|after| engine.check_alive().map(|()| after)), action)
+        let Self { action, signals, ledger } = self;
+        // The action is dropped before the signals are told, so that whoever waits for them finds that
+        // it keeps the device open no longer.
+        let outcome = match (waited.and_then(|after| ledger.check_alive().map(|()| after)), action)
         {
             (outcome @ Err(_), _) | (outcome, Action::Barrier) => outcome,
             (Ok(_), Action::Submit(commands, buffers)) => {
-                commands.issue(&engine, |index, _| buffers.get(index).map(Span::from))
+                commands.issue(commands.engine(), |index, _| buffers.get(index).map(Span::from))
             }
             (Ok(after), Action::Release(buffer)) => buffer.allocation.release().map(|()| after),
-            (Ok(_), Action::Call(function)) => match Callbacks::push(&engine, function, &signals) {
+            (Ok(_), Action::Call(function)) => match Callbacks::push(&ledger, function, &signals) {
                 Ok(()) => return,
                 Err(error) => Err(error),
             },
         };
-        ready.conclude(&engine, &signals, &outcome);
+        ready.conclude(&ledger, &signals, &outcome);
     }
 }
 
@@ -89,39 +89,31 @@ pub(super) struct Ready {
     /// Those whose waits are over. They run in a loop, so that a long chain needs no deep stack.
     operations: VecDeque<(Operation, Result<Ticket>)>,
     pub(super) wakers: Vec<Waker>,
-    engines: SmallVec<[Arc<Engine>; 2]>,
 }
 
 impl Ready {
-    /// Keeps a device open until the lock is let go: to close, it waits for all of its work.
-    pub(super) fn keep_open(&mut self, engine: &Arc<Engine>) {
-        if !self.engines.iter().any(|kept| Arc::ptr_eq(kept, engine)) {
-            self.engines.push(engine.clone());
-        }
-    }
-
     /// Tells an operation's signals which ticket reaches them, or why none will.
     pub(super) fn conclude(
         &mut self,
-        engine: &Arc<Engine>,
+        ledger: &Arc<Ledger>,
         signals: &[Timepoint],
         outcome: &Result<Ticket>,
     ) {
         for signal in signals {
             match outcome {
-                Ok(ticket) => signal.timeline().promise(signal.value(), engine, *ticket, self),
+                Ok(ticket) => signal.timeline().promise(signal.value(), ledger, *ticket, self),
                 Err(error) => signal.timeline().fail(error.clone(), self),
             }
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.operations.is_empty() && self.wakers.is_empty() && self.engines.is_empty()
+        self.operations.is_empty() && self.wakers.is_empty()
     }
 
     #[inline]
     pub(super) fn run(&mut self) {
-        if !self.operations.is_empty() || !self.wakers.is_empty() {
+        if !self.is_empty() {
             self.start_all();
         }
     }

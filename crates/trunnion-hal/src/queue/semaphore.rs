@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::parked::Ready;
 use super::timeline::{LOOK_AROUND_AFTER, Timeline};
 use crate::backend::Ticket;
-use crate::engine::Engine;
+use crate::engine::Ledger;
 use crate::recycle::{Recycle, Recycled};
 use crate::sync::Mutex;
 use crate::{Error, Result, ensure};
@@ -152,14 +152,14 @@ impl Future for Timepoint {
 pub(crate) struct Tickets(Mutex<Weak<Timeline>>);
 
 impl Tickets {
-    pub(crate) fn at(&self, engine: &Arc<Engine>, ticket: Ticket) -> Timepoint {
+    pub(crate) fn at(&self, ledger: &Arc<Ledger>, ticket: Ticket) -> Timepoint {
         let mut shared = self.0.lock();
         let semaphore =
             shared.upgrade().map_or_else(|| Semaphore::new(0), |it| Semaphore(it.into()));
         *shared = Arc::downgrade(&semaphore.0);
         drop(shared);
         let mut ready = Ready::default();
-        semaphore.0.promise(ticket, engine, ticket, &mut ready);
+        semaphore.0.promise(ticket, ledger, ticket, &mut ready);
         ready.run();
         Timepoint { semaphore, value: ticket }
     }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::parked::{Parked, Ready};
 use crate::backend::Ticket;
-use crate::engine::Engine;
+use crate::engine::Ledger;
 use crate::sync::{Condvar, Mutex, MutexGuard, spawn};
 use crate::{Error, Result, ensure, error};
 
@@ -47,27 +47,27 @@ struct State {
 struct Promise {
     value: u64,
     ticket: Ticket,
-    engine: Arc<Engine>,
+    ledger: Arc<Ledger>,
 }
 
-/// Tells devices apart without keeping one open.
+/// Tells devices apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct DeviceId(usize);
 
 impl DeviceId {
-    fn of(engine: &Arc<Engine>) -> Self {
-        Self(Arc::as_ptr(engine).addr())
+    fn of(ledger: &Arc<Ledger>) -> Self {
+        Self(Arc::as_ptr(ledger).addr())
     }
 }
 
 impl State {
-    /// The ticket of `engine` after which `value` is reached, if its queue can order work on that.
-    fn ordered_after(&self, value: u64, engine: &Arc<Engine>) -> Option<Ticket> {
+    /// The ticket of a device after which `value` is reached, if its queue can order work on that.
+    fn ordered_after(&self, value: u64, ledger: &Arc<Ledger>) -> Option<Ticket> {
         if self.value >= value {
             return Some(0);
         }
         let serves =
-            |promise: &&Promise| promise.value >= value && Arc::ptr_eq(&promise.engine, engine);
+            |promise: &&Promise| promise.value >= value && Arc::ptr_eq(&promise.ledger, ledger);
         self.promises.iter().find(serves).map(|promise| promise.ticket)
     }
 
@@ -83,13 +83,13 @@ impl State {
         Ok(())
     }
 
-    fn add_promise(&mut self, value: u64, engine: &Arc<Engine>, ticket: Ticket) {
+    fn add_promise(&mut self, value: u64, ledger: &Arc<Ledger>, ticket: Ticket) {
         self.promised = self.promised.max(value);
         let is_same =
-            |other: &&mut Promise| other.ticket == ticket && Arc::ptr_eq(&other.engine, engine);
+            |other: &&mut Promise| other.ticket == ticket && Arc::ptr_eq(&other.ledger, ledger);
         match self.promises.iter_mut().rfind(is_same) {
             Some(promise) => promise.value = promise.value.max(value),
-            None => self.promises.push(Promise { value, ticket, engine: engine.clone() }),
+            None => self.promises.push(Promise { value, ticket, ledger: ledger.clone() }),
         }
     }
 
@@ -97,18 +97,17 @@ impl State {
     fn settle(&mut self, ready: &mut Ready) {
         let Self { value, failure, promises, parked, wakers, .. } = self;
         promises.retain(|promise| {
-            if promise.engine.completed() >= promise.ticket {
+            if promise.ledger.completed() >= promise.ticket {
                 *value = promise.value.max(*value);
-                ready.keep_open(&promise.engine);
                 return false;
             }
-            if let Err(loss) = promise.engine.check_alive() {
+            if let Err(loss) = promise.ledger.check_alive() {
                 failure.get_or_insert(loss);
             }
             true
         });
         if failure.is_some() {
-            promises.drain(..).for_each(|promise| ready.keep_open(&promise.engine));
+            promises.clear();
         }
         while let Some(first) = parked.first_entry()
             && (failure.is_some() || first.key().0 <= *value)
@@ -155,42 +154,42 @@ impl Timeline {
     }
 
     /// As [`State::ordered_after`]. A failed timeline orders nothing; parking on it passes that on.
-    pub(super) fn ordered_after(&self, value: u64, engine: &Arc<Engine>) -> Option<Ticket> {
+    pub(super) fn ordered_after(&self, value: u64, ledger: &Arc<Ledger>) -> Option<Ticket> {
         let state = self.state.lock();
-        state.ordered_after(value, engine).filter(|_| state.failure.is_none())
+        state.ordered_after(value, ledger).filter(|_| state.failure.is_none())
     }
 
     pub(super) fn park(
         self: &Arc<Self>,
         value: u64,
-        engine: &Arc<Engine>,
+        ledger: &Arc<Ledger>,
         parked: Parked,
         ready: &mut Ready,
     ) {
         let mut state = self.state.lock();
-        if let Some(ticket) = state.ordered_after(value, engine).filter(|_| state.failure.is_none())
+        if let Some(ticket) = state.ordered_after(value, ledger).filter(|_| state.failure.is_none())
         {
             return parked.end_wait(Ok(ticket), ready);
         }
         state.arrivals += 1;
         let key = (value, state.arrivals);
-        state.parked.insert(key, (DeviceId::of(engine), parked));
+        state.parked.insert(key, (DeviceId::of(ledger), parked));
         self.publish(&mut state, ready);
     }
 
     pub(super) fn promise(
         self: &Arc<Self>,
         value: u64,
-        engine: &Arc<Engine>,
+        ledger: &Arc<Ledger>,
         ticket: Ticket,
         ready: &mut Ready,
     ) {
         let mut state = self.state.lock();
-        if engine.completed() >= ticket {
+        if ledger.completed() >= ticket {
             state.value = state.value.max(value);
         } else if state.failure.is_none() {
-            state.add_promise(value, engine, ticket);
-            let ours = DeviceId::of(engine);
+            state.add_promise(value, ledger, ticket);
+            let ours = DeviceId::of(ledger);
             let orderable = state.parked.extract_if(..=(value, u64::MAX), |_, (id, _)| *id == ours);
             orderable.for_each(|(_, (_, parked))| parked.end_wait(Ok(ticket), ready));
         }
@@ -263,8 +262,8 @@ impl Timeline {
         let promise = promises.iter().filter(|p| p.value >= value).min_by_key(|p| p.value);
         let promise = promise.or(promises.first()).cloned();
         drop(state);
-        if let Some(Promise { engine, ticket, .. }) = promise
-            && let Ok(false) = engine.wait(ticket, Some(timeout))
+        if let Some(Promise { ledger, ticket, .. }) = promise
+            && let Ok(false) = ledger.wait(ticket, Some(timeout))
         {
             self.poll_devices();
         }
@@ -273,12 +272,12 @@ impl Timeline {
     fn poll_devices(&self) {
         let mut latest = SmallVec::<[Promise; 2]>::new();
         for promise in self.state.lock().promises.iter().rev() {
-            if !latest.iter().any(|other| Arc::ptr_eq(&other.engine, &promise.engine)) {
+            if !latest.iter().any(|other| Arc::ptr_eq(&other.ledger, &promise.ledger)) {
                 latest.push(promise.clone());
             }
         }
         for promise in latest {
-            let _ = promise.engine.wait(promise.ticket, Some(Duration::ZERO));
+            let _ = promise.ledger.wait(promise.ticket, Some(Duration::ZERO));
         }
     }
 

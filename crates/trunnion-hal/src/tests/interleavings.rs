@@ -7,19 +7,8 @@ use shuttle::thread::scope;
 
 use super::mock::{FAULT, Mock, REFUSED};
 use super::*;
+use crate::error;
 use crate::memory::{Shares, convey};
-use crate::{Semaphore, error};
-
-fn semaphores<const N: usize>() -> [Semaphore; N] {
-    std::array::from_fn(|_| Semaphore::new(0))
-}
-
-/// Queues a mark, on a buffer that is dropped at once.
-fn link(device: &Device, waits: &[(&Semaphore, u64)], signal: (&Semaphore, u64), mark_byte: u8) {
-    let waits: Vec<_> = waits.iter().map(|(semaphore, value)| semaphore.at(*value)).collect();
-    let (commands, signals) = (mark(device, mark_byte), [signal.0.at(signal.1)]);
-    device.queue(&waits, &signals).submit(&commands, &[&byte(device)]).unwrap();
-}
 
 #[test]
 fn waits_and_their_signals_come_from_several_threads() {

@@ -74,6 +74,10 @@ impl Mock {
         self.state().queue.len()
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.state().is_closed
+    }
+
     pub fn bytes_held(&self) -> usize {
         self.state().slabs.values().sum()
     }

@@ -1,6 +1,7 @@
 //! Tests on a mock device. All run inside the model checker, whose primitives [`crate::sync`] is here.
 //! What real drivers must do is in the conformance suite.
 
+mod closing;
 mod compaction;
 mod engine;
 mod interleavings;
@@ -14,7 +15,7 @@ use bytes::Bytes;
 use shuttle::scheduler::{PctScheduler, RandomScheduler, Scheduler};
 use shuttle::{Config, MaxSteps, Runner};
 
-use crate::{Buffer, CommandBuffer, Device, ErrorKind, MemoryKind, Result, Slot};
+use crate::{Buffer, CommandBuffer, Device, ErrorKind, MemoryKind, Result, Semaphore, Slot};
 
 /// How many schedules each of two strategies tries.
 const SCHEDULES: usize = 500;
@@ -55,6 +56,17 @@ fn copy(device: &Device) -> CommandBuffer {
     let mut recorder = device.record();
     recorder.copy(Slot(0).at_least(1), Slot(1).at_least(1)).unwrap();
     recorder.finish().unwrap()
+}
+
+fn semaphores<const N: usize>() -> [Semaphore; N] {
+    std::array::from_fn(|_| Semaphore::new(0))
+}
+
+/// Queues a mark, on a buffer that is dropped at once.
+fn link(device: &Device, waits: &[(&Semaphore, u64)], signal: (&Semaphore, u64), mark_byte: u8) {
+    let waits: Vec<_> = waits.iter().map(|(semaphore, value)| semaphore.at(*value)).collect();
+    let (commands, signals) = (mark(device, mark_byte), [signal.0.at(signal.1)]);
+    device.queue(&waits, &signals).submit(&commands, &[&byte(device)]).unwrap();
 }
 
 fn holding(device: &Device, kind: MemoryKind, data: &[u8]) -> Buffer {

@@ -5,7 +5,6 @@ use shuttle::thread::scope;
 
 use super::mock::{FAULT, Mock};
 use super::*;
-use crate::Semaphore;
 use crate::sync::Mutex;
 
 #[test]

@@ -1,7 +1,9 @@
 //! Devices are found and opened by name, and keep their things apart.
 
+use std::sync::mpsc;
+
 use trunnion_drivers::{DRIVERS, open, open_group};
-use trunnion_hal::{DeviceGroup, ErrorKind, MemoryKind};
+use trunnion_hal::{Device, DeviceGroup, ErrorKind, MemoryKind, Semaphore};
 
 use crate::rig::*;
 use crate::suite::Suite;
@@ -12,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(refuses_the_things_of_another_device);
     suite.add(stays_open_for_what_was_made_from_it);
     suite.add(closes_with_work_in_flight);
+    suite.add(semaphores_and_callbacks_do_not_keep_it_open);
     suite.add(a_group_finds_its_buffers_and_reports_what_stays_open);
 }
 
@@ -83,4 +86,23 @@ fn closes_with_work_in_flight(rig: &Rig) {
         other.start(|recorder| recorder.copy(&source, &target).unwrap());
     }
     assert_eq!(lender.rows_out(), 0);
+}
+
+/// Or a thread of ours would close it, maybe while the process exits.
+fn semaphores_and_callbacks_do_not_keep_it_open(rig: &Rig) {
+    let (other, [ran, relayed, called]) = (rig.another(), [0; 3].map(Semaphore::new));
+    let (resume, paused) = mpsc::channel();
+    other.keep_busy();
+    other.queue(&[], &[ran.at(1)]).submit(&other.step_of_slot_0(1), &[&other.row(0)]).unwrap();
+    rig.queue(&[ran.at(1)], &[relayed.at(1)]).barrier().unwrap();
+    let pause = move || paused.recv().map_err(|_| mishap());
+    other.queue(&[], &[called.at(1)]).call(pause).unwrap();
+
+    let group = DeviceGroup::new(vec![Device::clone(&other)]);
+    drop(other);
+    group.close().unwrap();
+    assert_eq!(ran.query().unwrap(), 1);
+    relayed.wait(1).unwrap();
+    resume.send(()).unwrap();
+    called.wait(1).unwrap();
 }

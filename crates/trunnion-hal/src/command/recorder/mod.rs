@@ -14,7 +14,7 @@ use super::program::{CodePointer, Command, Dispatch, Grid, Operand, Pattern};
 use super::replay::check_disjoint;
 use crate::backend::Address;
 use crate::code::Code;
-use crate::engine::Engine;
+use crate::engine::OpenEngine;
 use crate::internal::DescribeDevice;
 use crate::memory::Allocation;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -56,7 +56,7 @@ impl Access {
 /// Commands with no [`barrier`](Self::barrier) between them may run in any order, or at once. A
 /// command that is refused is not recorded, and the recorder can go on.
 pub struct Recorder {
-    engine: Arc<Engine>,
+    engine: Arc<OpenEngine>,
     is_reusable: bool,
     is_upload: bool,
     slot_capacity: Option<u32>,
@@ -91,7 +91,7 @@ pub unsafe fn for_module(mut recorder: Recorder) -> Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new(engine: Arc<Engine>, is_reusable: bool) -> Self {
+    pub(crate) fn new(engine: Arc<OpenEngine>, is_reusable: bool) -> Self {
         Self {
             engine,
             is_reusable,
@@ -111,7 +111,7 @@ impl Recorder {
     }
 
     /// Records what will be [an upload](crate::backend::Program::is_upload).
-    pub(crate) fn for_upload(engine: Arc<Engine>) -> Self {
+    pub(crate) fn for_upload(engine: Arc<OpenEngine>) -> Self {
         Self { is_upload: true, ..Self::new(engine, false) }
     }
 

@@ -1,15 +1,20 @@
-//! The state of one device: which tickets were issued and have completed, what must outlive them,
-//! and whether the device is lost.
+//! The state of one device: how work is issued and waited for, and what must outlive it.
+
+mod ledger;
+mod open;
 
 use std::any::Any;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
+
+pub(crate) use ledger::Ledger;
+pub(crate) use open::OpenEngine;
 
 use crate::backend::{Address, Backend, Progress, Ticket};
 use crate::code::ExecutableCache;
 use crate::memory::Pools;
-use crate::queue::{Callbacks, Tickets};
-use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::queue::Tickets;
+use crate::sync::atomic::AtomicUsize;
 use crate::sync::{Mutex, MutexGuard};
 use crate::trace::Tap;
 use crate::{Error, ErrorKind, Result, error};
@@ -25,16 +30,12 @@ const SCRATCH_ENTRIES: usize = 4096;
 pub(crate) struct Engine {
     /// Held while work is issued, and while the host starts to use a buffer.
     scratch: Mutex<Box<[Address]>>,
-    issued: AtomicU64,
-    completed: AtomicU64,
-    is_lost: AtomicBool,
-    loss: Mutex<Option<Error>>,
+    pub(crate) ledger: Arc<Ledger>,
     /// What its owner dropped while work that uses it was in flight.
     retired: Mutex<Vec<(Ticket, Box<dyn Any + Send>)>>,
     /// How many commands the last long recording for one submission had.
     pub(crate) recording_len: AtomicUsize,
     pub(crate) tap: Tap,
-    pub(crate) callbacks: Callbacks,
     pub(crate) tickets: Tickets,
     pub(crate) pools: Pools,
     pub(crate) executables: ExecutableCache,
@@ -58,24 +59,20 @@ struct Sweep<'a> {
 
 impl Drop for Sweep<'_> {
     fn drop(&mut self) {
-        if self.engine.idle_up_to() > self.completed_before {
+        if self.engine.ledger.idle_up_to() > self.completed_before {
             self.engine.drop_retired();
         }
     }
 }
 
 impl Engine {
-    pub(crate) fn new(backend: Box<dyn Backend>) -> Self {
+    fn new(backend: Box<dyn Backend>, itself: Weak<Self>) -> Self {
         Self {
             scratch: Mutex::new(vec![0; SCRATCH_ENTRIES].into()),
-            issued: AtomicU64::new(0),
-            completed: AtomicU64::new(0),
-            is_lost: AtomicBool::new(false),
-            loss: Mutex::default(),
+            ledger: Arc::new(Ledger::new(itself)),
             retired: Mutex::default(),
             recording_len: AtomicUsize::new(0),
             tap: Tap::default(),
-            callbacks: Callbacks::default(),
             tickets: Tickets::default(),
             pools: Pools::default(),
             executables: ExecutableCache::default(),
@@ -112,24 +109,15 @@ impl Engine {
     }
 
     pub(crate) fn issued(&self) -> Ticket {
-        self.issued.load(Acquire)
+        self.ledger.issued()
     }
 
-    /// The latest ticket known to have completed, without asking the device.
     pub(crate) fn completed(&self) -> Ticket {
-        self.completed.load(Acquire)
-    }
-
-    /// No work up to this ticket is running, or will run.
-    fn idle_up_to(&self) -> Ticket {
-        if self.is_lost.load(Acquire) { Ticket::MAX } else { self.completed() }
+        self.ledger.completed()
     }
 
     pub(crate) fn check_alive(&self) -> Result<()> {
-        match self.is_lost.load(Acquire) {
-            true => self.loss.lock().clone().map_or(Ok(()), Err),
-            false => Ok(()),
-        }
+        self.ledger.check_alive()
     }
 
     /// Waits for a ticket, and tells whether it completed in time.
@@ -149,7 +137,7 @@ impl Engine {
             self.check_alive()?;
             let _activity = (timeout != Some(Duration::ZERO)).then(|| self.activity("wait", None));
             let completed = self.backend.wait(ticket, timeout).map_err(|error| self.lose(error))?;
-            self.completed.fetch_max(completed, AcqRel);
+            self.ledger.note_completed(completed);
             if timeout.is_some() {
                 break;
             }
@@ -168,13 +156,13 @@ impl Engine {
     pub(crate) fn retire(&self, ticket: Ticket, resource: impl Any + Send) {
         let ticket = ticket.min(self.issued());
         let mut retired = self.retired.lock();
-        if self.idle_up_to() < ticket {
+        if self.ledger.idle_up_to() < ticket {
             retired.push((ticket, Box::new(resource)));
         }
     }
 
     fn drop_retired(&self) {
-        let idle_up_to = self.idle_up_to();
+        let idle_up_to = self.ledger.idle_up_to();
         // Collected first, so that no destructor runs under the lock.
         let idle: Vec<_> =
             self.retired.lock().extract_if(.., |(ticket, _)| *ticket <= idle_up_to).collect();
@@ -186,12 +174,9 @@ impl Engine {
         self.backend.flush(at, len).map_err(|error| self.lose(error))
     }
 
-    /// Records the first fault, which every later call reports.
     fn lose(&self, fault: Error) -> Error {
         let lost = || error!(DeviceLost, "{} is lost, and runs nothing more: {fault}", self.name());
-        let loss = self.loss.lock().get_or_insert_with(lost).clone();
-        self.is_lost.store(true, Release);
-        loss
+        self.ledger.note_loss(lost)
     }
 }
 
@@ -241,9 +226,9 @@ impl Turn<'_> {
             ErrorKind::DeviceLost => engine.lose(error),
             _ => error,
         })?;
-        engine.issued.store(ticket, Release);
+        engine.ledger.note_issued(ticket);
         if progress == Progress::Completed {
-            engine.completed.fetch_max(ticket, AcqRel);
+            engine.ledger.note_completed(ticket);
         }
         Ok(ticket)
     }

@@ -1,0 +1,102 @@
+//! Model checks that a device is closed by the time its last handle has been dropped. If a thread of
+//! ours were left to close it, that could be in the vendor's library while the process exits.
+
+use std::pin::Pin;
+use std::task::{Context, Waker};
+
+use super::mock::{FAULT, Mock};
+use super::*;
+use crate::DeviceGroup;
+
+/// Queues work on each of two devices, where the second's waits for the first's.
+fn relay(first: &Device, second: &Device, first_mark: u8) -> [Semaphore; 2] {
+    let [handed_over, done] = semaphores();
+    link(second, &[(&handed_over, 1)], (&done, 1), 2);
+    link(first, &[], (&handed_over, 1), first_mark);
+    [handed_over, done]
+}
+
+#[test]
+fn a_watcher_keeps_no_device_open() {
+    for (first_mark, failure) in [(1, None), (FAULT, Some(ErrorKind::DeviceLost))] {
+        explore(move || {
+            let ((a, on_a), (b, on_b)) = (Mock::lazy(), Mock::eager());
+            for semaphore in relay(&a, &b, first_mark) {
+                assert_eq!(kind_of(semaphore.wait(1)), failure);
+            }
+            drop((a, b));
+            assert!(on_a.is_closed() && on_b.is_closed());
+        });
+    }
+}
+
+#[test]
+fn work_that_holds_the_last_handle_closes_the_device_before_it_signals() {
+    explore(|| {
+        let ((a, on_a), (b, on_b)) = (Mock::lazy(), Mock::lazy());
+        let [_, done] = relay(&a, &b, 1);
+        drop((a, b));
+        assert!(on_a.is_closed());
+        done.wait(1).unwrap();
+        assert!(on_b.is_closed());
+        assert_eq!((on_a.marks(), on_b.marks()), (vec![1], vec![2]));
+    });
+}
+
+#[test]
+fn a_task_that_has_waited_leaves_no_device_open() {
+    explore(|| {
+        let (device, mock) = Mock::lazy();
+        let mut completion = device.submit(&mark(&device, 1), &[&byte(&device)]).unwrap();
+        let _ = Pin::new(&mut completion).poll(&mut Context::from_waker(Waker::noop()));
+        completion.wait().unwrap();
+        drop((completion, device));
+        assert!(mock.is_closed());
+    });
+}
+
+#[test]
+fn a_callback_keeps_no_device_open() {
+    explore(|| {
+        let ((device, mock), [gate, done]) = (Mock::lazy(), semaphores());
+        device.submit(&mark(&device, 1), &[&byte(&device)]).unwrap();
+        device.queue(&[], &[gate.at(1)]).call(|| Ok(())).unwrap();
+        device.queue(&[gate.at(1)], &[done.at(1)]).call(|| Ok(())).unwrap();
+        DeviceGroup::new(vec![device]).close().unwrap();
+        assert!(mock.is_closed());
+        done.wait(1).unwrap();
+    });
+}
+
+#[test]
+fn a_semaphore_tells_how_the_work_of_a_closed_device_ended() {
+    for (mark_byte, outcome) in [(1, Ok(1)), (FAULT, Err(ErrorKind::DeviceLost))] {
+        once(move || {
+            let ((device, mock), [done]) = (Mock::lazy(), semaphores());
+            link(&device, &[], (&done, 1), mark_byte);
+            drop(device);
+            assert!(mock.is_closed());
+            assert_eq!(done.query().map_err(|error| error.kind()), outcome);
+        });
+    }
+}
+
+/// Whichever thread sees the work end drops the owner, maybe in the midst of a wait for the device.
+#[test]
+fn the_owner_of_lent_memory_may_hold_the_last_handle() {
+    explore(|| {
+        let ((device, mock), [done]) = (Mock::lazy(), semaphores());
+        let mut kept = Some(device.clone());
+        let source = device.import(&lent(1, move || drop(kept.take()))).unwrap();
+        device
+            .queue(&[], &[done.at(1)])
+            .submit(&copy(&device), &[&source, &byte(&device)])
+            .unwrap();
+        drop((source, device));
+        shuttle::thread::scope(|s| {
+            s.spawn(|| done.wait(1).unwrap());
+            done.wait(1).unwrap();
+        });
+        assert!(mock.is_closed());
+    });
+}
