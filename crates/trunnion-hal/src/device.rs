@@ -13,11 +13,7 @@ use crate::{
     Location, MemoryKind, Queue, Recorder, Result, Statistics, Timepoint, ensure,
 };
 
-/// An open device. Clones share it.
-///
-/// It closes with the last thing made from it: that drop waits for the work that has been issued.
-/// Work that still waits for a semaphore holds its buffers and commands, and lets go of them before it
-/// signals. So wait for its signals before the process exits, as for a thread.
+/// An open device. Clones share it, and it closes, idle, with the last thing made from it.
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<OpenEngine>);
 

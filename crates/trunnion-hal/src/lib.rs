@@ -13,6 +13,7 @@ mod device;
 pub mod disk_cache;
 mod engine;
 mod error;
+mod exit;
 mod group;
 mod info;
 pub mod internal;

@@ -12,9 +12,10 @@ use shuttle::sync as primitives;
 #[cfg(test)]
 pub(crate) use shuttle::{thread, thread_local};
 
-/// Starts a thread that nobody joins.
+/// Starts a thread that nobody joins. The process waits a while for it at exit.
 pub(crate) fn spawn(name: &str, life: impl FnOnce() + Send + 'static) -> crate::Result<()> {
-    let started = thread::Builder::new().name(name.into()).spawn(life);
+    let helper = crate::exit::Helper::new();
+    let started = thread::Builder::new().name(name.into()).spawn(move || helper.run(life));
     started.map(drop).map_err(|cause| crate::error!(OutOfMemory, "cannot start a thread: {cause}"))
 }
 

@@ -11,7 +11,9 @@ use crate::{
     Timepoint,
 };
 
-/// An open device. Clones share it, and it closes with the last thing made from it.
+/// An open device. Clones share it, and it closes with the last thing made from it, whose drop waits
+/// for the work that has been issued. Work that still waits for a semaphore holds its buffers and
+/// commands. If those are the last, the thread that starts it also waits for it, past any time-out.
 ///
 /// Each [`open`](Self::open) gives a device apart, with a queue and pools of its own. Buffers and
 /// tensors serve only the one that made them, so open once and clone.

@@ -1,7 +1,7 @@
 //! How far a device's work has come, and whether the device is lost.
 //!
-//! Semaphores and our own threads know a device only by its ledger, which does not keep it open. Were
-//! such a thread left to close it, that could be in the vendor's library while the process exits.
+//! Semaphores and our own threads wait for a device through its ledger, which does not keep it open. So
+//! a caller who has waited for its work and dropped its handles knows that the device is closed.
 
 use std::cell::Cell;
 use std::sync::{PoisonError, Weak};

@@ -7,11 +7,12 @@ use super::Engine;
 use crate::backend::Backend;
 
 /// The engine, as a device's handles and all that is made from it share it. The thread that drops
-/// this closes the device.
+/// this closes the device, unless it is itself [a visitor](super::Ledger::shut_out_visitors).
 pub(crate) struct OpenEngine(Arc<Engine>);
 
 impl OpenEngine {
     pub(crate) fn new(backend: Box<dyn Backend>) -> Self {
+        crate::exit::note_device_opened();
         Self(Arc::new_cyclic(|engine| Engine::new(backend, engine.clone())))
     }
 

@@ -64,7 +64,8 @@ impl<'a> Queue<'a> {
     /// fails.
     ///
     /// A device's functions run one at a time, in order, on a thread of its own. They may use the
-    /// device, but must not wait for a later one of them.
+    /// device, but must not wait for a later one of them. One that uses only addresses or native
+    /// handles must hold the device to keep it open.
     pub fn call(self, function: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         self.check_signals()?;
         if self.ordered_after().is_some() {

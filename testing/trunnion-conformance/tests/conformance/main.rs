@@ -9,6 +9,7 @@ mod counting;
 mod devices;
 mod dispatch;
 mod executables;
+mod exit;
 mod faults;
 mod host_access;
 mod memory;
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
         own::register,
         outside::register,
         counting::register,
+        exit::register,
         faults::register,
     ] {
         register(&mut suite);
