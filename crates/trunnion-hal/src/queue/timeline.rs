@@ -35,7 +35,7 @@ struct State {
     /// At most one for each ticket in flight.
     promises: SmallVec<[Promise; 1]>,
     /// By the value waited for, then by arrival; each with the device that it will run on.
-    parked: BTreeMap<(u64, u64), (DeviceId, Parked)>,
+    parked: BTreeMap<(u64, u64), (Arc<Ledger>, Parked)>,
     /// The tasks that await each value.
     wakers: BTreeMap<u64, SmallVec<[Waker; 1]>>,
     arrivals: u64,
@@ -48,16 +48,6 @@ struct Promise {
     value: u64,
     ticket: Ticket,
     ledger: Arc<Ledger>,
-}
-
-/// Tells devices apart.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct DeviceId(usize);
-
-impl DeviceId {
-    fn of(ledger: &Arc<Ledger>) -> Self {
-        Self(Arc::as_ptr(ledger).addr())
-    }
 }
 
 impl State {
@@ -173,7 +163,7 @@ impl Timeline {
         }
         state.arrivals += 1;
         let key = (value, state.arrivals);
-        state.parked.insert(key, (DeviceId::of(ledger), parked));
+        state.parked.insert(key, (ledger.clone(), parked));
         self.publish(&mut state, ready);
     }
 
@@ -189,8 +179,8 @@ impl Timeline {
             state.value = state.value.max(value);
         } else if state.failure.is_none() {
             state.add_promise(value, ledger, ticket);
-            let ours = DeviceId::of(ledger);
-            let orderable = state.parked.extract_if(..=(value, u64::MAX), |_, (id, _)| *id == ours);
+            let orderable =
+                state.parked.extract_if(..=(value, u64::MAX), |_, (on, _)| Arc::ptr_eq(on, ledger));
             orderable.for_each(|(_, (_, parked))| parked.end_wait(Ok(ticket), ready));
         }
         self.publish(&mut state, ready);
