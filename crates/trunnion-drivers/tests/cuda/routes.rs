@@ -113,7 +113,7 @@ pub fn every_route_gives_the_plain_routes_results(device: Device) {
         }
     }
     assert_eq!(plain.statistics().programmatic_edges, 0);
-    let is_off = std::env::var_os("TRUNNION_CUDA_PROGRAMMATIC_EDGES").is_some_and(|it| it == "0");
+    let is_off = std::env::var("TRUNNION_CUDA_PROGRAMMATIC_EDGES").is_ok_and(|it| it.trim() == "0");
     let can = device.has_feature("sm_90") == Some(true) && !is_off;
     assert_eq!(device.statistics().programmatic_edges > 0, can);
 }

@@ -11,6 +11,7 @@ use trunnion_sys::cuda::*;
 
 use super::NAME;
 use super::status::call;
+use crate::host::switch;
 use crate::stream::vendor::Limits;
 
 /// NVIDIA's library, loaded when first asked for.
@@ -48,19 +49,13 @@ pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
 
 /// Whether the chip and the driver have them, and they are not turned off.
 pub(super) fn has_programmatic_edges(api: &Api, chip: &Chip) -> Result<bool> {
-    const SWITCH: &str = "TRUNNION_CUDA_PROGRAMMATIC_EDGES";
     /// CUDA 12.3.
     const FIRST_VERSION: i32 = 12030;
-    let setting = std::env::var_os(SWITCH).unwrap_or_default();
-    ensure!(
-        ["", "0", "1"].iter().any(|known| setting == *known),
-        InvalidArgument,
-        "{SWITCH} is {setting:?}; it must be 0 or 1"
-    );
+    let is_wanted = switch("TRUNNION_CUDA_PROGRAMMATIC_EDGES")?.unwrap_or(true);
     let mut version = 0;
     // SAFETY: the call writes one integer.
     unsafe { call!(api.cuDriverGetVersion(&mut version)) }?;
-    Ok(setting != "0" && chip.architecture.major >= 9 && version >= FIRST_VERSION)
+    Ok(is_wanted && chip.architecture.major >= 9 && version >= FIRST_VERSION)
 }
 
 fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
