@@ -14,8 +14,8 @@ use trunnion_hal::error;
 
 use crate::Result;
 
-/// To read less than this from a file costs more than to touch its mapping.
-const MIN_READ_LEN: usize = 64 << 10;
+/// A shorter file is not kept open, as its whole mapping takes little memory.
+const MIN_OPEN_LEN: usize = 64 << 10;
 
 /// A process may open only so many files, and a model may have a file for each weight.
 const MAX_OPEN_FILES: usize = 64;
@@ -28,7 +28,7 @@ struct Mapped(MmapMut);
 impl Mapped {
     fn new(mapping: MmapMut, file: File) -> Self {
         let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
-        if mapping.len() >= MIN_READ_LEN && open.len() < MAX_OPEN_FILES {
+        if mapping.len() >= MIN_OPEN_LEN && open.len() < MAX_OPEN_FILES {
             open.insert(mapping.as_ptr().addr(), (mapping.len(), Arc::new(file)));
         }
         Self(mapping)
@@ -48,15 +48,15 @@ impl Drop for Mapped {
 }
 
 /// As `copy_from_slice`. Bytes of a mapped file are read from the file, so that a weight which is
-/// copied is not in the process's memory a second time.
+/// copied is not in the process's memory a second time. That goes for the shortest too: to touch one
+/// byte can bring in the 2 MiB around it.
 pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
     let place = || {
         let (open, at) = (OPEN.read().ok()?, source.as_ptr().addr());
         let (start, (len, file)) = open.range(..=at).next_back()?;
         (at - start + source.len() <= *len).then(|| (file.clone(), (at - start) as u64))
     };
-    let place = (source.len() >= MIN_READ_LEN).then(place).flatten();
-    if place.is_none_or(|(file, offset)| file.read_exact_at(target, offset).is_err()) {
+    if place().is_none_or(|(file, offset)| file.read_exact_at(target, offset).is_err()) {
         target.copy_from_slice(source);
     }
 }
@@ -104,10 +104,10 @@ mod tests {
         std::fs::write(&path, &data).unwrap();
         // SAFETY: nothing changes the file.
         let mapped = unsafe { map(&path, Expected::Parameters) }.unwrap();
-        for source in [&mapped[3..], &data[3..]] {
+        for source in [&mapped[3..], &mapped[3..9], &data[3..]] {
             let mut target = vec![0; source.len()];
             copy(&mut target, source);
-            assert!(target == data[3..]);
+            assert!(target == data[3..][..source.len()]);
         }
         assert_eq!(resident(mapped.as_ptr()), 0);
     }
