@@ -14,6 +14,17 @@ use crate::{Buffer, Error, Recorder, Result, error};
 /// One batch is on the bus, one is behind it, and two are being filled. A longer ring falls out of
 /// the host's caches, and is slower to fill.
 const RING_LEN: usize = 4;
+/// The bytes go round the ring at least so often, as pinning memory takes far longer than filling it.
+const MIN_LAPS: usize = 12;
+/// A thread must have this much to do, to pay for starting it.
+const MIN_LEN_OF_A_THREAD: usize = 16 << 20;
+/// Fewer bytes are not worth sharing out.
+pub(super) const MIN_LEN: usize = 2 * MIN_LEN_OF_A_THREAD;
+/// So many slow cores fill an H100's bus.
+const MAX_THREADS: usize = 16;
+/// Each thread adds about so many pieces to a batch, so that a slow one holds up little.
+const PIECES_OF_A_THREAD: usize = 2;
+const MAX_PIECE_LEN: usize = 256 << 10;
 
 /// How the work is shared out. Both lengths are multiples of [`SLAB_ALIGNMENT`].
 pub(crate) struct Shares {
@@ -21,6 +32,19 @@ pub(crate) struct Shares {
     /// What a thread copies at a time.
     pub(crate) piece_len: usize,
     pub(crate) batch_len: usize,
+}
+
+impl Shares {
+    /// For so many bytes, unless one thread should write them alone.
+    pub(super) fn of(len: usize, cores: impl FnOnce() -> usize) -> Option<Self> {
+        (len >= MIN_LEN).then(|| {
+            let threads = (len / MIN_LEN_OF_A_THREAD).min(cores().clamp(2, MAX_THREADS));
+            let pieces = threads * PIECES_OF_A_THREAD;
+            // A power of two, so that the ring fills a slab of the pool exactly.
+            let batch_len = 1 << (pieces * MAX_PIECE_LEN).min(len / (MIN_LAPS * RING_LEN)).ilog2();
+            Self { threads, piece_len: (batch_len / pieces).next_power_of_two(), batch_len }
+        })
+    }
 }
 
 /// A write, or as much of one as fits, and where it is in its batch.

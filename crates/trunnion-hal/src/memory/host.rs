@@ -4,7 +4,8 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::slice;
 
-use super::upload::{CopyBytes, MIN_LEN_OF_A_THREAD, write_all};
+use super::conveyor;
+use super::upload::{CopyBytes, write_all};
 use crate::backend::Ticket;
 use crate::{Buffer, MemoryKind, Recorder, Result, Span, error};
 
@@ -30,7 +31,7 @@ impl Buffer {
             copy(unsafe { slice::from_raw_parts_mut(host.as_ptr(), data.len()) }, data);
             return self.engine().flush(target.address(), data.len());
         }
-        if data.len() >= 2 * MIN_LEN_OF_A_THREAD {
+        if data.len() >= conveyor::MIN_LEN {
             return write_all(&[(self, offset, data)], copy, drop);
         }
         self.allocation.check_stageable()?;

@@ -10,12 +10,6 @@ use crate::{Buffer, Device, MemoryKind, Result};
 
 /// A lone thread writes this much at a time. Smaller copies leave gaps on the bus.
 const PIECE_LEN: usize = 2 << 20;
-/// Each of several threads adds about two pieces to a batch, so that a slow one holds up little.
-const SHARED_PIECE_LEN: usize = 256 << 10;
-/// A thread must have this much to do, to pay for pinning its pieces.
-pub(super) const MIN_LEN_OF_A_THREAD: usize = 16 << 20;
-/// So many slow cores fill an H100's bus.
-const MAX_THREADS: usize = 16;
 
 /// Bytes, and where in a buffer they go.
 pub type Write<'a> = (&'a Buffer, usize, &'a [u8]);
@@ -42,14 +36,9 @@ pub fn write_all(
             write_alone((buffer, offset, data), copy, &mut report)?;
         }
     }
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    match (staged_len / MIN_LEN_OF_A_THREAD).min(MAX_THREADS) {
-        wanted @ 2.. => {
-            let (threads, piece_len) = (wanted.min(cores().max(2)), SHARED_PIECE_LEN);
-            let shares = Shares { threads, piece_len, batch_len: 2 * threads * piece_len };
-            convey(&staged, shares, copy, report)
-        }
-        _ => staged.into_iter().try_for_each(|write| write_alone(write, copy, &mut report)),
+    match Shares::of(staged_len, || std::thread::available_parallelism().map_or(1, usize::from)) {
+        Some(shares) => convey(&staged, shares, copy, report),
+        None => staged.into_iter().try_for_each(|write| write_alone(write, copy, &mut report)),
     }
 }
 
