@@ -9,4 +9,5 @@ mod recent;
 mod replay;
 mod rig;
 mod routes;
+mod uploads;
 mod waiting;

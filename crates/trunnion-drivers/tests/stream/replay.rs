@@ -117,21 +117,6 @@ fn a_one_shot_is_plain_launches() {
 }
 
 #[test]
-fn copies_that_follow_each_other_share_a_launch() {
-    with_rig(|rig| {
-        let [sources, targets]: [Vec<_>; 2] =
-            [0, 100].map(|first| (first..first + 65).map(|word| rig.row(word)).collect());
-        let mut recorder = rig.record_once();
-        sources.iter().zip(&targets).for_each(|(from, to)| recorder.copy(from, to).unwrap());
-        let calls = calls_of(|| drop(rig.submit(&recorder.finish().unwrap(), &[]).unwrap()));
-        for expected in [("cuLaunchKernel", 2), ("cuMemcpyAsync", 1)] {
-            assert!(calls.contains(&expected), "{calls:?}");
-        }
-        (0..).zip(&targets).for_each(|(word, row)| assert_row(row, word));
-    });
-}
-
-#[test]
 fn transfers_follow_a_slot_to_any_alignment_and_kind_of_memory() {
     with_rig(|rig| {
         let data: Vec<u8> = (1..=16).collect();

@@ -27,6 +27,8 @@ pub(super) use transfers::{GATHER_WIDTH, GATHERED_AT_ONCE, PUBLISHED_AT_ONCE};
 pub(super) struct Gpu<V: Vendor> {
     /// Loaded when first needed.
     transfers: OnceLock<Transfers<V>>,
+    /// Decided once, as each load that fails can take as long as compiling the code.
+    can_gather: OnceLock<bool>,
     vendor: Arc<V>,
 }
 
@@ -40,7 +42,7 @@ impl<V: Vendor> Deref for Gpu<V> {
 
 impl<V: Vendor> Gpu<V> {
     pub(super) fn new(vendor: V) -> Self {
-        Self { transfers: OnceLock::new(), vendor: Arc::new(vendor) }
+        Self { transfers: OnceLock::new(), can_gather: OnceLock::new(), vendor: Arc::new(vendor) }
     }
 
     /// Makes this the thread's device until the guard is dropped, which leaves the thread as the

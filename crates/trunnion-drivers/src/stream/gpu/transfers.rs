@@ -60,7 +60,8 @@ impl<V: Vendor> Gpu<V> {
     /// The kernel for [`gather`](Self::gather), unless this chip has none or cannot load it.
     pub(in crate::stream) fn gatherer(&self) -> Option<&Kernel<V>> {
         self.transfer_code()?.gather?;
-        self.transfers().ok()?.gather.as_ref()
+        self.can_gather.get_or_init(|| self.transfers().is_ok());
+        self.transfers.get()?.gather.as_ref()
     }
 
     /// Has a stream make up to [`GATHERED_AT_ONCE`] copies side by side. Each is given as its target,
