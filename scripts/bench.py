@@ -18,7 +18,7 @@ from benchmark import cases, chart, report
 from benchmark.figures import Calls, Figures, Starts
 from benchmark.places import FEW_CORES, places
 from benchmark.session import Session
-from runtimes import DEVICE_TARGETS, USUAL_DEVICES, Trunnion, cores, nvidia_gpus
+from runtimes import DEVICE_TARGETS, USUAL_DEVICES, Bare, Trunnion, cores, nvidia_gpus
 
 PARTS = ["calls", "starts"]
 
@@ -73,7 +73,9 @@ def show(args: argparse.Namespace) -> int:
     return conclude(args, figures)
 
 
-def run(args: argparse.Namespace, ours: Trunnion, peer_folder: Path, folder: Path) -> int:
+def run(
+    args: argparse.Namespace, ours: Trunnion, bare: Bare | None, peer_folder: Path, folder: Path
+) -> int:
     """Measures, prints each row, and gives the exit status."""
     began, figures, where = time.monotonic(), Figures(), places(args.device, args.cores)
     seed = secrets.randbits(32) if args.seed is None else args.seed
@@ -84,7 +86,8 @@ def run(args: argparse.Namespace, ours: Trunnion, peer_folder: Path, folder: Pat
     )
     print(f"\n{report.HEADING}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        session = Session(ours, peer_folder, folder, Path(scratch), seed, args.time, args.rounds)
+        folders = peer_folder, folder, Path(scratch)
+        session = Session(ours, *folders, seed, args.time, args.rounds, bare)
         for row in session.rows(cases.select(args.only), where, args.part or PARTS):
             print(report.lines(row), flush=True)
             if isinstance(row, Calls):
@@ -101,15 +104,16 @@ def run(args: argparse.Namespace, ours: Trunnion, peer_folder: Path, folder: Pat
 
 def main() -> int:
     parser = arguments("cargo xtask bench", cases.names())
-    parser.add_argument("--trunnion", type=Path, help="a binary to time, in place of a new build")
+    parser.add_argument("--trunnion", type=Path, help="a binary to time, with no bare replay")
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.report:
         return show(args)
     cases.select(args.only)  # Refuses a wrong name before the long build.
     args.device = args.device or present_devices()
-    ours = Trunnion((args.trunnion or cargo.build(with_device_tests=False)[0]).resolve())
-    return run(args, ours, toolchain.find("iree-benchmark-module").parent, args.folder)
+    ours, bare, _ = cargo.programs(args.trunnion, with_device_tests=False)
+    peer_folder = toolchain.find("iree-benchmark-module").parent
+    return run(args, Trunnion(ours), Bare(bare) if bare else None, peer_folder, args.folder)
 
 
 if __name__ == "__main__":

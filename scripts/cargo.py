@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from runtimes import BARE_PROGRAM
 
 ROOT = Path(__file__).resolve().parent.parent
 DEVICE_TESTS = {"conformance", "devices"}
@@ -19,21 +21,30 @@ def messages(*args: str) -> list[Any]:
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def build(*, with_device_tests: bool) -> tuple[Path, dict[str, Path]]:
-    """Gives the `trunnion` binary, and the device tests by the names `PACKAGE-TARGET`."""
+class Programs(NamedTuple):
+    trunnion: Path
+    bare: Path | None
+    tests: dict[str, Path]  # By the names `PACKAGE-TARGET`.
+
+
+def programs(given: Path | None, *, with_device_tests: bool) -> Programs:
+    """A `trunnion` that is given comes alone, and nothing is built."""
+    if given:
+        return Programs(given.resolve(), None, {})
     (workspace,) = messages("metadata", "--no-deps", "--format-version=1")
     names = {package["id"]: package["name"] for package in workspace["packages"]}
     selection = {"--package=trunnion-cli", "--bin=trunnion"}
+    selection |= {f"--package={BARE_PROGRAM}", f"--bin={BARE_PROGRAM}"}
     for package in workspace["packages"] if with_device_tests else []:
         # A software GPU's own tests need its set-up, which does not travel.
         for target in [] if package["name"].endswith("-sim") else package["targets"]:
             if target["kind"] == ["test"] and target["name"] in DEVICE_TESTS:
                 selection |= {f"--package={package['name']}", f"--test={target['name']}"}
     built = messages("build", "--release", "--message-format=json-render-diagnostics", *selection)
-    programs = {
+    found = {
         f"{names[message['package_id']]}-{message['target']['name']}": Path(message["executable"])
         for message in built
         if message.get("executable")
     }
-    cli = programs.pop("trunnion-cli-trunnion")
-    return cli, {name: path for name, path in programs.items() if path.parent.name == "deps"}
+    tests = {name: path for name, path in found.items() if path.parent.name == "deps"}
+    return Programs(found["trunnion-cli-trunnion"], found[f"{BARE_PROGRAM}-{BARE_PROGRAM}"], tests)

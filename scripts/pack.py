@@ -23,7 +23,7 @@ import halved
 import toolchain
 from benchmark import cases
 from packed import LEFT_OUT, MANIFEST, TASKS
-from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, VULKAN_TARGET
+from runtimes import BARE_PROGRAM, DEVICE_TARGETS, PEER_PROGRAMS, VULKAN_TARGET
 from workloads.workload import narrows_i64, once
 
 SCRIPTS = Path(__file__).parent
@@ -112,7 +112,7 @@ def main() -> None:
     add("--only", default=",".join(cases.names()), help="default: %(default)s")
     add("--target", action="append", choices=all_targets, help="for the workloads (default: all)")
     add("--no-tests", action="store_true", help="leave out the device tests")
-    add("--trunnion", type=Path, help="a binary to pack; nothing is built, and no tests are packed")
+    add("--trunnion", type=Path, help="a binary to pack; nothing is built, and it is packed alone")
     add("--archive", type=Path, metavar="FILE", help="also write the folder as a .tar.gz")
     add("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -120,13 +120,13 @@ def main() -> None:
     if args.trunnion and not args.trunnion.is_file():
         parser.error(f"--trunnion: there is no file {args.trunnion}")
 
-    cli, tests = (
-        (args.trunnion, {}) if args.trunnion else cargo.build(with_device_tests=not args.no_tests)
-    )
+    cli, bare, tests = cargo.programs(args.trunnion, with_device_tests=not args.no_tests)
     out = args.out.resolve()
     clear(out)
     prebuilt = out / "prebuilt"
     copy_stripped(cli, prebuilt / "trunnion")
+    if bare:
+        copy_stripped(bare, prebuilt / BARE_PROGRAM)
     for program in PEER_PROGRAMS:
         shutil.copy(toolchain.find(program), prebuilt)
     variables = software_vulkan() if tests and VULKAN_TARGET in targets else {}
@@ -150,6 +150,7 @@ def main() -> None:
         "workloads": names,
         "targets": targets,
         "tests": sorted(tests),
+        "has_bare_replay": bool(bare),
     }
     (out / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())

@@ -19,7 +19,15 @@ from pathlib import Path
 import bench
 import halved
 from benchmark import cases
-from runtimes import DEVICE_TARGETS, PEER_PROGRAMS, USUAL_DEVICES, Call, Trunnion
+from runtimes import (
+    BARE_PROGRAM,
+    DEVICE_TARGETS,
+    PEER_PROGRAMS,
+    USUAL_DEVICES,
+    Bare,
+    Call,
+    Trunnion,
+)
 from workloads.workload import once, replace
 
 MANIFEST = "trunnion-pack.json"
@@ -51,6 +59,7 @@ class Pack:
         self.home: Path = cache / "trunnion" / f"unpacked-{manifest['key']}"
         self.folder = self.home / "workloads"
         self.trunnion = self.home / "trunnion"
+        self.bare = Bare(self.home / BARE_PROGRAM) if manifest["has_bare_replay"] else None
         self.workloads: list[str] = manifest["workloads"]
         self.devices = [d for d, target in DEVICE_TARGETS.items() if target in manifest["targets"]]
         self.tests: list[Path] = [self.home / "tests" / name for name in manifest["tests"]]
@@ -65,7 +74,8 @@ class Pack:
             self.source / "prebuilt", self.home, copy_function=refresh, dirs_exist_ok=True
         )
         # Not every way of carrying a folder keeps its files' modes.
-        for program in [self.trunnion, *self.tests, *(self.home / p for p in PEER_PROGRAMS)]:
+        others = [*PEER_PROGRAMS, *([BARE_PROGRAM] if self.bare else [])]
+        for program in [self.trunnion, *self.tests, *(self.home / name for name in others)]:
             program.chmod(0o755)
         for squeezed in self.folder.glob("*.npz"):
             once(squeezed.with_suffix(""), partial(halved.widen, squeezed))
@@ -135,7 +145,7 @@ def benchmark(pack: Pack, argv: list[str]) -> int:
     if not args.device:
         sys.exit(f"this pack is for {', '.join(pack.devices)}, which this machine lacks")
     pack.unpack(args.only, args.device)
-    return bench.run(args, Trunnion(pack.trunnion), pack.home, pack.folder)
+    return bench.run(args, Trunnion(pack.trunnion), pack.bare, pack.home, pack.folder)
 
 
 def test(pack: Pack, argv: list[str]) -> int:

@@ -12,6 +12,7 @@ VULKAN_TARGET = os.environ.get("TRUNNION_VULKAN_TARGET") or "vulkan"
 DEVICE_TARGETS = {"local-sync": "cpu", "local-task": "cpu", "cuda": "cuda", "vulkan": VULKAN_TARGET}
 # Vulkan is used only when it is named, as its device may be in software.
 USUAL_DEVICES = [device for device in DEVICE_TARGETS if device != "vulkan"]
+BARE_PROGRAM = "trunnion-cpu-floor"
 PEER_PROGRAMS = ["iree-run-module", "iree-benchmark-module"]
 
 # How long a run may take beyond the time that it is asked to measure for.
@@ -85,6 +86,24 @@ class Trunnion:
             report = json.loads(done.stdout)
             return [float(report[key]) for key in ("mean_us", "median_us", "p99_us")]
         except (ValueError, KeyError):
+            raise Failure(f"{self.program.name} gave no time: {done.stdout[-600:]}") from None
+
+
+@dataclass(frozen=True)
+class Bare:
+    """A replay of a call's kernels on the CPU, with no runtime between them."""
+
+    program: Path
+
+    def mean_us(self, call: Call, seconds: float) -> dict[str, float]:
+        """By route. Each must give the expected result."""
+        threads = cores() if call.device == "local-task" else 1
+        files = [call.flagfile, call.flagfile.with_suffix(".check")]
+        flags = [line for file in files for line in file.read_text().splitlines()]
+        done = finished(self.program, str(threads), str(seconds), *flags, seconds=seconds)
+        try:
+            return {route: float(mean) for route, mean in json.loads(done.stdout).items()}
+        except ValueError:
             raise Failure(f"{self.program.name} gave no time: {done.stdout[-600:]}") from None
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from runtimes import Call, Peer, Trunnion
+from runtimes import Bare, Call, Peer, Trunnion
 
 from . import sweep
 from .figures import Calls
@@ -20,6 +20,7 @@ def compare(
     rival: Rival | None,
     seconds: float,
     rounds: int,
+    bare: Bare | None = None,
 ) -> None:
     """Fills in `row`."""
     peers: dict[Peer, list[float]] = {p: [] for p in sweep.finalists(peer_folder, call, seconds)}
@@ -32,8 +33,14 @@ def compare(
     def peers_turn(peer: Peer) -> None:
         peers[peer].append(peer.mean_us(call, seconds))
 
+    def bare_turn(bare: Bare) -> None:
+        for route, mean in bare.mean_us(call, seconds).items():
+            row.bare.setdefault(route, []).append(mean)
+
     def play(count: int, rival: Rival | None) -> None:
         turns: list[Callable[[], None]] = [our_turn, *(partial(peers_turn, p) for p in peers)]
+        if bare:
+            turns.insert(0, partial(bare_turn, bare))
         if rival:
             turns.append(lambda: row.rival.append(rival.mean_us(seconds)))
         for _ in range(count):

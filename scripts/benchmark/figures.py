@@ -7,6 +7,8 @@ from statistics import median
 
 # A goal of 1x is met within 3%.
 LEVEL = 1.03
+# Any goal is met within 10% of a bare replay of the same kernels.
+NEAR_FLOOR = 1.10
 OURS, PEER, PEER_MAPPED = "trunnion", "peer", "peer, mmap"
 MEMORY_SHARE = 0.7
 TUNED = "_tuned"  # Ends the name of a workload's twin that was compiled with more flags.
@@ -37,6 +39,7 @@ class Calls(Row):
     our_p99: list[float] = field(default_factory=list)
     peer: list[float] = field(default_factory=list)
     peer_flags: list[str] = field(default_factory=list)
+    bare: dict[str, list[float]] = field(default_factory=dict)  # By route.
     rival: list[float] = field(default_factory=list)
     rival_name: str = ""
     rival_absence: str = ""
@@ -46,8 +49,22 @@ class Calls(Row):
         return median(self.peer) / median(self.ours)
 
     @property
+    def best_route(self) -> str:
+        return min(self.bare, key=lambda route: median(self.bare[route]))
+
+    @property
+    def over_floor(self) -> float:
+        """Our time over the bare replay's by its best route."""
+        return median(self.ours) / median(self.bare[self.best_route])
+
+    @property
+    def meets_ratio(self) -> bool:
+        return self.goal is not None and self.ratio >= threshold(self.goal)
+
+    @property
     def holds(self) -> bool | None:
-        return None if self.goal is None else self.ratio >= threshold(self.goal)
+        is_near_floor = bool(self.bare) and self.over_floor <= NEAR_FLOOR
+        return None if self.goal is None else self.meets_ratio or is_near_floor
 
     @property
     def is_in_doubt(self) -> bool:

@@ -1,6 +1,6 @@
 """Figures as text: a line for each row as it is measured, and the tables of the manual."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from statistics import median
 from typing import TypeVar
 
@@ -59,6 +59,9 @@ def lines(row: Row) -> str:
         *(f"{row.goal:g}x" if row.goal else "", verdict(row.holds)),
         *(middle(row.our_p50), middle(row.our_p99), " ".join(row.peer_flags) or "(defaults)"),
     )
+    if row.bare:
+        routes = "; ".join(f"{route} {middle(means)}" for route, means in row.bare.items())
+        text += f"\n    bare replay: {routes}: trunnion takes {row.over_floor:.2f}x the best"
     if row.rival_name:
         outcome = middle(row.rival) if row.rival else f"skipped: {row.rival_absence}"
         text += f"\n    {row.rival_name}: {outcome}"
@@ -125,19 +128,28 @@ def _ratio(row: Calls) -> str:
 
 
 def _goal(row: Calls) -> str:
-    return f"{row.goal:g}{TIMES}, {verdict(row.holds)}" if row.goal else ""
+    how = " by the floor" if row.holds and not row.meets_ratio else ""
+    return f"{row.goal:g}{TIMES}, {verdict(row.holds)}{how}" if row.goal else ""
+
+
+def _floor(row: Calls) -> str:
+    return middle(row.bare[row.best_route]) if row.bare else ""
 
 
 def _call_tables(places: dict[str, dict[str, Calls]]) -> list[str]:
     tables = []
     for place, rows in places.items():
         hardware = "; ".join({row.hardware: None for row in rows.values()})
-        cells = [
-            [title(name), middle(row.peer), middle(row.ours), _ratio(row), _goal(row)]
-            for name, row in rows.items()
-        ]
-        caption = f"### {place}\n\nOn {hardware}, in microseconds:"
-        tables += _table(caption, ["workload", PEER, OURS, "ratio", "goal"], cells)
+        columns: dict[str, Callable[[Calls], str]] = {
+            "workload": lambda row: title(row.workload),
+            PEER: lambda row: middle(row.peer),
+            OURS: lambda row: middle(row.ours),
+            "ratio": _ratio,
+            **({"bare replay": _floor} if any(row.bare for row in rows.values()) else {}),
+            "goal": _goal,
+        }
+        cells = [[cell(row) for cell in columns.values()] for row in rows.values()]
+        tables += _table(f"### {place}\n\nOn {hardware}, in microseconds:", [*columns], cells)
     return tables
 
 

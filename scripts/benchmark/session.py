@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runtimes import Call, Failure, Trunnion, cores
+from runtimes import Bare, Call, Failure, Trunnion, cores
 from workloads.workload import Sample
 
 from . import calls, rivals, starts
@@ -26,6 +26,7 @@ class Session:
     seed: int
     seconds: float
     rounds: int
+    bare: Bare | None
     samples: dict[str, Sample] = field(default_factory=dict)
 
     def is_fresh(self, case: Case) -> bool:
@@ -83,9 +84,12 @@ class Session:
             row.skipped = reason
             return row
         call = self.call(case, place)
+        # Only a model has kernels that outweigh the runtime, and so a floor that can decide a goal.
+        has_floor = place.target == "cpu" and case.workload.weights and not case.varies
+        bare = self.bare if has_floor else None
         with place.entered(), noting_failure(row):
-            rival = self.rival(case, place, row)
-            calls.compare(row, call, self.ours, self.peer_folder, rival, self.seconds, self.rounds)
+            rival, length = self.rival(case, place, row), (self.seconds, self.rounds)
+            calls.compare(row, call, self.ours, self.peer_folder, rival, *length, bare)
         return row
 
     def time_starts(self, case: Case, place: Place) -> Starts:

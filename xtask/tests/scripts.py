@@ -24,7 +24,7 @@ from benchmark import calls, chart, report, starts, sweep
 from benchmark.figures import OURS, PEER_MAPPED, Calls, Figures, Starts
 from benchmark.places import Place
 from benchmark.rivals import Rival
-from runtimes import Call, Failure, Trunnion
+from runtimes import Bare, Call, Failure, Trunnion
 
 ADD = Path(os.environ["ADD_FLAGS"])
 PEER = toolchain.find("iree-run-module").parent
@@ -59,7 +59,7 @@ class Scripts(unittest.TestCase):
         args = bench.arguments("bench", ["add"]).parse_args(["--device=local-sync", *flags])
         with contextlib.redirect_stdout(io.StringIO()) as out:
             ours = Trunnion(self.program("ours", ours))
-            return bench.run(args, ours, self.scratch, ADD.parent.parent), out.getvalue()
+            return bench.run(args, ours, None, self.scratch, ADD.parent.parent), out.getvalue()
 
     def test_the_peer_competes_with_its_fastest_flags_that_are_right(self):
         self.peer(
@@ -99,6 +99,17 @@ class Scripts(unittest.TestCase):
     def test_only_a_goal_of_one_is_met_within_three_percent(self):
         for goal, peer, holds in [(1, 98, True), (1, 96, False), (2, 200, True), (2, 199, False)]:
             self.assertEqual(row(goal=goal, ours=[1, 100, 900], peer=[peer]).holds, holds)
+
+    def test_a_goal_is_also_met_within_a_tenth_of_the_best_bare_route(self):
+        self.peer("*) t=6;;")
+        ours = Trunnion(self.program("ours", TIME))
+        for best, cells in [(11, "11.0 | 2x, holds by the floor"), (10.9, "10.9 | 2x, misses")]:
+            found = row(place="CPU, inline", goal=2)
+            bare = Bare(self.program("bare", f"""echo '{{"slow": 99, "fast": {best}}}'"""))
+            calls.compare(found, Call(ADD, "local-sync"), ours, self.scratch, None, 0.01, 3, bare)
+            self.assertEqual(found.bare, {"slow": [99] * 3, "fast": [best] * 3})
+            table = report.tables(Figures([found])).replace(report.TIMES, "x")
+            self.assertIn(f"| add | 6.00 | 12.0 | 0.50x | {cells} |", table)
 
     def test_memory_must_be_within_both_of_its_bounds(self):
         for peer, mapped, holds in [(143, 100, True), (142, 100, False), (200, 99, False)]:

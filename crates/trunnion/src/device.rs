@@ -33,6 +33,12 @@ impl Device {
     pub fn open_group(names: &[&str]) -> Result<DeviceGroup> {
         trunnion_drivers::open_group(names).map(DeviceGroup::new)
     }
+
+    /// No part of the stable API, as its argument's crate is internal.
+    #[doc(hidden)]
+    pub fn from_hal(device: trunnion_hal::Device) -> Self {
+        Self(device)
+    }
 }
 
 /// What it is.

@@ -1,0 +1,133 @@
+//! A command with every address resolved, so that running it is little more than a call.
+
+use std::ffi::c_int;
+use std::ops::Range;
+use std::{ptr, slice};
+
+use trunnion_hal::backend::Address;
+
+/// A transfer is shared out in units of this many bytes.
+const TRANSFER_UNIT: usize = 64 << 10;
+
+/// One of the C structures that a kernel is called with, as words.
+#[repr(C, align(16))]
+pub struct Words<const N: usize>(pub [u64; N]);
+
+pub type Environment = Words<12>;
+pub type Function = unsafe extern "C" fn(&Environment, &Words<6>, &Words<4>) -> c_int;
+
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    pub function: Function,
+    pub environment: &'static Environment,
+    pub workgroup_size: (u32, u32, u16),
+    pub local_memory: usize,
+}
+
+pub enum Work {
+    Dispatch { kernel: Kernel, grid: [u64; 3], arguments: Words<6> },
+    Copy { source: Address, target: Address, len: usize },
+    Fill { target: Address, len: usize, word: u32 },
+}
+
+pub struct Step {
+    pub work: Work,
+    /// Whether it must start after all the steps before it have ended.
+    pub follows: bool,
+}
+
+pub fn pointer<T>(address: Address) -> *mut T {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+pub fn leaked<T>(items: impl IntoIterator<Item = T>) -> Address {
+    Vec::from_iter(items).leak().as_ptr().expose_provenance() as Address
+}
+
+impl Work {
+    /// Each binding is an address and a length.
+    pub fn dispatch(
+        kernel: Kernel,
+        grid: [u32; 3],
+        threads: u8,
+        constants: &[u32],
+        bindings: &[(Address, usize)],
+    ) -> Self {
+        let grid @ [x, y, z] = grid.map(u64::from);
+        let (size_x, size_y, size_z) = kernel.workgroup_size;
+        let arguments = Words([
+            u64::from(size_x) | u64::from(size_y) << 32,
+            u64::from(size_z) | (constants.len() as u64) << 16 | x << 32,
+            y | z << 32 | u64::from(threads) << 48 | (bindings.len() as u64) << 56,
+            leaked(constants.iter().copied()),
+            leaked(bindings.iter().map(|&(address, _)| address)),
+            leaked(bindings.iter().map(|&(_, len)| len)),
+        ]);
+        Self::Dispatch { kernel, grid, arguments }
+    }
+
+    /// How many parts it can be cut into.
+    pub fn units(&self) -> u64 {
+        match *self {
+            Self::Dispatch { grid, .. } => grid.iter().product(),
+            Self::Copy { len, .. } | Self::Fill { len, .. } => len.div_ceil(TRANSFER_UNIT) as u64,
+        }
+    }
+
+    /// The bytes of scratch that a thread needs for it.
+    pub fn local_memory(&self) -> usize {
+        if let Self::Dispatch { kernel, .. } = self { kernel.local_memory } else { 0 }
+    }
+
+    /// Runs some of its units, and tells whether all succeeded.
+    ///
+    /// # Safety
+    ///
+    /// Its memory and the scratch are valid, and nothing that conflicts with it is running.
+    pub unsafe fn run(&self, units: Range<u64>, scratch: Address) -> bool {
+        let bytes = |len: usize| {
+            let [start, end] =
+                [units.start, units.end].map(|unit| (unit as usize * TRANSFER_UNIT).min(len));
+            (start as Address, end - start)
+        };
+        match *self {
+            Self::Dispatch { ref kernel, grid: [width, height, _], ref arguments } => {
+                let row = units.start / width;
+                let (mut x, mut y, mut z) = (units.start % width, row % height, row / height);
+                return { units }.all(|_| {
+                    let workgroup = Words([x | y << 32, z, scratch, kernel.local_memory as u64]);
+                    x += 1;
+                    if x == width {
+                        (x, y, z) = if y + 1 == height { (0, 0, z + 1) } else { (0, y + 1, z) };
+                    }
+                    // SAFETY: this is the call that the module recorded.
+                    unsafe { (kernel.function)(kernel.environment, arguments, &workgroup) == 0 }
+                });
+            }
+            Self::Copy { source, target, len } => {
+                let (start, len) = bytes(len);
+                let (source, target) = (pointer::<u8>(source + start), pointer(target + start));
+                // SAFETY: the caller vouches for both, and the HAL checked that they are apart.
+                unsafe { ptr::copy_nonoverlapping(source, target, len) };
+            }
+            Self::Fill { target, len, word } => {
+                let ((start, len), word) = (bytes(len), word.to_ne_bytes());
+                // SAFETY: the caller vouches for the target.
+                let target = unsafe { slice::from_raw_parts_mut(pointer(target + start), len) };
+                let (words, rest) = target.as_chunks_mut();
+                words.fill(word);
+                rest.copy_from_slice(&word[..rest.len()]);
+            }
+        }
+        true
+    }
+}
+
+/// Has this thread take denormal numbers for zeros, as both runtimes do around kernels.
+pub fn flush_denormals() {
+    const DEFAULT: u32 = 0x1F80;
+    const FLUSH_INPUTS_AND_RESULTS: u32 = 0x8040;
+    let mode = DEFAULT | FLUSH_INPUTS_AND_RESULTS;
+    // SAFETY: no result of this program's own arithmetic depends on denormal numbers.
+    unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &mode, options(nostack, readonly)) };
+}
