@@ -13,8 +13,6 @@ pub(in crate::stream) const PUBLISHED_AT_ONCE: usize = 32;
 pub(in crate::stream) const GATHERED_AT_ONCE: usize = 32;
 /// The bytes that a thread of that launch moves at a time.
 pub(in crate::stream) const GATHER_WIDTH: u64 = 16;
-/// How often it does so in the longest copy. Each of the others has as many threads.
-const GATHER_STEPS: u64 = 8;
 
 pub(super) struct Transfers<V: Vendor> {
     copy: Kernel<V>,
@@ -81,7 +79,8 @@ impl<V: Vendor> Gpu<V> {
         for (row, copy @ [_, len, _]) in rows.iter_mut().zip(copies) {
             (*row, count, longest) = (copy, count + 1, longest.max(len));
         }
-        let group_len = u64::from(kernel.shape.workgroup_size[0]) * GATHER_WIDTH * GATHER_STEPS;
+        // One step for each thread keeps the most reads on the bus. Every row is as wide as the longest.
+        let group_len = u64::from(kernel.shape.workgroup_size[0]) * GATHER_WIDTH;
         let (grid, arguments) =
             ([longest.div_ceil(group_len) as u32, count, 1], &[pointer_to(&rows)]);
         // SAFETY: the grid has a row for each copy, and the caller vouches for those.
