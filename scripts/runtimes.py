@@ -12,7 +12,7 @@ VULKAN_TARGET = os.environ.get("TRUNNION_VULKAN_TARGET") or "vulkan"
 DEVICE_TARGETS = {"local-sync": "cpu", "local-task": "cpu", "cuda": "cuda", "vulkan": VULKAN_TARGET}
 # Vulkan is used only when it is named, as its device may be in software.
 USUAL_DEVICES = [device for device in DEVICE_TARGETS if device != "vulkan"]
-BARE_PROGRAM = "trunnion-cpu-floor"
+BARE_PROGRAM = "trunnion-floor"
 PEER_PROGRAMS = ["iree-run-module", "iree-benchmark-module"]
 
 # How long a run may take beyond the time that it is asked to measure for.
@@ -91,16 +91,16 @@ class Trunnion:
 
 @dataclass(frozen=True)
 class Bare:
-    """A replay of a call's kernels on the CPU, with no runtime between them."""
+    """A replay of a call's kernels, with no runtime between them."""
 
     program: Path
 
     def mean_us(self, call: Call, seconds: float) -> dict[str, float]:
         """By route. Each must give the expected result."""
-        threads = cores() if call.device == "local-task" else 1
+        place = {"local-task": str(cores()), "local-sync": "1"}.get(call.device, call.device)
         files = [call.flagfile, call.flagfile.with_suffix(".check")]
         flags = [line for file in files for line in file.read_text().splitlines()]
-        done = finished(self.program, str(threads), str(seconds), *flags, seconds=seconds)
+        done = finished(self.program, place, str(seconds), *flags, seconds=seconds)
         try:
             return {route: float(mean) for route, mean in json.loads(done.stdout).items()}
         except ValueError:

@@ -61,6 +61,12 @@ class Case:
         goals = GOALS.get(self.workload.name, (1, 1, 1))
         return dict(zip(GOAL_DEVICES, goals, strict=True)).get(device)
 
+    def has_floor(self, target: str) -> bool:
+        """Whether its kernels take so much of a call that their bare replay can decide its goal."""
+        if target == "cuda":
+            return self.workload.name in ("chain", "decode")
+        return target == "cpu" and bool(self.workload.weights) and not self.varies
+
 
 def obstacle(case: Case) -> str | None:
     """Why this machine cannot run it, if it cannot."""

@@ -84,9 +84,7 @@ class Session:
             row.skipped = reason
             return row
         call = self.call(case, place)
-        # Only a model has kernels that outweigh the runtime, and so a floor that can decide a goal.
-        has_floor = place.target == "cpu" and case.workload.weights and not case.varies
-        bare = self.bare if has_floor else None
+        bare = self.bare if case.has_floor(place.target) else None
         with place.entered(), noting_failure(row):
             rival, length = self.rival(case, place, row), (self.seconds, self.rounds)
             calls.compare(row, call, self.ours, self.peer_folder, rival, *length, bare)

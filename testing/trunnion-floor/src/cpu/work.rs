@@ -1,10 +1,12 @@
-//! A command with every address resolved, so that running it is little more than a call.
+//! Runs any part of a command. A dispatch has its arguments laid out beforehand.
 
 use std::ffi::c_int;
 use std::ops::Range;
 use std::{ptr, slice};
 
 use trunnion_hal::backend::Address;
+
+use crate::tape::{Work, pointer};
 
 /// A transfer is shared out in units of this many bytes.
 const TRANSFER_UNIT: usize = 64 << 10;
@@ -24,29 +26,18 @@ pub struct Kernel {
     pub local_memory: usize,
 }
 
-pub enum Work {
-    Dispatch { kernel: Kernel, grid: [u64; 3], arguments: Words<6> },
-    Copy { source: Address, target: Address, len: usize },
-    Fill { target: Address, len: usize, word: u32 },
-}
-
-pub struct Step {
-    pub work: Work,
-    /// Whether it must start after all the steps before it have ended.
-    pub follows: bool,
-}
-
-pub fn pointer<T>(address: Address) -> *mut T {
-    ptr::with_exposed_provenance_mut(address as usize)
+pub struct Call {
+    kernel: Kernel,
+    grid: [u64; 3],
+    arguments: Words<6>,
 }
 
 pub fn leaked<T>(items: impl IntoIterator<Item = T>) -> Address {
     Vec::from_iter(items).leak().as_ptr().expose_provenance() as Address
 }
 
-impl Work {
-    /// Each binding is an address and a length.
-    pub fn dispatch(
+impl Call {
+    pub fn new(
         kernel: Kernel,
         grid: [u32; 3],
         threads: u8,
@@ -63,20 +54,22 @@ impl Work {
             leaked(bindings.iter().map(|&(address, _)| address)),
             leaked(bindings.iter().map(|&(_, len)| len)),
         ]);
-        Self::Dispatch { kernel, grid, arguments }
+        Self { kernel, grid, arguments }
     }
+}
 
+impl Work<Call> {
     /// How many parts it can be cut into.
     pub fn units(&self) -> u64 {
         match *self {
-            Self::Dispatch { grid, .. } => grid.iter().product(),
+            Self::Dispatch(Call { grid, .. }) => grid.iter().product(),
             Self::Copy { len, .. } | Self::Fill { len, .. } => len.div_ceil(TRANSFER_UNIT) as u64,
         }
     }
 
     /// The bytes of scratch that a thread needs for it.
     pub fn local_memory(&self) -> usize {
-        if let Self::Dispatch { kernel, .. } = self { kernel.local_memory } else { 0 }
+        if let Self::Dispatch(call) = self { call.kernel.local_memory } else { 0 }
     }
 
     /// Runs some of its units, and tells whether all succeeded.
@@ -91,7 +84,7 @@ impl Work {
             (start as Address, end - start)
         };
         match *self {
-            Self::Dispatch { ref kernel, grid: [width, height, _], ref arguments } => {
+            Self::Dispatch(Call { ref kernel, grid: [width, height, _], ref arguments }) => {
                 let row = units.start / width;
                 let (mut x, mut y, mut z) = (units.start % width, row % height, row / height);
                 return { units }.all(|_| {
@@ -110,8 +103,8 @@ impl Work {
                 // SAFETY: the caller vouches for both, and the HAL checked that they are apart.
                 unsafe { ptr::copy_nonoverlapping(source, target, len) };
             }
-            Self::Fill { target, len, word } => {
-                let ((start, len), word) = (bytes(len), word.to_ne_bytes());
+            Self::Fill { target, len, pattern } => {
+                let ((start, len), word) = (bytes(len), pattern.word().to_ne_bytes());
                 // SAFETY: the caller vouches for the target.
                 let target = unsafe { slice::from_raw_parts_mut(pointer(target + start), len) };
                 let (words, rest) = target.as_chunks_mut();

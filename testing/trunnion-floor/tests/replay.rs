@@ -9,7 +9,7 @@ use trunnion_testkit::{Target, workload};
 fn replay(name: &str, threads: usize, more: &[String]) -> Output {
     let workload = workload(name, Target::Cpu);
     let call = fs::read_to_string(&workload.flagfile).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_trunnion-cpu-floor"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_trunnion-floor"));
     command.args([&threads.to_string(), "0"]).args(more).args(call.lines());
     command.args(&workload.check_flags).output().unwrap()
 }

@@ -1,25 +1,27 @@
-//! Times a bare replay of one call's kernels on the CPU: the floor under any runtime.
+//! Times a bare replay of one call's kernels: the floor under any runtime.
 //!
-//! The model is called on a device that tapes its commands. Spinning threads then replay the tape by
-//! each of a few routes. None of the CPU driver's code takes part.
+//! The model is called on a device that tapes its commands, and the tape is replayed by each of a few
+//! routes. No driver of trunnion's takes part.
 //!
-//! The arguments are a number of threads, the seconds for each route, and the lines of a workload's
-//! `.flags` and `.check` files. It prints each route's mean time in microseconds, as JSON.
+//! The arguments are `cuda` or a number of the CPU's threads, the seconds for each route, and the
+//! lines of a workload's `.flags` and `.check` files. It prints each route's mean time in
+//! microseconds, as JSON.
 
-mod device;
-mod replay;
-mod step;
+mod cpu;
+mod cuda;
+mod tape;
 
 use std::error::Error;
 use std::num::NonZero;
 use std::process::ExitCode;
 use std::time::Duration;
-use std::{env, fs, slice};
+use std::{env, fs};
 
 use trunnion::{Device, Model, Module, Parameters, Tensor};
 
-use device::Taping;
-use replay::Route;
+use cpu::Cpu;
+use cuda::Cuda;
+use tape::{Machine, Tape};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -47,15 +49,18 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let args: Vec<_> = env::args().skip(1).collect();
-    let [threads, seconds, flags @ ..] = &args[..] else {
-        return Err("usage: trunnion-cpu-floor THREADS SECONDS FLAG...".into());
+    let [place, seconds, flags @ ..] = &args[..] else {
+        return Err("usage: trunnion-floor cuda|THREADS SECONDS FLAG...".into());
     };
-    let threads: NonZero<u8> = threads.parse()?;
-    let time = Duration::try_from_secs_f64(seconds.parse()?)?;
-    let flags = Flags(flags.into());
+    let (time, flags) = (Duration::try_from_secs_f64(seconds.parse()?)?, Flags(flags.into()));
+    match &**place {
+        "cuda" => measure(Cuda::open()?, &flags, time),
+        threads => measure(Cpu::open(threads.parse::<NonZero<u8>>()?.get())?, &flags, time),
+    }
+}
 
-    let (taping, tape) = Taping::new(threads.get());
-    let device = Device::from_hal(trunnion_hal::Device::new(Box::new(taping)));
+fn measure(machine: impl Machine, flags: &Flags, time: Duration) -> Result<()> {
+    let (tape, device) = Tape::new(machine);
     let read = |path: &str| -> Result<Tensor> {
         let file = fs::read(path).map_err(|cause| format!("{path}: {cause}"))?;
         Ok(Tensor::from_npy(&device, file)?)
@@ -63,7 +68,7 @@ fn run() -> Result<()> {
     let expected: Vec<f32> = read(flags.one("--expected_output=@")?)?.to_vec()?;
     let threshold: f32 = flags.one("--expected_f32_threshold=")?.parse()?;
     let inputs = flags.all("--input=@").map(read).collect::<Result<Vec<_>>>()?;
-    let function = model(&flags, &device)?.function(flags.one("--function=")?)?;
+    let function = model(flags, &device)?.function(flags.one("--function=")?)?;
 
     // A first call may do more than the later ones.
     function.call(&inputs)?;
@@ -72,21 +77,18 @@ fn run() -> Result<()> {
     let outputs = function.call(&inputs)?;
     device.wait_idle()?;
     let steps = tape.take();
-    let result = outputs.first().ok_or("the function gives nothing")?.buffer();
-    if result.len() != size_of_val(&expected[..]) {
-        return Err("the result is not of the expected size".into());
-    }
-    let result = step::pointer::<f32>(result.address());
+    let result = outputs.first().filter(|_| !steps.is_empty()).ok_or("the call does nothing")?;
+    let poison = f32::NAN.to_ne_bytes().repeat(expected.len());
 
     let mut figures = Vec::new();
-    for route in Route::all(threads.get()) {
-        // SAFETY: the result is in the host's memory, which nothing uses between replays.
-        let result = || unsafe { slice::from_raw_parts_mut(result, expected.len()) };
-        result().fill(f32::NAN);
+    for route in tape.machine.routes() {
+        result.buffer().write(0, &poison)?;
+        device.wait_idle()?;
         // SAFETY: the device frees nothing, the model and the inputs are alive, and all are idle.
-        let mean = unsafe { route.time(&steps, threads.get(), time) }?;
+        let mean = unsafe { tape.machine.time(route, &steps, time) }?;
         let is_near = |(found, wanted): (&f32, &f32)| (found - wanted).abs() <= threshold;
-        if !result().iter().zip(&expected).all(is_near) {
+        let found = result.to_vec::<f32>()?;
+        if found.len() != expected.len() || !found.iter().zip(&expected).all(is_near) {
             return Err(format!("the replay by {route} gave a wrong result").into());
         }
         figures.push(format!("\"{route}\": {}", mean.as_secs_f64() * 1e6));

@@ -8,10 +8,11 @@ use std::{fmt, hint, iter, thread};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use trunnion_hal::backend::Address;
+use trunnion_hal::{Result, ensure, error};
 
-use crate::Result;
-use crate::device::pages;
-use crate::step::{Step, Work, flush_denormals};
+use super::pages;
+use super::work::{Call, flush_denormals};
+use crate::tape::{Step, Work};
 
 /// How the parts of a step come to the threads.
 #[derive(Clone, Copy)]
@@ -43,16 +44,19 @@ impl Route {
     /// # Safety
     ///
     /// The steps' memory is valid, and nothing else uses it.
-    pub unsafe fn time(self, steps: &[Step], threads: u8, time: Duration) -> Result<Duration> {
-        let allowed = sched_getaffinity(None)?;
+    pub unsafe fn time(
+        self,
+        steps: &[Step<Call>],
+        threads: u8,
+        time: Duration,
+    ) -> Result<Duration> {
+        let allowed = sched_getaffinity(None).map_err(|cause| error!(Failed, "{cause}"))?;
         let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
         let scratch_len = steps.iter().map(|step| step.work.local_memory()).max().unwrap_or(0);
         let seats: Vec<_> = (cores.take(threads.into()))
             .map(|core| pages(scratch_len).map(|scratch| Seat { core, scratch }))
-            .collect::<trunnion::Result<_>>()?;
-        if seats.len() < threads.into() || steps.is_empty() {
-            return Err("a replay needs some work, and a core for each thread".into());
-        }
+            .collect::<Result<_>>()?;
+        ensure!(seats.len() == usize::from(threads), InvalidArgument, "each thread needs a core");
         let (parts, seats) = (&self.cut(steps, threads.into())[..], &seats[..]);
         let mean_of = |timed| {
             let (claimed, done, has_failed) = Default::default();
@@ -64,7 +68,7 @@ impl Route {
         mean_of((count.ceil() as u32).max(1))
     }
 
-    fn cut(self, steps: &[Step], threads: u64) -> Vec<Part<'_>> {
+    fn cut(self, steps: &[Step<Call>], threads: u64) -> Vec<Part<'_>> {
         let most = threads * if let Self::Claims(count) = self { count } else { 1 };
         let (mut parts, mut after) = (Vec::new(), 0);
         for Step { work, follows } in steps {
@@ -80,7 +84,7 @@ impl Route {
 }
 
 struct Part<'a> {
-    work: &'a Work,
+    work: &'a Work<Call>,
     units: Range<u64>,
     /// How many of a replay's parts are done before it starts.
     after: u64,
@@ -123,8 +127,9 @@ impl Replays<'_> {
         let first = spans.iter().map(|span| span.start).min();
         let last = spans.iter().map(|span| span.end).max();
         let span = first.zip(last).filter(|_| !self.has_failed.load(Relaxed));
-        let (first, last) =
-            span.ok_or("a kernel failed, or a thread could not keep to its core")?;
+        let (first, last) = span.ok_or_else(|| {
+            error!(Failed, "a kernel failed, or a thread could not keep to its core")
+        })?;
         Ok((last - first) / self.timed)
     }
 
