@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use trunnion::{Trace, Value};
 
 use crate::call::Call;
-use crate::expected::MISMATCH;
+use crate::expected::{Expected, MISMATCH};
 use crate::flags::CallFlags;
+use crate::outputs::Outputs;
 use crate::profile::{self, TraceFile};
 use crate::results::print_list;
 
@@ -27,24 +28,28 @@ fn call_once(flags: &CallFlags, trace: Option<&Trace>, out: &mut dyn Write) -> R
     let call = Call::prepare(flags, trace)?;
     writeln!(out, "EXEC @{}", call.function.signature().name().escape_debug())?;
     out.flush()?;
-    report(&call, &call.make()?, flags, out)
+    let results = call.make()?;
+    // The weights go before the results are read, so that the two do not add up in memory.
+    drop((call.function, call.model, call.inputs));
+    report(&call.outputs, call.expected.as_ref(), &results, flags, out)
 }
 
 /// Prints, saves or checks the results, as the flags say.
 pub fn report(
-    call: &Call,
+    outputs: &Outputs,
+    expected: Option<&Expected>,
     results: &[Value],
     flags: &CallFlags,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let Some(expected) = &call.expected else {
+    let Some(expected) = expected else {
         return match flags.output.is_empty() {
             true => print_list("result", results, flags.output_max_element_count, out),
-            false => call.outputs.send(results, out),
+            false => outputs.send(results, out),
         };
     };
     // `iree-run-module` prints only the verdict. Files are still saved, as they were asked for.
-    call.outputs.send(results, &mut io::sink())?;
+    outputs.send(results, &mut io::sink())?;
     let failures = expected.failures(results)?;
     out.write_all(failures.as_bytes())?;
     ensure!(failures.is_empty(), MISMATCH);

@@ -195,6 +195,9 @@ pub unsafe trait Slab: Send + Sync {
 
     /// Where the host sees it. Only [`MemoryKind::Device`] may have no such place.
     fn host(&self) -> Option<NonNull<u8>>;
+
+    /// A buffer is about to get these bytes.
+    fn note_loan(&mut self, _bytes: Range<usize>) {}
 }
 
 /// An executable that a [`Backend`] has loaded.

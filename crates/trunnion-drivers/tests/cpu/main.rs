@@ -4,6 +4,7 @@
 
 mod calls;
 mod loader;
+mod pages;
 mod pool;
 mod processor;
 mod rig;

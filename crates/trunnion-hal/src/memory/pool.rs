@@ -317,6 +317,7 @@ impl PooledSlab {
 
     fn lend(&mut self, offset: usize, len: usize, part: Option<Part>) -> Range {
         self.ranges_out += 1;
+        self.memory.note_loan(offset..offset + len);
         let start = Place::of(&*self.memory);
         Range {
             place: start.offset(offset),

@@ -31,10 +31,11 @@ pub fn bench(call: &CallFlags, flags: &BenchmarkFlags, out: &mut dyn Write) -> R
     }
     let prepared = Call::prepare(call, None)?;
     let only = [(prepared.function.clone(), prepared.inputs.clone())];
+    let (outputs, expected) = (&prepared.outputs, prepared.expected.as_ref());
     match measure_all(&prepared.model, &only, flags, out)? {
-        Some(results) if prints_results => run::report(&prepared, &results, call, out),
+        Some(results) if prints_results => run::report(outputs, expected, &results, call, out),
         Some(results) if has_results_to_handle => {
-            run::report(&prepared, &results, call, &mut io::BufWriter::new(io::stderr()))
+            run::report(outputs, expected, &results, call, &mut io::BufWriter::new(io::stderr()))
         }
         _ => Ok(()),
     }

@@ -89,7 +89,11 @@ impl Drop for Pages {
 ///
 /// Some of the compiler's kernels load from outside a buffer and then drop the value, as ONNX's
 /// `GridSample` does. That is harmless on a heap, and must be so at either end of a slab.
-pub struct BufferPages(Pages);
+pub struct BufferPages {
+    pages: Pages,
+    /// The bytes for which large pages have not been asked.
+    unadvised: Range<usize>,
+}
 
 impl BufferPages {
     /// This much keeps the pages between them aligned for large pages, and takes no memory.
@@ -99,21 +103,31 @@ impl BufferPages {
         // A system that overcommits would agree, and kill the process when the pages are touched.
         let memory = memory_len();
         ensure!(len as u64 <= memory, OutOfMemory, "the machine has {memory} bytes in all");
-        let pages = Self(Pages::map(len + 2 * Self::MARGIN_LEN, ProtFlags::READ)?);
+        // A slab of one large page holds only small buffers, and is mostly left untouched.
+        let unadvised = 0..if len > LARGE_PAGE_LEN { len } else { 0 };
+        let pages =
+            Self { pages: Pages::map(len + 2 * Self::MARGIN_LEN, ProtFlags::READ)?, unadvised };
         let start = pages.start().as_ptr().cast();
         // SAFETY: the range is within our pages.
         unsafe { mm::mprotect(start, len, MprotectFlags::READ | MprotectFlags::WRITE) }
             .map_err(|cause| error!(OutOfMemory, "cannot map {len} bytes: {cause}"))?;
-        // A slab of one large page holds only small buffers, and is mostly left untouched.
-        if len > LARGE_PAGE_LEN {
-            // SAFETY: the advice changes no contents, so it does not matter if it is refused.
-            let _ = unsafe { mm::madvise(start, len, Advice::LinuxHugepage) };
-        }
         Ok(pages)
+    }
+
+    /// Asks for those that lie wholly before an offset.
+    pub fn prefer_large_pages(&mut self, end: usize) {
+        let Range { start, end: last } = self.unadvised;
+        let end = end.min(last) / LARGE_PAGE_LEN * LARGE_PAGE_LEN;
+        if end > start {
+            let first = self.start().as_ptr().wrapping_add(start).cast();
+            // SAFETY: the advice changes no contents, so it does not matter if it is refused.
+            let _ = unsafe { mm::madvise(first, end - start, Advice::LinuxHugepage) };
+            self.unadvised.start = end;
+        }
     }
 
     pub fn start(&self) -> NonNull<u8> {
         // SAFETY: the first margin is a part of the pages.
-        unsafe { self.0.start().add(Self::MARGIN_LEN) }
+        unsafe { self.pages.start().add(Self::MARGIN_LEN) }
     }
 }
