@@ -20,16 +20,36 @@ const MIN_OPEN_LEN: usize = 64 << 10;
 /// A process may open only so many files, and a model may have a file for each weight.
 const MAX_OPEN_FILES: usize = 64;
 
-/// The length and the file of live mappings, by where they start.
-static OPEN: RwLock<BTreeMap<usize, (usize, Arc<File>)>> = RwLock::new(BTreeMap::new());
+const LARGE_PAGE_LEN: usize = 2 << 20;
 
-struct Mapped(MmapMut);
+/// Each cut adds two regions to the process, which may have only some 65,000.
+const MAX_CUTS: usize = 256;
+
+/// Live mappings with their files, by where they start.
+static OPEN: RwLock<BTreeMap<usize, Arc<Open>>> = RwLock::new(BTreeMap::new());
+
+struct Open {
+    mapping: Arc<MmapMut>,
+    file: File,
+}
+
+impl Open {
+    /// The one that holds these bytes, and their offset in it.
+    fn holding(bytes: &[u8]) -> Option<(Arc<Self>, usize)> {
+        let (all, at) = (OPEN.read().ok()?, bytes.as_ptr().addr());
+        let (start, open) = all.range(..=at).next_back()?;
+        (at - start + bytes.len() <= open.mapping.len()).then(|| (open.clone(), at - start))
+    }
+}
+
+struct Mapped(Arc<MmapMut>);
 
 impl Mapped {
     fn new(mapping: MmapMut, file: File) -> Self {
+        let mapping = Arc::new(mapping);
         let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
         if mapping.len() >= MIN_OPEN_LEN && open.len() < MAX_OPEN_FILES {
-            open.insert(mapping.as_ptr().addr(), (mapping.len(), Arc::new(file)));
+            open.insert(mapping.as_ptr().addr(), Arc::new(Open { mapping: mapping.clone(), file }));
         }
         Self(mapping)
     }
@@ -51,13 +71,27 @@ impl Drop for Mapped {
 /// copied is not in the process's memory a second time. That goes for the shortest too: to touch one
 /// byte can bring in the 2 MiB around it.
 pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
-    let place = || {
-        let (open, at) = (OPEN.read().ok()?, source.as_ptr().addr());
-        let (start, (len, file)) = open.range(..=at).next_back()?;
-        (at - start + source.len() <= *len).then(|| (file.clone(), (at - start) as u64))
-    };
-    if place().is_none_or(|(file, offset)| file.read_exact_at(target, offset).is_err()) {
+    let place = Open::holding(source);
+    if place.is_none_or(|(open, offset)| open.file.read_exact_at(target, offset as u64).is_err()) {
         target.copy_from_slice(source);
+    }
+}
+
+/// Keeps bytes of a mapped file out of large pages, so that to read a few brings in only those near.
+pub(crate) fn expect_sparse_reads(bytes: &[u8]) {
+    let Some((open, offset)) = Open::holding(bytes) else { return };
+    let first = offset.next_multiple_of(LARGE_PAGE_LEN);
+    let count = (offset + bytes.len()).saturating_sub(first) / LARGE_PAGE_LEN;
+    if count == 0 {
+        return;
+    }
+    let _ = open.mapping.advise_range(Advice::NoHugePage, first, count * LARGE_PAGE_LEN);
+    // Since 6.18, Linux maps a large page of its cache whole all the same, if one region holds it. A
+    // flag that means nothing else for a file makes a region end in the middle of each.
+    for page in (0..count).step_by(2).take(MAX_CUTS) {
+        let len = if page + 1 < count { LARGE_PAGE_LEN } else { LARGE_PAGE_LEN / 2 };
+        let middle = first + page * LARGE_PAGE_LEN + LARGE_PAGE_LEN / 2;
+        let _ = open.mapping.advise_range(Advice::DontDump, middle, len);
     }
 }
 

@@ -11,6 +11,9 @@ use trunnion_hal::{ensure, error};
 
 use crate::{Error, Result, file, listed};
 
+/// As in `embed_tokens`, `word_embeddings`, GGUF's `token_embd` and GPT-2's `wte`.
+const EMBEDDINGS: [&str; 3] = ["embed", "embd", "wte"];
+
 /// The weights in an `.irpa`, `.safetensors` or `.gguf` file. Clones share them.
 ///
 /// A device that can read the host's memory at full speed uses each weight where it lies, if that is
@@ -31,7 +34,9 @@ impl Parameters {
         let path = path.as_ref();
         // SAFETY: the caller promises that the file does not change.
         let bytes = unsafe { file::map(path, Expected::Parameters) }?;
-        Self::index(&bytes, &path.display().to_string())
+        let this = Self::index(&bytes, &path.display().to_string())?;
+        this.embeddings().into_iter().for_each(|table| file::expect_sparse_reads(table));
+        Ok(this)
     }
 
     /// Takes the contents of a file.
@@ -43,6 +48,18 @@ impl Parameters {
         let index = Index::parse(bytes)
             .map_err(|error| Error::from(error).context(format_args!("cannot load {label}")))?;
         Ok(Self { index: Arc::new(index), label: label.into() })
+    }
+
+    /// The largest weight that is named as a table of embeddings. It can be half of a model, and a call
+    /// reads only a row for each token.
+    fn embeddings(&self) -> Option<&Bytes> {
+        let tables = self.index.entries().iter().filter_map(|entry| match &entry.contents {
+            Contents::Data(bytes) if EMBEDDINGS.iter().any(|it| entry.name.contains(it)) => {
+                Some(bytes)
+            }
+            _ => None,
+        });
+        tables.max_by_key(|bytes| bytes.len())
     }
 
     /// The name of each weight, in order.

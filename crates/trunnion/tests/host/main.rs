@@ -3,6 +3,7 @@
 mod checksums;
 mod containers;
 mod elements;
+mod embeddings;
 mod execution;
 mod faults;
 mod manual;
