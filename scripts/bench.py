@@ -86,8 +86,9 @@ def run(
     )
     print(f"\n{report.HEADING}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        folders = peer_folder, folder, Path(scratch)
-        session = Session(ours, *folders, seed, args.time, args.rounds, bare)
+        session = Session(
+            ours, peer_folder, folder, Path(scratch), seed, args.time, args.rounds, bare
+        )
         for row in session.rows(cases.select(args.only), where, args.part or PARTS):
             print(report.lines(row), flush=True)
             if isinstance(row, Calls):

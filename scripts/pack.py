@@ -150,7 +150,6 @@ def main() -> None:
         "workloads": names,
         "targets": targets,
         "tests": sorted(tests),
-        "has_bare_replay": bool(bare),
     }
     (out / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())

@@ -59,7 +59,8 @@ class Pack:
         self.home: Path = cache / "trunnion" / f"unpacked-{manifest['key']}"
         self.folder = self.home / "workloads"
         self.trunnion = self.home / "trunnion"
-        self.bare = Bare(self.home / BARE_PROGRAM) if manifest["has_bare_replay"] else None
+        has_bare = (self.source / "prebuilt" / BARE_PROGRAM).exists()
+        self.bare = Bare(self.home / BARE_PROGRAM) if has_bare else None
         self.workloads: list[str] = manifest["workloads"]
         self.devices = [d for d, target in DEVICE_TARGETS.items() if target in manifest["targets"]]
         self.tests: list[Path] = [self.home / "tests" / name for name in manifest["tests"]]

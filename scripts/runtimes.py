@@ -65,8 +65,11 @@ class Call:
     def flags(self) -> list[str]:
         return [f"--flagfile={self.flagfile}", f"--device={self.device}"]
 
+    def checks(self) -> list[str]:
+        return self.flagfile.with_suffix(".check").read_text().splitlines()
+
     def checked_flags(self) -> list[str]:
-        return [*self.flags(), *self.flagfile.with_suffix(".check").read_text().splitlines()]
+        return [*self.flags(), *self.checks()]
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,7 @@ class Bare:
     def mean_us(self, call: Call, seconds: float) -> dict[str, float]:
         """By route. Each must give the expected result."""
         place = {"local-task": str(cores()), "local-sync": "1"}.get(call.device, call.device)
-        files = [call.flagfile, call.flagfile.with_suffix(".check")]
-        flags = [line for file in files for line in file.read_text().splitlines()]
+        flags = [*call.flagfile.read_text().splitlines(), *call.checks()]
         done = finished(self.program, place, str(seconds), *flags, seconds=seconds)
         try:
             return {route: float(mean) for route, mean in json.loads(done.stdout).items()}

@@ -49,13 +49,13 @@ class Calls(Row):
         return median(self.peer) / median(self.ours)
 
     @property
-    def best_route(self) -> str:
-        return min(self.bare, key=lambda route: median(self.bare[route]))
+    def floor(self) -> float:
+        """The bare replay's time by its best route."""
+        return min(map(median, self.bare.values()))
 
     @property
     def over_floor(self) -> float:
-        """Our time over the bare replay's by its best route."""
-        return median(self.ours) / median(self.bare[self.best_route])
+        return median(self.ours) / self.floor
 
     @property
     def meets_ratio(self) -> bool:

@@ -133,7 +133,7 @@ def _goal(row: Calls) -> str:
 
 
 def _floor(row: Calls) -> str:
-    return middle(row.bare[row.best_route]) if row.bare else ""
+    return figure(row.floor) if row.bare else ""
 
 
 def _call_tables(places: dict[str, dict[str, Calls]]) -> list[str]:

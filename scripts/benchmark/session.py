@@ -86,8 +86,10 @@ class Session:
         call = self.call(case, place)
         bare = self.bare if case.has_floor(place.target) else None
         with place.entered(), noting_failure(row):
-            rival, length = self.rival(case, place, row), (self.seconds, self.rounds)
-            calls.compare(row, call, self.ours, self.peer_folder, rival, *length, bare)
+            rival = self.rival(case, place, row)
+            calls.compare(
+                row, call, self.ours, self.peer_folder, rival, self.seconds, self.rounds, bare
+            )
         return row
 
     def time_starts(self, case: Case, place: Place) -> Starts:
