@@ -11,9 +11,10 @@ use crate::{Result, cargo, root, run};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// What the binary and a new crate are built from.
-const CRATES: [&str; 7] = [
+const CRATES: [&str; 8] = [
     "trunnion",
     "trunnion-cli",
+    "trunnion-compile",
     "trunnion-drivers",
     "trunnion-formats",
     "trunnion-hal",

@@ -1,26 +1,11 @@
 //! Runs IREE's compiler with the flags that suit a device.
 
-use std::ffi::OsStr;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use trunnion_hal::{ensure, error};
+use trunnion_compile as compile;
+use trunnion_hal::error;
 
-use crate::{Device, DeviceClass, DeviceInfo, Driver, Result};
-
-/// What to ask pip for: the release whose modules we run.
-const REQUIREMENT: &str = "iree-base-compiler[onnx]==3.14.0";
-
-/// The compiler lacks many operators of the sets before this, so older models are upgraded.
-const ONNX_OPSET: &str = "--opset-version=17";
-
-/// The compiler fails on some later architectures, which all run code for this one.
-const NEWEST_CUDA_TARGET: u32 = 80;
-
-/// A message may quote a whole program, weights and all.
-const MAX_MESSAGE_LINES: usize = 30;
-const MAX_LINE_CHARACTERS: usize = 300;
+use crate::{Device, DeviceClass, DeviceInfo, Driver, Error, ErrorKind, Result};
 
 /// Compiles ONNX and MLIR files into the contents of a [`Module`](crate::Module), by running IREE's
 /// compiler, which is installed apart: `pip install 'iree-base-compiler[onnx]==3.14.0'`.
@@ -37,7 +22,7 @@ const MAX_LINE_CHARACTERS: usize = 300;
 pub struct Compiler {
     device: Option<DeviceInfo>,
     flags: Vec<String>,
-    folder: Option<PathBuf>,
+    tools: compile::Tools,
 }
 
 impl Compiler {
@@ -60,80 +45,39 @@ impl Compiler {
 
     /// The folder that has `iree-compile` and `iree-import-onnx`, in place of those on `PATH`.
     pub fn installed_in(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.folder = Some(folder.into());
+        self.tools.folder = Some(folder.into());
         self
     }
 
     /// All the flags that `iree-compile` gets: those for the device, and then yours.
     pub fn all_flags(&self) -> Result<Vec<String>> {
-        let mut flags = flags_for(&self.device.clone().map_or_else(best_device, Ok)?)?;
-        flags.retain(|ours| self.flags.iter().all(|theirs| name_of(theirs) != name_of(ours)));
-        flags.extend(self.flags.iter().cloned());
-        Ok(flags)
+        self.options()?.all_flags().map_err(from_compile)
     }
 
     /// Compiles a file whose name ends in `.onnx`, or one that `iree-compile` reads.
     pub fn compile(&self, source: impl AsRef<Path>) -> Result<Vec<u8>> {
         let source = source.as_ref();
-        let compile = || {
-            std::fs::metadata(source).map_err(|cause| error!(Io, "{cause}"))?;
-            let flags = self.all_flags()?;
-            let mut arguments: Vec<&OsStr> = flags.iter().map(AsRef::as_ref).collect();
-            // So that a name which starts with a dash is no flag.
-            let path = Path::new(".").join(source);
-            let is_onnx = source.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
-            let imported = match is_onnx {
-                true => self.run("iree-import-onnx", &[path.as_ref(), ONNX_OPSET.as_ref()], &[])?,
-                false => Vec::new(),
-            };
-            arguments.push(if is_onnx { "-".as_ref() } else { path.as_ref() });
-            let module = self.run("iree-compile", &arguments, &imported)?;
-            ensure!(!module.is_empty(), InvalidArgument, "with {flags:?}, it gives no module");
-            Ok(module)
-        };
+        let compile = || compile::compile(source, &self.options()?).map_err(from_compile);
         compile()
             .map_err(|error| error.context(format_args!("cannot compile {}", source.display())))
     }
 
-    /// Runs one of the compiler's programs, and gives what it wrote to stdout.
-    fn run(&self, program: &str, arguments: &[&OsStr], input: &[u8]) -> Result<Vec<u8>> {
-        let mut command = Command::new(self.folder.clone().unwrap_or_default().join(program));
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound => {
-                let place = self.folder.as_ref().map(|folder| format!("in {}", folder.display()));
-                not_installed(&format!(
-                    "{program} is not {}",
-                    place.as_deref().unwrap_or("on PATH")
-                ))
-            }
-            _ => error!(Io, "cannot start {program}: {cause}"),
-        })?;
-        let stdin = child.stdin.take();
-        let output = std::thread::scope(|scope| {
-            // If it stops reading, its own message says why.
-            std::thread::Builder::new()
-                .spawn_scoped(scope, || stdin.map(|mut pipe| pipe.write_all(input)))?;
-            child.wait_with_output()
-        });
-        let output = output.map_err(|cause| error!(Io, "cannot run {program}: {cause}"))?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        let said = String::from_utf8_lossy(&output.stderr);
-        if said.contains("No module named 'onnx'") {
-            return Err(not_installed(&format!("{program} lacks the onnx package")));
-        }
-        Err(error!(Failed, "{program} failed ({}):\n{}", output.status, shortened(&said)))
+    fn options(&self) -> Result<compile::Options> {
+        let target = target_of(&self.device.clone().map_or_else(best_device, Ok)?);
+        Ok(compile::Options { target, flags: self.flags.clone(), tools: self.tools.clone() })
     }
 }
 
-fn not_installed(finding: &str) -> crate::Error {
-    error!(Unavailable, "{finding}; install IREE's compiler with: pip install '{REQUIREMENT}'")
-}
-
-fn name_of(flag: &str) -> &str {
-    flag.split_once('=').map_or(flag, |(name, _)| name).trim_start_matches('-')
+fn from_compile(error: compile::Error) -> Error {
+    let kind = match error.kind() {
+        compile::ErrorKind::InvalidArgument => ErrorKind::InvalidArgument,
+        compile::ErrorKind::InvalidData => ErrorKind::InvalidData,
+        compile::ErrorKind::Unsupported => ErrorKind::Unsupported,
+        compile::ErrorKind::Unavailable => ErrorKind::Unavailable,
+        compile::ErrorKind::Io => ErrorKind::Io,
+        compile::ErrorKind::Failed => ErrorKind::Failed,
+    };
+    Error::new(kind, error)
 }
 
 fn best_device() -> Result<DeviceInfo> {
@@ -149,66 +93,26 @@ fn best_device() -> Result<DeviceInfo> {
     best.ok_or_else(|| error!(Unavailable, "there is no device here to compile for"))
 }
 
-fn flags_for(info: &DeviceInfo) -> Result<Vec<String>> {
-    flags_for_chip(info.driver, &info.architecture)
-        .ok_or_else(|| error!(Unsupported, "no flags are known for {}", info.name))
-}
-
-fn flags_for_chip(driver: &str, architecture: &str) -> Option<Vec<String>> {
-    let (device, rest) = match driver {
-        "local-task" | "local-sync" => {
-            let backend = "--iree-hal-local-target-device-backends=llvm-cpu";
-            ("local", vec![backend.into(), "--iree-llvmcpu-target-cpu=host".into()])
-        }
-        "cuda" => {
-            let level: u32 = architecture.strip_prefix("sm_")?.parse().ok()?;
-            ("cuda", vec![format!("--iree-cuda-target=sm_{}", level.min(NEWEST_CUDA_TARGET))])
-        }
-        "hip" | "amdgpu" => {
-            // Code that states no features, such as `:xnack-`, runs with any.
-            (driver, vec![format!("--iree-rocm-target={}", architecture.split(':').next()?)])
-        }
-        "vulkan" | "level-zero" => ("vulkan", vec!["--iree-input-demote-i64-to-i32".into()]),
-        _ => return None,
-    };
-    Some([format!("--iree-hal-target-device={device}")].into_iter().chain(rest).collect())
-}
-
-/// The start and the end of a long message: a compiler gives its reason first, and Python last.
-fn shortened(message: &str) -> String {
-    let clip = |line: &str| match line.char_indices().nth(MAX_LINE_CHARACTERS) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line.into(),
-    };
-    let mut lines: Vec<_> = message.trim_end().lines().collect();
-    if lines.len() > MAX_MESSAGE_LINES {
-        lines.splice(MAX_MESSAGE_LINES - 6..lines.len() - 5, ["..."]);
+fn target_of(info: &DeviceInfo) -> compile::Target {
+    compile::Target {
+        driver: info.driver.into(),
+        architecture: info.architecture.clone(),
+        has_float64: !matches!(info.driver, "vulkan" | "level-zero"),
     }
-    lines.into_iter().map(clip).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]
 mod tests {
+    use trunnion_hal::internal::DescribeDevice;
+
     use super::*;
 
     #[test]
-    fn a_gpu_gets_the_newest_target_that_it_runs() {
-        let target = |driver, chip| flags_for_chip(driver, chip).unwrap().pop().unwrap();
-        assert_eq!(target("cuda", "sm_75"), "--iree-cuda-target=sm_75");
-        assert_eq!(target("cuda", "sm_90"), "--iree-cuda-target=sm_80");
-        assert_eq!(target("cuda", "sm_120"), "--iree-cuda-target=sm_80");
-        assert_eq!(target("amdgpu", "gfx942:sramecc+:xnack-"), "--iree-rocm-target=gfx942");
-    }
-
-    #[test]
     fn every_driver_has_flags() {
-        assert!(Driver::all().all(|driver| flags_for_chip(driver.name(), "sm_80").is_some()));
-    }
-
-    #[test]
-    fn a_long_message_keeps_its_two_ends() {
-        let message = format!("first\n{}\n{}last\n", "é".repeat(9999), "middle\n".repeat(999));
-        let short = shortened(&message);
-        assert!(short.starts_with("first\né") && short.ends_with("\nlast") && short.len() < 1000);
+        for driver in Driver::all() {
+            let mut info = DeviceInfo::new(driver.name(), String::new(), DeviceClass::DiscreteGpu);
+            info.architecture = "sm_80".into();
+            assert!(Compiler { device: Some(info), ..Compiler::new() }.all_flags().is_ok());
+        }
     }
 }

@@ -44,7 +44,7 @@
 //! # Features
 //!
 //! `amdgpu`, `cpu`, `cuda`, `hip`, `level-zero` and `vulkan` each build a driver, and are on by
-//! default. No vendor's library is linked.
+//! default. No vendor's library is linked. `compile`, also on by default, builds `Compiler`.
 //!
 //! # Other crates in this API
 //!
@@ -54,6 +54,7 @@
 //! | `bytemuck` 1 | A struct that derives [`Pod`](bytemuck::Pod) can be a kernel's argument. |
 //! | `half` 2 | Its `f16` and `bf16` are [`Element`]s. |
 
+#[cfg(feature = "compile")]
 mod compiler;
 mod device;
 mod driver;
@@ -76,6 +77,7 @@ mod value;
 mod value_type;
 
 pub use bytes::Bytes;
+#[cfg(feature = "compile")]
 pub use compiler::Compiler;
 pub use device::Device;
 pub use driver::Driver;
