@@ -48,7 +48,7 @@ pub fn compile(source: &Path, options: &Options) -> Result<Vec<u8>> {
     // A name that starts with a dash must not be read as a flag.
     let path = Path::new(".").join(source);
     let is_onnx = source.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
-    let prepared = if is_onnx { prepare::prepare(&path, options)? } else { Vec::new() };
+    let prepared = if is_onnx { prepare::prepare(&path, options)?.mlir } else { Vec::new() };
     arguments.push(if is_onnx { "-".as_ref() } else { path.as_ref() });
     let module = options.tools.run("iree-compile", &arguments, &prepared)?;
     ensure!(!module.is_empty(), InvalidArgument, "with {flags:?}, it gives no module");
