@@ -3,13 +3,15 @@
 //! Whatever may wait, if only for a lock, runs without the GIL, and never asks for it meanwhile.
 
 mod array;
+mod compile;
 mod device;
 mod dlpack;
 mod element;
 mod error;
+mod function;
 mod gather;
 mod kernels;
-mod model;
+mod load;
 mod numpy;
 mod opened;
 mod tensor;
@@ -20,11 +22,15 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::compile::compile;
+    #[pymodule_export]
     use crate::device::{Device, devices};
+    #[pymodule_export]
+    use crate::function::Function;
     #[pymodule_export]
     use crate::kernels::{CommandBuffer, Completion, Executable, Kernel, Recorder, Slot};
     #[pymodule_export]
-    use crate::model::{Function, compile, load};
+    use crate::load::load;
     #[pymodule_export]
     use crate::tensor::Tensor;
 

@@ -1,18 +1,15 @@
-//! Compiles and loads models, and calls their functions.
+//! Calls a model's functions.
 
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyTuple};
-use trunnion::{Buffer, Compiler, Model, Module, Parameters, Result, Value, ValueKind, ValueType};
+use trunnion::{Buffer, Result, Value, ValueKind, ValueType};
 
 use crate::array::Array;
-use crate::device::Device;
 use crate::error::noted;
 use crate::opened::Opened;
 use crate::tensor::Tensor;
@@ -20,72 +17,6 @@ use crate::wait::{self, Pace, Scale};
 
 /// As deep as a call takes them. A list may hold itself.
 const MAX_NESTING: usize = 64;
-
-#[derive(FromPyObject)]
-pub enum Source {
-    Contents(PyBackedBytes),
-    File(PathBuf),
-}
-
-/// What `trunnion.compile` does. The compiler's programs are looked for in `folder`.
-#[pyfunction]
-pub fn compile(
-    py: Python<'_>,
-    source: PathBuf,
-    device: Option<Py<Device>>,
-    flags: Vec<String>,
-    folder: Option<PathBuf>,
-) -> PyResult<Vec<u8>> {
-    let mut compiler = Compiler::new().flags(flags);
-    compiler = folder.into_iter().fold(compiler, Compiler::installed_in);
-    compiler = device.iter().fold(compiler, |compiler, on| compiler.device(&on.get().0.device));
-    // This finds the best device, if none was given.
-    wait::on_this_thread(py, || compiler.all_flags())?;
-    wait::patiently(py, move || compiler.compile(source))
-}
-
-/// What `trunnion.load` does. Gives the model's first device, and its functions.
-#[pyfunction]
-pub fn load(
-    py: Python<'_>,
-    module: Source,
-    devices: Vec<Py<Device>>,
-    parameters: Vec<(String, PathBuf)>,
-    in_place: bool,
-) -> PyResult<(Device, Vec<Function>)> {
-    let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
-    // SAFETY: the caller vouches for the code and its files, as for an extension that they import.
-    let module = wait::patiently(py, move || unsafe {
-        match module {
-            // Copied, since a module may write to its own constants.
-            Source::Contents(bytes) => Module::from_bytes(bytes.to_vec()),
-            Source::File(path) => Module::open(path),
-        }
-    })?;
-    if devices.is_empty() {
-        devices.push(wait::on_this_thread(py, || module.best_device().map(Opened::share))?);
-    }
-    wait::patiently(py, move || {
-        let mut builder = Model::builder(module.clone());
-        builder = devices.iter().fold(builder, |builder, opened| builder.device(&opened.device));
-        for (scope, path) in parameters {
-            // SAFETY: as above.
-            builder = builder.parameters(scope, unsafe { Parameters::map(path) }?);
-        }
-        let model = builder.build()?;
-        let functions = module.functions().iter().map(|signature| {
-            let is_storage = |input: &ValueType| input.to_string() == "!hal.buffer";
-            Ok(Function(Arc::new(Callee {
-                function: model.function(signature.name())?,
-                devices: devices.clone(),
-                is_storage: signature.inputs().iter().map(is_storage).collect(),
-                in_place,
-                pace: Pace::default(),
-            })))
-        });
-        Ok((Device(devices[0].clone()), functions.collect::<Result<_>>()?))
-    })
-}
 
 /// An entry point of a model. A call waits for its work, and gives its one result, or a tuple.
 #[pyclass(module = "trunnion", frozen)]
@@ -106,6 +37,15 @@ enum Input {
     Ready(Value),
     Array(Array),
     List(Vec<Input>),
+}
+
+impl Function {
+    /// Wraps a function of a model that runs on `devices`, of which there is at least one.
+    pub fn new(function: trunnion::Function, devices: Vec<Arc<Opened>>, in_place: bool) -> Self {
+        let is_storage = |input: &ValueType| input.to_string() == "!hal.buffer";
+        let is_storage = function.signature().inputs().iter().map(is_storage).collect();
+        Self(Arc::new(Callee { function, devices, is_storage, in_place, pace: Pace::default() }))
+    }
 }
 
 #[pymethods]
