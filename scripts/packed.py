@@ -34,7 +34,7 @@ MANIFEST = "trunnion-pack.json"
 REQUIRE = "TRUNNION_REQUIRE_DEVICES"
 # A pack checks by itself the workloads that --only names, so the tests leave theirs out.
 # The ONNX sample needs the compiler.
-LEFT_OUT = ["--skip=::workload::", "--skip=onnx_operators"]
+LEFT_OUT = ["--skip=::workload::", "--skip=onnx_operators", "--skip=::differential"]
 
 # The sanitizer reports what these provoke on purpose, and allocates beside those that count.
 NOT_SANITIZED = ["faults::", "out_of_memory", "counting::"]

@@ -8,7 +8,7 @@ import toolchain
 from .tally import PEER, US
 
 
-def parser(task: str, description: str | None) -> argparse.ArgumentParser:
+def parser(task: str, description: str | None, with_peer: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"cargo xtask {task}", description=description)
     add = parser.add_argument
     add("--folder", type=Path, required=True, help="where compiled cases are kept")
@@ -16,7 +16,8 @@ def parser(task: str, description: str | None) -> argparse.ArgumentParser:
     add("--device", default="local-task", help="default: %(default)s")
     add("--target", choices=toolchain.TARGETS, required=True, help="default: the device's")
     add("--only", default="", metavar="REGEX", help="only the cases whose names match")
-    add("--no-peer", action="store_true", help="leave out IREE's own runtime")
+    if with_peer:
+        add("--no-peer", action="store_true", help="leave out IREE's own runtime")
     add("--verbose", action="store_true", help="print each case, and not only those that fail")
     return parser
 

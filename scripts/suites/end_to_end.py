@@ -11,23 +11,12 @@ from pathlib import Path
 
 import toolchain
 
-from . import checkout, checks, command
+from . import checkout, checks, command, packing
 from .checks import File
 from .modules import compiled
 from .tally import NotCompiled
 
 _PUBLIC_FUNCTION = re.compile(r"^\s*(?:func|util)\.func (?:public )?@([\w.$]+) ?\(\)", re.MULTILINE)
-
-_TRAVELLING = ["__init__.py", "checks.py", "peer_checks.py", "tally.py"]
-_LAUNCHER = """\
-#!/usr/bin/env python3
-import sys
-from pathlib import Path
-
-from suites.checks import run_packed
-
-sys.exit(run_packed(Path(__file__).parent))
-"""
 
 
 def files(folder: Path, target: str, only: str) -> Iterator[File]:
@@ -45,10 +34,7 @@ def files(folder: Path, target: str, only: str) -> Iterator[File]:
 
 
 def pack(files: Iterable[File], device: str, into: Path) -> None:
-    for part in "modules", "suites":
-        (into / part).mkdir(parents=True, exist_ok=True)
-    for name in _TRAVELLING:
-        shutil.copy(Path(__file__).with_name(name), into / "suites")
+    (into / "modules").mkdir(parents=True, exist_ok=True)
     packed = []
     for file in files:
         inside = file.module and f"modules/{file.name.replace('/', '-')}.vmfb"
@@ -56,9 +42,7 @@ def pack(files: Iterable[File], device: str, into: Path) -> None:
             shutil.copyfile(file.module, into / inside)
         packed.append(asdict(replace(file, module=inside)))
     (into / checks.MANIFEST).write_text(json.dumps({"device": device, "files": packed}))
-    (into / "run").write_text(_LAUNCHER)
-    (into / "run").chmod(0o755)
-    print(f"packed {len(packed)} files; run them with: {into / 'run'} TRUNNION")
+    packing.write_launcher(into, "checks", "peer_checks")
 
 
 def main() -> int:

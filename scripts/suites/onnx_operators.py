@@ -1,43 +1,67 @@
-"""Runs ONNX's operator cases. Fails if a case fails on trunnion and not on the peer."""
+"""Runs ONNX's operator cases. Each must be right, or be rejected with its operator's name."""
 
 import hashlib
-import re
+import pickle
 import sys
+import warnings
 from pathlib import Path
+from typing import Any
 
-from workloads.workload import narrows_i64
+import numpy as np
+import onnx
 
-from . import command, onnx_cases, tensors
-from .tally import NotCompiled, Tally
+from workloads.workload import once
+
+from . import onnx_suite, tensors
+from .batches import Call, Case
 
 _LINES = Path(__file__).with_name("onnx_sample.txt").read_text().splitlines()
 SAMPLE = [name for line in _LINES for name in line.partition("#")[0].split()]
 
 
+def _as_array(value: Any) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _collect() -> dict[str, Case]:
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        found = collect_testcases()
+    cases = {}
+    for case in found:
+        assert case.model and case.data_sets
+        ((inputs, outputs),) = case.data_sets
+        call = Call(list(map(_as_array, inputs)), list(map(_as_array, outputs)))
+        calls = [call] if all(map(tensors.is_supported, call.inputs + call.outputs)) else []
+        name = case.name.removeprefix("test_")
+        cases[name] = Case(name, case.model.SerializeToString(), calls, case.rtol, case.atol)
+    return cases
+
+
+def load(folder: Path) -> dict[str, Case]:
+    """All cases by name. The `onnx` wheel takes seconds to compute them, so they are cached."""
+    sources = [Path(__file__).with_stem(name) for name in ("onnx_operators", "batches", "tensors")]
+    key = hashlib.sha1(b"".join(map(Path.read_bytes, sources))).hexdigest()[:20]
+    cached = folder / f"onnx-{onnx.__version__}-{key}.pickle"
+    once(cached, lambda file: file.write_bytes(pickle.dumps(_collect())))
+    cases: dict[str, Case] = pickle.loads(cached.read_bytes())
+    return cases
+
+
 def main() -> int:
-    parser = command.parser("onnx", __doc__)
-    parser.add_argument("--sample", action="store_true", help="only CI's cases, which must pass")
+    parser = onnx_suite.parser("onnx", __doc__)
     parser.add_argument("--first", type=int, metavar="N", help="only N cases, in a fixed shuffle")
     args = parser.parse_args()
-    folder = args.folder.resolve()
-    cases = onnx_cases.load(folder)
-    programs = command.runners(args)
-    tally = Tally(list(programs), args.verbose or args.sample)
+    cases = load(args.folder.resolve())
     # Shuffled, so that a part of the run stands for the whole.
     shuffled = sorted(cases, key=lambda name: hashlib.sha1(name.encode()).digest())
-    names = (SAMPLE if args.sample else shuffled)[: args.first]
-    for name in filter(re.compile(args.only).search, names):
-        case = cases[name].narrowed() if narrows_i64(args.target) else cases[name]
-        try:
-            module = case.module(folder, args.target)
-        except NotCompiled as reason:
-            tally.not_compiled(name, reason)
-            continue
-        flags = [f"--module={module}", f"--device={args.device}"]
-        call = case.inputs, case.outputs, case.rtol, case.atol
-        faults = {key: tensors.fault([*run, *flags], *call) for key, run in programs.items()}
-        tally.ran(name, faults)
-    return tally.conclude(f"ONNX operator cases on {args.device}", all_must_pass=args.sample)
+    # Sorted again, so that an operator's cases share batches, and a change to it recompiles few.
+    names = sorted(onnx_suite.selected(args, SAMPLE if args.sample else shuffled)[: args.first])
+    chosen = [cases[name] for name in names]
+    return onnx_suite.run(args, "ONNX operator cases", chosen)
 
 
 if __name__ == "__main__":

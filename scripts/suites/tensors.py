@@ -1,13 +1,16 @@
 """Gives arrays to a runtime's command line, and holds its results against expected ones."""
 
+import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from workloads.workload import Array
+from .tally import Ended, execute
 
-from .tally import execute
+Array = NDArray[Any]
 
 # Each type that numpy lacks: the runtimes' name for it, and its width in bits.
 _EXTRA_TYPES = {
@@ -19,14 +22,23 @@ _EXTRA_TYPES = {
     "float8_e8m0fnu": ("f8E8M0FNU", 8),
     "float4_e2m1fn": ("*4", 4),
     "int4": ("i4", 4),
-    "uint4": ("i4", 4),
+    "uint4": ("ui4", 4),
     "int2": ("i2", 2),
-    "uint2": ("i2", 2),
+    "uint2": ("ui2", 2),
 }
-_PREFIXES = {"i": "i", "u": "i", "f": "f", "c": "cf"}
+_PREFIXES = {"i": "i", "u": "ui", "f": "f", "c": "cf"}
 
 # Those of `iree-run-module`. ONNX's own, 1e-7, is finer than the compiler's approximations.
-_THRESHOLDS = {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-4, "float64": 1e-4}
+_THRESHOLDS = {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-4}
+
+
+def is_supported(value: object) -> bool:
+    """Whether the command line can pass this value."""
+    return isinstance(value, np.ndarray) and (
+        value.dtype.name in _EXTRA_TYPES
+        or np.issubdtype(value.dtype, np.number)
+        or value.dtype == bool
+    )
 
 
 def _element(array: Array) -> tuple[str, int]:
@@ -53,34 +65,68 @@ def _unpacked(data: Array, like: Array) -> Array:
     return data.view(like.dtype).reshape(like.shape)
 
 
+def _type(array: Array) -> str:
+    return "x".join([*map(str, array.shape), _element(array)[0]])
+
+
+def types(arrays: list[Array]) -> str:
+    return ", ".join(map(_type, arrays))
+
+
 def write(array: Array, file: Path) -> str:
-    """Saves the raw bytes, and gives the value of an `--input` that reads them."""
+    """Saves the raw bytes, and returns the value of an `--input` that reads them."""
     file.write_bytes(_packed(array))
-    return "x".join([*map(str, array.shape), _element(array)[0]]) + f"=@{file}"
+    return f"{_type(array)}=@{file}"
 
 
-def suffix(expected: Array) -> str:
-    """That of the file to save a result in. Only `.npy` keeps the shape."""
-    return ".bin" if expected.dtype.name in _EXTRA_TYPES else ".npy"
+def call(
+    program: list[str | Path], inputs: list[Array], expected: list[Array]
+) -> tuple[Ended, list[Array | str]]:
+    """Makes one call. A result that cannot be read as the expected type is returned as its type."""
+    with tempfile.TemporaryDirectory() as scratch:
+        values = [write(x, Path(scratch, f"in{i}.bin")) for i, x in enumerate(inputs)]
+        command = [*program, *(f"--input={value}" for value in values)]
+        is_raw = [array.dtype.name in _EXTRA_TYPES for array in expected]
+        files = [Path(scratch, f"out{i}.{'bin' if raw else 'npy'}") for i, raw in enumerate(is_raw)]
+        ended = execute([*command, *(f"--output=@{file}" for file in files)])
+        if ended.fault:
+            return ended, []
+        # A raw file states no type or shape, so a second call prints them.
+        printed = execute(command).stdout if any(is_raw) else ""
+        printed_types = re.findall(r"(?m)^result\[\d+\]: .*\n([^=\n]*)=", printed)
+        results: list[Array | str] = []
+        for index, (file, like) in enumerate(zip(files, expected, strict=True)):
+            if not is_raw[index]:
+                results.append(_load(file))
+            elif printed_types[index].replace("si", "i") == _type(like):
+                results.append(_unpacked(np.fromfile(file, np.uint8), like))
+            else:
+                results.append(printed_types[index])
+        return ended, results
 
 
-def difference(file: Path, expected: Array, rtol: float, atol: float) -> str:
-    """How the saved result differs from `expected`, if it does."""
-    if file.suffix == ".npy":
-        actual = np.load(file)
-    elif (size := file.stat().st_size) == len(_packed(expected)):
-        actual = _unpacked(np.fromfile(file, np.uint8), expected)
-    else:
-        return f"it has {size} bytes, not {len(_packed(expected))}"
-    # A module's integers have no sign, so `_element` tells none apart.
-    if (actual.shape, _element(actual)) != (expected.shape, _element(expected)):
+def _load(file: Path) -> Array | str:
+    try:
+        array: Array = np.load(file)
+    except ValueError as error:
+        return f"unreadable ({error})"
+    return array
+
+
+def difference(actual: Array | str, expected: Array, rtol: float, atol: float) -> str:
+    """How a result differs from `expected`, if it does."""
+    if isinstance(actual, str):
+        return f"it is {actual}, not {_type(expected)}"
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return f"it is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
-    actual = actual.view(expected.dtype)
-    if "int" in expected.dtype.name or expected.dtype == bool:
+    if expected.dtype == bool:
+        # Compared as bytes, since numpy would accept 255 for True.
+        actual, expected = actual.view(np.uint8), expected.astype(np.uint8)
+    if "int" in expected.dtype.name:
         matches = actual == expected
     else:
         atol = max(atol, _THRESHOLDS.get(expected.dtype.name, 0))
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             wide = [side.astype(np.complex128) for side in (actual, expected)]
             matches = np.isclose(wide[0], wide[1], rtol, atol, equal_nan=True)
     if np.all(matches):
@@ -93,13 +139,8 @@ def fault(
     program: list[str | Path], inputs: list[Array], outputs: list[Array], rtol: float, atol: float
 ) -> str:
     """What is wrong with the results, if anything. numpy is the judge of both runtimes."""
-    with tempfile.TemporaryDirectory() as scratch:
-        values = [write(x, Path(scratch, f"in{i}.bin")) for i, x in enumerate(inputs)]
-        files = [Path(scratch, f"out{i}{suffix(y)}") for i, y in enumerate(outputs)]
-        flags = [*(f"--input={value}" for value in values), *(f"--output=@{f}" for f in files)]
-        if refusal := execute([*program, *flags]).fault:
-            return refusal
-        for index, (file, expected) in enumerate(zip(files, outputs, strict=True)):
-            if wrong := difference(file, expected, rtol, atol):
-                return f"result {index}: {wrong}"
-    return ""
+    ended, results = call(program, inputs, outputs)
+    for index, result in enumerate(results):
+        if wrong := difference(result, outputs[index], rtol, atol):
+            return f"result {index}: {wrong}"
+    return ended.fault

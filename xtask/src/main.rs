@@ -51,8 +51,10 @@ usage: cargo xtask TASK
   pack       fill a folder with the benchmark and the device tests, for another machine
   workloads  build the workloads, and print where their flagfiles are
   digits     train and compile the sample model
-  onnx       run ONNX's operator cases, on trunnion and on IREE's own runtime
-  e2e        the same for IREE's end-to-end tests, from TRUNNION_IREE_CHECKOUT
+  onnx       run ONNX's operator cases through `trunnion compile` and `trunnion run`
+  differential
+             compare generated ONNX models with onnxruntime
+  e2e        run IREE's end-to-end tests, from TRUNNION_IREE_CHECKOUT, on trunnion and IREE's runtime
   vm-suite   the same for its tests of the VM
   models     the same for three models from Hugging Face, against PyTorch's results
 
@@ -92,6 +94,7 @@ fn main() -> ExitCode {
             ["bindings"] => run(&mut cargo("run --package xtask --features bindings -- bindings")),
             [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
             ["onnx", ref rest @ ..] => suites::start("onnx_operators", rest),
+            ["differential", ref rest @ ..] => suites::start("differential", rest),
             ["e2e", ref rest @ ..] => suites::start("end_to_end", rest),
             ["vm-suite", ref rest @ ..] => suites::start("virtual_machine", rest),
             ["models", ref rest @ ..] => suites::real_models(rest),

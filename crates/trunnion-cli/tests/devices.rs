@@ -49,7 +49,9 @@ fn main() -> ExitCode {
         Device::open(name).map_err(|error| error.to_string())?;
         suite_folder().map(|folder| (name, folder))
     });
-    trials.extend(with_compiler.trials("onnx_operators", onnx_operators));
+    for suite in ["onnx_operators", "differential"] {
+        trials.extend(with_compiler.trials(suite, move |setup| run_sample(suite, setup)));
+    }
     run_trials(trials)
 }
 
@@ -68,10 +70,10 @@ fn minilm_on_intels_driver(chip: &'static str) -> Trial {
     })
 }
 
-/// What `cargo xtask onnx --sample --no-peer` does.
-fn onnx_operators((device, folder): (&str, PathBuf)) {
+/// What `cargo xtask onnx --sample` and `cargo xtask differential --sample` do.
+fn run_sample(suite: &str, (device, folder): (&str, PathBuf)) {
     let mut python = python();
-    python.current_dir(SCRIPTS).args(["-m", "suites.onnx_operators", "--sample", "--no-peer"]);
+    python.current_dir(SCRIPTS).args(["-m", &format!("suites.{suite}"), "--sample"]);
     python.args(["--device", device, "--target", Target::for_device(device).name()]);
     stdout_of(python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--folder"]).arg(folder));
 }

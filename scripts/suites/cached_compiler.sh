@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Runs $REAL_COMPILER, or replays an earlier run that had the same arguments and input.
+#
+# The key covers all that reaches IREE's compiler, so a change to trunnion's own stages recompiles
+# exactly the models whose MLIR or flags it changes.
+set -euo pipefail
+
+# Processor time, so that a busy machine gives the same counts as an idle one.
+ulimit -c 0 -t 120
+
+for argument; do
+    case $argument in
+        # Only stdout and stderr can be replayed.
+        -o | -o=* | --o=* | -*=/* | -*=./*) exec "$REAL_COMPILER" "$@" ;;
+    esac
+done
+
+draft=$(mktemp -d "$COMPILER_CACHE/draft.XXXXXX")
+trap 'rm -rf "$draft"' EXIT
+cat >"$draft/stdin"
+key=$(
+    for argument in "$@" "$draft/stdin"; do
+        if [[ -f $argument ]]; then sha256sum <"$argument"; else printf '%s\0' "$argument"; fi
+    done | sha256sum
+)
+entry=$COMPILER_CACHE/${key:0:32}
+
+if [[ ! -d $entry ]]; then
+    status=0
+    "$REAL_COMPILER" --mlir-disable-threading "$@" \
+        <"$draft/stdin" >"$draft/stdout" 2>"$draft/stderr" || status=$?
+    rm "$draft/stdin"
+    echo $status >"$draft/status"
+    # A run that a signal ended may have been interrupted, so it is not kept.
+    if ((status > 1)) || ! mv -T "$draft" "$entry" 2>/dev/null; then entry=$draft; fi
+fi
+cat "$entry/stderr" >&2
+cat "$entry/stdout"
+exit "$(<"$entry/status")"

@@ -1,0 +1,55 @@
+"""Compares generated ONNX models with onnxruntime. A case is named GENERATOR-SEED."""
+
+import multiprocessing
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from . import onnx_suite
+from .batches import Case
+from .generated_cases import generate
+from .generators import GENERATORS
+
+# CI's cases. They share an opset, and cover dynamic shapes, invalid inputs and each kind of type.
+SAMPLE = [
+    *["Add-6", "Div-6", "Less-7", "Where-6", "Gather-7", "GatherElements-7", "ScatterND-6"],
+    *["Conv-6", "MaxPool-7", "Softmax-6", "ReduceSum-7", "ArgMax-6", "TopK-7", "Slice-7"],
+    *["Concat-6", "Pad-6", "DepthToSpace-7", "embeddings-7", "attention_heads-6", "If-7", "Loop-6"],
+]
+
+
+def _cases(names: list[str]) -> Iterator[Case]:
+    """Generates in a child process, since some inputs crash onnxruntime."""
+    context, skipped = multiprocessing.get_context("fork"), []
+    remaining = names[::-1]
+    while remaining:
+        with ProcessPoolExecutor(1, context) as pool:
+            try:
+                for case in pool.map(generate, remaining[::-1]):
+                    name = remaining.pop()
+                    if case:
+                        yield case
+                    else:
+                        skipped.append(name)
+            except BrokenProcessPool:
+                skipped.append(remaining.pop())
+    if skipped:
+        print(f"no reference can run {len(skipped)} of {len(names)} cases", flush=True)
+
+
+def main() -> int:
+    parser = onnx_suite.parser("differential", __doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=0, help="the first seed; default: 0")
+    add("--seeds", type=int, default=10, metavar="N", help="cases of each generator; default: 10")
+    add("--case", action="append", metavar="NAME", help="only this case; may be repeated")
+    args = parser.parse_args()
+    seeds = range(args.seed, args.seed + args.seeds)
+    every = [f"{generator}-{seed}" for seed in seeds for generator in GENERATORS]
+    names = onnx_suite.selected(args, args.case or (SAMPLE if args.sample else every))
+    return onnx_suite.run(args, "generated cases", _cases(names))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,24 @@
+"""Fills a folder that runs a suite on a machine with no compiler."""
+
+import shutil
+from pathlib import Path
+
+_LAUNCHER = """\
+#!/usr/bin/env python3
+import sys
+from pathlib import Path
+
+from suites.{runner} import run_packed
+
+sys.exit(run_packed(Path(__file__).parent))
+"""
+
+
+def write_launcher(folder: Path, runner: str, *imports: str) -> None:
+    """Writes `folder/run`, which calls `run_packed` of the module `runner`."""
+    (folder / "suites").mkdir(parents=True, exist_ok=True)
+    for module in "__init__", "tally", runner, *imports:
+        shutil.copy(Path(__file__).with_name(f"{module}.py"), folder / "suites")
+    (folder / "run").write_text(_LAUNCHER.format(runner=runner))
+    (folder / "run").chmod(0o755)
+    print(f"run the pack with: {folder / 'run'} TRUNNION")
