@@ -1,13 +1,14 @@
 //! `trunnion compile`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use trunnion::{Compiler, Device};
 
 use crate::console::tell;
+use crate::interrupt::defer_termination;
 use crate::staging::Staging;
 
 #[derive(Args)]
@@ -37,16 +38,20 @@ pub fn compile(flags: &CompileFlags, out: &mut dyn Write) -> Result<()> {
     }
     tell(format_args!("compiling with {}", compiler.all_flags()?.join(" ")));
     if output.as_os_str() == "-" {
-        return Ok(out.write_all(&compiler.compile(&flags.source)?)?);
+        return Ok(out.write_all(&run(compiler, &flags.source)?)?);
     }
     let failed = || format!("cannot write {}", output.display());
     // A place that cannot be written is found out before the long wait, which leaves no draft if it
     // is interrupted.
     Staging::default().open(&output, false).with_context(failed)?;
-    let (module, mut staging) = (compiler.compile(&flags.source)?, Staging::default());
+    let (module, mut staging) = (run(compiler, &flags.source)?, Staging::default());
     staging
         .open(&output, false)
         .and_then(|mut file| file.write_all(&module))
         .with_context(failed)?;
     staging.commit()
+}
+
+fn run(compiler: Compiler, source: &Path) -> Result<Vec<u8>> {
+    Ok(defer_termination(|is_requested| compiler.cancel_flag(is_requested).compile(source))?)
 }

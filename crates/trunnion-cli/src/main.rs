@@ -11,6 +11,7 @@ mod expected;
 mod flagfile;
 mod flags;
 mod inspect;
+mod interrupt;
 mod load;
 mod outputs;
 mod profile;

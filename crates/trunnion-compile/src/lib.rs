@@ -2,18 +2,33 @@
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
+mod describe;
+mod diagnostics;
 mod error;
+mod finish;
+mod ir;
+mod lower;
 mod prepare;
 mod target;
 mod tools;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use error::error;
 pub use error::{Error, ErrorKind, Result};
-use error::{ensure, error};
+use prepare::Prepared;
 pub use target::Target;
 pub use tools::Tools;
+
+/// The compiler's defaults narrow float64 and assume that dynamic dimensions match, and both give
+/// wrong results.
+const SAFE_FLAGS: [&str; 2] =
+    ["--iree-input-demote-f64-to-f32=false", "--iree-torch-use-strict-symbolic-shapes=false"];
+
+/// A user who gives one of these chooses the compiler's phases, so the pipeline is not split, and
+/// the output has no metadata.
+const PIPELINE_FLAGS: [&str; 3] = ["compile-from", "compile-to", "compile-mode"];
 
 /// How a model is compiled.
 #[derive(Clone, Debug)]
@@ -30,6 +45,7 @@ impl Options {
     /// All the flags that `iree-compile` gets: ours, and then the user's.
     pub fn all_flags(&self) -> Result<Vec<String>> {
         let mut flags = self.target.flags()?;
+        flags.extend(SAFE_FLAGS.map(String::from));
         flags.retain(|ours| self.flags.iter().all(|theirs| name_of(theirs) != name_of(ours)));
         flags.extend(self.flags.iter().cloned());
         Ok(flags)
@@ -40,17 +56,56 @@ fn name_of(flag: &str) -> &str {
     flag.split_once('=').map_or(flag, |(name, _)| name).trim_start_matches('-')
 }
 
+/// A compiled model.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    /// The contents of the `.vmfb` file.
+    pub module: Vec<u8>,
+    /// What the stages and IREE's programs warned of.
+    pub warnings: Vec<String>,
+}
+
+/// What IREE's compiler starts from.
+enum Source {
+    File(PathBuf),
+    Onnx(Prepared),
+}
+
+impl Source {
+    /// Runs `iree-compile` on this source.
+    fn compile<'a>(&'a self, mut arguments: Vec<&'a OsStr>, options: &Options) -> Result<Vec<u8>> {
+        let (name, input) = match self {
+            Self::File(path) => (path.as_os_str(), &[][..]),
+            Self::Onnx(prepared) => (OsStr::new("-"), &prepared.mlir[..]),
+        };
+        arguments.push(name);
+        options.tools.run_compiler(arguments, input)
+    }
+}
+
 /// Compiles a file whose name ends in `.onnx`, or one that `iree-compile` reads, into a `.vmfb`.
-pub fn compile(source: &Path, options: &Options) -> Result<Vec<u8>> {
-    std::fs::metadata(source).map_err(|cause| error!(Io, "{cause}"))?;
+pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
+    std::fs::metadata(path).map_err(|cause| error!(Io, "{cause}"))?;
     let flags = options.all_flags()?;
-    let mut arguments: Vec<&OsStr> = flags.iter().map(AsRef::as_ref).collect();
+    let mut options = Options { tools: options.tools.without_warnings(), ..options.clone() };
     // A name that starts with a dash must not be read as a flag.
-    let path = Path::new(".").join(source);
-    let is_onnx = source.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
-    let prepared = if is_onnx { prepare::prepare(&path, options)?.mlir } else { Vec::new() };
-    arguments.push(if is_onnx { "-".as_ref() } else { path.as_ref() });
-    let module = options.tools.run("iree-compile", &arguments, &prepared)?;
-    ensure!(!module.is_empty(), InvalidArgument, "with {flags:?}, it gives no module");
-    Ok(module)
+    let path = Path::new(".").join(path);
+    let source = if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")) {
+        let prepared = prepare::prepare(&path, &options)?;
+        options.tools = options.tools.naming_nodes_of(&prepared.mlir);
+        Source::Onnx(prepared)
+    } else {
+        Source::File(path)
+    };
+
+    let module = if flags.iter().any(|flag| PIPELINE_FLAGS.contains(&name_of(flag))) {
+        source.compile(flags.iter().map(AsRef::as_ref).collect(), &options)?
+    } else {
+        let mut lowered = lower::lower(&source, &options)?;
+        describe::describe(&mut lowered, &source, &options)?;
+        // The source may hold all the weights, and the last stage needs the most memory.
+        drop(source);
+        finish::finish(&lowered, &options)?
+    };
+    Ok(Compiled { module, warnings: options.tools.take_warnings() })
 }

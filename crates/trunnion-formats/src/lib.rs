@@ -19,6 +19,7 @@ mod flatbuffer;
 mod float8;
 pub mod intel;
 pub mod kernel;
+pub mod metadata;
 pub mod module;
 pub mod native;
 pub mod npy;

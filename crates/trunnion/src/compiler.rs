@@ -1,6 +1,9 @@
 //! Runs IREE's compiler with the flags that suit a device.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use trunnion_compile as compile;
 use trunnion_hal::error;
@@ -49,16 +52,39 @@ impl Compiler {
         self
     }
 
+    /// A flag that cancels a compilation when another thread, or a signal handler, sets it. The
+    /// compiler's processes are then killed, their temporary files are removed, and `compile` fails.
+    pub fn cancel_flag(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.tools.cancel_flag = Some(flag);
+        self
+    }
+
     /// All the flags that `iree-compile` gets: those for the device, and then yours.
     pub fn all_flags(&self) -> Result<Vec<String>> {
         self.options()?.all_flags().map_err(from_compile)
     }
 
     /// Compiles a file whose name ends in `.onnx`, or one that `iree-compile` reads.
+    ///
+    /// The compiler's warnings are printed to stderr.
     pub fn compile(&self, source: impl AsRef<Path>) -> Result<Vec<u8>> {
+        let (module, warnings) = self.compile_with_warnings(source)?;
+        for warning in warnings {
+            // A warning that cannot be printed is no reason to lose the module.
+            let _ = writeln!(std::io::stderr(), "warning: {}", trunnion_formats::escaped(warning));
+        }
+        Ok(module)
+    }
+
+    /// As [`compile`](Self::compile), but returns the warnings with the module, and prints nothing.
+    pub fn compile_with_warnings(
+        &self,
+        source: impl AsRef<Path>,
+    ) -> Result<(Vec<u8>, Vec<String>)> {
         let source = source.as_ref();
         let compile = || compile::compile(source, &self.options()?).map_err(from_compile);
         compile()
+            .map(|compiled| (compiled.module, compiled.warnings))
             .map_err(|error| error.context(format_args!("cannot compile {}", source.display())))
     }
 

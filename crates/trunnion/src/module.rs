@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use trunnion_formats::metadata::{self, Metadata};
 use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
 use trunnion_vm as vm;
@@ -24,6 +25,8 @@ pub(crate) struct Contents {
     pub(crate) requirements: Requirements,
     /// What messages call it: its file, or else its name.
     pub(crate) label: String,
+    /// Absent unless `trunnion compile` made the module.
+    pub(crate) metadata: Option<Metadata>,
     functions: Vec<Signature>,
     lines: OnceLock<KernelLines>,
 }
@@ -72,11 +75,13 @@ impl Module {
 
     fn load(bytes: Bytes, label: Option<&str>) -> Result<Self> {
         let program = vm::Module::load(bytes).map_err(|e| from_vm(&e, ErrorKind::InvalidData))?;
+        let metadata = program.attributes().get(metadata::KEY).map(Metadata::parse).transpose()?;
         Ok(Self(Arc::new(Contents {
             label: label.map_or_else(|| format!("module {:?}", program.name()), str::to_owned),
             requirements: Requirements::of(&program),
-            functions: signature::of_entry_points(&program),
+            functions: signature::of_entry_points(&program, metadata.as_ref()),
             lines: OnceLock::new(),
+            metadata,
             program,
         })))
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use trunnion_formats::metadata::{self, Metadata};
 use trunnion_vm as vm;
 
 use crate::{ElementType, ValueKind, ValueType, listed};
@@ -72,6 +73,15 @@ impl Signature {
         Some(())
     }
 
+    /// Adds the names and the signedness that `trunnion compile` recorded.
+    fn describe_from_metadata(&mut self, function: &metadata::Function) {
+        let ports = function.inputs.iter().map(|input| &input.port);
+        let inputs = self.inputs.iter_mut().zip(ports);
+        for (value_type, port) in inputs.chain(self.outputs.iter_mut().zip(&function.outputs)) {
+            value_type.refine(port);
+        }
+    }
+
     /// Takes the types from the checks that the code makes of its inputs, which come in order, and
     /// from the tensors that it makes and returns. Models from PyTorch and ONNX have no declaration.
     fn describe_from_code(&mut self, checks: &[vm::ImportCall], creations: &[vm::ImportCall]) {
@@ -122,7 +132,7 @@ fn tensor_type(call: &vm::ImportCall, start: usize) -> ValueType {
     ValueType::declared(ValueKind::Object, &format!("tensor<{dimensions}{element}>"))
 }
 
-pub(crate) fn of_entry_points(program: &vm::Module) -> Vec<Signature> {
+pub(crate) fn of_entry_points(program: &vm::Module, metadata: Option<&Metadata>) -> Vec<Signature> {
     let mut code = None;
     let exports =
         program.exports().filter(|export| !matches!(export.name(), "__init" | "__deinit"));
@@ -134,6 +144,10 @@ pub(crate) fn of_entry_points(program: &vm::Module) -> Vec<Signature> {
                     .map(|f| program.import_calls(f))
             });
             signature.describe_from_code(checks, creations);
+        }
+        let mut described = metadata.iter().flat_map(|metadata| &metadata.functions);
+        if let Some(function) = described.find(|function| function.name == signature.name()) {
+            signature.describe_from_metadata(function);
         }
         signature
     };

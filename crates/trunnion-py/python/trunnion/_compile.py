@@ -1,5 +1,6 @@
 """Compiles models, with the compiler that is installed for this Python."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from ._native import Device
 def compile(source: File, device: str | Device | None = None, flags: Sequence[str] = ()) -> bytes:
     """Compiles an ONNX or MLIR file, and gives the module, for `load` or for a `.vmfb` file.
 
-    It needs IREE's compiler: `pip install 'trunnion[compile]'`.
+    It needs IREE's compiler: `pip install 'trunnion[compile]'`. Each of the compiler's warnings
+    is issued as a `UserWarning`.
 
     Args:
         source: A file whose name ends in `.onnx`, or one that `iree-compile` reads.
@@ -19,7 +21,10 @@ def compile(source: File, device: str | Device | None = None, flags: Sequence[st
         flags: More flags for `iree-compile`. One replaces our own of the same name.
     """
     path, target = existing(source), None if device is None else opened(device)
-    return _native.compile(path, target, several(flags), _compiler_folder())
+    module, messages = _native.compile(path, target, several(flags), _compiler_folder())
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    return module
 
 
 def _compiler_folder() -> Path | None:

@@ -1,0 +1,52 @@
+//! Lets work clean up before a signal ends the process.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::{Arc, OnceLock};
+use std::{mem, ptr};
+
+const SIGNALS: [libc::c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+
+static IS_REQUESTED: OnceLock<Arc<AtomicBool>> = OnceLock::new();
+static RECEIVED_SIGNAL: AtomicI32 = AtomicI32::new(0);
+
+/// Runs `work` with a flag that a terminating signal sets. The signal takes its usual effect once
+/// `work` has returned. A second signal of the same kind ends the process at once.
+pub fn defer_termination<T>(work: impl FnOnce(Arc<AtomicBool>) -> T) -> T {
+    let flag = IS_REQUESTED.get_or_init(Arc::default).clone();
+    // SAFETY: zeros are a valid `sigaction`, with an empty mask.
+    let mut ours: libc::sigaction = unsafe { mem::zeroed() };
+    ours.sa_sigaction = note_signal as *const () as usize;
+    ours.sa_flags = libc::SA_RESTART | libc::SA_RESETHAND;
+    let previous = SIGNALS.map(|signal| {
+        let mut previous = ours;
+        // SAFETY: both structures are valid, and the handler only uses atomics. A signal that the
+        // parent chose to ignore, as `nohup` does, stays ignored.
+        unsafe {
+            libc::sigaction(signal, ptr::null(), &mut previous);
+            if previous.sa_sigaction != libc::SIG_IGN {
+                libc::sigaction(signal, &ours, ptr::null_mut());
+            }
+        }
+        previous
+    });
+
+    let outcome = work(flag);
+
+    for (signal, previous) in SIGNALS.into_iter().zip(&previous) {
+        // SAFETY: this restores the action that the system reported.
+        unsafe { libc::sigaction(signal, previous, ptr::null_mut()) };
+    }
+    if let signal @ 1.. = RECEIVED_SIGNAL.swap(0, Relaxed) {
+        // SAFETY: `raise` takes no pointers.
+        unsafe { libc::raise(signal) };
+    }
+    outcome
+}
+
+extern "C" fn note_signal(signal: libc::c_int) {
+    RECEIVED_SIGNAL.store(signal, Relaxed);
+    if let Some(flag) = IS_REQUESTED.get() {
+        flag.store(true, Relaxed);
+    }
+}

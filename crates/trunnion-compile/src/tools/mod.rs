@@ -1,0 +1,100 @@
+//! Runs IREE's programs as child processes, so that their crashes become errors.
+
+mod locate;
+mod process;
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::Result;
+use crate::diagnostics::{NodeNames, shortened};
+use crate::error::{ensure, error};
+
+/// What to ask pip for: the release whose modules we run.
+const REQUIREMENT: &str = "iree-base-compiler[onnx]==3.14.0";
+
+/// An installation of IREE's compiler, and the warnings of its programs. Clones share the warnings.
+#[derive(Clone, Debug, Default)]
+pub struct Tools {
+    /// The directory of its programs. Without one, they are found on `PATH`.
+    pub folder: Option<PathBuf>,
+    /// Setting this flag kills the running program, and makes the compilation fail.
+    pub cancel_flag: Option<Arc<AtomicBool>>,
+    warnings: Arc<Mutex<Vec<String>>>,
+    node_names: Option<Arc<NodeNames>>,
+}
+
+impl Tools {
+    /// The same installation, with a list of warnings of its own that starts empty.
+    pub(crate) fn without_warnings(&self) -> Self {
+        Self { warnings: Arc::default(), ..self.clone() }
+    }
+
+    /// The same installation, for MLIR that was generated from an ONNX model.
+    pub(crate) fn naming_nodes_of(&self, mlir: &[u8]) -> Self {
+        Self { node_names: Some(Arc::new(NodeNames::of(mlir))), ..self.clone() }
+    }
+
+    /// Adds a warning for the user.
+    pub(crate) fn warn(&self, message: String) {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(message);
+    }
+
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Runs `iree-compile`, which must write something.
+    pub(crate) fn run_compiler(&self, arguments: Vec<&OsStr>, input: &[u8]) -> Result<Vec<u8>> {
+        let arguments = [vec!["--mlir-print-op-on-diagnostic=false".as_ref()], arguments].concat();
+        let output = self.run("iree-compile", &arguments, input)?;
+        ensure!(
+            !output.is_empty(),
+            InvalidArgument,
+            "with these flags, the compiler gives no module"
+        );
+        Ok(output)
+    }
+
+    /// Runs one of the compiler's programs, and returns what it wrote to stdout. If it succeeds,
+    /// what it wrote to stderr becomes a warning.
+    pub(crate) fn run(&self, program: &str, arguments: &[&OsStr], input: &[u8]) -> Result<Vec<u8>> {
+        let mut command = Command::new(locate::program(self.folder.as_deref(), program));
+        command.args(arguments);
+        // A killed linker cannot remove its files, so they go where they can be removed for it.
+        let scratch = self.cancel_flag.as_ref().and_then(|_| tempfile::tempdir().ok());
+        command.envs(scratch.as_ref().map(|directory| ("TMPDIR", directory.path())));
+
+        let output = process::run(command, input, self.cancel_flag.as_deref());
+        let output = output.map_err(|cause| match (cause.kind(), &self.folder) {
+            (io::ErrorKind::NotFound, Some(folder)) => {
+                not_installed(&format!("{program} is not in {}", folder.display()))
+            }
+            (io::ErrorKind::NotFound, None) => not_installed(&format!("{program} is not on PATH")),
+            _ => error!(Io, "cannot run {program}: {cause}"),
+        })?;
+        let output = output.ok_or_else(|| error!(Failed, "the compilation was cancelled"))?;
+
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let condensed = self.node_names.as_ref().map(|names| names.condense(&stderr));
+        let message = shortened(condensed.as_deref().unwrap_or(&stderr).trim_start());
+        if output.status.success() {
+            if !message.is_empty() {
+                self.warn(message);
+            }
+            return Ok(output.stdout);
+        }
+        if stderr.contains("No module named 'onnx'") {
+            return Err(not_installed(&format!("{program} lacks the onnx package")));
+        }
+        Err(error!(Failed, "{program} failed ({}):\n{message}", output.status))
+    }
+}
+
+fn not_installed(finding: &str) -> crate::Error {
+    error!(Unavailable, "{finding}; install IREE's compiler with: pip install '{REQUIREMENT}'")
+}
