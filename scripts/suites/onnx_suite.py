@@ -116,7 +116,8 @@ class Suite:
 
     def _compile(self, cases: list[Case]) -> subprocess.CompletedProcess[bytes]:
         device = [f"--device={self.args.device}"]
-        if self.args.pack:
+        # Any Vulkan device gets the same code, and lavapipe is one.
+        if self.args.pack and self.args.target != "vulkan":
             device = ["--device=cpu", "--", *toolchain.TARGETS[self.args.target]]
         with tempfile.TemporaryDirectory() as scratch:
             # The name is relative, because it may reach the compiler, and so the cache's key.

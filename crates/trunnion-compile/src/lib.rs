@@ -44,7 +44,7 @@ pub struct Options {
 impl Options {
     /// All the flags that `iree-compile` gets: ours, and then the user's.
     pub fn all_flags(&self) -> Result<Vec<String>> {
-        let mut flags = self.target.flags()?;
+        let mut flags = self.target.flags(&self.flags)?;
         flags.extend(SAFE_FLAGS.map(String::from));
         flags.retain(|ours| self.flags.iter().all(|theirs| name_of(theirs) != name_of(ours)));
         flags.extend(self.flags.iter().cloned());

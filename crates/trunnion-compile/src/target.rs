@@ -1,10 +1,29 @@
 //! The chip that a model is compiled for.
 
-use crate::Result;
 use crate::error::error;
+use crate::{Result, name_of};
 
 /// IREE's compiler fails on some later architectures, which all run code for this one.
 const NEWEST_CUDA_TARGET: u32 = 80;
+
+/// The limits of the compiler's portable Vulkan target, with every scalar type added.
+///
+/// Without a type, the compiler does not reject it: it reads `f16` buffers as `f32`, and computes
+/// narrow integers in 32 bits. A shader declares only the types that it uses, so a device that lacks
+/// one rejects only the modules that need it, by name, when they are loaded.
+const VULKAN_DEVICE: &str = "#hal.device.target<\"vulkan\", [#hal.executable.target<\
+    \"vulkan-spirv\", \"vulkan-spirv-fb\", {iree_codegen.target_info = #iree_gpu.target<\
+    arch = \"portable\", features = \"spirv:v1.3,cap:Shader\", wgp = <\
+    compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, subgroup = none, \
+    subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], \
+    max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, \
+    max_workgroup_counts = [65535, 65535, 65535]>>}>]>";
+
+/// The same types for a target that the compiler builds itself. That emulates `i64`, exactly, and
+/// rejects the operations that it cannot emulate.
+const VULKAN_FEATURES: &str = "--iree-vulkan-target-features=spirv:v1.3,cap:Shader,cap:Float64,\
+    cap:Float16,cap:Int64,cap:Int16,cap:Int8,cap:StorageBuffer16BitAccess,\
+    cap:StorageBuffer8BitAccess,ext:SPV_KHR_16bit_storage,ext:SPV_KHR_8bit_storage";
 
 /// A description of a chip. It needs no device to be present.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,8 +37,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// The flags that select this target in `iree-compile`.
-    pub(crate) fn flags(&self) -> Result<Vec<String>> {
+    /// The flags that select this target in `iree-compile`, beside the user's own.
+    pub(crate) fn flags(&self, user_flags: &[String]) -> Result<Vec<String>> {
         let Self { driver, architecture, .. } = self;
         let unknown = || error!(Unsupported, "no flags are known for {driver} ({architecture})");
         let (device, rest) = match driver.as_str() {
@@ -37,7 +56,17 @@ impl Target {
                 let chip = architecture.split(':').next().ok_or_else(unknown)?;
                 (driver.as_str(), vec![format!("--iree-rocm-target={chip}")])
             }
-            "vulkan" | "level-zero" => ("vulkan", vec!["--iree-input-demote-i64-to-i32".into()]),
+            "vulkan" | "level-zero" => {
+                // The compiler ignores its Vulkan flags for a device that is given in full.
+                let mut names = user_flags.iter().map(|flag| name_of(flag));
+                if names.clone().any(|name| name == "iree-vulkan-target") {
+                    ("vulkan", Vec::new())
+                } else if names.any(|name| name.starts_with("iree-vulkan-")) {
+                    ("vulkan", vec![VULKAN_FEATURES.into()])
+                } else {
+                    (VULKAN_DEVICE, Vec::new())
+                }
+            }
             _ => return Err(unknown()),
         };
         Ok([format!("--iree-hal-target-device={device}")].into_iter().chain(rest).collect())
@@ -52,11 +81,22 @@ mod tests {
     fn a_gpu_gets_the_newest_target_that_it_runs() {
         let last_flag = |driver: &str, chip: &str| {
             let (driver, architecture) = (driver.into(), chip.into());
-            Target { driver, architecture, has_float64: true }.flags().unwrap().pop().unwrap()
+            Target { driver, architecture, has_float64: true }.flags(&[]).unwrap().pop().unwrap()
         };
         assert_eq!(last_flag("cuda", "sm_75"), "--iree-cuda-target=sm_75");
         assert_eq!(last_flag("cuda", "sm_90"), "--iree-cuda-target=sm_80");
         assert_eq!(last_flag("cuda", "sm_120"), "--iree-cuda-target=sm_80");
         assert_eq!(last_flag("amdgpu", "gfx942:sramecc+:xnack-"), "--iree-rocm-target=gfx942");
+    }
+
+    #[test]
+    fn a_users_vulkan_flags_take_effect() {
+        let (driver, architecture) = ("vulkan".into(), "vulkan-1.3".into());
+        let target = Target { driver, architecture, has_float64: true };
+        let flags_with = |flag: &str| target.flags(&[flag.into()]).unwrap();
+        let by_name = "--iree-hal-target-device=vulkan";
+        assert_eq!(flags_with("--iree-vulkan-target=ampere"), [by_name]);
+        assert_eq!(flags_with("--iree-vulkan-dispatch-abi=bda"), [by_name, VULKAN_FEATURES]);
+        assert!(flags_with("--iree-opt-level=O3")[0].contains("int64"));
     }
 }

@@ -36,6 +36,8 @@ pub struct DeviceInfo {
     pub concurrency: u32,
     /// The most workgroups that a dispatch may have along each axis.
     pub max_grid: [u32; 3],
+    /// Whether its kernels can compute in 64-bit floats.
+    pub has_float64: bool,
 }
 
 /// What a driver does with a [`DeviceInfo`].
@@ -59,6 +61,7 @@ impl DescribeDevice for DeviceInfo {
             memory: 0,
             concurrency: 1,
             max_grid: [u32::MAX; 3],
+            has_float64: true,
         }
     }
 

@@ -123,7 +123,7 @@ fn target_of(info: &DeviceInfo) -> compile::Target {
     compile::Target {
         driver: info.driver.into(),
         architecture: info.architecture.clone(),
-        has_float64: !matches!(info.driver, "vulkan" | "level-zero"),
+        has_float64: info.has_float64,
     }
 }
 

@@ -182,6 +182,7 @@ impl Gpu {
         info.memory = memories.first().map_or(about.maxMemAllocSize, |memory| memory.totalSize);
         info.concurrency = about.numSlices.saturating_mul(about.numSubslicesPerSlice).max(1);
         info.max_grid = [compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ];
+        info.has_float64 = module.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0;
         let subgroup_sizes = compute.subGroupSizes.into_iter();
         Ok(Some(Self {
             info,

@@ -156,6 +156,7 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     let own = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
     info.memory = own.map(|heap| heap.size).max().unwrap_or(0);
     info.max_grid = properties.limits.max_compute_work_group_count;
+    info.has_float64 = features.has("shaderFloat64");
     let numbers = [properties.vendor_id, properties.device_id, properties.driver_version];
     let compiler = [NAME.as_bytes(), bytemuck::bytes_of(&numbers), &properties.pipeline_cache_uuid];
     Ok(Chip {

@@ -1,9 +1,11 @@
 //! Whether a shader fits a device, told before the driver sees it: a driver need not refuse what it
 //! cannot run.
 
+use std::fmt::Display;
+
 use ash::vk::{self, ComponentTypeKHR as Component};
 use trunnion_formats::spirv::{Capability, CooperativeMatrix, DescriptorKind, EntryPoint, Module};
-use trunnion_hal::{Error, Result, ensure, error};
+use trunnion_hal::{DeviceInfo, Error, Result, ensure, error};
 
 use super::discover::Chip;
 use super::features::{ADDRESSES, BYTE_ACCESS};
@@ -68,12 +70,27 @@ pub(super) fn uses_subgroups(module: &Module) -> bool {
     features.any(|name| name.starts_with("subgroup") || name == "cooperativeMatrix")
 }
 
-fn lacks(chip: &Chip, what: impl std::fmt::Display) -> Error {
-    let (name, description) = (&chip.info.name, &chip.info.description);
+/// The element types that a capability brings, as MLIR names them.
+fn element_types_of(capability: Capability) -> Option<&'static str> {
+    Some(match capability {
+        Capability::Float16 => "f16",
+        Capability::Float64 => "f64",
+        Capability::Int8 | Capability::StorageBuffer8BitAccess => "i1 or i8",
+        Capability::Int16 | Capability::StorageBuffer16BitAccess => "16-bit",
+        Capability::Int64 => "i64",
+        _ => return None,
+    })
+}
+
+fn lacks(chip: &Chip, what: impl Display) -> Error {
+    lacks_with_advice(chip, what, "compile it for that device")
+}
+
+fn lacks_with_advice(chip: &Chip, what: impl Display, advice: impl Display) -> Error {
+    let DeviceInfo { name, description, architecture, .. } = &chip.info;
     error!(
         Unsupported,
-        "it needs {what}, which {name} ({description}, {}) lacks; compile it for that device",
-        chip.info.architecture
+        "it needs {what}, which {name} ({description}, {architecture}) lacks; {advice}"
     )
 }
 
@@ -86,7 +103,13 @@ pub(super) fn check_module(chip: &Chip, module: &Module) -> Result<()> {
     }
     for &capability in &module.capabilities {
         match feature_for(capability) {
-            Some(feature) if !chip.features.has(feature) => return Err(lacks(chip, feature)),
+            Some(feature) if !chip.features.has(feature) => {
+                let Some(types) = element_types_of(capability) else {
+                    return Err(lacks(chip, feature));
+                };
+                let advice = format_args!("use another device, or a model without {types} values");
+                return Err(lacks_with_advice(chip, feature, advice));
+            }
             None if !matches!(capability, Capability::Shader | Capability::Matrix) => {
                 return Err(lacks(chip, format_args!("the capability {capability:?}")));
             }
