@@ -129,6 +129,7 @@ pub fn spirv(bytes: &[u8]) -> Outcome {
         attempt(OpenShape::of(&words, &entry.name, 0));
         if let Interface::Shader { descriptors, .. } = &entry.interface {
             attempt(addresses::to_addresses(&words, descriptors));
+            attempt(spirv::fold_grid(&words, entry, descriptors));
         }
     }
     Ok(())

@@ -155,7 +155,8 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     let heaps = memory.memory_heaps_as_slice().iter();
     let own = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
     info.memory = own.map(|heap| heap.size).max().unwrap_or(0);
-    info.max_grid = properties.limits.max_compute_work_group_count;
+    // A grid past the device's own limits is folded.
+    info.max_grid = [i32::MAX as u32; 3];
     info.has_float64 = features.has("shaderFloat64");
     let numbers = [properties.vendor_id, properties.device_id, properties.driver_version];
     let compiler = [NAME.as_bytes(), bytemuck::bytes_of(&numbers), &properties.pipeline_cache_uuid];

@@ -200,16 +200,13 @@ impl Encoder<'_> {
     }
 
     fn launch(&mut self, launch: &Launch, block: Address, setting: Setting<'_>) -> Result<()> {
-        let Launch { pipeline, grid, call, places, .. } = launch;
+        let Launch { pipeline, grid, call, places, pushes_table, .. } = launch;
         let (layout, point) = (pipeline.layout.raw, vk::PipelineBindPoint::COMPUTE);
         let root = places.map(|place| block + place as Address);
         let mut pushed = SmallVec::<[u8; 256]>::new();
         match &pipeline.convention {
             Convention::Rewritten => pushed.extend(bytemuck::cast::<_, [u8; ROOT_LEN]>(root)),
-            Convention::Addresses(_) => {
-                pushed.extend_from_slice(&call.constants);
-                put_address(&mut pushed, 0, root[0]);
-            }
+            Convention::Addresses(_) => pushed.extend_from_slice(&call.constants),
             Convention::Descriptors { descriptors, sets } => {
                 pushed.extend_from_slice(&call.constants);
                 for &(at, pointer) in &call.pointers {
@@ -227,6 +224,9 @@ impl Encoder<'_> {
                     };
                 }
             }
+        }
+        if *pushes_table {
+            put_address(&mut pushed, 0, root[0]);
         }
         // SAFETY: see above.
         unsafe {

@@ -35,7 +35,7 @@ impl Loaded for Executable {
 
 /// A module that a device can run.
 struct Code {
-    words: Vec<u32>,
+    words: Arc<[u32]>,
     module: Module,
 }
 
@@ -45,7 +45,7 @@ impl Code {
         let module = Module::inspect(&words)?;
         fit::check_module(chip, &module)?;
         fit::check_matrices(chip, &spirv::cooperative_matrices(&words)?)?;
-        Ok(Self { words, module })
+        Ok(Self { words: words.into(), module })
     }
 }
 
@@ -115,7 +115,6 @@ impl Executable {
     ) -> Result<Self> {
         let (chip, mut executable) = (compiler.chip(), Self::default());
         let Code { words, module } = Code::read(chip, &spirv::words(image)?, constants)?;
-        let words = Arc::from(words);
         for entry in &module.entry_points {
             let (info, kernel) =
                 Kernel::of_user(compiler, &words, entry, constants.len(), subgroup_size)

@@ -230,7 +230,7 @@ pub(super) fn query(chip: &Chip, category: &str, key: &str) -> Option<i64> {
                 along(limits.max_compute_work_group_size, axis)?
             }
             ("max_compute_workgroup_count", axis @ ("x" | "y" | "z")) => {
-                along(limits.max_compute_work_group_count, axis)?
+                along(chip.info.max_grid, axis)?
             }
             _ => return None,
         },

@@ -102,7 +102,7 @@ impl Kernel {
         let content = [bytemuck::cast_slice(&words), entry.name.as_bytes()];
         // SAFETY: whoever loaded the code vouched for it, and a launch for this shape of it.
         let compiler = unsafe { Compiler::new(&self.pipeline.raw.gpu, &content) }?;
-        let pipeline = Arc::new(compile(&compiler, &words, &entry, open.subgroup_size)?);
+        let pipeline = Arc::new(compile(&compiler, &words.into(), &entry, open.subgroup_size)?);
         compiler.save();
         shapes.insert(*shape, pipeline.clone());
         Ok(pipeline)
@@ -120,7 +120,7 @@ fn interface_of(entry: &EntryPoint) -> Result<(&[Descriptor], u64)> {
 
 fn compile(
     compiler: &Compiler<'_>,
-    words: &[u32],
+    words: &Arc<[u32]>,
     entry: &EntryPoint,
     subgroup_size: Option<u32>,
 ) -> Result<Pipeline> {

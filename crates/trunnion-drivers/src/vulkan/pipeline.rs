@@ -2,11 +2,11 @@
 
 use std::ffi::CString;
 use std::slice;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ash::vk;
 use trunnion_formats::spirv::addresses::{ROOT_LEN, to_addresses};
-use trunnion_formats::spirv::{Descriptor, DescriptorKind, EntryPoint};
+use trunnion_formats::spirv::{Descriptor, DescriptorKind, EntryPoint, fold_grid};
 use trunnion_formats::vulkan::{Bindings, Requirement};
 use trunnion_hal::disk_cache::Entry;
 use trunnion_hal::{Error, ErrorKind, Result, error};
@@ -18,7 +18,7 @@ use super::gpu::{Gpu, Owned};
 
 /// An entry point of a module whose capabilities the device has.
 pub(super) struct Shader<'a> {
-    pub(super) words: &'a [u32],
+    pub(super) words: &'a Arc<[u32]>,
     pub(super) entry: &'a EntryPoint,
     pub(super) bindings: &'a Bindings,
     pub(super) push_constant_len: usize,
@@ -34,6 +34,47 @@ pub(super) struct Pipeline {
     pub(super) binding_count: usize,
     /// The bytes of push constants that the shader was written to have.
     pub(super) push_constant_len: usize,
+    source: Source,
+    folded: OnceLock<Arc<Pipeline>>,
+}
+
+/// The rest of the [`Shader`], which is kept to compile [`Pipeline::folded`].
+struct Source {
+    words: Arc<[u32]>,
+    entry: EntryPoint,
+    bindings: Bindings,
+    subgroup_size: Option<u32>,
+}
+
+impl Pipeline {
+    /// The same shader after [`fold_grid`], whose last binding is its logical grid. Few dispatches
+    /// need it, so it is compiled on first use.
+    pub(super) fn folded(&self) -> Result<Arc<Self>> {
+        if let Some(folded) = self.folded.get() {
+            return Ok(folded.clone());
+        }
+        let Source { words, entry, bindings, subgroup_size } = &self.source;
+        let mut descriptors = match bindings {
+            Bindings::Descriptors(descriptors) => descriptors.clone(),
+            Bindings::Addresses(_) => Vec::new(),
+        };
+        let (words, grid) = fold_grid(words, entry, &descriptors)?;
+        descriptors.push(grid);
+        // SAFETY: whoever loaded the shader vouched for it, and the rewrite keeps it valid.
+        let compiler = unsafe { Compiler::new(&self.raw.gpu, &[bytemuck::cast_slice(&words)]) }?;
+        let shader = Shader {
+            words: &words.into(),
+            entry,
+            bindings: &Bindings::Descriptors(descriptors),
+            push_constant_len: self.push_constant_len,
+            subgroup_size: *subgroup_size,
+        };
+        // The compiler's format with addresses finds its table through its own push constants.
+        let may_rewrite = matches!(bindings, Bindings::Descriptors(_));
+        let folded = compiler.compile_with(&shader, may_rewrite)?;
+        compiler.save();
+        Ok(self.folded.get_or_init(|| folded.into()).clone())
+    }
 }
 
 /// How a pipeline finds its buffers.
@@ -89,6 +130,10 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn compile(&self, shader: &Shader<'_>) -> Result<Pipeline> {
+        self.compile_with(shader, true)
+    }
+
+    fn compile_with(&self, shader: &Shader<'_>, may_rewrite: bool) -> Result<Pipeline> {
         let (chip, push_constant_len) = (self.chip(), shader.push_constant_len);
         fit::check_workgroup(chip, shader.entry)?;
         let mut rewritten = None;
@@ -98,7 +143,7 @@ impl<'a> Compiler<'a> {
             }
             Bindings::Descriptors(descriptors) => {
                 // A shader that the rewrite does not know still runs, as it is.
-                if chip.features.has(ADDRESSES) {
+                if may_rewrite && chip.features.has(ADDRESSES) {
                     rewritten = to_addresses(shader.words, descriptors).ok();
                 }
                 match rewritten {
@@ -110,7 +155,23 @@ impl<'a> Compiler<'a> {
         let layout = self.lay_out(&convention, pushed)?;
         let raw = self.create(shader, rewritten.as_deref().unwrap_or(shader.words), layout.raw)?;
         let name = shader.entry.name.clone();
-        Ok(Pipeline { name, raw, layout, convention, binding_count, push_constant_len })
+        let source = Source {
+            words: shader.words.clone(),
+            entry: shader.entry.clone(),
+            bindings: shader.bindings.clone(),
+            subgroup_size: shader.subgroup_size,
+        };
+        let folded = OnceLock::new();
+        Ok(Pipeline {
+            name,
+            raw,
+            layout,
+            convention,
+            binding_count,
+            push_constant_len,
+            source,
+            folded,
+        })
     }
 
     fn describe(&self, descriptors: &[Descriptor]) -> Result<Convention> {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 use trunnion_formats::spirv::addresses::ADDRESS_ALIGNMENT;
+use trunnion_formats::spirv::folded_grid;
 use trunnion_formats::vulkan::ADDRESS_ROOT_LEN;
 use trunnion_hal::backend::{
     Address, Command, Dispatch, Grid, Operand, Passed, Program, SLAB_ALIGNMENT,
 };
-use trunnion_hal::{Result, ensure, error};
+use trunnion_hal::{Error, Result, ensure, error};
 
 use super::executable::Executable;
 use super::kernel::Kernel;
@@ -25,6 +26,11 @@ const WORKGROUP_BYTES: usize = 128 * 16;
 
 /// A longer transfer is cut up, so that its grid is within every device's limit.
 const MAX_TRANSFER_LEN: usize = WORKGROUP_BYTES << 15;
+
+const GRID_LEN: usize = size_of::<[u32; 3]>();
+
+/// Where `library/check_grid.comp` writes the physical grid, after the logical one.
+const PHYSICAL_GRID_OFFSET: usize = 16;
 
 const NULL: Operand = Operand { entry: None, offset: 0, len: 0 };
 
@@ -42,6 +48,8 @@ pub(super) struct Launch {
     pub(super) call: Call,
     /// Where its table and its constants are among the arguments, if it has them there.
     pub(super) places: [usize; 2],
+    /// Whether its push constants start with the address of its table.
+    pub(super) pushes_table: bool,
     /// Whether it is one of the program's dispatches, and not the driver's own.
     pub(super) is_dispatch: bool,
 }
@@ -71,8 +79,9 @@ pub(super) struct Plan {
     pub(super) patches: Vec<(usize, Operand)>,
     /// Where the device reads the arguments, if there are any.
     pub(super) block: Option<Lease>,
-    /// The checked copies of indirect grids.
-    grids: Vec<Lease>,
+    /// The logical grids that folded shaders read, with the counts of those that are fixed. An
+    /// indirect one is followed by its physical grid.
+    grids: Vec<(Lease, Option<[u32; 3]>)>,
 }
 
 impl Plan {
@@ -112,9 +121,11 @@ impl Plan {
         }
     }
 
-    /// The host's copy of the arguments, after where it goes.
-    pub(super) fn upload(&self) -> Option<(Address, &[u8])> {
-        self.block.as_ref().map(|block| (block.address, &self.arguments[..]))
+    /// The host's copies of the arguments and of fixed grids, each after where it goes.
+    pub(super) fn upload(&self) -> impl Iterator<Item = (Address, &[u8])> {
+        let grids = (self.grids.iter())
+            .filter_map(|(lease, grid)| Some((lease.address, bytemuck::bytes_of(grid.as_ref()?))));
+        self.block.iter().map(|block| (block.address, &self.arguments[..])).chain(grids)
     }
 
     pub(super) fn launches(&self) -> impl Iterator<Item = &Launch> {
@@ -132,6 +143,23 @@ pub(super) fn put_address(bytes: &mut [u8], at: usize, address: Address) {
 pub(super) fn kernel_of(dispatch: &Dispatch) -> Result<&Kernel> {
     (dispatch.executable::<Executable>().and_then(|ours| ours.kernels.get(dispatch.ordinal)))
         .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))
+}
+
+/// Whether a grid may be past the device's own limits, so that it needs [`Pipeline::folded`].
+pub(super) fn needs_folding(queue: &Queue, grid: Grid) -> bool {
+    let limits = queue.gpu.chip.limits.max_compute_work_group_count;
+    match grid {
+        Grid::Fixed(counts) => counts.into_iter().zip(limits).any(|(count, limit)| count > limit),
+        Grid::Indirect(_) => true,
+    }
+}
+
+pub(super) fn too_many_workgroups(grid: [u32; 3]) -> Error {
+    error!(
+        InvalidArgument,
+        "a grid of {grid:?} workgroups is past the limit of {} in all",
+        i32::MAX
+    )
 }
 
 impl Call {
@@ -205,24 +233,31 @@ impl Planner<'_> {
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
-        let grid = match dispatch.grid {
-            Grid::Indirect(counts) => Grid::Indirect(self.checked_copy(counts)?),
-            fixed @ Grid::Fixed(_) => fixed,
-        };
         let pipeline = kernel_of(dispatch)?.shaped(dispatch.shape())?;
-        self.launch(pipeline.clone(), grid, Call::of(dispatch, &pipeline), true)
+        self.launch(pipeline.clone(), dispatch.grid, Call::of(dispatch, &pipeline), true)
     }
 
-    fn checked_copy(&mut self, counts: Operand) -> Result<Operand> {
+    /// Returns the physical grid for a folded shader, and the binding that holds its logical grid.
+    fn fold(&mut self, grid: Grid) -> Result<(Grid, Operand)> {
         let lease = self.queue.device_scratch.lend(SLAB_ALIGNMENT)?;
-        let copy = lease.part(0, counts.len);
-        self.plan.grids.push(lease);
-        self.transfer(Some(counts), copy, 0)?;
-        self.barrier();
-        let call = Call::new(&[copy, self.queue.fault()], &self.queue.gpu.chip.info.max_grid);
-        self.help(Helper::CheckGrid, 1, call)?;
-        self.barrier();
-        Ok(copy)
+        let [logical, physical] = [0, PHYSICAL_GRID_OFFSET].map(|at| lease.part(at, GRID_LEN));
+        match grid {
+            Grid::Fixed(counts) => {
+                self.plan.grids.push((lease, Some(counts)));
+                let folded = folded_grid(counts).ok_or_else(|| too_many_workgroups(counts))?;
+                Ok((Grid::Fixed(folded), logical))
+            }
+            Grid::Indirect(counts) => {
+                let both = lease.part(0, PHYSICAL_GRID_OFFSET + GRID_LEN);
+                self.plan.grids.push((lease, None));
+                self.transfer(Some(counts), logical, 0)?;
+                self.barrier();
+                let limits = self.queue.gpu.chip.limits.max_compute_work_group_count;
+                self.help(Helper::CheckGrid, 1, Call::new(&[both, self.queue.fault()], &limits))?;
+                self.barrier();
+                Ok((Grid::Indirect(physical), logical))
+            }
+        }
     }
 
     fn help(&mut self, helper: Helper, groups: u32, call: Call) -> Result<()> {
@@ -232,47 +267,51 @@ impl Planner<'_> {
 
     fn launch(
         &mut self,
-        pipeline: Arc<Pipeline>,
-        grid: Grid,
+        mut pipeline: Arc<Pipeline>,
+        mut grid: Grid,
         mut call: Call,
         is_dispatch: bool,
     ) -> Result<()> {
+        // First, because it may add launches, whose arguments must not come between this one's.
+        let folded = needs_folding(self.queue, grid).then(|| self.fold(grid)).transpose()?;
         let mut places = [self.plan.arguments.len(); 2];
-        match &pipeline.convention {
-            Convention::Descriptors { .. } => {}
-            Convention::Addresses(requirements) => {
-                for (index, (&binding, needs)) in call.bindings.iter().zip(requirements).enumerate()
-                {
-                    let (len, least) = (binding.len, needs.len);
-                    ensure!(
-                        len as u64 >= least,
-                        InvalidArgument,
-                        "binding {index} has {len} bytes, and needs {least}"
-                    );
-                    self.append_address(binding);
-                }
-                call.constants.insert_from_slice(0, &[0; ADDRESS_ROOT_LEN]);
+        let pushes_table = matches!(pipeline.convention, Convention::Addresses(_));
+        if let Convention::Addresses(requirements) = &pipeline.convention {
+            for (index, (binding, needs)) in call.bindings.drain(..).zip(requirements).enumerate() {
+                let (len, least) = (binding.len, needs.len);
+                ensure!(
+                    len as u64 >= least,
+                    InvalidArgument,
+                    "binding {index} has {len} bytes, and needs {least}"
+                );
+                self.append_address(binding);
             }
-            Convention::Rewritten => {
-                for (index, &binding) in call.bindings.iter().enumerate() {
-                    // The shader was written for descriptors, which reach no further.
-                    ensure!(
-                        u32::try_from(binding.len).is_ok(),
-                        Unsupported,
-                        "binding {index} has {} bytes, and a shader's must be under 4 GiB",
-                        binding.len
-                    );
-                    self.append_address(binding);
-                    self.plan.arguments.extend((binding.len as u64).to_le_bytes());
-                }
-                places[1] = self.plan.arguments.len();
-                self.plan.arguments.extend_from_slice(&call.constants);
-                call.pointers.iter().for_each(|&(at, to)| self.set_address(places[1] + at, to));
+            call.constants.insert_from_slice(0, &[0; ADDRESS_ROOT_LEN]);
+        }
+        if let Some((physical, logical)) = folded {
+            (pipeline, grid) = (pipeline.folded()?, physical);
+            call.bindings.push(logical);
+        }
+        if let Convention::Rewritten = pipeline.convention {
+            for (index, &binding) in call.bindings.iter().enumerate() {
+                // The shader was written for descriptors, which reach no further.
+                ensure!(
+                    u32::try_from(binding.len).is_ok(),
+                    Unsupported,
+                    "binding {index} has {} bytes, and a shader's must be under 4 GiB",
+                    binding.len
+                );
+                self.append_address(binding);
+                self.plan.arguments.extend((binding.len as u64).to_le_bytes());
             }
+            places[1] = self.plan.arguments.len();
+            self.plan.arguments.extend_from_slice(&call.constants);
+            call.pointers.iter().for_each(|&(at, to)| self.set_address(places[1] + at, to));
         }
         let padded = self.plan.arguments.len().next_multiple_of(ADDRESS_ALIGNMENT);
         self.plan.arguments.resize(padded, 0);
-        self.plan.steps.push(Step::Launch(Launch { pipeline, grid, call, places, is_dispatch }));
+        let launch = Launch { pipeline, grid, call, places, pushes_table, is_dispatch };
+        self.plan.steps.push(Step::Launch(launch));
         Ok(())
     }
 

@@ -8,12 +8,12 @@ use std::{hint, slice, thread};
 
 use ash::vk;
 use trunnion_hal::backend::{Operand, Ticket};
-use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, Error, ErrorKind, MemoryKind, Result, ensure, error};
 
 use super::gpu::{Gpu, Owned};
 use super::library::Library;
 use super::memory::Purpose;
+use super::plan::too_many_workgroups;
 use super::scratch::{Lease, Scratch};
 use super::status::Named;
 use crate::host::lock;
@@ -183,8 +183,7 @@ impl Queue {
         let [flag, grid @ ..] =
             unsafe { self.fault.host(0, FAULT_LEN).cast::<[AtomicU32; 4]>().as_ref() };
         if flag.load(Acquire) != 0 {
-            self.gpu.chip.info.check_grid(grid.each_ref().map(|count| count.load(Relaxed)))?;
-            return Err(error!(DeviceLost, "an indirect grid is past the device's limits"));
+            return Err(too_many_workgroups(grid.each_ref().map(|count| count.load(Relaxed))));
         }
         Ok(value)
     }

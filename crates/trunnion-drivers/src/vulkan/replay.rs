@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use trunnion_hal::backend::{Address, Command, Grid, Prepared, Program, Progress, Ticket, Timer};
+use trunnion_hal::backend::{
+    Address, Command, Dispatch, Grid, Prepared, Program, Progress, Ticket, Timer,
+};
 use trunnion_hal::{ErrorKind, Result};
 
 use super::features::{ADDRESSES, BYTE_ACCESS};
-use super::pipeline::Convention;
-use super::plan::{Plan, Transfers, kernel_of};
+use super::pipeline::{Convention, Pipeline};
+use super::plan::{Plan, Transfers, kernel_of, needs_folding};
 use super::queue::Queue;
 use super::recordings::{Recording, Recordings};
 use super::tables::Tables;
@@ -101,9 +103,13 @@ fn needs_only_addresses(queue: &Queue, program: &Program) -> bool {
             Command::Copy { .. } | Command::Fill { .. } => can_transfer,
             Command::Dispatch(dispatch) => {
                 (can_transfer || matches!(dispatch.grid, Grid::Fixed(_)))
-                    && kernel_of(dispatch).is_ok_and(|one| {
-                        !matches!(one.pipeline.convention, Convention::Descriptors { .. })
-                    })
+                    && pipeline_of(queue, dispatch)
+                        .is_ok_and(|one| !matches!(one.convention, Convention::Descriptors { .. }))
             }
         })
+}
+
+fn pipeline_of(queue: &Queue, dispatch: &Dispatch) -> Result<Arc<Pipeline>> {
+    let pipeline = kernel_of(dispatch)?.shaped(dispatch.shape())?;
+    if needs_folding(queue, dispatch.grid) { pipeline.folded() } else { Ok(pipeline) }
 }

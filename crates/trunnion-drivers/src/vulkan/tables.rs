@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Ticket};
-use trunnion_hal::internal::DescribeDevice;
 
 use super::encode::{Setting, record};
 use super::library::Helper;
@@ -60,15 +59,12 @@ impl Tables {
             _ => None,
         };
         let of_ring = ring.iter().flat_map(|ring| {
-            ring.plan
-                .upload()
-                .into_iter()
-                .chain([(ring.patches.address, bytemuck::cast_slice(&patches))])
+            ring.plan.upload().chain([(ring.patches.address, bytemuck::cast_slice(&patches))])
         });
         let (set_up, work) = (queue.commands()?, queue.commands()?);
         // SAFETY: the command buffers are new.
         unsafe {
-            record(&set_up, false, |to| to.upload(plan.upload().into_iter().chain(of_ring)))?;
+            record(&set_up, false, |to| to.upload(plan.upload().chain(of_ring)))?;
             record(&work, true, |to| to.submission(plan, Setting::default()))?;
         }
         Ok(Self { set_up, is_set_up: false, work, latest: table.into(), ring })
@@ -126,7 +122,6 @@ impl Ring {
             &[table_len as u32, TABLE_COUNT as u32],
         );
         let groups = all.len().div_ceil(RESOLVE_THREADS) as u32;
-        queue.gpu.chip.info.check_grid([groups, 1, 1])?;
         let (plan, resolve) =
             (Plan::of_helper(queue, Helper::Resolve, groups, call)?, queue.commands()?);
         // SAFETY: the command buffer is new.

@@ -2,6 +2,8 @@
 
 pub mod addresses;
 mod barriers;
+mod declarations;
+mod fold;
 mod index;
 mod inspect;
 pub mod kernels;
@@ -11,6 +13,7 @@ mod types;
 mod words;
 
 pub use barriers::add_missing_barriers;
+pub use fold::{fold_grid, folded_grid};
 pub use inspect::{Descriptor, DescriptorKind, EntryPoint, Interface, Module, Parameter};
 pub use patch::{repair, specialize, specialize_by};
 pub use shader::{CooperativeMatrix, OpenShape, cooperative_matrices, push_constants};

@@ -3,6 +3,7 @@
 mod addresses;
 mod barriers;
 mod container;
+mod fold;
 mod inspect;
 mod kernels;
 

@@ -13,6 +13,8 @@ mod operators;
 mod placement;
 mod refusals;
 mod resources;
+#[cfg(feature = "compile")]
+mod spirv_types;
 mod surface;
 mod tracing;
 #[cfg(feature = "vulkan")]
@@ -57,6 +59,8 @@ fn main() -> ExitCode {
     let trials = trials.chain(level_zero::trials());
     #[cfg(feature = "vulkan")]
     let trials = trials.chain(vulkan::trials(&devices));
+    #[cfg(feature = "compile")]
+    let trials = trials.chain(spirv_types::trials(&devices));
     run_trials(trials)
 }
 

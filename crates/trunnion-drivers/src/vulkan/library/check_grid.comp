@@ -1,10 +1,14 @@
-// Empties an indirect grid that is past the device's limits, and reports it. Vulkan leaves it
-// undefined what such a dispatch does.
+// Works out the grid to dispatch for an indirect one, as `spirv::folded_grid` does on the host.
+// A grid that is too large to fold is emptied and reported, since Vulkan leaves it undefined what such
+// a dispatch does.
 #version 450
 
 layout(local_size_x = 1) in;
 
-layout(binding = 0) buffer Grid { uvec3 grid; };
+layout(binding = 0) buffer Grids {
+    uvec3 logical;
+    uvec3 physical;
+};
 layout(binding = 1) writeonly buffer Fault {
     uint is_raised;
     uint refused[3];
@@ -12,16 +16,23 @@ layout(binding = 1) writeonly buffer Fault {
 
 layout(push_constant) uniform Limits { uvec3 limits; };
 
+const uint MAX_TOTAL = 0x7FFFFFFF, PORTABLE_LIMIT = 65535;
+
 void main() {
-    uvec3 counts = grid;
-    bool is_empty = any(equal(counts, uvec3(0))), is_too_large = any(greaterThan(counts, limits));
-    if (is_empty || is_too_large) {
-        grid = uvec3(0);
-    }
-    if (is_too_large && !is_empty) {
+    uvec3 counts = logical;
+    if (any(equal(counts, uvec3(0)))) {
+        physical = uvec3(0);
+    } else if (counts.x > MAX_TOTAL / counts.y / counts.z) {
+        physical = uvec3(0);
         for (int axis = 0; axis < 3; axis++) {
             refused[axis] = counts[axis];
         }
         is_raised = 1;
+    } else if (all(lessThanEqual(counts, limits))) {
+        physical = counts;
+    } else {
+        uint total = counts.x * counts.y * counts.z;
+        uint rows = (total + PORTABLE_LIMIT - 1) / PORTABLE_LIMIT;
+        physical = uvec3((total + rows - 1) / rows, rows, 1);
     }
 }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use spirv::{Decoration, MemoryAccess, Op, StorageClass};
 
-use super::declarations::{Declarations, Root};
+use super::declarations::Root;
 use super::{ADDRESS_ALIGNMENT, Moved, unknown_use};
 use crate::Result;
+use crate::spirv::declarations::Declarations;
 use crate::spirv::index::{Index, possible_pointers};
 use crate::spirv::types::Type;
 use crate::spirv::words::{Id, Instruction, emit};

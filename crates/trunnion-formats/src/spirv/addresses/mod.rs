@@ -11,13 +11,14 @@ use std::collections::BTreeMap;
 use spirv::{AddressingModel, Capability, Decoration, Op, StorageClass};
 
 use super::Descriptor;
+use super::declarations::Declarations;
 use super::index::Index;
 use super::inspect::descriptor;
 use super::patch::entry_point_with;
 use super::types::Type;
 use super::words::{HEADER_WORDS, Id, Instruction, damaged, emit, parse};
 use crate::{Error, Result};
-use declarations::{Declarations, Root};
+use declarations::Root;
 
 /// The push constants of a rewritten shader: the address of its table, and that of the bytes which
 /// were its push constants.

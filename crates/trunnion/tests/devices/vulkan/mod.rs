@@ -1,5 +1,6 @@
 //! What only Vulkan has. The conformance suite has the rest.
 
+mod grids;
 mod shaders;
 mod simulated;
 
@@ -19,7 +20,7 @@ cases![
 ];
 
 pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
-    let on_any = [CASES, shaders::CASES].concat().into_iter();
+    let on_any = [CASES, grids::CASES, shaders::CASES].concat().into_iter();
     let on_any = on_any.flat_map(|(name, body)| devices.trials_on(&["vulkan"], name, body));
     on_any.chain(simulated::trials()).collect()
 }

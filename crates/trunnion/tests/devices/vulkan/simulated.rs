@@ -158,6 +158,7 @@ fn descriptors_stay_within_their_limits(device: Device) {
 
 fn a_missing_feature_is_denied_and_named(device: Device) {
     assert_eq!(answers(&device)[..2], [1, 0]);
+    assert!(!device.info().has_float64);
     let doubles = from_glsl(&ADVANCE.replace("uint words", "double words"));
     assert_refused(load(&device, doubles), ErrorKind::Unsupported, &["shaderFloat64", "vulkan:0"]);
 }
