@@ -15,15 +15,21 @@ for argument; do
     esac
 done
 
-draft=$(mktemp -d "$COMPILER_CACHE/draft.XXXXXX")
+cache=$COMPILER_CACHE/iree-compile
+mkdir -p "$cache"
+draft=$(mktemp -d "$cache/draft.XXXXXX")
 trap 'rm -rf "$draft"' EXIT
 cat >"$draft/stdin"
 key=$(
-    for argument in "$@" "$draft/stdin"; do
-        if [[ -f $argument ]]; then sha256sum <"$argument"; else printf '%s\0' "$argument"; fi
-    done | sha256sum
+    {
+        # The pinned compiler's path changes with its version.
+        echo "$REAL_COMPILER"
+        for argument in "$@" "$draft/stdin"; do
+            if [[ -f $argument ]]; then sha256sum <"$argument"; else printf '%s\0' "$argument"; fi
+        done
+    } | sha256sum
 )
-entry=$COMPILER_CACHE/${key:0:32}
+entry=$cache/${key:0:32}
 
 if [[ ! -d $entry ]]; then
     status=0

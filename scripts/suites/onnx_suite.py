@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
 import onnx
@@ -57,8 +56,6 @@ class Suite:
         # A copy, so that a build during a long run does not change the program under test.
         self.trunnion = Path(shutil.copy(args.trunnion, scratch / "trunnion"))
         self.packed: list[Batch] = []
-        cache = self.folder / f"iree-compile-{version('iree-base-compiler')}"
-        cache.mkdir(parents=True, exist_ok=True)
         (scratch / "iree-compile").symlink_to(
             Path(__file__).resolve().parent / "cached_compiler.sh"
         )
@@ -66,7 +63,7 @@ class Suite:
         self.environment = os.environ | {
             "PATH": os.pathsep.join(path),
             "REAL_COMPILER": str(toolchain.find("iree-compile")),
-            "COMPILER_CACHE": str(cache),
+            "COMPILER_CACHE": str(self.folder),
         }
 
     def verdicts(self, cases: list[Case]) -> list[Verdict]:

@@ -7,7 +7,7 @@ use trunnion::Device;
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{
     DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_folder, has_workload,
-    level_zero, own_binary, python, run_trials, stdout_of, suite_folder, temp_dir, workload,
+    level_zero, own_binary, python, run_trials, stdout_of, suite_folder, temp_dir, tool, workload,
 };
 
 const SUCCESS: &str = "[SUCCESS] all function outputs matched their expected values.\n";
@@ -52,6 +52,8 @@ fn main() -> ExitCode {
     for suite in ["onnx_operators", "differential"] {
         trials.extend(with_compiler.trials(suite, move |setup| run_sample(suite, setup)));
     }
+    trials
+        .extend(with_compiler.trials("compiler_faults_are_repaired", compiler_faults_are_repaired));
     run_trials(trials)
 }
 
@@ -76,6 +78,29 @@ fn run_sample(suite: &str, (device, folder): (&str, PathBuf)) {
     python.current_dir(SCRIPTS).args(["-m", &format!("suites.{suite}"), "--sample"]);
     python.args(["--device", device, "--target", Target::for_device(device).name()]);
     stdout_of(python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--folder"]).arg(folder));
+}
+
+/// `check_on` compares a later call too, which would see a constant that the first one changed.
+fn compiler_faults_are_repaired((device, cache): (&str, PathBuf)) {
+    let folder = temp_dir();
+    std::fs::write(folder.path().join("m.mlir"), include_str!("compiler_faults.mlir")).unwrap();
+    let wrapper = format!("{SCRIPTS}/suites/cached_compiler.sh");
+    std::os::unix::fs::symlink(wrapper, folder.path().join("iree-compile")).unwrap();
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    let mut compile = trunnion("compile");
+    compile.env("PATH", path).env("COMPILER_CACHE", cache);
+    compile.env("REAL_COMPILER", tool("iree-compile").get_program());
+    succeed(compile.current_dir(&folder).args(["m.mlir", "--device", device]));
+    check_on(device, |command| {
+        command.current_dir(&folder).args([
+            "m.vmfb",
+            "--input=2x4xf32=[-4,-1,-3,-2][-5,-8,-7,-6]",
+            "--expected_output=2x2xf32=[-1,-2][-5,-6]",
+            "--expected_output=2x2xi32=[1,3][0,3]",
+            "--expected_output=2x4xf32=[-4,-5,-8,-10][-5,-13,-20,-26]",
+            "--expected_output=4xf32=-3,2,3,4",
+        ])
+    });
 }
 
 fn is_amd(device: &str) -> bool {

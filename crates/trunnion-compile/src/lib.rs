@@ -9,6 +9,7 @@ mod finish;
 mod ir;
 mod lower;
 mod prepare;
+mod repair;
 mod target;
 mod tools;
 
@@ -103,6 +104,7 @@ pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     } else {
         let mut lowered = lower::lower(&source, &options)?;
         describe::describe(&mut lowered, &source, &options)?;
+        repair::repair(&mut lowered)?;
         // The source may hold all the weights, and the last stage needs the most memory.
         drop(source);
         finish::finish(&lowered, &options)?

@@ -23,7 +23,7 @@ enum Effect<'a> {
 }
 
 /// The uses of the values in all the functions of a module.
-pub(super) struct Uses<'a> {
+pub(crate) struct Uses<'a> {
     functions: &'a [&'a Operation<'a>],
     effects: HashMap<Value<'a>, Vec<Effect<'a>>>,
     /// For each function, where it is called: the caller, and the name of the call's results.

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use trunnion_formats::metadata::{self, Access, Function, Input, Metadata, Port};
 
+pub(crate) use access::Uses;
+
 use crate::error::error;
 use crate::ir::{self, Operation};
 use crate::{Options, Result, Source};
@@ -27,7 +29,7 @@ pub(crate) fn describe(lowered: &mut String, source: &Source, options: &Options)
 
 fn functions(module: &Operation, source: &Source, options: &Options) -> Result<Vec<Function>> {
     let all: Vec<_> = module.children().filter(|it| it.name == "util.func").collect();
-    let uses = access::Uses::new(&all);
+    let uses = Uses::new(&all);
     let mut torch_ports = None;
     let mut described = Vec::new();
     for (index, function) in all.iter().enumerate() {

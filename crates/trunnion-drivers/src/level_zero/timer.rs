@@ -1,5 +1,6 @@
 //! Times dispatches by the stamps on their events, and puts those on the host's clock.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ pub(super) struct Timed {
     events: Vec<Event>,
     _pool: Owned<_ze_event_pool_handle_t>,
     member: Member,
+    /// A moment before the work started.
+    issued: Instant,
 }
 
 impl Timed {
@@ -62,7 +65,8 @@ impl Timed {
             unsafe { create!(native, zeEventCreate(pool.raw(), &desc), zeEventDestroy) }
         };
         let events = (0..count).map(event).collect::<Result<_>>()?;
-        let mut timed = Self { recording: Recording::new(false), events, _pool: pool, member };
+        let (recording, issued) = (Recording::new(false), Instant::now());
+        let mut timed = Self { recording, events, _pool: pool, member, issued };
         // SAFETY: the recording is new, and the caller keeps it until the ticket has completed.
         unsafe {
             timed.recording.record(&timed.member, program, table, &timed.events)?;
@@ -93,16 +97,33 @@ impl Timer for Timed {
         };
         let stamps = self.events.iter().map(stamps_of).collect::<Result<Vec<_>>>()?;
         let (gpu, (now, ticks_now)) = (&self.member.gpu, self.now()?);
+        let previous = Cell::new(self.issued);
         let instant = |ticks| {
-            now.checked_sub(age(ticks, ticks_now, gpu.timestamp_bits, gpu.ticks_per_second)?)
+            let most = now.saturating_duration_since(previous.get());
+            let age = age(ticks, ticks_now, gpu.timestamp_bits, gpu.ticks_per_second, most)?;
+            now.checked_sub(age).inspect(|&time| previous.set(time))
         };
         stamps.iter().map(|it| interval([it.kernelStart, it.kernelEnd], instant)).collect()
     }
 }
 
-/// How long ago a clock that wraps round after `bits` showed `then`.
-fn age(then: u64, now: u64, bits: u32, ticks_per_second: u64) -> Option<Duration> {
-    duration_of(now.wrapping_sub(then) & (u64::MAX >> (u64::BITS - bits)), ticks_per_second)
+/// How long ago a clock that wraps round after `bits` showed `then`. Of the moments at which it did,
+/// this is the first since the stamp before it, which is `previous_age` old.
+fn age(
+    then: u64,
+    now: u64,
+    bits: u32,
+    ticks_per_second: u64,
+    previous_age: Duration,
+) -> Option<Duration> {
+    let mask = u64::MAX >> (u64::BITS - bits);
+    let latest = duration_of(now.wrapping_sub(then) & mask, ticks_per_second)?;
+    let period = mask.checked_add(1).and_then(|ticks| duration_of(ticks, ticks_per_second));
+    let Some(period) = period.filter(|period| !period.is_zero()) else { return Some(latest) };
+    // Dispatches may overlap and the two clocks drift, so a stamp may precede the one before it.
+    let oldest = previous_age + period / 8;
+    let wraps = oldest.saturating_sub(latest).as_nanos() / period.as_nanos();
+    latest.checked_add(period.checked_mul(wraps.try_into().ok()?)?)
 }
 
 #[cfg(test)]
@@ -111,8 +132,15 @@ mod tests {
 
     #[test]
     fn an_age_spans_the_wrap_of_a_narrow_clock() {
-        let second = Some(Duration::from_secs(1));
-        assert_eq!(age(0xFFFF_FFF0, 0x7_0000_0004, 32, 20), second);
-        assert_eq!(age(u64::MAX - 9, 10, 64, 20), second);
+        let second = Duration::from_secs(1);
+        assert_eq!(age(0xFFFF_FFF0, 0x7_0000_0004, 32, 20, second), Some(second));
+        assert_eq!(age(u64::MAX - 9, 10, 64, 20, second), Some(second));
+    }
+
+    #[test]
+    fn an_age_spans_many_wraps() {
+        // This clock wraps every 256 s, and the work was issued at tick 0.
+        let elapsed = Duration::from_secs(1000);
+        assert_eq!(age(10, 1000, 8, 1, elapsed), Some(Duration::from_secs(990)));
     }
 }
