@@ -25,7 +25,7 @@ const CHECKS: [(&str, &str); 6] = [
     ("VK_LAYER_REPORT_FLAGS", "error,warn"),
     // A message is printed, and then ends the process.
     ("VK_LAYER_DEBUG_ACTION", "VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK"),
-    // Lavapipe silently leaves a shader's loops after 65,535 rounds.
+    // Older releases of lavapipe end a shader's loops after 65,535 rounds.
     ("TRUNNION_SPIN_ROUNDS", "60000"),
 ];
 
