@@ -47,7 +47,7 @@ typedef struct {
 typedef struct {
   // The scope that the module names, which is often "model". Null means "".
   const char *scope;
-  // An .irpa, .safetensors or .gguf file. It is mapped, and must not change while it is in use.
+  // An .irpa, .safetensors or .gguf file.
   const char *path;
 } trunnion_parameters;
 
@@ -201,8 +201,8 @@ trunnion_error *trunnion_function_call(const trunnion_function *function,
 // Frees a function.
 void trunnion_function_free(trunnion_function *function);
 
-// Loads a .vmfb file, which is mapped and must not change while it is in use. If `device` is null,
-// the best one that can run the module is opened.
+// Reads a .vmfb file and its weights. The model does not depend on the files afterwards. If `device`
+// is null, the best one that can run the module is opened.
 //
 // A module is native code, to be trusted like a library. Its kernels check no bounds, so the caller
 // also vouches for the values that it will get, such as indices. Types and shapes are checked.
@@ -211,6 +211,14 @@ trunnion_error *trunnion_model_open(const char *path,
                                     const trunnion_parameters *parameters,
                                     size_t parameter_count,
                                     trunnion_model **model);
+
+// As trunnion_model_open, but maps the files, so that processes share large weights on the CPU and
+// unused weights are never read. The files must not change while the model is in use.
+trunnion_error *trunnion_model_map(const char *path,
+                                   const trunnion_device *device,
+                                   const trunnion_parameters *parameters,
+                                   size_t parameter_count,
+                                   trunnion_model **model);
 
 // As trunnion_model_open, from a copy of the contents of a .vmfb file.
 trunnion_error *trunnion_model_from_bytes(const void *data,

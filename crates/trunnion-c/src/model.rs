@@ -7,7 +7,7 @@ use trunnion::{Module, Result};
 
 use crate::device::Device;
 use crate::error::{Error, free};
-use crate::pointers::{self, copy, give, required, slice, text};
+use crate::pointers::{self, give, required, slice, text};
 
 /// A module that is loaded on a device, with its weights and the state that it keeps between calls.
 pub struct Model(pub(crate) trunnion::Model);
@@ -17,12 +17,12 @@ pub struct Model(pub(crate) trunnion::Model);
 pub struct Parameters {
     /// The scope that the module names, which is often "model". Null means "".
     pub scope: *const c_char,
-    /// An .irpa, .safetensors or .gguf file. It is mapped, and must not change while it is in use.
+    /// An .irpa, .safetensors or .gguf file.
     pub path: *const c_char,
 }
 
-/// Loads a .vmfb file, which is mapped and must not change while it is in use. If `device` is null,
-/// the best one that can run the module is opened.
+/// Reads a .vmfb file and its weights. The model does not depend on the files afterwards. If `device`
+/// is null, the best one that can run the module is opened.
 ///
 /// A module is native code, to be trusted like a library. Its kernels check no bounds, so the caller
 /// also vouches for the values that it will get, such as indices. Types and shapes are checked.
@@ -34,10 +34,27 @@ pub unsafe extern "C" fn trunnion_model_open(
     parameter_count: usize,
     model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
 ) -> Option<Box<Error>> {
-    // SAFETY: the caller vouches for the pointers, the files and the code.
+    // SAFETY: the caller vouches for the pointers and the code.
     give(model, "model", || unsafe {
         let parameters = slice(parameters, parameter_count, "parameters")?;
-        build(Module::open(pointers::path(path, "path")?)?, device, parameters)
+        build(Module::read(pointers::path(path, "path")?)?, device, parameters, Weights::Read)
+    })
+}
+
+/// As trunnion_model_open, but maps the files, so that processes share large weights on the CPU and
+/// unused weights are never read. The files must not change while the model is in use.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn trunnion_model_map(
+    path: *const c_char,
+    device: Option<&Device>,
+    parameters: *const Parameters,
+    parameter_count: usize,
+    model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
+) -> Option<Box<Error>> {
+    // SAFETY: the caller vouches for the pointers and the code, and leaves the files unchanged.
+    give(model, "model", || unsafe {
+        let parameters = slice(parameters, parameter_count, "parameters")?;
+        build(Module::open(pointers::path(path, "path")?)?, device, parameters, Weights::Mapped)
     })
 }
 
@@ -51,29 +68,49 @@ pub unsafe extern "C" fn trunnion_model_from_bytes(
     parameter_count: usize,
     model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
 ) -> Option<Box<Error>> {
-    // SAFETY: the caller vouches for the pointers, the files and the code.
+    // SAFETY: the caller vouches for the pointers and the code.
     give(model, "model", || unsafe {
         let parameters = slice(parameters, parameter_count, "parameters")?;
-        build(Module::from_bytes(copy(slice(data.cast(), size, "data")?)?)?, device, parameters)
+        let module = Module::from_slice(slice(data.cast(), size, "data")?)?;
+        build(module, device, parameters, Weights::Read)
     })
+}
+
+enum Weights {
+    Read,
+    Mapped,
 }
 
 /// # Safety
 ///
-/// The pointers in `files` are null or valid, and the files do not change.
-unsafe fn build(module: Module, device: Option<&Device>, files: &[Parameters]) -> Result<Model> {
+/// The pointers in `files` are null or valid, files that are mapped do not change, and no other
+/// model is built from `module`.
+unsafe fn build(
+    module: Module,
+    device: Option<&Device>,
+    files: &[Parameters],
+    access: Weights,
+) -> Result<Model> {
     let mut builder = trunnion::Model::builder(module);
     if let Some(device) = device {
         builder = builder.device(&device.inner);
     }
     for file in files {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the pointers are valid, and that mapped files stay
+        // unchanged.
         builder = unsafe {
-            let weights = trunnion::Parameters::map(pointers::path(file.path, "parameters.path")?)?;
+            let path = pointers::path(file.path, "parameters.path")?;
+            let weights = match access {
+                Weights::Read => trunnion::Parameters::read(path),
+                Weights::Mapped => trunnion::Parameters::map(path),
+            }?;
             builder.parameters(text(file.scope, "parameters.scope")?.unwrap_or_default(), weights)
         };
     }
-    builder.build().map(Model)
+    let model = builder.build()?;
+    // SAFETY: the caller guarantees that this is the module's only model, and it has had no call.
+    unsafe { model.free_uploaded_weights() };
+    Ok(Model(model))
 }
 
 /// Gives the device that a model runs on, which its inputs must be on too.

@@ -100,6 +100,39 @@ static void models_are_refused(const char *path, const char *weights) {
   REQUIRE(!model);
 }
 
+static void copy_file(const char *from, const char *to) {
+  FILE *source = fopen(from, "rb"), *target = fopen(to, "wb");
+  REQUIRE(source && target);
+  for (int byte; (byte = fgetc(source)) != EOF;) fputc(byte, target);
+  REQUIRE(!fclose(source) && !fclose(target));
+}
+
+static void require_scales_and_free(trunnion_model *model) {
+  trunnion_function *function;
+  trunnion_tensor *x = four_of(2), *outputs[2];
+  OK(trunnion_model_function(model, "scale", &function));
+  OK(trunnion_function_call(function, &x, 1, outputs, 2));
+  require_scaled(outputs[0], 2);
+  trunnion_tensor_free(outputs[0]);
+  trunnion_tensor_free(outputs[1]);
+  trunnion_tensor_free(x);
+  trunnion_function_free(function);
+  trunnion_model_free(model);
+}
+
+static void files_are_read_unless_mapping_is_asked_for(const char *path, const char *weights) {
+  trunnion_model *model;
+  trunnion_parameters copied = {"model", "copied.safetensors"};
+  copy_file(path, "copied.vmfb");
+  copy_file(weights, copied.path);
+  OK(trunnion_model_map("copied.vmfb", device, &copied, 1, &model));
+  require_scales_and_free(model);
+  OK(trunnion_model_open("copied.vmfb", device, &copied, 1, &model));
+  copy_file("/dev/null", "copied.vmfb");
+  copy_file("/dev/null", copied.path);
+  require_scales_and_free(model);
+}
+
 static void tensors_are_refused(void) {
   trunnion_tensor *x = four_of(1), *made = x;
   trunnion_tensor_info info;
@@ -176,6 +209,7 @@ int main(int argc, char **argv) {
   threads_share_a_function();
   devices_are_refused();
   models_are_refused(argv[1], argv[2]);
+  files_are_read_unless_mapping_is_asked_for(argv[1], argv[2]);
   tensors_are_refused();
   calls_are_refused();
   for (int leaks = 0; argc > 3 && leaks < 10; leaks++) four_of(0);

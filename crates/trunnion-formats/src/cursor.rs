@@ -8,10 +8,11 @@ use crate::{Error, Result};
 pub(crate) fn range(bytes: &[u8], offset: u64, len: u64) -> Result<&[u8]> {
     let within = || bytes.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(len).ok()?);
     within().ok_or_else(|| {
-        Error::new(format!(
+        let message = format!(
             "the file is cut short or damaged: {len} bytes were expected at offset {offset} of {}",
             bytes.len()
-        ))
+        );
+        Error::cut_short(message, bytes.len() as u64..offset.saturating_add(len))
     })
 }
 

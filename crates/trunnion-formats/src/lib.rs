@@ -14,6 +14,7 @@ mod element;
 mod error;
 mod escape;
 pub mod executable;
+mod fallible;
 pub mod flagfile;
 mod flatbuffer;
 mod float8;

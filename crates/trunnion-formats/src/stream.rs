@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use crate::{module, npy, parameters};
 
 /// Enough to tell what a file is.
-pub(crate) const HEAD_LEN: usize = 1 << 16;
+pub const HEAD_LEN: usize = 1 << 16;
 
 /// What a file is meant to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,16 +18,22 @@ pub enum Expected {
     Arrays,
 }
 
+impl Expected {
+    /// Whether a file that starts with `head` may hold this.
+    pub fn matches(self, head: &[u8]) -> bool {
+        match self {
+            Self::Module => module::starts_right(head),
+            Self::Parameters => parameters::Format::of(head).is_ok(),
+            Self::Arrays => npy::starts_right(head),
+        }
+    }
+}
+
 /// All of `source`; or, if it is something else than expected, enough for its parser to say what.
 pub fn read(mut source: impl Read, expected: Expected) -> io::Result<Vec<u8>> {
     let mut contents = Vec::new();
     source.by_ref().take(HEAD_LEN as u64).read_to_end(&mut contents)?;
-    let starts_right = match expected {
-        Expected::Module => module::starts_right(&contents),
-        Expected::Parameters => parameters::Format::of(&contents).is_ok(),
-        Expected::Arrays => npy::starts_right(&contents),
-    };
-    if starts_right {
+    if expected.matches(&contents) {
         source.read_to_end(&mut contents)?;
     }
     Ok(contents)

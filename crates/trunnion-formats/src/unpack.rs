@@ -5,7 +5,7 @@ use std::io::Read;
 use miniz_oxide::inflate::TINFLStatus;
 use miniz_oxide::inflate::core::{DecompressorOxide, decompress, inflate_flags};
 
-use crate::{Error, Result};
+use crate::{Error, Result, fallible};
 
 /// No byte of LZ4 stands for more than this many.
 const LZ4_MAX_RATIO: usize = 255;
@@ -31,7 +31,10 @@ pub(crate) fn unpack(method: Method, packed: &[u8], len: u64) -> Result<Vec<u8>>
     let expanded = match method {
         Method::Lz4 => {
             let room = limit.min(packed.len().saturating_mul(LZ4_MAX_RATIO));
-            lz4_flex::block::decompress(packed, room).map_err(|error| error.to_string())
+            let mut bytes = fallible::with_capacity(room, "that its LZ4 data expands to")?;
+            bytes.resize(room, 0);
+            let len = lz4_flex::block::decompress_into(packed, &mut bytes);
+            len.map(|len| bytes.truncate(len)).map(|()| bytes).map_err(|error| error.to_string())
         }
         Method::Zlib => inflate(packed, inflate_flags::TINFL_FLAG_PARSE_ZLIB_HEADER, limit)?
             .ok_or_else(|| "it cannot be inflated".into()),

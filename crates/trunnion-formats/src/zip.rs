@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bytes::Bytes;
 use rawzip::{CompressionMethod, ZipArchive};
 
-use crate::{Error, Result};
+use crate::{Error, Result, fallible};
 
 /// One file of an archive.
 #[derive(Clone, Debug)]
@@ -39,13 +39,14 @@ pub(crate) fn entries(file: &Bytes) -> Result<Vec<Entry>> {
         // Entries that shared their bytes could inflate to any size.
         unclaimed =
             unclaimed.checked_sub(stored.len()).ok_or_else(|| damaged("entries overlap"))?;
-        entries.push(Entry {
+        let entry = Entry {
             name: String::from_utf8_lossy(entry.file_path().as_ref()).into_owned(),
             stored: file.slice_ref(stored),
             method: entry.compression_method(),
             len: entry.uncompressed_size_hint(),
             crc: entry.crc32(),
-        });
+        };
+        fallible::push(&mut entries, entry)?;
     }
     if entries.len() as u64 != archive.entries_hint() {
         return Err(damaged("its directory does not list as many entries as it claims"));

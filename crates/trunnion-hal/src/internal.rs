@@ -7,7 +7,7 @@ use std::any::Any;
 pub use crate::code::{DescribeKernel, RunKernel, locate_kernel, source_file, workgroup};
 pub use crate::command::for_module;
 pub use crate::info::DescribeDevice;
-pub use crate::memory::{import_all, write_all};
+pub use crate::memory::{import_all, make_read_only, write_all};
 pub use crate::recycle::{Recycle, Spares};
 use crate::{Error, ErrorKind};
 

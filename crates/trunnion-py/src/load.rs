@@ -25,14 +25,17 @@ pub fn load(
     devices: Vec<Py<Device>>,
     parameters: Vec<(String, PathBuf)>,
     in_place: bool,
+    mmap: bool,
 ) -> PyResult<(Device, Vec<Function>)> {
     let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
-    // SAFETY: the caller vouches for the code and its files, as for an extension that they import.
+    // SAFETY: the caller vouches for the code, as for an extension that they import, and leaves the
+    // files unchanged if they asked for them to be mapped.
     let module = wait::patiently(py, move || unsafe {
         match module {
             // Copied, since a module may write to its own constants.
-            Source::Contents(bytes) => Module::from_bytes(bytes.to_vec()),
-            Source::File(path) => Module::open(path),
+            Source::Contents(bytes) => Module::from_slice(&bytes),
+            Source::File(path) if mmap => Module::open(path),
+            Source::File(path) => Module::read(path),
         }
     })?;
     if devices.is_empty() {
@@ -42,10 +45,17 @@ pub fn load(
         let mut builder = Model::builder(module.clone());
         builder = devices.iter().fold(builder, |builder, opened| builder.device(&opened.device));
         for (scope, path) in parameters {
-            // SAFETY: as above.
-            builder = builder.parameters(scope, unsafe { Parameters::map(path) }?);
+            let weights = if mmap {
+                // SAFETY: a caller who asks for mapping leaves the files unchanged.
+                unsafe { Parameters::map(path) }
+            } else {
+                Parameters::read(path)
+            };
+            builder = builder.parameters(scope, weights?);
         }
         let model = builder.build()?;
+        // SAFETY: the module was loaded above for this model alone, which has had no call.
+        unsafe { model.free_uploaded_weights() };
         let functions = module.functions().iter().map(|signature| {
             Ok(Function::new(model.function(signature.name())?, devices.clone(), in_place))
         });

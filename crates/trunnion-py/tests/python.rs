@@ -24,6 +24,7 @@ fn main() -> ExitCode {
     trials.extend(devices.trials_on(&["local-task"], "python_stubs", |_| {
         check(python().args(["-m", "mypy.stubtest", "trunnion._native"]));
     }));
+    trials.extend(devices.trials_on(&["local-task"], "python_loading", run_loading));
 
     let with_torch = Devices::new(|name| {
         Device::open(name).map_err(|error| error.to_string())?;
@@ -36,8 +37,27 @@ fn main() -> ExitCode {
     run_trials(trials)
 }
 
-fn run(device: &str, suite: &str) {
+fn run_loading(device: &str) {
+    let weights: String = (0..1u32 << 16).map(|n| format!("{:08X}", n.swap_bytes())).collect();
+    let embedded = format!(
+        r#"func.func @main(%x: tensor<65536xi32>) -> tensor<65536xi32> {{
+          %w = arith.constant dense<"0x{weights}"> : tensor<65536xi32>
+          %sum = arith.addi %x, %w : tensor<65536xi32>
+          return %sum : tensor<65536xi32>
+        }}"#
+    );
     let mut python = python();
+    python.env("TRUNNION_TEST_EMBEDDED", compile(&embedded, Target::Cpu, &[]));
+    let weighted = compile(include_str!("python/weighted.mlir"), Target::Cpu, &[]);
+    python.env("TRUNNION_TEST_WEIGHTED", weighted);
+    run_with(python, device, "loading");
+}
+
+fn run(device: &str, suite: &str) {
+    run_with(python(), device, suite);
+}
+
+fn run_with(mut python: Command, device: &str, suite: &str) {
     python.arg(format!("{CRATE}/tests/python/test_{suite}.py")).env("TRUNNION_TEST_DEVICE", device);
     python.env("TRUNNION_TEST_MODULE", compile(FUNCTIONS, Target::for_device(device), &[]));
     check(python.env("TRUNNION_TEST_CPU_MODULE", compile(FUNCTIONS, Target::Cpu, &[])));

@@ -8,6 +8,7 @@ mod define;
 mod fields;
 mod machine;
 mod ops;
+mod segments;
 mod translate;
 
 use trunnion_formats::module as format;

@@ -54,6 +54,11 @@ impl Ref {
         }
     }
 
+    /// Whether there is another reference to the object.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// Fills a register or a global, and releases what that held.
     #[inline(always)]
     pub(crate) fn store(slot: &mut Option<Self>, reference: Option<Self>) {

@@ -1,18 +1,26 @@
-//! Files as bytes.
+//! Mapped files, and copies from them that go through the file and not the mapping.
+
+mod checksum;
+mod deferred;
+mod parallel;
+mod read;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use bytes::Bytes;
+pub(crate) use checksum::crc32;
+pub(crate) use deferred::{Deferred, Weights};
 use memmap2::{Advice, MmapMut, MmapOptions};
-use trunnion_formats::stream::{self, Expected};
+pub(crate) use read::{Pages, read};
+use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A shorter file is not kept open, as its whole mapping takes little memory.
 const MIN_OPEN_LEN: usize = 64 << 10;
@@ -31,9 +39,25 @@ static OPEN: RwLock<BTreeMap<usize, Arc<Open>>> = RwLock::new(BTreeMap::new());
 struct Open {
     mapping: Arc<MmapMut>,
     file: File,
+    /// Why a [`copy`] first failed to read the file.
+    failure: OnceLock<io::Error>,
 }
 
 impl Open {
+    fn new(mapping: MmapMut, file: File) -> Arc<Self> {
+        Arc::new(Self { mapping: Arc::new(mapping), file, failure: OnceLock::new() })
+    }
+
+    /// Lets [`copy`] find the file, unless `max_files` are open already.
+    fn register(self: &Arc<Self>, max_files: usize) -> bool {
+        let mut all = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        let has_room = all.len() < max_files;
+        if has_room {
+            all.insert(self.mapping.as_ptr().addr(), self.clone());
+        }
+        has_room
+    }
+
     /// The one that holds these bytes, and their offset in it.
     fn holding(bytes: &[u8]) -> Option<(Arc<Self>, usize)> {
         let (all, at) = (OPEN.read().ok()?, bytes.as_ptr().addr());
@@ -44,15 +68,12 @@ impl Open {
 
 struct Mapped(Arc<MmapMut>);
 
-impl Mapped {
-    fn new(mapping: MmapMut, file: File) -> Self {
-        let mapping = Arc::new(mapping);
-        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
-        if mapping.len() >= MIN_OPEN_LEN && open.len() < MAX_OPEN_FILES {
-            open.insert(mapping.as_ptr().addr(), Arc::new(Open { mapping: mapping.clone(), file }));
-        }
-        Self(mapping)
-    }
+fn unregister(mapping: &MmapMut) {
+    OPEN.write().unwrap_or_else(PoisonError::into_inner).remove(&mapping.as_ptr().addr());
+}
+
+fn cannot_read(path: &Path, cause: impl std::fmt::Display) -> Error {
+    error!(Io, "cannot read {}: {cause}", path.display())
 }
 
 impl AsRef<[u8]> for Mapped {
@@ -63,7 +84,7 @@ impl AsRef<[u8]> for Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        OPEN.write().unwrap_or_else(PoisonError::into_inner).remove(&self.0.as_ptr().addr());
+        unregister(&self.0);
     }
 }
 
@@ -71,10 +92,11 @@ impl Drop for Mapped {
 /// copied is not in the process's memory a second time. That goes for the shortest too: to touch one
 /// byte can bring in the 2 MiB around it.
 pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
-    let place = Open::holding(source);
-    if place.is_none_or(|(open, offset)| open.file.read_exact_at(target, offset as u64).is_err()) {
-        target.copy_from_slice(source);
+    if let Some((open, offset)) = Open::holding(source) {
+        let Err(failure) = open.file.read_exact_at(target, offset as u64) else { return };
+        open.failure.get_or_init(|| failure);
     }
+    target.copy_from_slice(source);
 }
 
 /// Keeps bytes of a mapped file out of large pages, so that to read a few brings in only those near.
@@ -95,6 +117,21 @@ pub(crate) fn expect_sparse_reads(bytes: &[u8]) {
     }
 }
 
+/// A file's bytes.
+pub(crate) enum Contents {
+    Mapped(Bytes),
+    Read(Pages),
+}
+
+impl Contents {
+    pub(crate) fn bytes(&self) -> Bytes {
+        match self {
+            Self::Mapped(bytes) => bytes.clone(),
+            Self::Read(pages) => pages.bytes(),
+        }
+    }
+}
+
 /// Maps a file, or reads it if it cannot be mapped, as a pipe cannot.
 ///
 /// The mapping is copy-on-write, because the compiler emits some kernels that write to a constant,
@@ -103,20 +140,21 @@ pub(crate) fn expect_sparse_reads(bytes: &[u8]) {
 /// # Safety
 ///
 /// The file must not change while the bytes are alive.
-pub(crate) unsafe fn map(path: &Path, expected: Expected) -> Result<Bytes> {
-    let open = || -> io::Result<Bytes> {
-        let file = File::open(path)?;
-        // SAFETY: the caller promises that the file does not change.
-        match unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) } {
-            Ok(mapping) if !mapping.is_empty() => {
-                // Kernels stream through weights faster in large pages. Not every system has them.
-                let _ = mapping.advise(Advice::HugePage);
-                Ok(Bytes::from_owner(Mapped::new(mapping, file)))
+pub(crate) unsafe fn map(path: &Path, expected: Expected) -> Result<Contents> {
+    let file = File::open(path).map_err(|cause| cannot_read(path, cause))?;
+    // SAFETY: the caller promises that the file does not change.
+    match unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) } {
+        Ok(mapping) if !mapping.is_empty() => {
+            // Kernels stream through weights faster in huge pages. Not every system has them.
+            let _ = mapping.advise(Advice::HugePage);
+            let open = Open::new(mapping, file);
+            if open.mapping.len() >= MIN_OPEN_LEN {
+                open.register(MAX_OPEN_FILES);
             }
-            _ => Ok(stream::read(file, expected)?.into()),
+            Ok(Contents::Mapped(Bytes::from_owner(Mapped(open.mapping.clone()))))
         }
-    };
-    open().map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))
+        _ => read::read_open(&file, path, expected).map(Contents::Read),
+    }
 }
 
 #[cfg(test)]
@@ -131,18 +169,19 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_leaves_a_mapping_untouched() {
+    fn a_copy_or_a_checksum_leaves_a_mapping_untouched() {
         let (folder, data) =
             (trunnion_testkit::temp_dir(), (0..251).collect::<Vec<u8>>().repeat(4000));
         let path = folder.path().join("weights");
         std::fs::write(&path, &data).unwrap();
         // SAFETY: nothing changes the file.
-        let mapped = unsafe { map(&path, Expected::Parameters) }.unwrap();
+        let mapped = unsafe { map(&path, Expected::Parameters) }.unwrap().bytes();
         for source in [&mapped[3..], &mapped[3..9], &data[3..]] {
             let mut target = vec![0; source.len()];
             copy(&mut target, source);
             assert!(target == data[3..][..source.len()]);
         }
+        assert_eq!(crc32(&mapped[3..]), crc32fast::hash(&data[3..]));
         assert_eq!(resident(mapped.as_ptr()), 0);
     }
 }

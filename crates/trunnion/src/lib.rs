@@ -58,6 +58,7 @@
 mod compiler;
 mod device;
 mod driver;
+mod embedded;
 mod file;
 mod function;
 mod group;
@@ -68,6 +69,7 @@ mod level_zero;
 mod model;
 mod module;
 mod parameters;
+mod scopes;
 mod selection;
 mod signature;
 mod target;
@@ -75,6 +77,8 @@ mod tensor;
 mod trace;
 mod value;
 mod value_type;
+mod weight_reads;
+mod weight_types;
 
 pub use bytes::Bytes;
 #[cfg(feature = "compile")]

@@ -8,7 +8,7 @@ use trunnion_hal::ensure;
 use trunnion_vm as vm;
 
 use crate::imports::{self, Host, OnProgress};
-use crate::parameters::Scopes;
+use crate::scopes::Scopes;
 use crate::{Device, ErrorKind, Function, Module, Parameters, Result, Trace, from_vm, selection};
 
 /// A module that is loaded on a device, with its weights and the state that it keeps between calls.
@@ -134,7 +134,8 @@ impl ModelBuilder {
 
     /// Loads the code and the weights on the device, and runs the module's set-up.
     pub fn build(self) -> Result<Model> {
-        let Self { module, libraries: mut modules, mut devices, scopes, on_progress, trace } = self;
+        let Self { module, libraries: mut modules, mut devices, mut scopes, on_progress, trace } =
+            self;
         modules.push(module.clone());
         modules.iter().try_for_each(refuse_what_stays_out)?;
         match devices.is_empty() {
@@ -146,6 +147,7 @@ impl ModelBuilder {
             devices.iter().try_for_each(|device| trace.watch(device))?;
         }
         let activity = devices[0].0.trace_activity("load model");
+        let _open_files = scopes.prepare(&modules)?;
 
         let assuming =
             |device: &Device| (device.clone(), selection::subgroup_size(&modules, device));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -10,9 +11,10 @@ use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
 use trunnion_vm as vm;
 
+use crate::file::Pages;
 use crate::imports::KernelLines;
-use crate::imports::weights::requests;
 use crate::target::Requirements;
+use crate::weight_reads::WeightReads;
 use crate::{ErrorKind, Result, Signature, Target, file, from_vm, listed, signature};
 
 /// A `.vmfb` file from `iree-compile`, verified and ready to become a [`Model`](crate::Model) on any
@@ -29,6 +31,11 @@ pub(crate) struct Contents {
     pub(crate) metadata: Option<Metadata>,
     functions: Vec<Signature>,
     lines: OnceLock<KernelLines>,
+    weight_reads: OnceLock<WeightReads>,
+    /// The memory that the file was read or copied into, unless it is mapped or the caller's.
+    pub(crate) private_copy: Option<Pages>,
+    /// Whether the embedded weights have matched their checksums.
+    pub(crate) is_verified: AtomicBool,
 }
 
 /// A weight that a module reads from [`Parameters`](crate::Parameters).
@@ -44,6 +51,26 @@ pub struct ParameterUse {
 }
 
 impl Module {
+    /// Reads a file into memory, and checks its embedded weights against their checksums. The module
+    /// does not depend on the file afterwards.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_bytes`](Self::from_bytes).
+    pub unsafe fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::from_contents(file::Contents::Read(file::read(path, Expected::Module)?), Some(path))
+    }
+
+    /// As [`read`](Self::read), from a copy of a file's contents.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_bytes`](Self::from_bytes).
+    pub unsafe fn from_slice(bytes: &[u8]) -> Result<Self> {
+        Self::from_contents(file::Contents::Read(Pages::copy_of(&[bytes])?), None)
+    }
+
     /// Maps a file. The weights embedded in it are used in place where the device allows.
     ///
     /// # Safety
@@ -53,12 +80,10 @@ impl Module {
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         // SAFETY: the caller promises that the file does not change.
-        let bytes = unsafe { file::map(path, Expected::Module) }?;
-        let label = path.display().to_string();
-        Self::load(bytes, Some(&label)).map_err(|e| e.context(format_args!("cannot load {label}")))
+        Self::from_contents(unsafe { file::map(path, Expected::Module) }?, Some(path))
     }
 
-    /// Loads the contents of a file.
+    /// Loads the contents of a file, without copying them.
     ///
     /// # Safety
     ///
@@ -70,10 +95,28 @@ impl Module {
     /// A program that updates a constant behind an optimisation barrier writes to its own bytes, or
     /// to those of its weights. They must then be in writable memory, and serve only one model.
     pub unsafe fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self> {
-        Self::load(bytes.into(), None)
+        Self::load(bytes.into(), None, None)
     }
 
-    fn load(bytes: Bytes, label: Option<&str>) -> Result<Self> {
+    fn from_contents(contents: file::Contents, path: Option<&Path>) -> Result<Self> {
+        let bytes = contents.bytes();
+        let private_copy = match contents {
+            file::Contents::Read(pages) => Some(pages),
+            file::Contents::Mapped(_) => None,
+        };
+        let label = path.map(|path| path.display().to_string());
+        let module =
+            Self::load(bytes, label.as_deref(), private_copy).map_err(|error| match label {
+                Some(label) => error.context(format_args!("cannot load {label}")),
+                None => error,
+            })?;
+        if module.0.private_copy.is_some() {
+            module.compare_checksums()?;
+        }
+        Ok(module)
+    }
+
+    fn load(bytes: Bytes, label: Option<&str>, private_copy: Option<Pages>) -> Result<Self> {
         let program = vm::Module::load(bytes).map_err(|e| from_vm(&e, ErrorKind::InvalidData))?;
         let metadata = program.attributes().get(metadata::KEY).map(Metadata::parse).transpose()?;
         Ok(Self(Arc::new(Contents {
@@ -82,6 +125,9 @@ impl Module {
             functions: signature::of_entry_points(&program, metadata.as_ref()),
             lines: OnceLock::new(),
             metadata,
+            weight_reads: OnceLock::new(),
+            private_copy,
+            is_verified: AtomicBool::new(false),
             program,
         })))
     }
@@ -89,6 +135,10 @@ impl Module {
     /// Worked out once for all its models, as that takes a walk through the bytecode.
     pub(crate) fn kernel_lines(&self) -> &KernelLines {
         self.0.lines.get_or_init(|| KernelLines::of(&self.0.program))
+    }
+
+    pub(crate) fn weight_reads(&self) -> &WeightReads {
+        self.0.weight_reads.get_or_init(|| WeightReads::of(&self.0.program))
     }
 
     /// The name that it has in its source, which is usually `module`.
@@ -108,49 +158,12 @@ impl Module {
 
     /// The weights that it reads, by scope and name. Those whose names it computes are not listed.
     pub fn parameters(&self) -> Vec<ParameterUse> {
-        let mut uses = Vec::new();
-        // The tables are the last three arguments of both, and the scope is the fifth.
-        for import in ["io_parameters.load", "io_parameters.gather"] {
-            for call in self.0.program.import_calls(import) {
-                let buffers: Vec<_> = call.arguments.iter().map(constant_buffer).collect();
-                let [_, _, _, _, scope, .., Some(keys), Some(names), Some(spans)] = buffers[..]
-                else {
-                    continue;
-                };
-                let scope = scope.map(crate::imports::text).unwrap_or_default();
-                let requests = requests(keys, names, spans).unwrap_or_default();
-                uses.extend(requests.into_iter().map(|request| ParameterUse {
-                    scope: scope.to_string(),
-                    len: request.parameter_offset.saturating_add(request.len as u64),
-                    name: request.name,
-                }));
-            }
-        }
-        // Of the parts of one weight, the one that reaches furthest stays.
-        uses.sort_unstable_by(|a, b| b.cmp(a));
-        uses.dedup_by(|a, b| (&a.scope, &a.name) == (&b.scope, &b.name));
-        uses.reverse();
-        uses
+        self.weight_reads().uses().collect()
     }
 
     /// The bytes of its constant data: executables and embedded weights.
     pub fn constant_len(&self) -> u64 {
         self.0.program.rodata().iter().map(|segment| segment.data.len() as u64).sum()
-    }
-
-    /// Reads all the weights that are embedded in it, and holds them against their checksums. Those of
-    /// its bytecode and executables were checked when it was loaded.
-    ///
-    /// Fails with `Unsupported` if it was compiled to have no checksums.
-    pub fn verify_weights(&self) -> Result<()> {
-        let verified = match self.0.program.weight_checksums() {
-            Some(checksums) => checksums.verify().map_err(Into::into),
-            None => Err(error!(
-                Unsupported,
-                "it has no checksums; compile it with --iree-vm-emit-polyglot-zip=true"
-            )),
-        };
-        verified.map_err(|error| error.context(format_args!("cannot verify {}", self.0.label)))
     }
 
     /// The entry point with this name, so that a wrong one can be told before a long load.
@@ -176,6 +189,11 @@ impl Module {
             )),
         }
     }
+}
+
+/// Whether a call is made by the module's initializer, and so only while a model is being built.
+pub(crate) fn is_in_init(program: &vm::Module, call: &vm::ImportCall) -> bool {
+    call.caller.strip_prefix(program.name()) == Some(".__init")
 }
 
 /// The constant data that an import is always given, if it is.

@@ -14,14 +14,21 @@ impl WeightChecksums {
         let (weights, code): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| entry.name.ends_with(".bin"));
         for entry in &code {
-            check(entry, if entry.name == "module.fb" { "bytecode" } else { "executable" })?;
+            let what = if entry.name == "module.fb" { "bytecode" } else { "executable" };
+            check(entry, crc32fast::hash(&entry.stored), what)?;
         }
         Ok(Self(weights))
     }
 
-    /// Reads all the weights, and refuses any that are not as the compiler wrote them.
-    pub fn verify(&self) -> Result<()> {
-        self.0.iter().try_for_each(|entry| check(entry, "weights"))
+    /// The parts of the file that hold weights.
+    pub fn segments(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(|entry| &entry.stored[..])
+    }
+
+    /// Rejects weights that are not as the compiler wrote them. `crc32` hashes one segment, so the
+    /// caller decides how the bytes are read.
+    pub fn verify(&self, crc32: impl Fn(&[u8]) -> u32) -> Result<()> {
+        self.0.iter().try_for_each(|entry| check(entry, crc32(&entry.stored), "weights"))
     }
 }
 
@@ -31,13 +38,13 @@ impl std::fmt::Debug for WeightChecksums {
     }
 }
 
-fn check(entry: &Entry, what: &str) -> Result<()> {
-    match crc32fast::hash(&entry.stored) {
-        found if found == entry.crc => Ok(()),
-        found => Err(Error::new(format!(
-            "the module is damaged: the checksum of its {what} {:?} is {found:08x}, and should be \
-             {:08x}; copy or compile it again",
-            entry.name, entry.crc
-        ))),
+fn check(entry: &Entry, found: u32, what: &str) -> Result<()> {
+    if found == entry.crc {
+        return Ok(());
     }
+    Err(Error::new(format!(
+        "the module is damaged: the checksum of its {what} {:?} is {found:08x}, and should be \
+         {:08x}; copy or compile it again",
+        entry.name, entry.crc
+    )))
 }

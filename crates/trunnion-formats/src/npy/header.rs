@@ -10,6 +10,9 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 /// numpy pads a header so that the data starts at a multiple of this.
 const ALIGNMENT: usize = 64;
 
+/// Only a structured dtype needs more. The limit bounds the copy that decoding a header makes.
+const MAX_LEN: usize = 1 << 20;
+
 /// The types that numpy names, without the mark of byte order.
 const NAMED_TYPES: [(&str, ElementType); 14] = [
     ("b1", ElementType::BOOL),
@@ -58,7 +61,13 @@ impl Header {
                 )));
             }
         };
-        let text = String::from_utf8_lossy(cursor.take(len)?);
+        let text = cursor.take(len)?;
+        if text.len() > MAX_LEN {
+            return Err(Error::new(format!(
+                "the .npy header has {len} bytes, and the limit is {MAX_LEN}"
+            )));
+        }
+        let text = String::from_utf8_lossy(text);
         let (dtype, fortran_order, shape) = Literal(&text).dictionary().ok_or_else(|| {
             let is_record = text.contains("[(");
             Error::new(if is_record {

@@ -2,35 +2,43 @@
 
 use bytes::Bytes;
 
-use crate::ElementType;
+use super::header::Header;
 use crate::element::kind;
+use crate::{Result, fallible};
 
-pub(super) fn to_little_endian(data: Bytes, element_type: ElementType) -> Bytes {
-    let parts = if element_type.kind() == kind::COMPLEX { 2 } else { 1 };
-    let size = element_type.bit_width() / 8 / parts;
-    if size < 2 {
-        return data;
+/// Converts the data that `header` describes, with at most one copy.
+pub(super) fn normalize(data: Bytes, header: &Header) -> Result<Bytes> {
+    let size = header.element_type.bit_width() / 8;
+    let number_size = if header.element_type.kind() == kind::COMPLEX { size / 2 } else { size };
+    let lens: Vec<usize> = header.shape.iter().copied().filter(|&len| len != 1).collect();
+    let is_transposed = header.fortran_order && lens.len() > 1;
+    let is_swapped = header.big_endian && number_size > 1;
+    if data.is_empty() || !(is_transposed || is_swapped) {
+        return Ok(data);
     }
-    let mut swapped = Vec::from(data);
-    swapped.chunks_exact_mut(size).for_each(<[u8]>::reverse);
-    swapped.into()
+    let mut converted = fallible::with_capacity(
+        data.len(),
+        "of a row-major, little-endian copy of the array; save it in that layout",
+    )?;
+    if is_transposed {
+        extend_in_row_major_order(&mut converted, &data, size, &lens);
+    } else {
+        converted.extend_from_slice(&data);
+    }
+    if is_swapped {
+        converted.chunks_exact_mut(number_size).for_each(<[u8]>::reverse);
+    }
+    Ok(converted.into())
 }
 
-/// Reorders column-major `data`, whose length fits the shape.
-pub(super) fn to_row_major(data: Bytes, element_type: ElementType, shape: &[usize]) -> Bytes {
-    let lens: Vec<usize> = shape.iter().copied().filter(|&len| len != 1).collect();
-    if data.is_empty() || lens.len() < 2 {
-        return data;
-    }
-    let size = element_type.bit_width() / 8;
-    let mut reordered = Vec::with_capacity(data.len());
+/// `data` is column-major, with elements of `size` bytes and the dimensions `lens`.
+fn extend_in_row_major_order(target: &mut Vec<u8>, data: &[u8], size: usize, lens: &[usize]) {
     for index in 0..data.len() / size {
         // The same digits in the opposite order.
         let (_, source) = lens
             .iter()
             .rev()
             .fold((index, 0), |(rest, source), &len| (rest / len, source * len + rest % len));
-        reordered.extend_from_slice(&data[source * size..][..size]);
+        target.extend_from_slice(&data[source * size..][..size]);
     }
-    reordered.into()
 }

@@ -66,17 +66,16 @@ pub(crate) fn starts_right(head: &[u8]) -> bool {
 
 fn read_array(file: &Bytes, position: &mut u64) -> Result<Array> {
     let mut cursor = Cursor::new(file, *position);
-    let Header { element_type, shape, big_endian, fortran_order } = Header::read(&mut cursor)?;
-    let len = TensorType { element_type, shape: &shape }.byte_len()?;
-    let mut data = file.slice_ref(cursor.take(len as u64)?);
+    let header = Header::read(&mut cursor)?;
+    let len = TensorType { element_type: header.element_type, shape: &header.shape }.byte_len()?;
+    let data = layout::normalize(file.slice_ref(cursor.take(len as u64)?), &header)?;
     *position = cursor.position();
-    if fortran_order {
-        data = layout::to_row_major(data, element_type, &shape);
-    }
-    if big_endian {
-        data = layout::to_little_endian(data, element_type);
-    }
-    Array::new(element_type, shape, data)
+    Array::new(header.element_type, header.shape, data)
+}
+
+/// The header and the data that [`write()`] writes. The data is shared with `array`.
+pub fn encode(array: &Array) -> Result<[Bytes; 2]> {
+    Ok([header::encode(array.tensor_type())?.into(), array.data().clone()])
 }
 
 /// Writes one array. Several written in turn make a file that repeated `numpy.load` calls read.
@@ -86,6 +85,5 @@ fn read_array(file: &Bytes, position: &mut u64) -> Result<Array> {
 /// nothing is written.
 pub fn write(array: &Array, mut out: impl io::Write) -> io::Result<()> {
     let invalid = |error: Error| io::Error::new(io::ErrorKind::InvalidInput, error);
-    out.write_all(&header::encode(array.tensor_type()).map_err(invalid)?)?;
-    out.write_all(array.data())
+    encode(array).map_err(invalid)?.iter().try_for_each(|part| out.write_all(part))
 }

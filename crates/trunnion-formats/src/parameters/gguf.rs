@@ -6,7 +6,7 @@ use super::{Contents, Entry, damaged, in_parameter, name};
 use crate::array::MAX_RANK;
 use crate::cursor::{Cursor, range};
 use crate::element::element_count;
-use crate::{ElementType, Error, Result};
+use crate::{ElementType, Error, Result, fallible};
 
 const DEFAULT_ALIGNMENT: u32 = 32;
 const MAX_ARRAY_DEPTH: u32 = 16;
@@ -22,8 +22,8 @@ struct Tensor {
     offset: u64,
 }
 
-pub(super) fn entries(file: &Bytes) -> Result<Vec<Entry>> {
-    let mut cursor = Cursor::new(file, 4);
+pub(super) fn entries(head: &[u8], file: &Bytes) -> Result<Vec<Entry>> {
+    let mut cursor = Cursor::new(head, 4);
     match cursor.read::<u32>()? {
         2 | 3 => {}
         version if matches!(version.swap_bytes(), 2 | 3) => {
@@ -33,17 +33,17 @@ pub(super) fn entries(file: &Bytes) -> Result<Vec<Entry>> {
     }
     let [tensor_count, pair_count] = cursor.read::<[u64; 2]>()?;
     let alignment = read_alignment(&mut cursor, pair_count)?;
-    let tensors: Vec<Tensor> =
-        (0..tensor_count).map(|_| Tensor::read(&mut cursor)).collect::<Result<_>>()?;
+    let tensors = fallible::collect((0..tensor_count).map(|_| Tensor::read(&mut cursor)))?;
     let data_start = cursor.position().next_multiple_of(alignment.into());
 
     let entry = |tensor: Tensor| {
         let (element_type, data) =
             tensor.locate(file, data_start, alignment).map_err(in_parameter(&tensor.name))?;
         let contents = Contents::Data(file.slice_ref(data));
-        Ok(Entry { name: tensor.name, contents, element_type, shape: Some(tensor.shape) })
+        let encoding = quantised_block(tensor.ggml_type).map(|(name, _)| name.into());
+        Ok(Entry { name: tensor.name, contents, element_type, encoding, shape: Some(tensor.shape) })
     };
-    tensors.into_iter().map(entry).collect()
+    fallible::collect(tensors.into_iter().map(entry))
 }
 
 fn string<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8]> {
@@ -113,7 +113,7 @@ impl Tensor {
         let element_type = plain_type(*ggml_type);
         let plain_block = element_type.and_then(ElementType::byte_width).map(|size| (1, size));
         let (block_elements, block_bytes) =
-            plain_block.or_else(|| quantised_block(*ggml_type)).ok_or_else(|| {
+            plain_block.or_else(|| Some(quantised_block(*ggml_type)?.1)).ok_or_else(|| {
                 Error::new(format!(
                     "the ggml type {ggml_type} is unknown; convert the model to a usual one, such \
                      as F16 or Q8_0"
@@ -149,35 +149,35 @@ fn plain_type(ggml_type: u32) -> Option<ElementType> {
     })
 }
 
-/// How many elements a block holds, and in how many bytes.
-fn quantised_block(ggml_type: u32) -> Option<(usize, usize)> {
+/// The type's name, how many elements a block holds, and in how many bytes.
+fn quantised_block(ggml_type: u32) -> Option<(&'static str, (usize, usize))> {
     Some(match ggml_type {
-        2 => (32, 18),    // Q4_0
-        3 => (32, 20),    // Q4_1
-        6 => (32, 22),    // Q5_0
-        7 => (32, 24),    // Q5_1
-        8 => (32, 34),    // Q8_0
-        9 => (32, 40),    // Q8_1
-        10 => (256, 84),  // Q2_K
-        11 => (256, 110), // Q3_K
-        12 => (256, 144), // Q4_K
-        13 => (256, 176), // Q5_K
-        14 => (256, 210), // Q6_K
-        15 => (256, 292), // Q8_K
-        16 => (256, 66),  // IQ2_XXS
-        17 => (256, 74),  // IQ2_XS
-        18 => (256, 98),  // IQ3_XXS
-        19 => (256, 50),  // IQ1_S
-        20 => (32, 18),   // IQ4_NL
-        21 => (256, 110), // IQ3_S
-        22 => (256, 82),  // IQ2_S
-        23 => (256, 136), // IQ4_XS
-        29 => (256, 56),  // IQ1_M
-        34 => (256, 54),  // TQ1_0
-        35 => (256, 66),  // TQ2_0
-        39 => (32, 17),   // MXFP4
-        40 => (64, 36),   // NVFP4
-        41 => (128, 18),  // Q1_0
+        2 => ("Q4_0", (32, 18)),
+        3 => ("Q4_1", (32, 20)),
+        6 => ("Q5_0", (32, 22)),
+        7 => ("Q5_1", (32, 24)),
+        8 => ("Q8_0", (32, 34)),
+        9 => ("Q8_1", (32, 40)),
+        10 => ("Q2_K", (256, 84)),
+        11 => ("Q3_K", (256, 110)),
+        12 => ("Q4_K", (256, 144)),
+        13 => ("Q5_K", (256, 176)),
+        14 => ("Q6_K", (256, 210)),
+        15 => ("Q8_K", (256, 292)),
+        16 => ("IQ2_XXS", (256, 66)),
+        17 => ("IQ2_XS", (256, 74)),
+        18 => ("IQ3_XXS", (256, 98)),
+        19 => ("IQ1_S", (256, 50)),
+        20 => ("IQ4_NL", (32, 18)),
+        21 => ("IQ3_S", (256, 110)),
+        22 => ("IQ2_S", (256, 82)),
+        23 => ("IQ4_XS", (256, 136)),
+        29 => ("IQ1_M", (256, 56)),
+        34 => ("TQ1_0", (256, 54)),
+        35 => ("TQ2_0", (256, 66)),
+        39 => ("MXFP4", (32, 17)),
+        40 => ("NVFP4", (64, 36)),
+        41 => ("Q1_0", (128, 18)),
         _ => return None,
     })
 }

@@ -3,9 +3,9 @@
 
 use bytes::Bytes;
 
-use super::{Contents, Entry, damaged, in_parameter, name};
+use super::{Contents, Entry, damaged, in_parameter, irpa_metadata, name};
 use crate::cursor::{Cursor, range};
-use crate::{Error, Result};
+use crate::{Error, Result, fallible};
 
 const HEADER_LEN: u64 = 88;
 const ENTRY_ALIGNMENT: u64 = 16;
@@ -26,20 +26,25 @@ struct Archive<'a> {
     storage: &'a [u8],
 }
 
-pub(super) fn entries(file: &Bytes) -> Result<Vec<Entry>> {
+pub(super) fn entries(head: &[u8], file: &Bytes) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     // Archives that shared one table could otherwise make the work quadratic.
     let mut room = file.len() as u64 / MIN_ENTRY_STRIDE;
+    // Entries that shared their names or metadata could otherwise unfold to many times the file.
+    let mut text_room = file.len();
     let mut start = 0;
     loop {
-        let archive = Archive::read(file, start)?;
+        let archive = Archive::read(head, file, start)?;
         room = room.checked_sub(archive.entry_count).ok_or_else(|| {
             damaged(format_args!("it is too short for {} entries", archive.entry_count))
         })?;
         let mut offset = 0;
         for _ in 0..archive.entry_count {
             let len = Cursor::new(archive.table, offset).read()?;
-            entries.extend(archive.entry(file, range(archive.table, offset, len)?)?);
+            let record = range(archive.table, offset, len)?;
+            if let Some(entry) = archive.entry(file, record, &mut text_room)? {
+                fallible::push(&mut entries, entry)?;
+            }
             offset += len.next_multiple_of(ENTRY_ALIGNMENT);
         }
         if archive.next == 0 {
@@ -58,8 +63,8 @@ fn reference<'a>(cursor: &mut Cursor<'_>, bytes: &'a [u8], base: u64) -> Result<
 }
 
 impl<'a> Archive<'a> {
-    fn read(file: &'a [u8], start: u64) -> Result<Self> {
-        let mut cursor = Cursor::new(file, start);
+    fn read(head: &'a [u8], file: &'a [u8], start: u64) -> Result<Self> {
+        let mut cursor = Cursor::new(head, start);
         if cursor.take(4)? != b"IRPA" {
             return Err(damaged(format_args!("no archive starts at byte {start}")));
         }
@@ -71,31 +76,37 @@ impl<'a> Archive<'a> {
         if len != HEADER_LEN {
             return Err(damaged(format_args!("a header claims {len} bytes, not {HEADER_LEN}")));
         }
-        let mut segment = || reference(&mut cursor, file, start);
-        Ok(Self { next, entry_count, table: segment()?, names: segment()?, storage: segment()? })
+        let mut segment = |within| reference(&mut cursor, within, start);
+        let (table, names, storage) = (segment(head)?, segment(head)?, segment(file)?);
+        Ok(Self { next, entry_count, table, names, storage })
     }
 
-    fn entry(&self, file: &Bytes, record: &[u8]) -> Result<Option<Entry>> {
+    fn entry(&self, file: &Bytes, record: &[u8], text_room: &mut usize) -> Result<Option<Entry>> {
         let mut cursor = Cursor::new(record, 8);
         let (kind, _flags) = (cursor.read::<u32>()?, cursor.read::<u64>()?);
         if kind == ERASED {
             return Ok(None);
         }
         let name = name(reference(&mut cursor, self.names, 0)?)?;
-        let (_metadata, _alignment) = (cursor.read::<[u64; 2]>()?, cursor.read::<u64>()?);
+        let metadata = reference(&mut cursor, self.names, 0)?;
+        *text_room = (text_room.checked_sub(name.len() + metadata.len()))
+            .ok_or_else(|| damaged("the names and metadata of its entries overlap"))?;
+        let _alignment = cursor.read::<u64>()?;
         let contents = match kind {
-            SPLAT => splat(&mut cursor, file),
+            SPLAT => splat(&mut cursor),
             DATA => reference(&mut cursor, self.storage, 0)
                 .map(|data| Contents::Data(file.slice_ref(data))),
             EXTERNAL => Err(Error::new("its data is in another file; expected it in this archive")),
             _ => Err(damaged(format_args!("the entry's type is {kind}, not data or a splat"))),
         };
         let contents = contents.map_err(in_parameter(&name))?;
-        Ok(Some(Entry { name, contents, element_type: None, shape: None }))
+        let (element_type, shape) =
+            irpa_metadata::tensor_type(metadata, contents.byte_len()).unzip();
+        Ok(Some(Entry { name, contents, element_type, encoding: None, shape }))
     }
 }
 
-fn splat(cursor: &mut Cursor<'_>, file: &Bytes) -> Result<Contents> {
+fn splat(cursor: &mut Cursor<'_>) -> Result<Contents> {
     let (len, pattern, pattern_len) =
         (cursor.read::<u64>()?, cursor.take(16)?, cursor.read::<u8>()?);
     if !matches!(pattern_len, 1 | 2 | 4 | 8 | 16) || !len.is_multiple_of(pattern_len.into()) {
@@ -104,5 +115,5 @@ fn splat(cursor: &mut Cursor<'_>, file: &Bytes) -> Result<Contents> {
              that divide the length"
         )));
     }
-    Ok(Contents::Splat { pattern: file.slice_ref(&pattern[..pattern_len.into()]), len })
+    Ok(Contents::Splat { pattern: Bytes::copy_from_slice(&pattern[..pattern_len.into()]), len })
 }

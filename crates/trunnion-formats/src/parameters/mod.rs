@@ -2,12 +2,14 @@
 
 mod gguf;
 mod irpa;
+mod irpa_metadata;
 mod safetensors;
 
 use std::fmt;
 
 use bytes::Bytes;
 
+use crate::stream::HEAD_LEN;
 use crate::{ElementType, Error, Result};
 
 /// The kinds of file that hold weights.
@@ -97,9 +99,11 @@ pub struct Entry {
     pub name: String,
     /// Its bytes.
     pub contents: Contents,
-    /// Absent in an `.irpa` file, and where no [`ElementType`] fits, as for quantised blocks.
+    /// Absent if the file states none, which an `.irpa` file need not, or if no [`ElementType`] fits.
     pub element_type: Option<ElementType>,
-    /// Outermost dimension first. Absent in an `.irpa` file.
+    /// The file's name for a type that no [`ElementType`] fits, such as GGUF's `Q4_0`.
+    pub encoding: Option<String>,
+    /// Outermost dimension first. An `.irpa` file need not state it.
     pub shape: Option<Vec<usize>>,
 }
 
@@ -113,11 +117,48 @@ pub struct Index {
 impl Index {
     /// Indexes a whole file, whose format is told from its content.
     pub fn parse(file: &Bytes) -> Result<Self> {
-        let format = Format::of(file)?;
+        Self::parse_head(file, file)
+    }
+
+    /// Indexes a file that is not in memory. `read_head(len)` returns its first `len` bytes.
+    ///
+    /// `placeholder` has the file's length and is never read. Each entry's data is the range of it
+    /// that the parameter has in the file.
+    pub fn read<E: From<Error>>(
+        placeholder: &Bytes,
+        mut read_head: impl FnMut(usize) -> std::result::Result<Bytes, E>,
+    ) -> std::result::Result<Self, E> {
+        let file_len = placeholder.len();
+        let mut len = HEAD_LEN.min(file_len);
+        loop {
+            let error = match Self::parse_head(&read_head(len)?, placeholder) {
+                Ok(index) => return Ok(index),
+                Err(error) => error,
+            };
+            let past_head = error.missing.as_ref().filter(|missing| missing.start == len as u64);
+            match past_head.map(|missing| missing.end) {
+                Some(needed) if needed <= file_len as u64 => {
+                    len = (needed as usize).max(4 * len).min(file_len);
+                }
+                Some(needed) if len < file_len => {
+                    return Err(Error::new(format!(
+                        "the file is cut short or damaged: it has {file_len} bytes, and its index \
+                         needs {needed}"
+                    ))
+                    .into());
+                }
+                _ => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Reads the index from `head`, and only takes ranges of `file`.
+    fn parse_head(head: &[u8], file: &Bytes) -> Result<Self> {
+        let format = Format::of(head)?;
         let entries = match format {
-            Format::Irpa => irpa::entries(file),
-            Format::Safetensors => safetensors::entries(file),
-            Format::Gguf => gguf::entries(file),
+            Format::Irpa => irpa::entries(head, file),
+            Format::Safetensors => safetensors::entries(head, file),
+            Format::Gguf => gguf::entries(head, file),
         };
         let entries = entries.and_then(sort_by_name);
         let entries = entries.map_err(|error| error.within(format_args!("reading {format}")))?;
@@ -152,7 +193,7 @@ fn sort_by_name(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
     }
 }
 
-/// Copies a name. The limit keeps a small file, whose names may share bytes, from taking much memory.
+/// Copies a name, whose length is limited so that the copy cannot be what exhausts memory.
 fn name(bytes: &[u8]) -> Result<String> {
     const MAX_LEN: usize = 4096;
     match str::from_utf8(&bytes[..bytes.len().min(MAX_LEN)]) {

@@ -40,6 +40,41 @@ fn safetensors_of_every_dtype() {
     assert_indexed(&run_python(SAFETENSORS), Format::Safetensors);
 }
 
+#[test]
+fn an_index_of_any_length_is_read_from_the_head_of_its_file() {
+    let folder = run_python(
+        "
+        import gguf, iree.runtime as rt, numpy as np, safetensors.numpy
+        tensors = {f'{n:0>60}': np.full(256, n, 'f4') for n in range(1500)}
+        safetensors.numpy.save_file(tensors, 'w.safetensors')
+        rt.save_archive_file(tensors, 'w.irpa')
+        writer = gguf.GGUFWriter('w.gguf', 'llama')
+        for name, tensor in tensors.items():
+            writer.add_tensor(name, tensor)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        ",
+    );
+    for name in ["w.safetensors", "w.irpa", "w.gguf"] {
+        let (file, mut longest) = (read(&folder, name), 0);
+        let placeholder = Bytes::from(vec![0; file.len()]);
+        let mut read_head = |len| {
+            longest = len;
+            Ok::<_, trunnion_formats::Error>(file.slice(..len))
+        };
+        assert_refused(Index::read(&placeholder.slice(..70_000), &mut read_head), "70000");
+        let index = Index::read(&placeholder, read_head).unwrap();
+        assert!(longest < file.len() / 2 && index.entries().len() == 1500, "{name}: {longest}");
+        for (n, entry) in index.entries().iter().enumerate() {
+            let Contents::Data(data) = &entry.contents else { panic!("{name} has a splat") };
+            let offset = data.as_ptr().addr() - placeholder.as_ptr().addr();
+            assert_eq!(file[offset..][..data.len()], (n as f32).to_le_bytes().repeat(256));
+        }
+    }
+}
+
 /// A file with one tensor of every type that the `gguf` package knows.
 fn gguf(alignment: Option<u32>) -> TempDir {
     run_python(&format!(

@@ -64,6 +64,9 @@ impl ExecutableCache {
         {
             return Ok(code);
         }
+        // Other models will share the entry, so it must not depend on this one's mapped file, nor keep
+        // this one's weights in memory.
+        let image = private_copy(&image)?;
         let code = Code::new(load(&image)?, image, options.clone());
         if entries.by_hash.len() == entries.by_hash.capacity() {
             entries.by_hash.retain(|_, code| code.strong_count() > 0);
@@ -74,6 +77,15 @@ impl ExecutableCache {
         entries.loads += 1;
         Ok(code)
     }
+}
+
+fn private_copy(image: &[u8]) -> Result<Bytes> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(image.len()).map_err(|_| {
+        error!(OutOfMemory, "the host cannot allocate {} bytes for an executable", image.len())
+    })?;
+    copy.extend_from_slice(image);
+    Ok(copy.into())
 }
 
 /// Kernels that are loaded on a device.

@@ -5,6 +5,7 @@ mod buffer;
 mod conveyor;
 mod host;
 mod pool;
+mod read_only;
 mod transfer;
 mod upload;
 
@@ -14,6 +15,7 @@ pub use buffer::{Buffer, Span};
 pub(crate) use conveyor::{Shares, convey};
 pub use host::{Mapping, MappingMut};
 pub(crate) use pool::Pools;
+pub use read_only::make_read_only;
 pub use upload::{import_all, write_all};
 
 /// The alignment in bytes that compiled kernels assume of each buffer bound to them.

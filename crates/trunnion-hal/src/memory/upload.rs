@@ -1,7 +1,5 @@
 //! Large writes from the host, such as a model's weights.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 
 use super::Allocation;
@@ -74,8 +72,6 @@ pub fn import_all(
     let copies = buffers.iter().zip(sources).filter(|(buffer, _)| !buffer.is_read_only());
     write_all(&copies.map(|(to, bytes)| (to, 0, &bytes[..])).collect::<Vec<_>>(), copy, report)?;
     // The copies are read-only too, so that a program behaves the same on every device.
-    for allocation in buffers.iter_mut().filter_map(|it| Arc::get_mut(&mut it.allocation)) {
-        allocation.is_read_only = true;
-    }
+    buffers.iter_mut().for_each(super::make_read_only);
     Ok(buffers)
 }

@@ -40,20 +40,23 @@ def load(
     parameters: Mapping[str, File | Sequence[File]] | None = None,
     *,
     in_place: bool = True,
+    mmap: bool = False,
 ) -> Model:
     """Loads a `.vmfb` file, or its contents. A module is native code: trust it as a library.
 
     Args:
-        module: A file is mapped, and must not change while the model is alive.
+        module: The file is read, so it may change or go away afterwards.
         device: The default is the best one that can run the module. Give several for a module that
             places work on several.
-        parameters: The files of weights for each scope. They are mapped too.
+        parameters: The files of weights for each scope. They are read too.
         in_place: Calls use their inputs where they lie, if device, layout and alignment allow. A
             function that updates, keeps or returns an input may then do so in your array. With
             `False`, every input is copied.
+        mmap: Maps the files, so that processes share large weights on the CPU and unused weights
+            are never read. The files must then not change while the model is alive.
     """
     source = module if isinstance(module, bytes) else existing(module)
     scopes = (parameters or {}).items()
     files = [(scope, existing(file)) for scope, given in scopes for file in several(given)]
     devices = [] if device is None else [opened(each) for each in several(device)]
-    return Model(*_native.load(source, devices, files, in_place))
+    return Model(*_native.load(source, devices, files, in_place, mmap))

@@ -126,4 +126,5 @@ def load(
     devices: Sequence[Device],
     parameters: Sequence[tuple[str, str]],
     in_place: bool,
+    mmap: bool,
 ) -> tuple[Device, list[Function]]: ...

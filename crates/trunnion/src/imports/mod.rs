@@ -27,7 +27,7 @@ pub(crate) use lines::KernelLines;
 use trunnion_vm::{self as vm, FunctionTable};
 pub(crate) use views::View;
 
-use crate::parameters::Scopes;
+use crate::scopes::Scopes;
 use crate::{Device, Module};
 
 /// The newest version of `hal` that is offered. Version 6 differs only in how a dispatch names its

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use trunnion_formats::parameters::Contents;
 use trunnion_hal::error;
-use trunnion_hal::internal::import_all;
+use trunnion_hal::internal::{import_all, make_read_only};
 use trunnion_vm::{self as vm, FunctionTable, List, NativeResult};
 
 use super::buffers::{is_immutable, memory_kind};
 use super::queue::Order;
 use super::transfer::Transfer;
 use super::{HalBuffer, Host, text};
-use crate::{Result, file};
+use crate::file::{self, Pages};
+use crate::scopes::Weight;
+use crate::{Buffer, DeviceClass, MemoryKind, Result};
 
 /// A part of a weight, and where in a buffer it goes.
 pub(crate) struct Request {
@@ -22,7 +24,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    fn source<'a>(&self, host: &'a Host, scope: Option<&vm::Buffer>) -> Result<&'a Contents> {
+    fn source<'a>(&self, host: &'a Host, scope: Option<&vm::Buffer>) -> Result<Weight<'a>> {
         let end = self.parameter_offset.saturating_add(self.len as u64);
         host.scopes.find(&scope.map(text).unwrap_or_default(), &self.name, end)
     }
@@ -68,34 +70,82 @@ fn load(
     (_affinity, memory_types, usage): (u64, u32, u32),
     (keys, names, spans): Tables<'_>,
 ) -> NativeResult<Arc<List>> {
+    let requests = requests(keys, names, spans)?;
+    let weights = find_all(host, scope, &requests)?;
+    let is_cpu = order.device.info().class == DeviceClass::Cpu;
     // Weights are gathered first, as many go to a device faster together than in turn.
-    let (mut constants, mut transfers, mut made) = (Vec::new(), Vec::new(), Vec::new());
-    for request in requests(keys, names, spans)? {
-        let Request { parameter_offset: source_offset, buffer_offset, len, .. } = request;
-        made.push(match request.source(host, scope)? {
-            Contents::Data(data) if is_immutable(usage) && buffer_offset == 0 => {
-                let start = source_offset as usize;
-                constants.push(data.slice(start..start + len));
-                None
+    let (mut in_memory, mut to_read, mut transfers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut routes = Vec::with_capacity(requests.len());
+    for (request, weight) in requests.iter().zip(&weights) {
+        let Request { parameter_offset: source_offset, buffer_offset, len, .. } = *request;
+        let range = source_offset as usize..source_offset as usize + len;
+        let constant = match weight.contents {
+            Contents::Data(data) if is_immutable(usage) && buffer_offset == 0 => Some(data),
+            _ => None,
+        };
+        routes.push(match constant {
+            Some(data) if weight.file.is_none() => {
+                in_memory.push(data.slice(range));
+                Route::InMemory
             }
-            source => {
-                let whole_len = buffer_offset.saturating_add(len);
-                let buffer = order.device.allocate(memory_kind(memory_types), whole_len)?;
+            Some(placeholder) if is_cpu => {
+                to_read.push(&placeholder[range]);
+                Route::ToRead
+            }
+            _ => {
+                let is_constant = constant.is_some();
+                let kind = if is_constant { MemoryKind::Device } else { memory_kind(memory_types) };
+                let buffer = order.device.allocate(kind, buffer_offset.saturating_add(len))?;
                 let target = buffer.slice(buffer_offset, len)?;
-                transfers.push(Transfer { source, source_offset, target });
-                Some(buffer)
+                transfers.push(Transfer { source: weight.contents, source_offset, target });
+                Route::Transferred { buffer, is_constant }
             }
         });
     }
     Transfer::write_now(host, &transfers)?;
-    let mut imported =
-        import_all(&order.device.0, &constants, file::copy, |it| host.note_loaded(it))?.into_iter();
+    drop(transfers);
+    let import = |sources: &[_]| {
+        import_all(&order.device.0, sources, file::copy, |len| host.note_loaded(len))
+            .map(Vec::into_iter)
+    };
+    let mut in_memory = import(&in_memory)?;
+    let mut read = import(&Pages::copy_each(&to_read)?)?;
+    weights.iter().try_for_each(Weight::check_copies)?;
+
     let buffers = List::new(vm::ElementType::of::<HalBuffer>());
-    for buffer in made.into_iter().filter_map(|buffer| buffer.or_else(|| imported.next())) {
+    let buffer_of = |route| match route {
+        Route::InMemory => in_memory.next(),
+        Route::ToRead => read.next(),
+        Route::Transferred { mut buffer, is_constant } => {
+            if is_constant {
+                make_read_only(&mut buffer);
+            }
+            Some(buffer)
+        }
+    };
+    for buffer in routes.into_iter().filter_map(buffer_of) {
         buffers.push(HalBuffer::shared(buffer))?;
     }
     order.queue().barrier()?;
     Ok(Arc::new(buffers))
+}
+
+/// How a weight gets its buffer.
+enum Route {
+    /// A constant in host memory, which the device uses in place if it can.
+    InMemory,
+    /// A constant that is read from its file into host memory, for the CPU to use in place.
+    ToRead,
+    /// A weight that is copied or read into a new buffer.
+    Transferred { buffer: Buffer, is_constant: bool },
+}
+
+fn find_all<'a>(
+    host: &'a Host,
+    scope: Option<&vm::Buffer>,
+    requests: &[Request],
+) -> Result<Vec<Weight<'a>>> {
+    requests.iter().map(|request| request.source(host, scope)).collect()
 }
 
 fn gather(
@@ -105,16 +155,18 @@ fn gather(
     HalBuffer(buffer): &HalBuffer,
     (keys, names, spans): Tables<'_>,
 ) -> NativeResult {
-    let transfer = |request: Request| {
-        Ok(Transfer {
-            source: request.source(host, scope)?,
+    let requests = requests(keys, names, spans)?;
+    let weights = find_all(host, scope, &requests)?;
+    let mut transfers = Vec::new();
+    for (request, weight) in requests.iter().zip(&weights) {
+        transfers.push(Transfer {
+            source: weight.contents,
             source_offset: request.parameter_offset,
             target: buffer.slice(request.buffer_offset, request.len)?,
-        })
-    };
-    let transfers: Result<Vec<_>> =
-        requests(keys, names, spans)?.into_iter().map(transfer).collect();
-    Ok(Transfer::queue_all(host, order, &transfers?)?)
+        });
+    }
+    Transfer::queue_all(host, order, &transfers)?;
+    Ok(weights.iter().try_for_each(Weight::check_copies)?)
 }
 
 fn scatter(

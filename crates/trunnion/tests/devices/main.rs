@@ -6,6 +6,7 @@ mod calls;
 mod counting;
 mod crowds;
 mod fences;
+mod files;
 mod jacobi;
 #[cfg(feature = "level-zero")]
 mod level_zero;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
         calls::CASES,
         crowds::CASES,
         fences::CASES,
+        files::CASES,
         jacobi::CASES,
         operators::CASES,
         placement::CASES,

@@ -35,8 +35,8 @@ const AFFINE: &str = r#"
 const W: (&str, &[f32]) = ("w", &[3.0; 16]);
 const B: (&str, &[f32]) = ("b", &[100.0; 16]);
 
-/// A mapped safetensors file whose data starts at `start`.
-fn weights(start: usize, tensors: &[(&str, &[f32])]) -> Parameters {
+/// A safetensors file whose data starts at `start`.
+pub fn safetensors(start: usize, tensors: &[(&str, &[f32])]) -> Vec<u8> {
     let (mut entries, mut data) = (Vec::new(), Vec::new());
     for (name, elements) in tensors {
         let (count, offsets) = (elements.len(), [data.len(), data.len() + size_of_val(*elements)]);
@@ -46,10 +46,14 @@ fn weights(start: usize, tensors: &[(&str, &[f32])]) -> Parameters {
         data.extend(elements.iter().flat_map(|element| element.to_le_bytes()));
     }
     let header = format!("{:1$}", format!("{{{}}}", entries.join(",")), start - 8);
+    [&header.len().to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
+/// Such a file, mapped.
+fn weights(start: usize, tensors: &[(&str, &[f32])]) -> Parameters {
     let folder = temp_dir();
     let path = folder.path().join("weights.safetensors");
-    std::fs::write(&path, [&header.len().to_le_bytes(), header.as_bytes(), &data].concat())
-        .unwrap();
+    std::fs::write(&path, safetensors(start, tensors)).unwrap();
     // SAFETY: the file is removed, so nothing can change it.
     unsafe { Parameters::map(path) }.unwrap()
 }
@@ -182,6 +186,8 @@ fn missing_and_wrong_weights_are_named(device: Device) {
     assert_refused(affine_of_two(&device, &renamed), NotFound, &["\"b\"", "\"bias\", \"w\""]);
     let short = [weights(256, &[W, ("b", &[0.0; 8])])];
     assert_refused(affine_of_two(&device, &short), InvalidData, &["\"b\"", "64 bytes", "has 32"]);
+    let long = [weights(256, &[W, ("b", &[0.0; 32])])];
+    assert_refused(affine_of_two(&device, &long), InvalidData, &["\"b\"", "64 bytes", "32xf32"]);
     let twice = [weights(256, &[W, B]), weights(256, &[B])];
     assert_refused(affine_of_two(&device, &twice), InvalidArgument, &["\"b\" is in both"]);
 }

@@ -1,0 +1,147 @@
+"""`trunnion.load` and its files: what the weights must be, and what may happen to them later."""
+
+import os
+import shutil
+import tempfile
+import unittest
+from pathlib import Path
+
+import gguf
+import iree.runtime as rt
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import save_file
+
+import trunnion
+from support import assert_same
+
+# `../python.rs` compiles these with `iree-compile`, so they have no metadata.
+PLAIN = os.environ["TRUNNION_TEST_WEIGHTED"]
+EMBEDDED = Path(os.environ["TRUNNION_TEST_EMBEDDED"])
+
+W = np.arange(1, 7, dtype=np.float16).reshape(2, 3)
+Q = np.arange(34, dtype=np.int8)
+COUNTING = np.arange(1 << 16, dtype=np.int32)
+
+
+def save_safetensors(path, tensors):
+    save_file({name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}, path)
+
+
+def save_gguf(path, tensors, quantised=()):
+    writer = gguf.GGUFWriter(path, "llama")
+    for name, tensor in tensors.items():
+        if name in quantised:
+            writer.add_tensor(name, Q.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q8_0)
+        else:
+            writer.add_tensor(name, np.ascontiguousarray(tensor))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def save_typed_irpa(path, tensors):
+    index = rt.ParameterIndex()
+    for name, tensor in tensors.items():
+        rt.parameter_index_add_numpy_ndarray(index, name, tensor)
+    index.create_archive_file(path)
+
+
+def save_untyped_irpa(path, tensors):
+    rt.save_archive_file(tensors, path)
+
+
+class InADirectory(unittest.TestCase):
+    def setUp(self):
+        directory = tempfile.TemporaryDirectory()
+        self.addCleanup(directory.cleanup)
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(directory.name)
+
+
+class WeightTypes(InADirectory):
+    @classmethod
+    def setUpClass(cls):
+        typed = trunnion.compile(Path(__file__).with_name("weighted.mlir"), "cpu")
+        cls.modules = {"typed": typed, "plain": PLAIN}
+
+    def load(self, module, save, w=W, q=Q, **options):
+        Path("weights").unlink(missing_ok=True)
+        save("weights", {"w": w, "q": q}, **options)
+        return trunnion.load(self.modules[module], "cpu", {"model": "weights"})
+
+    def assert_right(self, model):
+        w, q = model.main()
+        assert_same(w, W)
+        assert_same(q, Q)
+
+    def test_the_expected_weights_load_from_every_format(self):
+        for module in self.modules:
+            for save in save_safetensors, save_gguf, save_typed_irpa, save_untyped_irpa:
+                self.assert_right(self.load(module, save))
+            self.assert_right(self.load(module, save_safetensors, q=Q.view(np.uint8)))
+            self.assert_right(self.load(module, save_gguf, quantised=["q"]))
+            padded = np.concatenate([W.ravel(), np.zeros(26, np.float16)])
+            self.assert_right(self.load(module, save_untyped_irpa, w=padded))
+
+    def test_weights_of_another_type_or_shape_are_not_misread(self):
+        for save in save_safetensors, save_gguf, save_typed_irpa:
+            for w, stored in [
+                (W.astype(np.float32), "2x3xf32"),
+                (W.astype(np.int16), "2x3xsi16"),
+                (W.T, "3x2xf16"),
+                (W.ravel(), "6xf16"),
+                (W[:1, :2], "1x2xf16"),
+            ]:
+                with self.assertRaisesRegex(ValueError, f'"w" to be 2x3xf16.* is {stored}'):
+                    self.load("typed", save, w=w)
+        with self.assertRaisesRegex(ValueError, '"w" to be 2x3xf16.* is 2x3xbf16'):
+            self.load("typed", save_safetensors, w=W.astype(ml_dtypes.bfloat16))
+        with self.assertRaisesRegex(ValueError, '"w" to be 2x3xf16.* is 32xQ8_0'):
+            self.load("typed", save_gguf, quantised=["w"])
+        with self.assertRaisesRegex(ValueError, '"w" to be 2x3xf16.* is 24 bytes'):
+            self.load("typed", save_untyped_irpa, w=W.astype(np.float32))
+
+    def test_a_module_without_metadata_rejects_another_size(self):
+        for save in save_safetensors, save_gguf, save_typed_irpa, save_untyped_irpa:
+            for w in W.astype(np.float32), W[:1]:
+                with self.assertRaisesRegex(ValueError, f'12 bytes of the weight "w".*{w.nbytes}'):
+                    self.load("plain", save, w=w)
+
+
+class Files(InADirectory):
+    def test_replacing_a_file_does_not_change_a_loaded_model(self):
+        shutil.copyfile(EMBEDDED, "live")
+        model, zeros = trunnion.load("live", "cpu"), np.zeros_like(COUNTING)
+        Path("live").write_bytes(bytes(EMBEDDED.stat().st_size))
+        assert_same(model.main(zeros), COUNTING)
+        os.truncate("live", 0)
+        assert_same(model.main(zeros), COUNTING)
+        assert_same(trunnion.load(EMBEDDED, "cpu").main(zeros), COUNTING)
+
+    def test_files_are_mapped_only_on_request(self):
+        shutil.copyfile(PLAIN, "module")
+        save_untyped_irpa("weights", {"w": W, "q": Q, "unused": COUNTING})
+        for mmap in True, False:
+            model = trunnion.load("module", "cpu", {"model": "weights"}, mmap=mmap)
+            maps = Path("/proc/self/maps").read_text()
+            mapped = [f"{Path.cwd() / name}\n" in maps for name in ("module", "weights")]
+            self.assertEqual(mapped, [mmap, mmap])
+            if not mmap:
+                os.truncate("weights", 0)
+            assert_same(model.main()[0], W)
+            del model
+
+    def test_damaged_embedded_weights_are_an_error(self):
+        module, part = EMBEDDED.read_bytes(), COUNTING[999:1003].tobytes()
+        self.assertIn(part, module)
+        damaged = module.replace(part, bytes(16))
+        Path("damaged").write_bytes(damaged)
+        for source in "damaged", damaged:
+            with self.assertRaisesRegex(ValueError, "checksum of its weights"):
+                trunnion.load(source, "cpu")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,23 @@
+//! Finds the constant data that a module needs only to initialize itself.
+
+use super::ops::Op;
+use crate::{Module, Rodata};
+
+impl Module {
+    /// The segments that no function but `__init` refers to, and that no global, list or other value
+    /// holds at the moment. Bytecode cannot reach them once `__init` has returned.
+    pub fn rodata_of_init_only(&self) -> Vec<&Rodata> {
+        let program = self.program();
+        let init = self.export("__init").map(|init| init.function());
+        let mut is_needed: Vec<_> =
+            program.declarations.rodata.iter().map(|buffer| buffer.is_shared()).collect();
+        let others = program.functions.iter().enumerate().filter(|&(at, _)| Some(at) != init);
+        for op in others.flat_map(|(_, function)| &function.ops) {
+            if let Op::ConstRefRodata { segment, .. } = *op {
+                is_needed[segment as usize] = true;
+            }
+        }
+        let segments = self.rodata().iter().zip(is_needed);
+        segments.filter(|&(_, is_needed)| !is_needed).map(|(segment, _)| segment).collect()
+    }
+}

@@ -1,0 +1,33 @@
+//! Shares the reading of a large file among threads.
+
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+
+/// The work is cut into pieces of this size, a multiple of a huge page's.
+pub(super) const PIECE_LEN: usize = 4 << 20;
+/// A thread must have this many bytes to read, to pay for starting it.
+const MIN_LEN_OF_A_THREAD: usize = 8 << 20;
+const MAX_THREADS: usize = 16;
+
+/// Calls `work` with each of `pieces`, which have `total_len` bytes together.
+pub(super) fn for_each<T>(
+    pieces: impl Iterator<Item = T> + Send,
+    total_len: usize,
+    work: impl Fn(T) + Sync,
+) {
+    let pieces = Mutex::new(pieces);
+    let next = || pieces.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let drain = || std::iter::from_fn(next).for_each(&work);
+    let useful_threads = (total_len / MIN_LEN_OF_A_THREAD).min(MAX_THREADS);
+    if useful_threads < 2 {
+        return drain();
+    }
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        for _ in 1..useful_threads.min(cores) {
+            // The other threads do the share of one that cannot start.
+            let _ = thread::Builder::new().spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+}

@@ -1,0 +1,151 @@
+//! Reads files into memory that kernels can use in place.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use memmap2::{Advice, MmapMut, UncheckedAdvice};
+use trunnion_formats::stream::{self, Expected, HEAD_LEN};
+use trunnion_hal::error;
+
+use super::parallel::{self, PIECE_LEN};
+use super::{cannot_read, copy};
+use crate::{BINDING_ALIGNMENT, Result};
+
+/// A multiple of the page size on every supported system.
+const MAX_PAGE_LEN: usize = 64 << 10;
+
+/// Private, writable, page-aligned memory, in huge pages where the system has them.
+#[derive(Clone)]
+pub(crate) struct Pages(Arc<MmapMut>);
+
+impl AsRef<[u8]> for Pages {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+fn allocate(len: usize) -> Result<MmapMut> {
+    let memory = MmapMut::map_anon(len)
+        .map_err(|_| error!(OutOfMemory, "the host has no memory for {len} bytes"))?;
+    // Kernels stream through weights faster in huge pages. Not every system has them.
+    let _ = memory.advise(Advice::HugePage);
+    Ok(memory)
+}
+
+impl Pages {
+    /// Copies `sources` one after another, each to a multiple of [`BINDING_ALIGNMENT`].
+    pub(crate) fn copy_of(sources: &[&[u8]]) -> Result<Self> {
+        let len = sources.iter().fold(0, |end: usize, source| {
+            end.checked_next_multiple_of(BINDING_ALIGNMENT)
+                .map_or(usize::MAX, |start| start.saturating_add(source.len()))
+        });
+        let mut memory = allocate(len)?;
+        let mut rest = &mut memory[..];
+        let pieces = sources.iter().flat_map(move |source| {
+            let padded_len = source.len().next_multiple_of(BINDING_ALIGNMENT).min(rest.len());
+            let target;
+            (target, rest) = std::mem::take(&mut rest).split_at_mut(padded_len);
+            target[..source.len()].chunks_mut(PIECE_LEN).zip(source.chunks(PIECE_LEN))
+        });
+        parallel::for_each(pieces, len, |(target, source)| copy(target, source));
+        Ok(Self(Arc::new(memory)))
+    }
+
+    /// As [`copy_of`](Self::copy_of), and returns each source's copy.
+    pub(crate) fn copy_each(sources: &[&[u8]]) -> Result<Vec<Bytes>> {
+        let (all, mut end) = (Self::copy_of(sources)?.bytes(), 0usize);
+        let next = |source: &&[u8]| {
+            let start = end.next_multiple_of(BINDING_ALIGNMENT);
+            end = start + source.len();
+            all.slice(start..end)
+        };
+        Ok(sources.iter().map(next).collect())
+    }
+
+    pub(crate) fn bytes(&self) -> Bytes {
+        Bytes::from_owner(self.clone())
+    }
+
+    /// Returns the whole pages within `part` to the system.
+    ///
+    /// # Safety
+    ///
+    /// Nothing reads `part` from now on.
+    pub(crate) unsafe fn discard(&self, part: &[u8]) {
+        let (whole, part) = (self.0.as_ptr_range(), part.as_ptr_range());
+        let start = part.start.addr().next_multiple_of(MAX_PAGE_LEN);
+        let end = part.end.addr() / MAX_PAGE_LEN * MAX_PAGE_LEN;
+        if whole.start.addr() <= start && start < end && end <= whole.end.addr() {
+            let (offset, len) = (start - whole.start.addr(), end - start);
+            // SAFETY: the range lies within `part`, which the caller guarantees is not read again.
+            // If the call fails, the memory only stays in use.
+            let _ =
+                unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, len) };
+        }
+    }
+}
+
+/// What changes when a regular file is written. Renaming or removing the file changes neither part.
+#[derive(PartialEq)]
+pub(super) struct Version {
+    pub(super) len: usize,
+    modified: SystemTime,
+}
+
+impl Version {
+    /// `None` for a file whose length is not known, such as a pipe.
+    pub(super) fn of(file: &File) -> Option<Self> {
+        let metadata = file.metadata().ok().filter(|it| it.is_file() && it.len() > 0)?;
+        Some(Self { len: metadata.len() as usize, modified: metadata.modified().ok()? })
+    }
+
+    /// Rejects what was read from `file` if a read failed, or if it may mix two versions.
+    pub(super) fn check(
+        &self,
+        file: &File,
+        path: &Path,
+        failure: Option<&io::Error>,
+    ) -> Result<()> {
+        if Self::of(file).as_ref() != Some(self) {
+            return Err(cannot_read(path, "the file changed after it was opened; load it again"));
+        }
+        failure.map_or(Ok(()), |cause| Err(cannot_read(path, cause)))
+    }
+
+    /// Reads the first `len` bytes of this version of `file`.
+    pub(super) fn read(&self, file: &File, path: &Path, len: usize) -> Result<Pages> {
+        let mut memory = allocate(len)
+            .map_err(|error| error.context(format_args!("cannot read {}", path.display())))?;
+        let failure = OnceLock::new();
+        let pieces = memory.chunks_mut(PIECE_LEN).enumerate();
+        parallel::for_each(pieces, len, |(index, piece)| {
+            if let Err(cause) = file.read_exact_at(piece, (index * PIECE_LEN) as u64) {
+                failure.get_or_init(|| cause);
+            }
+        });
+        self.check(file, path, failure.get())?;
+        Ok(Pages(Arc::new(memory)))
+    }
+}
+
+/// All of a file; or, if it is something else than expected, enough for its parser to say what.
+pub(crate) fn read(path: &Path, expected: Expected) -> Result<Pages> {
+    read_open(&File::open(path).map_err(|cause| cannot_read(path, cause))?, path, expected)
+}
+
+pub(super) fn read_open(file: &File, path: &Path, expected: Expected) -> Result<Pages> {
+    let Some(version) = Version::of(file) else {
+        let contents = stream::read(file, expected).map_err(|cause| cannot_read(path, cause))?;
+        return Pages::copy_of(&[&contents]);
+    };
+    let head = version.read(file, path, version.len.min(HEAD_LEN))?;
+    if version.len <= HEAD_LEN || !expected.matches(head.as_ref()) {
+        return Ok(head);
+    }
+    version.read(file, path, version.len)
+}

@@ -1,0 +1,135 @@
+//! The weights that a model was given, by scope.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use trunnion_formats::parameters::{Contents, Entry, Index};
+use trunnion_hal::{ensure, error};
+
+use crate::file::{Deferred, Pages};
+use crate::{Module, Parameters, Result, listed, weight_types};
+
+#[derive(Default)]
+pub(crate) struct Scopes {
+    sources: Vec<Source>,
+    /// Emptied by [`prepare`](Self::prepare), so that a loaded model keeps no file open.
+    open_files: Vec<Arc<Deferred>>,
+}
+
+/// One file of weights under one scope.
+pub(crate) struct Source {
+    pub(crate) scope: String,
+    pub(crate) index: Arc<Index>,
+    pub(crate) label: Arc<str>,
+    /// Present if the index refers to weights that are still in their file.
+    file: Option<Weak<Deferred>>,
+    /// The weights of that file which a call may read after the load.
+    retained: HashMap<String, Contents>,
+}
+
+/// Where a weight's bytes are.
+pub(crate) struct Weight<'a> {
+    pub(crate) contents: &'a Contents,
+    /// If present, `contents` is a [placeholder](Deferred::index) for a part of this file.
+    pub(crate) file: Option<Arc<Deferred>>,
+}
+
+impl Weight<'_> {
+    /// Fails if copies from the weight have not read what its file held when it was opened.
+    pub(crate) fn check_copies(&self) -> Result<()> {
+        self.file.as_deref().map_or(Ok(()), Deferred::check)
+    }
+}
+
+impl Source {
+    fn weight<'a>(&'a self, entry: &'a Entry) -> Result<Weight<'a>> {
+        if let Some(contents) = self.retained.get(&entry.name) {
+            return Ok(Weight { contents, file: None });
+        }
+        let file = self.file.as_ref().filter(|_| matches!(entry.contents, Contents::Data(_)));
+        let (name, label) = (&entry.name, &self.label);
+        let closed = || error!(Unsupported, "{label} was closed before {name:?} was read; map it");
+        let file = file.map(|file| file.upgrade().ok_or_else(closed)).transpose()?;
+        Ok(Weight { contents: &entry.contents, file })
+    }
+
+    /// Reads into memory the weights that `modules` may ask for after they are loaded.
+    fn retain_for_calls(&mut self, modules: &[Module]) -> Result<()> {
+        let Some(file) = self.file.as_ref().and_then(Weak::upgrade) else { return Ok(()) };
+        let (mut names, mut placeholders) = (Vec::new(), Vec::new());
+        for Entry { name, contents, .. } in self.index.entries() {
+            let is_read = |module: &Module| module.weight_reads().may_read_later(&self.scope, name);
+            if let Contents::Data(data) = contents
+                && modules.iter().any(is_read)
+            {
+                names.push(name.clone());
+                placeholders.push(&data[..]);
+            }
+        }
+        let copies = Pages::copy_each(&placeholders)?;
+        self.retained = names.into_iter().zip(copies.into_iter().map(Contents::Data)).collect();
+        file.check()
+    }
+}
+
+impl Scopes {
+    pub(crate) fn add(&mut self, scope: String, Parameters { index, label, file }: Parameters) {
+        let weak = file.as_ref().map(Arc::downgrade);
+        self.sources.push(Source { scope, index, label, file: weak, retained: HashMap::new() });
+        self.open_files.extend(file);
+    }
+
+    /// Checks the weights of `modules`, embedded and external, before any code runs. Returns the
+    /// files that must stay open while the modules are initialized.
+    pub(crate) fn prepare(&mut self, modules: &[Module]) -> Result<Vec<Arc<Deferred>>> {
+        modules.iter().try_for_each(Module::verify_weights_if_copied)?;
+        for source in &mut self.sources {
+            modules.iter().try_for_each(|module| weight_types::check(source, module))?;
+            source.retain_for_calls(modules)?;
+        }
+        Ok(std::mem::take(&mut self.open_files))
+    }
+
+    /// The weight of this name, which has at least `len` bytes.
+    pub(crate) fn find(&self, scope: &str, name: &str, len: u64) -> Result<Weight<'_>> {
+        let files = || self.sources.iter().filter(|source| source.scope == scope);
+        ensure!(
+            files().next().is_some(),
+            NotFound,
+            "the module needs weights in the scope {scope:?}, such as {name:?}; the scopes given \
+             are: {}. Give its weights file under that scope (--parameters={}FILE)",
+            listed(self.sources.iter().map(|file| format!("{:?} ({})", file.scope, file.label))),
+            if scope.is_empty() { String::new() } else { format!("{}=", scope.escape_debug()) }
+        );
+        let mut found = files().filter_map(|file| Some((file, file.index.get(name)?)));
+        let (file, entry) = found.next().ok_or_else(|| {
+            let entries = files().flat_map(|file| file.index.entries());
+            error!(
+                NotFound,
+                "the module needs the weight {name:?} in the scope {scope:?}, which is not in {}; \
+                 there are: {}",
+                listed(files().map(|file| &file.label)),
+                listed(entries.map(|entry| format!("{:?}", entry.name)))
+            )
+        })?;
+        if let Some((other, _)) = found.next() {
+            return Err(error!(
+                InvalidArgument,
+                "the weight {name:?} is in both {} and {}; give only one of them",
+                file.label,
+                other.label
+            ));
+        }
+        if entry.contents.byte_len() < len {
+            return Err(weight_types::wrong_size(file, entry, len));
+        }
+        file.weight(entry)
+    }
+}
+
+impl fmt::Debug for Scopes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.sources.iter().map(|file| (&file.scope, &file.label))).finish()
+    }
+}
