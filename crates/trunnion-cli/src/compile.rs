@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use trunnion::{Compiler, Device};
 
 use crate::console::tell;
 use crate::interrupt::defer_termination;
+use crate::overwrite;
 use crate::staging::Staging;
 
 #[derive(Args)]
@@ -28,10 +29,7 @@ pub struct CompileFlags {
 
 pub fn compile(flags: &CompileFlags, out: &mut dyn Write) -> Result<()> {
     let output = flags.output.clone().unwrap_or_else(|| flags.source.with_extension("vmfb"));
-    let is_source = output
-        .canonicalize()
-        .is_ok_and(|real| flags.source.canonicalize().is_ok_and(|source| source == real));
-    ensure!(!is_source, "the module would replace its source; name another file with -o");
+    overwrite::check_compiled(&output, &flags.source, &flags.flags)?;
     let mut compiler = Compiler::new().flags(&flags.flags);
     if let Some(name) = &flags.device {
         compiler = compiler.device(&Device::open(name)?);

@@ -66,6 +66,24 @@ impl Command {
             _ => self.call().map(|call| &call.model),
         }
     }
+
+    /// Fills in the modes that no flag gave. A command that makes at most one call maps its files, to
+    /// start quickly. The others run for long enough that a file may be rebuilt, so they read them.
+    pub fn resolve_file_modes(&mut self) {
+        let (modules, model, mode) = match self {
+            Self::Run(call) => (&mut call.modules, Some(&mut call.model), FileMode::Mmap),
+            Self::Inspect(flags) => (&mut flags.modules, None, FileMode::Mmap),
+            Self::Bench(BenchFlags { call, .. }) => {
+                (&mut call.modules, Some(&mut call.model), FileMode::Preload)
+            }
+            Self::Check(flags) => (&mut flags.modules, Some(&mut flags.model), FileMode::Preload),
+            _ => return,
+        };
+        modules.module_mode.get_or_insert(mode);
+        if let Some(model) = model {
+            model.parameter_mode.get_or_insert(mode);
+        }
+    }
 }
 
 #[derive(Args)]
@@ -77,13 +95,26 @@ pub struct ModuleFlags {
     /// The same. Of several, the last is the main one, and may import from the others
     #[arg(long, group = "modules", value_name = "FILE")]
     module: Vec<PathBuf>,
-    /// Also check the checksums of the weights in each module, which reads them all
-    #[arg(long = "verify_weights")]
-    pub verify_weights: bool,
+    /// Whether to read or map each module [default: mmap for run and inspect, else preload]
+    #[arg(long = "module_mode", value_name = "MODE")]
+    pub module_mode: Option<FileMode>,
+    /// With false, a mapped module's weights are not read just to check them. With true, a module
+    /// must have checksums [default: check those that it has]
+    #[arg(long = "verify_weights", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    pub verify_weights: Option<Option<Switch>>,
     /// Read flags from a file, one on each line
     // Only for the help: it is replaced by the file's flags before they are parsed.
     #[arg(long, value_name = "FILE")]
     flagfile: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum FileMode {
+    /// Read the file, which may then change
+    #[value(alias = "file")]
+    Preload,
+    /// Map the file, which must not change until the command ends
+    Mmap,
 }
 
 impl ModuleFlags {
@@ -102,6 +133,9 @@ pub struct ModelFlags {
     /// Weights: an .irpa, .safetensors or .gguf file. May be repeated
     #[arg(long, value_name = "[SCOPE=]FILE")]
     pub parameters: Vec<OsString>,
+    /// Whether to read or map each weights file [default: mmap for run, else preload]
+    #[arg(long = "parameter_mode", value_name = "MODE")]
+    pub parameter_mode: Option<FileMode>,
     #[command(flatten)]
     pub machine: MachineFlags,
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, OnceLock};
 use std::{mem, ptr};
 
-const SIGNALS: [libc::c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+const SIGNALS: [libc::c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGXFSZ];
 
 static IS_REQUESTED: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 static RECEIVED_SIGNAL: AtomicI32 = AtomicI32::new(0);
@@ -13,11 +13,21 @@ static RECEIVED_SIGNAL: AtomicI32 = AtomicI32::new(0);
 /// Runs `work` with a flag that a terminating signal sets. The signal takes its usual effect once
 /// `work` has returned. A second signal of the same kind ends the process at once.
 pub fn defer_termination<T>(work: impl FnOnce(Arc<AtomicBool>) -> T) -> T {
+    defer(libc::SA_RESTART | libc::SA_RESETHAND, work)
+}
+
+/// As [`defer_termination`], for work that must clean up however many signals arrive. A signal
+/// interrupts a blocking system call, such as the wait for a file's lock.
+pub fn defer_every_termination<T>(work: impl FnOnce(Arc<AtomicBool>) -> T) -> T {
+    defer(0, work)
+}
+
+fn defer<T>(action_flags: libc::c_int, work: impl FnOnce(Arc<AtomicBool>) -> T) -> T {
     let flag = IS_REQUESTED.get_or_init(Arc::default).clone();
     // SAFETY: zeros are a valid `sigaction`, with an empty mask.
     let mut ours: libc::sigaction = unsafe { mem::zeroed() };
     ours.sa_sigaction = note_signal as *const () as usize;
-    ours.sa_flags = libc::SA_RESTART | libc::SA_RESETHAND;
+    ours.sa_flags = action_flags;
     let previous = SIGNALS.map(|signal| {
         let mut previous = ours;
         // SAFETY: both structures are valid, and the handler only uses atomics. A signal that the

@@ -10,7 +10,7 @@ use trunnion::{Device, Model, ModelBuilder, Module, Parameters};
 use trunnion_formats::stream::{self, Expected};
 
 use crate::console::tell;
-use crate::flags::{ModelFlags, ModuleFlags};
+use crate::flags::{FileMode, ModelFlags, ModuleFlags, is_on};
 use crate::values::{as_path, split_at_equals};
 
 /// All that a model is built from.
@@ -23,7 +23,7 @@ pub struct Parts {
 
 impl Parts {
     pub fn open(module: Module, libraries: Vec<Module>, flags: &ModelFlags) -> Result<Self> {
-        let parameters = flags.parameters.iter().map(|spec| parameters(spec));
+        let parameters = flags.parameters.iter().map(|spec| parameters(spec, flags.parameter_mode));
         let parameters = parameters.collect::<Result<_>>()?;
         Ok(Self {
             module,
@@ -60,38 +60,49 @@ pub fn modules(flags: &ModuleFlags) -> Result<(Module, Vec<Module>)> {
 }
 
 pub fn module(path: &Path, flags: &ModuleFlags) -> Result<Module> {
-    let module = open_module(path)?;
-    if flags.verify_weights {
+    let module = open_module(path, flags.module_mode)?;
+    if is_on(flags.verify_weights) || flags.verify_weights.is_none() && module.has_checksums() {
         module.verify_weights()?;
     }
     Ok(module)
 }
 
-fn open_module(path: &Path) -> Result<Module> {
+fn open_module(path: &Path, mode: Option<FileMode>) -> Result<Module> {
     if path.as_os_str() != "-" {
-        // SAFETY: whoever names a module trusts it as they would a program, and leaves it unchanged
-        // while it runs. Our own outputs replace files, and never change one in place.
-        return Ok(unsafe { Module::open(path) }?);
+        // SAFETY: whoever names a module trusts it as they would a program, and leaves a mapped one
+        // unchanged while it runs. No output may name it.
+        return Ok(unsafe {
+            if mode == Some(FileMode::Mmap) { Module::open(path) } else { Module::read(path) }
+        }?);
     }
     ensure!(!io::stdin().is_terminal(), "- reads a module from stdin; pipe one in, or name a file");
     let bytes =
         stream::read(io::stdin(), Expected::Module).context("cannot read a module from stdin")?;
     // SAFETY: whoever gives a module trusts it as they would a program.
-    unsafe { Module::from_bytes(bytes) }.context("cannot load the module from stdin")
+    unsafe { Module::from_slice(&bytes) }.context("cannot load the module from stdin")
 }
 
-/// The scope and the weights of `[SCOPE=]FILE`.
-fn parameters(spec: &OsStr) -> Result<(String, Parameters)> {
-    let (scope, path) = match split_at_equals(spec.as_bytes()) {
+/// The scope and the file of `[SCOPE=]FILE`.
+pub fn split_scope(spec: &OsStr) -> (String, &Path) {
+    match split_at_equals(spec.as_bytes()) {
         // The = may be a part of the path, as in runs/rate=0.1/weights.irpa.
         (scope, Some(path)) if as_path(path).exists() || !Path::new(spec).exists() => {
             (String::from_utf8_lossy(scope).into_owned(), as_path(path))
         }
         _ => (String::new(), Path::new(spec)),
-    };
+    }
+}
+
+fn parameters(spec: &OsStr, mode: Option<FileMode>) -> Result<(String, Parameters)> {
+    let (scope, path) = split_scope(spec);
     ensure!(!path.as_os_str().is_empty(), "--parameters needs a file: --parameters=[SCOPE=]FILE");
-    // SAFETY: as for a module, the user leaves the file unchanged while it is in use.
-    Ok((scope, unsafe { Parameters::map(path) }?))
+    let weights = if mode == Some(FileMode::Mmap) {
+        // SAFETY: the user leaves a mapped file unchanged while it is in use. No output may name it.
+        unsafe { Parameters::map(path) }
+    } else {
+        Parameters::read(path)
+    };
+    Ok((scope, weights?))
 }
 
 /// The devices that `--device` names, in order. One that is named twice is opened once.

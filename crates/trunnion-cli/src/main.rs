@@ -1,5 +1,6 @@
 //! Runs, times and inspects models compiled by IREE.
 
+mod append;
 mod bench;
 mod call;
 mod check;
@@ -13,9 +14,12 @@ mod flags;
 mod inspect;
 mod interrupt;
 mod load;
+mod mapped;
 mod outputs;
+mod overwrite;
 mod profile;
 mod progress;
+mod replace;
 mod results;
 mod run;
 mod staging;
@@ -53,7 +57,7 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
     let arguments = compat::with_subcommand(std::env::args_os());
     let arguments = compat::foreign::remove(flagfile::expand(arguments, &Cli::command())?)?;
     let cli = compat::listing::excusing_the_module(Cli::command(), &arguments);
-    let command = match cli.try_get_matches_from(arguments) {
+    let mut command = match cli.try_get_matches_from(arguments) {
         Ok(matches) => Cli::from_arg_matches(&matches)?.command,
         Err(help) if !help.use_stderr() => return Ok(help.print().map_err(Stdout::explain)?),
         Err(usage) => return Err(usage.into()),
@@ -65,6 +69,8 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
     if let Some(flags) = command.call().filter(|flags| flags.listing.is_given()) {
         return flags.listing.print(stdout);
     }
+    command.resolve_file_modes();
+    overwrite::check(&command)?;
     match command {
         Command::Run(flags) => run::run(&flags, stdout),
         Command::Bench(flags) => match &flags.benchmark {

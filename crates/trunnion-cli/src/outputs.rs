@@ -1,6 +1,6 @@
 //! Sends each result where its `--output` says.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -35,7 +35,7 @@ impl Outputs {
             counted(function.outputs().len(), "result"),
             specs.len()
         );
-        let destinations = specs.iter().map(|spec| Destination::parse(spec.as_bytes()));
+        let destinations = specs.iter().map(|spec| Destination::parse(spec));
         Ok(Self { destinations: destinations.collect::<Result<_>>()?, max_elements })
     }
 
@@ -60,17 +60,18 @@ impl Outputs {
 }
 
 impl Destination {
-    fn parse(spec: &[u8]) -> Result<Self> {
-        let (path, appends) = match spec {
-            b"" => return Ok(Self::Nowhere),
-            b"-" => return Ok(Self::Printed),
-            [mark @ (b'@' | b'+'), path @ ..] if !path.is_empty() => (as_path(path), *mark == b'+'),
+    fn parse(spec: &OsStr) -> Result<Self> {
+        let path = match (spec.as_bytes(), file_of(spec)) {
+            (b"", _) => return Ok(Self::Nowhere),
+            (b"-", _) => return Ok(Self::Printed),
+            (_, Some(path)) => path,
             _ => bail!(
                 "--output={} names no destination; write @FILE to save, +FILE to append, - to \
                  print, or nothing to drop the result",
-                as_path(spec).display()
+                spec.display()
             ),
         };
+        let appends = spec.as_bytes().starts_with(b"+");
         let name = path.display();
         ensure!(
             path.extension() != Some("npz".as_ref()),
@@ -78,6 +79,14 @@ impl Destination {
         );
         check_destination(path)?;
         Ok(Self::File { path: path.into(), appends })
+    }
+}
+
+/// The file of `@FILE` or `+FILE`.
+pub fn file_of(spec: &OsStr) -> Option<&Path> {
+    match spec.as_bytes() {
+        [b'@' | b'+', path @ ..] if !path.is_empty() => Some(as_path(path)),
+        _ => None,
     }
 }
 
@@ -93,10 +102,10 @@ pub fn check_destination(path: &Path) -> Result<()> {
 
 fn save(result: &Value, path: &Path, appends: bool, staging: &mut Staging) -> Result<()> {
     let array = to_array(result)?;
-    let mut file = staging.open(path, appends)?;
-    match path.as_os_str().as_bytes().ends_with(b".npy") {
-        true => npy::write(&array, file)?,
-        false => file.write_all(array.data())?,
-    }
-    Ok(())
+    let parts = if path.as_os_str().as_bytes().ends_with(b".npy") {
+        npy::encode(&array)?.into()
+    } else {
+        vec![array.data().clone()]
+    };
+    Ok(staging.open(path, appends)?.push(&parts)?)
 }

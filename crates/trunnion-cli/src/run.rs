@@ -8,6 +8,7 @@ use trunnion::{Trace, Value};
 use crate::call::Call;
 use crate::expected::{Expected, MISMATCH};
 use crate::flags::CallFlags;
+use crate::mapped::MappedFiles;
 use crate::outputs::Outputs;
 use crate::profile::{self, TraceFile};
 use crate::results::print_list;
@@ -25,10 +26,12 @@ pub fn run(flags: &CallFlags, out: &mut dyn Write) -> Result<()> {
 }
 
 fn call_once(flags: &CallFlags, trace: Option<&Trace>, out: &mut dyn Write) -> Result<()> {
+    let mapped = MappedFiles::of(flags);
     let call = Call::prepare(flags, trace)?;
     writeln!(out, "EXEC @{}", call.function.signature().name().escape_debug())?;
     out.flush()?;
     let results = call.make()?;
+    mapped.check_unchanged()?;
     // The weights go before the results are read, so that the two do not add up in memory.
     drop((call.function, call.model, call.inputs));
     report(&call.outputs, call.expected.as_ref(), &results, flags, out)

@@ -1,5 +1,8 @@
 //! The workloads and the sample model, through the binary, on each device.
 
+#[path = "devices/mounts.rs"]
+mod mounts;
+
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
     }
     trials
         .extend(with_compiler.trials("compiler_faults_are_repaired", compiler_faults_are_repaired));
+    trials.push(mounts::trial());
     run_trials(trials)
 }
 

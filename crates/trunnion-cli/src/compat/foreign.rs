@@ -40,8 +40,6 @@ const TUNING: &[&str] = &[
     "hip_async_caching",
     "hip_tracing",
     "hip_use_streams",
-    "module_mode",
-    "parameter_mode",
     "task_abort_on_failure",
     "task_topology_distribution",
     "task_topology_favor",

@@ -46,7 +46,7 @@ fn the_peers_defaults_serve_as_a_flagfile() {
         scene.write("defaults", defaults.join("\n"));
         let quickly = if command == "bench" { " --benchmark_dry_run" } else { "" };
         let outcome = scene.trunnion(&format!("{command} --flagfile=defaults {ADD}{quickly}"));
-        let outcome = outcome.says(0, &["note: ", "--task_worker_spin_us", "--module_mode"]);
+        let outcome = outcome.says(0, &["note: ", "--task_worker_spin_us"]);
         assert_eq!(outcome.stderr.lines().count(), 1);
     }
 }
@@ -54,8 +54,9 @@ fn the_peers_defaults_serve_as_a_flagfile() {
 #[test]
 fn tuning_changes_no_result_and_what_stays_out_says_what_would_do() {
     let scene = Scene::new();
-    let tuned = scene.trunnion(&format!("run {ADD} --module_mode=mmap --device_allocator=caching"));
-    let note = "note: ignoring what only tunes IREE's runtime: --device_allocator, --module_mode\n";
+    let tuned =
+        scene.trunnion(&format!("run {ADD} --task_worker_spin_us=5 --device_allocator=caching"));
+    let note = "note: ignoring what only tunes IREE's runtime: --device_allocator, --task_worker_spin_us\n";
     assert_eq!(tuned.says(0, &[note]).stdout, scene.trunnion(&format!("run {ADD}")).quiet());
     let refused = scene.trunnion(&format!("run {ADD} --executable_plugin=a.so"));
     assert_eq!(refused.says(2, &["--executable_plugin is not supported", "link"]).stdout, "");

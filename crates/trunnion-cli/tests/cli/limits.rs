@@ -63,6 +63,18 @@ fn files_that_claim_too_much_are_refused() {
                 for _ in range(300):
                     member.write(bytes(1_000_000))
 
+        for name, descr, fortran_order in ('fortran.npy', '<f4', True), ('swapped.npy', '>f4', False):
+            with open(name, 'wb') as file:
+                header = dict(descr=descr, fortran_order=fortran_order, shape=(6000, 6000))
+                np.lib.format.write_array_header_1_0(file, header)
+                file.truncate(file.tell() + 4 * 6000 * 6000)
+        open('wordy.npy', 'wb').write(b'\x93NUMPY\x02\x00' + struct.pack('<I', 2**21) + bytes(2**21))
+        ranked = b'{\x22w\x22:{\x22shape\x22:[' + b'1,' * 100 + b'1]}}'
+        open('ranked.safetensors', 'wb').write(struct.pack('<Q', len(ranked)) + ranked)
+        with open('large.vmfb', 'wb') as file:
+            file.write(b'PK\x03\x04')
+            file.truncate(2**30)
+
         nested = b'{' + b'\x22__metadata__\x22:' + b'[' * 1_000_000
         open('nested.safetensors', 'wb').write(struct.pack('<Q', len(nested)) + nested)
         open('long.safetensors', 'wb').write(struct.pack('<Q', 2**32 - 1) + b'{}')
@@ -78,6 +90,9 @@ fn files_that_claim_too_much_are_refused() {
         ("deep.npy", "at most 64 dimensions"),
         ("header.npy", "cut short"),
         ("zeros.npz", "no memory"),
+        ("fortran.npy", "no memory for the 144000000 bytes of a row-major"),
+        ("swapped.npy", "no memory for the 144000000 bytes of a row-major"),
+        ("wordy.npy", "the limit is 1048576"),
     ] {
         capped(&scene, &format!("run values.vmfb --function=view --input=@{file}"))
             .says(1, &[phrase]);
@@ -87,6 +102,8 @@ fn files_that_claim_too_much_are_refused() {
         let format = format!("reading {}", file.split_once('.').unwrap().1);
         capped(&scene, &format!("run counter.vmfb --parameters={file}")).says(1, &[file, &format]);
     }
+    capped(&scene, "run counter.vmfb --parameters=ranked.safetensors").says(1, &["at most 64"]);
+    capped(&scene, "bench large.vmfb").says(1, &["large.vmfb", "no memory"]);
     capped(&scene, "run values.vmfb --function=view --input=100000000xf32").says(1, &["no memory"]);
 }
 

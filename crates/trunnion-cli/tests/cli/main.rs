@@ -1,5 +1,6 @@
 //! The binary as its users meet it, on the CPU.
 
+mod appends;
 mod bench;
 mod check;
 mod compat;
@@ -11,8 +12,10 @@ mod files;
 mod flagfiles;
 mod inspect;
 mod limits;
+mod modes;
 mod names;
 mod ordinary;
+mod overwrites;
 mod peer;
 mod profile;
 mod progress;

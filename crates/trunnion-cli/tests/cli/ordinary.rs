@@ -87,7 +87,7 @@ fn weights_may_lie_at_any_alignment_and_in_several_files() {
 }
 
 #[test]
-fn damaged_weights_in_a_module_are_found_on_request() {
+fn damaged_weights_in_a_module_are_found_by_default() {
     let scene = Scene::new();
     let mut module = include_bytes!("../../../../models/digits/digits.vmfb").to_vec();
     scene.write("whole.vmfb", &module);
@@ -96,8 +96,13 @@ fn damaged_weights_in_a_module_are_found_on_request() {
     scene.write("damaged.vmfb", module);
     for command in ["inspect", "run --device=cpu --input=1x64xf32"] {
         scene.trunnion(&format!("{command} --module=whole.vmfb --verify_weights")).quiet();
-        scene.trunnion(&format!("{command} --module=damaged.vmfb")).quiet();
-        let outcome = scene.trunnion(&format!("{command} --module=damaged.vmfb --verify_weights"));
-        outcome.says(1, &["damaged.vmfb", "checksum of its weights"]);
+        for flag in ["", " --verify_weights", " --module_mode=preload"] {
+            let outcome = scene.trunnion(&format!("{command} --module=damaged.vmfb{flag}"));
+            outcome.says(1, &["damaged.vmfb", "checksum of its weights"]);
+        }
+    }
+    scene.trunnion("inspect damaged.vmfb --verify_weights=false").quiet();
+    for command in ["bench", "check"] {
+        scene.trunnion(&format!("{command} damaged.vmfb")).says(1, &["checksum of its weights"]);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::LazyLock;
 
 use trunnion_testkit::{Target, TempDir, compile, own_binary, run_python, temp_dir};
@@ -131,6 +131,15 @@ impl Scene {
     /// Runs `flags` with `values.vmfb` on `local-sync`.
     pub fn run(&self, flags: &str) -> Outcome {
         self.trunnion(&format!("run values.vmfb --device=local-sync {flags}"))
+    }
+}
+
+/// Polls until `child` has reached the state that `is_there` detects.
+#[track_caller]
+pub fn wait_until(child: &mut Child, mut is_there: impl FnMut(u32) -> bool) {
+    while !is_there(child.id()) {
+        assert_eq!(child.try_wait().unwrap(), None, "the command ended too soon");
+        std::thread::sleep(std::time::Duration::from_millis(2));
     }
 }
 
