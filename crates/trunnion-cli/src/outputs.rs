@@ -61,17 +61,16 @@ impl Outputs {
 
 impl Destination {
     fn parse(spec: &OsStr) -> Result<Self> {
-        let path = match (spec.as_bytes(), file_of(spec)) {
+        let (path, appends) = match (spec.as_bytes(), file_of(spec)) {
             (b"", _) => return Ok(Self::Nowhere),
             (b"-", _) => return Ok(Self::Printed),
-            (_, Some(path)) => path,
+            (_, Some(file)) => file,
             _ => bail!(
                 "--output={} names no destination; write @FILE to save, +FILE to append, - to \
                  print, or nothing to drop the result",
                 spec.display()
             ),
         };
-        let appends = spec.as_bytes().starts_with(b"+");
         let name = path.display();
         ensure!(
             path.extension() != Some("npz".as_ref()),
@@ -82,10 +81,12 @@ impl Destination {
     }
 }
 
-/// The file of `@FILE` or `+FILE`.
-pub fn file_of(spec: &OsStr) -> Option<&Path> {
+/// The file of `@FILE` or `+FILE`, and whether it is appended to.
+pub fn file_of(spec: &OsStr) -> Option<(&Path, bool)> {
     match spec.as_bytes() {
-        [b'@' | b'+', path @ ..] if !path.is_empty() => Some(as_path(path)),
+        [mark @ (b'@' | b'+'), path @ ..] if !path.is_empty() => {
+            Some((as_path(path), *mark == b'+'))
+        }
         _ => None,
     }
 }

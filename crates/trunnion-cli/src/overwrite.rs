@@ -1,5 +1,6 @@
 //! Rejects an output that would destroy a file which the same command needs, or also writes.
 
+use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +12,7 @@ use trunnion_formats::stream::{self, Expected};
 use crate::flags::{BenchFlags, Command};
 use crate::load::split_scope;
 use crate::outputs;
-use crate::staging::real_path;
+use crate::staging;
 use crate::values::as_path;
 
 /// Equal for all the names of one file, through hard and symbolic links.
@@ -27,24 +28,29 @@ fn is_same_regular_file(a: &Path, b: &Path) -> bool {
 /// Checks the files that `run` or `bench` would write.
 pub fn check(command: &Command) -> Result<()> {
     let Some(call) = command.call() else { return Ok(()) };
-    let mut written: Vec<_> =
-        call.output.iter().filter_map(|spec| Some(("--output", outputs::file_of(spec)?))).collect();
     let report = match command {
         Command::Bench(BenchFlags { benchmark: Some(flags), .. }) => flags.benchmark_out.as_deref(),
         _ => None,
     };
-    for (flag, path) in [("--trace", call.trace.as_deref()), ("--benchmark_out", report)] {
-        let Some(path) = path else { continue };
-        let is_replaced = fs::metadata(path).map_or(true, |file| file.is_file());
-        let real = real_path(path).ok().filter(|_| is_replaced);
-        for (other_flag, other) in &written {
+    let results = call.output.iter().map(|spec| ("--output", outputs::file_of(spec)));
+    let reports = [("--trace", call.trace.as_deref()), ("--benchmark_out", report)]
+        .map(|(flag, path)| (flag, path.map(|path| (path, false))));
+    let mut written = Vec::new();
+    let mut flags_by_file = HashMap::new();
+    for (flag, file) in results.chain(reports) {
+        let Some((path, appends)) = file else { continue };
+        written.push((flag, path));
+        if !staging::is_direct(path)
+            && let Ok(real) = staging::real_path(path)
+            && let Some(earlier) = flags_by_file.insert(real, flag)
+        {
             ensure!(
-                real.is_none() || real != real_path(other).ok(),
-                "{flag} and {other_flag} both write to {}; name another file for one of them",
+                appends,
+                "{flag} would replace what an earlier {earlier} writes to {}; name another file, or \
+                 append a result with --output=+FILE",
                 path.display()
             );
         }
-        written.push((flag, path));
     }
 
     let modules = call.modules.paths().map(|path| {

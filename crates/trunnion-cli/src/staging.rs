@@ -38,8 +38,7 @@ impl Staging {
     /// Where to write the contents of `path`, or the rest of them if `appends`. Fails if the file
     /// cannot be written.
     pub fn open(&mut self, path: &Path, appends: bool) -> io::Result<DraftWriter<'_>> {
-        let is_direct = DESCRIPTORS.iter().any(|prefix| path.starts_with(prefix))
-            || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
+        let is_direct = is_direct(path);
         let path = if is_direct { path.into() } else { real_path(path)? };
         Ok(DraftWriter(match self.0.entry(path) {
             Entry::Occupied(entry) if appends || is_direct => entry.into_mut(),
@@ -109,6 +108,12 @@ impl Write for DraftWriter<'_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Whether `path` is a pipe, a device or a descriptor, which is written and never replaced.
+pub fn is_direct(path: &Path) -> bool {
+    DESCRIPTORS.iter().any(|prefix| path.starts_with(prefix))
+        || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
 pub fn cannot_write(path: &Path) -> String {

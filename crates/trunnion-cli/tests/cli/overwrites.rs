@@ -39,9 +39,17 @@ fn no_output_replaces_the_module_or_the_weights_under_any_name() {
 }
 
 #[test]
-fn a_trace_does_not_replace_a_result() {
-    let outcome = Scene::new().run("--function=bytes --output=@out --trace=./out");
-    outcome.says(1, &["--trace and --output both write to"]);
+fn no_output_replaces_an_earlier_one() {
+    let scene = Scene::new();
+    let pair = |flags| scene.run(&format!("--function=pair --input=1xi32 --input=f32 {flags}"));
+    for flags in [
+        "--output=@out --output= --trace=./out",
+        "--output=@out --output=@./out",
+        "--output=+out --output=@out",
+    ] {
+        pair(flags).says(1, &["would replace what an earlier --output writes"]);
+    }
+    pair("--output=@/dev/null --output=@/dev/null").quiet();
 }
 
 #[test]

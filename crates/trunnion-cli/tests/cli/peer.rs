@@ -50,7 +50,6 @@ const CALLS: &[&str] = &[
     "add --input=*both.npy --output=+new.bin",
     "pair --input=3xi32=4 --input=f32=3 --output=@out.npy --output=+out.npy",
     "pair --input=3xi32=4 --input=f32=3 --output=+a.bin --output=+./a.bin",
-    "pair --input=3xi32=4 --input=f32=3 --output=+a.bin --output=@a.bin",
     "numbers --input=1 --input=2 --input=3 --input=4 --output=@n.npy --output=+n.npy --output=- \
      --output=@n.bin",
     "buffer --input=&2x2xf32=@a.bin --output=@copy.npy",
