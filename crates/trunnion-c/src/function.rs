@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
+use std::ptr;
 
 use crate::error::{Error, free, guard};
 use crate::model::Model;
@@ -61,7 +62,7 @@ pub extern "C" fn trunnion_function_get_info(
 /// Runs a function from tensors to tensors, and waits for its work. It fills `outputs`, which may be
 /// the array of inputs, with new tensors on the model's device.
 ///
-/// Where a result is an update of an input, the compiler may build it in that input's memory.
+/// It changes no input, unless the program declares that it writes one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_function_call(
     function: Option<&Function>,
@@ -70,9 +71,36 @@ pub unsafe extern "C" fn trunnion_function_call(
     outputs: *mut *mut Tensor,
     output_count: usize,
 ) -> Option<Box<Error>> {
+    // SAFETY: the caller vouches for the pointers, and null donates nothing.
+    unsafe {
+        trunnion_function_call_donating(
+            function,
+            inputs,
+            ptr::null(),
+            input_count,
+            outputs,
+            output_count,
+        )
+    }
+}
+
+/// As `trunnion_function_call`, but the call may overwrite or keep the memory of each input whose
+/// entry in `donated` is true. A function that updates a cache then does so without a copy.
+///
+/// `donated` has `input_count` entries, or is null. A donated tensor's values are unspecified
+/// afterwards, and the tensor must still be freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn trunnion_function_call_donating(
+    function: Option<&Function>,
+    inputs: *const *mut Tensor,
+    donated: *const bool,
+    input_count: usize,
+    outputs: *mut *mut Tensor,
+    output_count: usize,
+) -> Option<Box<Error>> {
     guard(|| {
         // SAFETY: the caller vouches for the pointers.
-        let inputs = unsafe { clones(inputs, input_count) };
+        let inputs = unsafe { clones(inputs, donated, input_count) };
         let places = outputs.cast::<MaybeUninit<Option<Box<Tensor>>>>();
         // SAFETY: the same, and the inputs' array is no longer borrowed.
         let places = unsafe { array(places, output_count, "outputs")?.as_mut() };
@@ -94,15 +122,20 @@ pub unsafe extern "C" fn trunnion_function_call(
 
 /// # Safety
 ///
-/// The array, and each pointer in it, is null or valid.
+/// Each array is null or has `len` items, and each pointer in `inputs` is null or valid.
 unsafe fn clones(
     inputs: *const *mut Tensor,
+    donated: *const bool,
     len: usize,
 ) -> trunnion::Result<Vec<trunnion::Tensor>> {
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that `inputs` is null or has `len` valid or null pointers.
     let inputs = unsafe { slice(inputs.cast::<Option<&Tensor>>(), len, "inputs") }?;
-    let clone = |(index, &input): (_, &Option<&Tensor>)| {
-        Ok(required(input, format_args!("inputs[{index}]"))?.0.clone())
+    let donated_len = if donated.is_null() { 0 } else { len };
+    // SAFETY: the caller guarantees `len` entries. They are read as bytes, so any value is valid.
+    let donated = unsafe { slice(donated.cast::<u8>(), donated_len, "donated") }?;
+    let clone = |(index, &input): (usize, &Option<&Tensor>)| {
+        let tensor = required(input, format_args!("inputs[{index}]"))?.0.clone();
+        Ok(if donated.get(index).is_some_and(|&flag| flag != 0) { tensor.donate() } else { tensor })
     };
     inputs.iter().enumerate().map(clone).collect()
 }

@@ -94,3 +94,14 @@ fn the_contract_holds_and_a_leak_would_show() {
     let report = String::from_utf8_lossy(&leaky.stderr);
     assert!(!leaky.status.success() && report.contains("detected memory leaks"), "{report}");
 }
+
+#[test]
+fn only_a_donated_input_is_updated_in_place() {
+    let source = "
+        func.func @update(%part: tensor<2xf32>, %cache: tensor<4xf32>) -> tensor<4xf32> {
+          %new = tensor.insert_slice %part into %cache[2] [2] [1] : tensor<2xf32> into tensor<4xf32>
+          return %new : tensor<4xf32>
+        }";
+    let folder = build("tests/donation.c", "libtrunnion_c.so");
+    assert_eq!(stdout_of(program(&folder).arg(compile(source, Target::Cpu, &[]))), "4 8 8 8 ");
+}

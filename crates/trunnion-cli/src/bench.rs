@@ -8,7 +8,7 @@ use hdrhistogram::Histogram;
 use serde_json::json;
 use trunnion::{Profile, Trace};
 
-use crate::call::Call;
+use crate::call::{Call, SavedInputs};
 use crate::console::{counted, tell};
 use crate::expected::MISMATCH;
 use crate::flags::BenchFlags;
@@ -23,6 +23,7 @@ const MAX_TRACED_CALLS: u32 = 100;
 pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     let trace_file = flags.call.trace.as_deref().map(TraceFile::create).transpose()?;
     let call = Call::prepare(&flags.call, None)?;
+    let saved = call.save_written_inputs()?;
     // The first call is the one that `run` makes, even in a model that keeps state.
     let results = call.make()?;
     call.outputs.send(&results, &mut io::BufWriter::new(io::stderr()))?;
@@ -32,20 +33,21 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     }
     drop(results);
 
-    measure(&call, flags.time / WARM_UP_DIVISOR)?;
-    let times = measure(&call, flags.time)?;
+    measure(&call, &saved, flags.time / WARM_UP_DIVISOR)?;
+    let times = measure(&call, &saved, flags.time)?;
+    saved.restore()?;
     if let Some(expected) = &call.expected
         && !expected.failures(&call.make()?)?.is_empty()
     {
         tell(
             "warning: the first call matched --expected_output, but the last did not; that is right \
-             only if the function keeps state or changes its inputs",
+             only if the function keeps state",
         );
     }
 
     // Only now, so that the figures are those of plain calls.
     let is_traced = flags.profile || trace_file.is_some();
-    let traced = is_traced.then(|| trace(&call, flags.time / TRACE_DIVISOR)).transpose()?;
+    let traced = is_traced.then(|| trace(&call, &saved, flags.time / TRACE_DIVISOR)).transpose()?;
     if let Some((file, profile)) = trace_file.zip(traced.as_ref()) {
         file.save(profile)?;
     }
@@ -73,10 +75,11 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
 }
 
 /// Calls at least once.
-fn trace(call: &Call, duration: Duration) -> Result<Profile> {
+fn trace(call: &Call, saved: &SavedInputs, duration: Duration) -> Result<Profile> {
     let (trace, began) = (Trace::new(), Instant::now());
     call.model.devices().iter().try_for_each(|device| trace.watch(device))?;
     for _ in 0..MAX_TRACED_CALLS {
+        saved.restore()?;
         call.make()?;
         if began.elapsed() >= duration {
             break;
@@ -86,10 +89,11 @@ fn trace(call: &Call, duration: Duration) -> Result<Profile> {
 }
 
 /// Calls at least once. A call's time includes the release of its results.
-fn measure(call: &Call, duration: Duration) -> Result<Times> {
+fn measure(call: &Call, saved: &SavedInputs, duration: Duration) -> Result<Times> {
     let mut times = Times::new()?;
     let began = Instant::now();
     loop {
+        saved.restore()?;
         let start = Instant::now();
         drop(call.make()?);
         let end = Instant::now();

@@ -1,7 +1,7 @@
 //! Makes a call ready from the flags that `run` and `bench` share.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use trunnion::{Function, Model, ModelBuilder, Module, Signature, Trace, Value};
+use trunnion::{Device, Function, Model, ModelBuilder, Module, Signature, Tensor, Trace, Value};
 
 use crate::console::{counted, tell};
 use crate::expected::Expected;
@@ -64,9 +64,47 @@ impl Call {
         Ok(Self { function, model, outputs, expected, inputs, _statistics })
     }
 
+    /// Lets the one call that will be made use the inputs' memory, so that none is copied.
+    pub fn donate_inputs(&mut self) {
+        for input in &mut self.inputs {
+            if let Value::Tensor(tensor) = input {
+                *tensor = tensor.clone().donate();
+            }
+        }
+    }
+
+    /// Saves the values of the input tensors that the function declares that it writes.
+    pub fn save_written_inputs(&self) -> trunnion::Result<SavedInputs> {
+        let mut saved = Vec::new();
+        for (index, input) in self.inputs.iter().enumerate() {
+            if let Value::Tensor(tensor) = input
+                && self.function.signature().writes_input(index)
+            {
+                saved.push((tensor.copy_to(self.model.device())?, tensor.clone()));
+            }
+        }
+        Ok(SavedInputs { saved, device: self.model.device().clone() })
+    }
+
     /// Calls the function, and waits for its work.
     pub fn make(&self) -> trunnion::Result<Vec<Value>> {
         self.function.call_values(&self.inputs)
+    }
+}
+
+/// The first values of the inputs that each call changes.
+pub struct SavedInputs {
+    /// Each copy, with its input.
+    saved: Vec<(Tensor, Tensor)>,
+    device: Device,
+}
+
+impl SavedInputs {
+    /// Gives the inputs their first values again, and waits for that.
+    pub fn restore(&self) -> trunnion::Result<()> {
+        self.saved.iter().try_for_each(|(copy, input)| {
+            copy.buffer().copy_to(input.buffer()).and_then(|()| self.device.wait_idle())
+        })
     }
 }
 

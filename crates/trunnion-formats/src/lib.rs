@@ -6,6 +6,7 @@
 
 pub mod amd;
 mod array;
+pub mod bindings;
 pub mod compare;
 pub mod cpu;
 mod cursor;

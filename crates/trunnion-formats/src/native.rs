@@ -47,7 +47,7 @@ pub struct Export<'a> {
 }
 
 // The fields' indices in the schema.
-const EXPORTS: usize = 0;
+pub(crate) const EXPORTS: usize = 0;
 const MODULES: usize = 1;
 const SOURCE_FILES: usize = 2;
 const MODULE_IMAGE: usize = 0;
@@ -56,7 +56,7 @@ const EXPORT_SYMBOL: usize = 1;
 const EXPORT_BLOCK: usize = 2;
 const EXPORT_SHARED_MEMORY: usize = 3;
 const EXPORT_CONSTANT_COUNT: usize = 4;
-const EXPORT_BINDINGS: usize = 5;
+pub(crate) const EXPORT_BINDINGS: usize = 5;
 const EXPORT_ORIGIN: usize = 6;
 const EXPORT_NAME: usize = 7;
 

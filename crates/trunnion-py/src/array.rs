@@ -1,14 +1,14 @@
 //! The arrays that callers give us, and how they reach a device.
 
-use std::ops::Range;
+use std::sync::Arc;
 use std::{ptr, slice};
 
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use trunnion::{BINDING_ALIGNMENT, Buffer, ElementType, MemoryKind, Result};
+use trunnion::{BINDING_ALIGNMENT, Buffer, ElementType, ErrorKind, MemoryKind, Result};
 
-use crate::dlpack::{Loan, Memory};
+use crate::dlpack::{Loan, Memory, Share};
 use crate::error::invalid;
 use crate::gather::Layout;
 use crate::numpy;
@@ -17,6 +17,9 @@ use crate::tensor::Tensor;
 
 /// The host copies so many bytes twice sooner than a device is asked to copy them once.
 const SMALL_LEN: usize = 1024;
+
+const READ_ONLY: &str = "it is read-only, or had to be converted";
+const NOT_CONTIGUOUS: &str = "it is not contiguous in row-major order";
 
 pub enum Array {
     Ours(Tensor),
@@ -76,37 +79,33 @@ impl Array {
         }
     }
 
-    /// Why a device cannot use it where it lies, if that is so.
+    pub fn is_writable(&self) -> bool {
+        match self {
+            Self::Ours(ours) => !ours.tensor.buffer().is_read_only(),
+            Self::Borrowed(loan) => loan.is_writable || loan.len == 0,
+        }
+    }
+
+    /// Why a device cannot read it where it lies, if that is so.
     fn obstacle(&self, opened: &Opened, alignment: usize) -> Option<&'static str> {
-        let (address, is_writable) = match self {
+        let address = match self {
             _ if !self.is_on(opened) => return Some("it is on another device"),
             _ if self.len() == 0 => return None,
-            Self::Borrowed(Loan { layout: Layout::Strided(_), .. }) => {
-                return Some("it is not contiguous in row-major order");
-            }
-            Self::Borrowed(loan) => (loan.address, loan.is_writable),
-            Self::Ours(Tensor { tensor, .. }) => {
-                (tensor.buffer().address(), !tensor.buffer().is_read_only())
-            }
+            Self::Borrowed(Loan { layout: Layout::Strided(_), .. }) => return Some(NOT_CONTIGUOUS),
+            Self::Borrowed(loan) => loan.address,
+            Self::Ours(ours) => ours.tensor.buffer().address(),
         };
-        if !is_writable {
-            return Some("it is read-only, or had to be converted");
-        }
         (!address.is_multiple_of(alignment as u64)).then_some("it is not aligned to 64 bytes")
     }
 
-    /// Its addresses, if it can be a tensor on a device with no copy.
-    pub fn shareable(&self, opened: &Opened) -> Option<Range<u64>> {
-        let start = match self {
-            Self::Ours(ours) => ours.tensor.buffer().address(),
-            Self::Borrowed(loan) => loan.address,
-        };
-        let addresses = start..start.saturating_add(self.len() as u64);
-        self.obstacle(opened, BINDING_ALIGNMENT).is_none().then_some(addresses)
+    /// Whether it can be a tensor on a device with no copy.
+    pub fn is_shareable(&self, opened: &Opened) -> bool {
+        self.obstacle(opened, BINDING_ALIGNMENT).is_none()
     }
 
-    fn check_shareable(&self, opened: &Opened, alignment: usize) -> Result<()> {
-        let Some(obstacle) = self.obstacle(opened, alignment) else { return Ok(()) };
+    fn check_writable_in_place(&self, opened: &Opened, alignment: usize) -> Result<()> {
+        let read_only = (!self.is_writable()).then_some(READ_ONLY);
+        let Some(obstacle) = read_only.or(self.obstacle(opened, alignment)) else { return Ok(()) };
         Err(invalid(format_args!(
             "{} cannot use the array in place, as {obstacle}; Device.tensor makes a copy that it \
              can use",
@@ -116,29 +115,68 @@ impl Array {
 
     /// Its own memory, for a user's kernel, whose image says what alignment it needs.
     pub fn into_buffer(self, opened: &Opened) -> Result<Buffer> {
-        self.check_shareable(opened, 1)?;
+        self.check_writable_in_place(opened, 1)?;
         match self {
-            Self::Ours(ours) => Ok(ours.tensor.buffer().clone()),
-            Self::Borrowed(loan) => {
-                let (address, len) = (loan.address, loan.len);
-                import(loan, opened, address, len)
+            Self::Ours(ours) => {
+                ours.wait_for_other_libraries().map(|()| ours.tensor.buffer().clone())
             }
+            Self::Borrowed(loan) => import_whole(loan, opened),
         }
     }
 
-    /// A tensor on a device, in the array's own memory or else in a copy.
+    /// A writable tensor on a device, in the array's own memory or else in a copy.
     pub fn into_tensor(self, opened: &Opened, in_place: bool) -> Result<trunnion::Tensor> {
         if !in_place {
             let buffer = opened.allocate(self.len())?;
             let copy = trunnion::Tensor::from_buffer(buffer, self.element_type(), self.shape())?;
             return self.copy_to(copy.buffer()).map(|()| copy);
         }
-        self.check_shareable(opened, BINDING_ALIGNMENT)?;
-        if let Self::Ours(ours) = self {
-            return Ok(ours.tensor);
+        self.check_writable_in_place(opened, BINDING_ALIGNMENT)?;
+        self.into_shared_tensor(opened)
+    }
+
+    /// A tensor in the memory of an array that [is shareable](Self::is_shareable). Nothing may write
+    /// the tensor unless the array [is writable](Self::is_writable).
+    pub fn into_shared_tensor(self, opened: &Opened) -> Result<trunnion::Tensor> {
+        match self {
+            Self::Ours(ours) => ours.wait_for_other_libraries().map(|()| ours.tensor),
+            Self::Borrowed(mut loan) => {
+                let (element_type, shape) = (loan.element_type, std::mem::take(&mut loan.shape));
+                trunnion::Tensor::from_buffer(import_whole(loan, opened)?, element_type, &shape)
+            }
         }
-        let (element_type, shape) = (self.element_type(), self.shape().to_vec());
-        trunnion::Tensor::from_buffer(self.into_buffer(opened)?, element_type, &shape)
+    }
+
+    /// Fails unless [`copy_from`](Self::copy_from) can give the array new values.
+    pub fn check_updatable(&self) -> Result<()> {
+        let obstacle = match self {
+            _ if !self.is_writable() => READ_ONLY,
+            Self::Borrowed(Loan { layout: Layout::Strided(_), .. }) => NOT_CONTIGUOUS,
+            _ => return Ok(()),
+        };
+        Err(invalid(format_args!(
+            "the function declares that it writes this array, but {obstacle}; pass the copy that \
+             Device.tensor makes"
+        )))
+    }
+
+    /// Gives the array the values in a buffer of its length, on any device.
+    pub fn copy_from(self, source: &Buffer) -> Result<()> {
+        self.check_updatable()?;
+        let (opened, target) = match self {
+            Self::Ours(ours) => (ours.opened, ours.tensor.buffer().clone()),
+            Self::Borrowed(loan) => match loan.memory.clone() {
+                Memory::Gpu(gpu, _) => (gpu.clone(), import_whole(loan, &gpu)?),
+                Memory::Host if loan.len == 0 => return Ok(()),
+                Memory::Host => {
+                    let first = ptr::with_exposed_provenance_mut(loan.address as usize);
+                    // SAFETY: the loan keeps these bytes, which are dense and writable. A program
+                    // must not use an array on one thread while a call updates it on another.
+                    return source.read(0, unsafe { slice::from_raw_parts_mut(first, loan.len) });
+                }
+            },
+        };
+        source.copy_to(&target).and_then(|()| opened.device.wait_idle())
     }
 
     /// Its value, if it is one integer that the host can see at once.
@@ -164,7 +202,10 @@ impl Array {
                 let bytes = &mut [0; SMALL_LEN][..target.len()];
                 return ours.tensor.buffer().read(0, bytes).and_then(|()| target.write(0, bytes));
             }
-            Self::Ours(ours) => return ours.tensor.buffer().copy_to(target),
+            Self::Ours(ours) => {
+                ours.wait_for_other_libraries()?;
+                return ours.tensor.buffer().copy_to(target);
+            }
             Self::Borrowed(loan) if loan.len == 0 => return Ok(()),
             Self::Borrowed(loan) => loan,
         };
@@ -199,19 +240,35 @@ impl Array {
     }
 }
 
+fn import_whole(loan: Loan, opened: &Opened) -> Result<Buffer> {
+    let (address, len) = (loan.address, loan.len);
+    import(loan, opened, address, len)
+}
+
 /// A buffer of some of a loan's bytes, on the device that has them.
 fn import(loan: Loan, opened: &Opened, address: u64, len: usize) -> Result<Buffer> {
-    let kind = match loan.memory {
-        Memory::Gpu(_, kind) => kind,
-        Memory::Host => MemoryKind::Device,
+    let device = &opened.device;
+    let Memory::Gpu(_, labelled) = loan.memory else {
+        // SAFETY: the capsule keeps the memory, which the CPU's kernels reach as their own.
+        return unsafe { device.import_raw(MemoryKind::Device, address, len, loan.capsule) };
     };
-    if let (MemoryKind::Shared, Some(stream)) = (kind, opened.stream) {
+    let owner = Arc::new((loan.capsule, Share::new(opened, address)));
+    // SAFETY: the capsule keeps the memory, and its producer has ordered its work before ours. The
+    // driver checks the kind.
+    let import_as = |kind| unsafe { device.import_raw(kind, address, len, owner.clone()) };
+    let buffer = match import_as(labelled) {
+        // A library with a managed allocator, such as PyTorch with RMM, labels it as device memory.
+        Err(error) if error.kind() == ErrorKind::InvalidArgument => {
+            import_as(MemoryKind::Shared).map_err(|_| error)
+        }
+        outcome => outcome,
+    }?;
+    if let (MemoryKind::Shared, Some(stream)) = (buffer.kind(), opened.stream) {
         // The host may read such memory directly, which no stream would order.
         // SAFETY: the stream is the device's own.
-        unsafe { opened.device.wait_for_stream(stream) }?.wait()?;
+        unsafe { device.wait_for_stream(stream) }?.wait()?;
     }
-    // SAFETY: the capsule keeps the memory, and its producer has ordered its work before ours.
-    unsafe { opened.device.import_raw(kind, address, len, loan.capsule) }
+    Ok(buffer)
 }
 
 /// Borrows what numpy itself does not export.

@@ -7,6 +7,7 @@ use pyo3::types::PyTuple;
 use trunnion::Driver;
 
 use crate::array::Array;
+use crate::dlpack::wait_for_other_libraries;
 use crate::error::{invalid, noted};
 use crate::kernels::{CommandBuffer, Completion, Executable, Recorder};
 use crate::opened::Opened;
@@ -117,7 +118,9 @@ impl Device {
                     .map_err(|error| error.context(format_args!("slot {slot}")))
             });
             let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
-            let completion = opened.device.submit(&commands.get().0, &buffers)?;
+            let CommandBuffer { commands, kept } = commands.get();
+            wait_for_other_libraries(&opened, kept)?;
+            let completion = opened.device.submit(commands, &buffers)?;
             opened.note_submission(&completion);
             Ok(Completion(completion))
         })

@@ -1,6 +1,6 @@
 //! Calls a model's functions.
 
-use std::ops::Range;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
@@ -10,7 +10,7 @@ use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyTuple};
 use trunnion::{Buffer, Result, Value, ValueKind, ValueType};
 
 use crate::array::Array;
-use crate::error::noted;
+use crate::error::{noted, raise};
 use crate::opened::Opened;
 use crate::tensor::Tensor;
 use crate::wait::{self, Pace, Scale};
@@ -26,8 +26,8 @@ struct Callee {
     function: trunnion::Function,
     /// At least one.
     devices: Vec<Arc<Opened>>,
-    /// For each input, whether it is memory for the function to write.
-    is_storage: Vec<bool>,
+    /// For each input, its role unless it is donated.
+    roles: Vec<Role>,
     in_place: bool,
     pace: Pace,
 }
@@ -35,16 +35,44 @@ struct Callee {
 /// An input that is no longer Python's, and is not yet on a device.
 enum Input {
     Ready(Value),
-    Array(Array),
+    Array(Array, Role),
+    /// An array that the function declares that it writes, and that cannot be used in place. The
+    /// call gets a copy of `source`, which then goes back to `target`, a second loan of the array.
+    Updated {
+        source: Array,
+        target: Box<Array>,
+    },
     List(Vec<Input>),
+}
+
+/// What a call may do with an array's memory.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// The array keeps its values.
+    Plain,
+    /// The caller lets the call overwrite or keep the memory.
+    Donated,
+    /// The function declares that it writes the tensor.
+    Written,
+    /// The array is a `!hal.buffer`, which is always used in place.
+    Storage,
 }
 
 impl Function {
     /// Wraps a function of a model that runs on `devices`, of which there is at least one.
     pub fn new(function: trunnion::Function, devices: Vec<Arc<Opened>>, in_place: bool) -> Self {
-        let is_storage = |input: &ValueType| input.to_string() == "!hal.buffer";
-        let is_storage = function.signature().inputs().iter().map(is_storage).collect();
-        Self(Arc::new(Callee { function, devices, is_storage, in_place, pace: Pace::default() }))
+        let signature = function.signature();
+        let role = |(index, input): (usize, &ValueType)| {
+            if input.to_string() == "!hal.buffer" {
+                Role::Storage
+            } else if signature.writes_input(index) {
+                Role::Written
+            } else {
+                Role::Plain
+            }
+        };
+        let roles = signature.inputs().iter().enumerate().map(role).collect();
+        Self(Arc::new(Callee { function, devices, roles, in_place, pace: Pace::default() }))
     }
 }
 
@@ -56,8 +84,13 @@ impl Function {
         self.0.function.signature().name()
     }
 
-    #[pyo3(signature = (*inputs))]
-    fn __call__<'py>(&self, inputs: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+    /// `donate` lists the positions of the inputs whose memory the call may overwrite or keep.
+    #[pyo3(signature = (*inputs, donate=None))]
+    fn __call__<'py>(
+        &self,
+        inputs: &Bound<'py, PyTuple>,
+        donate: Option<Vec<usize>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let (py, signature) = (inputs.py(), self.0.function.signature());
         let (wanted, given) = (signature.inputs(), inputs.len());
         if given != wanted.len() {
@@ -65,9 +98,12 @@ impl Function {
                 format!("{signature} takes {} inputs, but was given {given}", wanted.len());
             return Err(PyTypeError::new_err(message));
         }
+        let roles = self.0.roles_with(&donate.unwrap_or_default())?;
         let mut scale = Scale::default();
         let inputs = inputs.iter().zip(wanted).enumerate().map(|(index, (object, wanted))| {
-            let input = Input::of(&object, wanted.kind(), 0)
+            let input = self
+                .0
+                .input(&object, wanted.kind(), roles[index])
                 .map_err(|error| noted(py, error, format_args!("input {index} of {signature}")))?;
             input.add_to(&mut scale);
             Ok(input)
@@ -92,7 +128,7 @@ impl Function {
 }
 
 impl Input {
-    fn of(object: &Bound<'_, PyAny>, kind: ValueKind, depth: usize) -> PyResult<Self> {
+    fn of(object: &Bound<'_, PyAny>, kind: ValueKind, role: Role, depth: usize) -> PyResult<Self> {
         Ok(Self::Ready(match kind {
             ValueKind::I32 => Value::I32(object.extract()?),
             ValueKind::I64 => Value::I64(object.extract()?),
@@ -102,12 +138,12 @@ impl Input {
             _ if object.is_instance_of::<PyBytes>() => {
                 Value::Bytes(object.extract::<Vec<u8>>()?.into())
             }
-            _ if object.is_instance_of::<PyList>() => return Self::list(object, depth + 1),
-            _ => return Array::of(object).map(Self::Array),
+            _ if object.is_instance_of::<PyList>() => return Self::list(object, role, depth + 1),
+            _ => return Ok(Self::Array(Array::of(object)?, role)),
         }))
     }
 
-    fn list(list: &Bound<'_, PyAny>, depth: usize) -> PyResult<Self> {
+    fn list(list: &Bound<'_, PyAny>, role: Role, depth: usize) -> PyResult<Self> {
         if depth > MAX_NESTING {
             return Err(PyValueError::new_err(format!(
                 "lists are nested more than {MAX_NESTING} deep"
@@ -120,7 +156,7 @@ impl Input {
                 () if item.is_instance_of::<PyFloat>() => ValueKind::F64,
                 () => ValueKind::Object,
             };
-            Self::of(&item, kind, depth)
+            Self::of(&item, kind, role, depth)
         });
         items.collect::<PyResult<_>>().map(Self::List)
     }
@@ -130,7 +166,7 @@ impl Input {
             Self::Ready(Value::I32(n)) => scale.count = scale.count.max(n.unsigned_abs().into()),
             Self::Ready(Value::I64(n)) => scale.count = scale.count.max(n.unsigned_abs()),
             Self::Ready(_) => {}
-            Self::Array(array) => {
+            Self::Array(array, _) | Self::Updated { source: array, .. } => {
                 scale.bytes = scale.bytes.saturating_add(array.len() as u64);
                 scale.count = scale.count.max(array.as_count().unwrap_or(0));
             }
@@ -139,51 +175,89 @@ impl Input {
     }
 }
 
-/// The memory that the inputs of one call use in place.
-#[derive(Default)]
-struct Shared(Vec<Range<u64>>);
-
-impl Shared {
-    /// Refuses memory that an earlier input uses: the function may write to one as it reads the other.
-    fn claim(&mut self, wanted: Range<u64>) -> bool {
-        let is_free =
-            self.0.iter().all(|used| used.end <= wanted.start || wanted.end <= used.start);
-        self.0.extend(is_free.then_some(wanted));
-        is_free
-    }
-}
-
 impl Callee {
+    fn roles_with(&self, donated: &[usize]) -> PyResult<Cow<'_, [Role]>> {
+        let mut roles = Cow::from(&self.roles[..]);
+        for &index in donated {
+            let role = roles.to_mut().get_mut(index).ok_or_else(|| {
+                let signature = self.function.signature();
+                PyValueError::new_err(format!(
+                    "donate names input {index}, which {signature} lacks"
+                ))
+            })?;
+            if *role == Role::Plain {
+                *role = Role::Donated;
+            }
+        }
+        Ok(roles)
+    }
+
+    fn input(&self, object: &Bound<'_, PyAny>, kind: ValueKind, role: Role) -> PyResult<Input> {
+        Ok(match Input::of(object, kind, role, 0)? {
+            Input::Array(source, Role::Written) if self.in_place => {
+                source.check_updatable().map_err(raise)?;
+                if source.is_shareable(self.device_for(&source)) {
+                    Input::Array(source, Role::Written)
+                } else {
+                    Input::Updated { source, target: Box::new(Array::of(object)?) }
+                }
+            }
+            input => input,
+        })
+    }
+
     fn call(&self, inputs: Vec<Input>) -> Result<Vec<Value>> {
         self.devices.iter().try_for_each(|opened| opened.tidy())?;
-        let mut shared = Shared::default();
-        let values = inputs.into_iter().zip(&self.is_storage).enumerate();
-        let values = values.map(|(index, (input, &is_storage))| {
-            self.place(input, is_storage, &mut shared).map_err(|error| {
+        let mut updates = Vec::new();
+        let values = inputs.into_iter().enumerate().map(|(index, input)| {
+            self.place(input, &mut updates).map_err(|error| {
                 error.context(format_args!("input {index} of {}", self.function.signature()))
             })
         });
-        let outputs = self.function.call_values(&values.collect::<Result<Vec<_>>>()?);
-        // A function need not wait for the copy of an input that it does not read, or that it
-        // returns. The caller is free to change the original once the call is over.
-        self.devices.iter().try_for_each(|opened| opened.device.wait_idle()).and(outputs)
+        let values = values.collect::<Result<Vec<_>>>();
+        let outputs = values.and_then(|values| self.function.call_values(&values));
+        // A function need not wait for work that only updates its state, or for the copy of an input
+        // that it does not read. The caller is free to change the inputs once the call is over.
+        let outputs =
+            self.devices.iter().try_for_each(|opened| opened.device.wait_idle()).and(outputs)?;
+        updates.into_iter().try_for_each(|(copy, target)| target.copy_from(&copy))?;
+        Ok(outputs)
     }
 
-    fn place(&self, input: Input, is_storage: bool, shared: &mut Shared) -> Result<Value> {
-        match input {
-            Input::Ready(value) => Ok(value),
+    /// Puts an input on a device. `updates` gets each copy that must go back to its array.
+    fn place(&self, input: Input, updates: &mut Vec<(Buffer, Array)>) -> Result<Value> {
+        let (array, role) = match input {
+            Input::Ready(value) => return Ok(value),
             Input::List(items) => {
-                let items = items.into_iter().map(|item| self.place(item, false, shared));
-                items.collect::<Result<_>>().map(Value::List)
+                let items = items.into_iter().map(|item| self.place(item, updates));
+                return items.collect::<Result<_>>().map(Value::List);
             }
-            Input::Array(array) => {
-                let opened = self.device_where(|opened| array.is_on(opened));
-                let in_place = is_storage
-                    || self.in_place && array.shareable(opened).is_some_and(|at| shared.claim(at));
-                let tensor = array.into_tensor(opened, in_place)?;
-                Ok(if is_storage { tensor.buffer().clone().into() } else { tensor.into() })
+            Input::Updated { source, target } => {
+                let opened = self.device_for(&source);
+                let copy = source.into_tensor(opened, false)?;
+                updates.push((copy.buffer().clone(), *target));
+                return Ok(copy.into());
             }
-        }
+            Input::Array(array, role) => (array, role),
+        };
+        let opened = self.device_for(&array);
+        let (is_shareable, is_writable) = (array.is_shareable(opened), array.is_writable());
+        let tensor = match role {
+            Role::Storage => return Ok(array.into_tensor(opened, true)?.buffer().clone().into()),
+            Role::Donated if is_shareable && is_writable => {
+                array.into_shared_tensor(opened)?.donate()
+            }
+            Role::Written if self.in_place => array.into_tensor(opened, true)?,
+            // The call never writes a tensor that is neither donated nor declared as written.
+            _ if self.in_place && is_shareable => array.into_shared_tensor(opened)?,
+            // Nothing else has this copy, so the call need not make another.
+            _ => array.into_tensor(opened, false)?.donate(),
+        };
+        Ok(tensor.into())
+    }
+
+    fn device_for(&self, array: &Array) -> &Arc<Opened> {
+        self.device_where(|opened| array.is_on(opened))
     }
 
     /// The first device that fits, or else the first of all.

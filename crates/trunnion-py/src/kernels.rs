@@ -50,7 +50,11 @@ pub struct Slot(Binding<'static>);
 
 /// Recorded work, which `Device.submit` replays.
 #[pyclass(module = "trunnion", frozen)]
-pub struct CommandBuffer(pub trunnion::CommandBuffer);
+pub struct CommandBuffer {
+    pub commands: trunnion::CommandBuffer,
+    /// The arrays that its commands name directly.
+    pub kept: Vec<Buffer>,
+}
 
 /// The end of a submission.
 #[pyclass(module = "trunnion", frozen)]
@@ -78,6 +82,7 @@ pub struct Recorder {
     opened: Arc<Opened>,
     /// Until it is finished.
     recorder: Mutex<Option<trunnion::Recorder>>,
+    kept: Mutex<Vec<Buffer>>,
 }
 
 /// The memory that a command uses.
@@ -102,7 +107,7 @@ enum Given {
 
 impl Recorder {
     pub fn new(opened: Arc<Opened>) -> Self {
-        Self { recorder: Mutex::new(Some(opened.device.record())), opened }
+        Self { recorder: Mutex::new(Some(opened.device.record())), kept: Mutex::default(), opened }
     }
 
     fn record<T>(&self, add: impl FnOnce(&mut trunnion::Recorder) -> Result<T>) -> PyResult<T> {
@@ -114,7 +119,9 @@ impl Recorder {
             return Ok(Operand::Slot(slot.get().0));
         }
         let (opened, array) = (self.opened.clone(), Array::of(object)?);
-        wait::briefly(object.py(), move || array.into_buffer(&opened)).map(Operand::Kept)
+        let buffer = wait::briefly(object.py(), move || array.into_buffer(&opened))?;
+        lock(&self.kept).push(buffer.clone());
+        Ok(Operand::Kept(buffer))
     }
 
     fn argument(&self, object: &Bound<'_, PyAny>) -> PyResult<Given> {
@@ -194,7 +201,8 @@ impl Recorder {
     /// Checks and compiles what was recorded.
     fn finish(&self, py: Python<'_>) -> PyResult<CommandBuffer> {
         let recorder = lock(&self.recorder).take();
-        wait::briefly(py, || recorder.ok_or_else(finished)?.finish()).map(CommandBuffer)
+        let commands = wait::briefly(py, || recorder.ok_or_else(finished)?.finish())?;
+        Ok(CommandBuffer { commands, kept: std::mem::take(&mut lock(&self.kept)) })
     }
 }
 

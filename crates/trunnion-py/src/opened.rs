@@ -127,10 +127,19 @@ impl Opened {
     pub fn take_back(&self, buffer: Buffer) {
         if self.stream.is_some() {
             let mut returned = lock(&self.returned);
-            if !returned.iter().any(|held| held.shares_memory_with(&buffer)) {
+            if !returned
+                .iter()
+                .take(MAX_RETURNED_BUFFERS)
+                .any(|held| held.shares_memory_with(&buffer))
+            {
                 returned.push(buffer);
             }
         }
+    }
+
+    /// Whether `buffer` was [taken back](Self::take_back), and the streams not waited for since.
+    pub fn was_returned(&self, buffer: &Buffer) -> bool {
+        lock(&self.returned).iter().any(|held| held.shares_memory_with(buffer))
     }
 
     /// Frees what was [taken back](Self::take_back), if that is enough to be worth the wait.

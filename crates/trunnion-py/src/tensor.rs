@@ -1,5 +1,6 @@
 //! `trunnion.Tensor`.
 
+use std::slice;
 use std::sync::Arc;
 
 use pyo3::exceptions::PyValueError;
@@ -10,7 +11,7 @@ use trunnion::{Buffer, ElementType};
 
 use crate::array::Array;
 use crate::device::Device;
-use crate::dlpack::{Request, export};
+use crate::dlpack::{Request, export, wait_for_other_libraries};
 use crate::error::raise;
 use crate::opened::{HOST, Opened};
 use crate::{element, numpy, wait};
@@ -28,6 +29,11 @@ impl Tensor {
         let shape = [buffer.len()];
         let tensor = trunnion::Tensor::from_buffer(buffer, ElementType::UI8, &shape);
         Ok(Self { opened, tensor: tensor.map_err(raise)? })
+    }
+
+    /// Waits for the work that another library may have queued on this tensor's memory.
+    pub fn wait_for_other_libraries(&self) -> trunnion::Result<()> {
+        wait_for_other_libraries(&self.opened, slice::from_ref(self.tensor.buffer()))
     }
 }
 
@@ -58,7 +64,9 @@ impl Tensor {
         let Self { opened, tensor } = self;
         opened.settle(py)?;
         numpy::array(py, tensor.element_type(), tensor.shape(), |bytes| {
-            py.detach(|| tensor.buffer().read(0, bytes)).map_err(raise)
+            let read =
+                || self.wait_for_other_libraries().and_then(|()| tensor.buffer().read(0, bytes));
+            py.detach(read).map_err(raise)
         })
     }
 
@@ -76,6 +84,7 @@ impl Tensor {
         opened.settle(py)?;
         // The array is free to change once this returns.
         wait::briefly(py, move || {
+            wait_for_other_libraries(&opened, slice::from_ref(tensor.buffer()))?;
             array.copy_to(tensor.buffer()).and_then(|()| opened.device.wait_idle())
         })
     }

@@ -12,7 +12,7 @@ const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 const FUNCTIONS: &str = include_str!("python/functions.mlir");
 
 /// The suites that need only the CPU.
-const ON_THE_HOST: [&str; 5] = ["arrays", "protocol", "waiting", "compile", "manual"];
+const ON_THE_HOST: [&str; 6] = ["arrays", "isolation", "protocol", "waiting", "compile", "manual"];
 
 fn main() -> ExitCode {
     let devices = Devices::new(|name| Device::open(name).map(|_| name));

@@ -13,7 +13,7 @@ mod translate;
 
 use trunnion_formats::module as format;
 
-pub(crate) use constants::constant_arguments;
+pub(crate) use constants::{count_calls, import_calls};
 pub(crate) use machine::{Exit, Machine};
 pub(crate) use translate::translate;
 

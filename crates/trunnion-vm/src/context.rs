@@ -3,7 +3,7 @@ use crate::link::{Callee, Instance, Providers};
 use crate::registers::Globals;
 use crate::signature::joined;
 use crate::stack::Stack;
-use crate::{Export, Module, NativeModule, Parameter, Value};
+use crate::{Export, Module, NativeModule, Parameter, Ref, Value};
 
 /// Linked modules with their globals, ready to be called.
 ///
@@ -61,6 +61,11 @@ impl Context {
         );
         let callee = Callee { instance, function: function.function() };
         self.stack.call(&self.instances, &mut self.globals, callee, arguments, results)
+    }
+
+    /// The objects that the globals of all the modules hold.
+    pub fn global_objects(&self) -> impl Iterator<Item = &Ref> {
+        self.globals.iter().flat_map(Globals::objects)
     }
 
     fn call_if_exported(&mut self, instance: usize, name: &str) -> Result<()> {

@@ -28,7 +28,7 @@ pub use buffer::{Buffer, ExternalBytes};
 pub use context::Context;
 pub use error::{Error, Result};
 pub use list::{ElementType, List};
-pub use module::{Export, ImportCall, Module};
+pub use module::{Export, ImportCall, Module, ObjectSource};
 pub use native::{
     Argument, Arguments, Call, FunctionTable, NativeError, NativeFunction, NativeModule,
     NativeResult, Returned, TypedFunction, Variadic,

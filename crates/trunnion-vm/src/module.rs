@@ -27,8 +27,21 @@ pub struct ImportCall {
     pub arguments: Vec<Option<Value>>,
     /// The places among the caller's results that always hold the one object that this call gives.
     pub returned_at: Vec<usize>,
+    /// Where the object in the first argument always comes from, if that is known.
+    pub first_object: Option<ObjectSource>,
+    /// What identifies the object that this call returns, within its caller.
+    pub result: ObjectSource,
     /// The ordinal of the caller, and the index of the op in it.
-    op: (usize, usize),
+    pub(crate) op: (usize, usize),
+}
+
+/// Where an object comes from, within one function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ObjectSource {
+    /// The function's parameter at this position.
+    Parameter(usize),
+    /// The result of the call that this number identifies.
+    Call(u32),
 }
 
 impl Module {
@@ -105,16 +118,17 @@ impl Module {
             return Vec::new();
         };
         let Program { declarations, functions } = self.program();
-        let calls_in = |(ordinal, function)| {
-            let calls = bytecode::constant_arguments(declarations, function, import).into_iter();
-            calls.map(move |(index, arguments, returned_at)| ImportCall {
-                caller: declarations.function_name(ordinal),
-                arguments,
-                returned_at,
-                op: (ordinal, index),
-            })
-        };
+        let calls_in =
+            |(ordinal, function)| bytecode::import_calls(declarations, function, ordinal, import);
         functions.iter().enumerate().flat_map(calls_in).collect()
+    }
+
+    /// How many places call an import. This is much faster than [`import_calls`](Self::import_calls).
+    pub fn count_import_calls(&self, import: &str) -> usize {
+        let import = self.imports().iter().position(|known| known.name == import);
+        let count_in =
+            |function| import.map_or(0, |import| bytecode::count_calls(function, import));
+        self.0.functions.iter().map(count_in).sum()
     }
 
     /// The places of the inlined operations that one of its calls stands for.

@@ -126,6 +126,10 @@ impl Globals {
         write(&mut self.bytes, offset as usize, value).ok_or_else(|| no_global(offset))
     }
 
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Ref> {
+        self.refs.iter().flatten()
+    }
+
     #[inline]
     pub(crate) fn slot(&mut self, ordinal: u32) -> Result<&mut Option<Ref>> {
         self.refs.get_mut(ordinal as usize).ok_or_else(|| no_global(ordinal))

@@ -3,23 +3,28 @@
 use std::slice;
 use std::sync::PoisonError;
 
+use trunnion_hal::internal::starts_at_once;
 use trunnion_hal::{ensure, error};
 use trunnion_vm::{self as vm, Object};
 
 use crate::imports::{Fence, HalBuffer, View};
-use crate::intake::Intake;
+use crate::isolation::{self, Copies, Intake, Operand};
 use crate::model::Session;
 use crate::{Error, ErrorKind, Model, Result, Semaphore, Signature, Tensor, Timepoint, Value};
 use crate::{ValueType, from_vm, value};
 
+// The status codes with which a module blames its caller.
+const INVALID_ARGUMENT: i32 = 3;
+const OUT_OF_RANGE: i32 = 11;
+
 /// An entry point of a [`Model`], which it keeps loaded.
 ///
-/// Inputs must be on the model's device, and are used where they lie. Outputs stay on that device
-/// until they are read, and can be the inputs of another call.
+/// Inputs must be on the model's device. Outputs stay on that device until they are read, and can
+/// be the inputs of another call.
 ///
-/// Where a result is an update of an input, as of an accumulator or by an inserted slice, the
-/// compiler may build it in that input's memory. To keep such an input, or to pass it twice, pass a
-/// [copy](Tensor::copy_to). A [read-only](crate::Buffer::is_read_only) input is copied at each call.
+/// A call changes no input and no earlier result, unless the program
+/// [declares](Signature::writes_input) the write or the input is [donated](Tensor::donate). Where
+/// the compiler would update an input in place, the call works on a copy.
 #[derive(Clone, Debug)]
 pub struct Function {
     model: Model,
@@ -41,21 +46,12 @@ impl Function {
 
     /// Runs a function from tensors to tensors, and waits for its work.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.run(inputs, Tensor::to_vm, None, |output| {
-            let found = output.type_name();
-            let view = match output {
-                vm::Value::Ref(Some(object)) => object.downcast().ok(),
-                _ => None,
-            };
-            view.map(Tensor).ok_or_else(|| {
-                error!(InvalidArgument, "it is {found}, not a tensor; use `call_values`")
-            })
-        })
+        self.run(inputs, None)
     }
 
     /// Runs a function of any types, and waits for its work.
     pub fn call_values(&self, inputs: &[Value]) -> Result<Vec<Value>> {
-        self.run(inputs, Value::to_vm, None, value::from_vm)
+        self.run(inputs, None)
     }
 
     /// Queues a call that starts once all of `waits` are reached, and then reaches `signals`. Its
@@ -71,7 +67,7 @@ impl Function {
     ) -> Result<Vec<Value>> {
         let enqueue = || {
             if self.signature.is_fenced() {
-                return self.run(inputs, Value::to_vm, Some((waits, signals)), value::from_vm);
+                return self.run(inputs, Some((waits, signals)));
             }
             Timepoint::wait_all(waits, None)?;
             let outputs = self.call_values(inputs)?;
@@ -83,13 +79,7 @@ impl Function {
         })
     }
 
-    fn run<I, T>(
-        &self,
-        inputs: &[I],
-        to_vm: impl Fn(&I, &mut Intake<'_>) -> Result<vm::Value>,
-        fences: Fences<'_>,
-        convert: impl Fn(vm::Value) -> Result<T>,
-    ) -> Result<Vec<T>> {
+    fn run<T: Operand>(&self, inputs: &[T], fences: Fences<'_>) -> Result<Vec<T>> {
         let signature = &self.signature;
         ensure!(
             inputs.len() == signature.inputs().len(),
@@ -102,46 +92,92 @@ impl Function {
         // A module orders its state by the fence that it signals, in later calls too. So that is
         // never the caller's, which may have no points, or fail for reasons of its own.
         let done = signature.is_fenced().then(|| Semaphore::new(0).at(1));
-        let (waits, signals) = fences.unwrap_or_default();
-        let in_call = |error: &Error| error.clone().context(format_args!("calling {signature}"));
+        let (_, signals) = fences.unwrap_or_default();
+        let device = self.model.device();
         let run = || {
             if !signals.is_empty() {
-                self.model.device().queue(done.as_slice(), signals).barrier()?;
+                // Signals that would be rejected must be found before the call changes anything.
+                starts_at_once(&device.queue(&[], signals))?;
             }
             let mut session = self.model.0.session.lock().unwrap_or_else(PoisonError::into_inner);
-            let called = self.invoke(&mut session, inputs, to_vm, waits, done.as_ref());
+            let called = self.invoke(&mut session, inputs, fences, done.as_ref());
             for argument in session.arguments.drain(..) {
                 if let vm::Value::Ref(Some(object)) = argument {
                     object.release();
                 }
             }
-            // Nothing else would end the waits for it.
-            called.inspect_err(|error| {
-                done.iter().for_each(|done| done.semaphore().fail(in_call(error)))
-            })?;
-            let outputs = session.results.drain(..).enumerate().map(|(index, output)| {
-                convert(output).map_err(|error| error.context(format_args!("output {index}")))
-            });
-            let outputs = outputs.collect::<Result<_>>()?;
+            if let (Err(error), Some(done)) = (&called, &done) {
+                self.abandon(done, error);
+            }
+
+            // A call that failed may have stored an input in a global too.
+            let mut copies = Copies::new(&self.model);
+            let detached = session.intake.detach(&mut copies);
+            let has_run = called.is_ok();
+            let outputs =
+                called.and(detached).and_then(|()| self.outputs(&mut session, &mut copies));
+            session.results.clear();
+            let copied = copies.submit(if has_run { done.as_slice() } else { &[] });
+            let (outputs, copied) = (outputs?, copied?);
+            if copied.is_some() {
+                session.state_copied.clone_from(&copied);
+            }
             drop(session);
-            done.iter().filter(|_| fences.is_none()).try_for_each(Timepoint::wait)?;
+
+            let ready = copied.as_ref().or(done.as_ref());
+            if fences.is_none() {
+                ready.map_or(Ok(()), Timepoint::wait)?;
+            } else if !signals.is_empty() {
+                device.queue(ready.map_or(&[], slice::from_ref), signals).barrier()?;
+            }
             Ok(outputs)
         };
-        run().map_err(|error| in_call(&error))
+        run().map_err(|error| self.in_call(error))
     }
 
-    fn invoke<I>(
+    fn in_call(&self, error: Error) -> Error {
+        error.context(format_args!("calling {}", self.signature))
+    }
+
+    /// Ends the waits for a fenced call that failed. If issued work will signal `done`, the model's
+    /// state may be ordered by it, and must stay usable.
+    #[cold]
+    fn abandon(&self, done: &Timepoint, error: &Error) {
+        let is_promised = |device: &crate::Device| {
+            matches!(starts_at_once(&device.queue(slice::from_ref(done), &[])), Ok(true))
+        };
+        if !self.model.devices().iter().any(is_promised) {
+            done.semaphore().fail(self.in_call(error.clone()));
+        }
+    }
+
+    fn invoke<T: Operand>(
         &self,
-        Session { context, arguments, results }: &mut Session,
-        inputs: &[I],
-        to_vm: impl Fn(&I, &mut Intake<'_>) -> Result<vm::Value>,
-        waits: &[Timepoint],
+        session: &mut Session,
+        inputs: &[T],
+        fences: Fences<'_>,
         done: Option<&Timepoint>,
     ) -> Result<()> {
+        let Session { context, state_copied, intake, arguments, results, .. } = session;
+        let signature = &self.signature;
+        let (mut waits, _) = fences.unwrap_or_default();
+        let all_waits;
+        state_copied.take_if(|copied| !matches!(copied.is_reached(), Ok(false)));
+        match (state_copied.as_ref(), done) {
+            (Some(copied), Some(_)) => {
+                all_waits = [waits, slice::from_ref(copied)].concat();
+                waits = &all_waits;
+            }
+            // If the copies fail, they do not read the state at all.
+            (Some(copied), None) => drop(copied.wait()),
+            (None, _) => {}
+        }
+
         arguments.clear();
-        let mut intake = Intake::new(&self.model);
-        for (index, (input, wanted)) in inputs.iter().zip(self.signature.inputs()).enumerate() {
-            let input = to_vm(input, &mut intake)
+        let mut intake = Intake::new(&self.model, intake, waits, fences.is_none());
+        intake.plan(signature, inputs)?;
+        for (index, (input, wanted)) in inputs.iter().zip(signature.inputs()).enumerate() {
+            let input = (intake.convert(input, signature.accesses[index]))
                 .map_err(|error| error.context(format_args!("input {index}")))?;
             if value::kind_of(input.value_type()) != wanted.kind() {
                 return Err(wrong_input(index, wanted, &input));
@@ -149,18 +185,41 @@ impl Function {
             arguments.push(input);
         }
         // A function that is not fenced has no waits, so the copies are issued ahead of its work.
-        let copied = intake.finish(waits)?;
+        let copied = intake.finish()?;
         if let Some(done) = done {
             let fences = [copied.as_ref().map_or(waits, slice::from_ref), slice::from_ref(done)];
             arguments.extend(fences.map(|points| Fence::of(points).into()));
         }
-        let called = context.call(&self.signature.export, arguments, results);
+        let called = context.call(&signature.export, arguments, results);
         called.map_err(|error| self.explain(&error, arguments))
+    }
+
+    fn outputs<T: Operand>(
+        &self,
+        session: &mut Session,
+        copies: &mut Copies<'_>,
+    ) -> Result<Vec<T>> {
+        let Session { context, shared_results, results, .. } = session;
+        let mut outputs = Vec::with_capacity(results.len());
+        for (index, (result, declared)) in
+            results.drain(..).zip(self.signature.outputs()).enumerate()
+        {
+            let output = T::from_vm(result, declared);
+            outputs.push(output.map_err(|error| error.context(format_args!("output {index}")))?);
+        }
+        isolation::separate(&mut outputs, context, shared_results, copies)?;
+        Ok(outputs)
     }
 
     /// Only a module knows where it accepts null, so an object is blamed once the VM has refused one.
     #[cold]
     fn explain(&self, error: &vm::Error, arguments: &[vm::Value]) -> Error {
+        if let Some((INVALID_ARGUMENT | OUT_OF_RANGE, message)) = error.failure()
+            && !message.is_empty()
+        {
+            // The module has checked the caller's values, so its internals would only distract.
+            return error!(InvalidArgument, "{message}");
+        }
         let mut inputs = self.signature.inputs().iter().zip(arguments).enumerate();
         let culprit = error.wrong_object().and_then(|(expected, found)| {
             inputs.find(|(_, (wanted, given))| {

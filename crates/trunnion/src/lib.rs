@@ -56,6 +56,7 @@
 
 #[cfg(feature = "compile")]
 mod compiler;
+mod declared_writes;
 mod device;
 mod driver;
 mod embedded;
@@ -63,7 +64,7 @@ mod file;
 mod function;
 mod group;
 mod imports;
-mod intake;
+mod isolation;
 #[cfg(feature = "level-zero")]
 mod level_zero;
 mod model;

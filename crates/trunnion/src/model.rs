@@ -8,8 +8,16 @@ use trunnion_hal::ensure;
 use trunnion_vm as vm;
 
 use crate::imports::{self, Host, OnProgress};
+<<<<<<< HEAD
 use crate::scopes::Scopes;
 use crate::{Device, ErrorKind, Function, Module, Parameters, Result, Trace, from_vm, selection};
+=======
+use crate::isolation::{IntakeScratch, SharedResult};
+use crate::parameters::Scopes;
+use crate::{
+    Device, ErrorKind, Function, Module, Parameters, Result, Timepoint, Trace, from_vm, selection,
+};
+>>>>>>> 318fa9b (Keep calls from changing their inputs, and add donation)
 
 /// A module that is loaded on a device, with its weights and the state that it keeps between calls.
 ///
@@ -28,7 +36,11 @@ pub(crate) struct Loaded {
 /// What a call has to itself.
 pub(crate) struct Session {
     pub(crate) context: vm::Context,
-    // Empty between calls, and kept for their capacity.
+    /// When an earlier call's copies of the model's state are made. The next call must wait for it.
+    pub(crate) state_copied: Option<Timepoint>,
+    // Kept between calls for their capacity.
+    pub(crate) intake: IntakeScratch,
+    pub(crate) shared_results: Vec<SharedResult>,
     pub(crate) arguments: Vec<vm::Value>,
     pub(crate) results: Vec<vm::Value>,
 }
@@ -170,7 +182,14 @@ impl ModelBuilder {
             from_vm(&error, kind).context(format_args!("cannot load {label} on {device}"))
         })?;
 
-        let session = Mutex::new(Session { context, arguments: Vec::new(), results: Vec::new() });
+        let session = Mutex::new(Session {
+            context,
+            state_copied: None,
+            intake: IntakeScratch::default(),
+            shared_results: Vec::new(),
+            arguments: Vec::new(),
+            results: Vec::new(),
+        });
         let checks_made = host.checks_made.clone();
         Ok(Model(Arc::new(Loaded { session, module, checks_made, devices })))
     }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use trunnion_formats::metadata::{self, Metadata};
+use trunnion_formats::metadata::{self, Access, Metadata};
 use trunnion_vm as vm;
 
-use crate::{ElementType, ValueKind, ValueType, listed};
+use crate::{ElementType, ValueKind, ValueType, declared_writes, listed};
 
 /// A function's name and types. It prints as `main(1x64xf32) -> 1x10xf32`.
 #[derive(Clone, Debug)]
@@ -13,6 +13,10 @@ pub struct Signature {
     pub(crate) export: vm::Export,
     inputs: Vec<ValueType>,
     outputs: Vec<ValueType>,
+    /// For each input, what a call does with its memory, if that is known.
+    pub(crate) accesses: Vec<Option<Access>>,
+    input_names: Vec<Option<String>>,
+    output_names: Vec<Option<String>>,
     is_fenced: bool,
 }
 
@@ -30,6 +34,22 @@ impl Signature {
     /// What it gives.
     pub fn outputs(&self) -> &[ValueType] {
         &self.outputs
+    }
+
+    /// The name of an input in the source model, if `trunnion compile` recorded one.
+    pub fn input_name(&self, index: usize) -> Option<&str> {
+        self.input_names.get(index)?.as_deref()
+    }
+
+    /// The name of an output in the source model, if `trunnion compile` recorded one.
+    pub fn output_name(&self, index: usize) -> Option<&str> {
+        self.output_names.get(index)?.as_deref()
+    }
+
+    /// Whether the program declares that a call writes an input, as it does for the storage of an
+    /// output, or for a tensor that PyTorch code mutates.
+    pub fn writes_input(&self, index: usize) -> bool {
+        self.accesses.get(index) == Some(&Some(Access::DeclaredWrite))
     }
 
     /// Whether it was compiled to wait for one fence and signal another, so that
@@ -55,7 +75,9 @@ impl Signature {
         if is_fenced {
             inputs.truncate(inputs.len().saturating_sub(2));
         }
-        Self { export, inputs, outputs, is_fenced }
+        let accesses = vec![None; inputs.len()];
+        let (input_names, output_names) = Default::default();
+        Self { export, inputs, outputs, accesses, input_names, output_names, is_fenced }
     }
 
     /// Takes the types from `sync func @main(%input0: tensor<4xf32>) -> (%output0: tensor<4xf32>)`.
@@ -64,21 +86,44 @@ impl Signature {
         let (inputs, outputs) = declaration.split_once('(')?.1.rsplit_once(") -> (")?;
         let outputs = outputs.strip_suffix(')')?;
         for (types, list) in [(&mut self.inputs, inputs), (&mut self.outputs, outputs)] {
-            let declared = list.split(", %").filter_map(|item| item.split_once(": "));
-            for (value_type, (_, text)) in types.iter_mut().zip(declared) {
-                let text = text.split_once(" {").map_or(text, |(text, _attributes)| text);
+            for (value_type, (text, attributes)) in types.iter_mut().zip(declared_items(list)) {
                 *value_type = ValueType::declared(value_type.kind(), text);
+                // StableHLO's pipeline makes integers signless, and keeps the source's type here.
+                if let Some((_, encoding)) = attributes.split_once("iree.abi.encoding = ") {
+                    value_type.refine(encoding.split_inclusive('>').next().unwrap_or(encoding));
+                }
             }
+        }
+        for (access, (_, attributes)) in self.accesses.iter_mut().zip(declared_items(inputs)) {
+            let is_written =
+                ["iree.abi.output", "iree.abi.consume"].map(|it| attributes.contains(it));
+            *access = is_written.contains(&true).then_some(Access::DeclaredWrite);
         }
         Some(())
     }
 
-    /// Adds the names and the signedness that `trunnion compile` recorded.
+    /// Adds the names, the signedness and the accesses that `trunnion compile` recorded.
     fn describe_from_metadata(&mut self, function: &metadata::Function) {
-        let ports = function.inputs.iter().map(|input| &input.port);
-        let inputs = self.inputs.iter_mut().zip(ports);
+        let input_ports = || function.inputs.iter().map(|input| &input.port);
+        let inputs = self.inputs.iter_mut().zip(input_ports());
         for (value_type, port) in inputs.chain(self.outputs.iter_mut().zip(&function.outputs)) {
-            value_type.refine(port);
+            port.source_type.iter().for_each(|source_type| value_type.refine(source_type));
+        }
+        for (access, input) in self.accesses.iter_mut().zip(&function.inputs) {
+            // The declaration outlasts a write that the compiler has optimised away.
+            *access = Some(input.access).max(*access);
+        }
+        self.input_names = input_ports().map(|port| port.name.clone()).collect();
+        self.output_names = function.outputs.iter().map(|port| port.name.clone()).collect();
+    }
+
+    /// Marks the inputs that are among `written`, which lists the parameters of `$async` functions.
+    fn describe_torch_writes(&mut self, written: &[(String, usize)]) {
+        let twin = format!("{}$async", self.export.to_string().trim_end_matches("$async"));
+        for (_, position) in written.iter().filter(|(function, _)| *function == twin) {
+            if let Some(access) = self.accesses.get_mut(*position) {
+                *access = Some(Access::DeclaredWrite);
+            }
         }
     }
 
@@ -108,6 +153,12 @@ impl Signature {
     }
 }
 
+/// The type and the attributes of each item in a list such as `%a: f32 {x = 1}, %b: i32`.
+fn declared_items(list: &str) -> impl Iterator<Item = (&str, &str)> {
+    let items = list.split(", %").filter_map(|item| item.split_once(": "));
+    items.map(|(_, text)| text.split_once(" {").unwrap_or((text, "")))
+}
+
 /// Models from PyTorch and ONNX export each function twice, the second time as `name$async` and with
 /// two fences more, and say nothing of it in their attributes.
 pub(crate) fn is_fenced_twin(export: &vm::Export) -> bool {
@@ -134,6 +185,7 @@ fn tensor_type(call: &vm::ImportCall, start: usize) -> ValueType {
 
 pub(crate) fn of_entry_points(program: &vm::Module, metadata: Option<&Metadata>) -> Vec<Signature> {
     let mut code = None;
+    let mut torch_writes = None;
     let exports =
         program.exports().filter(|export| !matches!(export.name(), "__init" | "__deinit"));
     let describe = |export| {
@@ -144,6 +196,11 @@ pub(crate) fn of_entry_points(program: &vm::Module, metadata: Option<&Metadata>)
                     .map(|f| program.import_calls(f))
             });
             signature.describe_from_code(checks, creations);
+            if metadata.is_none() {
+                let written =
+                    torch_writes.get_or_insert_with(|| declared_writes::of_torch_module(program));
+                signature.describe_torch_writes(written);
+            }
         }
         let mut described = metadata.iter().flat_map(|metadata| &metadata.functions);
         if let Some(function) = described.find(|function| function.name == signature.name()) {

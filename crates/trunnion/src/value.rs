@@ -7,8 +7,8 @@ use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
 use crate::imports::{Fence, HalBuffer, View};
-use crate::intake::Intake;
-use crate::{Buffer, ErrorKind, Result, Tensor, Timepoint, ValueKind};
+use crate::isolation::{Intake, Memory, Operand};
+use crate::{Buffer, ErrorKind, Result, Tensor, Timepoint, ValueKind, ValueType};
 
 /// Lists may hold themselves, so there is a limit.
 const MAX_NESTING: usize = 64;
@@ -27,7 +27,8 @@ pub enum Value {
     F64(f64),
     /// A tensor: `tensor<...>` or `!hal.buffer_view` in the source.
     Tensor(Tensor),
-    /// Bytes on the device, such as the storage for an output: `!hal.buffer`.
+    /// Bytes on the device, such as the storage for an output: `!hal.buffer`. A buffer is passed and
+    /// returned by reference, so the function may write it.
     Buffer(Buffer),
     /// Bytes on the host, which the function cannot change: `!util.buffer`.
     Bytes(Bytes),
@@ -39,9 +40,42 @@ pub enum Value {
     Null,
 }
 
-impl Value {
-    pub(crate) fn to_vm(&self, intake: &mut Intake<'_>) -> Result<vm::Value> {
+impl Operand for Value {
+    #[inline]
+    fn visit(&self, visitor: &mut impl FnMut(Memory<'_>)) {
+        self.visit_within(visitor, 0);
+    }
+
+    fn visit_tensors(&mut self, visitor: &mut impl FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Tensor(tensor) => visitor(tensor),
+            Self::List(items) => items.iter_mut().try_for_each(|item| item.visit_tensors(visitor)),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn to_vm(&self, intake: &mut Intake<'_>) -> Result<vm::Value> {
         self.to_vm_within(intake, 0)
+    }
+
+    #[inline]
+    fn from_vm(value: vm::Value, declared: &ValueType) -> Result<Self> {
+        from_vm_within(value, Some(declared), 0)
+    }
+}
+
+impl Value {
+    fn visit_within(&self, visitor: &mut impl FnMut(Memory<'_>), depth: usize) {
+        match self {
+            Self::Tensor(tensor) => visitor(Memory::Tensor(tensor)),
+            Self::Buffer(buffer) => visitor(Memory::Raw(buffer)),
+            // A deeper list is rejected when it is converted.
+            Self::List(items) if depth < MAX_NESTING => {
+                items.iter().for_each(|item| item.visit_within(visitor, depth + 1));
+            }
+            _ => {}
+        }
     }
 
     fn to_vm_within(&self, intake: &mut Intake<'_>, depth: usize) -> Result<vm::Value> {
@@ -50,12 +84,8 @@ impl Value {
             Self::I64(number) => (*number).into(),
             Self::F32(number) => (*number).into(),
             Self::F64(number) => (*number).into(),
-            Self::Tensor(tensor) => tensor.to_vm(intake)?,
-            Self::Buffer(buffer) => {
-                // Storage for an output must itself be written, so a misaligned one is not replaced.
-                let copy = intake.stand_in(buffer, false)?;
-                HalBuffer::shared(copy.unwrap_or_else(|| buffer.clone())).into()
-            }
+            Self::Tensor(tensor) => intake.tensor(tensor)?,
+            Self::Buffer(buffer) => intake.raw_buffer(buffer)?,
             Self::Bytes(bytes) => Arc::new(vm::Buffer::read_only(bytes.clone())).into(),
             Self::Fence(points) => Fence::of(points).into(),
             Self::List(items) => {
@@ -72,11 +102,7 @@ impl Value {
     }
 }
 
-pub(crate) fn from_vm(value: vm::Value) -> Result<Value> {
-    from_vm_within(value, 0)
-}
-
-fn from_vm_within(value: vm::Value, depth: usize) -> Result<Value> {
+fn from_vm_within(value: vm::Value, declared: Option<&ValueType>, depth: usize) -> Result<Value> {
     let object = match value {
         vm::Value::I32(number) => return Ok(Value::I32(number)),
         vm::Value::I64(number) => return Ok(Value::I64(number)),
@@ -87,16 +113,16 @@ fn from_vm_within(value: vm::Value, depth: usize) -> Result<Value> {
     };
     let failed = |error| crate::from_vm(&error, ErrorKind::Failed);
     if object.downcast_ref::<View>().is_some() {
-        Ok(Value::Tensor(Tensor(object.downcast().map_err(failed)?)))
-    } else if let Some(HalBuffer(buffer)) = object.downcast_ref() {
-        Ok(Value::Buffer(buffer.clone()))
+        Tensor::from_result(object.downcast().map_err(failed)?, declared).map(Value::Tensor)
+    } else if let Some(buffer) = object.downcast_ref::<HalBuffer>() {
+        Ok(Value::Buffer(buffer.for_reading().clone()))
     } else if let Some(Fence(points)) = object.downcast_ref() {
         Ok(Value::Fence(points.to_vec()))
     } else if let Some(bytes) = object.downcast_ref::<vm::Buffer>() {
         Ok(Value::Bytes(bytes.slice(0, bytes.len() as u64).map_err(failed)?))
     } else if let Some(list) = object.downcast_ref::<vm::List>() {
         check_nesting(depth)?;
-        let items = list.to_vec().into_iter().map(|item| from_vm_within(item, depth + 1));
+        let items = list.to_vec().into_iter().map(|item| from_vm_within(item, None, depth + 1));
         items.collect::<Result<_>>().map(Value::List)
     } else {
         Err(error!(Unsupported, "a {} cannot leave its module", object.type_name()))

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use trunnion_formats::metadata::Port;
 use trunnion_vm::{self as vm, Object};
 
 use crate::ElementType;
@@ -33,18 +32,12 @@ pub struct ValueType {
     element_type: Option<ElementType>,
     shape: Option<Vec<Option<usize>>>,
     text: String,
-    name: Option<String>,
 }
 
 impl ValueType {
     /// How a value of this type is passed.
     pub fn kind(&self) -> ValueKind {
         self.kind
-    }
-
-    /// The name that the input or output has in its source, if `trunnion compile` recorded one.
-    pub fn name(&self) -> Option<&str> {
-        self.name.as_deref()
     }
 
     /// Whether the module says that it is a tensor.
@@ -87,7 +80,7 @@ impl ValueType {
     pub(crate) fn declared(kind: ValueKind, text: &str) -> Self {
         let Some(tensor) = text.strip_prefix("tensor<").and_then(|t| t.strip_suffix('>')) else {
             let element_type = element_type(text);
-            return Self { kind, element_type, shape: None, text: text.into(), name: None };
+            return Self { kind, element_type, shape: None, text: text.into() };
         };
         let (mut shape, mut rest) = (Vec::new(), tensor);
         while let Some((size, after)) = rest.split_once('x')
@@ -99,16 +92,16 @@ impl ValueType {
         // `f32` alone would read as a number, not as a tensor with no dimensions.
         let text = if shape.is_empty() { text } else { tensor }.into();
         let shape = (!rest.starts_with('*')).then_some(shape);
-        Self { kind, element_type: element_type(rest), shape, text, name: None }
+        Self { kind, element_type: element_type(rest), shape, text }
     }
 
     /// Adds what the source declared. The width of the elements stays as the code has it, because a
     /// compiler flag may have narrowed them.
-    pub(crate) fn refine(&mut self, port: &Port) {
-        let source = port.source_type.as_deref().map(|text| Self::declared(self.kind, text));
-        match (source, self.element_type) {
-            (Some(source), None) if source.is_tensor() && self.shape.is_none() => *self = source,
-            (Some(source), Some(own)) if source.element_type.is_some_and(is_unsigned) => {
+    pub(crate) fn refine(&mut self, source_type: &str) {
+        let source = Self::declared(self.kind, source_type);
+        match self.element_type {
+            None if source.is_tensor() && self.shape.is_none() => *self = source,
+            Some(own) if source.element_type.is_some_and(is_unsigned) => {
                 if let Some(unsigned) = unsigned_form(own) {
                     self.text = self.text.replace(&own.to_string(), &unsigned.to_string());
                     self.element_type = Some(unsigned);
@@ -116,13 +109,11 @@ impl ValueType {
             }
             _ => {}
         }
-        self.name.clone_from(&port.name);
     }
 
     /// The type that a result with elements of type `actual` must be given, if that is another.
     /// Kernels compute with signless integers, so a module may not label a result as unsigned.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn unsigned_label(&self, actual: ElementType) -> Option<ElementType> {
         let declared = self.element_type.filter(|&it| it != actual && is_unsigned(it))?;
         unsigned_form(actual).filter(|_| actual.bit_width() <= declared.bit_width())

@@ -1,5 +1,7 @@
 //! `bench`. No test here depends on how long a call takes.
 
+use trunnion_testkit::{Target, compile};
+
 use crate::scene::Scene;
 
 const ADD: &str =
@@ -43,4 +45,22 @@ fn the_first_call_is_the_one_that_is_checked_and_saved() {
     assert_eq!(scene.read("count"), 1i32.to_le_bytes());
     let printed = scene.trunnion(&format!("{line} --output=-")).says(0, &["i32=1\n"]).stdout;
     assert!(serde_json::from_str::<serde_json::Value>(&printed).is_ok(), "{printed}");
+}
+
+#[test]
+fn every_call_gets_the_inputs_that_were_given() {
+    let source = "
+        func.func @main(%a: tensor<1x1xf32> {iree.abi.output = 0 : index}, %sum: tensor<1x1xf32>)
+            -> (tensor<1x1xf32>, tensor<1x1xf32>) {
+          %double = arith.addf %a, %a : tensor<1x1xf32>
+          %new = linalg.matmul ins(%double, %double : tensor<1x1xf32>, tensor<1x1xf32>)
+                               outs(%sum : tensor<1x1xf32>) -> tensor<1x1xf32>
+          return %double, %new : tensor<1x1xf32>, tensor<1x1xf32>
+        }";
+    let scene = Scene::new();
+    scene.write("m.vmfb", std::fs::read(compile(source, Target::Cpu, &[])).unwrap());
+    // The last call is compared too, and a mismatch there would print a warning.
+    let line = "bench m.vmfb --device=local-sync --time=0.001 --input=1x1xf32=3 --input=1x1xf32=1 \
+                --expected_output=1x1xf32=6 --expected_output=1x1xf32=37";
+    scene.trunnion(line).quiet();
 }

@@ -11,6 +11,7 @@ mod faults;
 mod files;
 mod flagfiles;
 mod inspect;
+mod interrupts;
 mod limits;
 mod modes;
 mod names;

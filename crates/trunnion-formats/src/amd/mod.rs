@@ -36,13 +36,13 @@ pub struct Export<'a> {
 }
 
 // The fields' indices in the schema.
-const EXPORTS: usize = 1;
+pub(crate) const EXPORTS: usize = 1;
 const MODULES: usize = 2;
 const MODULE_IMAGE: usize = 0;
 const EXPORT_SYMBOL: usize = 0;
 const EXPORT_BLOCK: usize = 1;
 const EXPORT_CONSTANT_COUNT: usize = 2;
-const EXPORT_BINDINGS: usize = 3;
+pub(crate) const EXPORT_BINDINGS: usize = 3;
 const EXPORT_ORIGIN: usize = 4;
 
 impl<'a> Executable<'a> {

@@ -11,6 +11,7 @@ mod patch;
 mod shader;
 mod types;
 mod words;
+mod writes;
 
 pub use barriers::add_missing_barriers;
 pub use fold::{fold_grid, folded_grid};
@@ -19,3 +20,4 @@ pub use patch::{repair, specialize, specialize_by};
 pub use shader::{CooperativeMatrix, OpenShape, cooperative_matrices, push_constants};
 pub use spirv::Capability;
 pub use words::words;
+pub(crate) use writes::written_descriptors;

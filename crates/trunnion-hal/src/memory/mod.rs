@@ -3,6 +3,7 @@
 mod allocation;
 mod buffer;
 mod conveyor;
+mod duplicate;
 mod host;
 mod pool;
 mod read_only;
@@ -13,6 +14,7 @@ pub(crate) use allocation::Allocation;
 pub use buffer::{Buffer, Span};
 #[cfg(test)]
 pub(crate) use conveyor::{Shares, convey};
+pub use duplicate::{duplicate, is_unique};
 pub use host::{Mapping, MappingMut};
 pub(crate) use pool::Pools;
 pub use read_only::make_read_only;

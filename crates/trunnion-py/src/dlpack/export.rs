@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use trunnion::{Buffer, MemoryKind};
 
-use super::{LEGACY, VERSION, VERSIONED};
+use super::{LEGACY, Share, VERSION, VERSIONED};
 use crate::opened::{HOST, Opened};
 use crate::tensor::Tensor;
 use crate::{element, wait};
@@ -59,8 +59,10 @@ pub fn export<'py>(
     if device == HOST {
         opened.settle(py)?;
     }
+    let original = is_copy.then(|| Tensor { opened: opened.clone(), tensor: tensor.clone() });
     let (lender, buffer) = wait::briefly(py, move || {
         lender.tidy()?;
+        original.iter().try_for_each(Tensor::wait_for_other_libraries)?;
         let buffer = match is_copy {
             true => {
                 lender.allocate(source.len()).and_then(|to| source.copy_to(&to).map(|()| to))?
@@ -87,7 +89,8 @@ pub fn export<'py>(
         strides: shape.wrapping_add(rank),
         byte_offset: 0,
     };
-    let (kept, manager_ctx) = (Kept { lender, buffer, _lists: lists }, ptr::null_mut());
+    let share = Share::new(&lender, buffer.address());
+    let (kept, manager_ctx) = (Kept { lender, buffer, share, _lists: lists }, ptr::null_mut());
     if request.max_version.is_none_or(|(major, _)| major < VERSION.0) {
         let header = DLManagedTensor { dl_tensor, manager_ctx, deleter: Some(delete) };
         return Lent { header, kept }.into_capsule(py);
@@ -145,6 +148,7 @@ struct Lent<H> {
 struct Kept {
     lender: Arc<Opened>,
     buffer: Buffer,
+    share: Option<Share>,
     _lists: Vec<i64>,
 }
 
@@ -167,8 +171,10 @@ impl<H: Header> Lent<H> {
 /// The header is that of a boxed [`Lent`], which is not used again.
 unsafe extern "C" fn delete<H>(header: *mut H) {
     // SAFETY: the header is the first field, so the caller's promise covers the whole.
-    let Kept { lender, buffer, .. } = unsafe { Box::from_raw(header.cast::<Lent<H>>()) }.kept;
+    let Kept { lender, buffer, share, .. } =
+        unsafe { Box::from_raw(header.cast::<Lent<H>>()) }.kept;
     lender.take_back(buffer);
+    drop(share);
 }
 
 /// # Safety

@@ -64,11 +64,15 @@ impl Loan {
             request.set_item(intern!(py, "stream"), gpu.stream)?;
         }
         request.set_item(intern!(py, "max_version"), VERSION)?;
-        let capsule = match ask(array, &request) {
+        let export = || match &memory {
+            Memory::Gpu(..) => ask_gpu(array, id, &request),
+            Memory::Host => ask(array, &request),
+        };
+        let capsule = match export() {
             // A library from before DLPack 1.0.
             Err(error) if error.is_instance_of::<PyTypeError>(py) => {
                 request.del_item(intern!(py, "max_version"))?;
-                ask(array, &request)
+                export()
             }
             outcome => outcome,
         };
@@ -128,6 +132,16 @@ fn ask<'py>(
     Ok(array.call_method(intern!(array.py(), "__dlpack__"), (), Some(request))?.cast_into()?)
 }
 
+fn ask_gpu<'py>(
+    array: &Bound<'py, PyAny>,
+    index: i32,
+    request: &Bound<'py, PyDict>,
+) -> PyResult<Bound<'py, PyCapsule>> {
+    static EXPORT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let export = EXPORT.import(array.py(), "trunnion._dlpack", "export_from_gpu")?;
+    Ok(export.call1((array, index, request))?.cast_into()?)
+}
+
 fn is_on_host(device_type: DLDeviceType) -> bool {
     matches!(device_type, DLDeviceType::CPU | DLDeviceType::CUDAHOST | DLDeviceType::ROCMHOST)
 }
@@ -136,7 +150,9 @@ fn contents(capsule: &Bound<'_, PyCapsule>) -> PyResult<(DLTensor, DlpackFlags)>
     if !capsule.is_valid_checked(Some(VERSIONED)) {
         let managed = capsule.pointer_checked(Some(LEGACY))?.cast::<DLManagedTensor>();
         // SAFETY: a capsule of this name holds that.
-        return Ok((unsafe { managed.as_ref() }.dl_tensor, DlpackFlags::empty()));
+        let tensor = unsafe { managed.as_ref() }.dl_tensor;
+        // This version has no flags, and JAX exports its immutable arrays in it.
+        return Ok((tensor, DlpackFlags::READ_ONLY));
     }
     let managed = capsule.pointer_checked(Some(VERSIONED))?.cast::<DLManagedTensorVersioned>();
     // SAFETY: a capsule of this name holds something that starts with its version.

@@ -3,7 +3,7 @@ func.func @add(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
   return %sum : tensor<?xf32>
 }
 
-// Takes any shape and type. Its result shows which memory the call used.
+// Takes any shape and type. If its input is donated, its result shows which memory the call used.
 func.func @same(%x: !hal.buffer_view) -> !hal.buffer_view {
   return %x : !hal.buffer_view
 }
@@ -23,6 +23,11 @@ func.func @patch(%x: tensor<32xf32>, %part: tensor<16xf32>) -> tensor<32xf32> {
 
 func.func @add_into(%x: tensor<16xf32>, %storage: !hal.buffer {iree.abi.output = 0 : index}) -> tensor<16xf32> {
   %sum = arith.addf %x, %x : tensor<16xf32>
+  return %sum : tensor<16xf32>
+}
+
+func.func @increase(%total: tensor<16xf32> {iree.abi.output = 0 : index}, %x: tensor<16xf32>) -> tensor<16xf32> {
+  %sum = arith.addf %total, %x : tensor<16xf32>
   return %sum : tensor<16xf32>
 }
 

@@ -16,17 +16,17 @@ model, in_place = load(), load(in_place=True)
 device = model.device
 
 
-def is_used_in_place(array, model=in_place):
-    output = model.same(array)
+def is_used_in_place(array, donate=(0,)):
+    output = in_place.same(array, donate=donate)
     assert_same(output, np.asarray(array, array.dtype.newbyteorder("=")))
     return np.shares_memory(np.from_dlpack(output), array)
 
 
 class Inputs(unittest.TestCase):
-    def test_an_array_is_used_in_place_where_it_can_be(self):
-        self.assertTrue(is_used_in_place(counting(4, 16), trunnion.load(MODULE, DEVICE)))
+    def test_a_donated_array_is_used_in_place_where_it_can_be(self):
+        self.assertTrue(is_used_in_place(counting(4, 16)))
         self.assertTrue(is_used_in_place(counting(4, 16)[2:, None]))
-        self.assertFalse(is_used_in_place(counting(4, 16), model))
+        self.assertFalse(is_used_in_place(counting(4, 16), donate=()))
 
     def test_an_array_is_copied_where_it_cannot(self):
         read_only = counting(16)
@@ -62,7 +62,7 @@ class Inputs(unittest.TestCase):
         x, part = counting(32), -counting(16)
         assert_same(model.patch(x, part), 2 * np.concatenate([x[:16], part]))
         np.testing.assert_array_equal(x, counting(32))
-        in_place.patch(x, part)
+        in_place.patch(x, part, donate=[0])
         self.assertEqual(x[-1], -15, "the test above shows nothing unless the compiler does this")
 
     def test_a_read_only_array_never_changes(self):
@@ -116,7 +116,7 @@ class Inputs(unittest.TestCase):
 class Outputs(unittest.TestCase):
     def test_an_output_keeps_the_input_that_it_lies_in_and_no_longer(self):
         x = counting(1024)
-        memory, view = weakref.ref(x.base), np.from_dlpack(in_place.same(x))
+        memory, view = weakref.ref(x.base), np.from_dlpack(in_place.same(x, donate=[0]))
         del x
         self.assertIsNotNone(memory())
         np.testing.assert_array_equal(view, counting(1024))

@@ -41,14 +41,15 @@ class Models(unittest.TestCase):
 
     def test_no_input_changes_though_the_compiler_writes_to_it(self):
         a, c = counting(8, 8), device.tensor(counting(8, 8))
-        first, second = model.accumulate(a, a, c), model.accumulate(a, a.T, c)
+        accumulate = load(in_place=True).accumulate
+        first, second = accumulate(a, a, c), accumulate(a, a.T, c)
         assert_same(first, a @ a + a)
         assert_same(second, a @ a.T + a)
         assert_same(c, a)
 
-    def test_a_tensor_is_used_in_place(self):
+    def test_a_donated_tensor_is_used_in_place(self):
         a, c = counting(8, 8), device.tensor(counting(8, 8))
-        load(in_place=True).accumulate(a, a, c)
+        load(in_place=True).accumulate(a, a, c, donate=[2])
         assert_same(c, a @ a + a)
 
     def test_a_tensor_that_is_given_twice_is_not_written_while_it_is_read(self):
@@ -56,6 +57,11 @@ class Models(unittest.TestCase):
         c = device.tensor(a)
         assert_same(load(in_place=True).accumulate(c, c, c), a @ a + a)
         assert_same(c, a)
+
+    def test_a_declared_write_reaches_an_array_on_the_host(self):
+        total = counting(16)
+        load(in_place=True).increase(total, counting(16))
+        np.testing.assert_array_equal(total, 2 * counting(16))
 
     def test_a_tensor_with_no_elements_passes(self):
         nothing = model.same(np.zeros((2, 0), np.int32))

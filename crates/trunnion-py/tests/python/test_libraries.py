@@ -6,12 +6,14 @@ wait for the whole device, such as allocating and loading kernels, before that.
 
 import contextlib
 import importlib.util
+import itertools
 import os
 import shutil
 import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -111,6 +113,55 @@ class Order(unittest.TestCase):
                 self.assertEqual(set(seen.tolist()), {2})
                 self.assertLess(len(addresses), 100, "what is given back is used again in the end")
 
+    def test_a_tensor_is_read_after_the_writes_of_a_library_that_shares_it(self):
+        def submit(tensor):
+            device.submit(step, tensor, target)
+            return target.numpy()
+
+        def exported():
+            tensor = device.tensor(full(0))
+            return tensor, torch.from_dlpack(tensor)
+
+        def imported():
+            view = full(0)
+            return device.tensor(view, copy=False), view
+
+        step, target, zeros = copier(), device.tensor(full(0)), device.tensor(full(0))
+        readers = {
+            "numpy": lambda tensor: tensor.numpy(),
+            "call": lambda tensor: in_place.add(tensor, zeros).numpy(),
+            "copying call": lambda tensor: model.add(tensor, zeros).numpy(),
+            "host copy": lambda tensor: np.from_dlpack(tensor, device="cpu"),
+            "submit": submit,
+        }
+        full(0).fill_(5), [read(zeros) for read in readers.values()]
+        for name, stream, share, drops_view in itertools.chain(
+            itertools.product(readers, STREAMS[:1], [exported], [False]),
+            itertools.product(["call"], STREAMS[1:], [exported, imported], [False, True]),
+        ):
+            with self.subTest(name, share=share.__name__, drops_view=drops_view):
+                tensor, view = share()
+                sleep_on(stream)
+                with torch.cuda.stream(stream):
+                    view.fill_(5)
+                if drops_view:
+                    del view
+                self.assertEqual(set(readers[name](tensor)), {5})
+
+    def test_a_write_and_a_recorded_array_follow_the_writes_of_another_library(self):
+        tensor, ones, recorder = device.tensor(full(0)), np.ones(N, np.float32), device.record()
+        source, view = full(0), torch.from_dlpack(tensor)
+        recorder.copy(source, tensor)
+        step = recorder.finish()
+        sleep_on(STREAMS[0])
+        view.fill_(5)
+        tensor.write(ones)
+        self.assertEqual(set(view.tolist()), {1})
+        sleep_on(STREAMS[0])
+        source.fill_(7)
+        device.submit(step).wait()
+        self.assertEqual(set(view.tolist()), {7})
+
     def test_an_array_that_is_dropped_stays_until_its_submission_is_over(self):
         step, target = copier(), full(0)
         sleep_on(OURS)
@@ -123,9 +174,9 @@ class Order(unittest.TestCase):
 class PyTorch(unittest.TestCase):
     def test_memory_is_shared_both_ways(self):
         x = full(3)
-        back = torch.from_dlpack(in_place.same(x))
+        back = torch.from_dlpack(in_place.same(x, donate=[0]))
         self.assertEqual((back.data_ptr(), back.device), (x.data_ptr(), x.device))
-        self.assertNotEqual(torch.from_dlpack(model.same(x)).data_ptr(), x.data_ptr())
+        self.assertNotEqual(torch.from_dlpack(in_place.same(x)).data_ptr(), x.data_ptr())
 
     def test_what_cannot_be_shared_is_copied(self):
         whole = torch.arange(60.0, device="cuda").reshape(3, 4, 5)
@@ -149,8 +200,22 @@ class PyTorch(unittest.TestCase):
     def test_an_input_keeps_its_values(self):
         a = counting(8, 8)
         x = torch.tensor(a, device="cuda")
-        assert_same(model.accumulate(x, x, x), a @ a + a)
+        assert_same(in_place.accumulate(x, x, x), a @ a + a)
         self.assertEqual(x.tolist(), a.tolist())
+
+    def test_a_tensor_on_a_gpu_that_is_not_the_current_one_passes(self):
+        # One GPU is enough, because only PyTorch's idea of the current one is replaced.
+        x, current = full(3), [1]
+
+        @contextlib.contextmanager
+        def switch(index):
+            current.append(index)
+            yield
+            current.pop()
+
+        with mock.patch.multiple(torch.cuda, current_device=lambda: current[-1], device=switch):
+            self.assertEqual(set(in_place.add(x, x).numpy()), {6})
+        self.assertEqual(current, [1])
 
     def test_a_tensor_that_needs_gradients_is_refused(self):
         with self.assertRaisesRegex(BufferError, "detach"):
@@ -177,7 +242,7 @@ class CuPy(unittest.TestCase):
 
         with cupy.cuda.Stream(non_blocking=True) as stream:
             x = cupy.arange(N, dtype="f4")
-            self.assertEqual(cupy.from_dlpack(in_place.same(x)).data.ptr, x.data.ptr)
+            self.assertEqual(cupy.from_dlpack(in_place.same(x, donate=[0])).data.ptr, x.data.ptr)
             y = cupy.from_dlpack(model.add(x, x[::-1]))
             self.assertEqual(set(y.get()), {N - 1})
         del stream, y
@@ -192,6 +257,17 @@ class CuPy(unittest.TestCase):
             assert_same(each.add(x, x), 2 * counting(16))
             self.assertEqual(cupy.from_dlpack(each.same(x)).tolist(), counting(16).tolist())
 
+    def test_managed_memory_that_is_labelled_as_device_memory_passes(self):
+        import cupy
+
+        x = cupy.ndarray(16, "f4", cupy.cuda.malloc_managed(64))
+        x.set(counting(16))
+        # PyTorch labels every GPU tensor as kDLCUDA.
+        labelled = torch.as_tensor(x, device="cuda")
+        self.assertEqual((labelled.data_ptr(), labelled.__dlpack_device__()[0]), (x.data.ptr, 2))
+        for each in model, in_place:
+            assert_same(each.add(labelled, labelled), 2 * counting(16))
+
 
 @unittest.skipUnless(importlib.util.find_spec("jax"), "JAX is not installed")
 class Jax(unittest.TestCase):
@@ -200,7 +276,7 @@ class Jax(unittest.TestCase):
 
         a = counting(8, 8)
         x = jnp.asarray(a)
-        y = jnp.from_dlpack(model.accumulate(x, x, x))
+        y = jnp.from_dlpack(in_place.accumulate(x, x, x, donate=[2]))
         self.assertEqual((y.device.platform, y.tolist()), ("gpu", (a @ a + a).tolist()))
         self.assertEqual(x.tolist(), a.tolist())
 

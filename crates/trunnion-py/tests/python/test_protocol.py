@@ -73,8 +73,9 @@ class Importing(unittest.TestCase):
         x = counting(16)
         offset = Producer(x, data=x.ctypes.data - 12, byte_offset=12)
         pinned = Producer(x, (3, 0), device_type=3)
-        for producer in Producer(x), Legacy(x), Producer(x, strides=None), offset, pinned:
-            self.assertEqual(np.from_dlpack(in_place.same(producer)).ctypes.data, x.ctypes.data)
+        for producer in Producer(x), Producer(x, strides=None), offset, pinned:
+            output = in_place.same(producer, donate=[0])
+            self.assertEqual(np.from_dlpack(output).ctypes.data, x.ctypes.data)
 
     def test_a_negative_stride_may_be_written_as_cupy_does(self):
         x = counting(4)[::-1]
@@ -139,7 +140,7 @@ class Exporting(unittest.TestCase):
     def test_a_consumer_may_end_its_loan_on_any_thread_without_the_gil(self):
         x, used = counting(16), b"used_dltensor_versioned"
         before = sys.getrefcount(x)
-        capsule = in_place.same(x).__dlpack__(max_version=(1, 0))
+        capsule = in_place.same(x, donate=[0]).__dlpack__(max_version=(1, 0))
         managed = Managed.inside(capsule)
         ctypes.pythonapi.PyCapsule_SetName(ctypes.py_object(capsule), used)
         del capsule

@@ -1,11 +1,11 @@
 //! Finds the arguments of calls that are constant, by propagating constants through a function.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::ops::Op;
 use super::{CallSite, Declarations, Function, as_import};
 use crate::registers::{REF_BIT, ref_index};
-use crate::{Parameter, Value, ValueType};
+use crate::{ImportCall, ObjectSource, Parameter, Value, ValueType};
 
 /// How many ops and registers may be visited before each block is looked at alone instead.
 const BUDGET: usize = 1 << 24;
@@ -13,6 +13,8 @@ const BUDGET: usize = 1 << 24;
 const NULL: u32 = u32::MAX;
 /// Marks what stands there for the object that a call gave.
 const MADE_BIT: u32 = 1 << 31;
+/// Set with `MADE_BIT` for the object in one of the function's parameters.
+const PARAMETER_BIT: u32 = 1 << 30;
 
 /// The registers whose contents are certain: bits for a number, and a segment for a reference.
 #[derive(Clone, Default)]
@@ -29,6 +31,25 @@ fn made_by(site: CallSite) -> u32 {
 }
 
 impl Known {
+    fn at_entry(function: &Function) -> Self {
+        let objects = (0..).zip(&function.parameters).filter(|(_, (_, ty))| *ty == ValueType::Ref);
+        Self(
+            objects
+                .map(|(at, &(register, _))| (key(register), MADE_BIT | PARAMETER_BIT | at))
+                .collect(),
+        )
+    }
+
+    fn source(&self, register: u16) -> Option<ObjectSource> {
+        let is_object =
+            |&bits: &u32| register & REF_BIT != 0 && bits != NULL && bits & MADE_BIT != 0;
+        let bits = self.get(register).filter(is_object)?;
+        Some(match bits & PARAMETER_BIT {
+            0 => ObjectSource::Call(bits),
+            _ => ObjectSource::Parameter((bits & (PARAMETER_BIT - 1)) as usize),
+        })
+    }
+
     fn get(&self, register: u16) -> Option<u32> {
         self.0.get(&key(register)).copied()
     }
@@ -112,7 +133,7 @@ impl Known {
 
 /// What is known at the start of each block that can be reached, by the index of its first op.
 fn propagate(module: &Declarations, function: &Function) -> Option<BTreeMap<usize, Known>> {
-    let mut at_start = BTreeMap::from([(0, Known::default())]);
+    let mut at_start = BTreeMap::from([(0, Known::at_entry(function))]);
     let mut pending = BTreeSet::from([0]);
     let mut budget = BUDGET;
     while let Some(start) = pending.pop_first() {
@@ -139,15 +160,22 @@ fn propagate(module: &Declarations, function: &Function) -> Option<BTreeMap<usiz
     Some(at_start)
 }
 
-/// For each call of `import` in `function`: the index of its op, those of its arguments that are
-/// constant, and the places among the function's results that always hold its object.
-pub(crate) fn constant_arguments(
+fn call_of(op: &Op, import: usize) -> Option<CallSite> {
+    op.call_site().filter(|site| as_import(site.callee) == Some(import))
+}
+
+pub(crate) fn count_calls(function: &Function, import: usize) -> usize {
+    function.ops.iter().filter_map(|op| call_of(op, import)).count()
+}
+
+/// Each call of `import` in `function`, whose ordinal is `ordinal`.
+pub(crate) fn import_calls(
     module: &Declarations,
     function: &Function,
+    ordinal: usize,
     import: usize,
-) -> Vec<(usize, Vec<Option<Value>>, Vec<usize>)> {
-    let wanted = |op: &Op| op.call_site().filter(|site| as_import(site.callee) == Some(import));
-    if !function.ops.iter().any(|op| wanted(op).is_some()) {
+) -> Vec<ImportCall> {
+    if count_calls(function, import) == 0 {
         return Vec::new();
     }
     let mut at_start = propagate(module, function).unwrap_or_default();
@@ -155,13 +183,17 @@ pub(crate) fn constant_arguments(
     for block in function.ops.split_inclusive(|op| op.successors().is_some()) {
         let mut known = at_start.remove(&start).unwrap_or_default();
         for (index, op) in (start..).zip(block) {
-            calls.extend(
-                wanted(op).map(|site| (index, site, known.arguments(site, module, function))),
-            );
+            calls.extend(call_of(op, import).map(|site| ImportCall {
+                caller: module.function_name(ordinal),
+                arguments: known.arguments(site, module, function),
+                returned_at: Vec::new(),
+                first_object: function.list(site.operands).first().and_then(|&it| known.source(it)),
+                result: ObjectSource::Call(made_by(site)),
+                op: (ordinal, index),
+            }));
             known.apply(*op, module, function);
             if let Op::Return { results, .. } = *op {
-                let object = |&register| known.get(register).filter(|_| register & REF_BIT != 0);
-                let here = function.list(results).iter().map(object);
+                let here = function.list(results).iter().map(|&register| known.source(register));
                 returned = Some(match returned {
                     Some(elsewhere) => (here.zip(elsewhere))
                         .map(|(here, elsewhere)| here.filter(|_| here == elsewhere))
@@ -172,12 +204,12 @@ pub(crate) fn constant_arguments(
         }
         start += block.len();
     }
-    let mut places = BTreeMap::<_, Vec<_>>::new();
+    let mut places = HashMap::<_, Vec<_>>::new();
     for (place, object) in returned.into_iter().flatten().enumerate() {
         places.entry(object).or_default().push(place);
     }
-    let with_places = |(index, site, arguments)| {
-        (index, arguments, places.remove(&Some(made_by(site))).unwrap_or_default())
-    };
-    calls.into_iter().map(with_places).collect()
+    for call in &mut calls {
+        call.returned_at = places.remove(&Some(call.result)).unwrap_or_default();
+    }
+    calls
 }

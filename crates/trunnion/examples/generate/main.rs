@@ -48,7 +48,8 @@ impl Reader {
     fn read(&mut self, token: i32) -> trunnion::Result<i32> {
         self.token.buffer().write(0, &token.to_le_bytes())?;
         self.position.buffer().write(0, &(self.len as i32).to_le_bytes())?;
-        let inputs = [&self.token, &self.position, &self.cache].map(Tensor::clone);
+        // The old cache is not needed again. Donating it spares the call a copy of it.
+        let inputs = [self.token.clone(), self.position.clone(), self.cache.clone().donate()];
         let outputs = self.step.call(&inputs)?;
         // One call's cache is the next one's input. Only the logits come to the host.
         self.cache = outputs[1].clone();

@@ -2,38 +2,19 @@
 
 use std::sync::Arc;
 
-use trunnion_hal::internal::Recycle;
-use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object};
+use trunnion_vm::{self as vm, FunctionTable, NativeResult};
 
 use super::devices::Allocator;
-use super::{Host, require, text};
+use super::{HalBuffer, Host, require, text};
 use crate::{Buffer, MemoryKind, Result, Span};
 
 /// The length that means "to the end".
 pub(super) const WHOLE: u64 = u64::MAX;
 
-pub(crate) struct HalBuffer(pub(crate) Buffer);
-
-impl Object for HalBuffer {
-    const TYPE_NAME: &'static str = "hal.buffer";
-
-    fn release(self: Arc<Self>) {
-        self.recycle();
-    }
-}
-
-trunnion_hal::recycle!(HalBuffer);
-
 #[inline]
 pub(super) fn span(buffer: &Buffer, offset: u64, len: u64) -> Result<Span<'_>> {
     let rest = || buffer.len().saturating_sub(offset as usize);
     buffer.span(offset as usize, if len == WHOLE { rest() } else { len as usize })
-}
-
-impl HalBuffer {
-    pub(crate) fn shared(buffer: impl Into<Buffer>) -> Arc<Self> {
-        Self(buffer.into()).share()
-    }
 }
 
 /// Memory that need only be visible to the host is the device's, since reads and writes reach that.
@@ -55,9 +36,12 @@ pub(super) fn is_immutable(usage: u32) -> bool {
 pub(super) fn define_ranges(table: &mut FunctionTable<Host>) {
     table
         .define("buffer.subspan", |_: &Host, buffer: &HalBuffer, offset: u64, len: u64| {
-            Ok(HalBuffer::shared(span(&buffer.0, offset, len)?))
+            // The part does not follow the whole to a later copy.
+            Ok(HalBuffer::shared(span(buffer.for_writing()?, offset, len)?))
         })
-        .define("buffer.length", |_: &Host, buffer: &HalBuffer| Ok(buffer.0.len() as u64));
+        .define("buffer.length", |_: &Host, buffer: &HalBuffer| {
+            Ok(buffer.for_reading().len() as u64)
+        });
 }
 
 pub(super) fn define(table: &mut FunctionTable<Host>) {
@@ -104,13 +88,14 @@ fn import(
 /// Every buffer of a device serves every use, so only the length can be wrong.
 fn assert(
     _: &Host,
-    HalBuffer(buffer): &HalBuffer,
+    buffer: &HalBuffer,
     name: &vm::Buffer,
     _: &Allocator,
     needed: u64,
     _memory_types: u32,
     _usage: u32,
 ) -> NativeResult {
+    let buffer = buffer.for_reading();
     require!(
         buffer.len() as u64 >= needed,
         InvalidArgument,
@@ -126,12 +111,12 @@ fn check_width(width: u32) -> NativeResult<usize> {
     Ok(width as usize)
 }
 
-fn load(_: &Host, HalBuffer(buffer): &HalBuffer, offset: u64, width: u32) -> NativeResult<u32> {
+fn load(_: &Host, buffer: &HalBuffer, offset: u64, width: u32) -> NativeResult<u32> {
     let mut bytes = [0; 4];
-    buffer.read(offset as usize, &mut bytes[..check_width(width)?])?;
+    buffer.for_reading().read(offset as usize, &mut bytes[..check_width(width)?])?;
     Ok(u32::from_le_bytes(bytes))
 }
 
 fn store(_: &Host, value: u32, buffer: &HalBuffer, offset: u64, width: u32) -> NativeResult {
-    Ok(buffer.0.write(offset as usize, &value.to_le_bytes()[..check_width(width)?])?)
+    Ok(buffer.for_writing()?.write(offset as usize, &value.to_le_bytes()[..check_width(width)?])?)
 }

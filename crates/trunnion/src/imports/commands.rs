@@ -1,10 +1,11 @@
 //! `hal.command_buffer.*`.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use smallvec::SmallVec;
+use trunnion_formats::bindings::ReadOnlyBindings;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::buffers::WHOLE;
@@ -15,11 +16,26 @@ use crate::{Binding, CommandBuffer, Device, Recorder, Result, Slot};
 
 const ONE_SHOT: u32 = 1;
 
+/// Bounds the memory of [`Commands::written_slots`], whatever capacity a module declares.
+const MAX_TRACKED_SLOTS: u32 = 1 << 16;
+
+/// What a command may do with a binding.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Read,
+    Write,
+}
+
 pub(super) struct Commands {
     recorder: Mutex<Option<Recorder>>,
     /// Half of a module's commands are barriers, so each waits to share the lock with the next.
     owes_barrier: AtomicBool,
     finished: OnceLock<CommandBuffer>,
+    /// A bit for each slot that a command may write. Slots past the end wrap around.
+    written_slots: SmallVec<[AtomicU64; 2]>,
+    /// Whether it is submitted once, and names all its buffers itself. Only then is the order in
+    /// which its commands are recorded the order in which they use a copy-on-write buffer.
+    is_direct: bool,
     device: Device,
     pub(super) visitors: Visitors<'static>,
 }
@@ -35,17 +51,38 @@ impl Commands {
         Ok(self.finished.get().ok_or("the command buffer has not been finalized")?)
     }
 
+    #[inline(always)]
+    fn slot_bit(&self, slot: u32) -> (&AtomicU64, u64) {
+        // The length is a power of two.
+        let word = (slot / u64::BITS) as usize & (self.written_slots.len() - 1);
+        (&self.written_slots[word], 1 << (slot % u64::BITS))
+    }
+
+    #[inline]
+    pub(super) fn may_write(&self, slot: u32) -> bool {
+        let (word, bit) = self.slot_bit(slot);
+        word.load(Relaxed) & bit != 0
+    }
+
     /// A null buffer means the one in the slot.
     #[inline(always)]
     fn binding<'a>(
         &'a self,
+        usage: Use,
         slot: u32,
         buffer: Option<&'a HalBuffer>,
         offset: u64,
         len: u64,
     ) -> NativeResult<Binding<'a>> {
         if let Some(buffer) = buffer {
+            let only_reads = usage == Use::Read && self.is_direct;
+            let buffer = if only_reads { buffer.for_reading() } else { buffer.for_writing()? };
             return Ok(self.visitors.span(&self.device, (buffer, offset, len))?.into());
+        }
+        if usage == Use::Write {
+            // A model's calls are serialized, so no other thread records meanwhile.
+            let (word, bit) = self.slot_bit(slot);
+            word.store(word.load(Relaxed) | bit, Relaxed);
         }
         require!(len != WHOLE, Unsupported, "a command uses slot {slot} without giving a length");
         Ok(Slot(slot).span(offset as usize, len as usize))
@@ -99,8 +136,8 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
 /// The compiler can pack buffers closer than it does by default, and updates a constant in place
 /// if that is behind an optimisation barrier.
 pub(super) fn for_module(recorder: Recorder) -> Recorder {
-    // SAFETY: whoever loaded the module vouched for how it uses its buffers. Those of a caller
-    // that are read-only never reach it: it gets copies.
+    // SAFETY: whoever loaded the module vouched for how it uses its buffers. It never writes a
+    // caller's read-only buffer, because it gets a copy of each one that it may write.
     unsafe { trunnion_hal::internal::for_module(recorder) }
 }
 
@@ -117,7 +154,18 @@ fn create(
     let recorder = Mutex::new(Some(recorder.with_slot_capacity(slot_capacity)));
     let (device, visitors) = (Device::clone(device), Visitors::default());
     let (owes_barrier, finished) = Default::default();
-    Ok(Arc::new(Commands { recorder, owes_barrier, finished, device, visitors }))
+    let word_count = slot_capacity.min(MAX_TRACKED_SLOTS).div_ceil(u64::BITS).next_power_of_two();
+    let written_slots = (0..word_count).map(|_| AtomicU64::new(0)).collect();
+    let is_direct = modes & ONE_SHOT != 0 && slot_capacity == 0;
+    Ok(Arc::new(Commands {
+        recorder,
+        owes_barrier,
+        finished,
+        written_slots,
+        is_direct,
+        device,
+        visitors,
+    }))
 }
 
 fn finalize(_: &Host, commands: &Commands) -> NativeResult {
@@ -166,7 +214,7 @@ fn fill(
     (pattern, width): (u64, u32),
     _flags: u64,
 ) -> NativeResult {
-    let target = commands.binding(slot, buffer, offset, len)?;
+    let target = commands.binding(Use::Write, slot, buffer, offset, len)?;
     commands.record(|recorder| record_fill(recorder, target, pattern, width))
 }
 
@@ -177,8 +225,10 @@ fn update(
     (buffer, offset, len, slot): (Option<&HalBuffer>, u64, u64, u32),
     _flags: u64,
 ) -> NativeResult {
-    let (target, data) =
-        (commands.binding(slot, buffer, offset, len)?, source.slice(source_offset, len)?);
+    let (target, data) = (
+        commands.binding(Use::Write, slot, buffer, offset, len)?,
+        source.slice(source_offset, len)?,
+    );
     commands.record(|recorder| recorder.update(target, &data))
 }
 
@@ -191,8 +241,8 @@ fn copy(
     len: u64,
     _flags: u64,
 ) -> NativeResult {
-    let source = commands.binding(source_slot, source, source_offset, len)?;
-    let target = commands.binding(target_slot, target, target_offset, len)?;
+    let source = commands.binding(Use::Read, source_slot, source, source_offset, len)?;
+    let target = commands.binding(Use::Write, target_slot, target, target_offset, len)?;
     commands.record(|recorder| recorder.copy(source, target))
 }
 
@@ -208,6 +258,7 @@ impl<'a> Arguments<'a> {
     fn read(
         &mut self,
         commands: &'a Commands,
+        read_only: ReadOnlyBindings,
         (flags, constants, bindings): Operands<'a, '_>,
     ) -> NativeResult {
         // Arguments in a layout of the caller's own, or in a buffer.
@@ -222,7 +273,9 @@ impl<'a> Arguments<'a> {
         }
         for item in bindings {
             let (_, slot, buffer, offset, len) = item?;
-            self.bindings.push(commands.binding(slot, buffer, offset, len)?);
+            let is_read_only = read_only.contains(self.bindings.len());
+            let usage = if is_read_only { Use::Read } else { Use::Write };
+            self.bindings.push(commands.binding(usage, slot, buffer, offset, len)?);
         }
         Ok(())
     }
@@ -238,8 +291,9 @@ fn dispatch<Id: Into<u64>>(
     grid: (u32, u32, u32),
     operands: Operands<'_, '_>,
 ) -> NativeResult {
-    let (kernel, mut with) = (executable.kernel(kernel.into())?, Arguments::default());
-    with.read(commands, operands)?;
+    let (kernel, read_only) = executable.kernel(kernel.into())?;
+    let mut with = Arguments::default();
+    with.read(commands, *read_only, operands)?;
     // SAFETY: whoever loaded the module vouched for its kernels, and for how it uses them.
     commands
         .record(|to| unsafe { to.dispatch(kernel, grid.into(), &with.constants, &with.bindings) })
@@ -253,9 +307,10 @@ fn dispatch_indirect<Id: Into<u64>>(
     (slot, buffer, offset): Counts<'_>,
     operands: Operands<'_, '_>,
 ) -> NativeResult {
-    let (kernel, mut with) = (executable.kernel(kernel.into())?, Arguments::default());
-    with.read(commands, operands)?;
-    let counts = commands.binding(slot, buffer, offset, size_of::<[u32; 3]>() as u64)?;
+    let (kernel, read_only) = executable.kernel(kernel.into())?;
+    let mut with = Arguments::default();
+    with.read(commands, *read_only, operands)?;
+    let counts = commands.binding(Use::Read, slot, buffer, offset, size_of::<[u32; 3]>() as u64)?;
     // SAFETY: as in `dispatch`.
     commands.record(|to| unsafe {
         to.dispatch_indirect(kernel, counts, &with.constants, &with.bindings)

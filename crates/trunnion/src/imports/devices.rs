@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use trunnion_formats::bindings::{self, ReadOnlyBindings};
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::{Host, require, text};
@@ -19,7 +20,7 @@ pub(super) struct Allocator(pub(super) Device);
 
 pub(super) struct HalExecutable {
     executable: Executable,
-    kernels: Vec<Kernel>,
+    kernels: Vec<(Kernel, ReadOnlyBindings)>,
 }
 
 impl Object for HalDevice {
@@ -50,7 +51,7 @@ impl Deref for HalDevice {
 
 impl HalExecutable {
     #[inline]
-    pub(super) fn kernel(&self, ordinal: u64) -> NativeResult<&Kernel> {
+    pub(super) fn kernel(&self, ordinal: u64) -> NativeResult<&(Kernel, ReadOnlyBindings)> {
         let count = self.kernels.len();
         require!(
             ordinal < count as u64,
@@ -164,8 +165,12 @@ pub(super) fn create_executable(
     // SAFETY: whoever loaded the module vouched for its code.
     let executable = unsafe { device.load(code) }?;
     host.modules.iter().for_each(|module| module.kernel_lines().mark(&image, &executable));
-    let kernels = (0..executable.kernels().len()).map(|ordinal| executable.kernel_at(ordinal));
-    let kernels = kernels.collect::<Result<_, _>>()?;
+    // Whatever cannot be read from the image counts as written.
+    let read_only = bindings::read_only(&image).unwrap_or_default();
+    let kernels = (0..executable.kernels().len()).map(|ordinal| {
+        Ok((executable.kernel_at(ordinal)?, read_only.get(ordinal).copied().unwrap_or_default()))
+    });
+    let kernels = kernels.collect::<crate::Result<_>>()?;
     host.note_loaded(image.len());
     Ok(Arc::new(HalExecutable { executable, kernels }))
 }

@@ -40,7 +40,7 @@ pub(super) fn inline(host: &Arc<Host>) -> FunctionTable<Host> {
         .define("buffer.allocate", allocate)
         .define("buffer.allocate.initialized", allocate_initialized)
         .define("buffer.wrap", wrap)
-        .define("buffer.storage", |_: &Host, buffer: &HalBuffer| Ok(storage(&buffer.0)))
+        .define("buffer.storage", |_: &Host, buffer: &HalBuffer| Ok(storage(buffer.for_writing()?)))
         .define("device.query.i64", |host: &Host, category: &vm::Buffer, key: &vm::Buffer| {
             devices::query(host, host.first_device(), category, key)
         });
@@ -127,7 +127,7 @@ fn dispatch<Id: Into<u64>>(
     let buffers: SmallVec<[Buffer; 8]> = buffers.collect::<NativeResult<_>>()?;
     let bindings: SmallVec<[Binding<'_>; 8]> = buffers.iter().map(Binding::from).collect();
 
-    let (device, kernel) = (host.first_device(), executable.kernel(kernel.into())?);
+    let (device, (kernel, _)) = (host.first_device(), executable.kernel(kernel.into())?);
     let mut recorder = super::commands::for_module(device.record_once());
     // SAFETY: whoever loaded the module vouched for its kernels, and for how it uses them.
     unsafe { recorder.dispatch(kernel, grid.into(), &constants, &bindings) }?;

@@ -128,12 +128,13 @@ type Range<'a> = (&'a HalBuffer, u64, u64);
 fn fill(
     _: &Host,
     order: Order<'_>,
-    target: Range<'_>,
+    (target, offset, len): Range<'_>,
     (pattern, width): (u64, u32),
     _flags: u64,
 ) -> NativeResult {
     Ok(order.run(|recorder, visitors| {
-        record_fill(recorder, visitors.span(order.device, target)?.into(), pattern, width)
+        let target = visitors.span(order.device, (target.for_writing()?, offset, len))?;
+        record_fill(recorder, target.into(), pattern, width)
     })?)
 }
 
@@ -146,7 +147,7 @@ fn update(
 ) -> NativeResult {
     let data: Bytes = source.slice(source_offset, len)?;
     Ok(order.run(|recorder, visitors| {
-        recorder.update(visitors.span(order.device, (target, offset, len))?, &data)
+        recorder.update(visitors.span(order.device, (target.for_writing()?, offset, len))?, &data)
     })?)
 }
 
@@ -158,8 +159,8 @@ fn copy(
     _flags: u64,
 ) -> NativeResult {
     Ok(order.run(|recorder, visitors| {
-        let source = visitors.span(order.device, (source, source_offset, len))?;
-        recorder.copy(source, visitors.span(order.device, (target, offset, len))?)
+        let source = visitors.span(order.device, (source.for_reading(), source_offset, len))?;
+        recorder.copy(source, visitors.span(order.device, (target.for_writing()?, offset, len))?)
     })?)
 }
 
@@ -170,7 +171,11 @@ fn read(
     (target, offset, len): Range<'_>,
     _flags: u64,
 ) -> NativeResult {
-    let transfer = Transfer { source, source_offset, target: span(&target.0, offset, len)?.into() };
+    let transfer = Transfer {
+        source,
+        source_offset,
+        target: span(target.for_writing()?, offset, len)?.into(),
+    };
     Ok(Transfer::queue_all(host, order, &[transfer])?)
 }
 
@@ -193,8 +198,17 @@ fn execute_indirect(
 ) -> NativeResult {
     let visitors = commands.visitors.for_submission();
     let mut table = TABLE.try_with(Cell::take).unwrap_or_default();
+    // All copies are made first, because a buffer may be read in one slot and written in a later one.
+    for (slot, binding) in (0..).zip(bindings.clone()) {
+        if commands.may_write(slot)
+            && let (Some(buffer), ..) = binding?
+        {
+            buffer.for_writing()?;
+        }
+    }
     for binding in bindings {
         let (buffer, offset, len) = binding?;
+        let buffer = buffer.map(HalBuffer::for_reading);
         table.push(
             buffer.map(|buffer| visitors.span(order.device, (buffer, offset, len))).transpose()?,
         );

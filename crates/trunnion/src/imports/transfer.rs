@@ -4,9 +4,9 @@ use trunnion_formats::parameters::Contents;
 use trunnion_hal::ensure;
 use trunnion_hal::internal::write_all;
 
+use super::Host;
 use super::buffers::WHOLE;
 use super::queue::Order;
-use super::{HalBuffer, Host};
 use crate::{Buffer, MemoryKind, Result, file};
 
 /// A repeated pattern is written in pieces of this size, which every pattern's length divides.
@@ -32,8 +32,8 @@ impl Transfer<'_> {
                 let target = order.device.allocate(MemoryKind::Device, transfer.target.len())?;
                 let staged = Self { target, ..*transfer };
                 Self::write_now(host, std::slice::from_ref(&staged))?;
-                let target = HalBuffer(transfer.target.clone());
-                recorder.copy(&staged.target, visitors.span(order.device, (&target, 0, WHOLE))?)
+                let target = visitors.span(order.device, (&transfer.target, 0, WHOLE))?;
+                recorder.copy(&staged.target, target)
             })
         })
     }

@@ -8,13 +8,15 @@ use trunnion_formats::{TensorType, text::print_array};
 use trunnion_hal::internal::Recycle;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
+use super::buffers::span;
 use super::{HalBuffer, Host, require, text};
 use crate::{Buffer, ElementType};
 
 const OPAQUE_ENCODING: u32 = 0;
 const DENSE_ROW_MAJOR: u32 = 1;
 
-type Shape = SmallVec<[usize; 4]>;
+/// Holds the usual ranks inline, because a call makes a view of each copy-on-write input.
+type Shape = SmallVec<[usize; 8]>;
 
 pub(crate) struct View {
     pub(crate) buffer: Arc<HalBuffer>,
@@ -27,7 +29,10 @@ impl Object for View {
     const TYPE_NAME: &'static str = "hal.buffer_view";
 
     fn release(self: Arc<Self>) {
+        // Dropping the view would free the buffer's block instead of keeping it for reuse.
+        let buffer = self.buffer.clone();
         self.recycle();
+        buffer.recycle();
     }
 }
 
@@ -37,6 +42,12 @@ impl View {
     pub(crate) fn dense(buffer: Buffer, element_type: ElementType, shape: &[usize]) -> Self {
         let buffer = HalBuffer::shared(buffer);
         Self { buffer, element_type, encoding: DENSE_ROW_MAJOR, shape: shape.into() }
+    }
+
+    /// A view of the same type over other memory.
+    #[inline]
+    pub(crate) fn with_buffer(&self, buffer: HalBuffer) -> Arc<Self> {
+        Self { buffer: buffer.share(), shape: Shape::from_slice(&self.shape), ..*self }.share()
     }
 
     pub(crate) fn tensor_type(&self) -> TensorType<'_> {
@@ -73,8 +84,13 @@ fn create(
     encoding: u32,
     dimensions: Variadic<'_, u64>,
 ) -> NativeResult<Arc<View>> {
-    let span = super::buffers::span(&source.0, offset, len)?;
-    let buffer = if span.len() == source.0.len() { source } else { HalBuffer::shared(span) };
+    let whole = source.for_reading();
+    let buffer = if span(whole, offset, len)?.len() == whole.len() {
+        source
+    } else {
+        // The part does not follow the whole to a later copy.
+        HalBuffer::shared(span(source.for_writing()?, offset, len)?)
+    };
     let element_type = ElementType::from_raw(element_type);
     Ok(View { buffer, element_type, encoding, shape: shape(dimensions)? }.share())
 }

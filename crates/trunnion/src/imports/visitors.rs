@@ -8,7 +8,6 @@ use std::sync::OnceLock;
 
 use trunnion_hal::ensure;
 
-use super::HalBuffer;
 use super::buffers::span;
 use super::queue::Order;
 use crate::{BINDING_ALIGNMENT, Buffer, CommandBuffer, Device, MemoryKind, Result, Span};
@@ -63,7 +62,7 @@ impl Visitors<'_> {
     pub(super) fn span<'a>(
         &'a self,
         device: &Device,
-        (HalBuffer(buffer), offset, len): (&'a HalBuffer, u64, u64),
+        (buffer, offset, len): (&'a Buffer, u64, u64),
     ) -> Result<Span<'a>> {
         let range = span(buffer, offset, len)?;
         if device.owns(buffer) {

@@ -7,6 +7,7 @@ mod counting;
 mod crowds;
 mod fences;
 mod files;
+mod isolation;
 mod jacobi;
 #[cfg(feature = "level-zero")]
 mod level_zero;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         crowds::CASES,
         fences::CASES,
         files::CASES,
+        isolation::CASES,
         jacobi::CASES,
         operators::CASES,
         placement::CASES,

@@ -1,6 +1,8 @@
 //! What needs the compiler's other tools, and no device but the CPU.
 
 mod checksums;
+#[cfg(feature = "compile")]
+mod compiler;
 mod containers;
 mod elements;
 mod embeddings;

@@ -1,0 +1,36 @@
+//! Finds the inputs that a PyTorch program mutates, in a module that has no metadata.
+//!
+//! Such a module has no declaration either. But the compiler checks a tensor's type once each time
+//! it imports the tensor to read it, and checks the tensor's buffer both then and when it imports
+//! the tensor as the storage of a declared write. A surplus check of the buffer reveals that write.
+
+use std::collections::HashMap;
+
+use trunnion_vm::{self as vm, ObjectSource};
+
+const BUFFER_CHECK: &str = "hal.buffer.assert";
+const TYPE_CHECK: &str = "hal.buffer_view.assert";
+
+/// The parameters that are written: each with its function's full name, and its position.
+pub(crate) fn of_torch_module(program: &vm::Module) -> Vec<(String, usize)> {
+    // Counting is cheap, and spares the usual module the walks through its bytecode.
+    if program.count_import_calls(BUFFER_CHECK) <= program.count_import_calls(TYPE_CHECK) {
+        return Vec::new();
+    }
+    let views: HashMap<_, _> = (program.import_calls("hal.buffer_view.buffer").into_iter())
+        .filter_map(|call| Some(((call.caller, call.result), call.first_object?)))
+        .collect();
+    let mut surplus = HashMap::<_, isize>::new();
+    for check in program.import_calls(BUFFER_CHECK) {
+        let view = check.first_object.and_then(|buffer| views.get(&(check.caller.clone(), buffer)));
+        if let Some(&ObjectSource::Parameter(position)) = view {
+            *surplus.entry((check.caller, position)).or_default() += 1;
+        }
+    }
+    for check in program.import_calls(TYPE_CHECK) {
+        if let Some(ObjectSource::Parameter(position)) = check.first_object {
+            *surplus.entry((check.caller, position)).or_default() -= 1;
+        }
+    }
+    surplus.into_iter().filter(|&(_, count)| count > 0).map(|(parameter, _)| parameter).collect()
+}
