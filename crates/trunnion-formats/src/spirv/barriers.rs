@@ -8,20 +8,27 @@ use std::collections::{HashMap, HashSet};
 use spirv::{MemorySemantics, Op, Scope, StorageClass};
 
 use super::index::{Index, possible_pointers};
+use super::uniform::uniform_loops;
 use super::words::{HEADER_WORDS, Id, Instruction, damaged, emit, parse};
 use crate::Result;
 
 /// The place in the header of the number that all ids are below.
 const BOUND: usize = 3;
 
+/// The compiler nests at most one loop for each axis of a grid.
+const MAX_LOOP_DEPTH: usize = 3;
+
 /// Puts a barrier after each outermost `if` or loop of an entry point that uses workgroup memory,
-/// where later code uses that too. Those are the places that every thread is known to reach.
+/// where later code uses that too. The same goes for the body of a loop that all threads run alike,
+/// which is where a kernel with dynamic shapes has its code. Those are the places that every thread
+/// is known to reach.
 pub fn add_missing_barriers(words: &[u32]) -> Result<Vec<u32>> {
     let index = Index::new(words)?;
     let mut places = HashSet::new();
     for entry in index.each(Op::EntryPoint) {
         let [_, function] = entry.first()?;
-        places.extend(Flow::new(&index, index.function(function)?).places());
+        let flow = Flow::new(&index, index.function(function)?);
+        places.extend(flow.places(flow.first, &[]));
     }
     let is_word = |it: &&Instruction| it.operands.get(1) == Some(&32);
     let Some(word) = index.each(Op::TypeInt).find(is_word).filter(|_| !places.is_empty()) else {
@@ -61,12 +68,15 @@ struct Block {
     uses_memory: bool,
     /// Whether it has a barrier before any use of workgroup memory.
     starts_in_step: bool,
+    has_barrier: bool,
     returns: bool,
 }
 
 struct Flow {
     first: Option<Id>,
     blocks: HashMap<Id, Block>,
+    /// The first block of the body of each uniform loop, by its header.
+    uniform_loops: HashMap<Id, Id>,
 }
 
 impl Flow {
@@ -93,6 +103,7 @@ impl Flow {
                 (Some(Op::ControlBarrier), &[threads, ..]) => {
                     let is_for_all = index.integer(threads) == Some(Scope::Workgroup as u64);
                     block.starts_in_step |= is_for_all && !block.uses_memory;
+                    block.has_barrier = true;
                 }
                 (Some(Op::AccessChain | Op::InBoundsAccessChain), &[_, result, base, ..]) => {
                     pointers.extend(pointers.contains(&base).then_some(result));
@@ -103,13 +114,16 @@ impl Flow {
                 }
             }
         }
-        Self { first: function.iter().find_map(label), blocks }
+        let uniform_loops =
+            if pointers.is_empty() { HashMap::new() } else { uniform_loops(index, function) };
+        Self { first: function.iter().find_map(label), blocks, uniform_loops }
     }
 
-    /// The blocks to start with a barrier.
-    fn places(&self) -> Vec<Id> {
-        let (mut places, mut unconfirmed) = (Vec::new(), None);
-        let (mut next, mut seen) = (self.first, HashSet::new());
+    /// The blocks to start with a barrier, in the code from `first` on. That is the body of the last
+    /// of the `enclosing` loops, if there are any.
+    fn places(&self, first: Option<Id>, enclosing: &[Id]) -> Vec<Id> {
+        let (mut places, mut nested, mut unconfirmed) = (Vec::new(), Vec::new(), None);
+        let (mut next, mut seen) = (first, enclosing.iter().copied().collect::<HashSet<_>>());
         while let Some(start) = next.filter(|&label| seen.insert(label))
             && let Some(block) = self.blocks.get(&start)
         {
@@ -121,16 +135,29 @@ impl Flow {
             if uses_memory {
                 places.extend(std::mem::replace(&mut unconfirmed, block.merge));
             }
-            // A thread that has returned would never come to a barrier.
-            if region.iter().any(|block| block.returns) {
+            // A thread that has returned, or gone on to the next round, would miss a barrier.
+            let continues = |it: &Block| it.successors.iter().any(|to| enclosing.contains(to));
+            if region.iter().any(|it| it.returns || (block.merge.is_some() && continues(it))) {
+                unconfirmed = None;
                 break;
+            }
+            // A loop that has barriers is one that the compiler has synchronized itself.
+            if let Some(&body) = self.uniform_loops.get(&start)
+                && enclosing.len() < MAX_LOOP_DEPTH
+                && !region.iter().any(|block| block.has_barrier)
+            {
+                nested.extend(self.places(Some(body), &[enclosing, &[start]].concat()));
             }
             next = match block.successors[..] {
                 [only] => block.merge.or(Some(only)),
                 _ => block.merge,
             };
         }
-        places
+        // The next round starts with the first of the regions again.
+        if !enclosing.is_empty() && !places.is_empty() {
+            places.extend(unconfirmed);
+        }
+        [places, nested].concat()
     }
 
     /// The blocks from `start` up to `end`, or the one block if it starts no `if` or loop.

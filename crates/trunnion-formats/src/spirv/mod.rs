@@ -10,6 +10,7 @@ pub mod kernels;
 mod patch;
 mod shader;
 mod types;
+mod uniform;
 mod words;
 mod writes;
 
