@@ -26,13 +26,9 @@ pub fn run(flags: &CallFlags, out: &mut dyn Write) -> Result<()> {
 }
 
 fn call_once(flags: &CallFlags, trace: Option<&Trace>, out: &mut dyn Write) -> Result<()> {
-<<<<<<< HEAD
     let mapped = MappedFiles::of(flags);
-    let call = Call::prepare(flags, trace)?;
-=======
     let mut call = Call::prepare(flags, trace)?;
     call.donate_inputs();
->>>>>>> 318fa9b (Keep calls from changing their inputs, and add donation)
     writeln!(out, "EXEC @{}", call.function.signature().name().escape_debug())?;
     out.flush()?;
     let results = call.make()?;

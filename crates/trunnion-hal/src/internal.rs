@@ -7,12 +7,8 @@ use std::any::Any;
 pub use crate::code::{DescribeKernel, RunKernel, locate_kernel, source_file, workgroup};
 pub use crate::command::for_module;
 pub use crate::info::DescribeDevice;
-<<<<<<< HEAD
-pub use crate::memory::{import_all, make_read_only, write_all};
-=======
-pub use crate::memory::{duplicate, import_all, is_unique, write_all};
+pub use crate::memory::{duplicate, import_all, is_unique, make_read_only, write_all};
 pub use crate::queue::starts_at_once;
->>>>>>> 318fa9b (Keep calls from changing their inputs, and add donation)
 pub use crate::recycle::{Recycle, Spares};
 use crate::{Error, ErrorKind};
 

@@ -8,16 +8,11 @@ use trunnion_hal::ensure;
 use trunnion_vm as vm;
 
 use crate::imports::{self, Host, OnProgress};
-<<<<<<< HEAD
-use crate::scopes::Scopes;
-use crate::{Device, ErrorKind, Function, Module, Parameters, Result, Trace, from_vm, selection};
-=======
 use crate::isolation::{IntakeScratch, SharedResult};
-use crate::parameters::Scopes;
+use crate::scopes::Scopes;
 use crate::{
     Device, ErrorKind, Function, Module, Parameters, Result, Timepoint, Trace, from_vm, selection,
 };
->>>>>>> 318fa9b (Keep calls from changing their inputs, and add donation)
 
 /// A module that is loaded on a device, with its weights and the state that it keeps between calls.
 ///

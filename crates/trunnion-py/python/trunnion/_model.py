@@ -48,19 +48,12 @@ def load(
         module: The file is read, so it may change or go away afterwards.
         device: The default is the best one that can run the module. Give several for a module that
             places work on several.
-<<<<<<< HEAD
         parameters: The files of weights for each scope. They are read too.
-        in_place: Calls use their inputs where they lie, if device, layout and alignment allow. A
-            function that updates, keeps or returns an input may then do so in your array. With
-            `False`, every input is copied.
+        in_place: Calls read their inputs where they lie, if device, layout and alignment allow.
+            With `False`, each input that is not donated is copied, so a write that a function
+            declares does not reach your array.
         mmap: Maps the files, so that processes share large weights on the CPU and unused weights
             are never read. The files must then not change while the model is alive.
-=======
-        parameters: The files of weights for each scope. They are mapped too.
-        in_place: Calls read their inputs where they lie, if device, layout and alignment allow. With
-            `False`, each input that is not donated is copied, so a write that a function declares
-            does not reach your array.
->>>>>>> 318fa9b (Keep calls from changing their inputs, and add donation)
     """
     source = module if isinstance(module, bytes) else existing(module)
     scopes = (parameters or {}).items()

@@ -162,20 +162,11 @@ fn gather(
         transfers.push(Transfer {
             source: weight.contents,
             source_offset: request.parameter_offset,
-<<<<<<< HEAD
-            target: buffer.slice(request.buffer_offset, request.len)?,
+            target: buffer.for_writing()?.slice(request.buffer_offset, request.len)?,
         });
     }
     Transfer::queue_all(host, order, &transfers)?;
     Ok(weights.iter().try_for_each(Weight::check_copies)?)
-=======
-            target: buffer.for_writing()?.slice(request.buffer_offset, request.len)?,
-        })
-    };
-    let transfers: Result<Vec<_>> =
-        requests(keys, names, spans)?.into_iter().map(transfer).collect();
-    Ok(Transfer::queue_all(host, order, &transfers?)?)
->>>>>>> 318fa9b (Keep calls from changing their inputs, and add donation)
 }
 
 fn scatter(
