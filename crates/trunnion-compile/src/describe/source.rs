@@ -10,7 +10,7 @@ use trunnion_formats::metadata::{Port, Weight};
 
 use super::Ports;
 use crate::ir::Operation;
-use crate::{Options, Result, Source};
+use crate::{ErrorKind, Options, Result, Source};
 
 /// Prints a module without its constants' data.
 const OUTLINE_FLAGS: [&str; 4] = [
@@ -65,7 +65,14 @@ fn weight(text: &str) -> Option<Weight> {
 pub(super) fn torch_ports(path: &Path, options: &Options) -> Result<HashMap<String, Ports>> {
     let mut arguments: Vec<&OsStr> = OUTLINE_FLAGS.iter().map(AsRef::as_ref).collect();
     arguments.push(path.as_ref());
-    let text = options.tools.without_warnings().run("iree-opt", &arguments, &[])?;
+    let text = match options.tools.without_warnings().run("iree-opt", &arguments, &[]) {
+        // An installation that was built by hand may have only `iree-compile`.
+        Err(error) if error.kind() == ErrorKind::Unavailable => {
+            options.tools.warn(format!("unsigned results will be labelled as signed: {error}"));
+            return Ok(HashMap::new());
+        }
+        outcome => outcome?,
+    };
     let text = String::from_utf8_lossy(&text);
     let port = |text: &str| Port { name: None, source_type: tensor_type(text) };
     let ports = |function: &Operation| {

@@ -207,13 +207,17 @@ class PyTorch(unittest.TestCase):
         # One GPU is enough, because only PyTorch's idea of the current one is replaced.
         x, current = full(3), [1]
 
-        @contextlib.contextmanager
-        def switch(index):
-            current.append(index)
-            yield
-            current.pop()
+        class Switch:
+            def __init__(self, index):
+                self.index = index
 
-        with mock.patch.multiple(torch.cuda, current_device=lambda: current[-1], device=switch):
+            def __enter__(self):
+                current.append(self.index)
+
+            def __exit__(self, *_):
+                current.pop()
+
+        with mock.patch.multiple(torch.cuda, current_device=lambda: current[-1], device=Switch):
             self.assertEqual(set(in_place.add(x, x).numpy()), {6})
         self.assertEqual(current, [1])
 
