@@ -1,5 +1,7 @@
 //! Turns what IREE's programs write to stderr into messages for the user.
 
+use std::ops::RangeInclusive;
+
 use crate::ir;
 
 /// A message may quote a whole program, weights and all.
@@ -23,22 +25,25 @@ pub(crate) fn shortened(message: &str) -> String {
 /// messages name the node instead.
 #[derive(Debug)]
 pub(crate) struct NodeNames {
-    /// Line numbers in increasing order. An entry covers the lines after the previous one, because
-    /// the location of an operation with a region is written on its last line.
-    lines: Vec<(usize, Option<String>)>,
+    /// Ranges of line numbers, sorted and disjoint, each with its node.
+    nodes: Vec<(RangeInclusive<usize>, String)>,
 }
 
 impl NodeNames {
     pub fn of(mlir: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(mlir);
-        let entry = |(number, line): (usize, &str)| {
-            if line.trim_start().starts_with("util.func") {
-                return Some((number, None));
+        let mut nodes: Vec<(RangeInclusive<usize>, String)> = Vec::new();
+        let mut unnamed_from = 1;
+        for (number, line) in (1..).zip(String::from_utf8_lossy(mlir).lines().map(str::trim)) {
+            if line.starts_with("util.func") {
+                unnamed_from = number + 1;
+            } else if let Some(start) = line.rfind("loc(\"").filter(|_| line.ends_with("\")")) {
+                // The location of an operation with a region is written on its last line.
+                let first = if line.starts_with('}') { unnamed_from } else { number };
+                nodes.push((first..=number, ir::unquote(&line[start + "loc(".len()..])));
+                unnamed_from = number + 1;
             }
-            let name = line.ends_with("\")").then(|| line.rfind("loc(\""))??;
-            Some((number, Some(ir::unquote(&line[name + "loc(".len()..]))))
-        };
-        Self { lines: (1..).zip(text.lines()).filter_map(entry).collect() }
+        }
+        Self { nodes }
     }
 
     /// Keeps the errors and warnings of `stderr`, each with its node. If there are none, as after a
@@ -64,8 +69,13 @@ impl NodeNames {
         let named = location.find('"').map(|start| ir::unquote(&location[start..]));
         let numbered = || {
             let number: usize = place.strip_prefix("<stdin>:")?.split(':').next()?.parse().ok()?;
-            self.lines.get(self.lines.partition_point(|entry| entry.0 < number))?.1.clone()
+            let index = self.nodes.partition_point(|(lines, _)| *lines.end() < number);
+            let (lines, node) = self.nodes.get(index)?;
+            lines.contains(&number).then(|| node.clone())
         };
+        // The compiler appends the operation or the target that a message is about.
+        let dumps = [": %", ": \"", " #hal."].into_iter().filter_map(|start| text.find(start));
+        let text = &text[..dumps.min().unwrap_or(text.len())];
         Some(match named.or_else(numbered) {
             Some(node) => format!("{node}: {text}"),
             None => text.into(),
@@ -94,7 +104,7 @@ mod tests {
     #[test]
     fn a_message_names_its_node_and_quotes_no_mlir() {
         let mlir = "util.func @f() {\n %0 = a.b {\n  c.d\n } loc(\"Erf node 'e'\")\n}";
-        let stderr = "<stdin>:3:3: error: no such op\n  c.d\n  ^\n\
+        let stderr = "<stdin>:3:3: error: no such op: %1 = c.d\n  c.d\n  ^\n\
                       <stdin>:3:3: note: see current operation: c.d\n\
                       <unknown>:0: error: loc(fused[\"Add node '\\22'\", \"x\"]): too wide\n\
                       <stdin>:1:1: warning: slow\n";
