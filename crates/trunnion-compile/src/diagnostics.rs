@@ -1,5 +1,6 @@
 //! Turns what IREE's programs write to stderr into messages for the user.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use crate::ir;
@@ -31,15 +32,22 @@ pub(crate) struct NodeNames {
 
 impl NodeNames {
     pub fn of(mlir: &[u8]) -> Self {
-        let mut nodes: Vec<(RangeInclusive<usize>, String)> = Vec::new();
+        let text = String::from_utf8_lossy(mlir);
+        let mut nodes = Vec::new();
+        let mut aliases = HashMap::new();
         let mut unnamed_from = 1;
-        for (number, line) in (1..).zip(String::from_utf8_lossy(mlir).lines().map(str::trim)) {
-            if line.starts_with("util.func") {
+        for (number, line) in (1..).zip(text.lines()) {
+            if let Some((start, location)) = line.rsplit_once(" loc(") {
+                let location = location.trim_end_matches(')');
+                if let Some(alias) = start.strip_suffix(" =") {
+                    aliases.insert(alias, location);
+                } else {
+                    // A block's arguments have no location, and belong to its first operation.
+                    let name = ir::unquote(aliases.get(location).unwrap_or(&location));
+                    nodes.push((unnamed_from..=number, name));
+                }
                 unnamed_from = number + 1;
-            } else if let Some(start) = line.rfind("loc(\"").filter(|_| line.ends_with("\")")) {
-                // The location of an operation with a region is written on its last line.
-                let first = if line.starts_with('}') { unnamed_from } else { number };
-                nodes.push((first..=number, ir::unquote(&line[start + "loc(".len()..])));
+            } else if line.starts_with("util.func") {
                 unnamed_from = number + 1;
             }
         }
@@ -66,7 +74,7 @@ impl NodeNames {
                 .then_some((place, text))
         })?;
         let (location, text) = split_location(text).unwrap_or((place, text));
-        let named = location.find('"').map(|start| ir::unquote(&location[start..]));
+        let named = Some(names_in(location).join(", ")).filter(|names| !names.is_empty());
         let numbered = || {
             let number: usize = place.strip_prefix("<stdin>:")?.split(':').next()?.parse().ok()?;
             let index = self.nodes.partition_point(|(lines, _)| *lines.end() < number);
@@ -81,6 +89,20 @@ impl NodeNames {
             None => text.into(),
         })
     }
+}
+
+/// The first few distinct names in a location. A kernel that fuses several nodes has them all.
+fn names_in(location: &str) -> Vec<String> {
+    const MAX_NAMES: usize = 4;
+    let mut names = Vec::new();
+    // The compiler prints a quotation mark inside a string as `\22`.
+    for literal in location.split('"').skip(1).step_by(2) {
+        let name = ir::unquote(&format!("\"{literal}"));
+        if names.len() < MAX_NAMES && !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
 }
 
 /// Splits `loc(...): text` into the location and the text.
@@ -103,12 +125,12 @@ mod tests {
 
     #[test]
     fn a_message_names_its_node_and_quotes_no_mlir() {
-        let mlir = "util.func @f() {\n %0 = a.b {\n  c.d\n } loc(\"Erf node 'e'\")\n}";
-        let stderr = "<stdin>:3:3: error: no such op: %1 = c.d\n  c.d\n  ^\n\
-                      <stdin>:3:3: note: see current operation: c.d\n\
+        let mlir = "#e = loc(\"Erf node 'e'\")\nutil.func @f() {\n%0 = a.b {\nc.d\n} loc(#e)\n}";
+        let stderr = "<stdin>:4:3: error: no such op: %1 = c.d\n  c.d\n  ^\n\
+                      <stdin>:4:3: note: see current operation: c.d\n\
                       <unknown>:0: error: loc(fused[\"Add node '\\22'\", \"x\"]): too wide\n\
-                      <stdin>:1:1: warning: slow\n";
-        let expected = "Erf node 'e': no such op\nAdd node '\"': too wide\nslow";
+                      <stdin>:2:1: warning: slow\n";
+        let expected = "Erf node 'e': no such op\nAdd node '\"', x: too wide\nslow";
         assert_eq!(NodeNames::of(mlir.as_bytes()).condense(stderr), expected);
     }
 }

@@ -7,8 +7,8 @@ from typing import Any
 def export_from_gpu(array: Any, index: int, request: dict[str, Any]) -> object:
     """Calls `array.__dlpack__` while the array's GPU is the current one.
 
-    A library orders its current GPU's stream before ours. So for an array on another GPU, CuPy would
-    order the wrong stream, and PyTorch raises an error.
+    A library orders its current GPU's stream before ours. So for an array on another GPU, CuPy
+    would order the wrong stream, and PyTorch raises an error.
     """
     cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
     if cupy and isinstance(array, cupy.ndarray):
