@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use error::error;
 pub use error::{Error, ErrorKind, Result};
-use prepare::Prepared;
+use prepare::{Prepared, Unfused};
 pub use target::Target;
 pub use tools::Tools;
 
@@ -87,18 +87,49 @@ impl Source {
 /// Compiles a file whose name ends in `.onnx`, or one that `iree-compile` reads, into a `.vmfb`.
 pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     std::fs::metadata(path).map_err(|cause| error!(Io, "{cause}"))?;
-    let flags = options.all_flags()?;
-    let mut options = Options { tools: options.tools.without_warnings(), ..options.clone() };
     // A name that starts with a dash must not be read as a flag.
     let path = Path::new(".").join(path);
-    let source = if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")) {
-        let prepared = prepare::prepare(&path, &options)?;
-        options.tools = options.tools.naming_nodes_of(&prepared.mlir);
-        Source::Onnx(prepared)
+    if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")) {
+        compile_onnx(&path, options)
     } else {
-        Source::File(path)
-    };
+        run_stages(Source::File(path), options)
+    }
+}
 
+/// Most failures of IREE's code generator are in kernels that it has fused. So a model that fails is
+/// compiled again, without fusion in the nodes that the errors name, and at last without any.
+fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
+    const RETRIES_BY_NODE: usize = 2;
+    let mut options = options.clone();
+    options.tools.names_nodes = true;
+    let (mut unfused, mut retry) = (Unfused::NamedIn(String::new()), 0);
+    loop {
+        let source = Source::Onnx(prepare::prepare(path, &options, &unfused)?);
+        let failure = match run_stages(source, &options) {
+            Err(error) if error.kind() == ErrorKind::Failed && !options.tools.is_cancelled() => {
+                error
+            }
+            outcome => return outcome,
+        };
+        let message = failure.to_string();
+        unfused = match unfused {
+            Unfused::All => return Err(failure),
+            Unfused::NamedIn(earlier)
+                if retry < RETRIES_BY_NODE
+                    && !earlier.contains(&message)
+                    && message.contains(" node ") =>
+            {
+                Unfused::NamedIn(earlier + &message)
+            }
+            Unfused::NamedIn(_) => Unfused::All,
+        };
+        retry += 1;
+    }
+}
+
+fn run_stages(source: Source, options: &Options) -> Result<Compiled> {
+    let flags = options.all_flags()?;
+    let options = Options { tools: options.tools.without_warnings(), ..options.clone() };
     let module = if flags.iter().any(|flag| PIPELINE_FLAGS.contains(&name_of(flag))) {
         source.compile(flags.iter().map(AsRef::as_ref).collect(), &options)?
     } else {

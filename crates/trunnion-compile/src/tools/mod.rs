@@ -7,11 +7,11 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::Result;
-use crate::diagnostics::{NodeNames, shortened};
+use crate::diagnostics::{by_node, shortened};
 use crate::error::{ensure, error};
 
 /// What to ask pip for: the release whose modules we run.
@@ -25,7 +25,8 @@ pub struct Tools {
     /// Setting this flag kills the running program, and makes the compilation fail.
     pub cancel_flag: Option<Arc<AtomicBool>>,
     warnings: Arc<Mutex<Vec<String>>>,
-    node_names: Option<Arc<NodeNames>>,
+    /// Whether the MLIR was generated from an ONNX model, so that messages should name its nodes.
+    pub(crate) names_nodes: bool,
 }
 
 impl Tools {
@@ -34,9 +35,8 @@ impl Tools {
         Self { warnings: Arc::default(), ..self.clone() }
     }
 
-    /// The same installation, for MLIR that was generated from an ONNX model.
-    pub(crate) fn naming_nodes_of(&self, mlir: &[u8]) -> Self {
-        Self { node_names: Some(Arc::new(NodeNames::of(mlir))), ..self.clone() }
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancel_flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 
     /// Adds a warning for the user.
@@ -80,16 +80,13 @@ impl Tools {
         let output = output.ok_or_else(|| error!(Failed, "the compilation was cancelled"))?;
 
         let stderr = String::from_utf8_lossy(&output.stderr);
-        let condensed = self.node_names.as_ref().map(|names| names.condense(&stderr));
+        let condensed = self.names_nodes.then(|| by_node(&stderr));
         let message = shortened(condensed.as_deref().unwrap_or(&stderr).trim_start());
         if output.status.success() {
             if !message.is_empty() {
                 self.warn(message);
             }
             return Ok(output.stdout);
-        }
-        if stderr.contains("No module named 'onnx'") {
-            return Err(not_installed(&format!("{program} lacks the onnx package")));
         }
         Err(error!(Failed, "{program} failed ({}):\n{message}", output.status))
     }

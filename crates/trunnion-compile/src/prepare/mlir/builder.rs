@@ -1,0 +1,269 @@
+//! Collects the text of a function, and decides where each operation goes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Display};
+
+use bytes::Bytes;
+
+use super::checks::DeviceCheck;
+use super::symbolic::{Atom, AtomId, Expression, Symbols};
+
+/// The name of an MLIR value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ssa(u32);
+
+impl Display for Ssa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%v{}", self.0)
+    }
+}
+
+/// A block that the host runs: the function's body, a branch or a loop's body.
+///
+/// IREE ends a command buffer at each check on the host. So all checks come first, or directly
+/// after the device value that they need has been read, and the tensor operations follow in one run.
+#[derive(Default)]
+pub(super) struct Block {
+    /// All that precedes the latest read from the device.
+    finished: String,
+    /// Shape arithmetic and checks.
+    host: String,
+    tensors: String,
+    emitted: HashMap<Expression, Ssa>,
+    emitted_atoms: HashMap<AtomId, Ssa>,
+    pub required: HashSet<Expression>,
+    pub device_checks: Vec<DeviceCheck>,
+}
+
+impl Block {
+    fn finish_section(&mut self) {
+        self.finished.extend([&mut self.host, &mut self.tensors].map(std::mem::take));
+    }
+}
+
+/// The subjects whose operations the compiler must not fuse with any other.
+#[derive(Clone)]
+pub enum Unfused {
+    /// Those that this text, such as an error message, mentions.
+    NamedIn(String),
+    All,
+}
+
+pub struct Builder {
+    pub has_float64: bool,
+    unfused: Unfused,
+    pub(super) symbols: RefCell<Symbols>,
+    /// Outermost first.
+    blocks: RefCell<Vec<Block>>,
+    /// The kernel body under construction, and the loops that are open inside it.
+    regions: RefCell<Vec<String>>,
+    /// Set while a kernel body runs on constant positions, to see whether it folds.
+    pub(super) is_folding: Cell<bool>,
+    /// The product of the counts of the unrolled loops that are open.
+    pub(super) unroll_factor: Cell<i64>,
+    value_count: Cell<u32>,
+    /// What errors name. An operation's location is the subject at the time that it was emitted.
+    pub(super) subjects: RefCell<Vec<String>>,
+    pub(super) resources: RefCell<Vec<Bytes>>,
+    /// The tensors and kernel values that the compiler cannot prove to be uniform.
+    pub(super) varying: RefCell<HashSet<Ssa>>,
+    pub(super) globals: RefCell<String>,
+}
+
+impl Builder {
+    pub fn new(has_float64: bool, unfused: Unfused) -> Self {
+        Self {
+            has_float64,
+            unfused,
+            symbols: RefCell::default(),
+            blocks: RefCell::new(vec![Block::default()]),
+            regions: RefCell::default(),
+            is_folding: Cell::new(false),
+            unroll_factor: Cell::new(1),
+            value_count: Cell::new(0),
+            subjects: RefCell::new(vec!["the model".into()]),
+            resources: RefCell::default(),
+            varying: RefCell::default(),
+            globals: RefCell::default(),
+        }
+    }
+
+    /// Sets what the following operations and checks belong to, such as `Add node "sum"`.
+    pub fn set_subject(&self, subject: &str) {
+        self.subjects.borrow_mut().push(subject.into());
+    }
+
+    pub fn subject(&self) -> String {
+        self.subjects.borrow().last().cloned().unwrap_or_default()
+    }
+
+    pub(super) fn may_fuse(&self) -> bool {
+        matches!(&self.unfused, Unfused::NamedIn(text) if !text.contains(&self.subject()))
+    }
+
+    pub(super) fn new_ssa(&self) -> Ssa {
+        Ssa(self.value_count.replace(self.value_count.get() + 1))
+    }
+
+    pub(super) fn with_block<T>(&self, access: impl FnOnce(&mut Block) -> T) -> T {
+        access(self.blocks.borrow_mut().last_mut().expect("the function's block is never closed"))
+    }
+
+    fn line(&self, results: &[Ssa], operation: impl Display) -> String {
+        let assignment = if results.is_empty() { String::new() } else { joined(results) + " = " };
+        format!("{assignment}{operation} loc(#subject{})\n", self.subjects.borrow().len() - 1)
+    }
+
+    /// Emits an operation on tensors, with `count` results.
+    pub(super) fn tensor_operation(&self, count: usize, operation: impl Display) -> Vec<Ssa> {
+        let results: Vec<_> = (0..count).map(|_| self.new_ssa()).collect();
+        let line = self.line(&results, operation);
+        self.with_block(|block| block.tensors += &line);
+        results
+    }
+
+    /// Emits an operation inside the kernel body, with `count` results.
+    pub(super) fn kernel_operation(&self, count: usize, operation: impl Display) -> Vec<Ssa> {
+        let results: Vec<_> = (0..count).map(|_| self.new_ssa()).collect();
+        let line = self.line(&results, operation);
+        match self.regions.borrow_mut().last_mut() {
+            Some(region) => *region += &line,
+            None => self.with_block(|block| block.tensors += &line),
+        }
+        results
+    }
+
+    pub(super) fn host_statement(&self, operation: impl Display) {
+        let line = self.line(&[], operation);
+        self.with_block(|block| block.host += &line);
+    }
+
+    pub(super) fn host_operation(&self, operation: impl Display) -> Ssa {
+        let result = self.new_ssa();
+        self.host_statement(format_args!("{result} = {operation}"));
+        result
+    }
+
+    /// Lets the host operations that follow use the results of the tensor operations so far.
+    pub(super) fn finish_section(&self) {
+        self.with_block(Block::finish_section);
+    }
+
+    /// Returns the text of the kernel operations that `build` emits.
+    pub(super) fn region<T>(&self, build: impl FnOnce() -> T) -> (String, T) {
+        self.regions.borrow_mut().push(String::new());
+        let result = build();
+        (self.regions.borrow_mut().pop().unwrap_or_default(), result)
+    }
+
+    /// Whether the kernel body has emitted anything, and so does not fold.
+    pub(super) fn has_kernel_code(&self) -> bool {
+        self.regions.borrow().iter().any(|region| !region.is_empty())
+    }
+
+    /// Starts a kernel body of its own, even from inside another.
+    pub(super) fn kernel<T>(&self, is_folding: bool, build: impl FnOnce() -> T) -> (String, T) {
+        let outer = self.regions.take();
+        let was_folding = self.is_folding.replace(is_folding);
+        let built = self.region(build);
+        self.is_folding.set(was_folding);
+        self.regions.replace(outer);
+        built
+    }
+
+    /// Returns the text of a nested host block. What its checks prove holds only inside it.
+    pub(super) fn block<T>(&self, build: impl FnOnce() -> T) -> (String, T) {
+        let equalities = self.symbols.borrow().equalities.clone();
+        self.blocks.borrow_mut().push(Block::default());
+        let result = build();
+        let text = self.take_text();
+        self.blocks.borrow_mut().pop();
+        self.symbols.borrow_mut().equalities = equalities;
+        (text, result)
+    }
+
+    pub(super) fn take_text(&self) -> String {
+        self.finish_section();
+        self.with_block(|block| std::mem::take(&mut block.finished))
+    }
+
+    /// The first thing that `find` returns for an open block.
+    pub(super) fn find_in_blocks<T>(&self, find: impl Fn(&Block) -> Option<T>) -> Option<T> {
+        self.blocks.borrow().iter().find_map(find)
+    }
+
+    pub(super) fn host_constant(&self, value: i64) -> Ssa {
+        self.host_operation(format_args!("arith.constant {value} : index"))
+    }
+
+    /// Computes an expression on the host, as an `index`.
+    pub(super) fn emit(&self, expression: Expression) -> Ssa {
+        if let Some(value) = self.find_in_blocks(|block| block.emitted.get(&expression).copied()) {
+            return value;
+        }
+        let polynomial = self.symbols.borrow().polynomial(expression).clone();
+        let terms = polynomial.into_iter().filter_map(|(atoms, coefficient)| {
+            let is_needed = coefficient != 1 || atoms.is_empty();
+            let factors = atoms.into_iter().map(|atom| self.emit_atom(atom));
+            let factors = factors.chain(is_needed.then(|| self.host_constant(coefficient)));
+            factors.reduce(|a, b| self.host_operation(format_args!("arith.muli {a}, {b} : index")))
+        });
+        let sum =
+            terms.reduce(|a, b| self.host_operation(format_args!("arith.addi {a}, {b} : index")));
+        let value = sum.unwrap_or_else(|| self.host_constant(0));
+        self.with_block(|block| block.emitted.insert(expression, value));
+        value
+    }
+
+    /// Computes a condition on the host, as an `i1`.
+    pub(super) fn emit_condition(&self, condition: Expression) -> Ssa {
+        self.host_compare("ne", self.emit(condition), self.host_constant(0))
+    }
+
+    fn host_compare(&self, predicate: &str, a: Ssa, b: Ssa) -> Ssa {
+        self.host_operation(format_args!("arith.cmpi {predicate}, {a}, {b} : index"))
+    }
+
+    fn emit_atom(&self, id: AtomId) -> Ssa {
+        if let Some(value) = self.find_in_blocks(|block| block.emitted_atoms.get(&id).copied()) {
+            return value;
+        }
+        let binary =
+            |name, a, b| self.host_operation(format_args!("arith.{name} {a}, {b} : index"));
+        let select = |condition, a, b| {
+            self.host_operation(format_args!("arith.select {condition}, {a}, {b} : index"))
+        };
+        let compare = |predicate, a, b| {
+            let holds = self.host_compare(predicate, self.emit(a), self.emit(b));
+            select(holds, self.host_constant(1), self.host_constant(0))
+        };
+        let atom = self.symbols.borrow().atom(id).clone();
+        let value = match atom {
+            Atom::Variable(value, _) => value,
+            Atom::Product(a, b) => binary("muli", self.emit(a), self.emit(b)),
+            Atom::Quotient(a, b) => {
+                let divisor = self.emit(b);
+                let is_zero = self.host_compare("eq", divisor, self.host_constant(0));
+                binary("divsi", self.emit(a), select(is_zero, self.host_constant(1), divisor))
+            }
+            Atom::Min(a, b) => binary("minsi", self.emit(a), self.emit(b)),
+            Atom::Max(a, b) => binary("maxsi", self.emit(a), self.emit(b)),
+            Atom::Less(a, b) => compare("slt", a, b),
+            Atom::Equal(a, b) => compare("eq", a, b),
+            Atom::Select(c, a, b) => select(self.emit_condition(c), self.emit(a), self.emit(b)),
+            Atom::Broadcast(members) => {
+                let one = self.host_constant(1);
+                members.into_iter().fold(one, |common, member| {
+                    select(self.host_compare("eq", common, one), self.emit(member), common)
+                })
+            }
+        };
+        self.with_block(|block| block.emitted_atoms.insert(id, value));
+        value
+    }
+}
+
+pub(super) fn joined(items: impl IntoIterator<Item: Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,133 @@
+//! Checks that fail the compilation if their outcome is known, and otherwise fail the call.
+
+use std::fmt::Display;
+
+use super::builder::{Ssa, joined};
+use super::symbolic::MAX_DIMENSION;
+use super::{Builder, Combiner, Element, Scalar, Tensor};
+use crate::Result;
+use crate::error::{ensure, error};
+use crate::ir::quote;
+
+/// IREE's status code for an invalid argument.
+const INVALID_ARGUMENT: i32 = 3;
+
+/// The most checks that one kernel collects. Each is a buffer that the kernel binds.
+const MAX_CHECKS_PER_KERNEL: usize = 6;
+
+/// A check of values on the device, whose outcome the host has not read yet.
+pub(super) struct DeviceCheck {
+    /// A `tensor<i32>` that is 1 if the check passed, and otherwise 0.
+    passed: Ssa,
+    message: String,
+}
+
+impl<'a> Builder {
+    /// Checks a host condition before any work that depends on it starts.
+    pub fn require(&self, condition: Scalar<'a>, complaint: impl Display) -> Result<()> {
+        let condition = condition.resolved();
+        ensure!(!condition.is(0), InvalidData, "{complaint}");
+        if !condition.is_true() {
+            self.assert(condition, &format!("{}: {complaint}", self.subject()))?;
+        }
+        Ok(())
+    }
+
+    fn assert(&self, condition: Scalar<'a>, message: &str) -> Result<()> {
+        let expression = condition
+            .expression()
+            .ok_or_else(|| error!(Unsupported, "the host cannot check that"))?;
+        if self.find_in_blocks(|block| block.required.get(&expression).copied()).is_none() {
+            self.with_block(|block| block.required.insert(expression));
+            // A status that the compiler folds to 0 late fails its verifier, so the status is constant.
+            let (holds, message) = (self.emit_condition(expression), quote(message));
+            let status =
+                self.host_operation(format_args!("arith.constant {INVALID_ARGUMENT} : i32"));
+            self.host_statement(format_args!(
+                "scf.if {holds} {{}} else {{ util.status.check_ok {status}, {message} }}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Checks that two sizes are equal, and treats them as one from then on.
+    pub fn require_equal(
+        &self,
+        a: Scalar<'a>,
+        b: Scalar<'a>,
+        complaint: impl Display,
+    ) -> Result<()> {
+        self.require(a.eq(b), complaint)?;
+        if let (Some(a), Some(b)) = (a.expression(), b.expression()) {
+            self.symbols.borrow_mut().learn_equal(a, b);
+        }
+        Ok(())
+    }
+
+    /// Checks that `subject`, an operand, has the expected shape.
+    pub fn require_shape(
+        &self,
+        actual: &[Scalar<'a>],
+        expected: &[Scalar<'a>],
+        subject: &str,
+    ) -> Result<()> {
+        let shapes = format!(
+            "{subject} has the shape [{}], which does not match [{}]",
+            joined(actual),
+            joined(expected)
+        );
+        ensure!(actual.len() == expected.len(), InvalidData, "{shapes}");
+        let mut axes = actual.iter().zip(expected).enumerate();
+        axes.try_for_each(|(axis, (&a, &b))| {
+            self.require_equal(a, b, format_args!("{shapes} along axis {axis}"))
+        })
+    }
+
+    /// Checks a shape that the model's values determine. Its size in bytes must not overflow.
+    pub fn require_valid_shape(&'a self, shape: &[Scalar<'a>]) -> Result<()> {
+        let mut size = self.index(1);
+        for &dimension in shape {
+            self.require(dimension.ge(0), "the result would have a negative dimension")?;
+            let fits = dimension.le(self.index(MAX_DIMENSION) / size);
+            self.require(fits, "the result would have more than 2^48 elements")?;
+            size = size * dimension.max(1);
+        }
+        Ok(())
+    }
+
+    /// Checks that every element of a boolean tensor is true. The outcome of a check on the device is
+    /// read after all other work, so that work must be safe when the check fails.
+    pub fn check_all(&'a self, conditions: &Tensor<'a>, complaint: impl Display) -> Result<()> {
+        if let Some(conditions) = conditions.host_values() {
+            return self.require(self.all(conditions), complaint);
+        }
+        let passed = conditions.reduce_all(Combiner::Min).ssa();
+        let message = format!("{}: {complaint}", self.subject());
+        self.with_block(|block| block.device_checks.push(DeviceCheck { passed, message }));
+        Ok(())
+    }
+
+    /// Ends the block with one read from the device, which finds the first check that failed.
+    pub(super) fn finish_device_checks(&'a self) -> Result<()> {
+        let checks = self.with_block(|block| std::mem::take(&mut block.device_checks));
+        if checks.is_empty() {
+            return Ok(());
+        }
+        let numbered: Vec<_> = (0..).zip(&checks).collect();
+        let mut first_failed = self.fill(&[], self.integer(Element::I32, -1));
+        for group in numbered.rchunks(MAX_CHECKS_PER_KERNEL) {
+            first_failed = self.generate(Element::I32, &[], |_| {
+                group.iter().rfold(first_failed.at(&[]), |later, &(number, check)| {
+                    self.on_device(Element::I32, &[], check.passed)
+                        .at(&[])
+                        .ne(0)
+                        .select(later, number)
+                })
+            });
+        }
+        let first_failed = first_failed.read_one()?;
+        numbered
+            .iter()
+            .try_for_each(|&(number, check)| self.assert(first_failed.ne(number), &check.message))
+    }
+}

@@ -1,0 +1,69 @@
+//! Constant tensors, as bytes and as MLIR attributes.
+
+use bytes::Bytes;
+
+use super::builder::Ssa;
+use super::{Builder, Element, Scalar};
+
+/// A larger constant goes to the end of the file, where the compiler's messages do not quote it.
+const MAX_INLINE_BYTES: usize = 1024;
+
+impl Builder {
+    /// The constant with this bit pattern. 8-bit floats are only converted in kernels.
+    pub(super) fn decode(&self, element: Element, bits: u64) -> Option<Scalar<'_>> {
+        let value = match element {
+            Element::Bool => return Some(self.boolean(bits != 0)),
+            Element::F16 => half::f16::from_bits(bits as u16).into(),
+            Element::Bf16 => half::bf16::from_bits(bits as u16).into(),
+            Element::F32 => f32::from_bits(bits as u32).into(),
+            Element::F64 => f64::from_bits(bits),
+            _ => return element.is_integer().then(|| self.integer(element, bits.into())),
+        };
+        Some(self.float(element, value))
+    }
+
+    /// The element at a row-major position in little-endian data.
+    pub(super) fn decode_at(&self, element: Element, data: &[u8], at: usize) -> Option<Scalar<'_>> {
+        let mut bits = [0; 8];
+        bits[..element.bytes()].copy_from_slice(data.chunks_exact(element.bytes()).nth(at)?);
+        self.decode(element, u64::from_le_bytes(bits))
+    }
+
+    pub(super) fn emit_constant(&self, data: &Bytes, tensor_type: &str) -> Ssa {
+        let attribute = if data.len() <= MAX_INLINE_BYTES {
+            format!("dense<\"0x{}\">", const_hex::encode(data))
+        } else {
+            let mut resources = self.resources.borrow_mut();
+            let known = resources.iter().position(|other| std::ptr::eq(&other[..], &data[..]));
+            let index = known.unwrap_or_else(|| {
+                resources.push(data.clone());
+                resources.len() - 1
+            });
+            format!("dense_resource<constant{index}>")
+        };
+        self.tensor_operation(1, format_args!("arith.constant {attribute} : {tensor_type}"))[0]
+    }
+
+    /// Appends the data of the large constants to a module's text.
+    pub(super) fn write_resources(&self, text: &mut String) {
+        let resources = self.resources.borrow();
+        text.reserve(resources.iter().map(|data| 2 * data.len() + 64).sum());
+        *text += "{-# dialect_resources: { builtin: {\n";
+        for (index, data) in resources.iter().enumerate() {
+            // The first four bytes are the alignment, 64.
+            *text += &format!("{}constant{index}: \"0x40000000", if index == 0 { "" } else { "," });
+            *text += &const_hex::encode(data);
+            *text += "\"\n";
+        }
+        *text += "} } #-}\n";
+    }
+}
+
+/// The little-endian data of scalars, if all are constants.
+pub(super) fn encode(scalars: &[Scalar<'_>]) -> Option<Bytes> {
+    let mut data = Vec::new();
+    for scalar in scalars {
+        data.extend(&scalar.bits()?.to_le_bytes()[..scalar.element.bytes()]);
+    }
+    Some(data.into())
+}

@@ -1,0 +1,235 @@
+//! Branches and loops that the host runs, and state that lasts between calls.
+
+use std::fmt::Write;
+
+use super::builder::{Ssa, joined};
+use super::symbolic::MAX_DIMENSION;
+use super::tensor::tensor_type;
+use super::{Builder, Element, Scalar, Tensor};
+use crate::Result;
+use crate::error::ensure;
+
+/// The type of a tensor that leaves or re-enters a block.
+#[derive(Clone)]
+struct BlockType<'a> {
+    element: Element,
+    /// `None` where the size differs between branches or iterations.
+    shape: Vec<Option<Scalar<'a>>>,
+}
+
+impl<'a> BlockType<'a> {
+    fn of(tensor: &Tensor<'a>) -> Self {
+        Self {
+            element: tensor.element,
+            shape: tensor.shape.iter().map(|size| Some(size.resolved())).collect(),
+        }
+    }
+
+    /// Widens the type to cover `tensor`. Returns whether that changed it.
+    fn cover(&mut self, tensor: &Tensor<'a>) -> Result<bool> {
+        let (element, rank) = (self.element, self.shape.len());
+        ensure!(
+            element == tensor.element,
+            InvalidData,
+            "a value is both {element} and {}",
+            tensor.element
+        );
+        ensure!(
+            rank == tensor.rank(),
+            Unsupported,
+            "a value has {rank} or {} dimensions, depending on the inputs",
+            tensor.rank()
+        );
+        let differing = self
+            .shape
+            .iter_mut()
+            .zip(&tensor.shape)
+            .filter(|(own, other)| own.is_some_and(|own| !own.same(**other)));
+        Ok(differing.map(|(own, _)| *own = None).count() > 0)
+    }
+
+    fn mlir_type(&self, b: &'a Builder) -> String {
+        let dynamic = || b.variable(b.new_ssa(), (0, MAX_DIMENSION));
+        tensor_type(
+            self.element.stored(),
+            &self.shape.iter().map(|size| size.unwrap_or_else(dynamic)).collect::<Vec<_>>(),
+        )
+    }
+
+    fn convert(&self, tensor: &Tensor<'a>) -> Ssa {
+        let (value, from, to) = (tensor.ssa(), tensor.mlir_type(), self.mlir_type(tensor.b));
+        tensor.b.tensor_operation(1, format_args!("tensor.cast {value} : {from} to {to}"))[0]
+    }
+
+    /// The tensor for a value that the host operations of the current section can use.
+    fn tensor(&self, b: &'a Builder, value: Ssa) -> Tensor<'a> {
+        let kind = self.mlir_type(b);
+        let size = |(axis, size): (i64, &Option<Scalar<'a>>)| {
+            size.unwrap_or_else(|| {
+                let axis = b.host_constant(axis);
+                b.variable(
+                    b.host_operation(format_args!("tensor.dim {value}, {axis} : {kind}")),
+                    (0, MAX_DIMENSION),
+                )
+            })
+        };
+        b.on_device(self.element, &(0..).zip(&self.shape).map(size).collect::<Vec<_>>(), value)
+    }
+}
+
+impl<'a> Builder {
+    /// Returns the text of a block that yields `build`'s tensors, and then its scalars.
+    fn yielding(
+        &'a self,
+        types: &mut [BlockType<'a>],
+        build: impl FnOnce() -> Result<(Vec<Scalar<'a>>, Vec<Tensor<'a>>)>,
+    ) -> Result<Attempt<'a>> {
+        let (text, outcome) = self.block(|| {
+            let (scalars, tensors) = build()?;
+            ensure!(tensors.len() >= types.len(), InvalidData, "a subgraph has too few results");
+            let mut is_final = tensors.len() == types.len();
+            for (kind, tensor) in types.iter_mut().zip(&tensors) {
+                is_final &= !kind.cover(tensor)?;
+            }
+            let mut values: Vec<_> =
+                types.iter().zip(&tensors).map(|(kind, tensor)| kind.convert(tensor)).collect();
+            values.extend(scalars.iter().map(|scalar| scalar.ssa()));
+            self.finish_device_checks()?;
+            let kinds = scalars.iter().map(|scalar| scalar.element.scalar_type());
+            let kinds = joined(types.iter().map(|kind| kind.mlir_type(self)).chain(kinds));
+            self.tensor_operation(0, format_args!("scf.yield {} : {kinds}", joined(values)));
+            Ok((is_final, tensors[types.len()..].iter().map(BlockType::of).collect()))
+        });
+        outcome.map(|(is_final, added)| Attempt { text, is_final, added })
+    }
+
+    /// Returns the tensors of `branch(true)` if the host condition holds, or else of `branch(false)`.
+    pub fn branch(
+        &'a self,
+        condition: Scalar<'a>,
+        branch: impl Fn(bool) -> Result<Vec<Tensor<'a>>>,
+    ) -> Result<Vec<Tensor<'a>>> {
+        if let Some(known) = condition.resolved().known() {
+            return branch(known == 1);
+        }
+        // Each branch is built again until both agree on the result types. A size that was computed
+        // inside a branch differs from one attempt to the next, and so becomes dynamic.
+        let build =
+            |types: &mut [_], which| self.yielding(types, || Ok((Vec::new(), branch(which)?)));
+        let mut types = build(&mut [], true)?.added;
+        loop {
+            let (then, otherwise) = (build(&mut types, true)?, build(&mut types, false)?);
+            ensure!(
+                otherwise.added.is_empty(),
+                InvalidData,
+                "the branches differ in their count of results"
+            );
+            if then.is_final && otherwise.is_final {
+                let kinds = joined(types.iter().map(|kind| kind.mlir_type(self)));
+                let operation = format!(
+                    "scf.if {} -> ({kinds}) {{\n{}}} else {{\n{}}}",
+                    condition.ssa(),
+                    then.text,
+                    otherwise.text
+                );
+                let results = self.tensor_operation(types.len(), operation);
+                self.finish_section();
+                return Ok(types
+                    .iter()
+                    .zip(results)
+                    .map(|(kind, value)| kind.tensor(self, value))
+                    .collect());
+            }
+        }
+    }
+
+    /// A loop that is entered if `enters` holds. `body` gets the iteration's number and the carried
+    /// tensors, and returns whether to go on, and their next values.
+    ///
+    /// `body` may return more tensors than `initial` has. Each of those starts empty along its first
+    /// axis and its dynamic ones. `body` is called several times, first without them.
+    pub fn repeat(
+        &'a self,
+        enters: Scalar<'a>,
+        initial: &[Tensor<'a>],
+        body: impl Fn(Scalar<'a>, &[Tensor<'a>]) -> Result<(Scalar<'a>, Vec<Tensor<'a>>)>,
+    ) -> Result<Vec<Tensor<'a>>> {
+        let mut initial = initial.to_vec();
+        let mut types: Vec<_> = initial.iter().map(BlockType::of).collect();
+        let (arguments, text) = loop {
+            let arguments: Vec<_> = (0..types.len() + 2).map(|_| self.new_ssa()).collect();
+            let entry_types = types.clone();
+            let attempt = self.yielding(&mut types, || {
+                let counter = self.variable(arguments[entry_types.len()], (0, MAX_DIMENSION));
+                let carried = entry_types
+                    .iter()
+                    .zip(&arguments)
+                    .map(|(kind, &value)| kind.tensor(self, value));
+                let (goes_on, next) = body(counter, &carried.collect::<Vec<_>>())?;
+                Ok((vec![counter + 1, goes_on], next))
+            })?;
+            if attempt.is_final {
+                break (arguments, attempt.text);
+            }
+            for mut kind in attempt.added {
+                for (axis, size) in kind.shape.iter_mut().enumerate() {
+                    *size = size.filter(|size| axis > 0 && size.known().is_some());
+                }
+                let shape: Vec<_> =
+                    kind.shape.iter().map(|size| size.unwrap_or(self.index(0))).collect();
+                initial.push(self.empty(kind.element, &shape));
+                types.push(kind);
+            }
+        };
+
+        // The condition comes last. The compiler drops it from the loop's results, and then crashes
+        // on a tensor whose position among those differs from its position among the arguments.
+        let mut starts: Vec<_> =
+            types.iter().zip(&initial).map(|(kind, tensor)| kind.convert(tensor)).collect();
+        starts.extend([self.index(0).ssa(), enters.ssa()]);
+        let kinds: Vec<_> = types
+            .iter()
+            .map(|kind| kind.mlir_type(self))
+            .chain(["index".into(), "i1".into()])
+            .collect();
+        let tested: Vec<_> = starts.iter().map(|_| self.new_ssa()).collect();
+        let starts =
+            joined(tested.iter().zip(starts).map(|(name, start)| format!("{name} = {start}")));
+        let arguments =
+            joined(arguments.iter().zip(&kinds).map(|(name, kind)| format!("{name}: {kind}")));
+        let kinds = joined(kinds);
+        let test =
+            format!("scf.condition({}) {} : {kinds}", tested[tested.len() - 1], joined(&tested));
+        let operation = format!(
+            "scf.while ({starts}) : ({kinds}) -> ({kinds}) {{\n{test}\n}} do {{\n^bb0({arguments}):\n{text}}}"
+        );
+        let results = self.tensor_operation(tested.len(), operation);
+        self.finish_section();
+        Ok(types.iter().zip(&results).map(|(kind, &value)| kind.tensor(self, value)).collect())
+    }
+
+    /// A count that starts at `start`, and that the model increments each time it gets here.
+    pub fn counter(&'a self, start: i64) -> Scalar<'a> {
+        let name = format!("@counter{}", self.globals.borrow().len());
+        let _ = writeln!(
+            self.globals.borrow_mut(),
+            "util.global private mutable {name} = {start} : index"
+        );
+        let count = self.host_operation(format_args!("util.global.load {name} : index"));
+        let count = self.variable(count, (i64::MIN, i64::MAX));
+        self.host_statement(format_args!(
+            "util.global.store {}, {name} : index",
+            (count + 1).ssa()
+        ));
+        count
+    }
+}
+
+/// A block that was built for a guess of its result types.
+struct Attempt<'a> {
+    text: String,
+    /// Whether the guess was right.
+    is_final: bool,
+    /// The types of the results that the guess lacked.
+    added: Vec<BlockType<'a>>,
+}

@@ -1,0 +1,405 @@
+//! Operations that move elements: broadcasts, reshapes, transposes, slices and concatenation.
+
+use std::ops::Range;
+
+use super::builder::joined;
+use super::tensor::{dynamic_sizes, is_empty, mixed_list};
+use super::{Access, Builder, Element, Loop, Scalar, Tensor};
+use crate::Result;
+use crate::error::ensure;
+
+impl<'a> Builder {
+    /// The shape that numpy's rules give, which the call checks where a dimension is dynamic.
+    pub fn broadcast_shapes(&'a self, shapes: &[&[Scalar<'a>]]) -> Result<Vec<Scalar<'a>>> {
+        let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
+        let mut common = vec![self.index(1); rank];
+        for shape in shapes {
+            for (axis, &size) in (rank - shape.len()..).zip(*shape) {
+                let (a, b) = (common[axis].resolved(), size.resolved());
+                let shown = || {
+                    shapes.iter().map(|shape| format!("[{}]", joined(*shape))).collect::<Vec<_>>()
+                };
+                let fits = a.eq(b) | a.eq(1) | b.eq(1);
+                if !fits.is_true() {
+                    self.require(
+                        fits,
+                        format_args!(
+                            "the shapes {} do not broadcast along axis {axis}",
+                            shown().join(" and ")
+                        ),
+                    )?;
+                }
+                common[axis] = match (a.known(), b.known()) {
+                    (Some(1), _) => b,
+                    (Some(_), _) | (_, Some(1)) => a,
+                    (_, Some(_)) => b,
+                    _ if a.same(b) => a,
+                    _ => a.expression().zip(b.expression()).map_or(a, |(a, b)| {
+                        let size = self.symbols.borrow_mut().broadcast(a, b);
+                        self.symbolic(Element::Index, size)
+                    }),
+                };
+            }
+        }
+        Ok(common)
+    }
+
+    /// Joins tensors of one type along an axis.
+    pub fn concatenate(&'a self, parts: &[Tensor<'a>], axis: usize) -> Result<Tensor<'a>> {
+        let first = &parts[0];
+        for part in parts {
+            ensure!(part.rank() == first.rank(), InvalidData, "the operands differ in rank");
+            self.require_shape(
+                &part.shape_with(axis, first.shape[axis]),
+                &first.shape,
+                "an operand",
+            )?;
+        }
+        let length = parts.iter().fold(self.index(0), |length, part| length + part.shape[axis]);
+        let shape = first.resolved().shape_with(axis, length);
+        let parts: Vec<_> =
+            parts.iter().map(Tensor::resolved).filter(|part| !is_empty(&part.shape)).collect();
+        if let [only] = &parts[..] {
+            return Ok(only.clone());
+        }
+        if parts.is_empty() {
+            return Ok(self.fill(&shape, self.zero(first.element)));
+        }
+        let element_at = |index: &[Scalar<'a>]| {
+            let (mut index, mut part) = (index.to_vec(), 0);
+            while index[axis].ge(parts[part].shape[axis]).is_true() {
+                index[axis] = index[axis] - parts[part].shape[axis];
+                part += 1;
+            }
+            parts[part].at(&index)
+        };
+        let is_on_host = !parts.iter().any(Tensor::is_on_device);
+        if let Some(folded) =
+            is_on_host.then(|| self.generate_on_host(first.element, &shape, element_at)).flatten()
+        {
+            return Ok(folded);
+        }
+        let (mut result, mut offsets) =
+            (self.empty(first.element, &shape), vec![self.index(0); shape.len()]);
+        for part in &parts {
+            result = result.with_slice(&offsets, part);
+            offsets[axis] = offsets[axis] + part.shape[axis];
+        }
+        Ok(result)
+    }
+}
+
+impl<'a> Tensor<'a> {
+    /// Expands the dynamic dimensions that may or may not be 1, for a broadcast to `shape`. Each
+    /// dimension of the result is statically 1, or that of `shape`.
+    pub(super) fn with_known_broadcast(&self, shape: &[Scalar<'a>]) -> Self {
+        let (tensor, one) = (self.resolved(), self.b.index(1));
+        let pairs = tensor.shape.iter().zip(&shape[shape.len() - tensor.rank()..]);
+        let plan = |(&own, &target): (&Scalar<'a>, &Scalar<'a>)| {
+            if own.is(1) || own.same(target) {
+                (one, own)
+            } else {
+                (own.eq(1).select(target, one), target)
+            }
+        };
+        let (repeats, expanded): (Vec<_>, Vec<_>) = pairs.map(plan).unzip();
+        tensor.tile(&repeats, &expanded)
+    }
+
+    /// Repeats the whole tensor along each axis. `shape` must equal each size times its count.
+    pub fn tile(&self, repeats: &[Scalar<'a>], shape: &[Scalar<'a>]) -> Self {
+        if repeats.iter().all(|count| count.is(1)) {
+            return self.with_shape(shape);
+        }
+        let (mut extents, mut accesses) = (Vec::new(), Vec::new());
+        for (&count, &size) in repeats.iter().zip(&self.shape) {
+            extents.extend((!count.is(1)).then_some(count));
+            accesses.push(Access::of_loop(extents.len()));
+            extents.push(size);
+        }
+        let read = (self, accesses);
+        let tiles =
+            self.b
+                .loop_nest(self.element, &Loop::parallel(&extents), &[read], None, &|_, x, _| x[0]);
+        if !tiles.is_on_device()
+            || is_empty(shape)
+            || extents.iter().all(|extent| extent.known().is_some())
+        {
+            return tiles.reshape(shape);
+        }
+        // The compiler would move a `collapse_shape` past the consumers, and split their loops too.
+        let result = Self { shape: shape.to_vec(), ..self.clone() };
+        let typed =
+            |tensor: &Self| format!("{}{{{}}}", tensor.mlir_type(), dynamic_sizes(&tensor.shape));
+        let operation = format!(
+            "flow.tensor.reshape {} : {} -> {}",
+            tiles.ssa(),
+            typed(&tiles),
+            typed(&result)
+        );
+        self.rearranged(&result.shape, operation)
+    }
+
+    pub(super) fn broadcast_accesses(&self, shape: &[Scalar<'a>]) -> Vec<Access> {
+        let axes = (shape.len() - self.rank()..).zip(&self.shape);
+        let is_repeated = |axis: usize, size: &Scalar<'a>| size.is(1) && !shape[axis].is(1);
+        axes.map(
+            |(axis, size)| {
+                if is_repeated(axis, size) { Access::default() } else { Access::of_loop(axis) }
+            },
+        )
+        .collect()
+    }
+
+    /// Checks that each dimension is 1 or that of `shape`, aligned at the end.
+    pub fn require_broadcast_to(&self, shape: &[Scalar<'a>]) -> Result<()> {
+        let pairs = self.shape.iter().rev().zip(shape.iter().rev());
+        let fits = self.b.all(pairs.map(|(own, &target)| own.eq(1) | own.eq(target)));
+        let (from, to) = (joined(&self.shape), joined(shape));
+        let fits = fits & self.b.boolean(self.rank() <= shape.len());
+        self.b.require(fits, format_args!("the shape [{from}] does not broadcast to [{to}]"))
+    }
+
+    /// This tensor in a form that broadcasts to exactly `shape`, and cannot make a result larger.
+    pub fn broadcastable_to(&self, shape: &[Scalar<'a>]) -> Result<Self> {
+        self.require_broadcast_to(shape)?;
+        Ok(self.with_known_broadcast(shape))
+    }
+
+    /// Repeats elements to fill a shape that this tensor is known to broadcast to.
+    pub fn broadcast(&self, shape: &[Scalar<'a>]) -> Self {
+        let tensor = self.with_known_broadcast(shape);
+        if tensor.size().same(self.b.product(shape)) && !is_empty(shape) {
+            return tensor.reshape(shape);
+        }
+        let read = (&tensor, tensor.broadcast_accesses(shape));
+        self.b.loop_nest(self.element, &Loop::parallel(shape), &[read], None, &|_, x, _| x[0])
+    }
+
+    pub fn flatten(&self) -> Self {
+        self.reshape(&[self.size()])
+    }
+
+    /// Three dimensions: all before `axes`, all of those, and all after them.
+    pub fn grouped_around(&self, axes: Range<usize>) -> Self {
+        let groups =
+            [&self.shape[..axes.start], &self.shape[axes.clone()], &self.shape[axes.end..]];
+        self.reshape(&groups.map(|group| self.b.product(group)))
+    }
+
+    /// Adds a dimension of 1.
+    pub fn unsqueeze(&self, axis: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape.insert(axis, self.b.index(1));
+        self.reshape(&shape)
+    }
+
+    /// `shape` must be known to have as many elements.
+    pub fn reshape(&self, shape: &[Scalar<'a>]) -> Self {
+        let (b, tensor) = (self.b, self.resolved());
+        let shape: Vec<_> = shape.iter().map(|size| size.resolved()).collect();
+        let is_static = |shape: &[Scalar<'a>]| shape.iter().all(|size| size.known().is_some());
+        if is_empty(&shape) || is_empty(&tensor.shape) {
+            return b.fill(&shape, b.zero(self.element));
+        }
+        if !tensor.is_on_device() && is_static(&shape) {
+            return Self { shape, ..tensor };
+        }
+        if shape.is_empty() || tensor.shape.is_empty() {
+            let ones = |rank| vec![b.index(1); rank];
+            let tensor = tensor.with_shape(&ones(tensor.rank()));
+            return tensor.collapse(&[]).expand(&ones(shape.len()), &[]).with_shape(&shape);
+        }
+        // Dimensions are merged and split only within groups of equal size, which lets the compiler
+        // fuse across the reshape.
+        let (from, to) = common_groups(b, &tensor.shape, &shape);
+        let sizes: Vec<_> = to.iter().map(|group| b.product(&shape[group.clone()])).collect();
+        tensor.collapse(&from).with_shape(&sizes).expand(&shape, &to)
+    }
+
+    fn collapse(&self, groups: &[Range<usize>]) -> Self {
+        if groups.len() == self.rank() {
+            return self.clone();
+        }
+        let shape: Vec<_> =
+            groups.iter().map(|group| self.b.product(&self.shape[group.clone()])).collect();
+        self.regroup("collapse_shape", groups, "", shape)
+    }
+
+    fn expand(&self, shape: &[Scalar<'a>], groups: &[Range<usize>]) -> Self {
+        if shape.len() == self.rank() {
+            return self.clone();
+        }
+        self.regroup(
+            "expand_shape",
+            groups,
+            &format!("output_shape [{}]", mixed_list(shape)),
+            shape.to_vec(),
+        )
+    }
+
+    fn regroup(
+        &self,
+        name: &str,
+        groups: &[Range<usize>],
+        sizes: &str,
+        shape: Vec<Scalar<'a>>,
+    ) -> Self {
+        let groups = joined(groups.iter().map(|group| format!("[{}]", joined(group.clone()))));
+        let result = Self { shape, ..self.clone() };
+        let (value, from, to) = (self.ssa(), self.mlir_type(), result.mlir_type());
+        let operation = format!("tensor.{name} {value} [{groups}] {sizes} : {from} into {to}");
+        self.rearranged(&result.shape, operation)
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of this tensor.
+    pub fn transpose(&self, order: &[usize]) -> Self {
+        let shape: Vec<_> = order.iter().map(|&axis| self.shape[axis]).collect();
+        if order.iter().filter(|&&axis| !self.shape[axis].is(1)).is_sorted() {
+            return self.reshape(&shape);
+        }
+        let mut accesses = Access::identity(self.rank());
+        for (position, &axis) in order.iter().enumerate() {
+            accesses[axis] = Access::of_loop(position);
+        }
+        self.b.loop_nest(
+            self.element,
+            &Loop::parallel(&shape),
+            &[(self, accesses)],
+            None,
+            &|_, x, _| x[0],
+        )
+    }
+
+    pub fn move_axis(&self, from: usize, to: usize) -> Self {
+        let mut order: Vec<_> = (0..self.rank()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.transpose(&order)
+    }
+
+    /// The box of `shape` that starts at `offsets`, which must lie within this tensor.
+    pub fn slice(&self, offsets: &[Scalar<'a>], shape: &[Scalar<'a>]) -> Self {
+        let b = self.b;
+        let shape: Vec<_> = shape.iter().map(|size| size.resolved()).collect();
+        if shape.iter().zip(&self.shape).all(|(size, &own)| size.same(own)) {
+            return self.clone();
+        }
+        let element_at = |index: &[Scalar<'a>]| {
+            self.at(&index.iter().zip(offsets).map(|(&i, &o)| i + o).collect::<Vec<_>>())
+        };
+        if is_empty(&shape) || is_empty(&self.shape) {
+            return b.fill(&shape, b.zero(self.element));
+        }
+        b.generate_on_host(self.element, &shape, element_at).unwrap_or_else(|| {
+            let result = Self { shape, ..self.clone() };
+            let (place, from, to) =
+                (box_text(offsets, &result.shape), self.mlir_type(), result.mlir_type());
+            let operation = format!("tensor.extract_slice {}{place} : {from} to {to}", self.ssa());
+            self.rearranged(&result.shape, operation)
+        })
+    }
+
+    /// `length` positions along one axis, from `start` on.
+    pub fn slice_along(&self, axis: usize, start: Scalar<'a>, length: Scalar<'a>) -> Self {
+        let mut offsets = vec![self.b.index(0); self.rank()];
+        offsets[axis] = start;
+        self.slice(&offsets, &self.shape_with(axis, length))
+    }
+
+    /// The tensor at one position along an axis, without that axis.
+    pub fn index_along(&self, axis: usize, position: Scalar<'a>) -> Self {
+        let mut shape = self.shape.clone();
+        shape.remove(axis);
+        self.slice_along(axis, position, self.b.index(1)).reshape(&shape)
+    }
+
+    /// This tensor with `part` written at `offsets`, where it must fit.
+    pub fn with_slice(&self, offsets: &[Scalar<'a>], part: &Self) -> Self {
+        if is_empty(&part.shape) || is_empty(&self.shape) {
+            return self.clone();
+        }
+        let (place, from, to) =
+            (box_text(offsets, &part.shape), part.mlir_type(), self.mlir_type());
+        let operation = format!(
+            "tensor.insert_slice {} into {}{place} : {from} into {to}",
+            part.ssa(),
+            self.ssa()
+        );
+        self.b.on_device(self.element, &self.shape, self.b.tensor_operation(1, operation)[0])
+    }
+
+    /// Adds non-negative counts of `value`, a tensor without dimensions, before and after each axis.
+    pub fn pad(&self, before: &[Scalar<'a>], after: &[Scalar<'a>], value: &Self) -> Self {
+        if before.iter().chain(after).all(|count| count.is(0)) {
+            return self.clone();
+        }
+        let shape: Vec<_> =
+            (0..self.rank()).map(|d| before[d] + self.shape[d] + after[d]).collect();
+        let element_at = |index: &[Scalar<'a>]| {
+            self.at_or(
+                &index.iter().zip(before).map(|(&i, &o)| i - o).collect::<Vec<_>>(),
+                value.at(&[]),
+            )
+        };
+        let folded = self.b.generate_on_host(self.element, &shape, element_at);
+        folded.unwrap_or_else(|| value.broadcast(&shape).with_slice(before, self))
+    }
+
+    /// A tensor whose element at position `i` along `axis` is this tensor's at `source(i)`.
+    pub fn reindex_along(
+        &self,
+        axis: usize,
+        length: Scalar<'a>,
+        source: impl Fn(Scalar<'a>) -> Scalar<'a>,
+    ) -> Self {
+        self.b.generate(self.element, &self.shape_with(axis, length), |index| {
+            self.at_along(index, axis, source(index[axis]))
+        })
+    }
+
+    pub fn reverse(&self, axis: usize) -> Self {
+        self.reindex_along(axis, self.shape[axis], |i| self.shape[axis] - 1 - i)
+    }
+
+    /// The element at `index`, with another position along one axis.
+    pub fn at_along(&self, index: &[Scalar<'a>], axis: usize, position: Scalar<'a>) -> Scalar<'a> {
+        let mut index = index.to_vec();
+        index[axis] = position;
+        self.at(&index)
+    }
+}
+
+fn box_text(offsets: &[Scalar<'_>], sizes: &[Scalar<'_>]) -> String {
+    format!(
+        "[{}] [{}] [{}]",
+        mixed_list(offsets),
+        mixed_list(sizes),
+        joined(sizes.iter().map(|_| 1))
+    )
+}
+
+/// Splits two shapes of the same size into the most runs of axes whose sizes are known to be equal.
+fn common_groups<'a>(
+    b: &'a Builder,
+    from: &[Scalar<'a>],
+    to: &[Scalar<'a>],
+) -> (Vec<Range<usize>>, Vec<Range<usize>>) {
+    let (mut from_groups, mut to_groups) = (Vec::new(), Vec::new());
+    let (mut from_start, mut to_start) = (0, 0);
+    for from_end in 1..from.len() {
+        let size = b.product(&from[from_start..from_end]);
+        // A zero in this group would hide a difference in the rest, so the rest must match too.
+        let rest = b.product(&from[from_end..]);
+        let is_cut = |&end: &usize| {
+            b.product(&to[to_start..end]).same(size) && b.product(&to[end..]).same(rest)
+        };
+        if let Some(to_end) = (to_start + 1..to.len()).find(is_cut) {
+            from_groups.push(from_start..from_end);
+            to_groups.push(to_start..to_end);
+            (from_start, to_start) = (from_end, to_end);
+        }
+    }
+    from_groups.push(from_start..from.len());
+    to_groups.push(to_start..to.len());
+    (from_groups, to_groups)
+}

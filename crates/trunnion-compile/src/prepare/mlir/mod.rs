@@ -1,0 +1,30 @@
+//! Builds an MLIR function on tensors, in the `linalg` dialect. Nothing here knows of ONNX.
+//!
+//! A [`Scalar`] is a constant, an integer expression in the input dimensions, or a value inside a
+//! kernel. The same operations apply to all three, so an operator that is written once also folds
+//! constants and computes shapes on the host.
+
+mod builder;
+mod cast;
+mod checks;
+mod constant;
+mod control;
+mod element;
+mod function;
+mod layout;
+mod loops;
+mod math;
+mod reduce;
+mod scalar;
+mod symbolic;
+mod tensor;
+mod trigonometry;
+mod uniform;
+
+pub use builder::{Builder, Unfused};
+pub use element::Element;
+pub use function::{Input, port_type};
+pub use loops::{Access, Loop};
+pub use reduce::Combiner;
+pub use scalar::Scalar;
+pub use tensor::Tensor;

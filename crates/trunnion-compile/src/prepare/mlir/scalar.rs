@@ -1,0 +1,539 @@
+//! Scalars and their arithmetic.
+
+use std::fmt::{self, Display};
+use std::ops;
+
+use super::builder::Ssa;
+use super::symbolic::{Atom, Expression, Range, Symbols};
+use super::{Builder, Element};
+
+/// A number or a condition. Arithmetic on floats narrower than 32 bits returns `f32`, and the right
+/// operand is converted to the type of the left one.
+#[derive(Clone, Copy)]
+pub struct Scalar<'a> {
+    pub b: &'a Builder,
+    pub element: Element,
+    pub(super) source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Source {
+    /// Within the range of the scalar's type.
+    Integer(i128),
+    /// Rounded to the scalar's type.
+    Float(f64),
+    /// Computed by the host, and never a constant.
+    Symbolic(Expression),
+    /// Computed inside a kernel.
+    Kernel(Ssa),
+}
+
+/// A scalar, or a literal that takes the type of the other operand.
+pub trait Operand<'a>: Copy {
+    fn to_scalar(self, b: &'a Builder, element: Element) -> Scalar<'a>;
+}
+
+impl<'a> Operand<'a> for Scalar<'a> {
+    fn to_scalar(self, _: &'a Builder, element: Element) -> Self {
+        self.cast(element)
+    }
+}
+
+impl<'a> Operand<'a> for i64 {
+    fn to_scalar(self, b: &'a Builder, element: Element) -> Scalar<'a> {
+        b.integer(element, self.into())
+    }
+}
+
+impl<'a> Operand<'a> for f64 {
+    fn to_scalar(self, b: &'a Builder, element: Element) -> Scalar<'a> {
+        b.float(element, self)
+    }
+}
+
+impl Builder {
+    pub(super) fn scalar(&self, element: Element, source: Source) -> Scalar<'_> {
+        Scalar { b: self, element, source }
+    }
+
+    pub fn index(&self, value: i64) -> Scalar<'_> {
+        self.integer(Element::Index, value.into())
+    }
+
+    pub fn indices(&self, values: &[i64]) -> Vec<Scalar<'_>> {
+        values.iter().map(|&value| self.index(value)).collect()
+    }
+
+    pub fn boolean(&self, value: bool) -> Scalar<'_> {
+        self.integer(Element::Bool, value.into())
+    }
+
+    /// A constant of any type. An integer type wraps it.
+    pub fn integer(&self, element: Element, value: i128) -> Scalar<'_> {
+        if element.is_float() {
+            return self.float(element, value as f64);
+        }
+        let (least, greatest) = element.integer_range();
+        let wrapped = value.wrapping_sub(least).rem_euclid(greatest - least + 1) + least;
+        self.scalar(element, Source::Integer(wrapped))
+    }
+
+    /// A constant of any type. An integer type truncates it.
+    pub fn float(&self, element: Element, value: f64) -> Scalar<'_> {
+        let rounded = match element {
+            Element::F64 => value,
+            Element::F32 => f64::from(value as f32),
+            Element::F16 => half::f16::from_f32(value as f32).into(),
+            Element::Bf16 => half::bf16::from_f32(value as f32).into(),
+            _ => {
+                let wide = if element.is_float() { Element::F32 } else { Element::F64 };
+                return self.float(wide, value).cast(element);
+            }
+        };
+        self.scalar(element, Source::Float(rounded))
+    }
+
+    pub fn zero(&self, element: Element) -> Scalar<'_> {
+        self.integer(element, 0)
+    }
+
+    pub fn product<'a>(&'a self, factors: &[Scalar<'a>]) -> Scalar<'a> {
+        factors.iter().fold(self.index(1), |product, &factor| product * factor)
+    }
+
+    pub fn all<'a>(&'a self, conditions: impl IntoIterator<Item = Scalar<'a>>) -> Scalar<'a> {
+        conditions.into_iter().fold(self.boolean(true), |all, condition| all & condition)
+    }
+
+    /// An `index` that the host has computed.
+    pub(super) fn variable(&self, value: Ssa, range: Range) -> Scalar<'_> {
+        let expression = self.symbols.borrow_mut().of_atom(Atom::Variable(value, range));
+        self.symbolic(Element::Index, expression)
+    }
+
+    pub(super) fn symbolic(&self, element: Element, expression: Expression) -> Scalar<'_> {
+        match self.symbols.borrow().as_constant(expression) {
+            Some(value) => self.integer(element, value.into()),
+            None => self.scalar(element, Source::Symbolic(expression)),
+        }
+    }
+
+    /// Emits an operation with one result inside the kernel body.
+    pub(super) fn compute(&self, element: Element, operation: impl Display) -> Scalar<'_> {
+        self.scalar(element, Source::Kernel(self.kernel_operation(1, operation)[0]))
+    }
+}
+
+type Symbolic = fn(&mut Symbols, Expression, Expression) -> Expression;
+
+impl<'a> Scalar<'a> {
+    /// The value of a constant integer or condition.
+    pub fn known(self) -> Option<i64> {
+        match self.source {
+            Source::Integer(value) => value.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    /// The value of any constant.
+    pub fn known_float(self) -> Option<f64> {
+        match self.source {
+            Source::Integer(value) => Some(value as f64),
+            Source::Float(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn is(self, value: i64) -> bool {
+        self.known() == Some(value)
+    }
+
+    pub fn is_true(self) -> bool {
+        self.is(1)
+    }
+
+    /// Whether two integers are equal for all inputs.
+    pub fn same(self, other: Self) -> bool {
+        self.resolved().source == other.resolved().source
+    }
+
+    /// A constant of this scalar's type.
+    pub fn like(self, value: impl Operand<'a>) -> Self {
+        value.to_scalar(self.b, self.element)
+    }
+
+    /// The same value, simplified by what the checks so far prove.
+    pub fn resolved(self) -> Self {
+        match (self.source, self.expression()) {
+            (Source::Symbolic(_), Some(resolved)) => self.b.symbolic(self.element, resolved),
+            _ => self,
+        }
+    }
+
+    pub(super) fn expression(self) -> Option<Expression> {
+        let mut symbols = self.b.symbols.borrow_mut();
+        match self.source {
+            Source::Symbolic(expression) => Some(symbols.resolve(expression)),
+            _ => Some(symbols.constant(self.known()?)),
+        }
+    }
+
+    /// The MLIR value, which is emitted if need be.
+    pub(super) fn ssa(self) -> Ssa {
+        let (b, name) = (self.b, self.element.scalar_type());
+        let constant = |literal: fmt::Arguments<'_>| {
+            b.kernel_operation(1, format_args!("arith.constant {literal} : {name}"))[0]
+        };
+        match self.source {
+            Source::Kernel(value) => value,
+            Source::Integer(value) => constant(format_args!("{value}")),
+            Source::Float(_) => constant(format_args!("{:#X}", self.bits().unwrap_or(0))),
+            Source::Symbolic(expression) => match self.element {
+                Element::Index => b.emit(expression),
+                Element::Bool => b.emit_condition(expression),
+                _ => {
+                    let index = b.emit(expression);
+                    b.host_operation(format_args!("arith.index_cast {index} : index to {name}"))
+                }
+            },
+        }
+    }
+
+    /// The bit pattern of a constant.
+    pub(super) fn bits(self) -> Option<u64> {
+        Some(match (self.source, self.element) {
+            (Source::Integer(value), _) => value as u64,
+            (Source::Float(value), Element::F16) => half::f16::from_f64(value).to_bits().into(),
+            (Source::Float(value), Element::Bf16) => half::bf16::from_f64(value).to_bits().into(),
+            (Source::Float(value), Element::F32) => (value as f32).to_bits().into(),
+            (Source::Float(value), _) => value.to_bits(),
+            _ => return None,
+        })
+    }
+
+    pub fn widened(self) -> Self {
+        self.cast(self.element.widened())
+    }
+
+    fn operands(self, other: impl Operand<'a>) -> (Self, Self) {
+        let left = self.widened().resolved();
+        (left, left.like(other).resolved())
+    }
+
+    /// Combines two host values into one of type `element`. Arithmetic stays on the host only for
+    /// 64-bit types, as expressions do not wrap at a narrower width.
+    fn on_host(self, other: Self, element: Element, combine: Symbolic) -> Option<Self> {
+        let (a, b) = (self.expression()?, other.expression()?);
+        let combined = combine(&mut self.b.symbols.borrow_mut(), a, b);
+        self.b.symbolic(Element::Index, combined).host_cast(element)
+    }
+
+    /// `names` are the operations for floats, signed integers and unsigned integers.
+    fn arithmetic(
+        (a, b): (Self, Self),
+        names: [&str; 3],
+        on_floats: fn(f64, f64) -> f64,
+        on_integers: fn(i128, i128) -> i128,
+        on_host: Option<Symbolic>,
+    ) -> Self {
+        let (builder, element) = (a.b, a.element);
+        match (a.source, b.source) {
+            (Source::Float(x), Source::Float(y)) => builder.float(element, on_floats(x, y)),
+            (Source::Integer(x), Source::Integer(y)) => builder.integer(element, on_integers(x, y)),
+            _ => on_host.and_then(|combine| a.on_host(b, element, combine)).unwrap_or_else(|| {
+                let (name, x, y, kind) = (a.pick(names), a.ssa(), b.ssa(), element.scalar_type());
+                builder
+                    .compute(element, format_args!("arith.{name} {x}, {y} : {kind}"))
+                    .derived_from(&[a, b])
+            }),
+        }
+    }
+
+    fn pick<'n>(self, [float, signed, unsigned]: [&'n str; 3]) -> &'n str {
+        match self.element {
+            element if element.is_float() => float,
+            element if element.is_unsigned() => unsigned,
+            _ => signed,
+        }
+    }
+
+    /// NaN if either operand is NaN.
+    pub fn min(self, other: impl Operand<'a>) -> Self {
+        let on_floats = |x: f64, y: f64| if x.is_nan() || x < y { x } else { y };
+        let names = ["minimumf", "minsi", "minui"];
+        Self::arithmetic(self.operands(other), names, on_floats, i128::min, Some(Symbols::min))
+    }
+
+    /// NaN if either operand is NaN.
+    pub fn max(self, other: impl Operand<'a>) -> Self {
+        let on_floats = |x: f64, y: f64| if x.is_nan() || x > y { x } else { y };
+        let names = ["maximumf", "maxsi", "maxui"];
+        Self::arithmetic(self.operands(other), names, on_floats, i128::max, Some(Symbols::max))
+    }
+
+    pub fn clamp(self, least: impl Operand<'a>, greatest: impl Operand<'a>) -> Self {
+        self.max(least).min(greatest)
+    }
+
+    /// For a non-negative integer and a positive divisor.
+    pub fn div_ceil(self, divisor: impl Operand<'a>) -> Self {
+        (self + divisor - 1) / divisor
+    }
+
+    pub fn abs(self) -> Self {
+        match self.element {
+            element if element.is_float() => self.float_function("math.absf", f64::abs),
+            element if element.is_unsigned() => self,
+            _ => self.max(-self),
+        }
+    }
+
+    /// Applies an MLIR operation on floats, which `fold` computes for a constant.
+    pub(super) fn float_function(self, name: &str, fold: fn(f64) -> f64) -> Self {
+        let x = self.widened();
+        match x.source {
+            Source::Float(value) => x.like(fold(value)),
+            _ => {
+                x.b.compute(x.element, format_args!("{name} {} : {}", x.ssa(), x.element))
+                    .derived_from(&[x])
+            }
+        }
+    }
+
+    fn compare(
+        (a, b): (Self, Self),
+        predicates: [&str; 3],
+        holds: fn(std::cmp::Ordering) -> bool,
+        on_host: Symbolic,
+    ) -> Self {
+        match (a.source, b.source) {
+            (Source::Float(x), Source::Float(y)) => {
+                a.b.boolean(x.partial_cmp(&y).is_some_and(holds))
+            }
+            (Source::Integer(x), Source::Integer(y)) => a.b.boolean(holds(x.cmp(&y))),
+            _ => a.on_host(b, Element::Bool, on_host).unwrap_or_else(|| {
+                let (name, predicate) = (a.pick(["cmpf", "cmpi", "cmpi"]), a.pick(predicates));
+                let (x, y, kind) = (a.ssa(), b.ssa(), a.element.scalar_type());
+                a.b.compute(
+                    Element::Bool,
+                    format_args!("arith.{name} {predicate}, {x}, {y} : {kind}"),
+                )
+            }),
+        }
+    }
+
+    pub fn eq(self, other: impl Operand<'a>) -> Self {
+        Self::compare(self.operands(other), ["oeq", "eq", "eq"], |o| o.is_eq(), Symbols::equal)
+    }
+
+    pub fn ne(self, other: impl Operand<'a>) -> Self {
+        !self.eq(other)
+    }
+
+    pub fn lt(self, other: impl Operand<'a>) -> Self {
+        Self::compare(self.operands(other), ["olt", "slt", "ult"], |o| o.is_lt(), Symbols::less)
+    }
+
+    pub fn le(self, other: impl Operand<'a>) -> Self {
+        Self::compare(
+            self.operands(other),
+            ["ole", "sle", "ule"],
+            |o| o.is_le(),
+            |symbols, a, b| {
+                let (one, greater) = (symbols.constant(1), symbols.less(b, a));
+                symbols.subtract(one, greater)
+            },
+        )
+    }
+
+    pub fn gt(self, other: impl Operand<'a>) -> Self {
+        let (a, b) = self.operands(other);
+        b.lt(a)
+    }
+
+    pub fn ge(self, other: impl Operand<'a>) -> Self {
+        let (a, b) = self.operands(other);
+        b.le(a)
+    }
+
+    /// Whether an integer is a valid position in a dimension.
+    pub fn is_within(self, dimension: Self) -> Self {
+        self.ge(0) & self.lt(dimension)
+    }
+
+    pub fn is_nan(self) -> Self {
+        let x = self.widened();
+        match x.source {
+            Source::Float(value) => x.b.boolean(value.is_nan()),
+            Source::Kernel(value) if x.element.is_float() => {
+                let kind = x.element;
+                x.b.compute(
+                    Element::Bool,
+                    format_args!("arith.cmpf uno, {value}, {value} : {kind}"),
+                )
+            }
+            _ => x.b.boolean(false),
+        }
+    }
+
+    /// `if_true` where this condition holds, and `if_false` elsewhere.
+    pub fn select(self, if_true: Self, if_false: impl Operand<'a>) -> Self {
+        let (a, b) = (if_true, if_true.like(if_false));
+        if let Some(condition) = self.resolved().known() {
+            return if condition == 1 { a } else { b };
+        }
+        if let (Some(condition), Some(x), Some(y)) =
+            (self.expression(), a.expression(), b.expression())
+        {
+            if x == y {
+                return a;
+            }
+            let selected = self.b.symbols.borrow_mut().of_atom(Atom::Select(condition, x, y));
+            return self.b.symbolic(a.element, selected);
+        }
+        let (condition, x, y, kind) = (self.ssa(), a.ssa(), b.ssa(), a.element.scalar_type());
+        self.b.compute(a.element, format_args!("arith.select {condition}, {x}, {y} : {kind}"))
+    }
+
+    /// The option at the position that this integer gives, or the last one if there is none.
+    pub fn choose(self, options: &[Self]) -> Self {
+        let cases = options.iter().copied().enumerate().rev();
+        let chosen =
+            cases.reduce(|(_, rest), (at, option)| (at, self.eq(at as i64).select(option, rest)));
+        chosen.map_or(self, |(_, chosen)| chosen)
+    }
+}
+
+/// Implements an operator. `$identity` is the integer right operand that leaves the left unchanged.
+macro_rules! operator {
+    ($trait:ident::$method:ident, $names:expr, $floats:expr, $integers:expr, $host:expr, $identity:expr) => {
+        impl<'a, T: Operand<'a>> ops::$trait<T> for Scalar<'a> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                let (a, b) = self.operands(other);
+                if b.known().is_some() && b.known() == $identity {
+                    return a;
+                }
+                Self::arithmetic((a, b), $names, $floats, $integers, $host)
+            }
+        }
+    };
+}
+
+const NOT_ON_FLOATS: fn(f64, f64) -> f64 = |_, _| f64::NAN;
+
+operator!(
+    Add::add,
+    ["addf", "addi", "addi"],
+    |x, y| x + y,
+    |x, y| x + y,
+    Some(Symbols::add),
+    Some(0)
+);
+operator!(
+    Sub::sub,
+    ["subf", "subi", "subi"],
+    |x, y| x - y,
+    |x, y| x - y,
+    Some(Symbols::subtract),
+    Some(0)
+);
+operator!(
+    Mul::mul,
+    ["mulf", "muli", "muli"],
+    |x, y| x * y,
+    i128::wrapping_mul,
+    Some(Symbols::multiply),
+    Some(1)
+);
+// A kernel's integer divisor must not be zero, and a shift must be shorter than its type.
+operator!(
+    Div::div,
+    ["divf", "divsi", "divui"],
+    |x, y| x / y,
+    |x, y| x.checked_div(y).unwrap_or(0),
+    Some(Symbols::divide),
+    Some(1)
+);
+operator!(
+    Rem::rem,
+    ["remf", "remsi", "remui"],
+    |x, y| x % y,
+    |x, y| x.checked_rem(y).unwrap_or(0),
+    Some(remainder),
+    None
+);
+operator!(Shl::shl, ["shli"; 3], NOT_ON_FLOATS, |x, y| x.wrapping_shl(y as u32), None, Some(0));
+operator!(
+    Shr::shr,
+    ["shrsi", "shrsi", "shrui"],
+    NOT_ON_FLOATS,
+    |x, y| x.wrapping_shr(y as u32),
+    None,
+    Some(0)
+);
+
+fn remainder(symbols: &mut Symbols, a: Expression, b: Expression) -> Expression {
+    let quotient = symbols.divide(a, b);
+    let multiple = symbols.multiply(quotient, b);
+    symbols.subtract(a, multiple)
+}
+
+/// Implements a bitwise operator. On conditions, the host computes it with `$host`.
+macro_rules! bitwise {
+    ($trait:ident::$method:ident, $name:expr, $host:expr) => {
+        impl<'a, T: Operand<'a>> ops::$trait<T> for Scalar<'a> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                let on_host = (self.element == Element::Bool).then_some::<Symbolic>($host);
+                let on_integers = <i128 as ops::$trait>::$method;
+                Self::arithmetic(
+                    self.operands(other),
+                    [$name; 3],
+                    NOT_ON_FLOATS,
+                    on_integers,
+                    on_host,
+                )
+            }
+        }
+    };
+}
+
+bitwise!(BitAnd::bitand, "andi", Symbols::min);
+bitwise!(BitOr::bitor, "ori", Symbols::max);
+bitwise!(BitXor::bitxor, "xori", |symbols, a, b| {
+    let (either, both) = (symbols.max(a, b), symbols.min(a, b));
+    symbols.subtract(either, both)
+});
+
+impl ops::Not for Scalar<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self ^ -1
+    }
+}
+
+impl ops::Neg for Scalar<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        if self.element.is_float() {
+            self.float_function("arith.negf", |x| -x)
+        } else {
+            self.like(0) - self
+        }
+    }
+}
+
+/// Shows a dimension in a message.
+impl Display for Scalar<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.known() {
+            Some(value) => write!(f, "{value}"),
+            None => f.write_str("?"),
+        }
+    }
+}

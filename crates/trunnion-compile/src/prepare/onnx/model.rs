@@ -1,0 +1,85 @@
+//! An ONNX file, and the files of weights beside it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::proto::{Entry, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSet};
+use crate::Result;
+use crate::error::{ensure, error};
+
+pub struct Model {
+    graph: GraphProto,
+    pub(super) opsets: Vec<OperatorSet>,
+    functions: Vec<FunctionProto>,
+    directory: PathBuf,
+}
+
+impl Model {
+    pub fn read(path: &Path) -> Result<Self> {
+        let contents = Bytes::from(std::fs::read(path).map_err(|cause| error!(Io, "{cause}"))?);
+        ensure!(
+            !contents.starts_with(b"version https://git-lfs"),
+            InvalidData,
+            "the file is a Git LFS pointer; fetch the model itself with `git lfs pull`"
+        );
+        let not_onnx = |cause: &dyn std::fmt::Display| {
+            error!(InvalidData, "the file is damaged, or is not an ONNX model: {cause}")
+        };
+        let model = ModelProto::decode(contents).map_err(|cause| not_onnx(&cause))?;
+        Ok(Self {
+            graph: model.graph.ok_or_else(|| not_onnx(&"it has no graph"))?,
+            opsets: model.opset_import,
+            functions: model.functions,
+            directory: path.parent().unwrap_or(path).into(),
+        })
+    }
+
+    pub fn graph(&self) -> &GraphProto {
+        &self.graph
+    }
+
+    /// The function of this model that a node calls, if any.
+    pub(super) fn function(&self, node: &NodeProto) -> Option<&FunctionProto> {
+        let key = (&node.domain, &node.op_type, &node.overload);
+        self.functions.iter().find(|f| (&f.domain, &f.name, &f.overload) == key)
+    }
+
+    /// Reads the `length` bytes of a tensor that is stored in another file.
+    pub(super) fn external_data(&self, entries: &[Entry], length: u64) -> Result<Bytes> {
+        let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key, default| {
+            entry(key)
+                .map_or(Ok(default), |text| text.parse::<u64>())
+                .map_err(|cause| error!(InvalidData, "its {key} is no number: {cause}"))
+        };
+        let location = Path::new(
+            entry("location").ok_or_else(|| error!(InvalidData, "its data file is not named"))?,
+        );
+        ensure!(
+            location
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
+            InvalidData,
+            "its data file {location:?} is outside the model's directory"
+        );
+        let (offset, stated) = (number("offset", 0)?, number("length", length)?);
+        ensure!(
+            stated == length || stated == 0,
+            InvalidData,
+            "it needs {length} bytes, but its stated length is {stated}"
+        );
+
+        let path = self.directory.join(location);
+        let failed = |cause| error!(Io, "cannot read its data file {}: {cause}", path.display());
+        let file = File::open(&path).map_err(failed)?;
+        let available = file.metadata().map_err(failed)?.len().saturating_sub(offset);
+        ensure!(length <= available, InvalidData, "its data file {} is too short", path.display());
+        let mut data = vec![0; length as usize];
+        file.read_exact_at(&mut data, offset).map_err(failed)?;
+        Ok(data.into())
+    }
+}

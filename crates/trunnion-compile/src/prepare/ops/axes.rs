@@ -1,0 +1,125 @@
+//! Lists of axes, which a model may compute at run time. Only their length must be fixed.
+
+use super::*;
+
+pub struct Axes<'a> {
+    b: &'a Builder,
+    rank: usize,
+    /// Distinct, and from 0 to below `rank`.
+    positions: Vec<Scalar<'a>>,
+}
+
+impl<'a> Axes<'a> {
+    pub fn new(b: &'a Builder, axes: &[Scalar<'a>], rank: usize) -> Result<Self> {
+        let mut positions = Vec::<Scalar<'a>>::new();
+        ensure!(
+            axes.len() <= rank,
+            InvalidData,
+            "{} axes are listed for {rank} dimensions",
+            axes.len()
+        );
+        for &axis in axes {
+            let position = axis.lt(0).select(axis + rank as i64, axis);
+            b.require(
+                position.is_within(b.index(rank as i64)),
+                format_args!("an axis is out of range for {rank} dimensions"),
+            )?;
+            b.require(
+                b.all(positions.iter().map(|other| other.ne(position))),
+                "an axis is listed twice",
+            )?;
+            positions.push(position);
+        }
+        Ok(Self { b, rank, positions })
+    }
+
+    /// The listed axes, or else the first `count`.
+    pub fn or_first(
+        b: &'a Builder,
+        axes: Option<Vec<Scalar<'a>>>,
+        count: usize,
+        rank: usize,
+    ) -> Result<Self> {
+        Self::new(
+            b,
+            &axes.unwrap_or_else(|| (0..count as i64).map(|axis| b.index(axis)).collect()),
+            rank,
+        )
+    }
+
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    /// The axes, if they are constants.
+    pub fn known(&self) -> Option<Vec<usize>> {
+        self.positions.iter().map(|axis| Some(axis.known()? as usize)).collect()
+    }
+
+    pub fn contains(&self, axis: usize) -> Scalar<'a> {
+        !self.b.all(self.positions.iter().map(|position| position.ne(axis as i64)))
+    }
+
+    /// For each dimension, the one of `values` that is listed for it, or else its `default`.
+    pub fn spread(
+        &self,
+        values: &[Scalar<'a>],
+        default: impl Fn(usize) -> Scalar<'a>,
+    ) -> Result<Vec<Scalar<'a>>> {
+        ensure!(
+            values.len() == self.len(),
+            InvalidData,
+            "{} values are given for {} axes",
+            values.len(),
+            self.len()
+        );
+        let value_for = |axis: usize| {
+            let listed = self.positions.iter().zip(values);
+            listed.fold(default(axis), |other, (position, &value)| {
+                position.eq(axis as i64).select(value, other)
+            })
+        };
+        Ok((0..self.rank).map(value_for).collect())
+    }
+
+    /// How many of the dimensions before `axis` are not listed.
+    fn others_before(&self, axis: usize) -> Scalar<'a> {
+        self.positions
+            .iter()
+            .fold(self.b.index(axis as i64), |count, position| count - position.lt(axis as i64))
+    }
+
+    /// For a list of one axis: the sizes of all that is before it, of the axis, and of all after it.
+    pub fn split_shape(&self, shape: &[Scalar<'a>]) -> [Scalar<'a>; 3] {
+        [Scalar::gt, Scalar::eq, Scalar::lt].map(|compare: fn(Scalar<'a>, i64) -> Scalar<'a>| {
+            let sizes = (0..)
+                .zip(shape)
+                .map(|(axis, &size)| compare(self.positions[0], axis).select(size, 1));
+            self.b.product(&sizes.collect::<Vec<_>>())
+        })
+    }
+
+    /// A shape without these axes.
+    pub fn remove_from(&self, shape: &[Scalar<'a>]) -> Vec<Scalar<'a>> {
+        let size_at = |target: usize| {
+            (target..=target + self.len()).fold(shape[target], |other, axis| {
+                (!self.contains(axis) & self.others_before(axis).eq(target as i64))
+                    .select(shape[axis], other)
+            })
+        };
+        (0..self.rank - self.len()).map(size_at).collect()
+    }
+
+    /// A shape with a 1 added at each of these axes.
+    pub fn insert_into(&self, shape: &[Scalar<'a>]) -> Vec<Scalar<'a>> {
+        let size_at = |axis| {
+            self.contains(axis).select(self.b.index(1), self.others_before(axis).choose(shape))
+        };
+        (0..self.rank).map(size_at).collect()
+    }
+}
+
+/// Constant axes from an attribute.
+pub fn resolve_axes(b: &Builder, axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    Ok(Axes::new(b, &b.indices(axes), rank)?.known().unwrap_or_default())
+}

@@ -1,0 +1,99 @@
+//! `If`, `Loop` and `Scan`.
+
+use super::window::per_axis;
+use super::*;
+
+fn run<'a>(n: &Node<'_, 'a>, graph: &'a str, inputs: Vec<Tensor<'a>>) -> Result<Vec<Tensor<'a>>> {
+    n.run(graph, inputs.into_iter().map(Value::Tensor).collect())?
+        .into_iter()
+        .map(Value::into_tensor)
+        .collect()
+}
+
+fn condition<'a>(tensor: &Tensor<'a>) -> Result<Scalar<'a>> {
+    Ok(tensor.read_one()?.ne(0))
+}
+
+pub fn branch<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
+    n.ignore(&["then_branch", "else_branch"]);
+    n.b.branch(condition(&n.input(0)?)?, |holds| {
+        run(n, if holds { "then_branch" } else { "else_branch" }, Vec::new())
+    })
+}
+
+/// Appends each iteration's value to a stack of those before it, which the first attempt lacks.
+fn stacked<'a>(
+    counter: Scalar<'a>,
+    stacks: &[Tensor<'a>],
+    values: &[Tensor<'a>],
+) -> Result<Vec<Tensor<'a>>> {
+    let append = |(index, value): (usize, &Tensor<'a>)| {
+        let (b, row) = (value.b, value.unsqueeze(0));
+        let Some(stack) = stacks.get(index) else { return Ok(row) };
+        let fits = b.all(stack.shape.iter().zip(&row.shape).skip(1).map(|(old, &new)| old.eq(new)));
+        b.require(counter.eq(0) | fits, "a scan output changes its shape between iterations")?;
+        b.concatenate(&[stack.reshape(&row.shape_with(0, counter)), row], 0)
+    };
+    values.iter().enumerate().map(append).collect()
+}
+
+pub fn repeat<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
+    let b = n.b;
+    let limit = n.optional(0)?.map_or(Ok(b.index(i64::MAX)), |limit| limit.read_one())?;
+    let enters = n.optional(1)?.map_or(Ok(b.boolean(true)), |enters| condition(&enters))?;
+    let initial = (2..n.input_count()).map(|index| n.input(index)).collect::<Result<Vec<_>>>()?;
+    b.repeat(enters & limit.gt(0), &initial, |counter, carried| {
+        let (state, stacks) = carried.split_at(initial.len());
+        let leading = [b.fill(&[], counter.cast(Element::I64)), b.fill(&[], b.boolean(true))];
+        let results = run(n, "body", [&leading, state].concat())?;
+        ensure!(results.len() > state.len(), InvalidData, "the body has too few outputs");
+        let (next, scanned) = results[1..].split_at(state.len());
+        let next = [next, &stacked(counter, stacks, scanned)?].concat();
+        Ok((condition(&results[0])? & (counter + 1).lt(limit), next))
+    })
+}
+
+pub fn scan<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
+    ensure!(n.opset >= 9, Unsupported, "opset 8 is not supported for this operator");
+    let (b, count) = (n.b, n.positive("num_scan_inputs", None)? as usize);
+    let inputs = (0..n.input_count()).map(|index| n.input(index)).collect::<Result<Vec<_>>>()?;
+    let state_count = inputs
+        .len()
+        .checked_sub(count)
+        .ok_or_else(|| error!(InvalidData, "num_scan_inputs is too large"))?;
+    let (initial, sequences) = inputs.split_at(state_count);
+    let axis = |name, index: usize, rank| {
+        resolve_axis(n.ints(name)?.and_then(|axes| axes.get(index).copied()).unwrap_or(0), rank)
+    };
+    let oriented = |x: Tensor<'a>, direction: i64| if direction == 0 { x } else { x.reverse(0) };
+
+    let mut leading = Vec::<Tensor<'a>>::new();
+    for (index, (x, direction)) in
+        sequences.iter().zip(per_axis(n, "scan_input_directions", count, 0)?).enumerate()
+    {
+        leading
+            .push(oriented(x.move_axis(axis("scan_input_axes", index, x.rank())?, 0), direction));
+        b.require_equal(
+            leading[index].shape[0],
+            leading[0].shape[0],
+            "the scanned inputs differ in length",
+        )?;
+    }
+    let length = leading[0].shape[0];
+    let mut results = b.repeat(length.gt(0), initial, |counter, carried| {
+        let (state, stacks) = carried.split_at(state_count);
+        let elements = leading.iter().map(|sequence| sequence.index_along(0, counter));
+        let results = run(n, "body", state.iter().cloned().chain(elements).collect())?;
+        ensure!(results.len() >= state_count, InvalidData, "the body has too few outputs");
+        let (next, scanned) = results.split_at(state_count);
+        Ok(((counter + 1).lt(length), [next, &stacked(counter, stacks, scanned)?].concat()))
+    })?;
+    let directions = per_axis(n, "scan_output_directions", results.len() - state_count, 0)?;
+    n.ignore(&["scan_output_axes"]);
+    for (index, stack) in results[state_count..].iter_mut().enumerate() {
+        let sized = stack.reshape(&stack.shape_with(0, length));
+        *stack = oriented(sized, directions[index])
+            .move_axis(0, axis("scan_output_axes", index, stack.rank())?);
+    }
+    Ok(results)
+}

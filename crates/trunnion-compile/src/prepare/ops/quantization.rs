@@ -1,0 +1,163 @@
+//! Quantization, and products of quantized operands.
+
+use super::convolution::{convolve, with_bias};
+use super::*;
+
+/// Shapes a scale or a zero point to broadcast against `x`: one value, one for each position along
+/// `axis`, or one for each block of `block_size` positions.
+fn spread<'a>(
+    values: &Tensor<'a>,
+    x: &Tensor<'a>,
+    axis: i64,
+    block_size: i64,
+) -> Result<Tensor<'a>> {
+    let b = x.b;
+    if values.rank() <= 1 && values.size().is(1) {
+        return Ok(values.reshape(&[]));
+    }
+    let axis = resolve_axis(axis, x.rank())?;
+    if block_size > 0 {
+        b.require_shape(
+            &values.shape,
+            &x.shape_with(axis, x.shape[axis].div_ceil(block_size)),
+            "a scale or zero point",
+        )?;
+        return Ok(values.reindex_along(axis, x.shape[axis], |position| position / block_size));
+    }
+    let [count] = values.dimensions()?;
+    values
+        .reshape(&[vec![count], vec![b.index(1); x.rank() - axis - 1]].concat())
+        .broadcastable_to(&x.shape)
+}
+
+/// The scale and the zero point that follow the input `x`.
+fn parameters<'a>(
+    n: &Node<'_, 'a>,
+    x: &Tensor<'a>,
+    default_element: Element,
+) -> Result<[Tensor<'a>; 2]> {
+    let (axis, block_size) = (n.int("axis", 1)?, n.int("block_size", 0)?);
+    let zero_point = n.optional(2)?.unwrap_or_else(|| n.b.fill(&[], n.b.zero(default_element)));
+    Ok([spread(&n.numbers(1)?, x, axis, block_size)?, spread(&zero_point, x, axis, block_size)?])
+}
+
+/// Rounds a scaled value to the type of its zero point.
+pub fn quantized<'a>(scaled: Scalar<'a>, zero_point: Scalar<'a>) -> Scalar<'a> {
+    (scaled.round() + zero_point).saturating_cast(zero_point.element)
+}
+
+pub fn quantize<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
+    let x = n.numbers(0)?;
+    let [scale, zero_point] = parameters(n, &x, n.element("output_dtype")?.unwrap_or(Element::U8))?;
+    let (element, saturates) = (zero_point.element, n.flag("saturate", true)?);
+    let precision =
+        n.element("precision")?.filter(|element| element.is_float()).unwrap_or(Element::F32);
+    n.b.map(element, [&x, &scale, &zero_point], |[x, scale, zero_point]| {
+        let scaled = (x.cast(precision) / scale).cast(precision).widened();
+        match element.is_float() {
+            true if saturates => (scaled + zero_point).saturating_cast(element),
+            true => scaled + zero_point,
+            false => quantized(scaled, zero_point),
+        }
+    })
+}
+
+pub fn dequantized<'a>(x: Scalar<'a>, scale: Scalar<'a>, zero_point: Scalar<'a>) -> Scalar<'a> {
+    let wide = if x.element.is_float() { Element::F32 } else { Element::I32 };
+    (x.cast(wide) - zero_point).cast(Element::F32) * scale
+}
+
+pub fn dequantize<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
+    let x = n.numbers(0)?;
+    let [scale, zero_point] = parameters(n, &x, x.element)?;
+    let element = n.element("output_dtype")?.unwrap_or(scale.element);
+    n.b.map(element, [&x, &scale, &zero_point], |[x, scale, zero_point]| {
+        dequantized(x, scale, zero_point)
+    })
+}
+
+pub fn dynamic_quantize<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
+    Ok(quantize_by_range(&n.floats(0)?)?.into())
+}
+
+/// Returns `x` as `ui8`, with the scale and the zero point that cover its range and 0.
+pub fn quantize_by_range<'a>(x: &Tensor<'a>) -> Result<[Tensor<'a>; 3]> {
+    let (b, least, greatest) = (x.b, x.reduce_all(Combiner::Min), x.reduce_all(Combiner::Max));
+    let scale = b.map(Element::F32, [&least, &greatest], |[least, greatest]| {
+        let range = greatest.max(0) - least.min(0);
+        range.eq(0).select(range.like(1), range / 255)
+    })?;
+    let zero_point = b.map(Element::U8, [&least, &scale], |[least, scale]| {
+        quantized(-least.min(0) / scale, b.zero(Element::U8))
+    })?;
+    let y = b.map(Element::U8, [x, &scale, &zero_point], |[x, scale, zero_point]| {
+        quantized(x / scale, zero_point)
+    })?;
+    Ok([y, scale, zero_point])
+}
+
+/// An integer operand minus its zero point, as `i32`. A vector of zero points runs along `axis`.
+pub fn centered<'a>(
+    x: &Tensor<'a>,
+    zero_point: Option<Tensor<'a>>,
+    axis: i64,
+) -> Result<Tensor<'a>> {
+    ensure!(x.element.is_integer(), Unsupported, "a quantized operand cannot be {}", x.element);
+    let Some(zero_point) = zero_point else { return Ok(x.cast(Element::I32)) };
+    let zero_point = along(&zero_point, x, axis)?;
+    x.b.map(Element::I32, [x, &zero_point], |[x, zero_point]| x.cast(Element::I32) - zero_point)
+}
+
+/// Shapes values that are a vector along `axis`, or that already broadcast against `x`.
+pub fn along<'a>(values: &Tensor<'a>, x: &Tensor<'a>, axis: i64) -> Result<Tensor<'a>> {
+    if values.rank() > 1 { values.broadcastable_to(&x.shape) } else { spread(values, x, axis, 0) }
+}
+
+pub fn matmul_integer<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
+    matrix::product(
+        &centered(&n.input(0)?, n.optional(2)?, -2)?,
+        &centered(&n.input(1)?, n.optional(3)?, -1)?,
+    )
+}
+
+pub fn conv_integer<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
+    convolve(
+        n,
+        &centered(&n.input(0)?, n.optional(2)?, 1)?,
+        &centered(&n.input(1)?, n.optional(3)?, 0)?,
+    )
+}
+
+/// Scales sums of products by the scales in inputs 1 and 4, and quantizes them by inputs 6 and 7.
+fn requantize<'a>(
+    n: &Node<'_, 'a>,
+    sums: &Tensor<'a>,
+    [first_axis, second_axis]: [i64; 2],
+) -> Result<Tensor<'a>> {
+    let (first, second) =
+        (along(&n.floats(1)?, sums, first_axis)?, along(&n.floats(4)?, sums, second_axis)?);
+    let (scale, zero_point) = (n.floats(6)?.scalar()?, n.typed(7, Element::is_integer)?.scalar()?);
+    let factor = n.b.map(Element::F32, [&first, &second, &scale], |[first, second, scale]| {
+        first * second / scale
+    })?;
+    n.b.map(zero_point.element, [sums, &factor, &zero_point], |[sum, factor, zero_point]| {
+        quantized(factor * sum, zero_point)
+    })
+}
+
+pub fn qlinear_matmul<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
+    let sums = matrix::product(
+        &centered(&n.input(0)?, n.optional(2)?, -2)?,
+        &centered(&n.input(3)?, n.optional(5)?, -1)?,
+    )?;
+    requantize(n, &sums, [-2, -1])
+}
+
+pub fn qlinear_conv<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
+    let sums = convolve(
+        n,
+        &centered(&n.input(0)?, n.optional(2)?, 1)?,
+        &centered(&n.input(3)?, n.optional(5)?, 0)?,
+    )?;
+    requantize(n, &with_bias(&sums, n.optional(8)?)?, [1, 1])
+}

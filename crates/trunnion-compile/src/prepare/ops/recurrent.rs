@@ -1,0 +1,256 @@
+//! `RNN`, `GRU` and `LSTM`.
+
+use super::elementwise::{Function, activation};
+use super::indexing::{Indices, reverse_prefixes, sequence_lengths};
+use super::matrix::product;
+use super::*;
+
+/// The weights and functions of one direction.
+struct Cell<'c, 'a> {
+    hidden: Scalar<'a>,
+    /// `[hidden, gates * hidden]`
+    recurrence: Tensor<'a>,
+    recurrence_bias: Tensor<'a>,
+    /// An LSTM's `[3 * hidden]` weights for its cell state.
+    peepholes: Option<Tensor<'a>>,
+    activations: &'c [Function<'a>],
+    clip: Option<f64>,
+    /// A GRU's `linear_before_reset`, or an LSTM's `input_forget`.
+    variant: bool,
+}
+
+impl<'a> Cell<'_, 'a> {
+    fn activate(&self, function: usize, x: Scalar<'a>) -> Scalar<'a> {
+        self.activations[function](self.clip.map_or(x, |limit| x.clamp(-limit, limit)))
+    }
+
+    /// The part of a tensor's last axis that belongs to a gate.
+    fn gate(&self, x: &Tensor<'a>, gate: i64) -> Tensor<'a> {
+        x.slice_along(x.rank() - 1, self.hidden * gate, self.hidden)
+    }
+
+    /// Returns the next state. `input` is the step's input times its weights, plus their bias.
+    fn step(
+        &self,
+        operator: &str,
+        input: &Tensor<'a>,
+        state: &[Tensor<'a>],
+    ) -> Result<Vec<Tensor<'a>>> {
+        let (b, element, h) = (input.b, input.element, &state[0]);
+        let add = |x: &Tensor<'a>, y: &Tensor<'a>| b.map(element, [x, y], |[x, y]| x + y);
+        let recurrent = add(&product(h, &self.recurrence)?, &self.recurrence_bias)?;
+        let sums = add(input, &recurrent)?;
+        let gate = |index| self.gate(&sums, index);
+        match operator {
+            "RNN" => Ok(vec![sums.map(element, |x| self.activate(0, x))]),
+            "GRU" => {
+                let reset = |x: &Tensor<'a>| {
+                    b.map(element, [&gate(1), x], |[r, x]| self.activate(0, r) * x)
+                };
+                let candidate = if self.variant {
+                    reset(&self.gate(&recurrent, 2))?
+                } else {
+                    add(
+                        &product(&reset(h)?, &self.gate(&self.recurrence, 2))?,
+                        &self.gate(&self.recurrence_bias, 2),
+                    )?
+                };
+                Ok(vec![b.map(
+                    element,
+                    [&gate(0), &self.gate(input, 2), &candidate, h],
+                    |[z, x, candidate, h]| {
+                        let z = self.activate(0, z);
+                        (-z + 1) * self.activate(1, x + candidate) + z * h
+                    },
+                )?])
+            }
+            _ => {
+                let with_peephole = |index, c: &Tensor<'a>| match &self.peepholes {
+                    Some(weights) => b.map(
+                        element,
+                        [&gate(index), &self.gate(weights, index), c],
+                        |[x, weight, c]| x + weight * c,
+                    ),
+                    None => Ok(gate(index)),
+                };
+                let c = &state[1];
+                let c = b.map(
+                    element,
+                    [&with_peephole(0, c)?, &with_peephole(2, c)?, &gate(3), c],
+                    |[i, f, g, c]| {
+                        let i = self.activate(0, i);
+                        (if self.variant { -i + 1 } else { self.activate(0, f) }) * c
+                            + i * self.activate(1, g)
+                    },
+                )?;
+                let h = b.map(element, [&with_peephole(1, &c)?, &c], |[o, c]| {
+                    self.activate(0, o) * self.activations[2](c)
+                })?;
+                Ok(vec![h, c])
+            }
+        }
+    }
+
+    /// Runs forward over `[time, batch, gates * hidden]` inputs. Returns all outputs, and the last state.
+    fn run(
+        &self,
+        operator: &str,
+        inputs: &Tensor<'a>,
+        state: &[Tensor<'a>],
+        lengths: Option<&Indices<'a>>,
+    ) -> Result<Vec<Tensor<'a>>> {
+        let (b, element, steps) = (inputs.b, inputs.element, inputs.shape[0]);
+        let outputs = b.fill(&[steps, inputs.shape[1], self.hidden], b.zero(element));
+        b.repeat(steps.gt(0), &[&[outputs], state].concat(), |time, carried| {
+            let mut next = self.step(operator, &inputs.index_along(0, time), &carried[1..])?;
+            let mut output = next[0].clone();
+            // A sequence that has ended outputs zeros, and keeps its state.
+            if let Some(lengths) = lengths {
+                let is_active = |index: &[Scalar<'a>]| time.lt(lengths.at(&index[..1]));
+                output = b.map_indexed(element, [&output], |index, [new]| {
+                    is_active(index).select(new, 0)
+                })?;
+                for (new, old) in next.iter_mut().zip(&carried[1..]) {
+                    *new = b.map_indexed(element, [new, old], |index, [new, old]| {
+                        is_active(index).select(new, old)
+                    })?;
+                }
+            }
+            next.insert(
+                0,
+                carried[0].with_slice(&[time, b.index(0), b.index(0)], &output.unsqueeze(0)),
+            );
+            Ok(((time + 1).lt(steps), next))
+        })
+    }
+}
+
+fn activations<'a>(
+    n: &Node<'_, 'a>,
+    defaults: &[&str],
+    directions: usize,
+) -> Result<Vec<Function<'a>>> {
+    let mut names = n.texts("activations")?;
+    if names.is_empty() {
+        names = defaults.repeat(directions).into_iter().map(String::from).collect();
+    }
+    ensure!(
+        names.len() >= defaults.len() * directions,
+        InvalidData,
+        "too few activations are listed"
+    );
+    let mut alphas = n.float_list("activation_alpha")?.unwrap_or_default().iter();
+    let mut betas = n.float_list("activation_beta")?.unwrap_or_default().iter();
+    let mut parameter = |name, default| {
+        Ok(f64::from(
+            *if name == "alpha" { alphas.next() } else { betas.next() }.unwrap_or(&default),
+        ))
+    };
+    let mut function = |name: &String| -> Result<Function<'a>> {
+        Ok(match &**name {
+            "Relu" => Box::new(|x| x.max(0)),
+            "Affine" | "ScaledTanh" => {
+                let (alpha, beta, is_affine) =
+                    (parameter("alpha", 0.0)?, parameter("beta", 0.0)?, name == "Affine");
+                Box::new(
+                    move |x| if is_affine { x * alpha + beta } else { (x * beta).tanh() * alpha },
+                )
+            }
+            _ => activation(name, &mut parameter)?
+                .ok_or_else(|| error!(Unsupported, "the activation {name:?} is not supported"))?,
+        })
+    };
+    names.iter().map(&mut function).collect()
+}
+
+pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
+    let (b, operator, original) = (n.b, n.operator(), n.floats(0)?);
+    let (gates, defaults, state_count, variant): (_, &[_], _, _) = match operator {
+        "RNN" => (1, &["Tanh"], 1, false),
+        "GRU" => (3, &["Sigmoid", "Tanh"], 1, n.flag("linear_before_reset", false)?),
+        _ => (4, &["Sigmoid", "Tanh", "Tanh"], 2, n.flag("input_forget", false)?),
+    };
+    let is_batch_first = n.flag("layout", false)?;
+    let swap_layout = |x: Tensor<'a>| {
+        x.dimensions::<3>().map(|_| if is_batch_first { x.move_axis(1, 0) } else { x.clone() })
+    };
+    let reversals: &[_] = match n.choice("direction", &["forward", "reverse", "bidirectional"])? {
+        "forward" => &[false],
+        "reverse" => &[true],
+        _ => &[false, true],
+    };
+    let (x, directions) = (swap_layout(original.widened())?, b.index(reversals.len() as i64));
+    let ([steps, batch, features], [_, _, hidden]) = (x.dimensions()?, n.input(2)?.dimensions()?);
+    if let Some(stated) = n.optional_int("hidden_size")? {
+        b.require_equal(hidden, b.index(stated), "hidden_size does not match the weights")?;
+    }
+    let (hidden, zero) = (hidden.resolved(), b.zero(x.element));
+    let width = hidden * gates;
+    // Each operand has the given shape after its leading axis of directions.
+    let operand = |given: Option<Tensor<'a>>, name, shape: &[Scalar<'a>]| {
+        let shape = [&[directions], shape].concat();
+        let tensor = given.map_or_else(|| b.fill(&shape, zero), |tensor| tensor.widened());
+        b.require_shape(&tensor.shape, &shape, name).map(|()| tensor)
+    };
+    let weights = operand(Some(n.like(1, &original)?), "W", &[width, features])?;
+    let recurrence = operand(Some(n.like(2, &original)?), "R", &[width, hidden])?;
+    let biases = operand(n.optional_like(3, &original)?, "B", &[width * 2])?;
+    let lengths = n.optional(4)?.map(|_| sequence_lengths(n, 4, batch, steps)).transpose()?;
+    let initial_state = |index| {
+        operand(
+            n.optional_like(index, &original)?.map(swap_layout).transpose()?,
+            "an initial state",
+            &[batch, hidden],
+        )
+    };
+    let initial = (5..5 + state_count).map(initial_state).collect::<Result<Vec<_>>>()?;
+    let peepholes = if state_count == 2 { n.optional_like(7, &original)? } else { None };
+    let peepholes = peepholes.map(|given| operand(Some(given), "P", &[hidden * 3])).transpose()?;
+    let (activations, clip) =
+        (activations(n, defaults, reversals.len())?, n.optional_float("clip")?);
+
+    let mut results = vec![Vec::new(); 1 + state_count];
+    for (direction, &is_reversed) in reversals.iter().enumerate() {
+        let own = |tensor: &Tensor<'a>| tensor.index_along(0, b.index(direction as i64));
+        let bias = |half: i64| own(&biases).slice_along(0, width * half, width);
+        let oriented = |x: &Tensor<'a>| match &lengths {
+            _ if !is_reversed => x.clone(),
+            Some(lengths) => reverse_prefixes(x, 1, 0, lengths),
+            None => x.reverse(0),
+        };
+        let cell = Cell {
+            hidden,
+            recurrence: own(&recurrence).transpose(&[1, 0]),
+            recurrence_bias: bias(1),
+            peepholes: peepholes.as_ref().map(own),
+            activations: &activations[direction * defaults.len()..],
+            clip,
+            variant,
+        };
+        let inputs = product(&oriented(&x), &own(&weights).transpose(&[1, 0]))?;
+        let inputs = b.map(x.element, [&inputs, &bias(0)], |[x, bias]| x + bias)?;
+        let outputs = cell.run(
+            operator,
+            &inputs,
+            &initial.iter().map(own).collect::<Vec<_>>(),
+            lengths.as_ref(),
+        )?;
+        results[0].push(oriented(&outputs[0]).unsqueeze(1));
+        for (all, state) in results[1..].iter_mut().zip(&outputs[1..]) {
+            // ONNX Runtime returns zeros for an empty sequence.
+            let has_steps = |index: &[Scalar<'a>]| {
+                lengths.as_ref().map_or(steps, |lengths| lengths.at(&index[..1])).gt(0)
+            };
+            all.push(
+                b.map_indexed(x.element, [state], |index, [x]| has_steps(index).select(x, 0))?
+                    .unsqueeze(0),
+            );
+        }
+    }
+    let join = |(index, parts): (usize, &Vec<Tensor<'a>>)| {
+        let axis = usize::from(index == 0);
+        let joined = b.concatenate(parts, axis)?.cast(original.element);
+        Ok(if is_batch_first { joined.move_axis(axis + 1, 0) } else { joined })
+    };
+    results.iter().enumerate().map(join).collect()
+}
