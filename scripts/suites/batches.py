@@ -33,6 +33,8 @@ class Call:
     # Outputs that are accepted too, where the references disagree and ONNX does not decide.
     alternative: list[Array] | None = None
     reference: str = "ONNX"
+    # ONNX prescribes no generator, so only the types and shapes of random outputs are compared.
+    is_random: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,9 @@ class Batch:
 
 def _difference(case: Case, call: Call, results: list[Array | str]) -> str:
     for index, result in enumerate(results):
+        actual_type = result if isinstance(result, str) else tensors.types([result])
+        if call.is_random and actual_type == tensors.types([call.outputs[index]]):
+            continue
         options = [call.outputs[index], *([call.alternative[index]] if call.alternative else [])]
         faults = [tensors.difference(result, option, case.rtol, case.atol) for option in options]
         if all(faults):

@@ -1,6 +1,7 @@
 """Turns a generator and a seed into a case, with expected results from onnxruntime."""
 
 import random
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -52,7 +53,7 @@ def generate(name: str) -> Case | None:
     if not (calls[0] and calls[0].reference == "onnxruntime"):
         return case
     suspects = [graphs[-1].inputs, *_mismatched(model, graphs[0])]
-    invalid = [feed for feed in suspects if references.onnxruntime(feed) is None]
+    invalid = [feed for feed in suspects if references.rejects(feed)]
     return replace(case, invalid_inputs=[list(feed.values()) for feed in invalid[:3]])
 
 
@@ -132,6 +133,14 @@ class _References:
             return list(self.session.run(None, feed)) if self.session else None
         except Exception:
             return None
+
+    def rejects(self, feed: Feed) -> bool:
+        """Whether onnxruntime finds the inputs invalid, and does not merely lack a kernel."""
+        try:
+            self.session.run(None, feed)
+        except Exception as error:
+            return not re.search("only supports|NOT_IMPLEMENTED", str(error))
+        return False
 
     def evaluator(self, feed: Feed) -> list[Array] | None:
         # Below opset 13 the evaluator ignores the older meanings of some operators.

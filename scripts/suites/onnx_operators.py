@@ -2,13 +2,16 @@
 
 import hashlib
 import pickle
+import re
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from workloads.workload import once
 
@@ -17,6 +20,21 @@ from .batches import Call, Case
 
 _LINES = Path(__file__).with_name("onnx_sample.txt").read_text().splitlines()
 SAMPLE = [name for line in _LINES for name in line.partition("#")[0].split()]
+
+_RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero_ratio)")
+
+# ONNX's expected values contradict its specification, so onnxruntime supplies them. The first case
+# counts positions past the padding. The others expect more precision than their operators have.
+_DISPUTED = re.compile(
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    r"|logsoftmax_small_log_probability_float64_.*_expanded(_ver18)?$"
+)
+
+
+def _from_onnxruntime(model: bytes, call: Call) -> list[tensors.Array]:
+    session = onnxruntime.InferenceSession(model)
+    names = [port.name for port in session.get_inputs()]
+    return list(session.run(None, dict(zip(names, call.inputs, strict=True))))
 
 
 def _as_array(value: Any) -> Any:
@@ -34,10 +52,13 @@ def _collect() -> dict[str, Case]:
     for case in found:
         assert case.model and case.data_sets
         ((inputs, outputs),) = case.data_sets
-        call = Call(list(map(_as_array, inputs)), list(map(_as_array, outputs)))
+        name, model = case.name.removeprefix("test_"), case.model.SerializeToString()
+        arrays = [list(map(_as_array, values)) for values in (inputs, outputs)]
+        call = Call(arrays[0], arrays[1], is_random=bool(_RANDOM.match(name)))
+        if _DISPUTED.match(name):
+            call = replace(call, outputs=_from_onnxruntime(model, call), reference="onnxruntime")
         calls = [call] if all(map(tensors.is_supported, call.inputs + call.outputs)) else []
-        name = case.name.removeprefix("test_")
-        cases[name] = Case(name, case.model.SerializeToString(), calls, case.rtol, case.atol)
+        cases[name] = Case(name, model, calls, case.rtol, case.atol)
     return cases
 
 
