@@ -168,6 +168,12 @@ trunnion_error *trunnion_device_open(const char *name, trunnion_device **device)
 // Gives a device's name, such as "cuda:0". The text lasts until `device` is freed.
 trunnion_error *trunnion_device_get_name(const trunnion_device *device, const char **name);
 
+// From now on, a faulting read or division in a CPU kernel fails its call with an error that names
+// the dispatch, and a faulting write ends the process with that message. This installs handlers for
+// SIGSEGV, SIGBUS, SIGILL and SIGFPE, which pass every other signal on. Call it again after
+// installing a handler of your own.
+trunnion_error *trunnion_recover_from_kernel_faults(void);
+
 // Frees a device. It closes with the last thing that was made from it.
 void trunnion_device_free(trunnion_device *device);
 

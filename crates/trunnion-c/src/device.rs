@@ -43,6 +43,18 @@ pub extern "C" fn trunnion_device_get_name(
     })
 }
 
+/// From now on, a faulting read or division in a CPU kernel fails its call with an error that names
+/// the dispatch, and a faulting write ends the process with that message. This installs handlers for
+/// SIGSEGV, SIGBUS, SIGILL and SIGFPE, which pass every other signal on. Call it again after
+/// installing a handler of your own.
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_recover_from_kernel_faults() -> Option<Box<Error>> {
+    #[cfg(feature = "cpu")]
+    return guard(trunnion::recover_from_kernel_faults);
+    #[cfg(not(feature = "cpu"))]
+    None
+}
+
 /// Frees a device. It closes with the last thing that was made from it.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_device_free(device: Option<Box<Device>>) {

@@ -105,3 +105,16 @@ fn only_a_donated_input_is_updated_in_place() {
     let folder = build("tests/donation.c", "libtrunnion_c.so");
     assert_eq!(stdout_of(program(&folder).arg(compile(source, Target::Cpu, &[]))), "4 8 8 8 ");
 }
+
+#[test]
+fn a_program_survives_a_fault_and_a_fork() {
+    let divide = "
+        func.func @divide(%a: tensor<1xi32>, %b: tensor<1xi32>) -> tensor<1xi32> {
+          %quotient = arith.divsi %a, %b : tensor<1xi32>
+          return %quotient : tensor<1xi32>
+        }";
+    let folder = build("tests/survival.c", "libtrunnion_c.so");
+    let mut program = program(&folder);
+    program.arg(compile(divide, Target::Cpu, &[])).env("TRUNNION_CPU_THREADS", "2");
+    assert_eq!(stdout_of(&mut program), "21\n14\n7\n");
+}

@@ -10,6 +10,7 @@ mod amd_kernels;
 mod amdgpu;
 #[cfg(feature = "cpu")]
 mod cpu;
+mod forked;
 #[allow(dead_code, reason = "a build may lack the drivers that use it")]
 mod host;
 #[cfg(feature = "level-zero")]
@@ -22,7 +23,7 @@ mod vulkan;
 #[cfg(feature = "amdgpu")]
 pub use amdgpu::open_amdgpu;
 #[cfg(feature = "cpu")]
-pub use cpu::{exit_on_kernel_fault, open_cpu};
+pub use cpu::{exit_on_kernel_fault, open_cpu, recover_from_kernel_faults};
 #[cfg(feature = "cuda")]
 pub use stream::cuda::open_cuda;
 #[cfg(feature = "hip")]
@@ -34,8 +35,7 @@ use trunnion_hal::{Device, DeviceInfo, Result, ensure, error};
 pub struct Driver {
     /// The name that its devices' names start with.
     pub name: &'static str,
-    /// Lists its devices, at least one, or fails with `Unavailable` and the reason.
-    pub devices: fn() -> Result<Vec<DeviceInfo>>,
+    devices: fn() -> Result<Vec<DeviceInfo>>,
     /// Whether it runs a format of executable on some device. Needs no vendor library.
     pub runs_format: fn(&str) -> bool,
     open: Open,
@@ -55,6 +55,11 @@ enum Open {
 }
 
 impl Driver {
+    /// Lists its devices, at least one, or fails with `Unavailable` and the reason.
+    pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        self.in_own_process(self.devices)
+    }
+
     fn open(&self, indices: &[usize]) -> Result<Vec<Device>> {
         let backends = match self.open {
             Open::InContext(open) => return open(indices),
@@ -121,7 +126,7 @@ fn open_named<T>(names: &[&str], open: impl FnOnce(&Driver, &[usize]) -> Result<
         indices.push(index);
     }
     let driver = shared.ok_or_else(|| error!(InvalidArgument, "a group needs a device"))?;
-    open(driver, &indices)
+    (driver.in_own_process(|| open(driver, &indices)))
         .map_err(|error| error.context(format_args!("cannot open {}", names.join(" with "))))
 }
 

@@ -156,6 +156,28 @@ impl Device {
         self.0.pools.trim(&self.0)
     }
 
+    /// Releases the pools' unused memory without waiting for the device, as when a model is dropped.
+    pub fn release_idle_memory(&self) {
+        self.0.pools.drain(&self.0);
+    }
+
+    /// As [`wait_idle`](Self::wait_idle), and also waits for a thread that is issuing work.
+    pub fn wait_until_free(&self) -> Result<()> {
+        drop(self.0.turn()?);
+        self.wait_idle()
+    }
+
+    /// Fails in a forked child if the device is a GPU that the parent opened.
+    #[inline]
+    pub fn check_not_inherited(&self) -> Result<()> {
+        self.0.ledger.check_not_inherited()
+    }
+
+    /// Whether all issued work has completed, or never will. Does not wait.
+    pub fn is_idle(&self) -> bool {
+        self.0.is_idle()
+    }
+
     /// What the device has done and what it holds.
     pub fn statistics(&self) -> Statistics {
         let mut statistics = Statistics {
@@ -164,7 +186,9 @@ impl Device {
             ..Statistics::default()
         };
         self.0.pools.count(&mut statistics);
-        self.0.backend.count(&mut statistics);
+        if !self.0.ledger.is_inherited() {
+            self.0.backend.count(&mut statistics);
+        }
         statistics
     }
 }

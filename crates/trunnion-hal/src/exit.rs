@@ -29,10 +29,12 @@ pub(crate) fn note_device_opened() {
 }
 
 /// Counts one helper, from before its thread starts.
-pub(crate) struct Helper(());
+pub struct Helper(());
 
 impl Helper {
-    pub(crate) fn new() -> Self {
+    /// Counts a helper that is about to start.
+    #[allow(clippy::new_without_default, reason = "it has an effect on the process")]
+    pub fn new() -> Self {
         if NEEDS_HANDLER.swap(false, Relaxed) {
             // SAFETY: the handler does not unwind, and is called before our code is unloaded.
             let is_refused = unsafe { libc::atexit(wait_for_helpers) } != 0;
@@ -43,7 +45,8 @@ impl Helper {
         Self(())
     }
 
-    pub(crate) fn run(self, life: impl FnOnce()) {
+    /// Runs the body of the helper's thread.
+    pub fn run(self, life: impl FnOnce()) {
         IS_HELPER.set(true);
         life();
     }

@@ -6,10 +6,12 @@ use std::any::Any;
 
 pub use crate::code::{DescribeKernel, RunKernel, locate_kernel, source_file, workgroup};
 pub use crate::command::for_module;
+pub use crate::exit::Helper;
 pub use crate::info::DescribeDevice;
 pub use crate::memory::{duplicate, import_all, is_unique, make_read_only, write_all};
 pub use crate::queue::starts_at_once;
 pub use crate::recycle::{Recycle, Spares};
+pub use crate::sync::{LongGuard, LongLock, Mutex};
 use crate::{Error, ErrorKind};
 
 /// What a caller's own code panicked with.

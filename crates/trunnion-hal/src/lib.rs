@@ -6,6 +6,7 @@
 //! This crate is an internal part of `trunnion`: only what that crate exports is stable.
 
 pub mod backend;
+pub mod cancel;
 mod code;
 mod command;
 mod completion;
@@ -14,6 +15,7 @@ pub mod disk_cache;
 mod engine;
 mod error;
 mod exit;
+pub mod fork;
 mod group;
 mod info;
 pub mod internal;

@@ -22,6 +22,7 @@ pub enum NativeHandle {
 impl Device {
     /// One of the vendor's objects, which stays the device's own and lasts as long as it does.
     pub fn native_handle(&self, which: NativeHandle) -> Result<u64> {
+        self.0.ledger.check_not_inherited()?;
         (self.0.backend.native_handle(which))
             .ok_or_else(|| error!(Unsupported, "{} has no native {which:?}", self.0.name()))
     }
@@ -76,7 +77,7 @@ impl Device {
     ///
     /// `stream` is a live stream of this device's vendor, or one of that vendor's default streams.
     pub unsafe fn wait_for_stream(&self, stream: u64) -> Result<Completion> {
-        let mut turn = self.0.turn();
+        let mut turn = self.0.turn()?;
         turn.throttle()?;
         // SAFETY: the caller vouches for the stream, and the turn keeps other issues out.
         let answer = unsafe { self.0.backend.wait_for_stream(stream, turn.next_ticket()) };
@@ -90,7 +91,7 @@ impl Device {
     ///
     /// As for [`wait_for_stream`](Self::wait_for_stream).
     pub unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
-        let _turn = self.0.turn();
+        let _turn = self.0.turn()?;
         self.0.check_alive()?;
         // SAFETY: the caller vouches for the stream, and the turn keeps issues out.
         unsafe { self.0.backend.make_stream_wait(stream) }

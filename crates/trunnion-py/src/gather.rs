@@ -1,6 +1,9 @@
 //! Makes strided elements dense.
 
 use trunnion::{Error, ErrorKind, Result};
+use trunnion_hal::cancel;
+
+const RUNS_BETWEEN_CHECKS: usize = 1 << 12;
 
 /// Where the elements of an array that is not dense lie, within the bytes that they span.
 pub struct Strides {
@@ -54,22 +57,45 @@ impl Strides {
         })?;
         // A length that is known here spares a call of `memcpy` for each element.
         match self.run {
-            1 => visit(&self.axes, self.first, &mut |at| dense.push(spanned[at])),
-            2 => visit(&self.axes, self.first, &mut |at| dense.extend(&spanned[at..at + 2])),
-            4 => visit(&self.axes, self.first, &mut |at| dense.extend(&spanned[at..at + 4])),
-            8 => visit(&self.axes, self.first, &mut |at| dense.extend(&spanned[at..at + 8])),
-            run => visit(&self.axes, self.first, &mut |at| dense.extend(&spanned[at..at + run])),
-        }
+            1 => visit(&self.axes, self.first, &mut 0, &mut |at| dense.push(spanned[at])),
+            2 => {
+                visit(&self.axes, self.first, &mut 0, &mut |at| dense.extend(&spanned[at..at + 2]))
+            }
+            4 => {
+                visit(&self.axes, self.first, &mut 0, &mut |at| dense.extend(&spanned[at..at + 4]))
+            }
+            8 => {
+                visit(&self.axes, self.first, &mut 0, &mut |at| dense.extend(&spanned[at..at + 8]))
+            }
+            run => visit(&self.axes, self.first, &mut 0, &mut |at| {
+                dense.extend(&spanned[at..at + run])
+            }),
+        }?;
         Ok(dense)
     }
 }
 
-/// Gives `take` the offset of each run, in order.
-fn visit(axes: &[(usize, isize)], start: usize, take: &mut impl FnMut(usize)) {
-    let Some((&(count, step), inner)) = axes.split_first() else { return };
-    let starts = (0..count as isize).map(|index| start.wrapping_add_signed(index * step));
-    match inner {
-        [] => starts.for_each(take),
-        _ => starts.for_each(|start| visit(inner, start, take)),
+/// Gives `take` the offset of each run, in order. `unchecked` counts the runs since the last look
+/// for an interrupt.
+fn visit(
+    axes: &[(usize, isize)],
+    start: usize,
+    unchecked: &mut usize,
+    take: &mut impl FnMut(usize),
+) -> Result<()> {
+    let Some((&(count, step), inner)) = axes.split_first() else { return Ok(()) };
+    let offset = |index: usize| start.wrapping_add_signed(index as isize * step);
+    if !inner.is_empty() {
+        return (0..count).try_for_each(|index| visit(inner, offset(index), unchecked, take));
     }
+    for first in (0..count).step_by(RUNS_BETWEEN_CHECKS) {
+        let indices = first..count.min(first + RUNS_BETWEEN_CHECKS);
+        *unchecked += indices.len();
+        indices.map(offset).for_each(&mut *take);
+        if *unchecked >= RUNS_BETWEEN_CHECKS {
+            *unchecked = 0;
+            cancel::check()?;
+        }
+    }
+    Ok(())
 }

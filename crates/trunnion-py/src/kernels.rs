@@ -1,17 +1,17 @@
 //! Users' own kernels: loaded, recorded and replayed.
 
 use std::sync::Arc;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use pyo3::exceptions::{PyTimeoutError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyTuple};
 use trunnion::{Argument, Binding, Buffer, Result};
+use trunnion_hal::internal::Mutex;
 
 use crate::array::Array;
 use crate::error::{invalid, noted, raise};
-use crate::opened::{Opened, lock};
+use crate::opened::Opened;
 use crate::{numpy, wait};
 
 /// The kernels of one image, loaded on a device.
@@ -111,7 +111,7 @@ impl Recorder {
     }
 
     fn record<T>(&self, add: impl FnOnce(&mut trunnion::Recorder) -> Result<T>) -> PyResult<T> {
-        lock(&self.recorder).as_mut().ok_or_else(finished).and_then(add).map_err(raise)
+        self.recorder.lock().as_mut().ok_or_else(finished).and_then(add).map_err(raise)
     }
 
     fn operand(&self, object: &Bound<'_, PyAny>) -> PyResult<Operand> {
@@ -120,7 +120,7 @@ impl Recorder {
         }
         let (opened, array) = (self.opened.clone(), Array::of(object)?);
         let buffer = wait::briefly(object.py(), move || array.into_buffer(&opened))?;
-        lock(&self.kept).push(buffer.clone());
+        self.kept.lock().push(buffer.clone());
         Ok(Operand::Kept(buffer))
     }
 
@@ -200,9 +200,9 @@ impl Recorder {
 
     /// Checks and compiles what was recorded.
     fn finish(&self, py: Python<'_>) -> PyResult<CommandBuffer> {
-        let recorder = lock(&self.recorder).take();
+        let recorder = self.recorder.lock().take();
         let commands = wait::briefly(py, || recorder.ok_or_else(finished)?.finish())?;
-        Ok(CommandBuffer { commands, kept: std::mem::take(&mut lock(&self.kept)) })
+        Ok(CommandBuffer { commands, kept: std::mem::take(&mut self.kept.lock()) })
     }
 }
 

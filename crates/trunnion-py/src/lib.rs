@@ -1,6 +1,7 @@
 //! The native part of the `trunnion` package for Python. `python/trunnion/_native.pyi` has its types.
 //!
-//! Whatever may wait, if only for a lock, runs without the GIL, and never asks for it meanwhile.
+//! Whatever may wait, if only for a lock, runs without the GIL. It asks for the GIL meanwhile only
+//! to run signal handlers, so code that holds the GIL must never wait for a call.
 
 mod array;
 mod compile;
@@ -8,6 +9,7 @@ mod device;
 mod dlpack;
 mod element;
 mod error;
+mod faults;
 mod function;
 mod gather;
 mod kernels;
@@ -39,6 +41,7 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        trunnion_hal::fork::watch();
         let release = wrap_pyfunction!(crate::opened::release_devices, module)?;
         module.py().import("atexit")?.call_method1("register", (release,)).map(drop)
     }

@@ -3,14 +3,15 @@
 //! Each is opened once and stays so until exit, since tensors serve only the device that made them, and two
 //! models that both name `cuda` should take each other's.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use dlpark::ffi::{DLDevice, DLDeviceType};
 use pyo3::{PyResult, Python, pyfunction};
 use trunnion::{Buffer, Completion, Device, DeviceClass, MemoryKind, NativeHandle, Result};
+use trunnion_hal::internal::Mutex;
 
-use crate::wait;
+use crate::{faults, wait};
 
 pub const HOST: DLDevice = DLDevice { device_type: DLDeviceType::CPU, device_id: 0 };
 
@@ -18,8 +19,11 @@ pub const HOST: DLDevice = DLDevice { device_type: DLDeviceType::CPU, device_id:
 const MAX_RETURNED_BUFFERS: usize = 64;
 const MAX_RETURNED_BYTES: usize = 256 << 20;
 
-/// By name, and by process: after a fork, a device's threads and handles are the parent's.
-static OPENED: Mutex<Vec<(u32, String, Arc<Opened>)>> = Mutex::new(Vec::new());
+/// How long an interrupt waits for the kernels that a GPU has already been given.
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// By each name that has been used for them.
+static OPENED: Mutex<Vec<(String, Arc<Opened>)>> = Mutex::for_static(Vec::new());
 
 pub struct Opened {
     pub device: Device,
@@ -33,53 +37,70 @@ pub struct Opened {
     returned: Mutex<Vec<Buffer>>,
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn find(opened: &[(u32, String, Arc<Opened>)], name: &str) -> Option<Arc<Opened>> {
-    let process = std::process::id();
-    opened.iter().find(|entry| entry.0 == process && entry.1 == name).map(|entry| entry.2.clone())
+fn find(opened: &[(String, Arc<Opened>)], name: &str) -> Option<Arc<Opened>> {
+    // An inherited GPU stays in the list, so that it is never closed. Opening it again is an error.
+    let is_usable = |opened: &Opened| opened.device.hal().check_not_inherited().is_ok();
+    opened.iter().find(|(known, it)| known == name && is_usable(it)).map(|(_, it)| it.clone())
 }
 
 /// Lets each device close with the last thing that was made from it, as Python exits.
 #[pyfunction]
 pub fn release_devices(py: Python<'_>) {
     py.detach(|| {
-        let entries = std::mem::take(&mut *lock(&OPENED));
-        for (process, _, opened) in entries {
-            // To close it would wait for another process's threads, or for work that was given up.
-            if process != std::process::id() || opened.is_busy() {
+        let entries = std::mem::take(&mut *OPENED.lock());
+        for (_, opened) in entries {
+            // Closing a busy device would wait for work that nobody wants any more.
+            if !opened.device.hal().is_idle() {
                 std::mem::forget(opened);
             }
         }
     });
 }
 
+/// Keeps an interrupted call's GPU work, which cannot be stopped, from racing with the caller's next
+/// use of the arrays that it borrowed.
+pub fn order_after_interrupt() {
+    let all: Vec<_> = OPENED.lock().iter().map(|(_, opened)| opened.clone()).collect();
+    let start = Instant::now();
+    for opened in all.iter().filter(|opened| opened.stream.is_some()) {
+        let device = opened.device.hal();
+        while !device.is_idle() && start.elapsed() < INTERRUPT_TIMEOUT {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        if !device.is_idle() {
+            // SAFETY: 0 names the vendor's default stream. A device that fails here runs nothing more.
+            let _ = unsafe { device.make_stream_wait(0) };
+        }
+    }
+}
+
 impl Opened {
     pub fn named(py: Python<'_>, name: &str) -> PyResult<Arc<Self>> {
-        if let Some(opened) = find(&lock(&OPENED), name) {
+        if let Some(opened) = find(&OPENED.lock(), name) {
             return Ok(opened);
         }
         let opened = wait::on_this_thread(py, || Device::open(name).map(Self::share))?;
-        lock(&OPENED).push((std::process::id(), name.into(), opened.clone()));
+        OPENED.lock().push((name.into(), opened.clone()));
         Ok(opened)
     }
 
     /// The one device of this one's name.
     pub fn share(device: Device) -> Arc<Self> {
-        let (mut opened, name) = (lock(&OPENED), device.info().name.clone());
+        let (mut opened, name) = (OPENED.lock(), device.info().name.clone());
         if let Some(earlier) = find(&opened, &name) {
             drop(opened);
             return earlier;
         }
         let new = Arc::new(Self::new(device));
-        opened.push((std::process::id(), name, new.clone()));
+        opened.push((name, new.clone()));
         new
     }
 
     fn new(device: Device) -> Self {
         let info = device.info();
+        if info.class == DeviceClass::Cpu {
+            faults::note_cpu_opened();
+        }
         let device_id = info.name.split_once(':').and_then(|(_, id)| id.parse().ok()).unwrap_or(0);
         let gpu = match info.driver {
             "cuda" => Some(DLDevice { device_type: DLDeviceType::CUDA, device_id }),
@@ -104,18 +125,14 @@ impl Opened {
     }
 
     pub fn note_submission(&self, completion: &Completion) {
-        *lock(&self.latest) = Some(completion.clone());
-    }
-
-    fn is_busy(&self) -> bool {
-        lock(&self.latest).as_ref().is_some_and(|latest| matches!(latest.is_done(), Ok(false)))
+        *self.latest.lock() = Some(completion.clone());
     }
 
     /// Waits for what was submitted, so that the next use of the device is brief.
     pub fn settle(&self, py: Python<'_>) -> PyResult<()> {
-        let Some(latest) = lock(&self.latest).take() else { return Ok(()) };
+        let Some(latest) = self.latest.lock().take() else { return Ok(()) };
         wait::for_completion(py, &latest, Duration::MAX).map(drop).inspect_err(|_| {
-            lock(&self.latest).get_or_insert(latest);
+            self.latest.lock().get_or_insert(latest);
         })
     }
 
@@ -126,7 +143,7 @@ impl Opened {
     /// before all streams have been waited for.
     pub fn take_back(&self, buffer: Buffer) {
         if self.stream.is_some() {
-            let mut returned = lock(&self.returned);
+            let mut returned = self.returned.lock();
             if !returned
                 .iter()
                 .take(MAX_RETURNED_BUFFERS)
@@ -139,13 +156,13 @@ impl Opened {
 
     /// Whether `buffer` was [taken back](Self::take_back), and the streams not waited for since.
     pub fn was_returned(&self, buffer: &Buffer) -> bool {
-        lock(&self.returned).iter().any(|held| held.shares_memory_with(buffer))
+        self.returned.lock().iter().any(|held| held.shares_memory_with(buffer))
     }
 
     /// Frees what was [taken back](Self::take_back), if that is enough to be worth the wait.
     pub fn tidy(&self) -> Result<()> {
         let is_worth_it = self.stream.is_some() && {
-            let returned = lock(&self.returned);
+            let returned = self.returned.lock();
             returned.len() >= MAX_RETURNED_BUFFERS
                 || returned.iter().map(Buffer::len).sum::<usize>() >= MAX_RETURNED_BYTES
         };
@@ -153,12 +170,12 @@ impl Opened {
     }
 
     pub fn free_returned(&self) -> Result<()> {
-        let mut returned = std::mem::take(&mut *lock(&self.returned));
+        let mut returned = std::mem::take(&mut *self.returned.lock());
         if returned.is_empty() {
             return Ok(());
         }
         self.device
             .wait_for_all_streams()
-            .inspect_err(|_| lock(&self.returned).append(&mut returned))
+            .inspect_err(|_| self.returned.lock().append(&mut returned))
     }
 }

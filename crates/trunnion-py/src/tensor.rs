@@ -66,7 +66,7 @@ impl Tensor {
         numpy::array(py, tensor.element_type(), tensor.shape(), |bytes| {
             let read =
                 || self.wait_for_other_libraries().and_then(|()| tensor.buffer().read(0, bytes));
-            py.detach(read).map_err(raise)
+            wait::briefly(py, read)
         })
     }
 

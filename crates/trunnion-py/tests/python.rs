@@ -6,10 +6,12 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use trunnion::Device;
-use trunnion_testkit::{Devices, Target, TempDir, compile, python, run_trials, temp_dir};
+use trunnion_testkit::{DEVICES, Devices, Target, TempDir, compile, python, run_trials, temp_dir};
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 const FUNCTIONS: &str = include_str!("python/functions.mlir");
+const SURVIVAL: &str = include_str!("python/survival.mlir");
+const GPUS: &str = include_str!("python/gpus.mlir");
 
 /// The suites that need only the CPU.
 const ON_THE_HOST: [&str; 6] = ["arrays", "isolation", "protocol", "waiting", "compile", "manual"];
@@ -26,6 +28,14 @@ fn main() -> ExitCode {
     }));
     trials.extend(devices.trials_on(&["local-task"], "python_loading", run_loading));
 
+    trials.extend(devices.trials_on(&["local-task"], "python_survival", |_| survival()));
+    let gpus: Vec<_> = DEVICES.iter().copied().filter(|name| !name.starts_with("local-")).collect();
+    trials.extend(devices.trials_on(&gpus, "python_gpus", |device| {
+        let mut python = python();
+        python.env("TRUNNION_TEST_LOOP", compile(GPUS, Target::for_device(device), &[]));
+        run_with(python, device, "gpus");
+    }));
+
     let with_torch = Devices::new(|name| {
         Device::open(name).map_err(|error| error.to_string())?;
         match python().args(["-c", "import torch"]).output() {
@@ -35,6 +45,15 @@ fn main() -> ExitCode {
     });
     trials.extend(with_torch.trials_on(&["cuda"], "python_libraries", |on| run(on, "libraries")));
     run_trials(trials)
+}
+
+fn survival() {
+    let (stateless, _) = SURVIVAL.split_once("// state:").unwrap();
+    let inline = compile(stateless, Target::Cpu, &["--iree-execution-model=inline-dynamic"]);
+    let modules = std::env::join_paths([compile(SURVIVAL, Target::Cpu, &[]), inline]).unwrap();
+    let mut python = python();
+    python.env("TRUNNION_TEST_SURVIVAL", modules).env("TRUNNION_CPU_THREADS", "4");
+    run_with(python, "local-task", "survival");
 }
 
 fn run_loading(device: &str) {

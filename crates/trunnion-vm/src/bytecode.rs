@@ -5,6 +5,7 @@
 
 mod constants;
 mod define;
+mod effects;
 mod fields;
 mod machine;
 mod ops;
@@ -14,6 +15,7 @@ mod translate;
 use trunnion_formats::module as format;
 
 pub(crate) use constants::{count_calls, import_calls};
+pub(crate) use effects::may_store_globals;
 pub(crate) use machine::{Exit, Machine};
 pub(crate) use translate::translate;
 

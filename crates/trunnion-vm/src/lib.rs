@@ -19,6 +19,7 @@ mod link;
 mod list;
 mod module;
 mod native;
+mod poll;
 mod registers;
 mod signature;
 mod stack;
@@ -33,6 +34,7 @@ pub use native::{
     Argument, Arguments, Call, FunctionTable, NativeError, NativeFunction, NativeModule,
     NativeResult, Returned, TypedFunction, Variadic,
 };
+pub use poll::Poll;
 pub use signature::{Parameter, Signature, ValueType};
 pub use trunnion_formats::module::{Attributes, Dependency, Import, Rodata};
 pub use value::{Object, Ref, Value};

@@ -2,6 +2,7 @@
 
 use crate::bytecode::{Exit, Function, Machine, RegisterList};
 use crate::link::{Callee, Instance};
+use crate::poll::Poller;
 use crate::registers::{Globals, Registers, WORD};
 use crate::{Ref, Result, Value, limits};
 
@@ -43,6 +44,7 @@ impl Stack {
         &mut self,
         instances: &[Instance],
         globals: &mut [Globals],
+        poller: &mut Poller,
         callee: Callee,
         arguments: &[Value],
         results: &mut Vec<Value>,
@@ -54,7 +56,7 @@ impl Stack {
         for (&(register, _), argument) in function.parameters.iter().zip(arguments) {
             registers.set_value(register, argument.clone());
         }
-        let returned = stack.0.run(instances, globals, &mut frame).map_err(|error| {
+        let returned = stack.0.run(instances, globals, poller, &mut frame).map_err(|error| {
             let Callee { instance, function: ordinal } = frame.callee;
             let declarations = &instances[instance].module.program().declarations;
             let offset = code(instances, frame.callee).offsets.get(frame.pc.wrapping_sub(1));
@@ -72,6 +74,7 @@ impl Stack {
         &mut self,
         instances: &[Instance],
         globals: &mut [Globals],
+        poller: &mut Poller,
         frame: &mut Frame,
     ) -> Result<RegisterList> {
         loop {
@@ -85,6 +88,7 @@ impl Stack {
                 declarations: &instances[instance].module.program().declarations,
                 imports: &instances[instance].imports,
                 globals: &mut globals[instance],
+                poller,
             };
             let exit = machine.run();
             frame.pc = machine.pc;

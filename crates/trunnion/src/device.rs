@@ -17,6 +17,9 @@ use crate::{
 ///
 /// Each [`open`](Self::open) gives a device apart, with a queue and pools of its own. Buffers and
 /// tensors serve only the one that made them, so open once and clone.
+///
+/// After a `fork`, the child can go on using a CPU device and its models. Every use of an inherited
+/// GPU fails with [`DeviceLost`](crate::ErrorKind::DeviceLost), and dropping one frees nothing.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Device(pub(crate) trunnion_hal::Device);
 
@@ -38,6 +41,12 @@ impl Device {
     #[doc(hidden)]
     pub fn from_hal(device: trunnion_hal::Device) -> Self {
         Self(device)
+    }
+
+    /// No part of the stable API, as its result's crate is internal.
+    #[doc(hidden)]
+    pub fn hal(&self) -> &trunnion_hal::Device {
+        &self.0
     }
 }
 

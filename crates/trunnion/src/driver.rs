@@ -23,7 +23,7 @@ impl Driver {
 
     /// Its devices on this machine, or why there are none.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
-        (self.0.devices)()
+        self.0.devices()
     }
 }
 

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 pub(crate) use checksum::crc32;
@@ -19,6 +19,7 @@ use memmap2::{Advice, MmapMut, MmapOptions};
 pub(crate) use read::{Pages, read};
 use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
+use trunnion_hal::internal::Mutex;
 
 use crate::{Error, Result};
 
@@ -34,7 +35,7 @@ const LARGE_PAGE_LEN: usize = 2 << 20;
 const MAX_CUTS: usize = 256;
 
 /// Live mappings with their files, by where they start.
-static OPEN: RwLock<BTreeMap<usize, Arc<Open>>> = RwLock::new(BTreeMap::new());
+static OPEN: Mutex<BTreeMap<usize, Arc<Open>>> = Mutex::for_static(BTreeMap::new());
 
 struct Open {
     mapping: Arc<MmapMut>,
@@ -50,7 +51,7 @@ impl Open {
 
     /// Lets [`copy`] find the file, unless `max_files` are open already.
     fn register(self: &Arc<Self>, max_files: usize) -> bool {
-        let mut all = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        let mut all = OPEN.lock();
         let has_room = all.len() < max_files;
         if has_room {
             all.insert(self.mapping.as_ptr().addr(), self.clone());
@@ -60,7 +61,7 @@ impl Open {
 
     /// The one that holds these bytes, and their offset in it.
     fn holding(bytes: &[u8]) -> Option<(Arc<Self>, usize)> {
-        let (all, at) = (OPEN.read().ok()?, bytes.as_ptr().addr());
+        let (all, at) = (OPEN.lock(), bytes.as_ptr().addr());
         let (start, open) = all.range(..=at).next_back()?;
         (at - start + bytes.len() <= open.mapping.len()).then(|| (open.clone(), at - start))
     }
@@ -69,7 +70,7 @@ impl Open {
 struct Mapped(Arc<MmapMut>);
 
 fn unregister(mapping: &MmapMut) {
-    OPEN.write().unwrap_or_else(PoisonError::into_inner).remove(&mapping.as_ptr().addr());
+    OPEN.lock().remove(&mapping.as_ptr().addr());
 }
 
 fn cannot_read(path: &Path, cause: impl std::fmt::Display) -> Error {

@@ -1,7 +1,6 @@
 //! Calls to a model's entry points.
 
 use std::slice;
-use std::sync::PoisonError;
 
 use trunnion_hal::internal::starts_at_once;
 use trunnion_hal::{ensure, error};
@@ -99,7 +98,7 @@ impl Function {
                 // Signals that would be rejected must be found before the call changes anything.
                 starts_at_once(&device.queue(&[], signals))?;
             }
-            let mut session = self.model.0.session.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut session = self.model.0.session.lock()?;
             let called = self.invoke(&mut session, inputs, fences, done.as_ref());
             for argument in session.arguments.drain(..) {
                 if let vm::Value::Ref(Some(object)) = argument {
@@ -132,7 +131,8 @@ impl Function {
             }
             Ok(outputs)
         };
-        run().map_err(|error| self.in_call(error))
+        let outputs = self.model.0.supervisor.run(signature, fences.is_some(), run);
+        outputs.map_err(|error| self.in_call(error))
     }
 
     fn in_call(&self, error: Error) -> Error {

@@ -73,6 +73,7 @@ mod parameters;
 mod scopes;
 mod selection;
 mod signature;
+mod supervisor;
 mod target;
 mod tensor;
 mod trace;
@@ -98,7 +99,7 @@ pub use target::Target;
 pub use tensor::Tensor;
 pub use trace::Trace;
 #[cfg(feature = "cpu")]
-pub use trunnion_drivers::exit_on_kernel_fault;
+pub use trunnion_drivers::{exit_on_kernel_fault, recover_from_kernel_faults};
 pub use trunnion_formats::{Element, ElementType, ParseElementTypeError};
 pub use trunnion_hal::{
     Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,

@@ -1,15 +1,17 @@
 //! Modules joined to a device and to their weights.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use trunnion_hal::ensure;
+use trunnion_hal::internal::LongLock;
 use trunnion_vm as vm;
 
 use crate::imports::{self, Host, OnProgress};
 use crate::isolation::{IntakeScratch, SharedResult};
 use crate::scopes::Scopes;
+use crate::supervisor::{self, Supervisor};
 use crate::{
     Device, ErrorKind, Function, Module, Parameters, Result, Timepoint, Trace, from_vm, selection,
 };
@@ -21,11 +23,13 @@ use crate::{
 pub struct Model(pub(crate) Arc<Loaded>);
 
 pub(crate) struct Loaded {
-    pub(crate) session: Mutex<Session>,
+    pub(crate) session: LongLock<Session>,
     module: Module,
     checks_made: Arc<AtomicU64>,
     /// At least one.
     devices: Vec<Device>,
+    /// Last, so that it releases the memory that the other fields have freed.
+    pub(crate) supervisor: Supervisor,
 }
 
 /// What a call has to itself.
@@ -38,6 +42,26 @@ pub(crate) struct Session {
     pub(crate) shared_results: Vec<SharedResult>,
     pub(crate) arguments: Vec<vm::Value>,
     pub(crate) results: Vec<vm::Value>,
+}
+
+impl Session {
+    fn new(context: vm::Context) -> Self {
+        Self {
+            context,
+            state_copied: None,
+            intake: IntakeScratch::default(),
+            shared_results: Vec::new(),
+            arguments: Vec::new(),
+            results: Vec::new(),
+        }
+    }
+
+    /// Leaks all but the globals, in the child of a fork that came during another thread's call.
+    fn forget_running_call(&mut self) {
+        self.context.forget_running_call();
+        // SAFETY: the context moves to the new session, and the old session is not dropped.
+        unsafe { std::ptr::write(self, Self::new(std::ptr::read(&self.context))) };
+    }
 }
 
 impl Model {
@@ -167,7 +191,7 @@ impl ModelBuilder {
         let programs: Vec<_> = modules.iter().map(|module| module.0.program.clone()).collect();
         let tables = imports::tables(&host);
         let natives: Vec<_> = tables.iter().map(|table| table as &dyn vm::NativeModule).collect();
-        let context = vm::Context::new(&natives, &programs);
+        let context = vm::Context::with_poll(&natives, &programs, supervisor::poll);
         host.end_progress();
         drop(activity);
         let context = context.map_err(|error| {
@@ -177,16 +201,10 @@ impl ModelBuilder {
             from_vm(&error, kind).context(format_args!("cannot load {label} on {device}"))
         })?;
 
-        let session = Mutex::new(Session {
-            context,
-            state_copied: None,
-            intake: IntakeScratch::default(),
-            shared_results: Vec::new(),
-            arguments: Vec::new(),
-            results: Vec::new(),
-        });
+        let supervisor = Supervisor::new(&module, &context, &devices)?;
+        let session = LongLock::new(Session::new(context), Session::forget_running_call);
         let checks_made = host.checks_made.clone();
-        Ok(Model(Arc::new(Loaded { session, module, checks_made, devices })))
+        Ok(Model(Arc::new(Loaded { session, module, checks_made, devices, supervisor })))
     }
 }
 

@@ -18,8 +18,10 @@ pub(super) struct Executable {
     infos: Vec<KernelInfo>,
     pub(super) kernels: Vec<Kernel>,
     pub(super) environment: Environment,
-    /// What the kernels and the environment point into.
-    _owned: (Pages, Vec<u32>, Vec<usize>),
+    /// What the kernels point into.
+    pages: Pages,
+    /// What the environment points into.
+    _owned: (Vec<u32>, Vec<usize>),
 }
 
 /// What a call needs besides the kernel's [`KernelInfo`].
@@ -83,7 +85,12 @@ impl Executable {
                 (info, kernel)
             })
             .unzip();
-        Ok(Self { infos, kernels, environment, _owned: (pages, constants, absent_imports) })
+        Ok(Self { infos, kernels, environment, pages, _owned: (constants, absent_imports) })
+    }
+
+    /// Whether an address lies in the loaded image.
+    pub(super) fn contains(&self, address: usize) -> bool {
+        address.wrapping_sub(self.pages.start().addr().get()) < self.pages.bytes().len()
     }
 }
 

@@ -9,27 +9,31 @@ mod memory;
 mod plan;
 mod platform;
 mod pool;
+mod preempt;
+mod running;
 mod stopwatch;
 
 use std::num::NonZero;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use trunnion_hal::backend::{
     Address, Backend, LoadOptions, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket, Timer,
 };
-use trunnion_hal::internal::DescribeDevice;
-use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, ensure, error};
+use trunnion_hal::internal::{DescribeDevice, Mutex};
+use trunnion_hal::{
+    CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, cancel, ensure, error,
+};
 
 use crate::adopted::Adopted;
 use crate::host::lock;
 use crate::{Driver, Open};
 use executable::Executable;
-pub use fault::exit_on_kernel_fault;
+pub use fault::{exit_on_kernel_fault, recover_from_kernel_faults};
 use functions::Functions;
 use memory::{Imported, LocalMemory};
-use plan::Plan;
+use plan::{Plan, Submission};
 use platform::{BufferPages, FlushDenormals};
 use pool::Pool;
 use stopwatch::Stopwatch;
@@ -184,8 +188,11 @@ impl Unshared {
     /// As for [`Prepared::issue`].
     unsafe fn run(&self, table: &[Address], stopwatch: Option<&Stopwatch>) -> Result<()> {
         let (_mode, steps) = (FlushDenormals::enter(), 0..self.plan.steps().len());
-        // SAFETY: the caller keeps the operands valid, and no other work is running.
-        unsafe { self.plan.run(steps, table, &mut lock(&self.memory), stopwatch) }
+        cancel::with_token(|token| {
+            let submission = Submission { table, stopwatch, token: token.map(Arc::as_ref) };
+            // SAFETY: the caller keeps the operands valid, and no other work is running.
+            unsafe { self.plan.run(steps, submission, &mut self.memory.lock()) }
+        })
     }
 }
 

@@ -12,14 +12,17 @@ use trunnion_formats::cpu::MAX_BINDINGS;
 use trunnion_hal::backend::{
     Address, Command, Dispatch, Grid, Operand, Passed, Pattern, Program, Shape,
 };
+use trunnion_hal::cancel::{CHECK_BYTES, Token};
 use trunnion_hal::{CpuKernel, Error, Result, ensure, error};
 
 use super::abi::{self, Environment, MAX_GRID};
 use super::executable::{Executable, Kernel};
-use super::fault::Running;
 use super::functions::{Functions, Launch};
 use super::memory::{LocalMemory, pointer};
+use super::platform::Landing;
+use super::running::Running;
 use super::stopwatch::Stopwatch;
+use super::{fault, preempt};
 
 /// A transfer is shared out in units of this many bytes, as a dispatch is in workgroups.
 const TRANSFER_UNIT: usize = 64 << 10;
@@ -60,6 +63,15 @@ impl Work {
         let Executable { kernels, environment, .. } = dispatch.executable()?;
         Some(Self::Dispatch { command, kernel: kernels[ordinal], environment: environment.into() })
     }
+}
+
+/// What differs between the submissions of a plan.
+#[derive(Clone, Copy)]
+pub(super) struct Submission<'a> {
+    pub(super) table: &'a [Address],
+    pub(super) stopwatch: Option<&'a Stopwatch>,
+    /// The token of the call that waits for the work, if one does.
+    pub(super) token: Option<&'a Token>,
 }
 
 /// One of some nearly equal parts of a step.
@@ -121,45 +133,64 @@ impl Plan {
         self.program.is_reusable()
     }
 
-    /// Runs whole steps, one after another. An error loses the device.
+    /// Runs whole steps, one after another. An error stops the submission's token, or else has the
+    /// kind `DeviceLost`.
     ///
     /// # Safety
     ///
     /// As for [`run_part`](Self::run_part), for each.
     pub(super) unsafe fn run(
         &self,
-        mut steps: Range<usize>,
-        table: &[Address],
+        steps: Range<usize>,
+        submission: Submission<'_>,
         memory: &mut LocalMemory,
-        stopwatch: Option<&Stopwatch>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
-        steps.try_for_each(|step| unsafe {
-            self.run_part(step, Part::WHOLE, table, memory, stopwatch)
-        })
+        // SAFETY: the caller guarantees the operands of each step.
+        unsafe { self.run_parts(steps, Part::WHOLE, submission, memory) }
     }
 
-    /// Runs a part of a step. An error loses the device.
+    /// Runs a part of a step. Errors are as for [`run`](Self::run).
     ///
     /// # Safety
     ///
-    /// The operands must resolve through `table` to valid memory, and nothing else may be using
+    /// The operands must resolve through the table to valid memory, and nothing else may be using
     /// that memory but other parts of this step, and steps that it may overlap.
     #[inline]
     pub(super) unsafe fn run_part(
         &self,
         step: usize,
         part: Part,
-        table: &[Address],
+        submission: Submission<'_>,
         memory: &mut LocalMemory,
-        stopwatch: Option<&Stopwatch>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
-        let mut run = || unsafe { self.steps[step].run(part, table, self.max_concurrency, memory) };
-        match stopwatch {
-            Some(stopwatch) => stopwatch.time(step, run),
-            None => run(),
-        }
+        // SAFETY: the caller guarantees the step's operands.
+        unsafe { self.run_parts(step..step + 1, part, submission, memory) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run_part`](Self::run_part), for each step.
+    #[inline(always)]
+    unsafe fn run_parts(
+        &self,
+        mut steps: Range<usize>,
+        part: Part,
+        Submission { table, stopwatch, token }: Submission<'_>,
+        memory: &mut LocalMemory,
+    ) -> Result<()> {
+        Running::enter(token, |running| {
+            steps.try_for_each(|index| {
+                token.map_or(Ok(()), Token::check)?;
+                let step = &self.steps[index];
+                // SAFETY: the caller guarantees the step's operands.
+                let mut run =
+                    || unsafe { step.run(part, table, self.max_concurrency, memory, running) };
+                match stopwatch {
+                    Some(stopwatch) => stopwatch.time(index, run),
+                    None => run(),
+                }
+            })
+        })
     }
 }
 
@@ -168,54 +199,56 @@ impl Step {
     ///
     /// As for [`Plan::run_part`].
     #[inline]
-    unsafe fn run(
-        &self,
+    unsafe fn run<'a>(
+        &'a self,
         part: Part,
         table: &[Address],
         max_concurrency: u8,
         memory: &mut LocalMemory,
+        running: &Running<'a>,
     ) -> Result<()> {
+        running.dispatch.set(self.dispatch());
         match self.work {
             Work::Dispatch { command, ref kernel, environment } => {
                 // SAFETY: its plan keeps both alive.
                 let (command, environment) = unsafe { (command.as_ref(), environment.as_ref()) };
-                let _running = Running::enter(command);
-                let call = Call { command, kernel, environment, table };
+                let call = Call { command, kernel, environment, table, landing: &running.landing };
                 // SAFETY: the caller vouches for the operands.
                 unsafe { call.run(part, max_concurrency, memory) }
-                    .map_err(|cause| fault(command, &cause))?;
+                    .map_err(|cause| explain(command, &cause, running))
             }
             Work::Launch { command, kernel, shape, grid } => {
                 // SAFETY: its plan keeps both alive.
                 let (command, kernel) = unsafe { (command.as_ref(), kernel.as_ref()) };
-                let _running = Running::enter(command);
                 let launch = Launch { kernel, command, shape, grid, table };
                 // SAFETY: the caller vouches for the operands.
                 unsafe { launch.run(part.share(workgroup_count(grid)), memory) }
-                    .map_err(|cause| fault(command, &cause))?;
+                    .map_err(|cause| explain(command, &cause, running))
             }
             Work::Copy { source, target } => {
-                let bytes = part.bytes(target.len);
-                let at = |operand: Operand| pointer::<u8>(start(operand, table, &bytes));
-                // SAFETY: both ranges are valid, and the HAL checked that they do not overlap.
-                unsafe { ptr::copy_nonoverlapping(at(source), at(target), bytes.len()) };
+                in_chunks(part.bytes(target.len), running.token, |bytes| {
+                    let at = |operand: Operand| pointer::<u8>(start(operand, table, &bytes));
+                    // SAFETY: both ranges are valid, and the HAL checked that they do not overlap.
+                    unsafe { ptr::copy_nonoverlapping(at(source), at(target), bytes.len()) };
+                })
             }
             Work::Fill { target, pattern } => {
-                let bytes = part.bytes(target.len);
-                let (start, len) = (start(target, table, &bytes), bytes.len());
-                // SAFETY: the range is valid, and the pattern's size divides its start and length.
-                unsafe {
-                    match pattern {
-                        Pattern::U8(value) => fill(start, len, value),
-                        Pattern::U16(value) => fill(start, len, value),
-                        Pattern::U32(value) => fill(start, len, value),
+                in_chunks(part.bytes(target.len), running.token, |bytes| {
+                    let (start, len) = (start(target, table, &bytes), bytes.len());
+                    // SAFETY: the range is valid, and the pattern's size divides its start and length.
+                    unsafe {
+                        match pattern {
+                            Pattern::U8(value) => fill(start, len, value),
+                            Pattern::U16(value) => fill(start, len, value),
+                            Pattern::U32(value) => fill(start, len, value),
+                        }
                     }
-                }
+                })
             }
         }
-        Ok(())
     }
 
+    #[inline]
     pub(super) fn dispatch(&self) -> Option<&Dispatch> {
         match self.work {
             Work::Dispatch { command, .. } | Work::Launch { command, .. } => {
@@ -275,6 +308,7 @@ struct Call<'a> {
     kernel: &'a Kernel,
     environment: &'a Environment,
     table: &'a [Address],
+    landing: &'a Landing,
 }
 
 impl Call<'_> {
@@ -283,7 +317,7 @@ impl Call<'_> {
     /// As for [`Plan::run_part`].
     #[inline]
     unsafe fn run(&self, part: Part, max_concurrency: u8, memory: &mut LocalMemory) -> Result<()> {
-        let Self { command, kernel, environment, table } = *self;
+        let Self { command, kernel, environment, table, landing } = *self;
         let grid = match command.grid {
             Grid::Fixed(grid) => grid,
             // SAFETY: the counts are valid and aligned, and nothing writes them meanwhile.
@@ -327,7 +361,8 @@ impl Call<'_> {
         };
         for _ in workgroups {
             // SAFETY: whoever loaded the kernel and recorded the dispatch vouched for this call.
-            let status = unsafe { (kernel.function)(environment, &dispatch, &workgroup) };
+            let status =
+                unsafe { landing.call(kernel.function, environment, &dispatch, &workgroup) };
             if status != 0 {
                 return Err(failure([workgroup.x, workgroup.y, workgroup.z.into()], status));
             }
@@ -373,9 +408,30 @@ fn failure(workgroup: [u32; 3], status: c_int) -> Error {
     error!(Failed, "workgroup {workgroup:?} returned the status {status}")
 }
 
+/// Explains why a kernel did not finish.
 #[cold]
-fn fault(command: &Dispatch, cause: &Error) -> Error {
-    error!(DeviceLost, "kernel {:?} failed: {cause}", command.kernel().name)
+fn explain(command: &Dispatch, cause: &Error, running: &Running<'_>) -> Error {
+    if let Some(fault) = running.fault.take() {
+        return fault::recovered(command, fault, running.token);
+    }
+    let stop = running.token.and_then(|token| token.check().err());
+    stop.unwrap_or_else(|| error!(DeviceLost, "kernel {:?} failed: {cause}", command.kernel().name))
+}
+
+/// Runs a transfer, in chunks with polls between them if it is long and may be interrupted.
+#[inline]
+fn in_chunks(
+    mut bytes: Range<usize>,
+    token: Option<&Token>,
+    transfer: impl Fn(Range<usize>),
+) -> Result<()> {
+    while let Some(token) = token.filter(|it| bytes.len() > CHECK_BYTES && it.is_interruptible()) {
+        transfer(bytes.start..bytes.start + CHECK_BYTES);
+        bytes.start += CHECK_BYTES;
+        preempt::poll(token)?;
+    }
+    transfer(bytes);
+    Ok(())
 }
 
 fn start(operand: Operand, table: &[Address], bytes: &Range<usize>) -> Address {

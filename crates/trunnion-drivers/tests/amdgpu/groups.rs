@@ -62,7 +62,7 @@ fn mixed_chips_open_alone_and_not_together() {
 
 fn a_machine_without_a_gpu_says_so() {
     let driver = DRIVERS.iter().find(|driver| driver.name == "amdgpu").unwrap();
-    assert_error((driver.devices)(), ErrorKind::Unavailable, &["GPU"]);
+    assert_error(driver.devices(), ErrorKind::Unavailable, &["GPU"]);
     assert_error(trunnion_drivers::open("amdgpu"), ErrorKind::Unavailable, &["GPU"]);
 }
 

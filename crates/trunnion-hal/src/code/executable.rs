@@ -11,6 +11,7 @@ use trunnion_formats::executable::identify;
 use super::image::{Content, LoadOptions};
 use crate::backend::Loaded;
 use crate::engine::{Engine, OpenEngine};
+use crate::fork::OwnedBox;
 use crate::internal::RunKernel;
 use crate::sync::Mutex;
 use crate::{
@@ -19,14 +20,14 @@ use crate::{
 
 /// A loaded image. It does not hold the engine, which may therefore hold it for work in flight.
 pub(crate) struct Code {
-    pub(crate) native: Box<dyn Loaded>,
+    pub(crate) native: OwnedBox<dyn Loaded>,
     ordinals: HashMap<String, usize>,
     image: Bytes,
     options: LoadOptions,
 }
 
 impl Code {
-    fn new(native: Box<dyn Loaded>, image: Bytes, options: LoadOptions) -> Arc<Self> {
+    fn new(native: OwnedBox<dyn Loaded>, image: Bytes, options: LoadOptions) -> Arc<Self> {
         let names = native.kernels().iter().map(|kernel| kernel.name.clone());
         let ordinals = names.zip(0..).collect();
         Arc::new(Self { native, ordinals, image, options })
@@ -54,7 +55,7 @@ impl ExecutableCache {
         &self,
         image: Bytes,
         options: &LoadOptions,
-        load: impl FnOnce(&Bytes) -> Result<Box<dyn Loaded>>,
+        load: impl FnOnce(&Bytes) -> Result<OwnedBox<dyn Loaded>>,
     ) -> Result<Arc<Code>> {
         let mut entries = self.0.lock();
         let hash = entries.hasher.hash_one((&image, options));
@@ -137,7 +138,7 @@ impl Executable {
             ensure!(names.insert(name), InvalidArgument, "two kernels are named {name:?}");
         }
         let code = Code::new(
-            engine.backend.load_functions(kernels)?,
+            engine.own(engine.backend.load_functions(kernels)?),
             Bytes::new(),
             LoadOptions::default(),
         );
@@ -169,7 +170,7 @@ impl Executable {
         let image = image.slice(..identity.len);
         engine.executables.get_or_load(image, options, |image| {
             // SAFETY: the caller vouches for the code.
-            unsafe { engine.backend.load(image, options) }
+            unsafe { engine.backend.load(image, options) }.map(|native| engine.own(native))
         })
     }
 

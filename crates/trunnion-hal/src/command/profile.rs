@@ -71,7 +71,7 @@ impl CommandBuffer {
             timer = Some(unsafe { native.issue_timed(table, ticket) }?);
             Ok(Progress::Running)
         })?;
-        engine.wait(ticket, None)?;
+        crate::cancel::detached(|| engine.wait(ticket, None))?;
         let times = timer.map_or(Ok(Vec::new()), |timer| timer.read())?;
         let kernels = self.program().commands().iter().filter_map(|command| match command {
             Command::Dispatch(dispatch) => Some(dispatch.kernel()),

@@ -8,7 +8,7 @@ use super::program::{Command, Operand, Program};
 use crate::backend::{Address, Prepared, Progress, Ticket};
 use crate::engine::{Engine, OpenEngine};
 use crate::memory::Allocation;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, reset_if_locked};
 use crate::{BindingTable, Buffer, Error, Result, Slot, Span, ensure, error};
 
 /// Recorded work, ready to submit. Clones share it, and it may be dropped while it runs.
@@ -54,7 +54,10 @@ impl CommandBuffer {
         let activity = engine.activity("prepare commands", None);
         let native = Some(engine.backend.prepare(program.clone())?);
         drop(activity);
-        let replay = Mutex::new(Replay { native, overflow: Vec::new(), last_use: 0 });
+        let replay = Replay { native, overflow: Vec::new(), last_use: 0 };
+        let replay = Mutex::with_recovery(replay, |replay, was_locked| {
+            reset_if_locked(&mut replay.overflow, was_locked);
+        });
         Ok(Self(Arc::new(Finished { program, uses, statics, uncertain_copies, replay, engine })))
     }
 
@@ -90,7 +93,7 @@ impl CommandBuffer {
     ) -> Result<Ticket> {
         let this = &*self.0;
         engine.check_owns("command buffer", &this.engine)?;
-        let mut turn = engine.turn();
+        let mut turn = engine.turn()?;
         turn.throttle()?;
         let ticket = turn.next_ticket();
         let mut replay = this.replay.lock();

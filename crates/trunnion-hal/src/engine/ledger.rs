@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::backend::Ticket;
+use crate::fork::Owner;
 use crate::queue::Callbacks;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sync::{Condvar, Mutex, thread_local};
-use crate::{Error, Result};
+use crate::{Error, Result, error};
 
 thread_local! {
     static IS_VISITING: Cell<bool> = const { Cell::new(false) };
@@ -23,6 +24,7 @@ pub(crate) struct Ledger {
     issued: AtomicU64,
     completed: AtomicU64,
     is_lost: AtomicBool,
+    pub(crate) owner: Owner,
     loss: Mutex<Option<Error>>,
     door: Mutex<Door>,
     visitor_left: Condvar,
@@ -43,13 +45,16 @@ struct Visit<'a> {
 }
 
 impl Ledger {
-    pub(super) fn new(engine: Weak<Engine>) -> Self {
+    pub(super) fn new(engine: Weak<Engine>, owner: Owner) -> Self {
+        let door = Door { engine: Some(engine), visitors: 0 };
         Self {
             issued: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             is_lost: AtomicBool::new(false),
-            loss: Mutex::default(),
-            door: Mutex::new(Door { engine: Some(engine), visitors: 0 }),
+            owner,
+            loss: Mutex::new(None),
+            // The visitors are the parent's threads.
+            door: Mutex::with_recovery(door, |door, _| door.visitors = 0),
             visitor_left: Condvar::new(),
             callbacks: Callbacks::default(),
         }
@@ -69,7 +74,19 @@ impl Ledger {
         if self.is_lost.load(Acquire) { Ticket::MAX } else { self.completed() }
     }
 
+    /// Whether this process is a forked child, and the device a GPU that its parent opened.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.owner.is_another_process()
+    }
+
+    #[inline]
+    pub(crate) fn check_not_inherited(&self) -> Result<()> {
+        if self.is_inherited() { Err(inherited()) } else { Ok(()) }
+    }
+
     pub(crate) fn check_alive(&self) -> Result<()> {
+        self.check_not_inherited()?;
         match self.is_lost.load(Acquire) {
             true => self.loss.lock().clone().map_or(Ok(()), Err),
             false => Ok(()),
@@ -123,6 +140,15 @@ impl Ledger {
             door = self.visitor_left.wait(door).unwrap_or_else(PoisonError::into_inner);
         }
     }
+}
+
+#[cold]
+fn inherited() -> Error {
+    error!(
+        DeviceLost,
+        "the GPU was opened before this process was forked, and only the parent can use it; open \
+         GPUs after the fork, or start the process anew, as Python's \"spawn\" method does"
+    )
 }
 
 impl Drop for Visit<'_> {

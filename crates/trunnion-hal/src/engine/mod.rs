@@ -12,12 +12,13 @@ pub(crate) use open::OpenEngine;
 
 use crate::backend::{Address, Backend, Progress, Ticket};
 use crate::code::ExecutableCache;
+use crate::fork::{self, OwnedBox, Owner};
 use crate::memory::Pools;
 use crate::queue::Tickets;
 use crate::sync::atomic::AtomicUsize;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{LongGuard, LongLock, Mutex};
 use crate::trace::Tap;
-use crate::{Error, ErrorKind, Result, error};
+use crate::{DeviceClass, Error, ErrorKind, Result, cancel, error};
 
 /// A submitter this far ahead of the device waits for it, which bounds what is held for work that
 /// nobody waits on.
@@ -29,7 +30,7 @@ const SCRATCH_ENTRIES: usize = 4096;
 // The fields drop in this order: whatever came from the backend goes before it.
 pub(crate) struct Engine {
     /// Held while work is issued, and while the host starts to use a buffer.
-    scratch: Mutex<Box<[Address]>>,
+    scratch: LongLock<Box<[Address]>>,
     pub(crate) ledger: Arc<Ledger>,
     /// What its owner dropped while work that uses it was in flight.
     retired: Mutex<Vec<(Ticket, Box<dyn Any + Send>)>>,
@@ -45,7 +46,7 @@ pub(crate) struct Engine {
 /// The sole right to issue work, and so to decide who may touch a buffer.
 pub(crate) struct Turn<'a> {
     engine: &'a Engine,
-    scratch: MutexGuard<'a, Box<[Address]>>,
+    scratch: LongGuard<'a, Box<[Address]>>,
     /// Dropped after the lock.
     _sweep: Sweep<'a>,
 }
@@ -67,9 +68,12 @@ impl Drop for Sweep<'_> {
 
 impl Engine {
     fn new(backend: Box<dyn Backend>, itself: Weak<Self>) -> Self {
+        let is_cpu = backend.info().class == DeviceClass::Cpu;
+        let owner = if is_cpu { Owner::Any } else { Owner::Generation(fork::generation()) };
         Self {
-            scratch: Mutex::new(vec![0; SCRATCH_ENTRIES].into()),
-            ledger: Arc::new(Ledger::new(itself)),
+            // Each submission fills the scratch anew, so it needs no repair after a fork.
+            scratch: LongLock::new(vec![0; SCRATCH_ENTRIES].into(), |_| ()),
+            ledger: Arc::new(Ledger::new(itself, owner)),
             retired: Mutex::default(),
             recording_len: AtomicUsize::new(0),
             tap: Tap::default(),
@@ -82,6 +86,11 @@ impl Engine {
 
     pub(crate) fn name(&self) -> &str {
         &self.backend.info().name
+    }
+
+    /// Wraps a driver's object that may be dropped without the engine's help.
+    pub(crate) fn own<T: ?Sized>(&self, object: Box<T>) -> OwnedBox<T> {
+        OwnedBox::new(object, self.ledger.owner)
     }
 
     /// Refuses `what`, which belongs to `owner`, unless that is this device.
@@ -100,8 +109,10 @@ impl Engine {
         )
     }
 
-    pub(crate) fn turn(&self) -> Turn<'_> {
-        Turn { engine: self, scratch: self.scratch.lock(), _sweep: self.sweep() }
+    /// Fails if the thread's [scope](cancel) is stopped, so that a stopped call starts nothing new.
+    pub(crate) fn turn(&self) -> Result<Turn<'_>> {
+        cancel::check()?;
+        Ok(Turn { engine: self, scratch: self.scratch.lock()?, _sweep: self.sweep() })
     }
 
     fn sweep(&self) -> Sweep<'_> {
@@ -120,7 +131,8 @@ impl Engine {
         self.ledger.check_alive()
     }
 
-    /// Waits for a ticket, and tells whether it completed in time.
+    /// Waits for a ticket, and tells whether it completed in time. An interrupt ends the wait with
+    /// an error while the work may still be running.
     pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<bool> {
         let _sweep = self.sweep();
         self.wait_without_sweep(ticket, timeout)
@@ -136,10 +148,16 @@ impl Engine {
         while self.completed() < ticket {
             self.check_alive()?;
             let _activity = (timeout != Some(Duration::ZERO)).then(|| self.activity("wait", None));
-            let completed = self.backend.wait(ticket, timeout).map_err(|error| self.lose(error))?;
-            self.ledger.note_completed(completed);
+            let slice = timeout.or(cancel::is_interruptible().then_some(cancel::CHECK_INTERVAL));
+            let completed = self.backend.wait(ticket, slice).map_err(|error| self.lose(error))?;
+            // Another thread's ticket may complete before that thread has noted it as issued. A
+            // child that is forked then uses the ticket again, so it must not count yet.
+            self.ledger.note_completed(completed.min(self.issued()));
             if timeout.is_some() {
                 break;
+            }
+            if completed < ticket {
+                cancel::check()?;
             }
         }
         Ok(self.completed() >= ticket)
@@ -152,8 +170,16 @@ impl Engine {
         outcome.map(drop)
     }
 
+    /// Polls for whether all issued work has completed, or never will.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.wait(Ticket::MAX, Some(Duration::ZERO)).unwrap_or(true)
+    }
+
     /// Drops `resource` once `ticket` has completed.
     pub(crate) fn retire(&self, ticket: Ticket, resource: impl Any + Send) {
+        if self.ledger.is_inherited() {
+            return std::mem::forget(resource);
+        }
         let ticket = ticket.min(self.issued());
         let mut retired = self.retired.lock();
         if self.ledger.idle_up_to() < ticket {
@@ -162,6 +188,9 @@ impl Engine {
     }
 
     fn drop_retired(&self) {
+        if self.ledger.is_inherited() {
+            return;
+        }
         let idle_up_to = self.ledger.idle_up_to();
         // Collected first, so that no destructor runs under the lock.
         let idle: Vec<_> =
@@ -171,6 +200,7 @@ impl Engine {
 
     /// Makes later work see what the host wrote to mapped bytes.
     pub(crate) fn flush(&self, at: Address, len: usize) -> Result<()> {
+        self.ledger.check_not_inherited()?;
         self.backend.flush(at, len).map_err(|error| self.lose(error))
     }
 

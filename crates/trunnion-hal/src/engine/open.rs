@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::backend::Backend;
+use crate::{cancel, fork};
 
 /// The engine, as a device's handles and all that is made from it share it. The thread that drops
 /// this closes the device, unless it is itself [a visitor](super::Ledger::shut_out_visitors).
@@ -12,6 +13,7 @@ pub(crate) struct OpenEngine(Arc<Engine>);
 
 impl OpenEngine {
     pub(crate) fn new(backend: Box<dyn Backend>) -> Self {
+        fork::watch();
         crate::exit::note_device_opened();
         Self(Arc::new_cyclic(|engine| Engine::new(backend, engine.clone())))
     }
@@ -34,8 +36,12 @@ impl Deref for OpenEngine {
 
 impl Drop for OpenEngine {
     fn drop(&mut self) {
+        if self.ledger.is_inherited() {
+            // The engine is leaked, so that no driver object of the parent's is destroyed.
+            return std::mem::forget(self.0.clone());
+        }
         // A loss stays in the ledger, for the semaphores that the work was to signal.
-        let _ = self.wait_idle();
+        let _ = cancel::detached(|| self.wait_idle());
         self.ledger.shut_out_visitors();
     }
 }

@@ -125,7 +125,7 @@ impl Allocation {
     pub(super) fn use_on_host(&self, at: Address, len: usize, to_write: bool) -> Result<Turn<'_>> {
         // The long wait comes first, so that it holds up no other thread's submissions.
         self.engine.wait(self.last_use.load(Relaxed), None)?;
-        let turn = self.engine.turn();
+        let turn = self.engine.turn()?;
         self.check_available(&turn, to_write)?;
         turn.wait(self.last_use.load(Relaxed))?;
         // Work that faulted as it was issued has no ticket, and may have left the bytes half done.
@@ -143,7 +143,7 @@ impl Allocation {
 
     /// Refuses a staged transfer as [`use_on_host`](Self::use_on_host) would refuse a direct one.
     pub(super) fn check_stageable(&self) -> Result<()> {
-        self.check_available(&self.engine.turn(), true)?;
+        self.check_available(&self.engine.turn()?, true)?;
         self.engine.check_alive()
     }
 
@@ -168,7 +168,7 @@ impl Allocation {
 
     /// Gives the memory back while handles to it remain.
     pub(crate) fn release(&self) -> Result<()> {
-        let turn = self.engine.turn();
+        let turn = self.engine.turn()?;
         self.check_available(&turn, true)?;
         self.state.store(RELEASED, Relaxed);
         self.return_to_pool();

@@ -9,7 +9,7 @@ use std::sync::PoisonError;
 use super::upload::{CopyBytes, Write};
 use crate::backend::SLAB_ALIGNMENT;
 use crate::sync::{Condvar, Mutex, thread, try_spawn_scoped};
-use crate::{Buffer, Error, Recorder, Result, error};
+use crate::{Buffer, Error, Recorder, Result, cancel, error};
 
 /// One batch is on the bus, one is behind it, and two are being filled. A longer ring falls out of
 /// the host's caches, and is slower to fill.
@@ -144,6 +144,7 @@ impl<'a> Conveyor<'a> {
     fn try_work(&self, mut after_each: impl FnMut()) -> Result<()> {
         while let Some(piece) = self.take() {
             let unfinished = Unfinished(self);
+            cancel::check()?;
             self.fill(&piece)?;
             let is_last = {
                 let state = &mut *self.state.lock();

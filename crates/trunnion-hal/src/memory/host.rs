@@ -1,13 +1,13 @@
 //! The host's access to buffers: reads, writes and mappings.
 
 use std::ops::{Deref, DerefMut};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::slice;
 
 use super::conveyor;
 use super::upload::{CopyBytes, write_all};
 use crate::backend::Ticket;
-use crate::{Buffer, MemoryKind, Recorder, Result, Span, error};
+use crate::{Buffer, MemoryKind, Recorder, Result, Span, cancel, error};
 
 /// A transfer goes through pinned memory in pieces of this size, so that the host copies one piece
 /// while the device copies another.
@@ -28,8 +28,9 @@ impl Buffer {
             let _turn = self.allocation.use_on_host(target.address(), data.len(), true)?;
             // SAFETY: the span is in bounds and initialised, and during the turn neither work nor a
             // mapping (from which `data` could come) uses it.
-            copy(unsafe { slice::from_raw_parts_mut(host.as_ptr(), data.len()) }, data);
-            return self.engine().flush(target.address(), data.len());
+            let bytes = unsafe { slice::from_raw_parts_mut(host.as_ptr(), data.len()) };
+            let copied = copy_interruptibly(bytes, data, copy);
+            return self.engine().flush(target.address(), data.len()).and(copied);
         }
         if data.len() >= conveyor::MIN_LEN {
             return write_all(&[(self, offset, data)], copy, drop);
@@ -50,8 +51,8 @@ impl Buffer {
         if let Some(host) = source.place().host {
             let _turn = self.allocation.use_on_host(source.address(), data.len(), false)?;
             // SAFETY: the span is in bounds and initialised, and during the turn nothing writes it.
-            unsafe { ptr::copy_nonoverlapping(host.as_ptr(), data.as_mut_ptr(), data.len()) };
-            return Ok(());
+            let bytes = unsafe { slice::from_raw_parts(host.as_ptr(), data.len()) };
+            return copy_interruptibly(data, bytes, <[u8]>::copy_from_slice);
         }
         self.allocation.check_stageable()?;
         let mut arriving: Option<(Self, &mut [u8])> = None;
@@ -100,6 +101,16 @@ impl Buffer {
         recorder.copy(source, target)?;
         recorder.finish()?.issue(self.engine(), |_, _| None)
     }
+}
+
+#[inline]
+fn copy_interruptibly(target: &mut [u8], source: &[u8], copy: CopyBytes) -> Result<()> {
+    if source.len() <= cancel::CHECK_BYTES {
+        copy(target, source);
+        return Ok(());
+    }
+    let mut chunks = target.chunks_mut(cancel::CHECK_BYTES).zip(source.chunks(cancel::CHECK_BYTES));
+    chunks.try_for_each(|(target, source)| cancel::check().map(|()| copy(target, source)))
 }
 
 /// The bytes of a buffer, lent to the host to read.

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod buffer;
+mod cgroup;
 mod conveyor;
 mod duplicate;
 mod host;

@@ -3,10 +3,13 @@
 //! The queue runs in order, so a freed range can go to a new buffer at once. It carries the ticket
 //! of its last use, which only the host must wait for.
 
+mod retention;
+
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
 use offset_allocator::{Allocation as Part, Allocator};
+use retention::Retention;
 
 use crate::backend::{Address, SLAB_ALIGNMENT, Slab, Ticket};
 use crate::engine::Engine;
@@ -14,7 +17,7 @@ use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::trace::Change;
-use crate::{ErrorKind, Location, MemoryKind, Result, Statistics, error};
+use crate::{DeviceClass, ErrorKind, Location, MemoryKind, Result, Statistics, error, fork};
 
 const MIB: usize = 1 << 20;
 /// Requests up to this size share slabs, and larger ones get a slab each.
@@ -25,8 +28,6 @@ const PAGE_LEN: usize = 64 << 10;
 const MAX_SHARED_SLAB_LEN: usize = 4 * MAX_SHARED_LEN;
 const MAX_PARTS_OF_A_SLAB: u32 = 4096;
 const MAX_SPARE_RANGES: usize = 128;
-/// Before a large slab is made, spare ones are cut to this fraction of the device's memory.
-const SPARE_FRACTION: u64 = 16;
 
 /// A place in memory, as the device and the host see it.
 #[derive(Clone, Copy)]
@@ -60,6 +61,8 @@ pub(super) struct Range {
     slab: Address,
     /// `None` for a range that is a whole slab.
     part: Option<Part>,
+    /// When the range became a spare, by the clock of [`Retention`].
+    freed_at: u64,
 }
 
 /// A range that a buffer has.
@@ -68,6 +71,8 @@ pub(super) struct Loan {
     pub(super) range: Range,
     /// Its key in [`Pool::lent`].
     key: usize,
+    /// The [`Pool::generation`] that the key is valid in.
+    generation: u32,
 }
 
 struct PooledSlab {
@@ -77,6 +82,10 @@ struct PooledSlab {
     ranges_out: usize,
     /// The last use of any range that has come back.
     last_use: Ticket,
+    /// When any range of the slab was last freed, as far as that has been looked at.
+    freed_at: u64,
+    /// How many of `ranges_out` were spares at the last search for idle slabs.
+    spares: usize,
 }
 
 /// How large to make a new slab that small buffers share.
@@ -88,7 +97,6 @@ enum Growth {
     Least,
 }
 
-#[derive(Default)]
 struct Pool {
     slabs: BTreeMap<Address, PooledSlab>,
     /// Freed ranges kept whole, oldest first. A repeated call finds the addresses that it had
@@ -97,7 +105,27 @@ struct Pool {
     /// The live buffers. They have no order, so that allocation pays nothing for look-up.
     lent: slab::Slab<Location>,
     bytes_in_use: usize,
+    bytes_reserved: usize,
     slabs_made: u64,
+    retention: Retention,
+    /// The fork generation that made the pool. If a pool was locked at a fork, the child leaks it
+    /// and starts another, so the child's inherited buffers stay valid.
+    generation: u32,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self {
+            slabs: BTreeMap::new(),
+            spare: Vec::new(),
+            lent: slab::Slab::new(),
+            bytes_in_use: 0,
+            bytes_reserved: 0,
+            slabs_made: 0,
+            retention: Retention::default(),
+            generation: fork::generation(),
+        }
+    }
 }
 
 /// A device's pools, one for each kind of memory.
@@ -125,7 +153,7 @@ impl Pools {
             if engine.tap.is_on() {
                 engine.tap.note_memory(Change::Allocate, buffer, pool.bytes_in_use);
             }
-            Ok((place, Loan { range, key: pool.lent.insert(buffer) }))
+            Ok((place, Loan { range, key: pool.lent.insert(buffer), generation: pool.generation }))
         };
         match attempt(Growth::Ample) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
@@ -142,7 +170,11 @@ impl Pools {
     }
 
     pub(super) fn give_back(&self, engine: &Engine, kind: MemoryKind, loan: Loan) {
-        let (mut pool, Loan { range, key }) = (self.by_kind[kind as usize].lock(), loan);
+        let Loan { range, key, generation } = loan;
+        let mut pool = self.by_kind[kind as usize].lock();
+        if generation != pool.generation {
+            return;
+        }
         let buffer = pool.lent.remove(key);
         pool.bytes_in_use -= range.len;
         if engine.tap.is_on() {
@@ -152,7 +184,9 @@ impl Pools {
             let oldest = pool.spare.remove(0);
             pool.merge(engine, oldest);
         }
-        pool.spare.push(range);
+        let freed_at = pool.retention.now;
+        pool.spare.push(Range { freed_at, ..range });
+        pool.after_free(engine);
     }
 
     /// An empty buffer is found at its own address, which no other has.
@@ -172,18 +206,33 @@ impl Pools {
     }
 
     pub(crate) fn trim(&self, engine: &Engine) -> Result<()> {
+        engine.ledger.check_not_inherited()?;
         // Work that completes may drop what holds ranges, and the second wait frees the slabs of
         // work that another thread issued meanwhile.
         engine.wait_idle()?;
         engine.backend.trim(engine.completed());
-        for pool in &self.by_kind {
-            let mut pool = pool.lock();
-            pool.merge_spare(engine, |_| true);
-            for (_, slab) in pool.slabs.extract_if(.., |_, slab| slab.ranges_out == 0) {
-                engine.retire(slab.last_use, slab.memory);
-            }
-        }
+        self.by_kind.iter().for_each(|pool| pool.lock().release_idle(engine, 0));
         engine.wait_idle()
+    }
+
+    /// As [`trim`](Self::trim), without waiting. Slabs that work still uses are freed after it.
+    pub(crate) fn drain(&self, engine: &Engine) {
+        if engine.ledger.is_inherited() {
+            return;
+        }
+        if engine.is_idle() {
+            engine.backend.trim(engine.completed());
+        }
+        // A GPU vendor's call to free memory may block until all work on the device is over.
+        let is_cpu = engine.backend.info().class == DeviceClass::Cpu;
+        let after = if is_cpu { 0 } else { engine.issued() };
+        self.by_kind.iter().for_each(|pool| pool.lock().drain(engine, after));
+    }
+
+    /// Applies a cgroup's limit as if a slab of `len` bytes were about to be made.
+    #[cfg(test)]
+    pub(crate) fn fit_within(&self, engine: &Engine, limit: usize, len: usize) -> Result<()> {
+        self.by_kind[MemoryKind::Device as usize].lock().fit_within(engine, Some(limit), len)
     }
 
     pub(crate) fn count(&self, statistics: &mut Statistics) {
@@ -191,7 +240,7 @@ impl Pools {
         for pool in &self.by_kind {
             let pool = pool.lock();
             statistics.native_allocations += pool.slabs_made;
-            statistics.bytes_reserved += pool.bytes_reserved() as u64;
+            statistics.bytes_reserved += pool.bytes_reserved as u64;
             statistics.bytes_in_use += pool.bytes_in_use as u64;
         }
     }
@@ -205,10 +254,6 @@ struct Request {
 }
 
 impl Pool {
-    fn bytes_reserved(&self) -> usize {
-        self.slabs.values().map(|slab| slab.len).sum()
-    }
-
     fn take(&mut self, engine: &Engine, request: Request) -> Result<Range> {
         let Request { kind, len, .. } = request;
         let (is_shared, unit) = match len <= MAX_SHARED_LEN {
@@ -237,6 +282,7 @@ impl Pool {
             None => self.take_slab(engine, kind, len)?,
         };
         self.bytes_in_use += range.len;
+        self.after_request(engine);
         Ok(range)
     }
 
@@ -254,7 +300,7 @@ impl Pool {
             Growth::Ample => {
                 // A larger slab would run out of parts before buffers like this one had filled it.
                 let longest = MAX_SHARED_SLAB_LEN.min(len * MAX_PARTS_OF_A_SLAB as usize);
-                self.bytes_reserved().clamp(4 * len, longest).next_power_of_two()
+                self.bytes_reserved.clamp(4 * len, longest).next_power_of_two()
             }
             // The allocator looks for a size class, which can be an eighth above the request.
             Growth::Least => len + len / 8,
@@ -266,23 +312,26 @@ impl Pool {
     }
 
     fn take_slab(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<Range> {
-        let limit = engine.backend.info().memory / SPARE_FRACTION;
-        let slab_len = |range: &Range| if range.part.is_none() { range.len as u64 } else { 0 };
-        let mut excess = self.spare.iter().map(slab_len).sum::<u64>().saturating_sub(limit);
-        self.merge_spare(engine, |range| {
-            let goes = excess > 0 && range.part.is_none();
-            excess = excess.saturating_sub(slab_len(range));
-            goes
-        });
+        self.release_superseded(engine, len);
         Ok(self.grow(engine, kind, len)?.lend(0, len, None))
     }
 
     fn grow(&mut self, engine: &Engine, kind: MemoryKind, len: usize) -> Result<&mut PooledSlab> {
         let _activity = engine.activity("grow pool", Some(len));
+        self.before_growth(engine, kind, len)?;
         let memory = engine.backend.allocate(kind, len)?;
         self.slabs_made += 1;
+        self.bytes_reserved += len;
         let address = memory.address();
-        let slab = PooledSlab { memory, len, parts: None, ranges_out: 0, last_use: 0 };
+        let slab = PooledSlab {
+            memory,
+            len,
+            parts: None,
+            ranges_out: 0,
+            last_use: 0,
+            freed_at: 0,
+            spares: 0,
+        };
         Ok(self.slabs.entry(address).insert_entry(slab).into_mut())
     }
 
@@ -296,15 +345,21 @@ impl Pool {
 
     /// Returns a range to its slab, or to the vendor if it is the whole slab.
     fn merge(&mut self, engine: &Engine, range: Range) {
-        let Some(part) = range.part else {
-            return engine.retire(range.last_use, self.slabs.remove(&range.slab).map(|s| s.memory));
-        };
-        if let Some(slab) = self.slabs.get_mut(&range.slab)
-            && let Some(parts) = &mut slab.parts
-        {
-            parts.free(part);
-            slab.ranges_out -= 1;
-            slab.last_use = slab.last_use.max(range.last_use);
+        let Some(slab) = self.slabs.get_mut(&range.slab) else { return };
+        slab.ranges_out -= 1;
+        slab.last_use = slab.last_use.max(range.last_use);
+        slab.freed_at = slab.freed_at.max(range.freed_at);
+        match slab.parts.as_mut().zip(range.part) {
+            Some((parts, part)) => parts.free(part),
+            None => self.release_slab(engine, range.slab),
+        }
+    }
+
+    /// Returns a slab that has no ranges out to the vendor, once its work is over.
+    fn release_slab(&mut self, engine: &Engine, address: Address) {
+        if let Some(slab) = self.slabs.remove(&address) {
+            self.bytes_reserved -= slab.len;
+            engine.retire(slab.last_use, slab.memory);
         }
     }
 }
@@ -325,6 +380,7 @@ impl PooledSlab {
             len,
             slab: start.address,
             part,
+            freed_at: 0,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Buffer, MemoryKind, Result, ensure};
+use crate::{Buffer, MemoryKind, Result, cancel, ensure};
 
 /// Bounds the memory that a copy between devices borrows.
 const PIECE_LEN: usize = 16 << 20;
@@ -23,6 +23,7 @@ impl Buffer {
             return self.start_copy(self.into(), target.into()).map(drop);
         }
         target.allocation.check_writable()?;
+        from.check_alive().and(to.check_alive())?;
         let copy_piece = match to.backend.can_copy_from(&*from.backend) {
             true => Self::copy_directly,
             false => Self::copy_by_host,
@@ -51,6 +52,6 @@ impl Buffer {
         let source = Self::remote(to, snapshot.address(), snapshot.len(), ());
         let ticket = target.start_copy((&source).into(), target.into())?;
         // The snapshot outlives the copy: after a failed wait too, nothing is running.
-        to.wait(ticket, None).map(drop)
+        cancel::detached(|| to.wait(ticket, None)).map(drop)
     }
 }

@@ -4,11 +4,13 @@
 //! back, and a function may use the device.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::parked::Ready;
 use crate::backend::Ticket;
+use crate::cancel::{self, Token};
 use crate::engine::Ledger;
 use crate::internal::panic_error;
 use crate::sync::{Mutex, spawn};
@@ -17,8 +19,14 @@ use crate::{Result, Timepoint};
 pub(super) type Function = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// One device's functions that wait only for its work, in order.
-#[derive(Default)]
 pub(crate) struct Callbacks(Mutex<State>);
+
+impl Default for Callbacks {
+    fn default() -> Self {
+        // The parent runs the functions that were waiting at a fork, so the child must not.
+        Self(Mutex::with_recovery(State::default(), |state, _| mem::forget(mem::take(state))))
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -30,6 +38,7 @@ struct Callback {
     after: Ticket,
     function: Function,
     signals: Vec<Timepoint>,
+    token: Option<Arc<Token>>,
 }
 
 impl Callbacks {
@@ -38,6 +47,7 @@ impl Callbacks {
         ledger: &Arc<Ledger>,
         function: Function,
         signals: &[Timepoint],
+        token: Option<Arc<Token>>,
     ) -> Result<()> {
         let mut state = ledger.callbacks.0.lock();
         if !state.is_served {
@@ -49,6 +59,7 @@ impl Callbacks {
             after: ledger.issued(),
             function,
             signals: signals.into(),
+            token,
         });
         Ok(())
     }
@@ -61,12 +72,12 @@ impl Callbacks {
 }
 
 fn serve(ledger: &Arc<Ledger>) {
-    while let Some(Callback { after, function, signals }) = ledger.callbacks.next() {
+    while let Some(Callback { after, function, signals, token }) = ledger.callbacks.next() {
         // A function that is only dropped can panic too.
         let run = AssertUnwindSafe(|| {
             ledger.wait(after, None)?;
             ledger.check_alive()?;
-            function()
+            cancel::resume(token, function)
         });
         let outcome = catch_unwind(run)
             .unwrap_or_else(|payload| Err(panic_error(payload).context("a host callback")));

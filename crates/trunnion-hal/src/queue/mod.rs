@@ -18,7 +18,7 @@ pub use semaphore::{Semaphore, Timepoint};
 
 use crate::backend::Ticket;
 use crate::engine::OpenEngine;
-use crate::{BindingTable, Buffer, CommandBuffer, ErrorKind, MemoryKind, Result};
+use crate::{BindingTable, Buffer, CommandBuffer, ErrorKind, MemoryKind, Result, cancel};
 
 /// One operation on a device, with what it waits for and what it signals.
 ///
@@ -69,7 +69,8 @@ impl<'a> Queue<'a> {
     pub fn call(self, function: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         self.check_signals()?;
         if self.ordered_after().is_some() {
-            return Callbacks::push(&self.engine.ledger, Box::new(function), self.signals);
+            let (ledger, token) = (&self.engine.ledger, cancel::token());
+            return Callbacks::push(ledger, Box::new(function), self.signals, token);
         }
         self.park(Action::Call(Box::new(function)));
         Ok(())
@@ -128,7 +129,7 @@ impl<'a> Queue<'a> {
     fn park(&self, action: Action) {
         let (ledger, signals) = (self.engine.ledger.clone(), self.signals.to_vec());
         let mut ready = Ready::default();
-        Operation { action, signals, ledger }.park(self.waits, &mut ready);
+        Operation { action, signals, ledger, token: cancel::token() }.park(self.waits, &mut ready);
         ready.run();
     }
 

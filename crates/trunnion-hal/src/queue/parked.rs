@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use super::callbacks::{Callbacks, Function};
 use crate::backend::Ticket;
+use crate::cancel::{self, Token};
 use crate::engine::Ledger;
 use crate::sync::Mutex;
 use crate::{Buffer, CommandBuffer, Result, Span, Timepoint};
@@ -22,6 +23,8 @@ pub(super) struct Operation {
     pub(super) action: Action,
     pub(super) signals: Vec<Timepoint>,
     pub(super) ledger: Arc<Ledger>,
+    /// The token of the scope that queued the operation.
+    pub(super) token: Option<Arc<Token>>,
 }
 
 impl Operation {
@@ -37,20 +40,24 @@ impl Operation {
 
     /// Starts it, or fails it, now that its waits are over.
     fn start(self, waited: Result<Ticket>, ready: &mut Ready) {
-        let Self { action, signals, ledger } = self;
+        let Self { action, signals, ledger, token } = self;
         // The action is dropped before the signals are told, so that whoever waits for them finds that
         // it keeps the device open no longer.
         let outcome = match (waited.and_then(|after| ledger.check_alive().map(|()| after)), action)
         {
             (outcome @ Err(_), _) | (outcome, Action::Barrier) => outcome,
-            (Ok(_), Action::Submit(commands, buffers)) => {
+            (Ok(_), Action::Submit(commands, buffers)) => cancel::resume(token, || {
                 commands.issue(commands.engine(), |index, _| buffers.get(index).map(Span::from))
+            }),
+            (Ok(after), Action::Release(buffer)) => {
+                cancel::resume(token, || buffer.allocation.release().map(|()| after))
             }
-            (Ok(after), Action::Release(buffer)) => buffer.allocation.release().map(|()| after),
-            (Ok(_), Action::Call(function)) => match Callbacks::push(&ledger, function, &signals) {
-                Ok(()) => return,
-                Err(error) => Err(error),
-            },
+            (Ok(_), Action::Call(function)) => {
+                match Callbacks::push(&ledger, function, &signals, token) {
+                    Ok(()) => return,
+                    Err(error) => Err(error),
+                }
+            }
         };
         ready.conclude(&ledger, &signals, &outcome);
     }

@@ -13,8 +13,8 @@ use smallvec::SmallVec;
 use super::parked::{Parked, Ready};
 use crate::backend::Ticket;
 use crate::engine::Ledger;
-use crate::sync::{Condvar, Mutex, MutexGuard, spawn};
-use crate::{Error, Result, ensure, error};
+use crate::sync::{Condvar, Mutex, MutexGuard, reset_if_locked, spawn};
+use crate::{Error, Result, cancel, ensure, error};
 
 /// How long a thread waits for one device before it looks for a signal or failure from elsewhere.
 pub(super) const LOOK_AROUND_AFTER: Duration = Duration::from_millis(20);
@@ -51,6 +51,18 @@ struct Promise {
 }
 
 impl State {
+    /// Forgets the parent's threads, and the collections that one of them may have been changing.
+    fn after_fork(&mut self, was_locked: bool) {
+        (self.sleepers, self.is_watched) = (0, false);
+        reset_if_locked(&mut self.promises, was_locked);
+        reset_if_locked(&mut self.parked, was_locked);
+        reset_if_locked(&mut self.wakers, was_locked);
+        if was_locked && self.promised > self.value {
+            self.failure =
+                Some(error!(Failed, "another thread was using the semaphore during a fork"));
+        }
+    }
+
     /// The ticket of a device after which `value` is reached, if its queue can order work on that.
     fn ordered_after(&self, value: u64, ledger: &Arc<Ledger>) -> Option<Ticket> {
         if self.value >= value {
@@ -126,7 +138,8 @@ impl State {
 
 impl Timeline {
     pub(super) fn new(value: u64) -> Self {
-        Self { state: Mutex::new(State { value, ..State::default() }), changed: Condvar::new() }
+        let state = Mutex::with_recovery(State { value, ..State::default() }, State::after_fork);
+        Self { state, changed: Condvar::new() }
     }
 
     /// The value as far as it is known, without asking any device.
@@ -309,12 +322,15 @@ impl Timeline {
                 return Ok(self.query()? >= value);
             }
             if state.promises.is_empty() {
+                let is_sliced = cancel::is_interruptible();
+                let timeout = if is_sliced { timeout.min(cancel::CHECK_INTERVAL) } else { timeout };
                 state.sleepers += 1;
                 let woken = self.changed.wait_timeout(state, timeout);
                 woken.unwrap_or_else(PoisonError::into_inner).0.sleepers -= 1;
             } else {
                 self.await_promise(state, value, timeout.min(LOOK_AROUND_AFTER));
             }
+            cancel::check()?;
         }
     }
 }

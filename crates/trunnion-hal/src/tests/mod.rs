@@ -8,6 +8,7 @@ mod interleavings;
 mod mock;
 mod outside;
 mod pool;
+mod retention;
 
 use std::sync::Arc;
 

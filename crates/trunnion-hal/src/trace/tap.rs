@@ -105,8 +105,9 @@ impl Tap {
     pub(super) fn finish(&self, engine: &Engine) -> Option<Log> {
         let Running { mut log, unread } = *self.stop()?;
         for timed in unread {
-            // After a failed wait too, nothing is running, so the timer can go.
-            log.add_times(&timed, engine.wait(timed.ticket, None).and_then(|_| timed.timer.read()));
+            let waited = engine.ledger.check_not_inherited().and(engine.wait(timed.ticket, None));
+            log.add_times(&timed, waited.and_then(|_| timed.timer.read()));
+            engine.retire(timed.ticket, timed);
         }
         Some(log)
     }
@@ -161,7 +162,8 @@ impl Tap {
     /// Reads those whose work is known to be over. Each is dropped outside the lock, as that may
     /// unload a caller's own kernels.
     fn read_timers(&self, engine: &Engine) {
-        let is_over = |timed: &mut Timed| timed.ticket <= engine.completed();
+        let is_over =
+            |timed: &mut Timed| timed.ticket <= engine.completed() && !engine.ledger.is_inherited();
         let next = || self.running.lock().as_mut()?.unread.pop_front_if(is_over);
         while let Some(timed) = next() {
             let times = timed.timer.read();

@@ -6,14 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::Mutex;
 
 use trunnion::{Buffer, Result};
+use trunnion_hal::internal::Mutex;
 
-use crate::opened::{Opened, lock};
+use crate::opened::Opened;
 
 /// How many [`Share`]s there are for each address. A process's GPUs have one address space.
-static SHARES: Mutex<BTreeMap<u64, usize>> = Mutex::new(BTreeMap::new());
+static SHARES: Mutex<BTreeMap<u64, usize>> = Mutex::for_static(BTreeMap::new());
 
 /// While this exists, another library can reach the tensor that starts at an address.
 pub struct Share(u64);
@@ -22,14 +22,14 @@ impl Share {
     /// Returns `None` for a device without streams, whose memory needs no ordering.
     pub fn new(opened: &Opened, address: u64) -> Option<Self> {
         opened.stream?;
-        *lock(&SHARES).entry(address).or_default() += 1;
+        *SHARES.lock().entry(address).or_default() += 1;
         Some(Self(address))
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut count) = lock(&SHARES).entry(self.0) {
+        if let Entry::Occupied(mut count) = SHARES.lock().entry(self.0) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
@@ -43,7 +43,7 @@ pub fn wait_for_other_libraries(opened: &Opened, buffers: &[Buffer]) -> Result<(
     if opened.stream.is_none() {
         return Ok(());
     }
-    if buffers.iter().any(|buffer| lock(&SHARES).contains_key(&buffer.address())) {
+    if buffers.iter().any(|buffer| SHARES.lock().contains_key(&buffer.address())) {
         return opened.device.wait_for_all_streams();
     }
     // A library lets go of a tensor before its last kernel has run.

@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import re
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,14 @@ CPU_MODULE = os.environ["TRUNNION_TEST_CPU_MODULE"]
 
 # Some tests would hang if they failed.
 faulthandler.dump_traceback_later(240, exit=True)
+
+
+def fork():
+    """As `os.fork`, for a child that exits normally, and would then wait for the watchdog's thread."""
+    faulthandler.cancel_dump_traceback_later()
+    child = os.fork()
+    signal.alarm(240)
+    return child
 
 
 def load(in_place=False):

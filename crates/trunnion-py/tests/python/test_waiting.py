@@ -58,33 +58,36 @@ class Waiting(unittest.TestCase):
         with self.assertRaises(KeyboardInterrupt):
             model.hold(held, mark, unused)
 
-    def test_ctrl_c_ends_a_wait_and_the_model_stays_whole(self):
+    def test_ctrl_c_stops_a_call_and_the_model_stays_whole(self):
         for device in "local-task", "local-sync":
             model, held = trunnion.load(CPU_MODULE, device), words()
             model.tally(counting(4))
             self.interrupt(model, held, 1)
-            held[1] = 1
+            held[0] = 0
             assert_same(model.tally(counting(4)), 2 * counting(4))
+            self.assertEqual(held.tolist(), [0, 0], "the call went on writing")
 
-    def test_ctrl_c_ends_a_call_that_is_larger_than_the_quick_ones_before(self):
-        for larger in (1000, np.int64(1)), (1, np.int64(1000)), (1, counting(1000)):
+    def test_ctrl_c_ends_a_call_that_is_slower_than_the_quick_ones_before(self):
+        for inputs in (1, np.int64(1)), (1000, np.int64(1)), (1, np.int64(1000)), (1, counting(1000)):
             model, held = load(), words()
             for _ in range(5):
                 model.hold(words(is_let_go=True), 1, np.int64(1))
-            self.interrupt(model, held, *larger)
-            held[1] = 1
+            self.interrupt(model, held, *inputs)
             model.constant()
 
     def test_ctrl_c_ends_a_quick_call_that_waits_its_turn(self):
         model, held = load(), words()
         model.constant()
-        self.interrupt(model, held, 1)
+        holder = threading.Thread(target=model.hold, args=(held, 1, None))
+        holder.start()
+        once_held(held, lambda: None).join()
         with self.assertRaises(KeyboardInterrupt):
             threading.Timer(0.1, press_ctrl_c).start()
             model.constant()
         held[1] = 1
+        holder.join()
 
-    def test_a_program_ends_while_an_interrupted_call_goes_on(self):
+    def test_an_interrupted_program_ends(self):
         program = """if True:
             from test_waiting import *
             held = words()
@@ -113,7 +116,7 @@ class Waiting(unittest.TestCase):
 
         def work():
             model, x = load(), counting(1 << 20)
-            assert model.device != parent.device
+            assert model.device == parent.device
             assert_same(model.add(x, x), 2 * x)
 
         child = multiprocessing.get_context("fork").Process(target=work)

@@ -6,6 +6,7 @@ use super::fields::JumpTable;
 use super::{CallSite, Declarations, Function, RegisterList, as_import};
 use crate::error::{Error, Result, error};
 use crate::link::{Callee, Linked};
+use crate::poll::Poller;
 use crate::registers::{Globals, REF_BIT, Registers};
 use crate::{Call, ElementType, Ref};
 
@@ -19,6 +20,7 @@ pub(crate) struct Machine<'a> {
     pub(crate) declarations: &'a Declarations,
     pub(crate) imports: &'a [Linked],
     pub(crate) globals: &'a mut Globals,
+    pub(crate) poller: &'a mut Poller,
 }
 
 /// Why a [`Machine`] stopped.
@@ -35,7 +37,8 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn jump(&mut self, edge: u32) {
+    pub(super) fn jump(&mut self, edge: u32) -> Result<()> {
+        self.poller.count_jump()?;
         let edge = self.function.edges[edge as usize];
         for &[source, target] in self.function.moves(edge) {
             if source & REF_BIT == 0 {
@@ -46,11 +49,12 @@ impl<'a> Machine<'a> {
             }
         }
         self.pc = edge.target as usize;
+        Ok(())
     }
 
     #[inline(always)]
-    pub(super) fn jump_by_index(&mut self, index: u32, table: JumpTable) {
-        self.jump(table.default + if index < table.cases { 1 + index } else { 0 });
+    pub(super) fn jump_by_index(&mut self, index: u32, table: JumpTable) -> Result<()> {
+        self.jump(table.default + if index < table.cases { 1 + index } else { 0 })
     }
 
     #[inline(always)]

@@ -306,13 +306,13 @@ define_ops! {
     };
 
     // Control. There is no scheduler to yield to, and no debugger to stop in.
-    0x56 Branch(to: Target) = m.jump(to);
-    0x5D Yield(to: Target) = m.jump(to);
-    0x61 Break(to: Target) = m.jump(to);
-    0x60 CondBreak(_condition: bool, to: Target) = m.jump(to);
+    0x56 Branch(to: Target) = m.jump(to)?;
+    0x5D Yield(to: Target) = m.jump(to)?;
+    0x61 Break(to: Target) = m.jump(to)?;
+    0x60 CondBreak(_condition: bool, to: Target) = m.jump(to)?;
     0x57 CondBranch(condition: bool, yes: Target, no: Target) =
-        m.jump(if condition { yes } else { no });
-    0x83 BranchTable(index: u32, table: Targets) = m.jump_by_index(index, table);
+        m.jump(if condition { yes } else { no })?;
+    0x83 BranchTable(index: u32, table: Targets) = m.jump_by_index(index, table)?;
     0x58 Call(site: PlainSite) = if let Some(exit) = m.call(site)? { return Ok(exit) };
     0x59 CallVariadic(site: VariadicSite) = if let Some(exit) = m.call(site)? { return Ok(exit) };
     0x87 CallYieldable(site: YieldableSite) = if let Some(exit) = m.call(site)? { return Ok(exit) };

@@ -25,6 +25,7 @@ pub(crate) use devices::{answers_to, compiled_as};
 pub(crate) use fences::Fence;
 pub(crate) use hal_buffer::HalBuffer;
 pub(crate) use lines::KernelLines;
+use trunnion_hal::internal;
 use trunnion_vm::{self as vm, FunctionTable};
 pub(crate) use views::View;
 
@@ -46,7 +47,7 @@ pub(crate) struct Host {
     devices: Vec<Arc<HalDevice>>,
     scopes: Scopes,
     modules: Vec<Module>,
-    progress: Mutex<Option<Progress>>,
+    progress: internal::Mutex<Option<Progress>>,
     pub(crate) checks_made: Arc<AtomicU64>,
 }
 
@@ -65,7 +66,7 @@ impl Host {
     ) -> Self {
         let devices =
             devices.map(|(device, size)| Arc::new(HalDevice::new(device, size))).collect();
-        Self { devices, scopes, modules, progress: Mutex::default(), checks_made: Arc::default() }
+        Self { devices, scopes, modules, progress: Default::default(), checks_made: Arc::default() }
     }
 
     fn first_device(&self) -> &HalDevice {
@@ -73,15 +74,15 @@ impl Host {
     }
 
     pub(crate) fn start_progress(&self, total: u64, report: OnProgress) {
-        *lock(&self.progress) = Some(Progress { done: 0, total, report });
+        *self.progress.lock() = Some(Progress { done: 0, total, report });
     }
 
     pub(crate) fn end_progress(&self) {
-        *lock(&self.progress) = None;
+        *self.progress.lock() = None;
     }
 
     fn note_loaded(&self, len: usize) {
-        if let Some(Progress { done, total, report }) = &mut *lock(&self.progress) {
+        if let Some(Progress { done, total, report }) = &mut *self.progress.lock() {
             *done = done.saturating_add(len as u64).min(*total);
             report(*done, *total);
         }

@@ -54,7 +54,7 @@ fn repeated_calls_reuse_one_graph(device: Device) {
 
 fn a_dropped_model_gives_its_memory_back(device: Device) {
     call(&function(&device, RUNNING_TOTAL, &[]), &[&vector(&device, &[1.0; 4])]);
-    device.trim().unwrap();
+    device.wait_idle().unwrap();
     let Statistics { bytes_in_use, bytes_reserved, .. } = device.statistics();
     assert_eq!((bytes_in_use, bytes_reserved), (0, 0));
 }

@@ -11,6 +11,7 @@ mod faults;
 mod manual;
 mod selection;
 mod sources;
+mod survival;
 
 use trunnion::Module;
 use trunnion_testkit::{Target, compile};

@@ -26,7 +26,7 @@ fn is_listed_and_opens_by_each_name(rig: &Rig) {
     assert!(info.max_grid.iter().all(|&limit| limit >= 65_535), "{info:?}");
 
     let driver = DRIVERS.iter().find(|driver| driver.name == rig.name).unwrap();
-    assert_eq!((driver.devices)().unwrap()[0].name, info.name);
+    assert_eq!(driver.devices().unwrap()[0].name, info.name);
     for name in [info.name.clone(), format!("{}:0", rig.name), format!("{}://0", rig.name)] {
         assert_eq!(open(&name).unwrap().info().name, info.name);
     }

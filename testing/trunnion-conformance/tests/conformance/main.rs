@@ -11,6 +11,7 @@ mod dispatch;
 mod executables;
 mod exit;
 mod faults;
+mod fork;
 mod host_access;
 mod memory;
 mod ordering;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         counting::register,
         exit::register,
         faults::register,
+        fork::register,
     ] {
         register(&mut suite);
     }

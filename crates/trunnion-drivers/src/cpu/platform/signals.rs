@@ -1,12 +1,21 @@
 //! Faults, which Linux reports as signals.
+//!
+//! Handlers form a chain, in which each passes what it does not want to the one that it replaced.
+//! Ours must be the first, or a crash reporter would end the process for a fault that we can
+//! recover from. So ours is installed again in front of any later handler. That handler may pass
+//! signals back to ours, so each installation is a separate *link*, with its own predecessor.
 
 use std::ffi::{c_int, c_void};
 use std::fmt::{self, Write};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{io, mem, ptr};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::{array, io, mem, ptr};
 
+use trunnion_hal::internal::Mutex;
 use trunnion_hal::{Result, ensure};
+
+use super::stores::is_store;
 
 /// What the processor refused to do.
 #[derive(Clone, Copy)]
@@ -17,45 +26,120 @@ pub enum Fault {
     Instruction,
 }
 
-const SIGNALS: [(c_int, Fault); 4] = [
-    (libc::SIGSEGV, Fault::Access),
-    (libc::SIGBUS, Fault::Mapping),
-    (libc::SIGFPE, Fault::Arithmetic),
-    (libc::SIGILL, Fault::Instruction),
-];
+const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
 
-type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+pub(super) type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
-struct Catcher {
-    report: fn(Fault),
-    /// What handled each of [`SIGNALS`] before.
-    earlier: [libc::sigaction; SIGNALS.len()],
+/// The registers of the thread that a signal interrupted.
+pub type Context = libc::ucontext_t;
+
+/// The address of the instruction that a signal interrupted.
+pub fn program_counter(context: &Context) -> usize {
+    context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize
 }
 
-/// Set before the handler is installed.
-static CATCHER: OnceLock<Catcher> = OnceLock::new();
+/// One of [`SIGNALS`], as its handler sees it.
+pub struct Signal<'a> {
+    info: &'a libc::siginfo_t,
+    pub context: &'a mut Context,
+}
 
-/// Has a thread that faults call `report`, in a signal handler. If that returns, the signal goes
-/// where it went before. Only the first call counts.
-pub fn catch_faults(report: fn(Fault)) -> Result<()> {
-    static INSTALLED: OnceLock<Result<()>> = OnceLock::new();
-    let install = || {
-        let mut earlier = [default_action(); SIGNALS.len()];
-        for ((signal, _), earlier) in SIGNALS.into_iter().zip(&mut earlier) {
-            // SAFETY: with no new action, this only reads the present one.
-            check(unsafe { libc::sigaction(signal, ptr::null(), earlier) })?;
-        }
-        CATCHER.get_or_init(|| Catcher { report, earlier });
-        let mut action = default_action();
-        action.sa_sigaction = handle as Handler as usize;
-        // A kernel may have run out of stack.
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-        SIGNALS.into_iter().try_for_each(|(signal, _)| {
-            // SAFETY: the handler has the type that the flags state, and is safe in a signal.
-            check(unsafe { libc::sigaction(signal, &action, ptr::null_mut()) })
+impl Signal<'_> {
+    /// The fault, unless a program sent the signal.
+    pub fn fault(&self) -> Option<Fault> {
+        (self.info.si_code > 0).then_some(match self.info.si_signo {
+            libc::SIGFPE => Fault::Arithmetic,
+            libc::SIGILL => Fault::Instruction,
+            // A non-canonical address that is based on the stack's registers is a `SIGBUS` too.
+            libc::SIGBUS if self.info.si_code != libc::SI_KERNEL => Fault::Mapping,
+            _ => Fault::Access,
         })
-    };
-    INSTALLED.get_or_init(install).clone()
+    }
+
+    /// Whether this process sent the signal with `raise`, as a handler does to pass one on.
+    pub fn is_raised(&self) -> bool {
+        // SAFETY: with this code, the information has the sender's id.
+        self.info.si_code == libc::SI_TKILL && unsafe { self.info.si_pid() == libc::getpid() }
+    }
+
+    /// Whether a fault came from a write or a wild jump, after which no memory can be trusted.
+    pub fn may_have_corrupted_memory(&self) -> bool {
+        const PAGE_FAULT: i64 = 14;
+        const WRITE_OR_FETCH: i64 = 1 << 1 | 1 << 4;
+        let register = |index: c_int| self.context.uc_mcontext.gregs[index as usize];
+        if !matches!(self.fault(), Some(Fault::Access | Fault::Mapping)) {
+            return false;
+        }
+        if register(libc::REG_TRAPNO) == PAGE_FAULT {
+            return register(libc::REG_ERR) & WRITE_OR_FETCH != 0;
+        }
+        let instruction = ptr::with_exposed_provenance::<u8>(program_counter(self.context));
+        // SAFETY: a fault has an address. Unless that is the instruction's own, the processor
+        // fetched the instruction, so its bytes can be read.
+        unsafe {
+            self.info.si_addr().addr() == instruction.addr() || is_store(|at| *instruction.add(at))
+        }
+    }
+}
+
+/// Runs in a signal handler, and returns whether it has dealt with the signal.
+static REPORT: OnceLock<fn(Signal<'_>) -> bool> = OnceLock::new();
+
+const LINKS: [Handler; 8] = [
+    handle::<0>,
+    handle::<1>,
+    handle::<2>,
+    handle::<3>,
+    handle::<4>,
+    handle::<5>,
+    handle::<6>,
+    handle::<7>,
+];
+
+/// For each of [`SIGNALS`], the action that each link replaced. The actions are never freed, because
+/// a handler on another thread may be reading one.
+static PREDECESSORS: [[AtomicPtr<libc::sigaction>; LINKS.len()]; SIGNALS.len()] =
+    [const { [const { AtomicPtr::new(ptr::null_mut()) }; LINKS.len()] }; SIGNALS.len()];
+
+/// Has a thread that faults call `report`, ahead of every handler that is installed now. `report`
+/// must be the same function in every call.
+pub fn catch_faults(report: fn(Signal<'_>) -> bool) -> Result<()> {
+    /// For each signal, how many links may still be in its chain.
+    static LINKS_IN_USE: Mutex<[usize; SIGNALS.len()]> = Mutex::for_static([0; SIGNALS.len()]);
+    REPORT.get_or_init(|| report);
+    let mut in_use = LINKS_IN_USE.lock();
+    let ours: [usize; LINKS.len()] = array::from_fn(|link| LINKS[link] as usize);
+    for ((signal, in_use), predecessors) in SIGNALS.into_iter().zip(&mut *in_use).zip(&PREDECESSORS)
+    {
+        let current = action_of(signal)?;
+        if let Some(link) = ours.iter().position(|&handler| handler == current.sa_sigaction) {
+            *in_use = link + 1;
+            continue;
+        }
+        let is_unhandled = matches!(current.sa_sigaction, libc::SIG_DFL | libc::SIG_IGN);
+        let link = if is_unhandled { 0 } else { *in_use };
+        if link < LINKS.len() {
+            predecessors[link].store(Box::into_raw(Box::new(current)), Release);
+            // A kernel may have run out of stack.
+            install(signal, LINKS[link], libc::SA_ONSTACK | current.sa_flags & libc::SA_RESTART)?;
+            *in_use = link + 1;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn action_of(signal: c_int) -> Result<libc::sigaction> {
+    let mut action = default_action();
+    // SAFETY: with no new action, this only reads the present one.
+    check(unsafe { libc::sigaction(signal, ptr::null(), &mut action) }).map(|()| action)
+}
+
+pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) -> Result<()> {
+    let mut action = default_action();
+    action.sa_sigaction = handler as usize;
+    action.sa_flags = libc::SA_SIGINFO | flags;
+    // SAFETY: the handler has the type that the flags state.
+    check(unsafe { libc::sigaction(signal, &action, ptr::null_mut()) })
 }
 
 fn check(status: c_int) -> Result<()> {
@@ -70,36 +154,84 @@ fn default_action() -> libc::sigaction {
 
 /// # Safety
 ///
-/// Only the system may call it.
-unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    let index = SIGNALS.iter().position(|&(known, _)| known == signal);
-    let (Some(catcher), Some(index)) = (CATCHER.get(), index) else { return };
-    // SAFETY: the system passes valid information. Its code is 0 or less if a process sent it.
-    let is_fault = unsafe { (*info).si_code } > 0;
-    if is_fault {
-        (catcher.report)(SIGNALS[index].1);
-    }
-    let earlier = &catcher.earlier[index];
-    // SAFETY: an earlier handler is called as the type that its flags state, as the system would
-    // have called it. The C library's functions here are safe in a signal.
+/// Only the system may call it, or a handler that passes on the system's arguments.
+unsafe extern "C" fn handle<const LINK: usize>(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    let Some(index) = SIGNALS.iter().position(|&known| known == signal) else { return };
+    // SAFETY: the system passes valid information and a valid context, and a predecessor is stored
+    // before its link is installed.
     unsafe {
-        match earlier.sa_sigaction {
-            libc::SIG_IGN if !is_fault => {}
-            // The signal is blocked until this returns, and then ends the process.
+        let caught = Signal { info: &*info, context: &mut *context.cast() };
+        if !REPORT.get().is_some_and(|report| report(caught)) {
+            forward(&*PREDECESSORS[index][LINK].load(Acquire), signal, info, context);
+        }
+    }
+}
+
+/// Does what the system would have done if `action` were still installed.
+///
+/// # Safety
+///
+/// The other arguments must be those of the running signal handler.
+unsafe fn forward(
+    action: &libc::sigaction,
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    // SAFETY: a handler is called as the type that its flags state. The C library's functions here
+    // are safe in a signal handler, and the system restores the mask when the handler returns.
+    unsafe {
+        match action.sa_sigaction {
+            libc::SIG_IGN if (*info).si_code <= 0 => {}
+            // The signal is blocked until the handler returns, and then ends the process.
             libc::SIG_DFL | libc::SIG_IGN => {
                 libc::sigaction(signal, &default_action(), ptr::null_mut());
                 libc::raise(signal);
             }
             handler => {
-                if earlier.sa_flags & libc::SA_RESETHAND != 0 {
+                if action.sa_flags & libc::SA_RESETHAND != 0 {
                     libc::sigaction(signal, &default_action(), ptr::null_mut());
                 }
-                match earlier.sa_flags & libc::SA_SIGINFO {
+                if action.sa_flags & libc::SA_NODEFER != 0 {
+                    let mut own = default_action().sa_mask;
+                    libc::sigaddset(&mut own, signal);
+                    libc::pthread_sigmask(libc::SIG_UNBLOCK, &own, ptr::null_mut());
+                }
+                libc::pthread_sigmask(libc::SIG_BLOCK, &action.sa_mask, ptr::null_mut());
+                match action.sa_flags & libc::SA_SIGINFO {
                     0 => mem::transmute::<usize, unsafe extern "C" fn(c_int)>(handler)(signal),
                     _ => mem::transmute::<usize, Handler>(handler)(signal, info, context),
                 }
             }
         }
+    }
+}
+
+/// A thread-local pointer that a signal handler may read. The first use of Rust's `thread_local!` on
+/// a thread allocates if the library was loaded with `dlopen`, which could deadlock a handler.
+pub struct HandlerLocal(libc::pthread_key_t);
+
+impl HandlerLocal {
+    pub fn new() -> Option<Self> {
+        let mut key = 0;
+        // SAFETY: the call only writes the key.
+        (unsafe { libc::pthread_key_create(&mut key, None) } == 0).then_some(Self(key))
+    }
+
+    #[inline]
+    pub fn get(&self) -> *const c_void {
+        // SAFETY: the key is never deleted.
+        unsafe { libc::pthread_getspecific(self.0) }
+    }
+
+    #[inline]
+    pub fn set(&self, value: *const c_void) {
+        // SAFETY: the key is never deleted.
+        unsafe { libc::pthread_setspecific(self.0, value) };
     }
 }
 

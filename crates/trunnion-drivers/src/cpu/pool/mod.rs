@@ -5,6 +5,7 @@
 
 mod bell;
 mod board;
+mod fork;
 mod queue;
 mod schedule;
 mod turn;
@@ -24,6 +25,7 @@ use super::plan::Plan;
 use super::platform::FlushDenormals;
 use super::stopwatch::Stopwatch;
 use bell::{Bell, spin};
+use fork::CurrentWorkers;
 use queue::Queue;
 use schedule::Schedule;
 use turn::{Cores, SEAT};
@@ -32,7 +34,10 @@ use turn::{Cores, SEAT};
 const STACK_LEN: usize = 8 << 20;
 
 /// Must be idle when it is dropped.
-pub(super) struct Pool {
+pub(super) struct Pool(Arc<CurrentWorkers>);
+
+/// The pool's threads in one process.
+struct Workers {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -46,19 +51,24 @@ struct Shared {
     deputy_ticket: AtomicU64,
     deputy_bell: Bell,
     is_closing: AtomicBool,
+    /// The fork generation whose threads use this state.
+    generation: u32,
+    /// The latest ticket that a fork has waited for.
+    needed_by_child: AtomicU64,
 }
 
-impl Pool {
-    /// Starts a pool for two threads or more.
-    pub(super) fn start(threads: u32) -> Result<Self> {
+impl Workers {
+    fn start(threads: u32, completed: Ticket) -> Result<Self> {
         let shared = Arc::new(Shared {
-            queue: Queue::new(threads),
+            queue: Queue::new(threads, completed),
             cores: Cores::new(threads)?,
             submitter: Mutex::default(),
             seat: Mutex::default(),
             deputy_ticket: AtomicU64::new(0),
             deputy_bell: Bell::default(),
             is_closing: AtomicBool::new(false),
+            generation: trunnion_hal::fork::generation(),
+            needed_by_child: AtomicU64::new(0),
         });
         let mut pool = Self { shared, threads: Vec::new() };
         for place in 0..threads {
@@ -76,23 +86,34 @@ impl Pool {
         }
         Ok(pool)
     }
+}
+
+impl Pool {
+    /// Starts a pool for two threads or more.
+    pub(super) fn start(threads: u32) -> Result<Self> {
+        CurrentWorkers::start(threads).map(Arc::new).map(Self)
+    }
 
     pub(super) fn prepare(&self, plan: Plan) -> Box<dyn Prepared> {
-        let Queue { history, threads, .. } = &self.shared.queue;
+        let Queue { history, threads, .. } = &self.0.latest().queue;
         let schedule = Arc::new(Schedule::new(plan, history, *threads));
-        Box::new(Pooled { schedule, shared: self.shared.clone() })
+        Box::new(Pooled { schedule, workers: self.0.clone() })
     }
 
     /// A time-out can be passed by the length of one piece, which is expected to be shorter.
     pub(super) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
-        let Shared { queue, seat, deputy_ticket, deputy_bell, .. } = &*self.shared;
+        let shared @ Shared { queue, seat, deputy_ticket, deputy_bell, .. } = self.0.latest();
+        if shared.is_inherited() {
+            // Every ticket so far is the parent's, and none of its work runs here.
+            return shared.check_inheritance().map(|()| ticket);
+        }
         if timeout == Some(Duration::ZERO) {
             return queue.outcome(ticket);
         }
         let bounds = timeout.and_then(|limit| Some((limit, Instant::now().checked_add(limit)?)));
         let deadline = bounds.map(|(_, deadline)| deadline);
         if let Ok(mut memory) = seat.try_lock() {
-            self.shared.help(ticket, bounds, &mut memory);
+            shared.help(ticket, bounds, &mut memory);
         }
         while !queue.is_settled(ticket) && !has_passed(deadline) {
             deputy_ticket.fetch_max(ticket, Relaxed);
@@ -103,7 +124,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for Workers {
     fn drop(&mut self) {
         self.shared.is_closing.store(true, Relaxed);
         self.shared.queue.worker_bell.ring_all();
@@ -156,7 +177,8 @@ impl Shared {
         let (queue, mode) = (&self.queue, FlushDenormals::enter());
         let (limit, deadline) = bounds.unzip();
         let is_too_long = || limit.is_some_and(|limit| queue.board.offers_longer_than(limit));
-        let goes_on = || !queue.is_settled(ticket) && !has_passed(deadline) && !is_too_long();
+        let is_over = || queue.is_settled(ticket) || has_passed(deadline);
+        let goes_on = || !is_over() && !is_too_long() && queue.may_help();
         let is_ready = || queue.board.unclaimed() > 0 || queue.is_settled(ticket);
         while goes_on() {
             let mut turn = self.cores.begin(SEAT);
@@ -179,18 +201,18 @@ impl Shared {
 
 struct Pooled {
     schedule: Arc<Schedule>,
-    shared: Arc<Shared>,
+    workers: Arc<CurrentWorkers>,
 }
 
 impl Prepared for Pooled {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
-        let Shared { queue, submitter, .. } = &*self.shared;
+        let Shared { queue, submitter, .. } = self.workers.for_issue(ticket)?;
         // SAFETY: the caller's promise is the same.
         unsafe { queue.issue(&self.schedule, table, ticket, submitter, None) }
     }
 
     unsafe fn issue_timed(&mut self, table: &[Address], ticket: Ticket) -> Result<Box<dyn Timer>> {
-        let Shared { queue, submitter, .. } = &*self.shared;
+        let Shared { queue, submitter, .. } = self.workers.for_issue(ticket)?;
         let stopwatch = Stopwatch::new(self.schedule.plan.steps());
         // SAFETY: the caller's promise is the same.
         unsafe { queue.issue(&self.schedule, table, ticket, submitter, Some(stopwatch.clone())) }?;

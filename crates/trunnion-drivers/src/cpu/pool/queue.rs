@@ -5,20 +5,22 @@
 //! stage leads next.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use trunnion_hal::backend::{Address, Progress, Ticket};
-use trunnion_hal::{Error, Result};
+use trunnion_hal::cancel::{self, RunGuard, Token};
+use trunnion_hal::{Error, ErrorKind, Result};
 
 use super::bell::Bell;
 use super::board::Board;
 use super::schedule::{History, Schedule, Stage};
 use crate::cpu::lock;
 use crate::cpu::memory::LocalMemory;
-use crate::cpu::plan::Part;
+use crate::cpu::plan::{Part, Submission};
 use crate::cpu::platform::FlushDenormals;
 use crate::cpu::stopwatch::Stopwatch;
 
@@ -43,6 +45,10 @@ pub(super) struct Queue {
     pub(super) threads: u32,
     backlog: Mutex<Backlog>,
     completed: AtomicU64,
+    /// The latest ticket that no blocking call waits for.
+    last_unawaited: AtomicU64,
+    /// The token of the running submission, only to be compared.
+    running_token: AtomicPtr<Token>,
     fault: OnceLock<Error>,
     /// Whether all work has stopped after a fault.
     is_lost: AtomicBool,
@@ -52,6 +58,8 @@ pub(super) struct Queue {
 #[derive(Default)]
 pub(super) struct Baton {
     job: Option<Job>,
+    /// The token of the job, for as long as the job runs.
+    guard: Option<RunGuard>,
     ticket: Ticket,
     table: Vec<Address>,
     stage: usize,
@@ -62,6 +70,8 @@ pub(super) struct Baton {
 struct Job {
     schedule: Arc<Schedule>,
     stopwatch: Option<Stopwatch>,
+    /// Taken when the job starts.
+    token: Option<Arc<Token>>,
 }
 
 struct Backlog {
@@ -73,8 +83,8 @@ struct Backlog {
 }
 
 impl Queue {
-    /// `threads` counts the workers and one helper.
-    pub(super) fn new(threads: u32) -> Self {
+    /// `threads` counts the workers and one helper. The first ticket will be `completed + 1`.
+    pub(super) fn new(threads: u32, completed: Ticket) -> Self {
         Self {
             board: Board::new(),
             history: History::new(),
@@ -87,7 +97,9 @@ impl Queue {
                 jobs: VecDeque::with_capacity(BACKLOG_JOBS),
                 tables: VecDeque::with_capacity(BACKLOG_ENTRIES),
             }),
-            completed: AtomicU64::new(0),
+            completed: AtomicU64::new(completed),
+            last_unawaited: AtomicU64::new(0),
+            running_token: AtomicPtr::default(),
             fault: OnceLock::new(),
             is_lost: AtomicBool::new(false),
         }
@@ -96,6 +108,19 @@ impl Queue {
     /// Whether a ticket has completed, or never will.
     pub(super) fn is_settled(&self, ticket: Ticket) -> bool {
         self.completed.load(Acquire) >= ticket || self.is_lost.load(Acquire)
+    }
+
+    pub(super) fn last_unawaited(&self) -> Ticket {
+        self.last_unawaited.load(Relaxed)
+    }
+
+    /// Whether this thread may run pieces of the current submission. An interruptible thread runs
+    /// only its own call's, because it could not abandon another call's kernel.
+    pub(super) fn may_help(&self) -> bool {
+        cancel::with_token(|token| {
+            let is_running = |token| ptr::eq(Arc::as_ptr(token), self.running_token.load(Relaxed));
+            token.is_none_or(|token| !token.is_interruptible() || is_running(token))
+        })
     }
 
     /// The latest ticket that has completed, unless a fault keeps it from reaching `ticket`.
@@ -118,16 +143,19 @@ impl Queue {
         memory: &Mutex<LocalMemory>,
         stopwatch: Option<Stopwatch>,
     ) -> Result<Progress> {
-        let job = Job { schedule: schedule.clone(), stopwatch };
+        let job = Job { schedule: schedule.clone(), stopwatch, token: cancel::token() };
         let mut backlog = lock(&self.backlog);
         self.outcome(ticket)?;
+        if !job.token.as_deref().is_some_and(Token::is_call) {
+            self.last_unawaited.store(ticket, Relaxed);
+        }
         let Some(mut baton) = backlog.baton.take() else {
             backlog.jobs.push_back((job, table.len()));
             backlog.tables.extend(table);
             return Ok(Progress::Running);
         };
         drop(backlog);
-        baton.start(job, ticket, table.iter().copied());
+        self.start(&mut baton, job, ticket, table.iter().copied());
         let _mode = FlushDenormals::enter();
         self.lead(baton, 0, &mut lock(memory));
         Ok(if self.outcome(ticket)? < ticket { Progress::Running } else { Progress::Completed })
@@ -143,14 +171,14 @@ impl Queue {
         _: &FlushDenormals,
     ) {
         let run = |baton: &Baton, piece: u32| {
-            let Some((Job { schedule, stopwatch }, stage)) = baton.current() else { return };
+            let Some((job, stage)) = baton.current() else { return };
             if self.fault.get().is_none() {
                 let step = stage.steps.start + (piece / baton.parts) as usize;
                 let part = Part { index: piece % baton.parts, of: baton.parts };
                 // SAFETY: the issuer keeps the operands valid until the ticket completes; only this
                 // stage is running, and each piece is claimed once.
                 self.note(unsafe {
-                    schedule.plan.run_part(step, part, &baton.table, memory, stopwatch.as_ref())
+                    job.schedule.plan.run_part(step, part, baton.submission(), memory)
                 });
             }
         };
@@ -171,8 +199,9 @@ impl Queue {
         }
     }
 
+    /// Any other error than the device's loss has stopped the job's token, and ends only that job.
     fn note(&self, outcome: Result<()>) {
-        if let Err(fault) = outcome {
+        if let Some(fault) = outcome.err().filter(|error| error.kind() == ErrorKind::DeviceLost) {
             let _ = self.fault.set(fault);
         }
     }
@@ -181,7 +210,7 @@ impl Queue {
     /// is nothing to do.
     fn lead(&self, mut baton: Box<Baton>, own_pieces: u32, memory: &mut LocalMemory) {
         loop {
-            if self.fault.get().is_none() {
+            if self.fault.get().is_none() && self.may_help() {
                 self.note(self.run_alone(&mut baton, memory));
             }
             if let Some((_, stage)) = baton.current().filter(|_| self.fault.get().is_none()) {
@@ -202,16 +231,19 @@ impl Queue {
 
     /// Runs stages up to the next one that is to be shared.
     fn run_alone(&self, baton: &mut Baton, memory: &mut LocalMemory) -> Result<()> {
-        let Baton { job: Some(Job { schedule, stopwatch }), table, stage: next, .. } = baton else {
+        let Baton { job: Some(Job { schedule, stopwatch, .. }), guard, table, stage: next, .. } =
+            baton
+        else {
             return Ok(());
         };
+        let token = guard.as_ref().map(RunGuard::token);
+        let submission = Submission { table, stopwatch: stopwatch.as_ref(), token };
         let mut timed = |stages: &[Stage]| {
             let steps = stages[0].steps.start..stages[stages.len() - 1].steps.end;
             let start = Instant::now();
             // SAFETY: the issuer keeps the operands valid until the ticket completes, and nothing
             // else runs while the baton is held.
-            unsafe { schedule.plan.run(steps, table, memory, stopwatch.as_ref()) }
-                .map(|()| start.elapsed())
+            unsafe { schedule.plan.run(steps, submission, memory) }.map(|()| start.elapsed())
         };
         loop {
             let rest = &schedule.stages[*next..];
@@ -235,7 +267,7 @@ impl Queue {
     /// Reports the end of a submission, and gives the baton back if there is another.
     fn finish(&self, mut baton: Box<Baton>) -> Option<Box<Baton>> {
         // Let go first, so that the owner's drop, after the report, is what frees it.
-        baton.job = None;
+        (baton.job, baton.guard) = (None, None);
         let backlog = &mut *lock(&self.backlog);
         if self.fault.get().is_some() {
             backlog.jobs.clear();
@@ -247,20 +279,40 @@ impl Queue {
             backlog.baton = Some(baton);
             return None;
         };
-        baton.start(job, baton.ticket + 1, backlog.tables.drain(..table_len));
+        let ticket = baton.ticket + 1;
+        self.start(&mut baton, job, ticket, backlog.tables.drain(..table_len));
         Some(baton)
+    }
+
+    fn start(
+        &self,
+        baton: &mut Baton,
+        mut job: Job,
+        ticket: Ticket,
+        table: impl Iterator<Item = Address>,
+    ) {
+        let token = job.token.as_ref().map_or(ptr::null(), Arc::as_ptr);
+        self.running_token.store(token.cast_mut(), Relaxed);
+        baton.guard = job.token.take().map(Token::start);
+        (baton.job, baton.ticket, baton.stage) = (Some(job), ticket, 0);
+        baton.table.clear();
+        baton.table.extend(table);
     }
 }
 
 impl Baton {
-    fn start(&mut self, job: Job, ticket: Ticket, table: impl Iterator<Item = Address>) {
-        (self.job, self.ticket, self.stage) = (Some(job), ticket, 0);
-        self.table.clear();
-        self.table.extend(table);
+    fn token(&self) -> Option<&Token> {
+        self.guard.as_ref().map(RunGuard::token)
     }
 
+    fn submission(&self) -> Submission<'_> {
+        let stopwatch = self.job.as_ref().and_then(|job| job.stopwatch.as_ref());
+        Submission { table: &self.table, stopwatch, token: self.token() }
+    }
+
+    /// The stage to run, unless the job has ended or was stopped.
     fn current(&self) -> Option<(&Job, &Stage)> {
-        let job = self.job.as_ref()?;
+        let job = self.job.as_ref().filter(|_| !self.token().is_some_and(Token::is_stopped))?;
         Some((job, job.schedule.stages.get(self.stage)?))
     }
 }

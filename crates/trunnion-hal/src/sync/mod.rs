@@ -1,11 +1,16 @@
 //! The concurrency primitives: the standard library's, or the model checker's in unit tests.
 
+mod long_lock;
+mod mutex;
+
 #[cfg(not(test))]
 use std::sync as primitives;
-use std::sync::PoisonError;
 #[cfg(not(test))]
 pub(crate) use std::{thread, thread_local};
 
+pub use long_lock::{LongGuard, LongLock};
+pub use mutex::Mutex;
+pub(crate) use mutex::reset_if_locked;
 pub(crate) use primitives::{Condvar, MutexGuard, atomic};
 #[cfg(test)]
 use shuttle::sync as primitives;
@@ -31,23 +36,4 @@ pub(crate) fn try_spawn_scoped<'scope>(
     drop(thread::Builder::new().spawn_scoped(scope, life));
     #[cfg(test)]
     scope.spawn(life);
-}
-
-/// A mutex that outlives a panic. Only a caller's own code can panic under one of ours, and the
-/// state is whole wherever such code runs.
-#[derive(Default)]
-pub(crate) struct Mutex<T>(primitives::Mutex<T>);
-
-impl<T> Mutex<T> {
-    pub(crate) fn new(value: T) -> Self {
-        Self(primitives::Mutex::new(value))
-    }
-
-    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
-    }
 }

@@ -1,0 +1,106 @@
+//! Carries a pool across a `fork`, which copies its memory but not its threads.
+//!
+//! A child abandons the parent's [`Workers`], and starts its own with its first submission. Work that
+//! was running for a blocking call is abandoned too, since the call's thread and results do not exist
+//! in the child. But a child may expect the results of work that was only submitted, so the fork
+//! waits for that work.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use trunnion_hal::backend::Ticket;
+use trunnion_hal::internal::Mutex;
+use trunnion_hal::{Result, ensure, fork};
+
+use super::{Shared, Workers};
+
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+
+static POOLS: Mutex<Vec<Weak<Shared>>> = Mutex::for_static(Vec::new());
+
+/// The workers of one device, in whichever process uses it.
+pub(super) struct CurrentWorkers(AtomicPtr<Workers>);
+
+impl CurrentWorkers {
+    pub(super) fn start(threads: u32) -> Result<Self> {
+        Ok(Self(AtomicPtr::new(start(threads, 0)?)))
+    }
+
+    /// The state of the latest workers, which may be the parent's.
+    #[inline]
+    pub(super) fn latest(&self) -> &Shared {
+        // SAFETY: workers are freed only with `self`; those that are replaced are leaked.
+        &unsafe { &*self.0.load(Acquire) }.shared
+    }
+
+    /// The state of this process's workers, for the issue of `ticket`. Issues never overlap.
+    #[inline]
+    pub(super) fn for_issue(&self, ticket: Ticket) -> Result<&Shared> {
+        let latest = self.latest();
+        if latest.is_inherited() {
+            latest.check_inheritance()?;
+            self.0.store(start(latest.queue.threads, ticket - 1)?, Release);
+        }
+        Ok(self.latest())
+    }
+}
+
+impl Drop for CurrentWorkers {
+    fn drop(&mut self) {
+        if !self.latest().is_inherited() {
+            // SAFETY: the pointer came from a box, and is not used again.
+            drop(unsafe { Box::from_raw(*self.0.get_mut()) });
+        }
+    }
+}
+
+#[cold]
+fn start(threads: u32, completed: Ticket) -> Result<*mut Workers> {
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    fork::watch();
+    if !IS_REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handler does not unwind.
+        let status = unsafe { libc::pthread_atfork(Some(finish_submitted_work), None, None) };
+        IS_REGISTERED.store(status == 0, Relaxed);
+    }
+    let workers = Workers::start(threads, completed)?;
+    let mut pools = POOLS.lock();
+    pools.retain(|pool| pool.strong_count() > 0);
+    pools.push(Arc::downgrade(&workers.shared));
+    Ok(Box::into_raw(Box::new(workers)))
+}
+
+extern "C" fn finish_submitted_work() {
+    let pools: Vec<_> = POOLS.lock().iter().filter_map(Weak::upgrade).collect();
+    let start = Instant::now();
+    for pool in pools.iter().filter(|pool| !pool.is_inherited()) {
+        let ticket = pool.queue.last_unawaited();
+        pool.needed_by_child.fetch_max(ticket, Relaxed);
+        while !pool.queue.is_settled(ticket) && start.elapsed() < fork::TIMEOUT {
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
+
+impl Shared {
+    #[inline]
+    pub(super) fn is_inherited(&self) -> bool {
+        self.generation != fork::generation()
+    }
+
+    /// Fails if the parent's device was lost, or had not finished the work that the fork waited for.
+    #[cold]
+    pub(super) fn check_inheritance(&self) -> Result<()> {
+        ensure!(
+            self.queue.outcome(Ticket::MAX)? >= self.needed_by_child.load(Relaxed),
+            DeviceLost,
+            "the process was forked while submitted work was still running after {:?}; wait for \
+             the device before the fork",
+            fork::TIMEOUT
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! Keeps a forked child out of the GPU libraries that its parent started.
+//!
+//! A vendor's library has threads, file descriptors and mappings that belong to the process which
+//! started it. In a child it may hang, or submit to the parent's queues.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use trunnion_hal::{ErrorKind, Result, ensure, fork};
+
+use crate::{DRIVERS, Driver};
+
+const NOT_STARTED: u32 = u32::MAX;
+
+/// For each of [`DRIVERS`], the fork generation that started its library.
+static STARTED_IN: [AtomicU32; DRIVERS.len()] =
+    [const { AtomicU32::new(NOT_STARTED) }; DRIVERS.len()];
+
+impl Driver {
+    /// Runs `action`, which may start the vendor's library, unless a parent process has started it.
+    pub(crate) fn in_own_process<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        let index = DRIVERS.iter().position(|driver| driver.name == self.name);
+        let Some(index) = index.filter(|_| !self.name.starts_with("local-")) else {
+            return action();
+        };
+        fork::watch();
+        // Noted first, since another thread may fork while the library is starting.
+        let (started_in, current) = (&STARTED_IN[index], fork::generation());
+        let earlier = started_in.compare_exchange(NOT_STARTED, current, Relaxed, Relaxed);
+        ensure!(
+            earlier.is_ok() || earlier == Err(current),
+            Unavailable,
+            "the {} driver was used before this process was forked, and only the parent can use \
+             it; open and list GPUs after the fork, or start the process anew, as Python's \
+             \"spawn\" method does",
+            self.name
+        );
+        action().inspect_err(|error| {
+            // With no library or no device, the child should get that reason too.
+            if earlier.is_ok() && error.kind() == ErrorKind::Unavailable {
+                started_in.store(NOT_STARTED, Relaxed);
+            }
+        })
+    }
+}

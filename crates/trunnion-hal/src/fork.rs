@@ -1,0 +1,128 @@
+//! What the child of a `fork` inherits.
+//!
+//! The child has the parent's memory, but only the thread that forked. Nothing is repaired at the
+//! fork itself, because most children only call `exec`. The child counts a new [`generation`], and
+//! each lock, thread pool and device compares that with its own when it is next used.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// The longest that a fork waits for work to finish. Work may never finish, and a fork must.
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// How many threads are forking.
+static PENDING_FORKS: AtomicU32 = AtomicU32::new(0);
+/// How many [`DelayGuard`]s exist.
+static DELAYS: AtomicU32 = AtomicU32::new(0);
+
+/// How many forks lie between this process and the one that first called [`watch`].
+#[inline]
+pub fn generation() -> u32 {
+    GENERATION.load(Relaxed)
+}
+
+/// Starts counting forks. Calling it again does nothing.
+pub fn watch() {
+    extern "C" fn prepare() {
+        PENDING_FORKS.fetch_add(1, SeqCst);
+        let start = Instant::now();
+        while DELAYS.load(SeqCst) > 0 && start.elapsed() < TIMEOUT {
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+    extern "C" fn in_parent() {
+        PENDING_FORKS.fetch_sub(1, SeqCst);
+    }
+    extern "C" fn in_child() {
+        GENERATION.fetch_add(1, Relaxed);
+        PENDING_FORKS.store(0, Relaxed);
+        DELAYS.store(0, Relaxed);
+    }
+    // Not a `Once`, on which a child would wait forever if its parent was inside it.
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    if !IS_WATCHING.swap(true, Relaxed) {
+        // SAFETY: the handlers do not unwind, and the child's only stores to atomics.
+        let status =
+            unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
+        IS_WATCHING.store(status == 0, Relaxed);
+    }
+}
+
+/// While this guard exists, a fork waits for it, for at most [`TIMEOUT`].
+pub struct DelayGuard {
+    generation: u32,
+}
+
+/// Delays forks during a change that a child could not use half done. Waits for a fork in progress.
+pub fn delay() -> DelayGuard {
+    loop {
+        DELAYS.fetch_add(1, SeqCst);
+        let guard = DelayGuard { generation: generation() };
+        if PENDING_FORKS.load(SeqCst) == 0 {
+            return guard;
+        }
+        drop(guard);
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+impl Drop for DelayGuard {
+    fn drop(&mut self) {
+        if self.generation == generation() {
+            DELAYS.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+/// Which processes may use a device and its objects.
+#[derive(Clone, Copy)]
+pub(crate) enum Owner {
+    /// Forked children too, because the objects are only memory.
+    Any,
+    /// Only the process of this generation. A child shares a GPU driver's file descriptors and
+    /// mappings with its parent, so even freeing an object there would damage the parent's.
+    Generation(u32),
+}
+
+impl Owner {
+    #[inline]
+    pub(crate) fn is_another_process(self) -> bool {
+        matches!(self, Self::Generation(owner) if owner != generation())
+    }
+}
+
+/// A box that is leaked, not dropped, in a process that does not own it.
+pub(crate) struct OwnedBox<T: ?Sized> {
+    value: ManuallyDrop<Box<T>>,
+    owner: Owner,
+}
+
+impl<T: ?Sized> OwnedBox<T> {
+    pub(crate) fn new(value: Box<T>, owner: Owner) -> Self {
+        Self { value: ManuallyDrop::new(value), owner }
+    }
+}
+
+impl<T: ?Sized> Deref for OwnedBox<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: ?Sized> Drop for OwnedBox<T> {
+    fn drop(&mut self) {
+        if !self.owner.is_another_process() {
+            // SAFETY: the value is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.value) };
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Recovery from kernels' faults, and forks during other threads' calls.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{mem, ptr, thread};
+
+use trunnion::{
+    Device, ErrorKind, Function, Model, Result, Semaphore, Tensor, recover_from_kernel_faults,
+};
+use trunnion_testkit::{Target, alone, in_forked_child};
+
+use crate::module;
+
+const PICK: &str = include_str!("pick.mlir");
+/// So many that a pool shares them out.
+const COUNT: usize = 1 << 16;
+const BAD_INDEX: i64 = 1 << 50;
+
+fn in_own_process(test: &str, body: impl FnOnce()) {
+    alone(&format!("survival::{test}"), &[("TRUNNION_CPU_THREADS", Some("4".as_ref()))], body);
+}
+
+fn load(device: &str, flags: &[&str]) -> (Device, Function) {
+    let device = Device::open(device).unwrap();
+    let model = Model::builder(module(PICK, Target::Cpu, flags)).device(&device).build().unwrap();
+    (device, model.only_function().unwrap())
+}
+
+fn inputs(device: &Device, index: i64) -> [Tensor; 2] {
+    let table = Tensor::from_slice(device, &[3], &[10f32, 11.0, 12.0]).unwrap();
+    [table, Tensor::from_slice(device, &[COUNT], &vec![index; COUNT]).unwrap()]
+}
+
+/// Looks up one index many times, and returns the value that all of them found.
+fn pick((device, function): &(Device, Function), index: i64) -> Result<f32> {
+    let found = function.call(&inputs(device, index))?[0].to_vec::<f32>()?;
+    assert!(found.iter().all(|&value| value == found[0]));
+    Ok(found[0])
+}
+
+#[track_caller]
+fn assert_faulted(outcome: Result<impl std::fmt::Debug>, kind: ErrorKind) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains("\"pick_dispatch_0"), "{error:?}");
+}
+
+#[test]
+fn a_fault_fails_a_call_but_loses_the_device_if_the_call_was_only_queued() {
+    in_own_process("a_fault_fails_a_call_but_loses_the_device_if_the_call_was_only_queued", || {
+        recover_from_kernel_faults().unwrap();
+        for device in ["local-sync", "local-task"] {
+            let fenced = load(device, &["--iree-execution-model=async-external"]);
+            for model in [&load(device, &[]), &fenced] {
+                assert_faulted(pick(model, BAD_INDEX), ErrorKind::Failed);
+                assert_eq!(pick(model, 2).unwrap(), 12.0);
+            }
+            let (done, bad) = (Semaphore::new(0), inputs(&fenced.0, BAD_INDEX).map(Into::into));
+            let queued = fenced.1.enqueue(&bad, &[], &[done.at(1)]);
+            assert_faulted(queued.and_then(|_| done.wait(1)), ErrorKind::DeviceLost);
+        }
+    });
+}
+
+/// Like a virtual machine's handler: it repairs the faults in its own page, and passes on the rest.
+mod guard_page {
+    use super::*;
+
+    static PAGE: AtomicUsize = AtomicUsize::new(usize::MAX);
+    static PREDECESSOR: AtomicUsize = AtomicUsize::new(0);
+
+    type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+    unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+        // SAFETY: the arguments are the system's, and Rust's and trunnion's handlers take all three.
+        unsafe {
+            let address = (*info).si_addr();
+            if address.addr() == PAGE.load(Relaxed) {
+                libc::mprotect(address, 1, libc::PROT_READ);
+            } else {
+                mem::transmute::<usize, Handler>(PREDECESSOR.load(Relaxed))(signal, info, context);
+            }
+        }
+    }
+
+    pub fn install() {
+        // SAFETY: zeros are a valid action, and the handler has the type that the flags state.
+        unsafe {
+            let [mut action, mut replaced]: [libc::sigaction; 2] = mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) = (handle as Handler as usize, libc::SA_SIGINFO);
+            assert_eq!(libc::sigaction(libc::SIGSEGV, &action, &mut replaced), 0);
+            PREDECESSOR.store(replaced.sa_sigaction, Relaxed);
+        }
+    }
+
+    pub fn touch() -> u8 {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: the page is new, and the handler makes it readable.
+        unsafe {
+            let page = libc::mmap(ptr::null_mut(), 1, libc::PROT_NONE, flags, -1, 0);
+            PAGE.store(page.addr(), Relaxed);
+            page.cast::<u8>().read_volatile()
+        }
+    }
+}
+
+fn both_handlers_work() {
+    let model = load("local-task", &[]);
+    for _ in 0..2 {
+        assert_faulted(pick(&model, BAD_INDEX), ErrorKind::Failed);
+        assert_eq!(guard_page::touch(), 0);
+        recover_from_kernel_faults().unwrap();
+    }
+}
+
+#[test]
+fn a_handler_that_was_installed_earlier_repairs_its_own_faults() {
+    in_own_process("a_handler_that_was_installed_earlier_repairs_its_own_faults", || {
+        guard_page::install();
+        recover_from_kernel_faults().unwrap();
+        both_handlers_work();
+    });
+}
+
+#[test]
+fn a_handler_that_is_installed_later_repairs_its_own_faults() {
+    in_own_process("a_handler_that_is_installed_later_repairs_its_own_faults", || {
+        recover_from_kernel_faults().unwrap();
+        guard_page::install();
+        both_handlers_work();
+    });
+}
+
+#[test]
+fn a_child_calls_a_model_that_other_threads_were_calling() {
+    in_own_process("a_child_calls_a_model_that_other_threads_were_calling", || {
+        for device in ["local-sync", "local-task"] {
+            let (model, is_over) = (load(device, &[]), AtomicBool::new(false));
+            let keep_calling = || {
+                while !is_over.load(Relaxed) {
+                    assert_eq!(pick(&model, 0).unwrap(), 10.0);
+                }
+            };
+            thread::scope(|scope| {
+                let _callers = [(); 2].map(|()| scope.spawn(keep_calling));
+                let forks = scope.spawn(|| {
+                    for _ in 0..20 {
+                        assert_eq!(pick(&model, 1).unwrap(), 11.0);
+                        in_forked_child(|| assert_eq!(pick(&model, 2).unwrap(), 12.0));
+                    }
+                });
+                let outcome = forks.join();
+                is_over.store(true, Relaxed);
+                outcome.unwrap();
+            });
+        }
+    });
+}
