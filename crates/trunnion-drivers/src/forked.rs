@@ -3,8 +3,8 @@
 //! A vendor's library has threads, file descriptors and mappings that belong to the process which
 //! started it. In a child it may hang, or submit to the parent's queues.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use trunnion_hal::{ErrorKind, Result, ensure, fork};
 
@@ -16,9 +16,23 @@ const NOT_STARTED: u32 = u32::MAX;
 static STARTED_IN: [AtomicU32; DRIVERS.len()] =
     [const { AtomicU32::new(NOT_STARTED) }; DRIVERS.len()];
 
+/// What a driver is asked to do. The first time, either may make its library register exit handlers.
+#[derive(Clone, Copy)]
+pub(crate) enum Request {
+    List,
+    Open,
+}
+
+static HAS_SUCCEEDED: [[AtomicBool; 2]; DRIVERS.len()] =
+    [const { [const { AtomicBool::new(false) }; 2] }; DRIVERS.len()];
+
 impl Driver {
     /// Runs `action`, which may start the vendor's library, unless a parent process has started it.
-    pub(crate) fn in_own_process<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn in_own_process<T>(
+        &self,
+        request: Request,
+        action: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let index = DRIVERS.iter().position(|driver| driver.name == self.name);
         let Some(index) = index.filter(|_| !self.name.starts_with("local-")) else {
             return action();
@@ -35,11 +49,17 @@ impl Driver {
              \"spawn\" method does",
             self.name
         );
-        action().inspect_err(|error| {
-            // With no library or no device, the child should get that reason too.
-            if earlier.is_ok() && error.kind() == ErrorKind::Unavailable {
+        let outcome = action();
+        match &outcome {
+            Ok(_) if !HAS_SUCCEEDED[index][request as usize].swap(true, Relaxed) => {
+                fork::skip_exit_handlers_in_children();
+            }
+            // With no library or no device, a child should get that reason too.
+            Err(error) if earlier.is_ok() && error.kind() == ErrorKind::Unavailable => {
                 started_in.store(NOT_STARTED, Relaxed);
             }
-        })
+            _ => {}
+        }
+        outcome
     }
 }

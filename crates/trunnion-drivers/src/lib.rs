@@ -24,6 +24,7 @@ mod vulkan;
 pub use amdgpu::open_amdgpu;
 #[cfg(feature = "cpu")]
 pub use cpu::{exit_on_kernel_fault, open_cpu, recover_from_kernel_faults};
+use forked::Request;
 #[cfg(feature = "cuda")]
 pub use stream::cuda::open_cuda;
 #[cfg(feature = "hip")]
@@ -57,7 +58,7 @@ enum Open {
 impl Driver {
     /// Lists its devices, at least one, or fails with `Unavailable` and the reason.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
-        self.in_own_process(self.devices)
+        self.in_own_process(Request::List, self.devices)
     }
 
     fn open(&self, indices: &[usize]) -> Result<Vec<Device>> {
@@ -126,7 +127,7 @@ fn open_named<T>(names: &[&str], open: impl FnOnce(&Driver, &[usize]) -> Result<
         indices.push(index);
     }
     let driver = shared.ok_or_else(|| error!(InvalidArgument, "a group needs a device"))?;
-    (driver.in_own_process(|| open(driver, &indices)))
+    (driver.in_own_process(Request::Open, || open(driver, &indices)))
         .map_err(|error| error.context(format_args!("cannot open {}", names.join(" with "))))
 }
 

@@ -54,6 +54,39 @@ pub fn watch() {
     }
 }
 
+/// Keeps forked children from running the exit handlers that have been registered so far. Those of a
+/// vendor's library would join threads that only the parent has, and close the parent's GPU objects.
+/// The C library cannot remove single handlers, so the program's earlier ones are skipped too.
+pub fn skip_exit_handlers_in_children() {
+    #[cfg(target_env = "gnu")]
+    {
+        use std::ffi::{c_int, c_void};
+        use std::{mem, ptr};
+
+        unsafe extern "C" {
+            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        }
+        extern "C" fn exit_if_child(status: c_int, registered_in: *mut c_void) {
+            if registered_in.addr() != generation() as usize {
+                // SAFETY: a null stream means all of them, and the process was exiting anyway.
+                unsafe {
+                    libc::fflush(ptr::null_mut());
+                    libc::_exit(status);
+                }
+            }
+        }
+        // SAFETY: the handler does not unwind, and its library is pinned so that it stays loaded.
+        unsafe {
+            let mut library: libc::Dl_info = mem::zeroed();
+            if libc::dladdr(exit_if_child as *const c_void, &mut library) != 0 {
+                let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+                libc::dlopen(library.dli_fname, flags);
+            }
+            on_exit(exit_if_child, ptr::without_provenance_mut(generation() as usize));
+        }
+    }
+}
+
 /// While this guard exists, a fork waits for it, for at most [`TIMEOUT`].
 pub struct DelayGuard {
     generation: u32,

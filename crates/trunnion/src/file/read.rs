@@ -53,6 +53,7 @@ impl Pages {
             target[..source.len()].chunks_mut(PIECE_LEN).zip(source.chunks(PIECE_LEN))
         });
         parallel::for_each(pieces, len, |(target, source)| copy(target, source));
+        trunnion_hal::cancel::check()?;
         Ok(Self(Arc::new(memory)))
     }
 
@@ -128,6 +129,7 @@ impl Version {
                 failure.get_or_init(|| cause);
             }
         });
+        trunnion_hal::cancel::check()?;
         self.check(file, path, failure.get())?;
         Ok(Pages(Arc::new(memory)))
     }
