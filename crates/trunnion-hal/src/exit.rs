@@ -45,8 +45,7 @@ impl Helper {
         Self(())
     }
 
-    /// Runs the body of the helper's thread.
-    pub fn run(self, life: impl FnOnce()) {
+    pub(crate) fn run(self, life: impl FnOnce()) {
         IS_HELPER.set(true);
         life();
     }

@@ -4,6 +4,8 @@
 //! fork itself, because most children only call `exec`. The child counts a new [`generation`], and
 //! each lock, thread pool and device compares that with its own when it is next used.
 
+use std::cell::Cell;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -18,8 +20,12 @@ const POLL_INTERVAL: Duration = Duration::from_micros(100);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// How many threads are forking.
 static PENDING_FORKS: AtomicU32 = AtomicU32::new(0);
-/// How many [`DelayGuard`]s exist.
+/// How many threads hold a [`DelayGuard`].
 static DELAYS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    static IS_DELAYING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// How many forks lie between this process and the one that first called [`watch`].
 #[inline]
@@ -89,25 +95,33 @@ pub fn skip_exit_handlers_in_children() {
 
 /// While this guard exists, a fork waits for it, for at most [`TIMEOUT`].
 pub struct DelayGuard {
-    generation: u32,
+    /// The generation in which the guard was counted, unless an outer guard stands for it.
+    counted_in: Option<u32>,
+    _stays_on_its_thread: PhantomData<*const ()>,
 }
 
-/// Delays forks during a change that a child could not use half done. Waits for a fork in progress.
+/// Delays forks during a change that a child could not use half done. Waits for a fork in progress,
+/// unless that fork is waiting for another guard of this thread.
 pub fn delay() -> DelayGuard {
+    let guard = |counted_in| DelayGuard { counted_in, _stays_on_its_thread: PhantomData };
+    if IS_DELAYING.replace(true) {
+        return guard(None);
+    }
     loop {
         DELAYS.fetch_add(1, SeqCst);
-        let guard = DelayGuard { generation: generation() };
         if PENDING_FORKS.load(SeqCst) == 0 {
-            return guard;
+            return guard(Some(generation()));
         }
-        drop(guard);
+        DELAYS.fetch_sub(1, SeqCst);
         thread::sleep(POLL_INTERVAL);
     }
 }
 
 impl Drop for DelayGuard {
     fn drop(&mut self) {
-        if self.generation == generation() {
+        let Some(counted_in) = self.counted_in else { return };
+        IS_DELAYING.set(false);
+        if counted_in == generation() {
             DELAYS.fetch_sub(1, SeqCst);
         }
     }

@@ -103,7 +103,7 @@ impl Device {
     #[pyo3(signature = (commands, /, *arrays))]
     fn submit(
         &self,
-        commands: Py<CommandBuffer>,
+        commands: &CommandBuffer,
         arrays: &Bound<'_, PyTuple>,
     ) -> PyResult<Completion> {
         let (opened, py) = (self.0.clone(), arrays.py());
@@ -118,7 +118,7 @@ impl Device {
                     .map_err(|error| error.context(format_args!("slot {slot}")))
             });
             let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
-            let CommandBuffer { commands, kept } = commands.get();
+            let CommandBuffer { commands, kept } = commands;
             wait_for_other_libraries(&opened, kept)?;
             let completion = opened.device.submit(commands, &buffers)?;
             opened.note_submission(&completion);

@@ -10,6 +10,7 @@ mod dlpack;
 mod element;
 mod error;
 mod faults;
+mod fork_safe;
 mod function;
 mod gather;
 mod kernels;

@@ -7,6 +7,7 @@ use pyo3::pybacked::PyBackedBytes;
 use trunnion::{Model, Module, Parameters, Result};
 
 use crate::device::Device;
+use crate::fork_safe::ForkSafe;
 use crate::function::Function;
 use crate::opened::Opened;
 use crate::wait;
@@ -28,12 +29,13 @@ pub fn load(
     mmap: bool,
 ) -> PyResult<(Device, Vec<Function>)> {
     let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
+    let module = ForkSafe::new(module);
     // SAFETY: the caller vouches for the code, as for an extension that they import, and leaves the
     // files unchanged if they asked for them to be mapped.
     let module = wait::patiently(py, move || unsafe {
-        match module {
+        match &*module {
             // Copied, since a module may write to its own constants.
-            Source::Contents(bytes) => Module::from_slice(&bytes),
+            Source::Contents(bytes) => Module::from_slice(bytes),
             Source::File(path) if mmap => Module::open(path),
             Source::File(path) => Module::read(path),
         }

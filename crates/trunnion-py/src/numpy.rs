@@ -1,10 +1,14 @@
 //! What we need of numpy beyond DLPack.
 
+use std::ptr;
+
 use pyo3::exceptions::PyTypeError;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyTuple, PyType};
 use trunnion::ElementType;
+use trunnion_hal::cancel::CHECK_BYTES;
 
 use crate::element;
 
@@ -52,5 +56,28 @@ pub fn array<'py>(
     let dtype = DTYPES[index].get_or_try_init(py, || {
         py.import(HELPERS)?.call_method1("dtype_of", (name,)).map(Bound::unbind)
     })?;
-    ndarray(py)?.call1((PyTuple::new(py, shape)?, dtype, PyByteArray::new_with(py, len, fill)?))
+    ndarray(py)?.call1((PyTuple::new(py, shape)?, dtype, filled_bytes(py, len, fill)?))
+}
+
+/// As `PyByteArray::new_with`, which would not notice Ctrl-C while it zeroes gigabytes.
+fn filled_bytes<'py>(
+    py: Python<'py>,
+    len: usize,
+    fill: impl FnOnce(&mut [u8]) -> PyResult<()>,
+) -> PyResult<Bound<'py, PyByteArray>> {
+    // SAFETY: a null source asks for uninitialised bytes, and the result is a new reference or null.
+    let bytes = unsafe {
+        let new = ffi::PyByteArray_FromStringAndSize(ptr::null(), len as isize);
+        Bound::from_owned_ptr_or_err(py, new)?.cast_into_unchecked::<PyByteArray>()
+    };
+    for start in (0..len).step_by(CHECK_BYTES) {
+        if start > 0 {
+            py.check_signals()?;
+        }
+        // SAFETY: the range lies within the array, to which no Python code has a reference.
+        unsafe { bytes.data().add(start).write_bytes(0, CHECK_BYTES.min(len - start)) };
+    }
+    // SAFETY: the bytes are initialised, and still only this function can reach them.
+    fill(unsafe { bytes.as_bytes_mut() })?;
+    Ok(bytes)
 }

@@ -43,6 +43,10 @@ fn find(opened: &[(String, Arc<Opened>)], name: &str) -> Option<Arc<Opened>> {
     opened.iter().find(|(known, it)| known == name && is_usable(it)).map(|(_, it)| it.clone())
 }
 
+pub fn has_gpu() -> bool {
+    OPENED.lock().iter().any(|(_, opened)| opened.device.info().class != DeviceClass::Cpu)
+}
+
 /// Lets each device close with the last thing that was made from it, as Python exits.
 #[pyfunction]
 pub fn release_devices(py: Python<'_>) {

@@ -128,10 +128,14 @@ pub fn patiently<T: Send + 'static>(
     }
     let (token, generation) = (Arc::new(Token::new(true)), fork::generation());
     let (sender, mut receiver) = mpsc::channel();
-    let (own_token, helper) = (token.clone(), Helper::new());
+    let (own_token, helper) = (token.clone(), opened::has_gpu().then(Helper::new));
     let thread = std::thread::Builder::new().name("trunnion-python".into()).stack_size(STACK_LEN);
-    // Nobody may be listening after an interruption.
-    thread.spawn(move || helper.run(|| drop(sender.send(cancel::run(&own_token, None, work)))))?;
+    thread.spawn(move || {
+        // The process's exit waits for abandoned work that may be inside a vendor's library.
+        let _helper = helper;
+        // Nobody listens to abandoned work.
+        let _ = sender.send(cancel::run(&own_token, None, work));
+    })?;
     let mut interrupt = Interrupt::default();
     loop {
         let receiver = &mut receiver;

@@ -14,6 +14,7 @@ use trunnion::{ElementType, MemoryKind};
 
 use super::{LEGACY, VERSION, VERSIONED};
 use crate::element;
+use crate::fork_safe::ForkSafe;
 use crate::gather::Layout;
 use crate::opened::{HOST, Opened};
 
@@ -27,7 +28,7 @@ pub enum Memory {
 pub struct Loan {
     /// Keeps the memory. Nobody else has seen the capsule, so it is left unconsumed, and its own
     /// destructor ends the loan. That can then be asked for on any thread, and runs with the GIL.
-    pub capsule: Py<PyCapsule>,
+    pub capsule: ForkSafe<Py<PyCapsule>>,
     pub memory: Memory,
     /// Of the first element.
     pub address: u64,
@@ -116,7 +117,7 @@ impl Loan {
             address: (tensor.data.expose_provenance() as u64).wrapping_add(tensor.byte_offset),
             layout: layout.ok_or_else(malformed)?,
             is_writable: !flags.intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED),
-            capsule: capsule.unbind(),
+            capsule: ForkSafe::new(capsule.unbind()),
             memory,
             element_type,
             shape,
