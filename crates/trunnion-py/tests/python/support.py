@@ -20,7 +20,7 @@ faulthandler.dump_traceback_later(240, exit=True)
 
 
 def fork():
-    """As `os.fork`, for a child that exits normally, and would then wait for the watchdog's thread."""
+    """As `os.fork`, without the watchdog's thread, for which a child would wait as it exits."""
     faulthandler.cancel_dump_traceback_later()
     child = os.fork()
     signal.alarm(240)

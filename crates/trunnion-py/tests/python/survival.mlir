@@ -73,3 +73,10 @@ func.func @tally(%rounds: tensor<2xi64>) -> tensor<2xi64> {
   util.global.store %new, @total : tensor<2xi64>
   return %new : tensor<2xi64>
 }
+
+func.func @share(%divisors: tensor<2xi64>) {
+  %old = util.global.load @total : tensor<2xi64>
+  %new = arith.divsi %old, %divisors : tensor<2xi64>
+  util.global.store %new, @total : tensor<2xi64>
+  return
+}

@@ -82,6 +82,13 @@ class Faults(unittest.TestCase):
                     divide(np.int32([a]), np.int32([b]))
                 assert_same(divide(np.int32([7]), np.int32([2])), np.int32([3]))
 
+    def test_a_fault_during_a_change_of_state_is_reported_by_later_calls(self):
+        model = trunnion.load(MODULE, "local-task")
+        with self.assertRaisesRegex(RuntimeError, "by zero"):
+            model.share(np.array([1, 0]))
+        with self.assertRaisesRegex(RuntimeError, "load the model again.*by zero"):
+            model.tally(np.array([1, 1]))
+
     def test_a_fault_fails_only_its_own_call(self):
         model, outcomes = trunnion.load(MODULE, "local-task"), []
         other = trunnion.load(MODULE, "local-task")
@@ -148,6 +155,13 @@ class Interrupts(unittest.TestCase):
         self.interrupt(model.iterate_on_host, 2e9)
         self.assertEqual(model.iterate_on_host(2.0), 677)
 
+    def test_ctrl_c_ends_a_long_copy_before_it_writes(self):
+        tensor = trunnion.Device("local-sync").empty([1 << 29], "u1")
+        first = np.from_dlpack(tensor)[:1]
+        before = first.copy()
+        self.interrupt(tensor.write, np.broadcast_to(~before, tensor.shape))
+        self.assertEqual(first, before)
+
     def test_a_handler_that_raises_nothing_leaves_the_call_running(self):
         model, seen = trunnion.load(MODULE, "local-sync"), []
 
@@ -174,7 +188,8 @@ class Interrupts(unittest.TestCase):
                 threading.Thread(target=busy.iterate, args=[FOREVER], daemon=True).start()
                 while time.process_time() < time.thread_time() + 0.2:
                     time.sleep(0.01)
-                for function in busy.iterate, other.iterate, other.tally, lambda _: other.device.trim():
+                trim = lambda _: other.device.trim()
+                for function in busy.iterate, other.iterate, other.tally, trim:
                     try:
                         press_ctrl_c_soon()
                         while True:

@@ -68,7 +68,12 @@ class Waiting(unittest.TestCase):
             self.assertEqual(held.tolist(), [0, 0], "the call went on writing")
 
     def test_ctrl_c_ends_a_call_that_is_slower_than_the_quick_ones_before(self):
-        for inputs in (1, np.int64(1)), (1000, np.int64(1)), (1, np.int64(1000)), (1, counting(1000)):
+        for inputs in (
+            (1, np.int64(1)),
+            (1000, np.int64(1)),
+            (1, np.int64(1000)),
+            (1, counting(1000)),
+        ):
             model, held = load(), words()
             for _ in range(5):
                 model.hold(words(is_let_go=True), 1, np.int64(1))
