@@ -8,6 +8,7 @@ mod define;
 mod effects;
 mod fields;
 mod machine;
+mod moves;
 mod ops;
 mod segments;
 mod translate;

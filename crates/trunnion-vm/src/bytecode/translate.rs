@@ -1,8 +1,11 @@
 //! Decodes a function, and proves all that the interpreter relies on.
 
+use std::cell::Cell;
+
 use bytemuck::Pod;
 use trunnion_formats::module::RECOMPILE;
 
+use super::moves::without_overwritten_sources;
 use super::ops::Op;
 use super::{CallSite, Declarations, Edge, Function, RegisterList, as_import};
 use crate::error::{Result, ensure, error};
@@ -23,8 +26,13 @@ pub(crate) fn translate(module: &Declarations, ordinal: usize) -> Result<Functio
         ..Function::default()
     };
     let bytes = &source.bytecode;
-    let mut decoder = Decoder { module, function, bytes, at: 0, implied: Vec::new() };
-    match decoder.parameters(signature).and_then(|()| decoder.blocks()) {
+    let (implied, moves, named_words) = Default::default();
+    let mut decoder = Decoder { module, function, bytes, at: 0, implied, moves, named_words };
+    match decoder
+        .parameters(signature)
+        .and_then(|()| decoder.blocks())
+        .and_then(|()| decoder.keep_moves())
+    {
         Ok(()) => Ok(decoder.function),
         Err(error) => Err(error!(
             "the bytecode of `{}` is invalid near byte {}: {error}; the module is damaged or \
@@ -42,6 +50,10 @@ pub(super) struct Decoder<'a> {
     at: usize,
     /// Ops that finish the work of the instruction being decoded, and go after it.
     implied: Vec<Op>,
+    /// The register moves of each edge.
+    moves: Vec<Vec<[u16; 2]>>,
+    /// One past the last numeric register that is an argument, an operand or a result.
+    named_words: Cell<usize>,
 }
 
 impl<'a> Decoder<'a> {
@@ -70,6 +82,7 @@ impl<'a> Decoder<'a> {
             );
             self.function.parameters.push((register as u16, ty));
         }
+        self.named_words.set(words);
         Ok(())
     }
 
@@ -144,6 +157,9 @@ impl<'a> Decoder<'a> {
             "register {register:#x} cannot hold {ty} in a function with {word_registers} numeric \
              and {ref_registers} reference registers"
         );
+        if ty != ValueType::Ref {
+            self.named_words.update(|named| named.max(usize::from(register) + ty.words()));
+        }
         Ok(register)
     }
 
@@ -181,12 +197,27 @@ impl<'a> Decoder<'a> {
 
     /// Adds an edge to the block at `offset`, which becomes an op's index once all are known.
     fn edge(&mut self, offset: u32, moves: &[[u16; 2]]) -> Result<u32> {
+        let named_words = self.named_words.get();
         for &[source, target] in moves {
             self.check(target, self.check_any(source)?)?;
         }
-        let moves = self.keep(moves.as_flattened())?;
-        self.function.edges.push(Edge { target: offset, moves });
+        self.named_words.set(named_words);
+        self.moves.push(moves.to_vec());
+        // `keep_moves` sets the list, once all the function's registers are known.
+        self.function.edges.push(Edge { target: offset, moves: RegisterList(0) });
         Ok(self.function.edges.len() as u32 - 1)
+    }
+
+    fn keep_moves(&mut self) -> Result<()> {
+        let declared = self.function.word_registers;
+        for (edge, moves) in std::mem::take(&mut self.moves).iter().enumerate() {
+            let (moves, spares) =
+                without_overwritten_sources(moves, self.named_words.get(), declared)
+                    .ok_or_else(|| error!("a branch needs more registers than an op can name"))?;
+            self.function.word_registers = self.function.word_registers.max(declared + spares);
+            self.function.edges[edge].moves = self.keep(moves.as_flattened())?;
+        }
+        Ok(())
     }
 
     pub(super) fn branch(&mut self) -> Result<u32> {

@@ -22,6 +22,17 @@ fn branches() {
     assert_agrees("", &cases.map(|body| Case::new(body, &arguments)));
 }
 
+/// IREE's compiler emits this order for a loop that carries an `index` and an `i1`. Its runtime
+/// loses half of the 64-bit value, so it is not asked.
+#[test]
+fn a_branch_moves_values_of_both_widths_at_once() {
+    let body = "vm.br ^bb1(%i2->%i0, %i0->%i4, %i1->%i5); ^bb1:; %i2:3 = vm.add.i64 %i4:5, %i4:5; \
+                vm.return %i2:3, %i0";
+    let mut m = Running::new(single("", "f(%i0:1: i64, %i2: i32) -> (i64, i32)", body), &[]);
+    let results = m.call("f", &[Value::I64(0x3_0000_0004), Value::I32(9)]).unwrap();
+    assert_eq!(results, [Value::I64(0x6_0000_0008), Value::I32(9)]);
+}
+
 #[test]
 fn calls() {
     let callees =
