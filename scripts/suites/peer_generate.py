@@ -11,11 +11,9 @@ CACHE_SHAPE, END_OF_TEXT, NEW_TOKENS = (6, 2, 12, 128, 64), 50256, 40
 
 def main() -> None:
     folder, device, ids = Path(sys.argv[1]), sys.argv[2], list(map(int, sys.argv[3:]))
-    config, weights = rt.Config(device=rt.get_device(device)), rt.ParameterIndex()
-    weights.load(str(folder / "weights.irpa"))
-    imports = rt.create_io_parameters_module(config.vm_instance, weights.create_provider("model"))
+    config = rt.Config(device=rt.get_device(device))
     module = rt.VmModule.mmap(config.vm_instance, str(folder / "step.vmfb"))
-    step = rt.load_vm_modules(imports, module, config=config)[-1].main_graph
+    step = rt.load_vm_modules(module, config=config)[-1].main_graph
 
     cache = np.zeros(CACHE_SHAPE, "f4")
     for position in range(len(ids) + NEW_TOKENS - 1):

@@ -28,12 +28,18 @@ RTOL = ATOL = 1e-3
 SIDES = "inputs", "outputs"
 
 
+def _run_with_compiler(*words: str | Path) -> None:
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(words, check=True, env=os.environ | {"PATH": path})
+
+
 @dataclass(frozen=True)
 class Workshop:
     """Makes each of a model's folders once."""
 
     folder: Path
     torch: Path
+    trunnion: Path
     target: str
 
     def _made(self, name: str, fill: Callable[[Path], object]) -> Path:
@@ -43,27 +49,25 @@ class Workshop:
             fill(folder)
 
         recipe = [REFERENCES, PREPARE, *map(HERE.with_name, ["requirements.txt", "targets.txt"])]
+        recipe += sorted((HERE.parents[1] / "crates/trunnion-compile/src").rglob("*.rs"))
         key = hashlib.sha1(b"".join(map(Path.read_bytes, recipe)) + bytes(self.torch))
         return once(self.folder / f"models-{key.hexdigest()[:20]}" / name, write)
 
     def _with_torch(self, *args: str | Path) -> None:
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        subprocess.run([self.torch, "-P", *args], check=True, env=os.environ | {"PATH": path})
+        _run_with_compiler(self.torch, "-P", *args)
 
     def reference(self, model: str) -> Path:
         return self._made(model, lambda folder: self._with_torch(REFERENCES, model, folder))
 
     def compiled(self, model: str) -> Path:
-        """A folder with step.vmfb and weights.irpa."""
+        """A folder with step.vmfb."""
         flags = toolchain.TARGETS[self.target]
 
         def fill(folder: Path) -> None:
             if model == GENERATOR:
                 return self._with_torch(PREPARE, folder, *flags)
-            source, onnx = folder / "step.mlir", self.reference(model) / "model.onnx"
-            weights = ["--externalize-params", f"--save-params-to={folder / 'weights.irpa'}"]
-            toolchain.run("iree-import-onnx", onnx, *weights, "-o", source)
-            toolchain.run("iree-compile", source, *flags, "-o", folder / "step.vmfb")
+            files = [self.reference(model) / "model.onnx", "-o", folder / "step.vmfb"]
+            _run_with_compiler(self.trunnion, "compile", *files, "--device=cpu", "--", *flags)
 
         return self._made(f"{model}.{self.target}", fill)
 
@@ -80,14 +84,13 @@ def main() -> int:
     parser.add_argument("--torch", type=Path, required=True, help="a Python with transformers")
     parser.add_argument("--example", type=Path, required=True, help="the `generate` example")
     args = parser.parse_args()
-    workshop = Workshop(args.folder.resolve(), args.torch, args.target)
+    workshop = Workshop(args.folder.resolve(), args.torch, args.trunnion, args.target)
     programs = command.runners(args)
     tally = Tally(list(programs), verbose=True)
     for model in filter(re.compile(args.only).search, MODELS):
         reference, folder = workshop.reference(model), workshop.compiled(model)
         inputs, outputs = (list(np.load(reference / f"{n}.npz").values()) for n in SIDES)
-        flags = [f"--module={folder}/step.vmfb", f"--parameters=model={folder}/weights.irpa"]
-        flags += ["--function=main_graph", f"--device={args.device}"]
+        flags = [f"--module={folder}/step.vmfb", "--function=main_graph", f"--device={args.device}"]
         calls = {key: [*run, *flags] for key, run in programs.items()}
         faults = {k: tensors.fault(call, inputs, outputs, RTOL, ATOL) for k, call in calls.items()}
         tally.ran(model, faults)

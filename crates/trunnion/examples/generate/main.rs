@@ -13,7 +13,7 @@ use std::io::{Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
-use trunnion::{Device, Function, Model, Module, Parameters, Tensor};
+use trunnion::{Device, Function, Model, Module, Tensor};
 use vocabulary::Vocabulary;
 
 /// The most tokens in a text, as in `prepare.py`.
@@ -48,7 +48,7 @@ impl Reader {
     fn read(&mut self, token: i32) -> trunnion::Result<i32> {
         self.token.buffer().write(0, &token.to_le_bytes())?;
         self.position.buffer().write(0, &(self.len as i32).to_le_bytes())?;
-        // The old cache is not needed again. Donating it spares the call a copy of it.
+        // The old cache is not needed again. Donating it lets the call update it in place.
         let inputs = [self.token.clone(), self.position.clone(), self.cache.clone().donate()];
         let outputs = self.step.call(&inputs)?;
         // One call's cache is the next one's input. Only the logits come to the host.
@@ -61,18 +61,15 @@ impl Reader {
 }
 
 fn generate(folder: &Path, text: &str, device: Option<&String>) -> Result<(), Box<dyn Error>> {
-    // SAFETY: `prepare.py` made these files, and nothing changes them now. Each token is from the
-    // vocabulary and each position is in the context, so the kernels stay inside their tables.
-    let (module, weights) = unsafe {
-        (Module::open(folder.join("step.vmfb"))?, Parameters::map(folder.join("weights.irpa"))?)
-    };
+    // SAFETY: a module is native code, and `prepare.py` compiled this one.
+    let module = unsafe { Module::read(folder.join("step.vmfb")) }?;
     let vocabulary = Vocabulary::open(&folder.join("vocabulary.txt"))?;
     let prompt = vocabulary.encode(text);
     if !(1..=CONTEXT).contains(&prompt.len()) {
         return Err(format!("the text has {} tokens; give 1 to {CONTEXT}", prompt.len()).into());
     }
 
-    let mut builder = Model::builder(module).parameters("model", weights);
+    let mut builder = Model::builder(module);
     if let Some(name) = device {
         builder = builder.device(&Device::open(name)?);
     }

@@ -1,6 +1,6 @@
 """Fetches distilgpt2 from Hugging Face, and compiles one step of it for the example.
 
-    pip install torch transformers onnxscript 'iree-base-compiler[onnx]==3.14.0'
+    pip install torch transformers onnxscript 'iree-base-compiler==3.14.0'
     python prepare.py FOLDER [FLAGS OF iree-compile]
 
 Without flags it compiles for this machine's CPU. The model is by Hugging Face (Apache-2.0).
@@ -10,17 +10,33 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 MODEL = "distilbert/distilgpt2"
 CONTEXT = 128  # The most tokens in a text, prompt included.
-THIS_CPU = [
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-]
+CHECKOUT = Path(__file__).resolve().parents[4]
+
+
+class InPlaceCache(DynamicCache):
+    """Writes each layer's new key and value before the layer reads the cache.
+
+    Nothing needs the old values after a write, so a step can update a donated cache where it lies.
+    """
+
+    def __init__(self, tensor: torch.Tensor, position: torch.Tensor) -> None:
+        super().__init__()
+        self.tensor, self.position = tensor, position
+
+    def update(
+        self, key: torch.Tensor, value: torch.Tensor, layer: int, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        new = torch.cat([key, value]).flatten(0, 2)
+        rows = (layer * len(new) + torch.arange(len(new))) * CONTEXT + self.position
+        self.tensor = self.tensor.flatten(0, 3).index_put((rows,), new).view(self.tensor.shape)
+        return self.tensor[layer, :1], self.tensor[layer, 1:]
 
 
 class Step(torch.nn.Module):
@@ -43,30 +59,22 @@ class Step(torch.nn.Module):
     def forward(
         self, token: torch.Tensor, position: torch.Tensor, cache: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        places = torch.arange(CONTEXT + 1, dtype=torch.int32)
-        # The model puts this token's key and value after the cache's last place.
-        is_seen = (places < position) | (places == CONTEXT)
-        past = DynamicCache((layer[:1], layer[1:]) for layer in cache)
+        is_seen, past = torch.arange(CONTEXT) <= position, InPlaceCache(cache, position)
         logits = self.model(
             input_ids=token[None],
             position_ids=position[None],
             attention_mask=torch.where(is_seen, 0.0, -1e9)[None, None, None],
             past_key_values=past,
         ).logits
-        pairs = [[part[0, :, CONTEXT:] for part in (one.keys, one.values)] for one in past.layers]
-        newest = torch.stack([torch.stack(pair) for pair in pairs])
-        return logits[0, 0], torch.where(places[:CONTEXT, None] == position, newest, cache)
+        return logits[0, 0], past.tensor
 
 
-def export(source: Path, weights: Path) -> None:
+def export(onnx: Path) -> None:
     step = Step().eval()
     token, position = torch.zeros(1, dtype=torch.int32), torch.zeros(1, dtype=torch.int32)
-    with tempfile.TemporaryDirectory() as scratch:
-        onnx = Path(scratch, "step.onnx")
-        inputs = token, position, step.empty_cache()
-        torch.onnx.export(step, inputs, onnx, opset_version=18, verbose=False)
-        flags = ["--externalize-params", f"--save-params-to={weights}"]
-        subprocess.run(["iree-import-onnx", onnx, *flags, "-o", source], check=True)
+    inputs = token, position, step.empty_cache()
+    # The exporter's optimizer fails on this graph, and the compiler does that work anyway.
+    torch.onnx.export(step, inputs, onnx, opset_version=18, verbose=False, optimize=False)
 
 
 def write_vocabulary(file: Path) -> None:
@@ -84,12 +92,14 @@ def write_vocabulary(file: Path) -> None:
 def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
-    folder, flags = Path(sys.argv[1]), sys.argv[2:] or THIS_CPU
+    folder, flags = Path(sys.argv[1]).resolve(), sys.argv[2:]
     folder.mkdir(parents=True, exist_ok=True)
-    source = folder / "step.mlir"
-    export(source, folder / "weights.irpa")
     write_vocabulary(folder / "vocabulary.txt")
-    subprocess.run(["iree-compile", source, *flags, "-o", folder / "step.vmfb"], check=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx = Path(scratch, "step.onnx")
+        export(onnx)
+        command = ["compile", onnx, "--device=cpu", "-o", folder / "step.vmfb", "--", *flags]
+        subprocess.run(["cargo", "run", "--quiet", "--", *command], cwd=CHECKOUT, check=True)
 
 
 if __name__ == "__main__":
