@@ -16,6 +16,7 @@ SAMPLE = [
     *["Add-6", "Div-6", "Less-7", "Where-6", "Gather-7", "GatherElements-7", "ScatterND-6"],
     *["Conv-6", "MaxPool-7", "Softmax-6", "ReduceSum-7", "ArgMax-6", "TopK-7", "Slice-7"],
     *["Concat-6", "Pad-6", "DepthToSpace-7", "embeddings-7", "attention_heads-6", "If-7", "Loop-6"],
+    *["TopK-2", "RNN-5"],  # Loops whose buffers and registers IREE's compiler mixes up.
 ]
 
 

@@ -223,8 +223,9 @@ void trunnion_function_free(trunnion_function *function);
 // Reads a .vmfb file and its weights. The model does not depend on the files afterwards. If `device`
 // is null, the best one that can run the module is opened.
 //
-// A module is native code, to be trusted like a library. Its kernels check no bounds, so the caller
-// also vouches for the values that it will get, such as indices. Types and shapes are checked.
+// A module is native code, to be trusted like a library. Unless `trunnion compile` built it from
+// ONNX, its kernels check no bounds, so the caller also vouches for the values that it will get, such
+// as indices. Types and shapes are checked.
 trunnion_error *trunnion_model_open(const char *path,
                                     const trunnion_device *device,
                                     const trunnion_parameters *parameters,

@@ -27,6 +27,11 @@ pub use tools::Tools;
 const SAFE_FLAGS: [&str; 2] =
     ["--iree-input-demote-f64-to-f32=false", "--iree-torch-use-strict-symbolic-shapes=false"];
 
+/// The compiler loses a tensor's offset in its buffer when the tensor passes through a structured
+/// loop. This pass turns the host's loops and branches into jumps, which keep it.
+const CONTROL_FLOW_PASS: &str = "util.func(iree-top-level-scf-to-cfg)";
+const PASSES_FLAG: &str = "iree-preprocessing-pass-pipeline";
+
 /// A user who gives one of these chooses the compiler's phases, so the pipeline is not split, and
 /// the output has no metadata.
 const PIPELINE_FLAGS: [&str; 3] = ["compile-from", "compile-to", "compile-mode"];
@@ -48,7 +53,20 @@ impl Options {
         let mut flags = self.target.flags(&self.flags)?;
         flags.extend(SAFE_FLAGS.map(String::from));
         flags.retain(|ours| self.flags.iter().all(|theirs| name_of(theirs) != name_of(ours)));
-        flags.extend(self.flags.iter().cloned());
+
+        let (passes, others): (Vec<_>, Vec<_>) =
+            self.flags.iter().partition(|flag| name_of(flag) == PASSES_FLAG && flag.contains('='));
+        let users_passes =
+            passes.iter().filter_map(|flag| flag.split_once('=')).map(|(_, passes)| {
+                let inner = passes
+                    .trim()
+                    .strip_prefix("builtin.module(")
+                    .and_then(|rest| rest.strip_suffix(')'));
+                format!("{},", inner.unwrap_or(passes))
+            });
+        let users_passes: String = users_passes.collect();
+        flags.push(format!("--{PASSES_FLAG}=builtin.module({users_passes}{CONTROL_FLOW_PASS})"));
+        flags.extend(others.into_iter().cloned());
         Ok(flags)
     }
 }
@@ -102,28 +120,31 @@ fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
     const RETRIES_BY_NODE: usize = 2;
     let mut options = options.clone();
     options.tools.names_nodes = true;
-    let (mut unfused, mut retry) = (Unfused::NamedIn(String::new()), 0);
+    let mut failures: Vec<String> = Vec::new();
+    let mut unfused = Unfused::NamedIn(String::new());
     loop {
         let source = Source::Onnx(prepare::prepare(path, &options, &unfused)?);
         let failure = match run_stages(source, &options) {
-            Err(error) if error.kind() == ErrorKind::Failed && !options.tools.is_cancelled() => {
-                error
+            Ok(mut compiled) => {
+                let slower =
+                    |cause| format!("some kernels are not fused, and so slower, because {cause}");
+                compiled.warnings.extend(failures.first().map(slower));
+                return Ok(compiled);
             }
-            outcome => return outcome,
+            Err(failure) => failure,
         };
+        let may_retry = failure.kind() == ErrorKind::Failed && !options.tools.is_cancelled();
+        if !may_retry || matches!(unfused, Unfused::All) {
+            return Err(failure);
+        }
         let message = failure.to_string();
-        unfused = match unfused {
-            Unfused::All => return Err(failure),
-            Unfused::NamedIn(earlier)
-                if retry < RETRIES_BY_NODE
-                    && !earlier.contains(&message)
-                    && message.contains(" node ") =>
-            {
-                Unfused::NamedIn(earlier + &message)
-            }
-            Unfused::NamedIn(_) => Unfused::All,
+        let names_other_nodes = message.contains(" node ") && !failures.contains(&message);
+        failures.push(message);
+        unfused = if names_other_nodes && failures.len() <= RETRIES_BY_NODE {
+            Unfused::NamedIn(failures.concat())
+        } else {
+            Unfused::All
         };
-        retry += 1;
     }
 }
 

@@ -14,11 +14,13 @@ const SURVIVAL: &str = include_str!("python/survival.mlir");
 const GPUS: &str = include_str!("python/gpus.mlir");
 
 /// The suites that need only the CPU.
-const ON_THE_HOST: [&str; 6] = ["arrays", "isolation", "protocol", "waiting", "compile", "manual"];
+const ON_THE_HOST: [&str; 7] =
+    ["arrays", "isolation", "protocol", "waiting", "compile", "onnx_files", "manual"];
 
 fn main() -> ExitCode {
     let devices = Devices::new(|name| Device::open(name).map(|_| name));
     let mut trials = devices.trials("python_devices", |device| run(device, "devices"));
+    trials.extend(devices.trials("python_onnx", |device| run(device, "onnx")));
     for suite in ON_THE_HOST {
         let name = format!("python_{suite}");
         trials.extend(devices.trials_on(&["local-task"], &name, move |device| run(device, suite)));

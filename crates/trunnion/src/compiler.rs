@@ -11,7 +11,7 @@ use trunnion_hal::error;
 use crate::{Device, DeviceClass, DeviceInfo, Driver, Error, ErrorKind, Result};
 
 /// Compiles ONNX and MLIR files into the contents of a [`Module`](crate::Module), by running IREE's
-/// compiler, which is installed apart: `pip install 'iree-base-compiler[onnx]==3.14.0'`.
+/// compiler, which is installed apart: `pip install 'iree-base-compiler==3.14.0'`.
 ///
 /// ```no_run
 /// use trunnion::{Compiler, Device};
@@ -46,7 +46,7 @@ impl Compiler {
         self
     }
 
-    /// The folder that has `iree-compile` and `iree-import-onnx`, in place of those on `PATH`.
+    /// The folder that has `iree-compile`, in place of the one on `PATH`.
     pub fn installed_in(mut self, folder: impl Into<PathBuf>) -> Self {
         self.tools.folder = Some(folder.into());
         self

@@ -87,10 +87,10 @@ impl Module {
     ///
     /// # Safety
     ///
-    /// A module holds native code, and is to be trusted like a library. Its kernels check no
-    /// bounds, so the caller also vouches for the values of the inputs and weights that it will
-    /// get: an index must be in range, and two raw buffers that it writes must not overlap.
-    /// Their types and shapes are checked.
+    /// A module holds native code, and is to be trusted like a library. Unless `Compiler` built
+    /// it from ONNX, its kernels check no bounds, so the caller also vouches for the values of the
+    /// inputs and weights that it will get: an index must be in range, and two raw buffers that it
+    /// writes must not overlap. Their types and shapes are checked.
     ///
     /// A program that updates a constant behind an optimisation barrier writes to its own bytes, or
     /// to those of its weights. They must then be in writable memory, and serve only one model.

@@ -51,10 +51,11 @@ fn a_failure_says_why_and_changes_no_file() {
     let scene = Scene::new();
     scene.write("values.mlir", "func.func @main() { return %absent }");
     scene.write("damaged.onnx", "no model");
+    scene.write("m.onnx", std::fs::read(run_python(MAKE_ONNX).path().join("m.onnx")).unwrap());
     let before = scene.files();
     for (flags, phrase) in [
         ("values.mlir", "values.mlir:1:"),
-        ("damaged.onnx", "iree-import-onnx failed"),
+        ("damaged.onnx", "is not an ONNX model"),
         ("absent.mlir", "cannot compile absent.mlir"),
         ("values.vmfb", "would replace its source"),
         ("values.mlir -o absent/m.vmfb", "cannot write absent/m.vmfb"),
@@ -62,9 +63,9 @@ fn a_failure_says_why_and_changes_no_file() {
     ] {
         compile(&scene, flags).says(1, &[phrase]);
     }
-    for source in ["values.mlir", "damaged.onnx"] {
+    for source in ["values.mlir", "m.onnx"] {
         Outcome::of(scene.command(&format!("compile {source}")).env("PATH", "/absent"))
-            .says(1, &["is not on PATH", "pip install 'iree-base-compiler[onnx]==3.14.0'"]);
+            .says(1, &["is not on PATH", "pip install 'iree-base-compiler==3.14.0'"]);
     }
     assert!(scene.files() == before);
 }

@@ -15,7 +15,7 @@ use crate::diagnostics::{by_node, shortened};
 use crate::error::{ensure, error};
 
 /// What to ask pip for: the release whose modules we run.
-const REQUIREMENT: &str = "iree-base-compiler[onnx]==3.14.0";
+const REQUIREMENT: &str = "iree-base-compiler==3.14.0";
 
 /// An installation of IREE's compiler, and the warnings of its programs. Clones share the warnings.
 #[derive(Clone, Debug, Default)]

@@ -80,12 +80,9 @@ fn not_a_module(file: &[u8]) -> Error {
         ),
         [b'M', b'L', 0xEF, b'R', ..] => ("MLIR bytecode", compile),
         // A ModelProto opens with its IR version, and then one of its strings or its graph.
-        [0x08, 1..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..] => (
-            "an ONNX model",
-            format!(
-                "import it with `iree-import-onnx model.onnx -o model.mlir`, then `{COMPILE}`{OR_OURS}"
-            ),
-        ),
+        [0x08, 1..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..] => {
+            ("an ONNX model", "compile it with `trunnion compile model.onnx`".into())
+        }
         _ if head.starts_with(b"version https://git-lfs") => {
             ("a Git LFS pointer", "fetch its file with `git lfs pull`".into())
         }

@@ -136,7 +136,7 @@ fn files_mistaken_for_modules_are_named() {
         ("wide.mlir", text),
         ("licensed.mlir", text),
         ("model.mlirbc", "MLIR bytecode"),
-        ("model.onnx", "iree-import-onnx"),
+        ("model.onnx", "trunnion compile"),
         ("w.safetensors", "a file of weights"),
         ("w.irpa", "a file of weights"),
         ("x.npy", "a numpy array"),

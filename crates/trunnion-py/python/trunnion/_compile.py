@@ -35,5 +35,5 @@ def _compiler_folder() -> Path | None:
         files = metadata.files("iree-base-compiler") or []
     except metadata.PackageNotFoundError:
         return None
-    scripts = (Path(file.locate()) for file in files if file.name == "iree-import-onnx")
+    scripts = (Path(file.locate()) for file in files if file.match("bin/iree-compile"))
     return next((script.parent for script in scripts if script.exists()), None)

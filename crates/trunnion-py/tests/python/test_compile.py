@@ -57,7 +57,7 @@ class Compiling(unittest.TestCase):
         project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
         (requirement,) = project["optional-dependencies"]["compile"]
         pinned = (ROOT / "scripts/requirements.txt").read_text().splitlines()
-        self.assertIn(requirement.replace("[onnx]", ""), pinned)
+        self.assertIn(requirement, pinned)
         with (
             mock.patch("trunnion._compile._compiler_folder", return_value=None),
             mock.patch.dict(os.environ, PATH="/absent"),

@@ -1,12 +1,11 @@
 """A call changes no input and no earlier result, unless the caller donates the input."""
 
-import tempfile
 import unittest
-from pathlib import Path
 
 import numpy as np
 
 import trunnion
+from onnx_support import load_onnx, save_onnx
 from support import DEVICE, MODULE, aligned, assert_same, counting, load
 
 model = trunnion.load(MODULE, DEVICE)
@@ -31,13 +30,7 @@ def read_only(array):
 
 
 def compile_onnx(graph, flags=()):
-    import onnx
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "m.onnx")
-        header = '<ir_version: 9, opset_import: ["" : 17]>'
-        onnx.save(onnx.parser.parse_model(f"{header} {graph}"), path)
-        return trunnion.load(trunnion.compile(path, DEVICE, flags), DEVICE).main
+    return load_onnx(save_onnx(graph), flags)
 
 
 class Inputs(unittest.TestCase):

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::builder::{Ssa, joined};
 use super::symbolic::MAX_DIMENSION;
-use super::{Builder, Combiner, Element, Scalar, Tensor};
+use super::{Access, Builder, Combiner, Element, Loop, Scalar, Tensor};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::ir::quote;
@@ -95,13 +95,24 @@ impl<'a> Builder {
         Ok(())
     }
 
-    /// Checks that every element of a boolean tensor is true. The outcome of a check on the device is
-    /// read after all other work, so that work must be safe when the check fails.
-    pub fn check_all(&'a self, conditions: &Tensor<'a>, complaint: impl Display) -> Result<()> {
-        if let Some(conditions) = conditions.host_values() {
-            return self.require(self.all(conditions), complaint);
+    /// Checks that `is_valid` holds for every element. The outcome of a check on the device is read
+    /// after all other work, so that work must be safe when the check fails.
+    pub fn check_all(
+        &'a self,
+        values: &Tensor<'a>,
+        is_valid: impl Fn(Scalar<'a>) -> Scalar<'a>,
+        complaint: impl Display,
+    ) -> Result<()> {
+        let flat = values.flatten();
+        let loops = [Loop { extent: flat.shape[0], combiner: Some(Combiner::Min) }];
+        let (read, one) = ((&flat, Access::identity(1)), self.integer(Element::I32, 1));
+        let passed = self.loop_nest(Element::I32, &loops, &[read], Some(one), &|_, x, so_far| {
+            so_far.min(is_valid(x[0]))
+        });
+        if let Some(passed) = passed.host_value() {
+            return self.require(passed.ne(0), complaint);
         }
-        let passed = conditions.reduce_all(Combiner::Min).ssa();
+        let passed = passed.ssa();
         let message = format!("{}: {complaint}", self.subject());
         self.with_block(|block| block.device_checks.push(DeviceCheck { passed, message }));
         Ok(())

@@ -166,7 +166,8 @@ impl<'a> Builder {
                     .zip(&arguments)
                     .map(|(kind, &value)| kind.tensor(self, value));
                 let (goes_on, next) = body(counter, &carried.collect::<Vec<_>>())?;
-                Ok((vec![counter + 1, goes_on], next))
+                // The compiler misorders the moves at a jump that passes both 32-bit and 64-bit values.
+                Ok((vec![counter + 1, goes_on.to_index()], next))
             })?;
             if attempt.is_final {
                 break (arguments, attempt.text);
@@ -182,15 +183,13 @@ impl<'a> Builder {
             }
         };
 
-        // The condition comes last. The compiler drops it from the loop's results, and then crashes
-        // on a tensor whose position among those differs from its position among the arguments.
         let mut starts: Vec<_> =
             types.iter().zip(&initial).map(|(kind, tensor)| kind.convert(tensor)).collect();
-        starts.extend([self.index(0).ssa(), enters.ssa()]);
+        starts.extend([self.index(0).ssa(), enters.to_index().ssa()]);
         let kinds: Vec<_> = types
             .iter()
             .map(|kind| kind.mlir_type(self))
-            .chain(["index".into(), "i1".into()])
+            .chain(["index".into(), "index".into()])
             .collect();
         let tested: Vec<_> = starts.iter().map(|_| self.new_ssa()).collect();
         let starts =
@@ -198,8 +197,11 @@ impl<'a> Builder {
         let arguments =
             joined(arguments.iter().zip(&kinds).map(|(name, kind)| format!("{name}: {kind}")));
         let kinds = joined(kinds);
-        let test =
-            format!("scf.condition({}) {} : {kinds}", tested[tested.len() - 1], joined(&tested));
+        let (zero, holds, flag) = (self.index(0).ssa(), self.new_ssa(), tested[tested.len() - 1]);
+        let test = format!(
+            "{holds} = arith.cmpi ne, {flag}, {zero} : index\nscf.condition({holds}) {} : {kinds}",
+            joined(&tested)
+        );
         let operation = format!(
             "scf.while ({starts}) : ({kinds}) -> ({kinds}) {{\n{test}\n}} do {{\n^bb0({arguments}):\n{text}}}"
         );

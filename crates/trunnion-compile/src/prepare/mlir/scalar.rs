@@ -249,7 +249,7 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    fn pick<'n>(self, [float, signed, unsigned]: [&'n str; 3]) -> &'n str {
+    fn pick(self, [float, signed, unsigned]: [&str; 3]) -> &str {
         match self.element {
             element if element.is_float() => float,
             element if element.is_unsigned() => unsigned,

@@ -41,7 +41,7 @@ pub fn range<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     n.ignore(&["stash_type"]);
     let complaint = "the step is 0";
     let length = if start.element.is_float() {
-        b.check_all(&step.map(Element::Bool, |step| step.ne(0)), complaint)?;
+        b.check_all(&step, |step| step.ne(0), complaint)?;
         let length = b.map(Element::I64, [&start, &limit, &step], |[start, limit, step]| {
             let distance = limit - start;
             let wide = if b.has_float64 { Element::F64 } else { distance.element };

@@ -73,10 +73,7 @@ pub fn non_max_suppression<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let max_overlap = n
         .optional(3)?
         .map_or_else(|| Ok(b.fill(&[], b.zero(Element::F32))), |overlap| overlap.scalar())?;
-    b.check_all(
-        &max_overlap.map(Element::Bool, |x| x.ge(0) & x.le(1)),
-        "iou_threshold is not from 0 to 1",
-    )?;
+    b.check_all(&max_overlap, |x| x.ge(0) & x.le(1), "iou_threshold is not from 0 to 1")?;
     let candidates = match n.optional(4)? {
         Some(least) => {
             b.map(Element::Bool, [&scores, &least.scalar()?], |[score, least]| score.gt(least))?

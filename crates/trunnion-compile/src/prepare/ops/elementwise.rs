@@ -254,12 +254,9 @@ fn cast<'a>(n: &Node<'_, 'a>, to: Element) -> Result<Tensor<'a>> {
         .filter(|_| to == Element::I32 && x.element == Element::I64)
         .unwrap_or_default();
     if sizes.iter().any(|size| size.known().is_none()) {
-        let clamped = x.map(x.element, |size| size.clamp(i64::from(i32::MIN), i64::from(i32::MAX)));
-        n.b.check_all(
-            &n.b.map(Element::Bool, [&x, &clamped], |[x, y]| x.eq(y))?,
-            "a size does not fit in int32",
-        )?;
-        return Ok(clamped.cast(to));
+        let clamped = |size: Scalar<'a>| size.clamp(i64::from(i32::MIN), i64::from(i32::MAX));
+        n.b.check_all(&x, |size| clamped(size).eq(size), "a size does not fit in int32")?;
+        return Ok(x.map(to, clamped));
     }
     Ok(x.cast(to))
 }
@@ -296,7 +293,7 @@ fn divide<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     if x.element.is_integer() {
         let complaint =
             format!("{} holds a zero, which is an integer division by zero", n.describe_input(1));
-        n.b.check_all(&y.map(Element::Bool, |y| y.ne(0)), complaint)?;
+        n.b.check_all(&y, |y| y.ne(0), complaint)?;
     }
     n.b.map(x.element, [&x, &y], |[x, y]| {
         if is_quotient {

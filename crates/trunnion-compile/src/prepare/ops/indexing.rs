@@ -55,7 +55,7 @@ impl<'a> Indices<'a> {
         };
         match values.constant_range() {
             Some(ends) => n.b.require(n.b.all(ends.map(is_valid)), complaint)?,
-            None => n.b.check_all(&values.map(Element::Bool, is_valid), complaint)?,
+            None => n.b.check_all(&values, is_valid, complaint)?,
         }
         Ok(Self { values, size })
     }

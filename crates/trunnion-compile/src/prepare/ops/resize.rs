@@ -108,7 +108,7 @@ fn from_scales<'a>(
 ) -> Result<Vec<Scaling<'a>>> {
     let (b, scales) = (x.b, scales.cast(Element::F32));
     b.require_shape(&scales.shape, &[b.index(axes.len() as i64)], "scales")?;
-    b.check_all(&scales.map(Element::Bool, |scale| scale.gt(0)), "a scale is not positive")?;
+    b.check_all(&scales, |scale| scale.gt(0), "a scale is not positive")?;
     let scaling = |(at, &axis): (i64, &usize)| {
         let (scale, length) = (scales.index_along(0, b.index(at)), x.shape[axis]);
         let constant = scale.host_value().and_then(Scalar::known_float);

@@ -1,0 +1,186 @@
+"""What does not depend on the device: ONNX's file format, accuracy, and rarer operators."""
+
+import math
+import unittest
+from pathlib import Path
+
+import numpy as np
+
+import trunnion
+from onnx_support import (
+    DIRECTORY,
+    assert_matches,
+    floats,
+    load_onnx,
+    parse_onnx,
+    save_model,
+    save_onnx,
+)
+
+SCALE = "main (float[600] x) => (float[600] y) { y = Mul (x, w) }"
+
+
+class Files(unittest.TestCase):
+    def assert_rejected(self, path, message):
+        with self.assertRaisesRegex((ValueError, RuntimeError, OSError), message):
+            trunnion.compile(path, "cpu")
+
+    def test_external_data_is_read_from_beside_the_model_only(self):
+        model = parse_onnx(SCALE, w=floats(600))
+        path = save_model(model, save_as_external_data=True, location="w.bin")
+        assert_matches(path, load_onnx(path), floats(600))
+        data = Path(DIRECTORY.name, "w.bin")
+        data.write_bytes(data.read_bytes()[:-1])
+        self.assert_rejected(path, 'weight "w": its data file .*w.bin is too short')
+        data.unlink()
+        self.assert_rejected(path, "cannot read its data file")
+        model.graph.initializer[0].external_data[0].value = "../w.bin"
+        path.write_bytes(model.SerializeToString())
+        self.assert_rejected(path, "outside the model's directory")
+
+    def test_a_damaged_file_is_named(self):
+        path = save_onnx(SCALE, w=floats(600))
+        whole = path.read_bytes()
+        for contents, message in [
+            (b"", "has no graph"),
+            (whole[:100], "damaged, or is not an ONNX model"),
+            (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ]:
+            path.write_bytes(contents)
+            self.assert_rejected(path, message)
+
+    def test_nothing_is_ignored_silently(self):
+        for body, opset, message in [
+            ("y = Relu <beta = 2.0> (x)", 17, 'Relu node for "y": the attribute "beta" is not'),
+            ("y = Relu (x, x)", 17, "input 1 is not supported"),
+            ("y = Softmax <axis = 1.0> (x)", 17, '"axis" must be of type Int'),
+            ("y = Unheard (x)", 17, "Unheard node.*not supported"),
+            ("y = Relu (x)", 99, "opset 99 is newer"),
+            ("y = Relu (z)", 17, 'defines "z"'),
+            ("y = Cast <to = 6> (x)", 17, 'output "y": it is declared as f32, but computed as i32'),
+        ]:
+            graph = f"main (float[2] x) => (float[2] y) {{ {body} }}"
+            self.assert_rejected(save_onnx(graph, opset), message)
+
+    def test_names_stay_text(self):
+        name = 'a"\\\n} loc(#x) é'
+        model = parse_onnx("g (int64[n] i) => (float[n] y) { y = Gather (t, i) }", t=floats(3))
+        graph = model.graph
+        graph.name = graph.node[0].name = graph.input[0].name = graph.node[0].input[1] = name
+        path = save_model(model)
+        function = trunnion.load(trunnion.compile(path, "cpu"), "cpu").functions[name]
+        assert_matches(path, function, np.array([2, 0]))
+        with self.assertRaisesRegex(ValueError, "loc.#x. é.* is out of range"):
+            function(np.array([3]))
+
+    def test_a_models_own_functions_take_attributes(self):
+        path = save_onnx("""main (float[5] x) => (float[5] y, float[5] z) {
+                y = local.Leak <slope = 0.5> (x)
+                z = local.Leak (x)
+            }
+            <domain: "local", opset_import: ["" : 17]>
+            Leak <slope: float = 0.25> (a) => (b) { b = LeakyRelu <alpha: float = @slope> (a) }""")
+        x = -abs(floats(5))
+        y, z = load_onnx(path)(x)
+        np.testing.assert_array_equal([y.numpy(), z.numpy()], [x / 2, x / 4])
+
+
+class Numbers(unittest.TestCase):
+    def test_functions_are_accurate_over_their_whole_range(self):
+        names = [
+            "Exp",
+            "Log",
+            "Sin",
+            "Cos",
+            "Tan",
+            "Asin",
+            "Acos",
+            "Atan",
+            "Sinh",
+            "Cosh",
+            "Tanh",
+            "Asinh",
+            "Acosh",
+            "Atanh",
+            "Erf",
+        ]
+        others = {"Erf": np.vectorize(math.erf), "Pow": np.power, "Mod": np.fmod}
+        body = " ".join(f"y{name} = {name} (x)" for name in names)
+        body += " yPow = Pow (x, y) yMod = Mod <fmod = 1> (x, y)"
+        names += ["Pow", "Mod"]
+        magnitudes = np.r_[np.logspace(-6, 6, 301), np.logspace(7, 38, 32), 0, 1, 89, np.inf]
+        for kind, dtype, tolerance in ("float", "f4", 2e-6), ("double", "f8", 2e-13):
+            outputs = ", ".join(f"{kind}[n] y{name}" for name in names)
+            path = save_onnx(f"main ({kind}[n] x, {kind}[n] y) => ({outputs}) {{ {body} }}")
+            x = np.r_[magnitudes, -magnitudes, np.nan].astype(dtype)
+            y = np.resize([2, 3, 0.5, -1, 0, -2.5, 7, np.inf, 1.1], len(x)).astype(dtype)
+            for name, result in zip(names, load_onnx(path)(x, y), strict=True):
+                function = others.get(name) or getattr(np, name.lower())
+                operands = [v.astype("f8") for v in (x, y)][: 1 + (name in ("Pow", "Mod"))]
+                with self.subTest(name=name, dtype=dtype), np.errstate(all="ignore"):
+                    expected, tiny = function(*operands).astype(dtype), np.finfo(dtype).tiny
+                    np.testing.assert_allclose(result.numpy(), expected, tolerance, tiny)
+
+    def test_random_tensors_have_their_distribution_and_differ_between_calls(self):
+        graph = """main (float[n] p, float[1,3] logits)
+                => (float[n] uniform, float[n] normal, float[n] coins, int32[1,40000] classes) {
+            uniform = RandomUniformLike <low = 2.0, high = 5.0> (p)
+            normal = RandomNormalLike <mean = 1.0, scale = 3.0, seed = 7.0> (p)
+            coins = Bernoulli (p)
+            classes = Multinomial <sample_size = 40000> (logits)
+        }"""
+        main, shares = load_onnx(save_onnx(graph)), np.array([[0.2, 0.5, 0.3]], "f4")
+        inputs = np.full(40_000, 0.3, "f4"), np.log(shares)
+        uniform, normal, coins, classes = (y.numpy() for y in main(*inputs))
+        found = [uniform.min(), uniform.max(), uniform.mean(), normal.mean(), normal.std()]
+        np.testing.assert_allclose(found, [2, 5, 3.5, 1, 3], atol=0.06)
+        found = [coins.mean(), *np.bincount(classes[0]) / 40_000]
+        np.testing.assert_allclose(found, [0.3, *shares[0]], atol=0.01)
+        self.assertLess(abs(np.corrcoef(main(*inputs)[1].numpy(), normal)[0, 1]), 0.03)
+
+    def test_operators_of_onnxruntimes_own_domain(self):
+        random = np.random.default_rng(1)
+        path = save_onnx(
+            """main (float[b,s,32] x, float[b,s,16] kv, float[b,1,p,16] past, int32[b] last,
+                     int32 total, int64[b,s] at, uint8[1,2,4,4] q)
+                => (float[b,s,32] gelu, float[b,s,32] fast, float[b,s,32] quick, float[b,s,32] norm,
+                    float[b,s,32] rms, float[b,s,s] fused, float[b,s,3] bits, float[b,s,32] rotated,
+                    float[b,s,32] attended, float[b,1,?,16] keys, uint8[1,2,4,4] sum,
+                    uint8[1,2,4,4] sigmoid, uint8[1,2,1,1] mean, uint8[1,4,4,4] both) {
+                gelu = com.microsoft.BiasGelu (x, v)
+                fast = com.microsoft.FastGelu (x, v)
+                quick = com.microsoft.QuickGelu (x)
+                norm = com.microsoft.SkipLayerNormalization (x, gelu, v, v, v)
+                rms = com.microsoft.SkipSimplifiedLayerNormalization (x, gelu, v)
+                fused = com.microsoft.FusedMatMul <transB = 1, alpha = 0.5> (x, x)
+                bits = com.microsoft.MatMulNBits <K = 32, N = 3, bits = 4, block_size = 16>
+                    (x, packed, scales)
+                rotated = com.microsoft.RotaryEmbedding (x, at, cos, sin)
+                attended, keys, values = com.microsoft.GroupQueryAttention
+                    <num_heads = 2, kv_num_heads = 1, do_rotary = 1>
+                    (x, kv, kv, past, past, last, total, cos, sin)
+                sum = com.microsoft.QLinearAdd (q, step, zero, q, step, zero, wide, zero)
+                sigmoid = com.microsoft.QLinearSigmoid (q, step, zero, step, zero)
+                mean = com.microsoft.QLinearGlobalAveragePool (q, step, zero, step, zero)
+                both = com.microsoft.QLinearConcat <axis = 1>
+                    (wide, zero, q, step, zero, q, wide, zero)
+            }""",
+            v=floats(32),
+            packed=random.integers(0, 256, (3, 2, 8), "u1"),
+            scales=floats(6),
+            cos=floats(16, 8),
+            sin=floats(16, 8),
+            step=np.float32(0.03),
+            wide=np.float32(0.07),
+            zero=np.uint8(120),
+        )
+        main, q = load_onnx(path), random.integers(0, 256, (1, 2, 4, 4), "u1")
+        for length, past in (5, 0), (1, 5):
+            total, at = length + past, random.integers(0, 16, (2, length))
+            tensors = floats(2, length, 32), floats(2, length, 16), floats(2, 1, past, 16)
+            lengths = np.full(2, total - 1, "i4"), np.array(total, "i4")
+            assert_matches(path, main, *tensors, *lengths, at, q)
+
+
+if __name__ == "__main__":
+    unittest.main()
