@@ -66,8 +66,10 @@ class Workshop:
         def fill(folder: Path) -> None:
             if model == GENERATOR:
                 return self._with_torch(PREPARE, folder, *flags)
-            files = [self.reference(model) / "model.onnx", "-o", folder / "step.vmfb"]
-            _run_with_compiler(self.trunnion, "compile", *files, "--device=cpu", "--", *flags)
+            source, output = self.reference(model) / "model.onnx", f"--output={folder}/step.vmfb"
+            _run_with_compiler(
+                self.trunnion, "compile", source, output, "--device=cpu", "--", *flags
+            )
 
         return self._made(f"{model}.{self.target}", fill)
 

@@ -121,6 +121,21 @@ class Numbers(unittest.TestCase):
                     expected, tiny = function(*operands).astype(dtype), np.finfo(dtype).tiny
                     np.testing.assert_allclose(result.numpy(), expected, tolerance, tiny)
 
+    def test_extreme_sizes_are_right_or_an_error(self):
+        path = save_onnx("""main (int64 step, float[n,k] a, float[k,m] b, float[2] x)
+                => (int64[?] range, float[n,m] product, int32[2] whole) {
+            start = Constant <value = int64 {0}> ()
+            end = Constant <value = int64 {5}> ()
+            range = Range (start, end, step)
+            product = MatMul (a, b)
+            whole = Cast <to = 6> (x)
+        }""")
+        main, step, x = load_onnx(path), np.array(2**63 - 1), np.array([3e9, -3e9], "f4")
+        with self.assertRaisesRegex(ValueError, "MatMul.*more than 2.48 elements"):
+            main(step, np.empty((2**31, 0), "f4"), np.empty((0, 2**31), "f4"), x)
+        results = [y.numpy().tolist() for y in main(step, floats(1, 0), floats(0, 2), x)]
+        self.assertEqual(results, [[0], [[0, 0]], [2**31 - 1, -(2**31)]])
+
     def test_random_tensors_have_their_distribution_and_differ_between_calls(self):
         graph = """main (float[n] p, float[1,3] logits)
                 => (float[n] uniform, float[n] normal, float[n] coins, int32[1,40000] classes) {

@@ -94,6 +94,10 @@ impl Builder {
         self.subjects.borrow_mut().push(subject.into());
     }
 
+    pub fn subject_count(&self) -> usize {
+        self.subjects.borrow().len()
+    }
+
     pub fn subject(&self) -> String {
         self.subjects.borrow().last().cloned().unwrap_or_default()
     }
@@ -201,6 +205,13 @@ impl Builder {
     pub(super) fn emit(&self, expression: Expression) -> Ssa {
         if let Some(value) = self.find_in_blocks(|block| block.emitted.get(&expression).copied()) {
             return value;
+        }
+        // Older atoms come first, so that a long chain of them does not recurse.
+        let is_emitted =
+            |atom| self.find_in_blocks(|block| block.emitted_atoms.get(&atom).copied()).is_some();
+        let needed = self.symbols.borrow().atoms_below(expression, is_emitted);
+        for atom in needed {
+            self.emit_atom(atom);
         }
         let polynomial = self.symbols.borrow().polynomial(expression).clone();
         let terms = polynomial.into_iter().filter_map(|(atoms, coefficient)| {

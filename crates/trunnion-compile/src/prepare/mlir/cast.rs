@@ -120,6 +120,6 @@ impl Scalar<'_> {
             Source::Float(value) => self.b.integer(wide, value as i128),
             _ => finite.convert("fptosi", wide),
         };
-        integer.cast(to)
+        self.ge(limit).select(self.b.integer(wide, wide.integer_range().1), integer).cast(to)
     }
 }

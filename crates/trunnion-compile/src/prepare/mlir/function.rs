@@ -59,17 +59,20 @@ impl<'a> Builder {
             )?;
         }
         let size = |(axis, size): (usize, &Option<i64>)| match *size {
-            Some(size) => self.index(size),
+            Some(size) => Ok(self.index(size)),
             None => {
                 let size = self.host_operation(format_args!(
                     "hal.buffer_view.dim<{argument} : {VIEW}>[{axis}] : index"
                 ));
-                self.variable(size, (0, MAX_DIMENSION))
+                // An empty tensor's other dimensions are not limited by memory.
+                let is_valid =
+                    self.variable(size, (i64::MIN, i64::MAX)).is_within(self.index(MAX_DIMENSION));
+                self.require(is_valid, "a dimension is 2^48 or more")?;
+                Ok(self.variable(size, (0, MAX_DIMENSION)))
             }
         };
-        let shape: Vec<_> = shape.iter().enumerate().map(size).collect();
-        let known: Vec<_> = shape.iter().copied().filter(|size| size.known().is_some()).collect();
-        self.require_valid_shape(&known)?;
+        let shape = shape.iter().enumerate().map(size).collect::<Result<Vec<_>>>()?;
+        self.require_valid_shape(&shape)?;
         let import = |stored: Element, stored_shape: &[Scalar<'a>]| {
             let tensor = self.on_device(stored, stored_shape, self.new_ssa());
             self.mark_varying(tensor.ssa(), true);

@@ -41,6 +41,10 @@ impl<'a> Builder {
                 };
             }
         }
+        let is_common = |shape: &&[Scalar<'a>]| self.product(shape).same(self.product(&common));
+        if !shapes.iter().any(is_common) {
+            self.require_valid_shape(&common)?;
+        }
         Ok(common)
     }
 

@@ -149,13 +149,13 @@ impl<'a> Scalar<'a> {
                 .compute(x.element, format_args!("math.erf {} : f32", x.ssa()))
                 .derived_from(&[x]);
         }
-        // All terms of this series are positive, and from 6 on the result rounds to 1.
-        let x = x.clamp(-6, 6);
+        // All terms of this series are positive. From 6 on, the result rounds to 1.
         let doubled_square = x * x * 2;
         let [sum] = x.b.fold(x.b.index(120), [x.like(1)], |step, [sum]| {
             [sum * doubled_square / (x.like(241) - step * 2) + 1]
         });
-        (sum * x * (-(x * x)).exp() * FRAC_2_SQRT_PI).clamp(-1, 1)
+        let magnitude = (sum * x.abs() * (-(x * x)).exp() * FRAC_2_SQRT_PI).min(1);
+        x.abs().ge(6).select(x.like(1), magnitude).with_sign_of(x)
     }
 
     /// `exp(|x|) / 2`, which overflows only if that value does.

@@ -120,6 +120,32 @@ impl Symbols {
         (polynomial.len() == 1 && atoms.len() == 1 && coefficient == 1).then(|| atoms[0])
     }
 
+    /// The atoms that an expression depends on, oldest first, down to those that are `is_done`.
+    pub fn atoms_below(
+        &self,
+        expression: Expression,
+        is_done: impl Fn(AtomId) -> bool,
+    ) -> BTreeSet<AtomId> {
+        let (mut found, mut pending) = (BTreeSet::new(), vec![expression]);
+        while let Some(expression) = pending.pop() {
+            let atoms = self.polynomial(expression).keys().flatten();
+            for &id in atoms.filter(|&&id| !is_done(id) && found.insert(id)) {
+                match *self.atom(id) {
+                    Atom::Variable(..) => {}
+                    Atom::Product(a, b)
+                    | Atom::Quotient(a, b)
+                    | Atom::Min(a, b)
+                    | Atom::Max(a, b)
+                    | Atom::Less(a, b)
+                    | Atom::Equal(a, b) => pending.extend([a, b]),
+                    Atom::Select(condition, a, b) => pending.extend([condition, a, b]),
+                    Atom::Broadcast(ref members) => pending.extend(members),
+                }
+            }
+        }
+        found
+    }
+
     /// Replaces each atom that is known to equal something simpler.
     pub fn resolve(&mut self, expression: Expression) -> Expression {
         let mut atoms = self.polynomial(expression).keys().flatten();

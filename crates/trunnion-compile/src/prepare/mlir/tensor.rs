@@ -219,8 +219,13 @@ impl<'a> Tensor<'a> {
         }
     }
 
+    /// Whether the host computes some element from the dynamic dimensions.
+    pub fn has_sizes(&self) -> bool {
+        matches!(&self.data, Data::Host(values) if values.iter().any(|value| value.bits().is_none()))
+    }
+
     /// The elements, if the host has them.
-    pub fn host_values(&self) -> Option<Vec<Scalar<'a>>> {
+    fn host_values(&self) -> Option<Vec<Scalar<'a>>> {
         (0..self.size().known()? as usize).map(|position| self.host_element(position)).collect()
     }
 

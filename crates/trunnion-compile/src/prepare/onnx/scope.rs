@@ -16,6 +16,10 @@ const NEWEST_OPSET: i64 = 29;
 /// How deep subgraphs and function calls may nest.
 const MAX_DEPTH: usize = 32;
 
+/// How many nodes are emitted at most. A function's count once for each call, and a subgraph's
+/// several times, so a small file can have very many.
+const MAX_NODES: usize = 1 << 20;
+
 #[derive(Clone)]
 pub enum Value<'a> {
     Tensor(Tensor<'a>),
@@ -163,6 +167,11 @@ impl<'s, 'a> Scope<'s, 'a> {
     fn run_nodes(&mut self, nodes: &'a [NodeProto]) -> Result<()> {
         for node in nodes {
             let subject = label(node);
+            ensure!(
+                self.b.subject_count() < MAX_NODES,
+                Unsupported,
+                "the model expands to more than {MAX_NODES} nodes"
+            );
             self.b.set_subject(&subject);
             self.run_node(node).map_err(|error| error.context(subject))?;
         }

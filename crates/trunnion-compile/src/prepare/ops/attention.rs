@@ -93,9 +93,11 @@ pub fn attention<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         } else {
             mask.cast(raw.element)
         };
-        // A mask that is shorter than the keys hides the rest.
+        // From opset 24 on, a mask that is shorter than the keys hides the rest.
         let (none, mut after) = (vec![b.index(0); mask.rank()], vec![b.index(0); mask.rank()]);
-        after[mask.rank() - 1] = (total - mask.shape[mask.rank() - 1]).max(0);
+        if n.opset >= 24 {
+            after[mask.rank() - 1] = (total - mask.shape[mask.rank() - 1]).max(0);
+        }
         let bias = bias.pad(&none, &after, &b.fill(&[], hidden)).broadcastable_to(&raw.shape)?;
         biased = b.map(raw.element, [&biased, &bias], |[score, bias]| score + bias)?;
     }
@@ -166,7 +168,7 @@ pub fn angles_at<'a>(
     let (cos, sin) = (n.floats(first_table)?, n.floats(first_table + 1)?);
     n.b.require_shape(&sin.shape, &cos.dimensions::<2>()?, "sin_cache")?;
     let positions = Indices::check_non_negative(n, input, positions, cos.shape[0])?;
-    Ok([take(&cos, 0, &positions), take(&sin, 0, &positions)])
+    Ok([take(&cos, 0, &positions)?, take(&sin, 0, &positions)?])
 }
 
 pub fn rotary_embedding<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {

@@ -80,7 +80,8 @@ pub fn scan<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         )?;
     }
     let length = leading[0].shape[0];
-    let mut results = b.repeat(length.gt(0), initial, |counter, carried| {
+    b.require(length.gt(0), "the scanned inputs are empty")?;
+    let mut results = b.repeat(b.boolean(true), initial, |counter, carried| {
         let (state, stacks) = carried.split_at(state_count);
         let elements = leading.iter().map(|sequence| sequence.index_along(0, counter));
         let results = run(n, "body", state.iter().cloned().chain(elements).collect())?;

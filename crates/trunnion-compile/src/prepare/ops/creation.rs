@@ -51,7 +51,16 @@ pub fn range<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     } else {
         let (start, limit, step) = (start.read_one()?, limit.read_one()?, step.read_one()?);
         b.require(step.ne(0), complaint)?;
-        step.gt(0).select(limit - start, start - limit).max(0).div_ceil(step.abs())
+        // These bounds keep the arithmetic from overflowing.
+        const FAR: i64 = 1 << 61;
+        b.require(
+            b.all([start, limit].map(|end| end.gt(-FAR) & end.lt(FAR))),
+            "an end of the range is beyond 2^61",
+        )?;
+        step.gt(0)
+            .select(limit - start, start - limit)
+            .max(0)
+            .div_ceil(step.clamp(-2 * FAR, 2 * FAR).abs())
     };
     b.require_valid_shape(&[length])?;
     Ok(b.generate(start.element, &[length], |index| start.at(&[]) + step.at(&[]) * index[0]))

@@ -249,11 +249,7 @@ fn cast<'a>(n: &Node<'_, 'a>, to: Element) -> Result<Tensor<'a>> {
         return Ok(x.map(to, |x| x.saturating_cast(to)));
     }
     // Exporters from TensorFlow compute shapes in 32 bits. A checked size stays on the host.
-    let sizes = x
-        .host_values()
-        .filter(|_| to == Element::I32 && x.element == Element::I64)
-        .unwrap_or_default();
-    if sizes.iter().any(|size| size.known().is_none()) {
+    if to == Element::I32 && x.element == Element::I64 && x.has_sizes() {
         let clamped = |size: Scalar<'a>| size.clamp(i64::from(i32::MIN), i64::from(i32::MAX));
         n.b.check_all(&x, |size| clamped(size).eq(size), "a size does not fit in int32")?;
         return Ok(x.map(to, clamped));

@@ -78,11 +78,11 @@ impl<'a> Indices<'a> {
 pub fn gather<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.input(0)?;
     let axis = n.axis(0, x.rank())?;
-    Ok(take(&x, axis, &Indices::check(n, 1, n.input(1)?, x.shape[axis])?))
+    take(&x, axis, &Indices::check(n, 1, n.input(1)?, x.shape[axis])?)
 }
 
 /// Replaces an axis of `x` by the dimensions of the indices.
-pub fn take<'a>(x: &Tensor<'a>, axis: usize, indices: &Indices<'a>) -> Tensor<'a> {
+pub fn take<'a>(x: &Tensor<'a>, axis: usize, indices: &Indices<'a>) -> Result<Tensor<'a>> {
     let rank = indices.shape().len();
     let shape = [&x.shape[..axis], indices.shape(), &x.shape[axis + 1..]].concat();
     if indices
@@ -91,13 +91,14 @@ pub fn take<'a>(x: &Tensor<'a>, axis: usize, indices: &Indices<'a>) -> Tensor<'a
         .is_some_and(|index| index.element == Element::I64 || index.known().is_some())
     {
         let position = indices.at(&vec![x.b.index(0); rank]);
-        return x.slice_along(axis, position, x.b.index(1)).reshape(&shape);
+        return Ok(x.slice_along(axis, position, x.b.index(1)).reshape(&shape));
     }
+    x.b.require_valid_shape(&shape)?;
     // With the indices as an operand, the compiler keeps the inner loop contiguous.
     let read = (&indices.values, (axis..axis + rank).map(Access::of_loop).collect());
-    x.b.loop_nest(x.element, &Loop::parallel(&shape), &[read], None, &|index, value, _| {
+    Ok(x.b.loop_nest(x.element, &Loop::parallel(&shape), &[read], None, &|index, value, _| {
         x.at(&[&index[..axis], &[indices.position(value[0])], &index[axis + rank..]].concat())
-    })
+    }))
 }
 
 /// The indices of `GatherElements` and `ScatterElements`, and their axis.
@@ -149,6 +150,7 @@ pub fn gather_nd<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let (components, outer) = tuple_indices(n, &x.shape[batch..])?;
     n.b.require_shape(&outer[..batch], &x.shape[..batch], "the batch of the indices")?;
     let shape = [&outer, &x.shape[batch + components.len()..]].concat();
+    n.b.require_valid_shape(&shape)?;
     Ok(n.b.generate(x.element, &shape, |index| {
         let (tuple, inner) = index.split_at(outer.len());
         let selected: Vec<_> = components.iter().map(|component| component.at(tuple)).collect();

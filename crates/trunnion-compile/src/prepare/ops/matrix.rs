@@ -31,6 +31,7 @@ pub fn product<'a>(x: &Tensor<'a>, y: &Tensor<'a>) -> Result<Tensor<'a>> {
     )?;
     let batch = b.broadcast_shapes(&[x_batch, y_batch])?;
     let with_batch = |matrix: [Scalar<'a>; 2]| [&batch[..], &matrix].concat();
+    b.require_valid_shape(&with_batch([rows, columns]))?;
     let result = if y_batch.iter().all(|size| size.is(1)) {
         let all_rows = b.product(x_batch) * rows;
         let operands = [&x.reshape(&[all_rows, inner]), &y.reshape(&[inner, columns])];

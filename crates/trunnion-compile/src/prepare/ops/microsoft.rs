@@ -230,7 +230,10 @@ fn group_query_attention<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     // Each sequence has its own length, and a first prompt may be padded at its end.
     let (lasts, total) = (n.typed(5, Element::is_integer)?.flatten(), n.input(6)?.read_one()?);
     b.require_shape(&lasts.shape, &[batch], "seqlens_k")?;
-    b.require(total.ge(length), "total_sequence_length is shorter than the query")?;
+    b.require(
+        length.gt(0) & total.ge(length),
+        "the query is empty, or longer than total_sequence_length",
+    )?;
     b.require_valid_shape(&[batch, total])?;
     let lasts = indexing::Indices::check_non_negative(n, 5, lasts, total)?;
     let past_length = |sequence| (lasts.at(&[sequence]) + 1 - length).max(0);

@@ -73,7 +73,8 @@ pub fn resize<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let mut shape = x.shape.clone();
     scalings.iter().for_each(|scaling| shape[scaling.axis] = scaling.size);
     b.require_valid_shape(&shape)?;
-    b.require(x.size().gt(0) | b.product(&shape).eq(0), "an empty tensor cannot be enlarged")?;
+    let has_source = x.shape.iter().zip(&shape).map(|(old, new)| old.gt(0) | new.eq(0));
+    b.require(b.all(has_source), "an empty dimension cannot be enlarged")?;
     let mut result = if resampler.mode == "nearest" { x.clone() } else { x.widened() };
     // What lies outside the region is replaced once, after all axes have been interpolated.
     let bounds = |at: usize| {
@@ -187,7 +188,7 @@ impl Resampler {
             "pytorch_half_pixel" => size.gt(1).select(half_pixel, 0),
             "align_corners" => size.gt(1).select(x * last / (size - 1), 0),
             "asymmetric" => x / scale,
-            "tf_half_pixel_for_nn" => (x + 0.5) / scale,
+            "tf_half_pixel_for_nn" => scale.eq(1).select(x, (x + 0.5) / scale),
             _ => size.gt(1).select(
                 start * last + x * (end - start) * last / (size - 1),
                 (start + end) * 0.5 * last,

@@ -68,6 +68,7 @@ fn split<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     }
     let (size, total) = (sizes.map_or(Ok(b.index(1)), |size| size.read_one())?, x.shape[axis]);
     b.require(size.gt(0), "the size of the parts is not positive")?;
+    let size = size.min(total.max(1));
     let count = total.div_ceil(size).known().filter(|&count| count <= MAX_LENGTH);
     let count = count.ok_or_else(|| {
         error!(Unsupported, "the count of parts must be a constant of at most {MAX_LENGTH}")

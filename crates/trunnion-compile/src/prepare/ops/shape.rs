@@ -33,15 +33,14 @@ pub fn reshape<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     b.require(inferred_count.le(1), "the shape has more than one -1")?;
     let given: Vec<_> = shape.iter().map(|size| size.eq(-1).select(b.index(1), *size)).collect();
     b.require_valid_shape(&given)?;
-    // ONNX Runtime infers a size beside a 0 from the dimensions that are not 0.
-    let nonzero_size =
-        |shape: &[Scalar<'a>]| b.product(&shape.iter().map(|size| size.max(1)).collect::<Vec<_>>());
-    let is_ambiguous = b.product(&given).is(0);
-    let inferred = if is_ambiguous {
-        nonzero_size(&x.shape) / nonzero_size(&given)
-    } else {
-        x.size() / b.product(&given)
-    };
+    let (given, inferred) = (b.product(&given), x.size() / b.product(&given));
+    // A quotient whose dynamic factors cancel is right for an empty tensor too.
+    if !(inferred * given).same(x.size()) || given.is(0) {
+        b.require(
+            given.ne(0) | inferred_count.eq(0),
+            "a size of -1 is ambiguous beside a size of 0",
+        )?;
+    }
     let shape: Vec<_> = shape.iter().map(|size| size.eq(-1).select(inferred, *size)).collect();
     let complaint = format!("the size of {} does not fit the new shape", n.describe_input(0));
     b.require_equal(b.product(&shape), x.size(), complaint)?;
@@ -98,7 +97,6 @@ pub fn expand<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let (x, sizes) = (n.input(0)?, n.input(1)?.read()?);
     n.b.require_valid_shape(&sizes)?;
     let shape = n.b.broadcast_shapes(&[&x.shape, &sizes])?;
-    n.b.require_valid_shape(&shape)?;
     Ok(x.broadcast(&shape))
 }
 
