@@ -15,9 +15,9 @@ def main() -> None:
     module = rt.VmModule.mmap(config.vm_instance, str(folder / "step.vmfb"))
     step = rt.load_vm_modules(module, config=config)[-1].main_graph
 
-    cache = np.zeros(CACHE_SHAPE, "f4")
+    cache = list(np.zeros(CACHE_SHAPE, "f4"))
     for position in range(len(ids) + NEW_TOKENS - 1):
-        logits, cache = step(np.array([ids[position]], "i4"), np.array([position], "i4"), cache)
+        logits, *cache = step(np.array([ids[position]], "i4"), np.array([position], "i4"), *cache)
         if position == len(ids) - 1:
             if (best := int(logits.to_host().argmax())) == END_OF_TEXT:
                 break

@@ -70,7 +70,8 @@ def distilgpt2(folder: Path) -> None:
     after = torch.nn.functional.pad(torch.stack(pairs), (0, 0, 0, CONTEXT - len(ids)))
     before, last = after.clone(), len(ids) - 1
     before[..., last, :] = 0
-    save(folder, [ids[last:].int(), np.array([last], "i4"), before], [whole.logits[0, last], after])
+    inputs = [ids[last:].int(), np.array([last], "i4"), *before]
+    save(folder, inputs, [whole.logits[0, last], *after])
 
 
 if __name__ == "__main__":

@@ -45,9 +45,16 @@ pub struct Options {
     pub flags: Vec<String>,
     /// IREE's programs.
     pub tools: Tools,
+    /// Whether the host's loops stay structured.
+    keeps_loops: bool,
 }
 
 impl Options {
+    /// Options with the user's `flags`.
+    pub fn new(target: Target, flags: Vec<String>, tools: Tools) -> Self {
+        Self { target, flags, tools, keeps_loops: false }
+    }
+
     /// All the flags that `iree-compile` gets: ours, and then the user's.
     pub fn all_flags(&self) -> Result<Vec<String>> {
         let mut flags = self.target.flags(&self.flags)?;
@@ -62,10 +69,11 @@ impl Options {
                     .trim()
                     .strip_prefix("builtin.module(")
                     .and_then(|rest| rest.strip_suffix(')'));
-                format!("{},", inner.unwrap_or(passes))
+                inner.unwrap_or(passes)
             });
-        let users_passes: String = users_passes.collect();
-        flags.push(format!("--{PASSES_FLAG}=builtin.module({users_passes}{CONTROL_FLOW_PASS})"));
+        let passes: Vec<_> =
+            users_passes.chain((!self.keeps_loops).then_some(CONTROL_FLOW_PASS)).collect();
+        flags.push(format!("--{PASSES_FLAG}=builtin.module({})", passes.join(",")));
         flags.extend(others.into_iter().cloned());
         Ok(flags)
     }
@@ -110,7 +118,23 @@ pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")) {
         compile_onnx(&path, options)
     } else {
-        run_stages(Source::File(path), options)
+        compile_mlir(path, options)
+    }
+}
+
+/// The compiler fails on some loops that call functions, once they have become jumps. Those can stay
+/// structured, unless there is a `while` among them.
+fn compile_mlir(path: PathBuf, options: &Options) -> Result<Compiled> {
+    let has_only_for_loops = || {
+        let source =
+            String::from_utf8_lossy(&std::fs::read(&path).unwrap_or_default()).into_owned();
+        source.contains("scf.for") && !source.contains("while")
+    };
+    match run_stages(Source::File(path.clone()), options) {
+        Err(failure) if options.tools.may_retry(&failure) && has_only_for_loops() => {
+            run_stages(Source::File(path), &Options { keeps_loops: true, ..options.clone() })
+        }
+        outcome => outcome,
     }
 }
 
@@ -133,8 +157,7 @@ fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
             }
             Err(failure) => failure,
         };
-        let may_retry = failure.kind() == ErrorKind::Failed && !options.tools.is_cancelled();
-        if !may_retry || matches!(unfused, Unfused::All) {
+        if !options.tools.may_retry(&failure) || matches!(unfused, Unfused::All) {
             return Err(failure);
         }
         let message = failure.to_string();

@@ -90,7 +90,7 @@ impl Compiler {
 
     fn options(&self) -> Result<compile::Options> {
         let target = target_of(&self.device.clone().map_or_else(best_device, Ok)?);
-        Ok(compile::Options { target, flags: self.flags.clone(), tools: self.tools.clone() })
+        Ok(compile::Options::new(target, self.flags.clone(), self.tools.clone()))
     }
 }
 

@@ -57,6 +57,10 @@ fn functions(module: &Operation, source: &Source, options: &Options) -> Result<V
         let inputs = function.arguments().iter().zip(parameters).map(|(parameter, value_type)| {
             let has_memory = value_type.starts_with('!') && value_type != "!hal.fence";
             let access = if has_memory { uses.access(index, parameter) } else { Access::Read };
+            // An ONNX model declares no writes. `prepare` consumes an input only to allow a donation.
+            let is_own_choice =
+                matches!(source, Source::Onnx(_)) && access == Access::DeclaredWrite;
+            let access = if is_own_choice { Access::Write } else { access };
             Input { port: ports.next().unwrap_or_default(), access }
         });
         described.push(Function { name, inputs: inputs.collect(), outputs });

@@ -39,8 +39,9 @@ pub(crate) fn prepare(source: &Path, options: &Options, unfused: &Unfused) -> Re
     };
 
     let (mut inputs, mut input_ports) = (Vec::new(), Vec::new());
+    let updated = graph.updated_values();
     for declared in graph.run_time_inputs() {
-        let input = scope.add_input(declared)?;
+        let input = scope.add_input(declared, updated.contains(&*declared.name))?;
         input_ports.push(port(&declared.name, &input.tensor));
         inputs.push(input);
     }

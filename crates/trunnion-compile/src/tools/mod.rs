@@ -35,8 +35,11 @@ impl Tools {
         Self { warnings: Arc::default(), ..self.clone() }
     }
 
-    pub(crate) fn is_cancelled(&self) -> bool {
-        self.cancel_flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+    /// Whether the compiler failed of its own accord, so that other input may succeed.
+    pub(crate) fn may_retry(&self, failure: &crate::Error) -> bool {
+        let is_cancelled =
+            self.cancel_flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
+        failure.kind() == crate::ErrorKind::Failed && !is_cancelled
     }
 
     /// Adds a warning for the user.

@@ -16,6 +16,7 @@ from onnx_support import (
     save_model,
     save_onnx,
 )
+from support import counting
 
 SCALE = "main (float[600] x) => (float[600] y) { y = Mul (x, w) }"
 
@@ -83,6 +84,27 @@ class Files(unittest.TestCase):
         x = -abs(floats(5))
         y, z = load_onnx(path)(x)
         np.testing.assert_array_equal([y.numpy(), z.numpy()], [x / 2, x / 4])
+
+    def test_a_cache_is_updated_in_place_only_if_it_is_donated(self):
+        path = save_onnx(
+            """main (float[2,8,4] cache, int64[1,1] at, float[1,4] row)
+                    => (float[2,8,4] new, float[1,8,4] half) {
+                rows = Reshape (cache, flat)
+                updated = ScatterND (rows, at, row)
+                new = Reshape (updated, whole)
+                keys = Slice (new, zero, one, zero)
+                half = Softmax (keys)
+            }""",
+            **{name: np.array(v) for name, v in [("flat", [16, 4]), ("whole", [2, 8, 4])]},
+            zero=np.array([0]),
+            one=np.array([1]),
+        )
+        main, cache, rest = load_onnx(path), counting(2, 8, 4), (np.array([[3]]), floats(1, 4))
+        assert_matches(path, main, cache, *rest)
+        np.testing.assert_array_equal(cache, counting(2, 8, 4))
+        new = np.from_dlpack(main(cache, *rest, donate=[0])[0])
+        self.assertTrue(np.shares_memory(new, cache))
+        np.testing.assert_array_equal(new[0, 3], rest[1][0])
 
 
 class Numbers(unittest.TestCase):

@@ -18,8 +18,9 @@ use vocabulary::Vocabulary;
 
 /// The most tokens in a text, as in `prepare.py`.
 const CONTEXT: usize = 128;
-/// Layers, keys and values, heads, places, and a head's width.
-const CACHE_SHAPE: [usize; 5] = [6, 2, 12, CONTEXT, 64];
+const LAYERS: usize = 6;
+/// A layer's cache: keys and values, heads, positions, and a head's width.
+const CACHE_SHAPE: [usize; 4] = [2, 12, CONTEXT, 64];
 const END_OF_TEXT: i32 = 50256;
 const NEW_TOKENS: usize = 40;
 
@@ -28,7 +29,7 @@ struct Reader {
     step: Function,
     token: Tensor,
     position: Tensor,
-    cache: Tensor,
+    cache: Vec<Tensor>,
     len: usize,
 }
 
@@ -39,7 +40,9 @@ impl Reader {
             step: model.function("main_graph")?,
             token: Tensor::from_slice(device, &[1], &[0i32])?,
             position: Tensor::from_slice(device, &[1], &[0i32])?,
-            cache: Tensor::from_slice(device, &CACHE_SHAPE, &zeros)?,
+            cache: (0..LAYERS)
+                .map(|_| Tensor::from_slice(device, &CACHE_SHAPE, &zeros))
+                .collect::<Result<_, _>>()?,
             len: 0,
         })
     }
@@ -49,10 +52,11 @@ impl Reader {
         self.token.buffer().write(0, &token.to_le_bytes())?;
         self.position.buffer().write(0, &(self.len as i32).to_le_bytes())?;
         // The old cache is not needed again. Donating it lets the call update it in place.
-        let inputs = [self.token.clone(), self.position.clone(), self.cache.clone().donate()];
-        let outputs = self.step.call(&inputs)?;
+        let mut inputs = vec![self.token.clone(), self.position.clone()];
+        inputs.extend(self.cache.drain(..).map(Tensor::donate));
+        let mut outputs = self.step.call(&inputs)?;
         // One call's cache is the next one's input. Only the logits come to the host.
-        self.cache = outputs[1].clone();
+        self.cache = outputs.split_off(1);
         self.len += 1;
         let logits = outputs[0].to_vec::<f32>()?;
         let best = (0..).zip(logits).max_by(|(_, a), (_, b)| a.total_cmp(b));

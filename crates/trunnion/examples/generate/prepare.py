@@ -9,6 +9,7 @@ Without flags it compiles for this machine's CPU. The model is by Hugging Face (
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +24,20 @@ CHECKOUT = Path(__file__).resolve().parents[4]
 class InPlaceCache(DynamicCache):
     """Writes each layer's new key and value before the layer reads the cache.
 
-    Nothing needs the old values after a write, so a step can update a donated cache where it lies.
+    Each tensor has one write, and nothing reads its old values. So a step updates it in place.
     """
 
-    def __init__(self, tensor: torch.Tensor, position: torch.Tensor) -> None:
+    def __init__(self, tensors: Sequence[torch.Tensor], position: torch.Tensor) -> None:
         super().__init__()
-        self.tensor, self.position = tensor, position
+        self.tensors, self.position = list(tensors), position
 
     def update(
         self, key: torch.Tensor, value: torch.Tensor, layer: int, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        new = torch.cat([key, value]).flatten(0, 2)
-        rows = (layer * len(new) + torch.arange(len(new))) * CONTEXT + self.position
-        self.tensor = self.tensor.flatten(0, 3).index_put((rows,), new).view(self.tensor.shape)
-        return self.tensor[layer, :1], self.tensor[layer, 1:]
+        old, new = self.tensors[layer], torch.cat([key, value]).flatten(0, 2)
+        rows = torch.arange(len(new)) * CONTEXT + self.position
+        both = self.tensors[layer] = old.flatten(0, 2).index_put((rows,), new).view(old.shape)
+        return both[:1], both[1:]
 
 
 class Step(torch.nn.Module):
@@ -50,15 +51,15 @@ class Step(torch.nn.Module):
         super().__init__()
         self.model = AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation="eager")
 
-    def empty_cache(self) -> torch.Tensor:
+    def empty_cache(self) -> list[torch.Tensor]:
         """For each layer, the keys and then the values."""
         config = self.model.config
         width = config.n_embd // config.n_head
-        return torch.zeros(config.n_layer, 2, config.n_head, CONTEXT, width)
+        return [torch.zeros(2, config.n_head, CONTEXT, width) for _ in range(config.n_layer)]
 
     def forward(
-        self, token: torch.Tensor, position: torch.Tensor, cache: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+        self, token: torch.Tensor, position: torch.Tensor, cache: list[torch.Tensor]
+    ) -> tuple[torch.Tensor, ...]:
         is_seen, past = torch.arange(CONTEXT) <= position, InPlaceCache(cache, position)
         logits = self.model(
             input_ids=token[None],
@@ -66,7 +67,7 @@ class Step(torch.nn.Module):
             attention_mask=torch.where(is_seen, 0.0, -1e9)[None, None, None],
             past_key_values=past,
         ).logits
-        return logits[0, 0], past.tensor
+        return logits[0, 0], *past.tensors
 
 
 def export(onnx: Path) -> None:

@@ -48,8 +48,8 @@ fn the_readme_reads_a_seven() -> Outcome {
 
 #[rustfmt::skip]
 fn loading_a_model() -> Outcome {
-    let module = unsafe { Module::open("minilm.vmfb") }?;
-    let weights = unsafe { Parameters::map("minilm.safetensors") }?;
+    let module = unsafe { Module::read("minilm.vmfb") }?;
+    let weights = Parameters::read("minilm.safetensors")?;
     let model = Model::builder(module)
         .device(&Device::open("cuda:0")?)
         .parameters("model", weights)

@@ -40,12 +40,14 @@ fn packed_layout<'a>(
 }
 
 impl<'a> Builder {
-    /// Adds an argument. A dimension of `None` is dynamic.
+    /// Adds an argument. A dimension of `None` is dynamic. The function may overwrite an argument that
+    /// `is_consumed`, where the compiler would otherwise copy it first.
     pub fn input(
         &'a self,
         name: &str,
         element: Element,
         shape: &[Option<i64>],
+        is_consumed: bool,
     ) -> Result<Input<'a>> {
         let argument = self.new_ssa();
         // Reading a dimension that an argument lacks fails with a message that does not name it.
@@ -73,6 +75,7 @@ impl<'a> Builder {
         };
         let shape = shape.iter().enumerate().map(size).collect::<Result<Vec<_>>>()?;
         self.require_valid_shape(&shape)?;
+        let consume = if is_consumed { "consume" } else { "" };
         let import = |stored: Element, stored_shape: &[Scalar<'a>]| {
             let tensor = self.on_device(stored, stored_shape, self.new_ssa());
             self.mark_varying(tensor.ssa(), true);
@@ -80,7 +83,7 @@ impl<'a> Builder {
             let (name, sizes, value) = (quote(name), dynamic_sizes(&shape), tensor.ssa());
             // The host checks the argument's type here, so this precedes the other checks.
             self.host_statement(format_args!(
-                "{value} = hal.tensor.import wait(%wait) => {argument} {name} : {VIEW} -> {outer} as {inner}{{{sizes}}}"
+                "{value} = hal.tensor.import wait(%wait) => {consume} {argument} {name} : {VIEW} -> {outer} as {inner}{{{sizes}}}"
             ));
             tensor
         };

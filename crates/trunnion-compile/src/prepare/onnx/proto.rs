@@ -1,5 +1,7 @@
 //! The messages and fields of `onnx.proto` that inference needs.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -61,9 +63,23 @@ pub struct GraphProto {
 impl GraphProto {
     /// The inputs that a caller passes. Older files list their weights as inputs too.
     pub fn run_time_inputs(&self) -> impl Iterator<Item = &ValueInfo> {
-        let weights: std::collections::HashSet<_> =
-            self.initializer.iter().map(|w| &w.name).collect();
+        let weights: HashSet<_> = self.initializer.iter().map(|w| &w.name).collect();
         self.input.iter().filter(move |input| !weights.contains(&input.name))
+    }
+
+    /// The values that a scatter updates, directly or after reshapes, such as a KV cache.
+    pub fn updated_values(&self) -> HashSet<&str> {
+        let mut updated = HashSet::new();
+        for node in self.node.iter().rev() {
+            let is_reshape = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"]
+                .contains(&&*node.op_type);
+            let feeds_update =
+                is_reshape && node.output.iter().any(|name| updated.contains(&**name));
+            if feeds_update || node.op_type.contains("Scatter") {
+                updated.extend(node.input.first().map(String::as_str));
+            }
+        }
+        updated
     }
 }
 

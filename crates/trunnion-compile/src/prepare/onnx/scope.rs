@@ -77,7 +77,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         Ok(Scope { outer: Some(self), values: HashMap::new(), call_attributes, depth, ..*self })
     }
 
-    pub fn add_input(&mut self, declared: &'a ValueInfo) -> Result<Input<'a>> {
+    pub fn add_input(&mut self, declared: &'a ValueInfo, is_updated: bool) -> Result<Input<'a>> {
         let (b, subject) = (self.b, format!("input {:?}", declared.name));
         b.set_subject(&subject);
         let import = || {
@@ -96,7 +96,7 @@ impl<'s, 'a> Scope<'s, 'a> {
                 shape.dim.iter().map(|d| d.dim_value.filter(|&size| size >= 0)).collect();
             let element = element_of(kind.elem_type.into())?;
             self.require_support(element)?;
-            b.input(&declared.name, element, &shape)
+            b.input(&declared.name, element, &shape, is_updated)
         };
         let input = import().map_err(|error| error.context(subject))?;
         self.values.insert(
