@@ -13,7 +13,7 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    pub(crate) fn new(message: impl Into<Box<str>>) -> Self {
+    pub fn new(message: impl Into<Box<str>>) -> Self {
         Self { message: message.into(), missing: None }
     }
 
@@ -22,7 +22,7 @@ impl Error {
     }
 
     /// Says what was being read when this went wrong.
-    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+    pub fn within(self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {self}").into(), ..self }
     }
 }

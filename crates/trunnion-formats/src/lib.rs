@@ -16,7 +16,6 @@ mod error;
 mod escape;
 pub mod executable;
 mod fallible;
-pub mod flagfile;
 mod flatbuffer;
 mod float8;
 pub mod intel;

@@ -4,11 +4,12 @@ use trunnion::{Bytes, Module};
 use trunnion_formats::amd::{self, Bundle};
 use trunnion_formats::cpu::{Library, QUERY_SYMBOL, SharedObject};
 use trunnion_formats::executable::identify;
-use trunnion_formats::nvidia::rewrite::{Changes, rewrite};
 use trunnion_formats::nvidia::{self, Fatbin, Target};
-use trunnion_formats::spirv::kernels::Refusal;
-use trunnion_formats::spirv::{self, Interface, OpenShape, addresses, kernels};
+use trunnion_formats::spirv::{self, Interface, OpenShape};
 use trunnion_formats::{intel, native, vulkan};
+use trunnion_rewrite::ptx::{Changes, rewrite};
+use trunnion_rewrite::spirv::kernels::Refusal;
+use trunnion_rewrite::spirv::{addresses, kernels};
 
 use crate::{Outcome, attempt};
 
@@ -120,16 +121,16 @@ pub fn amd(bytes: &[u8]) -> Outcome {
 /// Shaders and kernels, bare or in one of Intel's binaries, and each rewrite of them.
 pub fn spirv(bytes: &[u8]) -> Outcome {
     let words = spirv::words(attempt(intel::embedded_spirv(bytes)).flatten().unwrap_or(bytes))?;
-    attempt(spirv::repair(&words));
-    attempt(spirv::specialize(&words, &[64, 0, u32::MAX]));
-    attempt(spirv::add_missing_barriers(&words));
+    attempt(trunnion_rewrite::spirv::repair(&words));
+    attempt(trunnion_rewrite::spirv::specialize(&words, &[64, 0, u32::MAX]));
+    attempt(trunnion_rewrite::spirv::add_missing_barriers(&words));
     attempt(spirv::cooperative_matrices(&words));
     for entry in spirv::Module::inspect(&words)?.entry_points.iter().take(2) {
         attempt(spirv::push_constants(&words, &entry.name));
         attempt(OpenShape::of(&words, &entry.name, 0));
         if let Interface::Shader { descriptors, .. } = &entry.interface {
             attempt(addresses::to_addresses(&words, descriptors));
-            attempt(spirv::fold_grid(&words, entry, descriptors));
+            attempt(trunnion_rewrite::spirv::fold_grid(&words, entry, descriptors));
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use trunnion::Bytes;
 use trunnion_formats::compare::{Tolerance, first_mismatch};
 use trunnion_formats::parameters::Index;
 use trunnion_formats::text::{parse_array, parse_scalar, parse_type, print_array};
-use trunnion_formats::{Array, flagfile, npy};
+use trunnion_formats::{Array, npy};
 
 use crate::{Outcome, attempt};
 
@@ -55,7 +55,7 @@ pub fn text(bytes: &[u8]) -> Outcome {
 
 pub fn flagfile(bytes: &[u8]) -> Outcome {
     let mut last_line = 0;
-    flagfile::read(bytes, |flag| {
+    crate::flagfile_syntax::read(bytes, |flag| {
         assert!(flag.line > std::mem::replace(&mut last_line, flag.line));
         let mut text = flag.name.iter().chain(flag.value.iter().flatten());
         assert!(!flag.name.contains(&b'=') && !text.any(|byte| b"\r\n".contains(byte)));

@@ -5,6 +5,9 @@
 
 mod code;
 mod data;
+// The CLI is a binary, so its parser is compiled here a second time.
+#[path = "../../../crates/trunnion-cli/src/flagfile/syntax.rs"]
+mod flagfile_syntax;
 #[cfg(feature = "seeds")]
 pub mod seeds;
 

@@ -1,10 +1,10 @@
 //! Loads what `iree-compile` made for Vulkan, by rewriting its shaders as kernels.
 
 use bytes::Bytes;
-use trunnion_formats::spirv::kernels::{Options, Refusal, rewrite};
 use trunnion_formats::{spirv, vulkan};
 use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{Error, ErrorKind, KernelInfo, Result, ensure};
+use trunnion_rewrite::spirv::kernels::{Options, Refusal, rewrite};
 
 use super::context::Member;
 use super::executable::{Executable, cannot_run, check_fits, threads};

@@ -23,7 +23,7 @@ pub(super) unsafe fn load_spirv(
     image: &[u8],
     constants: &[u32],
 ) -> Result<Executable> {
-    let words = spirv::specialize(&spirv::words(image)?, constants)?;
+    let words = trunnion_rewrite::spirv::specialize(&spirv::words(image)?, constants)?;
     let about = spirv::Module::inspect(&words)?;
     ensure!(
         about.capabilities.contains(&Capability::Kernel),

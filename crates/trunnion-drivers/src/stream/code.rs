@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use trunnion_formats::kernel::{Declaration, Library};
-use trunnion_formats::nvidia::rewrite::{Changes, rewrite};
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Dispatch, Shape};
+use trunnion_rewrite::ptx::{Changes, rewrite};
 
 use super::gpu::{Gpu, Handle, Module};
 use super::operation::Kernel;

@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 
 use smallvec::SmallVec;
-use trunnion_formats::nvidia::rewrite::may_start_early;
 use trunnion_hal::backend::{Address, Pattern, Shape};
+use trunnion_rewrite::ptx::may_start_early;
 
 use super::gpu::Handle;
 use super::vendor::Vendor;

@@ -8,9 +8,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use trunnion_formats::nvidia::rewrite::may_start_early;
 use trunnion_hal::backend::{Address, Command, Grid, Operand, Passed, Program, Ticket};
 use trunnion_hal::{KernelInfo, Result};
+use trunnion_rewrite::ptx::may_start_early;
 
 use super::queue::Queue;
 use super::resolve::stands_alone;

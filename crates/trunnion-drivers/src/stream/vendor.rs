@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use trunnion_formats::kernel::Library;
-use trunnion_formats::nvidia::rewrite::Changes;
 use trunnion_hal::backend::{Address, Slab};
 use trunnion_hal::{DeviceInfo, Error, MemoryKind, NativeHandle, Result, error};
+use trunnion_rewrite::ptx::Changes;
 
 use super::operation::{Launch, Transfer};
 use super::table::{Constants, Raw, Status, Table};

@@ -5,9 +5,9 @@ use std::slice;
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stages};
 use smallvec::SmallVec;
-use trunnion_formats::spirv::addresses::ROOT_LEN;
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Grid, Operand};
+use trunnion_rewrite::spirv::addresses::ROOT_LEN;
 
 use super::descriptors::Pool;
 use super::pipeline::Convention;

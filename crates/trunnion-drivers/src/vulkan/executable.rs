@@ -41,7 +41,9 @@ struct Code {
 
 impl Code {
     fn read(chip: &Chip, words: &[u32], constants: &[u32]) -> Result<Self> {
-        let words = spirv::repair(&spirv::specialize(words, constants)?)?;
+        let words = trunnion_rewrite::spirv::repair(&trunnion_rewrite::spirv::specialize(
+            words, constants,
+        )?)?;
         let module = Module::inspect(&words)?;
         fit::check_module(chip, &module)?;
         fit::check_matrices(chip, &spirv::cooperative_matrices(&words)?)?;
@@ -86,7 +88,7 @@ impl Executable {
                     Some(code) => code,
                     none => {
                         let words = spirv::words(container.modules[export.module])?;
-                        let words = spirv::add_missing_barriers(&words)?;
+                        let words = trunnion_rewrite::spirv::add_missing_barriers(&words)?;
                         none.insert(Code::read(compiler.chip(), &words, constants)?)
                     }
                 };

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use trunnion_formats::spirv::addresses::ADDRESS_ALIGNMENT;
 use trunnion_formats::spirv::{self, Descriptor, EntryPoint, Module, OpenShape};
 use trunnion_formats::vulkan::Bindings;
 use trunnion_hal::backend::{Interface, Parameter, ParameterKind, Shape};
 use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, error};
+use trunnion_rewrite::spirv::addresses::ADDRESS_ALIGNMENT;
 
 use super::fit;
 use super::pipeline::{Compiler, Pipeline, Shader};
@@ -81,7 +81,7 @@ impl Kernel {
             return Ok(pipeline.clone());
         }
         let OpenShape { size, shared } = open.constants;
-        let words = spirv::specialize_by(&open.words, |id| match shared {
+        let words = trunnion_rewrite::spirv::specialize_by(&open.words, |id| match shared {
             Some((len, element)) if id == len && shape.shared_memory > 0 => {
                 Some(shape.shared_memory.div_ceil(element))
             }

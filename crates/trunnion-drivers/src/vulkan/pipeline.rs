@@ -5,11 +5,12 @@ use std::slice;
 use std::sync::{Arc, OnceLock};
 
 use ash::vk;
-use trunnion_formats::spirv::addresses::{ROOT_LEN, to_addresses};
-use trunnion_formats::spirv::{Descriptor, DescriptorKind, EntryPoint, fold_grid};
+use trunnion_formats::spirv::{Descriptor, DescriptorKind, EntryPoint};
 use trunnion_formats::vulkan::{Bindings, Requirement};
 use trunnion_hal::disk_cache::Entry;
 use trunnion_hal::{Error, ErrorKind, Result, error};
+use trunnion_rewrite::spirv::addresses::{ROOT_LEN, to_addresses};
+use trunnion_rewrite::spirv::fold_grid;
 
 use super::discover::Chip;
 use super::features::ADDRESSES;

@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
-use trunnion_formats::spirv::addresses::ADDRESS_ALIGNMENT;
-use trunnion_formats::spirv::folded_grid;
 use trunnion_formats::vulkan::ADDRESS_ROOT_LEN;
 use trunnion_hal::backend::{
     Address, Command, Dispatch, Grid, Operand, Passed, Program, SLAB_ALIGNMENT,
 };
 use trunnion_hal::{Error, Result, ensure, error};
+use trunnion_rewrite::spirv::addresses::ADDRESS_ALIGNMENT;
+use trunnion_rewrite::spirv::folded_grid;
 
 use super::executable::Executable;
 use super::kernel::Kernel;

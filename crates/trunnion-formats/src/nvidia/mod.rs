@@ -3,10 +3,7 @@
 mod cubin;
 mod declarations;
 mod fatbin;
-mod prefetch;
 pub mod ptx;
-pub mod rewrite;
-mod statements;
 
 use std::fmt;
 

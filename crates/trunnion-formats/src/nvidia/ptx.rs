@@ -96,15 +96,15 @@ impl Header {
 }
 
 /// The directives, names, numbers and marks of PTX. A string counts as one quotation mark.
-pub(super) struct Tokens<'a>(&'a [u8]);
+pub struct Tokens<'a>(&'a [u8]);
 
 impl<'a> Tokens<'a> {
-    pub(super) fn new(text: &'a [u8]) -> Self {
+    pub fn new(text: &'a [u8]) -> Self {
         Self(text)
     }
 
     /// How many bytes follow the last token.
-    pub(super) fn remaining(&self) -> usize {
+    pub fn remaining(&self) -> usize {
         self.0.len()
     }
 

@@ -8,34 +8,34 @@ use super::types::Types;
 use super::words::{Header, Id, Instruction, damaged, parse};
 use crate::Result;
 
-pub(crate) struct Index<'a> {
-    pub(crate) header: Header,
+pub struct Index<'a> {
+    pub header: Header,
     /// All that comes before the first function.
-    pub(crate) preamble: Vec<Instruction<'a>>,
-    pub(crate) decorations: Decorations<'a>,
-    pub(crate) types: Types<'a>,
+    pub preamble: Vec<Instruction<'a>>,
+    pub decorations: Decorations<'a>,
+    pub types: Types<'a>,
     /// Specialization constants are among them.
-    pub(crate) constants: HashMap<Id, Instruction<'a>>,
+    pub constants: HashMap<Id, Instruction<'a>>,
     /// The variables outside functions.
-    pub(crate) variables: BTreeMap<Id, Variable>,
+    pub variables: BTreeMap<Id, Variable>,
     /// Each from its `OpFunction` to its `OpFunctionEnd`.
-    pub(crate) functions: HashMap<Id, Vec<Instruction<'a>>>,
+    pub functions: HashMap<Id, Vec<Instruction<'a>>>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Variable {
-    pub(crate) class: Option<StorageClass>,
+pub struct Variable {
+    pub class: Option<StorageClass>,
     /// The type of what it holds.
-    pub(crate) pointee: Id,
+    pub pointee: Id,
 }
 
 /// The decorations of ids and of structs' members, each followed by its operands.
 #[derive(Default)]
-pub(crate) struct Decorations<'a>(HashMap<(Id, Option<u32>), Vec<&'a [u32]>>);
+pub struct Decorations<'a>(HashMap<(Id, Option<u32>), Vec<&'a [u32]>>);
 
 impl<'a> Decorations<'a> {
     /// The operands of each use of `decoration` on `id`, or on its `member`.
-    pub(crate) fn all(
+    pub fn all(
         &self,
         id: Id,
         member: Option<u32>,
@@ -46,19 +46,19 @@ impl<'a> Decorations<'a> {
     }
 
     /// Every decoration of `id`, or of its `member`.
-    pub(crate) fn of(&self, id: Id, member: Option<u32>) -> &[&'a [u32]] {
+    pub fn of(&self, id: Id, member: Option<u32>) -> &[&'a [u32]] {
         self.0.get(&(id, member)).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn has(&self, id: Id, decoration: Decoration) -> bool {
+    pub fn has(&self, id: Id, decoration: Decoration) -> bool {
         self.all(id, None, decoration).next().is_some()
     }
 
-    pub(crate) fn value(&self, id: Id, decoration: Decoration) -> Option<u32> {
+    pub fn value(&self, id: Id, decoration: Decoration) -> Option<u32> {
         self.all(id, None, decoration).next()?.first().copied()
     }
 
-    pub(crate) fn member_value(&self, id: Id, member: u32, decoration: Decoration) -> Option<u32> {
+    pub fn member_value(&self, id: Id, member: u32, decoration: Decoration) -> Option<u32> {
         self.all(id, Some(member), decoration).next()?.first().copied()
     }
 
@@ -68,7 +68,7 @@ impl<'a> Decorations<'a> {
 }
 
 impl<'a> Index<'a> {
-    pub(crate) fn new(words: &'a [u32]) -> Result<Self> {
+    pub fn new(words: &'a [u32]) -> Result<Self> {
         let (header, mut preamble) = parse(words)?;
         let starts_function = |instruction: &Instruction| instruction.op() == Some(Op::Function);
         let code =
@@ -132,22 +132,22 @@ impl<'a> Index<'a> {
     }
 
     /// The instructions of one kind that come before the first function.
-    pub(crate) fn each(&self, op: Op) -> impl Iterator<Item = &Instruction<'a>> {
+    pub fn each(&self, op: Op) -> impl Iterator<Item = &Instruction<'a>> {
         self.preamble.iter().filter(move |instruction| instruction.opcode == op as u32)
     }
 
     /// The value of an integer constant, or the default of a specialization constant.
-    pub(crate) fn integer(&self, id: Id) -> Option<u64> {
+    pub fn integer(&self, id: Id) -> Option<u64> {
         integer(&self.constants, id)
     }
 
-    pub(crate) fn function(&self, id: Id) -> Result<&[Instruction<'a>]> {
+    pub fn function(&self, id: Id) -> Result<&[Instruction<'a>]> {
         let function = self.functions.get(&id).map(Vec::as_slice);
         function.ok_or_else(|| damaged(format_args!("%{id} is not a function")))
     }
 
     /// The variables that `entry` uses, itself or through what it calls.
-    pub(crate) fn variables_used_by(&self, entry: Id) -> Result<BTreeMap<Id, Variable>> {
+    pub fn variables_used_by(&self, entry: Id) -> Result<BTreeMap<Id, Variable>> {
         let (mut used, mut seen, mut left) =
             (BTreeMap::new(), BTreeSet::from([entry]), vec![entry]);
         while let Some(function) = left.pop() {
@@ -181,7 +181,7 @@ fn integer(constants: &HashMap<Id, Instruction>, id: Id) -> Option<u64> {
 
 /// Leaves out the literals of the common instructions, which could be taken for ids. Of any other
 /// instruction every operand counts, so that no use is missed.
-pub(crate) fn possible_pointers<'a>(instruction: &Instruction<'a>) -> &'a [Id] {
+pub fn possible_pointers<'a>(instruction: &Instruction<'a>) -> &'a [Id] {
     let all = instruction.operands;
     let range = match instruction.op() {
         Some(Op::Load | Op::ArrayLength) => 2..3,

@@ -104,7 +104,7 @@ impl Module {
         Self::of(&Index::new(words)?)
     }
 
-    pub(crate) fn of(index: &Index) -> Result<Self> {
+    pub fn of(index: &Index) -> Result<Self> {
         let model = index.each(Op::MemoryModel).next();
         let [addressing] = model.ok_or_else(|| damaged("it has no memory model"))?.first()?;
         if addressing == AddressingModel::Physical32 as u32 {
@@ -215,7 +215,7 @@ fn shader<'v>(
 }
 
 /// The descriptor behind a shader's variable, if it has one.
-pub(crate) fn descriptor(index: &Index, id: Id, variable: Variable) -> Result<Option<Descriptor>> {
+pub fn descriptor(index: &Index, id: Id, variable: Variable) -> Result<Option<Descriptor>> {
     use StorageClass::{StorageBuffer, Uniform, UniformConstant};
     if !matches!(variable.class, Some(StorageBuffer | Uniform | UniformConstant)) {
         return Ok(None);

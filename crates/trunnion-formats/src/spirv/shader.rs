@@ -39,7 +39,7 @@ pub fn push_constants(words: &[u32], entry_point: &str) -> Result<Vec<Parameter>
     members.iter().zip(0..).map(parameter).collect()
 }
 
-pub(super) fn function_of(index: &Index, entry_point: &str) -> Result<Id> {
+pub fn function_of(index: &Index, entry_point: &str) -> Result<Id> {
     let mut entries = index.each(Op::EntryPoint);
     let entry = (entries.find(|entry| entry.string(2).is_ok_and(|name| name == entry_point)))
         .ok_or_else(|| Error::new(format!("the SPIR-V has no entry point {entry_point:?}")))?;

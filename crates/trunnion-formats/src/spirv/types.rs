@@ -9,7 +9,7 @@ use super::words::{Id, Instruction, damaged};
 use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Type<'a> {
+pub enum Type<'a> {
     Void,
     Bool,
     Int {
@@ -40,13 +40,13 @@ pub(crate) enum Type<'a> {
 
 /// Sizes saturate, as a damaged module may declare any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Room {
+pub struct Room {
     /// The size that OpenCL C gives the type.
-    pub(crate) size: u64,
+    pub size: u64,
     /// The alignment that OpenCL C gives it.
-    pub(crate) alignment: u64,
+    pub alignment: u64,
     /// Where its last byte ends, by the offsets and strides that a shader states.
-    pub(crate) extent: u64,
+    pub extent: u64,
 }
 
 impl Room {
@@ -56,20 +56,20 @@ impl Room {
 }
 
 #[derive(Default)]
-pub(crate) struct Types<'a>(HashMap<Id, (Type<'a>, Room)>);
+pub struct Types<'a>(HashMap<Id, (Type<'a>, Room)>);
 
 impl<'a> Types<'a> {
-    pub(crate) fn get(&self, id: Id) -> Result<Type<'a>> {
+    pub fn get(&self, id: Id) -> Result<Type<'a>> {
         let found = self.0.get(&id).map(|&(kind, _)| kind);
         found.ok_or_else(|| damaged(format_args!("%{id} is not a type")))
     }
 
     /// An id that is not declared yet is a pointer that was announced ahead.
-    pub(crate) fn room(&self, id: Id) -> Room {
+    pub fn room(&self, id: Id) -> Room {
         self.0.get(&id).map_or(Room::scalar(8), |&(_, room)| room)
     }
 
-    pub(crate) fn pointee(&self, id: Id) -> Result<Id> {
+    pub fn pointee(&self, id: Id) -> Result<Id> {
         match self.get(id)? {
             Type::Pointer { pointee, .. } => Ok(pointee),
             _ => Err(damaged(format_args!("%{id} is not a pointer type"))),

@@ -7,9 +7,9 @@ use spirv::Op;
 use crate::{Error, Result};
 
 /// The name of a type, a value, a function or a label.
-pub(crate) type Id = u32;
+pub type Id = u32;
 
-pub(crate) const HEADER_WORDS: usize = 5;
+pub const HEADER_WORDS: usize = 5;
 
 /// The specification's limit on the number of ids.
 const MAX_BOUND: u32 = 4_194_303;
@@ -25,25 +25,25 @@ pub fn words(bytes: &[u8]) -> Result<Vec<u32>> {
     }
 }
 
-pub(crate) fn damaged(fault: impl std::fmt::Display) -> Error {
+pub fn damaged(fault: impl std::fmt::Display) -> Error {
     Error::new(format!("the SPIR-V is damaged: {fault}"))
 }
 
-pub(crate) struct Header {
-    pub(crate) version: (u8, u8),
+pub struct Header {
+    pub version: (u8, u8),
     /// Every id is less than this.
-    pub(crate) bound: Id,
+    pub bound: Id,
 }
 
 /// One instruction, whose operands are checked as they are read.
 #[derive(Clone, Copy)]
-pub(crate) struct Instruction<'a> {
-    pub(crate) opcode: u32,
+pub struct Instruction<'a> {
+    pub opcode: u32,
     /// All the words after the first, the result's type and id among them.
-    pub(crate) operands: &'a [u32],
+    pub operands: &'a [u32],
 }
 
-pub(crate) fn parse(words: &[u32]) -> Result<(Header, Vec<Instruction<'_>>)> {
+pub fn parse(words: &[u32]) -> Result<(Header, Vec<Instruction<'_>>)> {
     let Some((&[spirv::MAGIC_NUMBER, version, _, bound, _], mut rest)) =
         words.split_first_chunk::<HEADER_WORDS>()
     else {
@@ -69,44 +69,44 @@ pub(crate) fn parse(words: &[u32]) -> Result<(Header, Vec<Instruction<'_>>)> {
 }
 
 /// Writes an instruction, which has fewer than 65,535 operands.
-pub(crate) fn emit(out: &mut Vec<u32>, op: Op, operands: &[u32]) {
+pub fn emit(out: &mut Vec<u32>, op: Op, operands: &[u32]) {
     Instruction { opcode: op as u32, operands }.copy_to(out);
 }
 
 impl<'a> Instruction<'a> {
-    pub(crate) fn copy_to(&self, out: &mut Vec<u32>) {
+    pub fn copy_to(&self, out: &mut Vec<u32>) {
         out.push((self.operands.len() as u32 + 1) << 16 | self.opcode);
         out.extend(self.operands);
     }
 
     /// `None` for an instruction that is newer than our tables.
-    pub(crate) fn op(&self) -> Option<Op> {
+    pub fn op(&self) -> Option<Op> {
         Op::from_u32(self.opcode)
     }
 
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         self.op().map_or_else(|| format!("opcode {}", self.opcode), |op| format!("Op{op:?}"))
     }
 
     /// The first `N` operands, and the rest.
-    pub(crate) fn split<const N: usize>(&self) -> Result<([u32; N], &'a [u32])> {
+    pub fn split<const N: usize>(&self) -> Result<([u32; N], &'a [u32])> {
         let (first, rest) = self.operands.split_first_chunk().ok_or_else(|| self.malformed())?;
         Ok((*first, rest))
     }
 
     /// The first `N` operands.
-    pub(crate) fn first<const N: usize>(&self) -> Result<[u32; N]> {
+    pub fn first<const N: usize>(&self) -> Result<[u32; N]> {
         Ok(self.split()?.0)
     }
 
     /// The string that starts at the operand `at`.
-    pub(crate) fn string(&self, at: usize) -> Result<String> {
+    pub fn string(&self, at: usize) -> Result<String> {
         let bytes = self.operands.iter().skip(at).flat_map(|word| word.to_le_bytes());
         let len = bytes.clone().position(|byte| byte == 0).ok_or_else(|| self.malformed())?;
         String::from_utf8(bytes.take(len).collect()).map_err(|_| self.malformed())
     }
 
-    pub(crate) fn malformed(&self) -> Error {
+    pub fn malformed(&self) -> Error {
         damaged(format_args!("an {} has the wrong operands", self.name()))
     }
 }

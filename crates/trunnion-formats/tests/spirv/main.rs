@@ -1,11 +1,7 @@
 //! SPIR-V, and the compiler's containers for it.
 
-mod addresses;
-mod barriers;
 mod container;
-mod fold;
 mod inspect;
-mod kernels;
 
 use bytes::Bytes;
 use trunnion_formats::Result;

@@ -8,10 +8,10 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use trunnion_formats::native::{CUDA_FORMAT, Executable, Export};
-use trunnion_formats::nvidia::rewrite::{Changes, may_start_early, rewrite};
 use trunnion_hal::backend::{Address, Pattern};
 use trunnion_hal::internal::{DescribeDevice, DescribeKernel};
 use trunnion_hal::{DeviceClass, DeviceInfo, KernelInfo, MemoryKind, Result, error};
+use trunnion_rewrite::ptx::{Changes, may_start_early, rewrite};
 use trunnion_sys::cuda::*;
 
 use crate::tape::{Kernels, Machine, Memory, Step, Work, pointer};

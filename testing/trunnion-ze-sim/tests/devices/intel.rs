@@ -3,8 +3,8 @@
 use std::fs;
 
 use trunnion_formats::module::Module;
-use trunnion_formats::spirv::kernels::Kernel;
 use trunnion_formats::vulkan::Executable;
+use trunnion_rewrite::spirv::kernels::Kernel;
 use trunnion_sys::level_zero::*;
 use trunnion_testkit::level_zero::INTEL_CHIPS;
 use trunnion_testkit::{Target, WORKLOADS, workload};

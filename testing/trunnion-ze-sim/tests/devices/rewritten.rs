@@ -3,9 +3,9 @@
 use std::fs;
 
 use trunnion_formats::module::Module;
-use trunnion_formats::spirv::kernels::{Kernel, Options, rewrite};
 use trunnion_formats::spirv::{self, Interface};
 use trunnion_formats::vulkan::{Bindings, Executable, Pipeline};
+use trunnion_rewrite::spirv::kernels::{Kernel, Options, rewrite};
 use trunnion_testkit::spirv::{disassemble, from_assembly, from_glsl, validate};
 use trunnion_testkit::{Target, compile, run_python};
 

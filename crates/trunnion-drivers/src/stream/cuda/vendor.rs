@@ -8,9 +8,9 @@ use trunnion_formats::executable::{CUBIN, FATBIN, PTX};
 use trunnion_formats::kernel::Library;
 use trunnion_formats::native::CUDA_FORMAT;
 use trunnion_formats::nvidia::ptx::Architecture;
-use trunnion_formats::nvidia::rewrite::Changes;
 use trunnion_hal::backend::{Address, Slab};
 use trunnion_hal::{DeviceInfo, Error, MemoryKind, NativeHandle, Result};
+use trunnion_rewrite::ptx::Changes;
 use trunnion_sys::cuda::*;
 
 use super::memory::{self, Memory};

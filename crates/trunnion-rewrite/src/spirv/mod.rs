@@ -1,0 +1,13 @@
+//! Rewrites of SPIR-V: repairs of the compiler's output, and adaptations to a driver's ABI.
+
+pub mod addresses;
+mod barriers;
+mod declarations;
+mod fold;
+pub mod kernels;
+mod patch;
+mod uniform;
+
+pub use barriers::add_missing_barriers;
+pub use fold::{fold_grid, folded_grid};
+pub use patch::{repair, specialize, specialize_by};

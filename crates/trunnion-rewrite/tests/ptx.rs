@@ -1,0 +1,194 @@
+//! Rewritten PTX, judged by NVIDIA's assembler.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use trunnion_rewrite::ptx::{Changes, Rewritten, rewrite};
+use trunnion_testkit::{Target, cached_folder, compile, install, python, stdout_of, temp_dir};
+
+const EARLY: Changes = Changes { start_early: true, read_table: false };
+const TABLE: Changes = Changes { start_early: false, read_table: true };
+const BOTH: Changes = Changes { start_early: true, read_table: true };
+const NEITHER: Changes = Changes { start_early: false, read_table: false };
+
+fn ptxas() -> PathBuf {
+    const PACKAGE: &str = "nvidia-cuda-nvcc-cu12==12.9.86";
+    install().unwrap();
+    let folder = cached_folder("ptxas", &[PACKAGE], |folder| {
+        let pip = ["-m", "pip", "install", "--quiet", "--no-deps", PACKAGE, "--target"];
+        stdout_of(python().args(pip).arg(folder));
+        Ok(())
+    });
+    folder.unwrap().join("nvidia/cuda_nvcc/bin/ptxas")
+}
+
+fn assemble(code: &[u8], chip: &str) {
+    let folder = temp_dir();
+    fs::write(folder.path().join("in.ptx"), code).unwrap();
+    let flags = ["--warning-as-error", "-arch", chip, "in.ptx"];
+    stdout_of(Command::new(ptxas()).args(flags).current_dir(&folder));
+}
+
+/// Rewrites, and has the result assembled for the earliest chip that it should serve.
+fn checked(code: &str, wanted: Changes) -> Option<Rewritten> {
+    let rewritten = rewrite(code.as_bytes(), wanted)?;
+    assemble(&rewritten.code, if wanted.start_early { "sm_90" } else { "sm_80" });
+    let text = String::from_utf8_lossy(&rewritten.code);
+    for kernel in text.split(".entry ").skip(1) {
+        let made = rewritten.kernels.get(kernel.split('(').next().unwrap());
+        if made.is_some_and(|made| made.start_early) {
+            let (before, after) = kernel.split_once("griddepcontrol.wait;").unwrap();
+            let mut accesses = before.lines().filter(|it| it.contains("ld.") || it.contains("st."));
+            assert!(
+                accesses.all(|it| it.contains("trunnion_") || it.contains("ld.param")),
+                "{kernel}"
+            );
+            let body = before.split_once('{').unwrap().1;
+            assert!([":", "bra", "ret", "{"].iter().all(|it| !body.contains(it)), "{kernel}");
+            assert!(!after.contains(".nc."), "{kernel}");
+        }
+    }
+    Some(rewritten)
+}
+
+#[test]
+fn every_kernel_of_a_model_is_rewritten() {
+    let source = "
+        func.func @main(%a: tensor<64x64xf16>, %x: tensor<?x64xf32>, %v: tensor<64xf32>)
+            -> (tensor<64x64xf16>, tensor<?x64xf32>, tensor<64xf32>, tensor<f32>) {
+          %zeros = arith.constant dense<0.0> : tensor<64x64xf16>
+          %product = linalg.matmul ins(%a, %a : tensor<64x64xf16>, tensor<64x64xf16>)
+              outs(%zeros : tensor<64x64xf16>) -> tensor<64x64xf16>
+          %powers = math.exp %x : tensor<?x64xf32>
+          %roots = math.sqrt %v : tensor<64xf32>
+          %zero = arith.constant dense<0.0> : tensor<f32>
+          %sum = linalg.reduce { arith.addf } ins(%v : tensor<64xf32>) outs(%zero : tensor<f32>)
+              dimensions = [0]
+          return %product, %powers, %roots, %sum
+              : tensor<64x64xf16>, tensor<?x64xf32>, tensor<64xf32>, tensor<f32>
+        }";
+    let module = fs::read(compile(source, Target::Cuda, &[])).unwrap();
+    let module = String::from_utf8_lossy(&module);
+    let code = module[module.find(".version").unwrap()..].split('\0').next().unwrap();
+    assert!(code.contains("ld.global.nc") && code.contains("shfl.sync"));
+    for wanted in [EARLY, TABLE, BOTH] {
+        let kernels = checked(code, wanted).unwrap().kernels;
+        assert_eq!(kernels.len(), code.matches(".entry").count());
+        assert!(kernels.values().all(|&made| made == wanted), "{kernels:?}");
+    }
+}
+
+const HEADER: &str = ".version 7.6\n.target sm_80\n.address_size 64\n";
+
+fn module(header: &str, parameter: &str, body: &str) -> String {
+    format!(
+        "{header}.file 1 \"a;b.cu\"\n.const .u32 scale;\n.func helper() {{ ret; }}
+        .visible .entry k(.param .u64 p, {parameter}) {{
+          .reg .b64 %a; .reg .b32 %r; .reg .f64 %d; .reg .pred %q;
+          ld.param.u64 %a, [p]; setp.eq.u64 %q, %a, 0;
+          {body}
+          ret;
+        }}"
+    )
+}
+
+#[test]
+fn only_what_is_recognised_is_changed() {
+    const LOAD: &str = "ld.global.nc.u32 %r, [%a];";
+    const STORE: &str = "st.global.u32 [%a], %r;";
+    let word = ".param .u32 n";
+    for (parameter, body, expected) in [
+        (word, &*format!("{LOAD} {STORE}"), BOTH),
+        (word, "again: @!%q ld.param.u64 %a, [p]; { .reg .b32 %s; } @%q bra again;", BOTH),
+        (word, ".loc 1 2 3\n ld.global/* ; */.nc.u32 %r, [%a]; // call helper;", BOTH),
+        (word, "@%q bra over; add.u32 %r, %r, 1; over: add.u32 %r, %r, 1;", BOTH),
+        (".param .f64 n", "ld.param.f64 %d, [n];", BOTH),
+        // To be safe the load would have to wait for the store.
+        (word, &format!("{STORE} {LOAD}"), TABLE),
+        (word, &format!("again: {LOAD} {STORE} @%q bra again;"), BOTH),
+        (word, &format!("$L_1: {LOAD} bar.sync 0; @%q bra.uni $L_1;"), TABLE),
+        (word, &format!("again: {LOAD} @%q bra again; bar.sync 0; {STORE}"), BOTH),
+        (word, "ld.param.u32 %r, [p];", EARLY),
+        (word, "ld.param.u32 %r, [p+4];", EARLY),
+        (word, "mov.u64 %a, p;", EARLY),
+        (".param .align 8 .b8 n[8]", "", EARLY),
+        (word, "call helper;", NEITHER),
+        (word, ".loc 1 2 3 call helper;\n", NEITHER),
+        (word, "ld.const.u32 %r, [scale];", NEITHER),
+        (word, "ldu.global.u32 %r, [%a];", NEITHER),
+        (word, "tex.1d.v4.u32.s32 {%r, %r, %r, %r}, [%a, {%r}];", NEITHER),
+        (word, "griddepcontrol.launch_dependents;", NEITHER),
+        (word, ".reg .b64 %trunnion_sum0;", NEITHER),
+    ] {
+        let made = checked(&module(HEADER, parameter, body), BOTH).map(|it| it.kernels["k"]);
+        assert_eq!(made.unwrap_or(NEITHER), expected, "{parameter}: {body}");
+    }
+}
+
+#[test]
+fn a_reduction_prefetches_only_its_own_addresses_that_it_is_sure_to_load() {
+    const OWN: &str = "mov.u32 %r, %ctaid.x; mad.wide.u32 %a, %r, 4, %a;";
+    const LOAD: &str = "ld.global.nc.u32 %r, [%a];";
+    const REDUCE: &str = "bar.sync 0;";
+    const ROW: &str = "mov.u32 %r, %ctaid.y;";
+    for (parts, expected) in [
+        (&[OWN, LOAD, REDUCE][..], &["[%a]"][..]),
+        (&[OWN, LOAD, LOAD, "ld.global.nc.u32 %r, [%a+-8];", REDUCE], &["[%a]", "[%a+-8]"]),
+        (&[OWN, ROW, "mad.wide.u32 %a, %r, 64, %a;", LOAD, REDUCE], &["[%a]"]),
+        (&[OWN, LOAD], &[]),
+        (&[OWN, "ld.volatile.global.u32 %r, [%a];", REDUCE], &[]),
+        // Several workgroups share these.
+        (&[LOAD, REDUCE], &[]),
+        (&[OWN, LOAD, REDUCE, ROW], &[]),
+        (&[OWN, "ld.param.u64 %a, [p];", LOAD, REDUCE], &[]),
+        // The load is not made, or not from what the register holds at the wait.
+        (&[OWN, "@%q bra over;", LOAD, "over:", REDUCE], &[]),
+        (&[OWN, "@%q", LOAD, REDUCE], &[]),
+        (&[OWN, REDUCE, "ret;", LOAD], &[]),
+        (&[OWN, REDUCE, "add.u64 %a, %a, 4;", LOAD], &[]),
+        (
+            &[OWN, "ld.global.nc.v2.b64 {%d, %a}, [%a];", "ld.global.nc.u32 %r, [%a+4];", REDUCE],
+            &["[%a]"],
+        ),
+    ] {
+        let body = parts.join(" ");
+        let code = checked(&module(HEADER, ".param .u32 n", &body), BOTH).unwrap().code;
+        let code = String::from_utf8(code).unwrap();
+        let (before, _) = code.split_once("griddepcontrol.wait").unwrap();
+        let fetched = before.split("prefetch.global.L2 ").skip(1);
+        let fetched: Vec<_> = fetched.map(|it| it.split(';').next().unwrap()).collect();
+        assert_eq!(fetched, expected, "{body}");
+    }
+}
+
+#[test]
+fn the_header_is_raised_only_as_far_as_needed_and_only_where_that_changes_no_meaning() {
+    for (from, to) in [
+        ("7.6 sm_80", Some("7.8 sm_90")),
+        ("8.4 sm_90a", Some("8.4 sm_90a")),
+        ("8.8 sm_120", Some("8.8 sm_120")),
+        ("7.6 sm_60", None),
+        ("7.6 sm_80,debug", None),
+    ] {
+        let header =
+            |it: &str| format!(".version {}\n.address_size 64\n", it.replace(' ', "\n.target "));
+        let rewritten = rewrite(module(&header(from), ".param .u32 n", "").as_bytes(), EARLY);
+        let text = rewritten.map(|it| String::from_utf8(it.code).unwrap());
+        assert_eq!(
+            text.as_ref().and_then(|it| it.split(".file").next()),
+            to.map(header).as_deref()
+        );
+    }
+}
+
+#[test]
+fn text_that_is_cut_anywhere_before_its_end_is_left_alone() {
+    let code = module(HEADER, ".param .u32 n", ".loc 1 2 3\nthere: @!%q bra there;");
+    assert!((0..code.len()).all(|len| rewrite(&code.as_bytes()[..len], BOTH).is_none()));
+}
+
+#[test]
+fn the_drivers_own_kernels_assemble() {
+    assemble(include_bytes!("../../trunnion-drivers/src/stream/cuda/transfer.ptx"), "sm_80");
+}
