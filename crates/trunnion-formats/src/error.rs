@@ -1,18 +1,20 @@
 use std::fmt;
 use std::ops::Range;
 
-/// Why some bytes or text were refused: what was wrong, and what was expected.
+/// A parse error. The message says what was wrong with the input, and what was expected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     message: Box<str>,
-    /// If the input ended too soon: from its end to the end of what was being read.
+    /// Set if the input was truncated: the range from the end of the input to the end of the item
+    /// being read.
     pub(crate) missing: Option<Range<u64>>,
 }
 
-/// The result of reading a format.
+/// The result of parsing.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Creates an error with the given message.
     pub fn new(message: impl Into<Box<str>>) -> Self {
         Self { message: message.into(), missing: None }
     }
@@ -21,9 +23,9 @@ impl Error {
         Self { message: message.into(), missing: Some(missing) }
     }
 
-    /// Says what was being read when this went wrong.
-    pub fn within(self, place: impl fmt::Display) -> Self {
-        Self { message: format!("{place}: {self}").into(), ..self }
+    /// Prefixes the message with `context`, which names what was being read.
+    pub fn within(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {self}").into(), ..self }
     }
 }
 

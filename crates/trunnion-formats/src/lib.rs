@@ -1,4 +1,4 @@
-//! Turns the bytes of modules, executables, tensors and weights into checked values.
+//! Parses and validates modules, executables, tensors and weights.
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 

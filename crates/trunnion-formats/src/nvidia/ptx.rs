@@ -1,68 +1,77 @@
-//! The header of PTX text, and which of NVIDIA's chips can run what it is for.
+//! PTX's header and tokens, and which NVIDIA architectures can run a given target.
 
 use std::fmt;
 
 use crate::{Error, Result};
 
-/// A generation of NVIDIA's chips, or the ones that some code is for, such as `sm_90a`.
+/// An NVIDIA GPU's architecture, or the target of some code, such as `sm_90a`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Architecture {
     /// The major number of the compute capability.
     pub major: u32,
-    /// The minor number.
+    /// The minor number of the compute capability.
     pub minor: u32,
-    reach: Reach,
+    compatibility: Compatibility,
 }
 
-/// Which other chips run code for an architecture.
+/// Which other architectures can run code for a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
+enum Compatibility {
     AllLater,
     LaterOfSameMajor,
     None,
 }
 
-const SUFFIXES: [(&str, Reach); 3] =
-    [("a", Reach::None), ("f", Reach::LaterOfSameMajor), ("", Reach::AllLater)];
+const SUFFIXES: [(&str, Compatibility); 3] = [
+    ("a", Compatibility::None),
+    ("f", Compatibility::LaterOfSameMajor),
+    ("", Compatibility::AllLater),
+];
 
 impl Architecture {
-    /// The chips of a compute capability.
+    /// Creates the architecture of a compute capability, with no suffix.
     pub fn new(major: u32, minor: u32) -> Self {
-        Self { major, minor, reach: Reach::AllLater }
+        Self { major, minor, compatibility: Compatibility::AllLater }
     }
 
-    /// As with the suffix `a`.
+    /// Adds the suffix `a`: the code runs only on this architecture.
     pub(super) fn exactly(self) -> Self {
-        Self { reach: Reach::None, ..self }
+        Self { compatibility: Compatibility::None, ..self }
     }
 
-    /// As with the suffix `f`.
+    /// Adds the suffix `f`: the code also runs on later architectures with the same major number.
     pub(super) fn and_family(self) -> Self {
-        Self { reach: Reach::LaterOfSameMajor, ..self }
+        Self { compatibility: Compatibility::LaterOfSameMajor, ..self }
     }
 
-    /// Reads a name such as `sm_80`, `sm_100f` or `compute_90a`.
+    /// Parses a name such as `sm_80`, `sm_100f` or `compute_90a`.
     pub fn parse(name: &str) -> Option<Self> {
         let rest = name.strip_prefix("sm_").or_else(|| name.strip_prefix("compute_"))?;
-        let (digits, reach) = (SUFFIXES.iter())
-            .find_map(|&(suffix, reach)| Some((rest.strip_suffix(suffix)?, reach)))?;
+        let (digits, compatibility) = (SUFFIXES.iter()).find_map(|&(suffix, compatibility)| {
+            Some((rest.strip_suffix(suffix)?, compatibility))
+        })?;
         let number: u32 = digits.parse().ok()?;
-        Some(Self { major: number / 10, minor: number % 10, reach })
+        Some(Self { major: number / 10, minor: number % 10, compatibility })
     }
 
-    /// Whether a chip of this generation runs PTX for `target`.
+    /// Returns whether a GPU of this architecture can run PTX for `target`.
     pub fn runs(self, target: Self) -> bool {
-        match target.reach {
-            Reach::AllLater => (self.major, self.minor) >= (target.major, target.minor),
-            Reach::LaterOfSameMajor => self.major == target.major && self.minor >= target.minor,
-            Reach::None => (self.major, self.minor) == (target.major, target.minor),
+        match target.compatibility {
+            Compatibility::AllLater => (self.major, self.minor) >= (target.major, target.minor),
+            Compatibility::LaterOfSameMajor => {
+                self.major == target.major && self.minor >= target.minor
+            }
+            Compatibility::None => (self.major, self.minor) == (target.major, target.minor),
         }
     }
 }
 
 impl fmt::Display for Architecture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let suffix = SUFFIXES.iter().find(|(_, reach)| *reach == self.reach).map_or("", |s| s.0);
+        let suffix = SUFFIXES
+            .iter()
+            .find(|(_, compatibility)| *compatibility == self.compatibility)
+            .map_or("", |s| s.0);
         write!(f, "sm_{}{}{suffix}", self.major, self.minor)
     }
 }
@@ -71,39 +80,43 @@ impl fmt::Display for Architecture {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Header {
-    /// The major and minor version of the language.
+    /// The PTX ISA version, as major and minor.
     pub version: (u32, u32),
-    /// What the code is for.
+    /// The architecture that the code targets.
     pub target: Architecture,
 }
 
 impl Header {
-    /// Reads the start of PTX text.
+    /// Parses the header at the start of PTX text.
     pub fn read(text: &[u8]) -> Result<Self> {
-        let mut words = Tokens::new(text);
-        let version = (words.next() == Some(".version"))
-            .then(|| words.next()?.split_once('.'))
+        let mut tokens = Tokens::new(text);
+        let version = (tokens.next() == Some(".version"))
+            .then(|| tokens.next()?.split_once('.'))
             .flatten()
             .and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?)))
-            .ok_or_else(|| Error::new("not PTX: it does not start with a .version, such as 7.6"))?;
-        // Options such as `debug` may stand beside the architecture.
-        let target = (words.next() == Some(".target"))
-            .then(|| words.take_while(|word| !word.starts_with('.')).find_map(Architecture::parse))
+            .ok_or_else(|| {
+                Error::new("not PTX: the text does not start with a .version, such as 7.6")
+            })?;
+        // Options such as `debug` may be listed with the architecture.
+        let target = (tokens.next() == Some(".target"))
+            .then(|| tokens.take_while(|word| !word.starts_with('.')).find_map(Architecture::parse))
             .flatten()
             .ok_or_else(|| Error::new("the PTX names no .target, such as sm_80"))?;
         Ok(Self { version, target })
     }
 }
 
-/// The directives, names, numbers and marks of PTX. A string counts as one quotation mark.
+/// A tokenizer for PTX. It yields directives, names, numbers and punctuation, and skips comments. A
+/// string literal is yielded as a single `"`.
 pub struct Tokens<'a>(&'a [u8]);
 
 impl<'a> Tokens<'a> {
+    /// Starts at the beginning of `text`.
     pub fn new(text: &'a [u8]) -> Self {
         Self(text)
     }
 
-    /// How many bytes follow the last token.
+    /// Returns how many bytes follow the last token that was yielded.
     pub fn remaining(&self) -> usize {
         self.0.len()
     }
@@ -136,9 +149,9 @@ impl<'a> Iterator for Tokens<'a> {
                     return Some("\"");
                 }
                 [first, ref rest @ ..] if in_name(first) || first == b'.' => {
-                    let goes_on =
+                    let continues =
                         |&&byte: &&u8| in_name(byte) || (byte == b'.' && first.is_ascii_digit());
-                    1 + rest.iter().take_while(goes_on).count()
+                    1 + rest.iter().take_while(continues).count()
                 }
                 _ => 1,
             };
@@ -165,7 +178,7 @@ mod tests {
     }
 
     #[test]
-    fn text_without_a_header_is_refused() {
+    fn text_without_a_header_is_rejected() {
         for text in [
             &b""[..],
             b"\x7fELF\xff",
@@ -180,8 +193,8 @@ mod tests {
     }
 
     #[test]
-    fn a_suffix_narrows_the_chips_that_run_a_target() {
-        let chips = [(7, 5), (8, 0), (9, 0), (10, 0), (10, 3), (12, 0)];
+    fn a_suffix_limits_the_gpus_that_run_a_target() {
+        let gpus = [(7, 5), (8, 0), (9, 0), (10, 0), (10, 3), (12, 0)];
         for (target, expected) in [
             ("sm_80", [false, true, true, true, true, true]),
             ("sm_86", [false, false, true, true, true, true]),
@@ -190,7 +203,7 @@ mod tests {
             ("sm_120", [false, false, false, false, false, true]),
         ] {
             let parsed = Architecture::parse(target).unwrap();
-            let runs = chips.map(|(major, minor)| Architecture::new(major, minor).runs(parsed));
+            let runs = gpus.map(|(major, minor)| Architecture::new(major, minor).runs(parsed));
             assert_eq!((runs, &*parsed.to_string()), (expected, target));
         }
     }

@@ -1,4 +1,4 @@
-//! What a module declares, by id.
+//! Looks up a module's declarations by id.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -8,34 +8,42 @@ use super::types::Types;
 use super::words::{Header, Id, Instruction, damaged, parse};
 use crate::Result;
 
+/// A parsed module, with its declarations indexed by id.
 pub struct Index<'a> {
+    /// The module's header.
     pub header: Header,
-    /// All that comes before the first function.
+    /// Every instruction before the first function.
     pub preamble: Vec<Instruction<'a>>,
+    /// The decorations of ids and struct members.
     pub decorations: Decorations<'a>,
+    /// The declared types.
     pub types: Types<'a>,
-    /// Specialization constants are among them.
+    /// The instruction that defines each constant, including specialization constants.
     pub constants: HashMap<Id, Instruction<'a>>,
-    /// The variables outside functions.
+    /// The variables declared outside functions.
     pub variables: BTreeMap<Id, Variable>,
-    /// Each from its `OpFunction` to its `OpFunctionEnd`.
-    pub functions: HashMap<Id, Vec<Instruction<'a>>>,
+    /// The instructions of each function, from `OpFunction` to `OpFunctionEnd` inclusive.
+    functions: HashMap<Id, Vec<Instruction<'a>>>,
 }
 
+/// A variable declared outside any function.
 #[derive(Clone, Copy)]
 pub struct Variable {
+    /// The storage class, or `None` if the `spirv` crate does not know it.
     pub class: Option<StorageClass>,
-    /// The type of what it holds.
+    /// The type of the variable's contents.
     pub pointee: Id,
 }
 
-/// The decorations of ids and of structs' members, each followed by its operands.
+/// The decorations of ids and of struct members. Each is stored as its number followed by its
+/// operands.
 #[derive(Default)]
 pub struct Decorations<'a>(HashMap<(Id, Option<u32>), Vec<&'a [u32]>>);
 
 impl<'a> Decorations<'a> {
-    /// The operands of each use of `decoration` on `id`, or on its `member`.
-    pub fn all(
+    /// Returns the operands of each use of `decoration` on `id`, or on a `member` of the struct
+    /// `id`.
+    pub(super) fn all(
         &self,
         id: Id,
         member: Option<u32>,
@@ -45,19 +53,22 @@ impl<'a> Decorations<'a> {
         all.filter_map(move |words| words.strip_prefix(&[decoration as u32]))
     }
 
-    /// Every decoration of `id`, or of its `member`.
+    /// Returns every decoration of `id`, or of a `member` of the struct `id`.
     pub fn of(&self, id: Id, member: Option<u32>) -> &[&'a [u32]] {
         self.0.get(&(id, member)).map_or(&[], Vec::as_slice)
     }
 
+    /// Returns whether `id` has `decoration`.
     pub fn has(&self, id: Id, decoration: Decoration) -> bool {
         self.all(id, None, decoration).next().is_some()
     }
 
+    /// Returns the first operand of `decoration` on `id`.
     pub fn value(&self, id: Id, decoration: Decoration) -> Option<u32> {
         self.all(id, None, decoration).next()?.first().copied()
     }
 
+    /// Returns the first operand of `decoration` on a `member` of the struct `id`.
     pub fn member_value(&self, id: Id, member: u32, decoration: Decoration) -> Option<u32> {
         self.all(id, Some(member), decoration).next()?.first().copied()
     }
@@ -68,6 +79,7 @@ impl<'a> Decorations<'a> {
 }
 
 impl<'a> Index<'a> {
+    /// Parses and indexes a module.
     pub fn new(words: &'a [u32]) -> Result<Self> {
         let (header, mut preamble) = parse(words)?;
         let starts_function = |instruction: &Instruction| instruction.op() == Some(Op::Function);
@@ -85,7 +97,7 @@ impl<'a> Index<'a> {
         preamble.iter().try_for_each(|&instruction| index.declare(instruction))?;
         index.preamble = preamble;
         for function in code.split_inclusive(|last| last.op() == Some(Op::FunctionEnd)) {
-            // Lines, and other debug information, may lie between functions.
+            // `OpLine` and other debug instructions may appear between functions.
             let Some(start) = function.iter().position(starts_function) else { continue };
             let [_, id] = function[start].first()?;
             if function.last().and_then(Instruction::op) != Some(Op::FunctionEnd) {
@@ -131,26 +143,28 @@ impl<'a> Index<'a> {
         Ok(())
     }
 
-    /// The instructions of one kind that come before the first function.
+    /// Returns the instructions before the first function whose opcode is `op`.
     pub fn each(&self, op: Op) -> impl Iterator<Item = &Instruction<'a>> {
         self.preamble.iter().filter(move |instruction| instruction.opcode == op as u32)
     }
 
-    /// The value of an integer constant, or the default of a specialization constant.
+    /// Returns the value of an integer constant, or the default of a specialization constant.
     pub fn integer(&self, id: Id) -> Option<u64> {
         integer(&self.constants, id)
     }
 
+    /// Returns a function's instructions, from `OpFunction` to `OpFunctionEnd` inclusive.
     pub fn function(&self, id: Id) -> Result<&[Instruction<'a>]> {
         let function = self.functions.get(&id).map(Vec::as_slice);
         function.ok_or_else(|| damaged(format_args!("%{id} is not a function")))
     }
 
-    /// The variables that `entry` uses, itself or through what it calls.
-    pub fn variables_used_by(&self, entry: Id) -> Result<BTreeMap<Id, Variable>> {
-        let (mut used, mut seen, mut left) =
-            (BTreeMap::new(), BTreeSet::from([entry]), vec![entry]);
-        while let Some(function) = left.pop() {
+    /// Returns the variables that the function `entry` uses, directly or through calls.
+    pub(super) fn variables_used_by(&self, entry: Id) -> Result<BTreeMap<Id, Variable>> {
+        let mut used = BTreeMap::new();
+        let mut seen = BTreeSet::from([entry]);
+        let mut pending = vec![entry];
+        while let Some(function) = pending.pop() {
             for instruction in self.function(function)? {
                 for &id in possible_pointers(instruction) {
                     if let Some(&variable) = self.variables.get(&id) {
@@ -159,7 +173,7 @@ impl<'a> Index<'a> {
                 }
                 if instruction.op() == Some(Op::FunctionCall) {
                     let [_, _, callee] = instruction.first()?;
-                    left.extend(seen.insert(callee).then_some(callee));
+                    pending.extend(seen.insert(callee).then_some(callee));
                 }
             }
         }
@@ -179,8 +193,10 @@ fn integer(constants: &HashMap<Id, Instruction>, id: Id) -> Option<u64> {
     }
 }
 
-/// Leaves out the literals of the common instructions, which could be taken for ids. Of any other
-/// instruction every operand counts, so that no use is missed.
+/// Returns the operands of `instruction` that may be the ids of pointers.
+///
+/// For common instructions this omits the literals, which could be mistaken for ids. For any other
+/// instruction it returns every operand, so that no use of a pointer is missed.
 pub fn possible_pointers<'a>(instruction: &Instruction<'a>) -> &'a [Id] {
     let all = instruction.operands;
     let range = match instruction.op() {

@@ -1,4 +1,4 @@
-//! Reads a module's needs and entry points. It does not validate the code.
+//! Reads a module's requirements and entry points, without validating its code.
 
 use spirv::{
     AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel,
@@ -11,19 +11,19 @@ use super::words::{Id, Instruction, damaged};
 use crate::kernel::ParameterKind;
 use crate::{Error, Result};
 
-/// What a module says about itself. Specialization constants count with their defaults.
+/// A summary of a module. Specialization constants are taken at their default values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Module {
     /// The version of SPIR-V, as major and minor.
     pub version: (u8, u8),
-    /// What the device must be able to do. `Debug` prints the specification's names.
+    /// The capabilities that the device must have. `Debug` prints the specification's names.
     pub capabilities: Vec<Capability>,
-    /// The extensions of SPIR-V that it uses.
+    /// The SPIR-V extensions that the module uses.
     pub extensions: Vec<String>,
-    /// Its compute shaders or kernels. Entry points for graphics are left out.
+    /// The compute shaders or kernels. Graphics entry points are omitted.
     pub entry_points: Vec<EntryPoint>,
-    /// The names of the variables in global memory that it exports.
+    /// The names of the exported variables in global memory.
     pub globals: Vec<String>,
 }
 
@@ -31,41 +31,42 @@ pub struct Module {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EntryPoint {
-    /// The name that finds it.
+    /// The entry point's name.
     pub name: String,
-    /// The threads of a workgroup along each axis, none of them 0. Only a kernel may leave it open.
+    /// The threads per workgroup along each axis, never 0. Always `Some` for a shader; a kernel may
+    /// leave the size to its launch.
     pub workgroup_size: Option<[u32; 3]>,
-    /// The subgroup size that a kernel demands.
+    /// The subgroup size that a kernel requires.
     pub subgroup_size: Option<u32>,
-    /// The bytes of the workgroup variables that it uses.
+    /// The total size in bytes of the workgroup variables that the entry point uses.
     pub workgroup_memory: u64,
-    /// What it is given.
+    /// The entry point's inputs.
     pub interface: Interface,
 }
 
-/// What an [`EntryPoint`] is given.
+/// The inputs of an [`EntryPoint`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Interface {
-    /// For Vulkan.
+    /// A Vulkan compute shader.
     Shader {
-        /// The buffers that it uses, by set and then by binding, each once.
+        /// The buffers that the shader uses, sorted by set and then binding, without duplicates.
         descriptors: Vec<Descriptor>,
-        /// Where its push constants end, in bytes.
+        /// The offset in bytes of the end of the shader's push constants.
         push_constant_len: u64,
     },
-    /// For Level Zero and OpenCL.
+    /// A Level Zero or OpenCL kernel.
     Kernel {
-        /// Its parameters, in order.
+        /// The kernel's parameters, in order.
         parameters: Vec<Parameter>,
     },
 }
 
-/// Where a shader finds one buffer.
+/// The descriptor through which a shader accesses one buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Descriptor {
     /// The descriptor set.
     pub set: u32,
-    /// The binding's number in that set.
+    /// The binding number within the set.
     pub binding: u32,
     /// The descriptor's type.
     pub kind: DescriptorKind,
@@ -89,9 +90,9 @@ pub enum Parameter {
     WorkgroupMemory,
     /// A scalar, a vector or a struct.
     Value {
-        /// Its bytes, padding included.
+        /// The size in bytes, including padding.
         size: u64,
-        /// Whether it is an integer, a float, or some other value.
+        /// Whether the value is an integer, a float or something else.
         kind: ParameterKind,
     },
     /// An image, a sampler, a pipe or a queue.
@@ -99,14 +100,16 @@ pub enum Parameter {
 }
 
 impl Module {
-    /// Reads the module whose [`words`](super::words()) these are.
+    /// Summarizes a module, given its [`words`](super::words()).
     pub fn inspect(words: &[u32]) -> Result<Self> {
         Self::of(&Index::new(words)?)
     }
 
+    /// Summarizes a module that is already indexed.
     pub fn of(index: &Index) -> Result<Self> {
         let model = index.each(Op::MemoryModel).next();
-        let [addressing] = model.ok_or_else(|| damaged("it has no memory model"))?.first()?;
+        let [addressing] =
+            model.ok_or_else(|| damaged("the module has no memory model"))?.first()?;
         if addressing == AddressingModel::Physical32 as u32 {
             return Err(Error::new("the SPIR-V has 32-bit pointers; compile it for spir64"));
         }
@@ -121,18 +124,21 @@ impl Module {
             capabilities: index.each(Op::Capability).map(capability).collect::<Result<_>>()?,
             extensions: index.each(Op::Extension).map(|op| op.string(0)).collect::<Result<_>>()?,
             entry_points: entry_points.filter_map(Result::transpose).collect::<Result<_>>()?,
-            globals: index.each(Op::Decorate).filter_map(|mark| global(index, mark)).collect(),
+            globals: index
+                .each(Op::Decorate)
+                .filter_map(|decorate| global(index, decorate))
+                .collect(),
         })
     }
 }
 
-/// The name of the variable that a decoration exports, if that is what it does.
-fn global(index: &Index, mark: &Instruction) -> Option<String> {
-    let &[id, decoration, .., linkage] = mark.operands else { return None };
+/// Returns the name of the global variable that an `OpDecorate` exports, if it exports one.
+fn global(index: &Index, decorate: &Instruction) -> Option<String> {
+    let &[id, decoration, .., linkage] = decorate.operands else { return None };
     let is_export =
         decoration == Decoration::LinkageAttributes as u32 && linkage == LinkageType::Export as u32;
     let is_global = index.variables.get(&id)?.class == Some(StorageClass::CrossWorkgroup);
-    mark.string(2).ok().filter(|_| is_export && is_global)
+    decorate.string(2).ok().filter(|_| is_export && is_global)
 }
 
 fn entry_point(index: &Index, instruction: &Instruction) -> Result<Option<EntryPoint>> {
@@ -145,13 +151,11 @@ fn entry_point(index: &Index, instruction: &Instruction) -> Result<Option<EntryP
     let name = instruction.string(2)?;
     let read = || {
         let variables = index.variables_used_by(function)?;
-        let interface = match is_shader {
-            true => shader(index, variables.iter())?,
-            false => kernel(index, function)?,
-        };
+        let interface =
+            if is_shader { shader(index, variables.iter())? } else { kernel(index, function)? };
         let workgroup_size = workgroup_size(index, function)?;
         if is_shader && workgroup_size.is_none() {
-            return Err(damaged("it has no workgroup size"));
+            return Err(damaged("the shader has no workgroup size"));
         }
         let shared = variables.values().filter(|v| v.class == Some(StorageClass::Workgroup));
         Ok(Some(EntryPoint {
@@ -160,7 +164,7 @@ fn entry_point(index: &Index, instruction: &Instruction) -> Result<Option<EntryP
             subgroup_size: mode(index, function, ExecutionMode::SubgroupSize)
                 .and_then(|operands| operands.first().copied()),
             workgroup_memory: shared.fold(0, |sum, variable| {
-                index.types.room(variable.pointee).size.saturating_add(sum)
+                index.types.layout(variable.pointee).size.saturating_add(sum)
             }),
             interface,
         }))
@@ -173,15 +177,16 @@ fn mode<'a>(index: &Index<'a>, function: Id, mode: ExecutionMode) -> Option<&'a 
     modes.find_map(|instruction| instruction.operands.strip_prefix(&[function, mode as u32]))
 }
 
-/// The constants that are a function's workgroup size, unless that is given by literals.
+/// Returns the ids of the constants that hold a function's workgroup size, or `None` if the size is
+/// absent or given as literals.
 pub(super) fn size_constants<'a>(index: &Index<'a>, function: Id) -> Option<&'a [Id]> {
-    // A constant that is marked as the workgroup size overrides the execution mode.
-    let marked = index.each(Op::Decorate).find_map(|instruction| {
-        let ([id], marks) = instruction.split().ok()?;
-        let is_size = marks == [Decoration::BuiltIn as u32, BuiltIn::WorkgroupSize as u32];
+    // A constant decorated as the `WorkgroupSize` built-in overrides the execution mode.
+    let decorated = index.each(Op::Decorate).find_map(|instruction| {
+        let ([id], decoration) = instruction.split().ok()?;
+        let is_size = decoration == [Decoration::BuiltIn as u32, BuiltIn::WorkgroupSize as u32];
         index.constants.get(&id).filter(|_| is_size)?.operands.get(2..)
     });
-    marked.or_else(|| mode(index, function, ExecutionMode::LocalSizeId))
+    decorated.or_else(|| mode(index, function, ExecutionMode::LocalSizeId))
 }
 
 fn workgroup_size(index: &Index, function: Id) -> Result<Option<[u32; 3]>> {
@@ -194,7 +199,7 @@ fn workgroup_size(index: &Index, function: Id) -> Result<Option<[u32; 3]>> {
     };
     match size.as_deref() {
         Some(&[x, y, z]) if x.min(y).min(z) > 0 => Ok(Some([x, y, z])),
-        _ => Err(Error::new("its workgroup size is not three constants above 0")),
+        _ => Err(Error::new("the workgroup size is not three positive constants")),
     }
 }
 
@@ -202,10 +207,11 @@ fn shader<'v>(
     index: &Index,
     variables: impl Iterator<Item = (&'v Id, &'v Variable)>,
 ) -> Result<Interface> {
-    let (mut descriptors, mut push_constant_len) = (Vec::new(), 0);
+    let mut descriptors = Vec::new();
+    let mut push_constant_len = 0;
     for (&id, &variable) in variables {
         if variable.class == Some(StorageClass::PushConstant) {
-            push_constant_len = index.types.room(variable.pointee).extent.max(push_constant_len);
+            push_constant_len = index.types.layout(variable.pointee).extent.max(push_constant_len);
         }
         descriptors.extend(descriptor(index, id, variable)?);
     }
@@ -214,7 +220,8 @@ fn shader<'v>(
     Ok(Interface::Shader { descriptors, push_constant_len })
 }
 
-/// The descriptor behind a shader's variable, if it has one.
+/// Returns the descriptor that a shader's variable is bound to, or `None` if its storage class has
+/// no descriptors.
 pub fn descriptor(index: &Index, id: Id, variable: Variable) -> Result<Option<Descriptor>> {
     use StorageClass::{StorageBuffer, Uniform, UniformConstant};
     if !matches!(variable.class, Some(StorageBuffer | Uniform | UniformConstant)) {
@@ -224,10 +231,11 @@ pub fn descriptor(index: &Index, id: Id, variable: Variable) -> Result<Option<De
         let missing = || damaged(format_args!("the variable %{id} has no {decoration:?}"));
         index.decorations.value(id, decoration).ok_or_else(missing)
     };
-    let (set, binding) = (number(Decoration::DescriptorSet)?, number(Decoration::Binding)?);
+    let set = number(Decoration::DescriptorSet)?;
+    let binding = number(Decoration::Binding)?;
     let is_block = matches!(index.types.get(variable.pointee)?, Type::Struct { .. });
     let kind = match variable.class {
-        // Before version 1.3, this is how a storage buffer is written.
+        // Before SPIR-V 1.3, a storage buffer is declared as a `Uniform` with `BufferBlock`.
         Some(Uniform) if index.decorations.has(variable.pointee, Decoration::BufferBlock) => {
             DescriptorKind::Storage
         }
@@ -258,7 +266,7 @@ fn parameter(index: &Index, instruction: &Instruction) -> Result<Parameter> {
             Ok(Type::Float { .. }) => ParameterKind::Float,
             _ => ParameterKind::Value,
         };
-        Parameter::Value { size: index.types.room(type_id).size, kind }
+        Parameter::Value { size: index.types.layout(type_id).size, kind }
     };
     let mut attributes = index.decorations.all(id, None, Decoration::FuncParamAttr);
     let is_by_value = attributes.any(|words| words == [FunctionParameterAttribute::ByVal as u32]);

@@ -1,4 +1,7 @@
-//! SPIR-V: what a module needs of a device, and how its entry points are called.
+//! SPIR-V: what a module requires of a device, and how its entry points are called.
+//!
+//! [`index`], [`types`] and [`mod@words`] are the low-level parser, which `trunnion-rewrite`
+//! shares.
 
 pub mod index;
 mod inspect;

@@ -1,4 +1,5 @@
-//! What only Vulkan asks of a shader: its push constants, what it leaves open, and its matrices.
+//! Queries that only Vulkan needs: a shader's push constants, its specializable launch
+//! configuration, and its cooperative matrices.
 
 use std::fmt;
 
@@ -11,8 +12,8 @@ use super::words::{Id, damaged};
 use crate::kernel::{Parameter, ParameterKind};
 use crate::{Error, Result};
 
-/// The members of the push constants that an entry point uses, in the order that they are declared.
-/// One that is a `buffer_reference` is a buffer.
+/// Returns the members of an entry point's push-constant block, in declaration order. A
+/// `buffer_reference` member is reported as a buffer.
 pub fn push_constants(words: &[u32], entry_point: &str) -> Result<Vec<Parameter>> {
     let index = Index::new(words)?;
     let function = function_of(&index, entry_point)?;
@@ -21,24 +22,25 @@ pub fn push_constants(words: &[u32], entry_point: &str) -> Result<Vec<Parameter>
         return Ok(Vec::new());
     };
     let Type::Struct { members } = index.types.get(block.pointee)? else {
-        return Err(damaged("its push constants are not a struct"));
+        return Err(damaged("the push constants are not a struct"));
     };
-    let parameter = |(&member, place): (&Id, u32)| {
-        let offset = (index.decorations.member_value(block.pointee, place, Decoration::Offset))
-            .ok_or_else(|| damaged(format_args!("push constant {place} has no offset")))?;
+    let parameter = |(&member, position): (&Id, u32)| {
+        let offset = (index.decorations.member_value(block.pointee, position, Decoration::Offset))
+            .ok_or_else(|| damaged(format_args!("push constant {position} has no offset")))?;
         let kind = match index.types.get(member) {
             Ok(Type::Int { .. }) => ParameterKind::Integer,
             Ok(Type::Float { .. }) => ParameterKind::Float,
-            // A pointer may be declared after the struct that holds it.
+            // A pointer type may be declared after the struct that contains it.
             Ok(Type::Pointer { .. }) | Err(_) => ParameterKind::BUFFER,
             Ok(_) => ParameterKind::Value,
         };
-        let len = index.types.room(member).extent as usize;
+        let len = index.types.layout(member).extent as usize;
         Ok(Parameter { kind, offset: offset as usize, len })
     };
     members.iter().zip(0..).map(parameter).collect()
 }
 
+/// Returns the id of the function that implements the named entry point.
 pub fn function_of(index: &Index, entry_point: &str) -> Result<Id> {
     let mut entries = index.each(Op::EntryPoint);
     let entry = (entries.find(|entry| entry.string(2).is_ok_and(|name| name == entry_point)))
@@ -47,18 +49,19 @@ pub fn function_of(index: &Index, entry_point: &str) -> Result<Id> {
     Ok(function)
 }
 
-/// The specialization constants that shape a shader's workgroups, so that a launch can choose that.
+/// The specialization constants through which each launch can choose a shader's workgroup size and
+/// amount of shared memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OpenShape {
-    /// The id of the one for the threads along each axis.
+    /// The `SpecId` of the workgroup size along each axis, where that size is specializable.
     pub size: [Option<u32>; 3],
-    /// The id of the one that is the length of a shared array, and the bytes of an element. There
-    /// is none unless exactly one array has such a length.
+    /// The `SpecId` of a shared array's length, and the array's element size in bytes. `None`
+    /// unless exactly one shared array has a specializable length.
     pub shared: Option<(u32, u32)>,
 }
 
 impl OpenShape {
-    /// Finds them among those whose ids are at least `first_free`.
+    /// Finds the constants of `entry_point`, ignoring those whose `SpecId` is below `first_free`.
     pub fn of(words: &[u32], entry_point: &str, first_free: usize) -> Result<Self> {
         let index = Index::new(words)?;
         let function = function_of(&index, entry_point)?;
@@ -72,23 +75,23 @@ impl OpenShape {
         let mut arrays = shared.filter_map(|variable| {
             let mut types = index.each(Op::TypeArray).flat_map(|array| array.first::<3>());
             let [_, element, len] = types.find(|&[id, ..]| id == variable.pointee)?;
-            let element_len = u32::try_from(index.types.room(element).size).ok()?.max(1);
+            let element_len = u32::try_from(index.types.layout(element).size).ok()?.max(1);
             free(&len).filter(|&id| !size.contains(&Some(id))).map(|id| (id, element_len))
         });
         Ok(Self { size, shared: arrays.next().filter(|_| arrays.next().is_none()) })
     }
 }
 
-/// A type of matrix that the threads of a subgroup hold together.
+/// The type of a matrix that is distributed across the threads of a subgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CooperativeMatrix {
-    /// Whether its elements are floating-point numbers, and not integers.
+    /// Whether the elements are floating-point numbers rather than integers.
     pub is_float: bool,
-    /// The width of an element.
+    /// The width of an element in bits.
     pub bits: u32,
-    /// Its rows and its columns.
+    /// The numbers of rows and columns.
     pub shape: [u32; 2],
-    /// Its part in `A × B + C`: 0 for A, 1 for B and 2 for C.
+    /// The matrix's role in `A × B + C`: 0 for A, 1 for B and 2 for C.
     pub role: u32,
 }
 
@@ -100,7 +103,7 @@ impl fmt::Display for CooperativeMatrix {
     }
 }
 
-/// The cooperative matrices that a module declares.
+/// Returns the cooperative matrix types that a module declares.
 pub fn cooperative_matrices(words: &[u32]) -> Result<Vec<CooperativeMatrix>> {
     let index = Index::new(words)?;
     let number = |id| {

@@ -9,8 +9,9 @@ use super::inspect::{Descriptor, descriptor};
 use super::words::Id;
 use crate::Result;
 
-/// For each entry point by name, the descriptors that it may write. Any use of a pointer that is
-/// not known to be a read counts as a write. An entry point that calls functions is left out.
+/// Returns the descriptors that each entry point may write, by the entry point's name. Any use of a
+/// pointer that is not a known read counts as a write. Entry points that call functions are
+/// omitted.
 pub(crate) fn written_descriptors(words: &[u32]) -> Result<HashMap<String, Vec<Descriptor>>> {
     let index = Index::new(words)?;
     let mut entry_points = HashMap::new();
@@ -39,7 +40,7 @@ fn written_by(index: &Index, function: Id) -> Result<Option<Vec<Descriptor>>> {
                 }
             }
             Some(Op::Load | Op::ArrayLength | Op::CooperativeMatrixLoadKHR) => {}
-            // These are looked up afterwards, because a phi may name a pointer from a later block.
+            // Other uses are resolved last, because a phi may name a pointer from a later block.
             _ => other_uses.extend(possible_pointers(instruction)),
         }
     }

@@ -6,7 +6,7 @@ use trunnion_formats::Result;
 use trunnion_formats::spirv::{self, Capability, Descriptor, DescriptorKind, EntryPoint, Module};
 use trunnion_formats::vulkan::{Bindings, Executable};
 
-use crate::{assert_refused, damage, executable};
+use crate::{assert_rejected, for_each_corruption, vulkan_executable};
 
 /// It binds three buffers, and passes each input's length as two constants.
 const ADD: &str = "
@@ -27,7 +27,7 @@ fn entry_points(executable: &Executable) -> Result<Vec<EntryPoint>> {
 
 #[test]
 fn descriptors_are_listed_in_the_order_of_a_dispatch() {
-    let image = executable(ADD, &[]);
+    let image = vulkan_executable(ADD, &[]);
     let executable = Executable::read(&image).unwrap();
     let [pipeline] = &executable.pipelines[..] else { panic!("{executable:?}") };
     assert_eq!(pipeline.name, "add_dispatch_0_elementwise_D_f32");
@@ -43,7 +43,7 @@ fn descriptors_are_listed_in_the_order_of_a_dispatch() {
 
 #[test]
 fn an_address_table_comes_before_the_constants() {
-    let image = executable(ADD, &[BY_ADDRESS]);
+    let image = vulkan_executable(ADD, &[BY_ADDRESS]);
     let executable = Executable::read(&image).unwrap();
     let pipeline = &executable.pipelines[0];
     assert!(matches!(pipeline.bindings, Bindings::Addresses(_)));
@@ -64,7 +64,7 @@ fn a_matrix_kernel_states_its_subgroup_size() {
               outs(%zero : tensor<64x64xf16>) -> tensor<64x64xf16>
           return %c : tensor<64x64xf16>
         }";
-    let image = executable(product, &["--iree-vulkan-target=rdna3"]);
+    let image = vulkan_executable(product, &["--iree-vulkan-target=rdna3"]);
     let executable = Executable::read(&image).unwrap();
     assert_eq!(executable.pipelines[0].subgroup_size, Some(32));
     entry_points(&executable).unwrap();
@@ -72,14 +72,14 @@ fn a_matrix_kernel_states_its_subgroup_size() {
 
 #[test]
 fn other_bytes_are_refused() {
-    assert_refused(Executable::read(b"CDA1"), "not a Vulkan executable");
+    assert_rejected(Executable::read(b"CDA1"), "not a Vulkan executable");
 }
 
 #[test]
 fn damage_is_named_and_never_panics() {
     let mut errors = BTreeSet::new();
     for flags in [&[][..], &[BY_ADDRESS]] {
-        damage(&executable(ADD, flags), |bytes| {
+        for_each_corruption(&vulkan_executable(ADD, flags), |bytes| {
             let read = Executable::read(bytes).and_then(|executable| entry_points(&executable));
             errors.extend(read.err().map(|error| error.to_string()));
         });

@@ -6,7 +6,7 @@ use trunnion_formats::spirv::DescriptorKind::{Storage, Uniform};
 use trunnion_formats::spirv::{Capability, Descriptor, Interface, Module, Parameter, words};
 use trunnion_testkit::spirv::{from_glsl, from_opencl};
 
-use crate::{assert_refused, damage};
+use crate::{assert_rejected, for_each_corruption};
 
 const SHADER: &str = "#version 450
     #extension GL_KHR_shader_subgroup_arithmetic : require
@@ -80,22 +80,22 @@ fn a_kernel_lists_its_parameters_with_their_sizes_in_c() {
 #[test]
 fn a_refusal_says_what_is_wrong() {
     let shader = from_glsl(SHADER);
-    assert_refused(inspect(SHADER.as_bytes()), "not little-endian SPIR-V");
-    assert_refused(inspect(&shader[..101]), "101 bytes are not whole words");
-    assert_refused(inspect(&shader[..16]), "no header");
-    assert_refused(inspect(&shader[..24]), "claims 2 of the 1 words");
-    assert_refused(inspect(&shader[..shader.len() - 4]), "has no end");
+    assert_rejected(inspect(SHADER.as_bytes()), "not little-endian SPIR-V");
+    assert_rejected(inspect(&shader[..101]), "101 bytes are not whole words");
+    assert_rejected(inspect(&shader[..16]), "no header");
+    assert_rejected(inspect(&shader[..24]), "claims 2 of the 1 words");
+    assert_rejected(inspect(&shader[..shader.len() - 4]), "has no end");
     let painter = "#version 450
         layout(binding = 4, rgba8) uniform image2D canvas;
         void main() { imageStore(canvas, ivec2(0), vec4(1)); }";
-    assert_refused(inspect(&from_glsl(painter)), "binding 4 of set 0 is an image");
+    assert_rejected(inspect(&from_glsl(painter)), "binding 4 of set 0 is an image");
 }
 
 #[test]
 fn no_damage_panics() {
     for module in [from_glsl(SHADER), from_opencl(KERNELS)] {
         let mut refusals = 0;
-        damage(&module, |bytes| refusals += usize::from(inspect(bytes).is_err()));
+        for_each_corruption(&module, |bytes| refusals += usize::from(inspect(bytes).is_err()));
         assert!(refusals > module.len());
     }
 }

@@ -30,7 +30,7 @@ pub fn specialize_by(words: &[u32], value_of: impl Fn(u32) -> Option<u32>) -> Re
                 emit(&mut out, op, &[kind, id]);
             }
             (Some(Op::SpecConstant), &[kind, id, ..]) if let Some((number, value)) = given(id) => {
-                let bits = 8 * index.types.room(kind).size;
+                let bits = 8 * index.types.layout(kind).size;
                 if bits != 32 {
                     return Err(Error::new(format!(
                         "specialization constant {number} has {bits} bits, and only those of 32 \

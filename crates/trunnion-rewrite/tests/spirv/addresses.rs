@@ -7,7 +7,7 @@ use trunnion_rewrite::spirv::addresses::{ROOT_LEN, to_addresses};
 use trunnion_rewrite::spirv::{repair, specialize};
 use trunnion_testkit::spirv::{disassemble, from_glsl, validate};
 
-use crate::{assert_refused, damage, executable};
+use crate::{assert_rejected, for_each_corruption, vulkan_executable};
 
 const EVERY_USE: &str = "#version 450
     #extension GL_EXT_buffer_reference : require
@@ -55,7 +55,7 @@ fn assert_takes_only_the_root(module: &[u8]) {
 }
 
 fn only_module(source: &str, flags: &[&str]) -> Vec<u8> {
-    vulkan::Executable::read(&executable(source, flags)).unwrap().modules[0].into()
+    vulkan::Executable::read(&vulkan_executable(source, flags)).unwrap().modules[0].into()
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn an_unknown_use_of_a_buffer_is_refused() {
     let load = text.lines().find(|line| line.contains("OpLoad %float")).unwrap();
     let pointer = load.split(' ').next_back().unwrap();
     let copied = text.replace(load, &format!("{load}\nOpCopyMemory {pointer} {pointer}"));
-    assert_refused(rewritten(&trunnion_testkit::spirv::from_assembly(&copied)), "OpCopyMemory");
+    assert_rejected(rewritten(&trunnion_testkit::spirv::from_assembly(&copied)), "OpCopyMemory");
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn push_constants_are_parameters() {
         found,
         [(Float, 0, 4), (ParameterKind::BUFFER, 8, 8), (Integer, 16, 4), (Value, 32, 12)]
     );
-    assert_refused(push_constants(&words, "other"), "no entry point");
+    assert_rejected(push_constants(&words, "other"), "no entry point");
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn no_damage_makes_the_rewrite_panic() {
         layout(push_constant) uniform Pushed { uint n; };
         void main() { values[n].x = values.length(); }";
     let mut refusals = 0;
-    damage(&from_glsl(source), |module| {
+    for_each_corruption(&from_glsl(source), |module| {
         refusals += usize::from(rewritten(module).is_err());
         if let Ok(words) = words(module) {
             let _ = (specialize(&words, &[1]), push_constants(&words, "main"));

@@ -7,7 +7,7 @@ use trunnion_rewrite::spirv::addresses::to_addresses;
 use trunnion_rewrite::spirv::{fold_grid, repair};
 use trunnion_testkit::spirv::{from_glsl_kernels, validate};
 
-use crate::executable;
+use crate::vulkan_executable;
 
 #[track_caller]
 fn assert_each_entry_point_folds(module: &[u8]) {
@@ -33,7 +33,7 @@ fn the_compilers_shaders_fold_in_old_and_new_versions() {
           return %sums : tensor<8xf32>
         }";
     for flags in [&[][..], &["--iree-vulkan-target=rdna3"]] {
-        let executable = executable(sums, flags);
+        let executable = vulkan_executable(sums, flags);
         assert_each_entry_point_folds(vulkan::Executable::read(&executable).unwrap().modules[0]);
     }
 }

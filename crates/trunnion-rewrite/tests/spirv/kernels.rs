@@ -10,7 +10,7 @@ use trunnion_rewrite::spirv::kernels::{Kernel, Options, Refusal, rewrite};
 use trunnion_testkit::spirv::{disassemble, from_glsl, validate};
 use trunnion_testkit::{Target, WORKLOADS, workload};
 
-use crate::{damage, executable};
+use crate::{for_each_corruption, vulkan_executable};
 
 const SUMS: &str = "
     func.func @sums(%a: tensor<8x1024xf32>) -> tensor<8xf32> {
@@ -28,7 +28,7 @@ fn first_kernel(image: &[u8], options: &Options) -> Result<Kernel, Refusal> {
 
 /// Rewrites shaders that have the buffer 0, and up to 4 constants.
 fn rewriter(options: Options<'static>) -> impl Fn(&[u8]) -> Result<Kernel, Refusal> {
-    let image = executable(SUMS, &[]);
+    let image = vulkan_executable(SUMS, &[]);
     move |shader| {
         let mut executable = Executable::read(&image).unwrap();
         let mut pipeline = executable.pipelines.remove(0);
@@ -87,7 +87,7 @@ fn every_kernel_of_the_workloads_is_valid_and_as_described() {
 
 #[test]
 fn a_subgroup_size_is_pinned_or_refused() {
-    let image = executable(SUMS, &["--iree-vulkan-target=rdna3"]);
+    let image = vulkan_executable(SUMS, &["--iree-vulkan-target=rdna3"]);
     let compiled_for = |size| Options { subgroup_size: Some(size), ..DEVICE };
     let kernel = first_kernel(&image, &compiled_for(32)).unwrap();
     let entry = Module::inspect(&kernel.words).unwrap().entry_points.remove(0);
@@ -98,7 +98,7 @@ fn a_subgroup_size_is_pinned_or_refused() {
         "subgroups of 64, and the device has only [16, 32]",
     );
 
-    let portable = first_kernel(&executable(SUMS, &[]), &compiled_for(64));
+    let portable = first_kernel(&vulkan_executable(SUMS, &[]), &compiled_for(64));
     assert_eq!(portable.unwrap().subgroup_size, None);
     let rows =
         "layout(local_size_x = 8, local_size_y = 8) in; void main() { x[0] = subgroupAdd(1); }";
@@ -150,7 +150,7 @@ fn what_is_not_listed_is_refused_by_name() {
               outs(%zero : tensor<64x64xf16>) -> tensor<64x64xf16>
           return %c : tensor<64x64xf16>
         }";
-    let refused = first_kernel(&executable(product, &["--iree-vulkan-target=rdna3"]), &DEVICE);
+    let refused = first_kernel(&vulkan_executable(product, &["--iree-vulkan-target=rdna3"]), &DEVICE);
     let phrase = "kernel \"product_dispatch_0_matmul_64x64x64_f16\": the rewrite for Level Zero does \
         not know the capability CooperativeMatrixKHR";
     assert_unsupported(refused, phrase);
@@ -172,12 +172,12 @@ fn no_damage_panics() {
     );
     let (rewrite, mut refusals) = (rewriter(options), 0);
     rewrite(&varied).unwrap();
-    damage(&varied, |bytes| refusals += usize::from(rewrite(bytes).is_err()));
+    for_each_corruption(&varied, |bytes| refusals += usize::from(rewrite(bytes).is_err()));
     assert!(refusals > varied.len());
 
-    let image = executable(SUMS, &["--iree-vulkan-dispatch-abi=bda"]);
+    let image = vulkan_executable(SUMS, &["--iree-vulkan-dispatch-abi=bda"]);
     let whole = Executable::read(&image).unwrap();
-    damage(whole.modules[0], |bytes| {
+    for_each_corruption(whole.modules[0], |bytes| {
         let mut damaged = whole.clone();
         damaged.modules[0] = bytes;
         refusals += usize::from(self::rewrite(&damaged, &whole.pipelines[0], &options).is_err());

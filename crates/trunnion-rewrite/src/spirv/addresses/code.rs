@@ -109,7 +109,7 @@ impl Function<'_> {
     /// Follows one index of an access chain.
     fn step(&self, Place { pointee, alignment }: Place, at: Id) -> Option<Place> {
         let Index { types, decorations, .. } = self.index;
-        let size_of = |id| u32::try_from(types.room(id).size).ok();
+        let size_of = |id| u32::try_from(types.layout(id).size).ok();
         let (pointee, distance) = match types.get(pointee).ok()? {
             Type::Struct { members } => {
                 let member = u32::try_from(self.index.integer(at)?).ok()?;
