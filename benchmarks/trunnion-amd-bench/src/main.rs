@@ -78,8 +78,8 @@ fn compare() -> ExitCode {
     for (row, ((name, _), runs)) in rows.iter().zip(&mut runs).enumerate() {
         runs.sort_by(|a, b| counted(row, a).total_cmp(&counted(row, b)));
         let run @ Run { micros: [main, events, others], allocations } = &runs[ROUNDS / 2];
-        let (time, allocations) =
-            (counted(row, run), allocations.map_or("-".into(), |n| n.to_string()));
+        let time = counted(row, run);
+let allocations = allocations.map_or("-".into(), |n| n.to_string());
         println!("{time:9.1}{main:9.1}{events:9.1}{others:9.1}{allocations:>13}  {name}");
         medians.push(time);
     }

@@ -47,7 +47,8 @@ pub unsafe extern "C" fn on_load(tables: *mut Table) -> bool {
     unsafe {
         let entry =
             |table: *mut Table, index| (&raw mut (*table).entries).cast::<*mut Table>().add(index);
-        let (core, extension) = (*entry(tables, 0), *entry(tables, 1));
+        let core = *entry(tables, 0);
+let extension = *entry(tables, 1);
         for (index, hook) in [store::<0> as Store, store::<1>].into_iter().enumerate() {
             _ = STORES[index].set(entry(core, SIGNAL_STORES[index]).cast::<Store>().replace(hook));
         }

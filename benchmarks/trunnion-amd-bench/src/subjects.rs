@@ -44,7 +44,8 @@ pub fn replay() {
     let file = compile(ADD, Target::for_device("amdgpu"), &["--compile-mode=hal-executable"]);
     // SAFETY: the code is the compiler's, from the source above.
     let add = unsafe { device.load(Bytes::from(fs::read(file).unwrap())) }.unwrap();
-    let (add, mut recorder) = (add.kernel("add").unwrap(), device.record());
+    let add = add.kernel("add").unwrap();
+let mut recorder = device.record();
     for link in 0..CHAIN_LEN {
         let words = [link % 2, 2, 1 - link % 2].map(|slot| Slot(slot).at_least(4));
         // SAFETY: the kernel uses a word of each, and a barrier follows.
@@ -64,8 +65,8 @@ pub fn replay() {
 
 /// The compiled workload, through the VM, as the peer runs it.
 pub fn call() {
-    let (device, chain) =
-        (Device::open("amdgpu").unwrap(), workload("chain", Target::for_device("amdgpu")));
+    let device = Device::open("amdgpu").unwrap();
+let chain = workload("chain", Target::for_device("amdgpu"));
     // SAFETY: the module is the tests' own, and nothing changes a cached one.
     let module = unsafe { Module::open(chain.flagfile.with_extension("vmfb")) }.unwrap();
     let main = Model::builder(module).device(&device).build().unwrap().function("main").unwrap();

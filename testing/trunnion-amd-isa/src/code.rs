@@ -1,20 +1,23 @@
-//! Decodes code into blocks, and runs a wave through them.
+//! Decodes machine code into basic blocks, and runs a wave through the blocks.
 
 use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::disassembler::{Disassembler, LONGEST};
+use crate::disassembler::{Disassembler, MAX_INSTRUCTION_BYTES};
 use crate::scalar::control;
-use crate::syntax::{Site, Statement};
+use crate::syntax::{DecodeContext, Statement};
 use crate::vector::indexed::Indexing;
-use crate::wave::{File, Shared, State, Wave};
-use crate::{Chip, Failure, Fault, Memory, Outcome, memory, scalar, unsupported, vector};
+use crate::wave::{SharedState, State, VgprFile, Wave};
+use crate::{
+    Arch, Fault, FaultResult, InstructionFault, Memory, memory, scalar, unsupported, vector,
+};
 
-pub type Instruction = Box<dyn Fn(&mut Wave, &mut Shared<'_>) -> Outcome>;
+/// A decoded instruction, as a closure that executes it on one wave.
+pub type Instruction = Box<dyn Fn(&mut Wave, &mut SharedState<'_>) -> FaultResult>;
 
-/// An instruction that touches only registers.
+/// Wraps an instruction that accesses only registers, and so cannot fault.
 pub fn on_registers(run: impl Fn(&mut Wave) + 'static) -> Instruction {
     Box::new(move |wave, _| {
         run(wave);
@@ -22,80 +25,89 @@ pub fn on_registers(run: impl Fn(&mut Wave) + 'static) -> Instruction {
     })
 }
 
-/// An instruction whose loops over lanes may use AVX2 and FMA, as far as they are inlined into it.
-pub fn vectorised(run: impl Fn(&mut Wave, &mut Shared<'_>) -> Outcome + 'static) -> Instruction {
+/// Wraps an instruction so that its loops over lanes may use AVX2 and FMA. Only code that is
+/// inlined into the wrapper gets those features.
+pub fn vectorised(
+    run: impl Fn(&mut Wave, &mut SharedState<'_>) -> FaultResult + 'static,
+) -> Instruction {
     #[target_feature(enable = "avx2,fma")]
-    fn wrap(run: impl Fn(&mut Wave, &mut Shared<'_>) -> Outcome + 'static) -> Instruction {
+    fn wrap(run: impl Fn(&mut Wave, &mut SharedState<'_>) -> FaultResult + 'static) -> Instruction {
         Box::new(move |wave, shared| run(wave, shared))
     }
-    assert!(vector::processor_is_fit());
-    // SAFETY: the processor has the features.
+    assert!(vector::host_has_avx2_and_fma());
+    // SAFETY: the assertion above checked that the host CPU has AVX2 and FMA.
     unsafe { wrap(run) }
 }
 
 pub enum Decoded {
-    /// It has no effect where instructions run one at a time.
+    /// The instruction has no effect in an interpreter that completes one instruction at a time.
     Nothing,
     Plain(Instruction),
-    /// It may set the wave's `pc` or `state`, and so ends its block.
+    /// The instruction may set the wave's `pc` or `state`, and so ends its block.
     Control(Instruction),
 }
 
-/// Instructions that run from first to last.
+/// A basic block: instructions that always run from first to last.
 #[derive(Default)]
 struct Block {
     instructions: Vec<Instruction>,
+    /// The disassembly of each instruction, for fault messages.
     texts: Vec<String>,
+    /// The address after the last instruction.
     end: u64,
 }
 
-/// Runs code for one chip, and keeps what it has decoded.
+/// Runs code for one GPU architecture, and caches the blocks that it has decoded.
 pub struct Interpreter {
-    pub(crate) chip: Chip,
+    pub(crate) arch: Arch,
     disassembler: Disassembler,
-    /// By address and lanes.
+    /// Decoded blocks, keyed by start address and wave size.
     blocks: FxHashMap<(u64, usize), Block>,
-    /// As on a chip, a new wave finds in its registers what an old one left.
-    pub(crate) spare_files: Vec<Box<File>>,
+    /// The register files of ended waves. They are reused without being cleared, so a new wave sees
+    /// the values that an old wave left, as it would on hardware.
+    pub(crate) spare_vgpr_files: Vec<Box<VgprFile>>,
 }
 
 impl Interpreter {
+    /// Creates an interpreter that disassembles with the library at `llvm`.
+    ///
     /// # Safety
     ///
-    /// `llvm` is the shared library of LLVM 23.
-    pub unsafe fn new(llvm: &Path, chip: Chip) -> Result<Self, String> {
-        if !vector::processor_is_fit() {
+    /// `llvm` must be the path of LLVM 23's shared library.
+    pub unsafe fn new(llvm: &Path, arch: Arch) -> Result<Self, String> {
+        if !vector::host_has_avx2_and_fma() {
             return Err("the interpreter needs a processor with AVX2 and FMA".into());
         }
-        // SAFETY: the caller's promise.
-        let disassembler = unsafe { Disassembler::new(llvm, chip) }
+        // SAFETY: the caller guarantees that `llvm` is LLVM's shared library.
+        let disassembler = unsafe { Disassembler::new(llvm, arch) }
             .map_err(|error| format!("cannot use {}: {error:?}", llvm.display()))?;
-        Ok(Self { chip, disassembler, blocks: FxHashMap::default(), spare_files: Vec::new() })
+        Ok(Self { arch, disassembler, blocks: FxHashMap::default(), spare_vgpr_files: Vec::new() })
     }
 
     /// Empties the instruction cache.
-    pub fn forget_code(&mut self) {
+    pub fn invalidate_code_cache(&mut self) {
         self.blocks.clear();
     }
 
-    /// Runs `wave` until it stops or has spent the `budget` of instructions.
+    /// Runs `wave` until it ends, yields, reaches a barrier or has spent `budget` instructions.
     pub(crate) fn run(
         &mut self,
         wave: &mut Wave,
-        shared: &mut Shared<'_>,
+        shared: &mut SharedState<'_>,
         budget: &mut usize,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), InstructionFault> {
         while wave.state == State::Running && *budget > 0 {
             let block = match self.blocks.entry((wave.pc, wave.lanes())) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
-                    let start = Site { chip: self.chip, lanes: wave.lanes(), next: wave.pc };
+                    let start =
+                        DecodeContext { arch: self.arch, lanes: wave.lanes(), next_pc: wave.pc };
                     new.insert(decode_block(&mut self.disassembler, shared.memory, start))
                 }
             };
             wave.pc = block.end;
             for (index, instruction) in block.instructions.iter().enumerate() {
-                instruction(wave, shared).map_err(|fault| Failure {
+                instruction(wave, shared).map_err(|fault| InstructionFault {
                     fault: *fault,
                     instruction: block.texts[index].clone(),
                 })?;
@@ -106,17 +118,25 @@ impl Interpreter {
     }
 }
 
-/// What cannot be decoded becomes an instruction that faults, since the wave may fault earlier.
-fn decode_block(disassembler: &mut Disassembler, memory: &mut dyn Memory, mut site: Site) -> Block {
-    let (mut block, mut indexing) = (Block::default(), None);
+/// Decodes the block that starts at `context.next_pc`.
+///
+/// Code that cannot be decoded becomes an instruction that faults when it runs, because an earlier
+/// instruction of the block may fault first.
+fn decode_block(
+    disassembler: &mut Disassembler,
+    memory: &mut dyn Memory,
+    mut context: DecodeContext,
+) -> Block {
+    let mut block = Block::default();
+    let mut indexing = None;
     loop {
-        let (text, decoded) = match disassemble(disassembler, memory, site) {
+        let (text, decoded) = match disassemble(disassembler, memory, context) {
             Ok((text, length)) => {
-                site.next += length;
-                let decoded = decode(&text, site, &mut indexing);
+                context.next_pc += length;
+                let decoded = decode(&text, context, &mut indexing);
                 (text, decoded)
             }
-            Err(fault) => (format!("the code at {:#x}", site.next), Err(fault)),
+            Err(fault) => (format!("the code at {:#x}", context.next_pc), Err(fault)),
         };
         let (instruction, is_last): (Instruction, _) = match decoded {
             Ok(Decoded::Nothing) => continue,
@@ -127,7 +147,7 @@ fn decode_block(disassembler: &mut Disassembler, memory: &mut dyn Memory, mut si
         block.instructions.push(instruction);
         block.texts.push(text);
         if is_last {
-            return Block { end: site.next, ..block };
+            return Block { end: context.next_pc, ..block };
         }
     }
 }
@@ -135,22 +155,28 @@ fn decode_block(disassembler: &mut Disassembler, memory: &mut dyn Memory, mut si
 fn disassemble(
     disassembler: &mut Disassembler,
     memory: &mut dyn Memory,
-    site: Site,
-) -> Outcome<(String, u64)> {
-    let first = memory.fetch(site.next)?;
-    let more =
-        (4..LONGEST as u64).step_by(4).map_while(|ahead| memory.fetch(site.next + ahead).ok());
+    context: DecodeContext,
+) -> FaultResult<(String, u64)> {
+    let first = memory.fetch(context.next_pc)?;
+    let more = (4..MAX_INSTRUCTION_BYTES as u64)
+        .step_by(4)
+        .map_while(|ahead| memory.fetch(context.next_pc + ahead).ok());
     let bytes: Vec<u8> = [first].into_iter().chain(more).flat_map(u32::to_le_bytes).collect();
-    disassembler.first(&bytes, site.lanes).ok_or(Fault::Illegal.into())
+    disassembler.disassemble_first(&bytes, context.lanes).ok_or(Fault::Illegal.into())
 }
 
-fn decode(text: &str, site: Site, indexing: &mut Option<Indexing>) -> Outcome<Decoded> {
+fn decode(
+    text: &str,
+    context: DecodeContext,
+    indexing: &mut Option<Indexing>,
+) -> FaultResult<Decoded> {
+    // `::` separates the two operations of a dual-issue (VOPD) instruction.
     if let Some((left, right)) = text.split_once("::") {
-        let [mut left, mut right] = [left, right].map(|half| Statement::parse(half, site));
+        let [mut left, mut right] = [left, right].map(|half| Statement::parse(half, context));
         let both = vector::dual(&mut left, &mut right)?;
         return left.finish().and(right.finish()).map(|()| Decoded::Plain(both));
     }
-    let mut statement = Statement::parse(text, site);
+    let mut statement = Statement::parse(text, context);
     let s = &mut statement;
     if control::has_no_effect(s) {
         return Ok(Decoded::Nothing);

@@ -6,53 +6,59 @@ use std::ptr::null_mut;
 
 use libloading::Library;
 
-use crate::Chip;
+use crate::Arch;
 
 type Handle = *mut c_void;
-type Text = *const c_char;
-type Create = unsafe extern "C" fn(Text, Text, Text, Handle, c_int, Handle, Handle) -> Handle;
+type CText = *const c_char;
+type Create = unsafe extern "C" fn(CText, CText, CText, Handle, c_int, Handle, Handle) -> Handle;
 type Disassemble = unsafe extern "C" fn(Handle, *const u8, u64, u64, *mut c_char, usize) -> usize;
 
-/// The most that an instruction of a compute kernel takes, literal included.
-pub const LONGEST: usize = 12;
+/// The length of a compute kernel's longest instruction, including its literal.
+pub const MAX_INSTRUCTION_BYTES: usize = 12;
 
 pub struct Disassembler {
     disassemble: Disassemble,
-    /// For waves of 32 and of 64 lanes, whose masks are different registers.
+    /// One LLVM context for wave32 and one for wave64, because a lane mask is one register in
+    /// wave32 and a pair in wave64.
     contexts: [Handle; 2],
 }
 
 impl Disassembler {
     /// # Safety
     ///
-    /// `llvm` is LLVM's shared library.
-    pub unsafe fn new(llvm: &Path, chip: Chip) -> Result<Self, libloading::Error> {
-        let name = CString::new(chip.name()).expect("a chip's name has no NUL");
-        // SAFETY: the types are those of llvm-c/Disassembler.h. The library stays loaded for good.
+    /// `llvm` must be the path of LLVM's shared library.
+    pub unsafe fn new(llvm: &Path, arch: Arch) -> Result<Self, libloading::Error> {
+        let name = CString::new(arch.name()).expect("an architecture's name has no NUL");
+        // SAFETY: the caller guarantees that the library is LLVM, and the function types match
+        // llvm-c/Disassembler.h. The library is leaked, so the function pointers stay valid.
         unsafe {
             let library = Box::leak(Box::new(Library::new(llvm)?));
             for part in ["TargetInfo", "TargetMC", "Disassembler"] {
                 library.get::<unsafe extern "C" fn()>(format!("LLVMInitializeAMDGPU{part}"))?();
             }
             let create = *library.get::<Create>("LLVMCreateDisasmCPUFeatures")?;
-            let features = match chip {
-                Chip::Gfx1100 => [c"+wavefrontsize32", c"+wavefrontsize64"],
-                Chip::Gfx942 => [c""; 2],
+            let features = match arch {
+                Arch::Gfx1100 => [c"+wavefrontsize32", c"+wavefrontsize64"],
+                Arch::Gfx942 => [c""; 2],
             };
-            let (triple, none) = (c"amdgcn-amd-amdhsa".as_ptr(), null_mut());
+            let triple = c"amdgcn-amd-amdhsa".as_ptr();
+            let null = null_mut();
             let contexts = features
-                .map(|list| create(triple, name.as_ptr(), list.as_ptr(), none, 0, none, none));
-            assert!(!contexts.contains(&none), "LLVM has no disassembler for {}", chip.name());
+                .map(|list| create(triple, name.as_ptr(), list.as_ptr(), null, 0, null, null));
+            assert!(!contexts.contains(&null), "LLVM has no disassembler for {}", arch.name());
             Ok(Self { disassemble: *library.get("LLVMDisasmInstruction")?, contexts })
         }
     }
 
-    /// The text and the length of the instruction that `bytes` start with.
-    pub fn first(&mut self, bytes: &[u8], lanes: usize) -> Option<(String, u64)> {
-        let (context, mut text) = (self.contexts[lanes / 64], [0u8; 256]);
-        // SAFETY: each pointer goes with its length.
+    /// Returns the text and the length in bytes of the instruction at the start of `bytes`.
+    pub fn disassemble_first(&mut self, bytes: &[u8], lanes: usize) -> Option<(String, u64)> {
+        let context = self.contexts[lanes / 64];
+        let mut text = [0u8; 256];
+        // SAFETY: `context` is never destroyed, and `bytes` and `text` are each passed with their
+        // true length.
         let length = unsafe {
-            let (size, into) = (bytes.len() as u64, text.as_mut_ptr().cast());
+            let size = bytes.len() as u64;
+            let into = text.as_mut_ptr().cast();
             (self.disassemble)(context, bytes.as_ptr(), size, 0, into, text.len())
         };
         let text = CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?;

@@ -1,7 +1,7 @@
 //! A kernel's descriptor, and the registers that its waves start with.
 
 use crate::wave::Mode;
-use crate::{Caching, Chip, Memory, Outcome, unsupported};
+use crate::{Arch, Caching, FaultResult, Memory, unsupported};
 
 /// The 64 bytes that a packet's `kernel_object` points to.
 #[derive(Clone, Copy)]
@@ -12,37 +12,37 @@ impl Descriptor {
         u32::from_le_bytes(self.0.as_chunks().0[offset / 4])
     }
 
-    /// The static LDS, in bytes.
+    /// The kernel's static LDS size, in bytes.
     pub fn group_segment_size(&self) -> u32 {
         self.word(0)
     }
 
-    /// The static private memory of a work-item, in bytes.
+    /// The size of a work-item's static private memory, in bytes.
     pub fn private_segment_size(&self) -> u32 {
         self.word(4)
     }
 
-    /// The bytes of arguments, hidden ones included.
+    /// The size of the kernel's arguments in bytes, including the hidden arguments.
     pub fn kernarg_size(&self) -> u32 {
         self.word(8)
     }
 
-    /// Whether the kernel is given its packet's address.
-    pub fn reads_its_packet(&self) -> bool {
+    /// Whether the kernel receives the address of its dispatch packet.
+    pub fn uses_dispatch_ptr(&self) -> bool {
         self.word(56) & 2 != 0
     }
 }
 
-/// What the packet processor tells the shader engines.
+/// The parameters of a dispatch, which the packet processor passes to the shader engines.
 #[derive(Clone, Copy)]
 pub struct Launch {
     /// The address of the descriptor.
     pub kernel_object: u64,
-    /// Its contents.
+    /// The contents of the descriptor.
     pub descriptor: Descriptor,
-    /// The grid, in work-items. No size is 0.
+    /// The grid size, in work-items. Every dimension is at least 1.
     pub grid: [u32; 3],
-    /// The size of a workgroup. No size is 0.
+    /// The workgroup size, in work-items. Every dimension is at least 1.
     pub workgroup: [u32; 3],
     /// A workgroup's LDS, in bytes.
     pub group_segment_size: u32,
@@ -58,23 +58,32 @@ pub struct Launch {
     pub dispatch_id: u64,
 }
 
-/// What all the waves of a dispatch start with.
-pub struct Start {
+/// The state that every wave of a dispatch starts with.
+pub struct InitialState {
     pub pc: u64,
     pub lanes: usize,
     pub mode: Mode,
     pub user_registers: Vec<u32>,
-    /// Whether the workgroup's x, y and z follow them.
+    /// Whether each of the workgroup's x, y and z IDs is placed after the user registers.
     pub wants_id: [bool; 3],
 }
 
-/// Firmware that preloads arguments skips the code that would have loaded them.
+/// The length of the prologue that loads kernel arguments. Firmware that preloads the arguments
+/// into registers skips the prologue.
 const PRELOAD_PROLOGUE: u64 = 256;
 
 impl Launch {
-    pub(crate) fn start(&self, chip: Chip, memory: &mut dyn Memory) -> Outcome<Start> {
+    pub(crate) fn initial_state(
+        &self,
+        arch: Arch,
+        memory: &mut dyn Memory,
+    ) -> FaultResult<InitialState> {
         let word = |offset| self.descriptor.word(offset);
-        let (resources, properties, preload) = (word(52), word(56) & 0xffff, word(56) >> 16);
+        // `resources` is the descriptor's COMPUTE_PGM_RSRC2, `properties` is its
+        // kernel_code_properties, and `preload` is its kernarg_preload.
+        let resources = word(52);
+        let properties = word(56) & 0xffff;
+        let preload = word(56) >> 16;
         if properties & 0b10_0001 != 0 || resources & 1 << 10 != 0 {
             return unsupported("a scratch buffer or workgroup information in registers");
         }
@@ -87,7 +96,7 @@ impl Launch {
         user_registers.extend((properties & 1 << 6 != 0).then_some(self.private_segment_size));
 
         let mut pc = self.kernel_object.wrapping_add(crate::wave::join(word(16), word(20)));
-        if chip == Chip::Gfx942 && preload & 0x7f != 0 {
+        if arch == Arch::Gfx942 && preload & 0x7f != 0 {
             let mut bytes = vec![0; 4 * (preload & 0x7f) as usize];
             let first = self.kernarg_address + 4 * u64::from(preload >> 7);
             memory.read(first, &mut bytes, Caching::Cached)?;
@@ -95,9 +104,9 @@ impl Launch {
             pc = pc.wrapping_add(PRELOAD_PROLOGUE);
         }
         user_registers.resize((resources >> 1 & 31) as usize, 0);
-        Ok(Start {
+        Ok(InitialState {
             pc,
-            lanes: if chip == Chip::Gfx1100 && properties & 1 << 10 != 0 { 32 } else { 64 },
+            lanes: if arch == Arch::Gfx1100 && properties & 1 << 10 != 0 { 32 } else { 64 },
             mode: Mode::new(word(48) >> 12 & 0xff)?,
             user_registers,
             wants_id: [7, 8, 9].map(|bit| resources >> bit & 1 != 0),

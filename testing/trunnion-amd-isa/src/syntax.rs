@@ -1,15 +1,16 @@
-//! An instruction's text, taken apart.
+//! Parses an instruction's disassembly into its mnemonic, operands and modifiers.
 
 use crate::wave::{ACCUMULATORS, EXEC, M0, SCC, SINK, TRAP_TEMPORARIES, VCC, ZERO};
-use crate::{Chip, Outcome, PRIVATE_APERTURE, SHARED_APERTURE, unsupported};
+use crate::{Arch, FaultResult, PRIVATE_APERTURE, SHARED_APERTURE, unsupported};
 
+/// Where an operand's value is: in a register, or encoded in the instruction.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum Location {
     Vector(usize),
     Scalar(u8),
     /// An inline constant, already 64 bits wide.
     Integer(i64),
-    /// 32 bits that follow the instruction. How they widen depends on the operand's type.
+    /// The 32 bits that follow the instruction. The operand's type determines how they widen.
     Literal(u32),
     Float(f64),
     Off,
@@ -17,51 +18,51 @@ pub enum Place {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operand {
-    pub place: Place,
-    /// How many registers it spans.
+    pub location: Location,
+    /// The number of registers that the operand spans.
     pub count: usize,
     pub negate: bool,
     pub absolute: bool,
     pub sign_extend: bool,
-    /// It is the upper 16 bits of its register.
+    /// The operand is the upper 16 bits of its register.
     pub high: bool,
 }
 
 impl Operand {
-    pub fn at(place: Place, count: usize) -> Self {
-        Self { place, count, negate: false, absolute: false, sign_extend: false, high: false }
+    pub fn at(location: Location, count: usize) -> Self {
+        Self { location, count, negate: false, absolute: false, sign_extend: false, high: false }
     }
 
-    pub fn vector(&self) -> Outcome<usize> {
-        match self.place {
-            Place::Vector(first) => Ok(first),
-            _ => unsupported("an operand that is no vector register"),
+    pub fn vector(&self) -> FaultResult<usize> {
+        match self.location {
+            Location::Vector(first) => Ok(first),
+            _ => unsupported("an operand that is not a vector register"),
         }
     }
 
-    pub fn scalar(&self) -> Outcome<u8> {
-        match self.place {
-            Place::Scalar(first) => Ok(first),
-            _ => unsupported("an operand that is no scalar register"),
+    pub fn scalar(&self) -> FaultResult<u8> {
+        match self.location {
+            Location::Scalar(first) => Ok(first),
+            _ => unsupported("an operand that is not a scalar register"),
         }
     }
 
-    pub fn scalar_destination(&self) -> Outcome<u8> {
+    pub fn scalar_destination(&self) -> FaultResult<u8> {
         self.scalar().map(|first| if first == ZERO { SINK } else { first })
     }
 
-    pub fn integer(&self) -> Outcome<i64> {
-        match self.place {
-            Place::Integer(value) => Ok(value),
-            Place::Literal(value) => Ok(value.into()),
-            _ => unsupported("an operand that is no integer"),
+    pub fn integer(&self) -> FaultResult<i64> {
+        match self.location {
+            Location::Integer(value) => Ok(value),
+            Location::Literal(value) => Ok(value.into()),
+            _ => unsupported("an operand that is not an integer"),
         }
     }
 
     fn parse(text: &str) -> Option<Self> {
         let inside = |start, end| Self::parse(text.strip_prefix(start)?.strip_suffix(end)?);
-        if let Some(place) = number(text) {
-            Some(Self::at(place, 1))
+        if let Some(location) = number(text) {
+            Some(Self::at(location, 1))
         } else if let Some(literal) = inside("lit(", ")") {
             Some(literal)
         } else if let Some(inner) = inside("-", "").or_else(|| inside("neg(", ")")) {
@@ -74,20 +75,22 @@ impl Operand {
             Some(Self { high: true, ..inner })
         } else {
             let text = text.strip_suffix(".l").unwrap_or(text);
-            named(text).or_else(|| numbered(text)).map(|(place, count)| Self::at(place, count))
+            named_operand(text)
+                .or_else(|| numbered_register(text))
+                .map(|(location, count)| Self::at(location, count))
         }
     }
 }
 
-fn number(text: &str) -> Option<Place> {
+fn number(text: &str) -> Option<Location> {
     if !text.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit()) {
         None
     } else if let Some(digits) = text.strip_prefix("0x") {
-        u32::from_str_radix(digits, 16).ok().map(Place::Literal)
+        u32::from_str_radix(digits, 16).ok().map(Location::Literal)
     } else if text.contains('.') {
-        text.parse().ok().map(Place::Float)
+        text.parse().ok().map(Location::Float)
     } else {
-        integer(text).map(Place::Integer)
+        integer(text).map(Location::Integer)
     }
 }
 
@@ -98,53 +101,55 @@ pub fn integer(text: &str) -> Option<i64> {
     }
 }
 
-fn named(text: &str) -> Option<(Place, usize)> {
+fn named_operand(text: &str) -> Option<(Location, usize)> {
     Some(match text {
-        "vcc" => (Place::Scalar(VCC), 2),
-        "vcc_lo" => (Place::Scalar(VCC), 1),
-        "vcc_hi" => (Place::Scalar(VCC + 1), 1),
-        "exec" => (Place::Scalar(EXEC), 2),
-        "exec_lo" => (Place::Scalar(EXEC), 1),
-        "exec_hi" => (Place::Scalar(EXEC + 1), 1),
-        "m0" => (Place::Scalar(M0), 1),
-        "null" => (Place::Scalar(ZERO), 1),
-        "src_scc" => (Place::Scalar(SCC), 1),
-        "src_shared_base" => (Place::Integer(SHARED_APERTURE as i64), 1),
-        "src_private_base" => (Place::Integer(PRIVATE_APERTURE as i64), 1),
-        "off" => (Place::Off, 0),
+        "vcc" => (Location::Scalar(VCC), 2),
+        "vcc_lo" => (Location::Scalar(VCC), 1),
+        "vcc_hi" => (Location::Scalar(VCC + 1), 1),
+        "exec" => (Location::Scalar(EXEC), 2),
+        "exec_lo" => (Location::Scalar(EXEC), 1),
+        "exec_hi" => (Location::Scalar(EXEC + 1), 1),
+        "m0" => (Location::Scalar(M0), 1),
+        "null" => (Location::Scalar(ZERO), 1),
+        "src_scc" => (Location::Scalar(SCC), 1),
+        "src_shared_base" => (Location::Integer(SHARED_APERTURE as i64), 1),
+        "src_private_base" => (Location::Integer(PRIVATE_APERTURE as i64), 1),
+        "off" => (Location::Off, 0),
         _ => return None,
     })
 }
 
-/// `v3`, `s[4:7]` and the like.
-fn numbered(text: &str) -> Option<(Place, usize)> {
+/// Parses a register or a range of registers, such as `v3` or `s[4:7]`.
+fn numbered_register(text: &str) -> Option<(Location, usize)> {
     let (file, range) = text.split_at(text.find(|c: char| !c.is_ascii_lowercase())?);
     let range = range.trim_matches(['[', ']']);
     let (first, last) = range.split_once(':').unwrap_or((range, range));
     let (first, last): (u8, u8) = (first.parse().ok()?, last.parse().ok()?);
-    let place = match file {
-        "v" => Place::Vector(first.into()),
-        "a" => Place::Vector(ACCUMULATORS + usize::from(first)),
-        "s" => Place::Scalar(first),
-        "ttmp" => Place::Scalar(TRAP_TEMPORARIES + first),
+    let location = match file {
+        "v" => Location::Vector(first.into()),
+        "a" => Location::Vector(ACCUMULATORS + usize::from(first)),
+        "s" => Location::Scalar(first),
+        "ttmp" => Location::Scalar(TRAP_TEMPORARIES + first),
         _ => return None,
     };
-    Some((place, usize::from(last - first) + 1))
+    Some((location, usize::from(last - first) + 1))
 }
 
-/// Where an instruction is, and what runs it.
+/// What decoding depends on besides the instruction's text.
 #[derive(Clone, Copy)]
-pub struct Site {
-    pub chip: Chip,
+pub struct DecodeContext {
+    pub arch: Arch,
+    /// The wave size.
     pub lanes: usize,
     /// The address of the next instruction.
-    pub next: u64,
+    pub next_pc: u64,
 }
 
-/// A decoder takes the modifiers that it knows, and [`Statement::finish`] refuses any that are left.
+/// A parsed instruction. A decoder takes the modifiers that it implements, and
+/// [`Statement::finish`] rejects any that remain.
 pub struct Statement<'a> {
-    pub site: Site,
-    /// The mnemonic, without what only names its encoding.
+    pub context: DecodeContext,
+    /// The mnemonic, without the parts that only name an encoding, such as `e64`.
     pub name: String,
     pub operands: Vec<Operand>,
     /// Names and values: `offset:8`, `hwreg(...)`, or `glc` with no value.
@@ -152,12 +157,12 @@ pub struct Statement<'a> {
 }
 
 impl<'a> Statement<'a> {
-    pub fn parse(text: &'a str, site: Site) -> Self {
+    pub fn parse(text: &'a str, context: DecodeContext) -> Self {
         let mut words = words(text);
         let mnemonic = words.next().unwrap_or_default().split('_');
         let is_encoding = |part: &&str| ["e32", "e64", "dpp", "sdwa", "dual", "nc"].contains(part);
         let name = mnemonic.filter(|part| !is_encoding(part)).collect::<Vec<_>>().join("_");
-        let mut statement = Self { site, name, operands: Vec::new(), modifiers: Vec::new() };
+        let mut statement = Self { context, name, operands: Vec::new(), modifiers: Vec::new() };
         for word in words {
             match (Operand::parse(word), word.find([':', '('])) {
                 (Some(operand), _) => statement.operands.push(operand),
@@ -170,7 +175,7 @@ impl<'a> Statement<'a> {
         statement
     }
 
-    pub fn exactly<const N: usize>(&self) -> Outcome<[Operand; N]> {
+    pub fn expect_operands<const N: usize>(&self) -> FaultResult<[Operand; N]> {
         self.operands[..].try_into().or_else(|_| unsupported("this number of operands"))
     }
 
@@ -183,11 +188,11 @@ impl<'a> Statement<'a> {
         self.take(name).is_some()
     }
 
-    pub fn number(&mut self, name: &str) -> Outcome<Option<i64>> {
+    pub fn number(&mut self, name: &str) -> FaultResult<Option<i64>> {
         Ok(self.list(name)?.and_then(|list| list.first().copied()))
     }
 
-    pub fn list(&mut self, name: &str) -> Outcome<Option<Vec<i64>>> {
+    pub fn list(&mut self, name: &str) -> FaultResult<Option<Vec<i64>>> {
         let Some(value) = self.take(name) else { return Ok(None) };
         match items(value).map(integer).collect() {
             None => unsupported(format!("the modifier {name}:{value}")),
@@ -195,17 +200,17 @@ impl<'a> Statement<'a> {
         }
     }
 
-    /// A list of bits, one for each operand, as a mask.
-    pub fn bits(&mut self, name: &str) -> Outcome<Option<u8>> {
+    /// Takes a modifier that lists one bit for each operand, and returns the bits as a mask.
+    pub fn bits(&mut self, name: &str) -> FaultResult<Option<u8>> {
         let fold = |list: Vec<i64>| list.iter().rfold(0, |mask, &bit| mask << 1 | bit as u8);
         Ok(self.list(name)?.map(fold))
     }
 
-    pub fn unknown<T>(&self) -> Outcome<T> {
+    pub fn unknown<T>(&self) -> FaultResult<T> {
         unsupported(format!("the opcode {}", self.name))
     }
 
-    pub fn finish(self) -> Outcome {
+    pub fn finish(self) -> FaultResult {
         match self.modifiers.first() {
             Some((name, _)) => unsupported(format!("the modifier or operand {name}")),
             None => Ok(()),
@@ -213,7 +218,7 @@ impl<'a> Statement<'a> {
     }
 }
 
-/// The parts of `(a, b)` or `[a,b]`.
+/// Splits `(a, b)` or `[a,b]` into its items.
 pub fn items(value: &str) -> impl Iterator<Item = &str> {
     value.trim_matches(['(', ')', '[', ']']).split(',').map(str::trim)
 }

@@ -1,21 +1,21 @@
 //! The state of a wave.
 
 use crate::vector::Pending;
-use crate::{Memory, Outcome, unsupported};
+use crate::{FaultResult, Memory, unsupported};
 
 /// A vector register's values in 32 lanes. A wave of 64 has two halves.
 pub type Row = [u32; 32];
 
-/// Where the accumulation registers start, after the ordinary ones.
+/// The row of the first accumulation register (AGPR), after the 256 VGPRs.
 pub const ACCUMULATORS: usize = 256;
-/// Where the rows start that hold operands with their modifiers applied.
+/// The first of the staging rows, which hold source operands with their modifiers applied.
 pub const STAGING: usize = 512;
 
 /// The vector registers of half a wave.
 #[repr(align(64))]
-pub struct File(pub [Row; STAGING + 8]);
+pub struct VgprFile(pub [Row; STAGING + 8]);
 
-impl File {
+impl VgprFile {
     pub fn boxed() -> Box<Self> {
         Box::new(Self([[0; 32]; _]))
     }
@@ -35,7 +35,7 @@ pub const SCC: u8 = 132;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Running,
-    /// It waits for another wave, so let that run.
+    /// The wave ran `s_sleep`. It may be waiting for another wave, so other waves should run first.
     Yielding,
     AtBarrier,
     Ended,
@@ -43,19 +43,19 @@ pub enum State {
 
 pub struct Wave {
     pub scalars: [u32; 256],
-    pub halves: Vec<Box<File>>,
+    pub halves: Vec<Box<VgprFile>>,
     pub pc: u64,
     pub state: State,
     pub mode: Mode,
-    /// Each lane's private memory in turn.
+    /// The private memory of all lanes, one lane after another.
     pub scratch: Vec<u8>,
 }
 
-/// What a wave shares with others.
-pub struct Shared<'a> {
+/// The state that the waves of a workgroup share.
+pub struct SharedState<'a> {
     pub memory: &'a mut dyn Memory,
     pub lds: &'a mut [u8],
-    /// Room for the results of one instruction.
+    /// Scratch space for the results of the current instruction's one or two operations.
     pub pending: [Pending; 2],
 }
 
@@ -76,7 +76,7 @@ impl Wave {
         join(self.scalar(index), self.scalar(index.wrapping_add(1)))
     }
 
-    /// A bit for each lane, from one register or from two.
+    /// Reads a lane mask: one scalar register in wave32, or a pair in wave64.
     pub fn mask(&self, index: u8) -> u64 {
         if self.halves.len() == 2 { self.pair(index) } else { self.scalar(index).into() }
     }
@@ -104,7 +104,7 @@ impl Wave {
         &mut self.halves[lane / 32].0[register][lane % 32]
     }
 
-    /// A register's value in every lane.
+    /// Returns a vector register's value in every lane.
     #[inline(always)]
     pub fn gather(&self, register: usize) -> [u32; 64] {
         let mut values = [0; 64];
@@ -119,7 +119,7 @@ pub fn join(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
 
-/// The lanes whose bits are set, in order.
+/// Iterates over the lanes whose bits are set in `mask`, in ascending order.
 #[inline]
 pub fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
@@ -134,7 +134,7 @@ pub fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
 pub struct Mode(u32);
 
 impl Mode {
-    pub fn new(bits: u32) -> Outcome<Self> {
+    pub fn new(bits: u32) -> FaultResult<Self> {
         match (bits & 0xf, bits >> 6 & 3) {
             (0, 3) => Ok(Self(bits)),
             (0, _) => unsupported("flushing f16 and f64 denormals"),

@@ -1,25 +1,27 @@
-//! A stand-in for AMD's kernel driver and its GPUs. Preloaded into a process, it lets the real ROCr
-//! and HIP run there. `docs/testing-amd.md` says how to use it, and which rules it enforces.
+//! A simulator of AMD's kernel driver (KFD) and its GPUs. Preloaded into a process, it lets the
+//! real ROCr and HIP run without a GPU. `docs/testing-amd.md` describes its use and the rules that
+//! it enforces.
 //!
-//! | module | stands in for |
+//! | module | simulates |
 //! | --- | --- |
 //! | `preload` | `/dev/kfd`, the render nodes, libdrm and the topology's files |
 //! | `kfd` | the driver's ioctls and events |
 //! | `memory` | page tables, VRAM and caches |
 //! | `processor` | the packet processor, on a thread of its own |
 
-/// Says something on stderr, in one write.
-macro_rules! say {
+/// Prints a line to stderr. A single write keeps lines from different threads apart.
+macro_rules! log {
     ($($message:tt)*) => {{
         let line = format!("amd-sim: {}\n", format_args!($($message)*));
         let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
     }};
 }
 
-/// Ends the process for a mistake that a chip would not report, or for what is not simulated.
+/// Aborts the process, for a mistake that hardware would not report or a feature that is not
+/// simulated.
 macro_rules! fatal {
     ($($message:tt)*) => {{
-        say!("fatal: {}", format_args!($($message)*));
+        log!("fatal: {}", format_args!($($message)*));
         std::process::abort()
     }};
 }

@@ -11,12 +11,13 @@ use crate::processor::Queue;
 pub struct Machine {
     pub memory: Memory,
     pub queues: BTreeMap<u32, Queue>,
-    /// A bit for each GPU that has faulted. As with the real driver, the process has lost it.
-    pub lost: u32,
+    /// A bit for each GPU that has had a memory fault. As with the real driver, the process can
+    /// never use that GPU again.
+    pub lost_gpus: u32,
     pub counts: Counts,
 }
 
-/// Of the packets that have been launched.
+/// Totals over all the packets that have been launched.
 #[derive(Default)]
 pub struct Counts {
     pub packets: u64,
@@ -29,8 +30,12 @@ pub struct Counts {
 impl Machine {
     pub fn counter(&self, name: &str) -> Option<u64> {
         Some(match name {
-            "device_bytes" => self.memory.allocations.bytes(|it| it.vram_of.is_some()),
-            "host_bytes" => self.memory.allocations.bytes(|it| it.vram_of.is_none()),
+            "device_bytes" => {
+                self.memory.allocations.bytes(|allocation| allocation.vram_gpu.is_some())
+            }
+            "host_bytes" => {
+                self.memory.allocations.bytes(|allocation| allocation.vram_gpu.is_none())
+            }
             "queues" => self.queues.len() as u64,
             "packets" => self.counts.packets,
             "dispatches" => self.counts.dispatches,
@@ -43,19 +48,21 @@ impl Machine {
 }
 
 static MACHINE: LazyLock<Mutex<Machine>> = LazyLock::new(Mutex::default);
-static HOSTS_WAITING: AtomicUsize = AtomicUsize::new(0);
+static WAITING_HOST_THREADS: AtomicUsize = AtomicUsize::new(0);
 
+/// Locks the machine on behalf of a host thread.
 pub fn lock() -> MutexGuard<'static, Machine> {
-    HOSTS_WAITING.fetch_add(1, SeqCst);
-    let machine = MACHINE.lock().expect("a panic aborts");
-    HOSTS_WAITING.fetch_sub(1, SeqCst);
+    WAITING_HOST_THREADS.fetch_add(1, SeqCst);
+    let machine = MACHINE.lock().expect("a panic aborts the process, so no lock is poisoned");
+    WAITING_HOST_THREADS.fetch_sub(1, SeqCst);
     machine
 }
 
-/// For the packet processor, which would else take the lock back before a sleeper has woken.
-pub fn lock_after_hosts() -> MutexGuard<'static, Machine> {
-    while HOSTS_WAITING.load(SeqCst) > 0 {
+/// Locks the machine once no host thread is waiting for it. Without this delay, the packet
+/// processor would retake the lock before a blocked host thread had woken.
+pub fn lock_with_low_priority() -> MutexGuard<'static, Machine> {
+    while WAITING_HOST_THREADS.load(SeqCst) > 0 {
         std::thread::yield_now();
     }
-    MACHINE.lock().expect("a panic aborts")
+    MACHINE.lock().expect("a panic aborts the process, so no lock is poisoned")
 }

@@ -1,9 +1,9 @@
-//! The files in which the kernel driver describes the machine. CPU nodes come first.
+//! The sysfs files in which the kernel driver describes the machine. CPU nodes come first.
 
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use trunnion_amd_isa::Chip;
+use trunnion_amd_isa::Arch;
 
 use crate::settings::SETTINGS;
 
@@ -12,7 +12,8 @@ pub const FIRST_RENDER_MINOR: usize = 128;
 
 const FIRST_GPU_ID: u32 = 4242;
 
-/// Few, since ROCr and HIP size their copies' grids by it, and every wave is interpreted.
+/// The count is small because ROCr and HIP size the grids of their copy kernels by it, and every
+/// wave must be interpreted.
 const COMPUTE_UNITS: usize = 8;
 
 pub fn gpu_id(gpu: usize) -> u32 {
@@ -27,17 +28,17 @@ fn nodes() -> usize {
     SETTINGS.cpus + SETTINGS.gpus.len()
 }
 
-/// A folder with an entry for each node. ROCr only counts them.
-pub fn nodes_folder() -> PathBuf {
-    let folder = SETTINGS.home.join(format!("nodes-{}", nodes()));
+/// Creates a directory with an entry for each node. ROCr only counts the entries.
+pub fn nodes_directory() -> PathBuf {
+    let directory = SETTINGS.home.join(format!("nodes-{}", nodes()));
     for node in 0..nodes() {
-        std::fs::create_dir_all(folder.join(node.to_string()))
-            .unwrap_or_else(|error| fatal!("cannot make {}: {error}", folder.display()));
+        std::fs::create_dir_all(directory.join(node.to_string()))
+            .unwrap_or_else(|error| fatal!("cannot create {}: {error}", directory.display()));
     }
-    folder
+    directory
 }
 
-/// The text of the file at `path` under [`ROOT`].
+/// Returns the text of the file at `path` under [`ROOT`].
 pub fn file(path: &str) -> Option<String> {
     let (node, path): (usize, _) = match path.split('/').collect::<Vec<_>>()[..] {
         ["generation_id"] => return Some("1\n".into()),
@@ -53,7 +54,7 @@ pub fn file(path: &str) -> Option<String> {
         (["properties"], None) => cpu_properties(node),
         (["properties"], Some(gpu)) => gpu_properties(node, gpu),
         (["mem_banks", "0", "properties"], None) => memory_bank(0, 16 << 30),
-        // The kind of VRAM that the host cannot map.
+        // Heap type 2 is VRAM that the host cannot map.
         (["mem_banks", "0", "properties"], Some(_)) => memory_bank(2, SETTINGS.vram as usize),
         (["caches", level, "properties"], _) => cache(gpu, level.parse().ok()?),
         (["io_links", index, "properties"], _) => {
@@ -73,14 +74,14 @@ pub fn file(path: &str) -> Option<String> {
     })
 }
 
-/// The nodes that `node` is wired to, with their distances.
+/// Returns the nodes that `node` has a link to, with their distances.
 fn links(node: usize) -> Vec<(usize, usize)> {
     let cpus = SETTINGS.cpus;
     let distance = |to: usize| match (node.min(to), node.max(to)) {
         (low, high) if low == high => None,
         (_, high) if high < cpus => Some(32),
         (low, _) if low >= cpus => SETTINGS.has_peers.then_some(40),
-        // A link from a CPU to a GPU would say that the host can map all its VRAM.
+        // A link from a CPU to a GPU would tell ROCr that the host can map all of the GPU's VRAM.
         _ if node < cpus => None,
         (cpu, gpu) => ((gpu - cpus) % cpus == cpu).then_some(20),
     };
@@ -105,37 +106,37 @@ fn gpu_properties(node: usize, gpu: usize) -> String {
     const WATCH_POINTS: usize = 0x280;
     const AQL_DOORBELLS: usize = 2 << 12;
     const SRAM_ECC: usize = 1 << 26;
-    /// With this, queue errors reach ROCr as they do on today's systems.
+    /// With this capability, queue errors reach ROCr as they do on current systems.
     const DEBUG_FIRMWARE: usize = 1 << 29;
-    let by_chip =
-        |gfx1100, gfx942| if SETTINGS.gpus[gpu] == Chip::Gfx1100 { gfx1100 } else { gfx942 };
+    let by_arch =
+        |gfx1100, gfx942| if SETTINGS.gpus[gpu] == Arch::Gfx1100 { gfx1100 } else { gfx942 };
     table(&[
-        ("simd_count", COMPUTE_UNITS * by_chip(2, 4)),
+        ("simd_count", COMPUTE_UNITS * by_arch(2, 4)),
         ("mem_banks_count", 1),
         ("caches_count", 2),
         ("io_links_count", links(node).len()),
         ("simd_id_base", first_simd(gpu)),
-        ("max_waves_per_simd", by_chip(16, 8)),
+        ("max_waves_per_simd", by_arch(16, 8)),
         ("lds_size_in_kb", 64),
         ("num_gws", 64),
-        ("wave_front_size", by_chip(32, 64)),
+        ("wave_front_size", by_arch(32, 64)),
         ("array_count", 2),
-        ("simd_arrays_per_engine", by_chip(2, 1)),
+        ("simd_arrays_per_engine", by_arch(2, 1)),
         ("cu_per_simd_array", COMPUTE_UNITS / 2),
-        ("simd_per_cu", by_chip(2, 4)),
+        ("simd_per_cu", by_arch(2, 4)),
         ("max_slots_scratch_cu", 32),
-        ("gfx_target_version", by_chip(110_000, 90_402)),
+        ("gfx_target_version", by_arch(110_000, 90_402)),
         ("vendor_id", 0x1002),
-        ("device_id", by_chip(0x744c, 0x74a1)),
+        ("device_id", by_arch(0x744c, 0x74a1)),
         ("location_id", (3 + gpu) << 8),
         ("drm_render_minor", FIRST_RENDER_MINOR + gpu),
-        // ROCr needs some to exist, though it is told not to use them.
+        // ROCr needs SDMA engines to exist, even though `HSA_ENABLE_SDMA=0` disables them.
         ("num_sdma_engines", 2),
         ("num_sdma_queues_per_engine", 6),
         ("num_cp_queues", 8),
         ("max_engine_clk_fcompute", 2000),
         ("fw_version", 550),
-        ("capability", WATCH_POINTS | AQL_DOORBELLS | DEBUG_FIRMWARE | by_chip(0, SRAM_ECC)),
+        ("capability", WATCH_POINTS | AQL_DOORBELLS | DEBUG_FIRMWARE | by_arch(0, SRAM_ECC)),
         ("sdma_fw_version", 20),
         ("unique_id", 0x51_0000 + gpu),
         ("num_xcc", 1),

@@ -1,18 +1,23 @@
-//! A Vulkan driver that makes lavapipe pass for other GPUs, counts calls, and makes them fail.
+//! A Vulkan driver that wraps lavapipe to imitate other GPUs, count calls and inject failures.
 //!
-//! It lies below the validation layer, which therefore holds a program to what is pretended here.
-//! `TRUNNION_VULKAN_SIM_DRIVER` names lavapipe's library, and `TRUNNION_VULKAN_SIM` lists traits:
+//! The driver sits below the validation layer, so the layer checks a program against the simulated
+//! properties. `TRUNNION_VULKAN_SIM_DRIVER` is the path of lavapipe's library, and
+//! `TRUNNION_VULKAN_SIM` is a comma-separated list of settings:
 //!
-//! | trait | the device then |
-//! | --- | --- |
-//! | `discrete` | has memory that the host cannot see, and cached host memory that is not coherent |
-//! | `integrated` | has only memory that the host can see, of which the cached is not coherent |
-//! | `old` | has Vulkan 1.2 and no extensions |
-//! | `no-addresses`, `no-bytes`, `no-doubles` | lacks `bufferDeviceAddress`, `storageBuffer8BitAccess`, `shaderFloat64` |
-//! | `fragile-queue` | can also fail a submission, which the validation layer would take as running |
-//! | `allocations=N`, `range=N`, `alignment=N` | has that limit on allocations, and on a storage buffer's length and offset |
+//! - `discrete`: the device has memory that is not host-visible, and cached host memory that is not
+//!   coherent.
+//! - `integrated`: all memory is host-visible, and the cached type is not coherent.
+//! - `old`: the device has Vulkan 1.2 and no extensions.
+//! - `no-addresses`: the device lacks `bufferDeviceAddress`.
+//! - `no-bytes`: the device lacks `storageBuffer8BitAccess`.
+//! - `no-doubles`: the device lacks `shaderFloat64`.
+//! - `fragile-queue`: `vkQueueSubmit` can be made to fail too. This is opt-in because the
+//!   validation layer treats a failed submission as running.
+//! - `allocations=N`: sets `maxMemoryAllocationCount`.
+//! - `range=N`: sets `maxStorageBufferRange`.
+//! - `alignment=N`: sets `minStorageBufferOffsetAlignment`.
 
-// Each function has the contract that Vulkan's specification gives it.
+// The safety contract of each hook is that of the Vulkan function that it replaces.
 #![allow(clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks, unsafe_op_in_unsafe_fn)]
 
 mod calls;
@@ -30,33 +35,34 @@ use libloading::Library;
 type Function = unsafe extern "system" fn();
 
 static DRIVER: LazyLock<Library> = LazyLock::new(|| {
-    let path = std::env::var_os("TRUNNION_VULKAN_SIM_DRIVER").expect("lavapipe is named");
-    unsafe { Library::new(path) }.expect("lavapipe can be opened")
+    let path = std::env::var_os("TRUNNION_VULKAN_SIM_DRIVER")
+        .expect("TRUNNION_VULKAN_SIM_DRIVER must name lavapipe's library");
+    unsafe { Library::new(path) }.expect("cannot load lavapipe")
 });
 
-/// Lavapipe's functions, which are the same for all its objects.
+/// Lavapipe's functions by name. Lavapipe uses the same functions for every instance and device.
 static REAL: RwLock<BTreeMap<&str, Function>> = RwLock::new(BTreeMap::new());
 
-/// The value of a trait, which is 0 for one that takes none.
+/// Returns the value of a setting, 0 for a setting without a value, or `None` if it is absent.
 fn setting(name: &str) -> Option<u32> {
-    static TRAITS: LazyLock<String> =
+    static SETTINGS: LazyLock<String> =
         LazyLock::new(|| std::env::var("TRUNNION_VULKAN_SIM").unwrap_or_default());
-    TRAITS.split(',').find_map(|one| match one.strip_prefix(name)? {
+    SETTINGS.split(',').find_map(|entry| match entry.strip_prefix(name)? {
         "" => Some(0),
-        rest => Some(rest.strip_prefix('=')?.parse().expect("a number")),
+        rest => Some(rest.strip_prefix('=')?.parse().expect("a setting's value must be a number")),
     })
 }
 
-fn is(name: &str) -> bool {
+fn has_setting(name: &str) -> bool {
     setting(name).is_some()
 }
 
-/// Lavapipe's function of a name that has been looked up, whose type is `F`.
+/// Returns lavapipe's function `name`. The loader must have looked it up, and its type must be `F`.
 unsafe fn real<F>(name: &str) -> F {
     transmute_copy(&REAL.read().unwrap()[name])
 }
 
-/// Lists our functions by the names of those that they stand in for.
+/// Builds a table of hooks, keyed by the names of the Vulkan functions that they replace.
 macro_rules! hooks {
     ($($name:literal => $function:expr,)*) => {
         [$(($name, $function as *const ())),*]
@@ -64,26 +70,28 @@ macro_rules! hooks {
 }
 use hooks;
 
-/// Our function in place of lavapipe's, if we have one.
+/// Returns the hook for `name` if there is a hook, and otherwise lavapipe's function `found`.
 unsafe fn intercept(name: *const c_char, found: Option<Function>) -> Option<Function> {
-    let (name, found) = (CStr::from_ptr(name).to_string_lossy(), found?);
-    let own = hooks! { "vkGetDeviceProcAddr" => get_device_function, };
-    let mut all = own.into_iter().chain(properties::HOOKS).chain(memory::HOOKS).chain(calls::HOOKS);
-    let Some((name, ours)) = all.find(|&(one, _)| one == name.trim_end_matches("KHR")) else {
+    let name = CStr::from_ptr(name).to_string_lossy();
+    let found = found?;
+    let device_hooks = hooks! { "vkGetDeviceProcAddr" => get_device_function, };
+    let mut all =
+        device_hooks.into_iter().chain(properties::HOOKS).chain(memory::HOOKS).chain(calls::HOOKS);
+    let Some((name, hook)) = all.find(|&(entry, _)| entry == name.trim_end_matches("KHR")) else {
         return Some(found);
     };
     REAL.write().unwrap().insert(name, found);
-    Some(transmute::<*const (), Function>(ours))
+    Some(transmute::<*const (), Function>(hook))
 }
 
-/// Agrees with the loader on a version of its interface.
+/// Negotiates the version of the driver interface with the Vulkan loader.
 #[unsafe(no_mangle)]
 pub unsafe extern "system" fn vk_icdNegotiateLoaderICDInterfaceVersion(version: *mut u32) -> i32 {
     type Negotiate = unsafe extern "system" fn(*mut u32) -> i32;
     DRIVER.get::<Negotiate>("vk_icdNegotiateLoaderICDInterfaceVersion").unwrap()(version)
 }
 
-/// Gives the loader every other function.
+/// The entry point through which the Vulkan loader finds every other function.
 #[unsafe(no_mangle)]
 pub unsafe extern "system" fn vk_icdGetInstanceProcAddr(
     instance: vk::Instance,

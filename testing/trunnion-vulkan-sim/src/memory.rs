@@ -1,5 +1,5 @@
-//! Several types of memory over lavapipe's one. Where one is not coherent, the host gets a copy, and
-//! only a flush or an invalidation carries bytes across.
+//! Simulates several memory types on top of lavapipe's single type. For non-coherent memory, the
+//! host maps a shadow copy, and only a flush or an invalidation moves bytes between the copies.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -8,11 +8,11 @@ use std::{alloc, ptr, slice};
 
 use ash::vk::{self, Device, DeviceMemory, MemoryPropertyFlags as Flags, PhysicalDevice};
 
-use crate::calls::outcome_of;
-use crate::{hooks, is, real};
+use crate::calls::count_and_call;
+use crate::{has_setting, hooks, real};
 
-/// The largest that Vulkan allows.
-pub const ATOM: u64 = 256;
+/// The largest `nonCoherentAtomSize` that Vulkan allows.
+pub const NON_COHERENT_ATOM_SIZE: u64 = 256;
 
 pub const HOOKS: [(&str, *const ()); 9] = hooks! {
     "vkAllocateMemory" => allocate,
@@ -26,25 +26,30 @@ pub const HOOKS: [(&str, *const ()); 9] = hooks! {
     "vkMapMemory" => map,
 };
 
-/// Memory that is not coherent: the host's copy, and the device's once it is mapped.
-struct Split {
+/// Non-coherent memory: the host's shadow copy, and lavapipe's mapping (null until it is mapped).
+struct ShadowedMemory {
     layout: alloc::Layout,
     host: *mut u8,
     device: *mut u8,
 }
 
-unsafe impl Send for Split {}
+// SAFETY: the pointers refer to memory that belongs to no thread, and `SHADOWED` serializes access.
+unsafe impl Send for ShadowedMemory {}
 
-static SPLIT: Mutex<BTreeMap<DeviceMemory, Split>> = Mutex::new(BTreeMap::new());
+static SHADOWED: Mutex<BTreeMap<DeviceMemory, ShadowedMemory>> = Mutex::new(BTreeMap::new());
 
-/// The flags and the heap of each type.
+/// Returns the property flags and the heap index of each memory type.
 fn types() -> Vec<(Flags, u32)> {
-    let (local, visible) = (Flags::DEVICE_LOCAL, Flags::HOST_VISIBLE);
-    let (coherent, cached) = (visible | Flags::HOST_COHERENT, visible | Flags::HOST_CACHED);
-    match (is("discrete"), is("integrated")) {
-        (true, _) => vec![(local, 0), (coherent, 1), (cached, 1)],
-        (_, true) => vec![(local | coherent, 0), (local | cached, 0)],
-        _ => vec![(local | coherent | cached, 0)],
+    let local = Flags::DEVICE_LOCAL;
+    let visible = Flags::HOST_VISIBLE;
+    let coherent = visible | Flags::HOST_COHERENT;
+    let cached = visible | Flags::HOST_CACHED;
+    if has_setting("discrete") {
+        vec![(local, 0), (coherent, 1), (cached, 1)]
+    } else if has_setting("integrated") {
+        vec![(local | coherent, 0), (local | cached, 0)]
+    } else {
+        vec![(local | coherent | cached, 0)]
     }
 }
 
@@ -59,7 +64,7 @@ unsafe extern "system" fn properties(
         types.map(|(property_flags, heap_index)| vk::MemoryType { property_flags, heap_index });
     *out = vk::PhysicalDeviceMemoryProperties::default()
         .memory_types(&types.collect::<Vec<_>>())
-        .memory_heaps(&heaps[..=usize::from(is("discrete"))]);
+        .memory_heaps(&heaps[..=usize::from(has_setting("discrete"))]);
 }
 
 unsafe extern "system" fn properties2(
@@ -94,16 +99,17 @@ unsafe extern "system" fn allocate(
     callbacks: *const vk::AllocationCallbacks,
     out: &mut DeviceMemory,
 ) -> vk::Result {
-    let result = outcome_of("vkAllocateMemory", || {
+    let result = count_and_call("vkAllocateMemory", || {
         let allocate = real::<vk::PFN_vkAllocateMemory>("vkAllocateMemory");
         allocate(device, &info.memory_type_index(0), callbacks, out)
     });
     let (flags, _) = types()[info.memory_type_index as usize];
-    let is_split = flags.contains(Flags::HOST_VISIBLE) && !flags.contains(Flags::HOST_COHERENT);
-    if result == vk::Result::SUCCESS && is_split {
+    let is_shadowed = flags.contains(Flags::HOST_VISIBLE) && !flags.contains(Flags::HOST_COHERENT);
+    if result == vk::Result::SUCCESS && is_shadowed {
         let layout = alloc::Layout::from_size_align(info.allocation_size as usize, 4096).unwrap();
-        let split = Split { layout, host: alloc::alloc_zeroed(layout), device: ptr::null_mut() };
-        SPLIT.lock().unwrap().insert(*out, split);
+        let shadowed =
+            ShadowedMemory { layout, host: alloc::alloc_zeroed(layout), device: ptr::null_mut() };
+        SHADOWED.lock().unwrap().insert(*out, shadowed);
     }
     result
 }
@@ -113,8 +119,8 @@ unsafe extern "system" fn free(
     memory: DeviceMemory,
     callbacks: *const vk::AllocationCallbacks,
 ) {
-    if let Some(split) = SPLIT.lock().unwrap().remove(&memory) {
-        alloc::dealloc(split.host, split.layout);
+    if let Some(shadowed) = SHADOWED.lock().unwrap().remove(&memory) {
+        alloc::dealloc(shadowed.host, shadowed.layout);
     }
     real::<vk::PFN_vkFreeMemory>("vkFreeMemory")(device, memory, callbacks);
 }
@@ -127,11 +133,11 @@ unsafe extern "system" fn map(
     flags: vk::MemoryMapFlags,
     out: &mut *mut c_void,
 ) -> vk::Result {
-    outcome_of("vkMapMemory", || {
+    count_and_call("vkMapMemory", || {
         let map = real::<vk::PFN_vkMapMemory>("vkMapMemory");
         let result = map(device, memory, 0, vk::WHOLE_SIZE, flags, out);
-        if let Some(split) = SPLIT.lock().unwrap().get_mut(&memory) {
-            (split.device, *out) = (out.cast(), split.host.cast());
+        if let Some(shadowed) = SHADOWED.lock().unwrap().get_mut(&memory) {
+            (shadowed.device, *out) = (out.cast(), shadowed.host.cast());
         }
         *out = out.wrapping_byte_add(offset as usize);
         result
@@ -143,8 +149,8 @@ unsafe extern "system" fn flush(
     count: u32,
     all: *const vk::MappedMemoryRange,
 ) -> vk::Result {
-    outcome_of("vkFlushMappedMemoryRanges", || {
-        carry(count, all, |split| (split.host, split.device))
+    count_and_call("vkFlushMappedMemoryRanges", || {
+        copy_ranges(count, all, |shadowed| (shadowed.host, shadowed.device))
     })
 }
 
@@ -153,19 +159,22 @@ unsafe extern "system" fn invalidate(
     count: u32,
     all: *const vk::MappedMemoryRange,
 ) -> vk::Result {
-    let ends = |split: &Split| (split.device, split.host);
-    outcome_of("vkInvalidateMappedMemoryRanges", || carry(count, all, ends))
+    let direction = |shadowed: &ShadowedMemory| (shadowed.device, shadowed.host);
+    count_and_call("vkInvalidateMappedMemoryRanges", || copy_ranges(count, all, direction))
 }
 
-unsafe fn carry(
+/// Copies each range between the two copies of its memory. `direction` returns the source and the
+/// destination.
+unsafe fn copy_ranges(
     count: u32,
     all: *const vk::MappedMemoryRange,
-    ends: impl Fn(&Split) -> (*mut u8, *mut u8),
+    direction: impl Fn(&ShadowedMemory) -> (*mut u8, *mut u8),
 ) -> vk::Result {
     for range in slice::from_raw_parts(all, count as usize) {
-        if let Some(split) = SPLIT.lock().unwrap().get(&range.memory) {
-            let ((from, to), start) = (ends(split), range.offset as usize);
-            let len = (range.size as usize).min(split.layout.size() - start);
+        if let Some(shadowed) = SHADOWED.lock().unwrap().get(&range.memory) {
+            let (from, to) = direction(shadowed);
+            let start = range.offset as usize;
+            let len = (range.size as usize).min(shadowed.layout.size() - start);
             from.add(start).copy_to_nonoverlapping(to.add(start), len);
         }
     }

@@ -1,10 +1,10 @@
-//! What the device says of itself.
+//! Overrides the extensions, features and properties that the device reports.
 
 use std::ffi::c_char;
 
 use ash::vk::{self, PhysicalDevice, TaggedStructure};
 
-use crate::{hooks, is, real, setting};
+use crate::{has_setting, hooks, real, setting};
 
 pub const HOOKS: [(&str, *const ()); 5] = hooks! {
     "vkEnumerateDeviceExtensionProperties" => extensions,
@@ -20,7 +20,7 @@ unsafe extern "system" fn extensions(
     count: *mut u32,
     all: *mut vk::ExtensionProperties,
 ) -> vk::Result {
-    if is("old") {
+    if has_setting("old") {
         *count = 0;
         return vk::Result::SUCCESS;
     }
@@ -30,19 +30,19 @@ unsafe extern "system" fn extensions(
 
 unsafe extern "system" fn features(device: PhysicalDevice, out: &mut vk::PhysicalDeviceFeatures) {
     real::<vk::PFN_vkGetPhysicalDeviceFeatures>("vkGetPhysicalDeviceFeatures")(device, out);
-    out.shader_float64 &= u32::from(!is("no-doubles"));
+    out.shader_float64 &= u32::from(!has_setting("no-doubles"));
 }
 
 unsafe extern "system" fn features2(device: PhysicalDevice, out: &mut vk::PhysicalDeviceFeatures2) {
     real::<vk::PFN_vkGetPhysicalDeviceFeatures2>("vkGetPhysicalDeviceFeatures2")(device, out);
-    out.features.shader_float64 &= u32::from(!is("no-doubles"));
+    out.features.shader_float64 &= u32::from(!has_setting("no-doubles"));
     let mut next = out.p_next.cast::<vk::BaseOutStructure>();
     while !next.is_null() {
         if (*next).s_type == vk::PhysicalDeviceVulkan12Features::STRUCTURE_TYPE {
             let v12 = &mut *next.cast::<vk::PhysicalDeviceVulkan12Features>();
-            v12.buffer_device_address &= u32::from(!is("no-addresses"));
-            v12.storage_buffer8_bit_access &= u32::from(!is("no-bytes"));
-            v12.uniform_and_storage_buffer8_bit_access &= u32::from(!is("no-bytes"));
+            v12.buffer_device_address &= u32::from(!has_setting("no-addresses"));
+            v12.storage_buffer8_bit_access &= u32::from(!has_setting("no-bytes"));
+            v12.uniform_and_storage_buffer8_bit_access &= u32::from(!has_setting("no-bytes"));
         }
         next = (*next).p_next;
     }
@@ -53,7 +53,7 @@ unsafe extern "system" fn properties(
     out: &mut vk::PhysicalDeviceProperties,
 ) {
     real::<vk::PFN_vkGetPhysicalDeviceProperties>("vkGetPhysicalDeviceProperties")(device, out);
-    pretend(out);
+    override_properties(out);
 }
 
 unsafe extern "system" fn properties2(
@@ -61,20 +61,20 @@ unsafe extern "system" fn properties2(
     out: &mut vk::PhysicalDeviceProperties2,
 ) {
     real::<vk::PFN_vkGetPhysicalDeviceProperties2>("vkGetPhysicalDeviceProperties2")(device, out);
-    pretend(&mut out.properties);
+    override_properties(&mut out.properties);
 }
 
-fn pretend(properties: &mut vk::PhysicalDeviceProperties) {
-    if is("old") {
+fn override_properties(properties: &mut vk::PhysicalDeviceProperties) {
+    if has_setting("old") {
         properties.api_version = vk::API_VERSION_1_2;
     }
-    if is("discrete") {
+    if has_setting("discrete") {
         properties.device_type = vk::PhysicalDeviceType::DISCRETE_GPU;
-    } else if is("integrated") {
+    } else if has_setting("integrated") {
         properties.device_type = vk::PhysicalDeviceType::INTEGRATED_GPU;
     }
     let limits = &mut properties.limits;
-    limits.non_coherent_atom_size = crate::memory::ATOM;
+    limits.non_coherent_atom_size = crate::memory::NON_COHERENT_ATOM_SIZE;
     limits.max_push_constants_size = 128;
     limits.max_memory_allocation_count = setting("allocations").unwrap_or(4096);
     limits.min_storage_buffer_offset_alignment = setting("alignment").unwrap_or(64).into();

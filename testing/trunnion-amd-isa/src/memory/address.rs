@@ -1,17 +1,18 @@
-//! The address that each lane of a global, flat, scratch or buffer instruction goes to.
+//! Computes each lane's address for global, flat, scratch and buffer instructions.
 
-use crate::scalar::Value;
-use crate::syntax::{Operand, Place, Statement};
-use crate::vector::Kind;
+use crate::scalar::ScalarSource;
+use crate::syntax::{Location, Operand, Statement};
+use crate::vector::OperandType;
 use crate::wave::Wave;
-use crate::{Chip, Outcome, PRIVATE_APERTURE, unsupported};
+use crate::{Arch, FaultResult, PRIVATE_APERTURE, unsupported};
 
-/// The sum of the parts that are there.
+/// An instruction's address operands. A lane's address is the sum of the parts that are present.
 pub struct Address {
-    /// A register of offsets, or with `is_wide` a pair of whole addresses.
+    /// A vector register of offsets or, if `is_wide`, the first of a pair that holds full
+    /// addresses.
     per_lane: Option<usize>,
     is_wide: bool,
-    uniform: Value,
+    uniform: ScalarSource,
     offset: i64,
     space: Space,
 }
@@ -22,42 +23,43 @@ enum Space {
         is_flat: bool,
     },
     Scratch,
-    /// With the first register of its descriptor.
-    Buffer(u8, Chip),
+    /// Holds the first scalar register of the buffer descriptor.
+    Buffer(u8, Arch),
 }
 
-/// Where the lanes go.
+/// The resolved address of each lane.
 pub struct Addresses {
     pub lanes: [u64; 64],
-    /// For a buffer, the address where it ends. Past it, loads give 0 and stores do nothing.
+    /// For a buffer instruction, the end of the buffer. Past the end, loads return 0 and stores are
+    /// dropped.
     pub end: Option<u64>,
     pub has_apertures: bool,
 }
 
 impl Address {
-    /// `operands` are those that are not data.
-    pub fn new(s: &mut Statement<'_>, family: &str, operands: &[Operand]) -> Outcome<Self> {
-        let off = Operand::at(Place::Off, 0);
+    /// Decodes the address from `operands`, which exclude the instruction's data operands.
+    pub fn new(s: &mut Statement<'_>, family: &str, operands: &[Operand]) -> FaultResult<Self> {
+        let off = Operand::at(Location::Off, 0);
         let (per_lane, uniform, space) = match (family, operands) {
             ("flat", &[lanes]) => (lanes, off, Space::Global { is_flat: true }),
             ("global", &[lanes, base]) => (lanes, base, Space::Global { is_flat: false }),
             ("scratch", &[lanes, base]) => (lanes, base, Space::Scratch),
             ("buffer", &[lanes, descriptor, offset]) if s.flag("offen") || lanes == off => {
-                (lanes, offset, Space::Buffer(descriptor.scalar()?, s.site.chip))
+                (lanes, offset, Space::Buffer(descriptor.scalar()?, s.context.arch))
             }
-            _ => return unsupported("this way of addressing"),
+            _ => return unsupported("this addressing mode"),
         };
         Ok(Self {
             per_lane: per_lane.vector().ok(),
             is_wide: per_lane.count == 2,
-            uniform: Value::new(uniform, Kind::B32)?,
+            uniform: ScalarSource::new(uniform, OperandType::B32)?,
             offset: s.number("offset")?.unwrap_or(0),
             space,
         })
     }
 
     #[inline(always)]
-    pub fn resolve(&self, wave: &Wave) -> Outcome<Addresses> {
+    pub fn resolve(&self, wave: &Wave) -> FaultResult<Addresses> {
         let low = self.per_lane.map_or([0; 64], |register| wave.gather(register));
         let uniform = self.uniform.get(wave);
         let in_32_bits = |base: u64, more: u64| {
@@ -80,9 +82,10 @@ impl Address {
                 end: None,
                 has_apertures: true,
             },
-            Space::Buffer(descriptor, chip) => {
-                let (base, size) = raw_buffer(wave, descriptor, chip)?;
-                // The range check does not see the scalar offset.
+            Space::Buffer(descriptor, arch) => {
+                let (base, size) = raw_buffer(wave, descriptor, arch)?;
+                // Hardware leaves the scalar offset out of the range check, so the offset moves the
+                // end of the buffer too.
                 let base = base + uniform;
                 Addresses {
                     lanes: in_32_bits(base, 0),
@@ -94,12 +97,13 @@ impl Address {
     }
 }
 
-/// The base and the size in bytes.
-fn raw_buffer(wave: &Wave, descriptor: u8, chip: Chip) -> Outcome<(u64, u64)> {
-    let (first, size, flags) =
-        (wave.pair(descriptor), wave.scalar(descriptor + 2), wave.scalar(descriptor + 3));
+/// Returns the base address and the size in bytes from a raw buffer's descriptor.
+fn raw_buffer(wave: &Wave, descriptor: u8, arch: Arch) -> FaultResult<(u64, u64)> {
+    let first = wave.pair(descriptor);
+    let size = wave.scalar(descriptor + 2);
+    let flags = wave.scalar(descriptor + 3);
     let is_swizzled = first >> 63 != 0 || flags & 1 << 23 != 0;
-    let is_raw = chip == Chip::Gfx942 || first >> 48 == 0 && flags >> 28 & 3 == 3;
+    let is_raw = arch == Arch::Gfx942 || first >> 48 == 0 && flags >> 28 & 3 == 3;
     if is_swizzled || !is_raw {
         return unsupported(format!("the buffer descriptor {first:#x}, {size:#x}, {flags:#x}"));
     }
@@ -107,16 +111,16 @@ fn raw_buffer(wave: &Wave, descriptor: u8, chip: Chip) -> Outcome<(u64, u64)> {
 }
 
 impl Addresses {
-    /// Those of the `active` lanes that can access `bytes` bytes.
+    /// Returns the mask of the `active` lanes whose access of `bytes` bytes is in range.
     #[inline(always)]
     pub fn in_range(&self, active: u64, bytes: usize) -> u64 {
         self.end.map_or(active, |end| active & self.below((end + 1).saturating_sub(bytes as u64)))
     }
 
-    /// The lanes whose addresses are less than `limit`.
+    /// Returns the mask of the lanes whose addresses are less than `limit`.
     #[inline(always)]
     pub fn below(&self, limit: u64) -> u64 {
-        // Nearly always all are, and this way of finding that out vectorises.
+        // Fast path: nearly always every lane is below the limit, and this test vectorises.
         let signs = |all, &address: &u64| all & address.wrapping_sub(limit) & !address;
         if self.lanes.iter().fold(u64::MAX, signs) >> 63 == 1 {
             return u64::MAX;

@@ -1,20 +1,21 @@
-//! What each atomic computes, in global memory and in LDS alike.
+//! The atomic operations, which global memory and LDS share.
 
 use half::{bf16, f16};
 
 use crate::wave::Wave;
 
-/// Takes the old value, the lane's data and its second data, none wider than the access.
-type Change = fn(u64, u64, u64) -> u64;
+/// Computes the new value from the old value and the lane's two data operands. No argument is wider
+/// than the access.
+type AtomicFn = fn(u64, u64, u64) -> u64;
 
 #[derive(Clone, Copy)]
 pub struct Atomic {
     pub bytes: usize,
-    pub change: Change,
+    pub change: AtomicFn,
 }
 
 impl Atomic {
-    /// `words` are those of the mnemonic after `ds` or `atomic`, without `rtn`.
+    /// Looks up an atomic by the `words` of its mnemonic after `ds` or `atomic`, without `rtn`.
     pub fn find(words: &[&str]) -> Option<Self> {
         let (stem, kind) = match *words {
             [stem] => (stem, "b32"),
@@ -24,7 +25,7 @@ impl Atomic {
             _ => return None,
         };
         let bytes = if kind.ends_with("64") { 8 } else { 4 };
-        let change: Change = match (stem, kind) {
+        let change: AtomicFn = match (stem, kind) {
             ("pk_add", "f16") => |old, x, _| {
                 pairwise(old, x, |a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits())
             },
@@ -74,7 +75,8 @@ impl Atomic {
     }
 }
 
-/// Changes memory that no other workgroup sees, and returns the old value.
+/// Applies `change` to LDS or private memory, and returns the old value. No other workgroup can see
+/// those bytes, so the update needs no host atomic.
 pub fn update(bytes: &mut [u8], change: impl Fn(u64) -> u64) -> u64 {
     let old = bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
     bytes.copy_from_slice(&change(old).to_le_bytes()[..bytes.len()]);

@@ -2,11 +2,11 @@
 
 use super::address::{Address, Addresses};
 use super::atomic::{self, Atomic};
-use super::{Data, by_size, each_lane, private, within};
+use super::{LaneData, by_size, each_lane, private_bytes, segment_bytes};
 use crate::code::{Instruction, vectorised};
 use crate::syntax::Statement;
-use crate::wave::{Shared, Wave, lanes_of};
-use crate::{Caching, Chip, Fault, Outcome, PRIVATE_APERTURE, SHARED_APERTURE};
+use crate::wave::{SharedState, Wave, lanes_of};
+use crate::{Arch, Caching, Fault, FaultResult, PRIVATE_APERTURE, SHARED_APERTURE};
 
 #[derive(Clone, Copy)]
 struct Access {
@@ -14,7 +14,7 @@ struct Access {
     caching: Caching,
 }
 
-pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
+pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     let name = s.name.clone();
     let [family, verb, ref words @ ..] = name.split('_').collect::<Vec<_>>()[..] else {
         return s.unknown();
@@ -36,28 +36,39 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
         return Ok(update(atomic, Address::new(s, family, &operands)?, data, result));
     }
     let is_load = verb == "load";
-    let data = Data::new(words, operands.remove(usize::from(!is_load && !is_buffer)));
+    let data = LaneData::new(words, operands.remove(usize::from(!is_load && !is_buffer)));
     let (Some(data), "load" | "store") = (data, verb) else { return s.unknown() };
-    // As LLVM marks what is volatile or atomic. With `slc` it is only a hint against keeping it.
-    let is_coherent = if s.site.chip == Chip::Gfx942 { sc1 } else { (glc || dlc) && !slc };
+    // These are the bits that LLVM sets on a volatile or atomic access. Together with `slc`, they
+    // only hint that the data should not stay in the cache.
+    let is_coherent = if s.context.arch == Arch::Gfx942 { sc1 } else { (glc || dlc) && !slc };
     let caching = if is_coherent { Caching::Coherent } else { Caching::Cached };
     let address = Address::new(s, family, &operands)?;
     by_size!(s, data.bytes, transfer(Access { is_load, caching }, address, data))
 }
 
-fn transfer<const N: usize>(access: Access, address: Address, data: Data) -> Instruction {
+fn transfer<const N: usize>(access: Access, address: Address, data: LaneData) -> Instruction {
     vectorised(
         #[inline(always)]
         move |wave, shared| {
             let mut addresses = address.resolve(wave)?;
-            let whole = addresses.in_range(wave.exec(), N);
-            if N <= 4 || whole == wave.exec() || whole == addresses.in_range(wave.exec(), 4) {
-                return access.apply::<N>(wave, shared, &addresses, whole, data);
+            let fully_in_bounds = addresses.in_range(wave.exec(), N);
+            if N <= 4
+                || fully_in_bounds == wave.exec()
+                || fully_in_bounds == addresses.in_range(wave.exec(), 4)
+            {
+                return access.apply::<N>(wave, shared, &addresses, fully_in_bounds, data);
             }
-            // A buffer ends inside some lane's access, and its range is checked word by word.
+            // The buffer ends in the middle of some lane's access. Hardware checks the range of
+            // each word separately, so transfer one word at a time.
             for register in data.register..data.register + N / 4 {
-                let inside = addresses.in_range(wave.exec(), 4);
-                access.apply::<4>(wave, shared, &addresses, inside, Data { register, ..data })?;
+                let in_bounds = addresses.in_range(wave.exec(), 4);
+                access.apply::<4>(
+                    wave,
+                    shared,
+                    &addresses,
+                    in_bounds,
+                    LaneData { register, ..data },
+                )?;
                 addresses.lanes.iter_mut().for_each(|address| *address += 4);
             }
             Ok(())
@@ -70,16 +81,16 @@ impl Access {
     fn apply<const N: usize>(
         self,
         wave: &mut Wave,
-        shared: &mut Shared<'_>,
+        shared: &mut SharedState<'_>,
         addresses: &Addresses,
-        inside: u64,
-        data: Data,
-    ) -> Outcome {
+        in_bounds: u64,
+        data: LaneData,
+    ) -> FaultResult {
         let mut values = [[0; N]; 64];
         if !self.is_load {
-            for lane in lanes_of(inside) {
+            for lane in lanes_of(in_bounds) {
                 data.store(&wave.halves[lane / 32], lane, &mut values[lane]);
-                match local(wave, shared, addresses, lane, N)? {
+                match lds_or_private_bytes(wave, shared, addresses, lane, N)? {
                     Some(bytes) => bytes.copy_from_slice(&values[lane]),
                     None => {
                         shared.memory.write(addresses.lanes[lane], &values[lane], self.caching)?
@@ -88,10 +99,10 @@ impl Access {
             }
             return Ok(());
         }
-        let global = inside & addresses.below(SHARED_APERTURE);
+        let global = in_bounds & addresses.below(SHARED_APERTURE);
         shared.memory.gather(&addresses.lanes, global, values.as_flattened_mut(), self.caching)?;
-        for lane in lanes_of(inside & !global) {
-            if let Some(bytes) = local(wave, shared, addresses, lane, N)? {
+        for lane in lanes_of(in_bounds & !global) {
+            if let Some(bytes) = lds_or_private_bytes(wave, shared, addresses, lane, N)? {
                 values[lane].copy_from_slice(bytes);
             }
         }
@@ -105,39 +116,42 @@ impl Access {
     }
 }
 
-/// The bytes that a lane accesses, unless they are in global memory.
+/// Returns the LDS or private bytes that a lane accesses, or `None` for a global address.
 #[inline(always)]
-fn local<'a>(
+fn lds_or_private_bytes<'a>(
     wave: &'a mut Wave,
-    shared: &'a mut Shared<'_>,
+    shared: &'a mut SharedState<'_>,
     addresses: &Addresses,
     lane: usize,
     len: usize,
-) -> Outcome<Option<&'a mut [u8]>> {
+) -> FaultResult<Option<&'a mut [u8]>> {
     let address = addresses.lanes[lane];
     match (addresses.has_apertures, address >> 32 << 32) {
         (_, ..SHARED_APERTURE) => Ok(None),
-        (true, SHARED_APERTURE) => within(shared.lds, "LDS", address as u32, len).map(Some),
-        (true, PRIVATE_APERTURE) => private(wave, lane, address as u32, len).map(Some),
+        (true, SHARED_APERTURE) => segment_bytes(shared.lds, "LDS", address as u32, len).map(Some),
+        (true, PRIVATE_APERTURE) => private_bytes(wave, lane, address as u32, len).map(Some),
         _ => Err(Fault::Violation(address).into()),
     }
 }
 
-/// A second value, for a compare-and-swap, is in the registers after `data`.
+/// Builds an atomic instruction. A compare-and-swap's second operand is in the registers that
+/// follow the first operand, which starts at `data`.
 fn update(atomic: Atomic, address: Address, data: usize, result: Option<usize>) -> Instruction {
     Box::new(move |wave, shared| {
         let addresses = address.resolve(wave)?;
-        let inside = addresses.in_range(wave.exec(), atomic.bytes);
+        let in_bounds = addresses.in_range(wave.exec(), atomic.bytes);
         for lane in lanes_of(wave.exec()) {
             let [first, second] =
                 [data, data + atomic.bytes / 4].map(|at| atomic.read(wave, at, lane));
-            let (address, change) =
-                (addresses.lanes[lane], |old| (atomic.change)(old, first, second));
-            let old = if inside >> lane & 1 == 0 {
+            let address = addresses.lanes[lane];
+            let change = |old| (atomic.change)(old, first, second);
+            let old = if in_bounds >> lane & 1 == 0 {
                 0
             } else if !address.is_multiple_of(atomic.bytes as u64) {
                 return Err(Fault::Violation(address).into());
-            } else if let Some(bytes) = local(wave, shared, &addresses, lane, atomic.bytes)? {
+            } else if let Some(bytes) =
+                lds_or_private_bytes(wave, shared, &addresses, lane, atomic.bytes)?
+            {
                 atomic::update(bytes, change)
             } else {
                 shared.memory.update(address, atomic.bytes, &change)?

@@ -6,24 +6,24 @@ pub mod global;
 pub mod lds;
 
 use crate::code::Instruction;
-use crate::scalar::Value;
+use crate::scalar::ScalarSource;
 use crate::syntax::{Operand, Statement};
-use crate::vector::Kind;
-use crate::wave::{File, Wave, lanes_of};
-use crate::{Caching, Fault, Outcome};
+use crate::vector::OperandType;
+use crate::wave::{VgprFile, Wave, lanes_of};
+use crate::{Caching, Fault, FaultResult};
 
-/// What a load or a store moves in each lane.
+/// The registers and the size of the data that a load or a store transfers in each lane.
 #[derive(Clone, Copy)]
-struct Data {
+struct LaneData {
     register: usize,
     bytes: usize,
     signed: bool,
-    /// For an access to half a register, that half's shift.
+    /// For an access to half a register, the bit offset of that half.
     half: Option<u32>,
 }
 
-impl Data {
-    /// `words` are those of the mnemonic after `load` or `store`, such as `d16`, `hi`, `u8`.
+impl LaneData {
+    /// Parses the `words` of the mnemonic after `load` or `store`, such as `d16`, `hi`, `u8`.
     fn new(words: &[&str], operand: Operand) -> Option<Self> {
         let is_size = |word: &&&str| !["d16", "hi"].contains(word);
         let [&size] = words.iter().filter(is_size).collect::<Vec<_>>()[..] else { return None };
@@ -32,9 +32,9 @@ impl Data {
         Some(Self { register: operand.vector().ok()?, bytes: bytes_of(size)?, signed, half })
     }
 
-    /// `N` is `self.bytes`.
+    /// Copies `bytes` into a lane's registers. `N` equals `self.bytes`.
     #[inline(always)]
-    fn load<const N: usize>(&self, file: &mut File, lane: usize, bytes: &[u8; N]) {
+    fn load<const N: usize>(&self, file: &mut VgprFile, lane: usize, bytes: &[u8; N]) {
         let rows = &mut file.0[self.register..][..N.div_ceil(4)];
         if N >= 4 {
             for (row, word) in rows.iter_mut().zip(bytes.as_chunks().0) {
@@ -52,7 +52,7 @@ impl Data {
     }
 
     #[inline(always)]
-    fn store<const N: usize>(&self, file: &File, lane: usize, bytes: &mut [u8; N]) {
+    fn store<const N: usize>(&self, file: &VgprFile, lane: usize, bytes: &mut [u8; N]) {
         let shift = if N < 4 { self.half.unwrap_or(0) } else { 0 };
         for (bytes, row) in bytes.chunks_mut(4).zip(&file.0[self.register..][..N.div_ceil(4)]) {
             bytes.copy_from_slice(&(row[lane % 32] >> shift).to_le_bytes()[..N.min(4)]);
@@ -60,7 +60,7 @@ impl Data {
     }
 }
 
-/// Visits the active lanes of one half of a wave, in a loop that unrolls if all are.
+/// Visits the active lanes of one half of a wave. The loop unrolls when every lane is active.
 #[inline(always)]
 fn each_lane(exec: u64, half: usize, mut visit: impl FnMut(usize)) {
     match (exec >> (32 * half)) as u32 {
@@ -81,7 +81,7 @@ fn bytes_of(size: &str) -> Option<usize> {
     }
 }
 
-/// Calls a function that is generic over the bytes that a lane moves.
+/// Calls the instance of a generic function for the number of bytes that each lane transfers.
 macro_rules! by_size {
     ($statement:expr, $bytes:expr, $function:ident($($argument:expr),*)) => {
         match $bytes {
@@ -97,31 +97,38 @@ macro_rules! by_size {
 }
 use by_size;
 
-/// `len` bytes of LDS or of private memory.
+/// Returns `len` bytes at `offset` in LDS or private memory. `what` names the segment in a fault.
 #[inline(always)]
-fn within<'a>(segment: &'a mut [u8], what: &str, offset: u32, len: usize) -> Outcome<&'a mut [u8]> {
+fn segment_bytes<'a>(
+    segment: &'a mut [u8],
+    what: &str,
+    offset: u32,
+    len: usize,
+) -> FaultResult<&'a mut [u8]> {
     #[cold]
-    fn beyond(what: &str, offset: u32, len: usize, size: usize) -> Box<Fault> {
+    fn out_of_range(what: &str, offset: u32, len: usize, size: usize) -> Box<Fault> {
         Fault::OutOfRange(format!("{len} bytes at {offset} in {size} bytes of {what}")).into()
     }
     let size = segment.len();
     segment
         .get_mut(offset as usize..offset as usize + len)
-        .ok_or_else(|| beyond(what, offset, len, size))
+        .ok_or_else(|| out_of_range(what, offset, len, size))
 }
 
-fn private(wave: &mut Wave, lane: usize, offset: u32, len: usize) -> Outcome<&mut [u8]> {
+fn private_bytes(wave: &mut Wave, lane: usize, offset: u32, len: usize) -> FaultResult<&mut [u8]> {
     let size = wave.scratch.len() / wave.lanes();
-    within(&mut wave.scratch[lane * size..][..size], "private memory", offset, len)
+    segment_bytes(&mut wave.scratch[lane * size..][..size], "private memory", offset, len)
 }
 
-pub fn scalar_load(s: &mut Statement<'_>) -> Outcome<Instruction> {
+pub fn scalar_load(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     let Some(bytes @ ..=64) = s.name.strip_prefix("s_load_").and_then(bytes_of) else {
         return s.unknown();
     };
-    let [to, base, offset] = s.exactly()?;
-    let (to, base) = (usize::from(to.scalar_destination()?), Value::new(base, Kind::U64)?);
-    let (offset, extra) = (Value::new(offset, Kind::U64)?, s.number("offset")?.unwrap_or(0));
+    let [to, base, offset] = s.expect_operands()?;
+    let to = usize::from(to.scalar_destination()?);
+    let base = ScalarSource::new(base, OperandType::U64)?;
+    let offset = ScalarSource::new(offset, OperandType::U64)?;
+    let extra = s.number("offset")?.unwrap_or(0);
     let caching = if s.flag("glc") { Caching::Coherent } else { Caching::Cached };
     s.flag("dlc");
     Ok(Box::new(move |wave, shared| {

@@ -1,13 +1,13 @@
 //! Branches, barriers, fences, clocks and the hardware registers.
 
-use super::{Destination, Value};
+use super::{ScalarDestination, ScalarSource};
 use crate::code::{Decoded, Instruction, on_registers};
 use crate::syntax::{Statement, integer, items};
-use crate::vector::Kind;
+use crate::vector::OperandType;
 use crate::wave::{Mode, SCC, State, VCC, Wave};
-use crate::{Fault, Memory, Outcome, unsupported};
+use crate::{Fault, FaultResult, Memory, unsupported};
 
-/// Whether it only waits or hints.
+/// Whether the instruction is only a wait or a hint, which the interpreter can skip.
 pub fn has_no_effect(s: &mut Statement<'_>) -> bool {
     const HINTS: &str = "s_nop v_nop s_waitcnt s_waitcnt_depctr s_waitcnt_vmcnt s_waitcnt_lgkmcnt \
         s_waitcnt_expcnt s_delay_alu s_clause s_setprio s_set_inst_prefetch_distance s_wakeup \
@@ -16,8 +16,8 @@ pub fn has_no_effect(s: &mut Statement<'_>) -> bool {
         || s.name == "s_sendmsg" && s.take("sendmsg") == Some("(MSG_DEALLOC_VGPRS)")
 }
 
-pub fn decode(s: &mut Statement<'_>) -> Outcome<Option<Decoded>> {
-    let next = s.site.next;
+pub fn decode(s: &mut Statement<'_>) -> FaultResult<Option<Decoded>> {
+    let next = s.context.next_pc;
     let stop = |state| Decoded::Control(on_registers(move |wave| wave.state = state));
     Ok(Some(match &*s.name.clone() {
         "s_endpgm" => stop(State::Ended),
@@ -33,21 +33,22 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Option<Decoded>> {
         "s_cbranch_vccnz" => branch(s, |wave| wave.mask(VCC) != 0)?,
         "s_cbranch_execz" => branch(s, |wave| wave.exec() == 0)?,
         "s_cbranch_execnz" => branch(s, |wave| wave.exec() != 0)?,
-        "s_getpc_b64" => produce(s, move |_, _| next)?,
+        "s_getpc_b64" => write_scalar(s, move |_, _| next)?,
         "s_setpc_b64" => {
-            let target = Value::new(s.exactly::<1>()?[0], Kind::U64)?;
+            let target = ScalarSource::new(s.expect_operands::<1>()?[0], OperandType::U64)?;
             Decoded::Control(on_registers(move |wave| wave.pc = target.get(wave)))
         }
         "s_swappc_b64" => {
-            let [link, target] = s.exactly()?;
-            let (link, target) = (Destination::new(link)?, Value::new(target, Kind::U64)?);
+            let [link, target] = s.expect_operands()?;
+            let link = ScalarDestination::new(link)?;
+            let target = ScalarSource::new(target, OperandType::U64)?;
             Decoded::Control(on_registers(move |wave| {
                 wave.pc = target.get(wave);
                 link.set(wave, next);
             }))
         }
 
-        // gfx1100's code is the same for a release of any scope.
+        // gfx1100 uses this instruction for a release of any scope, so assume the widest.
         "s_waitcnt_vscnt" => fence(|memory| memory.release()),
         "buffer_gl1_inv" => fence(|memory| memory.acquire()),
         "buffer_wbl2" | "buffer_inv" => match (&*s.name.clone(), s.flag("sc0"), s.flag("sc1")) {
@@ -56,14 +57,14 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Option<Decoded>> {
             _ => Decoded::Nothing,
         },
 
-        "s_memtime" | "s_memrealtime" => produce(s, |_, memory| memory.clock())?,
+        "s_memtime" | "s_memrealtime" => write_scalar(s, |_, memory| memory.clock())?,
         "s_sendmsg_rtn_b64" if s.take("sendmsg") == Some("(MSG_RTN_GET_REALTIME)") => {
-            produce(s, |_, memory| memory.clock())?
+            write_scalar(s, |_, memory| memory.clock())?
         }
         "s_getreg_b32" => match hardware_register(s)? {
-            ("MODE", field) => produce(s, move |wave, _| field.of(wave.mode.bits()))?,
+            ("MODE", field) => write_scalar(s, move |wave, _| field.extract(wave.mode.bits()))?,
             ("SHADER_CYCLES", field) => {
-                produce(s, move |_, memory| field.of(memory.clock() as u32))?
+                write_scalar(s, move |_, memory| field.extract(memory.clock() as u32))?
             }
             (name, _) => return unsupported(format!("reading the register {name}")),
         },
@@ -77,9 +78,9 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Option<Decoded>> {
     }))
 }
 
-fn branch(s: &Statement<'_>, is_taken: impl Fn(&Wave) -> bool + 'static) -> Outcome<Decoded> {
-    let words = s.exactly::<1>()?[0].integer()? as i16;
-    let target = s.site.next.wrapping_add_signed(4 * i64::from(words));
+fn branch(s: &Statement<'_>, is_taken: impl Fn(&Wave) -> bool + 'static) -> FaultResult<Decoded> {
+    let words = s.expect_operands::<1>()?[0].integer()? as i16;
+    let target = s.context.next_pc.wrapping_add_signed(4 * i64::from(words));
     Ok(Decoded::Control(on_registers(move |wave| {
         if is_taken(wave) {
             wave.pc = target;
@@ -94,11 +95,11 @@ fn fence(apply: fn(&mut dyn Memory)) -> Decoded {
     }))
 }
 
-fn produce(
+fn write_scalar(
     s: &Statement<'_>,
     value: impl Fn(&Wave, &dyn Memory) -> u64 + 'static,
-) -> Outcome<Decoded> {
-    let destination = Destination::new(s.exactly::<1>()?[0])?;
+) -> FaultResult<Decoded> {
+    let destination = ScalarDestination::new(s.expect_operands::<1>()?[0])?;
     Ok(Decoded::Plain(Box::new(move |wave, shared| {
         destination.set(wave, value(wave, shared.memory));
         Ok(())
@@ -112,13 +113,13 @@ struct Field {
 }
 
 impl Field {
-    fn of(self, register: u32) -> u64 {
+    fn extract(self, register: u32) -> u64 {
         (register >> self.offset & self.mask).into()
     }
 }
 
-/// `hwreg(HW_REG_NAME)` or `hwreg(HW_REG_NAME, offset, size)`.
-fn hardware_register<'a>(s: &mut Statement<'a>) -> Outcome<(&'a str, Field)> {
+/// Parses `hwreg(HW_REG_NAME)` or `hwreg(HW_REG_NAME, offset, size)`.
+fn hardware_register<'a>(s: &mut Statement<'a>) -> FaultResult<(&'a str, Field)> {
     let mut parts = items(s.take("hwreg").unwrap_or_default());
     let Some(name) = parts.next().and_then(|name| name.strip_prefix("HW_REG_")) else {
         return unsupported("a hardware register with no name");
@@ -128,8 +129,8 @@ fn hardware_register<'a>(s: &mut Statement<'a>) -> Outcome<(&'a str, Field)> {
     Ok((name, Field { offset, mask: u32::MAX >> (32 - size) }))
 }
 
-fn set_mode(s: &Statement<'_>, Field { offset, mask }: Field) -> Outcome<Decoded> {
-    let value = Value::new(s.exactly::<1>()?[0], Kind::B32)?;
+fn set_mode(s: &Statement<'_>, Field { offset, mask }: Field) -> FaultResult<Decoded> {
+    let value = ScalarSource::new(s.expect_operands::<1>()?[0], OperandType::B32)?;
     let instruction: Instruction = Box::new(move |wave, _| {
         let others = wave.mode.bits() & !(mask << offset);
         wave.mode = Mode::new(others | (value.get(wave) as u32 & mask) << offset)?;

@@ -4,28 +4,28 @@ pub mod control;
 mod table;
 
 use crate::code::{Instruction, on_registers};
-use crate::syntax::{Operand, Place, Statement};
-use crate::vector::Kind;
+use crate::syntax::{Location, Operand, Statement};
+use crate::vector::OperandType;
 use crate::wave::{EXEC, M0, SCC, SINK, Wave, ZERO};
-use crate::{Outcome, unsupported};
+use crate::{FaultResult, unsupported};
 
-/// A scalar register, a pair or a constant.
+/// A source operand: a scalar register, a pair of scalar registers or a constant.
 #[derive(Clone, Copy)]
-pub struct Value {
+pub struct ScalarSource {
     register: u8,
     mask: u64,
     constant: u64,
 }
 
-impl Value {
-    pub fn new(operand: Operand, kind: Kind) -> Outcome<Self> {
+impl ScalarSource {
+    pub fn new(operand: Operand, kind: OperandType) -> FaultResult<Self> {
         let ones = |wide| if wide { u64::MAX } else { u32::MAX.into() };
-        Ok(match operand.place {
-            Place::Scalar(register) => {
+        Ok(match operand.location {
+            Location::Scalar(register) => {
                 Self { register, mask: ones(operand.count > 1), constant: 0 }
             }
-            Place::Vector(_) => return unsupported("a vector register as a scalar operand"),
-            place => Self { register: ZERO, mask: 0, constant: kind.constant(place) },
+            Location::Vector(_) => return unsupported("a vector register as a scalar operand"),
+            location => Self { register: ZERO, mask: 0, constant: kind.constant(location) },
         })
     }
 
@@ -34,12 +34,12 @@ impl Value {
     }
 }
 
-/// A scalar register or a pair.
+/// A destination operand: a scalar register or a pair of scalar registers.
 #[derive(Clone, Copy)]
-pub struct Destination([u8; 2]);
+pub struct ScalarDestination([u8; 2]);
 
-impl Destination {
-    pub fn new(operand: Operand) -> Outcome<Self> {
+impl ScalarDestination {
+    pub fn new(operand: Operand) -> FaultResult<Self> {
         let low = operand.scalar_destination()?;
         Ok(Self([low, if operand.count > 1 { low + 1 } else { SINK }]))
     }
@@ -50,23 +50,25 @@ impl Destination {
     }
 }
 
-pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
-    let name = table::modern_name(&s.name);
+pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
+    let name = table::gfx1100_name(&s.name);
     let kind = match &name[name.len().saturating_sub(3)..] {
-        "i64" => Kind::I64,
-        "u64" | "b64" => Kind::U64,
-        _ => Kind::B32,
+        "i64" => OperandType::I64,
+        "u64" | "b64" => OperandType::U64,
+        _ => OperandType::B32,
     };
     let bits = kind.bits();
-    let nowhere = Operand::at(Place::Scalar(ZERO), 1);
-    let exec = Operand::at(Place::Scalar(EXEC), bits as usize / 32);
+    let null = Operand::at(Location::Scalar(ZERO), 1);
+    let exec = Operand::at(Location::Scalar(EXEC), bits as usize / 32);
 
-    if let Some((stem, saves)) = on_exec(&name) {
-        let ([old, mask], Some(operation)) = (s.exactly()?, table::find(stem)) else {
+    if let Some((stem, saves)) = parse_exec_op(&name) {
+        let ([old, mask], Some(operation)) = (s.expect_operands()?, table::find(stem)) else {
             return s.unknown();
         };
-        let (read, write) = (Value::new(exec, kind)?, Destination::new(exec)?);
-        let (old, change) = (Destination::new(old)?, apply(operation, [exec, mask, exec], kind)?);
+        let read = ScalarSource::new(exec, kind)?;
+        let write = ScalarDestination::new(exec)?;
+        let old = ScalarDestination::new(old)?;
+        let change = apply(operation, [exec, mask, exec], kind)?;
         return Ok(on_registers(move |wave| {
             let before = read.get(wave);
             change(wave);
@@ -80,14 +82,14 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
     }
     let stem = name.strip_prefix("s_").unwrap_or(&name);
     let stem = stem.strip_suffix("_b32").or(stem.strip_suffix("_b64")).unwrap_or(stem);
-    let is_test = stem.starts_with("cmp") || stem.starts_with("bitcmp");
+    let is_compare = stem.starts_with("cmp") || stem.starts_with("bitcmp");
     let operands = match s.operands[..] {
         [a, k] if stem.starts_with("cmpk") => {
             let k = if stem.ends_with("i32") { (k.integer()? as i16).into() } else { k.integer()? };
-            [nowhere, a, Operand::at(Place::Integer(k), 1)]
+            [null, a, Operand::at(Location::Integer(k), 1)]
         }
-        [a, b] if is_test => [nowhere, a, b],
-        // The second input is then the destination's old value.
+        [a, b] if is_compare => [null, a, b],
+        // With only one source operand, the second input is the destination's old value.
         [destination, a] => [destination, a, destination],
         [destination, a, b] => [destination, a, b],
         _ => return s.unknown(),
@@ -96,8 +98,9 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
     Ok(on_registers(apply(operation, operands, kind)?))
 }
 
-/// The stem of an operation on EXEC, and whether its destination gets the old EXEC.
-fn on_exec(name: &str) -> Option<(&str, bool)> {
+/// Parses a `saveexec` or `wrexec` mnemonic into the stem of its operation, and whether the
+/// destination receives the old EXEC (as opposed to the new EXEC).
+fn parse_exec_op(name: &str) -> Option<(&str, bool)> {
     let stem = |marker| Some(name.strip_prefix("s_")?.split_once(marker)?.0);
     stem("_saveexec").map(|stem| (stem, true)).or(stem("_wrexec").map(|stem| (stem, false)))
 }
@@ -105,10 +108,12 @@ fn on_exec(name: &str) -> Option<(&str, bool)> {
 fn apply(
     operation: table::Operation,
     [destination, a, b]: [Operand; 3],
-    kind: Kind,
-) -> Outcome<impl Fn(&mut Wave) + use<>> {
-    let (destination, bits) = (Destination::new(destination)?, kind.bits());
-    let (a, b) = (Value::new(a, kind)?, Value::new(b, kind)?);
+    kind: OperandType,
+) -> FaultResult<impl Fn(&mut Wave) + use<>> {
+    let destination = ScalarDestination::new(destination)?;
+    let bits = kind.bits();
+    let a = ScalarSource::new(a, kind)?;
+    let b = ScalarSource::new(b, kind)?;
     Ok(move |wave: &mut Wave| {
         let inputs =
             table::Inputs { a: a.get(wave), b: b.get(wave), scc: wave.scalar(SCC) != 0, bits };
@@ -118,10 +123,13 @@ fn apply(
     })
 }
 
-/// A move whose source or destination is M0 registers further on.
-fn relative_move(s: &Statement<'_>) -> Outcome<Instruction> {
-    let [to, from] = s.exactly()?;
-    let (count, to, from) = (to.count, to.scalar_destination()?, from.scalar()?);
+/// Decodes `s_movrels` or `s_movreld`, which add M0 to the source's or the destination's register
+/// number.
+fn relative_move(s: &Statement<'_>) -> FaultResult<Instruction> {
+    let [to, from] = s.expect_operands()?;
+    let count = to.count;
+    let to = to.scalar_destination()?;
+    let from = from.scalar()?;
     let moves_source = match s.name.split('_').nth(1) {
         Some("movrels") => true,
         Some("movreld") => false,

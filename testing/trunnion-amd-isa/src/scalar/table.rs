@@ -1,22 +1,23 @@
 //! What each scalar operation computes.
 
-/// The sources, with no bits set above `bits`.
+/// The inputs of a scalar operation. `a` and `b` have no bits set above `bits`.
 pub struct Inputs {
     pub a: u64,
     pub b: u64,
     pub scc: bool,
-    /// 32 or 64.
+    /// The operation's width: 32 or 64.
     pub bits: u32,
 }
 
-/// Gives the result and the new SCC.
+/// Returns the result and the new SCC.
 pub type Operation = fn(&Inputs) -> (u64, bool);
 
 impl Inputs {
-    fn keep(&self, result: u64) -> (u64, bool) {
+    fn keep_scc(&self, result: u64) -> (u64, bool) {
         (result, self.scc)
     }
 
+    /// Returns `result`, with SCC set if the result is not 0.
     fn nonzero(&self, result: u64) -> (u64, bool) {
         (result, result << (64 - self.bits) != 0)
     }
@@ -25,18 +26,19 @@ impl Inputs {
         extend(value, self.bits)
     }
 
-    /// A count of bits, of which the chip reads only the low 5 or 6.
+    /// Masks a shift count to its low 5 or 6 bits, as hardware does.
     fn shift(&self, count: u64) -> u32 {
         count as u32 & (self.bits - 1)
     }
 
+    /// Selects `a` if `first` and otherwise `b`, and sets SCC to `first`.
     fn pick(&self, first: bool) -> (u64, bool) {
         (if first { self.a } else { self.b }, first)
     }
 
-    /// The position that `count` finds in a value that is not 0, or else -1.
+    /// The result of a bit search: `count`, or -1 if `value` is 0.
     fn position(&self, value: u64, count: u32) -> (u64, bool) {
-        self.keep(if value << (64 - self.bits) == 0 { u64::MAX } else { count.into() })
+        self.keep_scc(if value << (64 - self.bits) == 0 { u64::MAX } else { count.into() })
     }
 
     fn leading_zeros(&self, value: u64) -> (u64, bool) {
@@ -64,12 +66,12 @@ fn overflow(sum: i64) -> (u64, bool) {
     (sum as u64, sum != i64::from(sum as i32))
 }
 
-fn test(holds: bool) -> (u64, bool) {
+fn set_scc(holds: bool) -> (u64, bool) {
     (0, holds)
 }
 
-/// gfx1100's name for what gfx942 calls `name`.
-pub fn modern_name(name: &str) -> String {
+/// Translates a gfx942 mnemonic to gfx1100's.
+pub fn gfx1100_name(name: &str) -> String {
     const RENAMED: [(&str, &str); 7] = [
         ("s_andn1", "s_and_not0"),
         ("s_andn2", "s_and_not1"),
@@ -82,13 +84,13 @@ pub fn modern_name(name: &str) -> String {
     RENAMED.iter().fold(name.to_owned(), |name, (old, new)| name.replace(old, new))
 }
 
-/// `stem` is the mnemonic without `s_`, `_b32` and `_b64`.
+/// Looks up an operation by `stem`, its mnemonic without `s_`, `_b32` and `_b64`.
 pub fn find(stem: &str) -> Option<Operation> {
     Some(match stem {
-        "mov" => |i| i.keep(i.a),
-        "movk_i32" => |i| i.keep(i.a as i16 as u64),
+        "mov" => |i| i.keep_scc(i.a),
+        "movk_i32" => |i| i.keep_scc(i.a as i16 as u64),
         "cmov" | "cselect" => |i| i.pick(i.scc),
-        "cmovk_i32" => |i| i.keep(if i.scc { i.a as i16 as u64 } else { i.b }),
+        "cmovk_i32" => |i| i.keep_scc(if i.scc { i.a as i16 as u64 } else { i.b }),
 
         "add_u32" => |i| carry(i.a + i.b),
         "addc_u32" => |i| carry(i.a + i.b + u64::from(i.scc)),
@@ -101,10 +103,10 @@ pub fn find(stem: &str) -> Option<Operation> {
         "lshl2_add_u32" => |i| carry((i.a << 2) + i.b),
         "lshl3_add_u32" => |i| carry((i.a << 3) + i.b),
         "lshl4_add_u32" => |i| carry((i.a << 4) + i.b),
-        "mul_i32" => |i| i.keep(i.a * i.b),
-        "mulk_i32" => |i| i.keep((extend(i.a, 16) * i.signed(i.b)) as u64),
-        "mul_hi_u32" => |i| i.keep((i.a * i.b) >> 32),
-        "mul_hi_i32" => |i| i.keep((i.signed(i.a) * i.signed(i.b)) as u64 >> 32),
+        "mul_i32" => |i| i.keep_scc(i.a * i.b),
+        "mulk_i32" => |i| i.keep_scc((extend(i.a, 16) * i.signed(i.b)) as u64),
+        "mul_hi_u32" => |i| i.keep_scc((i.a * i.b) >> 32),
+        "mul_hi_i32" => |i| i.keep_scc((i.signed(i.a) * i.signed(i.b)) as u64 >> 32),
         "abs_i32" => |i| i.nonzero(i.signed(i.a).unsigned_abs()),
         "absdiff_i32" => |i| i.nonzero(i.signed(i.a.wrapping_sub(i.b)).unsigned_abs()),
         "min_u32" => |i| i.pick(i.a < i.b),
@@ -127,39 +129,39 @@ pub fn find(stem: &str) -> Option<Operation> {
         "lshl" => |i| i.nonzero(i.a << i.shift(i.b)),
         "lshr" => |i| i.nonzero(i.a >> i.shift(i.b)),
         "ashr_i32" | "ashr_i64" => |i| i.nonzero((i.signed(i.a) >> i.shift(i.b)) as u64),
-        "bfm" => |i| i.keep(ones(i.shift(i.a)) << i.shift(i.b)),
+        "bfm" => |i| i.keep_scc(ones(i.shift(i.a)) << i.shift(i.b)),
         "bfe_u32" | "bfe_u64" => |i| i.nonzero(i.a >> i.shift(i.b) & ones(i.field_width())),
         "bfe_i32" | "bfe_i64" => {
             |i| i.nonzero(extend((i.signed(i.a) >> i.shift(i.b)) as u64, i.field_width()) as u64)
         }
-        "sext_i32_i8" => |i| i.keep(i.a as i8 as u64),
-        "sext_i32_i16" => |i| i.keep(i.a as i16 as u64),
-        "brev" => |i| i.keep(i.a.reverse_bits() >> (64 - i.bits)),
-        "bitset0" => |i| i.keep(i.b & !(1 << i.shift(i.a))),
-        "bitset1" => |i| i.keep(i.b | 1 << i.shift(i.a)),
+        "sext_i32_i8" => |i| i.keep_scc(i.a as i8 as u64),
+        "sext_i32_i16" => |i| i.keep_scc(i.a as i16 as u64),
+        "brev" => |i| i.keep_scc(i.a.reverse_bits() >> (64 - i.bits)),
+        "bitset0" => |i| i.keep_scc(i.b & !(1 << i.shift(i.a))),
+        "bitset1" => |i| i.keep_scc(i.b | 1 << i.shift(i.a)),
         "bcnt0_i32" => |i| i.nonzero((i.bits - i.a.count_ones()).into()),
         "bcnt1_i32" => |i| i.nonzero(i.a.count_ones().into()),
         "ctz_i32" => |i| i.position(i.a, i.a.trailing_zeros()),
         "ff0_i32" => |i| i.position(!i.a, i.a.trailing_ones()),
         "clz_i32_u32" | "clz_i32_u64" => |i| i.leading_zeros(i.a),
         "cls_i32" | "cls_i32_i64" => |i| i.leading_zeros(i.a ^ (i.signed(i.a) >> 63) as u64),
-        "pack_ll_b32_b16" => |i| i.keep(i.a & 0xffff | i.b << 16),
-        "pack_lh_b32_b16" => |i| i.keep(i.a & 0xffff | i.b & 0xffff_0000),
-        "pack_hl_b32_b16" => |i| i.keep(i.a >> 16 | i.b << 16),
-        "pack_hh_b32_b16" => |i| i.keep(i.a >> 16 | i.b & 0xffff_0000),
+        "pack_ll_b32_b16" => |i| i.keep_scc(i.a & 0xffff | i.b << 16),
+        "pack_lh_b32_b16" => |i| i.keep_scc(i.a & 0xffff | i.b & 0xffff_0000),
+        "pack_hl_b32_b16" => |i| i.keep_scc(i.a >> 16 | i.b << 16),
+        "pack_hh_b32_b16" => |i| i.keep_scc(i.a >> 16 | i.b & 0xffff_0000),
 
-        "bitcmp0" => |i| test(i.a >> i.shift(i.b) & 1 == 0),
-        "bitcmp1" => |i| test(i.a >> i.shift(i.b) & 1 == 1),
-        "cmp_eq_i32" | "cmp_eq_u32" | "cmp_eq_u64" => |i| test(i.a == i.b),
-        "cmp_lg_i32" | "cmp_lg_u32" | "cmp_lg_u64" => |i| test(i.a != i.b),
-        "cmp_lt_u32" => |i| test(i.a < i.b),
-        "cmp_le_u32" => |i| test(i.a <= i.b),
-        "cmp_gt_u32" => |i| test(i.a > i.b),
-        "cmp_ge_u32" => |i| test(i.a >= i.b),
-        "cmp_lt_i32" => |i| test(i.signed(i.a) < i.signed(i.b)),
-        "cmp_le_i32" => |i| test(i.signed(i.a) <= i.signed(i.b)),
-        "cmp_gt_i32" => |i| test(i.signed(i.a) > i.signed(i.b)),
-        "cmp_ge_i32" => |i| test(i.signed(i.a) >= i.signed(i.b)),
+        "bitcmp0" => |i| set_scc(i.a >> i.shift(i.b) & 1 == 0),
+        "bitcmp1" => |i| set_scc(i.a >> i.shift(i.b) & 1 == 1),
+        "cmp_eq_i32" | "cmp_eq_u32" | "cmp_eq_u64" => |i| set_scc(i.a == i.b),
+        "cmp_lg_i32" | "cmp_lg_u32" | "cmp_lg_u64" => |i| set_scc(i.a != i.b),
+        "cmp_lt_u32" => |i| set_scc(i.a < i.b),
+        "cmp_le_u32" => |i| set_scc(i.a <= i.b),
+        "cmp_gt_u32" => |i| set_scc(i.a > i.b),
+        "cmp_ge_u32" => |i| set_scc(i.a >= i.b),
+        "cmp_lt_i32" => |i| set_scc(i.signed(i.a) < i.signed(i.b)),
+        "cmp_le_i32" => |i| set_scc(i.signed(i.a) <= i.signed(i.b)),
+        "cmp_gt_i32" => |i| set_scc(i.signed(i.a) > i.signed(i.b)),
+        "cmp_ge_i32" => |i| set_scc(i.signed(i.a) >= i.signed(i.b)),
         _ => return None,
     })
 }

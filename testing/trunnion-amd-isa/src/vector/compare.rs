@@ -1,16 +1,17 @@
-//! Comparisons, which give a bit for each lane.
+//! Comparisons, which produce one bit for each lane.
 
 use half::f16;
 
-use super::lane::{Kernel, Lane, Real, binary};
+use super::lane::{Float, Lane, LaneOp, binary};
 
-/// A condition's place in this list is its truth table: less, equal, greater, unordered.
+/// A condition's index in this list is its truth table. From the lowest bit up, the bits stand for
+/// less, equal, greater and unordered.
 const CONDITIONS: [&str; 16] = [
     "f", "lt", "eq", "le", "gt", "lg", "ge", "o", "u", "nge", "nlg", "ngt", "nle", "neq", "nlt",
     "t",
 ];
 
-pub fn find(name: &str) -> Option<Kernel> {
+pub fn find(name: &str) -> Option<LaneOp> {
     let ["cmp" | "cmpx", condition, kind] = name.split('_').collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -37,10 +38,12 @@ pub fn find(name: &str) -> Option<Kernel> {
     })
 }
 
-fn compare<T: Lane + PartialOrd>(table: usize) -> Kernel {
+fn compare<T: Lane + PartialOrd>(table: usize) -> LaneOp {
     let [if_less, if_equal, if_greater, otherwise] = [1, 2, 4, 8].map(|bit| table & bit != 0);
     binary(move |a: T, b: T| {
-        let (less, equal, greater) = (a < b, a == b, a > b);
+        let less = a < b;
+        let equal = a == b;
+        let greater = a > b;
         less & if_less
             | equal & if_equal
             | greater & if_greater
@@ -48,12 +51,15 @@ fn compare<T: Lane + PartialOrd>(table: usize) -> Kernel {
     })
 }
 
-/// The second source has a bit for each class: two kinds of NaN, then from -∞ up to ∞.
-fn class<T: Real, Classes: Lane>() -> Kernel {
+/// Builds `v_cmp_class`. Its second source has a bit for each class of float: the two kinds of NaN,
+/// and then the classes from -∞ up to ∞.
+fn class<T: Float, Classes: Lane>() -> LaneOp {
     let (fraction_bits, exponent_bits) = T::FORMAT;
     binary(move |value: T, classes: Classes| {
-        let (fraction, rest) = (value.raw() & !(!0 << fraction_bits), value.raw() >> fraction_bits);
-        let (exponent, is_negative) = (rest & !(!0 << exponent_bits), rest >> exponent_bits != 0);
+        let fraction = value.raw() & !(!0 << fraction_bits);
+        let rest = value.raw() >> fraction_bits;
+        let exponent = rest & !(!0 << exponent_bits);
+        let is_negative = rest >> exponent_bits != 0;
         let signed = |rank: u64| if is_negative { 5 - rank } else { 6 + rank };
         let class = match (exponent, fraction) {
             (0, 0) => signed(0),

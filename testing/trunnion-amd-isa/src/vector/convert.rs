@@ -1,14 +1,14 @@
-//! Conversions. As in Rust, a float becomes the nearest integer in range, and a NaN becomes 0.
+//! Conversions. As with Rust's `as`, float to integer saturates, and a NaN becomes 0.
 
 use half::f16;
 
-use super::lane::{Kernel, Real, binary, ternary, unary};
+use super::lane::{Float, LaneOp, binary, ternary, unary};
 
-pub fn find(name: &str) -> Option<Kernel> {
+pub fn find(name: &str) -> Option<LaneOp> {
     Some(match name {
         "cvt_f32_f16" => unary(f16::to_f32),
         "cvt_f16_f32" => unary(f16::from_f32),
-        "cvt_f64_f32" => unary(f32::wide),
+        "cvt_f64_f32" => unary(f32::widen),
         "cvt_f32_f64" => unary(f32::narrow),
 
         "cvt_f16_u16" => unary(|a: u16| f16::from_f32(a.into())),
@@ -52,7 +52,7 @@ pub fn find(name: &str) -> Option<Kernel> {
     })
 }
 
-fn byte_to_f32(index: u32) -> Kernel {
+fn byte_to_f32(index: u32) -> LaneOp {
     unary(move |a: u32| f32::from((a >> (8 * index)) as u8))
 }
 

@@ -1,41 +1,44 @@
 //! Moves between lanes, and between a lane and a scalar register.
 
 use crate::code::{Instruction, on_registers};
-use crate::scalar::{Destination, Value};
+use crate::scalar::{ScalarDestination, ScalarSource};
 use crate::syntax::{Operand, Statement, integer, items};
-use crate::vector::Kind;
+use crate::vector::OperandType;
 use crate::wave::{Wave, lanes_of};
-use crate::{Chip, Outcome, unsupported};
+use crate::{Arch, FaultResult, unsupported};
 
-pub fn decode(s: &mut Statement<'_>) -> Outcome<Option<Instruction>> {
-    let value = |operand| Value::new(operand, Kind::B32);
+pub fn decode(s: &mut Statement<'_>) -> FaultResult<Option<Instruction>> {
+    let value = |operand| ScalarSource::new(operand, OperandType::B32);
     Ok(Some(match &*s.name.clone() {
         "v_readfirstlane_b32" => {
-            let [to, from] = s.exactly()?;
+            let [to, from] = s.expect_operands()?;
             read_lane(to, from, |wave| lanes_of(wave.exec()).next().unwrap_or(0))?
         }
         "v_readlane_b32" => {
-            let [to, from, lane] = s.exactly()?;
+            let [to, from, lane] = s.expect_operands()?;
             let lane = value(lane)?;
             read_lane(to, from, move |wave| lane.get(wave) as usize % wave.lanes())?
         }
         "v_writelane_b32" => {
-            let [to, from, lane] = s.exactly()?;
-            let (to, from, lane) = (to.vector()?, value(from)?, value(lane)?);
+            let [to, from, lane] = s.expect_operands()?;
+            let to = to.vector()?;
+            let from = value(from)?;
+            let lane = value(lane)?;
             on_registers(move |wave| {
                 *wave.lane_mut(to, lane.get(wave) as usize % wave.lanes()) = from.get(wave) as u32;
             })
         }
         "v_swap_b32" | "v_swap_b16" => swap(s)?,
-        "v_permlane64_b32" if s.site.lanes == 32 => on_registers(|_| {}),
+        "v_permlane64_b32" if s.context.lanes == 32 => on_registers(|_| {}),
         "v_permlane64_b32" => {
-            let [to, from] = s.exactly()?;
+            let [to, from] = s.expect_operands()?;
             shuffle(to, from, Inactive::IsRead, |_, lane| lane ^ 32)?
         }
         name @ ("v_permlane16_b32" | "v_permlanex16_b32") => {
-            let [to, from, low, high] = s.exactly()?;
-            let (low, high, cross) =
-                (value(low)?, value(high)?, 16 * usize::from(name.contains('x')));
+            let [to, from, low, high] = s.expect_operands()?;
+            let low = value(low)?;
+            let high = value(high)?;
+            let cross = 16 * usize::from(name.contains('x'));
             let inactive = match s.bits("op_sel")?.unwrap_or(0) & 3 {
                 0 => Inactive::StopsWrite,
                 2 => Inactive::IsZero,
@@ -50,26 +53,29 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Option<Instruction>> {
     }))
 }
 
-/// The LDS instructions that use its crossbar and none of its memory.
-pub fn through_lds(s: &mut Statement<'_>) -> Outcome<Option<Instruction>> {
+/// Decodes the `ds_` instructions that use the LDS crossbar but access no LDS memory.
+pub fn decode_lds_permute(s: &mut Statement<'_>) -> FaultResult<Option<Instruction>> {
     if s.name == "ds_swizzle_b32" {
-        let ([to, from], pattern) = (s.exactly()?, swizzle(s.take("offset").unwrap_or("0"))?);
+        let [to, from] = s.expect_operands()?;
+        let pattern = swizzle(s.take("offset").unwrap_or("0"))?;
         return shuffle(to, from, Inactive::IsZero, move |_, lane| pattern(lane)).map(Some);
     }
     if s.name != "ds_bpermute_b32" && s.name != "ds_permute_b32" {
         return Ok(None);
     }
-    let [to, addresses, from] = s.exactly()?;
-    let (addresses, offset) = (addresses.vector()?, s.number("offset")?.unwrap_or(0) as usize);
-    // On gfx1100 it does not reach the other half of a wave of 64.
-    let reach = if s.site.chip == Chip::Gfx942 { 63 } else { 31 };
+    let [to, addresses, from] = s.expect_operands()?;
+    let addresses = addresses.vector()?;
+    let offset = s.number("offset")?.unwrap_or(0) as usize;
+    // On gfx1100, a permute cannot reach the other half of a 64-lane wave.
+    let reach = if s.context.arch == Arch::Gfx942 { 63 } else { 31 };
     let other = move |wave: &Wave, lane: usize| {
         lane & !reach | ((wave.lane(addresses, lane) as usize + offset) / 4) & reach
     };
     if s.name == "ds_bpermute_b32" {
         return shuffle(to, from, Inactive::IsZero, other).map(Some);
     }
-    let (to, from) = (to.vector()?, from.vector()?);
+    let to = to.vector()?;
+    let from = from.vector()?;
     Ok(Some(on_registers(move |wave| {
         let mut values = [0; 64];
         lanes_of(wave.exec()).for_each(|lane| values[other(wave, lane)] = wave.lane(from, lane));
@@ -77,8 +83,8 @@ pub fn through_lds(s: &mut Statement<'_>) -> Outcome<Option<Instruction>> {
     })))
 }
 
-/// The lane that each lane reads, from LLVM's spelling of `ds_swizzle_b32`'s offset.
-fn swizzle(offset: &str) -> Outcome<Box<dyn Fn(usize) -> usize>> {
+/// Parses LLVM's spelling of `ds_swizzle_b32`'s offset into a map from lane to source lane.
+fn swizzle(offset: &str) -> FaultResult<Box<dyn Fn(usize) -> usize>> {
     let parts: Vec<_> = items(offset.trim_start_matches("swizzle")).collect();
     let numbers: Vec<_> = parts.iter().filter_map(|part| Some(integer(part)? as usize)).collect();
     Ok(match (parts[0], &numbers[..]) {
@@ -88,19 +94,21 @@ fn swizzle(offset: &str) -> Outcome<Box<dyn Fn(usize) -> usize>> {
         ("REVERSE", &[size]) => Box::new(move |lane| lane ^ (size - 1)),
         ("BROADCAST", &[size, index]) => Box::new(move |lane| lane & !(size - 1) | index),
         ("BITMASK_PERM", _) => {
-            // A letter for each bit: 0, 1, preserve or invert.
+            // The pattern has a letter for each bit of the lane index: 0, 1, p (preserve) or i
+            // (invert).
             let mask = |letters: &str| {
                 let pattern = parts[1].trim_matches('"').chars();
                 pattern.fold(0, |mask, letter| mask << 1 | usize::from(letters.contains(letter)))
             };
-            let (kept, flipped) = (32 | mask("pi"), mask("1i"));
+            let kept = 32 | mask("pi");
+            let flipped = mask("1i");
             Box::new(move |lane| lane & kept ^ flipped)
         }
         _ => return unsupported(format!("the pattern {offset}")),
     })
 }
 
-/// What happens when a lane reads one that EXEC has turned off.
+/// What happens when a lane reads from a lane that EXEC has disabled.
 #[derive(Clone, Copy, PartialEq)]
 enum Inactive {
     IsRead,
@@ -113,10 +121,12 @@ fn shuffle(
     from: Operand,
     inactive: Inactive,
     source_of: impl Fn(&Wave, usize) -> usize + 'static,
-) -> Outcome<Instruction> {
-    let (to, from) = (to.vector()?, from.vector()?);
+) -> FaultResult<Instruction> {
+    let to = to.vector()?;
+    let from = from.vector()?;
     Ok(on_registers(move |wave| {
-        let (values, exec) = (wave.gather(from), wave.exec());
+        let values = wave.gather(from);
+        let exec = wave.exec();
         for lane in lanes_of(exec) {
             let source = source_of(wave, lane);
             if exec >> source & 1 == 1 || inactive == Inactive::IsRead {
@@ -132,19 +142,20 @@ fn read_lane(
     to: Operand,
     from: Operand,
     lane: impl Fn(&Wave) -> usize + 'static,
-) -> Outcome<Instruction> {
-    let (to, from) = (Destination::new(to)?, from.vector()?);
+) -> FaultResult<Instruction> {
+    let to = ScalarDestination::new(to)?;
+    let from = from.vector()?;
     Ok(on_registers(move |wave| to.set(wave, wave.lane(from, lane(wave)).into())))
 }
 
-fn swap(s: &Statement<'_>) -> Outcome<Instruction> {
-    let [a, b] = s.exactly()?;
+fn swap(s: &Statement<'_>) -> FaultResult<Instruction> {
+    let [a, b] = s.expect_operands()?;
     let mask = if s.name.ends_with("16") { 0xffff } else { u32::MAX };
-    let places = [(a.vector()?, 16 * u32::from(a.high)), (b.vector()?, 16 * u32::from(b.high))];
+    let locations = [(a.vector()?, 16 * u32::from(a.high)), (b.vector()?, 16 * u32::from(b.high))];
     Ok(on_registers(move |wave| {
         for lane in lanes_of(wave.exec()) {
-            let [a, b] = places.map(|(register, shift)| wave.lane(register, lane) >> shift);
-            for (register, shift) in places {
+            let [a, b] = locations.map(|(register, shift)| wave.lane(register, lane) >> shift);
+            for (register, shift) in locations {
                 *wave.lane_mut(register, lane) ^= ((a ^ b) & mask) << shift;
             }
         }

@@ -1,20 +1,20 @@
-//! Data-parallel primitives: a first source that comes from another lane.
+//! Data-parallel primitives (DPP): modifiers that read the first source from another lane.
 
-use crate::Outcome;
+use crate::FaultResult;
 use crate::syntax::Statement;
 use crate::wave::Wave;
 
 pub struct Dpp {
-    /// The lane that each lane reads, if that is in range.
+    /// The source lane of each lane, or `None` if the source is out of range.
     from: [Option<u8>; 64],
-    /// The lanes that the row and bank masks let write.
+    /// The lanes that `row_mask` and `bank_mask` allow to write.
     allowed: u64,
-    /// A lane with nothing to read reads 0, and is not disabled.
+    /// Whether a lane with no valid source reads 0. Otherwise that lane is disabled.
     reads_zero: bool,
     reads_inactive: bool,
 }
 
-/// Gives the source of a lane, from the modifier's values.
+/// Returns a lane's source lane, given the modifier's values.
 type Pattern = fn(i64, &[i64]) -> Option<i64>;
 
 const PATTERNS: [(&str, Pattern); 15] = [
@@ -36,7 +36,7 @@ const PATTERNS: [(&str, Pattern); 15] = [
 ];
 
 impl Dpp {
-    pub fn take(s: &mut Statement<'_>) -> Outcome<Option<Box<Self>>> {
+    pub fn take(s: &mut Statement<'_>) -> FaultResult<Option<Box<Self>>> {
         for (name, pattern) in PATTERNS {
             let values =
                 if name.ends_with("mirror") { s.flag(name).then(Vec::new) } else { s.list(name)? };

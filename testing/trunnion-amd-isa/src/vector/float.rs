@@ -1,38 +1,38 @@
 //! Arithmetic on f16, f32 and f64.
 //!
-//! The chips' reciprocals, roots, logarithms and sines are approximations. These are rounded
-//! correctly, so they lie inside any bound that a compiler relies on.
+//! Hardware approximates reciprocals, roots, logarithms and sines. The interpreter rounds them
+//! correctly, so its results lie within any error bound that a compiler relies on.
 
 use std::f64::consts::TAU;
 
 use half::f16;
 
 use super::divide;
-use super::lane::{Kernel, Kind, Real, binary, ternary, unary};
+use super::lane::{Float, LaneOp, OperandType, binary, ternary, unary};
 
-pub fn find(name: &str) -> Option<Kernel> {
+pub fn find(name: &str) -> Option<LaneOp> {
     match name {
         "mul_dx9_zero_f32" | "mul_legacy_f32" => {
             Some(binary(|a: f32, b: f32| if a == 0.0 || b == 0.0 { 0.0 } else { a * b }))
         }
-        "ldexp_f16" => Some(binary(|a: f16, by: i16| f16::narrow(scale(a.wide(), by.into())))),
-        "frexp_exp_i16_f16" => Some(unary(|a: f16| split(a.wide()).1 as i16)),
+        "ldexp_f16" => Some(binary(|a: f16, by: i16| f16::narrow(scale(a.widen(), by.into())))),
+        "frexp_exp_i16_f16" => Some(unary(|a: f16| frexp(a.widen()).1 as i16)),
         "trig_preop_f64" => Some(binary(two_over_pi_segment)),
         _ => match name.rsplit_once('_')? {
-            (stem, "f16") => real::<f16>(stem.trim_end_matches("_legacy")),
-            (stem, "f32") => real::<f32>(stem),
-            (stem, "f64") => real::<f64>(stem),
+            (stem, "f16") => find_for_type::<f16>(stem.trim_end_matches("_legacy")),
+            (stem, "f32") => find_for_type::<f32>(stem),
+            (stem, "f64") => find_for_type::<f64>(stem),
             _ => None,
         },
     }
 }
 
-fn real<T: Real>(stem: &str) -> Option<Kernel> {
+fn find_for_type<T: Float>(stem: &str) -> Option<LaneOp> {
     Some(match stem {
-        "add" => binary(|a: T, b: T| T::narrow(a.wide() + b.wide())),
-        "sub" => binary(|a: T, b: T| T::narrow(a.wide() - b.wide())),
-        "subrev" => binary(|a: T, b: T| T::narrow(b.wide() - a.wide())),
-        "mul" => binary(|a: T, b: T| T::narrow(a.wide() * b.wide())),
+        "add" => binary(|a: T, b: T| T::narrow(a.widen() + b.widen())),
+        "sub" => binary(|a: T, b: T| T::narrow(a.widen() - b.widen())),
+        "subrev" => binary(|a: T, b: T| T::narrow(b.widen() - a.widen())),
+        "mul" => binary(|a: T, b: T| T::narrow(a.widen() * b.widen())),
         "fma" | "fmaak" | "fmamk" => ternary(T::fma),
         "fmac" => ternary(T::fma).accumulating(),
 
@@ -42,9 +42,12 @@ fn real<T: Real>(stem: &str) -> Option<Kernel> {
         "max3" => ternary(|a: T, b, c| max(max(a, b), c)),
         "minmax" => ternary(|a: T, b, c| max(min(a, b), c)),
         "maxmin" => ternary(|a: T, b, c| min(max(a, b), c)),
-        "med3" => ternary(|a: T, b: T, c: T| match [a, b, c].iter().any(|x| x.wide().is_nan()) {
-            true => min(min(a, b), c),
-            false => max(min(a, b), min(max(a, b), c)),
+        "med3" => ternary(|a: T, b: T, c: T| {
+            if [a, b, c].iter().any(|x| x.widen().is_nan()) {
+                min(min(a, b), c)
+            } else {
+                max(min(a, b), min(max(a, b), c))
+            }
         }),
 
         "trunc" => exact::<T>(f64::trunc),
@@ -52,12 +55,13 @@ fn real<T: Real>(stem: &str) -> Option<Kernel> {
         "floor" => exact::<T>(f64::floor),
         "rndne" => exact::<T>(f64::round_ties_even),
         "fract" => exact::<T>(|a| {
-            let (fraction, below_one) = (a - a.floor(), 1.0 - scale(0.5, -(T::FORMAT.0 as i32)));
+            let fraction = a - a.floor();
+            let below_one = 1.0 - scale(0.5, -(T::FORMAT.0 as i32));
             if fraction > below_one { below_one } else { fraction }
         }),
-        "frexp_mant" => exact::<T>(|a| split(a).0),
-        "frexp_exp_i32" => unary(|a: T| split(a.wide()).1),
-        "ldexp" => binary(|a: T, by| T::narrow(scale(a.wide(), by))),
+        "frexp_mant" => exact::<T>(|a| frexp(a).0),
+        "frexp_exp_i32" => unary(|a: T| frexp(a.widen()).1),
+        "ldexp" => binary(|a: T, by| T::narrow(scale(a.widen(), by))),
 
         "rcp" | "rcp_iflag" => transcendental::<T>(f64::recip),
         "sqrt" => transcendental::<T>(f64::sqrt),
@@ -70,43 +74,45 @@ fn real<T: Real>(stem: &str) -> Option<Kernel> {
     })
 }
 
-fn exact<T: Real>(f: impl Fn(f64) -> f64 + 'static) -> Kernel {
-    unary(move |a: T| T::narrow(f(a.wide())))
+fn exact<T: Float>(f: impl Fn(f64) -> f64 + 'static) -> LaneOp {
+    unary(move |a: T| T::narrow(f(a.widen())))
 }
 
-/// In f32 these know no denormals, whatever the mode.
-fn transcendental<T: Real>(f: fn(f64) -> f64) -> Kernel {
-    let flush = |a: T| match T::KIND == Kind::F32 && a.wide().abs() < f32::MIN_POSITIVE.into() {
-        true => T::narrow(0f64.copysign(a.wide())),
-        false => a,
+/// Builds a transcendental operation. In f32, these operations flush denormal inputs and results
+/// whatever the MODE register says.
+fn transcendental<T: Float>(f: fn(f64) -> f64) -> LaneOp {
+    let flush = |a: T| {
+        let is_denormal_f32 =
+            T::KIND == OperandType::F32 && a.widen().abs() < f32::MIN_POSITIVE.into();
+        if is_denormal_f32 { T::narrow(0f64.copysign(a.widen())) } else { a }
     };
-    unary(move |a: T| flush(T::narrow(f(flush(a).wide()))))
+    unary(move |a: T| flush(T::narrow(f(flush(a).widen()))))
 }
 
-/// A NaN loses to a number, and -0 is below 0.
+/// Returns the minimum, preferring a number to a NaN and treating -0 as less than 0.
 #[inline(always)]
-fn min<T: Real>(a: T, b: T) -> T {
-    if a < b || b.wide().is_nan() || a == b && a.raw() > b.raw() { a } else { b }
+fn min<T: Float>(a: T, b: T) -> T {
+    if a < b || b.widen().is_nan() || a == b && a.raw() > b.raw() { a } else { b }
 }
 
 #[inline(always)]
-fn max<T: Real>(a: T, b: T) -> T {
-    if a > b || b.wide().is_nan() || a == b && a.raw() < b.raw() { a } else { b }
+fn max<T: Float>(a: T, b: T) -> T {
+    if a > b || b.widen().is_nan() || a == b && a.raw() < b.raw() { a } else { b }
 }
 
-/// `value` times 2 to the power `by`, rounded once.
+/// Returns `value` times 2 to the power `by`, rounded once.
 pub fn scale(value: f64, by: i32) -> f64 {
     let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
     if (-1022..1024).contains(&by) {
         return value * power(by);
     }
-    let (fraction, exponent) = split(value);
+    let (fraction, exponent) = frexp(value);
     let total = exponent.saturating_add(by).clamp(-1100, 1100);
     fraction * power(total / 2) * power(total - total / 2)
 }
 
-/// A fraction from 0.5 up to 1, and an exponent.
-fn split(value: f64) -> (f64, i32) {
+/// Splits `value` into a fraction of magnitude in [0.5, 1) and an exponent, like C's `frexp`.
+fn frexp(value: f64) -> (f64, i32) {
     if value == 0.0 || !value.is_finite() {
         return (value, 0);
     }
@@ -116,9 +122,9 @@ fn split(value: f64) -> (f64, i32) {
     (f64::from_bits(bits & !(0x7ff << 52) | 1022 << 52), exponent)
 }
 
-/// 53 bits of 2/π, chosen for reducing `angle`.
+/// Implements `v_trig_preop_f64`: returns the 53 bits of 2/π that range reduction of `angle` needs.
 fn two_over_pi_segment(angle: f64, segment: u32) -> f64 {
-    /// The first 1,216 bits after the point.
+    /// The first 1,216 bits of 2/π after the binary point.
     const BITS: [u64; 19] = [
         0xa2f9836e4e441529,
         0xfc2757d1f534ddc0,

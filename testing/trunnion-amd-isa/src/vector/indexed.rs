@@ -1,21 +1,21 @@
 //! Moves whose register is chosen at run time.
 
 use crate::code::{Decoded, Instruction, on_registers};
-use crate::scalar::Value;
-use crate::syntax::{Place, Statement};
-use crate::vector::Kind;
+use crate::scalar::ScalarSource;
+use crate::syntax::{Location, Statement};
+use crate::vector::OperandType;
 use crate::wave::{M0, STAGING, lanes_of};
-use crate::{Fault, Outcome, unsupported};
+use crate::{Fault, FaultResult, unsupported};
 
-/// The operand to whose number M0 is added.
+/// The operand whose register number is offset by M0.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Indexing {
     Source,
     Destination,
 }
 
-/// gfx1100 has opcodes for it.
-pub fn relative_move(s: &Statement<'_>) -> Outcome<Instruction> {
+/// Decodes gfx1100's opcodes for an indexed move.
+pub fn relative_move(s: &Statement<'_>) -> FaultResult<Instruction> {
     match &*s.name {
         "v_movrels_b32" => indexed_move(s, Indexing::Source, u32::MAX),
         "v_movreld_b32" => indexed_move(s, Indexing::Destination, u32::MAX),
@@ -23,8 +23,9 @@ pub fn relative_move(s: &Statement<'_>) -> Outcome<Instruction> {
     }
 }
 
-/// gfx942 has a mode, which compilers turn on just around moves.
-pub fn in_index_mode(s: &mut Statement<'_>, mode: &mut Option<Indexing>) -> Outcome<Decoded> {
+/// Decodes an instruction that switches or runs in gfx942's index mode. Compilers enable the mode
+/// only around moves, so no other instruction is supported in it.
+pub fn in_index_mode(s: &mut Statement<'_>, mode: &mut Option<Indexing>) -> FaultResult<Decoded> {
     match (&*s.name.clone(), *mode) {
         ("s_set_gpr_idx_on", _) => {
             *mode = Some(match s.take("gpr_idx") {
@@ -32,7 +33,7 @@ pub fn in_index_mode(s: &mut Statement<'_>, mode: &mut Option<Indexing>) -> Outc
                 Some("(DST)") => Indexing::Destination,
                 _ => return unsupported("indexing these operands"),
             });
-            let index = Value::new(s.exactly::<1>()?[0], Kind::B32)?;
+            let index = ScalarSource::new(s.expect_operands::<1>()?[0], OperandType::B32)?;
             Ok(Decoded::Plain(on_registers(move |wave| {
                 wave.set_scalar(M0, index.get(wave) as u32)
             })))
@@ -46,12 +47,16 @@ pub fn in_index_mode(s: &mut Statement<'_>, mode: &mut Option<Indexing>) -> Outc
     }
 }
 
-fn indexed_move(s: &Statement<'_>, indexing: Indexing, index_mask: u32) -> Outcome<Instruction> {
-    let [to, from] = s.exactly()?;
+fn indexed_move(
+    s: &Statement<'_>,
+    indexing: Indexing,
+    index_mask: u32,
+) -> FaultResult<Instruction> {
+    let [to, from] = s.expect_operands()?;
     let to = to.vector()?;
-    let from = match from.place {
-        Place::Vector(register) => Ok(register),
-        _ => Err(Value::new(from, Kind::B32)?),
+    let from = match from.location {
+        Location::Vector(register) => Ok(register),
+        _ => Err(ScalarSource::new(from, OperandType::B32)?),
     };
     Ok(Box::new(move |wave, _| {
         let index = (wave.scalar(M0) & index_mask) as usize;

@@ -1,9 +1,9 @@
 //! Integer and bitwise operations.
 
-use super::lane::{Index, Kernel, Lane, binary, ternary, unary};
+use super::lane::{Index, Lane, LaneOp, binary, ternary, unary};
 use crate::wave::join;
 
-pub fn find(name: &str) -> Option<Kernel> {
+pub fn find(name: &str) -> Option<LaneOp> {
     moves(name).or_else(|| arithmetic(name)).or_else(|| bitwise(name)).or_else(|| {
         match name.rsplit_once('_')? {
             (stem, "u16") => ordering::<u16>(stem),
@@ -15,7 +15,7 @@ pub fn find(name: &str) -> Option<Kernel> {
     })
 }
 
-fn moves(name: &str) -> Option<Kernel> {
+fn moves(name: &str) -> Option<LaneOp> {
     Some(match name {
         "mov_b16" => unary(|a: u16| a),
         "mov_b32" | "accvgpr_read_b32" | "accvgpr_write_b32" | "accvgpr_mov_b32" => {
@@ -28,7 +28,7 @@ fn moves(name: &str) -> Option<Kernel> {
     })
 }
 
-fn arithmetic(name: &str) -> Option<Kernel> {
+fn arithmetic(name: &str) -> Option<LaneOp> {
     Some(match name {
         "add_u16" | "add_i16" => binary(u16::wrapping_add),
         "sub_u16" | "sub_i16" => binary(u16::wrapping_sub),
@@ -59,7 +59,8 @@ fn arithmetic(name: &str) -> Option<Kernel> {
             (0..2).fold(c, |sum, i| sum.wrapping_add(a[i].abs_diff(b[i]).into()))
         }),
         "sad_u8" => ternary(|a: u32, b: u32, c: u32| {
-            let (a, b) = (a.to_le_bytes(), b.to_le_bytes());
+            let a = a.to_le_bytes();
+            let b = b.to_le_bytes();
             (0..4).fold(c, |sum, i| sum.wrapping_add(a[i].abs_diff(b[i]).into()))
         }),
 
@@ -81,8 +82,8 @@ fn arithmetic(name: &str) -> Option<Kernel> {
     })
 }
 
-/// What `name` does with the modifier `clamp`.
-pub fn saturating(name: &str) -> Option<Kernel> {
+/// Looks up the variant of `name` that the `clamp` modifier selects.
+pub fn saturating(name: &str) -> Option<LaneOp> {
     Some(match name {
         "add_u16" => binary(u16::saturating_add),
         "add_i16" => binary(i16::saturating_add),
@@ -104,7 +105,7 @@ fn product_i24(a: i32, b: i32) -> i64 {
     i64::from(a << 8 >> 8) * i64::from(b << 8 >> 8)
 }
 
-fn bitwise(name: &str) -> Option<Kernel> {
+fn bitwise(name: &str) -> Option<LaneOp> {
     Some(match name {
         "not_b16" => unary(|a: u16| !a),
         "and_b16" => binary(|a: u16, b: u16| a & b),
@@ -155,7 +156,7 @@ fn ones(width: u32) -> u32 {
     1u32.wrapping_shl(width) - 1
 }
 
-/// A search for a bit gives -1 if it finds none.
+/// The result of a bit search: `count`, or -1 if no bit was found.
 fn position(count: u32) -> u32 {
     if count == 32 { u32::MAX } else { count }
 }
@@ -174,7 +175,7 @@ fn permute_bytes(high: u32, low: u32, selectors: u32) -> u32 {
     }))
 }
 
-fn ordering<T: Lane + Ord>(stem: &str) -> Option<Kernel> {
+fn ordering<T: Lane + Ord>(stem: &str) -> Option<LaneOp> {
     Some(match stem {
         "min" => binary(T::min),
         "max" => binary(T::max),

@@ -2,20 +2,20 @@
 
 use half::f16;
 
-use crate::syntax::Place;
-use crate::wave::{File, Row, join};
+use crate::syntax::Location;
+use crate::wave::{Row, VgprFile, join};
 
-/// What an operand is, as far as constants and modifiers care.
+/// An operand's type, in as much detail as constants and modifiers need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum OperandType {
     Absent,
-    /// This lane's bit of a scalar mask.
+    /// The lane's bit of a mask in scalar registers.
     Bit,
-    /// The lane's number, which no operand gives.
+    /// The lane's index, which is an implicit source.
     Index,
     B16,
     F16,
-    /// Two f16.
+    /// Two packed f16 values.
     Halves,
     B32,
     F32,
@@ -24,7 +24,7 @@ pub enum Kind {
     F64,
 }
 
-impl Kind {
+impl OperandType {
     pub fn bits(self) -> u32 {
         match self {
             Self::B16 | Self::F16 => 16,
@@ -33,27 +33,30 @@ impl Kind {
         }
     }
 
-    /// The bits of a constant: 32 of them, or 64 for a type that wide.
-    pub fn constant(self, place: Place) -> u64 {
+    /// Returns the bits of a constant operand: 64 bits for a 64-bit type, and otherwise 32.
+    pub fn constant(self, location: Location) -> u64 {
         let is_wide = self.bits() == 64;
-        match (place, self) {
-            (Place::Integer(value), _) if is_wide => value as u64,
-            (Place::Integer(value), _) => (value as u32).into(),
-            (Place::Literal(bits), Self::F64) => u64::from(bits) << 32,
-            (Place::Literal(bits), Self::I64) => bits as i32 as u64,
-            (Place::Literal(bits), _) => bits.into(),
-            (Place::Float(value), Self::F16 | Self::Halves) => f16::narrow(value).to_bits().into(),
-            (Place::Float(value), _) if is_wide => value.to_bits(),
-            (Place::Float(value), _) => (value as f32).to_bits().into(),
-            (Place::Vector(_) | Place::Scalar(_) | Place::Off, _) => 0,
+        match (location, self) {
+            (Location::Integer(value), _) if is_wide => value as u64,
+            (Location::Integer(value), _) => (value as u32).into(),
+            (Location::Literal(bits), Self::F64) => u64::from(bits) << 32,
+            (Location::Literal(bits), Self::I64) => bits as i32 as u64,
+            (Location::Literal(bits), _) => bits.into(),
+            (Location::Float(value), Self::F16 | Self::Halves) => {
+                f16::narrow(value).to_bits().into()
+            }
+            (Location::Float(value), _) if is_wide => value.to_bits(),
+            (Location::Float(value), _) => (value as f32).to_bits().into(),
+            (Location::Vector(_) | Location::Scalar(_) | Location::Off, _) => 0,
         }
     }
 }
 
+/// A type that one lane can hold.
 pub trait Lane: Copy + 'static {
-    const KIND: Kind;
+    const KIND: OperandType;
     fn from_raw(bits: u64) -> Self;
-    /// The bits above the type's own are 0.
+    /// Returns the value's bits, zero-extended to 64.
     fn raw(self) -> u64;
 }
 
@@ -63,7 +66,7 @@ pub struct Index(pub u32);
 macro_rules! lanes {
     ($($type:ty: $kind:ident, $from:expr, $to:expr;)*) => {$(
         impl Lane for $type {
-            const KIND: Kind = Kind::$kind;
+            const KIND: OperandType = OperandType::$kind;
 
             #[inline(always)]
             fn from_raw(bits: u64) -> Self {
@@ -97,25 +100,25 @@ lanes! {
     f64: F64, f64::from_bits, f64::to_bits;
 }
 
-/// A float. Sums, products, quotients and roots are taken in f64, which has enough bits that
-/// rounding twice gives what rounding once would.
-pub trait Real: Lane + PartialOrd {
-    /// The bits of its fraction and of its exponent.
+/// A floating-point lane type. Sums, products, quotients and roots are computed in f64, which has
+/// enough bits that rounding again to a narrower type equals rounding once.
+pub trait Float: Lane + PartialOrd {
+    /// The number of fraction bits and of exponent bits.
     const FORMAT: (u32, u32);
-    fn wide(self) -> f64;
+    fn widen(self) -> f64;
     fn narrow(value: f64) -> Self;
     fn fma(self, factor: Self, addend: Self) -> Self;
 }
 
-impl Real for f16 {
+impl Float for f16 {
     const FORMAT: (u32, u32) = (10, 5);
 
-    fn wide(self) -> f64 {
+    fn widen(self) -> f64 {
         self.to_f32().into()
     }
 
     fn narrow(value: f64) -> Self {
-        // Rounded to odd, the f32 in between cannot turn a near tie into a tie.
+        // Round the intermediate f32 to odd, so that it cannot turn a near tie into an exact tie.
         let near = value as f32;
         let inexact = f64::from(near) != value && near.is_finite();
         let truncated = near.to_bits() - u32::from(inexact && f64::from(near).abs() > value.abs());
@@ -123,17 +126,17 @@ impl Real for f16 {
     }
 
     fn fma(self, factor: Self, addend: Self) -> Self {
-        Self::narrow(self.wide().mul_add(factor.wide(), addend.wide()))
+        Self::narrow(self.widen().mul_add(factor.widen(), addend.widen()))
     }
 }
 
-macro_rules! reals {
+macro_rules! impl_float {
     ($($type:ty: $format:expr),*) => {$(
-        impl Real for $type {
+        impl Float for $type {
             const FORMAT: (u32, u32) = $format;
 
             #[inline(always)]
-            fn wide(self) -> f64 {
+            fn widen(self) -> f64 {
                 self.into()
             }
 
@@ -150,18 +153,18 @@ macro_rules! reals {
     )*};
 }
 
-reals!(f32: (23, 8), f64: (52, 11));
+impl_float!(f32: (23, 8), f64: (52, 11));
 
-/// A value, a bit of a mask, or both.
+/// The result of one lane: a value, a bit of a lane mask, or both.
 pub trait Output: 'static {
-    const VALUE: Kind;
+    const VALUE: OperandType;
     const HAS_BIT: bool;
     fn split(self) -> (u64, bool);
 }
 
 impl<T: Lane> Output for T {
-    const VALUE: Kind = if Self::HAS_BIT { Kind::Absent } else { T::KIND };
-    const HAS_BIT: bool = matches!(T::KIND, Kind::Bit);
+    const VALUE: OperandType = if Self::HAS_BIT { OperandType::Absent } else { T::KIND };
+    const HAS_BIT: bool = matches!(T::KIND, OperandType::Bit);
 
     #[inline(always)]
     fn split(self) -> (u64, bool) {
@@ -170,7 +173,7 @@ impl<T: Lane> Output for T {
 }
 
 impl<T: Lane> Output for (T, bool) {
-    const VALUE: Kind = T::KIND;
+    const VALUE: OperandType = T::KIND;
     const HAS_BIT: bool = true;
 
     #[inline(always)]
@@ -179,55 +182,56 @@ impl<T: Lane> Output for (T, bool) {
     }
 }
 
-/// What half a wave computed.
+/// The results of one operation for 32 lanes.
 #[derive(Clone, Copy, Default)]
 pub struct Results {
-    /// The low words, then the high ones.
+    /// The low words and the high words.
     pub rows: [Row; 2],
+    /// The result's lane mask.
     pub bits: u32,
 }
 
-/// Takes the first row of each source.
-type Loop = Box<dyn Fn(&File, &[usize; 4], &mut Results)>;
+/// Computes 32 lanes, given the first row of each source in the register file.
+type LaneLoop = Box<dyn Fn(&VgprFile, &[usize; 4], &mut Results)>;
 
-/// An operation that treats all lanes alike.
-pub struct Kernel {
-    pub run: Loop,
-    pub sources: [Kind; 4],
-    pub value: Kind,
+/// An operation that applies the same function to every lane.
+pub struct LaneOp {
+    pub run: LaneLoop,
+    pub sources: [OperandType; 4],
+    pub value: OperandType,
     pub has_bit: bool,
-    /// The last source is the destination.
+    /// Whether the destination is also the last source.
     pub accumulates: bool,
 }
 
-impl Kernel {
+impl LaneOp {
     pub fn accumulating(self) -> Self {
         Self { accumulates: true, ..self }
     }
 }
 
-pub fn processor_is_fit() -> bool {
+pub fn host_has_avx2_and_fma() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
 }
 
-pub fn unary<A: Lane, R: Output>(f: impl Fn(A) -> R + 'static) -> Kernel {
+pub fn unary<A: Lane, R: Output>(f: impl Fn(A) -> R + 'static) -> LaneOp {
     quaternary(move |a, (), (), ()| f(a))
 }
 
-pub fn binary<A: Lane, B: Lane, R: Output>(f: impl Fn(A, B) -> R + 'static) -> Kernel {
+pub fn binary<A: Lane, B: Lane, R: Output>(f: impl Fn(A, B) -> R + 'static) -> LaneOp {
     quaternary(move |a, b, (), ()| f(a, b))
 }
 
-pub fn ternary<A: Lane, B: Lane, C: Lane, R: Output>(f: impl Fn(A, B, C) -> R + 'static) -> Kernel {
+pub fn ternary<A: Lane, B: Lane, C: Lane, R: Output>(f: impl Fn(A, B, C) -> R + 'static) -> LaneOp {
     quaternary(move |a, b, c, ()| f(a, b, c))
 }
 
 pub fn quaternary<A: Lane, B: Lane, C: Lane, D: Lane, R: Output>(
     f: impl Fn(A, B, C, D) -> R + 'static,
-) -> Kernel {
-    assert!(processor_is_fit());
-    Kernel {
-        // SAFETY: the processor has the features.
+) -> LaneOp {
+    assert!(host_has_avx2_and_fma());
+    LaneOp {
+        // SAFETY: the assertion above checked that the host CPU has AVX2 and FMA.
         run: unsafe { vectorised(f) },
         sources: [A::KIND, B::KIND, C::KIND, D::KIND],
         value: R::VALUE,
@@ -236,13 +240,16 @@ pub fn quaternary<A: Lane, B: Lane, C: Lane, D: Lane, R: Output>(
     }
 }
 
-/// The closure inherits the features.
+/// Builds the loop over lanes. The returned closure inherits this function's target features.
 #[target_feature(enable = "avx2,fma")]
 fn vectorised<A: Lane, B: Lane, C: Lane, D: Lane, R: Output>(
     f: impl Fn(A, B, C, D) -> R + 'static,
-) -> Loop {
+) -> LaneLoop {
     Box::new(move |file, &[a, b, c, d], results| {
-        let (a, b, c, d) = (column(file, a), column(file, b), column(file, c), column(file, d));
+        let a = lane_reader(file, a);
+        let b = lane_reader(file, b);
+        let c = lane_reader(file, c);
+        let d = lane_reader(file, d);
         let mut bits = 0;
         for lane in 0..32 {
             let (value, bit) = f(a(lane), b(lane), c(lane), d(lane)).split();
@@ -257,8 +264,9 @@ fn vectorised<A: Lane, B: Lane, C: Lane, D: Lane, R: Output>(
 }
 
 #[inline(always)]
-fn column<T: Lane>(file: &File, row: usize) -> impl Fn(usize) -> T {
+fn lane_reader<T: Lane>(file: &VgprFile, row: usize) -> impl Fn(usize) -> T {
     let is_wide = T::KIND.bits() == 64;
-    let (low, high) = (&file.0[row], &file.0[row + usize::from(is_wide)]);
+    let low = &file.0[row];
+    let high = &file.0[row + usize::from(is_wide)];
     move |lane| T::from_raw(join(low[lane], if is_wide { high[lane] } else { 0 }))
 }

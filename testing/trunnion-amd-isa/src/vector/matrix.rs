@@ -2,31 +2,31 @@
 
 use half::{bf16, f16};
 
-use super::lane::{Kind, Lane};
+use super::lane::{Lane, OperandType};
 use super::source::Field;
-use crate::Outcome;
+use crate::FaultResult;
 use crate::code::{Instruction, vectorised};
-use crate::syntax::{Operand, Place, Statement};
+use crate::syntax::{Location, Operand, Statement};
 use crate::wave::{Wave, join};
 
-/// How D = A × B + C lies in registers. D is square.
+/// The register layout of D = A × B + C, where D is square.
 #[derive(Clone, Copy)]
 struct Shape {
     lanes: usize,
     depth: usize,
-    /// How many steps along the depth one lane holds of A and of B.
+    /// The number of elements along the depth (K) of A and of B that one lane holds.
     depth_per_lane: usize,
-    /// How many neighbouring rows of D one lane holds.
+    /// The number of consecutive rows of D that one lane holds.
     row_run: usize,
     /// The width of an element of A and of B.
     input_bits: usize,
-    /// Where in its register a 16-bit element of C and of D is.
+    /// The part of its register that holds an element of C or D.
     output_field: Field,
 }
 
-/// How elements turn into the type `T` in which sums are taken, and back.
+/// Conversions between matrix elements and the accumulator type `T`, and the FMA in that type.
 struct Arithmetic<T, Input, Fma> {
-    /// Takes 0 for A or 1 for B, and the bits.
+    /// Converts an input element, given 0 for A or 1 for B, and the element's bits.
     input: Input,
     fma: Fma,
     load: fn(u64) -> T,
@@ -37,7 +37,7 @@ fn same_width<T: Lane, Input, Fma>(input: Input, fma: Fma) -> Arithmetic<T, Inpu
     Arithmetic { input, fma, load: T::from_raw, store: T::raw }
 }
 
-pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
+pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     let name = s.name.clone();
     let [_, family, output, sizes, input] = name.split('_').collect::<Vec<_>>()[..] else {
         return s.unknown();
@@ -46,9 +46,10 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
     let Ok(input_bits) = input.trim_start_matches(char::is_alphabetic).parse() else {
         return s.unknown();
     };
-    let (&[size, _, depth], is_mfma) = (&sizes[..], family == "mfma") else { return s.unknown() };
+    let &[size, _, depth] = &sizes[..] else { return s.unknown() };
+    let is_mfma = family == "mfma";
     let shape = Shape {
-        lanes: s.site.lanes,
+        lanes: s.context.lanes,
         depth,
         depth_per_lane: if is_mfma { depth * size / 64 } else { depth },
         row_run: if is_mfma && output != "f64" { 4 } else { 1 },
@@ -58,28 +59,43 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
             _ => Field::WHOLE,
         },
     };
-    let half = |bits| f16::from_raw(bits).to_f32();
-    let brain = |bits| bf16::from_bits(bits as u16).to_f32();
-    let (of_halves, of_brains) = (move |_, bits| half(bits), move |_, bits| brain(bits));
+    let from_f16 = |bits| f16::from_raw(bits).to_f32();
+    let from_bf16 = |bits| bf16::from_bits(bits as u16).to_f32();
+    let f16_input = move |_, bits| from_f16(bits);
+    let bf16_input = move |_, bits| from_bf16(bits);
     let fma = f32::mul_add;
     match (output, input) {
-        ("f32", "f32") => sized(s, size, shape, same_width(|_, bits| f32::from_raw(bits), fma)),
-        ("f32", "f16") => sized(s, size, shape, same_width(of_halves, fma)),
-        ("f32", "bf16") => sized(s, size, shape, same_width(of_brains, fma)),
-        ("f64", "f64") => sized(s, size, shape, same_width(|_, x| f64::from_raw(x), f64::mul_add)),
+        ("f32", "f32") => {
+            product_of_size(s, size, shape, same_width(|_, bits| f32::from_raw(bits), fma))
+        }
+        ("f32", "f16") => product_of_size(s, size, shape, same_width(f16_input, fma)),
+        ("f32", "bf16") => product_of_size(s, size, shape, same_width(bf16_input, fma)),
+        ("f64", "f64") => {
+            product_of_size(s, size, shape, same_width(|_, x| f64::from_raw(x), f64::mul_add))
+        }
         ("f16", "f16") => {
             let store = |sum| f16::from_f32(sum).raw();
-            sized(s, size, shape, Arithmetic { input: of_halves, fma, load: half, store })
+            product_of_size(
+                s,
+                size,
+                shape,
+                Arithmetic { input: f16_input, fma, load: from_f16, store },
+            )
         }
         ("bf16", "bf16") => {
             let store = |sum| bf16::from_f32(sum).to_bits().into();
-            sized(s, size, shape, Arithmetic { input: of_brains, fma, load: brain, store })
+            product_of_size(
+                s,
+                size,
+                shape,
+                Arithmetic { input: bf16_input, fma, load: from_bf16, store },
+            )
         }
         ("i32", "i8" | "iu8" | "iu4") => {
             let signed = if is_mfma { 0b11 } else { s.bits("neg_lo")?.unwrap_or(0) };
             let field = Field { shift: 0, bits: input_bits as u32 };
             let input = move |which, bits| field.extract(bits as u32, signed >> which & 1 == 1);
-            sized(
+            product_of_size(
                 s,
                 size,
                 shape,
@@ -90,13 +106,13 @@ pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
     }
 }
 
-fn sized<T: Lane + Default>(
+fn product_of_size<T: Lane + Default>(
     s: &Statement<'_>,
     size: usize,
     shape: Shape,
     arithmetic: Arithmetic<T, impl Fn(usize, u64) -> T + 'static, impl Fn(T, T, T) -> T + 'static>,
-) -> Outcome<Instruction> {
-    let [d, a, b, c] = s.exactly()?;
+) -> FaultResult<Instruction> {
+    let [d, a, b, c] = s.expect_operands()?;
     let registers = [d.vector()?, a.vector()?, b.vector()?];
     match size {
         16 => Ok(product::<T, 16>(registers, c, shape, arithmetic)),
@@ -105,7 +121,7 @@ fn sized<T: Lane + Default>(
     }
 }
 
-/// EXEC does not apply.
+/// Builds the instruction for an `N` × `N` result. Matrix instructions ignore EXEC.
 fn product<T: Lane + Default, const N: usize>(
     [d, a, b]: [usize; 3],
     c: Operand,
@@ -113,12 +129,15 @@ fn product<T: Lane + Default, const N: usize>(
     arithmetic: Arithmetic<T, impl Fn(usize, u64) -> T + 'static, impl Fn(T, T, T) -> T + 'static>,
 ) -> Instruction {
     let Arithmetic { input, fma, load, store } = arithmetic;
-    let (field, is_wide) = (shape.output_field, T::KIND.bits() == 64);
-    let kind = if field == Field::WHOLE { T::KIND } else { Kind::F16 };
-    let constant = load(kind.constant(c.place));
+    let field = shape.output_field;
+    let is_wide = T::KIND.bits() == 64;
+    let kind = if field == Field::WHOLE { T::KIND } else { OperandType::F16 };
+    let constant = load(kind.constant(c.location));
     // For each row of C and D: the offset of its register, and its first lane.
-    let homes: [(usize, usize); N] = std::array::from_fn(|row| {
-        let (run, within, groups) = (row / shape.row_run, row % shape.row_run, shape.lanes / N);
+    let row_locations: [(usize, usize); N] = std::array::from_fn(|row| {
+        let run = row / shape.row_run;
+        let within = row % shape.row_run;
+        let groups = shape.lanes / N;
         ((run / groups * shape.row_run + within) << usize::from(is_wide), run % groups * N)
     });
     // For each step along the depth: the first lane, and the first bit in A and in B.
@@ -128,12 +147,12 @@ fn product<T: Lane + Default, const N: usize>(
         #[inline(always)]
         move |wave, _| {
             let mut sums = [[T::default(); N]; N];
-            for (sums, &(offset, lane)) in sums.iter_mut().zip(&homes) {
-                *sums = match (c.place, field) {
-                    (Place::Vector(c), Field::WHOLE) => {
+            for (sums, &(offset, lane)) in sums.iter_mut().zip(&row_locations) {
+                *sums = match (c.location, field) {
+                    (Location::Vector(c), Field::WHOLE) => {
                         elements(wave, c + offset, lane, T::from_raw)
                     }
-                    (Place::Vector(c), _) => {
+                    (Location::Vector(c), _) => {
                         elements(wave, c + offset, lane, |x| load(x >> field.shift))
                     }
                     _ => [constant; N],
@@ -148,11 +167,12 @@ fn product<T: Lane + Default, const N: usize>(
                     for at in 0..N {
                         new[at] = fma(left, row[at], new[at]);
                     }
-                    // Seeing all rows at once, the compiler vectorises down the columns, with gathers.
+                    // `black_box` stops the compiler from optimising across rows, which would
+                    // vectorise down the columns and so need gathers.
                     *std::hint::black_box(sums) = new;
                 }
             }
-            for (sums, &(offset, lane)) in sums.iter().zip(&homes) {
+            for (sums, &(offset, lane)) in sums.iter().zip(&row_locations) {
                 for word in 0..=usize::from(T::KIND.bits() == 64) {
                     let registers =
                         &mut wave.halves[lane / 32].0[d + offset + word][lane % 32..][..N];
@@ -169,7 +189,7 @@ fn product<T: Lane + Default, const N: usize>(
     )
 }
 
-/// The values of a register, or of a pair, in `N` lanes from `lane` on.
+/// Returns the values of a register, or of a pair, in the `N` lanes that start at `lane`.
 #[inline(always)]
 fn elements<T: Lane + Default, const N: usize>(
     wave: &Wave,
@@ -179,8 +199,9 @@ fn elements<T: Lane + Default, const N: usize>(
 ) -> [T; N] {
     let is_wide = T::KIND.bits() == 64;
     let words = |register: usize| &wave.halves[lane / 32].0[register][lane % 32..][..N];
-    let (low, high, mut values) =
-        (words(register), words(register + usize::from(is_wide)), [T::default(); N]);
+    let low = words(register);
+    let high = words(register + usize::from(is_wide));
+    let mut values = [T::default(); N];
     for at in 0..N {
         values[at] = convert(join(low[at], if is_wide { high[at] } else { 0 }));
     }

@@ -16,50 +16,50 @@ mod source;
 
 use alu::Alu;
 pub use alu::Pending;
-use lane::Kernel;
-pub use lane::{Kind, processor_is_fit};
+use lane::LaneOp;
+pub use lane::{OperandType, host_has_avx2_and_fma};
 
-use crate::Outcome;
+use crate::FaultResult;
 use crate::code::{Instruction, vectorised};
 use crate::syntax::Statement;
 
-pub fn decode(s: &mut Statement<'_>) -> Outcome<Instruction> {
+pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     let name = s.name.clone();
     match name.split('_').nth(1).unwrap_or_default() {
         "mfma" | "wmma" => matrix::decode(s),
-        "pk" => packed::decode(s).map(together),
+        "pk" => packed::decode(s).map(issue_together),
         "movrels" | "movreld" => indexed::relative_move(s),
-        _ if name.starts_with("v_fma_mix") => packed::mixed(s).map(|alu| together([alu])),
+        _ if name.starts_with("v_fma_mix") => packed::mixed(s).map(|alu| issue_together([alu])),
         _ => match cross_lane::decode(s)? {
             Some(instruction) => Ok(instruction),
-            None => Ok(together([plain(s)?])),
+            None => Ok(issue_together([decode_alu(s)?])),
         },
     }
 }
 
-/// The two operations of a dual-issue instruction.
-pub fn dual(left: &mut Statement<'_>, right: &mut Statement<'_>) -> Outcome<Instruction> {
-    Ok(together([plain(left)?, plain(right)?]))
+/// Decodes the two operations of a dual-issue instruction.
+pub fn dual(left: &mut Statement<'_>, right: &mut Statement<'_>) -> FaultResult<Instruction> {
+    Ok(issue_together([decode_alu(left)?, decode_alu(right)?]))
 }
 
-fn plain(s: &mut Statement<'_>) -> Outcome<Alu> {
+fn decode_alu(s: &mut Statement<'_>) -> FaultResult<Alu> {
     let name = s.name.clone();
     let name = name.strip_prefix("v_").unwrap_or(&name);
-    let kernel = match integer::saturating(name) {
-        Some(kernel) if s.flag("clamp") => Some(kernel),
+    let op = match integer::saturating(name) {
+        Some(op) if s.flag("clamp") => Some(op),
         _ => packed::dot(name, s)?.or_else(|| find(name)),
     };
-    kernel.map_or_else(|| s.unknown(), Ok).and_then(|kernel| Alu::bind(kernel, s))
+    op.map_or_else(|| s.unknown(), Ok).and_then(|op| Alu::bind(op, s))
 }
 
-/// `name` is the mnemonic without `v_`.
-fn find(name: &str) -> Option<Kernel> {
+/// Looks up an operation by `name`, its mnemonic without `v_`.
+fn find(name: &str) -> Option<LaneOp> {
     let tables = [integer::find, float::find, convert::find, compare::find];
     tables.into_iter().find_map(|find: fn(&str) -> _| find(name))
 }
 
-/// All the operations read before any writes.
-fn together<const N: usize>(alus: [Alu; N]) -> Instruction {
+/// Combines operations into one instruction, in which all of them read before any of them writes.
+fn issue_together<const N: usize>(alus: [Alu; N]) -> Instruction {
     vectorised(
         #[inline(always)]
         move |wave, shared| {

@@ -3,12 +3,12 @@
 use half::f16;
 
 use super::dpp::Dpp;
-use super::lane::{Kind, Lane};
-use crate::syntax::{Operand, Place};
+use super::lane::{Lane, OperandType};
+use crate::syntax::{Location, Operand};
 use crate::wave::{Row, Wave};
-use crate::{Outcome, unsupported};
+use crate::{FaultResult, unsupported};
 
-/// Some bits of a register.
+/// A bit field of a register.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Field {
     pub shift: u32,
@@ -22,8 +22,8 @@ impl Field {
         Self { shift: 16 * u32::from(high), bits: 16 }
     }
 
-    /// The value of one of SDWA's `_sel` modifiers.
-    pub fn named(name: &str) -> Outcome<Self> {
+    /// Parses the value of an SDWA `_sel` modifier, such as `BYTE_1`.
+    pub fn from_name(name: &str) -> FaultResult<Self> {
         match name.split_once('_').map(|(unit, index)| (unit, index.parse::<u32>())) {
             Some(("BYTE", Ok(index))) => Ok(Self { shift: 8 * index, bits: 8 }),
             Some(("WORD", Ok(index))) => Ok(Self::half(index == 1)),
@@ -53,32 +53,32 @@ enum Origin {
 
 pub struct Source {
     origin: Origin,
-    pub kind: Kind,
+    pub kind: OperandType,
     pub dpp: Option<Box<Dpp>>,
     pub field: Field,
     sign_extend: bool,
-    /// It is an f16 that the operation takes as an f32.
+    /// Whether the source is an f16 that the operation reads as an f32.
     pub widens: bool,
     absolute: bool,
     negate: bool,
 }
 
 impl Source {
-    pub fn new(operand: Operand, kind: Kind) -> Self {
-        let origin = match (operand.place, kind) {
-            (_, Kind::Index) => Origin::Index,
-            (Place::Scalar(first), Kind::Bit) => Origin::Mask(first),
-            (Place::Scalar(first), _) => Origin::Scalar(first),
-            (Place::Vector(first), _) => Origin::Vector(first),
-            (place, _) => Origin::Constant(kind.constant(place)),
+    pub fn new(operand: Operand, kind: OperandType) -> Self {
+        let origin = match (operand.location, kind) {
+            (_, OperandType::Index) => Origin::Index,
+            (Location::Scalar(first), OperandType::Bit) => Origin::Mask(first),
+            (Location::Scalar(first), _) => Origin::Scalar(first),
+            (Location::Vector(first), _) => Origin::Vector(first),
+            (location, _) => Origin::Constant(kind.constant(location)),
         };
         let Operand { sign_extend, absolute, negate, high, .. } = operand;
         let field = if high { Field::half(true) } else { Field::WHOLE };
         Self { origin, kind, dpp: None, field, sign_extend, widens: false, absolute, negate }
     }
 
-    /// The register that a kernel can read as it is.
-    pub fn plain(&self) -> Option<usize> {
+    /// Returns the source's vector register, if the operation can read it without staging.
+    pub fn unmodified_register(&self) -> Option<usize> {
         let is_changed = self.field != Field::WHOLE || self.widens || self.absolute || self.negate;
         match self.origin {
             Origin::Vector(first) if !is_changed && self.dpp.is_none() => Some(first),
@@ -86,7 +86,8 @@ impl Source {
         }
     }
 
-    /// Puts the values in the rows from `staging` on, and returns the lanes that may write.
+    /// Writes the source's values, with its modifiers applied, to the rows that start at `staging`.
+    /// Returns the mask of the lanes that DPP allows to write.
     #[inline(always)]
     pub fn stage(&self, wave: &mut Wave, staging: usize) -> u64 {
         let words = 1 + usize::from(self.kind.bits() == 64);
@@ -99,7 +100,7 @@ impl Source {
                 enabled = dpp.permute(wave, staging + word);
             }
         }
-        let flushes = self.kind == Kind::F32 && wave.mode.flushes_f32_inputs();
+        let flushes = self.kind == OperandType::F32 && wave.mode.flushes_f32_inputs();
         for file in &mut wave.halves {
             let top = &mut file.0[staging + words - 1];
             self.modify(top);
@@ -135,15 +136,18 @@ impl Source {
         }
         if self.absolute || self.negate {
             let sign = if self.kind.bits() == 16 && !self.widens { 1 << 15 } else { 1 << 31 };
-            let (clear, flip) = (sign * u32::from(self.absolute), sign * u32::from(self.negate));
+            let clear = sign * u32::from(self.absolute);
+            let flip = sign * u32::from(self.negate);
             row.iter_mut().for_each(|value| *value = *value & !clear ^ flip);
         }
     }
 }
 
-/// Each lane's bit in a mask. Testing with these vectorises, where shifting does not.
+/// Each lane's bit in a mask. A loop that tests these bits vectorises, but a loop that shifts does
+/// not.
 pub const LANE_BITS: Row = {
-    let (mut bits, mut lane) = ([0; 32], 0);
+    let mut bits = [0; 32];
+    let mut lane = 0;
     while lane < 32 {
         bits[lane] = 1 << lane;
         lane += 1;

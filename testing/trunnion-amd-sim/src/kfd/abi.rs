@@ -1,4 +1,4 @@
-//! The parts of `linux/kfd_ioctl.h` that ROCr uses. A struct may end early.
+//! The parts of `linux/kfd_ioctl.h` that ROCr uses. A struct may omit unused trailing fields.
 
 pub const GET_VERSION: u8 = 0x01;
 pub const CREATE_QUEUE: u8 = 0x02;
@@ -111,7 +111,7 @@ pub struct WaitEvents {
 
 #[repr(C)]
 pub struct EventData {
-    /// A signal's age, or a memory fault's four flags, address and GPU.
+    /// For a signal event, its age. For a memory fault, four flags, the address and the GPU's ID.
     pub payload: [u64; 4],
     pub extension: u64,
     pub id: u32,
@@ -122,7 +122,8 @@ pub struct AllocMemory {
     pub address: u64,
     pub bytes: u64,
     pub handle: u64,
-    /// In: the host's address of a user pointer. Out: the offset in the device's file.
+    /// On input, the host address of a user pointer. On output, the `mmap` offset in the device
+    /// file.
     pub offset: u64,
     pub gpu_id: u32,
     pub flags: u32,

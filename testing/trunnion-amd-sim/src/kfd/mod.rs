@@ -13,25 +13,29 @@ use trunnion_amd_isa::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::settings::SETTINGS;
 use crate::{clock, machine, processor, topology};
 
-/// The error is an `errno`.
-pub type Answer<T = ()> = Result<T, c_int>;
+/// The result of an ioctl. The error is an `errno`.
+pub type KfdResult<T = ()> = Result<T, c_int>;
 
-/// From 1.14 on, events have ages.
+/// The KFD interface version. Events have ages from 1.14 on.
 const VERSION: [u32; 2] = [1, 14];
-/// With this, ROCr leaves core dumps to the driver.
+/// The capability that makes ROCr leave core dumps to the kernel driver.
 const DUMPS_CORE: u32 = 1 << 31;
 
-fn gpu(id: u32) -> Answer<usize> {
+fn gpu(id: u32) -> KfdResult<usize> {
     topology::gpu_with_id(id).ok_or(EINVAL)
 }
 
+/// Handles one ioctl on `/dev/kfd`.
+///
 /// # Safety
 ///
-/// `arguments` points to the request's struct, and the pointers in that are good.
-pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> Answer {
+/// `arguments` must point to the struct of `request`, and every pointer in the struct must be valid
+/// for the count that goes with it.
+pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> KfdResult {
     macro_rules! args {
         ($type:ty) => {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that `arguments` points to the request's struct, and
+            // each use of this macro names the type of its request.
             unsafe { &mut *arguments.cast::<$type>() }
         };
     }
@@ -47,14 +51,16 @@ pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> Answer {
             _ => return Err(libc::EPERM),
         },
         GET_CLOCK_COUNTERS => {
-            let (counters, now) = (args!(ClockCounters), clock::system());
+            let counters = args!(ClockCounters);
+            let now = clock::system();
             counters.gpu = gpu(counters.gpu_id).map_or(0, |gpu| clock::ticks_at(now, gpu));
             (counters.cpu, counters.system, counters.system_frequency) = (now, now, 1_000_000_000);
         }
         GET_PROCESS_APERTURES => {
             let get = args!(GetApertures);
             for gpu in 0..SETTINGS.gpus.len().min(get.count as usize) {
-                // SAFETY: the list has `count` entries.
+                // SAFETY: the caller guarantees that `list` has `count` entries, and `gpu` is less
+                // than `count`.
                 unsafe { get.list.add(gpu).write(apertures(gpu)) };
             }
             get.count = SETTINGS.gpus.len() as u32;
@@ -67,7 +73,7 @@ pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> Answer {
         FREE_MEMORY => machine::lock().memory.free(*args!(u64))?,
         MAP_MEMORY | UNMAP_MEMORY => {
             let map = args!(MapMemory);
-            // SAFETY: the list has `count` entries.
+            // SAFETY: the caller guarantees that `gpu_ids` has `count` entries.
             let ids = unsafe { slice::from_raw_parts(map.gpu_ids, map.count as usize) };
             let gpus = ids.iter().try_fold(0, |gpus, &id| gpu(id).map(|gpu| gpus | 1 << gpu))?;
             machine::lock().memory.allocations.map(map.handle, gpus, request == MAP_MEMORY)?;
@@ -77,7 +83,8 @@ pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> Answer {
             let available = args!(AvailableMemory);
             available.bytes = machine::lock().memory.allocations.free_vram(gpu(available.gpu_id)?);
         }
-        // ROCr asks this about the address of any fault, though the topology denies it.
+        // ROCr makes this request for the address of every fault, even though the topology reports
+        // no SVM support.
         SVM => return Err(libc::EPERM),
 
         CREATE_QUEUE => {
@@ -98,12 +105,12 @@ pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> Answer {
         RESET_EVENT => events::reset(*args!(u32))?,
         WAIT_EVENTS => {
             let wait = args!(WaitEvents);
-            // SAFETY: the list has `count` entries.
+            // SAFETY: the caller guarantees that `list` has `count` entries.
             let list = unsafe { slice::from_raw_parts_mut(wait.list, wait.count as usize) };
             wait.result = (!events::wait(list, wait.wait_for_all != 0, wait.timeout_ms)?).into();
         }
         _ => {
-            say!("not simulated: the ioctl {request:#x}");
+            log!("not simulated: the ioctl {request:#x}");
             return Err(EINVAL);
         }
     }

@@ -1,4 +1,4 @@
-//! The host's memory behind the GPUs' addresses.
+//! The host memory that backs GPU addresses.
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -6,14 +6,14 @@ use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::kfd::Answer;
-use crate::settings::MOST_NODES;
+use crate::kfd::KfdResult;
+use crate::settings::MAX_NODES;
 
-/// The bytes of one GPU's doorbells.
+/// The size in bytes of one GPU's doorbells.
 pub const DOORBELL_PAGE: u64 = 8192;
 
-/// A sparse file that is both `/dev/kfd` and every render node, so that ROCr's `mmap` needs no
-/// stand-in. It starts with the doorbells. No later offset is used twice.
+/// A sparse file that serves as `/dev/kfd` and as every render node, so that ROCr's `mmap` calls
+/// need no interception. The doorbells come first, and later offsets are never reused.
 pub struct DeviceFile {
     file: File,
     used: AtomicU64,
@@ -21,32 +21,33 @@ pub struct DeviceFile {
 }
 
 pub static DEVICE_FILE: LazyLock<DeviceFile> = LazyLock::new(|| {
-    // SAFETY: the name is a C string.
+    // SAFETY: the name is a NUL-terminated literal.
     let descriptor = unsafe { libc::memfd_create(c"amd-sim".as_ptr(), libc::MFD_CLOEXEC) };
     assert!(descriptor >= 0, "no memfd: {}", std::io::Error::last_os_error());
-    // SAFETY: the descriptor is new.
+    // SAFETY: the descriptor was just created, so nothing else owns it.
     let file = unsafe { File::from_raw_fd(descriptor) };
     file.set_len(1 << 60).expect("a sparse file can be that long");
-    let bytes = DOORBELL_PAGE * MOST_NODES as u64;
+    let bytes = DOORBELL_PAGE * MAX_NODES as u64;
     let doorbells = Backing::map(bytes, Some((descriptor, 0))).expect("room for the doorbells");
     DeviceFile { file, used: bytes.into(), doorbells }
 });
 
 impl DeviceFile {
-    /// A descriptor for the caller to close.
+    /// Returns a new descriptor, which the caller must close.
     pub fn open(&self) -> c_int {
         self.file.try_clone().map_or(-1, File::into_raw_fd)
     }
 
-    /// The offset of `bytes` new bytes.
+    /// Reserves `bytes` unused bytes of the file, and returns their offset.
     pub fn reserve(&self, bytes: u64) -> u64 {
         self.used.fetch_add(bytes, Relaxed)
     }
 
-    /// The doorbell at `offset`.
+    /// Returns the doorbell at `offset` in the file.
     pub fn doorbell(&self, offset: u64) -> &AtomicU64 {
         assert!(offset.is_multiple_of(8) && offset < self.doorbells.bytes);
-        // SAFETY: that is inside the mapping, and aligned.
+        // SAFETY: the assertion checked that the word is aligned and inside the doorbell mapping,
+        // which lives as long as `self`.
         unsafe { AtomicU64::from_ptr((self.doorbells.start + offset) as *mut u64) }
     }
 }
@@ -58,34 +59,34 @@ pub struct Backing {
 }
 
 enum Owner {
-    Another,
+    External,
     Anonymous,
-    /// With the offset in the device's file.
+    /// A mapping of the device file, at this offset.
     File(u64),
 }
 
 impl Backing {
-    /// Memory that someone else keeps mapped.
+    /// Refers to memory that its owner keeps mapped.
     pub fn borrowed(start: u64, bytes: u64) -> Self {
-        Self { start, bytes, owner: Owner::Another }
+        Self { start, bytes, owner: Owner::External }
     }
 
-    /// Memory at an address that the host is never told.
-    pub fn hidden(bytes: u64) -> Answer<Self> {
+    /// Maps private memory, whose address ROCr never learns.
+    pub fn anonymous(bytes: u64) -> KfdResult<Self> {
         Self::map(bytes, None)
     }
 
-    /// Memory that ROCr maps too.
-    pub fn in_device_file(offset: u64, bytes: u64) -> Answer<Self> {
+    /// Maps a range of the device file, which ROCr maps too.
+    pub fn in_device_file(offset: u64, bytes: u64) -> KfdResult<Self> {
         Self::map(bytes, Some((DEVICE_FILE.file.as_raw_fd(), offset)))
     }
 
-    fn map(bytes: u64, file: Option<(c_int, u64)>) -> Answer<Self> {
+    fn map(bytes: u64, file: Option<(c_int, u64)>) -> KfdResult<Self> {
         let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let flags = if file.is_some() { libc::MAP_SHARED } else { private };
-        let ((descriptor, offset), access) =
-            (file.unwrap_or((-1, 0)), libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: a new mapping, wherever there is room.
+        let (descriptor, offset) = file.unwrap_or((-1, 0));
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: without `MAP_FIXED`, the new mapping cannot replace an existing mapping.
         let start = unsafe {
             libc::mmap(
                 std::ptr::null_mut(),
@@ -110,7 +111,8 @@ impl Backing {
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        // SAFETY: the mapping and that part of the file are this value's own.
+        // SAFETY: unless the owner is `External`, this value alone owns the mapping and its range
+        // of the device file.
         unsafe {
             if let Owner::File(offset) = self.owner {
                 let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
@@ -121,7 +123,7 @@ impl Drop for Backing {
                     self.bytes as i64,
                 );
             }
-            if !matches!(self.owner, Owner::Another) {
+            if !matches!(self.owner, Owner::External) {
                 libc::munmap(self.start as *mut _, self.bytes as usize);
             }
         }

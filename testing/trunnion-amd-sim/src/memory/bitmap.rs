@@ -4,17 +4,19 @@ use std::ops::Range;
 
 use super::PAGE;
 
-/// A word for each cache line of 64 bytes.
+/// A bit for each byte of a page, so that each word covers one 64-byte cache line.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Bitmap(pub [u64; PAGE as usize / 64]);
 
 impl Bitmap {
     pub const EMPTY: Self = Self([0; _]);
 
-    /// The words that `bytes`, which are not empty, have bits in, and those bits.
+    /// Yields the index and the bit mask of each word that `bytes` covers. `bytes` must not be
+    /// empty.
     #[inline(always)]
     pub fn words(bytes: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
-        let (first, last) = (bytes.start / 64, (bytes.end - 1) / 64);
+        let first = bytes.start / 64;
+        let last = (bytes.end - 1) / 64;
         (first..last + 1).map(move |word| {
             let from = if word == first { u64::MAX << (bytes.start % 64) } else { u64::MAX };
             let to = if word == last { u64::MAX >> (63 - (bytes.end - 1) % 64) } else { u64::MAX };
@@ -45,12 +47,12 @@ impl Bitmap {
         Self(std::array::from_fn(|word| self.0[word] & !other.0[word]))
     }
 
-    /// All of each line that has a byte in the set.
+    /// Expands the set to every cache line that contains one of its bytes.
     pub fn whole_lines(&self) -> Self {
         Self(self.0.map(|bits| if bits == 0 { 0 } else { u64::MAX }))
     }
 
-    /// The longest runs of bytes that are in the set, in order.
+    /// Yields the maximal ranges of consecutive bytes in the set, in order.
     pub fn runs(self) -> impl Iterator<Item = Range<usize>> {
         let first_from = move |at: usize, flip: u64| {
             (at / 64..self.0.len()).find_map(|word| {

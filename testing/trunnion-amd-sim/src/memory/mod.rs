@@ -1,40 +1,42 @@
 //! Memory, and the rules by which one agent's writes reach another.
 //!
-//! Dispatches run on one coherent copy of memory, and leave a trace of the bytes they touched. The
-//! [`ledger`] checks those traces against each other. The host leaves no trace, so [`host`] models
-//! the caches between it and the GPUs.
+//! Dispatches run on one coherent copy of memory, and record a trace of the bytes that they access.
+//! [`hazards`] checks the traces against each other. Host accesses cannot be traced, so
+//! [`host_cache`] models the caches between the host and the GPUs.
 
 mod allocations;
 pub mod backing;
 mod bitmap;
-mod host;
-pub mod ledger;
+pub mod hazards;
+mod host_cache;
 pub mod view;
 
 use std::ops::Range;
 
 pub use allocations::Allocations;
-use host::{Copies, Held};
-use ledger::{Ledger, PacketId};
+use hazards::{HazardTracker, PacketId};
+use host_cache::{PendingWrites, ReadCache};
 use view::Trace;
 
-use crate::kfd::Answer;
-use crate::settings::MOST_NODES;
+use crate::kfd::KfdResult;
+use crate::settings::MAX_NODES;
 
 const PAGE: u64 = 4096;
 
 /// The kinds of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Grain {
+pub enum MemoryKind {
+    /// VRAM.
     Device,
-    /// The host's coarse-grained pool, and memory that it has locked.
+    /// The host's coarse-grained pool, and host memory that has been locked (pinned).
     Coarse,
+    /// The host's fine-grained pool.
     Fine,
     /// The kernarg pool, where ROCr also keeps rings and signals. It bypasses the L2 cache.
     Uncached,
 }
 
-/// How far a fence reaches.
+/// The scope of a memory fence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     None,
@@ -45,60 +47,65 @@ pub enum Scope {
 #[derive(Default)]
 pub struct Memory {
     pub allocations: Allocations,
-    pub ledger: Ledger,
-    held: Held,
-    copies: [Copies; MOST_NODES],
-    /// Decoded instructions may be out of date.
+    pub hazards: HazardTracker,
+    pending_writes: PendingWrites,
+    read_caches: [ReadCache; MAX_NODES],
+    /// Whether the interpreters' decoded instructions may be out of date.
     pub code_has_changed: bool,
 }
 
 impl Memory {
-    pub fn free(&mut self, handle: u64) -> Answer {
+    pub fn free(&mut self, handle: u64) -> KfdResult {
         let freed = self.allocations.remove(handle)?;
         let range = freed.backing.range();
-        self.code_has_changed |= freed.has_run;
-        self.ledger.forget(&range);
-        self.copies.iter_mut().for_each(|copies| copies.forget(&range));
-        self.held.discard(&range, |page| self.allocations.gpu_address(page).is_none());
+        self.code_has_changed |= freed.was_executed;
+        self.hazards.remove_range(&range);
+        self.read_caches.iter_mut().for_each(|cache| cache.remove_range(&range));
+        self.pending_writes.discard(&range, |page| self.allocations.gpu_address(page).is_none());
         Ok(())
     }
 
     pub fn acquire(&mut self, packet: PacketId, scope: Scope) {
-        self.ledger.acquire(packet, scope);
-        self.copies[packet.gpu].invalidate(scope);
+        self.hazards.acquire(packet, scope);
+        self.read_caches[packet.gpu].invalidate(scope);
     }
 
-    /// Checks what a dispatch touched, and says which rule it broke.
+    /// Checks a finished dispatch's accesses. The error describes the rule that the dispatch broke.
     pub fn check(&mut self, packet: PacketId, trace: Trace) -> Result<(), String> {
         let at = |host| self.allocations.gpu_address(host).unwrap_or(0);
-        if let Err(conflict) = self.ledger.finish(packet, trace.footprint()) {
+        if let Err(conflict) = self.hazards.check_dispatch(packet, trace.footprint()) {
             return Err(conflict.describe(at(conflict.host)));
         }
-        // Memory that was freed while the dispatch ran can no longer be looked at.
+        // Skip memory that was freed while the dispatch ran, which can no longer be read.
         let is_live = |address| self.allocations.page(packet.gpu, address).is_ok();
-        let Err((host, grain)) = self.copies[packet.gpu].compare(&trace, &self.held, is_live)
-        else {
+        let Err((host, kind)) = self.read_caches[packet.gpu].check_for_stale_reads(
+            &trace,
+            &self.pending_writes,
+            is_live,
+        ) else {
             return Ok(());
         };
-        let scope = if grain == Grain::Uncached { "an agent" } else { "a system" };
+        let scope = if kind == MemoryKind::Uncached { "an agent" } else { "a system" };
         Err(format!(
-            "missing acquire: it read {:#x}, which the host has changed since this GPU cached it, \
-             without {scope}-scope acquire in between",
+            "missing acquire: the dispatch read {:#x}, which the host has changed since this GPU \
+             cached it, without {scope}-scope acquire in between",
             self.allocations.gpu_address(host).unwrap_or(0)
         ))
     }
 
-    /// The end of any packet: its release fence, and whether it then signals.
+    /// Completes a packet of any type. `signals` is whether the packet has a completion signal.
     pub fn complete(&mut self, packet: PacketId, release: Scope, signals: bool) {
-        self.ledger.complete(packet, release, signals, |written| self.held.publish(written));
+        self.hazards
+            .complete(packet, release, signals, |written| self.pending_writes.publish(written));
     }
 }
 
-/// Splits an access at page boundaries, into addresses and the parts of the data that go there.
+/// Splits an access at page boundaries. Yields each part's address and its range in the data.
 fn by_page(address: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
-        let (at, start) = (address.wrapping_add(done as u64), done);
+        let at = address.wrapping_add(done as u64);
+        let start = done;
         done = len.min(start + (PAGE - at % PAGE) as usize);
         (start < len).then_some((at, start..done))
     })
@@ -106,18 +113,20 @@ fn by_page(address: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>)
 
 /// # Safety
 ///
-/// The bytes at `host` are mapped.
+/// `into.len()` bytes at the address `host` must be mapped and readable.
 #[inline(always)]
 unsafe fn read_host(host: u64, into: &mut [u8]) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the source is mapped, and `into` is an exclusive borrow,
+    // so the two do not overlap.
     unsafe { std::ptr::copy_nonoverlapping(host as *const u8, into.as_mut_ptr(), into.len()) };
 }
 
 /// # Safety
 ///
-/// The bytes at `host` are mapped.
+/// `from.len()` bytes at the address `host` must be mapped and writable.
 #[inline(always)]
 unsafe fn write_host(host: u64, from: &[u8]) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the destination is mapped, and `from` is the simulator's
+    // own buffer, so the two do not overlap.
     unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), host as *mut u8, from.len()) };
 }

@@ -1,53 +1,55 @@
-//! Memory as a running dispatch sees it, and the trace that the dispatch leaves.
+//! Memory as a running dispatch sees it, and the trace of the dispatch's accesses.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use trunnion_amd_isa::{Caching, Fault, Memory as _, Outcome, Refusal, lanes_of};
+use trunnion_amd_isa::{Caching, Fault, FaultResult, Memory as _, PageFaultReason, lanes_of};
 
 use super::allocations::Page;
 use super::bitmap::Bitmap;
-use super::ledger::Footprint;
-use super::{Grain, Memory, PAGE, by_page, read_host, write_host};
+use super::hazards::Footprint;
+use super::{Memory, MemoryKind, PAGE, by_page, read_host, write_host};
 use crate::clock;
 
-/// What a dispatch did to one page.
-pub struct Marks {
+/// The bytes of one page that a dispatch accessed.
+pub struct PageAccesses {
     pub page: Page,
-    /// An address that it was reached through.
+    /// A GPU address through which the dispatch reached the page.
     pub address: u64,
-    /// Read through a cache, and not written by the dispatch before.
+    /// Bytes read through a cache, except those that the dispatch had already written.
     pub read: Bitmap,
     pub written: Bitmap,
-    /// Written by atomics and by volatile stores.
+    /// Bytes written by atomics and by volatile stores.
     pub atomic: Bitmap,
-    /// Written, and then shown to everyone by the kernel's own release.
+    /// Bytes written, and then made visible to all agents by the kernel's own release fence.
     pub published: Bitmap,
 }
 
 #[derive(Default)]
 pub struct Trace {
-    marks: Vec<Marks>,
-    /// Indices into `marks`, by the pages' host addresses.
+    accesses: Vec<PageAccesses>,
+    /// Indices into `accesses`, keyed by the pages' host addresses.
     index: BTreeMap<u64, usize>,
-    /// Those of them that the kernel's next release would publish.
+    /// Indices into `accesses` of the pages that the kernel's next release would publish.
     unreleased: Vec<usize>,
-    /// The kernel synchronises by itself, so its later reads are its own business.
+    /// Whether the kernel has run an acquire fence. Such a kernel does its own synchronization, so
+    /// its later reads are not traced.
     has_acquired: bool,
 }
 
 impl Trace {
-    pub fn pages(&self) -> impl Iterator<Item = &Marks> {
-        self.index.values().map(|&index| &self.marks[index])
+    pub fn pages(&self) -> impl Iterator<Item = &PageAccesses> {
+        self.index.values().map(|&index| &self.accesses[index])
     }
 
     pub fn footprint(&self) -> Footprint {
-        let ranges = |pick: fn(&Marks) -> &Bitmap| {
+        let ranges = |pick: fn(&PageAccesses) -> &Bitmap| {
             let mut ranges: Vec<Range<u64>> = Vec::new();
-            for marks in self.pages() {
-                for run in pick(marks).runs() {
-                    let [start, end] = [run.start, run.end].map(|at| marks.page.host + at as u64);
+            for accesses in self.pages() {
+                for run in pick(accesses).runs() {
+                    let [start, end] =
+                        [run.start, run.end].map(|at| accesses.page.host + at as u64);
                     match ranges.last_mut() {
                         Some(last) if last.end == start => last.end = end,
                         _ => ranges.push(start..end),
@@ -56,7 +58,11 @@ impl Trace {
             }
             ranges
         };
-        [ranges(|it| &it.read), ranges(|it| &it.written), ranges(|it| &it.atomic)]
+        [
+            ranges(|accesses| &accesses.read),
+            ranges(|accesses| &accesses.written),
+            ranges(|accesses| &accesses.atomic),
+        ]
     }
 }
 
@@ -65,87 +71,99 @@ struct Translation {
     /// The GPU address, divided by the size of a page.
     number: u64,
     page: Page,
-    marks: usize,
+    /// The page's index in `Trace::accesses`.
+    trace_index: usize,
 }
 
-/// It lasts for one slice, during which no page table changes.
+/// A dispatch's view of memory for one slice of instructions. No page table changes during a slice,
+/// so the TLB needs no invalidation.
 pub struct View<'a> {
     gpu: usize,
     memory: &'a mut Memory,
     trace: &'a mut Trace,
-    recent: [Translation; 256],
+    tlb: [Translation; 256],
 }
 
 impl<'a> View<'a> {
     pub fn new(gpu: usize, memory: &'a mut Memory, trace: &'a mut Trace) -> Self {
-        let page = Page { host: 0, grain: Grain::Device, is_writable: false };
-        Self { gpu, memory, trace, recent: [Translation { number: u64::MAX, page, marks: 0 }; _] }
+        let page = Page { host: 0, kind: MemoryKind::Device, is_writable: false };
+        Self {
+            gpu,
+            memory,
+            trace,
+            tlb: [Translation { number: u64::MAX, page, trace_index: 0 }; _],
+        }
     }
 
     #[inline(always)]
-    fn translate(&mut self, address: u64) -> Outcome<Translation> {
-        // Allocations are aligned alike, so their first pages would share a slot.
-        let slot = ((address / PAGE) ^ address >> 20) as usize % self.recent.len();
-        if self.recent[slot].number != address / PAGE {
-            self.recent[slot] = self.walk(address)?;
+    fn translate(&mut self, address: u64) -> FaultResult<Translation> {
+        // Mix in higher bits. Allocations have the same alignment, so their first pages would
+        // otherwise all map to one slot.
+        let slot = ((address / PAGE) ^ address >> 20) as usize % self.tlb.len();
+        if self.tlb[slot].number != address / PAGE {
+            self.tlb[slot] = self.walk(address)?;
         }
-        Ok(self.recent[slot])
+        Ok(self.tlb[slot])
     }
 
     #[cold]
-    fn walk(&mut self, address: u64) -> Outcome<Translation> {
-        let (page, all) = (self.memory.allocations.page(self.gpu, address)?, &mut self.trace.marks);
-        let marks = *self.trace.index.entry(page.host).or_insert_with(|| {
+    fn walk(&mut self, address: u64) -> FaultResult<Translation> {
+        let page = self.memory.allocations.page(self.gpu, address)?;
+        let all = &mut self.trace.accesses;
+        let trace_index = *self.trace.index.entry(page.host).or_insert_with(|| {
             let [read, written, atomic, published] = [Bitmap::EMPTY; 4];
-            all.push(Marks { page, address, read, written, atomic, published });
+            all.push(PageAccesses { page, address, read, written, atomic, published });
             all.len() - 1
         });
-        Ok(Translation { number: address / PAGE, page, marks })
+        Ok(Translation { number: address / PAGE, page, trace_index })
     }
 
-    fn writable(&mut self, address: u64) -> Outcome<Translation> {
+    fn writable(&mut self, address: u64) -> FaultResult<Translation> {
         let found = self.translate(address)?;
         if found.page.is_writable {
             Ok(found)
         } else {
-            Err(Fault::Page(address, Refusal::ReadOnly).into())
+            Err(Fault::Page(address, PageFaultReason::ReadOnly).into())
         }
     }
 
-    /// Most of a model's time goes here, so an ordinary read inside one line of VRAM has a short way.
+    /// Implements `gather` for `N` bytes a lane. Most of a model's run time is spent here, so a
+    /// cached read within one cache line of VRAM has a fast path.
     fn gather_sized<const N: usize>(
         &mut self,
         addresses: &[u64; 64],
         lanes: u64,
         into: &mut [u8],
         caching: Caching,
-    ) -> Outcome {
+    ) -> FaultResult {
         let into: &mut [[u8; N]] = &mut into.as_chunks_mut().0[..64];
         let is_traced = caching == Caching::Cached && !self.trace.has_acquired;
         for lane in lanes_of(lanes) {
-            let (address, into) = (addresses[lane % 64], &mut into[lane % 64]);
-            let (Translation { page, marks, .. }, offset) =
-                (self.translate(address)?, address % PAGE);
-            if !is_traced || page.grain != Grain::Device || offset as usize % 64 + N > 64 {
+            let address = addresses[lane % 64];
+            let into = &mut into[lane % 64];
+            let Translation { page, trace_index, .. } = self.translate(address)?;
+            let offset = address % PAGE;
+            if !is_traced || page.kind != MemoryKind::Device || offset as usize % 64 + N > 64 {
                 self.read(address, into, caching)?;
                 continue;
             }
-            // SAFETY: the line is inside a page that is mapped.
+            // SAFETY: the read stays inside one cache line, of a page that `translate` found
+            // mapped.
             unsafe { read_host(page.host + offset, into) };
-            let (Marks { read, written, .. }, word) =
-                (&mut self.trace.marks[marks], offset as usize / 64);
+            let PageAccesses { read, written, .. } = &mut self.trace.accesses[trace_index];
+            let word = offset as usize / 64;
             read.0[word] |= ((1 << N) - 1) << (offset % 64) & !written.0[word];
         }
         Ok(())
     }
 
     /// Prepares for a write that bypasses the caches, and returns its host address.
-    fn write_through(&mut self, address: u64, len: usize) -> Outcome<u64> {
-        let Translation { page, marks, .. } = self.writable(address)?;
-        self.trace.marks[marks].atomic.insert(span(address, len));
+    fn write_through(&mut self, address: u64, len: usize) -> FaultResult<u64> {
+        let Translation { page, trace_index, .. } = self.writable(address)?;
+        self.trace.accesses[trace_index].atomic.insert(span(address, len));
         let host = page.host + address % PAGE;
-        if page.grain != Grain::Device {
-            self.memory.held.publish(&(host..host + len as u64));
+        if page.kind != MemoryKind::Device {
+            self.memory.pending_writes.publish(&(host..host + len as u64));
         }
         Ok(host)
     }
@@ -157,7 +175,7 @@ fn span(address: u64, len: usize) -> Range<usize> {
 }
 
 impl trunnion_amd_isa::Memory for View<'_> {
-    fn fetch(&mut self, address: u64) -> Outcome<u32> {
+    fn fetch(&mut self, address: u64) -> FaultResult<u32> {
         let mut word = [0; 4];
         self.memory.allocations.execute(self.gpu, address)?;
         self.memory.allocations.read(self.gpu, address, &mut word)?;
@@ -165,23 +183,24 @@ impl trunnion_amd_isa::Memory for View<'_> {
     }
 
     #[inline(never)]
-    fn read(&mut self, address: u64, into: &mut [u8], caching: Caching) -> Outcome {
+    fn read(&mut self, address: u64, into: &mut [u8], caching: Caching) -> FaultResult {
         for (address, part) in by_page(address, into.len()) {
-            let (Translation { page, marks, .. }, into) =
-                (self.translate(address)?, &mut into[part]);
+            let Translation { page, trace_index, .. } = self.translate(address)?;
+            let into = &mut into[part];
             let span = span(address, into.len());
-            // SAFETY: the span is inside a page that is mapped.
+            // SAFETY: `by_page` keeps the span inside one page, which `translate` found mapped.
             unsafe { read_host(page.host + span.start as u64, into) };
-            if page.grain != Grain::Device {
-                self.memory.held.overlay(page.host, span.clone(), into);
+            if page.kind != MemoryKind::Device {
+                self.memory.pending_writes.overlay(page.host, span.clone(), into);
             }
             if caching == Caching::Cached && !self.trace.has_acquired {
-                let Marks { read, written, .. } = &mut self.trace.marks[marks];
+                let PageAccesses { read, written, .. } = &mut self.trace.accesses[trace_index];
                 Bitmap::words(span)
                     .for_each(|(word, bits)| read.0[word] |= bits & !written.0[word]);
-            } else if caching == Caching::Coherent && page.grain != Grain::Device {
-                // It may be waiting for the host to answer a relaxed atomic store, which on gfx1100
-                // looks like any other.
+            } else if caching == Caching::Coherent && page.kind != MemoryKind::Device {
+                // The kernel may be polling for the host's reply to a relaxed atomic store. On
+                // gfx1100 such a store looks like an ordinary store, so publish the kernel's
+                // writes.
                 self.release();
             }
         }
@@ -194,7 +213,7 @@ impl trunnion_amd_isa::Memory for View<'_> {
         lanes: u64,
         into: &mut [u8],
         caching: Caching,
-    ) -> Outcome {
+    ) -> FaultResult {
         match into.len() / 64 {
             2 => self.gather_sized::<2>(addresses, lanes, into, caching),
             4 => self.gather_sized::<4>(addresses, lanes, into, caching),
@@ -206,35 +225,45 @@ impl trunnion_amd_isa::Memory for View<'_> {
         }
     }
 
-    fn write(&mut self, address: u64, from: &[u8], caching: Caching) -> Outcome {
+    fn write(&mut self, address: u64, from: &[u8], caching: Caching) -> FaultResult {
         for (address, part) in by_page(address, from.len()) {
             let from = &from[part];
             if caching == Caching::Coherent {
-                // SAFETY: the bytes are inside a page that is mapped.
+                // SAFETY: `by_page` keeps the bytes inside one page, which `write_through` found
+                // mapped and writable.
                 unsafe { write_host(self.write_through(address, from.len())?, from) };
                 continue;
             }
-            let (Translation { page, marks, .. }, span) =
-                (self.writable(address)?, span(address, from.len()));
-            self.trace.marks[marks].written.insert(span.clone());
-            if matches!(page.grain, Grain::Fine | Grain::Uncached)
-                && self.trace.unreleased.last() != Some(&marks)
+            let Translation { page, trace_index, .. } = self.writable(address)?;
+            let span = span(address, from.len());
+            self.trace.accesses[trace_index].written.insert(span.clone());
+            if matches!(page.kind, MemoryKind::Fine | MemoryKind::Uncached)
+                && self.trace.unreleased.last() != Some(&trace_index)
             {
-                self.trace.unreleased.push(marks);
+                self.trace.unreleased.push(trace_index);
             }
-            match page.grain {
-                Grain::Coarse | Grain::Fine => self.memory.held.write(page.host, span, from),
-                // SAFETY: the span is inside a page that is mapped.
+            match page.kind {
+                MemoryKind::Coarse | MemoryKind::Fine => {
+                    self.memory.pending_writes.write(page.host, span, from)
+                }
+                // SAFETY: `by_page` keeps the span inside one page, which `writable` found mapped
+                // and writable.
                 _ => unsafe { write_host(page.host + span.start as u64, from) },
             }
         }
         Ok(())
     }
 
-    fn update(&mut self, address: u64, bytes: usize, change: &dyn Fn(u64) -> u64) -> Outcome<u64> {
+    fn update(
+        &mut self,
+        address: u64,
+        bytes: usize,
+        change: &dyn Fn(u64) -> u64,
+    ) -> FaultResult<u64> {
         assert!(address.is_multiple_of(bytes as u64));
         let host = self.write_through(address, bytes)?;
-        // SAFETY: it is mapped and aligned.
+        // SAFETY: the assertion checked the alignment, and `write_through` found the page mapped
+        // and writable.
         Ok(unsafe {
             match bytes {
                 8 => AtomicU64::from_ptr(host as _).update(SeqCst, SeqCst, change),
@@ -251,13 +280,13 @@ impl trunnion_amd_isa::Memory for View<'_> {
 
     fn release(&mut self) {
         for index in self.trace.unreleased.drain(..) {
-            let marks = &mut self.trace.marks[index];
-            for run in marks.written.runs() {
-                let [start, end] = [run.start, run.end].map(|at| marks.page.host + at as u64);
-                self.memory.held.publish(&(start..end));
+            let accesses = &mut self.trace.accesses[index];
+            for run in accesses.written.runs() {
+                let [start, end] = [run.start, run.end].map(|at| accesses.page.host + at as u64);
+                self.memory.pending_writes.publish(&(start..end));
             }
-            marks.published =
-                marks.published.or(&std::mem::replace(&mut marks.written, Bitmap::EMPTY));
+            accesses.published =
+                accesses.published.or(&std::mem::replace(&mut accesses.written, Bitmap::EMPTY));
         }
     }
 

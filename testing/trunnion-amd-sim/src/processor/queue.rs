@@ -1,35 +1,35 @@
-//! A queue's packets, from the ring to their completion.
+//! Takes a queue's packets from the ring through launch to completion.
 
 use std::collections::VecDeque;
 
-use trunnion_amd_isa::{Descriptor, Grid, Interpreter, Launch, Outcome};
+use trunnion_amd_isa::{Descriptor, FaultResult, Grid, Interpreter, Launch};
 
 use super::Interpreters;
-use super::packet::{Code, Kind, Packet, Stop, require};
+use super::packet::{ErrorCode, Packet, PacketKind, QueueFailure, require};
 use super::ring::Ring;
 use super::signal::Signals;
 use crate::clock;
 use crate::machine::Counts;
-use crate::memory::ledger::PacketId;
+use crate::memory::hazards::PacketId;
 use crate::memory::view::{Trace, View};
-use crate::memory::{Allocations, Grain, Memory, Scope};
+use crate::memory::{Allocations, Memory, MemoryKind, Scope};
 use crate::settings::SETTINGS;
 
-/// The most dispatches of one queue that overlap.
-const WINDOW: usize = 64;
-/// The instructions that a dispatch runs before something else gets a turn.
-const SLICE: usize = 20_000;
-/// More than any real kernel's arguments: a descriptor that says so is not one.
-const MOST_KERNARG_BYTES: u32 = 1 << 20;
+/// The maximum number of dispatches of one queue that run at once.
+const MAX_CONCURRENT_DISPATCHES: usize = 64;
+/// The length of a slice: the instructions that a dispatch runs before the processor switches.
+const SLICE_INSTRUCTIONS: usize = 20_000;
+/// More than any real kernel's arguments need. A descriptor with a larger size is corrupt.
+const MAX_KERNARG_BYTES: u32 = 1 << 20;
 const PM4_ACQUIRE_MEM: u8 = 0x58;
 
-/// A packet that the host has given up.
+/// A packet that the host has submitted, and so may no longer change.
 struct Fetched {
     id: PacketId,
     packet: Packet,
-    /// A dispatch's arguments as they were then, if they were mapped.
+    /// A dispatch's arguments when the packet was fetched, or empty if they were not mapped.
     kernargs: Vec<u8>,
-    /// The signals that a barrier has yet to see at 0.
+    /// The signals that a barrier packet has not yet seen at 0.
     awaited: [u64; 5],
 }
 
@@ -38,7 +38,7 @@ struct Running {
     grid: Grid,
     trace: Trace,
     started: Option<u64>,
-    /// Its slot of the ring stays its own until it completes.
+    /// Whether the packet's ring slot stays reserved until the dispatch completes.
     keeps_slot: bool,
 }
 
@@ -46,14 +46,14 @@ pub struct Queue {
     id: u32,
     pub gpu: usize,
     pub ring: Ring,
-    /// The address of the area where ROCr says how to tell it of errors.
+    /// The address of the context save area, where ROCr stores the signal for queue errors.
     pub save_area: u64,
     pub is_active: bool,
-    /// The packet that is being dealt with, for messages.
+    /// The packet that is being processed, for messages.
     pub current: PacketId,
     waiting: VecDeque<Fetched>,
     running: Vec<Running>,
-    shuffle: fastrand::Rng,
+    rng: fastrand::Rng,
 }
 
 impl Queue {
@@ -67,40 +67,44 @@ impl Queue {
             current: PacketId { gpu, queue: id, index: 0 },
             waiting: VecDeque::new(),
             running: Vec::new(),
-            shuffle: fastrand::Rng::with_seed(SETTINGS.seed),
+            rng: fastrand::Rng::with_seed(SETTINGS.seed),
         }
     }
 
-    /// Fetches and launches all that it may, runs one slice, and says whether anything happened.
+    /// Fetches and launches every packet that is ready, and runs one slice. Returns whether the
+    /// queue made progress.
     pub fn step(
         &mut self,
         memory: &mut Memory,
         counts: &mut Counts,
         interpreters: &mut Interpreters,
-    ) -> Result<bool, Stop> {
+    ) -> Result<bool, QueueFailure> {
         self.fetch(&mut memory.allocations)?;
         let launched = counts.packets;
-        while self.running.len() < WINDOW && self.launch(memory, counts)? {}
+        while self.running.len() < MAX_CONCURRENT_DISPATCHES && self.launch(memory, counts)? {}
         if self.running.is_empty() {
             return Ok(counts.packets != launched);
         }
-        let interpreter = interpreters.of(self.gpu, std::mem::take(&mut memory.code_has_changed));
+        let interpreter =
+            interpreters.for_gpu(self.gpu, std::mem::take(&mut memory.code_has_changed));
         self.run_slice(memory, interpreter).map(|()| true)
     }
 
-    fn fetch(&mut self, memory: &mut Allocations) -> Result<(), Stop> {
+    fn fetch(&mut self, memory: &mut Allocations) -> Result<(), QueueFailure> {
         self.current.index = self.ring.fetched;
-        self.ring.listen(memory)?;
+        self.ring.poll_doorbell(memory)?;
         while let Some((index, packet)) = self.ring.fetch(memory)? {
             let mut kernargs = Vec::new();
             match packet.kind() {
-                Ok(Kind::Dispatch) => {
+                Ok(PacketKind::Dispatch) => {
                     kernargs = self.kernargs(memory, &packet).unwrap_or_default();
-                    // The loader puts all code in VRAM but that of ROCr's own copies.
+                    // ROCr's loader puts all code in VRAM, so code elsewhere is one of ROCr's own
+                    // copy kernels.
                     let code = memory.page(self.gpu, packet.kernel_object());
-                    self.ring.is_vendors |= code.is_ok_and(|page| page.grain != Grain::Device);
+                    self.ring.is_rocm_internal |=
+                        code.is_ok_and(|page| page.kind != MemoryKind::Device);
                 }
-                Ok(Kind::Commands) => self.ring.is_vendors = true,
+                Ok(PacketKind::Commands) => self.ring.is_rocm_internal = true,
                 _ => {}
             }
             let id = PacketId { gpu: self.gpu, queue: self.id, index };
@@ -110,62 +114,66 @@ impl Queue {
         Ok(())
     }
 
-    fn descriptor(&self, memory: &mut Allocations, packet: &Packet) -> Outcome<Descriptor> {
+    fn descriptor(&self, memory: &mut Allocations, packet: &Packet) -> FaultResult<Descriptor> {
         let mut descriptor = Descriptor([0; 64]);
         memory.read(self.gpu, packet.kernel_object(), &mut descriptor.0).map(|()| descriptor)
     }
 
-    fn kernargs(&self, memory: &mut Allocations, packet: &Packet) -> Outcome<Vec<u8>> {
-        let size = self.descriptor(memory, packet)?.kernarg_size().min(MOST_KERNARG_BYTES);
+    fn kernargs(&self, memory: &mut Allocations, packet: &Packet) -> FaultResult<Vec<u8>> {
+        let size = self.descriptor(memory, packet)?.kernarg_size().min(MAX_KERNARG_BYTES);
         let mut bytes = vec![0; size as usize];
         memory.read(self.gpu, packet.kernarg_address(), &mut bytes).map(|()| bytes)
     }
 
-    /// Launches the next packet, unless it must wait. One that is no dispatch also completes.
-    fn launch(&mut self, memory: &mut Memory, counts: &mut Counts) -> Result<bool, Stop> {
+    /// Launches the next packet, or returns `false` if it must wait. A packet other than a dispatch
+    /// also completes here.
+    fn launch(&mut self, memory: &mut Memory, counts: &mut Counts) -> Result<bool, QueueFailure> {
         let Some(Fetched { id, packet, awaited, .. }) = self.waiting.front_mut() else {
             return Ok(false);
         };
-        let (id, packet) = (*id, *packet);
+        let id = *id;
+        let packet = *packet;
         self.current = id;
         if packet.has_barrier_bit() && !self.running.is_empty() {
             return Ok(false);
         }
-        let (kind, [acquire, release]) = (packet.kind()?, packet.fences()?);
+        let kind = packet.kind()?;
+        let [acquire, release] = packet.fences()?;
         let mut signals = Signals { gpu: self.gpu, memory: &mut memory.allocations };
         let is_ready = match kind {
-            Kind::BarrierAnd => signals.observe(awaited).map(|_| *awaited == [0; 5])?,
-            Kind::BarrierOr => signals.observe(awaited)?,
-            Kind::BarrierValue => signals.meets_condition(&packet)?,
-            Kind::Dispatch | Kind::Commands => true,
+            PacketKind::BarrierAnd => signals.observe(awaited).map(|_| *awaited == [0; 5])?,
+            PacketKind::BarrierOr => signals.observe(awaited)?,
+            PacketKind::BarrierValue => signals.meets_condition(&packet)?,
+            PacketKind::Dispatch | PacketKind::Commands => true,
         };
         if !is_ready {
             return Ok(false);
         }
         require(
             self.ring.packet(&mut memory.allocations, id.index)? == packet,
-            Code::Format,
+            ErrorCode::Format,
             || "the packet changed after its header was valid and the doorbell had rung".into(),
         )?;
         if SETTINGS.logs {
-            let (barrier, signal) = (packet.has_barrier_bit(), packet.completion_signal());
-            say!("{id}: {kind:?}, barrier {barrier}, {acquire:?}/{release:?}, signal {signal:#x}");
+            let barrier = packet.has_barrier_bit();
+            let signal = packet.completion_signal();
+            log!("{id}: {kind:?}, barrier {barrier}, {acquire:?}/{release:?}, signal {signal:#x}");
         }
         counts.packets += 1;
         counts.barrier_bits += u64::from(packet.has_barrier_bit());
         counts.system_acquires += u64::from(acquire == Scope::System);
         counts.system_releases += u64::from(release == Scope::System);
         if packet.has_barrier_bit() {
-            memory.ledger.pass_barrier(self.id);
+            memory.hazards.pass_barrier(self.id);
         }
         memory.acquire(id, acquire);
 
-        let fetched = self.waiting.pop_front().expect("it was looked at");
-        if let Kind::Dispatch = kind {
+        let fetched = self.waiting.pop_front().expect("the front packet was just checked");
+        if let PacketKind::Dispatch = kind {
             counts.dispatches += 1;
             self.start(memory, fetched)?;
         } else {
-            if let Kind::Commands = kind {
+            if let PacketKind::Commands = kind {
                 run_commands(memory, id, &packet)?;
             }
             self.complete(memory, &fetched, clock::ticks(self.gpu))?;
@@ -173,7 +181,7 @@ impl Queue {
         Ok(true)
     }
 
-    fn start(&mut self, memory: &mut Memory, fetched: Fetched) -> Result<(), Stop> {
+    fn start(&mut self, memory: &mut Memory, fetched: Fetched) -> Result<(), QueueFailure> {
         let Fetched { id, packet, .. } = fetched;
         let launch = Launch {
             packet_address: self.ring.address_of(id.index),
@@ -183,19 +191,22 @@ impl Queue {
         };
         if SETTINGS.logs {
             let Launch { kernel_object, grid, workgroup, .. } = launch;
-            say!("    kernel {kernel_object:#x}, grid {grid:?}, workgroup {workgroup:?}");
+            log!("    kernel {kernel_object:#x}, grid {grid:?}, workgroup {workgroup:?}");
         }
-        memory.ledger.launch(id);
-        // HSA lets a slot go as soon as its packet is launched, but ROCr counts on AMD's chips.
-        let keeps_slot = launch.descriptor.reads_its_packet() || self.ring.is_vendors;
-        let (grid, trace) = (Grid::new(launch, self.shuffle.u64(..)), Trace::default());
+        memory.hazards.launch(id);
+        // HSA allows a slot to be released as soon as its packet is launched, but ROCr relies on
+        // AMD's hardware keeping the slot until completion.
+        let keeps_slot = launch.descriptor.uses_dispatch_ptr() || self.ring.is_rocm_internal;
+        let grid = Grid::new(launch, self.rng.u64(..));
+        let trace = Trace::default();
         self.running.push(Running { fetched, grid, trace, started: None, keeps_slot });
         self.release_slots(&mut memory.allocations)
     }
 
-    fn release_slots(&mut self, memory: &mut Allocations) -> Result<(), Stop> {
-        let kept = self.running.iter().filter(|it| it.keeps_slot).map(|it| &it.fetched);
-        let first = kept.chain(self.waiting.front()).map(|it| it.id.index).min();
+    fn release_slots(&mut self, memory: &mut Allocations) -> Result<(), QueueFailure> {
+        let kept = self.running.iter().filter(|running| running.keeps_slot);
+        let kept = kept.map(|running| &running.fetched);
+        let first = kept.chain(self.waiting.front()).map(|fetched| fetched.id.index).min();
         self.ring.release_to(memory, first.unwrap_or(self.ring.fetched))
     }
 
@@ -203,26 +214,30 @@ impl Queue {
         &mut self,
         memory: &mut Memory,
         interpreter: &mut Interpreter,
-    ) -> Result<(), Stop> {
-        let chosen = self.shuffle.usize(..self.running.len());
+    ) -> Result<(), QueueFailure> {
+        let chosen = self.rng.usize(..self.running.len());
         let Running { fetched, grid, trace, started, .. } = &mut self.running[chosen];
         self.current = fetched.id;
         let started = *started.get_or_insert_with(|| clock::ticks(self.gpu));
-        match grid.run(interpreter, &mut View::new(self.gpu, memory, trace), SLICE) {
+        match grid.run(interpreter, &mut View::new(self.gpu, memory, trace), SLICE_INSTRUCTIONS) {
             Ok(true) => {}
             Ok(false) => return Ok(()),
             Err(failure) => {
-                return Err(Stop::Fault(failure.fault, format!("`{}`", failure.instruction)));
+                return Err(QueueFailure::Fault(
+                    failure.fault,
+                    format!("`{}`", failure.instruction),
+                ));
             }
         }
         let Running { fetched, trace, .. } = self.running.swap_remove(chosen);
-        let (id, address) = (fetched.id, fetched.packet.kernarg_address());
+        let id = fetched.id;
+        let address = fetched.packet.kernarg_address();
         let mut kernargs = vec![0; fetched.kernargs.len()];
         memory.allocations.read(self.gpu, address, &mut kernargs)?;
         if let Some(offset) = kernargs.iter().zip(&fetched.kernargs).position(|(a, b)| a != b) {
-            fatal!("{id}: its kernargs at {address:#x} changed in flight, at offset {offset}");
+            fatal!("{id}: the kernargs at {address:#x} changed in flight, at offset {offset}");
         }
-        memory.check(id, trace).unwrap_or_else(|broken| fatal!("{id}: {broken}"));
+        memory.check(id, trace).unwrap_or_else(|violation| fatal!("{id}: {violation}"));
         self.complete(memory, &fetched, started)
     }
 
@@ -231,8 +246,9 @@ impl Queue {
         memory: &mut Memory,
         fetched: &Fetched,
         started: u64,
-    ) -> Result<(), Stop> {
-        let (signal, [_, release]) = (fetched.packet.completion_signal(), fetched.packet.fences()?);
+    ) -> Result<(), QueueFailure> {
+        let signal = fetched.packet.completion_signal();
+        let [_, release] = fetched.packet.fences()?;
         memory.complete(fetched.id, release, signal != 0);
         let memory = &mut memory.allocations;
         self.release_slots(memory)?;
@@ -244,8 +260,9 @@ impl Queue {
     }
 }
 
-/// ROCr sends one PM4 command, after it loads code: to invalidate all caches.
-fn run_commands(memory: &mut Memory, id: PacketId, packet: &Packet) -> Result<(), Stop> {
+/// Runs a PM4 packet. ROCr sends only one PM4 command, which invalidates all caches after code is
+/// loaded.
+fn run_commands(memory: &mut Memory, id: PacketId, packet: &Packet) -> Result<(), QueueFailure> {
     let mut header = [0; 4];
     memory.allocations.read(id.gpu, packet.u64(8) & 0xffff_ffff_fffc, &mut header)?;
     if header[1] != PM4_ACQUIRE_MEM {

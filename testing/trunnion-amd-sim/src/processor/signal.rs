@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use super::packet::{Code, Packet, Stop};
+use super::packet::{ErrorCode, Packet, QueueFailure};
 use crate::kfd::events;
 use crate::memory::Allocations;
 
@@ -12,21 +12,23 @@ const MAILBOX: u64 = 16;
 const EVENT: u64 = 24;
 const TIMES: [u64; 2] = [32, 40];
 
-/// The signals as one GPU sees them.
+/// Accesses signals through one GPU's page tables.
 pub struct Signals<'a> {
     pub gpu: usize,
     pub memory: &'a mut Allocations,
 }
 
 impl Signals<'_> {
-    fn field(&mut self, signal: u64, offset: u64) -> Result<u64, Stop> {
+    fn field(&mut self, signal: u64, offset: u64) -> Result<u64, QueueFailure> {
         Ok(self.memory.word(self.gpu, signal.wrapping_add(offset))?.load(Acquire))
     }
 
-    /// Takes 1 off, after noting the packet's start and end if it is profiled.
-    pub fn complete(&mut self, signal: u64, times: Option<[u64; 2]>) -> Result<(), Stop> {
-        // Once the value changes, the host may destroy the signal.
-        let (mailbox, event) = (self.field(signal, MAILBOX)?, self.field(signal, EVENT)?);
+    /// Decrements a completion signal. For a profiled packet, first stores its start and end
+    /// `times`.
+    pub fn complete(&mut self, signal: u64, times: Option<[u64; 2]>) -> Result<(), QueueFailure> {
+        // Read these fields first, because the host may destroy the signal once its value changes.
+        let mailbox = self.field(signal, MAILBOX)?;
+        let event = self.field(signal, EVENT)?;
         for (offset, time) in TIMES.into_iter().zip(times.into_iter().flatten()) {
             self.memory.word(self.gpu, signal + offset)?.store(time, Relaxed);
         }
@@ -37,8 +39,8 @@ impl Signals<'_> {
         Ok(())
     }
 
-    /// Clears those of a barrier's signals that are 0, and says whether there were any.
-    pub fn observe(&mut self, awaited: &mut [u64; 5]) -> Result<bool, Stop> {
+    /// Removes the signals whose value is 0 from `awaited`, and returns whether there were any.
+    pub fn observe(&mut self, awaited: &mut [u64; 5]) -> Result<bool, QueueFailure> {
         let mut any = false;
         for signal in awaited.iter_mut().filter(|signal| **signal != 0) {
             if self.field(*signal, VALUE)? == 0 {
@@ -49,17 +51,19 @@ impl Signals<'_> {
     }
 
     /// Whether a barrier-value packet may complete.
-    pub fn meets_condition(&mut self, packet: &Packet) -> Result<bool, Stop> {
+    pub fn meets_condition(&mut self, packet: &Packet) -> Result<bool, QueueFailure> {
         let [signal, wanted, mask] = [8, 16, 24].map(|offset| packet.u64(offset));
         if signal == 0 {
             return Ok(true);
         }
-        let (value, wanted) = ((self.field(signal, VALUE)? & mask) as i64, wanted as i64);
+        let value = (self.field(signal, VALUE)? & mask) as i64;
+        let wanted = wanted as i64;
         let outcomes = [value == wanted, value != wanted, value < wanted, value >= wanted];
         let condition = packet.u32(32);
         let outcome = outcomes.get(condition as usize).copied();
         outcome.ok_or_else(|| {
-            Stop::Malformed(Code::VendorFormat, format!("no condition is {condition}"))
+            let problem = format!("unknown barrier-value condition {condition}");
+            QueueFailure::Malformed(ErrorCode::VendorFormat, problem)
         })
     }
 }

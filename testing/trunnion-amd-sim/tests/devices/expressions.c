@@ -1,7 +1,7 @@
-// Each line of the table is compiled for the GPU and for the host, and must give the same bits on
-// both. It has three operands, a, b and c, of each type T of its group in turn. On the GPU it is two
-// kernels: in `lanes` each work-item has its own operands, and in `uniform` the whole wave has the
-// same, which brings out scalar instructions.
+// Each CASE line is compiled for the GPU and for the host, and must produce the same bits on both.
+// The line's expression has three operands, a, b and c, and is evaluated once for each type T of
+// its group. On the GPU a line becomes two kernels: in `lanes` each work-item has its own operands,
+// and in `uniform` the whole wave shares them, so the compiler emits scalar instructions.
 
 typedef unsigned char u8;
 typedef signed char i8;
@@ -17,11 +17,12 @@ typedef double f64;
 #define VECTOR(T, N) typedef T T##x##N __attribute__((ext_vector_type(N)));
 VECTOR(u16, 2) VECTOR(i16, 2) VECTOR(f16, 2) VECTOR(f32, 2) VECTOR(u8, 4) VECTOR(i8, 4) VECTOR(u32, 16)
 
-// The inputs are four tables, for integers, f16, f32 and f64. Each has COUNT of a, of b and of c.
+// The inputs are four tables, for integers, f16, f32 and f64. Each table has COUNT values of a,
+// then of b, then of c.
 #define COUNT 1024
 #define LOAD(table, operand) ({ T v; __builtin_memcpy(&v, &(u64){in[(3 * table + operand) * COUNT + i]}, sizeof v); v; })
 
-// NaNs differ between processors, so they all become one value.
+// The bits of a NaN differ between processors, so every NaN result is replaced by 77.
 #define EVALUATE(Type, table, ...) { \
   typedef Type T; \
   T a = LOAD(table, 0), b = LOAD(table, 1), c = LOAD(table, 2); \
@@ -57,7 +58,8 @@ VECTOR(u16, 2) VECTOR(i16, 2) VECTOR(f16, 2) VECTOR(f32, 2) VECTOR(u8, 4) VECTOR
 #define CASE(group, ...) \
   KERNEL(lanes, 128 * __builtin_amdgcn_workgroup_id_x() + __builtin_amdgcn_workitem_id_x(), group(__VA_ARGS__)) \
   KERNEL(uniform, __builtin_amdgcn_workgroup_id_x(), group(__VA_ARGS__))
-// An instruction that the compiler seldom picks, and then what AMD's manual says it does.
+// V (vector) and S (scalar) test an instruction that the compiler seldom emits. Their arguments are
+// the assembly, and a C expression for the result that AMD's manual specifies.
 #define V(text, ...) ({ __typeof__(__VA_ARGS__) r; __asm__(text : "=&v"(r) : "v"(a), "v"(b), "v"(c) : "vcc"); r; })
 #define ONE(x) "s"(__builtin_amdgcn_readfirstlane(x))
 #define S(text, ...) (IS_UNIFORM ? ({ u32 r; __asm__(text : "=&s"(r) : ONE(a), ONE(b), ONE(c) : "scc"); r; }) : (u32)(__VA_ARGS__))
@@ -75,9 +77,9 @@ VECTOR(u16, 2) VECTOR(i16, 2) VECTOR(f16, 2) VECTOR(f32, 2) VECTOR(u8, 4) VECTOR
 #define FMAX E(maximumnum)
 #define ALL_SIX(a, b) ((a < b) | (a <= b) << 1 | (a == b) << 2 | (a != b) << 3 | (a >= b) << 4 | (a > b) << 5)
 #ifdef __gfx942__
-#define BY_CHIP(gfx1100, gfx942) gfx942
+#define BY_ARCH(gfx1100, gfx942) gfx942
 #else
-#define BY_CHIP(gfx1100, gfx942) gfx1100
+#define BY_ARCH(gfx1100, gfx942) gfx1100
 #endif
 #define BYTE(x, k) ((i32)(u8)((x) >> 8 * (k)))
 #define DIFFERENCE(k) __builtin_abs(BYTE(a, k) - BYTE(b, k))
@@ -205,8 +207,8 @@ CASE(WORD, V("v_cvt_pk_u16_u32 %0, %1, %2", PACK(MIN(a, 65535), MIN(b, 65535))))
 CASE(WORD, V("v_cvt_pk_i16_i32 %0, %1, %2", PACK(CLAMP((i32)a, -32768, 32767), CLAMP((i32)b, -32768, 32767))))
 CASE(WORD, V("v_dot8_u32_u4 %0, %1, %2, %3", ({ u32 s = c; for (int k = 0; k < 32; k += 4) s += (a >> k & 15) * (b >> k & 15); s; })))
 CASE(WORD, V("v_mov_b32 %0, %1\n v_swap_b32 %0, %2\n v_swap_b32 %0, %2", a))
-CASE(SINGLE, WITHIN(-2e9, 2e9) ? V(BY_CHIP("v_cvt_floor_i32_f32", "v_cvt_flr_i32_f32") " %0, %1", (i32)E(floor)(a)) : 0)
-CASE(SINGLE, V(BY_CHIP("v_mul_dx9_zero_f32", "v_mul_legacy_f32") " %0, %1, %2", a == 0 || b == 0 ? 0 : a * b))
+CASE(SINGLE, WITHIN(-2e9, 2e9) ? V(BY_ARCH("v_cvt_floor_i32_f32", "v_cvt_flr_i32_f32") " %0, %1", (i32)E(floor)(a)) : 0)
+CASE(SINGLE, V(BY_ARCH("v_mul_dx9_zero_f32", "v_mul_legacy_f32") " %0, %1, %2", a == 0 || b == 0 ? 0 : a * b))
 CASE(SINGLE, V("v_fract_f32 %0, %1", a - E(floor)(a) >= 1 ? 0x1.fffffep-1f : a - E(floor)(a)))
 CASE(WORD, S("s_absdiff_i32 %0, %1, %2", E(abs)((i32)(a - b))))
 CASE(WORD, S("s_bcnt0_i32_b32 %0, %1", __builtin_popcount(~a)))

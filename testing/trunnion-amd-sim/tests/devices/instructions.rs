@@ -1,4 +1,4 @@
-//! What clang makes of C gives the same results on the simulated GPU as on the host.
+//! Tests that C code compiled by clang has the same results on the simulated GPU as on the host.
 
 use libloading::Library;
 use trunnion_testkit::amd;
@@ -8,9 +8,9 @@ use crate::suite::Suite;
 
 const EXPRESSIONS: &str = include_str!("expressions.c");
 const COUNT: usize = 1024;
-/// The most types that a line is evaluated in.
-const TYPES: usize = 8;
-const EXACT: &[&str] = &["-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-w"];
+/// The maximum number of types in which a line of `expressions.c` is evaluated.
+const MAX_TYPES: usize = 8;
+const EXACT_MATH_FLAGS: &[&str] = &["-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-w"];
 
 pub fn register(suite: &mut Suite) {
     let builds: [(&str, &[&str]); 3] = [
@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
         ("unoptimised", &["-O0"]),
     ];
     for (name, flags) in builds {
-        // gfx942 has no other size of wave.
+        // gfx942 supports only wave64, which the other builds already cover.
         if name != "in_wave64" || amd::chip() == "gfx1100" {
             suite.named_case(&format!("instructions::expressions_{name}"), || expressions(flags));
         }
@@ -29,7 +29,7 @@ pub fn register(suite: &mut Suite) {
 
 fn gpu_with(source: &str, flags: &[&str]) -> Gpu {
     let chip = format!("-mcpu={}", amd::chip());
-    Gpu::with(agents().1[0], &amd::clang(source, &[EXACT, flags, &[&chip]].concat()))
+    Gpu::with(agents().1[0], &amd::clang(source, &[EXACT_MATH_FLAGS, flags, &[&chip]].concat()))
 }
 
 fn upload<T: Copy>(values: &[T]) -> Memory {
@@ -42,14 +42,18 @@ fn expressions(flags: &[&str]) {
     let host_flags = ["-O1", "-march=x86-64-v3", "-Xclang", "-ffloat16-excess-precision=none"];
     // SAFETY: the library has no initialisers.
     let host =
-        unsafe { Library::new(amd::clang(EXPRESSIONS, &[EXACT, &host_flags].concat())) }.unwrap();
-    let (gpu, inputs) = (gpu_with(EXPRESSIONS, flags), operands());
-    let (uploaded, mut wrong) = (upload(&inputs), Vec::new());
+        unsafe { Library::new(amd::clang(EXPRESSIONS, &[EXACT_MATH_FLAGS, &host_flags].concat())) }
+            .unwrap();
+    let gpu = gpu_with(EXPRESSIONS, flags);
+    let inputs = operands();
+    let uploaded = upload(&inputs);
+    let mut mismatches = Vec::new();
     let cases = (1..).zip(EXPRESSIONS.lines()).filter(|(_, text)| text.starts_with("CASE("));
     assert!(cases.clone().count() > 100);
     for (line, text) in cases {
-        let mut expected = vec![0u64; TYPES * COUNT];
-        // SAFETY: that is its signature, and the arrays are as long as it takes them to be.
+        let mut expected = vec![0u64; MAX_TYPES * COUNT];
+        // SAFETY: the type matches the host's `CASE` macro. `inputs` holds all four tables, and
+        // `expected` has `COUNT` entries for each of `MAX_TYPES`.
         unsafe {
             let evaluate =
                 host.get::<unsafe extern "C" fn(*const u64, *mut u64, u32)>(format!("host{line}"));
@@ -57,7 +61,7 @@ fn expressions(flags: &[&str]) {
             (0..COUNT as u32)
                 .for_each(|index| evaluate(inputs.as_ptr(), expected.as_mut_ptr(), index));
         }
-        // Without optimisation nothing is uniform.
+        // Without optimisation the compiler treats nothing as uniform, so skip that kernel.
         for (kernel, workgroup) in
             [("lanes", 128), ("uniform", 1)].into_iter().take(2 - usize::from(flags == ["-O0"]))
         {
@@ -67,21 +71,28 @@ fn expressions(flags: &[&str]) {
             if let Some(at) = (0..expected.len()).find(|&at| results.get::<u64>(at) != expected[at])
             {
                 let operands: Vec<_> = inputs.iter().skip(at % COUNT).step_by(COUNT).collect();
-                let (kind, found, wanted) = (at / COUNT, results.get::<u64>(at), expected[at]);
-                wrong.push(format!("{kernel}, type {kind} of {text}: {found:#x}, not {wanted:#x}, from {operands:x?}"));
+                let kind = at / COUNT;
+                let found = results.get::<u64>(at);
+                let wanted = expected[at];
+                mismatches.push(format!(
+                    "{kernel}, type {kind} of {text}: {found:#x}, not {wanted:#x}, \
+                     from {operands:x?}"
+                ));
             }
         }
     }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
 }
 
-/// For integers and each kind of float: every pair of edge cases as a and b, and then random bits.
+/// Builds the input tables for integers and for each float type. In each table, a and b first take
+/// every pair of edge cases, and then random bits.
 fn operands() -> Vec<u64> {
     let mut random = fastrand::Rng::with_seed(1);
     let around = |bit: u32| [(1u64 << bit) - 1, 1 << bit, (1u64 << bit).wrapping_neg()];
     let integers: Vec<u64> = [0, 1, 7, 15, 24, 31, 32, 63].into_iter().flat_map(around).collect();
     let floats = |fraction: u32, exponent: u32| {
-        let (unit, one) = (1u64 << fraction, ((1 << (exponent - 1)) - 1) << fraction);
+        let unit = 1u64 << fraction;
+        let one = ((1 << (exponent - 1)) - 1) << fraction;
         let infinity = ((1 << exponent) - 1) << fraction;
         let small = [0, 1, unit - 1, unit, one - unit, one, one + unit / 2, one + unit + unit / 4];
         let large = [one + 9 * unit + 1, infinity - 1, infinity, infinity + unit / 2];
@@ -92,9 +103,10 @@ fn operands() -> Vec<u64> {
     for (edges, bits) in tables {
         for operand in 0..3 {
             all.extend((0..COUNT).map(|index| {
-                let (noise, count) = (random.u64(..), edges.len());
+                let noise = random.u64(..);
+                let count = edges.len();
                 let edge = [index / count, index % count, random.usize(..count)][operand];
-                // What is above a narrow float is the second of a pair.
+                // The random bits above a narrow float become the second element of a vector pair.
                 if index < count * count { edges[edge] | noise.unbounded_shl(bits) } else { noise }
             }));
         }
@@ -103,8 +115,8 @@ fn operands() -> Vec<u64> {
 }
 
 fn workgroups(flags: &[&str]) {
-    let (gpu, mut random) =
-        (gpu_with(include_str!("workgroups.c"), flags), fastrand::Rng::with_seed(2));
+    let gpu = gpu_with(include_str!("workgroups.c"), flags);
+    let mut random = fastrand::Rng::with_seed(2);
     let words: Vec<u32> = (0..COUNT).map(|_| random.u32(..)).collect();
     let input = upload(&words);
     let check = |kernel: &str, expected: Vec<u32>| {
@@ -137,7 +149,8 @@ fn workgroups(flags: &[&str]) {
     let claimed = words.iter().map(|word| 1 + word % 3).sum::<u32>();
     check("claim", [vec![claimed], vec![1; claimed as usize], vec![0]].concat());
 
-    let (total, each) = (sum(&words), || words.iter().copied());
+    let total = sum(&words);
+    let each = || words.iter().copied();
     let atomics = vec![
         total as u32,
         total.wrapping_neg() as u32,

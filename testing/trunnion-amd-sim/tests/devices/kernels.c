@@ -15,14 +15,16 @@ KERNEL copy(Words to, Words from) { *to = *from; }
 // log[0] counts the entries after it.
 KERNEL append(Words log, u64 entry) { log[1 + __atomic_fetch_add(log, 1, __ATOMIC_RELAXED)] = entry; }
 
-KERNEL answer(Words flags) {
+// Sends flags[1] to the host and sets flags[0]. Then waits for the host to set flags[2], and copies
+// the host's flags[3] to flags[4].
+KERNEL handshake(Words flags) {
   flags[1] = 7;
   __atomic_store_n(&flags[0], 1, __ATOMIC_RELEASE);
   while (__atomic_load_n(&flags[2], __ATOMIC_ACQUIRE) == 0) __builtin_amdgcn_s_sleep(1);
   flags[4] = flags[3];
 }
 
-// Gives a packet that was left invalid its grid, and then its header.
+// Fills in the grid size of a packet that the host left invalid, and then makes its header valid.
 KERNEL launch(Words packet, u64 header, u64 grid) {
   packet[3] = grid;
   __atomic_store_n(packet, header, __ATOMIC_RELEASE);

@@ -1,30 +1,30 @@
-//! The machine that the variables ask for, its clocks, and what a test can read about it.
+//! The simulated machine: its configuration by environment variables, its clocks and its counters.
 
 use trunnion_sys::hsa::*;
 use trunnion_testkit::amd;
 
 use crate::hsa::*;
-use crate::suite::Caught::Reported;
+use crate::suite::Expectation::Reported;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
-    suite.case(by_default_there_is_one_gpu_of_the_chip);
+    suite.case(the_default_is_one_gpu_of_the_selected_architecture);
     suite.case(counters_follow_memory_and_packets);
     suite.case(new_vram_is_not_zero);
-    suite.case(the_simulator_has_one_thread_and_names_it);
-    suite.case(a_profiled_dispatch_lies_between_the_hosts_times);
-    suite.case(queues_come_and_go);
+    suite.case(the_simulator_has_one_named_thread);
+    suite.case(dispatch_timestamps_are_ordered_with_host_timestamps);
+    suite.case(queues_can_be_created_and_destroyed_repeatedly);
     suite.variables = &[("TRUNNION_AMD_SIM_VRAM_MIB", "64")];
     suite.case(vram_runs_out);
     suite.variables = &[("TRUNNION_AMD_SIM_GPUS", "none")];
     suite.case(there_can_be_no_gpu);
     suite.variables =
         &[("TRUNNION_AMD_SIM_GPUS", "gfx942,gfx1100"), ("TRUNNION_AMD_SIM_CPUS", "2")];
-    suite.case(each_of_two_gpus_has_its_chip_and_its_cpu);
+    suite.case(each_gpu_has_its_own_architecture_and_nearest_cpu);
     suite.case(without_peers_vram_cannot_be_shared);
     suite.variables =
         &[("TRUNNION_AMD_SIM_GPUS", "gfx942,gfx942"), ("TRUNNION_AMD_SIM_PEERS", "1")];
-    suite.rule(a_peers_vram_must_be_made_accessible, Reported("memory fault: packet 0 of queue"));
+    suite.rule(peer_vram_must_be_made_accessible, Reported("memory fault: packet 0 of queue"));
     suite.variables = &[];
 }
 
@@ -32,7 +32,7 @@ fn counter(name: &str) -> u64 {
     amd::counter(name).unwrap()
 }
 
-fn by_default_there_is_one_gpu_of_the_chip() {
+fn the_default_is_one_gpu_of_the_selected_architecture() {
     let (cpus, gpus) = agents();
     assert_eq!((cpus.len(), gpus.len(), &*gpus[0].chip()), (1, 1, amd::chip()));
 }
@@ -47,46 +47,45 @@ fn counters_follow_memory_and_packets() {
     assert_eq!(bytes(), [device, host]);
 
     let names = ["packets", "dispatches", "barrier_bits", "system_acquires", "system_releases"];
-    let (before, store) = (names.map(counter), || gpu.store(gpu.vram(), 1));
-    let light = store().barrier(false).fences(Scope::Agent, Scope::Agent);
+    let before = names.map(counter);
+    let store = || gpu.store(gpu.vram(), 1);
+    let agent_scoped = store().barrier(false).fences(Scope::Agent, Scope::Agent);
     let last = Packet::with_words(BARRIER_AND, &[]).fences(Scope::None, Scope::System);
-    gpu.run(&[store(), light, last]);
+    gpu.run(&[store(), agent_scoped, last]);
     let after = names.map(counter);
     assert_eq!(std::array::from_fn(|index| after[index] - before[index]), [3, 2, 2, 1, 2]);
 }
 
 fn new_vram_is_not_zero() {
-    let (gpu, result) = (Gpu::first(), Memory::host(FINE, 4));
+    let gpu = Gpu::first();
+    let result = Memory::host(FINE, 4);
     gpu.run(&[gpu.copy(result, gpu.vram())]);
     assert!(result.get::<f32>(0).is_nan());
 }
 
-fn the_simulator_has_one_thread_and_names_it() {
+fn the_simulator_has_one_named_thread() {
     let _queues = [Gpu::first(), Gpu::first()];
     let name = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm")).ok();
     let names = std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
     assert_eq!(names.filter(|name| name.trim() == amd::SIMULATOR_THREAD).count(), 1);
 }
 
-fn a_profiled_dispatch_lies_between_the_hosts_times() {
-    let (gpu, flags) = (Gpu::first(), Memory::host(FINE, 20));
+fn dispatch_timestamps_are_ordered_with_host_timestamps() {
+    let gpu = Gpu::first();
+    let flags = Memory::host(FINE, 20);
     // SAFETY: the queue is live, and a timestamp is a `u64`.
     let now = unsafe {
         assert_eq!((API.hsa_amd_profiling_set_profiler_enabled)(gpu.queue, 1), 0);
-        || {
-            answer(|into: *mut u64| {
-                (API.hsa_system_get_info)(HSA_SYSTEM_INFO_TIMESTAMP, into.cast())
-            })
-        }
+        || query(|into: *mut u64| (API.hsa_system_get_info)(HSA_SYSTEM_INFO_TIMESTAMP, into.cast()))
     };
     let before = now();
-    let done = gpu.submit(&[gpu.dispatch("answer", &[flags.0])]);
+    let done = gpu.submit(&[gpu.dispatch("handshake", &[flags.0])]);
     eventually(|| (flags.get::<u32>(0) == 1).then_some(()));
     let during = now();
     flags.set(2, 1u32);
     done.wait();
     // SAFETY: the signal is that of a dispatch on this agent.
-    let time = answer(|into| unsafe {
+    let time = query(|into| unsafe {
         (API.hsa_amd_profiling_get_dispatch_time)(gpu.agent.0, done.0, into)
     });
     let times = [before, time.start, during, time.end, now()];
@@ -94,8 +93,8 @@ fn a_profiled_dispatch_lies_between_the_hosts_times() {
     assert!(times.windows(2).all(|pair| pair[0] < pair[1] + 100), "{times:?}");
 }
 
-/// ROCr's destructor and its event thread sleep on the same event, and both must wake.
-fn queues_come_and_go() {
+/// ROCr's queue destructor and its event thread wait on the same event, and both must be woken.
+fn queues_can_be_created_and_destroyed_repeatedly() {
     let _first = Gpu::first();
     let queues = counter("queues");
     for _ in 0..30 {
@@ -121,11 +120,12 @@ fn there_can_be_no_gpu() {
     assert_eq!((cpus.len(), gpus.len()), (1, 0));
 }
 
-fn each_of_two_gpus_has_its_chip_and_its_cpu() {
+fn each_gpu_has_its_own_architecture_and_nearest_cpu() {
     let (cpus, gpus) = agents();
     assert_eq!((cpus.len(), gpus.len()), (2, 2));
     for (index, chip) in ["gfx942", "gfx1100"].into_iter().enumerate() {
-        let (gpu, result) = (Gpu::at(index), cpus[1 - index].allocate(FINE, 4).unwrap());
+        let gpu = Gpu::at(index);
+        let result = cpus[1 - index].allocate(FINE, 4).unwrap();
         assert_eq!(gpu.agent.chip(), chip);
         assert_eq!(gpu.agent.info::<u64>(HSA_AMD_AGENT_INFO_NEAREST_CPU), cpus[index].0.handle);
         assert_eq!(result.share(), 0);
@@ -138,15 +138,17 @@ fn without_peers_vram_cannot_be_shared() {
     assert_ne!(Gpu::first().vram().share(), 0);
 }
 
-fn a_peers_vram_must_be_made_accessible(is_broken: bool) {
-    let (owner, peer, result) = (Gpu::at(0), Gpu::at(1), Memory::host(FINE, 4));
+fn peer_vram_must_be_made_accessible(break_rule: bool) {
+    let owner = Gpu::at(0);
+    let peer = Gpu::at(1);
+    let result = Memory::host(FINE, 4);
     let word = owner.vram();
-    if !is_broken {
+    if !break_rule {
         assert_eq!(word.share(), 0);
     }
     owner.run(&[owner.store(word, 7)]);
     let done = peer.submit(&[peer.copy(result, word)]);
-    if is_broken {
+    if break_rule {
         assert_eq!(eventually(|| MEMORY_FAULT.get()).0, word.0);
         // Only the GPU that faulted is lost.
         owner.run(&[owner.copy(result, word)]);

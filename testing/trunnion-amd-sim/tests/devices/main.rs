@@ -1,12 +1,12 @@
 //! Tests of the simulated GPU itself, through the real ROCr and HIP and none of trunnion's drivers.
-//! `cargo xtask test amdgpu` and `cargo xtask test hip` run them, on each chip.
+//! `cargo xtask test amdgpu` and `cargo xtask test hip` run these tests on each architecture.
 
 mod fences;
 mod hsa;
 mod instructions;
+mod iree_runtime;
 mod machine;
 mod packets;
-mod peer;
 mod suite;
 
 fn main() -> std::process::ExitCode {
@@ -15,6 +15,6 @@ fn main() -> std::process::ExitCode {
     instructions::register(&mut suite);
     machine::register(&mut suite);
     packets::register(&mut suite);
-    peer::register(&mut suite);
+    iree_runtime::register(&mut suite);
     suite.run()
 }

@@ -1,10 +1,10 @@
-//! The ring, the packets in it, and kernels that go wrong.
+//! The rules for the ring and its packets, and kernels that fault.
 
 use trunnion_sys::hsa::*;
 use trunnion_testkit::stdout_of;
 
 use crate::hsa::*;
-use crate::suite::Caught::{Fatal, Reported, Segfault};
+use crate::suite::Expectation::{Fatal, Reported, Segfault};
 use crate::suite::Suite;
 
 // From hsa_ext_amd.h.
@@ -16,10 +16,11 @@ const BAD_FORMAT: hsa_status_t = HSA_STATUS_ERROR_INVALID_PACKET_FORMAT;
 const BAD_GRID: hsa_status_t = HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS;
 const BAD_SEGMENT: hsa_status_t = HSA_STATUS_ERROR_INVALID_ALLOCATION;
 
-type Damage = fn(&mut Packet);
+type Corruption = fn(&mut Packet);
 
-/// Ways to spoil a good dispatch, with what the simulator then says and what ROCr reports.
-const MALFORMED: [(&str, Damage, &str, hsa_status_t); 13] = [
+/// Ways to corrupt a valid dispatch: the test's name, the corruption, a phrase of the simulator's
+/// message, and the status that ROCr reports.
+const MALFORMED: [(&str, Corruption, &str, hsa_status_t); 13] = [
     ("type", |p| p.header += 2, "type 4", BAD_FORMAT),
     ("vendor_format", |p| (p.header, p.setup) = (0, 9), "vendor format", BAD_FORMAT),
     ("reserved_bit", |p| p.header |= 1 << 15, "reserved", BAD_FORMAT),
@@ -31,7 +32,7 @@ const MALFORMED: [(&str, Damage, &str, hsa_status_t); 13] = [
     (
         "kernel_object",
         |p| p.kernel_object = 0,
-        "no descriptor",
+        "not a descriptor",
         HSA_STATUS_ERROR_INVALID_CODE_OBJECT,
     ),
     ("kernarg_alignment", |p| p.kernargs += 8, "aligned to 16", BAD_FORMAT),
@@ -41,17 +42,17 @@ const MALFORMED: [(&str, Damage, &str, hsa_status_t); 13] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    for (name, damage, phrase, status) in MALFORMED {
+    for (name, corrupt, phrase, status) in MALFORMED {
         let name = format!("packets::malformed_{name}");
         let child = suite.child(&name, || {
             let gpu = Gpu::first();
             let mut packet = gpu.dispatch("use_lds", &[gpu.vram().0, 0]);
             gpu.run(&[packet]);
-            damage(&mut packet);
+            corrupt(&mut packet);
             completes_unless(true, gpu.submit(&[packet]), status);
         });
         let name = format!("amdgpu::simulator::{name}");
-        suite.trial(name, move || crate::suite::expect(child, Reported(phrase)));
+        suite.test(name, move || crate::suite::expect(child, Reported(phrase)));
     }
     suite.rule(the_doorbell_only_goes_forwards, Reported("went backwards, from 1 to 0"));
     suite.rule(a_packet_waits_for_the_doorbell, Reported("the doorbell stays behind it"));
@@ -64,32 +65,32 @@ pub fn register(suite: &mut Suite) {
     suite.rule(host_memory_must_be_made_accessible, Reported("memory fault"));
     suite.rule(kernargs_must_be_made_accessible, Reported("memory fault"));
     suite.rule(a_write_stays_inside_its_buffer, Reported("memory fault"));
-    suite.rule(freed_memory_is_gone, Reported("memory fault"));
+    suite.rule(freed_memory_cannot_be_accessed, Reported("memory fault"));
     suite.rule(an_address_has_48_bits, Reported("memory violation"));
-    suite.rule(lds_has_an_end, Fatal("4 bytes at 64 in 64 bytes of LDS"));
-    suite.rule(private_memory_has_an_end, Fatal("bytes of private memory"));
+    suite.rule(lds_is_bounds_checked, Fatal("4 bytes at 64 in 64 bytes of LDS"));
+    suite.rule(private_memory_is_bounds_checked, Fatal("bytes of private memory"));
 
     suite.rule(a_trap_is_a_queue_error, Reported("trap"));
-    suite.rule(nonsense_is_an_illegal_instruction, Reported("illegal instruction"));
+    suite.rule(undecodable_bytes_are_an_illegal_instruction, Reported("illegal instruction"));
     suite.rule(an_unknown_opcode_is_fatal, Fatal("the opcode v_cubeid_f32"));
     suite.rule(an_unknown_modifier_is_fatal, Fatal("the modifier or operand clamp"));
 
     suite.case(barrier_packets_wait_for_their_signals);
     suite.case(a_kernel_can_launch_the_next_packet);
     suite.case(the_ring_wraps_around);
-    shuffling(suite);
+    register_seed_test(suite);
 }
 
-fn completes_unless(is_broken: bool, done: Signal, status: hsa_status_t) {
-    if is_broken {
+fn completes_unless(break_rule: bool, done: Signal, status: hsa_status_t) {
+    if break_rule {
         assert_eq!((*eventually(|| QUEUE_ERROR.get()), done.get()), (status, 1));
     } else {
         done.wait();
     }
 }
 
-fn faults_if(is_broken: bool, done: Signal, address: u64) {
-    if is_broken {
+fn faults_if(break_rule: bool, done: Signal, address: u64) {
+    if break_rule {
         assert_eq!(
             (*eventually(|| MEMORY_FAULT.get()), done.get()),
             ((address, PAGE_NOT_PRESENT), 1)
@@ -99,150 +100,163 @@ fn faults_if(is_broken: bool, done: Signal, address: u64) {
     }
 }
 
-fn nothing() -> Packet {
+fn no_op() -> Packet {
     Packet::with_words(BARRIER_AND, &[])
 }
 
-fn the_doorbell_only_goes_forwards(is_broken: bool) {
-    let (gpu, done) = (Gpu::first(), Signal::new(1));
-    gpu.run(&[nothing(), nothing()]);
-    let index = gpu.write(&[nothing().signalling(done)]);
-    gpu.ring(if is_broken { 0 } else { index });
-    completes_unless(is_broken, done, BAD_FORMAT);
+fn the_doorbell_only_goes_forwards(break_rule: bool) {
+    let gpu = Gpu::first();
+    let done = Signal::new(1);
+    gpu.run(&[no_op(), no_op()]);
+    let index = gpu.write(&[no_op().signalling(done)]);
+    gpu.ring_doorbell(if break_rule { 0 } else { index });
+    completes_unless(break_rule, done, BAD_FORMAT);
 }
 
-fn a_packet_waits_for_the_doorbell(is_broken: bool) {
-    let (gpu, other, done) = (Gpu::first(), Gpu::first(), Signal::new(1));
-    let index = gpu.write(&[nothing().signalling(done)]);
-    if is_broken {
-        give_all_queues_a_turn(&other);
+fn a_packet_waits_for_the_doorbell(break_rule: bool) {
+    let gpu = Gpu::first();
+    let other = Gpu::first();
+    let done = Signal::new(1);
+    let index = gpu.write(&[no_op().signalling(done)]);
+    if break_rule {
+        wait_for_all_queues_to_step(&other);
         std::thread::sleep(std::time::Duration::from_millis(2100));
-        give_all_queues_a_turn(&other);
+        wait_for_all_queues_to_step(&other);
         assert_eq!(done.get(), 1);
     }
-    gpu.ring(index);
+    gpu.ring_doorbell(index);
     done.wait();
 }
 
-/// Queues take turns, so between two of one queue's the others have had theirs.
-fn give_all_queues_a_turn(idle: &Gpu) {
-    (0..2).for_each(|_| idle.run(&[nothing()]));
+/// Returns once the packet processor has stepped every queue. It steps the queues round-robin, so
+/// every other queue is stepped between two packets that run one after the other on `idle`.
+fn wait_for_all_queues_to_step(idle: &Gpu) {
+    (0..2).for_each(|_| idle.run(&[no_op()]));
 }
 
-fn the_ring_does_not_overflow(is_broken: bool) {
-    let packets = vec![nothing(); Gpu::RING as usize + usize::from(is_broken)];
-    completes_unless(is_broken, Gpu::first().submit(&packets), BAD_FORMAT);
+fn the_ring_does_not_overflow(break_rule: bool) {
+    let packets = vec![no_op(); Gpu::RING_SLOTS as usize + usize::from(break_rule)];
+    completes_unless(break_rule, Gpu::first().submit(&packets), BAD_FORMAT);
 }
 
-fn a_valid_packet_does_not_change(is_broken: bool) {
+fn a_valid_packet_does_not_change(break_rule: bool) {
     let gpu = Gpu::first();
-    let (gate, done) = gpu.hold(&[gpu.store(gpu.vram(), 1)]);
-    gpu.slot(2).set(3, 1 + u32::from(is_broken));
+    let (gate, done) = gpu.submit_gated(&[gpu.store(gpu.vram(), 1)]);
+    gpu.slot(2).set(3, 1 + u32::from(break_rule));
     gate.set(0);
-    completes_unless(is_broken, done, BAD_FORMAT);
+    completes_unless(break_rule, done, BAD_FORMAT);
 }
 
-fn kernargs_do_not_change_in_flight(is_broken: bool) {
+fn kernargs_do_not_change_in_flight(break_rule: bool) {
     let gpu = Gpu::first();
     let store = gpu.store(gpu.vram(), 1);
-    let (gate, done) = gpu.hold(&[store]);
-    // Past the kernel's arguments, the memory is the host's to use.
-    Memory(store.kernargs).set(if is_broken { 1 } else { 2 }, 2u64);
+    let (gate, done) = gpu.submit_gated(&[store]);
+    // The host may change the memory past the end of the kernel's arguments.
+    Memory(store.kernargs).set(if break_rule { 1 } else { 2 }, 2u64);
     gate.set(0);
     done.wait();
 }
 
-fn the_read_index_does_not_free_kernargs(is_broken: bool) {
-    let (gpu, flags) = (Gpu::first(), Memory::host(FINE, 20));
-    let answer = gpu.dispatch("answer", &[flags.0]);
-    let done = gpu.submit(&[answer]);
+fn the_read_index_does_not_free_kernargs(break_rule: bool) {
+    let gpu = Gpu::first();
+    let flags = Memory::host(FINE, 20);
+    let handshake = gpu.dispatch("handshake", &[flags.0]);
+    let done = gpu.submit(&[handshake]);
     eventually(|| (gpu.read_index() == 1 && flags.get::<u32>(0) == 1).then_some(()));
-    Memory(answer.kernargs).set(0, flags.0 + 4 * u64::from(is_broken));
+    Memory(handshake.kernargs).set(0, flags.0 + 4 * u64::from(break_rule));
     flags.set(2, 1u32);
     done.wait();
 }
 
-fn the_host_cannot_touch_vram(is_broken: bool) {
+fn the_host_cannot_touch_vram(break_rule: bool) {
     let gpu = Gpu::first();
-    let word = if is_broken { gpu.vram() } else { Memory::host(COARSE, 4) };
+    let word = if break_rule { gpu.vram() } else { Memory::host(COARSE, 4) };
     gpu.run(&[gpu.store(word, 7)]);
     assert_eq!(word.get::<u32>(0), 7);
 }
 
-fn accessible_unless(is_broken: bool, pool: u32) -> Memory {
-    if is_broken { agents().0[0].allocate(pool, 16).unwrap() } else { Memory::host(pool, 16) }
+fn accessible_unless(break_rule: bool, pool: u32) -> Memory {
+    if break_rule { agents().0[0].allocate(pool, 16).unwrap() } else { Memory::host(pool, 16) }
 }
 
-fn host_memory_must_be_made_accessible(is_broken: bool) {
-    let (gpu, word) = (Gpu::first(), accessible_unless(is_broken, FINE));
-    faults_if(is_broken, gpu.submit(&[gpu.store(word, 1)]), word.0);
+fn host_memory_must_be_made_accessible(break_rule: bool) {
+    let gpu = Gpu::first();
+    let word = accessible_unless(break_rule, FINE);
+    faults_if(break_rule, gpu.submit(&[gpu.store(word, 1)]), word.0);
 }
 
-fn kernargs_must_be_made_accessible(is_broken: bool) {
-    let (gpu, kernargs) = (Gpu::first(), accessible_unless(is_broken, KERNARG).0);
+fn kernargs_must_be_made_accessible(break_rule: bool) {
+    let gpu = Gpu::first();
+    let kernargs = accessible_unless(break_rule, KERNARG).0;
     let packet = Packet { kernargs, ..gpu.dispatch("trap_if", &[]) };
-    faults_if(is_broken, gpu.submit(&[packet]), kernargs);
+    faults_if(break_rule, gpu.submit(&[packet]), kernargs);
 }
 
-fn a_write_stays_inside_its_buffer(is_broken: bool) {
+fn a_write_stays_inside_its_buffer(break_rule: bool) {
     let gpu = Gpu::first();
     let end = gpu.vram().0 + 4096;
-    // The last of the word's bytes is the one too many.
-    faults_if(is_broken, gpu.submit(&[gpu.store(Memory(end - 4 + u64::from(is_broken)), 1)]), end);
+    // When the rule is broken, only the last byte of the word is outside the buffer.
+    faults_if(
+        break_rule,
+        gpu.submit(&[gpu.store(Memory(end - 4 + u64::from(break_rule)), 1)]),
+        end,
+    );
 }
 
-fn freed_memory_is_gone(is_broken: bool) {
+fn freed_memory_cannot_be_accessed(break_rule: bool) {
     let gpu = Gpu::first();
     let [used, other] = [gpu.vram(), gpu.vram()];
-    let (gate, done) = gpu.hold(&[gpu.store(used, 1)]);
-    (if is_broken { used } else { other }).free();
+    let (gate, done) = gpu.submit_gated(&[gpu.store(used, 1)]);
+    (if break_rule { used } else { other }).free();
     gate.set(0);
-    faults_if(is_broken, done, used.0);
+    faults_if(break_rule, done, used.0);
 }
 
-fn an_address_has_48_bits(is_broken: bool) {
+fn an_address_has_48_bits(break_rule: bool) {
     let gpu = Gpu::first();
-    let word = Memory(gpu.vram().0 | u64::from(is_broken) << 60);
-    completes_unless(is_broken, gpu.submit(&[gpu.store(word, 1)]), APERTURE_VIOLATION);
+    let word = Memory(gpu.vram().0 | u64::from(break_rule) << 60);
+    completes_unless(break_rule, gpu.submit(&[gpu.store(word, 1)]), APERTURE_VIOLATION);
 }
 
 fn stores_five(kernel: &str, index: u64) {
-    let (gpu, result) = (Gpu::first(), Memory::host(FINE, 4));
+    let gpu = Gpu::first();
+    let result = Memory::host(FINE, 4);
     gpu.run(&[gpu.dispatch(kernel, &[result.0, index])]);
     assert_eq!(result.get::<u32>(0), 5);
 }
 
-fn lds_has_an_end(is_broken: bool) {
-    stores_five("use_lds", 15 + u64::from(is_broken));
+fn lds_is_bounds_checked(break_rule: bool) {
+    stores_five("use_lds", 15 + u64::from(break_rule));
 }
 
-fn private_memory_has_an_end(is_broken: bool) {
-    stores_five("use_scratch", if is_broken { 32 } else { 15 });
+fn private_memory_is_bounds_checked(break_rule: bool) {
+    stores_five("use_scratch", if break_rule { 32 } else { 15 });
 }
 
-fn start(kernel: &str, is_broken: bool) -> Signal {
+fn start(kernel: &str, break_rule: bool) -> Signal {
     let gpu = Gpu::first();
-    gpu.submit(&[gpu.dispatch(kernel, &[is_broken.into()])])
+    gpu.submit(&[gpu.dispatch(kernel, &[break_rule.into()])])
 }
 
-fn a_trap_is_a_queue_error(is_broken: bool) {
-    completes_unless(is_broken, start("trap_if", is_broken), HSA_STATUS_ERROR_EXCEPTION);
+fn a_trap_is_a_queue_error(break_rule: bool) {
+    completes_unless(break_rule, start("trap_if", break_rule), HSA_STATUS_ERROR_EXCEPTION);
 }
 
-fn nonsense_is_an_illegal_instruction(is_broken: bool) {
-    completes_unless(is_broken, start("illegal_if", is_broken), ILLEGAL_INSTRUCTION);
+fn undecodable_bytes_are_an_illegal_instruction(break_rule: bool) {
+    completes_unless(break_rule, start("illegal_if", break_rule), ILLEGAL_INSTRUCTION);
 }
 
-fn an_unknown_opcode_is_fatal(is_broken: bool) {
-    start("unknown_opcode_if", is_broken).wait();
+fn an_unknown_opcode_is_fatal(break_rule: bool) {
+    start("unknown_opcode_if", break_rule).wait();
 }
 
-fn an_unknown_modifier_is_fatal(is_broken: bool) {
-    start("unknown_modifier_if", is_broken).wait();
+fn an_unknown_modifier_is_fatal(break_rule: bool) {
+    start("unknown_modifier_if", break_rule).wait();
 }
 
 fn barrier_packets_wait_for_their_signals() {
-    let (gpu, other) = (Gpu::first(), Gpu::first());
+    let gpu = Gpu::first();
+    let other = Gpu::first();
     let [a, b, c, d, e] = [1, 1, 1, 1, 5].map(Signal::new);
     let [both, either] = [1, 1].map(Signal::new);
     let is_less = Packet { setup: 2, ..Packet::with_words(0, &[e.0.handle, 3, u64::MAX, 2]) };
@@ -260,13 +274,14 @@ fn barrier_packets_wait_for_their_signals() {
     ];
     for (signal, value, expected) in steps {
         signal.set(value);
-        give_all_queues_a_turn(&other);
+        wait_for_all_queues_to_step(&other);
         assert_eq!([both, either, last].map(Signal::get), expected);
     }
 }
 
 fn a_kernel_can_launch_the_next_packet() {
-    let (gpu, counter) = (Gpu::first(), Memory::host(FINE, 4));
+    let gpu = Gpu::first();
+    let counter = Memory::host(FINE, 4);
     let count = gpu.dispatch("count", &[counter.0]);
     let launch = gpu.dispatch("launch", &[gpu.slot(1).0, 1 << 16 | u64::from(count.header), 77]);
     gpu.run(&[launch, Packet { header: 1, ..count }]);
@@ -274,22 +289,24 @@ fn a_kernel_can_launch_the_next_packet() {
 }
 
 fn the_ring_wraps_around() {
-    let (gpu, counter) = (Gpu::first(), Memory::host(FINE, 4));
+    let gpu = Gpu::first();
+    let counter = Memory::host(FINE, 4);
     let count = gpu.dispatch("count", &[counter.0]);
     (0..5).for_each(|_| gpu.run(&[count; 50]));
     assert_eq!((counter.get::<u32>(0), gpu.read_index()), (250, 250));
 }
 
-fn shuffling(suite: &mut Suite) {
+fn register_seed_test(suite: &mut Suite) {
     let print_order = |has_barriers: bool| {
-        let (gpu, log) = (Gpu::first(), Memory::host(FINE, 64));
+        let gpu = Gpu::first();
+        let log = Memory::host(FINE, 64);
         let append = |entry| gpu.dispatch("append", &[log.0, entry]).barrier(has_barriers);
-        gpu.run(&(0..10).map(append).chain([nothing()]).collect::<Vec<_>>());
+        gpu.run(&(0..10).map(append).chain([no_op()]).collect::<Vec<_>>());
         (1..=10).for_each(|index| print!("{}", log.get::<u32>(index)));
     };
     let mut free = suite.child("shuffled", || print_order(false));
     let mut ordered = suite.child("ordered", || print_order(true));
-    suite.trial(
+    suite.test(
         "amdgpu::simulator::packets::the_seed_orders_packets_with_no_barrier".into(),
         move || {
             assert_eq!(stdout_of(&mut ordered), "0123456789");

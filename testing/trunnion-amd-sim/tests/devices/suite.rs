@@ -6,69 +6,74 @@ use std::process::{Command, ExitCode};
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{Trial, amd, run_trials};
 
-const CASE: &str = "TRUNNION_AMD_SIM_CASE";
+const CASE_VARIABLE: &str = "TRUNNION_AMD_SIM_CASE";
 
-/// How a broken rule shows.
+/// How a case's process is expected to end.
 #[derive(Clone, Copy)]
-pub enum Caught {
-    /// The simulator says this, and aborts.
+pub enum Expectation {
+    /// The simulator logs this phrase, and aborts.
     Fatal(&'static str),
-    /// The simulator says this, and tells ROCr. The case checks that.
+    /// The simulator logs this phrase, and the process succeeds. The case itself checks what ROCr
+    /// reports.
     Reported(&'static str),
-    /// The case checks what it sees.
-    Seen,
+    /// The process succeeds, and the simulator logs nothing. The case itself checks the results.
+    Clean,
     Segfault,
 }
 
 #[derive(Default)]
 pub struct Suite {
-    trials: Vec<Trial>,
-    /// For the cases added from now on.
+    tests: Vec<Trial>,
+    /// The environment variables of the cases that are added from now on.
     pub variables: &'static [(&'static str, &'static str)],
 }
 
-/// A function's name, with its module's.
+/// Returns a function's name, prefixed with its module.
 fn name_of<F>(_: &F) -> &'static str {
     std::any::type_name::<F>().trim_start_matches("devices::")
 }
 
 impl Suite {
-    /// A trial that runs in this process, where the simulator is present.
-    pub fn trial(&mut self, name: String, body: impl FnOnce() + Send + 'static) {
-        self.trials.push(Trial::ignorable_test(name, move || {
+    /// Adds a test that runs in this process. The test is ignored unless the simulator is
+    /// preloaded.
+    pub fn test(&mut self, name: String, body: impl FnOnce() + Send + 'static) {
+        self.tests.push(Trial::ignorable_test(name, move || {
             if !amd::is_simulated() {
-                return Ok(Completion::ignored_with("it needs `cargo xtask env amdgpu`"));
+                return Ok(Completion::ignored_with("needs `cargo xtask env amdgpu`"));
             }
             body();
             Ok(Completion::Completed)
         }));
     }
 
-    /// A case that must pass, with not a word from the simulator.
+    /// Adds a case that must pass without any message from the simulator.
     pub fn case<F: Fn()>(&mut self, body: F) {
         self.named_case(name_of(&body), body);
     }
 
     pub fn named_case(&mut self, name: &str, body: impl Fn()) {
         let child = self.child(name, body);
-        self.trial(format!("amdgpu::simulator::{name}"), move || expect(child, Caught::Seen));
+        self.test(format!("amdgpu::simulator::{name}"), move || expect(child, Expectation::Clean));
     }
 
-    /// A case that passes when it keeps a rule, and is caught when it is told to break it.
-    pub fn rule<F: Fn(bool)>(&mut self, body: F, caught: Caught) {
+    /// Adds a test of a rule. `body(false)` obeys the rule and must pass, and `body(true)` breaks
+    /// the rule and must end as `expectation` says.
+    pub fn rule<F: Fn(bool)>(&mut self, body: F, expectation: Expectation) {
         let name = name_of(&body);
-        let kept = self.child(&format!("{name} kept"), || body(false));
-        let broken = self.child(&format!("{name} broken"), || body(true));
-        self.trial(format!("amdgpu::simulator::{name}"), move || {
-            expect(kept, Caught::Seen);
-            expect(broken, caught);
+        let obeying = self.child(&format!("{name} kept"), || body(false));
+        let breaking = self.child(&format!("{name} broken"), || body(true));
+        self.test(format!("amdgpu::simulator::{name}"), move || {
+            expect(obeying, Expectation::Clean);
+            expect(breaking, expectation);
         });
     }
 
-    /// The command that runs `body`. In the process of that command, this runs it.
+    /// Returns the command that runs `body` in a child process. In that child process, this method
+    /// runs `body` and exits.
     pub fn child(&self, name: &str, body: impl Fn()) -> Command {
-        if std::env::var(CASE).is_ok_and(|case| case == name) {
-            // SAFETY: the limit is a valid one.
+        if std::env::var(CASE_VARIABLE).is_ok_and(|case| case == name) {
+            // Expected aborts should leave no core dumps.
+            // SAFETY: the pointer refers to a valid `rlimit`.
             unsafe {
                 libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 })
             };
@@ -76,28 +81,30 @@ impl Suite {
             std::process::exit(0);
         }
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.env(CASE, name).envs(self.variables.iter().copied());
+        command.env(CASE_VARIABLE, name).envs(self.variables.iter().copied());
         command
     }
 
     pub fn run(self) -> ExitCode {
-        assert!(std::env::var_os(CASE).is_none(), "there is no such case");
-        run_trials(self.trials)
+        assert!(std::env::var_os(CASE_VARIABLE).is_none(), "there is no such case");
+        run_trials(self.tests)
     }
 }
 
-pub fn expect(mut child: Command, caught: Caught) {
+pub fn expect(mut child: Command, expectation: Expectation) {
     let output = child.output().unwrap();
-    let (status, said) = (output.status, String::from_utf8_lossy(&output.stderr));
-    let says = |start, phrase| said.lines().any(|it| it.starts_with(start) && it.contains(phrase));
-    let is_as_expected = match caught {
-        Caught::Fatal(phrase) => {
-            status.signal() == Some(libc::SIGABRT) && says("amd-sim: fatal", phrase)
+    let status = output.status;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let logged =
+        |start, phrase| stderr.lines().any(|line| line.starts_with(start) && line.contains(phrase));
+    let is_as_expected = match expectation {
+        Expectation::Fatal(phrase) => {
+            status.signal() == Some(libc::SIGABRT) && logged("amd-sim: fatal", phrase)
         }
-        Caught::Reported(phrase) => status.success() && says("amd-sim: ", phrase),
-        Caught::Seen => status.success() && !says("amd-sim: ", ""),
-        Caught::Segfault => status.signal() == Some(libc::SIGSEGV),
+        Expectation::Reported(phrase) => status.success() && logged("amd-sim: ", phrase),
+        Expectation::Clean => status.success() && !logged("amd-sim: ", ""),
+        Expectation::Segfault => status.signal() == Some(libc::SIGSEGV),
     };
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(is_as_expected, "{child:?} ended with {status}\n{printed}{said}");
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(is_as_expected, "{child:?} ended with {status}\n{stdout}{stderr}");
 }

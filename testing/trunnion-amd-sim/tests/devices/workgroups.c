@@ -1,5 +1,5 @@
-// Kernels whose work-items work together. Each has 1,024 of them, in workgroups of 256, and a word
-// of input for each.
+// Kernels whose work-items cooperate. Each kernel runs 1,024 work-items in workgroups of 256, with
+// one word of input for each work-item.
 
 #define KERNEL __attribute__((amdgpu_kernel, visibility("protected"))) void
 #define GLOBAL __attribute__((address_space(1)))
@@ -69,7 +69,7 @@ KERNEL lds_atomics(ARGUMENTS) {
   if (INDEX < 10) out[ITEM] = words[ITEM];
 }
 
-// Each work-item takes its own part of a range, whatever the order.
+// Each work-item atomically reserves its own part of a range, in whatever order they run.
 KERNEL claim(ARGUMENTS) {
   u32 size = 1 + in[INDEX] % 3, start = __atomic_fetch_add(out, size, __ATOMIC_RELAXED);
   for (u32 k = 0; k < size; k++) out[1 + start + k] += 1;
@@ -84,7 +84,7 @@ KERNEL butterfly(ARGUMENTS) {
   out[INDEX] = sum + __builtin_amdgcn_ds_bpermute(4 * (lane ^ 16), sum);
 }
 
-// No workgroup gets past the middle until all have reached it.
+// No workgroup reads the results until all workgroups have written theirs.
 KERNEL grid_barrier(ARGUMENTS) {
   out[1 + INDEX] = in[INDEX];
   synchronise();
@@ -98,7 +98,7 @@ KERNEL grid_barrier(ARGUMENTS) {
 
 static __attribute__((noinline)) void add_to(u32 *sum, const u32 *word) { *sum += *word; }
 
-// One function, given pointers to each kind of memory.
+// Calls one function with flat pointers to global, LDS and private memory.
 KERNEL flat_calls(ARGUMENTS) {
   SHARED(u32, shared[256]);
   u32 own = 1;
@@ -108,7 +108,8 @@ KERNEL flat_calls(ARGUMENTS) {
   add_to((u32 *)&out[INDEX], (u32 *)&shared[ITEM]);
 }
 
-// The buffer ends in the middle of a work-item's four words, and what is past it reads as 0.
+// Each buffer ends in the middle of a work-item's four words. Loads past the end return 0, and
+// stores past the end are dropped.
 KERNEL short_buffer(ARGUMENTS) {
   typedef u32 u32x4 __attribute__((ext_vector_type(4)));
   const u32 raw = 0x31027000;
@@ -118,7 +119,7 @@ KERNEL short_buffer(ARGUMENTS) {
   __builtin_amdgcn_raw_buffer_store_b128(words + 1, to, 16 * INDEX, 0, 0);
 }
 
-// Adds 0 to small floats, of which a quarter are denormals, in the mode that flushes those.
+// Adds 0 to small floats, a quarter of which are denormals, in the mode that flushes denormals.
 KERNEL flushing(ARGUMENTS) {
   u32 result;
   __asm__ volatile("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), 0\n v_add_f32 %0, 0, %1"

@@ -1,14 +1,14 @@
-//! The peer runtime's `hip` driver, on the real HIP, gives numpy's and onnxruntime's results. None
-//! of trunnion's code takes part, and no packet of HIP's or ROCr's may break a rule.
+//! Tests that the `hip` driver of IREE's runtime, on the real HIP, matches numpy and onnxruntime.
+//! None of trunnion's runtime takes part, and no packet from HIP or ROCr may break a rule.
 
 use std::path::Path;
 
 use trunnion_testkit::{Target, compile, run_python, temp_dir, tool, workload};
 
-use crate::suite::{Caught, Suite, expect};
+use crate::suite::{Expectation, Suite, expect};
 
-/// The element types of a product's inputs and result, in MLIR and in numpy.
-const PRODUCTS: [[&str; 4]; 5] = [
+/// The element types of a matmul's inputs and result, first in MLIR and then in numpy.
+const MATMUL_TYPES: [[&str; 4]; 5] = [
     ["f32", "f32", "f4", "f4"],
     ["f64", "f64", "f8", "f8"],
     ["f16", "f32", "f2", "f4"],
@@ -16,7 +16,7 @@ const PRODUCTS: [[&str; 4]; 5] = [
     ["i8", "i32", "i1", "i4"],
 ];
 
-/// Functions that the compiler expands, or takes from AMD's device library, and numpy's names.
+/// Functions that the compiler expands or takes from AMD's device library, with their numpy names.
 const FUNCTIONS: [(&str, &str); 9] = [
     ("exp", "exp"),
     ("log", "log"),
@@ -31,29 +31,30 @@ const FUNCTIONS: [(&str, &str); 9] = [
 
 pub fn register(suite: &mut Suite) {
     for name in ["add", "chain", "fan", "minilm"] {
-        suite.trial(format!("hip::peer::{name}"), move || {
+        suite.test(format!("hip::iree_runtime::{name}"), move || {
             let workload = workload(name, Target::for_device("hip"));
             let flagfile = format!("--flagfile={}", workload.flagfile.display());
             compare(&[&flagfile], &workload.expected, 1e-4);
         });
     }
-    for types in PRODUCTS {
-        suite.trial(format!("hip::peer::matmul_{}", types[0]), move || matmul(types));
+    for types in MATMUL_TYPES {
+        suite.test(format!("hip::iree_runtime::matmul_{}", types[0]), move || matmul(types));
     }
     for (kind, dtype, tolerance) in [("f32", "f4", 1e-5), ("f64", "f8", 1e-13)] {
-        suite.trial(format!("hip::peer::functions_{kind}"), move || {
+        suite.test(format!("hip::iree_runtime::functions_{kind}"), move || {
             functions(kind, dtype, tolerance)
         });
     }
 }
 
-/// `tolerance` is absolute. The peer's own comparison would take an i32 and an si32 to differ.
+/// Runs `iree-run-module`, and compares its output with `expected` to an absolute `tolerance`.
+/// numpy compares them, because IREE's own comparison treats i32 and si32 as different types.
 fn compare(flags: &[&str], expected: &Path, tolerance: f64) {
-    let folder = temp_dir();
-    let found = folder.path().join("found.npy");
-    let mut peer = tool("iree-run-module");
-    peer.arg("--device=hip").args(flags).arg(format!("--output=@{}", found.display()));
-    expect(peer, Caught::Seen);
+    let directory = temp_dir();
+    let found = directory.path().join("found.npy");
+    let mut command = tool("iree-run-module");
+    command.arg("--device=hip").args(flags).arg(format!("--output=@{}", found.display()));
+    expect(command, Expectation::Clean);
     run_python(&format!(
         "import numpy as np
 found, expected = np.load({found:?}), np.load({expected:?})
@@ -61,31 +62,36 @@ np.testing.assert_allclose(found, expected, rtol=0, atol={tolerance:e}, strict=T
     ));
 }
 
-/// `script` makes the arrays `inputs` and `expected`.
+/// Compiles and runs `source`. The Python `script` must define the arrays `inputs` and `expected`.
 fn check(source: &str, script: &str, tolerance: f64) {
     let module =
         compile(source, Target::for_device("hip"), &["--iree-input-demote-f64-to-f32=false"]);
-    let folder = run_python(&format!(
+    let directory = run_python(&format!(
         "import numpy as np\nrng = np.random.default_rng(0)\n{script}\n\
          with open('in.npy', 'wb') as file: [np.save(file, array) for array in inputs]\n\
          np.save('expected.npy', expected)"
     ));
     let module = format!("--module={}", module.display());
-    let inputs = format!("--input=*{}", folder.path().join("in.npy").display());
-    compare(&[&module, "--function=main", &inputs], &folder.path().join("expected.npy"), tolerance);
+    let inputs = format!("--input=*{}", directory.path().join("in.npy").display());
+    compare(
+        &[&module, "--function=main", &inputs],
+        &directory.path().join("expected.npy"),
+        tolerance,
+    );
 }
 
-/// Small integers make every sum exact, so only a wrong layout of the matrices can differ.
+/// Tests one matmul. Small integers make every sum exact, so only a wrong matrix layout can cause a
+/// difference.
 fn matmul([input, output, input_dtype, output_dtype]: [&str; 4]) {
     // numpy has no bf16.
-    let (given, narrow) =
+    let (arg, narrow) =
         if input == "bf16" { ("f32", "arith.truncf") } else { (input, "tensor.cast") };
     let [a, b, c] = ["128x64x", "64x256x", "128x256x"];
     let zero = if output == "i32" { "0" } else { "0.0" };
     let source = format!(
-        "func.func @main(%a: tensor<{a}{given}>, %b: tensor<{b}{given}>) -> tensor<{c}{output}> {{
-          %x = {narrow} %a : tensor<{a}{given}> to tensor<{a}{input}>
-          %y = {narrow} %b : tensor<{b}{given}> to tensor<{b}{input}>
+        "func.func @main(%a: tensor<{a}{arg}>, %b: tensor<{b}{arg}>) -> tensor<{c}{output}> {{
+          %x = {narrow} %a : tensor<{a}{arg}> to tensor<{a}{input}>
+          %y = {narrow} %b : tensor<{b}{arg}> to tensor<{b}{input}>
           %zero = arith.constant dense<{zero}> : tensor<{c}{output}>
           %c = linalg.matmul ins(%x, %y : tensor<{a}{input}>, tensor<{b}{input}>)
                              outs(%zero : tensor<{c}{output}>) -> tensor<{c}{output}>
@@ -101,9 +107,9 @@ fn matmul([input, output, input_dtype, output_dtype]: [&str; 4]) {
 }
 
 fn functions(kind: &str, dtype: &str, tolerance: f64) {
-    let (row, all) =
-        (format!("tensor<256x{kind}>"), format!("tensor<{}x{kind}>", 256 * FUNCTIONS.len()));
-    // Large angles take another way through the device library.
+    let row = format!("tensor<256x{kind}>");
+    let all = format!("tensor<{}x{kind}>", 256 * FUNCTIONS.len());
+    // Large angles take a different code path in the device library.
     let argument = |name: &str| if ["sin", "cos"].contains(&name) { "angles" } else { "x" };
     let each = |text: &dyn Fn(&str, &str) -> String, between| {
         FUNCTIONS.map(|(a, b)| text(a, b)).join(between)
