@@ -1,13 +1,14 @@
 //! The instruction set: how each op is encoded, checked and run.
 //!
-//! [`ops`] is the one table of ops. The types of an op's fields, in [`fields`], say how to verify
-//! them while [`translate`] decodes a function, and how a [`Machine`] fetches them.
+//! [`ops`] is the single table that defines every op. The types of an op's fields, in [`fields`],
+//! determine how each field is verified while [`translate`] decodes a function, and how the
+//! [`Interpreter`] fetches the field at run time.
 
 mod constants;
 mod define;
 mod effects;
 mod fields;
-mod machine;
+mod interpreter;
 mod moves;
 mod ops;
 mod segments;
@@ -17,12 +18,12 @@ use trunnion_formats::module as format;
 
 pub(crate) use constants::{count_calls, import_calls};
 pub(crate) use effects::may_store_globals;
-pub(crate) use machine::{Exit, Machine};
+pub(crate) use interpreter::{Exit, Interpreter};
 pub(crate) use translate::translate;
 
 use crate::{Buffer, ElementType, Ref, Result, Signature, ValueType, limits};
 
-/// Everything that a module's code can name by ordinal.
+/// Everything that a module's bytecode can refer to by ordinal.
 pub(crate) struct Declarations {
     pub(crate) file: format::Module,
     pub(crate) import_signatures: Vec<Signature>,
@@ -47,7 +48,7 @@ impl Declarations {
         })
     }
 
-    /// The signature of the function or import that a verified call names.
+    /// Returns the signature of a verified call's callee, which is a function or an import.
     fn signature(&self, callee: u32) -> &Signature {
         match as_import(callee) {
             Some(import) => &self.import_signatures[import],
@@ -63,8 +64,8 @@ impl Declarations {
     }
 }
 
-/// A verified function: every register, ordinal and branch target in it is in range, every call
-/// matches its callee's signature, and it cannot run off its end.
+/// A verified function: every register, ordinal and branch target is in range, every call matches
+/// its callee's signature, and execution cannot run past the last op.
 #[derive(Default)]
 pub(crate) struct Function {
     pub(crate) word_registers: usize,
@@ -72,11 +73,12 @@ pub(crate) struct Function {
     /// The register in which each argument arrives.
     pub(crate) parameters: Vec<(u16, ValueType)>,
     pub(crate) results: Vec<ValueType>,
+    /// The messages of the function's `vm.fail` ops.
     pub(crate) messages: Vec<String>,
     ops: Vec<ops::Op>,
-    /// The byte at which each op's instruction starts, to find its source by.
+    /// The bytecode offset of each op's instruction, for looking the op up in the source map.
     pub(crate) offsets: Vec<u32>,
-    /// Lists of registers, each after its length.
+    /// The storage of every [`RegisterList`]: a length followed by that many registers.
     lists: Vec<u16>,
     edges: Vec<Edge>,
 }
@@ -94,29 +96,32 @@ impl Function {
     }
 }
 
-/// A list of registers, kept in its [`Function`] so that every op has the same small size.
+/// The offset of a list of registers in [`Function::lists`]. Lists are stored out of line so that
+/// every op has the same small size.
 #[derive(Clone, Copy)]
 pub(crate) struct RegisterList(u32);
 
-/// A way from one block to another.
+/// A control-flow edge from one basic block to another.
 #[derive(Clone, Copy)]
 struct Edge {
-    /// The index of the block's first op.
+    /// The index of the target block's first op.
     target: u32,
-    /// A source and then a target register for each argument of the block, to be copied in order.
+    /// A (source, target) pair of registers for each block argument, to be copied in order.
     moves: RegisterList,
 }
 
-/// A call of a function of this module, or of an import.
+/// A call of an import, or of a function in the same module.
 #[derive(Clone, Copy)]
 pub(crate) struct CallSite {
     callee: u32,
-    /// The arguments. A variadic group starts with its numbers of repeats and of registers.
+    /// The argument registers. Each variadic group is preceded by two counts: its number of
+    /// repeats, and its total number of registers.
     pub(crate) operands: RegisterList,
     pub(crate) results: RegisterList,
 }
 
-/// The ordinal of an import, if that is what a function ordinal names.
+/// Returns the import's ordinal if `callee` refers to an import, or `None` if `callee` refers to a
+/// function in the same module.
 #[inline]
 fn as_import(callee: u32) -> Option<usize> {
     const IMPORT_BIT: u32 = 1 << 31;

@@ -1,32 +1,35 @@
+//! Links modules into a context, and calls their exports.
+
 use crate::bytecode::may_store_globals;
 use crate::error::{Result, ensure, error};
 use crate::link::{Callee, Instance, Providers};
 use crate::poll::{Poll, Poller};
 use crate::registers::Globals;
-use crate::signature::joined;
+use crate::signature::comma_separated;
 use crate::stack::Stack;
 use crate::{Export, Module, NativeModule, Parameter, Ref, Value};
 
 /// Linked modules with their globals, ready to be called.
 ///
-/// Dropping it runs each module's `__deinit`, from the last module to the first.
+/// Dropping a context runs each module's `__deinit`, from the last module to the first.
 pub struct Context {
     instances: Vec<Instance>,
     globals: Vec<Globals>,
-    /// How many of the instances have run their `__init`.
+    /// The number of instances whose `__init` has succeeded. Only those run `__deinit`.
     initialized: usize,
     stack: Stack,
     poller: Poller,
 }
 
 impl Context {
-    /// Links `modules`, and then runs the `__init` of each. A module may import from any of the
-    /// `natives`, and from the modules before it.
+    /// Links `modules`, and then runs each module's `__init`. A module may import from any of the
+    /// `natives`, and from the modules that precede it in `modules`.
     pub fn new(natives: &[&dyn NativeModule], modules: &[Module]) -> Result<Self> {
         Self::with_poll(natives, modules, || Ok(()))
     }
 
-    /// As [`new`](Self::new), with a function through which the host can end a loop.
+    /// Like [`new`](Self::new), but calls `poll` periodically while bytecode runs, so that the host
+    /// can interrupt a loop.
     pub fn with_poll(
         natives: &[&dyn NativeModule],
         modules: &[Module],
@@ -53,10 +56,10 @@ impl Context {
         Ok(context)
     }
 
-    /// Calls `function`, and replaces the contents of `results` with what it returns.
+    /// Calls `function`, and replaces the contents of `results` with its return values.
     ///
-    /// Once the stack and `results` have grown to fit, a call allocates nothing of its own.
-    /// After an error `results` is empty, and the globals keep what was stored until then.
+    /// Once the stack and `results` have grown to fit, the VM allocates nothing for the call
+    /// itself. After an error, `results` is empty, and earlier stores to globals are not undone.
     pub fn call(
         &mut self,
         function: &Export,
@@ -68,12 +71,15 @@ impl Context {
             error!("`{function}` belongs to a module that is not in this context")
         })?;
         let parameters = function.signature().parameters();
-        let fits = |(parameter, argument): (&Parameter, &Value)| matches!(*parameter, Parameter::One(wanted) if wanted == argument.value_type());
+        let type_matches = |(parameter, argument): (&Parameter, &Value)| {
+            *parameter == Parameter::One(argument.value_type())
+        };
         ensure!(
-            parameters.len() == arguments.len() && parameters.iter().zip(arguments).all(fits),
+            parameters.len() == arguments.len()
+                && parameters.iter().zip(arguments).all(type_matches),
             "`{function}` takes ({}), but was given ({})",
-            joined(parameters),
-            joined(arguments.iter().map(Value::type_name))
+            comma_separated(parameters),
+            comma_separated(arguments.iter().map(Value::type_name))
         );
         self.stack.call(
             &self.instances,
@@ -90,19 +96,20 @@ impl Context {
         self.find(function).is_some_and(|callee| may_store_globals(&self.instances, callee))
     }
 
-    /// Leaks the stack of a call whose thread no longer exists, as after a fork.
+    /// Makes the context usable again when the thread of a running call no longer exists, as in a
+    /// forked child. The call's stack may be half updated, so it is leaked instead of dropped.
     pub fn forget_running_call(&mut self) {
         std::mem::forget(std::mem::take(&mut self.stack));
-        self.poller = self.poller.restarted();
+        self.poller = self.poller.with_reset_count();
     }
 
     #[inline]
     fn find(&self, function: &Export) -> Option<Callee> {
-        let instance = self.instances.iter().position(|it| it.module.is(function.module()))?;
+        let instance = self.instances.iter().position(|it| it.module.ptr_eq(function.module()))?;
         Some(Callee { instance, function: function.function() })
     }
 
-    /// The objects that the globals of all the modules hold.
+    /// Iterates over the objects that are stored in the globals of any module.
     pub fn global_objects(&self) -> impl Iterator<Item = &Ref> {
         self.globals.iter().flat_map(Globals::objects)
     }
@@ -117,12 +124,13 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // A native function that panicked could panic again, which would abort the process.
+        // `__deinit` may call the native function that panicked, and a second panic during
+        // unwinding would abort the process.
         if std::thread::panicking() {
             return;
         }
         for instance in (0..self.initialized).rev() {
-            // There is nobody to tell of a failure, and the globals are released either way.
+            // `drop` cannot return an error, and the globals are released even if `__deinit` fails.
             let _ = self.call_if_exported(instance, "__deinit");
         }
     }

@@ -10,10 +10,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 struct Details {
     cause: Cause,
-    /// The functions that were running, innermost first.
-    places: Vec<String>,
-    /// The place in the module's source.
-    source: Option<String>,
+    /// The names of the functions that were running, innermost first: the failing import, if any,
+    /// and the bytecode function. The callers of the bytecode function are not recorded.
+    functions: Vec<String>,
+    /// The location of the failing op in the module's source, if the module has a source map.
+    location: Option<String>,
 }
 
 enum Cause {
@@ -23,12 +24,12 @@ enum Cause {
     Native(NativeError),
 }
 
-/// Makes an [`Error`] as `format!` makes a string.
+/// Creates an [`Error`] from `format!` arguments.
 macro_rules! error {
     ($($message:tt)*) => { $crate::Error::message(format_args!($($message)*)) };
 }
 
-/// Returns an [`Error`] unless the condition holds.
+/// Returns early with an [`Error`] unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
         if !$condition {
@@ -41,7 +42,7 @@ pub(crate) use {ensure, error};
 
 impl Error {
     fn new(cause: Cause) -> Self {
-        Self(Box::new(Details { cause, places: Vec::new(), source: None }))
+        Self(Box::new(Details { cause, functions: Vec::new(), location: None }))
     }
 
     #[cold]
@@ -59,25 +60,27 @@ impl Error {
         Self::new(Cause::WrongObject { expected, found })
     }
 
+    /// Wraps a native function's error, or unboxes it if it is already a VM [`Error`].
     #[cold]
     pub(crate) fn from_native(error: NativeError) -> Self {
-        error.downcast().map_or_else(|other| Self::new(Cause::Native(other)), |own| *own)
+        error.downcast().map_or_else(|other| Self::new(Cause::Native(other)), |vm_error| *vm_error)
     }
 
-    /// Adds the function in which this happened, or the one that called it.
+    /// Records the name of a function that the error propagated through. Call this for the
+    /// innermost function first.
     #[cold]
-    pub(crate) fn within(mut self, function: &str) -> Self {
-        self.0.places.push(function.into());
+    pub(crate) fn in_function(mut self, function: &str) -> Self {
+        self.0.functions.push(function.into());
         self
     }
 
     #[cold]
-    pub(crate) fn at(mut self, source: Option<String>) -> Self {
-        self.0.source = source;
+    pub(crate) fn with_location(mut self, location: Option<String>) -> Self {
+        self.0.location = location;
         self
     }
 
-    /// The status code and message, if the module itself failed, with `vm.fail`.
+    /// Returns the status code and message, if the error came from the module's own `vm.fail` op.
     pub fn failure(&self) -> Option<(i32, &str)> {
         match &self.0.cause {
             Cause::Failure { status, message } => Some((*status, message)),
@@ -85,7 +88,7 @@ impl Error {
         }
     }
 
-    /// The names of the type that was expected and of the one found, if that was the mistake.
+    /// Returns the names of the expected and the actual type, if the error is a type mismatch.
     pub fn wrong_object(&self) -> Option<(&str, &str)> {
         match &self.0.cause {
             Cause::WrongObject { expected, found } => Some((expected, found)),
@@ -93,7 +96,7 @@ impl Error {
         }
     }
 
-    /// The error that a native function returned, if it is an `E`.
+    /// Returns the underlying error of a native function, if that error is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match &self.0.cause {
             Cause::Native(error) => error.downcast_ref(),
@@ -102,7 +105,7 @@ impl Error {
     }
 }
 
-/// The status codes of `vm.fail`, from 0.
+/// The names of the status codes of `vm.fail`, indexed by code.
 const STATUS_NAMES: [&str; 19] = [
     "ok",
     "cancelled",
@@ -143,11 +146,16 @@ impl fmt::Display for Error {
                 }
             }
         }
-        if !self.0.places.is_empty() {
-            let places: Vec<_> =
-                self.0.places.iter().map(|p| p.escape_debug().to_string()).collect();
-            let source = self.0.source.as_ref().map(|source| format!(" at {source}"));
-            write!(f, " (in `{}`{})", places.join("`, called by `"), source.unwrap_or_default())?;
+        if !self.0.functions.is_empty() {
+            let functions: Vec<_> =
+                self.0.functions.iter().map(|name| name.escape_debug().to_string()).collect();
+            let source = self.0.location.as_ref().map(|source| format!(" at {source}"));
+            write!(
+                f,
+                " (in `{}`{})",
+                functions.join("`, called by `"),
+                source.unwrap_or_default()
+            )?;
         }
         Ok(())
     }

@@ -1,10 +1,12 @@
 //! Verifies, translates and runs IREE's bytecode, for trunnion.
 //!
-//! A [`Module`] is checked and decoded once. A [`Context`] links modules to each other and to
-//! [`NativeModule`]s, holds their globals, and calls their [`Export`]s. Nothing here knows of
-//! devices: they arrive as [`Object`]s, through the functions of a [`FunctionTable`].
+//! A [`Module`] is verified and decoded once, at load. A [`Context`] links modules to each other
+//! and to [`NativeModule`]s, holds their globals, and calls their [`Export`]s. The VM knows nothing
+//! about devices: it sees them as opaque [`Object`]s, which the functions of a [`FunctionTable`]
+//! create and use.
 //!
-//! Yields continue at once, and an import that would yield blocks instead.
+//! The VM has no scheduler. A yield op continues immediately, and an import that would yield in
+//! IREE's runtime blocks the calling thread instead.
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 

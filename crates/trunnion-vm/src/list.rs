@@ -1,3 +1,5 @@
+//! `vm.list`: a growable list whose element type is checked at run time.
+
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -5,7 +7,7 @@ use crate::error::{Error, Result, error};
 use crate::value::wrong_type;
 use crate::{Object, Ref, Value, limits};
 
-/// What a [`List`] may hold, and what a module's type table names.
+/// The element type of a [`List`], or an entry in a module's type table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ElementType {
@@ -28,7 +30,7 @@ pub enum ElementType {
 }
 
 impl ElementType {
-    /// References to `T`.
+    /// The type of references to a `T`.
     pub fn of<T: Object>() -> Self {
         Self::Ref(T::TYPE_NAME.into())
     }
@@ -42,7 +44,7 @@ impl ElementType {
             "f32" => Self::F32,
             "f64" => Self::F64,
             "!vm.opaque" | "!util.object" => Self::Any,
-            // A list knows its own element type, so all lists are one type of object.
+            // Each `List` checks its own element type, so all list types share one object type.
             _ if name.starts_with("!vm.list") => Self::of::<List>(),
             _ => match name.strip_prefix('!') {
                 Some(object) => Self::Ref(object.into()),
@@ -51,7 +53,7 @@ impl ElementType {
         })
     }
 
-    pub(crate) fn admits(&self, reference: &Ref) -> bool {
+    pub(crate) fn accepts(&self, reference: &Ref) -> bool {
         match self {
             Self::Any => true,
             Self::Ref(name) => **name == *reference.type_name(),
@@ -59,15 +61,16 @@ impl ElementType {
         }
     }
 
-    /// Passes on null, or a reference of this type.
+    /// Returns `reference` if it is null or has this type, and an error otherwise.
     pub(crate) fn check(&self, reference: Option<Ref>) -> Result<Option<Ref>> {
         match reference {
-            Some(other) if !self.admits(&other) => Err(wrong_type(self, other.type_name())),
+            Some(other) if !self.accepts(&other) => Err(wrong_type(self, other.type_name())),
             _ => Ok(reference),
         }
     }
 
-    /// Integers convert among themselves, and so do floats.
+    /// Converts `value` to this type. An integer converts to any integer width, and a float to any
+    /// float width, but neither converts to the other.
     fn convert(&self, value: Value) -> Result<Value> {
         Ok(match self {
             Self::Any => value,
@@ -124,9 +127,9 @@ pub(crate) fn reference(value: Value) -> Result<Option<Ref>> {
     }
 }
 
-/// A growable sequence of values, of at most [`limits::LIST_LEN`].
+/// A growable sequence of at most [`limits::LIST_LEN`] values.
 ///
-/// Lists are counted, not collected: one that holds itself is never freed.
+/// Lists are reference-counted, with no cycle collection: a list that contains itself is leaked.
 pub struct List {
     element_type: ElementType,
     items: Mutex<Vec<Value>>,
@@ -146,7 +149,7 @@ fn out_of_range(index: usize, len: usize) -> Error {
 }
 
 impl List {
-    /// An empty list.
+    /// Creates an empty list.
     pub fn new(element_type: ElementType) -> Self {
         Self { element_type, items: Mutex::default() }
     }
@@ -169,12 +172,12 @@ impl List {
         self.len() == 0
     }
 
-    /// Makes room for `len` elements in all.
+    /// Reserves capacity for a total of `len` elements.
     pub fn reserve(&self, len: usize) -> Result<()> {
         reserve(&mut self.items(), len)
     }
 
-    /// Drops elements from the end, or adds zeros or nulls.
+    /// Sets the length, by dropping elements from the end or by appending zeros or nulls.
     pub fn resize(&self, len: usize) -> Result<()> {
         let mut items = self.items();
         reserve(&mut items, len)?;
@@ -182,13 +185,13 @@ impl List {
         Ok(())
     }
 
-    /// A copy of an element.
+    /// Returns a clone of the element at `index`.
     pub fn get(&self, index: usize) -> Result<Value> {
         let items = self.items();
         items.get(index).cloned().ok_or_else(|| out_of_range(index, items.len()))
     }
 
-    /// Replaces an element, converting a number to the list's width.
+    /// Replaces the element at `index`. A number is converted to the list's element width.
     pub fn set(&self, index: usize, value: impl Into<Value>) -> Result<()> {
         let value = self.element_type.convert(value.into())?;
         let mut items = self.items();
@@ -197,7 +200,7 @@ impl List {
         Ok(())
     }
 
-    /// Adds an element at the end, converting a number to the list's width.
+    /// Appends an element. A number is converted to the list's element width.
     pub fn push(&self, value: impl Into<Value>) -> Result<()> {
         let value = self.element_type.convert(value.into())?;
         let mut items = self.items();
@@ -207,14 +210,15 @@ impl List {
         Ok(())
     }
 
-    /// A copy of every element.
+    /// Returns a clone of every element.
     pub fn to_vec(&self) -> Vec<Value> {
         self.items().clone()
     }
 }
 
 impl Drop for List {
-    /// Empties nested lists in a loop, as recursion would overflow the stack on a long chain.
+    /// Empties nested lists iteratively, because a recursive drop would overflow the stack on
+    /// deeply nested lists.
     fn drop(&mut self) {
         let mut pending = self.take_items();
         while let Some(value) = pending.pop() {

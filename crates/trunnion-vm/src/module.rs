@@ -1,3 +1,5 @@
+//! Loaded modules and their exports, and what can be learned about a module without running it.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,7 +9,8 @@ use trunnion_formats::module as format;
 use crate::bytecode::{self, Declarations, Function};
 use crate::{Attributes, Dependency, Import, Result, Rodata, Signature, Value};
 
-/// A compiled module, verified and translated. Clones share it.
+/// A compiled module that has been verified and translated. Cloning a `Module` only clones a
+/// handle.
 #[derive(Clone)]
 pub struct Module(Arc<Program>);
 
@@ -16,22 +19,25 @@ pub(crate) struct Program {
     pub(crate) functions: Vec<Function>,
 }
 
-/// A place where a module calls an import.
+/// One call site of an import, with what static analysis could determine about the call.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ImportCall {
-    /// The calling function, with its module's name.
+    /// The qualified name (`module.function`) of the calling function.
     pub caller: String,
-    /// Each argument, if it is the same constant whenever the call is reached. The values of
-    /// variadic groups follow one another, and constant data is a [`Buffer`](crate::Buffer).
+    /// The value of each argument that is the same constant on every path to the call, and `None`
+    /// for the other arguments. Variadic groups are flattened, and constant data appears as a
+    /// [`Buffer`](crate::Buffer).
     pub arguments: Vec<Option<Value>>,
-    /// The places among the caller's results that always hold the one object that this call gives.
+    /// The indices of the calling function's results that always hold the object that this call
+    /// returns. Empty unless the import's only result is a reference.
     pub returned_at: Vec<usize>,
-    /// Where the object in the first argument always comes from, if that is known.
+    /// The origin of the object in the first argument, if it is the same on every path.
     pub first_object: Option<ObjectSource>,
-    /// What identifies the object that this call returns, within its caller.
+    /// Identifies the object that this call returns, for comparison with the
+    /// [`first_object`](Self::first_object) of other calls in the same function.
     pub result: ObjectSource,
-    /// The ordinal of the caller, and the index of the op in it.
+    /// The ordinal of the calling function, and the index of the call op in that function.
     pub(crate) op: (usize, usize),
 }
 
@@ -40,12 +46,12 @@ pub struct ImportCall {
 pub enum ObjectSource {
     /// The function's parameter at this position.
     Parameter(usize),
-    /// The result of the call that this number identifies.
+    /// The result of a call. The number identifies the call site within the function.
     Call(u32),
 }
 
 impl Module {
-    /// Loads the contents of a `.vmfb` file. Its weights are neither copied nor touched.
+    /// Loads the contents of a `.vmfb` file. Embedded weights are neither copied nor read.
     pub fn load(file: Bytes) -> Result<Self> {
         let declarations = Declarations::new(format::Module::parse(&file)?)?;
         let functions = (0..declarations.file.functions.len())
@@ -58,7 +64,7 @@ impl Module {
         &self.0
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn ptr_eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
@@ -66,12 +72,12 @@ impl Module {
         &self.0.declarations.file
     }
 
-    /// The prefix by which other modules name its exports.
+    /// The module's name, which is the prefix under which other modules import its exports.
     pub fn name(&self) -> &str {
         &self.file().name
     }
 
-    /// The version that other modules may depend on.
+    /// The module's version, which is checked against the minimum that each importer requires.
     pub fn version(&self) -> u32 {
         self.file().version
     }
@@ -81,38 +87,38 @@ impl Module {
         &self.file().attributes
     }
 
-    /// The modules that it imports from.
+    /// The modules that this module imports from.
     pub fn dependencies(&self) -> &[Dependency] {
         &self.file().dependencies
     }
 
-    /// The functions that it takes from other modules.
+    /// The functions that this module imports.
     pub fn imports(&self) -> &[Import] {
         &self.file().imports
     }
 
-    /// Its constant data: strings, executables and weights.
+    /// The module's segments of constant data: strings, executables and weights.
     pub fn rodata(&self) -> &[Rodata] {
         &self.file().rodata
     }
 
-    /// The checksums of its weights, if its file has any.
+    /// The checksums of the module's weights, if the file has any.
     pub fn weight_checksums(&self) -> Option<&format::WeightChecksums> {
         self.file().weight_checksums.as_ref()
     }
 
-    /// The functions that it offers, with `__init` and `__deinit` if it has them.
+    /// The exported functions, including `__init` and `__deinit` if the module has them.
     pub fn exports(&self) -> impl ExactSizeIterator<Item = Export> {
         (0..self.file().exports.len()).map(|index| Export { module: self.clone(), index })
     }
 
-    /// The export called `name`, which leaves out the module's name.
+    /// Looks up an export by its unqualified name.
     pub fn export(&self, name: &str) -> Option<Export> {
         let index = self.file().exports.iter().position(|export| export.name == name)?;
         Some(Export { module: self.clone(), index })
     }
 
-    /// Every call of an import, such as `hal.executable.create`, found without running anything.
+    /// Finds every call site of an import, such as `hal.executable.create`, by static analysis.
     pub fn import_calls(&self, import: &str) -> Vec<ImportCall> {
         let Some(import) = self.imports().iter().position(|known| known.name == import) else {
             return Vec::new();
@@ -123,7 +129,8 @@ impl Module {
         functions.iter().enumerate().flat_map(calls_in).collect()
     }
 
-    /// How many places call an import. This is much faster than [`import_calls`](Self::import_calls).
+    /// Counts the call sites of an import. This is much faster than
+    /// [`import_calls`](Self::import_calls), because no constants are propagated.
     pub fn count_import_calls(&self, import: &str) -> usize {
         let import = self.imports().iter().position(|known| known.name == import);
         let count_in =
@@ -131,14 +138,15 @@ impl Module {
         self.0.functions.iter().map(count_in).sum()
     }
 
-    /// The places of the inlined operations that one of its calls stands for.
+    /// Returns the source location of each inlined operation that the compiler merged into `call`.
+    /// An entry is `None` if its operation was not inlined or has no known location.
     pub fn locate_inlined(&self, call: &ImportCall) -> Vec<Option<format::SourcePlace<'_>>> {
         let (function, index) = call.op;
         let offset = self.0.functions.get(function).and_then(|code| code.offsets.get(index));
         offset.map_or(Vec::new(), |&at| self.file().source_map.locate_inlined(function, at))
     }
 
-    /// The message of every `vm.fail`, in the order of the code.
+    /// The message of every `vm.fail` op, in bytecode order.
     pub fn failure_messages(&self) -> impl Iterator<Item = &str> {
         self.0.functions.iter().flat_map(|function| &function.messages).map(String::as_str)
     }
@@ -150,7 +158,8 @@ impl fmt::Debug for Module {
     }
 }
 
-/// A function that a module offers. Any [`Context`](crate::Context) of that module can call it.
+/// An exported function. Any [`Context`](crate::Context) that contains the function's module can
+/// call it.
 #[derive(Clone)]
 pub struct Export {
     module: Module,
@@ -158,31 +167,33 @@ pub struct Export {
 }
 
 impl Export {
-    /// The module that offers it.
+    /// The module that exports the function.
     pub fn module(&self) -> &Module {
         &self.module
     }
 
-    /// The name, without that of the module.
+    /// The function's name, without the module prefix.
     pub fn name(&self) -> &str {
         &self.module.file().exports[self.index].name
     }
 
-    /// The types of its arguments and results.
+    /// The types of the function's arguments and results.
     pub fn signature(&self) -> &Signature {
         &self.module.0.declarations.function_signatures[self.function()]
     }
 
-    /// The signature as the file spells it, such as `0rr_r`.
+    /// The signature as a calling convention string, such as `0rr_r`, exactly as the file stores
+    /// it.
     pub fn convention(&self) -> &str {
         &self.module.file().functions[self.function()].convention
     }
 
-    /// Its reflection attributes.
+    /// The function's reflection attributes.
     pub fn attributes(&self) -> &Attributes {
         &self.module.file().functions[self.function()].attributes
     }
 
+    /// The function's ordinal in its module.
     pub(crate) fn function(&self) -> usize {
         self.module.file().exports[self.index].function
     }

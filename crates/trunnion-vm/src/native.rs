@@ -8,27 +8,30 @@ use std::sync::Arc;
 pub use call::{Argument, Arguments, Call, Returned, Variadic};
 pub use typed::TypedFunction;
 
-/// Any error of a native function. [`Error::downcast_ref`](crate::Error::downcast_ref) finds it.
+/// The error type of native functions. The VM's caller can recover the original error with
+/// [`Error::downcast_ref`](crate::Error::downcast_ref).
 pub type NativeError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a native function returns.
 pub type NativeResult<T = ()> = Result<T, NativeError>;
 
-/// A module whose functions are written in Rust. [`FunctionTable`] is the usual one.
+/// A module whose functions are written in Rust. [`FunctionTable`] is the usual implementation.
 pub trait NativeModule {
-    /// The prefix of its functions' names in imports, such as `hal`.
+    /// The module's name, such as `hal`, which is the prefix under which its functions are
+    /// imported.
     fn name(&self) -> &str;
 
-    /// The version, which must be at least what each importer asks for.
+    /// The module's version, which must be at least the minimum that each importer requires.
     fn version(&self) -> u32;
 
-    /// Every form of the function called `name`. An import gets the one with its signature.
+    /// Returns every overload of the function `name`. The linker chooses the overload whose
+    /// signature matches the import.
     fn lookup(&self, name: &str) -> Vec<NativeFunction>;
 }
 
 type Body = dyn Fn(&mut Call<'_>) -> NativeResult + Send + Sync;
 
-/// A function that bytecode can call.
+/// A Rust function that bytecode can call.
 #[derive(Clone)]
 pub struct NativeFunction {
     convention: Arc<str>,
@@ -36,7 +39,8 @@ pub struct NativeFunction {
 }
 
 impl NativeFunction {
-    /// A function that reads and writes the values of a convention, such as `0irCID_r`, itself.
+    /// Creates a function from a calling convention, such as `0irCID_r`, and an untyped `body`. The
+    /// body must read the arguments and push the results that the convention lists.
     pub fn new(
         convention: &str,
         body: impl Fn(&mut Call<'_>) -> NativeResult + Send + Sync + 'static,
@@ -44,7 +48,7 @@ impl NativeFunction {
         Self { convention: convention.into(), body: Arc::new(body) }
     }
 
-    /// The types of its arguments and results, which parse as a [`Signature`](crate::Signature).
+    /// The calling convention string, which parses as a [`Signature`](crate::Signature).
     pub fn convention(&self) -> &str {
         &self.convention
     }
@@ -56,10 +60,10 @@ impl NativeFunction {
     }
 }
 
-/// A [`NativeModule`] made of plain Rust functions that share a state.
+/// A [`NativeModule`] made of plain Rust functions that share a state of type `S`.
 ///
-/// Each takes `&S` and then up to 14 [`Argument`]s, and gives a [`NativeResult`] of something
-/// [`Returned`]. Its calling convention follows from those types.
+/// Each function takes `&S` followed by up to 14 [`Argument`]s, and returns a [`NativeResult`] of a
+/// type that implements [`Returned`]. The calling convention is derived from those types.
 ///
 /// ```
 /// use trunnion_vm::{Buffer, FunctionTable, NativeModule, NativeResult, Variadic};
@@ -87,12 +91,12 @@ pub struct FunctionTable<S> {
 }
 
 impl<S> FunctionTable<S> {
-    /// A module with no functions yet.
+    /// Creates a module with no functions.
     pub fn new(name: &'static str, version: u32, state: Arc<S>) -> Self {
         Self { name, version, state, functions: Vec::new() }
     }
 
-    /// Adds a function. A name may be defined again with other types, and then has both forms.
+    /// Adds a function. Defining a name again with different types adds an overload.
     pub fn define<Types>(
         &mut self,
         name: &'static str,
@@ -113,7 +117,7 @@ impl<S> NativeModule for FunctionTable<S> {
     }
 
     fn lookup(&self, name: &str) -> Vec<NativeFunction> {
-        let forms = self.functions.iter().filter(|(defined, _)| *defined == name);
-        forms.map(|(_, function)| function.clone()).collect()
+        let overloads = self.functions.iter().filter(|(defined, _)| *defined == name);
+        overloads.map(|(_, function)| function.clone()).collect()
     }
 }

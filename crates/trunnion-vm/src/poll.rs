@@ -1,14 +1,17 @@
-//! Lets the host end a loop that calls no import.
+//! Lets the host interrupt a bytecode loop, even if the loop never calls an import.
 
 use crate::NativeResult;
 use crate::error::{Error, Result};
 
-/// Often enough for an interrupt, and too seldom to cost anything.
+/// Small enough that an interrupt is noticed promptly, and large enough that the cost of polling is
+/// negligible.
 const JUMPS_BETWEEN_POLLS: u32 = 1 << 14;
 
-/// Called now and then while bytecode loops. An error ends the running call.
+/// A callback that the VM calls periodically while bytecode loops. If the callback returns an
+/// error, the running call fails with that error.
 pub type Poll = fn() -> NativeResult;
 
+/// Counts jumps, and calls a [`Poll`] after every [`JUMPS_BETWEEN_POLLS`] of them.
 #[derive(Clone, Copy)]
 pub(crate) struct Poller {
     poll: Poll,
@@ -20,7 +23,7 @@ impl Poller {
         Self { poll, jumps_left: JUMPS_BETWEEN_POLLS }
     }
 
-    pub(crate) fn restarted(self) -> Self {
+    pub(crate) fn with_reset_count(self) -> Self {
         Self::new(self.poll)
     }
 

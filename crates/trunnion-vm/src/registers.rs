@@ -1,15 +1,19 @@
 //! The registers of one call, and the globals of one module.
+//!
+//! A function has two register banks: 32-bit *words* for numbers, and references to objects.
+//! Bytecode encodes a register as a `u16`, which is an index into its bank plus the flags below.
 
 use bytemuck::Pod;
 
 use crate::error::{Result, error};
 use crate::{Ref, Value, ValueType};
 
-/// The size of a numeric register. A 64-bit number takes two that are adjacent.
+/// The size of a numeric register in bytes. A 64-bit number occupies two adjacent registers.
 pub(crate) const WORD: usize = 4;
 /// Set in the encoding of a reference register.
 pub(crate) const REF_BIT: u16 = 0x8000;
-/// Set in the encoding of a reference register at its last use, which empties it.
+/// Set in the encoding of a reference register at its last use. The op then moves the reference
+/// out, and leaves the register null.
 pub(crate) const MOVE_BIT: u16 = 0x4000;
 
 #[inline]
@@ -33,9 +37,9 @@ pub(crate) fn write<T: Pod>(bytes: &mut [u8], at: usize, value: T) -> Option<()>
     Some(())
 }
 
-const VERIFIED: &str = "registers are checked when a module is loaded";
+const VERIFIED: &str = "register indices are verified when a module is loaded";
 
-/// The registers of one call, named by their encodings.
+/// The registers of one call, addressed by their bytecode encodings.
 pub(crate) struct Registers<'a> {
     pub(crate) words: &'a mut [u8],
     pub(crate) refs: &'a mut [Option<Ref>],
@@ -67,14 +71,15 @@ impl Registers<'_> {
         Ref::store(&mut self.refs[ref_index(register)], value);
     }
 
-    /// Moves the reference out at its last use, and clones it before.
+    /// Moves the reference out if `register` has [`MOVE_BIT`] set, and clones the reference
+    /// otherwise.
     #[inline]
     pub(crate) fn take_ref(&mut self, register: u16) -> Option<Ref> {
         let slot = &mut self.refs[ref_index(register)];
         if is_moved(register) { slot.take() } else { slot.clone() }
     }
 
-    /// Empties those of the registers whose last use this is.
+    /// Clears each of `registers` that has [`MOVE_BIT`] set.
     #[inline]
     pub(crate) fn release_moved(&mut self, registers: &[u16]) {
         for &register in registers.iter().filter(|&&register| is_moved(register)) {
@@ -105,7 +110,8 @@ impl Registers<'_> {
     }
 }
 
-/// What one module keeps between calls. Bytecode can compute its addresses, so all are checked.
+/// The state that one module keeps between calls. Bytecode can compute the address of a global at
+/// run time, so every access is bounds-checked.
 pub(crate) struct Globals {
     bytes: Box<[u8]>,
     refs: Box<[Option<Ref>]>,

@@ -1,9 +1,11 @@
+//! Function signatures, and the calling convention strings in which modules store them.
+
 use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, Result, error};
 
-/// What a register, an argument or a result holds.
+/// The type of a register, an argument or a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueType {
     /// A 32-bit integer, or a narrower one.
@@ -30,7 +32,7 @@ impl ValueType {
         })
     }
 
-    /// How many 32-bit registers a value takes.
+    /// The number of 32-bit numeric registers that a value of this type occupies.
     pub(crate) fn words(self) -> usize {
         match self {
             Self::Ref => 0,
@@ -57,7 +59,7 @@ impl fmt::Display for ValueType {
 pub enum Parameter {
     /// A single value.
     One(ValueType),
-    /// Any number of repeats of a group of values. Only native functions have these.
+    /// Any number of repeats of a group of values. Only native functions can be variadic.
     Variadic(Vec<ValueType>),
 }
 
@@ -65,16 +67,20 @@ impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::One(value) => value.fmt(f),
-            Self::Variadic(group) if group.len() == 1 => write!(f, "[{}...]", joined(group)),
-            Self::Variadic(group) => write!(f, "[({})...]", joined(group)),
+            Self::Variadic(group) if group.len() == 1 => {
+                write!(f, "[{}...]", comma_separated(group))
+            }
+            Self::Variadic(group) => write!(f, "[({})...]", comma_separated(group)),
         }
     }
 }
 
 /// The types of a function's arguments and results.
 ///
-/// It is parsed from a calling convention such as `0irCID_r`, and displayed as
-/// `(i32, ref, [i64...]) -> (ref)`.
+/// A signature is parsed from a calling convention string such as `0irCID_r`, which is displayed as
+/// `(i32, ref, [i64...]) -> (ref)`. In the string, `0` is the version and `_` separates the
+/// arguments from the results. `i`, `I`, `f`, `F` and `r` are i32, i64, f32, f64 and a reference,
+/// `v` is void, and `C` and `D` enclose a variadic group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signature {
     parameters: Vec<Parameter>,
@@ -82,12 +88,12 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// What the function takes.
+    /// The function's parameters.
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }
 
-    /// What the function gives.
+    /// The types of the function's results.
     pub fn results(&self) -> &[ValueType] {
         &self.results
     }
@@ -111,7 +117,8 @@ fn types(letters: &str) -> Option<Vec<ValueType>> {
     letters.chars().filter(|&letter| letter != 'v').map(ValueType::from_letter).collect()
 }
 
-pub(crate) fn joined(items: impl IntoIterator<Item: fmt::Display>) -> String {
+/// Formats `items` as a comma-separated list.
+pub(crate) fn comma_separated(items: impl IntoIterator<Item: fmt::Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
@@ -120,12 +127,12 @@ impl FromStr for Signature {
 
     fn from_str(convention: &str) -> Result<Self> {
         Self::parse(convention)
-            .ok_or_else(|| error!("{convention:?} is not a calling convention, as `0irCID_r` is"))
+            .ok_or_else(|| error!("{convention:?} is not a calling convention such as `0irCID_r`"))
     }
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "({}) -> ({})", joined(&self.parameters), joined(&self.results))
+        write!(f, "({}) -> ({})", comma_separated(&self.parameters), comma_separated(&self.results))
     }
 }

@@ -1,20 +1,22 @@
-//! Enters and leaves bytecode functions. The interpreter never recurses.
+//! The VM's call stack. Frames live on the heap, so a bytecode call never uses the native stack.
 
-use crate::bytecode::{Exit, Function, Machine, RegisterList};
+use crate::bytecode::{Exit, Function, Interpreter, RegisterList};
 use crate::link::{Callee, Instance};
 use crate::poll::Poller;
 use crate::registers::{Globals, Registers, WORD};
 use crate::{Ref, Result, Value, limits};
 
-/// The registers of all calls in progress. It is empty between calls, and keeps its capacity.
+/// The registers of all calls in progress. The stack is empty between calls from the host, but
+/// keeps its capacity so that a later call does not allocate.
 #[derive(Default)]
 pub(crate) struct Stack {
     words: Vec<u8>,
     refs: Vec<Option<Ref>>,
-    /// Each waiting caller, with the registers that its callee's results go to.
+    /// Each suspended caller, with the registers that receive its callee's results.
     callers: Vec<(Frame, RegisterList)>,
 }
 
+/// One call in progress, with the offsets of its registers in the [`Stack`].
 #[derive(Clone, Copy)]
 struct Frame {
     callee: Callee,
@@ -23,14 +25,15 @@ struct Frame {
     first_ref: usize,
 }
 
-fn code(instances: &[Instance], callee: Callee) -> &Function {
+fn function_of(instances: &[Instance], callee: Callee) -> &Function {
     &instances[callee.instance].module.program().functions[callee.function]
 }
 
-/// Releases what the frames hold, even if a native function panics.
-struct Unwind<'a>(&'a mut Stack);
+/// Empties the stack when dropped, so that references are released even if a native function
+/// panics.
+struct ClearOnDrop<'a>(&'a mut Stack);
 
-impl Drop for Unwind<'_> {
+impl Drop for ClearOnDrop<'_> {
     fn drop(&mut self) {
         self.0.words.clear();
         self.0.release_from(0);
@@ -39,7 +42,7 @@ impl Drop for Unwind<'_> {
 }
 
 impl Stack {
-    /// Runs `callee`, whose signature the arguments must match.
+    /// Runs `callee`. The caller has checked that `arguments` match the callee's signature.
     pub(crate) fn call(
         &mut self,
         instances: &[Instance],
@@ -49,8 +52,8 @@ impl Stack {
         arguments: &[Value],
         results: &mut Vec<Value>,
     ) -> Result<()> {
-        let stack = Unwind(self);
-        let function = code(instances, callee);
+        let stack = ClearOnDrop(self);
+        let function = function_of(instances, callee);
         let mut frame = stack.0.push(callee, function)?;
         let mut registers = stack.0.top(frame);
         for (&(register, _), argument) in function.parameters.iter().zip(arguments) {
@@ -59,9 +62,11 @@ impl Stack {
         let returned = stack.0.run(instances, globals, poller, &mut frame).map_err(|error| {
             let Callee { instance, function: ordinal } = frame.callee;
             let declarations = &instances[instance].module.program().declarations;
-            let offset = code(instances, frame.callee).offsets.get(frame.pc.wrapping_sub(1));
+            let offset = function_of(instances, frame.callee).offsets.get(frame.pc.wrapping_sub(1));
             let source = offset.and_then(|&at| declarations.file.source_map.locate(ordinal, at));
-            error.within(&declarations.function_name(ordinal)).at(source.map(|at| at.to_string()))
+            error
+                .in_function(&declarations.function_name(ordinal))
+                .with_location(source.map(|at| at.to_string()))
         })?;
         let mut registers = stack.0.top(frame);
         let returned = function.list(returned).iter().zip(&function.results);
@@ -69,7 +74,8 @@ impl Stack {
         Ok(())
     }
 
-    /// Runs until the outermost function returns. `frame` follows the function that is running.
+    /// Runs until the outermost function returns. `frame` always describes the running function, so
+    /// after an error it identifies the failing op.
     fn run(
         &mut self,
         instances: &[Instance],
@@ -79,8 +85,8 @@ impl Stack {
     ) -> Result<RegisterList> {
         loop {
             let instance = frame.callee.instance;
-            let function = code(instances, frame.callee);
-            let mut machine = Machine {
+            let function = function_of(instances, frame.callee);
+            let mut interpreter = Interpreter {
                 registers: self.top(*frame),
                 pc: frame.pc,
                 function,
@@ -90,11 +96,11 @@ impl Stack {
                 globals: &mut globals[instance],
                 poller,
             };
-            let exit = machine.run();
-            frame.pc = machine.pc;
+            let exit = interpreter.run();
+            frame.pc = interpreter.pc;
             match exit? {
                 Exit::Call { callee, site, resume } => {
-                    let target = code(instances, callee);
+                    let target = function_of(instances, callee);
                     self.callers.push((Frame { pc: resume, ..*frame }, site.results));
                     let inner = self.push(callee, target)?;
                     let (mut from, mut to) = self.top_two(*frame, inner);
@@ -107,7 +113,7 @@ impl Stack {
                 Exit::Return(returned) => {
                     let Some((caller, targets)) = self.callers.pop() else { return Ok(returned) };
                     let (mut to, mut from) = self.top_two(caller, *frame);
-                    let targets = code(instances, caller.callee).list(targets);
+                    let targets = function_of(instances, caller.callee).list(targets);
                     let sources = function.list(returned).iter().zip(&function.results);
                     for ((&source, &ty), &target) in sources.zip(targets) {
                         to.set_value(target, from.take_value(source, ty));
@@ -121,7 +127,8 @@ impl Stack {
     }
 
     fn push(&mut self, callee: Callee, function: &Function) -> Result<Frame> {
-        let (first_byte, first_ref) = (self.words.len(), self.refs.len());
+        let first_byte = self.words.len();
+        let first_ref = self.refs.len();
         let bytes = first_byte + WORD * function.word_registers;
         let refs = first_ref + function.ref_registers;
         limits::check("the depth of nested calls", self.callers.len() + 1, limits::CALL_DEPTH)?;
@@ -137,11 +144,12 @@ impl Stack {
     }
 
     fn top(&mut self, frame: Frame) -> Registers<'_> {
-        let (words, refs) =
-            (&mut self.words[frame.first_byte..], &mut self.refs[frame.first_ref..]);
+        let words = &mut self.words[frame.first_byte..];
+        let refs = &mut self.refs[frame.first_ref..];
         Registers { words, refs }
     }
 
+    /// Borrows the registers of a caller (`outer`) and of its callee (`inner`) together.
     fn top_two(&mut self, outer: Frame, inner: Frame) -> (Registers<'_>, Registers<'_>) {
         let Registers { words, refs } = self.top(outer);
         let (outer_words, words) = words.split_at_mut(inner.first_byte - outer.first_byte);

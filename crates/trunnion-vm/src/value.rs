@@ -1,3 +1,5 @@
+//! The values that bytecode works with: numbers, and references to host objects.
+
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -7,15 +9,16 @@ use crate::error::{Error, Result};
 
 /// A Rust type whose values bytecode can hold by reference.
 pub trait Object: Any + Send + Sync {
-    /// What modules call the type, without the `!`: say `hal.buffer`.
+    /// The type's name in modules, without the leading `!`, such as `hal.buffer`.
     const TYPE_NAME: &'static str;
 
-    /// Takes what seems to be the last reference when bytecode lets go of it, so that a type which
-    /// every call makes can reuse its memory.
+    /// Called when bytecode drops what appears to be the last reference to the object. A type that
+    /// is created on every call can override this to reuse the allocation. The check is not atomic
+    /// with the call, so an override must not assume that the `Arc` is unique.
     fn release(self: Arc<Self>) {}
 }
 
-/// [`Object`], in a form that can be `dyn`.
+/// The dyn-compatible form of [`Object`].
 trait AnyObject: Any + Send + Sync {
     fn type_name(&self) -> &'static str;
     fn release(self: Arc<Self>);
@@ -31,12 +34,12 @@ impl<T: Object> AnyObject for T {
     }
 }
 
-/// A shared reference to an [`Object`]. Two are equal when they refer to the same one.
+/// A shared reference to an [`Object`]. References are equal when they point to the same object.
 #[derive(Clone)]
 pub struct Ref(Arc<dyn AnyObject>);
 
 impl Ref {
-    /// Moves `object` to the heap. An `Arc<T>` converts with `into`, and allocates nothing.
+    /// Moves `object` to the heap. To wrap an existing `Arc<T>` without allocating, use `into`.
     pub fn new<T: Object>(object: T) -> Self {
         Self(Arc::new(object))
     }
@@ -46,7 +49,7 @@ impl Ref {
         self.0.type_name()
     }
 
-    /// As dropping it, by way of [`Object::release`] if it is the last.
+    /// Drops the reference, by passing it to [`Object::release`] if it is the last reference.
     #[inline]
     pub fn release(self) {
         if Arc::strong_count(&self.0) == 1 {
@@ -59,7 +62,7 @@ impl Ref {
         Arc::strong_count(&self.0) > 1
     }
 
-    /// Fills a register or a global, and releases what that held.
+    /// Stores `reference` in a register or a global, and releases the previous value.
     #[inline(always)]
     pub(crate) fn store(slot: &mut Option<Self>, reference: Option<Self>) {
         if let Some(old) = std::mem::replace(slot, reference) {
@@ -67,13 +70,14 @@ impl Ref {
         }
     }
 
-    /// The object, if it is a `T`.
+    /// Borrows the object, if it is a `T`.
     #[inline]
     pub fn downcast_ref<T: Object>(&self) -> Option<&T> {
         (&*self.0 as &dyn Any).downcast_ref()
     }
 
-    /// The object, or an error that names both types if it is not a `T`.
+    /// Converts to an `Arc<T>`, or returns an error that names both types if the object is not a
+    /// `T`.
     #[inline]
     pub fn downcast<T: Object>(self) -> Result<Arc<T>> {
         let found = self.type_name();
@@ -81,14 +85,14 @@ impl Ref {
         any.downcast().map_err(|_| wrong_type(T::TYPE_NAME, found))
     }
 
-    /// The object, or an error if there is none or it is not a `T`.
+    /// Borrows the object, or returns an error if the reference is null or the object is not a `T`.
     #[inline(always)]
     pub(crate) fn require<T: Object>(reference: Option<&Self>) -> Result<&T> {
         #[cold]
-        fn refuse(expected: &str, found: Option<&Ref>) -> Error {
+        fn type_mismatch(expected: &str, found: Option<&Ref>) -> Error {
             wrong_type(expected, found.map_or("null", Ref::type_name))
         }
-        reference.and_then(Self::downcast_ref).ok_or_else(|| refuse(T::TYPE_NAME, reference))
+        reference.and_then(Self::downcast_ref).ok_or_else(|| type_mismatch(T::TYPE_NAME, reference))
     }
 }
 
@@ -133,10 +137,10 @@ pub enum Value {
 }
 
 impl Value {
-    /// The reference to nothing.
+    /// The null reference.
     pub const NULL: Self = Self::Ref(None);
 
-    /// Which kind of value this is.
+    /// The type of register that holds this value.
     pub fn value_type(&self) -> ValueType {
         match self {
             Self::I32(_) => ValueType::I32,
@@ -147,7 +151,7 @@ impl Value {
         }
     }
 
-    /// The type, for a message: `i32`, `hal.buffer` or `null`.
+    /// The name of the value's type for use in messages, such as `i32`, `hal.buffer` or `null`.
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::I32(_) => "i32",
@@ -158,7 +162,7 @@ impl Value {
         }
     }
 
-    /// The object, if this is a reference to a `T`.
+    /// Borrows the object, if the value is a reference to a `T`.
     pub fn downcast_ref<T: Object>(&self) -> Option<&T> {
         match self {
             Self::Ref(reference) => reference.as_ref()?.downcast_ref(),

@@ -1,4 +1,5 @@
-//! Finds the arguments of calls that are constant, by propagating constants through a function.
+//! Constant propagation, which finds the constant arguments of import calls and tracks where
+//! objects come from.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -7,42 +8,48 @@ use super::{CallSite, Declarations, Function, as_import};
 use crate::registers::{REF_BIT, ref_index};
 use crate::{ImportCall, ObjectSource, Parameter, Value, ValueType};
 
-/// How many ops and registers may be visited before each block is looked at alone instead.
+/// The maximum number of ops and registers that propagation may visit in one function. Past this
+/// limit, each block is analyzed on its own, with nothing known at its start.
 const BUDGET: usize = 1 << 24;
-/// Stands for null where a reference register would hold the ordinal of a segment.
+/// The [`KnownRegisters`] value of a null reference.
 const NULL: u32 = u32::MAX;
-/// Marks what stands there for the object that a call gave.
-const MADE_BIT: u32 = 1 << 31;
-/// Set with `MADE_BIT` for the object in one of the function's parameters.
+/// Set in the [`KnownRegisters`] value of a reference to a run-time object: a call's result, or a
+/// parameter.
+const OBJECT_BIT: u32 = 1 << 31;
+/// Set together with [`OBJECT_BIT`] when the object is one of the function's parameters.
 const PARAMETER_BIT: u32 = 1 << 30;
 
-/// The registers whose contents are certain: bits for a number, and a segment for a reference.
+/// The registers whose contents are known at one point in a function.
+///
+/// A numeric register maps to its bits. A reference register maps to the ordinal of a rodata
+/// segment, to [`NULL`], or to an object identifier that has [`OBJECT_BIT`] set.
 #[derive(Clone, Default)]
-struct Known(BTreeMap<u16, u32>);
+struct KnownRegisters(BTreeMap<u16, u32>);
 
-/// The same key for a register, whether or not it is being moved.
+/// Returns the map key of a register: its encoding without the move flag.
 fn key(register: u16) -> u16 {
     if register & REF_BIT == 0 { register } else { REF_BIT | ref_index(register) as u16 }
 }
 
-/// What stands for the object that a call gives. Each call has a list of results of its own.
-fn made_by(site: CallSite) -> u32 {
-    MADE_BIT | site.results.0
+/// Returns an identifier for the object that a call returns. Every call site has its own result
+/// list, so the offset of that list is unique within the function.
+fn result_id(site: CallSite) -> u32 {
+    OBJECT_BIT | site.results.0
 }
 
-impl Known {
+impl KnownRegisters {
     fn at_entry(function: &Function) -> Self {
         let objects = (0..).zip(&function.parameters).filter(|(_, (_, ty))| *ty == ValueType::Ref);
         Self(
             objects
-                .map(|(at, &(register, _))| (key(register), MADE_BIT | PARAMETER_BIT | at))
+                .map(|(at, &(register, _))| (key(register), OBJECT_BIT | PARAMETER_BIT | at))
                 .collect(),
         )
     }
 
     fn source(&self, register: u16) -> Option<ObjectSource> {
         let is_object =
-            |&bits: &u32| register & REF_BIT != 0 && bits != NULL && bits & MADE_BIT != 0;
+            |&bits: &u32| register & REF_BIT != 0 && bits != NULL && bits & OBJECT_BIT != 0;
         let bits = self.get(register).filter(is_object)?;
         Some(match bits & PARAMETER_BIT {
             0 => ObjectSource::Call(bits),
@@ -67,12 +74,13 @@ impl Known {
         self.set(target, ValueType::I32, self.get(source).map(u64::from));
     }
 
+    /// Updates the known registers with the effect of `op`.
     fn apply(&mut self, op: Op, module: &Declarations, function: &Function) {
         if let Some(site) = op.call_site() {
             let types = module.signature(site.callee).results();
-            let made = (types == [ValueType::Ref]).then(|| made_by(site).into());
+            let object_id = (types == [ValueType::Ref]).then(|| result_id(site).into());
             for (&register, &ty) in function.list(site.results).iter().zip(types) {
-                self.set(register, ty, made);
+                self.set(register, ty, object_id);
             }
         }
         let Some((register, ty)) = op.output() else { return };
@@ -91,7 +99,8 @@ impl Known {
         self.set(register, ty, bits);
     }
 
-    /// Keeps what `other` agrees with, and says whether anything was lost.
+    /// Keeps only the registers that have the same value in `other`. Returns whether any register
+    /// was removed.
     fn meet(&mut self, other: &Self) -> bool {
         let before = self.0.len();
         self.0.retain(|register, bits| other.0.get(register) == Some(bits));
@@ -106,7 +115,7 @@ impl Known {
             ValueType::I64 => Value::I64(wide()? as i64),
             ValueType::F32 => Value::F32(f32::from_bits(low)),
             ValueType::F64 => Value::F64(f64::from_bits(wide()?)),
-            ValueType::Ref if low != NULL && low & MADE_BIT != 0 => return None,
+            ValueType::Ref if low != NULL && low & OBJECT_BIT != 0 => return None,
             ValueType::Ref => Value::Ref(module.rodata.get(low as usize).cloned()),
         })
     }
@@ -131,9 +140,13 @@ impl Known {
     }
 }
 
-/// What is known at the start of each block that can be reached, by the index of its first op.
-fn propagate(module: &Declarations, function: &Function) -> Option<BTreeMap<usize, Known>> {
-    let mut at_start = BTreeMap::from([(0, Known::at_entry(function))]);
+/// Returns the known registers at the start of each reachable block, keyed by the index of the
+/// block's first op, or `None` if the [`BUDGET`] runs out.
+fn propagate(
+    module: &Declarations,
+    function: &Function,
+) -> Option<BTreeMap<usize, KnownRegisters>> {
+    let mut at_start = BTreeMap::from([(0, KnownRegisters::at_entry(function))]);
     let mut pending = BTreeSet::from([0]);
     let mut budget = BUDGET;
     while let Some(start) = pending.pop_first() {
@@ -144,7 +157,8 @@ fn propagate(module: &Declarations, function: &Function) -> Option<BTreeMap<usiz
             op.successors()
         })?;
         for edge in edges.map(|edge| function.edges[edge as usize]) {
-            let (moves, target) = (function.moves(edge), edge.target as usize);
+            let moves = function.moves(edge);
+            let target = edge.target as usize;
             budget = budget.checked_sub(1 + known.0.len() + moves.len())?;
             let mut arriving = known.clone();
             moves.iter().for_each(|&[source, target]| arriving.copy(source, target));
@@ -168,7 +182,7 @@ pub(crate) fn count_calls(function: &Function, import: usize) -> usize {
     function.ops.iter().filter_map(|op| call_of(op, import)).count()
 }
 
-/// Each call of `import` in `function`, whose ordinal is `ordinal`.
+/// Returns each call of `import` in `function`. `ordinal` is the function's ordinal in `module`.
 pub(crate) fn import_calls(
     module: &Declarations,
     function: &Function,
@@ -179,7 +193,10 @@ pub(crate) fn import_calls(
         return Vec::new();
     }
     let mut at_start = propagate(module, function).unwrap_or_default();
-    let (mut calls, mut returned, mut start) = (Vec::new(), None::<Vec<_>>, 0);
+    let mut calls = Vec::new();
+    // For each result of the function, the origin that all return ops seen so far agree on.
+    let mut returned: Option<Vec<_>> = None;
+    let mut start = 0;
     for block in function.ops.split_inclusive(|op| op.successors().is_some()) {
         let mut known = at_start.remove(&start).unwrap_or_default();
         for (index, op) in (start..).zip(block) {
@@ -188,28 +205,28 @@ pub(crate) fn import_calls(
                 arguments: known.arguments(site, module, function),
                 returned_at: Vec::new(),
                 first_object: function.list(site.operands).first().and_then(|&it| known.source(it)),
-                result: ObjectSource::Call(made_by(site)),
+                result: ObjectSource::Call(result_id(site)),
                 op: (ordinal, index),
             }));
             known.apply(*op, module, function);
             if let Op::Return { results, .. } = *op {
-                let here = function.list(results).iter().map(|&register| known.source(register));
+                let sources = function.list(results).iter().map(|&register| known.source(register));
                 returned = Some(match returned {
-                    Some(elsewhere) => (here.zip(elsewhere))
-                        .map(|(here, elsewhere)| here.filter(|_| here == elsewhere))
+                    Some(earlier) => (sources.zip(earlier))
+                        .map(|(source, earlier)| source.filter(|_| source == earlier))
                         .collect(),
-                    None => here.collect(),
+                    None => sources.collect(),
                 });
             }
         }
         start += block.len();
     }
-    let mut places = HashMap::<_, Vec<_>>::new();
-    for (place, object) in returned.into_iter().flatten().enumerate() {
-        places.entry(object).or_default().push(place);
+    let mut result_indices = HashMap::<_, Vec<_>>::new();
+    for (index, object) in returned.into_iter().flatten().enumerate() {
+        result_indices.entry(object).or_default().push(index);
     }
     for call in &mut calls {
-        call.returned_at = places.remove(&Some(call.result)).unwrap_or_default();
+        call.returned_at = result_indices.remove(&Some(call.result)).unwrap_or_default();
     }
     calls
 }

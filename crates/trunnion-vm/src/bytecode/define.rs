@@ -1,11 +1,12 @@
-/// Makes the type of ops, their decoder and their interpreter from one table.
+/// Generates the `Op` enum, its decoder and the interpreter loop from one table.
 ///
-/// A row is `opcode Name(field: Type, ...) -> Type = expression;`, with the fields in the order of
-/// their encoding and the result register last. See [`Field`](super::fields::Field) and
-/// [`Output`](super::fields::Output). The expression sees the machine by the name given first.
+/// A row is `opcode Name(field: Type, ...) -> Type = expression;`. The fields are listed in the
+/// order of their encoding, and the result register is encoded last. See
+/// [`Field`](super::fields::Field) and [`Output`](super::fields::Output). The identifier before the
+/// first row is the name by which the expressions refer to the interpreter.
 macro_rules! define_ops {
     (
-        $machine:ident;
+        $state:ident;
         $($opcode:literal $name:ident($($field:ident: $type:ty),*) $(-> $out:ty)? = $body:expr;)*
     ) => {
         /// An instruction, decoded and verified.
@@ -17,7 +18,7 @@ macro_rules! define_ops {
         #[cfg(test)]
         const OPCODES: &[(&str, u16)] = &[$((stringify!($name), $opcode)),*];
 
-        #[allow(unused_parens, reason = "they make `()` of a missing result type")]
+        #[allow(unused_parens, reason = "the parentheses turn a missing result type into `()`")]
         impl Op {
             pub(super) fn decode(opcode: u16, decoder: &mut Decoder<'_>) -> Result<Self> {
                 Ok(match opcode {
@@ -29,7 +30,8 @@ macro_rules! define_ops {
                 })
             }
 
-            /// The register that gets the result. Calls and branches list theirs elsewhere.
+            /// The op's result register and its type. Calls and branches have none here: they write
+            /// the registers listed in their `CallSite` or `Edge`.
             pub(super) fn output(self) -> Option<(u16, ValueType)> {
                 match self {
                     $(Self::$name { out, .. } => Some(out).zip(<($($out)?) as Output>::TYPE),)*
@@ -37,22 +39,22 @@ macro_rules! define_ops {
             }
         }
 
-        #[allow(unused_parens, reason = "they make `()` of a missing result type")]
-        #[allow(unreachable_code, unused_variables, reason = "some ops leave the loop")]
-        #[allow(clippy::diverging_sub_expression, reason = "some ops leave the loop")]
-        impl Machine<'_> {
-            /// Runs until the function returns, or calls another that is bytecode.
+        #[allow(unused_parens, reason = "the parentheses turn a missing result type into `()`")]
+        #[allow(unreachable_code, unused_variables, reason = "some ops return from the loop")]
+        #[allow(clippy::diverging_sub_expression, reason = "some ops return from the loop")]
+        impl Interpreter<'_> {
+            /// Runs until the function returns, fails, or calls another bytecode function.
             #[inline(always)]
             pub(crate) fn run(&mut self) -> Result<Exit> {
-                let $machine = self;
-                let ops = &$machine.function.ops[..];
+                let $state = self;
+                let ops = &$state.function.ops[..];
                 loop {
-                    let op = &ops[$machine.pc];
-                    $machine.pc += 1;
+                    let op = &ops[$state.pc];
+                    $state.pc += 1;
                     match *op {
                         $(Op::$name { $($field,)* out } => {
-                            $(let $field = <$type as Field>::fetch($field, &$machine.registers)?;)*
-                            <($($out)?) as Output>::store($body, out, &mut $machine.registers);
+                            $(let $field = <$type as Field>::fetch($field, &$state.registers)?;)*
+                            <($($out)?) as Output>::store($body, out, &mut $state.registers);
                         })*
                     }
                 }

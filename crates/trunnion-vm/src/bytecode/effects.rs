@@ -1,14 +1,15 @@
-//! What a function may do to its context, found without running it.
+//! Static analysis of a function's side effects on the globals of its context.
 
 use std::collections::HashSet;
 
 use super::as_import;
 use super::ops::Op;
-use crate::link::{Callee, Instance, Linked};
+use crate::link::{Callee, Instance, ResolvedImport};
 
 /// Whether `start`, or any bytecode function that it may call, stores to a global.
 pub(crate) fn may_store_globals(instances: &[Instance], start: Callee) -> bool {
-    let (mut pending, mut seen) = (vec![start], HashSet::new());
+    let mut pending = vec![start];
+    let mut seen = HashSet::new();
     while let Some(Callee { instance, function }) = pending.pop() {
         if !seen.insert((instance, function)) {
             continue;
@@ -21,8 +22,8 @@ pub(crate) fn may_store_globals(instances: &[Instance], start: Callee) -> bool {
             let Some(site) = op.call_site() else { continue };
             match as_import(site.callee).map(|import| &imports[import]) {
                 None => pending.push(Callee { instance, function: site.callee as usize }),
-                Some(&Linked::Bytecode(callee)) => pending.push(callee),
-                Some(Linked::Native(_) | Linked::Absent) => {}
+                Some(&ResolvedImport::Bytecode(callee)) => pending.push(callee),
+                Some(ResolvedImport::Native(_) | ResolvedImport::Absent) => {}
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The kinds of field that ops are made of.
+//! The types of the fields of ops: how each is decoded, verified and fetched.
 
 use std::marker::PhantomData;
 
@@ -10,11 +10,12 @@ use crate::error::{Result, ensure, error};
 use crate::registers::Registers;
 use crate::{Buffer, List, Ref, ValueType};
 
-/// An input of an op. A number, `bool`, `Ref`, `Buffer` or `List` is a register that holds one.
+/// An input of an op. A field of type `bool`, `Ref`, `Buffer`, `List` or a number is encoded as a
+/// register that holds such a value.
 pub(super) trait Field {
-    /// What a verified op keeps.
+    /// The form in which a verified op stores the field.
     type Decoded: Copy;
-    /// What the op's expression sees.
+    /// The value that the op's expression receives at run time.
     type Fetched<'a>;
 
     fn decode(decoder: &mut Decoder<'_>) -> Result<Self::Decoded>;
@@ -23,7 +24,7 @@ pub(super) trait Field {
 
 /// The result of an op.
 pub(super) trait Output {
-    /// The type of its register, if it has one.
+    /// The type of the result register, or `None` if the op has no result.
     const TYPE: Option<ValueType>;
 
     fn store(self, register: u16, registers: &mut Registers<'_>);
@@ -61,7 +62,8 @@ macro_rules! output {
     };
 }
 
-/// A narrow integer is the low part of its register, and is extended by its own signedness.
+/// Implements [`Field`] and [`Output`] for numbers. A narrow integer is read from the low bits of
+/// its register, and is sign- or zero-extended according to its type when stored.
 macro_rules! numbers {
     ($($type:ty: $bank:ident $wide:ty),*) => {$(
         register_field!($type, $bank, Self, |from, register| from.get::<$wide>(register) as Self);
@@ -89,7 +91,8 @@ impl Output for () {
     fn store(self, _: u16, _: &mut Registers<'_>) {}
 }
 
-/// Defines fields that are known once decoded, and that the op's expression sees as they are.
+/// Defines immediate fields, whose values are fixed by decoding and passed to the op's expression
+/// unchanged.
 macro_rules! immediates {
     ($(
         $(#[$doc:meta])*
@@ -114,7 +117,8 @@ macro_rules! immediates {
     )*};
 }
 
-/// The index of an edge, and how many of those that follow it are the cases of its table.
+/// The edges of a branch table. `default` is the index of the default edge, and the next `cases`
+/// edges belong to the cases.
 #[derive(Clone, Copy)]
 pub(super) struct JumpTable {
     pub(super) default: u32,
@@ -122,18 +126,18 @@ pub(super) struct JumpTable {
 }
 
 immediates! {
-    /// A number in the code itself.
+    /// A number encoded in the instruction.
     Literal<T: Pod> -> T = |d| d.read();
 
-    /// A reference register that the op may empty, with [`Registers::take_ref`].
+    /// A reference register that the op may move out of, with [`Registers::take_ref`].
     Movable -> u16 = |d| d.register(ValueType::Ref);
 
-    /// The offset of a numeric global.
+    /// The byte offset of a numeric global.
     Global<T: Pod> -> u32 = |d| {
         let offset: u32 = d.read()?;
         let len = d.module.file.global_bytes;
         let fits = offset as usize + size_of::<T>() <= len;
-        ensure!(fits, "it names a global at byte {offset}, and the globals have {len} bytes");
+        ensure!(fits, "an op uses a global at byte {offset}, but the globals have {len} bytes");
         Ok(offset)
     };
 
@@ -154,28 +158,29 @@ immediates! {
     };
 
     /// Any number of registers of one type.
-    Several<T: Output> -> RegisterList = |d| {
+    RegistersOf<T: Output> -> RegisterList = |d| {
         let registers = d.read_list()?;
         let types: Vec<_> = registers.iter().filter_map(|_| T::TYPE).collect();
         d.check_all(&registers, &types)?;
-        d.keep(&registers)
+        d.store_list(&registers)
     };
 
     /// The registers that the function returns.
     Results -> RegisterList = |d| {
         let registers = d.read_list()?;
         d.check_all(&registers, &d.function.results)?;
-        d.keep(&registers)
+        d.store_list(&registers)
     };
 
-    /// The index of a string among the function's messages.
+    /// A string, stored as its index in the function's `messages`.
     Message -> u32 = |d| {
         let message = String::from_utf8_lossy(d.read_string()?);
         d.function.messages.push(message.into_owned());
         Ok(d.function.messages.len() as u32 - 1)
     };
 
-    /// A label and values for a debugger. Without one, all that they do is end lifetimes.
+    /// A label and values for a debugger. The VM has no debugger, so the only effect is to release
+    /// the references that are marked as moved.
     DebugEvent -> () = |d| {
         d.read_string()?;
         let registers = d.read_list()?;
@@ -183,10 +188,10 @@ immediates! {
         d.release_after(&registers, &[])
     };
 
-    /// The index of an edge.
+    /// A branch target, stored as the index of its edge.
     Target -> u32 = |d| d.branch();
 
-    /// A default edge, and then one for each case.
+    /// A branch table: a default target followed by a target for each case.
     Targets -> JumpTable = |d| {
         let default = d.branch()?;
         let cases = d.read::<u16>()?.into();
@@ -197,10 +202,10 @@ immediates! {
     /// A callee, operands and results.
     PlainSite -> CallSite = |d| d.call(false, false);
 
-    /// A call with a number of repeats for each parameter.
+    /// A call that also encodes a repeat count for each parameter.
     VariadicSite -> CallSite = |d| d.call(true, false);
 
-    /// A call that ends its block, and names the block that gets its results.
+    /// A call that ends its block, and names the block that receives its results.
     YieldableSite -> CallSite = |d| d.call(false, true);
 
     /// A call that is both variadic and yieldable.

@@ -1,13 +1,13 @@
-//! Every op of bytecode version 17.0: its opcode, its encoding and its meaning.
+//! Every op of bytecode version 17.0: its opcode, its encoding and its semantics.
 
 use std::cmp::Ordering;
 
 use super::define::define_ops;
 use super::fields::*;
-use super::machine::{Exit, Machine, divisor, integer_power, round_to_u64};
+use super::interpreter::{Exit, Interpreter, divisor, integer_power, round_to_u64};
 use super::translate::Decoder;
 use crate::error::{Error, Result, error};
-use crate::link::Linked;
+use crate::link::ResolvedImport;
 use crate::list::{float, integer, reference};
 use crate::{Buffer, List, Ref, ValueType};
 
@@ -16,8 +16,8 @@ const _: () = assert!(size_of::<Op>() == 16, "four ops fill a cache line");
 define_ops! {
     m;
 
-    // Globals. Native functions check the type of each object that they get, so the ops that only
-    // pass a reference along need not.
+    // Globals. Native functions check the type of each object that they receive, so ops that only
+    // pass a reference along can ignore their type field.
     0x00 GlobalLoadI32(at: Global<i32>) -> i32 = m.globals.get(at)?;
     0x04 GlobalLoadI64(at: Global<i64>) -> i64 = m.globals.get(at)?;
     0xE000 GlobalLoadF32(at: Global<f32>) -> f32 = m.globals.get(at)?;
@@ -41,7 +41,7 @@ define_ops! {
     0x0B GlobalStoreIndirectRef(at: u32, _ty: Type, x: Movable) =
         Ref::store(m.globals.slot(at)?, m.registers.take_ref(x));
 
-    // Constants, copies and choices.
+    // Constants, copies, selects and switches.
     0x0C ConstI32Zero() -> i32 = 0;
     0x0E ConstI64Zero() -> i64 = 0;
     0xE004 ConstF32Zero() -> f32 = 0.0;
@@ -57,24 +57,24 @@ define_ops! {
     0x1D SelectI64(condition: bool, yes: i64, no: i64) -> i64 = if condition { yes } else { no };
     0xE008 SelectF32(condition: bool, yes: f32, no: f32) -> f32 = if condition { yes } else { no };
     0xE108 SelectF64(condition: bool, yes: f64, no: f64) -> f64 = if condition { yes } else { no };
-    0x1F SwitchI32(index: u32, default: i32, cases: Several<i32>) -> i32 =
+    0x1F SwitchI32(index: u32, default: i32, cases: RegistersOf<i32>) -> i32 =
         m.switch(index, cases, default);
-    0x20 SwitchI64(index: u32, default: i64, cases: Several<i64>) -> i64 =
+    0x20 SwitchI64(index: u32, default: i64, cases: RegistersOf<i64>) -> i64 =
         m.switch(index, cases, default);
-    0xE009 SwitchF32(index: u32, default: f32, cases: Several<f32>) -> f32 =
+    0xE009 SwitchF32(index: u32, default: f32, cases: RegistersOf<f32>) -> f32 =
         m.switch(index, cases, default);
-    0xE109 SwitchF64(index: u32, default: f64, cases: Several<f64>) -> f64 =
+    0xE109 SwitchF64(index: u32, default: f64, cases: RegistersOf<f64>) -> f64 =
         m.switch(index, cases, default);
     0x1E SelectRef(condition: bool, _ty: Type, yes: Movable, no: Movable) -> Option<Ref> =
         m.select_ref(condition, yes, no);
-    0x21 SwitchRef(index: u32, _ty: Type, default: Movable, cases: Several<Option<Ref>>)
+    0x21 SwitchRef(index: u32, _ty: Type, default: Movable, cases: RegistersOf<Option<Ref>>)
         -> Option<Ref> = m.switch_ref(index, cases, default);
     0x86 AssignRef(x: Movable) -> Option<Ref> = m.registers.take_ref(x);
     0x82 CastAnyRef(x: Movable, ty: Type) -> Option<Ref> =
         m.type_at(ty).check(m.registers.take_ref(x))?;
-    0x85 DiscardRefs(registers: Several<Option<Ref>>) = m.discard(registers);
+    0x85 DiscardRefs(registers: RegistersOf<Option<Ref>>) = m.discard(registers);
 
-    // Integers wrap, and a shift takes its amount modulo the width.
+    // Integers. Arithmetic wraps, and a shift takes its amount modulo the bit width.
     0x22 AddI32(a: i32, b: i32) -> i32 = a.wrapping_add(b);
     0x2A AddI64(a: i64, b: i64) -> i64 = a.wrapping_add(b);
     0x23 SubI32(a: i32, b: i32) -> i32 = a.wrapping_sub(b);
@@ -131,9 +131,9 @@ define_ops! {
     0x54 CmpNERef(a: Ref, b: Ref) -> bool = a != b;
     0x55 CmpNZRef(x: Ref) -> bool = x.is_some();
 
-    // Floats. These follow IREE's runtime where it departs from MLIR's `arith`: the remainder is
-    // IEEE's and not `fmod`, a multiply-add rounds twice, a minimum or maximum with NaN is its
-    // first operand, and NaN is unequal to everything even when the comparison is ordered.
+    // Floats. These ops follow IREE's runtime where it differs from MLIR's `arith`: the remainder
+    // is IEEE's and not `fmod`, a multiply-add rounds twice, a minimum or maximum involving NaN
+    // returns its first operand, and NaN is unequal to everything even in an ordered comparison.
     0xE00A AddF32(a: f32, b: f32) -> f32 = a + b;
     0xE10A AddF64(a: f64, b: f64) -> f64 = a + b;
     0xE00B SubF32(a: f32, b: f32) -> f32 = a - b;
@@ -215,8 +215,8 @@ define_ops! {
     0xE03E FPowI32(base: f32, exponent: i64) -> f32 = integer_power(base.into(), exponent) as f32;
     0xE140 FPowI64(base: f64, exponent: i64) -> f64 = integer_power(base, exponent);
 
-    // Conversions. A float rounds to the nearest 64-bit integer, with halves away from zero and NaN
-    // as zero, and a narrower result keeps the low bits of that.
+    // Conversions. A float is rounded to the nearest 64-bit integer, with halves away from zero and
+    // NaN as zero. A narrower result keeps the low bits of that integer.
     0x40 TruncI32I8(x: u8) -> u8 = x;
     0x41 TruncI32I16(x: u16) -> u16 = x;
     0x42 TruncI64I32(x: u64) -> u32 = x as u32;
@@ -249,8 +249,9 @@ define_ops! {
     0xE019 BitcastF32I32(x: u32) -> u32 = x;
     0xE11F BitcastF64I64(x: u64) -> u64 = x;
 
-    // Buffers. Loads, stores and fills count in elements, and the others in bytes. Every access
-    // copies its value, so the alignment that a buffer asks for makes no difference.
+    // Buffers. Loads, stores and fills count offsets and lengths in elements, and the other ops
+    // count in bytes. Every access supports unaligned addresses, so the requested alignment is
+    // ignored.
     0x6C BufferAlloc(len: u64, _alignment: u32) -> Buffer = Buffer::zeroed(len as usize)?;
     0x6D BufferClone(buffer: Buffer, at: u64, len: u64, _alignment: u32) -> Buffer =
         buffer.mutable_copy(at, len)?;
@@ -281,7 +282,7 @@ define_ops! {
     0xE035 BufferFillF32(buffer: Buffer, at: u64, len: u64, x: f32) = buffer.fill(at, len, x)?;
     0xE13B BufferFillF64(buffer: Buffer, at: u64, len: u64, x: f64) = buffer.fill(at, len, x)?;
 
-    // Lists. Getting a reference as another type than it has gives null.
+    // Lists. `ListGetRef` returns null if the element is not of the requested object type.
     0x12 ListAlloc(ty: Type, capacity: u32) -> List = {
         let list = List::new(m.type_at(ty).clone());
         list.reserve(capacity as usize)?;
@@ -295,7 +296,7 @@ define_ops! {
     0xE006 ListGetF32(list: List, at: u32) -> f32 = float(&list.get(at as usize)?)? as f32;
     0xE106 ListGetF64(list: List, at: u32) -> f64 = float(&list.get(at as usize)?)?;
     0x1A ListGetRef(list: List, at: u32, ty: Type) -> Option<Ref> =
-        reference(list.get(at as usize)?)?.filter(|x| m.type_at(ty).admits(x));
+        reference(list.get(at as usize)?)?.filter(|x| m.type_at(ty).accepts(x));
     0x17 ListSetI32(list: List, at: u32, x: i32) = list.set(at as usize, x)?;
     0x19 ListSetI64(list: List, at: u32, x: i64) = list.set(at as usize, x)?;
     0xE007 ListSetF32(list: List, at: u32, x: f32) = list.set(at as usize, x)?;
@@ -305,7 +306,8 @@ define_ops! {
         m.registers.release_moved(&[x])
     };
 
-    // Control. There is no scheduler to yield to, and no debugger to stop in.
+    // Control flow. The VM has no scheduler and no debugger, so yields and breakpoints are plain
+    // branches.
     0x56 Branch(to: Target) = m.jump(to)?;
     0x5D Yield(to: Target) = m.jump(to)?;
     0x61 Break(to: Target) = m.jump(to)?;
@@ -322,13 +324,14 @@ define_ops! {
     0x5B Fail(status: i32, message: Message) =
         return Err(Error::failed(status, &m.function.messages[message as usize]));
     0x5C ImportResolved(import: Import) -> bool =
-        !matches!(m.imports[import as usize], Linked::Absent);
+        !matches!(m.imports[import as usize], ResolvedImport::Absent);
     0x5E Trace(_event: DebugEvent) = ();
     0x5F Print(_event: DebugEvent) = ();
 }
 
 impl Op {
-    /// The edges that the op may take, if it ends its block.
+    /// Returns the indices of the edges that the op may take, or `None` if the op does not end its
+    /// block.
     pub(super) fn successors(self) -> Option<impl Iterator<Item = u32>> {
         let one = |edge: u32| edge..edge + 1;
         let (first, second) = match self {
@@ -365,7 +368,7 @@ mod tests {
     use crate::bytecode::translate::{BLOCK, PREFIXES};
 
     #[test]
-    fn the_table_has_all_the_installed_compilers_opcodes() {
+    fn the_table_has_every_opcode_of_the_installed_compiler() {
         let script = "from iree.compiler.dialects import _vm_enum_gen as vm
 for prefix, ops in (0, vm.Opcode), (vm.Opcode.PrefixExtF32, vm.ExtF32Opcode), \\
         (vm.Opcode.PrefixExtF64, vm.ExtF64Opcode):
@@ -378,8 +381,8 @@ for prefix, ops in (0, vm.Opcode), (vm.Opcode.PrefixExtF32, vm.ExtF32Opcode), \\
             [("Block", BLOCK), ("PrefixExtF32", PREFIXES[0]), ("PrefixExtF64", PREFIXES[1])];
         let ours = OPCODES.iter().copied().chain(markers.map(|(name, code)| (name, code.into())));
         let ours: BTreeSet<_> = ours.map(|(name, code)| format!("{name} {code:#x}")).collect();
-        assert_eq!(theirs.difference(&ours).collect::<Vec<_>>(), [""; 0], "these are missing");
-        // The compiler emits this one, but leaves it out of its list.
+        assert_eq!(theirs.difference(&ours).collect::<Vec<_>>(), [""; 0], "missing opcodes");
+        // The compiler emits `CastUI64F32`, but its Python bindings do not list that opcode.
         assert_eq!(ours.difference(&theirs).collect::<Vec<_>>(), ["CastUI64F32 0xe03d"]);
     }
 }

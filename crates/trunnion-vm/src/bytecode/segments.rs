@@ -1,11 +1,12 @@
-//! Finds the constant data that a module needs only to initialize itself.
+//! Finds the constant data that a module needs only during `__init`.
 
 use super::ops::Op;
 use crate::{Module, Rodata};
 
 impl Module {
-    /// The segments that no function but `__init` refers to, and that no global, list or other value
-    /// holds at the moment. Bytecode cannot reach them once `__init` has returned.
+    /// Returns the segments that no function except `__init` refers to, and that no global, list or
+    /// other value currently holds. Bytecode cannot reach these segments once `__init` has
+    /// returned.
     pub fn rodata_of_init_only(&self) -> Vec<&Rodata> {
         let program = self.program();
         let init = self.export("__init").map(|init| init.function());

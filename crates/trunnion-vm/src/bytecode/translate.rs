@@ -1,4 +1,4 @@
-//! Decodes a function, and proves all that the interpreter relies on.
+//! Decodes a function's bytecode, and verifies every invariant that the interpreter relies on.
 
 use std::cell::Cell;
 
@@ -12,6 +12,7 @@ use crate::error::{Result, ensure, error};
 use crate::registers::{MOVE_BIT, REF_BIT, is_moved, ref_index};
 use crate::{Parameter, Signature, ValueType};
 
+/// The marker byte at the start of each basic block.
 pub(super) const BLOCK: u8 = 0x79;
 /// The first bytes of the two-byte opcodes for f32 and f64.
 pub(super) const PREFIXES: [u8; 2] = [0xE0, 0xE1];
@@ -26,12 +27,19 @@ pub(crate) fn translate(module: &Declarations, ordinal: usize) -> Result<Functio
         ..Function::default()
     };
     let bytes = &source.bytecode;
-    let (implied, moves, named_words) = Default::default();
-    let mut decoder = Decoder { module, function, bytes, at: 0, implied, moves, named_words };
+    let mut decoder = Decoder {
+        module,
+        function,
+        bytes,
+        at: 0,
+        synthesized: Vec::new(),
+        moves: Vec::new(),
+        named_words: Cell::new(0),
+    };
     match decoder
         .parameters(signature)
         .and_then(|()| decoder.blocks())
-        .and_then(|()| decoder.keep_moves())
+        .and_then(|()| decoder.store_moves())
     {
         Ok(()) => Ok(decoder.function),
         Err(error) => Err(error!(
@@ -43,28 +51,33 @@ pub(crate) fn translate(module: &Declarations, ordinal: usize) -> Result<Functio
     }
 }
 
+/// Reads one function's bytecode, and builds its verified [`Function`].
 pub(super) struct Decoder<'a> {
     pub(super) module: &'a Declarations,
     pub(super) function: Function,
     bytes: &'a [u8],
     at: usize,
-    /// Ops that finish the work of the instruction being decoded, and go after it.
-    implied: Vec<Op>,
+    /// Synthesized ops to append after the instruction being decoded, such as the release of its
+    /// moved operands.
+    synthesized: Vec<Op>,
     /// The register moves of each edge.
     moves: Vec<Vec<[u16; 2]>>,
-    /// One past the last numeric register that is an argument, an operand or a result.
+    /// One past the highest numeric register that is used as an argument, an operand or a result.
+    /// Registers that only branch moves use do not count.
     named_words: Cell<usize>,
 }
 
 impl<'a> Decoder<'a> {
-    /// Arguments fill each bank from its start, with 64-bit ones at even registers.
+    /// Assigns a register to each parameter. Parameters fill each bank from its start, and a 64-bit
+    /// parameter starts at an even register.
     fn parameters(&mut self, signature: &Signature) -> Result<()> {
         let Function { word_registers, ref_registers, .. } = self.function;
         ensure!(
             word_registers <= REF_BIT.into() && ref_registers <= MOVE_BIT.into(),
-            "it declares more registers than an op can name"
+            "the function declares more registers than an op can address"
         );
-        let (mut words, mut refs) = (0usize, 0);
+        let mut words = 0usize;
+        let mut refs = 0;
         for parameter in signature.parameters() {
             let Parameter::One(ty) = *parameter else {
                 return Err(error!("only native functions can be variadic"));
@@ -78,7 +91,7 @@ impl<'a> Decoder<'a> {
             };
             ensure!(
                 words <= word_registers && refs <= ref_registers,
-                "it has too few registers for its arguments"
+                "the function has too few registers for its arguments"
             );
             self.function.parameters.push((register as u16, ty));
         }
@@ -86,6 +99,7 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
+    /// Decodes every block, and then converts each edge's target from a byte offset to an op index.
     fn blocks(&mut self) -> Result<()> {
         // The offset of each block's marker, and the index of its first op.
         let mut blocks: Vec<(u32, u32)> = Vec::new();
@@ -94,23 +108,27 @@ impl<'a> Decoder<'a> {
             let start = self.at as u32;
             let first: u8 = self.read()?;
             if first == BLOCK {
-                ensure!(!in_block, "a block starts before the last one has ended");
+                ensure!(!in_block, "a block starts before the previous block has ended");
                 blocks.push((self.at as u32 - 1, self.function.ops.len() as u32));
                 in_block = true;
                 continue;
             }
             ensure!(in_block, "an op is outside any block");
-            let opcode = match PREFIXES.contains(&first) {
-                true => u16::from_be_bytes([first, self.read()?]),
-                false => first.into(),
+            let opcode = if PREFIXES.contains(&first) {
+                u16::from_be_bytes([first, self.read()?])
+            } else {
+                first.into()
             };
             let op = Op::decode(opcode, self)?;
-            in_block = self.implied.last().unwrap_or(&op).successors().is_none();
+            in_block = self.synthesized.last().unwrap_or(&op).successors().is_none();
             self.function.ops.push(op);
-            self.function.ops.append(&mut self.implied);
+            self.function.ops.append(&mut self.synthesized);
             self.function.offsets.resize(self.function.ops.len(), start);
         }
-        ensure!(!in_block && !blocks.is_empty(), "it does not end with a return or a branch");
+        ensure!(
+            !in_block && !blocks.is_empty(),
+            "the function does not end with a return or a branch"
+        );
         for Edge { target, .. } in &mut self.function.edges {
             let block = blocks.binary_search_by_key(target, |&(offset, _)| offset);
             *target = blocks[block.map_err(|_| error!("no block starts at byte {target}"))?].1;
@@ -121,14 +139,14 @@ impl<'a> Decoder<'a> {
     fn take(&mut self, len: usize) -> Result<&'a [u8]> {
         let bytes = self.bytes.get(self.at..self.at + len);
         self.at += len;
-        bytes.ok_or_else(|| error!("an op is cut short"))
+        bytes.ok_or_else(|| error!("an op is truncated"))
     }
 
     pub(super) fn read<T: Pod>(&mut self) -> Result<T> {
         self.take(size_of::<T>()).map(bytemuck::pod_read_unaligned)
     }
 
-    /// A count at the next even offset, and then that many items.
+    /// Reads a list: a `u16` count at the next even offset, followed by that many items.
     pub(super) fn read_list<T: Pod>(&mut self) -> Result<Vec<T>> {
         self.at = self.at.next_multiple_of(2);
         (0..self.read::<u16>()?).map(|_| self.read()).collect()
@@ -139,13 +157,17 @@ impl<'a> Decoder<'a> {
         self.take(len.into())
     }
 
-    /// Reads the ordinal of one of the `count` things that the module declares.
+    /// Reads an ordinal, and checks it against the `count` of such items that the module declares.
     pub(super) fn ordinal(&mut self, what: &str, count: usize) -> Result<u32> {
         let ordinal: u32 = self.read()?;
-        ensure!((ordinal as usize) < count, "it names {what} {ordinal}, and there are {count}");
+        ensure!(
+            (ordinal as usize) < count,
+            "an op refers to {what} {ordinal}, but the module declares only {count}"
+        );
         Ok(ordinal)
     }
 
+    /// Checks that `register` is in range and in the right bank for a value of type `ty`.
     pub(super) fn check(&self, register: u16, ty: ValueType) -> Result<u16> {
         let Function { word_registers, ref_registers, .. } = self.function;
         let fits = match ty {
@@ -163,7 +185,7 @@ impl<'a> Decoder<'a> {
         Ok(register)
     }
 
-    /// Checks a register that may be of either bank, and gives its type.
+    /// Checks a register that may be in either bank, and returns its type.
     pub(super) fn check_any(&self, register: u16) -> Result<ValueType> {
         let ty = if register & REF_BIT != 0 { ValueType::Ref } else { ValueType::I32 };
         self.check(register, ty).map(|_| ty)
@@ -178,14 +200,16 @@ impl<'a> Decoder<'a> {
         ty.map_or(Ok(0), |ty| self.register(ty))
     }
 
-    /// Checks that there is one register of each of these types.
+    /// Checks that `registers` match `types`, in number and one by one.
     pub(super) fn check_all(&self, registers: &[u16], types: &[ValueType]) -> Result<()> {
-        let (found, wanted) = (registers.len(), types.len());
+        let found = registers.len();
+        let wanted = types.len();
         ensure!(found == wanted, "{found} values are listed where the signature has {wanted}");
         registers.iter().zip(types).try_for_each(|(&r, &ty)| self.check(r, ty).map(drop))
     }
 
-    pub(super) fn keep(&mut self, registers: &[u16]) -> Result<RegisterList> {
+    /// Appends `registers` to the function's storage for lists.
+    pub(super) fn store_list(&mut self, registers: &[u16]) -> Result<RegisterList> {
         let lists = &mut self.function.lists;
         let (Ok(at), Ok(len)) = (lists.len().try_into(), registers.len().try_into()) else {
             return Err(error!("an op lists too many registers"));
@@ -195,27 +219,31 @@ impl<'a> Decoder<'a> {
         Ok(RegisterList(at))
     }
 
-    /// Adds an edge to the block at `offset`, which becomes an op's index once all are known.
+    /// Adds an edge to the block at byte `offset`, and returns the edge's index. [`Self::blocks`]
+    /// later replaces the offset with an op index.
     fn edge(&mut self, offset: u32, moves: &[[u16; 2]]) -> Result<u32> {
+        // Moves may use the compiler's scratch registers, which must not count in `named_words`.
         let named_words = self.named_words.get();
         for &[source, target] in moves {
             self.check(target, self.check_any(source)?)?;
         }
         self.named_words.set(named_words);
         self.moves.push(moves.to_vec());
-        // `keep_moves` sets the list, once all the function's registers are known.
+        // `store_moves` replaces the placeholder list once all the function's registers are known.
         self.function.edges.push(Edge { target: offset, moves: RegisterList(0) });
         Ok(self.function.edges.len() as u32 - 1)
     }
 
-    fn keep_moves(&mut self) -> Result<()> {
+    /// Repairs the order of each edge's moves and stores them, adding spare registers as needed.
+    fn store_moves(&mut self) -> Result<()> {
         let declared = self.function.word_registers;
         for (edge, moves) in std::mem::take(&mut self.moves).iter().enumerate() {
             let (moves, spares) =
-                without_overwritten_sources(moves, self.named_words.get(), declared)
-                    .ok_or_else(|| error!("a branch needs more registers than an op can name"))?;
+                without_overwritten_sources(moves, self.named_words.get(), declared).ok_or_else(
+                    || error!("a branch needs more registers than an op can address"),
+                )?;
             self.function.word_registers = self.function.word_registers.max(declared + spares);
-            self.function.edges[edge].moves = self.keep(moves.as_flattened())?;
+            self.function.edges[edge].moves = self.store_list(moves.as_flattened())?;
         }
         Ok(())
     }
@@ -226,8 +254,9 @@ impl<'a> Decoder<'a> {
         self.edge(offset, &moves)
     }
 
-    /// Releases, after this instruction, the operands whose last use it is, unless it overwrites
-    /// them. The instruction itself can then just borrow them.
+    /// Adds an op after the current instruction that releases each operand marked as moved, unless
+    /// a result overwrites that register. The instruction itself then only needs to borrow its
+    /// operands.
     pub(super) fn release_after(&mut self, operands: &[u16], results: &[u16]) -> Result<()> {
         let mut overwritten: Vec<_> = results.iter().map(|result| result | MOVE_BIT).collect();
         overwritten.sort_unstable();
@@ -235,8 +264,8 @@ impl<'a> Decoder<'a> {
         let released: Vec<_> =
             operands.iter().copied().filter(|&r| is_moved(r)).filter(is_released).collect();
         if !released.is_empty() {
-            let registers = self.keep(&released)?;
-            self.implied.push(Op::DiscardRefs { registers, out: 0 });
+            let registers = self.store_list(&released)?;
+            self.synthesized.push(Op::DiscardRefs { registers, out: 0 });
         }
         Ok(())
     }
@@ -260,12 +289,16 @@ impl<'a> Decoder<'a> {
         }
         if let Some(offset) = resume {
             let to = self.edge(offset, &[])?;
-            self.implied.push(Op::Branch { to, out: 0 });
+            self.synthesized.push(Op::Branch { to, out: 0 });
         }
-        Ok(CallSite { callee, operands: self.keep(&grouped)?, results: self.keep(&results)? })
+        Ok(CallSite {
+            callee,
+            operands: self.store_list(&grouped)?,
+            results: self.store_list(&results)?,
+        })
     }
 
-    /// Checks a call's operands, and lays them out as [`CallSite::operands`] says.
+    /// Checks a call's operands, and returns them in the layout of [`CallSite::operands`].
     fn group_operands(
         &self,
         signature: &Signature,

@@ -10,16 +10,17 @@ use crate::registers::{self, Registers, WORD, ref_index};
 use crate::{Object, Ref};
 
 #[cold]
-fn broke_convention() -> Error {
+fn convention_violation() -> Error {
     error!("the native function does not follow its own calling convention")
 }
 
 #[inline(always)]
 fn next(registers: &mut &[u16]) -> Result<u16> {
-    registers.split_off_first().copied().ok_or_else(broke_convention)
+    registers.split_off_first().copied().ok_or_else(convention_violation)
 }
 
-/// A call of a native function, in progress: read the arguments, and then push each result.
+/// A call of a native function in progress. The function reads its arguments, and then pushes each
+/// result.
 pub struct Call<'a> {
     registers: Registers<'a>,
     operands: &'a [u16],
@@ -32,13 +33,18 @@ impl<'a> Call<'a> {
         Self { registers, operands, results }
     }
 
-    /// A cursor at the first argument. A result may overwrite an argument, so read them first.
+    /// Returns a cursor at the first argument. A result may reuse an argument's register, so read
+    /// all arguments before pushing a result.
     #[inline(always)]
     pub fn arguments(&self) -> Arguments<'_> {
-        Arguments { words: self.registers.words, refs: self.registers.refs, left: self.operands }
+        Arguments {
+            words: self.registers.words,
+            refs: self.registers.refs,
+            remaining: self.operands,
+        }
     }
 
-    /// Gives the next result, or several as a tuple.
+    /// Writes the next result, or several results if `result` is a tuple.
     #[inline(always)]
     pub fn push(&mut self, result: impl Returned) -> Result<()> {
         result.write(self)
@@ -47,60 +53,61 @@ impl<'a> Call<'a> {
     #[inline(always)]
     fn push_number<T: Pod>(&mut self, number: T) -> Result<()> {
         let at = WORD * usize::from(next(&mut self.results)?);
-        registers::write(self.registers.words, at, number).ok_or_else(broke_convention)
+        registers::write(self.registers.words, at, number).ok_or_else(convention_violation)
     }
 
     #[inline(always)]
     fn push_ref(&mut self, reference: Option<Ref>) -> Result<()> {
         let index = ref_index(next(&mut self.results)?);
-        Ref::store(self.registers.refs.get_mut(index).ok_or_else(broke_convention)?, reference);
+        Ref::store(self.registers.refs.get_mut(index).ok_or_else(convention_violation)?, reference);
         Ok(())
     }
 
+    /// Fails unless the function has pushed all of its results.
     #[inline(always)]
     pub(crate) fn finish(&self) -> Result<()> {
-        if self.results.is_empty() { Ok(()) } else { Err(broke_convention()) }
+        if self.results.is_empty() { Ok(()) } else { Err(convention_violation()) }
     }
 }
 
-/// A cursor over the arguments of a [`Call`], which stay in the caller's registers.
+/// A cursor over the arguments of a [`Call`]. It reads them in place, from the caller's registers.
 #[derive(Clone)]
 pub struct Arguments<'a> {
     words: &'a [u8],
     refs: &'a [Option<Ref>],
-    left: &'a [u16],
+    remaining: &'a [u16],
 }
 
 impl<'a> Arguments<'a> {
-    /// Reads the next argument, or several as a tuple.
+    /// Reads the next argument, or several arguments if `T` is a tuple.
     #[inline(always)]
     pub fn read<T: Argument>(&mut self) -> Result<T::Borrowed<'a>> {
         T::read(self)
     }
 
     #[inline(always)]
-    pub(super) fn expect(&self, registers: usize) -> Result<()> {
-        if self.left.len() >= registers { Ok(()) } else { Err(broke_convention()) }
+    pub(super) fn check_remaining(&self, registers: usize) -> Result<()> {
+        if self.remaining.len() >= registers { Ok(()) } else { Err(convention_violation()) }
     }
 
     #[inline(always)]
     fn number<T: Pod>(&mut self) -> Result<T> {
-        let at = WORD * usize::from(next(&mut self.left)?);
-        registers::read(self.words, at).ok_or_else(broke_convention)
+        let at = WORD * usize::from(next(&mut self.remaining)?);
+        registers::read(self.words, at).ok_or_else(convention_violation)
     }
 
     #[inline(always)]
     fn reference(&mut self) -> Result<Option<&'a Ref>> {
-        let index = ref_index(next(&mut self.left)?);
-        self.refs.get(index).map(Option::as_ref).ok_or_else(broke_convention)
+        let index = ref_index(next(&mut self.remaining)?);
+        self.refs.get(index).map(Option::as_ref).ok_or_else(convention_violation)
     }
 }
 
-/// A type that a native function can take.
+/// A type that a native function can take as an argument.
 ///
-/// These are the numbers; `&T` and `Arc<T>` for an [`Object`], in an `Option` if null is allowed;
-/// `Option<&Ref>` for any reference; [`Variadic`]; and tuples. Implement it for a struct to name a
-/// group of arguments that several functions take.
+/// The trait is implemented for numbers; `&T` and `Arc<T>` for an [`Object`], in an `Option` if
+/// null is allowed; `Option<&Ref>` for any reference; [`Variadic`]; and tuples. Implement it for a
+/// struct to name a group of arguments that several functions take.
 pub trait Argument {
     /// This type, borrowing from the caller's registers for `'a`.
     type Borrowed<'a>;
@@ -108,21 +115,23 @@ pub trait Argument {
     /// Appends the type's letters to a calling convention.
     fn describe(convention: &mut String);
 
-    /// How many registers it is sure to take. One check of that stands for a check of each.
+    /// The minimum number of registers that the type occupies. A tuple checks the total up front,
+    /// so that the optimizer can remove the bounds check of each element.
     const LEAST_REGISTERS: usize = 1;
 
-    /// Reads the values that [`Self::describe`] names.
+    /// Reads the values that [`Self::describe`] lists.
     fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Self::Borrowed<'a>>;
 }
 
-/// A type that a native function can give.
+/// A type that a native function can return.
 ///
-/// These are the numbers and `bool`; [`Ref`] and `Arc<T>`, in an `Option` for null; and tuples.
+/// The trait is implemented for numbers and `bool`; [`Ref`] and `Arc<T>`, in an `Option` if the
+/// result may be null; and tuples.
 pub trait Returned {
     /// Appends the type's letters to a calling convention.
     fn describe(convention: &mut String);
 
-    /// Pushes the values that [`Self::describe`] names.
+    /// Pushes the values that [`Self::describe`] lists.
     fn write(self, call: &mut Call<'_>) -> Result<()>;
 }
 
@@ -187,7 +196,8 @@ returned!('r', Option<Ref>, |object, call| call.push_ref(object));
 returned!(<T> 'r', Arc<T>, |object, call| call.push_ref(Some(object.into())));
 returned!(<T> 'r', Option<Arc<T>>, |object, call| call.push_ref(object.map(Ref::from)));
 
-/// Any number of arguments of type `T`, which may be a tuple. Each is read as it is reached.
+/// An iterator over a variable number of arguments of type `T`, which may be a tuple. Each item is
+/// read and type-checked lazily.
 pub struct Variadic<'a, T> {
     items: Arguments<'a>,
     len: usize,
@@ -205,10 +215,11 @@ impl<T: Argument> Argument for Variadic<'_, T> {
 
     #[inline(always)]
     fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Variadic<'a, T>> {
-        let len = next(&mut arguments.left)?.into();
-        let registers = usize::from(next(&mut arguments.left)?);
-        let left = arguments.left.split_off(..registers).ok_or_else(broke_convention)?;
-        Ok(Variadic { items: Arguments { left, ..*arguments }, len, item: PhantomData })
+        let len = next(&mut arguments.remaining)?.into();
+        let registers = usize::from(next(&mut arguments.remaining)?);
+        let remaining =
+            arguments.remaining.split_off(..registers).ok_or_else(convention_violation)?;
+        Ok(Variadic { items: Arguments { remaining, ..*arguments }, len, item: PhantomData })
     }
 }
 

@@ -1,4 +1,5 @@
-//! Turns a Rust function into a native one, with the convention that its types spell.
+//! Wraps a typed Rust function as a [`NativeFunction`], deriving the calling convention from its
+//! parameter and result types.
 
 use std::sync::Arc;
 
@@ -7,13 +8,15 @@ use crate::Result;
 
 /// A Rust function that [`FunctionTable::define`](crate::FunctionTable::define) accepts.
 ///
-/// `Types` only tells the implementations for each number of arguments apart.
+/// The `Types` parameter exists only to keep the implementations for different arities from
+/// overlapping.
 #[diagnostic::on_unimplemented(
-    note = "it must take `&{S}` and then `Argument`s, and give a `NativeResult` of a `Returned`",
+    note = "the function must take `&{S}` followed by `Argument`s, and return a `NativeResult` \
+            of a type that implements `Returned`",
     note = "a closure must state the type of each parameter"
 )]
 pub trait TypedFunction<S, Types> {
-    /// Joins the function to the state that it takes first.
+    /// Binds the function's first parameter to `state`.
     fn bind(self, state: Arc<S>) -> NativeFunction;
 }
 
@@ -41,7 +44,7 @@ macro_rules! arity {
 
             #[inline(always)]
             fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Self::Borrowed<'a>> {
-                arguments.expect(Self::LEAST_REGISTERS)?;
+                arguments.check_remaining(Self::LEAST_REGISTERS)?;
                 Ok(($($T::read(arguments)?,)*))
             }
         }
@@ -60,7 +63,8 @@ macro_rules! arity {
             }
         }
 
-        // The first bound infers the argument types, and the second lets them borrow.
+        // The first `Fn` bound lets the compiler infer the argument types. The second lets the
+        // arguments borrow from the caller's registers.
         impl<S, F, R, $($T),*> TypedFunction<S, (R, $($T,)*)> for F
         where
             F: Fn(&S, $($T),*) -> NativeResult<R>,
@@ -71,7 +75,8 @@ macro_rules! arity {
             $($T: Argument,)*
         {
             fn bind(self, state: Arc<S>) -> NativeFunction {
-                // Picks the second bound, which a direct call would find ambiguous.
+                // Calling `self` directly would be ambiguous between the two `Fn` bounds. Passing
+                // it through this function selects the second.
                 #[inline(always)]
                 fn apply<S, R, $($T),*>(
                     function: impl Fn(&S, $($T),*) -> R,

@@ -1,4 +1,5 @@
-//! What only the compiler emits: ops that the assembler lacks, and its own names for types.
+//! Tests of bytecode that only the compiler can emit: ops that the assembler lacks, and the
+//! compiler's type names.
 
 use std::sync::Arc;
 
@@ -6,10 +7,10 @@ use trunnion_testkit::{Target, compile, run_python};
 use trunnion_vm::{Buffer, ElementType, List, Ref, Value};
 
 use crate::natives::Token;
-use crate::{Running, compiled, load, read};
+use crate::{Fixture, compiled, load, read};
 
 #[test]
-fn integer_powers_are_numpys() {
+fn integer_powers_match_numpy() {
     let file = compiled(
         "vm.module @m {
           vm.export @f
@@ -20,7 +21,7 @@ fn integer_powers_are_numpys() {
           }
         }",
     );
-    let folder = run_python(
+    let directory = run_python(
         "
         import numpy as np
         np.seterr(all='ignore')
@@ -29,8 +30,8 @@ fn integer_powers_are_numpys() {
         np.array(rows, 'f8').tofile('rows')
         ",
     );
-    let mut m = Running::new(file, &[]);
-    for row in read(folder.path().join("rows")).chunks(24) {
+    let mut m = Fixture::new(file, &[]);
+    for row in read(directory.path().join("rows")).chunks(24) {
         let [x, n, power]: [f64; 3] = bytemuck::pod_read_unaligned(row);
         let results = m.call("f", &[(x as f32).into(), x.into(), (n as i64).into()]).unwrap();
         let [Value::F32(narrow), Value::F64(wide)] = results[..] else { panic!("{results:?}") };
@@ -52,7 +53,7 @@ fn a_switch_of_references_and_debug_ops() {
           }
         }"#,
     );
-    let mut m = Running::new(file, &[]);
+    let mut m = Fixture::new(file, &[]);
     let tokens = [0, 1, 2].map(|number| Arc::new(Token(number)));
     for (index, chosen) in [(0, 0), (1, 1), (2, 0), (3, 2), (-1, 2)] {
         let [a, b, c] = tokens.clone().map(Value::from);
@@ -63,7 +64,7 @@ fn a_switch_of_references_and_debug_ops() {
 }
 
 #[test]
-fn lists_of_each_element_type_cross_the_boundary() {
+fn lists_of_each_element_type_can_be_returned_to_the_host() {
     let buffer = Value::from(Ref::new(Buffer::zeroed(1).unwrap()));
     let list = Value::from(Ref::new(List::new(ElementType::I32)));
     for (element, ty, value) in [
@@ -89,7 +90,7 @@ fn lists_of_each_element_type_cross_the_boundary() {
               util.return %list, %y : {list}, {ty}
             }}"
         );
-        let mut m = Running::new(read(compile(&source, Target::Vm, &[])), &[]);
+        let mut m = Fixture::new(read(compile(&source, Target::Vm, &[])), &[]);
         let values = [value];
         let results = m.call("f", &values).unwrap();
         assert_eq!(results[0].downcast_ref::<List>().unwrap().to_vec(), values, "{element}");
@@ -118,7 +119,7 @@ fn constant_arguments_are_found_without_running() {
           }
         }"#,
     ));
-    let [call] = &module.import_calls("n.use")[..] else { panic!("there is one call") };
+    let [call] = &module.import_calls("n.use")[..] else { panic!("expected exactly one call") };
     let name = call.arguments[0].as_ref().and_then(Value::downcast_ref::<Buffer>).unwrap();
     assert_eq!((&*call.caller, &*name.read()), ("m.f", &b"text"[..]));
     assert_eq!(call.arguments[1..], [Some(Value::I64(4294967298)), None, Some(1.into()), None]);

@@ -1,12 +1,12 @@
 use trunnion_vm::Value;
 
-use crate::peer::{Case, assert_agrees};
-use crate::{Running, assembled, assert_refused, function, single};
+use crate::differential::{Case, assert_matches_iree};
+use crate::{Fixture, assembled, assert_rejected, function, single_function};
 
 #[test]
 fn branches() {
     let cases = [
-        // Fibonacci numbers, passed round a loop as block arguments.
+        // Fibonacci numbers, carried through a loop as block arguments.
         "%i8 = vm.const.i32 1; %i7 = vm.const.i32 1; vm.br ^bb1();
         ^bb1:; %i9 = vm.cmp.lt.i32.s %i1, %i0; vm.cond_br %i9, ^bb2(), ^bb3();
         ^bb2:; %i9 = vm.add.i32 %i6, %i7; %i1 = vm.add.i32 %i1, %i8; vm.br ^bb1(%i7->%i6, %i9->%i7);
@@ -19,16 +19,17 @@ fn branches() {
         "vm.cond_br %i0, ^bb1(), ^bb3(); ^bb1:; %i0 = vm.const.i32 3; vm.fail %i0, \"no\"; ^bb3:",
     ];
     let arguments = [&[0, 1, 2, 3, 40, 0xFFFF_FFFF][..], &[0x11_0000_0022]];
-    assert_agrees("", &cases.map(|body| Case::new(body, &arguments)));
+    assert_matches_iree("", &cases.map(|body| Case::new(body, &arguments)));
 }
 
-/// IREE's compiler emits this order for a loop that carries an `index` and an `i1`. Its runtime
-/// loses half of the 64-bit value, so it is not asked.
+/// IREE's compiler emits the moves in this order for a loop that carries an `index` and an `i1`.
+/// IREE's runtime loses half of the 64-bit value, so this test does not compare against it.
 #[test]
 fn a_branch_moves_values_of_both_widths_at_once() {
     let body = "vm.br ^bb1(%i2->%i0, %i0->%i4, %i1->%i5); ^bb1:; %i2:3 = vm.add.i64 %i4:5, %i4:5; \
                 vm.return %i2:3, %i0";
-    let mut m = Running::new(single("", "f(%i0:1: i64, %i2: i32) -> (i64, i32)", body), &[]);
+    let mut m =
+        Fixture::new(single_function("", "f(%i0:1: i64, %i2: i32) -> (i64, i32)", body), &[]);
     let results = m.call("f", &[Value::I64(0x3_0000_0004), Value::I32(9)]).unwrap();
     assert_eq!(results, [Value::I64(0x6_0000_0008), Value::I32(9)]);
 }
@@ -49,10 +50,10 @@ fn calls() {
         format!("%i2:3, %i6, %i4:5, %i7 = vm.call {mixed}"),
     ];
     let arguments = [&[0, 1, 20][..], &[0x11_0000_0022], &[-0x33_0000_0044]];
-    assert_agrees(callees, &cases.map(|body| Case::new(body, &arguments)));
+    assert_matches_iree(callees, &cases.map(|body| Case::new(body, &arguments)));
 }
 
-/// The peer never returns from an assembled yield, so it is not asked.
+/// IREE's runtime never returns from an assembled yield, so this test does not compare against it.
 #[test]
 fn a_yield_is_a_branch() {
     let inner = "%i2 = vm.sub.i32 %i0, %i1; vm.yield ^bb1(%i2->%i0); ^bb1:; vm.return %i0, %i1";
@@ -60,35 +61,35 @@ fn a_yield_is_a_branch() {
     let outer = "vm.call.yieldable @inner(%i0, %i1) -> ^bb2(%i1, %i0);
         ^bb1:; vm.fail %i0, \"skipped\"; ^bb2:; vm.return %i0, %i1";
     let outer = function("outer(%i0: i32, %i1: i32) -> (i32, i32)", outer);
-    let mut m = Running::new(assembled(&format!("vm.module @m; {inner} {outer}")), &[]);
+    let mut m = Fixture::new(assembled(&format!("vm.module @m; {inner} {outer}")), &[]);
     assert_eq!(m.call("outer", &[10, 3].map(Value::I32)).unwrap(), [3, 7].map(Value::I32));
 }
 
 #[test]
-fn a_failure_has_its_status_message_and_place() {
+fn a_failure_reports_its_status_message_and_function() {
     let inner = function("inner(%i0: i32) -> (i32)", "vm.fail %i0, \"bad shape\"");
     let outer = function("outer(%i0: i32) -> (i32)", "%i0 = vm.call @inner(%i0); vm.return %i0");
-    let mut m = Running::new(assembled(&format!("vm.module @m; {inner} {outer}")), &[]);
+    let mut m = Fixture::new(assembled(&format!("vm.module @m; {inner} {outer}")), &[]);
     let error = m.call("outer", &[3.into()]).unwrap_err();
     assert_eq!(error.failure(), Some((3, "bad shape")));
     assert_eq!(
         error.to_string(),
         "the module failed with status 3, invalid argument: bad shape (in `m.inner`)"
     );
-    assert_refused(m.call("outer", &[(-1).into()]), "status -1: bad shape");
+    assert_rejected(m.call("outer", &[(-1).into()]), "status -1: bad shape");
     assert_eq!(m.module.failure_messages().collect::<Vec<_>>(), ["bad shape"]);
 }
 
 #[test]
 fn arguments_must_match_the_signature() {
-    let file = single("", "f(%i0: i32, %r0: !vm.ref<?>) -> (i32)", "vm.return %i0");
-    let mut m = Running::new(file.clone(), &[]);
-    assert_refused(m.call("f", &[]), "`m.f` takes (i32, ref), but was given ()");
-    assert_refused(m.call("f", &[Value::I64(1), Value::NULL]), "but was given (i64, null)");
+    let file = single_function("", "f(%i0: i32, %r0: !vm.ref<?>) -> (i32)", "vm.return %i0");
+    let mut m = Fixture::new(file.clone(), &[]);
+    assert_rejected(m.call("f", &[]), "`m.f` takes (i32, ref), but was given ()");
+    assert_rejected(m.call("f", &[Value::I64(1), Value::NULL]), "but was given (i64, null)");
 
-    let foreign = crate::load(file).export("f").unwrap();
+    let other_export = crate::load(file).export("f").unwrap();
     let mut results = vec![Value::NULL];
-    let called = m.context.call(&foreign, &[1.into(), Value::NULL], &mut results);
-    assert_refused(called, "not in this context");
+    let called = m.context.call(&other_export, &[1.into(), Value::NULL], &mut results);
+    assert_rejected(called, "not in this context");
     assert_eq!(results, []);
 }

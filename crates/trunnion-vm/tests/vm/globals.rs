@@ -1,14 +1,16 @@
 use trunnion_vm::{Context, Ref, Value};
 
+use crate::differential::{Case, assert_matches_iree, register};
 use crate::natives::Token;
-use crate::peer::{Case, assert_agrees, register};
-use crate::{Running, assembled, assert_refused, find, function, single};
+use crate::{Fixture, assembled, assert_rejected, find, function, single_function};
 
 #[test]
-fn each_call_sees_what_the_last_one_stored() {
+fn each_call_sees_what_the_previous_call_stored() {
     let mut cases = Vec::new();
     for ty in ["i32", "i64", "f32", "f64"] {
-        let (x, out, values) = (register(2, ty), register(6, ty), &[0x11_0000_0022, -3, 0][..]);
+        let x = register(2, ty);
+        let out = register(6, ty);
+        let values = &[0x11_0000_0022, -3, 0][..];
         let direct =
             format!("{out} = vm.global.load.{ty} .rwdata[8]; vm.global.store.{ty} {x}, .rwdata[8]");
         let indirect = format!(
@@ -21,7 +23,7 @@ fn each_call_sees_what_the_last_one_stored() {
         vm.global.store.ref %R0, .refs[1] : !vm.buffer; %i6:7 = vm.buffer.length %r1";
     let load = "%r1 = vm.global.load.indirect.ref %i0 : !vm.buffer; %i6:7 = vm.buffer.length %r1";
     cases.extend([Case::new(swap, &[&[3, 4, 5], &[8]]), Case::new(load, &[&[0, 1, 2]])]);
-    assert_agrees(
+    assert_matches_iree(
         "vm.type !vm.buffer; vm.global.i64 @a; vm.global.i64 @b; vm.global.i64 @c",
         &cases,
     );
@@ -35,32 +37,37 @@ fn a_computed_address_is_checked() {
         "%r0 = vm.global.load.indirect.ref %i0 : !vm.buffer",
     ] {
         let body = format!("{access}; vm.return");
-        let file = single("vm.type !vm.buffer; vm.global.i64 @a", "f(%i0: i32) -> ()", &body);
-        let mut m = Running::new(file, &[]);
-        assert_refused(m.call("f", &[4.into()]), "no global at address 4");
-        assert_refused(m.call("f", &[(-1).into()]), "no global at address 4294967295");
+        let file =
+            single_function("vm.type !vm.buffer; vm.global.i64 @a", "f(%i0: i32) -> ()", &body);
+        let mut m = Fixture::new(file, &[]);
+        assert_rejected(m.call("f", &[4.into()]), "no global at address 4");
+        assert_rejected(m.call("f", &[(-1).into()]), "no global at address 4294967295");
     }
 }
 
-/// The compiler folds this op away and the assembler cannot spell it, so it is written as bytes.
+/// The compiler folds `global.store.indirect.ref` away and the assembler has no syntax for it, so
+/// the test patches the op into the bytecode.
 #[test]
 fn a_reference_is_stored_at_a_computed_address() {
     let body = "%i1 = vm.const.i32 1263681869; vm.global.store.ref %R0, .refs[0] : !n.token;
         %i1 = vm.const.i32.zero; %r0 = vm.global.load.ref .refs[1] : !n.token; vm.return %R0";
-    let mut file = single("vm.type !n.token", "f(%i0: i32, %r0: !vm.ref<?>) -> (!vm.ref<?>)", body);
-    // The store and the zero become `global.store.indirect.ref %i0, %R0` and `not.i32 %i1`.
+    let mut file =
+        single_function("vm.type !n.token", "f(%i0: i32, %r0: !vm.ref<?>) -> (!vm.ref<?>)", body);
+    // Replace the store and the `const.i32.zero` with `global.store.indirect.ref %i0, %R0` and
+    // `not.i32 %i1`, which have the same total length.
     let code = [0x0B, 0, 0, 0, 0, 0, 0, 0, 0xC0, 0x32, 1, 0, 1, 0];
     let at = find(&file, b"MARK") + 6;
     file[at..][..code.len()].copy_from_slice(&code);
 
-    let (mut m, token) = (Running::new(file, &[]), Value::from(Ref::new(Token(1))));
+    let mut m = Fixture::new(file, &[]);
+    let token = Value::from(Ref::new(Token(1)));
     assert_eq!(m.call("f", &[0.into(), token.clone()]).unwrap(), [Value::NULL]);
-    assert_refused(m.call("f", &[2.into(), token.clone()]), "no global at address 2");
+    assert_rejected(m.call("f", &[2.into(), token.clone()]), "no global at address 2");
     assert_eq!(m.call("f", &[1.into(), token.clone()]).unwrap(), [token]);
 }
 
 #[test]
-fn each_context_has_its_own_state_which_outlives_a_failure() {
+fn each_context_has_its_own_globals_which_survive_a_failure() {
     let init = function(
         "__init() -> ()",
         "%i0 = vm.const.i32 100; vm.global.store.i32 %i0, .rwdata[0]; vm.return",
@@ -71,11 +78,11 @@ fn each_context_has_its_own_state_which_outlives_a_failure() {
         vm.global.store.i32 %i1, .rwdata[0]; %i0 = vm.div.i32.s %i0, %i1; vm.return %i1",
     );
     let mut a =
-        Running::new(assembled(&format!("vm.module @m; vm.global.i32 @n; {init} {add}")), &[]);
+        Fixture::new(assembled(&format!("vm.module @m; vm.global.i32 @n; {init} {add}")), &[]);
     let context = Context::new(&[], std::slice::from_ref(&a.module)).unwrap();
-    let mut b = Running { module: a.module.clone(), context };
+    let mut b = Fixture { module: a.module.clone(), context };
     assert_eq!(a.call("add", &[1.into()]).unwrap(), [101.into()]);
-    assert_refused(b.call("add", &[(-100).into()]), "division by zero");
+    assert_rejected(b.call("add", &[(-100).into()]), "division by zero");
     assert_eq!(a.call("add", &[2.into()]).unwrap(), [103.into()]);
     assert_eq!(b.call("add", &[5.into()]).unwrap(), [5.into()]);
 }

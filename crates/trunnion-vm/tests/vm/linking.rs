@@ -2,11 +2,11 @@ use std::sync::{Arc, Mutex};
 
 use trunnion_vm::{Context, FunctionTable, Module, NativeModule, Result, Value, Variadic};
 
-use crate::{Running, assembled, assert_refused, compiled, function, load, single};
+use crate::{Fixture, assembled, assert_rejected, compiled, function, load, single_function};
 
 const RELEASES: &str = "compile it again with an `iree-compile` from 3.11 to 3.14";
 
-/// Version 7 of a module whose one function has two forms.
+/// Version 7 of a module whose only function has two overloads.
 fn hal() -> FunctionTable<()> {
     let mut table = FunctionTable::new("hal", 7, ().into());
     table.define("go", |_: &(), x: i32| Ok(x + 1));
@@ -19,14 +19,14 @@ fn link(natives: &[&dyn NativeModule], files: Vec<Vec<u8>>) -> Result<()> {
 }
 
 fn importing(import: &str) -> Vec<u8> {
-    single(&format!("vm.import {import}"), "f() -> ()", "vm.return")
+    single_function(&format!("vm.import {import}"), "f() -> ()", "vm.return")
 }
 
 #[test]
-fn an_import_that_does_not_match_has_both_signatures() {
+fn a_signature_mismatch_reports_both_signatures() {
     let expected = format!(
-        "module `m` imports `hal.go` as (ref, [i64...], f64) -> (), but it is (i32) -> (i32) or \
-         (i64, [(i32, f32)...]) -> (i64); {RELEASES}"
+        "module `m` imports `hal.go` as (ref, [i64...], f64) -> (), but the function's signature \
+         is (i32) -> (i32) or (i64, [(i32, f32)...]) -> (i64); {RELEASES}"
     );
     for import in ["@hal.go cconv \"0rCIDF_v\"", "optional @hal.go cconv \"0rCIDF_v\""] {
         assert_eq!(link(&[&hal()], vec![importing(import)]).unwrap_err().to_string(), expected);
@@ -35,14 +35,14 @@ fn an_import_that_does_not_match_has_both_signatures() {
 }
 
 #[test]
-fn what_is_missing_is_named() {
-    let refusal = |import| link(&[&hal()], vec![importing(import)]);
-    assert_refused(
-        refusal("@hal.stop cconv \"0i_v\""),
+fn an_unresolved_import_is_named_in_the_error() {
+    let link_import = |import| link(&[&hal()], vec![importing(import)]);
+    assert_rejected(
+        link_import("@hal.stop cconv \"0i_v\""),
         &format!("imports `hal.stop` as (i32) -> (), but there is no such function; {RELEASES}"),
     );
-    assert_refused(refusal("@vmvx.go cconv \"0v_v\""), "`vmvx");
-    assert_refused(Module::load(importing("@hal.go cconv \"0Ci_v\"").into()), "\"0Ci_v\" is not");
+    assert_rejected(link_import("@vmvx.go cconv \"0v_v\""), "`vmvx");
+    assert_rejected(Module::load(importing("@hal.go cconv \"0Ci_v\"").into()), "\"0Ci_v\" is not");
 }
 
 fn needing_hal(version: u32) -> Vec<u8> {
@@ -59,14 +59,14 @@ fn needing_hal(version: u32) -> Vec<u8> {
 }
 
 #[test]
-fn a_version_that_is_too_new_has_both_versions_and_the_releases_that_work() {
-    assert_refused(
+fn a_version_mismatch_reports_both_versions_and_the_supported_compilers() {
+    assert_rejected(
         link(&[&hal()], vec![needing_hal(8)]),
-        &format!("`hal`, version 8 or later, but the one here has version 7; {RELEASES}"),
+        &format!("`hal`, version 8 or later, but the available module has version 7; {RELEASES}"),
     );
-    assert_refused(link(&[], vec![needing_hal(7)]), "version 7 or later, which is not loaded");
+    assert_rejected(link(&[], vec![needing_hal(7)]), "version 7 or later, which is not loaded");
     for version in [6, 7] {
-        let mut m = Running::new(needing_hal(version), &[&hal()]);
+        let mut m = Fixture::new(needing_hal(version), &[&hal()]);
         assert_eq!(m.call("f", &[1.into()]).unwrap(), [2.into()]);
     }
 }
@@ -75,17 +75,20 @@ fn a_version_that_is_too_new_has_both_versions_and_the_releases_that_work() {
 fn an_optional_import_may_be_absent() {
     let body = "%i1 = vm.import.resolved @hal.go; vm.cond_br %i0, ^bb1(), ^bb3();
         ^bb1:; %i0 = vm.call @hal.go(%i0); vm.br ^bb3(); ^bb3:; vm.return %i1, %i0";
-    let file =
-        single("vm.import optional @hal.go cconv \"0i_i\"", "f(%i0: i32) -> (i32, i32)", body);
-    let mut present = Running::new(file.clone(), &[&hal()]);
+    let file = single_function(
+        "vm.import optional @hal.go cconv \"0i_i\"",
+        "f(%i0: i32) -> (i32, i32)",
+        body,
+    );
+    let mut present = Fixture::new(file.clone(), &[&hal()]);
     assert_eq!(present.call("f", &[5.into()]).unwrap(), [1, 6].map(Value::I32));
-    let mut absent = Running::new(file, &[]);
+    let mut absent = Fixture::new(file, &[]);
     assert_eq!(absent.call("f", &[0.into()]).unwrap(), [0, 0].map(Value::I32));
-    assert_refused(absent.call("f", &[5.into()]), "the optional import `hal.go` was called");
+    assert_rejected(absent.call("f", &[5.into()]), "the optional import `hal.go` was called");
 }
 
 #[test]
-fn a_module_calls_an_earlier_one_which_keeps_its_own_globals() {
+fn a_module_calls_an_earlier_module_and_each_keeps_its_own_globals() {
     let accumulating = |step: &str| {
         let body = format!(
             "{step}; %i1 = vm.global.load.i32 .rwdata[0]; %i0 = vm.add.i32 %i0, %i1;
@@ -99,22 +102,22 @@ fn a_module_calls_an_earlier_one_which_keeps_its_own_globals() {
 
     let modules = [load(a.clone()), load(b.clone())];
     let mut m =
-        Running { context: Context::new(&[], &modules).unwrap(), module: modules[1].clone() };
+        Fixture { context: Context::new(&[], &modules).unwrap(), module: modules[1].clone() };
     for expected in [1, 3, 6] {
         assert_eq!(m.call("add", &[1.into()]).unwrap(), [expected.into()]);
     }
-    assert_refused(link(&[], vec![b, a.clone()]), "`a");
-    assert_refused(link(&[], vec![a.clone(), a.clone()]), "two modules are named `a`");
+    assert_rejected(link(&[], vec![b, a.clone()]), "`a");
+    assert_rejected(link(&[], vec![a.clone(), a.clone()]), "two modules are named `a`");
     let mismatched = importing("@a.add cconv \"0I_i\"");
-    assert_refused(link(&[], vec![a, mismatched]), "(i32) -> (i32); compile both modules");
+    assert_rejected(link(&[], vec![a, mismatched]), "(i32) -> (i32); compile both modules");
 }
 
 #[test]
-fn modules_start_in_order_and_those_that_started_stop_in_reverse() {
+fn modules_initialize_in_order_and_initialized_modules_deinitialize_in_reverse() {
     let logging = |n: i32| {
         let log = |x: i32| format!("%i0 = vm.const.i32 {x}; vm.call @log.add(%i0); vm.return");
-        let (init, deinit) =
-            (function("__init() -> ()", &log(n)), function("__deinit() -> ()", &log(-n)));
+        let init = function("__init() -> ()", &log(n));
+        let deinit = function("__deinit() -> ()", &log(-n));
         assembled(&format!("vm.module @m{n}; vm.import @log.add cconv \"0i_v\"; {init} {deinit}"))
     };
     for (numbers, expected) in [([1, 2], &[1, 2, -2, -1][..]), ([1, 13], &[1, 13, -1])] {
@@ -122,7 +125,7 @@ fn modules_start_in_order_and_those_that_started_stop_in_reverse() {
         let mut table = FunctionTable::new("log", 0, log.clone());
         table.define("add", |log: &Mutex<Vec<i32>>, x: i32| {
             log.lock().unwrap().push(x);
-            if x == 13 { Err("unlucky".into()) } else { Ok(()) }
+            if x == 13 { Err("injected failure".into()) } else { Ok(()) }
         });
         assert_eq!(link(&[&table], numbers.map(logging).into()).is_ok(), numbers[1] != 13);
         assert_eq!(*log.lock().unwrap(), expected);

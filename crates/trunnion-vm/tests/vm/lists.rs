@@ -1,13 +1,13 @@
 use trunnion_vm::{ElementType, List, Ref, Value};
 
-use crate::assert_refused;
-use crate::peer::{Case, assert_agrees, register};
+use crate::assert_rejected;
+use crate::differential::{Case, assert_matches_iree, register};
 
 const TYPES: &str = "vm.type i8; vm.type i16; vm.type i32; vm.type i64; vm.type f32; vm.type f64;
     vm.type !vm.opaque; vm.type !vm.buffer; vm.type !vm.list<i32>; vm.rodata[0] = 0102";
 const INDICES: &[i64] = &[0, 1, 2, 3, -1];
 
-/// Puts a list of three `element`s in `%r0`.
+/// Returns assembly that puts a list of three elements of type `element` in `%r0`.
 fn list(element: &str) -> String {
     format!(
         "%i8 = vm.const.i32 3; %r0 = vm.list.alloc %i8 : !vm.list<{element}>; vm.list.resize %r0, %i8"
@@ -23,7 +23,9 @@ fn numbers_convert_between_widths() {
     ] {
         for (element, set) in elements.iter().flat_map(|element| accesses.map(|a| (element, a))) {
             for get in accesses {
-                let (list, x, out) = (list(element), register(4, set), register(6, get));
+                let list = list(element);
+                let x = register(4, set);
+                let out = register(6, get);
                 let body = format!(
                     "{list}; vm.list.set.{set} %r0, %i0, {x}; {out} = vm.list.get.{get} %r0, %i2"
                 );
@@ -31,12 +33,13 @@ fn numbers_convert_between_widths() {
             }
         }
     }
-    assert_agrees(TYPES, &cases);
+    assert_matches_iree(TYPES, &cases);
 }
 
 #[test]
 fn sizes() {
-    let (list, sizes) = (list("i32"), &[0, 1, 2, 3, 100][..]);
+    let list = list("i32");
+    let sizes = &[0, 1, 2, 3, 100][..];
     let size = "%i6 = vm.list.size %r0";
     let cases = [
         format!("%r0 = vm.list.alloc %i0 : !vm.list<i32>; vm.list.reserve %r0, %i2; {size}"),
@@ -46,7 +49,7 @@ fn sizes() {
             vm.list.resize %r0, %i2; %i6 = vm.list.get.i32 %r0, %i9"
         ),
     ];
-    assert_agrees(TYPES, &cases.map(|body| Case::new(body, &[sizes, sizes])));
+    assert_matches_iree(TYPES, &cases.map(|body| Case::new(body, &[sizes, sizes])));
 }
 
 #[test]
@@ -70,17 +73,17 @@ fn references_keep_their_types() {
     let select = "%r0 = vm.const.ref.rodata 0; %r1 = vm.buffer.alloc %i4:5, %i4;
         %r2 = vm.select.ref %i0 ? %r0 : %r1 -> !vm.buffer; %i6 = vm.cmp.ne.ref %r1, %r2";
     cases.push(Case::new(select, &[&[0, 1, 2]]));
-    assert_agrees(TYPES, &cases);
+    assert_matches_iree(TYPES, &cases);
 }
 
 #[test]
-fn a_value_of_another_kind_is_refused() {
+fn a_value_of_the_wrong_type_is_rejected() {
     let list = List::new(ElementType::I32);
-    assert_refused(list.push(1.5f32), "expected an integer, but got f32");
-    assert_refused(list.push(Value::NULL), "expected an integer, but got null");
-    assert_refused(List::new(ElementType::F64).push(1), "expected a float, but got i32");
-    assert_refused(List::new(ElementType::of::<List>()).push(1), "expected a reference");
-    assert_refused(list.get(0), "index 0 is outside a list of 0 elements");
+    assert_rejected(list.push(1.5f32), "expected an integer, but got f32");
+    assert_rejected(list.push(Value::NULL), "expected an integer, but got null");
+    assert_rejected(List::new(ElementType::F64).push(1), "expected a float, but got i32");
+    assert_rejected(List::new(ElementType::of::<List>()).push(1), "expected a reference");
+    assert_rejected(list.get(0), "index 0 is outside a list of 0 elements");
 }
 
 #[test]

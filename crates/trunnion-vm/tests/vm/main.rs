@@ -1,16 +1,16 @@
-//! The VM, checked against IREE's runtime and the bytecode's definition.
+//! Tests of the VM, against IREE's runtime and against the definition of the bytecode.
 
 mod buffers;
 mod compiled;
 mod control;
-mod damage;
+mod corruption;
+mod differential;
 mod globals;
 mod limits;
 mod linking;
 mod lists;
 mod natives;
 mod numbers;
-mod peer;
 mod references;
 mod verifier;
 
@@ -27,7 +27,7 @@ fn read(file: impl AsRef<Path>) -> Vec<u8> {
     std::fs::read(file).unwrap()
 }
 
-/// Assembles `source`, in which `;` ends a line too.
+/// Assembles `source`, treating `;` as a line break.
 fn assembled(source: &str) -> Vec<u8> {
     read(assemble(&source.replace(';', "\n")))
 }
@@ -42,24 +42,24 @@ fn load(file: Vec<u8>) -> Module {
     Module::load(file.into()).unwrap()
 }
 
-/// The assembly of an exported function, given as `name(%i0: i32) -> (i32)` and its body.
+/// Returns the assembly of an exported function. `head` has the form `name(%i0: i32) -> (i32)`.
 fn function(head: &str, body: &str) -> String {
     let name = head.split('(').next().unwrap();
     format!("vm.export @{name}; vm.func @{head} {{; ^bb0:; {body}; }};")
 }
 
-/// A module named `m`, with one function.
-fn single(declarations: &str, head: &str, body: &str) -> Vec<u8> {
+/// Assembles a module named `m` that has `declarations` and one exported function.
+fn single_function(declarations: &str, head: &str, body: &str) -> Vec<u8> {
     assembled(&format!("vm.module @m; {declarations}; {}", function(head, body)))
 }
 
-/// A module in a context of its own.
-struct Running {
+/// A loaded module and the context in which it runs.
+struct Fixture {
     module: Module,
     context: Context,
 }
 
-impl Running {
+impl Fixture {
     #[track_caller]
     fn new(file: Vec<u8>, natives: &[&dyn NativeModule]) -> Self {
         let module = load(file);
@@ -73,12 +73,13 @@ impl Running {
     }
 }
 
+/// Asserts that `result` is an error whose message contains `expected_message`.
 #[track_caller]
-fn assert_refused<T: Debug>(result: Result<T>, words: &str) {
-    let message = result.expect_err(words).to_string();
-    assert!(message.contains(words), "{message:?} lacks {words:?}");
+fn assert_rejected<T: Debug>(result: Result<T>, expected_message: &str) {
+    let message = result.expect_err(expected_message).to_string();
+    assert!(message.contains(expected_message), "{message:?} lacks {expected_message:?}");
 }
 
 fn find(file: &[u8], bytes: &[u8]) -> usize {
-    file.windows(bytes.len()).position(|window| window == bytes).expect("the bytes are there")
+    file.windows(bytes.len()).position(|window| window == bytes).expect("the file has the bytes")
 }

@@ -5,8 +5,9 @@ use trunnion_vm::{
     Buffer, FunctionTable, NativeFunction, NativeModule, NativeResult, Object, Ref, Value, Variadic,
 };
 
-use crate::{ALLOCATOR, Running, assert_refused, compiled, single};
+use crate::{ALLOCATOR, Fixture, assert_rejected, compiled, single_function};
 
+/// An object type for tests to pass by reference.
 #[derive(Debug)]
 pub struct Token(pub i64);
 
@@ -81,8 +82,8 @@ const CALLER: &str = r#"vm.module @m {
   }
 }"#;
 
-fn caller() -> Running {
-    Running::new(compiled(CALLER), &[&natives()])
+fn caller() -> Fixture {
+    Fixture::new(compiled(CALLER), &[&natives()])
 }
 
 fn token(number: i64) -> Value {
@@ -94,7 +95,7 @@ fn numbers() -> Vec<Value> {
 }
 
 #[test]
-fn every_type_goes_in_and_out() {
+fn every_type_round_trips_through_a_native_function() {
     for reference in [token(1), Value::NULL] {
         let mut values = [numbers(), vec![reference]].concat();
         let results = caller().call("reverse", &values).unwrap();
@@ -115,22 +116,23 @@ fn a_variadic_call_may_yield() {
     let body =
         "vm.call.variadic.yieldable @n.weigh segments[65535, 0, 2](%i0, %i0, %i0) -> ^bb1(%i0:1);
         ^bb1:; vm.return %i0:1";
-    let file = single("vm.import @n.weigh cconv \"0iCIrDCiD_I\"", "f(%i0: i32) -> (i64)", body);
-    let results = Running::new(file, &[&natives()]).call("f", &[4.into()]);
+    let file =
+        single_function("vm.import @n.weigh cconv \"0iCIrDCiD_I\"", "f(%i0: i32) -> (i64)", body);
+    let results = Fixture::new(file, &[&natives()]).call("f", &[4.into()]);
     assert_eq!(results.unwrap(), [Value::I64(1_002_008)]);
 }
 
 #[test]
 fn a_warm_call_allocates_nothing() {
-    let Running { module, mut context } = caller();
+    let Fixture { module, mut context } = caller();
     let weighed = vec![2.into(), 5i64.into(), token(10), token(1)];
     let calls = [("weigh", &weighed), ("nested", &numbers())];
     let calls = calls.map(|(name, arguments)| (module.export(name).unwrap(), arguments.clone()));
     let mut results = Vec::new();
     let mut round = || calls.iter().for_each(|(f, x)| context.call(f, x, &mut results).unwrap());
     round();
-    let ((), made) = ALLOCATOR.on_this_thread(|| (0..100).for_each(|_| round()));
-    assert_eq!((made.count, &results[..]), (0, &weighed[2..3]));
+    let ((), allocations) = ALLOCATOR.on_this_thread(|| (0..100).for_each(|_| round()));
+    assert_eq!((allocations.count, &results[..]), (0, &weighed[2..3]));
 }
 
 #[test]
@@ -145,13 +147,14 @@ fn an_error_keeps_its_type_and_names_the_import() {
     assert!(error.downcast_ref::<fmt::Error>().is_none());
 
     let buffer = Value::from(Ref::new(Buffer::zeroed(1).unwrap()));
-    assert_refused(m.call("open", &[Value::NULL]), "expected n.token, but got null");
+    assert_rejected(m.call("open", &[Value::NULL]), "expected n.token, but got null");
     let wrong = "expected n.token, but got vm.buffer";
-    assert_refused(m.call("reverse", &[numbers(), vec![buffer.clone()]].concat()), wrong);
-    assert_refused(m.call("open", &[buffer]), wrong);
+    assert_rejected(m.call("reverse", &[numbers(), vec![buffer.clone()]].concat()), wrong);
+    assert_rejected(m.call("open", &[buffer]), wrong);
     assert_eq!(m.call("open", &[token(1)]).unwrap(), [1.into()]);
 }
 
+/// A native module that resolves every name to the same untyped function.
 struct Untyped(NativeFunction);
 
 impl NativeModule for Untyped {
@@ -169,9 +172,9 @@ impl NativeModule for Untyped {
 }
 
 #[test]
-fn a_function_that_breaks_its_own_convention_is_an_error() {
+fn violating_the_declared_convention_is_an_error() {
     let body = "%i0 = vm.call @n.f(%i0); vm.return %i0";
-    let file = single("vm.import @n.f cconv \"0i_i\"", "f(%i0: i32) -> (i32)", body);
+    let file = single_function("vm.import @n.f cconv \"0i_i\"", "f(%i0: i32) -> (i32)", body);
     for function in [
         NativeFunction::new("0i_i", |_| Ok(())),
         NativeFunction::new("0i_i", |call| Ok(call.push((1, 2))?)),
@@ -181,7 +184,7 @@ fn a_function_that_breaks_its_own_convention_is_an_error() {
             |call| Ok(call.push(call.arguments().read::<(i32, i32)>()?.1)?),
         ),
     ] {
-        let mut m = Running::new(file.clone(), &[&Untyped(function)]);
-        assert_refused(m.call("f", &[1.into()]), "does not follow its own calling convention");
+        let mut m = Fixture::new(file.clone(), &[&Untyped(function)]);
+        assert_rejected(m.call("f", &[1.into()]), "does not follow its own calling convention");
     }
 }

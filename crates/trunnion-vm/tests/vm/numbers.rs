@@ -1,9 +1,9 @@
-//! Every arithmetic op, comparison and conversion, on the values at its edges.
+//! Tests every arithmetic op, comparison and conversion on boundary values.
 
 use trunnion_vm::Value;
 
-use crate::peer::{Case, assert_agrees, register};
-use crate::{Running, assert_refused, single};
+use crate::differential::{Case, assert_matches_iree, register};
+use crate::{Fixture, assert_rejected, single_function};
 
 fn integers(ty: &str) -> Vec<i64> {
     let narrow = [0, 1, 2, 7, 0x80, 0xFF, 0x8001, 0x100_0001, 0x7FFF_FFFF, 0x8000_0000];
@@ -43,13 +43,14 @@ fn op(name: &str, inputs: &[&str], output: &str) -> Case {
         &values.iter().map(Vec::as_slice).collect::<Vec<_>>(),
     );
     match output {
-        "f32" => Case { same: near::<32, 0>, ..case },
-        "f64" => Case { same: near::<64, 0>, ..case },
+        "f32" => Case { is_close: near::<32, 0>, ..case },
+        "f64" => Case { is_close: near::<64, 0>, ..case },
         _ => case,
     }
 }
 
-/// An op for each of the `names`, in which `*` stands for the type of the first input.
+/// Returns a case for each op in the space-separated `names`. A `*` in a name is replaced by the
+/// type of the first input.
 fn ops(names: &str, inputs: &[&str], output: &str) -> Vec<Case> {
     names.split_whitespace().map(|name| op(&name.replace('*', inputs[0]), inputs, output)).collect()
 }
@@ -57,7 +58,7 @@ fn ops(names: &str, inputs: &[&str], output: &str) -> Vec<Case> {
 #[test]
 fn integer_arithmetic() {
     let mut cases = Vec::new();
-    for (ty, least) in [("i32", 1 << 31), ("i64", i64::MIN)] {
+    for (ty, minimum) in [("i32", 1 << 31), ("i64", i64::MIN)] {
         let binary = "add.* sub.* mul.* and.* or.* xor.* min.*.s min.*.u max.*.s max.*.u";
         cases.extend(ops("abs.* not.* ctlz.*", &[ty], ty));
         cases.extend(ops(binary, &[ty; 2], ty));
@@ -66,30 +67,31 @@ fn integer_arithmetic() {
         cases.extend(ops("cmp.nz.*", &[ty], "i32"));
         cases.extend(ops("cmp.eq.* cmp.ne.* cmp.lt.*.s cmp.lt.*.u", &[ty; 2], "i32"));
         for mut division in ops("div.*.s div.*.u rem.*.s rem.*.u", &[ty; 2], ty) {
-            // These kill the peer.
-            division.calls.retain(|&[a, b, _]| b != 0 && (b != -1 || a.wrapping_abs() != least));
+            // Division by zero and `MIN / -1` crash IREE's runtime.
+            division.calls.retain(|&[a, b, _]| b != 0 && (b != -1 || a.wrapping_abs() != minimum));
             cases.push(division);
         }
     }
-    assert_agrees("", &cases);
+    assert_matches_iree("", &cases);
 }
 
 #[test]
-fn no_division_kills_the_process() {
-    for (ty, least) in [("i32", Value::I32(i32::MIN)), ("i64", Value::I64(i64::MIN))] {
+fn division_by_zero_and_overflow_do_not_crash() {
+    for (ty, minimum) in [("i32", Value::I32(i32::MIN)), ("i64", Value::I64(i64::MIN))] {
         let number = |x: i32| if ty == "i32" { Value::I32(x) } else { Value::I64(x.into()) };
-        let (a, b) = (register(0, ty), register(if ty == "i32" { 1 } else { 2 }, ty));
+        let a = register(0, ty);
+        let b = register(if ty == "i32" { 1 } else { 2 }, ty);
         for (name, by_minus_one) in [
-            ("div.*.s", least.clone()),
+            ("div.*.s", minimum.clone()),
             ("rem.*.s", number(0)),
             ("div.*.u", number(0)),
-            ("rem.*.u", least.clone()),
+            ("rem.*.u", minimum.clone()),
         ] {
             let head = format!("f({a}: {ty}, {b}: {ty}) -> ({ty})");
             let body = format!("{a} = vm.{} {a}, {b}; vm.return {a}", name.replace('*', ty));
-            let mut m = Running::new(single("", &head, &body), &[]);
-            assert_refused(m.call("f", &[number(1), number(0)]), "division by zero (in `m.f`)");
-            assert_eq!(m.call("f", &[least.clone(), number(-1)]).unwrap(), [by_minus_one]);
+            let mut m = Fixture::new(single_function("", &head, &body), &[]);
+            assert_rejected(m.call("f", &[number(1), number(0)]), "division by zero (in `m.f`)");
+            assert_eq!(m.call("f", &[minimum.clone(), number(-1)]).unwrap(), [by_minus_one]);
         }
     }
 }
@@ -106,19 +108,19 @@ fn float_arithmetic() {
         cases.extend(ops("cmp.nan.*", &[ty], "i32"));
         cases.extend(ops(compare, &[ty; 2], "i32"));
     }
-    assert_agrees("", &cases);
+    assert_matches_iree("", &cases);
 }
 
 #[test]
 fn float_functions() {
     let mut cases = Vec::new();
-    for (ty, same) in [("f32", near::<32, 1> as fn(_, _) -> _), ("f64", near::<64, 1>)] {
+    for (ty, is_close) in [("f32", near::<32, 1> as fn(_, _) -> _), ("f64", near::<64, 1>)] {
         let unary = "atan.* cos.* sin.* exp.* exp2.* expm1.* log.* log10.* log1p.* log2.* rsqrt.* \
             tanh.* erf.*";
         let all = ops(unary, &[ty], ty).into_iter().chain(ops("atan2.* pow.*", &[ty; 2], ty));
-        cases.extend(all.map(|case| Case { same, ..case }));
+        cases.extend(all.map(|case| Case { is_close, ..case }));
     }
-    assert_agrees("", &cases);
+    assert_matches_iree("", &cases);
 }
 
 #[test]
@@ -152,11 +154,11 @@ fn conversions() {
             cases.push(Case::new(cast.body, &[&float_bits(float, samples)]));
         }
     }
-    assert_agrees("", &cases);
+    assert_matches_iree("", &cases);
 }
 
 #[test]
-fn constants_and_choices() {
+fn constants_selects_and_switches() {
     let mut cases = Vec::new();
     for (ty, literal) in
         [("i32", "-7"), ("i64", "-81985529216486896"), ("f32", "0.1"), ("f64", "0.1")]
@@ -171,18 +173,19 @@ fn constants_and_choices() {
             format!("{out} = vm.switch.{ty} %i0[] else {b}"),
             constant,
         ] {
-            // The peer cuts the case that a switch of integers chooses to 32 bits.
+            // IREE's runtime truncates the case that `switch.i64` selects to 32 bits.
             let first = if body.contains("switch.i64") { 22 } else { 0x1111_1111_2222_2222 };
             cases.push(Case::new(body, &[&indices, &[first], &[-2]]));
         }
     }
-    assert_agrees("", &cases);
+    assert_matches_iree("", &cases);
 }
 
-/// The expected values are those of IEEE 754 and of the ops' definitions.
+/// The expected values come from IEEE 754 and from the definitions of the ops.
 #[test]
-fn what_the_peer_gets_wrong() {
-    let (wide, narrow) = (|x: f64| x.to_bits() as i64, |x: f32| i64::from(x.to_bits()));
+fn ops_that_iree_runtime_gets_wrong() {
+    let wide = |x: f64| x.to_bits() as i64;
+    let narrow = |x: f32| i64::from(x.to_bits());
     let halves = [(-0.5, -0.0), (0.5, 0.0), (1.5, 2.0), (-2.5, -2.0), (2.75, 3.0), (1e30, 1e30)];
     let mut rows = vec![
         ("%i2 = vm.cast.f64.si32 %i0:1", wide(16_777_217.0), 16_777_217),
@@ -198,7 +201,7 @@ fn what_the_peer_gets_wrong() {
     }
     for (op, x, expected) in rows {
         let body = format!("%i2:3 = vm.const.i64.zero; {op}; vm.return %i2:3");
-        let mut m = Running::new(single("", "f(%i0:1: i64) -> (i64)", &body), &[]);
+        let mut m = Fixture::new(single_function("", "f(%i0:1: i64) -> (i64)", &body), &[]);
         assert_eq!(m.call("f", &[x.into()]).unwrap(), [expected.into()], "{op} of {x:#x}");
     }
 }

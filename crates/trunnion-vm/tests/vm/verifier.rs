@@ -1,21 +1,26 @@
-//! Each thing that the interpreter relies on is refused at load when it does not hold.
+//! A module that violates any invariant of the interpreter is rejected at load.
 
 use trunnion_vm::Module;
 
-use crate::{assert_refused, find, single};
+use crate::{assert_rejected, find, single_function};
 
 const DECLARATIONS: &str = r#"vm.type !vm.buffer; vm.rodata[0] = 00; vm.global.i32 @g;
     vm.import @n.one cconv "0I_r"; vm.import @n.many cconv "0CirD_v""#;
-/// An op whose bytes end with `MARK` and then a register.
+/// An op whose encoding ends with the ASCII bytes `MARK` and a register, so that tests can find the
+/// op that follows it.
 const MARKER: &str = "%i0 = vm.const.i32 1263681869";
 
 fn module(body: &str) -> Vec<u8> {
-    single(DECLARATIONS, "f(%i0: i32, %r0: !vm.ref<?>) -> (i32)", &format!("{MARKER}; {body}"))
+    single_function(
+        DECLARATIONS,
+        "f(%i0: i32, %r0: !vm.ref<?>) -> (i32)",
+        &format!("{MARKER}; {body}"),
+    )
 }
 
 #[test]
-fn what_the_assembler_lets_through() {
-    for (body, words) in [
+fn invalid_code_that_the_assembler_accepts_is_rejected() {
+    for (body, expected_message) in [
         ("vm.return", "0 values are listed where the signature has 1"),
         ("vm.return %r0", "cannot hold i32"),
         (
@@ -23,7 +28,10 @@ fn what_the_assembler_lets_through() {
             "cannot hold i32",
         ),
         ("vm.br ^bb1(%r0->%i0); ^bb1:; vm.return %i0", "cannot hold ref"),
-        ("%r0 = vm.const.ref.rodata 1; vm.return %i0", "constant 1, and there are 1"),
+        (
+            "%r0 = vm.const.ref.rodata 1; vm.return %i0",
+            "constant 1, but the module declares only 1",
+        ),
         ("%r0 = vm.call @n.one(); vm.return %i0", "do not match its callee, (i64) -> (ref)"),
         ("%r0 = vm.call @n.one(%i0:1, %i0); vm.return %i0", "do not match its callee"),
         ("%r0 = vm.call @n.one(%r0); vm.return %i0", "cannot hold i64"),
@@ -34,17 +42,18 @@ fn what_the_assembler_lets_through() {
         ("vm.call.variadic @n.many segments[1](%r0, %i0); vm.return %i0", "cannot hold i32"),
         ("%i0 = vm.call @f(%i0); vm.return %i0", "do not match its callee"),
         ("vm.return %i0; ^bb1:; %i0 = vm.not.i32 %i0", "does not end with a return or a branch"),
-        ("^bb1:; vm.return %i0", "a block starts before the last one has ended"),
+        ("^bb1:; vm.return %i0", "a block starts before the previous block has ended"),
         ("vm.return %i0; vm.return %i0", "an op is outside any block"),
     ] {
-        assert_refused(Module::load(module(body).into()), words);
+        assert_rejected(Module::load(module(body).into()), expected_message);
     }
 }
 
 #[test]
-fn one_wrong_field() {
-    // Each row is an op, a place in its encoding, and what to write there.
-    for (op, at, bytes, words) in [
+fn an_op_with_one_invalid_field_is_rejected() {
+    // Each row has an op, an offset in its encoding, the bytes to write there, and the expected
+    // error.
+    for (op, at, bytes, expected_message) in [
         ("%i0 = vm.not.i32 %i0", 0, &[0xDD][..], "0xdd is not an opcode"),
         ("%i0 = vm.neg.f32 %i0", 1, &[0xFF], "0xe0ff is not an opcode"),
         ("%i0 = vm.not.i32 %i0", 1, &[0, 1], "register 0x100 cannot hold i32"),
@@ -56,31 +65,38 @@ fn one_wrong_field() {
             "%i0 = vm.global.load.i32 .rwdata[0]",
             1,
             &[1],
-            "a global at byte 1, and the globals have 4",
+            "a global at byte 1, but the globals have 4",
         ),
-        ("%r0 = vm.global.load.ref .refs[0] : !vm.buffer", 1, &[1], "global 1, and there are 1"),
+        (
+            "%r0 = vm.global.load.ref .refs[0] : !vm.buffer",
+            1,
+            &[1],
+            "global 1, but the module declares only 1",
+        ),
         ("%r0 = vm.global.load.ref .refs[0] : !vm.buffer", 5, &[9], "type 9"),
         ("%r0 = vm.call @n.one(%i0:1)", 1, &[2], "there is no function 0x80000002"),
         ("%i0 = vm.call @f(%i0, %r0)", 1, &[1], "there is no function 0x1"),
         ("%i0 = vm.import.resolved @n.one", 4, &[0], "is not an import"),
         ("vm.br ^bb1(); ^bb1:", 1, &[1], "no block starts at byte 1"),
         ("vm.br ^bb1(); ^bb1:", 1, &[0xFF; 4], "no block starts at byte 4294967295"),
-        ("vm.discard.refs %r0", 2, &[0xFF, 0xFF], "cut short"),
-        ("vm.fail %i0, \"no\"; ^bb1:", 3, &[0xFF], "cut short"),
+        ("vm.discard.refs %r0", 2, &[0xFF, 0xFF], "is truncated"),
+        ("vm.fail %i0, \"no\"; ^bb1:", 3, &[0xFF], "is truncated"),
     ] {
         let mut file = module(&format!("{op}; vm.return %i0"));
         Module::load(file.clone().into()).unwrap();
         let at = find(&file, b"MARK") + 6 + at;
         file[at..][..bytes.len()].copy_from_slice(bytes);
-        for words in [words, "the bytecode of `m.f` is invalid near byte", "3.11 to 3.14"] {
-            assert_refused(Module::load(file.clone().into()), words);
+        for expected_message in
+            [expected_message, "the bytecode of `m.f` is invalid near byte", "3.11 to 3.14"]
+        {
+            assert_rejected(Module::load(file.clone().into()), expected_message);
         }
     }
 }
 
 #[test]
-fn a_signature_that_the_function_cannot_have() {
-    for (convention, words) in [
+fn a_signature_that_does_not_fit_the_function_is_rejected() {
+    for (convention, expected_message) in [
         (b"0rr_i", "too few registers for its arguments"),
         (b"0II_i", "too few registers for its arguments"),
         (b"0CiD_", "only native functions can be variadic"),
@@ -89,6 +105,6 @@ fn a_signature_that_the_function_cannot_have() {
         let mut file = module("vm.return %i0");
         let at = find(&file, b"0ir_i");
         file[at..][..5].copy_from_slice(convention);
-        assert_refused(Module::load(file.into()), words);
+        assert_rejected(Module::load(file.into()), expected_message);
     }
 }

@@ -1,4 +1,5 @@
-//! A damaged module loads or is refused: never a panic, a hang or a large allocation.
+//! A corrupted module either loads or is rejected. It never causes a panic, a hang or a large
+//! allocation.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -9,27 +10,29 @@ use crate::{ALLOCATOR, assembled, find, function};
 
 const DIGITS: &[u8] = include_bytes!("../../../../models/digits/digits.vmfb");
 
-/// Loads `file`, and does all that can be done without running it.
+/// Loads `file` and inspects the module without running it. Returns whether the file loaded.
 fn loads(file: Bytes) -> bool {
     let inspect = |module: Module| {
         module.exports().for_each(|export| drop(format!("{export:?} {:?}", export.attributes())));
         module.import_calls("hal.executable.create");
     };
-    let (loaded, made) = ALLOCATOR.on_this_thread(|| Module::load(file).map(inspect).is_ok());
-    assert!(made.bytes < 4 << 20, "{} bytes were allocated", made.bytes);
+    let (loaded, allocations) =
+        ALLOCATOR.on_this_thread(|| Module::load(file).map(inspect).is_ok());
+    assert!(allocations.bytes < 4 << 20, "{} bytes were allocated", allocations.bytes);
     loaded
 }
 
-/// The FlatBuffer and the data after it, which is a module too.
+/// The digits model without its zip wrapper. The FlatBuffer and the data after it are a valid
+/// module on their own.
 fn unzipped() -> &'static [u8] {
     &DIGITS[find(DIGITS, b"IREE") - 8..find(DIGITS, b"PK\x01\x02")]
 }
 
 #[test]
-fn no_part_of_a_module_is_a_module() {
+fn a_truncated_module_is_rejected() {
     for whole in [DIGITS, unzipped()] {
         assert!(loads(Bytes::from_static(whole)));
-        // What follows the last constant is padding.
+        // The zeros after the last constant are only padding, and may be missing.
         let needed = whole.iter().rposition(|&byte| byte != 0).unwrap();
         for len in (0..256).chain((256..needed).step_by(97)).chain([needed]) {
             assert!(!loads(Bytes::from_static(&whole[..len])), "{len} bytes");
@@ -38,8 +41,8 @@ fn no_part_of_a_module_is_a_module() {
 }
 
 #[test]
-fn a_model_with_any_word_changed() {
-    // With no checksums, the changes reach the verifier.
+fn a_model_with_any_word_corrupted_loads_or_is_rejected() {
+    // The unzipped module has no zip checksums, so the corruption reaches the verifier.
     let tables = (0..find(unzipped(), b"_const.bin")).step_by(2).map(|at| (unzipped(), at));
     let directory = (find(DIGITS, b"PK\x01\x02")..DIGITS.len() - 4).map(|at| (DIGITS, at));
     let mut outcomes = [0, 0];
@@ -53,8 +56,9 @@ fn a_model_with_any_word_changed() {
     assert!(outcomes.iter().all(|&count| count > 500), "{outcomes:?}");
 }
 
-/// Every block calls `n.tick`, so that a loop that one changed byte makes is ended.
-const BUSY: &str = r#"%i0 = vm.const.i32 1263681869; vm.call @n.tick();
+/// A function body that uses many kinds of op. Every block calls `n.tick`, which fails after ten
+/// calls, so that a corrupted byte cannot cause an endless loop.
+const MIXED_OPS: &str = r#"%i0 = vm.const.i32 1263681869; vm.call @n.tick();
     %i1 = vm.const.i32 1; %i2:3 = vm.const.i64 8; %i4:5 = vm.const.i64.zero;
     %r0 = vm.buffer.alloc %i2:3, %i1; %r1 = vm.const.ref.rodata 0;
     vm.buffer.copy %r1, %i4:5, %r0, %i4:5, %i2:3; %i6:7 = vm.buffer.load.f64 %r0, %i4:5;
@@ -74,10 +78,11 @@ fn whatever_passes_the_verifier_runs_without_a_panic() {
         r#"vm.module @m; vm.type !vm.buffer; vm.type !vm.opaque; vm.rodata[0] = 000000000000F03F;
         vm.global.i64 @g; vm.import @n.tick cconv "0v_v"; vm.import @n.count cconv "0CIrD_i"; {} {}
         {}"#,
-        function("f() -> (!vm.ref<?>, f64)", BUSY),
+        function("f() -> (!vm.ref<?>, f64)", MIXED_OPS),
         function("inner(%r0: !vm.ref<?>, %i0:1: f64) -> (f64, !vm.ref<?>)", inner),
         function("last() -> ()", "%i0 = vm.const.i32 1414742348; vm.return"),
     ));
+    // Returns `None` if the module is rejected at load, and `Some(None)` if the call fails.
     let run = |file: Vec<u8>| {
         let mut table = FunctionTable::new("n", 0, AtomicU32::new(0).into());
         table.define("tick", |ticks: &AtomicU32| match ticks.fetch_add(1, Relaxed) {
@@ -87,26 +92,30 @@ fn whatever_passes_the_verifier_runs_without_a_panic() {
         table.define("count", count);
         let module = Module::load(file.into()).ok()?;
         module.import_calls("n.count");
-        let (f, mut results) = (module.export("f").unwrap(), Vec::new());
+        let f = module.export("f").unwrap();
+        let mut results = Vec::new();
         let called = Context::new(&[&table], &[module]).unwrap().call(&f, &[], &mut results);
         Some(called.map(|()| results.pop()).ok())
     };
     assert_eq!(run(original.clone()), Some(Some(Some(Value::F64(-1.0)))));
 
-    let (mut refused, mut failed, mut returned) = (0, 0, 0);
+    let mut rejected = 0;
+    let mut failed = 0;
+    let mut returned = 0;
+    // The constants at the start of `f` and of `last` spell MARK and LAST in ASCII.
     for at in find(&original, b"MARK") + 4..find(&original, b"LAST") {
         let flips = (0..8).map(|bit| original[at] ^ 1 << bit);
         for byte in flips.chain([0, 0xFF, original[at].wrapping_add(1)]) {
             let mut file = original.clone();
             file[at] = byte;
             match run(file) {
-                None => refused += 1,
+                None => rejected += 1,
                 Some(None) => failed += 1,
                 Some(Some(_)) => returned += 1,
             }
         }
     }
-    assert!(refused.min(failed).min(returned) > 20, "{refused}, {failed}, {returned}");
+    assert!(rejected.min(failed).min(returned) > 20, "{rejected}, {failed}, {returned}");
 }
 
 fn count(_: &AtomicU32, items: Variadic<'_, (i64, Option<&Ref>)>) -> NativeResult<u32> {

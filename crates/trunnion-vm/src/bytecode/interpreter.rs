@@ -1,36 +1,36 @@
-//! The state that ops work on, and the steps that are too long for their table.
+//! The interpreter's state, and the op implementations that are too long for the table of ops.
 
 use bytemuck::Pod;
 
 use super::fields::JumpTable;
 use super::{CallSite, Declarations, Function, RegisterList, as_import};
 use crate::error::{Error, Result, error};
-use crate::link::{Callee, Linked};
+use crate::link::{Callee, ResolvedImport};
 use crate::poll::Poller;
 use crate::registers::{Globals, REF_BIT, Registers};
 use crate::{Call, ElementType, Ref};
 
-/// One function of one module, running.
-pub(crate) struct Machine<'a> {
+/// The state of one running bytecode function.
+pub(crate) struct Interpreter<'a> {
     pub(crate) registers: Registers<'a>,
     /// The index of the next op.
     pub(crate) pc: usize,
     pub(crate) function: &'a Function,
     pub(crate) instance: usize,
     pub(crate) declarations: &'a Declarations,
-    pub(crate) imports: &'a [Linked],
+    pub(crate) imports: &'a [ResolvedImport],
     pub(crate) globals: &'a mut Globals,
     pub(crate) poller: &'a mut Poller,
 }
 
-/// Why a [`Machine`] stopped.
+/// Why [`Interpreter::run`] returned.
 pub(crate) enum Exit {
     Call { callee: Callee, site: CallSite, resume: usize },
     Return(RegisterList),
 }
 
-// These are inlined so that the machine's fields can stay in processor registers.
-impl<'a> Machine<'a> {
+// These methods are always inlined, so that the interpreter's fields can stay in CPU registers.
+impl<'a> Interpreter<'a> {
     #[inline(always)]
     pub(super) fn type_at(&self, ordinal: u32) -> &'a ElementType {
         &self.declarations.types[ordinal as usize]
@@ -92,7 +92,8 @@ impl<'a> Machine<'a> {
         reference
     }
 
-    /// Calls a native function on the spot, or says which bytecode function to enter.
+    /// Calls a native function directly. For a bytecode callee, returns an [`Exit::Call`] instead,
+    /// so that the stack can push a frame.
     #[inline(always)]
     pub(super) fn call(&mut self, site: CallSite) -> Result<Option<Exit>> {
         let enter = |callee| Ok(Some(Exit::Call { callee, site, resume: self.pc }));
@@ -101,17 +102,17 @@ impl<'a> Machine<'a> {
         };
         let imports = &self.declarations.file.imports;
         match &self.imports[import] {
-            Linked::Native(native) => {
+            ResolvedImport::Native(native) => {
                 let operands = self.function.list(site.operands);
                 let results = self.function.list(site.results);
                 match native.call(&mut Call::new(self.registers.reborrow(), operands, results)) {
                     Ok(()) => Ok(None),
-                    Err(error) => Err(Error::from_native(error).within(&imports[import].name)),
+                    Err(error) => Err(Error::from_native(error).in_function(&imports[import].name)),
                 }
             }
-            Linked::Bytecode(callee) => enter(*callee),
-            Linked::Absent => Err(error!(
-                "the optional import `{}` was called, but no module has it",
+            ResolvedImport::Bytecode(callee) => enter(*callee),
+            ResolvedImport::Absent => Err(error!(
+                "the optional import `{}` was called, but no loaded module provides it",
                 imports[import].name
             )),
         }
@@ -122,12 +123,14 @@ pub(super) fn divisor<T: Default + PartialEq>(number: T) -> Result<T> {
     if number == T::default() { Err(error!("integer division by zero")) } else { Ok(number) }
 }
 
-/// Rounds halves away from zero. A negative number wraps, and one too large saturates.
+/// Rounds to the nearest integer, with halves away from zero. A negative number wraps, and a number
+/// that is too large saturates.
 pub(super) fn round_to_u64(number: f64) -> u64 {
     if number < 0.0 { number.round() as i64 as u64 } else { number.round() as u64 }
 }
 
-/// Takes the sign from the exponent itself, as a float cannot tell a large one's parity.
+/// Raises `base` to an integer power. The sign is computed from the integer exponent, because
+/// converting a large exponent to a float loses its parity.
 pub(super) fn integer_power(base: f64, exponent: i64) -> f64 {
     let magnitude = base.abs().powf(exponent as f64);
     if exponent % 2 == 0 { magnitude } else { magnitude.copysign(base) }
