@@ -1,5 +1,6 @@
-//! Safe views of the pointers that a caller passes. Only an entry point can make one, and the
-//! caller of that vouches that each pointer is null or points to what the specification says.
+//! Safe wrappers for the pointers that the application passes. Only an entry point can create a
+//! wrapper, and the caller of the entry point guarantees that each pointer is either null or valid
+//! as the Level Zero specification requires.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
@@ -9,17 +10,18 @@ use trunnion_sys::level_zero::{ze_base_desc_t, ze_structure_type_t};
 use crate::state::{Handle, Object};
 use crate::violation::{require, violation};
 
-/// A parameter of a call, made from its type in C.
+/// A parameter of a driver function, converted from its C type.
 pub trait Argument {
     type Raw;
 
     /// # Safety
     ///
-    /// A pointer must be null, or valid for all that the specification lets the call do with it.
+    /// If `raw` is a pointer, it must be null, or valid for every access that the specification
+    /// allows the function to make through it.
     unsafe fn new(raw: Self::Raw) -> Self;
 }
 
-macro_rules! plain {
+macro_rules! by_value {
     ($($type:ty),*) => {$(
         impl Argument for $type {
             type Raw = Self;
@@ -30,8 +32,9 @@ macro_rules! plain {
         }
     )*};
 }
-// The pointers are addresses, which are looked up before they are used.
-plain!(u32, u64, usize, *mut c_void, *const c_void, *mut u64);
+// These pointer types are treated as plain addresses, which are looked up among the allocations
+// before use.
+by_value!(u32, u64, usize, *mut c_void, *const c_void, *mut u64);
 
 impl<T: Object> Argument for Handle<T> {
     type Raw = *mut T::Opaque;
@@ -41,7 +44,7 @@ impl<T: Object> Argument for Handle<T> {
     }
 }
 
-/// A pointer to what the call reads.
+/// A pointer to data that the driver function reads.
 pub struct In<T>(*const T);
 
 impl<T> Argument for In<T> {
@@ -58,7 +61,8 @@ impl<T> In<T> {
     }
 
     pub fn optional(&self) -> Option<&T> {
-        // SAFETY: the caller of the entry point vouches for the pointer.
+        // SAFETY: the application guarantees that a non-null pointer is valid for reads of a `T`
+        // during the call.
         unsafe { self.0.as_ref() }
     }
 
@@ -66,30 +70,32 @@ impl<T> In<T> {
         self.optional().unwrap_or_else(|| violation!("a pointer is null"))
     }
 
-    /// A struct that starts with its type, and the extensions that are chained to it.
-    pub fn described(&self, kind: ze_structure_type_t) -> (&T, Chain) {
+    /// Reads a struct that starts with an `stype`, which must equal `kind`. Returns the struct and
+    /// the extensions in its `pNext` chain.
+    pub fn with_extensions(&self, kind: ze_structure_type_t) -> (&T, Chain) {
         (self.get(), Chain::after(self.0.cast(), kind))
     }
 
-    /// The same, where no extension is known.
-    pub fn plain(&self, kind: ze_structure_type_t) -> &T {
-        let (value, chain) = self.described(kind);
+    /// Like [`Self::with_extensions`], but any extension is a violation.
+    pub fn without_extensions(&self, kind: ze_structure_type_t) -> &T {
+        let (value, chain) = self.with_extensions(kind);
         chain.end();
         value
     }
 
-    /// A pointer that is a field of what this one points to.
+    /// Wraps a pointer that is stored in a field of the pointee.
     pub fn field<U>(&self, field: impl FnOnce(&T) -> *const U) -> In<U> {
         In(field(self.get()))
     }
 
-    /// `len` is the count that the caller gave.
+    /// Borrows an array. `len` must be the element count that the application passed.
     pub fn slice(&self, len: usize) -> &[T] {
         if len == 0 {
             return &[];
         }
         require!(!self.0.is_null(), "a pointer is null");
-        // SAFETY: the caller of the entry point vouches for the pointer and the count.
+        // SAFETY: the pointer is not null, and the application guarantees that it is valid for
+        // reads of `len` elements during the call.
         unsafe { std::slice::from_raw_parts(self.0, len) }
     }
 }
@@ -101,18 +107,18 @@ impl In<c_void> {
 }
 
 impl In<c_char> {
-    /// Null reads as empty.
+    /// Reads a C string. A null pointer reads as the empty string.
     pub fn text(&self) -> String {
-        // SAFETY: the caller of the entry point vouches that it is a C string.
+        // SAFETY: the application guarantees that a non-null pointer is to a NUL-terminated string.
         let text = self.optional().map(|_| unsafe { CStr::from_ptr(self.0) });
         text.unwrap_or_default().to_string_lossy().into_owned()
     }
 }
 
-/// A pointer to what the call may also write.
+/// A pointer to data that the driver function may read and write.
 pub struct Out<T>(*mut T);
 
-/// One handle to write, or an array of them.
+/// A pointer to one handle, or to an array of handles.
 pub type Handles<T> = Out<*mut <T as Object>::Opaque>;
 
 impl<T> Argument for Out<T> {
@@ -136,37 +142,42 @@ impl<T> Out<T> {
         self.set_all([value]);
     }
 
-    pub fn set_if_asked(&self, value: T) {
+    pub fn set_if_not_null(&self, value: T) {
         if !self.is_null() {
             self.set(value);
         }
     }
 
-    /// There must be no more values than the caller has room for.
+    /// Writes an array. `values` must not be longer than the array that the application provided.
     pub fn set_all(&self, values: impl IntoIterator<Item = T>) {
-        for (place, value) in values.into_iter().enumerate() {
+        for (index, value) in values.into_iter().enumerate() {
             require!(!self.is_null(), "a pointer is null");
-            // SAFETY: the caller of the entry point vouches for the pointer and the room.
-            unsafe { self.0.add(place).write(value) }
+            // SAFETY: the pointer is not null, and the application guarantees that it is valid for
+            // writes of as many elements as the function returns.
+            unsafe { self.0.add(index).write(value) }
         }
     }
 
-    /// Answers a query that is asked twice: for the count, and then for the items. Returns the
-    /// places that are to be filled.
-    pub fn places(&self, count: &Out<u32>, available: usize) -> Vec<Self> {
-        let room = *count.read().get() as usize;
-        let given = if room == 0 || self.is_null() { 0 } else { room.min(available) };
-        count.set(if given == 0 { available } else { given } as u32);
-        (0..given).map(|place| Self(self.0.wrapping_add(place))).collect()
+    /// Implements Level Zero's two-call enumeration, in which the first call asks for the count and
+    /// the second for the items. Sets `count`, and returns a pointer to each element to fill in.
+    pub fn elements_to_fill(&self, count: &Out<u32>, available: usize) -> Vec<Self> {
+        let capacity = *count.read().get() as usize;
+        let returned = if capacity == 0 || self.is_null() { 0 } else { capacity.min(available) };
+        count.set(if returned == 0 { available } else { returned } as u32);
+        (0..returned).map(|index| Self(self.0.wrapping_add(index))).collect()
     }
 
     pub fn list(&self, count: &Out<u32>, items: Vec<T>) {
-        self.places(count, items.len()).iter().zip(items).for_each(|(out, item)| out.set(item));
+        self.elements_to_fill(count, items.len())
+            .iter()
+            .zip(items)
+            .for_each(|(out, item)| out.set(item));
     }
 
-    /// Fills a struct that starts with its type, which it keeps, as it does its extensions.
+    /// Overwrites a struct that starts with an `stype`, but preserves its `stype` and `pNext`.
+    /// Returns the struct's extensions.
     pub fn fill(&self, kind: ze_structure_type_t, value: T) -> Chain {
-        let chain = self.read().described(kind).1;
+        let chain = self.read().with_extensions(kind).1;
         let head = *In(self.0.cast::<ze_base_desc_t>()).get();
         self.set(value);
         Out(self.0.cast()).set(head);
@@ -180,7 +191,7 @@ impl<R> Out<*mut R> {
     }
 }
 
-/// The extensions of a struct that have not been taken yet.
+/// The extensions in a struct's `pNext` chain that have not been handled yet.
 #[must_use]
 pub struct Chain(Vec<(ze_structure_type_t, *mut c_void)>);
 
@@ -188,7 +199,8 @@ impl Chain {
     fn after(head: *const ze_base_desc_t, kind: ze_structure_type_t) -> Self {
         let head = *In(head).get();
         require!(head.stype == kind, "a struct has the type {:#x}, not {kind:#x}", head.stype);
-        let (mut links, mut next) = (Vec::new(), head.pNext);
+        let mut links = Vec::new();
+        let mut next = head.pNext;
         while let Some(link) = In(next.cast::<ze_base_desc_t>()).optional() {
             links.push((link.stype, next.cast_mut()));
             next = link.pNext;
@@ -196,20 +208,22 @@ impl Chain {
         Self(links)
     }
 
-    /// All the extensions of one `kind`, whose struct is `T`.
+    /// Removes and returns every extension of type `kind`. `T` must be that extension's struct.
     pub fn take<T>(&mut self, kind: ze_structure_type_t) -> Vec<Out<T>> {
         let taken = self.0.extract_if(.., |&mut (found, _)| found == kind);
         taken.map(|(_, link)| Out(link.cast())).collect()
     }
 
-    /// For an extension that is filled in, and whose own chain is this one's rest.
+    /// Overwrites every extension of type `kind` with `value()`. The extension's own chain is
+    /// ignored, because it is the rest of this chain.
     pub fn fill<T>(&mut self, kind: ze_structure_type_t, value: impl Fn() -> T) {
         self.take(kind).iter().for_each(|link| drop(link.fill(kind, value())));
     }
 
+    /// Reports a violation if any extension was not handled.
     pub fn end(self) {
         if let Some((kind, _)) = self.0.first() {
-            violation!("this driver does not offer the extension {kind:#x}")
+            violation!("this driver does not support the extension {kind:#x}")
         }
     }
 }
@@ -218,7 +232,7 @@ pub fn raw_or_null<T: Object>(handle: Option<Handle<T>>) -> *mut T::Opaque {
     handle.map_or(null_mut(), Handle::raw)
 }
 
-/// A name, in a field of fixed size.
+/// Converts a name to a fixed-size, zero-padded C array.
 pub fn name_field<const N: usize>(name: &[u8]) -> [c_char; N] {
-    std::array::from_fn(|place| name.get(place).map_or(0, |&byte| byte as c_char))
+    std::array::from_fn(|index| name.get(index).map_or(0, |&byte| byte as c_char))
 }

@@ -1,4 +1,4 @@
-//! What a list holds, and how each command is run.
+//! The commands in a command list, and how each is executed.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::memory::{Allocation, Span};
 use crate::program::Program;
 use crate::state::{Handle, Id, State};
 use crate::violation::require;
-use crate::{chip, opencl};
+use crate::{gpu, opencl};
 
 #[derive(Clone, Default)]
 pub struct Command {
@@ -19,14 +19,14 @@ pub struct Command {
     pub signal: Option<Handle<Event>>,
 }
 
-/// How a command is ordered against the others of its queue.
+/// How a command is ordered relative to the other commands in its queue.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Order {
     #[default]
-    Free,
-    /// All later commands wait for it.
-    Gate,
-    /// It also waits for all earlier ones.
+    Unordered,
+    /// All later commands wait for this command.
+    BlocksLater,
+    /// This command waits for all earlier commands, and all later commands wait for it.
     Barrier,
 }
 
@@ -53,7 +53,7 @@ pub struct Launch {
     pub kernel: Handle<Kernel>,
     pub device: Handle<Device>,
     pub program: Arc<Program>,
-    /// The kernel's place in the program.
+    /// The kernel's index in the program.
     pub ordinal: usize,
     pub arguments: Vec<Value>,
     pub workgroup: [u32; 3],
@@ -67,7 +67,7 @@ pub enum Grid {
     Indirect(Span),
 }
 
-/// A kernel's argument.
+/// The value of a kernel argument.
 #[derive(Clone)]
 pub enum Value {
     Pointer(Span),
@@ -76,7 +76,7 @@ pub enum Value {
 }
 
 impl Command {
-    /// The objects that must be left alone while it is pending.
+    /// The objects that must not be changed or destroyed while the command is pending.
     pub fn uses(&self) -> Vec<Id> {
         let mut ids: Vec<Id> = self.waits.iter().chain(&self.signal).map(|it| it.0).collect();
         let memory = |span: &Span| span.allocation.map(|it| it.0);
@@ -94,13 +94,16 @@ impl Command {
         ids
     }
 
-    /// Does the part that touches memory.
+    /// Performs the command's memory accesses. The worker handles its events and fences.
     ///
     /// # Safety
     ///
-    /// Only one thread may call this, and all that the command uses must be alive.
+    /// Only one thread may call this at a time, and every object and allocation that the command
+    /// uses must be alive.
     pub unsafe fn run(&self) {
-        // SAFETY: each span was checked when the command was appended, or is the caller's promise.
+        // SAFETY: a span inside an allocation was bounds-checked when the command was appended, and
+        // the caller keeps the allocation alive. For a span of `malloc` memory, the application
+        // guarantees that the span is valid.
         unsafe {
             match &self.action {
                 Action::Copy { to, from } if to.len > 0 => {
@@ -109,7 +112,7 @@ impl Command {
                 Action::Fill { to, pattern } if to.len > 0 => {
                     fill(std::slice::from_raw_parts_mut(to.start as _, to.len as usize), pattern);
                 }
-                Action::Timestamp(to) => (to.start as *mut u64).write(chip::ticks()),
+                Action::Timestamp(to) => (to.start as *mut u64).write(gpu::ticks()),
                 Action::Launch(launch) => {
                     let grid = match launch.grid {
                         Grid::Fixed(grid) => grid,
@@ -152,6 +155,7 @@ impl Value {
 }
 
 impl Launch {
+    /// The allocations that the launch names directly, as arguments or as its indirect grid.
     fn named_memory(&self) -> impl Iterator<Item = Handle<Allocation>> {
         let arguments = self.arguments.iter().filter_map(|value| match value {
             Value::Pointer(span) => span.allocation,
@@ -163,22 +167,24 @@ impl Launch {
         })
     }
 
-    /// Checks, and returns, the other allocations that it reached when it ran just now.
+    /// Returns the allocations that the kernel accessed indirectly, after checking that it was
+    /// allowed to. Must be called right after the launch has run.
     pub fn reached_memory(&self, state: &State) -> Vec<Id> {
         if !self.program.makes_pointers {
             return Vec::new();
         }
         let mut reached = state.take_reached(self.program.may_point_at_variables);
-        reached.retain(|&it| !self.named_memory().any(|named| named == it));
-        for &it in &reached {
-            state.require_usable_by(self.kernel, it);
-            let (flag, kind) = match state[it].kind {
+        reached.retain(|&allocation| !self.named_memory().any(|named| named == allocation));
+        for &allocation in &reached {
+            state.require_usable_by(self.kernel, allocation);
+            let (flag, kind) = match state[allocation].kind {
                 ZE_MEMORY_TYPE_HOST => (ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST, "host"),
                 ZE_MEMORY_TYPE_SHARED => (ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED, "shared"),
                 _ => (ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE, "device"),
             };
             require!(
-                self.indirect_access & flag != 0 || state[it].resident_on.contains(&self.device),
+                self.indirect_access & flag != 0
+                    || state[allocation].resident_on.contains(&self.device),
                 "{:?} reaches {kind} memory through a pointer, with neither the indirect-access \
                  flag nor residency",
                 self.program.kernels[self.ordinal].name

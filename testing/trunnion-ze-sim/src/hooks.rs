@@ -1,4 +1,5 @@
-//! What a test may ask of the driver, and the check for leaks. The test kit calls these symbols.
+//! Hooks that the test kit calls to read counters, inject faults and pause the devices, and the
+//! leak check that runs at exit.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
@@ -8,7 +9,7 @@ use trunnion_sys::level_zero::*;
 use crate::calls::{self, Context};
 use crate::memory::Allocation;
 use crate::state::{Driver, Handle, Result};
-use crate::violation::{PLACE, require};
+use crate::violation::{CURRENT_OPERATION, require};
 use crate::{layers, slots, worker};
 
 const KINDS: [&str; 10] = [
@@ -26,23 +27,23 @@ const KINDS: [&str; 10] = [
 
 #[derive(Default)]
 pub struct Hooks {
-    /// Counts down to the call that fails.
+    /// Counts down to the call that will fail. Zero means that no failure is scheduled.
     calls_to_failure: u64,
-    /// The only function whose calls count down, if not all do.
-    doomed_function: Option<&'static str>,
+    /// If set, only calls of this function count down.
+    failing_function: Option<&'static str>,
     failed_call: Option<&'static str>,
     has_failed_to_destroy: bool,
     pub default_context: Option<Handle<Context>>,
 }
 
-/// Counts a call, and makes it, unless it is the one that is to fail.
+/// Counts a call and runs it, unless a failure is to be injected into this call.
 pub fn counted(
     driver: &mut Driver,
     name: &'static str,
     call: impl FnOnce(&mut Driver) -> Result,
 ) -> Result {
     *driver.calls.entry(name).or_default() += 1;
-    if driver.hooks.doomed_function.is_some_and(|doomed| doomed != name) {
+    if driver.hooks.failing_function.is_some_and(|failing| failing != name) {
         return call(driver);
     }
     let left = driver.hooks.calls_to_failure;
@@ -52,12 +53,13 @@ pub fn counted(
     }
     driver.hooks.failed_call = Some(name);
     if name.ends_with("Synchronize") || name.ends_with("QueryStatus") {
-        // Nothing else makes a real wait fail.
+        // On a real driver, a wait fails only when the device is lost.
         worker::lose_devices(driver);
         return Err(ZE_RESULT_ERROR_DEVICE_LOST);
     }
     if name.ends_with("Destroy") || name == "zeMemFree" {
-        // The caller can do nothing more about the object, so it must not count as a leak.
+        // The application cannot recover from a failed destroy, so the object is destroyed anyway
+        // and does not count as a leak.
         driver.hooks.has_failed_to_destroy = true;
         call(driver)?;
     }
@@ -67,7 +69,7 @@ pub fn counted(
     })
 }
 
-/// How many objects of each kind the caller has made and not destroyed.
+/// Counts the objects of each kind that the application has created and not destroyed.
 fn live_objects(driver: &Driver) -> BTreeMap<&'static str, u64> {
     let default = driver.hooks.default_context.map(|context| context.0);
     let mut counts = BTreeMap::new();
@@ -77,14 +79,14 @@ fn live_objects(driver: &Driver) -> BTreeMap<&'static str, u64> {
     counts
 }
 
-/// Returns -1 for an unknown name.
+/// Returns the value of the counter called `name`, or -1 if there is no such counter.
 ///
 /// # Safety
 ///
-/// `name` is a C string.
+/// `name` must point to a NUL-terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn trunnion_ze_sim_counter(name: *const c_char) -> i64 {
-    // SAFETY: the caller vouches for the string.
+    // SAFETY: the caller guarantees that `name` points to a NUL-terminated string.
     let name = &*unsafe { CStr::from_ptr(name) }.to_string_lossy();
     let driver = Driver::lock();
     let kind = name.strip_suffix('s').filter(|kind| KINDS.contains(kind));
@@ -100,22 +102,25 @@ unsafe extern "C" fn trunnion_ze_sim_counter(name: *const c_char) -> i64 {
     count as i64
 }
 
-/// Makes the `nth` call from now fail, or none if that is 0. Only the calls of the function with
-/// that index count, or all if there is no such function.
+/// Makes the `nth` call from now fail, or no call if `nth` is 0. If `function` is an index in
+/// `FUNCTIONS`, only calls of that function count. Otherwise all calls count.
 #[unsafe(no_mangle)]
 extern "C" fn trunnion_ze_sim_fail_call(nth: u64, function: usize) {
     let hooks = &mut Driver::lock().hooks;
-    (hooks.calls_to_failure, hooks.failed_call) = (nth, None);
-    hooks.doomed_function = slots::FUNCTIONS.get(function).copied();
+    hooks.calls_to_failure = nth;
+    hooks.failed_call = None;
+    hooks.failing_function = slots::FUNCTIONS.get(function).copied();
 }
 
-/// The name of the function with that index, given as the next hook gives its name.
+/// Returns the name of the function at `index` in `FUNCTIONS`, or null if `index` is out of range.
+/// The name is a static string of `len` bytes, with no NUL.
 #[unsafe(no_mangle)]
 extern "C" fn trunnion_ze_sim_function(index: usize, len: &mut usize) -> *const u8 {
     exported(slots::FUNCTIONS.get(index).copied(), len)
 }
 
-/// The name of the call that was made to fail, which lives for ever and has no NUL, or null.
+/// Returns the name of the call into which a failure was injected, or null if there is none. The
+/// name is a static string of `len` bytes, with no NUL.
 #[unsafe(no_mangle)]
 extern "C" fn trunnion_ze_sim_failed_call(len: &mut usize) -> *const u8 {
     exported(Driver::lock().hooks.failed_call, len)
@@ -131,15 +136,16 @@ extern "C" fn trunnion_ze_sim_pause(is_paused: bool) {
     worker::pause(&mut Driver::lock(), is_paused);
 }
 
-/// This runs after the destructors of C++, one of which prints the loader's own count of leaks.
+/// Entries of `.fini_array` run after C++ static destructors, one of which prints the loader's own
+/// leak report.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = check_for_leaks;
 
 extern "C" fn check_for_leaks() {
-    PLACE.set("the process's exit");
+    CURRENT_OPERATION.set("process exit");
     let driver = Driver::lock();
     let leaks = live_objects(&driver);
     require!(leaks.is_empty(), "objects have leaked: {leaks:?}");
-    layers::check_last_words(driver.hooks.has_failed_to_destroy);
+    layers::check_leak_report(driver.hooks.has_failed_to_destroy);
 }

@@ -1,8 +1,10 @@
-//! Prepares a kernel's SPIR-V for the CPU.
+//! Instruments a kernel's SPIR-V so that it can run on the CPU, and applies specialization
+//! constants.
 //!
-//! Wherever a kernel makes a pointer from an integer or reads one from memory, it now clears the
-//! high bits of a device address, and notes which allocation that lies in. The driver can then tell
-//! what the kernel reached without having it as an argument.
+//! Wherever a kernel converts an integer to a pointer or loads a pointer from memory, the added
+//! code clears the high bits that mark a device address, and records which allocation the address
+//! is in. The driver can then check the allocations that the kernel accessed without receiving them
+//! as arguments.
 
 use std::collections::HashMap;
 
@@ -11,10 +13,12 @@ use spirv::{Capability, Decoration, MemoryAccess, Op, StorageClass};
 use crate::memory::{DEVICE_BITS, GRANULE_BITS, IS_SLOT_REACHED, SLOT_OF_GRANULE};
 
 const HEADER_WORDS: usize = 5;
+/// The index of the header word that holds the module's id bound.
 const BOUND: usize = 3;
 const GLOBAL: u32 = StorageClass::CrossWorkgroup as u32;
 
-/// `words` has been inspected, so no instruction runs past its end.
+/// Iterates over the opcode and words of each instruction. `words` must have passed
+/// `Module::inspect`, which ensures that no instruction runs past the end.
 fn instructions(words: &[u32]) -> impl Iterator<Item = (Option<Op>, &[u32])> {
     let mut rest = &words[HEADER_WORDS..];
     std::iter::from_fn(move || {
@@ -28,16 +32,20 @@ fn emit(out: &mut Vec<u32>, op: Op, operands: &[u32]) {
     out.extend(operands);
 }
 
-/// Gives specialization constants their values. `value` gets an id and a size in bytes.
+/// Sets the values of specialization constants. `value` receives a constant's `SpecId` and its size
+/// in bytes, and returns `None` to keep the default.
 pub fn specialize(words: &[u32], value: impl Fn(u32, usize) -> Option<Vec<u8>>) -> Vec<u32> {
-    let (mut numbers, mut sizes) = (HashMap::new(), HashMap::new());
+    let mut spec_ids = HashMap::new();
+    let mut sizes = HashMap::new();
     let mut out = words[..HEADER_WORDS].to_vec();
     for (op, whole) in instructions(words) {
         let start = out.len();
         out.extend(whole);
         match (op, &whole[1..]) {
-            (Some(Op::Decorate), &[id, mark, number]) if mark == Decoration::SpecId as u32 => {
-                numbers.insert(id, number);
+            (Some(Op::Decorate), &[id, decoration, spec_id])
+                if decoration == Decoration::SpecId as u32 =>
+            {
+                spec_ids.insert(id, spec_id);
             }
             (Some(Op::TypeInt | Op::TypeFloat), &[id, bits, ..]) => {
                 sizes.insert(id, bits as usize / 8);
@@ -47,7 +55,7 @@ pub fn specialize(words: &[u32], value: impl Fn(u32, usize) -> Option<Vec<u8>>) 
                 [kind, id, ..],
             ) => {
                 let size = sizes.get(kind).copied().unwrap_or(1);
-                let Some(mut bytes) = numbers.get(id).and_then(|&n| value(n, size)) else {
+                let Some(mut bytes) = spec_ids.get(id).and_then(|&n| value(n, size)) else {
                     continue;
                 };
                 if op != Some(Op::SpecConstant) {
@@ -67,16 +75,16 @@ pub fn specialize(words: &[u32], value: impl Fn(u32, usize) -> Option<Vec<u8>>) 
 
 pub struct Instrumented {
     pub words: Vec<u32>,
-    /// Whether there was any place to change.
+    /// Whether any instruction creates a pointer, and so was instrumented.
     pub makes_pointers: bool,
-    /// Whether it has variables that outlive a launch.
+    /// Whether the module has global variables, which keep their values between launches.
     pub has_globals: bool,
-    /// Whether a pointer that it makes may be to a variable, and so in no allocation.
+    /// Whether an instrumented pointer may point to a variable, which is in no allocation.
     pub may_point_at_variables: bool,
 }
 
-/// The types and constants that the added code uses.
-struct Names {
+/// The ids of the types and constants that the added code uses.
+struct Ids {
     int: u32,
     long: u32,
     int_pointer: u32,
@@ -108,7 +116,7 @@ impl Writer {
         id
     }
 
-    fn names(&mut self, integers: &HashMap<u32, u32>) -> Names {
+    fn ids(&mut self, integers: &HashMap<u32, u32>) -> Ids {
         let [int, long] = [32, 64].map(|bits| {
             integers.get(&bits).copied().unwrap_or_else(|| self.declare(Op::TypeInt, &[bits, 0]))
         });
@@ -117,7 +125,7 @@ impl Writer {
                 .map(|value| self.value(Op::Constant, long, &[value as u32, (value >> 32) as u32]));
         let int_pointer = self.declare(Op::TypePointer, &[GLOBAL, int]);
         let one = self.value(Op::Constant, int, &[1]);
-        Names {
+        Ids {
             int,
             long,
             int_pointer,
@@ -130,25 +138,29 @@ impl Writer {
         }
     }
 
-    fn entry(&mut self, names: &Names, table: u32, place: u32) -> u32 {
-        let offset = self.value(Op::IMul, names.long, &[place, names.four]);
-        let address = self.value(Op::IAdd, names.long, &[table, offset]);
-        self.value(Op::ConvertUToPtr, names.int_pointer, &[address])
+    /// Emits a pointer to the `u32` at `index` in the table whose address is `table`.
+    fn entry(&mut self, ids: &Ids, table: u32, index: u32) -> u32 {
+        let offset = self.value(Op::IMul, ids.long, &[index, ids.four]);
+        let address = self.value(Op::IAdd, ids.long, &[table, offset]);
+        self.value(Op::ConvertUToPtr, ids.int_pointer, &[address])
     }
 
-    /// Writes the instruction `whole` under a new id, and then defines its own id from that.
-    fn follow(&mut self, names: &Names, whole: &[u32]) {
-        let (kind, result, raw) = (whole[1], whole[2], self.id());
+    /// Emits the pointer-producing instruction `whole` under a fresh id, followed by code that
+    /// records the pointer's allocation and defines the original id as the host address.
+    fn track_pointer(&mut self, ids: &Ids, whole: &[u32]) {
+        let kind = whole[1];
+        let result = whole[2];
+        let raw = self.id();
         self.0.extend([whole[0], kind, raw].iter().chain(&whole[3..]));
-        let address = self.value(Op::ConvertPtrToU, names.long, &[raw]);
-        let address = self.value(Op::BitwiseAnd, names.long, &[address, names.low_bits]);
-        let granule = self.value(Op::ShiftRightLogical, names.long, &[address, names.granule_bits]);
+        let address = self.value(Op::ConvertPtrToU, ids.long, &[raw]);
+        let address = self.value(Op::BitwiseAnd, ids.long, &[address, ids.low_bits]);
+        let granule = self.value(Op::ShiftRightLogical, ids.long, &[address, ids.granule_bits]);
         let aligned = [MemoryAccess::ALIGNED.bits(), 4];
-        let entry = self.entry(names, names.slot_of_granule, granule);
-        let slot = self.value(Op::Load, names.int, &[entry, aligned[0], aligned[1]]);
-        let slot = self.value(Op::UConvert, names.long, &[slot]);
-        let flag = self.entry(names, names.is_slot_reached, slot);
-        emit(&mut self.0, Op::Store, &[flag, names.one, aligned[0], aligned[1]]);
+        let entry = self.entry(ids, ids.slot_of_granule, granule);
+        let slot = self.value(Op::Load, ids.int, &[entry, aligned[0], aligned[1]]);
+        let slot = self.value(Op::UConvert, ids.long, &[slot]);
+        let flag = self.entry(ids, ids.is_slot_reached, slot);
+        emit(&mut self.0, Op::Store, &[flag, ids.one, aligned[0], aligned[1]]);
         emit(&mut self.0, Op::ConvertUToPtr, &[kind, result, address]);
     }
 }
@@ -156,23 +168,26 @@ impl Writer {
 pub fn instrument(words: &[u32]) -> Instrumented {
     let mut out = Writer(words[..HEADER_WORDS].to_vec());
     emit(&mut out.0, Op::Capability, &[Capability::Int64 as u32]);
-    let (mut integers, mut classes, mut names) = (HashMap::new(), HashMap::new(), None);
-    let (mut makes_pointers, mut has_globals, mut makes_other_pointers) = (false, false, false);
+    let mut integers = HashMap::new();
+    let mut classes = HashMap::new();
+    let mut ids = None;
+    let mut makes_pointers = false;
+    let mut has_globals = false;
+    let mut makes_other_pointers = false;
     for (op, whole) in instructions(words) {
         match (op, &whole[1..]) {
             (Some(Op::TypeInt), &[id, bits, _]) => drop(integers.insert(bits, id)),
             (Some(Op::TypePointer), &[id, class, _]) => drop(classes.insert(id, class)),
             (Some(Op::Variable), &[_, _, GLOBAL, ..]) => has_globals = true,
-            (Some(Op::Function), _) if names.is_none() => names = Some(out.names(&integers)),
+            (Some(Op::Function), _) if ids.is_none() => ids = Some(out.ids(&integers)),
             (Some(Op::Load | Op::ConvertUToPtr | Op::CompositeExtract), [kind, _, ..]) => {
                 use StorageClass::{CrossWorkgroup, Generic, UniformConstant};
                 let class = classes.get(kind).and_then(|&class| StorageClass::from_u32(class));
-                if let (Some(CrossWorkgroup | Generic | UniformConstant), Some(names)) =
-                    (class, &names)
+                if let (Some(CrossWorkgroup | Generic | UniformConstant), Some(ids)) = (class, &ids)
                 {
                     makes_pointers = true;
                     makes_other_pointers |= class != Some(CrossWorkgroup);
-                    out.follow(names, whole);
+                    out.track_pointer(ids, whole);
                     continue;
                 }
             }

@@ -1,11 +1,16 @@
-//! A Level Zero driver that runs kernels on Intel's OpenCL runtime for CPUs, and ends the process
-//! when its caller breaks a rule of real devices. `docs/testing-intel.md` describes it.
+//! A simulated Level Zero driver for tests. It runs kernels on Intel's OpenCL runtime for CPUs, and
+//! terminates the process when the application breaks a rule that real devices impose.
+//! `docs/testing-intel.md` lists the rules.
+//!
+//! The loader calls in through `entry`, which locks the `state` and runs a function in `calls`.
+//! Submitted commands go into the dependency graph in `schedule`, and the `worker` thread runs
+//! them.
 
 mod argument;
 mod calls;
-mod chip;
 mod command;
 mod entry;
+mod gpu;
 mod hooks;
 mod instrument;
 mod layers;

@@ -1,7 +1,10 @@
-//! The memory behind allocations.
+//! The host memory that backs allocations, and the tables that map addresses to allocations.
 //!
-//! The address that a caller gets for device memory has its high bits set, so the host faults on
-//! it. Commands clear those bits, as do kernels: see [`crate::instrument`].
+//! The address that the application receives for device memory has its high bits set, so that a
+//! host access faults. Commands clear those bits, and so do kernels: see [`crate::instrument`].
+//!
+//! Each live allocation has a small index, its *slot*. Instrumented kernels look up the slot of a
+//! pointer in one table, and mark that slot as reached in a second table.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -11,19 +14,22 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use trunnion_sys::level_zero::*;
 
 use crate::calls::Device;
-use crate::chip;
+use crate::gpu;
 use crate::state::{Handle, Id, Object, State};
 use crate::violation::{require, violation};
 
 pub const DEVICE_BITS: u64 = 0xFFFF_8000_0000_0000;
 
-/// No two allocations share a granule of `1 << GRANULE_BITS` bytes.
+/// The address space is tracked in granules of `1 << GRANULE_BITS` bytes. No two allocations share
+/// a granule.
 pub const GRANULE_BITS: u32 = 16;
 
-/// The address of a `u32` for each granule: the slot of the allocation that is there.
+/// The address of a table with a `u32` for each granule: the slot of the allocation in that
+/// granule.
 pub const SLOT_OF_GRANULE: u64 = 0x2000_0000_0000;
 
-/// The address of a `u32` for each slot, which a kernel sets when it gets a pointer there.
+/// The address of a table with a `u32` for each slot, which a kernel sets to 1 when it obtains a
+/// pointer into that slot's allocation.
 pub const IS_SLOT_REACHED: u64 = SLOT_OF_GRANULE + 4 * ((!DEVICE_BITS + 1) >> GRANULE_BITS);
 
 const MAX_SLOTS: u64 = 1 << 20;
@@ -34,17 +40,18 @@ const FIRST_SLOT: usize = 2;
 const PAGE: u64 = 4096;
 const GUARD: u64 = 2 << GRANULE_BITS;
 
-/// New memory is not zero, as far as this.
+/// Up to this many bytes of each new allocation are filled with a nonzero pattern, to expose code
+/// that assumes zeros.
 const POISONED_LEN: u64 = 1 << 20;
 
 pub struct Allocation {
-    /// As the caller sees it.
+    /// The address as the application sees it.
     pub address: u64,
     pub len: u64,
     pub kind: ze_memory_type_t,
     pub device: Option<Handle<Device>>,
     pub resident_on: Vec<Handle<Device>>,
-    /// A module's global has none.
+    /// `None` for a module's global variable, whose memory the OpenCL runtime owns.
     pub pages: Option<Pages>,
 }
 
@@ -56,21 +63,22 @@ impl Object for Allocation {
 #[derive(Default)]
 pub struct AddressSpace {
     by_address: BTreeMap<u64, Handle<Allocation>>,
-    /// From [`FIRST_SLOT`] on.
+    /// The allocation in each slot, starting at [`FIRST_SLOT`].
     slots: Vec<Option<Handle<Allocation>>>,
 }
 
-/// Bytes that a command may touch.
+/// A range of bytes that a command may access.
 #[derive(Clone, Copy)]
 pub struct Span {
-    /// Where the host can reach them.
+    /// The host address of the range.
     pub start: u64,
     pub len: u64,
-    /// Memory from `malloc` has none.
+    /// `None` for memory that Level Zero did not allocate, such as `malloc` memory.
     pub allocation: Option<Handle<Allocation>>,
 }
 
-/// Memory that ends as near to a guard page as its alignment allows, and is aligned to no more.
+/// A mapping whose data ends as close to a guard page as its alignment allows, so that overruns
+/// fault. The data is not deliberately aligned to more than was requested, or 64 bytes.
 pub struct Pages {
     mapping: (u64, u64),
     pub start: u64,
@@ -79,20 +87,22 @@ pub struct Pages {
 
 fn map(address: u64, len: u64, protection: i32, flags: i32) -> Option<u64> {
     let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: no flag that is used here replaces a mapping.
+    // SAFETY: no caller passes `MAP_FIXED`, so the call cannot replace an existing mapping.
     let mapped = unsafe { libc::mmap(address as _, len as usize, protection, flags, -1, 0) };
     (mapped != libc::MAP_FAILED).then_some(mapped as u64)
 }
 
 impl Pages {
     pub fn new(len: u64, alignment: u64) -> Option<Self> {
-        let (usable, alignment) = (len.next_multiple_of(PAGE), alignment.max(64));
+        let usable = len.next_multiple_of(PAGE);
+        let alignment = alignment.max(64);
         let whole = GUARD + alignment + usable + GUARD;
         let base = map(0, whole, libc::PROT_NONE, 0)?;
         let first = (base + GUARD).next_multiple_of(alignment);
         let start = first + (usable - len) / alignment * alignment;
         let pages = Self { mapping: (base, whole), start, len };
-        // SAFETY: both ranges lie in the mapping that was just made.
+        // SAFETY: both ranges lie within the mapping that was just created, and the write happens
+        // only after `mprotect` has made its range writable.
         unsafe {
             if libc::mprotect(first as _, usable as usize, libc::PROT_READ | libc::PROT_WRITE) != 0
             {
@@ -103,6 +113,7 @@ impl Pages {
         Some(pages)
     }
 
+    /// Records `slot` as the owner of every granule of this memory.
     fn label(&self, slot: usize) {
         for granule in self.start >> GRANULE_BITS..=(self.start + self.len) >> GRANULE_BITS {
             table_entry(SLOT_OF_GRANULE, granule).store(slot as u32, Relaxed);
@@ -113,12 +124,13 @@ impl Pages {
 impl Drop for Pages {
     fn drop(&mut self) {
         self.label(UNKNOWN_SLOT);
-        // SAFETY: the mapping is this value's own, and no command that uses it is pending.
+        // SAFETY: `self` owns the mapping, and an allocation cannot be freed while a pending
+        // command uses it.
         unsafe { libc::munmap(self.mapping.0 as _, self.mapping.1 as usize) };
     }
 }
 
-/// Maps the two tables. Their addresses are fixed, since kernels have them compiled in.
+/// Maps the two tables. Their addresses are fixed, because they are compiled into kernels.
 pub fn map_tables() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
@@ -126,15 +138,16 @@ pub fn map_tables() {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         let mapped = map(SLOT_OF_GRANULE, len, protection, libc::MAP_FIXED_NOREPLACE);
         require!(mapped == Some(SLOT_OF_GRANULE), "the driver cannot map its tables");
-        // SAFETY: this is the entry of the first granule.
+        // SAFETY: this writes the first entry of the table that was just mapped.
         unsafe { (SLOT_OF_GRANULE as *mut u32).write(NULL_SLOT as u32) };
     });
 }
 
-fn table_entry(table: u64, place: u64) -> &'static AtomicU32 {
+fn table_entry(table: u64, index: u64) -> &'static AtomicU32 {
     map_tables();
-    // SAFETY: the tables are never unmapped, and have a place for any granule and any slot.
-    unsafe { AtomicU32::from_ptr((table + 4 * place) as *mut u32) }
+    // SAFETY: the tables are mapped and never unmapped, and have an aligned entry for every granule
+    // and every slot.
+    unsafe { AtomicU32::from_ptr((table + 4 * index) as *mut u32) }
 }
 
 impl State {
@@ -157,13 +170,13 @@ impl State {
         self.memory.slots.iter_mut().filter(|slot| **slot == Some(handle)).for_each(|s| *s = None);
     }
 
-    /// The allocation, of any context, that holds the byte at `address`.
+    /// Returns the allocation, in any context, that contains the byte at `address`.
     pub fn allocation_at(&self, address: u64) -> Option<Handle<Allocation>> {
         let (&start, &handle) = self.memory.by_address.range(..=address).next_back()?;
         (address - start < self[handle].len).then_some(handle)
     }
 
-    /// Checks the bytes that a command of this context and device names.
+    /// Checks that a command in `context` on `device` may access `len` bytes at `address`.
     pub fn span(&self, context: Id, device: Handle<Device>, address: u64, len: u64) -> Span {
         let allocation = self.allocation_at(address);
         if let Some(handle) = allocation {
@@ -171,7 +184,7 @@ impl State {
             let left = self[handle].address + self[handle].len - address;
             require!(
                 len <= left,
-                "{len} bytes are named, and the allocation has {left} from there"
+                "the command accesses {len} bytes, but only {left} remain in the allocation"
             );
         } else {
             require!(address & DEVICE_BITS == 0, "{address:#x} is in no allocation");
@@ -179,17 +192,23 @@ impl State {
         Span { start: address & !DEVICE_BITS, len, allocation }
     }
 
-    pub fn require_reachable(&self, context: Id, device: Handle<Device>, it: Handle<Allocation>) {
-        self.require_in(context, it);
-        let is_elsewhere =
-            self[it].kind == ZE_MEMORY_TYPE_DEVICE && self[it].device != Some(device);
+    pub fn require_reachable(
+        &self,
+        context: Id,
+        device: Handle<Device>,
+        handle: Handle<Allocation>,
+    ) {
+        self.require_in(context, handle);
+        let is_on_other_device =
+            self[handle].kind == ZE_MEMORY_TYPE_DEVICE && self[handle].device != Some(device);
         require!(
-            !is_elsewhere || chip::is_current(),
-            "the memory is another device's, and there is no peer access"
+            !is_on_other_device || gpu::is_current(),
+            "the memory belongs to another device, and there is no peer access"
         );
     }
 
-    /// The allocations that the last kernel got pointers to, other than from its arguments.
+    /// Returns the allocations that the last kernel obtained pointers to other than through its
+    /// arguments, and clears their marks.
     pub fn take_reached(&self, may_reach_other_memory: bool) -> Vec<Handle<Allocation>> {
         let take = |slot: usize| table_entry(IS_SLOT_REACHED, slot as u64).swap(0, Relaxed) != 0;
         let stray = || -> Handle<Allocation> {

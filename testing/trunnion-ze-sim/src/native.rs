@@ -1,11 +1,13 @@
-//! Native binaries. As Intel's are, each is an ELF file that has its SPIR-V in a section.
+//! The simulator's native binary format. Like Intel's, it is an ELF file with the SPIR-V in a
+//! section.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use trunnion_formats::spirv;
 
-use crate::chip::{self, Chip};
+use crate::gpu::{self, GpuModel};
 
+/// `EM_INTELGT`.
 const MACHINE: u16 = 205;
 const HEADER_LEN: usize = 64;
 const SECTION_HEADER_LEN: usize = 64;
@@ -14,16 +16,16 @@ const CODE: u32 = 1;
 const SPIRV: u32 = 0xFF00_0009;
 const NAMES: &[u8; 24] = b"\0.shstrtab\0.text\0.spv\0\0\0";
 
-/// Where the section `.text` is, which holds a checksum and a flag.
+/// The file offset of the `.text` section, which holds the large-buffers flag and a checksum.
 const TEXT: usize = HEADER_LEN + 4 * SECTION_HEADER_LEN + NAMES.len();
 const TEXT_LEN: usize = 16;
 
-/// All that a native binary holds.
+/// The contents of a native binary.
 #[derive(Clone, Hash)]
 pub struct Source {
-    pub chip: u32,
-    pub takes_large_buffers: bool,
-    /// With its specialization constants set.
+    pub device_id: u32,
+    pub supports_large_buffers: bool,
+    /// The SPIR-V, with its specialization constants already applied.
     pub words: Vec<u32>,
 }
 
@@ -45,17 +47,18 @@ impl Source {
             out.extend([0, 0, start, len, 0, 0, 0].map(usize::to_le_bytes).as_flattened());
         }
         let mut checksum = DefaultHasher::new();
-        (self, chip::is_current()).hash(&mut checksum);
-        let text = [self.takes_large_buffers.into(), checksum.finish()];
+        (self, gpu::is_current()).hash(&mut checksum);
+        let text = [self.supports_large_buffers.into(), checksum.finish()];
         out.extend(NAMES.iter().chain(text.map(u64::to_le_bytes).as_flattened()));
         out.extend(self.words.iter().flat_map(|word| word.to_le_bytes()));
         out
     }
 
-    /// Takes only a whole binary that this version of the driver made for this chip.
-    pub fn from_native(bytes: &[u8], chip: &Chip) -> Option<Self> {
+    /// Parses a binary. Returns `None` unless the binary is intact, and was created for this GPU by
+    /// the same simulated driver version.
+    pub fn from_native(bytes: &[u8], gpu: &GpuModel) -> Option<Self> {
         let words = spirv::words(bytes.get(TEXT + TEXT_LEN..)?).ok()?;
-        let source = Self { chip: chip.id, takes_large_buffers: bytes[TEXT] != 0, words };
+        let source = Self { device_id: gpu.id, supports_large_buffers: bytes[TEXT] != 0, words };
         (source.to_native() == bytes).then_some(source)
     }
 }

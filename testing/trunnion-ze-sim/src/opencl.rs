@@ -1,4 +1,4 @@
-//! Intel's OpenCL runtime for CPUs, whose kernels can use any of the process's memory.
+//! Bindings to Intel's OpenCL runtime for CPUs, whose kernels can access any memory of the process.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
@@ -8,7 +8,7 @@ use libloading::Library;
 
 use crate::violation::{require, violation};
 
-/// One of the runtime's objects, which any thread may use.
+/// A handle to an OpenCL object. It is stored as an integer so that any thread may use it.
 type Object = usize;
 type Status = i32;
 type Unused = *const c_void;
@@ -26,7 +26,8 @@ macro_rules! functions {
 
         impl Functions {
             fn find(library: &'static Library) -> Result<Self, libloading::Error> {
-                // SAFETY: the signatures are those of OpenCL's header.
+                // SAFETY: the declared signatures match OpenCL's header, and the library is never
+                // unloaded.
                 Ok(unsafe { Self { $($name: *library.get(stringify!($name))?,)* } })
             }
         }
@@ -47,7 +48,9 @@ functions! {
     clReleaseKernel(Object) -> Status;
     clSetKernelArg(Object, u32, usize, *const u8) -> Status;
     clSetKernelArgSVMPointer(Object, u32, u64) -> Status;
-    clEnqueueNDRangeKernel(Object, Object, u32, Unused, &[u64; 3], &[u64; 3], u32, Unused, Unused) -> Status;
+    clEnqueueNDRangeKernel(
+        Object, Object, u32, Unused, &[u64; 3], &[u64; 3], u32, Unused, Unused
+    ) -> Status;
     clFinish(Object) -> Status;
 }
 
@@ -65,18 +68,25 @@ struct Runtime {
 
 #[track_caller]
 fn check(status: Status) {
-    require!(status == 0, "the OpenCL runtime gave {status} at {}", std::panic::Location::caller());
+    require!(
+        status == 0,
+        "the OpenCL runtime returned {status} at {}",
+        std::panic::Location::caller()
+    );
 }
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let path = std::env::var_os("TRUNNION_ZE_SIM_OPENCL").unwrap_or_default();
-    // SAFETY: the variable names the runtime, which is never unloaded.
+    // SAFETY: the variable names Intel's OpenCL runtime, whose initializers are safe to run. The
+    // library is leaked, so it is never unloaded.
     let library = unsafe { Library::new(&path) }.map(|library| &*Box::leak(Box::new(library)));
     let cl = library.and_then(Functions::find).unwrap_or_else(|error| {
-        violation!("TRUNNION_ZE_SIM_OPENCL is {path:?}, which is no OpenCL runtime: {error}")
+        violation!("TRUNNION_ZE_SIM_OPENCL is {path:?}, which is not an OpenCL runtime: {error}")
     });
-    let (mut platform, mut device, mut status) = (0, 0, 0);
-    // SAFETY: each call gets what the ones before it made.
+    let mut platform = 0;
+    let mut device = 0;
+    let mut status = 0;
+    // SAFETY: each call receives only handles that an earlier call created successfully.
     unsafe {
         check((cl.clGetPlatformIDs)(1, &mut platform, null()));
         check((cl.clGetDeviceIDs)(platform, DEVICE_TYPE_CPU, 1, &mut device, null()));
@@ -101,22 +111,24 @@ pub struct Program {
 }
 
 impl Program {
-    /// The error is the build's log.
+    /// Builds SPIR-V, and creates a kernel for each of `names`. The error is the build log.
     pub fn build<'a>(words: &[u32], names: impl Iterator<Item = &'a CStr>) -> Result<Self, String> {
         let Runtime { cl, device, context, .. } = &*RUNTIME;
         let mut status = 0;
-        // SAFETY: the lengths are those of the slices, and the program is checked before its use.
+        // SAFETY: each length matches its buffer, and the program is used only if it was created
+        // successfully.
         unsafe {
             let program =
                 (cl.clCreateProgramWithIL)(*context, words.as_ptr(), 4 * words.len(), &mut status);
             if status != 0 {
-                return Err(format!("the OpenCL runtime refuses the SPIR-V with {status}"));
+                return Err(format!("the OpenCL runtime rejected the SPIR-V with status {status}"));
             }
             let mut built = Self { program, kernels: Vec::new() };
             if (cl.clBuildProgram)(program, 1, device, c"-cl-std=CL3.0".as_ptr(), null(), null())
                 != 0
             {
-                let (log_of, mut len) = (cl.clGetProgramBuildInfo, 0);
+                let log_of = cl.clGetProgramBuildInfo;
+                let mut len = 0;
                 check(log_of(program, *device, PROGRAM_BUILD_LOG, 0, null_mut(), &mut len));
                 let mut log = vec![0; len];
                 check(log_of(program, *device, PROGRAM_BUILD_LOG, len, log.as_mut_ptr(), &mut len));
@@ -130,12 +142,14 @@ impl Program {
         }
     }
 
-    /// The address and the size of a variable.
+    /// Returns the address and size of a global variable.
     pub fn global(&self, name: &CStr) -> Option<(u64, u64)> {
         let Runtime { cl, platform, device, .. } = &*RUNTIME;
         let function = c"clGetDeviceGlobalVariablePointerINTEL".as_ptr();
-        let (mut len, mut address) = (0, 0);
-        // SAFETY: the function of that name has the type `GlobalPointer`.
+        let mut len = 0;
+        let mut address = 0;
+        // SAFETY: `GlobalPointer` is the type of the extension function with this name, and both
+        // names are NUL-terminated.
         let status = unsafe {
             let find = (cl.clGetExtensionFunctionAddressForPlatform)(*platform, function)?;
             find(*device, self.program, name.as_ptr(), &mut len, &mut address)
@@ -143,11 +157,12 @@ impl Program {
         (status == 0).then_some((address, len))
     }
 
-    /// Runs a kernel to its end.
+    /// Runs a kernel to completion.
     ///
     /// # Safety
     ///
-    /// Only one thread may call this, and the kernel must be sound with these arguments.
+    /// Only one thread may call this at a time, and the kernel must access only valid memory with
+    /// these arguments.
     pub unsafe fn run<'a>(
         &self,
         kernel: usize,
@@ -155,21 +170,23 @@ impl Program {
         grid: [u32; 3],
         workgroup: [u32; 3],
     ) {
-        let (Runtime { cl, queue, .. }, kernel) = (&*RUNTIME, self.kernels[kernel]);
+        let Runtime { cl, queue, .. } = &*RUNTIME;
+        let kernel = self.kernels[kernel];
         let workgroup = workgroup.map(u64::from);
         let threads = [0, 1, 2].map(|axis| u64::from(grid[axis]) * workgroup[axis]);
-        // SAFETY: the caller vouches for the kernel, and the runtime copies the arguments.
+        // SAFETY: the caller guarantees that the kernel's accesses are valid and that no other
+        // thread sets arguments. The runtime copies each argument before the setter returns.
         unsafe {
-            for (argument, place) in arguments.zip(0..) {
+            for (argument, index) in arguments.zip(0..) {
                 check(match argument {
                     Argument::Pointer(address) => {
-                        (cl.clSetKernelArgSVMPointer)(kernel, place, address)
+                        (cl.clSetKernelArgSVMPointer)(kernel, index, address)
                     }
                     Argument::Bytes(bytes) => {
-                        (cl.clSetKernelArg)(kernel, place, bytes.len(), bytes.as_ptr())
+                        (cl.clSetKernelArg)(kernel, index, bytes.len(), bytes.as_ptr())
                     }
                     Argument::WorkgroupMemory(len) => {
-                        (cl.clSetKernelArg)(kernel, place, len, null())
+                        (cl.clSetKernelArg)(kernel, index, len, null())
                     }
                 });
             }
@@ -182,7 +199,8 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // SAFETY: the objects are this value's own, and none is running.
+        // SAFETY: `self` owns the kernels and the program, and none is running, because `run`
+        // borrows `self` until its kernel completes.
         unsafe {
             self.kernels.iter().for_each(|&kernel| check((RUNTIME.cl.clReleaseKernel)(kernel)));
             check((RUNTIME.cl.clReleaseProgram)(self.program));

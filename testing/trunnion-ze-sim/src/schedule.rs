@@ -1,8 +1,8 @@
-//! The commands that have been submitted, and the order that was asked for among them.
+//! The dependency graph of submitted commands.
 //!
-//! A command stays here, and holds what it uses, until the host has *learned* that it is over:
-//! from an event, a fence or a wait that is ordered after it. So a caller that frees too early is
-//! caught however fast the command ran.
+//! A command stays in the graph, and keeps its objects in use, until it is *retired*: until the
+//! host has observed its completion through an event, a fence or a wait that is ordered after it.
+//! An application that frees something too early is therefore caught however fast the command ran.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,11 +14,11 @@ pub type NodeId = u64;
 
 pub struct Node {
     pub command: Arc<Command>,
-    /// What is over once this is.
-    pub after: Vec<NodeId>,
-    /// How many of those have yet to run.
-    blockers: usize,
-    followers: Vec<NodeId>,
+    /// The commands that this command waits for. They are retired when this command is.
+    pub dependencies: Vec<NodeId>,
+    /// The number of dependencies that have not run yet.
+    unfinished_dependencies: usize,
+    dependents: Vec<NodeId>,
     has_run: bool,
     pub uses: Vec<Id>,
 }
@@ -26,26 +26,26 @@ pub struct Node {
 #[derive(Default)]
 pub struct Schedule {
     pub nodes: HashMap<NodeId, Node>,
-    made: NodeId,
-    /// The nodes that wait for no other.
+    next_id: NodeId,
+    /// The nodes whose dependencies have all run.
     pub ready: Vec<NodeId>,
-    /// Those of them that were found to wait for an event.
+    /// The nodes whose dependencies have all run, but which wait for an unsignalled event.
     pub parked: Vec<NodeId>,
     pub is_running: bool,
     pub is_paused: bool,
-    /// Whether the host has asked after the work.
-    pub is_hurried: bool,
-    /// The objects whose ids are below this were alive when the devices were lost.
+    /// Whether the host has waited for or queried unfinished work, which ends the worker's delay.
+    pub is_host_waiting: bool,
+    /// Objects whose ids are below this value existed when the devices were lost.
     pub lost_below: Id,
 }
 
-/// The order within a queue or an immediate list.
+/// The ordering state of a queue or an immediate list.
 #[derive(Default)]
 pub struct Stream {
-    /// The latest command that all later ones wait for.
-    gate: Option<NodeId>,
-    /// The commands that no barrier follows.
-    pub open: Vec<NodeId>,
+    /// The latest command that all later commands wait for.
+    last_blocking: Option<NodeId>,
+    /// The latest barrier and the commands after it, which the next barrier must wait for.
+    pub pending: Vec<NodeId>,
 }
 
 impl Schedule {
@@ -59,17 +59,18 @@ impl Schedule {
 
     pub fn finish(&mut self, id: NodeId) {
         self.node(id).has_run = true;
-        for follower in std::mem::take(&mut self.node(id).followers) {
-            self.node(follower).blockers -= 1;
-            if self.node(follower).blockers == 0 {
-                self.ready.push(follower);
+        for dependent in std::mem::take(&mut self.node(id).dependents) {
+            self.node(dependent).unfinished_dependencies -= 1;
+            if self.node(dependent).unfinished_dependencies == 0 {
+                self.ready.push(dependent);
             }
         }
     }
 }
 
 impl State {
-    /// Adds a command to `stream`. It also waits for `after`, and also holds `owners`.
+    /// Adds a command to `stream`. In addition to the stream's own ordering, the command waits for
+    /// `after`. In addition to its own objects, it keeps `owners` in use.
     pub fn enqueue(
         &mut self,
         stream: &mut Stream,
@@ -82,42 +83,50 @@ impl State {
         uses.iter().for_each(|&id| self.record(id).users += 1);
 
         let schedule = &mut self.schedule;
-        let id = schedule.made;
-        schedule.made += 1;
-        let mut after: Vec<_> = after.iter().copied().chain(stream.gate).collect();
+        let id = schedule.next_id;
+        schedule.next_id += 1;
+        let mut after: Vec<_> = after.iter().copied().chain(stream.last_blocking).collect();
         if command.order == Order::Barrier {
-            after.append(&mut stream.open);
+            after.append(&mut stream.pending);
         }
-        if command.order != Order::Free {
-            stream.gate = Some(id);
+        if command.order != Order::Unordered {
+            stream.last_blocking = Some(id);
         }
-        if stream.open.len() == stream.open.capacity() {
-            stream.open.retain(|open| schedule.nodes.contains_key(open));
+        if stream.pending.len() == stream.pending.capacity() {
+            stream.pending.retain(|pending| schedule.nodes.contains_key(pending));
         }
-        stream.open.push(id);
+        stream.pending.push(id);
 
-        let mut blockers = 0;
+        let mut unfinished_dependencies = 0;
         for &earlier in &after {
             if !schedule.has_run(earlier) {
-                schedule.node(earlier).followers.push(id);
-                blockers += 1;
+                schedule.node(earlier).dependents.push(id);
+                unfinished_dependencies += 1;
             }
         }
-        if blockers == 0 {
+        if unfinished_dependencies == 0 {
             schedule.ready.push(id);
         }
-        let node = Node { command, after, blockers, followers: Vec::new(), has_run: false, uses };
+        let node = Node {
+            command,
+            dependencies: after,
+            unfinished_dependencies,
+            dependents: Vec::new(),
+            has_run: false,
+            uses,
+        };
         schedule.nodes.insert(id, node);
         id
     }
 
-    /// The host has learned that these commands are over, and so all that they waited for.
-    pub fn learn(&mut self, over: impl IntoIterator<Item = NodeId>) {
-        let mut left: Vec<_> = over.into_iter().collect();
-        while let Some(id) = left.pop() {
+    /// Retires commands whose completion the host has observed, and transitively their
+    /// dependencies.
+    pub fn retire(&mut self, completed: impl IntoIterator<Item = NodeId>) {
+        let mut to_retire: Vec<_> = completed.into_iter().collect();
+        while let Some(id) = to_retire.pop() {
             if let Some(node) = self.schedule.nodes.remove(&id) {
                 node.uses.iter().for_each(|&id| self.record(id).users -= 1);
-                left.extend(node.after);
+                to_retire.extend(node.dependencies);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! All the driver's objects, behind one lock.
+//! The state of the simulated driver: all of its objects, behind one lock.
 
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
@@ -16,13 +16,14 @@ use crate::violation::{require, violation};
 
 pub type Result<T = ()> = std::result::Result<T, ze_result_t>;
 
-/// Names an object. None is used twice, so a stale handle is always noticed.
+/// Identifies an object. Ids are never reused, so a stale handle is always detected.
 pub type Id = u64;
 
 pub trait Object: Any + Send {
-    /// What its handle points to in C.
+    /// The opaque C type that the object's handle points to.
     type Opaque;
-    /// Its name in messages. With an `s`, this is also the name of its counter.
+    /// The name of the object type in messages. With an `s` appended, it is also the name of the
+    /// type's counter.
     const KIND: &'static str;
 }
 
@@ -55,26 +56,27 @@ impl<T: Object> Handle<T> {
         self.0 as _
     }
 
-    pub fn unless_null(self) -> Option<Self> {
+    pub fn non_null(self) -> Option<Self> {
         (self.0 != 0).then_some(self)
     }
 }
 
+/// An object, with the bookkeeping that the lifetime rules need.
 pub struct Record {
     object: Box<dyn Any + Send>,
     pub kind: &'static str,
-    /// What must outlive it.
+    /// The object that must outlive this object.
     parent: Option<Id>,
     pub context: Id,
     children: usize,
-    /// The commands that use it, and that the host has not yet seen to be over.
+    /// The number of commands that use this object and have not been retired.
     pub users: usize,
 }
 
 #[derive(Default)]
 pub struct State {
     pub records: BTreeMap<Id, Record>,
-    made: u64,
+    created_count: u64,
     pub calls: HashMap<&'static str, u64>,
     pub memory: AddressSpace,
     pub schedule: Schedule,
@@ -82,15 +84,15 @@ pub struct State {
 }
 
 impl State {
-    /// The ids below the first are left to the driver and the devices.
+    /// The id of the next object. Ids below 0x1000 are reserved for the driver and device handles.
     pub fn next_id(&self) -> Id {
-        0x1000 + 16 * self.made
+        0x1000 + 16 * self.created_count
     }
 
-    /// An object without a parent is its own context.
+    /// Adds an object. An object without a parent is a context, and so is its own `context`.
     pub fn insert<T: Object>(&mut self, parent: Option<Id>, object: T) -> Handle<T> {
         let id = self.next_id();
-        self.made += 1;
+        self.created_count += 1;
         let context = parent.map_or(id, |parent| {
             let parent = self.record(parent);
             parent.children += 1;
@@ -120,7 +122,7 @@ impl State {
 
     fn typed_record<T: Object>(&self, handle: Handle<T>) -> &Record {
         let record = self.records.get(&handle.0).filter(|record| record.object.is::<T>());
-        record.unwrap_or_else(|| violation!("{:#x} is no live {}", handle.0, T::KIND))
+        record.unwrap_or_else(|| violation!("{:#x} is not a live {}", handle.0, T::KIND))
     }
 
     pub fn context_of<T: Object>(&self, handle: Handle<T>) -> Id {
@@ -128,13 +130,13 @@ impl State {
     }
 
     pub fn require_in<T: Object>(&self, context: Id, handle: Handle<T>) {
-        require!(self.context_of(handle) == context, "the {} is of another context", T::KIND);
+        require!(self.context_of(handle) == context, "the {} belongs to another context", T::KIND);
     }
 
-    pub fn require_idle<T: Object>(&self, handle: Handle<T>, what_is_done: &str) {
+    pub fn require_idle<T: Object>(&self, handle: Handle<T>, action: &str) {
         require!(
             self.typed_record(handle).users == 0,
-            "the {} is {what_is_done} while in use: the host has not waited for the work that uses it",
+            "the {} is {action} while in use: the host has not waited for the work that uses it",
             T::KIND
         );
     }
@@ -161,7 +163,7 @@ impl<T: Object> IndexMut<Handle<T>> for State {
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 
-/// The lock on the [`State`].
+/// A guard of the lock on the [`State`], which can be released temporarily.
 pub struct Driver(Option<MutexGuard<'static, State>>);
 
 impl Driver {
@@ -176,19 +178,20 @@ impl Driver {
         result
     }
 
-    /// Says whether `is_over` came true in time.
+    /// Waits on `condvar`, with the lock released, until `is_done` holds. Returns false on a
+    /// timeout.
     pub fn wait(
         &mut self,
-        bell: &Condvar,
+        condvar: &Condvar,
         timeout: Duration,
-        is_over: impl Fn(&State) -> bool,
+        is_done: impl Fn(&State) -> bool,
     ) -> bool {
         let guard = self.0.take().expect("no thread has panicked");
-        self.0 = bell
-            .wait_timeout_while(guard, timeout, |state| !is_over(state))
+        self.0 = condvar
+            .wait_timeout_while(guard, timeout, |state| !is_done(state))
             .ok()
             .map(|(guard, _)| guard);
-        is_over(self)
+        is_done(self)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ends the process when a rule is broken, so that no caller can swallow the error.
+//! Terminates the process when a rule is broken, so that the application cannot ignore the error.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::Cell;
@@ -8,17 +8,18 @@ use std::fmt::Arguments;
 const EXIT_STATUS: i32 = 70;
 
 thread_local! {
-    /// What this thread is doing, such as the name of a call.
-    pub static PLACE: Cell<&'static str> = const { Cell::new("the device") };
+    /// What this thread is doing, such as the name of an API call, for use in violation messages.
+    pub static CURRENT_OPERATION: Cell<&'static str> = const { Cell::new("the device") };
 }
 
 pub fn report(rule: Arguments) -> ! {
-    eprintln!("Level Zero violation in {}: {rule}", PLACE.get());
+    eprintln!("Level Zero violation in {}: {rule}", CURRENT_OPERATION.get());
     let callers = Backtrace::capture();
     if callers.status() == BacktraceStatus::Captured {
         eprintln!("{callers}");
     }
-    // SAFETY: it only ends the process. Exit handlers would wait for locks that this thread holds.
+    // SAFETY: `_exit` has no preconditions. It is used instead of `exit` because exit handlers
+    // would wait for locks that this thread holds.
     unsafe { libc::_exit(EXIT_STATUS) }
 }
 

@@ -1,35 +1,35 @@
-//! The thread that stands for the devices. It runs one command at a time, picked at random among
-//! those that nothing holds back.
+//! The thread that simulates the devices. It runs one command at a time, chosen at random from the
+//! commands that are ready.
 
 use std::sync::{Arc, Condvar, Once};
 use std::time::Duration;
 
 use trunnion_sys::level_zero::*;
 
-use crate::chip;
 use crate::command::{Action, Command};
+use crate::gpu;
 use crate::schedule::NodeId;
 use crate::state::{Driver, Id, Result, State};
 use crate::violation::violation;
 
-/// How long work lies unless the host asks after it. More arrives meanwhile, to be shuffled with
-/// it, and a host that reads results without waiting finds none.
-const LAG: Duration = Duration::from_millis(2);
+/// How long the worker delays new work, unless the host waits for it. The delay lets more commands
+/// arrive to be shuffled, and makes a host that reads results without waiting see stale data.
+const START_DELAY: Duration = Duration::from_millis(2);
 
 static HAS_WORK: Condvar = Condvar::new();
 static HAS_PROGRESSED: Condvar = Condvar::new();
 
-/// To be called when commands have been added.
+/// Wakes the worker, and starts it on first use. Call this after adding commands.
 pub fn wake() {
     static START: Once = Once::new();
     START.call_once(|| {
         let thread = std::thread::Builder::new().name("ze-sim".into());
-        thread.spawn(work).unwrap_or_else(|error| violation!("no thread can be started: {error}"));
+        thread.spawn(work).unwrap_or_else(|error| violation!("cannot start the worker: {error}"));
     });
     HAS_WORK.notify_one();
 }
 
-/// To be called when an event has been signalled.
+/// Makes parked commands check their events again. Call this after signalling an event.
 pub fn unpark(state: &mut State) {
     state.schedule.ready.append(&mut state.schedule.parked);
     HAS_WORK.notify_one();
@@ -41,13 +41,14 @@ pub fn pause(state: &mut State, is_paused: bool) {
     HAS_WORK.notify_one();
 }
 
-/// Drops all work. The queues, lists, fences and events that exist now will report the loss.
+/// Simulates device loss by discarding all work. The queues, lists, fences and events that exist
+/// now will report the loss, but objects created later work normally.
 pub fn lose_devices(driver: &mut Driver) {
     driver.schedule.lost_below = driver.next_id();
     let was_paused = std::mem::replace(&mut driver.schedule.is_paused, true);
     driver.wait(&HAS_PROGRESSED, Duration::MAX, |state| !state.schedule.is_running);
     let all: Vec<_> = driver.schedule.nodes.keys().copied().collect();
-    driver.learn(all);
+    driver.retire(all);
     driver.schedule.ready.clear();
     driver.schedule.parked.clear();
     driver.schedule.is_paused = was_paused;
@@ -58,25 +59,28 @@ pub fn check_not_lost(state: &State, object: Id) -> Result {
     if object < state.schedule.lost_below { Err(ZE_RESULT_ERROR_DEVICE_LOST) } else { Ok(()) }
 }
 
-/// Waits on `object` for at most this many nanoseconds.
+/// Waits until `is_done` holds, for at most `timeout` nanoseconds. Fails if `object` was lost with
+/// the devices.
 pub fn wait_until(
     driver: &mut Driver,
     object: Id,
     timeout: u64,
-    is_over: impl Fn(&State) -> bool,
+    is_done: impl Fn(&State) -> bool,
 ) -> Result {
-    if !is_over(driver) && !std::mem::replace(&mut driver.schedule.is_hurried, true) {
+    if !is_done(driver) && !std::mem::replace(&mut driver.schedule.is_host_waiting, true) {
         HAS_WORK.notify_one();
     }
     let is_in_time = driver.wait(&HAS_PROGRESSED, Duration::from_nanos(timeout), |state| {
-        is_over(state) || (check_not_lost(state, object).is_err() && !state.schedule.is_running)
+        is_done(state) || (check_not_lost(state, object).is_err() && !state.schedule.is_running)
     });
     if is_in_time { check_not_lost(driver, object) } else { Err(ZE_RESULT_NOT_READY) }
 }
 
 fn work() {
     let seed = match std::env::var("TRUNNION_ZE_SIM_SEED") {
-        Ok(text) => text.parse().unwrap_or_else(|_| violation!("the seed {text:?} is no number")),
+        Ok(text) => {
+            text.parse().unwrap_or_else(|_| violation!("the seed {text:?} is not a number"))
+        }
         Err(_) => 0,
     };
     let mut random = fastrand::Rng::with_seed(seed);
@@ -84,10 +88,10 @@ fn work() {
     let mut driver = Driver::lock();
     loop {
         driver.wait(&HAS_WORK, Duration::MAX, has_work);
-        driver.wait(&HAS_WORK, LAG, |state| state.schedule.is_hurried);
+        driver.wait(&HAS_WORK, START_DELAY, |state| state.schedule.is_host_waiting);
         while has_work(&driver) {
-            let place = random.usize(..driver.schedule.ready.len());
-            let id = driver.schedule.ready.swap_remove(place);
+            let index = random.usize(..driver.schedule.ready.len());
+            let id = driver.schedule.ready.swap_remove(index);
             let command = Arc::clone(&driver.schedule.node(id).command);
             if command.waits.iter().all(|&event| driver[event].is_signalled) {
                 run(&mut driver, id, &command);
@@ -95,16 +99,18 @@ fn work() {
                 driver.schedule.parked.push(id);
             }
         }
-        driver.schedule.is_hurried = false;
+        driver.schedule.is_host_waiting = false;
     }
 }
 
 fn run(driver: &mut Driver, id: NodeId, command: &Command) {
-    let signallers: Vec<_> = command.waits.iter().filter_map(|&it| driver[it].signaller).collect();
-    driver.schedule.node(id).after.extend(signallers);
-    let start = chip::ticks();
+    let signallers: Vec<_> =
+        command.waits.iter().filter_map(|&event| driver[event].signaller).collect();
+    driver.schedule.node(id).dependencies.extend(signallers);
+    let start = gpu::ticks();
     driver.schedule.is_running = true;
-    // SAFETY: this is the only worker, and what a pending command uses cannot be destroyed.
+    // SAFETY: this is the only worker thread, and the objects that a pending command uses cannot be
+    // destroyed.
     driver.unlocked(|| unsafe { command.run() });
     driver.schedule.is_running = false;
     match command.action {

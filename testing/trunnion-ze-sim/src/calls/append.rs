@@ -9,9 +9,9 @@ use crate::memory::Span;
 fn command(action: Action, signal: Handle<Event>, count: u32, waits: &Handles<Event>) -> Command {
     Command {
         action,
-        order: Order::Free,
+        order: Order::Unordered,
         waits: waits.handles(count),
-        signal: signal.unless_null(),
+        signal: signal.non_null(),
     }
 }
 
@@ -25,8 +25,15 @@ impl State {
         self.span(self.context_of(list), self[list].engine.device, address, len as u64)
     }
 
-    /// Bytes that the device itself addresses, as it does no `malloc` memory.
-    fn word_span_for(&self, list: Handle<List>, address: u64, len: usize, alignment: u64) -> Span {
+    /// Checks a range that the device accesses directly, which must be aligned and cannot be
+    /// `malloc` memory.
+    fn device_span_for(
+        &self,
+        list: Handle<List>,
+        address: u64,
+        len: usize,
+        alignment: u64,
+    ) -> Span {
         let span = self.span_for(list, address, len);
         require!(span.allocation.is_some(), "{address:#x} is in no allocation");
         require!(address.is_multiple_of(alignment), "{address:#x} is not aligned to {alignment}");
@@ -37,8 +44,8 @@ impl State {
         let engine = self[list].engine;
         self.require_in(self.context_of(list), kernel);
         require!(
-            engine.group().flags & chip::COMPUTE != 0,
-            "the list's queue group runs no kernels"
+            engine.group().flags & gpu::COMPUTE != 0,
+            "the list's queue group cannot run kernels"
         );
         let launch = self.launch(kernel, grid);
         require!(launch.device == engine.device, "the kernel was built for another device");
@@ -53,8 +60,9 @@ pub fn zeCommandListAppendBarrier(
     count: u32,
     waits: Handles<Event>,
 ) -> Result {
-    // By the specification, a barrier with events waits for them instead of for earlier commands.
-    let order = if count == 0 { Order::Barrier } else { Order::Gate };
+    // According to the specification, a barrier with wait events waits for those events instead of
+    // for earlier commands.
+    let order = if count == 0 { Order::Barrier } else { Order::BlocksLater };
     append(driver, list, Command { order, ..command(Action::Nothing, signal, count, &waits) })
 }
 
@@ -67,7 +75,7 @@ pub fn zeCommandListAppendWaitOnEvents(
     append(
         driver,
         list,
-        Command { order: Order::Gate, waits: waits.handles(count), ..Command::default() },
+        Command { order: Order::BlocksLater, waits: waits.handles(count), ..Command::default() },
     )
 }
 
@@ -115,16 +123,17 @@ pub fn zeCommandListAppendMemoryFill(
     waits: Handles<Event>,
 ) -> Result {
     let limit = driver[list].engine.group().max_pattern;
-    require!(pattern_len.is_power_of_two(), "a pattern of {pattern_len} bytes is no power of two");
+    require!(pattern_len.is_power_of_two(), "the pattern size {pattern_len} is not a power of two");
     require!(
         pattern_len <= limit,
-        "a pattern has {pattern_len} bytes, and the queue group takes {limit}"
+        "the pattern has {pattern_len} bytes, but the queue group's limit is {limit}"
     );
     require!(
         (to.addr() | len).is_multiple_of(pattern_len),
         "the fill is not aligned to its pattern"
     );
-    let (to, pattern) = (driver.span_for(list, to as u64, len), pattern.bytes(pattern_len));
+    let to = driver.span_for(list, to as u64, len);
+    let pattern = pattern.bytes(pattern_len);
     append(driver, list, command(Action::Fill { to, pattern }, signal, count, &waits))
 }
 
@@ -136,7 +145,7 @@ pub fn zeCommandListAppendWriteGlobalTimestamp(
     count: u32,
     waits: Handles<Event>,
 ) -> Result {
-    let action = Action::Timestamp(driver.word_span_for(list, to as u64, 8, 8));
+    let action = Action::Timestamp(driver.device_span_for(list, to as u64, 8, 8));
     append(driver, list, command(action, signal, count, &waits))
 }
 
@@ -163,9 +172,12 @@ pub fn zeCommandListAppendLaunchCooperativeKernel(
     waits: Handles<Event>,
 ) -> Result {
     let flags = driver[list].engine.group().flags;
-    require!(flags & chip::COOPERATIVE != 0, "the list's queue group runs no cooperative kernels");
+    require!(
+        flags & gpu::COOPERATIVE != 0,
+        "the list's queue group cannot run cooperative kernels"
+    );
     let groups = counts(&grid).into_iter().fold(1, u32::saturating_mul);
-    require!(groups <= chip::MAX_COOPERATIVE_GROUPS, "{groups} workgroups cannot all run at once");
+    require!(groups <= gpu::MAX_COOPERATIVE_GROUPS, "{groups} workgroups cannot all run at once");
     zeCommandListAppendLaunchKernel(driver, list, kernel, grid, signal, count, waits)
 }
 
@@ -178,7 +190,7 @@ pub fn zeCommandListAppendLaunchKernelIndirect(
     count: u32,
     waits: Handles<Event>,
 ) -> Result {
-    let grid = driver.word_span_for(list, grid.address(), size_of::<ze_group_count_t>(), 4);
+    let grid = driver.device_span_for(list, grid.address(), size_of::<ze_group_count_t>(), 4);
     let action = driver.launch_in(list, kernel, Grid::Indirect(grid));
     append(driver, list, command(action, signal, count, &waits))
 }
@@ -192,7 +204,7 @@ pub fn zeCommandListImmediateAppendCommandListsExp(
     count: u32,
     waits: Handles<Event>,
 ) -> Result {
-    require!(list_count > 0, "no list is given");
+    require!(list_count > 0, "the array of lists is empty");
     let command = command(Action::Nothing, signal, count, &waits);
     append_with(driver, list, command, &lists.handles(list_count))
 }

@@ -8,9 +8,9 @@ use crate::worker;
 pub struct EventPool {
     flags: ze_event_pool_flags_t,
     count: u32,
-    /// The indices that live events have.
+    /// The indices of the pool's live events.
     taken: Vec<u32>,
-    /// Empty if it is for all the context's devices.
+    /// The devices that may use the pool. Empty means all devices in the context.
     devices: Vec<Handle<Device>>,
 }
 object!(EventPool, _ze_event_pool_handle_t, "event pool");
@@ -19,7 +19,8 @@ pub struct Event {
     pool: Handle<EventPool>,
     index: u32,
     pub is_signalled: bool,
-    /// The command that signalled it.
+    /// The command that signalled the event, or `None` if the event is unsignalled or the host
+    /// signalled it.
     pub signaller: Option<NodeId>,
     times: ze_kernel_timestamp_data_t,
 }
@@ -27,15 +28,17 @@ object!(Event, _ze_event_handle_t, "event");
 
 impl Event {
     pub fn signal(&mut self, signaller: Option<NodeId>, start: u64) {
-        require!(!self.is_signalled, "an event is signalled again, and was not reset");
+        require!(!self.is_signalled, "an event is signalled again without being reset");
         let [kernelStart, kernelEnd] =
-            [start, chip::ticks()].map(|t| t % (1 << chip::KERNEL_TICK_BITS));
+            [start, gpu::ticks()].map(|t| t % (1 << gpu::KERNEL_TICK_BITS));
         self.times = ze_kernel_timestamp_data_t { kernelStart, kernelEnd };
-        (self.is_signalled, self.signaller) = (true, signaller);
+        self.is_signalled = true;
+        self.signaller = signaller;
     }
 
     pub fn reset(&mut self) {
-        (self.is_signalled, self.signaller) = (false, None);
+        self.is_signalled = false;
+        self.signaller = None;
     }
 }
 
@@ -66,7 +69,8 @@ pub fn zeEventPoolCreate(
     devices: Handles<Device>,
     out: Handles<EventPool>,
 ) -> Result {
-    let &ze_event_pool_desc_t { flags, count, .. } = desc.plain(ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
+    let &ze_event_pool_desc_t { flags, count, .. } =
+        desc.without_extensions(ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
     let devices = devices.handles(device_count);
     devices.iter().for_each(|&device| driver.require_member(context, device));
     let pool = EventPool { flags, count, taken: Vec::new(), devices };
@@ -85,9 +89,9 @@ pub fn zeEventCreate(
     desc: In<ze_event_desc_t>,
     out: Handles<Event>,
 ) -> Result {
-    let index = desc.plain(ZE_STRUCTURE_TYPE_EVENT_DESC).index;
+    let index = desc.without_extensions(ZE_STRUCTURE_TYPE_EVENT_DESC).index;
     let EventPool { count, taken, .. } = &mut driver[pool];
-    require!(index < *count, "the pool has {count} events, and none with the index {index}");
+    require!(index < *count, "the event index {index} is out of range for a pool of {count}");
     require!(!taken.contains(&index), "another event has the index {index}");
     taken.push(index);
     let event =
@@ -105,7 +109,7 @@ pub fn zeEventDestroy(driver: &mut Driver, event: Handle<Event>) -> Result {
 
 pub fn zeEventHostSignal(driver: &mut Driver, event: Handle<Event>) -> Result {
     driver.require_host_visible(event);
-    driver[event].signal(None, chip::ticks());
+    driver[event].signal(None, gpu::ticks());
     worker::unpark(driver);
     Ok(())
 }
@@ -121,7 +125,7 @@ pub fn zeEventHostSynchronize(driver: &mut Driver, event: Handle<Event>, timeout
     driver.require_host_visible(event);
     worker::wait_until(driver, event.0, timeout, |state| state[event].is_signalled)?;
     let signaller = driver[event].signaller;
-    driver.learn(signaller);
+    driver.retire(signaller);
     Ok(())
 }
 
@@ -137,7 +141,7 @@ pub fn zeEventQueryKernelTimestamp(
     let flags = driver[driver[event].pool].flags;
     require!(
         flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP != 0,
-        "the event's pool keeps no timestamps"
+        "the event's pool was created without kernel timestamps"
     );
     zeEventQueryStatus(driver, event)?;
     out.set(ze_kernel_timestamp_result_t {

@@ -18,15 +18,15 @@ pub struct Kernel {
     arguments: Vec<Option<Value>>,
     workgroup: Option<[u32; 3]>,
     indirect_access: ze_kernel_indirect_access_flags_t,
-    /// Who has set which argument since the last launch.
+    /// For each argument, the thread that has set it since the last launch.
     setters: Vec<Option<Thread>>,
-    /// The threads, and their arguments, that another has overwritten before they were launched.
+    /// The (thread, argument index) pairs whose value another thread overwrote before a launch.
     overwritten: Vec<(Thread, usize)>,
 }
 object!(Kernel, _ze_kernel_handle_t, "kernel");
 
 fn this_thread() -> Thread {
-    // SAFETY: it has no precondition.
+    // SAFETY: `pthread_self` has no preconditions.
     unsafe { libc::pthread_self() }
 }
 
@@ -43,26 +43,28 @@ impl State {
         let module = self.module_of(kernel);
         self.require_reachable(self.context_of(kernel), module.device, allocation);
         require!(
-            self[allocation].len <= chip::MAX_ALLOCATION || module.source.takes_large_buffers,
-            "a kernel has an allocation past the limit, and was not built for one"
+            self[allocation].len <= gpu::MAX_ALLOCATION || module.source.supports_large_buffers,
+            "a kernel uses an allocation over the size limit, but was not built for large buffers"
         );
     }
 
+    /// Checks an argument against the kernel's parameter at `index`, and returns the argument's
+    /// value.
     pub fn argument(
         &self,
         kernel: Handle<Kernel>,
-        place: u32,
+        index: u32,
         len: usize,
         value: &In<c_void>,
     ) -> Value {
         let Signature { name, parameters, .. } = self.signature(kernel);
-        let parameter = parameters.get(place as usize);
+        let parameter = parameters.get(index as usize);
         let parameter =
-            parameter.unwrap_or_else(|| violation!("{name:?} has no parameter {place}"));
+            parameter.unwrap_or_else(|| violation!("{name:?} has no parameter {index}"));
         let sized = |size: u64| {
             require!(
                 len as u64 == size,
-                "parameter {place} of {name:?} has {size} bytes, not {len}"
+                "parameter {index} of {name:?} has {size} bytes, not {len}"
             );
         };
         match *parameter {
@@ -90,43 +92,49 @@ impl State {
         if address == 0 {
             return Span { start: 0, len: 0, allocation: None };
         }
-        // An empty buffer may lie at an allocation's end.
+        // An empty buffer may point one past the end of an allocation.
         let allocation = self.allocation_at(address).or_else(|| self.allocation_at(address - 1));
-        let Some(it) = allocation else {
-            violation!("{address:#x} is in no allocation, and kernels take no other memory")
+        let Some(handle) = allocation else {
+            violation!("{address:#x} is in no allocation, and kernels cannot use other memory")
         };
-        self.require_usable_by(kernel, it);
+        self.require_usable_by(kernel, handle);
         Span { start: address & !crate::memory::DEVICE_BITS, len: 0, allocation }
     }
 
-    /// Takes the kernel's state as it is now.
+    /// Captures the kernel's current arguments and group size as a launch.
     pub fn launch(&mut self, kernel: Handle<Kernel>, grid: Grid) -> Launch {
-        let (it, module) = (&self[kernel], self.module_of(kernel));
+        let settings = &self[kernel];
+        let module = self.module_of(kernel);
         let Signature { name, entry, .. } = self.signature(kernel);
         require!(
-            it.overwritten.iter().all(|&(thread, _)| thread != this_thread()),
-            "another thread set an argument of {name:?} between this thread's and its append"
+            settings.overwritten.iter().all(|&(thread, _)| thread != this_thread()),
+            "another thread set an argument of {name:?} after this thread did and before its append"
         );
-        let argument = |(place, value): (usize, &Option<Value>)| {
-            value.clone().unwrap_or_else(|| violation!("argument {place} of {name:?} is not set"))
+        let argument = |(index, value): (usize, &Option<Value>)| {
+            value.clone().unwrap_or_else(|| violation!("argument {index} of {name:?} is not set"))
         };
-        let arguments: Vec<_> = it.arguments.iter().enumerate().map(argument).collect();
+        let arguments: Vec<_> = settings.arguments.iter().enumerate().map(argument).collect();
         let dynamic = arguments.iter().map(|value| match *value {
             Value::WorkgroupMemory(len) => len as u64,
             _ => 0,
         });
         let memory = dynamic.fold(entry.workgroup_memory, u64::saturating_add);
-        let limit = module.device.chip().workgroup_memory.into();
-        require!(memory <= limit, "{name:?} has {memory} bytes of workgroup memory, of {limit}");
+        let limit = module.device.gpu().workgroup_memory.into();
+        require!(
+            memory <= limit,
+            "{name:?} needs {memory} bytes of workgroup memory, but the limit is {limit}"
+        );
         let launch = Launch {
             kernel,
             device: module.device,
             program: module.program.clone(),
-            ordinal: it.ordinal,
+            ordinal: settings.ordinal,
             arguments,
-            workgroup: it.workgroup.unwrap_or_else(|| violation!("{name:?} has no group size")),
+            workgroup: settings
+                .workgroup
+                .unwrap_or_else(|| violation!("{name:?} has no group size")),
             grid,
-            indirect_access: it.indirect_access,
+            indirect_access: settings.indirect_access,
         };
         self[kernel].setters.fill(None);
         launch
@@ -139,9 +147,9 @@ pub fn zeKernelCreate(
     desc: In<ze_kernel_desc_t>,
     out: Handles<Kernel>,
 ) -> Result {
-    desc.plain(ZE_STRUCTURE_TYPE_KERNEL_DESC);
-    let (name, kernels) =
-        (desc.field(|desc| desc.pKernelName).text(), &driver[module].program.kernels);
+    desc.without_extensions(ZE_STRUCTURE_TYPE_KERNEL_DESC);
+    let name = desc.field(|desc| desc.pKernelName).text();
+    let kernels = &driver[module].program.kernels;
     let ordinal = kernels.iter().position(|kernel| kernel.entry.name == name);
     let ordinal = ordinal.ok_or(ZE_RESULT_ERROR_INVALID_KERNEL_NAME)?;
     let count = kernels[ordinal].parameters.len();
@@ -168,8 +176,8 @@ pub fn zeKernelGetProperties(
     kernel: Handle<Kernel>,
     out: Out<ze_kernel_properties_t>,
 ) -> Result {
-    let (Signature { entry, parameters, .. }, chip) =
-        (driver.signature(kernel), driver.module_of(kernel).device.chip());
+    let Signature { entry, parameters, .. } = driver.signature(kernel);
+    let gpu = driver.module_of(kernel).device.gpu();
     let [x, y, z] = entry.workgroup_size.unwrap_or_default();
     let subgroup_size = entry.subgroup_size.unwrap_or(16);
     let properties = ze_kernel_properties_t {
@@ -179,15 +187,15 @@ pub fn zeKernelGetProperties(
         requiredGroupSizeZ: z,
         requiredSubgroupSize: entry.subgroup_size.unwrap_or(0),
         maxSubgroupSize: subgroup_size,
-        maxNumSubgroups: chip.max_threads / subgroup_size,
+        maxNumSubgroups: gpu.max_threads / subgroup_size,
         localMemSize: entry.workgroup_memory as u32,
         ..Default::default()
     };
     let mut chain = out.fill(ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES, properties);
-    if chip::is_current() {
+    if gpu::is_current() {
         chain.fill(ZE_STRUCTURE_TYPE_KERNEL_MAX_GROUP_SIZE_EXT_PROPERTIES, || {
             ze_kernel_max_group_size_properties_ext_t {
-                maxGroupSize: chip.max_threads,
+                maxGroupSize: gpu.max_threads,
                 ..Default::default()
             }
         });
@@ -203,11 +211,15 @@ pub fn zeKernelSetGroupSize(
     y: u32,
     z: u32,
 ) -> Result {
-    let (size, limit) = ([x, y, z], driver.module_of(kernel).device.chip().max_threads);
+    let size = [x, y, z];
+    let limit = driver.module_of(kernel).device.gpu().max_threads;
     let threads = x.saturating_mul(y).saturating_mul(z);
-    require!((1..=limit).contains(&threads), "a workgroup has {threads} threads, of {limit}");
+    require!(
+        (1..=limit).contains(&threads),
+        "a workgroup has {threads} threads, but must have 1 to {limit}"
+    );
     let required = driver.signature(kernel).entry.workgroup_size.unwrap_or(size);
-    require!(size == required, "the group size is {size:?}, and the kernel requires {required:?}");
+    require!(size == required, "the group size is {size:?}, but the kernel requires {required:?}");
     driver[kernel].workgroup = Some(size);
     Ok(())
 }
@@ -215,16 +227,18 @@ pub fn zeKernelSetGroupSize(
 pub fn zeKernelSetArgumentValue(
     driver: &mut Driver,
     kernel: Handle<Kernel>,
-    place: u32,
+    index: u32,
     len: usize,
     value: In<c_void>,
 ) -> Result {
-    let value = driver.argument(kernel, place, len, &value);
-    let (kernel, place, thread) = (&mut driver[kernel], place as usize, this_thread());
-    kernel.arguments[place] = Some(value);
-    kernel.overwritten.retain(|&entry| entry != (thread, place));
-    let other = kernel.setters[place].replace(thread).filter(|&other| other != thread);
-    kernel.overwritten.extend(other.map(|other| (other, place)));
+    let value = driver.argument(kernel, index, len, &value);
+    let kernel = &mut driver[kernel];
+    let index = index as usize;
+    let thread = this_thread();
+    kernel.arguments[index] = Some(value);
+    kernel.overwritten.retain(|&entry| entry != (thread, index));
+    let other = kernel.setters[index].replace(thread).filter(|&other| other != thread);
+    kernel.overwritten.extend(other.map(|other| (other, index)));
     Ok(())
 }
 
@@ -253,8 +267,8 @@ pub fn zeKernelSuggestMaxCooperativeGroupCount(
 ) -> Result {
     require!(
         driver[kernel].workgroup.is_some(),
-        "the count depends on a group size, which is not set"
+        "the kernel's group size must be set before its cooperative group count is queried"
     );
-    out.set(chip::MAX_COOPERATIVE_GROUPS);
+    out.set(gpu::MAX_COOPERATIVE_GROUPS);
     Ok(())
 }

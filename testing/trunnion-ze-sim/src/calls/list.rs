@@ -8,16 +8,17 @@ use super::prelude::*;
 use crate::command::{Action, Command, Grid, Launch, Order};
 use crate::worker;
 
-pub const MUTABLE_PARTS: u32 =
+/// The properties of a launch that a mutable list can update.
+pub const MUTABLE_FLAGS: u32 =
     ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS | ZE_MUTABLE_COMMAND_EXP_FLAG_GROUP_COUNT;
 
 pub struct List {
     pub engine: Engine,
-    pub form: Form,
+    pub kind: ListKind,
 }
 object!(List, _ze_command_list_handle_t, "list");
 
-pub enum Form {
+pub enum ListKind {
     Regular(Recording),
     Immediate(Queue),
 }
@@ -28,37 +29,46 @@ pub struct Recording {
     pub is_closed: bool,
     pub is_in_order: bool,
     is_mutable: bool,
-    /// Whether it has been closed since it was last reset. An update opens it only for updates.
+    /// Whether the list has been closed since it was last reset. Updating a mutable command clears
+    /// `is_closed` but not this flag, so the list still rejects appends.
     is_complete: bool,
-    /// For each command id, the command's place and the parts that may change.
+    /// For each command id, the command's index and the flags of the properties that may be
+    /// updated.
     mutable: HashMap<u64, (usize, u32)>,
 }
 
 impl State {
     fn recording(&mut self, list: Handle<List>) -> &mut Recording {
-        match &mut self[list].form {
-            Form::Regular(recording) => recording,
-            Form::Immediate(_) => violation!("the list is immediate, and must be regular"),
+        match &mut self[list].kind {
+            ListKind::Regular(recording) => recording,
+            ListKind::Immediate(_) => {
+                violation!("this call needs a regular list, not an immediate list")
+            }
         }
     }
 
     fn immediate(&mut self, list: Handle<List>) -> &mut Queue {
-        match &mut self[list].form {
-            Form::Immediate(queue) => queue,
-            Form::Regular(_) => violation!("the list is regular, and must be immediate"),
+        match &mut self[list].kind {
+            ListKind::Immediate(queue) => queue,
+            ListKind::Regular(_) => {
+                violation!("this call needs an immediate list, not a regular list")
+            }
         }
     }
 
-    fn mutable_launch(&mut self, list: Handle<List>, id: u64, part: u32) -> &mut Launch {
+    fn mutable_launch(&mut self, list: Handle<List>, id: u64, flag: u32) -> &mut Launch {
         let recording = self.recording(list);
-        let &(place, parts) = recording
+        let &(index, flags) = recording
             .mutable
             .get(&id)
             .unwrap_or_else(|| violation!("the list has no command {id}"));
-        require!(parts & part != 0, "that part of command {id} was not made mutable");
-        match recording.commands.get_mut(place).map(|it| &mut Arc::make_mut(it).action) {
+        require!(
+            flags & flag != 0,
+            "the updated property of command {id} was not declared mutable"
+        );
+        match recording.commands.get_mut(index).map(|it| &mut Arc::make_mut(it).action) {
             Some(Action::Launch(launch)) => launch,
-            _ => violation!("command {id} is no launch"),
+            _ => violation!("command {id} is not a launch"),
         }
     }
 }
@@ -67,31 +77,35 @@ pub fn append(driver: &mut Driver, list: Handle<List>, command: Command) -> Resu
     append_with(driver, list, command, &[])
 }
 
-/// In an immediate list, the regular `lists` run between the command's waits and its signal.
+/// Appends `command` to `list`. If `lists` is not empty, `list` must be immediate, and the regular
+/// `lists` run between the command's waits and its signal.
 pub fn append_with(
     driver: &mut Driver,
     list: Handle<List>,
     mut command: Command,
     lists: &[Handle<List>],
 ) -> Result {
-    let (context, engine) = (driver.context_of(list), driver[list].engine);
+    let context = driver.context_of(list);
+    let engine = driver[list].engine;
     for &event in command.waits.iter().chain(&command.signal) {
         driver.require_visible_to(context, engine.device, event);
     }
-    if let (Form::Regular(recording), []) = (&mut driver[list].form, lists) {
+    if let (ListKind::Regular(recording), []) = (&mut driver[list].kind, lists) {
         require!(!recording.is_complete, "a command is appended to a closed list");
         recording.commands.push(Arc::new(command));
         return Ok(());
     }
     worker::check_not_lost(driver, list.0)?;
     let queue = driver.immediate(list);
-    let (mut stream, is_synchronous) = (std::mem::take(&mut queue.stream), queue.is_synchronous);
+    let mut stream = std::mem::take(&mut queue.stream);
+    let is_synchronous = queue.is_synchronous;
     if queue.is_in_order {
         command.order = Order::Barrier;
     }
     let mut after = Vec::new();
     if !lists.is_empty() {
-        let order = if command.order == Order::Free { Order::Gate } else { command.order };
+        let order =
+            if command.order == Order::Unordered { Order::BlocksLater } else { command.order };
         let start =
             Command { order, waits: std::mem::take(&mut command.waits), ..Command::default() };
         driver.enqueue(&mut stream, Arc::new(start), &[], &[list.0]);
@@ -111,17 +125,17 @@ pub fn zeCommandListCreate(
     out: Handles<List>,
 ) -> Result {
     driver.require_member(context, device);
-    let (desc, mut chain) = desc.described(ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC);
-    let kind = ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC;
+    let (desc, mut chain) = desc.with_extensions(ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC);
+    let stype = ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC;
     let is_mutable =
-        chip::is_current() && !chain.take::<ze_mutable_command_list_exp_desc_t>(kind).is_empty();
+        gpu::is_current() && !chain.take::<ze_mutable_command_list_exp_desc_t>(stype).is_empty();
     chain.end();
     let is_in_order = desc.flags & ZE_COMMAND_LIST_FLAG_IN_ORDER != 0;
-    require!(!is_in_order || chip::is_current(), "API 1.3 has no in-order lists");
+    require!(!is_in_order || gpu::is_current(), "API 1.3 has no in-order lists");
     let engine = Engine { device, ordinal: desc.commandQueueGroupOrdinal };
     engine.group();
-    let form = Form::Regular(Recording { is_in_order, is_mutable, ..Recording::default() });
-    out.set(driver.insert(Some(context.0), List { engine, form }).raw());
+    let kind = ListKind::Regular(Recording { is_in_order, is_mutable, ..Recording::default() });
+    out.set(driver.insert(Some(context.0), List { engine, kind }).raw());
     Ok(())
 }
 
@@ -133,7 +147,7 @@ pub fn zeCommandListCreateImmediate(
     out: Handles<List>,
 ) -> Result {
     let queue = Queue::new(driver, context, device, &desc);
-    let list = List { engine: queue.engine, form: Form::Immediate(queue) };
+    let list = List { engine: queue.engine, kind: ListKind::Immediate(queue) };
     out.set(driver.insert(Some(context.0), list).raw());
     Ok(())
 }
@@ -146,13 +160,14 @@ pub fn zeCommandListDestroy(driver: &mut Driver, list: Handle<List>) -> Result {
 pub fn zeCommandListClose(driver: &mut Driver, list: Handle<List>) -> Result {
     driver.require_idle(list, "closed");
     let recording = driver.recording(list);
-    (recording.is_closed, recording.is_complete) = (true, true);
+    recording.is_closed = true;
+    recording.is_complete = true;
     Ok(())
 }
 
 pub fn zeCommandListReset(driver: &mut Driver, list: Handle<List>) -> Result {
     driver.require_idle(list, "reset");
-    if let Form::Regular(recording) = &mut driver[list].form {
+    if let ListKind::Regular(recording) = &mut driver[list].kind {
         let Recording { is_in_order, is_mutable, .. } = *recording;
         *recording = Recording { is_in_order, is_mutable, ..Recording::default() };
     }
@@ -164,8 +179,8 @@ pub fn zeCommandListHostSynchronize(
     list: Handle<List>,
     timeout: u64,
 ) -> Result {
-    let open = driver.immediate(list).stream.open.clone();
-    drain(driver, list.0, open, timeout)
+    let pending = driver.immediate(list).stream.pending.clone();
+    drain(driver, list.0, pending, timeout)
 }
 
 pub fn zeCommandListGetNextCommandIdExp(
@@ -174,14 +189,17 @@ pub fn zeCommandListGetNextCommandIdExp(
     desc: In<ze_mutable_command_id_exp_desc_t>,
     out: Out<u64>,
 ) -> Result {
-    let parts = desc.plain(ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_ID_EXP_DESC).flags;
-    require!(parts & !MUTABLE_PARTS == 0, "the device cannot change the parts {parts:#x}");
+    let flags = desc.without_extensions(ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_ID_EXP_DESC).flags;
+    require!(
+        flags & !MUTABLE_FLAGS == 0,
+        "the device does not support the mutation flags {flags:#x}"
+    );
     let recording = driver.recording(list);
     require!(recording.is_mutable && !recording.is_complete, "the list is closed, or not mutable");
-    // A caller must not take an id for a place.
+    // Ids deliberately differ from indices, to catch an application that confuses the two.
     let id = 100 + 3 * recording.mutable.len() as u64;
-    let parts = if parts == 0 { MUTABLE_PARTS } else { parts };
-    recording.mutable.insert(id, (recording.commands.len(), parts));
+    let flags = if flags == 0 { MUTABLE_FLAGS } else { flags };
+    recording.mutable.insert(id, (recording.commands.len(), flags));
     out.set(id);
     Ok(())
 }
@@ -193,21 +211,21 @@ pub fn zeCommandListUpdateMutableCommandsExp(
 ) -> Result {
     driver.require_idle(list, "changed");
     driver.recording(list).is_closed = false;
-    let mut chain = desc.described(ZE_STRUCTURE_TYPE_MUTABLE_COMMANDS_EXP_DESC).1;
-    let kind = ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC;
-    for link in chain.take::<ze_mutable_kernel_argument_exp_desc_t>(kind).iter().map(Out::read) {
+    let mut chain = desc.with_extensions(ZE_STRUCTURE_TYPE_MUTABLE_COMMANDS_EXP_DESC).1;
+    let stype = ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC;
+    for link in chain.take::<ze_mutable_kernel_argument_exp_desc_t>(stype).iter().map(Out::read) {
         let &ze_mutable_kernel_argument_exp_desc_t { commandId, argIndex, argSize, .. } =
             link.get();
-        let part = ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS;
-        let kernel = driver.mutable_launch(list, commandId, part).kernel;
+        let flag = ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS;
+        let kernel = driver.mutable_launch(list, commandId, flag).kernel;
         let value = driver.argument(kernel, argIndex, argSize, &link.field(|it| it.pArgValue));
-        driver.mutable_launch(list, commandId, part).arguments[argIndex as usize] = value;
+        driver.mutable_launch(list, commandId, flag).arguments[argIndex as usize] = value;
     }
-    let kind = ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC;
-    for link in chain.take::<ze_mutable_group_count_exp_desc_t>(kind).iter().map(Out::read) {
-        let part = ZE_MUTABLE_COMMAND_EXP_FLAG_GROUP_COUNT;
+    let stype = ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC;
+    for link in chain.take::<ze_mutable_group_count_exp_desc_t>(stype).iter().map(Out::read) {
+        let flag = ZE_MUTABLE_COMMAND_EXP_FLAG_GROUP_COUNT;
         let grid = Grid::Fixed(counts(&link.field(|it| it.pGroupCount)));
-        driver.mutable_launch(list, link.get().commandId, part).grid = grid;
+        driver.mutable_launch(list, link.get().commandId, flag).grid = grid;
     }
     chain.end();
     Ok(())

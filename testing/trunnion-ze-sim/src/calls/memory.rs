@@ -17,9 +17,9 @@ pub fn zeMemAllocDevice(
     device: Handle<Device>,
     out: Out<Address>,
 ) -> Result {
-    let is_relaxed = is_relaxed(desc.described(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC).1);
-    let place = (ZE_MEMORY_TYPE_DEVICE, Some(device));
-    allocate(driver, context, place, len as u64, alignment as u64, is_relaxed, &out)
+    let is_relaxed = is_relaxed(desc.with_extensions(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC).1);
+    let location = (ZE_MEMORY_TYPE_DEVICE, Some(device));
+    allocate(driver, context, location, len as u64, alignment as u64, is_relaxed, &out)
 }
 
 pub fn zeMemAllocShared(
@@ -32,10 +32,10 @@ pub fn zeMemAllocShared(
     device: Handle<Device>,
     out: Out<Address>,
 ) -> Result {
-    let is_relaxed = is_relaxed(desc.described(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC).1);
-    host_desc.plain(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
-    let place = (ZE_MEMORY_TYPE_SHARED, device.unless_null());
-    allocate(driver, context, place, len as u64, alignment as u64, is_relaxed, &out)
+    let is_relaxed = is_relaxed(desc.with_extensions(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC).1);
+    host_desc.without_extensions(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+    let location = (ZE_MEMORY_TYPE_SHARED, device.non_null());
+    allocate(driver, context, location, len as u64, alignment as u64, is_relaxed, &out)
 }
 
 pub fn zeMemAllocHost(
@@ -46,16 +46,18 @@ pub fn zeMemAllocHost(
     alignment: usize,
     out: Out<Address>,
 ) -> Result {
-    let is_relaxed = is_relaxed(desc.described(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC).1);
-    let place = (ZE_MEMORY_TYPE_HOST, None);
-    allocate(driver, context, place, len as u64, alignment as u64, is_relaxed, &out)
+    let is_relaxed = is_relaxed(desc.with_extensions(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC).1);
+    let location = (ZE_MEMORY_TYPE_HOST, None);
+    allocate(driver, context, location, len as u64, alignment as u64, is_relaxed, &out)
 }
 
 fn is_relaxed(mut chain: Chain) -> bool {
     let kind = ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC;
     let limits = chain.take::<ze_relaxed_allocation_limits_exp_desc_t>(kind);
     chain.end();
-    limits.iter().any(|it| it.read().get().flags == ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE)
+    limits
+        .iter()
+        .any(|limit| limit.read().get().flags == ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE)
 }
 
 fn allocate(
@@ -69,13 +71,19 @@ fn allocate(
 ) -> Result {
     device.iter().for_each(|&device| state.require_member(context, device));
     require!(len > 0, "an allocation is empty");
-    require!(alignment & alignment.wrapping_sub(1) == 0, "{alignment} is no power of two");
-    if len > chip::MAX_ALLOCATION && !is_relaxed {
+    require!(
+        alignment & alignment.wrapping_sub(1) == 0,
+        "the alignment {alignment} is not a power of two"
+    );
+    if len > gpu::MAX_ALLOCATION && !is_relaxed {
         return Err(ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
     }
-    let used: u64 =
-        state.all::<Allocation>().filter(|it| it.device == device).map(|it| it.len).sum();
-    let fits = len.saturating_add(used) <= chip::MEMORY && alignment <= chip::MEMORY;
+    let used: u64 = state
+        .all::<Allocation>()
+        .filter(|other| other.device == device)
+        .map(|other| other.len)
+        .sum();
+    let fits = len.saturating_add(used) <= gpu::MEMORY && alignment <= gpu::MEMORY;
     let pages = fits.then(|| Pages::new(len, alignment)).flatten().ok_or(match kind {
         ZE_MEMORY_TYPE_HOST => ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY,
         _ => ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
@@ -89,29 +97,31 @@ fn allocate(
 }
 
 impl State {
-    fn own_allocation(&self, context: Handle<Context>, address: u64) -> Handle<Allocation> {
+    /// Returns the allocation at `address`, which must exist and belong to `context`.
+    fn require_allocation(&self, context: Handle<Context>, address: u64) -> Handle<Allocation> {
         let found = self.allocation_at(address);
         let handle = found.unwrap_or_else(|| violation!("{address:#x} is in no allocation"));
         self.require_in(context.0, handle);
         handle
     }
 
-    /// A query about other memory is no mistake.
+    /// Returns the allocation at `address`, if it belongs to `context`. Querying any other address
+    /// is allowed, so it is not a violation.
     fn look_up(
         &self,
         context: Handle<Context>,
         address: *const c_void,
     ) -> Option<Handle<Allocation>> {
         let context = self.context_of(context);
-        self.allocation_at(address as u64).filter(|&it| self.context_of(it) == context)
+        self.allocation_at(address as u64).filter(|&handle| self.context_of(handle) == context)
     }
 }
 
 pub fn zeMemFree(driver: &mut Driver, context: Handle<Context>, address: Address) -> Result {
-    let it = driver.own_allocation(context, address as u64);
-    require!(driver[it].pages.is_some(), "the memory is a module's");
-    require!(driver[it].address == address as u64, "{address:?} is not the allocation's start");
-    driver.remove_allocation(it);
+    let handle = driver.require_allocation(context, address as u64);
+    require!(driver[handle].pages.is_some(), "the memory belongs to a module");
+    require!(driver[handle].address == address as u64, "{address:?} is not the allocation's start");
+    driver.remove_allocation(handle);
     Ok(())
 }
 
@@ -123,14 +133,15 @@ pub fn zeMemGetAllocProperties(
     device: Handles<Device>,
 ) -> Result {
     let found = driver.look_up(context, address);
-    let properties = found.map_or_else(Default::default, |it| ze_memory_allocation_properties_t {
-        type_: driver[it].kind,
-        id: it.0,
-        pageSize: 4096,
-        ..Default::default()
-    });
+    let properties =
+        found.map_or_else(Default::default, |handle| ze_memory_allocation_properties_t {
+            type_: driver[handle].kind,
+            id: handle.0,
+            pageSize: 4096,
+            ..Default::default()
+        });
     out.fill(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES, properties).end();
-    device.set_if_asked(raw_or_null(found.and_then(|it| driver[it].device)));
+    device.set_if_not_null(raw_or_null(found.and_then(|handle| driver[handle].device)));
     Ok(())
 }
 
@@ -141,9 +152,9 @@ pub fn zeMemGetAddressRange(
     start: Out<Address>,
     len: Out<usize>,
 ) -> Result {
-    let it = driver.look_up(context, address).ok_or(ZE_RESULT_ERROR_UNKNOWN)?;
-    start.set_if_asked(driver[it].address as Address);
-    len.set_if_asked(driver[it].len as usize);
+    let handle = driver.look_up(context, address).ok_or(ZE_RESULT_ERROR_UNKNOWN)?;
+    start.set_if_not_null(driver[handle].address as Address);
+    len.set_if_not_null(driver[handle].len as usize);
     Ok(())
 }
 
@@ -155,10 +166,10 @@ pub fn zeContextMakeMemoryResident(
     len: usize,
 ) -> Result {
     driver.require_member(context, device);
-    let it = driver.own_allocation(context, address as u64);
+    let handle = driver.require_allocation(context, address as u64);
     driver.span(context.0, device, address as u64, len as u64);
-    if !driver[it].resident_on.contains(&device) {
-        driver[it].resident_on.push(device);
+    if !driver[handle].resident_on.contains(&device) {
+        driver[handle].resident_on.push(device);
     }
     Ok(())
 }
@@ -170,8 +181,8 @@ pub fn zeContextEvictMemory(
     address: Address,
     _: usize,
 ) -> Result {
-    let it = driver.own_allocation(context, address as u64);
-    driver.require_idle(it, "evicted");
-    driver[it].resident_on.retain(|&other| other != device);
+    let handle = driver.require_allocation(context, address as u64);
+    driver.require_idle(handle, "evicted");
+    driver[handle].resident_on.retain(|&other| other != device);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The driver's functions, under their names in C, and the objects that they work on.
+//! The Level Zero API functions, under their C names, and the objects that they operate on.
 
 #![allow(non_snake_case, non_upper_case_globals, clippy::too_many_arguments)]
 
@@ -22,13 +22,13 @@ pub use memory::*;
 pub use module::*;
 pub use queue::*;
 
-/// What every file here needs.
+/// The imports that every file in this module needs.
 mod prelude {
     pub use trunnion_sys::level_zero::*;
 
     pub use super::*;
     pub use crate::argument::{Handles, In, Out};
-    pub(crate) use crate::chip;
+    pub(crate) use crate::gpu;
     pub use crate::state::{Driver, Handle, Id, Object, Result, State};
     pub(crate) use crate::violation::{require, violation};
 }

@@ -1,4 +1,4 @@
-//! Modules, and the logs of their builds.
+//! Modules and their build logs.
 
 use std::ffi::{CString, c_char, c_void};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use trunnion_formats::spirv;
 
 use super::object;
 use super::prelude::*;
-use crate::chip::Chip;
+use crate::gpu::GpuModel;
 use crate::instrument::specialize;
 use crate::layers;
 use crate::memory::{Allocation, DEVICE_BITS};
@@ -44,33 +44,38 @@ pub fn zeModuleCreate(
 ) -> Result {
     driver.require_member(context, device);
     let built = driver.unlocked(|| {
-        let source = source(&desc, device.chip())?;
-        match program::build(&source.words, device.chip()) {
+        let source = source(&desc, device.gpu())?;
+        match program::build(&source.words, device.gpu()) {
             Ok(program) => Ok(Module { device, source, program, globals: Vec::new() }),
             Err(log) => Err((ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, log)),
         }
     });
     if !log.is_null() {
         let text = built.as_ref().err().map(|(_, text)| text.clone()).unwrap_or_default();
-        let made = driver.insert(Some(context.0), BuildLog(text)).raw();
+        let handle = driver.insert(Some(context.0), BuildLog(text)).raw();
         if built.is_err() {
-            driver
-                .unlocked(|| layers::introduce_log(context.raw(), device.raw(), desc.get(), made));
+            driver.unlocked(|| {
+                layers::register_build_log(context.raw(), device.raw(), desc.get(), handle)
+            });
         }
-        log.set(made);
+        log.set(handle);
     }
     let module = built.map_err(|(result, _)| result)?;
     out.set(driver.insert(Some(context.0), module).raw());
     Ok(())
 }
 
-fn source(desc: &In<ze_module_desc_t>, chip: &Chip) -> std::result::Result<Source, (u32, String)> {
-    let &ze_module_desc_t { format, inputSize, .. } = desc.plain(ZE_STRUCTURE_TYPE_MODULE_DESC);
+fn source(
+    desc: &In<ze_module_desc_t>,
+    gpu: &GpuModel,
+) -> std::result::Result<Source, (u32, String)> {
+    let &ze_module_desc_t { format, inputSize, .. } =
+        desc.without_extensions(ZE_STRUCTURE_TYPE_MODULE_DESC);
     let bytes = desc.field(|desc| desc.pInputModule).slice(inputSize).to_vec();
     if format == ZE_MODULE_FORMAT_NATIVE {
-        let refusal = "the binary is damaged, or for another device or driver";
-        return Source::from_native(&bytes, chip)
-            .ok_or((ZE_RESULT_ERROR_INVALID_NATIVE_BINARY, refusal.into()));
+        let message = "the binary is corrupt, or was built for another device or driver";
+        return Source::from_native(&bytes, gpu)
+            .ok_or((ZE_RESULT_ERROR_INVALID_NATIVE_BINARY, message.into()));
     }
     SPIRV_BUILDS.fetch_add(1, Relaxed);
     let words =
@@ -79,14 +84,14 @@ fn source(desc: &In<ze_module_desc_t>, chip: &Chip) -> std::result::Result<Sourc
     let constants = desc.field(|desc| desc.pConstants);
     let value = |number, len| {
         let count = constants.optional()?.numConstants as usize;
-        let place =
+        let index =
             constants.field(|it| it.pConstantIds).slice(count).iter().position(|&n| n == number)?;
-        let values = constants.field(|it| it.pConstantValues.cast_const().wrapping_add(place));
+        let values = constants.field(|it| it.pConstantValues.cast_const().wrapping_add(index));
         Some(values.field(|&value| value).bytes(len))
     };
     let flags = desc.field(|desc| desc.pBuildFlags).text();
-    let takes_large_buffers = flags.split_whitespace().any(|flag| flag == LARGE_BUFFERS);
-    Ok(Source { chip: chip.id, takes_large_buffers, words: specialize(&words, value) })
+    let supports_large_buffers = flags.split_whitespace().any(|flag| flag == LARGE_BUFFERS);
+    Ok(Source { device_id: gpu.id, supports_large_buffers, words: specialize(&words, value) })
 }
 
 pub fn zeModuleDestroy(driver: &mut Driver, module: Handle<Module>) -> Result {
@@ -97,11 +102,12 @@ pub fn zeModuleDestroy(driver: &mut Driver, module: Handle<Module>) -> Result {
     Ok(())
 }
 
-/// Answers a query that is asked twice: for the size, and then for the bytes.
-fn give<T>(len: &Out<usize>, out: &Out<T>, bytes: impl ExactSizeIterator<Item = T>) {
+/// Implements a two-call query, in which the first call asks for the size and the second for the
+/// bytes.
+fn write_sized<T>(len: &Out<usize>, out: &Out<T>, bytes: impl ExactSizeIterator<Item = T>) {
     let size = bytes.len();
     if !out.is_null() {
-        require!(*len.read().get() >= size, "there is no room for {size} bytes");
+        require!(*len.read().get() >= size, "the output buffer is too small for {size} bytes");
         out.set_all(bytes);
     }
     len.set(size);
@@ -113,7 +119,7 @@ pub fn zeModuleBuildLogGetString(
     len: Out<usize>,
     out: Out<c_char>,
 ) -> Result {
-    give(&len, &out, format!("{}\0", driver[log].0).bytes().map(|byte| byte as c_char));
+    write_sized(&len, &out, format!("{}\0", driver[log].0).bytes().map(|byte| byte as c_char));
     Ok(())
 }
 
@@ -128,7 +134,7 @@ pub fn zeModuleGetNativeBinary(
     len: Out<usize>,
     out: Out<u8>,
 ) -> Result {
-    give(&len, &out, driver[module].source.to_native().into_iter());
+    write_sized(&len, &out, driver[module].source.to_native().into_iter());
     Ok(())
 }
 
@@ -149,18 +155,19 @@ pub fn zeModuleGetGlobalPointer(
     size: Out<usize>,
     out: Out<*mut c_void>,
 ) -> Result {
-    let name = CString::new(name.text()).expect("it was a C string");
+    let name = CString::new(name.text()).expect("the name came from a C string");
     let found = driver[module].program.native.global(&name);
     let (start, len) = found.ok_or(ZE_RESULT_ERROR_INVALID_GLOBAL_NAME)?;
     let address = start | DEVICE_BITS;
     if driver.allocation_at(address).is_none() {
-        let (kind, device) = (ZE_MEMORY_TYPE_DEVICE, Some(driver[module].device));
+        let kind = ZE_MEMORY_TYPE_DEVICE;
+        let device = Some(driver[module].device);
         let global =
             Allocation { address, len, kind, device, resident_on: Vec::new(), pages: None };
         let global = driver.add_allocation(module.0, global);
         driver[module].globals.push(global);
     }
-    size.set_if_asked(len as usize);
-    out.set_if_asked(address as _);
+    size.set_if_not_null(len as usize);
+    out.set_if_not_null(address as _);
     Ok(())
 }

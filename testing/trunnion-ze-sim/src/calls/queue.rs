@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::object;
 use super::prelude::*;
-use crate::chip::QueueGroup;
 use crate::command::{Action, Command};
+use crate::gpu::QueueGroup;
 use crate::schedule::{NodeId, Stream};
 use crate::worker;
 
-/// Where a list's commands run.
+/// The device and queue group on which a list's commands run.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Engine {
     pub device: Handle<Device>,
@@ -18,12 +18,12 @@ pub struct Engine {
 
 impl Engine {
     pub fn group(self) -> &'static QueueGroup {
-        let group = self.device.chip().groups.get(self.ordinal as usize);
+        let group = self.device.gpu().groups.get(self.ordinal as usize);
         group.unwrap_or_else(|| violation!("the device has no queue group {}", self.ordinal))
     }
 }
 
-/// An immediate list has one of these too.
+/// A command queue. An immediate list also contains a `Queue`.
 pub struct Queue {
     pub engine: Engine,
     pub stream: Stream,
@@ -35,7 +35,7 @@ object!(Queue, _ze_command_queue_handle_t, "queue");
 pub struct Fence {
     queue: Handle<Queue>,
     pub is_signalled: bool,
-    /// The command that signals it, from its submission until it is reset.
+    /// The command that signals the fence. Set from submission until the fence is reset.
     signaller: Option<NodeId>,
 }
 object!(Fence, _ze_fence_handle_t, "fence");
@@ -48,19 +48,19 @@ impl Queue {
         desc: &In<ze_command_queue_desc_t>,
     ) -> Self {
         state.require_member(context, device);
-        let desc = desc.plain(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+        let desc = desc.without_extensions(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
         let engine = Engine { device, ordinal: desc.ordinal };
         require!(desc.index < engine.group().queues, "the group has no queue {}", desc.index);
         let is_in_order = desc.flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER != 0;
-        require!(!is_in_order || chip::is_current(), "API 1.3 has no in-order lists");
+        require!(!is_in_order || gpu::is_current(), "API 1.3 has no in-order lists");
         let is_synchronous = desc.mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
         Self { engine, stream: Stream::default(), is_in_order, is_synchronous }
     }
 }
 
 impl State {
-    /// Adds regular lists to the `stream` of the queue or immediate list `owner`, and returns
-    /// their commands.
+    /// Adds the commands of regular `lists` to `stream`, which belongs to the queue or immediate
+    /// list `owner`. Returns the ids of the new nodes.
     pub fn submit(
         &mut self,
         owner: Id,
@@ -68,16 +68,18 @@ impl State {
         stream: &mut Stream,
         lists: &[Handle<List>],
     ) -> Vec<NodeId> {
-        let (context, mut nodes) = (self.record(owner).context, Vec::new());
+        let context = self.record(owner).context;
+        let mut nodes = Vec::new();
         for &list in lists {
             self.require_in(context, list);
             self.require_idle(list, "submitted again");
-            let Form::Regular(recording) = &self[list].form else {
+            let ListKind::Regular(recording) = &self[list].kind else {
                 violation!("an immediate list is submitted")
             };
             require!(recording.is_closed, "the list is submitted before it is closed");
             require!(self[list].engine == engine, "the list is for another device or queue group");
-            let (is_in_order, mut previous) = (recording.is_in_order, None);
+            let is_in_order = recording.is_in_order;
+            let mut previous = None;
             for command in recording.commands.clone() {
                 let node = self.enqueue(stream, command, previous.as_slice(), &[owner, list.0]);
                 previous = is_in_order.then_some(node);
@@ -88,11 +90,11 @@ impl State {
     }
 }
 
-/// Waits for `open`, which is a stream's.
-pub fn drain(driver: &mut Driver, owner: Id, open: Vec<NodeId>, timeout: u64) -> Result {
-    let is_over = |state: &State| open.iter().rev().all(|&node| state.schedule.has_run(node));
-    worker::wait_until(driver, owner, timeout, is_over)?;
-    driver.learn(open);
+/// Waits for the commands in `pending`, which come from the stream of `owner`, and retires them.
+pub fn drain(driver: &mut Driver, owner: Id, pending: Vec<NodeId>, timeout: u64) -> Result {
+    let is_done = |state: &State| pending.iter().rev().all(|&node| state.schedule.has_run(node));
+    worker::wait_until(driver, owner, timeout, is_done)?;
+    driver.retire(pending);
     Ok(())
 }
 
@@ -104,7 +106,7 @@ pub fn zeCommandQueueCreate(
     out: Handles<Queue>,
 ) -> Result {
     let queue = Queue::new(driver, context, device, &desc);
-    require!(!queue.is_in_order, "only an immediate list may be in order, and no queue");
+    require!(!queue.is_in_order, "the in-order flag applies to immediate lists, not to queues");
     out.set(driver.insert(Some(context.0), queue).raw());
     Ok(())
 }
@@ -122,23 +124,25 @@ pub fn zeCommandQueueExecuteCommandLists(
     fence: Handle<Fence>,
 ) -> Result {
     worker::check_not_lost(driver, queue.0)?;
-    let (engine, mut stream) = (driver[queue].engine, std::mem::take(&mut driver[queue].stream));
+    let engine = driver[queue].engine;
+    let mut stream = std::mem::take(&mut driver[queue].stream);
     let nodes = driver.submit(queue.0, engine, &mut stream, &lists.handles(count));
-    if let Some(fence) = fence.unless_null() {
-        let it = &driver[fence];
-        require!(it.queue == queue, "the fence is another queue's");
+    if let Some(fence) = fence.non_null() {
+        let fence_state = &driver[fence];
+        require!(fence_state.queue == queue, "the fence belongs to another queue");
         require!(
-            !it.is_signalled && it.signaller.is_none(),
-            "the fence is used again, and was not reset"
+            !fence_state.is_signalled && fence_state.signaller.is_none(),
+            "the fence is used again, but was not reset"
         );
         let signal = Arc::new(Command { action: Action::Signal(fence), ..Command::default() });
         driver[fence].signaller = Some(driver.enqueue(&mut stream, signal, &nodes, &[]));
     }
     driver[queue].stream = stream;
     worker::wake();
-    match driver[queue].is_synchronous {
-        true => zeCommandQueueSynchronize(driver, queue, u64::MAX),
-        false => Ok(()),
+    if driver[queue].is_synchronous {
+        zeCommandQueueSynchronize(driver, queue, u64::MAX)
+    } else {
+        Ok(())
     }
 }
 
@@ -147,8 +151,8 @@ pub fn zeCommandQueueSynchronize(
     queue: Handle<Queue>,
     timeout: u64,
 ) -> Result {
-    let open = driver[queue].stream.open.clone();
-    drain(driver, queue.0, open, timeout)
+    let pending = driver[queue].stream.pending.clone();
+    drain(driver, queue.0, pending, timeout)
 }
 
 pub fn zeFenceCreate(
@@ -157,7 +161,8 @@ pub fn zeFenceCreate(
     desc: In<ze_fence_desc_t>,
     out: Handles<Fence>,
 ) -> Result {
-    let is_signalled = desc.plain(ZE_STRUCTURE_TYPE_FENCE_DESC).flags & ZE_FENCE_FLAG_SIGNALED != 0;
+    let is_signalled =
+        desc.without_extensions(ZE_STRUCTURE_TYPE_FENCE_DESC).flags & ZE_FENCE_FLAG_SIGNALED != 0;
     out.set(driver.insert(Some(queue.0), Fence { queue, is_signalled, signaller: None }).raw());
     Ok(())
 }
@@ -168,11 +173,11 @@ pub fn zeFenceDestroy(driver: &mut Driver, fence: Handle<Fence>) -> Result {
 }
 
 pub fn zeFenceHostSynchronize(driver: &mut Driver, fence: Handle<Fence>, timeout: u64) -> Result {
-    // As with Intel's driver, a fence that was not submitted is not waited for.
+    // Like Intel's driver, return immediately if the fence has not been submitted.
     let timeout = if driver[fence].signaller.is_some() { timeout } else { 0 };
     worker::wait_until(driver, fence.0, timeout, |state| state[fence].is_signalled)?;
     let signaller = driver[fence].signaller;
-    driver.learn(signaller);
+    driver.retire(signaller);
     Ok(())
 }
 
@@ -182,6 +187,7 @@ pub fn zeFenceQueryStatus(driver: &mut Driver, fence: Handle<Fence>) -> Result {
 
 pub fn zeFenceReset(driver: &mut Driver, fence: Handle<Fence>) -> Result {
     driver.require_idle(fence, "reset");
-    (driver[fence].is_signalled, driver[fence].signaller) = (false, None);
+    driver[fence].is_signalled = false;
+    driver[fence].signaller = None;
     Ok(())
 }

@@ -1,10 +1,11 @@
-//! The test driver under the real loader: what it runs, and what it catches. The rewrite of
-//! shaders is tested here too, as it needs a driver that runs kernels.
+//! Tests of the simulated driver under the real loader: what it runs, and which mistakes it
+//! catches. The rewrite of shaders into kernels is also tested here, because those tests need a
+//! driver that runs kernels.
 
 mod behaviour;
+mod fixture;
 mod intel;
 mod rewritten;
-mod rig;
 mod rules;
 mod shaders;
 mod suite;
@@ -17,7 +18,8 @@ fn main() -> ExitCode {
     let mut suite = suite::Suite::default();
     behaviour::register(&mut suite);
     rules::register(&mut suite);
-    // These do not depend on the version of the test driver, so one run of them is enough.
+    // These tests do not depend on the simulated driver's version, so they run for only one
+    // version.
     if is_current() || !is_simulated() {
         rewritten::register(&mut suite);
         intel::register(&mut suite);

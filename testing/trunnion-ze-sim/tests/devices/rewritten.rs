@@ -1,4 +1,4 @@
-//! Runs rewritten shaders, and compares what they write with what numpy says.
+//! Runs shaders that were rewritten into kernels, and compares their output with numpy's.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use trunnion_rewrite::spirv::kernels::{Kernel, Options, rewrite};
 use trunnion_testkit::spirv::{disassemble, from_assembly, from_glsl, validate};
 use trunnion_testkit::{Target, compile, run_python};
 
-use crate::rig::*;
+use crate::fixture::*;
 use crate::shaders::CASES;
 use crate::suite::Suite;
 
@@ -18,15 +18,16 @@ pub struct Case {
     pub source: Source,
     pub grid: [u32; 3],
     pub constants: &'static [u32],
-    /// Sets `inputs`, the arrays in the first bindings, and `expected`, the one in the last. That
-    /// starts as zeros.
+    /// Python code that sets `inputs`, the arrays for all bindings but the last, and `expected`,
+    /// the final contents of the last binding. The last binding starts as zeros.
     pub numpy: &'static str,
 }
 
 pub enum Source {
-    /// What follows [`HEAD`], and changes to its assembly for what GLSL cannot say.
+    /// GLSL that follows [`HEAD`], and text replacements in its SPIR-V assembly for instructions
+    /// that GLSL cannot express.
     Glsl(&'static str, &'static [(&'static str, &'static str)]),
-    /// A function that is one dispatch, and the compiler's flags.
+    /// An MLIR function that compiles to a single dispatch, and the compiler flags.
     Mlir(&'static str, &'static [&'static str]),
 }
 
@@ -38,7 +39,7 @@ const HEAD: &str = "#version 450
     #extension GL_KHR_shader_subgroup_clustered : require
     #extension GL_KHR_shader_subgroup_shuffle : require
     #extension GL_KHR_shader_subgroup_shuffle_relative : require
-    #define BUFFER(place, type, name) layout(binding = place) buffer name##_ { type name[]; };
+    #define BUFFER(index, type, name) layout(binding = index) buffer name##_ { type name[]; };
     #define I gl_GlobalInvocationID.x
 ";
 
@@ -50,12 +51,12 @@ const NEGATE: &str = "
 
 pub fn register(suite: &mut Suite) {
     for case in CASES {
-        suite.keeps(&format!("rewritten::{}", case.name), |rig| case.run(rig));
+        suite.passes(&format!("rewritten::{}", case.name), |fixture| case.run(fixture));
     }
 }
 
-/// For a device whose own subgroup size is not the one that is asked for. The specialization
-/// constant 0 is 5.
+/// Rewrites a pipeline for a device that supports more than one subgroup size, so that the kernel
+/// must request its size. Specialization constant 0 is set to 5.
 pub fn rewritten(
     executable: &Executable,
     pipeline: &Pipeline,
@@ -76,12 +77,13 @@ impl Case {
         let image = &rodata.iter().find(|segment| segment.data.starts_with(b"VKE1")).unwrap().data;
         let shader;
         let mut executable = Executable::read(image).unwrap();
-        let [pipeline] = &mut executable.pipelines[..] else { panic!("not one dispatch") };
-        // Only the compiler makes containers, so the shader is put in one of those.
+        let [pipeline] = &mut executable.pipelines[..] else { panic!("expected one dispatch") };
+        // Only IREE's compiler creates executable containers, so a GLSL shader is substituted into
+        // the container of a trivial function.
         if let Source::Glsl(source, changes) = self.source {
             let text = disassemble(&from_glsl(&[HEAD, source].concat()));
             shader = from_assembly(&changes.iter().fold(text, |text, (old, new)| {
-                assert!(text.contains(old), "there is no {old}");
+                assert!(text.contains(old), "the assembly does not contain {old}");
                 text.replace(old, new)
             }));
             let mut module = spirv::Module::inspect(&spirv::words(&shader).unwrap()).unwrap();
@@ -96,51 +98,51 @@ impl Case {
         rewritten(&executable, &executable.pipelines[0], Some(32))
     }
 
-    fn run(&self, rig: &Rig) {
-        let folder = run_python(&format!(
+    fn run(&self, fixture: &Fixture) {
+        let directory = run_python(&format!(
             "
             import numpy as np
             random, nan, inf = np.random.default_rng(0), np.nan, np.inf
             np.seterr(all='ignore')
             {}
-            for place, array in enumerate(inputs):
-                np.ascontiguousarray(array).tofile(str(place))
+            for index, array in enumerate(inputs):
+                np.ascontiguousarray(array).tofile(str(index))
             np.ascontiguousarray(expected).tofile('floats' if expected.dtype == 'f4' else 'exact')",
             self.numpy.trim_start()
         ));
-        let read = |name: &str| fs::read(folder.path().join(name));
+        let read = |name: &str| fs::read(directory.path().join(name));
         let expected = read("floats").or_else(|_| read("exact")).unwrap();
 
         let rewritten = self.kernel();
         let module = bytemuck::cast_slice(&rewritten.words);
         validate(module, "spv1.3").unwrap();
-        let (kernel, [x, y, z]) =
-            (rig.kernel_in(rig.build(module), &rewritten.name), rewritten.workgroup_size);
+        let kernel = fixture.kernel_in(fixture.build(module), &rewritten.name);
+        let [x, y, z] = rewritten.workgroup_size;
         ze!(zeKernelSetGroupSize(kernel, x, y, z));
         let last = rewritten.binding_count as u32 - 1;
-        for place in 0..last {
-            set(kernel, place, rig.holding(&read(&place.to_string()).unwrap()));
+        for index in 0..last {
+            set_argument(kernel, index, fixture.host_memory(&read(&index.to_string()).unwrap()));
         }
-        let output = rig.holding(&vec![0u8; expected.len()]);
-        set(kernel, last, output);
+        let output = fixture.host_memory(&vec![0u8; expected.len()]);
+        set_argument(kernel, last, output);
         self.constants
             .iter()
             .zip(last + 1..)
-            .for_each(|(&constant, place)| set(kernel, place, constant));
-        rig.run(|list| launch(list, kernel, self.grid));
+            .for_each(|(&constant, index)| set_argument(kernel, index, constant));
+        fixture.run(|list| launch(list, kernel, self.grid));
 
         if read("exact").is_ok() {
-            let found = rig.read::<u8>(output, expected.len());
+            let found = fixture.read::<u8>(output, expected.len());
             let wrong = found.iter().zip(&expected).position(|(found, expected)| found != expected);
             return assert_eq!(wrong, None, "the first wrong byte");
         }
         let expected = expected.as_chunks().0.iter().copied().map(f32::from_le_bytes);
-        for (place, (found, expected)) in
-            rig.read::<f32>(output, expected.len()).into_iter().zip(expected).enumerate()
+        for (index, (found, expected)) in
+            fixture.read::<f32>(output, expected.len()).into_iter().zip(expected).enumerate()
         {
             let is_same = found == expected || found.is_nan() && expected.is_nan();
             let is_close = (found / expected - 1.0).abs() < 3e-6;
-            assert!(is_same || is_close, "element {place} is {found}, and not {expected}");
+            assert!(is_same || is_close, "element {index} is {found}, but should be {expected}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Shaders that use, between them, what the rewrite knows.
+//! Shaders that together cover the instructions that the rewrite supports.
 
 use crate::rewritten::Case;
 use crate::rewritten::Source::{Glsl, Mlir};
@@ -304,17 +304,21 @@ pub const CASES: &[Case] = &[
         source: Mlir(SOFTMAX, &["--iree-vulkan-dispatch-abi=bda"]),
         ..FOR_RDNA3
     },
-    // Portable code writes a byte with two atomics on its word.
+    // Code for the portable target stores a byte with two atomic operations on its 32-bit word.
     Case {
-    name: "bytes_as_words",
-    source: Mlir(LESS, &[]),
-    grid: [2, 1, 1],
-    constants: &[300, 0, 300, 0],
-    numpy: "
+        name: "bytes_as_words",
+        source: Mlir(LESS, &[]),
+        grid: [2, 1, 1],
+        constants: &[300, 0, 300, 0],
+        numpy: "
             inputs = np.float32(random.normal(size=(2, 300)))
             expected = inputs[0] < inputs[1]",
-},
-    Case { name: "for_ampere", source: Mlir(SOFTMAX, &["--iree-vulkan-target=ampere"]), ..FOR_RDNA3 },
+    },
+    Case {
+        name: "for_ampere",
+        source: Mlir(SOFTMAX, &["--iree-vulkan-target=ampere"]),
+        ..FOR_RDNA3
+    },
     FOR_RDNA3,
 ];
 

@@ -1,4 +1,5 @@
-//! Gives each trial a process of its own, whose end is part of what is tested.
+//! Runs each test in its own process, because a violation terminates the process, and because the
+//! leak check runs at exit.
 
 use std::env;
 use std::os::unix::process::ExitStatusExt;
@@ -7,45 +8,49 @@ use std::process::{Command, ExitCode, ExitStatus};
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{Trial, level_zero, run_trials};
 
-use crate::rig::Rig;
+use crate::fixture::Fixture;
 
-/// Set in a process that was started for one trial.
+/// Set in a child process that was started to run a single test.
 const ALONE: &str = "TRUNNION_TRIAL_ALONE";
 
-pub trait Body: Fn(&Rig) + Send + 'static {}
-impl<F: Fn(&Rig) + Send + 'static> Body for F {}
+pub trait Body: Fn(&Fixture) + Send + 'static {}
+impl<F: Fn(&Fixture) + Send + 'static> Body for F {}
 
 #[derive(Default)]
 pub struct Suite {
-    trials: Vec<Trial>,
+    tests: Vec<Trial>,
 }
 
-fn assert_clean(status: ExitStatus, said: &str) {
-    assert!(status.success() && said.is_empty(), "{status}: {said}");
+fn assert_clean(status: ExitStatus, stderr: &str) {
+    assert!(status.success() && stderr.is_empty(), "{status}: {stderr}");
 }
 
 impl Suite {
-    /// `body` keeps every rule, and leaves nothing behind.
-    pub fn keeps(&mut self, name: &str, body: impl Body) {
+    /// Adds a test whose `body` must follow every rule and leak nothing.
+    pub fn passes(&mut self, name: &str, body: impl Body) {
         self.add(format!("sim::{name}"), None, body, assert_clean);
     }
 
-    /// `body` breaks a rule, and is ended with a message that has `phrase` in it.
-    pub fn breaks(&mut self, name: &str, phrase: &'static str, body: fn(&Rig)) {
-        self.add(format!("sim::catches::{name}"), None, body, move |status, said| {
-            assert!(said.starts_with("Level Zero violation") && said.contains(phrase), "{said}");
+    /// Adds a test whose `body` must be terminated by a violation whose message contains `phrase`.
+    pub fn violates(&mut self, name: &str, phrase: &'static str, body: fn(&Fixture)) {
+        self.add(format!("sim::catches::{name}"), None, body, move |status, stderr| {
+            assert!(
+                stderr.starts_with("Level Zero violation") && stderr.contains(phrase),
+                "{stderr}"
+            );
             assert!(!status.success());
         });
     }
 
-    pub fn crashes(&mut self, name: &str, body: fn(&Rig)) {
-        self.add(format!("sim::catches::{name}"), None, body, |status, said| {
-            assert_eq!(status.signal(), Some(libc::SIGSEGV), "{said}");
+    /// Adds a test whose `body` must crash with `SIGSEGV`.
+    pub fn crashes(&mut self, name: &str, body: fn(&Fixture)) {
+        self.add(format!("sim::catches::{name}"), None, body, |status, stderr| {
+            assert_eq!(status.signal(), Some(libc::SIGSEGV), "{stderr}");
         });
     }
 
-    /// Runs `body` on Intel's own driver.
-    pub fn on_intel(&mut self, chip: &'static str, name: &str, body: fn(&Rig)) {
+    /// Adds a test that runs `body` on Intel's own driver.
+    pub fn on_intel(&mut self, chip: &'static str, name: &str, body: fn(&Fixture)) {
         self.add(format!("intel::{chip}::{name}"), Some(chip), body, assert_clean);
     }
 
@@ -57,9 +62,9 @@ impl Suite {
         check: impl Fn(ExitStatus, &str) + Send + 'static,
     ) {
         let name = format!("level-zero::{name}");
-        self.trials.push(Trial::ignorable_test(name.clone(), move || {
+        self.tests.push(Trial::ignorable_test(name.clone(), move || {
             if env::var_os(ALONE).is_some() {
-                body(&Rig::new());
+                body(&Fixture::new());
                 return Ok(Completion::Completed);
             }
             let mut child = Command::new(env::current_exe()?);
@@ -79,16 +84,16 @@ impl Suite {
             }
             let output = child.env(ALONE, "1").args(["--exact", &name]).output()?;
             let report = String::from_utf8_lossy(&output.stdout);
-            assert!(report.contains("running 1 test"), "the trial did not run:\n{report}");
-            let said = String::from_utf8_lossy(&output.stderr);
-            // The test kit may have had tools to install.
-            let lines = said.lines().filter(|line| !line.starts_with("installing"));
+            assert!(report.contains("running 1 test"), "the test did not run:\n{report}");
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            // Ignore the progress lines that the test kit prints when it installs tools.
+            let lines = stderr.lines().filter(|line| !line.starts_with("installing"));
             check(output.status, &lines.collect::<Vec<_>>().join("\n"));
             Ok(Completion::Completed)
         }));
     }
 
     pub fn run(self) -> ExitCode {
-        run_trials(self.trials)
+        run_trials(self.tests)
     }
 }

@@ -1,4 +1,4 @@
-//! What the driver pretends to be. The two GPUs differ wherever real ones do.
+//! The properties of the simulated hardware. The two GPUs differ in the ways that real GPUs do.
 
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -7,7 +7,7 @@ use trunnion_sys::level_zero::*;
 
 use crate::violation::violation;
 
-pub struct Chip {
+pub struct GpuModel {
     pub name: &'static str,
     pub id: u32,
     pub groups: [QueueGroup; 2],
@@ -27,8 +27,8 @@ pub const COPY: u32 = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
 pub const COMPUTE: u32 = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
 pub const COOPERATIVE: u32 = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS;
 
-pub static CHIPS: [Chip; 2] = [
-    Chip {
+pub static GPUS: [GpuModel; 2] = [
+    GpuModel {
         name: "Simulated large GPU",
         id: 0xF000,
         groups: [
@@ -40,7 +40,7 @@ pub static CHIPS: [Chip; 2] = [
         subgroup_sizes: &[16, 32],
         has_f64: true,
     },
-    Chip {
+    GpuModel {
         name: "Simulated small GPU",
         id: 0xF001,
         groups: [
@@ -54,19 +54,19 @@ pub static CHIPS: [Chip; 2] = [
     },
 ];
 
-/// Of each GPU, and also of the host.
+/// The memory capacity of each GPU, and also of the host, in bytes.
 pub const MEMORY: u64 = 8 << 30;
 pub const MAX_ALLOCATION: u64 = (4 << 30) - (8 << 10);
 pub const MAX_ARGUMENT_BYTES: u64 = 2048;
 
-/// The OpenCL runtime promises no two workgroups to run at once.
+/// The OpenCL runtime does not guarantee that any two workgroups run concurrently.
 pub const MAX_COOPERATIVE_GROUPS: u32 = 1;
 
 pub const NANOSECONDS_PER_TICK: u64 = 80;
 pub const TICK_BITS: u32 = 36;
 pub const KERNEL_TICK_BITS: u32 = 32;
 
-/// Whether this is a current driver, or one of API 1.3.
+/// Whether to simulate a current driver, as opposed to a driver of API version 1.3.
 pub fn is_current() -> bool {
     static IS_CURRENT: LazyLock<bool> =
         LazyLock::new(|| match std::env::var("TRUNNION_ZE_SIM").as_deref() {
@@ -77,7 +77,8 @@ pub fn is_current() -> bool {
     *IS_CURRENT
 }
 
-/// The device's clock. A kernel's narrower timestamps wrap a second after it is first read.
+/// Reads the device clock. The clock starts at a value that makes the narrower kernel timestamps
+/// wrap around one second after the first read, so that tests exercise the wraparound.
 pub fn ticks() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     const FIRST: u64 = (3 << KERNEL_TICK_BITS) - 1_000_000_000 / NANOSECONDS_PER_TICK;

@@ -1,4 +1,5 @@
-//! Short ways to make the driver's objects. They are destroyed, newest first, with the rig.
+//! Helpers that create Level Zero objects. A [`Fixture`] destroys its objects, newest first, when
+//! it is dropped.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_void};
@@ -10,31 +11,32 @@ use trunnion_testkit::spirv::from_opencl;
 
 pub static API: LazyLock<Api> = LazyLock::new(|| Api::load().unwrap());
 
-/// Makes a call, and gives its result.
+/// Calls a Level Zero function, and returns its result.
 macro_rules! try_ze {
     ($name:ident($($argument:expr),* $(,)?)) => {
-        // SAFETY: the pointers are valid, and the driver under test checks the rest.
-        unsafe { ($crate::rig::API.$name)($($argument),*) }
+        // SAFETY: the tests pass pointers that are null or valid, and the simulated driver checks
+        // the handles.
+        unsafe { ($crate::fixture::API.$name)($($argument),*) }
     };
 }
 
-/// Makes a call that must succeed.
+/// Calls a Level Zero function, and asserts that it succeeds.
 macro_rules! ze {
     ($name:ident $arguments:tt) => {
-        assert_eq!($crate::rig::try_ze!($name $arguments), 0, stringify!($name))
+        assert_eq!($crate::fixture::try_ze!($name $arguments), 0, stringify!($name))
     };
 }
 
-/// Makes a call whose last argument is where it puts its answer.
+/// Calls a Level Zero function whose last parameter is an output, and returns that output.
 macro_rules! get {
     ($name:ident($($argument:expr),*)) => {{
-        let mut answer = Default::default();
-        $crate::rig::ze!($name($($argument,)* &raw mut answer));
-        answer
+        let mut output = Default::default();
+        $crate::fixture::ze!($name($($argument,)* &raw mut output));
+        output
     }};
 }
 
-/// A struct of the given type, with some fields set.
+/// Creates a descriptor struct with the given `stype` and fields, and defaults for the rest.
 macro_rules! desc {
     ($type:ident, $kind:ident $(, $field:ident $(: $value:expr)?)*) => {
         $type { stype: $kind, $($field $(: $value)?,)* ..Default::default() }
@@ -57,27 +59,28 @@ pub fn grid([x, y, z]: [u32; 3]) -> ze_group_count_t {
     ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z }
 }
 
-/// One device in a context of its own.
-pub struct Rig {
+/// A device, a queue group and a context, with the objects that a test created in them.
+pub struct Fixture {
     pub driver: ze_driver_handle_t,
     pub devices: [ze_device_handle_t; 2],
     pub device: ze_device_handle_t,
-    /// The device's group of compute queues, unless a test chooses another.
+    /// The ordinal of the queue group. This is the compute group unless a test chooses another.
     pub group: u32,
     pub context: ze_context_handle_t,
-    undo: RefCell<Vec<Box<dyn FnOnce()>>>,
+    cleanups: RefCell<Vec<Box<dyn FnOnce()>>>,
 }
 
-impl Drop for Rig {
+impl Drop for Fixture {
     fn drop(&mut self) {
-        self.undo.take().into_iter().rev().for_each(|undo| undo());
+        self.cleanups.take().into_iter().rev().for_each(|cleanup| cleanup());
     }
 }
 
-impl Rig {
-    /// The first device, in a context that has both.
+impl Fixture {
+    /// Creates a fixture for the first device, in a new context that contains both devices.
     pub fn new() -> Self {
-        let (mut driver, mut devices) = (null_mut(), [null_mut(); 2]);
+        let mut driver = null_mut();
+        let mut devices = [null_mut(); 2];
         let mut desc =
             desc!(ze_init_driver_type_desc_t, ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC, flags: 1);
         if try_ze!(zeInitDrivers(&mut 1, &mut driver, &mut desc)) != ZE_RESULT_SUCCESS {
@@ -89,40 +92,43 @@ impl Rig {
             driver,
             &desc!(ze_context_desc_t, ZE_STRUCTURE_TYPE_CONTEXT_DESC)
         ));
-        let rig = Self {
+        let fixture = Self {
             driver,
             devices,
             device: devices[0],
             group: 0,
             context,
-            undo: RefCell::default(),
+            cleanups: RefCell::default(),
         };
-        rig.own(context, API.zeContextDestroy);
-        rig
+        fixture.own(context, API.zeContextDestroy);
+        fixture
     }
 
-    /// A device and one of its queue groups, in the same context.
+    /// Creates a fixture for another device or queue group, in the same context.
     pub fn on(&self, device: usize, group: u32) -> Self {
         self.in_context(self.context, device, group)
     }
 
     pub fn in_context(&self, context: ze_context_handle_t, device: usize, group: u32) -> Self {
-        Self { device: self.devices[device], group, context, undo: RefCell::default(), ..*self }
+        Self { device: self.devices[device], group, context, cleanups: RefCell::default(), ..*self }
     }
 
+    /// Registers `handle` to be destroyed when the fixture is dropped.
     pub fn own<T: 'static>(
         &self,
         handle: *mut T,
         destroy: unsafe extern "C" fn(*mut T) -> u32,
     ) -> *mut T {
-        // SAFETY: the function is the one for the handle's type.
-        self.undo.borrow_mut().push(Box::new(move || assert_eq!(unsafe { destroy(handle) }, 0)));
+        // SAFETY: `destroy` is the Level Zero function that destroys handles of this type.
+        self.cleanups
+            .borrow_mut()
+            .push(Box::new(move || assert_eq!(unsafe { destroy(handle) }, 0)));
         handle
     }
 
-    /// Leaves the newest object to the test.
+    /// Stops tracking the most recently created object, so that the test can destroy or leak it.
     pub fn disown<T>(&self, handle: T) -> T {
-        self.undo.borrow_mut().pop();
+        self.cleanups.borrow_mut().pop();
         handle
     }
 
@@ -132,12 +138,17 @@ impl Rig {
         len: usize,
         is_relaxed: bool,
     ) -> Result<Address, u32> {
-        let relaxed = desc!(ze_relaxed_allocation_limits_exp_desc_t, ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC, flags: 1);
+        let relaxed = desc!(
+            ze_relaxed_allocation_limits_exp_desc_t,
+            ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
+            flags: 1
+        );
         let next = if is_relaxed { ptr::from_ref(&relaxed).cast() } else { null() };
         let device =
             desc!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, pNext: next);
         let host = desc!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
-        let (context, mut address) = (self.context, null_mut());
+        let context = self.context;
+        let mut address = null_mut();
         let out = &raw mut address;
         let result = match kind {
             ZE_MEMORY_TYPE_HOST => try_ze!(zeMemAllocHost(context, &host, len, 0, out)),
@@ -149,7 +160,7 @@ impl Rig {
         if result != ZE_RESULT_SUCCESS {
             return Err(result);
         }
-        self.undo.borrow_mut().push(Box::new(move || ze!(zeMemFree(context, address))));
+        self.cleanups.borrow_mut().push(Box::new(move || ze!(zeMemFree(context, address))));
         Ok(address)
     }
 
@@ -157,16 +168,21 @@ impl Rig {
         self.try_allocate(ZE_MEMORY_TYPE_DEVICE, len, false).unwrap()
     }
 
-    /// Host memory that holds `values`.
-    pub fn holding<T: Copy>(&self, values: &[T]) -> Address {
+    /// Allocates host memory, and copies `values` into it.
+    pub fn host_memory<T: Copy>(&self, values: &[T]) -> Address {
         let address = self.try_allocate(ZE_MEMORY_TYPE_HOST, size_of_val(values), false).unwrap();
-        // SAFETY: the allocation has room for them.
+        // SAFETY: the allocation is host memory of exactly the size of `values`.
         unsafe { address.cast::<T>().copy_from(values.as_ptr(), values.len()) };
         address
     }
 
     pub fn queue_desc(&self, flags: u32) -> ze_command_queue_desc_t {
-        desc!(ze_command_queue_desc_t, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC, ordinal: self.group, flags)
+        desc!(
+            ze_command_queue_desc_t,
+            ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+            ordinal: self.group,
+            flags
+        )
     }
 
     pub fn queue(&self) -> Queue {
@@ -203,7 +219,7 @@ impl Rig {
     pub fn immediate(&self, flags: u32) -> List {
         let list =
             get!(zeCommandListCreateImmediate(self.context, self.device, &self.queue_desc(flags)));
-        // The validation layer takes a new immediate list for a closed one.
+        // The validation layer treats a new immediate list as closed until it is reset.
         ze!(zeCommandListReset(list));
         self.own(list, API.zeCommandListDestroy)
     }
@@ -224,7 +240,8 @@ impl Rig {
         self.event_in(self.pool(HOST_VISIBLE), 0)
     }
 
-    /// The error has the result and the build's log.
+    /// Builds a module, after `change` has adjusted the descriptor. The error holds the result code
+    /// and the build log.
     pub fn try_build(
         &self,
         bytes: &[u8],
@@ -234,7 +251,9 @@ impl Rig {
             desc!(ze_module_desc_t, ZE_STRUCTURE_TYPE_MODULE_DESC, inputSize: bytes.len());
         desc.pInputModule = bytes.as_ptr();
         change(&mut desc);
-        let (mut module, mut log, mut len) = (null_mut(), null_mut(), 0);
+        let mut module = null_mut();
+        let mut log = null_mut();
+        let mut len = 0;
         let result =
             try_ze!(zeModuleCreate(self.context, self.device, &desc, &mut module, &mut log));
         ze!(zeModuleBuildLogGetString(log, &mut len, null_mut()));
@@ -262,18 +281,18 @@ impl Rig {
         self.own(get!(zeKernelCreate(module, &desc)), API.zeKernelDestroy)
     }
 
-    /// A kernel of `kernels.cl`, with one thread in a workgroup.
+    /// Creates a kernel from `kernels.cl`, with a workgroup size of 1.
     pub fn kernel(&self, name: &str) -> Kernel {
         let kernel = self.kernel_in(self.module(), name);
         ze!(zeKernelSetGroupSize(kernel, 1, 1, 1));
         kernel
     }
 
-    /// The kernel `step`, with its arguments set.
+    /// Creates the kernel `step`, and sets its arguments.
     pub fn step(&self, words: Address, addend: u32) -> Kernel {
         let kernel = self.kernel("step");
-        set(kernel, 0, words);
-        set(kernel, 1, addend);
+        set_argument(kernel, 0, words);
+        set_argument(kernel, 1, addend);
         kernel
     }
 
@@ -285,14 +304,14 @@ impl Rig {
         queue
     }
 
-    /// Runs what `record` appends to a new list, to its end.
+    /// Records a new list with `record`, submits the list, and waits for it to complete.
     pub fn run(&self, record: impl FnOnce(List)) {
         let list = self.list();
         record(list);
         ze!(zeCommandQueueSynchronize(self.start(list), FOREVER));
     }
 
-    /// Any memory's content, by way of a copy to `malloc` memory.
+    /// Reads `count` elements from any kind of allocation, by copying them to `malloc` memory.
     pub fn read<T: Copy + Default>(&self, address: Address, count: usize) -> Vec<T> {
         let mut values = vec![T::default(); count];
         self.run(|list| copy(list, values.as_mut_ptr().cast(), address, count * size_of::<T>()));
@@ -300,8 +319,8 @@ impl Rig {
     }
 }
 
-pub fn set<T>(kernel: Kernel, place: u32, value: T) {
-    ze!(zeKernelSetArgumentValue(kernel, place, size_of::<T>(), ptr::from_ref(&value).cast()));
+pub fn set_argument<T>(kernel: Kernel, index: u32, value: T) {
+    ze!(zeKernelSetArgumentValue(kernel, index, size_of::<T>(), ptr::from_ref(&value).cast()));
 }
 
 pub fn execute(queue: Queue, mut list: List) {
@@ -317,28 +336,39 @@ pub fn copy(list: List, to: Address, from: Address, len: usize) {
 }
 
 pub fn fill(list: List, to: Address, pattern: &[u8], len: usize) {
-    let (bytes, none) = (pattern.as_ptr().cast(), null_mut());
+    let bytes = pattern.as_ptr().cast();
+    let none = null_mut();
     ze!(zeCommandListAppendMemoryFill(list, to, bytes, pattern.len(), len, none, 0, null_mut()));
 }
 
-/// `signal` may be null.
+/// Appends a barrier. `signal` may be null.
 pub fn barrier(list: List, signal: Event) {
     ze!(zeCommandListAppendBarrier(list, signal, 0, null_mut()));
 }
 
-/// Makes the next command of a mutable list one that can be changed.
+/// Declares the next command of a mutable list to be updatable, and returns the command's id.
 pub fn next_id(list: List) -> u64 {
     let desc =
         desc!(ze_mutable_command_id_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_ID_EXP_DESC);
     get!(zeCommandListGetNextCommandIdExp(list, &desc))
 }
 
-/// Changes a command's first argument, and its grid.
+/// Updates the first argument and the grid of a launch in a mutable list.
 pub fn update(list: List, command: u64, address: Address, counts: [u32; 3]) {
     let counts = grid(counts);
-    let grid = desc!(ze_mutable_group_count_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC, commandId: command, pGroupCount: &counts);
-    let mut argument = desc!(ze_mutable_kernel_argument_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC, commandId: command);
-    (argument.argSize, argument.pArgValue) = (8, ptr::from_ref(&address).cast());
+    let grid = desc!(
+        ze_mutable_group_count_exp_desc_t,
+        ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC,
+        commandId: command,
+        pGroupCount: &counts
+    );
+    let mut argument = desc!(
+        ze_mutable_kernel_argument_exp_desc_t,
+        ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC,
+        commandId: command
+    );
+    argument.argSize = 8;
+    argument.pArgValue = ptr::from_ref(&address).cast();
     argument.pNext = ptr::from_ref(&grid).cast();
     let mut all =
         desc!(ze_mutable_commands_exp_desc_t, ZE_STRUCTURE_TYPE_MUTABLE_COMMANDS_EXP_DESC);
