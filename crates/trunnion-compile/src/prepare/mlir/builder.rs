@@ -21,17 +21,22 @@ impl Display for Ssa {
 
 /// A block that the host runs: the function's body, a branch or a loop's body.
 ///
-/// IREE ends a command buffer at each check on the host. So all checks come first, or directly
-/// after the device value that they need has been read, and the tensor operations follow in one run.
+/// IREE ends a command buffer at each check on the host. So the checks are placed at the start of
+/// the block, or directly after the device read that they depend on, and the tensor operations
+/// follow without interruption. A *section* is one such run of host operations followed by tensor
+/// operations.
 #[derive(Default)]
 pub(super) struct Block {
-    /// All that precedes the latest read from the device.
+    /// The text of the sections before the latest read from the device.
     finished: String,
-    /// Shape arithmetic and checks.
+    /// The current section's shape arithmetic and checks.
     host: String,
+    /// The current section's tensor operations.
     tensors: String,
+    /// The expressions that this block has already computed.
     emitted: HashMap<Expression, Ssa>,
     emitted_atoms: HashMap<AtomId, Ssa>,
+    /// The conditions that this block already checks.
     pub required: HashSet<Expression>,
     pub device_checks: Vec<DeviceCheck>,
 }
@@ -42,32 +47,39 @@ impl Block {
     }
 }
 
-/// The subjects whose operations the compiler must not fuse with any other.
+/// Selects the subjects (see [`Builder::set_subject`]) whose operations IREE's compiler must not
+/// fuse with other operations.
 #[derive(Clone)]
 pub enum Unfused {
-    /// Those that this text, such as an error message, mentions.
+    /// The subjects that appear in this text, which is typically the compiler's error message.
     NamedIn(String),
     All,
 }
 
+/// The state of the function under construction, shared by all its scalars and tensors.
 pub struct Builder {
+    /// Whether the target supports `f64` arithmetic.
     pub has_float64: bool,
     unfused: Unfused,
     pub(super) symbols: RefCell<Symbols>,
-    /// Outermost first.
+    /// The open host blocks, outermost first.
     blocks: RefCell<Vec<Block>>,
     /// The kernel body under construction, and the loops that are open inside it.
     regions: RefCell<Vec<String>>,
-    /// Set while a kernel body runs on constant positions, to see whether it folds.
+    /// Set while a kernel body is evaluated at constant indices, in an attempt to fold it.
     pub(super) is_folding: Cell<bool>,
-    /// The product of the counts of the unrolled loops that are open.
+    /// The product of the trip counts of the unrolled loops that are open.
     pub(super) unroll_factor: Cell<i64>,
     value_count: Cell<u32>,
-    /// What errors name. An operation's location is the subject at the time that it was emitted.
+    /// Every subject that has been set, in order. Each operation has the subject that was current
+    /// when it was emitted as its MLIR location, so that the compiler's errors name the subject.
     pub(super) subjects: RefCell<Vec<String>>,
+    /// The data of the constants that are too large to write inline.
     pub(super) resources: RefCell<Vec<Bytes>>,
-    /// The tensors and kernel values that the compiler cannot prove to be uniform.
+    /// The tensors and kernel values that IREE's compiler cannot prove to be the same for every
+    /// element. See the `uniform` module.
     pub(super) varying: RefCell<HashSet<Ssa>>,
+    /// The text of the module's global variables.
     pub(super) globals: RefCell<String>,
 }
 
@@ -89,7 +101,8 @@ impl Builder {
         }
     }
 
-    /// Sets what the following operations and checks belong to, such as `Add node "sum"`.
+    /// Sets the *subject*: the part of the model that the following operations and checks belong
+    /// to, such as `Add node "sum"`. Error messages start with the subject.
     pub fn set_subject(&self, subject: &str) {
         self.subjects.borrow_mut().push(subject.into());
     }
@@ -149,7 +162,8 @@ impl Builder {
         result
     }
 
-    /// Lets the host operations that follow use the results of the tensor operations so far.
+    /// Starts a new section, whose host operations can use the results of all earlier tensor
+    /// operations.
     pub(super) fn finish_section(&self) {
         self.with_block(Block::finish_section);
     }
@@ -161,12 +175,13 @@ impl Builder {
         (self.regions.borrow_mut().pop().unwrap_or_default(), result)
     }
 
-    /// Whether the kernel body has emitted anything, and so does not fold.
+    /// Whether the kernel body has emitted any operation, in which case the body cannot be folded.
     pub(super) fn has_kernel_code(&self) -> bool {
         self.regions.borrow().iter().any(|region| !region.is_empty())
     }
 
-    /// Starts a kernel body of its own, even from inside another.
+    /// Returns the text of the separate kernel body that `build` emits. May be called while another
+    /// kernel body is under construction.
     pub(super) fn kernel<T>(&self, is_folding: bool, build: impl FnOnce() -> T) -> (String, T) {
         let outer = self.regions.take();
         let was_folding = self.is_folding.replace(is_folding);
@@ -176,7 +191,8 @@ impl Builder {
         built
     }
 
-    /// Returns the text of a nested host block. What its checks prove holds only inside it.
+    /// Returns the text of the nested host block that `build` emits. Equalities that the block's
+    /// checks prove are forgotten when the block ends.
     pub(super) fn block<T>(&self, build: impl FnOnce() -> T) -> (String, T) {
         let equalities = self.symbols.borrow().equalities.clone();
         self.blocks.borrow_mut().push(Block::default());
@@ -192,7 +208,7 @@ impl Builder {
         self.with_block(|block| std::mem::take(&mut block.finished))
     }
 
-    /// The first thing that `find` returns for an open block.
+    /// Calls `find` on each open block, outermost first, and returns the first result.
     pub(super) fn find_in_blocks<T>(&self, find: impl Fn(&Block) -> Option<T>) -> Option<T> {
         self.blocks.borrow().iter().find_map(find)
     }
@@ -206,7 +222,8 @@ impl Builder {
         if let Some(value) = self.find_in_blocks(|block| block.emitted.get(&expression).copied()) {
             return value;
         }
-        // Older atoms come first, so that a long chain of them does not recurse.
+        // Atoms are emitted oldest first, so that a long chain of atoms does not cause deep
+        // recursion.
         let is_emitted =
             |atom| self.find_in_blocks(|block| block.emitted_atoms.get(&atom).copied()).is_some();
         let needed = self.symbols.borrow().atoms_below(expression, is_emitted);

@@ -4,8 +4,9 @@ use super::scalar::Source;
 use super::{Element, Scalar};
 
 impl Scalar<'_> {
-    /// Converts as C does. A float that no integer of the type can hold, which C leaves undefined,
-    /// saturates at 32 or 64 bits, and NaN becomes 0: an undefined value could pass an index check.
+    /// Converts the scalar as a C cast does. C leaves the result undefined for a float that the
+    /// integer type cannot hold. Here such a float saturates at 32 or 64 bits, and NaN becomes 0,
+    /// because an undefined value could pass an index check.
     pub fn cast(self, to: Element) -> Self {
         let from = self.element;
         if from == to {
@@ -39,7 +40,8 @@ impl Scalar<'_> {
         }
     }
 
-    /// Converts to a type with a narrow range, where a larger value becomes the nearest limit.
+    /// Converts to a type with a narrow range, and clamps a value outside that range to the nearest
+    /// limit.
     pub fn saturating_cast(self, to: Element) -> Self {
         if to.is_float() {
             let x = self.cast(Element::F32);
@@ -62,18 +64,20 @@ impl Scalar<'_> {
         self.cast(Element::Index)
     }
 
-    /// Converts a host value, if the host's 64-bit arithmetic gives the right result.
+    /// Converts a host value without a kernel. Returns `None` if the value may not fit in `to`,
+    /// because the host's 64-bit arithmetic would not wrap it.
     pub(super) fn host_cast(self, to: Element) -> Option<Self> {
         let expression = self.expression()?;
         let (least, greatest) = self.b.symbols.borrow().range(expression);
         let (lower_limit, upper_limit) = to.integer_range();
         let fits = lower_limit <= least.into() && upper_limit >= greatest.into();
-        // Conditions combine into expressions whose range looks wider than it is.
+        // A condition is always 0 or 1, even if the range computed for its expression is wider.
         (fits || to == Element::Bool).then(|| self.b.symbolic(to, expression))
     }
 
     fn convert(self, name: &str, to: Element) -> Self {
-        let (from, kind) = (self.element.scalar_type(), to.scalar_type());
+        let from = self.element.scalar_type();
+        let kind = to.scalar_type();
         self.b
             .compute(to, format_args!("arith.{name} {} : {from} to {kind}", self.ssa()))
             .derived_from(&[self])
@@ -100,6 +104,7 @@ impl Scalar<'_> {
         self.convert(name, to)
     }
 
+    /// Converts a float to an integer type, rounding toward zero.
     fn truncate(self, to: Element) -> Self {
         if to == Element::U64 {
             let half = 2_f64.powi(63);
@@ -108,7 +113,8 @@ impl Scalar<'_> {
         }
         if to.is_packed() {
             // ONNX's reference returns 0 for a float outside the range of these types.
-            let (whole, (least, greatest)) = (self.truncate(Element::I32), to.integer_range());
+            let whole = self.truncate(Element::I32);
+            let (least, greatest) = to.integer_range();
             return (whole.ge(least as i64) & whole.le(greatest as i64)).select(whole, 0).cast(to);
         }
         let wide = if to.bits() < 32 || to == Element::I32 { Element::I32 } else { Element::I64 };

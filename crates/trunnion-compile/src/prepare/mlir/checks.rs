@@ -1,4 +1,5 @@
-//! Checks that fail the compilation if their outcome is known, and otherwise fail the call.
+//! Checks of shapes and values. A check that is known to fail is a compile error, and a check that
+//! depends on the inputs is emitted into the function, where it fails the call.
 
 use std::fmt::Display;
 
@@ -12,7 +13,8 @@ use crate::ir::quote;
 /// IREE's status code for an invalid argument.
 const INVALID_ARGUMENT: i32 = 3;
 
-/// The most checks that one kernel collects. Each is a buffer that the kernel binds.
+/// The maximum number of check results that one kernel combines. The kernel binds a buffer for each
+/// result.
 const MAX_CHECKS_PER_KERNEL: usize = 6;
 
 /// A check of values on the device, whose outcome the host has not read yet.
@@ -24,23 +26,25 @@ pub(super) struct DeviceCheck {
 
 impl<'a> Builder {
     /// Checks a host condition before any work that depends on it starts.
-    pub fn require(&self, condition: Scalar<'a>, complaint: impl Display) -> Result<()> {
+    pub fn require(&self, condition: Scalar<'a>, message: impl Display) -> Result<()> {
         let condition = condition.resolved();
-        ensure!(!condition.is(0), InvalidData, "{complaint}");
+        ensure!(!condition.is(0), InvalidData, "{message}");
         if !condition.is_true() {
-            self.assert(condition, &format!("{}: {complaint}", self.subject()))?;
+            self.assert(condition, &format!("{}: {message}", self.subject()))?;
         }
         Ok(())
     }
 
     fn assert(&self, condition: Scalar<'a>, message: &str) -> Result<()> {
-        let expression = condition
-            .expression()
-            .ok_or_else(|| error!(Unsupported, "the host cannot check that"))?;
+        let expression = condition.expression().ok_or_else(|| {
+            error!(Unsupported, "a checked condition cannot be evaluated on the host")
+        })?;
         if self.find_in_blocks(|block| block.required.get(&expression).copied()).is_none() {
             self.with_block(|block| block.required.insert(expression));
-            // A status that the compiler folds to 0 late fails its verifier, so the status is constant.
-            let (holds, message) = (self.emit_condition(expression), quote(message));
+            // IREE's verifier rejects a status that is folded to 0 late in the pipeline, so the
+            // status is a constant and the condition goes in an `scf.if`.
+            let holds = self.emit_condition(expression);
+            let message = quote(message);
             let status =
                 self.host_operation(format_args!("arith.constant {INVALID_ARGUMENT} : i32"));
             self.host_statement(format_args!(
@@ -50,21 +54,16 @@ impl<'a> Builder {
         Ok(())
     }
 
-    /// Checks that two sizes are equal, and treats them as one from then on.
-    pub fn require_equal(
-        &self,
-        a: Scalar<'a>,
-        b: Scalar<'a>,
-        complaint: impl Display,
-    ) -> Result<()> {
-        self.require(a.eq(b), complaint)?;
+    /// Checks that two sizes are equal, and records the equality to simplify later expressions.
+    pub fn require_equal(&self, a: Scalar<'a>, b: Scalar<'a>, message: impl Display) -> Result<()> {
+        self.require(a.eq(b), message)?;
         if let (Some(a), Some(b)) = (a.expression(), b.expression()) {
             self.symbols.borrow_mut().learn_equal(a, b);
         }
         Ok(())
     }
 
-    /// Checks that `subject`, an operand, has the expected shape.
+    /// Checks that an operand has the expected shape. `subject` names the operand in the message.
     pub fn require_shape(
         &self,
         actual: &[Scalar<'a>],
@@ -83,7 +82,8 @@ impl<'a> Builder {
         })
     }
 
-    /// Checks a shape that the model's values determine. Its size in bytes must not overflow.
+    /// Checks a shape that is computed from the model's values: no dimension may be negative, and
+    /// the size in bytes must not overflow.
     pub fn require_valid_shape(&'a self, shape: &[Scalar<'a>]) -> Result<()> {
         let mut size = self.index(1);
         for &dimension in shape {
@@ -95,30 +95,33 @@ impl<'a> Builder {
         Ok(())
     }
 
-    /// Checks that `is_valid` holds for every element. The outcome of a check on the device is read
-    /// after all other work, so that work must be safe when the check fails.
+    /// Checks that `is_valid` holds for every element. The host reads the result of a device check
+    /// only after all other work in the block, so that work must stay memory-safe when the check
+    /// fails.
     pub fn check_all(
         &'a self,
         values: &Tensor<'a>,
         is_valid: impl Fn(Scalar<'a>) -> Scalar<'a>,
-        complaint: impl Display,
+        message: impl Display,
     ) -> Result<()> {
         let flat = values.flatten();
         let loops = [Loop { extent: flat.shape[0], combiner: Some(Combiner::Min) }];
-        let (read, one) = ((&flat, Access::identity(1)), self.integer(Element::I32, 1));
+        let read = (&flat, Access::identity(1));
+        let one = self.integer(Element::I32, 1);
         let passed = self.loop_nest(Element::I32, &loops, &[read], Some(one), &|_, x, so_far| {
             so_far.min(is_valid(x[0]))
         });
         if let Some(passed) = passed.host_value() {
-            return self.require(passed.ne(0), complaint);
+            return self.require(passed.ne(0), message);
         }
         let passed = passed.ssa();
-        let message = format!("{}: {complaint}", self.subject());
+        let message = format!("{}: {message}", self.subject());
         self.with_block(|block| block.device_checks.push(DeviceCheck { passed, message }));
         Ok(())
     }
 
-    /// Ends the block with one read from the device, which finds the first check that failed.
+    /// Ends the block with a single read from the device, which returns the number of the first
+    /// failed check, and fails the call with that check's message.
     pub(super) fn finish_device_checks(&'a self) -> Result<()> {
         let checks = self.with_block(|block| std::mem::take(&mut block.device_checks));
         if checks.is_empty() {

@@ -5,11 +5,13 @@ use bytes::Bytes;
 use super::builder::Ssa;
 use super::{Builder, Element, Scalar};
 
-/// A larger constant goes to the end of the file, where the compiler's messages do not quote it.
+/// A larger constant is written as a resource at the end of the file, so that the compiler's error
+/// messages do not quote its data.
 const MAX_INLINE_BYTES: usize = 1024;
 
 impl Builder {
-    /// The constant with this bit pattern. 8-bit floats are only converted in kernels.
+    /// Returns the constant with this bit pattern, or `None` for an 8-bit float, which only kernels
+    /// convert.
     pub(super) fn decode(&self, element: Element, bits: u64) -> Option<Scalar<'_>> {
         let value = match element {
             Element::Bool => return Some(self.boolean(bits != 0)),
@@ -22,7 +24,7 @@ impl Builder {
         Some(self.float(element, value))
     }
 
-    /// The element at a row-major position in little-endian data.
+    /// Returns the element at row-major position `at` in little-endian data.
     pub(super) fn decode_at(&self, element: Element, data: &[u8], at: usize) -> Option<Scalar<'_>> {
         let mut bits = [0; 8];
         bits[..element.bytes()].copy_from_slice(data.chunks_exact(element.bytes()).nth(at)?);
@@ -59,7 +61,7 @@ impl Builder {
     }
 }
 
-/// The little-endian data of scalars, if all are constants.
+/// Returns the scalars as little-endian bytes, or `None` if any scalar is not a constant.
 pub(super) fn encode(scalars: &[Scalar<'_>]) -> Option<Bytes> {
     let mut data = Vec::new();
     for scalar in scalars {

@@ -1,4 +1,4 @@
-//! Branches and loops that the host runs, and state that lasts between calls.
+//! Branches and loops that the host runs, and state that persists between calls.
 
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ use super::{Builder, Element, Scalar, Tensor};
 use crate::Result;
 use crate::error::ensure;
 
-/// The type of a tensor that leaves or re-enters a block.
+/// The type of a tensor that a branch returns, or that a loop carries between iterations.
 #[derive(Clone)]
 struct BlockType<'a> {
     element: Element,
@@ -25,13 +25,14 @@ impl<'a> BlockType<'a> {
         }
     }
 
-    /// Widens the type to cover `tensor`. Returns whether that changed it.
+    /// Makes each dimension that differs from `tensor`'s dynamic. Returns whether the type changed.
     fn cover(&mut self, tensor: &Tensor<'a>) -> Result<bool> {
-        let (element, rank) = (self.element, self.shape.len());
+        let element = self.element;
+        let rank = self.shape.len();
         ensure!(
             element == tensor.element,
             InvalidData,
-            "a value is both {element} and {}",
+            "a value is {element} in one branch or iteration, and {} in another",
             tensor.element
         );
         ensure!(
@@ -57,11 +58,14 @@ impl<'a> BlockType<'a> {
     }
 
     fn convert(&self, tensor: &Tensor<'a>) -> Ssa {
-        let (value, from, to) = (tensor.ssa(), tensor.mlir_type(), self.mlir_type(tensor.b));
+        let value = tensor.ssa();
+        let from = tensor.mlir_type();
+        let to = self.mlir_type(tensor.b);
         tensor.b.tensor_operation(1, format_args!("tensor.cast {value} : {from} to {to}"))[0]
     }
 
-    /// The tensor for a value that the host operations of the current section can use.
+    /// Wraps `value` as a tensor of this type. The dynamic sizes are read on the host, so `value`
+    /// must be defined before the current section.
     fn tensor(&self, b: &'a Builder, value: Ssa) -> Tensor<'a> {
         let kind = self.mlir_type(b);
         let size = |(axis, size): (i64, &Option<Scalar<'a>>)| {
@@ -78,7 +82,8 @@ impl<'a> BlockType<'a> {
 }
 
 impl<'a> Builder {
-    /// Returns the text of a block that yields `build`'s tensors, and then its scalars.
+    /// Builds a block that yields the tensors that `build` returns, followed by its scalars.
+    /// `types` is the current guess of the tensors' types, and is widened to cover them.
     fn yielding(
         &'a self,
         types: &mut [BlockType<'a>],
@@ -103,7 +108,8 @@ impl<'a> Builder {
         outcome.map(|(is_final, added)| Attempt { text, is_final, added })
     }
 
-    /// Returns the tensors of `branch(true)` if the host condition holds, or else of `branch(false)`.
+    /// Returns the tensors of `branch(true)` if the host condition holds, and otherwise those of
+    /// `branch(false)`.
     pub fn branch(
         &'a self,
         condition: Scalar<'a>,
@@ -118,11 +124,12 @@ impl<'a> Builder {
             |types: &mut [_], which| self.yielding(types, || Ok((Vec::new(), branch(which)?)));
         let mut types = build(&mut [], true)?.added;
         loop {
-            let (then, otherwise) = (build(&mut types, true)?, build(&mut types, false)?);
+            let then = build(&mut types, true)?;
+            let otherwise = build(&mut types, false)?;
             ensure!(
                 otherwise.added.is_empty(),
                 InvalidData,
-                "the branches differ in their count of results"
+                "the branches return different numbers of results"
             );
             if then.is_final && otherwise.is_final {
                 let kinds = joined(types.iter().map(|kind| kind.mlir_type(self)));
@@ -143,11 +150,13 @@ impl<'a> Builder {
         }
     }
 
-    /// A loop that is entered if `enters` holds. `body` gets the iteration's number and the carried
-    /// tensors, and returns whether to go on, and their next values.
+    /// Emits a host loop, which is entered if `enters` holds. `body` receives the iteration number
+    /// and the loop-carried tensors. It returns whether to continue, and the tensors' next values.
     ///
-    /// `body` may return more tensors than `initial` has. Each of those starts empty along its first
-    /// axis and its dynamic ones. `body` is called several times, first without them.
+    /// `body` may return more tensors than `initial` has. Each extra tensor becomes loop-carried
+    /// too, and starts with size 0 along its first axis and its dynamic axes. `body` is called
+    /// repeatedly until the carried types stop changing, and the first call does not receive the
+    /// extra tensors.
     pub fn repeat(
         &'a self,
         enters: Scalar<'a>,
@@ -165,9 +174,10 @@ impl<'a> Builder {
                     .iter()
                     .zip(&arguments)
                     .map(|(kind, &value)| kind.tensor(self, value));
-                let (goes_on, next) = body(counter, &carried.collect::<Vec<_>>())?;
-                // The compiler misorders the moves at a jump that passes both 32-bit and 64-bit values.
-                Ok((vec![counter + 1, goes_on.to_index()], next))
+                let (continues, next) = body(counter, &carried.collect::<Vec<_>>())?;
+                // IREE's compiler misorders the register moves at a jump that passes both 32-bit
+                // and 64-bit values, so the condition is passed as an `index`.
+                Ok((vec![counter + 1, continues.to_index()], next))
             })?;
             if attempt.is_final {
                 break (arguments, attempt.text);
@@ -197,7 +207,9 @@ impl<'a> Builder {
         let arguments =
             joined(arguments.iter().zip(&kinds).map(|(name, kind)| format!("{name}: {kind}")));
         let kinds = joined(kinds);
-        let (zero, holds, flag) = (self.index(0).ssa(), self.new_ssa(), tested[tested.len() - 1]);
+        let zero = self.index(0).ssa();
+        let holds = self.new_ssa();
+        let flag = tested[tested.len() - 1];
         let test = format!(
             "{holds} = arith.cmpi ne, {flag}, {zero} : index\nscf.condition({holds}) {} : {kinds}",
             joined(&tested)
@@ -210,7 +222,8 @@ impl<'a> Builder {
         Ok(types.iter().zip(&results).map(|(kind, &value)| kind.tensor(self, value)).collect())
     }
 
-    /// A count that starts at `start`, and that the model increments each time it gets here.
+    /// Returns the value of a new global counter, which starts at `start` and is incremented each
+    /// time execution reaches this point.
     pub fn counter(&'a self, start: i64) -> Scalar<'a> {
         let name = format!("@counter{}", self.globals.borrow().len());
         let _ = writeln!(
@@ -230,8 +243,8 @@ impl<'a> Builder {
 /// A block that was built for a guess of its result types.
 struct Attempt<'a> {
     text: String,
-    /// Whether the guess was right.
+    /// Whether the guessed types were correct, so that `text` can be used.
     is_final: bool,
-    /// The types of the results that the guess lacked.
+    /// The types of the results beyond those that were guessed.
     added: Vec<BlockType<'a>>,
 }

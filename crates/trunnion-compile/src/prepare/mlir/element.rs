@@ -62,7 +62,7 @@ impl Element {
         self.is_integer() && self.bits() < 8
     }
 
-    /// The type that arithmetic on this type is done in.
+    /// The type in which arithmetic on this type is computed.
     pub fn widened(self) -> Self {
         if self.is_float() && self.bits() < 32 { Self::F32 } else { self }
     }
@@ -94,8 +94,8 @@ impl Element {
         }
     }
 
-    /// The type that a tensor stores. Booleans and packed integers take a byte each, because IREE's
-    /// compiler mishandles tensors of narrower elements.
+    /// The type in which a tensor stores this element. Booleans and packed integers take a byte
+    /// each, because IREE's compiler mishandles tensors of narrower elements.
     pub(super) fn stored(self) -> Self {
         match self {
             Self::Bool => Self::U8,
@@ -105,7 +105,7 @@ impl Element {
     }
 }
 
-/// The name that a signature shows, which is also an MLIR type.
+/// Formats the type as function signatures show it, which is also valid MLIR.
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

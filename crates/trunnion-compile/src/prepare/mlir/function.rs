@@ -18,7 +18,7 @@ pub struct Input<'a> {
     pub tensor: Tensor<'a>,
 }
 
-/// The type that a caller passes or receives.
+/// Returns the MLIR type of an input or output as the caller sees it, including signedness.
 pub fn port_type(tensor: &Tensor<'_>) -> String {
     external_type(tensor.element, &tensor.shape)
 }
@@ -27,7 +27,7 @@ fn external_type(element: Element, shape: &[Scalar<'_>]) -> String {
     format!("tensor<{}{element}>", dimensions(shape))
 }
 
-/// The shape in bytes of a packed tensor, and the count of elements in a byte.
+/// Returns the shape of a packed tensor as a vector of bytes, and the number of elements per byte.
 fn packed_layout<'a>(
     b: &'a Builder,
     element: Element,
@@ -40,8 +40,9 @@ fn packed_layout<'a>(
 }
 
 impl<'a> Builder {
-    /// Adds an argument. A dimension of `None` is dynamic. The function may overwrite an argument that
-    /// `is_consumed`, where the compiler would otherwise copy it first.
+    /// Adds an argument to the function. A dimension of `None` is dynamic. If `is_consumed` is set,
+    /// the function may overwrite the argument in place; otherwise the compiler copies the argument
+    /// before any write.
     pub fn input(
         &'a self,
         name: &str,
@@ -50,13 +51,14 @@ impl<'a> Builder {
         is_consumed: bool,
     ) -> Result<Input<'a>> {
         let argument = self.new_ssa();
-        // Reading a dimension that an argument lacks fails with a message that does not name it.
+        // Check the rank first: reading a dimension that the argument lacks would fail with a
+        // message that does not name the argument.
         if shape.contains(&None) {
             let rank = self
                 .host_operation(format_args!("hal.buffer_view.rank<{argument} : {VIEW}> : index"));
-            let is_right = self.variable(rank, (0, MAX_DIMENSION)).eq(shape.len() as i64);
+            let rank_matches = self.variable(rank, (0, MAX_DIMENSION)).eq(shape.len() as i64);
             self.require(
-                is_right,
+                rank_matches,
                 format_args!("the tensor must have {} dimensions", shape.len()),
             )?;
         }
@@ -66,7 +68,7 @@ impl<'a> Builder {
                 let size = self.host_operation(format_args!(
                     "hal.buffer_view.dim<{argument} : {VIEW}>[{axis}] : index"
                 ));
-                // An empty tensor's other dimensions are not limited by memory.
+                // Memory does not bound the dimensions of an empty tensor, so each needs a check.
                 let is_valid =
                     self.variable(size, (i64::MIN, i64::MAX)).is_within(self.index(MAX_DIMENSION));
                 self.require(is_valid, "a dimension is 2^48 or more")?;
@@ -79,9 +81,13 @@ impl<'a> Builder {
         let import = |stored: Element, stored_shape: &[Scalar<'a>]| {
             let tensor = self.on_device(stored, stored_shape, self.new_ssa());
             self.mark_varying(tensor.ssa(), true);
-            let (outer, inner) = (external_type(element, &shape), tensor.mlir_type());
-            let (name, sizes, value) = (quote(name), dynamic_sizes(&shape), tensor.ssa());
-            // The host checks the argument's type here, so this precedes the other checks.
+            let outer = external_type(element, &shape);
+            let inner = tensor.mlir_type();
+            let name = quote(name);
+            let sizes = dynamic_sizes(&shape);
+            let value = tensor.ssa();
+            // The import checks the argument's type, so it is emitted as a host operation, ahead of
+            // the operators' checks.
             self.host_statement(format_args!(
                 "{value} = hal.tensor.import wait(%wait) => {consume} {argument} {name} : {VIEW} -> {outer} as {inner}{{{sizes}}}"
             ));
@@ -99,13 +105,15 @@ impl<'a> Builder {
         Ok(Input { argument, tensor })
     }
 
-    /// The tensor whose bytes a caller receives for an output.
+    /// Returns an output as the caller receives it, with elements of under 8 bits packed into
+    /// bytes.
     fn packed(&'a self, output: &Tensor<'a>) -> Result<Tensor<'a>> {
         if !output.element.is_packed() {
             return Ok(output.clone());
         }
         let (byte_shape, per_byte) = packed_layout(self, output.element, &output.shape)?;
-        let (flat, bits) = (output.flatten(), i64::from(output.element.bits()));
+        let flat = output.flatten();
+        let bits = i64::from(output.element.bits());
         Ok(self.generate(Element::U8, &byte_shape, |index| {
             (0..per_byte).fold(self.zero(Element::U8), |byte, part| {
                 let value = flat.at_or(&[index[0] * per_byte + part], self.zero(Element::U8));
@@ -114,8 +122,8 @@ impl<'a> Builder {
         }))
     }
 
-    /// Returns the module's text. It exports `name$async`, which takes two fences, and `name`, which
-    /// waits for the results.
+    /// Returns the module's text. The module exports `name$async`, which takes a wait fence and a
+    /// signal fence, and `name`, which waits for the results.
     pub fn finish(
         &'a self,
         name: &str,
@@ -132,19 +140,21 @@ impl<'a> Builder {
             format!("hal.tensor.barrier join({values} : {types}) => %signal : !hal.fence");
         let ready = self.tensor_operation(outputs.len(), barrier);
         let export = |i: usize| {
-            let (outer, inner, sizes) =
-                (port_type(&outputs[i]), stored[i].mlir_type(), dynamic_sizes(&stored[i].shape));
+            let outer = port_type(&outputs[i]);
+            let inner = stored[i].mlir_type();
+            let sizes = dynamic_sizes(&stored[i].shape);
             let operation =
                 format!("hal.tensor.export {} : {outer} as {inner}{{{sizes}}} -> {VIEW}", ready[i]);
             self.tensor_operation(1, operation)[0]
         };
         let results = joined((0..outputs.len()).map(export));
 
-        let (plain, fenced) = (quote(name), quote(&format!("{name}$async")));
+        let plain = quote(name);
+        let fenced = quote(&format!("{name}$async"));
         let parameters = || inputs.iter().map(|input| format!("{}: {VIEW}", input.argument));
         let fences = ["%wait: !hal.fence".into(), "%signal: !hal.fence".into()];
-        let (fenced_parameters, parameters) =
-            (joined(parameters().chain(fences)), joined(parameters()));
+        let fenced_parameters = joined(parameters().chain(fences));
+        let parameters = joined(parameters());
         let arguments: String =
             inputs.iter().map(|input| format!("{}, ", input.argument)).collect();
         let argument_types = format!("{VIEW}, ").repeat(inputs.len());
@@ -153,7 +163,8 @@ impl<'a> Builder {
         for (index, subject) in self.subjects.borrow().iter().enumerate() {
             let _ = writeln!(text, "#subject{index} = loc({})", quote(subject));
         }
-        let (globals, body) = (self.globals.borrow(), self.take_text());
+        let globals = self.globals.borrow();
+        let body = self.take_text();
         let _ = write!(
             text,
             "module {{\n{globals}\

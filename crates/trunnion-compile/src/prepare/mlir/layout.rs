@@ -9,13 +9,15 @@ use crate::Result;
 use crate::error::ensure;
 
 impl<'a> Builder {
-    /// The shape that numpy's rules give, which the call checks where a dimension is dynamic.
+    /// Returns the common shape under NumPy's broadcasting rules. Dynamic dimensions are checked at
+    /// run time.
     pub fn broadcast_shapes(&'a self, shapes: &[&[Scalar<'a>]]) -> Result<Vec<Scalar<'a>>> {
         let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
         let mut common = vec![self.index(1); rank];
         for shape in shapes {
             for (axis, &size) in (rank - shape.len()..).zip(*shape) {
-                let (a, b) = (common[axis].resolved(), size.resolved());
+                let a = common[axis].resolved();
+                let b = size.resolved();
                 let shown = || {
                     shapes.iter().map(|shape| format!("[{}]", joined(*shape))).collect::<Vec<_>>()
                 };
@@ -70,7 +72,8 @@ impl<'a> Builder {
             return Ok(self.fill(&shape, self.zero(first.element)));
         }
         let element_at = |index: &[Scalar<'a>]| {
-            let (mut index, mut part) = (index.to_vec(), 0);
+            let mut index = index.to_vec();
+            let mut part = 0;
             while index[axis].ge(parts[part].shape[axis]).is_true() {
                 index[axis] = index[axis] - parts[part].shape[axis];
                 part += 1;
@@ -83,8 +86,8 @@ impl<'a> Builder {
         {
             return Ok(folded);
         }
-        let (mut result, mut offsets) =
-            (self.empty(first.element, &shape), vec![self.index(0); shape.len()]);
+        let mut result = self.empty(first.element, &shape);
+        let mut offsets = vec![self.index(0); shape.len()];
         for part in &parts {
             result = result.with_slice(&offsets, part);
             offsets[axis] = offsets[axis] + part.shape[axis];
@@ -94,10 +97,12 @@ impl<'a> Builder {
 }
 
 impl<'a> Tensor<'a> {
-    /// Expands the dynamic dimensions that may or may not be 1, for a broadcast to `shape`. Each
-    /// dimension of the result is statically 1, or that of `shape`.
+    /// Prepares a broadcast to `shape` by expanding the dynamic dimensions that may or may not be
+    /// 1. Each dimension of the result is either statically 1 or equal to the matching dimension of
+    /// `shape`.
     pub(super) fn with_known_broadcast(&self, shape: &[Scalar<'a>]) -> Self {
-        let (tensor, one) = (self.resolved(), self.b.index(1));
+        let tensor = self.resolved();
+        let one = self.b.index(1);
         let pairs = tensor.shape.iter().zip(&shape[shape.len() - tensor.rank()..]);
         let plan = |(&own, &target): (&Scalar<'a>, &Scalar<'a>)| {
             if own.is(1) || own.same(target) {
@@ -110,12 +115,14 @@ impl<'a> Tensor<'a> {
         tensor.tile(&repeats, &expanded)
     }
 
-    /// Repeats the whole tensor along each axis. `shape` must equal each size times its count.
+    /// Repeats the whole tensor along each axis. Each dimension of `shape` must equal this tensor's
+    /// dimension times its repeat count.
     pub fn tile(&self, repeats: &[Scalar<'a>], shape: &[Scalar<'a>]) -> Self {
         if repeats.iter().all(|count| count.is(1)) {
             return self.with_shape(shape);
         }
-        let (mut extents, mut accesses) = (Vec::new(), Vec::new());
+        let mut extents = Vec::new();
+        let mut accesses = Vec::new();
         for (&count, &size) in repeats.iter().zip(&self.shape) {
             extents.extend((!count.is(1)).then_some(count));
             accesses.push(Access::of_loop(extents.len()));
@@ -131,7 +138,8 @@ impl<'a> Tensor<'a> {
         {
             return tiles.reshape(shape);
         }
-        // The compiler would move a `collapse_shape` past the consumers, and split their loops too.
+        // Use `flow.tensor.reshape`, because the compiler would move a `collapse_shape` past the
+        // consumers and split their loops too.
         let result = Self { shape: shape.to_vec(), ..self.clone() };
         let typed =
             |tensor: &Self| format!("{}{{{}}}", tensor.mlir_type(), dynamic_sizes(&tensor.shape));
@@ -155,16 +163,19 @@ impl<'a> Tensor<'a> {
         .collect()
     }
 
-    /// Checks that each dimension is 1 or that of `shape`, aligned at the end.
+    /// Checks that each dimension is 1 or equals the matching dimension of `shape`, with the last
+    /// axes aligned.
     pub fn require_broadcast_to(&self, shape: &[Scalar<'a>]) -> Result<()> {
         let pairs = self.shape.iter().rev().zip(shape.iter().rev());
         let fits = self.b.all(pairs.map(|(own, &target)| own.eq(1) | own.eq(target)));
-        let (from, to) = (joined(&self.shape), joined(shape));
+        let from = joined(&self.shape);
+        let to = joined(shape);
         let fits = fits & self.b.boolean(self.rank() <= shape.len());
         self.b.require(fits, format_args!("the shape [{from}] does not broadcast to [{to}]"))
     }
 
-    /// This tensor in a form that broadcasts to exactly `shape`, and cannot make a result larger.
+    /// Checks that this tensor broadcasts to `shape`, and returns it in a form that cannot enlarge
+    /// the result of an elementwise operation beyond `shape`.
     pub fn broadcastable_to(&self, shape: &[Scalar<'a>]) -> Result<Self> {
         self.require_broadcast_to(shape)?;
         Ok(self.with_known_broadcast(shape))
@@ -184,23 +195,26 @@ impl<'a> Tensor<'a> {
         self.reshape(&[self.size()])
     }
 
-    /// Three dimensions: all before `axes`, all of those, and all after them.
+    /// Reshapes to three dimensions: the product of those before `axes`, of those in `axes`, and of
+    /// those after `axes`.
     pub fn grouped_around(&self, axes: Range<usize>) -> Self {
         let groups =
             [&self.shape[..axes.start], &self.shape[axes.clone()], &self.shape[axes.end..]];
         self.reshape(&groups.map(|group| self.b.product(group)))
     }
 
-    /// Adds a dimension of 1.
+    /// Inserts a dimension of size 1 at `axis`.
     pub fn unsqueeze(&self, axis: usize) -> Self {
         let mut shape = self.shape.clone();
         shape.insert(axis, self.b.index(1));
         self.reshape(&shape)
     }
 
-    /// `shape` must be known to have as many elements.
+    /// Reshapes the tensor. The caller must have established that `shape` has the same number of
+    /// elements.
     pub fn reshape(&self, shape: &[Scalar<'a>]) -> Self {
-        let (b, tensor) = (self.b, self.resolved());
+        let b = self.b;
+        let tensor = self.resolved();
         let shape: Vec<_> = shape.iter().map(|size| size.resolved()).collect();
         let is_static = |shape: &[Scalar<'a>]| shape.iter().all(|size| size.known().is_some());
         if is_empty(&shape) || is_empty(&tensor.shape) {
@@ -251,7 +265,9 @@ impl<'a> Tensor<'a> {
     ) -> Self {
         let groups = joined(groups.iter().map(|group| format!("[{}]", joined(group.clone()))));
         let result = Self { shape, ..self.clone() };
-        let (value, from, to) = (self.ssa(), self.mlir_type(), result.mlir_type());
+        let value = self.ssa();
+        let from = self.mlir_type();
+        let to = result.mlir_type();
         let operation = format!("tensor.{name} {value} [{groups}] {sizes} : {from} into {to}");
         self.rearranged(&result.shape, operation)
     }
@@ -281,7 +297,8 @@ impl<'a> Tensor<'a> {
         self.transpose(&order)
     }
 
-    /// The box of `shape` that starts at `offsets`, which must lie within this tensor.
+    /// Returns the slice of size `shape` that starts at `offsets`. The slice must lie within this
+    /// tensor.
     pub fn slice(&self, offsets: &[Scalar<'a>], shape: &[Scalar<'a>]) -> Self {
         let b = self.b;
         let shape: Vec<_> = shape.iter().map(|size| size.resolved()).collect();
@@ -296,43 +313,46 @@ impl<'a> Tensor<'a> {
         }
         b.generate_on_host(self.element, &shape, element_at).unwrap_or_else(|| {
             let result = Self { shape, ..self.clone() };
-            let (place, from, to) =
-                (box_text(offsets, &result.shape), self.mlir_type(), result.mlir_type());
-            let operation = format!("tensor.extract_slice {}{place} : {from} to {to}", self.ssa());
+            let bounds = slice_bounds(offsets, &result.shape);
+            let from = self.mlir_type();
+            let to = result.mlir_type();
+            let operation = format!("tensor.extract_slice {}{bounds} : {from} to {to}", self.ssa());
             self.rearranged(&result.shape, operation)
         })
     }
 
-    /// `length` positions along one axis, from `start` on.
+    /// Returns the slice of `length` positions along `axis` that begins at `start`.
     pub fn slice_along(&self, axis: usize, start: Scalar<'a>, length: Scalar<'a>) -> Self {
         let mut offsets = vec![self.b.index(0); self.rank()];
         offsets[axis] = start;
         self.slice(&offsets, &self.shape_with(axis, length))
     }
 
-    /// The tensor at one position along an axis, without that axis.
+    /// Returns the slice at `position` along `axis`, with that axis removed.
     pub fn index_along(&self, axis: usize, position: Scalar<'a>) -> Self {
         let mut shape = self.shape.clone();
         shape.remove(axis);
         self.slice_along(axis, position, self.b.index(1)).reshape(&shape)
     }
 
-    /// This tensor with `part` written at `offsets`, where it must fit.
+    /// Returns this tensor with `part` written at `offsets`. `part` must fit within this tensor.
     pub fn with_slice(&self, offsets: &[Scalar<'a>], part: &Self) -> Self {
         if is_empty(&part.shape) || is_empty(&self.shape) {
             return self.clone();
         }
-        let (place, from, to) =
-            (box_text(offsets, &part.shape), part.mlir_type(), self.mlir_type());
+        let bounds = slice_bounds(offsets, &part.shape);
+        let from = part.mlir_type();
+        let to = self.mlir_type();
         let operation = format!(
-            "tensor.insert_slice {} into {}{place} : {from} into {to}",
+            "tensor.insert_slice {} into {}{bounds} : {from} into {to}",
             part.ssa(),
             self.ssa()
         );
         self.b.on_device(self.element, &self.shape, self.b.tensor_operation(1, operation)[0])
     }
 
-    /// Adds non-negative counts of `value`, a tensor without dimensions, before and after each axis.
+    /// Pads each axis with `before` and `after` copies of `value`, a tensor of rank 0. The counts
+    /// must not be negative.
     pub fn pad(&self, before: &[Scalar<'a>], after: &[Scalar<'a>], value: &Self) -> Self {
         if before.iter().chain(after).all(|count| count.is(0)) {
             return self.clone();
@@ -349,7 +369,8 @@ impl<'a> Tensor<'a> {
         folded.unwrap_or_else(|| value.broadcast(&shape).with_slice(before, self))
     }
 
-    /// A tensor whose element at position `i` along `axis` is this tensor's at `source(i)`.
+    /// Returns a tensor whose element at position `i` along `axis` is this tensor's element at
+    /// `source(i)`.
     pub fn reindex_along(
         &self,
         axis: usize,
@@ -365,7 +386,7 @@ impl<'a> Tensor<'a> {
         self.reindex_along(axis, self.shape[axis], |i| self.shape[axis] - 1 - i)
     }
 
-    /// The element at `index`, with another position along one axis.
+    /// Returns the element at `index`, with the coordinate along `axis` replaced by `position`.
     pub fn at_along(&self, index: &[Scalar<'a>], axis: usize, position: Scalar<'a>) -> Scalar<'a> {
         let mut index = index.to_vec();
         index[axis] = position;
@@ -373,7 +394,8 @@ impl<'a> Tensor<'a> {
     }
 }
 
-fn box_text(offsets: &[Scalar<'_>], sizes: &[Scalar<'_>]) -> String {
+/// Formats the offsets, sizes and unit strides of a slice operation.
+fn slice_bounds(offsets: &[Scalar<'_>], sizes: &[Scalar<'_>]) -> String {
     format!(
         "[{}] [{}] [{}]",
         mixed_list(offsets),
@@ -382,17 +404,21 @@ fn box_text(offsets: &[Scalar<'_>], sizes: &[Scalar<'_>]) -> String {
     )
 }
 
-/// Splits two shapes of the same size into the most runs of axes whose sizes are known to be equal.
+/// Splits two shapes with the same number of elements into as many groups of consecutive axes as
+/// possible, such that matching groups are known to have equal sizes.
 fn common_groups<'a>(
     b: &'a Builder,
     from: &[Scalar<'a>],
     to: &[Scalar<'a>],
 ) -> (Vec<Range<usize>>, Vec<Range<usize>>) {
-    let (mut from_groups, mut to_groups) = (Vec::new(), Vec::new());
-    let (mut from_start, mut to_start) = (0, 0);
+    let mut from_groups = Vec::new();
+    let mut to_groups = Vec::new();
+    let mut from_start = 0;
+    let mut to_start = 0;
     for from_end in 1..from.len() {
         let size = b.product(&from[from_start..from_end]);
-        // A zero in this group would hide a difference in the rest, so the rest must match too.
+        // A size of zero in this group would hide a mismatch in the remaining axes, so their
+        // product must match too.
         let rest = b.product(&from[from_end..]);
         let is_cut = |&end: &usize| {
             b.product(&to[to_start..end]).same(size) && b.product(&to[end..]).same(rest)

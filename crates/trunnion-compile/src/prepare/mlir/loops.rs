@@ -7,10 +7,11 @@ use super::uniform::protect_terms;
 use super::{Builder, Combiner, Element, Scalar, Tensor};
 use crate::Result;
 
-/// A loop nest with at most this many iterations is computed while compiling, if its operands allow.
+/// A loop nest with at most this many iterations is folded, if its operands are host values.
 const MAX_FOLDED: i64 = 1024;
 
-/// The most host values of a tensor that are not constants. Each becomes a kernel's argument.
+/// The maximum size of a folded tensor that contains non-constant host values. Each such value
+/// becomes a kernel argument.
 const MAX_SYMBOLIC: usize = 32;
 
 /// A loop inside a kernel with at most this many iterations is unrolled, so that it vectorizes.
@@ -54,7 +55,8 @@ impl Access {
 /// A tensor, and the element that each iteration reads.
 pub type Read<'t, 'a> = (&'t Tensor<'a>, Vec<Access>);
 
-/// Computes an output element from the loop counters, the elements read, and its value so far.
+/// Computes an output element from the loop counters, the elements read, and the output element's
+/// current value.
 type Body<'f, 'a> = &'f dyn Fn(&[Scalar<'a>], &[Scalar<'a>], Scalar<'a>) -> Scalar<'a>;
 
 fn affine_map(rank: usize, accesses: &[Access]) -> String {
@@ -70,7 +72,7 @@ fn result_shape<'a>(loops: &[Loop<'a>]) -> Vec<Scalar<'a>> {
 }
 
 impl<'a> Builder {
-    /// A tensor whose elements `value` computes from their indices.
+    /// Returns a tensor whose elements `value` computes from their indices.
     pub fn generate(
         &'a self,
         element: Element,
@@ -89,7 +91,8 @@ impl<'a> Builder {
         self.emit_nest(element, &Loop::parallel(shape), &[], None, &|index, _, _| value(index))
     }
 
-    /// As [`generate`](Self::generate), if the host can compute all the elements.
+    /// Like [`generate`](Self::generate), but returns `None` unless the host can compute all the
+    /// elements.
     pub(super) fn generate_on_host(
         &'a self,
         element: Element,
@@ -113,7 +116,7 @@ impl<'a> Builder {
         self.map_indexed(element, inputs, |_, elements| value(elements))
     }
 
-    /// As [`map`](Self::map), with the index in the result too.
+    /// Like [`map`](Self::map), but `value` also receives the index of the result element.
     pub fn map_indexed<const N: usize>(
         &'a self,
         element: Element,
@@ -128,8 +131,12 @@ impl<'a> Builder {
         Ok(self.loop_nest(element, &Loop::parallel(&shape), &reads, None, body))
     }
 
-    /// The result has a dimension for each parallel loop, and its elements start as `initial`. Each
-    /// reduction loop must be the only counter in some access.
+    /// Runs `body` in a loop nest, which is folded if possible and otherwise becomes a
+    /// `linalg.generic`.
+    ///
+    /// The result has a dimension for each parallel loop, and its elements start as `initial`. The
+    /// counter of each reduction loop must appear alone in some access, from which `linalg` infers
+    /// the loop's extent.
     pub fn loop_nest(
         &'a self,
         element: Element,
@@ -198,7 +205,8 @@ impl<'a> Builder {
         if loops.iter().any(|l| l.extent.resolved().is(0)) {
             return output;
         }
-        // A single host value becomes part of the body, where the operator can specialize on it.
+        // A tensor that holds a single host value is inlined into the body, where the operator can
+        // specialize on the value.
         let is_operand = |tensor: &Tensor<'a>| tensor.host_value().is_none() || initial.is_some();
         let operands: Vec<_> = reads.iter().filter(|(tensor, _)| is_operand(tensor)).collect();
         let (code, (arguments, varies)) = self.kernel(false, || {
@@ -245,7 +253,8 @@ impl<'a> Builder {
         result
     }
 
-    /// The tensor that a `linalg` operation writes to.
+    /// Returns the destination tensor of a `linalg` operation, filled with `initial` if there is
+    /// one.
     fn output(
         &'a self,
         element: Element,
@@ -266,7 +275,7 @@ impl<'a> Builder {
         output: &Tensor<'a>,
         region: &str,
     ) -> Tensor<'a> {
-        // A fill stays with the reduction that it initializes.
+        // A fill is never isolated, so that it fuses with the reduction that it initializes.
         let is_isolated = !self.may_fuse() && !name.starts_with("fill");
         let values = joined(
             inputs
@@ -276,7 +285,8 @@ impl<'a> Builder {
         let types = joined(inputs.iter().map(|input| input.mlir_type()));
         let ins =
             if inputs.is_empty() { String::new() } else { format!("ins({values} : {types})") };
-        let (outs, kind) = (output.ssa(), output.mlir_type());
+        let outs = output.ssa();
+        let kind = output.mlir_type();
         let operation = format!("linalg.{name} {ins} outs({outs} : {kind}) {region} -> {kind}");
         let result =
             self.on_device(output.element, &output.shape, self.tensor_operation(1, operation)[0]);
@@ -287,8 +297,8 @@ impl<'a> Builder {
         }
     }
 
-    /// A named `linalg` operation that sums products, such as `matmul`, with its attributes. The
-    /// result has the widened type of the inputs.
+    /// Emits a named `linalg` operation that sums products, such as `matmul`. `name` includes the
+    /// operation's attributes. The result has the widened type of the inputs.
     pub fn sum_of_products(
         &'a self,
         name: &str,
@@ -308,7 +318,7 @@ impl<'a> Builder {
         result
     }
 
-    /// A loop inside a kernel, which updates `values` for each step from 0 to below `count`.
+    /// Emits a loop inside a kernel, which updates `values` for each step in `0..count`.
     pub fn fold<const N: usize>(
         &'a self,
         count: Scalar<'a>,
@@ -320,27 +330,29 @@ impl<'a> Builder {
             let next = update(counter, values);
             std::array::from_fn(|i| next[i].cast(elements[i]))
         };
-        // Loops nested in an unrolled one stay loops, so that the code does not grow exponentially.
+        // Nested loops share one unrolling limit, so that the code does not grow exponentially.
         let is_folding = self.is_folding.get();
         let limit = if is_folding { MAX_FOLDED } else { MAX_UNROLLED / self.unroll_factor.get() };
         if let Some(count) = count.resolved().known().filter(|&count| count <= limit) {
             let outer_factor = self.unroll_factor.get();
             self.unroll_factor.set(outer_factor.saturating_mul(count.max(1)));
-            let is_worth_it = || !is_folding || !self.has_kernel_code();
+            let should_continue = || !is_folding || !self.has_kernel_code();
             let mut counter = 0;
-            while counter < count && (counter == 0 || is_worth_it()) {
+            while counter < count && (counter == 0 || should_continue()) {
                 values = step(self.index(counter), values);
                 counter += 1;
             }
             self.unroll_factor.set(outer_factor);
-            // Folding was given up, so the values are incomplete, and must not pass for constants.
+            // If folding was abandoned part way, the values are incomplete and must not be mistaken
+            // for constants.
             let unknown =
                 |value: Scalar<'a>| self.scalar(value.element, Source::Kernel(self.new_ssa()));
             return if counter < count { values.map(unknown) } else { values };
         }
 
         let [zero, end, one] = [self.index(0), count.to_index(), self.index(1)].map(Scalar::ssa);
-        let (counter, carried) = (self.new_ssa(), values.map(|_| self.new_ssa()));
+        let counter = self.new_ssa();
+        let carried = values.map(|_| self.new_ssa());
         let types = joined(elements.map(Element::scalar_type));
         let starts = joined((0..N).map(|i| format!("{} = {}", carried[i], values[i].ssa())));
         let (code, ()) = self.region(|| {
@@ -360,7 +372,7 @@ impl<'a> Builder {
         std::array::from_fn(|i| self.scalar(elements[i], Source::Kernel(results[i])))
     }
 
-    /// A loop inside a kernel over every index of a shape.
+    /// Emits a loop inside a kernel over every index of `shape`.
     pub fn fold_over<const N: usize>(
         &'a self,
         shape: &[Scalar<'a>],
@@ -372,7 +384,7 @@ impl<'a> Builder {
         })
     }
 
-    /// The sum of a term over every index of a shape, inside a kernel.
+    /// Returns the sum of `term` over every index of `shape`, computed inside a kernel.
     pub fn sum_over(
         &'a self,
         element: Element,

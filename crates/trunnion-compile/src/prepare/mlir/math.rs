@@ -1,18 +1,20 @@
 //! Rounding, exponentials and the functions that are built from them.
 //!
-//! IREE's `exp`, `log`, `tanh` and `erf` are accurate in `f32`. It lacks them in `f64` on some
-//! targets, and its hyperbolic functions and `pow` are inaccurate, so those are expanded here.
+//! IREE's `exp`, `log`, `tanh` and `erf` are accurate in `f32`, but some targets lack them in
+//! `f64`. IREE's hyperbolic functions and `pow` are inaccurate. This module expands the missing and
+//! the inaccurate functions into basic arithmetic.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
 use super::scalar::{Operand, Source};
 use super::{Element, Scalar};
 
-/// ln 2 in two parts. The first has so few bits that its multiples by an exponent are exact.
+/// ln 2 as the sum of two parts. The high part has few enough bits that its product with any float
+/// exponent is exact.
 const LN_2_HIGH: f64 = 0.693_147_180_369_123_8;
 const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
 
-/// From here on, `x² ± 1` rounds to `x²` in every float type.
+/// Above this magnitude, `x² ± 1` rounds to `x²` in every float type.
 const LARGE: f64 = 1e9;
 
 pub(super) fn factorial(n: u32) -> f64 {
@@ -28,7 +30,7 @@ impl<'a> Scalar<'a> {
         self.rounded("math.ceil", f64::ceil)
     }
 
-    /// Halves go to the even neighbour.
+    /// Rounds to the nearest integer, with ties to even.
     pub fn round(self) -> Self {
         self.rounded("math.roundeven", f64::round_ties_even)
     }
@@ -49,29 +51,29 @@ impl<'a> Scalar<'a> {
         self.known_float().map(|value| self.widened().like(function(value)))
     }
 
-    /// The count of stored fraction bits, and the exponent's bias.
+    /// Returns the number of stored fraction bits, and the exponent bias.
     pub(super) fn float_layout(self) -> (i64, i64) {
         if self.element == Element::F64 { (52, 1023) } else { (23, 127) }
     }
 
-    /// Holds for -0 too.
+    /// Tests the sign bit, so the result is true for -0 too.
     pub fn is_sign_negative(self) -> Self {
         let x = self.widened();
         x.bitcast(Element::Signed(x.element.bits())).lt(0)
     }
 
-    /// Gives a non-negative float the sign of another.
+    /// Returns this non-negative float with the sign of `other`.
     pub fn with_sign_of(self, other: Self) -> Self {
         other.is_sign_negative().select(-self, self)
     }
 
-    /// The sum of `coefficient(n) * self^n` for the first `terms` powers.
+    /// Returns the sum of `coefficient(n) * self^n` for `n` in `0..terms`.
     pub(super) fn series(self, terms: u32, coefficient: impl Fn(u32) -> f64) -> Self {
         let last = self.like(coefficient(terms - 1));
         (0..terms - 1).rev().fold(last, |sum, n| sum * self + coefficient(n))
     }
 
-    /// Whether the compiler's own function serves: in `f32`, or for a constant.
+    /// Whether no expansion is needed: IREE's own functions handle `f32`, and constants are folded.
     fn has_native_functions(self) -> bool {
         self.element != Element::F64 || matches!(self.source, Source::Float(_))
     }
@@ -83,7 +85,7 @@ impl<'a> Scalar<'a> {
         let x = self.clamp(-750, 750);
         let exponent = (x * LOG2_E).round();
         let rest = x - exponent * LN_2_HIGH - exponent * LN_2_LOW;
-        // Two factors reach the results that overflow or are subnormal.
+        // The power of two is applied as two factors, so that results can overflow or be subnormal.
         let power_of_two = |n: Self| ((n + 1023) << 52).bitcast(Element::F64);
         let exponent = exponent.cast(Element::I64);
         let half = exponent >> 1;
@@ -137,8 +139,8 @@ impl<'a> Scalar<'a> {
         if self.has_native_functions() {
             return self.float_function("math.tanh", f64::tanh);
         }
-        let grown = (self.abs().min(20) * 2).exp_m1();
-        (grown / (grown + 2)).with_sign_of(self)
+        let exp_m1 = (self.abs().min(20) * 2).exp_m1();
+        (exp_m1 / (exp_m1 + 2)).with_sign_of(self)
     }
 
     pub fn erf(self) -> Self {
@@ -149,7 +151,8 @@ impl<'a> Scalar<'a> {
                 .compute(x.element, format_args!("math.erf {} : f32", x.ssa()))
                 .derived_from(&[x]);
         }
-        // All terms of this series are positive. From 6 on, the result rounds to 1.
+        // All terms of this series are positive, so nothing cancels. For |x| >= 6, erf rounds to
+        // ±1.
         let doubled_square = x * x * 2;
         let [sum] = x.b.fold(x.b.index(120), [x.like(1)], |step, [sum]| {
             [sum * doubled_square / (x.like(241) - step * 2) + 1]
@@ -158,15 +161,15 @@ impl<'a> Scalar<'a> {
         x.abs().ge(6).select(x.like(1), magnitude).with_sign_of(x)
     }
 
-    /// `exp(|x|) / 2`, which overflows only if that value does.
+    /// Returns `exp(|x|) / 2`, without overflowing in the intermediate `exp(|x|)`.
     fn half_exp(self) -> Self {
         let root = (self.abs() * 0.5).exp();
         root * 0.5 * root
     }
 
     pub fn sinh(self) -> Self {
-        let grown = self.abs().exp_m1();
-        let moderate = (grown + grown / (grown + 1)) * 0.5;
+        let exp_m1 = self.abs().exp_m1();
+        let moderate = (exp_m1 + exp_m1 / (exp_m1 + 1)) * 0.5;
         self.abs().gt(20).select(self.half_exp(), moderate).with_sign_of(self)
     }
 
@@ -218,22 +221,24 @@ impl<'a> Scalar<'a> {
         is_one.select(x.like(1), is_complex.select(x.like(f64::NAN), signed))
     }
 
-    /// Moves a result that rounding errors have left beside a whole number onto that number, so that
-    /// a cast to an integer does not lose 1.
+    /// Rounds a value that is within rounding error of a whole number to that number, so that a
+    /// cast to an integer does not truncate it to the next integer toward zero.
     pub fn nearest_whole(self) -> Self {
         let tolerance = if self.element == Element::F64 { 1e-14 } else { 4e-6 };
         (self - self.round()).abs().le(self.abs() * tolerance).select(self.round(), self)
     }
 
-    /// The exact remainder, with the sign of `self`, as C's `fmod` gives it. On GPUs, MLIR's own
-    /// operation subtracts a rounded product.
+    /// Returns the exact remainder with the sign of `self`, like C's `fmod`. MLIR's `remf` is
+    /// inexact on GPUs, where it subtracts a rounded product.
     pub fn float_remainder(self, divisor: Self) -> Self {
-        let (x, y) = (self.widened(), divisor.widened());
+        let x = self.widened();
+        let y = divisor.widened();
         if let (Some(a), Some(b)) = (x.known_float(), y.known_float()) {
             return x.like(a % b);
         }
-        // Long division in binary: the divisor is doubled until it passes half of the dividend, and
-        // then subtracted wherever it fits while it is halved again. Every step is exact.
+        // Binary long division: double the divisor until it exceeds half of the dividend, then
+        // halve it step by step, and subtract it from the remainder whenever it fits. Every step is
+        // exact.
         let (fraction_bits, _) = x.float_layout();
         let exponent = |v: Self| {
             (v.abs().bitcast(Element::Signed(v.element.bits())) >> fraction_bits).to_index()

@@ -1,8 +1,12 @@
-//! Builds an MLIR function on tensors, in the `linalg` dialect. Nothing here knows of ONNX.
+//! Builds an MLIR function on tensors, in the `linalg` dialect. This module is independent of ONNX.
 //!
 //! A [`Scalar`] is a constant, an integer expression in the input dimensions, or a value inside a
-//! kernel. The same operations apply to all three, so an operator that is written once also folds
-//! constants and computes shapes on the host.
+//! kernel. The same operations apply to all three forms, so an operator that is written once also
+//! folds constants and computes shapes on the host.
+//!
+//! A *host value* is a constant or such an expression: the module's bytecode computes it without a
+//! kernel. To *fold* an operation is to compute it while compiling. By convention, `b` is the
+//! [`Builder`].
 
 mod builder;
 mod cast;

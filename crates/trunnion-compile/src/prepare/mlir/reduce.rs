@@ -36,17 +36,19 @@ impl Combiner {
     }
 }
 
-/// The type to accumulate in. GPUs reduce only 32 and 64 bits across threads.
+/// Returns the type to accumulate in. GPUs reduce only 32-bit and 64-bit values across threads.
 fn accumulator(element: Element) -> Element {
     if element.is_float() || element.bits() >= 32 { element.widened() } else { Element::I32 }
 }
 
 impl<'a> Tensor<'a> {
-    /// Combines the elements along `axes`, which stay as dimensions of 1. The result has at least
-    /// 32 bits.
+    /// Combines the elements along `axes`, which remain as dimensions of size 1. The result's
+    /// element type has at least 32 bits.
     pub fn reduce(&self, axes: &[usize], combiner: Combiner) -> Self {
-        let (b, element) = (self.b, accumulator(self.element));
-        // An empty reduction gives the limit of the narrow type, which converts back unchanged.
+        let b = self.b;
+        let element = accumulator(self.element);
+        // The identity is the limit of the narrow type, so that the result of an empty reduction
+        // converts back to that type unchanged.
         let identity = combiner.identity(b, self.element.widened()).cast(element);
         let is_reduced = |axis: usize| axes.contains(&axis);
         let kept: Vec<_> = (0..self.rank())
@@ -64,23 +66,24 @@ impl<'a> Tensor<'a> {
             .reshape(&kept)
     }
 
-    /// The mean of floats along `axes`, as [`reduce`](Self::reduce) shapes it.
+    /// Returns the mean of floats along `axes`, in the same shape as [`reduce`](Self::reduce).
     pub fn mean(&self, axes: &[usize]) -> Self {
         let count = self.b.product(&axes.iter().map(|&axis| self.shape[axis]).collect::<Vec<_>>());
         let sum = self.reduce(axes, Combiner::Sum);
         sum.map(sum.element, |sum| sum / count)
     }
 
-    /// Combines all elements into a tensor without dimensions.
+    /// Combines all elements into a tensor of rank 0.
     pub fn reduce_all(&self, combiner: Combiner) -> Self {
         self.flatten().reduce(&[0], combiner).reshape(&[])
     }
 
-    /// Combines each element with all before it along `axis`. The result has at least 32 bits.
+    /// Returns the inclusive prefix scan along `axis`. The result's element type has at least 32
+    /// bits.
     pub fn scan(&self, axis: usize, combiner: Combiner) -> Self {
         /// Each thread combines at most this many elements in one pass.
         const RADIX: i64 = 16;
-        /// The blocks that this many passes leave are combined one by one.
+        /// The maximum number of levels. The last level is scanned serially, whatever its length.
         const MAX_DEPTH: usize = 4;
         let b = self.b;
         let mut levels = vec![self.cast(accumulator(self.element))];
@@ -92,7 +95,7 @@ impl<'a> Tensor<'a> {
                     [combiner.apply(so_far, tensor.at_along(index, axis, start + k + 1))]
                 })[0]
             };
-        // Each level holds the totals of the blocks of the one before it.
+        // Each level holds the totals of the previous level's blocks of `RADIX` elements.
         while let Some(fine) = levels.last().filter(|fine| !fine.shape[axis].le(RADIX).is_true())
             && levels.len() < MAX_DEPTH
         {
@@ -121,15 +124,18 @@ impl<'a> Tensor<'a> {
         levels.iter().rev().fold(None, scan_level).unwrap_or_else(|| self.clone())
     }
 
-    /// Writes `updates[i, ...]` at `self[positions[i], ...]`, in order, or combines it with the value
-    /// there. Every position must be within the first dimension.
+    /// Writes `updates[i, ...]` to `self[positions[i], ...]` in order of `i`. With a `combiner`,
+    /// each update is combined with the existing value. Every position must be within the first
+    /// dimension.
     pub fn scatter(&self, positions: &Self, updates: &Self, combiner: Option<Combiner>) -> Self {
-        let (b, element) = (self.b, self.element.stored());
+        let b = self.b;
+        let element = self.element.stored();
         let [target, positions, updates] = [self, positions, updates].map(Self::resolved);
         if is_empty(&target.shape) || is_empty(&updates.shape) {
             return target;
         }
-        let (kind, [new, old]) = (element.scalar_type(), [b.new_ssa(), b.new_ssa()]);
+        let kind = element.scalar_type();
+        let [new, old] = [b.new_ssa(), b.new_ssa()];
         let (code, ()) = b.kernel(false, || {
             let [new, old] =
                 [new, old].map(|value| b.scalar(element, Source::Kernel(value)).cast(self.element));
@@ -141,9 +147,10 @@ impl<'a> Tensor<'a> {
             b.kernel_operation(0, format_args!("iree_linalg_ext.yield {result} : {kind}"));
         });
         let inputs = [&updates, &positions];
-        let (values, types) =
-            (joined(inputs.map(Self::unfused)), joined(inputs.map(Self::mlir_type)));
-        let (output, output_type) = (target.ssa(), target.mlir_type());
+        let values = joined(inputs.map(Self::unfused));
+        let types = joined(inputs.map(Self::mlir_type));
+        let output = target.ssa();
+        let output_type = target.mlir_type();
         let operation = format!(
             "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) ins({values} : {types}) \
              outs({output} : {output_type}) {{\n^bb0({new}: {kind}, {old}: {kind}):\n{code}}} -> {output_type}"

@@ -8,7 +8,7 @@ use super::symbolic::{Atom, Expression, Range, Symbols};
 use super::{Builder, Element};
 
 /// A number or a condition. Arithmetic on floats narrower than 32 bits returns `f32`, and the right
-/// operand is converted to the type of the left one.
+/// operand is converted to the type of the left operand.
 #[derive(Clone, Copy)]
 pub struct Scalar<'a> {
     pub b: &'a Builder,
@@ -18,13 +18,13 @@ pub struct Scalar<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Source {
-    /// Within the range of the scalar's type.
+    /// A constant integer or condition, within the range of the scalar's type.
     Integer(i128),
-    /// Rounded to the scalar's type.
+    /// A constant float, rounded to the scalar's type.
     Float(f64),
-    /// Computed by the host, and never a constant.
+    /// An expression that the host computes at run time. Never a constant.
     Symbolic(Expression),
-    /// Computed inside a kernel.
+    /// A value that is computed inside a kernel.
     Kernel(Ssa),
 }
 
@@ -68,7 +68,8 @@ impl Builder {
         self.integer(Element::Bool, value.into())
     }
 
-    /// A constant of any type. An integer type wraps it.
+    /// Returns `value` as a constant of any type. The value wraps if an integer type cannot hold
+    /// it.
     pub fn integer(&self, element: Element, value: i128) -> Scalar<'_> {
         if element.is_float() {
             return self.float(element, value as f64);
@@ -78,7 +79,7 @@ impl Builder {
         self.scalar(element, Source::Integer(wrapped))
     }
 
-    /// A constant of any type. An integer type truncates it.
+    /// Returns `value` as a constant of any type. For an integer type, the value is truncated.
     pub fn float(&self, element: Element, value: f64) -> Scalar<'_> {
         let rounded = match element {
             Element::F64 => value,
@@ -105,7 +106,7 @@ impl Builder {
         conditions.into_iter().fold(self.boolean(true), |all, condition| all & condition)
     }
 
-    /// An `index` that the host has computed.
+    /// Wraps an `index` value that the host has computed, and that is known to lie within `range`.
     pub(super) fn variable(&self, value: Ssa, range: Range) -> Scalar<'_> {
         let expression = self.symbols.borrow_mut().of_atom(Atom::Variable(value, range));
         self.symbolic(Element::Index, expression)
@@ -127,7 +128,7 @@ impl Builder {
 type Symbolic = fn(&mut Symbols, Expression, Expression) -> Expression;
 
 impl<'a> Scalar<'a> {
-    /// The value of a constant integer or condition.
+    /// Returns the value if this scalar is a constant integer or condition.
     pub fn known(self) -> Option<i64> {
         match self.source {
             Source::Integer(value) => value.try_into().ok(),
@@ -135,7 +136,7 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    /// The value of any constant.
+    /// Returns the value as a float if this scalar is a constant of any type.
     pub fn known_float(self) -> Option<f64> {
         match self.source {
             Source::Integer(value) => Some(value as f64),
@@ -144,25 +145,27 @@ impl<'a> Scalar<'a> {
         }
     }
 
+    /// Whether this scalar is known, while compiling, to equal `value`.
     pub fn is(self, value: i64) -> bool {
         self.known() == Some(value)
     }
 
+    /// Whether this condition is known, while compiling, to hold.
     pub fn is_true(self) -> bool {
         self.is(1)
     }
 
-    /// Whether two integers are equal for all inputs.
+    /// Whether two integers are known to be equal for all inputs.
     pub fn same(self, other: Self) -> bool {
         self.resolved().source == other.resolved().source
     }
 
-    /// A constant of this scalar's type.
+    /// Converts `value` to this scalar's type.
     pub fn like(self, value: impl Operand<'a>) -> Self {
         value.to_scalar(self.b, self.element)
     }
 
-    /// The same value, simplified by what the checks so far prove.
+    /// Returns this scalar, simplified with the equalities that earlier checks have proved.
     pub fn resolved(self) -> Self {
         match (self.source, self.expression()) {
             (Source::Symbolic(_), Some(resolved)) => self.b.symbolic(self.element, resolved),
@@ -178,9 +181,10 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    /// The MLIR value, which is emitted if need be.
+    /// Returns the MLIR value, and emits the operations that compute it if necessary.
     pub(super) fn ssa(self) -> Ssa {
-        let (b, name) = (self.b, self.element.scalar_type());
+        let b = self.b;
+        let name = self.element.scalar_type();
         let constant = |literal: fmt::Arguments<'_>| {
             b.kernel_operation(1, format_args!("arith.constant {literal} : {name}"))[0]
         };
@@ -220,15 +224,19 @@ impl<'a> Scalar<'a> {
         (left, left.like(other).resolved())
     }
 
-    /// Combines two host values into one of type `element`. Arithmetic stays on the host only for
-    /// 64-bit types, as expressions do not wrap at a narrower width.
+    /// Combines two host values into a host value of type `element`. Returns `None` if the result
+    /// may not fit in `element`, because host expressions are 64-bit and do not wrap at a narrower
+    /// width.
     fn on_host(self, other: Self, element: Element, combine: Symbolic) -> Option<Self> {
-        let (a, b) = (self.expression()?, other.expression()?);
+        let a = self.expression()?;
+        let b = other.expression()?;
         let combined = combine(&mut self.b.symbols.borrow_mut(), a, b);
         self.b.symbolic(Element::Index, combined).host_cast(element)
     }
 
-    /// `names` are the operations for floats, signed integers and unsigned integers.
+    /// Applies a binary operation: folded for constants, on the host if possible, and otherwise in
+    /// the kernel. `names` are the `arith` operations for floats, signed integers and unsigned
+    /// integers.
     fn arithmetic(
         (a, b): (Self, Self),
         names: [&str; 3],
@@ -236,12 +244,16 @@ impl<'a> Scalar<'a> {
         on_integers: fn(i128, i128) -> i128,
         on_host: Option<Symbolic>,
     ) -> Self {
-        let (builder, element) = (a.b, a.element);
+        let builder = a.b;
+        let element = a.element;
         match (a.source, b.source) {
             (Source::Float(x), Source::Float(y)) => builder.float(element, on_floats(x, y)),
             (Source::Integer(x), Source::Integer(y)) => builder.integer(element, on_integers(x, y)),
             _ => on_host.and_then(|combine| a.on_host(b, element, combine)).unwrap_or_else(|| {
-                let (name, x, y, kind) = (a.pick(names), a.ssa(), b.ssa(), element.scalar_type());
+                let name = a.pick(names);
+                let x = a.ssa();
+                let y = b.ssa();
+                let kind = element.scalar_type();
                 builder
                     .compute(element, format_args!("arith.{name} {x}, {y} : {kind}"))
                     .derived_from(&[a, b])
@@ -257,14 +269,14 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    /// NaN if either operand is NaN.
+    /// Returns the minimum, or NaN if either operand is NaN.
     pub fn min(self, other: impl Operand<'a>) -> Self {
         let on_floats = |x: f64, y: f64| if x.is_nan() || x < y { x } else { y };
         let names = ["minimumf", "minsi", "minui"];
         Self::arithmetic(self.operands(other), names, on_floats, i128::min, Some(Symbols::min))
     }
 
-    /// NaN if either operand is NaN.
+    /// Returns the maximum, or NaN if either operand is NaN.
     pub fn max(self, other: impl Operand<'a>) -> Self {
         let on_floats = |x: f64, y: f64| if x.is_nan() || x > y { x } else { y };
         let names = ["maximumf", "maxsi", "maxui"];
@@ -275,7 +287,8 @@ impl<'a> Scalar<'a> {
         self.max(least).min(greatest)
     }
 
-    /// For a non-negative integer and a positive divisor.
+    /// Divides and rounds up. `self` must be a non-negative integer, and `divisor` must be
+    /// positive.
     pub fn div_ceil(self, divisor: impl Operand<'a>) -> Self {
         (self + divisor - 1) / divisor
     }
@@ -288,7 +301,8 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    /// Applies an MLIR operation on floats, which `fold` computes for a constant.
+    /// Applies the unary MLIR float operation `name`. `fold` computes the same function for a
+    /// constant.
     pub(super) fn float_function(self, name: &str, fold: fn(f64) -> f64) -> Self {
         let x = self.widened();
         match x.source {
@@ -312,8 +326,11 @@ impl<'a> Scalar<'a> {
             }
             (Source::Integer(x), Source::Integer(y)) => a.b.boolean(holds(x.cmp(&y))),
             _ => a.on_host(b, Element::Bool, on_host).unwrap_or_else(|| {
-                let (name, predicate) = (a.pick(["cmpf", "cmpi", "cmpi"]), a.pick(predicates));
-                let (x, y, kind) = (a.ssa(), b.ssa(), a.element.scalar_type());
+                let name = a.pick(["cmpf", "cmpi", "cmpi"]);
+                let predicate = a.pick(predicates);
+                let x = a.ssa();
+                let y = b.ssa();
+                let kind = a.element.scalar_type();
                 a.b.compute(
                     Element::Bool,
                     format_args!("arith.{name} {predicate}, {x}, {y} : {kind}"),
@@ -340,7 +357,8 @@ impl<'a> Scalar<'a> {
             ["ole", "sle", "ule"],
             |o| o.is_le(),
             |symbols, a, b| {
-                let (one, greater) = (symbols.constant(1), symbols.less(b, a));
+                let one = symbols.constant(1);
+                let greater = symbols.less(b, a);
                 symbols.subtract(one, greater)
             },
         )
@@ -376,9 +394,10 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    /// `if_true` where this condition holds, and `if_false` elsewhere.
+    /// Returns `if_true` where this condition holds, and `if_false` elsewhere.
     pub fn select(self, if_true: Self, if_false: impl Operand<'a>) -> Self {
-        let (a, b) = (if_true, if_true.like(if_false));
+        let a = if_true;
+        let b = if_true.like(if_false);
         if let Some(condition) = self.resolved().known() {
             return if condition == 1 { a } else { b };
         }
@@ -391,11 +410,14 @@ impl<'a> Scalar<'a> {
             let selected = self.b.symbols.borrow_mut().of_atom(Atom::Select(condition, x, y));
             return self.b.symbolic(a.element, selected);
         }
-        let (condition, x, y, kind) = (self.ssa(), a.ssa(), b.ssa(), a.element.scalar_type());
+        let condition = self.ssa();
+        let x = a.ssa();
+        let y = b.ssa();
+        let kind = a.element.scalar_type();
         self.b.compute(a.element, format_args!("arith.select {condition}, {x}, {y} : {kind}"))
     }
 
-    /// The option at the position that this integer gives, or the last one if there is none.
+    /// Returns `options[self]`, or the last option if this integer is out of range.
     pub fn choose(self, options: &[Self]) -> Self {
         let cases = options.iter().copied().enumerate().rev();
         let chosen =
@@ -447,7 +469,8 @@ operator!(
     Some(Symbols::multiply),
     Some(1)
 );
-// A kernel's integer divisor must not be zero, and a shift must be shorter than its type.
+// In a kernel, an integer divisor must not be zero, and a shift amount must be less than the type's
+// width.
 operator!(
     Div::div,
     ["divf", "divsi", "divui"],
@@ -504,7 +527,8 @@ macro_rules! bitwise {
 bitwise!(BitAnd::bitand, "andi", Symbols::min);
 bitwise!(BitOr::bitor, "ori", Symbols::max);
 bitwise!(BitXor::bitxor, "xori", |symbols, a, b| {
-    let (either, both) = (symbols.max(a, b), symbols.min(a, b));
+    let either = symbols.max(a, b);
+    let both = symbols.min(a, b);
     symbols.subtract(either, both)
 });
 
@@ -528,7 +552,7 @@ impl ops::Neg for Scalar<'_> {
     }
 }
 
-/// Shows a dimension in a message.
+/// Formats a dimension for a message or an MLIR type: its value if constant, and otherwise `?`.
 impl Display for Scalar<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.known() {

@@ -9,19 +9,21 @@ use std::hash::Hash;
 
 use super::builder::Ssa;
 
-/// No dimension is larger, since no machine can address more.
+/// The upper bound on any dimension. No machine can address more elements.
 pub const MAX_DIMENSION: i64 = 1 << 48;
 
-/// A longer product of sums is left unexpanded, which bounds the size of expressions.
+/// A product with more terms than this, or of a higher degree, is left unexpanded, which bounds the
+/// size of expressions.
 const MAX_TERMS: usize = 64;
 
+/// The id of an interned [`Polynomial`]. Equal polynomials have equal ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expression(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AtomId(usize);
 
-/// Each product of atoms, sorted, with its nonzero coefficient.
+/// Maps each term, a sorted product of atoms, to its nonzero coefficient.
 pub type Polynomial = BTreeMap<Vec<AtomId>, i64>;
 
 /// The least and the greatest possible value.
@@ -40,7 +42,7 @@ pub enum Atom {
     Less(Expression, Expression),
     Equal(Expression, Expression),
     Select(Expression, Expression, Expression),
-    /// The common size of dimensions that are known to be equal or 1.
+    /// The broadcast size of dimensions that are each known to equal either that size or 1.
     Broadcast(BTreeSet<Expression>),
 }
 
@@ -64,12 +66,13 @@ impl<T: Clone + Eq + Hash> Interner<T> {
     }
 }
 
+/// The table of all expressions and atoms in a function.
 #[derive(Default)]
 pub struct Symbols {
     polynomials: Interner<Polynomial>,
     atoms: Interner<Atom>,
     atom_ranges: Vec<Range>,
-    /// What checks that have passed by now prove an atom to equal.
+    /// Maps an atom to the expression that an earlier check has proved it to equal.
     pub equalities: HashMap<AtomId, Expression>,
 }
 
@@ -120,13 +123,15 @@ impl Symbols {
         (polynomial.len() == 1 && atoms.len() == 1 && coefficient == 1).then(|| atoms[0])
     }
 
-    /// The atoms that an expression depends on, oldest first, down to those that are `is_done`.
+    /// Returns the atoms that an expression depends on, oldest first. The search skips the atoms
+    /// for which `is_done` holds, and does not descend into them.
     pub fn atoms_below(
         &self,
         expression: Expression,
         is_done: impl Fn(AtomId) -> bool,
     ) -> BTreeSet<AtomId> {
-        let (mut found, mut pending) = (BTreeSet::new(), vec![expression]);
+        let mut found = BTreeSet::new();
+        let mut pending = vec![expression];
         while let Some(expression) = pending.pop() {
             let atoms = self.polynomial(expression).keys().flatten();
             for &id in atoms.filter(|&&id| !is_done(id) && found.insert(id)) {
@@ -164,8 +169,8 @@ impl Symbols {
         sum
     }
 
-    /// Records that two resolved expressions are equal. The newer atom is the one replaced, so no
-    /// replacement refers to itself.
+    /// Records that two resolved expressions are equal. Only an atom that is newer than every atom
+    /// on the other side is replaced, so no replacement refers to itself.
     pub fn learn_equal(&mut self, a: Expression, b: Expression) {
         for (replaced, kept) in [(a, b), (b, a)] {
             let newest_kept = self.polynomial(kept).keys().flatten().max().copied();
@@ -187,7 +192,8 @@ impl Symbols {
     }
 
     pub fn multiply(&mut self, a: Expression, b: Expression) -> Expression {
-        let (left, right) = (self.polynomial(a), self.polynomial(b));
+        let left = self.polynomial(a);
+        let right = self.polynomial(b);
         let degree = |p: &Polynomial| p.keys().map(Vec::len).max().unwrap_or(0);
         let is_scaling = degree(left) == 0 || degree(right) == 0;
         if !is_scaling && (left.len() * right.len()).max(degree(left) + degree(right)) > MAX_TERMS {
@@ -255,6 +261,7 @@ impl Symbols {
         self.of_atom(Atom::Broadcast(members))
     }
 
+    /// Returns the two expressions as `(lesser, greater)`, if their order is known.
     fn ordered(&mut self, a: Expression, b: Expression) -> Option<(Expression, Expression)> {
         [(a, b), (b, a)].into_iter().find(|&(low, high)| self.is_at_most(low, high))
     }

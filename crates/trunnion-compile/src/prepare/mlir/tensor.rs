@@ -12,9 +12,11 @@ use super::{Builder, Element, Scalar};
 use crate::Result;
 use crate::error::{ensure, error};
 
-/// The most values that the host reads from one tensor. Each is a size, an axis or the like.
+/// The maximum number of values that the host reads from one tensor. Such tensors hold sizes, axes
+/// and similar parameters.
 const MAX_READ: i64 = 4096;
 
+/// A tensor in the function under construction. Its rank is always known.
 #[derive(Clone)]
 pub struct Tensor<'a> {
     pub b: &'a Builder,
@@ -34,12 +36,12 @@ pub(super) enum Data<'a> {
 }
 
 impl Builder {
-    /// `data` has [`Element::bytes`] for each element.
+    /// Returns a constant tensor. `data` holds [`Element::bytes`] bytes for each element.
     pub fn constant(&self, element: Element, shape: &[i64], data: Bytes) -> Tensor<'_> {
         Tensor { b: self, element, shape: self.indices(shape), data: Data::Constant(data) }
     }
 
-    /// A one-dimensional tensor of host values.
+    /// Returns a one-dimensional tensor of host values.
     pub fn vector<'a>(&'a self, element: Element, values: &[Scalar<'a>]) -> Tensor<'a> {
         let data = Data::Host(values.iter().map(|value| value.cast(element)).collect());
         Tensor { b: self, element, shape: self.indices(&[values.len() as i64]), data }
@@ -54,9 +56,10 @@ impl Builder {
         Tensor { b: self, element, shape: shape.to_vec(), data: Data::Device(value) }
     }
 
-    /// A tensor whose elements are undefined.
+    /// Returns a tensor whose elements are undefined.
     pub(super) fn empty<'a>(&'a self, element: Element, shape: &[Scalar<'a>]) -> Tensor<'a> {
-        let (sizes, kind) = (dynamic_sizes(shape), tensor_type(element.stored(), shape));
+        let sizes = dynamic_sizes(shape);
+        let kind = tensor_type(element.stored(), shape);
         let value = self.tensor_operation(1, format_args!("tensor.empty({sizes}) : {kind}"))[0];
         self.on_device(element, shape, value)
     }
@@ -66,7 +69,7 @@ pub(super) fn tensor_type(element: Element, shape: &[Scalar<'_>]) -> String {
     format!("tensor<{}{}>", dimensions(shape), element.scalar_type())
 }
 
-/// The start of a tensor type, such as `?x4x`.
+/// Formats the dimensions of a tensor type, such as `?x4x`.
 pub(super) fn dimensions(shape: &[Scalar<'_>]) -> String {
     shape.iter().map(|dimension| format!("{dimension}x")).collect()
 }
@@ -75,7 +78,7 @@ pub(super) fn dynamic_sizes(shape: &[Scalar<'_>]) -> String {
     joined(shape.iter().filter(|size| size.known().is_none()).map(|size| size.ssa()))
 }
 
-/// A list in which constants are literals, as slices and reshapes take it.
+/// Formats a list of constant literals and SSA values, as MLIR's slices and reshapes take it.
 pub(super) fn mixed_list(values: &[Scalar<'_>]) -> String {
     joined(
         values
@@ -89,12 +92,12 @@ pub(super) fn is_empty(shape: &[Scalar<'_>]) -> bool {
 }
 
 impl Builder {
-    /// The row-major position of an element.
+    /// Returns the row-major position of the element at `index`.
     pub fn ravel<'a>(&'a self, index: &[Scalar<'a>], shape: &[Scalar<'a>]) -> Scalar<'a> {
         index.iter().zip(shape).fold(self.index(0), |position, (&i, &size)| position * size + i)
     }
 
-    /// The index of the element at a row-major position.
+    /// Returns the index of the element at a row-major position.
     pub fn unravel<'a>(
         &'a self,
         mut position: Scalar<'a>,
@@ -120,7 +123,7 @@ impl<'a> Tensor<'a> {
         self.b.product(&self.shape)
     }
 
-    /// The dimensions of a tensor that must have `N`.
+    /// Returns the dimensions, or an error if the rank is not `N`.
     pub fn dimensions<const N: usize>(&self) -> Result<[Scalar<'a>; N]> {
         let rank = self.rank();
         self.shape[..]
@@ -138,7 +141,7 @@ impl<'a> Tensor<'a> {
         Ok(())
     }
 
-    /// The shape, with another size along one axis.
+    /// Returns the shape with the dimension at `axis` replaced by `size`.
     pub fn shape_with(&self, axis: usize, size: Scalar<'a>) -> Vec<Scalar<'a>> {
         let mut shape = self.shape.clone();
         shape[axis] = size;
@@ -153,29 +156,32 @@ impl<'a> Tensor<'a> {
         matches!(self.data, Data::Device(_))
     }
 
-    /// The same tensor, with dimensions that the checks so far have simplified.
+    /// Returns this tensor with its dimensions simplified by the equalities that earlier checks
+    /// have proved.
     pub fn resolved(&self) -> Self {
         self.with_shape(&self.shape.iter().map(|size| size.resolved()).collect::<Vec<_>>())
     }
 
-    /// The same tensor, with other expressions for the same dimensions.
+    /// Returns this tensor with `shape`, whose expressions must have the same values as the current
+    /// dimensions.
     pub(super) fn with_shape(&self, shape: &[Scalar<'a>]) -> Self {
         let changed = Self { shape: shape.to_vec(), ..self.clone() };
-        let (from, to) = (self.mlir_type(), changed.mlir_type());
+        let from = self.mlir_type();
+        let to = changed.mlir_type();
         if from == to {
             return changed;
         }
         self.rearranged(shape, format_args!("tensor.cast {} : {from} to {to}", self.ssa()))
     }
 
-    /// The result of an operation that only moves this tensor's elements.
+    /// Emits an operation that only moves this tensor's elements, and returns its result.
     pub(super) fn rearranged(&self, shape: &[Scalar<'a>], operation: impl Display) -> Self {
         let value = self.b.tensor_operation(1, operation)[0];
         self.b.mark_varying(value, self.is_on_device() && self.varies());
         self.b.on_device(self.element, shape, value)
     }
 
-    /// The MLIR value, which is emitted if need be.
+    /// Returns the MLIR value, and emits the operations that compute it if necessary.
     pub(super) fn ssa(&self) -> Ssa {
         let b = self.b;
         match &self.data {
@@ -193,8 +199,9 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// The MLIR value for a kernel that accesses it at random. Without the barrier, the compiler may
-    /// move the producer into that kernel, which then needs the whole tensor on its stack.
+    /// Returns the MLIR value for a kernel that reads this tensor at arbitrary indices. Without the
+    /// barrier, the compiler may fuse the tensor's producer into that kernel, which then needs the
+    /// whole tensor on its stack.
     pub(super) fn unfused(&self) -> Ssa {
         if self.is_on_device() && !self.shape.is_empty() {
             self.behind_barrier()
@@ -203,8 +210,11 @@ impl<'a> Tensor<'a> {
         }
     }
 
+    /// Returns the MLIR value behind a barrier that the compiler does not fuse across.
     pub(super) fn behind_barrier(&self) -> Ssa {
-        let (value, kind, sizes) = (self.ssa(), self.mlir_type(), dynamic_sizes(&self.shape));
+        let value = self.ssa();
+        let kind = self.mlir_type();
+        let sizes = dynamic_sizes(&self.shape);
         let sizes = if sizes.is_empty() { sizes } else { format!("{{{sizes}}}") };
         let barrier =
             format!("iree_tensor_ext.compute_barrier.start {value} : {kind}{sizes} -> {kind}");
@@ -224,7 +234,7 @@ impl<'a> Tensor<'a> {
         matches!(&self.data, Data::Host(values) if values.iter().any(|value| value.bits().is_none()))
     }
 
-    /// The elements, if the host has them.
+    /// Returns the elements if they are all host values.
     fn host_values(&self) -> Option<Vec<Scalar<'a>>> {
         (0..self.size().known()? as usize).map(|position| self.host_element(position)).collect()
     }
@@ -241,12 +251,12 @@ impl<'a> Tensor<'a> {
             .then(|| [least, greatest].map(|end| self.b.integer(Element::I64, end.into())))
     }
 
-    /// The value of a tensor with one element that the host has.
+    /// Returns the only element, if the tensor has exactly one and it is a host value.
     pub fn host_value(&self) -> Option<Scalar<'a>> {
         self.host_element(0).filter(|_| self.shape.iter().all(|size| size.is(1)))
     }
 
-    /// An element, inside a kernel. The index must be within the shape.
+    /// Loads an element inside a kernel. The index must be within the shape.
     pub fn at(&self, index: &[Scalar<'a>]) -> Scalar<'a> {
         let b = self.b;
         if is_empty(&self.shape) {
@@ -258,20 +268,22 @@ impl<'a> Tensor<'a> {
         if let Some(value) = self.host_value().or_else(|| self.host_element(position? as usize)) {
             return value;
         }
-        let (tensor, index) = (self.unfused(), joined(index.iter().map(|i| i.to_index().ssa())));
+        let tensor = self.unfused();
+        let index = joined(index.iter().map(|i| i.to_index().ssa()));
         let load = format!("tensor.extract {tensor}[{index}] : {}", self.mlir_type());
         let value = b.compute(self.element.stored(), load);
         b.mark_varying(value.ssa(), !is_fixed && (self.is_on_device() || self.varies()));
         value.cast(self.element)
     }
 
-    /// The element nearest to an index. The tensor must not be empty.
+    /// Loads the element at `index` clamped to the shape. The tensor must not be empty.
     pub fn at_clamped(&self, index: &[Scalar<'a>]) -> Scalar<'a> {
         let clamped = index.iter().zip(&self.shape).map(|(i, &size)| i.clamp(0, size - 1));
         self.at(&clamped.collect::<Vec<_>>())
     }
 
-    /// An element, or `outside` for an index that is not within the shape. The tensor must not be empty.
+    /// Loads an element, or returns `outside` if the index is not within the shape. The tensor must
+    /// not be empty.
     pub fn at_or(&self, index: &[Scalar<'a>], outside: Scalar<'a>) -> Scalar<'a> {
         self.contains(index).select(self.at_clamped(index).cast(outside.element), outside)
     }
@@ -280,13 +292,13 @@ impl<'a> Tensor<'a> {
         self.b.all(index.iter().zip(&self.shape).map(|(i, &size)| i.is_within(size)))
     }
 
-    /// The elements of an integer or boolean tensor, as host indices. If they are on the device, the
-    /// call waits for them.
+    /// Returns the elements of an integer or boolean tensor as host indices. If the tensor is on
+    /// the device, the compiled function waits for the device at this point.
     pub fn read(&self) -> Result<Vec<Scalar<'a>>> {
         ensure!(
             !self.element.is_float(),
             InvalidData,
-            "an operand is {}, not integers",
+            "an operand has the element type {}, but must hold integers",
             self.element
         );
         let count = self.size().known().filter(|&count| count <= MAX_READ).ok_or_else(|| {
@@ -307,7 +319,8 @@ impl<'a> Tensor<'a> {
         let b = self.b;
         let flat = self.flatten();
         let wide = if self.element.bits() < 32 { flat.cast(Element::I32) } else { flat };
-        let (tensor, tensor_type) = (wide.ssa(), wide.mlir_type());
+        let tensor = wide.ssa();
+        let tensor_type = wide.mlir_type();
         let (least, greatest) = self.element.integer_range();
         let range = i64::try_from(greatest)
             .map_or((i64::MIN, i64::MAX), |greatest| (least as i64, greatest));
@@ -327,12 +340,12 @@ impl<'a> Tensor<'a> {
         Ok((0..count).map(read).collect())
     }
 
-    /// The one element of a tensor, as [`read`](Self::read) returns it.
+    /// Like [`read`](Self::read), for a tensor that must have exactly one element.
     pub fn read_one(&self) -> Result<Scalar<'a>> {
         Ok(self.scalar()?.read()?[0])
     }
 
-    /// A tensor of one element, without its dimensions.
+    /// Checks that the tensor has exactly one element, and reshapes it to rank 0.
     pub fn scalar(&self) -> Result<Self> {
         self.b.require(self.size().eq(1), "an operand must have exactly one element")?;
         Ok(self.reshape(&[]))

@@ -46,7 +46,7 @@ impl Scalar<'_> {
     }
 
     fn sin_cos(self) -> (Self, Self) {
-        // Whole quarter turns are split off, which leaves an angle within ±π/4.
+        // Subtract whole quarter turns, which leaves an angle within ±π/4.
         let turns = self.abs().fraction_of_turn();
         let quadrant = (turns + (1_i64 << 61)) >> 62;
         let rest = (turns - (quadrant << 62)).cast(Element::I64).cast(self.element);
@@ -55,7 +55,8 @@ impl Scalar<'_> {
         let terms = if self.element == Element::F64 { 10 } else { 6 };
         let series =
             |first: u32| (-(angle * angle)).series(terms, |n| 1.0 / factorial(2 * n + first));
-        let (sin, cos) = (angle * series(1), series(0));
+        let sin = angle * series(1);
+        let cos = series(0);
         let quadrant = quadrant.cast(Element::I32);
         let is_odd = (quadrant & 1).ne(0);
         let (sin, cos) = (is_odd.select(cos, sin), is_odd.select(sin, cos));
@@ -72,19 +73,23 @@ impl Scalar<'_> {
         let (fraction_bits, bias) = self.float_layout();
         let bits = self.bitcast(Element::Unsigned(self.element.bits())).cast(Element::U64);
         let mantissa = bits & ((1 << fraction_bits) - 1) | 1 << fraction_bits;
-        // The angle is `mantissa * 2^(start - 128)`. The caller does not use the result for small ones.
+        // The angle is `mantissa * 2^(start - 128)`. `start` is clamped for tiny angles, for which
+        // the caller ignores the result.
         let start =
             ((bits >> fraction_bits).cast(Element::I64) + (128 - bias - fraction_bits)).max(0);
-        let (word, shift) = (start >> 6, (start & 63).cast(Element::U64));
+        let word = start >> 6;
+        let shift = (start & 63).cast(Element::U64);
         let reachable = (128 + bias + 1 - fraction_bits) as usize / 64 + 1;
         let words = TURNS_PER_RADIAN.map(|word| b.integer(Element::U64, word.into()));
         let [first, second, third] =
             [0, 1, 2].map(|next| word.choose(&words[next..next + reachable]));
         let window = |high: Self, low: Self| high << shift | (low >> 1) >> (shift.like(63) - shift);
-        let (high, low) = (window(first, second), window(second, third));
+        let high = window(first, second);
+        let low = window(second, third);
 
         let halves = |x: Self| (x >> 32, x & 0xFFFF_FFFF);
-        let ((m1, m0), (l1, l0)) = (halves(mantissa), halves(low));
+        let (m1, m0) = halves(mantissa);
+        let (l1, l0) = halves(low);
         mantissa * high + m1 * l1 + ((m1 * l0) >> 32) + ((m0 * l1) >> 32)
     }
 

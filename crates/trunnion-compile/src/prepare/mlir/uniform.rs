@@ -1,9 +1,10 @@
-//! Keeps tensors whose elements are all equal out of sums.
+//! Keeps uniform tensors, whose elements are all equal, from being inlined into sums and products.
 //!
-//! IREE's vectorizer adds such a term once, and not once for each element. It happens when the
-//! compiler inlines a constant into a reduction, which it can also do after it has simplified integer
-//! arithmetic or a condition. It does not simplify float arithmetic, so a value that follows from an
-//! input by float arithmetic alone is known to vary, and stays free to fuse.
+//! When IREE's compiler inlines a constant into a reduction, its vectorizer adds the term only once
+//! instead of once per element. A term can also become a constant after the compiler simplifies
+//! integer arithmetic or a condition. The compiler does not simplify float arithmetic, so a value
+//! that is derived from an input by float arithmetic alone is known to vary, and can still be
+//! fused. A reduction with no such operand gets a barrier.
 
 use super::builder::Ssa;
 use super::scalar::Source;
@@ -23,7 +24,7 @@ impl Scalar<'_> {
         matches!(self.source, Source::Kernel(value) if self.b.varying.borrow().contains(&value))
     }
 
-    /// Records that this scalar is computed from `operands`.
+    /// Marks this scalar as varying if it is a float and one of `operands` is a varying float.
     pub(super) fn derived_from(self, operands: &[Self]) -> Self {
         if let Source::Kernel(value) = self.source {
             let varies =
@@ -46,7 +47,8 @@ impl Tensor<'_> {
     }
 }
 
-/// Makes the operands of a sum or a product safe, with a barrier if none is known to vary.
+/// Puts the first operand of a sum or a product behind a barrier, unless some operand is known to
+/// vary.
 pub(super) fn protect_terms(operands: &mut [Tensor<'_>]) {
     if !operands.iter().any(Tensor::varies)
         && let Some(first) = operands.first_mut()
