@@ -8,7 +8,7 @@ use crate::element::element_count;
 use crate::scalar::Scalar;
 use crate::{Element, ElementType, Error, Result};
 
-/// The most dimensions that a file may give a tensor, which is numpy's limit.
+/// The highest rank that a tensor in a file may have, which is numpy's limit.
 pub(crate) const MAX_RANK: usize = 64;
 
 /// A dense, row-major, little-endian tensor in host memory. Its bytes may have any alignment.
@@ -22,15 +22,18 @@ pub struct Array {
 }
 
 impl Array {
-    /// Fails unless `data` is exactly as long as the type and shape need.
+    /// Creates an array. Fails unless `data` has exactly the length that the type and shape
+    /// require.
     pub fn new(
         element_type: ElementType,
         shape: impl Into<Vec<usize>>,
         data: impl Into<Bytes>,
     ) -> Result<Self> {
-        let (shape, data) = (shape.into(), data.into());
+        let shape = shape.into();
+        let data = data.into();
         let tensor_type = TensorType { element_type, shape: &shape };
-        let (needed, given) = (tensor_type.byte_len()?, data.len());
+        let needed = tensor_type.byte_len()?;
+        let given = data.len();
         if given != needed {
             return Err(Error::new(format!(
                 "a {tensor_type} tensor takes {needed} bytes, but {given} were given"
@@ -39,7 +42,7 @@ impl Array {
         Ok(Self { element_type, shape, data })
     }
 
-    /// Copies `elements`, of which there must be as many as the shape holds.
+    /// Creates an array from a copy of `elements`, whose count must match the shape.
     pub fn from_slice<T: Element>(shape: impl Into<Vec<usize>>, elements: &[T]) -> Result<Self> {
         Self::new(T::TYPE, shape, Bytes::copy_from_slice(bytemuck::cast_slice(elements)))
     }
@@ -59,9 +62,9 @@ impl Array {
         TensorType { element_type: self.element_type, shape: &self.shape }
     }
 
-    /// How many elements there are.
+    /// The number of elements.
     pub fn element_count(&self) -> usize {
-        element_count(&self.shape).expect("the constructor counted them")
+        element_count(&self.shape).expect("the constructor checked the count")
     }
 
     /// The elements' bytes.
@@ -69,7 +72,7 @@ impl Array {
         &self.data
     }
 
-    /// The element at a row-major `index`, which must be less than the count.
+    /// Returns the element at a row-major `index`, which must be less than the element count.
     pub(crate) fn element(&self, index: usize) -> Scalar {
         Scalar::load(self.element_type, &self.data, index)
     }
@@ -85,7 +88,8 @@ pub struct TensorType<'a> {
 }
 
 impl TensorType<'_> {
-    /// How many bytes such a tensor takes, or why there can be none.
+    /// Returns the size of such a tensor in bytes. Fails if the elements have no size, or if the
+    /// tensor is too large to address.
     pub fn byte_len(self) -> Result<usize> {
         self.element_type.byte_len(self.shape).ok_or_else(|| {
             Error::new(match self.element_type.bit_width() {

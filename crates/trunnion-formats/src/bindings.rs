@@ -1,14 +1,14 @@
-//! Which bindings the kernels of a compiled executable are known not to write.
+//! Finds the bindings that each kernel of a compiled executable is known not to write.
 
 use crate::executable::container_root;
 use crate::flatbuffer::Table;
 use crate::vulkan::{self, Bindings};
 use crate::{Result, amd, native, spirv};
 
-/// The bit of a binding's flags that CUDA's, HIP's and AMD's containers all use for this.
+/// The read-only bit of a binding's flags, which is the same in the CUDA, HIP and AMD containers.
 const READ_ONLY_FLAG: u64 = 1;
 
-/// The bindings of one kernel that it is known only to read. The default has none.
+/// The set of a kernel's bindings that are known to be read-only. The default is the empty set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReadOnlyBindings(u64);
 
@@ -20,12 +20,12 @@ impl ReadOnlyBindings {
     }
 
     fn of(is_read_only: impl Iterator<Item = bool>) -> Self {
-        Self(is_read_only.zip(0..u64::BITS).map(|(is, index)| u64::from(is) << index).sum())
+        Self(is_read_only.zip(0..u64::BITS).map(|(flag, index)| u64::from(flag) << index).sum())
     }
 }
 
-/// One entry for each kernel of an executable from `iree-compile`, by ordinal. The list is empty
-/// for a format that does not tell, such as the CPU's.
+/// Returns the read-only bindings of each kernel of an executable from `iree-compile`, by ordinal.
+/// The list is empty for a format that lacks this information, such as the CPU's.
 pub fn read_only(executable: &[u8]) -> Result<Vec<ReadOnlyBindings>> {
     let (exports, flags) = match executable.get(..4) {
         Some(b"CDA1" | b"HIP1") => (native::EXPORTS, native::EXPORT_BINDINGS),
@@ -39,7 +39,7 @@ pub fn read_only(executable: &[u8]) -> Result<Vec<ReadOnlyBindings>> {
     })
 }
 
-/// Vulkan's container has no such flags, so the shaders' code is read.
+/// Vulkan's container has no read-only flags, so this analyzes the shaders' code.
 fn of_shaders(executable: &[u8]) -> Result<Vec<ReadOnlyBindings>> {
     let executable = vulkan::Executable::read(executable)?;
     let modules =

@@ -9,8 +9,8 @@ use crate::{Array, ElementType};
 
 /// How far apart two floats may be: `|actual - expected| <= threshold + relative * |expected|`.
 ///
-/// A NaN matches only a NaN, and an expected infinity only itself. The types with no threshold
-/// here, complex and 8-bit floats among them, must match bit for bit.
+/// A NaN matches only a NaN, and an expected infinity matches only itself. Types that have no
+/// threshold here, including complex numbers and 8-bit floats, must match bit for bit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tolerance {
     /// `--expected_f16_threshold`
@@ -47,7 +47,8 @@ impl Tolerance {
     }
 }
 
-/// An absolute and a relative distance. With none, or for what is no real float, bits must be equal.
+/// An absolute and a relative tolerance. With `None`, or for a type that is not a real float, the
+/// bits must be equal.
 type Margin = Option<(f64, f64)>;
 
 fn is_within(expected: Scalar, actual: Scalar, margin: Margin) -> bool {
@@ -60,7 +61,8 @@ fn is_within(expected: Scalar, actual: Scalar, margin: Margin) -> bool {
     actual == expected || actual.is_nan() && expected.is_nan() || expected.is_finite() && is_near
 }
 
-/// How a result differs. It prints as what `iree-run-module` puts after `[FAILED] result[0]: `.
+/// How a result differs from the expected value. Displays as the text that `iree-run-module` prints
+/// after `[FAILED] result[0]: `.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mismatch(String);
 
@@ -70,37 +72,43 @@ impl fmt::Display for Mismatch {
     }
 }
 
-/// The type as which both sides are read, if one side says no more than the other does.
+/// Returns the type in which to compare two arrays, if their types are equal or one is a less
+/// specific form of the other.
 ///
-/// numpy has no signless integers and saves some floats as opaque bytes, so its labels often differ
-/// from a model's. A signed and an unsigned integer stay apart: the same bits may be other numbers.
+/// numpy has no signless integers and saves some floats as opaque bytes, so its types often differ
+/// from a model's. Signed and unsigned integers never match, because the same bits may mean
+/// different numbers.
 fn common_type(expected: ElementType, actual: ElementType) -> Option<ElementType> {
-    let yields_to = |vague: ElementType, other: ElementType| {
-        matches!(vague.kind(), kind::OPAQUE | kind::SIGNLESS)
-            && vague.bit_width() == other.bit_width()
-            && vague.is_compatible_with(other)
+    let is_generalization_of = |general: ElementType, other: ElementType| {
+        matches!(general.kind(), kind::OPAQUE | kind::SIGNLESS)
+            && general.bit_width() == other.bit_width()
+            && general.is_compatible_with(other)
     };
-    if expected == actual || yields_to(actual, expected) {
+    if expected == actual || is_generalization_of(actual, expected) {
         Some(expected)
     } else {
-        yields_to(expected, actual).then_some(actual)
+        is_generalization_of(expected, actual).then_some(actual)
     }
 }
 
-/// The first way in which `actual` differs from `expected`, if it does.
+/// Returns the first difference between `actual` and `expected`, if there is one.
 pub fn first_mismatch(expected: &Array, actual: &Array, tolerance: &Tolerance) -> Option<Mismatch> {
     let read_as = common_type(expected.element_type(), actual.element_type());
-    first_refused(expected, actual, read_as, |expected, actual| tolerance.accepts(expected, actual))
+    first_rejected(expected, actual, read_as, |expected, actual| {
+        tolerance.accepts(expected, actual)
+    })
 }
 
-/// The same for a compiled test's check: the types must be equal, and one absolute and relative
-/// `margin`, if any, serves floats of every width.
+/// Like [`first_mismatch`], for the `check` module's assertions: the types must be equal, and one
+/// `margin` (absolute, relative) applies to floats of every width.
 pub fn first_outside(expected: &Array, actual: &Array, margin: Margin) -> Option<Mismatch> {
     let read_as = Some(expected.element_type()).filter(|&wanted| wanted == actual.element_type());
-    first_refused(expected, actual, read_as, |expected, actual| is_within(expected, actual, margin))
+    first_rejected(expected, actual, read_as, |expected, actual| {
+        is_within(expected, actual, margin)
+    })
 }
 
-/// The index of the first element that is zero, of either sign.
+/// Returns the index of the first element that is zero, of either sign.
 pub fn first_zero(array: &Array) -> Option<usize> {
     (0..array.element_count()).find(|&index| {
         let element = Scalar::load(array.element_type(), array.data(), index);
@@ -108,7 +116,7 @@ pub fn first_zero(array: &Array) -> Option<usize> {
     })
 }
 
-fn first_refused(
+fn first_rejected(
     expected: &Array,
     actual: &Array,
     read_as: Option<ElementType>,

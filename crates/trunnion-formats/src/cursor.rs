@@ -1,10 +1,10 @@
-//! Reads little-endian fields in order, checking each against the end.
+//! Reads little-endian fields in order, with bounds checks.
 
 use bytemuck::Pod;
 
 use crate::{Error, Result};
 
-/// The `len` bytes at `offset`, where both numbers come from a file.
+/// Returns the `len` bytes at `offset`. Both numbers come from a file, so they may be anything.
 pub(crate) fn range(bytes: &[u8], offset: u64, len: u64) -> Result<&[u8]> {
     let within = || bytes.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(len).ok()?);
     within().ok_or_else(|| {

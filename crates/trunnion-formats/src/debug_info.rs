@@ -1,17 +1,17 @@
-//! What the compiler's GPU executables say about where their kernels came from.
+//! The debug information in IREE's GPU executables.
 
 use crate::Result;
 use crate::flatbuffer::Table;
 
-/// The origin of one kernel. A part that the compiler left out is empty.
+/// Where a kernel came from. Any part that the compiler omitted is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Origin<'a> {
-    /// The name of its function.
+    /// The name of the kernel's function.
     pub function: &'a str,
-    /// Where that is in the model's source.
+    /// The function's location in the model's source.
     pub location: Location<'a>,
-    /// Where it is in the text of each named stage of compilation.
+    /// The function's location in the IR of each named compilation stage.
     pub stages: Vec<(&'a str, Location<'a>)>,
 }
 
@@ -21,7 +21,7 @@ pub struct Origin<'a> {
 pub struct Location<'a> {
     /// The file's path.
     pub file: &'a str,
-    /// The line, from 1, or 0 if it is not known.
+    /// The 1-based line number, or 0 if it is unknown.
     pub line: u32,
 }
 
@@ -29,13 +29,13 @@ pub struct Location<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceFile<'a> {
-    /// What a [`Location`] calls it.
+    /// The path by which a [`Location`] refers to the file.
     pub path: &'a str,
-    /// Its bytes.
+    /// The file's contents.
     pub content: &'a [u8],
 }
 
-// The fields' indices in the schema.
+// Field indices in the FlatBuffer schema.
 const EXPORT_NAME: usize = 0;
 const EXPORT_LOCATION: usize = 1;
 const EXPORT_STAGES: usize = 2;

@@ -5,15 +5,16 @@ use std::str::FromStr;
 
 /// The type of a tensor's elements.
 ///
-/// It is written and parsed as compiled models spell it: `f32`, `i64`, `ui8`, `bf16`, `i1`. The
-/// constants name the usual types, and parsing gives the integers of any other width, such as `i3`.
+/// It is displayed and parsed as compiled models spell it: `f32`, `i64`, `ui8`, `bf16`, `i1`. The
+/// constants name the common types. Integers of other widths, such as `i3`, are available by
+/// parsing.
 ///
 /// An integer type is signed (`si32`), unsigned (`ui32`) or signless (`i32`). Most models use
-/// signless integers, which leave it to each operation to say how the bits are read.
+/// signless integers, for which each operation decides how to interpret the bits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ElementType(u32);
 
-/// What an element's bits mean: the top byte of the encoding.
+/// The top byte of the encoding, which says how to interpret an element's bits.
 pub(crate) mod kind {
     pub const OPAQUE: u8 = 0x00;
     pub const SIGNLESS: u8 = 0x10;
@@ -33,7 +34,7 @@ macro_rules! constants {
 
 impl ElementType {
     constants! {
-        BOOL = kind::BOOL, 8, "`i1`: a truth value, held in one byte as 0 or 1.";
+        BOOL = kind::BOOL, 8, "`i1`: a boolean, stored in one byte as 0 or 1.";
         I2 = kind::SIGNLESS, 2, "`i2`: a signless integer, four to a byte.";
         I4 = kind::SIGNLESS, 4, "`i4`: a signless integer, two to a byte.";
         I8 = kind::SIGNLESS, 8, "`i8`: a signless 8-bit integer.";
@@ -63,10 +64,10 @@ impl ElementType {
         F8_E5M2_FNUZ = 0x26, 8, "`f8E5M2FNUZ`: an 8-bit float with no infinities and one zero.";
         F8_E4M3_FNUZ = 0x27, 8, "`f8E4M3FNUZ`: an 8-bit float with no infinities and one zero.";
         F8_E8M0_FNU = 0x28, 8, "`f8E8M0FNU`: a power of two, used as a scale.";
-        OPAQUE8 = kind::OPAQUE, 8, "`*8`: one byte of no stated meaning.";
-        OPAQUE16 = kind::OPAQUE, 16, "`*16`: two bytes of no stated meaning.";
-        OPAQUE32 = kind::OPAQUE, 32, "`*32`: four bytes of no stated meaning.";
-        OPAQUE64 = kind::OPAQUE, 64, "`*64`: eight bytes of no stated meaning.";
+        OPAQUE8 = kind::OPAQUE, 8, "`*8`: one byte of opaque data.";
+        OPAQUE16 = kind::OPAQUE, 16, "`*16`: two bytes of opaque data.";
+        OPAQUE32 = kind::OPAQUE, 32, "`*32`: four bytes of opaque data.";
+        OPAQUE64 = kind::OPAQUE, 64, "`*64`: eight bytes of opaque data.";
     }
 
     pub(crate) const fn new(kind: u8, bits: u8) -> Self {
@@ -77,41 +78,42 @@ impl ElementType {
         self.0.to_le_bytes()[3]
     }
 
-    /// The type that a compiled module means by this number, an `iree_hal_element_type_t`.
+    /// Converts from the `iree_hal_element_type_t` that compiled modules use.
     pub const fn from_raw(raw: u32) -> Self {
         Self(raw)
     }
 
-    /// The number by which a compiled module knows this type.
+    /// Converts to the `iree_hal_element_type_t` that compiled modules use.
     pub const fn to_raw(self) -> u32 {
         self.0
     }
 
-    /// How many bits an element takes in memory. For [`BOOL`](Self::BOOL) that is 8.
+    /// Returns the size of an element in bits. For [`BOOL`](Self::BOOL) it is 8.
     pub const fn bit_width(self) -> usize {
         self.0.to_le_bytes()[0] as usize
     }
 
-    /// How many bytes an element takes, or `None` if that is not a positive whole number.
+    /// Returns the size of an element in bytes, or `None` if that is not a positive whole number.
     pub const fn byte_width(self) -> Option<usize> {
         let bits = self.bit_width();
         if bits != 0 && bits.is_multiple_of(8) { Some(bits / 8) } else { None }
     }
 
-    /// How many bytes a dense tensor of this shape takes.
+    /// Returns the size in bytes of a dense tensor of this shape.
     ///
     /// Elements narrower than a byte are packed from the lowest bit up, with no padding between
-    /// rows. Gives `None` if the type has no width, or no slice could be that long.
+    /// rows. Returns `None` if the type has no width, or if the size exceeds `isize::MAX`.
     pub fn byte_len(self, shape: &[usize]) -> Option<usize> {
         let bits = element_count(shape)? as u128 * self.bit_width() as u128;
         let len = isize::try_from(bits.div_ceil(8)).ok()?;
         (self.bit_width() != 0).then_some(len.cast_unsigned())
     }
 
-    /// Whether data of this type may be given where `expected` is asked for.
+    /// Returns whether data of this type is accepted where `expected` is required.
     ///
-    /// Integers of one width stand for each other, whatever their signedness, and a boolean counts
-    /// as an 8-bit integer. Opaque data stands for any type, but not the other way round.
+    /// Integers of the same width are interchangeable whatever their signedness, and a boolean
+    /// counts as an 8-bit integer. Opaque data is accepted for any type, but not the other way
+    /// round.
     pub const fn is_compatible_with(self, expected: Self) -> bool {
         let both_integers = self.is_integer() && expected.is_integer();
         self.0 == expected.0
@@ -124,7 +126,7 @@ impl ElementType {
     }
 }
 
-/// The product of a shape's dimensions, if it fits.
+/// Returns the product of a shape's dimensions, or `None` on overflow.
 pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
     if shape.contains(&0) {
         return Some(0);
@@ -132,7 +134,7 @@ pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
     shape.iter().try_fold(1, |count: usize, &dimension| count.checked_mul(dimension))
 }
 
-const WHOLE_NAMES: [(&str, ElementType); 6] = [
+const SPECIAL_NAMES: [(&str, ElementType); 6] = [
     ("i1", ElementType::BOOL),
     ("f8E5M2", ElementType::F8_E5M2),
     ("f8E4M3FN", ElementType::F8_E4M3_FN),
@@ -141,7 +143,7 @@ const WHOLE_NAMES: [(&str, ElementType); 6] = [
     ("f8E8M0FNU", ElementType::F8_E8M0_FNU),
 ];
 
-/// Every other name is one of these, and then the width in bits.
+/// Every other type's name is one of these prefixes followed by the width in bits.
 const PREFIXES: [(&str, u8); 8] = [
     ("i", kind::SIGNLESS),
     ("si", kind::SIGNED),
@@ -155,7 +157,7 @@ const PREFIXES: [(&str, u8); 8] = [
 
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((name, _)) = WHOLE_NAMES.iter().find(|(_, named)| named == self) {
+        if let Some((name, _)) = SPECIAL_NAMES.iter().find(|(_, named)| named == self) {
             return f.pad(name);
         }
         let known = PREFIXES.iter().find(|&&(_, kind)| kind == self.kind());
@@ -169,7 +171,7 @@ impl fmt::Debug for ElementType {
     }
 }
 
-/// A name that is not an [`ElementType`]'s.
+/// The error for a string that does not name an [`ElementType`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseElementTypeError(String);
 
@@ -200,8 +202,8 @@ impl FromStr for ElementType {
             };
             exists.then_some(Self::new(kind, bits))
         };
-        let whole = WHOLE_NAMES.iter().find(|&&(whole, _)| whole == name);
-        let found = whole.map(|&(_, named)| named).or_else(|| PREFIXES.iter().find_map(sized));
+        let special = SPECIAL_NAMES.iter().find(|&&(special, _)| special == name);
+        let found = special.map(|&(_, named)| named).or_else(|| PREFIXES.iter().find_map(sized));
         found.ok_or_else(|| ParseElementTypeError(name.into()))
     }
 }
@@ -212,7 +214,7 @@ mod private {
 
 /// A Rust number that can be a tensor's element.
 ///
-/// Rust's signed integers map to the signless types, which are what most models ask for.
+/// Rust's signed integers map to the signless types, which most models use.
 pub trait Element: private::Sealed + bytemuck::Pod + Send + Sync {
     /// The element type that this Rust type holds.
     const TYPE: ElementType;

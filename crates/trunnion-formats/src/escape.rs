@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Display, Write};
 
-/// `text`, with each character escaped that could command a terminal, or hide or reorder others.
+/// Displays `text`, escaping every character that could control a terminal, or hide or reorder
+/// other characters.
 ///
-/// Lines after the first are indented, so that a name cannot pass for a message of its own. Applied
-/// twice it changes nothing more, and it allocates nothing.
+/// Lines after the first are indented, so that a name from a file cannot imitate a separate
+/// message. Escaping is idempotent, and does not allocate.
 pub fn escaped(text: impl Display) -> impl Display {
     fmt::from_fn(move |out| write!(Escaper { out, starts_line: false }, "{text}"))
 }
@@ -32,7 +33,7 @@ impl Write for Escaper<'_, '_> {
     }
 }
 
-/// Control codes, Unicode's line breaks, its marks of direction, and its spaces with no width.
+/// Matches control codes, and Unicode's line separators, direction marks and zero-width spaces.
 fn is_hidden(character: char) -> bool {
     character.is_control()
         || matches!(
@@ -47,7 +48,7 @@ fn is_hidden(character: char) -> bool {
 }
 
 #[test]
-fn only_what_is_hidden_is_escaped_and_only_once() {
+fn only_hidden_characters_are_escaped_and_only_once() {
     for (text, expected) in [
         ("\"caf\u{e9}\" C:\\a\t\u{4e2d}", "\"caf\u{e9}\" C:\\a\t\u{4e2d}"),
         ("\x1b[2J\r\0\u{9b}\u{202E}", r"\u{1b}[2J\r\u{0}\u{9b}\u{202e}"),

@@ -1,4 +1,4 @@
-//! Tells what kind of device code some bytes hold, and where it ends.
+//! Identifies the format and length of device code.
 
 use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
@@ -11,11 +11,11 @@ use crate::{Error, Result, native};
 
 /// NVIDIA's portable assembly, as text.
 pub const PTX: &str = "cuda-ptx";
-/// Machine code for one generation of NVIDIA's chips.
+/// Machine code for one NVIDIA architecture.
 pub const CUBIN: &str = "cuda-cubin";
-/// PTX and cubins for several.
+/// PTX and cubins for several NVIDIA architectures.
 pub const FATBIN: &str = "cuda-fatbin";
-/// Code objects for several of AMD's chips. The format of a bare one is its [`Isa`].
+/// Code objects for several AMD architectures. A bare code object's format is its [`Isa`].
 pub const OFFLOAD_BUNDLE: &str = "clang-offload-bundle";
 /// A SPIR-V module, of shaders or of kernels.
 pub const SPIRV: &str = "spirv";
@@ -23,17 +23,17 @@ pub const SPIRV: &str = "spirv";
 /// The size of the header that the compiler puts before a GPU executable's FlatBuffer.
 const CONTAINER_HEADER_LEN: usize = 64;
 
-/// What an executable says about itself.
+/// The format and length of an executable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Identity {
-    /// The compiler's name for the format, such as `cuda-nvptx-fb`. AMD code has its ISA's name.
+    /// IREE's name for the format, such as `cuda-nvptx-fb`. For AMD code it is the ISA's name.
     pub format: String,
-    /// How many of the bytes belong to the executable.
+    /// The executable's length, which may be less than that of the bytes that it was read from.
     pub len: usize,
 }
 
-/// Reads the format and true size of the executable that `bytes` start with.
+/// Returns the format and length of the executable at the start of `bytes`.
 pub fn identify(bytes: &[u8]) -> Result<Identity> {
     let format = match bytes.get(..4) {
         Some(b"\x7fELF") => return identify_elf(bytes),
@@ -46,7 +46,8 @@ pub fn identify(bytes: &[u8]) -> Result<Identity> {
     Ok(Identity { format: format.into(), len: CONTAINER_HEADER_LEN + container(bytes)?.len() })
 }
 
-/// The images of vendors' own compilers that are not ELF files. Their readers find their ends.
+/// Identifies the non-ELF images of vendors' compilers. The length is that of `bytes`, because each
+/// format's own parser finds its end.
 fn identify_bare(bytes: &[u8]) -> Result<Identity> {
     let format = match bytes.get(..4) {
         Some([0x03, 0x02, 0x23, 0x07]) => SPIRV,
@@ -63,7 +64,7 @@ fn identify_bare(bytes: &[u8]) -> Result<Identity> {
     Ok(Identity { format: format.into(), len: bytes.len() })
 }
 
-/// The root table of a GPU executable.
+/// Returns the root FlatBuffer table of an IREE GPU executable.
 pub(crate) fn container_root(bytes: &[u8]) -> Result<Table<'_>> {
     Table::root(container(bytes)?)
 }
@@ -84,7 +85,8 @@ fn container(bytes: &[u8]) -> Result<&[u8]> {
 }
 
 fn identify_elf(bytes: &[u8]) -> Result<Identity> {
-    let damaged = |error| Error::new(format!("not a whole 64-bit little-endian ELF file: {error}"));
+    let damaged =
+        |error| Error::new(format!("not a complete 64-bit little-endian ELF file: {error}"));
     let header = FileHeader64::<LE>::parse(bytes).map_err(damaged)?;
     header.endian().map_err(damaged)?;
     let segments = header.program_headers(LE, bytes).map_err(damaged)?;

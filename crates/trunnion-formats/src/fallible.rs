@@ -1,8 +1,10 @@
-//! Allocations whose size a file decides. The standard ones abort when memory runs out.
+//! Fallible allocations for sizes that come from a file. The standard allocations abort when memory
+//! runs out.
 
 use crate::{Error, Result};
 
-/// An empty vector with room for `len` bytes. `purpose` completes "the N bytes ...".
+/// Returns an empty vector with capacity for `len` bytes. `purpose` completes the error message
+/// "there is no memory for the N bytes ...".
 pub(crate) fn with_capacity(len: usize, purpose: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     bytes
@@ -20,7 +22,7 @@ pub(crate) fn push<T>(entries: &mut Vec<T>, entry: T) -> Result<()> {
     Ok(())
 }
 
-/// Collects a file's table of contents, up to the first error.
+/// Collects a file's table of contents, stopping at the first error.
 pub(crate) fn collect<T>(mut source: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     let mut entries = Vec::new();
     source.try_for_each(|entry| push(&mut entries, entry?))?;

@@ -1,7 +1,7 @@
 //! Reads FlatBuffers, checking every offset as it is followed.
 //!
-//! The code that `flatbuffers` and `planus` generate holds `unsafe`, which this crate forbids, and
-//! reading takes only what is here. Fields are named by their index in the schema.
+//! The code that `flatbuffers` and `planus` generate uses `unsafe`, which this crate forbids, and
+//! reading needs no more than this file. Fields are identified by their index in the schema.
 
 use bytemuck::Pod;
 
@@ -23,12 +23,12 @@ fn follow(bytes: &[u8], at: usize) -> Result<usize> {
     at.checked_add(read::<u32>(bytes, at)? as usize).ok_or_else(|| damaged(at))
 }
 
-/// The four letters that say which schema a FlatBuffer follows.
+/// Returns the four-byte file identifier, which names a FlatBuffer's schema.
 pub(crate) fn identifier(bytes: &[u8]) -> Option<&[u8]> {
     bytes.get(4..8)
 }
 
-/// A table, whose absent fields read as zero or empty.
+/// A FlatBuffer table. Absent fields read as zero or empty.
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'a> {
     bytes: &'a [u8],
@@ -37,7 +37,7 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// The root of a FlatBuffer that has no size prefix.
+    /// Returns the root table of a FlatBuffer that has no size prefix.
     pub(crate) fn root(bytes: &'a [u8]) -> Result<Self> {
         Self::at(bytes, follow(bytes, 0)?)
     }
@@ -54,12 +54,12 @@ impl<'a> Table<'a> {
         (offset != 0).then(|| self.start + usize::from(offset))
     }
 
-    /// A scalar or an inline struct, if the field is present.
+    /// Reads a scalar or an inline struct, or returns `None` if the field is absent.
     pub(crate) fn optional<T: Pod>(&self, field: usize) -> Result<Option<T>> {
         self.position(field).map(|at| read(self.bytes, at)).transpose()
     }
 
-    /// A scalar or an inline struct.
+    /// Reads a scalar or an inline struct, which is zero if the field is absent.
     pub(crate) fn scalar<T: Pod>(&self, field: usize) -> Result<T> {
         Ok(self.optional(field)?.unwrap_or_else(T::zeroed))
     }
@@ -68,7 +68,7 @@ impl<'a> Table<'a> {
         self.position(field).map(|at| Self::at(self.bytes, follow(self.bytes, at)?)).transpose()
     }
 
-    /// Where a vector's elements start, and their bytes.
+    /// Returns the offset of a vector's first element, and the bytes of all its elements.
     fn vector(&self, field: usize, element_size: usize) -> Result<(usize, &'a [u8])> {
         let Some(at) = self.position(field) else { return Ok((0, &[])) };
         let head = follow(self.bytes, at)?;
@@ -77,12 +77,12 @@ impl<'a> Table<'a> {
         Ok((head + 4, span(self.bytes, head + 4, len)?))
     }
 
-    /// A vector of bytes, or a string that need not be UTF-8.
+    /// Reads a vector of bytes, or a string that need not be UTF-8.
     pub(crate) fn bytes(&self, field: usize) -> Result<&'a [u8]> {
         Ok(self.vector(field, 1)?.1)
     }
 
-    /// The bytes of a vector of 32-bit words.
+    /// Returns the bytes of a vector of 32-bit words.
     pub(crate) fn words(&self, field: usize) -> Result<&'a [u8]> {
         Ok(self.vector(field, 4)?.1)
     }
@@ -92,7 +92,7 @@ impl<'a> Table<'a> {
         str::from_utf8(bytes).map_err(|_| damaged(at))
     }
 
-    /// A vector of scalars or inline structs.
+    /// Reads a vector of scalars or inline structs.
     pub(crate) fn scalars<T: Pod>(
         &self,
         field: usize,
@@ -101,7 +101,7 @@ impl<'a> Table<'a> {
         Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned))
     }
 
-    /// A vector of tables.
+    /// Reads a vector of tables.
     pub(crate) fn tables(
         &self,
         field: usize,
@@ -111,7 +111,7 @@ impl<'a> Table<'a> {
         Ok((0..offsets.len() / 4).map(move |i| Self::at(bytes, follow(bytes, first + 4 * i)?)))
     }
 
-    /// One of a vector of tables.
+    /// Returns the table at `index` in a vector of tables.
     pub(crate) fn table_in(&self, field: usize, index: usize) -> Result<Self> {
         let (first, offsets) = self.vector(field, 4)?;
         if index >= offsets.len() / 4 {
@@ -120,12 +120,13 @@ impl<'a> Table<'a> {
         Self::at(self.bytes, follow(self.bytes, first + 4 * index)?)
     }
 
-    /// The bytes of each of a vector of inline structs.
+    /// Returns the bytes of each struct in a vector of inline structs.
     pub(crate) fn structs<const LEN: usize>(&self, field: usize) -> Result<&'a [[u8; LEN]]> {
         Ok(self.vector(field, LEN)?.1.as_chunks().0)
     }
 
-    /// Reads each of a vector of tables, and says which `what` an error is in.
+    /// Calls `read` on each table in a vector. An error is prefixed with `what` and the table's
+    /// index.
     pub(crate) fn read_each<T>(
         &self,
         field: usize,

@@ -8,7 +8,7 @@ const SIGN: u8 = 0x80;
 pub(crate) enum Format {
     /// A sign, an exponent and a mantissa.
     Signed(Layout),
-    /// An exponent alone.
+    /// Only an exponent.
     PowerOfTwo,
 }
 
@@ -16,9 +16,10 @@ pub(crate) enum Format {
 pub(crate) struct Layout {
     mantissa_bits: u8,
     bias: i32,
-    /// The code after that of the largest finite number, to which larger numbers round.
+    /// The code that follows the largest finite number's. Numbers that are too large round to it.
     overflow: u8,
-    /// Where this is the code of negative zero, the format has no negative zero.
+    /// The code of NaN. If that is the bit pattern of negative zero, the format has no negative
+    /// zero.
     nan: u8,
 }
 
@@ -43,7 +44,7 @@ impl Format {
         }
     }
 
-    /// The code of the nearest value.
+    /// Returns the code of the nearest representable value.
     pub(crate) fn encode(self, value: f32) -> u8 {
         match self {
             Self::Signed(layout) => layout.encode(value.into()),
@@ -57,10 +58,11 @@ impl Format {
 }
 
 impl Layout {
-    /// The value that a code with no sign would have if every code were finite.
+    /// Returns the value that an unsigned code would have if no code meant infinity or NaN.
     fn magnitude(self, code: u8) -> f64 {
         let one = 1 << self.mantissa_bits;
-        let (exponent, fraction) = (i32::from(code / one), code % one);
+        let exponent = i32::from(code / one);
+        let fraction = code % one;
         let significand = if exponent == 0 { fraction } else { one + fraction };
         let scale = exponent.max(1) - self.bias - i32::from(self.mantissa_bits);
         f64::from(significand) * 2f64.powi(scale)

@@ -1,4 +1,4 @@
-//! The kernels of a user's image, as any vendor's format declares them.
+//! A vendor-neutral description of the user kernels in an image.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,41 +6,41 @@ use std::fmt;
 /// One parameter of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parameter {
-    /// What may be passed.
+    /// What may be passed for the parameter.
     pub kind: ParameterKind,
-    /// Where it lies in the kernel's block of arguments, if the kernel takes one.
+    /// The offset in the kernel's argument block, if the kernel takes one.
     pub offset: usize,
-    /// Its size in bytes, which for a buffer is that of an address.
+    /// The size in bytes. For a buffer, this is the size of an address.
     pub len: usize,
 }
 
-/// As much as an image says of a parameter's type.
+/// A parameter's type, as far as the image records it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ParameterKind {
     /// The address of a buffer.
     Buffer {
         /// The power of two that the address must be a multiple of.
         alignment: usize,
-        /// Whether the kernel is known to write there.
+        /// Whether the kernel is known to write to the buffer.
         is_written: bool,
     },
     /// An integer.
     Integer,
     /// A floating-point number.
     Float,
-    /// Anything but a buffer.
+    /// Any value that is not a buffer.
     Value,
-    /// Anything of its size.
+    /// Any argument of the right size, which may be a buffer.
     Unknown,
 }
 
 impl ParameterKind {
-    /// A buffer of which nothing more is known.
+    /// A buffer with no known alignment or access.
     pub const BUFFER: Self = Self::Buffer { alignment: 1, is_written: false };
 }
 
 impl Parameter {
-    /// The size of a device's address.
+    /// The size of a device address.
     pub const ADDRESS_LEN: usize = size_of::<u64>();
 }
 
@@ -56,34 +56,35 @@ impl fmt::Display for Parameter {
     }
 }
 
-/// What an image says of one kernel.
+/// A kernel as its image declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {
-    /// Its symbol.
+    /// The kernel's symbol.
     pub name: String,
-    /// Those that its caller passes, in order.
+    /// The parameters that the caller passes, in order. Hidden parameters are omitted.
     pub parameters: Vec<Parameter>,
-    /// The one size of workgroup that it was compiled for, if there is one.
+    /// The workgroup size that the kernel requires, if any.
     pub workgroup_size: Option<[u32; 3]>,
-    /// The most threads that a workgroup may have, if that is known before it is loaded.
+    /// The maximum number of threads in a workgroup, if that is known before loading.
     pub max_threads: Option<u32>,
-    /// The same for its bytes of static shared memory.
+    /// The bytes of static shared memory, if that is known before loading.
     pub shared_memory: Option<u32>,
 }
 
-/// One module from a vendor's own compiler, which a loader that takes no length can be given.
+/// A module from a vendor's compiler, validated so that it is safe to pass to a loader that takes
+/// no length.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library<'a> {
-    /// Text with no NUL in it, or an ELF file whose headers stay inside it.
+    /// Text that contains no NUL, or an ELF file whose headers have been bounds-checked.
     pub code: Cow<'a, [u8]>,
-    /// Its kernels.
+    /// The module's kernels.
     pub kernels: Vec<Declaration>,
-    /// The names of the variables that it defines in the device's memory.
+    /// The names of the variables that the module defines in device memory.
     pub globals: Vec<String>,
 }
 
 impl Library<'_> {
-    /// The same, apart from the bytes that it was read from.
+    /// Copies the code if it is borrowed, so that the library can outlive its source bytes.
     pub fn into_owned(self) -> Library<'static> {
         Library { code: self.code.into_owned().into(), ..self }
     }

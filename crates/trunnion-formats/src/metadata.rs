@@ -37,7 +37,7 @@ pub struct Metadata {
 /// The description of one exported function.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Function {
-    /// The name that the function is exported by.
+    /// The function's exported name.
     pub name: String,
     /// One entry for each parameter, including the fences of a fenced function.
     pub inputs: Vec<Input>,
@@ -84,7 +84,7 @@ pub enum Access {
 /// A weight that a module reads from an external file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Weight {
-    /// The scope under which the file is given. It may be empty.
+    /// The parameter scope that the weight belongs to. It may be empty.
     pub scope: String,
     /// The weight's name in that scope.
     pub name: String,
@@ -96,9 +96,9 @@ pub struct Weight {
 }
 
 impl Metadata {
-    /// Reads the value of the attribute [`KEY`].
+    /// Parses the value of the attribute [`KEY`].
     ///
-    /// A later version is an error, because to ignore it could lose a declared write.
+    /// A later version is an error, because ignoring its contents could miss a declared write.
     pub fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
@@ -115,7 +115,7 @@ impl Metadata {
         serde_json::from_str(text).map_err(damaged)
     }
 
-    /// The value for the attribute [`KEY`].
+    /// Returns the value to store in the attribute [`KEY`].
     pub fn to_json(&self) -> String {
         let Self { functions, weights } = self;
         serde_json::json!({ "version": VERSION, "functions": functions, "weights": weights })

@@ -7,19 +7,19 @@ mod source_map;
 
 use bytes::Bytes;
 pub use checksums::WeightChecksums;
-pub(crate) use container::starts_right;
+pub(crate) use container::has_magic;
 pub use source_map::{SourceMap, SourcePlace};
 
 use crate::Result;
 
-/// The way out for a module from a compiler that is too old or too new.
+/// The advice to append to errors about a module from a compiler that is too old or too new.
 pub const RECOMPILE: &str = "compile it again with an `iree-compile` from 3.11 to 3.14";
 
 /// What a module file declares. Its bytecode is not verified here.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Module {
-    /// The prefix by which other modules name its exports.
+    /// The module's name, which prefixes its exports when other modules import them.
     pub name: String,
     /// The version that other modules may depend on.
     pub version: u32,
@@ -27,23 +27,23 @@ pub struct Module {
     pub attributes: Attributes,
     /// The types that the bytecode names by ordinal, such as `i32` and `!hal.buffer`.
     pub types: Vec<String>,
-    /// The modules that it imports from.
+    /// The modules that this module imports from.
     pub dependencies: Vec<Dependency>,
-    /// The functions that it takes from other modules.
+    /// The functions imported from other modules.
     pub imports: Vec<Import>,
-    /// The functions that it offers.
+    /// The exported functions.
     pub exports: Vec<Export>,
-    /// Every function that it defines, exported or not.
+    /// Every function that the module defines, exported or not.
     pub functions: Vec<Function>,
-    /// Its constant data: strings, executables and weights.
+    /// The constant data: strings, executables and weights.
     pub rodata: Vec<Rodata>,
-    /// The size of the storage for its numeric globals.
+    /// The size of the storage for numeric globals.
     pub global_bytes: usize,
-    /// How many of its globals hold references.
+    /// The number of globals that hold references.
     pub global_refs: usize,
-    /// Where its instructions came from.
+    /// The source location of each instruction.
     pub source_map: SourceMap,
-    /// Absent if it is not zipped, as it then has no checksums.
+    /// The checksums of the embedded weights. Only a zipped module has checksums.
     pub weight_checksums: Option<WeightChecksums>,
 }
 
@@ -52,12 +52,12 @@ pub struct Module {
 pub struct Attributes(Vec<(String, String)>);
 
 impl Attributes {
-    /// The value of `key`, such as `iree.abi.declaration`.
+    /// Returns the value of `key`, such as `iree.abi.declaration`.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.iter().find_map(|(name, value)| (name == key).then_some(value))
     }
 
-    /// Each key with its value.
+    /// Iterates over the keys and values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -67,31 +67,31 @@ impl Attributes {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Dependency {
-    /// Its name, such as `hal`.
+    /// The dependency's name, such as `hal`.
     pub name: String,
-    /// The oldest version that will do.
+    /// The oldest acceptable version.
     pub minimum_version: u32,
-    /// Whether this module can run without it.
+    /// Whether the module can run without the dependency.
     pub optional: bool,
 }
 
-/// A function of another module.
+/// A function imported from another module.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Import {
     /// The other module's name, a dot, and the function's name.
     pub name: String,
-    /// The types of its arguments and results, such as `0rI_r`.
+    /// The calling convention, which encodes the argument and result types, such as `0rI_r`.
     pub convention: String,
-    /// Whether this module can run without it.
+    /// Whether the module can run without the import.
     pub optional: bool,
 }
 
-/// A name for one of the module's functions.
+/// An exported function.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Export {
-    /// The name, without that of the module.
+    /// The exported name, without the module's name.
     pub name: String,
     /// A valid index into [`Module::functions`].
     pub function: usize,
@@ -101,17 +101,17 @@ pub struct Export {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Function {
-    /// The name that it is exported by, or else its name in the source, unless that was stripped.
+    /// The exported name, or else the name in the source. `None` if that was stripped.
     pub name: Option<String>,
-    /// The types of its arguments and results, such as `0rI_r`.
+    /// The calling convention, which encodes the argument and result types, such as `0rI_r`.
     pub convention: String,
-    /// Its reflection attributes.
+    /// The function's reflection attributes.
     pub attributes: Attributes,
-    /// Its instructions.
+    /// The function's instructions.
     pub bytecode: Bytes,
-    /// How many 32-bit registers it uses.
+    /// The number of 32-bit registers that the function uses.
     pub word_registers: u16,
-    /// How many reference registers it uses.
+    /// The number of reference registers that the function uses.
     pub ref_registers: u16,
 }
 
@@ -119,9 +119,9 @@ pub struct Function {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Rodata {
-    /// The name of its zip entry, if it has one.
+    /// The name of the segment's zip entry, if it has one.
     pub name: Option<String>,
-    /// A view of the module's own bytes.
+    /// The segment's bytes, which are shared with the module file.
     pub data: Bytes,
 }
 
@@ -132,8 +132,8 @@ impl std::fmt::Debug for Rodata {
 }
 
 impl Module {
-    /// Reads a module, zipped or bare. A zipped one's bytecode and executables are held against
-    /// their checksums. Its weights are neither copied nor touched.
+    /// Parses a zipped or bare module. The bytecode and executables of a zipped module are verified
+    /// against their checksums. Weights are neither copied nor read.
     pub fn parse(file: &Bytes) -> Result<Self> {
         reader::read(file)
     }

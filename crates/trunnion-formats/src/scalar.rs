@@ -1,4 +1,4 @@
-//! One element of any type, and the number that it stands for.
+//! One tensor element of any type, and its numeric value.
 
 use half::{bf16, f16};
 
@@ -13,7 +13,7 @@ pub(crate) struct Scalar {
 }
 
 impl Scalar {
-    /// Takes as many of the low bits of `bytes` as the type has.
+    /// Creates an element from the low bits of `bytes`, as many as the type has.
     pub(crate) fn new(element_type: ElementType, bytes: &[u8]) -> Self {
         let mut bits = [0; 32];
         let width = element_type.bit_width();
@@ -23,7 +23,7 @@ impl Scalar {
         Self { element_type, bits }
     }
 
-    /// The element at `index` of dense data that holds it.
+    /// Reads the element at `index` of a dense tensor's `data`.
     pub(crate) fn load(element_type: ElementType, data: &[u8], index: usize) -> Self {
         if let Some(size) = element_type.byte_width() {
             return Self::new(element_type, &data[index * size..]);
@@ -35,7 +35,7 @@ impl Scalar {
         Self { element_type, bits }
     }
 
-    /// Puts this at `index` of dense data that is still zero there.
+    /// Writes the element at `index` of a dense tensor's `data`, which must still be zero there.
     pub(crate) fn store(&self, data: &mut [u8], index: usize) {
         if let Some(size) = self.element_type.byte_width() {
             return data[index * size..][..size].copy_from_slice(self.bytes());
@@ -53,7 +53,7 @@ impl Scalar {
         std::array::from_fn(|i| self.bits[i])
     }
 
-    /// The value, if the type is a real float.
+    /// Returns the value if the type is a real float.
     pub(crate) fn float(&self) -> Option<f64> {
         Some(match self.element_type {
             ElementType::F16 => f16::from_le_bytes(self.low()).into(),
@@ -64,7 +64,8 @@ impl Scalar {
         })
     }
 
-    /// The value, if the type is an integer of 8, 16, 32 or 64 bits. Signless reads as signed.
+    /// Returns the value if the type is an integer of 8, 16, 32 or 64 bits. Signless integers are
+    /// read as signed.
     pub(crate) fn integer(&self) -> Option<i128> {
         let width @ (8 | 16 | 32 | 64) = self.element_type.bit_width() else { return None };
         let unsigned = i128::from_le_bytes(self.low());
@@ -76,7 +77,7 @@ impl Scalar {
     }
 }
 
-/// Each bit of a packed element, and its place in the data.
+/// Pairs each bit of the packed element at `index` with its bit offset in the data.
 fn packed_bits(element_type: ElementType, index: usize) -> impl Iterator<Item = (usize, usize)> {
     let width = element_type.bit_width();
     (0..width).zip(index * width..)

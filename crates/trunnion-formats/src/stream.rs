@@ -1,10 +1,10 @@
-//! Reads what may be huge, or have no end, only if it starts as it should.
+//! Reads a stream that may be huge or endless, but only if it starts like the expected format.
 
 use std::io::{self, Read};
 
 use crate::{module, npy, parameters};
 
-/// Enough to tell what a file is.
+/// The number of bytes that is enough to identify a file's format.
 pub const HEAD_LEN: usize = 1 << 16;
 
 /// What a file is meant to hold.
@@ -19,17 +19,18 @@ pub enum Expected {
 }
 
 impl Expected {
-    /// Whether a file that starts with `head` may hold this.
+    /// Returns whether a file that starts with `head` may be of this kind.
     pub fn matches(self, head: &[u8]) -> bool {
         match self {
-            Self::Module => module::starts_right(head),
+            Self::Module => module::has_magic(head),
             Self::Parameters => parameters::Format::of(head).is_ok(),
-            Self::Arrays => npy::starts_right(head),
+            Self::Arrays => npy::has_magic(head),
         }
     }
 }
 
-/// All of `source`; or, if it is something else than expected, enough for its parser to say what.
+/// Reads all of `source` if it starts as `expected`. Otherwise reads only [`HEAD_LEN`] bytes, which
+/// is enough for the parser to report what the file is.
 pub fn read(mut source: impl Read, expected: Expected) -> io::Result<Vec<u8>> {
     let mut contents = Vec::new();
     source.by_ref().take(HEAD_LEN as u64).read_to_end(&mut contents)?;

@@ -1,4 +1,4 @@
-//! The compiler's executables for Vulkan: modules of SPIR-V, and the pipelines made from them.
+//! IREE's executables for Vulkan: SPIR-V modules, and the pipelines made from them.
 
 use crate::debug_info::{Origin, SourceFile};
 use crate::executable::container_root;
@@ -6,21 +6,21 @@ use crate::flatbuffer::Table;
 use crate::spirv::{Descriptor, DescriptorKind, EntryPoint, Interface};
 use crate::{Error, Result};
 
-/// The compiler's name for the format whose shaders find their buffers through descriptors.
+/// IREE's name for the format whose shaders access their buffers through descriptors.
 pub const DESCRIPTOR_FORMAT: &str = "vulkan-spirv-fb";
 
-/// Its name for the format whose shaders find them in a table of addresses.
+/// IREE's name for the format whose shaders access their buffers through a table of addresses.
 pub const ADDRESS_FORMAT: &str = "vulkan-spirv-bda-v1";
 
-/// The bytes of push constants that come before a dispatch's own under [`Bindings::Addresses`].
-/// The first 8 are the table's address, and the rest are zero.
+/// The size of the header that precedes a dispatch's constants in the push constants, with
+/// [`Bindings::Addresses`]. The first 8 bytes are the table's address, and the rest are zero.
 pub const ADDRESS_ROOT_LEN: usize = 32;
 
-/// An executable whose pipelines all name one of its modules, and have a sound layout.
+/// An executable for Vulkan. Every pipeline refers to a module that exists, and has a valid layout.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Executable<'a> {
-    /// The SPIR-V of each module, which is not empty, and may not be aligned.
+    /// The SPIR-V of each module. It is never empty, but may be unaligned.
     pub modules: Vec<&'a [u8]>,
     /// The kernels, by ordinal.
     pub pipelines: Vec<Pipeline<'a>>,
@@ -32,41 +32,41 @@ pub struct Executable<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pipeline<'a> {
-    /// The name of its entry point, which is also what a program looks it up by.
+    /// The name of the entry point, by which a program also looks up the kernel.
     pub name: &'a str,
-    /// Its place in [`Executable::modules`].
+    /// The index of the pipeline's module in [`Executable::modules`].
     pub module: usize,
-    /// The subgroup size that it must run with, a power of two. A shader that works across
-    /// subgroups may assume a size though none is given here.
+    /// The required subgroup size, a power of two. A shader that uses subgroup operations may
+    /// assume a size even when this is `None`.
     pub subgroup_size: Option<u32>,
     /// How many 32-bit constants a dispatch passes. They are the last of the push constants.
     pub constant_count: usize,
     /// How the shader finds a dispatch's buffers.
     pub bindings: Bindings,
-    /// Where it came from.
+    /// The kernel's debug information.
     pub origin: Origin<'a>,
 }
 
 /// How a shader finds each of a dispatch's buffers, in the dispatch's order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Bindings {
-    /// Through these descriptors, no two of which are in the same place.
+    /// Through these descriptors, no two of which have the same set and binding.
     Descriptors(Vec<Descriptor>),
     /// Through a table of 64-bit addresses in device memory: see [`ADDRESS_ROOT_LEN`].
     Addresses(Vec<Requirement>),
 }
 
-/// What a shader assumes of a buffer that it gets by address.
+/// What a shader requires of a buffer that it accesses by address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Requirement {
-    /// A power of two that divides the address.
+    /// The alignment of the address, a power of two.
     pub alignment: u32,
-    /// The least length, in bytes.
+    /// The minimum length, in bytes.
     pub len: u64,
 }
 
-// The fields' indices in the schema.
+// Field indices in the FlatBuffer schema.
 const PIPELINES: usize = 0;
 const SET_LAYOUTS: usize = 1;
 const LAYOUTS: usize = 2;
@@ -93,7 +93,7 @@ const TABLE_REQUIREMENTS: usize = 7;
 const REQUIREMENT_ALIGNMENT: usize = 0;
 const REQUIREMENT_LEN: usize = 1;
 
-/// The first fields of an address table's layout, and the value that the compiler gives each.
+/// The first fields of an address table's layout, with the only supported value of each.
 const TABLE_FIXED_FIELDS: [(&str, u32); 4] = [
     ("version", 1),
     ("root offset", 0),
@@ -112,7 +112,7 @@ struct Layout {
 }
 
 impl<'a> Executable<'a> {
-    /// Reads an executable, from its 64-byte header on. The SPIR-V is not read.
+    /// Parses an executable, but not its SPIR-V. `bytes` must start with the 64-byte header.
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
         if !bytes.starts_with(b"VKE1") {
             return Err(Error::new("not a Vulkan executable: it does not start with VKE1"));
@@ -121,7 +121,7 @@ impl<'a> Executable<'a> {
         let modules = root.read_each(MODULES, "module", |module| {
             Some(module.words(MODULE_CODE)?)
                 .filter(|code| !code.is_empty())
-                .ok_or_else(|| Error::new("it has no code"))
+                .ok_or_else(|| Error::new("the module has no code"))
         })?;
         let sets = root.read_each(SET_LAYOUTS, "descriptor set", set)?;
         let layouts = root.read_each(LAYOUTS, "layout", |table| layout(table, &sets))?;
@@ -133,7 +133,7 @@ impl<'a> Executable<'a> {
 }
 
 impl Pipeline<'_> {
-    /// How many buffers a dispatch binds.
+    /// Returns the number of buffers that a dispatch binds.
     pub fn binding_count(&self) -> usize {
         match &self.bindings {
             Bindings::Descriptors(descriptors) => descriptors.len(),
@@ -141,7 +141,7 @@ impl Pipeline<'_> {
         }
     }
 
-    /// The bytes of all its push constants, which start at offset 0.
+    /// Returns the total size of the push constants, which start at offset 0.
     pub fn push_constant_len(&self) -> usize {
         match self.bindings {
             Bindings::Descriptors(_) => 4 * self.constant_count,
@@ -149,15 +149,15 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Finds its shader among its module's entry points, and checks that a dispatch gives the
-    /// shader all that it reads.
+    /// Finds the pipeline's shader among its module's entry points, and checks that the pipeline's
+    /// layout provides every buffer and push constant that the shader uses.
     pub fn entry_point<'e>(&self, entry_points: &'e [EntryPoint]) -> Result<&'e EntryPoint> {
-        let refuse = |fault: String| Err(Error::new(format!("{:?} {fault}", self.name)));
+        let reject = |problem: String| Err(Error::new(format!("{:?} {problem}", self.name)));
         let Some(entry) = entry_points.iter().find(|entry| entry.name == self.name) else {
-            return refuse(format!("is no entry point of module {}", self.module));
+            return reject(format!("is not an entry point of module {}", self.module));
         };
         let Interface::Shader { descriptors, push_constant_len } = &entry.interface else {
-            return refuse("is an OpenCL kernel, where a shader was expected".into());
+            return reject("is an OpenCL kernel, where a shader was expected".into());
         };
         let given: &[Descriptor] = match &self.bindings {
             Bindings::Descriptors(given) => given,
@@ -166,14 +166,14 @@ impl Pipeline<'_> {
         if let Some(Descriptor { set, binding, kind }) =
             descriptors.iter().find(|used| !given.contains(used))
         {
-            return refuse(format!(
+            return reject(format!(
                 "uses a {kind:?} buffer at binding {binding} of set {set}, which its layout lacks"
             ));
         }
         let given = self.push_constant_len() as u64;
         if *push_constant_len > given {
-            return refuse(format!(
-                "has {push_constant_len} bytes of push constants, and its layout only {given}"
+            return reject(format!(
+                "has {push_constant_len} bytes of push constants, but its layout has {given}"
             ));
         }
         Ok(entry)
@@ -189,15 +189,15 @@ pub(crate) fn format(root: Table<'_>) -> Result<&'static str> {
     Ok(DESCRIPTOR_FORMAT)
 }
 
-fn pick<'t, T>(all: &'t [T], ordinal: u32, what: &str) -> Result<&'t T> {
+fn get_checked<'t, T>(all: &'t [T], ordinal: u32, what: &str) -> Result<&'t T> {
     all.get(ordinal as usize).ok_or_else(|| {
-        Error::new(format!("it has {what} {ordinal}, and there are only {}", all.len()))
+        Error::new(format!("{what} {ordinal} is out of range: there are only {}", all.len()))
     })
 }
 
-fn capped(count: u64, what: &str) -> Result<usize> {
+fn check_count(count: u64, what: &str) -> Result<usize> {
     usize::try_from(count).ok().filter(|&count| count <= MAX_COUNT).ok_or_else(|| {
-        Error::new(format!("it has {count} {what}, and at most {MAX_COUNT} are allowed"))
+        Error::new(format!("there are {count} {what}, and at most {MAX_COUNT} are allowed"))
     })
 }
 
@@ -210,13 +210,13 @@ fn set(table: Table<'_>) -> Result<Set> {
         };
         match binding.scalar::<u32>(BINDING_COUNT)? {
             1 => Ok((binding.scalar(BINDING_NUMBER)?, kind)),
-            count => Err(Error::new(format!("it has {count} descriptors, where 1 was expected"))),
+            count => Err(Error::new(format!("the binding has {count} descriptors, not 1"))),
         }
     })?;
     let mut numbers: Vec<u32> = set.iter().map(|&(number, _)| number).collect();
     numbers.sort_unstable();
     match numbers.windows(2).find(|pair| pair[0] == pair[1]) {
-        Some(pair) => Err(Error::new(format!("it has binding {} twice", pair[0]))),
+        Some(pair) => Err(Error::new(format!("binding {} is declared twice", pair[0]))),
         None => Ok(set),
     }
 }
@@ -224,35 +224,35 @@ fn set(table: Table<'_>) -> Result<Set> {
 fn layout(table: Table<'_>, sets: &[Set]) -> Result<Layout> {
     let mut descriptors = Vec::new();
     for (ordinal, set) in table.scalars::<u32>(LAYOUT_SETS)?.zip(0..) {
-        let bindings = pick(sets, ordinal, "descriptor set")?.iter();
+        let bindings = get_checked(sets, ordinal, "descriptor set")?.iter();
         descriptors.extend(bindings.map(|&(binding, kind)| Descriptor { set, binding, kind }));
-        capped(descriptors.len() as u64, "bindings")?;
+        check_count(descriptors.len() as u64, "bindings")?;
     }
     let mut end = 0;
     for [_stages, offset, len] in table.scalars::<[u32; 3]>(LAYOUT_PUSH_CONSTANTS)? {
         if (offset | len) % 4 != 0 {
             return Err(Error::new(format!(
-                "its {len} bytes of push constants at offset {offset} are not whole words"
+                "the {len} bytes of push constants at offset {offset} are not whole words"
             )));
         }
         end = end.max(u64::from(offset) + u64::from(len));
     }
-    Ok(Layout { descriptors, push_constant_len: 4 * capped(end / 4, "constants")? })
+    Ok(Layout { descriptors, push_constant_len: 4 * check_count(end / 4, "constants")? })
 }
 
 fn pipeline<'a>(table: Table<'a>, modules: &[&[u8]], layouts: &[Layout]) -> Result<Pipeline<'a>> {
     let name = table.string(PIPELINE_NAME)?;
     if name.is_empty() {
-        return Err(Error::new("it has no name"));
+        return Err(Error::new("the entry point has no name"));
     }
-    let named = || {
+    let read = || {
         let module = table.scalar(PIPELINE_MODULE)?;
-        pick(modules, module, "module")?;
-        let layout = pick(layouts, table.scalar(PIPELINE_LAYOUT)?, "layout")?;
+        get_checked(modules, module, "module")?;
+        let layout = get_checked(layouts, table.scalar(PIPELINE_LAYOUT)?, "layout")?;
         let (constant_count, bindings) = match table.scalar::<u8>(PIPELINE_ABI)? {
             0 => (layout.push_constant_len / 4, Bindings::Descriptors(layout.descriptors.clone())),
             1 => address_table(table.table(PIPELINE_TABLE)?, layout)?,
-            other => return Err(Error::new(format!("its dispatch ABI {other} is unknown"))),
+            other => return Err(Error::new(format!("dispatch ABI {other} is unknown"))),
         };
         let subgroup_size = match table.scalar(PIPELINE_SUBGROUP_SIZE)? {
             0 => None,
@@ -262,34 +262,37 @@ fn pipeline<'a>(table: Table<'a>, modules: &[&[u8]], layouts: &[Layout]) -> Resu
         let module = module as usize;
         Ok(Pipeline { name, module, subgroup_size, constant_count, bindings, origin })
     };
-    named().map_err(|error| error.within(format_args!("{name:?}")))
+    read().map_err(|error| error.within(format_args!("{name:?}")))
 }
 
 fn power_of_two(value: u32, what: &str) -> Result<u32> {
-    let fault = || Error::new(format!("its {what} {value} is not a power of two"));
-    value.is_power_of_two().then_some(value).ok_or_else(fault)
+    let problem = || Error::new(format!("the {what} {value} is not a power of two"));
+    value.is_power_of_two().then_some(value).ok_or_else(problem)
 }
 
 fn address_table(table: Option<Table<'_>>, layout: &Layout) -> Result<(usize, Bindings)> {
-    let table = table.ok_or_else(|| Error::new("its address table has no layout"))?;
+    let table = table.ok_or_else(|| Error::new("the address table has no layout"))?;
     for (field, (what, expected)) in TABLE_FIXED_FIELDS.into_iter().enumerate() {
         if let Some(found) = table.optional::<u32>(field)?.filter(|&found| found != expected) {
             return Err(Error::new(format!(
-                "its address table has the {what} {found}, and only {expected} is known"
+                "the address table has the {what} {found}, and only {expected} is known"
             )));
         }
     }
     if table.scalar::<u8>(TABLE_ENTRY_TYPE)? != 0 {
-        return Err(Error::new("its table holds more than addresses, which is not supported"));
+        return Err(Error::new(
+            "the address table holds more than addresses, which is not supported",
+        ));
     }
-    let constants = capped(table.scalar::<u32>(TABLE_CONSTANT_COUNT)?.into(), "constants")?;
-    let (needed, given) = (ADDRESS_ROOT_LEN + 4 * constants, layout.push_constant_len);
+    let constants = check_count(table.scalar::<u32>(TABLE_CONSTANT_COUNT)?.into(), "constants")?;
+    let needed = ADDRESS_ROOT_LEN + 4 * constants;
+    let given = layout.push_constant_len;
     if needed > given {
         return Err(Error::new(format!(
-            "it needs {needed} bytes of push constants, and its layout has only {given}"
+            "the pipeline needs {needed} bytes of push constants, and its layout has only {given}"
         )));
     }
-    let count = capped(table.scalar::<u32>(TABLE_BINDING_COUNT)?.into(), "bindings")?;
+    let count = check_count(table.scalar::<u32>(TABLE_BINDING_COUNT)?.into(), "bindings")?;
     let mut requirements = table.read_each(TABLE_REQUIREMENTS, "binding", |binding| {
         let alignment = binding.optional(REQUIREMENT_ALIGNMENT)?.unwrap_or(1);
         let len = binding.scalar(REQUIREMENT_LEN)?;
@@ -298,7 +301,7 @@ fn address_table(table: Option<Table<'_>>, layout: &Layout) -> Result<(usize, Bi
     match requirements.len() {
         0 => requirements.resize(count, Requirement { alignment: 1, len: 0 }),
         len if len == count => {}
-        len => return Err(Error::new(format!("it has {count} bindings, and describes {len}"))),
+        len => return Err(Error::new(format!("the table describes {len} of {count} bindings"))),
     }
     Ok((constants, Bindings::Addresses(requirements)))
 }

@@ -11,10 +11,10 @@ use crate::{Error, Result, fallible};
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub(crate) name: String,
-    /// A view of the archive's own bytes.
+    /// The entry's possibly compressed data, shared with the archive's bytes.
     pub(crate) stored: Bytes,
     pub(crate) method: CompressionMethod,
-    /// The length and the checksum once it is unpacked.
+    /// The length after decompression. `crc` is also of the decompressed data.
     pub(crate) len: u64,
     pub(crate) crc: u32,
 }
@@ -36,7 +36,7 @@ pub(crate) fn entries(file: &Bytes) -> Result<Vec<Entry>> {
     let mut unclaimed = file.len();
     while let Some(entry) = directory.next_entry().map_err(damaged)? {
         let stored = archive.get_entry(entry.wayfinder()).map_err(damaged)?.data();
-        // Entries that shared their bytes could inflate to any size.
+        // Entries that overlap could inflate to any total size.
         unclaimed =
             unclaimed.checked_sub(stored.len()).ok_or_else(|| damaged("entries overlap"))?;
         let entry = Entry {
@@ -49,7 +49,7 @@ pub(crate) fn entries(file: &Bytes) -> Result<Vec<Entry>> {
         fallible::push(&mut entries, entry)?;
     }
     if entries.len() as u64 != archive.entries_hint() {
-        return Err(damaged("its directory does not list as many entries as it claims"));
+        return Err(damaged("the central directory's entry count is wrong"));
     }
     Ok(entries)
 }

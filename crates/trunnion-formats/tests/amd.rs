@@ -38,7 +38,7 @@ fn isa(name: &str) -> Isa {
 }
 
 #[test]
-fn names_are_read_in_any_order_and_written_in_one() {
+fn modes_parse_in_any_order_and_print_in_canonical_order() {
     let full = isa("amdgcn-amd-amdhsa--gfx90a:xnack-:sramecc+");
     assert_eq!((full.chip(), &*full.to_string()), ("gfx90a", "gfx90a:sramecc+:xnack-"));
     for wrong in ["", "gfx", "sm_80", "gfx942:", "gfx942:xnack", "gfx942:a+", "gfx9:xnack+:xnack-"]
@@ -49,7 +49,7 @@ fn names_are_read_in_any_order_and_written_in_one() {
 
 /// The rules are those of "Target ID" and "Generic Processors" in LLVM's AMDGPUUsage.
 #[test]
-fn a_gpu_runs_code_for_its_chip_or_family_in_its_modes() {
+fn a_gpu_runs_code_for_its_architecture_or_family_in_its_modes() {
     let gpu = isa("gfx942:sramecc+:xnack-");
     for code in ["gfx942", "gfx942:xnack-", "gfx942:sramecc+:xnack-", "gfx9-4-generic:sramecc+"] {
         assert!(gpu.runs(&isa(code)), "{code}");
@@ -64,7 +64,7 @@ fn a_gpu_runs_code_for_its_chip_or_family_in_its_modes() {
 }
 
 #[test]
-fn a_container_and_its_code_object_tell_the_same_isa() {
+fn a_container_and_its_code_object_report_the_same_isa() {
     let modes = ["--iree-rocm-target=gfx942", "--iree-rocm-target-features=+sramecc,-xnack"];
     for (flags, name) in [(GFX1100, "gfx1100"), (&modes, "gfx942:sramecc+:xnack-")] {
         let image = image("amdgpu", flags);
@@ -76,7 +76,7 @@ fn a_container_and_its_code_object_tell_the_same_isa() {
         let bare = Executable::read(executable.modules[0].bytes).unwrap();
         assert!(bare.modules == executable.modules);
         assert_eq!(bare.exports[0].kernel, executable.exports[0].kernel);
-        // Only the container tells where a kernel came from.
+        // Only the container has debug information.
         let lines = [&bare, &executable].map(|it| it.exports[0].origin.location.line > 0);
         assert_eq!(lines, [false, true]);
     }
@@ -100,7 +100,8 @@ fn arguments_are_laid_out_as_the_metadata_says() {
 
 #[test]
 fn an_executable_for_hip_holds_code_objects() {
-    let (for_hip, for_hsa) = (image("hip", GFX1100), image("amdgpu", GFX1100));
+    let for_hip = image("hip", GFX1100);
+    let for_hsa = image("amdgpu", GFX1100);
     assert_eq!(identify(&for_hip).unwrap().format, native::HIP_FORMAT);
     let executable = native::Executable::read(&for_hip).unwrap();
     let export = &executable.exports[0];
@@ -110,14 +111,14 @@ fn an_executable_for_hip_holds_code_objects() {
 }
 
 #[test]
-fn damage_is_named() {
+fn errors_describe_the_corruption() {
     let image = image("amdgpu", GFX1100);
     let changes: [(&[u8], &[u8], &str); 7] = [
         (b"\x06\0\0\0a$b.kd", b"\x06\0\0\0a$c.kd", "no module has the kernel \"a$c.kd\""),
         (b"\x40\0\0\0\x02\0\0\0\x01", b"\x20\0\0\0\x02\0\0\0\x01", "its code needs [64, 2, 1]"),
         (b"by_value", b"by_magic", "1 constants and 2 bindings, and its code takes 0 and 2"),
         (b".offset\x10", b".offset\x0c", "argument 2 has 4 bytes at 12"),
-        (b"segment_align\x08", b"segment_align\x07", ".kernarg_segment_align has a wrong value"),
+        (b"segment_align\x08", b"segment_align\x07", ".kernarg_segment_align has an invalid value"),
         (b"ELF\x02\x01\x01\x40\x03", b"ELF\x02\x01\x01\x40\x01", "has version 3"),
         (b"ELF\x02\x01\x01\x40", b"ELF\x02\x01\x01\x41", "not for HSA"),
     ];
@@ -131,7 +132,7 @@ fn damage_is_named() {
 }
 
 #[test]
-fn whatever_is_read_from_a_damaged_image_keeps_its_promises() {
+fn a_corrupt_image_that_parses_still_meets_the_invariants() {
     let image = image("amdgpu", GFX1100);
     for at in 0..image.len() {
         assert!(Executable::read(&image[..at]).is_err(), "cut at {at}");

@@ -1,4 +1,4 @@
-//! The format and true size of what the compiler emits for each device.
+//! Tests of identifying the format and length of what the compiler emits for each device.
 
 use bytes::Bytes;
 use trunnion_formats::executable::identify;
@@ -13,7 +13,7 @@ const SOURCE: &str = "
 
 const HEADER_LEN: usize = 64;
 
-/// Each executable of a module, after the name that the compiler gave its zip entry.
+/// Returns the zip entry name and the bytes of each executable in the compiled module.
 fn executables(target: Target, flags: &[&str]) -> Vec<(String, Bytes)> {
     let file = std::fs::read(compile(SOURCE, target, flags)).unwrap().into();
     let rodata = Module::parse(&file).unwrap().rodata.into_iter();
@@ -41,7 +41,7 @@ fn assert_formats(target: Target, flags: &[&str], formats: &[&str]) {
 }
 
 #[track_caller]
-fn assert_refused(bytes: &[u8], phrase: &str) {
+fn assert_rejected(bytes: &[u8], phrase: &str) {
     let error = identify(bytes).unwrap_err().to_string();
     assert!(error.contains(phrase), "{error}");
 }
@@ -74,37 +74,37 @@ fn code_that_needs_libraries_is_not_embedded() {
 }
 
 #[test]
-fn a_bare_code_object_is_told_from_its_container() {
+fn a_bare_code_object_is_distinguished_from_its_container() {
     let container = executable(Target::Hip);
     let start = container.windows(4).position(|window| window == b"\x7fELF").unwrap();
-    // It is a FlatBuffer string, which its length precedes.
+    // The code object is stored as a FlatBuffer string, so its length precedes it.
     let len = u32::from_le_bytes(container[start - 4..start].try_into().unwrap());
     let identity = identify(&container[start..]).unwrap();
     assert_eq!((&*identity.format, identity.len), ("gfx1100", len as usize));
 }
 
 #[test]
-fn a_refusal_says_what_is_wrong() {
+fn an_error_says_what_is_wrong() {
     let changed = |image: &[u8], at: usize, new: &[u8]| {
         [&image[..at], new, &image[at + new.len()..]].concat()
     };
-    assert_refused(SOURCE.as_bytes(), "not an executable");
+    assert_rejected(SOURCE.as_bytes(), "not an executable");
 
     let cuda = executable(Target::Cuda);
-    assert_refused(&cuda[..HEADER_LEN - 1], "it has 63 of 64 bytes");
-    assert_refused(&cuda[..100], &format!("it has 100 of {} bytes", cuda.len()));
-    assert_refused(&changed(&cuda, 4, &[1]), "version 1");
-    assert_refused(&changed(&cuda, 8, &[0xFF; 8]), "cut short");
+    assert_rejected(&cuda[..HEADER_LEN - 1], "it has 63 of 64 bytes");
+    assert_rejected(&cuda[..100], &format!("it has 100 of {} bytes", cuda.len()));
+    assert_rejected(&changed(&cuda, 4, &[1]), "version 1");
+    assert_rejected(&changed(&cuda, 8, &[0xFF; 8]), "cut short");
 
     let elf = executable(Target::Cpu);
-    assert_refused(&changed(&elf, 4, &[1]), "64-bit");
-    assert_refused(&changed(&elf, 5, &[2]), "little-endian");
-    assert_refused(&changed(&elf, 18, &[2, 0]), "unknown machine 2");
+    assert_rejected(&changed(&elf, 4, &[1]), "64-bit");
+    assert_rejected(&changed(&elf, 5, &[2]), "little-endian");
+    assert_rejected(&changed(&elf, 18, &[2, 0]), "unknown machine 2");
 }
 
-/// The HAL slices the image to the size that it is told.
+/// The HAL slices an image to the length that `identify` returns.
 #[test]
-fn no_damage_panics_or_gives_a_size_past_the_end() {
+fn corruption_never_panics_or_yields_a_length_past_the_end() {
     for target in [Target::Cpu, Target::Cuda, Target::Amdgpu, Target::Vulkan] {
         let mut image = executable(target);
         for at in 0..image.len() {

@@ -1,4 +1,4 @@
-//! The images of vendors' compilers, all built from the conformance suite's `kernels.cu`.
+//! Tests with images from vendors' compilers, all built from the conformance suite's `kernels.cu`.
 
 use trunnion_formats::amd::{Bundle, CodeObject};
 use trunnion_formats::kernel::{Library, ParameterKind};
@@ -7,11 +7,11 @@ use trunnion_formats::nvidia::{self, Fatbin, Target};
 use trunnion_formats::{Error, executable};
 
 fn image(name: &str) -> Vec<u8> {
-    let folder = "../../testing/trunnion-conformance/tests/conformance/own/images";
-    std::fs::read(format!("{}/{folder}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    let directory = "../../testing/trunnion-conformance/tests/conformance/own/images";
+    std::fs::read(format!("{}/{directory}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-/// As for an sm_86 or a gfx942.
+/// Parses an image, selecting the code for an sm_86 or a gfx942.
 fn read(bytes: &[u8]) -> Result<Option<Library<'static>>, Error> {
     let library = match &*executable::identify(bytes)?.format {
         executable::FATBIN => Fatbin::read(bytes)?.best_for(Architecture::new(8, 6)).transpose()?,
@@ -37,7 +37,7 @@ const IMAGES: [&str; 8] = [
 ];
 
 #[test]
-fn each_declares_what_the_source_does() {
+fn every_image_declares_the_kernels_of_the_source() {
     for name in IMAGES {
         let Library { mut kernels, mut globals, .. } = read(&image(name)).unwrap().unwrap();
         kernels.sort_by(|a, b| a.name.cmp(&b.name));
@@ -52,7 +52,7 @@ fn each_declares_what_the_source_does() {
 }
 
 #[test]
-fn a_fatbin_gives_each_chip_its_newest_cubin_or_else_ptx() {
+fn a_fatbin_selects_the_newest_compatible_cubin_or_else_ptx() {
     let bytes = image("zstd.fatbin");
     let fatbin = Fatbin::read(&bytes).unwrap();
     for (major, minor, expected) in [
@@ -69,7 +69,7 @@ fn a_fatbin_gives_each_chip_its_newest_cubin_or_else_ptx() {
 }
 
 #[test]
-fn ptx_is_read_past_all_that_only_looks_like_a_declaration() {
+fn ptx_that_only_resembles_a_declaration_is_skipped() {
     let text = b".version 8.0\n.target sm_80\n.file 1 \"a // .entry no( {\" // \xff\n\
         .extern .global .u32 theirs; .global .align 1 .b8 $str[2] = {1, 0}; .const .f32 a, b;\n\
         .func (.param .b32 r) f(.param .b32 p) { ld.global.u32 r, [p]; } .extern .entry later();\n\
@@ -85,10 +85,10 @@ fn ptx_is_read_past_all_that_only_looks_like_a_declaration() {
 }
 
 #[test]
-fn no_binary_survives_a_cut_and_no_damage_gives_a_panic() {
+fn truncated_binaries_are_rejected_and_corruption_never_panics() {
     for name in IMAGES {
         let bytes = image(name);
-        // Headers lie at both ends.
+        // Both ends of an image hold headers, so every offset there is tested.
         let ends = (0..120).chain(bytes.len() - 120..bytes.len());
         for at in ends.chain((120..bytes.len()).step_by(bytes.len() / 100 + 1)) {
             assert!(name == "kernels.ptx" || read(&bytes[..at]).is_err(), "{name} cut at {at}");

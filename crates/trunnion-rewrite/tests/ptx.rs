@@ -1,4 +1,4 @@
-//! Rewritten PTX, judged by NVIDIA's assembler.
+//! Tests of the PTX rewrite. NVIDIA's assembler checks each result.
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,29 +15,30 @@ const NEITHER: Changes = Changes { start_early: false, read_table: false };
 fn ptxas() -> PathBuf {
     const PACKAGE: &str = "nvidia-cuda-nvcc-cu12==12.9.86";
     install().unwrap();
-    let folder = cached_folder("ptxas", &[PACKAGE], |folder| {
+    let directory = cached_folder("ptxas", &[PACKAGE], |directory| {
         let pip = ["-m", "pip", "install", "--quiet", "--no-deps", PACKAGE, "--target"];
-        stdout_of(python().args(pip).arg(folder));
+        stdout_of(python().args(pip).arg(directory));
         Ok(())
     });
-    folder.unwrap().join("nvidia/cuda_nvcc/bin/ptxas")
+    directory.unwrap().join("nvidia/cuda_nvcc/bin/ptxas")
 }
 
-fn assemble(code: &[u8], chip: &str) {
-    let folder = temp_dir();
-    fs::write(folder.path().join("in.ptx"), code).unwrap();
-    let flags = ["--warning-as-error", "-arch", chip, "in.ptx"];
-    stdout_of(Command::new(ptxas()).args(flags).current_dir(&folder));
+fn assemble(code: &[u8], architecture: &str) {
+    let directory = temp_dir();
+    fs::write(directory.path().join("in.ptx"), code).unwrap();
+    let flags = ["--warning-as-error", "-arch", architecture, "in.ptx"];
+    stdout_of(Command::new(ptxas()).args(flags).current_dir(&directory));
 }
 
-/// Rewrites, and has the result assembled for the earliest chip that it should serve.
-fn checked(code: &str, wanted: Changes) -> Option<Rewritten> {
+/// Rewrites `code`, assembles the result for the oldest architecture that it should support, and
+/// checks that nothing unsafe precedes the wait.
+fn rewrite_and_check(code: &str, wanted: Changes) -> Option<Rewritten> {
     let rewritten = rewrite(code.as_bytes(), wanted)?;
     assemble(&rewritten.code, if wanted.start_early { "sm_90" } else { "sm_80" });
     let text = String::from_utf8_lossy(&rewritten.code);
     for kernel in text.split(".entry ").skip(1) {
-        let made = rewritten.kernels.get(kernel.split('(').next().unwrap());
-        if made.is_some_and(|made| made.start_early) {
+        let applied = rewritten.kernels.get(kernel.split('(').next().unwrap());
+        if applied.is_some_and(|applied| applied.start_early) {
             let (before, after) = kernel.split_once("griddepcontrol.wait;").unwrap();
             let mut accesses = before.lines().filter(|it| it.contains("ld.") || it.contains("st."));
             assert!(
@@ -73,9 +74,9 @@ fn every_kernel_of_a_model_is_rewritten() {
     let code = module[module.find(".version").unwrap()..].split('\0').next().unwrap();
     assert!(code.contains("ld.global.nc") && code.contains("shfl.sync"));
     for wanted in [EARLY, TABLE, BOTH] {
-        let kernels = checked(code, wanted).unwrap().kernels;
+        let kernels = rewrite_and_check(code, wanted).unwrap().kernels;
         assert_eq!(kernels.len(), code.matches(".entry").count());
-        assert!(kernels.values().all(|&made| made == wanted), "{kernels:?}");
+        assert!(kernels.values().all(|&applied| applied == wanted), "{kernels:?}");
     }
 }
 
@@ -94,7 +95,7 @@ fn module(header: &str, parameter: &str, body: &str) -> String {
 }
 
 #[test]
-fn only_what_is_recognised_is_changed() {
+fn only_recognised_kernels_are_changed() {
     const LOAD: &str = "ld.global.nc.u32 %r, [%a];";
     const STORE: &str = "st.global.u32 [%a], %r;";
     let word = ".param .u32 n";
@@ -104,7 +105,7 @@ fn only_what_is_recognised_is_changed() {
         (word, ".loc 1 2 3\n ld.global/* ; */.nc.u32 %r, [%a]; // call helper;", BOTH),
         (word, "@%q bra over; add.u32 %r, %r, 1; over: add.u32 %r, %r, 1;", BOTH),
         (".param .f64 n", "ld.param.f64 %d, [n];", BOTH),
-        // To be safe the load would have to wait for the store.
+        // The load could no longer be hoisted above the store, so the kernel does not start early.
         (word, &format!("{STORE} {LOAD}"), TABLE),
         (word, &format!("again: {LOAD} {STORE} @%q bra again;"), BOTH),
         (word, &format!("$L_1: {LOAD} bar.sync 0; @%q bra.uni $L_1;"), TABLE),
@@ -121,39 +122,48 @@ fn only_what_is_recognised_is_changed() {
         (word, "griddepcontrol.launch_dependents;", NEITHER),
         (word, ".reg .b64 %trunnion_sum0;", NEITHER),
     ] {
-        let made = checked(&module(HEADER, parameter, body), BOTH).map(|it| it.kernels["k"]);
-        assert_eq!(made.unwrap_or(NEITHER), expected, "{parameter}: {body}");
+        let applied =
+            rewrite_and_check(&module(HEADER, parameter, body), BOTH).map(|it| it.kernels["k"]);
+        assert_eq!(applied.unwrap_or(NEITHER), expected, "{parameter}: {body}");
     }
 }
 
 #[test]
-fn a_reduction_prefetches_only_its_own_addresses_that_it_is_sure_to_load() {
-    const OWN: &str = "mov.u32 %r, %ctaid.x; mad.wide.u32 %a, %r, 4, %a;";
+fn a_reduction_prefetches_only_per_workgroup_addresses_that_it_always_loads() {
+    const PER_WORKGROUP: &str = "mov.u32 %r, %ctaid.x; mad.wide.u32 %a, %r, 4, %a;";
     const LOAD: &str = "ld.global.nc.u32 %r, [%a];";
     const REDUCE: &str = "bar.sync 0;";
     const ROW: &str = "mov.u32 %r, %ctaid.y;";
     for (parts, expected) in [
-        (&[OWN, LOAD, REDUCE][..], &["[%a]"][..]),
-        (&[OWN, LOAD, LOAD, "ld.global.nc.u32 %r, [%a+-8];", REDUCE], &["[%a]", "[%a+-8]"]),
-        (&[OWN, ROW, "mad.wide.u32 %a, %r, 64, %a;", LOAD, REDUCE], &["[%a]"]),
-        (&[OWN, LOAD], &[]),
-        (&[OWN, "ld.volatile.global.u32 %r, [%a];", REDUCE], &[]),
-        // Several workgroups share these.
-        (&[LOAD, REDUCE], &[]),
-        (&[OWN, LOAD, REDUCE, ROW], &[]),
-        (&[OWN, "ld.param.u64 %a, [p];", LOAD, REDUCE], &[]),
-        // The load is not made, or not from what the register holds at the wait.
-        (&[OWN, "@%q bra over;", LOAD, "over:", REDUCE], &[]),
-        (&[OWN, "@%q", LOAD, REDUCE], &[]),
-        (&[OWN, REDUCE, "ret;", LOAD], &[]),
-        (&[OWN, REDUCE, "add.u64 %a, %a, 4;", LOAD], &[]),
+        (&[PER_WORKGROUP, LOAD, REDUCE][..], &["[%a]"][..]),
         (
-            &[OWN, "ld.global.nc.v2.b64 {%d, %a}, [%a];", "ld.global.nc.u32 %r, [%a+4];", REDUCE],
+            &[PER_WORKGROUP, LOAD, LOAD, "ld.global.nc.u32 %r, [%a+-8];", REDUCE],
+            &["[%a]", "[%a+-8]"],
+        ),
+        (&[PER_WORKGROUP, ROW, "mad.wide.u32 %a, %r, 64, %a;", LOAD, REDUCE], &["[%a]"]),
+        (&[PER_WORKGROUP, LOAD], &[]),
+        (&[PER_WORKGROUP, "ld.volatile.global.u32 %r, [%a];", REDUCE], &[]),
+        // Several workgroups would prefetch the same address.
+        (&[LOAD, REDUCE], &[]),
+        (&[PER_WORKGROUP, LOAD, REDUCE, ROW], &[]),
+        (&[PER_WORKGROUP, "ld.param.u64 %a, [p];", LOAD, REDUCE], &[]),
+        // The load may not execute, or its address is not the register's value at the wait.
+        (&[PER_WORKGROUP, "@%q bra over;", LOAD, "over:", REDUCE], &[]),
+        (&[PER_WORKGROUP, "@%q", LOAD, REDUCE], &[]),
+        (&[PER_WORKGROUP, REDUCE, "ret;", LOAD], &[]),
+        (&[PER_WORKGROUP, REDUCE, "add.u64 %a, %a, 4;", LOAD], &[]),
+        (
+            &[
+                PER_WORKGROUP,
+                "ld.global.nc.v2.b64 {%d, %a}, [%a];",
+                "ld.global.nc.u32 %r, [%a+4];",
+                REDUCE,
+            ],
             &["[%a]"],
         ),
     ] {
         let body = parts.join(" ");
-        let code = checked(&module(HEADER, ".param .u32 n", &body), BOTH).unwrap().code;
+        let code = rewrite_and_check(&module(HEADER, ".param .u32 n", &body), BOTH).unwrap().code;
         let code = String::from_utf8(code).unwrap();
         let (before, _) = code.split_once("griddepcontrol.wait").unwrap();
         let fetched = before.split("prefetch.global.L2 ").skip(1);
@@ -163,7 +173,7 @@ fn a_reduction_prefetches_only_its_own_addresses_that_it_is_sure_to_load() {
 }
 
 #[test]
-fn the_header_is_raised_only_as_far_as_needed_and_only_where_that_changes_no_meaning() {
+fn the_version_and_target_are_raised_only_when_needed_and_safe() {
     for (from, to) in [
         ("7.6 sm_80", Some("7.8 sm_90")),
         ("8.4 sm_90a", Some("8.4 sm_90a")),
@@ -183,7 +193,7 @@ fn the_header_is_raised_only_as_far_as_needed_and_only_where_that_changes_no_mea
 }
 
 #[test]
-fn text_that_is_cut_anywhere_before_its_end_is_left_alone() {
+fn truncated_text_is_not_rewritten() {
     let code = module(HEADER, ".param .u32 n", ".loc 1 2 3\nthere: @!%q bra there;");
     assert!((0..code.len()).all(|len| rewrite(&code.as_bytes()[..len], BOTH).is_none()));
 }

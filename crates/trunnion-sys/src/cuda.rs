@@ -7,14 +7,14 @@ pub use generated::*;
 
 use crate::{LoadError, Symbol, table};
 
-/// What a driver before CUDA 12 calls these. The older functions take the same struct, and read
-/// only the fields that it had then.
+/// Pairs of a function's current name and its name in drivers before CUDA 12. The older functions
+/// accept the same struct, and read only the fields that it had at the time.
 const OLDER_NAMES: [(&str, &str); 2] = [
     ("cuGraphAddKernelNode_v2", "cuGraphAddKernelNode"),
     ("cuGraphExecKernelNodeSetParams_v2", "cuGraphExecKernelNodeSetParams"),
 ];
 
-/// Stands in for the function that a driver before CUDA 12.3 lacks.
+/// The fallback for `cuGraphAddDependencies_v2`, which drivers before CUDA 12.3 lack.
 extern "C" fn no_edge_data(
     _: CUgraph,
     _: *const CUgraphNode,
@@ -28,22 +28,25 @@ extern "C" fn no_edge_data(
 impl Api {
     /// Loads the library that NVIDIA's driver installs.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: the system's library of this name is NVIDIA's, and `open` never unloads it.
+        // SAFETY: `libcuda.so.1` is NVIDIA's driver library, so its initializers are sound and its
+        // symbols are the functions of their names. `open` never unloads it.
         unsafe { Self::from_symbols(table::open("libcuda.so.1")?) }
     }
 
-    /// Fills the table with what `find` gives for each name.
+    /// Builds the function table, calling `find` to look up each name.
     ///
     /// # Safety
     ///
-    /// Each symbol must behave as NVIDIA's function of that name, and stay loaded.
+    /// Each symbol that `find` returns must have the signature and behaviour of NVIDIA's function
+    /// of that name, and must stay loaded.
     pub unsafe fn from_symbols(find: impl Fn(&str) -> Option<Symbol>) -> Result<Self, LoadError> {
         let older = |name: &str| find(OLDER_NAMES.iter().find(|(newer, _)| *newer == name)?.1);
-        let stand_in = |name: &str| {
+        let fallback = |name: &str| {
             Symbol::new(no_edge_data as *mut _).filter(|_| name == "cuGraphAddDependencies_v2")
         };
-        // SAFETY: the caller's promise is the same, and what takes a function's place has its
-        // signature.
-        unsafe { Self::fill(|name| find(name).or_else(|| older(name)).or_else(|| stand_in(name))) }
+        // SAFETY: the caller guarantees that each symbol from `find` is the named function and
+        // stays loaded. Each older function, and `no_edge_data`, has the signature of the function
+        // that it replaces.
+        unsafe { Self::fill(|name| find(name).or_else(|| older(name)).or_else(|| fallback(name))) }
     }
 }

@@ -11,17 +11,19 @@ impl Api {
     /// Loads the library from the system's search path, or else from where ROCm is installed:
     /// `$ROCM_PATH` or `/opt/rocm`.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: a library of this name is AMD's, and `open` never unloads it.
+        // SAFETY: `libhsa-runtime64.so.1` is AMD's HSA runtime, so its initializers are sound and
+        // its symbols are the functions of their names. `open` never unloads it.
         unsafe { Self::from_symbols(rocm::open(&["libhsa-runtime64.so.1"])?) }
     }
 
-    /// Fills the table with what `find` gives for each name.
+    /// Builds the function table, calling `find` to look up each name.
     ///
     /// # Safety
     ///
-    /// Each symbol must behave as AMD's function of that name, and stay loaded.
+    /// Each symbol that `find` returns must have the signature and behaviour of AMD's function of
+    /// that name, and must stay loaded.
     pub unsafe fn from_symbols(find: impl Fn(&str) -> Option<Symbol>) -> Result<Self, LoadError> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that each symbol is the named function and stays loaded.
         unsafe { Self::fill(find) }
     }
 }

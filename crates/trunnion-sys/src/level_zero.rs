@@ -1,8 +1,8 @@
-//! Level Zero, through its loader.
+//! The Level Zero API, called through the Level Zero loader.
 //!
-//! The functions that came after API 1.3 are optional. Where an old loader lacks one, it answers
-//! as a new loader does for an old driver: `zeDriverGetDefaultContext` gives null, and the others
-//! `ZE_RESULT_ERROR_UNSUPPORTED_FEATURE`.
+//! Functions added after API 1.3 are optional. If an old loader lacks one, a fallback behaves as a
+//! new loader does with an old driver: `zeDriverGetDefaultContext` returns null, and the others
+//! return `ZE_RESULT_ERROR_UNSUPPORTED_FEATURE`.
 
 #[allow(missing_docs, nonstandard_style, clippy::undocumented_unsafe_blocks)]
 mod generated;
@@ -11,21 +11,24 @@ pub use generated::*;
 
 use crate::{LoadError, Symbol, table};
 
-/// Fills a table in which each of the named functions, if absent, is its stand-in.
-macro_rules! with_stand_ins {
-    ($find:ident, $($name:ident = $stand_in:expr),* $(,)?) => {{
+/// Builds the function table, using the given fallback for each listed function that is absent.
+macro_rules! fill_with_fallbacks {
+    ($find:ident, $($name:ident = $fallback:expr),* $(,)?) => {{
         let is_optional = |name: &str| [$(stringify!($name)),*].contains(&name);
-        let any_symbol = |name: &str| $find("zeInit").filter(|_| is_optional(name));
-        // SAFETY: the caller vouches for what is found, and the rest is replaced before any call.
-        let mut api = unsafe { Api::fill(|name| $find(name).or_else(|| any_symbol(name))) }?;
+        let placeholder = |name: &str| $find("zeInit").filter(|_| is_optional(name));
+        // SAFETY: the caller of `from_symbols` guarantees that each symbol from `find` is the named
+        // function. An absent optional function gets the address of `zeInit` as a placeholder,
+        // which is overwritten below before it can be called.
+        let mut api = unsafe { Api::fill(|name| $find(name).or_else(|| placeholder(name))) }?;
         $(if $find(stringify!($name)).is_none() {
-            api.$name = $stand_in;
+            api.$name = $fallback;
         })*
         Ok(api)
     }};
 }
 
-/// A function with as many parameters as are named, of any types.
+/// A function that reports an unsupported feature. It has one parameter, of any type, for each
+/// identifier.
 macro_rules! unsupported {
     ($($type:ident)*) => {{
         extern "C" fn unsupported<$($type),*>($(_: $type),*) -> ze_result_t {
@@ -40,19 +43,21 @@ extern "C" fn no_default_context(_: ze_driver_handle_t) -> ze_context_handle_t {
 }
 
 impl Api {
-    /// Loads the loader, which finds the installed drivers.
+    /// Loads the Level Zero loader, which finds the installed drivers.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: the system's library of this name is the loader, and `open` never unloads it.
+        // SAFETY: `libze_loader.so.1` is the Level Zero loader, so its initializers are sound and
+        // its symbols are the functions of their names. `open` never unloads it.
         unsafe { Self::from_symbols(table::open("libze_loader.so.1")?) }
     }
 
-    /// Fills the table with what `find` gives for each name.
+    /// Builds the function table, calling `find` to look up each name.
     ///
     /// # Safety
     ///
-    /// Each symbol must behave as Level Zero's function of that name, and stay loaded.
+    /// Each symbol that `find` returns must have the signature and behaviour of Level Zero's
+    /// function of that name, and must stay loaded.
     pub unsafe fn from_symbols(find: impl Fn(&str) -> Option<Symbol>) -> Result<Self, LoadError> {
-        with_stand_ins!(
+        fill_with_fallbacks!(
             find,
             zeInitDrivers = unsupported!(A B C),
             zeDriverGetDefaultContext = no_default_context,
@@ -76,7 +81,8 @@ mod tests {
 
     fn without(absent: &[&str]) -> Result<Api, LoadError> {
         let symbol = Symbol::new(succeeds as *mut _);
-        // SAFETY: of the functions that are present, the tests call only the one of this type.
+        // SAFETY: every symbol is `succeeds`, and the test calls it only as
+        // `zeCommandListHostSynchronize`, which has the same signature.
         unsafe { Api::from_symbols(|name| symbol.filter(|_| !absent.contains(&name))) }
     }
 
@@ -85,7 +91,8 @@ mod tests {
         assert_eq!(without(&["zeMemFree"]).unwrap_err(), LoadError::Symbol("zeMemFree"));
         let new = without(&[]).unwrap();
         let old = without(&["zeCommandListHostSynchronize", "zeDriverGetDefaultContext"]).unwrap();
-        // SAFETY: none of these reads its arguments.
+        // SAFETY: the functions called are `succeeds` and two fallbacks, which ignore their
+        // arguments.
         unsafe {
             assert_eq!((new.zeCommandListHostSynchronize)(null_mut(), 0), ZE_RESULT_SUCCESS);
             let result = (old.zeCommandListHostSynchronize)(null_mut(), 0);

@@ -1,4 +1,5 @@
-//! GPU vendors' C interfaces, loaded at run time: a table of just the calls that trunnion makes.
+//! GPU vendors' C APIs, loaded at run time. Each is a table of only the functions that trunnion
+//! calls.
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 

@@ -4,24 +4,25 @@ use std::path::Path;
 
 use crate::{LoadError, Symbol, table};
 
-/// Opens the first of `names` that the program has loaded already. Failing that, it looks on the
-/// search path, and then under `$ROCM_PATH` or `/opt/rocm`.
+/// Opens the first of `names` that the process has already loaded. Otherwise, tries each name on
+/// the system's search path, and then under `$ROCM_PATH` or `/opt/rocm`.
 ///
 /// # Safety
 ///
-/// As for [`table::open`], for each name.
+/// The initializers of the library of each name must be sound to run.
 pub(crate) unsafe fn open(names: &[&str]) -> Result<impl Fn(&str) -> Option<Symbol>, LoadError> {
-    let home = std::env::var("ROCM_PATH").ok().filter(|home| !home.is_empty());
-    let home = home.as_deref().unwrap_or("/opt/rocm");
-    let installed = names.iter().map(|name| format!("{home}/lib/{name}"));
-    // Two releases in one process would know nothing of each other's memory and streams.
+    let root = std::env::var("ROCM_PATH").ok().filter(|root| !root.is_empty());
+    let root = root.as_deref().unwrap_or("/opt/rocm");
+    let installed = names.iter().map(|name| format!("{root}/lib/{name}"));
+    // Two ROCm releases in one process could not share memory or streams.
     let loaded = names.iter().filter(|name| table::is_loaded(name));
-    let places = (loaded.chain(names).map(ToString::to_string))
+    let candidates = (loaded.chain(names).map(ToString::to_string))
         .chain(installed.filter(|path| Path::new(path).exists()));
     let mut reasons = Vec::new();
-    for place in places {
-        // SAFETY: the caller's promise is the same.
-        match unsafe { table::open(&place) } {
+    for candidate in candidates {
+        // SAFETY: `candidate` is one of `names`, or a path to a library of that name, and the
+        // caller guarantees that those libraries' initializers are sound.
+        match unsafe { table::open(&candidate) } {
             Ok(find) => return Ok(find),
             Err(error) => reasons.push(error.to_string()),
         }

@@ -15,9 +15,9 @@ pub type Symbol = NonNull<c_void>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LoadError {
-    /// It could not be opened, for the reason that the system's loader gives.
+    /// The library could not be opened. Holds the dynamic loader's message.
     Library(String),
-    /// It lacks this function.
+    /// The library lacks the function of this name.
     Symbol(&'static str),
 }
 
@@ -32,30 +32,30 @@ impl fmt::Display for LoadError {
 
 impl Error for LoadError {}
 
-/// Opens a library for the rest of the process, as vendors' libraries start threads that would
-/// outlive their code, and gives the way to its symbols.
+/// Opens a library, and returns a function that looks up its symbols. The library is never
+/// unloaded, because vendors' libraries start threads that would outlive their code.
 ///
 /// # Safety
 ///
-/// The library's initialisers run, and must be sound.
+/// The library's initializers must be sound to run.
 pub(crate) unsafe fn open(
     name: &str,
 ) -> Result<impl Fn(&str) -> Option<Symbol> + use<>, LoadError> {
-    // SAFETY: the caller vouches for the library.
+    // SAFETY: the caller guarantees that the library's initializers are sound.
     let library = unsafe { Library::new(name) }.map_err(|error| {
         LoadError::Library(error.source().map_or_else(|| error.to_string(), ToString::to_string))
     })?;
     let library: &Library = Box::leak(Box::new(library));
     Ok(move |name: &str| {
-        // SAFETY: any symbol can be read as an address.
+        // SAFETY: the symbol is only read as an untyped address, which is valid for any symbol.
         unsafe { library.get::<*mut c_void>(name) }.ok().and_then(|symbol| NonNull::new(*symbol))
     })
 }
 
-/// Whether the process has a library of this name already.
+/// Returns whether the process has already loaded a library of this name.
 pub(crate) fn is_loaded(name: &str) -> bool {
     const RTLD_NOLOAD: c_int = 4;
-    // SAFETY: nothing is loaded, so no initialiser runs.
+    // SAFETY: with `RTLD_NOLOAD` no library is loaded, so no initializer runs.
     unsafe { unix::Library::open(Some(name), unix::RTLD_LAZY | RTLD_NOLOAD) }.is_ok()
 }
 
@@ -71,7 +71,8 @@ macro_rules! table {
         impl Api {
             /// # Safety
             ///
-            /// Each symbol is the function of that name, and stays loaded.
+            /// Each symbol that `find` returns must be the function of that name, and must stay
+            /// loaded.
             pub(super) unsafe fn fill(
                 find: impl Fn(&str) -> Option<$crate::Symbol>,
             ) -> Result<Self, $crate::LoadError> {
@@ -80,7 +81,8 @@ macro_rules! table {
                         type Function = unsafe extern "C" fn($($type),*) $(-> $result)?;
                         let name = stringify!($name);
                         let symbol = find(name).ok_or($crate::LoadError::Symbol(name))?;
-                        // SAFETY: the signature is the header's for this name.
+                        // SAFETY: the caller guarantees that `symbol` is the function of this name,
+                        // and `Function` is its signature in the vendor's header.
                         unsafe { std::mem::transmute::<$crate::Symbol, Function>(symbol) }
                     },)*
                 })
@@ -96,17 +98,17 @@ mod tests {
 
     #[test]
     fn a_missing_library_is_an_error_that_names_it() {
-        // SAFETY: there is no such library.
+        // SAFETY: no library of this name exists, so no initializer runs.
         let error = unsafe { open("libtrunnion-absent.so") }.err().unwrap();
         assert!(error.to_string().starts_with("libtrunnion-absent.so: "), "{error}");
     }
 
     #[test]
     fn a_library_without_the_functions_is_an_error_that_names_one() {
-        // SAFETY: the C library is loaded already.
+        // SAFETY: the C library is already loaded, so no initializer runs.
         let find = unsafe { open("libc.so.6") }.unwrap();
         assert!(find("malloc").is_some());
-        // SAFETY: none of the symbols is found.
+        // SAFETY: the C library has none of CUDA's symbols, so `find` returns none of them.
         let error = unsafe { crate::cuda::Api::from_symbols(find) }.unwrap_err();
         assert!(matches!(error, LoadError::Symbol(name) if name.starts_with("cu")), "{error}");
     }

@@ -1,4 +1,4 @@
-//! An ELF code object, and how its metadata says that each kernel is called.
+//! AMD's ELF code objects, and the metadata that describes each kernel's arguments.
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};
@@ -12,44 +12,44 @@ use crate::{Error, Result};
 
 const NOTE_METADATA: u32 = 32;
 
-/// In the decoder's steps, of which each level of nesting takes two.
+/// The metadata's nesting limit, in `rmpv`'s units: each level of nesting counts twice.
 const MAX_DEPTH: usize = 64;
 
-/// A linked code object whose headers stay inside its bytes.
+/// A linked code object whose headers have been bounds-checked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CodeObject<'a> {
-    /// The whole ELF file, and nothing after it.
+    /// The whole ELF file, without any trailing bytes.
     pub bytes: &'a [u8],
-    /// What it was compiled for.
+    /// The target that the code was compiled for.
     pub isa: Isa,
-    /// Its kernels, in the order of its metadata.
+    /// The kernels, in the order of the metadata.
     pub kernels: Vec<Kernel>,
 }
 
-/// How a kernel is called, and what it needs.
+/// A kernel's arguments and resource requirements.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Kernel {
-    /// Its name in the source.
+    /// The kernel's name in the source.
     pub name: String,
-    /// The symbol of its descriptor: as a rule, its name and `.kd`.
+    /// The symbol of the kernel descriptor, usually the name followed by `.kd`.
     pub symbol: String,
-    /// Its explicit and hidden arguments, which do not overlap and all lie within `kernarg_len`.
+    /// The explicit and hidden arguments. They do not overlap, and all lie within `kernarg_len`.
     pub arguments: Vec<Argument>,
-    /// The size of the memory that holds them.
+    /// The size of the kernarg segment, which holds the arguments.
     pub kernarg_len: usize,
-    /// The alignment of that memory, a power of two.
+    /// The alignment of the kernarg segment, a power of two.
     pub kernarg_alignment: usize,
-    /// The threads of a workgroup along each axis, if it fixes them. None is 0.
+    /// The required workgroup size, if the kernel has one. No axis is 0.
     pub block: Option<[u32; 3]>,
     /// The most threads that a workgroup may have.
     pub max_threads: u32,
-    /// The bytes of LDS that a workgroup needs, besides dynamic ones.
+    /// The bytes of static LDS that a workgroup needs.
     pub shared_memory: u32,
     /// The bytes of scratch memory that a thread needs.
     pub private_memory: u32,
-    /// Whether it needs a stack on top of that, whose size is not known.
+    /// Whether a thread also needs a stack of unknown size, beyond `private_memory`.
     pub has_dynamic_stack: bool,
 }
 
@@ -57,11 +57,11 @@ pub struct Kernel {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Argument {
-    /// What it holds.
+    /// What the argument holds.
     pub kind: ArgumentKind,
-    /// Where it starts.
+    /// The offset in the kernarg segment.
     pub offset: usize,
-    /// Its size, which suits its kind.
+    /// The size in bytes, which has been checked against the kind.
     pub len: usize,
 }
 
@@ -72,9 +72,9 @@ pub enum ArgumentKind {
     Buffer,
     /// A scalar or a struct.
     Value,
-    /// Hidden: the workgroups along an axis, as a `u32`.
+    /// Hidden: the number of workgroups along an axis, as a `u32`.
     BlockCount(usize),
-    /// Hidden: the threads of a workgroup along an axis, as a `u16`.
+    /// Hidden: the workgroup size along an axis, as a `u16`.
     GroupSize(usize),
     /// Hidden: how many axes the grid has, as a `u16`.
     GridDimensions,
@@ -82,9 +82,10 @@ pub enum ArgumentKind {
     DynamicSharedMemory,
     /// Hidden: the address of the queue.
     Queue,
-    /// Hidden, and 0 for a grid of whole workgroups that uses no service of the host's.
+    /// Any other hidden argument. Zero is correct if the grid has only whole workgroups and the
+    /// kernel uses no host service.
     OtherHidden,
-    /// Something else that the caller must give, by the metadata's name for it, such as `image`.
+    /// Any other explicit argument, with the metadata's name for its kind, such as `image`.
     Other(String),
 }
 
@@ -93,7 +94,7 @@ fn damaged(what: impl std::fmt::Display) -> Error {
 }
 
 impl<'a> CodeObject<'a> {
-    /// Reads the code object that `bytes` start with.
+    /// Parses the code object at the start of `bytes`.
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
         let header = FileHeader64::<LE>::parse(bytes).map_err(damaged)?;
         let bytes = &bytes[..identify(bytes)?.len];
@@ -113,7 +114,7 @@ impl<'a> CodeObject<'a> {
         Ok(Self { bytes, isa: Isa::of_header(header)?, kernels })
     }
 
-    /// What it declares, as a user's image.
+    /// Returns the kernels and globals in the vendor-neutral form that is used for user kernels.
     pub fn library(&self) -> Result<Library<'a>> {
         let header = FileHeader64::<LE>::parse(self.bytes).map_err(damaged)?;
         let sections = header.sections(LE, self.bytes).map_err(damaged)?;
@@ -121,8 +122,8 @@ impl<'a> CodeObject<'a> {
         let mut globals = Vec::new();
         for symbol in symbols.iter() {
             let name = String::from_utf8_lossy(symbols.symbol_name(LE, symbol).map_err(damaged)?);
-            let is_compilers = name.ends_with(".kd") || name.starts_with("__hip_cuid");
-            if symbol.st_type() == elf::STT_OBJECT && !symbol.is_undefined(LE) && !is_compilers {
+            let is_generated = name.ends_with(".kd") || name.starts_with("__hip_cuid");
+            if symbol.st_type() == elf::STT_OBJECT && !symbol.is_undefined(LE) && !is_generated {
                 globals.push(name.into_owned());
             }
         }
@@ -131,28 +132,29 @@ impl<'a> CodeObject<'a> {
     }
 }
 
-/// ROCm finds the end of the file from its sections, in a way of its own: it takes their count from
-/// the header alone, and the place of even one that holds no bytes.
+/// Checks the sections that ROCm uses to find the end of the file. ROCm takes their count from the
+/// ELF header alone, and counts the offset even of a section that has no bytes in the file.
 fn check_sections(header: &FileHeader64<LE>, bytes: &[u8]) -> Result<()> {
     let sections = header.section_headers(LE, bytes).map_err(damaged)?;
     if sections.is_empty() || sections.len() != usize::from(header.e_shnum(LE)) {
-        return Err(damaged("it has no table of sections"));
+        return Err(damaged("the table of sections is missing"));
     }
     let is_outside = |section: &SectionHeader64<LE>| {
         let len = if section.sh_type(LE) == elf::SHT_NOBITS { 0 } else { section.sh_size(LE) };
         section.sh_offset(LE).saturating_add(len) > bytes.len() as u64
     };
     match sections.iter().position(is_outside) {
-        Some(index) => {
-            Err(damaged(format_args!("section {index} is past its {} bytes", bytes.len())))
-        }
+        Some(index) => Err(damaged(format_args!(
+            "section {index} extends past the file's {} bytes",
+            bytes.len()
+        ))),
         None => Ok(()),
     }
 }
 
 fn read_metadata(mut bytes: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
     let root = rmpv::decode::read_value_ref_with_max_depth(&mut bytes, MAX_DEPTH)
-        .map_err(|error| Error::new(format!("its metadata is not MessagePack: {error}")))?;
+        .map_err(|error| Error::new(format!("the metadata is not MessagePack: {error}")))?;
     for kernel in Map(&root).required("amdhsa.kernels", ValueRef::as_array)? {
         let name = Map(kernel).required(".name", text)?;
         let kernel = Kernel::read(name, Map(kernel));
@@ -198,7 +200,7 @@ impl Kernel {
     fn declaration(&self) -> Declaration {
         let parameter = |&Argument { ref kind, offset, len }| match kind {
             ArgumentKind::Buffer => Some(Parameter { kind: ParameterKind::BUFFER, offset, len }),
-            // It may be a struct that holds only a pointer.
+            // A by-value argument may be a struct that holds only a pointer.
             ArgumentKind::Value => Some(Parameter { kind: ParameterKind::Unknown, offset, len }),
             _ => None,
         };
@@ -212,10 +214,10 @@ impl Kernel {
         }
     }
 
-    /// Refuses a workgroup that the code was not compiled for.
+    /// Rejects a workgroup size that the kernel was not compiled for.
     pub fn check_block(&self, block: [u32; 3]) -> Result<()> {
         let threads = block.into_iter().fold(1, u32::saturating_mul);
-        let fault = match self.block {
+        let problem = match self.block {
             Some(fixed) if fixed != block => format!("needs {fixed:?}"),
             _ if threads == 0 || threads > self.max_threads => {
                 format!("allows 1 to {}", self.max_threads)
@@ -224,16 +226,16 @@ impl Kernel {
         };
         let name = &self.name;
         Err(Error::new(format!(
-            "{name:?} has workgroups of {block:?} threads, and its code {fault}"
+            "{name:?} has workgroups of {block:?} threads, and its code {problem}"
         )))
     }
 
-    /// How many of its arguments are buffers.
+    /// Returns the number of buffer arguments.
     pub fn binding_count(&self) -> usize {
         self.arguments.iter().filter(|argument| argument.kind == ArgumentKind::Buffer).count()
     }
 
-    /// How many 32-bit words its values take, when each starts a word.
+    /// Returns how many 32-bit words the by-value arguments take, if each starts a new word.
     pub fn constant_count(&self) -> usize {
         let values = self.arguments.iter().filter(|argument| argument.kind == ArgumentKind::Value);
         values.map(|argument| argument.len.div_ceil(4)).sum()
@@ -277,11 +279,11 @@ impl<'a> Map<'a> {
         read: impl FnOnce(&'a ValueRef<'a>) -> Option<T>,
     ) -> Result<Option<T>> {
         let ValueRef::Map(entries) = self.0 else {
-            return Err(Error::new(format!("what should hold {key} is no map")));
+            return Err(Error::new(format!("expected a map that holds {key}")));
         };
         let value = entries.iter().find(|(name, _)| text(name) == Some(key));
-        let wrong = || Error::new(format!("{key} has a wrong value"));
-        value.map(|(_, value)| read(value).ok_or_else(wrong)).transpose()
+        let invalid = || Error::new(format!("{key} has an invalid value"));
+        value.map(|(_, value)| read(value).ok_or_else(invalid)).transpose()
     }
 
     fn required<T>(self, key: &str, read: impl FnOnce(&'a ValueRef<'a>) -> Option<T>) -> Result<T> {

@@ -1,4 +1,4 @@
-//! Which chip some code is for, and whether a GPU can run it.
+//! The AMD GPU architecture that code targets, and whether a GPU can run that code.
 
 use std::fmt;
 
@@ -8,8 +8,9 @@ use object::read::elf::FileHeader;
 
 use crate::{Error, Result};
 
-/// Each chip's number in `e_flags`, its name, and the generic target whose code it also runs.
-const CHIPS: &[(u8, &str, &str)] = &[
+/// Each architecture's number in `e_flags`, its name, and the generic target whose code it also
+/// runs.
+const ARCHITECTURES: &[(u8, &str, &str)] = &[
     (0x2c, "gfx900", "gfx9-generic"),
     (0x2d, "gfx902", "gfx9-generic"),
     (0x2e, "gfx904", "gfx9-generic"),
@@ -54,8 +55,8 @@ const CHIPS: &[(u8, &str, &str)] = &[
 
 const OS_ABI_HSA: u8 = 64;
 
-/// A chip or a generic target, with the modes that a GPU is in or that code needs. A mode that is
-/// not given suits code for any.
+/// An architecture or a generic target, with the `sramecc` and `xnack` modes that a GPU is in or
+/// that code requires. Code that does not specify a mode runs in either.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Isa {
     chip: String,
@@ -64,8 +65,8 @@ pub struct Isa {
 }
 
 impl Isa {
-    /// Reads a name such as `gfx1100`, `gfx11-generic` or `gfx942:sramecc+:xnack-`, which may follow
-    /// HSA's `amdgcn-amd-amdhsa--`.
+    /// Parses a name such as `gfx1100`, `gfx11-generic` or `gfx942:sramecc+:xnack-`, with or
+    /// without HSA's prefix `amdgcn-amd-amdhsa--`.
     pub fn parse(name: &str) -> Option<Self> {
         let mut parts = name.strip_prefix("amdgcn-amd-amdhsa--").unwrap_or(name).split(':');
         let chip = parts.next()?;
@@ -87,9 +88,11 @@ impl Isa {
         Some(isa)
     }
 
-    /// From the flags, as the name in a code object's metadata changes from compiler to compiler.
+    /// Reads the target from the ELF flags, because the name in a code object's metadata varies
+    /// between compilers.
     pub(crate) fn of_header(header: &FileHeader64<LE>) -> Result<Self> {
-        let (ident, flags) = (header.e_ident(), header.e_flags(LE).0);
+        let ident = header.e_ident();
+        let flags = header.e_flags(LE).0;
         if ident.os_abi.0 != OS_ABI_HSA {
             return Err(Error::new(
                 "the code object is not for HSA; build it for amdgcn-amd-amdhsa",
@@ -101,29 +104,30 @@ impl Isa {
                 "the code object has version {version}, and only 4 to 6 are known"
             )));
         }
-        let chip = match CHIPS.iter().find(|&&(number, ..)| number == flags as u8) {
+        let chip = match ARCHITECTURES.iter().find(|&&(number, ..)| number == flags as u8) {
             Some(&(_, name, _)) => name.into(),
             None => format!("gfx-unknown-{:#04x}", flags as u8),
         };
-        // Two bits each: unsupported, any, off, on.
+        // Each mode has two bits, whose values mean unsupported, any, off and on.
         let mode = |shift: u32| (flags >> shift & 2 != 0).then_some(flags >> shift & 1 != 0);
         Ok(Self { chip, xnack: mode(8), sramecc: mode(10) })
     }
 
-    /// The name without the modes.
+    /// Returns the architecture's name, without the modes.
     pub fn chip(&self) -> &str {
         &self.chip
     }
 
-    /// Whether a GPU of this kind can run `code`. Its vendor library may yet be too old to load code
-    /// for a generic target.
+    /// Returns whether a GPU with this ISA can run `code`. The installed ROCm may still be too old
+    /// to load code for a generic target.
     pub fn runs(&self, code: &Self) -> bool {
-        let is_of_family =
-            CHIPS.iter().any(|&(_, chip, generic)| chip == self.chip && generic == code.chip);
+        let is_of_family = ARCHITECTURES
+            .iter()
+            .any(|&(_, chip, generic)| chip == self.chip && generic == code.chip);
         (self.chip == code.chip || is_of_family) && self.has_modes_of(code)
     }
 
-    /// Whether a GPU of this kind is in the modes that `code` needs.
+    /// Returns whether a GPU with this ISA is in the modes that `code` requires.
     pub fn has_modes_of(&self, code: &Self) -> bool {
         let suits = |has, needs: Option<bool>| needs.is_none() || needs == has;
         suits(self.sramecc, code.sramecc) && suits(self.xnack, code.xnack)

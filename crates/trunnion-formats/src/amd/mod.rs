@@ -1,4 +1,4 @@
-//! Code for AMD's GPUs: code objects, and the compiler's container of them for HSA.
+//! Code for AMD GPUs: code objects, offload bundles, and IREE's executable container for HSA.
 
 mod bundle;
 mod code_object;
@@ -13,11 +13,11 @@ use crate::executable::container_root;
 use crate::flatbuffer::Table;
 use crate::{Error, Result};
 
-/// An executable for HSA, whose exports agree with their code objects.
+/// An executable for HSA. Its exports have been checked against their code objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Executable<'a> {
-    /// The code.
+    /// The code objects.
     pub modules: Vec<CodeObject<'a>>,
     /// The kernels, by ordinal.
     pub exports: Vec<Export<'a>>,
@@ -27,15 +27,15 @@ pub struct Executable<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Export<'a> {
-    /// Its place in [`Executable::modules`].
+    /// The index of the kernel's code object in [`Executable::modules`].
     pub module: usize,
-    /// What that module says of it. A container's export always has a [`Kernel::block`].
+    /// The kernel's metadata. An export from a container always has a [`Kernel::block`].
     pub kernel: Kernel,
-    /// Where it came from.
+    /// The kernel's debug information.
     pub origin: Origin<'a>,
 }
 
-// The fields' indices in the schema.
+// Field indices in the FlatBuffer schema.
 pub(crate) const EXPORTS: usize = 1;
 const MODULES: usize = 2;
 const MODULE_IMAGE: usize = 0;
@@ -46,7 +46,7 @@ pub(crate) const EXPORT_BINDINGS: usize = 3;
 const EXPORT_ORIGIN: usize = 4;
 
 impl<'a> Executable<'a> {
-    /// Reads the compiler's `AMD1` container, or a bare code object, which exports all its kernels.
+    /// Parses IREE's `AMD1` container, or a bare code object, all of whose kernels become exports.
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
         if !bytes.starts_with(b"AMD1") {
             let module = CodeObject::read(bytes)?;
@@ -78,7 +78,7 @@ fn export<'a>(table: Table<'a>, modules: &[CodeObject<'_>]) -> Result<Export<'a>
     let actual = (kernel.constant_count(), kernel.binding_count());
     if declared != actual {
         return Err(Error::new(format!(
-            "{symbol:?} is said to take {} constants and {} bindings, and its code takes {} and {}",
+            "{symbol:?} declares {} constants and {} bindings, and its code takes {} and {}",
             declared.0, declared.1, actual.0, actual.1
         )));
     }

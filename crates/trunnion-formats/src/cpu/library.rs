@@ -9,19 +9,20 @@ use crate::Result;
 use crate::cursor::Cursor;
 use crate::debug_info::{Location, Origin};
 
-/// The function that gives the address of the tables, for a version that it has.
+/// The function that returns the address of the library's tables, given a version that the library
+/// supports.
 pub const QUERY_SYMBOL: &str = "iree_hal_executable_library_query";
 
-/// The version of the tables, and of how kernels are called, that compilers 3.11 to 3.14 emit.
+/// The version of the tables and of the kernel calling convention that IREE 3.11 to 3.14 emit.
 pub const LIBRARY_VERSION: u32 = 6;
 
-/// The most buffers that a kernel takes.
+/// The maximum number of buffers that a kernel takes.
 pub const MAX_BINDINGS: usize = 64;
 
 const LOCAL_MEMORY_UNIT: usize = 4096;
 const POINTER_LEN: u64 = 8;
 
-/// The offsets of the fields that are read, in each of the C structures.
+/// Field offsets in the root C struct. The modules below do the same for the other structs.
 mod root {
     pub const HEADER: u64 = 0;
     pub const IMPORT_COUNT: u64 = 8;
@@ -52,17 +53,18 @@ mod attributes {
     pub const LEN: u64 = 64;
 }
 
-/// What an executable offers and needs.
+/// An executable's exports and requirements.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Library<'a> {
-    /// Whether it was compiled to run under a sanitizer.
+    /// Whether the executable was compiled to run under a sanitizer.
     pub is_sanitized: bool,
-    /// How many constants specialise it, or 0 if it does not say.
+    /// The number of specialization constants, or 0 if the executable does not record it.
     pub constant_count: usize,
-    /// The host's functions that it calls. An optional one's name starts with `?`.
+    /// The names of the host functions that the executable calls. An optional import starts with
+    /// `?`.
     pub imports: Vec<&'a str>,
-    /// Its kernels, by ordinal.
+    /// The kernels, by ordinal.
     pub exports: Vec<Export<'a>>,
 }
 
@@ -70,25 +72,25 @@ pub struct Library<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Export<'a> {
-    /// Its name.
+    /// The kernel's name.
     pub name: &'a str,
-    /// The offset of its code.
+    /// The offset of the kernel's code in the loaded image.
     pub function: usize,
-    /// How many 32-bit constants it takes.
+    /// The number of 32-bit constants that the kernel takes.
     pub constant_count: u8,
-    /// How many buffers it takes, at most [`MAX_BINDINGS`].
+    /// The number of buffers that the kernel takes, at most [`MAX_BINDINGS`].
     pub binding_count: u8,
     /// The size of a workgroup along each axis.
     pub workgroup_size: (u32, u32, u16),
     /// The bytes of scratch memory that a workgroup needs.
     pub local_memory: usize,
-    /// Where it came from, unless it was compiled with no debug information.
+    /// The kernel's debug information, which is empty if it was compiled without any.
     pub origin: Origin<'a>,
 }
 
 impl<'a> Library<'a> {
-    /// Follows the tables at the address `root`, in the `memory` that `object` was written to at
-    /// `address`.
+    /// Reads the tables whose root is at the address `root`. `memory` is the image that `object`
+    /// was loaded into, and `address` is that image's address.
     pub fn read(object: &SharedObject, memory: &'a [u8], address: u64, root: u64) -> Result<Self> {
         let tables = Tables { memory, address };
         let root = tables.offset_of(root)?;
@@ -96,7 +98,7 @@ impl<'a> Library<'a> {
         let version: u32 = tables.read(header + header::VERSION)?;
         if version != LIBRARY_VERSION {
             return Err(damaged(format_args!(
-                "asked for version {LIBRARY_VERSION} of its tables, it gave version {version}"
+                "the library query returned version {version} instead of version {LIBRARY_VERSION}"
             )));
         }
         let indices = |count| tables.read::<u32>(root + count).map(|count| 0..u64::from(count));
@@ -119,16 +121,18 @@ struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     fn read<T: Pod>(&self, offset: u64) -> Result<T> {
-        Cursor::new(self.memory, offset).read().map_err(|_| damaged("a table runs past its end"))
+        Cursor::new(self.memory, offset)
+            .read()
+            .map_err(|_| damaged("a table extends past the end of the image"))
     }
 
     fn offset_of(&self, pointer: u64) -> Result<u64> {
         let offset = pointer.checked_sub(self.address);
         let offset = offset.filter(|&offset| offset < self.memory.len() as u64);
-        offset.ok_or_else(|| damaged("a table is missing, or lies outside it"))
+        offset.ok_or_else(|| damaged("a table is missing, or lies outside the image"))
     }
 
-    /// The offset that the pointer at an offset points to.
+    /// Reads the pointer at offset `pointer_at`, and returns the offset that it points to.
     fn follow(&self, pointer_at: u64) -> Result<u64> {
         self.offset_of(self.read(pointer_at)?)
     }
@@ -136,7 +140,7 @@ impl<'a> Tables<'a> {
     fn string(&self, pointer_at: u64) -> Result<&'a str> {
         let rest = &self.memory[self.follow(pointer_at)? as usize..];
         let text = CStr::from_bytes_until_nul(rest).ok().and_then(|text| text.to_str().ok());
-        text.ok_or_else(|| damaged("a name is not text"))
+        text.ok_or_else(|| damaged("a name is not NUL-terminated UTF-8"))
     }
 
     fn location(&self, root: u64, index: u64) -> Option<Location<'a>> {
@@ -154,7 +158,7 @@ impl<'a> Tables<'a> {
         let binding_count: u8 = self.read(at + attributes::BINDING_COUNT)?;
         if usize::from(binding_count) > MAX_BINDINGS {
             return Err(damaged(format_args!(
-                "kernel {name:?} has {binding_count} bindings, and the most is {MAX_BINDINGS}"
+                "kernel {name:?} has {binding_count} bindings, and the limit is {MAX_BINDINGS}"
             )));
         }
         let [x, y] = self.read::<[u32; 2]>(at + attributes::WORKGROUP_SIZE_XY)?;

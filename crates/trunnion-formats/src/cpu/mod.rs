@@ -1,4 +1,4 @@
-//! The compiler's executables for the CPU: ELF files that hold a library of kernels.
+//! IREE's executables for the CPU: ELF files that hold a library of kernels.
 
 mod elf;
 mod library;

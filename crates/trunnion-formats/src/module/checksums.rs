@@ -1,15 +1,16 @@
-//! The CRC-32 that a zipped module has for each of its parts.
+//! The CRC-32 checksums of a zipped module's entries.
 
 use crate::zip::Entry;
 use crate::{Error, Result};
 
-/// The checksums of a module's weights, which loading leaves unread.
+/// The checksums of a module's weights. Loading does not read the weights, so it does not verify
+/// these.
 #[derive(Clone)]
 pub struct WeightChecksums(Vec<Entry>);
 
 impl WeightChecksums {
-    /// Checks each of the entries but those of weights, which it keeps.
-    pub(super) fn after_checking_code(entries: Vec<Entry>) -> Result<Self> {
+    /// Verifies every entry except the weights, whose checksums are kept for later.
+    pub(super) fn verify_code(entries: Vec<Entry>) -> Result<Self> {
         // The compiler names an entry by its kind: executables end in `.so` or `.fb`.
         let (weights, code): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| entry.name.ends_with(".bin"));
@@ -20,13 +21,13 @@ impl WeightChecksums {
         Ok(Self(weights))
     }
 
-    /// The parts of the file that hold weights.
+    /// Returns the parts of the file that hold weights.
     pub fn segments(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(|entry| &entry.stored[..])
     }
 
-    /// Rejects weights that are not as the compiler wrote them. `crc32` hashes one segment, so the
-    /// caller decides how the bytes are read.
+    /// Returns an error if any weights differ from what the compiler wrote. `crc32` hashes one
+    /// segment, which lets the caller decide how the bytes are read.
     pub fn verify(&self, crc32: impl Fn(&[u8]) -> u32) -> Result<()> {
         self.0.iter().try_for_each(|entry| check(entry, crc32(&entry.stored), "weights"))
     }

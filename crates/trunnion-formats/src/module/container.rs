@@ -1,4 +1,4 @@
-//! Finds the FlatBuffer in a module file, or says what else the file is.
+//! Finds the FlatBuffer in a module file, or reports what other kind of file it is.
 
 use std::collections::HashMap;
 
@@ -13,14 +13,15 @@ const SIZE_PREFIX_LEN: usize = 4;
 const EXTERNAL_DATA_ALIGNMENT: usize = 64;
 const COMPILE: &str = "iree-compile model.mlir -o model.vmfb --iree-hal-target-device=local \
     --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host";
-const OR_OURS: &str = "; or let `trunnion compile FILE` choose the flags for this machine";
+const OR_TRUNNION_COMPILE: &str =
+    "; or let `trunnion compile FILE` choose the flags for this machine";
 
 /// The parts of a module file.
 pub(super) struct Container<'a> {
     pub(super) flatbuffer: &'a [u8],
-    /// The place in the file from which the offsets of external data count.
+    /// The file offset that the offsets of external data are relative to.
     pub(super) external_base: usize,
-    /// The names of the zip entries, by the place in the file where their data starts.
+    /// The name of each zip entry, by the file offset of its data.
     pub(super) names: HashMap<usize, String>,
     pub(super) weight_checksums: Option<WeightChecksums>,
 }
@@ -45,13 +46,13 @@ impl<'a> Container<'a> {
             external_base: end.next_multiple_of(EXTERNAL_DATA_ALIGNMENT),
             names,
             weight_checksums: (zip::is_archive(file))
-                .then(|| WeightChecksums::after_checking_code(entries))
+                .then(|| WeightChecksums::verify_code(entries))
                 .transpose()?,
         })
     }
 }
 
-pub(crate) fn starts_right(head: &[u8]) -> bool {
+pub(crate) fn has_magic(head: &[u8]) -> bool {
     let bare = head.get(SIZE_PREFIX_LEN..).and_then(flatbuffer::identifier);
     zip::is_archive(head) || bare == Some(IDENTIFIER)
 }
@@ -65,11 +66,11 @@ pub(super) fn cut_short(file: &[u8], needed: usize) -> Error {
 
 fn not_a_module(file: &[u8]) -> Error {
     let head = file.get(..HEAD_LEN).unwrap_or(file);
-    let compile = format!("compile it first, as with `{COMPILE}`{OR_OURS}");
+    let compile = format!("compile it first, as with `{COMPILE}`{OR_TRUNNION_COMPILE}");
     let expected = "expected the output of `iree-compile`".into();
     let (what, advice) = match head {
         [] => return Error::new("the file is empty; expected a module from `iree-compile`"),
-        // This comes first, as a safetensors file may start with any bytes.
+        // Weights are tested first, because a safetensors file may start with any bytes.
         _ if parameters::Format::of(head).is_ok() => {
             ("a file of weights", "give it as the parameters of a module".into())
         }
@@ -79,7 +80,8 @@ fn not_a_module(file: &[u8]) -> Error {
             "IREE's native modules, which are libraries, cannot be loaded".into(),
         ),
         [b'M', b'L', 0xEF, b'R', ..] => ("MLIR bytecode", compile),
-        // A ModelProto opens with its IR version, and then one of its strings or its graph.
+        // An ONNX `ModelProto` starts with its IR version, and then one of its strings or its
+        // graph.
         [0x08, 1..=0x7F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..] => {
             ("an ONNX model", "compile it with `trunnion compile model.onnx`".into())
         }
@@ -101,6 +103,6 @@ fn looks_like_mlir(head: &[u8]) -> bool {
     // Zero bytes are skipped so that text saved as UTF-16 is recognized too.
     let text: String = head.iter().filter(|&&byte| byte != 0).map(|&b| char::from(b)).collect();
     let is_text = !text.contains(|c: char| c.is_ascii_control() && !c.is_ascii_whitespace());
-    let marks = ["module {", "module @", "module attributes", ".func ", "affine_map<", "= loc("];
-    is_text && marks.iter().any(|mark| text.contains(mark))
+    let keywords = ["module {", "module @", "module attributes", ".func ", "affine_map<", "= loc("];
+    is_text && keywords.iter().any(|keyword| text.contains(keyword))
 }

@@ -47,7 +47,8 @@ pub(super) fn read(file: &Bytes) -> Result<Module> {
 
 fn check_compatible(root: Table<'_>) -> Result<()> {
     let version: u32 = root.scalar(root::BYTECODE_VERSION)?;
-    let (major, minor) = (version >> 16, version & 0xFFFF);
+    let major = version >> 16;
+    let minor = version & 0xFFFF;
     if major != BYTECODE_MAJOR || minor > BYTECODE_MINOR {
         return Err(Error::new(format!(
             "the module has bytecode version {major}.{minor}, and this runtime runs version \
@@ -66,7 +67,8 @@ struct Reader<'a> {
     file: &'a Bytes,
     container: Container<'a>,
     root: Table<'a>,
-    /// Offsets may share a target, so a small file could otherwise unfold into a huge module.
+    /// How many more bytes the parsed module may take. Many offsets may point to the same table, so
+    /// without a limit a small file could expand into a huge module.
     budget: Cell<usize>,
 }
 

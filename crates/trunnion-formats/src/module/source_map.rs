@@ -1,4 +1,4 @@
-//! Where in a module's source each instruction came from.
+//! Maps a module's instructions to locations in its source.
 
 use std::fmt;
 
@@ -7,36 +7,36 @@ use bytes::Bytes;
 use super::reader::root;
 use crate::flatbuffer::Table;
 
-/// The kinds of location, which are a union.
+// The variants of the schema's union of locations.
 const CALL_SITE: u8 = 1;
 const FILE_LINE_COLUMN: u8 = 2;
 const FUSED: u8 = 3;
 const NAMED: u8 = 4;
 
-// The fields' indices in the schema.
+// Field indices in the FlatBuffer schema.
 const KINDS: usize = 0;
 const LOCATIONS: usize = 1;
 pub(super) const FUNCTIONS: usize = 2;
 
-/// Locations refer to each other, and in a damaged file may do so in a circle.
+/// Locations refer to each other, and in a corrupt file may form a cycle.
 const MAX_LOCATIONS_VISITED: usize = 64;
 
-/// A module's debug information. It is read only when asked.
+/// A module's debug information, which is parsed lazily.
 #[derive(Clone)]
 pub struct SourceMap {
     pub(super) flatbuffer: Bytes,
     pub(super) function_count: usize,
 }
 
-/// A place in a module's source, which prints as `file:line:column`.
+/// A location in a module's source. Displays as `file:line:column`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourcePlace<'a> {
     /// The file's path.
     pub file: &'a str,
-    /// The line, from 1.
+    /// The 1-based line number.
     pub line: u32,
-    /// The column, from 1.
+    /// The 1-based column number.
     pub column: u32,
 }
 
@@ -46,31 +46,34 @@ impl fmt::Display for SourcePlace<'_> {
     }
 }
 
-/// The first function that has a map, of `function_count`. The compiler may write each function's
-/// map over the one before, which leaves only that of the last.
+/// Returns the index of the first function that has a source map. The compiler may overwrite each
+/// function's map with the next function's, which leaves only the last function's map.
 pub(super) fn first_mapped(map_count: usize, function_count: usize) -> usize {
     if map_count == 1 { function_count.saturating_sub(1) } else { 0 }
 }
 
 impl SourceMap {
-    /// The place of the instruction at a byte of a function, unless the module was stripped, or does
-    /// not say.
+    /// Returns the source location of the instruction at byte `offset` of a function, or `None` if
+    /// the module was stripped or has no location for it.
     pub fn locate(&self, function: usize, offset: u32) -> Option<SourcePlace<'_>> {
         let (database, location) = self.find(function, offset)?;
         database.innermost(location)
     }
 
-    /// The same for an instruction that stands for several operations: the place of each, in order.
-    /// It has one only where the operation was inlined from a function.
+    /// Like [`locate`](Self::locate), for an instruction that was fused from several operations.
+    /// Returns one entry per operation, in order, which is `Some` only if that operation was
+    /// inlined from a function.
     pub fn locate_inlined(&self, function: usize, offset: u32) -> Vec<Option<SourcePlace<'_>>> {
         let Some((database, location)) = self.find(function, offset) else { return Vec::new() };
-        let place = |location| match database.get(location)? {
+        let inlined_location = |location| match database.get(location)? {
             (CALL_SITE, _) => database.innermost(location),
             _ => None,
         };
         match database.get(location) {
-            Some((FUSED, parts)) => parts.scalars(1).into_iter().flatten().map(place).collect(),
-            _ => vec![place(location)],
+            Some((FUSED, parts)) => {
+                parts.scalars(1).into_iter().flatten().map(inlined_location).collect()
+            }
+            _ => vec![inlined_location(location)],
         }
     }
 
@@ -88,7 +91,7 @@ impl SourceMap {
 struct Database<'a>(Table<'a>);
 
 impl<'a> Database<'a> {
-    /// A location's kind and fields. One that is unknown has neither.
+    /// Returns a location's kind and fields, or `None` for an unknown location.
     fn get(&self, location: u32) -> Option<(u8, Table<'a>)> {
         let kind = *self.0.bytes(KINDS).ok()?.get(location as usize)?;
         Some((kind, self.0.table_in(LOCATIONS, location as usize).ok()?))
@@ -100,7 +103,7 @@ impl<'a> Database<'a> {
             let Some((kind, location)) = self.get(pending.pop()?) else { continue };
             let number = |field| location.scalar::<u32>(field).ok();
             match kind {
-                // What the compiler adds of its own is on line 0.
+                // Code that the compiler generates itself is on line 0.
                 FILE_LINE_COLUMN if number(1)? != 0 => {
                     let file = location.string(0).ok()?;
                     return Some(SourcePlace { file, line: number(1)?, column: number(2)? });

@@ -13,7 +13,7 @@ pub(super) fn unpack(member: &Entry) -> Result<Bytes> {
         CompressionMethod::DEFLATE => {
             let limit = usize::try_from(member.len).unwrap_or(usize::MAX);
             let inflated = inflate(&member.stored, 0, limit)?;
-            inflated.ok_or_else(|| damaged("it cannot be inflated"))?.into()
+            inflated.ok_or_else(|| damaged("the data cannot be inflated"))?.into()
         }
         other => {
             return Err(Error::new(format!(

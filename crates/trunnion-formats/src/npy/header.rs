@@ -1,4 +1,4 @@
-//! The header of an `.npy` array: a Python dictionary that gives its type, order and shape.
+//! The header of an `.npy` array: a Python dictionary of its type, order and shape.
 
 use crate::array::MAX_RANK;
 use crate::cursor::Cursor;
@@ -10,10 +10,11 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 /// numpy pads a header so that the data starts at a multiple of this.
 const ALIGNMENT: usize = 64;
 
-/// Only a structured dtype needs more. The limit bounds the copy that decoding a header makes.
+/// The longest header accepted, which bounds the copy made to decode one. Only a structured dtype
+/// needs more.
 const MAX_LEN: usize = 1 << 20;
 
-/// The types that numpy names, without the mark of byte order.
+/// numpy's type codes, without the byte-order character.
 const NAMED_TYPES: [(&str, ElementType); 14] = [
     ("b1", ElementType::BOOL),
     ("i1", ElementType::SI8),
@@ -93,14 +94,14 @@ fn element_type(dtype: &str) -> Result<ElementType> {
     }
     let raw_size = name.strip_prefix('V').and_then(|size| size.parse::<u8>().ok());
     let holds = match (dtype, raw_size, name.chars().next()) {
-        // These come from `ml_dtypes`. numpy's own raw bytes have no byte order: `|V2`.
+        // These two codes come from `ml_dtypes`. numpy's own raw bytes have no byte order: `|V2`.
         ("<V2" | ">V2", ..) => return Ok(ElementType::BF16),
         ("<f1", ..) => return Ok(ElementType::F8_E5M2),
         (_, Some(size @ 1..32), _) => return Ok(ElementType::new(kind::OPAQUE, 8 * size)),
         (.., Some('O')) => "Python objects",
         (.., Some('U' | 'S' | 'T')) => "strings",
         (.., Some('M' | 'm')) => "dates or durations",
-        _ => "elements that no tensor has",
+        _ => "elements of an unsupported type",
     };
     Err(Error::new(format!(
         "the array holds {holds} (dtype {dtype:?}); convert it to numbers before saving it, as with \
@@ -108,7 +109,7 @@ fn element_type(dtype: &str) -> Result<ElementType> {
     )))
 }
 
-/// What is left to parse of a Python literal.
+/// The unparsed remainder of a Python literal.
 struct Literal<'a>(&'a str);
 
 impl<'a> Literal<'a> {
@@ -131,7 +132,7 @@ impl<'a> Literal<'a> {
         digits.parse().ok()
     }
 
-    /// Items between brackets, with commas between them and perhaps after the last.
+    /// Parses comma-separated items between brackets. A trailing comma is allowed.
     fn items(
         &mut self,
         [open, close]: [&str; 2],
@@ -157,7 +158,9 @@ impl<'a> Literal<'a> {
     }
 
     fn dictionary(mut self) -> Option<(&'a str, bool, Vec<usize>)> {
-        let (mut dtype, mut fortran_order, mut shape) = (None, None, None);
+        let mut dtype = None;
+        let mut fortran_order = None;
+        let mut shape = None;
         self.items(["{", "}"], |literal| {
             match literal.string().filter(|_| literal.eat(":"))? {
                 "descr" => dtype = Some(literal.string()?),
@@ -185,7 +188,7 @@ fn dtype(element_type: ElementType) -> Option<String> {
     })
 }
 
-/// All that comes before the data, in format 1.0.
+/// Encodes everything that precedes the data, in format 1.0.
 pub(super) fn encode(tensor_type: TensorType<'_>) -> Result<Vec<u8>> {
     let TensorType { element_type, shape } = tensor_type;
     let dtype = dtype(element_type).filter(|_| shape.len() <= MAX_RANK).ok_or_else(|| {

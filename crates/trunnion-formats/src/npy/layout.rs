@@ -1,4 +1,4 @@
-//! Brings numpy's other memory layouts to row-major and little-endian.
+//! Converts column-major and big-endian arrays to row-major and little-endian.
 
 use bytes::Bytes;
 
@@ -31,10 +31,11 @@ pub(super) fn normalize(data: Bytes, header: &Header) -> Result<Bytes> {
     Ok(converted.into())
 }
 
-/// `data` is column-major, with elements of `size` bytes and the dimensions `lens`.
+/// Appends the transpose of `data`, which is column-major with the dimensions `lens` and elements
+/// of `size` bytes.
 fn extend_in_row_major_order(target: &mut Vec<u8>, data: &[u8], size: usize, lens: &[usize]) {
     for index in 0..data.len() / size {
-        // The same digits in the opposite order.
+        // The column-major index has the same mixed-radix digits, in the opposite order.
         let (_, source) = lens
             .iter()
             .rev()

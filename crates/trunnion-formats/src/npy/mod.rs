@@ -1,8 +1,8 @@
 //! Reads numpy's `.npy` and `.npz` files, and writes `.npy`.
 //!
-//! numpy's signed integers read as the signed types (`si32`). It has no name of its own for the
-//! types of `ml_dtypes`: of those, `bf16` and `f8E5M2` can be told from a file, and the others read
-//! as opaque bytes.
+//! numpy's signed integers are read as the signed types (`si32`). numpy has no type codes for the
+//! types of `ml_dtypes`: `bf16` and `f8E5M2` can still be recognised in a file, and the others are
+//! read as opaque bytes.
 
 mod archive;
 mod header;
@@ -16,10 +16,11 @@ use crate::cursor::Cursor;
 use crate::{Array, Error, Result, TensorType, zip};
 use header::Header;
 
-/// The arrays of a file in order: those appended in an `.npy`, or the members of an `.npz`.
+/// Iterates over the arrays of a file: those concatenated in an `.npy`, or the members of an
+/// `.npz`.
 ///
-/// An array shares the file's bytes unless it must be inflated, transposed or byte-swapped. After
-/// an error there are no more.
+/// An array shares the file's bytes unless it must be inflated, transposed or byte-swapped. The
+/// iteration ends after the first error.
 #[derive(Debug)]
 pub struct Reader(Source);
 
@@ -31,7 +32,7 @@ enum Source {
 }
 
 impl Reader {
-    /// Tells the kind of file from its content.
+    /// Creates a reader, detecting `.npy` or `.npz` from the file's contents.
     pub fn new(file: Bytes) -> Result<Self> {
         if zip::is_archive(&file) {
             return Ok(Self(Source::Archive(zip::entries(&file)?.into_iter())));
@@ -60,7 +61,7 @@ impl Iterator for Reader {
     }
 }
 
-pub(crate) fn starts_right(head: &[u8]) -> bool {
+pub(crate) fn has_magic(head: &[u8]) -> bool {
     zip::is_archive(head) || header::expect_magic(head).is_ok()
 }
 
@@ -73,16 +74,16 @@ fn read_array(file: &Bytes, position: &mut u64) -> Result<Array> {
     Array::new(header.element_type, header.shape, data)
 }
 
-/// The header and the data that [`write()`] writes. The data is shared with `array`.
+/// Returns the header and the data that [`write()`] would write. The data is shared with `array`.
 pub fn encode(array: &Array) -> Result<[Bytes; 2]> {
     Ok([header::encode(array.tensor_type())?.into(), array.data().clone()])
 }
 
-/// Writes one array. Several written in turn make a file that repeated `numpy.load` calls read.
+/// Writes one array. Several arrays written to one file can be read by repeated `numpy.load` calls.
 ///
-/// `bf16` is written as `ml_dtypes` writes it. numpy loads it, and the 8-bit floats, as raw bytes
-/// to be given a type with `.view(...)`. An array that numpy cannot hold is `InvalidInput`, and
-/// nothing is written.
+/// `bf16` is written as `ml_dtypes` writes it. numpy loads `bf16` and the 8-bit floats as raw
+/// bytes, which `.view(...)` can reinterpret. For an array that numpy cannot represent, this
+/// returns `InvalidInput` and writes nothing.
 pub fn write(array: &Array, mut out: impl io::Write) -> io::Result<()> {
     let invalid = |error: Error| io::Error::new(io::ErrorKind::InvalidInput, error);
     encode(array).map_err(invalid)?.iter().try_for_each(|part| out.write_all(part))

@@ -1,4 +1,5 @@
-//! A cubin: an ELF file whose section `.nv.info.NAME` says how the kernel NAME is called.
+//! Cubins: ELF files in which the section `.nv.info.NAME` describes the parameters of the kernel
+//! `NAME`.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -23,10 +24,10 @@ const FORMAT_SIZED: u8 = 4;
 
 const REQUIRED_THREADS: u8 = 0x10;
 const PARAMETER: u8 = 0x17;
-/// Used where the parameters pass 4 KiB.
+/// Replaces `PARAMETER` when a kernel's parameters exceed 4 KiB.
 const LARGE_PARAMETER: u8 = 0x45;
 
-/// The state spaces of a pointer that a buffer can be in.
+/// The PTX state spaces of a pointer that can point to a buffer.
 const GLOBAL_OR_GENERIC: [u32; 2] = [4, 5];
 
 fn damaged(what: impl Display) -> Error {
@@ -44,10 +45,10 @@ fn header(bytes: &[u8]) -> Result<&FileHeader64<LE>> {
 pub(super) fn architecture(bytes: &[u8]) -> Result<Architecture> {
     let header = header(bytes)?;
     let [low, high, ..] = header.e_flags(LE).0.to_le_bytes();
-    // The two bytes changed places in version 8.
-    let (chip, marks) = if header.e_ident.abi_version < 8 { (low, high) } else { (high, low) };
-    let architecture = Architecture::new((chip / 10).into(), (chip % 10).into());
-    Ok(if marks & 8 != 0 { architecture.exactly() } else { architecture })
+    // The architecture and flag bytes were swapped in ABI version 8.
+    let (number, flags) = if header.e_ident.abi_version < 8 { (low, high) } else { (high, low) };
+    let architecture = Architecture::new((number / 10).into(), (number % 10).into());
+    Ok(if flags & 8 != 0 { architecture.exactly() } else { architecture })
 }
 
 pub(super) fn read(bytes: &[u8]) -> Result<Library<'_>> {
@@ -67,21 +68,25 @@ pub(super) fn read(bytes: &[u8]) -> Result<Library<'_>> {
     }
 
     let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
-    let (mut kernels, mut globals) = (Vec::new(), Vec::new());
+    let mut kernels = Vec::new();
+    let mut globals = Vec::new();
     for (index, symbol) in symbols.enumerate() {
         let name = symbols.symbol_name(LE, symbol).map_err(damaged)?;
-        let Some(home) = symbols.symbol_section(LE, symbol, index).map_err(damaged)? else {
+        let Some(section) = symbols.symbol_section(LE, symbol, index).map_err(damaged)? else {
             continue;
         };
-        let home = sections.section(home).and_then(|home| sections.section_name(LE, home));
-        let (home, text) = (home.map_err(damaged)?, String::from_utf8_lossy(name).into_owned());
+        let section =
+            sections.section(section).and_then(|section| sections.section_name(LE, section));
+        let section = section.map_err(damaged)?;
+        let text = String::from_utf8_lossy(name).into_owned();
         if symbol.st_type() == elf::STT_FUNC && symbol.st_other().0 & ENTRY != 0 {
-            let info = infos.remove(name).ok_or_else(|| Error::new("it has no .nv.info"));
+            let info =
+                infos.remove(name).ok_or_else(|| Error::new("the .nv.info section is missing"));
             let kernel =
                 info.and_then(|info| kernel(&text, info.data(LE, bytes).map_err(damaged)?));
             kernels.push(kernel.map_err(|e| damaged(e.within(format_args!("kernel {text:?}"))))?);
         } else if symbol.st_type() == elf::STT_OBJECT
-            && (home.starts_with(b".nv.global") || home == b".nv.constant3")
+            && (section.starts_with(b".nv.global") || section == b".nv.constant3")
             && !text.starts_with('$')
         {
             globals.push(text);
@@ -91,8 +96,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<Library<'_>> {
 }
 
 fn kernel(name: &str, info: &[u8]) -> Result<Declaration> {
-    let (mut attributes, mut numbered, mut workgroup_size) =
-        (Cursor::new(info, 0), Vec::new(), None);
+    let mut attributes = Cursor::new(info, 0);
+    let mut numbered = Vec::new();
+    let mut workgroup_size = None;
     while attributes.position() < info.len() as u64 {
         let (format, attribute, len): (u8, u8, u16) =
             (attributes.read()?, attributes.read()?, attributes.read()?);
@@ -108,7 +114,7 @@ fn kernel(name: &str, info: &[u8]) -> Result<Declaration> {
     }
     numbered.sort_by_key(|&(ordinal, _)| ordinal);
     if !numbered.iter().enumerate().all(|(index, &(ordinal, _))| index == usize::from(ordinal)) {
-        return Err(Error::new("its parameters are not numbered from 0 on"));
+        return Err(Error::new("the parameters are not numbered consecutively from 0"));
     }
     let parameters = numbered.into_iter().map(|(_, parameter)| parameter).collect();
     Ok(Declaration {

@@ -1,4 +1,4 @@
-//! The kernels and variables that PTX declares. Their bodies are left to the driver.
+//! Parses the kernels and variables that PTX declares. Kernel bodies are left to NVIDIA's driver.
 
 use std::iter::Peekable;
 
@@ -9,11 +9,14 @@ use crate::{Error, Result};
 type Stream<'a> = Peekable<Tokens<'a>>;
 
 pub(super) fn read(text: &[u8]) -> Result<Library<'_>> {
-    // The driver reads up to a NUL, and so must we.
+    // NVIDIA's driver stops at the first NUL, so this parser must too.
     let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
     Header::read(text)?;
-    let (mut tokens, mut kernels, mut globals) = (Tokens::new(text).peekable(), vec![], vec![]);
-    let (mut depth, mut is_extern) = (0_usize, false);
+    let mut tokens = Tokens::new(text).peekable();
+    let mut kernels = Vec::new();
+    let mut globals = Vec::new();
+    let mut depth = 0_usize;
+    let mut is_extern = false;
     while let Some(token) = tokens.next() {
         match token {
             "{" | "(" => depth += 1,
@@ -40,9 +43,10 @@ pub(super) fn read(text: &[u8]) -> Result<Library<'_>> {
     Ok(Library { code: text.into(), kernels, globals })
 }
 
-/// Reads up to a kernel's body. One that is only announced has none, and gives `None`.
+/// Parses a kernel up to its body. Returns `None` for a forward declaration, which has no body.
 fn kernel(name: &str, tokens: &mut Stream<'_>) -> Result<Option<Declaration>> {
-    let (mut parameters, mut workgroup_size) = (Vec::<Parameter>::new(), None);
+    let mut parameters = Vec::<Parameter>::new();
+    let mut workgroup_size = None;
     if tokens.next_if_eq(&"(").is_some() {
         while tokens.next_if_eq(&")").is_none() {
             let end = parameters.last().map_or(0, |last| last.offset + last.len);
@@ -76,11 +80,15 @@ fn kernel(name: &str, tokens: &mut Stream<'_>) -> Result<Option<Declaration>> {
     }))
 }
 
-/// Reads one such as `.param .align 8 .b8 name[16]` or `.param .u64 .ptr .global .align 4 name`.
+/// Parses a parameter such as `.param .align 8 .b8 name[16]` or `.param .u64 .ptr .global .align 4
+/// name`. `after` is the offset at which the previous parameter ends.
 fn parameter(tokens: &mut Stream<'_>, after: usize) -> Result<Parameter> {
-    let (mut element, mut count, mut alignment) = (None, 1_u32, None);
-    let (mut is_pointer, mut is_global) = (false, true);
-    let too_large = || Error::new("it is too large");
+    let mut element = None;
+    let mut count = 1_u32;
+    let mut alignment = None;
+    let mut is_pointer = false;
+    let mut is_global = true;
+    let too_large = || Error::new("the array is too large");
     while let Some(token) = tokens.next_if(|token| token.starts_with('.')) {
         match token {
             ".param" | ".global" => {}
@@ -92,7 +100,7 @@ fn parameter(tokens: &mut Stream<'_>, after: usize) -> Result<Parameter> {
             _ => element = Some(element_type(token)?),
         }
     }
-    let (mut kind, element_len) = element.ok_or_else(|| Error::new("it has no type"))?;
+    let (mut kind, element_len) = element.ok_or_else(|| Error::new("the type is missing"))?;
     let natural = (element_len * count) as usize;
     next(tokens)?;
     while tokens.next_if_eq(&"[").is_some() {
@@ -102,7 +110,7 @@ fn parameter(tokens: &mut Stream<'_>, after: usize) -> Result<Parameter> {
     let len = count.checked_mul(element_len).ok_or_else(too_large)? as usize;
     let alignment = alignment.unwrap_or(if is_pointer { 1 } else { natural });
     if !alignment.is_power_of_two() {
-        return Err(Error::new(format!("its alignment of {alignment} is no power of two")));
+        return Err(Error::new(format!("alignment {alignment} is not a power of two")));
     }
     if is_pointer && is_global && len == Parameter::ADDRESS_LEN {
         kind = ParameterKind::Buffer { alignment, is_written: false };
@@ -119,7 +127,7 @@ fn element_type(name: &str) -> Result<(ParameterKind, u32)> {
         ".b8" => (Unknown, 1),
         ".b16" | ".f16" | ".bf16" => (Unknown, 2),
         ".b32" | ".f16x2" | ".bf16x2" => (Unknown, 4),
-        // Compilers declare pointers so, too.
+        // Compilers also declare pointers with these types.
         ".b64" | ".u64" | ".s64" => (Unknown, 8),
         ".b128" => (Unknown, 16),
         ".u8" | ".s8" => (Integer, 1),
@@ -127,7 +135,7 @@ fn element_type(name: &str) -> Result<(ParameterKind, u32)> {
         ".u32" | ".s32" => (Integer, 4),
         ".f32" => (Float, 4),
         ".f64" => (Float, 8),
-        _ => return Err(Error::new(format!("its type {name} cannot be passed"))),
+        _ => return Err(Error::new(format!("arguments of type {name} are not supported"))),
     })
 }
 

@@ -13,29 +13,30 @@ use ptx::{Architecture, Header};
 use crate::Result;
 use crate::kernel::Library;
 
-/// The chips that some code is for.
+/// The kind of some code, and the architecture that it targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// The driver compiles it, also for later chips.
+    /// PTX, which NVIDIA's driver compiles, also for later architectures.
     Ptx(Architecture),
-    /// It is machine code.
+    /// Machine code.
     Cubin(Architecture),
 }
 
 impl Target {
-    /// What PTX or a cubin is for.
+    /// Returns the target of PTX or a cubin.
     pub fn of(code: &[u8]) -> Result<Self> {
-        match code.starts_with(cubin::MAGIC) {
-            true => cubin::architecture(code).map(Self::Cubin),
-            false => Ok(Self::Ptx(Header::read(code)?.target)),
+        if code.starts_with(cubin::MAGIC) {
+            cubin::architecture(code).map(Self::Cubin)
+        } else {
+            Ok(Self::Ptx(Header::read(code)?.target))
         }
     }
 
-    /// Whether a chip can run the code.
-    pub fn runs_on(self, chip: Architecture) -> bool {
+    /// Returns whether a GPU of the architecture `gpu` can run the code.
+    pub fn runs_on(self, gpu: Architecture) -> bool {
         match self {
-            Self::Ptx(target) => chip.runs(target),
-            Self::Cubin(target) => chip.runs(target) && chip.major == target.major,
+            Self::Ptx(target) => gpu.runs(target),
+            Self::Cubin(target) => gpu.runs(target) && gpu.major == target.major,
         }
     }
 }
@@ -49,7 +50,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// Reads PTX or a cubin.
+/// Parses PTX or a cubin.
 pub fn read(code: &[u8]) -> Result<Library<'_>> {
     if code.starts_with(cubin::MAGIC) { cubin::read(code) } else { declarations::read(code) }
 }

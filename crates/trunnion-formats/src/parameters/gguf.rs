@@ -51,11 +51,13 @@ fn string<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8]> {
     cursor.take(len)
 }
 
-/// Passes the key-value pairs, of which only one bears on where the tensors are.
+/// Skips the key-value pairs, and returns the only value that affects where tensors are: the
+/// alignment.
 fn read_alignment(cursor: &mut Cursor<'_>, pair_count: u64) -> Result<u32> {
     let mut alignment = DEFAULT_ALIGNMENT;
     for _ in 0..pair_count {
-        let (key, value_type) = (string(cursor)?, cursor.read()?);
+        let key = string(cursor)?;
+        let value_type = cursor.read()?;
         if key == b"general.alignment" {
             alignment = cursor.read()?;
             if value_type != VALUE_U32 || !alignment.is_power_of_two() {
@@ -80,7 +82,8 @@ fn skip_values(cursor: &mut Cursor<'_>, value_type: u32, count: u64, depth: u32)
         }
         VALUE_ARRAY => {
             return (0..count).try_for_each(|_| {
-                let (item_type, len) = (cursor.read()?, cursor.read()?);
+                let item_type = cursor.read()?;
+                let len = cursor.read()?;
                 skip_values(cursor, item_type, len, depth + 1)
             });
         }
@@ -115,8 +118,8 @@ impl Tensor {
         let (block_elements, block_bytes) =
             plain_block.or_else(|| Some(quantised_block(*ggml_type)?.1)).ok_or_else(|| {
                 Error::new(format!(
-                    "the ggml type {ggml_type} is unknown; convert the model to a usual one, such \
-                     as F16 or Q8_0"
+                    "the ggml type {ggml_type} is unknown; convert the model to a common type, \
+                     such as F16 or Q8_0"
                 ))
             })?;
         let len = element_count(shape)
@@ -149,7 +152,7 @@ fn plain_type(ggml_type: u32) -> Option<ElementType> {
     })
 }
 
-/// The type's name, how many elements a block holds, and in how many bytes.
+/// Returns a quantized type's name, and the number of elements and of bytes in one block.
 fn quantised_block(ggml_type: u32) -> Option<(&'static str, (usize, usize))> {
     Some(match ggml_type {
         2 => ("Q4_0", (32, 18)),

@@ -9,7 +9,7 @@ use crate::{Error, Result, fallible};
 
 const HEADER_LEN: u64 = 88;
 const ENTRY_ALIGNMENT: u64 = 16;
-/// The fields that every entry has, with their padding.
+/// The size of the fields that every entry has, with padding.
 const MIN_ENTRY_STRIDE: u64 = 64;
 
 const ERASED: u32 = 0;
@@ -18,7 +18,7 @@ const DATA: u32 = 2;
 const EXTERNAL: u32 = 3;
 
 struct Archive<'a> {
-    /// The distance to the next header, or zero.
+    /// The offset of the next header relative to this one, or zero if there is none.
     next: u64,
     entry_count: u64,
     table: &'a [u8],
@@ -28,21 +28,23 @@ struct Archive<'a> {
 
 pub(super) fn entries(head: &[u8], file: &Bytes) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    // Archives that shared one table could otherwise make the work quadratic.
-    let mut room = file.len() as u64 / MIN_ENTRY_STRIDE;
-    // Entries that shared their names or metadata could otherwise unfold to many times the file.
-    let mut text_room = file.len();
+    // Limit the total number of entries, or archives that share one table could make parsing
+    // quadratic.
+    let mut entry_budget = file.len() as u64 / MIN_ENTRY_STRIDE;
+    // Limit the total text, or entries that share names or metadata could expand to many times the
+    // file's size.
+    let mut text_budget = file.len();
     let mut start = 0;
     loop {
         let archive = Archive::read(head, file, start)?;
-        room = room.checked_sub(archive.entry_count).ok_or_else(|| {
-            damaged(format_args!("it is too short for {} entries", archive.entry_count))
+        entry_budget = entry_budget.checked_sub(archive.entry_count).ok_or_else(|| {
+            damaged(format_args!("the file is too short for {} entries", archive.entry_count))
         })?;
         let mut offset = 0;
         for _ in 0..archive.entry_count {
             let len = Cursor::new(archive.table, offset).read()?;
             let record = range(archive.table, offset, len)?;
-            if let Some(entry) = archive.entry(file, record, &mut text_room)? {
+            if let Some(entry) = archive.entry(file, record, &mut text_budget)? {
                 fallible::push(&mut entries, entry)?;
             }
             offset += len.next_multiple_of(ENTRY_ALIGNMENT);
@@ -54,7 +56,8 @@ pub(super) fn entries(head: &[u8], file: &Bytes) -> Result<Vec<Entry>> {
     }
 }
 
-/// Reads an offset and a length, and finds them in `bytes`. An empty range may point anywhere.
+/// Reads an offset and a length, and returns that range of `bytes`, with the offset relative to
+/// `base`. An empty range may have any offset.
 fn reference<'a>(cursor: &mut Cursor<'_>, bytes: &'a [u8], base: u64) -> Result<&'a [u8]> {
     match cursor.read::<[u64; 2]>()? {
         [_, 0] => Ok(&[]),
@@ -77,26 +80,29 @@ impl<'a> Archive<'a> {
             return Err(damaged(format_args!("a header claims {len} bytes, not {HEADER_LEN}")));
         }
         let mut segment = |within| reference(&mut cursor, within, start);
-        let (table, names, storage) = (segment(head)?, segment(head)?, segment(file)?);
+        let table = segment(head)?;
+        let names = segment(head)?;
+        let storage = segment(file)?;
         Ok(Self { next, entry_count, table, names, storage })
     }
 
-    fn entry(&self, file: &Bytes, record: &[u8], text_room: &mut usize) -> Result<Option<Entry>> {
+    fn entry(&self, file: &Bytes, record: &[u8], text_budget: &mut usize) -> Result<Option<Entry>> {
         let mut cursor = Cursor::new(record, 8);
-        let (kind, _flags) = (cursor.read::<u32>()?, cursor.read::<u64>()?);
+        let kind = cursor.read::<u32>()?;
+        let _flags = cursor.read::<u64>()?;
         if kind == ERASED {
             return Ok(None);
         }
         let name = name(reference(&mut cursor, self.names, 0)?)?;
         let metadata = reference(&mut cursor, self.names, 0)?;
-        *text_room = (text_room.checked_sub(name.len() + metadata.len()))
-            .ok_or_else(|| damaged("the names and metadata of its entries overlap"))?;
+        *text_budget = (text_budget.checked_sub(name.len() + metadata.len()))
+            .ok_or_else(|| damaged("the entries' names and metadata overlap"))?;
         let _alignment = cursor.read::<u64>()?;
         let contents = match kind {
             SPLAT => splat(&mut cursor),
             DATA => reference(&mut cursor, self.storage, 0)
                 .map(|data| Contents::Data(file.slice_ref(data))),
-            EXTERNAL => Err(Error::new("its data is in another file; expected it in this archive")),
+            EXTERNAL => Err(Error::new("the data is in another file, which is unsupported")),
             _ => Err(damaged(format_args!("the entry's type is {kind}, not data or a splat"))),
         };
         let contents = contents.map_err(in_parameter(&name))?;
@@ -107,8 +113,9 @@ impl<'a> Archive<'a> {
 }
 
 fn splat(cursor: &mut Cursor<'_>) -> Result<Contents> {
-    let (len, pattern, pattern_len) =
-        (cursor.read::<u64>()?, cursor.take(16)?, cursor.read::<u8>()?);
+    let len = cursor.read::<u64>()?;
+    let pattern = cursor.take(16)?;
+    let pattern_len = cursor.read::<u8>()?;
     if !matches!(pattern_len, 1 | 2 | 4 | 8 | 16) || !len.is_multiple_of(pattern_len.into()) {
         return Err(Error::new(format!(
             "a splat of {len} bytes has a pattern of {pattern_len}; expected 1, 2, 4, 8 or 16 bytes \

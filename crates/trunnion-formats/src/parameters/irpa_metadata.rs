@@ -1,13 +1,14 @@
 //! The type that IREE's Python packages record for a tensor in an `.irpa` file.
 //!
-//! The format leaves an entry's metadata to the writer, so anything else is no error.
+//! The format lets a writer store any metadata in an entry, so unrecognised metadata is not an
+//! error.
 
 use crate::ElementType;
 use crate::array::MAX_RANK;
 
-/// What `iree.runtime` and `iree.turbine` put before the JSON.
+/// The prefixes that `iree.runtime` and `iree.turbine` put before the JSON.
 const PREFIXES: [&[u8]; 2] = [b"TENSORv0:", b"PYTORCH:"];
-/// Far more than a description of the highest rank takes.
+/// The most JSON that is parsed, which is far more than a tensor of the highest rank needs.
 const MAX_LEN: usize = 4096;
 
 #[derive(serde::Deserialize)]
@@ -16,7 +17,7 @@ struct Tensor<'a> {
     shape: Vec<usize>,
 }
 
-/// The element type and shape of an entry of `len` bytes.
+/// Returns the element type and shape in an entry's metadata, if they match its `len` bytes.
 pub(super) fn tensor_type(metadata: &[u8], len: u64) -> Option<(ElementType, Vec<usize>)> {
     let json = PREFIXES.iter().find_map(|prefix| metadata.strip_prefix(*prefix))?;
     let Tensor { dtype, shape } = serde_json::from_slice(&json[..json.len().min(MAX_LEN)]).ok()?;

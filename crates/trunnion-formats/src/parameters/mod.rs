@@ -1,4 +1,4 @@
-//! Indexes a file of weights, without touching the weights themselves.
+//! Indexes a file of weights, without reading the weights themselves.
 
 mod gguf;
 mod irpa;
@@ -40,8 +40,8 @@ impl Format {
         let found = match file {
             [b'I', b'R', b'P', b'A', ..] => return Ok(Self::Irpa),
             [b'G', b'G', b'U', b'F', ..] => return Ok(Self::Gguf),
-            // There is no magic number, only the 64-bit length of the JSON that follows. Its low
-            // bytes can look like any of the cases below.
+            // safetensors has no magic number, only the 64-bit length of the JSON that follows. The
+            // low bytes of that length can look like any of the cases below.
             [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\r' | b'\n', ..] => {
                 return Ok(Self::Safetensors);
             }
@@ -70,9 +70,9 @@ impl Format {
 /// Where a parameter's bytes come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Contents {
-    /// A part of the file, at any alignment.
+    /// A range of the file, which may have any alignment.
     Data(Bytes),
-    /// A pattern repeated.
+    /// A repeated pattern.
     Splat {
         /// 1, 2, 4, 8 or 16 bytes.
         pattern: Bytes,
@@ -95,15 +95,16 @@ impl Contents {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
-    /// The key by which a module asks for it.
+    /// The key by which a module requests the parameter.
     pub name: String,
-    /// Its bytes.
+    /// The parameter's bytes.
     pub contents: Contents,
-    /// Absent if the file states none, which an `.irpa` file need not, or if no [`ElementType`] fits.
+    /// `None` if the file records no type, which is allowed in `.irpa`, or if no [`ElementType`]
+    /// matches.
     pub element_type: Option<ElementType>,
-    /// The file's name for a type that no [`ElementType`] fits, such as GGUF's `Q4_0`.
+    /// The file's name for a type that no [`ElementType`] matches, such as GGUF's `Q4_0`.
     pub encoding: Option<String>,
-    /// Outermost dimension first. An `.irpa` file need not state it.
+    /// The dimensions, outermost first. An `.irpa` file need not record them.
     pub shape: Option<Vec<usize>>,
 }
 
@@ -115,15 +116,15 @@ pub struct Index {
 }
 
 impl Index {
-    /// Indexes a whole file, whose format is told from its content.
+    /// Indexes a whole file, detecting its format from its contents.
     pub fn parse(file: &Bytes) -> Result<Self> {
         Self::parse_head(file, file)
     }
 
     /// Indexes a file that is not in memory. `read_head(len)` returns its first `len` bytes.
     ///
-    /// `placeholder` has the file's length and is never read. Each entry's data is the range of it
-    /// that the parameter has in the file.
+    /// `placeholder` must have the file's length, and is never read. Each entry's data is a slice
+    /// of `placeholder` at the same range as the parameter has in the file.
     pub fn read<E: From<Error>>(
         placeholder: &Bytes,
         mut read_head: impl FnMut(usize) -> std::result::Result<Bytes, E>,
@@ -152,7 +153,7 @@ impl Index {
         }
     }
 
-    /// Reads the index from `head`, and only takes ranges of `file`.
+    /// Parses the index from `head`, the start of the file. `file` is only sliced, never read.
     fn parse_head(head: &[u8], file: &Bytes) -> Result<Self> {
         let format = Format::of(head)?;
         let entries = match format {
@@ -165,17 +166,17 @@ impl Index {
         Ok(Self { format, entries })
     }
 
-    /// The kind of file that this was.
+    /// Returns the format of the file.
     pub fn format(&self) -> Format {
         self.format
     }
 
-    /// Every parameter, in order of name.
+    /// Returns every parameter, sorted by name.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
-    /// The parameter of this name.
+    /// Returns the parameter with this name.
     pub fn get(&self, name: &str) -> Option<&Entry> {
         let found = self.entries.binary_search_by(|entry| entry.name.as_str().cmp(name));
         found.ok().map(|index| &self.entries[index])
@@ -193,7 +194,7 @@ fn sort_by_name(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
     }
 }
 
-/// Copies a name, whose length is limited so that the copy cannot be what exhausts memory.
+/// Copies a name. Its length is limited, so that the copy cannot exhaust memory.
 fn name(bytes: &[u8]) -> Result<String> {
     const MAX_LEN: usize = 4096;
     match str::from_utf8(&bytes[..bytes.len().min(MAX_LEN)]) {

@@ -1,7 +1,7 @@
 //! safetensors: a JSON object that describes each tensor, and then their data, end to end.
 //!
-//! The `safetensors` crate is not used, as it keeps the last of two tensors with one name, and
-//! refuses a whole file over one dtype that it does not know.
+//! The `safetensors` crate is not used, because it silently keeps the last of two tensors with the
+//! same name, and rejects a whole file over one dtype that it does not know.
 
 use std::fmt;
 
@@ -114,9 +114,9 @@ pub(super) fn entries(head: &[u8], file: &Bytes) -> Result<Vec<Entry>> {
     let mut tensors = json
         .deserialize_map(Tensors)
         .and_then(|tensors| json.end().map(|()| tensors))
-        .map_err(|error| damaged(format_args!("in its header, {error}")))?;
+        .map_err(|error| damaged(format_args!("in the header, {error}")))?;
 
-    // The format allows no gap and no overlap, so a wrong offset or header length always shows.
+    // The format allows no gaps or overlaps, so a wrong offset or header length is always detected.
     tensors.sort_unstable_by_key(|(_, tensor)| tensor.data_offsets);
     let data_start = cursor.position();
     let mut cursor = Cursor::new(file, data_start);
@@ -143,7 +143,8 @@ impl Tensor {
         data_start: u64,
         element_type: Option<ElementType>,
     ) -> Result<&'a [u8]> {
-        let ([start, end], expected_start) = (self.data_offsets, cursor.position() - data_start);
+        let [start, end] = self.data_offsets;
+        let expected_start = cursor.position() - data_start;
         if start != expected_start || end < start {
             return Err(damaged(format_args!(
                 "the data offsets are {start} to {end}; expected a range from {expected_start}"

@@ -1,7 +1,7 @@
 //! Parses one element.
 //!
-//! Numbers are spelled as C's `strtol` and `strtod` take them, but the whole word must be a number,
-//! and an integer must fit its type: `1.5` is no `i32`.
+//! Numbers have the syntax of C's `strtol` and `strtod`, but the whole word must be a number, and
+//! an integer must fit its type: `1.5` is not a valid `i32`.
 
 use std::ops::RangeInclusive;
 
@@ -13,11 +13,11 @@ use crate::{ElementType, Error, Result, float8};
 
 pub(super) fn parse_element(word: &str, element_type: ElementType) -> Result<Scalar> {
     let zero = Scalar::new(element_type, &[]);
-    let refuse = |expected: String| {
+    let invalid = |expected: String| {
         Error::new(format!("{word:?} is not a value of {element_type}; expected {expected}"))
     };
     if zero.float().is_some() {
-        return parse_float(word, element_type).ok_or_else(|| refuse("a number".into()));
+        return parse_float(word, element_type).ok_or_else(|| invalid("a number".into()));
     }
 
     let range = integer_range(element_type);
@@ -33,7 +33,7 @@ pub(super) fn parse_element(word: &str, element_type: ElementType) -> Result<Sca
     };
     parsed.ok_or_else(|| {
         let digits = 2 * zero.bytes().len();
-        refuse(match range.map(RangeInclusive::into_inner) {
+        invalid(match range.map(RangeInclusive::into_inner) {
             Some((min, max)) if takes_hex => {
                 format!("an integer from {min} to {max} (a word of {digits} digits is read as hex)")
             }
@@ -43,7 +43,7 @@ pub(super) fn parse_element(word: &str, element_type: ElementType) -> Result<Sca
     })
 }
 
-/// The `len` bytes that a word of exactly twice as many hex digits spells.
+/// Decodes a word of exactly `2 * len` hex digits into `len` bytes.
 pub(super) fn hex_bytes(word: &str, len: usize) -> Option<Vec<u8>> {
     let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
     let pairs = (word.len() == 2 * len).then(|| word.as_bytes().chunks_exact(2))?;
@@ -86,7 +86,7 @@ fn parse_integer(word: &str) -> Option<i128> {
     Some(i128::from(sign) * i128::from(magnitude?))
 }
 
-/// A float such as `0x1.8p-3`.
+/// Parses a hexadecimal float such as `0x1.8p-3`.
 fn parse_hex_float(word: &str) -> Option<f64> {
     let (sign, rest) = split_sign(word);
     let rest = strip_hex_prefix(rest)?;
@@ -94,7 +94,7 @@ fn parse_hex_float(word: &str) -> Option<f64> {
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let significand = unsigned(&format!("{whole}{fraction}"), 16)? as f64;
     let exponent = i64::from(exponent.parse::<i32>().ok()?) - 4 * fraction.len() as i64;
-    // Two steps, as a power of two alone may be out of range when the product is not.
+    // Scale in two steps, because the power of two may be out of range when the product is not.
     let exponent = exponent.clamp(-2000, 2000) as i32;
     let scaled = significand * 2f64.powi(exponent / 2) * 2f64.powi(exponent - exponent / 2);
     Some(f64::from(sign) * scaled)

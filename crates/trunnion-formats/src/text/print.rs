@@ -6,11 +6,12 @@ use crate::Array;
 use crate::element::element_count;
 use crate::scalar::Scalar;
 
-/// A tensor with no elements takes no memory, however many rows it claims. Past this many, they
-/// are elided together.
+/// The most empty rows that are printed. A tensor with no elements takes no memory however many
+/// rows it has, so beyond this limit all its rows print as one `...`.
 const MAX_EMPTY_ROWS: usize = 1 << 16;
 
-/// Prints as C's `%G` does: six significant digits, with an exponent only for the large and small.
+/// Prints as C's `%G` does: six significant digits, with an exponent only for very large or small
+/// values.
 pub fn print_float(value: f64) -> impl Display {
     fmt::from_fn(move |f| {
         if value.is_sign_negative() {
@@ -57,11 +58,12 @@ fn write_rows(f: &mut Formatter<'_>, array: &Array, max_elements: usize) -> fmt:
     let shape = array.shape();
     // Nothing is printed inside an empty dimension, so the first one counts as the innermost.
     let innermost = shape.iter().position(|&len| len == 0).unwrap_or(shape.len().saturating_sub(1));
-    let (outer, row_len) = (&shape[..innermost], shape.get(innermost).copied().unwrap_or(1));
+    let outer = &shape[..innermost];
+    let row_len = shape.get(innermost).copied().unwrap_or(1);
     let rows = element_count(outer).filter(|&rows| row_len != 0 || rows <= MAX_EMPTY_ROWS);
     let Some(rows) = rows else { return f.write_str("...") };
 
-    // How many of the nested brackets have an edge just before this row.
+    // The number of nested brackets that open just before a row.
     let edges = |row: usize| {
         let spans =
             outer.iter().rev().scan(1, |span, &len| Some(std::mem::replace(span, *span * len)));
@@ -69,7 +71,8 @@ fn write_rows(f: &mut Formatter<'_>, array: &Array, max_elements: usize) -> fmt:
     };
     for row in 0..rows {
         (0..edges(row)).try_for_each(|_| f.write_char('['))?;
-        let (start, end) = (row * row_len, (row + 1) * row_len);
+        let start = row * row_len;
+        let end = (row + 1) * row_len;
         for index in start..end.min(max_elements) {
             let space = if index == start { "" } else { " " };
             write!(f, "{space}{}", print_element(array.element(index)))?;

@@ -1,7 +1,9 @@
+//! Tests of the comparison of results, against `iree-run-module`.
+
 use trunnion_formats::compare::{Tolerance, first_mismatch};
 use trunnion_formats::text::parse_array;
 
-use crate::peer;
+use crate::iree_run_module;
 
 fn mismatch(expected: &str, actual: &str, tolerance: &Tolerance) -> Option<String> {
     let [expected, actual] = [expected, actual].map(|text| parse_array(text).unwrap());
@@ -9,7 +11,7 @@ fn mismatch(expected: &str, actual: &str, tolerance: &Tolerance) -> Option<Strin
 }
 
 #[test]
-fn verdicts_and_words_are_the_peers() {
+fn verdicts_and_messages_match_iree() {
     let usual = Tolerance::default();
     let settings = [
         ("--equality_mode=approximate", usual),
@@ -47,7 +49,7 @@ fn verdicts_and_words_are_the_peers() {
     ];
     for (flag, tolerance) in settings {
         for (expected, actual) in pairs {
-            let (mut command, _folder) = peer::identity();
+            let (mut command, _directory) = iree_run_module::identity();
             command.args([flag, &format!("--input={actual}")]);
             let output = command.arg(format!("--expected_output={expected}")).output().unwrap();
             let text = String::from_utf8(output.stdout).unwrap();
@@ -60,8 +62,8 @@ fn verdicts_and_words_are_the_peers() {
 }
 
 #[test]
-fn a_label_that_says_less_matches_one_that_says_more() {
-    for (expected, actual, words) in [
+fn a_less_specific_type_matches_a_more_specific_one() {
+    for (expected, actual, phrase) in [
         ("2xsi64=1 2", "2xi64=1 2", None),
         ("2xi8=1 0", "2xi1=1 0", None),
         ("2xui8=1 255", "2xi8=1 254", Some("index 1 (254) does not match the expected (255)")),
@@ -72,9 +74,9 @@ fn a_label_that_says_less_matches_one_that_says_more() {
         ("3xi4=1 2 3", "3xsi4=1 2 4", Some("index 2 (04)")),
         ("3xi4=21 03", "3xi4=21 F3", None),
     ] {
-        match (mismatch(expected, actual, &Tolerance::default()), words) {
-            (Some(found), Some(words)) => assert!(found.contains(words), "{found}"),
-            (found, words) => assert_eq!(found.as_deref(), words, "{actual} for {expected}"),
+        match (mismatch(expected, actual, &Tolerance::default()), phrase) {
+            (Some(found), Some(phrase)) => assert!(found.contains(phrase), "{found}"),
+            (found, phrase) => assert_eq!(found.as_deref(), phrase, "{actual} for {expected}"),
         }
     }
 }

@@ -2,7 +2,7 @@ use half::{bf16, f16};
 use trunnion_formats::{Array, Element, ElementType as T};
 use trunnion_testkit::run_python;
 
-use crate::{assert_refused, cases};
+use crate::{assert_rejected, cases};
 
 #[test]
 fn the_encodings_are_those_of_irees_runtime() {
@@ -39,7 +39,7 @@ fn the_encodings_are_those_of_irees_runtime() {
         ("OPAQUE_32", T::OPAQUE32, "*32"),
         ("OPAQUE_64", T::OPAQUE64, "*64"),
     ];
-    let folder = run_python(
+    let directory = run_python(
         r"
         from iree.runtime import HalElementType
         with open('cases.tsv', 'w') as table:
@@ -48,7 +48,7 @@ fn the_encodings_are_those_of_irees_runtime() {
                     print(name, member.value, sep='\t', file=table)
         ",
     );
-    for [name, raw] in cases(&folder) {
+    for [name, raw] in cases(&directory) {
         let &(_, ours, spelling) = known.iter().find(|row| row.0 == name).expect(&name);
         assert_eq!(ours.to_raw().to_string(), raw, "{name}");
         assert_eq!(ours.to_string(), spelling);
@@ -57,9 +57,9 @@ fn the_encodings_are_those_of_irees_runtime() {
 }
 
 #[test]
-fn names_of_no_type_are_refused() {
+fn invalid_type_names_are_rejected() {
     for name in ["", "f", "f8", "f33", "float32", "u8", "i0", "i256", "bf32", "f4E2M1FN", "F32"] {
-        assert_refused(name.parse::<T>(), "is not an element type");
+        assert_rejected(name.parse::<T>(), "is not an element type");
     }
 }
 
@@ -82,8 +82,8 @@ fn integers_of_one_width_and_opaque_data_are_compatible() {
     for (given, expected) in accepted {
         assert!(given.is_compatible_with(expected), "{given} for {expected}");
     }
-    let refused = [(T::I32, T::I64), (T::I32, T::F32), (T::F16, T::BF16), (T::F32, T::OPAQUE32)];
-    for (given, expected) in refused {
+    let rejected = [(T::I32, T::I64), (T::I32, T::F32), (T::F16, T::BF16), (T::F32, T::OPAQUE32)];
+    for (given, expected) in rejected {
         assert!(!given.is_compatible_with(expected), "{given} for {expected}");
     }
 }
@@ -91,6 +91,6 @@ fn integers_of_one_width_and_opaque_data_are_compatible() {
 #[test]
 fn an_array_checks_its_length() {
     assert_eq!(Array::from_slice([2], &[1u16, 0x302]).unwrap().data()[..], [1, 0, 2, 3]);
-    assert_refused(Array::from_slice([2, 3], &[0f32; 5]), "2x3xf32 tensor takes 24 bytes, but 20");
-    assert_refused(Array::new(T::F32, [usize::MAX, 2], vec![]), "too large");
+    assert_rejected(Array::from_slice([2, 3], &[0f32; 5]), "2x3xf32 tensor takes 24 bytes, but 20");
+    assert_rejected(Array::new(T::F32, [usize::MAX, 2], vec![]), "too large");
 }

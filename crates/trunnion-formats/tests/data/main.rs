@@ -1,12 +1,12 @@
-//! The file formats, checked against numpy, their own libraries and IREE's tools.
+//! Tests of the file formats, against numpy, each format's own library, and IREE's tools.
 
+mod arbitrary_types;
 mod compare;
-mod damage;
 mod element;
+mod iree_run_module;
 mod module;
 mod npy;
 mod parameters;
-mod peer;
 mod text;
 
 use std::fmt::{Debug, Display};
@@ -18,13 +18,13 @@ use trunnion_testkit::CountingAllocator;
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-fn read(folder: impl AsRef<Path>, name: &str) -> Bytes {
-    std::fs::read(folder.as_ref().join(name)).unwrap_or_else(|e| panic!("{name}: {e}")).into()
+fn read(directory: impl AsRef<Path>, name: &str) -> Bytes {
+    std::fs::read(directory.as_ref().join(name)).unwrap_or_else(|e| panic!("{name}: {e}")).into()
 }
 
-/// The rows of the table that a script left in `cases.tsv`.
-fn cases<const N: usize>(folder: impl AsRef<Path>) -> Vec<[String; N]> {
-    let table = String::from_utf8(read(folder, "cases.tsv").into()).unwrap();
+/// Reads the rows that a script wrote to `cases.tsv`.
+fn cases<const N: usize>(directory: impl AsRef<Path>) -> Vec<[String; N]> {
+    let table = String::from_utf8(read(directory, "cases.tsv").into()).unwrap();
     let row = |line: &str| line.split('\t').map(String::from).collect::<Vec<_>>().try_into();
     let rows: Vec<_> = table.lines().map(|line| row(line).unwrap()).collect();
     assert!(!rows.is_empty());
@@ -36,12 +36,12 @@ fn lies_within(part: &[u8], whole: &[u8]) -> bool {
 }
 
 #[track_caller]
-fn assert_refused<T: Debug>(result: Result<T, impl Display>, words: &str) {
-    let message = result.map_err(|error| error.to_string()).expect_err(words);
-    assert!(message.contains(words), "{message:?} lacks {words:?}");
+fn assert_rejected<T: Debug>(result: Result<T, impl Display>, phrase: &str) {
+    let message = result.map_err(|error| error.to_string()).expect_err(phrase);
+    assert!(message.contains(phrase), "{message:?} lacks {phrase:?}");
 }
 
-/// A seeded xorshift generator, so that a failure repeats.
+/// A seeded xorshift generator, so that failures are reproducible.
 struct Random(u64);
 
 impl Random {

@@ -2,7 +2,7 @@ use bytes::Bytes;
 use trunnion_formats::module::Module;
 use trunnion_testkit::{Target, assemble, compile, run_python, stdout_of, tool};
 
-use crate::{ALLOCATOR, assert_refused, lies_within, read};
+use crate::{ALLOCATOR, assert_rejected, lies_within, read};
 
 const SOURCE: &str = r#"vm.module @sample {
   vm.import private @hal.go(%x: i32, %rest: i64 ...) attributes {minimum_version = 7 : i32}
@@ -78,16 +78,16 @@ fn constants_are_used_in_place() {
 }
 
 #[test]
-fn a_cut_is_called_a_cut() {
+fn truncation_is_reported_as_such() {
     for file in [sample(true), sample(false)] {
         for len in [6, 200, file.len() / 2, file.len() - 100] {
-            assert_refused(Module::parse(&file.slice(..len)), "cut short");
+            assert_rejected(Module::parse(&file.slice(..len)), "cut short");
         }
     }
 }
 
 #[test]
-fn another_bytecode_version_has_both_versions_and_the_releases_that_work() {
+fn a_version_error_names_both_versions_and_the_supported_compilers() {
     let source =
         "vm.module @m version 5\nvm.export @f\nvm.func @f() -> () {\n^bb0:\nvm.return\n}\n";
     let file = std::fs::read(assemble(source)).unwrap();
@@ -107,8 +107,8 @@ fn another_bytecode_version_has_both_versions_and_the_releases_that_work() {
 }
 
 #[test]
-fn files_mistaken_for_modules_are_named() {
-    let folder = run_python(
+fn files_mistaken_for_modules_are_identified() {
+    let directory = run_python(
         r"
         import numpy as np, onnx, safetensors.numpy
         text = '// Doubles.\nfunc.func @f(%x: f32) -> f32 {\n  return %x : f32\n}\n'
@@ -126,11 +126,11 @@ fn files_mistaken_for_modules_are_named() {
         open('empty', 'w')
         ",
     );
-    let run = |name, flags: &[&str]| stdout_of(tool(name).args(flags).current_dir(&folder));
+    let run = |name, flags: &[&str]| stdout_of(tool(name).args(flags).current_dir(&directory));
     run("iree-opt", &["plain.mlir", "--emit-bytecode", "-o=model.mlirbc"]);
     run("iree-create-parameters", &["--splat=w=2xi8=1", "--output=w.irpa"]);
     let text = "MLIR text, not a compiled module (.vmfb); compile it first, as with `iree-compile";
-    for (name, words) in [
+    for (name, phrase) in [
         ("plain.mlir", text),
         ("windows.mlir", text),
         ("wide.mlir", text),
@@ -146,6 +146,6 @@ fn files_mistaken_for_modules_are_named() {
         ("notes", "expected the output of `iree-compile`"),
         ("empty", "the file is empty"),
     ] {
-        assert_refused(Module::parse(&read(&folder, name)), words);
+        assert_rejected(Module::parse(&read(&directory, name)), phrase);
     }
 }

@@ -5,7 +5,7 @@ use trunnion_formats::text::{parse_array, parse_type};
 use trunnion_formats::{Array, Result, npy};
 use trunnion_testkit::{python, run_python, stdout_of, temp_dir};
 
-use crate::{assert_refused, cases, lies_within, read};
+use crate::{assert_rejected, cases, lies_within, read};
 
 pub fn arrays(file: &Bytes) -> Result<Vec<Array>> {
     npy::Reader::new(file.clone())?.collect()
@@ -13,7 +13,7 @@ pub fn arrays(file: &Bytes) -> Result<Vec<Array>> {
 
 #[test]
 fn every_dtype_shape_layout_and_version_is_read() {
-    let folder = run_python(
+    let directory = run_python(
         r"
         import itertools, ml_dtypes, numpy as np
         types = dict(i1='?', si8='i1', si16='i2', si32='i4', si64='i8', ui8='u1', ui16='u2',
@@ -37,10 +37,10 @@ fn every_dtype_shape_layout_and_version_is_read() {
                 print(i, 'x'.join([*map(str, shape), name]), order + endian, sep='\t', file=table)
         ",
     );
-    for [stem, tensor_type, layout] in cases(&folder) {
+    for [stem, tensor_type, layout] in cases(&directory) {
         let (element_type, shape) = parse_type(&tensor_type).unwrap();
-        let expected = Array::new(element_type, shape, read(&folder, &format!("{stem}.bin")));
-        let file = read(&folder, &format!("{stem}.npy"));
+        let expected = Array::new(element_type, shape, read(&directory, &format!("{stem}.bin")));
+        let file = read(&directory, &format!("{stem}.npy"));
         let found = arrays(&file).unwrap();
         assert_eq!(found, [expected.unwrap()], "{layout}");
         assert!(layout != "C<" || lies_within(found[0].data(), &file), "{tensor_type} was copied");
@@ -60,24 +60,24 @@ const SEVERAL: &str = r"
 
 #[test]
 fn several_arrays_come_in_order() {
-    let folder = run_python(SEVERAL);
+    let directory = run_python(SEVERAL);
     let expected =
         ["2x3xf32=[0 2 4][1 3 5]", "si64=-7", "2xi1=1 0"].map(|t| parse_array(t).unwrap());
     for name in ["appended.npy", "stored.npz", "deflated.npz"] {
-        let file = read(&folder, name);
+        let file = read(&directory, name);
         let found = arrays(&file).unwrap();
         assert_eq!(found, expected, "{name}");
         assert_eq!(lies_within(found[1].data(), &file), name != "deflated.npz");
     }
 
-    let file = read(&folder, "appended.npy");
+    let file = read(&directory, "appended.npy");
     let cut = npy::Reader::new(file.slice(..file.len() - 1)).unwrap();
     assert_eq!(cut.take(9).map(|array| array.is_ok()).collect::<Vec<_>>(), [true, true, false]);
 }
 
 #[test]
-fn what_is_no_tensor_is_named() {
-    let folder = run_python(
+fn errors_explain_why_a_file_is_not_a_tensor() {
+    let directory = run_python(
         r"
         import numpy as np, zipfile
         np.save('object.npy', np.array([{}, 1]))
@@ -97,7 +97,7 @@ fn what_is_no_tensor_is_named() {
         open('empty.npy', 'w')
         ",
     );
-    for (name, words) in [
+    for (name, phrase) in [
         ("object.npy", "holds Python objects"),
         ("string.npy", "holds strings"),
         ("date.npy", "holds dates"),
@@ -110,7 +110,7 @@ fn what_is_no_tensor_is_named() {
         ("text.npy", "as numpy.save writes it"),
         ("empty.npy", "as numpy.save writes it"),
     ] {
-        assert_refused(arrays(&read(&folder, name)), words);
+        assert_rejected(arrays(&read(&directory, name)), phrase);
     }
 }
 
@@ -128,8 +128,8 @@ fn numpy_loads_what_is_written() {
         ("2xbf16=1 -96", "bfloat16 (2,) [1.0, -96.0]"),
         ("2xf8E5M2=1 -96", "float8_e5m2 (2,) [1.0, -96.0]"),
     ];
-    let folder = temp_dir();
-    let mut file = std::fs::File::create(folder.path().join("all.npy")).unwrap();
+    let directory = temp_dir();
+    let mut file = std::fs::File::create(directory.path().join("all.npy")).unwrap();
     for (text, _) in written {
         npy::write(&parse_array(text).unwrap(), &mut file).unwrap();
     }
@@ -139,10 +139,10 @@ while file.peek():
     x = np.load(file)
     x = x.view({'|V2': ml_dtypes.bfloat16, '|V1': ml_dtypes.float8_e5m2}.get(x.dtype.str, x.dtype))
     print(x.dtype, x.shape, x.tolist())";
-    let loaded = stdout_of(python().args(["-c", script]).current_dir(&folder));
+    let loaded = stdout_of(python().args(["-c", script]).current_dir(&directory));
     assert_eq!(loaded.lines().collect::<Vec<_>>(), written.map(|(_, expected)| expected));
     assert_eq!(
-        Ok(&arrays(&read(&folder, "all.npy")).unwrap()[8]),
+        Ok(&arrays(&read(&directory, "all.npy")).unwrap()[8]),
         parse_array(written[8].0).as_ref()
     );
 }

@@ -2,17 +2,19 @@ use bytes::Bytes;
 use trunnion_formats::parameters::{Contents, Format, Index};
 use trunnion_testkit::{TempDir, run_python, stdout_of, temp_dir, tool};
 
-use crate::{assert_refused, cases, lies_within, read};
+use crate::{assert_rejected, cases, lies_within, read};
 
-/// Checks `weights` against rows of name, type and shape, and the bytes in a file of each name.
-fn assert_indexed(folder: &TempDir, format: Format) {
-    let file = read(folder, "weights");
-    let (index, rows) = (Index::parse(&file).unwrap(), cases(folder));
+/// Checks the index of the file `weights` against `cases.tsv`, whose rows hold a name, a type and a
+/// shape. Each parameter's expected bytes are in the file of its name.
+fn assert_indexed(directory: &TempDir, format: Format) {
+    let file = read(directory, "weights");
+    let index = Index::parse(&file).unwrap();
+    let rows = cases(directory);
     assert_eq!((index.format(), index.entries().len()), (format, rows.len()));
     for [name, element_type, shape] in rows {
         let entry = index.get(&name).expect(&name);
         let Contents::Data(data) = &entry.contents else { panic!("{name} is a splat") };
-        assert!(*data == read(folder, &name) && lies_within(data, &file), "{name}");
+        assert!(*data == read(directory, &name) && lies_within(data, &file), "{name}");
         assert_eq!(entry.element_type.map(|t| t.to_string()).unwrap_or_default(), element_type);
         assert_eq!(format!("{:?}", entry.shape.as_ref().unwrap()), shape, "{name}");
     }
@@ -42,7 +44,7 @@ fn safetensors_of_every_dtype() {
 
 #[test]
 fn an_index_of_any_length_is_read_from_the_head_of_its_file() {
-    let folder = run_python(
+    let directory = run_python(
         "
         import gguf, iree.runtime as rt, numpy as np, safetensors.numpy
         tensors = {f'{n:0>60}': np.full(256, n, 'f4') for n in range(1500)}
@@ -58,13 +60,14 @@ fn an_index_of_any_length_is_read_from_the_head_of_its_file() {
         ",
     );
     for name in ["w.safetensors", "w.irpa", "w.gguf"] {
-        let (file, mut longest) = (read(&folder, name), 0);
+        let file = read(&directory, name);
+        let mut longest = 0;
         let placeholder = Bytes::from(vec![0; file.len()]);
         let mut read_head = |len| {
             longest = len;
             Ok::<_, trunnion_formats::Error>(file.slice(..len))
         };
-        assert_refused(Index::read(&placeholder.slice(..70_000), &mut read_head), "70000");
+        assert_rejected(Index::read(&placeholder.slice(..70_000), &mut read_head), "70000");
         let index = Index::read(&placeholder, read_head).unwrap();
         assert!(longest < file.len() / 2 && index.entries().len() == 1500, "{name}: {longest}");
         for (n, entry) in index.entries().iter().enumerate() {
@@ -113,11 +116,11 @@ fn gguf_of_every_type_and_alignment() {
 }
 
 fn irpa(flags: &[&str]) -> Vec<u8> {
-    let folder = temp_dir();
+    let directory = temp_dir();
     stdout_of(
-        tool("iree-create-parameters").args(flags).arg("--output=p.irpa").current_dir(&folder),
+        tool("iree-create-parameters").args(flags).arg("--output=p.irpa").current_dir(&directory),
     );
-    read(&folder, "p.irpa").into()
+    read(&directory, "p.irpa").into()
 }
 
 /// Two archives, of which the first links to the second.
@@ -160,7 +163,7 @@ fn irpa_entries_are_checked() {
     let file = irpa(&["--splat=w=6xi16=1"]);
     let entry = usize::from_le_bytes(file[40..48].try_into().unwrap());
     assert_eq!(parse(patched(&file, entry + 8, &[0])).unwrap().entries(), [], "erased");
-    for (at, bytes, words) in [
+    for (at, bytes, phrase) in [
         (entry + 8, &[3][..], "in another file"),
         (entry + 84, &[0], "has a pattern of 0"),
         (entry + 84, &[8], "a splat of 12 bytes has a pattern of 8"),
@@ -169,7 +172,7 @@ fn irpa_entries_are_checked() {
         (16, &[0xFF; 8], "cut short or damaged"),
         (32, &[0xFF; 8], "too short for"),
     ] {
-        assert_refused(parse(patched(&file, at, bytes)), words);
+        assert_rejected(parse(patched(&file, at, bytes)), phrase);
     }
 }
 
@@ -182,7 +185,7 @@ fn gguf_headers_are_checked() {
     );
     let alignment = find(&file, b"general.alignment") + 21;
     let dimensions = find(&file, b"Q4_0") + 8;
-    for (at, bytes, words) in [
+    for (at, bytes, phrase) in [
         (4, &[1][..], "version is 1"),
         (4, &[0, 0, 0, 3], "big-endian"),
         (alignment, &[0], "power of two"),
@@ -192,7 +195,7 @@ fn gguf_headers_are_checked() {
         (dimensions + 20, &[1], "not aligned to 8"),
         (dimensions + 21, &[0xFF; 7], "cut short or damaged"),
     ] {
-        assert_refused(parse(patched(&file, at, bytes)), words);
+        assert_rejected(parse(patched(&file, at, bytes)), phrase);
     }
 }
 
@@ -200,7 +203,7 @@ fn safetensors(tensors: &[(&str, &str, u64, [u64; 2])], data_len: usize) -> Vec<
     let describe = |(name, dtype, len, offsets): &(_, _, _, _)| {
         format!(r#""{name}":{{"dtype":"{dtype}","shape":[{len}],"data_offsets":{offsets:?}}}"#)
     };
-    // The low bytes of this length are the start of a pickle.
+    // The low bytes of this length look like the start of a pickle.
     let header = format!("{{{:638}}}", tensors.iter().map(describe).collect::<Vec<_>>().join(","));
     [&header.len().to_le_bytes(), header.as_bytes(), &vec![0; data_len]].concat()
 }
@@ -210,7 +213,7 @@ fn safetensors_offsets_are_checked() {
     let a = ("a", "F32", 2, [0, 8]);
     let index = parse(safetensors(&[a, ("b", "F4", 2, [8, 9])], 9)).unwrap();
     assert_eq!(index.get("b").map(|b| (b.element_type, b.contents.byte_len())), Some((None, 1)));
-    for (b, data_len, words) in [
+    for (b, data_len, phrase) in [
         (("b", "U8", 4, [4, 8]), 8, "expected a range from 8"),
         (("b", "U8", 4, [9, 13]), 13, "expected a range from 8"),
         (("b", "U8", 4, [8, 4]), 12, "expected a range from 8"),
@@ -220,25 +223,25 @@ fn safetensors_offsets_are_checked() {
         (("b", "U8", 4, [8, 12]), 11, "parameter \"b\": the file is cut short"),
         (("b", "U8", 4, [8, 12]), 14, "2 bytes follow"),
     ] {
-        assert_refused(parse(safetensors(&[a, b], data_len)), words);
+        assert_rejected(parse(safetensors(&[a, b], data_len)), phrase);
     }
 }
 
 #[test]
-fn a_repeated_name_is_refused_in_every_format() {
+fn a_repeated_name_is_rejected_in_every_format() {
     let renamed = |file: &[u8], from: &[u8], to: &[u8]| patched(file, find(file, from), to);
     for (file, name) in [
         (renamed(&chained_irpa(), b"w3", b"w1"), "w1"),
         (renamed(&read(gguf(None), "weights"), b"Q4_1", b"Q4_0"), "Q4_0"),
         (safetensors(&[("a", "U8", 1, [0, 1]), ("a", "U8", 1, [1, 2])], 2), "a"),
     ] {
-        assert_refused(parse(file), &format!("two parameters are named {name:?}"));
+        assert_rejected(parse(file), &format!("two parameters are named {name:?}"));
     }
 }
 
 #[test]
-fn files_mistaken_for_weights_are_named() {
-    let folder = run_python(
+fn files_mistaken_for_weights_are_identified() {
+    let directory = run_python(
         r"
         import pickle, zipfile
         pickle.dump({'w': [1.0]}, open('old.bin', 'wb'), protocol=2)
@@ -246,14 +249,14 @@ fn files_mistaken_for_weights_are_named() {
             archive.write('old.bin', 'archive/data.pkl')
         ",
     );
-    assert_refused(parse(read(&folder, "old.bin")), "Python pickle");
-    assert_refused(parse(read(&folder, "new.bin")), "PyTorch checkpoint");
-    assert_refused(
+    assert_rejected(parse(read(&directory, "old.bin")), "Python pickle");
+    assert_rejected(parse(read(&directory, "new.bin")), "PyTorch checkpoint");
+    assert_rejected(
         parse("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"),
         "git lfs pull",
     );
-    assert_refused(parse("{\n  \"weight_map\": {}}"), "each shard");
-    assert_refused(parse("<!doctype html>"), "web page");
-    assert_refused(parse(""), "empty");
-    assert_refused(parse("weights"), "expected an .irpa, .safetensors or .gguf file");
+    assert_rejected(parse("{\n  \"weight_map\": {}}"), "each shard");
+    assert_rejected(parse("<!doctype html>"), "web page");
+    assert_rejected(parse(""), "empty");
+    assert_rejected(parse("weights"), "expected an .irpa, .safetensors or .gguf file");
 }

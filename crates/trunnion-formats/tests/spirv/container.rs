@@ -1,4 +1,4 @@
-//! The compiler's Vulkan executables.
+//! Tests of IREE's Vulkan executable container.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use trunnion_formats::vulkan::{Bindings, Executable};
 
 use crate::{assert_rejected, for_each_corruption, vulkan_executable};
 
-/// It binds three buffers, and passes each input's length as two constants.
+/// This kernel binds three buffers, and takes each input's length as two constants.
 const ADD: &str = "
     func.func @add(%a: tensor<?xf32>, %b: tensor<?xf32>) -> tensor<?xf32> {
       %sum = arith.addf %a, %b : tensor<?xf32>
@@ -71,12 +71,12 @@ fn a_matrix_kernel_states_its_subgroup_size() {
 }
 
 #[test]
-fn other_bytes_are_refused() {
+fn other_bytes_are_rejected() {
     assert_rejected(Executable::read(b"CDA1"), "not a Vulkan executable");
 }
 
 #[test]
-fn damage_is_named_and_never_panics() {
+fn corruption_is_described_and_never_panics() {
     let mut errors = BTreeSet::new();
     for flags in [&[][..], &[BY_ADDRESS]] {
         for_each_corruption(&vulkan_executable(ADD, flags), |bytes| {
@@ -85,21 +85,21 @@ fn damage_is_named_and_never_panics() {
         });
     }
     for phrase in [
-        "module 0: it has no code",
-        "pipeline 0: it has no name",
-        "it has module 0, and there are only 0",
-        "it has layout 0, and there are only 0",
-        "it has descriptor set 1, and there are only 1",
-        "it has binding 0 twice",
+        "module 0: the module has no code",
+        "pipeline 0: the entry point has no name",
+        "module 0 is out of range: there are only 0",
+        "layout 0 is out of range: there are only 0",
+        "descriptor set 1 is out of range: there are only 1",
+        "binding 0 is declared twice",
         "descriptor type 0 is not a buffer",
-        "it has 3 descriptors, where 1 was expected",
-        "its 17 bytes of push constants at offset 0 are not whole words",
+        "the binding has 3 descriptors, not 1",
+        "the 17 bytes of push constants at offset 0 are not whole words",
         "constants, and at most 65535 are allowed",
-        "its dispatch ABI 3 is unknown",
-        "it needs 52 bytes of push constants, and its layout has only 48",
-        "is no entry point of module 0",
+        "dispatch ABI 3 is unknown",
+        "the pipeline needs 52 bytes of push constants, and its layout has only 48",
+        "is not an entry point of module 0",
         "uses a Storage buffer at binding 2 of set 0, which its layout lacks",
-        "has 16 bytes of push constants, and its layout only 0",
+        "has 16 bytes of push constants, but its layout has 0",
     ] {
         assert!(errors.iter().any(|error| error.contains(phrase)), "no error says {phrase:?}");
     }

@@ -1,4 +1,4 @@
-//! What the inspector reads from other compilers' shaders and kernels.
+//! Tests of `Module::inspect` with shaders and kernels from glslang and an OpenCL C compiler.
 
 use trunnion_formats::Result;
 use trunnion_formats::kernel::ParameterKind::{Float, Integer, Value};
@@ -78,7 +78,7 @@ fn a_kernel_lists_its_parameters_with_their_sizes_in_c() {
 }
 
 #[test]
-fn a_refusal_says_what_is_wrong() {
+fn an_error_says_what_is_wrong() {
     let shader = from_glsl(SHADER);
     assert_rejected(inspect(SHADER.as_bytes()), "not little-endian SPIR-V");
     assert_rejected(inspect(&shader[..101]), "101 bytes are not whole words");
@@ -92,10 +92,10 @@ fn a_refusal_says_what_is_wrong() {
 }
 
 #[test]
-fn no_damage_panics() {
+fn corrupt_modules_never_panic() {
     for module in [from_glsl(SHADER), from_opencl(KERNELS)] {
-        let mut refusals = 0;
-        for_each_corruption(&module, |bytes| refusals += usize::from(inspect(bytes).is_err()));
-        assert!(refusals > module.len());
+        let mut errors = 0;
+        for_each_corruption(&module, |bytes| errors += usize::from(inspect(bytes).is_err()));
+        assert!(errors > module.len());
     }
 }

@@ -1,22 +1,22 @@
-//! Which addresses a kernel can have fetched into L2 while it waits for the kernel before.
+//! Chooses the addresses that a kernel prefetches into L2 while it waits for the previous kernel.
 //!
-//! A prefetch changes no result: it fills no register, and every store goes through L2.
+//! A prefetch cannot change a result: it writes no register, and every store goes through L2.
 
 use std::collections::{HashMap, HashSet};
 
-use super::statements::{Body, Word, has};
+use super::statements::{Body, Token, has};
 
-/// A set of a grid's three axes, with a bit for each.
+/// A bit set of the grid's three axes.
 type Axes = u8;
 
-/// The address operands of the `.nc` loads that surely follow the first `done` statements, as far as
-/// those have worked them out.
+/// Returns the address operands of the `.nc` loads that are certain to execute after the first
+/// `done` statements, and whose addresses those statements have already computed.
 ///
-/// Many prefetches of one line cost far more than they save. So an address counts only if it depends
-/// on every axis by which the kernel tells its workgroups apart.
+/// Prefetching one cache line from many workgroups costs far more than it saves. So an address is
+/// returned only if it depends on every `%ctaid` axis that the kernel reads.
 pub(super) fn addresses(body: &Body, done: usize) -> Vec<String> {
     let all = body.statements.iter().fold(0, |all, it| all | axes_named(it));
-    let (before, after) = body.statements[..body.straight.len()].split_at(done);
+    let (before, after) = body.statements[..body.straight_line.len()].split_at(done);
     let mut depends = HashMap::<&str, Axes>::new();
     for statement in before {
         let (targets, sources) = split_operands(statement);
@@ -24,10 +24,11 @@ pub(super) fn addresses(body: &Body, done: usize) -> Vec<String> {
         let axes = inherited.fold(axes_named(sources), |axes, more| axes | more);
         depends.extend(names(targets).map(|name| (name, axes)));
     }
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
-    for statement in after.iter().take_while(|it| goes_on(it)) {
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
+    for statement in after.iter().take_while(|it| falls_through(it)) {
         let (targets, sources) = split_operands(statement);
-        if let [_, Word { text: "[", .. }, base, .., Word { text: "]", .. }] = sources
+        if let [_, Token { text: "[", .. }, base, .., Token { text: "]", .. }] = sources
             && has(targets, ".nc")
             && depends.get(base.text).is_some_and(|&axes| axes == all && all != 0)
         {
@@ -39,32 +40,33 @@ pub(super) fn addresses(body: &Body, done: usize) -> Vec<String> {
     found
 }
 
-fn goes_on(statement: &[Word]) -> bool {
+fn falls_through(statement: &[Token]) -> bool {
     !["bra", "exit", "ret", "trap"].contains(&statement[0].text)
 }
 
-fn axes_named(words: &[Word]) -> Axes {
-    let named = |pair: &[Word]| match (pair[0].text, pair[1].text) {
+fn axes_named(tokens: &[Token]) -> Axes {
+    let named = |pair: &[Token]| match (pair[0].text, pair[1].text) {
         ("%ctaid", ".x") => 1,
         ("%ctaid", ".y") => 2,
         ("%ctaid", ".z") => 4,
         _ => 0,
     };
-    words.windows(2).map(named).fold(0, |axes, more| axes | more)
+    tokens.windows(2).map(named).fold(0, |axes, more| axes | more)
 }
 
-/// Cuts after the first operand, which has all that a statement writes. It may be a list in braces.
-fn split_operands<'a>(statement: &'a [Word<'a>]) -> (&'a [Word<'a>], &'a [Word<'a>]) {
+/// Splits a statement after its first operand, which holds everything that the statement writes.
+/// That operand may be a list in braces.
+fn split_operands<'a>(statement: &'a [Token<'a>]) -> (&'a [Token<'a>], &'a [Token<'a>]) {
     let mut in_list = false;
-    let comma = statement.iter().position(|word| {
-        in_list = word.text == "{" || (in_list && word.text != "}");
-        word.text == "," && !in_list
+    let comma = statement.iter().position(|token| {
+        in_list = token.text == "{" || (in_list && token.text != "}");
+        token.text == "," && !in_list
     });
     statement.split_at(comma.unwrap_or(statement.len()))
 }
 
-/// The words after the instruction's name that could name a register.
-fn names<'a>(words: &[Word<'a>]) -> impl Iterator<Item = &'a str> {
+/// Returns the tokens after the opcode that could name a register.
+fn names<'a>(tokens: &[Token<'a>]) -> impl Iterator<Item = &'a str> {
     let starts_name = |first: char| first.is_ascii_alphabetic() || "%_$".contains(first);
-    words.iter().skip(1).map(|word| word.text).filter(move |it| it.starts_with(starts_name))
+    tokens.iter().skip(1).map(|token| token.text).filter(move |it| it.starts_with(starts_name))
 }

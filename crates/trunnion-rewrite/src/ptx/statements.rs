@@ -1,4 +1,4 @@
-//! The kernels of PTX text, statement by statement, with where each word lies.
+//! Splits PTX text into kernels and statements, keeping each token's position.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,75 +7,77 @@ use trunnion_formats::nvidia::ptx::Tokens;
 
 /// A token, and the offset of the byte after it.
 #[derive(Clone, Copy)]
-pub(super) struct Word<'a> {
+pub(super) struct Token<'a> {
     pub(super) text: &'a str,
     pub(super) end: usize,
 }
 
-impl Word<'_> {
+impl Token<'_> {
     pub(super) fn range(self) -> Range<usize> {
         self.end - self.text.len()..self.end
     }
 }
 
-pub(super) fn words(text: &[u8]) -> Vec<Word<'_>> {
+pub(super) fn tokenize(text: &[u8]) -> Vec<Token<'_>> {
     let mut tokens = Tokens::new(text);
-    let next = || tokens.next().map(|it| Word { text: it, end: text.len() - tokens.remaining() });
+    let next = || tokens.next().map(|it| Token { text: it, end: text.len() - tokens.remaining() });
     std::iter::from_fn(next).collect()
 }
 
-pub(super) fn has(statement: &[Word], text: &str) -> bool {
-    statement.iter().any(|word| word.text == text)
+pub(super) fn has(statement: &[Token], text: &str) -> bool {
+    statement.iter().any(|token| token.text == text)
 }
 
 /// A kernel that has a body.
 pub(super) struct Entry<'a> {
     pub(super) name: &'a str,
-    pub(super) parameters: Vec<&'a [Word<'a>]>,
+    pub(super) parameters: Vec<&'a [Token<'a>]>,
     /// The offset after the brace that opens the body.
-    pub(super) opening: usize,
+    pub(super) body_start: usize,
     pub(super) body: Body<'a>,
 }
 
 #[derive(Default)]
 pub(super) struct Body<'a> {
     /// The instructions and declarations, without their labels, guards and semicolons.
-    pub(super) statements: Vec<&'a [Word<'a>]>,
-    /// The offset after each of the statements that come before any label, guard or inner block.
-    pub(super) straight: Vec<usize>,
-    /// The statements from a label to each branch that goes back to it.
+    pub(super) statements: Vec<&'a [Token<'a>]>,
+    /// The end offset of each leading statement, up to the first label, guard or nested block.
+    pub(super) straight_line: Vec<usize>,
+    /// For each backward branch, the indices of the statements from its label to the branch.
     pub(super) loops: Vec<Range<usize>>,
 }
 
-/// Gives `None` for text that is not laid out as we expect.
-pub(super) fn entries<'a>(text: &[u8], mut words: &'a [Word<'a>]) -> Option<Vec<Entry<'a>>> {
+/// Returns the kernels that have a body, or `None` if the text cannot be parsed.
+pub(super) fn entries<'a>(text: &[u8], mut tokens: &'a [Token<'a>]) -> Option<Vec<Entry<'a>>> {
     let mut entries = Vec::new();
-    while take_until(&mut words, &[".entry"]).is_some() {
-        let name = words.split_off_first()?.text;
+    while take_until(&mut tokens, &[".entry"]).is_some() {
+        let name = tokens.split_off_first()?.text;
         let mut parameters = Vec::new();
-        if words.first()?.text == "(" {
-            let (list, _) = take_until(&mut words, &[")"])?;
+        if tokens.first()?.text == "(" {
+            let (list, _) = take_until(&mut tokens, &[")"])?;
             parameters.extend(list[1..].split(|it| it.text == ",").filter(|it| !it.is_empty()));
         }
-        let (_, opening) = take_until(&mut words, &["{", ";"])?;
+        let (_, opening) = take_until(&mut tokens, &["{", ";"])?;
         if opening.text == "{" {
             entries.push(Entry {
                 name,
                 parameters,
-                opening: opening.end,
-                body: body(text, &mut words)?,
+                body_start: opening.end,
+                body: body(text, &mut tokens)?,
             });
         }
     }
     Some(entries)
 }
 
-/// Reads up to the brace that closes a body.
-fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<Body<'a>> {
-    let (mut body, mut labels) = (Body::default(), HashMap::new());
-    let (mut depth, mut is_straight) = (1_usize, true);
+/// Parses a kernel's body, and consumes its closing brace.
+fn body<'a>(text: &[u8], tokens: &mut &'a [Token<'a>]) -> Option<Body<'a>> {
+    let mut body = Body::default();
+    let mut labels = HashMap::new();
+    let mut depth = 1_usize;
+    let mut is_straight = true;
     while depth > 0 {
-        let [first, rest @ ..] = *words else { return None };
+        let [first, rest @ ..] = *tokens else { return None };
         let skipped = match (first.text, rest.first().map(|it| it.text)) {
             ("{", _) => {
                 depth += 1;
@@ -91,19 +93,19 @@ fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<Body<'a>> {
                 labels.insert(label, body.statements.len());
                 2
             }
-            // The one directive that ends with its line.
+            // `.loc` is the only directive that ends at a newline instead of a semicolon.
             (".loc", _) => {
-                let on_line = |pair: &&[Word]| !text[pair[0].end..pair[1].end].contains(&b'\n');
-                let len = 1 + words.windows(2).take_while(on_line).count();
-                words[..len].iter().all(|it| it.text != ";").then_some(len)?
+                let on_line = |pair: &&[Token]| !text[pair[0].end..pair[1].end].contains(&b'\n');
+                let len = 1 + tokens.windows(2).take_while(on_line).count();
+                tokens[..len].iter().all(|it| it.text != ";").then_some(len)?
             }
             _ => {
-                let (statement, semicolon) = take_until(words, &[";"])?;
+                let (statement, semicolon) = take_until(tokens, &[";"])?;
                 if !statement.is_empty() {
                     body.statements.push(statement);
-                    body.straight.extend(is_straight.then_some(semicolon.end));
+                    body.straight_line.extend(is_straight.then_some(semicolon.end));
                 }
-                if let [Word { text: "bra", .. }, .., target] = statement {
+                if let [Token { text: "bra", .. }, .., target] = statement {
                     let end = body.statements.len();
                     body.loops.extend(labels.get(target.text).map(|&start| start..end));
                 }
@@ -111,18 +113,20 @@ fn body<'a>(text: &[u8], words: &mut &'a [Word<'a>]) -> Option<Body<'a>> {
             }
         };
         is_straight &= skipped == 0 || first.text == ".loc";
-        *words = words.get(skipped..)?;
+        *tokens = tokens.get(skipped..)?;
     }
     Some(body)
 }
 
-/// Takes the words before the first of `marks`, and that mark.
+/// Consumes `tokens` through the first of `delimiters`. Returns the tokens before that delimiter,
+/// and the delimiter.
 fn take_until<'a>(
-    words: &mut &'a [Word<'a>],
-    marks: &[&str],
-) -> Option<(&'a [Word<'a>], Word<'a>)> {
-    let at = words.iter().position(|word| marks.contains(&word.text))?;
-    let (before, mark) = (&words[..at], words[at]);
-    *words = &words[at + 1..];
-    Some((before, mark))
+    tokens: &mut &'a [Token<'a>],
+    delimiters: &[&str],
+) -> Option<(&'a [Token<'a>], Token<'a>)> {
+    let at = tokens.iter().position(|token| delimiters.contains(&token.text))?;
+    let before = &tokens[..at];
+    let delimiter = tokens[at];
+    *tokens = &tokens[at + 1..];
+    Some((before, delimiter))
 }

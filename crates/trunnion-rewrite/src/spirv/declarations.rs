@@ -7,7 +7,7 @@ use spirv::{Decoration, Op};
 use trunnion_formats::spirv::index::Index;
 use trunnion_formats::spirv::words::{Id, emit};
 
-/// They follow the module's own.
+/// New declarations, which are emitted after the module's own.
 pub(super) struct Declarations {
     pub(super) decorations: Vec<u32>,
     pub(super) globals: Vec<u32>,
@@ -53,21 +53,21 @@ impl Declarations {
         emit(&mut self.decorations, Op::Decorate, &[&[id, decoration as u32], operands].concat());
     }
 
-    /// A type that a module may declare only once.
+    /// Returns the module's own declaration of a type that may be declared only once, or adds one.
     pub(super) fn unique_type(&mut self, index: &Index, op: Op, operands: &[u32]) -> Id {
-        let own = index.each(op).find_map(|instruction| match instruction.operands {
+        let existing = index.each(op).find_map(|instruction| match instruction.operands {
             [id, rest @ ..] if rest == operands => Some(*id),
             _ => None,
         });
-        own.unwrap_or_else(|| self.add_type(op, operands))
+        existing.unwrap_or_else(|| self.add_type(op, operands))
     }
 
-    /// A struct of members at their offsets.
+    /// Declares a struct, given the type and offset of each member.
     pub(super) fn structure(&mut self, members: &[(Id, u32)]) -> Id {
         let types: Vec<_> = members.iter().map(|&(member, _)| member).collect();
         let id = self.add_type(Op::TypeStruct, &types);
-        for (&(_, offset), place) in members.iter().zip(0..) {
-            let operands = [id, place, Decoration::Offset as u32, offset];
+        for (&(_, offset), position) in members.iter().zip(0..) {
+            let operands = [id, position, Decoration::Offset as u32, offset];
             emit(&mut self.decorations, Op::MemberDecorate, &operands);
         }
         id

@@ -1,9 +1,9 @@
-//! Rewrites a shader to run a grid that is larger than a device's limits.
+//! Rewrites a shader to run a grid that exceeds a device's limits.
 //!
 //! The *logical* grid is the one that the shader was written for. The device runs a *physical* grid
-//! that has at least as many workgroups, and is within the limits. A new entry point numbers the
-//! physical workgroups, ends those that are left over, and calls the shader with the logical
-//! grid's built-ins.
+//! that is within its limits and has at least as many workgroups. A new entry point maps each
+//! physical workgroup to a logical one, returns early in the surplus workgroups, and calls the
+//! shader with the logical grid's built-ins.
 
 use std::collections::BTreeMap;
 
@@ -19,21 +19,23 @@ use trunnion_formats::spirv::{Descriptor, DescriptorKind, EntryPoint};
 
 const INPUT: u32 = StorageClass::Input as u32;
 
-/// The most workgroups along an axis that every Vulkan device allows.
+/// The workgroup count per axis that every Vulkan device supports.
 const PORTABLE_LIMIT: u32 = 65_535;
 
-/// A physical grid that every device can run, unless `grid` has 2³¹ workgroups or more.
+/// Returns a physical grid that every device can run, or `None` if `grid` has 2³¹ workgroups or
+/// more.
 pub fn folded_grid(grid: [u32; 3]) -> Option<[u32; 3]> {
     let total = grid.into_iter().try_fold(1, u32::checked_mul).filter(|&total| total < 1 << 31)?;
     let rows = total.div_ceil(PORTABLE_LIMIT).max(1);
     Some([total.div_ceil(rows), rows, 1])
 }
 
-/// A module with only `entry`, which reads its logical grid as three `u32` from the storage buffer
-/// that is returned. That descriptor is none of `taken`.
+/// Returns a module whose only entry point is `entry`, and the descriptor of a new storage buffer
+/// from which that entry point reads its logical grid as three `u32`s. The descriptor differs from
+/// all of `taken`.
 ///
-/// The logical grid has under 2³¹ workgroups, and the physical grid is either the same, or the result
-/// of [`folded_grid`].
+/// At dispatch, the logical grid must have fewer than 2³¹ workgroups, and the physical grid must be
+/// either the logical grid or the result of [`folded_grid`].
 pub fn fold_grid(
     words: &[u32],
     entry: &EntryPoint,
@@ -42,21 +44,21 @@ pub fn fold_grid(
     let index = Index::new(words)?;
     let function = function_of(&index, &entry.name)?;
     let size = entry.workgroup_size.ok_or_else(|| damaged("a shader has no workgroup size"))?;
-    let is_free = |&number: &u32| taken.iter().all(|one| (one.set, one.binding) != (0, number));
+    let is_free = |&number: &u32| taken.iter().all(|it| (it.set, it.binding) != (0, number));
     let binding = (0..).find(is_free).unwrap_or_default();
 
     let is_input = |(_, variable): &(&Id, &Variable)| variable.class == Some(StorageClass::Input);
     let inputs: BTreeMap<Id, Id> =
-        index.variables.iter().filter(is_input).map(|(&id, one)| (id, one.pointee)).collect();
+        index.variables.iter().filter(is_input).map(|(&id, it)| (id, it.pointee)).collect();
     let is_entry = |operands: &[u32]| operands.get(1) == Some(&function);
-    let declaration = (index.each(Op::EntryPoint).find(|one| is_entry(one.operands)))
+    let declaration = (index.each(Op::EntryPoint).find(|it| is_entry(it.operands)))
         .ok_or_else(|| damaged("an entry point is not declared"))?;
     let head_len = entry_point_with(declaration, |_| false)?.len();
     let listed = &declaration.operands[head_len..];
 
     let mut wrapper = Wrapper::new(&index);
     let (id, grid_variable) = wrapper.write(function, size, binding, listed, &inputs)?;
-    // Before version 1.4, an entry point lists only its inputs, and from then on all its variables.
+    // Before SPIR-V 1.4 an entry point lists only its inputs; from 1.4 it lists all its variables.
     let lists_all = index.header.version >= (1, 4);
     let mut operands = entry_point_with(declaration, |_| lists_all)?;
     operands[1] = id;
@@ -66,10 +68,12 @@ pub fn fold_grid(
     }
 
     let mut out = words[..HEADER_WORDS].to_vec();
-    // The class of storage buffers came with version 1.3, which changed nothing that was there.
+    // The `StorageBuffer` class needs SPIR-V 1.3, which is backward compatible with earlier
+    // versions.
     out[1] = out[1].max(0x0001_0300);
     out[3] = wrapper.new.bound();
-    let (mut entry_point, mut decorations) = (Some(operands), Some(&wrapper.new.decorations));
+    let mut entry_point = Some(operands);
+    let mut decorations = Some(&wrapper.new.decorations);
     for instruction in &index.preamble {
         if instruction.op().is_some_and(|op| op.is_type() || op == Op::Line) {
             out.extend(decorations.take().into_iter().flatten());
@@ -95,18 +99,18 @@ pub fn fold_grid(
         }
     }
     out.extend(&wrapper.new.globals);
-    parse(words)?.1[index.preamble.len()..].iter().for_each(|one| one.copy_to(&mut out));
+    parse(words)?.1[index.preamble.len()..].iter().for_each(|it| it.copy_to(&mut out));
     out.extend(wrapper.code);
     Ok((out, Descriptor { set: 0, binding, kind: DescriptorKind::Storage }))
 }
 
-/// The new entry point.
+/// Builds the new entry point.
 struct Wrapper<'a> {
     index: &'a Index<'a>,
     new: Declarations,
-    /// The type of three unsigned integers.
-    triple: Id,
-    /// The new variable for each of the device's built-ins.
+    /// The type of a vector of three `u32`s.
+    uvec3: Id,
+    /// The new input variable for each built-in that is read from the device.
     built_ins: BTreeMap<u32, Id>,
     code: Vec<u32>,
 }
@@ -114,11 +118,11 @@ struct Wrapper<'a> {
 impl<'a> Wrapper<'a> {
     fn new(index: &'a Index<'a>) -> Self {
         let mut new = Declarations::new(index);
-        let triple = new.unique_type(index, Op::TypeVector, &[new.uint, 3]);
-        Self { index, new, triple, built_ins: BTreeMap::new(), code: Vec::new() }
+        let uvec3 = new.unique_type(index, Op::TypeVector, &[new.uint, 3]);
+        Self { index, new, uvec3, built_ins: BTreeMap::new(), code: Vec::new() }
     }
 
-    /// Returns the function, and the variable that holds the logical grid.
+    /// Emits the entry point. Returns its function, and the variable that holds the logical grid.
     fn write(
         &mut self,
         shader: Id,
@@ -134,29 +138,29 @@ impl<'a> Wrapper<'a> {
         let (grid_variable, grid) = self.read_logical_grid(binding);
         let (group, is_needed) = self.logical_workgroup(grid);
 
-        for (&variable, &kind) in listed.iter().filter_map(|id| inputs.get_key_value(id)) {
+        for (&variable, &type_id) in listed.iter().filter_map(|id| inputs.get_key_value(id)) {
             let built_in = (self.index.decorations.value(variable, Decoration::BuiltIn))
-                .ok_or_else(|| damaged(format_args!("the input %{variable} is no built-in")))?;
+                .ok_or_else(|| damaged(format_args!("the input %{variable} is not a built-in")))?;
             let value = match BuiltIn::from_u32(built_in) {
-                Some(BuiltIn::NumWorkgroups) => self.as_type(grid, kind),
-                Some(BuiltIn::WorkgroupId) => self.as_type(group, kind),
+                Some(BuiltIn::NumWorkgroups) => self.as_type(grid, type_id),
+                Some(BuiltIn::WorkgroupId) => self.as_type(group, type_id),
                 Some(BuiltIn::LocalInvocationId) => {
-                    let thread = self.read(built_in, self.triple);
-                    self.as_type(thread, kind)
+                    let thread = self.read(built_in, self.uvec3);
+                    self.as_type(thread, type_id)
                 }
                 Some(BuiltIn::GlobalInvocationId) => {
                     let size = workgroup_size.map(|threads| self.new.number(threads));
-                    let size = self.compute(Op::CompositeConstruct, self.triple, &size);
-                    let first = self.compute(Op::IMul, self.triple, &[group, size]);
-                    let thread = self.read(BuiltIn::LocalInvocationId as u32, self.triple);
-                    self.compute(Op::IAdd, kind, &[first, thread])
+                    let size = self.compute(Op::CompositeConstruct, self.uvec3, &size);
+                    let first = self.compute(Op::IMul, self.uvec3, &[group, size]);
+                    let thread = self.read(BuiltIn::LocalInvocationId as u32, self.uvec3);
+                    self.compute(Op::IAdd, type_id, &[first, thread])
                 }
-                _ => self.read(built_in, kind),
+                _ => self.read(built_in, type_id),
             };
             emit(&mut self.code, Op::Store, &[variable, value]);
         }
 
-        // A whole workgroup takes one branch, so the shader's barriers stay valid.
+        // The condition is uniform across a workgroup, so the shader's barriers stay valid.
         emit(&mut self.code, Op::SelectionMerge, &[end, 0]);
         emit(&mut self.code, Op::BranchConditional, &[is_needed, body, end]);
         emit(&mut self.code, Op::Label, &[body]);
@@ -168,34 +172,39 @@ impl<'a> Wrapper<'a> {
         Ok((function, grid_variable))
     }
 
-    /// Returns the buffer's variable, and the grid.
+    /// Returns the variable of the grid's buffer, and the loaded grid.
     fn read_logical_grid(&mut self, binding: u32) -> (Id, Id) {
         const STORAGE: u32 = StorageClass::StorageBuffer as u32;
-        let (new, triple) = (&mut self.new, self.triple);
-        let block = new.structure(&[(triple, 0)]);
+        let new = &mut self.new;
+        let uvec3 = self.uvec3;
+        let block = new.structure(&[(uvec3, 0)]);
         new.decorate(block, Decoration::Block, &[]);
-        let (pointer, variable) = (new.add_type(Op::TypePointer, &[STORAGE, block]), new.id());
+        let pointer = new.add_type(Op::TypePointer, &[STORAGE, block]);
+        let variable = new.id();
         emit(&mut new.globals, Op::Variable, &[pointer, variable, STORAGE]);
         new.decorate(variable, Decoration::DescriptorSet, &[0]);
         new.decorate(variable, Decoration::Binding, &[binding]);
         new.decorate(variable, Decoration::NonWritable, &[]);
-        let (pointer, member) = (new.add_type(Op::TypePointer, &[STORAGE, triple]), new.number(0));
-        let place = self.compute(Op::AccessChain, pointer, &[variable, member]);
-        (variable, self.compute(Op::Load, triple, &[place]))
+        let pointer = new.add_type(Op::TypePointer, &[STORAGE, uvec3]);
+        let member = new.number(0);
+        let grid_pointer = self.compute(Op::AccessChain, pointer, &[variable, member]);
+        (variable, self.compute(Op::Load, uvec3, &[grid_pointer]))
     }
 
-    /// Returns this workgroup's place in the logical `grid`, and whether it is inside the grid.
+    /// Returns this workgroup's id in the logical `grid`, and whether that id is inside the grid.
     fn logical_workgroup(&mut self, grid: Id) -> (Id, Id) {
-        let (uint, triple) = (self.new.uint, self.triple);
+        let uint = self.new.uint;
+        let uvec3 = self.uvec3;
         let boolean = self.new.unique_type(self.index, Op::TypeBool, &[]);
-        let physical_grid = self.read(BuiltIn::NumWorkgroups as u32, triple);
-        let physical_group = self.read(BuiltIn::WorkgroupId as u32, triple);
+        let physical_grid = self.read(BuiltIn::NumWorkgroups as u32, uvec3);
+        let physical_group = self.read(BuiltIn::WorkgroupId as u32, uvec3);
         let [[width, height, depth], [columns, _, _], [x, y, z]] =
             [grid, physical_grid, physical_group].map(|vector| {
                 [0, 1, 2].map(|axis| self.compute(Op::CompositeExtract, uint, &[vector, axis]))
             });
 
-        // In a folded grid `z` is 0. In one that is not folded, `layer` is 0, and this changes nothing.
+        // In a folded grid `z` is 0. In an unfolded grid `layer` is 0, and the id comes out
+        // unchanged.
         let above = self.compute(Op::IMul, uint, &[y, columns]);
         let number = self.compute(Op::IAdd, uint, &[above, x]);
         let row = self.compute(Op::UDiv, uint, &[number, width]);
@@ -206,29 +215,30 @@ impl<'a> Wrapper<'a> {
             self.compute(Op::IAdd, uint, &[layer, z]),
         ];
         let is_inside = self.compute(Op::ULessThan, boolean, &[unfolded[2], depth]);
-        (self.compute(Op::CompositeConstruct, triple, &unfolded), is_inside)
+        (self.compute(Op::CompositeConstruct, uvec3, &unfolded), is_inside)
     }
 
-    /// Loads one of the device's built-ins.
-    fn read(&mut self, built_in: u32, kind: Id) -> Id {
+    /// Loads one of the physical built-ins.
+    fn read(&mut self, built_in: u32, type_id: Id) -> Id {
         let new = &mut self.new;
         let variable = *self.built_ins.entry(built_in).or_insert_with(|| {
-            let (pointer, variable) = (new.add_type(Op::TypePointer, &[INPUT, kind]), new.id());
+            let pointer = new.add_type(Op::TypePointer, &[INPUT, type_id]);
+            let variable = new.id();
             emit(&mut new.globals, Op::Variable, &[pointer, variable, INPUT]);
             new.decorate(variable, Decoration::BuiltIn, &[built_in]);
             variable
         });
-        self.compute(Op::Load, kind, &[variable])
+        self.compute(Op::Load, type_id, &[variable])
     }
 
-    /// A shader may declare a built-in with signed integers.
-    fn as_type(&mut self, triple: Id, kind: Id) -> Id {
-        if kind == self.triple { triple } else { self.compute(Op::Bitcast, kind, &[triple]) }
+    /// Casts a `uvec3` to `type_id`, because a shader may declare a built-in with signed integers.
+    fn as_type(&mut self, uvec3: Id, type_id: Id) -> Id {
+        if type_id == self.uvec3 { uvec3 } else { self.compute(Op::Bitcast, type_id, &[uvec3]) }
     }
 
-    fn compute(&mut self, op: Op, kind: Id, operands: &[u32]) -> Id {
+    fn compute(&mut self, op: Op, type_id: Id, operands: &[u32]) -> Id {
         let id = self.new.id();
-        emit(&mut self.code, op, &[&[kind, id], operands].concat());
+        emit(&mut self.code, op, &[&[type_id, id], operands].concat());
         id
     }
 }

@@ -1,4 +1,4 @@
-//! Rewrites of SPIR-V: repairs of the compiler's output, and adaptations to a driver's ABI.
+//! Rewrites of SPIR-V: repairs of `iree-compile`'s output, and adaptations to a driver's ABI.
 
 pub mod addresses;
 mod barriers;

@@ -1,20 +1,43 @@
-//! Small changes to a module, made before it is inspected.
+//! Small changes that are made to a module before it is inspected.
 
 use spirv::{Decoration, Op, StorageClass};
+use tracing::debug;
 
 use trunnion_formats::spirv::index::Index;
 use trunnion_formats::spirv::words::{HEADER_WORDS, Id, Instruction, emit, parse};
 use trunnion_formats::{Error, Result};
 
-/// Makes `constants` the defaults of the specialization constants with the ids 0, 1 and so on, so
-/// that all which is read from the module, as its workgroup size, follows them.
+/// Sets the defaults of the specialization constants with ids 0, 1 and so on to `constants`, so
+/// that everything read from the module afterwards, such as its workgroup size, reflects them. A
+/// value for an id that the module does not declare is ignored.
 pub fn specialize(words: &[u32], constants: &[u32]) -> Result<Vec<u32>> {
-    specialize_by(words, |number| constants.get(number as usize).copied())
+    let index = Index::new(words)?;
+    let is_declared = |spec_id| {
+        index
+            .constants
+            .keys()
+            .any(|&id| index.decorations.value(id, Decoration::SpecId) == Some(spec_id))
+    };
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        for spec_id in (0..constants.len() as u32).filter(|&spec_id| !is_declared(spec_id)) {
+            let kernels: Vec<_> = index.each(Op::EntryPoint).flat_map(|it| it.string(2)).collect();
+            let reason = "the module declares no constant with this id";
+            debug!(?kernels, spec_id, reason, "specialization skipped");
+        }
+    }
+    set_defaults(words, &index, |spec_id| constants.get(spec_id as usize).copied())
 }
 
-/// The same, where `value_of` may give a value for an id.
+/// Like [`specialize`], but `value_of` returns the value, if any, for each `SpecId`.
 pub fn specialize_by(words: &[u32], value_of: impl Fn(u32) -> Option<u32>) -> Result<Vec<u32>> {
-    let index = Index::new(words)?;
+    set_defaults(words, &Index::new(words)?, value_of)
+}
+
+fn set_defaults(
+    words: &[u32],
+    index: &Index,
+    value_of: impl Fn(u32) -> Option<u32>,
+) -> Result<Vec<u32>> {
     let (_, instructions) = parse(words)?;
     let mut out = words[..HEADER_WORDS].to_vec();
     for instruction in instructions {
@@ -23,21 +46,23 @@ pub fn specialize_by(words: &[u32], value_of: impl Fn(u32) -> Option<u32>) -> Re
             Some((number, value_of(number)?))
         };
         match (instruction.op(), instruction.operands) {
-            (Some(Op::SpecConstantTrue | Op::SpecConstantFalse), &[kind, id])
+            (Some(Op::SpecConstantTrue | Op::SpecConstantFalse), &[type_id, id])
                 if let Some((_, value)) = given(id) =>
             {
                 let op = if value == 0 { Op::SpecConstantFalse } else { Op::SpecConstantTrue };
-                emit(&mut out, op, &[kind, id]);
+                emit(&mut out, op, &[type_id, id]);
             }
-            (Some(Op::SpecConstant), &[kind, id, ..]) if let Some((number, value)) = given(id) => {
-                let bits = 8 * index.types.layout(kind).size;
+            (Some(Op::SpecConstant), &[type_id, id, ..])
+                if let Some((number, value)) = given(id) =>
+            {
+                let bits = 8 * index.types.layout(type_id).size;
                 if bits != 32 {
                     return Err(Error::new(format!(
                         "specialization constant {number} has {bits} bits, and only those of 32 \
                          can be set"
                     )));
                 }
-                emit(&mut out, Op::SpecConstant, &[kind, id, value]);
+                emit(&mut out, Op::SpecConstant, &[type_id, id, value]);
             }
             _ => instruction.copy_to(&mut out),
         }
@@ -45,8 +70,8 @@ pub fn specialize_by(words: &[u32], value_of: impl Fn(u32) -> Option<u32>) -> Re
     Ok(out)
 }
 
-/// Leaves out what came only with version 1.4 from a module of an earlier one, where the compiler
-/// emits it all the same: hints that integers do not wrap, and buffers in an entry point's list.
+/// Removes two SPIR-V 1.4 features that the compiler also emits in modules of earlier versions: the
+/// no-wrap decorations on integers, and buffers in an entry point's interface list.
 pub fn repair(words: &[u32]) -> Result<Vec<u32>> {
     let index = Index::new(words)?;
     if index.header.version >= (1, 4) {
@@ -55,9 +80,9 @@ pub fn repair(words: &[u32]) -> Result<Vec<u32>> {
     let mut out = words[..HEADER_WORDS].to_vec();
     for instruction in parse(words)?.1 {
         match (instruction.op(), instruction.operands) {
-            (Some(Op::Decorate), &[_, mark])
-                if mark == Decoration::NoSignedWrap as u32
-                    || mark == Decoration::NoUnsignedWrap as u32 => {}
+            (Some(Op::Decorate), &[_, decoration])
+                if decoration == Decoration::NoSignedWrap as u32
+                    || decoration == Decoration::NoUnsignedWrap as u32 => {}
             (Some(Op::Extension), _)
                 if instruction.string(0)? == "SPV_KHR_no_integer_wrap_decoration" => {}
             (Some(Op::EntryPoint), _) => {
@@ -73,7 +98,8 @@ pub fn repair(words: &[u32]) -> Result<Vec<u32>> {
     Ok(out)
 }
 
-/// The operands of an `OpEntryPoint`, with only those of its variables that are to be kept.
+/// Returns the operands of an `OpEntryPoint`, with only the interface variables that `keeps`
+/// accepts.
 pub(super) fn entry_point_with(
     entry: &Instruction,
     keeps: impl Fn(Id) -> bool,

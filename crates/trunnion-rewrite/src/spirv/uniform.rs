@@ -1,20 +1,26 @@
-//! Finds the loops that all threads of a workgroup run the same number of times.
+//! Finds uniform loops: those that every thread of a workgroup runs the same number of times.
 
 use std::collections::{HashMap, HashSet};
 
 use spirv::{BuiltIn, Decoration, Op, StorageClass};
+use tracing::debug;
 
 use trunnion_formats::spirv::index::Index;
 use trunnion_formats::spirv::words::{Id, Instruction};
 
-/// Code that needs more passes than this to settle is taken to have no uniform loops.
+/// If the analysis has not converged after this many passes, no loop is treated as uniform.
 const MAX_PASSES: usize = 16;
 
-/// For the header of each such loop in `function`, the first block of its body.
+/// Returns the first body block of each uniform loop in `function`, by the loop's header. `kernel`
+/// names the function in the log.
 ///
-/// Only a loop whose one exit is the test in its header counts. That is the form that the compiler
-/// emits.
-pub(super) fn uniform_loops(index: &Index, function: &[Instruction]) -> HashMap<Id, Id> {
+/// Only loops whose sole exit is the test in their header are considered, which is the form that
+/// the compiler emits.
+pub(super) fn uniform_loops(
+    index: &Index,
+    function: &[Instruction],
+    kernel: &str,
+) -> HashMap<Id, Id> {
     let code = function.split_last().map_or(function, |(_end, code)| code);
     let blocks: Vec<_> = code.chunk_by(|_, next| next.op() != Some(Op::Label)).collect();
     let loops = simple_loops(&blocks);
@@ -24,22 +30,25 @@ pub(super) fn uniform_loops(index: &Index, function: &[Instruction]) -> HashMap<
             || matches!(built_in, Some(BuiltIn::WorkgroupId | BuiltIn::NumWorkgroups))
     };
     let variables = index.variables.iter();
-    let mut varying: HashSet<Id> =
-        variables.filter(|&(&id, one)| !is_uniform(id, one.class)).map(|(&id, _)| id).collect();
+    let mut varying: HashSet<Id> = variables
+        .filter(|&(&id, variable)| !is_uniform(id, variable.class))
+        .map(|(&id, _)| id)
+        .collect();
     for _ in 0..MAX_PASSES {
         let known = varying.len();
         for block in &blocks {
             let condition = label_of(block).and_then(|label| loops.get(&label)).map(|it| it.0);
             for instruction in *block {
-                let &[kind, result, ref operands @ ..] = instruction.operands else { continue };
+                let &[type_id, result, ref operands @ ..] = instruction.operands else { continue };
                 let is_varying = match instruction.op() {
-                    // Only a choice between one entry and the next round is the same for all.
+                    // A phi is uniform only in the header of a uniform loop, where it chooses
+                    // between one entry edge and the back edge.
                     Some(Op::Phi) => {
                         operands.len() != 4 || condition.is_none_or(|it| varying.contains(&it))
                     }
-                    _ => !follows_from_operands(instruction),
+                    _ => !preserves_uniformity(instruction),
                 };
-                if index.types.get(kind).is_ok()
+                if index.types.get(type_id).is_ok()
                     && (is_varying || operands.iter().any(|id| varying.contains(id)))
                 {
                     varying.insert(result);
@@ -51,6 +60,7 @@ pub(super) fn uniform_loops(index: &Index, function: &[Instruction]) -> HashMap<
             return uniform.map(|(header, (_, body))| (header, body)).collect();
         }
     }
+    debug!(kernel, reason = "the analysis did not converge", "search for uniform loops skipped");
     HashMap::new()
 }
 
@@ -59,8 +69,8 @@ fn label_of(block: &[Instruction]) -> Option<Id> {
     first.operands.first().copied()
 }
 
-/// For the header of each loop whose one exit is its test, the condition and the first block of the
-/// body.
+/// Returns the condition and the first body block of each loop whose sole exit is its test, by the
+/// loop's header.
 fn simple_loops(blocks: &[&[Instruction]]) -> HashMap<Id, (Id, Id)> {
     let mut mentions = HashMap::<Id, usize>::new();
     let branches = blocks.iter().filter_map(|block| block.last());
@@ -81,8 +91,8 @@ fn simple_loops(blocks: &[&[Instruction]]) -> HashMap<Id, (Id, Id)> {
     blocks.iter().filter_map(simple).collect()
 }
 
-/// Whether threads that give an instruction equal operands get equal results.
-fn follows_from_operands(instruction: &Instruction) -> bool {
+/// Returns whether an instruction's result is uniform whenever its operands are.
+fn preserves_uniformity(instruction: &Instruction) -> bool {
     use Op::*;
     matches!(
         instruction.op(),

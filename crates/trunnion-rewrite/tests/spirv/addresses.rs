@@ -1,4 +1,5 @@
-//! The rewrite to addresses, judged by Khronos's validator. The Vulkan driver's tests run its results.
+//! Tests of the address rewrite. Khronos's validator checks each result, and the Vulkan driver's
+//! tests run them.
 
 use trunnion_formats::kernel::ParameterKind::{self, Float, Integer, Value};
 use trunnion_formats::spirv::{Interface, Module, cooperative_matrices, push_constants, words};
@@ -37,7 +38,7 @@ const SUMS: &str = "
 
 fn rewritten(module: &[u8]) -> Result<Vec<u8>> {
     let words = repair(&words(module)?)?;
-    let descriptors = match Module::inspect(&words)?.entry_points.pop().map(|one| one.interface) {
+    let descriptors = match Module::inspect(&words)?.entry_points.pop().map(|it| it.interface) {
         Some(Interface::Shader { descriptors, .. }) => descriptors,
         _ => Vec::new(),
     };
@@ -73,7 +74,7 @@ fn the_compilers_kernels_become_valid_shaders_without_descriptors() {
 }
 
 #[test]
-fn each_access_states_the_alignment_that_its_layout_gives() {
+fn each_access_declares_the_alignment_of_its_layout() {
     let module = rewritten(&from_glsl(EVERY_USE)).unwrap();
     assert_takes_only_the_root(&module);
     let text = disassemble(&module);
@@ -81,9 +82,10 @@ fn each_access_states_the_alignment_that_its_layout_gives() {
         let lines = text.lines().filter(|line| line.contains(access));
         lines.filter_map(|line| line.split_once("Aligned ")?.1.parse().ok()).collect::<Vec<u32>>()
     };
-    // A column of a matrix that is stored by rows, and an element of `wide`.
+    // The loads are a column of a row-major matrix, and an element of `wide`.
     assert_eq!(alignments("OpLoad %v4float"), [4, 16]);
-    // `items` starts at 8 and has a stride of 16. The last is the shader's own pointer.
+    // `items` starts at offset 8 and has a stride of 16. The last store goes through the shader's
+    // own pointer, `words`.
     assert_eq!(alignments("OpStore"), [8, 8, 4]);
     assert!(text.contains("Coherent") && !text.contains("OpArrayLength"), "{text}");
 }
@@ -97,9 +99,9 @@ fn from_version_1_4_on_the_entry_point_lists_the_new_variable() {
         }";
     let module = only_module(source, &["--iree-vulkan-target=ampere"]);
     let matrices = cooperative_matrices(&words(&module).unwrap()).unwrap();
-    assert!(matrices.iter().any(|one| one.to_string() == "16x16xf16 as a sum"), "{matrices:?}");
+    assert!(matrices.iter().any(|it| it.to_string() == "16x16xf16 as a sum"), "{matrices:?}");
 
-    // The compiler leaves out the memory model that cooperative matrices need.
+    // The compiler omits the memory model that cooperative matrices need.
     let text = disassemble(&rewritten(&module).unwrap())
         .replace("OpCapability Shader", "OpCapability Shader\nOpCapability VulkanMemoryModel")
         .replace("64 GLSL450", "64 Vulkan");
@@ -109,11 +111,12 @@ fn from_version_1_4_on_the_entry_point_lists_the_new_variable() {
 }
 
 #[test]
-fn an_unknown_use_of_a_buffer_is_refused() {
+fn an_unsupported_use_of_a_buffer_is_rejected() {
     let source = "#version 450
         layout(binding = 0) buffer Values { float values[]; };
         void main() { values[0] = modf(values[1], values[2]); }";
-    // glslang goes through a variable or a struct, so the pointer is passed by force.
+    // glslang passes `modf` a temporary instead of the buffer's pointer, so the unsupported use is
+    // added to the assembly.
     let text = disassemble(&from_glsl(source));
     let load = text.lines().find(|line| line.contains("OpLoad %float")).unwrap();
     let pointer = load.split(' ').next_back().unwrap();
@@ -125,7 +128,7 @@ fn an_unknown_use_of_a_buffer_is_refused() {
 fn push_constants_are_parameters() {
     let words = words(&from_glsl(EVERY_USE)).unwrap();
     let found = push_constants(&words, "main").unwrap();
-    let found: Vec<_> = found.iter().map(|one| (one.kind, one.offset, one.len)).collect();
+    let found: Vec<_> = found.iter().map(|it| (it.kind, it.offset, it.len)).collect();
     assert_eq!(
         found,
         [(Float, 0, 4), (ParameterKind::BUFFER, 8, 8), (Integer, 16, 4), (Value, 32, 12)]
@@ -141,17 +144,17 @@ fn constants_specialize_a_shader() {
 }
 
 #[test]
-fn no_damage_makes_the_rewrite_panic() {
+fn corrupt_modules_never_panic() {
     let source = "#version 450
         layout(binding = 0) buffer Values { vec2 values[]; };
         layout(push_constant) uniform Pushed { uint n; };
         void main() { values[n].x = values.length(); }";
-    let mut refusals = 0;
+    let mut errors = 0;
     for_each_corruption(&from_glsl(source), |module| {
-        refusals += usize::from(rewritten(module).is_err());
+        errors += usize::from(rewritten(module).is_err());
         if let Ok(words) = words(module) {
             let _ = (specialize(&words, &[1]), push_constants(&words, "main"));
         }
     });
-    assert!(refusals > 100);
+    assert!(errors > 100);
 }

@@ -1,4 +1,4 @@
-//! Where barriers are added to a shader, and where not.
+//! Tests of where barriers are inserted into a shader.
 
 use trunnion_formats::spirv::words;
 use trunnion_rewrite::spirv::add_missing_barriers;
@@ -7,8 +7,9 @@ use trunnion_testkit::spirv::{disassemble, from_assembly, from_glsl, validate};
 const FILL: &str = "if (me < 5) { for (uint i = 0; i < 4; i++) tile[me] += data[i]; }";
 const READ: &str = "if (me < 4) { data[me] = tile[4 - me]; }";
 
-/// The uses of workgroup memory and the barriers that a shader has afterwards, in order.
-fn mended(body: &[&str]) -> String {
+/// Inserts barriers into a shader with this body, and returns the order of its workgroup-memory
+/// accesses (`m`, with repeats merged) and its barriers (`|`).
+fn with_barriers(body: &[&str]) -> String {
     let source = format!(
         "#version 450
          layout(local_size_x = 64) in;
@@ -17,10 +18,10 @@ fn mended(body: &[&str]) -> String {
          void main() {{ uint me = gl_LocalInvocationID.x; {} }}",
         body.join(" ")
     );
-    marks_after_mending(&from_glsl(&source))
+    accesses_and_barriers(&from_glsl(&source))
 }
 
-fn marks_after_mending(module: &[u8]) -> String {
+fn accesses_and_barriers(module: &[u8]) -> String {
     let module = add_missing_barriers(&words(module).unwrap()).unwrap();
     validate(bytemuck::cast_slice(&module), "vulkan1.1").unwrap();
     let mark = |line: &str| match line {
@@ -34,16 +35,16 @@ fn marks_after_mending(module: &[u8]) -> String {
 }
 
 #[test]
-fn a_barrier_parts_regions_that_share_workgroup_memory() {
-    assert_eq!(mended(&[FILL, READ]), "m|m");
-    assert_eq!(mended(&[FILL, "if (me == 9) data[9] = 1;", READ, FILL]), "m|m|m");
+fn a_barrier_separates_regions_that_share_workgroup_memory() {
+    assert_eq!(with_barriers(&[FILL, READ]), "m|m");
+    assert_eq!(with_barriers(&[FILL, "if (me == 9) data[9] = 1;", READ, FILL]), "m|m|m");
 }
 
 #[test]
-fn none_is_added_beside_one_or_where_some_threads_would_miss_it() {
-    assert_eq!(mended(&[FILL, "barrier();", READ]), "m|m");
-    assert_eq!(mended(&["if (me > 40) return;", FILL, READ]), "m");
-    assert_eq!(mended(&["if (me < 40) {", FILL, READ, "}"]), "m");
+fn no_barrier_is_added_next_to_another_or_in_divergent_code() {
+    assert_eq!(with_barriers(&[FILL, "barrier();", READ]), "m|m");
+    assert_eq!(with_barriers(&["if (me > 40) return;", FILL, READ]), "m");
+    assert_eq!(with_barriers(&["if (me < 40) {", FILL, READ, "}"]), "m");
 }
 
 /// The form of a kernel with dynamic shapes: a loop that starts at the built-in `START`, in which
@@ -108,8 +109,9 @@ const IN_A_LOOP: &str = r#"
     OpFunctionEnd"#;
 
 #[test]
-fn a_loop_gets_barriers_only_if_all_threads_run_it_alike() {
-    let starting_at = |name| marks_after_mending(&from_assembly(&IN_A_LOOP.replace("START", name)));
+fn only_a_uniform_loop_gets_barriers() {
+    let starting_at =
+        |name| accesses_and_barriers(&from_assembly(&IN_A_LOOP.replace("START", name)));
     assert_eq!(starting_at("WorkgroupId"), "m|m|");
     assert_eq!(starting_at("GlobalInvocationId"), "m");
 }

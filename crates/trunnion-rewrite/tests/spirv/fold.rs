@@ -1,5 +1,5 @@
-//! The rewrite for large grids, judged by Khronos's validator. The Vulkan driver's tests run its
-//! results.
+//! Tests of the rewrite for large grids. Khronos's validator checks each result, and the Vulkan
+//! driver's tests run them.
 
 use trunnion_formats::spirv::{Interface, Module, words};
 use trunnion_formats::vulkan;

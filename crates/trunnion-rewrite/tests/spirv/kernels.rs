@@ -1,5 +1,5 @@
-//! The rewrite to kernels, judged by Khronos's validator, and its refusals. The tests of
-//! `trunnion-ze-sim` and of the Level Zero driver run its results.
+//! Tests of the translation of shaders to kernels, and of what it rejects. Khronos's validator
+//! checks each result, and the tests of `trunnion-ze-sim` and of the Level Zero driver run them.
 
 use std::fs;
 
@@ -26,7 +26,7 @@ fn first_kernel(image: &[u8], options: &Options) -> Result<Kernel, Refusal> {
     rewrite(&executable, &executable.pipelines[0], options)
 }
 
-/// Rewrites shaders that have the buffer 0, and up to 4 constants.
+/// Returns a function that rewrites a shader with one buffer at binding 0 and up to 4 constants.
 fn rewriter(options: Options<'static>) -> impl Fn(&[u8]) -> Result<Kernel, Refusal> {
     let image = vulkan_executable(SUMS, &[]);
     move |shader| {
@@ -86,7 +86,7 @@ fn every_kernel_of_the_workloads_is_valid_and_as_described() {
 }
 
 #[test]
-fn a_subgroup_size_is_pinned_or_refused() {
+fn a_subgroup_size_is_pinned_or_rejected() {
     let image = vulkan_executable(SUMS, &["--iree-vulkan-target=rdna3"]);
     let compiled_for = |size| Options { subgroup_size: Some(size), ..DEVICE };
     let kernel = first_kernel(&image, &compiled_for(32)).unwrap();
@@ -106,7 +106,7 @@ fn a_subgroup_size_is_pinned_or_refused() {
 }
 
 #[test]
-fn a_barrier_for_buffers_is_one_for_global_memory() {
+fn a_buffer_barrier_becomes_a_global_memory_barrier() {
     let kernel = rewriter(DEVICE)(&shader("void main() { memoryBarrierBuffer(); barrier(); }"));
     let text = disassemble(bytemuck::cast_slice(&kernel.unwrap().words));
     // 8 is AcquireRelease, 256 is WorkgroupMemory, and 512 is CrossWorkgroupMemory.
@@ -115,12 +115,12 @@ fn a_barrier_for_buffers_is_one_for_global_memory() {
 }
 
 #[test]
-fn what_is_not_listed_is_refused_by_name() {
+fn unsupported_constructs_are_rejected_by_name() {
     let rewrite = rewriter(DEVICE);
     for (source, phrase) in [
-        ("void main() { x[0] = bitfieldReverse(x[1]); }", "does not know OpBitReverse"),
-        ("void main() { x[0] = x.length(); }", "does not know OpArrayLength"),
-        ("void f() {} void main() { f(); }", "does not know OpFunctionCall"),
+        ("void main() { x[0] = bitfieldReverse(x[1]); }", "does not support OpBitReverse"),
+        ("void main() { x[0] = x.length(); }", "does not support OpArrayLength"),
+        ("void f() {} void main() { f(); }", "does not support OpFunctionCall"),
         ("void main() { x[0] = packHalf2x16(vec2(x[1])); }", "the function PackHalf2x16"),
         ("void main() { x[0] = subgroupBallot(true).x; }", "the capability GroupNonUniformBallot"),
         (
@@ -150,14 +150,15 @@ fn what_is_not_listed_is_refused_by_name() {
               outs(%zero : tensor<64x64xf16>) -> tensor<64x64xf16>
           return %c : tensor<64x64xf16>
         }";
-    let refused = first_kernel(&vulkan_executable(product, &["--iree-vulkan-target=rdna3"]), &DEVICE);
+    let result =
+        first_kernel(&vulkan_executable(product, &["--iree-vulkan-target=rdna3"]), &DEVICE);
     let phrase = "kernel \"product_dispatch_0_matmul_64x64x64_f16\": the rewrite for Level Zero does \
-        not know the capability CooperativeMatrixKHR";
-    assert_unsupported(refused, phrase);
+        not support the capability CooperativeMatrixKHR";
+    assert_unsupported(result, phrase);
 }
 
 #[test]
-fn no_damage_panics() {
+fn corrupt_shaders_never_panic() {
     let options = Options { subgroup_size: Some(32), ..DEVICE };
     let varied = shader(
         "layout(push_constant) uniform P { float scale; };
@@ -170,17 +171,18 @@ fn no_damage_panics() {
             x[4] = x[5] > 0 && x[6] > 0 ? uint(mod(scale, 2)) : uaddCarry(x[7], 1, total);
         }",
     );
-    let (rewrite, mut refusals) = (rewriter(options), 0);
+    let rewrite = rewriter(options);
+    let mut errors = 0;
     rewrite(&varied).unwrap();
-    for_each_corruption(&varied, |bytes| refusals += usize::from(rewrite(bytes).is_err()));
-    assert!(refusals > varied.len());
+    for_each_corruption(&varied, |bytes| errors += usize::from(rewrite(bytes).is_err()));
+    assert!(errors > varied.len());
 
     let image = vulkan_executable(SUMS, &["--iree-vulkan-dispatch-abi=bda"]);
     let whole = Executable::read(&image).unwrap();
     for_each_corruption(whole.modules[0], |bytes| {
         let mut damaged = whole.clone();
         damaged.modules[0] = bytes;
-        refusals += usize::from(self::rewrite(&damaged, &whole.pipelines[0], &options).is_err());
+        errors += usize::from(self::rewrite(&damaged, &whole.pipelines[0], &options).is_err());
     });
-    assert!(refusals > varied.len() + whole.modules[0].len());
+    assert!(errors > varied.len() + whole.modules[0].len());
 }

@@ -1,4 +1,4 @@
-//! The types, constants and variables that the rewrite adds.
+//! The types, constants and variables that the address rewrite adds.
 
 use spirv::{Decoration, Op, StorageClass};
 
@@ -10,8 +10,9 @@ use trunnion_formats::spirv::words::{Id, emit};
 const BY_ADDRESS: u32 = StorageClass::PhysicalStorageBuffer as u32;
 
 impl Declarations {
-    /// A pointer to a copy of a variable's struct. What was said of the variable is said of the
-    /// copy's members, since other variables may share the original.
+    /// Declares a copy of a variable's struct, and returns a physical pointer type to the copy. The
+    /// variable's memory decorations move to the copy's members; a copy is needed because other
+    /// variables may share the original struct.
     pub(super) fn pointer_to_copy(
         &mut self,
         index: &Index,
@@ -21,21 +22,26 @@ impl Declarations {
         is_constant: bool,
     ) -> Id {
         use Decoration::{Coherent, NonReadable, NonWritable, Volatile};
-        // Only if it is announced may a pointer to narrow types be cast, without arithmetic on them.
+        // A pointer to 8- or 16-bit types may be cast without the capability for arithmetic on
+        // those types only if the pointer type is forward-declared.
         let pointer = self.id();
         emit(&mut self.globals, Op::TypeForwardPointer, &[pointer, BY_ADDRESS]);
         let copy = self.add_type(Op::TypeStruct, members);
         self.decorate(copy, Decoration::Block, &[]);
-        let holds = |&mark: &Decoration| {
-            index.decorations.has(variable, mark) || (is_constant && mark == NonWritable)
+        let applies = |&decoration: &Decoration| {
+            index.decorations.has(variable, decoration)
+                || (is_constant && decoration == NonWritable)
         };
-        let marks = [Coherent, NonReadable, NonWritable, Volatile].into_iter().filter(holds);
-        let marks: Vec<_> = marks.map(|mark| mark as u32).collect();
-        for place in 0..members.len() as u32 {
-            let own = index.decorations.of(block, Some(place));
-            let inherited = marks.chunks(1).filter(|mark| !own.contains(mark));
+        let variable_decorations =
+            [Coherent, NonReadable, NonWritable, Volatile].into_iter().filter(applies);
+        let variable_decorations: Vec<_> =
+            variable_decorations.map(|decoration| decoration as u32).collect();
+        for member in 0..members.len() as u32 {
+            let own = index.decorations.of(block, Some(member));
+            let inherited =
+                variable_decorations.chunks(1).filter(|decoration| !own.contains(decoration));
             for words in own.iter().copied().chain(inherited) {
-                emit(&mut self.decorations, Op::MemberDecorate, &[&[copy, place], words].concat());
+                emit(&mut self.decorations, Op::MemberDecorate, &[&[copy, member], words].concat());
             }
         }
         emit(&mut self.globals, Op::TypePointer, &[pointer, BY_ADDRESS, copy]);
@@ -43,8 +49,8 @@ impl Declarations {
     }
 }
 
-/// The new push constants, and the types that lead from them through the table. An address is two
-/// words, so that no 64-bit integers are needed.
+/// The new push-constant block, and the types needed to follow it into the binding table. An
+/// address is a vector of two words, so that the device needs no 64-bit integers.
 pub(super) struct Root {
     pub(super) variable: Id,
     pub(super) address: Id,
@@ -56,12 +62,13 @@ pub(super) struct Root {
 
 impl Root {
     pub(super) fn declare(index: &Index, new: &mut Declarations) -> Self {
-        const PUSHED: u32 = StorageClass::PushConstant as u32;
+        const PUSH_CONSTANT: u32 = StorageClass::PushConstant as u32;
         let address = new.unique_type(index, Op::TypeVector, &[new.uint, 2]);
         let root = new.structure(&[(address, 0), (address, ROOT_LEN as u32 / 2)]);
         new.decorate(root, Decoration::Block, &[]);
-        let (pointer, variable) = (new.add_type(Op::TypePointer, &[PUSHED, root]), new.id());
-        emit(&mut new.globals, Op::Variable, &[pointer, variable, PUSHED]);
+        let pointer = new.add_type(Op::TypePointer, &[PUSH_CONSTANT, root]);
+        let variable = new.id();
+        emit(&mut new.globals, Op::Variable, &[pointer, variable, PUSH_CONSTANT]);
 
         let entry = new.structure(&[(address, 0), (new.uint, 8)]);
         let entries = new.add_type(Op::TypeRuntimeArray, &[entry]);
@@ -73,7 +80,7 @@ impl Root {
         Self {
             variable,
             address,
-            pushed_address: new.add_type(Op::TypePointer, &[PUSHED, address]),
+            pushed_address: new.add_type(Op::TypePointer, &[PUSH_CONSTANT, address]),
             table: new.add_type(Op::TypePointer, &[BY_ADDRESS, table]),
             entry_address: new.add_type(Op::TypePointer, &[BY_ADDRESS, address]),
             entry_len: new.add_type(Op::TypePointer, &[BY_ADDRESS, new.uint]),

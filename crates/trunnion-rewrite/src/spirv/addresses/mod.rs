@@ -1,7 +1,7 @@
-//! Rewrites shaders to find their buffers and their push constants by address.
+//! Rewrites shaders to access their buffers and push constants by device address.
 //!
-//! Each variable that a descriptor or the push constants stood behind goes, and each function that
-//! used it loads a pointer in its place. The rest of the code stays as it is.
+//! Every variable that was bound to a descriptor or to the push constants is removed, and each
+//! function that used it loads a physical pointer instead. The rest of the code is unchanged.
 
 mod code;
 mod declarations;
@@ -20,45 +20,46 @@ use trunnion_formats::spirv::types::Type;
 use trunnion_formats::spirv::words::{HEADER_WORDS, Id, Instruction, damaged, emit, parse};
 use trunnion_formats::{Error, Result};
 
-/// The push constants of a rewritten shader: the address of its table, and that of the bytes which
-/// were its push constants.
+/// The size of a rewritten shader's push constants, which hold two addresses: that of the binding
+/// table, and that of the original push constants.
 pub const ROOT_LEN: usize = 16;
 
-/// An entry of the table: a buffer's 64-bit address, its 32-bit length, and padding.
+/// The size of a binding table entry: a buffer's 64-bit address, its 32-bit length, and padding.
 pub const TABLE_ENTRY_LEN: usize = 16;
 
-/// What must divide each of those addresses.
+/// The required alignment of each buffer, of the table, and of the original push constants.
 pub const ADDRESS_ALIGNMENT: usize = 16;
 
 const EXTENSION: &[u8] = b"SPV_KHR_physical_storage_buffer\0";
 
-/// The classes of storage that are reached by address afterwards.
-const MOVED: [StorageClass; 3] =
+/// The storage classes that become `PhysicalStorageBuffer`.
+const REPLACED_CLASSES: [StorageClass; 3] =
     [StorageClass::StorageBuffer, StorageClass::Uniform, StorageClass::PushConstant];
 
-/// A variable that goes.
+/// A variable that the rewrite replaces with a pointer.
 #[derive(Clone, Copy)]
-struct Moved {
-    /// Its entry of the table, or `None` for the push constants.
+struct Replaced {
+    /// The index of the variable's table entry, or `None` for the push constants.
     entry: Option<u32>,
     block: Id,
-    /// The type of the pointer that stands for it.
+    /// The type of the replacement pointer.
     pointer: Id,
     is_aliased: bool,
 }
 
-/// The same module, reading the buffer of each of `descriptors` from that entry of a table. Only an
-/// entry point that uses no other descriptor may be run.
+/// Rewrites a module to read the buffer of `descriptors[i]` from entry `i` of the binding table.
+/// Only entry points that use no other descriptors may be run afterwards.
 ///
-/// A module that does with a buffer's pointer what the rewrite does not know is refused.
+/// Returns an error if the module uses a buffer's pointer in a way that the rewrite does not
+/// support.
 pub fn to_addresses(words: &[u32], descriptors: &[Descriptor]) -> Result<Vec<u32>> {
     let index = Index::new(words)?;
     let mut new = Declarations::new(&index);
     let root = Root::declare(&index, &mut new);
-    let mut moved = BTreeMap::new();
+    let mut replaced = BTreeMap::new();
     for (&id, &variable) in &index.variables {
         let entry = match descriptor(&index, id, variable)? {
-            Some(used) => Some(descriptors.iter().position(|&one| one == used).unwrap_or(0) as u32),
+            Some(used) => Some(descriptors.iter().position(|&it| it == used).unwrap_or(0) as u32),
             None if variable.class == Some(StorageClass::PushConstant) => None,
             None => continue,
         };
@@ -69,21 +70,21 @@ pub fn to_addresses(words: &[u32], descriptors: &[Descriptor]) -> Result<Vec<u32
         let is_constant = variable.class == Some(StorageClass::PushConstant);
         let pointer = new.pointer_to_copy(&index, block, members, id, is_constant);
         let is_aliased = index.decorations.has(id, Decoration::Aliased);
-        moved.insert(id, Moved { entry, block, pointer, is_aliased });
+        replaced.insert(id, Replaced { entry, block, pointer, is_aliased });
     }
 
     let mut functions = Vec::new();
     let (_, instructions) = parse(words)?;
     let all_code = &instructions[index.preamble.len()..];
     for function in all_code.split_inclusive(|last| last.op() == Some(Op::FunctionEnd)) {
-        code::rewrite(&index, &moved, &root, &mut new, function, &mut functions)?;
+        code::rewrite(&index, &replaced, &root, &mut new, function, &mut functions)?;
     }
 
     let mut out = words[..HEADER_WORDS].to_vec();
-    // The extension came with version 1.3, which changed nothing that was there before.
+    // The extension needs SPIR-V 1.3, which is backward compatible with earlier versions.
     out[1] = out[1].max(0x0001_0300);
     out[3] = new.bound();
-    write_preamble(&index, &moved, &root, &new, &mut out)?;
+    write_preamble(&index, &replaced, &root, &new, &mut out)?;
     out.extend(new.globals);
     out.extend(functions);
     Ok(out)
@@ -91,7 +92,7 @@ pub fn to_addresses(words: &[u32], descriptors: &[Descriptor]) -> Result<Vec<u32
 
 fn write_preamble(
     index: &Index,
-    moved: &BTreeMap<Id, Moved>,
+    replaced: &BTreeMap<Id, Replaced>,
     root: &Root,
     new: &Declarations,
     out: &mut Vec<u32>,
@@ -117,22 +118,24 @@ fn write_preamble(
                 );
             }
             (Some(Op::EntryPoint), _) => {
-                let mut all = entry_point_with(instruction, |id| !moved.contains_key(&id))?;
-                // From this version on, an entry point lists every variable that it uses.
+                let mut all = entry_point_with(instruction, |id| !replaced.contains_key(&id))?;
+                // From SPIR-V 1.4, an entry point must list every variable that it uses.
                 all.extend((index.header.version >= (1, 4)).then_some(root.variable));
                 if all.len() >= u16::MAX.into() {
-                    return Err(unknown_use(instruction));
+                    return Err(unsupported_use(instruction));
                 }
                 emit(out, Op::EntryPoint, &all);
             }
             (Some(Op::Name | Op::Decorate | Op::DecorateId | Op::DecorateString), [id, ..])
             | (Some(Op::Variable), [_, id, ..])
-                if moved.contains_key(id) => {}
-            (Some(Op::Decorate), &[id, mark]) if mark == Decoration::BufferBlock as u32 => {
+                if replaced.contains_key(id) => {}
+            (Some(Op::Decorate), &[id, decoration])
+                if decoration == Decoration::BufferBlock as u32 =>
+            {
                 emit(out, Op::Decorate, &[id, Decoration::Block as u32]);
             }
             (Some(Op::TypePointer), &[id, class, pointee])
-                if MOVED.iter().any(|&one| one as u32 == class) =>
+                if REPLACED_CLASSES.iter().any(|&it| it as u32 == class) =>
             {
                 emit(
                     out,
@@ -140,11 +143,11 @@ fn write_preamble(
                     &[id, StorageClass::PhysicalStorageBuffer as u32, pointee],
                 );
             }
-            (Some(Op::DecorationGroup), _) => return Err(unknown_use(instruction)),
+            (Some(Op::DecorationGroup), _) => return Err(unsupported_use(instruction)),
             (Some(Op::ExtInst), [_, _, _, _, ids @ ..])
-                if ids.iter().any(|id| moved.contains_key(id)) =>
+                if ids.iter().any(|id| replaced.contains_key(id)) =>
             {
-                return Err(unknown_use(instruction));
+                return Err(unsupported_use(instruction));
             }
             _ => instruction.copy_to(out),
         }
@@ -158,9 +161,12 @@ fn write_capabilities(index: &Index, out: &mut Vec<u32>) -> Result<()> {
     for instruction in index.each(Op::Capability) {
         let [number] = instruction.first()?;
         all.push(match Capability::from_u32(number) {
-            // With these, a pointer can go where it is not followed.
-            Some(free @ (VariablePointers | VariablePointersStorageBuffer)) => {
-                return Err(Error::new(format!("the rewrite to addresses does not know {free:?}")));
+            // With variable pointers, a pointer can flow to places that this rewrite does not
+            // track.
+            Some(capability @ (VariablePointers | VariablePointersStorageBuffer)) => {
+                return Err(Error::new(format!(
+                    "the rewrite to addresses does not support {capability:?}"
+                )));
             }
             Some(StoragePushConstant8) => StorageBuffer8BitAccess as u32,
             Some(StoragePushConstant16) => StorageBuffer16BitAccess as u32,
@@ -173,6 +179,9 @@ fn write_capabilities(index: &Index, out: &mut Vec<u32>) -> Result<()> {
     Ok(())
 }
 
-fn unknown_use(instruction: &Instruction) -> Error {
-    Error::new(format!("the rewrite to addresses does not know this use of {}", instruction.name()))
+fn unsupported_use(instruction: &Instruction) -> Error {
+    Error::new(format!(
+        "the rewrite to addresses does not support this use of {}",
+        instruction.name()
+    ))
 }

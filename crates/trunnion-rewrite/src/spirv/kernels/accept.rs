@@ -1,15 +1,16 @@
-//! What a shader may declare.
+//! Checks a shader's declarations against the lists of what the rewrite supports.
 
 use spirv::{AddressingModel, Capability, Decoration, ExecutionMode, MemoryModel, Op};
 
-use super::{Result, name_of, unknown};
+use super::{Result, name_of, unsupported};
 use trunnion_formats::spirv::index::Index;
 
 const CAPABILITIES: &[Capability] = {
     use Capability::*;
     &[
         Shader,
-        // The compiler declares it in every shader. No type or instruction for matrices is known.
+        // The compiler declares `Matrix` in every shader. Matrix types and instructions are still
+        // rejected where they are used.
         Matrix,
         Int8,
         Int16,
@@ -41,7 +42,7 @@ const EXTENSIONS: &[&str] = &[
 const DECORATIONS: &[Decoration] = {
     use Decoration::*;
     &[
-        // These are obeyed.
+        // The rewrite honours these decorations.
         ArrayStride,
         Offset,
         Block,
@@ -51,7 +52,7 @@ const DECORATIONS: &[Decoration] = {
         BuiltIn,
         SpecId,
         NoContraction,
-        // These only permit optimizations, or forbid ones that are not made.
+        // These can be ignored: each permits an optimization, or forbids one that is not made.
         Aliased,
         AliasedPointer,
         Restrict,
@@ -64,66 +65,78 @@ const DECORATIONS: &[Decoration] = {
     ]
 };
 
-fn listed<T: PartialEq + std::fmt::Debug>(
+fn check_listed<T: PartialEq + std::fmt::Debug>(
     list: &[T],
     what: &str,
     from_u32: fn(u32) -> Option<T>,
     number: u32,
 ) -> Result<()> {
     match from_u32(number) {
-        Some(known) if list.contains(&known) => Ok(()),
-        _ => Err(unknown(format_args!("the {what} {}", name_of(from_u32, number)))),
+        Some(supported) if list.contains(&supported) => Ok(()),
+        _ => Err(unsupported(format_args!("the {what} {}", name_of(from_u32, number)))),
     }
 }
 
-/// Types, constants and variables are checked when the code uses them.
+/// Rejects unsupported declarations. Types, constants and variables are checked later, on use.
 pub(super) fn check(index: &Index) -> Result<()> {
     for instruction in &index.preamble {
         match instruction.op() {
             Some(Op::Capability) => {
                 let [number] = instruction.first()?;
-                listed(CAPABILITIES, "capability", Capability::from_u32, number)?;
+                check_listed(CAPABILITIES, "capability", Capability::from_u32, number)?;
             }
             Some(Op::Extension) => {
                 let name = instruction.string(0)?;
                 if !EXTENSIONS.contains(&&*name) {
-                    return Err(unknown(format_args!("the extension {name:?}")));
+                    return Err(unsupported(format_args!("the extension {name:?}")));
                 }
             }
             Some(Op::ExtInstImport) => {
                 let name = instruction.string(1)?;
                 if name != "GLSL.std.450" {
-                    return Err(unknown(format_args!("the instruction set {name:?}")));
+                    return Err(unsupported(format_args!("the instruction set {name:?}")));
                 }
             }
             Some(Op::MemoryModel) => {
                 let [addressing, model] = instruction.first()?;
-                let known = [AddressingModel::Logical, AddressingModel::PhysicalStorageBuffer64];
-                listed(&known, "addressing model", AddressingModel::from_u32, addressing)?;
-                listed(&[MemoryModel::GLSL450], "memory model", MemoryModel::from_u32, model)?;
+                let supported =
+                    [AddressingModel::Logical, AddressingModel::PhysicalStorageBuffer64];
+                check_listed(
+                    &supported,
+                    "addressing model",
+                    AddressingModel::from_u32,
+                    addressing,
+                )?;
+                check_listed(
+                    &[MemoryModel::GLSL450],
+                    "memory model",
+                    MemoryModel::from_u32,
+                    model,
+                )?;
             }
             Some(Op::ExecutionMode | Op::ExecutionModeId) => {
                 let [_, mode] = instruction.first()?;
-                let known = [ExecutionMode::LocalSize, ExecutionMode::LocalSizeId];
-                listed(&known, "execution mode", ExecutionMode::from_u32, mode)?;
+                let supported = [ExecutionMode::LocalSize, ExecutionMode::LocalSizeId];
+                check_listed(&supported, "execution mode", ExecutionMode::from_u32, mode)?;
             }
             Some(Op::Decorate) => {
                 let [_, number] = instruction.first()?;
-                listed(DECORATIONS, "decoration", Decoration::from_u32, number)?;
+                check_listed(DECORATIONS, "decoration", Decoration::from_u32, number)?;
             }
             Some(Op::MemberDecorate) => {
                 let [_, _, number] = instruction.first()?;
-                listed(DECORATIONS, "decoration", Decoration::from_u32, number)?;
+                check_listed(DECORATIONS, "decoration", Decoration::from_u32, number)?;
             }
             Some(Op::EntryPoint | Op::Variable | Op::Undef) => {}
             Some(op) if op.is_type() || op.is_constant() || op.is_debug() => {}
-            _ => return Err(unknown(instruction.name())),
+            _ => return Err(unsupported(instruction.name())),
         }
     }
     Ok(())
 }
 
-/// A shader forbids fused operations one at a time, and a kernel only as a whole.
+/// Returns whether the kernel may fuse floating-point operations. A shader forbids contraction per
+/// instruction, but a kernel can only forbid it everywhere.
 pub(super) fn may_contract(index: &Index) -> bool {
     let forbids = |operands: &[u32]| operands.get(1) == Some(&(Decoration::NoContraction as u32));
     !index.each(Op::Decorate).any(|instruction| forbids(instruction.operands))

@@ -7,8 +7,9 @@ use super::{Result, Rewriter};
 use trunnion_formats::spirv::types::Type;
 use trunnion_formats::spirv::words::Id;
 
-/// How many operands an instruction has, if it means the same in a kernel as in a shader.
-fn unchanged(op: Op) -> Option<usize> {
+/// Returns the operand count of an instruction that means the same in a kernel as in a shader, and
+/// `None` for any other instruction.
+fn identical_operand_count(op: Op) -> Option<usize> {
     use Op::*;
     match op {
         SNegate | FNegate | Not | BitCount | LogicalNot | Any | All | IsNan | IsInf
@@ -63,28 +64,37 @@ fn unchanged(op: Op) -> Option<usize> {
 }
 
 impl Rewriter<'_> {
-    pub(super) fn arithmetic(&mut self, op: Op, kind: Id, operands: &[u32]) -> Result<Option<Id>> {
+    pub(super) fn arithmetic(
+        &mut self,
+        op: Op,
+        type_id: Id,
+        operands: &[u32],
+    ) -> Result<Option<Id>> {
         Ok(Some(match (op, operands) {
-            _ if unchanged(op) == Some(operands.len()) => self.copy(op, kind, operands, &[])?,
+            _ if identical_operand_count(op) == Some(operands.len()) => {
+                self.copy(op, type_id, operands, &[])?
+            }
             (Op::CompositeExtract, [_, _, ..]) => {
-                self.copy(op, kind, &operands[..1], &operands[1..])?
+                self.copy(op, type_id, &operands[..1], &operands[1..])?
             }
             (Op::CompositeInsert | Op::VectorShuffle, [_, _, _, ..]) => {
-                self.copy(op, kind, &operands[..2], &operands[2..])?
+                self.copy(op, type_id, &operands[..2], &operands[2..])?
             }
-            (Op::CompositeConstruct, _) => self.construct(kind, operands)?,
+            (Op::CompositeConstruct, _) => self.construct(type_id, operands)?,
             (Op::CopyObject, &[value]) => self.plain(value)?,
             (Op::Undef, []) => {
-                let kind = self.kind(kind)?;
-                self.out.declare(op, &[kind])
+                let type_id = self.translate_type(type_id)?;
+                self.out.declare(op, &[type_id])
             }
             (Op::Bitcast, &[value]) => {
-                let ((value, from), to) = (self.shaped(value)?, self.shape(kind)?);
-                // Signed and unsigned integers have become one type.
+                let (value, from) = self.shaped(value)?;
+                let to = self.shape(type_id)?;
+                // Signed and unsigned integers share one type in a kernel, so the cast may vanish.
                 if from == to { value } else { self.out.compute(op, to, &[value]) }
             }
             (Op::Select, &[condition, yes, no]) => {
-                let ((mut condition, given), shape) = (self.shaped(condition)?, self.shape(kind)?);
+                let (mut condition, given) = self.shaped(condition)?;
+                let shape = self.shape(type_id)?;
                 if given.lanes != shape.lanes {
                     condition = self
                         .out
@@ -97,41 +107,47 @@ impl Rewriter<'_> {
                 Op::ShiftLeftLogical | Op::ShiftRightLogical | Op::ShiftRightArithmetic,
                 &[value, by],
             ) => {
-                let (value, (by, given), shape) =
-                    (self.plain(value)?, self.shaped(by)?, self.shape(kind)?);
+                let value = self.plain(value)?;
+                let (by, given) = self.shaped(by)?;
+                let shape = self.shape(type_id)?;
                 let by = self.out.resize(by, given, shape);
-                // Too long a shift gives a shader any value, but poisons all that follows in LLVM.
+                // An oversized shift yields an undefined value in a shader, but poison in LLVM,
+                // which spreads to everything computed from it.
                 let mask = self.out.number(shape, u64::from(shape.bits()) - 1);
                 let by = self.out.compute(Op::BitwiseAnd, shape, &[by, mask]);
                 self.out.compute(op, shape, &[value, by])
             }
             (Op::FRem, [_, _]) => {
                 let operands = self.all_plain(operands)?;
-                self.out.call(Cl::fmod, self.shape(kind)?, &operands)
+                self.out.call(Cl::fmod, self.shape(type_id)?, &operands)
             }
             (Op::FMod | Op::SMod, &[left, right]) => {
-                let (left, right) = (self.plain(left)?, self.plain(right)?);
-                self.modulo(self.shape(kind)?, left, right)
+                let left = self.plain(left)?;
+                let right = self.plain(right)?;
+                self.modulo(self.shape(type_id)?, left, right)
             }
             (
                 Op::IAddCarry | Op::ISubBorrow | Op::UMulExtended | Op::SMulExtended,
                 &[left, right],
             ) => {
-                let ((left, shape), right) = (self.shaped(left)?, self.plain(right)?);
-                let (halves, kind) = (self.extended(op, shape, left, right), self.kind(kind)?);
-                self.out.compose(kind, &halves)
+                let (left, shape) = self.shaped(left)?;
+                let right = self.plain(right)?;
+                let halves = self.extended(op, shape, left, right);
+                let type_id = self.translate_type(type_id)?;
+                self.out.compose(type_id, &halves)
             }
             _ => return Ok(None),
         }))
     }
 
-    fn copy(&mut self, op: Op, kind: Id, ids: &[Id], literals: &[u32]) -> Result<Id> {
-        let (operands, kind) = ([&self.all_plain(ids)?, literals].concat(), self.kind(kind)?);
-        Ok(self.out.value(op, kind, &operands))
+    fn copy(&mut self, op: Op, type_id: Id, ids: &[Id], literals: &[u32]) -> Result<Id> {
+        let operands = [&self.all_plain(ids)?, literals].concat();
+        let type_id = self.translate_type(type_id)?;
+        Ok(self.out.value(op, type_id, &operands))
     }
 
-    fn construct(&mut self, kind: Id, operands: &[Id]) -> Result<Id> {
-        let is_vector = matches!(self.index.types.get(kind)?, Type::Vector { .. });
+    fn construct(&mut self, type_id: Id, operands: &[Id]) -> Result<Id> {
+        let is_vector = matches!(self.index.types.get(type_id)?, Type::Vector { .. });
         let mut parts = Vec::new();
         for &operand in operands {
             if is_vector {
@@ -141,13 +157,15 @@ impl Rewriter<'_> {
                 parts.push(self.plain(operand)?);
             }
         }
-        let kind = self.kind(kind)?;
-        Ok(self.out.compose(kind, &parts))
+        let type_id = self.translate_type(type_id)?;
+        Ok(self.out.compose(type_id, &parts))
     }
 
-    /// The remainder that has the sign of `right`. Drivers' own forms of it have had faults.
+    /// Emits the remainder that has the sign of `right`. `OpSMod` and `OpFMod` are avoided, because
+    /// drivers have had bugs in them.
     fn modulo(&mut self, shape: Shape, left: Id, right: Id) -> Id {
-        let (out, bools) = (&mut self.out, shape.of_bools());
+        let out = &mut self.out;
+        let bools = shape.of_bools();
         let (remainder, less, differs, add) = match shape.scalar {
             Scalar::Float(_) => (
                 out.call(Cl::fmod, shape, &[left, right]),
@@ -165,16 +183,17 @@ impl Rewriter<'_> {
         let zero = out.number(shape, 0);
         let signs = [remainder, right].map(|value| out.compute(less, bools, &[value, zero]));
         let is_opposite = out.compute(Op::LogicalNotEqual, bools, &signs);
-        let is_left_over = out.compute(differs, bools, &[remainder, zero]);
-        let is_wrong = out.compute(Op::LogicalAnd, bools, &[is_opposite, is_left_over]);
+        let is_nonzero = out.compute(differs, bools, &[remainder, zero]);
+        let needs_correction = out.compute(Op::LogicalAnd, bools, &[is_opposite, is_nonzero]);
         let wrapped = out.compute(add, shape, &[remainder, right]);
-        out.compute(Op::Select, shape, &[is_wrong, wrapped, remainder])
+        out.compute(Op::Select, shape, &[needs_correction, wrapped, remainder])
     }
 
-    /// The low half of a result, and then the high half, the carry or the borrow. Older drivers
-    /// lack these instructions.
+    /// Emulates extended arithmetic, which older drivers lack. Returns the low half of the result,
+    /// and then the high half, the carry or the borrow.
     fn extended(&mut self, op: Op, shape: Shape, left: Id, right: Id) -> [Id; 2] {
-        let (out, both) = (&mut self.out, [left, right]);
+        let out = &mut self.out;
+        let both = [left, right];
         let (low, compared) = match op {
             Op::IAddCarry => {
                 let sum = out.compute(Op::IAdd, shape, &both);

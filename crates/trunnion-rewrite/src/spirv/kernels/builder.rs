@@ -1,4 +1,4 @@
-//! Writes a module that has one kernel. It declares each type and constant once, when asked.
+//! Builds a module with one kernel. Each type and constant is declared once, on first use.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -13,14 +13,14 @@ const OPENCL_STD: Id = 1;
 const FUNCTION: Id = 2;
 const FIRST_PARAMETER: Id = 3;
 
-/// A scalar, or a vector if it has more than one lane.
+/// A scalar type if `lanes` is 1, and otherwise a vector type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Shape {
     pub(super) scalar: Scalar,
     pub(super) lanes: u32,
 }
 
-/// With its bits. Integers have no sign in a kernel.
+/// A scalar type, with its width in bits. Integers are signless in a kernel.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scalar {
     Bool,
@@ -61,9 +61,9 @@ pub(super) struct Builder {
     declared: HashMap<(Op, Vec<u32>), Id>,
     /// The function's variables.
     locals: Vec<u32>,
-    /// What gives them their first values.
+    /// The stores that initialize the function's variables.
     pub(super) prologue: Vec<u32>,
-    /// It starts with a label.
+    /// The function's blocks. The first instruction is an `OpLabel`.
     pub(super) body: Vec<u32>,
 }
 
@@ -75,7 +75,8 @@ fn string(text: &str) -> Vec<u32> {
 
 impl Builder {
     pub(super) fn new(binding_count: usize, constant_count: usize) -> Self {
-        let (binding_count, constant_count) = (binding_count as u32, constant_count as u32);
+        let binding_count = binding_count as u32;
+        let constant_count = constant_count as u32;
         let next = FIRST_PARAMETER + binding_count + constant_count;
         Self { binding_count, constant_count, next, ..Self::default() }
     }
@@ -93,18 +94,19 @@ impl Builder {
         self.capabilities.contains(&capability)
     }
 
-    /// The parameter that points to the bytes of a binding.
-    pub(super) fn binding(&self, place: u64) -> Option<Id> {
-        (place < self.binding_count.into()).then(|| FIRST_PARAMETER + place as u32)
+    /// Returns the byte-pointer parameter of the binding at `index`.
+    pub(super) fn binding(&self, index: u64) -> Option<Id> {
+        (index < self.binding_count.into()).then(|| FIRST_PARAMETER + index as u32)
     }
 
-    /// The parameter that is one of the dispatch's constants.
-    pub(super) fn pushed(&self, place: u64) -> Option<Id> {
+    /// Returns the parameter of the dispatch constant at `index`.
+    pub(super) fn push_constant(&self, index: u64) -> Option<Id> {
         let first = FIRST_PARAMETER + self.binding_count;
-        (place < self.constant_count.into()).then(|| first + place as u32)
+        (index < self.constant_count.into()).then(|| first + index as u32)
     }
 
-    /// A type, or a constant, whose operands start with its type.
+    /// Declares a type or a constant, unless it already exists. A constant's operands start with
+    /// its type.
     pub(super) fn declare(&mut self, op: Op, operands: &[u32]) -> Id {
         let key = (op, operands.to_vec());
         if let Some(&id) = self.declared.get(&key) {
@@ -143,9 +145,10 @@ impl Builder {
         self.pointer(StorageClass::CrossWorkgroup, pointee)
     }
 
-    /// A constant that has the low bits of `bits` in each lane.
+    /// Returns a constant that has the low bits of `bits` in every lane.
     pub(super) fn number(&mut self, shape: Shape, bits: u64) -> Id {
-        let (lane, bits) = (self.shape(shape.lane()), bits & u64::MAX >> (64 - shape.bits()));
+        let lane = self.shape(shape.lane());
+        let bits = bits & u64::MAX >> (64 - shape.bits());
         let words = [lane, bits as u32, (bits >> 32) as u32];
         let scalar = self.declare(Op::Constant, &words[..2 + usize::from(shape.bits() == 64)]);
         if shape.lanes == 1 {
@@ -157,14 +160,15 @@ impl Builder {
     }
 
     pub(super) fn variable(&mut self, class: StorageClass, pointee: Id) -> Id {
-        let (pointer, id) = (self.pointer(class, pointee), self.id());
-        let place =
+        let pointer = self.pointer(class, pointee);
+        let id = self.id();
+        let section =
             if class == StorageClass::Function { &mut self.locals } else { &mut self.globals };
-        emit(place, Op::Variable, &[pointer, id, class as u32]);
+        emit(section, Op::Variable, &[pointer, id, class as u32]);
         id
     }
 
-    /// Reads a built-in, which is declared as LLVM's translator declares it.
+    /// Loads a built-in, declaring it in the same way as LLVM's SPIR-V translator does.
     pub(super) fn input(&mut self, built_in: BuiltIn, shape: Shape) -> Id {
         let known = self.inputs.iter().find(|(known, _)| *known == built_in).map(|&(_, id)| id);
         let variable = known.unwrap_or_else(|| {
@@ -173,8 +177,8 @@ impl Builder {
             let mut linkage = vec![id, Decoration::LinkageAttributes as u32];
             linkage.extend(string(&format!("__spirv_BuiltIn{built_in:?}")));
             linkage.push(LinkageType::Import as u32);
-            let mark = [id, Decoration::BuiltIn as u32, built_in as u32];
-            for operands in [&linkage[..], &mark, &[id, Decoration::Constant as u32]] {
+            let decoration = [id, Decoration::BuiltIn as u32, built_in as u32];
+            for operands in [&linkage[..], &decoration, &[id, Decoration::Constant as u32]] {
                 emit(&mut self.decorations, Op::Decorate, operands);
             }
             self.inputs.push((built_in, id));
@@ -187,32 +191,33 @@ impl Builder {
         emit(&mut self.body, op, operands);
     }
 
-    /// An instruction whose result has the type `kind`.
-    pub(super) fn value(&mut self, op: Op, kind: Id, operands: &[u32]) -> Id {
+    /// Emits an instruction that has a result of type `type_id`, and returns the result's id.
+    pub(super) fn value(&mut self, op: Op, type_id: Id, operands: &[u32]) -> Id {
         let id = self.id();
-        self.statement(op, &[&[kind, id], operands].concat());
+        self.statement(op, &[&[type_id, id], operands].concat());
         id
     }
 
     pub(super) fn compute(&mut self, op: Op, shape: Shape, operands: &[u32]) -> Id {
-        let kind = self.shape(shape);
-        self.value(op, kind, operands)
+        let type_id = self.shape(shape);
+        self.value(op, type_id, operands)
     }
 
     pub(super) fn call(&mut self, function: OpenclStd100Op, shape: Shape, arguments: &[Id]) -> Id {
         self.compute(Op::ExtInst, shape, &[&[OPENCL_STD, function as u32], arguments].concat())
     }
 
-    /// Widens or narrows integers, as unsigned ones.
+    /// Zero-extends or truncates an integer.
     pub(super) fn resize(&mut self, value: Id, from: Shape, to: Shape) -> Id {
         if from == to { value } else { self.compute(Op::UConvert, to, &[value]) }
     }
 
-    /// Puts a composite together. Older drivers take `OpCompositeConstruct` only of constants.
-    pub(super) fn compose(&mut self, kind: Id, parts: &[Id]) -> Id {
-        let undefined = self.declare(Op::Undef, &[kind]);
+    /// Builds a composite by insertion, because older drivers accept `OpCompositeConstruct` only
+    /// with constant operands.
+    pub(super) fn compose(&mut self, type_id: Id, parts: &[Id]) -> Id {
+        let undefined = self.declare(Op::Undef, &[type_id]);
         let insert =
-            |whole, (&part, place)| self.value(Op::CompositeInsert, kind, &[part, whole, place]);
+            |whole, (&part, index)| self.value(Op::CompositeInsert, type_id, &[part, whole, index]);
         parts.iter().zip(0..).fold(undefined, insert)
     }
 
@@ -222,8 +227,8 @@ impl Builder {
     }
 
     pub(super) fn join_lanes(&mut self, shape: Shape, lanes: &[Id]) -> Id {
-        let kind = self.shape(shape);
-        if let [only] = lanes { *only } else { self.compose(kind, lanes) }
+        let type_id = self.shape(shape);
+        if let [only] = lanes { *only } else { self.compose(type_id, lanes) }
     }
 
     pub(super) fn finish(
@@ -242,7 +247,7 @@ impl Builder {
 
         self.capabilities.extend([Capability::Addresses, Capability::Linkage, Capability::Kernel]);
         self.capabilities.extend(subgroup_size.map(|_| Capability::SubgroupDispatch));
-        // Every driver takes version 1.2. Operations across a subgroup came with 1.3.
+        // Every driver accepts SPIR-V 1.2, but subgroup operations need 1.3.
         let minor = if self.needs(Capability::GroupNonUniform) { 3 } else { 2 };
         let mut out = vec![spirv::MAGIC_NUMBER, 1 << 16 | minor << 8, 0, self.next, 0];
         for &capability in &self.capabilities {
@@ -267,8 +272,8 @@ impl Builder {
         out.extend([self.decorations, self.globals].concat());
 
         emit(&mut out, Op::Function, &[void, FUNCTION, 0, function_type]);
-        for (&kind, id) in signature[1..].iter().zip(FIRST_PARAMETER..) {
-            emit(&mut out, Op::FunctionParameter, &[kind, id]);
+        for (&type_id, id) in signature[1..].iter().zip(FIRST_PARAMETER..) {
+            emit(&mut out, Op::FunctionParameter, &[type_id, id]);
         }
         emit(&mut out, Op::Label, &[start]);
         out.extend([self.locals, self.prologue].concat());

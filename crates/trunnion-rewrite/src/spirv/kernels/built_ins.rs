@@ -1,13 +1,13 @@
-//! Which thread this is. A kernel's indices have 64 bits, and a shader's 32.
+//! Translates built-ins. Thread and workgroup ids have 32 bits in a shader and 64 in a kernel.
 
 use spirv::{BuiltIn, Op};
 
 use super::builder::{INT, LONG, Shape};
-use super::{Result, Rewriter, unknown};
+use super::{Result, Rewriter, unsupported};
 use trunnion_formats::spirv::words::{Id, damaged};
 
 impl Rewriter<'_> {
-    /// Reads all of a built-in, or one `lane` of it.
+    /// Loads a whole built-in, or one `lane` of it.
     pub(super) fn built_in(
         &mut self,
         built_in: BuiltIn,
@@ -19,7 +19,7 @@ impl Rewriter<'_> {
             WorkgroupId | NumWorkgroups | LocalInvocationId | GlobalInvocationId => {
                 Shape { lanes: 3, ..LONG }
             }
-            // Not every driver has this one.
+            // Not every driver has this built-in, so it is computed from the local id.
             LocalInvocationIndex => {
                 let id = self.built_in(LocalInvocationId, None, Shape { lanes: 3, ..INT })?;
                 let lanes = self.out.lanes(id, Shape { lanes: 3, ..INT });
@@ -35,12 +35,13 @@ impl Rewriter<'_> {
                 self.pin_subgroup_size()?;
                 INT
             }
-            // A kernel's own is smaller in a last subgroup that is not full.
+            // A kernel's own `SubgroupSize` is smaller in a partial last subgroup, so use a
+            // constant.
             SubgroupSize => {
                 let size = self.pin_subgroup_size()?;
                 return Ok(self.out.number(shape, size.into()));
             }
-            _ => return Err(unknown(format_args!("the built-in {built_in:?}"))),
+            _ => return Err(unsupported(format_args!("the built-in {built_in:?}"))),
         };
         let whole = self.out.input(built_in, native);
         let mut lanes = self.out.lanes(whole, native);

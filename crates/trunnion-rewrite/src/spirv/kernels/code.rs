@@ -1,7 +1,7 @@
-//! Walks the function, and keeps its flow of control.
+//! Translates the function's instructions, preserving its control flow.
 //!
-//! A kernel has no merge instructions. Without them threads still reconverge wherever Vulkan
-//! promises it, since barriers and operations across a subgroup are convergent in a kernel too.
+//! A kernel has no merge instructions. Threads still reconverge wherever Vulkan guarantees it,
+//! because barriers and subgroup operations are convergent in a kernel too.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,14 +9,15 @@ use spirv::Op;
 
 use super::builder::INT;
 use super::values::Value;
-use super::{Refusal, Result, Rewriter, unknown};
+use super::{Refusal, Result, Rewriter, unsupported};
 use trunnion_formats::spirv::words::{Id, Instruction, damaged};
 
 struct Flow {
     labels: HashMap<Id, Id>,
     /// The blocks that start with a phi.
     joins: HashSet<Id>,
-    /// Where in the body each phi's operands are. They may be defined after it.
+    /// The position in the body of each phi operand, and its id in the shader. They are filled in
+    /// last, because an operand may be defined after its phi.
     incoming: Vec<(usize, Id)>,
     is_in_block: bool,
 }
@@ -33,7 +34,9 @@ impl Rewriter<'_> {
             |instruction: &&Instruction| matches!(instruction.op(), Some(Op::Line | Op::NoLine));
         let code: Vec<_> =
             instructions.iter().filter(|instruction| !is_line(instruction)).collect();
-        let [_, code @ .., _] = &code[..] else { return Err(damaged("it has no code").into()) };
+        let [_, code @ .., _] = &code[..] else {
+            return Err(damaged("the entry point has no code").into());
+        };
         let (labels, joins, incoming) = Default::default();
         let mut flow = Flow { labels, joins, incoming, is_in_block: false };
         for pair in code.windows(2).filter(|pair| pair[0].op() == Some(Op::Label)) {
@@ -47,7 +50,7 @@ impl Rewriter<'_> {
                     damaged(format_args!("an {} is out of place", instruction.name())).into()
                 );
             }
-            self.instruction(&mut flow, instruction).map_err(|refusal| match refusal {
+            self.instruction(&mut flow, instruction).map_err(|error| match error {
                 Refusal::Unsupported(error)
                     if !error.to_string().ends_with(&instruction.name()) =>
                 {
@@ -57,16 +60,16 @@ impl Rewriter<'_> {
             })?;
         }
         if flow.is_in_block || code.is_empty() {
-            return Err(damaged("its last block has no end").into());
+            return Err(damaged("the entry point's last block has no terminator").into());
         }
-        for (place, id) in flow.incoming {
-            self.out.body[place] = self.plain(id)?;
+        for (position, id) in flow.incoming {
+            self.out.body[position] = self.plain(id)?;
         }
         Ok(())
     }
 
     fn instruction(&mut self, flow: &mut Flow, instruction: &Instruction) -> Result<()> {
-        let op = instruction.op().ok_or_else(|| unknown(instruction.name()))?;
+        let op = instruction.op().ok_or_else(|| unsupported(instruction.name()))?;
         match (op, instruction.operands) {
             (Op::LoopMerge | Op::SelectionMerge, _) => {}
             (Op::Label, &[label]) => {
@@ -74,18 +77,19 @@ impl Rewriter<'_> {
                 flow.is_in_block = true;
             }
             (Op::Branch | Op::BranchConditional | Op::Switch | Op::Return | Op::Unreachable, _) => {
-                self.leave_block(flow, op, instruction)?;
+                self.terminator(flow, op, instruction)?;
                 flow.is_in_block = false;
             }
-            (Op::Phi, &[kind, result, ref pairs @ ..]) if pairs.len() % 2 == 0 => {
-                let (mut operands, first) = (Vec::new(), self.out.body.len() + 3);
+            (Op::Phi, &[type_id, result, ref pairs @ ..]) if pairs.len() % 2 == 0 => {
+                let mut operands = Vec::new();
+                let first = self.out.body.len() + 3;
                 for &[value, parent] in pairs.as_chunks().0 {
                     flow.incoming.push((first + operands.len(), value));
                     operands.extend([0, flow.label(parent)?]);
                 }
-                let new_kind = self.kind(kind)?;
-                let id = self.out.value(op, new_kind, &operands);
-                self.values.insert(result, Value::Plain { id, kind });
+                let kernel_type = self.translate_type(type_id)?;
+                let id = self.out.value(op, kernel_type, &operands);
+                self.values.insert(result, Value::Plain { id, type_id });
             }
             (Op::Store, &[pointer, value, ref access @ ..]) => {
                 self.store(pointer, value, access)?
@@ -102,11 +106,12 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    fn leave_block(&mut self, flow: &Flow, op: Op, instruction: &Instruction) -> Result<()> {
+    fn terminator(&mut self, flow: &Flow, op: Op, instruction: &Instruction) -> Result<()> {
         let (op, operands) = match (op, instruction.operands) {
             (Op::Return | Op::Unreachable, []) => (op, Vec::new()),
             (Op::Branch, &[to]) => (op, vec![flow.label(to)?]),
-            // LLVM wants a phi to have an operand for each edge, and SPIR-V one for each block.
+            // LLVM needs a phi operand for each edge and SPIR-V one for each predecessor block, so
+            // two edges to the same block must become one.
             (Op::BranchConditional, &[_, yes, no, ..]) if yes == no => {
                 (Op::Branch, vec![flow.label(yes)?])
             }
@@ -115,13 +120,13 @@ impl Rewriter<'_> {
             }
             (Op::Switch, &[selector, default, ref cases @ ..]) => {
                 let (selector, INT) = self.shaped(selector)? else {
-                    return Err(unknown("a selector that is not of 32 bits"));
+                    return Err(unsupported("a switch selector that is not a 32-bit integer"));
                 };
                 let mut operands = vec![selector, flow.label(default)?];
                 let mut targets = HashSet::from([default]);
                 for &[case, to] in cases.as_chunks().0.iter().filter(|&&[_, to]| to != default) {
                     if !targets.insert(to) && flow.joins.contains(&to) {
-                        return Err(unknown("several cases that lead to one OpPhi"));
+                        return Err(unsupported("several switch cases that lead to one OpPhi"));
                     }
                     operands.extend([case, flow.label(to)?]);
                 }
@@ -133,19 +138,20 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// Each group of instructions gives `None` for one that is not its own.
+    /// Translates an instruction that has a result. Each translator is tried in turn, and returns
+    /// `None` for instructions that it does not handle.
     fn expression(&mut self, op: Op, instruction: &Instruction) -> Result<Value> {
-        let Ok(([kind, _], operands)) = instruction.split() else {
-            return Err(unknown(instruction.name()));
+        let Ok(([type_id, _], operands)) = instruction.split() else {
+            return Err(unsupported(instruction.name()));
         };
-        if let Some(value) = self.memory(op, kind, operands)? {
+        if let Some(value) = self.memory(op, type_id, operands)? {
             return Ok(value);
         }
-        for group in [Self::arithmetic, Self::math, Self::atomic, Self::across_subgroup] {
-            if let Some(id) = group(self, op, kind, operands)? {
-                return Ok(Value::Plain { id, kind });
+        for translate in [Self::arithmetic, Self::math, Self::atomic, Self::subgroup_operation] {
+            if let Some(id) = translate(self, op, type_id, operands)? {
+                return Ok(Value::Plain { id, type_id });
             }
         }
-        Err(unknown(instruction.name()))
+        Err(unsupported(instruction.name()))
     }
 }

@@ -1,14 +1,15 @@
-//! From `GLSL.std.450` to `OpenCL.std`.
+//! Translates `GLSL.std.450` functions to `OpenCL.std`.
 //!
-//! OpenCL's functions are at least as precise as Vulkan asks, and are defined wherever GLSL's are.
+//! OpenCL's functions are at least as precise as Vulkan requires, and are defined wherever GLSL's
+//! are.
 
 use spirv::{GlslStd450Op as Glsl, Op, OpenclStd100Op as Cl};
 
 use super::builder::{Scalar, Shape};
-use super::{Result, Rewriter, name_of, unknown};
+use super::{Result, Rewriter, name_of, unsupported};
 use trunnion_formats::spirv::words::Id;
 
-/// The function that does the same, and how many arguments it has.
+/// Returns the equivalent OpenCL function, and its number of arguments.
 fn counterpart(function: Glsl) -> Option<(Cl, usize)> {
     Some(match function {
         Glsl::Round => (Cl::round, 1),
@@ -39,7 +40,7 @@ fn counterpart(function: Glsl) -> Option<(Cl, usize)> {
         Glsl::InverseSqrt => (Cl::rsqrt, 1),
         Glsl::Atan2 => (Cl::atan2, 2),
         Glsl::Pow => (Cl::pow, 2),
-        // Given one NaN, these give the other argument: `NMin` must, and `FMin` may.
+        // If one argument is NaN, these return the other. `NMin` must do so, and `FMin` may.
         Glsl::FMin | Glsl::NMin => (Cl::fmin, 2),
         Glsl::FMax | Glsl::NMax => (Cl::fmax, 2),
         Glsl::SMin => (Cl::s_min, 2),
@@ -54,29 +55,30 @@ fn counterpart(function: Glsl) -> Option<(Cl, usize)> {
 }
 
 impl Rewriter<'_> {
-    pub(super) fn math(&mut self, op: Op, kind: Id, operands: &[u32]) -> Result<Option<Id>> {
-        // No other set of instructions gets this far.
+    pub(super) fn math(&mut self, op: Op, type_id: Id, operands: &[u32]) -> Result<Option<Id>> {
+        // `accept::check` has rejected every instruction set but `GLSL.std.450`.
         let (Op::ExtInst, &[_, number, ref arguments @ ..]) = (op, operands) else {
             return Ok(None);
         };
-        let refusal = || unknown(format_args!("the function {}", name_of(Glsl::from_u32, number)));
-        let function = Glsl::from_u32(number).ok_or_else(refusal)?;
-        let shape = self.shape(kind).map_err(|_| refusal())?;
-        let arguments = self.all_plain(arguments).map_err(|_| refusal())?;
+        let error =
+            || unsupported(format_args!("the function {}", name_of(Glsl::from_u32, number)));
+        let function = Glsl::from_u32(number).ok_or_else(error)?;
+        let shape = self.shape(type_id).map_err(|_| error())?;
+        let arguments = self.all_plain(arguments).map_err(|_| error())?;
         let out = &mut self.out;
         Ok(Some(match (function, &arguments[..], counterpart(function)) {
-            (_, _, Some((same, count))) if count == arguments.len() => {
-                out.call(same, shape, &arguments)
+            (_, _, Some((equivalent, count))) if count == arguments.len() => {
+                out.call(equivalent, shape, &arguments)
             }
-            (Glsl::FClamp | Glsl::NClamp, &[value, least, most], _) => {
-                let raised = out.call(Cl::fmax, shape, &[value, least]);
-                out.call(Cl::fmin, shape, &[raised, most])
+            (Glsl::FClamp | Glsl::NClamp, &[value, min, max], _) => {
+                let raised = out.call(Cl::fmax, shape, &[value, min]);
+                out.call(Cl::fmin, shape, &[raised, max])
             }
             (Glsl::SSign, &[value], _) => {
-                let [least, most] = [u64::MAX, 1].map(|bound| out.number(shape, bound));
-                out.call(Cl::s_clamp, shape, &[value, least, most])
+                let [min, max] = [u64::MAX, 1].map(|bound| out.number(shape, bound));
+                out.call(Cl::s_clamp, shape, &[value, min, max])
             }
-            // OpenCL's `fract` never reaches 1, which this does for a tiny negative number.
+            // OpenCL's `fract` never returns 1, but GLSL's does for a tiny negative number.
             (Glsl::Fract, &[value], _) => {
                 let floor = out.call(Cl::floor, shape, &[value]);
                 out.compute(Op::FSub, shape, &[value, floor])
@@ -86,13 +88,15 @@ impl Rewriter<'_> {
             {
                 self.find_bit(function, shape, value)
             }
-            _ => return Err(refusal()),
+            _ => return Err(error()),
         }))
     }
 
-    /// Each of these is the place of the highest bit that is set in something, or -1.
+    /// Emits `FindILsb`, `FindUMsb` or `FindSMsb`. Each is the index of the highest set bit of a
+    /// value derived from the argument, or -1 if that value is zero.
     fn find_bit(&mut self, function: Glsl, shape: Shape, value: Id) -> Id {
-        let (last, out) = (self.out.number(shape, 31), &mut self.out);
+        let last = self.out.number(shape, 31);
+        let out = &mut self.out;
         let bits = match function {
             Glsl::FindILsb => {
                 let negated = out.compute(Op::SNegate, shape, &[value]);

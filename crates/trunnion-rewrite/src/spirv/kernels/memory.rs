@@ -1,13 +1,13 @@
 //! Variables, pointers, loads and stores.
 //!
-//! A buffer becomes bytes, and an access chain a sum of the offsets and strides that the shader
-//! states, so OpenCL's own rules of layout never apply to it.
+//! A buffer becomes a byte pointer, and an access chain becomes a sum of the offsets and strides
+//! that the shader declares, so OpenCL's own layout rules never apply to buffers.
 
 use spirv::{BuiltIn, Decoration, MemoryAccess, Op, StorageClass};
 
 use super::builder::{BYTE, INT, LONG, Scalar, Shape};
 use super::values::{Value, describe};
-use super::{BINDING_ALIGNMENT, Result, Rewriter, name_of, unknown};
+use super::{BINDING_ALIGNMENT, Result, Rewriter, name_of, unsupported};
 use trunnion_formats::spirv::descriptor;
 use trunnion_formats::spirv::index::Variable;
 use trunnion_formats::spirv::types::Type;
@@ -16,32 +16,22 @@ use trunnion_formats::vulkan::{ADDRESS_ROOT_LEN, Bindings};
 
 #[derive(Clone, Copy)]
 pub(super) enum Pointer {
-    /// To a byte of a buffer, whose address is a multiple of `alignment`.
-    Buffer {
-        bytes: Id,
-        alignment: u32,
-    },
-    /// Into a variable of the workgroup or of the thread.
-    Typed {
-        id: Id,
-        class: StorageClass,
-    },
-    Pushed {
-        offset: u64,
-    },
-    /// Into the table of the bindings' addresses, which the kernel has as parameters instead.
-    Table {
-        offset: u64,
-    },
-    BuiltIn {
-        which: BuiltIn,
-        lane: Option<u64>,
-    },
+    /// Points to a byte of a buffer. The address is a multiple of `alignment`.
+    Buffer { bytes: Id, alignment: u32 },
+    /// Points into a workgroup or private variable.
+    Typed { id: Id, class: StorageClass },
+    /// Points into the push constants, which the kernel receives as parameters.
+    PushConstant { offset: u64 },
+    /// Points into the table of binding addresses. The kernel has a parameter for each entry.
+    Table { offset: u64 },
+    /// Points to a built-in, or to one lane of it.
+    BuiltIn { which: BuiltIn, lane: Option<u64> },
 }
 
-/// The steps in which the compiler puts the table's address together from two push constants.
+/// The intermediate values by which a shader assembles the binding table's address from two push
+/// constants. They are tracked symbolically, because the kernel has no table.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Root {
+pub(super) enum TableAddress {
     Low,
     High,
     WideLow,
@@ -50,52 +40,58 @@ pub(super) enum Root {
     Whole,
 }
 
-/// The largest power of two that divides both.
+/// Returns the largest power of two that divides both `alignment` and `offset`.
 fn common_alignment(alignment: u32, offset: u64) -> u32 {
     1 << (u64::from(alignment) | offset).trailing_zeros()
 }
 
 impl Rewriter<'_> {
-    /// A variable outside the function.
+    /// Translates a variable that is declared outside the function.
     pub(super) fn global(&mut self, id: Id, variable: Variable) -> Result<Value> {
-        let (index, pointee) = (self.index, variable.pointee);
+        let index = self.index;
+        let pointee = variable.pointee;
         let declaration = index.each(Op::Variable).find(|it| it.operands.get(1) == Some(&id));
         let ([_, _, class], initializer) =
-            declaration.ok_or_else(|| damaged("a variable is lost"))?.split()?;
+            declaration.ok_or_else(|| damaged("a variable has no declaration"))?.split()?;
         let to = match (variable.class, initializer, &self.pipeline.bindings) {
             (
                 Some(StorageClass::StorageBuffer | StorageClass::Uniform),
                 [],
                 Bindings::Descriptors(all),
             ) => {
-                let own = descriptor(index, id, variable)?;
-                let place = all.iter().position(|&it| Some(it) == own);
-                self.binding(place.map_or(u64::MAX, |place| place as u64))?
+                let descriptor = descriptor(index, id, variable)?;
+                let position = all.iter().position(|&it| Some(it) == descriptor);
+                self.binding(position.map_or(u64::MAX, |position| position as u64))?
             }
-            (Some(StorageClass::PushConstant), [], _) => Pointer::Pushed { offset: 0 },
+            (Some(StorageClass::PushConstant), [], _) => Pointer::PushConstant { offset: 0 },
             (Some(StorageClass::Input), [], _) => {
                 let number = index.decorations.value(id, Decoration::BuiltIn);
-                let number = number.ok_or_else(|| damaged("an input is no built-in"))?;
+                let number = number.ok_or_else(|| damaged("an input is not a built-in"))?;
                 let which = BuiltIn::from_u32(number);
-                let which = which.ok_or_else(|| unknown(format_args!("the built-in {number}")))?;
+                let which =
+                    which.ok_or_else(|| unsupported(format_args!("the built-in {number}")))?;
                 Pointer::BuiltIn { which, lane: None }
             }
             (Some(class @ StorageClass::Workgroup), [], _) => self.variable(class, pointee, &[])?,
-            // There is only one function.
+            // The kernel has only one function, so a private variable can be a local one.
             (Some(StorageClass::Private), ..) => {
                 self.variable(StorageClass::Function, pointee, initializer)?
             }
             _ => {
                 let class = name_of(StorageClass::from_u32, class);
-                return Err(unknown(format_args!("this variable of the storage class {class}")));
+                return Err(unsupported(format_args!(
+                    "this variable of the storage class {class}"
+                )));
             }
         };
         Ok(Value::Pointer { to, pointee })
     }
 
-    fn binding(&self, place: u64) -> Result<Pointer> {
-        let bytes =
-            self.out.binding(place).ok_or_else(|| damaged("it uses a binding that it lacks"))?;
+    fn binding(&self, position: u64) -> Result<Pointer> {
+        let bytes = self
+            .out
+            .binding(position)
+            .ok_or_else(|| damaged("the shader uses a binding that its layout lacks"))?;
         Ok(Pointer::Buffer { bytes, alignment: BINDING_ALIGNMENT })
     }
 
@@ -105,8 +101,8 @@ impl Rewriter<'_> {
         pointee: Id,
         initializer: &[Id],
     ) -> Result<Pointer> {
-        let kind = self.kind(pointee)?;
-        let id = self.out.variable(class, kind);
+        let type_id = self.translate_type(pointee)?;
+        let id = self.out.variable(class, type_id);
         if let &[first] = initializer {
             let first = self.constant(first, 0)?;
             emit(&mut self.out.prologue, Op::Store, &[id, first]);
@@ -121,69 +117,84 @@ impl Rewriter<'_> {
         }
     }
 
-    pub(super) fn memory(&mut self, op: Op, kind: Id, operands: &[u32]) -> Result<Option<Value>> {
+    pub(super) fn memory(
+        &mut self,
+        op: Op,
+        type_id: Id,
+        operands: &[u32],
+    ) -> Result<Option<Value>> {
         let root = |id: &Id| match self.values.get(id) {
-            Some(&Value::Root(part)) => Some(part),
+            Some(&Value::TableAddress(part)) => Some(part),
             _ => None,
         };
-        let is_long = self.index.types.get(kind) == Ok(Type::Int { bits: 64 });
+        let is_long = self.index.types.get(type_id) == Ok(Type::Int { bits: 64 });
         let to =
             match (op, operands, operands.first().and_then(root), operands.get(1).and_then(root)) {
-                (Op::UConvert, _, Some(Root::Low), _) if is_long => {
-                    return Ok(Some(Value::Root(Root::WideLow)));
+                (Op::UConvert, _, Some(TableAddress::Low), _) if is_long => {
+                    return Ok(Some(Value::TableAddress(TableAddress::WideLow)));
                 }
-                (Op::UConvert, _, Some(Root::High), _) if is_long => {
-                    return Ok(Some(Value::Root(Root::WideHigh)));
+                (Op::UConvert, _, Some(TableAddress::High), _) if is_long => {
+                    return Ok(Some(Value::TableAddress(TableAddress::WideHigh)));
                 }
-                (Op::ShiftLeftLogical, &[_, by], Some(Root::WideHigh), _)
+                (Op::ShiftLeftLogical, &[_, by], Some(TableAddress::WideHigh), _)
                     if self.index.integer(by) == Some(32) =>
                 {
-                    return Ok(Some(Value::Root(Root::ShiftedHigh)));
+                    return Ok(Some(Value::TableAddress(TableAddress::ShiftedHigh)));
                 }
-                (Op::BitwiseOr, _, Some(Root::WideLow), Some(Root::ShiftedHigh)) => {
-                    return Ok(Some(Value::Root(Root::Whole)));
+                (
+                    Op::BitwiseOr,
+                    _,
+                    Some(TableAddress::WideLow),
+                    Some(TableAddress::ShiftedHigh),
+                ) => {
+                    return Ok(Some(Value::TableAddress(TableAddress::Whole)));
                 }
-                (Op::ConvertUToPtr, _, Some(Root::Whole), _) => Pointer::Table { offset: 0 },
+                (Op::ConvertUToPtr, _, Some(TableAddress::Whole), _) => {
+                    Pointer::Table { offset: 0 }
+                }
                 (Op::ConvertUToPtr, &[address], ..) => {
-                    let (address, kind) = (self.plain(address)?, self.out.global_pointer(BYTE));
-                    Pointer::Buffer { bytes: self.out.value(op, kind, &[address]), alignment: 1 }
+                    let address = self.plain(address)?;
+                    let type_id = self.out.global_pointer(BYTE);
+                    Pointer::Buffer { bytes: self.out.value(op, type_id, &[address]), alignment: 1 }
                 }
                 (Op::ConvertPtrToU, &[pointer], ..) => {
                     let (Pointer::Buffer { bytes, .. }, _) = self.pointer(pointer)? else {
-                        return Err(unknown("the address of anything but a buffer"));
+                        return Err(unsupported("the address of anything but a buffer"));
                     };
-                    let id = self.out.compute(op, self.shape(kind)?, &[bytes]);
-                    return Ok(Some(Value::Plain { id, kind }));
+                    let id = self.out.compute(op, self.shape(type_id)?, &[bytes]);
+                    return Ok(Some(Value::Plain { id, type_id }));
                 }
                 (Op::Variable, &[_, ref initializer @ ..], ..) => self.variable(
                     StorageClass::Function,
-                    self.index.types.pointee(kind)?,
+                    self.index.types.pointee(type_id)?,
                     initializer,
                 )?,
                 (Op::AccessChain | Op::InBoundsAccessChain, &[base, ref indices @ ..], ..) => {
                     let start = self.pointer(base)?;
                     indices
                         .iter()
-                        .try_fold(start, |(to, whole), &place| self.step(to, whole, place))?
+                        .try_fold(start, |(to, whole), &index_id| self.step(to, whole, index_id))?
                         .0
                 }
                 (Op::Load, &[pointer, ref access @ ..], ..) => {
-                    return self.load(kind, pointer, access).map(Some);
+                    return self.load(type_id, pointer, access).map(Some);
                 }
                 _ => return Ok(None),
             };
-        Ok(Some(Value::Pointer { to, pointee: self.index.types.pointee(kind)? }))
+        Ok(Some(Value::Pointer { to, pointee: self.index.types.pointee(type_id)? }))
     }
 
-    /// From a pointer to a composite of the type `whole`, to its part at `place`, and that's type.
-    fn step(&mut self, to: Pointer, whole: Id, place: Id) -> Result<(Pointer, Id)> {
-        let (index, known) = (self.index, self.index.integer(place));
+    /// Applies the index `index_id` to a pointer to the composite type `whole`. Returns the pointer
+    /// to that element, and the element's type.
+    fn step(&mut self, to: Pointer, whole: Id, index_id: Id) -> Result<(Pointer, Id)> {
+        let index = self.index;
+        let known = self.index.integer(index_id);
         let (part, offset, stride) = match index.types.get(whole)? {
             Type::Struct { members } => {
-                let member = self.literal(place)?;
+                let member = self.literal(index_id)?;
                 let part = members
                     .get(member as usize)
-                    .ok_or_else(|| damaged("a struct lacks a member"))?;
+                    .ok_or_else(|| damaged("a member index is out of range"))?;
                 (
                     *part,
                     index.decorations.member_value(whole, member as u32, Decoration::Offset),
@@ -196,21 +207,21 @@ impl Rewriter<'_> {
             Type::Vector { element, .. } => {
                 (element, Some(0), Some(self.shape(element)?.bits() / 8))
             }
-            other => return Err(unknown(format_args!("a part of {}", describe(other)))),
+            other => return Err(unsupported(format_args!("indexing into {}", describe(other)))),
         };
         let layout = || match offset.zip(stride) {
             Some((offset, stride)) => Ok((u64::from(offset), u64::from(stride))),
-            None => Err(damaged(format_args!("the type %{whole} has no stated layout"))),
+            None => Err(damaged(format_args!("the type %{whole} has no explicit layout"))),
         };
         let fixed = |from: u64| -> Result<u64> {
             let (offset, stride) = layout()?;
-            Ok(from.wrapping_add(offset).wrapping_add(stride.wrapping_mul(self.literal(place)?)))
+            Ok(from.wrapping_add(offset).wrapping_add(stride.wrapping_mul(self.literal(index_id)?)))
         };
         let to = match to {
-            Pointer::Pushed { offset } => Pointer::Pushed { offset: fixed(offset)? },
+            Pointer::PushConstant { offset } => Pointer::PushConstant { offset: fixed(offset)? },
             Pointer::Table { offset } => Pointer::Table { offset: fixed(offset)? },
             Pointer::BuiltIn { which, .. } => {
-                Pointer::BuiltIn { which, lane: Some(self.literal(place)?) }
+                Pointer::BuiltIn { which, lane: Some(self.literal(index_id)?) }
             }
             Pointer::Buffer { .. } if known.is_some() && fixed(0)? == 0 => to,
             Pointer::Buffer { bytes, alignment } => {
@@ -218,63 +229,66 @@ impl Rewriter<'_> {
                     let distance = fixed(0)?;
                     (self.out.number(LONG, distance), distance)
                 } else {
-                    let (stride, (place, shape)) = (layout()?.1, self.shaped(place)?);
+                    let stride = layout()?.1;
+                    let (position, shape) = self.shaped(index_id)?;
                     let factors =
-                        [self.out.resize(place, shape, LONG), self.out.number(LONG, stride)];
+                        [self.out.resize(position, shape, LONG), self.out.number(LONG, stride)];
                     (self.out.compute(Op::IMul, LONG, &factors), stride)
                 };
-                let kind = self.out.global_pointer(BYTE);
-                let bytes = self.out.value(Op::InBoundsPtrAccessChain, kind, &[bytes, distance]);
+                let type_id = self.out.global_pointer(BYTE);
+                let bytes = self.out.value(Op::InBoundsPtrAccessChain, type_id, &[bytes, distance]);
                 Pointer::Buffer { bytes, alignment: common_alignment(alignment, divisor) }
             }
             Pointer::Typed { id, class } => {
-                // LLVM takes a member's number only in 32 bits, and the compiler may give 64.
-                let place = match known.filter(|&place| place <= i32::MAX as u64) {
-                    Some(place) => self.out.number(INT, place),
-                    None => self.plain(place)?,
+                // LLVM accepts only 32-bit member indices, and the compiler may emit 64-bit ones.
+                let position = match known.filter(|&position| position <= i32::MAX as u64) {
+                    Some(position) => self.out.number(INT, position),
+                    None => self.plain(index_id)?,
                 };
-                let (first, kind) = (self.out.number(INT, 0), self.kind(part)?);
-                let kind = self.out.pointer(class, kind);
-                let id = self.out.value(Op::InBoundsPtrAccessChain, kind, &[id, first, place]);
+                let first = self.out.number(INT, 0);
+                let type_id = self.translate_type(part)?;
+                let type_id = self.out.pointer(class, type_id);
+                let id =
+                    self.out.value(Op::InBoundsPtrAccessChain, type_id, &[id, first, position]);
                 Pointer::Typed { id, class }
             }
         };
         Ok((to, part))
     }
 
-    fn load(&mut self, kind: Id, pointer: Id, access: &[u32]) -> Result<Value> {
-        let stated = stated_alignment(access)?;
+    fn load(&mut self, type_id: Id, pointer: Id, access: &[u32]) -> Result<Value> {
+        let declared = declared_alignment(access)?;
         let id = match self.pointer(pointer)?.0 {
             Pointer::Typed { id, .. } => {
-                let kind = self.kind(kind)?;
-                self.out.value(Op::Load, kind, &[id])
+                let type_id = self.translate_type(type_id)?;
+                self.out.value(Op::Load, type_id, &[id])
             }
             Pointer::Buffer { bytes, alignment } => {
-                let shape = self.shape(kind)?;
-                let (piece, places) = self.pieces(bytes, alignment.max(stated), shape)?;
+                let shape = self.shape(type_id)?;
+                let (piece, accesses) = self.split_access(bytes, alignment.max(declared), shape)?;
                 let load = |(pointer, alignment)| {
                     self.out.compute(Op::Load, piece, &[pointer, ALIGNED, alignment])
                 };
-                let pieces: Vec<_> = places.into_iter().map(load).collect();
+                let pieces: Vec<_> = accesses.into_iter().map(load).collect();
                 self.out.join_lanes(shape, &pieces)
             }
-            Pointer::BuiltIn { which, lane } => self.built_in(which, lane, self.shape(kind)?)?,
-            Pointer::Pushed { offset } => return self.push_constant(kind, offset),
+            Pointer::BuiltIn { which, lane } => self.built_in(which, lane, self.shape(type_id)?)?,
+            Pointer::PushConstant { offset } => return self.push_constant(type_id, offset),
             Pointer::Table { offset } => {
-                let place = if offset % 8 == 0 { offset / 8 } else { u64::MAX };
+                let position = if offset % 8 == 0 { offset / 8 } else { u64::MAX };
                 return Ok(Value::Pointer {
-                    to: self.binding(place)?,
-                    pointee: self.index.types.pointee(kind)?,
+                    to: self.binding(position)?,
+                    pointee: self.index.types.pointee(type_id)?,
                 });
             }
         };
-        Ok(Value::Plain { id, kind })
+        Ok(Value::Plain { id, type_id })
     }
 
-    fn push_constant(&mut self, kind: Id, offset: u64) -> Result<Value> {
-        let shape = self.shape(kind)?;
+    fn push_constant(&mut self, type_id: Id, offset: u64) -> Result<Value> {
+        let shape = self.shape(type_id)?;
         if shape.lanes != 1 || shape.bits() != 32 || !offset.is_multiple_of(4) {
-            return Err(unknown("a push constant that is not one word"));
+            return Err(unsupported("a push constant that is not one word"));
         }
         let start = match self.pipeline.bindings {
             Bindings::Descriptors(_) => 0,
@@ -283,18 +297,18 @@ impl Rewriter<'_> {
         let word = match (offset.checked_sub(start), offset) {
             (Some(offset), _) => self
                 .out
-                .pushed(offset / 4)
-                .ok_or_else(|| damaged("it uses a constant that it lacks"))?,
-            (None, 0) => return Ok(Value::Root(Root::Low)),
-            (None, 4) => return Ok(Value::Root(Root::High)),
+                .push_constant(offset / 4)
+                .ok_or_else(|| damaged("the shader uses a constant that its layout lacks"))?,
+            (None, 0) => return Ok(Value::TableAddress(TableAddress::Low)),
+            (None, 4) => return Ok(Value::TableAddress(TableAddress::High)),
             (None, _) => self.out.number(INT, 0),
         };
         let id = if shape == INT { word } else { self.out.compute(Op::Bitcast, shape, &[word]) };
-        Ok(Value::Plain { id, kind })
+        Ok(Value::Plain { id, type_id })
     }
 
     pub(super) fn store(&mut self, pointer: Id, value: Id, access: &[u32]) -> Result<()> {
-        let stated = stated_alignment(access)?;
+        let declared = declared_alignment(access)?;
         match self.pointer(pointer)?.0 {
             Pointer::Typed { id, .. } => {
                 let value = self.plain(value)?;
@@ -302,21 +316,22 @@ impl Rewriter<'_> {
             }
             Pointer::Buffer { bytes, alignment } => {
                 let (value, shape) = self.shaped(value)?;
-                let (piece, places) = self.pieces(bytes, alignment.max(stated), shape)?;
+                let (piece, accesses) = self.split_access(bytes, alignment.max(declared), shape)?;
                 let values =
                     if piece == shape { vec![value] } else { self.out.lanes(value, shape) };
-                for ((pointer, alignment), value) in places.into_iter().zip(values) {
+                for ((pointer, alignment), value) in accesses.into_iter().zip(values) {
                     self.out.statement(Op::Store, &[pointer, value, ALIGNED, alignment]);
                 }
             }
-            _ => return Err(damaged("it writes what can only be read").into()),
+            _ => return Err(damaged("the shader stores through a read-only pointer").into()),
         }
         Ok(())
     }
 
-    /// The accesses that move a value, each as a pointer and its alignment. A vector goes a lane
-    /// at a time unless it is aligned to its size. One of 3 always does, as it is 4 long in OpenCL.
-    fn pieces(
+    /// Splits a load or store into accesses. Returns the type of each access, and each one's
+    /// pointer and alignment. A vector is accessed lane by lane unless it is aligned to its size. A
+    /// 3-lane vector is always split, because OpenCL pads it to 4 lanes.
+    fn split_access(
         &mut self,
         bytes: Id,
         alignment: u32,
@@ -328,26 +343,26 @@ impl Rewriter<'_> {
         let lane_len = shape.bits() / 8;
         let is_whole = shape.lanes != 3 && alignment >= shape.lanes * lane_len;
         let piece = if is_whole { shape } else { shape.lane() };
-        let kind = self.out.global_pointer(piece);
+        let type_id = self.out.global_pointer(piece);
         let first = self.cast(bytes, piece);
-        let place = |place: u32| {
-            let offset = self.out.number(LONG, place.into());
-            let pointer = if place == 0 {
+        let access = |position: u32| {
+            let offset = self.out.number(LONG, position.into());
+            let pointer = if position == 0 {
                 first
             } else {
-                self.out.value(Op::InBoundsPtrAccessChain, kind, &[first, offset])
+                self.out.value(Op::InBoundsPtrAccessChain, type_id, &[first, offset])
             };
             (pointer, piece.lanes * lane_len)
         };
-        Ok((piece, (0..shape.lanes / piece.lanes).map(place).collect()))
+        Ok((piece, (0..shape.lanes / piece.lanes).map(access).collect()))
     }
 
     fn cast(&mut self, bytes: Id, to: Shape) -> Id {
-        let kind = self.out.global_pointer(to);
-        if to == BYTE { bytes } else { self.out.value(Op::Bitcast, kind, &[bytes]) }
+        let type_id = self.out.global_pointer(to);
+        if to == BYTE { bytes } else { self.out.value(Op::Bitcast, type_id, &[bytes]) }
     }
 
-    /// A pointer that an atomic operation can take, and what it points to.
+    /// Returns a typed pointer for an atomic operation, and the type that it points to.
     pub(super) fn atomic_pointer(&mut self, pointer: Id) -> Result<(Id, Shape)> {
         let (to, pointee) = self.pointer(pointer)?;
         match (to, self.shape(pointee)?) {
@@ -357,20 +372,22 @@ impl Rewriter<'_> {
             (Pointer::Typed { id, class: StorageClass::Workgroup }, shape @ (INT | LONG)) => {
                 Ok((id, shape))
             }
-            _ => Err(unknown("an atomic that is not an integer of 32 or 64 bits in shared memory")),
+            _ => Err(unsupported(
+                "an atomic that is not an integer of 32 or 64 bits in shared memory",
+            )),
         }
     }
 }
 
 const ALIGNED: u32 = MemoryAccess::ALIGNED.bits();
 
-/// Of the operands that follow a load or a store.
-fn stated_alignment(access: &[u32]) -> Result<u32> {
+/// Returns the alignment in the memory operands of a load or a store, or 1 if they have none.
+fn declared_alignment(access: &[u32]) -> Result<u32> {
     match *access {
         [] | [0] => Ok(1),
         [ALIGNED, alignment] if alignment.is_power_of_two() => Ok(alignment),
         [mask, ..] => {
-            Err(unknown(format_args!("the access {:?}", MemoryAccess::from_bits_retain(mask))))
+            Err(unsupported(format_args!("the access {:?}", MemoryAccess::from_bits_retain(mask))))
         }
     }
 }

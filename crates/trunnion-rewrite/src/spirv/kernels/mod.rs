@@ -1,8 +1,8 @@
-//! Rewrites the compiler's shaders for Vulkan as kernels for Level Zero.
+//! Translates the Vulkan shaders that `iree-compile` emits into kernels for Level Zero.
 //!
-//! The kernel is written anew, an instruction at a time, so only what is listed here gets through:
-//! anything else is refused by its name. The shader is not validated, and one whose types disagree
-//! gives a kernel whose types disagree.
+//! The kernel is built from scratch, one instruction at a time, so only explicitly supported
+//! constructs pass; anything else is rejected with an error that names it. The shader is not
+//! validated: a shader with type errors yields a kernel with type errors.
 
 mod accept;
 mod arithmetic;
@@ -28,51 +28,51 @@ use trunnion_formats::spirv::words::{Id, damaged};
 use trunnion_formats::spirv::{Module, words};
 use trunnion_formats::vulkan::{Executable, Pipeline};
 
-/// What a kernel assumes of the address of each binding.
+/// The alignment that a kernel assumes for the address of each binding.
 pub const BINDING_ALIGNMENT: u32 = 16;
 
-/// What the rewrite must be told.
+/// The inputs of the rewrite, other than the shader.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options<'a> {
     /// The values of the specialization constants 0, 1 and so on.
     pub constants: &'a [u32],
     /// The subgroup size of the target that the model was compiled for, if it has one.
     pub subgroup_size: Option<u32>,
-    /// The subgroup sizes that the device has.
+    /// The subgroup sizes that the device supports.
     pub subgroup_sizes: &'a [u32],
 }
 
-/// A module with one kernel. That takes a pointer for each of a dispatch's buffers, in order, and
-/// then a `u32` for each of its constants. It reaches no other memory.
+/// A module with one kernel. The kernel takes a pointer for each of a dispatch's buffers, in order,
+/// and then a `u32` for each of its constants. It accesses no other global memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Kernel {
-    /// The module.
+    /// The SPIR-V module.
     pub words: Vec<u32>,
     /// The kernel's name, which is the pipeline's.
     pub name: String,
-    /// How many pointers it takes.
+    /// The number of pointer parameters.
     pub binding_count: usize,
-    /// How many constants follow them.
+    /// The number of `u32` parameters, which follow the pointers.
     pub constant_count: usize,
-    /// The workgroup size that it requires.
+    /// The workgroup size that the kernel requires.
     pub workgroup_size: [u32; 3],
-    /// The subgroup size that it requires, if its results depend on one.
+    /// The subgroup size that the kernel requires, if its results depend on one.
     pub subgroup_size: Option<u32>,
-    /// The bytes of its workgroup variables.
+    /// The total size of the kernel's workgroup variables, in bytes.
     pub workgroup_memory: u64,
-    /// Whether the device must have 16-bit floats.
+    /// Whether the device must support 16-bit floats.
     pub needs_f16: bool,
-    /// Whether it must have 64-bit floats.
+    /// Whether the device must support 64-bit floats.
     pub needs_f64: bool,
 }
 
 /// Why a shader was not rewritten.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// It is not sound SPIR-V, or does not fit its pipeline.
+    /// The shader is malformed, or does not match its pipeline.
     Damaged(Error),
-    /// It uses something that the rewrite does not know, or that the device lacks.
+    /// The shader uses something that the rewrite or the device does not support.
     Unsupported(Error),
 }
 
@@ -93,40 +93,43 @@ impl From<Error> for Refusal {
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-fn unknown(what: impl fmt::Display) -> Refusal {
-    Refusal::Unsupported(Error::new(format!("the rewrite for Level Zero does not know {what}")))
+fn unsupported(what: impl fmt::Display) -> Refusal {
+    Refusal::Unsupported(Error::new(format!("the rewrite for Level Zero does not support {what}")))
 }
 
-/// An enumerant by its name, or by its number if it is newer than our tables.
+/// Returns an enumerant's name, or its number if the `spirv` crate does not know it.
 fn name_of<T: fmt::Debug>(from_u32: fn(u32) -> Option<T>, number: u32) -> String {
     from_u32(number).map_or_else(|| number.to_string(), |known| format!("{known:?}"))
 }
 
-/// Rewrites one of the pipelines of `executable`.
+/// Rewrites one of the pipelines of `executable`. Errors are prefixed with the kernel's name.
 pub fn rewrite(executable: &Executable, pipeline: &Pipeline, options: &Options) -> Result<Kernel> {
-    let place = format_args!("kernel {:?}", pipeline.name);
-    rewrite_unnamed(executable, pipeline, options).map_err(|refusal| match refusal {
-        Refusal::Damaged(error) => Refusal::Damaged(error.within(place)),
-        Refusal::Unsupported(error) => Refusal::Unsupported(error.within(place)),
+    let context = format_args!("kernel {:?}", pipeline.name);
+    rewrite_pipeline(executable, pipeline, options).map_err(|error| match error {
+        Refusal::Damaged(error) => Refusal::Damaged(error.within(context)),
+        Refusal::Unsupported(error) => Refusal::Unsupported(error.within(context)),
     })
 }
 
-fn rewrite_unnamed(
+fn rewrite_pipeline(
     executable: &Executable,
     pipeline: &Pipeline,
     options: &Options,
 ) -> Result<Kernel> {
     let code = executable.modules.get(pipeline.module);
-    let code = code.ok_or_else(|| Error::new("it is not of this executable"))?;
+    let code = code.ok_or_else(|| Error::new("the pipeline's module is not in this executable"))?;
     let shader = add_missing_barriers(&specialize(&words(code)?, options.constants)?)?;
     let index = Index::new(&shader)?;
     accept::check(&index)?;
     let module = Module::of(&index)?;
     let entry = pipeline.entry_point(&module.entry_points)?;
-    let workgroup_size = entry.workgroup_size.ok_or_else(|| damaged("it has no workgroup size"))?;
+    let workgroup_size =
+        entry.workgroup_size.ok_or_else(|| damaged("the shader has no workgroup size"))?;
     let mut entries = index.each(Op::EntryPoint);
     let declaration = entries.find(|entry| entry.string(2).is_ok_and(|name| name == pipeline.name));
-    let [_, function] = declaration.ok_or_else(|| damaged("it has no entry point"))?.first()?;
+    let [_, function] = declaration
+        .ok_or_else(|| damaged("the module lacks the pipeline's entry point"))?
+        .first()?;
 
     let mut rewriter = Rewriter {
         index: &index,
@@ -167,10 +170,10 @@ struct Rewriter<'a> {
     options: &'a Options<'a>,
     workgroup_size: [u32; 3],
     out: Builder,
-    /// The kernel's type for each of the shader's that has been met.
+    /// Maps each shader type that has been translated to the kernel's type.
     types: HashMap<Id, Id>,
-    /// What stands for each of the shader's values that has been met.
+    /// Maps each shader value that has been translated to its replacement.
     values: HashMap<Id, Value>,
-    /// Set once something depends on it.
+    /// The subgroup size that the kernel must run with. Set once an instruction depends on it.
     subgroup_size: Option<u32>,
 }

@@ -1,9 +1,9 @@
-//! What threads do together: barriers, atomics, and operations across a subgroup.
+//! Barriers, atomics and subgroup operations.
 
-use spirv::{Capability as Needs, GroupOperation, MemorySemantics, Op, Scope};
+use spirv::{GroupOperation, MemorySemantics, Op, Scope};
 
 use super::builder::{INT, LONG, Scalar};
-use super::{Refusal, Result, Rewriter, name_of, unknown};
+use super::{Refusal, Result, Rewriter, name_of, unsupported};
 use trunnion_formats::Error;
 use trunnion_formats::spirv::words::{Id, Instruction};
 
@@ -13,23 +13,24 @@ const ORDERS: MemorySemantics = MemorySemantics::ACQUIRE
     .union(MemorySemantics::SEQUENTIALLY_CONSISTENT);
 
 impl Rewriter<'_> {
-    /// Makes the kernel require the subgroup size that the shader was compiled for. With another,
-    /// its results would be wrong and nothing would say so.
+    /// Makes the kernel require the subgroup size that the shader was compiled for. With any other
+    /// size, its results would be silently wrong.
     pub(super) fn pin_subgroup_size(&mut self) -> Result<u32> {
-        let (sizes, [x, y, z]) = (self.options.subgroup_sizes, self.workgroup_size);
+        let sizes = self.options.subgroup_sizes;
+        let [x, y, z] = self.workgroup_size;
         let fault = match self.pipeline.subgroup_size.or(self.options.subgroup_size) {
-            None => "works across subgroups, and the size that it assumes is not known".into(),
+            None => "uses subgroup operations, and the size that it assumes is not known".into(),
             Some(size) if !sizes.contains(&size) => {
                 format!("was compiled for subgroups of {size}, and the device has only {sizes:?}")
             }
-            // Devices differ in which threads they would then put together.
+            // Devices differ in how they would group such rows into subgroups.
             Some(size) if !x.is_multiple_of(size) && [y, z] != [1, 1] => {
                 format!("has rows of {x} threads, which subgroups of {size} do not divide")
             }
             Some(size) => return Ok(*self.subgroup_size.insert(size)),
         };
         let advice = "compile it for portable Vulkan, with no --iree-vulkan-target";
-        Err(Refusal::Unsupported(Error::new(format!("it {fault}; {advice}"))))
+        Err(Refusal::Unsupported(Error::new(format!("the shader {fault}; {advice}"))))
     }
 
     fn scope(&mut self, id: Id, known: &[Scope]) -> Result<Id> {
@@ -38,7 +39,7 @@ impl Rewriter<'_> {
             Some(Scope::Subgroup) => _ = self.pin_subgroup_size()?,
             Some(_) => {}
             None => {
-                return Err(unknown(format_args!(
+                return Err(unsupported(format_args!(
                     "the scope {} here",
                     name_of(Scope::from_u32, number)
                 )));
@@ -52,19 +53,19 @@ impl Rewriter<'_> {
     }
 
     fn semantics(&self, id: Id) -> Result<MemorySemantics> {
-        use MemorySemantics as Is;
-        let given = Is::from_bits_retain(self.literal(id)? as u32);
-        // No shader that has such memory gets this far.
-        let absent = Is::SUBGROUP_MEMORY | Is::ATOMIC_COUNTER_MEMORY | Is::IMAGE_MEMORY;
-        let kept = ORDERS | Is::WORKGROUP_MEMORY | Is::CROSS_WORKGROUP_MEMORY;
-        let others = given - kept - absent - Is::UNIFORM_MEMORY;
+        use MemorySemantics as Flags;
+        let given = Flags::from_bits_retain(self.literal(id)? as u32);
+        // Shaders that use these kinds of memory have already been rejected.
+        let absent = Flags::SUBGROUP_MEMORY | Flags::ATOMIC_COUNTER_MEMORY | Flags::IMAGE_MEMORY;
+        let kept = ORDERS | Flags::WORKGROUP_MEMORY | Flags::CROSS_WORKGROUP_MEMORY;
+        let others = given - kept - absent - Flags::UNIFORM_MEMORY;
         if !others.is_empty() {
-            return Err(unknown(format_args!("the semantics {others:?}")));
+            return Err(unsupported(format_args!("the semantics {others:?}")));
         }
-        let buffers = if given.contains(Is::UNIFORM_MEMORY) {
-            Is::CROSS_WORKGROUP_MEMORY
+        let buffers = if given.contains(Flags::UNIFORM_MEMORY) {
+            Flags::CROSS_WORKGROUP_MEMORY
         } else {
-            Is::empty()
+            Flags::empty()
         };
         Ok(given & kept | buffers)
     }
@@ -76,7 +77,7 @@ impl Rewriter<'_> {
     pub(super) fn synchronize(&mut self, op: Op, instruction: &Instruction) -> Result<()> {
         let operands = match (op, instruction.operands) {
             (Op::ControlBarrier, &[threads, memory, semantics]) => {
-                // A barrier in GLSL orders workgroup memory, whatever it says.
+                // A GLSL barrier orders workgroup memory, whatever its semantics operand says.
                 let mut semantics = self.semantics(semantics)? | MemorySemantics::WORKGROUP_MEMORY;
                 if !semantics.intersects(ORDERS) {
                     semantics |= MemorySemantics::ACQUIRE_RELEASE;
@@ -98,7 +99,7 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    pub(super) fn atomic(&mut self, op: Op, kind: Id, operands: &[u32]) -> Result<Option<Id>> {
+    pub(super) fn atomic(&mut self, op: Op, type_id: Id, operands: &[u32]) -> Result<Option<Id>> {
         use Op::*;
         let semantics_count = match (op, operands.len()) {
             (AtomicLoad | AtomicIIncrement | AtomicIDecrement, 3) => 1,
@@ -111,14 +112,15 @@ impl Rewriter<'_> {
             _ => return Ok(None),
         };
         let operands = self.atomic_operands(operands, semantics_count)?;
-        Ok(Some(self.out.compute(op, self.shape(kind)?, &operands)))
+        Ok(Some(self.out.compute(op, self.shape(type_id)?, &operands)))
     }
 
-    /// They are a pointer, a scope, some semantics and some values.
+    /// Translates an atomic's operands: a pointer, a scope, `semantics_count` semantics, and then
+    /// the values.
     fn atomic_operands(&mut self, operands: &[Id], semantics_count: usize) -> Result<Vec<Id>> {
         let (pointer, shape) = self.atomic_pointer(operands[0])?;
         if shape == LONG {
-            self.out.require(Needs::Int64Atomics);
+            self.out.require(spirv::Capability::Int64Atomics);
         }
         let mut new = vec![pointer, self.memory_scope(operands[1])?];
         let (semantics, values) = operands[2..].split_at(semantics_count);
@@ -128,11 +130,11 @@ impl Rewriter<'_> {
         Ok([new, self.all_plain(values)?].concat())
     }
 
-    /// These take only the threads that are active, in a kernel as in a shader.
-    pub(super) fn across_subgroup(
+    /// Translates a subgroup operation. In a kernel as in a shader, only active threads take part.
+    pub(super) fn subgroup_operation(
         &mut self,
         op: Op,
-        kind: Id,
+        type_id: Id,
         operands: &[u32],
     ) -> Result<Option<Id>> {
         use Op::*;
@@ -153,41 +155,41 @@ impl Rewriter<'_> {
                 | GroupNonUniformBitwiseOr
                 | GroupNonUniformBitwiseXor
         );
-        let (capability, how, value, last) = match (op, operands) {
-            (_, &[_, how @ 0..CLUSTERED, value]) if is_arithmetic => {
-                (Needs::GroupNonUniformArithmetic, Some(how), value, None)
+        let (capability, operation, value, last) = match (op, operands) {
+            (_, &[_, operation @ 0..CLUSTERED, value]) if is_arithmetic => {
+                (spirv::Capability::GroupNonUniformArithmetic, Some(operation), value, None)
             }
             (_, &[_, CLUSTERED, value, size]) if is_arithmetic => {
-                (Needs::GroupNonUniformClustered, Some(CLUSTERED), value, Some(size))
+                (spirv::Capability::GroupNonUniformClustered, Some(CLUSTERED), value, Some(size))
             }
             (GroupNonUniformShuffle | GroupNonUniformShuffleXor, &[_, value, from]) => {
-                (Needs::GroupNonUniformShuffle, None, value, Some(from))
+                (spirv::Capability::GroupNonUniformShuffle, None, value, Some(from))
             }
             (GroupNonUniformShuffleUp | GroupNonUniformShuffleDown, &[_, value, by]) => {
-                (Needs::GroupNonUniformShuffleRelative, None, value, Some(by))
+                (spirv::Capability::GroupNonUniformShuffleRelative, None, value, Some(by))
             }
             (GroupNonUniformElect, &[scope]) => {
-                self.out.require(Needs::GroupNonUniform);
+                self.out.require(spirv::Capability::GroupNonUniform);
                 let scope = self.scope(scope, &[Scope::Subgroup])?;
-                return Ok(Some(self.out.compute(op, self.shape(kind)?, &[scope])));
+                return Ok(Some(self.out.compute(op, self.shape(type_id)?, &[scope])));
             }
             _ => return Ok(None),
         };
-        self.out.require(Needs::GroupNonUniform);
+        self.out.require(spirv::Capability::GroupNonUniform);
         self.out.require(capability);
-        let (scope, (value, shape)) =
-            (self.scope(operands[0], &[Scope::Subgroup])?, self.shaped(value)?);
+        let scope = self.scope(operands[0], &[Scope::Subgroup])?;
+        let (value, shape) = self.shaped(value)?;
         if shape.scalar == Scalar::Bool {
-            return Err(unknown("a boolean here"));
+            return Err(unsupported("a boolean operand"));
         }
         let last = last
             .map(|id| self.shaped(id))
             .transpose()?
             .map(|(id, shape)| self.out.resize(id, shape, INT));
-        // A kernel has these only for scalars.
+        // A kernel has these operations only for scalars.
         let mut lanes = self.out.lanes(value, shape);
         for lane in &mut lanes {
-            let operands = [&[scope], how.as_slice(), &[*lane], last.as_slice()].concat();
+            let operands = [&[scope], operation.as_slice(), &[*lane], last.as_slice()].concat();
             *lane = self.out.compute(op, shape.lane(), &operands);
         }
         Ok(Some(self.out.join_lanes(shape, &lanes)))

@@ -1,39 +1,34 @@
-//! The shader's types and constants, and what stands for its values.
+//! Translates the shader's types and constants, and tracks the replacement of each value.
 
 use spirv::Op;
 
 use super::builder::{LONG, Scalar, Shape};
-use super::memory::{Pointer, Root};
-use super::{Result, Rewriter, unknown};
+use super::memory::{Pointer, TableAddress};
+use super::{Result, Rewriter, unsupported};
 use trunnion_formats::spirv::types::Type;
 use trunnion_formats::spirv::words::{Id, damaged};
 
-/// How deep types and constants may nest. A damaged one may hold itself.
+/// The limit on the nesting of types and constants. In a malformed module, one may contain itself.
 const MAX_DEPTH: u32 = 32;
 
 #[derive(Clone, Copy)]
 pub(super) enum Value {
-    /// A value of the kernel, and its type in the shader.
-    Plain {
-        id: Id,
-        kind: Id,
-    },
-    /// A pointer, and the type in the shader that it points to.
-    Pointer {
-        to: Pointer,
-        pointee: Id,
-    },
-    Root(Root),
+    /// A non-pointer value: its id in the kernel, and its type in the shader.
+    Plain { id: Id, type_id: Id },
+    /// A pointer, and the shader's type of what it points to.
+    Pointer { to: Pointer, pointee: Id },
+    /// A partly assembled address of the binding table.
+    TableAddress(TableAddress),
 }
 
 impl Rewriter<'_> {
-    /// Of a type in the shader that is a scalar or a vector.
-    pub(super) fn shape(&self, kind: Id) -> Result<Shape> {
-        let (lane, lanes) = match self.index.types.get(kind)? {
+    /// Describes a scalar or vector type of the shader.
+    pub(super) fn shape(&self, type_id: Id) -> Result<Shape> {
+        let (lane, lanes) = match self.index.types.get(type_id)? {
             Type::Vector { element, len: len @ 2..=4 } => (element, len),
-            _ => (kind, 1),
+            _ => (type_id, 1),
         };
-        // With a third operand, a float is of another encoding than IEEE 754's.
+        // An `OpTypeFloat` with a third operand has an encoding other than IEEE 754.
         let is_ieee = || {
             self.index.each(Op::TypeFloat).any(|it| matches!(*it.operands, [id, _] if id == lane))
         };
@@ -42,38 +37,39 @@ impl Rewriter<'_> {
             Type::Int { bits: bits @ (8 | 16 | 32 | 64) } => Scalar::Int(bits),
             Type::Float { bits: 32 } => Scalar::Float(32),
             Type::Float { bits: bits @ (16 | 64) } if is_ieee() => Scalar::Float(bits),
-            other => return Err(unknown(format_args!("{} here", describe(other)))),
+            other => return Err(unsupported(format_args!("{} here", describe(other)))),
         };
         Ok(Shape { scalar, lanes })
     }
 
-    /// The kernel's type for one of the shader's. Its layout in memory is the driver's choice.
-    pub(super) fn kind(&mut self, kind: Id) -> Result<Id> {
-        self.nested_kind(kind, 0)
+    /// Returns the kernel's type for a type of the shader. The driver chooses its memory layout.
+    pub(super) fn translate_type(&mut self, type_id: Id) -> Result<Id> {
+        self.translate_nested_type(type_id, 0)
     }
 
-    fn nested_kind(&mut self, kind: Id, depth: u32) -> Result<Id> {
-        if let Some(&known) = self.types.get(&kind) {
+    fn translate_nested_type(&mut self, type_id: Id, depth: u32) -> Result<Id> {
+        if let Some(&known) = self.types.get(&type_id) {
             return Ok(known);
         }
         check_depth(depth)?;
-        let new = match self.index.types.get(kind)? {
+        let new = match self.index.types.get(type_id)? {
             Type::Array { element, len: Some(len @ 1..) } => {
                 let len = self.out.number(LONG, len);
-                let element = self.nested_kind(element, depth + 1)?;
+                let element = self.translate_nested_type(element, depth + 1)?;
                 self.out.declare(Op::TypeArray, &[element, len])
             }
             Type::Struct { members } => {
-                let members = members.iter().map(|&member| self.nested_kind(member, depth + 1));
+                let members =
+                    members.iter().map(|&member| self.translate_nested_type(member, depth + 1));
                 let members = members.collect::<Result<Vec<_>>>()?;
                 self.out.declare(Op::TypeStruct, &members)
             }
             _ => {
-                let shape = self.shape(kind)?;
+                let shape = self.shape(type_id)?;
                 self.out.shape(shape)
             }
         };
-        self.types.insert(kind, new);
+        self.types.insert(type_id, new);
         Ok(new)
     }
 
@@ -99,39 +95,41 @@ impl Rewriter<'_> {
             || self.index.each(Op::Undef).find(|it| it.operands.get(1) == Some(&source));
         let constant = self.index.constants.get(&source).or_else(undefined);
         let constant = constant.ok_or_else(|| damaged(format_args!("%{source} is not defined")))?;
-        let ([kind, _], operands) = constant.split()?;
-        let new_kind = self.kind(kind)?;
+        let ([type_id, _], operands) = constant.split()?;
+        let kernel_type = self.translate_type(type_id)?;
         let id = match constant.op() {
             Some(Op::Constant | Op::SpecConstant) => {
                 let bits = self.index.integer(source).ok_or_else(|| constant.malformed())?;
-                self.out.number(self.shape(kind)?, bits)
+                self.out.number(self.shape(type_id)?, bits)
             }
             Some(Op::ConstantTrue | Op::SpecConstantTrue) => {
-                self.out.declare(Op::ConstantTrue, &[new_kind])
+                self.out.declare(Op::ConstantTrue, &[kernel_type])
             }
             Some(Op::ConstantFalse | Op::SpecConstantFalse) => {
-                self.out.declare(Op::ConstantFalse, &[new_kind])
+                self.out.declare(Op::ConstantFalse, &[kernel_type])
             }
-            Some(op @ (Op::ConstantNull | Op::Undef)) => self.out.declare(op, &[new_kind]),
+            Some(op @ (Op::ConstantNull | Op::Undef)) => self.out.declare(op, &[kernel_type]),
             Some(Op::ConstantComposite | Op::SpecConstantComposite) => {
-                let mut parts = vec![new_kind];
+                let mut parts = vec![kernel_type];
                 for &part in operands {
                     parts.push(self.constant(part, depth + 1)?);
                 }
                 self.out.declare(Op::ConstantComposite, &parts)
             }
-            _ => return Err(unknown(constant.name())),
+            _ => return Err(unsupported(constant.name())),
         };
-        self.values.insert(source, Value::Plain { id, kind });
+        self.values.insert(source, Value::Plain { id, type_id });
         Ok(id)
     }
 
-    /// A value that is no pointer, and its type in the shader.
+    /// Returns the kernel's id of a non-pointer value, and the value's type in the shader.
     pub(super) fn typed(&mut self, id: Id) -> Result<(Id, Id)> {
         match self.value(id)? {
-            Value::Plain { id, kind } => Ok((id, kind)),
-            Value::Pointer { .. } => Err(unknown("a pointer here")),
-            Value::Root(_) => Err(unknown("this use of the address of the binding table")),
+            Value::Plain { id, type_id } => Ok((id, type_id)),
+            Value::Pointer { .. } => Err(unsupported("a pointer here")),
+            Value::TableAddress(_) => {
+                Err(unsupported("this use of the address of the binding table"))
+            }
         }
     }
 
@@ -143,27 +141,27 @@ impl Rewriter<'_> {
         ids.iter().map(|&id| self.plain(id)).collect()
     }
 
-    /// A scalar or a vector.
+    /// Returns the kernel's id of a scalar or vector value, and the value's shape.
     pub(super) fn shaped(&mut self, id: Id) -> Result<(Id, Shape)> {
-        let (id, kind) = self.typed(id)?;
-        Ok((id, self.shape(kind)?))
+        let (id, type_id) = self.typed(id)?;
+        Ok((id, self.shape(type_id)?))
     }
 
-    /// An operand that must be a constant integer.
+    /// Returns the value of an operand that must be an integer constant.
     pub(super) fn literal(&self, id: Id) -> Result<u64> {
-        self.index.integer(id).ok_or_else(|| unknown("an operand that is not a constant here"))
+        self.index.integer(id).ok_or_else(|| unsupported("an operand that is not a constant here"))
     }
 }
 
 fn check_depth(depth: u32) -> Result<()> {
     match depth {
         0..MAX_DEPTH => Ok(()),
-        _ => Err(unknown(format_args!("types or constants nested {MAX_DEPTH} deep"))),
+        _ => Err(unsupported(format_args!("types or constants nested {MAX_DEPTH} deep"))),
     }
 }
 
-pub(super) fn describe(kind: Type) -> String {
-    match kind {
+pub(super) fn describe(ty: Type) -> String {
+    match ty {
         Type::Void => "OpTypeVoid".into(),
         Type::Bool => "OpTypeBool".into(),
         Type::Int { bits } => format!("an OpTypeInt of {bits} bits"),

@@ -9,17 +9,18 @@ const IDENTITY: &str = "util.func public @identity(%x: !hal.buffer_view) -> !hal
   util.return %x : !hal.buffer_view
 }";
 
-/// The tool, and the folder that it runs in.
+/// Returns the command, and the temporary directory that it runs in.
 pub fn identity() -> (Command, TempDir) {
-    let (mut command, folder) = (tool("iree-run-module"), temp_dir());
+    let mut command = tool("iree-run-module");
+    let directory = temp_dir();
     let module = compile(IDENTITY, Target::Vm, &[]);
-    command.arg(format!("--module={}", module.display())).current_dir(&folder);
+    command.arg(format!("--module={}", module.display())).current_dir(&directory);
     command.args(["--function=identity", "--device=local-sync"]);
-    (command, folder)
+    (command, directory)
 }
 
-/// Saves the array's bytes, and gives the flag's value that loads them.
-pub fn raw_value(array: &Array, folder: &TempDir) -> String {
-    std::fs::write(folder.path().join("input.bin"), array.data()).unwrap();
+/// Saves the array's bytes to a file, and returns the `--input` value that loads them.
+pub fn raw_value(array: &Array, directory: &TempDir) -> String {
+    std::fs::write(directory.path().join("input.bin"), array.data()).unwrap();
     format!("{}=@input.bin", array.tensor_type())
 }

@@ -1,4 +1,5 @@
-//! Types that a damaged module may name. `trunnion-fuzz` damages whole files.
+//! Tests with the arbitrary element types that a corrupt module may name. `trunnion-fuzz` corrupts
+//! whole files.
 
 use trunnion_formats::compare::{Tolerance, first_mismatch};
 use trunnion_formats::text::print_array;
@@ -6,7 +7,7 @@ use trunnion_formats::{Array, ElementType};
 
 use crate::Random;
 
-fn use_fully(array: &Array) {
+fn print_and_compare(array: &Array) {
     assert!(print_array(array, 16).to_string().starts_with(&array.tensor_type().to_string()));
     assert_eq!(first_mismatch(array, array, &Tolerance::default()), None);
 }
@@ -18,7 +19,7 @@ fn any_element_type_that_a_module_can_name() {
         for bits in 1..=0xFF {
             let element_type = ElementType::from_raw(kind << 24 | bits);
             let data = random.bytes(element_type.byte_len(&[3]).unwrap());
-            use_fully(&Array::new(element_type, [3], data).unwrap());
+            print_and_compare(&Array::new(element_type, [3], data).unwrap());
         }
     }
 }
