@@ -1,4 +1,4 @@
-//! Modules and executables.
+//! Fuzz targets for modules and executables.
 
 use trunnion::{Bytes, Module};
 use trunnion_formats::amd::{self, Bundle};
@@ -13,10 +13,10 @@ use trunnion_rewrite::spirv::{addresses, kernels};
 
 use crate::{Outcome, attempt};
 
-/// The container, the tables, the verifier, and all that is told of a module without running it.
+/// Fuzzes a module's container, tables and verifier, and every query that does not run the module.
 pub fn module(bytes: &[u8]) -> Outcome {
     let file = Bytes::copy_from_slice(bytes);
-    // SAFETY: none of its code is run.
+    // SAFETY: the module is only loaded and queried, so none of its native code runs.
     let loaded = unsafe { Module::from_bytes(file.clone()) };
     let module = loaded.inspect_err(|error| assert_printable(&error.to_string()))?;
     module.functions().iter().for_each(|function| assert_printable(&function.to_string()));
@@ -39,26 +39,27 @@ fn assert_printable(text: &str) {
     assert!(!text.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{text:?}");
 }
 
-/// A CPU executable, up to where its code would run.
+/// Fuzzes the loading of a CPU executable, up to the point where its code would run.
 pub fn elf(bytes: &[u8]) -> Outcome {
     const ADDRESS: u64 = 0x7000_0000_0000;
     let object = SharedObject::parse(&bytes[..identify(bytes)?.len])?;
     object.function(QUERY_SYMBOL)?;
-    // The driver maps these pages, and touches only those that the file fills.
+    // Skip large images: the driver maps its pages lazily, but this target would allocate them all.
     if object.memory_len() > 1 << 18 {
         return Ok(());
     }
     let mut memory = vec![0; object.memory_len()];
     object.write(&mut memory, ADDRESS, |name| (name.len() % 2 == 0).then_some(1))?;
     assert!(object.open_pages().all(|(pages, _)| pages.end <= memory.len()));
-    // Only its code knows where the tables are, but they start with a pointer.
+    // Only the image's code knows where the tables are. They start with a pointer, so try each word
+    // that looks like one.
     let words = (ADDRESS..).step_by(8).zip(memory.as_chunks().0);
     let roots = words.filter(|&(_, &word)| u64::from_le_bytes(word) >> 32 == ADDRESS >> 32);
     let read = |(root, _)| attempt(Library::read(&object, &memory, ADDRESS, root));
-    roots.take(64).filter_map(read).last().map(drop).ok_or("it has no tables".into())
+    roots.take(64).filter_map(read).last().map(drop).ok_or("no library tables were found".into())
 }
 
-/// The compiler's executables for CUDA and HIP.
+/// Fuzzes IREE's executables for CUDA and HIP.
 pub fn container(bytes: &[u8]) -> Outcome {
     let executable = native::Executable::read(&bytes[..identify(bytes)?.len])?;
     let read = |code| nvidia::read(code).or_else(|_| amd::CodeObject::read(code)?.library());
@@ -70,12 +71,15 @@ pub fn container(bytes: &[u8]) -> Outcome {
     Ok(())
 }
 
-/// PTX, and its rewrite.
+/// Fuzzes the PTX parser and the PTX rewrite.
 pub fn ptx(bytes: &[u8]) -> Outcome {
     let all = Changes { start_early: true, read_table: true };
     if let Some(rewritten) = rewrite(bytes, all) {
         let again = rewrite(&rewritten.code, all);
-        assert!(again.is_none_or(|again| again.code == rewritten.code), "it was rewritten twice");
+        assert!(
+            again.is_none_or(|again| again.code == rewritten.code),
+            "a second rewrite changed the PTX"
+        );
         attempt(nvidia::read(&rewritten.code));
     }
     attempt(identify(bytes));
@@ -84,7 +88,7 @@ pub fn ptx(bytes: &[u8]) -> Outcome {
     Ok(())
 }
 
-/// Cubins and fatbins.
+/// Fuzzes cubins and fatbins.
 pub fn nvidia(bytes: &[u8]) -> Outcome {
     let bytes = &bytes[..identify(bytes)?.len];
     if !bytes.starts_with(&Fatbin::MAGIC) {
@@ -92,13 +96,13 @@ pub fn nvidia(bytes: &[u8]) -> Outcome {
         return Ok(nvidia::read(bytes).map(drop)?);
     }
     let fatbin = Fatbin::read(bytes)?;
-    for Target::Ptx(chip) | Target::Cubin(chip) in fatbin.targets().take(4) {
-        fatbin.best_for(chip).transpose()?;
+    for Target::Ptx(architecture) | Target::Cubin(architecture) in fatbin.targets().take(4) {
+        fatbin.best_for(architecture).transpose()?;
     }
     Ok(())
 }
 
-/// Code objects, offload bundles, and the compiler's executables for HSA.
+/// Fuzzes code objects, offload bundles, and IREE's executables for HSA.
 pub fn amd(bytes: &[u8]) -> Outcome {
     let read = |bytes: &[u8]| -> Outcome {
         for module in amd::Executable::read(bytes)?.modules {
@@ -115,10 +119,14 @@ pub fn amd(bytes: &[u8]) -> Outcome {
         return read(bytes);
     }
     let bundle = Bundle::read(bytes)?;
-    bundle.targets().take(4).filter_map(|chip| bundle.best(|isa| chip.runs(isa))).try_for_each(read)
+    bundle
+        .targets()
+        .take(4)
+        .filter_map(|architecture| bundle.best(|isa| architecture.runs(isa)))
+        .try_for_each(read)
 }
 
-/// Shaders and kernels, bare or in one of Intel's binaries, and each rewrite of them.
+/// Fuzzes SPIR-V, bare or embedded in an Intel binary, and the SPIR-V rewrites.
 pub fn spirv(bytes: &[u8]) -> Outcome {
     let words = spirv::words(attempt(intel::embedded_spirv(bytes)).flatten().unwrap_or(bytes))?;
     attempt(trunnion_rewrite::spirv::repair(&words));
@@ -136,7 +144,7 @@ pub fn spirv(bytes: &[u8]) -> Outcome {
     Ok(())
 }
 
-/// The compiler's executables for Vulkan, and their rewrite for Level Zero.
+/// Fuzzes IREE's executables for Vulkan, and their rewrite for Level Zero.
 pub fn vulkan(bytes: &[u8]) -> Outcome {
     let executable = vulkan::Executable::read(&bytes[..identify(bytes)?.len])?;
     let options =

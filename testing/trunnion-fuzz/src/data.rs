@@ -8,8 +8,8 @@ use trunnion_formats::{Array, npy};
 
 use crate::{Outcome, attempt};
 
-/// Prints an array, compares it, and saves and reads it again.
-fn use_fully(array: &Array) {
+/// Prints an array, compares it with itself, and round-trips it through `.npy`.
+fn exercise(array: &Array) {
     assert!(print_array(array, 16).to_string().starts_with(&array.tensor_type().to_string()));
     assert_eq!(first_mismatch(array, array, &Tolerance::default()), None);
     let mut saved = Vec::new();
@@ -19,15 +19,15 @@ fn use_fully(array: &Array) {
     }
 }
 
-/// `.npy` and `.npz` files.
+/// Fuzzes `.npy` and `.npz` files.
 pub fn numpy(bytes: &[u8]) -> Outcome {
     for array in npy::Reader::new(Bytes::copy_from_slice(bytes))? {
-        use_fully(&array?);
+        exercise(&array?);
     }
     Ok(())
 }
 
-/// `.irpa`, `.safetensors` and `.gguf` files.
+/// Fuzzes `.irpa`, `.safetensors` and `.gguf` files.
 pub fn weights(bytes: &[u8]) -> Outcome {
     let index = Index::parse(&Bytes::copy_from_slice(bytes))?;
     for entry in index.entries() {
@@ -40,15 +40,15 @@ pub fn weights(bytes: &[u8]) -> Outcome {
     Ok(())
 }
 
-/// Values as the command line spells them.
+/// Fuzzes the CLI's syntax for values.
 pub fn text(bytes: &[u8]) -> Outcome {
     let text = String::from_utf8_lossy(bytes);
     attempt(parse_scalar::<i64>(&text));
     attempt(parse_scalar::<f32>(&text));
-    // A short text may rightly stand for a large tensor, as `999999999xf32=0` does.
-    let stated = parse_type(text.trim().trim_matches('"').split('=').next().unwrap_or_default());
-    if !stated.is_ok_and(|(element, shape)| element.byte_len(&shape) > Some(1 << 12)) {
-        use_fully(&parse_array(&text)?);
+    // Skip large tensors, which a short text such as `999999999xf32=0` may validly describe.
+    let declared = parse_type(text.trim().trim_matches('"').split('=').next().unwrap_or_default());
+    if !declared.is_ok_and(|(element, shape)| element.byte_len(&shape) > Some(1 << 12)) {
+        exercise(&parse_array(&text)?);
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
-//! Feeds damaged input to each of trunnion's parsers, and to its verifier.
+//! Feeds corrupt input to each of trunnion's parsers, and to its bytecode verifier.
 //!
-//! Whatever the bytes, a parser gives a value or an error: never a panic, a hang or a large
-//! allocation. `cargo xtask fuzz` searches for an exception, and the tests try a fixed sample.
+//! For any input, a parser must return a value or an error, and never panic, hang or make a large
+//! allocation. `cargo xtask fuzz` searches for a counterexample, and the tests try a fixed sample.
 
 mod code;
 mod data;
@@ -11,10 +11,11 @@ mod flagfile_syntax;
 #[cfg(feature = "seeds")]
 pub mod seeds;
 
-/// Reads the bytes and uses what it finds, as the runtime would. It fails if they are refused.
+/// A fuzz target. It parses the bytes and uses the result as the runtime would, and returns an
+/// error if the bytes are rejected.
 pub type Parser = fn(&[u8]) -> Result<(), Box<dyn std::error::Error>>;
 
-/// Each by its name.
+/// Every fuzz target, by name.
 pub const PARSERS: [(&str, Parser); 12] = [
     ("module", code::module),
     ("elf", code::elf),
@@ -32,7 +33,8 @@ pub const PARSERS: [(&str, Parser); 12] = [
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
-/// For a step whose refusal does not end the others. Its message is made all the same.
+/// Discards the error of a step whose failure should not stop the later steps. The error is still
+/// formatted, to exercise its `Display`.
 fn attempt<T>(result: Result<T, impl ToString>) -> Option<T> {
     result.map_err(|error| error.to_string()).ok()
 }

@@ -1,4 +1,4 @@
-//! Sound files of each kind, from the tools that write them, to be damaged.
+//! Valid files of each kind, produced by the real tools, as starting points for mutation.
 
 use std::fs;
 use std::path::Path;
@@ -12,7 +12,7 @@ type Files = Vec<Vec<u8>>;
 const SOURCE: &str = include_str!("seeds.mlir");
 const IMAGES: &str = "../trunnion-conformance/tests/conformance/own/images";
 
-/// Instructions of each form of encoding, which a compiled model has few of.
+/// Bytecode with every form of instruction encoding, since a compiled model uses only a few.
 const ASSEMBLY: &str = r#"vm.module @m; vm.type !vm.buffer; vm.type !vm.opaque;
     vm.rodata[0] = 000000000000F03F; vm.global.i64 @g; vm.import @n.count cconv "0CIrD_i";
     vm.export @f; vm.func @f() -> (!vm.ref<?>, f64) {; ^bb0:;
@@ -66,12 +66,12 @@ const TEXTS: [&str; 6] = [
 
 const FLAGS: &str = "\u{FEFF}# A call\r\n--module=a.vmfb\r --input = \"2xf32=1 2\"\n// end\n--json";
 
-/// The files for the parser of this name.
-pub fn of(parser: &str) -> Files {
+/// Returns the valid seed files for the named parser.
+pub fn valid(parser: &str) -> Files {
     match parser {
         "module" => vec![
             module(Target::Cpu, &[]),
-            // With no checksums, damage reaches the tables and the verifier.
+            // An unzipped module has no checksums, so mutations reach the tables and the verifier.
             module(Target::Vulkan, &["--iree-vm-emit-polyglot-zip=false"]),
             fs::read(assemble(&ASSEMBLY.replace(';', "\n"))).unwrap(),
         ],
@@ -84,12 +84,12 @@ pub fn of(parser: &str) -> Files {
         }
         "nvidia" => images(&["sm_80.cubin", "sm_100.cubin", "lz4.fatbin", "zstd.fatbin"]),
         "amd" => {
-            let own = images(&["gfx942.hsaco", "kernels.hipfb", "compressed.hipfb"]);
-            [executables(Target::Amdgpu, &[]), own].concat()
+            let user_images = images(&["gfx942.hsaco", "kernels.hipfb", "compressed.hipfb"]);
+            [executables(Target::Amdgpu, &[]), user_images].concat()
         }
         "spirv" => {
             let code = |it: &[u8]| vulkan::Executable::read(it).unwrap().modules[0].to_vec();
-            let compiled = of("vulkan");
+            let compiled = valid("vulkan");
             compiled
                 .iter()
                 .map(|it| code(it))
@@ -111,10 +111,10 @@ pub fn of(parser: &str) -> Files {
     }
 }
 
-/// Inputs that once broke the parser of this name, from `found/NAME`.
-pub fn found(parser: &str) -> Files {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("found").join(parser);
-    if folder.exists() { files_in(folder) } else { Vec::new() }
+/// Returns the inputs in `found/NAME`, which once exposed a bug in the named parser.
+pub fn regressions(parser: &str) -> Files {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("found").join(parser);
+    if directory.exists() { files_in(directory) } else { Vec::new() }
 }
 
 fn module(target: Target, flags: &[&str]) -> Vec<u8> {
@@ -128,26 +128,28 @@ fn executables(target: Target, flags: &[&str]) -> Files {
 }
 
 fn images(names: &[&str]) -> Files {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(IMAGES);
-    names.iter().map(|name| fs::read(folder.join(name)).unwrap()).collect()
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join(IMAGES);
+    names.iter().map(|name| fs::read(directory.join(name)).unwrap()).collect()
 }
 
 /// Two archives, of which the first links to the second.
 fn irpa() -> Vec<u8> {
     const LINK: std::ops::Range<usize> = 16..24;
     let [mut first, second] = ["a", "b"].map(|name| {
-        let (folder, mut command) = (temp_dir(), tool("iree-create-parameters"));
+        let directory = temp_dir();
+        let mut command = tool("iree-create-parameters");
         command.args([format!("--data={name}=3xi8=2"), format!("--splat={name}s=9x9xf32=1")]);
-        stdout_of(command.arg("--output=p.irpa").current_dir(&folder));
-        files_in(folder).concat()
+        stdout_of(command.arg("--output=p.irpa").current_dir(&directory));
+        files_in(directory).concat()
     });
     let len = first.len().to_le_bytes();
     first[LINK].copy_from_slice(&len);
     [first, second].concat()
 }
 
-fn files_in(folder: impl AsRef<Path>) -> Files {
-    let mut paths: Vec<_> = fs::read_dir(&folder).unwrap().map(|it| it.unwrap().path()).collect();
+fn files_in(directory: impl AsRef<Path>) -> Files {
+    let mut paths: Vec<_> =
+        fs::read_dir(&directory).unwrap().map(|it| it.unwrap().path()).collect();
     paths.sort();
     paths.iter().map(|path| fs::read(path).unwrap()).collect()
 }

@@ -1,4 +1,4 @@
-//! libFuzzer on the parser that `TRUNNION_FUZZ` names.
+//! Runs libFuzzer on the parser that the environment variable `TRUNNION_FUZZ` names.
 
 #![no_main]
 
@@ -9,34 +9,36 @@ use trunnion_fuzz::{PARSERS, Parser};
 
 static PARSER: LazyLock<Parser> = LazyLock::new(|| {
     let wanted = std::env::var("TRUNNION_FUZZ").unwrap_or_default();
-    PARSERS.iter().find(|(name, _)| *name == wanted).expect("TRUNNION_FUZZ names a parser").1
+    PARSERS.iter().find(|(name, _)| *name == wanted).expect("TRUNNION_FUZZ must name a parser").1
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     drop(PARSER(bytes).map_err(|error| error.to_string()));
 });
 
-/// libFuzzer sees only the memory that is touched.
+/// The largest allocation allowed. libFuzzer's own limit counts only memory that is touched.
 const MAX_ALLOCATION: usize = 128 << 20;
 
-struct Capped;
+struct CappedAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Capped = Capped;
+static ALLOCATOR: CappedAllocator = CappedAllocator;
 
-// SAFETY: each call that returns goes unchanged to `System`.
-unsafe impl GlobalAlloc for Capped {
+// SAFETY: every call either aborts or is forwarded unchanged to `System`, which upholds the trait's
+// contract.
+unsafe impl GlobalAlloc for CappedAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout.size() > MAX_ALLOCATION {
-            eprintln!("{} bytes were asked for at once", layout.size());
+            eprintln!("a single allocation requested {} bytes", layout.size());
             std::process::abort();
         }
-        // SAFETY: the caller keeps the same contract.
+        // SAFETY: the caller guarantees that `layout` has a nonzero size.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller keeps the same contract, and the block came from `System`.
+        // SAFETY: the caller guarantees that `block` came from `alloc` with this `layout`, and
+        // `alloc` got it from `System`.
         unsafe { System.dealloc(block, layout) }
     }
 }
