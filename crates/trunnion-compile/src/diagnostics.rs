@@ -2,11 +2,11 @@
 
 use crate::ir;
 
-/// A message may quote a whole program, weights and all.
+/// Messages are truncated because the compiler may quote a whole program, including its weights.
 const MAX_MESSAGE_LINES: usize = 30;
 const MAX_LINE_CHARACTERS: usize = 300;
 
-/// The start and the end of a long message, where the reason and the summary are.
+/// Shortens a long message to its start and its end, which hold the reason and the summary.
 pub(crate) fn shortened(message: &str) -> String {
     let clip = |line: &str| match line.char_indices().nth(MAX_LINE_CHARACTERS) {
         Some((end, _)) => format!("{}...", &line[..end]),
@@ -19,13 +19,13 @@ pub(crate) fn shortened(message: &str) -> String {
     lines.into_iter().map(clip).collect::<Vec<_>>().join("\n")
 }
 
-/// Keeps the errors and warnings of `stderr`, each with the ONNX node that its location names. The
-/// user never sees the MLIR of an ONNX model, so nothing else helps. After a crash, which has no
-/// such messages, the text stays as it is.
+/// Reduces `stderr` to its errors and warnings, each prefixed with the ONNX node that its location
+/// names. The user never sees the MLIR of an ONNX model, so the rest of the output would not help.
+/// Output without such messages, as after a crash, is returned unchanged.
 pub(crate) fn by_node(stderr: &str) -> String {
     let mut messages: Vec<String> = Vec::new();
     for message in stderr.lines().filter_map(message_with_node) {
-        // This one follows each error in a kernel, and adds nothing to it.
+        // The compiler adds this message after each error in a kernel, with no new information.
         let is_repeat = !messages.is_empty() && message.contains("failed to run translation");
         if messages.len() <= MAX_MESSAGE_LINES && !is_repeat && !messages.contains(&message) {
             messages.push(message);
@@ -34,15 +34,15 @@ pub(crate) fn by_node(stderr: &str) -> String {
     if messages.is_empty() { stderr.into() } else { messages.join("\n") }
 }
 
-/// Reads `<stdin>:3:7: error: text` or `<unknown>:0: error: loc("name"): text`.
+/// Parses `<stdin>:3:7: error: text` or `<unknown>:0: error: loc("name"): text`.
 fn message_with_node(line: &str) -> Option<String> {
-    let (place, text) = ["error: ", "warning: "].into_iter().find_map(|severity| {
-        let (place, text) = line.split_once(severity)?;
-        (place.is_empty() || place.starts_with(['<', 'l']) && place.ends_with(": "))
-            .then_some((place, text))
+    let (prefix, text) = ["error: ", "warning: "].into_iter().find_map(|severity| {
+        let (prefix, text) = line.split_once(severity)?;
+        (prefix.is_empty() || prefix.starts_with(['<', 'l']) && prefix.ends_with(": "))
+            .then_some((prefix, text))
     })?;
-    let (location, text) = split_location(text).unwrap_or((place, text));
-    // The compiler appends the operation or the target that a message is about.
+    let (location, text) = split_location(text).unwrap_or((prefix, text));
+    // Drop the dump of the operation or target that the compiler appends to a message.
     let dumps = [": %", ": \"", " #hal."].into_iter().filter_map(|start| text.find(start));
     let text = &text[..dumps.min().unwrap_or(text.len())];
     Some(match location.find('"') {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use crate::{Options, Result, lower};
 
-/// The contents of the `.vmfb` file.
+/// Compiles the lowered module, and returns the contents of the `.vmfb` file.
 pub(crate) fn finish(lowered: &str, options: &Options) -> Result<Vec<u8>> {
     let flags = options.all_flags()?;
     let phase = format!("--compile-from={}", lower::PHASE);

@@ -1,5 +1,5 @@
-//! Reads the outline of MLIR that is printed in its generic form, which has one operation on each
-//! line. Types and attributes stay text.
+//! Parses the structure of MLIR that is printed in its generic form, which has one operation on
+//! each line. Types and attributes are kept as text.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -12,19 +12,19 @@ use crate::error::error;
 pub(crate) struct Operation<'a> {
     /// For example `util.func`.
     pub name: &'a str,
-    /// The name that its results share, such as `%3`. It is empty if there are none.
+    /// The name that the operation's results share, such as `%3`. Empty if it has no results.
     pub result: &'a str,
     /// Each operand's name, such as `%3` or `%3#1`.
     pub operands: Vec<&'a str>,
-    /// The labels of the blocks that it may branch to.
+    /// The labels of the blocks that the operation may branch to.
     pub successors: Vec<&'a str>,
-    /// The blocks of all its regions, in order.
+    /// The blocks of all the operation's regions, in order.
     pub blocks: Vec<Block<'a>>,
-    /// The text from the end of its successors to the end of its first line.
+    /// The text from the end of the successor list to the end of the operation's first line.
     head: &'a str,
-    /// The text after its regions.
+    /// The text after the operation's regions.
     tail: &'a str,
-    /// Where `tail` is in the whole text.
+    /// The byte range of `tail` in the module's text.
     pub tail_span: Range<usize>,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Block<'a> {
 }
 
 impl<'a> Operation<'a> {
-    /// Reads the `builtin.module` that a tool printed.
+    /// Parses the `builtin.module` that a tool printed.
     pub fn parse_module(text: &'a str) -> Result<Self> {
         let mut open: Vec<Self> = Vec::new();
         let mut end = 0;
@@ -104,12 +104,12 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// The operations directly inside this one.
+    /// Returns the operations directly inside this operation.
     pub fn children(&self) -> impl Iterator<Item = &Self> {
         self.blocks.iter().flat_map(|block| &block.operations)
     }
 
-    /// This operation, and all those inside it at any depth.
+    /// Returns this operation and every operation nested in it, at any depth.
     pub fn descendants(&self) -> Vec<&Self> {
         let mut all = vec![self];
         let mut next = 0;
@@ -127,7 +127,8 @@ impl<'a> Operation<'a> {
 
     /// The text of each property and attribute, such as `sym_name = "main"` or `consume`.
     fn attributes(&self) -> Vec<&'a str> {
-        let (mut entries, mut rest) = (Vec::new(), self.head.trim_start());
+        let mut entries = Vec::new();
+        let mut rest = self.head.trim_start();
         if let Some(properties) = enclosed(rest).filter(|_| rest.starts_with("<{")) {
             entries.extend(enclosed(properties).map(split_list).unwrap_or_default());
             rest = rest[properties.len() + 2..].trim_start();
@@ -142,7 +143,7 @@ impl<'a> Operation<'a> {
         leading_dictionary(self.tail)
     }
 
-    /// The value of a property or an attribute. That of a unit attribute is empty.
+    /// Returns the value of a property or an attribute. A unit attribute has an empty value.
     pub fn attribute(&self, name: &str) -> Option<&'a str> {
         entry(self.attributes(), name)
     }
@@ -162,13 +163,13 @@ impl<'a> Operation<'a> {
         self.attribute("sym_name").map(unquote)
     }
 
-    /// The types of a function's parameters, and those of its results.
+    /// Returns a function's parameter types and result types.
     pub fn function_type(&self) -> Option<(Vec<&'a str>, Vec<&'a str>)> {
         signature(self.attribute("function_type")?)
     }
 }
 
-/// The entries of the dictionary that `text` starts with, if any, and the text after that.
+/// Returns the entries of the dictionary that `text` starts with, if any, and the remaining text.
 fn leading_dictionary(text: &str) -> (Vec<&str>, &str) {
     let trimmed = text.trim_start();
     match enclosed(trimmed).filter(|_| trimmed.starts_with('{')) {
@@ -185,7 +186,7 @@ pub(crate) fn signature(text: &str) -> Option<(Vec<&str>, Vec<&str>)> {
     Some((split_list(inputs), split_list(outputs)))
 }
 
-/// The value of `name` among entries such as `name = value`.
+/// Returns the value of `name` among entries such as `name = value`.
 pub(crate) fn entry<'a>(entries: Vec<&'a str>, name: &str) -> Option<&'a str> {
     entries.into_iter().find_map(|entry| match entry.strip_prefix(name)? {
         "" => Some(""),
@@ -193,9 +194,12 @@ pub(crate) fn entry<'a>(entries: Vec<&'a str>, name: &str) -> Option<&'a str> {
     })
 }
 
-/// Each byte that is outside string literals, with its offset and the bracket depth after it.
+/// Yields each byte that is outside string literals, with its offset and the bracket depth after
+/// the byte.
 fn structure(text: &str) -> impl Iterator<Item = (usize, u8, usize)> {
-    let (mut depth, mut in_string, mut previous) = (0usize, false, 0);
+    let mut depth = 0usize;
+    let mut in_string = false;
+    let mut previous = 0;
     text.bytes().enumerate().filter_map(move |(offset, byte)| {
         let before = std::mem::replace(&mut previous, byte);
         if in_string {
@@ -215,7 +219,7 @@ fn structure(text: &str) -> impl Iterator<Item = (usize, u8, usize)> {
     })
 }
 
-/// The text between the bracket that `text` starts with and the one that closes it.
+/// Returns the text between the bracket that `text` starts with and its matching bracket.
 pub(crate) fn enclosed(text: &str) -> Option<&str> {
     if !text.starts_with(['(', '[', '{', '<']) {
         return None;
@@ -236,10 +240,12 @@ pub(crate) fn split_list(text: &str) -> Vec<&str> {
     items.filter(|item| !item.is_empty()).collect()
 }
 
-/// The value of the string literal that `text` starts with. Any other text is returned as it is.
+/// Returns the value of the string literal that `text` starts with. Other text is returned
+/// unchanged.
 pub(crate) fn unquote(text: &str) -> String {
     let Some(literal) = text.strip_prefix('"') else { return text.into() };
-    let (mut value, mut bytes) = (Vec::new(), literal.bytes());
+    let mut value = Vec::new();
+    let mut bytes = literal.bytes();
     let digit = |byte: u8| char::from(byte).to_digit(16);
     while let Some(byte) = bytes.next().filter(|&byte| byte != b'"') {
         if byte != b'\\' {
@@ -256,7 +262,7 @@ pub(crate) fn unquote(text: &str) -> String {
     String::from_utf8_lossy(&value).into_owned()
 }
 
-/// A string literal with the value `text`.
+/// Returns an MLIR string literal with the value `text`.
 pub(crate) fn quote(text: &str) -> String {
     let mut literal = String::from('"');
     for byte in text.bytes() {

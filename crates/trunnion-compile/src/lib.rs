@@ -22,48 +22,49 @@ use prepare::{Prepared, Unfused};
 pub use target::Target;
 pub use tools::Tools;
 
-/// The compiler's defaults narrow float64 and assume that dynamic dimensions match, and both give
-/// wrong results.
+/// By default, IREE's compiler narrows float64 to float32 and assumes that dynamic dimensions
+/// match. Both defaults can produce wrong results.
 const SAFE_FLAGS: [&str; 2] =
     ["--iree-input-demote-f64-to-f32=false", "--iree-torch-use-strict-symbolic-shapes=false"];
 
-/// The compiler loses a tensor's offset in its buffer when the tensor passes through a structured
-/// loop. This pass turns the host's loops and branches into jumps, which keep it.
+/// IREE's compiler loses a tensor's offset in its buffer when the tensor passes through a
+/// structured loop. This pass turns the host's loops and branches into jumps, which preserve the
+/// offset.
 const CONTROL_FLOW_PASS: &str = "util.func(iree-top-level-scf-to-cfg)";
 const PASSES_FLAG: &str = "iree-preprocessing-pass-pipeline";
 
-/// A user who gives one of these chooses the compiler's phases, so the pipeline is not split, and
-/// the output has no metadata.
+/// Flags with which the user selects the compiler's phases. With any of these flags, the pipeline
+/// is not split into stages, and the output has no metadata.
 const PIPELINE_FLAGS: [&str; 3] = ["compile-from", "compile-to", "compile-mode"];
 
 /// How a model is compiled.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The chip to compile for.
+    /// The processor to compile for.
     pub target: Target,
-    /// The user's flags for `iree-compile`. One replaces our own of the same name.
+    /// The user's flags for `iree-compile`. Each replaces trunnion's default flag of the same name.
     pub flags: Vec<String>,
     /// IREE's programs.
     pub tools: Tools,
-    /// Whether the host's loops stay structured.
+    /// Whether the host's loops stay structured, which omits [`CONTROL_FLOW_PASS`].
     keeps_loops: bool,
 }
 
 impl Options {
-    /// Options with the user's `flags`.
+    /// Creates options with the user's `flags`.
     pub fn new(target: Target, flags: Vec<String>, tools: Tools) -> Self {
         Self { target, flags, tools, keeps_loops: false }
     }
 
-    /// All the flags that `iree-compile` gets: ours, and then the user's.
+    /// Returns all the flags for `iree-compile`: trunnion's defaults, followed by the user's flags.
     pub fn all_flags(&self) -> Result<Vec<String>> {
         let mut flags = self.target.flags(&self.flags)?;
         flags.extend(SAFE_FLAGS.map(String::from));
-        flags.retain(|ours| self.flags.iter().all(|theirs| name_of(theirs) != name_of(ours)));
+        flags.retain(|default| self.flags.iter().all(|user| name_of(user) != name_of(default)));
 
         let (passes, others): (Vec<_>, Vec<_>) =
             self.flags.iter().partition(|flag| name_of(flag) == PASSES_FLAG && flag.contains('='));
-        let users_passes =
+        let user_passes =
             passes.iter().filter_map(|flag| flag.split_once('=')).map(|(_, passes)| {
                 let inner = passes
                     .trim()
@@ -72,7 +73,7 @@ impl Options {
                 inner.unwrap_or(passes)
             });
         let passes: Vec<_> =
-            users_passes.chain((!self.keeps_loops).then_some(CONTROL_FLOW_PASS)).collect();
+            user_passes.chain((!self.keeps_loops).then_some(CONTROL_FLOW_PASS)).collect();
         flags.push(format!("--{PASSES_FLAG}=builtin.module({})", passes.join(",")));
         flags.extend(others.into_iter().cloned());
         Ok(flags)
@@ -88,11 +89,11 @@ fn name_of(flag: &str) -> &str {
 pub struct Compiled {
     /// The contents of the `.vmfb` file.
     pub module: Vec<u8>,
-    /// What the stages and IREE's programs warned of.
+    /// The warnings from the stages and from IREE's programs.
     pub warnings: Vec<String>,
 }
 
-/// What IREE's compiler starts from.
+/// The input to IREE's compiler.
 enum Source {
     File(PathBuf),
     Onnx(Prepared),
@@ -110,7 +111,8 @@ impl Source {
     }
 }
 
-/// Compiles a file whose name ends in `.onnx`, or one that `iree-compile` reads, into a `.vmfb`.
+/// Compiles a model into a `.vmfb`. A file whose name ends in `.onnx` is read as ONNX, and any
+/// other file is passed to `iree-compile`.
 pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     std::fs::metadata(path).map_err(|cause| error!(Io, "{cause}"))?;
     // A name that starts with a dash must not be read as a flag.
@@ -122,8 +124,9 @@ pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     }
 }
 
-/// The compiler fails on some loops that call functions, once they have become jumps. Those can stay
-/// structured, unless there is a `while` among them.
+/// Compiles an MLIR file. IREE's compiler fails on some loops that call functions once the loops
+/// have become jumps. So after a failure, a file with `scf.for` loops and no `while` loop is
+/// compiled again with its loops left structured.
 fn compile_mlir(path: PathBuf, options: &Options) -> Result<Compiled> {
     let has_only_for_loops = || {
         let source =
@@ -138,8 +141,9 @@ fn compile_mlir(path: PathBuf, options: &Options) -> Result<Compiled> {
     }
 }
 
-/// Most failures of IREE's code generator are in kernels that it has fused. So a model that fails is
-/// compiled again, without fusion in the nodes that the errors name, and at last without any.
+/// Compiles an ONNX file. Most failures of IREE's code generator are in fused kernels. So a model
+/// that fails is compiled again without fusion in the nodes that the errors name, and finally
+/// without any fusion.
 fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
     const RETRIES_BY_NODE: usize = 2;
     let mut options = options.clone();

@@ -1,7 +1,8 @@
 //! Finds what each function does with the memory of its inputs.
 //!
-//! The analysis follows every value that may refer to an input's memory. An operation that it does
-//! not know counts as a write, so a new compiler release can cost a copy but not a wrong result.
+//! The analysis follows every value that may refer to an input's memory. An unknown operation
+//! counts as a write, so a new compiler release can cost an extra copy but cannot cause a wrong
+//! result.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +10,8 @@ use trunnion_formats::metadata::Access;
 
 use crate::ir::{Operation, unquote};
 
-/// The index of a function, the name of an operation's results, and the index among those.
+/// Identifies an SSA value by its function's index, the name that its operation's results share,
+/// and its index among those results.
 type Value<'a> = (usize, &'a str, usize);
 
 /// What happens to a value at one of its uses.
@@ -18,7 +20,7 @@ enum Effect<'a> {
     Access(Access),
     /// Another value refers to the same memory.
     Alias(Value<'a>),
-    /// The value's function returns it at this position.
+    /// The enclosing function returns the value as the result at this position.
     Return(usize),
 }
 
@@ -26,7 +28,7 @@ enum Effect<'a> {
 pub(crate) struct Uses<'a> {
     functions: &'a [&'a Operation<'a>],
     effects: HashMap<Value<'a>, Vec<Effect<'a>>>,
-    /// For each function, where it is called: the caller, and the name of the call's results.
+    /// The call sites of each function: the caller's index, and the name of the call's results.
     calls: Vec<Vec<(usize, &'a str)>>,
 }
 
@@ -61,13 +63,14 @@ impl<'a> Uses<'a> {
         uses
     }
 
-    /// A function without a body has no names for its parameters, and may do anything with them.
+    /// Returns the effect of passing a value to a function. Returns `None` for a function without a
+    /// body, which may do anything with its parameters.
     fn parameter(&self, function: usize, position: usize) -> Option<Effect<'a>> {
         let name = self.functions[function].arguments().get(position)?;
         Some(Effect::Alias(value(function, name)))
     }
 
-    /// What an operation does with the operand at `position`, if that is known.
+    /// Returns what an operation does with the operand at `position`, or `None` if that is unknown.
     fn effect_of(
         &self,
         function: usize,
@@ -132,7 +135,8 @@ impl<'a> Uses<'a> {
             | "stream.resource.load"
             | "stream.resource.size"
             | "stream.tensor.trace" => read,
-            // The runtime frees memory with its last handle, so these cannot free a caller's.
+            // The runtime frees memory only when its last handle is dropped, so these operations
+            // cannot free a caller's buffer.
             "stream.resource.dealloca"
             | "stream.resource.retain"
             | "stream.resource.release"
@@ -141,7 +145,7 @@ impl<'a> Uses<'a> {
         })
     }
 
-    /// The strongest access that a call of `function` makes to the memory of a parameter.
+    /// Returns the strongest access that a call of `function` makes to the memory of `parameter`.
     pub fn access(&self, function: usize, parameter: &'a str) -> Access {
         let mut pending = vec![value(function, parameter)];
         let mut seen = HashSet::new();

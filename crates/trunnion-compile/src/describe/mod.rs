@@ -57,10 +57,11 @@ fn functions(module: &Operation, source: &Source, options: &Options) -> Result<V
         let inputs = function.arguments().iter().zip(parameters).map(|(parameter, value_type)| {
             let has_memory = value_type.starts_with('!') && value_type != "!hal.fence";
             let access = if has_memory { uses.access(index, parameter) } else { Access::Read };
-            // An ONNX model declares no writes. `prepare` consumes an input only to allow a donation.
-            let is_own_choice =
+            // An ONNX model declares no writes. `prepare` marks an input as consumed only so that a
+            // caller can donate it.
+            let is_added_by_prepare =
                 matches!(source, Source::Onnx(_)) && access == Access::DeclaredWrite;
-            let access = if is_own_choice { Access::Write } else { access };
+            let access = if is_added_by_prepare { Access::Write } else { access };
             Input { port: ports.next().unwrap_or_default(), access }
         });
         described.push(Function { name, inputs: inputs.collect(), outputs });
@@ -88,13 +89,14 @@ impl Ports {
     }
 }
 
-/// The entries of an operation's `iree.reflection` dictionary.
+/// Returns the entries of an operation's `iree.reflection` dictionary.
 fn reflection<'a>(operation: &Operation<'a>) -> Vec<&'a str> {
     let dictionary = operation.attribute("iree.reflection").and_then(ir::enclosed);
     dictionary.map(ir::split_list).unwrap_or_default()
 }
 
-/// Reads `sync func @f(%x: tensor<2xi8> {iree.abi.encoding = tensor<2xui8>}) -> (%y: f32)`.
+/// Parses the function's ABI declaration, such as
+/// `sync func @f(%x: tensor<2xi8> {iree.abi.encoding = tensor<2xui8>}) -> (%y: f32)`.
 fn declared_ports(function: &Operation) -> Option<Ports> {
     let declaration = ir::unquote(ir::entry(reflection(function), "iree.abi.declaration")?);
     let (inputs, outputs) = ir::signature(&declaration[declaration.find('(')?..])?;
@@ -102,7 +104,8 @@ fn declared_ports(function: &Operation) -> Option<Ports> {
         let (name, rest) = item.strip_prefix('%')?.split_once(": ")?;
         let (declared, attributes) = rest.split_at(rest.find(" {").unwrap_or(rest.len()));
         let attributes = ir::enclosed(attributes.trim_start()).map(ir::split_list);
-        // StableHLO's pipeline makes integers signless, and keeps the source's type here.
+        // StableHLO's pipeline makes integers signless, and keeps the source type in this
+        // attribute.
         let encoding = attributes.and_then(|entries| ir::entry(entries, "iree.abi.encoding"));
         Some(Port {
             name: Some(name.into()),
@@ -115,12 +118,13 @@ fn declared_ports(function: &Operation) -> Option<Ports> {
     })
 }
 
-/// The span of the module's attributes and type, and a replacement that has the metadata too.
+/// Returns the span of the module's attributes and type, and replacement text that adds the
+/// metadata.
 fn with_metadata(module: &Operation, metadata: &Metadata) -> (Range<usize>, String) {
-    let ours = format!("{} = {}", metadata::KEY, ir::quote(&metadata.to_json()));
+    let metadata_entry = format!("{} = {}", metadata::KEY, ir::quote(&metadata.to_json()));
     let mut entries = reflection(module);
     entries.retain(|entry| !entry.starts_with(metadata::KEY));
-    entries.push(&ours);
+    entries.push(&metadata_entry);
     let dictionary = format!("iree.reflection = {{{}}}", entries.join(", "));
 
     let (mut attributes, rest) = module.trailing_attributes();

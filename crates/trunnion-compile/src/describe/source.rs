@@ -1,6 +1,6 @@
 //! Recovers the types that lowering erases, from an earlier form of the model.
 //!
-//! Each of these costs another run of a tool, so only the models that need one pay for it.
+//! Each lookup runs one of IREE's tools again, so it is done only for the models that need it.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -12,7 +12,7 @@ use super::Ports;
 use crate::ir::Operation;
 use crate::{ErrorKind, Options, Result, Source};
 
-/// Prints a module without its constants' data.
+/// Flags that print a module without the data of its constants.
 const OUTLINE_FLAGS: [&str; 4] = [
     "--mlir-print-op-generic",
     "--mlir-print-local-scope",
@@ -20,7 +20,7 @@ const OUTLINE_FLAGS: [&str; 4] = [
     "--mlir-elide-resource-strings-if-larger=16",
 ];
 
-/// The external weights, with their types after any demotion that the flags ask for.
+/// Returns the external weights, with their types after any demotion that the flags request.
 pub(super) fn weights(source: &Source, options: &Options) -> Result<Vec<Weight>> {
     // The `lower` stage has reported the same warnings already.
     let options = Options { tools: options.tools.without_warnings(), ..options.clone() };
@@ -33,15 +33,15 @@ pub(super) fn weights(source: &Source, options: &Options) -> Result<Vec<Weight>>
     Ok(weights)
 }
 
-/// Reads `scope"::"name"> : tensor<2x3xf16>`. The compiler prints the two names without escapes.
+/// Parses `scope"::"name"> : tensor<2x3xf16>`. The compiler prints the two names without escapes.
 fn weight(text: &str) -> Option<Weight> {
-    let (reference, rest) = text.lines().next()?.split_once("> : tensor<")?;
+    let (reference, mut rest) = text.lines().next()?.split_once("> : tensor<")?;
     let reference = match reference.strip_suffix('"') {
         Some(reference) => reference,
         None => reference.split_once("\", {")?.0,
     };
     let (scope, name) = reference.split_once("\"::\"").unwrap_or(("", reference));
-    let (mut shape, mut rest) = (Vec::new(), rest);
+    let mut shape = Vec::new();
     while let Some((size, after)) = rest.split_once('x')
         && let Ok(size) = size.parse()
     {
@@ -61,7 +61,8 @@ fn weight(text: &str) -> Option<Weight> {
     })
 }
 
-/// The types of each function in a file of the `torch` dialect, whose lowering drops signedness.
+/// Returns the input and output types of each function in a file of the `torch` dialect, whose
+/// lowering drops signedness.
 pub(super) fn torch_ports(path: &Path, options: &Options) -> Result<HashMap<String, Ports>> {
     let mut arguments: Vec<&OsStr> = OUTLINE_FLAGS.iter().map(AsRef::as_ref).collect();
     arguments.push(path.as_ref());

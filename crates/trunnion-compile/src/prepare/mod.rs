@@ -1,7 +1,8 @@
 //! The `prepare` stage: an ONNX file becomes MLIR that checks what ONNX Runtime checks.
 //!
-//! Each operator is written directly as `linalg` operations. IREE's own importer ignores attributes,
-//! drops signedness and assumes that dynamic dimensions are equal, all without an error.
+//! Each operator is written directly as `linalg` operations. IREE's own importer is not used,
+//! because it ignores attributes, drops signedness and assumes that dynamic dimensions are equal,
+//! all without an error.
 
 mod mlir;
 mod onnx;
@@ -25,20 +26,22 @@ pub(crate) struct Prepared {
 /// An input or an output of a model.
 pub(crate) struct Port {
     pub name: String,
-    /// As MLIR writes it, with its signedness: `tensor<?x4xui8>`.
+    /// The type in MLIR syntax, including signedness: `tensor<?x4xui8>`.
     pub tensor_type: String,
 }
 
 pub(crate) fn prepare(source: &Path, options: &Options, unfused: &Unfused) -> Result<Prepared> {
     let model = Model::read(source)?;
     let b = &Builder::new(options.target.has_float64, unfused.clone());
-    let (graph, mut scope) = (model.graph(), Scope::top_level(b, &model));
+    let graph = model.graph();
+    let mut scope = Scope::top_level(b, &model);
     let port = |name: &str, tensor: &Tensor<'_>| Port {
         name: name.into(),
         tensor_type: port_type(tensor),
     };
 
-    let (mut inputs, mut input_ports) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut input_ports = Vec::new();
     let updated = graph.updated_values();
     for declared in graph.run_time_inputs() {
         let input = scope.add_input(declared, updated.contains(&*declared.name))?;

@@ -1,7 +1,8 @@
 //! Keeps a call from changing the module's constants.
 //!
-//! The compiler takes the result of an optimization barrier for a new value, and may update it in
-//! place. If the operand is a constant, later calls and other models then see the update.
+//! IREE's compiler treats the result of an optimization barrier as a new value, and may update it
+//! in place. If the barrier's operand is a constant, later calls and other models then see the
+//! update.
 
 use std::ops::Range;
 
@@ -13,10 +14,11 @@ use crate::ir::{self, Operation};
 
 const CONSTANT: &str = "!stream.resource<constant>";
 
-/// Gives a barrier a copy of each constant that is written after it.
+/// Returns edits that pass a copy to each barrier whose constant operand is later written.
 pub(super) fn copy_before_writes(module: &Operation, text: &str) -> Vec<Edit> {
     let functions: Vec<_> = module.children().filter(|it| it.name == "util.func").collect();
-    let (mut uses, mut edits) = (None, Vec::new());
+    let mut uses = None;
+    let mut edits = Vec::new();
     for (index, function) in functions.iter().enumerate() {
         let operations = function.descendants();
         for barrier in operations.iter().filter(|it| it.name == "util.optimization_barrier") {
@@ -40,13 +42,14 @@ pub(super) fn copy_before_writes(module: &Operation, text: &str) -> Vec<Edit> {
     edits
 }
 
-/// Where `part`, which is a slice of `text`, is in it.
+/// Returns the byte range of `part`, which must be a subslice of `text`.
 fn span_of(part: &str, text: &str) -> Range<usize> {
     let start = part.as_ptr().addr() - text.as_ptr().addr();
     start..start + part.len()
 }
 
-/// The clause that names the device whose work takes the barrier's results, if there is one.
+/// Returns the `on(...)` clause for the device that uses the barrier's results, or an empty string
+/// if no user has an affinity.
 fn affinity_of_user(barrier: &Operation, operations: &[&Operation]) -> String {
     let is_result = |operand: &&str| operand.split('#').next() == Some(barrier.result);
     let mut users = operations.iter().filter(|it| it.operands.iter().any(is_result));
@@ -54,7 +57,7 @@ fn affinity_of_user(barrier: &Operation, operations: &[&Operation]) -> String {
     affinity.map(|affinity| format!("on({affinity})")).unwrap_or_default()
 }
 
-/// Operations that define `name` as a copy of `source`.
+/// Returns the operations that define `name` as a copy of `source`.
 fn copy(source: &str, name: &str, affinity: &str) -> String {
     let resource = format!("{CONSTANT}{{{name}_size}}");
     format!(

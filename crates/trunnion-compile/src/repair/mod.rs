@@ -1,4 +1,4 @@
-//! The `repair` stage: changes a lowered module where IREE's compiler would give wrong results.
+//! The `repair` stage: edits a lowered module where IREE's compiler would produce wrong results.
 
 mod constants;
 mod threads;
@@ -14,9 +14,9 @@ type Edit = (Range<usize>, String);
 /// Edits the text that the `lower` stage printed.
 pub(crate) fn repair(lowered: &mut String) -> Result<()> {
     let module = Operation::parse_module(lowered)?;
-    let mut edits = threads::one_for_each_row(&module);
+    let mut edits = threads::use_one_thread_per_row(&module);
     edits.extend(constants::copy_before_writes(&module, lowered));
-    // The last comes first, so that the spans of the others stay valid.
+    // Apply the edits from last to first, so that the spans of the remaining edits stay valid.
     edits.sort_by_key(|(span, _)| span.start);
     for (span, text) in edits.into_iter().rev() {
         lowered.replace_range(span, &text);

@@ -1,8 +1,8 @@
 //! Removes a race from `topk` and `scan` on NVIDIA's and AMD's GPUs.
 //!
-//! The compiler gives each workgroup of these operations 64 rows and 64 threads, but does not share
-//! the rows out. So every thread updates every row in place, with no barrier. A workgroup of one row
-//! and one thread is right, and does none of the work twice.
+//! IREE's compiler assigns 64 rows and 64 threads to each workgroup of these operations, but does
+//! not distribute the rows among the threads. So every thread updates every row in place, with no
+//! barrier. A workgroup of one row and one thread is correct, and duplicates no work.
 
 use super::Edit;
 use crate::ir::Operation;
@@ -10,7 +10,7 @@ use crate::ir::Operation;
 const OPERATIONS: [&str; 2] = ["iree_linalg_ext.topk", "iree_linalg_ext.scan"];
 const TARGETS: [&str; 2] = ["#hal.executable.target<\"cuda\"", "#hal.executable.target<\"rocm\""];
 
-pub(super) fn one_for_each_row(module: &Operation) -> Vec<Edit> {
+pub(super) fn use_one_thread_per_row(module: &Operation) -> Vec<Edit> {
     let is_affected = |operation: &&Operation| {
         operation.name == "hal.executable.variant"
             && (operation.attribute("target"))
@@ -21,7 +21,7 @@ pub(super) fn one_for_each_row(module: &Operation) -> Vec<Edit> {
     operations.filter(|it| OPERATIONS.contains(&it.name)).filter_map(configure).collect()
 }
 
-/// `None` if the source has chosen a configuration of its own.
+/// Returns the edit that configures an operation, or `None` if the source already configures it.
 fn configure(operation: &Operation) -> Option<Edit> {
     if ["compilation_info", "lowering_config"].iter().any(|it| operation.attribute(it).is_some()) {
         return None;

@@ -14,13 +14,13 @@ use crate::Result;
 use crate::diagnostics::{by_node, shortened};
 use crate::error::{ensure, error};
 
-/// What to ask pip for: the release whose modules we run.
+/// The pip requirement for the compiler release whose modules trunnion runs.
 const REQUIREMENT: &str = "iree-base-compiler==3.14.0";
 
 /// An installation of IREE's compiler, and the warnings of its programs. Clones share the warnings.
 #[derive(Clone, Debug, Default)]
 pub struct Tools {
-    /// The directory of its programs. Without one, they are found on `PATH`.
+    /// The directory that holds IREE's programs. If `None`, they are found on `PATH`.
     pub folder: Option<PathBuf>,
     /// Setting this flag kills the running program, and makes the compilation fail.
     pub cancel_flag: Option<Arc<AtomicBool>>,
@@ -30,12 +30,13 @@ pub struct Tools {
 }
 
 impl Tools {
-    /// The same installation, with a list of warnings of its own that starts empty.
+    /// Returns a clone with a separate, empty list of warnings.
     pub(crate) fn without_warnings(&self) -> Self {
         Self { warnings: Arc::default(), ..self.clone() }
     }
 
-    /// Whether the compiler failed of its own accord, so that other input may succeed.
+    /// Whether the compiler itself failed and was not cancelled, so that different input may
+    /// succeed.
     pub(crate) fn may_retry(&self, failure: &crate::Error) -> bool {
         let is_cancelled =
             self.cancel_flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
@@ -51,31 +52,32 @@ impl Tools {
         std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Runs `iree-compile`, which must write something.
+    /// Runs `iree-compile` and returns its output. Empty output is an error.
     pub(crate) fn run_compiler(&self, arguments: Vec<&OsStr>, input: &[u8]) -> Result<Vec<u8>> {
         let arguments = [vec!["--mlir-print-op-on-diagnostic=false".as_ref()], arguments].concat();
         let output = self.run("iree-compile", &arguments, input)?;
         ensure!(
             !output.is_empty(),
             InvalidArgument,
-            "with these flags, the compiler gives no module"
+            "the compiler produces no module with these flags"
         );
         Ok(output)
     }
 
-    /// Runs one of the compiler's programs, and returns what it wrote to stdout. If it succeeds,
-    /// what it wrote to stderr becomes a warning.
+    /// Runs one of IREE's programs, and returns its stdout. If the program succeeds, anything on
+    /// its stderr becomes a warning.
     pub(crate) fn run(&self, program: &str, arguments: &[&OsStr], input: &[u8]) -> Result<Vec<u8>> {
         let mut command = Command::new(locate::program(self.folder.as_deref(), program));
         command.args(arguments);
-        // A killed linker cannot remove its files, so they go where they can be removed for it.
+        // A killed linker cannot remove its temporary files, so a cancellable run gets a temporary
+        // directory that this function removes.
         let scratch = self.cancel_flag.as_ref().and_then(|_| tempfile::tempdir().ok());
         command.envs(scratch.as_ref().map(|directory| ("TMPDIR", directory.path())));
 
         let output = process::run(command, input, self.cancel_flag.as_deref());
         let output = output.map_err(|cause| match (cause.kind(), &self.folder) {
-            (io::ErrorKind::NotFound, Some(folder)) => {
-                not_installed(&format!("{program} is not in {}", folder.display()))
+            (io::ErrorKind::NotFound, Some(directory)) => {
+                not_installed(&format!("{program} is not in {}", directory.display()))
             }
             (io::ErrorKind::NotFound, None) => not_installed(&format!("{program} is not on PATH")),
             _ => error!(Io, "cannot run {program}: {cause}"),
@@ -95,6 +97,6 @@ impl Tools {
     }
 }
 
-fn not_installed(finding: &str) -> crate::Error {
-    error!(Unavailable, "{finding}; install IREE's compiler with: pip install '{REQUIREMENT}'")
+fn not_installed(reason: &str) -> crate::Error {
+    error!(Unavailable, "{reason}; install IREE's compiler with: pip install '{REQUIREMENT}'")
 }

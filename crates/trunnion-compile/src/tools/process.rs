@@ -11,7 +11,7 @@ use std::{fs, thread};
 /// How long a cancellation may go unnoticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Runs `command` to its end with `input` on its stdin. Returns `None` if it was cancelled.
+/// Runs `command` to completion with `input` on its stdin. Returns `None` if the run was cancelled.
 pub(super) fn run(
     mut command: Command,
     input: &[u8],
@@ -23,15 +23,19 @@ pub(super) fn run(
     }
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let (stdin, out_pipe, error_pipe) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (mut stdout, mut stderr) = (Ok(Vec::new()), Ok(Vec::new()));
+    let stdin = child.stdin.take();
+    let out_pipe = child.stdout.take();
+    let error_pipe = child.stderr.take();
+    let mut stdout = Ok(Vec::new());
+    let mut stderr = Ok(Vec::new());
     let started = thread::scope(|scope| {
-        // Nothing is sent: the channel disconnects when both readers have reached the end.
+        // Nothing is sent: the channel disconnects when both readers have reached end of file.
         let (reading, finished) = mpsc::channel::<()>();
-        let (stdout, stderr, also_reading) = (&mut stdout, &mut stderr, reading.clone());
+        let stdout = &mut stdout;
+        let stderr = &mut stderr;
+        let also_reading = reading.clone();
         let start = || {
-            // If the child stops reading, its own message says why.
+            // A write error is ignored: if the child stops reading, its stderr explains why.
             thread::Builder::new()
                 .spawn_scoped(scope, || stdin.map(|mut pipe| pipe.write_all(input)))?;
             thread::Builder::new().spawn_scoped(scope, move || {
@@ -66,10 +70,11 @@ fn read_all(pipe: Option<impl Read>) -> io::Result<Vec<u8>> {
 /// Kills a child that has not been waited for, and its descendants, such as the native compiler
 /// behind a wrapper script.
 ///
-/// A process group would be simpler, but would hide the child from the terminal's signals and from
-/// whoever kills the group of this process.
+/// A separate process group would be simpler, but the child would then miss the terminal's signals
+/// and any signal that is sent to this process's group.
 fn kill_tree(pid: u32) {
-    // A stopped process starts no more children, and does not release their ids by reaping them.
+    // Stop the process first, so that it starts no more children and cannot free their ids for
+    // reuse by reaping them.
     send_signal(pid, libc::SIGSTOP);
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let ids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -79,11 +84,12 @@ fn kill_tree(pid: u32) {
 
 fn parent_of(pid: u32) -> Option<u32> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The state and the parent follow the program's name, which may hold any character.
+    // The state and the parent's id follow the program's name, which may contain any character.
     stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
 }
 
 fn send_signal(pid: u32, signal: libc::c_int) {
-    // SAFETY: `kill` takes no pointers. It fails only if the process has ended, which is the goal.
+    // The result is ignored: a process that has already ended needs no signal.
+    // SAFETY: `kill` takes only integers, and accesses no memory of this process.
     unsafe { libc::kill(pid.cast_signed(), signal) };
 }

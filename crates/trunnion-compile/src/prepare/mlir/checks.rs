@@ -26,11 +26,11 @@ pub(super) struct DeviceCheck {
 
 impl<'a> Builder {
     /// Checks a host condition before any work that depends on it starts.
-    pub fn require(&self, condition: Scalar<'a>, message: impl Display) -> Result<()> {
+    pub fn require(&self, condition: Scalar<'a>, complaint: impl Display) -> Result<()> {
         let condition = condition.resolved();
-        ensure!(!condition.is(0), InvalidData, "{message}");
+        ensure!(!condition.is(0), InvalidData, "{complaint}");
         if !condition.is_true() {
-            self.assert(condition, &format!("{}: {message}", self.subject()))?;
+            self.assert(condition, &format!("{}: {complaint}", self.subject()))?;
         }
         Ok(())
     }
@@ -55,8 +55,13 @@ impl<'a> Builder {
     }
 
     /// Checks that two sizes are equal, and records the equality to simplify later expressions.
-    pub fn require_equal(&self, a: Scalar<'a>, b: Scalar<'a>, message: impl Display) -> Result<()> {
-        self.require(a.eq(b), message)?;
+    pub fn require_equal(
+        &self,
+        a: Scalar<'a>,
+        b: Scalar<'a>,
+        complaint: impl Display,
+    ) -> Result<()> {
+        self.require(a.eq(b), complaint)?;
         if let (Some(a), Some(b)) = (a.expression(), b.expression()) {
             self.symbols.borrow_mut().learn_equal(a, b);
         }
@@ -102,7 +107,7 @@ impl<'a> Builder {
         &'a self,
         values: &Tensor<'a>,
         is_valid: impl Fn(Scalar<'a>) -> Scalar<'a>,
-        message: impl Display,
+        complaint: impl Display,
     ) -> Result<()> {
         let flat = values.flatten();
         let loops = [Loop { extent: flat.shape[0], combiner: Some(Combiner::Min) }];
@@ -112,10 +117,10 @@ impl<'a> Builder {
             so_far.min(is_valid(x[0]))
         });
         if let Some(passed) = passed.host_value() {
-            return self.require(passed.ne(0), message);
+            return self.require(passed.ne(0), complaint);
         }
         let passed = passed.ssa();
-        let message = format!("{}: {message}", self.subject());
+        let message = format!("{}: {complaint}", self.subject());
         self.with_block(|block| block.device_checks.push(DeviceCheck { passed, message }));
         Ok(())
     }

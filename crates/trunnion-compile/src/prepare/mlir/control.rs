@@ -215,7 +215,8 @@ impl<'a> Builder {
             joined(&tested)
         );
         let operation = format!(
-            "scf.while ({starts}) : ({kinds}) -> ({kinds}) {{\n{test}\n}} do {{\n^bb0({arguments}):\n{text}}}"
+            "scf.while ({starts}) : ({kinds}) -> ({kinds}) {{\n{test}\n}} \
+             do {{\n^bb0({arguments}):\n{text}}}"
         );
         let results = self.tensor_operation(tested.len(), operation);
         self.finish_section();

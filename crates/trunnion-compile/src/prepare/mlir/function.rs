@@ -89,7 +89,8 @@ impl<'a> Builder {
             // The import checks the argument's type, so it is emitted as a host operation, ahead of
             // the operators' checks.
             self.host_statement(format_args!(
-                "{value} = hal.tensor.import wait(%wait) => {consume} {argument} {name} : {VIEW} -> {outer} as {inner}{{{sizes}}}"
+                "{value} = hal.tensor.import wait(%wait) => {consume} {argument} {name} \
+                 : {VIEW} -> {outer} as {inner}{{{sizes}}}"
             ));
             tensor
         };
@@ -169,17 +170,21 @@ impl<'a> Builder {
             text,
             "module {{\n{globals}\
              util.func public @{fenced}({fenced_parameters}) -> ({result_types}) attributes \
-             {{inlining_policy = #util.inline.never, iree.abi.model = \"coarse-fences\", iree.abi.stub}} {{\n\
+             {{inlining_policy = #util.inline.never, iree.abi.model = \"coarse-fences\", \
+             iree.abi.stub}} {{\n\
              {body}util.return {results} : {result_types}\n}} loc(#subject0)\n\
-             util.func public @{plain}({parameters}) -> ({result_types}) attributes {{iree.abi.stub}} {{\n\
+             util.func public @{plain}({parameters}) -> ({result_types}) \
+             attributes {{iree.abi.stub}} {{\n\
              %wait = util.null : !hal.fence\n\
              %first = arith.constant 0 : index\n\
              %device = hal.devices.get %first : !hal.device\n\
-             %signal = hal.fence.create device(%device : !hal.device) flags(\"None\") : !hal.fence\n\
+             %signal = hal.fence.create device(%device : !hal.device) \
+             flags(\"None\") : !hal.fence\n\
              {results} = util.call @{fenced}({arguments}%wait, %signal) : \
              ({argument_types}!hal.fence, !hal.fence) -> ({result_types})\n\
              %forever = arith.constant -1 : i32\n\
-             %status = hal.fence.await until([%signal]) timeout_millis(%forever) flags(\"None\") : i32\n\
+             %status = hal.fence.await until([%signal]) timeout_millis(%forever) \
+             flags(\"None\") : i32\n\
              util.status.check_ok %status, \"the work failed on the device\"\n\
              util.return {results} : {result_types}\n}} loc(#subject0)\n}} loc(#subject0)\n"
         );

@@ -97,8 +97,8 @@ impl<'a> Builder {
 }
 
 impl<'a> Tensor<'a> {
-    /// Prepares a broadcast to `shape` by expanding the dynamic dimensions that may or may not be
-    /// 1. Each dimension of the result is either statically 1 or equal to the matching dimension of
+    /// Prepares a broadcast to `shape` by expanding each dynamic dimension that could be 1 at run
+    /// time. Each dimension of the result is statically 1, or equals the matching dimension of
     /// `shape`.
     pub(super) fn with_known_broadcast(&self, shape: &[Scalar<'a>]) -> Self {
         let tensor = self.resolved();
@@ -313,7 +313,7 @@ impl<'a> Tensor<'a> {
         }
         b.generate_on_host(self.element, &shape, element_at).unwrap_or_else(|| {
             let result = Self { shape, ..self.clone() };
-            let bounds = slice_bounds(offsets, &result.shape);
+            let bounds = box_text(offsets, &result.shape);
             let from = self.mlir_type();
             let to = result.mlir_type();
             let operation = format!("tensor.extract_slice {}{bounds} : {from} to {to}", self.ssa());
@@ -340,7 +340,7 @@ impl<'a> Tensor<'a> {
         if is_empty(&part.shape) || is_empty(&self.shape) {
             return self.clone();
         }
-        let bounds = slice_bounds(offsets, &part.shape);
+        let bounds = box_text(offsets, &part.shape);
         let from = part.mlir_type();
         let to = self.mlir_type();
         let operation = format!(
@@ -395,7 +395,7 @@ impl<'a> Tensor<'a> {
 }
 
 /// Formats the offsets, sizes and unit strides of a slice operation.
-fn slice_bounds(offsets: &[Scalar<'_>], sizes: &[Scalar<'_>]) -> String {
+fn box_text(offsets: &[Scalar<'_>], sizes: &[Scalar<'_>]) -> String {
     format!(
         "[{}] [{}] [{}]",
         mixed_list(offsets),

@@ -152,8 +152,9 @@ impl<'a> Tensor<'a> {
         let output = target.ssa();
         let output_type = target.mlir_type();
         let operation = format!(
-            "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) ins({values} : {types}) \
-             outs({output} : {output_type}) {{\n^bb0({new}: {kind}, {old}: {kind}):\n{code}}} -> {output_type}"
+            "iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) \
+             ins({values} : {types}) outs({output} : {output_type}) \
+             {{\n^bb0({new}: {kind}, {old}: {kind}):\n{code}}} -> {output_type}"
         );
         b.on_device(self.element, &target.shape, b.tensor_operation(1, operation)[0])
     }

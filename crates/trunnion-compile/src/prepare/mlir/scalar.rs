@@ -428,7 +428,10 @@ impl<'a> Scalar<'a> {
 
 /// Implements an operator. `$identity` is the integer right operand that leaves the left unchanged.
 macro_rules! operator {
-    ($trait:ident::$method:ident, $names:expr, $floats:expr, $integers:expr, $host:expr, $identity:expr) => {
+    (
+        $trait:ident::$method:ident,
+        $names:expr, $floats:expr, $integers:expr, $host:expr, $identity:expr
+    ) => {
         impl<'a, T: Operand<'a>> ops::$trait<T> for Scalar<'a> {
             type Output = Self;
 

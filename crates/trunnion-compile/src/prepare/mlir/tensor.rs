@@ -231,7 +231,8 @@ impl<'a> Tensor<'a> {
 
     /// Whether the host computes some element from the dynamic dimensions.
     pub fn has_sizes(&self) -> bool {
-        matches!(&self.data, Data::Host(values) if values.iter().any(|value| value.bits().is_none()))
+        let Data::Host(values) = &self.data else { return false };
+        values.iter().any(|value| value.bits().is_none())
     }
 
     /// Returns the elements if they are all host values.

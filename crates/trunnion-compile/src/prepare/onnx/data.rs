@@ -8,7 +8,7 @@ use crate::Result;
 use crate::error::{ensure, error};
 use crate::prepare::mlir::{Builder, Element, Tensor};
 
-/// The type that a value of ONNX's `TensorProto.DataType` names.
+/// Returns the element type for a value of ONNX's `TensorProto.DataType`.
 pub fn element_of(data_type: i64) -> Result<Element> {
     let unsupported = |name| Err(error!(Unsupported, "{name} tensors are not supported"));
     Ok(match data_type {
@@ -65,14 +65,15 @@ pub(super) fn constant<'a>(
     ensure!(
         data.len() == length,
         InvalidData,
-        "it has {} bytes of data, but its type and shape need {length}",
+        "the tensor has {} bytes of data, but its type and shape need {length}",
         data.len()
     );
     let data = if element.is_packed() { unpacked(&data, element, count) } else { data };
     Ok(b.constant(element, &proto.dims, data))
 }
 
-/// The bytes of a tensor whose values are in the field for their type.
+/// Returns the bytes of a tensor that stores its values in a typed field, such as `float_data`,
+/// instead of `raw_data`.
 fn typed_data(proto: &TensorProto, element: Element) -> Bytes {
     let bits: Vec<u64> = match element {
         Element::F32 => proto.float_data.iter().map(|value| value.to_bits().into()).collect(),
@@ -84,9 +85,10 @@ fn typed_data(proto: &TensorProto, element: Element) -> Bytes {
     bits.into_iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(element.bytes())).collect()
 }
 
-/// Gives each element a byte. They are packed from the lowest bit up.
+/// Unpacks elements of under 8 bits into one byte each. ONNX packs them from the lowest bit up.
 fn unpacked(data: &[u8], element: Element, count: usize) -> Bytes {
-    let (bits, spare) = (element.bits() as usize, 8 - element.bits());
+    let bits = element.bits() as usize;
+    let spare = 8 - element.bits();
     let unpack = |position: usize| {
         let at_top = data[position * bits / 8] >> (position * bits % 8) << spare;
         if element.is_unsigned() {

@@ -1,4 +1,4 @@
-//! An ONNX file, and the files of weights beside it.
+//! An ONNX file, and its external data files.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -31,7 +31,7 @@ impl Model {
         };
         let model = ModelProto::decode(contents).map_err(|cause| not_onnx(&cause))?;
         Ok(Self {
-            graph: model.graph.ok_or_else(|| not_onnx(&"it has no graph"))?,
+            graph: model.graph.ok_or_else(|| not_onnx(&"the model has no graph"))?,
             opsets: model.opset_import,
             functions: model.functions,
             directory: path.parent().unwrap_or(path).into(),
@@ -42,7 +42,7 @@ impl Model {
         &self.graph
     }
 
-    /// The function of this model that a node calls, if any.
+    /// Returns the model-local function that a node calls, if any.
     pub(super) fn function(&self, node: &NodeProto) -> Option<&FunctionProto> {
         let key = (&node.domain, &node.op_type, &node.overload);
         self.functions.iter().find(|f| (&f.domain, &f.name, &f.overload) == key)
@@ -52,32 +52,34 @@ impl Model {
     pub(super) fn external_data(&self, entries: &[Entry], length: u64) -> Result<Bytes> {
         let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
         let number = |key, default| {
-            entry(key)
-                .map_or(Ok(default), |text| text.parse::<u64>())
-                .map_err(|cause| error!(InvalidData, "its {key} is no number: {cause}"))
+            entry(key).map_or(Ok(default), |text| text.parse::<u64>()).map_err(|cause| {
+                error!(InvalidData, "the external data's {key} is not a number: {cause}")
+            })
         };
         let location = Path::new(
-            entry("location").ok_or_else(|| error!(InvalidData, "its data file is not named"))?,
+            entry("location")
+                .ok_or_else(|| error!(InvalidData, "the external data has no location"))?,
         );
         ensure!(
             location
                 .components()
                 .all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
             InvalidData,
-            "its data file {location:?} is outside the model's directory"
+            "the data file {location:?} is outside the model's directory"
         );
-        let (offset, stated) = (number("offset", 0)?, number("length", length)?);
+        let offset = number("offset", 0)?;
+        let stated = number("length", length)?;
         ensure!(
             stated == length || stated == 0,
             InvalidData,
-            "it needs {length} bytes, but its stated length is {stated}"
+            "the tensor needs {length} bytes, but the length of its external data is {stated}"
         );
 
         let path = self.directory.join(location);
-        let failed = |cause| error!(Io, "cannot read its data file {}: {cause}", path.display());
+        let failed = |cause| error!(Io, "cannot read the data file {}: {cause}", path.display());
         let file = File::open(&path).map_err(failed)?;
         let available = file.metadata().map_err(failed)?.len().saturating_sub(offset);
-        ensure!(length <= available, InvalidData, "its data file {} is too short", path.display());
+        ensure!(length <= available, InvalidData, "the data file {} is too short", path.display());
         let mut data = vec![0; length as usize];
         file.read_exact_at(&mut data, offset).map_err(failed)?;
         Ok(data.into())

@@ -10,7 +10,8 @@ use crate::Result;
 use crate::error::{ensure, error};
 use crate::prepare::mlir::{Builder, Element, Scalar, Tensor};
 
-/// An input or attribute that the operator never asks for is an error, so none is ignored silently.
+/// A node that is being lowered. It records which inputs and attributes the operator reads, and any
+/// that remain unread are an error, so none is silently ignored.
 pub struct Node<'s, 'a> {
     pub b: &'a Builder,
     /// The version of the operator's domain.
@@ -22,7 +23,7 @@ pub struct Node<'s, 'a> {
     used_attributes: RefCell<HashSet<&'a str>>,
 }
 
-/// The position of an axis, which counts from the end if it is negative.
+/// Returns the position of an axis. A negative axis counts from the end.
 pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
     let position = if axis < 0 { axis + rank as i64 } else { axis };
     ensure!(
@@ -40,7 +41,8 @@ impl<'s, 'a> Node<'s, 'a> {
         opset: i64,
         inputs: Vec<(Value<'a>, Origins<'a>)>,
     ) -> Self {
-        let (used_inputs, used_attributes) = Default::default();
+        let used_inputs = RefCell::default();
+        let used_attributes = RefCell::default();
         Self { b: scope.b, opset, scope, proto, inputs, used_inputs, used_attributes }
     }
 
@@ -102,13 +104,13 @@ impl<'s, 'a> Node<'s, 'a> {
         }
     }
 
-    /// An input whose element type `is_allowed`.
+    /// Returns an input, or an error if `is_allowed` rejects its element type.
     pub fn typed(&self, index: usize, is_allowed: impl Fn(Element) -> bool) -> Result<Tensor<'a>> {
         let input = self.input(index)?;
         ensure!(
             is_allowed(input.element),
             Unsupported,
-            "input {index} cannot be {}",
+            "input {index} cannot have the element type {}",
             input.element
         );
         Ok(input)
@@ -122,10 +124,11 @@ impl<'s, 'a> Node<'s, 'a> {
         self.typed(index, |element| element != Element::Bool)
     }
 
-    /// An input of the same element type as `other`.
+    /// Returns an input that must have the same element type as `other`.
     pub fn like(&self, index: usize, other: &Tensor<'a>) -> Result<Tensor<'a>> {
         let input = self.input(index)?;
-        let (actual, wanted) = (input.element, other.element);
+        let actual = input.element;
+        let wanted = other.element;
         ensure!(actual == wanted, InvalidData, "input {index} is {actual}, but must be {wanted}");
         Ok(input)
     }
@@ -134,7 +137,7 @@ impl<'s, 'a> Node<'s, 'a> {
         self.optional(index)?.map(|_| self.like(index, other)).transpose()
     }
 
-    /// All the inputs, which are at least one and of one element type.
+    /// Returns all the inputs. There must be at least one, and all must have the same element type.
     pub fn variadic(&self) -> Result<Vec<Tensor<'a>>> {
         let first = self.input(0)?;
         (0..self.input_count()).map(|index| self.like(index, &first)).collect()
@@ -183,7 +186,8 @@ impl<'s, 'a> Node<'s, 'a> {
         self.optional_int(name)?.ok_or_else(|| missing(name))
     }
 
-    /// A size or a count, which is required if it has no default.
+    /// Returns an attribute that is a positive size or count. The attribute is required if
+    /// `default` is `None`.
     pub fn positive(&self, name: &'a str, default: Option<i64>) -> Result<i64> {
         let value = self.optional_int(name)?.or(default).ok_or_else(|| missing(name))?;
         ensure!(
@@ -198,12 +202,12 @@ impl<'s, 'a> Node<'s, 'a> {
         Ok(self.int(name, default.into())? != 0)
     }
 
-    /// The attribute `axis`, for a tensor of this rank.
+    /// Returns the attribute `axis`, resolved for a tensor of this rank.
     pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
         resolve_axis(self.int("axis", default)?, rank)
     }
 
-    /// An attribute that names an element type. ONNX's 0 means none.
+    /// Returns an attribute that names an element type. ONNX's `UNDEFINED` (0) counts as absent.
     pub fn element(&self, name: &'a str) -> Result<Option<Element>> {
         self.optional_int(name)?.filter(|&code| code != 0).map(element_of).transpose()
     }
@@ -240,7 +244,7 @@ impl<'s, 'a> Node<'s, 'a> {
         Ok(texts.map(|text| String::from_utf8_lossy(text).into_owned()).collect())
     }
 
-    /// A text attribute that must be one of `options`. The first is the default.
+    /// Returns a string attribute that must be one of `options`. The first option is the default.
     pub fn choice(&self, name: &'a str, options: &[&'static str]) -> Result<&'static str> {
         let text = self.text(name)?;
         let chosen = options.iter().find(|option| text.as_ref().is_none_or(|text| text == *option));
@@ -255,7 +259,8 @@ impl<'s, 'a> Node<'s, 'a> {
         proto.map(|proto| data::constant(self.b, self.scope.model, proto)).transpose()
     }
 
-    /// A list of integers, which older opsets pass as an attribute and newer ones as an input.
+    /// Returns a list of integers, which older opsets pass as the attribute `name` and newer opsets
+    /// as input `index`.
     pub fn list(&self, name: &'a str, index: usize) -> Result<Option<Vec<Scalar<'a>>>> {
         match self.ints(name)? {
             Some(values) => Ok(Some(self.b.indices(values))),
@@ -267,7 +272,7 @@ impl<'s, 'a> Node<'s, 'a> {
         self.list(name, index)?.ok_or_else(|| error!(InvalidData, "{name:?} is missing"))
     }
 
-    /// Runs the subgraph in an attribute.
+    /// Emits the subgraph in the attribute `name`, and returns its outputs.
     pub fn run(&self, name: &'a str, inputs: Vec<Value<'a>>) -> Result<Vec<Value<'a>>> {
         let graph =
             self.attribute(name, AttributeKind::Graph)?.and_then(|attribute| attribute.g.as_ref());

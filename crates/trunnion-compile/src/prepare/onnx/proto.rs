@@ -61,13 +61,14 @@ pub struct GraphProto {
 }
 
 impl GraphProto {
-    /// The inputs that a caller passes. Older files list their weights as inputs too.
+    /// Returns the inputs that a caller passes. Older files also list their weights as inputs, and
+    /// those are skipped.
     pub fn run_time_inputs(&self) -> impl Iterator<Item = &ValueInfo> {
         let weights: HashSet<_> = self.initializer.iter().map(|w| &w.name).collect();
         self.input.iter().filter(move |input| !weights.contains(&input.name))
     }
 
-    /// The values that a scatter updates, directly or after reshapes, such as a KV cache.
+    /// Returns the values that a scatter updates, directly or after reshapes, such as a KV cache.
     pub fn updated_values(&self) -> HashSet<&str> {
         let mut updated = HashSet::new();
         for node in self.node.iter().rev() {
@@ -123,7 +124,7 @@ pub struct AttributeProto {
     pub strings: Vec<Bytes>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
-    /// In a function's body, the function's attribute that this one stands for.
+    /// In a function's body, the name of the function's attribute that supplies the value.
     #[prost(string, tag = "21")]
     pub ref_attr_name: String,
 }

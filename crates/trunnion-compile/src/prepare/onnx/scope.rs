@@ -1,4 +1,4 @@
-//! Runs a graph's nodes in order, and keeps the values that they define.
+//! Emits a graph's nodes in order, and tracks the values that they define.
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -16,14 +16,14 @@ const NEWEST_OPSET: i64 = 29;
 /// How deep subgraphs and function calls may nest.
 const MAX_DEPTH: usize = 32;
 
-/// How many nodes are emitted at most. A function's count once for each call, and a subgraph's
-/// several times, so a small file can have very many.
+/// The maximum number of nodes to emit. A function's nodes count once for each call, and a
+/// subgraph's nodes are emitted several times, so a small file can expand to very many nodes.
 const MAX_NODES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub enum Value<'a> {
     Tensor(Tensor<'a>),
-    /// Its length is known when the model is compiled.
+    /// A sequence of tensors, whose length is known when the model is compiled.
     Sequence(Vec<Tensor<'a>>),
     /// An optional input that is left out, or an optional value that is empty.
     Absent,
@@ -45,14 +45,14 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The model's inputs whose elements a value depends on, which an error about the value names.
+/// The model inputs whose elements a value depends on. Errors about the value name these inputs.
 pub(super) type Origins<'a> = Rc<BTreeSet<&'a str>>;
 
 /// The names that one graph or function defines.
 pub struct Scope<'s, 'a> {
     pub(super) b: &'a Builder,
     pub(super) model: &'a Model,
-    /// The graph around a subgraph, whose names the subgraph may use.
+    /// The scope of the enclosing graph, whose names a subgraph may use.
     outer: Option<&'s Scope<'s, 'a>>,
     values: HashMap<&'a str, (Value<'a>, Origins<'a>)>,
     opsets: &'a [OperatorSet],
@@ -63,7 +63,8 @@ pub struct Scope<'s, 'a> {
 
 impl<'s, 'a> Scope<'s, 'a> {
     pub fn top_level(b: &'a Builder, model: &'a Model) -> Self {
-        let (values, call_attributes) = Default::default();
+        let values = HashMap::new();
+        let call_attributes = Rc::default();
         Self { b, model, outer: None, values, opsets: &model.opsets, call_attributes, depth: 0 }
     }
 
@@ -73,12 +74,14 @@ impl<'s, 'a> Scope<'s, 'a> {
             Unsupported,
             "subgraphs and functions nest more than {MAX_DEPTH} deep"
         );
-        let (call_attributes, depth) = (self.call_attributes.clone(), self.depth + 1);
+        let call_attributes = self.call_attributes.clone();
+        let depth = self.depth + 1;
         Ok(Scope { outer: Some(self), values: HashMap::new(), call_attributes, depth, ..*self })
     }
 
     pub fn add_input(&mut self, declared: &'a ValueInfo, is_updated: bool) -> Result<Input<'a>> {
-        let (b, subject) = (self.b, format!("input {:?}", declared.name));
+        let b = self.b;
+        let subject = format!("input {:?}", declared.name);
         b.set_subject(&subject);
         let import = || {
             let kind = declared.tensor_type().ok_or_else(|| {
@@ -90,7 +93,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             let shape = kind
                 .shape
                 .as_ref()
-                .ok_or_else(|| error!(Unsupported, "its count of dimensions must be declared"))?;
+                .ok_or_else(|| error!(Unsupported, "the model must declare this input's rank"))?;
             // Some exporters write -1 for a dynamic dimension.
             let shape: Vec<_> =
                 shape.dim.iter().map(|d| d.dim_value.filter(|&size| size >= 0)).collect();
@@ -115,11 +118,12 @@ impl<'s, 'a> Scope<'s, 'a> {
                 "optional values are not supported as outputs"
             );
             if let Some(kind) = declared.tensor_type().filter(|kind| kind.elem_type != 0) {
-                let (stated, actual) = (element_of(kind.elem_type.into())?, tensor.element);
+                let stated = element_of(kind.elem_type.into())?;
+                let actual = tensor.element;
                 ensure!(
                     stated == actual,
                     InvalidData,
-                    "it is declared as {stated}, but computed as {actual}"
+                    "the element type is declared as {stated}, but computed as {actual}"
                 );
             }
             self.require_support(tensor.element)?;
@@ -209,7 +213,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         Ok(())
     }
 
-    /// The version of a domain's operators.
+    /// Returns the opset version that the model imports for a domain.
     fn opset(&self, domain: &str) -> Result<i64> {
         let is_standard = |domain: &str| matches!(domain, "" | "ai.onnx");
         let is_match = |set: &&OperatorSet| {
@@ -224,7 +228,8 @@ impl<'s, 'a> Scope<'s, 'a> {
         ensure!(
             !is_standard(domain) || version <= NEWEST_OPSET,
             Unsupported,
-            "opset {version} is newer than {NEWEST_OPSET}, the latest that is supported; export the model with that one"
+            "opset {version} is newer than {NEWEST_OPSET}, the latest that is supported; \
+             export the model with opset {NEWEST_OPSET} or earlier"
         );
         Ok(version)
     }
@@ -253,7 +258,8 @@ impl<'s, 'a> Scope<'s, 'a> {
         function.output.iter().map(|name| Ok(body.find(name)?.0)).collect()
     }
 
-    /// An attribute, or that of the function call which it refers to.
+    /// Resolves an attribute in a function's body that refers to an attribute of the call. Any
+    /// other attribute is returned unchanged.
     pub(super) fn resolve_attribute(
         &self,
         attribute: &'a AttributeProto,
@@ -269,9 +275,15 @@ impl<'s, 'a> Scope<'s, 'a> {
         graph: &'a GraphProto,
         inputs: Vec<Value<'a>>,
     ) -> Result<Vec<Value<'a>>> {
-        let (wanted, given) = (graph.run_time_inputs().count(), inputs.len());
-        ensure!(wanted == given, InvalidData, "a subgraph takes {wanted} inputs, but gets {given}");
-        let (mut body, subject) = (self.nested()?, self.b.subject());
+        let wanted = graph.run_time_inputs().count();
+        let given = inputs.len();
+        ensure!(
+            wanted == given,
+            InvalidData,
+            "a subgraph takes {wanted} inputs, but receives {given}"
+        );
+        let mut body = self.nested()?;
+        let subject = self.b.subject();
         let inputs = inputs.into_iter().map(|input| (input, Origins::default()));
         body.values.extend(graph.run_time_inputs().map(|input| &*input.name).zip(inputs));
         body.run(graph)?;
@@ -280,7 +292,8 @@ impl<'s, 'a> Scope<'s, 'a> {
     }
 }
 
-/// What errors call a node. Many exporters name only its outputs.
+/// Returns the name of a node in error messages. Many exporters leave nodes unnamed, so such a node
+/// is identified by its first output.
 fn label(node: &NodeProto) -> String {
     let operator = node.op_type.escape_debug();
     match (&*node.name, node.output.first()) {

@@ -1,11 +1,11 @@
-//! Lists of axes, which a model may compute at run time. Only their length must be fixed.
+//! Lists of axes, which a model may compute at run time. Only a list's length must be static.
 
 use super::*;
 
 pub struct Axes<'a> {
     b: &'a Builder,
     rank: usize,
-    /// Distinct, and from 0 to below `rank`.
+    /// The axes, which are distinct and in `0..rank`.
     positions: Vec<Scalar<'a>>,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Axes<'a> {
         Ok(Self { b, rank, positions })
     }
 
-    /// The listed axes, or else the first `count`.
+    /// Uses `axes` if given, and otherwise the first `count` axes.
     pub fn or_first(
         b: &'a Builder,
         axes: Option<Vec<Scalar<'a>>>,
@@ -51,7 +51,7 @@ impl<'a> Axes<'a> {
         self.positions.len()
     }
 
-    /// The axes, if they are constants.
+    /// Returns the axes if they are all constants.
     pub fn known(&self) -> Option<Vec<usize>> {
         self.positions.iter().map(|axis| Some(axis.known()? as usize)).collect()
     }
@@ -60,7 +60,8 @@ impl<'a> Axes<'a> {
         !self.b.all(self.positions.iter().map(|position| position.ne(axis as i64)))
     }
 
-    /// For each dimension, the one of `values` that is listed for it, or else its `default`.
+    /// Expands `values`, which has one entry per listed axis, to one entry per dimension. An
+    /// unlisted dimension gets `default(axis)`.
     pub fn spread(
         &self,
         values: &[Scalar<'a>],
@@ -82,14 +83,15 @@ impl<'a> Axes<'a> {
         Ok((0..self.rank).map(value_for).collect())
     }
 
-    /// How many of the dimensions before `axis` are not listed.
+    /// Returns the number of unlisted dimensions before `axis`.
     fn others_before(&self, axis: usize) -> Scalar<'a> {
         self.positions
             .iter()
             .fold(self.b.index(axis as i64), |count, position| count - position.lt(axis as i64))
     }
 
-    /// For a list of one axis: the sizes of all that is before it, of the axis, and of all after it.
+    /// For a list of one axis, returns the product of the dimensions before the axis, the axis's
+    /// dimension, and the product of the dimensions after it.
     pub fn split_shape(&self, shape: &[Scalar<'a>]) -> [Scalar<'a>; 3] {
         [Scalar::gt, Scalar::eq, Scalar::lt].map(|compare: fn(Scalar<'a>, i64) -> Scalar<'a>| {
             let sizes = (0..)
@@ -99,7 +101,7 @@ impl<'a> Axes<'a> {
         })
     }
 
-    /// A shape without these axes.
+    /// Returns `shape` without these axes.
     pub fn remove_from(&self, shape: &[Scalar<'a>]) -> Vec<Scalar<'a>> {
         let size_at = |target: usize| {
             (target..=target + self.len()).fold(shape[target], |other, axis| {
@@ -110,7 +112,7 @@ impl<'a> Axes<'a> {
         (0..self.rank - self.len()).map(size_at).collect()
     }
 
-    /// A shape with a 1 added at each of these axes.
+    /// Returns `shape` with a dimension of 1 inserted at each of these axes.
     pub fn insert_into(&self, shape: &[Scalar<'a>]) -> Vec<Scalar<'a>> {
         let size_at = |axis| {
             self.contains(axis).select(self.b.index(1), self.others_before(axis).choose(shape))
@@ -119,7 +121,7 @@ impl<'a> Axes<'a> {
     }
 }
 
-/// Constant axes from an attribute.
+/// Checks and resolves the constant axes of an attribute.
 pub fn resolve_axes(b: &Builder, axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     Ok(Axes::new(b, &b.indices(axes), rank)?.known().unwrap_or_default())
 }

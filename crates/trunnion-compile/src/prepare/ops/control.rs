@@ -21,14 +21,16 @@ pub fn branch<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     })
 }
 
-/// Appends each iteration's value to a stack of those before it, which the first attempt lacks.
+/// Appends this iteration's scan outputs to the stacks from earlier iterations. `stacks` is empty
+/// the first time that [`Builder::repeat`] builds the body.
 fn stacked<'a>(
     counter: Scalar<'a>,
     stacks: &[Tensor<'a>],
     values: &[Tensor<'a>],
 ) -> Result<Vec<Tensor<'a>>> {
     let append = |(index, value): (usize, &Tensor<'a>)| {
-        let (b, row) = (value.b, value.unsqueeze(0));
+        let b = value.b;
+        let row = value.unsqueeze(0);
         let Some(stack) = stacks.get(index) else { return Ok(row) };
         let fits = b.all(stack.shape.iter().zip(&row.shape).skip(1).map(|(old, &new)| old.eq(new)));
         b.require(counter.eq(0) | fits, "a scan output changes its shape between iterations")?;
@@ -54,8 +56,9 @@ pub fn repeat<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
 }
 
 pub fn scan<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    ensure!(n.opset >= 9, Unsupported, "opset 8 is not supported for this operator");
-    let (b, count) = (n.b, n.positive("num_scan_inputs", None)? as usize);
+    ensure!(n.opset >= 9, Unsupported, "opsets before 9 are not supported for this operator");
+    let b = n.b;
+    let count = n.positive("num_scan_inputs", None)? as usize;
     let inputs = (0..n.input_count()).map(|index| n.input(index)).collect::<Result<Vec<_>>>()?;
     let state_count = inputs
         .len()

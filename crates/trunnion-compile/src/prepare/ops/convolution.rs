@@ -16,18 +16,22 @@ pub fn with_bias<'a>(sums: &Tensor<'a>, bias: Option<Tensor<'a>>) -> Result<Tens
         .map(sums.element, [sums, &per_channel(&bias, sums, "the bias")?], |[sum, bias]| sum + bias)
 }
 
-/// The count of groups. It must divide the first dimension of the weights.
+/// Returns the number of groups, which must divide the first dimension of the weights.
 pub fn groups<'a>(n: &Node<'_, 'a>, x: &Tensor<'a>, weights: &Tensor<'a>) -> Result<Scalar<'a>> {
     x.require_rank_at_least(3)?;
     ensure!(x.rank() == weights.rank(), InvalidData, "the input and the weights differ in rank");
     let groups = n.b.index(n.positive("group", Some(1))?);
-    n.b.require((weights.shape[0] % groups).eq(0), "the channels do not divide into the groups")?;
+    n.b.require(
+        (weights.shape[0] % groups).eq(0),
+        "the number of channels is not a multiple of the number of groups",
+    )?;
     Ok(groups)
 }
 
 pub const CHANNEL_MISMATCH: &str = "the input's channels do not match the weights";
 
-/// Applies the node's attributes to these operands. The result has their widened type.
+/// Convolves `x` with `weights` according to the node's attributes. The result has the operands'
+/// widened type.
 pub fn convolve<'a>(n: &Node<'_, 'a>, x: &Tensor<'a>, weights: &Tensor<'a>) -> Result<Tensor<'a>> {
     let groups = groups(n, x, weights)?;
     n.b.require_equal(x.shape[1], weights.shape[1] * groups, CHANNEL_MISMATCH)?;
@@ -50,8 +54,12 @@ fn correlate<'a>(
     axes: &[WindowAxis<'a>],
     counts: &[Scalar<'a>],
 ) -> Result<Tensor<'a>> {
-    let (b, x, weights) = (x.b, x.resolved(), weights.resolved());
-    let (batch, filters, channels) = (x.shape[0], weights.shape[0], weights.shape[1]);
+    let b = x.b;
+    let x = x.resolved();
+    let weights = weights.resolved();
+    let batch = x.shape[0];
+    let filters = weights.shape[0];
+    let channels = weights.shape[1];
     let shape = [&[batch, filters], counts].concat();
     b.require_valid_shape(&shape)?;
     let named = |name: &str, weights: &Tensor<'a>| {
@@ -78,8 +86,9 @@ fn correlate<'a>(
         _ => {}
     }
 
-    // The loops are the batch, the group, the filter, the output's axes, the channel and the taps.
-    let (rank, per_group) = (axes.len(), filters / groups);
+    // The loop order is batch, group, filter, the output's spatial axes, channel, and kernel taps.
+    let rank = axes.len();
+    let per_group = filters / groups;
     let mut loops = Loop::parallel(&[&[batch, groups, per_group], counts].concat());
     loops.extend(
         weights.shape[1..].iter().map(|&extent| Loop { extent, combiner: Some(Combiner::Sum) }),
@@ -93,18 +102,22 @@ fn correlate<'a>(
         [1, 2].into_iter().chain(3 + rank..loops.len()).map(Access::of_loop).collect();
     let x = x.reshape(&[&[batch, groups, channels], &x.shape[2..]].concat());
     let weights = weights.reshape(&[&[groups, per_group], &weights.shape[1..]].concat());
-    let (reads, element) = ([(&x, x_accesses), (&weights, weight_accesses)], x.element.widened());
+    let reads = [(&x, x_accesses), (&weights, weight_accesses)];
+    let element = x.element.widened();
     Ok(b.loop_nest(element, &loops, &reads, Some(b.zero(element)), &|_, x, sum| sum + x[0] * x[1])
         .reshape(&shape))
 }
 
-/// Computes each input position's contributions with a matrix product, and sums those that overlap.
+/// Computes each input position's contributions with a matrix product, and sums the contributions
+/// that overlap.
 pub fn conv_transpose<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.floats(0)?);
+    let b = n.b;
+    let x = n.floats(0)?;
     let weights = n.like(1, &x)?;
     let groups = groups(n, &x, &weights)?;
     b.require_equal(x.shape[1], weights.shape[0], CHANNEL_MISMATCH)?;
-    let (image, kernel) = (&x.shape[2..], &weights.shape[2..]);
+    let image = &x.shape[2..];
+    let kernel = &weights.shape[2..];
     let mut window = Window::new(n, kernel)?;
     let extra = per_axis(n, "output_padding", image.len(), 0)?;
     let stated =
@@ -125,7 +138,9 @@ pub fn conv_transpose<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         sizes.push(size.unwrap_or(full - axis.before - axis.after));
     }
 
-    let (batch, channels, filters) = (x.shape[0], weights.shape[0] / groups, weights.shape[1]);
+    let batch = x.shape[0];
+    let channels = weights.shape[0] / groups;
+    let filters = weights.shape[1];
     let taps =
         weights.reshape(&[groups, channels, filters * b.product(kernel)]).transpose(&[0, 2, 1]);
     let columns = matrix::product(&taps, &x.reshape(&[batch, groups, channels, b.product(image)]))?;
@@ -135,11 +150,14 @@ pub fn conv_transpose<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn col2im<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, image) = (n.b, n.numbers(0)?, n.input(1)?.read()?);
+    let b = n.b;
+    let x = n.numbers(0)?;
+    let image = n.input(1)?.read()?;
     let [batch, rows, windows] = x.dimensions()?;
     b.require_valid_shape(&image)?;
     let mut window = Window::new(n, &n.input(2)?.read()?)?;
-    let (counts, taps) = (window.slide_over(&image, false)?, b.product(&window.kernel()));
+    let counts = window.slide_over(&image, false)?;
+    let taps = b.product(&window.kernel());
     b.require(
         (rows % taps).eq(0) & windows.eq(b.product(&counts)),
         "the columns do not match the image and the blocks",
@@ -148,29 +166,32 @@ pub fn col2im<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         .cast(x.element))
 }
 
-/// Sums `columns[batch, channel, tap, window]` into an image, at the positions of the windows' taps.
+/// Sums `columns[batch, channel, tap, window]` into an image, at the positions of the windows'
+/// taps.
 fn overlap_add<'a>(
     columns: &Tensor<'a>,
     window: &Window<'a>,
     counts: &[Scalar<'a>],
     image: &[Scalar<'a>],
 ) -> Result<Tensor<'a>> {
-    let (b, kernel, element) = (columns.b, window.kernel(), columns.element.widened());
+    let b = columns.b;
+    let kernel = window.kernel();
+    let element = columns.element.widened();
     let shape = [&columns.shape[..2], image].concat();
     b.require_valid_shape(&shape)?;
     b.require(b.product(counts).gt(0), "the input has an empty spatial dimension")?;
-    // Only so many windows can cover one position.
+    // The maximum number of windows that cover one position, along each axis.
     let overlaps: Vec<_> =
         window.axes.iter().map(|axis| axis.span().div_ceil(axis.stride)).collect();
     Ok(b.generate(element, &shape, |index| {
         b.sum_over(element, &overlaps, |back| {
-            let (mut covers, mut windows, mut taps) = (b.boolean(true), Vec::new(), Vec::new());
+            let mut covers = b.boolean(true);
+            let mut windows = Vec::new();
+            let mut taps = Vec::new();
             for (d, axis) in window.axes.iter().enumerate() {
                 let position = index[2 + d] + axis.before;
-                let (at, offset) = (
-                    position / axis.stride - back[d],
-                    position % axis.stride + back[d] * axis.stride,
-                );
+                let at = position / axis.stride - back[d];
+                let offset = position % axis.stride + back[d] * axis.stride;
                 covers = covers
                     & at.is_within(counts[d])
                     & offset.lt(axis.span())

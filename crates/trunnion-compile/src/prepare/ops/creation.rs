@@ -1,4 +1,4 @@
-//! Operators that make tensors from a few values.
+//! Operators that create tensors from a few values.
 
 use super::*;
 
@@ -28,20 +28,23 @@ pub fn float_vector<'a>(b: &'a Builder, values: &[f32]) -> Tensor<'a> {
 }
 
 pub fn constant_of_shape<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, shape) = (n.b, n.input(0)?.read()?);
+    let b = n.b;
+    let shape = n.input(0)?.read()?;
     b.require_valid_shape(&shape)?;
     let value = n.tensor("value")?.unwrap_or_else(|| b.fill(&[], b.zero(Element::F32)));
     Ok(value.scalar()?.broadcast(&shape))
 }
 
 pub fn range<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, start) = (n.b, n.numbers(0)?.scalar()?);
-    let (limit, step) = (n.like(1, &start)?.scalar()?, n.like(2, &start)?.scalar()?);
+    let b = n.b;
+    let start = n.numbers(0)?.scalar()?;
+    let limit = n.like(1, &start)?.scalar()?;
+    let step = n.like(2, &start)?.scalar()?;
     // The values are always computed in at least 32 bits.
     n.ignore(&["stash_type"]);
-    let complaint = "the step is 0";
+    let message = "the step is 0";
     let length = if start.element.is_float() {
-        b.check_all(&step, |step| step.ne(0), complaint)?;
+        b.check_all(&step, |step| step.ne(0), message)?;
         let length = b.map(Element::I64, [&start, &limit, &step], |[start, limit, step]| {
             let distance = limit - start;
             let wide = if b.has_float64 { Element::F64 } else { distance.element };
@@ -49,8 +52,10 @@ pub fn range<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         });
         length?.read_one()?.max(0)
     } else {
-        let (start, limit, step) = (start.read_one()?, limit.read_one()?, step.read_one()?);
-        b.require(step.ne(0), complaint)?;
+        let start = start.read_one()?;
+        let limit = limit.read_one()?;
+        let step = step.read_one()?;
+        b.require(step.ne(0), message)?;
         // These bounds keep the arithmetic from overflowing.
         const FAR: i64 = 1 << 61;
         b.require(
@@ -67,7 +72,8 @@ pub fn range<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn eye_like<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, diagonal) = (n.input(0)?, n.int("k", 0)?);
+    let x = n.input(0)?;
+    let diagonal = n.int("k", 0)?;
     let element = n.element("dtype")?.unwrap_or(x.element);
     Ok(n.b.generate(element, &x.dimensions::<2>()?, |index| {
         (index[1] - index[0]).cast(Element::I64).eq(diagonal)
@@ -75,9 +81,11 @@ pub fn eye_like<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn one_hot<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, indices, values) = (n.b, n.numbers(0)?, n.input(2)?);
-    let (axis, depth) =
-        (n.axis(-1, indices.rank() + 1)?, n.numbers(1)?.cast(Element::I64).read_one()?);
+    let b = n.b;
+    let indices = n.numbers(0)?;
+    let values = n.input(2)?;
+    let axis = n.axis(-1, indices.rank() + 1)?;
+    let depth = n.numbers(1)?.cast(Element::I64).read_one()?;
     b.require_shape(&values.shape, &[b.index(2)], "values")?;
     b.require(depth.gt(0), "the depth is not positive")?;
     let indices = indices.unsqueeze(axis);

@@ -4,26 +4,26 @@ use super::indexing::Indices;
 use super::*;
 
 pub fn roi_align<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.floats(0)?);
-    let ([batch, channels, height, width], regions, element) =
-        (x.dimensions()?, n.like(1, &x)?, x.element.widened());
+    let b = n.b;
+    let x = n.floats(0)?;
+    let [batch, channels, height, width] = x.dimensions()?;
+    let regions = n.like(1, &x)?;
+    let element = x.element.widened();
     let images = Indices::check_non_negative(n, 2, n.input(2)?, batch)?;
     let [count] = n.input(2)?.dimensions()?;
     b.require_shape(&regions.shape, &[count, b.index(4)], "rois")?;
     b.require((height * width).gt(0), "the input has an empty spatial dimension")?;
     let bins = [n.positive("output_height", Some(1))?, n.positive("output_width", Some(1))?];
-    let (ratio, scale, takes_max) = (
-        n.int("sampling_ratio", 0)?,
-        n.float("spatial_scale", 1.0)?,
-        n.choice("mode", &["avg", "max"])? == "max",
-    );
+    let ratio = n.int("sampling_ratio", 0)?;
+    let scale = n.float("spatial_scale", 1.0)?;
+    let takes_max = n.choice("mode", &["avg", "max"])? == "max";
     let is_centered = n.opset >= 16
         && n.choice("coordinate_transformation_mode", &["half_pixel", "output_half_pixel"])?
             == "half_pixel";
     let shape = [count, channels, b.index(bins[0]), b.index(bins[1])];
     b.require_valid_shape(&shape)?;
     Ok(b.generate(x.element, &shape, |index| {
-        // For each axis: where the bin starts, its size, and how many samples it has.
+        // For each axis: the bin's start, its size, and its number of samples.
         let axes = [0, 1].map(|axis| {
             let corner = |at: i64| {
                 regions.at(&[index[0], b.index(at - axis as i64)]) * scale
@@ -44,11 +44,12 @@ pub fn roi_align<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
                 let coordinate = start + (start.like(sample[axis]) + 0.5) * bin / samples;
                 is_inside = is_inside & coordinate.ge(-1) & coordinate.le(size);
                 let coordinate = coordinate.clamp(0, size - 1);
-                let (low, fraction) =
-                    (coordinate.floor().to_index(), coordinate - coordinate.floor());
+                let low = coordinate.floor().to_index();
+                let fraction = coordinate - coordinate.floor();
                 [(low, -fraction + 1), (low + 1, fraction)]
             });
-            // ONNX's `max` mode takes the greatest weighted corner, not the greatest interpolated value.
+            // ONNX's `max` mode takes the greatest weighted corner, not the greatest interpolated
+            // value.
             let combiner = if takes_max { Combiner::Max } else { Combiner::Sum };
             let corners = rows.iter().flat_map(|row| columns.map(|column| (row, column)));
             let terms = corners.map(|(row, column)| {
@@ -64,16 +65,19 @@ pub fn roi_align<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     }))
 }
 
-/// Each iteration takes the best remaining box of every image and class, and drops those that overlap it.
+/// Each iteration selects the best remaining box of every image and class, and suppresses the boxes
+/// that overlap the selected box.
 pub fn non_max_suppression<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, boxes, scores) = (n.b, n.floats(0)?, n.floats(1)?);
+    let b = n.b;
+    let boxes = n.floats(0)?;
+    let scores = n.floats(1)?;
     let [batch, classes, count] = scores.dimensions()?;
     b.require_shape(&boxes.shape, &[batch, count, b.index(4)], "boxes")?;
     let limit = n.optional(2)?.map_or(Ok(b.index(0)), |limit| limit.read_one())?.clamp(0, count);
     let max_overlap = n
         .optional(3)?
         .map_or_else(|| Ok(b.fill(&[], b.zero(Element::F32))), |overlap| overlap.scalar())?;
-    b.check_all(&max_overlap, |x| x.ge(0) & x.le(1), "iou_threshold is not from 0 to 1")?;
+    b.check_all(&max_overlap, |x| x.ge(0) & x.le(1), "iou_threshold must be from 0 to 1")?;
     let candidates = match n.optional(4)? {
         Some(least) => {
             b.map(Element::Bool, [&scores, &least.scalar()?], |[score, least]| score.gt(least))?
@@ -96,7 +100,8 @@ pub fn non_max_suppression<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         (extents[0][1] - extents[0][0]).max(0) * (extents[1][1] - extents[1][0]).max(0)
     };
 
-    let (zero, none) = (b.index(0), b.integer(Element::I64, -1));
+    let zero = b.index(0);
+    let none = b.integer(Element::I64, -1);
     let initial = [candidates, b.fill(&[batch, classes, limit], none)];
     let results = b.repeat(limit.gt(0), &initial, |round, carried| {
         let remaining = &carried[0];
@@ -115,7 +120,8 @@ pub fn non_max_suppression<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         })?;
         let remaining =
             b.map_indexed(Element::Bool, [remaining, &best], |i, [remains, best]| {
-                let (own, other) = (extents(i[0], i[2]), extents(i[0], best));
+                let own = extents(i[0], i[2]);
+                let other = extents(i[0], best);
                 let shared = area([0, 1].map(|axis| {
                     [own[axis][0].max(other[axis][0]), own[axis][1].min(other[axis][1])]
                 }));
@@ -124,8 +130,9 @@ pub fn non_max_suppression<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
                 remains & best.ne(i[2]) & !overlaps
             })?;
         let selected = carried[1].with_slice(&[zero, zero, round], &chosen);
-        let goes_on = remaining.reduce_all(Combiner::Max).read_one()?.ne(0) & (round + 1).lt(limit);
-        Ok((goes_on, vec![remaining, selected]))
+        let continues =
+            remaining.reduce_all(Combiner::Max).read_one()?.ne(0) & (round + 1).lt(limit);
+        Ok((continues, vec![remaining, selected]))
     })?;
     let selected = results[1].flatten();
     let positions = sorting::true_positions(&selected.map(Element::Bool, |at| at.ge(0)))?;

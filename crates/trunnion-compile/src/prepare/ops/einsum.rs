@@ -21,7 +21,8 @@ pub fn einsum<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let equation = n.text("equation")?.unwrap_or_default().replace(' ', "");
     let (sources, target) =
         equation.split_once("->").map_or((&*equation, None), |(l, r)| (l, Some(r)));
-    let (element, inputs) = (n.numbers(0)?.element, n.variadic()?);
+    let element = n.numbers(0)?.element;
+    let inputs = n.variadic()?;
     ensure!(
         sources.split(',').count() == inputs.len(),
         InvalidData,
@@ -79,16 +80,18 @@ pub fn einsum<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     Ok(result.sum_except(&output).arranged(&output).cast(element))
 }
 
-/// The labels of a term whose `...` stands for `hidden` dimensions.
-fn parse(text: &str, hidden: usize) -> Result<Vec<Label>> {
-    let (before, after, hidden) =
-        text.split_once("...").map_or((text, "", 0), |(before, after)| (before, after, hidden));
+/// Parses the labels of a term whose `...` stands for `ellipsis_rank` dimensions.
+fn parse(text: &str, ellipsis_rank: usize) -> Result<Vec<Label>> {
+    let (before, after, ellipsis_rank) = text
+        .split_once("...")
+        .map_or((text, "", 0), |(before, after)| (before, after, ellipsis_rank));
     ensure!(
         [before, after].concat().chars().all(|c| c.is_ascii_alphabetic()),
         InvalidData,
         "the term {text:?} is not valid"
     );
-    let ellipsis = (0..hidden).rev().map(|position| Label::Ellipsis(std::cmp::Reverse(position)));
+    let ellipsis =
+        (0..ellipsis_rank).rev().map(|position| Label::Ellipsis(std::cmp::Reverse(position)));
     Ok(before
         .chars()
         .map(Label::Letter)

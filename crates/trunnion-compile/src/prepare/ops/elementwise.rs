@@ -21,8 +21,8 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         let x = n.input(0)?;
         b.map(Element::Bool, [&x, &second_operand(n, &x)?], |[x, y]| function(x, y))
     };
-    let (booleans, integers) =
-        (|| n.typed(0, |e| e == Element::Bool), || n.typed(0, Element::is_integer));
+    let booleans = || n.typed(0, |e| e == Element::Bool);
+    let integers = || n.typed(0, Element::is_integer);
     match n.operator() {
         "Abs" => unary(n.numbers(0)?, &Scalar::abs),
         "Add" => binary(n.numbers(0)?, &|x, y| x + y),
@@ -54,8 +54,8 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         "Greater" => compare(Scalar::gt),
         "GreaterOrEqual" => compare(Scalar::ge),
         "IsInf" => {
-            let (positive, negative) =
-                (n.flag("detect_positive", true)?, n.flag("detect_negative", true)?);
+            let positive = n.flag("detect_positive", true)?;
+            let negative = n.flag("detect_negative", true)?;
             let is_detected = |x: Scalar<'a>| {
                 x.eq(f64::INFINITY) & b.boolean(positive)
                     | x.eq(f64::NEG_INFINITY) & b.boolean(negative)
@@ -88,7 +88,8 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         "Relu" => unary(n.numbers(0)?, &|x| x.max(0)),
         "Round" => unary(n.numbers(0)?, &Scalar::round),
         "Shrink" => {
-            let (bias, limit) = (n.float("bias", 0.0)?, n.float("lambd", 0.5)?);
+            let bias = n.float("bias", 0.0)?;
+            let limit = n.float("lambd", 0.5)?;
             unary(n.numbers(0)?, &|x| {
                 let x = if x.element.is_float() { x } else { x.cast(Element::F32) };
                 x.lt(-limit).select(x + bias, x.gt(limit).select(x - bias, 0))
@@ -104,7 +105,8 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
             gated(n, |x| x * (x * alpha).sigmoid())
         }
         "Where" => {
-            let (condition, x) = (booleans()?, n.input(1)?);
+            let condition = booleans()?;
+            let x = n.input(1)?;
             b.map(x.element, [&condition, &x, &n.like(2, &x)?], |[condition, x, y]| {
                 condition.select(x, y)
             })
@@ -114,7 +116,7 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     }
 }
 
-/// The function of an operator on one tensor of floats.
+/// Returns the scalar function of a unary float operator, or `None` for any other operator.
 fn float_function<'a>(n: &Node<'_, 'a>) -> Result<Option<Function<'a>>> {
     if let Some(activation) = activation(n.operator(), |name, default| n.float(name, default))? {
         return Ok(Some(activation));
@@ -145,7 +147,8 @@ fn float_function<'a>(n: &Node<'_, 'a>) -> Result<Option<Function<'a>>> {
         "Mish" => Box::new(|x| x * x.softplus().tanh()),
         "Reciprocal" => Box::new(Scalar::reciprocal),
         "Selu" => {
-            let (alpha, gamma) = (n.float("alpha", 1.673_263_2)?, n.float("gamma", 1.050_701)?);
+            let alpha = n.float("alpha", 1.673_263_2)?;
+            let gamma = n.float("gamma", 1.050_701)?;
             Box::new(move |x| x.gt(0).select(x, x.exp_m1() * alpha) * gamma)
         }
         "Sin" => Box::new(Scalar::sin),
@@ -160,8 +163,9 @@ fn float_function<'a>(n: &Node<'_, 'a>) -> Result<Option<Function<'a>>> {
     }))
 }
 
-/// The functions that are both operators and activations of recurrent layers. `parameter` returns
-/// `alpha` or `beta`, given its default.
+/// Returns a function that is both an operator and an activation of recurrent layers, or `None` for
+/// any other name. `parameter` receives the name `alpha` or `beta` and a default, and returns the
+/// value to use.
 pub fn activation<'a>(
     name: &str,
     mut parameter: impl FnMut(&'static str, f32) -> Result<f64>,
@@ -172,7 +176,8 @@ pub fn activation<'a>(
             Box::new(move |x| x.lt(0).select(x.exp_m1() * alpha, x))
         }
         "HardSigmoid" => {
-            let (alpha, beta) = (parameter("alpha", 0.2)?, parameter("beta", 0.5)?);
+            let alpha = parameter("alpha", 0.2)?;
+            let beta = parameter("beta", 0.5)?;
             Box::new(move |x| (x * alpha + beta).clamp(0, 1))
         }
         "LeakyRelu" => {
@@ -209,7 +214,7 @@ fn gated<'a>(n: &Node<'_, 'a>, gate: impl Fn(Scalar<'a>) -> Scalar<'a>) -> Resul
 
 fn second_operand<'a>(n: &Node<'_, 'a>, first: &Tensor<'a>) -> Result<Tensor<'a>> {
     let mut second = n.like(1, first)?;
-    // Before opset 7, an attribute said at which axis the second operand lines up.
+    // Before opset 7, the `axis` attribute selects where the second operand aligns with the first.
     if n.opset < 7
         && n.flag("broadcast", false)?
         && let Some(axis) = n.optional_int("axis")?
@@ -221,7 +226,7 @@ fn second_operand<'a>(n: &Node<'_, 'a>, first: &Tensor<'a>) -> Result<Tensor<'a>
     Ok(second)
 }
 
-/// Returns the inputs combined in their widened type, and their own type.
+/// Returns the inputs combined in their widened type, and their original element type.
 fn combine_all<'a>(n: &Node<'_, 'a>, combiner: Combiner) -> Result<(Tensor<'a>, Element)> {
     let first = n.numbers(0)?;
     let combine = |so_far: Tensor<'a>, next: &Tensor<'a>| {
@@ -244,11 +249,13 @@ fn shift<'a>(x: Scalar<'a>, count: Scalar<'a>, is_left: bool) -> Scalar<'a> {
 fn cast<'a>(n: &Node<'_, 'a>, to: Element) -> Result<Tensor<'a>> {
     // The rounding mode applies only to float8e8m0.
     n.ignore(&["round_mode"]);
-    let (x, saturates) = (n.input(0)?, n.flag("saturate", true)?);
+    let x = n.input(0)?;
+    let saturates = n.flag("saturate", true)?;
     if to.is_float8() && saturates {
         return Ok(x.map(to, |x| x.saturating_cast(to)));
     }
-    // Exporters from TensorFlow compute shapes in 32 bits. A checked size stays on the host.
+    // Exporters from TensorFlow compute shapes in 32 bits. Checking that the sizes fit lets them
+    // remain host values.
     if to == Element::I32 && x.element == Element::I64 && x.has_sizes() {
         let clamped = |size: Scalar<'a>| size.clamp(i64::from(i32::MIN), i64::from(i32::MAX));
         n.b.check_all(&x, |size| clamped(size).eq(size), "a size does not fit in int32")?;
@@ -287,9 +294,9 @@ fn divide<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let is_quotient = n.operator() == "Div";
     let follows_divisor = !is_quotient && !n.flag("fmod", false)?;
     if x.element.is_integer() {
-        let complaint =
+        let message =
             format!("{} holds a zero, which is an integer division by zero", n.describe_input(1));
-        n.b.check_all(&y, |y| y.ne(0), complaint)?;
+        n.b.check_all(&y, |y| y.ne(0), message)?;
     }
     n.b.map(x.element, [&x, &y], |[x, y]| {
         if is_quotient {
@@ -305,7 +312,8 @@ fn divide<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     })
 }
 
-/// The quotient and the remainder. Processors trap on a divisor of 0, and on overflow by -1.
+/// Returns the quotient and the remainder. Divisors of 0 and -1 are replaced, because processors
+/// trap on division by 0 and on the overflow of `MIN / -1`.
 pub fn integer_division<'a>(x: Scalar<'a>, y: Scalar<'a>) -> (Scalar<'a>, Scalar<'a>) {
     let negates = if y.element.is_unsigned() { y.b.boolean(false) } else { y.eq(-1) };
     let divisor = (y.eq(0) | negates).select(y.like(1), y);
@@ -313,7 +321,9 @@ pub fn integer_division<'a>(x: Scalar<'a>, y: Scalar<'a>) -> (Scalar<'a>, Scalar
 }
 
 fn power<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, y) = (n.b, n.numbers(0)?, n.numbers(1)?);
+    let b = n.b;
+    let x = n.numbers(0)?;
+    let y = n.numbers(1)?;
     b.map(x.element, [&x, &y], |[x, y]| {
         if x.element.is_float() {
             return x.pow(y);
@@ -329,7 +339,7 @@ fn power<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
             b.fold(b.index(bits.into()), [x.like(1), x, y], |_, [product, square, y]| {
                 [(y & 1).ne(0).select(product * square, product), square * square, y >> 1]
             });
-        // A negative power is a fraction, unless the base is 1 or -1.
+        // A negative power is a fraction that truncates to 0, unless the base is 1 or -1.
         (y.lt(0) & x.abs().ne(1)).select(x.like(0), product)
     })
 }

@@ -1,7 +1,7 @@
 //! Gathers and scatters.
 //!
-//! Every index is clamped where it is used, so no kernel leaves its buffers. A separate check fails
-//! the call if any index needed that.
+//! Every index is clamped where it is used, so no kernel accesses memory outside its buffers. A
+//! separate check fails the call if any index was out of range.
 
 use super::*;
 
@@ -12,7 +12,7 @@ pub struct Indices<'a> {
 }
 
 impl<'a> Indices<'a> {
-    /// Checks that `values`, from the node's input `input`, are from `-size` to below `size`.
+    /// Checks that `values` are in `-size..size`. `input` is the node's input that an error names.
     pub fn check(
         n: &Node<'_, 'a>,
         input: usize,
@@ -22,7 +22,7 @@ impl<'a> Indices<'a> {
         Self::check_from(n, input, values, -size, size)
     }
 
-    /// The same for indices that do not count from the end.
+    /// Like [`check`](Self::check), for indices that must be in `0..size`.
     pub fn check_non_negative(
         n: &Node<'_, 'a>,
         input: usize,
@@ -47,15 +47,15 @@ impl<'a> Indices<'a> {
         );
         let limits =
             size.known().map(|size| format!(" [{least}, {}]", size - 1)).unwrap_or_default();
-        let complaint = format!("an index in {} is out of range{limits}", n.describe_input(input));
+        let message = format!("an index in {} is out of range{limits}", n.describe_input(input));
         // An empty dimension has no element to clamp an index to.
-        n.b.require(size.gt(0) | values.size().eq(0), &complaint)?;
+        n.b.require(size.gt(0) | values.size().eq(0), &message)?;
         let is_valid = |index: Scalar<'a>| {
             index.cast(Element::I64).ge(least) & index.cast(Element::I64).lt(size)
         };
         match values.constant_range() {
-            Some(ends) => n.b.require(n.b.all(ends.map(is_valid)), complaint)?,
-            None => n.b.check_all(&values, is_valid, complaint)?,
+            Some(ends) => n.b.require(n.b.all(ends.map(is_valid)), message)?,
+            None => n.b.check_all(&values, is_valid, message)?,
         }
         Ok(Self { values, size })
     }
@@ -64,7 +64,7 @@ impl<'a> Indices<'a> {
         &self.values.shape
     }
 
-    /// The position that the element at `index` selects.
+    /// Returns the non-negative, clamped position that the element at `index` selects.
     pub fn at(&self, index: &[Scalar<'a>]) -> Scalar<'a> {
         self.position(self.values.at(index))
     }
@@ -81,7 +81,7 @@ pub fn gather<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     take(&x, axis, &Indices::check(n, 1, n.input(1)?, x.shape[axis])?)
 }
 
-/// Replaces an axis of `x` by the dimensions of the indices.
+/// Gathers along `axis`, which is replaced by the dimensions of the indices.
 pub fn take<'a>(x: &Tensor<'a>, axis: usize, indices: &Indices<'a>) -> Result<Tensor<'a>> {
     let rank = indices.shape().len();
     let shape = [&x.shape[..axis], indices.shape(), &x.shape[axis + 1..]].concat();
@@ -94,16 +94,17 @@ pub fn take<'a>(x: &Tensor<'a>, axis: usize, indices: &Indices<'a>) -> Result<Te
         return Ok(x.slice_along(axis, position, x.b.index(1)).reshape(&shape));
     }
     x.b.require_valid_shape(&shape)?;
-    // With the indices as an operand, the compiler keeps the inner loop contiguous.
+    // Passing the indices as a `linalg` operand lets the compiler keep the inner loop contiguous.
     let read = (&indices.values, (axis..axis + rank).map(Access::of_loop).collect());
     Ok(x.b.loop_nest(x.element, &Loop::parallel(&shape), &[read], None, &|index, value, _| {
         x.at(&[&index[..axis], &[indices.position(value[0])], &index[axis + rank..]].concat())
     }))
 }
 
-/// The indices of `GatherElements` and `ScatterElements`, and their axis.
+/// Returns the checked indices of `GatherElements` or `ScatterElements`, and their axis.
 fn element_indices<'a>(n: &Node<'_, 'a>, x: &Tensor<'a>) -> Result<(Indices<'a>, usize)> {
-    let (indices, axis) = (n.input(1)?, n.axis(0, x.rank())?);
+    let indices = n.input(1)?;
+    let axis = n.axis(0, x.rank())?;
     ensure!(indices.rank() == x.rank(), InvalidData, "the indices and the data differ in rank");
     let fits = (0..x.rank())
         .filter(|&other| other != axis)
@@ -118,8 +119,8 @@ pub fn gather_elements<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     Ok(n.b.generate(x.element, indices.shape(), |index| x.at_along(index, axis, indices.at(index))))
 }
 
-/// The tuples of `GatherND` and `ScatterND`, which index the first of `sizes`. Returns each
-/// component's indices, and the shape that they all have.
+/// Checks the index tuples of `GatherND` or `ScatterND`, which index the leading dimensions in
+/// `sizes`. Returns the indices for each tuple component, and the shape that the components share.
 fn tuple_indices<'a>(
     n: &Node<'_, 'a>,
     sizes: &[Scalar<'a>],
@@ -158,8 +159,8 @@ pub fn gather_nd<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     }))
 }
 
-/// Scatters rows of `updates` into `x`, which is seen as `rows` rows. `row` returns the target for
-/// an index into `outer`, the leading dimensions of `updates`.
+/// Scatters rows of `updates` into `x`, which is viewed as `rows` rows. `row` maps an index into
+/// the first `outer` dimensions of `updates` to its target row.
 fn scatter_rows<'a>(
     x: &Tensor<'a>,
     rows: Scalar<'a>,
@@ -198,7 +199,8 @@ fn reduction(n: &Node<'_, '_>) -> Result<&'static str> {
 
 pub fn scatter_elements<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.input(0)?;
-    let ((indices, axis), updates) = (element_indices(n, &x)?, n.like(2, &x)?);
+    let (indices, axis) = element_indices(n, &x)?;
+    let updates = n.like(2, &x)?;
     n.b.require_shape(&updates.shape, indices.shape(), "updates")?;
     scatter_rows(&x, x.size(), &updates, x.rank(), reduction(n)?, |index| {
         let mut target = index.to_vec();
@@ -209,7 +211,8 @@ pub fn scatter_elements<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 
 pub fn scatter_nd<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.input(0)?;
-    let ((components, outer), updates) = (tuple_indices(n, &x.shape)?, n.like(2, &x)?);
+    let (components, outer) = tuple_indices(n, &x.shape)?;
+    let updates = n.like(2, &x)?;
     let (indexed, inner) = x.shape.split_at(components.len());
     n.b.require_shape(&updates.shape, &[&outer, inner].concat(), "updates")?;
     scatter_rows(&x, n.b.product(indexed), &updates, outer.len(), reduction(n)?, |index| {
@@ -221,14 +224,17 @@ pub fn scatter_nd<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn tensor_scatter<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, cache) = (n.b, n.input(0)?);
-    let (update, axis) = (n.like(1, &cache)?, n.axis(-2, cache.rank())?);
+    let b = n.b;
+    let cache = n.input(0)?;
+    let update = n.like(1, &cache)?;
+    let axis = n.axis(-2, cache.rank())?;
     ensure!(
         axis > 0 && update.rank() == cache.rank(),
         InvalidData,
         "the axis is 0, or the operands differ in rank"
     );
-    let (capacity, length) = (cache.shape[axis], update.shape[axis]);
+    let capacity = cache.shape[axis];
+    let length = update.shape[axis];
     b.require_shape(&update.shape, &cache.shape_with(axis, length), "the update")?;
     b.require(length.le(capacity), "the update is longer than the cache")?;
     let mut starts =
@@ -255,15 +261,14 @@ pub fn tensor_scatter<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 
 pub fn reverse_sequence<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.input(0)?;
-    let (batch, time) = (
-        resolve_axis(n.int("batch_axis", 1)?, x.rank())?,
-        resolve_axis(n.int("time_axis", 0)?, x.rank())?,
-    );
+    let batch = resolve_axis(n.int("batch_axis", 1)?, x.rank())?;
+    let time = resolve_axis(n.int("time_axis", 0)?, x.rank())?;
     let lengths = sequence_lengths(n, 1, x.shape[batch], x.shape[time])?;
     Ok(reverse_prefixes(&x, batch, time, &lengths))
 }
 
-/// An input that has a length of at most `limit` for each of `count` sequences.
+/// Checks and returns an input that holds a length of at most `limit` for each of `count`
+/// sequences.
 pub fn sequence_lengths<'a>(
     n: &Node<'_, 'a>,
     input: usize,
@@ -283,7 +288,8 @@ pub fn reverse_prefixes<'a>(
     lengths: &Indices<'a>,
 ) -> Tensor<'a> {
     x.b.generate(x.element, &x.shape, |index| {
-        let (step, length) = (index[time], lengths.at(&[index[batch]]));
+        let step = index[time];
+        let length = lengths.at(&[index[batch]]);
         x.at_along(index, time, step.lt(length).select(length - 1 - step, step))
     })
 }

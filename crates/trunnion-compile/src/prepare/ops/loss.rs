@@ -15,12 +15,14 @@ pub fn cross_entropy<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     Ok(vec![loss(n, &logarithms)?.cast(x.element), logarithms.cast(x.element)])
 }
 
-/// The loss for logarithms of probabilities, with the node's labels and weights.
+/// Computes the loss from log-probabilities, with the node's labels and class weights.
 fn loss<'a>(n: &Node<'_, 'a>, logarithms: &Tensor<'a>) -> Result<Tensor<'a>> {
-    let (b, labels, element) =
-        (n.b, n.typed(1, Element::is_integer)?, logarithms.element.widened());
+    let b = n.b;
+    let labels = n.typed(1, Element::is_integer)?;
+    let element = logarithms.element.widened();
     logarithms.require_rank_at_least(2)?;
-    let (classes, ignored) = (logarithms.shape[1], n.optional_int("ignore_index")?);
+    let classes = logarithms.shape[1];
+    let ignored = n.optional_int("ignore_index")?;
     b.require_shape(
         &labels.shape,
         &[&logarithms.shape[..1], &logarithms.shape[2..]].concat(),
@@ -28,17 +30,17 @@ fn loss<'a>(n: &Node<'_, 'a>, logarithms: &Tensor<'a>) -> Result<Tensor<'a>> {
     )?;
     let class_weights = n.optional(2)?.unwrap_or_else(|| b.fill(&[classes], b.integer(element, 1)));
     b.require_shape(&class_weights.shape, &[classes], "the weights")?;
-    let counts = |label: Scalar<'a>| {
+    let is_counted = |label: Scalar<'a>| {
         ignored.map_or(b.boolean(true), |ignored| label.cast(Element::I64).ne(ignored))
     };
-    let targets = labels.map(labels.element, |label| counts(label).select(label, 0));
+    let targets = labels.map(labels.element, |label| is_counted(label).select(label, 0));
     let targets = Indices::check_non_negative(n, 1, targets, classes)?;
 
     let weights = b.map_indexed(element, [&labels], |index, [label]| {
-        counts(label).select(class_weights.at(&[targets.at(index)]), 0)
+        is_counted(label).select(class_weights.at(&[targets.at(index)]), 0)
     })?;
     let losses = b.map_indexed(element, [&labels, &weights], |index, [label, weight]| {
-        counts(label).select(
+        is_counted(label).select(
             -logarithms.at(&[&index[..1], &[targets.at(index)], &index[1..]].concat()) * weight,
             0,
         )

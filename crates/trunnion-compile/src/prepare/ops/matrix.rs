@@ -8,7 +8,7 @@ pub fn matmul<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     Ok(product(&x, &n.like(1, &x)?)?.cast(x.element))
 }
 
-/// The matrix product as numpy defines it, in the widened type of the operands.
+/// Returns the matrix product as NumPy's `matmul` defines it, in the widened type of the operands.
 pub fn product<'a>(x: &Tensor<'a>, y: &Tensor<'a>) -> Result<Tensor<'a>> {
     let b = x.b;
     x.require_rank_at_least(1)?;
@@ -21,7 +21,8 @@ pub fn product<'a>(x: &Tensor<'a>, y: &Tensor<'a>) -> Result<Tensor<'a>> {
         let result = product(&x.unsqueeze(0), y)?;
         return Ok(result.index_along(result.rank() - 2, b.index(0)));
     }
-    let (x_batch, y_batch) = (&x.shape[..x.rank() - 2], &y.shape[..y.rank() - 2]);
+    let x_batch = &x.shape[..x.rank() - 2];
+    let y_batch = &y.shape[..y.rank() - 2];
     let [rows, inner] = [x.shape[x.rank() - 2], x.shape[x.rank() - 1]];
     let [y_inner, columns] = [y.shape[y.rank() - 2], y.shape[y.rank() - 1]];
     b.require_equal(
@@ -47,21 +48,25 @@ pub fn product<'a>(x: &Tensor<'a>, y: &Tensor<'a>) -> Result<Tensor<'a>> {
     Ok(result.reshape(&with_batch([rows, columns])))
 }
 
-/// Swaps the last two axes if `applies`.
+/// Swaps the last two axes if `applies` is set.
 pub fn transposed_if<'a>(x: Tensor<'a>, applies: bool) -> Tensor<'a> {
     if applies && x.rank() >= 2 { x.move_axis(x.rank() - 1, x.rank() - 2) } else { x }
 }
 
 pub fn gemm<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.numbers(0)?);
-    let (y, addend) = (n.like(1, &x)?, n.optional_like(2, &x)?);
-    let (element, alpha, beta) = (x.element, n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
+    let b = n.b;
+    let x = n.numbers(0)?;
+    let y = n.like(1, &x)?;
+    let addend = n.optional_like(2, &x)?;
+    let element = x.element;
+    let alpha = n.float("alpha", 1.0)?;
+    let beta = n.float("beta", 1.0)?;
     n.ignore(&["broadcast"]);
     y.dimensions::<2>()?;
     ensure!(
         element.is_float() || alpha.fract() == 0.0 && beta.fract() == 0.0,
         Unsupported,
-        "fractional factors of integers are not supported"
+        "a fractional alpha or beta is not supported for integer operands"
     );
     let result = product(
         &transposed_if(x, n.flag("transA", false)?),
@@ -78,7 +83,9 @@ pub fn gemm<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn triangle<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, is_upper) = (n.b, n.input(0)?, n.flag("upper", true)?);
+    let b = n.b;
+    let x = n.input(0)?;
+    let is_upper = n.flag("upper", true)?;
     x.require_rank_at_least(2)?;
     let diagonal =
         n.optional(1)?.map_or_else(|| Ok(b.fill(&[], b.zero(Element::I64))), |k| k.scalar())?;
@@ -90,15 +97,20 @@ pub fn triangle<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 
 /// Gaussian elimination with partial pivoting, one column in each iteration.
 pub fn determinant<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.floats(0)?);
+    let b = n.b;
+    let x = n.floats(0)?;
     x.require_rank_at_least(2)?;
-    let (batch, size) = (&x.shape[..x.rank() - 2], x.shape[x.rank() - 1]);
+    let batch = &x.shape[..x.rank() - 2];
+    let size = x.shape[x.rank() - 1];
     b.require_equal(x.shape[x.rank() - 2], size, "the matrix is not square")?;
-    let (count, element, zero) = (b.product(batch), x.element.widened(), b.index(0));
+    let count = b.product(batch);
+    let element = x.element.widened();
+    let zero = b.index(0);
     let initial =
         [x.widened().reshape(&[count, size, size]), b.fill(&[count], b.integer(element, 1))];
     let results = b.repeat(size.gt(0), &initial, |column, carried| {
-        let (matrix, so_far) = (&carried[0], &carried[1]);
+        let matrix = &carried[0];
+        let so_far = &carried[1];
         let magnitudes = b.generate(element, &[count, size], |i| {
             i[1].ge(column).select(matrix.at(&[i[0], i[1], column]).abs(), -1)
         });

@@ -25,15 +25,18 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         "QLinearAdd" | "QLinearMul" => {
             let combiner =
                 if n.operator() == "QLinearAdd" { Combiner::Sum } else { Combiner::Product };
-            let result =
-                n.b.map(Element::F32, [&real(n, 0)?, &real(n, 3)?], |[x, y]| combiner.apply(x, y))?;
+            let result = n.b.map(
+                Element::F32,
+                [&dequantized_input(n, 0)?, &dequantized_input(n, 3)?],
+                |[x, y]| combiner.apply(x, y),
+            )?;
             requantized(n, &result, 6, 0)
         }
         "QLinearAveragePool" | "QLinearGlobalAveragePool" => quantized_pool(n),
         "QLinearConcat" => {
             let parts = (2..n.input_count().max(3))
                 .step_by(3)
-                .map(|index| real(n, index))
+                .map(|index| dequantized_input(n, index))
                 .collect::<Result<Vec<_>>>()?;
             let joined =
                 n.b.concatenate(&parts, resolve_axis(n.required_int("axis")?, parts[0].rank())?)?;
@@ -46,14 +49,16 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
                 })?;
             requantized(
                 n,
-                &real(n, 0)?.map(Element::F32, function.ok_or_else(unsupported_operator)?),
+                &dequantized_input(n, 0)?
+                    .map(Element::F32, function.ok_or_else(unsupported_operator)?),
                 3,
                 0,
             )
         }
         "QuantizeLinear" => quantization::quantize(n),
         "QuickGelu" => {
-            let (x, alpha) = (n.floats(0)?, n.float("alpha", 1.702)?);
+            let x = n.floats(0)?;
+            let alpha = n.float("alpha", 1.702)?;
             Ok(x.map(x.element, |x| x * (x * alpha).sigmoid()))
         }
         "RotaryEmbedding" => rotary_embedding(n),
@@ -62,20 +67,20 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     Ok(vec![result?])
 }
 
-/// `x` plus a bias, widened.
+/// Returns `x` plus the bias, if there is one, in the widened type of `x`.
 fn with_optional_bias<'a>(x: &Tensor<'a>, bias: Option<Tensor<'a>>) -> Result<Tensor<'a>> {
     let Some(bias) = bias else { return Ok(x.widened()) };
     x.b.map(x.element.widened(), [x, &bias.broadcastable_to(&x.shape)?], |[x, bias]| x + bias)
 }
 
-/// The scale in input `index`, and the zero point after it, which is 0 by default.
+/// Returns the scale in input `index`, and the zero point in the next input, which defaults to 0.
 fn scale_and_zero<'a>(n: &Node<'_, 'a>, index: usize, element: Element) -> Result<[Tensor<'a>; 2]> {
     let zero_point = n.optional(index + 1)?.unwrap_or_else(|| n.b.fill(&[], n.b.zero(element)));
     Ok([n.floats(index)?.scalar()?, zero_point.scalar()?])
 }
 
-/// The values of a quantized input, whose scale and zero point follow it.
-fn real<'a>(n: &Node<'_, 'a>, index: usize) -> Result<Tensor<'a>> {
+/// Dequantizes input `index`, with the scale and the zero point in the next two inputs.
+fn dequantized_input<'a>(n: &Node<'_, 'a>, index: usize) -> Result<Tensor<'a>> {
     let x = n.typed(index, Element::is_integer)?;
     let [scale, zero_point] = scale_and_zero(n, index + 1, x.element)?;
     n.b.map(Element::F32, [&x, &scale, &zero_point], |[x, scale, zero_point]| {
@@ -83,7 +88,8 @@ fn real<'a>(n: &Node<'_, 'a>, index: usize) -> Result<Tensor<'a>> {
     })
 }
 
-/// Quantizes a result by the scale in input `scale`, to the type of input `like`.
+/// Quantizes a result to the type of input `like`, with the scale in input `scale` and the zero
+/// point in the next input.
 fn requantized<'a>(
     n: &Node<'_, 'a>,
     x: &Tensor<'a>,
@@ -98,7 +104,7 @@ fn requantized<'a>(
 }
 
 fn quantized_pool<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let x = real(n, 0)?;
+    let x = dequantized_input(n, 0)?;
     x.require_rank_at_least(3)?;
     let channel_axis = if n.flag("channels_last", false)? { x.rank() - 1 } else { 1 };
     let x = x.move_axis(channel_axis, 1);
@@ -111,7 +117,8 @@ fn quantized_pool<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 fn fused_matmul<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, alpha) = (n.floats(0)?, n.float("alpha", 1.0)?);
+    let x = n.floats(0)?;
+    let alpha = n.float("alpha", 1.0)?;
     let operand = |x: Tensor<'a>, batch_flag, flag| {
         let x = if n.flag(batch_flag, false)? && x.rank() > 2 {
             x.move_axis(0, x.rank() - 2)
@@ -128,18 +135,22 @@ fn fused_matmul<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 fn matmul_n_bits<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, packed) = (n.b, n.floats(0)?, n.typed(1, |element| element == Element::U8)?);
+    let b = n.b;
+    let x = n.floats(0)?;
+    let packed = n.typed(1, |element| element == Element::U8)?;
     let [inner, columns] =
         [n.positive("K", None)?, n.positive("N", None)?].map(|size| b.index(size));
-    let (bits, block_size) = (n.int("bits", 4)?, n.positive("block_size", None)?);
+    let bits = n.int("bits", 4)?;
+    let block_size = n.positive("block_size", None)?;
     ensure!(
         matches!(bits, 2 | 4 | 8) && block_size % 8 == 0,
         Unsupported,
         "blocks of {block_size} values of {bits} bits are not supported"
     );
-    // The level only permits a less precise computation.
+    // `accuracy_level` permits a less precise computation, but does not require one.
     n.ignore(&["accuracy_level"]);
-    let (blocks, per_byte) = (inner.div_ceil(block_size), 8 / bits);
+    let blocks = inner.div_ceil(block_size);
+    let per_byte = 8 / bits;
     let rows = |x: Tensor<'a>, width: Scalar<'a>, name: &str| {
         b.require(
             x.size().eq(columns * width),
@@ -150,15 +161,16 @@ fn matmul_n_bits<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let unpack = |x: &Tensor<'a>, row, at: Scalar<'a>| {
         x.at(&[row, at / per_byte]) >> (at % per_byte * bits) & ((1 << bits) - 1)
     };
-    let (packed, scales) =
-        (rows(packed, blocks * block_size / per_byte, "B")?, rows(n.floats(2)?, blocks, "scales")?);
+    let packed = rows(packed, blocks * block_size / per_byte, "B")?;
+    let scales = rows(n.floats(2)?, blocks, "scales")?;
     let zero_points = n.optional(3)?.map(|given| {
         let width = if given.element == Element::U8 { blocks.div_ceil(per_byte) } else { blocks };
         rows(given, width, "zero_points")
     });
     let zero_points = zero_points.transpose()?;
     let weights = b.generate(x.element, &[columns, inner], |index| {
-        let (column, block) = (index[0], index[1] / block_size);
+        let column = index[0];
+        let block = index[1] / block_size;
         let zero_point = match &zero_points {
             Some(given) if given.element == Element::U8 => unpack(given, column, block),
             Some(given) => given.at(&[column, block]),
@@ -172,8 +184,9 @@ fn matmul_n_bits<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 fn skip_normalization<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (x, epsilon, is_rms) =
-        (n.floats(0)?, n.float("epsilon", 1e-12)?, n.operator() != "SkipLayerNormalization");
+    let x = n.floats(0)?;
+    let epsilon = n.float("epsilon", 1e-12)?;
+    let is_rms = n.operator() != "SkipLayerNormalization";
     x.require_rank_at_least(1)?;
     let (shift, bias) =
         if is_rms { (None, n.optional(3)?) } else { (n.optional(3)?, n.optional(4)?) };
@@ -184,14 +197,16 @@ fn skip_normalization<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
 }
 
 fn rotary_embedding<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, input, mut positions) = (n.b, n.floats(0)?, n.typed(1, Element::is_integer)?);
+    let b = n.b;
+    let input = n.floats(0)?;
+    let mut positions = n.typed(1, Element::is_integer)?;
     ensure!(
         n.float("scale", 1.0)? == 1.0 && !n.flag("is_packed_batching", false)?,
         Unsupported,
         "scale and packed batching are not supported"
     );
     input.require_rank_at_least(3)?;
-    // Without a count of heads, the tables cover a whole head.
+    // Without `num_heads`, the tables cover a whole head, so their width implies the head size.
     let implied = (input.shape[2] / (n.floats(2)?.dimensions::<2>()?[1] * 2)).known().unwrap_or(0);
     let x = split_heads(
         &input,
@@ -212,9 +227,11 @@ fn rotary_embedding<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 fn group_query_attention<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, input) = (n.b, n.floats(0)?);
+    let b = n.b;
+    let input = n.floats(0)?;
     let [batch, length, _] = input.dimensions()?;
-    let (heads, kv_heads) = (n.positive("num_heads", None)?, n.positive("kv_num_heads", None)?);
+    let heads = n.positive("num_heads", None)?;
+    let kv_heads = n.positive("kv_num_heads", None)?;
     let mut parts = match n.optional_like(1, &input)? {
         Some(keys) => vec![
             split_heads(&input, heads)?,
@@ -228,15 +245,16 @@ fn group_query_attention<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         )?,
     };
     // Each sequence has its own length, and a first prompt may be padded at its end.
-    let (lasts, total) = (n.typed(5, Element::is_integer)?.flatten(), n.input(6)?.read_one()?);
-    b.require_shape(&lasts.shape, &[batch], "seqlens_k")?;
+    let last_positions = n.typed(5, Element::is_integer)?.flatten();
+    let total = n.input(6)?.read_one()?;
+    b.require_shape(&last_positions.shape, &[batch], "seqlens_k")?;
     b.require(
         length.gt(0) & total.ge(length),
         "the query is empty, or longer than total_sequence_length",
     )?;
     b.require_valid_shape(&[batch, total])?;
-    let lasts = indexing::Indices::check_non_negative(n, 5, lasts, total)?;
-    let past_length = |sequence| (lasts.at(&[sequence]) + 1 - length).max(0);
+    let last_positions = indexing::Indices::check_non_negative(n, 5, last_positions, total)?;
+    let past_length = |sequence| (last_positions.at(&[sequence]) + 1 - length).max(0);
     let is_interleaved = n.flag("rotary_interleaved", false)?;
     if n.flag("do_rotary", false)? {
         let angles = angles_at(
@@ -256,14 +274,16 @@ fn group_query_attention<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
             .map_or(Ok(b.index(0)), |past| past.dimensions::<4>().map(|shape| shape[2]))?;
         let both = with_past(past, new.clone())?;
         Ok(b.generate(input.element, &both.shape_with(2, total.max(stored)), |i| {
-            let (position, start) = (i[2], past_length(i[0]));
+            let position = i[2];
+            let start = past_length(i[0]);
             let source = position.lt(start).select(position, stored + position - start);
             both.at_or(&[i[0], i[1], source, i[3]], b.zero(input.element))
         }))
     };
-    let (keys, values): (Tensor<'a>, Tensor<'a>) = (present(3, &parts[1])?, present(4, &parts[2])?);
-    let (scale, window) =
-        (n.optional_float("scale")?.filter(|&scale| scale != 0.0), n.int("local_window_size", -1)?);
+    let keys: Tensor<'a> = present(3, &parts[1])?;
+    let values: Tensor<'a> = present(4, &parts[2])?;
+    let scale = n.optional_float("scale")?.filter(|&scale| scale != 0.0);
+    let window = n.int("local_window_size", -1)?;
     ensure!(n.int("smooth_softmax", -1)? <= 0, Unsupported, "smooth_softmax is not supported");
     let scores = soft_capped(&scores(&parts[0], &keys, scale)?, n.float("softcap", 0.0)?);
     let scores = b.map_indexed(scores.element, [&scores], |i, [score]| {

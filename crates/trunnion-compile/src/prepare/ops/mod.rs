@@ -1,4 +1,8 @@
 //! ONNX's operators, each written once for all opsets, element types and targets.
+//!
+//! By convention, `n` is the [`Node`] that is being lowered, and `b` is the [`Builder`]. Builder
+//! calls emit MLIR as they run, so the order of evaluation determines the order of the operations
+//! and checks.
 
 mod attention;
 mod axes;
@@ -33,7 +37,7 @@ use super::onnx::{Node, Value, element_of, resolve_axis};
 use crate::Result;
 use crate::error::{ensure, error};
 
-/// Emits a node, and returns its outputs. It may leave out those at the end that the node omits.
+/// Emits a node, and returns its outputs. Trailing outputs that the node omits may be missing.
 pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Value<'a>>> {
     let tensors = match (n.domain(), n.operator()) {
         ("" | "ai.onnx", "Identity" | "Optional" | "OptionalGetElement") => {

@@ -5,8 +5,9 @@ use super::reduction::{lp_norm, position_of};
 use super::*;
 
 pub fn softmax_family<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, input) = (n.b, n.floats(0)?);
-    // Before opset 13, all dimensions from the axis on count as one.
+    let b = n.b;
+    let input = n.floats(0)?;
+    // Before opset 13, the dimensions from the axis on are flattened into one.
     let axis = n.axis(if n.opset < 13 { 1 } else { -1 }, input.rank())?;
     let merged = [&input.shape[..axis], &[b.product(&input.shape[axis..])]].concat();
     let x = if n.opset < 13 { input.reshape(&merged) } else { input.clone() };
@@ -23,7 +24,7 @@ pub fn softmax_family<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 
 /// Returns `x` minus its maximum along an axis, so that no exponential overflows.
 fn shifted<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
-    x.b.map(x.element.widened(), [x, &x.reduce(&[axis], Combiner::Max)], |[x, peak]| x - peak)
+    x.b.map(x.element.widened(), [x, &x.reduce(&[axis], Combiner::Max)], |[x, maximum]| x - maximum)
 }
 
 pub fn softmax<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
@@ -33,8 +34,11 @@ pub fn softmax<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
 }
 
 pub fn log_softmax<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
-    let (b, element, x) = (x.b, x.element.widened(), shifted(x, axis)?);
-    // The terms of 1 are summed apart from the rest, whose sum they would round away.
+    let b = x.b;
+    let element = x.element.widened();
+    let x = shifted(x, axis)?;
+    // The maxima contribute terms of exactly 1. They are summed separately, because adding them
+    // would round away the sum of the small terms.
     let rest = x.map(element, |x| x.eq(0).select(x, x.exp())).reduce(&[axis], Combiner::Sum);
     let ones = x.map(element, |x| x.eq(0)).reduce(&[axis], Combiner::Sum);
     let logarithm = b.map(element, [&rest, &ones], |[rest, ones]| (rest + (ones - 1)).ln_1p())?;
@@ -49,9 +53,11 @@ pub struct Moments<'a> {
 }
 
 impl<'a> Moments<'a> {
-    /// Without `subtracts_mean`, the mean counts as 0, as in an RMS norm.
+    /// Computes the moments along `axes`. Without `subtracts_mean`, the mean is taken to be 0, as
+    /// in RMS normalization.
     pub fn of(x: &Tensor<'a>, axes: &[usize], subtracts_mean: bool) -> Result<Self> {
-        let (b, element) = (x.b, x.element.widened());
+        let b = x.b;
+        let element = x.element.widened();
         let mean = if subtracts_mean { x.mean(axes) } else { b.fill(&[], b.zero(element)) };
         let centered = if subtracts_mean {
             b.map(element, [x, &mean], |[x, mean]| x - mean)?
@@ -72,7 +78,7 @@ impl<'a> Moments<'a> {
     }
 }
 
-/// `x * scale + bias`, where neither makes the result larger than `x`.
+/// Returns `x * scale + bias`. The scale and the bias must broadcast to the shape of `x`.
 pub fn affine<'a>(
     x: &Tensor<'a>,
     scale: &Tensor<'a>,
@@ -90,7 +96,8 @@ pub fn affine<'a>(
     }
 }
 
-/// A vector with a value for each channel of `x`, shaped to broadcast along its axis 1.
+/// Checks that `values` has one value per channel of `x`, and reshapes it to broadcast along axis
+/// 1.
 pub fn per_channel<'a>(values: &Tensor<'a>, x: &Tensor<'a>, subject: &str) -> Result<Tensor<'a>> {
     x.require_rank_at_least(2)?;
     x.b.require_shape(&values.shape, &x.shape[1..2], subject)?;
@@ -98,9 +105,11 @@ pub fn per_channel<'a>(values: &Tensor<'a>, x: &Tensor<'a>, subject: &str) -> Re
 }
 
 pub fn layer<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (x, scale, is_rms) = (n.floats(0)?, n.floats(1)?, n.operator() != "LayerNormalization");
-    let (axes, epsilon): (Vec<_>, _) =
-        ((n.axis(-1, x.rank())?..x.rank()).collect(), n.float("epsilon", 1e-5)?);
+    let x = n.floats(0)?;
+    let scale = n.floats(1)?;
+    let is_rms = n.operator() != "LayerNormalization";
+    let axes: Vec<_> = (n.axis(-1, x.rank())?..x.rank()).collect();
+    let epsilon = n.float("epsilon", 1e-5)?;
     let stash = n.element("stash_type")?.unwrap_or(Element::F32);
     let moments = Moments::of(&x, &axes, !is_rms)?;
     let bias = if is_rms { None } else { n.optional_like(2, &scale)? };
@@ -113,38 +122,45 @@ pub fn layer<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
 
 pub fn instance<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.floats(0)?;
-    let (scale, bias) =
-        (per_channel(&n.like(1, &x)?, &x, "scale")?, per_channel(&n.like(2, &x)?, &x, "B")?);
+    let scale = per_channel(&n.like(1, &x)?, &x, "scale")?;
+    let bias = per_channel(&n.like(2, &x)?, &x, "B")?;
     let moments = Moments::of(&x, &(2..x.rank()).collect::<Vec<_>>(), true)?;
     affine(&moments.normalized(n.float("epsilon", 1e-5)?)?, &scale, Some(&bias), x.element)
 }
 
 pub fn group<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, groups) = (n.b, n.floats(0)?, n.b.index(n.positive("num_groups", None)?));
+    let b = n.b;
+    let x = n.floats(0)?;
+    let groups = n.b.index(n.positive("num_groups", None)?);
     x.require_rank_at_least(2)?;
     // Statistics are always computed in at least 32 bits.
     n.ignore(&["stash_type"]);
-    b.require((x.shape[1] % groups).eq(0), "the channels do not divide into the groups")?;
+    b.require(
+        (x.shape[1] % groups).eq(0),
+        "the number of channels is not a multiple of the number of groups",
+    )?;
     let rows = x.reshape(&[x.shape[0], groups, x.shape[1] / groups * b.product(&x.shape[2..])]);
     let rows = Moments::of(&rows, &[2], true)?.normalized(n.float("epsilon", 1e-5)?)?;
     // Before opset 21, the scale and the bias have a value for each group.
     let normalized = if n.opset < 21 { rows } else { rows.reshape(&x.shape) };
-    let (scale, bias) = (
-        per_channel(&n.like(1, &x)?, &normalized, "scale")?,
-        per_channel(&n.like(2, &x)?, &normalized, "bias")?,
-    );
+    let scale = per_channel(&n.like(1, &x)?, &normalized, "scale")?;
+    let bias = per_channel(&n.like(2, &x)?, &normalized, "bias")?;
     Ok(affine(&normalized, &scale, Some(&bias), x.element)?.reshape(&x.shape))
 }
 
 pub fn batch<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, input) = (n.b, n.floats(0)?);
+    let b = n.b;
+    let input = n.floats(0)?;
     let x = if input.rank() == 1 { input.unsqueeze(1) } else { input.clone() };
-    let (epsilon, momentum) = (n.float("epsilon", 1e-5)?, n.float("momentum", 0.9)?);
+    let epsilon = n.float("epsilon", 1e-5)?;
+    let momentum = n.float("momentum", 0.9)?;
     n.ignore(&["is_test", "consumed_inputs"]);
     ensure!(n.flag("spatial", true)?, Unsupported, "spatial=0 is not supported");
     let parameter = |index, name| per_channel(&n.floats(index)?, &x, name);
-    let (scale, bias, mean, variance) =
-        (parameter(1, "scale")?, parameter(2, "B")?, parameter(3, "mean")?, parameter(4, "var")?);
+    let scale = parameter(1, "scale")?;
+    let bias = parameter(2, "B")?;
+    let mean = parameter(3, "mean")?;
+    let variance = parameter(4, "var")?;
     let mut outputs = Vec::new();
     let moments = if n.flag("training_mode", false)? {
         let moments =
@@ -169,7 +185,8 @@ pub fn batch<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
 }
 
 pub fn mean_variance<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, epsilon) = (n.floats(0)?, n.float("epsilon", 1e-9)?);
+    let x = n.floats(0)?;
+    let epsilon = n.float("epsilon", 1e-9)?;
     let axes = resolve_axes(n.b, n.ints("axes")?.unwrap_or(&[0, 2, 3]), x.rank())?;
     let moments =
         Moments::of(&x, &if axes.is_empty() { (0..x.rank()).collect() } else { axes }, true)?;
@@ -185,9 +202,12 @@ pub fn lp<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn local_response<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, size) = (n.b, n.floats(0)?, n.positive("size", None)?);
-    let (alpha, beta, bias) =
-        (n.float("alpha", 1e-4)?, n.float("beta", 0.75)?, n.float("bias", 1.0)?);
+    let b = n.b;
+    let x = n.floats(0)?;
+    let size = n.positive("size", None)?;
+    let alpha = n.float("alpha", 1e-4)?;
+    let beta = n.float("beta", 0.75)?;
+    let bias = n.float("bias", 1.0)?;
     let rows = x.require_rank_at_least(2).map(|()| x.grouped_around(1..2))?;
     let result = b.generate(x.element, &rows.shape, |i| {
         let sum = b.sum_over(x.element, &[b.index(size)], |k| {

@@ -1,4 +1,4 @@
-//! Pools over windows and over whole images.
+//! Pooling over windows and over whole images.
 
 use super::indexing::Indices;
 use super::window::Window;
@@ -34,7 +34,8 @@ impl<'a> Pool<'a> {
         Ok(Self { x, window, shape })
     }
 
-    /// Folds over the indices of the taps of the window at `index`. They may be in the padding.
+    /// Folds over the input indices that the window at `index` covers, which may lie in the
+    /// padding.
     fn fold<const N: usize>(
         &self,
         index: &[Scalar<'a>],
@@ -53,8 +54,10 @@ impl<'a> Pool<'a> {
 }
 
 pub fn max<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, pool) = (n.b, Pool::new(n, n.numbers(0)?)?);
-    let (x, is_column_major) = (&pool.x, n.flag("storage_order", false)?);
+    let b = n.b;
+    let pool = Pool::new(n, n.numbers(0)?)?;
+    let x = &pool.x;
+    let is_column_major = n.flag("storage_order", false)?;
     let lowest = Combiner::Max.identity(b, x.element.widened());
     let values = b.generate(x.element, &pool.shape, |index| {
         pool.fold(index, [lowest], |source, [max]| [max.max(x.at_or(source, lowest))])[0]
@@ -66,7 +69,8 @@ pub fn max<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         pool.fold(index, [lowest, b.index(-1)], |source, [max, position]| {
             let value = x.at_clamped(source).widened();
             let is_better = x.contains(source) & (value.gt(max) | position.lt(0));
-            let (mut source, mut shape) = (source.to_vec(), x.shape.clone());
+            let mut source = source.to_vec();
+            let mut shape = x.shape.clone();
             if is_column_major {
                 source[2..].reverse();
                 shape[2..].reverse();
@@ -82,7 +86,9 @@ pub fn average<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn average_of<'a>(n: &Node<'_, 'a>, x: Tensor<'a>) -> Result<Tensor<'a>> {
-    let (b, pool, counts_padding) = (n.b, Pool::new(n, x)?, n.flag("count_include_pad", false)?);
+    let b = n.b;
+    let pool = Pool::new(n, x)?;
+    let counts_padding = n.flag("count_include_pad", false)?;
     Ok(b.generate(pool.x.element, &pool.shape, |index| {
         let taps_along = |(d, axis): (usize, &window::WindowAxis<'a>)| {
             let size = pool.x.shape[2 + d];
@@ -102,14 +108,17 @@ pub fn average_of<'a>(n: &Node<'_, 'a>, x: Tensor<'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn lp<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (pool, p) = (Pool::new(n, n.floats(0)?)?, n.positive("p", Some(2))?);
+    let pool = Pool::new(n, n.floats(0)?)?;
+    let p = n.positive("p", Some(2))?;
     Ok(n.b.generate(pool.x.element, &pool.shape, |index| {
         pool.sum(index, |x| x.abs().pow(p)).pow(1.0 / p as f64)
     }))
 }
 
 pub fn unpool<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, indices) = (n.b, n.floats(0)?, n.input(1)?);
+    let b = n.b;
+    let x = n.floats(0)?;
+    let indices = n.input(1)?;
     let window = Window::new(n, &b.indices(n.required_ints("kernel_shape")?))?;
     ensure!(
         x.rank() == window.axes.len() + 2,

@@ -3,8 +3,8 @@
 use super::convolution::{convolve, with_bias};
 use super::*;
 
-/// Shapes a scale or a zero point to broadcast against `x`: one value, one for each position along
-/// `axis`, or one for each block of `block_size` positions.
+/// Shapes a scale or a zero point to broadcast against `x`. `values` holds a single value, a value
+/// for each position along `axis`, or a value for each block of `block_size` positions.
 fn spread<'a>(
     values: &Tensor<'a>,
     x: &Tensor<'a>,
@@ -30,18 +30,19 @@ fn spread<'a>(
         .broadcastable_to(&x.shape)
 }
 
-/// The scale and the zero point that follow the input `x`.
+/// Returns the scale and the zero point in inputs 1 and 2, shaped to broadcast against `x`.
 fn parameters<'a>(
     n: &Node<'_, 'a>,
     x: &Tensor<'a>,
     default_element: Element,
 ) -> Result<[Tensor<'a>; 2]> {
-    let (axis, block_size) = (n.int("axis", 1)?, n.int("block_size", 0)?);
+    let axis = n.int("axis", 1)?;
+    let block_size = n.int("block_size", 0)?;
     let zero_point = n.optional(2)?.unwrap_or_else(|| n.b.fill(&[], n.b.zero(default_element)));
     Ok([spread(&n.numbers(1)?, x, axis, block_size)?, spread(&zero_point, x, axis, block_size)?])
 }
 
-/// Rounds a scaled value to the type of its zero point.
+/// Rounds a scaled value, adds the zero point, and saturates to the zero point's type.
 pub fn quantized<'a>(scaled: Scalar<'a>, zero_point: Scalar<'a>) -> Scalar<'a> {
     (scaled.round() + zero_point).saturating_cast(zero_point.element)
 }
@@ -49,15 +50,18 @@ pub fn quantized<'a>(scaled: Scalar<'a>, zero_point: Scalar<'a>) -> Scalar<'a> {
 pub fn quantize<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.numbers(0)?;
     let [scale, zero_point] = parameters(n, &x, n.element("output_dtype")?.unwrap_or(Element::U8))?;
-    let (element, saturates) = (zero_point.element, n.flag("saturate", true)?);
+    let element = zero_point.element;
+    let saturates = n.flag("saturate", true)?;
     let precision =
         n.element("precision")?.filter(|element| element.is_float()).unwrap_or(Element::F32);
     n.b.map(element, [&x, &scale, &zero_point], |[x, scale, zero_point]| {
         let scaled = (x.cast(precision) / scale).cast(precision).widened();
-        match element.is_float() {
-            true if saturates => (scaled + zero_point).saturating_cast(element),
-            true => scaled + zero_point,
-            false => quantized(scaled, zero_point),
+        if !element.is_float() {
+            quantized(scaled, zero_point)
+        } else if saturates {
+            (scaled + zero_point).saturating_cast(element)
+        } else {
+            scaled + zero_point
         }
     })
 }
@@ -80,9 +84,12 @@ pub fn dynamic_quantize<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     Ok(quantize_by_range(&n.floats(0)?)?.into())
 }
 
-/// Returns `x` as `ui8`, with the scale and the zero point that cover its range and 0.
+/// Returns `x` quantized to `ui8`, and the scale and zero point, which cover both 0 and the range
+/// of `x`.
 pub fn quantize_by_range<'a>(x: &Tensor<'a>) -> Result<[Tensor<'a>; 3]> {
-    let (b, least, greatest) = (x.b, x.reduce_all(Combiner::Min), x.reduce_all(Combiner::Max));
+    let b = x.b;
+    let least = x.reduce_all(Combiner::Min);
+    let greatest = x.reduce_all(Combiner::Max);
     let scale = b.map(Element::F32, [&least, &greatest], |[least, greatest]| {
         let range = greatest.max(0) - least.min(0);
         range.eq(0).select(range.like(1), range / 255)
@@ -96,7 +103,8 @@ pub fn quantize_by_range<'a>(x: &Tensor<'a>) -> Result<[Tensor<'a>; 3]> {
     Ok([y, scale, zero_point])
 }
 
-/// An integer operand minus its zero point, as `i32`. A vector of zero points runs along `axis`.
+/// Returns an integer operand minus its zero point, as `i32`. A vector of zero points runs along
+/// `axis`.
 pub fn centered<'a>(
     x: &Tensor<'a>,
     zero_point: Option<Tensor<'a>>,
@@ -108,7 +116,8 @@ pub fn centered<'a>(
     x.b.map(Element::I32, [x, &zero_point], |[x, zero_point]| x.cast(Element::I32) - zero_point)
 }
 
-/// Shapes values that are a vector along `axis`, or that already broadcast against `x`.
+/// Shapes `values` to broadcast against `x`. A vector is aligned with `axis`, and a tensor of
+/// higher rank must already broadcast.
 pub fn along<'a>(values: &Tensor<'a>, x: &Tensor<'a>, axis: i64) -> Result<Tensor<'a>> {
     if values.rank() > 1 { values.broadcastable_to(&x.shape) } else { spread(values, x, axis, 0) }
 }
@@ -128,15 +137,17 @@ pub fn conv_integer<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     )
 }
 
-/// Scales sums of products by the scales in inputs 1 and 4, and quantizes them by inputs 6 and 7.
+/// Multiplies sums of products by the scales in inputs 1 and 4, and quantizes the result with the
+/// scale and the zero point in inputs 6 and 7.
 fn requantize<'a>(
     n: &Node<'_, 'a>,
     sums: &Tensor<'a>,
     [first_axis, second_axis]: [i64; 2],
 ) -> Result<Tensor<'a>> {
-    let (first, second) =
-        (along(&n.floats(1)?, sums, first_axis)?, along(&n.floats(4)?, sums, second_axis)?);
-    let (scale, zero_point) = (n.floats(6)?.scalar()?, n.typed(7, Element::is_integer)?.scalar()?);
+    let first = along(&n.floats(1)?, sums, first_axis)?;
+    let second = along(&n.floats(4)?, sums, second_axis)?;
+    let scale = n.floats(6)?.scalar()?;
+    let zero_point = n.typed(7, Element::is_integer)?.scalar()?;
     let factor = n.b.map(Element::F32, [&first, &second, &scale], |[first, second, scale]| {
         first * second / scale
     })?;

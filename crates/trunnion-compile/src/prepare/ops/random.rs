@@ -1,11 +1,12 @@
-//! Random tensors. Each node draws a new one on each call, from a stream that its seed determines.
+//! Random tensors. Each node draws a new tensor on each call, from a stream that the node's seed
+//! determines.
 
 use std::f64::consts::TAU;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::*;
 
-/// The SplitMix64 generator's value for a position in its stream.
+/// Returns the SplitMix64 generator's value at a position in its stream.
 fn split_mix(position: Scalar<'_>) -> Scalar<'_> {
     let z = position.cast(Element::U64) * 0x9E37_79B9_7F4A_7C15_u64.cast_signed();
     let z = (z ^ z >> 30) * 0xBF58_476D_1CE4_E5B9_u64.cast_signed();
@@ -13,8 +14,8 @@ fn split_mix(position: Scalar<'_>) -> Scalar<'_> {
     z ^ z >> 31
 }
 
-/// A tensor whose elements `value` computes from their index and two independent uniform values,
-/// each from 0 to below 1.
+/// Returns a tensor whose elements `value` computes from their index and two independent uniform
+/// values in `[0, 1)`.
 fn draw<'a>(
     n: &Node<'_, 'a>,
     element: Element,
@@ -22,13 +23,13 @@ fn draw<'a>(
     value: impl Fn(&[Scalar<'a>], [Scalar<'a>; 2]) -> Scalar<'a>,
 ) -> Result<Tensor<'a>> {
     let b = n.b;
-    let own_seed = BuildHasherDefault::<DefaultHasher>::new().hash_one(b.subject());
+    let default_seed = BuildHasherDefault::<DefaultHasher>::new().hash_one(b.subject());
     let seed = if n.operator() == "Dropout" {
         n.optional_int("seed")?.map(|seed| seed as f64)
     } else {
         n.optional_float("seed")?
     };
-    let seed = seed.map_or(own_seed, f64::to_bits);
+    let seed = seed.map_or(default_seed, f64::to_bits);
     let call = b.counter((seed >> 2).cast_signed()).cast(Element::I64);
     Ok(b.generate(element, shape, |index| {
         let bits = split_mix(split_mix(call) + b.ravel(index, shape));
@@ -48,12 +49,14 @@ pub fn random<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     };
     n.b.require_valid_shape(&shape)?;
     let element = n.element("dtype")?.unwrap_or(default);
-    ensure!(element.is_float(), InvalidData, "the result cannot be {element}");
+    ensure!(element.is_float(), InvalidData, "the result must have a float type, not {element}");
     if n.operator().starts_with("RandomUniform") {
-        let (low, high) = (n.float("low", 0.0)?, n.float("high", 1.0)?);
+        let low = n.float("low", 0.0)?;
+        let high = n.float("high", 1.0)?;
         return draw(n, element, &shape, |_, [u, _]| u * (high - low) + low);
     }
-    let (mean, scale) = (n.float("mean", 0.0)?, n.float("scale", 1.0)?);
+    let mean = n.float("mean", 0.0)?;
+    let scale = n.float("scale", 1.0)?;
     // The Box-Muller transform.
     draw(n, element, &shape, |_, [u, v]| {
         ((-u + 1).ln() * -2).max(0).sqrt() * (v * TAU).cos() * scale + mean
@@ -66,7 +69,8 @@ pub fn bernoulli<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn multinomial<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.floats(0)?);
+    let b = n.b;
+    let x = n.floats(0)?;
     let [batch, classes] = x.dimensions()?;
     b.require(classes.gt(0), "there are no classes")?;
     let totals = normalization::softmax(&x, 1)?.scan(1, Combiner::Sum);
@@ -80,7 +84,8 @@ pub fn multinomial<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn dropout<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, x) = (n.b, n.floats(0)?);
+    let b = n.b;
+    let x = n.floats(0)?;
     n.ignore(&["ratio", "is_test"]);
     let ratio = n
         .optional(1)?

@@ -8,7 +8,7 @@ use super::*;
 /// The weights and functions of one direction.
 struct Cell<'c, 'a> {
     hidden: Scalar<'a>,
-    /// `[hidden, gates * hidden]`
+    /// The recurrence weights, `[hidden, gates * hidden]`.
     recurrence: Tensor<'a>,
     recurrence_bias: Tensor<'a>,
     /// An LSTM's `[3 * hidden]` weights for its cell state.
@@ -24,19 +24,22 @@ impl<'a> Cell<'_, 'a> {
         self.activations[function](self.clip.map_or(x, |limit| x.clamp(-limit, limit)))
     }
 
-    /// The part of a tensor's last axis that belongs to a gate.
+    /// Returns the slice of a tensor's last axis that belongs to a gate.
     fn gate(&self, x: &Tensor<'a>, gate: i64) -> Tensor<'a> {
         x.slice_along(x.rank() - 1, self.hidden * gate, self.hidden)
     }
 
-    /// Returns the next state. `input` is the step's input times its weights, plus their bias.
+    /// Returns the next state. `input` is this step's input times the input weights, plus the input
+    /// bias.
     fn step(
         &self,
         operator: &str,
         input: &Tensor<'a>,
         state: &[Tensor<'a>],
     ) -> Result<Vec<Tensor<'a>>> {
-        let (b, element, h) = (input.b, input.element, &state[0]);
+        let b = input.b;
+        let element = input.element;
+        let h = &state[0];
         let add = |x: &Tensor<'a>, y: &Tensor<'a>| b.map(element, [x, y], |[x, y]| x + y);
         let recurrent = add(&product(h, &self.recurrence)?, &self.recurrence_bias)?;
         let sums = add(input, &recurrent)?;
@@ -91,7 +94,8 @@ impl<'a> Cell<'_, 'a> {
         }
     }
 
-    /// Runs forward over `[time, batch, gates * hidden]` inputs. Returns all outputs, and the last state.
+    /// Runs forward over `[time, batch, gates * hidden]` inputs. Returns the outputs of all steps,
+    /// followed by the final state.
     fn run(
         &self,
         operator: &str,
@@ -99,7 +103,9 @@ impl<'a> Cell<'_, 'a> {
         state: &[Tensor<'a>],
         lengths: Option<&Indices<'a>>,
     ) -> Result<Vec<Tensor<'a>>> {
-        let (b, element, steps) = (inputs.b, inputs.element, inputs.shape[0]);
+        let b = inputs.b;
+        let element = inputs.element;
+        let steps = inputs.shape[0];
         let outputs = b.fill(&[steps, inputs.shape[1], self.hidden], b.zero(element));
         b.repeat(steps.gt(0), &[&[outputs], state].concat(), |time, carried| {
             let mut next = self.step(operator, &inputs.index_along(0, time), &carried[1..])?;
@@ -150,8 +156,9 @@ fn activations<'a>(
         Ok(match &**name {
             "Relu" => Box::new(|x| x.max(0)),
             "Affine" | "ScaledTanh" => {
-                let (alpha, beta, is_affine) =
-                    (parameter("alpha", 0.0)?, parameter("beta", 0.0)?, name == "Affine");
+                let alpha = parameter("alpha", 0.0)?;
+                let beta = parameter("beta", 0.0)?;
+                let is_affine = name == "Affine";
                 Box::new(
                     move |x| if is_affine { x * alpha + beta } else { (x * beta).tanh() * alpha },
                 )
@@ -164,7 +171,9 @@ fn activations<'a>(
 }
 
 pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, operator, original) = (n.b, n.operator(), n.floats(0)?);
+    let b = n.b;
+    let operator = n.operator();
+    let original = n.floats(0)?;
     let (gates, defaults, state_count, variant): (_, &[_], _, _) = match operator {
         "RNN" => (1, &["Tanh"], 1, false),
         "GRU" => (3, &["Sigmoid", "Tanh"], 1, n.flag("linear_before_reset", false)?),
@@ -179,14 +188,17 @@ pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         "reverse" => &[true],
         _ => &[false, true],
     };
-    let (x, directions) = (swap_layout(original.widened())?, b.index(reversals.len() as i64));
-    let ([steps, batch, features], [_, _, hidden]) = (x.dimensions()?, n.input(2)?.dimensions()?);
+    let x = swap_layout(original.widened())?;
+    let directions = b.index(reversals.len() as i64);
+    let [steps, batch, features] = x.dimensions()?;
+    let [_, _, hidden] = n.input(2)?.dimensions()?;
     if let Some(stated) = n.optional_int("hidden_size")? {
         b.require_equal(hidden, b.index(stated), "hidden_size does not match the weights")?;
     }
-    let (hidden, zero) = (hidden.resolved(), b.zero(x.element));
+    let hidden = hidden.resolved();
+    let zero = b.zero(x.element);
     let width = hidden * gates;
-    // Each operand has the given shape after its leading axis of directions.
+    // Each operand must have `shape` after its leading direction axis. A missing operand is zeros.
     let operand = |given: Option<Tensor<'a>>, name, shape: &[Scalar<'a>]| {
         let shape = [&[directions], shape].concat();
         let tensor = given.map_or_else(|| b.fill(&shape, zero), |tensor| tensor.widened());
@@ -206,13 +218,13 @@ pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     let initial = (5..5 + state_count).map(initial_state).collect::<Result<Vec<_>>>()?;
     let peepholes = if state_count == 2 { n.optional_like(7, &original)? } else { None };
     let peepholes = peepholes.map(|given| operand(Some(given), "P", &[hidden * 3])).transpose()?;
-    let (activations, clip) =
-        (activations(n, defaults, reversals.len())?, n.optional_float("clip")?);
+    let activations = activations(n, defaults, reversals.len())?;
+    let clip = n.optional_float("clip")?;
 
     let mut results = vec![Vec::new(); 1 + state_count];
     for (direction, &is_reversed) in reversals.iter().enumerate() {
-        let own = |tensor: &Tensor<'a>| tensor.index_along(0, b.index(direction as i64));
-        let bias = |half: i64| own(&biases).slice_along(0, width * half, width);
+        let of_direction = |tensor: &Tensor<'a>| tensor.index_along(0, b.index(direction as i64));
+        let bias = |half: i64| of_direction(&biases).slice_along(0, width * half, width);
         let oriented = |x: &Tensor<'a>| match &lengths {
             _ if !is_reversed => x.clone(),
             Some(lengths) => reverse_prefixes(x, 1, 0, lengths),
@@ -220,19 +232,19 @@ pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         };
         let cell = Cell {
             hidden,
-            recurrence: own(&recurrence).transpose(&[1, 0]),
+            recurrence: of_direction(&recurrence).transpose(&[1, 0]),
             recurrence_bias: bias(1),
-            peepholes: peepholes.as_ref().map(own),
+            peepholes: peepholes.as_ref().map(of_direction),
             activations: &activations[direction * defaults.len()..],
             clip,
             variant,
         };
-        let inputs = product(&oriented(&x), &own(&weights).transpose(&[1, 0]))?;
+        let inputs = product(&oriented(&x), &of_direction(&weights).transpose(&[1, 0]))?;
         let inputs = b.map(x.element, [&inputs, &bias(0)], |[x, bias]| x + bias)?;
         let outputs = cell.run(
             operator,
             &inputs,
-            &initial.iter().map(own).collect::<Vec<_>>(),
+            &initial.iter().map(of_direction).collect::<Vec<_>>(),
             lengths.as_ref(),
         )?;
         results[0].push(oriented(&outputs[0]).unsqueeze(1));

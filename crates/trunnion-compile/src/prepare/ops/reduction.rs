@@ -4,9 +4,10 @@ use super::axes::Axes;
 use super::*;
 
 pub fn reduce<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.input(0)?);
-    let (keeps_dimensions, allows_none) =
-        (n.flag("keepdims", true)?, n.flag("noop_with_empty_axes", false)?);
+    let b = n.b;
+    let x = n.input(0)?;
+    let keeps_dimensions = n.flag("keepdims", true)?;
+    let allows_none = n.flag("noop_with_empty_axes", false)?;
     let listed = n.list("axes", 1)?.filter(|axes| !axes.is_empty());
     let axes = Axes::or_first(b, listed, if allows_none { 0 } else { x.rank() }, x.rank())?;
     let kept: Vec<_> =
@@ -14,7 +15,8 @@ pub fn reduce<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let result = match axes.known() {
         Some(known) => reduce_along(n.operator(), &x, &known)?,
         None => {
-            // The elements are gathered into rows, whose layout the axes decide at run time.
+            // The axes are known only at run time, so gather the elements into a matrix with one
+            // row for each result.
             let reduced: Vec<_> =
                 (0..x.rank()).map(|axis| axes.contains(axis).select(x.shape[axis], 1)).collect();
             let rows = b.generate(x.element, &[b.product(&kept), b.product(&reduced)], |index| {
@@ -52,12 +54,14 @@ fn reduce_along<'a>(operator: &str, x: &Tensor<'a>, axes: &[usize]) -> Result<Te
             sum.map(sum.element, Scalar::ln)
         }
         "ReduceLogSumExp" => {
-            let (x, peak) = (floats(), floats().reduce(axes, Combiner::Max));
-            let peak = peak.map(x.element, |peak| peak.abs().lt(f64::INFINITY).select(peak, 0));
+            let x = floats();
+            let maximum = floats().reduce(axes, Combiner::Max);
+            let maximum = maximum
+                .map(x.element, |maximum| maximum.abs().lt(f64::INFINITY).select(maximum, 0));
             let sum = b
-                .map(x.element, [&x, &peak], |[x, peak]| (x - peak).exp())?
+                .map(x.element, [&x, &maximum], |[x, maximum]| (x - maximum).exp())?
                 .reduce(axes, Combiner::Sum);
-            b.map(x.element, [&sum, &peak], |[sum, peak]| sum.ln() + peak)?
+            b.map(x.element, [&sum, &maximum], |[sum, maximum]| sum.ln() + maximum)?
         }
         "ReduceMax" => x.reduce(axes, Combiner::Max),
         "ReduceMean" if x.element.is_float() => x.mean(axes),
@@ -73,7 +77,7 @@ fn reduce_along<'a>(operator: &str, x: &Tensor<'a>, axes: &[usize]) -> Result<Te
     })
 }
 
-/// The p-norm of floats along `axes`, which stay as dimensions of 1.
+/// Returns the p-norm of floats along `axes`, which remain as dimensions of size 1.
 pub fn lp_norm<'a>(x: &Tensor<'a>, axes: &[usize], p: i64) -> Tensor<'a> {
     let sum = x.map(x.element.widened(), |x| x.abs().pow(p)).reduce(axes, Combiner::Sum);
     sum.map(sum.element, |sum| sum.pow(1.0 / p as f64))
@@ -91,15 +95,17 @@ pub fn arg_extreme<'a>(n: &Node<'_, 'a>, combiner: Combiner) -> Result<Tensor<'a
     })
 }
 
-/// The first or last position of the least or greatest element along an axis, which stays as a
-/// dimension of 1. Two plain reductions run in parallel on every target, which one on pairs does not.
+/// Returns the first or last position of the least or greatest element along `axis`, which remains
+/// as a dimension of size 1. This uses two plain reductions, which run in parallel on every target;
+/// a single reduction over (value, position) pairs does not.
 pub fn position_of<'a>(
     x: &Tensor<'a>,
     axis: usize,
     extreme: Combiner,
     takes_last: bool,
 ) -> Result<Tensor<'a>> {
-    let (b, size) = (x.b, x.shape[axis]);
+    let b = x.b;
+    let size = x.shape[axis];
     let element = if size.le(i64::from(i32::MAX)).is_true() { Element::I32 } else { Element::I64 };
     let (combiner, absent) =
         if takes_last { (Combiner::Max, b.index(0)) } else { (Combiner::Min, size - 1) };
@@ -111,7 +117,8 @@ pub fn position_of<'a>(
 }
 
 pub fn cumulative<'a>(n: &Node<'_, 'a>, combiner: Combiner) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.numbers(0)?);
+    let b = n.b;
+    let x = n.numbers(0)?;
     let axis = Axes::new(b, &[n.input(1)?.read_one()?], x.rank())?;
     let mut rows = x.reshape(&axis.split_shape(&x.shape));
     let is_reversed = n.flag("reverse", false)?;

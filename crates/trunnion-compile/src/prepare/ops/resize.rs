@@ -17,14 +17,16 @@ struct Resampler {
 struct Scaling<'a> {
     axis: usize,
     size: Scalar<'a>,
-    /// An `f32` tensor without dimensions.
+    /// The scale factor, as an `f32` tensor of rank 0.
     scale: Tensor<'a>,
     /// Whether the scale is known to be 1.
     is_identity: bool,
 }
 
 pub fn resize<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, is_legacy) = (n.b, n.input(0)?, n.opset < 11);
+    let b = n.b;
+    let x = n.input(0)?;
+    let is_legacy = n.opset < 11;
     let transforms = [
         "half_pixel",
         "half_pixel_symmetric",
@@ -76,7 +78,8 @@ pub fn resize<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let has_source = x.shape.iter().zip(&shape).map(|(old, new)| old.gt(0) | new.eq(0));
     b.require(b.all(has_source), "an empty dimension cannot be enlarged")?;
     let mut result = if resampler.mode == "nearest" { x.clone() } else { x.widened() };
-    // What lies outside the region is replaced once, after all axes have been interpolated.
+    // Samples outside the region get the extrapolation value once, after all axes have been
+    // interpolated.
     let bounds = |at: usize| {
         [(at, 0), (axes.len() + at, 1)].map(|(at, default)| {
             region.as_ref().map_or(b.integer(Element::F32, default), |region| {
@@ -107,13 +110,16 @@ fn from_scales<'a>(
     axes: &[usize],
     scales: &Tensor<'a>,
 ) -> Result<Vec<Scaling<'a>>> {
-    let (b, scales) = (x.b, scales.cast(Element::F32));
+    let b = x.b;
+    let scales = scales.cast(Element::F32);
     b.require_shape(&scales.shape, &[b.index(axes.len() as i64)], "scales")?;
     b.check_all(&scales, |scale| scale.gt(0), "a scale is not positive")?;
     let scaling = |(at, &axis): (i64, &usize)| {
-        let (scale, length) = (scales.index_along(0, b.index(at)), x.shape[axis]);
+        let scale = scales.index_along(0, b.index(at));
+        let length = x.shape[axis];
         let constant = scale.host_value().and_then(Scalar::known_float);
-        // The host has no floats, but a multiple of a small power of two scales a size exactly.
+        // The host has no float arithmetic, but integers can scale a size exactly by a multiple of
+        // 1/64. Any other scale is applied on the device.
         let size = match constant
             .map(|scale| scale * 64.0)
             .filter(|parts| parts.fract() == 0.0 && *parts <= 4096.0)
@@ -161,16 +167,17 @@ fn from_sizes<'a>(
     axes.iter().enumerate().map(scaling).collect()
 }
 
-/// The weight of a sample at a distance, for cubic interpolation with the coefficient `a`.
+/// Returns the weight of a sample at `distance`, for cubic interpolation with the coefficient `a`.
 pub fn cubic_weight(distance: Scalar<'_>, a: f64) -> Scalar<'_> {
     let d = distance.abs();
-    let (near, far) =
-        ((d * (a + 2.0) - (a + 3.0)) * d * d + 1, ((d * a - 5.0 * a) * d + 8.0 * a) * d - 4.0 * a);
+    let near = (d * (a + 2.0) - (a + 3.0)) * d * d + 1;
+    let far = ((d * a - 5.0 * a) * d + 8.0 * a) * d - 4.0 * a;
     d.le(1).select(near, d.lt(2).select(far, 0))
 }
 
 impl Resampler {
-    /// The coordinate in an axis of `length` that a position of the result samples.
+    /// Returns the input coordinate that `position` in the result samples, along an input axis of
+    /// `length`.
     fn source<'a>(
         &self,
         scaling: &Scaling<'a>,
@@ -178,8 +185,11 @@ impl Resampler {
         position: Scalar<'a>,
         [start, end]: [Scalar<'a>; 2],
     ) -> Scalar<'a> {
-        let (x, scale, size) = (position.cast(Element::F32), scaling.scale.at(&[]), scaling.size);
-        let (last, half_pixel) = ((length - 1).cast(Element::F32), (x + 0.5) / scale - 0.5);
+        let x = position.cast(Element::F32);
+        let scale = scaling.scale.at(&[]);
+        let size = scaling.size;
+        let last = (length - 1).cast(Element::F32);
+        let half_pixel = (x + 0.5) / scale - 0.5;
         match self.transform {
             "half_pixel" => half_pixel,
             "half_pixel_symmetric" => {
@@ -202,11 +212,12 @@ impl Resampler {
         scaling: &Scaling<'a>,
         bounds: impl Fn() -> [Scalar<'a>; 2],
     ) -> Tensor<'a> {
-        let (b, axis) = (x.b, scaling.axis);
+        let b = x.b;
+        let axis = scaling.axis;
         let length = x.shape[axis];
         b.generate(x.element, &x.shape_with(axis, scaling.size), |index| {
-            let (scale, source) =
-                (scaling.scale.at(&[]), self.source(scaling, length, index[axis], bounds()));
+            let scale = scaling.scale.at(&[]);
+            let source = self.source(scaling, length, index[axis], bounds());
             let sample =
                 |position: Scalar<'a>| x.at_along(index, axis, position.clamp(0, length - 1));
             let position = |coordinate: Scalar<'a>| coordinate.cast(Element::I64).to_index();
@@ -219,7 +230,7 @@ impl Resampler {
                     _ => scale.lt(1).select(source.ceil(), source.floor()),
                 }));
             }
-            // Antialiasing widens the filter by the factor of the reduction.
+            // Antialiasing widens the filter by the downscaling factor.
             let narrowing = if self.antialiases { scale.min(1) } else { scale.like(1) };
             let radius =
                 (narrowing.reciprocal() * if self.mode == "linear" { 1 } else { 2 }).ceil();
@@ -227,8 +238,8 @@ impl Resampler {
             let zero = b.zero(x.element);
             let [sum, total] =
                 b.fold(position(radius * 2).max(0), [zero; 2], |tap, [sum, total]| {
-                    let (at, distance) =
-                        (position(first) + tap, (first + tap - source) * narrowing);
+                    let at = position(first) + tap;
+                    let distance = (first + tap - source) * narrowing;
                     let weight = if self.mode == "linear" {
                         (-distance.abs() + 1).max(0)
                     } else {

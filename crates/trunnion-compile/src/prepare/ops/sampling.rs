@@ -4,21 +4,24 @@ use super::convolution::{CHANNEL_MISMATCH, groups, with_bias};
 use super::window::Window;
 use super::*;
 
-/// Interpolates `read`, which gets positions that may lie outside the image.
+/// Interpolates the samples that `read` returns. `read` may receive positions outside the image.
 pub fn interpolate<'a>(
     mode: &str,
     coordinates: &[Scalar<'a>],
     read: impl Fn(&[Scalar<'a>]) -> Scalar<'a>,
 ) -> Scalar<'a> {
-    let (b, element) = (coordinates[0].b, coordinates[0].element);
-    // A limit far outside any image keeps the positions within a device's 32-bit indices.
+    let b = coordinates[0].b;
+    let element = coordinates[0].element;
+    // Clamping to a limit far outside any image keeps the positions within a device's 32-bit
+    // indices.
     let position = |x: Scalar<'a>| x.clamp(-(1 << 30), 1 << 30).cast(Element::I32).to_index();
     if mode == "nearest" {
         return read(&coordinates.iter().map(|x| position(x.round())).collect::<Vec<_>>());
     }
     let radius = if mode.ends_with("cubic") { 2 } else { 1 };
     b.sum_over(element, &vec![b.index(2 * radius); coordinates.len()], |taps| {
-        let (mut weight, mut positions) = (b.integer(element, 1), Vec::new());
+        let mut weight = b.integer(element, 1);
+        let mut positions = Vec::new();
         for (&x, &tap) in coordinates.iter().zip(taps) {
             let at = x.floor() + (tap + 1 - radius);
             weight = weight
@@ -35,16 +38,21 @@ pub fn interpolate<'a>(
 
 /// Mirrors a coordinate into a range.
 fn reflect<'a>(x: Scalar<'a>, low: Scalar<'a>, high: Scalar<'a>) -> Scalar<'a> {
-    let (period, distance) = ((high - low) * 2, (x - low).abs());
+    let period = (high - low) * 2;
+    let distance = (x - low).abs();
     let phase = distance - (distance / period).floor() * period;
     period.gt(0).select(low + phase.min(period - phase), low)
 }
 
 pub fn grid_sample<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, grid) = (n.b, n.floats(0)?, n.floats(1)?);
+    let b = n.b;
+    let x = n.floats(0)?;
+    let grid = n.floats(1)?;
     x.require_rank_at_least(3)?;
     ensure!(grid.rank() == x.rank(), InvalidData, "the input and the grid differ in rank");
-    let (image, rank, element) = (&x.shape[2..], x.rank() - 2, x.element.widened());
+    let image = &x.shape[2..];
+    let rank = x.rank() - 2;
+    let element = x.element.widened();
     let points = &grid.shape[1..=rank];
     b.require_shape(
         &grid.shape,
@@ -53,10 +61,8 @@ pub fn grid_sample<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     )?;
     b.require(b.product(image).gt(0), "the input has an empty spatial dimension")?;
     let mode = n.choice("mode", &["linear", "bilinear", "nearest", "cubic", "bicubic"])?;
-    let (padding, aligns_corners) = (
-        n.choice("padding_mode", &["zeros", "border", "reflection"])?,
-        n.flag("align_corners", false)?,
-    );
+    let padding = n.choice("padding_mode", &["zeros", "border", "reflection"])?;
+    let aligns_corners = n.flag("align_corners", false)?;
     let margin = if aligns_corners { 0.0 } else { 0.5 };
     let padded = |x: Scalar<'a>, size: Scalar<'a>| match padding {
         "reflection" => reflect(x, x.like(-margin), x.like(size - 1) + margin),
@@ -71,7 +77,7 @@ pub fn grid_sample<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
                 .cast(element)
                 + 1;
             let x = if aligns_corners { x / 2 * (size - 1) } else { (x * size - 1) / 2 };
-            // Cubic interpolation pads each sample, and not the point between them.
+            // Cubic interpolation applies the padding mode to each sample, not to the coordinate.
             if mode.ends_with("cubic") { x } else { padded(x, size) }
         };
         interpolate(
@@ -92,10 +98,13 @@ pub fn grid_sample<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn affine_grid<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, theta, size) = (n.b, n.floats(0)?, n.input(1)?.read()?);
+    let b = n.b;
+    let theta = n.floats(0)?;
+    let size = n.input(1)?.read()?;
     ensure!(matches!(size.len(), 4 | 5), InvalidData, "size must have 4 or 5 values");
-    let (image, rank, aligns_corners) =
-        (&size[2..], b.index(size.len() as i64 - 2), n.flag("align_corners", false)?);
+    let image = &size[2..];
+    let rank = b.index(size.len() as i64 - 2);
+    let aligns_corners = n.flag("align_corners", false)?;
     b.require_shape(&theta.shape, &[size[0], rank, rank + 1], "theta")?;
     let shape = [&size[..1], image, &[rank]].concat();
     b.require_valid_shape(&shape)?;
@@ -112,27 +121,35 @@ pub fn affine_grid<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn deform_conv<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.floats(0)?);
-    let (weights, offsets, mask) = (n.like(1, &x)?, n.like(2, &x)?, n.optional_like(4, &x)?);
-    let (groups, offset_groups) =
-        (groups(n, &x, &weights)?, b.index(n.positive("offset_group", Some(1))?));
-    let (batch, channels, element) = (x.shape[0], x.shape[1], x.element.widened());
+    let b = n.b;
+    let x = n.floats(0)?;
+    let weights = n.like(1, &x)?;
+    let offsets = n.like(2, &x)?;
+    let mask = n.optional_like(4, &x)?;
+    let groups = groups(n, &x, &weights)?;
+    let offset_groups = b.index(n.positive("offset_group", Some(1))?);
+    let batch = x.shape[0];
+    let channels = x.shape[1];
+    let element = x.element.widened();
     b.require_equal(channels, weights.shape[1] * groups, CHANNEL_MISMATCH)?;
     b.require(
         (channels % offset_groups).eq(0),
-        "the channels do not divide into the offset groups",
+        "the number of channels is not a multiple of the number of offset groups",
     )?;
     b.require(b.product(&x.shape[2..]).gt(0), "the input has an empty spatial dimension")?;
     let mut window = Window::new(n, &weights.shape[2..])?;
-    let (counts, kernel) = (window.slide_over(&x.shape[2..], false)?, window.kernel());
-    let (taps, rank) = (b.product(&kernel), counts.len() as i64);
+    let counts = window.slide_over(&x.shape[2..], false)?;
+    let kernel = window.kernel();
+    let taps = b.product(&kernel);
+    let rank = counts.len() as i64;
     let with_channels = |count| [&[batch, count], &counts[..]].concat();
     b.require_shape(&offsets.shape, &with_channels(offset_groups * taps * rank), "the offsets")?;
     if let Some(mask) = &mask {
         b.require_shape(&mask.shape, &with_channels(offset_groups * taps), "the mask")?;
     }
     let columns = b.generate(element, &[&[batch, channels, taps], &counts[..]].concat(), |index| {
-        let (tap, point) = (index[1] / (channels / offset_groups) * taps + index[2], &index[3..]);
+        let tap = index[1] / (channels / offset_groups) * taps + index[2];
+        let point = &index[3..];
         let at = |tensor: &Tensor<'a>, channel| {
             tensor.at(&[&[index[0], channel], point].concat()).widened()
         };

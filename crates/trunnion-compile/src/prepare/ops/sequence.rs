@@ -1,8 +1,8 @@
-//! Sequences and optional values inside a graph. Their lengths and positions must be constants.
+//! Sequences and optional values inside a graph. Sequence lengths and positions must be constants.
 
 use super::*;
 
-/// The most tensors that `SplitToSequence` makes.
+/// The maximum number of tensors that `SplitToSequence` produces.
 const MAX_LENGTH: i64 = 4096;
 
 pub fn pass_through<'a>(n: &Node<'_, 'a>) -> Result<Vec<Value<'a>>> {
@@ -17,7 +17,8 @@ fn input<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     }
 }
 
-/// The position in an input, or `default`. It must be below `limit`.
+/// Returns the position in input `index`, or `default` if that input is absent. A negative position
+/// counts back from `length`, and the result must be below `limit`.
 fn position(
     n: &Node<'_, '_>,
     index: usize,
@@ -33,7 +34,7 @@ fn position(
     ensure!(
         (0..limit as i64).contains(&position),
         InvalidData,
-        "position {given} is outside a sequence of {length}"
+        "position {given} is outside a sequence of {length} tensors"
     );
     Ok(position as usize)
 }
@@ -61,17 +62,21 @@ pub fn make<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
 }
 
 fn split<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, x, sizes) = (n.b, n.input(0)?, n.optional(1)?);
-    let (axis, keeps_axis) = (n.axis(0, x.rank())?, n.flag("keepdims", true)? || sizes.is_some());
+    let b = n.b;
+    let x = n.input(0)?;
+    let sizes = n.optional(1)?;
+    let axis = n.axis(0, x.rank())?;
+    let keeps_axis = n.flag("keepdims", true)? || sizes.is_some();
     if let Some(sizes) = sizes.as_ref().filter(|sizes| sizes.rank() > 0) {
         return slicing::split_into(&x, axis, &sizes.read()?);
     }
-    let (size, total) = (sizes.map_or(Ok(b.index(1)), |size| size.read_one())?, x.shape[axis]);
+    let size = sizes.map_or(Ok(b.index(1)), |size| size.read_one())?;
+    let total = x.shape[axis];
     b.require(size.gt(0), "the size of the parts is not positive")?;
     let size = size.min(total.max(1));
     let count = total.div_ceil(size).known().filter(|&count| count <= MAX_LENGTH);
     let count = count.ok_or_else(|| {
-        error!(Unsupported, "the count of parts must be a constant of at most {MAX_LENGTH}")
+        error!(Unsupported, "the number of parts must be a constant of at most {MAX_LENGTH}")
     })?;
     let parts = slicing::split_into(
         &x,
@@ -94,7 +99,8 @@ pub fn length<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn concat<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (tensors, stacks) = (input(n)?, n.flag("new_axis", false)?);
+    let tensors = input(n)?;
+    let stacks = n.flag("new_axis", false)?;
     let rank = tensors.first().ok_or_else(|| error!(InvalidData, "the sequence is empty"))?.rank();
     ensure!(
         tensors.iter().all(|tensor| tensor.rank() == rank),

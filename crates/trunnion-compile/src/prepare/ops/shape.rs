@@ -7,25 +7,28 @@ pub fn shape<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.input(0)?;
     let rank = x.rank() as i64;
     let position = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) = (position(n.int("start", 0)?), position(n.int("end", rank)?));
+    let start = position(n.int("start", 0)?);
+    let end = position(n.int("end", rank)?);
     Ok(n.b.vector(Element::I64, &x.shape[start..end.max(start)]))
 }
 
 pub fn reshape<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.input(0)?);
-    let (mut shape, allows_zero) = (n.required_list("shape", 1)?, n.flag("allowzero", false)?);
+    let b = n.b;
+    let x = n.input(0)?;
+    let mut shape = n.required_list("shape", 1)?;
+    let allows_zero = n.flag("allowzero", false)?;
     for (axis, size) in shape.iter_mut().enumerate().filter(|_| !allows_zero) {
         match x.shape.get(axis) {
-            Some(&own) if own.same(*size) => {}
-            // An exporter that computes a size means it literally. Allowing for a 0 that copies
-            // another size would hide from later operators which dimensions are equal.
-            Some(&own) if size.known().is_none() && size.ge(0).is_true() => {
+            Some(&input_size) if input_size.same(*size) => {}
+            // A size that the exporter computes is meant literally. Supporting a 0 that copies the
+            // input's dimension would hide from later operators which dimensions are equal.
+            Some(&input_size) if size.known().is_none() && size.ge(0).is_true() => {
                 b.require(
-                    size.ne(0) | own.eq(0),
+                    size.ne(0) | input_size.eq(0),
                     "a computed size is 0, which is ambiguous without allowzero",
                 )?;
             }
-            Some(&own) => *size = size.eq(0).select(own, *size),
+            Some(&input_size) => *size = size.eq(0).select(input_size, *size),
             None => b.require(size.ne(0), "a size of 0 has no dimension to copy")?,
         }
     }
@@ -33,32 +36,37 @@ pub fn reshape<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     b.require(inferred_count.le(1), "the shape has more than one -1")?;
     let given: Vec<_> = shape.iter().map(|size| size.eq(-1).select(b.index(1), *size)).collect();
     b.require_valid_shape(&given)?;
-    let (given, inferred) = (b.product(&given), x.size() / b.product(&given));
-    // A quotient whose dynamic factors cancel is right for an empty tensor too.
-    if !(inferred * given).same(x.size()) || given.is(0) {
+    let given_size = b.product(&given);
+    let inferred = x.size() / b.product(&given);
+    // If the quotient's dynamic factors cancel, it is correct for an empty tensor too, and needs no
+    // check.
+    if !(inferred * given_size).same(x.size()) || given_size.is(0) {
         b.require(
-            given.ne(0) | inferred_count.eq(0),
-            "a size of -1 is ambiguous beside a size of 0",
+            given_size.ne(0) | inferred_count.eq(0),
+            "a size of -1 is ambiguous when another size is 0",
         )?;
     }
     let shape: Vec<_> = shape.iter().map(|size| size.eq(-1).select(inferred, *size)).collect();
-    let complaint = format!("the size of {} does not fit the new shape", n.describe_input(0));
-    b.require_equal(b.product(&shape), x.size(), complaint)?;
+    let message = format!("the size of {} does not fit the new shape", n.describe_input(0));
+    b.require_equal(b.product(&shape), x.size(), message)?;
     Ok(x.reshape(&shape))
 }
 
 pub fn flatten<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, axis) = (n.input(0)?, n.int("axis", 1)?);
+    let x = n.input(0)?;
+    let axis = n.int("axis", 1)?;
     let axis = if axis == x.rank() as i64 { x.rank() } else { resolve_axis(axis, x.rank())? };
     Ok(x.reshape(&[n.b.product(&x.shape[..axis]), n.b.product(&x.shape[axis..])]))
 }
 
 pub fn squeeze<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.input(0)?);
+    let b = n.b;
+    let x = n.input(0)?;
     let Some(axes) = n.list("axes", 1)?.filter(|axes| !axes.is_empty()) else {
         let kept: Vec<_> = x.shape.iter().copied().filter(|size| !size.is(1)).collect();
-        let complaint = "a dynamic dimension is 1, which would change the result's rank; list the axes to remove";
-        b.require(b.all(kept.iter().map(|size| size.ne(1))), complaint)?;
+        let message = "a dynamic dimension is 1, which would change the result's rank; \
+                       list the axes to remove";
+        b.require(b.all(kept.iter().map(|size| size.ne(1))), message)?;
         return Ok(x.reshape(&kept));
     };
     let axes = Axes::new(b, &axes, x.rank())?;
@@ -73,7 +81,8 @@ pub fn squeeze<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn unsqueeze<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, axes) = (n.input(0)?, n.required_list("axes", 1)?);
+    let x = n.input(0)?;
+    let axes = n.required_list("axes", 1)?;
     Ok(x.reshape(&Axes::new(n.b, &axes, x.rank() + axes.len())?.insert_into(&x.shape)))
 }
 
@@ -94,14 +103,17 @@ pub fn transpose<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn expand<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, sizes) = (n.input(0)?, n.input(1)?.read()?);
+    let x = n.input(0)?;
+    let sizes = n.input(1)?.read()?;
     n.b.require_valid_shape(&sizes)?;
     let shape = n.b.broadcast_shapes(&[&x.shape, &sizes])?;
     Ok(x.broadcast(&shape))
 }
 
 pub fn tile<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, repeats) = (n.b, n.input(0)?, n.input(1)?.read()?);
+    let b = n.b;
+    let x = n.input(0)?;
+    let repeats = n.input(1)?.read()?;
     ensure!(
         repeats.len() == x.rank(),
         InvalidData,
@@ -114,13 +126,14 @@ pub fn tile<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     Ok(x.tile(&repeats, &shape))
 }
 
-/// The block size, and whether the channel is the outermost part of the depth.
+/// Returns the block size, and whether the channel is the outermost part of the depth (mode `CRD`).
 fn block_attributes<'a>(n: &Node<'_, 'a>) -> Result<(Scalar<'a>, bool)> {
     Ok((n.b.index(n.positive("blocksize", None)?), n.choice("mode", &["DCR", "CRD"])? == "CRD"))
 }
 
 pub fn depth_to_space<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, (block, is_channel_first)) = (n.input(0)?, block_attributes(n)?);
+    let x = n.input(0)?;
+    let (block, is_channel_first) = block_attributes(n)?;
     let [batch, depth, height, width] = x.dimensions()?;
     n.b.require(
         (depth % (block * block)).eq(0),
@@ -136,13 +149,15 @@ pub fn depth_to_space<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn space_to_depth<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (x, (block, is_channel_first)) = (n.input(0)?, block_attributes(n)?);
+    let x = n.input(0)?;
+    let (block, is_channel_first) = block_attributes(n)?;
     let [batch, channels, height, width] = x.dimensions()?;
     n.b.require(
         (height % block).eq(0) & (width % block).eq(0),
-        "the image's size is not a multiple of the block's",
+        "the height or width is not a multiple of the block size",
     )?;
-    let (rows, columns) = (height / block, width / block);
+    let rows = height / block;
+    let columns = width / block;
     let order = if is_channel_first { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
     let blocks = x.reshape(&[batch, channels, rows, block, columns, block]).transpose(&order);
     Ok(blocks.reshape(&[batch, channels * block * block, rows, columns]))

@@ -6,8 +6,8 @@ use super::axes::Axes;
 use super::*;
 
 pub fn window<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (size, element) =
-        (n.input(0)?.read_one()?, n.element("output_datatype")?.unwrap_or(Element::F32));
+    let size = n.input(0)?.read_one()?;
+    let element = n.element("output_datatype")?.unwrap_or(Element::F32);
     n.b.require_valid_shape(&[size])?;
     let period = if n.flag("periodic", true)? { size } else { size - 1 };
     let [constant, first, second] = match n.operator() {
@@ -25,20 +25,23 @@ pub fn window<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 /// Transforms rows of real or complex samples, `[rows, samples, 1 or 2]`, into `[rows, bins, 2]`.
-/// Samples past the end count as zeros. It is one matrix product, in time quadratic in `length`.
+/// Samples past the end count as zeros. The transform is one matrix product, so its cost is
+/// quadratic in `length`.
 fn transform<'a>(
     x: &Tensor<'a>,
     length: Scalar<'a>,
     bins: Scalar<'a>,
     is_inverse: bool,
 ) -> Result<Tensor<'a>> {
-    let (b, [rows, samples, parts]) = (x.b, x.dimensions()?);
+    let b = x.b;
+    let [rows, samples, parts] = x.dimensions()?;
     b.require(
         parts.eq(1) | parts.eq(2),
         "the last dimension must be 1 for real values, or 2 for complex ones",
     )?;
     b.require(length.gt(0), "the transform's length is not positive")?;
-    let (used, element) = (samples.min(length), x.element.widened());
+    let used = samples.min(length);
+    let element = x.element.widened();
     let shape = [used, parts, bins, b.index(2)];
     b.require_valid_shape(&shape)?;
     let factors = b.generate(element, &shape, |index| {
@@ -58,18 +61,22 @@ fn transform<'a>(
 }
 
 pub fn dft<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.floats(0)?);
+    let b = n.b;
+    let x = n.floats(0)?;
     x.require_rank_at_least(2)?;
     let axis = if n.opset < 20 {
         b.index(n.int("axis", 1)?)
     } else {
         n.optional(2)?.map_or(Ok(b.index(-2)), |axis| axis.read_one())?
     };
-    let (last, axis) = (x.rank() - 1, axis.lt(0).select(axis + x.rank() as i64, axis));
+    let last = x.rank() - 1;
+    let axis = axis.lt(0).select(axis + x.rank() as i64, axis);
     b.require(axis.ge(0), "the axis is out of range")?;
     let axis = Axes::new(b, &[axis], last)?;
-    let ([outer, samples, inner], parts) = (axis.split_shape(&x.shape[..last]), x.shape[last]);
-    let (is_inverse, is_one_sided) = (n.flag("inverse", false)?, n.flag("onesided", false)?);
+    let [outer, samples, inner] = axis.split_shape(&x.shape[..last]);
+    let parts = x.shape[last];
+    let is_inverse = n.flag("inverse", false)?;
+    let is_one_sided = n.flag("onesided", false)?;
     let has_real_result = is_inverse && is_one_sided;
     let length = n
         .optional(1)?
@@ -82,7 +89,7 @@ pub fn dft<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         parts,
     ]);
     if has_real_result {
-        // Each bin also stands for its conjugate, but for the first and the middle one.
+        // Each bin except the first and the middle (Nyquist) bin also stands for its conjugate.
         rows = b.map_indexed(x.element.widened(), [&rows], |index, [x]| {
             let doubled = index[1] * 2;
             doubled
@@ -105,10 +112,13 @@ pub fn dft<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn stft<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, signal, step) = (n.b, n.floats(0)?, n.input(1)?.read_one()?);
+    let b = n.b;
+    let signal = n.floats(0)?;
+    let step = n.input(1)?.read_one()?;
     // Exporters leave out the last dimension of a real signal, which ONNX Runtime accepts.
     let signal = if signal.rank() == 2 { signal.unsqueeze(2) } else { signal };
-    let ([batch, samples, parts], window) = (signal.dimensions()?, n.optional_like(2, &signal)?);
+    let [batch, samples, parts] = signal.dimensions()?;
+    let window = n.optional_like(2, &signal)?;
     let default = window.as_ref().map_or(samples, Tensor::size);
     let length = n.optional(3)?.map_or(Ok(default), |length| length.read_one())?;
     if let Some(window) = &window {
@@ -129,13 +139,16 @@ pub fn stft<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn mel_weights<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, count, length) = (n.b, n.input(0)?.read_one()?, n.input(1)?.read_one()?);
-    let (rate, edges) = (n.numbers(2)?.scalar()?, [n.floats(3)?.scalar()?, n.floats(4)?.scalar()?]);
+    let b = n.b;
+    let count = n.input(0)?.read_one()?;
+    let length = n.input(1)?.read_one()?;
+    let rate = n.numbers(2)?.scalar()?;
+    let edges = [n.floats(3)?.scalar()?, n.floats(4)?.scalar()?];
     let shape = [length / 2 + 1, count];
     b.require_valid_shape(&shape)?;
     let wide = if b.has_float64 { Element::F64 } else { Element::F32 };
     Ok(b.generate(n.element("output_datatype")?.unwrap_or(Element::F32), &shape, |index| {
-        // The mel scale is proportional to this logarithm, and the factor cancels.
+        // The mel scale is proportional to this logarithm, and the constant factor cancels.
         let [low, high] = edges.each_ref().map(|hertz| (hertz.at(&[]).cast(wide) / 700).ln_1p());
         let [start, peak, end] = [0, 1, 2].map(|next| {
             let hertz = (low + (high - low) / (count + 2) * (index[1] + next)).exp_m1() * 700;

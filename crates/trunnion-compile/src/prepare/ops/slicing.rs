@@ -1,4 +1,4 @@
-//! Operators that cut, join and pad tensors.
+//! Operators that slice, split, concatenate and pad tensors.
 
 use super::axes::Axes;
 use super::*;
@@ -10,12 +10,14 @@ pub fn concat<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 
 pub fn split<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     let x = n.input(0)?;
-    let (axis, count) = (n.axis(0, x.rank())?, n.output_count() as i64);
-    let (total, stated_count) = (x.shape[axis], n.optional_int("num_outputs")?);
+    let axis = n.axis(0, x.rank())?;
+    let count = n.output_count() as i64;
+    let total = x.shape[axis];
+    let stated_count = n.optional_int("num_outputs")?;
     ensure!(
         count > 0 && stated_count.is_none_or(|stated| stated == count),
         InvalidData,
-        "num_outputs is not the count of outputs"
+        "num_outputs does not match the number of outputs"
     );
     let sizes = n.list("split", 1)?.unwrap_or_else(|| {
         // With `num_outputs`, the last part may be smaller.
@@ -37,7 +39,8 @@ pub fn split_into<'a>(
     axis: usize,
     sizes: &[Scalar<'a>],
 ) -> Result<Vec<Tensor<'a>>> {
-    let (b, total) = (x.b, x.shape[axis]);
+    let b = x.b;
+    let total = x.shape[axis];
     let are_valid = b.all(sizes.iter().map(|size| size.ge(0) & size.le(total)));
     let sum = sizes.iter().fold(b.index(0), |sum, &size| sum + size);
     b.require(
@@ -53,23 +56,27 @@ pub fn split_into<'a>(
 }
 
 pub fn slice<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.input(0)?);
-    let (starts, ends) = (n.required_list("starts", 1)?, n.required_list("ends", 2)?);
+    let b = n.b;
+    let x = n.input(0)?;
+    let starts = n.required_list("starts", 1)?;
+    let ends = n.required_list("ends", 2)?;
     let axes = Axes::or_first(b, n.list("axes", 3)?, starts.len(), x.rank())?;
     let steps = n.optional(4)?.map_or(Ok(vec![b.index(1); starts.len()]), |steps| steps.read())?;
     b.require(b.all(steps.iter().map(|step| step.ne(0))), "a step is 0")?;
-    let (starts, ends) =
-        (axes.spread(&starts, |_| b.index(0))?, axes.spread(&ends, |axis| x.shape[axis])?);
+    let starts = axes.spread(&starts, |_| b.index(0))?;
+    let ends = axes.spread(&ends, |axis| x.shape[axis])?;
     let steps = axes.spread(&steps, |_| b.index(1))?;
 
     let range_along = |axis: usize| {
-        let (size, step) = (x.shape[axis], steps[axis]);
+        let size = x.shape[axis];
+        let step = steps[axis];
         let [start, end] = [starts[axis], ends[axis]].map(|at| at.lt(0).select(at + size, at));
         let is_forward = step.gt(0);
         let first = is_forward.select(start.clamp(0, size), start.clamp(0, size - 1));
         let distance =
             is_forward.select(end.clamp(0, size) - first, first - end.clamp(-1, size - 1)).max(0);
-        // No dimension is as long as the limit, which keeps the arithmetic from overflowing.
+        // Clamping keeps the arithmetic from overflowing, and changes no result because every
+        // dimension is shorter than 2^60.
         let stride = step.clamp(-(1_i64 << 60), 1_i64 << 60).abs();
         (first, distance.div_ceil(stride))
     };
@@ -77,7 +84,8 @@ pub fn slice<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     if steps.iter().all(|step| step.is(1)) {
         return Ok(x.slice(&firsts, &shape));
     }
-    // A step that is never taken may be too large for a device's indices.
+    // A step that is longer than its dimension is never taken, but may overflow a device's indices,
+    // so it is clamped.
     let steps: Vec<_> = steps
         .iter()
         .zip(&x.shape)
@@ -95,7 +103,9 @@ pub fn slice<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn pad<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, pads) = (n.b, n.input(0)?, n.required_list("pads", 1)?);
+    let b = n.b;
+    let x = n.input(0)?;
+    let pads = n.required_list("pads", 1)?;
     let axes =
         Axes::or_first(b, n.optional(3)?.map(|axes| axes.read()).transpose()?, x.rank(), x.rank())?;
     ensure!(
@@ -110,8 +120,8 @@ pub fn pad<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         "a pad is too large",
     )?;
     let (before, after) = pads.split_at(axes.len());
-    let (before, after) =
-        (axes.spread(before, |_| b.index(0))?, axes.spread(after, |_| b.index(0))?);
+    let before = axes.spread(before, |_| b.index(0))?;
+    let after = axes.spread(after, |_| b.index(0))?;
     let default = b.fill(&[], b.float(x.element, n.float("value", 0.0)?));
     let value =
         n.optional_like(2, &x)?.filter(|value| !value.size().is(0)).unwrap_or(default).scalar()?;
@@ -120,11 +130,14 @@ pub fn pad<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         return crop_and_pad(&x, &before, &after, &value);
     }
 
-    let (x, shape) = (crop(&x, &before, &after), padded_shape(&x, &before, &after)?);
+    let cropped = crop(&x, &before, &after);
+    let shape = padded_shape(&x, &before, &after)?;
+    let x = cropped;
     let is_empty = b.product(&shape).eq(0);
     b.require(x.size().gt(0) | is_empty, "an empty tensor can only be padded with a constant")?;
     let source = |axis: usize, position: Scalar<'a>| {
-        let (size, offset) = (x.shape[axis], position - before[axis].max(0));
+        let size = x.shape[axis];
+        let offset = position - before[axis].max(0);
         match mode {
             _ if size.same(shape[axis]) => position,
             "edge" => offset.clamp(0, size - 1),
@@ -155,24 +168,26 @@ fn padded_shape<'a>(
     Ok(shape)
 }
 
-/// Removes what negative pads cut off.
+/// Removes the elements that negative pads cut off.
 fn crop<'a>(x: &Tensor<'a>, before: &[Scalar<'a>], after: &[Scalar<'a>]) -> Tensor<'a> {
     let range_along = |axis: usize| {
-        let (size, start) = (x.shape[axis], (-before[axis]).clamp(0, x.shape[axis]));
+        let size = x.shape[axis];
+        let start = (-before[axis]).clamp(0, x.shape[axis]);
         (start, (size - start + after[axis].min(0)).max(0))
     };
     let (offsets, shape): (Vec<_>, Vec<_>) = (0..x.rank()).map(range_along).unzip();
     x.slice(&offsets, &shape)
 }
 
-/// Pads with a value, where a negative count removes elements.
+/// Pads `x` with `value`. A negative count removes elements instead.
 pub fn crop_and_pad<'a>(
     x: &Tensor<'a>,
     before: &[Scalar<'a>],
     after: &[Scalar<'a>],
     value: &Tensor<'a>,
 ) -> Result<Tensor<'a>> {
-    let (shape, kept) = (padded_shape(x, before, after)?, crop(x, before, after));
+    let shape = padded_shape(x, before, after)?;
+    let kept = crop(x, before, after);
     let lead = |axis: usize| {
         if after[axis].ge(0).is_true() {
             before[axis].max(0)
@@ -187,7 +202,9 @@ pub fn crop_and_pad<'a>(
 }
 
 pub fn center_crop_pad<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x, sizes) = (n.b, n.input(0)?, n.input(1)?.read()?);
+    let b = n.b;
+    let x = n.input(0)?;
+    let sizes = n.input(1)?.read()?;
     b.require_valid_shape(&sizes)?;
     let axes = Axes::or_first(b, n.ints("axes")?.map(|axes| b.indices(axes)), x.rank(), x.rank())?;
     let growths = axes

@@ -4,26 +4,30 @@
 
 use super::*;
 
-/// For each of `rows` rows, the first `kept` of the positions below `length`, in the order that
-/// `precedes(row, a, b)` gives. Ties keep their order.
+/// Stably sorts the positions `0..length` of each of `rows` rows by `precedes(row, a, b)`, and
+/// returns the first `kept` positions of each row.
 ///
-/// This is a merge sort. In each pass, every element of a merged run finds its source by bisection.
+/// This is a merge sort. In each pass, every element of a merged run finds its source by binary
+/// search.
 fn sorted_positions<'a>(
     [rows, length, kept]: [Scalar<'a>; 3],
     precedes: impl Fn(Scalar<'a>, Scalar<'a>, Scalar<'a>) -> Scalar<'a>,
 ) -> Result<Tensor<'a>> {
     let b = rows.b;
-    // Runs are filled up with -1, which sorts last.
+    // Runs are padded with -1, which sorts last.
     let merge = |pass: Scalar<'a>, runs: &Tensor<'a>| {
-        let (width, absent) = (runs.shape[2], b.index(-1));
+        let width = runs.shape[2];
+        let absent = b.index(-1);
         b.generate(
             Element::I64,
             &[rows, runs.shape[1].div_ceil(2), (width * 2).min(kept)],
             |index| {
-                let (row, target) = (index[0], index[2]);
+                let row = index[0];
+                let target = index[2];
                 let side = |side: i64, at| runs.at_or(&[row, index[1] * 2 + side, at], absent);
                 let takes_left = |from_left: Scalar<'a>, from_right| {
-                    let (left, right) = (side(0, from_left), side(1, from_right));
+                    let left = side(0, from_left);
+                    let right = side(1, from_right);
                     right.lt(0) | left.ge(0) & !precedes(row, right.max(0), left.max(0))
                 };
                 let [taken, _] = b.fold(
@@ -52,25 +56,29 @@ fn sorted_positions<'a>(
     Ok(runs.reshape(&[rows, kept]))
 }
 
-/// An order in which NaN is the greatest value.
+/// Compares in an order where NaN is the greatest value.
 fn is_less<'a>(x: Scalar<'a>, y: Scalar<'a>) -> Scalar<'a> {
     x.lt(y) | y.is_nan() & !x.is_nan()
 }
 
 pub fn top_k<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, x) = (n.b, n.numbers(0)?);
-    let (axis, takes_largest) = (n.axis(-1, x.rank())?, n.flag("largest", true)?);
-    // A sorted result is also a valid unsorted one.
+    let b = n.b;
+    let x = n.numbers(0)?;
+    let axis = n.axis(-1, x.rank())?;
+    let takes_largest = n.flag("largest", true)?;
+    // The result is always sorted, which is also valid for `sorted=0`.
     n.ignore(&["sorted"]);
     let k = n.optional_int("k")?.map_or_else(|| n.input(1)?.read_one(), |k| Ok(b.index(k)))?;
     b.require(
         k.ge(0) & k.le(x.shape[axis]),
         format_args!("k is negative, or larger than dimension {axis}"),
     )?;
-    let (last, x) = (x.rank() - 1, x.move_axis(axis, x.rank() - 1));
+    let last = x.rank() - 1;
+    let x = x.move_axis(axis, x.rank() - 1);
     let rows = x.reshape(&[b.product(&x.shape[..last]), x.shape[last]]);
     let positions = sorted_positions([rows.shape[0], rows.shape[1], k], |row, first, second| {
-        let (first, second) = (rows.at(&[row, first]), rows.at(&[row, second]));
+        let first = rows.at(&[row, first]);
+        let second = rows.at(&[row, second]);
         if takes_largest { is_less(second, first) } else { is_less(first, second) }
     })?;
     let values =
@@ -80,11 +88,14 @@ pub fn top_k<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         .into())
 }
 
-/// The positions at which a vector of booleans is true. The host waits for their count.
+/// Returns the positions at which a vector of booleans is true. The host waits for the device to
+/// count them, because the count is the result's size.
 pub fn true_positions<'a>(mask: &Tensor<'a>) -> Result<Tensor<'a>> {
-    let (b, length, ones) = (mask.b, mask.shape[0], mask.cast(Element::I64));
-    let (count, totals) =
-        (ones.reduce_all(Combiner::Sum).read_one()?.clamp(0, length), ones.scan(0, Combiner::Sum));
+    let b = mask.b;
+    let length = mask.shape[0];
+    let ones = mask.cast(Element::I64);
+    let count = ones.reduce_all(Combiner::Sum).read_one()?.clamp(0, length);
+    let totals = ones.scan(0, Combiner::Sum);
     let steps = length.known().map_or(49, |length| i64::BITS - length.leading_zeros());
     Ok(b.generate(Element::I64, &[count], |index| {
         b.fold(b.index(steps.into()), [b.index(0), length - 1], |_, [low, high]| {
@@ -95,13 +106,14 @@ pub fn true_positions<'a>(mask: &Tensor<'a>) -> Result<Tensor<'a>> {
     }))
 }
 
-/// The slices of `x` along an axis at valid positions.
+/// Gathers the slices of `x` along `axis` at `positions`, which must be in range.
 fn select_along<'a>(x: &Tensor<'a>, axis: usize, positions: &Tensor<'a>) -> Tensor<'a> {
     x.reindex_along(axis, positions.shape[0], |at| positions.at(&[at]))
 }
 
 pub fn non_zero<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, x) = (n.b, n.input(0)?);
+    let b = n.b;
+    let x = n.input(0)?;
     let x = if x.rank() == 0 { x.flatten() } else { x };
     let positions = true_positions(&x.cast(Element::Bool).flatten())?;
     Ok(b.generate(Element::I64, &[b.index(x.rank() as i64), positions.shape[0]], |index| {
@@ -109,7 +121,7 @@ pub fn non_zero<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     }))
 }
 
-/// The input and its `axis`. Without that attribute, the input is flattened.
+/// Returns the input and its `axis` attribute. Without that attribute, the input is flattened.
 fn along_optional_axis<'a>(n: &Node<'_, 'a>) -> Result<(Tensor<'a>, usize)> {
     let x = n.input(0)?;
     match n.optional_int("axis")? {
@@ -119,21 +131,23 @@ fn along_optional_axis<'a>(n: &Node<'_, 'a>) -> Result<(Tensor<'a>, usize)> {
 }
 
 pub fn compress<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let ((x, axis), mask) =
-        (along_optional_axis(n)?, n.typed(1, |element| element == Element::Bool)?);
+    let (x, axis) = along_optional_axis(n)?;
+    let mask = n.typed(1, |element| element == Element::Bool)?;
     let [length] = mask.dimensions()?;
     let mask = mask.slice_along(0, n.b.index(0), length.min(x.shape[axis]));
     Ok(select_along(&x, axis, &true_positions(&mask)?))
 }
 
 pub fn unique<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
-    let (b, (x, axis)) = (n.b, along_optional_axis(n)?);
-    let (length, slices) = (x.shape[axis], x.grouped_around(axis..axis + 1));
+    let b = n.b;
+    let (x, axis) = along_optional_axis(n)?;
+    let length = x.shape[axis];
+    let slices = x.grouped_around(axis..axis + 1);
     let precedes = |first, second| {
         let undecided = [b.boolean(false), b.boolean(true)];
         b.fold_over(&[slices.shape[0], slices.shape[2]], undecided, |at, [is_before, is_tied]| {
-            let (first, second) =
-                (slices.at(&[at[0], first, at[1]]), slices.at(&[at[0], second, at[1]]));
+            let first = slices.at(&[at[0], first, at[1]]);
+            let second = slices.at(&[at[0], second, at[1]]);
             [
                 is_before | is_tied & is_less(first, second),
                 is_tied & !is_less(first, second) & !is_less(second, first),

@@ -3,17 +3,16 @@
 use super::*;
 
 pub fn tf_idf<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let (b, input) = (n.b, n.typed(0, Element::is_integer)?);
+    let b = n.b;
+    let input = n.typed(0, Element::is_integer)?;
     let x = if input.rank() == 1 { input.unsqueeze(0) } else { input.clone() };
     let [rows, length] = x.dimensions()?;
-    let (pool, starts, columns) = (
-        n.required_ints("pool_int64s")?,
-        n.required_ints("ngram_counts")?,
-        n.required_ints("ngram_indexes")?,
-    );
+    let pool = n.required_ints("pool_int64s")?;
+    let starts = n.required_ints("ngram_counts")?;
+    let columns = n.required_ints("ngram_indexes")?;
     let lengths = n.positive("min_gram_length", None)?..=n.positive("max_gram_length", None)?;
-    let (mode, max_skip) =
-        (n.choice("mode", &["TF", "IDF", "TFIDF"])?, n.int("max_skip_count", 0)?);
+    let mode = n.choice("mode", &["TF", "IDF", "TFIDF"])?;
+    let max_skip = n.int("max_skip_count", 0)?;
 
     // For each column of the result: where its n-gram starts in the pool, and its length.
     ensure!(
@@ -22,7 +21,8 @@ pub fn tf_idf<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         "ngram_indexes is out of range"
     );
     let width = columns.iter().max().map_or(0, |last| last + 1);
-    let (mut grams, mut next_column) = (vec![[0, 0]; width as usize], columns.iter());
+    let mut grams = vec![[0, 0]; width as usize];
+    let mut next_column = columns.iter();
     let ends = starts.iter().skip(1).copied().chain([pool.len() as i64]);
     for (size, (&start, end)) in (1..).zip(starts.iter().zip(ends)) {
         ensure!(
@@ -46,7 +46,7 @@ pub fn tf_idf<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 
     let result = b.generate(Element::F32, &[rows, b.index(width)], |index| {
         let [start, size] = [0, 1].map(|part| grams.at(&[index[1], b.index(part)]).to_index());
-        // A single token is counted once, whatever may be skipped.
+        // A unigram is counted once, regardless of `max_skip_count`.
         let distances = size.gt(1).select(length.min(max_skip.clamp(0, 1 << 30)) + 1, size);
         let count = b.sum_over(Element::F32, &[distances, length], |at| {
             b.fold(size, [b.boolean(true)], |k, [matches]| {

@@ -1,4 +1,5 @@
-//! The sliding window that convolutions and pools share.
+//! The sliding window that convolution and pooling share. A *tap* is one position within the
+//! window's kernel.
 
 use super::*;
 
@@ -8,22 +9,25 @@ pub struct WindowAxis<'a> {
     pub kernel: Scalar<'a>,
     pub stride: i64,
     pub dilation: i64,
+    /// The padding before the input.
     pub before: Scalar<'a>,
+    /// The padding after the input.
     pub after: Scalar<'a>,
 }
 
 impl<'a> WindowAxis<'a> {
-    /// The distance from the first tap to past the last.
+    /// Returns the number of input positions that the dilated kernel spans.
     pub fn span(&self) -> Scalar<'a> {
         (self.kernel - 1) * self.dilation + 1
     }
 
-    /// The position in the unpadded input of a window's tap.
+    /// Returns the position of a window's tap in the unpadded input.
     pub fn source(&self, window: Scalar<'a>, tap: Scalar<'a>) -> Scalar<'a> {
         window * self.stride + tap * self.dilation - self.before
     }
 
-    /// Splits a total padding. `SAME_UPPER` puts an odd element at the end, and all else at the start.
+    /// Splits `total` padding between the two ends. An odd element goes at the end for
+    /// `SAME_UPPER`, and at the start for every other mode.
     pub fn pad_by(&mut self, total: Scalar<'a>, auto_pad: &str) {
         self.before = if auto_pad == "SAME_UPPER" { total / 2 } else { total - total / 2 };
         self.after = total - self.before;
@@ -35,7 +39,8 @@ pub struct Window<'a> {
     pub auto_pad: &'static str,
 }
 
-/// An attribute with `count` values from `least` up, or else `least` for each.
+/// Returns an attribute that must have `count` values of at least `least`. Each value defaults to
+/// `least`.
 pub fn per_axis<'a>(n: &Node<'_, 'a>, name: &'a str, count: usize, least: i64) -> Result<Vec<i64>> {
     let values = n
         .ints(name)?
@@ -54,15 +59,16 @@ pub fn per_axis<'a>(n: &Node<'_, 'a>, name: &'a str, count: usize, least: i64) -
 impl<'a> Window<'a> {
     /// Reads the attributes for a kernel of this shape.
     pub fn new(n: &Node<'_, 'a>, kernel: &[Scalar<'a>]) -> Result<Self> {
-        let (b, rank) = (n.b, kernel.len());
+        let b = n.b;
+        let rank = kernel.len();
         ensure!(rank > 0, InvalidData, "the kernel has no spatial dimensions");
         if let Some(stated) = n.ints("kernel_shape")? {
             b.require_shape(kernel, &b.indices(stated), "the kernel")?;
         }
         b.require(b.all(kernel.iter().map(|size| size.gt(0))), "the kernel is empty")?;
         b.require_valid_shape(kernel)?;
-        let (strides, dilations) =
-            (per_axis(n, "strides", rank, 1)?, per_axis(n, "dilations", rank, 1)?);
+        let strides = per_axis(n, "strides", rank, 1)?;
+        let dilations = per_axis(n, "dilations", rank, 1)?;
         let auto_pad =
             n.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""])?;
         let pads = per_axis(n, "pads", 2 * rank, 0)?;
@@ -81,14 +87,14 @@ impl<'a> Window<'a> {
         self.axes.iter().map(|axis| axis.kernel).collect()
     }
 
-    /// Applies automatic padding, and returns the count of windows along each axis of an image.
-    /// With `rounds_up`, a last window may extend past the padding.
+    /// Applies automatic padding, and returns the number of windows along each axis of an image.
+    /// With `rounds_up`, the last window may extend past the padding.
     pub fn slide_over(&mut self, image: &[Scalar<'a>], rounds_up: bool) -> Result<Vec<Scalar<'a>>> {
         let rank = self.axes.len();
         ensure!(
             image.len() == rank,
             InvalidData,
-            "the input has {} spatial dimensions, and the kernel {rank}",
+            "the input has {} spatial dimensions, but the kernel has {rank}",
             image.len()
         );
         let mut counts = Vec::new();
@@ -113,7 +119,7 @@ impl<'a> Window<'a> {
         Ok(counts)
     }
 
-    /// The index in the unpadded input of a window's tap.
+    /// Returns the index of a window's tap in the unpadded input.
     pub fn source(&self, window: &[Scalar<'a>], tap: &[Scalar<'a>]) -> Vec<Scalar<'a>> {
         self.axes
             .iter()
@@ -130,11 +136,12 @@ impl<'a> Window<'a> {
         counts: &[Scalar<'a>],
         value: Scalar<'a>,
     ) -> Result<Tensor<'a>> {
-        let (mut before, mut after) = (vec![x.b.index(0); 2], vec![x.b.index(0); 2]);
+        let mut before = vec![x.b.index(0); 2];
+        let mut after = vec![x.b.index(0); 2];
         for ((axis, &size), &count) in self.axes.iter().zip(&x.shape[2..]).zip(counts) {
             let missing = (count - 1) * axis.stride + axis.span() - size - axis.before;
             before.push(axis.before);
-            // Extra elements at the end do no harm, and removing them would cost a copy.
+            // Extra elements at the end are harmless, and removing them would cost a copy.
             after.push(if missing.known().is_some() {
                 missing.max(axis.after)
             } else {
