@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runtimes import BARE_PROGRAM
-
 ROOT = Path(__file__).resolve().parent.parent
+BARE_REPLAY = "trunnion-floor"
 DEVICE_TESTS = {"conformance", "devices"}
 
 
 def messages(*args: str) -> list[Any]:
+    """Runs Cargo, and returns the JSON messages that it prints."""
     command = [os.environ.get("CARGO", "cargo"), *args]
     done = subprocess.run(command, cwd=ROOT, text=True, stdout=subprocess.PIPE, check=False)
     if done.returncode:
@@ -23,20 +23,20 @@ def messages(*args: str) -> list[Any]:
 
 class Programs(NamedTuple):
     trunnion: Path
-    bare: Path | None
-    tests: dict[str, Path]  # By the names `PACKAGE-TARGET`.
+    bare_replay: Path | None
+    tests: dict[str, Path]  # Keyed by `PACKAGE-TARGET`.
 
 
 def programs(given: Path | None, *, with_device_tests: bool) -> Programs:
-    """A `trunnion` that is given comes alone, and nothing is built."""
+    """Builds the programs. If a trunnion binary is `given`, returns only that, without a build."""
     if given:
         return Programs(given.resolve(), None, {})
     (workspace,) = messages("metadata", "--no-deps", "--format-version=1")
     names = {package["id"]: package["name"] for package in workspace["packages"]}
     selection = {"--package=trunnion-cli", "--bin=trunnion"}
-    selection |= {f"--package={BARE_PROGRAM}", f"--bin={BARE_PROGRAM}"}
+    selection |= {f"--package={BARE_REPLAY}", f"--bin={BARE_REPLAY}"}
     for package in workspace["packages"] if with_device_tests else []:
-        # A software GPU's own tests need its set-up, which does not travel.
+        # A simulator's own tests need the simulator, which a pack does not include.
         for target in [] if package["name"].endswith("-sim") else package["targets"]:
             if target["kind"] == ["test"] and target["name"] in DEVICE_TESTS:
                 selection |= {f"--package={package['name']}", f"--test={target['name']}"}
@@ -47,4 +47,4 @@ def programs(given: Path | None, *, with_device_tests: bool) -> Programs:
         if message.get("executable")
     }
     tests = {name: path for name, path in found.items() if path.parent.name == "deps"}
-    return Programs(found["trunnion-cli-trunnion"], found[f"{BARE_PROGRAM}-{BARE_PROGRAM}"], tests)
+    return Programs(found["trunnion-cli-trunnion"], found[f"{BARE_REPLAY}-{BARE_REPLAY}"], tests)

@@ -38,7 +38,7 @@ def dense_layer(name: str, x: str, weights: Array, bias: Array) -> str:
 
 def source(model: MLPClassifier) -> str:
     hidden, scores = f"tensor<1x{HIDDEN}xf32>", f"tensor<1x{CLASSES}xf32>"
-    # The first weights take on the scaling of the pixels, so that the input is the raw image.
+    # The scaling of the pixels is folded into the first layer, so that the input is the raw image.
     return f"""func.func @main(%pixels: tensor<1x{PIXELS}xf32>) -> {scores} {{
   {dense_layer("hidden", "pixels", model.coefs_[0] / DARKEST, model.intercepts_[0])}
   %zero = arith.constant dense<0.0> : {hidden}
@@ -56,7 +56,7 @@ def flags_for_all(targets: list[str]) -> list[str]:
     flags = list(chain.from_iterable(toolchain.TARGETS[target] for target in targets))
     devices = [flag.removeprefix(DEVICE_FLAG) for flag in flags if flag.startswith(DEVICE_FLAG)]
     if len(set(devices)) < len(devices):
-        raise SystemExit("a module holds only one target for each driver")
+        raise SystemExit("a module can contain only one target for each driver")
     return [
         f"{DEVICE_FLAG}device={','.join(devices)}",
         # Linking for CUDA drops the code for the other devices.
@@ -71,7 +71,7 @@ def main() -> None:
         "--target",
         action="append",
         choices=toolchain.TARGETS,
-        help=f"repeat it, in order of preference (default: {', '.join(TARGETS)})",
+        help=f"may be repeated, in order of preference (default: {', '.join(TARGETS)})",
     )
     parser.add_argument("--out", type=Path, default=HOME, help="default: models/digits")
     parser.add_argument("flags", nargs="*", help="after --, more flags for iree-compile")

@@ -1,7 +1,7 @@
-"""What the scripts of a pack run. Needs only numpy.
+"""Implements the scripts of a pack, which pack.py writes. Needs only numpy.
 
-The pack itself is never written to. Each task first unpacks it into the user's cache, where the
-weights are made once and the flagfiles get their paths.
+The scripts never write to the pack. Each first unpacks it into the user's cache directory, where it
+generates the weights once, and writes flagfiles with this machine's paths.
 """
 
 import argparse
@@ -16,30 +16,23 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import bench
-import halved
-from benchmark import cases
-from runtimes import (
-    BARE_PROGRAM,
-    DEVICE_TARGETS,
-    PEER_PROGRAMS,
-    USUAL_DEVICES,
-    Bare,
-    Call,
-    Trunnion,
-)
-from workloads.workload import once, replace
+import f16_weights
+from calls import cases, cli
+from calls.engines import DEFAULT_DEVICES, DEVICE_TARGETS, IREE_PROGRAMS, Call, Engines
+from cargo import BARE_REPLAY
+from workloads.workload import once, write_atomically
 
 MANIFEST = "trunnion-pack.json"
 REQUIRE = "TRUNNION_REQUIRE_DEVICES"
-# A pack checks by itself the workloads that --only names, so the tests leave theirs out.
-# The ONNX sample needs the compiler.
-LEFT_OUT = ["--skip=::workload::", "--skip=onnx_operators", "--skip=::differential"]
+# This script checks the workloads that --only names, so the test programs skip the workloads.
+# The ONNX tests need the compiler.
+SKIPPED_TESTS = ["--skip=::workload::", "--skip=onnx_operators", "--skip=::differential"]
 
-# The sanitizer reports what these provoke on purpose, and allocates beside those that count.
+# The sanitizer would report the errors that the first two provoke on purpose, and its own
+# allocations would disturb the tests that count allocations.
 NOT_SANITIZED = ["faults::", "out_of_memory", "counting::"]
 
-# All that compute-sanitizer says when it has nothing to report.
+# The only lines that compute-sanitizer prints when it finds no problem.
 ALL_CLEAR = re.compile(r"=+ (COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY: 0 .*)")
 
 Command = Sequence[str | Path]
@@ -48,7 +41,7 @@ Command = Sequence[str | Path]
 def refresh(source: str, target: str) -> None:
     """Copies a file without disturbing another task that is running or reading the old one."""
     if not (Path(target).exists() and filecmp.cmp(source, target, shallow=False)):
-        replace(Path(target), partial(shutil.copy, source))
+        write_atomically(Path(target), partial(shutil.copy, source))
 
 
 class Pack:
@@ -57,14 +50,14 @@ class Pack:
         manifest = json.loads((self.source / MANIFEST).read_text())
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
         self.home: Path = cache / "trunnion" / f"unpacked-{manifest['key']}"
-        self.folder = self.home / "workloads"
+        self.workload_dir = self.home / "workloads"
         self.trunnion = self.home / "trunnion"
-        has_bare = (self.source / "prebuilt" / BARE_PROGRAM).exists()
-        self.bare = Bare(self.home / BARE_PROGRAM) if has_bare else None
+        has_bare_replay = (self.source / "prebuilt" / BARE_REPLAY).exists()
+        self.bare_replay = self.home / BARE_REPLAY if has_bare_replay else None
         self.workloads: list[str] = manifest["workloads"]
         self.devices = [d for d, target in DEVICE_TARGETS.items() if target in manifest["targets"]]
         self.tests: list[Path] = [self.home / "tests" / name for name in manifest["tests"]]
-        # For every test that is started, even only to be listed: it would install the compiler.
+        # Without this, a test program would install the compiler, even just to list its tests.
         os.environ["TRUNNION_PREBUILT"] = str(self.home)
 
     def unpack(self, only: str, devices: list[str]) -> None:
@@ -74,24 +67,27 @@ class Pack:
         shutil.copytree(
             self.source / "prebuilt", self.home, copy_function=refresh, dirs_exist_ok=True
         )
-        # Not every way of carrying a folder keeps its files' modes.
-        others = [*PEER_PROGRAMS, *([BARE_PROGRAM] if self.bare else [])]
+        # Some ways of copying a pack to another machine lose the executable permission.
+        others = [*IREE_PROGRAMS, *([BARE_REPLAY] if self.bare_replay else [])]
         for program in [self.trunnion, *self.tests, *(self.home / name for name in others)]:
             program.chmod(0o755)
-        for squeezed in self.folder.glob("*.npz"):
-            once(squeezed.with_suffix(""), partial(halved.widen, squeezed))
-        for hollowed in self.folder.glob("*/*.vmfb.npz"):
-            once(hollowed.with_suffix(""), partial(halved.refill, hollowed, self.folder))
+        for compressed in self.workload_dir.glob("*.npz"):
+            once(compressed.with_suffix(""), partial(f16_weights.decompress, compressed))
+        for stripped in self.workload_dir.glob("*/*.vmfb.npz"):
+            once(
+                stripped.with_suffix(""),
+                partial(f16_weights.restore_weights, stripped, self.workload_dir),
+            )
 
     def calls(self, only: str, devices: list[str]) -> list[Call]:
-        """Unpacks, and makes the weights and the stored inputs."""
+        """Unpacks, generates weights and stored inputs, and returns a call of each workload."""
         self.unpack(only, devices)
         names = cases.select(only)
         return [
-            Call(case.workload.build(self.folder, DEVICE_TARGETS[device]), device)
+            Call(case.workload.build(self.workload_dir, DEVICE_TARGETS[device]), device)
             for device in devices
-            for name, case in cases.cases(self.folder, DEVICE_TARGETS[device]).items()
-            if name in names and not cases.obstacle(case)
+            for name, case in cases.cases(self.workload_dir, DEVICE_TARGETS[device]).items()
+            if name in names and not cases.reason_to_skip(case)
         ]
 
     def arguments(self, task: str) -> argparse.ArgumentParser:
@@ -111,7 +107,7 @@ class Pack:
         required: list[str],
         is_report: Callable[[str], bool] = lambda _line: False,
     ) -> int:
-        """Runs every command, whatever the others did, and gives the exit status."""
+        """Runs every command, even after one fails, and returns the exit status."""
         env = {**os.environ, REQUIRE: ",".join(required)}
         failed = []
         for name, command in commands.items():
@@ -132,32 +128,33 @@ class Pack:
 
 
 def prepare(pack: Pack, argv: list[str]) -> int:
-    """Unpacks, and prints the folder: it has the programs, and workloads/TARGET/NAME.flags."""
+    """Unpacks, and prints the directory that has the programs and workloads/TARGET/NAME.flags."""
     pack.calls(pack.arguments("prepare").parse_args(argv).only, pack.devices)
     print(pack.home)
     return 0
 
 
 def benchmark(pack: Pack, argv: list[str]) -> int:
-    args = bench.arguments("bench", pack.workloads).parse_args(argv)
+    args = cli.arguments("bench", pack.workloads).parse_args(argv)
     if args.report:
-        return bench.show(args)
-    args.device = args.device or [d for d in bench.present_devices() if d in pack.devices]
+        return cli.show_saved(args)
+    args.device = args.device or [d for d in cli.present_devices() if d in pack.devices]
     if not args.device:
         sys.exit(f"this pack is for {', '.join(pack.devices)}, which this machine lacks")
     pack.unpack(args.only, args.device)
-    return bench.run(args, Trunnion(pack.trunnion), pack.bare, pack.home, pack.folder)
+    engines = Engines(pack.trunnion, pack.home, pack.bare_replay, args.baseline)
+    return cli.run(args, engines, pack.workload_dir)
 
 
 def test(pack: Pack, argv: list[str]) -> int:
     """Runs the device tests and checks the workloads. Other arguments go to the tests."""
     parser = pack.arguments("test")
-    choice = "one that must be present (default: all but vulkan)"
+    choice = "a device that must be present (default: all but vulkan)"
     parser.add_argument("--device", action="append", choices=DEVICE_TARGETS, help=choice)
     args, rest = parser.parse_known_args(argv)
-    required = args.device or USUAL_DEVICES
+    required = args.device or DEFAULT_DEVICES
     calls = pack.calls(args.only, [device for device in required if device in pack.devices])
-    tests: dict[str, Command] = {p.name: [p, *LEFT_OUT, *rest] for p in pack.tests}
+    tests: dict[str, Command] = {p.name: [p, *SKIPPED_TESTS, *rest] for p in pack.tests}
     return pack.run_all(tests | pack.checks(calls), required)
 
 
@@ -165,7 +162,7 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
     """Runs the CUDA tests and workloads under compute-sanitizer, and fails on any report. Other
     arguments, such as --tool=racecheck, go to compute-sanitizer."""
     parser = pack.arguments("sanitize")
-    parser.add_argument("--skip", action="append", default=[], help="tests that have this name")
+    parser.add_argument("--skip", action="append", default=[], help="skip tests with this name")
     args, rest = parser.parse_known_args(argv)
     search = os.environ.get("PATH", "") + ":/usr/local/cuda/bin"
     if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
@@ -174,7 +171,7 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
     chosen = [
         "cuda",
         "--test-threads=1",
-        *LEFT_OUT,
+        *SKIPPED_TESTS,
         *(f"--skip={name}" for name in NOT_SANITIZED + args.skip),
     ]
     # The sanitizer counts a program that never starts CUDA as failed.
@@ -189,7 +186,7 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
 
 
 def is_report(line: str) -> bool:
-    """The sanitizer's words may follow a test's name on the same line."""
+    """Whether the line has a finding of the sanitizer, which may follow a test's name."""
     _, mark, words = line.rstrip().partition("========= ")
     return bool(mark) and not ALL_CLEAR.fullmatch(mark + words)
 

@@ -10,15 +10,19 @@ TARGETS = {name: flags for name, *flags in map(str.split, _ROWS) if not name.sta
 
 
 def find(name: str) -> Path:
-    """A program installed for this Python: the native binary, where a wheel has one."""
+    """The path of a program installed for this Python. Prefers a native binary to its wrapper."""
     iree = Path(sysconfig.get_path("platlib"), "iree")
-    for folder in iree / "_runtime_libs", iree / "compiler/_mlir_libs", Path(sys.executable).parent:
-        if (folder / name).is_file():
-            return folder / name
+    for directory in (
+        iree / "_runtime_libs",
+        iree / "compiler/_mlir_libs",
+        Path(sys.executable).parent,
+    ):
+        if (directory / name).is_file():
+            return directory / name
     sys.exit(f"{name} is not installed for {sys.executable}: see scripts/requirements.txt")
 
 
 def run(name: str, *args: str | Path, cwd: Path | None = None) -> str:
-    """Runs an installed program and returns what it printed."""
+    """Runs an installed program and returns its standard output."""
     command = [find(name), *args]
     return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, cwd=cwd).stdout

@@ -1,1 +1,1 @@
-"""Other projects' test suites, run on trunnion and on its peer. See docs/compatibility.md."""
+"""Other projects' test suites, run on trunnion and IREE's runtime. See docs/compatibility.md."""

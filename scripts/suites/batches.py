@@ -1,4 +1,4 @@
-"""Runs compiled ONNX cases and judges their results. It needs no compiler, so it can be packed."""
+"""Runs compiled ONNX cases and checks their results. Needs no compiler, so a pack can run it."""
 
 import argparse
 import json
@@ -72,24 +72,25 @@ class Batch:
         ]
 
     def _wrong_results(self, program: list[str | Path]) -> Iterator[tuple[str, str]]:
-        for turn in range(max(len(case.calls) for case in self.cases)):
-            calls = [case.calls[turn % len(case.calls)] for case in self.cases]
+        for call_index in range(max(len(case.calls) for case in self.cases)):
+            calls = [case.calls[call_index % len(case.calls)] for case in self.cases]
             inputs = [array for call in calls for array in call.inputs]
-            ended, results = tensors.call(program, inputs, [y for c in calls for y in c.outputs])
+            outcome, results = tensors.call(program, inputs, [y for c in calls for y in c.outputs])
             for case, call in zip(self.cases, calls, strict=True):
                 own, results = results[: len(call.outputs)], results[len(call.outputs) :]
-                if fault := ended.fault or _difference(case, call, own):
-                    number, shapes = turn % len(case.calls), tensors.types(call.inputs)
+                if fault := outcome.fault or _difference(case, call, own):
+                    number = call_index % len(case.calls)
+                    shapes = tensors.types(call.inputs)
                     yield case.name, f"call {number} ({shapes}): {fault}"
 
     def _missed_errors(self, program: list[str | Path]) -> Iterator[tuple[str, str]]:
         for case in self.cases:
             for number, invalid in enumerate(case.invalid_inputs):
                 parts = [invalid if c is case else c.calls[0].inputs for c in self.cases]
-                ended, _ = tensors.call(program, [x for part in parts for x in part], [])
-                if not ended.fault or ended.crashed or _KERNEL_FAULT.search(ended.fault):
+                outcome, _ = tensors.call(program, [x for part in parts for x in part], [])
+                if not outcome.fault or outcome.crashed or _KERNEL_FAULT.search(outcome.fault):
                     subject = f"invalid call {number} ({tensors.types(invalid)})"
-                    yield case.name, f"{subject}: {ended.fault or 'no error was reported'}"
+                    yield case.name, f"{subject}: {outcome.fault or 'no error was reported'}"
 
 
 def _difference(case: Case, call: Call, results: list[Array | str]) -> str:
@@ -121,7 +122,7 @@ class Report:
             with self.results.open("a") as file:
                 print(json.dumps({"case": name, "status": status, "message": message}), file=file)
 
-    def conclude(self, title: str) -> int:
+    def print_summary(self, title: str) -> int:
         """Prints the counts, and returns the exit status."""
         print(f"\n{title}")
         for status in PASSED, REJECTED, FAILED:
@@ -142,23 +143,26 @@ def add_report_flags(parser: argparse.ArgumentParser) -> None:
     add("--results", type=Path, metavar="FILE", help="append a line of JSON for each case")
 
 
-def save(batches: Iterable[Batch], device: str, folder: Path) -> None:
-    (folder / PACKED_BATCHES).write_bytes(lzma.compress(pickle.dumps((device, list(batches)))))
+def save(batches: Iterable[Batch], device: str, directory: Path) -> None:
+    (directory / PACKED_BATCHES).write_bytes(lzma.compress(pickle.dumps((device, list(batches)))))
 
 
-def run_packed(folder: Path) -> int:
-    device, batches = pickle.loads(lzma.decompress((folder / PACKED_BATCHES).read_bytes()))
-    parser = argparse.ArgumentParser(description="Runs the ONNX cases in this folder.")
+def run_packed(directory: Path) -> int:
+    device, batches = pickle.loads(lzma.decompress((directory / PACKED_BATCHES).read_bytes()))
+    parser = argparse.ArgumentParser(description="Runs the ONNX cases in this directory.")
     parser.add_argument("trunnion", type=Path, help="the binary to test")
     parser.add_argument("--device", default=device, help="default: %(default)s")
-    parser.add_argument("--only", default="", metavar="REGEX", help="only batches with such a case")
+    parser.add_argument(
+        "--only", default="", metavar="REGEX", help="only batches with a matching case"
+    )
     parser.add_argument("--verbose", action="store_true", help="print each case")
     add_report_flags(parser)
     args = parser.parse_args()
     chosen = [b for b in batches if any(re.search(args.only, case.name) for case in b.cases)]
-    report, trunnion = Report(args.results, args.verbose), args.trunnion.resolve()
+    report = Report(args.results, args.verbose)
+    trunnion = args.trunnion.resolve()
     with ThreadPoolExecutor(args.jobs) as pool:
         for verdicts in pool.map(lambda batch: batch.run(trunnion, args.device), chosen):
             for verdict in verdicts:
                 report.add(verdict)
-    return report.conclude(f"ONNX cases on {args.device}")
+    return report.print_summary(f"ONNX cases on {args.device}")

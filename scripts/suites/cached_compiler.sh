@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Runs $REAL_COMPILER, or replays an earlier run that had the same arguments and input.
 #
-# The key covers all that reaches IREE's compiler, so a change to trunnion's own stages recompiles
+# The key covers every input of IREE's compiler, so a change to trunnion's own stages recompiles
 # exactly the models whose MLIR or flags it changes.
 set -euo pipefail
 
-# Processor time, so that a busy machine gives the same counts as an idle one.
+# The limit is on CPU time, so that a busy machine gets the same results as an idle one.
 ulimit -c 0 -t 120
 
 for argument; do

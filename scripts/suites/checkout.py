@@ -19,7 +19,7 @@ BACKENDS = {
 }
 
 
-def folder(inside: str) -> Path:
+def subdirectory(inside: str) -> Path:
     root = os.environ.get(VARIABLE)
     if not root:
         sys.exit(f"set {VARIABLE} to a checkout of iree-org/iree")
@@ -43,7 +43,7 @@ def _suites(build_file: Path) -> Iterator[dict[str, list[str]]]:
 
 
 def check_tests(tests: Path, target: str) -> dict[Path, list[str]]:
-    """The files that IREE itself runs on such a target, each with the fewest flags that it uses."""
+    """The files that IREE's CI runs on `target`'s backend, each with its shortest list of flags."""
     backend = BACKENDS[target.partition("-")[0]]
     found: dict[Path, list[str]] = {}
     for build_file in tests.rglob("CMakeLists.txt"):
@@ -52,7 +52,7 @@ def check_tests(tests: Path, target: str) -> dict[Path, list[str]]:
                 continue
             flags = suite.get("COMPILER_FLAGS", [])
             flags = [flag for flag in flags if not re.match("--iree-[a-z]+-target", flag)]
-            # Some are missing, since IREE's build generates them.
+            # Some files are missing, since IREE's build generates them.
             for file in filter(Path.is_file, (build_file.parent / name for name in suite["SRCS"])):
                 if re.search(r"^[^/\n]*\bcheck\.expect", file.read_text(), re.MULTILINE):
                     found[file] = min(found.get(file, flags), flags, key=len)

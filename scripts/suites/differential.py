@@ -22,7 +22,8 @@ SAMPLE = [
 
 def _cases(names: list[str]) -> Iterator[Case]:
     """Generates in a child process, since some inputs crash onnxruntime."""
-    context, skipped = multiprocessing.get_context("fork"), []
+    context = multiprocessing.get_context("fork")
+    skipped = []
     remaining = names[::-1]
     while remaining:
         with ProcessPoolExecutor(1, context) as pool:

@@ -1,4 +1,4 @@
-"""Runs IREE's end-to-end check tests. Fails if one fails on trunnion and not on the peer."""
+"""Runs IREE's end-to-end check tests. Fails if a test fails only on trunnion."""
 
 import json
 import re
@@ -19,15 +19,17 @@ from .tally import NotCompiled
 _PUBLIC_FUNCTION = re.compile(r"^\s*(?:func|util)\.func (?:public )?@([\w.$]+) ?\(\)", re.MULTILINE)
 
 
-def files(folder: Path, target: str, only: str) -> Iterator[File]:
-    tests = checkout.folder("tests/e2e").resolve()
+def files(directory: Path, target: str, only: str) -> Iterator[File]:
+    tests = checkout.subdirectory("tests/e2e").resolve()
     for source, flags in checkout.check_tests(tests, target).items():
-        name, text = str(source.relative_to(tests).with_suffix("")), source.read_text()
+        name = str(source.relative_to(tests).with_suffix(""))
+        text = source.read_text()
         if not re.search(only, name):
             continue
-        functions, flags = _PUBLIC_FUNCTION.findall(text), [*toolchain.TARGETS[target], *flags]
+        functions = _PUBLIC_FUNCTION.findall(text)
+        flags = [*toolchain.TARGETS[target], *flags]
         try:
-            module = compiled(folder, text, flags, partial(shutil.copyfile, source))
+            module = compiled(directory, text, flags, partial(shutil.copyfile, source))
             yield File(name, functions, str(module))
         except NotCompiled as reason:
             yield File(name, functions, "", str(reason))
@@ -42,20 +44,21 @@ def pack(files: Iterable[File], device: str, into: Path) -> None:
             shutil.copyfile(file.module, into / inside)
         packed.append(asdict(replace(file, module=inside)))
     (into / checks.MANIFEST).write_text(json.dumps({"device": device, "files": packed}))
-    packing.write_launcher(into, "checks", "peer_checks")
+    packing.write_launcher(into, "checks", "iree_checks")
 
 
 def main() -> int:
     parser = command.parser("e2e", __doc__)
     add = parser.add_argument
-    add("--pack", type=Path, metavar="DIR", help="run nothing, but fill DIR for another machine")
+    add("--pack", type=Path, metavar="DIR", help="instead of running, write a pack to DIR")
     args = parser.parse_args()
-    found = files(args.folder.resolve(), args.target, args.only)
+    found = files(args.cache.resolve(), args.target, args.only)
     if args.pack:
         pack(found, args.device, args.pack)
         return 0
-    peer = not args.no_peer
-    return checks.run(found, args.trunnion, args.device, peer=peer, verbose=args.verbose)
+    return checks.run(
+        found, args.trunnion, args.device, with_iree=args.with_iree, verbose=args.verbose
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from .generators import GENERATORS
 from .generators.graph import Dynamic, Graph, Values
 from .tensors import Array
 
-# The newest is the newest that the pinned onnxruntime loads. Exporters mostly write 11 to 21.
+# Up to the newest opset that the pinned onnxruntime loads. Exporters' usual opsets are repeated.
 OPSETS = [*range(7, 29), 11, 13, 14, 17, 17, 18, 20, 21]
 
 _VALUES = [Values.ORDINARY, Values.TIES, Values.EXTREME, Values.EMPTY, Values.BAD_INDEX]
@@ -58,7 +58,8 @@ def generate(name: str) -> Case | None:
 
 
 def _model(graphs: list[Graph], outputs: list[str]) -> onnx.ModelProto:
-    first, inputs = graphs[0], []
+    first = graphs[0]
+    inputs = []
     for name, array in first.inputs.items():
         shape: list[int | str | None] = []
         for axis, size in enumerate(first.shapes[name]):
@@ -100,13 +101,13 @@ def _tolerances(family: str, call: Call) -> tuple[float, float]:
 
 def _mismatched(model: onnx.ModelProto, graph: Graph) -> Iterator[Feed]:
     """The graph's inputs, with one dynamic dimension of one input made longer."""
-    places = [
+    dynamic_axes = [
         (port.name, axis)
         for port in model.graph.input
         for axis, size in enumerate(port.type.tensor_type.shape.dim)
         if not size.HasField("dim_value")
     ]
-    for name, axis in graph.choices.sample(places, min(len(places), 4)):
+    for name, axis in graph.choices.sample(dynamic_axes, min(len(dynamic_axes), 4)):
         array = graph.inputs[name]
         if array.size:
             positions = range(array.shape[axis] + graph.pick(1, 9))

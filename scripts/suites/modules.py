@@ -1,4 +1,4 @@
-"""Compiles a suite's cases, and remembers each result, so that a run that is cut off resumes."""
+"""Compiles a suite's cases, and caches each result, so that an interrupted run can resume."""
 
 import hashlib
 import multiprocessing
@@ -13,11 +13,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import toolchain
-from workloads.workload import replace
+from workloads.workload import write_atomically
 
 from .tally import NotCompiled
 
-# Processor time, so that a busy machine gives the same counts as an idle one.
+# The limit is on CPU time, so that a busy machine gets the same results as an idle one.
 LIMIT_SECONDS = 60
 INTERRUPTIONS = {signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM}
 
@@ -25,26 +25,26 @@ SOURCE = "source.mlir"
 
 
 def compiled(
-    folder: Path, identity: str, flags: list[str], write_source: Callable[[Path], object]
+    directory: Path, identity: str, flags: list[str], write_source: Callable[[Path], object]
 ) -> Path:
-    """The module for a source that `identity` stands for. Raises NotCompiled if there is none."""
+    """Returns the module, or raises NotCompiled. `identity` is the source's key in the cache."""
     recipe = "\n".join([version("iree-base-compiler"), *flags, identity])
-    module = folder / "modules" / f"{hashlib.sha1(recipe.encode()).hexdigest()[:20]}.vmfb"
-    refusal = module.with_suffix(".refusal")
-    if not module.exists() and not refusal.exists():
+    module = directory / "modules" / f"{hashlib.sha1(recipe.encode()).hexdigest()[:20]}.vmfb"
+    compile_error = module.with_suffix(".error")
+    if not module.exists() and not compile_error.exists():
         module.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=module.parent) as scratch:
             if reason := _attempt(Path(scratch), flags, write_source):
-                replace(refusal, lambda file: file.write_text(reason))
+                write_atomically(compile_error, lambda file: file.write_text(reason))
             else:
                 Path(scratch, "module").replace(module)
     if not module.exists():
-        raise NotCompiled(refusal.read_text())
+        raise NotCompiled(compile_error.read_text())
     return module
 
 
 def _attempt(scratch: Path, flags: list[str], write_source: Callable[[Path], object]) -> str:
-    """Gives the reason if it fails. An importer may crash too, so it runs in a fork."""
+    """Compiles in a forked child, since an importer may crash too. Returns the error, or ""."""
 
     def build() -> None:
         os.chdir(scratch)
@@ -54,7 +54,7 @@ def _attempt(scratch: Path, flags: list[str], write_source: Callable[[Path], obj
         try:
             write_source(Path(SOURCE))
         except Exception as error:
-            sys.exit(f"error: cannot import it: {error}")
+            sys.exit(f"error: cannot import the source: {error}")
         compiler = str(toolchain.find("iree-compile"))
         quietly = ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
         os.execv(compiler, [compiler, SOURCE, *flags, *quietly, "-o=module"])
@@ -67,7 +67,7 @@ def _attempt(scratch: Path, flags: list[str], write_source: Callable[[Path], obj
     if -child.exitcode in INTERRUPTIONS:
         raise subprocess.CalledProcessError(child.exitcode, "iree-compile")
     if -child.exitcode == signal.SIGXCPU:
-        return f"it took over {LIMIT_SECONDS} s"
+        return f"compiling took over {LIMIT_SECONDS} s"
     lines = (scratch / "log").read_text(errors="replace").splitlines()
     errors = (line.partition("error: ")[2] for line in lines if "error: " in line)
     return next(errors, f"the compiler ended with status {child.exitcode}")[:300]

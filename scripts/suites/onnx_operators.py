@@ -1,4 +1,4 @@
-"""Runs ONNX's operator cases. Each must be right, or be rejected with its operator's name."""
+"""Runs ONNX's operator cases. Each must be correct, or be rejected with its operator's name."""
 
 import hashlib
 import pickle
@@ -62,11 +62,11 @@ def _collect() -> dict[str, Case]:
     return cases
 
 
-def load(folder: Path) -> dict[str, Case]:
+def load(directory: Path) -> dict[str, Case]:
     """All cases by name. The `onnx` wheel takes seconds to compute them, so they are cached."""
     sources = [Path(__file__).with_stem(name) for name in ("onnx_operators", "batches", "tensors")]
     key = hashlib.sha1(b"".join(map(Path.read_bytes, sources))).hexdigest()[:20]
-    cached = folder / f"onnx-{onnx.__version__}-{key}.pickle"
+    cached = directory / f"onnx-{onnx.__version__}-{key}.pickle"
     once(cached, lambda file: file.write_bytes(pickle.dumps(_collect())))
     cases: dict[str, Case] = pickle.loads(cached.read_bytes())
     return cases
@@ -76,10 +76,10 @@ def main() -> int:
     parser = onnx_suite.parser("onnx", __doc__)
     parser.add_argument("--first", type=int, metavar="N", help="only N cases, in a fixed shuffle")
     args = parser.parse_args()
-    cases = load(args.folder.resolve())
-    # Shuffled, so that a part of the run stands for the whole.
+    cases = load(args.cache.resolve())
+    # Shuffled, so that a partial run is a representative sample.
     shuffled = sorted(cases, key=lambda name: hashlib.sha1(name.encode()).digest())
-    # Sorted again, so that an operator's cases share batches, and a change to it recompiles few.
+    # Sorted again, so that an operator's cases share batches, and few batches change with it.
     names = sorted(onnx_suite.selected(args, SAMPLE if args.sample else shuffled)[: args.first])
     chosen = [cases[name] for name in names]
     return onnx_suite.run(args, "ONNX operator cases", chosen)

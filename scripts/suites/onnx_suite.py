@@ -24,7 +24,7 @@ NEW = "new"
 
 
 def parser(task: str, description: str | None) -> argparse.ArgumentParser:
-    parser = command.parser(task, description, with_peer=False)
+    parser = command.parser(task, description, compares_with_iree=False)
     parser.set_defaults(task=task)
     batches.add_report_flags(parser)
     add = parser.add_argument
@@ -52,7 +52,7 @@ def selected(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
 class Suite:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args = args
-        self.folder: Path = args.folder.resolve()
+        self.directory: Path = args.cache.resolve()
         # A copy, so that a build during a long run does not change the program under test.
         self.trunnion = Path(shutil.copy(args.trunnion, scratch / "trunnion"))
         self.packed: list[Batch] = []
@@ -63,11 +63,11 @@ class Suite:
         self.environment = os.environ | {
             "PATH": os.pathsep.join(path),
             "REAL_COMPILER": str(toolchain.find("iree-compile")),
-            "COMPILER_CACHE": str(self.folder),
+            "COMPILER_CACHE": str(self.directory),
         }
 
     def verdicts(self, cases: list[Case]) -> list[Verdict]:
-        """Judges cases that can be merged. A batch that fails is split to find the cause."""
+        """Runs cases that can be merged. A batch that fails is split to find the cause."""
         done = self._compile(cases)
         if done.returncode:
             lines = done.stderr.decode(errors="replace").splitlines()
@@ -76,7 +76,9 @@ class Suite:
                 return [_rejection(cases[0], done.returncode, message)]
             return self._split(cases, message, onnx_models.blamed(message))
         if not cases[0].calls:
-            return [Verdict(cases[0], FAILED, "it compiled, but the CLI cannot pass its values")]
+            return [
+                Verdict(cases[0], FAILED, "the model compiled, but the CLI cannot pass its values")
+            ]
         batch = Batch(cases, done.stdout)
         if self.args.pack:
             self.packed.append(batch)
@@ -106,7 +108,7 @@ class Suite:
 
     def _failed_only_together(self, failure: Verdict, cases: list[Case]) -> Verdict:
         """A merged model is a valid model too, so its failure counts."""
-        model = self._failure_folder(failure.case) / "batch.onnx"
+        model = self._failure_dir(failure.case) / "batch.onnx"
         model.write_bytes(onnx_models.merged(cases))
         names = "|".join(case.name for case in cases)
         return replace(failure, message=f"only in {model} ({names}): {failure.message[:1000]}")
@@ -122,27 +124,29 @@ class Suite:
             words = [str(self.trunnion), "compile", "model.onnx", "--output=-", *device]
             return subprocess.run(words, cwd=scratch, env=self.environment, capture_output=True)
 
-    def _failure_folder(self, case: Case) -> Path:
-        folder = self.folder / "failures" / case.name
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+    def _failure_dir(self, case: Case) -> Path:
+        directory = self.directory / "failures" / case.name
+        directory.mkdir(parents=True, exist_ok=True)
+        return directory
 
     def save_failure(self, case: Case) -> str:
         """Saves the model, and a flagfile for each call. Returns how to reproduce the failure."""
-        folder = self._failure_folder(case)
-        (folder / "model.onnx").write_bytes(case.model)
-        (folder / "model.txt").write_text(onnx.printer.to_text(onnx.load_from_string(case.model)))
+        directory = self._failure_dir(case)
+        (directory / "model.onnx").write_bytes(case.model)
+        (directory / "model.txt").write_text(
+            onnx.printer.to_text(onnx.load_from_string(case.model))
+        )
         calls = {f"call{i}": (call.inputs, call.outputs) for i, call in enumerate(case.calls)}
         calls |= {f"invalid{i}": (inputs, []) for i, inputs in enumerate(case.invalid_inputs)}
         for name, sides in calls.items():
             flags = [
-                f"--{flag}={tensors.write(array, folder / f'{name}.{flag}{index}.bin')}\n"
+                f"--{flag}={tensors.write(array, directory / f'{name}.{flag}{index}.bin')}\n"
                 for flag, arrays in zip(["input", "expected_output"], sides, strict=True)
                 for index, array in enumerate(arrays)
             ]
-            (folder / f"{name}.flags").write_text("".join(flags))
+            (directory / f"{name}.flags").write_text("".join(flags))
         choice = f"--case={case.name}" if "case" in self.args else f"--only='^{case.name}$'"
-        return f"  cargo xtask {self.args.task} --device={self.args.device} {choice}  # {folder}"
+        return f"  cargo xtask {self.args.task} --device={self.args.device} {choice}  # {directory}"
 
 
 def _rejection(case: Case, status: int, message: str) -> Verdict:
@@ -177,7 +181,7 @@ def run(args: argparse.Namespace, title: str, cases: Iterable[Case]) -> int:
             if verdict.status == FAILED:
                 print(suite.save_failure(verdict.case), flush=True)
     if not args.pack:
-        return report.conclude(f"{title} on {args.device}")
+        return report.print_summary(f"{title} on {args.device}")
     packing.write_launcher(args.pack, "batches", "tensors")
     batches.save(suite.packed, args.device, args.pack)
-    return report.conclude(f"{title} compiled for {args.target}")
+    return report.print_summary(f"{title} compiled for {args.target}")

@@ -1,4 +1,4 @@
-"""Fills a folder that runs a suite on a machine with no compiler."""
+"""Writes a pack: a directory that runs a suite on a machine with no compiler."""
 
 import shutil
 from pathlib import Path
@@ -14,11 +14,11 @@ sys.exit(run_packed(Path(__file__).parent))
 """
 
 
-def write_launcher(folder: Path, runner: str, *imports: str) -> None:
-    """Writes `folder/run`, which calls `run_packed` of the module `runner`."""
-    (folder / "suites").mkdir(parents=True, exist_ok=True)
+def write_launcher(directory: Path, runner: str, *imports: str) -> None:
+    """Writes `directory/run`, which calls `run_packed` of the module `runner`."""
+    (directory / "suites").mkdir(parents=True, exist_ok=True)
     for module in "__init__", "tally", runner, *imports:
-        shutil.copy(Path(__file__).with_name(f"{module}.py"), folder / "suites")
-    (folder / "run").write_text(_LAUNCHER.format(runner=runner))
-    (folder / "run").chmod(0o755)
-    print(f"run the pack with: {folder / 'run'} TRUNNION")
+        shutil.copy(Path(__file__).with_name(f"{module}.py"), directory / "suites")
+    (directory / "run").write_text(_LAUNCHER.format(runner=runner))
+    (directory / "run").chmod(0o755)
+    print(f"run the pack with: {directory / 'run'} TRUNNION")

@@ -1,4 +1,4 @@
-"""Runs models from Hugging Face, and holds their results against those of `transformers`."""
+"""Runs models from Hugging Face, and compares their results with those of `transformers`."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ import toolchain
 from workloads.workload import once
 
 from . import command, tensors
-from .tally import PEER, US, Tally, execute
+from .tally import IREE, TRUNNION, Tally, execute
 
 HERE = Path(__file__).parent
 REFERENCES = HERE / "references.py"
@@ -34,51 +34,51 @@ def _run_with_compiler(*words: str | Path) -> None:
 
 
 @dataclass(frozen=True)
-class Workshop:
-    """Makes each of a model's folders once."""
+class ModelCache:
+    """Builds and caches each model's reference results and compiled module."""
 
-    folder: Path
+    directory: Path
     torch: Path
     trunnion: Path
     target: str
 
-    def _made(self, name: str, fill: Callable[[Path], object]) -> Path:
-        def write(folder: Path) -> None:
+    def _cached(self, name: str, fill: Callable[[Path], object]) -> Path:
+        def write(directory: Path) -> None:
             print(f"making {name}", file=sys.stderr)
-            folder.mkdir()
-            fill(folder)
+            directory.mkdir()
+            fill(directory)
 
         recipe = [REFERENCES, PREPARE, *map(HERE.with_name, ["requirements.txt", "targets.txt"])]
         recipe += sorted((HERE.parents[1] / "crates/trunnion-compile/src").rglob("*.rs"))
         key = hashlib.sha1(b"".join(map(Path.read_bytes, recipe)) + bytes(self.torch))
-        return once(self.folder / f"models-{key.hexdigest()[:20]}" / name, write)
+        return once(self.directory / f"models-{key.hexdigest()[:20]}" / name, write)
 
     def _with_torch(self, *args: str | Path) -> None:
         _run_with_compiler(self.torch, "-P", *args)
 
     def reference(self, model: str) -> Path:
-        return self._made(model, lambda folder: self._with_torch(REFERENCES, model, folder))
+        return self._cached(model, lambda directory: self._with_torch(REFERENCES, model, directory))
 
     def compiled(self, model: str) -> Path:
-        """A folder with step.vmfb."""
+        """Returns a directory that contains the compiled model as step.vmfb."""
         flags = toolchain.TARGETS[self.target]
 
-        def fill(folder: Path) -> None:
+        def fill(directory: Path) -> None:
             if model == GENERATOR:
-                return self._with_torch(PREPARE, folder, *flags)
-            source, output = self.reference(model) / "model.onnx", f"--output={folder}/step.vmfb"
+                return self._with_torch(PREPARE, directory, *flags)
+            source, output = self.reference(model) / "model.onnx", f"--output={directory}/step.vmfb"
             _run_with_compiler(
                 self.trunnion, "compile", source, output, "--device=cpu", "--", *flags
             )
 
-        return self._made(f"{model}.{self.target}", fill)
+        return self._cached(f"{model}.{self.target}", fill)
 
 
 def text_fault(program: list[str | Path], expected: str) -> str:
-    ended = execute(program)
-    if ended.fault or ended.stdout == f"{expected}\n":
-        return ended.fault
-    return f"it wrote {ended.stdout!r}, not {expected!r}"
+    outcome = execute(program)
+    if outcome.fault or outcome.stdout == f"{expected}\n":
+        return outcome.fault
+    return f"the program wrote {outcome.stdout!r}, not {expected!r}"
 
 
 def main() -> int:
@@ -86,27 +86,31 @@ def main() -> int:
     parser.add_argument("--torch", type=Path, required=True, help="a Python with transformers")
     parser.add_argument("--example", type=Path, required=True, help="the `generate` example")
     args = parser.parse_args()
-    workshop = Workshop(args.folder.resolve(), args.torch, args.trunnion, args.target)
+    cache = ModelCache(args.cache.resolve(), args.torch, args.trunnion, args.target)
     programs = command.runners(args)
     tally = Tally(list(programs), verbose=True)
     for model in filter(re.compile(args.only).search, MODELS):
-        reference, folder = workshop.reference(model), workshop.compiled(model)
+        reference, directory = cache.reference(model), cache.compiled(model)
         inputs, outputs = (list(np.load(reference / f"{n}.npz").values()) for n in SIDES)
-        flags = [f"--module={folder}/step.vmfb", "--function=main_graph", f"--device={args.device}"]
+        flags = [
+            f"--module={directory}/step.vmfb",
+            "--function=main_graph",
+            f"--device={args.device}",
+        ]
         calls = {key: [*run, *flags] for key, run in programs.items()}
         faults = {k: tensors.fault(call, inputs, outputs, RTOL, ATOL) for k, call in calls.items()}
         tally.ran(model, faults)
         if model != GENERATOR:
             continue
         for index, case in enumerate(json.loads((reference / "texts.json").read_text())):
-            peer: list[str | Path] = [sys.executable, "-P", HERE / "peer_generate.py"]
+            iree: list[str | Path] = [sys.executable, "-P", HERE / "iree_generate.py"]
             calls = {
-                US: [args.example, folder, case["prompt"], args.device],
-                PEER: [*peer, folder, args.device, *map(str, case["ids"])],
+                TRUNNION: [args.example, directory, case["prompt"], args.device],
+                IREE: [*iree, directory, args.device, *map(str, case["ids"])],
             }
             faults = {key: text_fault(calls[key], case["text"]) for key in programs}
             tally.ran(f"{model}, text {index + 1}", faults)
-    return tally.conclude(f"real models on {args.device}", all_must_pass=True)
+    return tally.print_summary(f"real models on {args.device}", all_must_pass=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Asks `transformers` what each real model should give. It runs in the environment that has torch.
+"""Computes a real model's expected results with `transformers`, in the environment that has torch.
 
-For the model named, it fills a folder with inputs.npz and outputs.npz, and with model.onnx or, for
-the one that the example exports itself, texts.json.
+Writes inputs.npz, outputs.npz and model.onnx to a directory. For distilgpt2, which the `generate`
+example exports by itself, it writes texts.json instead of model.onnx.
 """
 
 import json
@@ -13,7 +13,7 @@ import numpy as np
 import torch  # type: ignore[import-not-found]
 import transformers  # type: ignore[import-not-found]
 
-# As in the example.
+# These match the `generate` example.
 CONTEXT, NEW_TOKENS = 128, 40
 PROMPTS = [
     "The best way to learn a language is",
@@ -22,37 +22,37 @@ PROMPTS = [
 ]
 
 
-def save(folder: Path, inputs: list[Any], outputs: list[Any]) -> None:
+def save(directory: Path, inputs: list[Any], outputs: list[Any]) -> None:
     for name, arrays in ("inputs", inputs), ("outputs", outputs):
-        np.savez(folder / name, *map(np.asarray, arrays))
+        np.savez(directory / name, *map(np.asarray, arrays))
 
 
-def export(folder: Path, model: Any, sample: Any) -> None:
-    """For a model from one tensor to one."""
+def export(directory: Path, model: Any, sample: Any) -> None:
+    """Exports a model that has one input and one output."""
     (expected,) = model(sample).to_tuple()
-    save(folder, [sample], [expected])
-    # The newer exporter's optimiser gives one of ResNet's convolutions another's bias.
-    torch.onnx.export(model, (sample,), folder / "model.onnx", opset_version=18, dynamo=False)
+    save(directory, [sample], [expected])
+    # The newer exporter's optimiser attaches the wrong bias to one of ResNet's convolutions.
+    torch.onnx.export(model, (sample,), directory / "model.onnx", opset_version=18, dynamo=False)
 
 
-def resnet(folder: Path) -> None:
+def resnet(directory: Path) -> None:
     model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
     y, x = np.mgrid[-1:1:224j, -1:1:224j]
     rings_and_stripes = np.stack([np.sin(20 * np.hypot(x, y)), np.sign(np.sin(9 * x)), x * y])
-    export(folder, model, torch.tensor(rings_and_stripes[None], dtype=torch.float32))
+    export(directory, model, torch.tensor(rings_and_stripes[None], dtype=torch.float32))
 
 
-def whisper(folder: Path) -> None:
+def whisper(directory: Path) -> None:
     name, rate = "openai/whisper-tiny", 16_000
     model = transformers.WhisperModel.from_pretrained(name, attn_implementation="eager")
     seconds = np.arange(10 * rate) / rate
     chirp = np.sin(2 * np.pi * 200 * seconds**2)
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(name)
     features = extractor(chirp, sampling_rate=rate, return_tensors="pt").input_features
-    export(folder, model.encoder, features)
+    export(directory, model.encoder, features)
 
 
-def distilgpt2(folder: Path) -> None:
+def distilgpt2(directory: Path) -> None:
     name = "distilbert/distilgpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -62,7 +62,7 @@ def distilgpt2(folder: Path) -> None:
         (ids,) = model.generate(**given, max_new_tokens=NEW_TOKENS, do_sample=False)
         text = tokenizer.decode(ids, skip_special_tokens=True)
         texts.append({"prompt": prompt, "ids": given.input_ids[0].tolist(), "text": text})
-    (folder / "texts.json").write_text(json.dumps(texts))
+    (directory / "texts.json").write_text(json.dumps(texts))
 
     # One step, from the cache of all but the last token.
     whole = model(ids[None], use_cache=True)
@@ -71,7 +71,7 @@ def distilgpt2(folder: Path) -> None:
     before, last = after.clone(), len(ids) - 1
     before[..., last, :] = 0
     inputs = [ids[last:].int(), np.array([last], "i4"), *before]
-    save(folder, inputs, [whole.logits[0, last], *after])
+    save(directory, inputs, [whole.logits[0, last], *after])
 
 
 if __name__ == "__main__":

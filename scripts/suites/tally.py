@@ -1,4 +1,4 @@
-"""Counts how each runtime fares, and prints the counts side by side. Needs only Python."""
+"""Counts each runtime's passes and failures, and prints them side by side. Needs only Python."""
 
 import subprocess
 from collections import Counter
@@ -6,35 +6,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 
-US, PEER = "trunnion", "peer"
+TRUNNION, IREE = "trunnion", "IREE"
 PASSED, FAILED, NOT_COMPILED = "passed", "failed", "not compiled"
 
 
 class NotCompiled(Exception):
-    """The compiler made no module of a case, for this reason."""
+    """A case did not compile. The argument is the reason."""
 
 
 @dataclass(frozen=True)
-class Ended:
+class Outcome:
     """How a program ended."""
 
     stdout: str
-    fault: str  # Empty if it succeeded.
-    crashed: bool  # Or hung.
+    fault: str  # Empty if the program succeeded.
+    crashed: bool  # Also true after a timeout.
 
 
-def execute(command: Sequence[str | Path]) -> Ended:
+def execute(command: Sequence[str | Path]) -> Outcome:
     try:
         done = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=PATIENCE_SECONDS, check=False
+            command, capture_output=True, errors="replace", timeout=TIMEOUT_SECONDS, check=False
         )
     except subprocess.TimeoutExpired:
-        return Ended("", f"it took over {PATIENCE_SECONDS} s", crashed=True)
-    said = " ".join(done.stderr.split())[:400]
-    fault = f"status {done.returncode}: {said}" if done.returncode else ""
-    return Ended(done.stdout, fault, crashed=done.returncode < 0 or "panicked at" in said)
+        return Outcome("", f"timed out after {TIMEOUT_SECONDS} s", crashed=True)
+    stderr = " ".join(done.stderr.split())[:400]
+    fault = f"status {done.returncode}: {stderr}" if done.returncode else ""
+    return Outcome(done.stdout, fault, crashed=done.returncode < 0 or "panicked at" in stderr)
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Tally:
     runtimes: list[str]
     verbose: bool = False
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    ours_alone: list[str] = field(default_factory=list)
+    failed_only_on_trunnion: list[str] = field(default_factory=list)
 
     def not_compiled(self, case: str, reason: object) -> None:
         self.counts.update((runtime, NOT_COMPILED) for runtime in self.runtimes)
@@ -50,23 +50,23 @@ class Tally:
             print(f"{case}: {NOT_COMPILED}: {reason}", flush=True)
 
     def ran(self, case: str, faults: dict[str, str]) -> None:
-        """Takes what went wrong on each runtime, which is empty where the case passed."""
+        """Records a case. `faults` has each runtime's error, which is empty if the case passed."""
         for runtime, fault in faults.items():
             self.counts[runtime, FAILED if fault else PASSED] += 1
             if fault:
                 print(f"{case}: {FAILED} on {runtime}: {fault}", flush=True)
         if self.verbose and not any(faults.values()):
             print(f"{case}: {PASSED}", flush=True)
-        if faults[US] and not faults.get(PEER):
-            self.ours_alone.append(case)
+        if faults[TRUNNION] and not faults.get(IREE):
+            self.failed_only_on_trunnion.append(case)
 
-    def conclude(self, title: str, *, all_must_pass: bool = False) -> int:
-        """Prints the table, and gives the exit status."""
+    def print_summary(self, title: str, *, all_must_pass: bool = False) -> int:
+        """Prints the table, and returns the exit status."""
         print(f"\n{title}\n{'':14}" + "".join(f"{runtime:>10}" for runtime in self.runtimes))
         for row in PASSED, FAILED, NOT_COMPILED:
             print(f"{row:14}" + "".join(f"{self.counts[name, row]:10}" for name in self.runtimes))
-        if PEER in self.runtimes:
-            print(f"failed only on {US}: {', '.join(self.ours_alone) or 'none'}")
-        missed = self.counts[US, FAILED] + self.counts[US, NOT_COMPILED]
-        excess = missed if all_must_pass else len(self.ours_alone)
-        return 1 if excess or not self.counts[US, PASSED] else 0
+        if IREE in self.runtimes:
+            print(f"failed only on {TRUNNION}: {', '.join(self.failed_only_on_trunnion) or 'none'}")
+        missed = self.counts[TRUNNION, FAILED] + self.counts[TRUNNION, NOT_COMPILED]
+        excess = missed if all_must_pass else len(self.failed_only_on_trunnion)
+        return 1 if excess or not self.counts[TRUNNION, PASSED] else 0

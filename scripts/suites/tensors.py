@@ -1,4 +1,4 @@
-"""Gives arrays to a runtime's command line, and holds its results against expected ones."""
+"""Passes arrays to a runtime's CLI, and compares its results with the expected ones."""
 
 import re
 import tempfile
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .tally import Ended, execute
+from .tally import Outcome, execute
 
 Array = NDArray[Any]
 
@@ -28,7 +28,7 @@ _EXTRA_TYPES = {
 }
 _PREFIXES = {"i": "i", "u": "ui", "f": "f", "c": "cf"}
 
-# Those of `iree-run-module`. ONNX's own, 1e-7, is finer than the compiler's approximations.
+# The absolute tolerances of `iree-run-module`. ONNX's 1e-7 is below the compiler's accuracy.
 _THRESHOLDS = {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-4}
 
 
@@ -81,16 +81,16 @@ def write(array: Array, file: Path) -> str:
 
 def call(
     program: list[str | Path], inputs: list[Array], expected: list[Array]
-) -> tuple[Ended, list[Array | str]]:
+) -> tuple[Outcome, list[Array | str]]:
     """Makes one call. A result that cannot be read as the expected type is returned as its type."""
     with tempfile.TemporaryDirectory() as scratch:
         values = [write(x, Path(scratch, f"in{i}.bin")) for i, x in enumerate(inputs)]
         command = [*program, *(f"--input={value}" for value in values)]
         is_raw = [array.dtype.name in _EXTRA_TYPES for array in expected]
         files = [Path(scratch, f"out{i}.{'bin' if raw else 'npy'}") for i, raw in enumerate(is_raw)]
-        ended = execute([*command, *(f"--output=@{file}" for file in files)])
-        if ended.fault:
-            return ended, []
+        outcome = execute([*command, *(f"--output=@{file}" for file in files)])
+        if outcome.fault:
+            return outcome, []
         # A raw file states no type or shape, so a second call prints them.
         printed = execute(command).stdout if any(is_raw) else ""
         printed_types = re.findall(r"(?m)^result\[\d+\]: .*\n([^=\n]*)=", printed)
@@ -102,7 +102,7 @@ def call(
                 results.append(_unpacked(np.fromfile(file, np.uint8), like))
             else:
                 results.append(printed_types[index])
-        return ended, results
+        return outcome, results
 
 
 def _load(file: Path) -> Array | str:
@@ -116,9 +116,9 @@ def _load(file: Path) -> Array | str:
 def difference(actual: Array | str, expected: Array, rtol: float, atol: float) -> str:
     """How a result differs from `expected`, if it does."""
     if isinstance(actual, str):
-        return f"it is {actual}, not {_type(expected)}"
+        return f"the type is {actual}, not {_type(expected)}"
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return f"it is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+        return f"the type is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
     if expected.dtype == bool:
         # Compared as bytes, since numpy would accept 255 for True.
         actual, expected = actual.view(np.uint8), expected.astype(np.uint8)
@@ -138,9 +138,9 @@ def difference(actual: Array | str, expected: Array, rtol: float, atol: float) -
 def fault(
     program: list[str | Path], inputs: list[Array], outputs: list[Array], rtol: float, atol: float
 ) -> str:
-    """What is wrong with the results, if anything. numpy is the judge of both runtimes."""
-    ended, results = call(program, inputs, outputs)
+    """Makes one call, and returns what is wrong, if anything. numpy compares for both runtimes."""
+    outcome, results = call(program, inputs, outputs)
     for index, result in enumerate(results):
         if wrong := difference(result, outputs[index], rtol, atol):
             return f"result {index}: {wrong}"
-    return ended.fault
+    return outcome.fault

@@ -5,9 +5,9 @@ chain                 200 dependent dispatches on 256xf32: the cost of a dispatc
 fan                   64 independent dispatches and a join: the cost of a dispatch alone
 decode                one decoding step of a 30-layer language model, with 416 MB of weights
 minilm                all-MiniLM-L6-v2 at 1x128, with its weights as parameters
-minilm_embedded       the same, with the weights inside the module
-minilm_dynamic        the same, compiled for any batch size and sequence length
-minilm_dynamic_batch  that module at 3x17, with padding
+minilm_embedded       minilm, with the weights inside the module
+minilm_dynamic        minilm, compiled for any batch size and sequence length
+minilm_dynamic_batch  minilm_dynamic's module at 3x17, with padding
 """
 
 from . import decode, minilm, synthetic
@@ -22,4 +22,4 @@ def select(names: str) -> list[Workload]:
     try:
         return [WORKLOADS[name.strip()] for name in names.split(",")]
     except KeyError as name:
-        raise SystemExit(f"no workload {name}; there are {', '.join(WORKLOADS)}") from None
+        raise SystemExit(f"unknown workload {name}; choose from {', '.join(WORKLOADS)}") from None

@@ -1,7 +1,7 @@
 """One decoding step of a language model with the shape of SmolLM2-135M, on seeded random weights.
 
 The step attends over a fixed cache of 128 positions and stops before the output projection.
-The weights need only numpy, so that they can be made where they are used.
+The weights need only numpy, so a pack can generate them on the machine that runs it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -40,12 +40,12 @@ def tensor(shape: Shape) -> str:
 
 
 class Emitter:
-    """Emits linalg ops; a value is its name, and `shapes` remembers the rest."""
+    """Emits linalg ops. A value is represented by its SSA name, and `shapes` records its shape."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.shapes: dict[str, Shape] = {"%x": (WIDTH,)}
-        self.length: str | None = None  # The value that says how much of the cache is in use.
+        self.length: str | None = None  # The SSA name of the cache length in use, if dynamic.
 
     def emit(self, op: str, shape: Shape) -> str:
         name = f"%v{len(self.lines)}"
@@ -67,7 +67,7 @@ class Emitter:
         return self.emit(f"tensor.extract_slice {part}", shape)
 
     def generic(self, spec: str, body: str, *args: str) -> str:
-        """`spec` is einsum's; `body` computes %r from %a0, %a1 and the running value %acc."""
+        """`spec` is an einsum equation. `body` computes %r from %a0, %a1 and accumulator %acc."""
         ins, out = spec.split("->")
         terms = ins.split(",")
         sizes: dict[str, int] = {}
@@ -129,8 +129,14 @@ class Emitter:
 
 
 def source(arguments: str = "", opening: str = "", lengths: Iterable[str] = ()) -> str:
-    """`lengths` name an index for each layer, which `opening` computes from more `arguments`."""
-    emitter, x, kind = Emitter(), "%x", tensor((WIDTH,))
+    """The model as MLIR text.
+
+    For a dynamic cache, `lengths` has the SSA name of each layer's cache length. `opening` is the
+    MLIR that defines those names, and `arguments` declares any function arguments that it uses.
+    """
+    emitter = Emitter()
+    x = "%x"
+    kind = tensor((WIDTH,))
     remaining = iter(lengths)
     for index in range(LAYERS):
         emitter.length = next(remaining, None)

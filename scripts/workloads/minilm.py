@@ -3,7 +3,7 @@
 The model is by the sentence-transformers project (Apache-2.0), in the ONNX export that Hugging
 Face has as Xenova/all-MiniLM-L6-v2.
 
-Only numpy is imported up front, as a machine that runs a pack may have nothing else.
+Other packages than numpy are imported lazily, because a machine that runs a pack may lack them.
 """
 
 from collections.abc import Callable
@@ -94,7 +94,7 @@ def sample(load: Load, lengths: list[int], rng: Generator) -> Sample:
 
 
 def workloads(load: Load) -> list[Workload]:
-    """The workloads of the model that `load` gives."""
+    """The workloads of the model that `load` returns."""
     weights = Weights("minilm.irpa", partial(write_weights, load))
     dynamic = program("minilm_dynamic", load, dynamic=True)
     sentence = partial(sample, load, [TOKENS])

@@ -1,4 +1,4 @@
-"""Programs with next to no arithmetic, which show what the runtime itself costs."""
+"""Programs with almost no arithmetic, which show what the runtime itself costs."""
 
 import re
 import sys
@@ -57,7 +57,7 @@ def fan_source() -> str:
 
 
 def whole_numbers(rng: Generator, *shape: int) -> Array:
-    """Small ones, whose sums are exact, or the relative tolerance would hide a lost dispatch."""
+    """Small integers, so that sums are exact and the tolerance cannot hide a skipped dispatch."""
     return rng.integers(1, 100, shape).astype(np.float32)
 
 
@@ -79,7 +79,7 @@ def fan_sample(rng: Generator) -> Sample:
 def staged(
     name: str, text: str, sample: Callable[[Generator], Sample], stages: list[int]
 ) -> Workload:
-    """`stages` are the numbers of dispatches between barriers that the compiler must keep."""
+    """`stages` lists the dispatch counts between barriers. The build fails if they are not kept."""
 
     def write_source(file: Path, target: str) -> None:
         file.write_text(text)

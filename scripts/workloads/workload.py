@@ -1,8 +1,8 @@
-"""What a workload is, and how it becomes files.
+"""Defines a workload, and writes its files.
 
-A folder holds the weights, which all targets share, and a subfolder for each target. There a
-workload NAME has its module, NAME.in0.npy and so on, NAME.expected.npy, and two flagfiles:
-NAME.flags makes the call, and NAME.check holds the result against the expected one.
+The cache directory contains the weights, which all targets share, and a subdirectory per target.
+In a subdirectory, the workload NAME has its module, NAME.in0.npy and so on, NAME.expected.npy, and
+two flagfiles: NAME.flags makes the call, and NAME.check compares the result with the expected one.
 """
 
 import fcntl
@@ -23,21 +23,21 @@ import toolchain
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-Sample = tuple[list[Array], Array]  # The inputs, and the result that they should give.
+Sample = tuple[list[Array], Array]  # The inputs, and the expected result.
 
 
 def once(path: Path, write: Callable[[Path], object]) -> Path:
-    """Has `write` make `path` if it is missing. Safe against races and interruptions."""
+    """Calls `write` to create `path` if it is missing. Safe against races and interruptions."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f".{path.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
-            replace(path, write)
+            write_atomically(path, write)
     return path
 
 
-def replace(path: Path, write: Callable[[Path], object]) -> None:
-    """Has `write` make `path` in another folder, so that no reader sees a part of it."""
+def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
+    """Calls `write` with a temporary path, then renames it, so no reader sees a partial file."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         write(Path(scratch, path.name))
         Path(scratch, path.name).replace(path)
@@ -45,7 +45,8 @@ def replace(path: Path, write: Callable[[Path], object]) -> None:
 
 def write_safetensors(file: Path, shapes: dict[str, Shape], arrays: Iterable[Array]) -> None:
     """Writes f32 arrays, with the data aligned as kernels need it to be used in place."""
-    header, start = {}, 0
+    header = {}
+    start = 0
     for name, shape in shapes.items():
         end = start + 4 * math.prod(shape)
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
@@ -69,7 +70,7 @@ class Program:
     function: str = "main"
     flags: tuple[str, ...] = ()  # For the compiler. They replace the target's of the same name.
 
-    def module(self, folder: Path, target: str) -> Path:
+    def module(self, directory: Path, target: str) -> Path:
         def write(module: Path) -> None:
             print(f"compiling {self.name} for {target}", file=sys.stderr)
             source = module.with_suffix(".mlir")
@@ -78,7 +79,7 @@ class Program:
             flags = named.values()
             toolchain.run("iree-compile", source.name, *flags, "-o", module, cwd=source.parent)
 
-        return once(folder / target / f"{self.name}.vmfb", write)
+        return once(directory / target / f"{self.name}.vmfb", write)
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,8 @@ class Weights:
     name: str
     write: Callable[[Path], object]
 
-    def file(self, folder: Path) -> Path:
-        return once(folder / self.name, self.write)
+    def file(self, directory: Path) -> Path:
+        return once(directory / self.name, self.write)
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,9 @@ class Workload:
     weights: Weights | None = None
     threshold: float = 1e-4
 
-    def arrays(self, folder: Path, target: str) -> tuple[list[Path], Path]:
+    def arrays(self, directory: Path, target: str) -> tuple[list[Path], Path]:
         """The files of the inputs and of the expected result."""
-        home = folder / target
+        home = directory / target
 
         def write(file: Path) -> None:
             inputs, expected = self.sample(np.random.default_rng(1))
@@ -116,23 +117,23 @@ class Workload:
         expected = once(home / f"{self.name}.expected.npy", write)
         return sorted(home.glob(f"{self.name}.in?.npy")), expected
 
-    def build(self, folder: Path, target: str, calls: Path | None = None) -> Path:
-        """Makes whichever files are missing, and returns the flagfile.
+    def build(self, directory: Path, target: str, calls: Path | None = None) -> Path:
+        """Creates whichever files are missing, and returns the flagfile.
 
-        `calls` is a folder for the arrays and the flagfiles, if they are to be kept apart.
+        The arrays and the flagfiles go to the directory `calls` instead, if it is given.
         """
-        calls = calls or folder
-        call = [f"--module={self.program.module(folder, target)}"]
+        calls = calls or directory
+        call = [f"--module={self.program.module(directory, target)}"]
         call.append(f"--function={self.program.function}")
         if self.weights:
-            call.append(f"--parameters=model={self.weights.file(folder)}")
+            call.append(f"--parameters=model={self.weights.file(directory)}")
         inputs, expected = self.arrays(calls, target)
         call += [f"--input=@{file}" for file in inputs]
         check = [f"--expected_output=@{expected}", f"--expected_f32_threshold={self.threshold}"]
         flagfile = calls / target / f"{self.name}.flags"
-        replace(flagfile.with_suffix(".check"), lambda file: _write_lines(file, check))
-        # Last, since the test kit takes it as proof of the rest.
-        replace(flagfile, lambda file: _write_lines(file, call))
+        write_atomically(flagfile.with_suffix(".check"), lambda file: _write_lines(file, check))
+        # The flagfile comes last, because the testkit treats a workload that has one as complete.
+        write_atomically(flagfile, lambda file: _write_lines(file, call))
         return flagfile
 
 

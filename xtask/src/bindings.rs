@@ -15,9 +15,9 @@ struct Interface {
     /// The pinned package that has the headers.
     package: &'static str,
     header: &'static str,
-    /// The symbols, as the header's macros rename them.
+    /// The functions' symbol names, after the header's macros have added suffixes such as `_v2`.
     functions: &'static str,
-    /// Patterns for what no function's signature names, such as flags passed as plain integers.
+    /// Patterns for items that appear in no signature, such as flags passed as plain integers.
     items: &'static str,
 }
 
@@ -141,7 +141,7 @@ const LEVEL_ZERO: Interface = Interface {
         ZE_(MUTABLE_COMMAND_LIST|IMMEDIATE_COMMAND_LIST_APPEND|RELAXED_ALLOCATION_LIMITS)_EXP_NAME",
 };
 
-/// All that the headers need of a C library, so that the result does not depend on this machine's.
+/// Minimal C library headers, so that the output does not depend on this machine's C library.
 const C_HEADERS: [(&str, &str); 5] = [
     ("limits.h", ""),
     ("stdlib.h", "typedef __SIZE_TYPE__ size_t;"),
@@ -159,26 +159,27 @@ const C_HEADERS: [(&str, &str); 5] = [
 pub fn generate() -> Result {
     trunnion_testkit::install()?;
     let scratch = trunnion_testkit::temp_dir();
-    let folder = scratch.path();
+    let directory = scratch.path();
     let mut pip = trunnion_testkit::python();
     pip.args(["-m", "pip", "install", "--quiet", "--no-deps", CUDA.package, HIP.package, PARSER]);
-    run(pip.arg("--target").arg(folder))?;
+    run(pip.arg("--target").arg(directory))?;
     for (name, text) in C_HEADERS {
-        fs::write(folder.join(name), text)?;
+        fs::write(directory.join(name), text)?;
     }
-    // SAFETY: this program has one thread.
-    unsafe { std::env::set_var("LIBCLANG_PATH", folder.join("clang/native")) };
+    // SAFETY: xtask starts no threads, so nothing reads the environment concurrently.
+    unsafe { std::env::set_var("LIBCLANG_PATH", directory.join("clang/native")) };
 
-    CUDA.generate(folder, folder)?;
-    HIP.generate(folder, folder)?;
-    HSA.generate(&trunnion_testkit::conda(&[HSA.package])?, folder)?;
+    CUDA.generate(directory, directory)?;
+    HIP.generate(directory, directory)?;
+    HSA.generate(&trunnion_testkit::conda(&[HSA.package])?, directory)?;
     // No release of Debian has headers that are new enough.
     let level_zero = trunnion_testkit::debian("sid", &[LEVEL_ZERO.package])?;
-    LEVEL_ZERO.generate(&level_zero, folder)?;
+    LEVEL_ZERO.generate(&level_zero, directory)?;
     level_zero_slots(&fs::read_to_string(level_zero.join("usr/include/level_zero/ze_ddi.h"))?)
 }
 
-/// Writes where the loader looks for each function in the test driver's tables.
+/// Generates the index of each function in the dispatch tables that the Level Zero test driver
+/// fills in for the loader.
 fn level_zero_slots(header: &str) -> Result {
     let origin = LEVEL_ZERO.package;
     let mut code =
@@ -193,7 +194,7 @@ fn level_zero_slots(header: &str) -> Result {
         let names = types.map(|name| format!("ze{}", name.trim_end_matches("_t"))).enumerate();
         let used =
             names.filter(|(_, name)| LEVEL_ZERO.functions.split_whitespace().any(|it| it == name));
-        let lines: String = used.map(|(place, name)| format!("        {place} {name}\n")).collect();
+        let lines: String = used.map(|(index, name)| format!("        {index} {name}\n")).collect();
         if let Some(getter) = getter.filter(|_| !lines.is_empty()) {
             code += &format!("    {getter} {{\n{lines}    }}\n");
         }
@@ -210,7 +211,7 @@ impl Interface {
             .detect_include_paths(false)
             .clang_args(["--target=x86_64-unknown-linux-gnu", "-nostdinc"])
             .clang_arg(format!("-I{}", c_headers.display()))
-            // HIP's headers name each other from the folder above theirs, and serve two platforms.
+            // HIP's headers include each other as `hip/NAME.h`, and need a platform to be chosen.
             .clang_arg(format!("-I{}", header.with_file_name("..").display()))
             .clang_arg("-D__HIP_PLATFORM_AMD__")
             .allowlist_function(any_of(self.functions))
@@ -218,7 +219,7 @@ impl Interface {
             // Bit fields that we never read, whose accessors would be most of HIP's declarations.
             .opaque_type("hipDeviceArch_t")
             .generate_comments(false)
-            // Level Zero's callers fill in a few fields of many structs.
+            // Level Zero has many structs of which a caller sets only a few fields.
             .derive_default(self.module == LEVEL_ZERO.module)
             .prepend_enum_name(false)
             .merge_extern_blocks(true)

@@ -1,46 +1,45 @@
-//! Runs the conformance suite on a GPU of this machine's own.
+//! Runs the conformance suite on one of this machine's real GPUs.
 
 use std::process::Stdio;
 
-use trunnion_testkit::{DEVICES, temp_dir};
+use trunnion_testkit::{has_software_gpu, temp_dir};
 
 use crate::{Result, cargo, images, run};
 
-/// Set by `cargo xtask env`, for each software GPU.
-const STAND_INS: [&str; 3] = ["TRUNNION_AMD_SIM_HOME", "TRUNNION_VULKAN_SIM", "TRUNNION_ZE_SIM"];
-
-/// Runs the trials of a driver's first device. Any more `args` go to the test harness.
-pub fn on(driver: &str, args: &[&str]) -> Result {
-    if !DEVICES.contains(&driver) {
-        return Err(format!("{driver} is no driver; they are {}", DEVICES.join(", ")).into());
-    }
+/// Tests the first device of `driver`. All `args` but `--software` go to the test harness.
+pub fn run_on(driver: &str, args: &[String]) -> Result {
     let mut list = cargo("run --quiet --locked --package trunnion-cli -- devices");
     let list = list.stderr(Stdio::inherit()).output()?;
     let list = String::from_utf8_lossy(&list.stdout);
     let (device, architecture) = first_device(&list, driver)?;
     eprintln!("on {device}");
 
-    let (allowed, args): (Vec<&str>, _) = args.iter().partition(|&&arg| arg == "--software");
-    let is_set = |name| std::env::var_os(name).is_some();
-    if allowed.is_empty() && (device.contains("in software") || STAND_INS.into_iter().any(is_set)) {
-        return Err("this GPU is software, and says nothing of a real one; check the vendor's \
-                    driver and leave any `cargo xtask env`, or pass --software"
-            .into());
+    let (software_flags, args): (Vec<_>, Vec<_>) =
+        args.iter().partition(|&arg| arg == "--software");
+    let is_software = device.contains("in software") || has_software_gpu();
+    if is_software && software_flags.is_empty() {
+        return Err(
+            "this is a software GPU, so the results would not describe any hardware; check \
+                    the vendor's driver and use a shell without the variables of \
+                    `cargo xtask env`, or pass --software"
+                .into(),
+        );
     }
 
     let mut test = cargo("test --locked --package trunnion-conformance --test conformance --");
     test.arg(format!("{driver}::")).args(args).env("TRUNNION_REQUIRE_DEVICES", driver);
-    let folder = temp_dir();
+    let directory = temp_dir();
     if matches!(driver, "amdgpu" | "hip") {
-        // Code for one of AMD's chips runs on no other.
-        let chip = architecture.split_once(':').map_or(architecture, |(chip, _modes)| chip);
-        images::build_for_amd(chip, folder.path())?;
-        test.env("TRUNNION_AMD_CHIP", chip).env("TRUNNION_AMD_IMAGES", folder.path());
+        // AMD code runs only on the architecture that it was built for, so build it for this GPU.
+        let base = architecture.split_once(':').map_or(architecture, |(base, _modes)| base);
+        images::build_for_amd(base, directory.path())?;
+        test.env("TRUNNION_AMD_CHIP", base).env("TRUNNION_AMD_IMAGES", directory.path());
     }
     run(&mut test)
 }
 
-/// The line that `trunnion devices` has for a driver's first device, and its architecture.
+/// Finds a driver's first device in the output of `trunnion devices`, and returns the device's line
+/// and its architecture.
 fn first_device<'a>(list: &'a str, driver: &str) -> Result<(&'a str, &'a str)> {
     let line = list.lines().find(|line| line.split([':', ' ']).next() == Some(driver));
     let line = line.ok_or("`trunnion devices` failed")?;

@@ -10,14 +10,15 @@ use crate::{Result, cargo, root, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// What the binary and a new crate are built from.
-const CRATES: [&str; 8] = [
+/// The packages that the CLI and a user's crate depend on.
+const CRATES: [&str; 9] = [
     "trunnion",
     "trunnion-cli",
     "trunnion-compile",
     "trunnion-drivers",
     "trunnion-formats",
     "trunnion-hal",
+    "trunnion-rewrite",
     "trunnion-sys",
     "trunnion-vm",
 ];
@@ -25,7 +26,7 @@ const CRATES: [&str; 8] = [
 const CLI: &str = "run models/digits/digits.vmfb --input=@models/digits/seven.npy \
     --expected_output=@models/digits/seven.expected.npy";
 
-/// Follows the README's code.
+/// Appended to the README's Rust example, to check its result.
 const RUST_CHECK: &str = "assert!((scores[7] - 0.93).abs() < 0.01, \"{scores:?}\");";
 
 const PYTHON: &str = "
@@ -35,40 +36,41 @@ scores = numpy.from_dlpack(model.main(numpy.load('models/digits/seven.npy')), de
 numpy.testing.assert_allclose(scores, numpy.load('models/digits/seven.expected.npy'), atol=1e-4)
 print(trunnion.__file__, 'reads a', scores.argmax())";
 
-/// A folder outside the checkout that has only the model.
-struct Site<'a> {
-    folder: &'a Path,
-    /// Shared by all the builds.
+/// A directory outside the checkout, which starts with only the sample model.
+struct Sandbox<'a> {
+    directory: &'a Path,
+    /// Cargo's target directory, which all the builds share.
     target: PathBuf,
     is_optimised: bool,
 }
 
 pub fn check(is_optimised: bool) -> Result {
     let scratch = temp_dir();
-    let folder = scratch.path();
-    let target = std::env::var_os("CARGO_TARGET_DIR").map_or(folder.join("target"), PathBuf::from);
-    let site = Site { folder, target: std::path::absolute(target)?, is_optimised };
-    fs::create_dir(folder.join("models"))?;
-    run(site.command("cp").arg("-R").arg(root().join("models/digits")).arg("models"))?;
-    site.check_packages()?;
-    site.check_git()?;
+    let directory = scratch.path();
+    let target =
+        std::env::var_os("CARGO_TARGET_DIR").map_or(directory.join("target"), PathBuf::from);
+    let sandbox = Sandbox { directory, target: std::path::absolute(target)?, is_optimised };
+    fs::create_dir(directory.join("models"))?;
+    run(sandbox.command("cp").arg("-R").arg(root().join("models/digits")).arg("models"))?;
+    sandbox.check_packages()?;
+    sandbox.check_git()?;
     eprintln!("The binary, a new crate and the wheel ran the model, from packages and from git.");
     Ok(())
 }
 
-impl Site<'_> {
-    /// From the working tree, as it would be published.
+impl Sandbox<'_> {
+    /// Installs from packages of the working tree, as they would be published.
     fn check_packages(&self) -> Result {
         run(cargo("package --workspace --locked --allow-dirty --target-dir").arg(&self.target))?;
-        // The unpacked packages stand in for the registry.
+        // Cargo uses the unpacked packages instead of the registry's.
         let mut patches = String::from("[patch.crates-io]\n");
         for name in CRATES {
             let package = self.target.join(format!("package/{name}-{VERSION}.crate"));
             run(self.command("tar").arg("-xzf").arg(package))?;
             patches += &format!("{name} = {{ path = \"{name}-{VERSION}\" }}\n");
         }
-        let config = self.folder.join(".cargo/config.toml");
-        fs::create_dir(self.folder.join(".cargo"))?;
+        let config = self.directory.join(".cargo/config.toml");
+        fs::create_dir(self.directory.join(".cargo"))?;
         fs::write(&config, patches)?;
         self.check_binary("package", &["--path", &format!("trunnion-cli-{VERSION}")])?;
         self.check_new_crate("package", &format!("\"={VERSION}\""))?;
@@ -85,12 +87,13 @@ impl Site<'_> {
         run(self.command(python).args(["-c", PYTHON]))
     }
 
-    /// From the commit that is checked out.
+    /// Installs from the git URL of the commit that is checked out.
     fn check_git(&self) -> Result {
         let mut head = Command::new("git");
         head.args(["rev-parse", "HEAD"]).current_dir(root()).stderr(Stdio::inherit());
         let head = String::from_utf8(head.output()?.stdout)?;
-        let (url, head) = (format!("file://{}", root().display()), head.trim());
+        let head = head.trim();
+        let url = format!("file://{}", root().display());
         self.check_binary("git", &["--git", &url, "--rev", head, "trunnion-cli"])?;
         self.check_new_crate("git", &format!("{{ git = {url:?}, rev = {head:?} }}"))?;
 
@@ -100,37 +103,37 @@ impl Site<'_> {
     }
 
     fn check_binary(&self, name: &str, source: &[&str]) -> Result {
-        let installed = self.folder.join(format!("binary-{name}"));
+        let installed = self.directory.join(format!("binary-{name}"));
         run(self.cargo("install").args(source).arg("--root").arg(&installed))?;
         run(self.command(installed.join("bin/trunnion")).args(CLI.split_whitespace()))
     }
 
     fn check_new_crate(&self, name: &str, dependency: &str) -> Result {
         let readme = fs::read_to_string(root().join("README.md"))?;
-        let (_, code) = rust_blocks(&readme).next().ok_or("the README shows no Rust")?;
+        let (_, code) = rust_blocks(&readme).next().ok_or("the README has no Rust example")?;
         let main = format!(
             "fn main() -> Result<(), Box<dyn std::error::Error>> {{\n{code}{RUST_CHECK}\nOk(())\n}}\n"
         );
         let manifest = format!(
             "[package]\nname = \"user\"\nedition = \"2024\"\n[dependencies]\ntrunnion = {dependency}\n"
         );
-        let user = self.folder.join(format!("crate-{name}"));
+        let user = self.directory.join(format!("crate-{name}"));
         fs::create_dir_all(user.join("src"))?;
         fs::write(user.join("src/main.rs"), main)?;
         fs::write(user.join("Cargo.toml"), manifest)?;
         run(self.cargo("run").arg("--manifest-path").arg(user.join("Cargo.toml")))
     }
 
-    /// The Python of a new environment.
+    /// Creates a virtual environment, and returns the path of its Python.
     fn environment(&self, name: &str) -> Result<PathBuf> {
-        let environment = self.folder.join(format!("python-{name}"));
+        let environment = self.directory.join(format!("python-{name}"));
         run(self.command("python3").args(["-m", "venv"]).arg(&environment))?;
         Ok(environment.join("bin/python"))
     }
 
-    fn only_file_in(&self, folder: &str) -> Result<PathBuf> {
-        let file = fs::read_dir(self.folder.join(folder))?.next();
-        Ok(file.ok_or_else(|| format!("no {folder} was built"))??.path())
+    fn only_file_in(&self, directory: &str) -> Result<PathBuf> {
+        let file = fs::read_dir(self.directory.join(directory))?.next();
+        Ok(file.ok_or_else(|| format!("no {directory} was built"))??.path())
     }
 
     fn pip(&self, python: &Path, action: &str) -> Command {
@@ -152,8 +155,7 @@ impl Site<'_> {
 
     fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.current_dir(self.folder).env("CARGO_TARGET_DIR", &self.target);
-
+        command.current_dir(self.directory).env("CARGO_TARGET_DIR", &self.target);
         command
     }
 }

@@ -1,5 +1,6 @@
 //! Builds, tests and benchmarks trunnion.
 
+mod bench;
 #[cfg(feature = "bindings")]
 mod bindings;
 mod conformance;
@@ -9,109 +10,120 @@ mod features;
 mod fuzz;
 mod images;
 mod install;
+mod prerequisites;
 mod releases;
 mod suites;
 mod test;
 
+use std::num::NonZero;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser};
+use trunnion_testkit::DEVICES;
+
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "\
-usage: cargo xtask TASK
+/// Builds, tests and benchmarks trunnion.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the linters and then all tests, as CI does
+    Test {
+        /// Run only the tests of this software GPU
+        #[arg(value_parser = PossibleValuesParser::new(env::software_device_names()))]
+        device: Option<String>,
+        /// Also run the large models on that software GPU
+        #[arg(long, requires = "device")]
+        slow: bool,
+    },
+    /// Run only the linters
+    Lint,
+    /// Run the conformance suite on this machine's GPU
+    Conformance {
+        /// The driver whose first device is tested
+        #[arg(value_parser = PossibleValuesParser::new(DEVICES))]
+        driver: String,
+        /// Flags for the test harness, and --software to accept a software GPU
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run a benchmark suite
+    Bench(bench::Bench),
+    /// Write the benchmark and the device tests to a directory, to run on another machine
+    Pack(ScriptArgs),
+    /// Set up a software GPU, and print the `export` lines that enable it
+    #[command(after_help = env::choices())]
+    Env {
+        /// The software GPU
+        device: String,
+        /// The architecture or configuration to simulate [default: the first one listed]
+        variant: Option<String>,
+    },
+    /// Fuzz the parsers
+    Fuzz {
+        /// The parsers to fuzz [default: all]
+        parsers: Vec<String>,
+        /// How long to fuzz each parser
+        #[arg(long, default_value = "60")]
+        seconds: NonZero<u32>,
+    },
+    /// Lint the builds that have a single driver, or none
+    Features,
+    /// Install the CLI, a new crate and the wheel outside the checkout, and run a model with each
+    Install {
+        /// Build without optimisation
+        #[arg(long)]
+        debug: bool,
+    },
+    /// Run the model tests with older releases of IREE's compiler
+    Releases {
+        /// Test only this release, such as 3.12.0
+        release: Option<String>,
+    },
+    /// Run ONNX's operator tests through `trunnion compile` and `trunnion run`
+    Onnx(ScriptArgs),
+    /// Compare the results of generated ONNX models with onnxruntime's
+    Differential(ScriptArgs),
+    /// Run IREE's end-to-end tests, from TRUNNION_IREE_CHECKOUT, on trunnion and IREE's runtime
+    E2e(ScriptArgs),
+    /// Run IREE's VM tests, from TRUNNION_IREE_CHECKOUT, on trunnion and IREE's runtime
+    VmSuite(ScriptArgs),
+    /// Compare the results of three models from Hugging Face with PyTorch's
+    Models(ScriptArgs),
+    /// Build the workloads, and print the paths of their flagfiles
+    Workloads(ScriptArgs),
+    /// Train and compile the sample model
+    #[command(disable_help_flag = true)]
+    Digits {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+        /// Flags for iree-compile. clap removes a leading `--`, which the script needs.
+        #[arg(last = true)]
+        compiler_flags: Vec<String>,
+    },
+    /// Generate the C API's header
+    Header,
+    /// Generate the vendors' declarations in trunnion-sys
+    Bindings,
+    /// Build the AMD drivers' built-in kernels for each GPU architecture
+    DeviceLibrary,
+    /// Build the kernels of the example and of the conformance suite
+    Images,
+}
 
-  test       run the linters, then all tests; or, given a software GPU, only its tests,
-             and with --slow its large models too
-  lint       run only the linters
-  conformance DRIVER
-             run the conformance suite on this machine's GPU; more flags go to the tests
-  fuzz       search for input that breaks each parser, or those named, for --seconds=60 each
-  features   lint the builds that have one driver, or none
-  install    install the binary, a new crate and the wheel outside the checkout, from packages and
-             from git, and run the README's model with each; --debug does not optimise
-  header     generate the C API's header
-  bindings   generate the vendors' declarations in trunnion-sys
-  device-library
-             build the amdgpu driver's own kernels for each chip
-  bench-amdgpu
-             time the host's share of a replay on a simulated chip: gfx1100, or gfx942 if given
-  bench-cuda time rebinding and loading weights beside their floors, on an NVIDIA GPU
-  bench-level-zero
-             time a pooled allocation beside zeMemAllocDevice, on Intel's driver: dg2, or pvc if given
-  bench-solver
-             time the example's solver beside cudarc, on an NVIDIA GPU
-  images     build the kernels of the example and of the conformance suite
-  env        set up a software GPU, and print the `export` lines that make it present
-  releases   run the models' tests with each older release of the compiler, or with one given
-  bench      time the workloads beside IREE's own runtime
-  bench-python
-             time a call of add from Python beside iree.runtime
-  pack       fill a folder with the benchmark and the device tests, for another machine
-  workloads  build the workloads, and print where their flagfiles are
-  digits     train and compile the sample model
-  onnx       run ONNX's operator cases through `trunnion compile` and `trunnion run`
-  differential
-             compare generated ONNX models with onnxruntime
-  e2e        run IREE's end-to-end tests, from TRUNNION_IREE_CHECKOUT, on trunnion and IREE's runtime
-  vm-suite   the same for its tests of the VM
-  models     the same for three models from Hugging Face, against PyTorch's results
-
-Those from bench on take --help.
-";
+// The arguments of a task that a Python script implements. The script parses them, `--help` too.
+#[derive(Args, Debug)]
+#[command(disable_help_flag = true)]
+struct ScriptArgs {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<String>,
+}
 
 fn main() -> ExitCode {
-    let args: Vec<String> = std::env::args().skip(1).collect();
-    let args: Vec<&str> = args.iter().map(String::as_str).collect();
-    let outcome =
-        match args[..] {
-            ["test"] => test::lint().and_then(|()| test::test()),
-            ["test", device] => test::on_software_devices(Some(device), false),
-            ["test", device, "--slow"] => test::on_software_devices(Some(device), true),
-            ["env", ref rest @ ..] => env::print(rest),
-            ["bench-amdgpu"] => bench_amdgpu("gfx1100"),
-            ["bench-amdgpu", chip] => bench_amdgpu(chip),
-            ["bench-cuda"] => bench_cuda(),
-            ["bench-level-zero"] => bench_level_zero("dg2"),
-            ["bench-level-zero", chip] => bench_level_zero(chip),
-            ["device-library"] => device_library::build(),
-            ["bench-solver"] => {
-                run(&mut cargo("run --release --package trunnion-solver-bench --features peer"))
-            }
-            ["images"] => images::build(),
-            ["conformance", driver, ref rest @ ..] => conformance::on(driver, rest),
-            ["fuzz", ref rest @ ..] => fuzz::search(rest),
-            ["features"] => features::check(),
-            ["install"] => install::check(true),
-            ["install", "--debug"] => install::check(false),
-            ["header"] => run(cargo("test --package trunnion-c --test c header")
-                .env("TRUNNION_WRITE_HEADER", "1")),
-            ["lint"] => test::lint(),
-            #[cfg(feature = "bindings")]
-            ["bindings"] => bindings::generate(),
-            #[cfg(not(feature = "bindings"))]
-            ["bindings"] => run(&mut cargo("run --package xtask --features bindings -- bindings")),
-            [task @ ("bench" | "pack" | "workloads"), ref rest @ ..] => with_workloads(task, rest),
-            ["onnx", ref rest @ ..] => suites::start("onnx_operators", rest),
-            ["differential", ref rest @ ..] => suites::start("differential", rest),
-            ["e2e", ref rest @ ..] => suites::start("end_to_end", rest),
-            ["vm-suite", ref rest @ ..] => suites::start("virtual_machine", rest),
-            ["models", ref rest @ ..] => suites::real_models(rest),
-            ["releases"] => releases::test_all(),
-            ["releases", release] => releases::test(release),
-            ["bench-python", ref rest @ ..] => script("python_bench", rest),
-            ["digits", ref rest @ ..] => script("digits", rest),
-            ["help" | "--help" | "-h"] => {
-                print!("{USAGE}");
-                Ok(())
-            }
-            _ => {
-                eprint!("{USAGE}");
-                return ExitCode::from(2);
-            }
-        };
-    match outcome {
+    match Task::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -120,40 +132,63 @@ fn main() -> ExitCode {
     }
 }
 
-fn bench_amdgpu(chip: &str) -> Result {
-    let variables = env::set_up(&["amdgpu", chip])?;
-    // Running would build only the program, and not the probe beside it.
-    run(&mut cargo("build --release --package trunnion-amd-bench"))?;
-    run(cargo("run --quiet --release --package trunnion-amd-bench").envs(variables))
+impl Task {
+    fn run(self) -> Result {
+        match self {
+            Self::Test { device: None, .. } => test::lint_and_test(),
+            Self::Test { device: Some(device), slow } => test::only_on(&device, slow),
+            Self::Lint => test::only_lint(),
+            Self::Conformance { driver, args } => conformance::run_on(&driver, &args),
+            Self::Bench(bench) => bench.run(),
+            Self::Pack(script) => exec_with_workloads("pack", &script.args),
+            Self::Env { device, variant } => env::print(&device, variant.as_deref()),
+            Self::Fuzz { parsers, seconds } => fuzz::search(&parsers, seconds),
+            Self::Features => features::check(),
+            Self::Install { debug } => install::check(!debug),
+            Self::Releases { release: None } => releases::test_all(),
+            Self::Releases { release: Some(release) } => releases::test(&release),
+            Self::Onnx(script) => suites::exec("onnx_operators", &script.args),
+            Self::Differential(script) => suites::exec("differential", &script.args),
+            Self::E2e(script) => suites::exec("end_to_end", &script.args),
+            Self::VmSuite(script) => suites::exec("virtual_machine", &script.args),
+            Self::Models(script) => suites::exec_real_models(&script.args),
+            Self::Workloads(script) => exec_with_workloads("workloads", &script.args),
+            Self::Digits { mut args, compiler_flags } => {
+                if !compiler_flags.is_empty() {
+                    args.push("--".into());
+                    args.extend(compiler_flags);
+                }
+                exec_script("digits", &args)
+            }
+            Self::Header => run(cargo("test --package trunnion-c --test c header")
+                .env("TRUNNION_WRITE_HEADER", "1")),
+            #[cfg(feature = "bindings")]
+            Self::Bindings => bindings::generate(),
+            #[cfg(not(feature = "bindings"))]
+            Self::Bindings => {
+                run(&mut cargo("run --package xtask --features bindings -- bindings"))
+            }
+            Self::DeviceLibrary => device_library::build(),
+            Self::Images => images::build(),
+        }
+    }
 }
 
-fn bench_cuda() -> Result {
-    let decode = trunnion_testkit::workload("decode", trunnion_testkit::Target::Cuda);
-    let weights = trunnion_testkit::workload_folder()?.join("decode.safetensors");
-    let mut bench = cargo("run --quiet --release --package trunnion-cuda-bench");
-    run(bench.args([decode.flagfile.with_extension("vmfb"), weights]))
-}
-
-fn bench_level_zero(chip: &str) -> Result {
-    let variables = env::set_up(&["level-zero-intel", chip])?;
-    let mut bench = cargo("run --quiet --release --package trunnion-ze-bench");
-    // The validation layer would add to the driver's time.
-    run(bench.envs(variables).env_remove("ZE_ENABLE_VALIDATION_LAYER"))
-}
-
-/// Becomes the script `scripts/NAME`, so that its messages and exit status are the task's.
-fn script(name: &str, args: &[&str]) -> Result {
+/// Replaces this process with the Python module `name` from `scripts/` or `benchmarks/`, so that
+/// the script's messages and exit status are the task's.
+fn exec_script(name: &str, args: &[String]) -> Result {
     trunnion_testkit::install()?;
+    let search_path = std::env::join_paths([root().join("scripts"), root().join("benchmarks")])?;
     let mut python = trunnion_testkit::python();
-    // With -P, a folder named like the script in the current one does not stand in for it.
-    python.args(["-P", "-m", name]).args(args).env("PYTHONPATH", root().join("scripts"));
+    // -P keeps a module of the same name in the current directory from shadowing the script.
+    python.args(["-P", "-m", name]).args(args).env("PYTHONPATH", search_path);
     Err(python.exec().into())
 }
 
-/// The same, for a script that shares the tests' cache of workloads.
-fn with_workloads(name: &str, args: &[&str]) -> Result {
-    let folder = format!("--folder={}", trunnion_testkit::workload_folder()?.display());
-    script(name, &[&[folder.as_str()], args].concat())
+/// Like [`exec_script`], for a script that shares the tests' cache of workloads.
+fn exec_with_workloads(name: &str, args: &[String]) -> Result {
+    let cache = format!("--cache-dir={}", trunnion_testkit::workload_dir()?.display());
+    exec_script(name, &[&[cache], args].concat())
 }
 
 /// The root of the checkout.
@@ -161,14 +196,14 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
 }
 
-/// Cargo, in the checkout, with the space-separated `args`.
+/// A Cargo command with the space-separated `args`, which runs in the root of the checkout.
 fn cargo(args: &str) -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(args.split(' ')).current_dir(root());
     cargo
 }
 
-/// Says what it runs, runs it, and fails if that does.
+/// Prints `command`, runs it, and returns an error unless it succeeds.
 fn run(command: &mut Command) -> Result {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let words: Vec<_> = [program].into_iter().chain(command.get_args()).collect();
@@ -176,4 +211,31 @@ fn run(command: &mut Command) -> Result {
     eprintln!("$ {line}");
     let status = command.status().map_err(|error| format!("cannot start `{line}`: {error}"))?;
     if status.success() { Ok(()) } else { Err(format!("`{line}` failed ({status})").into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> String {
+        let words = ["xtask"].into_iter().chain(line.split(' '));
+        format!("{:?}", Task::try_parse_from(words).unwrap_or_else(|error| panic!("{error}")))
+    }
+
+    #[test]
+    fn scripts_and_the_test_harness_receive_their_flags_unchanged() {
+        for (line, expected) in [
+            ("pack out --only add", r#"["out", "--only", "add"]"#),
+            ("onnx --help", r#"["--help"]"#),
+            ("conformance hip --skip=a --software", r#"["--skip=a", "--software"]"#),
+            ("bench --device cuda", r#"suite: None, args: ["--device", "cuda"]"#),
+            ("bench calls --help", r#"Calls(ScriptArgs { args: ["--help"] })"#),
+            ("bench python cuda", r#"Python(ScriptArgs { args: ["cuda"] })"#),
+            ("digits --target cpu -- --x", r#"args: ["--target", "cpu", "--", "--x"]"#),
+            ("digits -- --x", r#"args: [], compiler_flags: ["--x"]"#),
+        ] {
+            let parsed = parse(line);
+            assert!(parsed.contains(expected), "`{line}` was parsed as {parsed}");
+        }
+    }
 }

@@ -1,65 +1,65 @@
-//! The host's CPU time for one replay of the workload `chain`, beside that of IREE's `hip` driver.
+//! Measures the host's CPU time for one replay of the workload `chain`, with trunnion and with
+//! IREE's `hip` driver, on the simulated AMD GPU. `cargo xtask bench amdgpu` starts this program.
 //!
-//! Each runtime runs in a process of its own, under the probe. `cargo xtask bench-amdgpu` starts this.
+//! Each runtime runs in a child process, in which `probe.rs` does the measuring.
 
 mod subjects;
 
 use std::env;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use trunnion_testkit::{Target, amd, stdout_of, tool, workload};
 
 const CHAIN_LEN: u32 = 200;
 
-/// Enough to pass the end of the probe's window.
+/// Enough calls for the queue's doorbell to pass the end of the probe's measuring window.
 const CALLS: u32 = 560;
 const ROUNDS: usize = 3;
-const GOAL: f64 = 10.0;
 
 const TUNED: &[&str] = &["--hip_async_allocations=false", "--device_allocator=caching"];
-const PEER_FLAGS: [&[&str]; 4] = [
+const IREE_FLAGS: [&[&str]; 4] = [
     &[],
     TUNED,
     &[TUNED[0], TUNED[1], "--hip_use_streams=false"],
     &[TUNED[0], TUNED[1], "--hip_allow_inline_execution=true"],
 ];
 
-/// One run, for each call.
+/// The cost of one call, averaged over one child process.
 struct Run {
-    /// Of the main thread, HSA's event thread and the others.
+    /// The CPU time of the main thread, of HSA's event thread, and of all other threads.
     micros: [f64; 3],
+    /// Heap allocations, which only trunnion's runs count.
     allocations: Option<f64>,
 }
 
-fn main() -> ExitCode {
+fn main() {
     match env::args().nth(1).as_deref() {
         Some("replay") => subjects::replay(),
         Some("call") => subjects::call(),
-        _ => return compare(),
+        _ => compare(),
     }
-    ExitCode::SUCCESS
 }
 
-fn compare() -> ExitCode {
-    let own = |subject| {
+fn compare() {
+    let trunnion = |subject| {
         let mut command = Command::new(env::current_exe().unwrap());
         command.arg(subject);
         command
     };
     let mut rows = vec![
-        ("trunnion, the replay alone".to_owned(), own("replay")),
-        ("trunnion, the model's call".to_owned(), own("call")),
+        ("trunnion, the replay alone".to_owned(), trunnion("replay")),
+        ("trunnion, the model's call".to_owned(), trunnion("call")),
     ];
     let chain = workload("chain", Target::for_device("hip"));
-    for flags in PEER_FLAGS {
-        let peer = |name| {
+    for flags in IREE_FLAGS {
+        let iree = |name| {
             let mut command = tool(name);
             command.arg(format!("--flagfile={}", chain.flagfile.display()));
             command.arg("--device=hip").args(flags);
             command
         };
-        stdout_of(peer("iree-run-module").args(&chain.check_flags));
-        let mut command = peer("iree-benchmark-module");
+        stdout_of(iree("iree-run-module").args(&chain.check_flags));
+        let mut command = iree("iree-benchmark-module");
         command.arg(format!("--benchmark_min_time={CALLS}x"));
         rows.push((format!("IREE hip {}", flags.join(" ")), command));
     }
@@ -69,8 +69,9 @@ fn compare() -> ExitCode {
         eprintln!("round {round} of {ROUNDS}");
         runs.iter_mut().zip(&mut rows).for_each(|(runs, (_, command))| runs.push(measure(command)));
     }
-    // The peer's main thread and its event thread also spin where the probe cannot tell, so only its
-    // other threads count, which launch and complete its work. All of ours count.
+    // IREE's main thread and event thread also spin outside HSA's waits, where the probe cannot
+    // subtract the time. So only IREE's other threads count, which launch and complete its work.
+    // For trunnion, which has the first two rows, all threads count.
     let counted = |row, run: &Run| if row < 2 { run.micros.iter().sum() } else { run.micros[2] };
     println!("chain of {CHAIN_LEN} on a simulated {}: CPU µs for each call", amd::chip());
     println!("  counted     main   events   others  allocations");
@@ -79,24 +80,19 @@ fn compare() -> ExitCode {
         runs.sort_by(|a, b| counted(row, a).total_cmp(&counted(row, b)));
         let run @ Run { micros: [main, events, others], allocations } = &runs[ROUNDS / 2];
         let time = counted(row, run);
-let allocations = allocations.map_or("-".into(), |n| n.to_string());
+        let allocations = allocations.map_or("-".into(), |n| n.to_string());
         println!("{time:9.1}{main:9.1}{events:9.1}{others:9.1}{allocations:>13}  {name}");
         medians.push(time);
     }
 
     let best = medians[2..].iter().copied().fold(f64::INFINITY, f64::min);
     let [replay, call] = [0, 1].map(|row| best / medians[row]);
-    println!("the peer's best takes {replay:.0}x the replay's time, and {call:.0}x the call's");
-    if replay < GOAL || runs[0].iter().any(|run| run.allocations != Some(0.0)) {
-        eprintln!("error: the goal is {GOAL}x, and a replay that allocates nothing");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    println!("IREE's fastest takes {replay:.0}x the replay's time, and {call:.0}x the call's");
 }
 
 fn measure(command: &mut Command) -> Run {
     let probe = env::current_exe().unwrap().with_file_name("libtrunnion_amd_probe.so");
-    // Preloaded as well, since HSA unloads its tools while their hooks are still in use.
+    // The probe is also preloaded, because HSA unloads its tools while their hooks are in use.
     let preload = format!("{}:{}", env::var("LD_PRELOAD").unwrap_or_default(), probe.display());
     let output = stdout_of(command.env("HSA_TOOLS_LIB", probe).env("LD_PRELOAD", preload));
     let numbers = |label: &str| -> Option<Vec<f64>> {

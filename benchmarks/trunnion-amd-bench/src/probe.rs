@@ -1,8 +1,9 @@
 //! A tool for `HSA_TOOLS_LIB` that measures a process's CPU time, the same way for any runtime.
 //!
-//! Between two values of a doorbell it adds up all threads but the simulator's, and takes off the
-//! time in HSA's waits, which spin. It then prints `probe:`, the dispatches that ran, and the
-//! nanoseconds of the main thread, of HSA's event thread, and of the others.
+//! The probe measures between two values of a queue's doorbell. It sums the CPU time of all threads
+//! but the simulator's, and subtracts the time spent in HSA's waits, which spin. It then prints
+//! `probe:`, the number of dispatches, and the nanoseconds of the main thread, of HSA's event
+//! thread, and of all other threads.
 
 use std::ffi::c_void;
 use std::fs;
@@ -12,10 +13,10 @@ use std::sync::{Mutex, OnceLock};
 
 use trunnion_testkit::amd;
 
-/// The packets at which measuring starts and ends. No other signal counts this high.
+/// The doorbell values at which measuring starts and ends. No other signal reaches such values.
 const WINDOW: [i64; 2] = [10_000, 110_000];
 
-// Places in the tables of `hsa_api_trace.h`, after each one's version.
+// Indices into the function tables of `hsa_api_trace.h`, not counting each table's version.
 const SIGNAL_STORES: [usize; 2] = [41, 42];
 const SIGNAL_WAITS: [usize; 2] = [43, 44];
 const ASYNC_FUNCTION: usize = 8;
@@ -25,7 +26,7 @@ type Wait = unsafe extern "C" fn(u64, u32, i64, u64, u32) -> i64;
 type Callback = extern "C" fn(*mut c_void);
 type AsyncFunction = unsafe extern "C" fn(Callback, *mut c_void) -> u32;
 
-/// One of HSA's tables.
+/// One of HSA's function tables, or the root table that points to them.
 #[repr(C)]
 pub struct Table {
     version: [u32; 4],
@@ -34,21 +35,24 @@ pub struct Table {
 
 static STORES: [OnceLock<Store>; 2] = [const { OnceLock::new() }; 2];
 static WAITS: [OnceLock<Wait>; 2] = [const { OnceLock::new() }; 2];
-static NEXT_EDGE: AtomicI64 = AtomicI64::new(WINDOW[0]);
+static NEXT_SAMPLE_AT: AtomicI64 = AtomicI64::new(WINDOW[0]);
 static WAITED: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 static EVENT_THREAD: AtomicI32 = AtomicI32::new(0);
 
+/// The entry point that HSA calls when it loads a tool. Installs the hooks.
+///
 /// # Safety
 ///
-/// HSA calls it, with its table of tables.
+/// `tables` must be HSA's root API table.
 #[unsafe(export_name = "OnLoad")]
 pub unsafe extern "C" fn on_load(tables: *mut Table) -> bool {
-    // SAFETY: the first two entries are the core's table and AMD's, whose entries have these types.
+    // SAFETY: the root table's first two entries point to the core table and to AMD's extension
+    // table. `hsa_api_trace.h` gives the entries at these indices the types that they are cast to.
     unsafe {
         let entry =
             |table: *mut Table, index| (&raw mut (*table).entries).cast::<*mut Table>().add(index);
         let core = *entry(tables, 0);
-let extension = *entry(tables, 1);
+        let extension = *entry(tables, 1);
         for (index, hook) in [store::<0> as Store, store::<1>].into_iter().enumerate() {
             _ = STORES[index].set(entry(core, SIGNAL_STORES[index]).cast::<Store>().replace(hook));
         }
@@ -61,19 +65,19 @@ let extension = *entry(tables, 1);
 }
 
 extern "C" fn note_event_thread(_: *mut c_void) {
-    // SAFETY: the call takes nothing.
+    // SAFETY: `gettid` has no preconditions.
     EVENT_THREAD.store(unsafe { libc::gettid() }, Relaxed);
 }
 
-unsafe extern "C" fn store<const WHICH: usize>(signal: u64, value: i64) {
-    if value >= NEXT_EDGE.load(Relaxed) {
-        pass_edge();
+unsafe extern "C" fn store<const INDEX: usize>(signal: u64, value: i64) {
+    if value >= NEXT_SAMPLE_AT.load(Relaxed) {
+        take_sample();
     }
-    // SAFETY: the call is passed on unchanged.
-    unsafe { STORES[WHICH].wait()(signal, value) }
+    // SAFETY: the hook passes its caller's arguments unchanged to the function that it replaced.
+    unsafe { STORES[INDEX].wait()(signal, value) }
 }
 
-unsafe extern "C" fn wait<const WHICH: usize>(
+unsafe extern "C" fn wait<const INDEX: usize>(
     signal: u64,
     condition: u32,
     value: i64,
@@ -81,36 +85,37 @@ unsafe extern "C" fn wait<const WHICH: usize>(
     state: u32,
 ) -> i64 {
     let before = nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID);
-    // SAFETY: the call takes nothing.
+    // SAFETY: `gettid` has no preconditions.
     let group = group_of(unsafe { libc::gettid() });
-    // SAFETY: the call is passed on unchanged.
-    let seen = unsafe { WAITS[WHICH].wait()(signal, condition, value, timeout, state) };
+    // SAFETY: the hook passes its caller's arguments unchanged to the function that it replaced.
+    let seen = unsafe { WAITS[INDEX].wait()(signal, condition, value, timeout, state) };
     WAITED[group].fetch_add(nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID) - before, Relaxed);
     seen
 }
 
-/// A thread's place among the times that are reported.
+/// The index of a thread's time in the report: 0 for main, 1 for HSA's event thread, 2 for others.
 fn group_of(thread: i32) -> usize {
     let special = [std::process::id() as i32, EVENT_THREAD.load(Relaxed)];
     special.iter().position(|&id| id == thread).unwrap_or(2)
 }
 
+/// Takes a sample at the start or the end of the window. At the end, prints the report.
 #[cold]
-fn pass_edge() {
+fn take_sample() {
     static START: Mutex<Option<(u64, [i64; 3])>> = Mutex::new(None);
     let dispatches = amd::counter("dispatches").expect("the GPU is simulated");
     let mut spent = WAITED.each_ref().map(|waited| -(waited.load(Relaxed) as i64));
     for task in fs::read_dir("/proc/self/task").unwrap().map(Result::unwrap) {
         let id: i32 = task.file_name().to_string_lossy().parse().unwrap();
         if fs::read_to_string(task.path().join("comm")).unwrap().trim() != amd::SIMULATOR_THREAD {
-            // The kernel's name for the CPU clock of a thread.
+            // This is how Linux encodes the `clockid_t` of a thread's CPU clock.
             spent[group_of(id)] += nanoseconds(!id << 3 | 6) as i64;
         }
     }
     match START.lock().unwrap().replace((dispatches, spent)) {
-        None => NEXT_EDGE.store(WINDOW[1], Relaxed),
+        None => NEXT_SAMPLE_AT.store(WINDOW[1], Relaxed),
         Some((first, before)) => {
-            NEXT_EDGE.store(i64::MAX, Relaxed);
+            NEXT_SAMPLE_AT.store(i64::MAX, Relaxed);
             let [main, events, others] = [0, 1, 2].map(|group| spent[group] - before[group]);
             println!("\nprobe: {} {main} {events} {others}", dispatches - first);
         }
@@ -119,7 +124,7 @@ fn pass_edge() {
 
 fn nanoseconds(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes one struct.
+    // SAFETY: `time` is a valid `timespec` for the call to write.
     assert_eq!(unsafe { libc::clock_gettime(clock, &mut time) }, 0);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

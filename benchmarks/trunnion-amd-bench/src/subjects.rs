@@ -1,4 +1,5 @@
-//! What is measured of trunnion. Each call is waited for, and has other buffers than the last.
+//! The two trunnion programs that are measured. Each waits for every call, and binds different
+//! buffers in consecutive calls.
 
 use std::fs;
 
@@ -12,7 +13,7 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 const WARM_UP: u32 = 10;
 
-/// As `chain`'s kernel, for one word.
+/// The addition that `chain`'s kernel does, on a single word.
 const ADD: &str = "
     #binding = #hal.pipeline.binding<storage_buffer>
     #layout = #hal.pipeline.layout<bindings = [#binding, #binding, #binding]>
@@ -38,17 +39,17 @@ fn repeat(mut call: impl FnMut(usize)) {
     println!("allocations: {}", made.count as f64 / f64::from(CALLS - WARM_UP));
 }
 
-/// The same chain of sums recorded by hand, so that nothing but the submission is measured.
+/// Replays a chain of additions that is recorded directly, so that only submission is measured.
 pub fn replay() {
     let device = Device::open("amdgpu").unwrap();
     let file = compile(ADD, Target::for_device("amdgpu"), &["--compile-mode=hal-executable"]);
-    // SAFETY: the code is the compiler's, from the source above.
+    // SAFETY: the pinned compiler built this code from `ADD`.
     let add = unsafe { device.load(Bytes::from(fs::read(file).unwrap())) }.unwrap();
     let add = add.kernel("add").unwrap();
-let mut recorder = device.record();
+    let mut recorder = device.record();
     for link in 0..CHAIN_LEN {
         let words = [link % 2, 2, 1 - link % 2].map(|slot| Slot(slot).at_least(4));
-        // SAFETY: the kernel uses a word of each, and a barrier follows.
+        // SAFETY: the kernel accesses one word of each buffer, and a barrier follows each dispatch.
         unsafe { recorder.dispatch(&add, [1; 3], &[], &words) }.unwrap();
         recorder.barrier();
     }
@@ -63,11 +64,11 @@ let mut recorder = device.record();
     }
 }
 
-/// The compiled workload, through the VM, as the peer runs it.
+/// Calls the compiled workload through the VM, as IREE's runtime does.
 pub fn call() {
     let device = Device::open("amdgpu").unwrap();
-let chain = workload("chain", Target::for_device("amdgpu"));
-    // SAFETY: the module is the tests' own, and nothing changes a cached one.
+    let chain = workload("chain", Target::for_device("amdgpu"));
+    // SAFETY: the testkit compiled the module, and nothing modifies a cached module.
     let module = unsafe { Module::open(chain.flagfile.with_extension("vmfb")) }.unwrap();
     let main = Model::builder(module).device(&device).build().unwrap().function("main").unwrap();
     let read = |name| {

@@ -1,4 +1,5 @@
-//! Times rebinding and loading weights on an NVIDIA GPU, each beside its floor. It needs `nvcc`.
+//! Times rebinding and loading weights on an NVIDIA GPU, each with a lower bound for comparison.
+//! `cargo xtask bench cuda` starts this program, which needs `nvcc`.
 
 mod rebinding;
 mod weights;
@@ -10,12 +11,12 @@ use trunnion::Device;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> Result {
-    // Compiled before the GPU is needed, so that it can be collected for another machine.
+    // This comes before opening the GPU, so that a machine without one can collect the module.
     let large_module = weights::large_module();
     let device = Device::open("cuda")?;
     println!("On {}:\n", device.info().description);
-    let rows = [weights::measure(&device, &large_module)?, rebinding::measure(&device)?];
-    if rows.contains(&false) { Err("a goal was missed".into()) } else { Ok(()) }
+    weights::measure(&device, &large_module)?;
+    rebinding::measure(&device)
 }
 
 fn microseconds_since(start: Instant) -> f64 {

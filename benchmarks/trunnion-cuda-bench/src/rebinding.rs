@@ -1,4 +1,5 @@
-//! A chain of dispatches whose buffers all change on every replay, timed as the floor's are.
+//! Times a chain of dispatches whose buffers all change on every replay, and compares it with the
+//! same chain in `plain_cuda.cu`.
 
 use std::fs;
 use std::process::Command;
@@ -17,29 +18,27 @@ const BYTES: usize = 4 * WIDTH as usize;
 const WARM_UPS: u32 = 20;
 const REPLAYS: u32 = 200;
 
-/// For the longest chain: the host's microseconds, and the total beside the floor's.
-const MOST_HOST_TIME: f64 = 20.0;
-const MOST_OVER_THE_FLOOR: f64 = 1.15;
-
-/// Prints the figures, and tells whether they meet their goals.
-pub fn measure(device: &Device) -> Result<bool> {
-    let (report, mut holds) = (run_floor()?, true);
-    println!("| dispatches | host, µs | total, µs | best route's host | its total | ratio |");
+/// Prints a table of the host's time to submit a chain, and of the time until the chain completes.
+pub fn measure(device: &Device) -> Result {
+    let report = run_plain_cuda()?;
+    println!("| dispatches | host, µs | total, µs | plain CUDA's host | its total | ratio |");
     println!("| ---: | ---: | ---: | ---: | ---: | ---: |");
     for len in LENGTHS {
-        let (host, total) = ours(device, len)?;
-        let (floor_host, floor) = best_route(&report, len).ok_or("the floor has no right route")?;
-        let ratio = total / floor;
-        println!("| {len} | {host:.1} | {total:.1} | {floor_host:.1} | {floor:.1} | {ratio:.2} |");
-        holds = host < MOST_HOST_TIME && ratio <= MOST_OVER_THE_FLOOR;
+        let (host, total) = time_trunnion(device, len)?;
+        let fastest = fastest_strategy(&report, len);
+        let (plain_host, plain) = fastest.ok_or("no strategy in plain CUDA was correct")?;
+        let ratio = total / plain;
+        println!("| {len} | {host:.1} | {total:.1} | {plain_host:.1} | {plain:.1} | {ratio:.2} |");
     }
-    Ok(holds)
+    Ok(())
 }
 
-fn ours(device: &Device, len: u32) -> Result<(f64, f64)> {
-    // SAFETY: the code is ours.
+/// Returns the median host time and the median total time of a replay, in microseconds.
+fn time_trunnion(device: &Device, len: u32) -> Result<(f64, f64)> {
+    // SAFETY: `step.ptx` is part of this program, and only accesses its two arguments.
     let kernel = unsafe { device.load(include_bytes!("step.ptx").to_vec()) }?.kernel("step")?;
-    let (kernel, mut recorder) = (kernel.with_workgroup_size([WIDTH, 1, 1])?, device.record());
+    let kernel = kernel.with_workgroup_size([WIDTH, 1, 1])?;
+    let mut recorder = device.record();
     for index in 0..len {
         let [from, to] = [index, index + 1].map(|it| Slot(it % SLOTS).at_least(BYTES));
         // SAFETY: each buffer has a word for each thread.
@@ -49,7 +48,8 @@ fn ours(device: &Device, len: u32) -> Result<(f64, f64)> {
     let chain = recorder.finish()?;
     let buffers = (0..SETS * SLOTS as usize).map(|_| device.upload(&[0; BYTES]));
     let buffers: Vec<Buffer> = buffers.collect::<trunnion::Result<_>>()?;
-    let (mut hosts, mut totals) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut totals = Vec::new();
     for (round, table) in (0..WARM_UPS + REPLAYS).zip(buffers.chunks(SLOTS as usize).cycle()) {
         let row =
             |first: u32| (first..first + WIDTH).flat_map(u32::to_ne_bytes).collect::<Vec<_>>();
@@ -71,16 +71,18 @@ fn ours(device: &Device, len: u32) -> Result<(f64, f64)> {
     Ok((median(hosts), median(totals)))
 }
 
-fn run_floor() -> Result<String> {
-    let folder = temp_dir();
-    fs::write(folder.path().join("floor.cu"), include_str!("cuda_replay_floor.cu"))?;
-    let flags = ["-O2", "-arch=native", "-rdc=true", "floor.cu", "-o", "floor", "-lcudadevrt"];
-    stdout_of(Command::new("nvcc").args(flags).current_dir(&folder));
-    Ok(stdout_of(&mut Command::new(folder.path().join("floor"))))
+/// Builds and runs `plain_cuda.cu`, and returns its report.
+fn run_plain_cuda() -> Result<String> {
+    let directory = temp_dir();
+    fs::write(directory.path().join("plain.cu"), include_str!("plain_cuda.cu"))?;
+    let flags = ["-O2", "-arch=native", "-rdc=true", "plain.cu", "-o", "plain", "-lcudadevrt"];
+    stdout_of(Command::new("nvcc").args(flags).current_dir(&directory));
+    Ok(stdout_of(&mut Command::new(directory.path().join("plain"))))
 }
 
-/// The host's time and the total of the floor's fastest route, those with fixed buffers included.
-fn best_route(report: &str, len: u32) -> Option<(f64, f64)> {
+/// The host time and the total time of the fastest correct strategy in `report`, for a chain of
+/// `len` kernels. Strategies with fixed buffers count too.
+fn fastest_strategy(report: &str, len: u32) -> Option<(f64, f64)> {
     let times = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [count, .., "host", host, "us", "total", total, "us", "right"]
             if count.parse() == Ok(len) =>

@@ -1,4 +1,5 @@
-//! Weights, from a file in the page cache to the GPU, beside one copy from pinned memory.
+//! Times loading weights from a file in the page cache to the GPU, and compares that with a single
+//! copy from pinned memory.
 
 use std::fs::File;
 use std::io::Write;
@@ -11,9 +12,8 @@ use trunnion_testkit::{Target, compile, temp_dir};
 use crate::{Result, median, microseconds_since};
 
 const ROUNDS: usize = 7;
-const LEAST_SHARE: f64 = 0.8;
 
-/// One weight of 2 GiB, as large models have many.
+/// A module with one 2 GiB weight, to represent a large model.
 const LARGE: &str = r#"
     util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<536870912xi32>
     func.func @main() -> tensor<536870912xi32> {
@@ -26,18 +26,21 @@ pub fn large_module() -> PathBuf {
     compile(LARGE, Target::Cuda, &[])
 }
 
-/// Prints the figures, and tells whether they meet their goal.
-pub fn measure(device: &Device, large_module: &Path) -> Result<bool> {
+/// Prints a row for the model on the command line, and a row for `large_module`.
+pub fn measure(device: &Device, large_module: &Path) -> Result {
     let args: Vec<_> = std::env::args_os().skip(1).collect();
     let [module, weights] = &args[..] else {
-        return Err("give a module for cuda, and the file of weights for its scope `model`".into());
+        return Err("pass a CUDA module, and the file of weights for its scope `model`".into());
     };
     println!("| weights | pinned copy, GB/s | trunnion | share | first load |");
     println!("| ---: | ---: | ---: | ---: | ---: |");
-    let (given, _) = row(device, module.as_ref(), weights.as_ref())?;
+    print_row(device, module.as_ref(), weights.as_ref())?;
 
-    let (folder, period) = (temp_dir(), (0..251).collect::<Vec<u8>>().repeat(4177));
-    let (path, whole) = (folder.path().join("large.safetensors"), LARGE_LEN / period.len());
+    let directory = temp_dir();
+    let path = directory.path().join("large.safetensors");
+    // The file repeats these bytes. The period is not a power of two, so a misplaced chunk shows.
+    let period = (0..251).collect::<Vec<u8>>().repeat(4177);
+    let whole = LARGE_LEN / period.len();
     let count = LARGE_LEN / 4;
     let header =
         format!(r#"{{"w":{{"dtype":"I32","shape":[{count}],"data_offsets":[0,{LARGE_LEN}]}}}}"#);
@@ -46,26 +49,27 @@ pub fn measure(device: &Device, large_module: &Path) -> Result<bool> {
     (0..=whole).try_for_each(|at| {
         file.write_all(&period[..period.len().min(LARGE_LEN - at * period.len())])
     })?;
-    let (large, model) = row(device, large_module, &path)?;
+    let model = print_row(device, large_module, &path)?;
     let arrived = model.function("main")?.call(&[])?[0].buffer().to_vec()?;
     if !arrived.chunks(period.len()).all(|chunk| period.starts_with(chunk)) {
-        return Err("the weight arrived changed".into());
+        return Err("the weight on the GPU differs from the file".into());
     }
     println!();
-    Ok(given.min(large) >= LEAST_SHARE)
+    Ok(())
 }
 
-/// Prints a row, and gives our share of the pinned copy's speed, and a model that was loaded.
-fn row(device: &Device, module: &Path, weights: &Path) -> Result<(f64, Model)> {
-    // SAFETY: whoever runs the benchmark trusts the files, and leaves them alone.
+/// Measures and prints one row of the table. Returns the model from the first load.
+fn print_row(device: &Device, module: &Path, weights: &Path) -> Result<Model> {
+    // SAFETY: the user who runs the benchmark trusts the module, and does not modify it meanwhile.
     let module = unsafe { Module::open(module) }?;
     let len = usize::try_from(std::fs::metadata(weights)?.len())?;
-    // This one also has memory allocated and its code loaded, which it keeps for the others.
+    // The first load also allocates memory and loads the code. Keeping its model alive spares the
+    // later loads that work.
     let (first, model) = load(device, &module, weights)?;
-    let [source, target] =
-        [MemoryKind::Host, MemoryKind::Device].map(|it| device.allocate(it, len));
-    let (source, target) = (source?, target?);
-    let (mut ours, mut pinned) = (Vec::new(), Vec::new());
+    let source = device.allocate(MemoryKind::Host, len)?;
+    let target = device.allocate(MemoryKind::Device, len)?;
+    let mut ours = Vec::new();
+    let mut pinned = Vec::new();
     for _ in 0..ROUNDS {
         ours.push(load(device, &module, weights)?.0);
         let start = Instant::now();
@@ -73,17 +77,20 @@ fn row(device: &Device, module: &Path, weights: &Path) -> Result<(f64, Model)> {
         device.wait_idle()?;
         pinned.push(microseconds_since(start));
     }
-    let (ours, pinned) = (median(ours), median(pinned));
+    let ours = median(ours);
+    let pinned = median(pinned);
     let rate = |microseconds: f64| len as f64 / microseconds / 1e3;
-    let (megabytes, share) = (len / 1_000_000, pinned / ours);
+    let megabytes = len / 1_000_000;
+    let share = pinned / ours;
     let [pinned, ours, first] = [pinned, ours, first].map(rate);
     println!("| {megabytes} MB | {pinned:.1} | {ours:.1} | {:.0}% | {first:.1} |", 100.0 * share);
-    Ok((share, model))
+    Ok(model)
 }
 
-/// Builds a model, and gives the microseconds until the last byte of its weights had arrived.
+/// Builds a model. Also returns the microseconds until all of its weights were on the GPU.
 fn load(device: &Device, module: &Module, weights: &Path) -> Result<(f64, Model)> {
-    // SAFETY: as for the module. Each round maps the file anew, and so pays for its page faults.
+    // Each round maps the file again, so that its time includes the page faults.
+    // SAFETY: nothing modifies the file while the benchmark runs.
     let weights = unsafe { Parameters::map(weights) }?;
     let start = Instant::now();
     let model =

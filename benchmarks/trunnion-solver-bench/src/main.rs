@@ -1,4 +1,4 @@
-//! Times a step of the example's solver on an NVIDIA GPU, beside the same launches through `cudarc`.
+//! Times a step of the Jacobi example on an NVIDIA GPU, and the same launches through `cudarc`.
 
 #[path = "../../../crates/trunnion/examples/jacobi/cpu.rs"]
 mod cpu;
@@ -16,15 +16,15 @@ use trunnion::Device;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// The side of the plate, and the sweeps in a step. The first is the example's.
+/// The plate's side length, and the number of sweeps in a step. The first case is the example's.
 const CASES: [(u32, u32); 4] = [(65, 99), (65, 9), (257, 99), (2049, 99)];
 const ROUNDS: usize = 9;
-const STEPS_IN_A_ROUND: usize = 20;
+const STEPS_PER_ROUND: usize = 20;
 
-// SAFETY: it is the kernel's struct of the same name.
+// SAFETY: `Problem` has the layout of the kernels' struct of the same name.
 unsafe impl DeviceRepr for Problem {}
 
-struct Peer {
+struct CudarcSolver {
     stream: Arc<CudaStream>,
     kernels: [CudaFunction; 3],
     plates: [CudaSlice<f32>; 2],
@@ -34,12 +34,14 @@ struct Peer {
     sweeps: u32,
 }
 
-impl Peer {
+impl CudarcSolver {
     fn new(problem: Problem, sweeps: u32) -> Result<Self> {
         let context = CudaContext::new(0)?;
-        // SAFETY: all work goes to one stream. This is the peer's fastest setting.
+        // SAFETY: all work goes to one stream, so no events are needed to order it. This is
+        // cudarc's fastest setting.
         unsafe { context.disable_event_tracking() };
-        let (stream, module) = (context.new_stream()?, context.load_module(PTX.into())?);
+        let stream = context.new_stream()?;
+        let module = context.load_module(PTX.into())?;
         let [sweep, differ, reduce] =
             ["sweep", "differ", "reduce"].map(|k| module.load_function(k));
         let start = problem.start();
@@ -54,17 +56,18 @@ impl Peer {
         })
     }
 
-    /// Unlike ours, it is not timed reading the change back.
+    /// Unlike trunnion's step, this does not read the change back to the host.
     fn step(&mut self) -> Result {
         let Self { stream, kernels: [sweep, differ, reduce], plates: [from, to], .. } = self;
-        let (inner, points) = (self.problem.side - 2, self.problem.side * self.problem.side);
+        let inner = self.problem.side - 2;
+        let points = self.problem.side * self.problem.side;
         let groups = points.div_ceil(THREADS);
         let shape = |x, y, shared_mem_bytes| LaunchConfig {
             grid_dim: (x, y, 1),
             block_dim: (THREADS, 1, 1),
             shared_mem_bytes,
         };
-        // SAFETY: these are the solver's own launches.
+        // SAFETY: each launch has the arguments and the grid that the example's solver uses.
         unsafe {
             for _ in 0..self.sweeps {
                 let mut launch = stream.launch_builder(sweep);
@@ -83,11 +86,11 @@ impl Peer {
     }
 }
 
-/// Microseconds for a step.
+/// The mean time of a step over one round, in microseconds.
 fn time(mut step: impl FnMut() -> Result) -> Result<f64> {
     let start = Instant::now();
-    (0..STEPS_IN_A_ROUND).try_for_each(|_| step())?;
-    Ok(start.elapsed().as_secs_f64() * 1e6 / STEPS_IN_A_ROUND as f64)
+    (0..STEPS_PER_ROUND).try_for_each(|_| step())?;
+    Ok(start.elapsed().as_secs_f64() * 1e6 / STEPS_PER_ROUND as f64)
 }
 
 fn median(mut times: Vec<f64>) -> f64 {
@@ -96,36 +99,40 @@ fn median(mut times: Vec<f64>) -> f64 {
 }
 
 fn main() -> Result {
-    let (gpu, cpu) = (Device::open("cuda")?, Device::open("cpu")?);
+    let gpu = Device::open("cuda")?;
+    let cpu = Device::open("cpu")?;
     println!("One step on {}, in µs; medians of {ROUNDS} rounds.\n", gpu.info().description);
     println!("| plate | launches | trunnion | cudarc | ratio |\n| --- | --- | --- | --- | --- |");
     for (side, sweeps) in CASES {
         let problem = Problem { side, source: 1.0 / 4096.0 };
-        let (mut ours, mut peer) =
-            (Solver::new(&gpu, problem, sweeps)?, Peer::new(problem, sweeps)?);
+        let mut ours = Solver::new(&gpu, problem, sweeps)?;
+        let mut theirs = CudarcSolver::new(problem, sweeps)?;
         let mut reference = Solver::new(&cpu, problem, sweeps)?;
-        let (mut our_times, mut peer_times) = (Vec::new(), Vec::new());
+        let mut our_times = Vec::new();
+        let mut their_times = Vec::new();
         for round in 0..=ROUNDS {
             let mut change = 0.0;
             let our_time = time(|| Ok(ours.step().map(|last| change = last)?))?;
-            let peer_time = time(|| peer.step())?;
+            let their_time = time(|| theirs.step())?;
             let values = ours.values()?;
-            let mut agree = values == peer.stream.clone_dtoh(&peer.plates[0])?
-                && peer.stream.clone_dtoh(&peer.change)? == [change];
+            let mut agree = values == theirs.stream.clone_dtoh(&theirs.plates[0])?
+                && theirs.stream.clone_dtoh(&theirs.change)? == [change];
             if round == 0 {
-                // The round that warms up is checked against the CPU too.
+                // The warm-up round is also checked against the CPU.
                 time(|| Ok(reference.step().map(drop)?))?;
                 agree &= values == reference.values()?;
             } else {
                 our_times.push(our_time);
-                peer_times.push(peer_time);
+                their_times.push(their_time);
             }
             if !agree {
                 return Err(format!("the results differ, with a side of {side}").into());
             }
         }
-        let (ours, peer, launches) = (median(our_times), median(peer_times), sweeps + 2);
-        println!("| {side}² | {launches} | {ours:.1} | {peer:.1} | {:.2}× |", peer / ours);
+        let ours = median(our_times);
+        let theirs = median(their_times);
+        let launches = sweeps + 2;
+        println!("| {side}² | {launches} | {ours:.1} | {theirs:.1} | {:.2}× |", theirs / ours);
     }
     Ok(())
 }

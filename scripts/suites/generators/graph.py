@@ -1,4 +1,4 @@
-"""What a generator builds its model and inputs with.
+"""The builder with which a generator creates a model and its inputs.
 
 A generator runs once for each call of a case. Its choices (`Graph.pick` and the like) are the same
 each time, and only dynamic sizes and the contents of arrays differ. The first run supplies the

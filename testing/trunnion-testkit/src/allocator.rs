@@ -1,4 +1,4 @@
-//! A global allocator that counts.
+//! A global allocator that counts allocations.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Debug)]
 pub struct CountingAllocator;
 
-/// What was asked of the allocator. Freeing takes nothing off.
+/// Totals of the requests to the allocator. Freeing memory does not decrease them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allocations {
     /// Allocations and reallocations.
@@ -56,7 +56,7 @@ impl CountingAllocator {
 }
 
 fn measure<T>(totals: fn() -> Allocations, work: impl FnOnce() -> T) -> (T, Allocations) {
-    // An allocator that is not installed would count nothing, and pass every test.
+    // If this allocator were not installed, it would count nothing and every test would pass.
     let start = THREAD.get();
     drop(std::hint::black_box(Box::new(0u8)));
     assert_ne!(THREAD.get(), start, "CountingAllocator is not the #[global_allocator]");
@@ -80,30 +80,32 @@ fn record(size: usize) {
 unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         record(layout.size());
-        // SAFETY: the caller keeps the same contract.
+        // SAFETY: the caller guarantees that `layout` has a non-zero size.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         record(layout.size());
-        // SAFETY: the caller keeps the same contract.
+        // SAFETY: the caller guarantees that `layout` has a non-zero size.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         record(size);
-        // SAFETY: the caller keeps the same contract, and the block came from `System`.
+        // SAFETY: the caller guarantees that `size` is valid, and that `block` was allocated with
+        // `layout` by this allocator, which got it from `System`.
         unsafe { System.realloc(block, layout, size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller keeps the same contract, and the block came from `System`.
+        // SAFETY: the caller guarantees that `block` was allocated with `layout` by this allocator,
+        // which got it from `System`.
         unsafe { System.dealloc(block, layout) }
     }
 }
 
 #[test]
 #[should_panic(expected = "is not the #[global_allocator]")]
-fn counting_without_being_installed_is_refused() {
+fn counting_without_being_installed_panics() {
     CountingAllocator.on_this_thread(|| ());
 }

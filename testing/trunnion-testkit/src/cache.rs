@@ -1,26 +1,28 @@
-//! The cache outside the tree, shared by every test process.
+//! The cache outside the checkout, shared by every test process.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// The folder that the variable `name` gives, unless it is unset or empty.
-pub fn folder_from_env(name: &str) -> Option<PathBuf> {
+/// The directory in the environment variable `name`, unless the variable is unset or empty.
+pub fn dir_from_env(name: &str) -> Option<PathBuf> {
     std::path::absolute(std::env::var_os(name)?).ok()
 }
 
-/// The folder that stands in for the tools on a machine that cannot install them.
+/// The directory of prebuilt tools and modules, if the tests are running from a pack.
 pub fn prebuilt() -> Option<PathBuf> {
-    folder_from_env("TRUNNION_PREBUILT")
+    dir_from_env("TRUNNION_PREBUILT")
 }
 
 pub fn root() -> Result<PathBuf, String> {
-    let home = || Some(folder_from_env("HOME")?.join(".cache"));
-    let base = folder_from_env("XDG_CACHE_HOME").or_else(home);
-    Ok(base.ok_or("no place for a cache: set HOME or XDG_CACHE_HOME")?.join("trunnion"))
+    let home = || Some(dir_from_env("HOME")?.join(".cache"));
+    let base = dir_from_env("XDG_CACHE_HOME").or_else(home);
+    Ok(base
+        .ok_or("cannot locate the cache directory: set HOME or XDG_CACHE_HOME")?
+        .join("trunnion"))
 }
 
-/// A name that is the same on every machine for the same `parts`.
+/// A hash of `parts`, for use in a file name. It is the same on every machine.
 pub fn key<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hash = sha1_smol::Sha1::new();
     for part in parts {
@@ -30,30 +32,34 @@ pub fn key<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     hash.digest().to_string()[..20].to_owned()
 }
 
-/// Has `fill` build `folder`, unless an earlier call ran to its end.
+/// Calls `fill` to populate `directory`, unless an earlier call has completed it.
 ///
-/// The folder is built in place, as virtual environments and flagfiles hold their own paths. A
-/// mark written last tells a whole folder from one whose builder was interrupted.
-pub fn fill_once(folder: &Path, fill: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
-    let mark = folder.join(".complete");
-    if mark.exists() {
+/// The directory is built in place, because virtual environments and flagfiles contain their own
+/// paths. A marker file, written last, distinguishes a complete directory from an interrupted one.
+pub fn fill_once(
+    directory: &Path,
+    fill: impl FnOnce() -> Result<(), String>,
+) -> Result<(), String> {
+    let marker = directory.join(".complete");
+    if marker.exists() {
         return Ok(());
     }
-    fs::create_dir_all(folder.parent().unwrap_or(folder)).map_err(at(folder))?;
-    let lock = File::create(folder.with_added_extension("lock")).map_err(at(folder))?;
-    lock.lock().map_err(at(folder))?;
-    if mark.exists() {
+    fs::create_dir_all(directory.parent().unwrap_or(directory)).map_err(at(directory))?;
+    let lock = File::create(directory.with_added_extension("lock")).map_err(at(directory))?;
+    lock.lock().map_err(at(directory))?;
+    if marker.exists() {
         return Ok(());
     }
-    if folder.exists() {
-        fs::remove_dir_all(folder).map_err(at(folder))?;
+    if directory.exists() {
+        fs::remove_dir_all(directory).map_err(at(directory))?;
     }
-    fs::create_dir(folder).map_err(at(folder))?;
+    fs::create_dir(directory).map_err(at(directory))?;
     fill()?;
-    fs::write(&mark, "").map_err(at(&mark))
+    fs::write(&marker, "").map_err(at(&marker))
 }
 
-/// Has `write` make `file` under another name, so that no reader sees a part of it.
+/// Calls `write` with a temporary path and renames that to `file`, so that no reader sees a
+/// partly written file.
 pub fn write_atomically(
     file: &Path,
     write: impl FnOnce(&Path) -> Result<(), String>,
@@ -66,7 +72,7 @@ pub fn write_atomically(
     fs::rename(&draft, file).map_err(at(file))
 }
 
-/// Names `path` in an I/O error.
+/// Returns a function that formats an I/O error with the `path` at which it happened.
 pub fn at(path: &Path) -> impl Fn(io::Error) -> String {
     move |error| format!("{}: {error}", path.display())
 }
@@ -78,27 +84,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_tells_where_parts_end() {
+    fn a_key_depends_on_the_boundaries_between_parts() {
         assert_ne!(key(["ab", "c"]), key(["a", "bc"]));
     }
 
     #[test]
-    fn an_unfinished_folder_is_built_again_from_nothing() {
+    fn an_incomplete_directory_is_rebuilt_from_scratch() {
         let scratch = crate::temp_dir();
-        let folder = scratch.path().join("venv");
-        let interrupted = fill_once(&folder, || {
-            fs::write(folder.join("half"), "").unwrap();
+        let directory = scratch.path().join("venv");
+        let interrupted = fill_once(&directory, || {
+            fs::write(directory.join("half"), "").unwrap();
             Err("interrupted".into())
         });
         assert_eq!(interrupted, Err("interrupted".into()));
-        fill_once(&folder, || fs::write(folder.join("whole"), "").map_err(at(&folder))).unwrap();
-        assert!(folder.join("whole").exists() && !folder.join("half").exists());
+        fill_once(&directory, || fs::write(directory.join("whole"), "").map_err(at(&directory)))
+            .unwrap();
+        assert!(directory.join("whole").exists() && !directory.join("half").exists());
     }
 
     #[test]
     fn racing_callers_build_once() {
         let scratch = crate::temp_dir();
-        let folder = scratch.path().join("venv");
+        let directory = scratch.path().join("venv");
         let builds = AtomicUsize::new(0);
         let build = || {
             builds.fetch_add(1, Relaxed);
@@ -106,7 +113,7 @@ mod tests {
         };
         std::thread::scope(|scope| {
             for _ in 0..8 {
-                scope.spawn(|| fill_once(&folder, build).unwrap());
+                scope.spawn(|| fill_once(&directory, build).unwrap());
             }
         });
         assert_eq!(builds.into_inner(), 1);

@@ -1,4 +1,4 @@
-//! Source text to cached modules.
+//! Compiles source text to modules, and caches them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,9 +17,9 @@ pub enum Target {
     CpuGeneric,
     /// NVIDIA's sm_80 and later.
     Cuda,
-    /// AMD's gfx1100, or a real GPU's [chip](amd::chip), through HIP.
+    /// AMD's gfx1100, or a real GPU's [architecture](amd::chip), through HIP.
     Hip,
-    /// The same, through HSA.
+    /// AMD's gfx1100, or a real GPU's [architecture](amd::chip), through HSA.
     Amdgpu,
     /// AMD's gfx942, through HIP.
     HipGfx942,
@@ -27,13 +27,13 @@ pub enum Target {
     AmdgpuGfx942,
     /// Portable Vulkan, where i64 becomes i32.
     Vulkan,
-    /// No device flags: for code that runs only in the VM, or to give all the flags yourself.
+    /// No device flags: for code that runs only in the VM, or when the test passes all flags.
     Vm,
 }
 
 impl Target {
-    /// The target whose modules `device`, such as `local-sync` or `cuda:0`, runs. For AMD's,
-    /// that follows [`amd::chip`].
+    /// The target to compile for to run on `device`, such as `local-sync` or `cuda:0`. For an AMD
+    /// device, the target depends on [`amd::chip`].
     #[track_caller]
     pub fn for_device(device: &str) -> Self {
         match device.split_once(':').map_or(device, |(driver, _)| driver) {
@@ -48,7 +48,7 @@ impl Target {
         }
     }
 
-    /// Its name in `scripts/targets.txt`.
+    /// The target's name in `scripts/targets.txt`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
@@ -63,20 +63,20 @@ impl Target {
         }
     }
 
-    /// The flags that select it in `iree-compile`.
+    /// The flags that select the target in `iree-compile`.
     pub fn flags(self) -> Vec<&'static str> {
         let rows = TARGETS.lines().map(str::split_whitespace);
-        let own = rows.filter_map(|mut row| (row.next() == Some(self.name())).then_some(row));
-        let for_this_chip = |flag| match flag {
-            "--iree-rocm-target=gfx1100" => amd::flag_for_other_chip().unwrap_or(flag),
+        let flags = rows.filter_map(|mut row| (row.next() == Some(self.name())).then_some(row));
+        let for_this_gpu = |flag| match flag {
+            "--iree-rocm-target=gfx1100" => amd::flag_for_unlisted_architecture().unwrap_or(flag),
             _ => flag,
         };
-        own.flatten().map(for_this_chip).collect()
+        flags.flatten().map(for_this_gpu).collect()
     }
 }
 
-/// Compiles MLIR text with `iree-compile`, and returns the cached output, which is not to be
-/// changed. Panics, with the compiler's message, if it fails.
+/// Compiles MLIR text with `iree-compile`, and returns the path of the cached module, which the
+/// caller must not modify. Panics with the compiler's message if compilation fails.
 #[track_caller]
 pub fn compile(source: &str, target: Target, extra_flags: &[&str]) -> PathBuf {
     let compile_for = |target: Target| {
@@ -84,7 +84,7 @@ pub fn compile(source: &str, target: Target, extra_flags: &[&str]) -> PathBuf {
     };
     let module = or_panic(compile_for(target));
     if target == Target::Cpu && collection().is_some() {
-        // A test of the CPU alone may use what CUDA lacks.
+        // This may fail harmlessly: a CPU-only test can use features that CUDA lacks.
         if let Err(error) = compile_for(Target::Cuda) {
             eprintln!("not collected for CUDA: {error}");
         }
@@ -98,8 +98,9 @@ pub fn assemble(source: &str) -> PathBuf {
     or_panic(translate("iree-as-module", source, &[], "--output="))
 }
 
+/// The directory into which `cargo xtask pack` collects the modules that the tests compile.
 fn collection() -> Option<PathBuf> {
-    cache::folder_from_env("TRUNNION_COLLECT")
+    cache::dir_from_env("TRUNNION_COLLECT")
 }
 
 fn translate(program: &str, source: &str, flags: &[&str], output: &str) -> Result<PathBuf, String> {
@@ -108,17 +109,18 @@ fn translate(program: &str, source: &str, flags: &[&str], output: &str) -> Resul
     cached(format!("{key}.vmfb"), &recipe, |draft| run(program, source, flags, output, draft))
 }
 
-/// The file `name` in the cache or the pack, which `make` writes if need be.
+/// The path of the file `name` in the pack or in the cache. Calls `make` if the cache lacks the
+/// file. `recipe` describes the file in the error for a pack that lacks it.
 pub(crate) fn cached(
     name: String,
     recipe: &str,
     make: impl FnOnce(&Path) -> Result<(), String>,
 ) -> Result<PathBuf, String> {
-    if let Some(folder) = cache::prebuilt() {
-        let module = folder.join(name);
+    if let Some(directory) = cache::prebuilt() {
+        let module = directory.join(name);
         return module.is_file().then(|| module.clone()).ok_or_else(|| {
             format!(
-                "{} was not packed ({recipe}). Pack again, and see that the test also \
+                "{} was not packed ({recipe}). Pack again, and make sure that the test also \
                  compiles this source on a machine that has only a CPU.",
                 module.display()
             )
@@ -128,15 +130,15 @@ pub(crate) fn cached(
     if !module.is_file() {
         cache::write_atomically(&module, make)?;
     }
-    if let Some(folder) = collection() {
+    if let Some(directory) = collection() {
         let copy = |draft: &Path| fs::copy(&module, draft).map(drop).map_err(cache::at(draft));
-        cache::write_atomically(&folder.join(name), copy)?;
+        cache::write_atomically(&directory.join(name), copy)?;
     }
     Ok(module)
 }
 
 fn run(program: &str, source: &str, flags: &[&str], output: &str, to: &Path) -> Result<(), String> {
-    // The source's path ends up in the module, so it is the same relative one each time.
+    // The module records the source's path, so a fixed relative path keeps the output reproducible.
     const SOURCE: &str = "source.mlir";
     let scratch = temp_dir();
     fs::write(scratch.path().join(SOURCE), source).map_err(cache::at(scratch.path()))?;

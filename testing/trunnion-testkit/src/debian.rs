@@ -1,4 +1,4 @@
-//! Debian's packages, unpacked into the cache. It needs Debian's `apt`, and no root.
+//! Debian's packages, unpacked into the cache. This needs Debian's `apt`, but not root access.
 
 use std::fs;
 use std::io::Write;
@@ -10,18 +10,18 @@ use crate::{cache, cached_folder, temp_dir, try_stdout_of};
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Unpacks pinned packages of a `suite`, such as `bookworm`, without their dependencies, unless
-/// they are cached. Returns the folder that holds their `usr`.
+/// they are cached. Returns the directory that holds their `usr`.
 pub fn debian(suite: &str, packages: &[&str]) -> Result<PathBuf, String> {
-    cached_folder("debian", packages, |folder| {
-        // The test harness would hold back what `eprintln!` says, and this takes a while.
+    cached_folder("debian", packages, |directory| {
+        // Downloading is slow, and the test harness would capture a message from `eprintln!`.
         let _ = writeln!(std::io::stderr(), "unpacking {}", packages.join(", "));
-        unpack(suite, packages, folder).map_err(|error| {
+        unpack(suite, packages, directory).map_err(|error| {
             format!("{error}\nThis needs Debian's `apt-get`, and these versions in {suite}.")
         })
     })
 }
 
-fn unpack(suite: &str, packages: &[&str], folder: &Path) -> Result<(), String> {
+fn unpack(suite: &str, packages: &[&str], directory: &Path) -> Result<(), String> {
     let scratch = temp_dir();
     let state = scratch.path();
     let source = format!("deb [signed-by={KEYRING}] {} {suite} main\n", mirror()?);
@@ -29,8 +29,8 @@ fn unpack(suite: &str, packages: &[&str], folder: &Path) -> Result<(), String> {
         .and_then(|()| fs::create_dir_all(state.join("lists/partial")))
         .and_then(|()| fs::create_dir(state.join("debs")))
         .map_err(cache::at(state))?;
-    // With its own sources, lists and cache, apt leaves the system's alone.
-    let places = [
+    // With its own sources, lists and cache, apt does not touch the system's state.
+    let paths = [
         ("Etc::SourceList", "sources.list"),
         ("Etc::SourceParts", "none"),
         ("State::Lists", "lists"),
@@ -38,7 +38,7 @@ fn unpack(suite: &str, packages: &[&str], folder: &Path) -> Result<(), String> {
     ];
     let apt = |task: &str| {
         let mut apt = Command::new("apt-get");
-        for (option, name) in places {
+        for (option, name) in paths {
             apt.arg(format!("-oDir::{option}={}", state.join(name).display()));
         }
         apt.args(["--quiet", task]).current_dir(state.join("debs"));
@@ -47,12 +47,12 @@ fn unpack(suite: &str, packages: &[&str], folder: &Path) -> Result<(), String> {
     try_stdout_of(apt("update").arg("-oAcquire::IndexTargets::deb::DEP-11::DefaultEnabled=false"))?;
     try_stdout_of(apt("download").args(packages))?;
     for deb in fs::read_dir(state.join("debs")).map_err(cache::at(state))?.flatten() {
-        try_stdout_of(Command::new("dpkg-deb").arg("--extract").arg(deb.path()).arg(folder))?;
+        try_stdout_of(Command::new("dpkg-deb").arg("--extract").arg(deb.path()).arg(directory))?;
     }
     Ok(())
 }
 
-/// Where this machine gets Debian's packages from.
+/// The URL of the Debian mirror that this machine uses.
 fn mirror() -> Result<String, String> {
     let mut sources = Command::new("apt-get");
     sources.args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"]);

@@ -1,4 +1,4 @@
-//! One test body on every device.
+//! Runs one test body on every device.
 
 use std::fmt::Display;
 use std::process::ExitCode;
@@ -6,19 +6,22 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
+use crate::visibility;
+
 /// The devices that each test runs on.
 pub const DEVICES: &[&str] =
     &["local-sync", "local-task", "cuda", "amdgpu", "hip", "level-zero", "vulkan"];
 
-/// Those that need neither hardware nor a set-up. `cargo xtask test` requires each other software
-/// device in a run of its own.
-const SOFTWARE: [&str; 2] = ["local-sync", "local-task"];
+/// The devices that every machine has, and that CI therefore requires. `cargo xtask test` requires
+/// each software GPU in a separate run.
+const CPU_DEVICES: [&str; 2] = ["local-sync", "local-task"];
 
 const REQUIRE: &str = "TRUNNION_REQUIRE_DEVICES";
 
 type Open<D> = dyn Fn(&'static str) -> Result<D, String> + Send + Sync;
 
-/// Makes trials for a test target that has `harness = false`.
+/// Creates a test for each device, in a test target that has `harness = false`. A test is a
+/// [`Trial`] of `libtest-mimic`.
 ///
 /// ```no_run
 /// # fn open(name: &str) -> Result<String, String> { Ok(name.into()) }
@@ -26,9 +29,9 @@ type Open<D> = dyn Fn(&'static str) -> Result<D, String> + Send + Sync;
 ///
 /// fn main() -> std::process::ExitCode {
 ///     let devices = Devices::new(open);
-///     let mut trials = Vec::new();
-///     trials.extend(devices.trials("has_a_name", |device| assert!(!device.is_empty())));
-///     run_trials(trials)
+///     let mut tests = Vec::new();
+///     tests.extend(devices.trials("has_a_name", |device| assert!(!device.is_empty())));
+///     run_trials(tests)
 /// }
 /// ```
 pub struct Devices<D> {
@@ -37,26 +40,28 @@ pub struct Devices<D> {
 }
 
 impl<D: 'static> Devices<D> {
-    /// `open` is called in each trial with a name from [`DEVICES`], and gives what the body gets,
-    /// or the reason that the device is absent.
+    /// Each test calls `open` with a name from [`DEVICES`]. `open` returns the argument for the
+    /// test's body, or the reason that the device is absent.
     #[track_caller]
     pub fn new<E: Display>(
         open: impl Fn(&'static str) -> Result<D, E> + Send + Sync + 'static,
     ) -> Self {
-        let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty());
-        Self {
-            open: Arc::new(move |name| open(name).map_err(|error| error.to_string())),
-            required: required(in_ci, &std::env::var(REQUIRE).unwrap_or_default()),
-        }
+        let open = move |name| {
+            if visibility::is_hidden(name) {
+                return Err(format!("set {REQUIRE}={name} to test this machine's GPU"));
+            }
+            open(name).map_err(|error| error.to_string())
+        };
+        Self { open: Arc::new(open), required: required_by_environment() }
     }
 
-    /// A trial named `DEVICE::name` for each of [`DEVICES`]. `body` fails by panicking.
+    /// Returns a test named `DEVICE::name` for each of [`DEVICES`]. `body` fails by panicking.
     pub fn trials(&self, name: &str, body: impl Fn(D) + Send + Sync + 'static) -> Vec<Trial> {
         self.trials_on(DEVICES, name, body)
     }
 
-    /// The same for only some devices. Where one is absent, its trial is ignored with the reason,
-    /// or fails if the device is required.
+    /// Returns a test named `DEVICE::name` for each of `devices`. The test of an absent device is
+    /// ignored with the reason, or fails if the device is required.
     pub fn trials_on(
         &self,
         devices: &[&'static str],
@@ -64,8 +69,9 @@ impl<D: 'static> Devices<D> {
         body: impl Fn(D) + Send + Sync + 'static,
     ) -> Vec<Trial> {
         let body = Arc::new(body);
-        let trial = |&device: &&'static str| {
-            let (open, body) = (self.open.clone(), body.clone());
+        let test = |&device: &&'static str| {
+            let open = self.open.clone();
+            let body = body.clone();
             let required = self.required.iter().any(|name| name == device);
             Trial::ignorable_test(format!("{device}::{name}"), move || match open(device) {
                 Ok(opened) => {
@@ -76,8 +82,15 @@ impl<D: 'static> Devices<D> {
                 Err(reason) => Ok(Completion::ignored_with(reason)),
             })
         };
-        devices.iter().map(trial).collect()
+        devices.iter().map(test).collect()
     }
+}
+
+/// The devices that `TRUNNION_REQUIRE_DEVICES` and `CI` require.
+#[track_caller]
+pub(crate) fn required_by_environment() -> Vec<String> {
+    let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty());
+    required(in_ci, &std::env::var(REQUIRE).unwrap_or_default())
 }
 
 #[track_caller]
@@ -86,19 +99,23 @@ fn required(in_ci: bool, list: &str) -> Vec<String> {
     if let Some(unknown) = named.clone().find(|name| !DEVICES.contains(name)) {
         panic!("{REQUIRE} names {unknown:?}; the devices are {}", DEVICES.join(", "));
     }
-    named.chain(SOFTWARE.into_iter().filter(|_| in_ci)).map(str::to_owned).collect()
+    named.chain(CPU_DEVICES.into_iter().filter(|_| in_ci)).map(str::to_owned).collect()
 }
 
-/// Runs `trials` as the command line asks. Return the result from `main`.
-pub fn run_trials(trials: impl IntoIterator<Item = Trial>) -> ExitCode {
-    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().collect()).exit_code()
+/// Runs the `tests` that the command line selects, and returns the exit code for `main`.
+///
+/// This first restarts the program with the machine's GPUs [hidden](crate::gpu_hiding_variables),
+/// so the part of `main` that comes before this call may run twice.
+pub fn run_trials(tests: impl IntoIterator<Item = Trial>) -> ExitCode {
+    visibility::restart_with_gpus_hidden();
+    libtest_mimic::run(&Arguments::from_args(), tests.into_iter().collect()).exit_code()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// How many trials pass, are ignored and fail, on a machine that has only `local-sync`.
+    /// How many tests pass, are ignored and fail, on a machine that has only `local-sync`.
     fn outcomes(in_ci: bool, list: &str, body: fn(())) -> (u64, u64, u64) {
         let open = |name| if name == "local-sync" { Ok(()) } else { Err("absent".to_owned()) };
         let devices = Devices { open: Arc::new(open), required: required(in_ci, list) };
@@ -118,13 +135,13 @@ mod tests {
     }
 
     #[test]
-    fn a_panic_fails_the_trial() {
+    fn a_panic_fails_the_test() {
         assert_eq!(outcomes(false, "", |()| panic!("wrong")), (0, 2, 1));
     }
 
     #[test]
     #[should_panic(expected = "names \"cdua\"")]
-    fn a_misspelt_requirement_is_refused() {
+    fn a_misspelt_requirement_is_rejected() {
         required(false, "cdua");
     }
 }

@@ -2,20 +2,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Turns a deadlock in the child into a failure.
-const HANG_SECONDS: u32 = 120;
+/// The child is killed after this time, so that a deadlock fails the test.
+const TIMEOUT_SECONDS: u32 = 120;
 
-/// Forks, runs `body` in the child, and asserts that the child exits normally with success. The child
-/// runs the process's exit handlers, so call this in a test that runs [`alone`](crate::alone).
+/// Forks, runs `body` in the child, and asserts that the child exits normally with success. The
+/// child runs the process's exit handlers, so call this only inside [`alone`](crate::alone).
 #[track_caller]
 pub fn in_forked_child(body: impl FnOnce()) {
     let mut status = 0;
-    // SAFETY: the child never returns from here, and the parent only waits for it.
+    // SAFETY: the child exits inside this block, even if `body` panics, so it never returns to the
+    // test harness, whose other threads it lacks. The parent only waits for the child.
     unsafe {
         let child = libc::fork();
         assert!(child >= 0, "cannot fork");
         if child == 0 {
-            libc::alarm(HANG_SECONDS);
+            libc::alarm(TIMEOUT_SECONDS);
             libc::exit(catch_unwind(AssertUnwindSafe(body)).is_err().into());
         }
         assert_eq!(libc::waitpid(child, &mut status, 0), child);

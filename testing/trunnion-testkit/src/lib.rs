@@ -1,32 +1,32 @@
-//! What trunnion's tests share: the pinned compiler and Python, the workloads, an allocator that
-//! counts, and a way to run one test body on every device.
+//! Shared tools and fixtures for trunnion's tests: the pinned compiler and Python, the workloads, a
+//! counting allocator, and a way to run one test body on every device.
 //!
-//! Functions here panic when they fail, since their callers are tests.
+//! Most functions here panic when they fail, since their callers are tests.
 //!
-//! # Where things are kept
+//! # The cache
 //!
-//! The tools are installed on first use, and they and all that they build are cached in
-//! `$XDG_CACHE_HOME/trunnion` or `~/.cache/trunnion`. It is safe to delete that folder.
+//! The tools are installed on first use. They, and everything that they build, are cached in
+//! `$XDG_CACHE_HOME/trunnion` or `~/.cache/trunnion`. That directory is safe to delete.
 //!
 //! With `TRUNNION_COMPILER_RELEASE=3.11.0`, [`compile`] installs and uses that release.
 //!
-//! # Tests that travel
+//! # Packs
 //!
-//! A test binary can be carried to a GPU machine that has no compiler, so it must not read the
-//! checkout at run time: embed sources with `include_str!`, and start the CLI with [`own_binary`].
+//! `cargo xtask pack` copies test binaries into a *pack*: a directory that runs on a GPU machine
+//! which has no compiler. So a test must not read the checkout at run time. Embed its sources with
+//! `include_str!`, and start the CLI with [`own_binary`].
+//!
+//! A pack contains only the modules that the tests compiled on the machine that built the pack. So
+//! a test must not compile a source only when a CUDA device is present.
 //!
 //! | variable | effect |
 //! | --- | --- |
-//! | `TRUNNION_COLLECT=DIR` | [`compile`] copies each result to `DIR`, and for the CPU also compiles the same source for CUDA |
+//! | `TRUNNION_COLLECT=DIR` | [`compile`] copies each module to `DIR`, and also compiles each CPU source for CUDA |
 //! | `TRUNNION_PREBUILT=DIR` | nothing is installed: modules, workloads and tools come from `DIR`, and Python from `PATH` |
-//! | `TRUNNION_REQUIRE_DEVICES=cuda,...` | these devices fail, and are not ignored, when absent |
-//! | `CI` | the same for the devices that need no hardware |
-//!
-//! Only what a test compiles on the collecting machine travels, so a source must not be compiled
-//! solely inside a CUDA trial.
+//! | `TRUNNION_REQUIRE_DEVICES=cuda,...` | these devices are not [hidden](gpu_hiding_variables), and their tests fail instead of being ignored if a device is absent |
+//! | `CI` | the CPU devices are required in the same way |
 
 mod allocator;
-mod alone;
 pub mod amd;
 mod cache;
 mod compile;
@@ -36,15 +36,16 @@ mod devices;
 mod fork;
 pub mod level_zero;
 mod markdown;
+mod own_process;
 pub mod spirv;
 mod tools;
+mod visibility;
 pub mod vulkan;
 mod workloads;
 
 use std::process::Command;
 
 pub use allocator::{Allocations, CountingAllocator};
-pub use alone::{alone, let_other_threads_settle};
 pub use compile::{Target, assemble, compile};
 pub use conda::{cached_folder, conda};
 pub use debian::debian;
@@ -52,16 +53,18 @@ pub use devices::{DEVICES, Devices, run_trials};
 pub use fork::in_forked_child;
 pub use libtest_mimic::{self, Trial};
 pub use markdown::rust_blocks;
+pub use own_process::{alone, let_other_threads_settle};
 pub use tempfile::TempDir;
 pub use tools::{install, own_binary, python, run_python, tool};
-pub use workloads::{WORKLOADS, Workload, has_workload, suite_folder, workload, workload_folder};
+pub use visibility::{gpu_hiding_variables, has_software_gpu};
+pub use workloads::{WORKLOADS, Workload, has_workload, suite_folder, workload, workload_dir};
 
-/// A fresh folder, removed when the value is dropped.
+/// Creates an empty directory, which is removed when the value is dropped.
 pub fn temp_dir() -> TempDir {
-    tempfile::Builder::new().prefix("trunnion-").tempdir().expect("a temporary folder")
+    tempfile::Builder::new().prefix("trunnion-").tempdir().expect("a temporary directory")
 }
 
-/// Runs `command` and returns what it printed. Panics, with its output, unless it succeeds.
+/// Runs `command` and returns its standard output. Panics with all of its output if it fails.
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> String {
     or_panic(try_stdout_of(command))

@@ -1,6 +1,6 @@
-//! The code in the manual.
+//! Extracts code examples from the documentation.
 
-/// Each block of Rust in a page, and the number of its first line.
+/// Returns the first line number and the text of each Rust code block in a Markdown page.
 ///
 /// ```
 /// let page = "```sh\nls\n```\n```rust\nlet a = 1;\n```\n";

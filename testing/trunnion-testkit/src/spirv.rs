@@ -1,5 +1,5 @@
-//! Khronos's and LLVM's tools for SPIR-V, installed on first use. What they compile is cached, and
-//! travels in a pack as modules do.
+//! Khronos's and LLVM's tools for SPIR-V, installed on first use. Their output is cached, and is
+//! included in a pack in the same way as compiled modules.
 
 use std::fs;
 use std::path::Path;
@@ -17,8 +17,8 @@ pub fn from_glsl(source: &str) -> Vec<u8> {
     build(KHRONOS, source, &["glslang --target-env vulkan1.1 -S comp source -o result"])
 }
 
-/// Compiles the source once for each of `kernels`, with `KERNEL_name` defined, and links the results
-/// into one module with those entry points.
+/// Compiles the source once for each of `kernels`, with `KERNEL_name` defined, and links the
+/// results into one module with those entry points.
 #[track_caller]
 pub fn from_glsl_kernels(source: &str, kernels: &[&str]) -> Vec<u8> {
     let compile = "glslang --target-env vulkan1.1 -S comp --source-entrypoint main source";
@@ -48,7 +48,8 @@ pub fn disassemble(module: &[u8]) -> String {
     or_panic(examine(module, "spirv-dis module"))
 }
 
-/// What `spirv-val` has against a module in an `environment` such as `vulkan1.3` or `spv1.2`.
+/// Validates a module for an `environment` such as `vulkan1.3` or `spv1.2`. The error is the output
+/// of `spirv-val`.
 pub fn validate(module: &[u8], environment: &str) -> Result<(), String> {
     examine(module, &format!("spirv-val --target-env {environment} module")).map(drop)
 }
@@ -64,16 +65,16 @@ fn build(packages: &[&str], source: &str, lines: &[&str]) -> Vec<u8> {
     let key = cache::key(packages.iter().chain(lines).copied().chain([source]));
     let module = or_panic(cached(format!("{key}.spv"), &lines.join("; "), |draft| {
         let scratch = temp_dir();
-        let folder = scratch.path();
-        fs::write(folder.join("source"), source).map_err(cache::at(folder))?;
-        lines.iter().try_for_each(|line| run(packages, line, folder).map(drop))?;
-        fs::copy(folder.join("result"), draft).map(drop).map_err(cache::at(draft))
+        let directory = scratch.path();
+        fs::write(directory.join("source"), source).map_err(cache::at(directory))?;
+        lines.iter().try_for_each(|line| run(packages, line, directory).map(drop))?;
+        fs::copy(directory.join("result"), draft).map(drop).map_err(cache::at(draft))
     }));
     or_panic(fs::read(&module).map_err(cache::at(&module)))
 }
 
-fn run(packages: &[&str], line: &str, folder: &Path) -> Result<String, String> {
+fn run(packages: &[&str], line: &str, directory: &Path) -> Result<String, String> {
     let mut words = line.split_whitespace();
     let program = conda(packages)?.join("bin").join(words.next().unwrap_or_default());
-    try_stdout_of(Command::new(program).args(words).current_dir(folder))
+    try_stdout_of(Command::new(program).args(words).current_dir(directory))
 }

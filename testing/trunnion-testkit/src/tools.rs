@@ -11,9 +11,9 @@ use crate::{TempDir, cache, or_panic, stdout_of, temp_dir, try_stdout_of};
 const REQUIREMENTS: &str = include_str!("../scripts/requirements.txt");
 
 /// Where IREE's wheels keep the binaries that their Python entry points wrap.
-const NATIVE_FOLDERS: [&str; 2] = ["iree/_runtime_libs", "iree/compiler/_mlir_libs"];
+const NATIVE_DIRS: [&str; 2] = ["iree/_runtime_libs", "iree/compiler/_mlir_libs"];
 
-/// The line that pins the compiler.
+/// The pip requirement that pins the compiler's release.
 pub fn compiler_pin() -> String {
     const START: &str = "iree-base-compiler==";
     let usual = REQUIREMENTS.lines().find_map(|line| line.strip_prefix(START));
@@ -21,19 +21,20 @@ pub fn compiler_pin() -> String {
     format!("{START}{}", other_release().as_deref().unwrap_or(usual))
 }
 
-/// The release of the compiler that was asked for in place of the pinned one.
+/// The compiler release that `TRUNNION_COMPILER_RELEASE` selects in place of the pinned release.
 fn other_release() -> Option<String> {
     std::env::var("TRUNNION_COMPILER_RELEASE").ok().filter(|release| !release.is_empty())
 }
 
-/// Installs only the compiler, of the release that was asked for.
+/// Installs the compiler of [`other_release`], and returns the path of its `iree-compile`.
 fn other_compiler(venv: &Path) -> Result<PathBuf, String> {
     let pin = compiler_pin();
-    let folder = crate::cached_folder("compiler", &[&pin], |folder| {
-        let _ = writeln!(std::io::stderr(), "installing {pin} in {}", folder.display());
-        try_stdout_of(pip_install(venv).args([&pin, "--no-deps", "--target"]).arg(folder)).map(drop)
+    let directory = crate::cached_folder("compiler", &[&pin], |directory| {
+        let _ = writeln!(std::io::stderr(), "installing {pin} in {}", directory.display());
+        try_stdout_of(pip_install(venv).args([&pin, "--no-deps", "--target"]).arg(directory))
+            .map(drop)
     })?;
-    Ok(folder.join(NATIVE_FOLDERS[1]).join("iree-compile"))
+    Ok(directory.join(NATIVE_DIRS[1]).join("iree-compile"))
 }
 
 fn pip_install(venv: &Path) -> Command {
@@ -44,14 +45,18 @@ fn pip_install(venv: &Path) -> Command {
 
 /// Installs the pinned tools if they are not there yet, and returns their virtual environment.
 ///
-/// Whatever needs them calls this, so call it only to get the failure as a value.
+/// Every function that needs the tools calls this, and panics on failure. Call it directly only to
+/// get the failure as a value.
 pub fn install() -> Result<&'static Path, String> {
     static VENV: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     let venv = VENV.get_or_init(|| {
         let venv = cache::root()?.join(format!("venv-{}", cache::key([REQUIREMENTS])));
         cache::fill_once(&venv, || create(&venv))?;
         if !venv.join("bin/python").exists() {
-            return Err(format!("the Python that made {} is gone: delete it", venv.display()));
+            return Err(format!(
+                "the Python that created {} is gone: delete that directory",
+                venv.display()
+            ));
         }
         Ok(venv)
     });
@@ -59,12 +64,12 @@ pub fn install() -> Result<&'static Path, String> {
 }
 
 fn create(venv: &Path) -> Result<(), String> {
-    // The test harness would hold back what `eprintln!` says, and this takes a while.
+    // Installing is slow, and the test harness would capture a message from `eprintln!`.
     let _ = writeln!(std::io::stderr(), "installing the pinned tools in {}", venv.display());
     let help = |error| {
         format!(
-            "{error}\nThe tests need `python3`, 3.11 or later, with its `venv` module, and a way \
-             to reach PyPI. On Debian and Ubuntu: apt install python3 python3-venv"
+            "{error}\nThe tests need `python3`, 3.11 or later, with its `venv` module, and access \
+             to PyPI. On Debian and Ubuntu: apt install python3 python3-venv"
         )
     };
     try_stdout_of(Command::new("python3").args(["-m", "venv"]).arg(venv)).map_err(help)?;
@@ -73,13 +78,14 @@ fn create(venv: &Path) -> Result<(), String> {
     try_stdout_of(pip_install(venv).arg("-r").arg(requirements)).map(drop).map_err(help)
 }
 
-/// A pinned program, such as `iree-compile`, `iree-run-module` or `ruff`.
+/// A command that runs a pinned program, such as `iree-compile`, `iree-run-module` or `ruff`.
 ///
-/// Where a wheel has a native binary, this is that binary, which skips Python's start-up.
+/// If the program's wheel has a native binary, the command runs that binary directly, which avoids
+/// Python's start-up time.
 #[track_caller]
 pub fn tool(name: &str) -> Command {
-    if let Some(folder) = cache::prebuilt() {
-        return Command::new(folder.join(name));
+    if let Some(directory) = cache::prebuilt() {
+        return Command::new(directory.join(name));
     }
     let venv = or_panic(install());
     if name == "iree-compile" && other_release().is_some() {
@@ -87,17 +93,18 @@ pub fn tool(name: &str) -> Command {
     }
     let pythons = fs::read_dir(venv.join("lib")).into_iter().flatten().flatten();
     let found = pythons
-        .flat_map(|python| NATIVE_FOLDERS.map(|sub| python.path().join("site-packages").join(sub)))
+        .flat_map(|python| NATIVE_DIRS.map(|sub| python.path().join("site-packages").join(sub)))
         .chain([venv.join("bin")])
-        .map(|folder| folder.join(name))
+        .map(|directory| directory.join(name))
         .find(|program| program.is_file());
     Command::new(or_panic(found.ok_or_else(|| format!("no tool {name} in {}", venv.display()))))
 }
 
-/// A binary of this workspace, given as `env!("CARGO_BIN_EXE_trunnion")`, or its copy in a pack.
+/// A command that runs a binary of this workspace, or the binary's copy in a pack. Pass a `path`
+/// such as `env!("CARGO_BIN_EXE_trunnion")`.
 pub fn own_binary(path: &str) -> Command {
     match (cache::prebuilt(), Path::new(path).file_name()) {
-        (Some(folder), Some(name)) => Command::new(folder.join(name)),
+        (Some(directory), Some(name)) => Command::new(directory.join(name)),
         _ => Command::new(path),
     }
 }
@@ -111,26 +118,27 @@ pub fn python() -> Command {
     }
 }
 
-/// Runs `script` in a fresh folder, and returns the folder with what the script wrote there.
+/// Runs `script` in a new temporary directory, and returns the directory with the script's files.
 ///
-/// The script may be indented as a whole. Panics, with the traceback, if it fails.
+/// The script may be indented as a whole. Panics with the traceback if the script fails.
 ///
 /// ```
-/// let folder = trunnion_testkit::run_python(
+/// let directory = trunnion_testkit::run_python(
 ///     "
 ///     import numpy as np
 ///     np.arange(3, dtype='u1').tofile('x.bin')
 ///     ",
 /// );
-/// assert_eq!(std::fs::read(folder.path().join("x.bin")).unwrap(), [0, 1, 2]);
+/// assert_eq!(std::fs::read(directory.path().join("x.bin")).unwrap(), [0, 1, 2]);
 /// ```
 #[track_caller]
 pub fn run_python(script: &str) -> TempDir {
     const DEDENT_AND_RUN: &str = "import sys, textwrap; \
         exec(textwrap.dedent(open(sys.argv[1], encoding='utf-8').read()), {'__name__': '__main__'})";
-    let (source, folder) = (temp_dir(), temp_dir());
+    let source = temp_dir();
+    let directory = temp_dir();
     let file = source.path().join("script.py");
     or_panic(fs::write(&file, script).map_err(cache::at(&file)));
-    stdout_of(python().args(["-c", DEDENT_AND_RUN]).arg(file).current_dir(&folder));
-    folder
+    stdout_of(python().args(["-c", DEDENT_AND_RUN]).arg(file).current_dir(&directory));
+    directory
 }

@@ -1,4 +1,4 @@
-//! What a test may ask of Vulkan in software. `docs/drivers/vulkan.md` describes it.
+//! Queries and controls the software Vulkan device, which `docs/drivers/vulkan.md` describes.
 
 use std::env;
 use std::ffi::{CStr, CString, OsString, c_char};
@@ -6,53 +6,59 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-/// Names the validation layer. A process without it runs several times as fast.
+/// The environment variable that enables the validation layer. A process runs several times as fast
+/// without the layer.
 pub const LAYERS: &str = "VK_INSTANCE_LAYERS";
 
-/// Has the validation layer take a kernel to use all of each binding, and check the barriers for
-/// that. It does not hold for compiled models, whose kernels work side by side within a binding.
+/// Makes the validation layer assume that a kernel accesses the whole of each binding, and check
+/// barriers accordingly. The assumption is false for compiled models, whose concurrent kernels use
+/// different parts of one binding.
 ///
 /// # Safety
 ///
-/// No other thread runs yet.
+/// The process must have no other threads, because this sets an environment variable.
 pub unsafe fn check_whole_bindings() {
-    // SAFETY: nothing reads the environment meanwhile.
+    // SAFETY: the caller guarantees that no other thread exists to read the environment.
     unsafe { env::set_var("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "true") };
 }
 
-/// The entry of `VK_DRIVER_FILES` for `trunnion-vulkan-sim`, if that is set up.
+/// The entry of `VK_DRIVER_FILES` for `trunnion-vulkan-sim`, if the simulator is set up.
 pub fn simulator() -> Option<OsString> {
     env::var_os("TRUNNION_VULKAN_SIM_MANIFEST")
 }
 
-/// How often this process has called one of the simulator's functions, as `vkQueueSubmit`; or how
-/// many `failures` it has been given, or `warm caches` it has made.
+/// One of the simulator's counters for this process. `name` is a Vulkan function such as
+/// `vkQueueSubmit`, to count its calls; `failures`, to count injected failures; or `warm caches`,
+/// to count pipeline caches that were created from saved data.
 #[track_caller]
 pub fn counter(name: &str) -> u64 {
     type Counter = unsafe extern "C" fn(*const c_char) -> u64;
     let name = CString::new(name).expect("a name without NUL");
-    // SAFETY: that is the function's type, and the name is a C string.
+    // SAFETY: the simulator defines this hook with the signature of `Counter`, and `name` is
+    // NUL-terminated.
     unsafe { hook::<Counter>(c"trunnion_vulkan_sim_count")(name.as_ptr()) }
 }
 
-/// Makes the `nth` call from now fail, counting from 1. With 0, none fails. A wait says that the
-/// device is lost, and any other call that memory ran out. Polls in a row count as one.
+/// Makes the `nth` call from now fail, counting from 1. With 0, none fails. A failed wait reports a
+/// lost device, and any other call reports that memory ran out. Consecutive polls count as one
+/// call.
 #[track_caller]
 pub fn fail_call(nth: u64) {
-    // SAFETY: that is the function's type.
+    // SAFETY: the simulator defines this hook with the signature given here.
     unsafe { hook::<extern "C" fn(u64)>(c"trunnion_vulkan_sim_fail_call")(nth) }
 }
 
 /// # Safety
 ///
-/// `F` is the type of the simulator's function `name`.
+/// `F` must be the type of the simulator's exported function `name`.
 #[track_caller]
 unsafe fn hook<F: Copy>(name: &CStr) -> F {
     static SIMULATOR: LazyLock<Library> = LazyLock::new(|| {
-        let path = env::var_os("TRUNNION_VULKAN_SIM_LIBRARY").expect("`cargo xtask env vulkan`");
-        // SAFETY: the library is the simulator, which the loader opens too.
+        let path = env::var_os("TRUNNION_VULKAN_SIM_LIBRARY");
+        let path = path.expect("the simulator is absent: see `cargo xtask env vulkan`");
+        // SAFETY: the library is this workspace's simulator, whose initialisers are sound.
         unsafe { Library::new(path) }.expect("the simulator can be opened")
     });
-    // SAFETY: the caller vouches for the type, and the library is never closed.
+    // SAFETY: the caller guarantees that `F` is the symbol's type, and the library is never closed.
     *unsafe { SIMULATOR.get(name) }.expect("the simulator has its hooks")
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::{Target, cache, or_panic, python, stdout_of};
 
-/// The names that [`workload`] takes. `scripts/workloads/__init__.py` says what each is.
+/// The names that [`workload`] accepts. `scripts/workloads/__init__.py` describes each workload.
 pub const WORKLOADS: [&str; 8] = [
     "add",
     "chain",
@@ -23,7 +23,7 @@ macro_rules! scripts {
     };
 }
 
-/// All that a workload's files depend on, as paths and contents.
+/// The path and contents of every script that a workload's files depend on.
 const SCRIPTS: &[(&str, &str)] = scripts![
     "requirements.txt",
     "targets.txt",
@@ -36,11 +36,11 @@ const SCRIPTS: &[(&str, &str)] = scripts![
     "workloads/workload.py",
 ];
 
-/// A compiled program, with inputs and the result that numpy or onnxruntime gives for them.
+/// A compiled program, with inputs and the result that numpy or onnxruntime computes for them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Workload {
-    /// Has `--module`, `--function`, `--parameters` and `--input`, with absolute paths.
+    /// A file with `--module`, `--function`, `--parameters` and `--input`, with absolute paths.
     pub flagfile: PathBuf,
     /// The expected result, as `.npy`.
     pub expected: PathBuf,
@@ -54,16 +54,16 @@ pub fn workload(name: &str, target: Target) -> Workload {
     assert!(has_workload(name, target), "there is no workload {name} for {target:?} here");
     let flagfile = flagfile(name, target);
     if !flagfile.exists() {
-        let folder = or_panic(workload_folder());
-        let scripts = folder.join("scripts");
+        let directory = or_panic(workload_dir());
+        let scripts = directory.join("scripts");
         or_panic(cache::fill_once(&scripts, || {
             let write = |&(path, text): &(&str, &str)| fs::write(scripts.join(path), text);
             fs::create_dir(scripts.join("workloads"))
                 .and_then(|()| SCRIPTS.iter().try_for_each(write))
                 .map_err(cache::at(&scripts))
         }));
-        let args = ["-m", "workloads", "--only", name, "--target", target.name(), "--folder"];
-        stdout_of(python().args(args).arg(folder).current_dir(scripts));
+        let args = ["-m", "workloads", "--only", name, "--target", target.name(), "--cache-dir"];
+        stdout_of(python().args(args).arg(directory).current_dir(scripts));
     }
     let check = flagfile.with_extension("check");
     let check = or_panic(fs::read_to_string(&check).map_err(cache::at(&check)));
@@ -74,30 +74,31 @@ pub fn workload(name: &str, target: Target) -> Workload {
     }
 }
 
-/// Whether [`workload`] can give this one. A pack holds only some.
+/// Whether [`workload`] can provide `name` for `target`. A pack contains only some workloads.
 #[track_caller]
 pub fn has_workload(name: &str, target: Target) -> bool {
     WORKLOADS.contains(&name) && (cache::prebuilt().is_none() || flagfile(name, target).exists())
 }
 
-/// Where workloads are kept. The name changes with the scripts that build them.
-pub fn workload_folder() -> Result<PathBuf, String> {
-    if let Some(folder) = cache::prebuilt() {
-        return Ok(folder.join("workloads"));
+/// The directory that caches workloads. Its name is a hash of the scripts that build them.
+pub fn workload_dir() -> Result<PathBuf, String> {
+    if let Some(directory) = cache::prebuilt() {
+        return Ok(directory.join("workloads"));
     }
     let key = cache::key(SCRIPTS.iter().map(|&(_, text)| text));
     Ok(cache::root()?.join(format!("workloads-{key}")))
 }
 
-/// Where `scripts/suites` keeps what it compiles. A pack has no compiler, and so no such folder.
+/// The directory in which `scripts/suites` caches compiled modules. This is an error in a pack,
+/// which has no compiler.
 pub fn suite_folder() -> Result<PathBuf, String> {
     match cache::prebuilt() {
-        Some(_) => Err("it needs the compiler, which a pack lacks".into()),
+        Some(_) => Err("this test needs the compiler, which a pack lacks".into()),
         None => crate::cached_folder("suites", &[], |_| Ok(())),
     }
 }
 
 #[track_caller]
 fn flagfile(name: &str, target: Target) -> PathBuf {
-    or_panic(workload_folder()).join(target.name()).join(format!("{name}.flags"))
+    or_panic(workload_dir()).join(target.name()).join(format!("{name}.flags"))
 }

@@ -1,4 +1,4 @@
-//! Compiled modules and workloads, checked with the peer runtime.
+//! Compiled modules and workloads, checked with IREE's runtime.
 
 use std::process::Command;
 
@@ -10,14 +10,14 @@ const DOUBLE: &str = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
 }";
 
 #[test]
-fn the_peer_runs_a_compiled_module() {
+fn irees_runtime_runs_a_compiled_module() {
     let module = format!("--module={}", compile(DOUBLE, Target::Cpu, &[]).display());
     let flags = [&module, "--device=local-sync", "--function=main", "--input=2xf32=1 3"];
     assert!(stdout_of(tool("iree-run-module").args(flags)).contains("2xf32=2 6"));
 }
 
 #[test]
-fn each_target_gives_its_own_format() {
+fn each_target_produces_its_own_format() {
     use Target::*;
     for (target, format) in [
         (Cpu, "embedded-elf-x86_64"),
@@ -41,39 +41,41 @@ fn a_failure_shows_the_compilers_message() {
 }
 
 #[test]
-fn collected_modules_serve_a_machine_without_tools() {
-    let (collection, empty_cache) = (temp_dir(), temp_dir());
+fn collected_modules_run_on_a_machine_without_tools() {
+    let collection = temp_dir();
+    let empty_cache = temp_dir();
     let rerun = |test: &str, variable: &str| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", test]).env(variable, collection.path());
         command
     };
-    stdout_of(&mut rerun("the_peer_runs_a_compiled_module", "TRUNNION_COLLECT"));
+    stdout_of(&mut rerun("irees_runtime_runs_a_compiled_module", "TRUNNION_COLLECT"));
     let names = [Target::Cpu, Target::Cuda].map(|target| compile(DOUBLE, target, &[]));
     assert!(names.iter().all(|path| collection.path().join(path.file_name().unwrap()).is_file()));
     assert_eq!(collection.path().read_dir().unwrap().count(), 2);
 
-    let peer = tool("iree-run-module");
-    std::os::unix::fs::symlink(peer.get_program(), collection.path().join("iree-run-module"))
+    let iree = tool("iree-run-module");
+    std::os::unix::fs::symlink(iree.get_program(), collection.path().join("iree-run-module"))
         .unwrap();
     let prebuilt = |test| {
         let mut command = rerun(test, "TRUNNION_PREBUILT");
         command.env("XDG_CACHE_HOME", empty_cache.path());
         command
     };
-    assert!(stdout_of(&mut prebuilt("the_peer_runs_a_compiled_module")).contains("1 passed"));
-    let missing = prebuilt("each_target_gives_its_own_format").arg("--nocapture").output().unwrap();
+    assert!(stdout_of(&mut prebuilt("irees_runtime_runs_a_compiled_module")).contains("1 passed"));
+    let missing =
+        prebuilt("each_target_produces_its_own_format").arg("--nocapture").output().unwrap();
     assert!(String::from_utf8_lossy(&missing.stderr).contains("was not packed"));
     assert_eq!(empty_cache.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]
-fn the_peer_gets_each_workloads_expected_result() {
+fn irees_runtime_gets_each_workloads_expected_result() {
     for name in WORKLOADS {
         let workload = workload(name, Target::Cpu);
-        let mut peer = tool("iree-run-module");
-        peer.arg(format!("--flagfile={}", workload.flagfile.display())).arg("--device=local-sync");
-        assert!(stdout_of(peer.args(workload.check_flags)).contains("[SUCCESS]"), "{name}");
+        let mut iree = tool("iree-run-module");
+        iree.arg(format!("--flagfile={}", workload.flagfile.display())).arg("--device=local-sync");
+        assert!(stdout_of(iree.args(workload.check_flags)).contains("[SUCCESS]"), "{name}");
     }
 }
 

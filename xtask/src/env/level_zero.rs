@@ -5,7 +5,7 @@ use trunnion_testkit::conda;
 use trunnion_testkit::level_zero::intel_driver;
 
 use super::Variables;
-use super::libraries::{build, gather, in_front};
+use super::libraries::{build, link_libraries, prepend};
 use crate::Result;
 
 pub const VERSIONS: &[&str] = &["current", "1.3"];
@@ -21,15 +21,15 @@ const CHECKS: [&str; 6] = [
     "ZE_ENABLE_HANDLE_LIFETIME",
     "ZEL_ENABLE_EVENTS_CHECKER",
     "ZEL_ENABLE_BASIC_LEAK_CHECKER",
-    // The driver watches the validation layer through this one.
+    // The test driver observes the validation layer through the tracing layer.
     "ZE_ENABLE_TRACING_LAYER",
 ];
 
 pub fn set_up(version: &str) -> Result<Variables> {
-    let loader = gather("level-zero", PACKAGES, LIBRARIES)?.join("lib");
+    let loader = link_libraries("level-zero", PACKAGES, LIBRARIES)?.join("lib");
     let opencl = conda(PACKAGES)?.join("lib/intel-ocl-cpu/libintelocl.so");
     let mut variables = vec![
-        ("LD_LIBRARY_PATH", in_front("LD_LIBRARY_PATH", &loader)),
+        ("LD_LIBRARY_PATH", prepend("LD_LIBRARY_PATH", &loader)),
         ("ZE_ENABLE_ALT_DRIVERS", build("trunnion-ze-sim")?.display().to_string()),
         ("TRUNNION_ZE_SIM", version.into()),
         ("TRUNNION_ZE_SIM_OPENCL", opencl.display().to_string()),
@@ -38,10 +38,10 @@ pub fn set_up(version: &str) -> Result<Variables> {
     Ok(variables)
 }
 
-pub fn set_up_intel(chip: &str) -> Result<Variables> {
-    let keeping_others = |(name, value): (_, String)| match name {
-        "LD_LIBRARY_PATH" => (name, in_front(name, value.as_ref())),
+pub fn set_up_intel(architecture: &str) -> Result<Variables> {
+    let keep_search_path = |(name, value): (_, String)| match name {
+        "LD_LIBRARY_PATH" => (name, prepend(name, value.as_ref())),
         _ => (name, value),
     };
-    Ok(intel_driver(chip)?.into_iter().map(keeping_others).collect())
+    Ok(intel_driver(architecture)?.into_iter().map(keep_search_path).collect())
 }

@@ -1,4 +1,4 @@
-//! Puts shared libraries where a software GPU's users find them.
+//! Builds and arranges the shared libraries of a software GPU, so that programs can load them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,21 +8,25 @@ use trunnion_testkit::{cached_folder, conda, stdout_of};
 
 use crate::{Result, cargo, run};
 
-/// The variable's list, with `first` at its front and nowhere else.
-pub fn in_front(variable: &str, first: &Path) -> String {
-    let (first, old) = (first.display().to_string(), std::env::var(variable).unwrap_or_default());
-    // Cargo puts its own folders in the search path of whatever it runs.
-    let own = std::env::current_exe().unwrap_or_default().with_file_name("");
-    let is_cargos =
-        |entry: &str| Path::new(entry).starts_with(&own) || entry.contains("/toolchains/");
-    let others =
-        old.split(':').filter(|&entry| !entry.is_empty() && entry != first && !is_cargos(entry));
+/// The colon-separated list in `variable`, with `first` moved or added to its front.
+pub fn prepend(variable: &str, first: &Path) -> String {
+    let first = first.display().to_string();
+    let old = std::env::var(variable).unwrap_or_default();
+    // Cargo adds its build and toolchain directories when it runs xtask. A shell does not need
+    // them.
+    let build_dir = std::env::current_exe().unwrap_or_default().with_file_name("");
+    let is_from_cargo =
+        |entry: &str| Path::new(entry).starts_with(&build_dir) || entry.contains("/toolchains/");
+    let others = old
+        .split(':')
+        .filter(|&entry| !entry.is_empty() && entry != first && !is_from_cargo(entry));
     [first.as_str()].into_iter().chain(others).collect::<Vec<_>>().join(":")
 }
 
-/// A folder whose `lib` has only what the libraries need. The packages bring their own curl, OpenSSL
-/// and ncurses too, which would break other programs in the same shell.
-pub fn gather(name: &str, packages: &[&str], libraries: &[&str]) -> Result<PathBuf> {
+/// Installs `packages`, and returns a directory whose `lib` links to only `libraries` and their
+/// dependencies. The packages also contain curl, OpenSSL and ncurses, which would break other
+/// programs in the same shell.
+pub fn link_libraries(name: &str, packages: &[&str], libraries: &[&str]) -> Result<PathBuf> {
     let installed = conda(packages)?.join("lib");
     let inputs = [packages, libraries].concat();
     Ok(cached_folder(name, &inputs, |home| {
@@ -42,12 +46,12 @@ pub fn gather(name: &str, packages: &[&str], libraries: &[&str]) -> Result<PathB
     })?)
 }
 
-/// Builds a shared library of ours. Returns a copy, since Cargo removes its own for a moment
-/// whenever it builds the workspace.
+/// Builds a shared library of this workspace, and returns the path of a copy. Cargo briefly removes
+/// the original whenever it builds the workspace.
 pub fn build(package: &str) -> Result<PathBuf> {
     run(&mut cargo(&format!("build --quiet --locked --package {package}")))?;
     let file = format!("lib{}.so", package.replace('-', "_"));
-    // `cargo xtask` is built with the same profile, into the same folder.
+    // xtask is built with the same profile as the library, and so into the same directory.
     let built = std::env::current_exe()?.with_file_name(&file);
     let copy = built.with_file_name("preload").join(&file);
     let draft = copy.with_added_extension(std::process::id().to_string());

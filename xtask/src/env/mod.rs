@@ -1,28 +1,31 @@
-//! Sets up the software that stands in for a GPU.
+//! Sets up the software GPUs: simulators and CPU implementations that a driver can run on.
 
 mod amd;
 mod level_zero;
 mod libraries;
 mod vulkan;
 
+pub use amd::ARCHITECTURES as AMD_ARCHITECTURES;
+
 use crate::Result;
 
-/// The environment in which a device is present.
+/// The environment variables that enable a software GPU.
 pub type Variables = Vec<(&'static str, String)>;
 
-/// A device that can be had without its hardware.
+/// A GPU that needs no hardware.
 pub struct SoftwareDevice {
     /// The driver's name.
     pub name: &'static str,
-    /// What it can pretend to be, the default first. The tests run on each.
+    /// The architectures or configurations that the device can simulate, the default first. The
+    /// tests run on each.
     pub variants: &'static [&'static str],
-    /// Installs and builds whatever is missing, and prints nothing on stdout.
+    /// Installs and builds whatever is missing. Prints nothing on stdout, which a shell evaluates.
     pub set_up: fn(variant: &str) -> Result<Variables>,
 }
 
 pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
-    SoftwareDevice { name: "amdgpu", variants: amd::CHIPS, set_up: amd::set_up },
-    SoftwareDevice { name: "hip", variants: amd::CHIPS, set_up: amd::set_up },
+    SoftwareDevice { name: "amdgpu", variants: AMD_ARCHITECTURES, set_up: amd::set_up },
+    SoftwareDevice { name: "hip", variants: AMD_ARCHITECTURES, set_up: amd::set_up },
     SoftwareDevice {
         name: "level-zero",
         variants: level_zero::VERSIONS,
@@ -31,34 +34,41 @@ pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
     SoftwareDevice { name: "vulkan", variants: vulkan::VARIANTS, set_up: vulkan::set_up },
 ];
 
-/// Those that run nothing, so that the suites cannot pass on them.
-const IDLE_DEVICES: &[SoftwareDevice] = &[SoftwareDevice {
+/// Devices that accept calls but execute no kernels, so the test suites cannot pass on them.
+const NON_EXECUTING_DEVICES: &[SoftwareDevice] = &[SoftwareDevice {
     name: "level-zero-intel",
     variants: trunnion_testkit::level_zero::INTEL_CHIPS,
     set_up: level_zero::set_up_intel,
 }];
 
-/// Prints the `export` lines for `DEVICE [VARIANT]`.
-pub fn print(args: &[&str]) -> Result {
-    for (name, value) in set_up(args)? {
+pub fn software_device_names() -> impl Iterator<Item = &'static str> {
+    SOFTWARE_DEVICES.iter().map(|device| device.name)
+}
+
+fn all_devices() -> impl Iterator<Item = &'static SoftwareDevice> {
+    SOFTWARE_DEVICES.iter().chain(NON_EXECUTING_DEVICES)
+}
+
+/// Lists the devices and their variants, for the help text and for errors.
+pub fn choices() -> String {
+    let line = |d: &SoftwareDevice| format!("\n  {} [{}]", d.name, d.variants.join("|"));
+    format!("The devices and their variants are:{}", all_devices().map(line).collect::<String>())
+}
+
+/// Sets up a device, and prints the `export` lines that enable it.
+pub fn print(device: &str, variant: Option<&str>) -> Result {
+    for (name, value) in set_up(device, variant)? {
         println!("export {name}='{}'", value.replace('\'', r"'\''"));
     }
     Ok(())
 }
 
-pub fn set_up(args: &[&str]) -> Result<Variables> {
-    let all = || SOFTWARE_DEVICES.iter().chain(IDLE_DEVICES);
-    let chosen = all().find_map(|device| match *args {
-        [name] if name == device.name => Some((device, *device.variants.first()?)),
-        [name, variant] if name == device.name && device.variants.contains(&variant) => {
-            Some((device, variant))
-        }
-        _ => None,
-    });
-    let Some((device, variant)) = chosen else {
-        let choice = |d: &SoftwareDevice| format!("\n  {} [{}]", d.name, d.variants.join("|"));
-        let choices: String = all().map(choice).collect();
-        return Err(format!("cargo xtask env takes one of:{choices}").into());
-    };
+pub fn set_up(name: &str, variant: Option<&str>) -> Result<Variables> {
+    let device = all_devices().find(|device| device.name == name);
+    let device = device.ok_or_else(|| format!("{name} is not a software GPU. {}", choices()))?;
+    let variant = variant.unwrap_or(device.variants[0]);
+    if !device.variants.contains(&variant) {
+        return Err(format!("{name} has no variant {variant}. {}", choices()).into());
+    }
     (device.set_up)(variant)
 }

@@ -5,12 +5,13 @@ use std::fs;
 use trunnion_testkit::{cached_folder, conda};
 
 use super::Variables;
-use super::libraries::{build, gather, in_front};
+use super::libraries::{build, link_libraries, prepend};
 use crate::Result;
 
 pub const VARIANTS: &[&str] = &["lavapipe", "restricted"];
 
-/// What `trunnion-vulkan-sim` makes of lavapipe in the second: all that the first is not.
+/// The traits that `trunnion-vulkan-sim` gives lavapipe in the `restricted` variant. Each is the
+/// opposite of plain lavapipe's, so that the two variants exercise different code.
 const RESTRICTED: &str = "discrete,old,no-addresses,alignment=16";
 
 const PACKAGES: &[&str] =
@@ -23,29 +24,30 @@ const CHECKS: [(&str, &str); 6] = [
     ("VK_LAYER_VALIDATE_SYNC", "true"),
     ("VK_LAYER_CHECK_SHADERS_CACHING", "false"),
     ("VK_LAYER_REPORT_FLAGS", "error,warn"),
-    // A message is printed, and then ends the process.
+    // The layer prints a validation message, and then ends the process.
     ("VK_LAYER_DEBUG_ACTION", "VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK"),
-    // Older releases of lavapipe end a shader's loops after 65,535 rounds.
+    // Older releases of lavapipe end a shader's loops after 65,535 iterations.
     ("TRUNNION_SPIN_ROUNDS", "60000"),
 ];
 
 pub fn set_up(variant: &str) -> Result<Variables> {
-    let (prefix, loader) = (conda(PACKAGES)?, gather("vulkan", PACKAGES, LIBRARIES)?.join("lib"));
+    let prefix = conda(PACKAGES)?;
+    let loader = link_libraries("vulkan", PACKAGES, LIBRARIES)?.join("lib");
     let installed = |path| prefix.join(path).display().to_string();
     let library = build("trunnion-vulkan-sim")?.display().to_string();
     let manifest = format!(
         r#"{{"file_format_version":"1.0.1","ICD":{{"api_version":"1.4.0","library_path":{library:?}}}}}"#
     );
-    let folder = cached_folder("vulkan-sim", &[&manifest], |folder| {
-        fs::write(folder.join("driver.json"), &manifest).map_err(|error| error.to_string())
+    let directory = cached_folder("vulkan-sim", &[&manifest], |directory| {
+        fs::write(directory.join("driver.json"), &manifest).map_err(|error| error.to_string())
     })?;
-    let simulator = folder.join("driver.json").display().to_string();
+    let simulator = directory.join("driver.json").display().to_string();
     let (driver, traits) = match variant {
         "restricted" => (simulator.clone(), RESTRICTED),
         _ => (installed("share/vulkan/icd.d/lvp_icd.x86_64.json"), ""),
     };
     let mut variables = vec![
-        ("LD_LIBRARY_PATH", in_front("LD_LIBRARY_PATH", &loader)),
+        ("LD_LIBRARY_PATH", prepend("LD_LIBRARY_PATH", &loader)),
         ("VK_DRIVER_FILES", driver),
         ("VK_LAYER_PATH", installed("share/vulkan/explicit_layer.d")),
         ("TRUNNION_VULKAN_SIM", traits.into()),

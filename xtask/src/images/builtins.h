@@ -1,4 +1,4 @@
-// As much of CUDA's and HIP's headers as our kernels use, so that clang needs neither installed.
+// The parts of CUDA's and HIP's headers that our kernels use, so that neither SDK is needed.
 
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))

@@ -1,4 +1,4 @@
-//! Builds the kernels of the example and of the conformance suite, whose images are checked in.
+//! Builds the kernels of the example and of the conformance suite. The images are checked in.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use trunnion_testkit::{conda, temp_dir};
 
 use crate::{Result, root, run};
 
-/// Only for `clang-offload-bundler`. There is no such package for the compiler's own version.
+/// Provides `clang-offload-bundler`. conda-forge lacks this package for the version in [`CLANG`].
 const BUNDLER: [&str; 1] = ["clang-tools=22.1.0"];
 const NVCC: [&str; 1] = ["cuda-nvcc-impl=12.9.86"];
 
@@ -20,20 +20,20 @@ const SUITE: &str = "testing/trunnion-conformance/tests/conformance/own";
 const CLANG_FLAGS: &str = "--offload-device-only -nogpuinc -nogpulib -fno-ident -fuse-cuid=none \
     -O2 -Wall -Wextra -Werror";
 
-/// An old chip and an old version of PTX, so that any driver takes it.
+/// An old architecture and an old version of PTX, so that every CUDA driver accepts the image.
 const PTX: &str = "-x cuda --offload-arch=sm_60 --cuda-feature=+ptx70 -S";
 const HIP: &str = "-x hip -mcode-object-version=5";
-const CHIPS: &str = "--offload-arch=gfx1100,gfx942";
+const ARCHITECTURES: &str = "--offload-arch=gfx1100,gfx942";
 const COMPRESSED: &str = "--offload-compress";
 const UNBUNDLED: &str = "--no-gpu-bundle-output";
 
-/// Each image's folder, name and flags.
+/// Each image's directory, name and flags.
 const BY_CLANG: [(&str, &str, &[&str]); 7] = [
     (EXAMPLE, "kernels.ptx", &[PTX]),
-    (EXAMPLE, "kernels.hipfb", &[HIP, CHIPS]),
+    (EXAMPLE, "kernels.hipfb", &[HIP, ARCHITECTURES]),
     (SUITE, "kernels.ptx", &[PTX]),
-    (SUITE, "kernels.hipfb", &[HIP, CHIPS]),
-    (SUITE, "compressed.hipfb", &[HIP, CHIPS, COMPRESSED]),
+    (SUITE, "kernels.hipfb", &[HIP, ARCHITECTURES]),
+    (SUITE, "compressed.hipfb", &[HIP, ARCHITECTURES, COMPRESSED]),
     (SUITE, "gfx1100.hsaco", &[HIP, UNBUNDLED, "--offload-arch=gfx1100"]),
     (SUITE, "gfx942.hsaco", &[HIP, UNBUNDLED, "--offload-arch=gfx942"]),
 ];
@@ -55,17 +55,17 @@ const SHADERS: [(&str, &[&str]); 2] =
     [(EXAMPLE, &["sweep", "differ", "reduce"]), (SUITE, &["echo", "place", "advance", "reverse"])];
 
 pub fn build() -> Result {
-    for (folder, kernels) in SHADERS {
-        let source = fs::read_to_string(root().join(folder).join("kernels.comp"))?;
+    for (directory, kernels) in SHADERS {
+        let source = fs::read_to_string(root().join(directory).join("kernels.comp"))?;
         let module = from_glsl_kernels(&source, kernels);
-        fs::write(root().join(folder).join("images/shaders.spv"), module)?;
+        fs::write(root().join(directory).join("images/shaders.spv"), module)?;
     }
-    for folder in [EXAMPLE, SUITE].map(|folder| root().join(folder)) {
-        let module = from_opencl(&fs::read_to_string(folder.join("kernels.cl"))?);
-        fs::write(folder.join("images/opencl.spv"), module)?;
+    for directory in [EXAMPLE, SUITE].map(|directory| root().join(directory)) {
+        let module = from_opencl(&fs::read_to_string(directory.join("kernels.cl"))?);
+        fs::write(directory.join("images/opencl.spv"), module)?;
     }
-    for (folder, name, flags) in BY_CLANG {
-        build_one(clang(flags)?, folder, &checked_in(folder, name))?;
+    for (directory, name, flags) in BY_CLANG {
+        build_one(clang(flags)?, directory, &checked_in(directory, name))?;
     }
     let nvcc = conda(&NVCC)?.join("bin/nvcc");
     for (name, flags) in BY_NVCC {
@@ -76,13 +76,13 @@ pub fn build() -> Result {
     Ok(())
 }
 
-/// Fills a folder with the conformance suite's images for any one of AMD's chips.
-pub fn build_for_amd(chip: &str, folder: &Path) -> Result {
-    let chip = format!("--offload-arch={chip}");
+/// Builds the conformance suite's images for one AMD architecture, into `directory`.
+pub fn build_for_amd(architecture: &str, directory: &Path) -> Result {
+    let architecture = format!("--offload-arch={architecture}");
     let forms =
         [("kernels.hipfb", ""), ("compressed.hipfb", COMPRESSED), ("kernels.hsaco", UNBUNDLED)];
     for (name, form) in forms {
-        build_one(clang(&[HIP, &chip, form])?, SUITE, &folder.join(name))?;
+        build_one(clang(&[HIP, &architecture, form])?, SUITE, &directory.join(name))?;
     }
     Ok(())
 }
@@ -91,19 +91,19 @@ fn clang(flags: &[&str]) -> Result<Command> {
     let tools = conda(&CLANG)?.join("bin");
     let mut compile = Command::new(tools.join("clang-22"));
     compile.arg("-B").arg(tools).arg("-B").arg(conda(&BUNDLER)?.join("bin"));
-    compile.args(flags.iter().chain([&CLANG_FLAGS]).flat_map(|some| some.split_whitespace()));
+    compile.args(flags.iter().chain([&CLANG_FLAGS]).flat_map(|group| group.split_whitespace()));
     compile.arg("-include").arg(root().join("xtask/src/images/builtins.h"));
     Ok(compile)
 }
 
-fn checked_in(folder: &str, name: &str) -> PathBuf {
-    root().join(folder).join("images").join(name)
+fn checked_in(directory: &str, name: &str) -> PathBuf {
+    root().join(directory).join("images").join(name)
 }
 
-fn build_one(mut compile: Command, folder: &str, image: &Path) -> Result {
+fn build_one(mut compile: Command, directory: &str, image: &Path) -> Result {
     let scratch = temp_dir();
     let built = scratch.path().join(image.file_name().unwrap_or_default());
-    run(compile.current_dir(root().join(folder)).arg("kernels.cu").arg("-o").arg(&built))?;
-    // Not a copy, which would keep the linker's permission to execute.
+    run(compile.current_dir(root().join(directory)).arg("kernels.cu").arg("-o").arg(&built))?;
+    // `fs::copy` would keep the executable permission that the linker sets.
     Ok(fs::write(image, fs::read(built)?)?)
 }

@@ -1,6 +1,6 @@
 """ONNX graphs that read their weights from the workloads' own files, for onnxruntime.
 
-A graph is a few kilobytes, so a pack carries it, and it lies beside the file of weights.
+Such a graph is only a few kilobytes, so a pack can include it. It is stored next to the weights.
 """
 
 import json
@@ -20,7 +20,7 @@ OPSET, IR_VERSION = 17, 8
 SMALLEST_EXTERNAL_BYTES = 1024
 
 
-def contents(safetensors: Path) -> dict[str, "np.memmap[Any, Any]"]:
+def map_safetensors(safetensors: Path) -> dict[str, "np.memmap[Any, Any]"]:
     with safetensors.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         data = file.tell()
@@ -31,24 +31,24 @@ def contents(safetensors: Path) -> dict[str, "np.memmap[Any, Any]"]:
 
 
 def decode_layers(weights: Path) -> list[dict[str, Array]]:
-    arrays = contents(weights)
+    arrays = map_safetensors(weights)
     return [{name: arrays[f"{name}{i}"] for name in decode.SHAPES} for i in range(decode.LAYERS)]
 
 
-def point_at(tensor: "TensorProto", file: Path, offset: int, length: int) -> None:
+def set_external_data(tensor: "TensorProto", file: Path, offset: int, length: int) -> None:
     tensor.ClearField("raw_data")
     tensor.data_location = tensor.EXTERNAL
     for key, value in {"location": file.name, "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))
 
 
-def hollowed(model: "ModelProto", weights: Path) -> "ModelProto":
-    """Has `model` read its large tensors from `weights`, wherever that holds the same bytes."""
+def with_external_weights(model: "ModelProto", weights: Path) -> "ModelProto":
+    """Makes `model` read each large tensor from `weights`, if that file has the same bytes."""
     data = weights.read_bytes()
     for tensor in model.graph.initializer:
         raw = tensor.raw_data
         if len(raw) >= SMALLEST_EXTERNAL_BYTES and (offset := data.find(raw)) >= 0:
-            point_at(tensor, weights, offset, len(raw))
+            set_external_data(tensor, weights, offset, len(raw))
     return model
 
 
@@ -69,16 +69,16 @@ class Builder:
         sizes = self("Constant", value=numpy_helper.from_array(np.array(shape, np.int64)))
         return self("Reshape", x, sizes)
 
-    def model(self, takes: Shape, gives: Shape, weights: Path) -> "ModelProto":
-        """From the input `x` to the last node, with every tensor of a safetensors file."""
+    def model(self, input_shape: Shape, output_shape: Shape, weights: Path) -> "ModelProto":
+        """A model from the input `x` to the last node. Its initializers are those in `weights`."""
         from onnx import TensorProto, helper
 
         tensors = []
-        for name, array in contents(weights).items():
+        for name, array in map_safetensors(weights).items():
             tensors.append(TensorProto(name=name, dims=array.shape, data_type=TensorProto.FLOAT))
-            point_at(tensors[-1], weights, array.offset, array.nbytes)
-        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, takes)
-        y = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.FLOAT, gives)
+            set_external_data(tensors[-1], weights, array.offset, array.nbytes)
+        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, input_shape)
+        y = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.FLOAT, output_shape)
         graph = helper.make_graph(self.nodes, "main", [x], [y], tensors)
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)

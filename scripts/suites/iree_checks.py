@@ -1,6 +1,6 @@
-"""What `trunnion check` does, on IREE's own runtime, whose wheel lacks `iree-check-module`.
+"""The equivalent of `trunnion check` for IREE's runtime, whose wheel lacks `iree-check-module`.
 
-That runtime runs the module, and hands each check's operands to numpy.
+IREE's runtime runs the module, and numpy evaluates each check.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import iree.runtime as rt
 import numpy as np
 from numpy.typing import NDArray
 
-# By the number that a module has for each type: its kind, then its width.
+# Keyed by IREE's element type code, which has the kind in its high byte and the width in its low.
 _FLOATS = {
     0x2100_0010: "float16",
     0x2100_0020: "float32",
@@ -26,7 +26,7 @@ _FLOATS = {
 
 
 class Checks:
-    """The `check` module. It keeps what was wrong, as an error may not cross the runtime."""
+    """The `check` module. It records failures, because an exception must not cross the runtime."""
 
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("--device", required=True)
     args = parser.parse_args()
     instance, device = rt.VmInstance(), rt.get_device(args.device)
-    # A copy, as IREE's programs make, since some tests write to their constants.
+    # IREE's own tools also copy the module, since some tests write to their constants.
     module = rt.VmModule.copy_buffer(instance, Path(args.module).read_bytes())
     for name in module.function_names:
         if name.startswith("__") or "$" in name:

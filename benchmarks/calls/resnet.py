@@ -1,5 +1,5 @@
-"""ResNet-18 on one 224x224 image, as exporters give it: each batch norm folded into its
-convolution. Its weights are seeded random ones, which need only numpy."""
+"""ResNet-18 on one 224x224 image, with each batch norm folded into its convolution, as exporters
+do. The weights are random with a fixed seed, so numpy alone can generate them."""
 
 import math
 from collections.abc import Iterator

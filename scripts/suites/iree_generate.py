@@ -1,4 +1,4 @@
-"""What the `generate` example does, on IREE's own runtime, for a prompt that is already tokens."""
+"""The equivalent of the `generate` example for IREE's runtime. The prompt is already tokenized."""
 
 import sys
 from pathlib import Path
@@ -10,9 +10,9 @@ CACHE_SHAPE, END_OF_TEXT, NEW_TOKENS = (6, 2, 12, 128, 64), 50256, 40
 
 
 def main() -> None:
-    folder, device, ids = Path(sys.argv[1]), sys.argv[2], list(map(int, sys.argv[3:]))
+    directory, device, ids = Path(sys.argv[1]), sys.argv[2], list(map(int, sys.argv[3:]))
     config = rt.Config(device=rt.get_device(device))
-    module = rt.VmModule.mmap(config.vm_instance, str(folder / "step.vmfb"))
+    module = rt.VmModule.mmap(config.vm_instance, str(directory / "step.vmfb"))
     step = rt.load_vm_modules(module, config=config)[-1].main_graph
 
     cache = list(np.zeros(CACHE_SHAPE, "f4"))
@@ -22,7 +22,7 @@ def main() -> None:
             if (best := int(logits.to_host().argmax())) == END_OF_TEXT:
                 break
             ids.append(best)
-    tokens = (folder / "vocabulary.txt").read_text().split()
+    tokens = (directory / "vocabulary.txt").read_text().split()
     sys.stdout.buffer.write(bytes.fromhex("".join(tokens[id] for id in ids)) + b"\n")
 
 

@@ -1,6 +1,6 @@
 """The same models in other engines, with their own kernels: PyTorch, and onnxruntime.
 
-Both are timed in this process, in f32, with the inputs already where the engine wants them.
+Both are timed in this process, in f32, with the inputs already on the engine's device.
 """
 
 import importlib
@@ -12,44 +12,47 @@ from typing import Any
 
 import numpy as np
 
-from runtimes import Failure
 from workloads import decode
 from workloads.workload import Array, Sample
 
-Tensor = Any  # PyTorch is not among the pinned packages, so its types are not at hand.
-InTorch = Callable[[dict[str, Tensor], list[Tensor]], Tensor]
+from .engines import EngineError
+
+Tensor = Any  # PyTorch is not among the pinned packages, so mypy lacks its types.
+TorchModel = Callable[[dict[str, Tensor], list[Tensor]], Tensor]
 
 PYTORCH, ONNXRUNTIME = "PyTorch's CUDA graph", "onnxruntime"
 MINILM_LAYERS, MINILM_HEADS = 6, 12
-# The runtimes' own default, for --expected_rtol.
+# The default of --expected_rtol, with which trunnion and IREE's runtime are checked.
 RELATIVE_TOLERANCE = 1e-5
 
 
-class Absent(Exception):
-    """A rival cannot run on this machine."""
+class Unavailable(Exception):
+    """An engine cannot run on this machine."""
 
 
 def package(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise Absent(f"{name} is not installed") from None
+        raise Unavailable(f"{name} is not installed") from None
 
 
 @dataclass(frozen=True)
-class Rival:
+class OtherEngine:
     version: str
-    call: Callable[[], object]  # Makes one, and waits for it.
-    result: Callable[[], Array]  # Makes one more, and reads it.
+    call: Callable[[], object]  # Makes one call, and waits for it to finish.
+    result: Callable[[], Array]  # Makes one call, and returns its result.
 
     def check(self, sample: Sample, threshold: float) -> None:
-        actual, expected = self.result(), sample[1]
+        actual = self.result()
+        _, expected = sample
         if not np.allclose(actual, expected, rtol=RELATIVE_TOLERANCE, atol=threshold):
-            raise Failure(f"its result is off by {np.abs(actual - expected).max():.3g}")
+            raise EngineError(f"the result is off by {np.abs(actual - expected).max():.3g}")
 
     def mean_us(self, seconds: float) -> float:
         def calls_for(duration: float) -> float:
-            start, calls = time.perf_counter(), 0
+            start = time.perf_counter()
+            calls = 0
             while (elapsed := time.perf_counter() - start) < duration or not calls:
                 self.call()
                 calls += 1
@@ -60,22 +63,23 @@ class Rival:
 
 
 def onnxruntime_call(graph: Path, inputs: list[Array], threads: int) -> Callable[[], Array]:
-    """With no `threads` it chooses how many."""
+    """Returns a function that runs the model. If `threads` is 0, onnxruntime chooses the count."""
     onnxruntime = package("onnxruntime")
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     feed = dict(zip((value.name for value in session.get_inputs()), inputs, strict=True))
     return lambda: np.asarray(session.run(None, feed)[0])
 
 
-def in_onnxruntime(graph: Path, inputs: list[Array], threads: int) -> Rival:
+def in_onnxruntime(graph: Path, inputs: list[Array], threads: int) -> OtherEngine:
     call = onnxruntime_call(graph, inputs, threads)
-    return Rival(package("onnxruntime").__version__, call, call)
+    return OtherEngine(package("onnxruntime").__version__, call, call)
 
 
 def weights_of(graph: Path) -> dict[str, Array]:
-    """By name. The exporter left the matrices nameless, so they also go by their node's."""
+    """The weights by name. MatMul weights have only generated names, so they take their node's."""
     onnx = package("onnx")
     model = onnx.load(graph).graph
     arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.initializer}
@@ -86,26 +90,27 @@ def weights_of(graph: Path) -> dict[str, Array]:
     return arrays
 
 
-def as_cuda_graph(model: InTorch, graph: Path, inputs: list[Array]) -> Rival:
+def as_cuda_graph(model: TorchModel, graph: Path, inputs: list[Array]) -> OtherEngine:
     torch = package("torch")
     if not torch.cuda.is_available():
-        raise Absent("PyTorch finds no CUDA device")
+        raise Unavailable("PyTorch finds no CUDA device")
     weights = {
         name: torch.from_numpy(array.copy()).cuda() for name, array in weights_of(graph).items()
     }
-    # Captured on zeros, so that a right result proves that a replay reads its inputs.
-    places = [torch.from_numpy(np.zeros_like(array)).cuda() for array in inputs]
-    replay, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    # Captured on zeros, so that a correct result proves that a replay reads its inputs.
+    static_inputs = [torch.from_numpy(np.zeros_like(array)).cuda() for array in inputs]
+    replay = torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        model(weights, places)
+        model(weights, static_inputs)
     with torch.cuda.graph(replay, stream=stream):
-        output = model(weights, places)
-    for place, array in zip(places, inputs, strict=True):
-        place.copy_(torch.from_numpy(array))
+        output = model(weights, static_inputs)
+    for tensor, array in zip(static_inputs, inputs, strict=True):
+        tensor.copy_(torch.from_numpy(array))
 
     # The graph holds only the tensors' addresses, so the call keeps them alive.
-    def call(_tensors: object = (weights, places)) -> None:
+    def call(_tensors: object = (weights, static_inputs)) -> None:
         replay.replay()
         torch.cuda.synchronize()
 
@@ -113,7 +118,7 @@ def as_cuda_graph(model: InTorch, graph: Path, inputs: list[Array]) -> Rival:
         call()
         return np.asarray(output.cpu())
 
-    return Rival(torch.__version__, call, result)
+    return OtherEngine(torch.__version__, call, result)
 
 
 def decode_in_torch(weights: dict[str, Tensor], inputs: list[Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Where a workload is timed: a device, and the cores that the process may use."""
+"""The configurations in which a workload is timed: a device, and how many CPU cores it may use."""
 
 import os
 import re
@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtimes import DEVICE_TARGETS, cores, nvidia_gpus
+from .engines import DEVICE_TARGETS, cores, nvidia_gpus
 
 FEW_CORES = 2
 
 
 @dataclass(frozen=True)
-class Place:
+class DeviceConfig:
     device: str
     cores: int = 0  # Only for local-task.
 
@@ -28,10 +28,10 @@ class Place:
         return DEVICE_TARGETS[self.device]
 
     @contextmanager
-    def entered(self) -> Iterator[None]:
-        """Confines the threads and the processes that are started meanwhile."""
+    def cpu_affinity(self) -> Iterator[None]:
+        """Restricts the threads and processes that start inside the context to `cores` CPUs."""
         allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, sorted(allowed, key=_whole_cores_first)[: self.cores or None])
+        os.sched_setaffinity(0, sorted(allowed, key=_physical_cores_first)[: self.cores or None])
         try:
             yield
         finally:
@@ -45,8 +45,8 @@ class Place:
         return gpus if self.device == "cuda" else f"{gpus}, target {self.target}"
 
 
-def _whole_cores_first(cpu: int) -> tuple[bool, int]:
-    """Two threads of one core are not two cores."""
+def _physical_cores_first(cpu: int) -> tuple[bool, int]:
+    """A sort key that puts one hardware thread of each core before any sibling threads."""
     file = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
     first = re.match(r"\d+", file.read_text()) if file.exists() else None
     return bool(first and int(first[0]) != cpu), cpu
@@ -60,10 +60,10 @@ def cpu_has(feature: str) -> bool:
     return feature in _cpuinfo().split()
 
 
-def places(devices: list[str], counts: list[int] | None) -> list[Place]:
+def device_configs(devices: list[str], counts: list[int] | None) -> list[DeviceConfig]:
     counts = counts or sorted({cores(), min(cores(), FEW_CORES)}, reverse=True)
     return [
-        Place(device, count)
+        DeviceConfig(device, count)
         for device in devices
         for count in (counts if device == "local-task" else [0])
     ]
