@@ -55,7 +55,7 @@ enum Task {
     /// Write the benchmark and the device tests to a directory, to run on another machine
     Pack(ScriptArgs),
     /// Set up a software GPU, and print the `export` lines that enable it
-    #[command(after_help = env::choices())]
+    #[command(after_help = env::choices(), arg_required_else_help = true)]
     Env {
         /// The software GPU
         device: String,
