@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use trunnion::Bytes;
 use trunnion_hal::backend::{
-    Address, Backend, Command, Grid, LoadOptions, Loaded, Operand, Pattern, Prepared, Program,
-    Progress, Slab, Ticket,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, Command, ExternalMemory, Grid,
+    LoadOptions, Operand, Pattern, Program, Progress, Slab, Ticket,
 };
 use trunnion_hal::{DeviceInfo, KernelInfo, MemoryKind, Result, error};
 
@@ -107,7 +107,7 @@ unsafe impl Slab for Memory {
 /// Both lists are by ordinal.
 pub struct Kernels<K>(pub Vec<KernelInfo>, pub Vec<K>);
 
-impl<K: Send + Sync + 'static> Loaded for Kernels<K> {
+impl<K: Send + Sync + 'static> BackendExecutable for Kernels<K> {
     fn kernels(&self) -> &[KernelInfo] {
         &self.0
     }
@@ -152,17 +152,21 @@ unsafe impl<M: Machine> Backend for Taping<M> {
         Ok(Box::new(self.0.machine.allocate(kind, len)?))
     }
 
-    fn import(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
-        Some(Box::new(self.0.machine.import(bytes)?))
-    }
-
-    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(
+        &self,
+        image: &Bytes,
+        options: &LoadOptions,
+    ) -> Result<Box<dyn BackendExecutable>> {
         // SAFETY: the caller vouches for the code.
         Ok(Box::new(unsafe { self.0.machine.load(image, &options.constants) }?))
     }
 
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         Ok(Box::new(Taped(self.0.clone(), program)))
+    }
+
+    fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
     }
 
     fn wait(&self, ticket: Ticket, _: Option<Duration>) -> Result<Ticket> {
@@ -170,9 +174,19 @@ unsafe impl<M: Machine> Backend for Taping<M> {
     }
 }
 
+impl<M: Machine> ExternalMemory for Taping<M> {
+    unsafe fn import_external(&self, _: MemoryKind, _: Address, _: usize) -> Result<Box<dyn Slab>> {
+        Err(error!(Unsupported, "this device imports only read-only bytes"))
+    }
+
+    fn import_in_place(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
+        Some(Box::new(self.0.machine.import(bytes)?))
+    }
+}
+
 struct Taped<M: Machine>(Arc<Tape<M>>, Arc<Program>);
 
-impl<M: Machine> Prepared for Taped<M> {
+impl<M: Machine> BackendCommandBuffer for Taped<M> {
     unsafe fn issue(&mut self, table: &[Address], _: Ticket) -> Result<Progress> {
         let Self(tape, program) = self;
         let (mut follows, at) = (true, |operand: &Operand| operand.address(table));

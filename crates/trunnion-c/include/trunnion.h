@@ -19,6 +19,11 @@
 // An open device. Tensors serve only the one that made them, so open a device once.
 typedef struct trunnion_device trunnion_device;
 
+// How to open a device. An option that is not set takes its default from an environment variable,
+// and a driver ignores the options that do not apply to it. While one thread sets an option, no
+// other thread may use the object.
+typedef struct trunnion_device_options trunnion_device_options;
+
 // Why a call failed.
 typedef struct trunnion_error trunnion_error;
 
@@ -165,6 +170,11 @@ const char *trunnion_version(void);
 // Opens a device by its driver's name, or by that and its index: "cpu", "cuda", "cuda:1".
 trunnion_error *trunnion_device_open(const char *name, trunnion_device **device);
 
+// As trunnion_device_open, with options. Null options mean the defaults.
+trunnion_error *trunnion_device_open_with(const char *name,
+                                          const trunnion_device_options *options,
+                                          trunnion_device **device);
+
 // Gives a device's name, such as "cuda:0". The text lasts until `device` is freed.
 trunnion_error *trunnion_device_get_name(const trunnion_device *device, const char **name);
 
@@ -182,6 +192,11 @@ trunnion_error_kind trunnion_error_get_kind(const trunnion_error *error);
 
 // What was wrong and what to do, or "" for null. The text lasts as long as the error.
 const char *trunnion_error_get_message(const trunnion_error *error);
+
+// The status code of the vendor's call that caused the error: a CUresult, hipError_t,
+// hsa_status_t, ze_result_t or VkResult, depending on the driver. Returns 0, which every vendor
+// uses for success, if no such call caused the error, or for null.
+int64_t trunnion_error_get_vendor_status(const trunnion_error *error);
 
 // Frees an error.
 void trunnion_error_free(trunnion_error *error);
@@ -253,6 +268,37 @@ trunnion_error *trunnion_model_device(const trunnion_model *model, trunnion_devi
 
 // Frees a model. It is unloaded with the last of its functions.
 void trunnion_model_free(trunnion_model *model);
+
+// Creates options that all have their defaults.
+trunnion_error *trunnion_device_options_new(trunnion_device_options **options);
+
+// Sets how many threads "local-task" uses. Opening it fails unless the count is from 1 to 1024.
+// The default is TRUNNION_CPU_THREADS, or else as many as the process's affinity and cgroup allow.
+trunnion_error *trunnion_device_options_set_threads(trunnion_device_options *options,
+                                                    uint32_t count);
+
+// Lets a "local-task" worker that shares a core move to a free one, with sched_setaffinity. The
+// default is TRUNNION_CPU_MOVE_WORKERS, or else false.
+trunnion_error *trunnion_device_options_set_move_workers(trunnion_device_options *options,
+                                                         bool enable);
+
+// Sets where Vulkan and Level Zero cache compiled kernels. "" disables the cache. The default is
+// TRUNNION_CACHE_DIR, or else trunnion/binaries in the user's cache directory.
+trunnion_error *trunnion_device_options_set_cache_dir(trunnion_device_options *options,
+                                                      const char *directory);
+
+// Sets whether CUDA rewrites PTX to make graph replays cheaper. The default is
+// TRUNNION_CUDA_REWRITE, or else true.
+trunnion_error *trunnion_device_options_set_cuda_rewrite(trunnion_device_options *options,
+                                                         bool enable);
+
+// Sets whether a rewritten CUDA kernel may start while its predecessor finishes. The default is
+// TRUNNION_CUDA_PROGRAMMATIC_EDGES, or else true.
+trunnion_error *trunnion_device_options_set_cuda_programmatic_edges(trunnion_device_options *options,
+                                                                    bool enable);
+
+// Frees options. Devices that were opened with them are not affected.
+void trunnion_device_options_free(trunnion_device_options *options);
 
 // Copies elements to a device. `size` counts their bytes, and must be what the shape holds.
 trunnion_error *trunnion_tensor_new(const trunnion_device *device,

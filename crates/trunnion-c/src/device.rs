@@ -4,6 +4,7 @@ use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 
 use crate::error::{Error, free, guard};
+use crate::options::DeviceOptions;
 use crate::pointers::{c_string, give, required, text};
 
 /// An open device. Tensors serve only the one that made them, so open a device once.
@@ -24,10 +25,22 @@ pub unsafe extern "C" fn trunnion_device_open(
     name: *const c_char,
     device: Option<&mut MaybeUninit<Option<Box<Device>>>>,
 ) -> Option<Box<Error>> {
+    // SAFETY: the caller guarantees that `name` is null or a C string.
+    unsafe { trunnion_device_open_with(name, None, device) }
+}
+
+/// As trunnion_device_open, with options. Null options mean the defaults.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn trunnion_device_open_with(
+    name: *const c_char,
+    options: Option<&DeviceOptions>,
+    device: Option<&mut MaybeUninit<Option<Box<Device>>>>,
+) -> Option<Box<Error>> {
     give(device, "device", || {
-        // SAFETY: the caller vouches for the pointer.
+        let options = options.map(|options| options.0.clone()).unwrap_or_default();
+        // SAFETY: the caller guarantees that `name` is null or a C string.
         let name = required(unsafe { text(name, "name") }?, "name")?;
-        trunnion::Device::open(name).map(Device::new)
+        trunnion::Device::open_with(name, &options).map(Device::new)
     })
 }
 

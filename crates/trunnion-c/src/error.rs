@@ -9,6 +9,7 @@ use crate::pointers::c_string;
 pub struct Error {
     kind: ErrorKind,
     message: CString,
+    vendor_status: Option<i64>,
 }
 
 /// The kinds of error that a program may want to tell apart. Later versions may add some.
@@ -47,6 +48,14 @@ pub extern "C" fn trunnion_error_get_message(error: Option<&Error>) -> *const c_
     error.map_or(c"", |error| &error.message).as_ptr()
 }
 
+/// The status code of the vendor's call that caused the error: a CUresult, hipError_t,
+/// hsa_status_t, ze_result_t or VkResult, depending on the driver. Returns 0, which every vendor
+/// uses for success, if no such call caused the error, or for null.
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_error_get_vendor_status(error: Option<&Error>) -> i64 {
+    error.and_then(|error| error.vendor_status).unwrap_or(0)
+}
+
 /// Frees an error.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_error_free(error: Option<Box<Error>>) {
@@ -67,7 +76,7 @@ impl From<trunnion::Error> for Error {
             Kind::Io => TRUNNION_IO,
             _ => TRUNNION_FAILED,
         };
-        Self { kind, message: c_string(error) }
+        Self { kind, vendor_status: error.vendor_status(), message: c_string(error) }
     }
 }
 
@@ -79,7 +88,7 @@ pub(crate) fn guard(body: impl FnOnce() -> trunnion::Result<()>) -> Option<Box<E
             let text = payload.downcast_ref::<String>().map(String::as_str);
             let text = text.or(payload.downcast_ref().copied()).unwrap_or("no message");
             let message = c_string(format_args!("a bug in trunnion made it panic: {text}"));
-            Error { kind: TRUNNION_FAILED, message }
+            Error { kind: TRUNNION_FAILED, message, vendor_status: None }
         }
     };
     Some(Box::new(error))
@@ -93,6 +102,12 @@ pub(crate) fn free<T>(object: T) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_keeps_the_vendors_status() {
+        let failure = trunnion::Error::new(trunnion::ErrorKind::Failed, "").with_vendor_status(-4);
+        assert_eq!(trunnion_error_get_vendor_status(guard(|| Err(failure)).as_deref()), -4);
+    }
 
     #[test]
     fn a_panic_becomes_an_error() {

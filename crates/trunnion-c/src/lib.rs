@@ -6,6 +6,7 @@ pub mod device;
 pub mod error;
 pub mod function;
 pub mod model;
+pub mod options;
 mod pointers;
 pub mod tensor;
 

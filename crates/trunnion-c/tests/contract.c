@@ -197,6 +197,25 @@ static trunnion_model *load_from_memory(const char *path, const char *weights) {
   return model;
 }
 
+static void options_reach_the_device(void) {
+  trunnion_device_options *options;
+  trunnion_device *opened;
+  OK(trunnion_device_options_new(&options));
+  OK(trunnion_device_options_set_threads(options, 2000));
+  OK(trunnion_device_options_set_move_workers(options, false));
+  OK(trunnion_device_options_set_cache_dir(options, ""));
+  OK(trunnion_device_options_set_cuda_rewrite(options, false));
+  OK(trunnion_device_options_set_cuda_programmatic_edges(options, false));
+  REFUSED(trunnion_device_options_set_cache_dir(options, NULL), "`directory`");
+  REFUSED(trunnion_device_options_set_threads(NULL, 1), "`options`");
+  REFUSED(trunnion_device_open_with("cpu", options, &opened), "2000 threads");
+  OK(trunnion_device_options_set_threads(options, 2));
+  OK(trunnion_device_open_with("cpu", options, &opened));
+  trunnion_device_options_free(options);
+  trunnion_device_free(opened);
+  REQUIRE(trunnion_error_get_vendor_status(NULL) == 0);
+}
+
 int main(int argc, char **argv) {
   REQUIRE(argc >= 3);
   trunnion_model *model = load_from_memory(argv[1], argv[2]);
@@ -208,6 +227,7 @@ int main(int argc, char **argv) {
 
   threads_share_a_function();
   devices_are_refused();
+  options_reach_the_device();
   models_are_refused(argv[1], argv[2]);
   files_are_read_unless_mapping_is_asked_for(argv[1], argv[2]);
   tensors_are_refused();

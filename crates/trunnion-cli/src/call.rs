@@ -45,7 +45,7 @@ impl Call {
 
         let mut parts = Parts::open(module.clone(), libraries, &flags.model)?;
         let builder = parts.builder().on_progress(progress.reporter());
-        let model = trace.into_iter().fold(builder, ModelBuilder::trace).build()?;
+        let model = parts.build(trace.into_iter().fold(builder, ModelBuilder::trace))?;
         // SAFETY: the module was opened above for this model alone, which has had no call.
         unsafe { model.free_uploaded_weights() };
         drop(progress);

@@ -29,7 +29,7 @@ pub fn check(flags: &CheckFlags, out: &mut dyn Write) -> Result<()> {
     for name in tests.iter().copied().map(Signature::name) {
         // No test sees the state that another leaves, nor gets its results as unset memory.
         last_device.iter().try_for_each(|device: &Device| device.trim())?;
-        let model = parts.builder().build()?;
+        let model = parts.build(parts.builder())?;
         parts.keep_device_of(&model);
         last_device = Some(model.device().clone());
         let outcome = model.function(name)?.call_values(&[]);

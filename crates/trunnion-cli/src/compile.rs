@@ -8,6 +8,7 @@ use clap::Args;
 use trunnion::{Compiler, Device};
 
 use crate::console::tell;
+use crate::flags::LogFlags;
 use crate::interrupt::defer_termination;
 use crate::overwrite;
 use crate::staging::Staging;
@@ -22,6 +23,8 @@ pub struct CompileFlags {
     /// As `trunnion devices` names it, or cpu [default: the best that is present]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
+    #[command(flatten)]
+    pub log: LogFlags,
     /// More flags for iree-compile. One replaces our own of the same name
     #[arg(last = true)]
     flags: Vec<String>,

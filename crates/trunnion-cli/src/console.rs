@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
+use tracing_subscriber::filter::LevelFilter;
 pub use trunnion_formats::escaped;
 
 /// Buffered stdout, whose errors say that they are its own.
@@ -32,6 +33,18 @@ impl Write for Stdout {
 pub fn tell(message: impl Display) {
     // There is nowhere left to report that stderr failed.
     let _ = writeln!(io::stderr(), "{}", escaped(message));
+}
+
+/// Sends the library's diagnostics to stderr, if `--verbose` was given at least once.
+pub fn start_logging(verbosity: u8) {
+    let level = match verbosity {
+        0 => return,
+        1 => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    let subscriber = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr);
+    // Reporting a failed write to stderr would panic.
+    subscriber.log_internal_errors(false).without_time().init();
 }
 
 /// `text`, cut to `width` characters with `...` at the end if it is longer.

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use trunnion::DeviceOptions;
 use trunnion_formats::compare::Tolerance;
 
 use crate::compat::benchmark::BenchmarkFlags;
@@ -43,7 +44,7 @@ pub enum Command {
     /// Compile an ONNX or MLIR file for a device, with IREE's compiler
     Compile(crate::compile::CompileFlags),
     /// List each driver's devices, or why it has none
-    Devices,
+    Devices(LogFlags),
     /// Show a module's functions, targets and parameters
     Inspect(InspectFlags),
     /// Print the script that completes commands and flags in a shell
@@ -64,6 +65,15 @@ impl Command {
         match self {
             Self::Check(flags) => Some(&flags.model),
             _ => self.call().map(|call| &call.model),
+        }
+    }
+
+    /// How many times `--verbose` was given.
+    pub fn verbosity(&self) -> u8 {
+        match self {
+            Self::Compile(flags) => flags.log.verbose,
+            Self::Devices(log) => log.verbose,
+            _ => self.model().map_or(0, |flags| flags.log.verbose),
         }
     }
 
@@ -137,7 +147,65 @@ pub struct ModelFlags {
     #[arg(long = "parameter_mode", value_name = "MODE")]
     pub parameter_mode: Option<FileMode>,
     #[command(flatten)]
+    pub log: LogFlags,
+    #[command(flatten)]
+    options: DeviceOptionFlags,
+    #[command(flatten)]
     pub machine: MachineFlags,
+}
+
+impl ModelFlags {
+    /// Returns the options for every device that the command opens.
+    pub fn device_options(&self) -> DeviceOptions {
+        let flags = &self.options;
+        let mut options = DeviceOptions::new();
+        if let Some(count) = flags.threads.or_else(|| self.machine.threads()) {
+            options = options.threads(count);
+        }
+        if flags.move_workers.is_some() {
+            options = options.move_workers(is_on(flags.move_workers));
+        }
+        if let Some(directory) = &flags.cache_dir {
+            options = options.cache_dir(directory);
+        }
+        if flags.cuda_rewrite.is_some() {
+            options = options.cuda_rewrite(is_on(flags.cuda_rewrite));
+        }
+        if flags.cuda_programmatic_edges.is_some() {
+            options = options.cuda_programmatic_edges(is_on(flags.cuda_programmatic_edges));
+        }
+        options
+    }
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = "Device options")]
+struct DeviceOptionFlags {
+    /// How many threads local-task uses [default: $TRUNNION_CPU_THREADS, or one per processor]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    threads: Option<u32>,
+    /// Let local-task's workers move off shared cores [default: $TRUNNION_CPU_MOVE_WORKERS, or
+    /// false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    move_workers: Option<Option<Switch>>,
+    /// Where Vulkan and Level Zero cache compiled kernels; empty for no cache
+    /// [default: $TRUNNION_CACHE_DIR, or ~/.cache/trunnion/binaries]
+    #[arg(long, value_name = "DIRECTORY")]
+    cache_dir: Option<OsString>,
+    /// Rewrite PTX to make CUDA's graph replays cheaper [default: $TRUNNION_CUDA_REWRITE, or true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    cuda_rewrite: Option<Option<Switch>>,
+    /// Let a rewritten CUDA kernel start while its predecessor finishes
+    /// [default: $TRUNNION_CUDA_PROGRAMMATIC_EDGES, or true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    cuda_programmatic_edges: Option<Option<Switch>>,
+}
+
+#[derive(Args)]
+pub struct LogFlags {
+    /// Log fallbacks and their reasons to stderr; -vv adds those that may occur on every call
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    pub verbose: u8,
 }
 
 #[derive(Args)]

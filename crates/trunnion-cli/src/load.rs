@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use trunnion::{Device, Model, ModelBuilder, Module, Parameters};
+use anyhow::{Context, Result, anyhow, ensure};
+use trunnion::{Device, DeviceOptions, ErrorKind, Model, ModelBuilder, Module, Parameters};
 use trunnion_formats::stream::{self, Expected};
 
 use crate::console::tell;
@@ -19,27 +19,58 @@ pub struct Parts {
     libraries: Vec<Module>,
     parameters: Vec<(String, Parameters)>,
     devices: Vec<Device>,
+    device_options: DeviceOptions,
 }
 
 impl Parts {
     pub fn open(module: Module, libraries: Vec<Module>, flags: &ModelFlags) -> Result<Self> {
         let parameters = flags.parameters.iter().map(|spec| parameters(spec, flags.parameter_mode));
         let parameters = parameters.collect::<Result<_>>()?;
+        let device_options = flags.device_options();
         Ok(Self {
             module,
             libraries,
             parameters,
-            devices: devices(&flags.machine.with_indices(&flags.device)?)?,
+            devices: devices(&flags.machine.with_indices(&flags.device)?, &device_options)?,
+            device_options,
         })
     }
 
     pub fn builder(&self) -> ModelBuilder {
-        let mut builder = Model::builder(self.module.clone());
+        let mut builder =
+            Model::builder(self.module.clone()).device_options(self.device_options.clone());
         builder = self.libraries.iter().cloned().fold(builder, ModelBuilder::library);
         for (scope, parameters) in &self.parameters {
             builder = builder.parameters(scope, parameters.clone());
         }
         self.devices.iter().fold(builder, ModelBuilder::device)
+    }
+
+    /// Builds the model. If that fails for want of a flag, the error names the flag.
+    pub fn build(&self, builder: ModelBuilder) -> Result<Model> {
+        builder.build().map_err(|error| match self.hint_for(error.kind()) {
+            Some(hint) => anyhow!("{error}\nhint: {hint}"),
+            None => error.into(),
+        })
+    }
+
+    fn hint_for(&self, kind: ErrorKind) -> Option<String> {
+        let mut modules = self.libraries.iter().chain([&self.module]);
+        match kind {
+            ErrorKind::NotFound => {
+                let is_given =
+                    |scope: &str| self.parameters.iter().any(|(given, _)| given == scope);
+                let missing =
+                    modules.flat_map(Module::parameters).find(|it| !is_given(&it.scope))?;
+                let scope = missing.scope.escape_debug();
+                let equals = if missing.scope.is_empty() { "" } else { "=" };
+                Some(format!("pass the weights with --parameters={scope}{equals}FILE"))
+            }
+            ErrorKind::InvalidArgument | ErrorKind::Unsupported => (self.devices.len() < 2
+                && modules.any(Module::uses_several_devices))
+            .then(|| "name each device with --device=A --device=B".into()),
+            _ => None,
+        }
     }
 
     /// If no device was named, says which one was picked, and uses that from now on.
@@ -106,12 +137,12 @@ fn parameters(spec: &OsStr, mode: Option<FileMode>) -> Result<(String, Parameter
 }
 
 /// The devices that `--device` names, in order. One that is named twice is opened once.
-fn devices(names: &[String]) -> Result<Vec<Device>> {
+fn devices(names: &[String], options: &DeviceOptions) -> Result<Vec<Device>> {
     let mut devices: Vec<(&String, Device)> = Vec::new();
     for name in names {
         let earlier = devices.iter().find(|(earlier, _)| *earlier == name);
-        let device =
-            earlier.map_or_else(|| Device::open(name), |(_, device)| Ok(device.clone()))?;
+        let device = earlier
+            .map_or_else(|| Device::open_with(name, options), |(_, device)| Ok(device.clone()))?;
         devices.push((name, device));
     }
     Ok(devices.into_iter().map(|(_, device)| device).collect())

@@ -47,8 +47,21 @@ fn main() -> ExitCode {
         let _ = usage.print();
         return USAGE_ERROR.into();
     }
-    console::tell(format_args!("error: {error:#}"));
+    console::tell(format_args!("error: {}", describe(&error)));
     if error.is::<flags::Misuse>() { USAGE_ERROR.into() } else { ExitCode::FAILURE }
+}
+
+/// Joins the messages of `error` and its causes. The message of a library error already includes
+/// its source, so the chain ends there.
+fn describe(error: &anyhow::Error) -> String {
+    let mut messages = Vec::new();
+    for cause in error.chain() {
+        messages.push(cause.to_string());
+        if cause.is::<trunnion::Error>() {
+            break;
+        }
+    }
+    messages.join(": ")
 }
 
 fn execute(stdout: &mut Stdout) -> Result<()> {
@@ -63,11 +76,11 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
         Err(usage) => return Err(usage.into()),
     };
     if let Some(flags) = command.model() {
-        // SAFETY: no thread has been started yet.
-        unsafe { flags.machine.apply() }?;
+        flags.machine.set_affinity()?;
     }
+    console::start_logging(command.verbosity());
     if let Some(flags) = command.call().filter(|flags| flags.listing.is_given()) {
-        return flags.listing.print(stdout);
+        return flags.listing.print(&flags.model.device_options(), stdout);
     }
     command.resolve_file_modes();
     overwrite::check(&command)?;
@@ -79,7 +92,7 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
         },
         Command::Check(flags) => check::check(&flags, stdout),
         Command::Compile(flags) => compile::compile(&flags, stdout),
-        Command::Devices => Ok(devices::list(stdout)?),
+        Command::Devices(_) => Ok(devices::list(stdout)?),
         Command::Inspect(flags) => inspect::inspect(&flags, stdout),
         Command::Completions { shell } => {
             // The generator would panic if it could not write.

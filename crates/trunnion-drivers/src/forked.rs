@@ -34,10 +34,10 @@ impl Driver {
         action: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let index = DRIVERS.iter().position(|driver| driver.name == self.name);
-        let Some(index) = index.filter(|_| !self.name.starts_with("local-")) else {
+        let Some(index) = index.filter(|_| self.has_vendor_library) else {
             return action();
         };
-        fork::watch();
+        fork::install_handlers();
         // Noted first, since another thread may fork while the library is starting.
         let (started_in, current) = (&STARTED_IN[index], fork::generation());
         let earlier = started_in.compare_exchange(NOT_STARTED, current, Relaxed, Relaxed);

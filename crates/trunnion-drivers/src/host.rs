@@ -11,17 +11,6 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What an environment variable that is 0 or 1 says, unless it is unset or empty.
-pub(crate) fn switch(name: &str) -> Result<Option<bool>> {
-    let setting = std::env::var_os(name).unwrap_or_default();
-    match setting.to_str().map(str::trim) {
-        Some("") => Ok(None),
-        Some("0") => Ok(Some(false)),
-        Some("1") => Ok(Some(true)),
-        _ => Err(error!(InvalidArgument, "{name} is {setting:?}; it must be 0 or 1")),
-    }
-}
-
 /// One moment on the host's clock and on another. The quickest of a few readings was surely not
 /// interrupted.
 pub(crate) fn read_clocks(other: impl Fn() -> Result<u64>) -> Result<(Instant, u64)> {

@@ -2,19 +2,20 @@
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
-#[allow(dead_code, reason = "a build may have no driver that adopts memory")]
-mod adopted;
 #[cfg(any(feature = "amdgpu", feature = "hip"))]
 mod amd_kernels;
 #[cfg(feature = "amdgpu")]
 mod amdgpu;
 #[cfg(feature = "cpu")]
 mod cpu;
+#[allow(dead_code, reason = "a build may have no driver that imports external memory")]
+mod external;
 mod forked;
 #[allow(dead_code, reason = "a build may lack the drivers that use it")]
 mod host;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
+mod options;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod stream;
 #[cfg(feature = "vulkan")]
@@ -25,18 +26,26 @@ pub use amdgpu::open_amdgpu;
 #[cfg(feature = "cpu")]
 pub use cpu::{exit_on_kernel_fault, open_cpu, recover_from_kernel_faults};
 use forked::Request;
+pub use options::DeviceOptions;
 #[cfg(feature = "cuda")]
 pub use stream::cuda::open_cuda;
 #[cfg(feature = "hip")]
 pub use stream::hip::open_hip;
 use trunnion_hal::backend::Backend;
-use trunnion_hal::{Device, DeviceInfo, Result, ensure, error};
+use trunnion_hal::{Device, DeviceInfo, MemoryKind, Result, ensure, error};
 
 /// One way to reach devices.
 pub struct Driver {
     /// The name that its devices' names start with.
     pub name: &'static str,
-    devices: fn() -> Result<Vec<DeviceInfo>>,
+    /// IREE's name for the kind of device whose code the driver runs, if that is not `name`.
+    pub compiled_as: Option<&'static str>,
+    /// The DLPack device types (`DLDeviceType`) of the GPU memory that the driver shares with other
+    /// libraries, each with its kind of memory. Tensors are exported as the first.
+    pub dlpack_types: &'static [(u32, MemoryKind)],
+    /// Whether the driver starts a vendor's library, which a forked child cannot use.
+    has_vendor_library: bool,
+    devices: fn(&DeviceOptions) -> Result<Vec<DeviceInfo>>,
     /// Whether it runs a format of executable on some device. Needs no vendor library.
     pub runs_format: fn(&str) -> bool,
     open: Open,
@@ -48,26 +57,36 @@ type Backends = Vec<Box<dyn Backend>>;
 #[allow(dead_code, reason = "a build may lack the drivers of any kind")]
 enum Open {
     /// One at a time, as they share nothing. The index is in the list.
-    Each(fn(usize) -> Result<Box<dyn Backend>>),
+    Each(fn(usize, &DeviceOptions) -> Result<Box<dyn Backend>>),
     /// As a group. The driver refuses an index past its list.
     Together(fn(&[usize]) -> Result<Backends>),
     /// The same, where the driver has more to do once the HAL is on top of its devices.
-    InContext(fn(&[usize]) -> Result<Vec<Device>>),
+    InContext(fn(&[usize], &DeviceOptions) -> Result<Vec<Device>>),
 }
 
 impl Driver {
     /// Lists its devices, at least one, or fails with `Unavailable` and the reason.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
-        self.in_own_process(Request::List, self.devices)
+        self.devices_with(&DeviceOptions::new())
     }
 
-    fn open(&self, indices: &[usize]) -> Result<Vec<Device>> {
+    /// As [`devices`](Self::devices), but describes each device as `options` would open it.
+    pub fn devices_with(&self, options: &DeviceOptions) -> Result<Vec<DeviceInfo>> {
+        self.in_own_process(Request::List, || (self.devices)(options))
+    }
+
+    /// Returns the driver of this build that has this name.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        DRIVERS.iter().find(|driver| driver.name == name)
+    }
+
+    fn open(&self, indices: &[usize], options: &DeviceOptions) -> Result<Vec<Device>> {
         let backends = match self.open {
-            Open::InContext(open) => return open(indices),
+            Open::InContext(open) => return open(indices, options),
             Open::Together(open) => open(indices),
             Open::Each(open) => {
-                check_listed(&(self.devices)()?, indices)?;
-                indices.iter().map(|&index| open(index)).collect()
+                check_listed(&(self.devices)(options)?, indices)?;
+                indices.iter().map(|&index| open(index, options)).collect()
             }
         };
         Ok(backends?.into_iter().map(Device::new).collect())
@@ -105,12 +124,28 @@ pub const DRIVERS: &[Driver] = &[
 /// Opens a device by its driver's name, or by that and its index: `cuda`, `cuda:1`, `cuda://1`.
 /// `cpu` means `local-task`.
 pub fn open(name: &str) -> Result<Device> {
-    open_group(&[name])?.pop().ok_or_else(|| error!(Failed, "the driver did not open {name}"))
+    open_with(name, &DeviceOptions::new())
+}
+
+/// As [`open`], with options.
+pub fn open_with(name: &str, options: &DeviceOptions) -> Result<Device> {
+    open_group_with(&[name], options)?
+        .pop()
+        .ok_or_else(|| error!(Failed, "the driver did not open {name}"))
 }
 
 /// Opens distinct devices of one driver together, each named as for [`open`].
 pub fn open_group(names: &[&str]) -> Result<Vec<Device>> {
-    open_named(names, Driver::open)
+    open_group_with(names, &DeviceOptions::new())
+}
+
+/// As [`open_group`], with options for all the devices.
+pub fn open_group_with(names: &[&str], options: &DeviceOptions) -> Result<Vec<Device>> {
+    let devices = open_named(names, |driver, indices| driver.open(indices, options))?;
+    for info in devices.iter().map(Device::info) {
+        tracing::debug!("opened {} ({}, {})", info.name, info.description, info.architecture);
+    }
+    Ok(devices)
 }
 
 /// Has `open` open the devices that have these names, given their driver and their indices.
@@ -134,7 +169,7 @@ fn open_named<T>(names: &[&str], open: impl FnOnce(&Driver, &[usize]) -> Result<
 fn find(name: &str) -> Result<(&'static Driver, usize)> {
     let (driver, index) = name.split_once(':').unwrap_or((name, ""));
     let driver = if driver == "cpu" { "local-task" } else { driver };
-    let Some(driver) = DRIVERS.iter().find(|candidate| candidate.name == driver) else {
+    let Some(driver) = Driver::named(driver) else {
         let names: Vec<_> = DRIVERS.iter().map(|driver| driver.name).collect();
         return Err(error!(
             NotFound,

@@ -150,7 +150,7 @@ impl Drop for RunGuard {
 }
 
 /// Looks for an interrupt, and stops the token if there is one. It runs outside the scope, on the
-/// scope's thread, which may hold a [`LongLock`](crate::internal::LongLock).
+/// scope's thread, which may hold a [`InterruptibleMutex`](crate::internal::InterruptibleMutex).
 pub type Poll<'a> = &'a dyn Fn(&Token);
 
 struct Scope<'a> {
@@ -211,7 +211,7 @@ pub fn run<T>(
 /// As [`run`], with a token of its own, which is interruptible if there is a `poll`.
 #[inline]
 pub fn scope<T>(poll: Option<Poll<'_>>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    run(&Recycled::from(Token::new(poll.is_some()).share()), poll, work)
+    run(&Recycled::from(Token::new(poll.is_some()).into_arc()), poll, work)
 }
 
 /// Runs `work` outside any scope: nothing interrupts it, and what it issues carries no token.

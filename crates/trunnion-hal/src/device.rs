@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Introspection};
 use crate::engine::OpenEngine;
 use crate::memory::import_all;
 use crate::{
-    BindingTable, Buffer, CommandBuffer, Completion, DeviceInfo, DispatchTime, Executable, Image,
-    Location, MemoryKind, Queue, Recorder, Result, Statistics, Timepoint, ensure,
+    BindingTable, Buffer, CommandBuffer, Completion, DeviceInfo, DispatchTime, ErrorKind,
+    Executable, Image, Location, MemoryKind, Queue, Recorder, Result, Statistics, Timepoint,
+    ensure,
 };
 
 /// An open device. Clones share it, and it closes, idle, with the last thing made from it.
@@ -35,12 +36,12 @@ impl Device {
 
     /// Whether its processor has a feature, as LLVM names it, or `None` if that cannot be told.
     pub fn has_feature(&self, name: &str) -> Option<bool> {
-        self.0.backend.has_feature(name)
+        self.0.backend.target_queries()?.has_feature(name)
     }
 
     /// The driver's answer to a compiled module's query.
     pub fn query(&self, category: &str, key: &str) -> Option<i64> {
-        self.0.backend.query(category, key)
+        self.0.backend.target_queries()?.query(category, key)
     }
 
     /// Whether a buffer was made by this device.
@@ -87,6 +88,18 @@ impl Device {
         let mut imported =
             import_all(self, std::slice::from_ref(bytes), <[u8]>::copy_from_slice, drop)?;
         Ok(imported.swap_remove(0))
+    }
+
+    /// Whether the device can run `image`, judged without loading it. Fails if the image is
+    /// damaged.
+    pub fn can_run(&self, image: &Image) -> Result<bool> {
+        match Executable::check(&self.0, image) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                tracing::debug!("{} cannot run an image: {error}", self.0.name());
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        }
     }
 
     /// Loads an image, or finds the same one in the cache.
@@ -186,10 +199,20 @@ impl Device {
             ..Statistics::default()
         };
         self.0.pools.count(&mut statistics);
-        if !self.0.ledger.is_inherited() {
-            self.0.backend.count(&mut statistics);
+        if let Some(driver) = self.introspection() {
+            driver.count_graphs(&mut statistics);
         }
         statistics
+    }
+
+    /// Returns the name and value of each counter that is specific to the device's driver.
+    pub fn driver_counters(&self) -> Vec<(&'static str, u64)> {
+        self.introspection().map_or_else(Vec::new, Introspection::driver_counters)
+    }
+
+    /// A forked child must not call into the driver of a GPU that it inherited.
+    fn introspection(&self) -> Option<&dyn Introspection> {
+        self.0.backend.introspection().filter(|_| !self.0.ledger.is_inherited())
     }
 }
 

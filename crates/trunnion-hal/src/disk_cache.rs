@@ -3,17 +3,13 @@
 //! The cache only saves time, so nothing here fails: what cannot be read is compiled again, and what
 //! cannot be written is not kept. Any number of threads and processes may share a folder.
 
-use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{self, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
-
-/// Names the folder. If it is set and empty, nothing is kept.
-const FOLDER_VARIABLE: &str = "TRUNNION_CACHE_DIR";
 
 /// The most bytes that the files have together.
 const MAX_LEN: u64 = 256 << 20;
@@ -42,10 +38,10 @@ pub struct Entry<'a> {
 }
 
 impl DiskCache {
-    /// The user's cache. `device` has all that tells compilers apart: our driver's name, the chip,
-    /// and the version of the vendor's driver.
-    pub fn new(device: &[&[u8]]) -> Self {
-        Self { folder: folder(std::env::var_os), max_len: MAX_LEN, device: hash(device) }
+    /// A cache in `directory`, or one that keeps nothing. `device` identifies the compiler: our
+    /// driver's name, the GPU, and the version of the vendor's driver.
+    pub fn new(directory: Option<&Path>, device: &[&[u8]]) -> Self {
+        Self { folder: directory.map(PathBuf::from), max_len: MAX_LEN, device: hash(device) }
     }
 
     /// The place for what is compiled from `content`: the code, and every option.
@@ -83,19 +79,38 @@ impl DiskCache {
 impl Entry<'_> {
     /// Exactly the bytes that were last written here, unless they are gone or damaged.
     pub fn read(&self) -> Option<Vec<u8>> {
-        let file = File::open(self.path().ok()?).ok()?;
-        let (mut checksum, mut binary) = (Hash::default(), Vec::new());
-        (&file).read_exact(&mut checksum).ok()?;
-        (&file).take(self.cache.max_len).read_to_end(&mut binary).ok()?;
-        // A cache that is read-only still serves.
+        let path = self.path().ok()?;
+        let log = |cause: &io::Error| {
+            tracing::debug!("compiling again, because {} cannot be used: {cause}", path.display());
+        };
+        self.read_file(&path).inspect_err(log).ok()
+    }
+
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = File::open(path)?;
+        let mut checksum = Hash::default();
+        let mut binary = Vec::new();
+        (&file).read_exact(&mut checksum)?;
+        (&file).take(self.cache.max_len).read_to_end(&mut binary)?;
+        // A read-only cache is still usable.
         let _ = file.set_modified(SystemTime::now());
-        (checksum == self.checksum(&binary)).then_some(binary)
+        if checksum == self.checksum(&binary) {
+            Ok(binary)
+        } else {
+            Err(io::Error::other("the cached binary does not match its checksum"))
+        }
     }
 
     /// Keeps `binary` in place of whatever was here. No reader sees a part of it.
     pub fn write(&self, binary: &[u8]) {
-        if (size_of::<Hash>() + binary.len()) as u64 <= self.cache.max_len {
-            let _ = self.replace(binary).and_then(|()| self.cache.prune());
+        let Some(directory) = &self.cache.folder else { return };
+        let outcome = if (size_of::<Hash>() + binary.len()) as u64 <= self.cache.max_len {
+            self.replace(binary).and_then(|()| self.cache.prune())
+        } else {
+            Err(io::Error::other("the binary is larger than the whole cache may be"))
+        };
+        if let Err(cause) = outcome {
+            tracing::info!("cannot update the kernel cache in {}: {cause}", directory.display());
         }
     }
 
@@ -122,15 +137,6 @@ impl Entry<'_> {
     }
 }
 
-fn folder(variable: impl Fn(&'static str) -> Option<OsString>) -> Option<PathBuf> {
-    if let Some(named) = variable(FOLDER_VARIABLE) {
-        return path::absolute(named).ok();
-    }
-    let place = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = place("XDG_CACHE_HOME").or_else(|| Some(place("HOME")?.join(".cache")))?;
-    Some(base.join("trunnion/binaries"))
-}
-
 fn hash(parts: &[&[u8]]) -> Hash {
     let mut hasher = Sha256::new();
     for part in parts {
@@ -142,8 +148,6 @@ fn hash(parts: &[&[u8]]) -> Hash {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
 
     fn cache_in(folder: &Path, device: &[&[u8]]) -> DiskCache {
@@ -225,19 +229,5 @@ mod tests {
         let cache = cache_in(file.path(), &[]);
         cache.entry(&[]).write(b"binary");
         assert_eq!(cache.entry(&[]).read(), None);
-    }
-
-    #[test]
-    fn the_folder_follows_the_environment() {
-        let with = |set: &[(&str, &str)]| {
-            folder(|name| set.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
-        };
-        let home = ("HOME", "/home");
-        assert_eq!(with(&[home]), Some("/home/.cache/trunnion/binaries".into()));
-        assert_eq!(with(&[home, ("XDG_CACHE_HOME", "")]), with(&[home]));
-        assert_eq!(with(&[home, ("XDG_CACHE_HOME", "/x")]), Some("/x/trunnion/binaries".into()));
-        assert_eq!(with(&[home, (FOLDER_VARIABLE, "/mine")]), Some("/mine".into()));
-        assert_eq!(with(&[home, (FOLDER_VARIABLE, "")]), None);
-        assert_eq!(with(&[]), None);
     }
 }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 /// The result of anything that can fail.
@@ -8,8 +9,22 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// many waiters.
 ///
 /// Its text is safe to print: control codes that it quotes from a file are escaped.
+///
+/// The text is complete, so it includes the text of the [`source`](std::error::Error::source). The
+/// source is there to be inspected, for example by downcasting it to an [`std::io::Error`].
 #[derive(Clone)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    vendor_status: Option<i64>,
+}
+
+// The source is never mutated, so a panic cannot leave it inconsistent.
+impl RefUnwindSafe for Details {}
 
 /// The kinds of [`Error`] that a program may want to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,25 +57,73 @@ impl Error {
     /// An error of one's own, as for [`Semaphore::fail`](crate::Semaphore::fail).
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new((kind, trunnion_formats::escaped(message).to_string())))
+        let message = trunnion_formats::escaped(message).to_string();
+        Self(Arc::new(Details { kind, message, source: None, vendor_status: None }))
+    }
+
+    /// An error that has the text of `source`, and keeps it as its source.
+    #[cold]
+    pub fn from_source(
+        kind: ErrorKind,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(kind, &source).with_source(source)
     }
 
     /// Which kind of error this is.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
+    }
+
+    /// The status code of the vendor's call that failed, if one caused this error: a `CUresult`,
+    /// `hipError_t`, `hsa_status_t`, `ze_result_t` or `VkResult`, depending on the device's driver.
+    pub fn vendor_status(&self) -> Option<i64> {
+        self.0.vendor_status
     }
 
     /// The same error, preceded by what was being done.
     #[cold]
     #[must_use]
     pub fn context(self, doing: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format_args!("{doing}: {self}"))
+        self.with_message(format_args!("{doing}: {self}"))
+    }
+}
+
+/// Not part of the stable API. Each method changes one part of the error and keeps the others.
+#[doc(hidden)]
+impl Error {
+    #[cold]
+    #[must_use]
+    pub fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(source));
+        self
+    }
+
+    #[cold]
+    #[must_use]
+    pub fn with_vendor_status(mut self, status: impl Into<i64>) -> Self {
+        Arc::make_mut(&mut self.0).vendor_status = Some(status.into());
+        self
+    }
+
+    #[cold]
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        Arc::make_mut(&mut self.0).kind = kind;
+        self
+    }
+
+    #[cold]
+    #[must_use]
+    pub fn with_message(&self, message: impl fmt::Display) -> Self {
+        let message = trunnion_formats::escaped(message).to_string();
+        Self(Arc::new(Details { message, source: self.0.source.clone(), ..*self.0 }))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.message)
     }
 }
 
@@ -70,11 +133,15 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
 
 impl From<trunnion_formats::ParseElementTypeError> for Error {
     fn from(error: trunnion_formats::ParseElementTypeError) -> Self {
-        Self::new(ErrorKind::InvalidArgument, error)
+        Self::from_source(ErrorKind::InvalidArgument, error)
     }
 }
 
@@ -82,7 +149,7 @@ impl From<trunnion_formats::ParseElementTypeError> for Error {
 #[doc(hidden)]
 impl From<trunnion_formats::Error> for Error {
     fn from(error: trunnion_formats::Error) -> Self {
-        Self::new(ErrorKind::InvalidData, error)
+        Self::from_source(ErrorKind::InvalidData, error)
     }
 }
 

@@ -29,9 +29,9 @@ pub(crate) fn note_device_opened() {
 }
 
 /// Counts one helper, from before its thread starts.
-pub struct Helper(());
+pub struct ExitGuard(());
 
-impl Helper {
+impl ExitGuard {
     /// Counts a helper that is about to start.
     #[allow(clippy::new_without_default, reason = "it has an effect on the process")]
     pub fn new() -> Self {
@@ -51,7 +51,7 @@ impl Helper {
     }
 }
 
-impl Drop for Helper {
+impl Drop for ExitGuard {
     fn drop(&mut self) {
         HELPERS.fetch_sub(1, Release);
     }

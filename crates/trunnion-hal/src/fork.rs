@@ -27,14 +27,14 @@ thread_local! {
     static IS_DELAYING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// How many forks lie between this process and the one that first called [`watch`].
+/// How many forks lie between this process and the one that first called [`install_handlers`].
 #[inline]
 pub fn generation() -> u32 {
     GENERATION.load(Relaxed)
 }
 
 /// Starts counting forks. Calling it again does nothing.
-pub fn watch() {
+pub fn install_handlers() {
     extern "C" fn prepare() {
         PENDING_FORKS.fetch_add(1, SeqCst);
         let start = Instant::now();

@@ -36,6 +36,15 @@ pub struct DeviceInfo {
     pub concurrency: u32,
     /// The most workgroups that a dispatch may have along each axis.
     pub max_grid: [u32; 3],
+    /// The most threads that a workgroup may have along each axis.
+    pub max_workgroup_size: [u32; 3],
+    /// The most threads that a workgroup may have in total. A kernel's own limit may be lower.
+    pub max_workgroup_threads: u32,
+    /// The most bytes of shared memory, static and dynamic together, that a workgroup may use.
+    pub max_shared_memory: u32,
+    /// The alignment in bytes that the device needs of a binding whose kernel assumes no more. A
+    /// power of two, up to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT).
+    pub binding_alignment: usize,
     /// Whether its kernels can compute in 64-bit floats.
     pub has_float64: bool,
 }
@@ -48,6 +57,24 @@ pub trait DescribeDevice {
 
     /// Refuses a grid past [`DeviceInfo::max_grid`].
     fn check_grid(&self, grid: [u32; 3]) -> Result<()>;
+
+    /// Returns `Unsupported` if a kernel needs more of a resource than `limit`. Every limit on a
+    /// kernel is reported through this method, including those that only one vendor has.
+    fn check_limit(&self, resource: &str, needed: u64, limit: u64) -> Result<()>;
+
+    /// Returns `Unsupported` if `workgroup` exceeds the limits of the device or of its kernel.
+    fn check_workgroup(&self, workgroup: WorkgroupNeeds) -> Result<()>;
+}
+
+/// What one workgroup of a kernel needs of a device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkgroupNeeds {
+    /// The threads along each axis, unless each launch chooses them.
+    pub size: Option<[u32; 3]>,
+    /// The bytes of shared memory.
+    pub shared_memory: u64,
+    /// The vendor's limit on the total threads of this kernel, which depends on its registers.
+    pub max_threads: Option<u32>,
 }
 
 impl DescribeDevice for DeviceInfo {
@@ -61,6 +88,11 @@ impl DescribeDevice for DeviceInfo {
             memory: 0,
             concurrency: 1,
             max_grid: [u32::MAX; 3],
+            max_workgroup_size: [u32::MAX; 3],
+            max_workgroup_threads: u32::MAX,
+            max_shared_memory: u32::MAX,
+            // Rewritten SPIR-V assumes this alignment.
+            binding_alignment: 16,
             has_float64: true,
         }
     }
@@ -75,6 +107,32 @@ impl DescribeDevice for DeviceInfo {
             self.max_grid
         );
         Ok(())
+    }
+
+    fn check_limit(&self, resource: &str, needed: u64, limit: u64) -> Result<()> {
+        ensure!(
+            needed <= limit,
+            Unsupported,
+            "{needed} {resource} are past the limit of {} ({}), which is {limit}",
+            self.name,
+            self.architecture
+        );
+        Ok(())
+    }
+
+    fn check_workgroup(&self, workgroup: WorkgroupNeeds) -> Result<()> {
+        const AXES: [&str; 3] = ["threads along x", "threads along y", "threads along z"];
+        let size = workgroup.size.unwrap_or_default().map(u64::from);
+        for ((axis, needed), limit) in AXES.into_iter().zip(size).zip(self.max_workgroup_size) {
+            self.check_limit(axis, needed, limit.into())?;
+        }
+        let threads = size.into_iter().fold(1, u64::saturating_mul);
+        self.check_limit("threads in a workgroup", threads, self.max_workgroup_threads.into())?;
+        if let Some(limit) = workgroup.max_threads {
+            self.check_limit("threads in a workgroup of this kernel", threads, limit.into())?;
+        }
+        let limit = self.max_shared_memory.into();
+        self.check_limit("bytes of shared memory", workgroup.shared_memory, limit)
     }
 }
 
@@ -98,9 +156,4 @@ pub struct Statistics {
     pub graphs_built: u64,
     /// Nodes of native graphs changed for a replay with other buffers.
     pub graph_nodes_updated: u64,
-    /// Edges of native graphs that let a kernel start while the one before it drains.
-    pub programmatic_edges: u64,
-    /// Launches that wrote a part of a replay's addresses for its kernels to read, in place of
-    /// changes to nodes.
-    pub tables_published: u64,
 }

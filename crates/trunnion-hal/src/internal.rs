@@ -5,13 +5,13 @@
 use std::any::Any;
 
 pub use crate::code::{DescribeKernel, RunKernel, locate_kernel, source_file, workgroup};
-pub use crate::command::for_module;
-pub use crate::exit::Helper;
-pub use crate::info::DescribeDevice;
+pub use crate::command::with_module_rules;
+pub use crate::exit::ExitGuard;
+pub use crate::info::{DescribeDevice, WorkgroupNeeds};
 pub use crate::memory::{duplicate, import_all, is_unique, make_read_only, write_all};
-pub use crate::queue::starts_at_once;
-pub use crate::recycle::{Recycle, Spares};
-pub use crate::sync::{LongGuard, LongLock, Mutex};
+pub use crate::queue::issues_immediately;
+pub use crate::recycle::{FreeList, Recycle};
+pub use crate::sync::{InterruptibleGuard, InterruptibleMutex, Mutex};
 use crate::{Error, ErrorKind};
 
 /// What a caller's own code panicked with.

@@ -127,6 +127,12 @@ impl Array {
     /// A writable tensor on a device, in the array's own memory or else in a copy.
     pub fn into_tensor(self, opened: &Opened, in_place: bool) -> Result<trunnion::Tensor> {
         if !in_place {
+            tracing::trace!(
+                "copying an array of {} bytes to {}, as {}",
+                self.len(),
+                opened.name(),
+                self.obstacle(opened, BINDING_ALIGNMENT).unwrap_or("it must not be shared")
+            );
             let buffer = opened.allocate(self.len())?;
             let copy = trunnion::Tensor::from_buffer(buffer, self.element_type(), self.shape())?;
             return self.copy_to(copy.buffer()).map(|()| copy);

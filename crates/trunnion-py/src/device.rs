@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 use trunnion::Driver;
 
 use crate::array::Array;
@@ -12,9 +12,13 @@ use crate::error::{invalid, noted};
 use crate::kernels::{CommandBuffer, Completion, Executable, Recorder};
 use crate::opened::Opened;
 use crate::tensor::Tensor;
-use crate::{numpy, wait};
+use crate::{numpy, options, wait};
 
 /// A device, by a name such as `cpu`, `cuda` or `cuda:1`. All that name one device share it.
+///
+/// The keyword arguments are `threads`, `move_workers`, `cache_dir`, `cuda_rewrite` and
+/// `cuda_programmatic_edges`. They apply when the device is first opened, and asking for other
+/// options later raises `ValueError`.
 #[pyclass(module = "trunnion", frozen)]
 pub struct Device(pub Arc<Opened>);
 
@@ -22,7 +26,10 @@ pub struct Device(pub Arc<Opened>);
 #[pyfunction]
 pub fn devices(py: Python<'_>) -> PyResult<Vec<String>> {
     wait::on_this_thread(py, || {
-        let present = Driver::all().filter_map(|driver| driver.devices().ok()).flatten();
+        let present = Driver::all().flat_map(|driver| {
+            let log = |reason: &_| tracing::debug!("{} has no devices: {reason}", driver.name());
+            driver.devices().inspect_err(log).unwrap_or_default()
+        });
         Ok(present.map(|info| info.name).collect())
     })
 }
@@ -30,8 +37,9 @@ pub fn devices(py: Python<'_>) -> PyResult<Vec<String>> {
 #[pymethods]
 impl Device {
     #[new]
-    fn new(py: Python<'_>, name: &str) -> PyResult<Self> {
-        Opened::named(py, name).map(Self)
+    #[pyo3(signature = (name, **options))]
+    fn new(py: Python<'_>, name: &str, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
+        Opened::with_options(py, name, &options::from_keywords(options)?).map(Self)
     }
 
     /// The name that opens it, such as `cuda:0`.
@@ -85,6 +93,13 @@ impl Device {
                 trunnion::Tensor::from_buffer(opened.allocate(len)?, element_type, &shape)?;
             Ok(Tensor { opened, tensor })
         })
+    }
+
+    /// Whether the device can run an image of kernels, judged by what the image declares and
+    /// without loading it. Raises `ValueError` if the image is damaged.
+    fn can_run(&self, py: Python<'_>, image: &[u8]) -> PyResult<bool> {
+        let image = trunnion::Image::from(image.to_vec());
+        wait::on_this_thread(py, || self.0.device.can_run(&image))
     }
 
     /// Loads an image of kernels, such as PTX or a cubin. It is native code: trust it as a library.

@@ -14,6 +14,12 @@ use crate::error::{invalid, noted, raise};
 use crate::opened::Opened;
 use crate::{numpy, wait};
 
+/// Returns the executable format of an image, such as `cuda-ptx` or `spirv`, without loading it.
+#[pyfunction]
+pub fn executable_format(image: &[u8]) -> PyResult<String> {
+    trunnion::Image::from(image.to_vec()).format().map_err(raise)
+}
+
 /// The kernels of one image, loaded on a device.
 #[pyclass(module = "trunnion", frozen)]
 pub struct Executable(pub trunnion::Executable);
@@ -111,7 +117,9 @@ impl Recorder {
     }
 
     fn record<T>(&self, add: impl FnOnce(&mut trunnion::Recorder) -> Result<T>) -> PyResult<T> {
-        self.recorder.lock().as_mut().ok_or_else(finished).and_then(add).map_err(raise)
+        let outcome = self.recorder.lock().as_mut().ok_or_else(finished).and_then(add);
+        // Making an exception may run Python code, so the lock must be released first.
+        outcome.map_err(raise)
     }
 
     fn operand(&self, object: &Bound<'_, PyAny>) -> PyResult<Operand> {

@@ -15,8 +15,10 @@ mod function;
 mod gather;
 mod kernels;
 mod load;
+mod logging;
 mod numpy;
 mod opened;
+mod options;
 mod tensor;
 mod wait;
 
@@ -31,7 +33,9 @@ mod native {
     #[pymodule_export]
     use crate::function::Function;
     #[pymodule_export]
-    use crate::kernels::{CommandBuffer, Completion, Executable, Kernel, Recorder, Slot};
+    use crate::kernels::{
+        CommandBuffer, Completion, Executable, Kernel, Recorder, Slot, executable_format,
+    };
     #[pymodule_export]
     use crate::load::load;
     #[pymodule_export]
@@ -42,7 +46,8 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        trunnion_hal::fork::watch();
+        trunnion_hal::fork::install_handlers();
+        crate::logging::install();
         let release = wrap_pyfunction!(crate::opened::release_devices, module)?;
         module.py().import("atexit")?.call_method1("register", (release,)).map(drop)
     }

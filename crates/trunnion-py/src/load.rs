@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyDict;
 use trunnion::{Model, Module, Parameters, Result};
 
 use crate::device::Device;
 use crate::fork_safe::ForkSafe;
 use crate::function::Function;
 use crate::opened::Opened;
-use crate::wait;
+use crate::{options, wait};
 
 #[derive(FromPyObject)]
 pub enum Source {
@@ -27,8 +28,10 @@ pub fn load(
     parameters: Vec<(String, PathBuf)>,
     in_place: bool,
     mmap: bool,
+    options: &Bound<'_, PyDict>,
 ) -> PyResult<(Device, Vec<Function>)> {
     let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
+    let options = options::from_keywords(Some(options))?;
     let module = ForkSafe::new(module);
     // SAFETY: the caller vouches for the code, as for an extension that they import, and leaves the
     // files unchanged if they asked for them to be mapped.
@@ -41,7 +44,8 @@ pub fn load(
         }
     })?;
     if devices.is_empty() {
-        devices.push(wait::on_this_thread(py, || module.best_device().map(Opened::share))?);
+        let open = || Opened::share(module.best_device_with(&options)?, &options);
+        devices.push(wait::on_this_thread(py, open)?);
     }
     wait::patiently(py, move || {
         let mut builder = Model::builder(module.clone());

@@ -8,9 +8,13 @@ use std::time::{Duration, Instant};
 
 use dlpark::ffi::{DLDevice, DLDeviceType};
 use pyo3::{PyResult, Python, pyfunction};
-use trunnion::{Buffer, Completion, Device, DeviceClass, MemoryKind, NativeHandle, Result};
+use trunnion::{
+    Buffer, Completion, Device, DeviceClass, DeviceOptions, MemoryKind, NativeHandle, Result,
+};
+use trunnion_drivers::Driver;
 use trunnion_hal::internal::Mutex;
 
+use crate::error::{invalid, raise};
 use crate::{faults, wait};
 
 pub const HOST: DLDevice = DLDevice { device_type: DLDeviceType::CPU, device_id: 0 };
@@ -27,6 +31,7 @@ static OPENED: Mutex<Vec<(String, Arc<Opened>)>> = Mutex::for_static(Vec::new())
 
 pub struct Opened {
     pub device: Device,
+    options: DeviceOptions,
     /// DLPack's name for its memory, unless other libraries cannot reach that.
     pub place: Option<DLDevice>,
     /// The stream that its work is issued to, if it is such a device.
@@ -80,42 +85,64 @@ pub fn order_after_interrupt() {
 
 impl Opened {
     pub fn named(py: Python<'_>, name: &str) -> PyResult<Arc<Self>> {
-        if let Some(opened) = find(&OPENED.lock(), name) {
-            return Ok(opened);
+        Self::with_options(py, name, &DeviceOptions::new())
+    }
+
+    /// Opens a device, or returns the open one if `options` are the defaults or match its own.
+    pub fn with_options(
+        py: Python<'_>,
+        name: &str,
+        options: &DeviceOptions,
+    ) -> PyResult<Arc<Self>> {
+        let earlier = find(&OPENED.lock(), name);
+        if let Some(earlier) = earlier {
+            return earlier.check_options(options).map_err(raise);
         }
-        let opened = wait::on_this_thread(py, || Device::open(name).map(Self::share))?;
+        let open = || Self::share(Device::open_with(name, options)?, options);
+        let opened = wait::on_this_thread(py, open)?;
         OPENED.lock().push((name.into(), opened.clone()));
         Ok(opened)
     }
 
-    /// The one device of this one's name.
-    pub fn share(device: Device) -> Arc<Self> {
-        let (mut opened, name) = (OPENED.lock(), device.info().name.clone());
+    /// Registers `device`, which was opened with `options`, unless a device of its name is already
+    /// open. Returns the registered device.
+    pub fn share(device: Device, options: &DeviceOptions) -> Result<Arc<Self>> {
+        let name = device.info().name.clone();
+        let mut opened = OPENED.lock();
         if let Some(earlier) = find(&opened, &name) {
             drop(opened);
-            return earlier;
+            return earlier.check_options(options);
         }
-        let new = Arc::new(Self::new(device));
+        let new = Arc::new(Self::new(device, options.clone()));
         opened.push((name, new.clone()));
-        new
+        Ok(new)
     }
 
-    fn new(device: Device) -> Self {
+    fn check_options(self: Arc<Self>, options: &DeviceOptions) -> Result<Arc<Self>> {
+        if *options == self.options || *options == DeviceOptions::new() {
+            return Ok(self);
+        }
+        Err(invalid(format_args!(
+            "{} is already open with other options; pass the options when the device is first used",
+            self.name()
+        )))
+    }
+
+    fn new(device: Device, options: DeviceOptions) -> Self {
         let info = device.info();
         if info.class == DeviceClass::Cpu {
             faults::note_cpu_opened();
         }
         let device_id = info.name.split_once(':').and_then(|(_, id)| id.parse().ok()).unwrap_or(0);
-        let gpu = match info.driver {
-            "cuda" => Some(DLDevice { device_type: DLDeviceType::CUDA, device_id }),
-            "hip" => Some(DLDevice { device_type: DLDeviceType::ROCM, device_id }),
-            _ => None,
-        };
+        let dlpack_type = Driver::named(info.driver).and_then(|driver| driver.dlpack_types.first());
+        let gpu =
+            dlpack_type.map(|&(code, _)| DLDevice { device_type: DLDeviceType(code), device_id });
         Self {
             place: gpu.or((info.class == DeviceClass::Cpu).then_some(HOST)),
             stream: gpu.and_then(|_| device.native_handle(NativeHandle::Queue).ok()),
             latest: Mutex::default(),
             returned: Mutex::default(),
+            options,
             device,
         }
     }

@@ -19,10 +19,10 @@ use pyo3::prelude::*;
 use trunnion::{Completion, ErrorKind, Result};
 use trunnion_hal::cancel::{self, Token};
 use trunnion_hal::fork;
-use trunnion_hal::internal::Helper;
+use trunnion_hal::internal::ExitGuard;
 
 use crate::error::raise;
-use crate::{faults, opened};
+use crate::{faults, logging, opened};
 
 /// How long a signal may go unnoticed.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -86,7 +86,10 @@ impl Interrupt {
 
     /// The handler's exception, or else the work's outcome.
     fn or<T>(self, py: Python<'_>, outcome: Result<T>) -> PyResult<T> {
-        let Some((error, _)) = self.raised else { return outcome.map_err(raise) };
+        let Some((error, _)) = self.raised else {
+            logging::flush(py)?;
+            return outcome.map_err(raise);
+        };
         py.detach(opened::order_after_interrupt);
         Err(error)
     }
@@ -98,7 +101,10 @@ pub fn on_this_thread<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
-    py.detach(work).map_err(raise)
+    logging::refresh_level(py)?;
+    let outcome = py.detach(work);
+    logging::flush(py)?;
+    outcome.map_err(raise)
 }
 
 /// Does work that is expected to end at once, on this thread. After an interruption, no host thread
@@ -123,12 +129,14 @@ pub fn patiently<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    if !begin(py)? {
+    let is_main = begin(py)?;
+    logging::refresh_level(py)?;
+    if !is_main {
         return briefly(py, work);
     }
     let (token, generation) = (Arc::new(Token::new(true)), fork::generation());
     let (sender, mut receiver) = mpsc::channel();
-    let (own_token, helper) = (token.clone(), opened::has_gpu().then(Helper::new));
+    let (own_token, helper) = (token.clone(), opened::has_gpu().then(ExitGuard::new));
     let thread = std::thread::Builder::new().name("trunnion-python".into()).stack_size(STACK_LEN);
     thread.spawn(move || {
         // The process's exit waits for abandoned work that may be inside a vendor's library.

@@ -14,8 +14,17 @@ const SURVIVAL: &str = include_str!("python/survival.mlir");
 const GPUS: &str = include_str!("python/gpus.mlir");
 
 /// The suites that need only the CPU.
-const ON_THE_HOST: [&str; 7] =
-    ["arrays", "isolation", "protocol", "waiting", "compile", "onnx_files", "manual"];
+const ON_THE_HOST: [&str; 9] = [
+    "arrays",
+    "isolation",
+    "protocol",
+    "waiting",
+    "compile",
+    "onnx_files",
+    "manual",
+    "options",
+    "logging",
+];
 
 fn main() -> ExitCode {
     let devices = Devices::new(|name| Device::open(name).map(|_| name));

@@ -103,12 +103,16 @@ fn from_compile(error: compile::Error) -> Error {
         compile::ErrorKind::Io => ErrorKind::Io,
         compile::ErrorKind::Failed => ErrorKind::Failed,
     };
-    Error::new(kind, error)
+    Error::from_source(kind, error)
 }
 
 fn best_device() -> Result<DeviceInfo> {
     let mut best: Option<DeviceInfo> = None;
-    let present = Driver::all().filter_map(|driver| driver.devices().ok()).flatten();
+    let devices_of = |driver: Driver| {
+        let log = |reason: &_| tracing::debug!("not compiling for {}: {reason}", driver.name());
+        driver.devices().inspect_err(log).unwrap_or_default()
+    };
+    let present = Driver::all().flat_map(devices_of);
     for info in present.filter(|info| info.class != DeviceClass::Software) {
         // Nothing is better, and starting another vendor's library is slow.
         if info.class == DeviceClass::DiscreteGpu {

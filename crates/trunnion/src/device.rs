@@ -6,9 +6,9 @@ use bytemuck::Pod;
 use trunnion_hal::internal::import_all;
 
 use crate::{
-    BindingTable, Buffer, Bytes, CommandBuffer, Completion, DeviceGroup, DeviceInfo, DispatchTime,
-    Executable, Image, Location, MemoryKind, NativeHandle, Queue, Recorder, Result, Statistics,
-    Timepoint,
+    BindingTable, Buffer, Bytes, CommandBuffer, Completion, DeviceGroup, DeviceInfo, DeviceOptions,
+    DispatchTime, Executable, Image, Location, MemoryKind, NativeHandle, Queue, Recorder, Result,
+    Statistics, Timepoint,
 };
 
 /// An open device. Clones share it, and it closes with the last thing made from it, whose drop waits
@@ -30,11 +30,29 @@ impl Device {
         trunnion_drivers::open(name).map(Self)
     }
 
+    /// As [`open`](Self::open), with options.
+    ///
+    /// ```
+    /// use trunnion::{Device, DeviceOptions};
+    ///
+    /// let device = Device::open_with("cpu", &DeviceOptions::new().threads(3))?;
+    /// assert_eq!(device.info().concurrency, 3);
+    /// # Ok::<(), trunnion::Error>(())
+    /// ```
+    pub fn open_with(name: &str, options: &DeviceOptions) -> Result<Self> {
+        trunnion_drivers::open_with(name, options).map(Self)
+    }
+
     /// Opens several devices of one driver, such as `["amdgpu:0", "amdgpu:2"]`, to share what that
     /// driver can share among them: on `amdgpu`, an executable is loaded once for all. A group that
     /// cannot run the same code may be refused, though each of its devices opens alone.
     pub fn open_group(names: &[&str]) -> Result<DeviceGroup> {
         trunnion_drivers::open_group(names).map(DeviceGroup::new)
+    }
+
+    /// As [`open_group`](Self::open_group), with options for all the devices.
+    pub fn open_group_with(names: &[&str], options: &DeviceOptions) -> Result<DeviceGroup> {
+        trunnion_drivers::open_group_with(names, options).map(DeviceGroup::new)
     }
 
     /// No part of the stable API, as its argument's crate is internal.
@@ -71,6 +89,16 @@ impl Device {
     /// What the device has done and what it holds.
     pub fn statistics(&self) -> Statistics {
         self.0.statistics()
+    }
+
+    /// Returns the name and value of each counter that is specific to the device's driver. The
+    /// names are for diagnostics, and may change in any release.
+    ///
+    /// `cuda` counts `programmatic_edges`, the graph edges that let a kernel start while its
+    /// predecessor finishes, and `tables_published`, the launches that passed a replay's addresses
+    /// to its kernels in place of graph node updates.
+    pub fn driver_counters(&self) -> Vec<(&'static str, u64)> {
+        self.0.driver_counters()
     }
 }
 
@@ -122,6 +150,25 @@ impl Device {
 
 /// Code and work.
 impl Device {
+    /// Whether the device can run `image`, judged by the format, architecture, capabilities and
+    /// workgroups that the image declares. The reason for a `false` is logged at the `DEBUG` level.
+    ///
+    /// Nothing is loaded and none of the image's code runs, so the vendor's loader may still reject
+    /// the image. CPU code does not declare the processor features that it needs, nor a Level Zero
+    /// native binary its GPU. Fails if the image is damaged.
+    ///
+    /// ```
+    /// use trunnion::{Device, Image};
+    ///
+    /// let image = Image::from(".version 8.0\n.target sm_80\n.address_size 64\n");
+    /// assert_eq!(image.format()?, "cuda-ptx");
+    /// assert!(!Device::open("cpu")?.can_run(&image)?);
+    /// # Ok::<(), trunnion::Error>(())
+    /// ```
+    pub fn can_run(&self, image: &Image) -> Result<bool> {
+        self.0.can_run(image)
+    }
+
     /// Loads an image, or finds the same one in the cache.
     ///
     /// # Safety

@@ -4,7 +4,7 @@ use std::fmt;
 
 use trunnion_drivers::DRIVERS;
 
-use crate::{DeviceInfo, Result};
+use crate::{DeviceInfo, DeviceOptions, Result};
 
 /// One way to reach devices, such as `cuda`.
 #[derive(Clone, Copy)]
@@ -24,6 +24,11 @@ impl Driver {
     /// Its devices on this machine, or why there are none.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         self.0.devices()
+    }
+
+    /// As [`devices`](Self::devices), but describes each device as `options` would open it.
+    pub fn devices_with(&self, options: &DeviceOptions) -> Result<Vec<DeviceInfo>> {
+        self.0.devices_with(options)
     }
 }
 

@@ -29,11 +29,6 @@ const MIN_OPEN_LEN: usize = 64 << 10;
 /// A process may open only so many files, and a model may have a file for each weight.
 const MAX_OPEN_FILES: usize = 64;
 
-const LARGE_PAGE_LEN: usize = 2 << 20;
-
-/// Each cut adds two regions to the process, which may have only some 65,000.
-const MAX_CUTS: usize = 256;
-
 /// Live mappings with their files, by where they start.
 static OPEN: Mutex<BTreeMap<usize, Arc<Open>>> = Mutex::for_static(BTreeMap::new());
 
@@ -73,8 +68,8 @@ fn unregister(mapping: &MmapMut) {
     OPEN.lock().remove(&mapping.as_ptr().addr());
 }
 
-fn cannot_read(path: &Path, cause: impl std::fmt::Display) -> Error {
-    error!(Io, "cannot read {}: {cause}", path.display())
+fn cannot_read(path: &Path, cause: io::Error) -> Error {
+    error!(Io, "cannot read {}: {cause}", path.display()).with_source(cause)
 }
 
 impl AsRef<[u8]> for Mapped {
@@ -100,21 +95,10 @@ pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
     target.copy_from_slice(source);
 }
 
-/// Keeps bytes of a mapped file out of large pages, so that to read a few brings in only those near.
-pub(crate) fn expect_sparse_reads(bytes: &[u8]) {
-    let Some((open, offset)) = Open::holding(bytes) else { return };
-    let first = offset.next_multiple_of(LARGE_PAGE_LEN);
-    let count = (offset + bytes.len()).saturating_sub(first) / LARGE_PAGE_LEN;
-    if count == 0 {
-        return;
-    }
-    let _ = open.mapping.advise_range(Advice::NoHugePage, first, count * LARGE_PAGE_LEN);
-    // Since 6.18, Linux maps a large page of its cache whole all the same, if one region holds it. A
-    // flag that means nothing else for a file makes a region end in the middle of each.
-    for page in (0..count).step_by(2).take(MAX_CUTS) {
-        let len = if page + 1 < count { LARGE_PAGE_LEN } else { LARGE_PAGE_LEN / 2 };
-        let middle = first + page * LARGE_PAGE_LEN + LARGE_PAGE_LEN / 2;
-        let _ = open.mapping.advise_range(Advice::DontDump, middle, len);
+/// Asks for huge pages, in which kernels stream through weights faster. Not every system has them.
+fn prefer_huge_pages(mapping: &MmapMut) {
+    if let Err(cause) = mapping.advise(Advice::HugePage) {
+        tracing::debug!("a mapping of {} bytes gets no huge pages: {cause}", mapping.len());
     }
 }
 
@@ -146,15 +130,19 @@ pub(crate) unsafe fn map(path: &Path, expected: Expected) -> Result<Contents> {
     // SAFETY: the caller promises that the file does not change.
     match unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) } {
         Ok(mapping) if !mapping.is_empty() => {
-            // Kernels stream through weights faster in huge pages. Not every system has them.
-            let _ = mapping.advise(Advice::HugePage);
+            prefer_huge_pages(&mapping);
             let open = Open::new(mapping, file);
             if open.mapping.len() >= MIN_OPEN_LEN {
                 open.register(MAX_OPEN_FILES);
             }
             Ok(Contents::Mapped(Bytes::from_owner(Mapped(open.mapping.clone()))))
         }
-        _ => read::read_open(&file, path, expected).map(Contents::Read),
+        outcome => {
+            if let Err(cause) = outcome {
+                tracing::debug!("reading {}, because it cannot be mapped: {cause}", path.display());
+            }
+            read::read_open(&file, path, expected).map(Contents::Read)
+        }
     }
 }
 

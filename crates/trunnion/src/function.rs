@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use trunnion_hal::internal::starts_at_once;
+use trunnion_hal::internal::issues_immediately;
 use trunnion_hal::{ensure, error};
 use trunnion_vm::{self as vm, Object};
 
@@ -96,7 +96,7 @@ impl Function {
         let run = || {
             if !signals.is_empty() {
                 // Signals that would be rejected must be found before the call changes anything.
-                starts_at_once(&device.queue(&[], signals))?;
+                issues_immediately(&device.queue(&[], signals))?;
             }
             let mut session = self.model.0.session.lock()?;
             let called = self.invoke(&mut session, inputs, fences, done.as_ref());
@@ -144,7 +144,7 @@ impl Function {
     #[cold]
     fn abandon(&self, done: &Timepoint, error: &Error) {
         let is_promised = |device: &crate::Device| {
-            matches!(starts_at_once(&device.queue(slice::from_ref(done), &[])), Ok(true))
+            matches!(issues_immediately(&device.queue(slice::from_ref(done), &[])), Ok(true))
         };
         if !self.model.devices().iter().any(is_promised) {
             done.semaphore().fail(self.in_call(error.clone()));
@@ -191,7 +191,7 @@ impl Function {
             arguments.extend(fences.map(|points| Fence::of(points).into()));
         }
         let called = context.call(&signature.export, arguments, results);
-        called.map_err(|error| self.explain(&error, arguments))
+        called.map_err(|error| self.explain(error, arguments))
     }
 
     fn outputs<T: Operand>(
@@ -213,7 +213,7 @@ impl Function {
 
     /// Only a module knows where it accepts null, so an object is blamed once the VM has refused one.
     #[cold]
-    fn explain(&self, error: &vm::Error, arguments: &[vm::Value]) -> Error {
+    fn explain(&self, error: vm::Error, arguments: &[vm::Value]) -> Error {
         if let Some((INVALID_ARGUMENT | OUT_OF_RANGE, message)) = error.failure()
             && !message.is_empty()
         {

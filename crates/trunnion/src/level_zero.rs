@@ -6,7 +6,7 @@ use std::ops::Deref;
 use trunnion_drivers::level_zero::{Context, QueueLease};
 use trunnion_hal::error;
 
-use crate::{Device, DeviceGroup, Result};
+use crate::{Device, DeviceGroup, DeviceOptions, Result};
 
 /// Some Intel GPUs of one driver, in one Level Zero context. It is a [`DeviceGroup`].
 ///
@@ -33,7 +33,12 @@ impl LevelZeroContext {
     /// Opens devices that are named as for [`Device::open`]. If they are all that their driver has,
     /// they borrow its default context, where it has one. Otherwise they get a context of their own.
     pub fn open(names: &[&str]) -> Result<Self> {
-        Context::open(names).map(Self::new)
+        Self::open_with(names, &DeviceOptions::new())
+    }
+
+    /// As [`open`](Self::open), with options for all the devices.
+    pub fn open_with(names: &[&str], options: &DeviceOptions) -> Result<Self> {
+        Context::open(names, options).map(Self::new)
     }
 
     /// Opens some `ze_device_handle_t` in a `ze_context_handle_t` of the caller's, which is never

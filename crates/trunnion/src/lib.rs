@@ -41,6 +41,12 @@
 //! or handles are `unsafe`. The rest is sound. In particular, the host cannot touch a buffer while
 //! work in flight uses it.
 //!
+//! # Diagnostics
+//!
+//! Fallbacks and their reasons are reported as [`tracing`] events, whose targets start with
+//! `trunnion`. Unexpected failures that cost only speed have the level `INFO`, routine decisions
+//! `DEBUG`, and events that may occur on every call `TRACE`.
+//!
 //! # Features
 //!
 //! `amdgpu`, `cpu`, `cuda`, `hip`, `level-zero` and `vulkan` each build a driver, and are on by
@@ -98,6 +104,7 @@ pub use signature::Signature;
 pub use target::Target;
 pub use tensor::Tensor;
 pub use trace::Trace;
+pub use trunnion_drivers::DeviceOptions;
 #[cfg(feature = "cpu")]
 pub use trunnion_drivers::{exit_on_kernel_fault, recover_from_kernel_faults};
 pub use trunnion_formats::{Element, ElementType, ParseElementTypeError};
@@ -123,8 +130,12 @@ fn listed(items: impl IntoIterator<Item: std::fmt::Display>) -> String {
     }
 }
 
-/// Gives an error of the VM the kind of its cause, or `kind` if no import caused it.
+/// Converts an error of the VM. If one of our imports caused it, the result keeps the kind, source
+/// and vendor status of that import's error. Otherwise it has `kind`, and the VM's error as source.
 #[cold]
-fn from_vm(error: &trunnion_vm::Error, kind: ErrorKind) -> Error {
-    Error::new(error.downcast_ref().map_or(kind, Error::kind), error)
+fn from_vm(error: trunnion_vm::Error, kind: ErrorKind) -> Error {
+    match error.downcast_ref::<Error>() {
+        Some(cause) => cause.with_message(&error),
+        None => Error::from_source(kind, error),
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use trunnion_hal::ensure;
-use trunnion_hal::internal::LongLock;
+use trunnion_hal::internal::InterruptibleMutex;
 use trunnion_vm as vm;
 
 use crate::imports::{self, Host, OnProgress};
@@ -13,7 +13,8 @@ use crate::isolation::{IntakeScratch, SharedResult};
 use crate::scopes::Scopes;
 use crate::supervisor::{self, Supervisor};
 use crate::{
-    Device, ErrorKind, Function, Module, Parameters, Result, Timepoint, Trace, from_vm, selection,
+    Device, DeviceOptions, ErrorKind, Function, Module, Parameters, Result, Timepoint, Trace,
+    from_vm, selection,
 };
 
 /// A module that is loaded on a device, with its weights and the state that it keeps between calls.
@@ -23,7 +24,7 @@ use crate::{
 pub struct Model(pub(crate) Arc<Loaded>);
 
 pub(crate) struct Loaded {
-    pub(crate) session: LongLock<Session>,
+    pub(crate) session: InterruptibleMutex<Session>,
     module: Module,
     checks_made: Arc<AtomicU64>,
     /// At least one.
@@ -71,6 +72,7 @@ impl Model {
             module,
             libraries: Vec::new(),
             devices: Vec::new(),
+            device_options: DeviceOptions::new(),
             scopes: Scopes::default(),
             on_progress: None,
             trace: None,
@@ -121,6 +123,7 @@ pub struct ModelBuilder {
     module: Module,
     libraries: Vec<Module>,
     devices: Vec<Device>,
+    device_options: DeviceOptions,
     scopes: Scopes,
     on_progress: Option<OnProgress>,
     trace: Option<Trace>,
@@ -134,6 +137,13 @@ impl ModelBuilder {
     /// fits, or the Nth if it was compiled for `cuda[N]`. One device may be given twice.
     pub fn device(mut self, device: &Device) -> Self {
         self.devices.push(device.clone());
+        self
+    }
+
+    /// Sets the options for the device that [`build`](Self::build) opens if it is given none. A
+    /// device that is passed to [`device`](Self::device) keeps the options that it was opened with.
+    pub fn device_options(mut self, options: DeviceOptions) -> Self {
+        self.device_options = options;
         self
     }
 
@@ -165,12 +175,19 @@ impl ModelBuilder {
 
     /// Loads the code and the weights on the device, and runs the module's set-up.
     pub fn build(self) -> Result<Model> {
-        let Self { module, libraries: mut modules, mut devices, mut scopes, on_progress, trace } =
-            self;
+        let Self {
+            module,
+            libraries: mut modules,
+            mut devices,
+            device_options,
+            mut scopes,
+            on_progress,
+            trace,
+        } = self;
         modules.push(module.clone());
         modules.iter().try_for_each(refuse_what_stays_out)?;
         match devices.is_empty() {
-            true => devices.push(selection::best_device(&modules)?),
+            true => devices.push(selection::best_device(&modules, &device_options)?),
             false => selection::check(&modules, &devices)?,
         }
 
@@ -198,11 +215,11 @@ impl ModelBuilder {
             let (label, device) = (&module.0.label, selection::names(&devices));
             let kind =
                 if error.failure().is_some() { ErrorKind::Failed } else { ErrorKind::Unsupported };
-            from_vm(&error, kind).context(format_args!("cannot load {label} on {device}"))
+            from_vm(error, kind).context(format_args!("cannot load {label} on {device}"))
         })?;
 
         let supervisor = Supervisor::new(&module, &context, &devices)?;
-        let session = LongLock::new(Session::new(context), Session::forget_running_call);
+        let session = InterruptibleMutex::new(Session::new(context), Session::forget_running_call);
         let checks_made = host.checks_made.clone();
         Ok(Model(Arc::new(Loaded { session, module, checks_made, devices, supervisor })))
     }

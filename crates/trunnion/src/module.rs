@@ -117,7 +117,7 @@ impl Module {
     }
 
     fn load(bytes: Bytes, label: Option<&str>, private_copy: Option<Pages>) -> Result<Self> {
-        let program = vm::Module::load(bytes).map_err(|e| from_vm(&e, ErrorKind::InvalidData))?;
+        let program = vm::Module::load(bytes).map_err(|e| from_vm(e, ErrorKind::InvalidData))?;
         let metadata = program.attributes().get(metadata::KEY).map(Metadata::parse).transpose()?;
         Ok(Self(Arc::new(Contents {
             label: label.map_or_else(|| format!("module {:?}", program.name()), str::to_owned),

@@ -5,14 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use trunnion_formats::parameters::{Contents, Index};
+use trunnion_formats::parameters::Index;
 use trunnion_formats::stream::Expected;
 
 use crate::file::{self, Deferred, Weights};
 use crate::{Error, Result};
-
-/// As in `embed_tokens`, `word_embeddings`, GGUF's `token_embd` and GPT-2's `wte`.
-const EMBEDDINGS: [&str; 3] = ["embed", "embd", "wte"];
 
 /// The weights in an `.irpa`, `.safetensors` or `.gguf` file. Clones share them.
 ///
@@ -50,9 +47,7 @@ impl Parameters {
         let path = path.as_ref();
         // SAFETY: the caller promises that the file does not change.
         let bytes = unsafe { file::map(path, Expected::Parameters) }?.bytes();
-        let this = Self::parse(&bytes, &path.display().to_string())?;
-        this.embeddings().into_iter().for_each(|table| file::expect_sparse_reads(table));
-        Ok(this)
+        Self::parse(&bytes, &path.display().to_string())
     }
 
     /// Takes the contents of a file.
@@ -67,18 +62,6 @@ impl Parameters {
     fn new(index: Result<Index>, label: &str, file: Option<Arc<Deferred>>) -> Result<Self> {
         let index = index.map_err(|error| error.context(format_args!("cannot load {label}")))?;
         Ok(Self { index: Arc::new(index), label: label.into(), file })
-    }
-
-    /// The largest weight that is named as a table of embeddings. It can be half of a model, and a call
-    /// reads only a row for each token.
-    fn embeddings(&self) -> Option<&Bytes> {
-        let tables = self.index.entries().iter().filter_map(|entry| match &entry.contents {
-            Contents::Data(bytes) if EMBEDDINGS.iter().any(|it| entry.name.contains(it)) => {
-                Some(bytes)
-            }
-            _ => None,
-        });
-        tables.max_by_key(|bytes| bytes.len())
     }
 
     /// The name of each weight, in order.

@@ -98,9 +98,8 @@ impl Scopes {
             files().next().is_some(),
             NotFound,
             "the module needs weights in the scope {scope:?}, such as {name:?}; the scopes given \
-             are: {}. Give its weights file under that scope (--parameters={}FILE)",
+             are: {}. Give its weights file under that scope",
             listed(self.sources.iter().map(|file| format!("{:?} ({})", file.scope, file.label))),
-            if scope.is_empty() { String::new() } else { format!("{}=", scope.escape_debug()) }
         );
         let mut found = files().filter_map(|file| Some((file, file.index.get(name)?)));
         let (file, entry) = found.next().ok_or_else(|| {

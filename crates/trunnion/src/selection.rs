@@ -2,13 +2,25 @@
 
 use trunnion_hal::{ensure, error};
 
-use crate::{Device, DeviceClass, DeviceInfo, Driver, Module, Result, Target, listed};
+use crate::{
+    Device, DeviceClass, DeviceInfo, DeviceOptions, Driver, Error, Module, Result, Target, listed,
+};
 
 impl Module {
     /// Opens the device that a [`Model`](crate::Model) of it takes if it is given none: the best
     /// that is present and can run it.
     pub fn best_device(&self) -> Result<Device> {
-        best_device(std::slice::from_ref(self))
+        self.best_device_with(&DeviceOptions::new())
+    }
+
+    /// As [`best_device`](Self::best_device), with options.
+    pub fn best_device_with(&self, options: &DeviceOptions) -> Result<Device> {
+        best_device(std::slice::from_ref(self), options)
+    }
+
+    /// Whether the module places work on more than one device.
+    pub fn uses_several_devices(&self) -> bool {
+        self.0.requirements.has_several_devices()
     }
 }
 
@@ -25,10 +37,10 @@ pub(crate) fn names(devices: &[Device]) -> String {
     listed(devices.iter().map(|device| &device.info().name))
 }
 
-pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
+pub(crate) fn best_device(modules: &[Module], options: &DeviceOptions) -> Result<Device> {
     let targets = || modules.iter().flat_map(Module::targets);
     if targets().next().is_none()
-        && let Ok(cpu) = Device::open("cpu")
+        && let Ok(cpu) = Device::open_with("cpu", options)
     {
         return Ok(cpu);
     }
@@ -36,7 +48,7 @@ pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
         ensure!(
             module.requirements.one_device_may_do(),
             InvalidArgument,
-            "{} places work on several devices ({}), so name each (--device=A --device=B)",
+            "{} places work on several devices ({}), so each of them must be given",
             module.label,
             listed(module.requirements.targets())
         );
@@ -46,18 +58,24 @@ pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
         let fits = |t: &Target| t.names_driver(driver.name()) && (driver.0.runs_format)(&t.format);
         modules.iter().all(|module| module.targets().next().is_none() || module.targets().any(fits))
     };
-    let (mut lesser, mut reasons) = (Vec::new(), Vec::new());
+    let mut lesser = Vec::new();
+    let mut reasons = Vec::new();
+    let mut skip = |reason: Error| {
+        tracing::debug!("skipping a device: {reason}");
+        reasons.push(reason);
+    };
     for driver in Driver::all().filter(could_serve) {
-        let devices = driver.devices().map_err(|error| reasons.push(error.context(driver.name())));
+        let devices =
+            driver.devices_with(options).map_err(|error| skip(error.context(driver.name())));
         for info in devices.unwrap_or_default() {
             // No later driver can do better than a discrete GPU, so none is started.
             if info.class != DeviceClass::DiscreteGpu {
                 lesser.push(info);
                 continue;
             }
-            match open_for(modules, &info) {
+            match open_for(modules, &info, options) {
                 Ok(device) => return Ok(device),
-                Err(error) => reasons.push(error),
+                Err(error) => skip(error),
             }
         }
     }
@@ -65,9 +83,9 @@ pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
     // The CPU's drivers share one processor, so they would fail for the same reason.
     lesser.dedup_by(|a, b| (a.class, b.class) == (DeviceClass::Cpu, DeviceClass::Cpu));
     for info in lesser {
-        match open_for(modules, &info) {
+        match open_for(modules, &info, options) {
             Ok(device) => return Ok(device),
-            Err(error) => reasons.push(error),
+            Err(error) => skip(error),
         }
     }
     let mut reasons: String = reasons.iter().map(|reason| format!("\n  {reason}")).collect();
@@ -83,7 +101,7 @@ pub(crate) fn best_device(modules: &[Module]) -> Result<Device> {
     ))
 }
 
-fn open_for(modules: &[Module], info: &DeviceInfo) -> Result<Device> {
+fn open_for(modules: &[Module], info: &DeviceInfo, options: &DeviceOptions) -> Result<Device> {
     ensure!(
         info.class != DeviceClass::Software,
         Unavailable,
@@ -91,7 +109,7 @@ fn open_for(modules: &[Module], info: &DeviceInfo) -> Result<Device> {
         info.name,
         info.description
     );
-    let device = Device::open(&info.name)?;
+    let device = Device::open_with(&info.name, options)?;
     check(modules, std::slice::from_ref(&device)).map(|()| device)
 }
 

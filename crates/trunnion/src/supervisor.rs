@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use trunnion_hal::cancel::{self, Token};
-use trunnion_hal::internal::LongLock;
+use trunnion_hal::internal::InterruptibleMutex;
 use trunnion_hal::{error, fork};
 use trunnion_vm as vm;
 
@@ -21,7 +21,7 @@ pub(crate) struct Supervisor {
     /// The sorted names of the functions that may change the model's state.
     state_changers: Vec<String>,
     /// Held for the whole of each call, if the model has state.
-    health: LongLock<Health>,
+    health: InterruptibleMutex<Health>,
 }
 
 enum Health {
@@ -68,7 +68,7 @@ impl Supervisor {
             devices: devices.into(),
             has_cpu: devices.iter().any(is_cpu),
             state_changers,
-            health: LongLock::new(Health::Consistent, |health| {
+            health: InterruptibleMutex::new(Health::Consistent, |health| {
                 if matches!(health, Health::Changing) {
                     *health = damaged("the process was forked during another thread's call");
                 }

@@ -115,6 +115,10 @@ impl Requirements {
         self.0.iter().flat_map(|place| &place.targets)
     }
 
+    pub(crate) fn has_several_devices(&self) -> bool {
+        self.0.len() > 1 || self.0.iter().any(|place| place.ordinal > 0)
+    }
+
     /// Whether some one kind of device would serve every place.
     pub(crate) fn one_device_may_do(&self) -> bool {
         let serves_all = |target: &Target| {
@@ -149,8 +153,8 @@ impl Requirements {
                     ),
                     (_, count) => error!(
                         Unsupported,
-                        "it places work on {count} of {targets}; name each device that it uses \
-                         (--device=A --device=B), or one device twice"
+                        "it places work on {count} of {targets}; give it each device that it \
+                         uses, or one device twice"
                     ),
                 });
             };

@@ -11,7 +11,8 @@ use trunnion_vm as vm;
 use crate::imports::{HalBuffer, View};
 use crate::isolation::{Intake, Memory, Operand};
 use crate::{
-    BINDING_ALIGNMENT, Buffer, Device, Element, ElementType, Error, ErrorKind, Result, ValueType,
+    BINDING_ALIGNMENT, Buffer, Device, Element, ElementType, Error, ErrorKind, MemoryKind, Result,
+    ValueType,
 };
 
 /// A dense, row-major tensor in a device's memory. Clones share its bytes.
@@ -100,13 +101,16 @@ impl Tensor {
     pub fn to_npy(&self) -> Result<Vec<u8>> {
         let mut file = Vec::new();
         npy::write(&self.view.to_array()?, &mut file)
-            .map_err(|cause| Error::new(ErrorKind::Unsupported, cause))?;
+            .map_err(|cause| Error::from_source(ErrorKind::Unsupported, cause))?;
         Ok(file)
     }
 
-    /// A copy on a device, which may be its own.
+    /// Copies the tensor to a device, which may be its own. The bytes pass through the host only if
+    /// `device` cannot read the memory of the tensor's device.
     pub fn copy_to(&self, device: &Device) -> Result<Self> {
-        Ok(self.with_buffer(device.upload(&self.buffer().to_vec()?)?))
+        let copy = device.allocate(MemoryKind::Device, self.buffer().len())?;
+        self.buffer().copy_to(&copy)?;
+        Ok(self.with_buffer(copy))
     }
 
     /// Lets the calls that get this handle, or a clone of it, overwrite or keep its memory. A
@@ -210,7 +214,8 @@ pub(crate) fn is_bindable(buffer: &Buffer) -> bool {
 }
 
 fn check_len(tensor_type: TensorType<'_>, given: usize) -> Result<()> {
-    let needed = tensor_type.byte_len().map_err(|e| Error::new(ErrorKind::InvalidArgument, e))?;
+    let needed =
+        tensor_type.byte_len().map_err(|e| Error::from_source(ErrorKind::InvalidArgument, e))?;
     ensure!(
         given == needed,
         InvalidArgument,

@@ -93,7 +93,7 @@ impl Value {
                 let list = vm::List::new(vm::ElementType::Any);
                 for item in items {
                     let pushed = list.push(item.to_vm_within(intake, depth + 1)?);
-                    pushed.map_err(|error| crate::from_vm(&error, ErrorKind::InvalidArgument))?;
+                    pushed.map_err(|error| crate::from_vm(error, ErrorKind::InvalidArgument))?;
                 }
                 Arc::new(list).into()
             }
@@ -111,7 +111,7 @@ fn from_vm_within(value: vm::Value, declared: Option<&ValueType>, depth: usize) 
         vm::Value::Ref(None) => return Ok(Value::Null),
         vm::Value::Ref(Some(object)) => object,
     };
-    let failed = |error| crate::from_vm(&error, ErrorKind::Failed);
+    let failed = |error| crate::from_vm(error, ErrorKind::Failed);
     if object.downcast_ref::<View>().is_some() {
         Tensor::from_result(object.downcast().map_err(failed)?, declared).map(Value::Tensor)
     } else if let Some(buffer) = object.downcast_ref::<HalBuffer>() {

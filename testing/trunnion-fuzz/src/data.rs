@@ -55,10 +55,11 @@ pub fn text(bytes: &[u8]) -> Outcome {
 
 pub fn flagfile(bytes: &[u8]) -> Outcome {
     let mut last_line = 0;
-    crate::flagfile_syntax::read(bytes, |flag| {
+    let text = crate::flagfile_syntax::decode(bytes).map_err(|_| "the file is not text")?;
+    crate::flagfile_syntax::flags(&text).try_for_each(|flag| {
         assert!(flag.line > std::mem::replace(&mut last_line, flag.line));
-        let mut text = flag.name.iter().chain(flag.value.iter().flatten());
-        assert!(!flag.name.contains(&b'=') && !text.any(|byte| b"\r\n".contains(byte)));
-        flag.name.starts_with(b"--").then_some(()).ok_or("it is no flag".into())
+        let mut text = flag.name.chars().chain(flag.value.unwrap_or_default().chars());
+        assert!(!flag.name.contains('=') && !text.any(|c| "\r\n\0".contains(c)));
+        flag.name.starts_with("--").then_some(()).ok_or("the line is not a flag".into())
     })
 }

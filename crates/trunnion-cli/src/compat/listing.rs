@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Command};
-use trunnion::Driver;
+use trunnion::{DeviceOptions, Driver};
 
 use crate::devices::describe;
 use crate::values::split_at_equals;
@@ -43,10 +43,11 @@ impl ListingFlags {
         self.list_drivers || self.list_devices.is_some() || self.dump_devices.is_some()
     }
 
-    pub fn print(&self, out: &mut dyn Write) -> Result<()> {
+    pub fn print(&self, options: &DeviceOptions, out: &mut dyn Write) -> Result<()> {
         if self.list_drivers {
             return Driver::all().try_for_each(|driver| {
-                let state = driver.devices().map(|devices| devices[0].description.clone());
+                let state =
+                    driver.devices_with(options).map(|devices| devices[0].description.clone());
                 let state = state.unwrap_or_else(|reason| format!("no device: {reason}"));
                 Ok(writeln!(out, "{:>16}: {state}", driver.name())?)
             });
@@ -62,7 +63,7 @@ impl ListingFlags {
             );
         }
         for driver in Driver::all().filter(|driver| only.is_none_or(|name| name == driver.name())) {
-            let devices = match driver.devices() {
+            let devices = match driver.devices_with(options) {
                 Err(_) if only.is_none() => continue,
                 devices => devices?,
             };

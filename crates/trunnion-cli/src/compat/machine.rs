@@ -1,12 +1,10 @@
 //! The flags of IREE's tools that choose processors and GPUs.
 
-use std::num::NonZero;
-use std::{env, io, mem, thread};
+use std::{io, mem};
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-
-const THREADS_VARIABLE: &str = "TRUNNION_CPU_THREADS";
+use trunnion::DeviceOptions;
 
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = "As in IREE's tools")]
@@ -30,27 +28,24 @@ pub struct MachineFlags {
 }
 
 impl MachineFlags {
-    /// Confines the process to the processors and threads that were asked for.
-    ///
-    /// # Safety
-    ///
-    /// The process must have no other thread.
-    pub unsafe fn apply(&self) -> Result<()> {
-        if !self.task_topology_cpu_ids.is_empty() {
-            run_only_on(&self.task_topology_cpu_ids)?;
+    /// Confines this thread, and the threads that it will start, to the chosen processors.
+    pub fn set_affinity(&self) -> Result<()> {
+        if self.task_topology_cpu_ids.is_empty() {
+            Ok(())
+        } else {
+            run_only_on(&self.task_topology_cpu_ids)
         }
+    }
+
+    /// Returns the number of threads that these flags ask for, unless they leave the default.
+    pub fn threads(&self) -> Option<u32> {
         let capped = || {
-            let most = self.task_topology_max_group_count.filter(|&most| most > 0)?;
-            let chosen = env::var(THREADS_VARIABLE).ok().and_then(|text| text.trim().parse().ok());
-            let count = chosen.or_else(|| thread::available_parallelism().ok().map(NonZero::get));
-            count.is_some_and(|count| count > most).then_some(most)
+            let limit = self.task_topology_max_group_count.filter(|&limit| limit > 0)?;
+            // An invalid default is reported when the CPU is opened.
+            let default = DeviceOptions::new().thread_count().ok()?;
+            u32::try_from(limit).ok().filter(|&limit| limit < default)
         };
-        let exact = self.task_topology_group_count.filter(|&count| count > 0).map(usize::from);
-        if let Some(count) = exact.or_else(capped) {
-            // SAFETY: the caller promises that no other thread can read the environment.
-            unsafe { env::set_var(THREADS_VARIABLE, count.to_string()) };
-        }
-        Ok(())
+        self.task_topology_group_count.filter(|&count| count > 0).map(u32::from).or_else(capped)
     }
 
     /// The names of `--device`, where one with no index takes its driver's default.

@@ -5,7 +5,7 @@ mod syntax;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -78,29 +78,34 @@ impl Expander<'_> {
             ))
         );
         self.open.push(identity);
-        syntax::read(&contents, |flag| {
-            self.take(&flag).with_context(|| format!("{name}:{}", flag.line))
+        let text = syntax::decode(&contents).map_err(|line| {
+            Misuse(format!(
+                "{name}:{line}: the flagfile is not valid text; save it as UTF-8, or as UTF-16 \
+                 with a byte order mark"
+            ))
         })?;
+        for flag in syntax::flags(&text) {
+            self.take(flag).with_context(|| format!("{name}:{}", flag.line))?;
+        }
         self.open.pop();
         Ok(())
     }
 
-    fn take(&mut self, Flag { name, value, .. }: &Flag) -> Result<()> {
-        if name == b"--flagfile" {
-            return self.include(value.as_deref().unwrap_or_default());
+    fn take(&mut self, Flag { name, value, .. }: Flag<'_>) -> Result<()> {
+        if name == "--flagfile" {
+            return self.include(value.unwrap_or_default().as_bytes());
         }
-        let shown = String::from_utf8_lossy(name);
         ensure!(
-            shown.strip_prefix("--").is_some_and(|name| self.knows(name) || is_foreign(name)),
+            name.strip_prefix("--").is_some_and(|name| self.knows(name) || is_foreign(name)),
             Misuse(format!(
                 "{:?} is not a flag of `trunnion {}`; write one --flag=value on each line, and \
                  see --help for the flags",
-                clipped(&shown, 60),
+                clipped(name, 60),
                 self.command.get_name()
             ))
         );
-        let parts: Vec<_> = [name].into_iter().chain(value).map(Vec::as_slice).collect();
-        self.expanded.push(OsString::from_vec(parts.join(&b'=')));
+        self.expanded
+            .push(value.map_or_else(|| name.into(), |value| format!("{name}={value}").into()));
         Ok(())
     }
 

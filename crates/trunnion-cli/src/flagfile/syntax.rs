@@ -1,58 +1,53 @@
-//! Files of flags, one on each line, as any editor saves them.
+//! The syntax of a flagfile: text with one flag on each line.
 
-/// A line that is neither blank nor a comment. Its parts need not be UTF-8, as a path need not.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Flag {
-    /// Its line, from 1.
+use std::borrow::Cow;
+
+/// A line that is neither blank nor a comment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flag<'a> {
+    /// The line number, from 1.
     pub line: usize,
-    /// What comes before the first `=`, dashes and all.
-    pub name: Vec<u8>,
-    /// What comes after it, without quotes.
-    pub value: Option<Vec<u8>>,
+    /// The text before the first `=`, including the dashes.
+    pub name: &'a str,
+    /// The text after the first `=`, without enclosing quotes.
+    pub value: Option<&'a str>,
 }
 
-/// Hands each flag of a file to `take` in order, until that fails.
-pub fn read<E>(contents: &[u8], mut take: impl FnMut(Flag) -> Result<(), E>) -> Result<(), E> {
-    let converted = from_utf16(contents);
-    for (line, text) in (1..).zip(lines(converted.as_deref().unwrap_or(contents)).map(trim)) {
-        if !(text.is_empty() || text.starts_with(b"#") || text.starts_with(b"//")) {
-            let mut parts = text.splitn(2, |&byte| byte == b'=').map(trim);
-            let name = parts.next().unwrap_or_default().into();
-            take(Flag { line, name, value: parts.next().map(|value| unquote(value).into()) })?;
-        }
-    }
-    Ok(())
+/// Decodes a file as UTF-8, or as UTF-16 if it starts with that encoding's byte order mark.
+///
+/// If the file is not valid text, returns the number of the first invalid line. NUL is invalid too:
+/// no argument can contain it, and it is how UTF-16 without a byte order mark looks in UTF-8.
+pub fn decode(contents: &[u8]) -> Result<Cow<'_, str>, usize> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(contents);
+    let is_invalid = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
+    let invalid_line = lines(&text).position(|line| line.contains(is_invalid));
+    invalid_line.map_or(Ok(text), |index| Err(index + 1))
 }
 
-/// The text as UTF-8, if it is UTF-16. Any other stays as it is, since a path may hold any bytes.
-fn from_utf16(contents: &[u8]) -> Option<Vec<u8>> {
-    let unit = match contents {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => u16::from_be_bytes,
-        _ => return None,
-    };
-    let units: Vec<_> = contents.as_chunks().0.iter().copied().map(unit).collect();
-    Some(String::from_utf16_lossy(&units).into_bytes())
+/// Returns the flags of a decoded file, in order.
+pub fn flags(text: &str) -> impl Iterator<Item = Flag<'_>> {
+    let is_flag =
+        |text: &str| !(text.is_empty() || text.starts_with('#') || text.starts_with("//"));
+    let numbered = (1..).zip(lines(text).map(trim));
+    numbered.filter(move |(_, text)| is_flag(text)).map(|(line, text)| match text.split_once('=') {
+        Some((name, value)) => Flag { line, name: trim(name), value: Some(unquote(trim(value))) },
+        None => Flag { line, name: text, value: None },
+    })
 }
 
 /// A line ends with LF, CRLF or CR.
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let lines = text.split(|&byte| byte == b'\n');
-    lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
 }
 
-/// Also removes what editors add unseen: byte order marks, zero-width spaces and DOS's end of file.
-fn trim(text: &[u8]) -> &[u8] {
-    let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}' | '\u{1A}');
-    str::from_utf8(text).map_or(text.trim_ascii(), |text| text.trim_matches(is_blank).as_bytes())
+/// Also removes invisible characters: byte order marks, zero-width spaces and DOS's end of file.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| {
+        c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}' | '\u{1A}')
+    })
 }
 
-/// Some editors curl the quotes that are typed.
-fn unquote(value: &[u8]) -> &[u8] {
-    let pairs = [("\"", "\""), ("'", "'"), ("\u{201C}", "\u{201D}"), ("\u{2018}", "\u{2019}")];
-    let inside = |(open, close): (&str, &str)| {
-        value.strip_prefix(open.as_bytes())?.strip_suffix(close.as_bytes())
-    };
-    pairs.into_iter().find_map(inside).unwrap_or(value)
+fn unquote(value: &str) -> &str {
+    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(value)
 }

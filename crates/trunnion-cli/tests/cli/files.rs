@@ -112,8 +112,15 @@ fn a_path_may_hold_any_bytes() {
         inside("--output=+", "out.npy"),
     ];
     Outcome::of(scene.command("run --device=cpu").args(flags.iter().map(|flag| os(flag)))).quiet();
-    scene.write(os(&inside("", "flags")), flags.join(&b'\n'));
-    Outcome::of(scene.command("run --device=cpu").arg(os(&inside("--flagfile=", "flags")))).quiet();
+    // A flagfile's path may hold any bytes too, but its contents must be text.
+    let run_flagfile = |contents: &[u8]| {
+        scene.write(os(&inside("", "flags")), contents);
+        let mut run = scene.command("run --device=cpu");
+        Outcome::of(run.arg(os(&inside("--flagfile=", "flags"))))
+    };
+    run_flagfile(&flags.join(&b'\n')).says(2, &["flags:1:", "not valid text"]);
+    run_flagfile(b"--module=values.vmfb\n--function=nothing").quiet();
+    Outcome::of(scene.command("run --device=cpu").args(flags.iter().map(|flag| os(flag)))).quiet();
 
     let mut check = scene.command("run values.vmfb --device=cpu --function=view");
     check

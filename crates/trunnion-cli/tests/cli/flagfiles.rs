@@ -23,18 +23,37 @@ fn a_flagfile_may_come_from_any_editor() {
             .replace("=add", " = \"add\"")
             .replace("=2x2xf32=10 20 30 40", "='2x2xf32=10 20 30 40'")
             .into(),
-        FLAGS.replace("=add", "=\u{201C}add\u{201D}").into(),
         format!("{windows}\x1a").into(),
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&windows, u16::to_le_bytes),
-        utf16(&windows, u16::to_be_bytes),
     ];
     for contents in saved {
         scene.write("flags", &contents);
         assert_eq!(scene.trunnion("run --flagfile=flags").quiet(), SUM, "{contents:?}");
     }
+}
+
+#[test]
+fn a_flagfile_in_another_encoding_is_rejected_with_the_cause() {
+    let scene = Scene::new();
+    let latin_1: Vec<u8> = FLAGS.chars().map(|c| c as u8).collect();
+    let unmarked = |bytes: fn(u16) -> [u8; 2]| FLAGS.encode_utf16().flat_map(bytes).collect();
+    for (contents, line) in [
+        (latin_1, "flags:7:"),
+        (unmarked(u16::to_le_bytes), "flags:1:"),
+        (unmarked(u16::to_be_bytes), "flags:1:"),
+    ] {
+        scene.write("flags", contents);
+        scene.trunnion("run --flagfile=flags").says(2, &[line, "not valid text", "UTF-8"]);
+    }
+}
+
+#[test]
+fn curled_quotes_are_part_of_the_value() {
+    let scene = Scene::new();
+    scene.write("flags", "--function=\u{201C}add\u{201D}");
+    scene.run("--flagfile=flags").says(1, &["\u{201C}add\u{201D}"]);
 }
 
 #[test]

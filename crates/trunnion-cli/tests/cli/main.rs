@@ -15,6 +15,7 @@ mod interrupts;
 mod limits;
 mod modes;
 mod names;
+mod options;
 mod ordinary;
 mod overwrites;
 mod peer;

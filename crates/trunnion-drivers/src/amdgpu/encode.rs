@@ -8,7 +8,7 @@ use std::{mem, ptr};
 
 use trunnion_formats::amd::{self, ArgumentKind};
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, MAX_BLOCK_COMMANDS, Operand, Passed, Program, Slab,
+    Address, Command, Dispatch, Grid, KernelArg, MAX_BLOCK_COMMANDS, Operand, Program, Slab,
 };
 use trunnion_hal::{Result, ensure, error};
 
@@ -90,13 +90,13 @@ fn dealt<'a>(
     kernel: &'a amd::Kernel,
     bindings: &'a [Operand],
     constants: &'a [u32],
-) -> impl Iterator<Item = Passed<'a>> {
+) -> impl Iterator<Item = KernelArg<'a>> {
     let (mut bindings, mut values) = (bindings.iter(), bytemuck::cast_slice::<u32, u8>(constants));
     kernel.arguments.iter().filter_map(move |argument| match argument.kind {
-        ArgumentKind::Buffer => bindings.next().copied().map(Passed::Buffer),
+        ArgumentKind::Buffer => bindings.next().copied().map(KernelArg::Buffer),
         ArgumentKind::Value => {
             let words = values.split_off(..argument.len.next_multiple_of(4))?;
-            Some(Passed::Value(&words[..argument.len]))
+            Some(KernelArg::Value(&words[..argument.len]))
         }
         _ => None,
     })
@@ -140,7 +140,7 @@ impl<'a> Encoder<'a> {
         let Executable { code, .. } = (dispatch.executable())
             .ok_or_else(|| error!(InvalidArgument, "it is another driver's"))?;
         let kernel = &code.kernels[dispatch.ordinal];
-        let shape = dispatch.shape();
+        let shape = dispatch.launch_config();
         let block = (shape.map(|shape| shape.workgroup_size).or(kernel.metadata.block))
             .ok_or_else(|| error!(InvalidData, "its executable gives no workgroup size"))?;
         let shared_memory = shape.map_or(0, |shape| shape.shared_memory);
@@ -226,7 +226,7 @@ impl<'a> Encoder<'a> {
         &mut self,
         Launch { kernel, object, block, shared_memory }: Launch<'_>,
         grid: [u32; 3],
-        mut explicit: impl Iterator<Item = Passed<'v>>,
+        mut explicit: impl Iterator<Item = KernelArg<'v>>,
     ) -> Result<Packet> {
         let alignment = kernel.kernarg_alignment.max(MIN_KERNARG_ALIGNMENT);
         self.plan.template_alignment = self.plan.template_alignment.max(alignment);
@@ -238,12 +238,12 @@ impl<'a> Encoder<'a> {
             let (at, len) = (start + argument.offset, argument.len);
             let bytes: &[u8] = match argument.kind {
                 ArgumentKind::Buffer | ArgumentKind::Value => match explicit.next() {
-                    Some(Passed::Buffer(Operand { entry, offset, .. })) => {
+                    Some(KernelArg::Buffer(Operand { entry, offset, .. })) => {
                         let patch = entry.map(|entry| BindingPatch { at, entry, offset });
                         self.plan.bindings.extend(patch);
                         &offset.to_le_bytes()
                     }
-                    Some(Passed::Value(value)) => value,
+                    Some(KernelArg::Value(value)) => value,
                     None => return Err(error!(InvalidArgument, "it was given too few arguments")),
                 },
                 ArgumentKind::BlockCount(axis) => &grid[axis].to_le_bytes(),

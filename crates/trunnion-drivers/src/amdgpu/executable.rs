@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trunnion_formats::amd::{self, Bundle, CodeObject, Export};
 use trunnion_formats::kernel::Declaration;
-use trunnion_hal::backend::{Address, Global, Interface, Loaded};
-use trunnion_hal::internal::DescribeKernel;
+use trunnion_hal::backend::{Address, BackendExecutable, Global, Interface};
+use trunnion_hal::internal::{DescribeDevice, DescribeKernel, WorkgroupNeeds};
 use trunnion_hal::{KernelInfo, Result, ensure, error};
 use trunnion_sys::hsa::*;
 
@@ -16,8 +16,6 @@ use super::hsa::{Hsa, Owned, call, query};
 use super::memory::PAGE_LEN;
 use super::topology::Gpu;
 
-/// On every chip.
-const MAX_THREADS: u32 = 1024;
 /// Our own limit, far past any compiler's.
 const MAX_KERNARG_LEN: usize = 1 << 16;
 
@@ -50,7 +48,7 @@ pub(super) struct Executable {
     pub(super) member: usize,
 }
 
-impl Loaded for Executable {
+impl BackendExecutable for Executable {
     fn kernels(&self) -> &[KernelInfo] {
         &self.code.infos
     }
@@ -61,20 +59,24 @@ impl Loaded for Executable {
 }
 
 impl Code {
+    /// Makes the checks of [`load`](Self::load) that do not call HSA.
+    pub(super) fn check(gpus: &[Gpu], image: &Bytes) -> Result<()> {
+        let code = unbundle(gpus, image)?;
+        let amd::Executable { modules, exports, .. } = amd::Executable::read(&code)?;
+        check_all(gpus, &modules, &exports)
+    }
+
     /// # Safety
     ///
     /// HSA's loader trusts the image.
     pub(super) unsafe fn load(hsa: &Arc<Hsa>, gpus: &[Gpu], image: &Bytes) -> Result<Self> {
-        let code = &if Bundle::is_at(image) { unbundle(gpus, image)? } else { image.clone() };
+        let code = &unbundle(gpus, image)?;
         let amd::Executable { modules, exports, .. } = amd::Executable::read(code)?;
         let library = match &modules[..] {
             [bare] if code.starts_with(bare.bytes) => Some(bare.library()?),
             _ => None,
         };
-        for gpu in gpus {
-            modules.iter().try_for_each(|module| check_chip(gpu, module))?;
-            exports.iter().try_for_each(|export| check_fits(gpu, &export.kernel))?;
-        }
+        check_all(gpus, &modules, &exports)?;
         let load = |(index, module): (usize, &CodeObject<'_>)| {
             // SAFETY: the caller's promise is the same.
             let loaded = unsafe { Module::load(hsa, gpus, code.slice_ref(module.bytes)) };
@@ -108,8 +110,12 @@ impl Code {
     }
 }
 
-/// The code object that all the GPUs run.
-fn unbundle(gpus: &[Gpu], image: &[u8]) -> Result<Bytes> {
+/// Returns the code object of an offload bundle that all the GPUs run, or any other image
+/// unchanged.
+fn unbundle(gpus: &[Gpu], image: &Bytes) -> Result<Bytes> {
+    if !Bundle::is_at(image) {
+        return Ok(image.clone());
+    }
     let bundle = Bundle::read(image)?;
     let best = bundle.best(|isa| gpus.iter().all(|gpu| gpu.runs(isa)));
     best.map(Bytes::copy_from_slice).ok_or_else(|| {
@@ -125,21 +131,20 @@ fn unbundle(gpus: &[Gpu], image: &[u8]) -> Result<Bytes> {
 }
 
 fn describe(gpus: &[Gpu], kernel: &amd::Kernel, declaration: &Declaration) -> KernelInfo {
-    let shared_memory = gpus.iter().map(|gpu| gpu.pools.shared_memory_len).min().unwrap_or(0);
+    let shared_memory = gpus.iter().map(|gpu| gpu.info.max_shared_memory).min().unwrap_or(0);
     let interface = Interface {
         parameters: declaration.parameters.clone(),
         workgroup_size: declaration.workgroup_size,
-        max_workgroup_size: [MAX_THREADS; 3],
-        max_threads: kernel.max_threads.min(MAX_THREADS),
-        max_shared_memory: (shared_memory as u32).saturating_sub(kernel.shared_memory),
+        max_threads: Some(kernel.max_threads),
+        max_shared_memory: shared_memory.saturating_sub(kernel.shared_memory),
         // That takes a queue of a special kind, which all of a process's users share.
-        can_cooperate: false,
+        supports_cooperative_launch: false,
     };
     let (name, constants) = (kernel.name.clone(), kernel.constant_count());
     match kernel.block {
         // `iree-compile` can emit bare code objects too, and fixes the size of their workgroups.
         Some(_) => {
-            KernelInfo::new(name, constants, kernel.binding_count()).or_with_interface(interface)
+            KernelInfo::new(name, constants, kernel.binding_count()).also_launchable_with(interface)
         }
         None => KernelInfo::with_interface(name, interface),
     }
@@ -156,23 +161,23 @@ fn check_chip(gpu: &Gpu, module: &CodeObject<'_>) -> Result<()> {
     Ok(())
 }
 
-fn check_fits(gpu: &Gpu, kernel: &amd::Kernel) -> Result<()> {
-    let threads: u32 = kernel.block.unwrap_or_default().iter().product();
-    for (what, needed, limit) in [
-        ("threads in a workgroup", threads as usize, MAX_THREADS as usize),
-        ("bytes of shared memory", kernel.shared_memory as usize, gpu.pools.shared_memory_len),
-        ("bytes of arguments", kernel.kernarg_len, MAX_KERNARG_LEN),
-        ("bytes of alignment for its arguments", kernel.kernarg_alignment, PAGE_LEN),
-    ] {
-        ensure!(
-            needed <= limit,
-            Unsupported,
-            "kernel {:?} needs {needed} {what}, and the limit of {} is {limit}",
-            kernel.name,
-            gpu.label()
-        );
+fn check_all(gpus: &[Gpu], modules: &[CodeObject<'_>], exports: &[Export]) -> Result<()> {
+    for gpu in gpus {
+        modules.iter().try_for_each(|module| check_chip(gpu, module))?;
+        for Export { kernel, .. } in exports {
+            check_limits(gpu, kernel)
+                .map_err(|error| error.context(format_args!("kernel {:?}", kernel.name)))?;
+        }
     }
     Ok(())
+}
+
+fn check_limits(Gpu { info, .. }: &Gpu, kernel: &amd::Kernel) -> Result<()> {
+    let shared_memory = kernel.shared_memory.into();
+    info.check_workgroup(WorkgroupNeeds { size: kernel.block, shared_memory, max_threads: None })?;
+    info.check_limit("bytes of arguments", kernel.kernarg_len as u64, MAX_KERNARG_LEN as u64)?;
+    let alignment = kernel.kernarg_alignment as u64;
+    info.check_limit("bytes of argument alignment", alignment, PAGE_LEN as u64)
 }
 
 impl Module {

@@ -56,7 +56,7 @@ impl Hsa {
         // SAFETY: the call takes nothing, and is counted.
         check(&api, "hsa_init", unsafe { (api.hsa_init)() }).map_err(|error| {
             let advice = "is there an AMD GPU, and may this user open /dev/kfd?";
-            Error::new(ErrorKind::Unavailable, format_args!("{error}; {advice}"))
+            error.with_message(format_args!("{error}; {advice}")).with_kind(ErrorKind::Unavailable)
         })?;
         let hsa = Self { api };
         hsa.validate()?;
@@ -176,7 +176,8 @@ pub(super) fn check(api: &Api, function: &str, status: hsa_status_t) -> Result<(
         }
         _ => ErrorKind::Failed,
     };
-    Err(Error::new(kind, format_args!("{function} failed with {}", describe(api, status))))
+    Err(Error::new(kind, format_args!("{function} failed with {}", describe(api, status)))
+        .with_vendor_status(status))
 }
 
 #[cold]

@@ -3,10 +3,10 @@
 //! A [`System`] is what the devices on some GPUs share. Each device has one [`Queue`], and a command
 //! buffer is encoded once into a plan that each replay copies into that queue's ring.
 
-mod adopt;
 mod clock;
 mod encode;
 mod executable;
+mod external;
 mod fault;
 mod hsa;
 mod kernargs;
@@ -28,7 +28,8 @@ use bytes::Bytes;
 use trunnion_formats::amd::Isa;
 use trunnion_formats::executable::OFFLOAD_BUNDLE;
 use trunnion_hal::backend::{
-    Address, Backend, LoadOptions, Loaded, Prepared, Program, Slab, Ticket,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, ExternalMemory, Introspection,
+    LoadOptions, Program, Slab, TargetQueries, Ticket,
 };
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics};
 use trunnion_sys::hsa::Api;
@@ -44,7 +45,10 @@ const NAME: &str = "amdgpu";
 
 pub(crate) const DRIVER: Driver = Driver {
     name: NAME,
-    devices: system::devices,
+    compiled_as: None,
+    dlpack_types: &[],
+    has_vendor_library: true,
+    devices: |_| system::devices(),
     runs_format: |format| Isa::parse(format).is_some(),
     open: Open::Together(|gpus| open(&System::shared(gpus)?)),
 };
@@ -88,22 +92,12 @@ unsafe impl Backend for Amdgpu {
             || Isa::parse(format).is_some_and(|isa| gpus.iter().all(|gpu| gpu.runs(&isa)))
     }
 
-    fn binding_alignment(&self) -> usize {
-        1
-    }
-
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         Ok(Box::new(self.queue.allocate(kind, len)?))
     }
 
-    unsafe fn adopt(&self, kind: MemoryKind, at: Address, len: usize) -> Result<Box<dyn Slab>> {
-        let (hsa, gpu) = (&self.queue.system.hsa, self.queue.gpu());
-        // SAFETY: the caller's promise is the same.
-        Ok(Box::new(unsafe { adopt::adopt(hsa, gpu, kind, at, len) }?))
-    }
-
     // The compiler gives this target no way to read an executable's constants.
-    unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn BackendExecutable>> {
         // Loading runs work on the GPU, which after a fault would never end.
         fault::check_process()?;
         let (System { hsa, topology, .. }, mut loaded) = (&*self.queue.system, lock(&self.loaded));
@@ -119,7 +113,7 @@ unsafe impl Backend for Amdgpu {
         Ok(Box::new(Executable { code, member }))
     }
 
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         let replay = encode::encode(&self.queue, &program)?;
         self.queue.plans_built.fetch_add(program.is_reusable().into(), Relaxed);
         Ok(Box::new(replay))
@@ -129,15 +123,48 @@ unsafe impl Backend for Amdgpu {
         self.queue.wait(ticket, timeout)
     }
 
-    fn count(&self, statistics: &mut Statistics) {
-        statistics.graphs_built = self.queue.plans_built.load(Relaxed);
+    fn target_queries(&self) -> Option<&dyn TargetQueries> {
+        Some(self)
     }
 
+    fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
+    }
+
+    fn introspection(&self) -> Option<&dyn Introspection> {
+        Some(self)
+    }
+}
+
+impl TargetQueries for Amdgpu {
+    fn check_image(&self, image: &Bytes, _: &LoadOptions) -> Result<()> {
+        Code::check(&self.queue.system.topology.gpus, image)
+    }
+}
+
+impl ExternalMemory for Amdgpu {
+    unsafe fn import_external(
+        &self,
+        kind: MemoryKind,
+        at: Address,
+        len: usize,
+    ) -> Result<Box<dyn Slab>> {
+        let (hsa, gpu) = (&self.queue.system.hsa, self.queue.gpu());
+        // SAFETY: the caller's promise is the same.
+        Ok(Box::new(unsafe { external::import_external(hsa, gpu, kind, at, len) }?))
+    }
+}
+
+impl Introspection for Amdgpu {
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
         match which {
             NativeHandle::Device => Some(self.queue.gpu().agent.handle),
             NativeHandle::Queue => Some(self.queue.ring.address()),
             _ => None,
         }
+    }
+
+    fn count_graphs(&self, statistics: &mut Statistics) {
+        statistics.graphs_built = self.queue.plans_built.load(Relaxed);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use trunnion_hal::Result;
-use trunnion_hal::backend::{Address, Prepared, Progress, Ticket, Timer};
+use trunnion_hal::backend::{Address, BackendCommandBuffer, Progress, Ticket, Timer};
 
 use super::hsa::Signal;
 use super::memory::Memory;
@@ -101,7 +101,7 @@ pub(super) struct Replay {
     pub(super) queue: Arc<Queue>,
 }
 
-impl Prepared for Replay {
+impl BackendCommandBuffer for Replay {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.queue.issue(&self.plan, table, ticket) }.map(|()| Progress::Running)

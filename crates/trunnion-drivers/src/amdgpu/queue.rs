@@ -96,8 +96,8 @@ impl Queue {
     ///
     /// # Safety
     ///
-    /// As for [`Prepared::issue`](trunnion_hal::backend::Prepared::issue), and the plan was made for
-    /// this queue.
+    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue), and the plan was made
+    /// for this queue.
     pub(super) unsafe fn issue(
         &self,
         plan: &Plan,

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
-use trunnion_hal::{DeviceInfo, Error, ErrorKind, Result, error};
+use trunnion_hal::{DeviceInfo, ErrorKind, Result, error};
 use trunnion_sys::LoadError;
 use trunnion_sys::hsa::Api;
 
@@ -54,7 +54,7 @@ impl System {
 
 pub(super) fn devices() -> Result<Vec<DeviceInfo>> {
     let topology = shared_hsa(&mut lock(&SYSTEMS)).and_then(|hsa| Topology::discover(&hsa));
-    Ok(topology.map_err(|error| Error::new(ErrorKind::Unavailable, error))?.devices())
+    Ok(topology.map_err(|error| error.with_kind(ErrorKind::Unavailable))?.devices())
 }
 
 fn shared_hsa(systems: &mut Vec<Weak<System>>) -> Result<Arc<Hsa>> {
@@ -70,8 +70,11 @@ fn shared_hsa(systems: &mut Vec<Weak<System>>) -> Result<Arc<Hsa>> {
 /// AMD's library, loaded when first asked for.
 fn library() -> Result<Api> {
     static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
-    LIBRARY.clone().map_err(|error| match error {
-        LoadError::Symbol(_) => error!(Unavailable, "ROCm is too old: {error}; install 6 or 7"),
-        _ => error!(Unavailable, "ROCm's HSA runtime is not installed: {error}"),
+    LIBRARY.clone().map_err(|error| {
+        match error {
+            LoadError::Symbol(_) => error!(Unavailable, "ROCm is too old: {error}; install 6 or 7"),
+            _ => error!(Unavailable, "ROCm's HSA runtime is not installed: {error}"),
+        }
+        .with_source(error)
     })
 }

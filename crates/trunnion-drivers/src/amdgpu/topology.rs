@@ -14,6 +14,8 @@ use crate::check_listed;
 
 /// What ROCm 7 states for every chip. ROCm 6 claims more, though gfx12 has 16 bits for y and z.
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 0xFFFF, 0xFFFF];
+/// The most threads of a workgroup, on every architecture.
+const MAX_THREADS: u32 = 1024;
 
 /// The GPUs that were picked, at least one, and all the CPUs.
 pub(super) struct Topology {
@@ -113,6 +115,10 @@ impl Gpu {
         info.memory = pools.memory_len as u64;
         info.concurrency = units.max(1);
         info.max_grid = MAX_GRID;
+        info.max_workgroup_size = [MAX_THREADS; 3];
+        info.max_workgroup_threads = MAX_THREADS;
+        info.max_shared_memory = pools.shared_memory_len as u32;
+        info.binding_alignment = 1;
         let nearest_cpu = cpus.iter().position(|cpu| Some(cpu.handle) == nearest).unwrap_or(0);
         Ok(Self { agent, index, nearest_cpu, info, isas, pools })
     }

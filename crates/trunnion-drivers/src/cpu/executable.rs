@@ -4,7 +4,7 @@ use std::mem::transmute;
 use std::ptr;
 
 use trunnion_formats::cpu::{LIBRARY_VERSION, Library, QUERY_SYMBOL, SharedObject};
-use trunnion_hal::backend::Loaded;
+use trunnion_hal::backend::BackendExecutable;
 use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{Error, KernelInfo, Result, ensure, error};
 
@@ -94,7 +94,7 @@ impl Executable {
     }
 }
 
-impl Loaded for Executable {
+impl BackendExecutable for Executable {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
-use trunnion_hal::backend::{Address, Dispatch, Interface, Loaded, Shape};
+use trunnion_hal::backend::{Address, BackendExecutable, Dispatch, Interface, LaunchConfig};
 use trunnion_hal::internal::{DescribeKernel, RunKernel, panic_error, workgroup};
 use trunnion_hal::{CpuKernel, KernelInfo, Result};
 
@@ -12,8 +12,8 @@ use super::memory::LocalMemory;
 use super::platform::FlushDenormals;
 
 /// Far more than any GPU has, so that the CPU runs whatever one does.
-const MAX_THREADS: u32 = 1 << 20;
-const MAX_SHARED_MEMORY: u32 = 16 << 20;
+pub(super) const MAX_THREADS: u32 = 1 << 20;
+pub(super) const MAX_SHARED_MEMORY: u32 = 16 << 20;
 
 pub(super) struct Functions {
     infos: Vec<KernelInfo>,
@@ -26,10 +26,9 @@ impl Functions {
             let interface = Interface {
                 parameters: parameters.into(),
                 workgroup_size: None,
-                max_workgroup_size: [MAX_THREADS; 3],
-                max_threads: MAX_THREADS,
+                max_threads: None,
                 max_shared_memory: MAX_SHARED_MEMORY,
-                can_cooperate: false,
+                supports_cooperative_launch: false,
             };
             KernelInfo::with_interface(name.into(), interface)
         };
@@ -38,7 +37,7 @@ impl Functions {
     }
 }
 
-impl Loaded for Functions {
+impl BackendExecutable for Functions {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }
@@ -48,7 +47,7 @@ impl Loaded for Functions {
 pub(super) struct Launch<'a> {
     pub(super) kernel: &'a CpuKernel,
     pub(super) command: &'a Dispatch,
-    pub(super) shape: Shape,
+    pub(super) shape: LaunchConfig,
     pub(super) grid: [u32; 3],
     pub(super) table: &'a [Address],
 }

@@ -1,6 +1,5 @@
 //! Host memory, as buffers and as a workgroup's scratch.
 
-use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use bytes::Bytes;
@@ -22,12 +21,6 @@ unsafe impl Slab for BufferPages {
 
     fn host(&self) -> Option<NonNull<u8>> {
         Some(self.start())
-    }
-
-    /// A slab has room to spare, and often no buffer but its first. A large page that ran on into
-    /// that room would be resident for nothing.
-    fn note_loan(&mut self, bytes: Range<usize>) {
-        self.prefer_large_pages(if bytes.start == 0 { bytes.end } else { usize::MAX });
     }
 }
 

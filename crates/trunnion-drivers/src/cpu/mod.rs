@@ -13,22 +13,20 @@ mod preempt;
 mod running;
 mod stopwatch;
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use trunnion_hal::backend::{
-    Address, Backend, LoadOptions, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket, Timer,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, ExternalMemory, LaunchConfig,
+    LoadOptions, Program, Progress, Slab, TargetQueries, Ticket, Timer, UserKernels,
 };
 use trunnion_hal::internal::{DescribeDevice, Mutex};
-use trunnion_hal::{
-    CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, cancel, ensure, error,
-};
+use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, cancel};
 
-use crate::adopted::Adopted;
+use crate::external::ExternalSlab;
 use crate::host::lock;
-use crate::{Driver, Open};
+use crate::{DeviceOptions, Driver, Open};
 use executable::Executable;
 pub use fault::{exit_on_kernel_fault, recover_from_kernel_faults};
 use functions::Functions;
@@ -38,51 +36,35 @@ use platform::{BufferPages, FlushDenormals};
 use pool::Pool;
 use stopwatch::Stopwatch;
 
-/// The variable that sets how many threads `local-task` works with.
-const THREADS_VARIABLE: &str = "TRUNNION_CPU_THREADS";
-const MAX_THREADS: u32 = 1024;
-
 pub(crate) const LOCAL_TASK: Driver = Driver {
     name: "local-task",
-    devices: || Ok(vec![describe(LOCAL_TASK.name, thread_count()?)]),
+    compiled_as: None,
+    dlpack_types: &[],
+    has_vendor_library: false,
+    devices: |options| Ok(vec![describe(LOCAL_TASK.name, options.thread_count()?)]),
     runs_format,
-    open: Open::Each(|_| Ok(Box::new(Cpu::open(LOCAL_TASK.name, thread_count()?)?))),
+    open: Open::Each(|_, options| {
+        Ok(Box::new(Cpu::open(LOCAL_TASK.name, options.thread_count()?, options)?))
+    }),
 };
 
 pub(crate) const LOCAL_SYNC: Driver = Driver {
     name: "local-sync",
-    devices: || Ok(vec![describe(LOCAL_SYNC.name, 1)]),
+    compiled_as: None,
+    dlpack_types: &[],
+    has_vendor_library: false,
+    devices: |_| Ok(vec![describe(LOCAL_SYNC.name, 1)]),
     runs_format,
-    open: Open::Each(|_| Ok(Box::new(Cpu::open(LOCAL_SYNC.name, 1)?))),
+    open: Open::Each(|_, options| Ok(Box::new(Cpu::open(LOCAL_SYNC.name, 1, options)?))),
 };
 
 /// Opens `local-task` with a number of threads of one's own choice, a waiting caller included.
 pub fn open_cpu(threads: u32) -> Result<Device> {
-    ensure!(
-        (1..=MAX_THREADS).contains(&threads),
-        InvalidArgument,
-        "the CPU cannot work with {threads} threads; choose from 1 to {MAX_THREADS}"
-    );
-    Ok(Device::new(Box::new(Cpu::open(LOCAL_TASK.name, threads)?)))
+    crate::open_with(LOCAL_TASK.name, &DeviceOptions::new().threads(threads))
 }
 
 fn runs_format(format: &str) -> bool {
     platform::FORMATS.contains(&format)
-}
-
-/// As many as the affinity mask and the cgroup's quota allow, unless the user says otherwise.
-fn thread_count() -> Result<u32> {
-    let Some(text) = std::env::var_os(THREADS_VARIABLE).filter(|text| !text.is_empty()) else {
-        let available = std::thread::available_parallelism().map_or(1, NonZero::get);
-        return Ok(available.min(MAX_THREADS as usize) as u32);
-    };
-    let count = text.to_str().and_then(|text| text.trim().parse().ok());
-    count.filter(|count| (1..=MAX_THREADS).contains(count)).ok_or_else(|| {
-        error!(
-            InvalidArgument,
-            "{THREADS_VARIABLE} is {text:?}; set it to a number from 1 to {MAX_THREADS}, or unset it"
-        )
-    })
 }
 
 fn describe(driver: &'static str, threads: u32) -> DeviceInfo {
@@ -92,6 +74,10 @@ fn describe(driver: &'static str, threads: u32) -> DeviceInfo {
     info.memory = platform::memory_len();
     info.concurrency = threads;
     info.max_grid = abi::MAX_GRID;
+    info.max_workgroup_size = [functions::MAX_THREADS; 3];
+    info.max_workgroup_threads = functions::MAX_THREADS;
+    info.max_shared_memory = functions::MAX_SHARED_MEMORY;
+    info.binding_alignment = 1;
     info
 }
 
@@ -107,10 +93,10 @@ enum Runner {
 }
 
 impl Cpu {
-    fn open(driver: &'static str, threads: u32) -> Result<Self> {
+    fn open(driver: &'static str, threads: u32, options: &DeviceOptions) -> Result<Self> {
         let runner = match threads {
             1 => Runner::Caller(Arc::default()),
-            _ => Runner::Pool(Pool::start(threads)?),
+            _ => Runner::Pool(Pool::start(threads, options.moves_workers()?)?),
         };
         Ok(Self { info: describe(driver, threads), runner })
     }
@@ -127,40 +113,20 @@ unsafe impl Backend for Cpu {
         runs_format(format)
     }
 
-    fn has_feature(&self, name: &str) -> Option<bool> {
-        platform::has_feature(name)
-    }
-
-    fn binding_alignment(&self) -> usize {
-        1
-    }
-
     fn allocate(&self, _: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         Ok(Box::new(BufferPages::new(len)?))
     }
 
-    fn import(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
-        Some(Box::new(Imported(bytes.clone())))
-    }
-
-    unsafe fn adopt(&self, _: MemoryKind, at: Address, _: usize) -> Result<Box<dyn Slab>> {
-        Ok(Box::new(Adopted::<()> { address: at, host: Some(at), _registration: None }))
-    }
-
-    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(
+        &self,
+        image: &Bytes,
+        options: &LoadOptions,
+    ) -> Result<Box<dyn BackendExecutable>> {
         // SAFETY: the caller vouches for the code.
         Ok(Box::new(unsafe { Executable::load(image, &options.constants) }?))
     }
 
-    fn load_functions(&self, kernels: &[CpuKernel]) -> Result<Box<dyn Loaded>> {
-        Ok(Box::new(Functions::new(kernels)))
-    }
-
-    fn occupancy(&self, _: &dyn Loaded, _: usize, _: &Shape) -> Result<u32> {
-        Ok(self.info.concurrency)
-    }
-
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         let plan = Plan::new(program, self.info.concurrency)?;
         Ok(match &self.runner {
             Runner::Caller(memory) => Box::new(Unshared { plan, memory: memory.clone() }),
@@ -174,6 +140,49 @@ unsafe impl Backend for Cpu {
             Runner::Pool(pool) => pool.wait(ticket, timeout),
         }
     }
+
+    fn target_queries(&self) -> Option<&dyn TargetQueries> {
+        Some(self)
+    }
+
+    fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
+    }
+
+    fn user_kernels(&self) -> Option<&dyn UserKernels> {
+        Some(self)
+    }
+}
+
+impl TargetQueries for Cpu {
+    fn has_feature(&self, name: &str) -> Option<bool> {
+        platform::has_feature(name)
+    }
+}
+
+impl ExternalMemory for Cpu {
+    unsafe fn import_external(
+        &self,
+        _: MemoryKind,
+        at: Address,
+        _: usize,
+    ) -> Result<Box<dyn Slab>> {
+        Ok(Box::new(ExternalSlab::<()> { address: at, host: Some(at), _registration: None }))
+    }
+
+    fn import_in_place(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
+        Some(Box::new(Imported(bytes.clone())))
+    }
+}
+
+impl UserKernels for Cpu {
+    fn occupancy(&self, _: &dyn BackendExecutable, _: usize, _: &LaunchConfig) -> Result<u32> {
+        Ok(self.info.concurrency)
+    }
+
+    fn load_functions(&self, kernels: &[CpuKernel]) -> Option<Box<dyn BackendExecutable>> {
+        Some(Box::new(Functions::new(kernels)))
+    }
 }
 
 /// A plan that the submitting thread runs from end to end.
@@ -185,7 +194,7 @@ struct Unshared {
 impl Unshared {
     /// # Safety
     ///
-    /// As for [`Prepared::issue`].
+    /// As for [`BackendCommandBuffer::issue`].
     unsafe fn run(&self, table: &[Address], stopwatch: Option<&Stopwatch>) -> Result<()> {
         let (_mode, steps) = (FlushDenormals::enter(), 0..self.plan.steps().len());
         cancel::with_token(|token| {
@@ -196,7 +205,7 @@ impl Unshared {
     }
 }
 
-impl Prepared for Unshared {
+impl BackendCommandBuffer for Unshared {
     unsafe fn issue(&mut self, table: &[Address], _: Ticket) -> Result<Progress> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.run(table, None) }.map(|()| Progress::Completed)

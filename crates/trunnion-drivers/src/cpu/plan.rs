@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use trunnion_formats::cpu::MAX_BINDINGS;
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, Operand, Passed, Pattern, Program, Shape,
+    Address, Command, Dispatch, Grid, KernelArg, LaunchConfig, Operand, Pattern, Program,
 };
 use trunnion_hal::cancel::{CHECK_BYTES, Token};
 use trunnion_hal::{CpuKernel, Error, Result, ensure, error};
@@ -47,16 +47,31 @@ pub(super) struct Step {
 }
 
 enum Work {
-    Dispatch { command: NonNull<Dispatch>, kernel: Kernel, environment: NonNull<Environment> },
-    Launch { command: NonNull<Dispatch>, kernel: NonNull<CpuKernel>, shape: Shape, grid: [u32; 3] },
-    Copy { source: Operand, target: Operand },
-    Fill { target: Operand, pattern: Pattern },
+    Dispatch {
+        command: NonNull<Dispatch>,
+        kernel: Kernel,
+        environment: NonNull<Environment>,
+    },
+    Launch {
+        command: NonNull<Dispatch>,
+        kernel: NonNull<CpuKernel>,
+        shape: LaunchConfig,
+        grid: [u32; 3],
+    },
+    Copy {
+        source: Operand,
+        target: Operand,
+    },
+    Fill {
+        target: Operand,
+        pattern: Pattern,
+    },
 }
 
 impl Work {
     fn of(dispatch: &Dispatch) -> Option<Self> {
         let (command, ordinal) = (dispatch.into(), dispatch.ordinal);
-        if let (Some(&shape), Grid::Fixed(grid)) = (dispatch.shape(), dispatch.grid) {
+        if let (Some(&shape), Grid::Fixed(grid)) = (dispatch.launch_config(), dispatch.grid) {
             let kernel = (&dispatch.executable::<Functions>()?.kernels[ordinal]).into();
             return Some(Self::Launch { command, kernel, shape, grid });
         }
@@ -285,7 +300,7 @@ impl Step {
             Work::Launch { kernel, shape, .. } => {
                 (kernel, shape).hash(hasher);
                 for (_, passed) in self.dispatch().into_iter().flat_map(Dispatch::arguments) {
-                    if let Passed::Value(value) = passed {
+                    if let KernelArg::Value(value) = passed {
                         let number =
                             |word: &[u8]| word.iter().rfold(0, |n, &b| n << 8 | u64::from(b));
                         value.chunks(4).for_each(|word| magnitude(number(word)).hash(hasher));
@@ -415,7 +430,10 @@ fn explain(command: &Dispatch, cause: &Error, running: &Running<'_>) -> Error {
         return fault::recovered(command, fault, running.token);
     }
     let stop = running.token.and_then(|token| token.check().err());
-    stop.unwrap_or_else(|| error!(DeviceLost, "kernel {:?} failed: {cause}", command.kernel().name))
+    stop.unwrap_or_else(|| {
+        let context = format_args!("kernel {:?} failed", command.kernel().name);
+        cause.clone().with_kind(trunnion_hal::ErrorKind::DeviceLost).context(context)
+    })
 }
 
 /// Runs a transfer, in chunks with polls between them if it is long and may be interrupted.

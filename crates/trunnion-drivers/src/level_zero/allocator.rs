@@ -39,7 +39,7 @@ impl Allocator {
     }
 
     /// A kind stays in use from then on, as Intel's driver never takes a flag off a kernel.
-    pub(super) fn note_use(&self, kind: MemoryKind) {
+    pub(super) fn before_allocation(&self, kind: MemoryKind) {
         let flag = match kind {
             MemoryKind::Host => ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST,
             MemoryKind::Shared => ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED,
@@ -113,7 +113,7 @@ impl Allocator {
     }
 
     /// Memory that other code allocated in this context.
-    pub(super) fn adopt(
+    pub(super) fn import_external(
         self: &Arc<Self>,
         gpu: &Gpu,
         kind: MemoryKind,
@@ -160,7 +160,7 @@ impl Allocator {
             InvalidArgument,
             "the allocation has {left} bytes from {address:#x} on, not {len}"
         );
-        self.note_use(kind);
+        self.before_allocation(kind);
         Ok(Memory { address, kind, is_ours: false, allocator: self.clone() })
     }
 }

@@ -73,6 +73,7 @@ fn failure(function: &str, result: ze_result_t) -> Error {
             ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE ZE_RESULT_ERROR_UNKNOWN ZE_RESULT_NOT_READY;
     };
     Error::new(kind, format_args!("{function} failed with {name} ({result:#x})"))
+        .with_vendor_status(result)
 }
 
 /// Asks a function first how many items there are, and then for them, starting from `blank`.

@@ -4,10 +4,11 @@ use bytes::Bytes;
 use trunnion_formats::{spirv, vulkan};
 use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{Error, ErrorKind, KernelInfo, Result, ensure};
-use trunnion_rewrite::spirv::kernels::{Options, Refusal, rewrite};
+use trunnion_rewrite::spirv::kernels::{self, Options, Refusal, rewrite};
 
 use super::context::Member;
 use super::executable::{Executable, cannot_run, check_fits, threads};
+use super::gpu::Gpu;
 use super::kernel::Kernel;
 use super::module;
 
@@ -23,19 +24,8 @@ pub(super) unsafe fn load(
     subgroup_size: Option<u32>,
 ) -> Result<Executable> {
     let (gpu, shaders) = (&member.gpu, vulkan::Executable::read(image)?);
-    let options = Options { constants, subgroup_size, subgroup_sizes: &gpu.kernels.subgroup_sizes };
-    // All are checked first, so that a refusal does not wait for the compiler.
-    let checked = |pipeline| -> Result<_> {
-        let kernel = rewrite(&shaders, pipeline, &options).map_err(|refusal| match refusal {
-            Refusal::Damaged(error) => error.into(),
-            Refusal::Unsupported(error) => {
-                Error::new(ErrorKind::Unsupported, error).context(cannot_run(gpu))
-            }
-        })?;
-        check_fits(gpu, &spirv::Module::inspect(&kernel.words)?)?;
-        Ok(kernel)
-    };
-    let rewritten = shaders.pipelines.iter().map(checked).collect::<Result<Vec<_>>>()?;
+    // All are checked first, so that a rejection does not wait for the vendor's compiler.
+    let rewritten = rewrite_all(gpu, &shaders, constants, subgroup_size)?;
 
     let mut executable = Executable::default();
     for (pipeline, code) in shaders.pipelines.iter().zip(rewritten) {
@@ -64,4 +54,25 @@ pub(super) unsafe fn load(
     let files = shaders.source_files.iter().map(|file| source_file(image, file));
     executable.source_files = files.collect();
     Ok(executable)
+}
+
+/// Rewrites each shader as a kernel, and checks the kernel against the GPU.
+pub(super) fn rewrite_all(
+    gpu: &Gpu,
+    shaders: &vulkan::Executable<'_>,
+    constants: &[u32],
+    subgroup_size: Option<u32>,
+) -> Result<Vec<kernels::Kernel>> {
+    let options = Options { constants, subgroup_size, subgroup_sizes: &gpu.kernels.subgroup_sizes };
+    let checked = |pipeline| -> Result<_> {
+        let kernel = rewrite(shaders, pipeline, &options).map_err(|refusal| match refusal {
+            Refusal::Damaged(error) => error.into(),
+            Refusal::Unsupported(error) => {
+                Error::from_source(ErrorKind::Unsupported, error).context(cannot_run(gpu))
+            }
+        })?;
+        check_fits(gpu, &spirv::Module::inspect(&kernel.words)?)?;
+        Ok(kernel)
+    };
+    shaders.pipelines.iter().map(checked).collect()
 }

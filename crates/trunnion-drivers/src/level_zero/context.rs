@@ -1,5 +1,6 @@
 //! A context: some GPUs of one driver, with their allocators and their caches of queues.
 
+use std::path::Path;
 use std::ptr::{self, null_mut};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::calls::{Handle, Mishap, Native, call, typed};
 use super::gpu::{self, Gpu};
 use super::queue_cache::{QueueCache, QueueLease};
 use super::{LevelZero, NAME};
-use crate::{check_listed, open_named};
+use crate::{DeviceOptions, check_listed, open_named};
 
 /// What the devices of a context share.
 pub struct Context {
@@ -27,6 +28,7 @@ pub(super) struct Member {
     /// One for each GPU of the context, and then the host's.
     allocators: Arc<[Arc<Allocator>]>,
     place: usize,
+    pub(super) cache_directory: Option<Arc<Path>>,
     pub(super) native: Arc<Native>,
 }
 
@@ -39,10 +41,10 @@ pub(super) struct MemoryState {
 
 impl Context {
     /// Opens GPUs that are named as for [`open_group`](crate::open_group).
-    pub fn open(names: &[&str]) -> Result<(Self, Vec<Device>)> {
+    pub fn open(names: &[&str], options: &DeviceOptions) -> Result<(Self, Vec<Device>)> {
         open_named(names, |driver, indices| {
             ensure!(driver.name == NAME, InvalidArgument, "a context has only {NAME} devices");
-            Self::open_at(gpu::load()?, indices)
+            Self::open_at(gpu::load()?, indices, options)
         })
     }
 
@@ -52,10 +54,14 @@ impl Context {
     ///
     /// The table's functions must behave as Level Zero's do.
     pub unsafe fn open_with(api: Api, indices: &[usize]) -> Result<(Self, Vec<Device>)> {
-        Self::open_at(api, indices)
+        Self::open_at(api, indices, &DeviceOptions::new())
     }
 
-    pub(super) fn open_at(api: Api, indices: &[usize]) -> Result<(Self, Vec<Device>)> {
+    pub(super) fn open_at(
+        api: Api,
+        indices: &[usize],
+        options: &DeviceOptions,
+    ) -> Result<(Self, Vec<Device>)> {
         let gpus = choose(gpu::find(&api)?, indices)?;
         let platform = &gpus[0].platform;
         let (driver, mut context) = (platform.handle.0, null_mut());
@@ -71,7 +77,11 @@ impl Context {
             // SAFETY: the devices are the driver's, and the call writes one handle.
             unsafe { call!(api, zeContextCreateEx(driver, &desc, count, devices, &mut context)) }?;
         }
-        Self::over(Native { api, context: Handle(context), is_owned, mishap: Arc::default() }, gpus)
+        Self::over(
+            Native { api, context: Handle(context), is_owned, mishap: Arc::default() },
+            gpus,
+            options,
+        )
     }
 
     /// Opens some devices of a context that other code made, and never destroys that.
@@ -95,17 +105,23 @@ impl Context {
         let indices = devices.iter().map(index).collect::<Result<Vec<_>>>()?;
         let context = Handle(ptr::with_exposed_provenance_mut(context as usize));
         let native = Native { api, context, is_owned: false, mishap: Arc::default() };
-        Self::over(native, choose(gpus, &indices)?)
+        Self::over(native, choose(gpus, &indices)?, &DeviceOptions::new())
     }
 
-    fn over(native: Native, gpus: Vec<Gpu>) -> Result<(Self, Vec<Device>)> {
+    fn over(
+        native: Native,
+        gpus: Vec<Gpu>,
+        options: &DeviceOptions,
+    ) -> Result<(Self, Vec<Device>)> {
         let native = Arc::new(native);
         let allocators: Arc<[_]> = (0..=gpus.len()).map(|_| Allocator::new(&native)).collect();
+        let cache_directory = options.cache_directory().map(Arc::from);
         let member = |(place, gpu)| Member {
             gpu: Arc::new(gpu),
             queues: QueueCache::new(&native),
             allocators: allocators.clone(),
             place,
+            cache_directory: cache_directory.clone(),
             native: native.clone(),
         };
         let members: Vec<_> = gpus.into_iter().enumerate().map(member).collect();

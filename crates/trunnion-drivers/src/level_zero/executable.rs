@@ -1,7 +1,8 @@
 //! Loaded kernels, and the checks that come before the driver's compiler.
 
 use trunnion_formats::spirv::{self, Capability, EntryPoint};
-use trunnion_hal::backend::{Global, Loaded};
+use trunnion_hal::backend::{BackendExecutable, Global};
+use trunnion_hal::internal::{DescribeDevice, WorkgroupNeeds};
 use trunnion_hal::{KernelInfo, Result, SourceFile, ensure, error};
 use trunnion_sys::level_zero::*;
 
@@ -26,7 +27,7 @@ impl Executable {
     }
 }
 
-impl Loaded for Executable {
+impl BackendExecutable for Executable {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }
@@ -76,23 +77,11 @@ fn check_kernel(gpu: &Gpu, entry: &EntryPoint) -> Result<()> {
             limits.subgroup_sizes
         );
     }
-    if let Some(size) = entry.workgroup_size {
-        ensure!(
-            size.iter().zip(&limits.max_workgroup_size).all(|(count, limit)| count <= limit)
-                && threads(size) <= limits.max_threads.into(),
-            Unsupported,
-            "it needs workgroups of {size:?} threads, and they have at most {} in all",
-            limits.max_threads
-        );
-    }
-    ensure!(
-        entry.workgroup_memory <= limits.max_shared_memory.into(),
-        Unsupported,
-        "it needs {} bytes of workgroup memory, and there are {}",
-        entry.workgroup_memory,
-        limits.max_shared_memory
-    );
-    Ok(())
+    gpu.info.check_workgroup(WorkgroupNeeds {
+        size: entry.workgroup_size,
+        shared_memory: entry.workgroup_memory,
+        max_threads: None,
+    })
 }
 
 pub(super) fn threads(workgroup_size: [u32; 3]) -> u128 {

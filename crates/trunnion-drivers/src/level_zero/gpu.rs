@@ -42,13 +42,10 @@ pub(super) struct Gpu {
 pub(super) struct Engines {
     pub(super) ordinal: u32,
     pub(super) max_pattern_len: usize,
-    pub(super) can_cooperate: bool,
+    pub(super) supports_cooperative_launch: bool,
 }
 
 pub(super) struct KernelLimits {
-    pub(super) max_workgroup_size: [u32; 3],
-    pub(super) max_threads: u32,
-    pub(super) max_shared_memory: u32,
     pub(super) subgroup_sizes: Vec<u32>,
     pub(super) features: ze_device_module_flags_t,
 }
@@ -56,13 +53,16 @@ pub(super) struct KernelLimits {
 pub(super) fn load() -> Result<Api> {
     Api::load().map_err(|cause| {
         error!(Unavailable, "{cause}; install Level Zero's loader and Intel's compute runtime")
+            .with_source(cause)
     })
 }
 
 /// At least one GPU.
 pub(super) fn find(api: &Api) -> Result<Vec<Gpu>> {
     let advice = "is there an Intel GPU with its compute runtime, and may this user open /dev/dri?";
-    let unavailable = |error| Error::new(ErrorKind::Unavailable, format_args!("{error}; {advice}"));
+    let unavailable = |error: Error| {
+        error.with_message(format_args!("{error}; {advice}")).with_kind(ErrorKind::Unavailable)
+    };
     let gpus = search(api).map_err(unavailable)?;
     ensure!(!gpus.is_empty(), Unavailable, "no driver of API 1.3 or later has a GPU; {advice}");
     Ok(gpus)
@@ -75,7 +75,11 @@ fn search(api: &Api) -> Result<Vec<Gpu>> {
         let devices =
             list(null_mut(), |count, all| unsafe { call!(api, zeDeviceGet(driver, count, all)) })?;
         let platform = Arc::new(Platform::new(api, driver, devices.len())?);
-        for device in devices.into_iter().filter(|_| platform.api_version >= ZE_API_VERSION_1_3) {
+        if platform.api_version < ZE_API_VERSION_1_3 {
+            tracing::debug!("skipping a Level Zero driver, because its API is older than 1.3");
+            continue;
+        }
+        for device in devices {
             gpus.extend(Gpu::new(api, &platform, device, gpus.len())?);
         }
     }
@@ -150,7 +154,10 @@ impl Gpu {
         if about.type_ != ZE_DEVICE_TYPE_GPU {
             return Ok(None);
         }
-        let Some(engines) = Engines::choose(api, device)? else { return Ok(None) };
+        let Some(engines) = Engines::choose(api, device)? else {
+            tracing::debug!("skipping {}: no queue both computes and copies", text(&about.name));
+            return Ok(None);
+        };
 
         let mut compute =
             typed!(ze_device_compute_properties_t, ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES);
@@ -182,6 +189,10 @@ impl Gpu {
         info.memory = memories.first().map_or(about.maxMemAllocSize, |memory| memory.totalSize);
         info.concurrency = about.numSlices.saturating_mul(about.numSubslicesPerSlice).max(1);
         info.max_grid = [compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ];
+        info.max_workgroup_size =
+            [compute.maxGroupSizeX, compute.maxGroupSizeY, compute.maxGroupSizeZ];
+        info.max_workgroup_threads = compute.maxTotalGroupSize;
+        info.max_shared_memory = compute.maxSharedLocalMemory;
         info.has_float64 = module.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0;
         let subgroup_sizes = compute.subGroupSizes.into_iter();
         Ok(Some(Self {
@@ -190,13 +201,6 @@ impl Gpu {
             platform: platform.clone(),
             engines,
             kernels: KernelLimits {
-                max_workgroup_size: [
-                    compute.maxGroupSizeX,
-                    compute.maxGroupSizeY,
-                    compute.maxGroupSizeZ,
-                ],
-                max_threads: compute.maxTotalGroupSize,
-                max_shared_memory: compute.maxSharedLocalMemory,
                 subgroup_sizes: subgroup_sizes.take(compute.numSubGroupSizes as usize).collect(),
                 features: module.flags,
             },
@@ -228,9 +232,10 @@ impl Engines {
         let usable = usable.map(|(ordinal, group)| Self {
             ordinal,
             max_pattern_len: group.maxMemoryFillPatternSize,
-            can_cooperate: group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS
+            supports_cooperative_launch: group.flags
+                & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS
                 != 0,
         });
-        Ok(usable.min_by_key(|engines| !engines.can_cooperate))
+        Ok(usable.min_by_key(|engines| !engines.supports_cooperative_launch))
     }
 }

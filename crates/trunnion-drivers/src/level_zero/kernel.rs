@@ -4,7 +4,9 @@ use std::ffi::CString;
 use std::ptr::{self, null_mut};
 use std::sync::Mutex;
 
-use trunnion_hal::backend::{Address, Dispatch, Grid, Operand, ParameterKind, Passed, Shape};
+use trunnion_hal::backend::{
+    Address, Dispatch, Grid, KernelArg, LaunchConfig, Operand, ParameterKind,
+};
 use trunnion_hal::{Result, ensure, error};
 use trunnion_sys::level_zero::*;
 
@@ -49,16 +51,16 @@ pub(super) fn arguments(
     dispatch: &Dispatch,
     mut visit: impl FnMut(u32, Value<'_>) -> Result<()>,
 ) -> Result<()> {
-    if dispatch.shape().is_none() {
+    if dispatch.launch_config().is_none() {
         let bindings = dispatch.bindings.iter().copied().map(Value::Buffer);
         let constants = dispatch.constants.iter().map(bytemuck::bytes_of).map(Value::Bytes);
         return (0..).zip(bindings.chain(constants)).try_for_each(|(at, value)| visit(at, value));
     }
     dispatch.arguments().try_for_each(|(parameter, passed)| {
         let value = match (passed, parameter.kind) {
-            (Passed::Buffer(operand), _) => Value::Buffer(operand),
-            (Passed::Value(_), ParameterKind::Buffer { .. }) => Value::Null,
-            (Passed::Value(bytes), _) => Value::Bytes(bytes),
+            (KernelArg::Buffer(operand), _) => Value::Buffer(operand),
+            (KernelArg::Value(_), ParameterKind::Buffer { .. }) => Value::Null,
+            (KernelArg::Value(bytes), _) => Value::Bytes(bytes),
         };
         visit(parameter.offset as u32, value)
     })
@@ -90,7 +92,7 @@ impl Kernel {
             about.numKernelArgs
         );
         let size = [about.requiredGroupSizeX, about.requiredGroupSizeY, about.requiredGroupSizeZ];
-        let device_limit = member.gpu.kernels.max_threads;
+        let device_limit = member.gpu.info.max_workgroup_threads;
         Ok(Self {
             handle,
             workgroup_size: Some(size).filter(|size| !size.contains(&0)),
@@ -109,7 +111,7 @@ impl Kernel {
         Executable::kernel(dispatch.executable(), dispatch.ordinal)
     }
 
-    fn set_shape(&self, settings: &mut Settings, shape: Option<&Shape>) -> Result<()> {
+    fn set_shape(&self, settings: &mut Settings, shape: Option<&LaunchConfig>) -> Result<()> {
         let (api, kernel) = (self.handle.api(), self.handle.raw());
         let size = shape.map(|shape| shape.workgroup_size).or(self.workgroup_size);
         if let Some([x, y, z]) = size.filter(|_| size != settings.workgroup_size) {
@@ -126,7 +128,7 @@ impl Kernel {
         Ok(())
     }
 
-    pub(super) fn occupancy(&self, shape: &Shape) -> Result<u32> {
+    pub(super) fn occupancy(&self, shape: &LaunchConfig) -> Result<u32> {
         let (api, kernel, mut count) = (self.handle.api(), self.handle.raw(), 0);
         let mut settings = lock(&self.settings);
         self.set_shape(&mut settings, Some(shape))?;
@@ -150,7 +152,7 @@ impl Kernel {
     ) -> Result<()> {
         let (api, kernel) = (self.handle.api(), self.handle.raw());
         let mut settings = lock(&self.settings);
-        self.set_shape(&mut settings, dispatch.shape())?;
+        self.set_shape(&mut settings, dispatch.launch_config())?;
         if settings.indirect_access != Some(indirect_access) {
             // SAFETY: we hold the lock.
             unsafe { call!(api, zeKernelSetIndirectAccess(kernel, indirect_access)) }?;
@@ -179,7 +181,7 @@ impl Kernel {
             ),
             Grid::Fixed([x, y, z]) => {
                 fixed = ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z };
-                match dispatch.shape().is_some_and(|shape| shape.is_cooperative) {
+                match dispatch.launch_config().is_some_and(|shape| shape.is_cooperative) {
                     true => (
                         "zeCommandListAppendLaunchCooperativeKernel",
                         api.zeCommandListAppendLaunchCooperativeKernel,

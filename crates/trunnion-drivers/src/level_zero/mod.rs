@@ -27,9 +27,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use trunnion_formats::executable::{SPIRV, identify};
 use trunnion_formats::intel::NATIVE_BINARY;
-use trunnion_formats::vulkan::{ADDRESS_FORMAT, DESCRIPTOR_FORMAT};
+use trunnion_formats::vulkan::{self, ADDRESS_FORMAT, DESCRIPTOR_FORMAT};
 use trunnion_hal::backend::{
-    Address, Backend, LoadOptions, Loaded, Prepared, Program, Shape, Slab, Ticket,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, ExternalMemory, Introspection,
+    LaunchConfig, LoadOptions, PoolHooks, Program, Slab, TargetQueries, Ticket, UserKernels,
 };
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 use trunnion_sys::level_zero::ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
@@ -47,9 +48,15 @@ const NAME: &str = "level-zero";
 
 pub(crate) const DRIVER: Driver = Driver {
     name: NAME,
-    devices: || Ok(gpu::find(&gpu::load()?)?.into_iter().map(|gpu| gpu.info).collect()),
+    // IREE has no Level Zero target, so the driver rewrites Vulkan's shaders as kernels.
+    compiled_as: Some("vulkan"),
+    dlpack_types: &[],
+    has_vendor_library: true,
+    devices: |_| Ok(gpu::find(&gpu::load()?)?.into_iter().map(|gpu| gpu.info).collect()),
     runs_format,
-    open: Open::InContext(|indices| Ok(Context::open_at(gpu::load()?, indices)?.1)),
+    open: Open::InContext(|indices, options| {
+        Ok(Context::open_at(gpu::load()?, indices, options)?.1)
+    }),
 };
 
 fn runs_format(format: &str) -> bool {
@@ -88,27 +95,11 @@ unsafe impl Backend for LevelZero {
         Ok(Box::new(self.member.allocator(kind).allocate(&self.member.gpu, kind, len)?))
     }
 
-    fn note_use(&self, kind: MemoryKind) {
-        self.member.allocator(kind).note_use(kind);
-    }
-
-    // Without that capability, Intel's driver moves a whole allocation to the host when that
-    // touches any of it, and what running kernels then write to it is lost.
-    fn can_divide(&self, kind: MemoryKind) -> bool {
-        kind != MemoryKind::Shared
-            || self.member.gpu.shared_access & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT != 0
-    }
-
-    unsafe fn adopt(&self, kind: MemoryKind, at: Address, len: usize) -> Result<Box<dyn Slab>> {
-        Ok(Box::new(self.member.allocator(kind).adopt(&self.member.gpu, kind, at, len)?))
-    }
-
-    fn can_copy_from(&self, other: &dyn Backend) -> bool {
-        let other = (other as &dyn Any).downcast_ref::<Self>();
-        other.is_some_and(|other| self.member.can_reach(&other.member))
-    }
-
-    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(
+        &self,
+        image: &Bytes,
+        options: &LoadOptions,
+    ) -> Result<Box<dyn BackendExecutable>> {
         let LoadOptions { constants, subgroup_size } = options;
         // SAFETY: the caller's promise is the same.
         let executable = unsafe {
@@ -121,11 +112,7 @@ unsafe impl Backend for LevelZero {
         Ok(Box::new(executable?))
     }
 
-    fn occupancy(&self, executable: &dyn Loaded, ordinal: usize, shape: &Shape) -> Result<u32> {
-        Executable::kernel((executable as &dyn Any).downcast_ref(), ordinal)?.occupancy(shape)
-    }
-
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         Ok(Box::new(Replay::new(self.queue()?.clone(), program)))
     }
 
@@ -138,13 +125,92 @@ unsafe impl Backend for LevelZero {
         self.member.queues.clear();
     }
 
-    fn count(&self, statistics: &mut Statistics) {
-        if let Some(queue) = &self.queue {
-            statistics.graphs_built = queue.programs_recorded.load(Relaxed);
-            statistics.graph_nodes_updated = queue.commands_updated.load(Relaxed);
-        }
+    fn target_queries(&self) -> Option<&dyn TargetQueries> {
+        Some(self)
     }
 
+    fn pool_hooks(&self) -> Option<&dyn PoolHooks> {
+        Some(self)
+    }
+
+    fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
+    }
+
+    fn user_kernels(&self) -> Option<&dyn UserKernels> {
+        Some(self)
+    }
+
+    fn introspection(&self) -> Option<&dyn Introspection> {
+        Some(self)
+    }
+}
+
+impl TargetQueries for LevelZero {
+    fn check_image(&self, image: &Bytes, options: &LoadOptions) -> Result<()> {
+        let LoadOptions { constants, subgroup_size } = options;
+        let gpu = &self.member.gpu;
+        match &*identify(image)?.format {
+            SPIRV => own::read_spirv(gpu, image, constants).map(drop),
+            // Only the vendor's loader knows which GPUs a native binary suits.
+            NATIVE_BINARY => own::read_native(image, constants).map(drop),
+            _ => compiled::rewrite_all(
+                gpu,
+                &vulkan::Executable::read(image)?,
+                constants,
+                *subgroup_size,
+            )
+            .map(drop),
+        }
+    }
+}
+
+impl PoolHooks for LevelZero {
+    fn before_allocation(&self, kind: MemoryKind) {
+        self.member.allocator(kind).before_allocation(kind);
+    }
+
+    // Without that capability, Intel's driver moves a whole allocation to the host when that
+    // touches any of it, and what running kernels then write to it is lost.
+    fn can_suballocate(&self, kind: MemoryKind) -> bool {
+        kind != MemoryKind::Shared
+            || self.member.gpu.shared_access & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT != 0
+    }
+}
+
+impl ExternalMemory for LevelZero {
+    unsafe fn import_external(
+        &self,
+        kind: MemoryKind,
+        at: Address,
+        len: usize,
+    ) -> Result<Box<dyn Slab>> {
+        Ok(Box::new(self.member.allocator(kind).import_external(
+            &self.member.gpu,
+            kind,
+            at,
+            len,
+        )?))
+    }
+
+    fn can_copy_from(&self, other: &dyn Backend) -> bool {
+        let other = (other as &dyn Any).downcast_ref::<Self>();
+        other.is_some_and(|other| self.member.can_reach(&other.member))
+    }
+}
+
+impl UserKernels for LevelZero {
+    fn occupancy(
+        &self,
+        executable: &dyn BackendExecutable,
+        ordinal: usize,
+        shape: &LaunchConfig,
+    ) -> Result<u32> {
+        Executable::kernel((executable as &dyn Any).downcast_ref(), ordinal)?.occupancy(shape)
+    }
+}
+
+impl Introspection for LevelZero {
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
         let (context, device) = self.member.handles();
         let address = match which {
@@ -154,5 +220,12 @@ unsafe impl Backend for LevelZero {
             _ => return None,
         };
         Some(address as u64)
+    }
+
+    fn count_graphs(&self, statistics: &mut Statistics) {
+        if let Some(queue) = &self.queue {
+            statistics.graphs_built = queue.programs_recorded.load(Relaxed);
+            statistics.graph_nodes_updated = queue.commands_updated.load(Relaxed);
+        }
     }
 }

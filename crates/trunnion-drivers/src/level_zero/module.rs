@@ -40,11 +40,15 @@ pub(super) unsafe fn compile(member: &Member, words: &[u32], has_globals: bool) 
     let (gpu, spirv) = (&member.gpu, bytemuck::cast_slice(words));
     let [driver, chip, model] = [NAME, &gpu.info.architecture, &gpu.info.description];
     let device = [driver.as_bytes(), chip.as_bytes(), model.as_bytes(), &gpu.platform.identity];
-    let cache = DiskCache::new(&device);
+    let cache = DiskCache::new(member.cache_directory.as_deref(), &device);
     let entry = cache.entry(&[spirv, flags.to_bytes()]);
-    // SAFETY: the cache gives only what the driver made of the same code.
-    if let Some(Ok(module)) = entry.read().map(|binary| unsafe { load(member, &binary) }) {
-        return Ok(module);
+    // SAFETY: the cache returns only what the driver compiled from the same code.
+    match entry.read().map(|binary| unsafe { load(member, &binary) }) {
+        Some(Ok(module)) => return Ok(module),
+        Some(Err(error)) => {
+            tracing::info!("compiling again, as a cached binary cannot load: {error}")
+        }
+        None => {}
     }
     // SAFETY: the caller vouches for the code.
     let module = unsafe { create(member, ZE_MODULE_FORMAT_IL_SPIRV, spirv, flags) }?;
@@ -52,8 +56,12 @@ pub(super) unsafe fn compile(member: &Member, words: &[u32], has_globals: bool) 
     let binary = list(0, |len, bytes| unsafe {
         call!(member.api(), zeModuleGetNativeBinary(module.handle.raw(), len, bytes))
     });
-    if let Some(binary) = binary.ok().filter(|binary| !binary.is_empty()) {
-        entry.write(&binary);
+    match binary {
+        Ok(binary) if binary.is_empty() => {
+            tracing::debug!("the driver returned no binary to cache")
+        }
+        Ok(binary) => entry.write(&binary),
+        Err(error) => tracing::debug!("a compiled module cannot be cached: {error}"),
     }
     Ok(module)
 }
@@ -72,7 +80,7 @@ pub(super) unsafe fn load(member: &Member, binary: &[u8]) -> Result<Module> {
         // The driver does not tell a damaged binary from one for another chip.
         match error.kind() {
             ErrorKind::InvalidData => {
-                Error::new(ErrorKind::Unsupported, error).context(cannot_run(&member.gpu))
+                error.with_kind(ErrorKind::Unsupported).context(cannot_run(&member.gpu))
             }
             _ => error,
         }
@@ -121,6 +129,6 @@ fn read(log: &Owned<_ze_module_build_log_handle_t>) -> String {
 fn with_log(error: Error, log: &str) -> Error {
     match log {
         "" => error,
-        _ => Error::new(error.kind(), format_args!("{error}; the build log says:\n{log}")),
+        _ => error.with_message(format_args!("{error}; the build log says:\n{log}")),
     }
 }

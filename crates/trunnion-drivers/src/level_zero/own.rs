@@ -12,6 +12,7 @@ use trunnion_hal::{ErrorKind, KernelInfo, Result, ensure, error};
 use super::calls::call;
 use super::context::Member;
 use super::executable::{Executable, cannot_run, check_fits};
+use super::gpu::Gpu;
 use super::kernel::Kernel;
 use super::module::{self, Module};
 
@@ -23,15 +24,7 @@ pub(super) unsafe fn load_spirv(
     image: &[u8],
     constants: &[u32],
 ) -> Result<Executable> {
-    let words = trunnion_rewrite::spirv::specialize(&spirv::words(image)?, constants)?;
-    let about = spirv::Module::inspect(&words)?;
-    ensure!(
-        about.capabilities.contains(&Capability::Kernel),
-        Unsupported,
-        "{}: its SPIR-V has shaders, as for Vulkan, and Level Zero takes kernels, as for OpenCL",
-        cannot_run(&member.gpu)
-    );
-    check_fits(&member.gpu, &about)?;
+    let (words, about) = read_spirv(&member.gpu, image, constants)?;
     // SAFETY: the caller vouches for the code.
     describe(member, unsafe { module::compile(member, &words, !about.globals.is_empty()) }?, &about)
 }
@@ -44,6 +37,31 @@ pub(super) unsafe fn load_native(
     image: &[u8],
     constants: &[u32],
 ) -> Result<Executable> {
+    let about = read_native(image, constants)?;
+    // SAFETY: the caller vouches for the code.
+    describe(member, unsafe { module::load(member, image) }?, &about)
+}
+
+/// Specializes Kernel SPIR-V and checks it against the GPU. Returns its words and its description.
+pub(super) fn read_spirv(
+    gpu: &Gpu,
+    image: &[u8],
+    constants: &[u32],
+) -> Result<(Vec<u32>, spirv::Module)> {
+    let words = trunnion_rewrite::spirv::specialize(&spirv::words(image)?, constants)?;
+    let about = spirv::Module::inspect(&words)?;
+    ensure!(
+        about.capabilities.contains(&Capability::Kernel),
+        Unsupported,
+        "{}: its SPIR-V has shaders, as for Vulkan, and Level Zero takes kernels, as for OpenCL",
+        cannot_run(gpu)
+    );
+    check_fits(gpu, &about)?;
+    Ok((words, about))
+}
+
+/// Describes the kernels of a native binary.
+pub(super) fn read_native(image: &[u8], constants: &[u32]) -> Result<spirv::Module> {
     ensure!(
         constants.is_empty(),
         InvalidArgument,
@@ -57,9 +75,7 @@ pub(super) unsafe fn load_native(
              with ocloc, and without -exclude_ir"
         )
     })?;
-    let about = spirv::Module::inspect(&spirv::words(source)?)?;
-    // SAFETY: the caller vouches for the code.
-    describe(member, unsafe { module::load(member, image) }?, &about)
+    Ok(spirv::Module::inspect(&spirv::words(source)?)?)
 }
 
 fn describe(member: &Member, module: Module, about: &spirv::Module) -> Result<Executable> {
@@ -106,14 +122,13 @@ fn kernel(member: &Member, module: &Module, entry: &EntryPoint) -> Result<(Kerne
         };
         parameters.push(Parameter { kind, offset: index, len });
     }
-    let room = gpu.kernels.max_shared_memory.saturating_sub(kernel.static_shared_memory);
+    let room = gpu.info.max_shared_memory.saturating_sub(kernel.static_shared_memory);
     let interface = Interface {
         parameters,
         workgroup_size: kernel.workgroup_size,
-        max_workgroup_size: gpu.kernels.max_workgroup_size,
-        max_threads: kernel.max_threads,
+        max_threads: Some(kernel.max_threads),
         max_shared_memory: kernel.shared_parameter.map_or(0, |_| room),
-        can_cooperate: gpu.engines.can_cooperate,
+        supports_cooperative_launch: gpu.engines.supports_cooperative_launch,
     };
     Ok((kernel, interface))
 }

@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use trunnion_hal::backend::{Address, Program, Ticket};
-use trunnion_hal::{ErrorKind, Result, error};
+use trunnion_hal::{ErrorKind, Result};
 use trunnion_sys::level_zero::*;
 
 use super::calls::{FOR_EVER, Owned, call, check_ready, create, typed};
@@ -101,7 +101,7 @@ impl Queue {
     ///
     /// # Safety
     ///
-    /// As for [`Prepared::issue`](trunnion_hal::backend::Prepared::issue).
+    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue).
     pub(super) unsafe fn submit_once(
         &self,
         program: &Program,
@@ -146,7 +146,7 @@ impl Queue {
         let issued = self.issued.load(Acquire);
         // SAFETY: the queue is alive, and any thread may wait for it.
         unsafe { call!(self.member.api(), zeCommandQueueSynchronize(self.lease.raw(), FOR_EVER)) }
-            .map_err(|error| error!(DeviceLost, "{error}"))?;
+            .map_err(|error| error.with_kind(ErrorKind::DeviceLost))?;
         self.completed.fetch_max(issued, AcqRel);
         Ok(())
     }

@@ -39,7 +39,9 @@ pub(super) fn is_updatable(command: &Command) -> bool {
 fn is_cooperative(command: &Command) -> Option<bool> {
     match command {
         Command::Barrier => None,
-        Command::Dispatch(dispatch) => Some(dispatch.shape().is_some_and(|it| it.is_cooperative)),
+        Command::Dispatch(dispatch) => {
+            Some(dispatch.launch_config().is_some_and(|it| it.is_cooperative))
+        }
         Command::Copy { .. } | Command::Fill { .. } => Some(false),
     }
 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use trunnion_hal::backend::{Address, Prepared, Program, Progress, Ticket, Timer};
+use trunnion_hal::backend::{Address, BackendCommandBuffer, Program, Progress, Ticket, Timer};
 use trunnion_hal::{ErrorKind, Result};
 
 use super::context::MemoryState;
@@ -112,7 +112,7 @@ impl Replay {
     }
 }
 
-impl Prepared for Replay {
+impl BackendCommandBuffer for Replay {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         if !self.program.is_reusable() {
             // SAFETY: the caller's promise is the same.
@@ -130,9 +130,16 @@ impl Prepared for Replay {
             Work::Update => match unsafe { copy.update(program, table) } {
                 Err(error) if error.kind() == ErrorKind::DeviceLost => return Err(error),
                 // Intel's driver refuses to update an argument that its compiler found no use for.
-                outcome => outcome.ok(),
+                Err(error) => {
+                    tracing::trace!("recording a command list again, as an update failed: {error}");
+                    None
+                }
+                Ok(count) => Some(count),
             },
-            Work::Refresh | Work::Replace => None,
+            Work::Refresh | Work::Replace => {
+                tracing::trace!("recording a command list, as none matches the buffers in use");
+                None
+            }
         };
         if updated.is_none() {
             // SAFETY: as above.

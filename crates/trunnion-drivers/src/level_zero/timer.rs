@@ -27,7 +27,7 @@ pub(super) struct Timed {
 impl Timed {
     /// # Safety
     ///
-    /// As for [`Prepared::issue_timed`](trunnion_hal::backend::Prepared::issue_timed).
+    /// As for [`issue_timed`](trunnion_hal::backend::BackendCommandBuffer::issue_timed).
     pub(super) unsafe fn issue(
         queue: &Queue,
         program: &Program,

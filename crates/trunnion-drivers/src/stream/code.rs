@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use trunnion_formats::kernel::{Declaration, Library};
 use trunnion_hal::Result;
-use trunnion_hal::backend::{Dispatch, Shape};
+use trunnion_hal::backend::{Dispatch, LaunchConfig};
 use trunnion_rewrite::ptx::{Changes, rewrite};
 
 use super::gpu::{Gpu, Handle, Module};
@@ -54,8 +54,13 @@ impl<V: Vendor> Form<V> {
     unsafe fn rewritten(gpu: &Gpu<V>, code: &[u8], read_table: bool) -> Option<Self> {
         let wanted = Changes { start_early: gpu.rewrites().start_early, read_table };
         let rewritten = (wanted != Changes::default()).then(|| rewrite(code, wanted))??;
+        let log = |error: &_| {
+            tracing::info!(
+                "using the original PTX, because the rewritten PTX cannot load: {error}"
+            );
+        };
         // SAFETY: the rewritten code does what the caller's does.
-        let module = unsafe { gpu.load(&rewritten.code) }.ok()?;
+        let module = unsafe { gpu.load(&rewritten.code) }.inspect_err(log).ok()?;
         Some(Self { module, changes: rewritten.kernels })
     }
 
@@ -85,6 +90,9 @@ impl<V: Vendor> Code<V> {
         };
         // A second module would have variables of its own.
         let may_repeat = gpu.rewrites().read_table && library.globals.is_empty();
+        if gpu.rewrites().read_table && !may_repeat {
+            tracing::debug!("a module is not rewritten to read a table, because it has globals");
+        }
         let source = may_repeat.then(|| library.code.to_vec());
         self.units.push(Unit { form, source, table_form: OnceLock::new() });
         Ok(())
@@ -122,22 +130,33 @@ impl<V: Vendor> Code<V> {
         Ok(())
     }
 
-    pub(super) fn kernel(&self, ordinal: usize, shape: Shape) -> Kernel<V> {
+    pub(super) fn kernel(&self, ordinal: usize, shape: LaunchConfig) -> Kernel<V> {
         let Function { native, can_wait, .. } = self.functions[ordinal];
         Kernel { function: native, shape, can_wait }
     }
 
     /// A dispatch's kernel as one that reads the dense table, if it can be. It can wait if the
     /// other can.
-    pub(super) fn reader(&self, gpu: &Gpu<V>, of: &Dispatch, shape: Shape) -> Option<Kernel<V>> {
+    pub(super) fn reader(
+        &self,
+        gpu: &Gpu<V>,
+        of: &Dispatch,
+        shape: LaunchConfig,
+    ) -> Option<Kernel<V>> {
         let entry = &self.functions[of.ordinal];
         // The compiler's code may leave out the last of its arguments, where ours would go.
-        if of.shape().is_none() && of.bindings.len() + of.constants.len() != entry.parameters {
+        if of.launch_config().is_none()
+            && of.bindings.len() + of.constants.len() != entry.parameters
+        {
+            log_node_updates(&entry.symbol, "its code declares fewer parameters than it is passed");
             return None;
         }
         let (function, most) = (*entry.reader.get_or_init(|| self.find_reader(gpu, entry)))?;
         // It keeps its pointers in registers, which may leave room for fewer threads.
         let fits = shape.workgroup_size.into_iter().fold(1, u32::saturating_mul) <= most;
+        if !fits {
+            log_node_updates(&entry.symbol, "reading the table would need too many registers");
+        }
         fits.then_some(Kernel { function, shape, can_wait: entry.can_wait })
     }
 
@@ -148,13 +167,22 @@ impl<V: Vendor> Code<V> {
         let form = table_form.get_or_init(load).as_ref()?;
         let made = form.changes_of(&of.symbol);
         if !made.read_table || (of.can_wait && !made.start_early) {
+            log_node_updates(&of.symbol, "the PTX rewrite did not apply to it");
             return None;
         }
-        let function = gpu.find_function(&form.module, &of.symbol).ok()?;
-        // SAFETY: its module is loaded.
-        unsafe {
-            gpu.allow_shared_memory(function.0, of.shared_memory).ok()?;
-            Some((function, gpu.footprint(function.0).ok()?.threads))
-        }
+        let configure = |function: Handle<V::Function>| {
+            // SAFETY: `form` keeps the function's module loaded.
+            unsafe {
+                gpu.allow_shared_memory(function.0, of.shared_memory)?;
+                Ok((function, gpu.footprint(function.0)?.threads))
+            }
+        };
+        let reader = gpu.find_function(&form.module, &of.symbol).and_then(configure);
+        reader.inspect_err(|error| log_node_updates(&of.symbol, error)).ok()
     }
+}
+
+/// Logs why a kernel's new buffers are patched into its graph node instead of read from the table.
+fn log_node_updates(symbol: &str, reason: impl std::fmt::Display) {
+    tracing::debug!("kernel {symbol:?} gets new buffers through graph node updates: {reason}");
 }

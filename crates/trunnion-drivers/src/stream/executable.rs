@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use trunnion_formats::kernel::{Declaration, Library};
 use trunnion_formats::native::{self, Export};
-use trunnion_hal::backend::{Loaded, Shape};
-use trunnion_hal::internal::{DescribeKernel, source_file};
-use trunnion_hal::{Error, KernelInfo, Result, SourceFile, ensure, error};
+use trunnion_hal::backend::{BackendExecutable, LaunchConfig};
+use trunnion_hal::internal::{DescribeDevice, DescribeKernel, WorkgroupNeeds, source_file};
+use trunnion_hal::{Error, KernelInfo, Result, SourceFile, error};
 
 use super::code::Code;
 use super::gpu::Gpu;
@@ -17,11 +17,18 @@ use super::vendor::Vendor;
 pub(super) struct Executable<V: Vendor> {
     infos: Vec<KernelInfo>,
     source_files: Vec<SourceFile>,
-    pub(super) shapes: Vec<Shape>,
+    pub(super) shapes: Vec<LaunchConfig>,
     pub(super) code: Code<V>,
 }
 
 impl<V: Vendor> Executable<V> {
+    /// Makes the checks of [`load`](Self::load) that do not call the vendor's library.
+    pub(super) fn check(gpu: &Gpu<V>, image: &Bytes) -> Result<()> {
+        let native::Executable { modules, exports, .. } = native::Executable::read(image)?;
+        let libraries = for_each_module(&modules, |code| gpu.read_module(code))?;
+        check_exports(gpu, &exports, &libraries).map(drop)
+    }
+
     /// # Safety
     ///
     /// The image's code must be sound.
@@ -39,7 +46,7 @@ impl<V: Vendor> Executable<V> {
             code.add(gpu, export.module, declaration, |_| Ok(export.shared_memory))
                 .map_err(in_kernel(export))?;
         }
-        let shape = |export: &Export<'_>| Shape {
+        let shape = |export: &Export<'_>| LaunchConfig {
             workgroup_size: export.block,
             shared_memory: export.shared_memory,
             is_cooperative: false,
@@ -57,7 +64,7 @@ impl<V: Vendor> Executable<V> {
     }
 }
 
-impl<V: Vendor> Loaded for Executable<V> {
+impl<V: Vendor> BackendExecutable for Executable<V> {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }
@@ -101,26 +108,14 @@ fn check_exports<'a, V: Vendor>(
 }
 
 fn check_fits<V: Vendor>(gpu: &Gpu<V>, export: &Export<'_>, code: &Declaration) -> Result<()> {
-    let (info, limits) = (gpu.info(), gpu.limits());
-    let [x, y, z] = export.block.map(u64::from);
+    let info = gpu.info();
     let shared_memory =
         u64::from(export.shared_memory) + u64::from(code.shared_memory.unwrap_or(0));
-    for (what, needed, limit) in [
-        ("threads along x", x, limits.block[0].into()),
-        ("threads along y", y, limits.block[1].into()),
-        ("threads along z", z, limits.block[2].into()),
-        ("threads in a workgroup", (x * y).saturating_mul(z), limits.threads.into()),
-        ("bytes of shared memory", shared_memory, limits.shared_memory.into()),
-        ("bindings", export.binding_count as u64, MAX_BINDINGS as u64),
-        ("constants", export.constant_count as u64, MAX_CONSTANTS as u64),
-    ] {
-        ensure!(
-            needed <= limit,
-            Unsupported,
-            "it needs {needed} {what}, and the limit of {} ({}) is {limit}",
-            info.name,
-            info.architecture
-        );
-    }
-    Ok(())
+    info.check_workgroup(WorkgroupNeeds {
+        size: Some(export.block),
+        shared_memory,
+        max_threads: None,
+    })?;
+    info.check_limit("bindings", export.binding_count as u64, MAX_BINDINGS as u64)?;
+    info.check_limit("constants", export.constant_count as u64, MAX_CONSTANTS as u64)
 }

@@ -158,6 +158,10 @@ impl<V: Vendor> Graph<V> {
     fn renew(&mut self, queue: &Queue<V>) -> Result<()> {
         // A submitter that is a whole instance ahead waits, so there are never more than two.
         self.release_retired(queue, None)?;
+        tracing::debug!(
+            "instantiating a graph again, to free the memory that its {} updates hold",
+            self.updates
+        );
         let old = std::mem::replace(&mut self.instance, queue.gpu.instantiate(&self.graph)?);
         (self.retired, self.updates) = (Some((queue.issued(), old)), 0);
         for (place, node) in self.nodes.iter_mut().enumerate() {

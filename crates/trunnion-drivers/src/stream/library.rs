@@ -1,7 +1,7 @@
 //! Loads users' images.
 
-use trunnion_formats::kernel::Declaration;
-use trunnion_hal::backend::{Global, Interface, Loaded};
+use trunnion_formats::kernel::{self, Declaration};
+use trunnion_hal::backend::{BackendExecutable, Global, Interface};
 use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, ensure};
 
@@ -21,16 +21,7 @@ impl<V: Vendor> Library<V> {
     ///
     /// The image's code must be sound.
     pub(super) unsafe fn load(gpu: &Gpu<V>, image: &[u8]) -> Result<Self> {
-        let library = gpu.read_library(image)?;
-        for Declaration { name, parameters, .. } in &library.kernels {
-            ensure!(
-                parameters.len() <= MAX_ARGUMENTS,
-                Unsupported,
-                "kernel {name:?} takes {} arguments, and the limit is {MAX_ARGUMENTS}; gather some \
-                 in a struct",
-                parameters.len()
-            );
-        }
+        let library = read(gpu, image)?;
         let _current = gpu.enter()?;
         let (mut code, mut infos, mut globals) = (Code::new(), Vec::new(), Vec::new());
         // SAFETY: the caller vouches for the code.
@@ -55,7 +46,7 @@ impl<V: Vendor> Library<V> {
     }
 }
 
-impl<V: Vendor> Loaded for Library<V> {
+impl<V: Vendor> BackendExecutable for Library<V> {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }
@@ -65,14 +56,28 @@ impl<V: Vendor> Loaded for Library<V> {
     }
 }
 
+/// Returns the part of `image` that suits the GPU, without calling the vendor's library.
+pub(super) fn read<'a, V: Vendor>(gpu: &Gpu<V>, image: &'a [u8]) -> Result<kernel::Library<'a>> {
+    let library = gpu.read_library(image)?;
+    for Declaration { name, parameters, .. } in &library.kernels {
+        ensure!(
+            parameters.len() <= MAX_ARGUMENTS,
+            Unsupported,
+            "kernel {name:?} takes {} arguments, and the limit is {MAX_ARGUMENTS}; gather some \
+                 in a struct",
+            parameters.len()
+        );
+    }
+    Ok(library)
+}
+
 fn interface<V: Vendor>(gpu: &Gpu<V>, kernel: &Declaration, footprint: Footprint) -> Interface {
     let limits = gpu.limits();
     Interface {
         parameters: kernel.parameters.clone(),
         workgroup_size: kernel.workgroup_size,
-        max_workgroup_size: limits.block,
-        max_threads: footprint.threads,
-        max_shared_memory: limits.shared_memory.saturating_sub(footprint.shared_memory),
-        can_cooperate: limits.can_cooperate,
+        max_threads: Some(footprint.threads),
+        max_shared_memory: gpu.info().max_shared_memory.saturating_sub(footprint.shared_memory),
+        supports_cooperative_launch: limits.supports_cooperative_launch,
     }
 }

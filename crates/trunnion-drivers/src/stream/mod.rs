@@ -34,7 +34,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use trunnion_formats::executable::identify;
 use trunnion_hal::backend::{
-    Address, Backend, LoadOptions, Loaded, Prepared, Program, Progress, Shape, Slab, Ticket,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, ExternalMemory, Introspection,
+    LaunchConfig, LoadOptions, Program, Progress, Slab, StreamInterop, TargetQueries, Ticket,
+    UserKernels,
 };
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 
@@ -67,36 +69,13 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         format == V::FORMAT || V::is_library_format(format)
     }
 
-    fn has_feature(&self, name: &str) -> Option<bool> {
-        self.0.gpu.has_feature(name)
-    }
-
-    fn query(&self, category: &str, key: &str) -> Option<i64> {
-        self.0.gpu.query(category, key)
-    }
-
-    fn binding_alignment(&self) -> usize {
-        1
-    }
-
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         let _current = self.0.gpu.enter()?;
         self.0.gpu.allocate(kind, len)
     }
 
-    unsafe fn adopt(&self, kind: MemoryKind, at: Address, len: usize) -> Result<Box<dyn Slab>> {
-        let _current = self.0.gpu.enter()?;
-        // SAFETY: the caller's promise is the same.
-        Ok(Box::new(unsafe { self.0.gpu.adopt(kind, at, len) }?))
-    }
-
-    /// A vendor's devices share one address space, and its copies find their own way between them.
-    fn can_copy_from(&self, other: &dyn Backend) -> bool {
-        (other as &dyn Any).is::<Self>()
-    }
-
     // The compiler gives these targets no way to read an executable's constants.
-    unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn BackendExecutable>> {
         let (gpu, is_compiled) = (&self.0.gpu, identify(image)?.format == V::FORMAT);
         // SAFETY: the caller vouches for the code.
         unsafe {
@@ -107,16 +86,7 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         }
     }
 
-    fn occupancy(&self, executable: &dyn Loaded, ordinal: usize, shape: &Shape) -> Result<u32> {
-        let library = ((executable as &dyn Any).downcast_ref::<Library<V>>())
-            .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
-        let _current = self.0.gpu.enter()?;
-        // SAFETY: the library keeps the function loaded.
-        let each = unsafe { self.0.gpu.occupancy(&library.code.kernel(ordinal, *shape)) }?;
-        Ok(each.saturating_mul(self.info().concurrency))
-    }
-
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         Ok(Box::new(Replay::new(self.0.clone(), program)?))
     }
 
@@ -128,20 +98,80 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         lock(&self.0.recent).trim(completed);
     }
 
-    fn count(&self, statistics: &mut Statistics) {
-        statistics.graphs_built = self.0.graphs_built.load(Relaxed);
-        statistics.graph_nodes_updated = self.0.nodes_updated.load(Relaxed);
-        statistics.programmatic_edges = self.0.programmatic_edges.load(Relaxed);
-        statistics.tables_published = self.0.tables_published.load(Relaxed);
+    fn target_queries(&self) -> Option<&dyn TargetQueries> {
+        Some(self)
     }
 
-    fn native_handle(&self, which: NativeHandle) -> Option<u64> {
-        match which {
-            NativeHandle::Queue => Some(self.0.stream.raw().bits()),
-            _ => self.0.gpu.native_handle(which),
+    fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
+    }
+
+    fn user_kernels(&self) -> Option<&dyn UserKernels> {
+        Some(self)
+    }
+
+    fn stream_interop(&self) -> Option<&dyn StreamInterop> {
+        Some(self)
+    }
+
+    fn introspection(&self) -> Option<&dyn Introspection> {
+        Some(self)
+    }
+}
+
+impl<V: Vendor> TargetQueries for StreamBackend<V> {
+    fn has_feature(&self, name: &str) -> Option<bool> {
+        self.0.gpu.has_feature(name)
+    }
+
+    fn query(&self, category: &str, key: &str) -> Option<i64> {
+        self.0.gpu.query(category, key)
+    }
+
+    fn check_image(&self, image: &Bytes, _: &LoadOptions) -> Result<()> {
+        if identify(image)?.format == V::FORMAT {
+            Executable::check(&self.0.gpu, image)
+        } else {
+            library::read(&self.0.gpu, image).map(drop)
         }
     }
+}
 
+impl<V: Vendor> ExternalMemory for StreamBackend<V> {
+    unsafe fn import_external(
+        &self,
+        kind: MemoryKind,
+        at: Address,
+        len: usize,
+    ) -> Result<Box<dyn Slab>> {
+        let _current = self.0.gpu.enter()?;
+        // SAFETY: the caller's promise is the same.
+        Ok(Box::new(unsafe { self.0.gpu.import_external(kind, at, len) }?))
+    }
+
+    /// A vendor's devices share one address space, and its copies find their own way between them.
+    fn can_copy_from(&self, other: &dyn Backend) -> bool {
+        (other as &dyn Any).is::<Self>()
+    }
+}
+
+impl<V: Vendor> UserKernels for StreamBackend<V> {
+    fn occupancy(
+        &self,
+        executable: &dyn BackendExecutable,
+        ordinal: usize,
+        shape: &LaunchConfig,
+    ) -> Result<u32> {
+        let library = ((executable as &dyn Any).downcast_ref::<Library<V>>())
+            .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
+        let _current = self.0.gpu.enter()?;
+        // SAFETY: the library keeps the function loaded.
+        let each = unsafe { self.0.gpu.occupancy(&library.code.kernel(ordinal, *shape)) }?;
+        Ok(each.saturating_mul(self.info().concurrency))
+    }
+}
+
+impl<V: Vendor> StreamInterop for StreamBackend<V> {
     unsafe fn wait_for_stream(&self, stream: u64, ticket: Ticket) -> Result<Progress> {
         // SAFETY: the caller vouches for the stream.
         self.0.issue(ticket, || unsafe { self.0.link(|ours| [stream, ours]) })?;
@@ -157,5 +187,26 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     fn wait_for_all_streams(&self) -> Result<()> {
         let _current = self.0.gpu.enter()?;
         self.0.gpu.wait_for_all_streams()
+    }
+}
+
+impl<V: Vendor> Introspection for StreamBackend<V> {
+    fn native_handle(&self, which: NativeHandle) -> Option<u64> {
+        match which {
+            NativeHandle::Queue => Some(self.0.stream.raw().bits()),
+            _ => self.0.gpu.native_handle(which),
+        }
+    }
+
+    fn count_graphs(&self, statistics: &mut Statistics) {
+        statistics.graphs_built = self.0.graphs_built.load(Relaxed);
+        statistics.graph_nodes_updated = self.0.nodes_updated.load(Relaxed);
+    }
+
+    fn driver_counters(&self) -> Vec<(&'static str, u64)> {
+        vec![
+            ("programmatic_edges", self.0.programmatic_edges.load(Relaxed)),
+            ("tables_published", self.0.tables_published.load(Relaxed)),
+        ]
     }
 }

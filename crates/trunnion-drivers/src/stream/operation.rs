@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use smallvec::SmallVec;
-use trunnion_hal::backend::{Address, Pattern, Shape};
+use trunnion_hal::backend::{Address, LaunchConfig, Pattern};
 use trunnion_rewrite::ptx::may_start_early;
 
 use super::gpu::Handle;
@@ -38,7 +38,7 @@ pub(super) enum Transfer {
 /// A function and the shape of its workgroups.
 pub(super) struct Kernel<V: Vendor> {
     pub(super) function: Handle<V::Function>,
-    pub(super) shape: Shape,
+    pub(super) shape: LaunchConfig,
     /// Whether it was rewritten to wait by itself for the kernel before it.
     pub(super) can_wait: bool,
 }
@@ -46,8 +46,11 @@ pub(super) struct Kernel<V: Vendor> {
 impl<V: Vendor> Kernel<V> {
     /// One of our own, with a row of threads.
     pub(super) fn own(function: Handle<V::Function>, threads: u32) -> Self {
-        let shape =
-            Shape { workgroup_size: [threads, 1, 1], shared_memory: 0, is_cooperative: false };
+        let shape = LaunchConfig {
+            workgroup_size: [threads, 1, 1],
+            shared_memory: 0,
+            is_cooperative: false,
+        };
         Self { function, shape, can_wait: false }
     }
 

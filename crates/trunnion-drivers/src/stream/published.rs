@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
-use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Operand, Passed, Program, Slab};
+use trunnion_hal::backend::{Address, Command, Dispatch, Grid, KernelArg, Operand, Program, Slab};
 use trunnion_hal::{MemoryKind, Result};
 
 use super::gpu::PUBLISHED_AT_ONCE;
@@ -44,8 +44,14 @@ impl<V: Vendor> Published<V> {
         let len = program.table_len();
         let is_other = |&command: &u32| readers[command as usize].is_none();
         let others = |entry| program.users(entry).iter().copied().filter(is_other).collect();
+        let storage = gpu.allocate(MemoryKind::Device, len * size_of::<Address>());
+        let log = |error: &_| {
+            tracing::info!(
+                "replays update graph nodes, because no table can be allocated: {error}"
+            );
+        };
         Some(Self {
-            storage: gpu.allocate(MemoryKind::Device, len * size_of::<Address>()).ok()?,
+            storage: storage.inspect_err(log).ok()?,
             contents: vec![UNWRITTEN; len],
             other_users: (0..len).map(others).collect(),
             readers,
@@ -111,14 +117,14 @@ impl<V: Vendor> Reader<'_, V> {
         };
         let mut offsets = dispatch.bindings.iter().map(|binding| pointer_to(&binding.offset));
         let (mut arguments, mut places) = (Arguments::new(), SmallVec::<[_; MAX_ARGUMENTS]>::new());
-        if dispatch.shape().is_some() {
+        if dispatch.launch_config().is_some() {
             for (_, passed) in dispatch.arguments() {
                 match passed {
-                    Passed::Buffer(operand) => {
+                    KernelArg::Buffer(operand) => {
                         arguments.extend(offsets.next());
                         places.push(place(&operand));
                     }
-                    Passed::Value(value) => {
+                    KernelArg::Value(value) => {
                         arguments.push(pointer_to(value));
                         places.extend((value.len() == size_of::<Address>()).then_some(0));
                     }

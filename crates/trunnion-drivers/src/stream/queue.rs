@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use trunnion_hal::backend::{Address, Slab, Ticket};
-use trunnion_hal::{MemoryKind, Result, error};
+use trunnion_hal::{ErrorKind, MemoryKind, Result, error};
 
 use super::gpu::{Event, Gpu, Point, Stream};
 use super::operation::{Operation, Transfer};
@@ -131,7 +131,9 @@ impl<V: Vendor> Queue<V> {
 
     /// Waits for all the work on the stream, which fails only if the device is lost.
     fn drain(&self) -> Result<()> {
-        self.gpu.reach(Point::End(&self.stream)).map_err(|error| error!(DeviceLost, "{error}"))
+        self.gpu
+            .reach(Point::End(&self.stream))
+            .map_err(|error| error.with_kind(ErrorKind::DeviceLost))
     }
 
     /// Waits for all the work on the stream, and reads three words. The device must be entered.

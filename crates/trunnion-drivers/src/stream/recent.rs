@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use trunnion_hal::backend::{Address, Command, Grid, Operand, Passed, Program, Ticket};
+use trunnion_hal::backend::{Address, Command, Grid, KernelArg, Operand, Program, Ticket};
 use trunnion_hal::{KernelInfo, Result};
 use trunnion_rewrite::ptx::may_start_early;
 
@@ -118,6 +118,7 @@ impl<V: Vendor> Recent<V> {
             if let Some(kept) = &oldest.kept {
                 queue.wait(kept.last_use, None)?;
             }
+            tracing::trace!("evicting the oldest recording, because the graph cache is full");
             commands -= oldest.outline.len();
             self.recordings.pop_front();
         }
@@ -172,12 +173,13 @@ fn does_the_same(
         }
         (Command::Dispatch(old), Command::Dispatch(new)) => {
             let same_argument = |((_, a), (_, b))| match (a, b) {
-                (Passed::Buffer(_), Passed::Buffer(_)) => true,
+                (KernelArg::Buffer(_), KernelArg::Buffer(_)) => true,
                 (a, b) => a == b,
             };
-            (old.grid, old.shape(), &old.constants) == (new.grid, new.shape(), &new.constants)
+            (old.grid, old.launch_config(), &old.constants)
+                == (new.grid, new.launch_config(), &new.constants)
                 && old.bindings.iter().zip(&new.bindings).all(|(a, b)| same_place(a, b))
-                && (old.shape().is_none()
+                && (old.launch_config().is_none()
                     || old.arguments().zip(new.arguments()).all(same_argument))
         }
         _ => false,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use trunnion_hal::Result;
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, Prepared, Program, Progress, Ticket, Timer,
+    Address, BackendCommandBuffer, Command, Dispatch, Grid, Program, Progress, Ticket, Timer,
 };
 
 use super::gather::start_all;
@@ -40,7 +40,7 @@ impl<V: Vendor> Replay<V> {
     }
 }
 
-impl<V: Vendor> Prepared for Replay<V> {
+impl<V: Vendor> BackendCommandBuffer for Replay<V> {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         let Self { plan, twin, published, program, queue } = self;
         queue.issue(ticket, || {

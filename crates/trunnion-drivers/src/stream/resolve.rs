@@ -1,7 +1,7 @@
 //! Turns a command into what the vendor is asked to do.
 
 use smallvec::SmallVec;
-use trunnion_hal::backend::{Address, Command, Dispatch, Grid, Operand, Passed, Shape};
+use trunnion_hal::backend::{Address, Command, Dispatch, Grid, KernelArg, LaunchConfig, Operand};
 use trunnion_hal::{Result, ensure, error};
 
 use super::code::Code;
@@ -40,10 +40,10 @@ pub(super) fn resolve<V: Vendor, T>(
             let mut addresses = SmallVec::<[Address; MAX_ARGUMENTS]>::new();
             addresses.extend(dispatch.bindings.iter().map(|binding| binding.address(table)));
             let (mut buffers, mut arguments) = (addresses.iter().map(pointer_to), Arguments::new());
-            if dispatch.shape().is_some() {
+            if dispatch.launch_config().is_some() {
                 arguments.extend(dispatch.arguments().filter_map(|(_, passed)| match passed {
-                    Passed::Buffer(_) => buffers.next(),
-                    Passed::Value(value) => Some(pointer_to(value)),
+                    KernelArg::Buffer(_) => buffers.next(),
+                    KernelArg::Value(value) => Some(pointer_to(value)),
                 }));
             } else {
                 arguments.extend(buffers.chain(dispatch.constants.iter().map(pointer_to)));
@@ -73,8 +73,8 @@ fn kernel_of<V: Vendor>(dispatch: &Dispatch) -> Option<Kernel<V>> {
 }
 
 /// The code that has a dispatch's kernel, and the shape of its workgroups.
-pub(super) fn code_of<V: Vendor>(dispatch: &Dispatch) -> Option<(&Code<V>, Shape)> {
-    match dispatch.shape() {
+pub(super) fn code_of<V: Vendor>(dispatch: &Dispatch) -> Option<(&Code<V>, LaunchConfig)> {
+    match dispatch.launch_config() {
         Some(shape) => dispatch.executable::<Library<V>>().map(|it| (&it.code, *shape)),
         None => {
             dispatch.executable::<Executable<V>>().map(|it| (&it.code, it.shapes[dispatch.ordinal]))
@@ -88,7 +88,8 @@ pub(super) fn stands_alone<V: Vendor>(vendor: &V, command: &Command) -> bool {
         Command::Barrier => false,
         Command::Copy { .. } | Command::Fill { .. } => vendor.transfer_code().is_none(),
         Command::Dispatch(dispatch) => {
-            counts_of(command).is_some() || dispatch.shape().is_some_and(|it| it.is_cooperative)
+            counts_of(command).is_some()
+                || dispatch.launch_config().is_some_and(|it| it.is_cooperative)
         }
     }
 }

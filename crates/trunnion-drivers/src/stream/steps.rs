@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use trunnion_hal::backend::{Address, Command, Operand, Program};
 use trunnion_hal::internal::DescribeDevice;
-use trunnion_hal::{Error, ErrorKind, Result};
+use trunnion_hal::{ErrorKind, Result};
 
 use super::graph::Graph;
 use super::published::Published;
@@ -39,10 +39,14 @@ impl<V: Vendor> Steps<V> {
                     // SAFETY: the caller's promise is the same.
                     let graph = unsafe { Graph::build(queue, program, commands, table) }?;
                     steps.push(Step::Graph(graph));
+                    tracing::debug!("built a graph of {} commands", part.len());
                     queue.graphs_built.fetch_add(1, Relaxed);
                 }
             }
             if first < program.commands().len() {
+                tracing::debug!(
+                    "command {first} is issued on its own, because no graph can hold such a command"
+                );
                 steps.push(Step::Alone(first));
             }
             first += 1;
@@ -116,7 +120,7 @@ pub(super) unsafe fn start<V: Vendor>(
             return Ok(());
         }
         let checked = queue.gpu.info().check_grid(grid).and(check_threads::<V>(dispatch, grid));
-        checked.map_err(|error| Error::new(ErrorKind::DeviceLost, error))?;
+        checked.map_err(|error| error.with_kind(ErrorKind::DeviceLost))?;
     }
     // SAFETY: the caller's promise is the same.
     resolve(command, table, grid, |operation| unsafe { queue.gpu.start(&queue.stream, operation) })

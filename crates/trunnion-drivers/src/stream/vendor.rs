@@ -61,12 +61,12 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
 
     fn has_feature(&self, name: &str) -> Option<bool>;
 
-    /// As [`Backend::query`](trunnion_hal::backend::Backend::query).
+    /// As [`query`](trunnion_hal::backend::TargetQueries::query).
     fn query(&self, _category: &str, _key: &str) -> Option<i64> {
         None
     }
 
-    /// As [`Backend::native_handle`](trunnion_hal::backend::Backend::native_handle), but for the
+    /// As [`native_handle`](trunnion_hal::backend::Introspection::native_handle), but for the
     /// queue.
     fn native_handle(&self, which: NativeHandle) -> Option<u64>;
 
@@ -144,12 +144,9 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
     unsafe fn start_transfer(&self, stream: Self::Stream, transfer: Transfer) -> Result<()>;
 }
 
-/// What one workgroup may have, and what else the chip allows.
+/// The capabilities of a GPU that [`DeviceInfo`] does not describe.
 pub(super) struct Limits {
-    pub(super) block: [u32; 3],
-    pub(super) threads: u32,
-    pub(super) shared_memory: u32,
-    pub(super) can_cooperate: bool,
+    pub(super) supports_cooperative_launch: bool,
     /// Whether the host may touch managed memory while a kernel that does not use it runs.
     pub(super) shares_managed_memory: bool,
     /// Whether pinned memory stands in for managed, as [`MemoryKind::Shared`].

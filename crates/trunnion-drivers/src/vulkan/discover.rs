@@ -3,7 +3,6 @@
 use std::sync::{LazyLock, OnceLock};
 
 use ash::{ext, khr, vk};
-use trunnion_hal::disk_cache::DiskCache;
 use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
 
@@ -35,7 +34,8 @@ pub(super) struct Chip {
     pub(super) queue_family: u32,
     /// How many bits of a timestamp count, which is 0 if the queue writes none.
     pub(super) timestamp_bits: u32,
-    pub(super) cache: DiskCache,
+    /// Differs between any two shader compilers whose binaries are not interchangeable.
+    pub(super) compiler_identity: Vec<u8>,
 }
 
 pub(super) struct Subgroups {
@@ -54,15 +54,16 @@ pub(super) fn chips() -> Result<&'static [Chip]> {
     static LOADER: OnceLock<Loader> = OnceLock::new();
     static CHIPS: LazyLock<Result<Vec<Chip>>> = LazyLock::new(|| {
         let found = load().and_then(|loader| list(LOADER.get_or_init(|| loader)));
-        found.map_err(|error| Error::new(ErrorKind::Unavailable, error))
+        found.map_err(|error| error.with_kind(ErrorKind::Unavailable))
     });
     CHIPS.as_deref().map_err(Error::clone)
 }
 
 fn load() -> Result<Loader> {
     // SAFETY: the library is Khronos's loader, and is never closed.
-    let entry = unsafe { ash::Entry::load() }
-        .map_err(|error| error!(Unavailable, "Vulkan's loader is not installed: {error}"))?;
+    let entry = unsafe { ash::Entry::load() }.map_err(|error| {
+        error!(Unavailable, "Vulkan's loader is not installed: {error}").with_source(error)
+    })?;
     // SAFETY: the call takes nothing.
     let version = unsafe { entry.try_enumerate_instance_version() }.ok().flatten().unwrap_or(0);
     ensure!(version >= vk::API_VERSION_1_2, Unavailable, "Vulkan's loader is older than 1.2");
@@ -82,7 +83,10 @@ fn list(loader: &'static Loader) -> Result<Vec<Chip>> {
         // SAFETY: the device is the instance's.
         match unsafe { describe(loader, physical) } {
             Ok(chip) => chips.push(chip),
-            Err(reason) => reasons += &format!("; {reason}"),
+            Err(reason) => {
+                tracing::debug!("skipping a Vulkan device: {reason}");
+                reasons += &format!("; {reason}");
+            }
         }
     }
     ensure!(!chips.is_empty(), Unavailable, "Vulkan has no device that can be used{reasons}");
@@ -157,6 +161,9 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     info.memory = own.map(|heap| heap.size).max().unwrap_or(0);
     // A grid past the device's own limits is folded.
     info.max_grid = [i32::MAX as u32; 3];
+    info.max_workgroup_size = properties.limits.max_compute_work_group_size;
+    info.max_workgroup_threads = properties.limits.max_compute_work_group_invocations;
+    info.max_shared_memory = properties.limits.max_compute_shared_memory_size;
     info.has_float64 = features.has("shaderFloat64");
     let numbers = [properties.vendor_id, properties.device_id, properties.driver_version];
     let compiler = [NAME.as_bytes(), bytemuck::bytes_of(&numbers), &properties.pipeline_cache_uuid];
@@ -173,7 +180,7 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
         matrices,
         queue_family,
         timestamp_bits: family.timestamp_valid_bits,
-        cache: DiskCache::new(&compiler),
+        compiler_identity: compiler.concat(),
     })
 }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use trunnion_formats::executable::{SPIRV, identify};
-use trunnion_formats::spirv::{self, Module};
+use trunnion_formats::spirv::{self, EntryPoint, Module};
 use trunnion_formats::vulkan::{self, Bindings};
-use trunnion_hal::backend::Loaded;
+use trunnion_hal::backend::BackendExecutable;
 use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{BINDING_ALIGNMENT, KernelInfo, Result, SourceFile, ensure};
 
@@ -23,7 +23,7 @@ pub(super) struct Executable {
     source_files: Vec<SourceFile>,
 }
 
-impl Loaded for Executable {
+impl BackendExecutable for Executable {
     fn kernels(&self) -> &[KernelInfo] {
         &self.infos
     }
@@ -52,6 +52,34 @@ impl Code {
 }
 
 impl Executable {
+    /// Checks the image's capabilities, workgroups and subgroups against the device, without
+    /// compiling it.
+    pub(super) fn check(
+        chip: &Chip,
+        image: &Bytes,
+        constants: &[u32],
+        subgroup_size: Option<u32>,
+    ) -> Result<()> {
+        let check_entry = |entry: &EntryPoint, subgroup_size: Option<u32>| {
+            fit::check_workgroup(chip, entry)?;
+            subgroup_size.map_or(Ok(()), |size| fit::choose_subgroups(chip, entry, size).map(drop))
+        };
+        let read = |bytes| Ok(Code::read(chip, &spirv::words(bytes)?, constants)?.module);
+        if identify(image)?.format == SPIRV {
+            let Module { entry_points, .. } = &read(image)?;
+            ensure!(!entry_points.is_empty(), Unsupported, "the SPIR-V has no compute shader");
+            return entry_points.iter().try_for_each(|entry| check_entry(entry, subgroup_size));
+        }
+        let container = vulkan::Executable::read(image)?;
+        let modules = container.modules.iter().copied().map(read).collect::<Result<Vec<_>>>()?;
+        container.pipelines.iter().try_for_each(|export| {
+            let module = &modules[export.module];
+            checked(&export.bindings)?;
+            let size = needed_size(module, export.subgroup_size.or(subgroup_size))?;
+            check_entry(export.entry_point(&module.entry_points)?, size)
+        })
+    }
+
     /// # Safety
     ///
     /// The image's code must be valid SPIR-V, and sound.

@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 use ash::vk::{self, ComponentTypeKHR as Component};
 use trunnion_formats::spirv::{Capability, CooperativeMatrix, DescriptorKind, EntryPoint, Module};
-use trunnion_hal::{DeviceInfo, Error, Result, ensure, error};
+use trunnion_hal::internal::{DescribeDevice, WorkgroupNeeds};
+use trunnion_hal::{DeviceInfo, Error, Result, error};
 
 use super::discover::Chip;
 use super::features::{ADDRESSES, BYTE_ACCESS};
@@ -148,14 +149,7 @@ fn has_matrix(chip: &Chip, matrix: &CooperativeMatrix) -> bool {
 }
 
 pub(super) fn check_limit(chip: &Chip, what: &str, needed: u64, limit: u32) -> Result<()> {
-    ensure!(
-        needed <= limit.into(),
-        Unsupported,
-        "it needs {needed} {what}, and the limit of {} ({}) is {limit}",
-        chip.info.name,
-        chip.info.description
-    );
-    Ok(())
+    chip.info.check_limit(what, needed, limit.into())
 }
 
 /// What must divide the offset of a descriptor's range.
@@ -171,17 +165,11 @@ fn threads(entry: &EntryPoint) -> u64 {
 }
 
 pub(super) fn check_workgroup(chip: &Chip, entry: &EntryPoint) -> Result<()> {
-    let limits = &chip.limits;
-    let sizes = entry.workgroup_size.into_iter().flatten().zip(limits.max_compute_work_group_size);
-    for ((size, limit), what) in
-        sizes.zip(["threads along x", "threads along y", "threads along z"])
-    {
-        check_limit(chip, what, size.into(), limit)?;
-    }
-    let most = limits.max_compute_work_group_invocations;
-    check_limit(chip, "threads in a workgroup", threads(entry), most)?;
-    let most = limits.max_compute_shared_memory_size;
-    check_limit(chip, "bytes of shared memory", entry.workgroup_memory, most)
+    chip.info.check_workgroup(WorkgroupNeeds {
+        size: entry.workgroup_size,
+        shared_memory: entry.workgroup_memory,
+        max_threads: None,
+    })
 }
 
 /// The size that the pipeline must ask for to get subgroups of `size`, if it must ask at all.

@@ -5,19 +5,22 @@ use std::sync::Arc;
 use ash::prelude::VkResult;
 use ash::vk;
 use trunnion_hal::Result;
+use trunnion_hal::disk_cache::DiskCache;
 
 use super::discover::Chip;
 use super::memory::AddressSpace;
 use super::status::Named;
+use crate::DeviceOptions;
 
 pub(super) struct Gpu {
     pub(super) chip: &'static Chip,
     pub(super) device: ash::Device,
     pub(super) space: AddressSpace,
+    pub(super) cache: DiskCache,
 }
 
 impl Gpu {
-    pub(super) fn open(chip: &'static Chip) -> Result<Arc<Self>> {
+    pub(super) fn open(chip: &'static Chip, options: &DeviceOptions) -> Result<Arc<Self>> {
         let queue = vk::DeviceQueueCreateInfo::default().queue_family_index(chip.queue_family);
         let queues = [queue.queue_priorities(&[1.0])];
         let extensions: Vec<_> =
@@ -31,7 +34,9 @@ impl Gpu {
         // SAFETY: the chip has said that it has the queue, the extensions and the features.
         let device = unsafe { chip.loader.instance.create_device(chip.physical, &info, None) };
         let device = device.of("vkCreateDevice")?;
-        Ok(Arc::new(Self { chip, device, space: AddressSpace::default() }))
+        let cache =
+            DiskCache::new(options.cache_directory().as_deref(), &[&chip.compiler_identity]);
+        Ok(Arc::new(Self { chip, device, space: AddressSpace::default(), cache }))
     }
 
     /// # Safety

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use trunnion_formats::spirv::{self, Descriptor, EntryPoint, Module, OpenShape};
 use trunnion_formats::vulkan::Bindings;
-use trunnion_hal::backend::{Interface, Parameter, ParameterKind, Shape};
+use trunnion_hal::backend::{Interface, LaunchConfig, Parameter, ParameterKind};
 use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, error};
 use trunnion_rewrite::spirv::addresses::ADDRESS_ALIGNMENT;
@@ -24,7 +24,7 @@ struct Open {
     words: Arc<[u32]>,
     constants: OpenShape,
     subgroup_size: Option<u32>,
-    shapes: Mutex<HashMap<Shape, Arc<Pipeline>>>,
+    shapes: Mutex<HashMap<LaunchConfig, Arc<Pipeline>>>,
 }
 
 impl Kernel {
@@ -40,7 +40,7 @@ impl Kernel {
         constants_set: usize,
         subgroup_size: Option<u32>,
     ) -> Result<(KernelInfo, Self)> {
-        let (chip, limits) = (compiler.chip(), &compiler.chip().limits);
+        let chip = compiler.chip();
         let mut kernel = Self::fixed(compile(compiler, words, entry, subgroup_size)?);
         let constants = OpenShape::of(words, &entry.name, constants_set)?;
         kernel.open = (constants != OpenShape::default()).then(|| Open {
@@ -60,19 +60,17 @@ impl Kernel {
         let interface = Interface {
             parameters: buffers.chain(spirv::push_constants(words, &entry.name)?).collect(),
             workgroup_size: entry.workgroup_size.filter(|_| constants.size == [None; 3]),
-            max_workgroup_size: limits.max_compute_work_group_size,
-            max_threads: limits.max_compute_work_group_invocations,
-            max_shared_memory: constants
-                .shared
-                .map_or(0, |_| limits.max_compute_shared_memory_size),
-            can_cooperate: false,
+            max_threads: None,
+            max_shared_memory: constants.shared.map_or(0, |_| chip.info.max_shared_memory),
+            supports_cooperative_launch: false,
         };
-        let info = KernelInfo::with_interface(entry.name.clone(), interface).with_two_orders();
+        let info =
+            KernelInfo::with_interface(entry.name.clone(), interface).with_separate_buffer_order();
         Ok((info, kernel))
     }
 
     /// The pipeline for a dispatch, which has a shape if it is of a user's kernel.
-    pub(super) fn shaped(&self, shape: Option<&Shape>) -> Result<Arc<Pipeline>> {
+    pub(super) fn shaped(&self, shape: Option<&LaunchConfig>) -> Result<Arc<Pipeline>> {
         let (Some(open), Some(shape)) = (&self.open, shape) else {
             return Ok(self.pipeline.clone());
         };

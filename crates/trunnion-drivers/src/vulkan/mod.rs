@@ -28,7 +28,8 @@ use bytes::Bytes;
 use trunnion_formats::executable::SPIRV;
 use trunnion_formats::vulkan::{ADDRESS_FORMAT, DESCRIPTOR_FORMAT};
 use trunnion_hal::backend::{
-    Address, Backend, LoadOptions, Loaded, Prepared, Program, Slab, Ticket,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, Introspection, LoadOptions,
+    NonCoherentMemory, Program, Slab, TargetQueries, Ticket,
 };
 use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 
@@ -46,12 +47,15 @@ const NAME: &str = "vulkan";
 
 pub(crate) const DRIVER: Driver = Driver {
     name: NAME,
-    devices: || Ok(chips()?.iter().map(|chip| chip.info.clone()).collect()),
+    compiled_as: None,
+    dlpack_types: &[],
+    has_vendor_library: true,
+    devices: |_| Ok(chips()?.iter().map(|chip| chip.info.clone()).collect()),
     runs_format: |format| matches!(format, DESCRIPTOR_FORMAT | ADDRESS_FORMAT),
-    open: Open::Each(|index| {
+    open: Open::Each(|index, options| {
         let chip =
             chips()?.get(index).ok_or_else(|| error!(Unavailable, "there is no such GPU"))?;
-        Ok(Box::new(Vulkan(Arc::new(Queue::new(Gpu::open(chip)?)?))))
+        Ok(Box::new(Vulkan(Arc::new(Queue::new(Gpu::open(chip, options)?)?))))
     }),
 };
 
@@ -73,6 +77,42 @@ unsafe impl Backend for Vulkan {
         }
     }
 
+    fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
+        Ok(Box::new(Memory::new(&self.0.gpu, memory::Purpose::Buffers(kind), len)?))
+    }
+
+    unsafe fn load(
+        &self,
+        image: &Bytes,
+        options: &LoadOptions,
+    ) -> Result<Box<dyn BackendExecutable>> {
+        let LoadOptions { constants, subgroup_size } = options;
+        // SAFETY: the caller vouches for the code.
+        Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, *subgroup_size) }?))
+    }
+
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
+        Ok(Box::new(Replay::new(&self.0, program)?))
+    }
+
+    fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
+        self.0.wait(ticket, timeout)
+    }
+
+    fn target_queries(&self) -> Option<&dyn TargetQueries> {
+        Some(self)
+    }
+
+    fn non_coherent_memory(&self) -> Option<&dyn NonCoherentMemory> {
+        Some(self)
+    }
+
+    fn introspection(&self) -> Option<&dyn Introspection> {
+        Some(self)
+    }
+}
+
+impl TargetQueries for Vulkan {
     fn has_feature(&self, name: &str) -> Option<bool> {
         self.0.gpu.chip.features.get(name)
     }
@@ -81,10 +121,12 @@ unsafe impl Backend for Vulkan {
         fit::query(self.0.gpu.chip, category, key)
     }
 
-    fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
-        Ok(Box::new(Memory::new(&self.0.gpu, memory::Purpose::Buffers(kind), len)?))
+    fn check_image(&self, image: &Bytes, options: &LoadOptions) -> Result<()> {
+        Executable::check(self.0.gpu.chip, image, &options.constants, options.subgroup_size)
     }
+}
 
+impl NonCoherentMemory for Vulkan {
     fn invalidate(&self, at: Address, len: usize) -> Result<()> {
         memory::invalidate(&self.0.gpu, at, len)
     }
@@ -92,26 +134,9 @@ unsafe impl Backend for Vulkan {
     fn flush(&self, at: Address, len: usize) -> Result<()> {
         memory::flush(&self.0.gpu, at, len).map_err(|error| self.0.lose(error))
     }
+}
 
-    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
-        let LoadOptions { constants, subgroup_size } = options;
-        // SAFETY: the caller vouches for the code.
-        Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, *subgroup_size) }?))
-    }
-
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
-        Ok(Box::new(Replay::new(&self.0, program)?))
-    }
-
-    fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
-        self.0.wait(ticket, timeout)
-    }
-
-    fn count(&self, statistics: &mut Statistics) {
-        statistics.graphs_built = self.0.programs_recorded.load(Relaxed);
-        statistics.graph_nodes_updated = self.0.steps_recorded_again.load(Relaxed);
-    }
-
+impl Introspection for Vulkan {
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
         // The queue is not given out, since only one thread at a time may use it.
         match which {
@@ -119,5 +144,10 @@ unsafe impl Backend for Vulkan {
             NativeHandle::Context => Some(self.0.gpu.device.handle().as_raw()),
             _ => None,
         }
+    }
+
+    fn count_graphs(&self, statistics: &mut Statistics) {
+        statistics.graphs_built = self.0.programs_recorded.load(Relaxed);
+        statistics.graph_nodes_updated = self.0.steps_recorded_again.load(Relaxed);
     }
 }

@@ -1,6 +1,7 @@
 //! Has the vendor's driver compile shaders, through the cache on disk.
 
 use std::ffi::CString;
+use std::fmt::Display;
 use std::slice;
 use std::sync::{Arc, OnceLock};
 
@@ -94,7 +95,7 @@ pub(super) enum Convention {
 pub(super) struct Compiler<'a> {
     gpu: &'a Arc<Gpu>,
     cache: Owned<vk::PipelineCache>,
-    entry: Entry<'static>,
+    entry: Entry<'a>,
     saved: Vec<u8>,
 }
 
@@ -103,7 +104,7 @@ impl<'a> Compiler<'a> {
     ///
     /// Each shader that it is given must be valid SPIR-V, as drivers do not check.
     pub(super) unsafe fn new(gpu: &'a Arc<Gpu>, content: &[&[u8]]) -> Result<Self> {
-        let entry = gpu.chip.cache.entry(content);
+        let entry = gpu.cache.entry(content);
         let create = |data: &[u8]| {
             let info = vk::PipelineCacheCreateInfo::default().initial_data(data);
             // SAFETY: the data is empty, or exactly what this driver gave for this kind of device.
@@ -113,7 +114,11 @@ impl<'a> Compiler<'a> {
             }
         };
         let saved = entry.read().unwrap_or_default();
-        Ok(Self { gpu, cache: create(&saved).or_else(|_| create(&[]))?, entry, saved })
+        let cache = create(&saved).or_else(|error| {
+            tracing::info!("starting with an empty pipeline cache: {error}");
+            create(&[])
+        })?;
+        Ok(Self { gpu, cache, entry, saved })
     }
 
     pub(super) fn chip(&self) -> &'static Chip {
@@ -123,10 +128,10 @@ impl<'a> Compiler<'a> {
     /// Keeps what was compiled. A driver may give the same binaries in another order.
     pub(super) fn save(&self) {
         // SAFETY: the cache is this device's.
-        if let Ok(data) = unsafe { self.gpu.device.get_pipeline_cache_data(self.cache.raw) }
-            && data.len() != self.saved.len()
-        {
-            self.entry.write(&data);
+        match unsafe { self.gpu.device.get_pipeline_cache_data(self.cache.raw) } {
+            Ok(data) if data.len() != self.saved.len() => self.entry.write(&data),
+            Ok(_) => {}
+            Err(result) => tracing::debug!("the pipeline cache cannot be saved: VK_{result:?}"),
         }
     }
 
@@ -144,8 +149,17 @@ impl<'a> Compiler<'a> {
             }
             Bindings::Descriptors(descriptors) => {
                 // A shader that the rewrite does not know still runs, as it is.
-                if may_rewrite && chip.features.has(ADDRESSES) {
-                    rewritten = to_addresses(shader.words, descriptors).ok();
+                let log = |reason: &dyn Display| {
+                    tracing::debug!(
+                        "shader {:?} uses descriptor sets: {reason}",
+                        shader.entry.name
+                    );
+                };
+                if !chip.features.has(ADDRESSES) {
+                    log(&"the device has no buffer addresses");
+                } else if may_rewrite {
+                    rewritten =
+                        to_addresses(shader.words, descriptors).inspect_err(|e| log(e)).ok();
                 }
                 match rewritten {
                     Some(_) => (Convention::Rewritten, descriptors.len(), ROOT_LEN),
@@ -276,7 +290,9 @@ impl<'a> Compiler<'a> {
 fn blame_the_code(error: Error) -> Error {
     match error.kind() {
         ErrorKind::OutOfMemory | ErrorKind::DeviceLost => error,
-        _ => error!(InvalidData, "{error}; does spirv-val accept the code?"),
+        _ => error
+            .with_message(format_args!("{error}; does spirv-val accept the code?"))
+            .with_kind(ErrorKind::InvalidData),
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use trunnion_formats::vulkan::ADDRESS_ROOT_LEN;
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, Operand, Passed, Program, SLAB_ALIGNMENT,
+    Address, Command, Dispatch, Grid, KernelArg, Operand, Program, SLAB_ALIGNMENT,
 };
 use trunnion_hal::{Error, Result, ensure, error};
 use trunnion_rewrite::spirv::addresses::ADDRESS_ALIGNMENT;
@@ -169,7 +169,7 @@ impl Call {
     }
 
     fn of(dispatch: &Dispatch, pipeline: &Pipeline) -> Self {
-        if dispatch.shape().is_none() {
+        if dispatch.launch_config().is_none() {
             let mut call = Self::new(&dispatch.bindings, &dispatch.constants);
             // For a device without narrow types, the compiler reaches a byte through its word.
             call.bindings.iter_mut().for_each(|one| one.len += one.len.wrapping_neg() % 4);
@@ -179,10 +179,12 @@ impl Call {
             Self { constants: smallvec![0; pipeline.push_constant_len], ..Self::default() };
         for (index, (parameter, passed)) in dispatch.arguments().enumerate() {
             match (index < pipeline.binding_count, passed) {
-                (true, Passed::Buffer(buffer)) => call.bindings.push(buffer),
-                (true, Passed::Value(_)) => call.bindings.push(NULL),
-                (false, Passed::Buffer(buffer)) => call.pointers.push((parameter.offset, buffer)),
-                (false, Passed::Value(bytes)) => {
+                (true, KernelArg::Buffer(buffer)) => call.bindings.push(buffer),
+                (true, KernelArg::Value(_)) => call.bindings.push(NULL),
+                (false, KernelArg::Buffer(buffer)) => {
+                    call.pointers.push((parameter.offset, buffer))
+                }
+                (false, KernelArg::Value(bytes)) => {
                     call.constants[parameter.offset..][..bytes.len()].copy_from_slice(bytes);
                 }
             }
@@ -233,7 +235,7 @@ impl Planner<'_> {
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
-        let pipeline = kernel_of(dispatch)?.shaped(dispatch.shape())?;
+        let pipeline = kernel_of(dispatch)?.shaped(dispatch.launch_config())?;
         self.launch(pipeline.clone(), dispatch.grid, Call::of(dispatch, &pipeline), true)
     }
 

@@ -197,7 +197,7 @@ impl Queue {
             while wait().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
                 thread::sleep(SPIN_FOR);
             }
-            *raw = Err(Error::new(ErrorKind::DeviceLost, &cause));
+            *raw = Err(cause.clone().with_kind(ErrorKind::DeviceLost));
         }
         raw.clone().err().unwrap_or(cause)
     }

@@ -62,7 +62,7 @@ struct Kept {
 impl Recordings {
     /// # Safety
     ///
-    /// As for [`Prepared::issue`](trunnion_hal::backend::Prepared::issue). The plan is always the
+    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue). The plan is always the
     /// same, and stays too.
     pub(super) unsafe fn issue(
         &mut self,
@@ -84,6 +84,7 @@ impl Recordings {
             table.clone_into(&mut kept.table);
             kept.generation = generation;
             if !is_first {
+                tracing::trace!("recorded a command buffer again, as its buffers changed");
                 queue.steps_recorded_again.fetch_add(plan.steps.len() as u64, Relaxed);
             }
         }

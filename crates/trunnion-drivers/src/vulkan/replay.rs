@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, Prepared, Program, Progress, Ticket, Timer,
+    Address, BackendCommandBuffer, Command, Dispatch, Grid, Program, Progress, Ticket, Timer,
 };
 use trunnion_hal::{ErrorKind, Result};
 
@@ -46,7 +46,7 @@ impl Replay {
 
     /// # Safety
     ///
-    /// As for [`Prepared::issue`].
+    /// As for [`BackendCommandBuffer::issue`].
     unsafe fn start(&mut self, table: &[Address], ticket: Ticket) -> Result<()> {
         let Self { route, has_run, plan, queue, .. } = self;
         // SAFETY: the HAL has checked the commands against the table, keeps their memory and `self`
@@ -79,7 +79,7 @@ impl Replay {
     }
 }
 
-impl Prepared for Replay {
+impl BackendCommandBuffer for Replay {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         // SAFETY: the caller's promise is the same.
         let started = unsafe { self.start(table, ticket) };
@@ -110,6 +110,6 @@ fn needs_only_addresses(queue: &Queue, program: &Program) -> bool {
 }
 
 fn pipeline_of(queue: &Queue, dispatch: &Dispatch) -> Result<Arc<Pipeline>> {
-    let pipeline = kernel_of(dispatch)?.shaped(dispatch.shape())?;
+    let pipeline = kernel_of(dispatch)?.shaped(dispatch.launch_config())?;
     if needs_folding(queue, dispatch.grid) { pipeline.folded() } else { Ok(pipeline) }
 }

@@ -29,4 +29,5 @@ fn describe(function: &str, result: vk::Result) -> Error {
         _ => ErrorKind::Failed,
     };
     Error::new(kind, format_args!("{function} failed with VK_{result:?}"))
+        .with_vendor_status(result.as_raw())
 }

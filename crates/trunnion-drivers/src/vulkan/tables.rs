@@ -72,8 +72,8 @@ impl Tables {
 
     /// # Safety
     ///
-    /// As for [`Prepared::issue`](trunnion_hal::backend::Prepared::issue), and the plan stays too.
-    /// Until a call has succeeded, the table is the one that this was made with.
+    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue), and the plan stays
+    /// too. Until a call has succeeded, the table is the one that this was made with.
     pub(super) unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<()> {
         let Commands { raw: work, queue } = &self.work;
         // SAFETY: in each case, the arguments follow `table` by the time that the work starts.

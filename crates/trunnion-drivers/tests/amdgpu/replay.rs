@@ -155,12 +155,16 @@ unsafe impl Backend for Tap<dyn Backend> {
         self.1.allocate(kind, len)
     }
 
-    unsafe fn load(&self, image: &Bytes, options: &LoadOptions) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(
+        &self,
+        image: &Bytes,
+        options: &LoadOptions,
+    ) -> Result<Box<dyn BackendExecutable>> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.1.load(image, options) }
     }
 
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         let sidecars = program.blocks().iter().map(|block| program.sidecar(block).collect());
         let entries = program.commands().iter().flat_map(|command| match command {
             Command::Dispatch(dispatch) => &dispatch.bindings[..],
@@ -176,7 +180,7 @@ unsafe impl Backend for Tap<dyn Backend> {
     }
 }
 
-impl Prepared for Tap<dyn Prepared> {
+impl BackendCommandBuffer for Tap<dyn BackendCommandBuffer> {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         self.0.lock().unwrap().tables.push(table.into());
         // SAFETY: the caller's promise is the same.

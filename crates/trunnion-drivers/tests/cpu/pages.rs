@@ -19,14 +19,13 @@ fn prefers_large_pages(address: u64) -> bool {
 }
 
 #[test]
-fn a_slabs_only_buffer_has_no_large_page_that_it_does_not_fill() {
+fn only_a_slab_that_is_larger_than_a_huge_page_asks_for_huge_pages() {
     let exist = Path::new("/sys/kernel/mm/transparent_hugepage").exists();
     let device = trunnion_drivers::open_cpu(1).unwrap();
-    let first = device.allocate(MemoryKind::Device, 3 * MIB).unwrap();
-    let at = |offset: usize| prefers_large_pages(first.address() + offset as u64);
-    assert_eq!([0, 2 * MIB - 1, 2 * MIB].map(at), [exist, exist, false]);
+    let small = device.allocate(MemoryKind::Device, 64).unwrap();
+    assert!(!prefers_large_pages(small.address()));
 
-    let second = device.allocate(MemoryKind::Device, 2 * MIB).unwrap();
-    assert_eq!(second.address(), first.address() + 3 * MIB as u64);
-    assert_eq!([0, 2 * MIB, 5 * MIB - 1].map(at), [exist; 3]);
+    let large = device.allocate(MemoryKind::Device, 3 * MIB).unwrap();
+    let at = |offset: usize| prefers_large_pages(large.address() + offset as u64);
+    assert_eq!([0, 2 * MIB, 3 * MIB - 1].map(at), [exist; 3]);
 }

@@ -3,7 +3,7 @@
 use trunnion_hal::{Buffer, CommandBuffer, Device, Slot, args};
 use trunnion_sys::cuda::{Api, CUDA_SUCCESS, CUresult};
 
-use crate::rig::load;
+use crate::rig::{counter, load};
 
 const SOURCE: &str = include_str!("mix.ptx");
 const SWAP_AT: &str = "// Neighbours may swap their results here.";
@@ -68,7 +68,7 @@ fn plain_device() -> Device {
     }
     let api = Api { cuDriverGetVersion: version_12_2, ..Api::load().unwrap() };
     // SAFETY: the table is NVIDIA's, and claims less than it can do.
-    Device::new(unsafe { trunnion_drivers::open_cuda(api, 0) }.unwrap())
+    Device::new(unsafe { trunnion_drivers::open_cuda(api, 0, &Default::default()) }.unwrap())
 }
 
 /// Runs a replay for each of the inputs, all in flight together, with `sets` tables in turn.
@@ -103,17 +103,17 @@ pub fn every_route_gives_the_plain_routes_results(device: Device) {
         let first = on_host(&steps, inputs[0].clone()).concat();
         assert!(expected[..SLOTS].concat() == bytemuck::cast_slice::<_, u8>(&first));
         for (device, sets) in [(&device, 1), (&device, 2), (&device, replays), (&plain, replays)] {
-            let before = device.statistics().tables_published;
+            let before = counter(device, "tables_published");
             assert!(
                 replay_all(device, &steps, &inputs, sets) == expected,
                 "{len} steps, {sets} sets"
             );
-            let published = device.statistics().tables_published - before;
+            let published = counter(device, "tables_published") - before;
             assert_eq!(published > 0, sets > 2);
         }
     }
-    assert_eq!(plain.statistics().programmatic_edges, 0);
+    assert_eq!(counter(&plain, "programmatic_edges"), 0);
     let is_off = std::env::var("TRUNNION_CUDA_PROGRAMMATIC_EDGES").is_ok_and(|it| it.trim() == "0");
     let can = device.has_feature("sm_90") == Some(true) && !is_off;
-    assert_eq!(device.statistics().programmatic_edges > 0, can);
+    assert_eq!(counter(&device, "programmatic_edges") > 0, can);
 }

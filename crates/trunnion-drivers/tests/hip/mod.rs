@@ -4,7 +4,7 @@
 mod container;
 mod executables;
 mod failures;
-mod outside;
+mod interop;
 mod replay;
 mod spy;
 
@@ -22,11 +22,11 @@ const OWN_KERNELS: &[u8] = include_bytes!(
 pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
     let mut trials = Vec::new();
     for (name, body) in
-        [executables::CASES, failures::CASES, outside::CASES, replay::CASES].concat()
+        [executables::CASES, failures::CASES, interop::CASES, replay::CASES].concat()
     {
         trials.extend(devices.trials_on(&["hip"], name, move |_present| body()));
     }
-    let machines = [outside::MACHINES, replay::MACHINES].concat();
+    let machines = [interop::MACHINES, replay::MACHINES].concat();
     trials.extend(machines.into_iter().map(|(gpus, case)| on_machine("hip", gpus, case)));
     trials
 }

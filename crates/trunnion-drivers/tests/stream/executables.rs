@@ -25,6 +25,8 @@ fn a_device_tells_its_architecture_and_those_it_runs() {
         );
         assert_eq!((info.class, info.memory), (DeviceClass::DiscreteGpu, MEMORY as u64));
         assert_eq!((info.concurrency, info.max_grid), (82, [i32::MAX as u32, 65535, 65535]));
+        let limits = (info.max_workgroup_size, info.max_workgroup_threads, info.max_shared_memory);
+        assert_eq!(limits, ([1024, 1024, 64], 1024, 101_376));
         let features = ["sm_80", "sm_86", "sm_89", "avx2"].map(|name| device.has_feature(name));
         assert_eq!(features, [Some(true), Some(true), Some(false), None]);
         let keys = ["compute_capability_major", "compute_capability_minor", "warp"];
@@ -48,8 +50,21 @@ fn what_the_device_cannot_run_never_reaches_the_vendor() {
     with_gpu(|| {
         let device = open().unwrap();
         for (image, kind, phrases) in cases {
+            let expected = if kind == Unsupported { Ok(false) } else { Err(kind) };
+            assert_eq!(device.can_run(&(&image).into()).map_err(|error| error.kind()), expected);
             assert_eq!(calls_of(|| assert_error(load(&device, &image), kind, phrases)), []);
         }
+    });
+}
+
+#[test]
+fn an_image_is_examined_without_the_vendors_library() {
+    with_gpu(|| {
+        let device = open().unwrap();
+        let image = trunnion_hal::Image::from(image());
+        assert_eq!(image.format().unwrap(), "cuda-nvptx-fb");
+        assert_eq!(calls_of(|| assert!(device.can_run(&image).unwrap())), []);
+        assert_eq!(device.statistics().executables_loaded, 0);
     });
 }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use trunnion_hal::{ErrorKind, MemoryKind, Recorder, Result};
 use trunnion_sys::LoadError;
+use trunnion_sys::cuda::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_OUT_OF_MEMORY};
 
 use crate::fake::{MEMORY, api_with, gpu, open, open_with, with_gpu, with_rig};
 use crate::rig::*;
@@ -53,6 +54,16 @@ fn the_device_works_after_memory_ran_out() {
         drop(most);
         rig.allocate(MemoryKind::Shared, MEMORY / 2).unwrap();
         assert_row(&row, 32);
+    });
+}
+
+#[test]
+fn an_error_keeps_the_vendors_status_through_its_context() {
+    with_rig(|rig| {
+        let error = rig.allocate(MemoryKind::Device, 2 * MEMORY).unwrap_err().context("a test");
+        assert_eq!(error.vendor_status(), Some(CUDA_ERROR_OUT_OF_MEMORY.into()));
+        let from_the_hal = rig.allocate_aligned(MemoryKind::Device, 1, 3).unwrap_err();
+        assert_eq!(from_the_hal.vendor_status(), None);
     });
 }
 
@@ -117,6 +128,8 @@ fn a_fault_is_sticky_and_everything_is_still_freed() {
             rig.submit(&sound, &[&row]).map(drop),
             rig.allocate(MemoryKind::Device, 1).map(drop),
         ] {
+            let status = outcome.as_ref().unwrap_err().vendor_status();
+            assert_eq!(status, Some(CUDA_ERROR_ILLEGAL_ADDRESS.into()));
             assert_error(outcome, ErrorKind::DeviceLost, &["cuda:0", "CUDA_ERROR_ILLEGAL_ADDRESS"]);
         }
     });

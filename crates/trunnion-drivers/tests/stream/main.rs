@@ -3,7 +3,7 @@
 mod executables;
 mod failures;
 mod fake;
-mod outside;
+mod interop;
 mod own;
 mod recent;
 mod replay;

@@ -114,7 +114,7 @@ fn a_grid_that_outgrows_an_early_start_gets_a_graph_of_its_own() {
             rig.submit(&recorder.finish().unwrap(), &[&words]).unwrap();
         }
         let statistics = rig.statistics();
-        assert_eq!((statistics.graphs_built, statistics.programmatic_edges), (2, 3));
+        assert_eq!((statistics.graphs_built, counter(&rig, "programmatic_edges")), (2, 3));
         assert_row(&words.slice(0, ROW).unwrap(), stepped(0, &[1; 20]));
     });
 }

@@ -109,3 +109,8 @@ pub fn assert_error<T: Debug>(outcome: Result<T>, kind: ErrorKind, phrases: &[&s
         assert!(error.to_string().contains(phrase), "{error:?} does not say {phrase:?}");
     }
 }
+
+/// Returns the value of the driver counter with this name.
+pub fn counter(device: &Device, name: &str) -> u64 {
+    device.driver_counters().into_iter().find(|&(known, _)| known == name).unwrap().1
+}

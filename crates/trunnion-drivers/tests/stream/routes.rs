@@ -83,7 +83,7 @@ fn only_the_parts_of_a_long_table_that_changed_are_published() {
     with_rig(|rig| {
         let (commands, mut tables) = (chain(rig, 300, 300), tables(rig, 4, 300));
         tables[..3].iter().for_each(|table| drop(call(rig, &commands, table)));
-        assert_eq!(rig.statistics().tables_published, 10);
+        assert_eq!(counter(rig, "tables_published"), 10);
         tables[2][299] = tables[3][0].clone();
         assert_eq!(call(rig, &commands, &tables[2]), [LAUNCH, PUBLISH, WAIT]);
         tables[2][..299].iter().for_each(|row| assert_row(row, stepped(2, &[1, 1])));
@@ -118,7 +118,7 @@ fn programmatic_edges(stages: &[&[u32]]) -> u64 {
     let rows = tables(&rig, 1, 10).remove(0);
     rig.submit(&rig.stages(stages), &rows).unwrap();
     assert_row(&rows[0], stepped(0, &vec![1; stages.len()]));
-    rig.statistics().programmatic_edges
+    counter(&rig, "programmatic_edges")
 }
 
 #[test]
@@ -172,4 +172,26 @@ fn any_one_call_on_the_way_to_a_table_may_fail() {
             assert_eq!(persist(|| row.to_vec()), row_of(stepped(word, &[1; 16])));
         }
     });
+}
+
+#[test]
+fn the_options_choose_the_rewrites() {
+    let defaults = trunnion_drivers::DeviceOptions::new;
+    for (options, has_edges, has_tables) in [
+        (defaults(), true, true),
+        (defaults().cuda_programmatic_edges(false), false, true),
+        (defaults().cuda_rewrite(false), false, false),
+    ] {
+        with_gpu(|| {
+            gpu().is_hopper = true;
+            let api = crate::fake::api_with(|name| Some(name)).unwrap();
+            let rig = Rig::new(crate::fake::open_with_options(api, &options).unwrap()).unwrap();
+            let commands = rig.stages(&[&[0][..]; 40]);
+            let rows = [0; 12].map(|word| rig.row(word));
+            rows.iter().for_each(|row| drop(rig.submit(&commands, &[row]).unwrap()));
+            rig.wait_idle().unwrap();
+            assert_eq!(counter(&rig, "programmatic_edges") > 0, has_edges, "{options:?}");
+            assert_eq!(counter(&rig, "tables_published") > 0, has_tables, "{options:?}");
+        });
+    }
 }

@@ -8,7 +8,7 @@ use std::{fmt, ptr, slice};
 use bytemuck::Pod;
 
 use super::interface::{Parameter, ParameterKind};
-use crate::backend::{Address, Dispatch, Passed};
+use crate::backend::{Address, Dispatch, KernelArg};
 use crate::command::argument::kind_of;
 use sealed::{Argument, Function};
 
@@ -127,7 +127,7 @@ pub trait CpuArgument<How>: Argument<How> {}
 impl<A: Argument<How>, How> CpuArgument<How> for A {}
 
 mod sealed {
-    use super::{Address, Dispatch, ParameterKind, Passed, Workgroup};
+    use super::{Address, Dispatch, KernelArg, ParameterKind, Workgroup};
 
     pub trait Function<Signature>: Send + Sync + 'static {
         fn parameters() -> Vec<super::Parameter>;
@@ -147,7 +147,7 @@ mod sealed {
         /// # Safety
         ///
         /// `passed` fits the declaration, and its memory can be lent as this type.
-        unsafe fn lend<'a>(passed: Passed<'a>, table: &[Address]) -> Self::Lent<'a>;
+        unsafe fn lend<'a>(passed: KernelArg<'a>, table: &[Address]) -> Self::Lent<'a>;
     }
 
     pub struct ByValue;
@@ -162,10 +162,10 @@ impl<T: Pod> Argument<sealed::ByValue> for T {
         (kind_of::<T>(), size_of::<T>())
     }
 
-    unsafe fn lend(passed: Passed<'_>, _: &[Address]) -> T {
+    unsafe fn lend(passed: KernelArg<'_>, _: &[Address]) -> T {
         match passed {
-            Passed::Value(bytes) => bytemuck::pod_read_unaligned(bytes),
-            Passed::Buffer(_) => T::zeroed(),
+            KernelArg::Value(bytes) => bytemuck::pod_read_unaligned(bytes),
+            KernelArg::Buffer(_) => T::zeroed(),
         }
     }
 }
@@ -181,8 +181,8 @@ macro_rules! slice_argument {
                 (kind, Parameter::ADDRESS_LEN)
             }
 
-            unsafe fn lend<'a>(passed: Passed<'a>, table: &[Address]) -> &'a [$element] {
-                let Passed::Buffer(bytes) = passed else { return &[] };
+            unsafe fn lend<'a>(passed: KernelArg<'a>, table: &[Address]) -> &'a [$element] {
+                let KernelArg::Buffer(bytes) = passed else { return &[] };
                 let start = ptr::with_exposed_provenance(bytes.address(table) as usize);
                 match bytes.len.checked_div(size_of::<$element>()) {
                     None | Some(0) => &[],

@@ -9,25 +9,30 @@ use bytes::Bytes;
 use trunnion_formats::executable::identify;
 
 use super::image::{Content, LoadOptions};
-use crate::backend::Loaded;
+use crate::backend::{BackendExecutable, unsupported};
 use crate::engine::{Engine, OpenEngine};
 use crate::fork::OwnedBox;
 use crate::internal::RunKernel;
 use crate::sync::Mutex;
 use crate::{
-    Buffer, CpuKernel, ErrorKind, Image, Kernel, KernelInfo, Result, SourceFile, ensure, error,
+    Buffer, CpuKernel, DeviceClass, ErrorKind, Image, Kernel, KernelInfo, Result, SourceFile,
+    ensure, error,
 };
 
 /// A loaded image. It does not hold the engine, which may therefore hold it for work in flight.
 pub(crate) struct Code {
-    pub(crate) native: OwnedBox<dyn Loaded>,
+    pub(crate) native: OwnedBox<dyn BackendExecutable>,
     ordinals: HashMap<String, usize>,
     image: Bytes,
     options: LoadOptions,
 }
 
 impl Code {
-    fn new(native: OwnedBox<dyn Loaded>, image: Bytes, options: LoadOptions) -> Arc<Self> {
+    fn new(
+        native: OwnedBox<dyn BackendExecutable>,
+        image: Bytes,
+        options: LoadOptions,
+    ) -> Arc<Self> {
         let names = native.kernels().iter().map(|kernel| kernel.name.clone());
         let ordinals = names.zip(0..).collect();
         Arc::new(Self { native, ordinals, image, options })
@@ -55,7 +60,7 @@ impl ExecutableCache {
         &self,
         image: Bytes,
         options: &LoadOptions,
-        load: impl FnOnce(&Bytes) -> Result<OwnedBox<dyn Loaded>>,
+        load: impl FnOnce(&Bytes) -> Result<OwnedBox<dyn BackendExecutable>>,
     ) -> Result<Arc<Code>> {
         let mut entries = self.0.lock();
         let hash = entries.hasher.hash_one((&image, options));
@@ -122,6 +127,7 @@ impl Executable {
             // SAFETY: the caller's promise is the same.
             match unsafe { Self::load(engine, &image) } {
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    tracing::debug!("skipping image {index} on {}: {error}", engine.name());
                     reasons += &format!("\n  image {index}: {error}");
                 }
                 loaded => return loaded.map_err(|e| e.context(format_args!("image {index}"))),
@@ -132,16 +138,29 @@ impl Executable {
         Err(error!(Unsupported, "{name} ({chip}) can run none of the images:{reasons}"))
     }
 
+    /// Makes the checks of [`load`](Self::load) that run no code and do not call the vendor's
+    /// loader.
+    pub(crate) fn check(engine: &Engine, image: &Image) -> Result<()> {
+        engine.ledger.check_not_inherited()?;
+        match &image.content {
+            Content::Bytes(bytes) => {
+                let bytes = check_format(engine, bytes, &image.options)?;
+                let queries = engine.backend.target_queries();
+                queries.map_or(Ok(()), |queries| queries.check_image(&bytes, &image.options))
+            }
+            Content::Functions(_) if engine.backend.info().class == DeviceClass::Cpu => Ok(()),
+            Content::Functions(_) => Err(cannot_run_functions(engine)),
+        }
+    }
+
     fn load_functions(engine: &Engine, kernels: &[CpuKernel]) -> Result<Arc<Code>> {
         let mut names = HashSet::new();
         for (name, _) in kernels.iter().map(CpuKernel::declaration) {
             ensure!(names.insert(name), InvalidArgument, "two kernels are named {name:?}");
         }
-        let code = Code::new(
-            engine.own(engine.backend.load_functions(kernels)?),
-            Bytes::new(),
-            LoadOptions::default(),
-        );
+        let native = (engine.backend.user_kernels().and_then(|it| it.load_functions(kernels)))
+            .ok_or_else(|| cannot_run_functions(engine))?;
+        let code = Code::new(engine.own(native), Bytes::new(), LoadOptions::default());
         engine.executables.0.lock().loads += 1;
         Ok(code)
     }
@@ -154,20 +173,8 @@ impl Executable {
         image: &Bytes,
         options: &LoadOptions,
     ) -> Result<Arc<Code>> {
-        if let Some(size) = options.subgroup_size {
-            ensure!(size.is_power_of_two(), InvalidArgument, "no subgroup has {size} threads");
-        }
         let _activity = engine.activity("load executable", Some(image.len()));
-        let identity = identify(image)?;
-        ensure!(
-            engine.backend.supports_format(&identity.format),
-            Unsupported,
-            "the executable has the format {}, which {} ({}) cannot run; compile it for that device",
-            identity.format.escape_debug(),
-            engine.name(),
-            engine.backend.info().architecture
-        );
-        let image = image.slice(..identity.len);
+        let image = check_format(engine, image, options)?;
         engine.executables.get_or_load(image, options, |image| {
             // SAFETY: the caller vouches for the code.
             unsafe { engine.backend.load(image, options) }.map(|native| engine.own(native))
@@ -209,6 +216,28 @@ impl Executable {
         // Kernels use it without binding it, so only the queue can order the host's access.
         Ok(Buffer::remote(&self.engine, global.address, global.len, self.code.clone()))
     }
+}
+
+/// Rejects an image whose format the device does not support. Returns the image without any bytes
+/// that follow the executable.
+fn check_format(engine: &Engine, image: &Bytes, options: &LoadOptions) -> Result<Bytes> {
+    if let Some(size) = options.subgroup_size {
+        ensure!(size.is_power_of_two(), InvalidArgument, "no subgroup has {size} threads");
+    }
+    let identity = identify(image)?;
+    ensure!(
+        engine.backend.supports_format(&identity.format),
+        Unsupported,
+        "the executable has the format {}, which {} ({}) cannot run; compile it for that device",
+        identity.format.escape_debug(),
+        engine.name(),
+        engine.backend.info().architecture
+    );
+    Ok(image.slice(..identity.len))
+}
+
+fn cannot_run_functions(engine: &Engine) -> crate::Error {
+    unsupported(engine.backend.info(), "run Rust functions")
 }
 
 fn not_found<'a>(

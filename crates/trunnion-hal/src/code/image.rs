@@ -3,8 +3,9 @@
 use std::fmt;
 
 use bytes::Bytes;
+use trunnion_formats::executable::identify;
 
-use crate::CpuKernel;
+use crate::{CpuKernel, Result};
 
 /// Kernels as a compiler left them, or as Rust functions.
 ///
@@ -33,6 +34,21 @@ pub(super) enum Content {
 }
 
 impl Image {
+    /// Returns the executable format, which is read from the image's headers without loading it.
+    ///
+    /// An executable from `iree-compile` has the compiler's name for its format, such as
+    /// `cuda-nvptx-fb` or `embedded-elf-x86_64`. Other formats include `cuda-ptx`, `cuda-cubin`,
+    /// `cuda-fatbin`, `clang-offload-bundle`, `spirv`, and the ISA of a bare AMD code object. A
+    /// list of [`CpuKernel`]s has the format `rust-functions`.
+    ///
+    /// Fails with [`InvalidData`](crate::ErrorKind::InvalidData) if the bytes are no known format.
+    pub fn format(&self) -> Result<String> {
+        match &self.content {
+            Content::Bytes(bytes) => Ok(identify(bytes)?.format),
+            Content::Functions(_) => Ok("rust-functions".into()),
+        }
+    }
+
     /// The same code, specialised by constants when it is loaded, if its format has any.
     #[must_use]
     pub fn with_constants(mut self, constants: &[u32]) -> Self {

@@ -9,19 +9,17 @@ pub struct Interface {
     pub parameters: Vec<Parameter>,
     /// The one size of workgroup that it was compiled for, if there is one.
     pub workgroup_size: Option<[u32; 3]>,
-    /// The most threads of a workgroup along each axis.
-    pub max_workgroup_size: [u32; 3],
-    /// The most threads of a workgroup in all.
-    pub max_threads: u32,
+    /// The most threads of a workgroup, if the kernel has a limit besides the device's.
+    pub max_threads: Option<u32>,
     /// The most bytes of shared memory that a launch can add to what the kernel declares.
     pub max_shared_memory: u32,
     /// Whether the driver can launch it with all its workgroups running at once.
-    pub can_cooperate: bool,
+    pub supports_cooperative_launch: bool,
 }
 
 /// How a user's kernel is launched, within the limits of its [`Interface`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Shape {
+pub struct LaunchConfig {
     /// The threads of a workgroup along each axis, none of them 0.
     pub workgroup_size: [u32; 3],
     /// The bytes of dynamic shared memory that each workgroup gets.

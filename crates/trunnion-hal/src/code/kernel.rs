@@ -5,8 +5,12 @@ use std::sync::OnceLock;
 
 use trunnion_formats::debug_info::Origin;
 
-use super::interface::{Interface, Parameter, ParameterKind, Shape};
-use crate::{Executable, KernelSource, Result, SourceLocation, ensure, error};
+use super::interface::{Interface, LaunchConfig, Parameter, ParameterKind};
+use crate::backend::unsupported;
+use crate::internal::{DescribeDevice, WorkgroupNeeds};
+use crate::{
+    DeviceInfo, ErrorKind, Executable, KernelSource, Result, SourceLocation, ensure, error,
+};
 
 /// How a kernel is called.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +29,7 @@ pub struct KernelInfo {
     pub(crate) interface: Option<Box<Interface>>,
     pub(crate) can_be_dispatched: bool,
     /// Whether its image declares buffers apart from values, so that each kind has its own order.
-    pub(crate) has_two_orders: bool,
+    pub(crate) has_separate_buffer_order: bool,
     /// Known only to a module that uses the kernel.
     operation: OnceLock<SourceLocation>,
 }
@@ -51,7 +55,7 @@ pub trait DescribeKernel {
 
     /// The same, for a bare image, which may as well be a user's.
     #[must_use]
-    fn or_with_interface(self, interface: Interface) -> Self;
+    fn also_launchable_with(self, interface: Interface) -> Self;
 
     /// The same, with the debug information of its export.
     #[must_use]
@@ -62,7 +66,7 @@ pub trait DescribeKernel {
 
     /// The same, where the image declares buffers apart from values.
     #[must_use]
-    fn with_two_orders(self) -> Self;
+    fn with_separate_buffer_order(self) -> Self;
 }
 
 impl DescribeKernel for KernelInfo {
@@ -74,12 +78,12 @@ impl DescribeKernel for KernelInfo {
             source: None,
             interface: None,
             can_be_dispatched: true,
-            has_two_orders: false,
+            has_separate_buffer_order: false,
             operation: OnceLock::new(),
         }
     }
 
-    fn or_with_interface(self, interface: Interface) -> Self {
+    fn also_launchable_with(self, interface: Interface) -> Self {
         Self { interface: Some(interface.into()), ..self }
     }
 
@@ -98,13 +102,13 @@ impl DescribeKernel for KernelInfo {
             source: None,
             interface: Some(interface.into()),
             can_be_dispatched: false,
-            has_two_orders: false,
+            has_separate_buffer_order: false,
             operation: OnceLock::new(),
         }
     }
 
-    fn with_two_orders(self) -> Self {
-        Self { has_two_orders: true, ..self }
+    fn with_separate_buffer_order(self) -> Self {
+        Self { has_separate_buffer_order: true, ..self }
     }
 }
 
@@ -145,7 +149,6 @@ impl Kernel {
     /// unless the image fixes the size.
     pub fn with_workgroup_size(&self, size: [u32; 3]) -> Result<Self> {
         self.checked(|interface| {
-            let Interface { max_workgroup_size: most, max_threads, .. } = *interface;
             if let Some(fixed) = interface.workgroup_size {
                 ensure!(
                     size == fixed,
@@ -153,14 +156,17 @@ impl Kernel {
                     "it was compiled for workgroups of {fixed:?} threads, not {size:?}"
                 );
             }
-            let threads: u128 = size.iter().map(|&count| u128::from(count)).product();
-            ensure!(
-                (1..=max_threads.into()).contains(&threads)
-                    && size.iter().zip(&most).all(|(count, limit)| count <= limit),
-                InvalidArgument,
-                "a workgroup cannot have {size:?} threads: it can have from 1 to {max_threads} in \
-                 all, and {most:?} along the axes"
-            );
+            ensure!(!size.contains(&0), InvalidArgument, "a workgroup of {size:?} has no threads");
+            let needs = WorkgroupNeeds {
+                size: Some(size),
+                shared_memory: 0,
+                max_threads: interface.max_threads,
+            };
+            self.device_info().check_workgroup(needs).map_err(|error| {
+                error
+                    .with_kind(ErrorKind::InvalidArgument)
+                    .context(format_args!("a workgroup of {size:?}"))
+            })?;
             Ok(Self { workgroup_size: Some(size), ..self.clone() })
         })
     }
@@ -168,12 +174,9 @@ impl Kernel {
     /// The same kernel, with `len` bytes of dynamic shared memory for each workgroup.
     pub fn with_shared_memory(&self, len: usize) -> Result<Self> {
         self.checked(|&Interface { max_shared_memory: limit, .. }| {
-            ensure!(
-                len <= limit as usize,
-                InvalidArgument,
-                "{len} bytes of dynamic shared memory are past its limit on {}, which is {limit}",
-                self.executable.engine.name()
-            );
+            let resource = "bytes of dynamic shared memory for this kernel";
+            (self.device_info().check_limit(resource, len as u64, limit.into()))
+                .map_err(|error| error.with_kind(ErrorKind::InvalidArgument))?;
             Ok(Self { shared_memory: len as u32, ..self.clone() })
         })
     }
@@ -183,28 +186,38 @@ impl Kernel {
     pub fn cooperative(&self) -> Result<Self> {
         self.checked(|interface| {
             let device = self.executable.engine.name();
-            ensure!(interface.can_cooperate, Unsupported, "{device} has no cooperative launch");
+            ensure!(
+                interface.supports_cooperative_launch,
+                Unsupported,
+                "{device} has no cooperative launch"
+            );
             Ok(Self { is_cooperative: true, ..self.clone() })
         })
     }
 
     /// How many of its workgroups the whole device can run at once.
     pub fn occupancy(&self) -> Result<u32> {
-        self.checked(|_| self.occupancy_with(&self.shape()?))
+        self.checked(|_| self.occupancy_with(&self.launch_config()?))
     }
 
-    pub(crate) fn occupancy_with(&self, shape: &Shape) -> Result<u32> {
+    pub(crate) fn occupancy_with(&self, shape: &LaunchConfig) -> Result<u32> {
         let Executable { code, engine } = &self.executable;
         engine.check_alive()?;
-        engine.backend.occupancy(&*code.native, self.ordinal, shape)
+        let kernels = (engine.backend.user_kernels())
+            .ok_or_else(|| unsupported(self.device_info(), "tell a kernel's occupancy"))?;
+        kernels.occupancy(&*code.native, self.ordinal, shape)
     }
 
-    pub(crate) fn shape(&self) -> Result<Shape> {
+    fn device_info(&self) -> &DeviceInfo {
+        self.executable.engine.backend.info()
+    }
+
+    pub(crate) fn launch_config(&self) -> Result<LaunchConfig> {
         let Self { shared_memory, is_cooperative, .. } = *self;
         let workgroup_size = self.workgroup_size.ok_or_else(|| {
             error!(InvalidArgument, "it has no size of workgroup; give one by with_workgroup_size")
         })?;
-        Ok(Shape { workgroup_size, shared_memory, is_cooperative })
+        Ok(LaunchConfig { workgroup_size, shared_memory, is_cooperative })
     }
 
     /// Runs a check of a user's kernel, and names the kernel in its error.

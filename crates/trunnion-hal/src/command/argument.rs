@@ -14,10 +14,10 @@ pub(super) type Value = SmallVec<[u8; 16]>;
 /// One argument of a [`launch`](crate::Recorder::launch), which [`args!`](crate::args) converts
 /// from a [`Buffer`], [`Span`] or [`Binding`], or from a number or a struct that is [`Pod`].
 #[derive(Clone, Debug)]
-pub struct Argument<'a>(pub(super) Given<'a>);
+pub struct Argument<'a>(pub(super) ArgValue<'a>);
 
 #[derive(Clone, Debug)]
-pub(super) enum Given<'a> {
+pub(super) enum ArgValue<'a> {
     Buffer(Binding<'a>),
     Null,
     Value(Value, ParameterKind),
@@ -34,16 +34,16 @@ macro_rules! args {
 
 impl Argument<'_> {
     /// A null pointer, in place of a buffer that the kernel does not use.
-    pub const NULL: Self = Self(Given::Null);
+    pub const NULL: Self = Self(ArgValue::Null);
 
     /// A value whose type is known only at run time.
     pub fn from_bytes(value: &[u8]) -> Self {
-        Self(Given::Value(Value::from_slice(value), ParameterKind::Value))
+        Self(ArgValue::Value(Value::from_slice(value), ParameterKind::Value))
     }
 
     fn as_parameter(&self) -> Parameter {
         let (kind, len) = match &self.0 {
-            Given::Value(value, kind) => (*kind, value.len()),
+            ArgValue::Value(value, kind) => (*kind, value.len()),
             _ => (ParameterKind::BUFFER, Parameter::ADDRESS_LEN),
         };
         Parameter { kind, offset: 0, len }
@@ -52,13 +52,13 @@ impl Argument<'_> {
 
 impl<T: Pod> From<T> for Argument<'_> {
     fn from(value: T) -> Self {
-        Self(Given::Value(Value::from_slice(bytemuck::bytes_of(&value)), kind_of::<T>()))
+        Self(ArgValue::Value(Value::from_slice(bytemuck::bytes_of(&value)), kind_of::<T>()))
     }
 }
 
 impl<'a> From<Binding<'a>> for Argument<'a> {
     fn from(binding: Binding<'a>) -> Self {
-        Self(Given::Buffer(binding))
+        Self(ArgValue::Buffer(binding))
     }
 }
 

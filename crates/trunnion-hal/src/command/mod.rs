@@ -11,5 +11,5 @@ mod replay;
 pub use argument::Argument;
 pub use binding::{Binding, BindingTable, Slot};
 pub use profile::DispatchTime;
-pub use recorder::{Recorder, for_module};
+pub use recorder::{Recorder, with_module_rules};
 pub use replay::CommandBuffer;

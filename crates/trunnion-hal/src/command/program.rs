@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::argument::Value;
-use crate::backend::{Address, Loaded, Parameter, Shape};
+use crate::backend::{Address, BackendExecutable, LaunchConfig, Parameter};
 use crate::code::Code;
 use crate::{KernelInfo, Slot};
 
@@ -137,7 +137,8 @@ impl Pattern {
 /// A kernel with its arguments, which match its [`KernelInfo`].
 ///
 /// A kernel from `iree-compile` takes the `bindings` and the `constants`. A user's kernel has a
-/// [`shape`](Self::shape) and a fixed grid, and takes the [`arguments`](Self::arguments).
+/// [`launch_config`](Self::launch_config) and a fixed grid, and takes the
+/// [`arguments`](Self::arguments).
 pub struct Dispatch {
     pub(super) code: CodePointer,
     pub(super) launch: Option<Box<Launch>>,
@@ -147,7 +148,7 @@ pub struct Dispatch {
     pub grid: Grid,
     /// The 32-bit constants.
     pub constants: SmallVec<[u32; 16]>,
-    /// The buffers, each aligned as the [backend](crate::backend::Backend::binding_alignment) or
+    /// The buffers, each aligned as the [device](crate::DeviceInfo::binding_alignment) or
     /// its parameter says.
     pub bindings: SmallVec<[Operand; 4]>,
 }
@@ -177,14 +178,14 @@ impl CodePointer {
 
 /// What only a user's kernel has.
 pub(super) struct Launch {
-    pub(super) shape: Shape,
+    pub(super) shape: LaunchConfig,
     /// For each parameter, its value, or `None` for the next of the bindings.
     pub(super) values: Vec<Option<Value>>,
 }
 
 /// One argument of a user's kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Passed<'a> {
+pub enum KernelArg<'a> {
     /// The address of these bytes.
     Buffer(Operand),
     /// As many bytes as the parameter has, at any alignment. A null pointer is a value of zeros.
@@ -193,7 +194,7 @@ pub enum Passed<'a> {
 
 impl Dispatch {
     /// The executable, as the type that the backend's `load` made.
-    pub fn executable<T: Loaded>(&self) -> Option<&T> {
+    pub fn executable<T: BackendExecutable>(&self) -> Option<&T> {
         (&*self.code.get().native as &dyn Any).downcast_ref()
     }
 
@@ -203,18 +204,18 @@ impl Dispatch {
     }
 
     /// The workgroups of a user's kernel. One from `iree-compile` has them in its executable.
-    pub fn shape(&self) -> Option<&Shape> {
+    pub fn launch_config(&self) -> Option<&LaunchConfig> {
         self.launch.as_ref().map(|launch| &launch.shape)
     }
 
     /// The arguments of a user's kernel, each with its parameter.
-    pub fn arguments(&self) -> impl Iterator<Item = (&Parameter, Passed<'_>)> {
+    pub fn arguments(&self) -> impl Iterator<Item = (&Parameter, KernelArg<'_>)> {
         let parameters = self.kernel().interface.iter().flat_map(|it| &it.parameters);
         let mut bindings = self.bindings.iter().copied();
         let values = self.launch.iter().flat_map(|launch| &launch.values);
         parameters.zip(values.map_while(move |value| match value {
-            Some(value) => Some(Passed::Value(value)),
-            None => bindings.next().map(Passed::Buffer),
+            Some(value) => Some(KernelArg::Value(value)),
+            None => bindings.next().map(KernelArg::Buffer),
         }))
     }
 }

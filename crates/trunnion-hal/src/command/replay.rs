@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::compact::SlotUse;
 use super::program::{Command, Operand, Program};
-use crate::backend::{Address, Prepared, Progress, Ticket};
+use crate::backend::{Address, BackendCommandBuffer, Progress, Ticket};
 use crate::engine::{Engine, OpenEngine};
 use crate::memory::Allocation;
 use crate::sync::{Mutex, reset_if_locked};
@@ -28,7 +28,7 @@ struct Finished {
 /// What changes from one submission to the next.
 struct Replay {
     /// Emptied only by `drop`.
-    native: Option<Box<dyn Prepared>>,
+    native: Option<Box<dyn BackendCommandBuffer>>,
     /// The dense table, when it does not fit the device's scratch.
     overflow: Vec<Address>,
     last_use: Ticket,
@@ -84,12 +84,13 @@ impl CommandBuffer {
         &self.0.program
     }
 
-    /// The same, where `start` gets arguments that meet the conditions of [`Prepared::issue`].
+    /// The same, where `start` gets arguments that meet the conditions of
+    /// [`BackendCommandBuffer::issue`].
     pub(super) fn issue_by<'a>(
         &self,
         engine: &Engine,
         lookup: impl Fn(usize, Slot) -> Option<Span<'a>>,
-        start: impl FnOnce(&mut dyn Prepared, &[Address], Ticket) -> Result<Progress>,
+        start: impl FnOnce(&mut dyn BackendCommandBuffer, &[Address], Ticket) -> Result<Progress>,
     ) -> Result<Ticket> {
         let this = &*self.0;
         engine.check_owns("command buffer", &this.engine)?;

@@ -16,7 +16,7 @@ use crate::fork::{self, OwnedBox, Owner};
 use crate::memory::Pools;
 use crate::queue::Tickets;
 use crate::sync::atomic::AtomicUsize;
-use crate::sync::{LongGuard, LongLock, Mutex};
+use crate::sync::{InterruptibleGuard, InterruptibleMutex, Mutex};
 use crate::trace::Tap;
 use crate::{DeviceClass, Error, ErrorKind, Result, cancel, error};
 
@@ -30,7 +30,7 @@ const SCRATCH_ENTRIES: usize = 4096;
 // The fields drop in this order: whatever came from the backend goes before it.
 pub(crate) struct Engine {
     /// Held while work is issued, and while the host starts to use a buffer.
-    scratch: LongLock<Box<[Address]>>,
+    scratch: InterruptibleMutex<Box<[Address]>>,
     pub(crate) ledger: Arc<Ledger>,
     /// What its owner dropped while work that uses it was in flight.
     retired: Mutex<Vec<(Ticket, Box<dyn Any + Send>)>>,
@@ -46,14 +46,14 @@ pub(crate) struct Engine {
 /// The sole right to issue work, and so to decide who may touch a buffer.
 pub(crate) struct Turn<'a> {
     engine: &'a Engine,
-    scratch: LongGuard<'a, Box<[Address]>>,
+    scratch: InterruptibleGuard<'a, Box<[Address]>>,
     /// Dropped after the lock.
     _sweep: Sweep<'a>,
 }
 
 /// When dropped, drops what was retired for work that has been seen to end meanwhile. That runs the
 /// destructors of callers' own memory, which may use the device, so no lock may be held then.
-struct Sweep<'a> {
+pub(crate) struct Sweep<'a> {
     engine: &'a Engine,
     completed_before: Ticket,
 }
@@ -72,7 +72,7 @@ impl Engine {
         let owner = if is_cpu { Owner::Any } else { Owner::Generation(fork::generation()) };
         Self {
             // Each submission fills the scratch anew, so it needs no repair after a fork.
-            scratch: LongLock::new(vec![0; SCRATCH_ENTRIES].into(), |_| ()),
+            scratch: InterruptibleMutex::new(vec![0; SCRATCH_ENTRIES].into(), |_| ()),
             ledger: Arc::new(Ledger::new(itself, owner)),
             retired: Mutex::default(),
             recording_len: AtomicUsize::new(0),
@@ -201,11 +201,20 @@ impl Engine {
     /// Makes later work see what the host wrote to mapped bytes.
     pub(crate) fn flush(&self, at: Address, len: usize) -> Result<()> {
         self.ledger.check_not_inherited()?;
-        self.backend.flush(at, len).map_err(|error| self.lose(error))
+        let Some(memory) = self.backend.non_coherent_memory() else { return Ok(()) };
+        memory.flush(at, len).map_err(|error| self.lose(error))
+    }
+
+    /// Makes the host see what earlier work wrote to mapped bytes.
+    pub(crate) fn invalidate(&self, at: Address, len: usize) -> Result<()> {
+        self.backend.non_coherent_memory().map_or(Ok(()), |memory| memory.invalidate(at, len))
     }
 
     fn lose(&self, fault: Error) -> Error {
-        let lost = || error!(DeviceLost, "{} is lost, and runs nothing more: {fault}", self.name());
+        let lost = || {
+            let message = format_args!("{} is lost, and runs nothing more: {fault}", self.name());
+            fault.with_message(message).with_kind(ErrorKind::DeviceLost)
+        };
         self.ledger.note_loss(lost)
     }
 }
@@ -216,18 +225,23 @@ impl Drop for Engine {
     }
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    /// Releases the submit lock. Retired objects are dropped only when the result is dropped.
+    pub(crate) fn unlock(self) -> Sweep<'a> {
+        self._sweep
+    }
+
     /// The ticket that the next work will get.
     pub(crate) fn next_ticket(&self) -> Ticket {
         self.engine.issued() + 1
     }
 
     /// Room for a dense table, in `overflow` if the shared scratch is too small.
-    pub(crate) fn table<'a>(
-        &'a mut self,
+    pub(crate) fn table<'t>(
+        &'t mut self,
         len: usize,
-        overflow: &'a mut Vec<Address>,
-    ) -> &'a mut [Address] {
+        overflow: &'t mut Vec<Address>,
+    ) -> &'t mut [Address] {
         self.scratch.get_mut(..len).unwrap_or_else(|| {
             overflow.resize(len, 0);
             overflow

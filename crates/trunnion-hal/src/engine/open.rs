@@ -13,7 +13,7 @@ pub(crate) struct OpenEngine(Arc<Engine>);
 
 impl OpenEngine {
     pub(crate) fn new(backend: Box<dyn Backend>) -> Self {
-        fork::watch();
+        fork::install_handlers();
         crate::exit::note_device_opened();
         Self(Arc::new_cyclic(|engine| Engine::new(backend, engine.clone())))
     }

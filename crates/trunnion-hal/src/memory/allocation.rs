@@ -7,9 +7,10 @@ use bytes::Bytes;
 
 use super::pool::{Loan, Place};
 use crate::backend::{Address, Ticket};
-use crate::engine::{OpenEngine, Turn};
+use crate::engine::{OpenEngine, Sweep, Turn};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{InterruptibleGuard, InterruptibleMutex};
 use crate::{BINDING_ALIGNMENT, MemoryKind, Result, ensure};
 
 // The values of `Allocation::state`; any other counts the mappings that read.
@@ -31,8 +32,19 @@ pub(crate) struct Allocation {
     last_use: AtomicU64,
     /// Leaves `UNMAPPED` only during a turn, so what a turn has checked holds to its end.
     state: AtomicU64,
+    /// Held while a host read or write copies bytes. A copy starts only under the submit lock, so a
+    /// thread that holds the submit lock and finds this one free knows that no copy is running.
+    host_copy: InterruptibleMutex<()>,
     origin: Origin,
     pub(crate) engine: Arc<OpenEngine>,
+}
+
+/// Keeps work, mappings and other host copies away from one allocation, without blocking the
+/// device.
+pub(super) struct HostCopyGuard<'a> {
+    _lock: InterruptibleGuard<'a, ()>,
+    /// Dropped after the lock.
+    _sweep: Sweep<'a>,
 }
 
 crate::recycle!(Allocation);
@@ -45,16 +57,27 @@ impl Allocation {
         alignment: usize,
     ) -> Result<Self> {
         engine.check_alive()?;
-        engine.backend.note_use(kind);
+        if let Some(hooks) = engine.backend.pool_hooks() {
+            hooks.before_allocation(kind);
+        }
         let (place, loan) = engine.pools.take(engine, kind, len, alignment)?;
         Ok(Self::new(engine, kind, place, loan.range.last_use, Origin::Pool(loan)))
     }
 
     pub(super) fn in_place(engine: &Arc<OpenEngine>, bytes: &Bytes) -> Option<Self> {
-        if bytes.is_empty() || !bytes.as_ptr().addr().is_multiple_of(BINDING_ALIGNMENT) {
+        if bytes.is_empty() {
             return None;
         }
-        let slab = engine.backend.import(bytes)?;
+        let slab = engine.backend.external_memory()?.import_in_place(bytes)?;
+        if !bytes.as_ptr().addr().is_multiple_of(BINDING_ALIGNMENT) {
+            tracing::debug!(
+                "copying {} imported bytes on {}, because they are not aligned to \
+                 {BINDING_ALIGNMENT} bytes",
+                bytes.len(),
+                engine.name()
+            );
+            return None;
+        }
         engine.pools.note_import(bytes.len());
         let place = Place::of(&*slab);
         let mut allocation = Self::imported(engine, MemoryKind::Device, place, slab);
@@ -84,6 +107,7 @@ impl Allocation {
             is_read_only: false,
             last_use: AtomicU64::new(last_use),
             state: AtomicU64::new(UNMAPPED),
+            host_copy: InterruptibleMutex::new((), |()| ()),
             origin,
             engine: engine.clone(),
         }
@@ -99,9 +123,19 @@ impl Allocation {
         Ok(())
     }
 
+    #[inline]
+    fn wait_for_host_copy(&self) -> Result<()> {
+        if self.host_copy.is_locked() {
+            drop(self.host_copy.lock()?);
+        }
+        Ok(())
+    }
+
     /// Refuses memory that was released, or is mapped in a way that excludes the use in hand.
+    /// Waits for a host read or write that is copying the memory.
     #[inline]
     pub(super) fn check_available(&self, _: &Turn<'_>, exclusive: bool) -> Result<()> {
+        self.wait_for_host_copy()?;
         let state = self.state.load(Acquire);
         ensure!(state != RELEASED, InvalidArgument, "the buffer was released, and has no memory");
         ensure!(
@@ -122,23 +156,36 @@ impl Allocation {
 
     /// Waits until no work uses the memory, and keeps it so for as long as the turn is held.
     /// The host may then use its `len` bytes at `at`.
-    pub(super) fn use_on_host(&self, at: Address, len: usize, to_write: bool) -> Result<Turn<'_>> {
-        // The long wait comes first, so that it holds up no other thread's submissions.
+    fn use_on_host(&self, at: Address, len: usize, to_write: bool) -> Result<Turn<'_>> {
+        // The long waits come first, so that they hold up no other thread's submissions.
         self.engine.wait(self.last_use.load(Relaxed), None)?;
+        self.wait_for_host_copy()?;
         let turn = self.engine.turn()?;
         self.check_available(&turn, to_write)?;
         turn.wait(self.last_use.load(Relaxed))?;
         // Work that faulted as it was issued has no ticket, and may have left the bytes half done.
         self.engine.check_alive()?;
-        self.engine.backend.invalidate(at, len)?;
+        self.engine.invalidate(at, len)?;
         Ok(turn)
+    }
+
+    /// As [`use_on_host`](Self::use_on_host), but releases the submit lock before it returns, so
+    /// that a long copy does not delay work that uses other buffers.
+    pub(super) fn begin_host_copy(
+        &self,
+        at: Address,
+        len: usize,
+        to_write: bool,
+    ) -> Result<HostCopyGuard<'_>> {
+        let turn = self.use_on_host(at, len, to_write)?;
+        Ok(HostCopyGuard { _lock: self.host_copy.lock()?, _sweep: turn.unlock() })
     }
 
     /// As [`use_on_host`](Self::use_on_host), for memory that nobody else can submit or map. It takes
     /// no lock, since a thread that sleeps on one is slow to wake.
     pub(super) fn await_unshared(&self, at: Address, len: usize) -> Result<()> {
         self.engine.wait_without_sweep(self.last_use.load(Relaxed), None)?;
-        self.engine.backend.invalidate(at, len)
+        self.engine.invalidate(at, len)
     }
 
     /// Refuses a staged transfer as [`use_on_host`](Self::use_on_host) would refuse a direct one.

@@ -31,7 +31,7 @@ pub struct Span<'a> {
 
 impl Buffer {
     pub(super) fn whole(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: allocation.share().into(), offset: 0, len }
+        Self { allocation: allocation.into_arc().into(), offset: 0, len }
     }
 
     pub(crate) fn allocate(engine: &Arc<OpenEngine>, kind: MemoryKind, len: usize) -> Result<Self> {
@@ -58,8 +58,8 @@ impl Buffer {
         Self::whole(Allocation::imported(engine, MemoryKind::Device, place, keeper), len)
     }
 
-    /// Memory that the backend has adopted. Its owner is dropped after the slab.
-    pub(crate) fn adopted(
+    /// External memory that the backend has imported. Its owner is dropped after the slab.
+    pub(crate) fn external(
         engine: &Arc<OpenEngine>,
         kind: MemoryKind,
         len: usize,

@@ -25,9 +25,9 @@ impl Buffer {
         let target = self.span(offset, data.len())?;
         self.allocation.check_writable()?;
         if let Some(host) = target.place().host {
-            let _turn = self.allocation.use_on_host(target.address(), data.len(), true)?;
-            // SAFETY: the span is in bounds and initialised, and during the turn neither work nor a
-            // mapping (from which `data` could come) uses it.
+            let _guard = self.allocation.begin_host_copy(target.address(), data.len(), true)?;
+            // SAFETY: the span is in bounds and initialised, and while the guard lives no work,
+            // other copy or mapping (from which `data` could come) uses it.
             let bytes = unsafe { slice::from_raw_parts_mut(host.as_ptr(), data.len()) };
             let copied = copy_interruptibly(bytes, data, copy);
             return self.engine().flush(target.address(), data.len()).and(copied);
@@ -49,8 +49,8 @@ impl Buffer {
         let _activity = self.engine().activity("read", Some(data.len()));
         let source = self.span(offset, data.len())?;
         if let Some(host) = source.place().host {
-            let _turn = self.allocation.use_on_host(source.address(), data.len(), false)?;
-            // SAFETY: the span is in bounds and initialised, and during the turn nothing writes it.
+            let _guard = self.allocation.begin_host_copy(source.address(), data.len(), false)?;
+            // SAFETY: the span is in bounds and initialised, and the guard excludes writers.
             let bytes = unsafe { slice::from_raw_parts(host.as_ptr(), data.len()) };
             return copy_interruptibly(data, bytes, <[u8]>::copy_from_slice);
         }

@@ -157,6 +157,10 @@ impl Pools {
         };
         match attempt(Growth::Ample) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                tracing::debug!(
+                    "trimming the pools of {} to make room for {len} bytes: {error}",
+                    engine.name()
+                );
                 self.trim(engine)?;
                 attempt(Growth::Least).map_err(|error| {
                     let name = engine.name();
@@ -256,8 +260,10 @@ struct Request {
 impl Pool {
     fn take(&mut self, engine: &Engine, request: Request) -> Result<Range> {
         let Request { kind, len, .. } = request;
+        let can_suballocate =
+            || engine.backend.pool_hooks().is_none_or(|hooks| hooks.can_suballocate(kind));
         let (is_shared, unit) = match len <= MAX_SHARED_LEN {
-            true if engine.backend.can_divide(kind) => (true, SLAB_ALIGNMENT),
+            true if can_suballocate() => (true, SLAB_ALIGNMENT),
             true => (false, PAGE_LEN),
             false => (false, MIN_SLAB_LEN),
         };
@@ -372,7 +378,6 @@ impl PooledSlab {
 
     fn lend(&mut self, offset: usize, len: usize, part: Option<Part>) -> Range {
         self.ranges_out += 1;
-        self.memory.note_loan(offset..offset + len);
         let start = Place::of(&*self.memory);
         Range {
             place: start.offset(offset),

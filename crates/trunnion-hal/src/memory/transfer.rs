@@ -24,10 +24,17 @@ impl Buffer {
         }
         target.allocation.check_writable()?;
         from.check_alive().and(to.check_alive())?;
-        let copy_piece = match to.backend.can_copy_from(&*from.backend) {
-            true => Self::copy_directly,
-            false => Self::copy_by_host,
-        };
+        let copy_piece =
+            if to.backend.external_memory().is_some_and(|it| it.can_copy_from(&*from.backend)) {
+                Self::copy_directly
+            } else {
+                tracing::trace!(
+                    "copying {len} bytes through the host, because {} cannot read the memory of {}",
+                    to.name(),
+                    from.name()
+                );
+                Self::copy_by_host
+            };
         for start in (0..len).step_by(PIECE_LEN) {
             let len = PIECE_LEN.min(len - start);
             copy_piece(&self.slice(start, len)?, &target.slice(start, len)?)?;

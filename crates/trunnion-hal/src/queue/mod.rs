@@ -143,6 +143,6 @@ impl<'a> Queue<'a> {
 }
 
 /// Whether an operation on `queue` would be issued at once. Fails if its signals would be rejected.
-pub fn starts_at_once(queue: &Queue<'_>) -> Result<bool> {
+pub fn issues_immediately(queue: &Queue<'_>) -> Result<bool> {
     queue.check_signals().map(|()| queue.ordered_after().is_some())
 }

@@ -35,7 +35,7 @@ pub struct Timepoint {
 impl Semaphore {
     /// A semaphore that starts at `value`.
     pub fn new(value: u64) -> Self {
-        Self(Timeline::new(value).share().into())
+        Self(Timeline::new(value).into_arc().into())
     }
 
     /// The point at which it reaches `value`.

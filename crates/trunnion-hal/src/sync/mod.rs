@@ -1,6 +1,27 @@
 //! The concurrency primitives: the standard library's, or the model checker's in unit tests.
+//!
+//! # Lock order
+//!
+//! A thread that holds a lock may take only the locks below it in this list.
+//!
+//! 1. A model's session, in the `trunnion` crate. It is held for a whole call.
+//! 2. A device's submit lock (`Engine::scratch`). It is held while work is issued, and while the
+//!    host checks that it may access a buffer. No thread holds the submit locks of two devices.
+//! 3. An allocation's `host_copy` lock. A host read or write takes it under the submit lock, and
+//!    then releases the submit lock and copies. Whoever else needs that allocation waits for it.
+//! 4. A command buffer's replay state, under the submit lock; or the executable cache, which is
+//!    held while the driver loads an image.
+//! 5. One of a device's memory pools.
+//! 6. The driver's own locks, the device's trace, and its list of retired objects.
+//!
+//! The one exception is a submission, which waits for `host_copy` while it holds the replay state.
+//! That cannot deadlock, because a thread that copies takes no lock above level 6.
+//!
+//! A semaphore's lock is never held while work is issued: work that a signal unblocks is collected
+//! first, and issued afterwards. Retired objects may own a caller's memory, whose destructor may
+//! use the device, so they are dropped only after the submit lock and `host_copy` are released.
 
-mod long_lock;
+mod interruptible;
 mod mutex;
 
 #[cfg(not(test))]
@@ -8,7 +29,7 @@ use std::sync as primitives;
 #[cfg(not(test))]
 pub(crate) use std::{thread, thread_local};
 
-pub use long_lock::{LongGuard, LongLock};
+pub use interruptible::{InterruptibleGuard, InterruptibleMutex};
 pub use mutex::Mutex;
 pub(crate) use mutex::reset_if_locked;
 pub(crate) use primitives::{Condvar, MutexGuard, atomic};
@@ -19,9 +40,11 @@ pub(crate) use shuttle::{thread, thread_local};
 
 /// Starts a thread that nobody joins. The process waits a while for it at exit.
 pub(crate) fn spawn(name: &str, life: impl FnOnce() + Send + 'static) -> crate::Result<()> {
-    let helper = crate::exit::Helper::new();
+    let helper = crate::exit::ExitGuard::new();
     let started = thread::Builder::new().name(name.into()).spawn(move || helper.run(life));
-    started.map(drop).map_err(|cause| crate::error!(OutOfMemory, "cannot start a thread: {cause}"))
+    started.map(drop).map_err(|cause| {
+        crate::error!(OutOfMemory, "cannot start a thread: {cause}").with_source(cause)
+    })
 }
 
 /// Starts a thread that ends with its scope, unless the system has none to give.
@@ -33,7 +56,9 @@ pub(crate) fn try_spawn_scoped<'scope>(
     life: impl FnOnce() + Send + 'scope,
 ) {
     #[cfg(not(test))]
-    drop(thread::Builder::new().spawn_scoped(scope, life));
+    if let Err(cause) = thread::Builder::new().spawn_scoped(scope, life) {
+        tracing::debug!("uploading with fewer threads, because one cannot start: {cause}");
+    }
     #[cfg(test)]
     scope.spawn(life);
 }

@@ -11,12 +11,14 @@ use bytes::Bytes;
 use shuttle::rand::{Rng, thread_rng};
 
 use crate::backend::{
-    Address, Backend, Command, Grid, LoadOptions, Loaded, Operand, Pattern, Prepared, Program,
-    Progress, SLAB_ALIGNMENT, Slab, Ticket,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, Command, ExternalMemory, Grid,
+    LoadOptions, Operand, Pattern, Program, Progress, SLAB_ALIGNMENT, Slab, Ticket,
 };
 use crate::internal::{DescribeDevice, DescribeKernel};
 use crate::sync::{Condvar, Mutex, MutexGuard, thread};
-use crate::{Device, DeviceClass, DeviceInfo, Kernel, KernelInfo, MemoryKind, Result, ensure};
+use crate::{
+    Device, DeviceClass, DeviceInfo, Kernel, KernelInfo, MemoryKind, Result, ensure, error,
+};
 
 pub const MEMORY: usize = 256 << 20;
 /// A fill with this byte loses the device when it runs.
@@ -192,15 +194,15 @@ unsafe impl Backend for Driver {
         Ok(self.slab(start, len, kind != MemoryKind::Device, Box::new(bytes)))
     }
 
-    fn import(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
-        Some(self.slab(bytes.as_ptr(), bytes.len(), true, Box::new(bytes.clone())))
+    fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
     }
 
-    unsafe fn load(&self, _: &Bytes, _: &LoadOptions) -> Result<Box<dyn Loaded>> {
+    unsafe fn load(&self, _: &Bytes, _: &LoadOptions) -> Result<Box<dyn BackendExecutable>> {
         Ok(Box::new(Kernels([KernelInfo::new("pair".into(), 0, 2)])))
     }
 
-    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn Prepared>> {
+    fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         Ok(Box::new(Work { mock: self.0.clone(), program, last_use: 0 }))
     }
 
@@ -213,6 +215,16 @@ unsafe impl Backend for Driver {
         }
         let state = self.0.state_when(|s| gives_up || s.is_lost || s.completed >= ticket);
         state.check_alive().map(|()| state.completed)
+    }
+}
+
+impl ExternalMemory for Driver {
+    unsafe fn import_external(&self, _: MemoryKind, _: Address, _: usize) -> Result<Box<dyn Slab>> {
+        Err(error!(Unsupported, "the mock imports only read-only bytes"))
+    }
+
+    fn import_in_place(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
+        Some(self.slab(bytes.as_ptr(), bytes.len(), true, Box::new(bytes.clone())))
     }
 }
 
@@ -264,7 +276,7 @@ impl Drop for Memory {
 
 struct Kernels([KernelInfo; 1]);
 
-impl Loaded for Kernels {
+impl BackendExecutable for Kernels {
     fn kernels(&self) -> &[KernelInfo] {
         &self.0
     }
@@ -287,7 +299,7 @@ struct Work {
     last_use: Ticket,
 }
 
-impl Prepared for Work {
+impl BackendCommandBuffer for Work {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         let is_refused = |c: &_| matches!(c, Command::Fill { pattern: Pattern::U8(REFUSED), .. });
         ensure!(!self.program.commands().iter().any(is_refused), Failed, "the vendor said no");

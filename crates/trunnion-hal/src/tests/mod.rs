@@ -4,9 +4,10 @@
 mod closing;
 mod compaction;
 mod engine;
+mod host_copies;
 mod interleavings;
+mod interop;
 mod mock;
-mod outside;
 mod pool;
 mod retention;
 

@@ -4,10 +4,11 @@
 //! the format cannot draw dispatches that overlap on one.
 
 use std::collections::HashMap;
-use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
 
 use super::Change;
 use super::tap::{DispatchEvent, HostEvent, Log, What};
@@ -17,6 +18,7 @@ const HOST: usize = 1;
 
 pub(super) fn write(logs: &[Log], out: &mut dyn Write) -> io::Result<()> {
     let origin = logs.iter().map(|log| log.start).min().unwrap_or_else(Instant::now);
+    // Events are serialized one at a time, so that a long trace is not in memory twice.
     out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     let last_id = HOST + logs.len();
     let mut file = File { out, origin, separator: "", threads: HashMap::new(), last_id };
@@ -43,14 +45,17 @@ struct File<'a> {
 }
 
 impl File<'_> {
-    fn event(&mut self, (pid, tid): Track, name: &str, rest: fmt::Arguments<'_>) -> io::Result<()> {
-        let (separator, name) = (std::mem::replace(&mut self.separator, ","), Text(name));
-        write!(self.out, "{separator}\n{{\"pid\":{pid},\"tid\":{tid},\"name\":{name},{rest}}}")
+    /// Writes the object `event`, after adding its track and name.
+    fn event(&mut self, (pid, tid): Track, name: &str, mut event: Value) -> io::Result<()> {
+        event["pid"] = pid.into();
+        event["tid"] = tid.into();
+        event["name"] = name.into();
+        writeln!(self.out, "{}", std::mem::replace(&mut self.separator, ","))?;
+        Ok(serde_json::to_writer(&mut *self.out, &event)?)
     }
 
     fn name(&mut self, of: &str, track: Track, name: &str) -> io::Result<()> {
-        let rest = format_args!(r#""ph":"M","args":{{"name":{}}}"#, Text(name));
-        self.event(track, &format!("{of}_name"), rest)
+        self.event(track, &format!("{of}_name"), json!({ "ph": "M", "args": { "name": name } }))
     }
 
     fn new_track(&mut self, process: usize, name: &str) -> io::Result<Track> {
@@ -59,8 +64,8 @@ impl File<'_> {
         self.name("thread", track, name).map(|()| track)
     }
 
-    fn at(&self, moment: Instant) -> Micros {
-        Micros(moment.saturating_duration_since(self.origin))
+    fn at(&self, moment: Instant) -> f64 {
+        micros(moment.saturating_duration_since(self.origin))
     }
 
     fn host_event(&mut self, log: &Log, process: usize, event: &HostEvent) -> io::Result<()> {
@@ -70,28 +75,31 @@ impl File<'_> {
             None => self.new_track(HOST, thread.name().unwrap_or("thread"))?,
         };
         self.threads.insert(thread.id(), track);
-        let (ts, device) = (self.at(*start), Text(&log.device.name));
+        let ts = self.at(*start);
+        let mut args = json!({ "device": log.device.name });
         match *what {
             What::Activity { ref name, is_call, bytes, duration } => {
-                let (category, dur) = (if is_call { "call" } else { "host" }, Micros(duration));
-                let bytes = bytes.map(|bytes| format!(r#","bytes":{bytes}"#)).unwrap_or_default();
-                let args = format_args!(r#""args":{{"device":{device}{bytes}}}"#);
-                let rest =
-                    format_args!(r#""ph":"X","cat":"{category}","ts":{ts},"dur":{dur},{args}"#);
-                self.event(track, name, rest)
+                if let Some(bytes) = bytes {
+                    args["bytes"] = bytes.into();
+                }
+                let category = if is_call { "call" } else { "host" };
+                let dur = micros(duration);
+                let span =
+                    json!({ "ph": "X", "cat": category, "ts": ts, "dur": dur, "args": args });
+                self.event(track, name, span)
             }
             What::Memory { change, buffer: Location { address, len, kind }, pool_bytes } => {
                 let name = match change {
                     Change::Allocate => "allocate",
                     Change::Free => "free",
                 };
-                let buffer = format_args!(r#""bytes":{len},"address":"{address:#x}""#);
-                let args =
-                    format_args!(r#""args":{{"device":{device},"kind":"{kind:?}",{buffer}}}"#);
-                let rest = format_args!(r#""ph":"i","s":"t","cat":"memory","ts":{ts},{args}"#);
-                self.event(track, name, rest)?;
-                let rest = format_args!(r#""ph":"C","ts":{ts},"args":{{"bytes":{pool_bytes}}}"#);
-                self.event((process, process), &format!("{kind:?} memory in use"), rest)
+                args["kind"] = format!("{kind:?}").into();
+                args["bytes"] = len.into();
+                args["address"] = format!("{address:#x}").into();
+                let mark = json!({ "ph": "i", "s": "t", "cat": "memory", "ts": ts, "args": args });
+                self.event(track, name, mark)?;
+                let counter = json!({ "ph": "C", "ts": ts, "args": { "bytes": pool_bytes } });
+                self.event((process, process), &format!("{kind:?} memory in use"), counter)
             }
         }
     }
@@ -109,43 +117,24 @@ impl File<'_> {
             lanes[lane].1 = end;
 
             let KernelTime { name, location, .. } = &log.kernels[*kernel];
-            let mut args = format!(r#""submission":{ticket}"#);
+            let mut args = json!({ "submission": ticket });
             if let Some([x, y, z]) = grid {
-                let _ = write!(args, r#","grid":"{x}x{y}x{z}""#);
+                args["grid"] = format!("{x}x{y}x{z}").into();
             }
             if let Some(location) = location {
-                let _ = write!(args, r#","source":{}"#, Text(&location.to_string()));
+                args["source"] = location.to_string().into();
             }
-            let (ts, dur) = (self.at(start), Micros(end.saturating_duration_since(start)));
-            let rest = format_args!(
-                r#""ph":"X","cat":"dispatch","ts":{ts},"dur":{dur},"args":{{{args}}}"#
-            );
-            self.event(lanes[lane].0, name, rest)?;
+            let ts = self.at(start);
+            let dur = micros(end.saturating_duration_since(start));
+            let span = json!({ "ph": "X", "cat": "dispatch", "ts": ts, "dur": dur, "args": args });
+            self.event(lanes[lane].0, name, span)?;
         }
         Ok(())
     }
 }
 
-/// Exact to the nanosecond, so that what ends as another starts does not seem to overlap it.
-struct Micros(Duration);
-
-impl Display for Micros {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:03}", self.0.as_micros(), self.0.subsec_nanos() % 1000)
-    }
-}
-
-/// A JSON string.
-struct Text<'a>(&'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_char('"')?;
-        self.0.chars().try_for_each(|character| match character {
-            '"' | '\\' => write!(f, "\\{character}"),
-            ..' ' => write!(f, "\\u{:04x}", u32::from(character)),
-            _ => f.write_char(character),
-        })?;
-        f.write_char('"')
-    }
+/// Converts to microseconds. The single division makes the result print exactly to the nanosecond,
+/// so a span that ends as another starts does not appear to overlap it.
+fn micros(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e3
 }

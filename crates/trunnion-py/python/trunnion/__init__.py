@@ -18,6 +18,7 @@ from ._native import (
     Slot,
     Tensor,
     devices,
+    executable_format,
 )
 
 __version__: str = VERSION
@@ -36,5 +37,6 @@ __all__ = [
     "Tensor",
     "compile",
     "devices",
+    "executable_format",
     "load",
 ]

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 from ._native import Device
+from ._options import DeviceOptions
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -16,8 +17,11 @@ def existing(file: File) -> str:
     return path
 
 
-def opened(device: str | Device) -> Device:
-    return device if isinstance(device, Device) else Device(device)
+def opened(device: str | Device, **options: Unpack[DeviceOptions]) -> Device:
+    """Opens a device by name. For a `Device`, checks that the options match its own."""
+    if isinstance(device, Device):
+        return Device(device.name, **options) if options else device
+    return Device(device, **options)
 
 
 def several(given: object) -> list[Any]:

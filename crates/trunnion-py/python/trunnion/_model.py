@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
+from typing import Unpack
 
 from . import _native
 from ._arguments import File, existing, opened, several
 from ._native import Device, Function
+from ._options import DeviceOptions
 
 
 class Model:
@@ -41,6 +43,7 @@ def load(
     *,
     in_place: bool = True,
     mmap: bool = False,
+    **options: Unpack[DeviceOptions],
 ) -> Model:
     """Loads a `.vmfb` file, or its contents. A module is native code: trust it as a library.
 
@@ -54,9 +57,10 @@ def load(
             declares does not reach your array.
         mmap: Maps the files, so that processes share large weights on the CPU and unused weights
             are never read. The files must then not change while the model is alive.
+        **options: The options for opening the devices, as for `Device`.
     """
     source = module if isinstance(module, bytes) else existing(module)
     scopes = (parameters or {}).items()
     files = [(scope, existing(file)) for scope, given in scopes for file in several(given)]
-    devices = [] if device is None else [opened(each) for each in several(device)]
-    return Model(*_native.load(source, devices, files, in_place, mmap))
+    devices = [] if device is None else [opened(each, **options) for each in several(device)]
+    return Model(*_native.load(source, devices, files, in_place, mmap, options))

@@ -1,10 +1,12 @@
 import os
 from collections.abc import Sequence
-from typing import Any, Final, Protocol, Self, TypeAlias, final
+from typing import Any, Final, Protocol, Self, TypeAlias, Unpack, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import CapsuleType
+
+from ._options import DeviceOptions
 
 __all__ = [
     "VERSION",
@@ -19,6 +21,7 @@ __all__ = [
     "Tensor",
     "compile",
     "devices",
+    "executable_format",
     "load",
 ]
 
@@ -64,7 +67,7 @@ class Function:
 
 @final
 class Device:
-    def __new__(cls, name: str) -> Self: ...
+    def __new__(cls, name: str, **options: Unpack[DeviceOptions]) -> Self: ...
     @property
     def name(self) -> str: ...
     @property
@@ -75,6 +78,7 @@ class Device:
     def stream(self) -> int | None: ...
     def tensor(self, array: _Array, *, copy: bool = True) -> Tensor: ...
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Tensor: ...
+    def can_run(self, image: bytes) -> bool: ...
     def load(self, image: bytes) -> Executable: ...
     def record(self) -> Recorder: ...
     def submit(self, commands: CommandBuffer, /, *arrays: _Array) -> Completion: ...
@@ -118,6 +122,7 @@ class Recorder:
     def finish(self) -> CommandBuffer: ...
 
 def devices() -> list[str]: ...
+def executable_format(image: bytes) -> str: ...
 def compile(
     source: str, device: Device | None, flags: Sequence[str], folder: os.PathLike[str] | None
 ) -> tuple[bytes, list[str]]: ...
@@ -127,4 +132,5 @@ def load(
     parameters: Sequence[tuple[str, str]],
     in_place: bool,
     mmap: bool,
+    options: DeviceOptions,
 ) -> tuple[Device, list[Function]]: ...

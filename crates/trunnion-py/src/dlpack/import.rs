@@ -46,20 +46,18 @@ impl Loan {
         let py = array.py();
         let (device_type, id): (u32, i32) =
             array.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
-        let gpu = |driver, kind| -> PyResult<_> {
-            Ok(Memory::Gpu(Opened::named(py, &format!("{driver}:{id}"))?, kind))
-        };
         let request = PyDict::new(py);
-        let memory = match DLDeviceType(device_type) {
-            DLDeviceType::CUDA => gpu("cuda", MemoryKind::Device)?,
-            DLDeviceType::CUDAMANAGED => gpu("cuda", MemoryKind::Shared)?,
-            DLDeviceType::ROCM => gpu("hip", MemoryKind::Device)?,
-            known if is_on_host(known) => Memory::Host,
-            _ => {
-                request.set_item("dl_device", <(u32, i32)>::from(HOST))?;
-                request.set_item("copy", true)?;
-                Memory::Host
-            }
+        let memory = if is_on_host(DLDeviceType(device_type)) {
+            Memory::Host
+        } else if let Some((driver, kind)) = driver_for(device_type) {
+            Memory::Gpu(Opened::named(py, &format!("{driver}:{id}"))?, kind)
+        } else {
+            tracing::trace!(
+                "copying an array to the host: no driver has DLPack type {device_type}"
+            );
+            request.set_item("dl_device", <(u32, i32)>::from(HOST))?;
+            request.set_item("copy", true)?;
+            Memory::Host
         };
         if let Memory::Gpu(gpu, _) = &memory {
             request.set_item(intern!(py, "stream"), gpu.stream)?;
@@ -141,6 +139,15 @@ fn ask_gpu<'py>(
     static EXPORT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let export = EXPORT.import(array.py(), "trunnion._dlpack", "export_from_gpu")?;
     Ok(export.call1((array, index, request))?.cast_into()?)
+}
+
+/// Returns the name of the driver that shares memory of a DLPack device type, and the memory's
+/// kind.
+fn driver_for(device_type: u32) -> Option<(&'static str, MemoryKind)> {
+    trunnion_drivers::DRIVERS.iter().find_map(|driver| {
+        let &(_, kind) = driver.dlpack_types.iter().find(|&&(code, _)| code == device_type)?;
+        Some((driver.name, kind))
+    })
 }
 
 fn is_on_host(device_type: DLDeviceType) -> bool {

@@ -32,9 +32,9 @@ class Files(unittest.TestCase):
         assert_matches(path, load_onnx(path), floats(600))
         data = Path(DIRECTORY.name, "w.bin")
         data.write_bytes(data.read_bytes()[:-1])
-        self.assert_rejected(path, 'weight "w": its data file .*w.bin is too short')
+        self.assert_rejected(path, 'weight "w": the data file .*w.bin is too short')
         data.unlink()
-        self.assert_rejected(path, "cannot read its data file")
+        self.assert_rejected(path, "cannot read the data file")
         model.graph.initializer[0].external_data[0].value = "../w.bin"
         path.write_bytes(model.SerializeToString())
         self.assert_rejected(path, "outside the model's directory")
@@ -58,7 +58,11 @@ class Files(unittest.TestCase):
             ("y = Unheard (x)", 17, "Unheard node.*not supported"),
             ("y = Relu (x)", 99, "opset 99 is newer"),
             ("y = Relu (z)", 17, 'defines "z"'),
-            ("y = Cast <to = 6> (x)", 17, 'output "y": it is declared as f32, but computed as i32'),
+            (
+                "y = Cast <to = 6> (x)",
+                17,
+                'output "y": the element type is declared as f32, but computed as i32',
+            ),
         ]:
             graph = f"main (float[2] x) => (float[2] y) {{ {body} }}"
             self.assert_rejected(save_onnx(graph, opset), message)

@@ -36,10 +36,12 @@ impl Weights {
         };
         let Ok(placeholder) = MmapOptions::new().len(version.len).no_reserve_swap().map_anon()
         else {
+            tracing::debug!("reading all of {} now: no address space is free", path.display());
             return read_now(&file);
         };
         let open = Open::new(placeholder, file);
         if !open.register(MAX_OPEN_FILES) {
+            tracing::debug!("reading all of {} now: too many files are open", path.display());
             return read_now(&open.file);
         }
         Ok(Self::Deferred(Deferred { open, path: path.into(), version }))

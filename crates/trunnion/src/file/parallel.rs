@@ -31,7 +31,9 @@ pub(super) fn for_each<T>(
     thread::scope(|scope| {
         for _ in 1..useful_threads.min(cores) {
             // The other threads do the share of one that cannot start.
-            let _ = thread::Builder::new().spawn_scoped(scope, drain);
+            if let Err(cause) = thread::Builder::new().spawn_scoped(scope, drain) {
+                tracing::debug!("reading with fewer threads, because one cannot start: {cause}");
+            }
         }
         drain();
     });

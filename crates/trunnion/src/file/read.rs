@@ -8,12 +8,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use memmap2::{Advice, MmapMut, UncheckedAdvice};
+use memmap2::{MmapMut, UncheckedAdvice};
 use trunnion_formats::stream::{self, Expected, HEAD_LEN};
 use trunnion_hal::error;
 
 use super::parallel::{self, PIECE_LEN};
-use super::{cannot_read, copy};
+use super::{cannot_read, copy, prefer_huge_pages};
 use crate::{BINDING_ALIGNMENT, Result};
 
 /// A multiple of the page size on every supported system.
@@ -30,10 +30,10 @@ impl AsRef<[u8]> for Pages {
 }
 
 fn allocate(len: usize) -> Result<MmapMut> {
-    let memory = MmapMut::map_anon(len)
-        .map_err(|_| error!(OutOfMemory, "the host has no memory for {len} bytes"))?;
-    // Kernels stream through weights faster in huge pages. Not every system has them.
-    let _ = memory.advise(Advice::HugePage);
+    let memory = MmapMut::map_anon(len).map_err(|cause| {
+        error!(OutOfMemory, "the host has no memory for {len} bytes").with_source(cause)
+    })?;
+    prefer_huge_pages(&memory);
     Ok(memory)
 }
 
@@ -113,9 +113,16 @@ impl Version {
         failure: Option<&io::Error>,
     ) -> Result<()> {
         if Self::of(file).as_ref() != Some(self) {
-            return Err(cannot_read(path, "the file changed after it was opened; load it again"));
+            let cause = io::Error::other("the file changed after it was opened; load it again");
+            return Err(cannot_read(path, cause));
         }
-        failure.map_or(Ok(()), |cause| Err(cannot_read(path, cause)))
+        let Some(failure) = failure else { return Ok(()) };
+        // An `io::Error` cannot be cloned.
+        let cause = match failure.raw_os_error() {
+            Some(code) => io::Error::from_raw_os_error(code),
+            None => io::Error::new(failure.kind(), failure.to_string()),
+        };
+        Err(cannot_read(path, cause))
     }
 
     /// Reads the first `len` bytes of this version of `file`.

@@ -135,10 +135,10 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
 
 /// The compiler can pack buffers closer than it does by default, and updates a constant in place
 /// if that is behind an optimisation barrier.
-pub(super) fn for_module(recorder: Recorder) -> Recorder {
+pub(super) fn with_module_rules(recorder: Recorder) -> Recorder {
     // SAFETY: whoever loaded the module vouched for how it uses its buffers. It never writes a
     // caller's read-only buffer, because it gets a copy of each one that it may write.
-    unsafe { trunnion_hal::internal::for_module(recorder) }
+    unsafe { trunnion_hal::internal::with_module_rules(recorder) }
 }
 
 fn create(
@@ -150,7 +150,7 @@ fn create(
     slot_capacity: u32,
 ) -> NativeResult<Arc<Commands>> {
     let recorder = if modes & ONE_SHOT == 0 { device.record() } else { device.record_once() };
-    let recorder = for_module(recorder);
+    let recorder = with_module_rules(recorder);
     let recorder = Mutex::new(Some(recorder.with_slot_capacity(slot_capacity)));
     let (device, visitors) = (Device::clone(device), Visitors::default());
     let (owes_barrier, finished) = Default::default();

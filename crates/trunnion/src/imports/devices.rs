@@ -109,8 +109,7 @@ fn matches_architecture(pattern: &str, architecture: &str) -> bool {
 
 /// The compiler's name for the devices whose code a driver runs.
 pub(crate) fn compiled_as(driver: &str) -> &str {
-    // The compiler has no such target, and the driver rewrites Vulkan's shaders.
-    if driver == "level-zero" { "vulkan" } else { driver }
+    trunnion_drivers::Driver::named(driver).and_then(|it| it.compiled_as).unwrap_or(driver)
 }
 
 /// Whether a module that asks for a device by this pattern can be given one of this driver.
@@ -166,7 +165,10 @@ pub(super) fn create_executable(
     let executable = unsafe { device.load(code) }?;
     host.modules.iter().for_each(|module| module.kernel_lines().mark(&image, &executable));
     // Whatever cannot be read from the image counts as written.
-    let read_only = bindings::read_only(&image).unwrap_or_default();
+    let read_only = bindings::read_only(&image).unwrap_or_else(|error| {
+        tracing::debug!("assuming that an executable writes all its bindings: {error}");
+        Vec::new()
+    });
     let kernels = (0..executable.kernels().len()).map(|ordinal| {
         Ok((executable.kernel_at(ordinal)?, read_only.get(ordinal).copied().unwrap_or_default()))
     });

@@ -41,7 +41,7 @@ impl HalBuffer {
 
     #[inline]
     pub(crate) fn shared(buffer: impl Into<Buffer>) -> Arc<Self> {
-        Self::new(buffer.into()).share()
+        Self::new(buffer.into()).into_arc()
     }
 
     /// The work that gives `original` its values must have been issued.
@@ -77,6 +77,8 @@ impl HalBuffer {
         make_copy: impl FnOnce(&Buffer) -> Result<Buffer>,
     ) -> Result<&Buffer> {
         if let Some(lazy) = self.lazy_copy.as_ref().filter(|lazy| lazy.copy.get().is_none()) {
+            let len = self.buffer.len();
+            tracing::trace!("copying an input of {len} bytes, as the call may write or keep it");
             let copy = make_copy(&self.buffer)?;
             lazy.copy.get_or_init(|| copy);
         }

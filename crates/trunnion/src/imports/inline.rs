@@ -128,7 +128,7 @@ fn dispatch<Id: Into<u64>>(
     let bindings: SmallVec<[Binding<'_>; 8]> = buffers.iter().map(Binding::from).collect();
 
     let (device, (kernel, _)) = (host.first_device(), executable.kernel(kernel.into())?);
-    let mut recorder = super::commands::for_module(device.record_once());
+    let mut recorder = super::commands::with_module_rules(device.record_once());
     // SAFETY: whoever loaded the module vouched for its kernels, and for how it uses them.
     unsafe { recorder.dispatch(kernel, grid.into(), &constants, &bindings) }?;
     device.submit(&recorder.finish()?, &[])?.wait()?;

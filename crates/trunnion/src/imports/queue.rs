@@ -9,7 +9,7 @@ use trunnion_hal::error;
 use trunnion_vm::{self as vm, Argument, Arguments, FunctionTable, NativeResult, Object, Variadic};
 
 use super::buffers::{memory_kind, span};
-use super::commands::{Commands, for_module, record_fill};
+use super::commands::{Commands, record_fill, with_module_rules};
 use super::devices::HalDevice;
 use super::fences::points;
 use super::transfer::Transfer;
@@ -53,7 +53,8 @@ impl<'a> Order<'a> {
         self,
         record: impl FnOnce(&mut Recorder, &Visitors<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (mut recorder, visitors) = (for_module(self.device.record_once()), Visitors::default());
+        let (mut recorder, visitors) =
+            (with_module_rules(self.device.record_once()), Visitors::default());
         record(&mut recorder, &visitors)?;
         visitors.submit(self, &recorder.finish()?, &[])
     }

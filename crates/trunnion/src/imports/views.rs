@@ -47,7 +47,8 @@ impl View {
     /// A view of the same type over other memory.
     #[inline]
     pub(crate) fn with_buffer(&self, buffer: HalBuffer) -> Arc<Self> {
-        Self { buffer: buffer.share(), shape: Shape::from_slice(&self.shape), ..*self }.share()
+        let shape = Shape::from_slice(&self.shape);
+        Self { buffer: buffer.into_arc(), shape, ..*self }.into_arc()
     }
 
     pub(crate) fn tensor_type(&self) -> TensorType<'_> {
@@ -92,7 +93,7 @@ fn create(
         HalBuffer::shared(span(source.for_writing()?, offset, len)?)
     };
     let element_type = ElementType::from_raw(element_type);
-    Ok(View { buffer, element_type, encoding, shape: shape(dimensions)? }.share())
+    Ok(View { buffer, element_type, encoding, shape: shape(dimensions)? }.into_arc())
 }
 
 fn assert(

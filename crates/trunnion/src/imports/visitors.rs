@@ -89,6 +89,10 @@ impl Visitors<'_> {
                 device.info().name
             );
         }
+        tracing::trace!(
+            "staging {buffer:?} through the host, because work on {} uses it",
+            device.info().name
+        );
         // Misaligned as the original is, so that the same offsets into it are aligned.
         let skew = buffer.address() as usize % BINDING_ALIGNMENT;
         let stand_in = device.allocate(MemoryKind::Device, skew + buffer.len())?;

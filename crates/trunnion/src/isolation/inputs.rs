@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use trunnion_formats::metadata::Access;
-use trunnion_hal::internal::{duplicate, starts_at_once};
+use trunnion_hal::internal::{duplicate, issues_immediately};
 use trunnion_hal::{ensure, error};
 use trunnion_vm::{self as vm, Object};
 
@@ -126,9 +126,13 @@ impl<'a> Intake<'a> {
 
         let needs_copy = !is_aligned || !writers.is_empty();
         // A copy that is issued now would run too early if the work that it waits for is not issued.
-        let passed = if !self.waits.is_empty() && !starts_at_once(&owner.queue(self.waits, &[]))? {
+        let passed = if !self.waits.is_empty()
+            && !issues_immediately(&owner.queue(self.waits, &[]))?
+        {
             HalBuffer::new(self.copies.add(buffer)?)
         } else if needs_copy {
+            let reason = if is_aligned { "overlaps a written input" } else { "is not aligned" };
+            tracing::trace!("copying an input of {} bytes, because it {reason}", buffer.len());
             HalBuffer::new(duplicate(buffer, self.may_block)?)
         } else {
             let view = tensor.view.with_buffer(HalBuffer::copy_on_write(buffer, self.may_block));

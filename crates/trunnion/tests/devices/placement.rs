@@ -73,7 +73,7 @@ fn work_goes_to_another_device_and_back(device: Device) {
     ] {
         let module = split(&device, &source, device_is, &[]);
         let alone = Model::builder(module.clone()).device(&device).build();
-        assert_refused(alone, ErrorKind::Unsupported, &["local", "--device=A --device=B"]);
+        assert_refused(alone, ErrorKind::Unsupported, &["local", "give it each device"]);
         assert_refused(
             Model::builder(module.clone()).build(),
             ErrorKind::InvalidArgument,

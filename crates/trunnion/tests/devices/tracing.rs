@@ -11,6 +11,7 @@ cases![
     a_trace_can_start_with_the_load,
     a_device_is_in_one_trace_at_a_time,
     a_trace_can_end_with_work_in_flight,
+    a_tensor_is_copied_within_its_device_without_the_host,
 ];
 
 /// One kernel, and another that runs twice.
@@ -100,4 +101,17 @@ fn a_trace_can_end_with_work_in_flight(device: Device) {
         }
         assert_eq!(crate::floats(&total), [21.0; 4]);
     }
+}
+
+fn a_tensor_is_copied_within_its_device_without_the_host(device: Device) {
+    let original = vector(&device, &[1.0, 2.0, 3.0]);
+    let trace = watching(&device);
+    let copy = original.copy_to(&device).unwrap();
+    let profile = trace.finish();
+    assert_eq!(["submit", "read", "write"].map(|name| count(&profile, name)), [1, 0, 0]);
+
+    original.buffer().write(0, &[0; 12]).unwrap();
+    let on_cpu = copy.copy_to(&Device::open("local-sync").unwrap()).unwrap();
+    assert_eq!(on_cpu.copy_to(&device).unwrap().to_vec::<f32>().unwrap(), [1.0, 2.0, 3.0]);
+    assert_eq!(vector(&device, &[]).copy_to(&device).unwrap().shape(), [0]);
 }

@@ -177,7 +177,7 @@ fn missing_and_wrong_weights_are_named(device: Device) {
     assert_refused(
         affine_of_two(&device, &[]),
         NotFound,
-        &["\"model\"", "--parameters=model=FILE"],
+        &["\"model\"", "weights file under that scope"],
     );
     let misplaced = builder(&device, AFFINE, &[]).parameters("net", weights(256, &[W, B])).build();
     assert_refused(misplaced, NotFound, &["\"model\"", "\"net\""]);

@@ -5,10 +5,12 @@ mod checksums;
 mod compiler;
 mod containers;
 mod elements;
-mod embeddings;
+mod errors;
 mod execution;
 mod faults;
 mod manual;
+#[cfg(feature = "cpu")]
+mod options;
 mod selection;
 mod sources;
 mod survival;

@@ -13,9 +13,9 @@ mod exit;
 mod faults;
 mod fork;
 mod host_access;
+mod interop;
 mod memory;
 mod ordering;
-mod outside;
 mod own;
 mod profile;
 mod replay;
@@ -43,7 +43,7 @@ fn main() -> ExitCode {
         semaphores::register,
         ordering::register,
         own::register,
-        outside::register,
+        interop::register,
         counting::register,
         exit::register,
         faults::register,

@@ -59,7 +59,7 @@ fn measure_every_function(
          each of its inputs, which `trunnion inspect` shows"
     );
     let mut parts = Parts::open(module.clone(), libraries, &call.model)?;
-    let model = parts.builder().build()?;
+    let model = parts.build(parts.builder())?;
     parts.keep_device_of(&model);
     let with_inputs = |signature: &Signature| {
         let inputs = is_for_a_dispatch(signature).then_some(Value::I32(flags.batch_size));

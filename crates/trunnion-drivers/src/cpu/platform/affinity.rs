@@ -1,16 +1,8 @@
 //! Which core a thread runs on.
 
-use rustix::thread::{
-    CpuSet, SecureComputingMode, sched_getaffinity, sched_setaffinity, secure_computing_mode,
-};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 pub use rustix::thread::sched_getcpu as current_core;
-
-/// Whether this thread, and those that it starts, can safely [`move_off`]. A seccomp filter may kill
-/// the process for it, and there is no way to ask.
-pub fn may_move() -> bool {
-    !matches!(secure_computing_mode(), Ok(SecureComputingMode::Filter))
-}
 
 /// Moves this thread to a core that it is allowed and that is not `taken`, if there is one, and
 /// gives that core. The system picks it, and is free to move the thread again.

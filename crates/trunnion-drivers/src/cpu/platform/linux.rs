@@ -1,14 +1,15 @@
 //! Memory and the C library, from Linux.
 
-use std::iter;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
+use std::{io, iter};
 
 use libloading::Library;
+use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use trunnion_formats::cpu::Access;
-use trunnion_hal::{Result, ensure, error};
+use trunnion_hal::{Error, Result, ensure, error};
 
 const LARGE_PAGE_LEN: usize = 2 << 20;
 
@@ -29,6 +30,10 @@ pub fn find_in_c_library(name: &[u8]) -> Option<u64> {
     Some(symbol.expose_provenance() as u64)
 }
 
+fn cannot_map(len: usize, cause: Errno) -> Error {
+    error!(OutOfMemory, "cannot map {len} bytes: {cause}").with_source(io::Error::from(cause))
+}
+
 /// Whole pages of our own, which start as zeros that can be written.
 pub struct Pages(NonNull<[u8]>);
 
@@ -45,8 +50,7 @@ impl Pages {
     fn map(len: usize, access: ProtFlags) -> Result<Self> {
         // SAFETY: the system picks the place, so nothing is replaced.
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) };
-        let start =
-            start.map_err(|cause| error!(OutOfMemory, "cannot map {len} bytes: {cause}"))?;
+        let start = start.map_err(|cause| cannot_map(len, cause))?;
         let bytes = NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len));
         bytes.map(Self).ok_or_else(|| error!(OutOfMemory, "the system mapped address zero"))
     }
@@ -72,6 +76,7 @@ impl Pages {
             // SAFETY: the range is within our pages.
             unsafe { mm::mprotect(start.cast(), range.len(), flags) }.map_err(|cause| {
                 error!(Failed, "the system does not let this process load machine code: {cause}")
+                    .with_source(io::Error::from(cause))
             })?;
         }
         Ok(())
@@ -91,8 +96,6 @@ impl Drop for Pages {
 /// `GridSample` does. That is harmless on a heap, and must be so at either end of a slab.
 pub struct BufferPages {
     pages: Pages,
-    /// The bytes for which large pages have not been asked.
-    unadvised: Range<usize>,
 }
 
 impl BufferPages {
@@ -103,27 +106,19 @@ impl BufferPages {
         // A system that overcommits would agree, and kill the process when the pages are touched.
         let memory = memory_len();
         ensure!(len as u64 <= memory, OutOfMemory, "the machine has {memory} bytes in all");
-        // A slab of one large page holds only small buffers, and is mostly left untouched.
-        let unadvised = 0..if len > LARGE_PAGE_LEN { len } else { 0 };
-        let pages =
-            Self { pages: Pages::map(len + 2 * Self::MARGIN_LEN, ProtFlags::READ)?, unadvised };
+        let pages = Self { pages: Pages::map(len + 2 * Self::MARGIN_LEN, ProtFlags::READ)? };
         let start = pages.start().as_ptr().cast();
         // SAFETY: the range is within our pages.
         unsafe { mm::mprotect(start, len, MprotectFlags::READ | MprotectFlags::WRITE) }
-            .map_err(|cause| error!(OutOfMemory, "cannot map {len} bytes: {cause}"))?;
-        Ok(pages)
-    }
-
-    /// Asks for those that lie wholly before an offset.
-    pub fn prefer_large_pages(&mut self, end: usize) {
-        let Range { start, end: last } = self.unadvised;
-        let end = end.min(last) / LARGE_PAGE_LEN * LARGE_PAGE_LEN;
-        if end > start {
-            let first = self.start().as_ptr().wrapping_add(start).cast();
-            // SAFETY: the advice changes no contents, so it does not matter if it is refused.
-            let _ = unsafe { mm::madvise(first, end - start, Advice::LinuxHugepage) };
-            self.unadvised.start = end;
+            .map_err(|cause| cannot_map(len, cause))?;
+        // A slab of one huge page holds only small buffers, and is mostly left untouched.
+        if len > LARGE_PAGE_LEN
+            // SAFETY: the range is within our pages, and the advice does not change their contents.
+            && let Err(cause) = unsafe { mm::madvise(start, len, Advice::LinuxHugepage) }
+        {
+            tracing::debug!("a slab of {len} bytes gets no huge pages: {cause}");
         }
+        Ok(pages)
     }
 
     pub fn start(&self) -> NonNull<u8> {

@@ -11,7 +11,7 @@ mod stores;
 mod timer;
 mod x86_64;
 
-pub(super) use affinity::{current_core, may_move, move_off};
+pub(super) use affinity::{current_core, move_off};
 pub(super) use landing::Landing;
 pub(super) use linux::{BufferPages, Pages, find_in_c_library, memory_len};
 pub(super) use signals::{

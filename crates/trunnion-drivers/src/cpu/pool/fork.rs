@@ -25,8 +25,8 @@ static POOLS: Mutex<Vec<Weak<Shared>>> = Mutex::for_static(Vec::new());
 pub(super) struct CurrentWorkers(AtomicPtr<Workers>);
 
 impl CurrentWorkers {
-    pub(super) fn start(threads: u32) -> Result<Self> {
-        Ok(Self(AtomicPtr::new(start(threads, 0)?)))
+    pub(super) fn start(threads: u32, move_workers: bool) -> Result<Self> {
+        Ok(Self(AtomicPtr::new(start(threads, move_workers, 0)?)))
     }
 
     /// The state of the latest workers, which may be the parent's.
@@ -42,7 +42,7 @@ impl CurrentWorkers {
         let latest = self.latest();
         if latest.is_inherited() {
             latest.check_inheritance()?;
-            self.0.store(start(latest.queue.threads, ticket - 1)?, Release);
+            self.0.store(start(latest.queue.threads, latest.cores.may_move, ticket - 1)?, Release);
         }
         Ok(self.latest())
     }
@@ -58,15 +58,15 @@ impl Drop for CurrentWorkers {
 }
 
 #[cold]
-fn start(threads: u32, completed: Ticket) -> Result<*mut Workers> {
+fn start(threads: u32, move_workers: bool, completed: Ticket) -> Result<*mut Workers> {
     static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
-    fork::watch();
+    fork::install_handlers();
     if !IS_REGISTERED.swap(true, Relaxed) {
         // SAFETY: the handler does not unwind.
         let status = unsafe { libc::pthread_atfork(Some(finish_submitted_work), None, None) };
         IS_REGISTERED.store(status == 0, Relaxed);
     }
-    let workers = Workers::start(threads, completed)?;
+    let workers = Workers::start(threads, move_workers, completed)?;
     let mut pools = POOLS.lock();
     pools.retain(|pool| pool.strong_count() > 0);
     pools.push(Arc::downgrade(&workers.shared));

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use trunnion_hal::backend::{Address, Prepared, Progress, Ticket, Timer};
+use trunnion_hal::backend::{Address, BackendCommandBuffer, Progress, Ticket, Timer};
 use trunnion_hal::{Result, error};
 
 use super::lock;
@@ -58,10 +58,10 @@ struct Shared {
 }
 
 impl Workers {
-    fn start(threads: u32, completed: Ticket) -> Result<Self> {
+    fn start(threads: u32, move_workers: bool, completed: Ticket) -> Result<Self> {
         let shared = Arc::new(Shared {
             queue: Queue::new(threads, completed),
-            cores: Cores::new(threads)?,
+            cores: Cores::new(threads, move_workers),
             submitter: Mutex::default(),
             seat: Mutex::default(),
             deputy_ticket: AtomicU64::new(0),
@@ -79,9 +79,9 @@ impl Workers {
             pool.threads.push(thread.map_err(|cause| {
                 error!(
                     OutOfMemory,
-                    "cannot start {threads} threads: {cause}; use local-sync, or set {} lower",
-                    super::THREADS_VARIABLE
+                    "cannot start {threads} threads: {cause}; use local-sync, or fewer threads"
                 )
+                .with_source(cause)
             })?);
         }
         Ok(pool)
@@ -90,11 +90,11 @@ impl Workers {
 
 impl Pool {
     /// Starts a pool for two threads or more.
-    pub(super) fn start(threads: u32) -> Result<Self> {
-        CurrentWorkers::start(threads).map(Arc::new).map(Self)
+    pub(super) fn start(threads: u32, move_workers: bool) -> Result<Self> {
+        CurrentWorkers::start(threads, move_workers).map(Arc::new).map(Self)
     }
 
-    pub(super) fn prepare(&self, plan: Plan) -> Box<dyn Prepared> {
+    pub(super) fn prepare(&self, plan: Plan) -> Box<dyn BackendCommandBuffer> {
         let Queue { history, threads, .. } = &self.0.latest().queue;
         let schedule = Arc::new(Schedule::new(plan, history, *threads));
         Box::new(Pooled { schedule, workers: self.0.clone() })
@@ -204,7 +204,7 @@ struct Pooled {
     workers: Arc<CurrentWorkers>,
 }
 
-impl Prepared for Pooled {
+impl BackendCommandBuffer for Pooled {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         let Shared { queue, submitter, .. } = self.workers.for_issue(ticket)?;
         // SAFETY: the caller's promise is the same.

@@ -134,7 +134,7 @@ impl Queue {
 
     /// # Safety
     ///
-    /// As for [`Prepared::issue`](trunnion_hal::backend::Prepared::issue).
+    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue).
     pub(super) unsafe fn issue(
         &self,
         schedule: &Arc<Schedule>,

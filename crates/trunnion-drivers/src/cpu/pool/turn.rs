@@ -4,21 +4,17 @@
 //! short turns, and offers its core between them, when it has no piece.
 //!
 //! On a busy machine the system also puts two of them on one core and leaves them there, as it sees
-//! no better balance. So a worker that begins a turn beside another moves. It is not pinned: pools
-//! would then pick the same cores, and none could get away from a core that is busy.
+//! no better balance. So if `DeviceOptions::move_workers` is set, a worker that begins a turn
+//! beside another moves. It is not pinned: pools would then pick the same cores, and none could get
+//! away from a core that is busy.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use trunnion_hal::Result;
+use crate::cpu::platform::{current_core, move_off};
 
-use crate::cpu::platform::{current_core, may_move, move_off};
-use crate::host::switch;
-
-/// Only the user can know whether a seccomp filter allows a move, or will be installed later.
-const MOVE_SWITCH: &str = "TRUNNION_CPU_MOVE_WORKERS";
 /// Under Linux's slice on eight cores or more, where a hold-up costs most. A shorter turn would give
 /// up more of a shared core.
 const TURN_LEN: Duration = Duration::from_millis(2);
@@ -29,13 +25,13 @@ pub(super) const SEAT: u32 = 0;
 pub(super) struct Cores {
     /// For each of the pool's places, the core on which its turn began, unless it has none.
     taken: Box<[AtomicUsize]>,
-    may_move: bool,
+    pub(super) may_move: bool,
 }
 
 impl Cores {
-    pub(super) fn new(threads: u32) -> Result<Self> {
+    pub(super) fn new(threads: u32, may_move: bool) -> Self {
         let taken = (0..threads).map(|_| AtomicUsize::new(NO_CORE)).collect();
-        Ok(Self { taken, may_move: switch(MOVE_SWITCH)?.unwrap_or_else(may_move) })
+        Self { taken, may_move }
     }
 
     /// Begins this thread's turn at a place that no other has.
@@ -82,7 +78,6 @@ impl Drop for Turn<'_> {
 #[cfg(test)]
 mod tests {
     use rustix::thread::{CpuSet, sched_getaffinity};
-    use trunnion_testkit::alone;
 
     use super::*;
 
@@ -142,66 +137,20 @@ mod tests {
         assert!((0..100).any(stays));
     }
 
-    /// Gives this thread a seccomp filter. systemd's `SystemCallFilter=~@resources` kills, and
-    /// Docker's default allows.
-    fn filter_changes_of_affinity(verdict: u32) {
-        use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
-
-        let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-        let mut steps = [
-            step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-            step(BPF_JMP | BPF_JEQ, libc::SYS_sched_setaffinity as u32, 1),
-            step(BPF_RET, verdict, 0),
-            step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-        ];
-        let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-        rustix::thread::set_no_new_privs(true).unwrap();
-        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-        // SAFETY: the call only reads the filter.
-        assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const filter) }, 0);
-    }
-
-    /// Runs a test of this module in a process of its own, with this setting of the switch.
-    fn with_switch(setting: Option<&str>, test: &str, body: impl FnOnce()) {
-        let trial = format!("cpu::pool::turn::tests::{test}");
-        alone(&trial, &[(MOVE_SWITCH, setting.map(AsRef::as_ref))], body);
-    }
-
-    /// Where a worker of this pool begins, as each allowed core in turn is the only free one.
-    fn cores_found(Cores { may_move, .. }: Cores) -> Vec<usize> {
-        let find = |free| core_of(&Cores { may_move, ..crowded_but_for(Some(free)) }.begin(WORKER));
-        allowed().into_iter().map(find).collect()
-    }
-
+    /// The system may move the worker too, but not to the free core each time.
     #[test]
-    fn no_worker_moves_under_a_filter_that_could_kill_it() {
-        with_switch(None, "no_worker_moves_under_a_filter_that_could_kill_it", || {
-            filter_changes_of_affinity(libc::SECCOMP_RET_KILL_PROCESS);
-            let found = cores_found(Cores::new(2).unwrap());
-            assert!(found.iter().all(|core| allowed().contains(core)));
-        });
-    }
-
-    #[test]
-    fn the_switch_lets_workers_move_under_a_filter() {
-        with_switch(Some("1"), "the_switch_lets_workers_move_under_a_filter", || {
-            filter_changes_of_affinity(libc::SECCOMP_RET_ALLOW);
-            assert_eq!(cores_found(Cores::new(2).unwrap()), allowed());
-        });
-    }
-
-    #[test]
-    fn the_switch_keeps_workers_from_a_later_filter() {
-        with_switch(Some("0"), "the_switch_keeps_workers_from_a_later_filter", || {
-            let cores = Cores::new(2).unwrap();
-            filter_changes_of_affinity(libc::SECCOMP_RET_KILL_PROCESS);
-            assert!(cores_found(cores).iter().all(|core| allowed().contains(core)));
-        });
+    fn a_worker_is_not_moved_unless_that_is_enabled() {
+        let stays = |_| {
+            let here = current_core();
+            let crowded = crowded_but_for(allowed().into_iter().find(|&core| core != here));
+            core_of(&Cores { may_move: false, ..crowded }.begin(WORKER)) == here
+        };
+        assert!((0..100).any(stays));
     }
 
     #[test]
     fn a_thread_that_sleeps_has_no_core() {
-        let cores = Cores::new(2).unwrap();
+        let cores = Cores::new(2, true);
         drop(cores.begin(WORKER));
         assert!(cores.taken.iter().all(|core| core.load(Relaxed) == NO_CORE));
     }

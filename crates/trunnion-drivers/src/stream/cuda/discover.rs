@@ -6,22 +6,29 @@ use std::sync::LazyLock;
 use trunnion_formats::nvidia::ptx::Architecture;
 use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
+use trunnion_rewrite::ptx::Changes;
 use trunnion_sys::LoadError;
 use trunnion_sys::cuda::*;
 
 use super::NAME;
 use super::status::call;
-use crate::host::switch;
+use crate::DeviceOptions;
 use crate::stream::vendor::Limits;
 
 /// NVIDIA's library, loaded when first asked for.
 pub(super) fn library() -> Result<Api> {
     static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
-    LIBRARY.clone().map_err(|error| match error {
-        LoadError::Symbol(_) => {
-            error!(Unavailable, "NVIDIA's driver is too old: {error}; update it to 510 or later")
+    LIBRARY.clone().map_err(|error| {
+        match error {
+            LoadError::Symbol(_) => {
+                error!(
+                    Unavailable,
+                    "NVIDIA's driver is too old: {error}; update it to 510 or later"
+                )
+            }
+            _ => error!(Unavailable, "NVIDIA's driver is not installed: {error}"),
         }
-        _ => error!(Unavailable, "NVIDIA's driver is not installed: {error}"),
+        .with_source(error)
     })
 }
 
@@ -44,18 +51,34 @@ pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
         ensure!(count > 0, Unavailable, "NVIDIA's driver has no device");
         (0..count).map(|ordinal| describe(api, ordinal)).collect()
     };
-    list().map_err(|error| Error::new(ErrorKind::Unavailable, error))
+    list().map_err(|error| error.with_kind(ErrorKind::Unavailable))
 }
 
-/// Whether the chip and the driver have them, and they are not turned off.
-pub(super) fn has_programmatic_edges(api: &Api, chip: &Chip) -> Result<bool> {
-    /// CUDA 12.3.
+/// Returns the PTX rewrites that `options` enable, and that the GPU and NVIDIA's driver support.
+pub(super) fn rewrites(api: &Api, chip: &Chip, options: &DeviceOptions) -> Result<Changes> {
+    /// CUDA 12.3, which introduced programmatic edges.
     const FIRST_VERSION: i32 = 12030;
-    let is_wanted = switch("TRUNNION_CUDA_PROGRAMMATIC_EDGES")?.unwrap_or(true);
+    let name = &chip.info.name;
+    if !options.rewrites_ptx()? {
+        tracing::debug!("{name} loads PTX unchanged, because the CUDA rewrite is turned off");
+        return Ok(Changes::default());
+    }
     let mut version = 0;
     // SAFETY: the call writes one integer.
     unsafe { call!(api.cuDriverGetVersion(&mut version)) }?;
-    Ok(is_wanted && chip.architecture.major >= 9 && version >= FIRST_VERSION)
+    let obstacle = if !options.wants_programmatic_edges()? {
+        Some("they are turned off")
+    } else if chip.architecture.major < 9 {
+        Some("they need compute capability 9.0")
+    } else if version < FIRST_VERSION {
+        Some("they need a driver for CUDA 12.3")
+    } else {
+        None
+    };
+    if let Some(obstacle) = obstacle {
+        tracing::debug!("{name} uses no programmatic edges, because {obstacle}");
+    }
+    Ok(Changes { start_early: obstacle.is_none(), read_table: true })
 }
 
 fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
@@ -92,17 +115,18 @@ fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
     ];
+    info.max_workgroup_size = [
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+    ];
+    info.max_workgroup_threads = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    info.max_shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+        .max(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?);
+    info.binding_alignment = 1;
     let shares_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
     let limits = Limits {
-        block: [
-            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
-            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
-            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
-        ],
-        threads: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-        shared_memory: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-            .max(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
-        can_cooperate: get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
+        supports_cooperative_launch: get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
         shares_managed_memory,
         pins_shared_memory: !shares_managed_memory,
     };

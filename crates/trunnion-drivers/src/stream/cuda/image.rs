@@ -5,7 +5,7 @@ use std::ptr;
 
 use trunnion_formats::kernel::Library;
 use trunnion_formats::nvidia::{self, Fatbin, Target};
-use trunnion_hal::{Error, Result, ensure, error};
+use trunnion_hal::{Result, ensure, error};
 use trunnion_sys::cuda::*;
 
 use super::discover::Chip;
@@ -65,6 +65,6 @@ pub(super) unsafe fn load(api: &Api, code: &[u8]) -> Result<CUmodule> {
     };
     loaded.map(|()| module).map_err(|error| {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        Error::new(error.kind(), format!("{error}\n{log}").trim_end())
+        error.with_message(format!("{error}\n{log}").trim_end())
     })
 }

@@ -36,6 +36,7 @@ pub(super) fn describe(api: &Api, function: &str, result: CUresult) -> Error {
     let meaning = text(api.cuGetErrorString).unwrap_or("unknown to the driver".into());
     let (kind, advice) = classify(result);
     Error::new(kind, format_args!("{function} failed with {name} ({meaning}){advice}"))
+        .with_vendor_status(result)
 }
 
 fn classify(result: CUresult) -> (ErrorKind, &'static str) {

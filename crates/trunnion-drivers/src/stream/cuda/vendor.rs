@@ -97,7 +97,7 @@ unsafe impl Vendor for Cuda {
     }
 
     fn rewrites(&self) -> Changes {
-        Changes { start_early: self.has_programmatic_edges, read_table: true }
+        self.rewrites
     }
 
     unsafe fn add_programmatic_edge(

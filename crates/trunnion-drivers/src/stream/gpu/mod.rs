@@ -1,6 +1,6 @@
 //! A vendor's objects and calls, as owned values and methods.
 
-mod adopt;
+mod external;
 mod graphs;
 mod modules;
 mod streams;

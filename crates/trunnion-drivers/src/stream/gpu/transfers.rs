@@ -58,7 +58,10 @@ impl<V: Vendor> Gpu<V> {
     /// The kernel for [`gather`](Self::gather), unless this chip has none or cannot load it.
     pub(in crate::stream) fn gatherer(&self) -> Option<&Kernel<V>> {
         self.transfer_code()?.gather?;
-        self.can_gather.get_or_init(|| self.transfers().is_ok());
+        let log = |error: &_| {
+            tracing::info!("uploads are not batched, because their kernel cannot load: {error}");
+        };
+        self.can_gather.get_or_init(|| self.transfers().inspect_err(log).is_ok());
         self.transfers.get()?.gather.as_ref()
     }
 

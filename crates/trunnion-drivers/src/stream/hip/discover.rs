@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use trunnion_formats::amd::Isa;
 use trunnion_hal::internal::DescribeDevice;
-use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, error};
+use trunnion_hal::{DeviceClass, DeviceInfo, ErrorKind, Result, ensure, error};
 use trunnion_sys::LoadError;
 use trunnion_sys::hip::*;
 
@@ -16,7 +16,9 @@ use crate::stream::vendor::Limits;
 /// AMD's library, loaded when first asked for.
 pub(super) fn library() -> Result<Api> {
     static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
-    LIBRARY.clone().map_err(|error| error!(Unavailable, "HIP needs ROCm 6 or 7: {error}"))
+    LIBRARY
+        .clone()
+        .map_err(|error| error!(Unavailable, "HIP needs ROCm 6 or 7: {error}").with_source(error))
 }
 
 pub(super) struct Chip {
@@ -39,7 +41,7 @@ pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
         ensure!(count > 0, Unavailable, "HIP has no device");
         (0..count).map(|ordinal| describe(api, ordinal)).collect()
     };
-    list().map_err(|error| Error::new(ErrorKind::Unavailable, error))
+    list().map_err(|error| error.with_kind(ErrorKind::Unavailable))
 }
 
 fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
@@ -63,11 +65,12 @@ fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
     info.memory = chip.totalGlobalMem as u64;
     info.concurrency = count(chip.multiProcessorCount).max(1);
     info.max_grid = chip.maxGridSize.map(count);
+    info.max_workgroup_size = chip.maxThreadsDim.map(count);
+    info.max_workgroup_threads = count(chip.maxThreadsPerBlock);
+    info.max_shared_memory = chip.sharedMemPerBlock.try_into().unwrap_or(u32::MAX);
+    info.binding_alignment = 1;
     let limits = Limits {
-        block: chip.maxThreadsDim.map(count),
-        threads: count(chip.maxThreadsPerBlock),
-        shared_memory: chip.sharedMemPerBlock.try_into().unwrap_or(u32::MAX),
-        can_cooperate: chip.cooperativeLaunch != 0,
+        supports_cooperative_launch: chip.cooperativeLaunch != 0,
         // Where its pages cannot move, HIP's managed memory is the host's own.
         shares_managed_memory: true,
         // They move only on a few chips, and only with `HSA_XNACK=1`.

@@ -62,14 +62,12 @@ pub(super) unsafe fn load(api: &Api, code: &[u8]) -> Result<hipModule_t> {
     // HIP blames the chip for most faults of a code object, but the chip has been checked.
     Err(match identify(code)?.format {
         _ if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost) => error,
-        target if target.contains("generic") => error!(
-            Unsupported,
+        target if target.contains("generic") => error.with_message(format_args!(
             "{error}; code for {target} needs ROCm 6.4 or later, so compile it for the exact chip"
-        ),
-        target => error!(
-            InvalidData,
+        )).with_kind(ErrorKind::Unsupported),
+        target => error.with_message(format_args!(
             "{error}; the code is for {target}, which is the right chip, so it is damaged or too \
              new for this ROCm; with AMD_LOG_LEVEL=1, HIP prints its reason"
-        ),
+        )).with_kind(ErrorKind::InvalidData),
     })
 }

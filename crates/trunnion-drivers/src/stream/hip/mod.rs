@@ -10,7 +10,7 @@ mod vendor;
 
 use trunnion_formats::native::HIP_FORMAT;
 use trunnion_hal::backend::Backend;
-use trunnion_hal::{Result, error};
+use trunnion_hal::{MemoryKind, Result, error};
 use trunnion_sys::hip::Api;
 
 use super::StreamBackend;
@@ -19,13 +19,17 @@ use crate::{Driver, Open};
 use discover::{Chip, chips, library};
 
 const NAME: &str = "hip";
+const DLPACK_ROCM: u32 = 10;
 
 pub(crate) const DRIVER: Driver = Driver {
     name: NAME,
-    devices: || Ok(chips(&library()?)?.into_iter().map(|chip| chip.info).collect()),
+    compiled_as: None,
+    dlpack_types: &[(DLPACK_ROCM, MemoryKind::Device)],
+    has_vendor_library: true,
+    devices: |_| Ok(chips(&library()?)?.into_iter().map(|chip| chip.info).collect()),
     runs_format: |format| format == HIP_FORMAT,
     // SAFETY: the table is AMD's.
-    open: Open::Each(|index| unsafe { open_hip(library()?, index) }),
+    open: Open::Each(|index, _| unsafe { open_hip(library()?, index) }),
 };
 
 /// Opens a HIP device through a table of the caller's, in place of the system's library.

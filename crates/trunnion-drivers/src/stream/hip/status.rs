@@ -29,6 +29,7 @@ pub(super) fn describe(api: &Api, function: &str, status: hipError_t) -> Error {
     let meaning = text(api.hipGetErrorString).unwrap_or("unknown to HIP".into());
     let (kind, advice) = classify(status);
     Error::new(kind, format_args!("{function} failed with {name} ({meaning}){advice}"))
+        .with_vendor_status(status)
 }
 
 /// `hipErrorLaunchFailure` is also how a launch is refused, so only a failed wait makes it a loss.

@@ -12,6 +12,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
+use trunnion_drivers::DeviceOptions;
 use trunnion_hal::{Device, Result};
 use trunnion_sys::LoadError;
 use trunnion_sys::cuda::*;
@@ -164,8 +165,12 @@ pub fn api_with(rename: impl Fn(&str) -> Option<&str>) -> std::result::Result<Ap
 }
 
 pub fn open_with(api: Api) -> Result<Device> {
+    open_with_options(api, &DeviceOptions::new())
+}
+
+pub fn open_with_options(api: Api, options: &DeviceOptions) -> Result<Device> {
     // SAFETY: the fake behaves as the vendor's library may.
-    unsafe { trunnion_drivers::open_cuda(api, 0) }.map(Device::new)
+    unsafe { trunnion_drivers::open_cuda(api, 0, options) }.map(Device::new)
 }
 
 pub fn open() -> Result<Device> {

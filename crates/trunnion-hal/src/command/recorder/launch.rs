@@ -3,8 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{Access, Recorder};
-use crate::backend::{Command, Dispatch, Grid, Parameter, ParameterKind, Shape};
-use crate::command::argument::{Given, check_types};
+use crate::backend::{Command, Dispatch, Grid, LaunchConfig, Parameter, ParameterKind};
+use crate::command::argument::{ArgValue, check_types};
 use crate::command::program::Launch;
 use crate::internal::DescribeDevice;
 use crate::{Argument, Kernel, Result, ensure};
@@ -26,7 +26,7 @@ fn in_order_of<'a>(
     parameters: &[Parameter],
     arguments: &[Argument<'a>],
 ) -> Option<Vec<Argument<'a>>> {
-    let is_value = |argument: &&Argument<'_>| matches!(argument.0, Given::Value(..));
+    let is_value = |argument: &&Argument<'_>| matches!(argument.0, ArgValue::Value(..));
     let mut values = arguments.iter().filter(is_value);
     let mut buffers = arguments.iter().filter(|argument| !is_value(argument));
     let next = |parameter: &Parameter| match parameter.kind {
@@ -57,7 +57,7 @@ impl Recorder {
         arguments: &[Argument<'_>],
     ) -> Result<()> {
         kernel.checked(|interface| {
-            let sorted = (kernel.info().has_two_orders)
+            let sorted = (kernel.info().has_separate_buffer_order)
                 .then(|| in_order_of(&interface.parameters, arguments))
                 .flatten();
             let arguments = sorted.as_deref().unwrap_or(arguments);
@@ -72,12 +72,12 @@ impl Recorder {
             }
             let mut bindings = SmallVec::new();
             let keep = |(parameter, argument): (&Parameter, &Argument<'_>)| match &argument.0 {
-                Given::Buffer(binding) => {
+                ArgValue::Buffer(binding) => {
                     bindings.push(self.bind(*binding, Access::of(parameter)));
                     None
                 }
-                Given::Null => Some(smallvec![0; Parameter::ADDRESS_LEN]),
-                Given::Value(value, _) => Some(value.clone()),
+                ArgValue::Null => Some(smallvec![0; Parameter::ADDRESS_LEN]),
+                ArgValue::Value(value, _) => Some(value.clone()),
             };
             let values = interface.parameters.iter().zip(arguments).map(keep).collect();
             let code = self.keep_code(kernel);
@@ -99,16 +99,16 @@ impl Recorder {
         grid: [u32; 3],
         parameters: &[Parameter],
         arguments: &[Argument<'_>],
-    ) -> Result<Shape> {
+    ) -> Result<LaunchConfig> {
         self.engine.check_owns("kernel", &kernel.executable.engine)?;
         check_types(parameters, arguments)?;
         for (index, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {
-            if let Given::Buffer(binding) = argument.0 {
+            if let ArgValue::Buffer(binding) = argument.0 {
                 self.check(binding, Access::of(parameter))
                     .map_err(|error| error.context(format_args!("argument {index}")))?;
             }
         }
-        let shape = kernel.shape()?;
+        let shape = kernel.launch_config()?;
         self.engine.backend.info().check_grid(grid)?;
         if shape.is_cooperative {
             let limit = kernel.occupancy_with(&shape)?;

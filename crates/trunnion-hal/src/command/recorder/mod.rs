@@ -84,9 +84,9 @@ pub struct Recorder {
 /// Each kernel must get the alignment that it was compiled for. A read-only buffer that is written
 /// must lie in memory that can be, and that nothing else reads meanwhile.
 #[must_use]
-pub unsafe fn for_module(mut recorder: Recorder) -> Recorder {
+pub unsafe fn with_module_rules(mut recorder: Recorder) -> Recorder {
     recorder.target_access.writes = false;
-    recorder.kernel_access.alignment = recorder.engine.backend.binding_alignment();
+    recorder.kernel_access.alignment = recorder.engine.backend.info().binding_alignment;
     recorder
 }
 

@@ -105,9 +105,12 @@ fn a_workgroup_must_fit(rig: &Rig) {
     for size in [[0, 1, 1], [1 << 11; 3], [u32::MAX; 3]] {
         assert_refused(kernel.with_workgroup_size(size), &["advance", &format!("{size:?}")]);
     }
+    let info = rig.info();
+    let too_deep = kernel.with_workgroup_size([1, 1, info.max_workgroup_size[2] + 1]);
+    assert_refused(too_deep, &["threads along z are past the limit of", &info.name]);
     // Only CUDA and HIP let a kernel state its most threads.
     if !rig.is_cpu() && !rig.takes_spirv() {
-        assert_refused(kernel.with_workgroup_size([65, 1, 1]), &["1 to 64"]);
+        assert_refused(kernel.with_workgroup_size([65, 1, 1]), &["65 threads", "which is 64"]);
     }
     assert_refused(kernel.with_shared_memory(1 << 32), &["4294967296 bytes", &rig.info().name]);
     let kernel = kernel.with_workgroup_size([4, 2, 2]).unwrap();

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 
 use trunnion_hal::backend::{Address, Slab};
 
-pub(crate) struct Adopted<R> {
+pub(crate) struct ExternalSlab<R> {
     pub(crate) address: Address,
     /// Where the host sees it, if it does.
     pub(crate) host: Option<Address>,
@@ -12,8 +12,8 @@ pub(crate) struct Adopted<R> {
     pub(crate) _registration: Option<R>,
 }
 
-// SAFETY: whoever had it adopted has vouched for the memory.
-unsafe impl<R: Send + Sync> Slab for Adopted<R> {
+// SAFETY: the caller of `import_external` guarantees that the memory is initialised and valid.
+unsafe impl<R: Send + Sync> Slab for ExternalSlab<R> {
     fn address(&self) -> Address {
         self.address
     }

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
+use crate::backend::{StreamInterop, unsupported};
 use crate::{Buffer, Completion, Device, MemoryKind, Result, ensure, error};
 
 /// One of the vendor's objects behind a device.
@@ -23,7 +24,7 @@ impl Device {
     /// One of the vendor's objects, which stays the device's own and lasts as long as it does.
     pub fn native_handle(&self, which: NativeHandle) -> Result<u64> {
         self.0.ledger.check_not_inherited()?;
-        (self.0.backend.native_handle(which))
+        (self.0.backend.introspection().and_then(|driver| driver.native_handle(which)))
             .ok_or_else(|| error!(Unsupported, "{} has no native {which:?}", self.0.name()))
     }
 
@@ -53,9 +54,11 @@ impl Device {
             InvalidArgument,
             "there can be no memory of {len} bytes at {address:#x}"
         );
+        let memory = (self.0.backend.external_memory())
+            .ok_or_else(|| unsupported(self.info(), "use memory that other code allocated"))?;
         // SAFETY: the caller vouches for the memory, and the buffer drops `owner` after the slab.
-        let slab = unsafe { self.0.backend.adopt(kind, address, len) }?;
-        Ok(Buffer::adopted(&self.0, kind, len, slab, owner))
+        let slab = unsafe { memory.import_external(kind, address, len) }?;
+        Ok(Buffer::external(&self.0, kind, len, slab, owner))
     }
 
     /// A buffer of the kind [`Host`](MemoryKind::Host) that is the elements of `memory`, such as a
@@ -80,7 +83,7 @@ impl Device {
         let mut turn = self.0.turn()?;
         turn.throttle()?;
         // SAFETY: the caller vouches for the stream, and the turn keeps other issues out.
-        let answer = unsafe { self.0.backend.wait_for_stream(stream, turn.next_ticket()) };
+        let answer = unsafe { self.streams()?.wait_for_stream(stream, turn.next_ticket()) };
         Ok(Completion::new(&self.0, turn.account(answer)?))
     }
 
@@ -94,14 +97,19 @@ impl Device {
         let _turn = self.0.turn()?;
         self.0.check_alive()?;
         // SAFETY: the caller vouches for the stream, and the turn keeps issues out.
-        unsafe { self.0.backend.make_stream_wait(stream) }
+        unsafe { self.streams()?.make_stream_wait(stream) }
     }
 
     /// Waits on the host for the work that is now on any stream of the device, ours included.
     pub fn wait_for_all_streams(&self) -> Result<()> {
         // First, so that a fault of ours loses the device.
         self.wait_idle()?;
-        self.0.backend.wait_for_all_streams()
+        self.streams()?.wait_for_all_streams()
+    }
+
+    fn streams(&self) -> Result<&dyn StreamInterop> {
+        (self.0.backend.stream_interop())
+            .ok_or_else(|| unsupported(self.info(), "order its work against a stream"))
     }
 }
 

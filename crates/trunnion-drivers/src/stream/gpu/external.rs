@@ -4,19 +4,19 @@ use trunnion_hal::backend::Address;
 use trunnion_hal::{MemoryKind, NativeHandle, Result, ensure, error};
 
 use super::Gpu;
-use crate::adopted::Adopted;
+use crate::external::ExternalSlab;
 use crate::stream::vendor::{Located, Vendor};
 
 impl<V: Vendor> Gpu<V> {
     /// # Safety
     ///
-    /// As for [`Backend::adopt`](trunnion_hal::backend::Backend::adopt).
-    pub(in crate::stream) unsafe fn adopt(
+    /// As for [`import_external`](trunnion_hal::backend::ExternalMemory::import_external).
+    pub(in crate::stream) unsafe fn import_external(
         &self,
         kind: MemoryKind,
         at: Address,
         len: usize,
-    ) -> Result<Adopted<V::Registration>> {
+    ) -> Result<ExternalSlab<V::Registration>> {
         let end = at + len as u64;
         let (first, last) = (self.locate(at)?, self.locate(end - 1)?);
         let is_partly_pinned = |found: &Located| {
@@ -32,7 +32,7 @@ impl<V: Vendor> Gpu<V> {
                  once, and slice that buffer"
             );
             let address = reachable(self.locate(at)?, at)?;
-            return Ok(Adopted { address, host: Some(at), _registration });
+            return Ok(ExternalSlab { address, host: Some(at), _registration });
         }
         let (info, library) = (self.info(), V::LIBRARY);
         let stands_in = kind == MemoryKind::Shared
@@ -65,7 +65,7 @@ impl<V: Vendor> Gpu<V> {
             info.name
         );
         let host = (kind != MemoryKind::Device).then_some(at);
-        Ok(Adopted { address: reachable(first, at)?, host, _registration: None })
+        Ok(ExternalSlab { address: reachable(first, at)?, host, _registration: None })
     }
 }
 

@@ -11,18 +11,18 @@ use trunnion_sys::hsa::*;
 use super::hsa::{Hsa, Owned, call};
 use super::topology::Gpu;
 
-pub(super) type Adopted = crate::adopted::Adopted<Owned<*mut c_void>>;
+pub(super) type ExternalSlab = crate::external::ExternalSlab<Owned<*mut c_void>>;
 
 /// # Safety
 ///
-/// As for [`Backend::adopt`](trunnion_hal::backend::Backend::adopt).
-pub(super) unsafe fn adopt(
+/// As for [`import_external`](trunnion_hal::backend::ExternalMemory::import_external).
+pub(super) unsafe fn import_external(
     hsa: &Arc<Hsa>,
     gpu: &Gpu,
     kind: MemoryKind,
     at: Address,
     len: usize,
-) -> Result<Adopted> {
+) -> Result<ExternalSlab> {
     let (start, mut agent) = (ptr::with_exposed_provenance_mut(at as usize), gpu.agent);
     let found = describe(hsa, start)?;
     let is_ordinary =
@@ -35,7 +35,7 @@ pub(super) unsafe fn adopt(
             call!(hsa.hsa_amd_memory_lock(start, len, &mut agent, 1, &mut address))?;
             hsa.own(start, hsa.api.hsa_amd_memory_unlock)
         };
-        return Ok(Adopted {
+        return Ok(ExternalSlab {
             address: address.addr() as Address,
             host: Some(at),
             _registration: Some(lock),
@@ -59,7 +59,7 @@ pub(super) unsafe fn adopt(
         // SAFETY: the call reads one agent.
         unsafe { call!(hsa.hsa_amd_agents_allow_access(1, &agent, ptr::null(), base)) }?;
     }
-    Ok(Adopted { address: at, host: (!is_on_gpu).then_some(at), _registration: None })
+    Ok(ExternalSlab { address: at, host: (!is_on_gpu).then_some(at), _registration: None })
 }
 
 fn describe(hsa: &Hsa, start: *mut c_void) -> Result<hsa_amd_pointer_info_t> {

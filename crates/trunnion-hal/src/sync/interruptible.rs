@@ -11,7 +11,7 @@ use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::{Condvar, Mutex};
 use crate::{Result, cancel, fork};
 
-// `LongLock::state` is `FREE`, or these flags below the holder's fork generation.
+// `InterruptibleMutex::state` is `FREE`, or these flags below the holder's fork generation.
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const HAS_SLEEPERS: u32 = 2;
@@ -23,7 +23,7 @@ const SPINS: u32 = if cfg!(test) { 0 } else { 100 };
 
 /// A mutex whose waiters can be [interrupted](cancel), and which a forked child takes over from a
 /// thread that the child did not inherit.
-pub struct LongLock<T> {
+pub struct InterruptibleMutex<T> {
     state: AtomicU32,
     sleepers: Mutex<()>,
     freed: Condvar,
@@ -33,12 +33,12 @@ pub struct LongLock<T> {
 }
 
 // SAFETY: only the thread that holds the guard reaches the value.
-unsafe impl<T: Send> Sync for LongLock<T> {}
-impl<T> RefUnwindSafe for LongLock<T> {}
+unsafe impl<T: Send> Sync for InterruptibleMutex<T> {}
+impl<T> RefUnwindSafe for InterruptibleMutex<T> {}
 
-/// Holds a [`LongLock`].
-pub struct LongGuard<'a, T> {
-    lock: &'a LongLock<T>,
+/// Holds a [`InterruptibleMutex`].
+pub struct InterruptibleGuard<'a, T> {
+    lock: &'a InterruptibleMutex<T>,
     /// Makes the guard `Sync` only if the value is.
     _value: PhantomData<&'a mut T>,
 }
@@ -48,7 +48,7 @@ fn held() -> u32 {
     fork::generation() << GENERATION_SHIFT | HELD
 }
 
-impl<T> LongLock<T> {
+impl<T> InterruptibleMutex<T> {
     /// `recover` runs in a forked child if another thread held the lock at the fork. The value may
     /// then be half changed.
     pub fn new(value: T, recover: fn(&mut T)) -> Self {
@@ -63,8 +63,14 @@ impl<T> LongLock<T> {
 
     /// Waits for the lock. Fails only if the thread's scope is stopped meanwhile.
     #[inline]
-    pub fn lock(&self) -> Result<LongGuard<'_, T>> {
+    pub fn lock(&self) -> Result<InterruptibleGuard<'_, T>> {
         if self.try_lock() { Ok(self.guard()) } else { self.lock_contended() }
+    }
+
+    /// Whether a thread holds the lock. If not, the last holder's writes are visible to the caller.
+    #[inline]
+    pub(crate) fn is_locked(&self) -> bool {
+        self.state.load(Acquire) != FREE
     }
 
     #[inline]
@@ -73,12 +79,12 @@ impl<T> LongLock<T> {
     }
 
     #[inline]
-    fn guard(&self) -> LongGuard<'_, T> {
-        LongGuard { lock: self, _value: PhantomData }
+    fn guard(&self) -> InterruptibleGuard<'_, T> {
+        InterruptibleGuard { lock: self, _value: PhantomData }
     }
 
     #[cold]
-    fn lock_contended(&self) -> Result<LongGuard<'_, T>> {
+    fn lock_contended(&self) -> Result<InterruptibleGuard<'_, T>> {
         let spin = |_| {
             std::hint::spin_loop();
             self.state.load(Relaxed) == FREE && self.try_lock()
@@ -114,7 +120,7 @@ impl<T> LongLock<T> {
     }
 }
 
-impl<T> Drop for LongLock<T> {
+impl<T> Drop for InterruptibleMutex<T> {
     fn drop(&mut self) {
         // With no guard in existence, only a thread of the parent process can hold the lock.
         if *self.state.get_mut() != FREE {
@@ -123,7 +129,7 @@ impl<T> Drop for LongLock<T> {
     }
 }
 
-impl<T> Deref for LongGuard<'_, T> {
+impl<T> Deref for InterruptibleGuard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -133,7 +139,7 @@ impl<T> Deref for LongGuard<'_, T> {
     }
 }
 
-impl<T> DerefMut for LongGuard<'_, T> {
+impl<T> DerefMut for InterruptibleGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard holds the lock, and is borrowed mutably.
@@ -141,7 +147,7 @@ impl<T> DerefMut for LongGuard<'_, T> {
     }
 }
 
-impl<T> Drop for LongGuard<'_, T> {
+impl<T> Drop for InterruptibleGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if self.lock.state.swap(FREE, Release) & HAS_SLEEPERS != 0 {

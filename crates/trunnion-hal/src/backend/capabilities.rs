@@ -1,0 +1,137 @@
+//! The optional capabilities of a [`Backend`].
+
+use bytes::Bytes;
+
+use super::{
+    Address, Backend, BackendExecutable, LaunchConfig, LoadOptions, Progress, Slab, Ticket,
+};
+use crate::{CpuKernel, DeviceInfo, Error, MemoryKind, NativeHandle, Result, Statistics, error};
+
+/// The error for an operation that needs a capability which `device` lacks.
+#[cold]
+pub(crate) fn unsupported(device: &DeviceInfo, operation: &str) -> Error {
+    error!(Unsupported, "{} cannot {operation}", device.name)
+}
+
+/// Answers questions about which code the device can run.
+pub trait TargetQueries {
+    /// Whether the processor has a feature, as LLVM names it, or `None` if that is unknown.
+    fn has_feature(&self, _name: &str) -> Option<bool> {
+        None
+    }
+
+    /// Answers a compiled module's `hal.device.query` for a key that is specific to this driver.
+    fn query(&self, _category: &str, _key: &str) -> Option<i64> {
+        None
+    }
+
+    /// Makes the checks of [`Backend::load`] that do not need the vendor's loader or compiler, and
+    /// returns the same errors. The image has a supported format.
+    fn check_image(&self, _image: &Bytes, _options: &LoadOptions) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Cache maintenance, for a device whose mapped memory may not be coherent with the host.
+///
+/// No two pooled buffers share a block of [`SLAB_ALIGNMENT`](super::SLAB_ALIGNMENT) bytes, so a
+/// driver may round a range out to whole blocks.
+pub trait NonCoherentMemory {
+    /// Makes the device's writes to a mapped range visible to the host. The HAL calls this before
+    /// each host access, reads and writes alike, while no work uses the range.
+    fn invalidate(&self, at: Address, len: usize) -> Result<()>;
+
+    /// Makes the host's writes to a mapped range visible to later work. An error loses the device,
+    /// and may be returned only once no work is running or will run.
+    fn flush(&self, at: Address, len: usize) -> Result<()>;
+}
+
+/// Lets a driver observe and constrain the HAL's memory pools.
+pub trait PoolHooks {
+    /// Called before each buffer is allocated, even if a pool already has memory for it.
+    fn before_allocation(&self, kind: MemoryKind);
+
+    /// Whether the host can use one part of a slab while work uses another. If not, as when a slab
+    /// migrates between host and device as a whole, each buffer gets its own slab.
+    fn can_suballocate(&self, kind: MemoryKind) -> bool;
+}
+
+/// Access to memory that this device did not allocate.
+pub trait ExternalMemory {
+    /// Lets work use `len` bytes, never 0, that other code allocated. Ordinary host memory has the
+    /// kind [`MemoryKind::Host`], and stays registered while the slab lives. Memory that the vendor
+    /// knows to be of another kind is rejected. Dropping the slab does not free the memory.
+    ///
+    /// # Safety
+    ///
+    /// The memory is initialised, and stays valid until the slab is dropped.
+    unsafe fn import_external(
+        &self,
+        kind: MemoryKind,
+        at: Address,
+        len: usize,
+    ) -> Result<Box<dyn Slab>>;
+
+    /// Lets kernels read `bytes` without a copy, if they can read host memory at full speed.
+    fn import_in_place(&self, _bytes: &Bytes) -> Option<Box<dyn Slab>> {
+        None
+    }
+
+    /// Whether a copy, in a program that is not reusable, can read the [`MemoryKind::Device`]
+    /// memory of `other` at the address that the memory has on that device.
+    fn can_copy_from(&self, _other: &dyn Backend) -> bool {
+        false
+    }
+}
+
+/// What user kernels need beyond [`Backend::load`].
+pub trait UserKernels {
+    /// Returns how many workgroups of a kernel the whole device can run at once.
+    fn occupancy(
+        &self,
+        executable: &dyn BackendExecutable,
+        ordinal: usize,
+        config: &LaunchConfig,
+    ) -> Result<u32>;
+
+    /// Makes kernels of Rust functions, whose names are distinct. Only a CPU device can.
+    fn load_functions(&self, _kernels: &[CpuKernel]) -> Option<Box<dyn BackendExecutable>> {
+        None
+    }
+}
+
+/// Orders the device's work against streams that other code owns.
+pub trait StreamInterop {
+    /// Issues a wait for the work that is now on `stream`, under the rules of
+    /// [`BackendCommandBuffer::issue`](super::BackendCommandBuffer::issue).
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live stream of this vendor. Calls that issue work never overlap, and each has
+    /// the next ticket.
+    unsafe fn wait_for_stream(&self, stream: u64, ticket: Ticket) -> Result<Progress>;
+
+    /// Makes later work on `stream` start after all the work that has been issued to this device.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live stream of this vendor, and no thread is issuing work to this device.
+    unsafe fn make_stream_wait(&self, stream: u64) -> Result<()>;
+
+    /// Waits for the work that is now on any stream of the device.
+    fn wait_for_all_streams(&self) -> Result<()>;
+}
+
+/// Exposes the vendor's objects and the driver's counters.
+pub trait Introspection {
+    /// Returns the handle of one of the vendor's objects, if the driver has that kind of object.
+    fn native_handle(&self, which: NativeHandle) -> Option<u64>;
+
+    /// Fills in the fields of `statistics` that describe native graphs.
+    fn count_graphs(&self, statistics: &mut Statistics);
+
+    /// Returns the name and value of each counter that is specific to this driver.
+    fn driver_counters(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,44 @@
+//! Device options, which Python passes as keyword arguments.
+
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use trunnion::DeviceOptions;
+
+use crate::error::noted;
+
+/// Converts keyword arguments. A value of `None` leaves the option at its default.
+pub fn from_keywords(keywords: Option<&Bound<'_, PyDict>>) -> PyResult<DeviceOptions> {
+    keywords.into_iter().flatten().try_fold(DeviceOptions::new(), |options, (name, value)| {
+        let name: String = name.extract()?;
+        set(options, &name, &value)
+            .map_err(|error| noted(value.py(), error, format_args!("the option {name}")))
+    })
+}
+
+fn set(options: DeviceOptions, name: &str, value: &Bound<'_, PyAny>) -> PyResult<DeviceOptions> {
+    fn apply<T>(
+        options: DeviceOptions,
+        value: Option<T>,
+        setter: fn(DeviceOptions, T) -> DeviceOptions,
+    ) -> DeviceOptions {
+        value.into_iter().fold(options, setter)
+    }
+    Ok(match name {
+        "threads" => apply(options, value.extract()?, DeviceOptions::threads),
+        "move_workers" => apply(options, value.extract()?, DeviceOptions::move_workers),
+        "cache_dir" => apply::<PathBuf>(options, value.extract()?, DeviceOptions::cache_dir),
+        "cuda_rewrite" => apply(options, value.extract()?, DeviceOptions::cuda_rewrite),
+        "cuda_programmatic_edges" => {
+            apply(options, value.extract()?, DeviceOptions::cuda_programmatic_edges)
+        }
+        _ => {
+            return Err(PyTypeError::new_err(format!(
+                "unexpected keyword argument '{name}'; the device options are threads, \
+                 move_workers, cache_dir, cuda_rewrite and cuda_programmatic_edges"
+            )));
+        }
+    })
+}
