@@ -226,7 +226,7 @@ fn rank(purpose: Purpose, is_unified: bool, flags: Flags) -> Option<[bool; 3]> {
     (serves && is_ordinary).then_some(rank)
 }
 
-/// As [`Backend::invalidate`](trunnion_hal::backend::Backend::invalidate).
+/// As [`invalidate`](trunnion_hal::backend::NonCoherentMemory::invalidate).
 pub(super) fn invalidate(gpu: &Gpu, at: Address, len: usize) -> Result<()> {
     let Some(range) = incoherent_range(gpu, at, len)? else { return Ok(()) };
     // SAFETY: the range is of whole atoms of mapped memory.
@@ -234,7 +234,7 @@ pub(super) fn invalidate(gpu: &Gpu, at: Address, len: usize) -> Result<()> {
         .of("vkInvalidateMappedMemoryRanges")
 }
 
-/// As [`Backend::flush`](trunnion_hal::backend::Backend::flush).
+/// As [`flush`](trunnion_hal::backend::NonCoherentMemory::flush).
 pub(super) fn flush(gpu: &Gpu, at: Address, len: usize) -> Result<()> {
     let Some(range) = incoherent_range(gpu, at, len)? else { return Ok(()) };
     // SAFETY: the range is of whole atoms of mapped memory.

@@ -7,9 +7,8 @@ import sys
 import threading
 import unittest
 
-from support import DEVICE, MODULE, aligned, counting, fork
-
 import trunnion
+from support import DEVICE, MODULE, aligned, counting, fork
 
 PTX = b".version 8.0\n.target sm_80\n.address_size 64\n"
 TRACE = 5

@@ -5,9 +5,8 @@ import subprocess
 import sys
 import unittest
 
-from support import CPU_MODULE
-
 import trunnion
+from support import CPU_MODULE
 
 PTX = b".version 8.0\n.target sm_80\n.address_size 64\n"
 

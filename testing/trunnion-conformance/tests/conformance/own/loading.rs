@@ -8,6 +8,7 @@ use super::*;
 pub fn register(suite: &mut Suite) {
     suite.add(every_form_of_image_runs);
     suite.add(images_for_other_devices_are_each_explained);
+    suite.add(can_run_predicts_a_load_without_loading);
     suite.add(an_image_that_is_cut_short_is_not_passed_over);
     suite.add(each_load_has_globals_of_its_own);
 }
@@ -22,6 +23,15 @@ fn every_form_of_image_runs(rig: &Rig) {
         drop(executable);
         assert_row(&row, 33);
     }
+}
+
+fn can_run_predicts_a_load_without_loading(rig: &Rig) {
+    let all: Vec<_> = images().into_iter().chain([rig.image().into()]).collect();
+    let predicted: Vec<_> = all.iter().map(|image| rig.can_run(image).unwrap()).collect();
+    assert_eq!(rig.statistics().executables_loaded, 0);
+    let loaded: Vec<_> = all.into_iter().map(|image| try_load(rig, [image]).is_ok()).collect();
+    assert_eq!(predicted, loaded);
+    assert!(loaded.contains(&true) && loaded.contains(&false));
 }
 
 fn images_for_other_devices_are_each_explained(rig: &Rig) {
