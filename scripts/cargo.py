@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-BARE_REPLAY = "trunnion-floor"
+BARE_REPLAY = "trunnion-bare-replay"
 DEVICE_TESTS = {"conformance", "devices"}
 
 

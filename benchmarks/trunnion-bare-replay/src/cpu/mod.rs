@@ -1,4 +1,4 @@
-//! The host's processor, with a loader of its own.
+//! The CPU executor. It loads executables by itself, without the CPU driver.
 
 mod replay;
 mod work;
@@ -15,13 +15,13 @@ use trunnion_hal::backend::Address;
 use trunnion_hal::internal::{DescribeDevice, DescribeKernel};
 use trunnion_hal::{DeviceClass, DeviceInfo, KernelInfo, MemoryKind, Result, ensure, error};
 
-use crate::tape::{Kernels, Machine, Memory, Step, Work, pointer};
-use replay::Route;
+use crate::capture::{Executor, Kernels, Memory, Step, Work, pointer};
+use replay::Strategy;
 use work::{Call, Environment, Function, Kernel, Words, leaked};
 
-const LARGE_PAGE_LEN: usize = 2 << 20;
+const HUGE_PAGE_LEN: usize = 2 << 20;
 
-/// The most that an executable can ask for.
+/// The most workgroup-local memory that an executable can request.
 const SCRATCH_LEN: usize = (u16::MAX as usize) << 12;
 
 type Query = unsafe extern "C" fn(version: u32, &Environment) -> *const c_void;
@@ -34,28 +34,30 @@ pub struct Cpu {
 
 impl Cpu {
     pub fn open(threads: u8) -> Result<Self> {
-        let mut info = DeviceInfo::new("local-sync", "the tape".into(), DeviceClass::Cpu);
+        let mut info = DeviceInfo::new("local-sync", "command capture".into(), DeviceClass::Cpu);
         info.concurrency = threads.into();
-        Ok(Self { info, threads, scratch: pages(SCRATCH_LEN)? })
+        Ok(Self { info, threads, scratch: map_pages(SCRATCH_LEN)? })
     }
 }
 
-/// Zeros on large pages, with a margin on each side, as some kernels read just outside a buffer.
-fn pages(len: usize) -> Result<Address> {
-    let (whole, access) = (len + 3 * LARGE_PAGE_LEN, ProtFlags::READ | ProtFlags::WRITE);
-    // SAFETY: the system picks the place, so nothing is replaced.
+/// Maps `len` zeroed bytes on huge pages. There is a margin on each side, because some kernels read
+/// just outside a buffer.
+fn map_pages(len: usize) -> Result<Address> {
+    let whole = len + 3 * HUGE_PAGE_LEN;
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
     let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), whole, access, MapFlags::PRIVATE) }
         .map_err(|cause| error!(OutOfMemory, "cannot map {len} bytes: {cause}"))?;
-    // SAFETY: the advice changes no contents.
+    // SAFETY: the range is the new mapping, and this advice does not change its contents.
     let _ = unsafe { mm::madvise(start, whole, Advice::LinuxHugepage) };
-    Ok((start.expose_provenance().next_multiple_of(LARGE_PAGE_LEN) + LARGE_PAGE_LEN) as Address)
+    Ok((start.expose_provenance().next_multiple_of(HUGE_PAGE_LEN) + HUGE_PAGE_LEN) as Address)
 }
 
-// SAFETY: work touches only its operands, and new pages are zeros.
-unsafe impl Machine for Cpu {
+// SAFETY: work accesses only its operands, no page is ever unmapped, and new pages are zeroed.
+unsafe impl Executor for Cpu {
     type Kernel = Kernel;
     type Dispatch = Call;
-    type Route = Route;
+    type Strategy = Strategy;
 
     const FORMAT: &str = "embedded-elf-x86_64";
 
@@ -64,31 +66,38 @@ unsafe impl Machine for Cpu {
     }
 
     fn allocate(&self, _: MemoryKind, len: usize) -> Result<Memory> {
-        Ok(Memory { address: pages(len)?, is_the_hosts: true })
+        Ok(Memory { address: map_pages(len)?, is_host_visible: true })
     }
 
     fn import(&self, bytes: &Bytes) -> Option<Memory> {
         forget(bytes.clone());
-        Some(Memory { address: bytes.as_ptr().expose_provenance() as Address, is_the_hosts: true })
+        Some(Memory {
+            address: bytes.as_ptr().expose_provenance() as Address,
+            is_host_visible: true,
+        })
     }
 
     unsafe fn load(&self, image: &[u8], constants: &[u32]) -> Result<Kernels<Kernel>> {
         let object = SharedObject::parse(image)?;
-        let (address, len) = (pages(object.memory_len())?, object.memory_len());
+        let len = object.memory_len();
+        let address = map_pages(len)?;
         let at = |offset: usize| pointer::<u8>(address + offset as Address);
-        // SAFETY: the pages are new.
+        // SAFETY: `len` bytes were just mapped at `address`, and nothing else refers to them.
         object.write(unsafe { slice::from_raw_parts_mut(at(0), len) }, address, |_| None)?;
         for (code, _) in object.open_pages().filter(|(_, access)| *access == Access::Execute) {
             let access = MprotectFlags::READ | MprotectFlags::EXEC;
-            // SAFETY: the range is within the pages.
+            // SAFETY: `code` is a range within the pages that were mapped above.
             unsafe { mm::mprotect(at(code.start).cast(), code.len(), access) }
                 .map_err(|cause| error!(Failed, "cannot load machine code: {cause}"))?;
         }
-        // It names no features of the processor: the benchmark's kernels are each for one chip.
+        // The environment lists no CPU features, since each kernel here is built for a single
+        // target.
         let environment = Box::leak(Box::new(Words([0; 12])));
         environment.0[0] = leaked(constants.iter().copied());
-        let (environment, query) = (&*environment, at(object.function(QUERY_SYMBOL)?));
-        // SAFETY: the caller vouches for the code.
+        let environment = &*environment;
+        let query = at(object.function(QUERY_SYMBOL)?);
+        // SAFETY: the caller guarantees that the code is sound, and IREE's ABI gives the query
+        // function the signature of `Query`.
         let root = unsafe { transmute::<*mut u8, Query>(query)(LIBRARY_VERSION, environment) };
         // SAFETY: the pages can be read, and none of the code is running.
         let memory = unsafe { slice::from_raw_parts(at(0), len) };
@@ -96,10 +105,12 @@ unsafe impl Machine for Cpu {
         ensure!(library.imports.is_empty(), Unsupported, "the executable has imports");
         let (infos, kernels) = (library.exports.iter())
             .map(|it| {
-                let (constants, bindings) = (it.constant_count.into(), it.binding_count.into());
-                // SAFETY: the tables say that it is a kernel.
+                let constants = it.constant_count.into();
+                let bindings = it.binding_count.into();
+                // SAFETY: the library's export table lists this address as a kernel function.
                 let function = unsafe { transmute::<*mut u8, Function>(at(it.function)) };
-                let (workgroup_size, local_memory) = (it.workgroup_size, it.local_memory);
+                let workgroup_size = it.workgroup_size;
+                let local_memory = it.local_memory;
                 let kernel = Kernel { function, environment, workgroup_size, local_memory };
                 (KernelInfo::new(it.name.into(), constants, bindings), kernel)
             })
@@ -118,17 +129,23 @@ unsafe impl Machine for Cpu {
     }
 
     unsafe fn run(&self, work: &Work<Call>) -> Result<()> {
-        // SAFETY: the caller vouches for the work, and only one is run at a time.
+        // SAFETY: the caller guarantees that the work's memory is valid. Commands run one at a
+        // time, so nothing else uses the scratch memory.
         ensure!(unsafe { work.run(0..work.units(), self.scratch) }, DeviceLost, "a kernel failed");
         Ok(())
     }
 
-    fn routes(&self) -> Vec<Route> {
-        Route::all(self.threads).collect()
+    fn strategies(&self) -> Vec<Strategy> {
+        Strategy::all(self.threads).collect()
     }
 
-    unsafe fn time(&self, route: Route, steps: &[Step<Call>], time: Duration) -> Result<Duration> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { route.time(steps, self.threads, time) }
+    unsafe fn time(
+        &self,
+        strategy: Strategy,
+        steps: &[Step<Call>],
+        time: Duration,
+    ) -> Result<Duration> {
+        // SAFETY: the caller guarantees that the steps' memory is valid and not otherwise in use.
+        unsafe { strategy.time(steps, self.threads, time) }
     }
 }

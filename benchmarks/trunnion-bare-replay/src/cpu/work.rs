@@ -1,4 +1,4 @@
-//! Runs any part of a command. A dispatch has its arguments laid out beforehand.
+//! Runs a range of a command's workgroups or bytes. A dispatch's arguments are laid out in advance.
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -6,9 +6,9 @@ use std::{ptr, slice};
 
 use trunnion_hal::backend::Address;
 
-use crate::tape::{Work, pointer};
+use crate::capture::{Work, pointer};
 
-/// A transfer is shared out in units of this many bytes.
+/// A copy or a fill is divided among threads in units of this many bytes.
 const TRANSFER_UNIT: usize = 64 << 10;
 
 /// One of the C structures that a kernel is called with, as words.
@@ -59,7 +59,7 @@ impl Call {
 }
 
 impl Work<Call> {
-    /// How many parts it can be cut into.
+    /// How many independent units the work has: workgroups, or blocks of a transfer.
     pub fn units(&self) -> u64 {
         match *self {
             Self::Dispatch(Call { grid, .. }) => grid.iter().product(),
@@ -67,16 +67,16 @@ impl Work<Call> {
         }
     }
 
-    /// The bytes of scratch that a thread needs for it.
+    /// The bytes of scratch memory that a thread needs to run the work.
     pub fn local_memory(&self) -> usize {
         if let Self::Dispatch(call) = self { call.kernel.local_memory } else { 0 }
     }
 
-    /// Runs some of its units, and tells whether all succeeded.
+    /// Runs a range of the work's units, and returns whether all succeeded.
     ///
     /// # Safety
     ///
-    /// Its memory and the scratch are valid, and nothing that conflicts with it is running.
+    /// The work's memory and `scratch` must be valid, and no conflicting work may be running.
     pub unsafe fn run(&self, units: Range<u64>, scratch: Address) -> bool {
         let bytes = |len: usize| {
             let [start, end] =
@@ -93,19 +93,23 @@ impl Work<Call> {
                     if x == width {
                         (x, y, z) = if y + 1 == height { (0, 0, z + 1) } else { (0, y + 1, z) };
                     }
-                    // SAFETY: this is the call that the module recorded.
+                    // SAFETY: the arguments are those that the module recorded for this kernel, and
+                    // the caller guarantees that their memory is valid.
                     unsafe { (kernel.function)(kernel.environment, arguments, &workgroup) == 0 }
                 });
             }
             Self::Copy { source, target, len } => {
                 let (start, len) = bytes(len);
-                let (source, target) = (pointer::<u8>(source + start), pointer(target + start));
-                // SAFETY: the caller vouches for both, and the HAL checked that they are apart.
+                let source = pointer::<u8>(source + start);
+                let target = pointer(target + start);
+                // SAFETY: the caller guarantees that both ranges are valid, and the HAL has checked
+                // that they do not overlap.
                 unsafe { ptr::copy_nonoverlapping(source, target, len) };
             }
             Self::Fill { target, len, pattern } => {
-                let ((start, len), word) = (bytes(len), pattern.word().to_ne_bytes());
-                // SAFETY: the caller vouches for the target.
+                let (start, len) = bytes(len);
+                let word = pattern.word().to_ne_bytes();
+                // SAFETY: the caller guarantees that the target is valid and not otherwise in use.
                 let target = unsafe { slice::from_raw_parts_mut(pointer(target + start), len) };
                 let (words, rest) = target.as_chunks_mut();
                 words.fill(word);
@@ -116,7 +120,7 @@ impl Work<Call> {
     }
 }
 
-/// Has this thread take denormal numbers for zeros, as both runtimes do around kernels.
+/// Makes this thread flush denormal numbers to zero, as trunnion and IREE do while a kernel runs.
 pub fn flush_denormals() {
     const DEFAULT: u32 = 0x1F80;
     const FLUSH_INPUTS_AND_RESULTS: u32 = 0x8040;

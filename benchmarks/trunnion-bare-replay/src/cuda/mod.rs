@@ -1,4 +1,4 @@
-//! The first NVIDIA GPU, through the driver API alone.
+//! The CUDA executor. It uses the first NVIDIA GPU, directly through the driver API.
 
 mod graph;
 
@@ -14,8 +14,8 @@ use trunnion_hal::{DeviceClass, DeviceInfo, KernelInfo, MemoryKind, Result, erro
 use trunnion_rewrite::ptx::{Changes, may_start_early, rewrite};
 use trunnion_sys::cuda::*;
 
-use crate::tape::{Kernels, Machine, Memory, Step, Work, pointer};
-use graph::Route;
+use crate::capture::{Executor, Kernels, Memory, Step, Work, pointer};
+use graph::Strategy;
 
 macro_rules! call {
     ($api:ident.$function:ident($($argument:expr),* $(,)?)) => {
@@ -37,8 +37,8 @@ pub struct Cuda {
 #[derive(Clone, Copy)]
 pub struct Kernel {
     plain: Address,
-    /// Its twin for a programmatic edge, where it can have one.
-    waiting: Option<Address>,
+    /// The kernel rewritten for programmatic dependent launch, if the rewrite applies to it.
+    programmatic: Option<Address>,
     block: [u32; 3],
     shared_memory: u32,
 }
@@ -46,7 +46,7 @@ pub struct Kernel {
 pub struct Launch {
     kernel: Kernel,
     grid: [u32; 3],
-    /// The driver reads as many of the low bytes of each as its parameter has.
+    /// One word per parameter. For a narrower parameter, the driver reads only the low bytes.
     arguments: Vec<u64>,
 }
 
@@ -61,19 +61,19 @@ impl Cuda {
         let api = Api::load().map_err(|cause| error!(Unavailable, "{cause}"))?;
         let (mut device, mut context, mut major) = (0, null_mut(), 0);
         let attribute = CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-        // SAFETY: each call writes at most one value.
+        // SAFETY: each output argument points to a local variable of the type that the call writes.
         unsafe {
             call!(api.cuInit(0))?;
             call!(api.cuDeviceGet(&mut device, 0))?;
             call!(api.cuDeviceGetAttribute(&mut major, attribute, device))?;
             call!(api.cuDevicePrimaryCtxRetain(&mut context, device))?;
         }
-        let info = DeviceInfo::new("cuda", "the tape".into(), DeviceClass::DiscreteGpu);
+        let info = DeviceInfo::new("cuda", "command capture".into(), DeviceClass::DiscreteGpu);
         let context = context.expose_provenance() as Address;
         Ok(Self { info, api, context, has_programmatic_edges: major >= 9 })
     }
 
-    /// Makes the context this thread's, for good.
+    /// Makes the context current on this thread, permanently.
     fn enter(&self) -> Result<&Api> {
         thread_local!(static HAS_ENTERED: Cell<bool> = const { Cell::new(false) });
         let api = &self.api;
@@ -86,23 +86,27 @@ impl Cuda {
 
     /// # Safety
     ///
-    /// The code is sound.
+    /// `code` must be sound to run.
     unsafe fn module(&self, code: &[u8]) -> Result<CUmodule> {
-        let (api, mut module, code) = (self.enter()?, null_mut(), [code, &[0]].concat());
+        let api = self.enter()?;
+        let mut module = null_mut();
+        let code = [code, &[0]].concat();
         let code = code.as_ptr().cast();
-        // SAFETY: the code has an end, and there are no options.
+        // SAFETY: the code is NUL-terminated, and the option arrays may be null as their count is
+        // 0.
         unsafe { call!(api.cuModuleLoadDataEx(&mut module, code, 0, null_mut(), null_mut())) }?;
         Ok(module)
     }
 
     /// # Safety
     ///
-    /// The module is loaded.
+    /// `module` must be loaded.
     unsafe fn function(&self, module: CUmodule, export: &Export<'_>) -> Result<Address> {
-        let (api, mut function) = (self.enter()?, null_mut());
+        let api = self.enter()?;
+        let mut function = null_mut();
         let name = CString::new(export.symbol).map_err(|cause| error!(InvalidData, "{cause}"))?;
         let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the caller vouches for the module, which gives the function.
+        // SAFETY: the caller guarantees that `module` is loaded, and `function` comes from it.
         unsafe {
             call!(api.cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
             call!(api.cuFuncSetAttribute(function, limit, export.shared_memory.cast_signed()))?;
@@ -111,11 +115,12 @@ impl Cuda {
     }
 }
 
-// SAFETY: the driver's copies and fills touch only their operands, and pinned memory is cleared.
-unsafe impl Machine for Cuda {
+// SAFETY: the driver's copies and fills access only their operands, no memory is ever freed, and
+// pinned memory is zeroed when it is allocated.
+unsafe impl Executor for Cuda {
     type Kernel = Kernel;
     type Dispatch = Launch;
-    type Route = Route;
+    type Strategy = Strategy;
 
     const FORMAT: &str = CUDA_FORMAT;
 
@@ -124,8 +129,10 @@ unsafe impl Machine for Cuda {
     }
 
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Memory> {
-        let (api, mut address, mut host) = (self.enter()?, 0, null_mut());
-        // SAFETY: each call writes one address, of as many bytes as are then cleared.
+        let api = self.enter()?;
+        let mut address = 0;
+        let mut host = null_mut();
+        // SAFETY: each call writes to a local variable, and `host` then points to `len` bytes.
         unsafe {
             if kind == MemoryKind::Device {
                 call!(api.cuMemAlloc_v2(&mut address, len))?;
@@ -135,28 +142,33 @@ unsafe impl Machine for Cuda {
                 address = host.expose_provenance() as Address;
             }
         }
-        Ok(Memory { address, is_the_hosts: !host.is_null() })
+        Ok(Memory { address, is_host_visible: !host.is_null() })
     }
 
     unsafe fn load(&self, image: &[u8], _: &[u32]) -> Result<Kernels<Kernel>> {
-        let (executable, mut modules) = (Executable::read(image)?, Vec::new());
+        let executable = Executable::read(image)?;
+        let mut modules = Vec::new();
         let changes = Changes { start_early: self.has_programmatic_edges, read_table: false };
-        // SAFETY: the caller vouches for the code, and what is rewritten does the same.
+        // SAFETY: the caller guarantees that the code is sound, and the rewrite keeps its
+        // behaviour.
         let load = |code: &[u8]| unsafe { self.module(code) };
         for code in executable.modules {
-            let twin = rewrite(code, changes).map(|it| load(&it.code).map(|m| (m, it.kernels)));
-            modules.push((load(code)?, twin.transpose()?));
+            let rewritten =
+                rewrite(code, changes).map(|it| load(&it.code).map(|m| (m, it.kernels)));
+            modules.push((load(code)?, rewritten.transpose()?));
         }
         let mut loaded = Kernels(Vec::new(), Vec::new());
         for export @ &Export { block, shared_memory, .. } in &executable.exports {
-            let (plain, twin) = &modules[export.module];
-            let twin = twin.as_ref().filter(|(_, changed)| changed.contains_key(export.symbol));
+            let (plain, rewritten) = &modules[export.module];
+            let rewritten =
+                rewritten.as_ref().filter(|(_, changed)| changed.contains_key(export.symbol));
             // SAFETY: no module is ever unloaded.
             let find = |module| unsafe { self.function(module, export) };
-            let waiting = twin.map(|&(module, _)| find(module)).transpose()?;
-            let (constants, bindings) = (export.constant_count, export.binding_count);
+            let programmatic = rewritten.map(|&(module, _)| find(module)).transpose()?;
+            let constants = export.constant_count;
+            let bindings = export.binding_count;
             loaded.0.push(KernelInfo::new(export.name.into(), constants, bindings));
-            loaded.1.push(Kernel { plain: find(*plain)?, waiting, block, shared_memory });
+            loaded.1.push(Kernel { plain: find(*plain)?, programmatic, block, shared_memory });
         }
         Ok(loaded)
     }
@@ -170,17 +182,20 @@ unsafe impl Machine for Cuda {
     ) -> Launch {
         let addresses = bindings.iter().map(|&(address, _)| address);
         let arguments = addresses.chain(constants.iter().map(|&it| it.into())).collect();
-        let waiting = kernel.waiting.filter(|_| may_start_early(grid));
-        Launch { kernel: Kernel { waiting, ..*kernel }, grid, arguments }
+        let programmatic = kernel.programmatic.filter(|_| may_start_early(grid));
+        Launch { kernel: Kernel { programmatic, ..*kernel }, grid, arguments }
     }
 
     unsafe fn run(&self, work: &Work<Launch>) -> Result<()> {
-        let (api, stream) = (self.enter()?, null_mut());
-        // SAFETY: the caller vouches for the memory, and a launch has each of its arguments.
+        let api = self.enter()?;
+        let stream = null_mut();
+        // SAFETY: the caller guarantees that the work's memory is valid, and a launch has an
+        // argument for each of its kernel's parameters.
         unsafe {
             match *work {
                 Work::Dispatch(ref launch @ Launch { kernel, grid: [x, y, z], .. }) => {
-                    let (function, [width, height, depth]) = (pointer(kernel.plain), kernel.block);
+                    let function = pointer(kernel.plain);
+                    let [width, height, depth] = kernel.block;
                     call!(api.cuLaunchKernel(
                         function,
                         x,
@@ -208,24 +223,26 @@ unsafe impl Machine for Cuda {
         }
     }
 
-    fn routes(&self) -> Vec<Route> {
-        Route::all(self.has_programmatic_edges)
+    fn strategies(&self) -> Vec<Strategy> {
+        Strategy::all(self.has_programmatic_edges)
     }
 
     unsafe fn time(
         &self,
-        route: Route,
+        strategy: Strategy,
         steps: &[Step<Launch>],
         time: Duration,
     ) -> Result<Duration> {
-        let (api, mut stream) = (self.enter()?, null_mut());
-        let graph = route.instantiate(api, steps)?;
-        // SAFETY: the call writes one handle.
+        let api = self.enter()?;
+        let mut stream = null_mut();
+        let graph = strategy.instantiate(api, steps)?;
+        // SAFETY: `stream` is valid for the call to write.
         unsafe { call!(api.cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING)) }?;
         let mean_over = |time| {
-            let (start, mut count) = (Instant::now(), 0);
+            let start = Instant::now();
+            let mut count = 0;
             while count == 0 || start.elapsed() < time {
-                // SAFETY: the caller vouches for the graph's memory.
+                // SAFETY: the caller guarantees that the memory which the graph uses is valid.
                 unsafe {
                     call!(api.cuGraphLaunch(graph, stream))?;
                     call!(api.cuStreamSynchronize(stream))?;

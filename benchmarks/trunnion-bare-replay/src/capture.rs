@@ -1,5 +1,5 @@
-//! A device that runs each command at once, and keeps it on a tape. It frees nothing, so the tape's
-//! addresses stay valid.
+//! A device that runs each command immediately, and also captures it for replay. The device frees
+//! nothing, so the addresses in the captured commands stay valid.
 
 use std::fmt::Display;
 use std::mem::take;
@@ -14,17 +14,18 @@ use trunnion_hal::backend::{
 };
 use trunnion_hal::{DeviceInfo, KernelInfo, MemoryKind, Result, error};
 
-/// Where a tape is made and replayed.
+/// The CPU or GPU on which commands are captured and replayed.
 ///
 /// # Safety
 ///
-/// Work touches only its operands. Memory is never freed, and is initialised if the host can reach it.
-pub unsafe trait Machine: Send + Sync + 'static {
+/// Running a [`Work`] must access only its operands. Allocated memory must never be freed, and must
+/// be initialised if the host can access it.
+pub unsafe trait Executor: Send + Sync + 'static {
     type Kernel: Send + Sync;
     type Dispatch: Send;
-    type Route: Copy + Display;
+    type Strategy: Copy + Display;
 
-    /// Of the executables that it loads.
+    /// The executable format that [`load`](Self::load) accepts.
     const FORMAT: &str;
 
     fn info(&self) -> &DeviceInfo;
@@ -37,10 +38,10 @@ pub unsafe trait Machine: Send + Sync + 'static {
 
     /// # Safety
     ///
-    /// The image's code is sound.
+    /// The code in `image` must be sound to run.
     unsafe fn load(&self, image: &[u8], constants: &[u32]) -> Result<Kernels<Self::Kernel>>;
 
-    /// Each binding is an address and a length.
+    /// Prepares a dispatch without running it. Each binding is an address and a length.
     fn dispatch(
         &self,
         kernel: &Self::Kernel,
@@ -49,23 +50,23 @@ pub unsafe trait Machine: Send + Sync + 'static {
         bindings: &[(Address, usize)],
     ) -> Self::Dispatch;
 
-    /// Runs work to its end.
+    /// Runs `work`, and waits for it to finish.
     ///
     /// # Safety
     ///
-    /// Its memory is valid, and nothing else uses it.
+    /// The memory that `work` refers to must be valid, and nothing else may use it meanwhile.
     unsafe fn run(&self, work: &Work<Self::Dispatch>) -> Result<()>;
 
-    fn routes(&self) -> Vec<Self::Route>;
+    fn strategies(&self) -> Vec<Self::Strategy>;
 
-    /// The mean time of a replay that is waited for, over about `time`.
+    /// Replays `steps` for about `time`, waiting for each replay, and returns the mean time of one.
     ///
     /// # Safety
     ///
-    /// As for [`run`](Self::run), for each step.
+    /// The memory that `steps` refer to must be valid, and nothing else may use it meanwhile.
     unsafe fn time(
         &self,
-        route: Self::Route,
+        strategy: Self::Strategy,
         steps: &[Step<Self::Dispatch>],
         time: Duration,
     ) -> Result<Duration>;
@@ -80,8 +81,8 @@ pub enum Work<D> {
 
 pub struct Step<D> {
     pub work: Work<D>,
-    /// Whether it must start after all the steps before it have ended.
-    pub follows: bool,
+    /// Whether this step must wait for all earlier steps to finish.
+    pub after_barrier: bool,
 }
 
 pub fn pointer<T>(address: Address) -> *mut T {
@@ -90,21 +91,21 @@ pub fn pointer<T>(address: Address) -> *mut T {
 
 pub struct Memory {
     pub address: Address,
-    pub is_the_hosts: bool,
+    pub is_host_visible: bool,
 }
 
-// SAFETY: a machine promises as much of its memory.
+// SAFETY: `Executor` guarantees that its memory is never freed, and is initialised if host-visible.
 unsafe impl Slab for Memory {
     fn address(&self) -> Address {
         self.address
     }
 
     fn host(&self) -> Option<NonNull<u8>> {
-        NonNull::new(pointer(self.address)).filter(|_| self.is_the_hosts)
+        NonNull::new(pointer(self.address)).filter(|_| self.is_host_visible)
     }
 }
 
-/// Both lists are by ordinal.
+/// An executable's kernels. Both lists are indexed by the kernel's ordinal.
 pub struct Kernels<K>(pub Vec<KernelInfo>, pub Vec<K>);
 
 impl<K: Send + Sync + 'static> BackendExecutable for Kernels<K> {
@@ -113,20 +114,20 @@ impl<K: Send + Sync + 'static> BackendExecutable for Kernels<K> {
     }
 }
 
-pub struct Tape<M: Machine> {
-    pub machine: M,
+pub struct CommandCapture<M: Executor> {
+    pub executor: M,
     steps: Mutex<Vec<Step<M::Dispatch>>>,
 }
 
-impl<M: Machine> Tape<M> {
-    /// An empty tape, and the device that fills it.
-    pub fn new(machine: M) -> (Arc<Self>, trunnion::Device) {
-        let tape = Arc::new(Self { machine, steps: Mutex::default() });
-        let device = trunnion_hal::Device::new(Box::new(Taping(tape.clone())));
-        (tape, trunnion::Device::from_hal(device))
+impl<M: Executor> CommandCapture<M> {
+    /// Returns an empty capture, and the device whose commands it records.
+    pub fn new(executor: M) -> (Arc<Self>, trunnion::Device) {
+        let capture = Arc::new(Self { executor, steps: Mutex::default() });
+        let device = trunnion_hal::Device::new(Box::new(CaptureBackend(capture.clone())));
+        (capture, trunnion::Device::from_hal(device))
     }
 
-    /// The steps since the last call.
+    /// Removes and returns the steps that have been captured so far.
     pub fn take(&self) -> Vec<Step<M::Dispatch>> {
         take(&mut self.steps())
     }
@@ -136,12 +137,13 @@ impl<M: Machine> Tape<M> {
     }
 }
 
-struct Taping<M: Machine>(Arc<Tape<M>>);
+struct CaptureBackend<M: Executor>(Arc<CommandCapture<M>>);
 
-// SAFETY: the machine's work touches only its operands, and is over when `issue` returns.
-unsafe impl<M: Machine> Backend for Taping<M> {
+// SAFETY: `Executor` guarantees that work accesses only its operands, and all work has finished by
+// the time that `issue` returns.
+unsafe impl<M: Executor> Backend for CaptureBackend<M> {
     fn info(&self) -> &DeviceInfo {
-        self.0.machine.info()
+        self.0.executor.info()
     }
 
     fn supports_format(&self, format: &str) -> bool {
@@ -149,7 +151,7 @@ unsafe impl<M: Machine> Backend for Taping<M> {
     }
 
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
-        Ok(Box::new(self.0.machine.allocate(kind, len)?))
+        Ok(Box::new(self.0.executor.allocate(kind, len)?))
     }
 
     unsafe fn load(
@@ -157,12 +159,12 @@ unsafe impl<M: Machine> Backend for Taping<M> {
         image: &Bytes,
         options: &LoadOptions,
     ) -> Result<Box<dyn BackendExecutable>> {
-        // SAFETY: the caller vouches for the code.
-        Ok(Box::new(unsafe { self.0.machine.load(image, &options.constants) }?))
+        // SAFETY: the caller guarantees that the code in `image` is sound.
+        Ok(Box::new(unsafe { self.0.executor.load(image, &options.constants) }?))
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
-        Ok(Box::new(Taped(self.0.clone(), program)))
+        Ok(Box::new(CapturedProgram(self.0.clone(), program)))
     }
 
     fn external_memory(&self) -> Option<&dyn ExternalMemory> {
@@ -174,36 +176,42 @@ unsafe impl<M: Machine> Backend for Taping<M> {
     }
 }
 
-impl<M: Machine> ExternalMemory for Taping<M> {
+impl<M: Executor> ExternalMemory for CaptureBackend<M> {
     unsafe fn import_external(&self, _: MemoryKind, _: Address, _: usize) -> Result<Box<dyn Slab>> {
         Err(error!(Unsupported, "this device imports only read-only bytes"))
     }
 
     fn import_in_place(&self, bytes: &Bytes) -> Option<Box<dyn Slab>> {
-        Some(Box::new(self.0.machine.import(bytes)?))
+        Some(Box::new(self.0.executor.import(bytes)?))
     }
 }
 
-struct Taped<M: Machine>(Arc<Tape<M>>, Arc<Program>);
+struct CapturedProgram<M: Executor>(Arc<CommandCapture<M>>, Arc<Program>);
 
-impl<M: Machine> BackendCommandBuffer for Taped<M> {
+impl<M: Executor> BackendCommandBuffer for CapturedProgram<M> {
     unsafe fn issue(&mut self, table: &[Address], _: Ticket) -> Result<Progress> {
-        let Self(tape, program) = self;
-        let (mut follows, at) = (true, |operand: &Operand| operand.address(table));
+        let Self(capture, program) = self;
+        let mut after_barrier = true;
+        let at = |operand: &Operand| operand.address(table);
         for command in program.commands() {
             let work = match command {
                 Command::Barrier => {
-                    follows = true;
+                    after_barrier = true;
                     continue;
                 }
                 Command::Dispatch(it) => {
                     let kernels = it.executable::<Kernels<M::Kernel>>();
                     let (Some(Kernels(_, kernels)), Grid::Fixed(grid)) = (kernels, it.grid) else {
-                        return Err(error!(Unsupported, "a tape cannot hold an indirect dispatch"));
+                        return Err(error!(Unsupported, "cannot capture an indirect dispatch"));
                     };
                     let bindings = Vec::from_iter(it.bindings.iter().map(|b| (at(b), b.len)));
                     let kernel = &kernels[it.ordinal];
-                    Work::Dispatch(tape.machine.dispatch(kernel, grid, &it.constants, &bindings))
+                    Work::Dispatch(capture.executor.dispatch(
+                        kernel,
+                        grid,
+                        &it.constants,
+                        &bindings,
+                    ))
                 }
                 Command::Copy { source, target } => {
                     Work::Copy { source: at(source), target: at(target), len: target.len }
@@ -213,8 +221,8 @@ impl<M: Machine> BackendCommandBuffer for Taped<M> {
                 }
             };
             // SAFETY: the caller keeps the operands valid, and no other work is running.
-            unsafe { tape.machine.run(&work) }?;
-            tape.steps().push(Step { work, follows: take(&mut follows) });
+            unsafe { capture.executor.run(&work) }?;
+            capture.steps().push(Step { work, after_barrier: take(&mut after_barrier) });
         }
         Ok(Progress::Completed)
     }
