@@ -13,7 +13,7 @@ def parser(
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"cargo xtask {task}", description=description)
     add = parser.add_argument
-    add("--folder", dest="cache", type=Path, required=True, help="where compiled cases are kept")
+    add("--cache-dir", dest="cache", type=Path, required=True, help="where compiled cases are kept")
     add("--trunnion", type=Path, required=True, help="the binary to test")
     add("--device", default="local-task", help="default: %(default)s")
     add("--target", choices=toolchain.TARGETS, required=True, help="default: the device's")

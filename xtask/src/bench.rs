@@ -2,7 +2,7 @@
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Subcommand};
-use trunnion_testkit::level_zero::INTEL_CHIPS;
+use trunnion_testkit::level_zero::INTEL_ARCHITECTURES;
 use trunnion_testkit::{Target, workload, workload_dir};
 
 use crate::{Result, ScriptArgs, cargo, env, exec_script, exec_with_workloads, run};
@@ -38,8 +38,8 @@ enum Suite {
     /// Time a pooled allocation and zeMemAllocDevice, on Intel's driver without a GPU
     LevelZero {
         /// The GPU architecture that Intel's driver assumes
-        #[arg(default_value = INTEL_CHIPS[0])]
-        #[arg(value_parser = PossibleValuesParser::new(INTEL_CHIPS))]
+        #[arg(default_value = INTEL_ARCHITECTURES[0])]
+        #[arg(value_parser = PossibleValuesParser::new(INTEL_ARCHITECTURES))]
         architecture: String,
     },
 }

@@ -1,6 +1,6 @@
 //! Other projects' test suites. `docs/compatibility.md` describes them.
 
-use trunnion_testkit::{DEVICES, Target, conda, suite_folder};
+use trunnion_testkit::{DEVICES, Target, conda, suite_dir};
 
 use crate::{Result, cargo, exec_script, run};
 
@@ -22,7 +22,7 @@ pub fn exec(name: &str, args: &[String]) -> Result {
     // xtask is built with the same profile as the CLI, and so into the same directory.
     let trunnion = std::env::current_exe()?.with_file_name("trunnion");
     let defaults = [
-        format!("--folder={}", suite_folder()?.display()),
+        format!("--cache-dir={}", suite_dir()?.display()),
         format!("--trunnion={}", trunnion.display()),
         format!("--target={}", Target::for_device(driver).name()),
     ];

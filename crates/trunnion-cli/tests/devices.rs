@@ -9,8 +9,8 @@ use std::process::{Command, ExitCode};
 use trunnion::Device;
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{
-    DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_folder, has_workload,
-    level_zero, own_binary, python, run_trials, stdout_of, suite_folder, temp_dir, tool, workload,
+    DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_dir, has_workload, level_zero,
+    python, run_tests, stdout_of, suite_dir, temp_dir, tool, workload, workspace_binary,
 };
 
 const SUCCESS: &str = "[SUCCESS] all function outputs matched their expected values.\n";
@@ -28,7 +28,7 @@ fn main() -> ExitCode {
     trials.push(Trial::ignorable_test("amdgpu::a_mixed_machine_picks_the_gpu_by_its_chip", || {
         Ok(a_mixed_machine_picks_the_gpu_by_its_chip())
     }));
-    trials.extend(devices.trials("sample", |device| {
+    trials.extend(devices.tests("sample", |device| {
         let checked_in = sample_folder();
         let folder = if is_amd(device) { &sample_built_for(device) } else { checked_in.path() };
         check_on(device, |command| command.current_dir(folder).args(SAMPLE));
@@ -40,25 +40,25 @@ fn main() -> ExitCode {
             trials.push(Trial::ignorable_test(format!("{device}::{trial}"), ignored));
             continue;
         }
-        trials.extend(devices.trials_on(&[device], &trial, move |device| {
+        trials.extend(devices.tests_on(&[device], &trial, move |device| {
             let workload = workload(name, target);
             check_on(device, |command| {
                 command.arg("--flagfile").arg(&workload.flagfile).args(&workload.check_flags)
             });
         }));
     }
-    trials.extend(level_zero::INTEL_CHIPS.iter().map(|chip| minilm_on_intels_driver(chip)));
+    trials.extend(level_zero::INTEL_ARCHITECTURES.iter().map(|chip| minilm_on_intels_driver(chip)));
     let with_compiler = Devices::new(|name| {
         Device::open(name).map_err(|error| error.to_string())?;
-        suite_folder().map(|folder| (name, folder))
+        suite_dir().map(|folder| (name, folder))
     });
     for suite in ["onnx_operators", "differential"] {
-        trials.extend(with_compiler.trials(suite, move |setup| run_sample(suite, setup)));
+        trials.extend(with_compiler.tests(suite, move |setup| run_sample(suite, setup)));
     }
     trials
-        .extend(with_compiler.trials("compiler_faults_are_repaired", compiler_faults_are_repaired));
+        .extend(with_compiler.tests("compiler_faults_are_repaired", compiler_faults_are_repaired));
     trials.push(mounts::trial());
-    run_trials(trials)
+    run_tests(trials)
 }
 
 /// With no device it runs nothing, but it compiles every kernel and takes every call.
@@ -81,7 +81,9 @@ fn run_sample(suite: &str, (device, folder): (&str, PathBuf)) {
     let mut python = python();
     python.current_dir(SCRIPTS).args(["-m", &format!("suites.{suite}"), "--sample"]);
     python.args(["--device", device, "--target", Target::for_device(device).name()]);
-    stdout_of(python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--folder"]).arg(folder));
+    stdout_of(
+        python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--cache-dir"]).arg(folder),
+    );
 }
 
 /// `check_on` compares a later call too, which would see a constant that the first one changed.
@@ -123,7 +125,7 @@ fn reason_to_skip(device: &str, workload: &str) -> Option<&'static str> {
 }
 
 fn trunnion(subcommand: &str) -> Command {
-    let mut command = own_binary(env!("CARGO_BIN_EXE_trunnion"));
+    let mut command = workspace_binary(env!("CARGO_BIN_EXE_trunnion"));
     command.arg(subcommand);
     command
 }
@@ -169,7 +171,7 @@ fn sample_built_for(device: &str) -> PathBuf {
     let target = Target::for_device(device).name();
     let script = include_str!("../../../scripts/digits.py");
     let requirements = include_str!("../../../scripts/requirements.txt");
-    let folder = cached_folder("digits", &[script, requirements, target], |folder| {
+    let folder = cached_dir("digits", &[script, requirements, target], |folder| {
         let mut python = python();
         python.current_dir(SCRIPTS);
         stdout_of(python.args(["-m", "digits", "--target", target, "--out"]).arg(folder));

@@ -160,7 +160,7 @@ fn resolve_flag(option: Option<bool>, variable: &str, default: bool) -> Result<b
 
 #[cfg(test)]
 mod tests {
-    use trunnion_testkit::alone;
+    use trunnion_testkit::in_own_process;
 
     use super::*;
 
@@ -195,7 +195,7 @@ mod tests {
             (CUDA_REWRITE, Some("0".as_ref())),
             (MOVE_WORKERS, None),
         ];
-        alone("options::tests::variables_only_supply_defaults", &variables, || {
+        in_own_process("options::tests::variables_only_supply_defaults", &variables, || {
             let resolve = |options: DeviceOptions| {
                 let threads = options.thread_count().unwrap();
                 (threads, options.rewrites_ptx().unwrap(), options.moves_workers().unwrap())

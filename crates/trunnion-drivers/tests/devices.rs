@@ -28,7 +28,7 @@ use std::{ptr, thread};
 use libloading::Library;
 use trunnion_hal::{Device, ErrorKind, MemoryKind, NativeHandle};
 use trunnion_sys::cuda::*;
-use trunnion_testkit::{Devices, run_trials};
+use trunnion_testkit::{Devices, run_tests};
 
 use rig::*;
 
@@ -36,7 +36,7 @@ fn main() -> ExitCode {
     // Compiled on every machine, so that it is packed for one that has a GPU.
     image();
     let devices = Devices::new(trunnion_drivers::open);
-    let trial = |name, body: fn(Device)| devices.trials_on(&["cuda"], name, body);
+    let trial = |name, body: fn(Device)| devices.tests_on(&["cuda"], name, body);
     let trials = [
         trial("a_program_keeps_its_context", a_program_keeps_its_context_and_its_capture),
         trial("a_program_shares_its_stream", a_program_shares_its_memory_and_its_stream),
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
         #[cfg(feature = "hip")]
         hip::trials(&devices),
     ];
-    run_trials(trials.into_iter().flatten())
+    run_tests(trials.into_iter().flatten())
 }
 
 /// Calls a function of NVIDIA's library that takes only integers and pointers, and must succeed.

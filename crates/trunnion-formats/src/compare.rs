@@ -101,7 +101,7 @@ pub fn first_mismatch(expected: &Array, actual: &Array, tolerance: &Tolerance) -
 
 /// Like [`first_mismatch`], for the `check` module's assertions: the types must be equal, and one
 /// `margin` (absolute, relative) applies to floats of every width.
-pub fn first_outside(expected: &Array, actual: &Array, margin: Margin) -> Option<Mismatch> {
+pub fn first_check_mismatch(expected: &Array, actual: &Array, margin: Margin) -> Option<Mismatch> {
     let read_as = Some(expected.element_type()).filter(|&wanted| wanted == actual.element_type());
     first_rejected(expected, actual, read_as, |expected, actual| {
         is_within(expected, actual, margin)

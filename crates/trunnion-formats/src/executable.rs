@@ -52,7 +52,7 @@ fn identify_bare(bytes: &[u8]) -> Result<Identity> {
     let format = match bytes.get(..4) {
         Some([0x03, 0x02, 0x23, 0x07]) => SPIRV,
         _ if bytes.starts_with(&Fatbin::MAGIC) => FATBIN,
-        _ if Bundle::is_at(bytes) => OFFLOAD_BUNDLE,
+        _ if Bundle::has_magic(bytes) => OFFLOAD_BUNDLE,
         _ if ptx::Header::read(bytes).is_ok() => PTX,
         _ => {
             return Err(Error::new(

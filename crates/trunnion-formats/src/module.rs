@@ -8,7 +8,7 @@ mod source_map;
 use bytes::Bytes;
 pub use checksums::WeightChecksums;
 pub(crate) use container::has_magic;
-pub use source_map::{SourceMap, SourcePlace};
+pub use source_map::{SourceLocation, SourceMap};
 
 use crate::Result;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use trunnion::Device;
-use trunnion_testkit::{DEVICES, Devices, Target, TempDir, compile, python, run_trials, temp_dir};
+use trunnion_testkit::{DEVICES, Devices, Target, TempDir, compile, python, run_tests, temp_dir};
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 const FUNCTIONS: &str = include_str!("python/functions.mlir");
@@ -28,20 +28,20 @@ const ON_THE_HOST: [&str; 9] = [
 
 fn main() -> ExitCode {
     let devices = Devices::new(|name| Device::open(name).map(|_| name));
-    let mut trials = devices.trials("python_devices", |device| run(device, "devices"));
-    trials.extend(devices.trials("python_onnx", |device| run(device, "onnx")));
+    let mut trials = devices.tests("python_devices", |device| run(device, "devices"));
+    trials.extend(devices.tests("python_onnx", |device| run(device, "onnx")));
     for suite in ON_THE_HOST {
         let name = format!("python_{suite}");
-        trials.extend(devices.trials_on(&["local-task"], &name, move |device| run(device, suite)));
+        trials.extend(devices.tests_on(&["local-task"], &name, move |device| run(device, suite)));
     }
-    trials.extend(devices.trials_on(&["local-task"], "python_stubs", |_| {
+    trials.extend(devices.tests_on(&["local-task"], "python_stubs", |_| {
         check(python().args(["-m", "mypy.stubtest", "trunnion._native"]));
     }));
-    trials.extend(devices.trials_on(&["local-task"], "python_loading", run_loading));
+    trials.extend(devices.tests_on(&["local-task"], "python_loading", run_loading));
 
-    trials.extend(devices.trials_on(&["local-task"], "python_survival", |_| survival()));
+    trials.extend(devices.tests_on(&["local-task"], "python_survival", |_| survival()));
     let gpus: Vec<_> = DEVICES.iter().copied().filter(|name| !name.starts_with("local-")).collect();
-    trials.extend(devices.trials_on(&gpus, "python_gpus", |device| {
+    trials.extend(devices.tests_on(&gpus, "python_gpus", |device| {
         let mut python = python();
         python.env("TRUNNION_TEST_LOOP", compile(GPUS, Target::for_device(device), &[]));
         run_with(python, device, "gpus");
@@ -54,8 +54,8 @@ fn main() -> ExitCode {
             _ => Err("the tests' Python has no PyTorch; see docs/testing.md".to_owned()),
         }
     });
-    trials.extend(with_torch.trials_on(&["cuda"], "python_libraries", |on| run(on, "libraries")));
-    run_trials(trials)
+    trials.extend(with_torch.tests_on(&["cuda"], "python_libraries", |on| run(on, "libraries")));
+    run_tests(trials)
 }
 
 fn survival() {

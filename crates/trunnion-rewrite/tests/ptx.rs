@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use trunnion_rewrite::ptx::{Changes, Rewritten, rewrite};
-use trunnion_testkit::{Target, cached_folder, compile, install, python, stdout_of, temp_dir};
+use trunnion_testkit::{Target, cached_dir, compile, install, python, stdout_of, temp_dir};
 
 const EARLY: Changes = Changes { start_early: true, read_table: false };
 const TABLE: Changes = Changes { start_early: false, read_table: true };
@@ -15,7 +15,7 @@ const NEITHER: Changes = Changes { start_early: false, read_table: false };
 fn ptxas() -> PathBuf {
     const PACKAGE: &str = "nvidia-cuda-nvcc-cu12==12.9.86";
     install().unwrap();
-    let directory = cached_folder("ptxas", &[PACKAGE], |directory| {
+    let directory = cached_dir("ptxas", &[PACKAGE], |directory| {
         let pip = ["-m", "pip", "install", "--quiet", "--no-deps", PACKAGE, "--target"];
         stdout_of(python().args(pip).arg(directory));
         Ok(())

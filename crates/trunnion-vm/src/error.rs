@@ -89,7 +89,7 @@ impl Error {
     }
 
     /// Returns the names of the expected and the actual type, if the error is a type mismatch.
-    pub fn wrong_object(&self) -> Option<(&str, &str)> {
+    pub fn type_mismatch(&self) -> Option<(&str, &str)> {
         match &self.0.cause {
             Cause::WrongObject { expected, found } => Some((expected, found)),
             _ => None,

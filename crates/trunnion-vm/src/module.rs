@@ -31,7 +31,7 @@ pub struct ImportCall {
     pub arguments: Vec<Option<Value>>,
     /// The indices of the calling function's results that always hold the object that this call
     /// returns. Empty unless the import's only result is a reference.
-    pub returned_at: Vec<usize>,
+    pub result_indices: Vec<usize>,
     /// The origin of the object in the first argument, if it is the same on every path.
     pub first_object: Option<ObjectSource>,
     /// Identifies the object that this call returns, for comparison with the
@@ -140,7 +140,7 @@ impl Module {
 
     /// Returns the source location of each inlined operation that the compiler merged into `call`.
     /// An entry is `None` if its operation was not inlined or has no known location.
-    pub fn locate_inlined(&self, call: &ImportCall) -> Vec<Option<format::SourcePlace<'_>>> {
+    pub fn locate_inlined(&self, call: &ImportCall) -> Vec<Option<format::SourceLocation<'_>>> {
         let (function, index) = call.op;
         let offset = self.0.functions.get(function).and_then(|code| code.offsets.get(index));
         offset.map_or(Vec::new(), |&at| self.file().source_map.locate_inlined(function, at))

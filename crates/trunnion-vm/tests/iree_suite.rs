@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use trunnion_testkit::libtest_mimic::{Completion, Failed};
-use trunnion_testkit::{Trial, assemble, run_trials};
+use trunnion_testkit::{Trial, assemble, run_tests};
 use trunnion_vm::{Context, Export, FunctionTable, Module, Variadic};
 
 const VARIABLE: &str = "TRUNNION_IREE_CHECKOUT";
@@ -41,7 +41,7 @@ fn tests_in(source: PathBuf) -> Vec<Trial> {
 fn main() -> ExitCode {
     let Some(checkout) = env::var_os(VARIABLE).filter(|path| !path.is_empty()) else {
         let reason = format!("set {VARIABLE} to a checkout of iree-org/iree");
-        return run_trials([Trial::ignorable_test("all", || Ok(Completion::ignored_with(reason)))]);
+        return run_tests([Trial::ignorable_test("all", || Ok(Completion::ignored_with(reason)))]);
     };
     let directory = Path::new(&checkout).join("runtime/src/iree/vm/test");
     let entries =
@@ -50,5 +50,5 @@ fn main() -> ExitCode {
     sources.retain(|path| path.extension().is_some_and(|extension| extension == "vmasm"));
     sources.sort();
     assert!(!sources.is_empty(), "{} has no .vmasm files", directory.display());
-    run_trials(sources.into_iter().flat_map(tests_in))
+    run_tests(sources.into_iter().flat_map(tests_in))
 }

@@ -48,7 +48,7 @@ impl Compiler {
 
     /// The folder that has `iree-compile`, in place of the one on `PATH`.
     pub fn installed_in(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.tools.folder = Some(folder.into());
+        self.tools.directory = Some(folder.into());
         self
     }
 

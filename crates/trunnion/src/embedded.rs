@@ -81,7 +81,7 @@ impl Model {
             return;
         }
         let uploaded = uploaded_segments(program);
-        for segment in program.rodata_of_init_only() {
+        for segment in program.init_only_rodata() {
             if uploaded.contains(&segment.data.as_ptr()) {
                 // SAFETY: this model's `__init` has returned, its other functions cannot reach the
                 // segment, no device uses it in place, and the caller guarantees that there is no

@@ -221,7 +221,7 @@ impl Function {
             return error!(InvalidArgument, "{message}");
         }
         let mut inputs = self.signature.inputs().iter().zip(arguments).enumerate();
-        let culprit = error.wrong_object().and_then(|(expected, found)| {
+        let culprit = error.type_mismatch().and_then(|(expected, found)| {
             inputs.find(|(_, (wanted, given))| {
                 wanted.object_name() == Some(expected) && given.type_name() == found
             })

@@ -144,7 +144,7 @@ impl Signature {
         }
 
         for creation in creations.iter().filter(|creation| callers.contains(&creation.caller)) {
-            for &place in &creation.returned_at {
+            for &place in &creation.result_indices {
                 if let Some(output) = self.outputs.get_mut(place).filter(is_object) {
                     *output = tensor_type(creation, 3);
                 }

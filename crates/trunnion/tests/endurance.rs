@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use trunnion::{Device, ErrorKind, Function, Model, Module, Parameters, Tensor};
-use trunnion_testkit::{CountingAllocator, Target, Trial, alone, compile, run_trials};
+use trunnion_testkit::{CountingAllocator, Target, Trial, compile, in_own_process, run_tests};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -20,9 +20,9 @@ fn main() -> ExitCode {
         ten_times_the_weights_take_ten_times_the_memory_to_load,
     ];
     // Each counts, or limits, what its whole process takes.
-    run_trials(tests.map(|(name, body)| {
+    run_tests(tests.map(|(name, body)| {
         Trial::test(name, move || {
-            alone(name, &[], body);
+            in_own_process(name, &[], body);
             Ok(())
         })
     }))

@@ -5,10 +5,10 @@ use trunnion_formats::amd::{self, Bundle};
 use trunnion_formats::cpu::{Library, QUERY_SYMBOL, SharedObject};
 use trunnion_formats::executable::identify;
 use trunnion_formats::nvidia::{self, Fatbin, Target};
-use trunnion_formats::spirv::{self, Interface, OpenShape};
+use trunnion_formats::spirv::{self, Interface, SpecializableLaunch};
 use trunnion_formats::{intel, native, vulkan};
 use trunnion_rewrite::ptx::{Changes, rewrite};
-use trunnion_rewrite::spirv::kernels::Refusal;
+use trunnion_rewrite::spirv::kernels::RewriteError;
 use trunnion_rewrite::spirv::{addresses, kernels};
 
 use crate::{Outcome, attempt};
@@ -50,7 +50,7 @@ pub fn elf(bytes: &[u8]) -> Outcome {
     }
     let mut memory = vec![0; object.memory_len()];
     object.write(&mut memory, ADDRESS, |name| (name.len() % 2 == 0).then_some(1))?;
-    assert!(object.open_pages().all(|(pages, _)| pages.end <= memory.len()));
+    assert!(object.page_protections().all(|(pages, _)| pages.end <= memory.len()));
     // Only the image's code knows where the tables are. They start with a pointer, so try each word
     // that looks like one.
     let words = (ADDRESS..).step_by(8).zip(memory.as_chunks().0);
@@ -115,7 +115,7 @@ pub fn amd(bytes: &[u8]) -> Outcome {
         Ok(())
     };
     let bytes = &bytes[..identify(bytes)?.len];
-    if !Bundle::is_at(bytes) {
+    if !Bundle::has_magic(bytes) {
         return read(bytes);
     }
     let bundle = Bundle::read(bytes)?;
@@ -135,7 +135,7 @@ pub fn spirv(bytes: &[u8]) -> Outcome {
     attempt(spirv::cooperative_matrices(&words));
     for entry in spirv::Module::inspect(&words)?.entry_points.iter().take(2) {
         attempt(spirv::push_constants(&words, &entry.name));
-        attempt(OpenShape::of(&words, &entry.name, 0));
+        attempt(SpecializableLaunch::of(&words, &entry.name, 0));
         if let Interface::Shader { descriptors, .. } = &entry.interface {
             attempt(addresses::to_addresses(&words, descriptors));
             attempt(trunnion_rewrite::spirv::fold_grid(&words, entry, descriptors));
@@ -151,7 +151,8 @@ pub fn vulkan(bytes: &[u8]) -> Outcome {
         kernels::Options { constants: &[], subgroup_size: Some(32), subgroup_sizes: &[16, 32] };
     for pipeline in executable.pipelines.iter().take(2) {
         assert!(pipeline.push_constant_len() >= 4 * pipeline.constant_count);
-        if let Err(Refusal::Damaged(error)) = kernels::rewrite(&executable, pipeline, &options) {
+        if let Err(RewriteError::Damaged(error)) = kernels::rewrite(&executable, pipeline, &options)
+        {
             return Err(error.into());
         }
     }

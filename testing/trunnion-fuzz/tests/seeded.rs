@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use trunnion_fuzz::{PARSERS, Parser, seeds};
-use trunnion_testkit::{CountingAllocator, Trial, run_trials};
+use trunnion_testkit::{CountingAllocator, Trial, run_tests};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -19,7 +19,7 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    run_trials(PARSERS.map(trial))
+    run_tests(PARSERS.map(trial))
 }
 
 fn check_mutations(name: &str, parser: Parser) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::{cache, cached_folder, conda, or_panic, try_stdout_of};
+use crate::{cache, cached_dir, conda, or_panic, try_stdout_of};
 
 /// The packages that compile and link kernels for AMD GPUs.
 pub const CLANG: [&str; 2] = ["clang-22=22.1.5", "lld=22.1.6"];
@@ -35,7 +35,7 @@ pub(crate) fn flag_for_unlisted_architecture() -> Option<&'static str> {
 /// Otherwise it is a library for the host.
 #[track_caller]
 pub fn clang(source: &str, flags: &[&str]) -> PathBuf {
-    let directory = cached_folder("clang", &[&CLANG, flags, &[source]].concat(), |directory| {
+    let directory = cached_dir("clang", &[&CLANG, flags, &[source]].concat(), |directory| {
         let tools = conda(&CLANG)?.join("bin");
         std::fs::write(directory.join("source.c"), source).map_err(cache::at(directory))?;
         let mut compile = Command::new(tools.join("clang-22"));

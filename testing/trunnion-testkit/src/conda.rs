@@ -10,7 +10,7 @@ use crate::{cache, try_stdout_of};
 /// directory that holds their `bin`, `lib` and `include`.
 pub fn conda(packages: &[&str]) -> Result<PathBuf, String> {
     let prefix = "prefix";
-    let directory = cached_folder("conda", packages, |directory| {
+    let directory = cached_dir("conda", packages, |directory| {
         // Installing is slow, and the test harness would capture a message from `eprintln!`.
         let _ = writeln!(std::io::stderr(), "installing {}", packages.join(", "));
         let mut create = Command::new("micromamba");
@@ -25,7 +25,7 @@ pub fn conda(packages: &[&str]) -> Result<PathBuf, String> {
 
 /// Returns a directory in the cache, which `fill` populates once for each distinct list of
 /// `inputs`.
-pub fn cached_folder(
+pub fn cached_dir(
     name: &str,
     inputs: &[&str],
     fill: impl FnOnce(&std::path::Path) -> Result<(), String>,

@@ -5,14 +5,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{cache, cached_folder, temp_dir, try_stdout_of};
+use crate::{cache, cached_dir, temp_dir, try_stdout_of};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Unpacks pinned packages of a `suite`, such as `bookworm`, without their dependencies, unless
 /// they are cached. Returns the directory that holds their `usr`.
 pub fn debian(suite: &str, packages: &[&str]) -> Result<PathBuf, String> {
-    cached_folder("debian", packages, |directory| {
+    cached_dir("debian", packages, |directory| {
         // Downloading is slow, and the test harness would capture a message from `eprintln!`.
         let _ = writeln!(std::io::stderr(), "unpacking {}", packages.join(", "));
         unpack(suite, packages, directory).map_err(|error| {

@@ -25,13 +25,13 @@ type Open<D> = dyn Fn(&'static str) -> Result<D, String> + Send + Sync;
 ///
 /// ```no_run
 /// # fn open(name: &str) -> Result<String, String> { Ok(name.into()) }
-/// use trunnion_testkit::{Devices, run_trials};
+/// use trunnion_testkit::{Devices, run_tests};
 ///
 /// fn main() -> std::process::ExitCode {
 ///     let devices = Devices::new(open);
 ///     let mut tests = Vec::new();
-///     tests.extend(devices.trials("has_a_name", |device| assert!(!device.is_empty())));
-///     run_trials(tests)
+///     tests.extend(devices.tests("has_a_name", |device| assert!(!device.is_empty())));
+///     run_tests(tests)
 /// }
 /// ```
 pub struct Devices<D> {
@@ -56,13 +56,13 @@ impl<D: 'static> Devices<D> {
     }
 
     /// Returns a test named `DEVICE::name` for each of [`DEVICES`]. `body` fails by panicking.
-    pub fn trials(&self, name: &str, body: impl Fn(D) + Send + Sync + 'static) -> Vec<Trial> {
-        self.trials_on(DEVICES, name, body)
+    pub fn tests(&self, name: &str, body: impl Fn(D) + Send + Sync + 'static) -> Vec<Trial> {
+        self.tests_on(DEVICES, name, body)
     }
 
     /// Returns a test named `DEVICE::name` for each of `devices`. The test of an absent device is
     /// ignored with the reason, or fails if the device is required.
-    pub fn trials_on(
+    pub fn tests_on(
         &self,
         devices: &[&'static str],
         name: &str,
@@ -106,7 +106,7 @@ fn required(in_ci: bool, list: &str) -> Vec<String> {
 ///
 /// This first restarts the program with the machine's GPUs [hidden](crate::gpu_hiding_variables),
 /// so the part of `main` that comes before this call may run twice.
-pub fn run_trials(tests: impl IntoIterator<Item = Trial>) -> ExitCode {
+pub fn run_tests(tests: impl IntoIterator<Item = Trial>) -> ExitCode {
     visibility::restart_with_gpus_hidden();
     libtest_mimic::run(&Arguments::from_args(), tests.into_iter().collect()).exit_code()
 }
@@ -122,7 +122,7 @@ mod tests {
         let scratch = crate::temp_dir();
         let logfile = Some(scratch.path().join("log").display().to_string());
         let arguments = Arguments { logfile, test_threads: Some(1), ..Arguments::default() };
-        let end = libtest_mimic::run(&arguments, devices.trials_on(&DEVICES[..3], "body", body));
+        let end = libtest_mimic::run(&arguments, devices.tests_on(&DEVICES[..3], "body", body));
         (end.num_passed, end.num_ignored, end.num_failed)
     }
 

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 const TIMEOUT_SECONDS: u32 = 120;
 
 /// Forks, runs `body` in the child, and asserts that the child exits normally with success. The
-/// child runs the process's exit handlers, so call this only inside [`alone`](crate::alone).
+/// child runs the process's exit handlers, so call this only inside [`in_own_process`](crate::in_own_process).
 #[track_caller]
 pub fn in_forked_child(body: impl FnOnce()) {
     let mut status = 0;

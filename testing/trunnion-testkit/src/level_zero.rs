@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use libloading::Library;
 
 /// The GPU architectures that [`intel_driver`] accepts.
-pub const INTEL_CHIPS: &[&str] = &["dg2", "pvc"];
+pub const INTEL_ARCHITECTURES: &[&str] = &["dg2", "pvc"];
 
 /// Intel's driver with its compiler, and a loader of the same age.
 const INTEL_PACKAGES: &[&str] = &[
@@ -33,7 +33,7 @@ pub fn intel_driver(architecture: &str) -> Result<Vec<(&'static str, String)>, S
     let topology = match architecture {
         "dg2" => "8x4x16",
         "pvc" => "4x16x8",
-        _ => return Err(format!("{architecture:?} is not one of {INTEL_CHIPS:?}")),
+        _ => return Err(format!("{architecture:?} is not one of {INTEL_ARCHITECTURES:?}")),
     };
     let directory = crate::debian("bookworm", INTEL_PACKAGES)?.join("usr/lib/x86_64-linux-gnu");
     let driver = directory.join("libze_intel_gpu.so.1");

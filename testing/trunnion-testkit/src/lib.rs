@@ -14,7 +14,7 @@
 //!
 //! `cargo xtask pack` copies test binaries into a *pack*: a directory that runs on a GPU machine
 //! which has no compiler. So a test must not read the checkout at run time. Embed its sources with
-//! `include_str!`, and start the CLI with [`own_binary`].
+//! `include_str!`, and start the CLI with [`workspace_binary`].
 //!
 //! A pack contains only the modules that the tests compiled on the machine that built the pack. So
 //! a test must not compile a source only when a CUDA device is present.
@@ -47,17 +47,17 @@ use std::process::Command;
 
 pub use allocator::{Allocations, CountingAllocator};
 pub use compile::{Target, assemble, compile};
-pub use conda::{cached_folder, conda};
+pub use conda::{cached_dir, conda};
 pub use debian::debian;
-pub use devices::{DEVICES, Devices, run_trials};
+pub use devices::{DEVICES, Devices, run_tests};
 pub use fork::in_forked_child;
 pub use libtest_mimic::{self, Trial};
 pub use markdown::rust_blocks;
-pub use own_process::{alone, let_other_threads_settle};
+pub use own_process::{in_own_process, wait_for_other_threads_to_sleep};
 pub use tempfile::TempDir;
-pub use tools::{install, own_binary, python, run_python, tool};
+pub use tools::{install, python, run_python, tool, workspace_binary};
 pub use visibility::{gpu_hiding_variables, has_software_gpu};
-pub use workloads::{WORKLOADS, Workload, has_workload, suite_folder, workload, workload_dir};
+pub use workloads::{WORKLOADS, Workload, has_workload, suite_dir, workload, workload_dir};
 
 /// Creates an empty directory, which is removed when the value is dropped.
 pub fn temp_dir() -> TempDir {

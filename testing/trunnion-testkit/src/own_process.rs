@@ -8,13 +8,13 @@ use std::{env, fs, thread};
 use crate::stdout_of;
 
 /// The environment variable that is set in the child process.
-const IN_CHILD: &str = "TRUNNION_TRIAL_ALONE";
+const IN_CHILD: &str = "TRUNNION_TEST_CHILD";
 
 /// Runs `body` in a child process, by starting the test program again with only the calling test
 /// selected. `test` must be that test's full name. Each of `variables` is set in the child, or
 /// removed if its value is `None`.
 #[track_caller]
-pub fn alone(test: &str, variables: &[(&str, Option<&OsStr>)], body: impl FnOnce()) {
+pub fn in_own_process(test: &str, variables: &[(&str, Option<&OsStr>)], body: impl FnOnce()) {
     if env::var_os(IN_CHILD).is_some() {
         return body();
     }
@@ -34,7 +34,7 @@ pub fn alone(test: &str, variables: &[(&str, Option<&OsStr>)], body: impl FnOnce
 /// before counting allocations: a thread allocates when it starts and when it first blocks, which
 /// on a busy machine may be long after it was spawned.
 #[track_caller]
-pub fn let_other_threads_settle() {
+pub fn wait_for_other_threads_to_sleep() {
     let is_awake = |task: &fs::DirEntry| {
         let stat = fs::read_to_string(task.path().join("stat"));
         stat.is_ok_and(|stat| {

@@ -29,7 +29,7 @@ fn other_release() -> Option<String> {
 /// Installs the compiler of [`other_release`], and returns the path of its `iree-compile`.
 fn other_compiler(venv: &Path) -> Result<PathBuf, String> {
     let pin = compiler_pin();
-    let directory = crate::cached_folder("compiler", &[&pin], |directory| {
+    let directory = crate::cached_dir("compiler", &[&pin], |directory| {
         let _ = writeln!(std::io::stderr(), "installing {pin} in {}", directory.display());
         try_stdout_of(pip_install(venv).args([&pin, "--no-deps", "--target"]).arg(directory))
             .map(drop)
@@ -102,7 +102,7 @@ pub fn tool(name: &str) -> Command {
 
 /// A command that runs a binary of this workspace, or the binary's copy in a pack. Pass a `path`
 /// such as `env!("CARGO_BIN_EXE_trunnion")`.
-pub fn own_binary(path: &str) -> Command {
+pub fn workspace_binary(path: &str) -> Command {
     match (cache::prebuilt(), Path::new(path).file_name()) {
         (Some(directory), Some(name)) => Command::new(directory.join(name)),
         _ => Command::new(path),

@@ -17,7 +17,7 @@ pub const LAYERS: &str = "VK_INSTANCE_LAYERS";
 /// # Safety
 ///
 /// The process must have no other threads, because this sets an environment variable.
-pub unsafe fn check_whole_bindings() {
+pub unsafe fn assume_whole_binding_access() {
     // SAFETY: the caller guarantees that no other thread exists to read the environment.
     unsafe { env::set_var("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "true") };
 }

@@ -91,10 +91,10 @@ pub fn workload_dir() -> Result<PathBuf, String> {
 
 /// The directory in which `scripts/suites` caches compiled modules. This is an error in a pack,
 /// which has no compiler.
-pub fn suite_folder() -> Result<PathBuf, String> {
+pub fn suite_dir() -> Result<PathBuf, String> {
     match cache::prebuilt() {
         Some(_) => Err("this test needs the compiler, which a pack lacks".into()),
-        None => crate::cached_folder("suites", &[], |_| Ok(())),
+        None => crate::cached_dir("suites", &[], |_| Ok(())),
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use trunnion_testkit::{cached_folder, conda, stdout_of};
+use trunnion_testkit::{cached_dir, conda, stdout_of};
 
 use crate::{Result, cargo, run};
 
@@ -29,7 +29,7 @@ pub fn prepend(variable: &str, first: &Path) -> String {
 pub fn link_libraries(name: &str, packages: &[&str], libraries: &[&str]) -> Result<PathBuf> {
     let installed = conda(packages)?.join("lib");
     let inputs = [packages, libraries].concat();
-    Ok(cached_folder(name, &inputs, |home| {
+    Ok(cached_dir(name, &inputs, |home| {
         let mut ldd = Command::new("ldd");
         let needs =
             stdout_of(ldd.args(libraries).current_dir(&installed).env_remove("LD_LIBRARY_PATH"));

@@ -37,7 +37,7 @@ pub const SOFTWARE_DEVICES: &[SoftwareDevice] = &[
 /// Devices that accept calls but execute no kernels, so the test suites cannot pass on them.
 const NON_EXECUTING_DEVICES: &[SoftwareDevice] = &[SoftwareDevice {
     name: "level-zero-intel",
-    variants: trunnion_testkit::level_zero::INTEL_CHIPS,
+    variants: trunnion_testkit::level_zero::INTEL_ARCHITECTURES,
     set_up: level_zero::set_up_intel,
 }];
 

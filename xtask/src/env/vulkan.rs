@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use trunnion_testkit::{cached_folder, conda};
+use trunnion_testkit::{cached_dir, conda};
 
 use super::Variables;
 use super::libraries::{build, link_libraries, prepend};
@@ -38,7 +38,7 @@ pub fn set_up(variant: &str) -> Result<Variables> {
     let manifest = format!(
         r#"{{"file_format_version":"1.0.1","ICD":{{"api_version":"1.4.0","library_path":{library:?}}}}}"#
     );
-    let directory = cached_folder("vulkan-sim", &[&manifest], |directory| {
+    let directory = cached_dir("vulkan-sim", &[&manifest], |directory| {
         fs::write(directory.join("driver.json"), &manifest).map_err(|error| error.to_string())
     })?;
     let simulator = directory.join("driver.json").display().to_string();

@@ -84,7 +84,8 @@ unsafe impl Executor for Cpu {
         let at = |offset: usize| pointer::<u8>(address + offset as Address);
         // SAFETY: `len` bytes were just mapped at `address`, and nothing else refers to them.
         object.write(unsafe { slice::from_raw_parts_mut(at(0), len) }, address, |_| None)?;
-        for (code, _) in object.open_pages().filter(|(_, access)| *access == Access::Execute) {
+        for (code, _) in object.page_protections().filter(|(_, access)| *access == Access::Execute)
+        {
             let access = MprotectFlags::READ | MprotectFlags::EXEC;
             // SAFETY: `code` is a range within the pages that were mapped above.
             unsafe { mm::mprotect(at(code.start).cast(), code.len(), access) }

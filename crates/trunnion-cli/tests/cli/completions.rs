@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use trunnion_testkit::{own_binary, stdout_of};
+use trunnion_testkit::{stdout_of, workspace_binary};
 
 #[test]
 fn bash_completes_commands_and_flags() {
     let script =
-        stdout_of(own_binary(env!("CARGO_BIN_EXE_trunnion")).args(["completions", "bash"]));
+        stdout_of(workspace_binary(env!("CARGO_BIN_EXE_trunnion")).args(["completions", "bash"]));
     let complete = |line: &str| {
         let ask = format!(
             r#"COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::LazyLock;
 
-use trunnion_testkit::{Target, TempDir, compile, own_binary, run_python, temp_dir};
+use trunnion_testkit::{Target, TempDir, compile, run_python, temp_dir, workspace_binary};
 
 const WEIGHTED: &str = r#"
 util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<4xf32>
@@ -115,7 +115,7 @@ impl Scene {
 
     /// `trunnion` with the [`words`] of `line`.
     pub fn command(&self, line: &str) -> Command {
-        self.within(own_binary(env!("CARGO_BIN_EXE_trunnion")), line)
+        self.within(workspace_binary(env!("CARGO_BIN_EXE_trunnion")), line)
     }
 
     /// `program` with the [`words`] of `line`.

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use trunnion_testkit::libtest_mimic::Completion;
-use trunnion_testkit::{Target, Trial, compile, own_binary, stdout_of, temp_dir};
+use trunnion_testkit::{Target, Trial, compile, stdout_of, temp_dir, workspace_binary};
 
 const BYTES: &str = "
 util.func public @bytes() -> !util.buffer {
@@ -39,7 +39,9 @@ fn after_output(mark: &str, directory_mode: &str) -> Vec<u8> {
         r#"mkdir inside; mount -t tmpfs none inside; touch inside/out; mount --bind outside inside/out
         mount -o remount,bind,{directory_mode} inside; "$@"; ls -A inside"#
     ));
-    command.current_dir(&folder).arg(own_binary(env!("CARGO_BIN_EXE_trunnion")).get_program());
+    command
+        .current_dir(&folder)
+        .arg(workspace_binary(env!("CARGO_BIN_EXE_trunnion")).get_program());
     command.args(["run", "--device=cpu", &format!("--output={mark}inside/out")]);
     assert_eq!(stdout_of(command.arg(compile(BYTES, Target::Vm, &[]))), "EXEC @bytes\nout\n");
     fs::read(folder.path().join("outside")).unwrap()

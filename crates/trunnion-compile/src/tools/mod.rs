@@ -21,7 +21,7 @@ const REQUIREMENT: &str = "iree-base-compiler==3.14.0";
 #[derive(Clone, Debug, Default)]
 pub struct Tools {
     /// The directory that holds IREE's programs. If `None`, they are found on `PATH`.
-    pub folder: Option<PathBuf>,
+    pub directory: Option<PathBuf>,
     /// Setting this flag kills the running program, and makes the compilation fail.
     pub cancel_flag: Option<Arc<AtomicBool>>,
     warnings: Arc<Mutex<Vec<String>>>,
@@ -67,7 +67,7 @@ impl Tools {
     /// Runs one of IREE's programs, and returns its stdout. If the program succeeds, anything on
     /// its stderr becomes a warning.
     pub(crate) fn run(&self, program: &str, arguments: &[&OsStr], input: &[u8]) -> Result<Vec<u8>> {
-        let mut command = Command::new(locate::program(self.folder.as_deref(), program));
+        let mut command = Command::new(locate::program(self.directory.as_deref(), program));
         command.args(arguments);
         // A killed linker cannot remove its temporary files, so a cancellable run gets a temporary
         // directory that this function removes.
@@ -75,7 +75,7 @@ impl Tools {
         command.envs(scratch.as_ref().map(|directory| ("TMPDIR", directory.path())));
 
         let output = process::run(command, input, self.cancel_flag.as_deref());
-        let output = output.map_err(|cause| match (cause.kind(), &self.folder) {
+        let output = output.map_err(|cause| match (cause.kind(), &self.directory) {
             (io::ErrorKind::NotFound, Some(directory)) => {
                 not_installed(&format!("{program} is not in {}", directory.display()))
             }

@@ -113,7 +113,7 @@ impl Code {
 /// Returns the code object of an offload bundle that all the GPUs run, or any other image
 /// unchanged.
 fn unbundle(gpus: &[Gpu], image: &Bytes) -> Result<Bytes> {
-    if !Bundle::is_at(image) {
+    if !Bundle::has_magic(image) {
         return Ok(image.clone());
     }
     let bundle = Bundle::read(image)?;

@@ -44,7 +44,7 @@ impl Executable {
         let address = start.expose_provenance() as u64;
         // SAFETY: the pages are new, so they can be written and nothing else uses them.
         object.write(unsafe { pages.bytes().as_mut() }, address, platform::find_in_c_library)?;
-        pages.protect(object.open_pages())?;
+        pages.protect(object.page_protections())?;
 
         let constants = constants.to_vec();
         let mut environment = Environment {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use trunnion_formats::{spirv, vulkan};
 use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{Error, ErrorKind, KernelInfo, Result, ensure};
-use trunnion_rewrite::spirv::kernels::{self, Options, Refusal, rewrite};
+use trunnion_rewrite::spirv::kernels::{self, Options, RewriteError, rewrite};
 
 use super::context::Member;
 use super::executable::{Executable, cannot_run, check_fits, threads};
@@ -66,8 +66,8 @@ pub(super) fn rewrite_all(
     let options = Options { constants, subgroup_size, subgroup_sizes: &gpu.kernels.subgroup_sizes };
     let checked = |pipeline| -> Result<_> {
         let kernel = rewrite(shaders, pipeline, &options).map_err(|refusal| match refusal {
-            Refusal::Damaged(error) => error.into(),
-            Refusal::Unsupported(error) => {
+            RewriteError::Damaged(error) => error.into(),
+            RewriteError::Unsupported(error) => {
                 Error::from_source(ErrorKind::Unsupported, error).context(cannot_run(gpu))
             }
         })?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use trunnion_formats::spirv::{self, Descriptor, EntryPoint, Module, OpenShape};
+use trunnion_formats::spirv::{self, Descriptor, EntryPoint, Module, SpecializableLaunch};
 use trunnion_formats::vulkan::Bindings;
 use trunnion_hal::backend::{Interface, LaunchConfig, Parameter, ParameterKind};
 use trunnion_hal::internal::DescribeKernel;
@@ -22,7 +22,7 @@ pub(super) struct Kernel {
 
 struct Open {
     words: Arc<[u32]>,
-    constants: OpenShape,
+    constants: SpecializableLaunch,
     subgroup_size: Option<u32>,
     shapes: Mutex<HashMap<LaunchConfig, Arc<Pipeline>>>,
 }
@@ -42,8 +42,8 @@ impl Kernel {
     ) -> Result<(KernelInfo, Self)> {
         let chip = compiler.chip();
         let mut kernel = Self::fixed(compile(compiler, words, entry, subgroup_size)?);
-        let constants = OpenShape::of(words, &entry.name, constants_set)?;
-        kernel.open = (constants != OpenShape::default()).then(|| Open {
+        let constants = SpecializableLaunch::of(words, &entry.name, constants_set)?;
+        kernel.open = (constants != SpecializableLaunch::default()).then(|| Open {
             words: words.clone(),
             constants,
             subgroup_size,
@@ -78,7 +78,7 @@ impl Kernel {
         if let Some(pipeline) = shapes.get(shape) {
             return Ok(pipeline.clone());
         }
-        let OpenShape { size, shared } = open.constants;
+        let SpecializableLaunch { size, shared } = open.constants;
         let words = trunnion_rewrite::spirv::specialize_by(&open.words, |id| match shared {
             Some((len, element)) if id == len && shape.shared_memory > 0 => {
                 Some(shape.shared_memory.div_ceil(element))

@@ -20,7 +20,7 @@ pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
     let mut trials = Vec::new();
     for (name, body) in cases.concat() {
         // The device that is open meanwhile saves HSA from starting again for each of the trial's own.
-        trials.extend(devices.trials_on(&["amdgpu"], name, move |_open| body()));
+        trials.extend(devices.tests_on(&["amdgpu"], name, move |_open| body()));
     }
     trials.extend(groups::MACHINES.iter().map(|&(gpus, case)| on_machine("amdgpu", gpus, case)));
     trials

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use trunnion_drivers::open_amdgpu;
 use trunnion_hal::backend::Backend;
 use trunnion_hal::{Binding, Buffer, CommandBuffer, Device, Executable, Recorder, Result};
-use trunnion_testkit::{amd, cached_folder, conda, stdout_of};
+use trunnion_testkit::{amd, cached_dir, conda, stdout_of};
 
 use super::spy;
 pub use crate::rig::{ROW, assert_error, assert_row, load, row_of, slot, stepped};
@@ -19,7 +19,7 @@ const COMPILER: [&str; 2] = trunnion_testkit::amd::CLANG;
 /// A bare code object for a chip, which may come with modes.
 pub fn image_for(chip: &str) -> Bytes {
     let version = if chip.contains("generic") { "6" } else { "5" };
-    let folder = cached_folder("amd-kernels", &[SOURCE, COMPILER[0], chip], |folder| {
+    let folder = cached_dir("amd-kernels", &[SOURCE, COMPILER[0], chip], |folder| {
         let tools = conda(&COMPILER)?.join("bin");
         fs::write(folder.join("kernels.cl"), SOURCE).unwrap();
         let mut compile = Command::new(tools.join("clang-22"));

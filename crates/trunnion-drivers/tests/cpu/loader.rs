@@ -46,8 +46,8 @@ fn kernels_are_found_with_their_signatures() {
 fn only_the_code_is_executable_and_nothing_stays_writable() {
     let (_rig, image) = (Rig::new(1), image());
     let object = SharedObject::parse(&image).unwrap();
-    let [(code, Access::Execute)] = &object.open_pages().collect::<Vec<_>>()[..] else {
-        panic!("{:?}", object.open_pages().collect::<Vec<_>>());
+    let [(code, Access::Execute)] = &object.page_protections().collect::<Vec<_>>()[..] else {
+        panic!("{:?}", object.page_protections().collect::<Vec<_>>());
     };
     assert!(code.start > 0 && code.contains(&object.function(QUERY_SYMBOL).unwrap()));
     assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains(" rwx"));
@@ -84,7 +84,7 @@ fn damaged_headers_never_panic() {
     let lay_out = |image: &[u8]| {
         let object = SharedObject::parse(image)?;
         let (query, len) = (object.function(QUERY_SYMBOL)?, object.memory_len());
-        assert!(query < len && object.open_pages().all(|(pages, _)| pages.end <= len));
+        assert!(query < len && object.page_protections().all(|(pages, _)| pages.end <= len));
         object.write(&mut vec![0; len], u64::MAX - 0xFFF, |_| None)
     };
     lay_out(&image).unwrap();

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use trunnion_hal::{CpuKernel, Device, ErrorKind, Kernel, Workgroup, args};
-use trunnion_testkit::alone;
+use trunnion_testkit::in_own_process;
 
 use crate::rig::*;
 
@@ -28,7 +28,7 @@ fn pool_threads() -> Vec<(bool, [u64; 2], Vec<String>)> {
 
 #[test]
 fn an_idle_pool_uses_no_processor_time() {
-    alone("workers::an_idle_pool_uses_no_processor_time", &[], || {
+    in_own_process("workers::an_idle_pool_uses_no_processor_time", &[], || {
         let rig = Rig::new(4);
         let visits = rig.words(&[0; 64]);
         let commands = rig.one("visit", [64, 1, 1], 9000, &visits);
@@ -51,10 +51,14 @@ fn an_idle_pool_uses_no_processor_time() {
 #[test]
 fn a_mistyped_switch_is_refused() {
     const SWITCH: &str = "TRUNNION_CPU_MOVE_WORKERS";
-    alone("workers::a_mistyped_switch_is_refused", &[(SWITCH, Some("on".as_ref()))], || {
-        let opened = trunnion_drivers::open_cpu(2);
-        assert_error(opened, ErrorKind::InvalidArgument, &[SWITCH, "0 or 1"]);
-    });
+    in_own_process(
+        "workers::a_mistyped_switch_is_refused",
+        &[(SWITCH, Some("on".as_ref()))],
+        || {
+            let opened = trunnion_drivers::open_cpu(2);
+            assert_error(opened, ErrorKind::InvalidArgument, &[SWITCH, "0 or 1"]);
+        },
+    );
 }
 
 fn kernel_of(device: &Device, function: impl Fn(u32) + Send + Sync + 'static) -> Kernel {

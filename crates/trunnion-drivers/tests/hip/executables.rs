@@ -92,7 +92,7 @@ fn faulty_code_never_reaches_hip() {
         (with_code(|code| code.truncate(code.len() - 1)), InvalidData, &["module 0"]),
         (with_code(|code| last_section(code)[SECTION_START + 3] = 1), InvalidData, &["cut short"]),
         (with_code(|code| code[SECTIONS..FLAGS].fill(0)), InvalidData, &["table of sections"]),
-        (empty_and_far, InvalidData, &["module 0", "is past its"]),
+        (empty_and_far, InvalidData, &["module 0", "extends past the file's"]),
         (with_static_memory, Unsupported, &["65552 bytes of shared memory", "is 65536"]),
     ]);
 }

@@ -24,7 +24,7 @@ pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
     for (name, body) in
         [executables::CASES, failures::CASES, interop::CASES, replay::CASES].concat()
     {
-        trials.extend(devices.trials_on(&["hip"], name, move |_present| body()));
+        trials.extend(devices.tests_on(&["hip"], name, move |_present| body()));
     }
     let machines = [interop::MACHINES, replay::MACHINES].concat();
     trials.extend(machines.into_iter().map(|(gpus, case)| on_machine("hip", gpus, case)));

@@ -24,7 +24,7 @@ macro_rules! machines {
 pub(crate) use machines;
 
 /// Set in a process that was started for one trial.
-const ALONE: &str = "TRUNNION_TRIAL_ALONE";
+const ALONE: &str = "TRUNNION_TEST_CHILD";
 
 /// A trial that runs in a process of its own, on a simulated machine with two CPUs and these GPUs.
 pub fn on_machine(driver: &str, gpus: &'static str, (name, body): Case) -> Trial {

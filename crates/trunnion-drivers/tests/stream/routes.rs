@@ -1,7 +1,7 @@
 //! The routes by which a graph follows its buffers, and the edges between its kernels.
 
 use trunnion_hal::{Buffer, CommandBuffer, ErrorKind, args};
-use trunnion_testkit::alone;
+use trunnion_testkit::in_own_process;
 
 use crate::failures::{fail_each_call_of, persist};
 use crate::fake::{PTX, calls_of, gpu, open, with_gpu, with_rig};
@@ -143,21 +143,29 @@ const SWITCH: &str = "TRUNNION_CUDA_PROGRAMMATIC_EDGES";
 
 #[test]
 fn the_switch_leaves_the_code_as_it_was() {
-    alone("routes::the_switch_leaves_the_code_as_it_was", &[(SWITCH, Some("0".as_ref()))], || {
-        with_gpu(|| {
-            gpu().is_hopper = true;
-            assert_eq!(programmatic_edges(&[&[0], &[0]]), 0);
-            let loaded = gpu().images.remove(0);
-            assert!(image().windows(loaded.len()).any(|window| window == loaded));
-        });
-    });
+    in_own_process(
+        "routes::the_switch_leaves_the_code_as_it_was",
+        &[(SWITCH, Some("0".as_ref()))],
+        || {
+            with_gpu(|| {
+                gpu().is_hopper = true;
+                assert_eq!(programmatic_edges(&[&[0], &[0]]), 0);
+                let loaded = gpu().images.remove(0);
+                assert!(image().windows(loaded.len()).any(|window| window == loaded));
+            });
+        },
+    );
 }
 
 #[test]
 fn a_mistyped_switch_is_refused() {
-    alone("routes::a_mistyped_switch_is_refused", &[(SWITCH, Some("of".as_ref()))], || {
-        with_gpu(|| assert_error(open(), ErrorKind::InvalidArgument, &[SWITCH, "0 or 1"]));
-    });
+    in_own_process(
+        "routes::a_mistyped_switch_is_refused",
+        &[(SWITCH, Some("of".as_ref()))],
+        || {
+            with_gpu(|| assert_error(open(), ErrorKind::InvalidArgument, &[SWITCH, "0 or 1"]));
+        },
+    );
 }
 
 #[test]

@@ -20,7 +20,7 @@ const COMPRESSED: &[u8] = b"CCOB";
 
 impl<'a> Bundle<'a> {
     /// Returns whether `bytes` start with the magic number of a bundle.
-    pub fn is_at(bytes: &[u8]) -> bool {
+    pub fn has_magic(bytes: &[u8]) -> bool {
         bytes.starts_with(PLAIN) || bytes.starts_with(COMPRESSED)
     }
 

@@ -129,7 +129,7 @@ impl<'a> SharedObject<'a> {
 
     /// Returns the pages that must be writable or executable after loading, with their protection.
     /// All other pages are read-only, and no page is both writable and executable.
-    pub fn open_pages(&self) -> impl Iterator<Item = (Range<usize>, Access)> {
+    pub fn page_protections(&self) -> impl Iterator<Item = (Range<usize>, Access)> {
         let open = self.segments.iter().filter(|segment| segment.access != Access::Read);
         open.filter_map(|segment| {
             let mut pages = pages_of(&segment.range);

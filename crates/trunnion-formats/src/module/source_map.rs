@@ -31,7 +31,7 @@ pub struct SourceMap {
 /// A location in a module's source. Displays as `file:line:column`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct SourcePlace<'a> {
+pub struct SourceLocation<'a> {
     /// The file's path.
     pub file: &'a str,
     /// The 1-based line number.
@@ -40,7 +40,7 @@ pub struct SourcePlace<'a> {
     pub column: u32,
 }
 
-impl fmt::Display for SourcePlace<'_> {
+impl fmt::Display for SourceLocation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.file.escape_debug(), self.line, self.column)
     }
@@ -55,7 +55,7 @@ pub(super) fn first_mapped(map_count: usize, function_count: usize) -> usize {
 impl SourceMap {
     /// Returns the source location of the instruction at byte `offset` of a function, or `None` if
     /// the module was stripped or has no location for it.
-    pub fn locate(&self, function: usize, offset: u32) -> Option<SourcePlace<'_>> {
+    pub fn locate(&self, function: usize, offset: u32) -> Option<SourceLocation<'_>> {
         let (database, location) = self.find(function, offset)?;
         database.innermost(location)
     }
@@ -63,7 +63,7 @@ impl SourceMap {
     /// Like [`locate`](Self::locate), for an instruction that was fused from several operations.
     /// Returns one entry per operation, in order, which is `Some` only if that operation was
     /// inlined from a function.
-    pub fn locate_inlined(&self, function: usize, offset: u32) -> Vec<Option<SourcePlace<'_>>> {
+    pub fn locate_inlined(&self, function: usize, offset: u32) -> Vec<Option<SourceLocation<'_>>> {
         let Some((database, location)) = self.find(function, offset) else { return Vec::new() };
         let inlined_location = |location| match database.get(location)? {
             (CALL_SITE, _) => database.innermost(location),
@@ -97,7 +97,7 @@ impl<'a> Database<'a> {
         Some((kind, self.0.table_in(LOCATIONS, location as usize).ok()?))
     }
 
-    fn innermost(&self, location: u32) -> Option<SourcePlace<'a>> {
+    fn innermost(&self, location: u32) -> Option<SourceLocation<'a>> {
         let mut pending = vec![location];
         for _ in 0..MAX_LOCATIONS_VISITED {
             let Some((kind, location)) = self.get(pending.pop()?) else { continue };
@@ -106,7 +106,7 @@ impl<'a> Database<'a> {
                 // Code that the compiler generates itself is on line 0.
                 FILE_LINE_COLUMN if number(1)? != 0 => {
                     let file = location.string(0).ok()?;
-                    return Some(SourcePlace { file, line: number(1)?, column: number(2)? });
+                    return Some(SourceLocation { file, line: number(1)?, column: number(2)? });
                 }
                 CALL_SITE => pending.extend([number(1)?, number(0)?]),
                 FUSED => {

@@ -13,7 +13,9 @@ mod writes;
 pub use inspect::{
     Descriptor, DescriptorKind, EntryPoint, Interface, Module, Parameter, descriptor,
 };
-pub use shader::{CooperativeMatrix, OpenShape, cooperative_matrices, function_of, push_constants};
+pub use shader::{
+    CooperativeMatrix, SpecializableLaunch, cooperative_matrices, function_of, push_constants,
+};
 pub use spirv::Capability;
 pub use words::words;
 pub(crate) use writes::written_descriptors;

@@ -52,7 +52,7 @@ pub fn function_of(index: &Index, entry_point: &str) -> Result<Id> {
 /// The specialization constants through which each launch can choose a shader's workgroup size and
 /// amount of shared memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OpenShape {
+pub struct SpecializableLaunch {
     /// The `SpecId` of the workgroup size along each axis, where that size is specializable.
     pub size: [Option<u32>; 3],
     /// The `SpecId` of a shared array's length, and the array's element size in bytes. `None`
@@ -60,7 +60,7 @@ pub struct OpenShape {
     pub shared: Option<(u32, u32)>,
 }
 
-impl OpenShape {
+impl SpecializableLaunch {
     /// Finds the constants of `entry_point`, ignoring those whose `SpecId` is below `first_free`.
     pub fn of(words: &[u32], entry_point: &str, first_free: usize) -> Result<Self> {
         let index = Index::new(words)?;

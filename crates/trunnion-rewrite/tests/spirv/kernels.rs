@@ -6,7 +6,7 @@ use std::fs;
 use trunnion_formats::kernel::ParameterKind;
 use trunnion_formats::spirv::{Descriptor, DescriptorKind, Interface, Module, Parameter};
 use trunnion_formats::vulkan::{Bindings, Executable};
-use trunnion_rewrite::spirv::kernels::{Kernel, Options, Refusal, rewrite};
+use trunnion_rewrite::spirv::kernels::{Kernel, Options, RewriteError, rewrite};
 use trunnion_testkit::spirv::{disassemble, from_glsl, validate};
 use trunnion_testkit::{Target, WORKLOADS, workload};
 
@@ -21,13 +21,13 @@ const SUMS: &str = "
 
 const DEVICE: Options = Options { constants: &[], subgroup_size: None, subgroup_sizes: &[16, 32] };
 
-fn first_kernel(image: &[u8], options: &Options) -> Result<Kernel, Refusal> {
+fn first_kernel(image: &[u8], options: &Options) -> Result<Kernel, RewriteError> {
     let executable = Executable::read(image)?;
     rewrite(&executable, &executable.pipelines[0], options)
 }
 
 /// Returns a function that rewrites a shader with one buffer at binding 0 and up to 4 constants.
-fn rewriter(options: Options<'static>) -> impl Fn(&[u8]) -> Result<Kernel, Refusal> {
+fn rewriter(options: Options<'static>) -> impl Fn(&[u8]) -> Result<Kernel, RewriteError> {
     let image = vulkan_executable(SUMS, &[]);
     move |shader| {
         let mut executable = Executable::read(&image).unwrap();
@@ -51,8 +51,8 @@ fn shader(source: &str) -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_unsupported(result: Result<Kernel, Refusal>, phrase: &str) {
-    let Err(Refusal::Unsupported(error)) = result else { panic!("{phrase}: {result:?}") };
+fn assert_unsupported(result: Result<Kernel, RewriteError>, phrase: &str) {
+    let Err(RewriteError::Unsupported(error)) = result else { panic!("{phrase}: {result:?}") };
     assert!(error.to_string().contains(phrase), "{error}");
 }
 

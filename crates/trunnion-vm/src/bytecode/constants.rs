@@ -203,7 +203,7 @@ pub(crate) fn import_calls(
             calls.extend(call_of(op, import).map(|site| ImportCall {
                 caller: module.function_name(ordinal),
                 arguments: known.arguments(site, module, function),
-                returned_at: Vec::new(),
+                result_indices: Vec::new(),
                 first_object: function.list(site.operands).first().and_then(|&it| known.source(it)),
                 result: ObjectSource::Call(result_id(site)),
                 op: (ordinal, index),
@@ -226,7 +226,7 @@ pub(crate) fn import_calls(
         result_indices.entry(object).or_default().push(index);
     }
     for call in &mut calls {
-        call.returned_at = result_indices.remove(&Some(call.result)).unwrap_or_default();
+        call.result_indices = result_indices.remove(&Some(call.result)).unwrap_or_default();
     }
     calls
 }

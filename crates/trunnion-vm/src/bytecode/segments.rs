@@ -7,7 +7,7 @@ impl Module {
     /// Returns the segments that no function except `__init` refers to, and that no global, list or
     /// other value currently holds. Bytecode cannot reach these segments once `__init` has
     /// returned.
-    pub fn rodata_of_init_only(&self) -> Vec<&Rodata> {
+    pub fn init_only_rodata(&self) -> Vec<&Rodata> {
         let program = self.program();
         let init = self.export("__init").map(|init| init.function());
         let mut is_needed: Vec<_> =

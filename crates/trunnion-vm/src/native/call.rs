@@ -117,7 +117,7 @@ pub trait Argument {
 
     /// The minimum number of registers that the type occupies. A tuple checks the total up front,
     /// so that the optimizer can remove the bounds check of each element.
-    const LEAST_REGISTERS: usize = 1;
+    const MIN_REGISTERS: usize = 1;
 
     /// Reads the values that [`Self::describe`] lists.
     fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Self::Borrowed<'a>>;

@@ -35,7 +35,7 @@ macro_rules! arity {
         impl<$($T: Argument),*> Argument for ($($T,)*) {
             type Borrowed<'a> = ($($T::Borrowed<'a>,)*);
 
-            const LEAST_REGISTERS: usize = 0 $(+ $T::LEAST_REGISTERS)*;
+            const MIN_REGISTERS: usize = 0 $(+ $T::MIN_REGISTERS)*;
 
             #[allow(clippy::ptr_arg, reason = "the empty tuple appends nothing")]
             fn describe(convention: &mut String) {
@@ -44,7 +44,7 @@ macro_rules! arity {
 
             #[inline(always)]
             fn read<'a>(arguments: &mut Arguments<'a>) -> Result<Self::Borrowed<'a>> {
-                arguments.check_remaining(Self::LEAST_REGISTERS)?;
+                arguments.check_remaining(Self::MIN_REGISTERS)?;
                 Ok(($($T::read(arguments)?,)*))
             }
         }

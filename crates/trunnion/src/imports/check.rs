@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use trunnion_formats::compare::{first_outside, first_zero};
+use trunnion_formats::compare::{first_check_mismatch, first_zero};
 use trunnion_vm::{FunctionTable, NativeResult};
 
 use super::devices::HalDevice;
@@ -50,6 +50,6 @@ fn difference(
     expected: &View,
     margin: Option<(f64, f64)>,
 ) -> NativeResult<Option<String>> {
-    let mismatch = first_outside(&expected.to_array()?, &actual.to_array()?, margin);
+    let mismatch = first_check_mismatch(&expected.to_array()?, &actual.to_array()?, margin);
     Ok(mismatch.map(|mismatch| mismatch.to_string()))
 }

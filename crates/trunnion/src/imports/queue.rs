@@ -30,7 +30,7 @@ type OrderArguments<'a> = (&'a HalDevice, u64, Option<&'a Fence>, Option<&'a Fen
 impl Argument for Order<'_> {
     type Borrowed<'a> = Order<'a>;
 
-    const LEAST_REGISTERS: usize = OrderArguments::LEAST_REGISTERS;
+    const MIN_REGISTERS: usize = OrderArguments::MIN_REGISTERS;
 
     fn describe(convention: &mut String) {
         OrderArguments::describe(convention);

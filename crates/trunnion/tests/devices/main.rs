@@ -27,7 +27,7 @@ use std::fmt::Debug;
 use std::process::ExitCode;
 
 use trunnion::{Device, ErrorKind, Function, Model, ModelBuilder, Module, Result, Tensor, Value};
-use trunnion_testkit::{Devices, Target, compile, run_trials};
+use trunnion_testkit::{Devices, Target, compile, run_tests};
 
 type Case = (&'static str, fn(Device));
 
@@ -55,9 +55,9 @@ fn main() -> ExitCode {
         tracing::CASES,
         weights::CASES,
     ];
-    let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.trials(name, body));
+    let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.tests(name, body));
     // The prefix keeps them from sanitizers, which allocate too.
-    let counting = |&(name, body): &Case| devices.trials(&format!("counting::{name}"), body);
+    let counting = |&(name, body): &Case| devices.tests(&format!("counting::{name}"), body);
     let trials = trials.chain(counting::CASES.iter().flat_map(counting));
     #[cfg(feature = "level-zero")]
     let trials = trials.chain(level_zero::trials());
@@ -65,7 +65,7 @@ fn main() -> ExitCode {
     let trials = trials.chain(vulkan::trials(&devices));
     #[cfg(feature = "compile")]
     let trials = trials.chain(spirv_types::trials(&devices));
-    run_trials(trials)
+    run_tests(trials)
 }
 
 const ADD: &str = "

@@ -9,7 +9,7 @@ cases![integers_keep_their_width, float16_is_read_as_float16, float64_is_exact_o
 
 pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
     let on_both = |&(name, body): &crate::Case| {
-        devices.trials_on(&["vulkan", "level-zero"], &format!("spirv_types::{name}"), body)
+        devices.tests_on(&["vulkan", "level-zero"], &format!("spirv_types::{name}"), body)
     };
     CASES.iter().flat_map(on_both).collect()
 }

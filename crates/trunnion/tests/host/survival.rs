@@ -8,7 +8,7 @@ use std::{mem, ptr, thread};
 use trunnion::{
     Device, ErrorKind, Function, Model, Result, Semaphore, Tensor, recover_from_kernel_faults,
 };
-use trunnion_testkit::{Target, alone, in_forked_child};
+use trunnion_testkit::{Target, in_forked_child, in_own_process};
 
 use crate::module;
 
@@ -18,7 +18,11 @@ const COUNT: usize = 1 << 16;
 const BAD_INDEX: i64 = 1 << 50;
 
 fn in_own_process(test: &str, body: impl FnOnce()) {
-    alone(&format!("survival::{test}"), &[("TRUNNION_CPU_THREADS", Some("4".as_ref()))], body);
+    in_own_process(
+        &format!("survival::{test}"),
+        &[("TRUNNION_CPU_THREADS", Some("4".as_ref()))],
+        body,
+    );
 }
 
 fn load(device: &str, flags: &[&str]) -> (Device, Function) {

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 
 use trunnion_testkit::libtest_mimic::Completion;
-use trunnion_testkit::{Trial, amd, run_trials};
+use trunnion_testkit::{Trial, amd, run_tests};
 
 const CASE_VARIABLE: &str = "TRUNNION_AMD_SIM_CASE";
 
@@ -87,7 +87,7 @@ impl Suite {
 
     pub fn run(self) -> ExitCode {
         assert!(std::env::var_os(CASE_VARIABLE).is_none(), "there is no such case");
-        run_trials(self.tests)
+        run_tests(self.tests)
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fs;
 
 use trunnion_hal::{BindingTable, Buffer, MemoryKind, Semaphore, Slot, Span};
-use trunnion_testkit::{Allocations, CountingAllocator, let_other_threads_settle};
+use trunnion_testkit::{Allocations, CountingAllocator, wait_for_other_threads_to_sleep};
 
 use crate::rig::*;
 use crate::suite::Suite;
@@ -43,7 +43,7 @@ fn a_warm_replay_allocates_nothing(rig: &Rig) {
             time.wait(round + 1).unwrap();
         };
         (0..5).for_each(&mut replay);
-        let_other_threads_settle();
+        wait_for_other_threads_to_sleep();
         let ((), made) = ALLOCATOR.in_process(|| (5..25).for_each(&mut replay));
         assert_eq!(made, Allocations::default(), "with {slots} slots");
         assert_row(&fixed, 33);

@@ -28,7 +28,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     // SAFETY: no trial has started.
-    unsafe { trunnion_testkit::vulkan::check_whole_bindings() };
+    unsafe { trunnion_testkit::vulkan::assume_whole_binding_access() };
     let mut suite = suite::Suite::new();
     for register in [
         devices::register,

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{panic, thread};
 
-use trunnion_testkit::{DEVICES, Devices, Trial, alone, run_trials, vulkan};
+use trunnion_testkit::{DEVICES, Devices, Trial, in_own_process, run_tests, vulkan};
 
 use crate::rig::Rig;
 
@@ -27,7 +27,7 @@ impl Suite {
     }
 
     pub fn add(&mut self, body: impl Body) {
-        self.trials.extend(self.devices.trials(name_of(body), move |rig| watched(body, rig)));
+        self.trials.extend(self.devices.tests(name_of(body), move |rig| watched(body, rig)));
     }
 
     /// Runs `body` in a process of its own: to count all that the process does, or because a fault
@@ -38,17 +38,17 @@ impl Suite {
 
     pub fn add_alone_on(&mut self, devices: &[&'static str], body: impl Body) {
         let name = name_of(body);
-        self.trials.extend(self.devices.trials_on(devices, name, move |rig| {
+        self.trials.extend(self.devices.tests_on(devices, name, move |rig| {
             // This check of Level Zero's loader keeps a record of every command for ever.
             let mut variables = vec![("ZEL_ENABLE_EVENTS_CHECKER", None)];
             // Vulkan's layer would spend minutes on repeats of calls that it checks in other trials.
             variables.extend(name.starts_with("counting::").then_some((vulkan::LAYERS, None)));
-            alone(&format!("{}::{name}", rig.name), &variables, || watched(body, rig));
+            in_own_process(&format!("{}::{name}", rig.name), &variables, || watched(body, rig));
         }));
     }
 
     pub fn run(self) -> ExitCode {
-        run_trials(self.trials)
+        run_tests(self.trials)
     }
 }
 

@@ -6,7 +6,7 @@ use trunnion_formats::module::Module;
 use trunnion_formats::vulkan::Executable;
 use trunnion_rewrite::spirv::kernels::Kernel;
 use trunnion_sys::level_zero::*;
-use trunnion_testkit::level_zero::INTEL_CHIPS;
+use trunnion_testkit::level_zero::INTEL_ARCHITECTURES;
 use trunnion_testkit::{Target, WORKLOADS, workload};
 
 use crate::fixture::*;
@@ -15,7 +15,7 @@ use crate::shaders::CASES;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
-    for chip in INTEL_CHIPS {
+    for chip in INTEL_ARCHITECTURES {
         suite.on_intel(chip, "compiles_the_workloads", compiles_the_workloads);
         suite.on_intel(chip, "compiles_every_instruction", compiles_every_instruction);
     }

@@ -6,12 +6,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use trunnion_testkit::libtest_mimic::Completion;
-use trunnion_testkit::{Trial, level_zero, run_trials};
+use trunnion_testkit::{Trial, level_zero, run_tests};
 
 use crate::fixture::Fixture;
 
 /// Set in a child process that was started to run a single test.
-const ALONE: &str = "TRUNNION_TRIAL_ALONE";
+const ALONE: &str = "TRUNNION_TEST_CHILD";
 
 pub trait Body: Fn(&Fixture) + Send + 'static {}
 impl<F: Fn(&Fixture) + Send + 'static> Body for F {}
@@ -94,6 +94,6 @@ impl Suite {
     }
 
     pub fn run(self) -> ExitCode {
-        run_trials(self.tests)
+        run_tests(self.tests)
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn read<'a>(chip: &Chip, code: &'a [u8], flag: &str) -> Result<Librar
 /// HIP is never given a bundle, whose table it would trust.
 pub(super) fn read_library<'a>(chip: &Chip, image: &'a [u8]) -> Result<Library<'a>> {
     const FLAG: &str = "--offload-arch";
-    if !Bundle::is_at(image) {
+    if !Bundle::has_magic(image) {
         return read(chip, image, FLAG);
     }
     let bundle = Bundle::read(image)?;

@@ -9,7 +9,7 @@ use spirv::Op;
 
 use super::builder::INT;
 use super::values::Value;
-use super::{Refusal, Result, Rewriter, unsupported};
+use super::{Result, RewriteError, Rewriter, unsupported};
 use trunnion_formats::spirv::words::{Id, Instruction, damaged};
 
 struct Flow {
@@ -51,10 +51,10 @@ impl Rewriter<'_> {
                 );
             }
             self.instruction(&mut flow, instruction).map_err(|error| match error {
-                Refusal::Unsupported(error)
+                RewriteError::Unsupported(error)
                     if !error.to_string().ends_with(&instruction.name()) =>
                 {
-                    Refusal::Unsupported(error.within(instruction.name()))
+                    RewriteError::Unsupported(error.within(instruction.name()))
                 }
                 other => other,
             })?;

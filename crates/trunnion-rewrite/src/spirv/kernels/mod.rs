@@ -69,32 +69,34 @@ pub struct Kernel {
 
 /// Why a shader was not rewritten.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum RewriteError {
     /// The shader is malformed, or does not match its pipeline.
     Damaged(Error),
     /// The shader uses something that the rewrite or the device does not support.
     Unsupported(Error),
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for RewriteError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Damaged(error) | Self::Unsupported(error)) = self;
         error.fmt(f)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for RewriteError {}
 
-impl From<Error> for Refusal {
+impl From<Error> for RewriteError {
     fn from(error: Error) -> Self {
         Self::Damaged(error)
     }
 }
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, RewriteError>;
 
-fn unsupported(what: impl fmt::Display) -> Refusal {
-    Refusal::Unsupported(Error::new(format!("the rewrite for Level Zero does not support {what}")))
+fn unsupported(what: impl fmt::Display) -> RewriteError {
+    RewriteError::Unsupported(Error::new(format!(
+        "the rewrite for Level Zero does not support {what}"
+    )))
 }
 
 /// Returns an enumerant's name, or its number if the `spirv` crate does not know it.
@@ -106,8 +108,8 @@ fn name_of<T: fmt::Debug>(from_u32: fn(u32) -> Option<T>, number: u32) -> String
 pub fn rewrite(executable: &Executable, pipeline: &Pipeline, options: &Options) -> Result<Kernel> {
     let context = format_args!("kernel {:?}", pipeline.name);
     rewrite_pipeline(executable, pipeline, options).map_err(|error| match error {
-        Refusal::Damaged(error) => Refusal::Damaged(error.within(context)),
-        Refusal::Unsupported(error) => Refusal::Unsupported(error.within(context)),
+        RewriteError::Damaged(error) => RewriteError::Damaged(error.within(context)),
+        RewriteError::Unsupported(error) => RewriteError::Unsupported(error.within(context)),
     })
 }
 

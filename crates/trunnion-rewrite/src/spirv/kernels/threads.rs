@@ -3,7 +3,7 @@
 use spirv::{GroupOperation, MemorySemantics, Op, Scope};
 
 use super::builder::{INT, LONG, Scalar};
-use super::{Refusal, Result, Rewriter, name_of, unsupported};
+use super::{Result, RewriteError, Rewriter, name_of, unsupported};
 use trunnion_formats::Error;
 use trunnion_formats::spirv::words::{Id, Instruction};
 
@@ -30,7 +30,7 @@ impl Rewriter<'_> {
             Some(size) => return Ok(*self.subgroup_size.insert(size)),
         };
         let advice = "compile it for portable Vulkan, with no --iree-vulkan-target";
-        Err(Refusal::Unsupported(Error::new(format!("the shader {fault}; {advice}"))))
+        Err(RewriteError::Unsupported(Error::new(format!("the shader {fault}; {advice}"))))
     }
 
     fn scope(&mut self, id: Id, known: &[Scope]) -> Result<Id> {

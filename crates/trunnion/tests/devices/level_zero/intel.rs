@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use trunnion::ErrorKind;
-use trunnion_testkit::level_zero::{INTEL_CHIPS, intel_driver};
+use trunnion_testkit::level_zero::{INTEL_ARCHITECTURES, intel_driver};
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::stdout_of;
 
@@ -32,7 +32,10 @@ pub fn trials() -> Vec<Trial> {
             Ok(Completion::Completed)
         })
     };
-    INTEL_CHIPS.iter().flat_map(|chip| CASES.iter().map(|&case| trial(chip, case))).collect()
+    INTEL_ARCHITECTURES
+        .iter()
+        .flat_map(|chip| CASES.iter().map(|&case| trial(chip, case)))
+        .collect()
 }
 
 /// The second time, the binaries come from the disk.

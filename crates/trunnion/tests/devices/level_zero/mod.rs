@@ -13,7 +13,7 @@ mod tour;
 use trunnion::{Binding, Buffer, CommandBuffer, Device, Executable, Kernel, Recorder, Slot, args};
 use trunnion_testkit::level_zero::{counter, is_simulated};
 use trunnion_testkit::spirv::from_opencl;
-use trunnion_testkit::{Devices, Trial, alone, temp_dir};
+use trunnion_testkit::{Devices, Trial, in_own_process, temp_dir};
 
 const BOTH: [&str; 2] = ["level-zero:0", "level-zero:1"];
 
@@ -34,10 +34,10 @@ pub fn trials() -> Vec<Trial> {
     let devices = Devices::new(move |_| is_simulated().then_some(()).ok_or(absent));
     let cases = [code::CASES, context::CASES, failures::CASES, memory::CASES, replay::CASES];
     let trial = |(name, body): Case| {
-        devices.trials_on(&["level-zero"], &format!("driver::{name}"), move |()| {
+        devices.tests_on(&["level-zero"], &format!("driver::{name}"), move |()| {
             let cache = temp_dir();
             let own_cache = [("TRUNNION_CACHE_DIR", Some(cache.path().as_os_str()))];
-            alone(&format!("level-zero::driver::{name}"), &own_cache, body);
+            in_own_process(&format!("level-zero::driver::{name}"), &own_cache, body);
         })
     };
     cases.concat().into_iter().flat_map(trial).chain(intel::trials()).collect()

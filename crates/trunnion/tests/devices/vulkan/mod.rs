@@ -21,7 +21,7 @@ cases![
 
 pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
     let on_any = [CASES, grids::CASES, shaders::CASES].concat().into_iter();
-    let on_any = on_any.flat_map(|(name, body)| devices.trials_on(&["vulkan"], name, body));
+    let on_any = on_any.flat_map(|(name, body)| devices.tests_on(&["vulkan"], name, body));
     on_any.chain(simulated::trials()).collect()
 }
 

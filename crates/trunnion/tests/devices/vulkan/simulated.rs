@@ -6,7 +6,7 @@ use std::{env, fs, panic};
 use trunnion::{DeviceClass, Driver, MemoryKind};
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::vulkan::{LAYERS, counter, fail_call, simulator};
-use trunnion_testkit::{alone, temp_dir};
+use trunnion_testkit::{in_own_process, temp_dir};
 
 use super::*;
 
@@ -59,7 +59,7 @@ fn run_alone(name: &str, traits: &str, body: impl FnOnce()) {
     ];
     let mut variables = variables.map(|(name, value)| (name, Some(value))).to_vec();
     variables.extend(traits.contains("fragile-queue").then_some((LAYERS, None)));
-    alone(name, &variables, body);
+    in_own_process(name, &variables, body);
 }
 
 fn trial(test: &str, traits: &'static str, body: fn(Device)) -> Trial {

@@ -220,7 +220,7 @@ fn a_warm_replay_allocates_nothing(rig: &Rig) {
         rows[..20].rotate_left(if round % 10 < 5 { 10 } else { 1 });
     };
     (0..10).for_each(&mut replay);
-    trunnion_testkit::let_other_threads_settle();
+    trunnion_testkit::wait_for_other_threads_to_sleep();
     let ((), made) = ALLOCATOR.in_process(|| (10..30).for_each(&mut replay));
     assert_eq!(made, Allocations::default());
     assert_row(&rows[0], [2; 30].into_iter().fold(0, stepped));
