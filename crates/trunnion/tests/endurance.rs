@@ -1,4 +1,4 @@
-//! Long runs and large models on the CPU, judged by the memory that they take.
+//! The memory use of long runs and large models on the CPU.
 
 use std::fmt::Write;
 use std::process::ExitCode;
@@ -19,7 +19,7 @@ fn main() -> ExitCode {
         ten_times_the_dispatches_take_ten_times_the_memory_to_load,
         ten_times_the_weights_take_ten_times_the_memory_to_load,
     ];
-    // Each counts, or limits, what its whole process takes.
+    // Each test needs its own process, because it measures or limits the whole process's memory.
     run_tests(tests.map(|(name, body)| {
         Trial::test(name, move || {
             in_own_process(name, &[], body);
@@ -35,13 +35,13 @@ const ADD: &str = "
     }";
 
 fn load(device: &Device, file: &std::path::Path, weights: Option<Parameters>) -> Function {
-    // SAFETY: the sources are the tests' own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from a test's source, and cached modules never change.
     let builder = Model::builder(unsafe { Module::open(file) }.unwrap()).device(device);
     let builder = weights.into_iter().fold(builder, |to, weights| to.parameters("model", weights));
     builder.build().unwrap().only_function().unwrap()
 }
 
-/// A size from `/proc/self/status`, in bytes.
+/// Returns the named size from `/proc/self/status`, in bytes.
 fn process_size(name: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
@@ -51,7 +51,7 @@ fn process_size(name: &str) -> u64 {
 fn a_million_calls_from_sixteen_threads_hold_no_more_memory() {
     let device = Device::open("local-task").unwrap();
     let add = load(&device, &compile(ADD, Target::Cpu, &[]), None);
-    // Each call's output is the next one's input, so one wrong result shows in the last.
+    // Each call's output is the next call's input, so any wrong result changes the final one.
     let count_up = |step: f32, calls: u16| {
         let mut inputs = [0.0, step].map(|n| Tensor::from_slice(&device, &[4], &[n; 4]).unwrap());
         for _ in 0..calls {
@@ -70,7 +70,7 @@ fn a_million_calls_from_sixteen_threads_hold_no_more_memory() {
     };
     let (warm, after) = (held_after(1000), held_after(62_500));
     assert_eq!(after.1, warm.1);
-    // Less than a byte for each call.
+    // The process may grow by less than one byte per call.
     assert!(after.0 < warm.0 + 1_000_000, "from {} bytes to {}", warm.0, after.0);
 }
 
@@ -83,10 +83,10 @@ fn a_model_goes_on_after_its_outputs_have_filled_memory() {
         }";
     let device = Device::open("local-sync").unwrap();
     let repeat = load(&device, &compile(source, Target::Cpu, &[]), None);
-    // Room for four outputs and a half, so that the heap does not run out with them.
+    // The limit fits four and a half outputs. The spare half keeps heap allocations from failing.
     let limit = process_size("VmData") + 18 * COUNT as u64;
     let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit };
-    // SAFETY: it only reads `limit`.
+    // SAFETY: `limit` is a valid `rlimit`, which `setrlimit` only reads.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_DATA, &limit) }, 0);
 
     let call = |value: u8| repeat.call_values(&[f32::from(value).into(), (COUNT as i64).into()]);
@@ -105,8 +105,9 @@ fn a_model_goes_on_after_its_outputs_have_filled_memory() {
     }
 }
 
-/// What it takes to load and call a model that adds `dispatches` rows of ones to its input. Those
-/// are its `weights`, taken in turn. Gives the allocations, their bytes, and the device's bytes.
+/// Loads and calls a model whose `dispatches` dispatches each add a weight to the input, cycling
+/// through `weights` weights of `len` ones. Returns the number of heap allocations, their total
+/// bytes, and the bytes in use on the device.
 fn cost_of_loading(dispatches: usize, weights: usize, len: usize) -> [u64; 3] {
     let row = format!("tensor<{len}xf32>");
     let (mut source, mut entries) = (String::new(), Vec::new());
@@ -135,7 +136,7 @@ fn cost_of_loading(dispatches: usize, weights: usize, len: usize) -> [u64; 3] {
     let header = format!("{{{}}}", entries.join(","));
     let ones = 1f32.to_le_bytes().repeat(weights * len);
     let file = [&header.len().to_le_bytes(), header.as_bytes(), &ones].concat();
-    // Misaligned, so that each weight is copied, as it would be to a GPU.
+    // The data is misaligned, so that each weight is copied, as it would be for a GPU.
     let mut padded = vec![0; 2 + file.len()];
     let start = (padded.as_ptr().addr() + header.len() + 1) % 2;
     padded[start..][..file.len()].copy_from_slice(&file);
@@ -152,8 +153,9 @@ fn cost_of_loading(dispatches: usize, weights: usize, len: usize) -> [u64; 3] {
     [made.count, made.bytes, device.statistics().bytes_in_use]
 }
 
-/// Each tenfold step may cost about ten times what the one before did. Unlike a plain ratio, this
-/// leaves a large fixed cost no room to hide growth. Lists that double make it inexact.
+/// Asserts that each tenfold step in size adds about ten times the cost that the previous step
+/// added. Unlike a plain ratio, this does not let a large fixed cost hide superlinear growth. The
+/// bound is loose because vectors grow by doubling.
 fn assert_linear([small, middle, large]: [[u64; 3]; 3]) {
     for index in 0..3 {
         let steps = [middle[index] - small[index], large[index] - middle[index]];
@@ -168,7 +170,7 @@ fn ten_times_the_dispatches_take_ten_times_the_memory_to_load() {
 
 fn ten_times_the_weights_take_ten_times_the_memory_to_load() {
     assert_linear([3, 30, 300].map(|weights| cost_of_loading(weights, weights, 64)));
-    // Longer weights take more of the device, and next to nothing more of the heap.
+    // Longer weights need more device memory, but hardly any more heap.
     let [short, long] = [102_400, 1_024_000].map(|len| cost_of_loading(3, 3, len));
     assert!(long[1] < 2 * short[1] && long[2] <= 11 * short[2], "{short:?}, then {long:?}");
 }

@@ -1,4 +1,4 @@
-//! The kinds of program that the compiler emits.
+//! Calls to each kind of program that the compiler emits.
 
 use trunnion::{Bytes, Device, ElementType, MemoryKind, Model, Tensor, Value};
 
@@ -70,7 +70,7 @@ fn a_read_only_input_is_never_written(device: Device) {
         }";
     let add_square = function(&device, source, &[]);
     let a = Tensor::from_slice(&device, &[2, 2], &[1f32, 2.0, 3.0, 4.0]).unwrap();
-    // Aligned, so that the CPU uses them in place.
+    // The input is aligned, so that a CPU device imports it in place instead of copying it.
     let memory = Bytes::from(10f32.to_le_bytes().repeat(32));
     let tens = memory.slice(memory.as_ptr().align_offset(64)..).slice(..16);
     let sum =

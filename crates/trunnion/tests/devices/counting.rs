@@ -1,4 +1,4 @@
-//! What a warm call of a model with static shapes asks of the heap.
+//! The heap allocations of a warm call to a model with static shapes.
 
 use trunnion::{Device, Function, MemoryKind, Tensor, Value};
 use trunnion_testkit::CountingAllocator;
@@ -15,10 +15,11 @@ cases![
 ];
 
 const CALLS: u64 = 10;
-/// Each result is a tensor and its buffer, and all are in one vector.
+/// A result needs three allocations: the tensor, its buffer, and the vector of results.
 const FOR_ONE_RESULT: u64 = 3;
 
-/// Gives the last result.
+/// Asserts that warm calls average at most `most` allocations on this thread. Returns the last
+/// result of one further call.
 #[track_caller]
 fn assert_allocates(
     device: &Device,
@@ -28,7 +29,8 @@ fn assert_allocates(
 ) -> Option<Value> {
     let call = || {
         let result = function.call_values(inputs).unwrap().pop();
-        // An update of state is not waited for, and a driver may grow with the work in flight.
+        // A call does not wait for its update of the model's state, and a driver may allocate more
+        // as the work in flight grows.
         device.wait_idle().unwrap();
         result
     };

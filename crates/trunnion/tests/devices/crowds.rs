@@ -1,4 +1,4 @@
-//! Many threads on one model. `tests/endurance.rs` has the long runs, on the CPU.
+//! Many threads that share one model. The long runs, on the CPU, are in `tests/endurance.rs`.
 
 use std::thread;
 
@@ -14,6 +14,7 @@ cases![
 
 const THREADS: u8 = 16;
 
+/// Runs `work` on [`THREADS`] threads, passing each its index, and returns the results.
 fn on_each_thread<T: Send>(work: impl Fn(f32) -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
         let start = |index: u8| {
@@ -41,7 +42,7 @@ fn sixteen_threads_lose_no_update(device: Device) {
 }
 
 fn calls_that_run_out_of_memory_spoil_no_others(device: Device) {
-    // It has queued work, and holds memory, by the time that it asks for too much.
+    // The function has already queued work and holds memory when its oversized allocation fails.
     let source = "
         func.func @repeat(%a: tensor<4xf32>, %count: i64) -> (tensor<4xf32>, tensor<?xf32>) {
           %c0 = arith.constant 0 : index

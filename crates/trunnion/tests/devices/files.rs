@@ -1,4 +1,4 @@
-//! A model does not depend on files that were read.
+//! A model keeps working after a file that was read, not mapped, has changed.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -19,7 +19,8 @@ cases![
     embedded_weights_are_checked_wherever_they_are_read,
 ];
 
-/// Enough elements for a file to stay open until a model is built, and to fill several pages.
+/// With this many elements, a weights file stays open until the model is built, and a weight spans
+/// several pages.
 const LEN: usize = 1 << 16;
 
 const WEIGHTED: &str = r#"
@@ -39,7 +40,7 @@ fn counting() -> Vec<f32> {
     (0..LEN).map(|n| n as f32).collect()
 }
 
-/// A file in which no weight is aligned.
+/// Writes a safetensors file in which no weight is aligned.
 fn weights_file() -> (TempDir, PathBuf) {
     let (a, m, w) = ([1.0, 2.0, 3.0], [10.0, 20.0, 30.0], counting());
     let folder = temp_dir();
@@ -65,7 +66,7 @@ fn weights_that_were_read_outlive_their_file(device: Device) {
     let floats = |tensor: &Tensor| tensor.to_vec::<f32>().unwrap();
     let expected = [vec![1.0, 2.0, 3.0], counting(), vec![11.0, 22.0, 33.0]];
     assert!(results.iter().map(floats).eq(expected));
-    // A result may be the model's own constant, which a caller must not be able to change.
+    // A result may alias the model's constant, which a caller must not be able to change.
     if let Err(error) = results[1].buffer().write(0, &[1; 4]) {
         assert_eq!(error.kind(), InvalidArgument);
     }
@@ -111,7 +112,8 @@ fn weights_that_change_before_the_load_ends_are_an_error(device: Device) {
         let (_folder, path) = weights_file();
         let builder =
             builder(&device, WEIGHTED, &[]).parameters("", Parameters::read(&path).unwrap());
-        // The first report comes after the checks that precede the module's initializer.
+        // The first progress report comes after the checks that precede the module's initializer,
+        // so the file changes in the middle of the load.
         let on_progress = move |_, _| change(File::options().write(true).open(&path).unwrap());
         assert_refused(
             builder.on_progress(on_progress).build(),
@@ -121,7 +123,7 @@ fn weights_that_change_before_the_load_ends_are_an_error(device: Device) {
     }
 }
 
-/// A copy of a module that adds [`counting`] to its input.
+/// Writes a private copy of a module that adds [`ramp`] to its input.
 fn module_file(device: &Device) -> (TempDir, PathBuf) {
     let weights: String =
         counting().iter().map(|n| format!("{:08X}", n.to_bits().swap_bytes())).collect();
@@ -145,11 +147,11 @@ fn assert_adds(model: &Model) {
 
 fn a_module_that_was_read_outlives_its_file(device: Device) {
     let (_folder, path) = module_file(&device);
-    // SAFETY: the source is the test's own.
+    // SAFETY: the module is compiled from this test's source, so its code is trusted.
     let module = unsafe { Module::read(&path) }.unwrap();
     fs::write(&path, "").unwrap();
     let model = Model::builder(module).device(&device).build().unwrap();
-    // SAFETY: the module has no other model.
+    // SAFETY: no other model uses the module.
     unsafe { model.free_uploaded_weights() };
     assert_adds(&model);
     if device.info().driver.starts_with("local") {
@@ -160,7 +162,8 @@ fn a_module_that_was_read_outlives_its_file(device: Device) {
 fn the_executable_cache_does_not_read_another_models_mapping(device: Device) {
     let [(_first_folder, first), (_second_folder, second)] = [(); 2].map(|()| module_file(&device));
     let load = |path| {
-        // SAFETY: the source is the test's own, and a file changes only after its model is gone.
+        // SAFETY: the module is compiled from this test's source, and a mapped file changes only
+        // after its model has been dropped.
         Model::builder(unsafe { Module::open(path) }.unwrap()).device(&device).build().unwrap()
     };
     let first_model = load(&first);
@@ -182,7 +185,8 @@ fn embedded_weights_are_checked_wherever_they_are_read(device: Device) {
     let misaligned = trunnion::Bytes::from([&[0], &file[..]].concat()).slice(1..);
     let build = |module| Model::builder(module).device(&device).build();
     let words = ["checksum of its weights"];
-    // SAFETY: the source is the test's own, and the file does not change again.
+    // SAFETY: the code is compiled from this test's source (only a weight is corrupted), and the
+    // file does not change again.
     unsafe {
         assert_refused(Module::read(&path), InvalidData, &words);
         assert_refused(Module::from_slice(&file), InvalidData, &words);

@@ -4,7 +4,7 @@ func.func @accumulate(%a: tensor<2x2xf32>, %sum: tensor<2x2xf32>) -> tensor<2x2x
   return %new : tensor<2x2xf32>
 }
 
-// The compiler builds %patched in the memory of %x, though no result shows that.
+// The compiler builds %patched in the memory of %x, although no result aliases %x.
 func.func @patch(%x: tensor<4xf32>, %part: tensor<2xf32>) -> tensor<4xf32> {
   %patched = tensor.insert_slice %part into %x[2] [2] [1] : tensor<2xf32> into tensor<4xf32>
   %twice = arith.addf %patched, %patched : tensor<4xf32>
@@ -47,7 +47,7 @@ func.func @constant() -> tensor<4xf32> {
   return %values : tensor<4xf32>
 }
 
-// Claims five elements in the memory of four.
+// Returns a view of five elements over a buffer that holds only four.
 func.func @overstate(%x: !hal.buffer_view) -> !hal.buffer_view {
   %c0 = arith.constant 0 : index
   %c5 = arith.constant 5 : index

@@ -1,4 +1,5 @@
-//! A call changes no input and no earlier result, in modules that come straight from `iree-compile`.
+//! A call changes neither its inputs nor earlier results, even in a module that comes straight from
+//! `iree-compile` and so has none of trunnion's metadata.
 
 use trunnion::{Device, ErrorKind, Model, Semaphore, Tensor, Value};
 
@@ -21,7 +22,7 @@ cases![
 const SOURCE: &str = include_str!("isolation.mlir");
 
 const FENCED: &[&str] = &["--iree-execution-model=async-external"];
-/// Each command buffer then names its buffers itself, and has no slots.
+/// With these flags, command buffers bind their buffers statically and have no slots.
 const DIRECT: &[&str] = &["--iree-hal-indirect-command-buffers=false"];
 
 fn model(device: &Device, flags: &[&str]) -> Model {
@@ -76,7 +77,7 @@ fn a_donated_input_is_updated_in_place(device: Device) {
             sum = accumulate.call(&[ones.clone(), sum.donate()]).unwrap().remove(0);
         }
         assert_eq!((read(&sum), sum.buffer().address()), (vec![6.0; 4], address));
-        // A result is not donated just because its memory was.
+        // A result does not inherit the donation of the input whose memory it reuses.
         assert_eq!(call(&accumulate, &[&ones, &sum]), [8.0; 4]);
         assert_eq!(read(&sum), [6.0; 4]);
     }
@@ -163,7 +164,8 @@ fn an_input_that_a_gpu_only_reads_is_not_copied(device: Device) {
     };
     let donated = [(); 2].map(|()| vector(&device, &[1.0; 4]).donate());
     let (without_copies, plain) = (submissions_for(donated), submissions_for([a.clone(), a]));
-    // A CPU's executable does not say what it writes, but the host makes small copies itself.
+    // A CPU executable does not declare which bindings it writes, so its inputs are copied. The
+    // host makes such small copies itself, without a submission.
     assert_eq!(plain, without_copies);
 }
 

@@ -1,4 +1,4 @@
-//! The example's solver, beside numpy.
+//! The solver of the Jacobi example, compared with numpy.
 
 #[path = "../../examples/jacobi/cpu.rs"]
 mod cpu;
@@ -11,9 +11,10 @@ use trunnion_testkit::run_python;
 
 crate::cases![the_solver_gives_numpys_answer];
 
-/// Every operation is rounded as in numpy, so the two agree to the last bit.
+/// The solver rounds every operation as numpy does, so the results are bit-identical.
 fn the_solver_gives_numpys_answer(device: Device) {
-    // The second has rows of two workgroups, and more workgroups than the last reduction has threads.
+    // In the second case, each row spans two workgroups, and there are more workgroups than the
+    // final reduction has threads.
     for (side, sweeps, steps) in [(11, 17, 6), (131, 1, 2)] {
         let folder = run_python(&format!(
             "

@@ -56,7 +56,7 @@ fn main() -> ExitCode {
         weights::CASES,
     ];
     let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.tests(name, body));
-    // The prefix keeps them from sanitizers, which allocate too.
+    // `scripts/packed.py` skips tests with this prefix under a sanitizer, which allocates too.
     let counting = |&(name, body): &Case| devices.tests(&format!("counting::{name}"), body);
     let trials = trials.chain(counting::CASES.iter().flat_map(counting));
     #[cfg(feature = "level-zero")]
@@ -91,14 +91,14 @@ const RUNNING_TOTAL: &str = "
 
 fn module(device: &Device, source: &str, flags: &[&str]) -> Module {
     let file = match Target::for_device(&device.info().name) {
-        // The portable target has no 64-bit integers.
+        // The portable Vulkan target has no 64-bit integers.
         Target::Vulkan if source.contains("i64") => {
             let wider = ["--iree-hal-target-device=vulkan", "--iree-vulkan-target=ampere"];
             compile(source, Target::Vm, &[&wider, flags].concat())
         }
         target => compile(source, target, flags),
     };
-    // SAFETY: the sources are the tests' own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from a test's source, and cached modules never change.
     unsafe { Module::open(file) }.unwrap()
 }
 
@@ -114,7 +114,7 @@ fn vector(device: &Device, elements: &[f32]) -> Tensor {
     Tensor::from_slice(device, &[elements.len()], elements).unwrap()
 }
 
-/// The elements of a function's only output.
+/// Calls `function`, and returns the elements of its only output.
 #[track_caller]
 fn call(function: &Function, inputs: &[&Tensor]) -> Vec<f32> {
     let inputs: Vec<_> = inputs.iter().map(|&input| input.clone()).collect();
@@ -128,6 +128,7 @@ fn floats(value: &Value) -> Vec<f32> {
     tensor.to_vec().unwrap()
 }
 
+/// Asserts that `outcome` is an error of `kind` whose message contains each of `words`.
 #[track_caller]
 fn assert_refused(outcome: Result<impl Debug>, kind: ErrorKind, words: &[&str]) {
     let error = outcome.unwrap_err();

@@ -9,8 +9,8 @@ use crate::{cases, function};
 
 cases![matmul, softmax, layer_norm, argmax, gather];
 
-/// What `$M`, `$N` and `$K` stand for. Static code is made for the first two: one that fits the
-/// matrix units' tiles, and one that fits nothing.
+/// The values of `$M`, `$N` and `$K`. The first two cases are also compiled with static shapes: the
+/// first fits the tiles of matrix units, and the second fits no tile size.
 const SIZES: [[usize; 3]; 3] = [[32, 64, 48], [5, 131, 19], [1, 3, 1]];
 
 const MAPS: &str = "
@@ -18,7 +18,7 @@ const MAPS: &str = "
     #row = affine_map<(i, j) -> (i)>
     #column = affine_map<(i, j) -> (j)>";
 
-/// What each function starts with.
+/// Replaces the end of each function's header, to define the constants that the bodies use.
 const CONSTANTS: &str = "> {
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index
@@ -49,7 +49,8 @@ fn softmax(device: Device) {
             outs(%empty : tensor<$Mx$Nxf32>) -> tensor<$Mx$Nxf32>
           return %y : tensor<$Mx$Nxf32>
         }";
-    // In single precision, these overflow unless the row's maximum is taken off first.
+    // In single precision, `exp` of these inputs overflows unless the kernel first subtracts the
+    // row's maximum.
     check(&device, source, "floats(M, N) + 100,", "x: np.exp(x) / np.exp(x).sum(1, keepdims=True)");
 }
 
@@ -148,7 +149,8 @@ fn gather(device: Device) {
     check(&device, source, inputs, "table, ids: table[ids]");
 }
 
-/// `inputs` is a Python tuple, and `expected` a lambda of them, which runs in double precision.
+/// Compares `source` with numpy for each of [`SIZES`]. `inputs` is a Python tuple, and `expected`
+/// is the parameters and body of a lambda over that tuple, evaluated in double precision.
 fn check(device: &Device, source: &str, inputs: &str, expected: &str) {
     let folder = run_python(&format!(
         "
@@ -187,7 +189,8 @@ fn check(device: &Device, source: &str, inputs: &str, expected: &str) {
     }
 }
 
-/// `$ROWS` and `$BOTH` become the sizes that an empty tensor needs to be told.
+/// Substitutes static sizes into `source`, or `?` if `sizes` is `None`. `$ROWS` and `$BOTH` become
+/// the dynamic-size operands of `tensor.empty`.
 fn with_sizes(source: &str, sizes: Option<[usize; 3]>) -> String {
     let [m, n, k, rows, both] = match sizes {
         Some([m, n, k]) => [m.to_string(), n.to_string(), k.to_string(), "".into(), "".into()],

@@ -13,7 +13,7 @@ cases![
     commands_and_their_table_see_one_copy_of_another_devices_buffer,
 ];
 
-/// Doubles on `a`, squares on `b`, and adds the input on `a`.
+/// Returns a function that doubles on device `a`, squares on `b`, and adds the input on `a`.
 fn round_trip(shape: &str, dimensions: &str) -> String {
     format!(
         "func.func @trip(%x: {shape} {{iree.abi.affinity = #hal.device.promise<@a>}})
@@ -30,9 +30,10 @@ fn round_trip(shape: &str, dimensions: &str) -> String {
     )
 }
 
-/// Compiled for `device` as one place, and for the CPU as the other.
+/// Compiles `source` for two devices, `a` and `b`. `device_is` says which of them is `device`, and
+/// the other is the CPU.
 fn split(device: &Device, source: &str, device_is: &str, more_flags: &[&str]) -> Module {
-    // Unlike devices need this, or the compiler cannot choose the memory that they share.
+    // Without a topology, the compiler cannot choose the memory that two kinds of device share.
     let links =
         "(@a -> @b = {transparent_access = true}), (@b -> @a = {transparent_access = true})";
     let topology = format!("stream.topology = #hal.device.topology<links = [{links}]>");
@@ -52,11 +53,11 @@ fn split(device: &Device, source: &str, device_is: &str, more_flags: &[&str]) ->
         flags.dedup();
         compile(source, Target::Vm, &flags.iter().map(String::as_str).collect::<Vec<_>>())
     };
-    // So that they are packed for a machine that has a GPU.
+    // While a pack is being built, also compile the modules that a GPU machine will need.
     if std::env::var_os("TRUNNION_COLLECT").is_some() {
         drop([Target::Cuda, Target::Vulkan].map(compile_for));
     }
-    // SAFETY: the sources are the tests' own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from a test's source, and cached modules never change.
     unsafe { Module::open(compile_for(Target::for_device(&device.info().name))) }.unwrap()
 }
 

@@ -1,4 +1,4 @@
-//! A mistake gets an error that names it, and leaves the model working.
+//! A caller's mistake returns an error that names the mistake, and the model keeps working.
 
 use trunnion::ErrorKind::{InvalidArgument, NotFound, OutOfMemory, Unsupported};
 use trunnion::{Device, ElementType, Model, Module, Tensor, Value};
@@ -76,7 +76,7 @@ fn a_module_for_another_device_is_refused(device: Device) {
         "hip" => (Target::Cuda, "cuda", "sm_80"),
         _ => (Target::Hip, "hip", "gfx1100"),
     };
-    // SAFETY: the source is the test's own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from this test's source, and cached modules never change.
     let module = unsafe { Module::open(compile(ADD, target, &[])) }.unwrap();
     let built = Model::builder(module).device(&device).build();
     assert_refused(built, Unsupported, &[driver, chip, &device.info().name]);

@@ -1,4 +1,4 @@
-//! What calls cost, by counting.
+//! The memory, graphs and executables that calls use, as the device's statistics report them.
 
 use trunnion::{Device, Statistics, Tensor};
 
@@ -28,7 +28,7 @@ fn repeated_calls_hold_no_more_memory(device: Device) {
     }
 }
 
-/// iree-org/iree#20095 and ggml-org/llama.cpp#9017.
+/// Guards against the problems reported in iree-org/iree#20095 and ggml-org/llama.cpp#9017.
 fn repeated_calls_reuse_one_graph(device: Device) {
     let source = "
         func.func @quadruple(%a: tensor<4xf32>) -> tensor<4xf32> {
@@ -77,7 +77,7 @@ fn temporaries_are_reused_within_a_call(device: Device) {
           return %end : tensor<?xf32>
         }";
     const LEN: usize = 10 << 20;
-    // A driver may fill its pools ahead.
+    // A driver may preallocate its pools, which would count towards `bytes_reserved`.
     device.trim().unwrap();
     let ones = vector(&device, &vec![1.0; LEN / 4]);
     let outputs = function(&device, source, &[]).call_values(&[ones.into(), 40.into()]).unwrap();

@@ -1,4 +1,4 @@
-//! The flags that `Compiler` chooses for Vulkan and Level Zero keep every element type.
+//! The flags that `Compiler` chooses for Vulkan and Level Zero preserve every element type.
 
 use trunnion::{Compiler, Device, ElementType, ErrorKind, Model, Module, Result, Tensor};
 use trunnion_testkit::{Devices, Target, Trial, compile};
@@ -31,7 +31,7 @@ fn square_and_divide(
     );
     let flags = Compiler::new().device(device).all_flags()?;
     let flags: Vec<_> = flags.iter().map(String::as_str).collect();
-    // SAFETY: the source is the test's own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from this test's source, and cached modules never change.
     let module = unsafe { Module::open(compile(&source, Target::Vm, &flags)) }?;
     let function = Model::builder(module).device(device).build()?.only_function()?;
     let [a, b] = inputs.map(|bytes| Tensor::from_bytes(device, element_type, &[1], bytes));
@@ -53,7 +53,8 @@ fn float16_is_read_as_float16(device: Device) {
     assert_eq!(quotient.unwrap(), four_and_a_half);
 }
 
-/// The test driver for Level Zero has a second GPU, which lacks the type.
+/// Also runs on the driver's second GPU, if there is one: the simulated Level Zero driver's second
+/// GPU has no `f64`.
 fn float64_is_exact_or_refused(device: Device) {
     let second = Device::open(&format!("{}:1", device.info().driver));
     for device in [device].into_iter().chain(second) {

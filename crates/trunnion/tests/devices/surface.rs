@@ -1,4 +1,4 @@
-//! The less usual things that cross a function's boundary, and modules that call each other.
+//! Less common inputs and outputs of a function, and modules that call each other.
 
 use trunnion::ErrorKind::{InvalidArgument, Unsupported};
 use trunnion::{Buffer, Device, ElementType, Semaphore, Tensor};
@@ -14,7 +14,7 @@ cases![
     modules_in_a_diamond_share_their_librarys_state,
 ];
 
-/// A device's kernels may lack some types, so this is done by copies.
+/// The functions only copy, because a device's kernels may not support every element type.
 fn every_type_of_element_passes_in_and_out(device: Device) {
     let names = "i1 i2 i4 i8 i16 i32 i64 f8E4M3FN f8E4M3FNUZ f8E5M2 f8E5M2FNUZ f8E8M0FNU bf16 f16 \
         f32 f64 cf64 cf128";
@@ -91,7 +91,7 @@ fn a_call_writes_only_the_storage_that_it_is_given(device: Device) {
 
 fn modules_in_a_diamond_share_their_librarys_state(device: Device) {
     const TYPE: &str = "(tensor<4xf32>) -> tensor<4xf32>";
-    // Its `step` passes a tensor through two imports.
+    // Builds a module whose `step` function passes a tensor through two imported functions.
     let caller = |name: &str, [first, second]: [&str; 2]| {
         let import = |name| format!("func.func private @{name}{TYPE}");
         let others = if first == second { String::new() } else { import(second) };

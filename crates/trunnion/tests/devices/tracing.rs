@@ -1,4 +1,4 @@
-//! Traces of calls, and of work that is submitted by hand.
+//! Traces of model calls, and of work that is submitted directly to a device.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ cases![
     a_tensor_is_copied_within_its_device_without_the_host,
 ];
 
-/// One kernel, and another that runs twice.
+/// Three dispatches: one kernel runs once, and another runs twice.
 const THREE_STEPS: &str = "
     func.func @steps(%a: tensor<4xf32>) -> tensor<4xf32> {
       %0 = arith.mulf %a, %a : tensor<4xf32>

@@ -35,7 +35,7 @@ const AFFINE: &str = r#"
 const W: (&str, &[f32]) = ("w", &[3.0; 16]);
 const B: (&str, &[f32]) = ("b", &[100.0; 16]);
 
-/// A safetensors file whose data starts at `start`.
+/// Returns the bytes of a safetensors file whose data starts at offset `start`.
 pub fn safetensors(start: usize, tensors: &[(&str, &[f32])]) -> Vec<u8> {
     let (mut entries, mut data) = (Vec::new(), Vec::new());
     for (name, elements) in tensors {
@@ -49,12 +49,12 @@ pub fn safetensors(start: usize, tensors: &[(&str, &[f32])]) -> Vec<u8> {
     [&header.len().to_le_bytes(), header.as_bytes(), &data].concat()
 }
 
-/// Such a file, mapped.
+/// Writes a [`safetensors`] file and maps it.
 fn weights(start: usize, tensors: &[(&str, &[f32])]) -> Parameters {
     let folder = temp_dir();
     let path = folder.path().join("weights.safetensors");
     std::fs::write(&path, safetensors(start, tensors)).unwrap();
-    // SAFETY: the file is removed, so nothing can change it.
+    // SAFETY: the file is private, and is deleted when this function returns, so it cannot change.
     unsafe { Parameters::map(path) }.unwrap()
 }
 
@@ -153,7 +153,8 @@ fn a_copy_or_a_fill_may_change_a_constant(device: Device) {
     assert_eq!(call(&model().function("fill").unwrap(), &[]), [5.0, 9.0, 9.0, 8.0]);
 }
 
-/// Constants and intermediate values then lie at offsets that are no multiple of 64.
+/// With a smaller alignment, constants and intermediate values lie at offsets that are not
+/// multiples of 64.
 fn buffers_may_be_packed_closer_than_by_default(device: Device) {
     let source = "
         func.func @packed(%a: tensor<3xf32>) -> tensor<3xf32> {
@@ -165,7 +166,7 @@ fn buffers_may_be_packed_closer_than_by_default(device: Device) {
           %sum = arith.addf %kept#0, %kept#1 : tensor<3xf32>
           return %sum : tensor<3xf32>
         }";
-    // SPIR-V is run with buffers at multiples of 16 bytes.
+    // SPIR-V kernels need their buffers aligned to 16 bytes.
     let takes_spirv = device.supports_format("vulkan-spirv-fb");
     let alignment = if takes_spirv { 16 } else { 4 };
     let flag = format!("--iree-stream-resource-min-offset-alignment={alignment}");
@@ -216,7 +217,7 @@ fn progress_reaches_the_weights(device: Device) {
         .parameters("model", weights(256, &[W, B]))
         .on_progress(move |done, total| sender.send((done, total)).unwrap())
         .build();
-    // This ends only because the model has let go of the sender.
+    // The iterator ends only if the model has dropped the callback, which owns the sender.
     let reports: Vec<_> = receiver.iter().collect();
     let (done, total) = *reports.last().unwrap();
     assert!(reports.len() >= 3 && reports.is_sorted(), "{reports:?}");

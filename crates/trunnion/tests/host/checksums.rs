@@ -31,7 +31,7 @@ fn weights_in(file: &[u8]) -> Range<usize> {
 }
 
 fn load(file: impl Into<Bytes>) -> Result<Module> {
-    // SAFETY: none of it is run.
+    // SAFETY: these tests never run the module's code.
     unsafe { Module::from_bytes(file) }
 }
 
@@ -80,7 +80,7 @@ fn a_load_touches_no_page_of_the_weights() {
     pages.copy_from_slice(&file);
     let Range { start, end } = weights_in(&file);
     let inner = &mut pages[start.next_multiple_of(4096)..end / 4096 * 4096];
-    // SAFETY: the pages are ours. A read of them ends the tests, as it should.
+    // SAFETY: `pages` owns this range. If the load reads the range, the test crashes, as intended.
     let status = unsafe { libc::mprotect(inner.as_mut_ptr().cast(), inner.len(), libc::PROT_NONE) };
     assert_eq!(status, 0);
     assert_eq!(load(Bytes::from_owner(pages)).unwrap().functions().len(), 1);

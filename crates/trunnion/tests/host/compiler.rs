@@ -1,4 +1,4 @@
-//! What `Compiler` records in a module, and what the runtime does with that.
+//! The metadata that `Compiler` records in a module, and how the runtime uses it.
 
 use std::fs;
 use std::path::Path;
@@ -23,7 +23,7 @@ fn metadata_of(module: &[u8]) -> Metadata {
 }
 
 fn load(module: Vec<u8>) -> Model {
-    // SAFETY: the sources are the tests' own.
+    // SAFETY: the module is compiled from a test's source, so its code is trusted.
     let module = unsafe { Module::from_bytes(module) }.unwrap();
     Model::builder(module).device(&Device::open("local-sync").unwrap()).build().unwrap()
 }
@@ -80,7 +80,7 @@ fn an_input_that_is_only_read_costs_no_copy() {
           return %double : tensor<?xf32>
         }";
     let model = load(compile(source, &[]).0);
-    // At this size a copy would be a submission of its own.
+    // A copy of an input this large would need its own submission.
     let input = Tensor::from_slice(model.device(), &[1 << 18], &vec![1f32; 1 << 18]).unwrap();
     let before = model.device().statistics().submissions;
     model.only_function().unwrap().call(&[input]).unwrap();
@@ -148,7 +148,7 @@ fn a_module_with_later_metadata_is_rejected() {
     let source = r#"module attributes {iree.reflection = {trunnion.metadata = "{\22version\22: 2}"}} {
           func.func @main() { return }
         }"#;
-    // SAFETY: the source is the test's own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from this test's source, and cached modules never change.
     let error =
         unsafe { Module::open(trunnion_testkit::compile(source, Target::Cpu, &[])) }.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidData);

@@ -1,4 +1,5 @@
-//! CUDA has no software device, so this is how far `cargo xtask releases` can take its code.
+//! Parses the compiler's CUDA executables. There is no software CUDA device, so `cargo xtask
+//! releases` can check an older compiler's CUDA output only in this way.
 
 use trunnion_formats::module::Module;
 use trunnion_formats::native::Executable;

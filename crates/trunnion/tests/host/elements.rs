@@ -1,11 +1,11 @@
-//! Kernels read and write every type of element, in the bytes that numpy and `ml_dtypes` give it.
+//! Kernels read and write every element type in the same encoding as numpy and `ml_dtypes`.
 
 use trunnion::{ElementType, Model, Tensor};
 use trunnion_testkit::{Target, run_python};
 
 use crate::module;
 
-/// The compiler's name for each real type, and numpy's.
+/// The compiler's and numpy's names for each real element type.
 const REALS: [(&str, &str); 16] = [
     ("i1", "bool"),
     ("i2", "int2"),
@@ -30,7 +30,8 @@ fn load(source: &str) -> Model {
     Model::builder(module).build().unwrap()
 }
 
-/// A function that converts one input to `f32`, and the other from it.
+/// Returns a function that converts its first input from the named type to `f32`, and its second
+/// input from `f32` to the named type.
 fn converter(name: &str) -> String {
     let (up, down) = match name {
         "i1" => ("uitofp", "fptoui"),

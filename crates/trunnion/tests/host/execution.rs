@@ -1,4 +1,5 @@
-//! The compiler's other ways to build for the CPU.
+//! The compiler's other execution models and linking modes for the CPU, and source locations in
+//! errors.
 
 use trunnion::{Device, ErrorKind, Model, Tensor};
 use trunnion_testkit::Target;
@@ -86,7 +87,7 @@ fn an_error_never_names_a_place_in_another_function() {
     let error = |name| {
         model.function(name).unwrap().call_values(&[1.into(), 0.into()]).unwrap_err().to_string()
     };
-    // The compiler keeps only the last function's map.
+    // The compiler keeps the source map of only the last function.
     assert!(error("first").ends_with("`module.first`)"), "{}", error("first"));
     assert!(error("second").contains("`module.second` at source.mlir:6:"), "{}", error("second"));
 }

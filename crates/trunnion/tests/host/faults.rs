@@ -1,4 +1,4 @@
-//! Signal handlers, each trial in a process of its own.
+//! The signal handlers of `exit_on_kernel_fault`. Each test runs in its own process.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
@@ -10,12 +10,13 @@ use trunnion_testkit::Target;
 
 use crate::{DOUBLE, module};
 
-/// Starts this program again for the calling test, and there runs `body`, which may end it.
+/// Reruns the calling test in a child process, which runs `body` and may be killed by it. Returns
+/// the child's output, and its stderr as text.
 fn in_a_child(body: impl FnOnce()) -> (Output, String) {
     const IS_CHILD: &str = "TRUNNION_TEST_CHILD";
     if env::var_os(IS_CHILD).is_some() {
         let no_core_file = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the limit is valid.
+        // SAFETY: `no_core_file` is a valid `rlimit`, which `setrlimit` only reads.
         unsafe { libc::setrlimit(libc::RLIMIT_CORE, &no_core_file) };
         body();
         std::process::exit(0);
@@ -28,7 +29,7 @@ fn in_a_child(body: impl FnOnce()) -> (Output, String) {
 }
 
 fn fault() {
-    // SAFETY: a volatile read may be of any address. Nothing is mapped at this one.
+    // SAFETY: a volatile read may use any address. Address 8 is unmapped, so the read faults.
     unsafe { ptr::without_provenance::<u8>(8).read_volatile() };
 }
 
@@ -40,7 +41,8 @@ fn run_a_model() {
 
 fn handlers() -> Vec<usize> {
     let handler = |signal| {
-        // SAFETY: zeros are a valid action, and with no new one the call only reads.
+        // SAFETY: a zeroed `sigaction` is valid, and with a null new action the call changes
+        // nothing.
         unsafe {
             let mut action: libc::sigaction = mem::zeroed();
             libc::sigaction(signal, ptr::null(), &mut action);
@@ -67,18 +69,18 @@ fn a_fault_on_a_pool_thread_is_named_once() {
     fn stray(_: &Workgroup, _: u32) {
         match thread::current().name().is_some_and(|name| name.starts_with("trunnion-")) {
             true => fault(),
-            // This leaves the other workgroups to the pool.
+            // Stall the calling thread, so that the pool's workers take the other workgroups.
             false => thread::sleep(Duration::from_millis(100)),
         }
     }
     let (output, stderr) = in_a_child(|| {
         exit_on_kernel_fault().unwrap();
         let device = Device::open("local-task").unwrap();
-        // SAFETY: the kernel harms nothing but this process.
+        // SAFETY: the kernel's deliberate fault only ends this child process.
         let code = unsafe { device.load([CpuKernel::new("stray\x1b", stray)]) }.unwrap();
         let kernel = code.kernel_at(0).unwrap().with_workgroup_size([1; 3]).unwrap();
         let mut recorder = device.record();
-        // SAFETY: it is given no memory.
+        // SAFETY: the kernel takes no buffers.
         unsafe { recorder.launch(&kernel, [64, 1, 1], args![0u32]) }.unwrap();
         let (commands, unused) = (recorder.finish().unwrap(), device.upload(&[0]).unwrap());
         for _ in 0..10 {
@@ -91,7 +93,7 @@ fn a_fault_on_a_pool_thread_is_named_once() {
 
 #[test]
 fn a_load_just_outside_a_slab_does_not_fault() {
-    // So large that it fills a slab of its own.
+    // The tensor is large enough to fill a slab of its own.
     const COUNT: usize = 4 << 20;
     let source = "
         func.func @pick(%all: tensor<?xf32>, %at: tensor<2xi32>) -> tensor<2xf32> {
@@ -128,7 +130,7 @@ fn a_fault_elsewhere_is_not_blamed_on_a_kernel() {
 fn a_signal_with_no_earlier_handler_still_ends_the_process() {
     let (output, _) = in_a_child(|| {
         exit_on_kernel_fault().unwrap();
-        // SAFETY: it only ends this process.
+        // SAFETY: the signal only ends this child process.
         unsafe { libc::raise(libc::SIGFPE) };
     });
     assert_eq!(output.status.signal(), Some(libc::SIGFPE));
@@ -137,11 +139,11 @@ fn a_signal_with_no_earlier_handler_still_ends_the_process() {
 #[test]
 fn an_earlier_handler_gets_the_faults_that_are_no_kernels() {
     extern "C" fn earlier(_: libc::c_int) {
-        // SAFETY: it is safe in a signal handler.
+        // SAFETY: `_exit` is async-signal-safe.
         unsafe { libc::_exit(42) }
     }
     let (output, _) = in_a_child(|| {
-        // SAFETY: the handler has the right type.
+        // SAFETY: `earlier` has the signature that `signal` requires of a handler.
         unsafe { libc::signal(libc::SIGSEGV, earlier as extern "C" fn(_) as usize) };
         exit_on_kernel_fault().unwrap();
         exit_on_kernel_fault().unwrap();

@@ -1,4 +1,4 @@
-//! What needs the compiler's other tools, and no device but the CPU.
+//! Tests that need IREE's compiler and tools, but no device other than the CPU.
 
 mod checksums;
 #[cfg(feature = "compile")]
@@ -25,6 +25,6 @@ const DOUBLE: &str = "
     }";
 
 fn module(source: &str, target: Target, flags: &[&str]) -> Module {
-    // SAFETY: the sources are the tests' own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from a test's source, and cached modules never change.
     unsafe { Module::open(compile(source, target, flags)) }.unwrap()
 }

@@ -1,4 +1,4 @@
-//! The Rust of the README, which is run, and of the docs, which is compiled.
+//! The Rust examples of the README, which are run, and of the docs, which are only compiled.
 
 #![allow(
     dead_code,
@@ -22,7 +22,7 @@ fn every_block_of_the_manual_is_in_this_file() {
     let (here, root) = (squeezed(include_str!("manual.rs")), Path::new("../.."));
     let pages = ["docs", "docs/drivers"].map(|folder| fs::read_dir(root.join(folder)).unwrap());
     let pages = pages.into_iter().flatten().map(|entry| entry.unwrap().path());
-    // That one quotes the simulator's source.
+    // The Rust in `testing-amd.md` quotes the simulator's source, and is not an example.
     let pages = pages.filter(|page| page.is_file() && !page.ends_with("testing-amd.md"));
     for page in pages.chain([root.join("README.md")]) {
         for (line, code) in rust_blocks(&fs::read_to_string(&page).unwrap()) {

@@ -1,4 +1,4 @@
-//! Which device a module gets, when none is named.
+//! Which device is selected for a module when the caller names none.
 
 use trunnion::{Device, Driver, ErrorKind, Model, Module, Tensor, Value};
 use trunnion_testkit::{Target, stdout_of, tool};
@@ -60,7 +60,7 @@ fn a_module_that_nothing_here_runs_is_refused_with_its_targets() {
 
 #[test]
 fn code_for_a_processor_with_other_features_is_refused_before_it_runs() {
-    // No processor has both Intel's tiles and AMD's old four-operand instructions.
+    // No processor has both Intel's AMX and AMD's FMA4.
     let flags = [
         "--iree-hal-target-device=local",
         "--iree-llvmcpu-target-cpu=generic",
@@ -102,12 +102,12 @@ fn a_feature_that_is_turned_off_again_is_not_needed() {
 #[test]
 fn a_module_for_this_very_processor_runs_on_it() {
     let flags = ["--iree-hal-target-device=local", "--iree-llvmcpu-target-cpu=host", LLVM_CPU];
-    // Not cached, since the cache may have been filled on another processor.
+    // Bypass the compile cache, which may have been filled on another processor.
     let folder = trunnion_testkit::temp_dir();
     let (source, output) = (folder.path().join("a.mlir"), folder.path().join("a.vmfb"));
     std::fs::write(&source, DOUBLE).unwrap();
     stdout_of(tool("iree-compile").args(flags).arg(source).arg("-o").arg(&output));
-    // SAFETY: the source is the test's own, and nothing else knows of the file.
+    // SAFETY: the module is compiled from this test's source, and the file is private to the test.
     let model = Model::builder(unsafe { Module::open(output) }.unwrap()).build().unwrap();
     let input = Tensor::from_slice(model.device(), &[4], &[1.5f32; 4]).unwrap();
     let outputs = model.only_function().unwrap().call(&[input]).unwrap();

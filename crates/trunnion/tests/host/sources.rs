@@ -1,4 +1,4 @@
-//! Models and weights as their makers' own tools write them.
+//! Models and weights that were written by each format's reference tools.
 
 use trunnion::{ElementType, ErrorKind, Model, Module, Parameters, Tensor};
 use trunnion_testkit::{Target, run_python, stdout_of, tool};
@@ -38,7 +38,7 @@ fn weights_come_from_every_format() {
           return %sum : tensor<4xf32>
         }"#;
     for name in ["a.safetensors", "a.gguf", "a.irpa"] {
-        // SAFETY: nothing else knows of the file.
+        // SAFETY: the file is private to this test, which does not change it.
         let weights = unsafe { Parameters::map(folder.path().join(name)) }.unwrap();
         assert_eq!(weights.names().collect::<Vec<_>>(), ["b", "w"]);
         let builder = Model::builder(module(source, Target::Cpu, &[]));
@@ -99,7 +99,8 @@ fn each_output_of_an_onnx_model_has_its_own_type() {
     }
 }
 
-/// The compiler's library holds the declaration of every import that it can emit.
+/// Reads the declarations from the compiler's shared library, which embeds one for every import
+/// that the compiler can emit.
 #[test]
 fn every_import_that_the_compiler_knows_is_offered_or_refused_by_name() {
     let folder = run_python(
@@ -135,7 +136,7 @@ fn every_import_that_the_compiler_knows_is_offered_or_refused_by_name() {
 fn a_missing_or_wrong_file_is_named() {
     let folder = run_python("open('model.mlir', 'w').write('func.func @main() { return }')");
     for (name, kind) in [("absent.vmfb", ErrorKind::Io), ("model.mlir", ErrorKind::InvalidData)] {
-        // SAFETY: neither is a module.
+        // SAFETY: neither path is a module, so no code is loaded.
         let error = unsafe { Module::open(folder.path().join(name)) }.unwrap_err();
         assert_eq!(error.kind(), kind);
         assert!(error.to_string().contains(name), "{error}");

@@ -1,4 +1,4 @@
-//! Recovery from kernels' faults, and forks during other threads' calls.
+//! Recovery from kernel faults, and forking while other threads are calling a model.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ use trunnion_testkit::{Target, in_forked_child, in_own_process};
 use crate::module;
 
 const PICK: &str = include_str!("pick.mlir");
-/// So many that a pool shares them out.
+/// Enough elements for the thread pool to split the dispatch among its workers.
 const COUNT: usize = 1 << 16;
 const BAD_INDEX: i64 = 1 << 50;
 
@@ -36,7 +36,7 @@ fn inputs(device: &Device, index: i64) -> [Tensor; 2] {
     [table, Tensor::from_slice(device, &[COUNT], &vec![index; COUNT]).unwrap()]
 }
 
-/// Looks up one index many times, and returns the value that all of them found.
+/// Looks up `index` [`COUNT`] times in one call, and returns the value that every lookup found.
 fn pick((device, function): &(Device, Function), index: i64) -> Result<f32> {
     let found = function.call(&inputs(device, index))?[0].to_vec::<f32>()?;
     assert!(found.iter().all(|&value| value == found[0]));
@@ -66,7 +66,8 @@ fn a_fault_fails_a_call_but_loses_the_device_if_the_call_was_only_queued() {
     });
 }
 
-/// Like a virtual machine's handler: it repairs the faults in its own page, and passes on the rest.
+/// A signal handler like a language runtime's: it resolves faults in its own guard page, and passes
+/// other faults to the handler that it replaced.
 mod guard_page {
     use super::*;
 
@@ -76,7 +77,8 @@ mod guard_page {
     type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
     unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-        // SAFETY: the arguments are the system's, and Rust's and trunnion's handlers take all three.
+        // SAFETY: the operating system provides valid arguments. The previous handler is Rust's or
+        // trunnion's, and both take all three.
         unsafe {
             let address = (*info).si_addr();
             if address.addr() == PAGE.load(Relaxed) {
@@ -88,7 +90,7 @@ mod guard_page {
     }
 
     pub fn install() {
-        // SAFETY: zeros are a valid action, and the handler has the type that the flags state.
+        // SAFETY: a zeroed `sigaction` is valid, and `handle` has the signature for `SA_SIGINFO`.
         unsafe {
             let [mut action, mut replaced]: [libc::sigaction; 2] = mem::zeroed();
             (action.sa_sigaction, action.sa_flags) = (handle as Handler as usize, libc::SA_SIGINFO);
@@ -99,7 +101,7 @@ mod guard_page {
 
     pub fn touch() -> u8 {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: the page is new, and the handler makes it readable.
+        // SAFETY: the page is newly mapped, and the handler makes it readable when the read faults.
         unsafe {
             let page = libc::mmap(ptr::null_mut(), 1, libc::PROT_NONE, flags, -1, 0);
             PAGE.store(page.addr(), Relaxed);

@@ -1,4 +1,4 @@
-//! Static and dynamic bindings, and the table that a submission gives.
+//! Static and dynamic bindings, and the binding table of a submission.
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -56,7 +56,8 @@ fn unused_slots_are_not_looked_at(rig: &Rig) {
     assert_row(&row, 1);
 }
 
-/// The slots differ, so only the barrier says that the commands depend on each other.
+/// The commands use different slots, so only the barriers tell the driver that they depend on each
+/// other.
 fn slots_may_alias(rig: &Rig) {
     let forms = rig.both_forms(|recorder| {
         rig.spin(recorder, row_in(0));
@@ -88,7 +89,8 @@ fn a_copy_between_overlapping_slots_is_refused(rig: &Rig) {
     assert_holds(&buffer, b"efghefgh");
 }
 
-/// Each stretch of commands uses other rows, in another order, and one of them no slot at all.
+/// The commands span several blocks. Each run of commands uses different rows in a different order,
+/// and some runs use no slot at all.
 fn several_blocks_keep_their_order_and_slots(rig: &Rig) {
     const STATIC: usize = 4;
     let stretches = [&[0, 1][..], &[3, 1, STATIC], &[STATIC], &[STATIC], &[2, 0, 3]];

@@ -1,4 +1,4 @@
-//! What a call costs, in allocations, look-ups and bytes.
+//! The cost of a submission, in allocations, binding lookups and bytes.
 
 use std::cell::Cell;
 use std::fs;
@@ -20,7 +20,8 @@ pub fn register(suite: &mut Suite) {
     suite.add_alone(repeated_calls_leak_nothing);
 }
 
-/// Counted on all threads, with tables on both sides of the scratch's size.
+/// Counts allocations on all threads, with one binding table that fits the scratch buffer and one
+/// that does not.
 fn a_warm_replay_allocates_nothing(rig: &Rig) {
     for slots in [3, 4200] {
         let fixed = rig.row(0);
@@ -50,7 +51,7 @@ fn a_warm_replay_allocates_nothing(rig: &Rig) {
     }
 }
 
-/// Has one buffer in every slot there is, and counts how often it is asked.
+/// A binding table that has the same buffer in every slot, and counts its lookups.
 struct Everywhere(Buffer, Cell<u32>);
 
 impl BindingTable for Everywhere {
@@ -86,20 +87,21 @@ fn slot_1_000_000_costs_what_slot_0_does(rig: &Rig) {
     assert_eq!(high, low);
 }
 
-/// Includes what the vendor's library holds, which no Rust allocator sees.
+/// Returns the process's resident size. Unlike the counting allocator, this includes the memory of
+/// the vendor's library.
 fn resident_bytes() -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
     1024 * line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
 }
 
-/// Makes `count` calls, and sees that those after the first fifth keep nothing. It would show if
-/// each kept a few words.
+/// Makes `count` calls, and asserts that memory stops growing after the first fifth of them. The
+/// check is meant to catch a leak of a few words per call.
 #[track_caller]
 fn assert_bounded(rig: &Rig, count: u64, mut call: impl FnMut(u64)) {
     (0..count / 5).for_each(&mut call);
     let reserved = rig.statistics().bytes_reserved;
-    // A leak grows the process in every fifth, and a vendor's own caches only until they are full.
+    // A leak grows the process in every fifth, whereas a vendor's caches stop growing once full.
     let process = [1, 2, 3, 4].map(|fifth| {
         let resident = resident_bytes();
         (count * fifth / 5..count * (fifth + 1) / 5).for_each(&mut call);
@@ -112,7 +114,8 @@ fn assert_bounded(rig: &Rig, count: u64, mut call: impl FnMut(u64)) {
     );
 }
 
-/// HIP's cost for a launch grows with those in flight, which on the simulated GPU is always the most.
+/// How many submissions to make without waiting. HIP's cost per launch grows with the launches in
+/// flight, which on the simulated GPU are always at the maximum, so HIP gets fewer there.
 fn unwaited(rig: &Rig) -> u64 {
     let is_slow = rig.name == "hip" && trunnion_testkit::amd::is_simulated();
     if is_slow && std::env::var_os("TRUNNION_SLOW").is_none() { 20_000 } else { 100_000 }

@@ -1,4 +1,4 @@
-//! Devices are found and opened by name, and keep their things apart.
+//! Devices are listed and opened by name, and reject each other's objects.
 
 use std::sync::mpsc;
 
@@ -88,7 +88,7 @@ fn closes_with_work_in_flight(rig: &Rig) {
     assert_eq!(lender.rows_out(), 0);
 }
 
-/// Or a thread of ours would close it, maybe while the process exits.
+/// Otherwise one of the HAL's threads would close the device, possibly while the process exits.
 fn semaphores_and_callbacks_do_not_keep_it_open(rig: &Rig) {
     let (other, [ran, relayed, called]) = (rig.another(), [0; 3].map(Semaphore::new));
     let (resume, paused) = mpsc::channel();

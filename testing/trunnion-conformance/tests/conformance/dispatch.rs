@@ -30,7 +30,8 @@ const GRIDS: [[u32; 3]; 9] = [
     [4, 4, 0],
 ];
 
-/// What `geometry` adds to zeros, with a row of zeros after it that must stay so.
+/// Returns what the `geometry` kernel leaves in a zeroed buffer, followed by a row of zeros that
+/// the kernel must not touch.
 fn geometry([nx, ny, nz]: [u32; 3]) -> Vec<u8> {
     let cell = |index: u32| [index % nx, index / nx % ny, index / nx / ny, nx, ny, nz];
     bytes_of(&(0..nx * ny * nz).flat_map(cell).chain([0; ROW_WORDS]).collect::<Vec<_>>())
@@ -58,7 +59,7 @@ fn each_workgroup_runs_once(rig: &Rig) {
 fn each_workgroup_of_an_indirect_grid_runs_once(rig: &Rig) {
     let kernel = rig.kernel("geometry");
     check_grids(rig, |recorder, grid, cells| {
-        // SAFETY: there is a cell for each workgroup.
+        // SAFETY: each workgroup writes one cell, and the binding has a cell for each workgroup.
         unsafe { recorder.dispatch_indirect(&kernel, &rig.words(&grid), &[], cells) }.unwrap();
     });
 }
@@ -72,7 +73,7 @@ fn every_constant_and_binding_arrives(rig: &Rig) {
         let rows = [(); 5].map(|()| rig.row(0));
         let bindings = [row_in(2), (&rows[1]).into(), row_in(0), (&rows[3]).into(), row_in(1)];
         let commands = rig.both_forms(|recorder| {
-            // SAFETY: it writes two words of each row.
+            // SAFETY: the kernel writes only the first two words of each row.
             unsafe { recorder.dispatch(&wide, [1; 3], &constants, &bindings) }.unwrap();
         });
         rig.submit(&commands[form], &[&rows[2], &rows[4], &rows[0]]).unwrap();
@@ -82,7 +83,7 @@ fn every_constant_and_binding_arrives(rig: &Rig) {
     }
 }
 
-/// One branch is slow, and is in each place in turn.
+/// One branch is slow. It comes first, in the middle and last in turn.
 fn a_barrier_waits_for_every_branch(rig: &Rig) {
     const BRANCHES: usize = 9;
     let slow_result = spun(1);
@@ -128,7 +129,7 @@ fn dispatches_and_transfers_see_each_other(rig: &Rig) {
     }
 }
 
-/// A row of zeros after a step, by `addend`, of only `count` words.
+/// Returns a row of zeros after `step` has run with `addend` on only its first `count` words.
 fn partly_stepped(count: u32, addend: u32) -> Vec<u32> {
     (0..ROW_WORDS as u32).map(|word| if word < count { addend } else { 0 }).collect()
 }

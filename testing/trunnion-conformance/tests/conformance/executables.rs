@@ -1,4 +1,4 @@
-//! The executable cache.
+//! Loading compiled executables, and the executable cache.
 
 use std::thread;
 
@@ -64,7 +64,7 @@ fn code_for_another_chip_names_both(rig: &Rig) {
         return assert_error(rig.try_load(&image), ErrorKind::Unsupported, &[other, ours]);
     }
     let (old, new, chip): (&[u8], &[u8], _) = match rig.is_cpu() {
-        // `OpCapability Matrix` becomes one that is for graphics.
+        // Replace `OpCapability Matrix` with `Geometry`, a graphics capability.
         _ if rig.takes_spirv() => (b"\x11\0\x02\0\0\0\0\0", b"\x11\0\x02\0\x02\0\0\0", "Geometry"),
         true => (b"\x03\0\x3e\0\x01\0\0\0", b"\x03\0\xb7\0\x01\0\0\0", "arm_64"),
         false => (b"\n\n.version 7.6\n.target sm_80", b"\n.version 7.6\n.target sm_990", "sm_990"),
@@ -108,7 +108,7 @@ fn a_command_buffer_keeps_its_kernels_loaded(rig: &Rig) {
     let commands = rig.commands(|recorder| {
         let executable = rig.try_load(&patched(&rig.image(), b"geometry", b"topology")).unwrap();
         let (step, grid) = (executable.kernel("step").unwrap(), [ROW_WORDS as u32, 1, 1]);
-        // SAFETY: the row has a word for each workgroup.
+        // SAFETY: each workgroup updates one word, and the row has a word for each workgroup.
         unsafe { recorder.dispatch(&step, grid, &[2], &[(&row).into()]) }.unwrap();
     });
     rig.keep_busy();

@@ -1,4 +1,4 @@
-//! The process exits while a thread of ours is at work.
+//! The process exits while one of the HAL's threads is running a callback.
 
 use std::sync::OnceLock;
 use std::thread;
@@ -11,9 +11,9 @@ pub fn register(suite: &mut Suite) {
     suite.add_alone_on(&["local-sync"], a_callback_that_never_returns_is_left_behind);
 }
 
-/// The last to be registered runs first.
+/// Registers an exit handler. Handlers run in reverse order of registration.
 fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: the handler is part of this program.
+    // SAFETY: `handler` is a function of this program, so it is still valid at exit.
     assert_eq!(unsafe { libc::atexit(handler) }, 0);
 }
 
@@ -42,7 +42,7 @@ fn the_vendors_library_stays_until_our_threads_have_left_it(rig: &Rig) {
     at_exit(announce_exit);
 }
 
-/// The process that runs this must still end, and with success.
+/// The test passes if its process still exits, and does so successfully.
 fn a_callback_that_never_returns_is_left_behind(rig: &Rig) {
     let sleep_for_good = || loop {
         thread::park();

@@ -1,4 +1,4 @@
-//! What the vendor's library refuses, and work that faults.
+//! Requests that the vendor's library rejects, and work that faults.
 
 use trunnion_hal::{Buffer, CommandBuffer, ErrorKind, MemoryKind, Semaphore, Slot};
 use trunnion_testkit::DEVICES;
@@ -9,10 +9,10 @@ use crate::suite::Suite;
 pub fn register(suite: &mut Suite) {
     suite.add(a_damaged_image_is_invalid_data);
     suite.add(the_device_works_after_memory_ran_out);
-    // Intel's GPUs take any grid.
+    // Intel's GPUs accept any grid.
     let limited: Vec<_> = DEVICES.iter().copied().filter(|&name| name != "level-zero").collect();
     suite.add_alone_on(&limited, an_indirect_grid_past_the_limits_loses_the_device);
-    // On a CPU it would end the process.
+    // On a CPU, the wild write would end the process.
     suite.add_alone_on(&["cuda", "amdgpu"], a_wild_write_loses_the_device);
 }
 
@@ -20,7 +20,7 @@ pub fn register(suite: &mut Suite) {
 fn a_damaged_image_is_invalid_data(rig: &Rig) {
     let damaged = match rig.is_cpu() {
         true => patched(&rig.image(), b"library_query", b"library_qvery"),
-        // `OpReturn` claims more words than there are.
+        // Give `OpReturn` a word count that runs past the end of the module.
         false if rig.takes_spirv() => patched(&rig.image(), b"\xfd\0\x01\0", b"\xfd\0\xff\xff"),
         false if rig.is_amd() => patched(&rig.image(), b"\0step.kd\0", b"\0stop.kd\0"),
         false => patched(&rig.image(), b"ret;", b"rot;"),

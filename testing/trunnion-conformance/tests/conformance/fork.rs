@@ -36,7 +36,7 @@ fn a_child_gets_errors_and_leaves_the_parents_gpu_alone(rig: &Rig) {
     let (host, large) = (own.holding(MemoryKind::Host, &[7; ROW]), own.upload(&vec![5; 9 << 20]));
     own.keep_busy();
     own.submit(&step, &[&row]).unwrap();
-    // The child takes everything, so that it drops the device's last handle.
+    // The child takes ownership of every object, so that it drops the device's last handle.
     let mut all = Some((row, step, host, large.unwrap(), own));
     in_forked_child(|| {
         let (row, step, host, large, own) = all.take().unwrap();

@@ -40,7 +40,7 @@ fn reads_and_writes_at_odd_places(rig: &Rig) {
 }
 
 fn a_write_that_threads_share_arrives_whole(rig: &Rig) {
-    // No piece is like another, as the period divides no power of two.
+    // The period divides no power of two, so no two chunks of the write hold the same bytes.
     let data = noise(0, 1_000_003).repeat(35);
     let buffer = rig.allocate(MemoryKind::Device, data.len() + 2).unwrap();
     rig.keep_busy();

@@ -1,4 +1,4 @@
-//! Living with other code: its memory, its functions, its tasks, and other devices.
+//! Interoperation with external memory, host callbacks, async tasks and other devices.
 
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
@@ -10,7 +10,7 @@ use trunnion_hal::{ErrorKind, MemoryKind, Result, Semaphore};
 use crate::rig::*;
 use crate::suite::Suite;
 
-/// The drivers that can use memory which other code allocated.
+/// The drivers that can import memory that other code allocated.
 const ADOPTING: &[&str] = &["local-sync", "local-task", "cuda", "amdgpu", "hip"];
 
 pub fn register(suite: &mut Suite) {
@@ -29,10 +29,10 @@ fn anothers_memory_is_used_in_place_and_kept_for_the_work(rig: &Rig) {
         let (theirs, owner) = (other.holding(kind, &[0; 2 * ROW]), Arc::new(()));
         other.wait_idle().unwrap();
         let address = theirs.address() + ROW as u64;
-        // SAFETY: `theirs` outlives all use of the row, and is idle meanwhile.
+        // SAFETY: `theirs` outlives every use of the imported row, and is idle during those uses.
         let imported = unsafe { rig.import_raw(kind, address, ROW, owner.clone()) };
         if rig.name == "level-zero" {
-            // Only memory of its own context is taken, which the driver's tests cover.
+            // Level Zero imports only memory of its own context, which that driver's tests cover.
             return assert_refused(imported, &["context has nothing"]);
         }
         if !ADOPTING.contains(&rig.name) {
@@ -53,7 +53,7 @@ fn anothers_memory_is_used_in_place_and_kept_for_the_work(rig: &Rig) {
     let mut wrong = vec![(0, ROW), (8, usize::MAX)];
     wrong.extend((!rig.is_cpu()).then(|| (ordinary.as_ptr().addr() as u64, ROW)));
     for (address, len) in wrong {
-        // SAFETY: it is refused.
+        // SAFETY: the import is rejected, so the address is never accessed.
         let outcome = unsafe { rig.import_raw(MemoryKind::Device, address, len, ()) };
         assert_refused(outcome, &[&format!("{address:#x}")]);
     }
@@ -75,7 +75,8 @@ fn registered_memory_is_used_in_place(rig: &Rig) {
     assert!(rig.register(Vec::<u32>::new()).unwrap().is_empty());
 }
 
-/// Small allocations share pages, which must stay pinned for each until it goes.
+/// Small allocations share pages, and a page must stay pinned until the last buffer that uses it is
+/// dropped.
 fn neighbours_are_registered_apart(rig: &Rig) {
     if !ADOPTING.contains(&rig.name) {
         return;
@@ -127,7 +128,7 @@ fn a_callback_that_fails_or_panics_fails_its_signals(rig: &Rig) {
     assert_refused(rig.queue(&[], &[sound.at(1)]).call(|| unreachable!()), &["must increase"]);
 }
 
-/// Polls only when woken, so that a lost wake-up is a hang.
+/// Polls the future only when it is woken, so that a lost wake-up makes the test hang.
 fn block_on(future: impl Future<Output = Result<()>>) -> Result<()> {
     struct Unpark(Thread);
     impl Wake for Unpark {
@@ -164,7 +165,7 @@ fn work_and_timepoints_can_be_awaited(rig: &Rig) {
 
 fn copies_cross_between_devices(rig: &Rig) {
     let (twin, cpu) = (rig.another(), Rig::open("local-task").unwrap());
-    // The second is copied in more than one piece.
+    // The second length is large enough to be copied in several chunks.
     for (len, kinds) in [(1001, &KINDS[..]), ((16 << 20) + 3, &KINDS[..1])] {
         let data = noise(len as u64, len);
         for &kind in kinds {

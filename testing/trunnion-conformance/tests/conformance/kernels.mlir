@@ -1,5 +1,5 @@
-// Each workgroup is one thread, which works on the word that its x coordinate names. Without a
-// `count` region the compiler assumes a single workgroup.
+// Each workgroup has one thread, and updates the word at the index of its x coordinate. Without a
+// `count` region, the compiler assumes a single workgroup.
 
 #binding = #hal.pipeline.binding<storage_buffer>
 #add = #hal.pipeline.layout<bindings = [#binding, #binding, #binding]>
@@ -39,7 +39,7 @@ hal.executable.source public @kernels {
       return
     }
 
-    // words[x] = words[x] * 31 + addend, so that a step that is lost, repeated or out of order shows.
+    // words[x] = words[x] * 31 + addend. A lost, repeated or reordered step changes the result.
     func.func @step() {
       %x = hal.interface.workgroup.id[0] : index
       %n = hal.interface.workgroup.count[0] : index
@@ -88,7 +88,7 @@ hal.executable.source public @kernels {
       return
     }
 
-    // Takes its time: words[0] goes through rounds that the compiler cannot fold.
+    // A slow kernel: hashes words[0] in a loop that the compiler cannot fold.
     func.func @spin() {
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index

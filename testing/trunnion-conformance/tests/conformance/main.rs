@@ -1,8 +1,8 @@
-//! The contract that every driver keeps. Each trial is named `DEVICE::module::function`, and opens
-//! its device afresh.
+//! The contract that every driver must meet. Each test is named `DEVICE::module::function`, and
+//! opens its own device.
 //!
-//! The trials of `faults` make the vendor's library report errors on purpose: leave them out under a
-//! sanitizer, with `--skip=faults::`.
+//! The tests in `faults` make the vendor's library report errors on purpose. Under a sanitizer,
+//! leave them out with `--skip=faults::`.
 
 mod bindings;
 mod counting;
@@ -27,7 +27,7 @@ mod transfers;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    // SAFETY: no trial has started.
+    // SAFETY: no test has started, so no other thread is using the environment.
     unsafe { trunnion_testkit::vulkan::assume_whole_binding_access() };
     let mut suite = suite::Suite::new();
     for register in [

@@ -1,4 +1,4 @@
-//! Work starts when its waits are reached, in whatever order it was queued.
+//! Work starts when the timepoints that it waits for are reached, whatever order it was queued in.
 
 use std::thread;
 
@@ -145,7 +145,7 @@ fn the_host_and_the_device_take_turns(rig: &Rig) {
     }
 }
 
-/// Only the last link's own semaphore is waited for, so nothing but the HAL moves the chain along.
+/// The host waits only for the last link's semaphore, so the HAL alone must advance the chain.
 fn two_devices_take_turns(rig: &Rig) {
     for other in [rig.another(), Rig::open("local-task").unwrap()] {
         let (time, done) = (Semaphore::new(0), Semaphore::new(0));

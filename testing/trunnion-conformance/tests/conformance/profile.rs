@@ -11,7 +11,8 @@ use crate::suite::Suite;
 const TIMED: &[&str] =
     &["local-sync", "local-task", "cuda", "amdgpu", "hip", "level-zero", "vulkan"];
 
-/// Two clocks are never read at quite the same moment.
+/// The tolerance for comparing device and host times, as the two clocks are never sampled at
+/// exactly the same moment.
 const SKEW: Duration = Duration::from_millis(1);
 
 pub fn register(suite: &mut Suite) {

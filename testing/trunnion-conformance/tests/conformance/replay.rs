@@ -1,4 +1,4 @@
-//! One command buffer, submitted again and again.
+//! Replays: one command buffer that is submitted many times.
 
 use std::thread;
 
@@ -29,7 +29,8 @@ fn a_one_shot_runs_once(rig: &Rig) {
     assert_row(&row, 1);
 }
 
-/// Turns the row in slot 0 to `stepped(row + 1, 2)` in slot 1, with a command of each kind.
+/// Records one command of each kind. Together they write `stepped(row + 1, 2)` to slot 1, where
+/// `row` is the row in slot 0, and then clear slot 0.
 fn every_command(rig: &Rig) -> CommandBuffer {
     let sum = rig.row(0);
     rig.commands(|recorder| {
@@ -72,7 +73,7 @@ fn an_unchanged_table_updates_nothing(rig: &Rig) {
     updates_for(&rows);
     assert_eq!(updates_for(&rows), 0);
     rows.swap(3, 8);
-    // Vulkan without addresses can only record all the commands again.
+    // Without buffer device addresses, Vulkan has to record all the commands again.
     let most = if rig.has_feature("bufferDeviceAddress") == Some(false) { 8 } else { 1 };
     assert!(updates_for(&rows) <= most, "one command uses the slot that changed");
     assert_eq!(updates_for(&rows), 0);
@@ -129,7 +130,8 @@ fn replays_in_flight_each_keep_their_own_table(rig: &Rig) {
     }
 }
 
-/// As a model with dynamic shapes does, with other grids, constants, lengths and buffers each time.
+/// Records the same commands with different grids, constants, lengths and buffers each time, as a
+/// model with dynamic shapes does.
 fn a_recording_that_is_made_again_follows_all_that_changed(rig: &Rig) {
     let shapes = [(16, 1), (16, 1), (16, 2), (3, 2), (9, 2), (16, 1), (1, 7)];
     let rows = shapes.map(|_| [rig.row(0), rig.row(0)]);
@@ -185,7 +187,7 @@ fn every_handle_may_be_dropped_in_flight(rig: &Rig) {
     (0..).zip(&outputs).for_each(|(call, output)| assert_row(output, stepped(call + 1, 2)));
 }
 
-/// A command on rows, which are named by their place in a table.
+/// A command on rows, which are identified by their index.
 #[derive(Clone, Copy)]
 enum Op {
     Step(usize, u32),
@@ -196,11 +198,11 @@ enum Op {
 }
 
 const ROWS: usize = 12;
-/// The rows from this one on are bound statically.
+/// Rows below this index are bound through slots, and the others statically.
 const SLOTS: usize = 9;
 
 impl Op {
-    /// Commands that share no row, and so need no barrier between them.
+    /// Returns random commands that share no row, and so need no barrier between them.
     fn wave(random: &mut fastrand::Rng) -> Vec<Self> {
         let mut rows: [usize; ROWS] = std::array::from_fn(|row| row);
         random.shuffle(&mut rows);
@@ -237,7 +239,7 @@ impl Op {
     }
 }
 
-/// Between replays, none of which is waited for, a few slots trade their buffers.
+/// The replays are not waited for, and a few slots swap their buffers between replays.
 fn random_programs_match_the_host(rig: &Rig) {
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -1,4 +1,5 @@
-//! An open device with the suite's kernels, and the same arithmetic on the host.
+//! The test fixture, which is an open device with the suite's kernels, and host references for
+//! those kernels.
 
 use std::fmt::Debug;
 use std::ops::Deref;
@@ -14,14 +15,16 @@ use trunnion_testkit::{Target, compile};
 
 pub const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
 
-/// The table for commands that use no slot.
+/// The binding table for commands that use no slot.
 pub const NO_SLOTS: &[Buffer] = &[];
 
-/// A row is what [`Rig::step`] and [`Rig::add`] work on: the least that keeps bindings aligned.
+/// The number of words in a row, the buffer that [`Rig::step`] and [`Rig::add`] work on. A row is
+/// the smallest size that keeps consecutive bindings aligned.
 pub const ROW_WORDS: usize = 16;
 pub const ROW: usize = 4 * ROW_WORDS;
 
-/// Enough for the host to run far ahead of a GPU. A software device may ask for fewer.
+/// The iterations of the `spin` kernel: enough for the host to run far ahead of a GPU. A software
+/// device's environment may set a smaller number.
 static SPIN_ROUNDS: LazyLock<u32> = LazyLock::new(|| {
     std::env::var("TRUNNION_SPIN_ROUNDS").map_or(2_000_000, |rounds| rounds.parse().unwrap())
 });
@@ -45,7 +48,7 @@ impl Rig {
         Ok(Self { name, device: trunnion_drivers::open(name)?, executable: OnceLock::new() })
     }
 
-    /// The same hardware as another device, which shares nothing with this one.
+    /// Opens the same hardware again, as a device that shares nothing with this one.
     pub fn another(&self) -> Self {
         Self::open(self.name).unwrap()
     }
@@ -62,13 +65,13 @@ impl Rig {
         Target::for_device(self.name) == Target::Vulkan
     }
 
-    /// The suite's kernels, compiled for this device.
+    /// Returns the suite's kernels, compiled for this device.
     pub fn image(&self) -> Bytes {
         image_for(Target::for_device(self.name))
     }
 
     pub fn try_load(&self, image: &Bytes) -> Result<Executable> {
-        // SAFETY: the only code in any image is the compiler's, from the suite's own source.
+        // SAFETY: every image is compiled from the suite's sources, so its code is trusted.
         unsafe { self.load(image) }
     }
 
@@ -76,6 +79,7 @@ impl Rig {
         self.executable.get_or_init(|| self.try_load(&self.image()).unwrap()).kernel(name).unwrap()
     }
 
+    /// Allocates a buffer of `kind` that holds `data`.
     pub fn holding(&self, kind: MemoryKind, data: &[u8]) -> Buffer {
         let buffer = self.allocate(kind, data.len()).unwrap();
         buffer.write(0, data).unwrap();
@@ -86,7 +90,7 @@ impl Rig {
         self.upload(&bytes_of(words)).unwrap()
     }
 
-    /// A row in device memory, with `value` in each word.
+    /// Allocates a row in device memory, with `value` in each word.
     pub fn row(&self, value: u32) -> Buffer {
         self.words(&[value; ROW_WORDS])
     }
@@ -96,8 +100,8 @@ impl Rig {
         finish(self.record(), record)
     }
 
-    /// Records a one-shot and then a reusable command buffer, which a driver may run in different
-    /// ways.
+    /// Records the same commands as a one-shot and as a reusable command buffer, because a driver
+    /// may execute the two differently.
     pub fn both_forms(&self, record: impl Fn(&mut Recorder)) -> [CommandBuffer; 2] {
         [self.record_once(), self.record()].map(|recorder| finish(recorder, &record))
     }
@@ -107,7 +111,7 @@ impl Rig {
         self.submit(&finish(self.record_once(), record), NO_SLOTS).unwrap()
     }
 
-    /// Gives the device slow work, so that what is issued next is still in flight for a while.
+    /// Submits slow work, so that the work submitted next stays in flight for a while.
     pub fn keep_busy(&self) -> Completion {
         let state = self.row(1);
         self.start(|recorder| self.spin(recorder, &state))
@@ -121,22 +125,24 @@ impl Rig {
         constants: &[u32],
         bindings: &[Binding<'_>],
     ) -> Result<()> {
-        // SAFETY: each trial binds what its grid needs, and puts barriers between dependent work.
+        // SAFETY: each test binds buffers that cover its grid, and puts barriers between dependent
+        // work.
         unsafe { recorder.dispatch(&self.kernel(kernel), grid, constants, bindings) }
     }
 
-    /// Records [`stepped`] for each word of a row.
+    /// Records a dispatch that applies [`stepped`] to each word of a row.
     pub fn step<'a>(&self, recorder: &mut Recorder, row: impl Into<Binding<'a>>, addend: u32) {
         let grid = [ROW_WORDS as u32, 1, 1];
         self.try_dispatch(recorder, "step", grid, &[addend], &[row.into()]).unwrap();
     }
 
-    /// A reusable step of the row in slot 0.
+    /// Records a reusable command buffer that applies [`stepped`] to the row in slot 0.
     pub fn step_of_slot_0(&self, addend: u32) -> CommandBuffer {
         self.commands(|recorder| self.step(recorder, row_in(0), addend))
     }
 
-    /// Records a step of as many words of `row` as `counts` will say.
+    /// Records an indirect `step`, which reads its workgroup counts from `counts` and updates one
+    /// word of `row` per workgroup.
     pub fn try_step_indirect<'a>(
         &self,
         recorder: &mut Recorder,
@@ -144,18 +150,18 @@ impl Rig {
         row: impl Into<Binding<'a>>,
         addend: u32,
     ) -> Result<()> {
-        // SAFETY: no trial lets more workgroups run than a row has words.
+        // SAFETY: no test lets more workgroups run than a row has words.
         unsafe {
             recorder.dispatch_indirect(&self.kernel("step"), counts, &[addend], &[row.into()])
         }
     }
 
-    /// Records the sum of the first two rows into the third.
+    /// Records a dispatch that writes the sum of the first two rows to the third.
     pub fn add(&self, recorder: &mut Recorder, rows: [Binding<'_>; 3]) {
         self.try_dispatch(recorder, "add", [ROW_WORDS as u32, 1, 1], &[], &rows).unwrap();
     }
 
-    /// Records [`spun`] for the first word of a row.
+    /// Records a slow dispatch that applies [`spun`] to the first word of a row.
     pub fn spin<'a>(&self, recorder: &mut Recorder, row: impl Into<Binding<'a>>) {
         self.try_dispatch(recorder, "spin", [1; 3], &[*SPIN_ROUNDS], &[row.into()]).unwrap();
     }
@@ -179,7 +185,7 @@ pub fn image_of(source: &str, target: Target, flags: &[&str]) -> Bytes {
     std::fs::read(compile(source, target, &flags)).unwrap().into()
 }
 
-/// `image` with every `old` changed to `new`.
+/// Returns `image` with every occurrence of `old` replaced by `new`.
 pub fn patched(image: &[u8], old: &[u8], new: &[u8]) -> Bytes {
     let mut changed = image.to_vec();
     for (start, _) in image.windows(old.len()).enumerate().filter(|(_, window)| *window == old) {
@@ -189,14 +195,17 @@ pub fn patched(image: &[u8], old: &[u8], new: &[u8]) -> Bytes {
     changed.into()
 }
 
+/// Returns a binding for one row at the start of the buffer in `slot`.
 pub fn row_in(slot: u32) -> Binding<'static> {
     Slot(slot).at_least(ROW)
 }
 
+/// The host's reference for the `step` kernel.
 pub fn stepped(word: u32, addend: u32) -> u32 {
     word.wrapping_mul(31).wrapping_add(addend)
 }
 
+/// The host's reference for the `spin` kernel.
 pub fn spun(word: u32) -> u32 {
     (0..*SPIN_ROUNDS).fold(word, |state, _| (state ^ (state >> 7)).wrapping_mul(1_664_525))
 }
@@ -209,7 +218,7 @@ pub fn words_of(buffer: &Buffer) -> Vec<u32> {
     buffer.to_vec().unwrap().as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect()
 }
 
-/// Bytes in which one that is misplaced shows.
+/// Returns pseudo-random bytes, so that a comparison detects misplaced data.
 pub fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
@@ -221,7 +230,8 @@ pub fn assert_row(row: &Buffer, value: u32) {
     assert_eq!(words_of(row), [value; ROW_WORDS]);
 }
 
-/// Names the first difference, as the buffers may be too long to print.
+/// Asserts that `buffer` holds `expected`. Reports only the first difference, because the buffers
+/// may be too long to print.
 #[track_caller]
 pub fn assert_holds(buffer: &Buffer, expected: &[u8]) {
     let actual = buffer.to_vec().unwrap();
@@ -241,12 +251,13 @@ pub fn assert_error<T: Debug>(outcome: Result<T>, kind: ErrorKind, phrases: &[&s
     }
 }
 
+/// Asserts that `outcome` is an `InvalidArgument` error whose message contains each of `phrases`.
 #[track_caller]
 pub fn assert_refused<T: Debug>(outcome: Result<T>, phrases: &[&str]) {
     assert_error(outcome, ErrorKind::InvalidArgument, phrases);
 }
 
-/// A failure of the caller's own.
+/// Returns the error with which tests fail a semaphore or a callback on purpose.
 pub fn mishap() -> Error {
     Error::new(ErrorKind::Io, "the input never came")
 }
@@ -256,7 +267,7 @@ pub fn assert_mishap<T: Debug>(outcome: Result<T>) {
     assert_error(outcome, mishap().kind(), &[&mishap().to_string()]);
 }
 
-/// Lends aligned host memory, and counts what has not come back.
+/// Allocates aligned rows in host memory for imports, and counts the rows not yet dropped.
 #[derive(Default)]
 pub struct Lender(Arc<AtomicUsize>);
 
@@ -286,7 +297,7 @@ impl AsRef<[u8]> for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        // Work that still reads the row then gives a wrong result.
+        // Poison the row, so that work that still reads it produces a wrong result.
         std::hint::black_box(&mut self.row).fill(0xEE);
         self.out.fetch_sub(1, SeqCst);
     }

@@ -1,4 +1,4 @@
-//! Timeline semaphores: values, time-outs and failure.
+//! Timeline semaphores: values, timeouts and failure.
 
 use std::thread;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Turns test functions into trials on every device.
+//! Registers each test function as a test on every device.
 
 use std::any::type_name;
 use std::process::ExitCode;
@@ -10,7 +10,8 @@ use trunnion_testkit::{DEVICES, Devices, Trial, in_own_process, run_tests, vulka
 
 use crate::rig::Rig;
 
-/// Turns a deadlock into a failure with a name. It leaves time to install the compiler.
+/// A test that runs this long fails by name, instead of deadlocking the run. The limit leaves time
+/// to install the compiler.
 const HANG: Duration = Duration::from_secs(900);
 
 pub trait Body: Fn(&Rig) + Copy + Send + Sync + 'static {}
@@ -30,8 +31,8 @@ impl Suite {
         self.trials.extend(self.devices.tests(name_of(body), move |rig| watched(body, rig)));
     }
 
-    /// Runs `body` in a process of its own: to count all that the process does, or because a fault
-    /// spoils the vendor's library for the whole process.
+    /// Runs `body` in its own process, for a test that counts across the whole process, or whose
+    /// fault leaves the vendor's library unusable in that process.
     pub fn add_alone(&mut self, body: impl Body) {
         self.add_alone_on(DEVICES, body);
     }
@@ -39,9 +40,11 @@ impl Suite {
     pub fn add_alone_on(&mut self, devices: &[&'static str], body: impl Body) {
         let name = name_of(body);
         self.trials.extend(self.devices.tests_on(devices, name, move |rig| {
-            // This check of Level Zero's loader keeps a record of every command for ever.
+            // Turn off the Level Zero loader's event checker, which never frees its record of a
+            // command.
             let mut variables = vec![("ZEL_ENABLE_EVENTS_CHECKER", None)];
-            // Vulkan's layer would spend minutes on repeats of calls that it checks in other trials.
+            // Vulkan's validation layer would spend minutes on calls that other tests already
+            // check.
             variables.extend(name.starts_with("counting::").then_some((vulkan::LAYERS, None)));
             in_own_process(&format!("{}::{name}", rig.name), &variables, || watched(body, rig));
         }));
@@ -52,7 +55,7 @@ impl Suite {
     }
 }
 
-/// The function's path, without the crate.
+/// Returns the function's path without the crate's name.
 fn name_of<F>(_: F) -> &'static str {
     type_name::<F>().split_once("::").unwrap().1
 }

@@ -7,7 +7,7 @@ use crate::suite::Suite;
 
 const OFFSETS: [usize; 6] = [0, 1, 2, 3, 7, 64];
 const LENS: [usize; 9] = [0, 1, 2, 3, 5, 16, 63, 257, 4099];
-/// Each case has this many bytes to itself, so that a write past its end shows.
+/// Each case has a separate region of this many bytes, so that a write past its end is detected.
 const CELL: usize = 4 * (64 + 4099 + 13);
 
 pub fn register(suite: &mut Suite) {
@@ -24,7 +24,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(mistakes_are_refused_and_recording_goes_on);
 }
 
-/// The start and length of each case, in units of `width` bytes.
+/// Returns the start and length of each case in bytes, with [`OFFSETS`] and [`LENS`] scaled by
+/// `width`.
 fn cases(width: usize) -> impl Iterator<Item = (usize, usize)> {
     let shapes = OFFSETS.into_iter().flat_map(|offset| LENS.map(|len| (offset, len)));
     shapes.enumerate().map(move |(cell, (offset, len))| (cell * CELL + offset * width, len * width))
@@ -32,11 +33,11 @@ fn cases(width: usize) -> impl Iterator<Item = (usize, usize)> {
 
 const CASES_LEN: usize = OFFSETS.len() * LENS.len() * CELL;
 
-/// Gives a part of the buffer at an index, as a static or a dynamic binding.
+/// Maps a buffer index, a start and a length to a static or a dynamic binding.
 type Part<'a> = &'a dyn Fn(usize, usize, usize) -> Binding<'a>;
 
-/// Sees that the commands turn the first buffer from `before` to `after`: one-shot and reusable,
-/// with static and with dynamic bindings.
+/// Asserts that the commands change the first buffer from `before` to `after`, as one-shot and as
+/// reusable command buffers, with static and with dynamic bindings.
 #[track_caller]
 fn check(
     rig: &Rig,
@@ -71,7 +72,8 @@ fn copies_between_all_kinds_at_odd_places(rig: &Rig) {
     }
 }
 
-/// A driver may make such copies together. One is odd, and the last reads what others wrote.
+/// A driver may batch aligned copies. One copy has an odd length, and the last reads what the
+/// others wrote.
 fn many_aligned_copies_of_unequal_lengths(rig: &Rig) {
     let lens = [16, 4096, 48, 33_008, 512].repeat(14).into_iter().chain([5, 32, 70_000]);
     let mut end = 0;
@@ -132,7 +134,7 @@ fn updates_at_odd_places(rig: &Rig) {
     }
 }
 
-/// Long enough for a driver to cut each into pieces.
+/// The transfers are long enough for a driver to split each into chunks.
 fn long_transfers(rig: &Rig) {
     const LEN: usize = (5 << 20) + 12;
     let (before, data) = (noise(5, 3 * LEN + 9), noise(6, LEN));
@@ -189,7 +191,7 @@ fn barriers_order_transfers(rig: &Rig) {
     });
 }
 
-/// Safe code can leave out a barrier. Each byte then holds one of the values written to it.
+/// Safe code can omit a barrier. Each byte must then hold one of the values written to it.
 fn conflicting_transfers_stay_in_bounds(rig: &Rig) {
     const LEN: usize = 1 << 18;
     let buffer = rig.upload(&[0; LEN + 2]).unwrap();

@@ -1,4 +1,5 @@
-// Apart from the other kernels, as the compiler gives a SPIR-V module only one count of constants.
+// This kernel has its own file, because the compiler uses one constant count for a whole SPIR-V
+// module.
 
 #binding = #hal.pipeline.binding<storage_buffer>
 #wide = #hal.pipeline.layout<constants = 10, bindings = [#binding, #binding, #binding, #binding, #binding]>

@@ -1,4 +1,4 @@
-//! SPIR-V, native binaries, and the cache on disk.
+//! Loading SPIR-V and native binaries, and the on-disk binary cache.
 
 use std::fs;
 use std::path::PathBuf;
@@ -22,12 +22,13 @@ fn cached_files() -> Vec<PathBuf> {
     folder.map(|file| file.unwrap().path()).collect()
 }
 
-/// What the driver made of the only module that was compiled, which follows a checksum on disk.
+/// Returns the only native binary in the cache, without the checksum that precedes it.
 fn native_binary() -> Vec<u8> {
     let [file] = &cached_files()[..] else { panic!("not one binary") };
     fs::read(file).unwrap().split_off(32)
 }
 
+/// Runs a kernel on the named device, and returns how many SPIR-V builds that took.
 fn builds_to_run_on(name: &str) -> [u64; 1] {
     added(["SPIR-V builds"], || {
         let device = Device::open(name).unwrap();
@@ -55,7 +56,7 @@ fn a_native_binary_runs_only_on_its_own_chip() {
     let builds = added(["SPIR-V builds"], || {
         let step = try_load(&device, binary.clone()).unwrap().kernel("step").unwrap();
         let step = step.with_workgroup_size([WORDS as u32, 1, 1]).unwrap();
-        // SAFETY: it is refused.
+        // SAFETY: the launch is rejected for its argument's size, so it never runs.
         let wrong = unsafe { recorder.launch(&step, [1; 3], args![&row, 2u64]) };
         assert_refused(wrong, ErrorKind::InvalidArgument, &["4-byte integer"]);
         record_step(&mut recorder, &step, &row, 2);
@@ -67,7 +68,7 @@ fn a_native_binary_runs_only_on_its_own_chip() {
     let other = Device::open(BOTH[1]).unwrap();
     let chip = [&other.info().architecture[..]];
     assert_refused(try_load(&other, binary.clone()), ErrorKind::Unsupported, &chip);
-    // SAFETY: the code is the tests' own.
+    // SAFETY: both images are built from `kernels.cl`, so their code is trusted.
     assert!(unsafe { other.load_any([binary.clone().into(), spirv().into()]) }.is_ok());
 
     let half = binary[..binary.len() / 2].to_vec();
@@ -128,7 +129,7 @@ fn constants_specialise_a_kernel() {
     let out = device.allocate(trunnion::MemoryKind::Device, 4).unwrap();
     for (constants, expected) in [(&[][..], 5), (&[0, 6], 6), (&[0, 7, 0], 7)] {
         let mut recorder = device.record_once();
-        // SAFETY: the kernel writes one word.
+        // SAFETY: the code is this test's, and the kernel writes one word, which `out` holds.
         unsafe {
             let executable = device.load(Image::from(module.clone()).with_constants(constants));
             let store = executable.unwrap().kernel("store").unwrap();

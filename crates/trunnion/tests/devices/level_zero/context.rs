@@ -1,4 +1,4 @@
-//! Whose the native context is, its queues, and its end.
+//! The native context: its ownership, its queues and its teardown.
 
 use std::ptr::null_mut;
 use std::thread;
@@ -25,7 +25,7 @@ super::cases![
 fn only_a_group_of_all_devices_borrows_the_default_context() {
     let (all, one) = (LevelZeroContext::open(&BOTH).unwrap(), LevelZeroContext::open(&BOTH[1..]));
     let one = one.unwrap();
-    // SAFETY: the handle is a driver's.
+    // SAFETY: `all` is open, so its native driver handle is valid.
     let default = unsafe { (REAL.zeDriverGetDefaultContext)(handle(all.native_driver())) };
     assert_eq!(handle(all.native_context()) == default, is_current());
     assert_ne!(handle(one.native_context()), default);
@@ -43,8 +43,8 @@ fn a_callers_context_is_shared_and_never_destroyed() {
     let context = ze_context_desc_t { stype: ZE_STRUCTURE_TYPE_CONTEXT_DESC, ..Default::default() };
     let stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC;
     let memory = ze_device_mem_alloc_desc_t { stype, ..Default::default() };
-    // SAFETY: the handles are alive, and the context outlives all that is made in it. Each import
-    // either is refused or is of memory that stays until the end.
+    // SAFETY: the handles are valid, and the context outlives every object created in it. Each
+    // import is either rejected or covers memory that is freed only at the end of the block.
     unsafe {
         ok((REAL.zeContextCreate)(handle(driver), &context, &mut native));
         ok((REAL.zeMemAllocDevice)(native, &memory, 8 * WORDS, 64, handle(gpu), &mut theirs));
@@ -115,7 +115,7 @@ fn copies_between_a_contexts_devices_are_direct_where_they_can_be() {
     let (context, apart) = (LevelZeroContext::open(&BOTH).unwrap(), open());
     for (device, is_direct) in [(&context[0], is_current()), (&apart, false)] {
         let (source, target) = (row(&context[1], 5), row(device, 0));
-        // Without a spare slab, any use of host memory shows.
+        // Trimming frees the spare slabs, so that staging through the host has to allocate.
         [&context[1], device].iter().for_each(|device| device.trim().unwrap());
         let [staged] = added(["zeMemAllocHost"], || source.copy_to(&target).unwrap());
         assert_eq!(staged == 0, is_direct);
@@ -144,7 +144,7 @@ fn a_queue_is_lent_again_only_when_idle() {
     let gpu = handle(device.native_handle(NativeHandle::Device).unwrap());
     let (to, one, none) = (handle(target.address()), (&raw const ONE).cast(), null_mut());
     pause(true);
-    // SAFETY: the handles are alive, and the list and its target outlive its work.
+    // SAFETY: the handles are valid, and the list and `target` outlive the submitted fill.
     unsafe {
         ok((REAL.zeCommandListCreate)(handle(context.native_context()), gpu, &desc, &mut list));
         ok((REAL.zeCommandListAppendMemoryFill)(list, to, one, 4, 4 * WORDS, none, 0, null_mut()));
@@ -160,7 +160,7 @@ fn a_queue_is_lent_again_only_when_idle() {
         thread::sleep(std::time::Duration::from_millis(10));
         others.push(take());
     }
-    // SAFETY: its queue has been seen to be idle.
+    // SAFETY: the context hands out only idle queues, so the list has finished executing.
     ok(unsafe { (REAL.zeCommandListDestroy)(list) });
     assert_row(&target, 1);
 }

@@ -1,4 +1,4 @@
-//! Each call of the driver fails in turn.
+//! Fault injection: each Level Zero call is made to fail in turn.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,8 +11,8 @@ use super::*;
 
 super::cases![each_call_fails_in_turn_and_nothing_leaks, a_device_works_on_after_a_failed_call];
 
-/// Calls are counted by function: the driver skips a wait when the GPU has finished, so a call's
-/// place among all moves from one tour to the next.
+/// Calls are numbered per function. The driver skips a wait if the GPU has already finished, so a
+/// call's position among all calls varies between runs of the scenario.
 fn each_call_fails_in_turn_and_nothing_leaks() {
     let (images, cache) = (Images::new(), std::env::var_os("TRUNNION_CACHE_DIR").unwrap());
     assert_eq!(tour(&images).unwrap(), expected());
@@ -24,7 +24,7 @@ fn each_call_fails_in_turn_and_nothing_leaks() {
             let (outcome, call) = (tour(&images), format!("call {nth} of {function}"));
             assert_eq!(count("objects"), 0, "after {call}");
             match outcome {
-                // Some calls have a way round them, and the pools try again.
+                // The scenario may still succeed: some calls have a fallback, and the pools retry.
                 Ok(words) => assert_eq!(words, expected(), "after {call}"),
                 Err(error) if failed_call().is_none() => panic!("with no failure: {error}"),
                 Err(error) => assert!(error.to_string().contains("failed with"), "{call}: {error}"),
@@ -50,7 +50,8 @@ fn a_device_works_on_after_a_failed_call() {
             record_step(&mut once, &step, row_in(0), 1);
             let commands = if is_reusable { reusable.clone() } else { once.finish().unwrap() };
             let place = nth as usize % 2;
-            // This makes the lists stale, so that every submission makes every call.
+            // Freeing native memory makes the command lists stale, so that every submission records
+            // them again and makes the full sequence of calls.
             drop(device.allocate(trunnion::MemoryKind::Device, 9 << 20).unwrap());
             device.trim().unwrap();
             fail_call(nth);

@@ -1,4 +1,5 @@
-//! Intel's own driver, with no device. It runs nothing, so only its answers are looked at.
+//! Intel's real driver, without a device. It executes no work, so these tests check what its calls
+//! return and not the results of kernels.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -38,7 +39,7 @@ pub fn trials() -> Vec<Trial> {
         .collect()
 }
 
-/// The second time, the binaries come from the disk.
+/// The second run loads its binaries from the on-disk cache.
 fn takes_every_sequence_of_calls() {
     let images = Images::new();
     for _ in 0..2 {

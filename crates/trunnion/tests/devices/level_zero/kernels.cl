@@ -2,7 +2,7 @@ kernel void step(global uint *words, uint addend) {
   words[get_global_id(0)] = words[get_global_id(0)] * 31 + addend;
 }
 
-// Reads through a pointer that is no argument.
+// Reads through a pointer that is stored in a buffer, not passed as an argument.
 kernel void chase(global const ulong *address, global uint *out) {
   *out = *(global const uint *)*address;
 }

@@ -1,4 +1,4 @@
-//! The allocators, and what warm work asks of the driver.
+//! The allocators, and the Level Zero calls that warm work makes.
 
 use trunnion::{ErrorKind, LevelZeroContext, MemoryKind, NativeHandle};
 use trunnion_sys::level_zero::*;
@@ -81,7 +81,8 @@ fn shared_buffers_share_no_allocation_that_migrates_whole() {
         device: ze_device_handle_t,
         access: *mut ze_device_memory_access_properties_t,
     ) -> ze_result_t {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller passes a valid device handle, and an `access` that is valid for
+        // writes.
         unsafe {
             ok((REAL.zeDeviceGetMemoryAccessProperties)(device, access));
             (*access).sharedSingleDeviceAllocCapabilities |= ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
@@ -100,13 +101,13 @@ fn host_memory_serves_every_device_of_its_context() {
     let context = LevelZeroContext::open(&BOTH).unwrap();
     let host = context[0].allocate(MemoryKind::Host, 4 * WORDS).unwrap();
     host.write(0, bytemuck::cast_slice(&[1u32; WORDS])).unwrap();
-    // SAFETY: the clone keeps the memory, and only one device uses it at a time.
+    // SAFETY: the clone of `host` keeps the memory alive, and only one device uses it at a time.
     let same = unsafe { context[1].import_raw(host.kind(), host.address(), 64, host.clone()) };
     context[1].submit(&step_of_slot_0(&context[1], 2), &[&same.unwrap()]).unwrap().wait().unwrap();
     assert_row(&host, 33);
 
     let row = row(&context[0], 0);
-    // SAFETY: it is refused.
+    // SAFETY: the import is rejected, so the memory is never accessed through it.
     let theirs = unsafe { context[1].import_raw(row.kind(), row.address(), 4, ()) };
     assert_refused(theirs, ErrorKind::InvalidArgument, &["another device"]);
     assert_refused(context[0].register(vec![0u8; 4]), ErrorKind::Unsupported, &["ordinary"]);
@@ -116,7 +117,8 @@ fn kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context() {
     let (devices, _) = spy::open(&[0, 1], |_| {});
     let (device, mut recorder) = (&devices[0], devices[0].record());
     let [address, out] = [8, 4].map(|len| device.allocate(MemoryKind::Device, len).unwrap());
-    // SAFETY: at each submission `address` holds that of a live, idle word.
+    // SAFETY: at each submission, `address` holds the address of a live word that no other work is
+    // using.
     unsafe { recorder.launch(&kernel(device, "chase", 1), [1; 3], args![&address, &out]) }.unwrap();
     let chase = recorder.finish().unwrap();
     let flags_for = |target: &Buffer| {
@@ -147,7 +149,7 @@ fn an_allocation_can_pass_4_gib() {
     let (large, mut recorder) =
         (device.allocate(MemoryKind::Device, LEN).unwrap(), device.record());
     let last = LEN as u64 / 4 - 1;
-    // SAFETY: the buffer has that word.
+    // SAFETY: `last` is the index of the last word of `large`, so the write is in bounds.
     unsafe { recorder.launch(&kernel(&device, "poke", 1), [1; 3], args![&large, last]) }.unwrap();
     device.submit(&recorder.finish().unwrap(), &[&large]).unwrap();
     assert_eq!(words_of(&large.slice(LEN - 4, 4).unwrap()), [7]);
@@ -159,7 +161,8 @@ fn a_pattern_past_the_queues_limit_is_doubled() {
         count: *mut u32,
         groups: *mut ze_command_queue_group_properties_t,
     ) -> ze_result_t {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller passes a valid device handle and `count`, and `groups` is either null
+        // or valid for writes.
         unsafe {
             ok((REAL.zeDeviceGetCommandQueueGroupProperties)(device, count, groups));
             if let Some(first) = groups.as_mut() {

@@ -1,5 +1,5 @@
-//! What only the Level Zero driver does, on the test driver. Each trial has a process to itself, as
-//! the counters are the process's.
+//! Behaviour specific to the Level Zero driver, checked on the simulated driver. Each test runs in
+//! its own process, because the simulator's counters are process-wide.
 
 mod code;
 mod context;
@@ -17,7 +17,7 @@ use trunnion_testkit::{Devices, Trial, in_own_process, temp_dir};
 
 const BOTH: [&str; 2] = ["level-zero:0", "level-zero:1"];
 
-/// The words of a row, which is what [`record_step`] works on.
+/// The number of words in a row, the buffer that [`record_step`] updates.
 const WORDS: usize = 16;
 
 type Case = (&'static str, fn());
@@ -43,12 +43,13 @@ pub fn trials() -> Vec<Trial> {
     cases.concat().into_iter().flat_map(trial).chain(intel::trials()).collect()
 }
 
+/// Returns the value of one of the simulator's counters.
 #[track_caller]
 fn count(name: &str) -> u64 {
     counter(name).unwrap()
 }
 
-/// How much `work` adds to each of some counters.
+/// Returns how much `work` adds to each of the named simulator counters.
 #[track_caller]
 fn added<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
     let before = names.map(count);
@@ -56,7 +57,7 @@ fn added<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
     std::array::from_fn(|index| count(names[index]) - before[index])
 }
 
-/// A device as users have it, or one of the HAL's that was opened through a [`spy`].
+/// Either a public `Device`, or a HAL device that was opened through [`intercept`].
 trait AnyDevice {
     fn load_own(&self, image: Vec<u8>) -> trunnion::Result<Executable>;
     fn record(&self) -> Recorder;
@@ -67,7 +68,7 @@ macro_rules! any_device {
     ($($type:ty),*) => {$(
         impl AnyDevice for $type {
             fn load_own(&self, image: Vec<u8>) -> trunnion::Result<Executable> {
-                // SAFETY: the only code in any image is the tests' own.
+                // SAFETY: every image is built from these tests' sources, so its code is trusted.
                 unsafe { self.load(image) }
             }
 
@@ -97,9 +98,9 @@ fn kernel(device: &impl AnyDevice, name: &str, threads: usize) -> Kernel {
     kernel.with_workgroup_size([threads as u32, 1, 1]).unwrap()
 }
 
-/// Records [`stepped`] for each word of a row.
+/// Records a launch that applies [`stepped`] to each word of a row.
 fn record_step<'a>(to: &mut Recorder, step: &Kernel, row: impl Into<Binding<'a>>, addend: u32) {
-    // SAFETY: a row has a word for each thread.
+    // SAFETY: each thread updates one word, and a row has a word for each thread.
     unsafe { to.launch(step, [1; 3], args![row.into(), addend]) }.unwrap();
 }
 
@@ -107,13 +108,14 @@ fn row_in(slot: u32) -> Binding<'static> {
     Slot(slot).at_least(4 * WORDS)
 }
 
-/// A reusable step of the row in slot 0.
+/// Records a reusable command buffer that applies [`stepped`] to the row in slot 0.
 fn step_of_slot_0(device: &impl AnyDevice, addend: u32) -> CommandBuffer {
     let mut recorder = device.record();
     record_step(&mut recorder, &kernel(device, "step", WORDS), row_in(0), addend);
     recorder.finish().unwrap()
 }
 
+/// The host's reference for the `step` kernel.
 fn stepped(word: u32, addend: u32) -> u32 {
     word.wrapping_mul(31).wrapping_add(addend)
 }

@@ -1,4 +1,4 @@
-//! What a replay changes in the driver's lists.
+//! How a replay updates the driver's command lists.
 
 use trunnion::MemoryKind;
 use trunnion_testkit::level_zero::{is_current, pause};
@@ -13,6 +13,7 @@ super::cases![
     cooperative_kernels_have_lists_of_their_own,
 ];
 
+/// The counters of launches recorded and of in-place updates to a command list.
 const WORK: [&str; 2] =
     ["zeCommandListAppendLaunchKernel", "zeCommandListUpdateMutableCommandsExp"];
 
@@ -31,7 +32,7 @@ fn a_replay_updates_only_what_moved_or_else_records_again() {
         rows.swap(3, other);
         assert_eq!(replay(&rows), if is_current() { [0, 1] } else { [10, 0] });
     }
-    // The table before the last is still in a list.
+    // A cached command list is still bound to the binding table before the last.
     rows.swap(3, 19);
     assert_eq!(replay(&rows), [0, u64::from(is_current())]);
     for (index, steps) in [(0, 13), (3, 2), (10, 2), (11, 1), (19, 1)] {

@@ -1,11 +1,11 @@
-//! Every sequence of calls that the driver makes, in one go.
+//! One scenario that exercises every sequence of Level Zero calls that the driver makes.
 
 use trunnion::{LevelZeroContext, MemoryKind, Result};
 use trunnion_testkit::{Target, compile};
 
 use super::*;
 
-/// Each has a kernel `step`.
+/// A user kernel's image and a compiled executable. Each has a kernel named `step`.
 pub struct Images {
     own: Vec<u8>,
     compiled: Vec<u8>,
@@ -21,14 +21,14 @@ impl Images {
     }
 }
 
-/// What the rows hold after the [`tour`].
+/// The contents of the four rows after [`run_scenario`].
 pub fn expected() -> Vec<u32> {
     let replayed = |start| stepped(stepped(start, 2), 3);
     let first = stepped(replayed(0x0403_0201), 3);
     [first, replayed(7), 0x0505_0505, first].map(|word| [word; WORDS]).concat()
 }
 
-/// Opens both GPUs, uses them, and closes them. It stops at the first error.
+/// Opens both GPUs, uses them, closes them and returns the rows. Stops at the first error.
 pub fn tour(images: &Images) -> Result<Vec<u32>> {
     let context = LevelZeroContext::open(&BOTH)?;
     let words = work(&context, images)?;
@@ -44,7 +44,7 @@ fn work(context: &LevelZeroContext, images: &Images) -> Result<Vec<u32>> {
     let (own, shared) =
         (device.allocate(own, 9 << 20)?.slice(0, len)?, device.allocate(shared, len)?);
     let (host, peer) = (device.allocate(host, len)?, context[1].allocate(own.kind(), len)?);
-    // SAFETY: the clone keeps the memory, which is used only through this buffer until the end.
+    // SAFETY: the clone of `host` keeps the memory alive, and only the imported buffer accesses it.
     let adopted = unsafe { context[1].import_raw(host.kind(), host.address(), len, host.clone()) }?;
     adopted.write(0, &vec![5; len])?;
 
@@ -54,7 +54,7 @@ fn work(context: &LevelZeroContext, images: &Images) -> Result<Vec<u32>> {
     device.submit(&recorder.finish()?, &[&own])?;
 
     let mut recorder = device.record();
-    // SAFETY: a row has a word for each thread.
+    // SAFETY: each thread updates one word, and a row has a word for each thread.
     unsafe {
         recorder.launch(&step, [1; 3], args![row_in(0), 2u32])?;
         recorder.barrier();
@@ -66,21 +66,22 @@ fn work(context: &LevelZeroContext, images: &Images) -> Result<Vec<u32>> {
     device.submit(&commands, &[&shared])?.is_done()?;
 
     let compiled = try_load(device, images.compiled.clone())?.kernel("step")?;
-    // Not device memory, which the validation layer would read to log a launch that fails.
+    // The counts are in host memory, because the validation layer dereferences them to log a failed
+    // launch.
     let counts = device.allocate(MemoryKind::Host, 12)?;
     counts.write(0, bytemuck::cast_slice(&[WORDS as u32, 1, 1]))?;
     let mut recorder = device.record();
-    // SAFETY: a row has a word for each workgroup.
+    // SAFETY: each workgroup updates one word, and a row has a word for each workgroup.
     unsafe { recorder.dispatch_indirect(&compiled, &counts, &[3], &[row_in(0)]) }?;
     match device.profile(&recorder.finish()?, &[&own]) {
-        // With no device, Intel's driver never stamps the events that are read at the end.
+        // Without a device, Intel's driver never writes the timestamps that the profile reads.
         Err(error) if !is_simulated() && error.to_string().contains("NOT_READY") => {}
         outcome => drop(outcome?),
     }
 
     match is_simulated() {
         true => own.copy_to(&peer)?,
-        // With no device, Intel's driver crashes in the trial copy by which it finds peer access.
+        // Without a device, Intel's driver crashes in the copy with which it probes peer access.
         false => peer.write(0, &own.to_vec()?)?,
     }
     let mut bytes = Vec::new();

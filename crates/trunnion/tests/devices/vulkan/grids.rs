@@ -21,7 +21,8 @@ fn a_static_grid_may_be_large(device: Device) {
 }
 
 fn a_dynamic_grid_may_be_large(device: Device) {
-    // A workgroup takes 64 elements, and 65,537 of them do not fill a folded grid.
+    // A workgroup handles 64 elements. The driver folds the 65,537 workgroups into a grid that is
+    // within the limits, and that grid has workgroups to spare.
     let values = counting(64 * 65_536 + 1);
     let input = Tensor::from_slice(&device, &[1, values.len()], &values).unwrap();
     let abis = ["--iree-vulkan-dispatch-abi=descriptors", "--iree-vulkan-dispatch-abi=bda"];
@@ -31,7 +32,8 @@ fn a_dynamic_grid_may_be_large(device: Device) {
     }
 }
 
-/// Each workgroup adds the sum of its two threads' global places to its own cell, through a barrier.
+/// Each workgroup adds a sum of its two threads' global IDs to its own cell. The threads exchange
+/// their values through shared memory and a barrier.
 const PLACES: &str = "#version 450
     layout(local_size_x = 2) in;
     layout(binding = 0) buffer Cells { uint cells[]; };
@@ -54,10 +56,10 @@ fn a_shader_sees_its_own_large_grid(device: Device) {
             let [x, y, z] = [index % width, index / width % height, index / width / height];
             4 * x + 1 + 2 * (3 * y + 7 * z) + depth + 5
         };
-        // The zeros at the end show a workgroup that should not have run.
+        // The trailing zeros detect a workgroup that should not have run.
         let expected: Vec<_> = (0..width * height * depth).map(cell).chain([0; 16]).collect();
         let (mut recorder, len) = (device.record(), 4 * expected.len());
-        // SAFETY: there is a cell for each workgroup.
+        // SAFETY: each workgroup writes one cell, and the binding has a cell for each workgroup.
         unsafe { recorder.launch(&kernel, grid, args![5u32, Slot(0).at_least(len)]) }.unwrap();
         let commands = recorder.finish().unwrap();
         let buffers = [(); 3].map(|()| device.upload(&vec![0; len]).unwrap());
@@ -71,7 +73,7 @@ fn a_shader_sees_its_own_large_grid(device: Device) {
 fn a_grid_of_too_many_workgroups_is_refused(device: Device) {
     let (kernel, row) = (load(&device, from_glsl(ADVANCE)).unwrap(), row(&device, 0).unwrap());
     let mut recorder = device.record();
-    // SAFETY: the row has a word for each thread of a workgroup, and nothing runs.
+    // SAFETY: the row has a word for each thread of a workgroup, and the launch is never submitted.
     unsafe { recorder.launch(&kernel, [1, 1 << 16, 1 << 16], args![2u32, &row]) }.unwrap();
     assert_refused(recorder.finish(), ErrorKind::InvalidArgument, &["[1, 65536, 65536]", "in all"]);
 }

@@ -1,4 +1,4 @@
-//! What only Vulkan has. The conformance suite has the rest.
+//! Behaviour specific to the Vulkan driver. The conformance suite covers what all drivers share.
 
 mod grids;
 mod shaders;
@@ -34,7 +34,7 @@ fn words_of(buffer: &Buffer) -> Vec<u32> {
 }
 
 fn load(device: &Device, image: impl Into<Image>) -> Result<Kernel> {
-    // SAFETY: the shaders are the tests' own.
+    // SAFETY: the shaders are built from these tests' sources, so their code is trusted.
     unsafe { device.load(image) }?.kernel("main")
 }
 
@@ -46,12 +46,12 @@ const ADVANCE: &str = "#version 450
     layout(push_constant) uniform Values { uint addend; };
     void main() { words[gl_LocalInvocationID.x] = words[gl_LocalInvocationID.x] * 31 + addend; }";
 
-/// Copies the row in slot 0 to slot 1, and there turns each word to `word * 31 + 2`.
+/// Records a copy of the row in slot 0 to slot 1, and then `word * 31 + 2` on each word of slot 1.
 fn copy_and_advance(device: &Device, advance: &Kernel) -> Result<CommandBuffer> {
     let (mut recorder, [from, to]) = (device.record(), [0, 1].map(|slot| Slot(slot).at_least(ROW)));
     recorder.copy(from, to)?;
     recorder.barrier();
-    // SAFETY: the row has a word for each thread.
+    // SAFETY: each thread updates one word, and the row has a word for each thread.
     unsafe { recorder.launch(advance, [1; 3], args![2u32, to]) }?;
     recorder.finish()
 }
@@ -117,7 +117,8 @@ fn code_for_one_chip_is_right_or_refused(device: Device) {
     }
 }
 
-/// The answers to what a module asks of floats' widths, of `shaderFloat64`, and of a grid.
+/// Returns the device's answers to a module's queries for the supported float widths,
+/// `shaderFloat64`, and the grid limit along y.
 fn answers(device: &Device) -> Vec<i32> {
     let source = r#"
         func.func @ask() -> (i32, i32, i32) {
@@ -128,7 +129,7 @@ fn answers(device: &Device) -> Vec<i32> {
           %c, %grid = hal.device.query<%device : !hal.device> key("vulkan.device" :: "max_compute_workgroup_count_y") : i1, i32 = -1 : i32
           return %widths, %doubles, %grid : i32, i32, i32
         }"#;
-    // SAFETY: the source is the test's own, and nothing changes a cached module.
+    // SAFETY: the module is compiled from this test's source, and cached modules never change.
     let module = unsafe { Module::open(compile(source, Target::Vulkan, &[])) }.unwrap();
     let ask = Model::builder(module).device(device).build().unwrap().only_function().unwrap();
     let number = |value| if let Value::I32(number) = value { number } else { panic!("{value:?}") };

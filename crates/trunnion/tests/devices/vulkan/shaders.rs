@@ -1,4 +1,4 @@
-//! Users' own compute shaders.
+//! User kernels that are compute shaders.
 
 use trunnion::MemoryKind;
 
@@ -24,7 +24,7 @@ fn pointers_uniforms_and_lengths_follow_their_slots(device: Device) {
         return assert_refused(kernel, ErrorKind::Unsupported, &["bufferDeviceAddress"]);
     }
     let (mut recorder, rows) = (device.record(), [0, 1].map(|slot| Slot(slot).at_least(32)));
-    // SAFETY: each buffer is as long as the shader takes it to be.
+    // SAFETY: each binding covers all the bytes that the shader accesses through it.
     unsafe {
         recorder.launch(
             &kernel.unwrap(),
@@ -58,7 +58,7 @@ fn a_subgroup_size_is_had_or_refused(device: Device) {
             }
         };
         let (mut recorder, seen) = (device.record_once(), row(&device, 0).unwrap());
-        // SAFETY: it writes one word.
+        // SAFETY: the shader writes one word, which `seen` holds.
         unsafe { recorder.launch(&kernel, [1; 3], args![&seen]) }.unwrap();
         device.submit(&recorder.finish().unwrap(), &[]).unwrap();
         assert_eq!(words_of(&seen)[0], size);
@@ -68,7 +68,8 @@ fn a_subgroup_size_is_had_or_refused(device: Device) {
 }
 
 fn a_shader_that_is_not_rewritten_survives_new_memory_at_an_old_address(device: Device) {
-    // `OpCapability VariablePointersStorageBuffer`, after the header.
+    // Declaring `OpCapability VariablePointersStorageBuffer` after the header keeps the driver from
+    // rewriting the shader.
     let mut code = from_glsl(ADVANCE);
     code.splice(20..20, [0x0002_0011, 4441].map(u32::to_le_bytes).concat());
     let commands = copy_and_advance(&device, &load(&device, code).unwrap()).unwrap();
@@ -100,7 +101,7 @@ fn a_workgroup_past_the_limits_is_refused(device: Device) {
     );
     let (flat, mut recorder) =
         (with(&[]).unwrap().with_workgroup_size([2, 2, 1]).unwrap(), device.record());
-    // SAFETY: it has no buffers.
+    // SAFETY: the shader accesses no buffers.
     unsafe { recorder.launch(&flat, [1; 3], &[]) }.unwrap();
     assert_refused(recorder.finish(), ErrorKind::InvalidArgument, &["fixes an axis"]);
 }

@@ -1,4 +1,4 @@
-//! The kinds of device that `trunnion-vulkan-sim` passes for, each in a process of its own.
+//! The kinds of device that `trunnion-vulkan-sim` simulates. Each test runs in its own process.
 
 use std::ffi::OsStr;
 use std::{env, fs, panic};
@@ -44,7 +44,8 @@ fn absent() -> Completion {
     Completion::ignored_with("it needs `cargo xtask env vulkan`")
 }
 
-/// An integrated GPU has plain lavapipe beside it.
+/// Runs `body` in a child process, on a simulator with these `TRUNNION_VULKAN_SIM` settings. With
+/// `integrated`, plain lavapipe is present as a second device.
 fn run_alone(name: &str, traits: &str, body: impl FnOnce()) {
     let (cache, mut drivers) = (temp_dir(), simulator().unwrap());
     if traits == "integrated" {
@@ -78,7 +79,7 @@ fn a_missing_barrier_ends_the_process() -> Completion {
         let device = Device::open("vulkan").unwrap();
         let (advance, row) = (load(&device, from_glsl(ADVANCE)).unwrap(), row(&device, 0).unwrap());
         let mut recorder = device.record();
-        // SAFETY: the layer ends the process before the kernel can race with the copy.
+        // SAFETY: the validation layer ends the process before the kernel can race with the copy.
         unsafe { recorder.launch(&advance, [1; 3], args![2u32, &row]) }.unwrap();
         recorder.copy(&row, &device.upload(&[0; ROW]).unwrap()).unwrap();
         device.submit(&recorder.finish().unwrap(), &[]).unwrap();
@@ -90,8 +91,8 @@ fn a_missing_barrier_ends_the_process() -> Completion {
     Completion::Completed
 }
 
-/// Replays with 200 tables, none waited for. Gives the command buffers allocated and recorded after
-/// the first.
+/// Replays one command buffer with 200 binding tables, without waiting. Returns how many Vulkan
+/// command buffers were allocated and how many were recorded after the first submission.
 fn replay(device: &Device) -> [u64; 2] {
     let commands = copy_and_advance(device, &load(device, from_glsl(ADVANCE)).unwrap()).unwrap();
     let tables: Vec<_> = (0..200).map(|n| [n, 0].map(|word| row(device, word).unwrap())).collect();
@@ -163,7 +164,7 @@ fn a_missing_feature_is_denied_and_named(device: Device) {
     assert_refused(load(&device, doubles), ErrorKind::Unsupported, &["shaderFloat64", "vulkan:0"]);
 }
 
-/// The layer reports whatever is left when a device closes.
+/// Needs no leak check of its own: the validation layer reports objects that outlive a device.
 fn each_call_fails_in_turn(_: Device) {
     let code = from_glsl(ADVANCE);
     let work = |device: &Device| {

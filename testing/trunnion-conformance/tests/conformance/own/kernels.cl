@@ -32,7 +32,7 @@ kernel void advance(uint addend, global uint *words) {
   words[get_global_id(0)] = words[get_global_id(0)] * 31 + addend;
 }
 
-// The `local` pointer is first, so that the arguments' places differ from their parameters'.
+// The `local` pointer comes first, so that argument indices differ from parameter indices.
 kernel void reverse(local uint *dynamic, global uint *words, uint count) {
   local uint first;
   uint thread = get_local_id(0), threads = get_local_size(0);

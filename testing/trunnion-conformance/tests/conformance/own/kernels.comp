@@ -1,4 +1,4 @@
-// The kernels of `kernels.cu` that have a twin in Rust, as compute shaders.
+// The kernels of `kernels.cu` that also exist in Rust, as compute shaders.
 #version 450
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 

@@ -1,4 +1,4 @@
-// The suite's own kernels, as CUDA and as HIP. `kernels.rs` has them in Rust.
+// The suite's user kernels, for CUDA and HIP. `kernels.rs` has the Rust versions.
 
 struct Record {
   unsigned long long wide;
@@ -22,7 +22,7 @@ extern "C" __global__ void echo(unsigned char byte, unsigned *out, unsigned shor
   out[9] = wide >> 32;
 }
 
-// Each thread writes its place in the workgroup and its workgroup's in the grid, four bits an axis.
+// Each thread writes its thread ID and its workgroup's ID, packed at four bits per axis.
 extern "C" __global__ void place(unsigned *out) {
   unsigned group = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
   unsigned at = ((group * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y) * blockDim.x;
@@ -49,14 +49,14 @@ extern "C" __global__ void reverse(unsigned *words, unsigned count) {
   }
 }
 
-// The rest have no twin in Rust.
+// The remaining kernels have no Rust version.
 
 __device__ unsigned totals[4] = {1, 2, 3, 4};
 __constant__ unsigned scale;
 
 extern "C" __global__ void accumulate() { totals[threadIdx.x] += scale * threadIdx.x; }
 
-// Each workgroup waits for all to have arrived, and writes how many did.
+// Each workgroup waits until all workgroups have arrived, and writes how many did.
 extern "C" __global__ void meet(unsigned *arrived, unsigned *seen) {
   if (threadIdx.x == 0) {
     atomicAdd(arrived, 1u);

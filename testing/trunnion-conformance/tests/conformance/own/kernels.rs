@@ -1,4 +1,4 @@
-//! The kernels of `kernels.cu` in Rust, and all their images.
+//! The Rust versions of the kernels in `kernels.cu`, and the kernels' images for every driver.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -11,7 +11,7 @@ const SHADERS: &[u8] = include_bytes!("images/shaders.spv");
 pub const BUNDLE: &[u8] = include_bytes!("images/kernels.hipfb");
 const OPENCL: &[u8] = include_bytes!("images/opencl.spv");
 
-/// One for each kind of device.
+/// Returns one image for each kind of device.
 pub fn images() -> [Image; 5] {
     [
         PTX.into(),
@@ -22,7 +22,7 @@ pub fn images() -> [Image; 5] {
     ]
 }
 
-/// The other forms that a driver must take.
+/// Returns the further image formats that `driver` must accept.
 pub fn other_images(driver: &str) -> Vec<&'static [u8]> {
     match driver {
         "cuda" => vec![
@@ -42,7 +42,8 @@ pub fn other_images(driver: &str) -> Vec<&'static [u8]> {
     }
 }
 
-/// The image that `cargo xtask conformance` built for a real GPU's chip, or else the simulated ones'.
+/// Returns the image that `cargo xtask conformance` built for a real AMD GPU, or else the
+/// checked-in image for the simulated GPUs.
 fn for_amd(name: &str, checked_in: &'static [u8]) -> &'static [u8] {
     match std::env::var_os("TRUNNION_AMD_IMAGES") {
         Some(folder) => std::fs::read(Path::new(&folder).join(name)).unwrap().leak(),

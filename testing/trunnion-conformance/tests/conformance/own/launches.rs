@@ -1,4 +1,4 @@
-//! Arguments, workgroups and replays.
+//! The arguments, workgroups and replays of user kernels.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use crate::counting::ALLOCATOR;
 
 const CPUS: &[&str] = &["local-sync", "local-task"];
 
-/// The drivers that tell a kernel's occupancy and launch it cooperatively.
+/// The drivers that report a kernel's occupancy and support cooperative launches.
 const COOPERATIVE: &[&str] = &["cuda", "hip", "level-zero"];
 
 pub fn register(suite: &mut Suite) {
@@ -33,7 +33,8 @@ const RECORD: Record = Record { wide: 0x0102_0304_0506_0708, real: 1.5, narrow: 
 
 fn arguments_of_every_kind_arrive(rig: &Rig) {
     let (echo, input) = (sized(&load(rig), "echo", 1), rig.row(5));
-    // Neither buffer is aligned as a compiled model's must be, but for a descriptor.
+    // Offset both buffers by a word, which a compiled model's bindings would not allow. Vulkan's
+    // descriptors need the alignment, so there the offset is zero.
     let skipped = usize::from(rig.name != "vulkan");
     input.write(4 * skipped, &bytes_of(&[77])).unwrap();
     let (out, second) = (Slot(7).span(4 * skipped, 40), input.span(4 * skipped, 4).unwrap());
@@ -63,7 +64,7 @@ fn wrong_arguments_are_refused(rig: &Rig) {
         (args![2u32, row.address()], &["argument 1", "8-byte integer", "takes \"buffer\""]),
         (args![2u32, &foreign], &["argument 1", "another device"]),
     ];
-    // A shader's buffers and values each have an order of their own, and its buffers come first.
+    // A shader orders its buffers and its values separately, and its buffers are numbered first.
     let of_shaders: [(&[Argument], &[&str]); 3] = [
         (args![2u64, &row], &["shader's order", "argument 1", "8-byte integer", "4-byte"]),
         (args![2u32, row.address()], &["argument 0", "takes \"buffer\""]),
@@ -77,7 +78,7 @@ fn wrong_arguments_are_refused(rig: &Rig) {
         let outcome = try_launch(&mut recorder, &kernel, 1, arguments);
         assert_refused(outcome, &[&["kernel \"advance\""], phrases].concat());
     }
-    // A code object tells only a value's size.
+    // An AMD code object records a value's size, but not whether the value is a float.
     if !rig.is_amd() {
         assert_refused(try_launch(&mut recorder, &kernel, 1, args![2f32, &row]), &["float"]);
     }
@@ -85,7 +86,7 @@ fn wrong_arguments_are_refused(rig: &Rig) {
     let elsewhere = sized(&load(&other), "advance", 1);
     assert_refused(try_launch(&mut recorder, &elsewhere, 1, arguments), &["another device"]);
     assert_refused(try_launch(&mut recorder, &rig.kernel("step"), 1, arguments), &["dispatch"]);
-    // SAFETY: it is refused.
+    // SAFETY: the dispatch is rejected, so the kernel never runs.
     let as_compiled = unsafe { recorder.dispatch(&kernel, [1; 3], &[2], &[(&row).into()]) };
     assert_refused(as_compiled, &["launch"]);
 
@@ -108,7 +109,7 @@ fn a_workgroup_must_fit(rig: &Rig) {
     let info = rig.info();
     let too_deep = kernel.with_workgroup_size([1, 1, info.max_workgroup_size[2] + 1]);
     assert_refused(too_deep, &["threads along z are past the limit of", &info.name]);
-    // Only CUDA and HIP let a kernel state its most threads.
+    // Only CUDA and HIP kernels can declare a maximum thread count (`__launch_bounds__`).
     if !rig.is_cpu() && !rig.takes_spirv() {
         assert_refused(kernel.with_workgroup_size([65, 1, 1]), &["65 threads", "which is 64"]);
     }
@@ -116,7 +117,7 @@ fn a_workgroup_must_fit(rig: &Rig) {
     let kernel = kernel.with_workgroup_size([4, 2, 2]).unwrap();
     assert_eq!(kernel.workgroup_size(), Some([4, 2, 2]));
     if rig.info().max_grid != [u32::MAX; 3] {
-        // SAFETY: it is refused.
+        // SAFETY: the launch is rejected, so the kernel never runs.
         let too_many = unsafe { recorder.launch(&kernel, [u32::MAX; 3], args![2u32, &row]) };
         assert_refused(too_many, &["past the limit"]);
     }
@@ -132,15 +133,15 @@ fn each_thread_knows_its_place(rig: &Rig) {
     let expected: Vec<_> = places(grid).flat_map(in_group).collect();
     let kernel = load(rig).kernel("place").unwrap().with_workgroup_size(size).unwrap();
     let out = rig.words(&vec![0; expected.len()]);
-    // SAFETY: there is a word for each thread.
+    // SAFETY: each thread writes one word, and `out` has a word for each thread.
     rig.start(|recorder| unsafe { recorder.launch(&kernel, grid, args![&out]) }.unwrap());
     assert_eq!(words_of(&out), expected);
 }
 
-/// The second is past the 48 KiB that CUDA gives unasked.
+/// Except on Vulkan, the second size exceeds the 48 KiB that CUDA allows without an opt-in.
 fn dynamic_shared_memory_lies_beside_static(rig: &Rig) {
     let reverse = sized(&load(rig), "reverse", 256);
-    // Few devices give a shader more than 32 KiB.
+    // Few Vulkan devices allow a shader more than 32 KiB of shared memory.
     for count in [300, if rig.name == "vulkan" { 8000 } else { 13_000 }] {
         let kernel = reverse.with_shared_memory(4 * count as usize).unwrap();
         let words = rig.words(&(1..=2 * count).collect::<Vec<_>>());
@@ -151,7 +152,7 @@ fn dynamic_shared_memory_lies_beside_static(rig: &Rig) {
     }
 }
 
-/// The tables take turns, go round, and take turns again.
+/// The submissions alternate between two binding tables, cycle through four, and alternate again.
 fn replays_in_flight_keep_their_own_buffers(rig: &Rig) {
     const LAUNCHES: u32 = 20;
     let executable = load(rig);
@@ -188,7 +189,7 @@ fn cooperative_workgroups_meet(rig: &Rig) {
     }
     let kernel = sized(&executable, "meet", 256).cooperative().unwrap();
     let groups = kernel.occupancy().unwrap();
-    // In SPIR-V, only a kernel with a parameter for it takes shared memory.
+    // A SPIR-V kernel accepts dynamic shared memory only if it has a parameter for it.
     if !rig.takes_spirv() {
         let crowded = kernel.with_shared_memory(40 << 10).unwrap().occupancy().unwrap();
         assert!(rig.info().concurrency <= crowded && crowded < groups, "{crowded} and {groups}");
@@ -226,7 +227,7 @@ fn a_warm_replay_allocates_nothing(rig: &Rig) {
     assert_row(&rows[0], [2; 30].into_iter().fold(0, stepped));
 }
 
-/// Compiled models flush small numbers to zero, on the same threads.
+/// Compiled models flush denormals to zero on the same threads, but Rust kernels must not.
 fn a_function_has_rusts_floats_and_atomics(rig: &Rig) {
     let count_halves = |_: &Workgroup, number: f32, count: &[AtomicU32]| {
         count[0].fetch_add((number / 2.0).to_bits(), Relaxed);

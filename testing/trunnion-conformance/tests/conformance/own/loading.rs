@@ -1,4 +1,4 @@
-//! Images, and what they hold besides kernels.
+//! Loading the images of user kernels, and their global variables.
 
 use trunnion_hal::{CpuKernel, ErrorKind, Workgroup};
 
@@ -14,7 +14,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn every_form_of_image_runs(rig: &Rig) {
-    // Nothing aligns an image that is embedded in a program.
+    // An image that is embedded in a program may have any alignment.
     let shifted = |image: &[u8]| bytes::Bytes::from([&[0], image].concat()).slice(1..).into();
     let others = other_images(rig.name).into_iter().map(|image| try_load(rig, [shifted(image)]));
     for executable in others.chain([try_load(rig, images().into_iter().rev())]) {
@@ -64,7 +64,7 @@ fn an_image_that_is_cut_short_is_not_passed_over(rig: &Rig) {
 fn each_load_has_globals_of_its_own(rig: &Rig) {
     let (executable, other) = (load(rig), load(rig));
     assert_error(executable.global("sums"), ErrorKind::NotFound, &["sums"]);
-    // Neither a function nor a shader has any.
+    // Rust kernels and shaders have no global variables.
     if rig.is_cpu() || rig.name == "vulkan" {
         return;
     }

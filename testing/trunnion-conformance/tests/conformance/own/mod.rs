@@ -1,4 +1,4 @@
-//! Users' own kernels.
+//! User kernels: code that does not come from IREE's compiler.
 
 mod kernels;
 mod launches;
@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn try_load(rig: &Rig, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
-    // SAFETY: the only code in any image is the suite's own.
+    // SAFETY: every image is built from the suite's sources, so its code is trusted.
     unsafe { rig.load_any(images) }
 }
 
@@ -23,17 +23,18 @@ fn load(rig: &Rig) -> Executable {
     try_load(rig, kernels::images()).unwrap()
 }
 
-/// A kernel with workgroups of so many threads along x.
+/// Returns the named kernel, with a workgroup size of `threads` along x.
 fn sized(executable: &Executable, name: &str, threads: u32) -> Kernel {
     executable.kernel(name).unwrap().with_workgroup_size([threads, 1, 1]).unwrap()
 }
 
 fn try_launch(to: &mut Recorder, kernel: &Kernel, groups: u32, with: &[Argument]) -> Result<()> {
-    // SAFETY: each trial binds what its grid needs, and puts barriers between dependent work.
+    // SAFETY: each test binds buffers that cover its grid, and puts barriers between dependent
+    // work.
     unsafe { to.launch(kernel, [groups, 1, 1], with) }
 }
 
-/// Records [`stepped`] for each word of a row.
+/// Records a launch that applies [`stepped`] to each word of a row.
 fn advance<'a>(to: &mut Recorder, of: &Executable, row: impl Into<Binding<'a>>, addend: u32) {
     let kernel = sized(of, "advance", ROW_WORDS as u32 / 2);
     try_launch(to, &kernel, 2, args![addend, row.into()]).unwrap();
