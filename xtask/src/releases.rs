@@ -17,7 +17,7 @@ const SKIPPED: [(&str, &str); 3] = [
     // When CPU features are passed, the module lists only those features.
     ("3.11.0", "a_feature_that_is_turned_off_again"),
     // The compiler omits the target's modes, such as xnack, from an executable's format.
-    ("3.11.0", "a_module_for_hsa_names_its_chip_and_modes"),
+    ("3.11.0", "a_module_for_hsa_names_its_architecture_and_modes"),
 ];
 
 /// The tests that run on each software GPU. They cover static and dynamic shapes, constants, and

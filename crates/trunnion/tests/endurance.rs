@@ -15,7 +15,7 @@ fn main() -> ExitCode {
     }
     let tests = named![
         a_million_calls_from_sixteen_threads_hold_no_more_memory,
-        a_model_goes_on_after_its_outputs_have_filled_memory,
+        a_model_recovers_after_its_outputs_have_filled_memory,
         ten_times_the_dispatches_take_ten_times_the_memory_to_load,
         ten_times_the_weights_take_ten_times_the_memory_to_load,
     ];
@@ -68,13 +68,14 @@ fn a_million_calls_from_sixteen_threads_hold_no_more_memory() {
         let statistics = device.statistics();
         (process_size("RssAnon"), (statistics.bytes_in_use, statistics.bytes_reserved))
     };
-    let (warm, after) = (held_after(1000), held_after(62_500));
+    let warm = held_after(1000);
+    let after = held_after(62_500);
     assert_eq!(after.1, warm.1);
     // The process may grow by less than one byte per call.
     assert!(after.0 < warm.0 + 1_000_000, "from {} bytes to {}", warm.0, after.0);
 }
 
-fn a_model_goes_on_after_its_outputs_have_filled_memory() {
+fn a_model_recovers_after_its_outputs_have_filled_memory() {
     const COUNT: usize = 8 << 20;
     let source = "
         func.func @repeat(%value: f32, %count: index) -> tensor<?xf32> {
@@ -110,7 +111,8 @@ fn a_model_goes_on_after_its_outputs_have_filled_memory() {
 /// bytes, and the bytes in use on the device.
 fn cost_of_loading(dispatches: usize, weights: usize, len: usize) -> [u64; 3] {
     let row = format!("tensor<{len}xf32>");
-    let (mut source, mut entries) = (String::new(), Vec::new());
+    let mut source = String::new();
+    let mut entries = Vec::new();
     for index in 0..weights {
         let name = format!(r#"#flow.parameter.named<"model"::"w{index}">"#);
         writeln!(source, "util.global private @w{index} = {name} : {row}").unwrap();
@@ -144,13 +146,13 @@ fn cost_of_loading(dispatches: usize, weights: usize, len: usize) -> [u64; 3] {
 
     let device = Device::open("local-sync").unwrap();
     let zeros = Tensor::from_slice(&device, &[len], &vec![0f32; len]).unwrap();
-    let ((_function, outputs), made) = ALLOCATOR.in_process(|| {
+    let ((_function, outputs), allocations) = ALLOCATOR.in_process(|| {
         let function = load(&device, &module, Some(Parameters::from_bytes(file).unwrap()));
         let outputs = function.call(&[zeros]).unwrap();
         (function, outputs)
     });
     assert_eq!(outputs[0].to_vec::<f32>().unwrap(), vec![dispatches as f32; len]);
-    [made.count, made.bytes, device.statistics().bytes_in_use]
+    [allocations.count, allocations.bytes, device.statistics().bytes_in_use]
 }
 
 /// Asserts that each tenfold step in size adds about ten times the cost that the previous step

@@ -7,23 +7,23 @@ use crate::{
 };
 
 cases![
-    outputs_feed_later_calls_and_inputs_stay_as_they_were,
+    outputs_feed_later_calls_and_inputs_are_unchanged,
     dynamic_shapes_change_from_call_to_call,
     state_is_kept_between_calls_and_not_between_models,
     a_read_only_input_is_never_written,
-    numbers_pass_beside_tensors,
+    scalars_and_tensors_pass_together,
     lists_pass_in_and_out,
     an_output_goes_to_the_callers_storage,
     control_flow_follows_values_on_the_device,
     an_outputs_shape_follows_values_on_the_device,
     fills_and_copies_build_a_tensor,
-    a_library_serves_the_main_module,
+    the_main_module_calls_a_library,
     threads_share_a_model,
     outputs_outlive_their_model,
     tensors_move_between_devices_and_files,
 ];
 
-fn outputs_feed_later_calls_and_inputs_stay_as_they_were(device: Device) {
+fn outputs_feed_later_calls_and_inputs_are_unchanged(device: Device) {
     let add = function(&device, ADD, &[]);
     assert_eq!(add.signature().to_string(), "add(4xf32, 4xf32) -> 4xf32");
     let step = vector(&device, &[1.0, 2.0, 3.0, 4.0]);
@@ -81,7 +81,7 @@ fn a_read_only_input_is_never_written(device: Device) {
     assert_eq!(tens, 10f32.to_le_bytes().repeat(4));
 }
 
-fn numbers_pass_beside_tensors(device: Device) {
+fn scalars_and_tensors_pass_together(device: Device) {
     let source = "
         func.func @scale(%a: tensor<4xf32>, %by: f32, %n: i32, %wide: i64) -> (i64, tensor<4xf32>, i32) {
           %factors = flow.tensor.splat %by : tensor<4xf32>
@@ -168,8 +168,8 @@ fn an_outputs_shape_follows_values_on_the_device(device: Device) {
     let first = function(&device, source, &[]);
     let a = vector(&device, &[1.0, 2.0, 3.0, 4.0]);
     for count in [2, 3, 1] {
-        let given = Tensor::from_slice(&device, &[], &[count]).unwrap();
-        assert_eq!(call(&first, &[&a, &given]), [2.0, 3.0, 4.0][..count as usize]);
+        let count_tensor = Tensor::from_slice(&device, &[], &[count]).unwrap();
+        assert_eq!(call(&first, &[&a, &count_tensor]), [2.0, 3.0, 4.0][..count as usize]);
     }
 }
 
@@ -190,7 +190,7 @@ fn fills_and_copies_build_a_tensor(device: Device) {
     assert_eq!(outputs[1].to_vec::<i64>().unwrap(), [LARGE, LARGE, -1, 5, LARGE]);
 }
 
-fn a_library_serves_the_main_module(device: Device) {
+fn the_main_module_calls_a_library(device: Device) {
     let library = module(&device, &format!("module @maths {{ {ADD} }}"), &[]);
     let source = "
         func.func private @maths.add(tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
@@ -208,12 +208,17 @@ fn threads_share_a_model(device: Device) {
     let add = function(&device, ADD, &[]);
     std::thread::scope(|scope| {
         for thread in 0..8u8 {
-            let (add, device) = (&add, &device);
+            let add = &add;
+            let device = &device;
             scope.spawn(move || {
-                let (base, own) = (f32::from(thread) * 1000.0, vector(device, &[0.0; 4]));
+                let base = f32::from(thread) * 1000.0;
+                let input = vector(device, &[0.0; 4]);
                 for round in (0..50u8).map(f32::from) {
-                    own.buffer().write(0, &base.to_le_bytes().repeat(4)).unwrap();
-                    assert_eq!(call(add, &[&own, &vector(device, &[round; 4])]), [base + round; 4]);
+                    input.buffer().write(0, &base.to_le_bytes().repeat(4)).unwrap();
+                    assert_eq!(
+                        call(add, &[&input, &vector(device, &[round; 4])]),
+                        [base + round; 4]
+                    );
                 }
             });
         }
@@ -228,7 +233,7 @@ fn outputs_outlive_their_model(device: Device) {
 }
 
 fn tensors_move_between_devices_and_files(device: Device) {
-    let folder = trunnion_testkit::run_python(
+    let dir = trunnion_testkit::run_python(
         "
         import numpy as np
         a = np.arange(6, dtype='f4').reshape(2, 3)
@@ -236,7 +241,7 @@ fn tensors_move_between_devices_and_files(device: Device) {
         np.save('squares.npy', a * a)
         ",
     );
-    let read = |name| std::fs::read(folder.path().join(name)).unwrap();
+    let read = |name| std::fs::read(dir.path().join(name)).unwrap();
     let other = Device::open("local-sync").unwrap();
     let input = Tensor::from_npy(&other, read("fortran.npy")).unwrap().copy_to(&device).unwrap();
     let outputs = function(&device, SQUARE_ANY, &[]).call(&[input]).unwrap();

@@ -11,7 +11,7 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 cases![
     a_call_allocates_only_its_results,
     temporaries_and_many_inputs_allocate_nothing,
-    state_and_given_storage_allocate_nothing,
+    state_and_caller_storage_allocate_nothing,
 ];
 
 const CALLS: u64 = 10;
@@ -35,8 +35,8 @@ fn assert_allocates(
         result
     };
     (0..CALLS).for_each(|_| drop(call()));
-    let ((), made) = ALLOCATOR.on_this_thread(|| (0..CALLS).for_each(|_| drop(call())));
-    assert!(made.count <= most * CALLS, "{made:?} in {CALLS} calls");
+    let ((), allocations) = ALLOCATOR.on_this_thread(|| (0..CALLS).for_each(|_| drop(call())));
+    assert!(allocations.count <= most * CALLS, "{allocations:?} in {CALLS} calls");
     call()
 }
 
@@ -51,7 +51,8 @@ fn a_call_allocates_only_its_results(device: Device) {
 
 fn temporaries_and_many_inputs_allocate_nothing(device: Device) {
     const COUNT: u8 = 40;
-    let (kind, shape) = ("tensor<1x1x1x1x4xf32>", [1, 1, 1, 1, 4]);
+    let kind = "tensor<1x1x1x1x4xf32>";
+    let shape = [1, 1, 1, 1, 4];
     let parameters: Vec<_> = (0..COUNT).map(|i| format!("%x{i}: {kind}")).collect();
     let mut source = format!("func.func @sum({}) -> tensor<4xf32> {{\n", parameters.join(", "));
     let mut total = "%x0".to_owned();
@@ -70,7 +71,7 @@ fn temporaries_and_many_inputs_allocate_nothing(device: Device) {
     assert_eq!(floats(&sum.unwrap()), [780.0; 4]);
 }
 
-fn state_and_given_storage_allocate_nothing(device: Device) {
+fn state_and_caller_storage_allocate_nothing(device: Device) {
     let source = "
         util.global private mutable @total = dense<1.0> : tensor<4xf32>
         func.func @gather(%a: tensor<4xf32>) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use trunnion::{Device, Error, ErrorKind, Semaphore, Value};
 
 use crate::{
-    ADD, RUNNING_TOTAL, SQUARE_ANY, assert_refused, call, cases, floats, function, vector,
+    ADD, RUNNING_TOTAL, SQUARE_ANY, assert_rejected, call, cases, floats, function, vector,
 };
 
 cases![
@@ -16,7 +16,7 @@ cases![
     state_stays_in_order_after_a_call_that_signals_nothing,
     state_outlasts_the_failure_of_a_semaphore_that_it_signalled,
     a_failed_wait_fails_the_signal,
-    a_refused_call_fails_the_signal,
+    a_rejected_call_fails_the_signal,
     a_synchronous_function_can_be_queued,
 ];
 
@@ -39,7 +39,7 @@ fn a_fenced_call_is_queued_before_its_inputs_are_ready(device: Device) {
         outputs = square.enqueue(&outputs, &[steps.at(step)], &[steps.at(step + 1)]).unwrap();
     }
     let waited = steps.wait_timeout(2, Duration::from_millis(5));
-    assert_refused(waited, ErrorKind::TimedOut, &[]);
+    assert_rejected(waited, ErrorKind::TimedOut, &[]);
 
     input.buffer().write(0, &[2f32.to_le_bytes(), 3f32.to_le_bytes()].concat()).unwrap();
     steps.signal(1).unwrap();
@@ -59,7 +59,8 @@ fn a_misaligned_input_is_copied_after_the_waits(device: Device) {
         }";
     let whole = device.upload(&[0; 20]).unwrap();
     let tail = function(&device, source, &[]).call_values(&[whole.clone().into()]).unwrap();
-    let (steps, inputs) = (Semaphore::new(0), [tail[0].clone(), vector(&device, &[1.0; 4]).into()]);
+    let steps = Semaphore::new(0);
+    let inputs = [tail[0].clone(), vector(&device, &[1.0; 4]).into()];
     let add = function(&device, ADD, FENCED);
     let outputs = add.enqueue(&inputs, &[steps.at(1)], &[steps.at(2)]).unwrap();
     whole.write(0, &[1f32, 2.0, 3.0, 4.0, 5.0].map(f32::to_le_bytes).concat()).unwrap();
@@ -70,7 +71,8 @@ fn a_misaligned_input_is_copied_after_the_waits(device: Device) {
 
 fn queued_calls_keep_their_state_in_order(device: Device) {
     let accumulate = function(&device, RUNNING_TOTAL, FENCED);
-    let (go, ones) = (Semaphore::new(0), [vector(&device, &[1.0; 4]).into()]);
+    let go = Semaphore::new(0);
+    let ones = [vector(&device, &[1.0; 4]).into()];
     let queue = |_| {
         let done = Semaphore::new(0);
         (accumulate.enqueue(&ones, &[go.at(1)], &[done.at(1)]).unwrap(), done)
@@ -85,7 +87,8 @@ fn queued_calls_keep_their_state_in_order(device: Device) {
 
 fn state_stays_in_order_after_a_call_that_signals_nothing(device: Device) {
     let accumulate = function(&device, RUNNING_TOTAL, FENCED);
-    let (steps, tens) = (Semaphore::new(0), [vector(&device, &[10.0; 4]).into()]);
+    let steps = Semaphore::new(0);
+    let tens = [vector(&device, &[10.0; 4]).into()];
     accumulate.enqueue(&tens, &[steps.at(1)], &[]).unwrap();
     let outputs = accumulate.enqueue(&tens, &[], &[steps.at(2)]).unwrap();
     steps.signal(1).unwrap();
@@ -95,38 +98,44 @@ fn state_stays_in_order_after_a_call_that_signals_nothing(device: Device) {
 
 fn state_outlasts_the_failure_of_a_semaphore_that_it_signalled(device: Device) {
     let accumulate = function(&device, RUNNING_TOTAL, FENCED);
-    let (steps, tens) = (Semaphore::new(0), vector(&device, &[10.0; 4]));
+    let steps = Semaphore::new(0);
+    let tens = vector(&device, &[10.0; 4]);
     accumulate.enqueue(&[tens.clone().into()], &[], &[steps.at(1)]).unwrap();
-    let refused = accumulate.enqueue(&[vector(&device, &[1.0]).into()], &[], &[steps.at(2)]);
-    assert_refused(refused, ErrorKind::InvalidArgument, &["1xf32"]);
+    let rejected = accumulate.enqueue(&[vector(&device, &[1.0]).into()], &[], &[steps.at(2)]);
+    assert_rejected(rejected, ErrorKind::InvalidArgument, &["1xf32"]);
     assert_eq!(call(&accumulate, &[&tens]), [21.0, 22.0, 23.0, 24.0]);
 }
 
 fn a_failed_wait_fails_the_signal(device: Device) {
     let add = function(&device, ADD, FENCED);
-    let (ready, done, a) = (Semaphore::new(0), Semaphore::new(0), vector(&device, &[1.0; 4]));
+    let ready = Semaphore::new(0);
+    let done = Semaphore::new(0);
+    let a = vector(&device, &[1.0; 4]);
     add.enqueue(&[a.clone().into(), a.clone().into()], &[ready.at(1)], &[done.at(1)]).unwrap();
     ready.fail(Error::new(ErrorKind::Io, "the camera is gone"));
-    assert_refused(done.wait(1), ErrorKind::Io, &["the camera is gone"]);
+    assert_rejected(done.wait(1), ErrorKind::Io, &["the camera is gone"]);
     assert_eq!(call(&add, &[&a, &a]), [2.0; 4]);
 }
 
-fn a_refused_call_fails_the_signal(device: Device) {
+fn a_rejected_call_fails_the_signal(device: Device) {
     for flags in [FENCED, &[]] {
-        let (done, short) = (Semaphore::new(0), Value::from(vector(&device, &[1.0; 3])));
+        let done = Semaphore::new(0);
+        let short = Value::from(vector(&device, &[1.0; 3]));
         let queued =
             function(&device, ADD, flags).enqueue(&[short.clone(), short], &[], &[done.at(1)]);
-        assert_refused(queued, ErrorKind::InvalidArgument, &["3xf32"]);
-        assert_refused(done.wait(1), ErrorKind::InvalidArgument, &["3xf32"]);
+        assert_rejected(queued, ErrorKind::InvalidArgument, &["3xf32"]);
+        assert_rejected(done.wait(1), ErrorKind::InvalidArgument, &["3xf32"]);
     }
 }
 
 fn a_synchronous_function_can_be_queued(device: Device) {
     let add = function(&device, ADD, &[]);
-    let (steps, a) = (Semaphore::new(0), vector(&device, &[0.0; 4]));
+    let steps = Semaphore::new(0);
+    let a = vector(&device, &[0.0; 4]);
     let outputs = std::thread::scope(|scope| {
         let inputs = [a.clone().into(), a.clone().into()];
-        let (add, steps) = (&add, &steps);
+        let add = &add;
+        let steps = &steps;
         let caller = scope.spawn(move || add.enqueue(&inputs, &[steps.at(1)], &[steps.at(2)]));
         a.buffer().write(0, &5f32.to_le_bytes().repeat(4)).unwrap();
         steps.signal(1).unwrap();

@@ -8,7 +8,7 @@ use trunnion::ErrorKind::{InvalidArgument, InvalidData, Io};
 use trunnion::{Device, DeviceClass, Model, Module, Parameters, Tensor};
 use trunnion_testkit::{Target, TempDir, compile, temp_dir};
 
-use crate::{assert_refused, builder, call, cases, vector};
+use crate::{assert_rejected, builder, call, cases, vector};
 
 cases![
     weights_that_were_read_outlive_their_file,
@@ -36,17 +36,19 @@ const WEIGHTED: &str = r#"
       return %a, %w, %sum : tensor<3xf32>, tensor<65536xf32>, tensor<3xf32>
     }"#;
 
-fn counting() -> Vec<f32> {
+fn ramp() -> Vec<f32> {
     (0..LEN).map(|n| n as f32).collect()
 }
 
 /// Writes a safetensors file in which no weight is aligned.
 fn weights_file() -> (TempDir, PathBuf) {
-    let (a, m, w) = ([1.0, 2.0, 3.0], [10.0, 20.0, 30.0], counting());
-    let folder = temp_dir();
-    let path = folder.path().join("weights.safetensors");
+    let a = [1.0, 2.0, 3.0];
+    let m = [10.0, 20.0, 30.0];
+    let w = ramp();
+    let dir = temp_dir();
+    let path = dir.path().join("weights.safetensors");
     fs::write(&path, crate::weights::safetensors(260, &[("a", &a), ("m", &m), ("w", &w)])).unwrap();
-    (folder, path)
+    (dir, path)
 }
 
 fn is_open(path: &Path) -> bool {
@@ -56,7 +58,7 @@ fn is_open(path: &Path) -> bool {
 }
 
 fn weights_that_were_read_outlive_their_file(device: Device) {
-    let (_folder, path) = weights_file();
+    let (_dir, path) = weights_file();
     let weights = Parameters::read(&path).unwrap();
     assert!(is_open(&path));
     let model = builder(&device, WEIGHTED, &[]).parameters("", weights).build().unwrap();
@@ -64,13 +66,13 @@ fn weights_that_were_read_outlive_their_file(device: Device) {
     fs::write(&path, "").unwrap();
     let results = model.only_function().unwrap().call(&[]).unwrap();
     let floats = |tensor: &Tensor| tensor.to_vec::<f32>().unwrap();
-    let expected = [vec![1.0, 2.0, 3.0], counting(), vec![11.0, 22.0, 33.0]];
+    let expected = [vec![1.0, 2.0, 3.0], ramp(), vec![11.0, 22.0, 33.0]];
     assert!(results.iter().map(floats).eq(expected));
     // A result may alias the model's constant, which a caller must not be able to change.
     if let Err(error) = results[1].buffer().write(0, &[1; 4]) {
         assert_eq!(error.kind(), InvalidArgument);
     }
-    assert!(floats(&model.only_function().unwrap().call(&[]).unwrap()[1]) == counting());
+    assert!(floats(&model.only_function().unwrap().call(&[]).unwrap()[1]) == ramp());
 }
 
 fn slices_of_weights_outlive_their_file(device: Device) {
@@ -94,7 +96,7 @@ fn slices_of_weights_outlive_their_file(device: Device) {
         ("%w", 400, in_init, [100.0, 101.0]),
         ("%chosen", 0, in_the_call, [10.0, 20.0]),
     ] {
-        let (_folder, path) = weights_file();
+        let (_dir, path) = weights_file();
         let builder = builder(&device, &source(key, offset), &[flag]);
         let model = builder.parameters("", Parameters::read(&path).unwrap()).build().unwrap();
         fs::write(&path, "").unwrap();
@@ -109,13 +111,13 @@ fn weights_that_change_before_the_load_ends_are_an_error(device: Device) {
         |file| file.set_modified(SystemTime::UNIX_EPOCH).unwrap(),
     ];
     for change in changes {
-        let (_folder, path) = weights_file();
+        let (_dir, path) = weights_file();
         let builder =
             builder(&device, WEIGHTED, &[]).parameters("", Parameters::read(&path).unwrap());
         // The first progress report comes after the checks that precede the module's initializer,
         // so the file changes in the middle of the load.
         let on_progress = move |_, _| change(File::options().write(true).open(&path).unwrap());
-        assert_refused(
+        assert_rejected(
             builder.on_progress(on_progress).build(),
             Io,
             &["changed after it was opened"],
@@ -126,7 +128,7 @@ fn weights_that_change_before_the_load_ends_are_an_error(device: Device) {
 /// Writes a private copy of a module that adds [`ramp`] to its input.
 fn module_file(device: &Device) -> (TempDir, PathBuf) {
     let weights: String =
-        counting().iter().map(|n| format!("{:08X}", n.to_bits().swap_bytes())).collect();
+        ramp().iter().map(|n| format!("{:08X}", n.to_bits().swap_bytes())).collect();
     let source = format!(
         r#"func.func @add(%x: tensor<{LEN}xf32>) -> tensor<{LEN}xf32> {{
           %w = arith.constant dense<"0x{weights}"> : tensor<{LEN}xf32>
@@ -134,19 +136,19 @@ fn module_file(device: &Device) -> (TempDir, PathBuf) {
           return %sum : tensor<{LEN}xf32>
         }}"#
     );
-    let folder = temp_dir();
-    let path = folder.path().join("add.vmfb");
+    let dir = temp_dir();
+    let path = dir.path().join("add.vmfb");
     fs::copy(compile(&source, Target::for_device(&device.info().name), &[]), &path).unwrap();
-    (folder, path)
+    (dir, path)
 }
 
 fn assert_adds(model: &Model) {
     let zeros = vector(model.device(), &vec![0.0; LEN]);
-    assert!(call(&model.only_function().unwrap(), &[&zeros]) == counting());
+    assert!(call(&model.only_function().unwrap(), &[&zeros]) == ramp());
 }
 
 fn a_module_that_was_read_outlives_its_file(device: Device) {
-    let (_folder, path) = module_file(&device);
+    let (_dir, path) = module_file(&device);
     // SAFETY: the module is compiled from this test's source, so its code is trusted.
     let module = unsafe { Module::read(&path) }.unwrap();
     fs::write(&path, "").unwrap();
@@ -160,7 +162,7 @@ fn a_module_that_was_read_outlives_its_file(device: Device) {
 }
 
 fn the_executable_cache_does_not_read_another_models_mapping(device: Device) {
-    let [(_first_folder, first), (_second_folder, second)] = [(); 2].map(|()| module_file(&device));
+    let [(_first_dir, first), (_second_dir, second)] = [(); 2].map(|()| module_file(&device));
     let load = |path| {
         // SAFETY: the module is compiled from this test's source, and a mapped file changes only
         // after its model has been dropped.
@@ -176,7 +178,7 @@ fn the_executable_cache_does_not_read_another_models_mapping(device: Device) {
 }
 
 fn embedded_weights_are_checked_wherever_they_are_read(device: Device) {
-    let (_folder, path) = module_file(&device);
+    let (_dir, path) = module_file(&device);
     let mut file = fs::read(&path).unwrap();
     let weights: &[u8] = bytemuck::cast_slice(&[1000f32, 1001.0]);
     let at = file.windows(8).position(|window| window == weights).unwrap();
@@ -188,11 +190,11 @@ fn embedded_weights_are_checked_wherever_they_are_read(device: Device) {
     // SAFETY: the code is compiled from this test's source (only a weight is corrupted), and the
     // file does not change again.
     unsafe {
-        assert_refused(Module::read(&path), InvalidData, &words);
-        assert_refused(Module::from_slice(&file), InvalidData, &words);
-        assert_refused(Module::from_bytes(misaligned).and_then(build), InvalidData, &words);
+        assert_rejected(Module::read(&path), InvalidData, &words);
+        assert_rejected(Module::from_slice(&file), InvalidData, &words);
+        assert_rejected(Module::from_bytes(misaligned).and_then(build), InvalidData, &words);
         if device.info().class != DeviceClass::Cpu {
-            assert_refused(Module::open(&path).and_then(build), InvalidData, &words);
+            assert_rejected(Module::open(&path).and_then(build), InvalidData, &words);
         }
     }
 }

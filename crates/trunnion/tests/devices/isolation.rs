@@ -3,7 +3,7 @@
 
 use trunnion::{Device, ErrorKind, Model, Semaphore, Tensor, Value};
 
-use crate::{ADD, assert_refused, builder, call, cases, floats, function, vector};
+use crate::{ADD, assert_rejected, builder, call, cases, floats, function, vector};
 
 cases![
     an_input_that_the_compiler_overwrites_keeps_its_values,
@@ -44,8 +44,9 @@ fn overwrite(tensor: &Tensor) {
 fn an_input_that_the_compiler_overwrites_keeps_its_values(device: Device) {
     for flags in [&[], FENCED, DIRECT] {
         let model = model(&device, flags);
-        let [accumulate, patch] = ["accumulate", "patch"].map(|it| model.function(it).unwrap());
-        let (a, sum) = (matrix(&device, [1.0, 2.0, 3.0, 4.0]), matrix(&device, [10.0; 4]));
+        let [accumulate, patch] = ["accumulate", "patch"].map(|name| model.function(name).unwrap());
+        let a = matrix(&device, [1.0, 2.0, 3.0, 4.0]);
+        let sum = matrix(&device, [10.0; 4]);
         let first = accumulate.call(&[a.clone(), sum.clone()]).unwrap();
         assert_eq!(call(&accumulate, &[&sum, &sum]), [210.0; 4]);
         assert_eq!(read(&first[0]), [17.0, 20.0, 25.0, 32.0]);
@@ -59,8 +60,10 @@ fn an_input_that_the_compiler_overwrites_keeps_its_values(device: Device) {
 
 fn a_queued_call_copies_its_input_after_the_waits(device: Device) {
     let accumulate = model(&device, FENCED).function("accumulate").unwrap();
-    let (ones, sum) = (matrix(&device, [1.0; 4]), matrix(&device, [0.0; 4]));
-    let (steps, inputs) = (Semaphore::new(0), [ones.into(), sum.clone().into()]);
+    let ones = matrix(&device, [1.0; 4]);
+    let sum = matrix(&device, [0.0; 4]);
+    let steps = Semaphore::new(0);
+    let inputs = [ones.into(), sum.clone().into()];
     let outputs = accumulate.enqueue(&inputs, &[steps.at(1)], &[steps.at(2)]).unwrap();
     sum.buffer().write(0, &5f32.to_le_bytes().repeat(4)).unwrap();
     steps.signal(1).unwrap();
@@ -71,7 +74,8 @@ fn a_queued_call_copies_its_input_after_the_waits(device: Device) {
 fn a_donated_input_is_updated_in_place(device: Device) {
     for flags in [&[], FENCED] {
         let accumulate = model(&device, flags).function("accumulate").unwrap();
-        let (ones, mut sum) = (matrix(&device, [1.0; 4]), matrix(&device, [0.0; 4]));
+        let ones = matrix(&device, [1.0; 4]);
+        let mut sum = matrix(&device, [0.0; 4]);
         let address = sum.buffer().address();
         for _ in 0..3 {
             sum = accumulate.call(&[ones.clone(), sum.donate()]).unwrap().remove(0);
@@ -98,17 +102,18 @@ fn declared_writes_reach_the_caller(device: Device) {
     let square_into = model.function("square_into").unwrap();
     let signature = square_into.signature();
     assert_eq!([0, 1].map(|index| signature.writes_input(index)), [false, true]);
-    let (a, target) = (matrix(&device, [1.0, 2.0, 3.0, 4.0]), matrix(&device, [0.0; 4]));
+    let a = matrix(&device, [1.0, 2.0, 3.0, 4.0]);
+    let target = matrix(&device, [0.0; 4]);
     for target in [&target, &a] {
         square_into.call(&[a.clone(), target.clone()]).unwrap();
         assert_eq!(read(target), [7.0, 10.0, 15.0, 22.0]);
     }
 
     let both = model.function("into_both").unwrap().call(&[a.clone(), a.clone()]);
-    assert_refused(both, ErrorKind::InvalidArgument, &["inputs 0 and 1 share memory"]);
+    assert_rejected(both, ErrorKind::InvalidArgument, &["inputs 0 and 1 share memory"]);
     let constant = device.import(&vec![0; 16].into()).unwrap();
     let constant = Tensor::from_buffer(constant, a.element_type(), a.shape()).unwrap();
-    assert_refused(square_into.call(&[a, constant]), ErrorKind::InvalidArgument, &["read-only"]);
+    assert_rejected(square_into.call(&[a, constant]), ErrorKind::InvalidArgument, &["read-only"]);
 }
 
 fn a_tensor_that_torch_code_mutates_is_written_in_place(device: Device) {
@@ -128,7 +133,8 @@ fn results_share_no_memory_with_inputs_or_each_other(device: Device) {
         let repeat = model(&device, flags).function("repeat").unwrap();
         let results = repeat.call(std::slice::from_ref(&x)).unwrap();
         overwrite(&x);
-        let (same, double) = ([1.0, 2.0, 3.0, 4.0], [2.0, 4.0, 6.0, 8.0]);
+        let same = [1.0, 2.0, 3.0, 4.0];
+        let double = [2.0, 4.0, 6.0, 8.0];
         for (result, expected) in
             results.iter().zip([&same[..], &same, &same[2..], &double, &double])
         {
@@ -142,7 +148,7 @@ fn state_shares_no_memory_with_inputs_or_results(device: Device) {
     for flags in [&[], FENCED] {
         let model = model(&device, flags);
         let [keep, kept, constant] =
-            ["keep", "kept", "constant"].map(|it| model.function(it).unwrap());
+            ["keep", "kept", "constant"].map(|name| model.function(name).unwrap());
         let x = vector(&device, &[1.0, 2.0, 3.0, 4.0]);
         keep.call(std::slice::from_ref(&x)).unwrap();
         overwrite(&x);
@@ -163,7 +169,8 @@ fn an_input_that_a_gpu_only_reads_is_not_copied(device: Device) {
         device.statistics().submissions - before
     };
     let donated = [(); 2].map(|()| vector(&device, &[1.0; 4]).donate());
-    let (without_copies, plain) = (submissions_for(donated), submissions_for([a.clone(), a]));
+    let without_copies = submissions_for(donated);
+    let plain = submissions_for([a.clone(), a]);
     // A CPU executable does not declare which bindings it writes, so its inputs are copied. The
     // host makes such small copies itself, without a submission.
     assert_eq!(plain, without_copies);
@@ -172,7 +179,7 @@ fn an_input_that_a_gpu_only_reads_is_not_copied(device: Device) {
 fn a_result_never_exceeds_its_buffer(device: Device) {
     let overstate = model(&device, &[]).function("overstate").unwrap();
     let outcome = overstate.call(&[vector(&device, &[1.0; 4])]);
-    assert_refused(outcome, ErrorKind::InvalidData, &["5xf32", "20 bytes", "16 bytes"]);
+    assert_rejected(outcome, ErrorKind::InvalidData, &["5xf32", "20 bytes", "16 bytes"]);
 }
 
 fn a_failed_check_is_the_callers_error_and_the_model_works_afterwards(device: Device) {
@@ -184,11 +191,11 @@ fn a_failed_check_is_the_callers_error_and_the_model_works_afterwards(device: De
         let error = checked.call_values(&inputs(3)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
         assert_eq!(error.to_string(), format!("calling {}: the ids are bad", checked.signature()));
-        assert_refused(checked.call_values(&inputs(13)), ErrorKind::Failed, &["the ids are bad"]);
+        assert_rejected(checked.call_values(&inputs(13)), ErrorKind::Failed, &["the ids are bad"]);
 
         let done = Semaphore::new(0);
         checked.enqueue(&inputs(3), &[], &[done.at(1)]).unwrap_err();
-        assert_refused(done.wait(1), ErrorKind::InvalidArgument, &["the ids are bad"]);
+        assert_rejected(done.wait(1), ErrorKind::InvalidArgument, &["the ids are bad"]);
         assert_eq!(floats(&checked.call_values(&inputs(0)).unwrap()[0]), [2.0; 4]);
     }
 }

@@ -9,14 +9,14 @@ use solver::{Problem, Solver};
 use trunnion::Device;
 use trunnion_testkit::run_python;
 
-crate::cases![the_solver_gives_numpys_answer];
+crate::cases![the_solver_matches_numpy];
 
 /// The solver rounds every operation as numpy does, so the results are bit-identical.
-fn the_solver_gives_numpys_answer(device: Device) {
+fn the_solver_matches_numpy(device: Device) {
     // In the second case, each row spans two workgroups, and there are more workgroups than the
     // final reduction has threads.
     for (side, sweeps, steps) in [(11, 17, 6), (131, 1, 2)] {
-        let folder = run_python(&format!(
+        let dir = run_python(&format!(
             "
             import numpy as np
             plate = np.zeros(({side}, {side}), 'f4')
@@ -31,7 +31,7 @@ fn the_solver_gives_numpys_answer(device: Device) {
             np.concatenate([changes, plate.ravel()]).astype('f4').tofile('expected')
             "
         ));
-        let expected = std::fs::read(folder.path().join("expected")).unwrap();
+        let expected = std::fs::read(dir.path().join("expected")).unwrap();
         let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&expected);
 
         let mut solver = Solver::new(&device, Problem { side, source: 0.01 }, sweeps).unwrap();

@@ -2,9 +2,11 @@
 //!
 //! Most programs use small whole numbers, so that their results are exact and can be written out.
 
+mod abi;
 mod calls;
+mod concurrency;
 mod counting;
-mod crowds;
+mod errors;
 mod fences;
 mod files;
 mod isolation;
@@ -13,11 +15,9 @@ mod jacobi;
 mod level_zero;
 mod operators;
 mod placement;
-mod refusals;
 mod resources;
 #[cfg(feature = "compile")]
 mod spirv_types;
-mod surface;
 mod tracing;
 #[cfg(feature = "vulkan")]
 mod vulkan;
@@ -42,30 +42,30 @@ fn main() -> ExitCode {
     let devices = Devices::new(Device::open);
     let cases = [
         calls::CASES,
-        crowds::CASES,
+        concurrency::CASES,
         fences::CASES,
         files::CASES,
         isolation::CASES,
         jacobi::CASES,
         operators::CASES,
         placement::CASES,
-        refusals::CASES,
+        errors::CASES,
         resources::CASES,
-        surface::CASES,
+        abi::CASES,
         tracing::CASES,
         weights::CASES,
     ];
-    let trials = cases.concat().into_iter().flat_map(|(name, body)| devices.tests(name, body));
+    let tests = cases.concat().into_iter().flat_map(|(name, body)| devices.tests(name, body));
     // `scripts/packed.py` skips tests with this prefix under a sanitizer, which allocates too.
     let counting = |&(name, body): &Case| devices.tests(&format!("counting::{name}"), body);
-    let trials = trials.chain(counting::CASES.iter().flat_map(counting));
+    let tests = tests.chain(counting::CASES.iter().flat_map(counting));
     #[cfg(feature = "level-zero")]
-    let trials = trials.chain(level_zero::trials());
+    let tests = tests.chain(level_zero::tests());
     #[cfg(feature = "vulkan")]
-    let trials = trials.chain(vulkan::trials(&devices));
+    let tests = tests.chain(vulkan::tests(&devices));
     #[cfg(feature = "compile")]
-    let trials = trials.chain(spirv_types::trials(&devices));
-    run_tests(trials)
+    let tests = tests.chain(spirv_types::tests(&devices));
+    run_tests(tests)
 }
 
 const ADD: &str = "
@@ -130,7 +130,7 @@ fn floats(value: &Value) -> Vec<f32> {
 
 /// Asserts that `outcome` is an error of `kind` whose message contains each of `words`.
 #[track_caller]
-fn assert_refused(outcome: Result<impl Debug>, kind: ErrorKind, words: &[&str]) {
+fn assert_rejected(outcome: Result<impl Debug>, kind: ErrorKind, words: &[&str]) {
     let error = outcome.unwrap_err();
     assert_eq!(error.kind(), kind, "{error}");
     for word in words {

@@ -152,7 +152,7 @@ fn gather(device: Device) {
 /// Compares `source` with numpy for each of [`SIZES`]. `inputs` is a Python tuple, and `expected`
 /// is the parameters and body of a lambda over that tuple, evaluated in double precision.
 fn check(device: &Device, source: &str, inputs: &str, expected: &str) {
-    let folder = run_python(&format!(
+    let dir = run_python(&format!(
         "
         import numpy as np
         random = np.random.default_rng(0)
@@ -166,7 +166,7 @@ fn check(device: &Device, source: &str, inputs: &str, expected: &str) {
         "
     ));
     let read = |name: String| {
-        let file = fs::read(folder.path().join(name)).ok()?;
+        let file = fs::read(dir.path().join(name)).ok()?;
         Some(Tensor::from_npy(device, file).unwrap())
     };
     let compile = |sizes| function(device, &with_sizes(source, sizes), &[]);

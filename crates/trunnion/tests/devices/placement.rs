@@ -3,7 +3,7 @@
 use trunnion::{Bytes, Device, ElementType, ErrorKind, Model, Module, Semaphore, Tensor, Value};
 use trunnion_testkit::{Target, compile};
 
-use crate::{assert_refused, call, cases, floats, module, vector};
+use crate::{assert_rejected, call, cases, floats, module, vector};
 
 cases![
     work_goes_to_another_device_and_back,
@@ -32,7 +32,12 @@ fn round_trip(shape: &str, dimensions: &str) -> String {
 
 /// Compiles `source` for two devices, `a` and `b`. `device_is` says which of them is `device`, and
 /// the other is the CPU.
-fn split(device: &Device, source: &str, device_is: &str, more_flags: &[&str]) -> Module {
+fn compile_for_two_devices(
+    device: &Device,
+    source: &str,
+    device_is: &str,
+    more_flags: &[&str],
+) -> Module {
     // Without a topology, the compiler cannot choose the memory that two kinds of device share.
     let links =
         "(@a -> @b = {transparent_access = true}), (@b -> @a = {transparent_access = true})";
@@ -61,7 +66,7 @@ fn split(device: &Device, source: &str, device_is: &str, more_flags: &[&str]) ->
     unsafe { Module::open(compile_for(Target::for_device(&device.info().name))) }.unwrap()
 }
 
-fn beside_the_cpu(device: &Device, module: Module) -> Model {
+fn model_with_cpu(device: &Device, module: Module) -> Model {
     let cpu = Device::open("local-sync").unwrap();
     Model::builder(module).device(device).device(&cpu).build().unwrap()
 }
@@ -72,16 +77,16 @@ fn work_goes_to_another_device_and_back(device: Device) {
         (round_trip("tensor<3xf32>", ""), "b"),
         (round_trip("tensor<?xf32>", "{%n}"), "a"),
     ] {
-        let module = split(&device, &source, device_is, &[]);
-        let alone = Model::builder(module.clone()).device(&device).build();
-        assert_refused(alone, ErrorKind::Unsupported, &["local", "give it each device"]);
-        assert_refused(
+        let module = compile_for_two_devices(&device, &source, device_is, &[]);
+        let on_one_device = Model::builder(module.clone()).device(&device).build();
+        assert_rejected(on_one_device, ErrorKind::Unsupported, &["local", "give it each device"]);
+        assert_rejected(
             Model::builder(module.clone()).build(),
             ErrorKind::InvalidArgument,
             &["several"],
         );
 
-        let model = beside_the_cpu(&device, module);
+        let model = model_with_cpu(&device, module);
         let trip = model.only_function().unwrap();
         assert_eq!(call(&trip, &[&vector(&device, &[1.0, 2.0, 3.0])]), [5.0, 18.0, 39.0]);
         assert_eq!(call(&trip, &[&vector(&device, &[0.0, -1.0, 4.0])]), [0.0, 3.0, 68.0]);
@@ -91,9 +96,11 @@ fn work_goes_to_another_device_and_back(device: Device) {
 
 fn a_fenced_call_crosses_devices_without_waiting(device: Device) {
     let source = round_trip("tensor<3xf32>", "");
-    let module = split(&device, &source, "a", &["--iree-execution-model=async-external"]);
-    let trip = beside_the_cpu(&device, module).only_function().unwrap();
-    let (steps, x) = (Semaphore::new(0), vector(&device, &[0.0; 3]));
+    let module =
+        compile_for_two_devices(&device, &source, "a", &["--iree-execution-model=async-external"]);
+    let trip = model_with_cpu(&device, module).only_function().unwrap();
+    let steps = Semaphore::new(0);
+    let x = vector(&device, &[0.0; 3]);
     let outputs = trip.enqueue(&[x.clone().into()], &[steps.at(1)], &[steps.at(2)]).unwrap();
     x.buffer().write(0, &2f32.to_le_bytes().repeat(3)).unwrap();
     steps.signal(1).unwrap();
@@ -110,7 +117,7 @@ fn an_output_on_the_second_device_can_be_an_input(device: Device) {
           %square = arith.mulf %there, %there : tensor<2xf32>
           return %square : tensor<2xf32>
         }";
-    let model = beside_the_cpu(&device, split(&device, source, "a", &[]));
+    let model = model_with_cpu(&device, compile_for_two_devices(&device, source, "a", &[]));
     let step = model.only_function().unwrap();
     let once: Vec<Tensor> = step.call(&[vector(&device, &[1.0, 2.0])]).unwrap();
     assert!(model.devices()[1].owns(once[0].buffer()));
@@ -134,8 +141,9 @@ fn a_read_only_input_may_be_on_either_device(device: Device) {
         )
     };
     for flags in [&[][..], &["--iree-execution-model=async-external"]] {
-        let model = beside_the_cpu(&device, split(&device, source, "a", flags));
-        let (add, devices) = (model.only_function().unwrap(), model.devices());
+        let model = model_with_cpu(&device, compile_for_two_devices(&device, source, "a", flags));
+        let add = model.only_function().unwrap();
+        let devices = model.devices();
         for [x, y] in [[0, 1], [1, 0], [1, 1]] {
             let inputs = [read_only(&devices[x], [1.0, 2.0]), read_only(&devices[y], [3.0, 4.0])];
             assert_eq!(floats(&add.call_values(&inputs).unwrap()[0]), [10.0, 18.0]);
@@ -174,14 +182,16 @@ fn commands_and_their_table_see_one_copy_of_another_devices_buffer(device: Devic
           util.status.check_ok %status
           util.return
         }"#;
-    let model = beside_the_cpu(&device, module(&device, source, &[]));
+    let model = model_with_cpu(&device, module(&device, source, &[]));
     let relay = model.only_function().unwrap();
     for (start, expected) in [(0, [7; 8]), (4, [7, 7, 7, 7, 1, 1, 1, 1])] {
-        let (visitor, target) = (model.devices()[1].upload(&[1; 12]), device.upload(&[0; 8]));
-        let (visitor, target) = (visitor.unwrap(), target.unwrap());
-        let source = if start == 0 { visitor.clone() } else { visitor.slice(start, 8).unwrap() };
-        relay.call_values(&[visitor.clone(), source, target.clone()].map(Value::from)).unwrap();
+        let foreign = model.devices()[1].upload(&[1; 12]);
+        let target = device.upload(&[0; 8]);
+        let foreign = foreign.unwrap();
+        let target = target.unwrap();
+        let source = if start == 0 { foreign.clone() } else { foreign.slice(start, 8).unwrap() };
+        relay.call_values(&[foreign.clone(), source, target.clone()].map(Value::from)).unwrap();
         assert_eq!(target.to_vec().unwrap(), expected);
-        assert_eq!(visitor.to_vec().unwrap(), [7, 7, 7, 7, 7, 7, 7, 7, 1, 1, 1, 1]);
+        assert_eq!(foreign.to_vec().unwrap(), [7, 7, 7, 7, 7, 7, 7, 7, 1, 1, 1, 1]);
     }
 }

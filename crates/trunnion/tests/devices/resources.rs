@@ -7,7 +7,7 @@ use crate::{ADD, RUNNING_TOTAL, SQUARE_ANY, call, cases, function, vector};
 cases![
     repeated_calls_hold_no_more_memory,
     repeated_calls_reuse_one_graph,
-    a_dropped_model_gives_its_memory_back,
+    a_dropped_model_frees_its_memory,
     two_models_share_their_executables,
     temporaries_are_reused_within_a_call,
 ];
@@ -52,7 +52,7 @@ fn repeated_calls_reuse_one_graph(device: Device) {
     assert_eq!(device.statistics().graph_nodes_updated, settled.graph_nodes_updated);
 }
 
-fn a_dropped_model_gives_its_memory_back(device: Device) {
+fn a_dropped_model_frees_its_memory(device: Device) {
     call(&function(&device, RUNNING_TOTAL, &[]), &[&vector(&device, &[1.0; 4])]);
     device.wait_idle().unwrap();
     let Statistics { bytes_in_use, bytes_reserved, .. } = device.statistics();

@@ -3,11 +3,11 @@
 use trunnion::{Compiler, Device, ElementType, ErrorKind, Model, Module, Result, Tensor};
 use trunnion_testkit::{Devices, Target, Trial, compile};
 
-use crate::{assert_refused, cases};
+use crate::{assert_rejected, cases};
 
-cases![integers_keep_their_width, float16_is_read_as_float16, float64_is_exact_or_refused];
+cases![integers_keep_their_width, float16_is_read_as_float16, float64_is_exact_or_rejected];
 
-pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
+pub fn tests(devices: &Devices<Device>) -> Vec<Trial> {
     let on_both = |&(name, body): &crate::Case| {
         devices.tests_on(&["vulkan", "level-zero"], &format!("spirv_types::{name}"), body)
     };
@@ -55,7 +55,7 @@ fn float16_is_read_as_float16(device: Device) {
 
 /// Also runs on the driver's second GPU, if there is one: the simulated Level Zero driver's second
 /// GPU has no `f64`.
-fn float64_is_exact_or_refused(device: Device) {
+fn float64_is_exact_or_rejected(device: Device) {
     let second = Device::open(&format!("{}:1", device.info().driver));
     for device in [device].into_iter().chain(second) {
         let [a, b] = [50_000_001f64, 0.5].map(f64::to_le_bytes);
@@ -63,7 +63,7 @@ fn float64_is_exact_or_refused(device: Device) {
         if device.info().has_float64 {
             assert_eq!(quotient.unwrap(), 5_000_000_200_000_002f64.to_le_bytes());
         } else {
-            assert_refused(quotient, ErrorKind::Unsupported, &["Float64"]);
+            assert_rejected(quotient, ErrorKind::Unsupported, &["Float64"]);
         }
     }
 }

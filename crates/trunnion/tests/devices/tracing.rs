@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use trunnion::{Device, ErrorKind, MemoryKind, Profile, Tensor, Trace};
 
-use crate::{ADD, SQUARE_ANY, assert_refused, builder, call, cases, function, vector};
+use crate::{ADD, SQUARE_ANY, assert_rejected, builder, call, cases, function, vector};
 
 cases![
     a_trace_has_each_dispatch_and_changes_no_result,
@@ -25,7 +25,7 @@ const THREE_STEPS: &str = "
       return %4 : tensor<4xf32>
     }";
 
-fn watching(device: &Device) -> Trace {
+fn start_trace(device: &Device) -> Trace {
     let trace = Trace::new();
     trace.watch(device).unwrap();
     trace
@@ -46,23 +46,23 @@ fn a_trace_has_each_dispatch_and_changes_no_result(device: Device) {
     let steps = function(&device, THREE_STEPS, &[]);
     let run = |x: f32| assert_eq!(call(&steps, &[&vector(&device, &[x; 4])]), [4.0 * x * x; 4]);
     run(1.0);
-    let trace = watching(&device);
+    let trace = start_trace(&device);
     [2.0, 3.0, 4.0].into_iter().for_each(run);
     let profile = trace.finish();
     run(5.0);
 
     assert_eq!((profile.calls().len(), dispatches(&profile)), (3, 9));
     let kernels = profile.kernels();
-    let mut counts: Vec<_> = kernels.iter().map(|it| it.dispatches).collect();
+    let mut counts: Vec<_> = kernels.iter().map(|kernel| kernel.dispatches).collect();
     counts.sort_unstable();
     assert_eq!(counts, [3, 6]);
-    for location in kernels.iter().map(|it| it.location.as_ref().unwrap()) {
+    for location in kernels.iter().map(|kernel| kernel.location.as_ref().unwrap()) {
         assert!(location.file.ends_with(".mlir") && (2..=7).contains(&location.line), "{location}");
     }
-    assert!(kernels.iter().all(|it| it.name.starts_with("steps_dispatch_")), "{kernels:?}");
+    assert!(kernels.iter().all(|kernel| kernel.name.starts_with("steps_dispatch_")), "{kernels:?}");
     assert!(kernels.is_sorted_by(|a, b| a.total >= b.total));
     assert!(profile.time_in_dispatches() > Duration::ZERO);
-    assert!(profile.time_in_dispatches() <= kernels.iter().map(|it| it.total).sum());
+    assert!(profile.time_in_dispatches() <= kernels.iter().map(|kernel| kernel.total).sum());
     assert_eq!(count(&profile, "steps"), 3);
     assert!(count(&profile, "allocate") >= 6 && count(&profile, "free") >= 6);
 }
@@ -79,25 +79,27 @@ fn a_trace_can_start_with_the_load(device: Device) {
 }
 
 fn a_device_is_in_one_trace_at_a_time(device: Device) {
-    let first = watching(&device);
+    let first = start_trace(&device);
     first.watch(&device).unwrap();
-    assert_refused(Trace::new().watch(&device), ErrorKind::InvalidArgument, &["another trace"]);
+    assert_rejected(Trace::new().watch(&device), ErrorKind::InvalidArgument, &["another trace"]);
     device.allocate(MemoryKind::Device, 1).unwrap();
     drop(first);
-    assert_eq!(count(&watching(&device).finish(), "allocate"), 0);
+    assert_eq!(count(&start_trace(&device).finish(), "allocate"), 0);
 }
 
 fn a_trace_can_end_with_work_in_flight(device: Device) {
     let add = function(&device, ADD, &["--iree-execution-model=async-external"]);
     let one = vector(&device, &[1.0; 4]);
     for is_finished in [true, false] {
-        let (trace, mut total) = (watching(&device), one.clone().into());
+        let trace = start_trace(&device);
+        let mut total = one.clone().into();
         for _ in 0..20 {
             total = add.enqueue(&[total, one.clone().into()], &[], &[]).unwrap().remove(0);
         }
-        match is_finished {
-            true => assert_eq!(dispatches(&trace.finish()), 20),
-            false => drop(trace),
+        if is_finished {
+            assert_eq!(dispatches(&trace.finish()), 20);
+        } else {
+            drop(trace);
         }
         assert_eq!(crate::floats(&total), [21.0; 4]);
     }
@@ -105,7 +107,7 @@ fn a_trace_can_end_with_work_in_flight(device: Device) {
 
 fn a_tensor_is_copied_within_its_device_without_the_host(device: Device) {
     let original = vector(&device, &[1.0, 2.0, 3.0]);
-    let trace = watching(&device);
+    let trace = start_trace(&device);
     let copy = original.copy_to(&device).unwrap();
     let profile = trace.finish();
     assert_eq!(["submit", "read", "write"].map(|name| count(&profile, name)), [1, 0, 0]);

@@ -6,7 +6,7 @@ use trunnion::ErrorKind::{InvalidArgument, InvalidData, NotFound, Unsupported};
 use trunnion::{Device, DeviceClass, Parameters};
 use trunnion_testkit::temp_dir;
 
-use crate::{assert_refused, builder, call, cases, function, module, vector};
+use crate::{assert_rejected, builder, call, cases, function, module, vector};
 
 cases![
     weights_are_used_in_place_where_device_and_alignment_allow,
@@ -17,8 +17,8 @@ cases![
     a_copy_or_a_fill_may_change_a_constant,
     buffers_may_be_packed_closer_than_by_default,
     missing_and_wrong_weights_are_named,
-    writing_to_weights_is_refused,
-    progress_reaches_the_weights,
+    writing_to_weights_is_rejected,
+    progress_reports_include_the_weights,
 ];
 
 const AFFINE: &str = r#"
@@ -37,9 +37,11 @@ const B: (&str, &[f32]) = ("b", &[100.0; 16]);
 
 /// Returns the bytes of a safetensors file whose data starts at offset `start`.
 pub fn safetensors(start: usize, tensors: &[(&str, &[f32])]) -> Vec<u8> {
-    let (mut entries, mut data) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut data = Vec::new();
     for (name, elements) in tensors {
-        let (count, offsets) = (elements.len(), [data.len(), data.len() + size_of_val(*elements)]);
+        let count = elements.len();
+        let offsets = [data.len(), data.len() + size_of_val(*elements)];
         entries.push(format!(
             r#""{name}":{{"dtype":"F32","shape":[{count}],"data_offsets":{offsets:?}}}"#
         ));
@@ -51,8 +53,8 @@ pub fn safetensors(start: usize, tensors: &[(&str, &[f32])]) -> Vec<u8> {
 
 /// Writes a [`safetensors`] file and maps it.
 fn weights(start: usize, tensors: &[(&str, &[f32])]) -> Parameters {
-    let folder = temp_dir();
-    let path = folder.path().join("weights.safetensors");
+    let dir = temp_dir();
+    let path = dir.path().join("weights.safetensors");
     std::fs::write(&path, safetensors(start, tensors)).unwrap();
     // SAFETY: the file is private, and is deleted when this function returns, so it cannot change.
     unsafe { Parameters::map(path) }.unwrap()
@@ -110,7 +112,8 @@ fn changing_a_weight_leaves_its_file_alone(device: Device) {
           util.global.store %new, @w : tensor<16xf32>
           return %sum : tensor<16xf32>
         }"#;
-    let (file, x) = (weights(256, &[W]), vector(&device, &[10.0, 20.0]));
+    let file = weights(256, &[W]);
+    let x = vector(&device, &[10.0, 20.0]);
     for _ in 0..2 {
         let model = builder(&device, source, &[]).parameters("", file.clone()).build().unwrap();
         let set_first = model.only_function().unwrap();
@@ -147,7 +150,8 @@ fn a_copy_or_a_fill_may_change_a_constant(device: Device) {
         }";
     let model = || builder(&device, source, &[]).build().unwrap();
     let copy = |value| model().function("copy")?.call(&[vector(&device, &[value; 2])]);
-    let (first, second) = (copy(0.0).unwrap(), copy(-1.0).unwrap());
+    let first = copy(0.0).unwrap();
+    let second = copy(-1.0).unwrap();
     assert_eq!(first[0].to_vec::<f32>().unwrap(), [1.0, 0.0, 0.0, 4.0]);
     assert_eq!(second[0].to_vec::<f32>().unwrap(), [1.0, -1.0, -1.0, 4.0]);
     assert_eq!(call(&model().function("fill").unwrap(), &[]), [5.0, 9.0, 9.0, 8.0]);
@@ -167,33 +171,33 @@ fn buffers_may_be_packed_closer_than_by_default(device: Device) {
           return %sum : tensor<3xf32>
         }";
     // SPIR-V kernels need their buffers aligned to 16 bytes.
-    let takes_spirv = device.supports_format("vulkan-spirv-fb");
-    let alignment = if takes_spirv { 16 } else { 4 };
+    let uses_spirv = device.supports_format("vulkan-spirv-fb");
+    let alignment = if uses_spirv { 16 } else { 4 };
     let flag = format!("--iree-stream-resource-min-offset-alignment={alignment}");
     let packed = function(&device, source, &[&flag]);
     assert_eq!(call(&packed, &[&vector(&device, &[3.0; 3])]), [16.0, 29.0, 42.0]);
 }
 
 fn missing_and_wrong_weights_are_named(device: Device) {
-    assert_refused(
+    assert_rejected(
         affine_of_two(&device, &[]),
         NotFound,
         &["\"model\"", "weights file under that scope"],
     );
     let misplaced = builder(&device, AFFINE, &[]).parameters("net", weights(256, &[W, B])).build();
-    assert_refused(misplaced, NotFound, &["\"model\"", "\"net\""]);
+    assert_rejected(misplaced, NotFound, &["\"model\"", "\"net\""]);
 
     let renamed = [weights(256, &[W, ("bias", B.1)])];
-    assert_refused(affine_of_two(&device, &renamed), NotFound, &["\"b\"", "\"bias\", \"w\""]);
+    assert_rejected(affine_of_two(&device, &renamed), NotFound, &["\"b\"", "\"bias\", \"w\""]);
     let short = [weights(256, &[W, ("b", &[0.0; 8])])];
-    assert_refused(affine_of_two(&device, &short), InvalidData, &["\"b\"", "64 bytes", "has 32"]);
+    assert_rejected(affine_of_two(&device, &short), InvalidData, &["\"b\"", "64 bytes", "has 32"]);
     let long = [weights(256, &[W, ("b", &[0.0; 32])])];
-    assert_refused(affine_of_two(&device, &long), InvalidData, &["\"b\"", "64 bytes", "32xf32"]);
+    assert_rejected(affine_of_two(&device, &long), InvalidData, &["\"b\"", "64 bytes", "32xf32"]);
     let twice = [weights(256, &[W, B]), weights(256, &[B])];
-    assert_refused(affine_of_two(&device, &twice), InvalidArgument, &["\"b\" is in both"]);
+    assert_rejected(affine_of_two(&device, &twice), InvalidArgument, &["\"b\" is in both"]);
 }
 
-fn writing_to_weights_is_refused(device: Device) {
+fn writing_to_weights_is_rejected(device: Device) {
     let source = r#"
         func.func @save(%x: tensor<16xf32>) -> tensor<16xf32> {
           %scope = util.buffer.constant : !util.buffer = "model"
@@ -204,10 +208,10 @@ fn writing_to_weights_is_refused(device: Device) {
         }"#;
     let model = builder(&device, source, &[]).parameters("model", weights(256, &[W])).build();
     let outcome = model.unwrap().only_function().unwrap().call(&[vector(&device, &[0.0; 16])]);
-    assert_refused(outcome, Unsupported, &["writes to its weights"]);
+    assert_rejected(outcome, Unsupported, &["writes to its weights"]);
 }
 
-fn progress_reaches_the_weights(device: Device) {
+fn progress_reports_include_the_weights(device: Device) {
     let module = module(&device, AFFINE, &[]);
     let uses: Vec<_> = module.parameters().into_iter().map(|w| (w.scope, w.name, w.len)).collect();
     assert_eq!(uses, ["b", "w"].map(|name| ("model".into(), name.into(), 64)));

@@ -9,7 +9,7 @@ use trunnion_testkit::{Target, compile};
 
 use crate::DOUBLE;
 
-fn weighted(flags: &[&str]) -> Vec<u8> {
+fn module_with_weights(flags: &[&str]) -> Vec<u8> {
     let weights: String = (0..1u32 << 14).map(|n| format!("{:08X}", n.swap_bytes())).collect();
     let source = format!(
         r#"func.func @add(%a: tensor<16384xi32>) -> tensor<16384xi32> {{
@@ -44,12 +44,12 @@ fn flipped(file: &[u8], at: usize) -> Vec<u8> {
 #[track_caller]
 fn assert_damaged<T: std::fmt::Debug>(outcome: Result<T>, part: &str) {
     let error = outcome.unwrap_err();
-    let is_told = ["checksum", part].iter().all(|word| error.to_string().contains(word));
-    assert!(error.kind() == ErrorKind::InvalidData && is_told, "{error:?}");
+    let is_reported = ["checksum", part].iter().all(|word| error.to_string().contains(word));
+    assert!(error.kind() == ErrorKind::InvalidData && is_reported, "{error:?}");
 }
 
 #[test]
-fn one_wrong_bit_in_the_bytecode_or_any_kind_of_executable_is_refused() {
+fn one_wrong_bit_in_the_bytecode_or_any_kind_of_executable_is_rejected() {
     for (target, magic) in [
         (Target::Cpu, b"\x7fELF"),
         (Target::Cuda, b"CDA1"),
@@ -66,7 +66,7 @@ fn one_wrong_bit_in_the_bytecode_or_any_kind_of_executable_is_refused() {
 
 #[test]
 fn weights_are_checked_on_request() {
-    let file = weighted(&[]);
+    let file = module_with_weights(&[]);
     load(file.clone()).unwrap().verify_weights().unwrap();
     for at in [weights_in(&file).start, weights_in(&file).end - 1] {
         assert_damaged(load(flipped(&file, at)).unwrap().verify_weights(), "weights");
@@ -75,7 +75,7 @@ fn weights_are_checked_on_request() {
 
 #[test]
 fn a_load_touches_no_page_of_the_weights() {
-    let file = weighted(&[]);
+    let file = module_with_weights(&[]);
     let mut pages = MmapMut::map_anon(file.len()).unwrap();
     pages.copy_from_slice(&file);
     let Range { start, end } = weights_in(&file);
@@ -87,8 +87,8 @@ fn a_load_touches_no_page_of_the_weights() {
 }
 
 #[test]
-fn a_module_with_no_checksums_is_not_called_verified() {
-    let module = load(weighted(&["--iree-vm-emit-polyglot-zip=false"])).unwrap();
+fn a_module_with_no_checksums_cannot_be_verified() {
+    let module = load(module_with_weights(&["--iree-vm-emit-polyglot-zip=false"])).unwrap();
     let error = module.verify_weights().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("--iree-vm-emit-polyglot-zip"), "{error}");

@@ -8,8 +8,8 @@ use trunnion_formats::metadata::{self, Access, Metadata};
 use trunnion_testkit::{Target, python, temp_dir};
 
 fn compile(source: &str, flags: &[&str]) -> (Vec<u8>, Vec<String>) {
-    let folder = temp_dir();
-    let path = folder.path().join("m.mlir");
+    let dir = temp_dir();
+    let path = dir.path().join("m.mlir");
     fs::write(&path, source).unwrap();
     let compiler =
         Compiler::new().installed_in(Path::new(python().get_program()).parent().unwrap());
@@ -101,8 +101,10 @@ fn weights_keep_their_names_and_types_and_the_module_its_attributes() {
         }"#;
     let (module, _) = compile(source, &["--mlir-elide-elementsattrs-if-larger=1"]);
     let weights = metadata_of(&module).weights;
-    let weights: Vec<_> =
-        weights.iter().map(|it| (&*it.scope, &*it.name, it.element_type, &it.shape[..])).collect();
+    let weights: Vec<_> = weights
+        .iter()
+        .map(|weight| (&*weight.scope, &*weight.name, weight.element_type, &weight.shape[..]))
+        .collect();
     let expected =
         [("", "u", ElementType::UI8, &[5][..]), ("model", "a\"b", ElementType::BF16, &[2, 3])];
     assert_eq!(weights, expected);

@@ -40,19 +40,20 @@ fn converter(name: &str) -> String {
         _ if name.starts_with('i') => ("sitofp", "fptosi"),
         _ => ("extf", "truncf"),
     };
-    let (own, floats) = (format!("tensor<8x{name}>"), "tensor<8xf32>");
+    let typed = format!("tensor<8x{name}>");
+    let floats = "tensor<8xf32>";
     format!(
-        "func.func @convert_{name}(%a: {own}, %b: {floats}) -> ({floats}, {own}) {{
-          %up = arith.{up} %a : {own} to {floats}
-          %down = arith.{down} %b : {floats} to {own}
-          return %up, %down : {floats}, {own}
+        "func.func @convert_{name}(%a: {typed}, %b: {floats}) -> ({floats}, {typed}) {{
+          %up = arith.{up} %a : {typed} to {floats}
+          %down = arith.{down} %b : {floats} to {typed}
+          return %up, %down : {floats}, {typed}
         }}"
     )
 }
 
 #[test]
 fn every_real_type_is_converted_both_ways() {
-    let folder = run_python(&format!(
+    let dir = run_python(&format!(
         "
         import ml_dtypes, numpy as np
         for name, numpys in {REALS:?}:
@@ -74,7 +75,7 @@ fn every_real_type_is_converted_both_ways() {
     for (name, _) in REALS {
         let sides = [(name.parse().unwrap(), "own"), (ElementType::F32, "floats")];
         let inputs = sides.map(|(element_type, side)| {
-            let bytes = std::fs::read(folder.path().join(format!("{name}.{side}"))).unwrap();
+            let bytes = std::fs::read(dir.path().join(format!("{name}.{side}"))).unwrap();
             Tensor::from_bytes(model.device(), element_type, &[8], &bytes).unwrap()
         });
         let described = |tensor: &Tensor| (tensor.element_type(), tensor.to_bytes().unwrap());
@@ -97,7 +98,7 @@ fn complex_numbers_are_squared() {
             }}"
         )
     };
-    let folder = run_python(
+    let dir = run_python(
         "
         import numpy as np
         for part, numpys in ('f32', 'c8'), ('f64', 'c16'):
@@ -106,7 +107,7 @@ fn complex_numbers_are_squared() {
             np.save(part + '.squared', numbers * numbers)
         ",
     );
-    let read = |name: String| std::fs::read(folder.path().join(name + ".npy")).unwrap();
+    let read = |name: String| std::fs::read(dir.path().join(name + ".npy")).unwrap();
     let model = load(&["f32", "f64"].map(square).join("\n"));
     for part in ["f32", "f64"] {
         let input = Tensor::from_npy(model.device(), read(part.into())).unwrap();

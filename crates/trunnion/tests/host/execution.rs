@@ -65,7 +65,7 @@ fn a_system_library_calls_the_c_library() {
 }
 
 #[test]
-fn the_vmvx_interpreter_is_refused_by_name() {
+fn the_vmvx_interpreter_is_rejected_by_name() {
     let flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx"];
     let error = Model::builder(module(DOUBLE, Target::Vm, &flags)).build().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
@@ -73,7 +73,7 @@ fn the_vmvx_interpreter_is_refused_by_name() {
 }
 
 #[test]
-fn an_error_never_names_a_place_in_another_function() {
+fn an_error_never_names_a_location_in_another_function() {
     let function = |name| {
         format!(
             "func.func @{name}(%a: i32, %b: i32) -> i32 {{
@@ -93,7 +93,7 @@ fn an_error_never_names_a_place_in_another_function() {
 }
 
 #[test]
-fn an_error_names_its_place_in_the_source() {
+fn an_error_names_its_source_location() {
     let source = "func.func @divide(%a: i32, %b: i32) -> i32 {
   %sum = arith.addi %a, %a : i32
   %quotient = arith.divsi %sum, %b : i32

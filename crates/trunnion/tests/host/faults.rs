@@ -12,7 +12,7 @@ use crate::{DOUBLE, module};
 
 /// Reruns the calling test in a child process, which runs `body` and may be killed by it. Returns
 /// the child's output, and its stderr as text.
-fn in_a_child(body: impl FnOnce()) -> (Output, String) {
+fn run_in_child(body: impl FnOnce()) -> (Output, String) {
     const IS_CHILD: &str = "TRUNNION_TEST_CHILD";
     if env::var_os(IS_CHILD).is_some() {
         let no_core_file = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
@@ -53,8 +53,8 @@ fn handlers() -> Vec<usize> {
 }
 
 #[test]
-fn no_handler_is_installed_unasked() {
-    let (output, stderr) = in_a_child(|| {
+fn no_handler_is_installed_by_default() {
+    let (output, stderr) = run_in_child(|| {
         let before = handlers();
         run_a_model();
         assert_eq!(handlers(), before);
@@ -65,15 +65,16 @@ fn no_handler_is_installed_unasked() {
 }
 
 #[test]
-fn a_fault_on_a_pool_thread_is_named_once() {
+fn a_fault_on_a_pool_thread_is_reported_once() {
     fn stray(_: &Workgroup, _: u32) {
-        match thread::current().name().is_some_and(|name| name.starts_with("trunnion-")) {
-            true => fault(),
+        if thread::current().name().is_some_and(|name| name.starts_with("trunnion-")) {
+            fault();
+        } else {
             // Stall the calling thread, so that the pool's workers take the other workgroups.
-            false => thread::sleep(Duration::from_millis(100)),
+            thread::sleep(Duration::from_millis(100));
         }
     }
-    let (output, stderr) = in_a_child(|| {
+    let (output, stderr) = run_in_child(|| {
         exit_on_kernel_fault().unwrap();
         let device = Device::open("local-task").unwrap();
         // SAFETY: the kernel's deliberate fault only ends this child process.
@@ -82,7 +83,8 @@ fn a_fault_on_a_pool_thread_is_named_once() {
         let mut recorder = device.record();
         // SAFETY: the kernel takes no buffers.
         unsafe { recorder.launch(&kernel, [64, 1, 1], args![0u32]) }.unwrap();
-        let (commands, unused) = (recorder.finish().unwrap(), device.upload(&[0]).unwrap());
+        let commands = recorder.finish().unwrap();
+        let unused = device.upload(&[0]).unwrap();
         for _ in 0..10 {
             device.submit(&commands, &[&unused]).unwrap().wait().unwrap();
         }
@@ -106,7 +108,7 @@ fn a_load_just_outside_a_slab_does_not_fault() {
             }
           return %picked : tensor<2xf32>
         }";
-    let (output, stderr) = in_a_child(|| {
+    let (output, stderr) = run_in_child(|| {
         let model = Model::builder(module(source, Target::Cpu, &[])).build().unwrap();
         let all = Tensor::from_slice(model.device(), &[COUNT], &vec![1f32; COUNT]).unwrap();
         let at = Tensor::from_slice(model.device(), &[2], &[-40, COUNT as i32 + 40]).unwrap();
@@ -118,7 +120,7 @@ fn a_load_just_outside_a_slab_does_not_fault() {
 
 #[test]
 fn a_fault_elsewhere_is_not_blamed_on_a_kernel() {
-    let (output, stderr) = in_a_child(|| {
+    let (output, stderr) = run_in_child(|| {
         exit_on_kernel_fault().unwrap();
         run_a_model();
         fault();
@@ -128,7 +130,7 @@ fn a_fault_elsewhere_is_not_blamed_on_a_kernel() {
 
 #[test]
 fn a_signal_with_no_earlier_handler_still_ends_the_process() {
-    let (output, _) = in_a_child(|| {
+    let (output, _) = run_in_child(|| {
         exit_on_kernel_fault().unwrap();
         // SAFETY: the signal only ends this child process.
         unsafe { libc::raise(libc::SIGFPE) };
@@ -137,12 +139,12 @@ fn a_signal_with_no_earlier_handler_still_ends_the_process() {
 }
 
 #[test]
-fn an_earlier_handler_gets_the_faults_that_are_no_kernels() {
+fn an_earlier_handler_gets_faults_outside_kernels() {
     extern "C" fn earlier(_: libc::c_int) {
         // SAFETY: `_exit` is async-signal-safe.
         unsafe { libc::_exit(42) }
     }
-    let (output, _) = in_a_child(|| {
+    let (output, _) = run_in_child(|| {
         // SAFETY: `earlier` has the signature that `signal` requires of a handler.
         unsafe { libc::signal(libc::SIGSEGV, earlier as extern "C" fn(_) as usize) };
         exit_on_kernel_fault().unwrap();

@@ -4,16 +4,16 @@ mod checksums;
 #[cfg(feature = "compile")]
 mod compiler;
 mod containers;
+mod doc_examples;
 mod elements;
 mod errors;
 mod execution;
 mod faults;
-mod manual;
 #[cfg(feature = "cpu")]
 mod options;
+mod recovery;
 mod selection;
 mod sources;
-mod survival;
 
 use trunnion::Module;
 use trunnion_testkit::{Target, compile};

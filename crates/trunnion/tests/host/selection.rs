@@ -46,7 +46,7 @@ fn a_module_for_several_devices_gets_the_best_that_is_present() {
 }
 
 #[test]
-fn a_module_that_nothing_here_runs_is_refused_with_its_targets() {
+fn a_module_that_no_device_supports_is_rejected_with_its_targets() {
     let flags = [
         "--iree-hal-target-device=local",
         LLVM_CPU,
@@ -59,7 +59,7 @@ fn a_module_that_nothing_here_runs_is_refused_with_its_targets() {
 }
 
 #[test]
-fn code_for_a_processor_with_other_features_is_refused_before_it_runs() {
+fn code_for_a_processor_with_other_features_is_rejected_before_it_runs() {
     // No processor has both Intel's AMX and AMD's FMA4.
     let flags = [
         "--iree-hal-target-device=local",
@@ -100,11 +100,12 @@ fn a_feature_that_is_turned_off_again_is_not_needed() {
 }
 
 #[test]
-fn a_module_for_this_very_processor_runs_on_it() {
+fn a_module_for_the_host_processor_runs_on_it() {
     let flags = ["--iree-hal-target-device=local", "--iree-llvmcpu-target-cpu=host", LLVM_CPU];
     // Bypass the compile cache, which may have been filled on another processor.
-    let folder = trunnion_testkit::temp_dir();
-    let (source, output) = (folder.path().join("a.mlir"), folder.path().join("a.vmfb"));
+    let dir = trunnion_testkit::temp_dir();
+    let source = dir.path().join("a.mlir");
+    let output = dir.path().join("a.vmfb");
     std::fs::write(&source, DOUBLE).unwrap();
     stdout_of(tool("iree-compile").args(flags).arg(source).arg("-o").arg(&output));
     // SAFETY: the module is compiled from this test's source, and the file is private to the test.
@@ -115,7 +116,7 @@ fn a_module_for_this_very_processor_runs_on_it() {
 }
 
 #[test]
-fn a_module_for_hsa_names_its_chip_and_modes() {
+fn a_module_for_hsa_names_its_architecture_and_modes() {
     let flags = ["--iree-rocm-target-features=+sramecc"];
     let module = module(DOUBLE, Target::AmdgpuGfx942, &flags);
     let target = module.targets().next().unwrap();

@@ -7,7 +7,7 @@ use crate::module;
 
 #[test]
 fn weights_come_from_every_format() {
-    let folder = run_python(
+    let dir = run_python(
         "
         import gguf, numpy as np, safetensors.numpy
         import iree.runtime as rt
@@ -39,7 +39,7 @@ fn weights_come_from_every_format() {
         }"#;
     for name in ["a.safetensors", "a.gguf", "a.irpa"] {
         // SAFETY: the file is private to this test, which does not change it.
-        let weights = unsafe { Parameters::map(folder.path().join(name)) }.unwrap();
+        let weights = unsafe { Parameters::map(dir.path().join(name)) }.unwrap();
         assert_eq!(weights.names().collect::<Vec<_>>(), ["b", "w"]);
         let builder = Model::builder(module(source, Target::Cpu, &[]));
         let model = builder.parameters("model", weights).build().unwrap();
@@ -51,7 +51,7 @@ fn weights_come_from_every_format() {
 
 #[test]
 fn an_onnx_model_has_one_entry_point_whose_types_are_known() {
-    let folder = run_python(
+    let dir = run_python(
         "
         import onnx
         onnx.save(onnx.parser.parse_model('''
@@ -61,7 +61,7 @@ fn an_onnx_model_has_one_entry_point_whose_types_are_known() {
             }'''), 'pick.onnx')
         ",
     );
-    let source = stdout_of(tool("iree-import-onnx").arg(folder.path().join("pick.onnx")));
+    let source = stdout_of(tool("iree-import-onnx").arg(dir.path().join("pick.onnx")));
     let model = Model::builder(module(&source, Target::Cpu, &[])).build().unwrap();
     let pick = model.only_function().unwrap();
     assert_eq!(pick.signature().to_string(), "pick(?x2xf32, 3xi64) -> 3x2xf32");
@@ -76,7 +76,7 @@ fn an_onnx_model_has_one_entry_point_whose_types_are_known() {
 
 #[test]
 fn each_output_of_an_onnx_model_has_its_own_type() {
-    let folder = run_python(
+    let dir = run_python(
         "
         import onnx
         onnx.save(onnx.parser.parse_model('''
@@ -88,7 +88,7 @@ fn each_output_of_an_onnx_model_has_its_own_type() {
             }'''), 'all.onnx')
         ",
     );
-    let source = stdout_of(tool("iree-import-onnx").arg(folder.path().join("all.onnx")));
+    let source = stdout_of(tool("iree-import-onnx").arg(dir.path().join("all.onnx")));
     let module = module(&source, Target::Cpu, &[]);
     for name in ["all", "all$async"] {
         let all = module.function(name).unwrap();
@@ -102,8 +102,8 @@ fn each_output_of_an_onnx_model_has_its_own_type() {
 /// Reads the declarations from the compiler's shared library, which embeds one for every import
 /// that the compiler can emit.
 #[test]
-fn every_import_that_the_compiler_knows_is_offered_or_refused_by_name() {
-    let folder = run_python(
+fn every_import_of_the_compiler_is_supported_or_rejected_by_name() {
+    let dir = run_python(
         r#"
         import pathlib, re, iree.compiler
         library = pathlib.Path(iree.compiler.__path__[0], '_mlir_libs/libIREECompiler.so').read_bytes()
@@ -119,7 +119,7 @@ fn every_import_that_the_compiler_knows_is_offered_or_refused_by_name() {
         "#,
     );
     let build = |kind: &str| {
-        let source = std::fs::read_to_string(folder.path().join(kind)).unwrap();
+        let source = std::fs::read_to_string(dir.path().join(kind)).unwrap();
         let source = source.replace("vm.import private", "vm.import public");
         let module = module(&source, Target::Vm, &["--compile-mode=vm"]);
         (source.matches("vm.import").count(), Model::builder(module).build())
@@ -134,10 +134,10 @@ fn every_import_that_the_compiler_knows_is_offered_or_refused_by_name() {
 
 #[test]
 fn a_missing_or_wrong_file_is_named() {
-    let folder = run_python("open('model.mlir', 'w').write('func.func @main() { return }')");
+    let dir = run_python("open('model.mlir', 'w').write('func.func @main() { return }')");
     for (name, kind) in [("absent.vmfb", ErrorKind::Io), ("model.mlir", ErrorKind::InvalidData)] {
         // SAFETY: neither path is a module, so no code is loaded.
-        let error = unsafe { Module::open(folder.path().join(name)) }.unwrap_err();
+        let error = unsafe { Module::open(dir.path().join(name)) }.unwrap_err();
         assert_eq!(error.kind(), kind);
         assert!(error.to_string().contains(name), "{error}");
     }

@@ -3,7 +3,7 @@
 use trunnion_hal::{Binding, Recorder, Slot};
 use trunnion_testkit::Target;
 
-use crate::rig::*;
+use crate::fixture::*;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(indirect_counts_are_read_at_each_replay);
     suite.add(indirect_counts_can_come_from_earlier_commands);
     suite.add(indirect_counts_follow_their_slot_in_flight);
-    suite.add(mistakes_are_refused_and_recording_goes_on);
+    suite.add(invalid_commands_are_rejected_and_recording_continues);
 }
 
 const GRIDS: [[u32; 3]; 9] = [
@@ -37,46 +37,46 @@ fn geometry([nx, ny, nz]: [u32; 3]) -> Vec<u8> {
     bytes_of(&(0..nx * ny * nz).flat_map(cell).chain([0; ROW_WORDS]).collect::<Vec<_>>())
 }
 
-fn check_grids(rig: &Rig, dispatch: impl Fn(&mut Recorder, [u32; 3], &[Binding<'_>])) {
+fn check_grids(fixture: &Fixture, dispatch: impl Fn(&mut Recorder, [u32; 3], &[Binding<'_>])) {
     for [x, y, z] in GRIDS {
-        let grid = [x.min(rig.info().max_grid[0]), y, z];
+        let grid = [x.min(fixture.info().max_grid[0]), y, z];
         let expected = geometry(grid);
         let cells = [Slot(0).at_least(expected.len())];
-        for commands in rig.both_forms(|recorder| dispatch(recorder, grid, &cells)) {
-            let cells = rig.upload(&vec![0; expected.len()]).unwrap();
-            rig.submit(&commands, &[&cells]).unwrap();
+        for commands in fixture.one_shot_and_reusable(|recorder| dispatch(recorder, grid, &cells)) {
+            let cells = fixture.upload(&vec![0; expected.len()]).unwrap();
+            fixture.submit(&commands, &[&cells]).unwrap();
             assert_holds(&cells, &expected);
         }
     }
 }
 
-fn each_workgroup_runs_once(rig: &Rig) {
-    check_grids(rig, |recorder, grid, cells| {
-        rig.try_dispatch(recorder, "geometry", grid, &[], cells).unwrap();
+fn each_workgroup_runs_once(fixture: &Fixture) {
+    check_grids(fixture, |recorder, grid, cells| {
+        fixture.try_dispatch(recorder, "geometry", grid, &[], cells).unwrap();
     });
 }
 
-fn each_workgroup_of_an_indirect_grid_runs_once(rig: &Rig) {
-    let kernel = rig.kernel("geometry");
-    check_grids(rig, |recorder, grid, cells| {
+fn each_workgroup_of_an_indirect_grid_runs_once(fixture: &Fixture) {
+    let kernel = fixture.kernel("geometry");
+    check_grids(fixture, |recorder, grid, cells| {
         // SAFETY: each workgroup writes one cell, and the binding has a cell for each workgroup.
-        unsafe { recorder.dispatch_indirect(&kernel, &rig.words(&grid), &[], cells) }.unwrap();
+        unsafe { recorder.dispatch_indirect(&kernel, &fixture.words(&grid), &[], cells) }.unwrap();
     });
 }
 
-fn every_constant_and_binding_arrives(rig: &Rig) {
+fn every_constant_and_binding_arrives(fixture: &Fixture) {
     let constants = [1, u32::MAX, 3, 1 << 31, 5, 6, 7, 8, 9, 10];
-    let image = image_of(include_str!("wide.mlir"), Target::for_device(rig.name), &[]);
-    let wide = rig.try_load(&image).unwrap().kernel("wide").unwrap();
+    let image = image_of(include_str!("wide.mlir"), Target::for_device(fixture.name), &[]);
+    let wide = fixture.try_load(&image).unwrap().kernel("wide").unwrap();
     assert_eq!((wide.info().constant_count, wide.info().binding_count), (10, 5));
     for form in 0..2 {
-        let rows = [(); 5].map(|()| rig.row(0));
+        let rows = [(); 5].map(|()| fixture.row(0));
         let bindings = [row_in(2), (&rows[1]).into(), row_in(0), (&rows[3]).into(), row_in(1)];
-        let commands = rig.both_forms(|recorder| {
+        let commands = fixture.one_shot_and_reusable(|recorder| {
             // SAFETY: the kernel writes only the first two words of each row.
             unsafe { recorder.dispatch(&wide, [1; 3], &constants, &bindings) }.unwrap();
         });
-        rig.submit(&commands[form], &[&rows[2], &rows[4], &rows[0]]).unwrap();
+        fixture.submit(&commands[form], &[&rows[2], &rows[4], &rows[0]]).unwrap();
         for (row, pair) in rows.iter().zip(constants.chunks(2)) {
             assert_eq!(words_of(row), [pair, &[0; ROW_WORDS - 2]].concat());
         }
@@ -84,47 +84,48 @@ fn every_constant_and_binding_arrives(rig: &Rig) {
 }
 
 /// One branch is slow. It comes first, in the middle and last in turn.
-fn a_barrier_waits_for_every_branch(rig: &Rig) {
+fn a_barrier_waits_for_every_branch(fixture: &Fixture) {
     const BRANCHES: usize = 9;
     let slow_result = spun(1);
     for slow in [0, BRANCHES / 2, BRANCHES - 1] {
         let row = |index| Slot(0).span(index * ROW, ROW);
-        let forms = rig.both_forms(|recorder| {
+        let forms = fixture.one_shot_and_reusable(|recorder| {
             for branch in 0..BRANCHES {
-                match branch == slow {
-                    true => rig.spin(recorder, row(branch)),
-                    false => rig.step(recorder, row(branch), 0),
+                if branch == slow {
+                    fixture.spin(recorder, row(branch));
+                } else {
+                    fixture.step(recorder, row(branch), 0);
                 }
             }
             recorder.barrier();
-            (0..BRANCHES).for_each(|branch| rig.step(recorder, row(branch), 2));
+            (0..BRANCHES).for_each(|branch| fixture.step(recorder, row(branch), 2));
         });
         let mut expected = [stepped(31, 2); BRANCHES * ROW_WORDS];
         expected[slow * ROW_WORDS..][..ROW_WORDS].fill(stepped(1, 2));
         expected[slow * ROW_WORDS] = stepped(slow_result, 2);
         for commands in forms {
-            let rows = rig.words(&[1; BRANCHES * ROW_WORDS]);
-            rig.submit(&commands, &[&rows]).unwrap();
+            let rows = fixture.words(&[1; BRANCHES * ROW_WORDS]);
+            fixture.submit(&commands, &[&rows]).unwrap();
             assert_eq!(words_of(&rows), expected);
         }
     }
 }
 
-fn dispatches_and_transfers_see_each_other(rig: &Rig) {
-    let forms = rig.both_forms(|recorder| {
+fn dispatches_and_transfers_see_each_other(fixture: &Fixture) {
+    let forms = fixture.one_shot_and_reusable(|recorder| {
         recorder.fill(row_in(0), &3u32.to_ne_bytes()).unwrap();
         recorder.update(row_in(1), &bytes_of(&[4; ROW_WORDS])).unwrap();
         recorder.barrier();
-        rig.add(recorder, [0, 1, 2].map(row_in));
+        fixture.add(recorder, [0, 1, 2].map(row_in));
         recorder.barrier();
         recorder.copy(row_in(2), row_in(0)).unwrap();
         recorder.fill(row_in(1), &10u32.to_ne_bytes()).unwrap();
         recorder.barrier();
-        rig.add(recorder, [0, 1, 2].map(row_in));
+        fixture.add(recorder, [0, 1, 2].map(row_in));
     });
     for commands in forms {
-        let rows = [(); 3].map(|()| rig.row(0));
-        rig.submit(&commands, &rows[..]).unwrap();
+        let rows = [(); 3].map(|()| fixture.row(0));
+        fixture.submit(&commands, &rows[..]).unwrap();
         assert_row(&rows[2], 17);
     }
 }
@@ -134,78 +135,85 @@ fn partly_stepped(count: u32, addend: u32) -> Vec<u32> {
     (0..ROW_WORDS as u32).map(|word| if word < count { addend } else { 0 }).collect()
 }
 
-fn indirect_counts_are_read_at_each_replay(rig: &Rig) {
+fn indirect_counts_are_read_at_each_replay(fixture: &Fixture) {
     for kind in KINDS {
-        let holder = rig.allocate(kind, 32).unwrap();
+        let holder = fixture.allocate(kind, 32).unwrap();
         let counts = holder.slice(20, 12).unwrap();
-        let commands = rig.commands(|r| rig.try_step_indirect(r, &counts, row_in(0), 5).unwrap());
+        let commands =
+            fixture.commands(|r| fixture.try_step_indirect(r, &counts, row_in(0), 5).unwrap());
         for count in [3, 0, 16, 1] {
-            let row = rig.row(0);
+            let row = fixture.row(0);
             counts.write(0, &bytes_of(&[count, 1, 1])).unwrap();
-            rig.submit(&commands, &[&row]).unwrap();
+            fixture.submit(&commands, &[&row]).unwrap();
             assert_eq!(words_of(&row), partly_stepped(count, 5));
         }
     }
 }
 
-fn indirect_counts_can_come_from_earlier_commands(rig: &Rig) {
-    let forms = rig.both_forms(|recorder| {
-        rig.add(recorder, [0, 1, 2].map(row_in));
+fn indirect_counts_can_come_from_earlier_commands(fixture: &Fixture) {
+    let forms = fixture.one_shot_and_reusable(|recorder| {
+        fixture.add(recorder, [0, 1, 2].map(row_in));
         recorder.barrier();
-        rig.try_step_indirect(recorder, row_in(2), row_in(3), 5).unwrap();
+        fixture.try_step_indirect(recorder, row_in(2), row_in(3), 5).unwrap();
         recorder.barrier();
         recorder.update(Slot(2).at_least(4), &bytes_of(&[2])).unwrap();
         recorder.copy(row_in(3), row_in(4)).unwrap();
         recorder.barrier();
-        rig.try_step_indirect(recorder, row_in(2), row_in(5), 6).unwrap();
+        fixture.try_step_indirect(recorder, row_in(2), row_in(5), 6).unwrap();
     });
     for commands in forms {
-        let rows = [0, 1, 0, 0, 0, 0].map(|value| rig.row(value));
+        let rows = [0, 1, 0, 0, 0, 0].map(|value| fixture.row(value));
         rows[0].write(0, &bytes_of(&[8])).unwrap();
-        rig.keep_busy();
-        rig.submit(&commands, &rows[..]).unwrap();
+        fixture.keep_busy();
+        fixture.submit(&commands, &rows[..]).unwrap();
         assert_eq!(words_of(&rows[4]), partly_stepped(9, 5));
         assert_eq!(words_of(&rows[5]), partly_stepped(2, 6));
     }
 }
 
-fn indirect_counts_follow_their_slot_in_flight(rig: &Rig) {
+fn indirect_counts_follow_their_slot_in_flight(fixture: &Fixture) {
     let counts = Slot(2).span(4, 12);
-    let commands = rig.commands(|r| rig.try_step_indirect(r, counts, row_in(1), 5).unwrap());
-    let calls: Vec<_> = (0..=16).map(|count| (rig.words(&[9, count, 1, 1]), rig.row(0))).collect();
-    rig.keep_busy();
+    let commands =
+        fixture.commands(|r| fixture.try_step_indirect(r, counts, row_in(1), 5).unwrap());
+    let calls: Vec<_> =
+        (0..=16).map(|count| (fixture.words(&[9, count, 1, 1]), fixture.row(0))).collect();
+    fixture.keep_busy();
     for (counts, row) in &calls {
-        rig.submit(&commands, &[None, Some(row.into()), Some(counts.into())][..]).unwrap();
+        fixture.submit(&commands, &[None, Some(row.into()), Some(counts.into())][..]).unwrap();
     }
     for (count, (_, row)) in (0..).zip(&calls) {
         assert_eq!(words_of(row), partly_stepped(count, 5));
     }
-    let (row, short) = (rig.row(0), rig.words(&[1; 3]));
-    assert_refused(rig.submit(&commands, &[&row, &row]), &["slot 2", "no buffer"]);
-    assert_refused(rig.submit(&commands, &[&row, &row, &short]), &["slot 2", "12 bytes", "16"]);
+    let row = fixture.row(0);
+    let short = fixture.words(&[1; 3]);
+    assert_rejected(fixture.submit(&commands, &[&row, &row]), &["slot 2", "no buffer"]);
+    assert_rejected(
+        fixture.submit(&commands, &[&row, &row, &short]),
+        &["slot 2", "12 bytes", "16"],
+    );
 }
 
-fn mistakes_are_refused_and_recording_goes_on(rig: &Rig) {
-    let row = rig.row(1);
-    let mut recorder = rig.record();
+fn invalid_commands_are_rejected_and_recording_continues(fixture: &Fixture) {
+    let row = fixture.row(1);
+    let mut recorder = fixture.record();
     let mut step = |grid, constants: &[u32], bindings: &[Binding<'_>]| {
-        rig.try_dispatch(&mut recorder, "step", grid, constants, bindings)
+        fixture.try_dispatch(&mut recorder, "step", grid, constants, bindings)
     };
-    assert_refused(step([1; 3], &[], &[row_in(0)]), &["step", "1 constants", "given 0 and 1"]);
-    assert_refused(step([1; 3], &[0], &[row_in(0); 2]), &["step", "given 1 and 2"]);
-    assert_refused(step([1; 3], &[0], &[row.span(4, 4).unwrap().into()]), &["binding 0", "64"]);
-    assert_refused(step([1; 3], &[0], &[Slot(0).span(32, 4)]), &["binding 0", "64"]);
-    for (axis, limit) in rig.info().max_grid.into_iter().enumerate() {
+    assert_rejected(step([1; 3], &[], &[row_in(0)]), &["step", "1 constants", "given 0 and 1"]);
+    assert_rejected(step([1; 3], &[0], &[row_in(0); 2]), &["step", "given 1 and 2"]);
+    assert_rejected(step([1; 3], &[0], &[row.span(4, 4).unwrap().into()]), &["binding 0", "64"]);
+    assert_rejected(step([1; 3], &[0], &[Slot(0).span(32, 4)]), &["binding 0", "64"]);
+    for (axis, limit) in fixture.info().max_grid.into_iter().enumerate() {
         if let Some(too_many) = limit.checked_add(1) {
             let grid = std::array::from_fn(|index| if index == axis { too_many } else { 1 });
-            assert_refused(step(grid, &[0], &[row_in(0)]), &["step", "past the limit"]);
+            assert_rejected(step(grid, &[0], &[row_in(0)]), &["step", "past the limit"]);
         }
     }
-    let mut indirect = |counts| rig.try_step_indirect(&mut recorder, counts, row_in(0), 0);
-    assert_refused(indirect(Slot(1).at_least(8)), &["12 bytes", "have 8"]);
-    assert_refused(indirect(Slot(1).span(2, 12)), &["workgroup counts", "multiple of 4"]);
+    let mut indirect = |counts| fixture.try_step_indirect(&mut recorder, counts, row_in(0), 0);
+    assert_rejected(indirect(Slot(1).at_least(8)), &["12 bytes", "have 8"]);
+    assert_rejected(indirect(Slot(1).span(2, 12)), &["workgroup counts", "multiple of 4"]);
 
-    rig.step(&mut recorder, &row, 2);
-    rig.submit(&recorder.finish().unwrap(), NO_SLOTS).unwrap();
+    fixture.step(&mut recorder, &row, 2);
+    fixture.submit(&recorder.finish().unwrap(), NO_SLOTS).unwrap();
     assert_row(&row, 33);
 }

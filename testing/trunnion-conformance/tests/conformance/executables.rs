@@ -8,22 +8,22 @@ use trunnion_formats::executable::identify;
 use trunnion_hal::ErrorKind;
 use trunnion_testkit::Target;
 
-use crate::rig::*;
+use crate::fixture::*;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
-    suite.add(tells_its_kernels);
-    suite.add(runs_its_own_format_and_refuses_others);
-    suite.add(code_for_another_chip_names_both);
+    suite.add(an_executable_lists_its_kernels);
+    suite.add(runs_its_own_format_and_rejects_others);
+    suite.add(an_architecture_mismatch_names_both_architectures);
     suite.add(each_distinct_image_is_loaded_once);
     suite.add(racing_threads_load_an_image_once);
     suite.add(an_image_may_lie_at_any_address);
     suite.add(a_command_buffer_keeps_its_kernels_loaded);
-    suite.add(what_is_no_executable_is_invalid_data);
+    suite.add(truncated_images_and_text_are_invalid_data);
 }
 
-fn tells_its_kernels(rig: &Rig) {
-    let executable = rig.try_load(&rig.image()).unwrap();
+fn an_executable_lists_its_kernels(fixture: &Fixture) {
+    let executable = fixture.try_load(&fixture.image()).unwrap();
     let kernels = executable.kernels().iter();
     let found: Vec<_> = kernels.map(|k| (&*k.name, k.constant_count, k.binding_count)).collect();
     let declared =
@@ -35,95 +35,104 @@ fn tells_its_kernels(rig: &Rig) {
     assert_error(executable.kernel_at(5), ErrorKind::NotFound, &["there are 5"]);
 }
 
-// iree-org/iree#17970
-fn runs_its_own_format_and_refuses_others(rig: &Rig) {
-    let driver = DRIVERS.iter().find(|driver| driver.name == rig.name).unwrap();
+// Guards against the failure in iree-org/iree#17970.
+fn runs_its_own_format_and_rejects_others(fixture: &Fixture) {
+    let driver = DRIVERS.iter().find(|driver| driver.name == fixture.name).unwrap();
     for (target, format) in [
         (Target::Cpu, "embedded-elf-x86_64"),
         (Target::Cuda, "cuda-nvptx-fb"),
         (Target::Vulkan, "vulkan-spirv-fb"),
     ] {
-        let (image, is_ours) = (image_for(target), target == Target::for_device(rig.name));
+        let image = image_for(target);
+        let is_ours = target == Target::for_device(fixture.name);
         assert_eq!(identify(&image).unwrap().format, format);
-        assert_eq!((rig.supports_format(format), (driver.runs_format)(format)), (is_ours, is_ours));
+        assert_eq!(
+            (fixture.supports_format(format), (driver.runs_format)(format)),
+            (is_ours, is_ours)
+        );
         if !is_ours {
-            let names = [format, &rig.info().architecture];
-            assert_error(rig.try_load(&image), ErrorKind::Unsupported, &names);
+            let names = [format, &fixture.info().architecture];
+            assert_error(fixture.try_load(&image), ErrorKind::Unsupported, &names);
         }
     }
-    assert!(!rig.supports_format("") && !rig.supports_format("metal-msl-fb"));
+    assert!(!fixture.supports_format("") && !fixture.supports_format("metal-msl-fb"));
 }
 
-// iree-org/iree#17970
-fn code_for_another_chip_names_both(rig: &Rig) {
-    if rig.is_amd() {
-        let ours = &rig.info().architecture;
+// Guards against the failure in iree-org/iree#17970.
+fn an_architecture_mismatch_names_both_architectures(fixture: &Fixture) {
+    if fixture.is_amd() {
+        let ours = &fixture.info().architecture;
         let other = if ours.starts_with("gfx90a") { "gfx942" } else { "gfx90a" };
-        let device = format!("--iree-hal-target-device={}", rig.name);
+        let device = format!("--iree-hal-target-device={}", fixture.name);
         let image = image_with(Target::Vm, &[&device, &format!("--iree-rocm-target={other}")]);
-        return assert_error(rig.try_load(&image), ErrorKind::Unsupported, &[other, ours]);
+        return assert_error(fixture.try_load(&image), ErrorKind::Unsupported, &[other, ours]);
     }
-    let (old, new, chip): (&[u8], &[u8], _) = match rig.is_cpu() {
+    let (old, new, architecture): (&[u8], &[u8], _) = if fixture.uses_spirv() {
         // Replace `OpCapability Matrix` with `Geometry`, a graphics capability.
-        _ if rig.takes_spirv() => (b"\x11\0\x02\0\0\0\0\0", b"\x11\0\x02\0\x02\0\0\0", "Geometry"),
-        true => (b"\x03\0\x3e\0\x01\0\0\0", b"\x03\0\xb7\0\x01\0\0\0", "arm_64"),
-        false => (b"\n\n.version 7.6\n.target sm_80", b"\n.version 7.6\n.target sm_990", "sm_990"),
+        (b"\x11\0\x02\0\0\0\0\0", b"\x11\0\x02\0\x02\0\0\0", "Geometry")
+    } else if fixture.is_cpu() {
+        // Change the machine in the ELF header from x86-64 to AArch64.
+        (b"\x03\0\x3e\0\x01\0\0\0", b"\x03\0\xb7\0\x01\0\0\0", "arm_64")
+    } else {
+        (b"\n\n.version 7.6\n.target sm_80", b"\n.version 7.6\n.target sm_990", "sm_990")
     };
-    let outcome = rig.try_load(&patched(&rig.image(), old, new));
-    assert_error(outcome, ErrorKind::Unsupported, &[chip, &rig.info().architecture]);
+    let outcome = fixture.try_load(&patched(&fixture.image(), old, new));
+    assert_error(outcome, ErrorKind::Unsupported, &[architecture, &fixture.info().architecture]);
 }
 
-fn each_distinct_image_is_loaded_once(rig: &Rig) {
-    let image = rig.image();
+fn each_distinct_image_is_loaded_once(fixture: &Fixture) {
+    let image = fixture.image();
     let padded = Bytes::from([&image[..], b"whatever follows it in a file"].concat());
     assert_eq!(identify(&padded).unwrap().len, image.len());
-    let _same = [&image, &rig.image(), &padded].map(|image| rig.try_load(image).unwrap());
-    assert_eq!(rig.statistics().executables_loaded, 1);
+    let _same = [&image, &fixture.image(), &padded].map(|image| fixture.try_load(image).unwrap());
+    assert_eq!(fixture.statistics().executables_loaded, 1);
 
-    let renamed = rig.try_load(&patched(&image, b"geometry", b"topology")).unwrap();
+    let renamed = fixture.try_load(&patched(&image, b"geometry", b"topology")).unwrap();
     assert_eq!(renamed.kernels()[2].name, "topology");
-    assert_eq!(rig.statistics().executables_loaded, 2);
+    assert_eq!(fixture.statistics().executables_loaded, 2);
 }
 
-fn racing_threads_load_an_image_once(rig: &Rig) {
-    let image = rig.image();
+fn racing_threads_load_an_image_once(fixture: &Fixture) {
+    let image = fixture.image();
     let _loaded = thread::scope(|scope| {
-        let threads = [(); 8].map(|()| scope.spawn(|| rig.try_load(&image).unwrap()));
+        let threads = [(); 8].map(|()| scope.spawn(|| fixture.try_load(&image).unwrap()));
         threads.map(|thread| thread.join().unwrap())
     });
-    assert_eq!(rig.statistics().executables_loaded, 1);
+    assert_eq!(fixture.statistics().executables_loaded, 1);
 }
 
-fn an_image_may_lie_at_any_address(rig: &Rig) {
-    let shifted = Bytes::from([&[0][..], &rig.image()].concat()).slice(1..);
-    let _loaded = rig.try_load(&shifted).unwrap();
-    let row = rig.row(1);
-    rig.start(|recorder| rig.step(recorder, &row, 2));
+fn an_image_may_lie_at_any_address(fixture: &Fixture) {
+    let shifted = Bytes::from([&[0][..], &fixture.image()].concat()).slice(1..);
+    let _loaded = fixture.try_load(&shifted).unwrap();
+    let row = fixture.row(1);
+    fixture.start(|recorder| fixture.step(recorder, &row, 2));
     assert_row(&row, 33);
-    assert_eq!(rig.statistics().executables_loaded, 1);
+    assert_eq!(fixture.statistics().executables_loaded, 1);
 }
 
-fn a_command_buffer_keeps_its_kernels_loaded(rig: &Rig) {
-    let row = rig.row(1);
-    let commands = rig.commands(|recorder| {
-        let executable = rig.try_load(&patched(&rig.image(), b"geometry", b"topology")).unwrap();
-        let (step, grid) = (executable.kernel("step").unwrap(), [ROW_WORDS as u32, 1, 1]);
+fn a_command_buffer_keeps_its_kernels_loaded(fixture: &Fixture) {
+    let row = fixture.row(1);
+    let commands = fixture.commands(|recorder| {
+        let executable =
+            fixture.try_load(&patched(&fixture.image(), b"geometry", b"topology")).unwrap();
+        let step = executable.kernel("step").unwrap();
+        let grid = [ROW_WORDS as u32, 1, 1];
         // SAFETY: each workgroup updates one word, and the row has a word for each workgroup.
         unsafe { recorder.dispatch(&step, grid, &[2], &[(&row).into()]) }.unwrap();
     });
-    rig.keep_busy();
-    rig.submit(&commands, NO_SLOTS).unwrap();
+    fixture.keep_busy();
+    fixture.submit(&commands, NO_SLOTS).unwrap();
     drop(commands);
     assert_row(&row, 33);
 }
 
-// llvm/llvm-project#207208
-fn what_is_no_executable_is_invalid_data(rig: &Rig) {
-    let image = rig.image();
+// Guards against the failure in llvm/llvm-project#207208.
+fn truncated_images_and_text_are_invalid_data(fixture: &Fixture) {
+    let image = fixture.image();
     for len in [0, 3, 4, 63, 64, image.len() / 2, image.len() - 1] {
-        assert_error(rig.try_load(&image.slice(..len)), ErrorKind::InvalidData, &[]);
+        assert_error(fixture.try_load(&image.slice(..len)), ErrorKind::InvalidData, &[]);
     }
     let text = Bytes::from_static(b"func.func @main() { return }");
-    assert_error(rig.try_load(&text), ErrorKind::InvalidData, &["not an executable"]);
-    assert_eq!(rig.statistics().executables_loaded, 0);
+    assert_error(fixture.try_load(&text), ErrorKind::InvalidData, &["not an executable"]);
+    assert_eq!(fixture.statistics().executables_loaded, 0);
 }

@@ -3,12 +3,12 @@
 use std::sync::OnceLock;
 use std::thread;
 
-use crate::rig::*;
+use crate::fixture::*;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
-    suite.add_alone(the_vendors_library_stays_until_our_threads_have_left_it);
-    suite.add_alone_on(&["local-sync"], a_callback_that_never_returns_is_left_behind);
+    suite.add_isolated(exit_waits_for_callbacks_before_the_vendors_handlers_run);
+    suite.add_isolated_on(&["local-sync"], a_callback_that_never_returns_does_not_block_exit);
 }
 
 /// Registers an exit handler. Handlers run in reverse order of registration.
@@ -17,7 +17,7 @@ fn at_exit(handler: extern "C" fn()) {
     assert_eq!(unsafe { libc::atexit(handler) }, 0);
 }
 
-fn the_vendors_library_stays_until_our_threads_have_left_it(rig: &Rig) {
+fn exit_waits_for_callbacks_before_the_vendors_handlers_run(fixture: &Fixture) {
     static EXITING: OnceLock<()> = OnceLock::new();
     static READ_BACK: OnceLock<u32> = OnceLock::new();
     extern "C" fn announce_exit() {
@@ -27,8 +27,8 @@ fn the_vendors_library_stays_until_our_threads_have_left_it(rig: &Rig) {
         assert_eq!(READ_BACK.get(), Some(&33));
     }
 
-    let row = rig.row(1);
-    rig.submit(&rig.step_of_slot_0(2), &[&row]).unwrap();
+    let row = fixture.row(1);
+    fixture.submit(&fixture.step_of_slot_0(2), &[&row]).unwrap();
     assert_row(&row, 33);
     at_exit(just_before_the_vendors_handlers);
     let read_and_close = move || {
@@ -38,14 +38,14 @@ fn the_vendors_library_stays_until_our_threads_have_left_it(rig: &Rig) {
         READ_BACK.set(word).unwrap();
         Ok(())
     };
-    rig.queue(&[], &[]).call(read_and_close).unwrap();
+    fixture.queue(&[], &[]).call(read_and_close).unwrap();
     at_exit(announce_exit);
 }
 
 /// The test passes if its process still exits, and does so successfully.
-fn a_callback_that_never_returns_is_left_behind(rig: &Rig) {
-    let sleep_for_good = || loop {
+fn a_callback_that_never_returns_does_not_block_exit(fixture: &Fixture) {
+    let sleep_forever = || loop {
         thread::park();
     };
-    rig.queue(&[], &[]).call(sleep_for_good).unwrap();
+    fixture.queue(&[], &[]).call(sleep_forever).unwrap();
 }

@@ -11,6 +11,7 @@ mod dispatch;
 mod executables;
 mod exit;
 mod faults;
+mod fixture;
 mod fork;
 mod host_access;
 mod interop;
@@ -19,7 +20,6 @@ mod ordering;
 mod own;
 mod profile;
 mod replay;
-mod rig;
 mod semaphores;
 mod suite;
 mod transfers;
@@ -27,7 +27,7 @@ mod transfers;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    // SAFETY: no test has started, so no other thread is using the environment.
+    // SAFETY: no test has started, so the process has no other threads.
     unsafe { trunnion_testkit::vulkan::assume_whole_binding_access() };
     let mut suite = suite::Suite::new();
     for register in [

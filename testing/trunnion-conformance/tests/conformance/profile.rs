@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use trunnion_hal::{ErrorKind, Slot};
 
-use crate::rig::*;
+use crate::fixture::*;
 use crate::suite::Suite;
 
 /// The drivers that can time dispatches.
@@ -19,28 +19,29 @@ pub fn register(suite: &mut Suite) {
     suite.add(each_dispatch_is_timed_or_nothing_runs);
 }
 
-fn each_dispatch_is_timed_or_nothing_runs(rig: &Rig) {
-    let (none, all) = (rig.words(&[0; 3]), rig.words(&[ROW_WORDS as u32, 1, 1]));
+fn each_dispatch_is_timed_or_nothing_runs(fixture: &Fixture) {
+    let none = fixture.words(&[0; 3]);
+    let all = fixture.words(&[ROW_WORDS as u32, 1, 1]);
     for ends_with_a_copy in [false, true] {
-        let forms = rig.both_forms(|recorder| {
+        let forms = fixture.one_shot_and_reusable(|recorder| {
             recorder.fill(row_in(3), &1u32.to_ne_bytes()).unwrap();
             recorder.barrier();
-            rig.try_step_indirect(recorder, &none, row_in(3), 9).unwrap();
+            fixture.try_step_indirect(recorder, &none, row_in(3), 9).unwrap();
             recorder.barrier();
-            rig.try_step_indirect(recorder, &all, row_in(3), 2).unwrap();
+            fixture.try_step_indirect(recorder, &all, row_in(3), 2).unwrap();
             recorder.barrier();
-            rig.add(recorder, [3, 3, 1].map(row_in));
+            fixture.add(recorder, [3, 3, 1].map(row_in));
             if ends_with_a_copy {
                 recorder.barrier();
                 recorder.copy(Slot(1).at_least(ROW), row_in(3)).unwrap();
             }
         });
         for commands in [&forms[0], &forms[1], &forms[1]] {
-            let rows = [(); 4].map(|()| rig.row(0));
+            let rows = [(); 4].map(|()| fixture.row(0));
             let before = Instant::now();
-            let times = rig.profile(commands, &rows[..]);
+            let times = fixture.profile(commands, &rows[..]);
             let after = Instant::now();
-            if !TIMED.contains(&rig.name) {
+            if !TIMED.contains(&fixture.name) {
                 assert_error(times, ErrorKind::Unsupported, &["cannot time"]);
                 assert_row(&rows[3], 0);
                 continue;

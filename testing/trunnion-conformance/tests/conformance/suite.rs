@@ -8,50 +8,54 @@ use std::{panic, thread};
 
 use trunnion_testkit::{DEVICES, Devices, Trial, in_own_process, run_tests, vulkan};
 
-use crate::rig::Rig;
+use crate::fixture::Fixture;
 
 /// A test that runs this long fails by name, instead of deadlocking the run. The limit leaves time
 /// to install the compiler.
-const HANG: Duration = Duration::from_secs(900);
+const HANG_TIMEOUT: Duration = Duration::from_secs(900);
 
-pub trait Body: Fn(&Rig) + Copy + Send + Sync + 'static {}
-impl<F: Fn(&Rig) + Copy + Send + Sync + 'static> Body for F {}
+pub trait TestBody: Fn(&Fixture) + Copy + Send + Sync + 'static {}
+impl<F: Fn(&Fixture) + Copy + Send + Sync + 'static> TestBody for F {}
 
 pub struct Suite {
-    devices: Devices<Rig>,
-    trials: Vec<Trial>,
+    devices: Devices<Fixture>,
+    tests: Vec<Trial>,
 }
 
 impl Suite {
     pub fn new() -> Self {
-        Self { devices: Devices::new(Rig::open), trials: Vec::new() }
+        Self { devices: Devices::new(Fixture::open), tests: Vec::new() }
     }
 
-    pub fn add(&mut self, body: impl Body) {
-        self.trials.extend(self.devices.tests(name_of(body), move |rig| watched(body, rig)));
+    pub fn add(&mut self, body: impl TestBody) {
+        self.tests.extend(
+            self.devices.tests(name_of(body), move |fixture| run_with_watchdog(body, fixture)),
+        );
     }
 
     /// Runs `body` in its own process, for a test that counts across the whole process, or whose
     /// fault leaves the vendor's library unusable in that process.
-    pub fn add_alone(&mut self, body: impl Body) {
-        self.add_alone_on(DEVICES, body);
+    pub fn add_isolated(&mut self, body: impl TestBody) {
+        self.add_isolated_on(DEVICES, body);
     }
 
-    pub fn add_alone_on(&mut self, devices: &[&'static str], body: impl Body) {
+    pub fn add_isolated_on(&mut self, devices: &[&'static str], body: impl TestBody) {
         let name = name_of(body);
-        self.trials.extend(self.devices.tests_on(devices, name, move |rig| {
+        self.tests.extend(self.devices.tests_on(devices, name, move |fixture| {
             // Turn off the Level Zero loader's event checker, which never frees its record of a
             // command.
             let mut variables = vec![("ZEL_ENABLE_EVENTS_CHECKER", None)];
             // Vulkan's validation layer would spend minutes on calls that other tests already
             // check.
             variables.extend(name.starts_with("counting::").then_some((vulkan::LAYERS, None)));
-            in_own_process(&format!("{}::{name}", rig.name), &variables, || watched(body, rig));
+            in_own_process(&format!("{}::{name}", fixture.name), &variables, || {
+                run_with_watchdog(body, fixture)
+            });
         }));
     }
 
     pub fn run(self) -> ExitCode {
-        run_tests(self.trials)
+        run_tests(self.tests)
     }
 }
 
@@ -60,13 +64,13 @@ fn name_of<F>(_: F) -> &'static str {
     type_name::<F>().split_once("::").unwrap().1
 }
 
-fn watched(body: impl Body, rig: Rig) {
+fn run_with_watchdog(body: impl TestBody, fixture: Fixture) {
     let (running, ended) = mpsc::channel::<()>();
-    let trial = thread::spawn(move || {
+    let runner = thread::spawn(move || {
         let _running = running;
-        body(&rig);
-        drop(rig);
+        body(&fixture);
+        drop(fixture);
     });
-    assert_ne!(ended.recv_timeout(HANG), Err(RecvTimeoutError::Timeout), "the trial hangs");
-    trial.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+    assert_ne!(ended.recv_timeout(HANG_TIMEOUT), Err(RecvTimeoutError::Timeout), "the test hangs");
+    runner.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
 }

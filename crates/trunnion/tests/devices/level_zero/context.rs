@@ -7,9 +7,9 @@ use trunnion::{ErrorKind, LevelZeroContext, MemoryKind, NativeHandle};
 use trunnion_sys::level_zero::*;
 use trunnion_testkit::level_zero::{fail_call, is_current, pause};
 
-use super::spy::{self, REAL, handle, ok};
+use super::intercept::{self, REAL, handle, ok};
 use super::*;
-use crate::assert_refused;
+use crate::assert_rejected;
 
 super::cases![
     only_a_group_of_all_devices_borrows_the_default_context,
@@ -17,13 +17,14 @@ super::cases![
     a_context_needs_distinct_devices_of_its_driver,
     two_contexts_and_two_devices_work_side_by_side,
     copies_between_a_contexts_devices_are_direct_where_they_can_be,
-    a_queue_is_lent_again_only_when_idle,
-    teardown_runs_queues_device_memory_host_memory_context,
+    a_queue_is_reused_only_when_idle,
+    teardown_destroys_queues_then_memory_then_the_context,
     closing_reports_what_failed_and_what_is_still_in_use,
 ];
 
 fn only_a_group_of_all_devices_borrows_the_default_context() {
-    let (all, one) = (LevelZeroContext::open(&BOTH).unwrap(), LevelZeroContext::open(&BOTH[1..]));
+    let all = LevelZeroContext::open(&BOTH_GPUS).unwrap();
+    let one = LevelZeroContext::open(&BOTH_GPUS[1..]);
     let one = one.unwrap();
     // SAFETY: `all` is open, so its native driver handle is valid.
     let default = unsafe { (REAL.zeDriverGetDefaultContext)(handle(all.native_driver())) };
@@ -31,15 +32,21 @@ fn only_a_group_of_all_devices_borrows_the_default_context() {
     assert_ne!(handle(one.native_context()), default);
     assert_eq!(one.native_driver(), all.native_driver());
     assert_eq!(one[0].native_handle(NativeHandle::Context).unwrap(), one.native_context());
-    assert_eq!(added(["zeContextDestroy"], || all.close().unwrap()), [u64::from(!is_current())]);
-    assert_eq!(added(["zeContextDestroy"], || one.close().unwrap()), [1]);
+    assert_eq!(
+        counter_deltas(["zeContextDestroy"], || all.close().unwrap()),
+        [u64::from(!is_current())]
+    );
+    assert_eq!(counter_deltas(["zeContextDestroy"], || one.close().unwrap()), [1]);
     assert_eq!(count("objects"), 0);
 }
 
 fn a_callers_context_is_shared_and_never_destroyed() {
-    let found = LevelZeroContext::open(&BOTH[1..]).unwrap();
-    let (driver, gpu) = (found.native_driver(), found[0].native_handle(NativeHandle::Device));
-    let (gpu, mut native, mut theirs) = (gpu.unwrap(), null_mut(), null_mut());
+    let found = LevelZeroContext::open(&BOTH_GPUS[1..]).unwrap();
+    let driver = found.native_driver();
+    let gpu = found[0].native_handle(NativeHandle::Device);
+    let gpu = gpu.unwrap();
+    let mut native = null_mut();
+    let mut external = null_mut();
     let context = ze_context_desc_t { stype: ZE_STRUCTURE_TYPE_CONTEXT_DESC, ..Default::default() };
     let stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC;
     let memory = ze_device_mem_alloc_desc_t { stype, ..Default::default() };
@@ -47,22 +54,23 @@ fn a_callers_context_is_shared_and_never_destroyed() {
     // import is either rejected or covers memory that is freed only at the end of the block.
     unsafe {
         ok((REAL.zeContextCreate)(handle(driver), &context, &mut native));
-        ok((REAL.zeMemAllocDevice)(native, &memory, 8 * WORDS, 64, handle(gpu), &mut theirs));
-        let (address, second) = (native.addr() as u64, (theirs.addr() + 4 * WORDS) as u64);
-        for (devices, fault) in [(&[][..], "one device"), (&[gpu, gpu], "once"), (&[8], "0x8")] {
-            let refused = LevelZeroContext::from_native(address, devices);
-            assert_refused(refused, ErrorKind::InvalidArgument, &[fault]);
+        ok((REAL.zeMemAllocDevice)(native, &memory, 8 * WORDS, 64, handle(gpu), &mut external));
+        let address = native.addr() as u64;
+        let second = (external.addr() + 4 * WORDS) as u64;
+        for (devices, phrase) in [(&[][..], "one device"), (&[gpu, gpu], "once"), (&[8], "0x8")] {
+            let rejected = LevelZeroContext::from_native(address, devices);
+            assert_rejected(rejected, ErrorKind::InvalidArgument, &[phrase]);
         }
         let context = LevelZeroContext::from_native(address, &[gpu]).unwrap();
-        assert_eq!((context.native_context(), &*context[0].info().name), (address, BOTH[1]));
+        assert_eq!((context.native_context(), &*context[0].info().name), (address, BOTH_GPUS[1]));
 
-        for (device, kind, len, fault) in [
+        for (device, kind, len, phrase) in [
             (&context[0], MemoryKind::Shared, 4, "is Device memory"),
             (&context[0], MemoryKind::Device, 4 * WORDS + 1, "has 64 bytes"),
             (&found[0], MemoryKind::Device, 4, "context has nothing"),
         ] {
-            let refused = device.import_raw(kind, second, len, ());
-            assert_refused(refused, ErrorKind::InvalidArgument, &[fault]);
+            let rejected = device.import_raw(kind, second, len, ());
+            assert_rejected(rejected, ErrorKind::InvalidArgument, &[phrase]);
         }
         let row = context[0].import_raw(MemoryKind::Device, second, 4 * WORDS, ()).unwrap();
         row.write(0, bytemuck::cast_slice(&[1u32; WORDS])).unwrap();
@@ -74,22 +82,22 @@ fn a_callers_context_is_shared_and_never_destroyed() {
         found.close().unwrap();
         context.close().unwrap();
         assert_eq!([count("contexts"), count("allocations"), count("objects")], [1, 1, 2]);
-        ok((REAL.zeMemFree)(native, theirs));
+        ok((REAL.zeMemFree)(native, external));
         ok((REAL.zeContextDestroy)(native));
     }
 }
 
 fn a_context_needs_distinct_devices_of_its_driver() {
     for names in [&[][..], &["cpu"], &["level-zero", "cpu"], &["level-zero", "level-zero:0"]] {
-        assert_refused(LevelZeroContext::open(names), ErrorKind::InvalidArgument, &[]);
+        assert_rejected(LevelZeroContext::open(names), ErrorKind::InvalidArgument, &[]);
     }
-    assert_refused(LevelZeroContext::open(&["level-zero:2"]), ErrorKind::Unavailable, &BOTH);
+    assert_rejected(LevelZeroContext::open(&["level-zero:2"]), ErrorKind::Unavailable, &BOTH_GPUS);
     assert_eq!(count("objects"), 0);
 }
 
 fn two_contexts_and_two_devices_work_side_by_side() {
-    let contexts =
-        [&BOTH[..], &BOTH[..1], &BOTH[1..]].map(|it| LevelZeroContext::open(it).unwrap());
+    let contexts = [&BOTH_GPUS[..], &BOTH_GPUS[..1], &BOTH_GPUS[1..]]
+        .map(|item| LevelZeroContext::open(item).unwrap());
     let devices: Vec<_> = contexts.iter().flat_map(|context| context.iter()).collect();
     let rows: Vec<_> = (0..).zip(&devices).map(|(start, &device)| row(device, start)).collect();
     thread::scope(|scope| {
@@ -101,48 +109,58 @@ fn two_contexts_and_two_devices_work_side_by_side() {
             });
         }
     });
-    let owners = |row: &Buffer| contexts.each_ref().map(|it| Some(it.locate(row.address())?.0));
+    let owners = |row: &Buffer| contexts.each_ref().map(|item| Some(item.locate(row.address())?.0));
     assert_eq!(owners(&rows[1]), [Some(devices[1]), None, None]);
     assert_eq!(owners(&rows[3]), [None, None, Some(devices[3])]);
     let release = devices[0].queue(&[], &[]).release(&rows[2]);
-    assert_refused(release, ErrorKind::InvalidArgument, &["another device"]);
+    assert_rejected(release, ErrorKind::InvalidArgument, &["another device"]);
     drop(rows);
     contexts.into_iter().for_each(|context| context.close().unwrap());
     assert_eq!(count("objects"), 0);
 }
 
 fn copies_between_a_contexts_devices_are_direct_where_they_can_be() {
-    let (context, apart) = (LevelZeroContext::open(&BOTH).unwrap(), open());
-    for (device, is_direct) in [(&context[0], is_current()), (&apart, false)] {
-        let (source, target) = (row(&context[1], 5), row(device, 0));
+    let context = LevelZeroContext::open(&BOTH_GPUS).unwrap();
+    let separate = open();
+    for (device, is_direct) in [(&context[0], is_current()), (&separate, false)] {
+        let source = row(&context[1], 5);
+        let target = row(device, 0);
         // Trimming frees the spare slabs, so that staging through the host has to allocate.
         [&context[1], device].iter().for_each(|device| device.trim().unwrap());
-        let [staged] = added(["zeMemAllocHost"], || source.copy_to(&target).unwrap());
+        let [staged] = counter_deltas(["zeMemAllocHost"], || source.copy_to(&target).unwrap());
         assert_eq!(staged == 0, is_direct);
         assert_row(&target, 5);
     }
 }
 
-fn a_queue_is_lent_again_only_when_idle() {
-    let context = LevelZeroContext::open(&BOTH).unwrap();
-    let (device, take) = (&context[1], || context.take_queue(&context[1]).unwrap());
-    let (queue, target) = (take(), row(device, 0));
+fn a_queue_is_reused_only_when_idle() {
+    let context = LevelZeroContext::open(&BOTH_GPUS).unwrap();
+    let device = &context[1];
+    let take = || context.take_queue(&context[1]).unwrap();
+    let queue = take();
+    let target = row(device, 0);
     let first = queue.native_queue();
     assert_ne!(first, device.native_handle(NativeHandle::Queue).unwrap());
     drop(queue);
-    assert_eq!(added(["zeCommandQueueCreate"], || assert_eq!(take().native_queue(), first)), [0]);
+    assert_eq!(
+        counter_deltas(["zeCommandQueueCreate"], || assert_eq!(take().native_queue(), first)),
+        [0]
+    );
     assert_ne!(context.take_queue(&context[0]).unwrap().native_queue(), first);
-    assert_refused(context.take_queue(&open()), ErrorKind::InvalidArgument, &["not opened with"]);
+    assert_rejected(context.take_queue(&open()), ErrorKind::InvalidArgument, &["not opened with"]);
 
     device.wait_idle().unwrap();
-    let (queue, mut list) = (take(), null_mut());
+    let queue = take();
+    let mut list = null_mut();
     let desc = ze_command_list_desc_t {
         stype: ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
         commandQueueGroupOrdinal: queue.ordinal(),
         ..Default::default()
     };
     let gpu = handle(device.native_handle(NativeHandle::Device).unwrap());
-    let (to, one, none) = (handle(target.address()), (&raw const ONE).cast(), null_mut());
+    let to = handle(target.address());
+    let one = (&raw const ONE).cast();
+    let none = null_mut();
     pause(true);
     // SAFETY: the handles are valid, and the list and `target` outlive the submitted fill.
     unsafe {
@@ -156,7 +174,7 @@ fn a_queue_is_lent_again_only_when_idle() {
     assert_ne!(second.native_queue(), first);
     pause(false);
     let mut others = Vec::new();
-    while others.last().is_none_or(|it: &trunnion::LevelZeroQueue| it.native_queue() != first) {
+    while others.last().is_none_or(|item: &trunnion::LevelZeroQueue| item.native_queue() != first) {
         thread::sleep(std::time::Duration::from_millis(10));
         others.push(take());
     }
@@ -167,20 +185,21 @@ fn a_queue_is_lent_again_only_when_idle() {
 
 static ONE: u32 = 1;
 
-fn teardown_runs_queues_device_memory_host_memory_context() {
+fn teardown_destroys_queues_then_memory_then_the_context() {
     let owned = |api: &mut Api| api.zeDriverGetDefaultContext = no_default;
     for is_explicit in [true, false] {
-        let (devices, context) = spy::open(&[0, 1], owned);
+        let (devices, context) = intercept::open(&[0, 1], owned);
         drop(context.take_queue(1).unwrap());
         for device in devices.iter() {
             device.submit(&step_of_slot_0(device, 1), &[&row(device, 0)]).unwrap();
         }
-        spy::seen();
-        match is_explicit {
-            true => devices.close().and(context.close()).unwrap(),
-            false => drop((devices, context)),
+        intercept::take_log();
+        if is_explicit {
+            devices.close().and(context.close()).unwrap();
+        } else {
+            drop((devices, context));
         }
-        let mut order = spy::seen();
+        let mut order = intercept::take_log();
         assert_eq!(order.iter().filter(|&entry| entry == "queue").count(), 3);
         order.dedup();
         assert_eq!(order, ["queue", "device's memory", "host memory", "context"]);
@@ -192,20 +211,20 @@ extern "C" fn no_default(_: ze_driver_handle_t) -> ze_context_handle_t {
 }
 
 fn closing_reports_what_failed_and_what_is_still_in_use() {
-    let open = || LevelZeroContext::open(&BOTH[..1]).unwrap();
+    let open = || LevelZeroContext::open(&BOTH_GPUS[..1]).unwrap();
     let context = open();
     fail_call(1);
-    assert_refused(context.close(), ErrorKind::OutOfMemory, &["Destroy failed"]);
+    assert_rejected(context.close(), ErrorKind::OutOfMemory, &["Destroy failed"]);
 
     let context = open();
     let row = row(&context[0], 3);
-    assert_refused(context.close(), ErrorKind::InvalidArgument, &[BOTH[0], "stays open"]);
+    assert_rejected(context.close(), ErrorKind::InvalidArgument, &[BOTH_GPUS[0], "stays open"]);
     assert_row(&row, 3);
     drop(row);
 
     let context = open();
     let queue = context.take_queue(&context[0]).unwrap();
-    assert_refused(context.close(), ErrorKind::InvalidArgument, &["context stays open"]);
+    assert_rejected(context.close(), ErrorKind::InvalidArgument, &["context stays open"]);
     assert_eq!(count("contexts"), 1);
     drop(queue);
     assert_eq!(count("objects"), 0);

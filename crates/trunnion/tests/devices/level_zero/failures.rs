@@ -6,22 +6,27 @@ use std::fs;
 use trunnion::ErrorKind;
 use trunnion_testkit::level_zero::{fail_call, fail_call_of, failed_call, functions};
 
-use super::tour::{Images, expected, tour};
+use super::scenario::{Images, expected, run_scenario};
 use super::*;
 
-super::cases![each_call_fails_in_turn_and_nothing_leaks, a_device_works_on_after_a_failed_call];
+super::cases![
+    each_call_fails_in_turn_and_nothing_leaks,
+    a_device_keeps_working_after_a_failed_call
+];
 
 /// Calls are numbered per function. The driver skips a wait if the GPU has already finished, so a
 /// call's position among all calls varies between runs of the scenario.
 fn each_call_fails_in_turn_and_nothing_leaks() {
-    let (images, cache) = (Images::new(), std::env::var_os("TRUNNION_CACHE_DIR").unwrap());
-    assert_eq!(tour(&images).unwrap(), expected());
+    let images = Images::new();
+    let cache = std::env::var_os("TRUNNION_CACHE_DIR").unwrap();
+    assert_eq!(run_scenario(&images).unwrap(), expected());
     let mut failed = BTreeSet::new();
     for function in functions().filter(|function| count(function) > 0) {
         for nth in 1.. {
             let _ = fs::remove_dir_all(&cache);
             fail_call_of(function, nth);
-            let (outcome, call) = (tour(&images), format!("call {nth} of {function}"));
+            let outcome = run_scenario(&images);
+            let call = format!("call {nth} of {function}");
             assert_eq!(count("objects"), 0, "after {call}");
             match outcome {
                 // The scenario may still succeed: some calls have a fallback, and the pools retry.
@@ -40,31 +45,33 @@ fn each_call_fails_in_turn_and_nothing_leaks() {
     }
 }
 
-fn a_device_works_on_after_a_failed_call() {
+fn a_device_keeps_working_after_a_failed_call() {
     let device = open();
-    let (step, rows) = (kernel(&device, "step", WORDS), [row(&device, 0), row(&device, 0)]);
-    let (reusable, mut expected) = (step_of_slot_0(&device, 1), [0; 2]);
+    let step = kernel(&device, "step", WORDS);
+    let rows = [row(&device, 0), row(&device, 0)];
+    let reusable = step_of_slot_0(&device, 1);
+    let mut expected = [0; 2];
     for is_reusable in [true, false] {
         for nth in 1.. {
             let mut once = device.record_once();
             record_step(&mut once, &step, row_in(0), 1);
             let commands = if is_reusable { reusable.clone() } else { once.finish().unwrap() };
-            let place = nth as usize % 2;
+            let index = nth as usize % 2;
             // Freeing native memory makes the command lists stale, so that every submission records
             // them again and makes the full sequence of calls.
             drop(device.allocate(trunnion::MemoryKind::Device, 9 << 20).unwrap());
             device.trim().unwrap();
             fail_call(nth);
-            let outcome = device.submit(&commands, &[&rows[place]]);
+            let outcome = device.submit(&commands, &[&rows[index]]);
             let has_failed = failed_call().is_some();
             fail_call(0);
             if has_failed {
                 assert_eq!(outcome.unwrap_err().kind(), ErrorKind::OutOfMemory);
-                assert_row(&rows[place], expected[place]);
-                device.submit(&commands, &[&rows[place]]).unwrap();
+                assert_row(&rows[index], expected[index]);
+                device.submit(&commands, &[&rows[index]]).unwrap();
             }
-            expected[place] = stepped(expected[place], 1);
-            assert_row(&rows[place], expected[place]);
+            expected[index] = stepped(expected[index], 1);
+            assert_row(&rows[index], expected[index]);
             if !has_failed {
                 assert!(nth > 7);
                 break;

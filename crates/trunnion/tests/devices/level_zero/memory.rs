@@ -3,42 +3,43 @@
 use trunnion::{ErrorKind, LevelZeroContext, MemoryKind, NativeHandle};
 use trunnion_sys::level_zero::*;
 
-use super::spy::{self, REAL, handle, ok};
+use super::intercept::{self, REAL, handle, ok};
 use super::*;
-use crate::assert_refused;
+use crate::assert_rejected;
 
 super::cases![
-    the_first_allocations_call_nothing,
-    look_up_agrees_with_the_driver,
+    the_first_allocations_make_no_driver_calls,
+    locate_agrees_with_the_driver,
     warm_allocations_and_submissions_create_nothing,
     shared_buffers_share_no_allocation_that_migrates_whole,
-    host_memory_serves_every_device_of_its_context,
+    every_device_of_a_context_can_use_its_host_memory,
     kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context,
-    an_allocation_can_pass_4_gib,
-    a_pattern_past_the_queues_limit_is_doubled,
+    an_allocation_can_exceed_4_gib,
+    a_fill_pattern_past_the_queues_limit_uses_doubling_copies,
 ];
 
 const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
 
-fn the_first_allocations_call_nothing() {
-    let context = LevelZeroContext::open(&BOTH).unwrap();
+fn the_first_allocations_make_no_driver_calls() {
+    let context = LevelZeroContext::open(&BOTH_GPUS).unwrap();
     let allocate = |device: &Device| drop(KINDS.map(|kind| device.allocate(kind, 4096).unwrap()));
-    assert_eq!(added(["calls"], || context.iter().for_each(allocate)), [0]);
+    assert_eq!(counter_deltas(["calls"], || context.iter().for_each(allocate)), [0]);
 }
 
-fn look_up_agrees_with_the_driver() {
-    let context = LevelZeroContext::open(&BOTH).unwrap();
+fn locate_agrees_with_the_driver() {
+    let context = LevelZeroContext::open(&BOTH_GPUS).unwrap();
     let types = [ZE_MEMORY_TYPE_DEVICE, ZE_MEMORY_TYPE_HOST, ZE_MEMORY_TYPE_SHARED];
     for (device, (kind, type_)) in
         context.iter().flat_map(|d| [d; 3]).zip(KINDS.into_iter().zip(types).cycle())
     {
         let buffer = device.allocate_aligned(kind, 1000, 1 << 16).unwrap();
-        let (start, inside) = (buffer.address(), buffer.address() + 999);
+        let start = buffer.address();
+        let inside = buffer.address() + 999;
         let (owner, found) = context.locate(inside).unwrap();
         assert_eq!((owner, found.address, found.len, found.kind), (device, start, 1000, kind));
         let gpu = device.native_handle(NativeHandle::Device).unwrap();
         let expected = (type_, if kind == MemoryKind::Host { 0 } else { gpu });
-        assert_eq!(spy::describe(handle(context.native_context()), handle(inside)), expected);
+        assert_eq!(intercept::describe(handle(context.native_context()), handle(inside)), expected);
         drop(buffer);
         assert!(context.locate(inside).is_none());
     }
@@ -46,12 +47,14 @@ fn look_up_agrees_with_the_driver() {
 
 fn warm_allocations_and_submissions_create_nothing() {
     let device = open();
-    let (step, reusable) = (kernel(&device, "step", WORDS), step_of_slot_0(&device, 1));
+    let step = kernel(&device, "step", WORDS);
+    let reusable = step_of_slot_0(&device, 1);
     let total = row(&device, 0);
     let round = |_| {
         let _held =
             KINDS.map(|kind| [100, 20 << 20].map(|len| device.allocate(kind, len).unwrap()));
-        let (mut once, transient) = (device.record_once(), row(&device, 1));
+        let mut once = device.record_once();
+        let transient = row(&device, 1);
         record_step(&mut once, &step, &total, 1);
         device.submit(&once.finish().unwrap(), &[] as &[&Buffer; 0]).unwrap();
         for row in [&total, &transient] {
@@ -72,7 +75,7 @@ fn warm_allocations_and_submissions_create_nothing() {
         "zeEventCreate",
         "zeKernelCreate",
     ];
-    assert_eq!(added(creations, || (3..100).for_each(round)), [0; 10]);
+    assert_eq!(counter_deltas(creations, || (3..100).for_each(round)), [0; 10]);
     assert_row(&total, [1; 200].into_iter().fold(0, stepped));
 }
 
@@ -90,15 +93,16 @@ fn shared_buffers_share_no_allocation_that_migrates_whole() {
         ZE_RESULT_SUCCESS
     }
     for (query, new) in [(REAL.zeDeviceGetMemoryAccessProperties, 4), (concurrent, 0)] {
-        let (devices, _) = spy::open(&[0], |api| api.zeDeviceGetMemoryAccessProperties = query);
+        let (devices, _) =
+            intercept::open(&[0], |api| api.zeDeviceGetMemoryAccessProperties = query);
         let five = || drop([(); 5].map(|()| devices[0].allocate(MemoryKind::Shared, 100).unwrap()));
-        assert_eq!(added(["zeMemAllocShared"], five), [new]);
-        assert_eq!(added(["zeMemAllocShared"], five), [0]);
+        assert_eq!(counter_deltas(["zeMemAllocShared"], five), [new]);
+        assert_eq!(counter_deltas(["zeMemAllocShared"], five), [0]);
     }
 }
 
-fn host_memory_serves_every_device_of_its_context() {
-    let context = LevelZeroContext::open(&BOTH).unwrap();
+fn every_device_of_a_context_can_use_its_host_memory() {
+    let context = LevelZeroContext::open(&BOTH_GPUS).unwrap();
     let host = context[0].allocate(MemoryKind::Host, 4 * WORDS).unwrap();
     host.write(0, bytemuck::cast_slice(&[1u32; WORDS])).unwrap();
     // SAFETY: the clone of `host` keeps the memory alive, and only one device uses it at a time.
@@ -109,13 +113,14 @@ fn host_memory_serves_every_device_of_its_context() {
     let row = row(&context[0], 0);
     // SAFETY: the import is rejected, so the memory is never accessed through it.
     let theirs = unsafe { context[1].import_raw(row.kind(), row.address(), 4, ()) };
-    assert_refused(theirs, ErrorKind::InvalidArgument, &["another device"]);
-    assert_refused(context[0].register(vec![0u8; 4]), ErrorKind::Unsupported, &["ordinary"]);
+    assert_rejected(theirs, ErrorKind::InvalidArgument, &["another device"]);
+    assert_rejected(context[0].register(vec![0u8; 4]), ErrorKind::Unsupported, &["ordinary"]);
 }
 
 fn kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context() {
-    let (devices, _) = spy::open(&[0, 1], |_| {});
-    let (device, mut recorder) = (&devices[0], devices[0].record());
+    let (devices, _) = intercept::open(&[0, 1], |_| {});
+    let device = &devices[0];
+    let mut recorder = devices[0].record();
     let [address, out] = [8, 4].map(|len| device.allocate(MemoryKind::Device, len).unwrap());
     // SAFETY: at each submission, `address` holds the address of a live word that no other work is
     // using.
@@ -130,24 +135,24 @@ fn kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context() {
         recorder.fill(target, &[target.kind() as u8 + 1]).unwrap();
         device.submit(&recorder.finish().unwrap(), &[target]).unwrap();
         device.submit(&chase, &[target]).unwrap().wait().unwrap();
-        spy::seen()
+        intercept::take_log()
     };
     let flags = |flags: u32| [format!("flags {flags}")];
-    let own = device.allocate(MemoryKind::Device, 4).unwrap();
-    assert_eq!(flags_for(&own), flags(ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE));
+    let device_buffer = device.allocate(MemoryKind::Device, 4).unwrap();
+    assert_eq!(flags_for(&device_buffer), flags(ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE));
     let _elsewhere = devices[1].allocate(MemoryKind::Shared, 4).unwrap();
     let both = ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
-    assert_eq!(flags_for(&own), flags(both));
+    assert_eq!(flags_for(&device_buffer), flags(both));
     let host = device.allocate(MemoryKind::Host, 4).unwrap();
     assert_eq!(flags_for(&host), flags(both | ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST));
     assert_eq!(out.to_vec().unwrap(), [MemoryKind::Host as u8 + 1; 4]);
 }
 
-fn an_allocation_can_pass_4_gib() {
+fn an_allocation_can_exceed_4_gib() {
     const LEN: usize = (4 << 30) + 4;
     let device = open();
-    let (large, mut recorder) =
-        (device.allocate(MemoryKind::Device, LEN).unwrap(), device.record());
+    let large = device.allocate(MemoryKind::Device, LEN).unwrap();
+    let mut recorder = device.record();
     let last = LEN as u64 / 4 - 1;
     // SAFETY: `last` is the index of the last word of `large`, so the write is in bounds.
     unsafe { recorder.launch(&kernel(&device, "poke", 1), [1; 3], args![&large, last]) }.unwrap();
@@ -155,7 +160,7 @@ fn an_allocation_can_pass_4_gib() {
     assert_eq!(words_of(&large.slice(LEN - 4, 4).unwrap()), [7]);
 }
 
-fn a_pattern_past_the_queues_limit_is_doubled() {
+fn a_fill_pattern_past_the_queues_limit_uses_doubling_copies() {
     unsafe extern "C" fn narrow(
         device: ze_device_handle_t,
         count: *mut u32,
@@ -171,7 +176,8 @@ fn a_pattern_past_the_queues_limit_is_doubled() {
         }
         ZE_RESULT_SUCCESS
     }
-    let (devices, _) = spy::open(&[0], |api| api.zeDeviceGetCommandQueueGroupProperties = narrow);
+    let (devices, _) =
+        intercept::open(&[0], |api| api.zeDeviceGetCommandQueueGroupProperties = narrow);
     for (pattern, times, doublings) in [(&[1, 2][..], 1, 0), (&[1, 2], 8, 3), (&[1, 2, 3, 4], 9, 4)]
     {
         let expected = [&[0; 4][..], &pattern.repeat(times), &[0; 4]].concat();
@@ -179,7 +185,10 @@ fn a_pattern_past_the_queues_limit_is_doubled() {
         let mut recorder = devices[0].record();
         recorder.fill(buffer.span(4, expected.len() - 8).unwrap(), pattern).unwrap();
         let fill = || drop(devices[0].submit(&recorder.finish().unwrap(), &[&buffer]).unwrap());
-        let calls = added(["zeCommandListAppendMemoryFill", "zeCommandListAppendMemoryCopy"], fill);
+        let calls = counter_deltas(
+            ["zeCommandListAppendMemoryFill", "zeCommandListAppendMemoryCopy"],
+            fill,
+        );
         assert_eq!(calls, [pattern.len() as u64, doublings]);
         assert_eq!(buffer.to_vec().unwrap(), expected);
     }

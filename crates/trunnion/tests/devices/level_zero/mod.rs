@@ -1,21 +1,21 @@
 //! Behaviour specific to the Level Zero driver, checked on the simulated driver. Each test runs in
 //! its own process, because the simulator's counters are process-wide.
 
-mod code;
 mod context;
 mod failures;
 mod intel;
+mod intercept;
+mod loading;
 mod memory;
 mod replay;
-mod spy;
-mod tour;
+mod scenario;
 
 use trunnion::{Binding, Buffer, CommandBuffer, Device, Executable, Kernel, Recorder, Slot, args};
 use trunnion_testkit::level_zero::{counter, is_simulated};
 use trunnion_testkit::spirv::from_opencl;
 use trunnion_testkit::{Devices, Trial, in_own_process, temp_dir};
 
-const BOTH: [&str; 2] = ["level-zero:0", "level-zero:1"];
+const BOTH_GPUS: [&str; 2] = ["level-zero:0", "level-zero:1"];
 
 /// The number of words in a row, the buffer that [`record_step`] updates.
 const WORDS: usize = 16;
@@ -29,18 +29,18 @@ macro_rules! cases {
 }
 use cases;
 
-pub fn trials() -> Vec<Trial> {
+pub fn tests() -> Vec<Trial> {
     let absent = "it needs the test driver: see `cargo xtask env level-zero`";
     let devices = Devices::new(move |_| is_simulated().then_some(()).ok_or(absent));
-    let cases = [code::CASES, context::CASES, failures::CASES, memory::CASES, replay::CASES];
-    let trial = |(name, body): Case| {
+    let cases = [loading::CASES, context::CASES, failures::CASES, memory::CASES, replay::CASES];
+    let make_test = |(name, body): Case| {
         devices.tests_on(&["level-zero"], &format!("driver::{name}"), move |()| {
             let cache = temp_dir();
-            let own_cache = [("TRUNNION_CACHE_DIR", Some(cache.path().as_os_str()))];
-            in_own_process(&format!("level-zero::driver::{name}"), &own_cache, body);
+            let private_cache = [("TRUNNION_CACHE_DIR", Some(cache.path().as_os_str()))];
+            in_own_process(&format!("level-zero::driver::{name}"), &private_cache, body);
         })
     };
-    cases.concat().into_iter().flat_map(trial).chain(intel::trials()).collect()
+    cases.concat().into_iter().flat_map(make_test).chain(intel::tests()).collect()
 }
 
 /// Returns the value of one of the simulator's counters.
@@ -51,7 +51,7 @@ fn count(name: &str) -> u64 {
 
 /// Returns how much `work` adds to each of the named simulator counters.
 #[track_caller]
-fn added<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
+fn counter_deltas<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
     let before = names.map(count);
     work();
     std::array::from_fn(|index| count(names[index]) - before[index])
@@ -59,7 +59,7 @@ fn added<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
 
 /// Either a public `Device`, or a HAL device that was opened through [`intercept`].
 trait AnyDevice {
-    fn load_own(&self, image: Vec<u8>) -> trunnion::Result<Executable>;
+    fn load_trusted(&self, image: Vec<u8>) -> trunnion::Result<Executable>;
     fn record(&self) -> Recorder;
     fn upload(&self, data: &[u8]) -> trunnion::Result<Buffer>;
 }
@@ -67,7 +67,7 @@ trait AnyDevice {
 macro_rules! any_device {
     ($($type:ty),*) => {$(
         impl AnyDevice for $type {
-            fn load_own(&self, image: Vec<u8>) -> trunnion::Result<Executable> {
+            fn load_trusted(&self, image: Vec<u8>) -> trunnion::Result<Executable> {
                 // SAFETY: every image is built from these tests' sources, so its code is trusted.
                 unsafe { self.load(image) }
             }
@@ -90,7 +90,7 @@ fn spirv() -> Vec<u8> {
 }
 
 fn try_load(device: &impl AnyDevice, image: Vec<u8>) -> trunnion::Result<Executable> {
-    device.load_own(image)
+    device.load_trusted(image)
 }
 
 fn kernel(device: &impl AnyDevice, name: &str, threads: usize) -> Kernel {

@@ -8,25 +8,27 @@ use super::*;
 super::cases![
     a_replay_updates_only_what_moved_or_else_records_again,
     a_copy_that_moved_is_recorded_again,
-    a_list_is_not_trusted_with_an_address_that_was_freed,
+    a_list_is_recorded_again_after_memory_is_freed,
     replays_are_queued_behind_one_that_has_not_started,
     cooperative_kernels_have_lists_of_their_own,
 ];
 
 /// The counters of launches recorded and of in-place updates to a command list.
-const WORK: [&str; 2] =
+const RECORDING_CALLS: [&str; 2] =
     ["zeCommandListAppendLaunchKernel", "zeCommandListUpdateMutableCommandsExp"];
 
 fn a_replay_updates_only_what_moved_or_else_records_again() {
     let device = open();
-    let (step, mut recorder) = (kernel(&device, "step", WORDS), device.record());
+    let step = kernel(&device, "step", WORDS);
+    let mut recorder = device.record();
     (0..10).for_each(|slot| record_step(&mut recorder, &step, row_in(slot), 1));
     let commands = recorder.finish().unwrap();
     let mut rows: Vec<_> = (0..20).map(|_| row(&device, 0)).collect();
-    let replay =
-        |rows: &[Buffer]| added(WORK, || device.submit(&commands, rows).unwrap().wait().unwrap());
+    let replay = |rows: &[Buffer]| {
+        counter_deltas(RECORDING_CALLS, || device.submit(&commands, rows).unwrap().wait().unwrap())
+    };
     assert_eq!(replay(&rows), [10, 0]);
-    let calls = added(["calls"], || assert_eq!(replay(&rows), [0, 0]));
+    let calls = counter_deltas(["calls"], || assert_eq!(replay(&rows), [0, 0]));
     assert_eq!(calls, [3], "a fence's reset, the submission, and the wait");
     for other in 10..20 {
         rows.swap(3, other);
@@ -46,20 +48,24 @@ fn a_copy_that_moved_is_recorded_again() {
     record_step(&mut recorder, &kernel(&device, "step", WORDS), row_in(0), 1);
     recorder.barrier();
     recorder.copy(row_in(0), row_in(1)).unwrap();
-    let (commands, source) = (recorder.finish().unwrap(), row(&device, 0));
+    let commands = recorder.finish().unwrap();
+    let source = row(&device, 0);
     let mut expected = 0;
     for target in [(); 6].map(|()| row(&device, 0)).iter() {
         let replay = || drop(device.submit(&commands, &[&source, target]).unwrap());
-        assert_eq!(added(WORK, replay), [1, 0]);
+        assert_eq!(counter_deltas(RECORDING_CALLS, replay), [1, 0]);
         expected = stepped(expected, 1);
         assert_row(target, expected);
     }
 }
 
-fn a_list_is_not_trusted_with_an_address_that_was_freed() {
+fn a_list_is_recorded_again_after_memory_is_freed() {
     let device = open();
-    let (step, kept) = (step_of_slot_0(&device, 2), row(&device, 1));
-    let replay = || added(WORK, || device.submit(&step, &[&kept]).unwrap().wait().unwrap());
+    let step = step_of_slot_0(&device, 2);
+    let kept = row(&device, 1);
+    let replay = || {
+        counter_deltas(RECORDING_CALLS, || device.submit(&step, &[&kept]).unwrap().wait().unwrap())
+    };
     assert_eq!([replay(), replay()], [[1, 0], [0, 0]]);
     drop(device.allocate(MemoryKind::Device, 20 << 20).unwrap());
     device.trim().unwrap();
@@ -69,7 +75,8 @@ fn a_list_is_not_trusted_with_an_address_that_was_freed() {
 
 fn replays_are_queued_behind_one_that_has_not_started() {
     let device = open();
-    let (step, rows) = (step_of_slot_0(&device, 2), [row(&device, 0), row(&device, 1)]);
+    let step = step_of_slot_0(&device, 2);
+    let rows = [row(&device, 0), row(&device, 1)];
     pause(true);
     let done = [0, 1, 1, 0].map(|index| device.submit(&step, &[&rows[index]]).unwrap());
     assert!(!done[0].is_done().unwrap());
@@ -80,16 +87,17 @@ fn replays_are_queued_behind_one_that_has_not_started() {
 
 fn cooperative_kernels_have_lists_of_their_own() {
     let device = open();
-    let (plain, mut recorder) = (kernel(&device, "step", WORDS), device.record());
-    let together = plain.cooperative().unwrap();
-    for (addend, step) in (1..).zip([&together, &plain, &plain, &together]) {
+    let plain = kernel(&device, "step", WORDS);
+    let mut recorder = device.record();
+    let cooperative = plain.cooperative().unwrap();
+    for (addend, step) in (1..).zip([&cooperative, &plain, &plain, &cooperative]) {
         record_step(&mut recorder, step, row_in(0), addend);
         recorder.barrier();
     }
     let commands = recorder.finish().unwrap();
     for (start, row) in (0..).zip([0, 1].map(|start| row(&device, start)).iter()) {
         let replay = || drop(device.submit(&commands, &[row]).unwrap());
-        assert_eq!(added(["zeCommandQueueExecuteCommandLists"], replay), [3]);
+        assert_eq!(counter_deltas(["zeCommandQueueExecuteCommandLists"], replay), [3]);
         assert_row(row, (1..=4).fold(start, stepped));
     }
 }

@@ -11,18 +11,18 @@ use trunnion::{Image, Kernel, args};
 use trunnion_testkit::spirv::from_glsl;
 use trunnion_testkit::{Devices, Target, Trial, compile};
 
-use crate::{ADD, SQUARE_ANY, assert_refused, builder, call, cases, function, vector};
+use crate::{ADD, SQUARE_ANY, assert_rejected, builder, call, cases, function, vector};
 
 cases![
-    the_format_with_addresses_runs_where_there_are_addresses,
-    code_for_one_chip_is_right_or_refused,
-    queries_are_answered_truthfully,
+    the_bda_format_needs_buffer_device_addresses,
+    code_for_a_specific_gpu_is_correct_or_rejected,
+    queries_match_the_devices_features,
 ];
 
-pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
+pub fn tests(devices: &Devices<Device>) -> Vec<Trial> {
     let on_any = [CASES, grids::CASES, shaders::CASES].concat().into_iter();
     let on_any = on_any.flat_map(|(name, body)| devices.tests_on(&["vulkan"], name, body));
-    on_any.chain(simulated::trials()).collect()
+    on_any.chain(simulated::tests()).collect()
 }
 
 fn has_addresses(device: &Device) -> bool {
@@ -48,7 +48,8 @@ const ADVANCE: &str = "#version 450
 
 /// Records a copy of the row in slot 0 to slot 1, and then `word * 31 + 2` on each word of slot 1.
 fn copy_and_advance(device: &Device, advance: &Kernel) -> Result<CommandBuffer> {
-    let (mut recorder, [from, to]) = (device.record(), [0, 1].map(|slot| Slot(slot).at_least(ROW)));
+    let mut recorder = device.record();
+    let [from, to] = [0, 1].map(|slot| Slot(slot).at_least(ROW));
     recorder.copy(from, to)?;
     recorder.barrier();
     // SAFETY: each thread updates one word, and the row has a word for each thread.
@@ -60,22 +61,24 @@ fn row(device: &Device, word: u32) -> Result<Buffer> {
     device.upload(bytemuck::cast_slice(&[word; ROW / 4]))
 }
 
-fn the_format_with_addresses_runs_where_there_are_addresses(device: Device) {
-    let (only, both) = (["--iree-vulkan-dispatch-abi=bda"], ["--iree-vulkan-dispatch-abi=all"]);
+fn the_bda_format_needs_buffer_device_addresses(device: Device) {
+    let only = ["--iree-vulkan-dispatch-abi=bda"];
+    let both = ["--iree-vulkan-dispatch-abi=all"];
     let flags = if has_addresses(&device) { only } else { both };
-    let (add, square) = (function(&device, ADD, &flags), function(&device, SQUARE_ANY, &flags));
+    let add = function(&device, ADD, &flags);
+    let square = function(&device, SQUARE_ANY, &flags);
     let inputs = [1.0, 2.0, 3.0].map(|element| vector(&device, &[element; 4]));
     let sums = inputs.each_ref().map(|input| call(&add, &[input, &inputs[0]]));
     assert_eq!(sums, [2.0, 3.0, 4.0].map(|element| [element; 4]));
     let matrix = Tensor::from_slice(&device, &[1, 3], &[1f32, 2.0, 3.0]).unwrap();
     assert_eq!(call(&square, &[&matrix]), [1.0, 4.0, 9.0]);
     if !has_addresses(&device) {
-        let refused = builder(&device, ADD, &only).build();
-        assert_refused(refused, ErrorKind::Unsupported, &["vulkan-spirv-bda-v1"]);
+        let rejected = builder(&device, ADD, &only).build();
+        assert_rejected(rejected, ErrorKind::Unsupported, &["vulkan-spirv-bda-v1"]);
     }
 }
 
-fn code_for_one_chip_is_right_or_refused(device: Device) {
+fn code_for_a_specific_gpu_is_correct_or_rejected(device: Device) {
     let sums = "
         func.func @sums(%a: tensor<64x64xf32>) -> tensor<4xf32> {
           %flat = tensor.collapse_shape %a [[0, 1]] : tensor<64x64xf32> into tensor<4096xf32>
@@ -102,15 +105,15 @@ fn code_for_one_chip_is_right_or_refused(device: Device) {
         (product, (0..4096).map(dot).collect(), if is_old { "SPIR-V 1.6" } else { "cooperative" }),
     ];
     let input = Tensor::from_slice(&device, &[64, 64], &a).unwrap();
-    for chip in ["--iree-vulkan-target=rdna3", "--iree-vulkan-target=ampere"] {
+    for target_flag in ["--iree-vulkan-target=rdna3", "--iree-vulkan-target=ampere"] {
         for (source, expected, need) in &cases {
-            match builder(&device, source, &[chip]).build() {
+            match builder(&device, source, &[target_flag]).build() {
                 Ok(model) => {
                     assert_eq!(call(&model.only_function().unwrap(), &[&input]), *expected)
                 }
-                refused => {
-                    assert!(!device.info().description.contains("NVIDIA H"), "{refused:?}");
-                    assert_refused(refused, ErrorKind::Unsupported, &[need, "vulkan:0"]);
+                rejected => {
+                    assert!(!device.info().description.contains("NVIDIA H"), "{rejected:?}");
+                    assert_rejected(rejected, ErrorKind::Unsupported, &[need, "vulkan:0"]);
                 }
             }
         }
@@ -119,7 +122,7 @@ fn code_for_one_chip_is_right_or_refused(device: Device) {
 
 /// Returns the device's answers to a module's queries for the supported float widths,
 /// `shaderFloat64`, and the grid limit along y.
-fn answers(device: &Device) -> Vec<i32> {
+fn query_answers(device: &Device) -> Vec<i32> {
     let source = r#"
         func.func @ask() -> (i32, i32, i32) {
           %c0 = arith.constant 0 : index
@@ -136,8 +139,11 @@ fn answers(device: &Device) -> Vec<i32> {
     ask.call_values(&[]).unwrap().into_iter().map(number).collect()
 }
 
-fn queries_are_answered_truthfully(device: Device) {
+fn queries_match_the_devices_features(device: Device) {
     let [halves, doubles] =
         ["shaderFloat16", "shaderFloat64"].map(|name| i32::from(device.has_feature(name).unwrap()));
-    assert_eq!(answers(&device), [halves + 2 * doubles, doubles, device.info().max_grid[1] as i32]);
+    assert_eq!(
+        query_answers(&device),
+        [halves + 2 * doubles, doubles, device.info().max_grid[1] as i32]
+    );
 }

@@ -6,9 +6,9 @@ use super::*;
 
 cases![
     pointers_uniforms_and_lengths_follow_their_slots,
-    a_subgroup_size_is_had_or_refused,
+    a_subgroup_size_is_honoured_or_rejected,
     a_shader_that_is_not_rewritten_survives_new_memory_at_an_old_address,
-    a_workgroup_past_the_limits_is_refused,
+    a_workgroup_past_the_limits_is_rejected,
 ];
 
 fn pointers_uniforms_and_lengths_follow_their_slots(device: Device) {
@@ -21,9 +21,10 @@ fn pointers_uniforms_and_lengths_follow_their_slots(device: Device) {
         void main() { result.at[0] = factors.w * pairs.length() + head + addend; }";
     let kernel = load(&device, from_glsl(source));
     if !has_addresses(&device) {
-        return assert_refused(kernel, ErrorKind::Unsupported, &["bufferDeviceAddress"]);
+        return assert_rejected(kernel, ErrorKind::Unsupported, &["bufferDeviceAddress"]);
     }
-    let (mut recorder, rows) = (device.record(), [0, 1].map(|slot| Slot(slot).at_least(32)));
+    let mut recorder = device.record();
+    let rows = [0, 1].map(|slot| Slot(slot).at_least(32));
     // SAFETY: each binding covers all the bytes that the shader accesses through it.
     unsafe {
         recorder.launch(
@@ -42,29 +43,35 @@ fn pointers_uniforms_and_lengths_follow_their_slots(device: Device) {
     }
 }
 
-fn a_subgroup_size_is_had_or_refused(device: Device) {
+fn a_subgroup_size_is_honoured_or_rejected(device: Device) {
     let source = "#version 450
         #extension GL_KHR_shader_subgroup_arithmetic : require
         layout(local_size_x = 128) in;
         layout(binding = 0) buffer Size { uint size; };
         void main() { uint all = subgroupAdd(1); if (gl_LocalInvocationID.x == 0) size = all; }";
-    let (code, mut had) = (from_glsl(source), 0);
+    let code = from_glsl(source);
+    let mut supported_sizes = 0;
     for size in (0..8).map(|power| 1 << power) {
         let kernel = match load(&device, Image::from(code.clone()).with_subgroup_size(size)) {
             Ok(kernel) => kernel,
-            refused => {
-                assert_refused(refused, ErrorKind::Unsupported, &[&format!("subgroups of {size}")]);
+            rejected => {
+                assert_rejected(
+                    rejected,
+                    ErrorKind::Unsupported,
+                    &[&format!("subgroups of {size}")],
+                );
                 continue;
             }
         };
-        let (mut recorder, seen) = (device.record_once(), row(&device, 0).unwrap());
+        let mut recorder = device.record_once();
+        let seen = row(&device, 0).unwrap();
         // SAFETY: the shader writes one word, which `seen` holds.
         unsafe { recorder.launch(&kernel, [1; 3], args![&seen]) }.unwrap();
         device.submit(&recorder.finish().unwrap(), &[]).unwrap();
         assert_eq!(words_of(&seen)[0], size);
-        had += 1;
+        supported_sizes += 1;
     }
-    assert!(had > 0);
+    assert!(supported_sizes > 0);
 }
 
 fn a_shader_that_is_not_rewritten_survives_new_memory_at_an_old_address(device: Device) {
@@ -84,7 +91,7 @@ fn a_shader_that_is_not_rewritten_survives_new_memory_at_an_old_address(device: 
     assert!(device.statistics().graph_nodes_updated > 0);
 }
 
-fn a_workgroup_past_the_limits_is_refused(device: Device) {
+fn a_workgroup_past_the_limits_is_rejected(device: Device) {
     let source = "#version 450
         layout(local_size_x_id = 0) in;
         layout(constant_id = 1) const uint len = 1;
@@ -93,15 +100,15 @@ fn a_workgroup_past_the_limits_is_refused(device: Device) {
     let with =
         |constants: &[u32]| load(&device, Image::from(from_glsl(source)).with_constants(constants));
     assert_eq!(with(&[64, 64]).unwrap().workgroup_size(), Some([64, 1, 1]));
-    assert_refused(with(&[1 << 20, 1]), ErrorKind::Unsupported, &["1048576 threads along x"]);
-    assert_refused(
+    assert_rejected(with(&[1 << 20, 1]), ErrorKind::Unsupported, &["1048576 threads along x"]);
+    assert_rejected(
         with(&[1, 1 << 20]),
         ErrorKind::Unsupported,
         &["4194304 bytes of shared memory"],
     );
-    let (flat, mut recorder) =
-        (with(&[]).unwrap().with_workgroup_size([2, 2, 1]).unwrap(), device.record());
+    let flat = with(&[]).unwrap().with_workgroup_size([2, 2, 1]).unwrap();
+    let mut recorder = device.record();
     // SAFETY: the shader accesses no buffers.
     unsafe { recorder.launch(&flat, [1; 3], &[]) }.unwrap();
-    assert_refused(recorder.finish(), ErrorKind::InvalidArgument, &["fixes an axis"]);
+    assert_rejected(recorder.finish(), ErrorKind::InvalidArgument, &["fixes an axis"]);
 }

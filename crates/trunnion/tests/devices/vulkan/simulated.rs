@@ -12,29 +12,29 @@ use super::*;
 
 const CACHE: &str = "TRUNNION_CACHE_DIR";
 
-macro_rules! with_traits {
-    ($($traits:literal => $test:ident,)*) => {
-        [$(trial(stringify!($test), $traits, $test)),*]
+macro_rules! with_settings {
+    ($($settings:literal => $test:ident,)*) => {
+        [$(simulated_test(stringify!($test), $settings, $test)),*]
     };
 }
 
-pub fn trials() -> Vec<Trial> {
+pub fn tests() -> Vec<Trial> {
     let hazard = Trial::ignorable_test("vulkan::a_missing_barrier_ends_the_process", || {
         Ok(simulator().map_or_else(absent, |_| a_missing_barrier_ends_the_process()))
     });
-    let all = with_traits! {
+    let all = with_settings! {
         "discrete" => new_buffers_record_nothing,
         "no-addresses" => recordings_are_bounded,
         "no-bytes" => recordings_are_bounded,
-        "integrated" => memory_that_is_not_coherent_keeps_its_neighbours,
-        "allocations=8" => allocations_stay_within_their_number,
+        "integrated" => a_write_to_non_coherent_memory_preserves_adjacent_bytes,
+        "allocations=8" => allocations_stay_within_the_count_limit,
         "no-addresses,range=1024,alignment=256" => descriptors_stay_within_their_limits,
-        "no-doubles" => a_missing_feature_is_denied_and_named,
+        "no-doubles" => a_missing_feature_is_reported_and_named,
         "discrete" => each_call_fails_in_turn,
         "discrete,no-addresses" => each_call_fails_in_turn,
         "discrete,fragile-queue" => each_call_fails_in_turn,
-        "" => pipelines_are_kept_on_disk,
-        "" => a_gpu_in_software_is_not_picked,
+        "" => pipelines_are_cached_on_disk,
+        "" => a_software_gpu_is_not_picked,
         "integrated" => a_real_gpu_comes_first_and_is_picked,
     };
     all.into_iter().chain([hazard]).collect()
@@ -46,30 +46,31 @@ fn absent() -> Completion {
 
 /// Runs `body` in a child process, on a simulator with these `TRUNNION_VULKAN_SIM` settings. With
 /// `integrated`, plain lavapipe is present as a second device.
-fn run_alone(name: &str, traits: &str, body: impl FnOnce()) {
-    let (cache, mut drivers) = (temp_dir(), simulator().unwrap());
-    if traits == "integrated" {
+fn run_on_simulator(name: &str, settings: &str, body: impl FnOnce()) {
+    let cache = temp_dir();
+    let mut drivers = simulator().unwrap();
+    if settings == "integrated" {
         let lavapipe = env::var("VK_LAYER_PATH").unwrap() + "/../icd.d/lvp_icd.x86_64.json:";
         drivers = [lavapipe.into(), drivers].into_iter().collect();
     }
     let variables = [
         ("VK_DRIVER_FILES", &*drivers),
-        ("TRUNNION_VULKAN_SIM", OsStr::new(traits)),
+        ("TRUNNION_VULKAN_SIM", OsStr::new(settings)),
         ("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", OsStr::new("true")),
         (CACHE, cache.path().as_os_str()),
     ];
     let mut variables = variables.map(|(name, value)| (name, Some(value))).to_vec();
-    variables.extend(traits.contains("fragile-queue").then_some((LAYERS, None)));
+    variables.extend(settings.contains("fragile-queue").then_some((LAYERS, None)));
     in_own_process(name, &variables, body);
 }
 
-fn trial(test: &str, traits: &'static str, body: fn(Device)) -> Trial {
-    let name = format!("vulkan::simulated::{test}({traits})");
+fn simulated_test(test: &str, settings: &'static str, body: fn(Device)) -> Trial {
+    let name = format!("vulkan::simulated::{test}({settings})");
     Trial::ignorable_test(name.clone(), move || {
         if simulator().is_none() {
             return Ok(absent());
         }
-        run_alone(&name, traits, || body(Device::open("vulkan").unwrap()));
+        run_on_simulator(&name, settings, || body(Device::open("vulkan").unwrap()));
         Ok(Completion::Completed)
     })
 }
@@ -77,7 +78,8 @@ fn trial(test: &str, traits: &'static str, body: fn(Device)) -> Trial {
 fn a_missing_barrier_ends_the_process() -> Completion {
     let race = || {
         let device = Device::open("vulkan").unwrap();
-        let (advance, row) = (load(&device, from_glsl(ADVANCE)).unwrap(), row(&device, 0).unwrap());
+        let advance = load(&device, from_glsl(ADVANCE)).unwrap();
+        let row = row(&device, 0).unwrap();
         let mut recorder = device.record();
         // SAFETY: the validation layer ends the process before the kernel can race with the copy.
         unsafe { recorder.launch(&advance, [1; 3], args![2u32, &row]) }.unwrap();
@@ -85,7 +87,7 @@ fn a_missing_barrier_ends_the_process() -> Completion {
         device.submit(&recorder.finish().unwrap(), &[]).unwrap();
     };
     let name = "vulkan::a_missing_barrier_ends_the_process";
-    let report = panic::catch_unwind(|| run_alone(name, "no-addresses", race)).unwrap_err();
+    let report = panic::catch_unwind(|| run_on_simulator(name, "no-addresses", race)).unwrap_err();
     let report = report.downcast::<String>().unwrap();
     assert!(report.contains("SYNC-HAZARD") && report.contains("SIGTRAP"), "{report}");
     Completion::Completed
@@ -118,9 +120,10 @@ fn recordings_are_bounded(device: Device) {
     assert_eq!(replay(&device), [7, 199]);
 }
 
-fn memory_that_is_not_coherent_keeps_its_neighbours(device: Device) {
+fn a_write_to_non_coherent_memory_preserves_adjacent_bytes(device: Device) {
     for kind in [MemoryKind::Device, MemoryKind::Host] {
-        let (buffer, mut recorder) = (device.allocate(kind, 4).unwrap(), device.record_once());
+        let buffer = device.allocate(kind, 4).unwrap();
+        let mut recorder = device.record_once();
         recorder.fill(&buffer, &[7]).unwrap();
         device.submit(&recorder.finish().unwrap(), &[]).unwrap();
         buffer.write(1, &[1]).unwrap();
@@ -129,39 +132,39 @@ fn memory_that_is_not_coherent_keeps_its_neighbours(device: Device) {
     assert_eq!((counter("vkQueueSubmit"), counter("vkFlushMappedMemoryRanges")), (2, 2));
 }
 
-fn allocations_stay_within_their_number(device: Device) {
+fn allocations_stay_within_the_count_limit(device: Device) {
     let large = || device.allocate(MemoryKind::Device, 9 << 20);
     let mut held: Vec<_> = (0..9).map_while(|_| large().ok()).collect();
-    assert_refused(large(), ErrorKind::OutOfMemory, &["only 8 allocations"]);
+    assert_rejected(large(), ErrorKind::OutOfMemory, &["only 8 allocations"]);
     held.truncate(3);
     replay(&device);
 }
 
 fn descriptors_stay_within_their_limits(device: Device) {
-    let (advance, buffer) =
-        (load(&device, from_glsl(ADVANCE)).unwrap(), device.upload(&[0; 2048]).unwrap());
+    let advance = load(&device, from_glsl(ADVANCE)).unwrap();
+    let buffer = device.upload(&[0; 2048]).unwrap();
     let launch = |start, len| {
         let mut recorder = device.record();
         // SAFETY: each range has a word for each thread.
         unsafe { recorder.launch(&advance, [1; 3], args![2u32, buffer.span(start, len)?]) }?;
         device.submit(&recorder.finish()?, &[])
     };
-    assert_refused(launch(0, 1028), ErrorKind::Unsupported, &["1028 bytes", "at most 1024"]);
-    assert_refused(launch(64, ROW), ErrorKind::InvalidArgument, &["multiple of 256"]);
+    assert_rejected(launch(0, 1028), ErrorKind::Unsupported, &["1028 bytes", "at most 1024"]);
+    assert_rejected(launch(64, ROW), ErrorKind::InvalidArgument, &["multiple of 256"]);
     launch(256, 1024).unwrap();
     assert_eq!(words_of(&buffer)[63..65], [0, 2]);
 
-    let askew = device.upload(&[0; 128]).unwrap().slice(64, 16).unwrap();
-    let askew = Tensor::from_buffer(askew, trunnion::ElementType::F32, &[4]).unwrap();
-    let sum = function(&device, ADD, &[]).call(&[askew.clone(), askew]);
-    assert_refused(sum, ErrorKind::Unsupported, &["binding 0", "multiple of 256"]);
+    let misaligned = device.upload(&[0; 128]).unwrap().slice(64, 16).unwrap();
+    let misaligned = Tensor::from_buffer(misaligned, trunnion::ElementType::F32, &[4]).unwrap();
+    let sum = function(&device, ADD, &[]).call(&[misaligned.clone(), misaligned]);
+    assert_rejected(sum, ErrorKind::Unsupported, &["binding 0", "multiple of 256"]);
 }
 
-fn a_missing_feature_is_denied_and_named(device: Device) {
-    assert_eq!(answers(&device)[..2], [1, 0]);
+fn a_missing_feature_is_reported_and_named(device: Device) {
+    assert_eq!(query_answers(&device)[..2], [1, 0]);
     assert!(!device.info().has_float64);
     let doubles = from_glsl(&ADVANCE.replace("uint words", "double words"));
-    assert_refused(load(&device, doubles), ErrorKind::Unsupported, &["shaderFloat64", "vulkan:0"]);
+    assert_rejected(load(&device, doubles), ErrorKind::Unsupported, &["shaderFloat64", "vulkan:0"]);
 }
 
 /// Needs no leak check of its own: the validation layer reports objects that outlive a device.
@@ -186,7 +189,7 @@ fn each_call_fails_in_turn(_: Device) {
         match (outcome, device) {
             (Ok(result), _) => assert_eq!(result, expected),
             (Err(error), Ok(device)) if error.kind() == ErrorKind::DeviceLost => {
-                assert_refused(work(&device), ErrorKind::DeviceLost, &["vulkan:0 is lost"]);
+                assert_rejected(work(&device), ErrorKind::DeviceLost, &["vulkan:0 is lost"]);
                 losses += 1;
             }
             (Err(error), device) => {
@@ -200,7 +203,7 @@ fn each_call_fails_in_turn(_: Device) {
     }
 }
 
-fn pipelines_are_kept_on_disk(device: Device) {
+fn pipelines_are_cached_on_disk(device: Device) {
     let warm_loads = || load(&device, from_glsl(ADVANCE)).map(|_| counter("warm caches")).unwrap();
     assert_eq!([warm_loads(), warm_loads()], [0, 1]);
     for file in fs::read_dir(env::var_os(CACHE).unwrap()).unwrap() {
@@ -209,18 +212,22 @@ fn pipelines_are_kept_on_disk(device: Device) {
     assert_eq!([warm_loads(), warm_loads()], [1, 2]);
 }
 
-fn picked(device: &Device) -> Result<Model> {
+fn model_on_default_device(device: &Device) -> Result<Model> {
     Model::builder(crate::module(device, ADD, &[])).build()
 }
 
-fn a_gpu_in_software_is_not_picked(device: Device) {
+fn a_software_gpu_is_not_picked(device: Device) {
     assert_eq!(device.info().class, DeviceClass::Software);
-    assert_refused(picked(&device), ErrorKind::Unavailable, &["vulkan:0", "only when it is named"]);
+    assert_rejected(
+        model_on_default_device(&device),
+        ErrorKind::Unavailable,
+        &["vulkan:0", "only when it is named"],
+    );
 }
 
 fn a_real_gpu_comes_first_and_is_picked(device: Device) {
     let driver = Driver::all().find(|driver| driver.name() == "vulkan").unwrap();
     let classes: Vec<_> = driver.devices().unwrap().iter().map(|info| info.class).collect();
     assert_eq!(classes, [DeviceClass::IntegratedGpu, DeviceClass::Software]);
-    assert_eq!(picked(&device).unwrap().device().info().name, "vulkan:0");
+    assert_eq!(model_on_default_device(&device).unwrap().device().info().name, "vulkan:0");
 }

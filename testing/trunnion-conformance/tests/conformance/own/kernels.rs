@@ -46,7 +46,7 @@ pub fn other_images(driver: &str) -> Vec<&'static [u8]> {
 /// checked-in image for the simulated GPUs.
 fn for_amd(name: &str, checked_in: &'static [u8]) -> &'static [u8] {
     match std::env::var_os("TRUNNION_AMD_IMAGES") {
-        Some(folder) => std::fs::read(Path::new(&folder).join(name)).unwrap().leak(),
+        Some(dir) => std::fs::read(Path::new(&dir).join(name)).unwrap().leak(),
         None => checked_in,
     }
 }
@@ -86,7 +86,8 @@ fn echo(
 }
 
 fn place(group: &Workgroup, out: &[Cell<u32>]) {
-    let ([x, y, z], [width, height, depth]) = (group.id, group.size);
+    let [x, y, z] = group.id;
+    let [width, height, depth] = group.size;
     let threads = width * height * depth;
     let first = ((z * group.grid[1] + y) * group.grid[0] + x) * threads;
     for at in 0..threads {
@@ -104,7 +105,8 @@ fn advance(group: &Workgroup, addend: u32, words: &[Cell<u32>]) {
 
 fn reverse(group: &Workgroup, words: &[Cell<u32>], count: u32) {
     let words = &words[(group.id[0] * count) as usize..][..count as usize];
-    let (dynamic, first) = (&group.shared_memory::<u32>()[..count as usize], words[0].get());
+    let dynamic = &group.shared_memory::<u32>()[..count as usize];
+    let first = words[0].get();
     dynamic.iter().zip(words).for_each(|(kept, word)| kept.set(word.get()));
     words.iter().zip(dynamic.iter().rev()).for_each(|(word, kept)| word.set(kept.get() + first));
 }

@@ -6,7 +6,7 @@ mod loading;
 
 use trunnion_hal::{Argument, Binding, Executable, Image, Kernel, Recorder, Result, args};
 
-use crate::rig::*;
+use crate::fixture::*;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
@@ -14,28 +14,38 @@ pub fn register(suite: &mut Suite) {
     launches::register(suite);
 }
 
-fn try_load(rig: &Rig, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
+fn try_load(fixture: &Fixture, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
     // SAFETY: every image is built from the suite's sources, so its code is trusted.
-    unsafe { rig.load_any(images) }
+    unsafe { fixture.load_any(images) }
 }
 
-fn load(rig: &Rig) -> Executable {
-    try_load(rig, kernels::images()).unwrap()
+fn load(fixture: &Fixture) -> Executable {
+    try_load(fixture, kernels::images()).unwrap()
 }
 
 /// Returns the named kernel, with a workgroup size of `threads` along x.
-fn sized(executable: &Executable, name: &str, threads: u32) -> Kernel {
+fn sized_kernel(executable: &Executable, name: &str, threads: u32) -> Kernel {
     executable.kernel(name).unwrap().with_workgroup_size([threads, 1, 1]).unwrap()
 }
 
-fn try_launch(to: &mut Recorder, kernel: &Kernel, groups: u32, with: &[Argument]) -> Result<()> {
+fn try_launch(
+    recorder: &mut Recorder,
+    kernel: &Kernel,
+    groups: u32,
+    arguments: &[Argument],
+) -> Result<()> {
     // SAFETY: each test binds buffers that cover its grid, and puts barriers between dependent
     // work.
-    unsafe { to.launch(kernel, [groups, 1, 1], with) }
+    unsafe { recorder.launch(kernel, [groups, 1, 1], arguments) }
 }
 
 /// Records a launch that applies [`stepped`] to each word of a row.
-fn advance<'a>(to: &mut Recorder, of: &Executable, row: impl Into<Binding<'a>>, addend: u32) {
-    let kernel = sized(of, "advance", ROW_WORDS as u32 / 2);
-    try_launch(to, &kernel, 2, args![addend, row.into()]).unwrap();
+fn advance<'a>(
+    recorder: &mut Recorder,
+    executable: &Executable,
+    row: impl Into<Binding<'a>>,
+    addend: u32,
+) {
+    let kernel = sized_kernel(executable, "advance", ROW_WORDS as u32 / 2);
+    try_launch(recorder, &kernel, 2, args![addend, row.into()]).unwrap();
 }

@@ -18,8 +18,8 @@ pub const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, Memory
 /// The binding table for commands that use no slot.
 pub const NO_SLOTS: &[Buffer] = &[];
 
-/// The number of words in a row, the buffer that [`Rig::step`] and [`Rig::add`] work on. A row is
-/// the smallest size that keeps consecutive bindings aligned.
+/// The number of words in a row, the buffer that [`Fixture::step`] and [`Fixture::add`] work on. A
+/// row is the smallest size that keeps consecutive bindings aligned.
 pub const ROW_WORDS: usize = 16;
 pub const ROW: usize = 4 * ROW_WORDS;
 
@@ -29,13 +29,13 @@ static SPIN_ROUNDS: LazyLock<u32> = LazyLock::new(|| {
     std::env::var("TRUNNION_SPIN_ROUNDS").map_or(2_000_000, |rounds| rounds.parse().unwrap())
 });
 
-pub struct Rig {
+pub struct Fixture {
     pub name: &'static str,
     device: Device,
     executable: OnceLock<Executable>,
 }
 
-impl Deref for Rig {
+impl Deref for Fixture {
     type Target = Device;
 
     fn deref(&self) -> &Device {
@@ -43,7 +43,7 @@ impl Deref for Rig {
     }
 }
 
-impl Rig {
+impl Fixture {
     pub fn open(name: &'static str) -> Result<Self> {
         Ok(Self { name, device: trunnion_drivers::open(name)?, executable: OnceLock::new() })
     }
@@ -61,7 +61,7 @@ impl Rig {
         matches!(self.name, "amdgpu" | "hip")
     }
 
-    pub fn takes_spirv(&self) -> bool {
+    pub fn uses_spirv(&self) -> bool {
         Target::for_device(self.name) == Target::Vulkan
     }
 
@@ -80,7 +80,7 @@ impl Rig {
     }
 
     /// Allocates a buffer of `kind` that holds `data`.
-    pub fn holding(&self, kind: MemoryKind, data: &[u8]) -> Buffer {
+    pub fn buffer_with(&self, kind: MemoryKind, data: &[u8]) -> Buffer {
         let buffer = self.allocate(kind, data.len()).unwrap();
         buffer.write(0, data).unwrap();
         buffer
@@ -102,7 +102,7 @@ impl Rig {
 
     /// Records the same commands as a one-shot and as a reusable command buffer, because a driver
     /// may execute the two differently.
-    pub fn both_forms(&self, record: impl Fn(&mut Recorder)) -> [CommandBuffer; 2] {
+    pub fn one_shot_and_reusable(&self, record: impl Fn(&mut Recorder)) -> [CommandBuffer; 2] {
         [self.record_once(), self.record()].map(|recorder| finish(recorder, &record))
     }
 
@@ -253,52 +253,52 @@ pub fn assert_error<T: Debug>(outcome: Result<T>, kind: ErrorKind, phrases: &[&s
 
 /// Asserts that `outcome` is an `InvalidArgument` error whose message contains each of `phrases`.
 #[track_caller]
-pub fn assert_refused<T: Debug>(outcome: Result<T>, phrases: &[&str]) {
+pub fn assert_rejected<T: Debug>(outcome: Result<T>, phrases: &[&str]) {
     assert_error(outcome, ErrorKind::InvalidArgument, phrases);
 }
 
 /// Returns the error with which tests fail a semaphore or a callback on purpose.
-pub fn mishap() -> Error {
+pub fn injected_error() -> Error {
     Error::new(ErrorKind::Io, "the input never came")
 }
 
 #[track_caller]
-pub fn assert_mishap<T: Debug>(outcome: Result<T>) {
-    assert_error(outcome, mishap().kind(), &[&mishap().to_string()]);
+pub fn assert_injected_error<T: Debug>(outcome: Result<T>) {
+    assert_error(outcome, injected_error().kind(), &[&injected_error().to_string()]);
 }
 
 /// Allocates aligned rows in host memory for imports, and counts the rows not yet dropped.
 #[derive(Default)]
-pub struct Lender(Arc<AtomicUsize>);
+pub struct TrackedRows(Arc<AtomicUsize>);
 
 #[repr(C, align(64))]
-struct Loan {
+struct TrackedRow {
     row: [u8; ROW],
-    out: Arc<AtomicUsize>,
+    live: Arc<AtomicUsize>,
 }
 
-impl Lender {
+impl TrackedRows {
     pub fn row(&self, value: u32) -> Bytes {
         self.0.fetch_add(1, SeqCst);
         let row = bytes_of(&[value; ROW_WORDS]).try_into().unwrap();
-        Bytes::from_owner(Loan { row, out: self.0.clone() })
+        Bytes::from_owner(TrackedRow { row, live: self.0.clone() })
     }
 
-    pub fn rows_out(&self) -> usize {
+    pub fn live_rows(&self) -> usize {
         self.0.load(SeqCst)
     }
 }
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for TrackedRow {
     fn as_ref(&self) -> &[u8] {
         &self.row
     }
 }
 
-impl Drop for Loan {
+impl Drop for TrackedRow {
     fn drop(&mut self) {
         // Poison the row, so that work that still reads it produces a wrong result.
         std::hint::black_box(&mut self.row).fill(0xEE);
-        self.out.fetch_sub(1, SeqCst);
+        self.live.fetch_sub(1, SeqCst);
     }
 }

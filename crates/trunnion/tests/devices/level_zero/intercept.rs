@@ -22,11 +22,11 @@ pub fn ok(result: ze_result_t) {
 }
 
 /// Returns and clears the log of destroyed objects and of indirect-access flags that were set.
-pub fn seen() -> Vec<String> {
+pub fn take_log() -> Vec<String> {
     std::mem::take(&mut LOG.lock().unwrap())
 }
 
-fn note(entry: impl ToString) {
+fn log_call(entry: impl ToString) {
     LOG.lock().unwrap().push(entry.to_string());
 }
 
@@ -46,26 +46,26 @@ pub fn open(indices: &[usize], change: impl FnOnce(&mut Api)) -> (DeviceGroup, C
 }
 
 unsafe extern "C" fn destroy_queue(queue: ze_command_queue_handle_t) -> ze_result_t {
-    note("queue");
+    log_call("queue");
     // SAFETY: the caller guarantees that `queue` is valid and no longer in use.
     unsafe { (REAL.zeCommandQueueDestroy)(queue) }
 }
 
 unsafe extern "C" fn destroy_context(context: ze_context_handle_t) -> ze_result_t {
-    note("context");
+    log_call("context");
     // SAFETY: the caller guarantees that `context` is valid and no longer in use.
     unsafe { (REAL.zeContextDestroy)(context) }
 }
 
 unsafe extern "C" fn free(context: ze_context_handle_t, start: *mut c_void) -> ze_result_t {
     let is_host = describe(context, start).0 == ZE_MEMORY_TYPE_HOST;
-    note(if is_host { "host memory" } else { "device's memory" });
+    log_call(if is_host { "host memory" } else { "device's memory" });
     // SAFETY: the caller guarantees that `start` is an unused allocation of `context`.
     unsafe { (REAL.zeMemFree)(context, start) }
 }
 
 unsafe extern "C" fn set_indirect_access(kernel: ze_kernel_handle_t, flags: u32) -> ze_result_t {
-    note(format_args!("flags {flags}"));
+    log_call(format_args!("flags {flags}"));
     // SAFETY: the caller guarantees that `kernel` is a valid handle.
     unsafe { (REAL.zeKernelSetIndirectAccess)(kernel, flags) }
 }
@@ -73,9 +73,9 @@ unsafe extern "C" fn set_indirect_access(kernel: ze_kernel_handle_t, flags: u32)
 /// Returns the memory type and the device handle that Level Zero reports for an address.
 pub fn describe(context: ze_context_handle_t, at: *mut c_void) -> (ze_memory_type_t, u64) {
     let stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES;
-    let mut about = ze_memory_allocation_properties_t { stype, ..Default::default() };
+    let mut properties = ze_memory_allocation_properties_t { stype, ..Default::default() };
     let mut device = null_mut();
     // SAFETY: the context is valid, and the query accepts any address.
-    ok(unsafe { (REAL.zeMemGetAllocProperties)(context, at, &mut about, &mut device) });
-    (about.type_, device.addr() as u64)
+    ok(unsafe { (REAL.zeMemGetAllocProperties)(context, at, &mut properties, &mut device) });
+    (properties.type_, device.addr() as u64)
 }

@@ -17,17 +17,22 @@ use trunnion_testkit::rust_blocks;
 type Outcome = std::result::Result<(), Box<dyn std::error::Error>>;
 
 #[test]
-fn every_block_of_the_manual_is_in_this_file() {
-    let squeezed = |code: &str| code.split_whitespace().collect::<String>();
-    let (here, root) = (squeezed(include_str!("manual.rs")), Path::new("../.."));
-    let pages = ["docs", "docs/drivers"].map(|folder| fs::read_dir(root.join(folder)).unwrap());
+fn every_rust_block_of_the_docs_is_in_this_file() {
+    let without_whitespace = |code: &str| code.split_whitespace().collect::<String>();
+    let here = without_whitespace(include_str!("doc_examples.rs"));
+    let root = Path::new("../..");
+    let pages = ["docs", "docs/drivers"].map(|dir| fs::read_dir(root.join(dir)).unwrap());
     let pages = pages.into_iter().flatten().map(|entry| entry.unwrap().path());
     // The Rust in `testing-amd.md` quotes the simulator's source, and is not an example.
     let pages = pages.filter(|page| page.is_file() && !page.ends_with("testing-amd.md"));
     for page in pages.chain([root.join("README.md")]) {
         for (line, code) in rust_blocks(&fs::read_to_string(&page).unwrap()) {
             let page = page.display();
-            assert!(here.contains(&squeezed(&code)), "copy {page}:{line} into {}", file!());
+            assert!(
+                here.contains(&without_whitespace(&code)),
+                "copy {page}:{line} into {}",
+                file!()
+            );
         }
     }
 }

@@ -7,7 +7,7 @@ use super::*;
 
 /// A user kernel's image and a compiled executable. Each has a kernel named `step`.
 pub struct Images {
-    own: Vec<u8>,
+    user: Vec<u8>,
     compiled: Vec<u8>,
 }
 
@@ -17,7 +17,7 @@ impl Images {
             "../../../../../testing/trunnion-conformance/tests/conformance/kernels.mlir"
         );
         let compiled = compile(source, Target::Vulkan, &["--compile-mode=hal-executable"]);
-        Self { own: spirv(), compiled: std::fs::read(compiled).unwrap() }
+        Self { user: spirv(), compiled: std::fs::read(compiled).unwrap() }
     }
 }
 
@@ -29,40 +29,43 @@ pub fn expected() -> Vec<u32> {
 }
 
 /// Opens both GPUs, uses them, closes them and returns the rows. Stops at the first error.
-pub fn tour(images: &Images) -> Result<Vec<u32>> {
-    let context = LevelZeroContext::open(&BOTH)?;
+pub fn run_scenario(images: &Images) -> Result<Vec<u32>> {
+    let context = LevelZeroContext::open(&BOTH_GPUS)?;
     let words = work(&context, images)?;
     context.close().map(|()| words)
 }
 
 fn work(context: &LevelZeroContext, images: &Images) -> Result<Vec<u32>> {
-    let (device, len) = (&context[0], 4 * WORDS);
+    let device = &context[0];
+    let len = 4 * WORDS;
     drop(context.take_queue(device)?);
-    let step = try_load(device, images.own.clone())?.kernel("step")?;
+    let step = try_load(device, images.user.clone())?.kernel("step")?;
     let step = step.with_workgroup_size([WORDS as u32, 1, 1])?;
-    let [own, shared, host] = [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host];
-    let (own, shared) =
-        (device.allocate(own, 9 << 20)?.slice(0, len)?, device.allocate(shared, len)?);
-    let (host, peer) = (device.allocate(host, len)?, context[1].allocate(own.kind(), len)?);
+    let [local, shared, host] = [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host];
+    let local = device.allocate(local, 9 << 20)?.slice(0, len)?;
+    let shared = device.allocate(shared, len)?;
+    let host = device.allocate(host, len)?;
+    let peer = context[1].allocate(local.kind(), len)?;
     // SAFETY: the clone of `host` keeps the memory alive, and only the imported buffer accesses it.
-    let adopted = unsafe { context[1].import_raw(host.kind(), host.address(), len, host.clone()) }?;
-    adopted.write(0, &vec![5; len])?;
+    let imported =
+        unsafe { context[1].import_raw(host.kind(), host.address(), len, host.clone()) }?;
+    imported.write(0, &vec![5; len])?;
 
     let mut recorder = device.record_once();
-    recorder.fill(&own, &[1, 2, 3, 4])?;
+    recorder.fill(&local, &[1, 2, 3, 4])?;
     recorder.update(&shared, bytemuck::cast_slice(&[7u32; WORDS]))?;
-    device.submit(&recorder.finish()?, &[&own])?;
+    device.submit(&recorder.finish()?, &[&local])?;
 
     let mut recorder = device.record();
     // SAFETY: each thread updates one word, and a row has a word for each thread.
     unsafe {
         recorder.launch(&step, [1; 3], args![row_in(0), 2u32])?;
         recorder.barrier();
-        let together = step.cooperative().unwrap_or(step.clone());
-        recorder.launch(&together, [1; 3], args![row_in(0), 3u32])?;
+        let cooperative = step.cooperative().unwrap_or(step.clone());
+        recorder.launch(&cooperative, [1; 3], args![row_in(0), 3u32])?;
     }
     let commands = recorder.finish()?;
-    device.submit(&commands, &[&own])?.wait()?;
+    device.submit(&commands, &[&local])?.wait()?;
     device.submit(&commands, &[&shared])?.is_done()?;
 
     let compiled = try_load(device, images.compiled.clone())?.kernel("step")?;
@@ -73,19 +76,20 @@ fn work(context: &LevelZeroContext, images: &Images) -> Result<Vec<u32>> {
     let mut recorder = device.record();
     // SAFETY: each workgroup updates one word, and a row has a word for each workgroup.
     unsafe { recorder.dispatch_indirect(&compiled, &counts, &[3], &[row_in(0)]) }?;
-    match device.profile(&recorder.finish()?, &[&own]) {
+    match device.profile(&recorder.finish()?, &[&local]) {
         // Without a device, Intel's driver never writes the timestamps that the profile reads.
         Err(error) if !is_simulated() && error.to_string().contains("NOT_READY") => {}
         outcome => drop(outcome?),
     }
 
-    match is_simulated() {
-        true => own.copy_to(&peer)?,
+    if is_simulated() {
+        local.copy_to(&peer)?;
+    } else {
         // Without a device, Intel's driver crashes in the copy with which it probes peer access.
-        false => peer.write(0, &own.to_vec()?)?,
+        peer.write(0, &local.to_vec()?)?;
     }
     let mut bytes = Vec::new();
-    for row in [own, shared, adopted, peer] {
+    for row in [local, shared, imported, peer] {
         bytes.extend(row.to_vec()?);
     }
     context.iter().try_for_each(|device| device.trim())?;

@@ -7,19 +7,19 @@ use trunnion::{ErrorKind, Image};
 use trunnion_testkit::spirv::{from_assembly, from_glsl};
 
 use super::*;
-use crate::assert_refused;
+use crate::assert_rejected;
 
 super::cases![
-    a_module_is_compiled_once_for_each_chip_and_again_when_damaged,
-    a_native_binary_runs_only_on_its_own_chip,
-    a_failed_build_gives_its_log,
-    what_a_device_cannot_run_is_refused_by_name,
+    a_module_is_compiled_once_per_architecture_and_again_when_damaged,
+    a_native_binary_runs_only_on_its_architecture,
+    a_failed_build_reports_its_log,
+    unsupported_features_are_rejected_by_name,
     constants_specialise_a_kernel,
 ];
 
 fn cached_files() -> Vec<PathBuf> {
-    let folder = fs::read_dir(std::env::var_os("TRUNNION_CACHE_DIR").unwrap()).unwrap();
-    folder.map(|file| file.unwrap().path()).collect()
+    let dir = fs::read_dir(std::env::var_os("TRUNNION_CACHE_DIR").unwrap()).unwrap();
+    dir.map(|file| file.unwrap().path()).collect()
 }
 
 /// Returns the only native binary in the cache, without the checksum that precedes it.
@@ -30,7 +30,7 @@ fn native_binary() -> Vec<u8> {
 
 /// Runs a kernel on the named device, and returns how many SPIR-V builds that took.
 fn builds_to_run_on(name: &str) -> [u64; 1] {
-    added(["SPIR-V builds"], || {
+    counter_deltas(["SPIR-V builds"], || {
         let device = Device::open(name).unwrap();
         let row = row(&device, 1);
         device.submit(&step_of_slot_0(&device, 2), &[&row]).unwrap();
@@ -38,70 +38,74 @@ fn builds_to_run_on(name: &str) -> [u64; 1] {
     })
 }
 
-fn a_module_is_compiled_once_for_each_chip_and_again_when_damaged() {
-    let in_turn =
-        || [BOTH, BOTH].concat().into_iter().flat_map(builds_to_run_on).collect::<Vec<_>>();
-    assert_eq!(in_turn(), [1, 1, 0, 0]);
+fn a_module_is_compiled_once_per_architecture_and_again_when_damaged() {
+    let builds_per_run = || {
+        [BOTH_GPUS, BOTH_GPUS].concat().into_iter().flat_map(builds_to_run_on).collect::<Vec<_>>()
+    };
+    assert_eq!(builds_per_run(), [1, 1, 0, 0]);
     for file in cached_files() {
         let bytes = fs::read(&file).unwrap();
         fs::write(&file, &bytes[..bytes.len() - 1]).unwrap();
     }
-    assert_eq!(in_turn(), [1, 1, 0, 0]);
+    assert_eq!(builds_per_run(), [1, 1, 0, 0]);
 }
 
-fn a_native_binary_runs_only_on_its_own_chip() {
-    builds_to_run_on(BOTH[0]);
-    let (device, binary) = (open(), native_binary());
-    let (row, mut recorder) = (row(&device, 1), device.record());
-    let builds = added(["SPIR-V builds"], || {
+fn a_native_binary_runs_only_on_its_architecture() {
+    builds_to_run_on(BOTH_GPUS[0]);
+    let device = open();
+    let binary = native_binary();
+    let row = row(&device, 1);
+    let mut recorder = device.record();
+    let builds = counter_deltas(["SPIR-V builds"], || {
         let step = try_load(&device, binary.clone()).unwrap().kernel("step").unwrap();
         let step = step.with_workgroup_size([WORDS as u32, 1, 1]).unwrap();
         // SAFETY: the launch is rejected for its argument's size, so it never runs.
         let wrong = unsafe { recorder.launch(&step, [1; 3], args![&row, 2u64]) };
-        assert_refused(wrong, ErrorKind::InvalidArgument, &["4-byte integer"]);
+        assert_rejected(wrong, ErrorKind::InvalidArgument, &["4-byte integer"]);
         record_step(&mut recorder, &step, &row, 2);
     });
     device.submit(&recorder.finish().unwrap(), &[&row]).unwrap();
     assert_row(&row, 33);
     assert_eq!(builds, [0]);
 
-    let other = Device::open(BOTH[1]).unwrap();
-    let chip = [&other.info().architecture[..]];
-    assert_refused(try_load(&other, binary.clone()), ErrorKind::Unsupported, &chip);
+    let other = Device::open(BOTH_GPUS[1]).unwrap();
+    let architecture = [&other.info().architecture[..]];
+    assert_rejected(try_load(&other, binary.clone()), ErrorKind::Unsupported, &architecture);
     // SAFETY: both images are built from `kernels.cl`, so their code is trusted.
     assert!(unsafe { other.load_any([binary.clone().into(), spirv().into()]) }.is_ok());
 
     let half = binary[..binary.len() / 2].to_vec();
-    assert_refused(try_load(&device, half), ErrorKind::InvalidData, &[]);
-    let (mut stripped, section_type) = (binary.clone(), 0xFF00_0009u32.to_le_bytes());
+    assert_rejected(try_load(&device, half), ErrorKind::InvalidData, &[]);
+    let mut stripped = binary.clone();
+    let section_type = 0xFF00_0009u32.to_le_bytes();
     stripped[binary.windows(4).rposition(|bytes| bytes == section_type).unwrap()] = 0x14;
-    assert_refused(try_load(&device, stripped), ErrorKind::Unsupported, &["lacks the SPIR-V"]);
+    assert_rejected(try_load(&device, stripped), ErrorKind::Unsupported, &["lacks the SPIR-V"]);
 }
 
 pub const UNLINKED: &str =
     "void nowhere(global int *x); kernel void calls(global int *x) { nowhere(x); }";
 
-fn a_failed_build_gives_its_log() {
+fn a_failed_build_reports_its_log() {
     let failed = try_load(&open(), from_opencl(UNLINKED));
-    assert_refused(failed, ErrorKind::InvalidData, &["build log", "nowhere"]);
+    assert_rejected(failed, ErrorKind::InvalidData, &["build log", "nowhere"]);
 }
 
-fn what_a_device_cannot_run_is_refused_by_name() {
-    let devices = BOTH.map(|name| Device::open(name).unwrap());
+fn unsupported_features_are_rejected_by_name() {
+    let devices = BOTH_GPUS.map(|name| Device::open(name).unwrap());
     let sized =
         |attribute| format!("__attribute__(({attribute})) kernel void k(global int *x) {{}}");
-    for (place, source, fault) in [
+    for (index, source, phrase) in [
         (1, "kernel void k(global double *x) { *x *= 3; }".into(), "Float64"),
         (0, sized("intel_reqd_sub_group_size(8)"), "subgroups of 8"),
         (1, sized("reqd_work_group_size(32, 32, 1)"), "at most 512"),
         (0, "kernel void k(local int *a, local int *b) { *a = *b; }".into(), "local memory"),
         (0, "kernel void k(read_only image2d_t image) {}".into(), "parameter 0 is an image"),
     ] {
-        let refused = try_load(&devices[place], from_opencl(&source));
-        assert_refused(refused, ErrorKind::Unsupported, &[fault]);
+        let rejected = try_load(&devices[index], from_opencl(&source));
+        assert_rejected(rejected, ErrorKind::Unsupported, &[phrase]);
     }
     let shader = from_glsl("#version 450\nlayout(local_size_x = 1) in;\nvoid main() {}");
-    assert_refused(try_load(&devices[0], shader), ErrorKind::Unsupported, &["shaders"]);
+    assert_rejected(try_load(&devices[0], shader), ErrorKind::Unsupported, &["shaders"]);
     assert_eq!(count("objects") - count("fences"), 10, "a context, a queue and three slabs each");
 }
 

@@ -4,12 +4,12 @@ use trunnion::ErrorKind::{InvalidArgument, Unsupported};
 use trunnion::{Buffer, Device, ElementType, Semaphore, Tensor};
 
 use crate::{
-    RUNNING_TOTAL, assert_refused, builder, call, cases, floats, function, module, vector,
+    RUNNING_TOTAL, assert_rejected, builder, call, cases, floats, function, module, vector,
 };
 
 cases![
     every_type_of_element_passes_in_and_out,
-    empty_tensors_pass_beside_others,
+    empty_and_nonempty_tensors_pass_together,
     a_call_writes_only_the_storage_that_it_is_given,
     modules_in_a_diamond_share_their_librarys_state,
 ];
@@ -44,7 +44,7 @@ fn every_type_of_element_passes_in_and_out(device: Device) {
     }
 }
 
-fn empty_tensors_pass_beside_others(device: Device) {
+fn empty_and_nonempty_tensors_pass_together(device: Device) {
     let source = "
         func.func @join(%never: tensor<0x3xf32>, %a: tensor<?xf32>, %b: tensor<?xf32>)
             -> (tensor<0x3xf32>, tensor<?xf32>, tensor<f32>) {
@@ -56,7 +56,8 @@ fn empty_tensors_pass_beside_others(device: Device) {
         }";
     let join = function(&device, source, &[]);
     let never = Tensor::from_slice::<f32>(&device, &[0, 3], &[]).unwrap();
-    let (none, some) = (&[][..], &[1.0, 2.0][..]);
+    let none = &[][..];
+    let some = &[1.0, 2.0][..];
     for (a, b) in [(none, none), (none, some), (some, none), (some, some), (none, none)] {
         let outputs = join.call(&[never.clone(), vector(&device, a), vector(&device, b)]).unwrap();
         let shapes: Vec<_> = outputs.iter().map(Tensor::shape).collect();
@@ -73,7 +74,8 @@ fn a_call_writes_only_the_storage_that_it_is_given(device: Device) {
           return %square : tensor<?xf32>
         }";
     let square = function(&device, source, &["--iree-execution-model=async-external"]);
-    let (mut expected, steps) = (vec![-1f32; 64], Semaphore::new(0));
+    let mut expected = vec![-1f32; 64];
+    let steps = Semaphore::new(0);
     let arena = device.upload(bytemuck::cast_slice(&expected)).unwrap();
     let inputs = |elements: &[f32], to: Buffer| [vector(&device, elements).into(), to.into()];
     for (step, (start, elements)) in (1..).zip([(16, &[2.0, 3.0, 4.0][..]), (32, &[5.0])]) {
@@ -85,7 +87,7 @@ fn a_call_writes_only_the_storage_that_it_is_given(device: Device) {
         assert_eq!(floats(&outputs[0]), squares);
     }
     let too_short = square.call_values(&inputs(&[1.0; 3], arena.slice(0, 8).unwrap()));
-    assert_refused(too_short, InvalidArgument, &["8 bytes", "12"]);
+    assert_rejected(too_short, InvalidArgument, &["8 bytes", "12"]);
     assert_eq!(arena.to_vec().unwrap(), bytemuck::cast_slice::<_, u8>(&expected));
 }
 
@@ -112,7 +114,7 @@ fn modules_in_a_diamond_share_their_librarys_state(device: Device) {
     let [left, right] = sides.map(|source| module(&device, &source, &[]));
     let top = || builder(&device, &caller("top", ["left.step", "right.step"]), &[]);
     let lacking = top().library(base.clone()).library(left.clone()).build();
-    assert_refused(lacking, Unsupported, &["right"]);
+    assert_rejected(lacking, Unsupported, &["right"]);
 
     let step = top().library(base).library(left).library(right).build().unwrap();
     let mut totals = [1.0, 2.0, 3.0, 4.0];

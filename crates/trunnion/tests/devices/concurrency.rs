@@ -4,11 +4,11 @@ use std::thread;
 
 use trunnion::{Device, ErrorKind, Value};
 
-use crate::{assert_refused, call, cases, floats, function, vector};
+use crate::{assert_rejected, call, cases, floats, function, vector};
 
 cases![
     sixteen_threads_lose_no_update,
-    calls_that_run_out_of_memory_spoil_no_others,
+    calls_that_run_out_of_memory_do_not_affect_others,
     state_outlasts_a_call_that_runs_out_of_memory
 ];
 
@@ -41,7 +41,7 @@ fn sixteen_threads_lose_no_update(device: Device) {
     }
 }
 
-fn calls_that_run_out_of_memory_spoil_no_others(device: Device) {
+fn calls_that_run_out_of_memory_do_not_affect_others(device: Device) {
     // The function has already queued work and holds memory when its oversized allocation fails.
     let source = "
         func.func @repeat(%a: tensor<4xf32>, %count: i64) -> (tensor<4xf32>, tensor<?xf32>) {
@@ -55,13 +55,13 @@ fn calls_that_run_out_of_memory_spoil_no_others(device: Device) {
     for flags in [&[][..], &["--iree-execution-model=async-external"]] {
         let repeat = function(&device, source, flags);
         let held_after_rounds = |rounds| {
-            on_each_thread(|own| {
-                let a = Value::from(vector(&device, &[own; 4]));
+            on_each_thread(|value| {
+                let a = Value::from(vector(&device, &[value; 4]));
                 for _ in 0..rounds {
                     let too_many = repeat.call_values(&[a.clone(), (1i64 << 50).into()]);
-                    assert_refused(too_many, ErrorKind::OutOfMemory, &["cannot allocate"]);
+                    assert_rejected(too_many, ErrorKind::OutOfMemory, &["cannot allocate"]);
                     let outputs = repeat.call_values(&[a.clone(), 3i64.into()]).unwrap();
-                    assert_eq!(floats(&outputs[1]), [2.0 * own; 3]);
+                    assert_eq!(floats(&outputs[1]), [2.0 * value; 3]);
                 }
             });
             device.wait_idle().unwrap();
@@ -88,7 +88,7 @@ fn state_outlasts_a_call_that_runs_out_of_memory(device: Device) {
         for expected in [2.0, 4.0, 8.0] {
             assert_eq!(floats(&double.call_values(&[3i64.into()]).unwrap()[0]), [expected; 4]);
             let too_many = double.call_values(&[(1i64 << 50).into()]);
-            assert_refused(too_many, ErrorKind::OutOfMemory, &["cannot allocate"]);
+            assert_rejected(too_many, ErrorKind::OutOfMemory, &["cannot allocate"]);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{mem, ptr, thread};
 use trunnion::{
     Device, ErrorKind, Function, Model, Result, Semaphore, Tensor, recover_from_kernel_faults,
 };
-use trunnion_testkit::{Target, in_forked_child, in_own_process};
+use trunnion_testkit::{Target, in_forked_child};
 
 use crate::module;
 
@@ -18,8 +18,8 @@ const COUNT: usize = 1 << 16;
 const BAD_INDEX: i64 = 1 << 50;
 
 fn in_own_process(test: &str, body: impl FnOnce()) {
-    in_own_process(
-        &format!("survival::{test}"),
+    trunnion_testkit::in_own_process(
+        &format!("recovery::{test}"),
         &[("TRUNNION_CPU_THREADS", Some("4".as_ref()))],
         body,
     );
@@ -59,7 +59,8 @@ fn a_fault_fails_a_call_but_loses_the_device_if_the_call_was_only_queued() {
                 assert_faulted(pick(model, BAD_INDEX), ErrorKind::Failed);
                 assert_eq!(pick(model, 2).unwrap(), 12.0);
             }
-            let (done, bad) = (Semaphore::new(0), inputs(&fenced.0, BAD_INDEX).map(Into::into));
+            let done = Semaphore::new(0);
+            let bad = inputs(&fenced.0, BAD_INDEX).map(Into::into);
             let queued = fenced.1.enqueue(&bad, &[], &[done.at(1)]);
             assert_faulted(queued.and_then(|_| done.wait(1)), ErrorKind::DeviceLost);
         }
@@ -141,7 +142,8 @@ fn a_handler_that_is_installed_later_repairs_its_own_faults() {
 fn a_child_calls_a_model_that_other_threads_were_calling() {
     in_own_process("a_child_calls_a_model_that_other_threads_were_calling", || {
         for device in ["local-sync", "local-task"] {
-            let (model, is_over) = (load(device, &[]), AtomicBool::new(false));
+            let model = load(device, &[]);
+            let is_over = AtomicBool::new(false);
             let keep_calling = || {
                 while !is_over.load(Relaxed) {
                     assert_eq!(pick(&model, 0).unwrap(), 10.0);
