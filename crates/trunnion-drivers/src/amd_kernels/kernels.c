@@ -1,6 +1,6 @@
-// Our own kernels for AMD's GPUs. After a change, run `cargo xtask device-library`.
+// The built-in kernels for AMD GPUs. After a change, run `cargo xtask device-library`.
 //
-// Each takes its buffers first, and reads no hidden arguments.
+// Each kernel takes its buffers first, and reads no hidden arguments.
 
 typedef unsigned char u8;
 typedef unsigned int u32;
@@ -19,7 +19,8 @@ static u64 lane(void) {
   return (u64)__builtin_amdgcn_workgroup_id_x() * TRANSFER_LANES + __builtin_amdgcn_workitem_id_x();
 }
 
-// Each of the grid's `lanes` writes every `lanes`th chunk, and the first few a byte of the rest.
+// The grid has `lanes` threads. Each writes every `lanes`th chunk, and the first few threads also
+// write one byte each of the tail.
 KERNEL(TRANSFER_LANES) void fill(GLOBAL u8 *target, u64 len, u32 lanes, u32 word) {
   u64 chunks = len / sizeof(Chunk);
 #pragma nounroll
@@ -40,14 +41,14 @@ KERNEL(TRANSFER_LANES) void copy(GLOBAL const u8 *source, GLOBAL u8 *target, u64
   if (rest < len) target[rest] = source[rest];
 }
 
-// Places in an AQL packet, in words.
+// Offsets in an AQL packet, in 32-bit words.
 enum { HEADER = 0, GRID = 3, BARRIER_BODY = 1, COMPLETION_SIGNAL = 14 };
 
-// Completes the dispatch packet that follows this one, at whose invalid header the queue waits.
+// Fills in the next dispatch packet, at whose invalid header the queue is stalled.
 //
-// `block_counts` are that dispatch's hidden arguments, if it has them. An empty grid turns it into
-// a barrier that waits for nothing. A grid past the limits is left in `refused`, after a word that
-// says so, and the queue stays stopped.
+// `block_counts` points to that dispatch's hidden workgroup counts, or is null. An empty grid turns
+// the packet into a barrier with no dependencies. A grid that exceeds the limits is reported in
+// `refused`, as a flag followed by the counts, and the queue stays stalled.
 KERNEL(1) void start_indirect(GLOBAL const u32 *counts, GLOBAL u32 *packet, GLOBAL u32 *block_counts,
                               GLOBAL u32 *refused, u32 dispatch_header, u32 barrier_header,
                               u32 size_x, u32 size_y, u32 size_z, u32 max_x, u32 max_y, u32 max_z) {

@@ -1,17 +1,17 @@
-//! Our own kernels for AMD's GPUs, which `kernels.c` defines.
+//! The built-in kernels for AMD GPUs, which `kernels.c` defines.
 
 mod objects;
 
 pub(crate) use objects::OBJECTS;
 
-/// The threads in a workgroup of `fill` and `copy`, and the bytes that each moves in one step.
+/// The threads in a workgroup of `fill` and `copy`. Each moves `TRANSFER_CHUNK` bytes in one step.
 pub(crate) const TRANSFER_LANES: u32 = 64;
 const TRANSFER_CHUNK: usize = 16;
 
-/// Enough workgroups of a transfer to fill a compute unit.
+/// The number of transfer workgroups that saturates a compute unit.
 const TRANSFER_GROUPS_PER_UNIT: u32 = 32;
 
-/// The workgroups with which a GPU of so many compute units fills or copies `len` bytes.
+/// Returns how many workgroups fill or copy `len` bytes on a GPU with `units` compute units.
 pub(crate) fn transfer_groups(len: usize, units: u32) -> u32 {
     let most = units * TRANSFER_GROUPS_PER_UNIT;
     len.div_ceil(TRANSFER_CHUNK * TRANSFER_LANES as usize).min(most as usize) as u32
@@ -23,9 +23,9 @@ mod tests {
 
     use super::*;
 
-    /// Only two of the chips are ever run.
+    /// Other tests run the kernels of only two architectures, so this test checks all the metadata.
     #[test]
-    fn each_object_is_for_its_chip_in_any_mode_and_is_called_alike() {
+    fn each_object_has_its_isa_without_modes_and_the_same_signatures() {
         for &(chip, bytes) in OBJECTS {
             let object = CodeObject::read(bytes).unwrap();
             assert_eq!(object.isa.to_string(), chip);

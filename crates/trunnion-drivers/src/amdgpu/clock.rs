@@ -1,4 +1,4 @@
-//! Puts the times that a GPU stamps on signals on the host's clock.
+//! Converts the timestamps that a GPU writes to signals into host time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use crate::host::{duration_of, interval, read_clocks};
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
-/// HSA turns a GPU's ticks into those of its own clock, and this turns those into instants.
+/// HSA's system clock. HSA converts GPU ticks to system ticks, and this type converts system ticks
+/// to [`Instant`]s.
 pub(super) struct Clock {
     ticks_per_second: u64,
     hsa: Arc<Hsa>,
@@ -23,7 +24,7 @@ impl Clock {
         // SAFETY: the attribute is a `u64`.
         let ticks_per_second =
             unsafe { query!(hsa.hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY)) }?;
-        ensure!(ticks_per_second > 0, Unsupported, "HSA's clock has no frequency");
+        ensure!(ticks_per_second > 0, Unsupported, "HSA reports a timestamp frequency of 0");
         Ok(Self { ticks_per_second, hsa: hsa.clone() })
     }
 
@@ -32,21 +33,22 @@ impl Clock {
         ticks.try_into().unwrap_or(u64::MAX)
     }
 
-    /// When the packets ran that these signals have completed.
+    /// Returns the start and end time of the packet that completed each signal.
     pub(super) fn times(
         &self,
         gpu: hsa_agent_t,
         signals: &[Signal],
     ) -> Result<Vec<Range<Instant>>> {
-        // Taken afresh, as only HSA's clock runs while the machine sleeps.
+        // Calibrate on every call, because HSA's clock advances during suspend and `Instant` does
+        // not.
         let (now, ticks_now) = self.read_both()?;
         let instant = |ticks: u64| {
             let shift = if ticks < ticks_now { Instant::checked_sub } else { Instant::checked_add };
             shift(&now, duration_of(ticks.abs_diff(ticks_now), self.ticks_per_second)?)
         };
         let time_of = |signal: &Signal| {
-            let (hsa, mut time) =
-                (&self.hsa, hsa_amd_profiling_dispatch_time_t { start: 0, end: 0 });
+            let hsa = &self.hsa;
+            let mut time = hsa_amd_profiling_dispatch_time_t { start: 0, end: 0 };
             // SAFETY: the call writes one struct.
             unsafe {
                 call!(hsa.hsa_amd_profiling_get_dispatch_time(gpu, signal.raw(), &mut time))
@@ -56,7 +58,7 @@ impl Clock {
         signals.iter().map(time_of).collect()
     }
 
-    /// One moment on both clocks.
+    /// Reads the host's clock and HSA's clock at the same moment.
     fn read_both(&self) -> Result<(Instant, u64)> {
         let hsa = &self.hsa;
         // SAFETY: the attribute is a `u64`.

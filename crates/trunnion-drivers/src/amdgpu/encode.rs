@@ -1,7 +1,8 @@
-//! Turns a program into a [`Plan`].
+//! Encodes a program as a [`Plan`] of AQL packets and kernel arguments.
 //!
-//! Only a packet that follows a barrier waits for the others. Only the first packet acquires from
-//! the host and only the last releases to it, but for those that write the ring, and on gfx12.
+//! A packet waits for earlier packets only if it follows a barrier. Only the first packet acquires
+//! at system scope and only the last releases at system scope, with two exceptions: a kernel that
+//! writes to the ring also releases, and on gfx12 every dispatch acquires.
 
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -24,28 +25,38 @@ use crate::amd_kernels::{TRANSFER_LANES, transfer_groups};
 // An indirect dispatch takes two packets.
 const _: () = assert!(2 * MAX_BLOCK_COMMANDS < RING_LEN);
 
-/// HSA's rule, whatever the metadata says. Compiled code may read up to the next multiple.
+/// The alignment that HSA requires, whatever the metadata says. Compiled code may read up to the
+/// next multiple of it.
 const MIN_KERNARG_ALIGNMENT: usize = 16;
 
-/// Replays start on cache lines of their own, so that the host writes none that a GPU is reading.
+/// Each replay's arguments start on a new cache line, so that the host never writes a line that a
+/// GPU is reading.
 const MIN_TEMPLATE_ALIGNMENT: usize = 128;
 
-/// What HIP gives a thread whose stack has no known size.
+/// The stack size in bytes that HIP uses for a thread whose stack size is not known statically.
 const DEFAULT_STACK: u32 = 1024;
 
 pub(super) fn encode(queue: &Arc<Queue>, program: &Program) -> Result<Replay> {
     let plan = Plan { template_alignment: MIN_TEMPLATE_ALIGNMENT, ..Plan::default() };
-    let first = Header::DISPATCH.after_all().acquiring_from_host();
-    // AMD's own runtime has every dispatch on gfx12 acquire at the system's scope.
-    let usual = match queue.gpu().info.architecture.starts_with("gfx12") {
-        true => Header::DISPATCH.acquiring_from_host(),
-        false => Header::DISPATCH,
+    let first = Header::DISPATCH.with_barrier().acquiring_from_host();
+    // AMD's own runtime makes every dispatch on gfx12 acquire at system scope.
+    let default_header = if queue.gpu().info.architecture.starts_with("gfx12") {
+        Header::DISPATCH.acquiring_from_host()
+    } else {
+        Header::DISPATCH
     };
-    let (fixed, is_templated) = (Vec::new(), true);
-    let mut encoder = Encoder { queue, plan, fixed, is_templated, usual, next: first };
+
+    let mut encoder = Encoder {
+        queue,
+        plan,
+        static_kernargs: Vec::new(),
+        is_templated: true,
+        default_header,
+        next: first,
+    };
     for block in program.blocks() {
         let commands = &program.commands()[block.commands.clone()];
-        // Memory of its own would cost a one-shot more than it saves.
+        // For a one-shot program, a dedicated kernarg allocation costs more than it saves.
         encoder.is_templated =
             !program.is_reusable() || !block.entries.is_empty() || commands.iter().any(is_indirect);
         let start = encoder.plan.packets.len();
@@ -66,16 +77,16 @@ struct Encoder<'a> {
     queue: &'a Queue,
     plan: Plan,
     /// The arguments of the static blocks.
-    fixed: Vec<u8>,
-    /// Whether the block in hand has its arguments in the template.
+    static_kernargs: Vec<u8>,
+    /// Whether the current block's arguments go in the template instead of `static_kernargs`.
     is_templated: bool,
     /// The header of a dispatch that follows no barrier.
-    usual: Header,
+    default_header: Header,
     /// The header for the next packet.
     next: Header,
 }
 
-/// A kernel on this GPU, with a size for its workgroups.
+/// A kernel that is loaded on this GPU, with its workgroup size.
 #[derive(Clone, Copy)]
 struct Launch<'a> {
     kernel: &'a amd::Kernel,
@@ -85,13 +96,15 @@ struct Launch<'a> {
     shared_memory: u32,
 }
 
-/// Deals buffers and words out to a kernel's explicit arguments, which are as many of each.
-fn dealt<'a>(
+/// Assigns the bindings and constants, in order, to a kernel's explicit arguments. The kernel takes
+/// exactly as many of each as are passed.
+fn explicit_arguments<'a>(
     kernel: &'a amd::Kernel,
     bindings: &'a [Operand],
     constants: &'a [u32],
 ) -> impl Iterator<Item = KernelArg<'a>> {
-    let (mut bindings, mut values) = (bindings.iter(), bytemuck::cast_slice::<u32, u8>(constants));
+    let mut bindings = bindings.iter();
+    let mut values = bytemuck::cast_slice::<u32, u8>(constants);
     kernel.arguments.iter().filter_map(move |argument| match argument.kind {
         ArgumentKind::Buffer => bindings.next().copied().map(KernelArg::Buffer),
         ArgumentKind::Value => {
@@ -110,7 +123,7 @@ impl<'a> Encoder<'a> {
     fn command(&mut self, command: &Command) -> Result<()> {
         let (which, operands, word) = match *command {
             Command::Barrier => {
-                self.next = self.next.after_all();
+                self.next = self.next.with_barrier();
                 return Ok(());
             }
             Command::Dispatch(ref dispatch) => {
@@ -138,11 +151,11 @@ impl<'a> Encoder<'a> {
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
         let Executable { code, .. } = (dispatch.executable())
-            .ok_or_else(|| error!(InvalidArgument, "it is another driver's"))?;
+            .ok_or_else(|| error!(InvalidArgument, "the kernel belongs to another driver"))?;
         let kernel = &code.kernels[dispatch.ordinal];
         let shape = dispatch.launch_config();
         let block = (shape.map(|shape| shape.workgroup_size).or(kernel.metadata.block))
-            .ok_or_else(|| error!(InvalidData, "its executable gives no workgroup size"))?;
+            .ok_or_else(|| error!(InvalidData, "the executable specifies no workgroup size"))?;
         let shared_memory = shape.map_or(0, |shape| shape.shared_memory);
         let launch = Launch {
             kernel: &kernel.metadata,
@@ -150,7 +163,7 @@ impl<'a> Encoder<'a> {
             block,
             shared_memory,
         };
-        // A packet counts threads, in 32 bits.
+        // A packet stores the grid size in threads, as 32-bit numbers.
         let max_grid = self.queue.gpu().info.max_grid;
         let limits = [0, 1, 2].map(|axis| max_grid[axis].min(u32::MAX / block[axis]));
         let Dispatch { bindings, constants, .. } = dispatch;
@@ -159,8 +172,8 @@ impl<'a> Encoder<'a> {
                 ensure!(
                     grid.iter().zip(limits).all(|(&count, limit)| count <= limit),
                     InvalidArgument,
-                    "a grid of {grid:?} workgroups is past the limit of {limits:?} for workgroups of \
-                     {block:?} threads"
+                    "a grid of {grid:?} workgroups is past the limit of {limits:?} for workgroups \
+                     of {block:?} threads"
                 );
                 let packet = match shape {
                     Some(_) => self.lay_out(launch, grid, dispatch.arguments().map(|(_, it)| it)),
@@ -178,11 +191,12 @@ impl<'a> Encoder<'a> {
     }
 
     fn push(&mut self, packet: Packet) {
-        let header = mem::replace(&mut self.next, self.usual);
+        let header = mem::replace(&mut self.next, self.default_header);
         self.plan.packets.push(Packet { header, ..packet });
     }
 
-    /// Adds a packet whose header is invalid, after one that gives it its grid and makes it valid.
+    /// Adds an indirect dispatch as two packets. The dispatch packet has an invalid header, and is
+    /// preceded by a `start_indirect` kernel that writes its grid and then its real header.
     fn push_indirect(
         &mut self,
         packet: Packet,
@@ -191,20 +205,28 @@ impl<'a> Encoder<'a> {
         limits: [u32; 3],
     ) -> Result<()> {
         let starter = self.builtin(Builtin::StartIndirect);
-        let (later, refusal) = (fixed_address(0), fixed_address(self.queue.refusal_address()));
-        // It waits for its starter, which has written its arguments.
-        let headers = [self.usual.after_all().0, Header::BARRIER.0];
+        let patched_later = fixed_address(0);
+        let grid_error = fixed_address(self.queue.grid_error_address());
+        // The dispatch needs the barrier bit, because `start_indirect` writes its hidden arguments.
+        let headers = [self.default_header.with_barrier().0, Header::BARRIER.0];
         let constants = [&headers[..], &launch.block, &limits].concat();
-        let first = self.packet(starter, [1; 3], &[counts, later, later, refusal], &constants)?;
-        // The queue reads its ring as the host would.
+        let first = self.packet(
+            starter,
+            [1; 3],
+            &[counts, patched_later, patched_later, grid_error],
+            &constants,
+        )?;
+        // The packet processor reads the ring at system scope, so the kernel must release there.
         self.next = self.next.releasing_to_host();
         self.push(first);
 
-        let place = |index: usize| first.kernargs as usize + starter.kernel.arguments[index].offset;
+        let argument_offset =
+            |index: usize| first.kernargs as usize + starter.kernel.arguments[index].offset;
         let block_counts = block_counts_offset(launch.kernel)?;
         self.plan.indirects.push(IndirectPatch {
-            packet: (place(1), self.plan.packets.len()),
-            block_counts: block_counts.map(|offset| (place(2), packet.kernargs as usize + offset)),
+            packet: (argument_offset(1), self.plan.packets.len()),
+            block_counts: block_counts
+                .map(|offset| (argument_offset(2), packet.kernargs as usize + offset)),
         });
         self.plan.packets.push(Packet { header: Header::INVALID, ..packet });
         Ok(())
@@ -217,11 +239,11 @@ impl<'a> Encoder<'a> {
         bindings: &[Operand],
         constants: &[u32],
     ) -> Result<Packet> {
-        self.lay_out(launch, grid, dealt(launch.kernel, bindings, constants))
+        self.lay_out(launch, grid, explicit_arguments(launch.kernel, bindings, constants))
     }
 
-    /// Lays out a kernel's arguments, and gives all of its packet but the header. The `explicit` ones
-    /// have been checked against its metadata.
+    /// Lays out a kernel's arguments, and returns its packet without a header. The `explicit`
+    /// arguments have already been checked against the kernel's metadata.
     fn lay_out<'v>(
         &mut self,
         Launch { kernel, object, block, shared_memory }: Launch<'_>,
@@ -230,12 +252,14 @@ impl<'a> Encoder<'a> {
     ) -> Result<Packet> {
         let alignment = kernel.kernarg_alignment.max(MIN_KERNARG_ALIGNMENT);
         self.plan.template_alignment = self.plan.template_alignment.max(alignment);
-        let area = if self.is_templated { &mut self.plan.template } else { &mut self.fixed };
+        let area =
+            if self.is_templated { &mut self.plan.template } else { &mut self.static_kernargs };
         let start = area.len().next_multiple_of(alignment);
         area.resize(start + kernel.kernarg_len.max(1).next_multiple_of(MIN_KERNARG_ALIGNMENT), 0);
 
         for argument in &kernel.arguments {
-            let (at, len) = (start + argument.offset, argument.len);
+            let at = start + argument.offset;
+            let len = argument.len;
             let bytes: &[u8] = match argument.kind {
                 ArgumentKind::Buffer | ArgumentKind::Value => match explicit.next() {
                     Some(KernelArg::Buffer(Operand { entry, offset, .. })) => {
@@ -244,7 +268,7 @@ impl<'a> Encoder<'a> {
                         &offset.to_le_bytes()
                     }
                     Some(KernelArg::Value(value)) => value,
-                    None => return Err(error!(InvalidArgument, "it was given too few arguments")),
+                    None => return Err(error!(InvalidArgument, "too few arguments were passed")),
                 },
                 ArgumentKind::BlockCount(axis) => &grid[axis].to_le_bytes(),
                 ArgumentKind::GroupSize(axis) => &(block[axis] as u16).to_le_bytes(),
@@ -253,7 +277,10 @@ impl<'a> Encoder<'a> {
                 ArgumentKind::DynamicSharedMemory => &shared_memory.to_le_bytes(),
                 ArgumentKind::OtherHidden => continue,
                 ArgumentKind::Other(ref kind) => {
-                    return Err(error!(Unsupported, "it takes a {kind:?}, which cannot be given"));
+                    return Err(error!(
+                        Unsupported,
+                        "arguments of kind {kind:?} are not supported"
+                    ));
                 }
             };
             area[at..at + len].copy_from_slice(bytes);
@@ -270,14 +297,20 @@ impl<'a> Encoder<'a> {
         })
     }
 
-    /// Gives the static blocks' arguments memory of their own, which no replay writes.
+    /// Copies the static blocks' arguments to a dedicated allocation, which no replay writes.
     fn publish_static_blocks(&mut self) -> Result<Option<Memory>> {
-        if self.fixed.is_empty() {
+        if self.static_kernargs.is_empty() {
             return Ok(None);
         }
-        let memory = self.queue.allocate_kernargs(self.fixed.len())?;
+        let memory = self.queue.allocate_kernargs(self.static_kernargs.len())?;
         // SAFETY: the memory is the host's, is new, and has this length.
-        unsafe { ptr::copy_nonoverlapping(self.fixed.as_ptr(), memory.start(), self.fixed.len()) };
+        unsafe {
+            ptr::copy_nonoverlapping(
+                self.static_kernargs.as_ptr(),
+                memory.start(),
+                self.static_kernargs.len(),
+            )
+        };
         for block in self.plan.blocks.iter().filter(|block| !block.is_templated) {
             for packet in &mut self.plan.packets[block.packets.clone()] {
                 packet.kernargs += memory.address();
@@ -287,7 +320,7 @@ impl<'a> Encoder<'a> {
     }
 }
 
-/// Where a kernel's three hidden counts of workgroups start, if it has them.
+/// Returns the offset of a kernel's three hidden workgroup counts, if the kernel has them.
 fn block_counts_offset(kernel: &amd::Kernel) -> Result<Option<usize>> {
     let offset = |axis| {
         let is_count = |argument: &&amd::Argument| argument.kind == ArgumentKind::BlockCount(axis);
@@ -296,8 +329,6 @@ fn block_counts_offset(kernel: &amd::Kernel) -> Result<Option<usize>> {
     match [0, 1, 2].map(offset) {
         [None, None, None] => Ok(None),
         [Some(x), Some(y), Some(z)] if x % 4 == 0 && (y, z) == (x + 4, x + 8) => Ok(Some(x)),
-        _ => {
-            Err(error!(InvalidData, "its hidden counts of workgroups are not three words in a row"))
-        }
+        _ => Err(error!(InvalidData, "the hidden workgroup counts are not contiguous words")),
     }
 }

@@ -1,4 +1,4 @@
-//! Checks code against the GPUs, and loads it on all of them.
+//! Checks code objects against the GPUs of a group, and loads them on every GPU.
 
 use std::ffi::CString;
 use std::ptr;
@@ -16,14 +16,14 @@ use super::hsa::{Hsa, Owned, call, query};
 use super::memory::PAGE_LEN;
 use super::topology::Gpu;
 
-/// Our own limit, far past any compiler's.
+/// A sanity limit of this driver, far above what any compiler emits.
 const MAX_KERNARG_LEN: usize = 1 << 16;
 
 /// An executable, loaded on some GPUs.
 pub(super) struct Code {
     pub(super) kernels: Vec<Kernel>,
     infos: Vec<KernelInfo>,
-    /// The variables of a user's image, of which each GPU has its own.
+    /// For each GPU, its instance of the global variables of a user's image.
     globals: Vec<Vec<Global>>,
     pub(super) image: Bytes,
     _modules: Vec<Module>,
@@ -31,18 +31,18 @@ pub(super) struct Code {
 
 pub(super) struct Kernel {
     pub(super) metadata: amd::Kernel,
-    /// The address of its descriptor on each GPU.
+    /// The address of the kernel descriptor on each GPU.
     pub(super) objects: Vec<Address>,
 }
 
-// The fields drop in this order: each points into the next.
+// The fields drop in declaration order, which matters because each points into the next.
 struct Module {
     executable: Owned<hsa_executable_t>,
     _reader: Owned<hsa_code_object_reader_t>,
     _bytes: Bytes,
 }
 
-/// One device's hold on code that a group shares.
+/// One device's reference to code that its whole group shares.
 pub(super) struct Executable {
     pub(super) code: Arc<Code>,
     pub(super) member: usize,
@@ -59,7 +59,7 @@ impl BackendExecutable for Executable {
 }
 
 impl Code {
-    /// Makes the checks of [`load`](Self::load) that do not call HSA.
+    /// Runs the checks of [`load`](Self::load) that do not call HSA.
     pub(super) fn check(gpus: &[Gpu], image: &Bytes) -> Result<()> {
         let code = unbundle(gpus, image)?;
         let amd::Executable { modules, exports, .. } = amd::Executable::read(&code)?;
@@ -68,7 +68,7 @@ impl Code {
 
     /// # Safety
     ///
-    /// HSA's loader trusts the image.
+    /// The image must hold valid code objects, because HSA's loader does not validate them.
     pub(super) unsafe fn load(hsa: &Arc<Hsa>, gpus: &[Gpu], image: &Bytes) -> Result<Self> {
         let code = &unbundle(gpus, image)?;
         let amd::Executable { modules, exports, .. } = amd::Executable::read(code)?;
@@ -78,18 +78,20 @@ impl Code {
         };
         check_all(gpus, &modules, &exports)?;
         let load = |(index, module): (usize, &CodeObject<'_>)| {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller guarantees that the image's code objects are valid.
             let loaded = unsafe { Module::load(hsa, gpus, code.slice_ref(module.bytes)) };
             loaded.map_err(|error| error.context(format_args!("module {index}")))
         };
         let modules = modules.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
-        let (mut kernels, mut infos) = (Vec::new(), Vec::new());
+        let mut kernels = Vec::new();
+        let mut infos = Vec::new();
         for (ordinal, Export { module, kernel, origin, .. }) in exports.into_iter().enumerate() {
             let objects = gpus.iter().map(|gpu| modules[module].find(hsa, gpu, &kernel.symbol));
             let objects = objects.collect::<Result<_>>().map_err(|error| {
                 error.context(format_args!("kernel {:?} of module {module}", kernel.name))
             })?;
-            let (constants, bindings) = (kernel.constant_count(), kernel.binding_count());
+            let constants = kernel.constant_count();
+            let bindings = kernel.binding_count();
             infos.push(match &library {
                 Some(library) => describe(gpus, &kernel, &library.kernels[ordinal]),
                 None => {
@@ -104,14 +106,14 @@ impl Code {
         Ok(Self { kernels, infos, globals, image: image.clone(), _modules: modules })
     }
 
-    /// Whether one load can serve all who ask for its image.
+    /// Whether the code has no global variables, so that all loads of its image can share it.
     pub(super) fn is_stateless(&self) -> bool {
         self.globals.iter().all(Vec::is_empty)
     }
 }
 
-/// Returns the code object of an offload bundle that all the GPUs run, or any other image
-/// unchanged.
+/// For an offload bundle, returns the code object that all the GPUs can run. Returns any other
+/// image unchanged.
 fn unbundle(gpus: &[Gpu], image: &Bytes) -> Result<Bytes> {
     if !Bundle::has_magic(image) {
         return Ok(image.clone());
@@ -137,12 +139,13 @@ fn describe(gpus: &[Gpu], kernel: &amd::Kernel, declaration: &Declaration) -> Ke
         workgroup_size: declaration.workgroup_size,
         max_threads: Some(kernel.max_threads),
         max_shared_memory: shared_memory.saturating_sub(kernel.shared_memory),
-        // That takes a queue of a special kind, which all of a process's users share.
+        // Cooperative launches need a special queue, which the whole process shares.
         supports_cooperative_launch: false,
     };
-    let (name, constants) = (kernel.name.clone(), kernel.constant_count());
+    let name = kernel.name.clone();
+    let constants = kernel.constant_count();
     match kernel.block {
-        // `iree-compile` can emit bare code objects too, and fixes the size of their workgroups.
+        // `iree-compile` can emit bare code objects too, and their workgroup size is fixed.
         Some(_) => {
             KernelInfo::new(name, constants, kernel.binding_count()).also_launchable_with(interface)
         }
@@ -150,7 +153,7 @@ fn describe(gpus: &[Gpu], kernel: &amd::Kernel, declaration: &Declaration) -> Ke
     }
 }
 
-fn check_chip(gpu: &Gpu, module: &CodeObject<'_>) -> Result<()> {
+fn check_isa(gpu: &Gpu, module: &CodeObject<'_>) -> Result<()> {
     ensure!(
         gpu.runs(&module.isa),
         Unsupported,
@@ -163,7 +166,7 @@ fn check_chip(gpu: &Gpu, module: &CodeObject<'_>) -> Result<()> {
 
 fn check_all(gpus: &[Gpu], modules: &[CodeObject<'_>], exports: &[Export]) -> Result<()> {
     for gpu in gpus {
-        modules.iter().try_for_each(|module| check_chip(gpu, module))?;
+        modules.iter().try_for_each(|module| check_isa(gpu, module))?;
         for Export { kernel, .. } in exports {
             check_limits(gpu, kernel)
                 .map_err(|error| error.context(format_args!("kernel {:?}", kernel.name)))?;
@@ -183,13 +186,16 @@ fn check_limits(Gpu { info, .. }: &Gpu, kernel: &amd::Kernel) -> Result<()> {
 impl Module {
     /// # Safety
     ///
-    /// HSA's loader trusts the bytes, whose headers must at least stay inside them.
+    /// `bytes` must be a valid code object, because HSA's loader does not validate it. At the
+    /// least, its headers must not point outside it.
     unsafe fn load(hsa: &Arc<Hsa>, gpus: &[Gpu], bytes: Bytes) -> Result<Self> {
-        let (mut reader, mut executable) =
-            (hsa_code_object_reader_t { handle: 0 }, hsa_executable_t { handle: 0 });
-        let (start, no_options) = (bytes.as_ptr().cast(), ptr::null());
+        let mut reader = hsa_code_object_reader_t { handle: 0 };
+        let mut executable = hsa_executable_t { handle: 0 };
+        let start = bytes.as_ptr().cast();
+        let no_options = ptr::null();
         let rounding = HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT;
-        // SAFETY: each handle is written by its call and destroyed once, before what it points into.
+        // SAFETY: each call writes its handle, which is destroyed once, before the object that it
+        // points into.
         unsafe {
             call!(hsa.hsa_code_object_reader_create_from_memory(start, bytes.len(), &mut reader))?;
             let _reader = hsa.own(reader, hsa.api.hsa_code_object_reader_destroy);
@@ -215,9 +221,10 @@ impl Module {
     }
 
     fn symbol(&self, hsa: &Hsa, gpu: &Gpu, name: &str) -> Result<hsa_executable_symbol_t> {
-        let name = CString::new(name).map_err(|_| error!(InvalidData, "its symbol has a NUL"))?;
-        let (executable, mut symbol) =
-            (self.executable.raw(), hsa_executable_symbol_t { handle: 0 });
+        let name = CString::new(name)
+            .map_err(|_| error!(InvalidData, "the symbol name contains a NUL"))?;
+        let executable = self.executable.raw();
+        let mut symbol = hsa_executable_symbol_t { handle: 0 };
         // SAFETY: the call writes one handle.
         unsafe {
             call!(hsa.hsa_executable_get_symbol_by_name(
@@ -231,20 +238,20 @@ impl Module {
     }
 
     fn find(&self, hsa: &Hsa, gpu: &Gpu, name: &str) -> Result<Address> {
-        let (symbol, what) =
-            (self.symbol(hsa, gpu, name)?, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT);
-        // SAFETY: the call writes a `u64`, or nothing if the symbol is a variable's.
+        let symbol = self.symbol(hsa, gpu, name)?;
+        let what = HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT;
+        // SAFETY: the call writes a `u64`, or nothing if the symbol names a variable.
         let object = unsafe { query!(hsa.hsa_executable_symbol_get_info(symbol, what)) }?;
-        ensure!(object != 0, InvalidData, "its symbol is no kernel's descriptor");
+        ensure!(object != 0, InvalidData, "the symbol is not a kernel descriptor");
         Ok(object)
     }
 
     fn global(&self, hsa: &Hsa, gpu: &Gpu, name: &str) -> Result<Global> {
         let symbol = self.symbol(hsa, gpu, name);
         let symbol = symbol.map_err(|error| error.context(format_args!("global {name:?}")))?;
-        let (address, len) =
-            (HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS, HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE);
-        // SAFETY: the first is a `u64`, and the second a `u32`.
+        let address = HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS;
+        let len = HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE;
+        // SAFETY: the address attribute is a `u64`, and the size attribute is a `u32`.
         let (address, len): (u64, u32) = unsafe {
             (
                 query!(hsa.hsa_executable_symbol_get_info(symbol, address))?,

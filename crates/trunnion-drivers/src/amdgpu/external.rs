@@ -1,4 +1,4 @@
-//! Memory that other code allocated.
+//! Imports memory that was allocated outside trunnion.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -23,14 +23,15 @@ pub(super) unsafe fn import_external(
     at: Address,
     len: usize,
 ) -> Result<ExternalSlab> {
-    let (start, mut agent) = (ptr::with_exposed_provenance_mut(at as usize), gpu.agent);
+    let start = ptr::with_exposed_provenance_mut(at as usize);
+    let mut agent = gpu.agent;
     let found = describe(hsa, start)?;
     let is_ordinary =
         matches!(found.type_, HSA_EXT_POINTER_TYPE_UNKNOWN | HSA_EXT_POINTER_TYPE_LOCKED);
     if is_ordinary && kind == MemoryKind::Host {
         let mut address = ptr::null_mut();
-        // SAFETY: the caller vouches for the bytes, the call writes one pointer, and each lock has
-        // its own unlock.
+        // SAFETY: the caller guarantees that the range is valid, the call writes one pointer, and
+        // each lock is paired with one unlock.
         let lock = unsafe {
             call!(hsa.hsa_amd_memory_lock(start, len, &mut agent, 1, &mut address))?;
             hsa.own(start, hsa.api.hsa_amd_memory_unlock)
@@ -42,7 +43,8 @@ pub(super) unsafe fn import_external(
         });
     }
 
-    let (name, is_on_gpu) = (&gpu.info.name, found.agentOwner.handle == agent.handle);
+    let name = &gpu.info.name;
+    let is_on_gpu = found.agentOwner.handle == agent.handle;
     ensure!(
         !is_ordinary && is_on_gpu == (kind == MemoryKind::Device),
         InvalidArgument,
@@ -63,7 +65,7 @@ pub(super) unsafe fn import_external(
 }
 
 fn describe(hsa: &Hsa, start: *mut c_void) -> Result<hsa_amd_pointer_info_t> {
-    // SAFETY: all zeros are a value of it, and the call writes no more than its size.
+    // SAFETY: all zeros is a valid value of the struct, and the call writes at most `size` bytes.
     unsafe {
         let size = size_of::<hsa_amd_pointer_info_t>() as u32;
         let mut info = hsa_amd_pointer_info_t { size, ..std::mem::zeroed() };

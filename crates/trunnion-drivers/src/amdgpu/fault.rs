@@ -1,7 +1,8 @@
-//! Faults that HSA reports to the whole process, and for which it would otherwise abort.
+//! Handles the process-wide GPU faults for which HSA would otherwise abort.
 //!
-//! After one, the kernel stops the process's queues on that GPU for good, and HSA reports no other,
-//! on any GPU. So the first loses every device, and none opens again.
+//! After such a fault, the kernel-mode driver permanently stops the process's queues on that GPU,
+//! and HSA reports no further fault on any GPU. The first fault therefore loses every device, and
+//! no device can be opened again.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -11,48 +12,49 @@ use std::sync::atomic::Ordering::SeqCst;
 use trunnion_hal::{Result, error};
 use trunnion_sys::hsa::*;
 
-static FIRST: OnceLock<String> = OnceLock::new();
-static WATCHES: AtomicUsize = AtomicUsize::new(0);
+static FIRST_FAULT: OnceLock<String> = OnceLock::new();
+static HANDLER_GUARDS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn check_process() -> Result<()> {
-    FIRST.get().map_or(Ok(()), |fault| {
+    FIRST_FAULT.get().map_or(Ok(()), |fault| {
         Err(error!(DeviceLost, "{fault}; AMD's GPUs work again only in a new process"))
     })
 }
 
-/// While there is none, a fault is that of another user of HSA, and we leave it alone.
-pub(super) struct Watch(());
+/// Marks this driver as responsible for faults. While no guard exists, a fault belongs to another
+/// user of HSA in the process, and the handler leaves it unhandled.
+pub(super) struct HandlerGuard(());
 
-impl Watch {
+impl HandlerGuard {
     pub(super) fn new() -> Self {
-        WATCHES.fetch_add(1, SeqCst);
+        HANDLER_GUARDS.fetch_add(1, SeqCst);
         Self(())
     }
 }
 
-impl Drop for Watch {
+impl Drop for HandlerGuard {
     fn drop(&mut self) {
-        WATCHES.fetch_sub(1, SeqCst);
+        HANDLER_GUARDS.fetch_sub(1, SeqCst);
     }
 }
 
 /// # Safety
 ///
-/// The event is valid, and its type says which of its union's fields is.
+/// `event` must point to a valid event, whose type identifies the active field of its union.
 pub(super) unsafe extern "C" fn on_event(
     event: *const hsa_amd_event_t,
     _: *mut c_void,
 ) -> hsa_status_t {
-    // SAFETY: the caller promises it.
+    // SAFETY: the caller guarantees that `event` is valid.
     let hsa_amd_event_t { event_type, __bindgen_anon_1: details } = unsafe { &*event };
     let fault = match *event_type {
-        // SAFETY: as above.
+        // SAFETY: the event's type says that `memory_fault` is the active field.
         HSA_AMD_GPU_MEMORY_FAULT_EVENT => describe(unsafe { &details.memory_fault }),
         HSA_AMD_GPU_HW_EXCEPTION_EVENT => "a GPU was reset, after a hang or a memory error".into(),
         _ => return HSA_STATUS_ERROR,
     };
-    FIRST.get_or_init(|| fault);
-    if WATCHES.load(SeqCst) > 0 { HSA_STATUS_SUCCESS } else { HSA_STATUS_ERROR }
+    FIRST_FAULT.get_or_init(|| fault);
+    if HANDLER_GUARDS.load(SeqCst) > 0 { HSA_STATUS_SUCCESS } else { HSA_STATUS_ERROR }
 }
 
 fn describe(fault: &hsa_amd_gpu_memory_fault_info_t) -> String {

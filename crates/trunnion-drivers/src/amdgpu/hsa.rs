@@ -1,4 +1,4 @@
-//! HSA, initialised: its errors, its queries, and the ownership of its objects.
+//! An initialised HSA runtime, with helpers for errors, queries and the ownership of objects.
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
@@ -10,7 +10,7 @@ use trunnion_sys::hsa::*;
 
 use super::fault;
 
-/// Calls a function of the table, and gives an error that names it.
+/// Calls a function of the API table, and turns a failure into an error that names the function.
 macro_rules! call {
     ($hsa:ident.$function:ident($($argument:expr),* $(,)?)) => {
         $crate::amdgpu::hsa::check(
@@ -22,27 +22,28 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// Asks one of the `get_info` functions for an attribute, whose type the caller must have right.
+/// Reads an attribute with a `get_info` function. The caller must use the attribute's real type.
 macro_rules! query {
     ($hsa:ident.$function:ident($($argument:expr),*)) => {
-        $crate::amdgpu::hsa::written(|value| {
+        $crate::amdgpu::hsa::read_attribute(|value| {
             $crate::amdgpu::hsa::call!($hsa.$function($($argument,)* value))
         })
     };
 }
 pub(super) use query;
 
-/// Gathers what one of the `iterate` functions visits.
+/// Collects the items that an `iterate` function visits.
 macro_rules! list {
     ($hsa:ident.$function:ident($($argument:expr)?)) => {
-        $crate::amdgpu::hsa::gathered(|visit, items| {
+        $crate::amdgpu::hsa::collect_items(|visit, items| {
             $crate::amdgpu::hsa::call!($hsa.$function($($argument,)? Some(visit), items))
         })
     };
 }
 pub(super) use list;
 
-/// One count of HSA's initialisation. All that needs HSA holds it, so it goes last.
+/// One reference to the HSA runtime, which counts calls of `hsa_init`. Every HSA object holds this
+/// value, so the runtime shuts down last.
 pub(super) struct Hsa {
     pub(super) api: Api,
 }
@@ -53,14 +54,15 @@ impl Hsa {
     /// The table's functions must behave as AMD's do.
     pub(super) unsafe fn start(api: Api) -> Result<Arc<Self>> {
         fault::check_process()?;
-        // SAFETY: the call takes nothing, and is counted.
+        // SAFETY: `hsa_init` takes no arguments, and is reference-counted.
         check(&api, "hsa_init", unsafe { (api.hsa_init)() }).map_err(|error| {
             let advice = "is there an AMD GPU, and may this user open /dev/kfd?";
             error.with_message(format_args!("{error}; {advice}")).with_kind(ErrorKind::Unavailable)
         })?;
         let hsa = Self { api };
         hsa.validate()?;
-        // SAFETY: the handler uses no data, as it stays for as long as anyone else keeps HSA.
+        // SAFETY: the handler is passed no data that could dangle. That matters because it stays
+        // registered for as long as any code in the process keeps HSA initialised.
         unsafe {
             call!(hsa.hsa_amd_register_system_event_handler(Some(fault::on_event), ptr::null_mut()))
         }?;
@@ -76,22 +78,27 @@ impl Hsa {
                 query!(self.hsa_system_get_info(HSA_SYSTEM_INFO_MACHINE_MODEL))?,
             )
         };
-        ensure!(version == 1, Unsupported, "HSA has version {version}, and only 1 is known");
+        ensure!(
+            version == 1,
+            Unsupported,
+            "HSA has version {version}, and only version 1 is supported"
+        );
         ensure!(endianness == HSA_ENDIANNESS_LITTLE, Unsupported, "HSA is not little-endian");
         ensure!(model == HSA_MACHINE_MODEL_LARGE, Unsupported, "HSA's addresses are not 64 bits");
         Ok(())
     }
 
-    /// Has `destroy` called when the result is dropped.
+    /// Wraps `raw` so that dropping the result calls `destroy`.
     ///
     /// # Safety
     ///
-    /// `destroy` may be given `raw` once, on any thread.
+    /// It must be sound to call `destroy(raw)` once, on any thread.
     pub(super) unsafe fn own<T: Copy>(self: &Arc<Self>, raw: T, destroy: Destroy<T>) -> Owned<T> {
         Owned { raw, destroy, _hsa: self.clone() }
     }
 
-    /// A signal that only a GPU waits for is cheaper, and is not limited in number.
+    /// Creates a signal. Without `wakes_host` only a GPU waits for the signal, which is then
+    /// cheaper and does not count against the limit on interrupt signals.
     pub(super) fn signal(self: &Arc<Self>, value: i64, wakes_host: bool) -> Result<Signal> {
         let mut signal = hsa_signal_t { handle: 0 };
         let attributes = if wakes_host { 0 } else { HSA_AMD_SIGNAL_AMD_GPU_ONLY.into() };
@@ -105,14 +112,15 @@ impl Hsa {
 
 impl Drop for Hsa {
     fn drop(&mut self) {
-        // SAFETY: this undoes our one `hsa_init`, and all that we made has gone.
+        // SAFETY: this balances the one `hsa_init` in `start`, and every object that held `self`
+        // has been destroyed.
         unsafe { (self.api.hsa_shut_down)() };
     }
 }
 
 type Destroy<T> = unsafe extern "C" fn(T) -> hsa_status_t;
 
-/// An object of HSA's.
+/// An HSA object that is destroyed when dropped.
 pub(super) struct Owned<T: Copy> {
     raw: T,
     destroy: Destroy<T>,
@@ -121,9 +129,9 @@ pub(super) struct Owned<T: Copy> {
 
 pub(super) type Signal = Owned<hsa_signal_t>;
 
-// SAFETY: HSA's objects belong to no thread.
+// SAFETY: HSA's objects are not tied to a thread.
 unsafe impl<T: Copy> Send for Owned<T> {}
-// SAFETY: a shared reference gives only a copy of the handle.
+// SAFETY: a shared reference only exposes a copy of the handle.
 unsafe impl<T: Copy> Sync for Owned<T> {}
 
 impl<T: Copy> Owned<T> {
@@ -134,12 +142,13 @@ impl<T: Copy> Owned<T> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: `own` was promised this. It fails only for a handle that is not valid.
+        // SAFETY: the caller of `own` guaranteed that this call is sound. The status is ignored,
+        // because the call fails only for an invalid handle.
         unsafe { (self.destroy)(self.raw) };
     }
 }
 
-pub(super) fn written<T: Pod>(write: impl FnOnce(*mut c_void) -> Result<()>) -> Result<T> {
+pub(super) fn read_attribute<T: Pod>(write: impl FnOnce(*mut c_void) -> Result<()>) -> Result<T> {
     let mut value = T::zeroed();
     write((&raw mut value).cast())?;
     Ok(value)
@@ -147,11 +156,11 @@ pub(super) fn written<T: Pod>(write: impl FnOnce(*mut c_void) -> Result<()>) -> 
 
 type Visit<T> = unsafe extern "C" fn(T, *mut c_void) -> hsa_status_t;
 
-pub(super) fn gathered<T>(
+pub(super) fn collect_items<T>(
     iterate: impl FnOnce(Visit<T>, *mut c_void) -> Result<()>,
 ) -> Result<Vec<T>> {
     unsafe extern "C" fn push<T>(item: T, items: *mut c_void) -> hsa_status_t {
-        // SAFETY: this is the vector below, which nothing else uses meanwhile.
+        // SAFETY: `items` points to the vector below, which nothing else uses during the iteration.
         unsafe { &mut *items.cast::<Vec<T>>() }.push(item);
         HSA_STATUS_SUCCESS
     }
@@ -163,7 +172,7 @@ pub(super) fn gathered<T>(
 pub(super) fn check(api: &Api, function: &str, status: hsa_status_t) -> Result<()> {
     let kind = match status {
         HSA_STATUS_SUCCESS => return Ok(()),
-        // The second is for a size past the whole pool's.
+        // HSA returns `INVALID_ALLOCATION` for a size that exceeds the whole pool.
         HSA_STATUS_ERROR_OUT_OF_RESOURCES | HSA_STATUS_ERROR_INVALID_ALLOCATION => {
             ErrorKind::OutOfMemory
         }
@@ -183,7 +192,7 @@ pub(super) fn check(api: &Api, function: &str, status: hsa_status_t) -> Result<(
 #[cold]
 pub(super) fn describe(api: &Api, status: hsa_status_t) -> String {
     let mut text = ptr::null();
-    // SAFETY: the call writes one pointer, to a static string, and needs no initialisation.
+    // SAFETY: the call writes one pointer to a static string, and works before `hsa_init`.
     let text = unsafe {
         let is_known = (api.hsa_status_string)(status, &mut text) == HSA_STATUS_SUCCESS;
         (is_known && !text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())

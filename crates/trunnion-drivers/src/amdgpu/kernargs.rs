@@ -1,31 +1,33 @@
-//! The memory that holds the arguments of the submissions in flight, and is reused in their order.
+//! A ring allocator for the kernel arguments of in-flight submissions.
 
 use std::collections::VecDeque;
 
 use trunnion_hal::backend::Ticket;
 
-/// As many submissions as the HAL lets be in flight.
-const MAX_CLAIMS: usize = 1024;
+/// The most submissions that the HAL allows in flight.
+const MAX_IN_FLIGHT: usize = 1024;
 
-/// Shares out a length of memory, which is a power of two. Positions count on past its end.
-pub(super) struct Claims {
+/// Allocates ranges of a buffer whose length is a power of two, and frees them in submission order.
+/// Positions keep increasing past the buffer's end, and are taken modulo its length.
+pub(super) struct KernargRing {
     len: usize,
-    /// Where each submission's part starts, oldest first.
+    /// The position at which each submission's range starts, oldest first.
     starts: VecDeque<(Ticket, usize)>,
     end: usize,
 }
 
-impl Claims {
+impl KernargRing {
     pub(super) fn new(len: usize) -> Self {
-        Self { len, starts: VecDeque::with_capacity(MAX_CLAIMS), end: 0 }
+        Self { len, starts: VecDeque::with_capacity(MAX_IN_FLIGHT), end: 0 }
     }
 
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    /// The offset of `len` bytes, at most all, for `ticket`; or the ticket to wait for first.
-    pub(super) fn claim(
+    /// Allocates `len` bytes for `ticket` and returns their offset. If the ring is full, returns
+    /// the ticket to wait for. `len` must not exceed the ring's length.
+    pub(super) fn allocate(
         &mut self,
         ticket: Ticket,
         completed: Ticket,
@@ -34,7 +36,7 @@ impl Claims {
     ) -> Result<usize, Ticket> {
         while self.starts.pop_front_if(|(owner, _)| *owner <= completed).is_some() {}
         if self.starts.is_empty() {
-            // A caller who waits for each submission then keeps to the same cache lines.
+            // Restart, so that a caller that waits for each submission reuses the same cache lines.
             self.end = 0;
         }
         let mut start = self.end.next_multiple_of(alignment);
@@ -42,7 +44,7 @@ impl Claims {
             start = start.next_multiple_of(self.len);
         }
         if let Some(&(oldest, held_from)) = self.starts.front()
-            && (start + len - held_from > self.len || self.starts.len() == MAX_CLAIMS)
+            && (start + len - held_from > self.len || self.starts.len() == MAX_IN_FLIGHT)
         {
             return Err(oldest);
         }
@@ -57,14 +59,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn parts_in_flight_never_overlap_and_a_wait_always_helps() {
+    fn ranges_in_flight_never_overlap_and_each_wait_makes_progress() {
         const LEN: usize = 1 << 12;
-        let (mut claims, mut owners, mut completed) = (Claims::new(LEN), [0; LEN], 0);
+        let mut ring = KernargRing::new(LEN);
+        let mut owners = [0; LEN];
+        let mut completed = 0;
         for ticket in 1..20_000 {
             let noise = (ticket as usize).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
-            let (len, alignment) = (1 + noise % (LEN >> (ticket / 1500)).max(1), 1 << (noise % 7));
+            let len = 1 + noise % (LEN >> (ticket / 1500)).max(1);
+            let alignment = 1 << (noise % 7);
             let offset = loop {
-                match claims.claim(ticket, completed, len, alignment) {
+                match ring.allocate(ticket, completed, len, alignment) {
                     Ok(offset) => break offset,
                     Err(oldest) if oldest > completed && oldest < ticket => completed = oldest,
                     Err(useless) => panic!("{ticket} waits for {useless}"),

@@ -1,4 +1,4 @@
-//! The driver's own kernels, on one GPU.
+//! The driver's built-in kernels, loaded on one GPU.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::hsa::Hsa;
 use super::topology::Gpu;
 use crate::amd_kernels::OBJECTS;
 
-/// In the order of the source.
+/// The variants are in the order of the kernels in `kernels.c`.
 #[derive(Clone, Copy)]
 pub(super) enum Builtin {
     Fill,
@@ -18,21 +18,25 @@ pub(super) enum Builtin {
     StartIndirect,
 }
 
-/// Loaded on one GPU.
 pub(super) struct Library(Code);
 
 impl Library {
     pub(super) fn load(hsa: &Arc<Hsa>, gpu: &Gpu) -> Result<Self> {
-        let object = gpu.chips().find_map(|chip| OBJECTS.iter().find(|(name, _)| *name == chip));
+        let object =
+            gpu.architectures().find_map(|chip| OBJECTS.iter().find(|(name, _)| *name == chip));
         let &(_, object) = object.ok_or_else(|| {
-            let chips: Vec<_> = OBJECTS.iter().map(|&(chip, _)| chip).collect();
-            let (label, chips) = (gpu.label(), chips.join(", "));
-            error!(Unsupported, "the chip of {label} is not supported; these are: {chips}")
+            let architectures: Vec<_> = OBJECTS.iter().map(|&(chip, _)| chip).collect();
+            let label = gpu.label();
+            let architectures = architectures.join(", ");
+            error!(
+                Unsupported,
+                "the architecture of {label} is not supported; use one of {architectures}"
+            )
         })?;
-        // SAFETY: the code is our own.
+        // SAFETY: the code object is built from this crate's `kernels.c`.
         let code =
             unsafe { Code::load(hsa, std::slice::from_ref(gpu), &Bytes::from_static(object)) };
-        code.map(Self).map_err(|error| error.context("the driver's own kernels"))
+        code.map(Self).map_err(|error| error.context("the driver's built-in kernels"))
     }
 
     pub(super) fn kernel(&self, which: Builtin) -> &Kernel {

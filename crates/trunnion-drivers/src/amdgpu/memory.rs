@@ -1,4 +1,4 @@
-//! Memory from HSA's pools, which lies in the one address space of the host and its GPUs.
+//! Allocations from HSA's pools. The host and its GPUs share one address space.
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
@@ -10,7 +10,7 @@ use trunnion_sys::hsa::*;
 
 use super::hsa::{Hsa, Owned, call};
 
-/// HSA aligns every allocation to this.
+/// The alignment of every HSA allocation.
 pub(super) const PAGE_LEN: usize = 4096;
 
 pub(super) struct Memory {
@@ -19,7 +19,7 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    /// Memory that only the pool's own GPU reaches.
+    /// Allocates memory that only the pool's own agent can access.
     pub(super) fn on_gpu(hsa: &Arc<Hsa>, pool: hsa_amd_memory_pool_t, len: usize) -> Result<Self> {
         let mut start = ptr::null_mut();
         // SAFETY: the call writes one pointer, which `hsa_amd_memory_pool_free` takes.
@@ -29,7 +29,7 @@ impl Memory {
         }
     }
 
-    /// Memory of a CPU's pool, that `gpu` reaches too.
+    /// Allocates from a CPU's pool, and grants `gpu` access.
     pub(super) fn on_host(
         hsa: &Arc<Hsa>,
         pool: hsa_amd_memory_pool_t,
@@ -56,8 +56,8 @@ impl Memory {
     }
 }
 
-// SAFETY: the memory stays until its owner is dropped, and host memory is real pages, whose bytes
-// have some value.
+// SAFETY: the allocation lives until this value is dropped, and host memory is mapped pages, whose
+// bytes always have a value.
 unsafe impl Slab for Memory {
     fn address(&self) -> Address {
         self.start().expose_provenance() as Address

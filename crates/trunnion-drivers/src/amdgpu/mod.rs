@@ -1,7 +1,7 @@
-//! AMD's GPUs, through HSA. We write the AQL packets ourselves.
+//! The driver for AMD GPUs that uses HSA directly, and writes AQL packets itself.
 //!
-//! A [`System`] is what the devices on some GPUs share. Each device has one [`Queue`], and a command
-//! buffer is encoded once into a plan that each replay copies into that queue's ring.
+//! A [`System`] holds what a group of devices shares. Each device has one [`Queue`]. A command
+//! buffer is encoded once into a plan, which each replay copies into the queue's ring.
 
 mod clock;
 mod encode;
@@ -53,13 +53,13 @@ pub(crate) const DRIVER: Driver = Driver {
     open: Open::Together(|gpus| open(&System::shared(gpus)?)),
 };
 
-/// Opens a group of AMD's GPUs through a table of the caller's, in place of the system's library.
+/// Opens a group of AMD GPUs through the caller's API table instead of the system's library.
 ///
 /// # Safety
 ///
 /// The table's functions must behave as AMD's do.
 pub unsafe fn open_amdgpu(api: Api, gpus: &[usize]) -> Result<Vec<Box<dyn Backend>>> {
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that the table's functions behave as AMD's do.
     open(&System::new(unsafe { Hsa::start(api) }?, gpus)?)
 }
 
@@ -73,14 +73,16 @@ fn open(system: &Arc<System>) -> Result<Backends> {
 }
 
 struct Amdgpu {
-    /// The code that any device of the group has loaded, which is on all of its GPUs.
+    /// The code that any device of the group has loaded. Each entry is loaded on all the group's
+    /// GPUs.
     loaded: Arc<Mutex<Vec<Weak<Code>>>>,
     queue: Arc<Queue>,
 }
 
-// SAFETY: a submission's first packet waits for all before it and acquires from the host, and its
-// last waits for the rest and releases to the host before the ticket is counted. The queue is
-// stopped before its loss is reported, and no other error comes after a packet was published.
+// SAFETY: a submission's first packet waits for all earlier packets and acquires at system scope.
+// Its last packet waits for the others and releases at system scope before it signals the ticket.
+// The queue is stopped before a loss is reported, and no other error can occur after a packet has
+// been published.
 unsafe impl Backend for Amdgpu {
     fn info(&self) -> &DeviceInfo {
         &self.queue.gpu().info
@@ -96,18 +98,19 @@ unsafe impl Backend for Amdgpu {
         Ok(Box::new(self.queue.allocate(kind, len)?))
     }
 
-    // The compiler gives this target no way to read an executable's constants.
+    // The options are ignored, because code for this target cannot read executable constants.
     unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn BackendExecutable>> {
-        // Loading runs work on the GPU, which after a fault would never end.
+        // Loading runs work on the GPU, which would never complete after a fault.
         fault::check_process()?;
-        let (System { hsa, topology, .. }, mut loaded) = (&*self.queue.system, lock(&self.loaded));
+        let System { hsa, topology, .. } = &*self.queue.system;
+        let mut loaded = lock(&self.loaded);
         let member = self.queue.member;
         loaded.retain(|code| code.strong_count() > 0);
         if let Some(code) = loaded.iter().filter_map(Weak::upgrade).find(|code| code.image == image)
         {
             return Ok(Box::new(Executable { code, member }));
         }
-        // SAFETY: the caller vouches for the code.
+        // SAFETY: the caller guarantees that the image is valid.
         let code = Arc::new(unsafe { Code::load(hsa, &topology.gpus, image) }?);
         loaded.extend(code.is_stateless().then(|| Arc::downgrade(&code)));
         Ok(Box::new(Executable { code, member }))
@@ -149,8 +152,9 @@ impl ExternalMemory for Amdgpu {
         at: Address,
         len: usize,
     ) -> Result<Box<dyn Slab>> {
-        let (hsa, gpu) = (&self.queue.system.hsa, self.queue.gpu());
-        // SAFETY: the caller's promise is the same.
+        let hsa = &self.queue.system.hsa;
+        let gpu = self.queue.gpu();
+        // SAFETY: the caller meets the requirements of `ExternalMemory::import_external`.
         Ok(Box::new(unsafe { external::import_external(hsa, gpu, kind, at, len) }?))
     }
 }

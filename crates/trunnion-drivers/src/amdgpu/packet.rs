@@ -3,14 +3,15 @@
 use trunnion_hal::backend::Address;
 use trunnion_sys::hsa::*;
 
-/// A dispatch packet. A barrier-AND packet that waits for nothing is one of these with an empty body.
+/// An AQL dispatch packet. With an empty body, the struct also represents a barrier-AND packet that
+/// depends on no signals.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Packet {
     pub(super) header: Header,
     pub(super) block: [u16; 3],
     pub(super) reserved: u16,
-    /// In threads.
+    /// The grid size, in threads.
     pub(super) grid: [u32; 3],
     pub(super) private_memory: u32,
     pub(super) shared_memory: u32,
@@ -22,21 +23,22 @@ pub(super) struct Packet {
 
 const _: () = {
     use std::mem::offset_of;
-    type Theirs = hsa_kernel_dispatch_packet_t;
-    assert!(size_of::<Packet>() == size_of::<Theirs>());
-    assert!(offset_of!(Packet, block) == offset_of!(Theirs, workgroup_size_x));
-    assert!(offset_of!(Packet, grid) == offset_of!(Theirs, grid_size_x));
-    assert!(offset_of!(Packet, private_memory) == offset_of!(Theirs, private_segment_size));
-    assert!(offset_of!(Packet, shared_memory) == offset_of!(Theirs, group_segment_size));
-    assert!(offset_of!(Packet, kernel_object) == offset_of!(Theirs, kernel_object));
-    assert!(offset_of!(Packet, kernargs) == offset_of!(Theirs, kernarg_address));
-    assert!(offset_of!(Packet, completion_signal) == offset_of!(Theirs, completion_signal));
+    type HsaPacket = hsa_kernel_dispatch_packet_t;
+    assert!(size_of::<Packet>() == size_of::<HsaPacket>());
+    assert!(offset_of!(Packet, block) == offset_of!(HsaPacket, workgroup_size_x));
+    assert!(offset_of!(Packet, grid) == offset_of!(HsaPacket, grid_size_x));
+    assert!(offset_of!(Packet, private_memory) == offset_of!(HsaPacket, private_segment_size));
+    assert!(offset_of!(Packet, shared_memory) == offset_of!(HsaPacket, group_segment_size));
+    assert!(offset_of!(Packet, kernel_object) == offset_of!(HsaPacket, kernel_object));
+    assert!(offset_of!(Packet, kernargs) == offset_of!(HsaPacket, kernarg_address));
+    assert!(offset_of!(Packet, completion_signal) == offset_of!(HsaPacket, completion_signal));
 };
 
-/// How many axes every grid is said to have.
+/// The number of dimensions that every dispatch declares.
 pub(super) const GRID_DIMENSIONS: u16 = 3;
 
-/// A packet's first word: its type, its ordering, and a dispatch's number of axes.
+/// A packet's first word: its type, barrier bit and fence scopes, and a dispatch's number of
+/// dimensions.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub(super) struct Header(pub(super) u32);
@@ -46,33 +48,34 @@ const ACQUIRE: u32 = HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE;
 const RELEASE: u32 = HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
 
 impl Header {
-    /// The queue waits at it.
+    /// The queue stalls at a packet with this header.
     pub(super) const INVALID: Self = Self(HSA_PACKET_TYPE_INVALID);
 
-    /// May overlap the packets before it. Its fences reach the other work of its own GPU.
+    /// A dispatch that may overlap earlier packets. Its fences have agent scope.
     pub(super) const DISPATCH: Self =
         Self(HSA_PACKET_TYPE_KERNEL_DISPATCH | (GRID_DIMENSIONS as u32) << 16)
             .scope(ACQUIRE, HSA_FENCE_SCOPE_AGENT)
             .scope(RELEASE, HSA_FENCE_SCOPE_AGENT);
 
-    /// Runs nothing, and completes after the packets before it.
-    pub(super) const BARRIER: Self = Self(HSA_PACKET_TYPE_BARRIER_AND).after_all();
+    /// A packet that runs nothing, and completes after all earlier packets.
+    pub(super) const BARRIER: Self = Self(HSA_PACKET_TYPE_BARRIER_AND).with_barrier();
 
-    /// Starts only when the packets before it have completed.
-    pub(super) const fn after_all(self) -> Self {
+    /// Sets the barrier bit, so that the packet starts only after all earlier packets complete.
+    pub(super) const fn with_barrier(self) -> Self {
         Self(self.0 | BARRIER)
     }
 
-    pub(super) fn is_after_all(self) -> bool {
+    pub(super) fn has_barrier(self) -> bool {
         self.0 & BARRIER != 0
     }
 
-    /// It and every later dispatch see what the host has written.
+    /// Acquires at system scope: this packet and every later dispatch see the host's writes.
     pub(super) const fn acquiring_from_host(self) -> Self {
         self.scope(ACQUIRE, HSA_FENCE_SCOPE_SYSTEM)
     }
 
-    /// The host sees what it and every completed dispatch have written.
+    /// Releases at system scope: the host sees the writes of this packet and of every completed
+    /// dispatch.
     pub(super) const fn releasing_to_host(self) -> Self {
         self.scope(RELEASE, HSA_FENCE_SCOPE_SYSTEM)
     }

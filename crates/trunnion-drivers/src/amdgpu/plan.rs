@@ -1,4 +1,4 @@
-//! A command buffer as ready packets and kernarg templates, and its replay.
+//! A command buffer encoded as AQL packets and a kernarg template, and its replay.
 
 use std::ops::Range;
 use std::ptr;
@@ -16,26 +16,26 @@ use super::queue::Queue;
 #[derive(Clone, Default)]
 pub(super) struct Plan {
     pub(super) packets: Vec<Packet>,
-    /// Together they hold all the packets, in order.
+    /// Consecutive ranges that cover all of `packets`.
     pub(super) blocks: Vec<Block>,
-    /// The arguments that each replay needs a copy of.
+    /// The kernel arguments that each replay copies and patches.
     pub(super) template: Vec<u8>,
     pub(super) template_alignment: usize,
     pub(super) bindings: Vec<BindingPatch>,
     pub(super) indirects: Vec<IndirectPatch>,
-    /// The packet of each of the program's dispatches.
+    /// For each dispatch of the program, the index of its packet.
     pub(super) dispatches: Vec<usize>,
 }
 
-/// Packets that go into the ring together.
+/// Packets that are published to the ring together, with one doorbell.
 #[derive(Clone)]
 pub(super) struct Block {
     pub(super) packets: Range<usize>,
-    /// Whether their `kernargs` are offsets in the template, and not addresses.
+    /// Whether the packets' `kernargs` are offsets in the template instead of addresses.
     pub(super) is_templated: bool,
 }
 
-/// A pointer in the template that comes from the dense table.
+/// A pointer in the template that each replay computes from the dense table.
 #[derive(Clone, Copy)]
 pub(super) struct BindingPatch {
     pub(super) at: usize,
@@ -43,41 +43,47 @@ pub(super) struct BindingPatch {
     pub(super) offset: Address,
 }
 
-/// The arguments of `start_indirect` that depend on where a replay lies.
+/// The arguments of `start_indirect` that depend on where a replay's packets and arguments are.
 #[derive(Clone, Copy)]
 pub(super) struct IndirectPatch {
-    /// The place of the pointer to a packet, and which packet that is.
+    /// The template offset of the `packet` argument, and the index of the packet that it points to.
     pub(super) packet: (usize, usize),
-    /// The place of the pointer to that packet's hidden counts, and their place in the template.
+    /// The template offsets of the `block_counts` argument and of the hidden counts that it points
+    /// to.
     pub(super) block_counts: Option<(usize, usize)>,
 }
 
 impl Plan {
-    /// Ends the plan with a packet that completes last, and then tells the host through `signal`.
-    /// The last dispatch serves, if it runs alone and has no signal yet.
+    /// Ends the plan with a packet that completes last and then decrements `signal`. The last
+    /// packet is used if it has the barrier bit and no signal yet; otherwise a barrier packet is
+    /// added.
     pub(super) fn close(&mut self, signal: u64) {
-        let serves = |last: &&mut Packet| last.header.is_after_all() && last.completion_signal == 0;
-        if let Some(last) = self.packets.last_mut().filter(serves) {
+        let can_signal =
+            |last: &&mut Packet| last.header.has_barrier() && last.completion_signal == 0;
+        if let Some(last) = self.packets.last_mut().filter(can_signal) {
             (last.header, last.completion_signal) = (last.header.releasing_to_host(), signal);
             return;
         }
-        let (header, index) = (Header::BARRIER.releasing_to_host(), self.packets.len());
+        let header = Header::BARRIER.releasing_to_host();
+        let index = self.packets.len();
         self.packets.push(Packet { header, completion_signal: signal, ..Packet::default() });
         self.blocks.push(Block { packets: index..index + 1, is_templated: false });
     }
 
-    /// Writes one replay's arguments. `place` gives the address that each packet will have.
+    /// Writes one replay's arguments. `packet_address` maps a packet's index to its address in the
+    /// ring.
     ///
     /// # Safety
     ///
-    /// As many bytes as the template has can be written at `target`.
+    /// `target` must be valid for writes of the template's length.
     pub(super) unsafe fn write_kernargs(
         &self,
         target: *mut u8,
         table: &[Address],
-        place: impl Fn(usize) -> Address,
+        packet_address: impl Fn(usize) -> Address,
     ) {
-        // SAFETY: each patch is at a pointer among a kernel's arguments, and so in the template.
+        // SAFETY: the caller guarantees room for the template, and each patch is the offset of a
+        // pointer argument within the template.
         unsafe {
             ptr::copy_nonoverlapping(self.template.as_ptr(), target, self.template.len());
             let write = |at, address| target.add(at).cast::<Address>().write_unaligned(address);
@@ -85,7 +91,7 @@ impl Plan {
                 write(patch.at, table[patch.entry as usize] + patch.offset);
             }
             for &IndirectPatch { packet: (at, packet), block_counts } in &self.indirects {
-                write(at, place(packet));
+                write(at, packet_address(packet));
                 if let Some((at, counts)) = block_counts {
                     write(at, (target.addr() + counts) as Address);
                 }
@@ -103,12 +109,15 @@ pub(super) struct Replay {
 
 impl BackendCommandBuffer for Replay {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller meets the requirements of `issue`, and the plan was encoded for this
+        // queue.
         unsafe { self.queue.issue(&self.plan, table, ticket) }.map(|()| Progress::Running)
     }
 
     unsafe fn issue_timed(&mut self, table: &[Address], ticket: Ticket) -> Result<Box<dyn Timer>> {
-        let (queue, mut plan, mut signals) = (self.queue.clone(), self.plan.clone(), Vec::new());
+        let queue = self.queue.clone();
+        let mut plan = self.plan.clone();
+        let mut signals = Vec::new();
         for &packet in &self.plan.dispatches {
             let signal = queue.system.hsa.signal(1, false)?;
             plan.packets[packet].completion_signal = signal.raw().handle;
@@ -117,19 +126,20 @@ impl BackendCommandBuffer for Replay {
         if plan.dispatches.last() == Some(&(plan.packets.len() - 1)) {
             plan.close(queue.signal.raw().handle);
         }
-        // SAFETY: the caller's promise is the same, and covers the signals.
+        // SAFETY: the caller meets the requirements of `issue_timed`, which include keeping the
+        // returned timer, and so the signals, until the work completes.
         unsafe { queue.issue(&plan, table, ticket) }?;
-        Ok(Box::new(Stamps { signals, queue }))
+        Ok(Box::new(DispatchTimer { signals, queue }))
     }
 }
 
-/// The signals on which the GPU stamps each dispatch's times.
-struct Stamps {
+/// The completion signals, in which the GPU stores each dispatch's start and end time.
+struct DispatchTimer {
     signals: Vec<Signal>,
     queue: Arc<Queue>,
 }
 
-impl Timer for Stamps {
+impl Timer for DispatchTimer {
     fn read(&self) -> Result<Vec<Range<Instant>>> {
         self.queue.system.clock.times(self.queue.gpu().agent, &self.signals)
     }

@@ -1,4 +1,4 @@
-//! Chooses among the agents' memory pools.
+//! Selects the memory pools to use from those that each agent offers.
 
 use trunnion_hal::{Result, error};
 use trunnion_sys::hsa::*;
@@ -11,12 +11,12 @@ const KERNARG: u32 = HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT;
 
 /// The memory of one CPU agent.
 pub(super) struct HostPools {
-    /// For data that one side writes, and then the other reads.
+    /// For data that the host or the GPU writes, and the other reads afterwards.
     pub(super) coarse: hsa_amd_memory_pool_t,
     pub(super) kernarg: hsa_amd_memory_pool_t,
-    /// For data that both sides use, with atomics if need be.
+    /// For data that the host and the GPU use concurrently, possibly with atomics.
     pub(super) fine: hsa_amd_memory_pool_t,
-    /// Fine-grained too, and open to every GPU without a grant.
+    /// Also fine-grained, and accessible to every GPU without `hsa_amd_agents_allow_access`.
     pub(super) fine_region: hsa_region_t,
 }
 
@@ -34,19 +34,20 @@ struct Pool {
     handle: hsa_amd_memory_pool_t,
     segment: hsa_amd_segment_t,
     len: usize,
-    /// None unless it is global and allocatable.
+    /// The pool's global flags, or 0 unless the pool is global and allocatable.
     flags: u32,
-    is_open_to_all: bool,
+    is_accessible_by_all: bool,
 }
 
 impl HostPools {
     pub(super) fn find(hsa: &Hsa, cpu: hsa_agent_t, index: usize) -> Result<Self> {
         let missing = |what| error!(NotFound, "CPU agent {index} has no {what} that GPUs can use");
         let pools = pools_of(hsa, cpu)?;
-        let with = |flag| pools.iter().filter(move |p| p.is_open_to_all && p.flags & flag != 0);
+        let with =
+            |flag| pools.iter().filter(move |p| p.is_accessible_by_all && p.flags & flag != 0);
         let coarse = with(COARSE).next().ok_or_else(|| missing("coarse-grained memory pool"))?;
         let kernarg = with(KERNARG).next().ok_or_else(|| missing("kernarg memory pool"))?;
-        // Kernarg memory is not cached.
+        // Prefer a pool that is not for kernargs, because kernarg memory is uncached.
         let fine = with(FINE).min_by_key(|pool| pool.flags & KERNARG);
         Ok(Self {
             coarse: coarse.handle,
@@ -69,7 +70,7 @@ impl GpuPools {
 }
 
 fn pools_of(hsa: &Hsa, agent: hsa_agent_t) -> Result<Vec<Pool>> {
-    // SAFETY: the call only visits.
+    // SAFETY: `list!` passes a callback with matching data, and the call only invokes it.
     let pools = unsafe { list!(hsa.hsa_amd_agent_iterate_memory_pools(agent)) }?;
     pools.into_iter().map(|pool| describe(hsa, pool)).collect()
 }
@@ -85,17 +86,19 @@ fn describe(hsa: &Hsa, handle: hsa_amd_memory_pool_t) -> Result<Pool> {
         let segment: u32 = get!(HSA_AMD_MEMORY_POOL_INFO_SEGMENT);
         let len: usize = get!(HSA_AMD_MEMORY_POOL_INFO_SIZE);
         let is_allocatable: u8 = get!(HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_ALLOWED);
-        let is_open_to_all: u8 = get!(HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL);
-        let flags: u32 = match segment == HSA_AMD_SEGMENT_GLOBAL && is_allocatable != 0 {
-            true => get!(HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS),
-            false => 0,
+        let is_accessible_by_all: u8 = get!(HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL);
+        let flags: u32 = if segment == HSA_AMD_SEGMENT_GLOBAL && is_allocatable != 0 {
+            get!(HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS)
+        } else {
+            0
         };
-        Ok(Pool { handle, segment, len, flags, is_open_to_all: is_open_to_all != 0 })
+        Ok(Pool { handle, segment, len, flags, is_accessible_by_all: is_accessible_by_all != 0 })
     }
 }
 
 fn fine_region(hsa: &Hsa, cpu: hsa_agent_t) -> Result<Option<hsa_region_t>> {
-    // SAFETY: the first call only visits, and each attribute has the type that it is read as.
+    // SAFETY: `list!` passes a callback with matching data, and each attribute is read as its real
+    // type.
     unsafe {
         for region in list!(hsa.hsa_agent_iterate_regions(cpu))? {
             let segment: u32 = query!(hsa.hsa_region_get_info(region, HSA_REGION_INFO_SEGMENT))?;

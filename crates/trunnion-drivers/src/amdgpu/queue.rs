@@ -1,6 +1,7 @@
-//! A device's queue: what goes into it, how far its work has come, and its loss.
+//! A device's queue: submission, progress and device loss.
 //!
-//! The last packet of each submission takes 1 off the queue's one signal, which so counts tickets.
+//! The last packet of each submission decrements the queue's one signal, so the signal's value
+//! encodes the latest completed ticket.
 
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -13,7 +14,7 @@ use trunnion_hal::{Error, MemoryKind, Result, error};
 use trunnion_sys::hsa::*;
 
 use super::hsa::Signal;
-use super::kernargs::Claims;
+use super::kernargs::KernargRing;
 use super::lock;
 use super::memory::Memory;
 use super::plan::Plan;
@@ -27,48 +28,53 @@ const START: i64 = 1 << 62;
 
 const MIN_KERNARGS_LEN: usize = 1 << 20;
 
-/// A fault does not wake a thread that waits for a signal, so the thread looks for one this often.
-const LOOK_FOR_FAULTS: Duration = Duration::from_millis(50);
+/// How often a waiting thread checks for faults, because a fault does not wake a signal's waiters.
+const FAULT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// No signal tells of room in the ring. A full one holds work for much longer than this.
-const LOOK_FOR_ROOM: Duration = Duration::from_micros(100);
+/// How often a submitter checks for space in a full ring, for which there is no signal. A full ring
+/// holds much more work than this interval.
+const RING_POLL_INTERVAL: Duration = Duration::from_micros(100);
 
-/// Whether an indirect dispatch was refused, and its counts.
-type Refusal = [AtomicU32; 4];
+/// What `start_indirect` writes for a grid that exceeds the limits: a flag, then the three counts.
+type IndirectGridError = [AtomicU32; 4];
 
-// The fields drop in this order: the hardware's queue goes before all that it points to.
+// The fields drop in declaration order: the hardware queue is destroyed before all the memory and
+// signals that it points to.
 pub(super) struct Queue {
     pub(super) ring: Ring,
     producer: Mutex<Producer>,
     pub(super) signal: Signal,
-    refusal: Memory,
-    /// Set, with the producer locked, once the queue has been stopped.
+    grid_error: Memory,
+    /// The fault that stopped the queue. It is set with `producer` locked.
     loss: OnceLock<Error>,
     pub(super) plans_built: AtomicU64,
-    /// The GPU's place in the system's topology.
+    /// The GPU's index in the system's topology.
     pub(super) member: usize,
     pub(super) system: Arc<System>,
 }
 
 struct Producer {
     next_packet: u64,
-    /// As last read from the ring.
+    /// The cached result of [`Ring::free_until`].
     free_until: u64,
-    kernargs: Option<(Memory, Claims)>,
+    kernargs: Option<(Memory, KernargRing)>,
 }
 
 impl Queue {
     pub(super) fn new(system: Arc<System>, member: usize) -> Result<Self> {
-        let (hsa, gpu) = (&system.hsa, &system.topology.gpus[member]);
+        let hsa = &system.hsa;
+        let gpu = &system.topology.gpus[member];
         let region = system.host_pools[gpu.nearest_cpu].fine_region;
-        let refusal = Memory::in_region(hsa, region, size_of::<Refusal>())?;
-        // SAFETY: the memory is the host's, and is large and aligned enough.
-        unsafe { refusal.start().cast::<Refusal>().write(Refusal::default()) };
+        let grid_error = Memory::in_region(hsa, region, size_of::<IndirectGridError>())?;
+        // SAFETY: the memory is host memory, and is large enough and aligned for the type.
+        unsafe {
+            grid_error.start().cast::<IndirectGridError>().write(IndirectGridError::default())
+        };
         let signal = hsa.signal(START, true)?;
         let ring = Ring::new(hsa, gpu.agent)?;
         let producer = Mutex::new(Producer { next_packet: 0, free_until: 0, kernargs: None });
         let (loss, plans_built) = Default::default();
-        Ok(Self { ring, producer, signal, refusal, loss, plans_built, member, system })
+        Ok(Self { ring, producer, signal, grid_error, loss, plans_built, member, system })
     }
 
     pub(super) fn gpu(&self) -> &Gpu {
@@ -80,7 +86,8 @@ impl Queue {
     }
 
     pub(super) fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Memory> {
-        let (hsa, gpu) = (&self.system.hsa, self.gpu());
+        let hsa = &self.system.hsa;
+        let gpu = self.gpu();
         match kind {
             MemoryKind::Device => Memory::on_gpu(hsa, gpu.pools.memory, len),
             MemoryKind::Host => Memory::on_host(hsa, self.host_pools().coarse, len, gpu.agent),
@@ -92,7 +99,7 @@ impl Queue {
         Memory::on_host(&self.system.hsa, self.host_pools().kernarg, len, self.gpu().agent)
     }
 
-    /// Starts a plan's packets, whose last one has the queue's signal.
+    /// Submits a plan's packets. The last packet must have the queue's signal.
     ///
     /// # Safety
     ///
@@ -109,11 +116,12 @@ impl Queue {
         // All arguments are written before any packet, so one acquire from the host covers them.
         let mut kernargs = 0;
         if !plan.template.is_empty() {
-            let target = self.claim_kernargs(producer, plan, ticket)?;
+            let target = self.reserve_kernargs(producer, plan, ticket)?;
             let first = producer.next_packet;
-            let place = |packet: usize| self.ring.place(first + packet as u64).addr() as Address;
-            // SAFETY: the claim has the template's length, and no work in flight uses it.
-            unsafe { plan.write_kernargs(target, table, place) };
+            let packet_address =
+                |packet: usize| self.ring.slot(first + packet as u64).addr() as Address;
+            // SAFETY: the allocated range has the template's length, and no work in flight uses it.
+            unsafe { plan.write_kernargs(target, table, packet_address) };
             kernargs = target.addr() as Address;
         }
         for block in &plan.blocks {
@@ -121,15 +129,15 @@ impl Queue {
             let end = producer.next_packet + packets.len() as u64;
             self.await_room(producer, end)?;
             let base = if block.is_templated { kernargs } else { 0 };
-            // SAFETY: there is room, the lock keeps other producers out, and the caller vouches for
-            // what the packets do.
+            // SAFETY: the ring has room, the lock excludes other producers, and the caller
+            // guarantees that the packets are sound to run.
             unsafe { self.ring.publish(producer.next_packet, packets, base) };
             producer.next_packet = end;
         }
         Ok(())
     }
 
-    fn claim_kernargs(
+    fn reserve_kernargs(
         &self,
         producer: &mut Producer,
         plan: &Plan,
@@ -139,9 +147,9 @@ impl Queue {
         loop {
             let completed = self.completed();
             let awaited = match &mut producer.kernargs {
-                // Two replays must fit, or they could not overlap.
-                Some((memory, claims)) if 2 * len <= claims.len() => {
-                    match claims.claim(ticket, completed, len, plan.template_alignment) {
+                // The ring must hold two replays, so that they can overlap.
+                Some((memory, ring)) if 2 * len <= ring.len() => {
+                    match ring.allocate(ticket, completed, len, plan.template_alignment) {
                         Ok(offset) => return Ok(memory.start().wrapping_add(offset)),
                         Err(oldest) => oldest,
                     }
@@ -149,11 +157,11 @@ impl Queue {
                 Some(_) if completed < ticket - 1 => ticket - 1,
                 kernargs => {
                     let len = (2 * len).next_power_of_two().max(MIN_KERNARGS_LEN);
-                    *kernargs = Some((self.allocate_kernargs(len)?, Claims::new(len)));
+                    *kernargs = Some((self.allocate_kernargs(len)?, KernargRing::new(len)));
                     continue;
                 }
             };
-            self.await_signal(awaited, LOOK_FOR_FAULTS);
+            self.await_signal(awaited, FAULT_POLL_INTERVAL);
             self.check(producer)?;
         }
     }
@@ -163,7 +171,7 @@ impl Queue {
             producer.free_until = self.ring.free_until();
             if producer.free_until < end {
                 self.check(producer)?;
-                thread::sleep(LOOK_FOR_ROOM);
+                thread::sleep(RING_POLL_INTERVAL);
             }
         }
         Ok(())
@@ -174,7 +182,7 @@ impl Queue {
         let mut start = None;
         loop {
             let completed = self.completed();
-            // A kernel may run on past a memory fault, so completion alone proves nothing.
+            // A kernel may keep running after a memory fault, so completion does not imply success.
             if self.find_fault().is_err() {
                 self.check(&mut lock(&self.producer))?;
             }
@@ -184,7 +192,7 @@ impl Queue {
             let mut waited = || start.get_or_insert_with(Instant::now).elapsed();
             match timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(waited())) {
                 Duration::ZERO => return Ok(completed),
-                left => self.await_signal(ticket, left.min(LOOK_FOR_FAULTS)),
+                left => self.await_signal(ticket, left.min(FAULT_POLL_INTERVAL)),
             }
         }
     }
@@ -195,9 +203,10 @@ impl Queue {
             as Ticket
     }
 
-    /// May return early. HSA spins for a while, and then sleeps.
+    /// Waits for the signal to reach `ticket`, and may return early. HSA spins first, then sleeps.
     fn await_signal(&self, ticket: Ticket, timeout: Duration) {
-        let (below, ticks) = (START - ticket as i64 + 1, self.system.clock.ticks(timeout));
+        let below = START - ticket as i64 + 1;
+        let ticks = self.system.clock.ticks(timeout);
         let wait = self.system.hsa.api.hsa_signal_wait_scacquire;
         // SAFETY: the signal is valid.
         unsafe {
@@ -205,8 +214,9 @@ impl Queue {
         };
     }
 
-    /// Fails for a fault, once the queue is stopped. The lock on the producer keeps anyone from
-    /// ringing a doorbell that may since have gone to another queue.
+    /// If a fault has occurred, stops the queue and returns the fault. Taking the locked producer
+    /// prevents any thread from ringing the doorbell, which may be reassigned to another queue
+    /// after the stop.
     fn check(&self, _: &mut Producer) -> Result<()> {
         self.find_fault().map_err(|fault| {
             let stop = || {
@@ -217,24 +227,25 @@ impl Queue {
         })
     }
 
-    /// Once it fails, it always does.
+    /// Returns the fault, if one has occurred. Faults are permanent.
     fn find_fault(&self) -> Result<()> {
         self.ring.check()?;
-        // SAFETY: `new` wrote this, and the GPU writes only whole words of it.
-        let [is_refused, counts @ ..] = unsafe { &*self.refusal.start().cast::<Refusal>() };
-        if is_refused.load(Acquire) == 0 {
+        // SAFETY: `new` initialised this memory, and the GPU writes only whole words of it.
+        let [is_rejected, counts @ ..] =
+            unsafe { &*self.grid_error.start().cast::<IndirectGridError>() };
+        if is_rejected.load(Acquire) == 0 {
             return Ok(());
         }
         Err(error!(
             DeviceLost,
-            "an indirect dispatch has a grid of {:?} workgroups, which is past the limit of {:?}, or \
-             has 2^32 threads along an axis",
+            "an indirect dispatch has a grid of {:?} workgroups, which is past the limit of {:?}, \
+             or has 2^32 threads along an axis",
             counts.each_ref().map(|count| count.load(Acquire)),
             self.gpu().info.max_grid
         ))
     }
 
-    pub(super) fn refusal_address(&self) -> Address {
-        self.refusal.address()
+    pub(super) fn grid_error_address(&self) -> Address {
+        self.grid_error.address()
     }
 }

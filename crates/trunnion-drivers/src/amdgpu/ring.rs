@@ -1,4 +1,4 @@
-//! A hardware queue, and the ring of packets that only we write.
+//! A hardware queue and its ring of packets, of which this driver is the only producer.
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -11,57 +11,63 @@ use trunnion_hal::backend::Address;
 use trunnion_hal::{Result, ensure};
 use trunnion_sys::hsa::*;
 
-use super::fault::{self, Watch};
+use super::fault::{self, HandlerGuard};
 use super::hsa::{Hsa, Owned, call, describe};
 use super::packet::{Header, Packet};
 
-/// Packets. It holds the largest block, and is small enough to stay in the host's cache.
+/// The number of packets in the ring: enough for the largest block, and few enough to stay in the
+/// host's cache.
 pub(super) const RING_LEN: usize = 4096;
 
 pub(super) struct Ring {
-    /// Destroyed before `error`, which its callback writes.
+    /// The queue and its error status. The queue is destroyed first, because its callback writes
+    /// the status.
     queue: ManuallyDrop<(Owned<*mut hsa_queue_t>, Arc<AtomicU32>)>,
     doorbell: hsa_signal_t,
     packets: *mut Packet,
-    _watch: Watch,
+    _handler_guard: HandlerGuard,
     hsa: Arc<Hsa>,
 }
 
-// SAFETY: the ring belongs to no thread.
+// SAFETY: an HSA queue is not tied to a thread.
 unsafe impl Send for Ring {}
-// SAFETY: it is written only by `publish`, whose calls never overlap.
+// SAFETY: only `publish` writes the ring, and its callers guarantee that calls never overlap.
 unsafe impl Sync for Ring {}
 
 unsafe extern "C" fn on_error(status: hsa_status_t, _: *mut hsa_queue_t, error: *mut c_void) {
-    // SAFETY: this is the word that was given with the callback, and it outlives the queue.
+    // SAFETY: `error` is the status word that was registered with the callback, and it outlives the
+    // queue.
     unsafe { &*error.cast::<AtomicU32>() }.store(status, Release);
 }
 
 impl Ring {
     pub(super) fn new(hsa: &Arc<Hsa>, gpu: hsa_agent_t) -> Result<Self> {
-        /// Lets HSA find scratch memory when a kernel first needs it.
+        /// A segment size that makes HSA allocate scratch memory when a kernel first needs it.
         const UNKNOWN: u32 = u32::MAX;
-        let (error, mut raw) = (Arc::new(AtomicU32::new(HSA_STATUS_SUCCESS)), ptr::null_mut());
-        let (len, data) = (RING_LEN as u32, Arc::as_ptr(&error).cast_mut().cast());
-        // SAFETY: the call writes one pointer, to a struct that stays as it is until
-        // `hsa_queue_destroy` takes it.
+        let error = Arc::new(AtomicU32::new(HSA_STATUS_SUCCESS));
+        let mut raw = ptr::null_mut();
+        let len = RING_LEN as u32;
+        let data = Arc::as_ptr(&error).cast_mut().cast();
+        // SAFETY: the call writes one pointer, to a struct that does not change until
+        // `hsa_queue_destroy`.
         let (queue, hsa_queue_t { size, base_address, doorbell_signal, .. }) = unsafe {
-            let (kind, callback) = (HSA_QUEUE_TYPE_SINGLE, Some(on_error as _));
+            let kind = HSA_QUEUE_TYPE_SINGLE;
+            let callback = Some(on_error as _);
             call!(
                 hsa.hsa_queue_create(gpu, len, kind, callback, data, UNKNOWN, UNKNOWN, &mut raw)
             )?;
             (hsa.own(raw, hsa.api.hsa_queue_destroy), *raw)
         };
-        ensure!(size == len, Unsupported, "HSA made a queue of {size} packets, not {len}");
-        // The GPU reads this setting only at its first dispatch. It times just the packets that have
-        // a signal.
+        ensure!(size == len, Unsupported, "HSA created a queue of {size} packets, not {len}");
+        // Profiling is always on, because the GPU reads the setting only at its first dispatch. The
+        // GPU times only the packets that have a signal.
         // SAFETY: the queue is valid.
         unsafe { call!(hsa.hsa_amd_profiling_set_profiler_enabled(raw, 1)) }?;
         Ok(Self {
             queue: ManuallyDrop::new((queue, error)),
             doorbell: doorbell_signal,
             packets: base_address.cast(),
-            _watch: Watch::new(),
+            _handler_guard: HandlerGuard::new(),
             hsa: hsa.clone(),
         })
     }
@@ -70,7 +76,7 @@ impl Ring {
         self.queue.0.raw()
     }
 
-    /// What a kernel's hidden argument calls the queue.
+    /// The queue's address, which is the value of a kernel's hidden queue argument.
     pub(super) fn address(&self) -> Address {
         self.raw().addr() as Address
     }
@@ -82,54 +88,59 @@ impl Ring {
         ensure!(
             status == HSA_STATUS_SUCCESS,
             DeviceLost,
-            "its queue stopped with {}",
+            "the queue stopped with {}",
             describe(&self.hsa.api, status)
         );
         Ok(())
     }
 
-    /// Ends all of its work, for good. Nothing may be published afterwards.
+    /// Permanently aborts the queue's work. Nothing may be published afterwards.
     pub(super) fn stop(&self) {
-        // SAFETY: the queue is valid, and for no other reason does the call fail.
+        // SAFETY: the queue is valid. The call fails only for an invalid queue.
         unsafe { (self.hsa.api.hsa_queue_inactivate)(self.raw()) };
     }
 
-    /// The index before which packets may be written now. One place stays empty, as AMD's own
-    /// runtime leaves it.
+    /// Returns the index below which packets may be written now. One slot stays empty, as in AMD's
+    /// own runtime.
     pub(super) fn free_until(&self) -> u64 {
         // SAFETY: the queue is valid.
         let read = unsafe { (self.hsa.api.hsa_queue_load_read_index_scacquire)(self.raw()) };
         read + RING_LEN as u64 - 1
     }
 
-    pub(super) fn place(&self, index: u64) -> *mut Packet {
+    pub(super) fn slot(&self, index: u64) -> *mut Packet {
         self.packets.wrapping_add(index as usize % RING_LEN)
     }
 
-    /// Gives the GPU some packets, whose `kernargs` count from `base`.
+    /// Writes packets to the ring and rings the doorbell. `base` is added to each packet's
+    /// `kernargs`.
     ///
     /// # Safety
     ///
-    /// `first` follows the last packet published, there is room from there on, and calls never
-    /// overlap. The packets are sound to run.
+    /// `first` must be the index after the last published packet, the ring must have room from
+    /// there on, and calls must not overlap. The packets must be sound to run.
     pub(super) unsafe fn publish(&self, first: u64, packets: &[Packet], base: Address) {
         let Some(leader) = packets.first() else { return };
-        let (api, end) = (&self.hsa.api, first + packets.len() as u64);
-        // SAFETY: the places are free, so the GPU reads no more of them than their invalid headers.
+        let api = &self.hsa.api;
+        let end = first + packets.len() as u64;
+        // SAFETY: the slots are free, so the GPU reads only their headers, which are invalid.
         unsafe {
             (api.hsa_queue_store_write_index_screlease)(self.raw(), end);
-            let header = |index| AtomicU32::from_ptr(self.place(index).cast());
+            let header = |index| AtomicU32::from_ptr(self.slot(index).cast());
             for (index, packet) in (first..).zip(packets) {
                 let packet = Packet { kernargs: base + packet.kernargs, ..*packet };
                 let skip = size_of::<Header>();
-                let (from, to) = ((&raw const packet).cast::<u8>(), self.place(index).cast::<u8>());
+                let from = (&raw const packet).cast::<u8>();
+                let to = self.slot(index).cast::<u8>();
                 ptr::copy_nonoverlapping(from.add(skip), to.add(skip), size_of::<Packet>() - skip);
-                match index == first {
-                    true => header(index).store(Header::INVALID.0, Relaxed),
-                    false => header(index).store(packet.header.0, Release),
+                if index == first {
+                    header(index).store(Header::INVALID.0, Relaxed)
+                } else {
+                    header(index).store(packet.header.0, Release)
                 }
             }
-            // Last, since a kernel may write the packet after its own.
+            // The first header is written last, because a kernel may write to the packet after its
+            // own, and so must not start before that packet is complete.
             header(first).store(leader.header.0, Release);
             (api.hsa_signal_store_screlease)(self.doorbell, (end - 1) as i64);
         }
@@ -138,8 +149,8 @@ impl Ring {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // After a memory fault, some releases of ROCm 6 never return from destroying a queue. It
-        // stays, and keeps HSA with it.
+        // After a memory fault, `hsa_queue_destroy` hangs in some releases of ROCm 6. Leak the
+        // queue, which also keeps HSA initialised.
         if fault::check_process().is_err() {
             return self.stop();
         }

@@ -1,4 +1,4 @@
-//! What the devices on some GPUs share.
+//! The state that a group of devices shares.
 
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
@@ -13,14 +13,14 @@ use super::pools::HostPools;
 use super::topology::Topology;
 use super::{fault, lock};
 
-/// The systems that are in use on the machine's own library.
+/// The live systems that use the installed HSA library, as opposed to a caller's API table.
 static SYSTEMS: Mutex<Vec<Weak<System>>> = Mutex::new(Vec::new());
 
-// The fields drop in this order, which is the reverse of how they are made.
+// The fields drop in declaration order, which is the reverse of their creation.
 pub(super) struct System {
-    /// For each GPU.
+    /// The built-in kernels of each GPU.
     pub(super) libraries: Vec<Library>,
-    /// For each CPU.
+    /// The memory pools of each CPU agent.
     pub(super) host_pools: Vec<HostPools>,
     pub(super) clock: Clock,
     pub(super) topology: Topology,
@@ -39,7 +39,7 @@ impl System {
         Ok(Arc::new(Self { libraries, host_pools, clock, topology, hsa }))
     }
 
-    /// The process's system over these GPUs, which is made unless something uses it already.
+    /// Returns the process's system for these GPUs, and creates it if none is alive.
     pub(super) fn shared(gpus: &[usize]) -> Result<Arc<Self>> {
         let mut systems = lock(&SYSTEMS);
         let hsa = shared_hsa(&mut systems)?;
@@ -62,12 +62,12 @@ fn shared_hsa(systems: &mut Vec<Weak<System>>) -> Result<Arc<Hsa>> {
     systems.retain(|system| system.strong_count() > 0);
     match systems.iter().find_map(Weak::upgrade) {
         Some(system) => Ok(system.hsa.clone()),
-        // SAFETY: the table is AMD's.
+        // SAFETY: the table comes from AMD's library.
         None => unsafe { Hsa::start(library()?) },
     }
 }
 
-/// AMD's library, loaded when first asked for.
+/// Returns the API table of AMD's library, which is loaded on first use.
 fn library() -> Result<Api> {
     static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
     LIBRARY.clone().map_err(|error| {

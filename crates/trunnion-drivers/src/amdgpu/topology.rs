@@ -1,4 +1,4 @@
-//! The agents: what each GPU is, which CPU is nearest to it, and which GPUs can work together.
+//! Discovers HSA's agents: each GPU's properties, its nearest CPU, and which GPUs can form a group.
 
 use std::ffi::CStr;
 
@@ -12,12 +12,13 @@ use super::hsa::{Hsa, call, list, query};
 use super::pools::GpuPools;
 use crate::check_listed;
 
-/// What ROCm 7 states for every chip. ROCm 6 claims more, though gfx12 has 16 bits for y and z.
+/// The limits that ROCm 7 reports for every architecture. ROCm 6 reports more, although gfx12 has
+/// only 16 bits for y and z.
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 0xFFFF, 0xFFFF];
 /// The most threads of a workgroup, on every architecture.
 const MAX_THREADS: u32 = 1024;
 
-/// The GPUs that were picked, at least one, and all the CPUs.
+/// The selected GPUs, of which there is at least one, and all the CPUs.
 pub(super) struct Topology {
     pub(super) cpus: Vec<hsa_agent_t>,
     pub(super) gpus: Vec<Gpu>,
@@ -26,21 +27,22 @@ pub(super) struct Topology {
 #[derive(Clone)]
 pub(super) struct Gpu {
     pub(super) agent: hsa_agent_t,
-    /// Its place among all of the machine's GPUs.
+    /// The GPU's index among all the machine's GPUs.
     pub(super) index: usize,
-    /// A place in [`Topology::cpus`].
+    /// An index into [`Topology::cpus`].
     pub(super) nearest_cpu: usize,
     pub(super) info: DeviceInfo,
-    /// Its own, and from ROCm 6.4 on its family's generic one.
+    /// The GPU's exact ISA, followed from ROCm 6.4 on by its family's generic ISA.
     isas: Vec<Isa>,
     pub(super) pools: GpuPools,
 }
 
 impl Topology {
-    /// The whole machine, whose GPUs need not be alike.
+    /// Lists all the machine's agents. The GPUs may have different architectures.
     pub(super) fn discover(hsa: &Hsa) -> Result<Self> {
-        let (mut cpus, mut gpus) = (Vec::new(), Vec::new());
-        // SAFETY: the call only visits.
+        let mut cpus = Vec::new();
+        let mut gpus = Vec::new();
+        // SAFETY: `list!` passes a callback with matching data, and the call only invokes it.
         for agent in unsafe { list!(hsa.hsa_iterate_agents()) }? {
             // SAFETY: the attribute is an enum.
             match unsafe { query!(hsa.hsa_agent_get_info(agent, HSA_AGENT_INFO_DEVICE)) }? {
@@ -63,11 +65,11 @@ impl Topology {
         self.gpus.iter().map(|gpu| gpu.info.clone()).collect()
     }
 
-    /// Keeps only some GPUs, in the order given.
+    /// Keeps only the GPUs at `indices`, in that order.
     pub(super) fn pick(self, indices: &[usize]) -> Result<Self> {
         check_listed(&self.devices(), indices)?;
         let gpus: Vec<_> = indices.iter().map(|&index| self.gpus[index].clone()).collect();
-        let first = gpus.first().ok_or_else(|| error!(InvalidArgument, "no GPU was picked"))?;
+        let first = gpus.first().ok_or_else(|| error!(InvalidArgument, "no GPU was selected"))?;
         let is_shared = |isa: &Isa| gpus.iter().all(|gpu| gpu.lists(isa));
         ensure!(
             first.isas.iter().any(is_shared),
@@ -84,20 +86,22 @@ impl Gpu {
         let isas = isas_of(hsa, agent)?;
         let own =
             isas.first().ok_or_else(|| error!(Unsupported, "GPU {index} has no known ISA"))?;
-        // ROCm 6.0 lacks these two. It is taken to have discrete GPUs, all near the first CPU.
-        // SAFETY: the first is an agent's handle, and the second 8 bytes of flags.
+        // ROCm 6.0 lacks these two attributes. There, every GPU is assumed to be discrete and
+        // nearest to the first CPU.
+        // SAFETY: the nearest CPU is an agent handle, and the memory properties are 8 bytes of
+        // flags.
         let (nearest, properties): (Option<u64>, Option<u64>) = unsafe {
             (
                 query!(hsa.hsa_agent_get_info(agent, HSA_AMD_AGENT_INFO_NEAREST_CPU)).ok(),
                 query!(hsa.hsa_agent_get_info(agent, HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES)).ok(),
             )
         };
-        // The header's constant is the number of the bit, though it looks like a mask.
+        // The constant in HSA's header is a bit index, although it looks like a mask.
         let class = match properties.unwrap_or(0) >> HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU & 1 {
             0 => DeviceClass::DiscreteGpu,
             _ => DeviceClass::IntegratedGpu,
         };
-        // SAFETY: the first is 64 characters, and the second a `u32`.
+        // SAFETY: the product name is 64 characters, and the compute unit count is a `u32`.
         let (product, units): ([u8; 64], u32) = unsafe {
             (
                 query!(hsa.hsa_agent_get_info(agent, HSA_AMD_AGENT_INFO_PRODUCT_NAME))?,
@@ -123,21 +127,22 @@ impl Gpu {
         Ok(Self { agent, index, nearest_cpu, info, isas, pools })
     }
 
-    /// For a message.
+    /// The GPU's name and ISA, for error messages.
     pub(super) fn label(&self) -> String {
         format!("{} ({})", self.info.name, self.info.architecture)
     }
 
-    /// The names of what it runs, its own chip first.
-    pub(super) fn chips(&self) -> impl Iterator<Item = &str> {
+    /// The architectures whose code the GPU runs, its exact architecture first.
+    pub(super) fn architectures(&self) -> impl Iterator<Item = &str> {
         self.isas.iter().map(Isa::chip)
     }
 
     fn lists(&self, isa: &Isa) -> bool {
-        self.chips().any(|chip| chip == isa.chip())
+        self.architectures().any(|chip| chip == isa.chip())
     }
 
-    /// HSA's list decides, as a release that lists no generic target loads none.
+    /// Whether the GPU can run code for an ISA. HSA's list decides, because a ROCm release that
+    /// lists no generic target cannot load one.
     pub(super) fn runs(&self, code: &Isa) -> bool {
         self.lists(code) && self.isas[0].has_modes_of(code)
     }
@@ -145,8 +150,8 @@ impl Gpu {
 
 fn isas_of(hsa: &Hsa, agent: hsa_agent_t) -> Result<Vec<Isa>> {
     let mut isas = Vec::new();
-    // SAFETY: the first call only visits, the second writes a `u32`, and the third that many bytes,
-    // which may not count the NUL.
+    // SAFETY: the iteration only invokes the callback, the length is a `u32`, and the name has that
+    // many bytes, plus possibly a NUL.
     unsafe {
         for isa in list!(hsa.hsa_agent_iterate_isas(agent))? {
             let len: u32 = query!(hsa.hsa_isa_get_info_alt(isa, HSA_ISA_INFO_NAME_LENGTH))?;

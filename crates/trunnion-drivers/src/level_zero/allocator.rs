@@ -10,21 +10,21 @@ use trunnion_hal::backend::{Address, SLAB_ALIGNMENT, Slab};
 use trunnion_hal::{MemoryKind, Result, ensure, error};
 use trunnion_sys::level_zero::*;
 
-use super::calls::{Native, call, typed};
+use super::calls::{NativeContext, call, ze_struct};
 use super::gpu::Gpu;
 
-/// The source of one GPU's device and shared memory, or of a context's host memory.
+/// Allocates one GPU's device and shared memory, or a context's host memory.
 pub(super) struct Allocator {
-    /// The indirect-access flags of the kinds that buffers have had.
+    /// The indirect-access flags of every memory kind that a buffer has used so far.
     kinds_in_use: AtomicU32,
-    slabs_gone: AtomicU64,
-    native: Arc<Native>,
+    slabs_freed: AtomicU64,
+    native: Arc<NativeContext>,
 }
 
 pub(super) struct Memory {
     address: Address,
     kind: MemoryKind,
-    is_ours: bool,
+    is_owned: bool,
     allocator: Arc<Allocator>,
 }
 
@@ -33,12 +33,13 @@ pub(super) fn pointer(address: Address) -> *mut c_void {
 }
 
 impl Allocator {
-    pub(super) fn new(native: &Arc<Native>) -> Arc<Self> {
-        let (kinds_in_use, slabs_gone) = Default::default();
-        Arc::new(Self { kinds_in_use, slabs_gone, native: native.clone() })
+    pub(super) fn new(native: &Arc<NativeContext>) -> Arc<Self> {
+        let (kinds_in_use, slabs_freed) = Default::default();
+        Arc::new(Self { kinds_in_use, slabs_freed, native: native.clone() })
     }
 
-    /// A kind stays in use from then on, as Intel's driver never takes a flag off a kernel.
+    /// Marks a memory kind as in use. The mark is permanent, because Intel's driver never clears an
+    /// indirect-access flag of a kernel.
     pub(super) fn before_allocation(&self, kind: MemoryKind) {
         let flag = match kind {
             MemoryKind::Host => ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST,
@@ -50,7 +51,7 @@ impl Allocator {
         }
     }
 
-    pub(super) fn forget_uses(&self) {
+    pub(super) fn clear_kinds_in_use(&self) {
         self.kinds_in_use.store(0, Relaxed);
     }
 
@@ -58,9 +59,10 @@ impl Allocator {
         self.kinds_in_use.load(Relaxed)
     }
 
-    /// Once this has changed, an address may belong to another allocation than it did.
-    pub(super) fn slabs_gone(&self) -> u64 {
-        self.slabs_gone.load(Acquire)
+    /// The number of slabs freed so far. After it changes, an address may belong to a different
+    /// allocation.
+    pub(super) fn slabs_freed(&self) -> u64 {
+        self.slabs_freed.load(Acquire)
     }
 
     pub(super) fn allocate(
@@ -75,27 +77,32 @@ impl Allocator {
             "{} has no shared memory; allocate host or device memory",
             gpu.info.name
         );
-        let limit = match gpu.platform.has_relaxed_limits {
-            true => gpu.info.memory.max(gpu.max_allocation_len),
-            false => gpu.max_allocation_len,
+        let limit = if gpu.platform.has_relaxed_limits {
+            gpu.info.memory.max(gpu.max_allocation_len)
+        } else {
+            gpu.max_allocation_len
         };
         ensure!(len as u64 <= limit, OutOfMemory, "one allocation has at most {limit} bytes");
-        let relaxed = typed!(
+        let relaxed = ze_struct!(
             ze_relaxed_allocation_limits_exp_desc_t,
             ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
             flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE
         );
         let mut on_gpu =
-            typed!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
-        let mut on_host = typed!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+            ze_struct!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
+        let mut on_host =
+            ze_struct!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
         if len as u64 > gpu.max_allocation_len {
             let next =
                 if kind == MemoryKind::Host { &mut on_host.pNext } else { &mut on_gpu.pNext };
             *next = (&raw const relaxed).cast();
         }
-        let (api, context, device) = (&self.native.api, self.native.context.0, gpu.handle.0);
-        let (alignment, start) = (SLAB_ALIGNMENT, &mut null_mut());
-        // SAFETY: the device is the context's, and each call writes one pointer.
+        let api = &self.native.api;
+        let context = self.native.context.0;
+        let device = gpu.handle.0;
+        let alignment = SLAB_ALIGNMENT;
+        let start = &mut null_mut();
+        // SAFETY: the device belongs to the context, and each call writes one pointer.
         unsafe {
             match kind {
                 MemoryKind::Host => {
@@ -109,10 +116,10 @@ impl Allocator {
             }
         }?;
         let address = start.expose_provenance() as Address;
-        Ok(Memory { address, kind, is_ours: true, allocator: self.clone() })
+        Ok(Memory { address, kind, is_owned: true, allocator: self.clone() })
     }
 
-    /// Memory that other code allocated in this context.
+    /// Imports memory that external code allocated in this context.
     pub(super) fn import_external(
         self: &Arc<Self>,
         gpu: &Gpu,
@@ -120,15 +127,18 @@ impl Allocator {
         address: Address,
         len: usize,
     ) -> Result<Memory> {
-        let (api, context, at) = (&self.native.api, self.native.context.0, pointer(address));
-        let (name, mut owner) = (&gpu.info.name, null_mut());
-        let mut about = typed!(
+        let api = &self.native.api;
+        let context = self.native.context.0;
+        let at = pointer(address);
+        let name = &gpu.info.name;
+        let mut owner = null_mut();
+        let mut properties = ze_struct!(
             ze_memory_allocation_properties_t,
             ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES
         );
-        // SAFETY: the call takes any pointer, and writes only what it is given.
-        unsafe { call!(api, zeMemGetAllocProperties(context, at, &mut about, &mut owner)) }?;
-        let found = match about.type_ {
+        // SAFETY: the call accepts any pointer, and writes only its output arguments.
+        unsafe { call!(api, zeMemGetAllocProperties(context, at, &mut properties, &mut owner)) }?;
+        let found = match properties.type_ {
             ZE_MEMORY_TYPE_DEVICE => MemoryKind::Device,
             ZE_MEMORY_TYPE_SHARED => MemoryKind::Shared,
             ZE_MEMORY_TYPE_HOST | ZE_MEMORY_TYPE_HOST_IMPORTED => MemoryKind::Host,
@@ -151,8 +161,10 @@ impl Allocator {
             InvalidArgument,
             "the memory at {address:#x} belongs to another device than {name}"
         );
-        let (mut start, mut whole_len) = (null_mut(), 0);
-        // SAFETY: the pointer is into an allocation, and the call writes only what it is given.
+        let mut start = null_mut();
+        let mut whole_len = 0;
+        // SAFETY: the pointer is inside an allocation, and the call writes only its output
+        // arguments.
         unsafe { call!(api, zeMemGetAddressRange(context, at, &mut start, &mut whole_len)) }?;
         let left = whole_len.saturating_sub(at.addr().wrapping_sub(start.addr()));
         ensure!(
@@ -161,12 +173,12 @@ impl Allocator {
             "the allocation has {left} bytes from {address:#x} on, not {len}"
         );
         self.before_allocation(kind);
-        Ok(Memory { address, kind, is_ours: false, allocator: self.clone() })
+        Ok(Memory { address, kind, is_owned: false, allocator: self.clone() })
     }
 }
 
-// SAFETY: the memory stays until it is dropped, or as long as whoever lent it has promised. Host
-// and shared memory are real pages, whose bytes have some value.
+// SAFETY: owned memory lives until this value is dropped, and the importer guarantees the lifetime
+// of imported memory. Host and shared memory are mapped pages, whose bytes always have a value.
 unsafe impl Slab for Memory {
     fn address(&self) -> Address {
         self.address
@@ -179,12 +191,14 @@ unsafe impl Slab for Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // Counted first, as the address can be given out again at once.
-        self.allocator.slabs_gone.fetch_add(1, Release);
-        let Native { api, context, mishap, .. } = &*self.allocator.native;
-        if self.is_ours {
-            // SAFETY: we allocated it in this context, and a slab is dropped idle.
-            mishap.note(unsafe { call!(api, zeMemFree(context.0, pointer(self.address))) });
+        // Count the slab before freeing it, because the driver may reuse the address immediately.
+        self.allocator.slabs_freed.fetch_add(1, Release);
+        let NativeContext { api, context, deferred_error, .. } = &*self.allocator.native;
+        if self.is_owned {
+            // SAFETY: the memory was allocated in this context, and the HAL drops a slab only when
+            // it is idle.
+            deferred_error
+                .record(unsafe { call!(api, zeMemFree(context.0, pointer(self.address))) });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Calling Level Zero: its errors, its lists, and the ownership of its objects.
+//! Helpers for calling Level Zero: errors, enumeration, and the ownership of objects.
 
 use std::ffi::c_char;
 use std::ptr::null_mut;
@@ -9,7 +9,7 @@ use trunnion_sys::level_zero::*;
 
 use super::lock;
 
-/// Calls a function of a table, and gives an error that names it.
+/// Calls a function of the API table, and turns a failure into an error that names the function.
 macro_rules! call {
     ($api:expr, $function:ident($($argument:expr),* $(,)?)) => {
         $crate::level_zero::calls::check(stringify!($function), ($api.$function)($($argument),*))
@@ -17,7 +17,8 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// Calls a function of a [`Native`] context that writes a new handle last, and owns that.
+/// Calls a function whose last argument receives a new handle in a [`NativeContext`], and returns
+/// the handle as an [`Owned`].
 macro_rules! create {
     ($native:expr, $function:ident($($argument:expr),*), $destroy:ident) => {{
         let mut raw = std::ptr::null_mut();
@@ -27,30 +28,31 @@ macro_rules! create {
 }
 pub(super) use create;
 
-/// A descriptor or a struct of properties, with its type, the fields given, and zeros.
-macro_rules! typed {
+/// Builds a descriptor or properties struct with its `stype` and the given fields. Other fields are
+/// zero.
+macro_rules! ze_struct {
     ($type:ident, $stype:ident $(, $field:ident: $value:expr)* $(,)?) => {
         $type { stype: $stype, $($field: $value,)* ..Default::default() }
     };
 }
-pub(super) use typed;
+pub(super) use ze_struct;
 
-/// The timeout that never ends.
-pub(super) const FOR_EVER: u64 = u64::MAX;
+/// The timeout value that waits indefinitely.
+pub(super) const NO_TIMEOUT: u64 = u64::MAX;
 
 #[inline]
 pub(super) fn check(function: &str, result: ze_result_t) -> Result<()> {
     if result == ZE_RESULT_SUCCESS { Ok(()) } else { Err(failure(function, result)) }
 }
 
-/// Tells whether a wait ended in time.
+/// Returns whether a wait completed before its timeout.
 pub(super) fn check_ready(function: &str, result: ze_result_t) -> Result<bool> {
     if result == ZE_RESULT_NOT_READY { Ok(false) } else { check(function, result).map(|()| true) }
 }
 
 #[cold]
 fn failure(function: &str, result: ze_result_t) -> Error {
-    macro_rules! meanings {
+    macro_rules! classify {
         ($($kind:ident: $($name:ident)+;)*) => {
             match result {
                 $($($name => (ErrorKind::$kind, stringify!($name)),)+)*
@@ -58,7 +60,7 @@ fn failure(function: &str, result: ze_result_t) -> Error {
             }
         };
     }
-    let (kind, name) = meanings! {
+    let (kind, name) = classify! {
         DeviceLost: ZE_RESULT_ERROR_DEVICE_LOST ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET;
         OutOfMemory: ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
             ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
@@ -76,7 +78,8 @@ fn failure(function: &str, result: ze_result_t) -> Error {
         .with_vendor_status(result)
 }
 
-/// Asks a function first how many items there are, and then for them, starting from `blank`.
+/// Enumerates with Level Zero's two-call pattern: `get` first reports the count, and then fills in
+/// items that start as copies of `blank`.
 pub(super) fn list<T: Clone, Count: Copy + Default + TryInto<usize>>(
     blank: T,
     get: impl Fn(&mut Count, *mut T) -> Result<()>,
@@ -91,26 +94,28 @@ pub(super) fn list<T: Clone, Count: Copy + Default + TryInto<usize>>(
     Ok(items)
 }
 
-/// The text before the first zero.
+/// Converts a NUL-terminated character array to a string.
 pub(super) fn text(characters: &[c_char]) -> String {
     let bytes: Vec<_> = characters.iter().map(|&c| c as u8).take_while(|&byte| byte != 0).collect();
     String::from_utf8_lossy(&bytes).trim().into()
 }
 
-/// One of the driver's objects.
+/// A handle to an object of the Level Zero driver.
 pub(super) struct Handle<T>(pub(super) *mut T);
 
-// SAFETY: Level Zero ties no object to a thread. Each call says which others it must not overlap.
+// SAFETY: Level Zero ties no object to a thread. Each call site states which other calls it must
+// not overlap.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as above.
+// SAFETY: a shared reference only exposes the handle, and using the handle is `unsafe`.
 unsafe impl<T> Sync for Handle<T> {}
 
-/// The first error in destroying something, which no caller was there to get.
+/// The first error from destroying an object. `Drop` cannot return the error, so closing the
+/// context reports it.
 #[derive(Default)]
-pub(super) struct Mishap(Mutex<Option<Error>>);
+pub(super) struct DeferredError(Mutex<Option<Error>>);
 
-impl Mishap {
-    pub(super) fn note(&self, outcome: Result<()>) {
+impl DeferredError {
+    pub(super) fn record(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
             lock(&self.0).get_or_insert(error);
         }
@@ -121,22 +126,23 @@ impl Mishap {
     }
 }
 
-/// The driver's context. All that is made in it holds it, so it goes last.
-pub(super) struct Native {
+/// A Level Zero context. Every object created in the context holds this value, so the context is
+/// destroyed last.
+pub(super) struct NativeContext {
     pub(super) api: Api,
     pub(super) context: Handle<_ze_context_handle_t>,
     pub(super) is_owned: bool,
-    pub(super) mishap: Arc<Mishap>,
+    pub(super) deferred_error: Arc<DeferredError>,
 }
 
 type Destroy<T> = unsafe extern "C" fn(*mut T) -> ze_result_t;
 
-impl Native {
-    /// Has `destroy` called when the result is dropped.
+impl NativeContext {
+    /// Wraps `raw` so that dropping the result calls `destroy`.
     ///
     /// # Safety
     ///
-    /// `destroy` may be given `raw` once, on any thread.
+    /// It must be sound to call `destroy(raw)` once, on any thread.
     pub(super) unsafe fn own<T>(
         self: &Arc<Self>,
         raw: *mut T,
@@ -147,21 +153,24 @@ impl Native {
     }
 }
 
-impl Drop for Native {
+impl Drop for NativeContext {
     fn drop(&mut self) {
         if self.is_owned {
-            // SAFETY: we made the context, and all that we made in it has gone.
-            self.mishap.note(unsafe { call!(self.api, zeContextDestroy(self.context.0)) });
+            // SAFETY: this value owns the context, and every object that was created in the context
+            // has been destroyed.
+            self.deferred_error
+                .record(unsafe { call!(self.api, zeContextDestroy(self.context.0)) });
         }
     }
 }
 
-/// An object that is destroyed when dropped. Destroying does not wait, so no work may be using it.
+/// An object that is destroyed when dropped. Destruction does not wait, so no work may be using the
+/// object then.
 pub(super) struct Owned<T> {
     handle: Handle<T>,
     name: &'static str,
     destroy: Destroy<T>,
-    native: Arc<Native>,
+    native: Arc<NativeContext>,
 }
 
 impl<T> Owned<T> {
@@ -176,7 +185,7 @@ impl<T> Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: `own` was promised this.
-        self.native.mishap.note(check(self.name, unsafe { (self.destroy)(self.raw()) }));
+        // SAFETY: the caller of `own` guaranteed that this call is sound.
+        self.native.deferred_error.record(check(self.name, unsafe { (self.destroy)(self.raw()) }));
     }
 }

@@ -1,4 +1,4 @@
-//! Loads what `iree-compile` made for Vulkan, by rewriting its shaders as kernels.
+//! Loads the Vulkan executables of `iree-compile`, by rewriting their shaders as kernels.
 
 use bytes::Bytes;
 use trunnion_formats::{spirv, vulkan};
@@ -7,31 +7,35 @@ use trunnion_hal::{Error, ErrorKind, KernelInfo, Result, ensure};
 use trunnion_rewrite::spirv::kernels::{self, Options, RewriteError, rewrite};
 
 use super::context::Member;
-use super::executable::{Executable, cannot_run, check_fits, threads};
+use super::executable::{Executable, cannot_run, check_supported, threads};
 use super::gpu::Gpu;
 use super::kernel::Kernel;
 use super::module;
 
-/// `subgroup_size` is what the code assumes wherever it states none.
+/// Loads an executable. `subgroup_size` is the size assumed by shaders that do not declare one.
 ///
 /// # Safety
 ///
-/// The caller vouches for the code.
+/// The image's code must be valid and sound.
 pub(super) unsafe fn load(
     member: &Member,
     image: &Bytes,
     constants: &[u32],
     subgroup_size: Option<u32>,
 ) -> Result<Executable> {
-    let (gpu, shaders) = (&member.gpu, vulkan::Executable::read(image)?);
-    // All are checked first, so that a rejection does not wait for the vendor's compiler.
+    let gpu = &member.gpu;
+    let shaders = vulkan::Executable::read(image)?;
+    // Check every shader first, so that a rejection does not wait for the vendor's compiler.
     let rewritten = rewrite_all(gpu, &shaders, constants, subgroup_size)?;
 
     let mut executable = Executable::default();
     for (pipeline, code) in shaders.pipelines.iter().zip(rewritten) {
-        let (name, bindings, constants) = (pipeline.name, code.binding_count, code.constant_count);
+        let name = pipeline.name;
+        let bindings = code.binding_count;
+        let constants = code.constant_count;
         let mut add = || {
-            // SAFETY: the caller vouches for the code.
+            // SAFETY: the caller guarantees that the shader is valid, and the rewrite preserves
+            // that.
             let module = executable
                 .modules
                 .push_mut(unsafe { module::compile(member, &code.words, false) }?);
@@ -40,7 +44,7 @@ pub(super) unsafe fn load(
                 threads(code.workgroup_size) <= kernel.max_threads.into()
                     && code.subgroup_size.is_none_or(|size| size == kernel.subgroup_size),
                 Unsupported,
-                "{}: its driver did not keep the sizes of the workgroups and subgroups",
+                "{}: the driver did not honour the required workgroup and subgroup sizes",
                 cannot_run(gpu)
             );
             kernel.workgroup_size = Some(code.workgroup_size);
@@ -65,13 +69,13 @@ pub(super) fn rewrite_all(
 ) -> Result<Vec<kernels::Kernel>> {
     let options = Options { constants, subgroup_size, subgroup_sizes: &gpu.kernels.subgroup_sizes };
     let checked = |pipeline| -> Result<_> {
-        let kernel = rewrite(shaders, pipeline, &options).map_err(|refusal| match refusal {
+        let kernel = rewrite(shaders, pipeline, &options).map_err(|error| match error {
             RewriteError::Damaged(error) => error.into(),
             RewriteError::Unsupported(error) => {
                 Error::from_source(ErrorKind::Unsupported, error).context(cannot_run(gpu))
             }
         })?;
-        check_fits(gpu, &spirv::Module::inspect(&kernel.words)?)?;
+        check_supported(gpu, &spirv::Module::inspect(&kernel.words)?)?;
         Ok(kernel)
     };
     shaders.pipelines.iter().map(checked).collect()

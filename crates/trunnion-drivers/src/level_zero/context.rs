@@ -1,4 +1,4 @@
-//! A context: some GPUs of one driver, with their allocators and their caches of queues.
+//! A context: a set of GPUs of one Level Zero driver, with their allocators and queue caches.
 
 use std::path::Path;
 use std::ptr::{self, null_mut};
@@ -8,16 +8,16 @@ use trunnion_hal::{Device, ErrorKind, MemoryKind, Result, ensure, error};
 use trunnion_sys::level_zero::*;
 
 use super::allocator::Allocator;
-use super::calls::{Handle, Mishap, Native, call, typed};
+use super::calls::{DeferredError, Handle, NativeContext, call, ze_struct};
 use super::gpu::{self, Gpu};
 use super::queue_cache::{QueueCache, QueueLease};
 use super::{LevelZero, NAME};
 use crate::{DeviceOptions, check_listed, open_named};
 
-/// What the devices of a context share.
+/// The state that the devices of a context share.
 pub struct Context {
     members: Vec<Member>,
-    mishap: Arc<Mishap>,
+    deferred_error: Arc<DeferredError>,
 }
 
 /// One GPU of a context.
@@ -25,18 +25,19 @@ pub struct Context {
 pub(super) struct Member {
     pub(super) gpu: Arc<Gpu>,
     pub(super) queues: Arc<QueueCache>,
-    /// One for each GPU of the context, and then the host's.
+    /// One allocator for each GPU of the context, followed by the host allocator.
     allocators: Arc<[Arc<Allocator>]>,
-    place: usize,
+    index: usize,
     pub(super) cache_directory: Option<Arc<Path>>,
-    pub(super) native: Arc<Native>,
+    pub(super) native: Arc<NativeContext>,
 }
 
-/// What a command list assumes of memory. One that was recorded in another state is stale.
+/// The state of the allocators that a command list depends on. A list that was recorded in a
+/// different state is stale.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct MemoryState {
     pub(super) indirect_access: ze_kernel_indirect_access_flags_t,
-    slabs_gone: u64,
+    slabs_freed: u64,
 }
 
 impl Context {
@@ -48,7 +49,7 @@ impl Context {
         })
     }
 
-    /// Opens GPUs by their indices, through a table of the caller's in place of the system's loader.
+    /// Opens GPUs by index, through the caller's API table instead of the system's loader.
     ///
     /// # Safety
     ///
@@ -64,31 +65,39 @@ impl Context {
     ) -> Result<(Self, Vec<Device>)> {
         let gpus = choose(gpu::find(&api)?, indices)?;
         let platform = &gpus[0].platform;
-        let (driver, mut context) = (platform.handle.0, null_mut());
+        let driver = platform.handle.0;
+        let mut context = null_mut();
         if gpus.len() == platform.device_count && platform.api_version >= ZE_API_VERSION_1_14 {
-            // SAFETY: the handle is a driver's.
+            // SAFETY: the handle is a valid driver handle.
             context = unsafe { (api.zeDriverGetDefaultContext)(driver) };
         }
         let is_owned = context.is_null();
         if is_owned {
-            let desc = typed!(ze_context_desc_t, ZE_STRUCTURE_TYPE_CONTEXT_DESC);
+            let desc = ze_struct!(ze_context_desc_t, ZE_STRUCTURE_TYPE_CONTEXT_DESC);
             let mut handles: Vec<_> = gpus.iter().map(|gpu| gpu.handle.0).collect();
-            let (count, devices) = (handles.len() as u32, handles.as_mut_ptr());
-            // SAFETY: the devices are the driver's, and the call writes one handle.
+            let count = handles.len() as u32;
+            let devices = handles.as_mut_ptr();
+            // SAFETY: the devices belong to the driver, and the call writes one handle.
             unsafe { call!(api, zeContextCreateEx(driver, &desc, count, devices, &mut context)) }?;
         }
-        Self::over(
-            Native { api, context: Handle(context), is_owned, mishap: Arc::default() },
+        Self::from_native(
+            NativeContext {
+                api,
+                context: Handle(context),
+                is_owned,
+                deferred_error: Arc::default(),
+            },
             gpus,
             options,
         )
     }
 
-    /// Opens some devices of a context that other code made, and never destroys that.
+    /// Opens devices of an external context, which is never destroyed by trunnion.
     ///
     /// # Safety
     ///
-    /// The context has those devices, and outlives all that is made from the results.
+    /// `context` must contain `devices`, and must outlive everything that is created from the
+    /// returned values.
     pub unsafe fn borrow(context: u64, devices: &[u64]) -> Result<(Self, Vec<Device>)> {
         ensure!(context != 0, InvalidArgument, "the handle of the context is null");
         let api = gpu::load()?;
@@ -104,31 +113,33 @@ impl Context {
         };
         let indices = devices.iter().map(index).collect::<Result<Vec<_>>>()?;
         let context = Handle(ptr::with_exposed_provenance_mut(context as usize));
-        let native = Native { api, context, is_owned: false, mishap: Arc::default() };
-        Self::over(native, choose(gpus, &indices)?, &DeviceOptions::new())
+        let native =
+            NativeContext { api, context, is_owned: false, deferred_error: Arc::default() };
+        Self::from_native(native, choose(gpus, &indices)?, &DeviceOptions::new())
     }
 
-    fn over(
-        native: Native,
+    fn from_native(
+        native: NativeContext,
         gpus: Vec<Gpu>,
         options: &DeviceOptions,
     ) -> Result<(Self, Vec<Device>)> {
         let native = Arc::new(native);
         let allocators: Arc<[_]> = (0..=gpus.len()).map(|_| Allocator::new(&native)).collect();
         let cache_directory = options.cache_directory().map(Arc::from);
-        let member = |(place, gpu)| Member {
+        let member = |(index, gpu)| Member {
             gpu: Arc::new(gpu),
             queues: QueueCache::new(&native),
             allocators: allocators.clone(),
-            place,
+            index,
             cache_directory: cache_directory.clone(),
             native: native.clone(),
         };
         let members: Vec<_> = gpus.into_iter().enumerate().map(member).collect();
-        let open = |member: &Member| probed(Device::new(Box::new(LevelZero::new(member.clone())?)));
+        let open =
+            |member: &Member| warm_up_pools(Device::new(Box::new(LevelZero::new(member.clone())?)));
         let devices = members.iter().map(open).collect::<Result<_>>()?;
-        allocators.iter().for_each(|allocator| allocator.forget_uses());
-        Ok((Self { members, mishap: native.mishap.clone() }, devices))
+        allocators.iter().for_each(|allocator| allocator.clear_kinds_in_use());
+        Ok((Self { members, deferred_error: native.deferred_error.clone() }, devices))
     }
 
     /// The `ze_driver_handle_t`.
@@ -141,33 +152,33 @@ impl Context {
         self.members[0].native.context.0.expose_provenance() as u64
     }
 
-    /// An idle queue of the device at this place in the context.
-    pub fn take_queue(&self, place: usize) -> Result<QueueLease> {
+    /// Returns an idle queue of the context's device at `index`.
+    pub fn take_queue(&self, index: usize) -> Result<QueueLease> {
         let count = self.members.len();
         ensure!(
-            place < count,
+            index < count,
             InvalidArgument,
-            "there is no device {place} in a context of {count}"
+            "there is no device {index} in a context of {count}"
         );
-        self.members[place].queues.take(&self.members[place].gpu)
+        self.members[index].queues.take(&self.members[index].gpu)
     }
 
-    /// Lets go of the context, whose devices should be closed by now, and gives the first error
-    /// that came of destroying anything in it.
+    /// Releases the context, and returns the first error from destroying any object in it. The
+    /// devices should already be closed.
     pub fn close(self) -> Result<()> {
         let native = Arc::downgrade(&self.members[0].native);
         drop(self.members);
-        self.mishap.take()?;
+        self.deferred_error.take()?;
         ensure!(
             native.strong_count() == 0,
             InvalidArgument,
-            "the context stays open until all that was taken from it is dropped; drop that first"
+            "the context stays open until every object created from it is dropped; drop those first"
         );
         Ok(())
     }
 }
 
-/// At least one GPU, all of one driver.
+/// Selects the GPUs at `indices`, which must be distinct, non-empty and of one driver.
 fn choose(gpus: Vec<Gpu>, indices: &[usize]) -> Result<Vec<Gpu>> {
     check_listed(&gpus.iter().map(|gpu| gpu.info.clone()).collect::<Vec<_>>(), indices)?;
     let mut gpus: Vec<_> = gpus.into_iter().map(Some).collect();
@@ -189,8 +200,9 @@ fn choose(gpus: Vec<Gpu>, indices: &[usize]) -> Result<Vec<Gpu>> {
     Ok(chosen)
 }
 
-/// Leaves a slab in each pool, so that no first allocation waits for the driver to start up.
-fn probed(device: Device) -> Result<Device> {
+/// Allocates a first slab in each pool, so that no later allocation waits for the driver's lazy
+/// initialisation.
+fn warm_up_pools(device: Device) -> Result<Device> {
     for kind in [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host] {
         match device.allocate(kind, 1) {
             Err(error) if kind == MemoryKind::Shared && error.kind() == ErrorKind::Unsupported => {}
@@ -205,29 +217,30 @@ impl Member {
         &self.native.api
     }
 
-    /// The context's handle and the device's.
+    /// Returns the context handle and the device handle.
     pub(super) fn handles(&self) -> (ze_context_handle_t, ze_device_handle_t) {
         (self.native.context.0, self.gpu.handle.0)
     }
 
     pub(super) fn allocator(&self, kind: MemoryKind) -> &Arc<Allocator> {
         let host = self.allocators.len() - 1;
-        &self.allocators[if kind == MemoryKind::Host { host } else { self.place }]
+        &self.allocators[if kind == MemoryKind::Host { host } else { self.index }]
     }
 
     pub(super) fn memory_state(&self) -> MemoryState {
         let ours = [MemoryKind::Device, MemoryKind::Host].map(|kind| self.allocator(kind));
         MemoryState {
             indirect_access: self.allocators.iter().fold(0, |all, it| all | it.kinds_in_use()),
-            slabs_gone: ours.iter().map(|allocator| allocator.slabs_gone()).sum(),
+            slabs_freed: ours.iter().map(|allocator| allocator.slabs_freed()).sum(),
         }
     }
 
     /// Whether this GPU's commands can read the device memory of `other`.
-    pub(super) fn can_reach(&self, other: &Self) -> bool {
-        let ((context, device), (other_context, peer)) = (self.handles(), other.handles());
+    pub(super) fn can_access_peer(&self, other: &Self) -> bool {
+        let (context, device) = self.handles();
+        let (other_context, peer) = other.handles();
         let mut can = 0;
-        // SAFETY: both are devices of one driver, and the call writes one byte.
+        // SAFETY: both devices belong to one driver, and the call writes one byte.
         let mut ask =
             || unsafe { call!(self.api(), zeDeviceCanAccessPeer(device, peer, &mut can)) };
         context == other_context && ask().is_ok() && can != 0

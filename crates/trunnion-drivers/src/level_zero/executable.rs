@@ -1,4 +1,4 @@
-//! Loaded kernels, and the checks that come before the driver's compiler.
+//! Loaded executables, and the checks that run before the driver's compiler.
 
 use trunnion_formats::spirv::{self, Capability, EntryPoint};
 use trunnion_hal::backend::{BackendExecutable, Global};
@@ -10,7 +10,7 @@ use super::gpu::Gpu;
 use super::kernel::Kernel;
 use super::module::Module;
 
-/// The kernels are dropped before their modules.
+/// The fields drop in declaration order, because a kernel must be destroyed before its module.
 #[derive(Default)]
 pub(super) struct Executable {
     pub(super) kernels: Vec<Kernel>,
@@ -23,7 +23,7 @@ pub(super) struct Executable {
 impl Executable {
     pub(super) fn kernel(this: Option<&Self>, ordinal: usize) -> Result<&Kernel> {
         (this.and_then(|this| this.kernels.get(ordinal)))
-            .ok_or_else(|| error!(InvalidArgument, "the kernel is of another driver"))
+            .ok_or_else(|| error!(InvalidArgument, "the kernel belongs to another driver"))
     }
 }
 
@@ -41,9 +41,9 @@ impl BackendExecutable for Executable {
     }
 }
 
-/// Refuses Kernel SPIR-V that needs more than a GPU has. The driver would report some of this as a
-/// damaged module, and some only at a launch.
-pub(super) fn check_fits(gpu: &Gpu, module: &spirv::Module) -> Result<()> {
+/// Rejects Kernel SPIR-V that needs features or resources that the GPU lacks. The driver would
+/// report some of these cases as a damaged module, and others only at launch.
+pub(super) fn check_supported(gpu: &Gpu, module: &spirv::Module) -> Result<()> {
     let check = || {
         for (capability, flag) in [
             (Capability::Float16, ZE_DEVICE_MODULE_FLAG_FP16),
@@ -53,7 +53,7 @@ pub(super) fn check_fits(gpu: &Gpu, module: &spirv::Module) -> Result<()> {
             ensure!(
                 gpu.kernels.features & flag != 0 || !module.capabilities.contains(&capability),
                 Unsupported,
-                "it needs the capability {capability:?}"
+                "the module needs the capability {capability:?}"
             );
         }
         module.entry_points.iter().try_for_each(|entry| {
@@ -73,7 +73,7 @@ fn check_kernel(gpu: &Gpu, entry: &EntryPoint) -> Result<()> {
         ensure!(
             limits.subgroup_sizes.contains(&size),
             Unsupported,
-            "it needs subgroups of {size} threads, and there are only those of {:?}",
+            "the kernel needs subgroups of {size} threads, and the GPU supports only {:?}",
             limits.subgroup_sizes
         );
     }

@@ -1,4 +1,4 @@
-//! Finds the GPUs of every installed driver, and what each can do.
+//! Discovers the GPUs of every installed driver, and their capabilities.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -9,15 +9,15 @@ use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, er
 use trunnion_sys::level_zero::*;
 
 use super::NAME;
-use super::calls::{Handle, call, list, text, typed};
+use super::calls::{Handle, call, list, text, ze_struct};
 
 /// One of the drivers behind the loader.
 pub(super) struct Platform {
     pub(super) handle: Handle<_ze_driver_handle_t>,
     pub(super) api_version: ze_api_version_t,
-    /// Differs between any two builds of the driver.
+    /// The API and driver versions, which identify the driver build in cache keys.
     pub(super) identity: Vec<u8>,
-    /// Of every type, not only GPUs.
+    /// The number of the driver's devices of every type, not only GPUs.
     pub(super) device_count: usize,
     pub(super) has_relaxed_limits: bool,
     has_mutable_lists: bool,
@@ -27,19 +27,19 @@ pub(super) struct Gpu {
     pub(super) info: DeviceInfo,
     pub(super) handle: Handle<_ze_device_handle_t>,
     pub(super) platform: Arc<Platform>,
-    pub(super) engines: Engines,
+    pub(super) queue_group: QueueGroup,
     pub(super) kernels: KernelLimits,
     pub(super) max_allocation_len: u64,
-    /// What it can do with shared memory of its own, as `ZE_MEMORY_ACCESS_CAP_FLAG_*`.
+    /// The GPU's capabilities for single-device shared memory, as `ZE_MEMORY_ACCESS_CAP_FLAG_*`.
     pub(super) shared_access: ze_memory_access_cap_flags_t,
     pub(super) can_update_arguments: bool,
     pub(super) ticks_per_second: u64,
-    /// How many low bits a kernel's timestamps have in common with the device's.
+    /// The number of low bits that are valid in both kernel and device timestamps.
     pub(super) timestamp_bits: u32,
 }
 
-/// The queue group that all our work goes to.
-pub(super) struct Engines {
+/// The queue group that all work is submitted to.
+pub(super) struct QueueGroup {
     pub(super) ordinal: u32,
     pub(super) max_pattern_len: usize,
     pub(super) supports_cooperative_launch: bool,
@@ -57,7 +57,7 @@ pub(super) fn load() -> Result<Api> {
     })
 }
 
-/// At least one GPU.
+/// Lists the usable GPUs, and fails if there are none.
 pub(super) fn find(api: &Api) -> Result<Vec<Gpu>> {
     let advice = "is there an Intel GPU with its compute runtime, and may this user open /dev/dri?";
     let unavailable = |error: Error| {
@@ -71,7 +71,7 @@ pub(super) fn find(api: &Api) -> Result<Vec<Gpu>> {
 fn search(api: &Api) -> Result<Vec<Gpu>> {
     let mut gpus = Vec::new();
     for driver in drivers(api)? {
-        // SAFETY: the handle is a driver's, and `list` has room for the count that it passes.
+        // SAFETY: the driver handle is valid, and `list` has room for the count that it passes.
         let devices =
             list(null_mut(), |count, all| unsafe { call!(api, zeDeviceGet(driver, count, all)) })?;
         let platform = Arc::new(Platform::new(api, driver, devices.len())?);
@@ -88,7 +88,7 @@ fn search(api: &Api) -> Result<Vec<Gpu>> {
 
 fn drivers(api: &Api) -> Result<Vec<ze_driver_handle_t>> {
     let newer = list(null_mut(), |count, drivers| {
-        let mut types = typed!(
+        let mut types = ze_struct!(
             ze_init_driver_type_desc_t,
             ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC,
             flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU
@@ -99,7 +99,7 @@ fn drivers(api: &Api) -> Result<Vec<ze_driver_handle_t>> {
     if let Some(drivers) = newer.ok().filter(|drivers| !drivers.is_empty()) {
         return Ok(drivers);
     }
-    // SAFETY: as above, and the first call takes only flags.
+    // SAFETY: `zeInit` takes only flags, and `list` has room for the count that it passes.
     unsafe {
         call!(api, zeInit(ZE_INIT_FLAG_GPU_ONLY))?;
         list(null_mut(), |count, drivers| call!(api, zeDriverGet(count, drivers)))
@@ -109,11 +109,12 @@ fn drivers(api: &Api) -> Result<Vec<ze_driver_handle_t>> {
 impl Platform {
     fn new(api: &Api, driver: ze_driver_handle_t, device_count: usize) -> Result<Self> {
         let mut api_version = 0;
-        let mut about = typed!(ze_driver_properties_t, ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES);
-        // SAFETY: the handle is a driver's, and each call writes only what it is given.
+        let mut properties =
+            ze_struct!(ze_driver_properties_t, ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES);
+        // SAFETY: the driver handle is valid, and each call writes only its output arguments.
         let extensions = unsafe {
             call!(api, zeDriverGetApiVersion(driver, &mut api_version))?;
-            call!(api, zeDriverGetProperties(driver, &mut about))?;
+            call!(api, zeDriverGetProperties(driver, &mut properties))?;
             list(ze_driver_extension_properties_t::default(), |count, extensions| {
                 call!(api, zeDriverGetExtensionProperties(driver, count, extensions))
             })?
@@ -124,8 +125,8 @@ impl Platform {
         Ok(Self {
             handle: Handle(driver),
             api_version,
-            // Not its UUID, in which Intel's driver puts the time at which it started.
-            identity: [api_version, about.driverVersion].map(u32::to_le_bytes).concat(),
+            // The UUID is not usable here, because Intel's driver puts its start time in it.
+            identity: [api_version, properties.driverVersion].map(u32::to_le_bytes).concat(),
             device_count,
             has_relaxed_limits: has(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME),
             has_mutable_lists: has(ZE_MUTABLE_COMMAND_LIST_EXP_NAME),
@@ -134,42 +135,46 @@ impl Platform {
 }
 
 impl Gpu {
-    /// `None` for a device that is no GPU, or runs no kernels.
+    /// Returns `None` for a device that is not a GPU, or has no usable queue group.
     fn new(
         api: &Api,
         platform: &Arc<Platform>,
         device: ze_device_handle_t,
         index: usize,
     ) -> Result<Option<Self>> {
-        let mut mutable = typed!(
+        let mut mutable = ze_struct!(
             ze_mutable_command_list_exp_properties_t,
             ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_PROPERTIES
         );
-        let mut about = typed!(ze_device_properties_t, ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2);
+        let mut properties =
+            ze_struct!(ze_device_properties_t, ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2);
         if platform.has_mutable_lists {
-            about.pNext = (&raw mut mutable).cast::<c_void>();
+            properties.pNext = (&raw mut mutable).cast::<c_void>();
         }
-        // SAFETY: the handle is a device's, and the call writes the chain that it is given.
-        unsafe { call!(api, zeDeviceGetProperties(device, &mut about)) }?;
-        if about.type_ != ZE_DEVICE_TYPE_GPU {
+        // SAFETY: the device handle is valid, and the call writes only the structs of the chain.
+        unsafe { call!(api, zeDeviceGetProperties(device, &mut properties)) }?;
+        if properties.type_ != ZE_DEVICE_TYPE_GPU {
             return Ok(None);
         }
-        let Some(engines) = Engines::choose(api, device)? else {
-            tracing::debug!("skipping {}: no queue both computes and copies", text(&about.name));
+        let Some(queue_group) = QueueGroup::choose(api, device)? else {
+            tracing::debug!(
+                "skipping {}: no queue both computes and copies",
+                text(&properties.name)
+            );
             return Ok(None);
         };
 
         let mut compute =
-            typed!(ze_device_compute_properties_t, ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES);
+            ze_struct!(ze_device_compute_properties_t, ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES);
         let mut module =
-            typed!(ze_device_module_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES);
-        let mut access = typed!(
+            ze_struct!(ze_device_module_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES);
+        let mut access = ze_struct!(
             ze_device_memory_access_properties_t,
             ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES
         );
         let blank =
-            typed!(ze_device_memory_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES);
-        // SAFETY: the handle is a device's, and each call writes only what it is given.
+            ze_struct!(ze_device_memory_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES);
+        // SAFETY: the device handle is valid, and each call writes only its output arguments.
         let memories = unsafe {
             call!(api, zeDeviceGetComputeProperties(device, &mut compute))?;
             call!(api, zeDeviceGetModuleProperties(device, &mut module))?;
@@ -177,17 +182,19 @@ impl Gpu {
             list(blank, |count, all| call!(api, zeDeviceGetMemoryProperties(device, count, all)))?
         };
 
-        let class = match about.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED {
+        let class = match properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED {
             0 => DeviceClass::DiscreteGpu,
             _ => DeviceClass::IntegratedGpu,
         };
         let mut info = DeviceInfo::new(NAME, format!("{NAME}:{index}"), class);
-        info.description = text(&about.name);
-        // Intel's offline compiler takes a chip by this number.
-        info.architecture = format!("{:#06x}", about.deviceId);
-        // The first is the one that allocations come from.
-        info.memory = memories.first().map_or(about.maxMemAllocSize, |memory| memory.totalSize);
-        info.concurrency = about.numSlices.saturating_mul(about.numSubslicesPerSlice).max(1);
+        info.description = text(&properties.name);
+        // Intel's offline compiler, `ocloc`, accepts this device ID as its target.
+        info.architecture = format!("{:#06x}", properties.deviceId);
+        // Allocations come from the first memory.
+        info.memory =
+            memories.first().map_or(properties.maxMemAllocSize, |memory| memory.totalSize);
+        info.concurrency =
+            properties.numSlices.saturating_mul(properties.numSubslicesPerSlice).max(1);
         info.max_grid = [compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ];
         info.max_workgroup_size =
             [compute.maxGroupSizeX, compute.maxGroupSizeY, compute.maxGroupSizeZ];
@@ -199,30 +206,31 @@ impl Gpu {
             info,
             handle: Handle(device),
             platform: platform.clone(),
-            engines,
+            queue_group,
             kernels: KernelLimits {
                 subgroup_sizes: subgroup_sizes.take(compute.numSubGroupSizes as usize).collect(),
                 features: module.flags,
             },
-            max_allocation_len: about.maxMemAllocSize,
+            max_allocation_len: properties.maxMemAllocSize,
             shared_access: access.sharedSingleDeviceAllocCapabilities,
             can_update_arguments: mutable.mutableCommandFlags
                 & ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS
                 != 0,
-            ticks_per_second: about.timerResolution,
-            timestamp_bits: about.timestampValidBits.min(about.kernelTimestampValidBits),
+            ticks_per_second: properties.timerResolution,
+            timestamp_bits: properties.timestampValidBits.min(properties.kernelTimestampValidBits),
         }))
     }
 }
 
-impl Engines {
-    /// The first group that computes and copies, or a later one if that alone can cooperate.
+impl QueueGroup {
+    /// Selects the first queue group that supports compute and copy, preferring one that also
+    /// supports cooperative kernels.
     fn choose(api: &Api, device: ze_device_handle_t) -> Result<Option<Self>> {
-        let blank = typed!(
+        let blank = ze_struct!(
             ze_command_queue_group_properties_t,
             ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES
         );
-        // SAFETY: the handle is a device's, and `list` has room for the count that it passes.
+        // SAFETY: the device handle is valid, and `list` has room for the count that it passes.
         let groups = list(blank, |count, groups| unsafe {
             call!(api, zeDeviceGetCommandQueueGroupProperties(device, count, groups))
         })?;
@@ -236,6 +244,6 @@ impl Engines {
                 & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS
                 != 0,
         });
-        Ok(usable.min_by_key(|engines| !engines.supports_cooperative_launch))
+        Ok(usable.min_by_key(|queue_group| !queue_group.supports_cooperative_launch))
     }
 }

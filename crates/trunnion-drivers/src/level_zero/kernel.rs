@@ -11,29 +11,30 @@ use trunnion_hal::{Result, ensure, error};
 use trunnion_sys::level_zero::*;
 
 use super::allocator::pointer;
-use super::calls::{Owned, call, check, create, typed};
+use super::calls::{Owned, call, check, create, ze_struct};
 use super::context::Member;
 use super::executable::Executable;
 use super::lock;
 use super::module::Module;
 
-/// The driver takes no size of 0 for a parameter in workgroup memory.
+/// The driver rejects a size of 0 for a parameter in workgroup memory.
 const MIN_SHARED_MEMORY: u32 = 4;
 
 pub(super) struct Kernel {
     handle: Owned<_ze_kernel_handle_t>,
-    /// The one size that it was compiled for, if there is one.
+    /// The workgroup size that the kernel requires, if any.
     pub(super) workgroup_size: Option<[u32; 3]>,
-    /// The index of the parameter that gets a launch's dynamic shared memory.
+    /// The index of the parameter that receives a launch's dynamic shared memory.
     pub(super) shared_parameter: Option<u32>,
     pub(super) max_threads: u32,
     pub(super) subgroup_size: u32,
     pub(super) static_shared_memory: u32,
-    /// The arguments are state of the handle too, so this is held from setting them to the append.
+    /// Arguments are also state of the kernel handle, so this lock is held from setting them until
+    /// the launch is appended.
     settings: Mutex<Settings>,
 }
 
-/// What the handle is known to have.
+/// The values last set on the kernel handle, kept to skip redundant calls.
 #[derive(Default)]
 struct Settings {
     workgroup_size: Option<[u32; 3]>,
@@ -46,7 +47,7 @@ pub(super) enum Value<'a> {
     Null,
 }
 
-/// Visits what a dispatch passes, each with the index of its parameter.
+/// Calls `visit` with the parameter index and value of each argument of a dispatch.
 pub(super) fn arguments(
     dispatch: &Dispatch,
     mut visit: impl FnMut(u32, Value<'_>) -> Result<()>,
@@ -67,42 +68,49 @@ pub(super) fn arguments(
 }
 
 impl Kernel {
-    /// It must be dropped before its module.
+    /// Creates a kernel, which must be dropped before its module.
     pub(super) fn new(
         member: &Member,
         module: &Module,
         name: &str,
         parameter_count: usize,
     ) -> Result<Self> {
-        let name = CString::new(name).map_err(|_| error!(InvalidData, "its name has a zero"))?;
+        let name = CString::new(name)
+            .map_err(|_| error!(InvalidData, "the kernel name contains a NUL"))?;
         let desc =
-            typed!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
-        let mut about = typed!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
+            ze_struct!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
+        let mut properties =
+            ze_struct!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
         // SAFETY: the module is alive, and the HAL keeps a kernel for as long as work uses it.
         let handle = unsafe {
             create!(member.native, zeKernelCreate(module.handle.raw(), &desc), zeKernelDestroy)
         };
         let handle = handle.map_err(|error| module.explain(error))?;
         // SAFETY: the call writes one struct.
-        unsafe { call!(member.api(), zeKernelGetProperties(handle.raw(), &mut about)) }?;
+        unsafe { call!(member.api(), zeKernelGetProperties(handle.raw(), &mut properties)) }?;
         ensure!(
-            about.numKernelArgs as usize == parameter_count,
+            properties.numKernelArgs as usize == parameter_count,
             InvalidData,
-            "it has {} parameters, where its SPIR-V declares {parameter_count}",
-            about.numKernelArgs
+            "the driver reports {} parameters, but the SPIR-V declares {parameter_count}",
+            properties.numKernelArgs
         );
-        let size = [about.requiredGroupSizeX, about.requiredGroupSizeY, about.requiredGroupSizeZ];
+        let size = [
+            properties.requiredGroupSizeX,
+            properties.requiredGroupSizeY,
+            properties.requiredGroupSizeZ,
+        ];
         let device_limit = member.gpu.info.max_workgroup_threads;
         Ok(Self {
             handle,
             workgroup_size: Some(size).filter(|size| !size.contains(&0)),
             shared_parameter: None,
-            max_threads: match about.maxNumSubgroups.saturating_mul(about.maxSubgroupSize) {
+            max_threads: match properties.maxNumSubgroups.saturating_mul(properties.maxSubgroupSize)
+            {
                 0 => device_limit,
                 limit => limit.min(device_limit),
             },
-            subgroup_size: about.maxSubgroupSize,
-            static_shared_memory: about.localMemSize,
+            subgroup_size: properties.maxSubgroupSize,
+            static_shared_memory: properties.localMemSize,
             settings: Mutex::default(),
         })
     }
@@ -111,37 +119,46 @@ impl Kernel {
         Executable::kernel(dispatch.executable(), dispatch.ordinal)
     }
 
-    fn set_shape(&self, settings: &mut Settings, shape: Option<&LaunchConfig>) -> Result<()> {
-        let (api, kernel) = (self.handle.api(), self.handle.raw());
-        let size = shape.map(|shape| shape.workgroup_size).or(self.workgroup_size);
+    fn set_launch_config(
+        &self,
+        settings: &mut Settings,
+        config: Option<&LaunchConfig>,
+    ) -> Result<()> {
+        let api = self.handle.api();
+        let kernel = self.handle.raw();
+        let size = config.map(|config| config.workgroup_size).or(self.workgroup_size);
         if let Some([x, y, z]) = size.filter(|_| size != settings.workgroup_size) {
             settings.workgroup_size = None;
-            // SAFETY: the caller holds the lock.
+            // SAFETY: the caller holds the `settings` lock, so no other thread uses the handle.
             unsafe { call!(api, zeKernelSetGroupSize(kernel, x, y, z)) }?;
             settings.workgroup_size = size;
         }
-        if let Some((index, shape)) = self.shared_parameter.zip(shape) {
-            let len = shape.shared_memory.max(MIN_SHARED_MEMORY) as usize;
-            // SAFETY: the caller holds the lock, and such a parameter takes only a size.
+        if let Some((index, config)) = self.shared_parameter.zip(config) {
+            let len = config.shared_memory.max(MIN_SHARED_MEMORY) as usize;
+            // SAFETY: the caller holds the `settings` lock, and a parameter in workgroup memory
+            // takes a size and no value.
             unsafe { call!(api, zeKernelSetArgumentValue(kernel, index, len, ptr::null())) }?;
         }
         Ok(())
     }
 
-    pub(super) fn occupancy(&self, shape: &LaunchConfig) -> Result<u32> {
-        let (api, kernel, mut count) = (self.handle.api(), self.handle.raw(), 0);
+    pub(super) fn occupancy(&self, config: &LaunchConfig) -> Result<u32> {
+        let api = self.handle.api();
+        let kernel = self.handle.raw();
+        let mut count = 0;
         let mut settings = lock(&self.settings);
-        self.set_shape(&mut settings, Some(shape))?;
+        self.set_launch_config(&mut settings, Some(config))?;
         // SAFETY: the call writes one number.
         unsafe { call!(api, zeKernelSuggestMaxCooperativeGroupCount(kernel, &mut count)) }?;
         Ok(count)
     }
 
-    /// Appends a dispatch of this kernel, which signals `event` unless that is null.
+    /// Appends a dispatch of this kernel. The dispatch signals `event` unless `event` is null.
     ///
     /// # Safety
     ///
-    /// The list is open, and it, the event and the operands are of this kernel's device.
+    /// The list must be open. The list, the event and the operands must belong to this kernel's
+    /// device.
     pub(super) unsafe fn append(
         &self,
         list: ze_command_list_handle_t,
@@ -150,11 +167,12 @@ impl Kernel {
         indirect_access: ze_kernel_indirect_access_flags_t,
         event: ze_event_handle_t,
     ) -> Result<()> {
-        let (api, kernel) = (self.handle.api(), self.handle.raw());
+        let api = self.handle.api();
+        let kernel = self.handle.raw();
         let mut settings = lock(&self.settings);
-        self.set_shape(&mut settings, dispatch.launch_config())?;
+        self.set_launch_config(&mut settings, dispatch.launch_config())?;
         if settings.indirect_access != Some(indirect_access) {
-            // SAFETY: we hold the lock.
+            // SAFETY: the `settings` lock is held, so no other thread uses the handle.
             unsafe { call!(api, zeKernelSetIndirectAccess(kernel, indirect_access)) }?;
             settings.indirect_access = Some(indirect_access);
         }
@@ -168,7 +186,8 @@ impl Kernel {
                 Value::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
                 Value::Null => (size_of::<Address>(), ptr::null()),
             };
-            // SAFETY: we hold the lock, and the HAL has checked the value against its parameter.
+            // SAFETY: the `settings` lock is held, and the HAL has checked the value against its
+            // parameter.
             unsafe { call!(api, zeKernelSetArgumentValue(kernel, index, len, start)) }
         })?;
 
@@ -181,21 +200,23 @@ impl Kernel {
             ),
             Grid::Fixed([x, y, z]) => {
                 fixed = ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z };
-                match dispatch.launch_config().is_some_and(|shape| shape.is_cooperative) {
-                    true => (
+                if dispatch.launch_config().is_some_and(|config| config.is_cooperative) {
+                    (
                         "zeCommandListAppendLaunchCooperativeKernel",
                         api.zeCommandListAppendLaunchCooperativeKernel,
                         &raw const fixed,
-                    ),
-                    false => (
+                    )
+                } else {
+                    (
                         "zeCommandListAppendLaunchKernel",
                         api.zeCommandListAppendLaunchKernel,
                         &raw const fixed,
-                    ),
+                    )
                 }
             }
         };
-        // SAFETY: we hold the lock, every argument is set, and the caller vouches for the rest.
+        // SAFETY: the `settings` lock is held, every argument is set, and the caller guarantees
+        // that the list, event and operands are valid.
         check(name, unsafe { launch(list, kernel, grid, event, 0, null_mut()) })
     }
 }

@@ -1,8 +1,8 @@
-//! Intel's GPUs, through Level Zero.
+//! The driver for Intel GPUs, through Level Zero.
 //!
-//! Devices are opened in a [`Context`]. Each has one queue of regular command lists, which is
-//! all that a driver of API 1.3 can be relied on for. Newer drivers add the default context, and
-//! lists whose arguments can be updated.
+//! Devices are opened in a [`Context`]. Each device submits regular command lists to one queue,
+//! which is all that API 1.3 guarantees. On newer drivers, the default context and mutable command
+//! lists are used too.
 
 mod allocator;
 mod calls;
@@ -12,12 +12,12 @@ mod executable;
 mod gpu;
 mod kernel;
 mod module;
-mod own;
 mod queue;
 mod queue_cache;
 mod recording;
 mod replay;
 mod timer;
+mod user_kernels;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -64,7 +64,7 @@ fn runs_format(format: &str) -> bool {
 }
 
 struct LevelZero {
-    /// Emptied only when the device closes.
+    /// `None` only after the device has closed.
     queue: Option<Arc<Queue>>,
     member: Member,
 }
@@ -79,9 +79,9 @@ impl LevelZero {
     }
 }
 
-// SAFETY: every list starts with a barrier, which waits for all that is before it on the one queue,
-// and a fence releases the work's writes to the host. Any failure but the device's loss is reported
-// only once the queue has drained.
+// SAFETY: every command list starts with a barrier, which waits for all earlier work on the
+// device's one queue, and a fence releases the work's writes to the host. Any failure other than
+// device loss is reported only after the queue has drained.
 unsafe impl Backend for LevelZero {
     fn info(&self) -> &DeviceInfo {
         &self.member.gpu.info
@@ -101,11 +101,11 @@ unsafe impl Backend for LevelZero {
         options: &LoadOptions,
     ) -> Result<Box<dyn BackendExecutable>> {
         let LoadOptions { constants, subgroup_size } = options;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the image's code is valid and sound.
         let executable = unsafe {
             match &*identify(image)?.format {
-                SPIRV => own::load_spirv(&self.member, image, constants),
-                NATIVE_BINARY => own::load_native(&self.member, image, constants),
+                SPIRV => user_kernels::load_spirv(&self.member, image, constants),
+                NATIVE_BINARY => user_kernels::load_native(&self.member, image, constants),
                 _ => compiled::load(&self.member, image, constants, *subgroup_size),
             }
         };
@@ -151,9 +151,9 @@ impl TargetQueries for LevelZero {
         let LoadOptions { constants, subgroup_size } = options;
         let gpu = &self.member.gpu;
         match &*identify(image)?.format {
-            SPIRV => own::read_spirv(gpu, image, constants).map(drop),
-            // Only the vendor's loader knows which GPUs a native binary suits.
-            NATIVE_BINARY => own::read_native(image, constants).map(drop),
+            SPIRV => user_kernels::read_spirv(gpu, image, constants).map(drop),
+            // Only the vendor's loader can determine which GPUs a native binary runs on.
+            NATIVE_BINARY => user_kernels::read_native(image, constants).map(drop),
             _ => compiled::rewrite_all(
                 gpu,
                 &vulkan::Executable::read(image)?,
@@ -170,8 +170,8 @@ impl PoolHooks for LevelZero {
         self.member.allocator(kind).before_allocation(kind);
     }
 
-    // Without that capability, Intel's driver moves a whole allocation to the host when that
-    // touches any of it, and what running kernels then write to it is lost.
+    // Without concurrent access, Intel's driver migrates a whole shared allocation when the host
+    // touches any part of it, and later writes by running kernels are lost.
     fn can_suballocate(&self, kind: MemoryKind) -> bool {
         kind != MemoryKind::Shared
             || self.member.gpu.shared_access & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT != 0
@@ -195,7 +195,7 @@ impl ExternalMemory for LevelZero {
 
     fn can_copy_from(&self, other: &dyn Backend) -> bool {
         let other = (other as &dyn Any).downcast_ref::<Self>();
-        other.is_some_and(|other| self.member.can_reach(&other.member))
+        other.is_some_and(|other| self.member.can_access_peer(&other.member))
     }
 }
 
@@ -204,9 +204,9 @@ impl UserKernels for LevelZero {
         &self,
         executable: &dyn BackendExecutable,
         ordinal: usize,
-        shape: &LaunchConfig,
+        config: &LaunchConfig,
     ) -> Result<u32> {
-        Executable::kernel((executable as &dyn Any).downcast_ref(), ordinal)?.occupancy(shape)
+        Executable::kernel((executable as &dyn Any).downcast_ref(), ordinal)?.occupancy(config)
     }
 }
 

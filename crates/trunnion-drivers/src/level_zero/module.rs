@@ -1,4 +1,4 @@
-//! Has the driver build a module, and keeps what it compiled on disk.
+//! Builds modules with the driver's compiler, and caches the binaries on disk.
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
@@ -8,13 +8,14 @@ use trunnion_hal::{Error, ErrorKind, Result};
 use trunnion_sys::level_zero::*;
 
 use super::NAME;
-use super::calls::{Owned, call, list, text, typed};
+use super::calls::{Owned, call, list, text, ze_struct};
 use super::context::Member;
 use super::executable::cannot_run;
 
 pub(super) struct Module {
     pub(super) handle: Owned<_ze_module_handle_t>,
-    /// A build with a symbol missing succeeds, and only this says why its kernels cannot be made.
+    /// The build log. A build with an undefined symbol succeeds, and only the log explains why its
+    /// kernels cannot be created.
     log: String,
 }
 
@@ -24,22 +25,24 @@ impl Module {
     }
 }
 
-/// Without this, kernels reach only the first 4 GiB of an allocation.
+/// Without this flag, kernels can address only the first 4 GiB of an allocation.
 const BUILD_FLAGS: &CStr = c"-ze-opt-greater-than-4GB-buffer-required";
-/// The same, and the addresses of variables are kept.
+/// [`BUILD_FLAGS`], plus a flag that keeps the addresses of global variables.
 const FLAGS_FOR_GLOBALS: &CStr =
     c"-ze-opt-greater-than-4GB-buffer-required -ze-take-global-address";
 
-/// Compiles Kernel SPIR-V, unless it was compiled before.
+/// Compiles Kernel SPIR-V, or loads its binary from the cache.
 ///
 /// # Safety
 ///
-/// The caller vouches for the code.
+/// `words` must be valid SPIR-V, whose kernels are sound.
 pub(super) unsafe fn compile(member: &Member, words: &[u32], has_globals: bool) -> Result<Module> {
     let flags = if has_globals { FLAGS_FOR_GLOBALS } else { BUILD_FLAGS };
-    let (gpu, spirv) = (&member.gpu, bytemuck::cast_slice(words));
-    let [driver, chip, model] = [NAME, &gpu.info.architecture, &gpu.info.description];
-    let device = [driver.as_bytes(), chip.as_bytes(), model.as_bytes(), &gpu.platform.identity];
+    let gpu = &member.gpu;
+    let spirv = bytemuck::cast_slice(words);
+    let [driver, architecture, model] = [NAME, &gpu.info.architecture, &gpu.info.description];
+    let device =
+        [driver.as_bytes(), architecture.as_bytes(), model.as_bytes(), &gpu.platform.identity];
     let cache = DiskCache::new(member.cache_directory.as_deref(), &device);
     let entry = cache.entry(&[spirv, flags.to_bytes()]);
     // SAFETY: the cache returns only what the driver compiled from the same code.
@@ -50,7 +53,7 @@ pub(super) unsafe fn compile(member: &Member, words: &[u32], has_globals: bool) 
         }
         None => {}
     }
-    // SAFETY: the caller vouches for the code.
+    // SAFETY: the caller guarantees that the SPIR-V is valid.
     let module = unsafe { create(member, ZE_MODULE_FORMAT_IL_SPIRV, spirv, flags) }?;
     // SAFETY: the module is alive, and `list` has room for the length that it passes.
     let binary = list(0, |len, bytes| unsafe {
@@ -70,14 +73,14 @@ pub(super) unsafe fn compile(member: &Member, words: &[u32], has_globals: bool) 
 ///
 /// # Safety
 ///
-/// The caller vouches for the code.
+/// `binary` must be a valid native binary, whose kernels are sound.
 pub(super) unsafe fn load(member: &Member, binary: &[u8]) -> Result<Module> {
-    // The driver reads the file's tables in place.
+    // The driver reads the file's tables in place, so the bytes must be aligned.
     let aligned = bytemuck::pod_collect_to_vec::<u8, u64>(binary);
     let binary = &bytemuck::cast_slice(&aligned)[..binary.len()];
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that the binary is valid.
     unsafe { create(member, ZE_MODULE_FORMAT_NATIVE, binary, BUILD_FLAGS) }.map_err(|error| {
-        // The driver does not tell a damaged binary from one for another chip.
+        // The driver does not distinguish a damaged binary from a binary for another GPU.
         match error.kind() {
             ErrorKind::InvalidData => {
                 error.with_kind(ErrorKind::Unsupported).context(cannot_run(&member.gpu))
@@ -89,14 +92,14 @@ pub(super) unsafe fn load(member: &Member, binary: &[u8]) -> Result<Module> {
 
 /// # Safety
 ///
-/// The caller vouches for the code.
+/// `code` must be valid for `format`, and its kernels must be sound.
 unsafe fn create(
     member: &Member,
     format: ze_module_format_t,
     code: &[u8],
     flags: &CStr,
 ) -> Result<Module> {
-    let desc = typed!(
+    let desc = ze_struct!(
         ze_module_desc_t,
         ZE_STRUCTURE_TYPE_MODULE_DESC,
         format: format,
@@ -104,10 +107,13 @@ unsafe fn create(
         pInputModule: code.as_ptr(),
         pBuildFlags: flags.as_ptr()
     );
-    let (native, api, (context, device)) = (&member.native, member.api(), member.handles());
-    let (mut module, mut log) = (null_mut(), null_mut());
-    // SAFETY: the device is the context's. The call gives a log even when it fails, and each handle
-    // is ours to destroy.
+    let native = &member.native;
+    let api = member.api();
+    let (context, device) = member.handles();
+    let mut module = null_mut();
+    let mut log = null_mut();
+    // SAFETY: the device belongs to the context. The call returns a log even when it fails, and the
+    // caller of `zeModuleCreate` owns both handles.
     unsafe {
         let built = call!(api, zeModuleCreate(context, device, &desc, &mut module, &mut log));
         let log = (!log.is_null())

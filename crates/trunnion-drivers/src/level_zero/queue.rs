@@ -1,7 +1,8 @@
-//! A device's queue, and how far its work has come.
+//! A device's queue: submission and progress.
 //!
-//! Each ticket has a fence from a ring. Every command list starts with a barrier, which waits for
-//! all that is before it on the queue, so a fence also stands for every earlier ticket.
+//! Each ticket uses a fence from a ring. Every command list starts with a barrier, which waits for
+//! all earlier work on the queue, so a signalled fence implies that every earlier ticket has
+//! completed.
 
 use std::collections::VecDeque;
 use std::ptr::null_mut;
@@ -14,19 +15,20 @@ use trunnion_hal::backend::{Address, Program, Ticket};
 use trunnion_hal::{ErrorKind, Result};
 use trunnion_sys::level_zero::*;
 
-use super::calls::{FOR_EVER, Owned, call, check_ready, create, typed};
+use super::calls::{NO_TIMEOUT, Owned, call, check_ready, create, ze_struct};
 use super::context::Member;
 use super::lock;
 use super::queue_cache::QueueLease;
 use super::recording::Recording;
 
-/// A submitter this far ahead waits. Each submission in flight holds a command list, which is large.
+/// The most submissions in flight; a further submitter waits. The limit is low because each
+/// submission holds a command list, which is large.
 const FENCES: Ticket = 32;
 
 pub(super) struct Queue {
-    /// A waiter holds one to read, so that it is not reset under them.
+    /// A waiter holds its fence's read lock, so that the fence is not reset during the wait.
     fences: Vec<RwLock<Owned<_ze_fence_handle_t>>>,
-    /// The lists of one-shot programs, with the ticket of the last use, oldest first.
+    /// The recordings of one-shot programs, each with the ticket of its last use, oldest first.
     one_shots: Mutex<VecDeque<(Ticket, Recording)>>,
     issued: AtomicU64,
     completed: AtomicU64,
@@ -39,8 +41,8 @@ pub(super) struct Queue {
 impl Queue {
     pub(super) fn new(member: Member) -> Result<Self> {
         let lease = member.queues.take(&member.gpu)?;
-        let desc = typed!(ze_fence_desc_t, ZE_STRUCTURE_TYPE_FENCE_DESC);
-        // SAFETY: the queue is alive, and its fences are dropped idle, before it.
+        let desc = ze_struct!(ze_fence_desc_t, ZE_STRUCTURE_TYPE_FENCE_DESC);
+        // SAFETY: the queue is alive, and the fences are dropped while idle, before the queue.
         let fence = |_| unsafe {
             create!(member.native, zeFenceCreate(lease.raw(), &desc), zeFenceDestroy)
         };
@@ -59,32 +61,34 @@ impl Queue {
         })
     }
 
-    /// The latest ticket known to have completed, without asking the device.
+    /// Returns the latest ticket that is known to have completed, without querying the device.
     pub(super) fn completed(&self) -> Ticket {
         self.completed.load(Acquire)
     }
 
     /// Waits until a ticket's fence is free.
-    fn make_room(&self, ticket: Ticket) -> Result<()> {
+    fn wait_for_free_fence(&self, ticket: Ticket) -> Result<()> {
         self.wait(ticket.saturating_sub(FENCES), None).map(drop)
     }
 
-    /// Starts the next ticket's work. If that fails, none of it is left running.
+    /// Submits the work of the next ticket. On failure, none of that work is left running.
     ///
     /// # Safety
     ///
-    /// The recording is whole and idle. It, and all that it uses, stays as it is until the ticket
-    /// has completed. Calls do not overlap.
+    /// The recording must be complete and idle. The recording and everything that it uses must stay
+    /// unchanged until the ticket has completed. Calls must not overlap.
     pub(super) unsafe fn submit(&self, recording: &Recording, ticket: Ticket) -> Result<()> {
-        self.make_room(ticket)?;
-        let (api, queue) = (self.member.api(), self.lease.raw());
+        self.wait_for_free_fence(ticket)?;
+        let api = self.member.api();
+        let queue = self.lease.raw();
         let fence = self.fence(ticket).write().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: the fence's last work is over, and nobody waits for it.
+        // SAFETY: the fence's previous work has completed, and the write lock excludes waiters.
         unsafe { call!(api, zeFenceReset(fence.raw())) }?;
         let mut lists = recording.lists();
         while let Some(mut list) = lists.next() {
             let fence = if lists.len() == 0 { fence.raw() } else { null_mut() };
-            // SAFETY: the caller vouches for the list, and the fence is this queue's.
+            // SAFETY: the caller guarantees that the list is closed and idle, and the fence belongs
+            // to this queue.
             let started = unsafe {
                 call!(api, zeCommandQueueExecuteCommandLists(queue, 1, &mut list, fence))
             };
@@ -97,7 +101,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Records a program in lists that earlier ones have finished with, and submits it.
+    /// Records a one-shot program and submits it, reusing the lists of a completed one if possible.
     ///
     /// # Safety
     ///
@@ -108,11 +112,12 @@ impl Queue {
         table: &[Address],
         ticket: Ticket,
     ) -> Result<()> {
-        self.make_room(ticket)?;
+        self.wait_for_free_fence(ticket)?;
         let mut one_shots = lock(&self.one_shots);
         let idle = one_shots.pop_front_if(|(last_use, _)| *last_use <= self.completed());
         let mut recording = idle.map_or_else(|| Recording::new(false), |(_, recording)| recording);
-        // SAFETY: the recording is idle, and is kept with its ticket. The caller vouches for the rest.
+        // SAFETY: the recording is idle, and `one_shots` keeps it until its ticket has completed.
+        // The caller guarantees that the operands are valid.
         unsafe {
             recording.record(&self.member, program, table, &[])?;
             self.submit(&recording, ticket)?;
@@ -124,10 +129,11 @@ impl Queue {
     /// As [`Backend::wait`](trunnion_hal::backend::Backend::wait).
     pub(super) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
         let fence = self.fence(ticket).read().unwrap_or_else(PoisonError::into_inner);
-        // The fence goes to a later ticket only once this one is known to have completed.
+        // A fence is reused only after its ticket is known to have completed, so if `ticket` is
+        // still pending, the fence belongs to it.
         if self.completed() < ticket {
             let nanos =
-                timeout.and_then(|time| time.as_nanos().try_into().ok()).unwrap_or(FOR_EVER);
+                timeout.and_then(|time| time.as_nanos().try_into().ok()).unwrap_or(NO_TIMEOUT);
             // SAFETY: the fence is alive, and any number of threads may wait for it.
             let result = unsafe { (fence.api().zeFenceHostSynchronize)(fence.raw(), nanos) };
             match check_ready("zeFenceHostSynchronize", result) {
@@ -141,12 +147,14 @@ impl Queue {
         Ok(self.completed())
     }
 
-    /// Waits for all the work on the queue, which fails only if the device is lost.
+    /// Waits for all the work on the queue. Any failure counts as device loss.
     fn drain(&self) -> Result<()> {
         let issued = self.issued.load(Acquire);
         // SAFETY: the queue is alive, and any thread may wait for it.
-        unsafe { call!(self.member.api(), zeCommandQueueSynchronize(self.lease.raw(), FOR_EVER)) }
-            .map_err(|error| error.with_kind(ErrorKind::DeviceLost))?;
+        unsafe {
+            call!(self.member.api(), zeCommandQueueSynchronize(self.lease.raw(), NO_TIMEOUT))
+        }
+        .map_err(|error| error.with_kind(ErrorKind::DeviceLost))?;
         self.completed.fetch_max(issued, AcqRel);
         Ok(())
     }

@@ -1,11 +1,11 @@
-//! The native queues of one GPU that nobody holds.
+//! A cache of one GPU's unused native queues.
 
 use std::sync::{Arc, Mutex};
 
 use trunnion_hal::Result;
 use trunnion_sys::level_zero::*;
 
-use super::calls::{FOR_EVER, Native, Owned, call, create, typed};
+use super::calls::{NO_TIMEOUT, NativeContext, Owned, call, create, ze_struct};
 use super::gpu::Gpu;
 use super::lock;
 
@@ -13,44 +13,46 @@ type NativeQueue = Owned<_ze_command_queue_handle_t>;
 
 pub(super) struct QueueCache {
     queues: Mutex<Queues>,
-    native: Arc<Native>,
+    native: Arc<NativeContext>,
 }
 
 #[derive(Default)]
 struct Queues {
     idle: Vec<NativeQueue>,
-    /// Those that were given up with work on them.
+    /// Queues that were released while they still had work.
     draining: Vec<NativeQueue>,
 }
 
-/// A native queue, which goes back to its device's cache once it is dropped and idle.
+/// A native queue. After the lease is dropped and the queue is idle, the device's cache reuses it.
 pub struct QueueLease {
-    /// Emptied only by `drop`.
+    /// `None` only during `drop`.
     queue: Option<NativeQueue>,
     ordinal: u32,
     cache: Arc<QueueCache>,
 }
 
 impl QueueCache {
-    pub(super) fn new(native: &Arc<Native>) -> Arc<Self> {
+    pub(super) fn new(native: &Arc<NativeContext>) -> Arc<Self> {
         Arc::new(Self { queues: Mutex::default(), native: native.clone() })
     }
 
     pub(super) fn take(self: &Arc<Self>, gpu: &Gpu) -> Result<QueueLease> {
-        let (native, ordinal) = (&self.native, gpu.engines.ordinal);
+        let native = &self.native;
+        let ordinal = gpu.queue_group.ordinal;
         let Queues { idle, draining } = &mut *lock(&self.queues);
         idle.extend(draining.extract_if(.., |queue| synchronize(queue, 0).is_ok()));
-        let desc = typed!(
+        let desc = ze_struct!(
             ze_command_queue_desc_t,
             ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
             ordinal: ordinal,
             mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS
         );
-        let (context, device) = (native.context.0, gpu.handle.0);
+        let context = native.context.0;
+        let device = gpu.handle.0;
         let queue = match idle.pop() {
             Some(queue) => queue,
-            // SAFETY: the device is the context's and has that group, and the cache destroys no
-            // queue before it has drained.
+            // SAFETY: the device belongs to the context and has this queue group, and the cache
+            // destroys a queue only after it has drained.
             None => unsafe {
                 create!(native, zeCommandQueueCreate(context, device, &desc), zeCommandQueueDestroy)
             }?,
@@ -58,11 +60,11 @@ impl QueueCache {
         Ok(QueueLease { queue: Some(queue), ordinal, cache: self.clone() })
     }
 
-    /// Waits for the queues that still have work, and destroys them all.
+    /// Waits for the queues that still have work, and destroys all cached queues.
     pub(super) fn clear(&self) {
         let queues = std::mem::take(&mut *lock(&self.queues));
         for queue in &queues.draining {
-            self.native.mishap.note(synchronize(queue, FOR_EVER));
+            self.native.deferred_error.record(synchronize(queue, NO_TIMEOUT));
         }
     }
 }
@@ -79,12 +81,12 @@ fn synchronize(queue: &NativeQueue, timeout: u64) -> Result<()> {
 }
 
 impl QueueLease {
-    /// The queue, which lasts as long as the lease.
+    /// Returns the queue's handle, which is valid for as long as the lease.
     pub fn raw(&self) -> ze_command_queue_handle_t {
         self.queue.as_ref().map_or(std::ptr::null_mut(), Owned::raw)
     }
 
-    /// The ordinal of its queue group.
+    /// Returns the ordinal of the queue's group.
     pub fn ordinal(&self) -> u32 {
         self.ordinal
     }

@@ -1,4 +1,4 @@
-//! A program as native command lists.
+//! Records a program into native command lists.
 
 use std::ptr::{self, null_mut};
 
@@ -7,20 +7,21 @@ use trunnion_hal::{Result, error};
 use trunnion_sys::level_zero::*;
 
 use super::allocator::pointer;
-use super::calls::{Owned, call, create, typed};
+use super::calls::{Owned, call, create, ze_struct};
 use super::context::Member;
 use super::kernel::{Kernel, Value, arguments};
 
 pub(super) type Event = Owned<_ze_event_handle_t>;
 
-/// Lists to submit one after another. There are several only where cooperative kernels meet other
-/// commands, which Intel's older drivers take neither in one list nor in one call.
+/// Command lists to submit in order. A program needs several only if it mixes cooperative kernels
+/// with other commands, which Intel's older drivers accept neither in one list nor in one submit
+/// call.
 pub(super) struct Recording {
     lists: Vec<List>,
-    /// How many of them the program has.
+    /// How many of `lists` the current program uses.
     used: usize,
     is_mutable: bool,
-    /// For each command whose arguments can be updated, its list and its id there.
+    /// For each command whose arguments can be updated, the index of its list and its command ID.
     ids: Vec<Option<(usize, u64)>>,
 }
 
@@ -29,8 +30,8 @@ struct List {
     is_open: bool,
 }
 
-/// Whether a mutable list could give a command other buffers. No driver can for a copy or a fill,
-/// and Intel's cannot for an indirect dispatch.
+/// Whether a mutable list could change a command's buffers. No driver can update a copy or a fill,
+/// and Intel's cannot update an indirect dispatch.
 pub(super) fn is_updatable(command: &Command) -> bool {
     matches!(command, Command::Dispatch(Dispatch { grid: Grid::Fixed(_), bindings, .. })
         if bindings.iter().any(|binding| binding.entry.is_some()))
@@ -55,12 +56,12 @@ impl Recording {
         self.lists[..self.used].iter().map(|list| list.handle.raw())
     }
 
-    /// Replaces what was recorded. Each dispatch signals the next of `events`, while there are any.
-    /// After an error the recording is not whole.
+    /// Replaces the recording's contents with `program`. Each dispatch signals the next of
+    /// `events`, until they run out. After an error the recording is incomplete.
     ///
     /// # Safety
     ///
-    /// The recording is idle, and every operand resolves to memory of the member's context.
+    /// The recording must be idle, and every operand must resolve to memory of `member`'s context.
     pub(super) unsafe fn record(
         &mut self,
         member: &Member,
@@ -69,10 +70,11 @@ impl Recording {
         events: &[Event],
     ) -> Result<()> {
         let indirect_access = member.memory_state().indirect_access;
-        let (mut events, mut cooperates) = (events.iter().map(Owned::raw), None);
+        let mut events = events.iter().map(Owned::raw);
+        let mut cooperates = None;
         self.ids.clear();
         self.used = 0;
-        // SAFETY: the caller vouches for the lists and the operands.
+        // SAFETY: the caller guarantees that the lists are idle and the operands are valid.
         unsafe {
             self.start_list(member)?;
             for command in program.commands() {
@@ -95,7 +97,8 @@ impl Recording {
                         list.fill(member, target.address(table), target.len, *pattern)
                     }
                     Command::Dispatch(dispatch) => {
-                        let (list, event) = (list.handle.raw(), events.next().unwrap_or_default());
+                        let list = list.handle.raw();
+                        let event = events.next().unwrap_or_default();
                         Kernel::of(dispatch)?.append(list, dispatch, table, indirect_access, event)
                     }
                 }?;
@@ -106,7 +109,7 @@ impl Recording {
 
     /// # Safety
     ///
-    /// The recording is idle.
+    /// The recording must be idle.
     unsafe fn start_list(&mut self, member: &Member) -> Result<()> {
         match self.lists.get_mut(self.used) {
             // SAFETY: the list is idle.
@@ -123,8 +126,8 @@ impl Recording {
         matches!(self.ids.get(command as usize), Some(Some(_)))
     }
 
-    /// Gives a command the address that an entry of the table now has. The recording is not whole
-    /// until it is closed.
+    /// Updates the arguments of `command` that use `entry` of the table. The recording is
+    /// incomplete until [`close`](Self::close) is called.
     ///
     /// # Safety
     ///
@@ -145,7 +148,8 @@ impl Recording {
         list.is_open = true;
         arguments(dispatch, |index, value| match value {
             Value::Buffer(operand) if operand.entry == Some(entry as u32) => {
-                // SAFETY: the list is idle, and that argument of that command is a buffer.
+                // SAFETY: the list is idle, and the argument at `index` of this command is a
+                // buffer.
                 unsafe { list.update(id, index, operand.address(table)) }
             }
             _ => Ok(()),
@@ -155,7 +159,7 @@ impl Recording {
     pub(super) fn close(&mut self) -> Result<()> {
         for List { handle, is_open } in &mut self.lists[..self.used] {
             if std::mem::take(is_open) {
-                // SAFETY: the list is open, and only we have it.
+                // SAFETY: the list is open, and this recording has exclusive access to it.
                 unsafe { call!(handle.api(), zeCommandListClose(handle.raw())) }?;
             }
         }
@@ -165,18 +169,18 @@ impl Recording {
 
 impl List {
     fn new(member: &Member, is_mutable: bool) -> Result<Self> {
-        let mutable = typed!(
+        let mutable = ze_struct!(
             ze_mutable_command_list_exp_desc_t,
             ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC
         );
-        let desc = typed!(
+        let desc = ze_struct!(
             ze_command_list_desc_t,
             ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
             pNext: if is_mutable { (&raw const mutable).cast() } else { ptr::null() },
-            commandQueueGroupOrdinal: member.gpu.engines.ordinal
+            commandQueueGroupOrdinal: member.gpu.queue_group.ordinal
         );
         let (context, device) = member.handles();
-        // SAFETY: the device is the context's, and recordings are dropped idle.
+        // SAFETY: the device belongs to the context, and recordings are dropped only while idle.
         let handle = unsafe {
             create!(
                 member.native,
@@ -188,14 +192,17 @@ impl List {
     }
 
     fn barrier(&self) -> Result<()> {
-        let (api, list) = (self.handle.api(), self.handle.raw());
-        // SAFETY: the list is open, and only we have it.
+        let api = self.handle.api();
+        let list = self.handle.raw();
+        // SAFETY: the list is open, and its recording has exclusive access to it.
         unsafe { call!(api, zeCommandListAppendBarrier(list, null_mut(), 0, null_mut())) }
     }
 
     fn next_id(&self) -> Result<u64> {
-        let (api, list, mut id) = (self.handle.api(), self.handle.raw(), 0);
-        let desc = typed!(
+        let api = self.handle.api();
+        let list = self.handle.raw();
+        let mut id = 0;
+        let desc = ze_struct!(
             ze_mutable_command_id_exp_desc_t,
             ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_ID_EXP_DESC,
             flags: ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS
@@ -207,9 +214,9 @@ impl List {
 
     /// # Safety
     ///
-    /// The list is idle, and the command takes a buffer there.
+    /// The list must be idle, and the argument at `index` of command `id` must be a buffer.
     unsafe fn update(&self, id: u64, index: u32, address: Address) -> Result<()> {
-        let argument = typed!(
+        let argument = ze_struct!(
             ze_mutable_kernel_argument_exp_desc_t,
             ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC,
             commandId: id,
@@ -217,23 +224,26 @@ impl List {
             argSize: size_of_val(&address),
             pArgValue: (&raw const address).cast()
         );
-        let updates = typed!(
+        let updates = ze_struct!(
             ze_mutable_commands_exp_desc_t,
             ZE_STRUCTURE_TYPE_MUTABLE_COMMANDS_EXP_DESC,
             pNext: (&raw const argument).cast()
         );
-        let (api, list) = (self.handle.api(), self.handle.raw());
-        // SAFETY: the caller's promise is the same.
+        let api = self.handle.api();
+        let list = self.handle.raw();
+        // SAFETY: the caller guarantees that the list is idle and that the argument is a buffer.
         unsafe { call!(api, zeCommandListUpdateMutableCommandsExp(list, &updates)) }
     }
 
     /// # Safety
     ///
-    /// The device can reach both ranges.
+    /// Both ranges must be accessible to the device.
     unsafe fn copy(&self, source: Address, target: Address, len: usize) -> Result<()> {
-        let (api, list) = (self.handle.api(), self.handle.raw());
-        let (from, to) = (pointer(source), pointer(target));
-        // SAFETY: the list is open, and the caller vouches for the memory.
+        let api = self.handle.api();
+        let list = self.handle.raw();
+        let from = pointer(source);
+        let to = pointer(target);
+        // SAFETY: the list is open, and the caller guarantees that both ranges are accessible.
         unsafe {
             call!(
                 api,
@@ -244,20 +254,26 @@ impl List {
 
     /// # Safety
     ///
-    /// The device can reach the range, whose start and length the pattern's length divides.
+    /// The range must be accessible to the device, and its start and length must be multiples of
+    /// the pattern's length.
     unsafe fn fill(&self, member: &Member, at: Address, len: usize, with: Pattern) -> Result<()> {
         let (bytes, width) = match with {
             Pattern::U8(byte) => ([byte; 4], 1),
             Pattern::U16(half) => (u32::from(half).to_le_bytes(), 2),
             Pattern::U32(word) => (word.to_le_bytes(), 4),
         };
-        // One byte is the driver's fastest pattern.
+        // The driver is fastest with a one-byte pattern.
         let width = if bytes[..width].iter().all(|&byte| byte == bytes[0]) { 1 } else { width };
-        let (api, list) = (self.handle.api(), self.handle.raw());
+        let api = self.handle.api();
+        let list = self.handle.raw();
         let fill = |at, len, pattern: &[u8]| {
-            let (at, width, pattern) = (pointer(at), pattern.len(), pattern.as_ptr().cast());
-            let (event, waits) = (null_mut(), null_mut());
-            // SAFETY: the list is open, the caller vouches for the memory, and the pattern is copied.
+            let at = pointer(at);
+            let width = pattern.len();
+            let pattern = pattern.as_ptr().cast();
+            let event = null_mut();
+            let waits = null_mut();
+            // SAFETY: the list is open, the caller guarantees that the range is accessible, and the
+            // driver copies the pattern.
             unsafe {
                 call!(
                     api,
@@ -265,16 +281,17 @@ impl List {
                 )
             }
         };
-        if width <= member.gpu.engines.max_pattern_len {
+        if width <= member.gpu.queue_group.max_pattern_len {
             return fill(at, len, &bytes[..width]);
         }
-        // The first pattern is written byte by byte, and is then doubled.
+        // The queue group does not support a pattern this wide. Write one instance byte by byte,
+        // and then double the filled range with copies.
         (at..).zip(&bytes[..width]).try_for_each(|(at, &byte)| fill(at, 1, &[byte]))?;
         let mut done = width;
         while done < len {
             let more = done.min(len - done);
             self.barrier()?;
-            // SAFETY: both ranges are within the caller's.
+            // SAFETY: both ranges are inside the range that the caller passed.
             unsafe { self.copy(at, at + done as Address, more) }?;
             done += more;
         }

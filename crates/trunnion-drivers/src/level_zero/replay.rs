@@ -1,8 +1,9 @@
-//! Issues a program, again and again.
+//! Replays a program from cached command lists.
 //!
 //! A command list can be neither submitted nor changed while it runs, so a reusable program has a
-//! few copies, each holding the addresses of its last submission. A replay takes an idle copy that
-//! has the right ones, or else updates the arguments that differ, or else records a copy anew.
+//! few recorded copies, each holding the addresses of its last submission. A replay prefers an idle
+//! copy with the right addresses. Failing that, it updates the arguments that differ, or records a
+//! copy again.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,7 @@ use trunnion_hal::{ErrorKind, Result};
 use super::context::MemoryState;
 use super::queue::Queue;
 use super::recording::{Recording, is_updatable};
-use super::timer::Timed;
+use super::timer::TimedSubmission;
 
 /// With this many replays of one program in flight, the next waits for the oldest.
 const MAX_COPIES: usize = 4;
@@ -27,20 +28,21 @@ pub(super) struct Replay {
 struct Instance {
     recording: Recording,
     table: Box<[Address]>,
-    /// `None` unless the recording is whole. The driver's lists point at its own records of
-    /// allocations, so an equal address is not enough once any has been freed.
+    /// The memory state at the time of recording, or `None` if the recording is incomplete. Command
+    /// lists point to the driver's internal allocation records, so after any allocation is freed,
+    /// an equal address does not prove that a list is still valid.
     recorded_in: Option<MemoryState>,
     last_use: Ticket,
 }
 
-/// What it takes to make a copy ready, from the cheapest on.
+/// The work needed to prepare a copy for a submission, cheapest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Work {
     Nothing,
     Update,
-    /// The copy is of no use as it is.
+    /// The copy is stale or incomplete, so recording it again loses nothing.
     Refresh,
-    /// The copy might serve another submission as it is.
+    /// The copy must be recorded again, although it is still valid for its own table.
     Replace,
 }
 
@@ -62,16 +64,16 @@ impl Instance {
         }
     }
 
-    /// Gives the number of commands that it changed.
+    /// Updates the arguments whose addresses changed, and returns the number of updates.
     ///
     /// # Safety
     ///
-    /// The copy is idle, and the table resolves to memory of its context.
+    /// The copy must be idle, and the table must resolve to memory of the copy's context.
     unsafe fn update(&mut self, program: &Program, table: &[Address]) -> Result<usize> {
         let mut count = 0;
         for entry in (0..table.len()).filter(|&entry| self.table[entry] != table[entry]) {
             for &command in program.users(entry) {
-                // SAFETY: the caller's promise is the same.
+                // SAFETY: the caller guarantees that the copy is idle and the table is valid.
                 unsafe { self.recording.update(program, command, entry, table) }?;
                 count += 1;
             }
@@ -86,13 +88,13 @@ impl Replay {
         Self { copies: Vec::new(), program, queue }
     }
 
-    /// The place of an idle copy.
+    /// Returns the index of an idle copy, creating one or waiting for one if necessary.
     fn choose(&mut self, table: &[Address], memory: MemoryState) -> Result<usize> {
         let Self { copies, program, queue } = self;
         let idle = copies.iter().enumerate().filter(|(_, it)| it.last_use <= queue.completed());
-        let cheapest = idle.map(|(place, it)| (it.work(program, table, memory), place)).min();
-        if let Some((_, place)) = cheapest.filter(|&(work, _)| work != Work::Replace) {
-            return Ok(place);
+        let cheapest = idle.map(|(index, it)| (it.work(program, table, memory), index)).min();
+        if let Some((_, index)) = cheapest.filter(|&(work, _)| work != Work::Replace) {
+            return Ok(index);
         }
         if copies.len() < MAX_COPIES {
             let can_update = queue.member.gpu.can_update_arguments;
@@ -106,7 +108,7 @@ impl Replay {
             });
             return Ok(copies.len() - 1);
         }
-        let oldest = (0..copies.len()).min_by_key(|&place| copies[place].last_use).unwrap_or(0);
+        let oldest = (0..copies.len()).min_by_key(|&index| copies[index].last_use).unwrap_or(0);
         queue.wait(copies[oldest].last_use, None)?;
         Ok(oldest)
     }
@@ -115,21 +117,23 @@ impl Replay {
 impl BackendCommandBuffer for Replay {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         if !self.program.is_reusable() {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller meets the requirements of `issue`.
             unsafe { self.queue.submit_once(&self.program, table, ticket) }?;
             return Ok(Progress::Running);
         }
         let memory = self.queue.member.memory_state();
-        let place = self.choose(table, memory)?;
-        let (program, queue, copy) = (&*self.program, &*self.queue, &mut self.copies[place]);
+        let index = self.choose(table, memory)?;
+        let program = &*self.program;
+        let queue = &*self.queue;
+        let copy = &mut self.copies[index];
         let work = copy.work(program, table, memory);
         copy.recorded_in = None;
         let updated = match work {
             Work::Nothing => Some(0),
-            // SAFETY: the copy is idle, and the caller vouches for the table.
+            // SAFETY: the copy is idle, and the caller guarantees that the table is valid.
             Work::Update => match unsafe { copy.update(program, table) } {
                 Err(error) if error.kind() == ErrorKind::DeviceLost => return Err(error),
-                // Intel's driver refuses to update an argument that its compiler found no use for.
+                // Intel's driver rejects an update of an argument that its compiler optimised away.
                 Err(error) => {
                     tracing::trace!("recording a command list again, as an update failed: {error}");
                     None
@@ -142,7 +146,7 @@ impl BackendCommandBuffer for Replay {
             }
         };
         if updated.is_none() {
-            // SAFETY: as above.
+            // SAFETY: the copy is idle, and the caller guarantees that the table is valid.
             unsafe { copy.recording.record(&queue.member, program, table, &[]) }?;
         }
         if copy.last_use != 0 {
@@ -150,14 +154,15 @@ impl BackendCommandBuffer for Replay {
             queue.commands_updated.fetch_add(count as u64, Relaxed);
         }
         copy.table.copy_from_slice(table);
-        // SAFETY: the copy is whole and idle, and is left alone until its ticket has completed.
+        // SAFETY: the copy is complete and idle, and is not touched again until its ticket has
+        // completed.
         unsafe { queue.submit(&copy.recording, ticket) }?;
         (copy.recorded_in, copy.last_use) = (Some(memory), ticket);
         Ok(Progress::Running)
     }
 
     unsafe fn issue_timed(&mut self, table: &[Address], ticket: Ticket) -> Result<Box<dyn Timer>> {
-        // SAFETY: the caller's promise is the same.
-        Ok(Box::new(unsafe { Timed::issue(&self.queue, &self.program, table, ticket) }?))
+        // SAFETY: the caller meets the requirements of `issue_timed`.
+        Ok(Box::new(unsafe { TimedSubmission::issue(&self.queue, &self.program, table, ticket) }?))
     }
 }

@@ -1,4 +1,4 @@
-//! Times dispatches by the stamps on their events, and puts those on the host's clock.
+//! Times dispatches with event timestamps, and converts the timestamps to host time.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -8,23 +8,23 @@ use trunnion_hal::backend::{Address, Command, Program, Ticket, Timer};
 use trunnion_hal::{Result, ensure};
 use trunnion_sys::level_zero::*;
 
-use super::calls::{Owned, call, create, typed};
+use super::calls::{Owned, call, create, ze_struct};
 use super::context::Member;
 use super::queue::Queue;
 use super::recording::{Event, Recording};
 use crate::host::{duration_of, interval, read_clocks};
 
-/// One timed submission. The fields drop in the order that the driver needs.
-pub(super) struct Timed {
+/// One timed submission. The fields drop in declaration order: lists, events, then the event pool.
+pub(super) struct TimedSubmission {
     recording: Recording,
     events: Vec<Event>,
     _pool: Owned<_ze_event_pool_handle_t>,
     member: Member,
-    /// A moment before the work started.
+    /// A host time just before the work started.
     issued: Instant,
 }
 
-impl Timed {
+impl TimedSubmission {
     /// # Safety
     ///
     /// As for [`issue_timed`](trunnion_hal::backend::BackendCommandBuffer::issue_timed).
@@ -35,7 +35,9 @@ impl Timed {
         ticket: Ticket,
     ) -> Result<Self> {
         let member = queue.member.clone();
-        let (native, gpu, (context, mut device)) = (&member.native, &member.gpu, member.handles());
+        let native = &member.native;
+        let gpu = &member.gpu;
+        let (context, mut device) = member.handles();
         ensure!(
             gpu.ticks_per_second > 0 && (1..=u64::BITS).contains(&gpu.timestamp_bits),
             Unsupported,
@@ -44,28 +46,29 @@ impl Timed {
         );
         let is_dispatch = |command: &&Command| matches!(command, Command::Dispatch(_));
         let count = program.commands().iter().filter(is_dispatch).count() as u32;
-        let desc = typed!(
+        let desc = ze_struct!(
             ze_event_pool_desc_t,
             ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
             flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE | ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
             count: count.max(1)
         );
-        // SAFETY: the device is the context's, and the pool outlives its events.
+        // SAFETY: the device belongs to the context, and the pool outlives its events.
         let pool = unsafe {
             create!(native, zeEventPoolCreate(context, &desc, 1, &mut device), zeEventPoolDestroy)
         }?;
         let event = |index| {
-            let desc = typed!(
+            let desc = ze_struct!(
                 ze_event_desc_t,
                 ZE_STRUCTURE_TYPE_EVENT_DESC,
                 index: index,
                 signal: ZE_EVENT_SCOPE_FLAG_HOST
             );
-            // SAFETY: the pool has that index, and a timer is dropped idle.
+            // SAFETY: `index` is within the pool, and a timer is dropped only while idle.
             unsafe { create!(native, zeEventCreate(pool.raw(), &desc), zeEventDestroy) }
         };
         let events = (0..count).map(event).collect::<Result<_>>()?;
-        let (recording, issued) = (Recording::new(false), Instant::now());
+        let recording = Recording::new(false);
+        let issued = Instant::now();
         let mut timed = Self { recording, events, _pool: pool, member, issued };
         // SAFETY: the recording is new, and the caller keeps it until the ticket has completed.
         unsafe {
@@ -75,9 +78,10 @@ impl Timed {
         Ok(timed)
     }
 
-    /// One moment on both clocks.
+    /// Reads the host's clock and the GPU's clock at the same moment.
     fn now(&self) -> Result<(Instant, u64)> {
-        let (api, device) = (self.member.api(), self.member.gpu.handle.0);
+        let api = self.member.api();
+        let device = self.member.gpu.handle.0;
         read_clocks(|| {
             let mut ticks = 0;
             // SAFETY: the call writes two numbers.
@@ -87,7 +91,7 @@ impl Timed {
     }
 }
 
-impl Timer for Timed {
+impl Timer for TimedSubmission {
     fn read(&self) -> Result<Vec<Range<Instant>>> {
         let stamps_of = |event: &Event| {
             let mut stamps = ze_kernel_timestamp_result_t::default();
@@ -96,7 +100,8 @@ impl Timer for Timed {
                 .map(|()| stamps.global)
         };
         let stamps = self.events.iter().map(stamps_of).collect::<Result<Vec<_>>>()?;
-        let (gpu, (now, ticks_now)) = (&self.member.gpu, self.now()?);
+        let gpu = &self.member.gpu;
+        let (now, ticks_now) = self.now()?;
         let previous = Cell::new(self.issued);
         let instant = |ticks| {
             let most = now.saturating_duration_since(previous.get());
@@ -107,8 +112,9 @@ impl Timer for Timed {
     }
 }
 
-/// How long ago a clock that wraps round after `bits` showed `then`. Of the moments at which it did,
-/// this is the first since the stamp before it, which is `previous_age` old.
+/// Returns how long ago a counter of `bits` bits had the value `then`. The counter may have wrapped
+/// several times, so this picks the first such moment after the previous timestamp, whose age is
+/// `previous_age`.
 fn age(
     then: u64,
     now: u64,
@@ -120,7 +126,8 @@ fn age(
     let latest = duration_of(now.wrapping_sub(then) & mask, ticks_per_second)?;
     let period = mask.checked_add(1).and_then(|ticks| duration_of(ticks, ticks_per_second));
     let Some(period) = period.filter(|period| !period.is_zero()) else { return Some(latest) };
-    // Dispatches may overlap and the two clocks drift, so a stamp may precede the one before it.
+    // Dispatches may overlap and the two clocks drift, so allow a timestamp to be slightly earlier
+    // than the previous one.
     let oldest = previous_age + period / 8;
     let wraps = oldest.saturating_sub(latest).as_nanos() / period.as_nanos();
     latest.checked_add(period.checked_mul(wraps.try_into().ok()?)?)

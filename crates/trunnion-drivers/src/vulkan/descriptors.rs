@@ -1,4 +1,4 @@
-//! Descriptor sets, for the kernels that do not take addresses.
+//! Descriptor sets, for kernels that do not use buffer addresses.
 
 use std::slice;
 
@@ -8,26 +8,28 @@ use trunnion_formats::spirv::{Descriptor, DescriptorKind};
 use trunnion_hal::backend::{Address, Operand};
 use trunnion_hal::{Result, ensure};
 
-use super::fit::alignment_of;
+use super::capabilities::alignment_of;
 use super::gpu::Owned;
 use super::pipeline::{Convention, descriptor_type};
 use super::plan::Plan;
 use super::queue::Queue;
-use super::status::Named;
+use super::status::VkResultExt;
 
 type Sets<T> = SmallVec<[T; 8]>;
 
-/// The sets of one recording.
+/// The descriptor pool of one recording.
 pub(super) struct Pool(Owned<vk::DescriptorPool>);
 
 impl Pool {
-    /// A pool with room for a plan, unless that needs none.
+    /// Creates a pool that is large enough for a plan. Returns `None` if the plan uses no
+    /// descriptors.
     pub(super) fn new(queue: &Queue, plan: &Plan) -> Result<Option<Self>> {
-        let (mut set_count, mut counts) = (0, [0; 2]);
+        let mut set_count = 0;
+        let mut counts = [0; 2];
         for launch in plan.launches() {
             if let Convention::Descriptors { descriptors, sets } = &launch.pipeline.convention {
                 set_count += sets.len() as u32;
-                descriptors.iter().for_each(|one| counts[one.kind as usize] += 1);
+                descriptors.iter().for_each(|item| counts[item.kind as usize] += 1);
             }
         }
         if set_count == 0 {
@@ -38,24 +40,26 @@ impl Pool {
             size.descriptor_count(counts[kind as usize].max(1))
         });
         let info = vk::DescriptorPoolCreateInfo::default().max_sets(set_count).pool_sizes(&sizes);
-        // SAFETY: no count is 0.
+        // SAFETY: Vulkan requires non-zero counts, and `set_count` and every size are at least 1.
         let pool = unsafe {
-            let made = queue.gpu.device.create_descriptor_pool(&info, None);
-            queue.gpu.own("vkCreateDescriptorPool", made, ash::Device::destroy_descriptor_pool)
+            let created = queue.gpu.device.create_descriptor_pool(&info, None);
+            queue.gpu.own("vkCreateDescriptorPool", created, ash::Device::destroy_descriptor_pool)
         };
         Ok(Some(Self(pool?)))
     }
 
     /// # Safety
     ///
-    /// No work uses its sets.
-    pub(super) unsafe fn empty(&mut self) -> Result<()> {
-        // SAFETY: the pool is ours alone, and idle.
+    /// No pending work may use the pool's sets.
+    pub(super) unsafe fn reset(&mut self) -> Result<()> {
+        // SAFETY: `&mut self` gives exclusive access, and the caller guarantees that the sets are
+        // idle.
         unsafe { self.0.gpu.device.reset_descriptor_pool(self.0.raw, Default::default()) }
-            .of("vkResetDescriptorPool")
+            .checked("vkResetDescriptorPool")
     }
 
-    /// New sets, in which each descriptor names its binding. The queue's command pool is locked.
+    /// Allocates sets and writes `bindings` to their descriptors. The caller must hold the lock of
+    /// the queue's command pool.
     pub(super) fn fill(
         &self,
         queue: &Queue,
@@ -70,13 +74,13 @@ impl Pool {
         let info = vk::DescriptorSetAllocateInfo::default()
             .descriptor_pool(self.0.raw)
             .set_layouts(&layouts);
-        // SAFETY: that lock keeps other threads out, and there is room for a set of each layout. The
-        // wrapper in `ash` would allocate.
+        // SAFETY: the command pool's lock excludes other threads, and `sets` has room for one set
+        // per layout. The raw function is called because `ash`'s wrapper allocates.
         unsafe {
             (device.fp_v1_0().allocate_descriptor_sets)(device.handle(), &info, sets.as_mut_ptr())
         }
         .result()
-        .of("vkAllocateDescriptorSets")?;
+        .checked("vkAllocateDescriptorSets")?;
         for (index, (descriptor, &binding)) in descriptors.iter().zip(bindings).enumerate() {
             let range = range_of(queue, descriptor.kind, binding, table)
                 .map_err(|error| error.context(format_args!("binding {index}")))?;
@@ -85,7 +89,8 @@ impl Pool {
                 .dst_binding(descriptor.binding)
                 .descriptor_type(descriptor_type(descriptor.kind))
                 .buffer_info(slice::from_ref(&range));
-            // SAFETY: the set is new and has that descriptor, and the range is within the limits.
+            // SAFETY: the set is new and has this descriptor, and `range_of` checked the range
+            // against the device's limits.
             unsafe { device.update_descriptor_sets(&[write], &[]) };
         }
         Ok(sets)
@@ -98,24 +103,26 @@ fn range_of(
     binding: Operand,
     table: &[Address],
 ) -> Result<vk::DescriptorBufferInfo> {
-    // A descriptor cannot be empty, and one byte is too little for the kernel to use.
-    let binding = if binding.len == 0 { queue.every_byte.part(0, 1) } else { binding };
+    // A descriptor cannot be empty, so bind one byte, which is too small for the kernel to use.
+    let binding = if binding.len == 0 { queue.byte_values.part(0, 1) } else { binding };
     let (buffer, offset) = queue.gpu.space.locate(binding.address(table))?;
-    let (chip, range) = (queue.gpu.chip, binding.len as u64);
-    let (name, alignment) = (&chip.info.name, alignment_of(chip, kind));
+    let adapter = queue.gpu.adapter;
+    let range = binding.len as u64;
+    let name = &adapter.info.name;
+    let alignment = alignment_of(adapter, kind);
     let limit = match kind {
-        DescriptorKind::Storage => chip.limits.max_storage_buffer_range,
-        DescriptorKind::Uniform => chip.limits.max_uniform_buffer_range,
+        DescriptorKind::Storage => adapter.limits.max_storage_buffer_range,
+        DescriptorKind::Uniform => adapter.limits.max_uniform_buffer_range,
     };
     ensure!(
         range <= limit.into(),
         Unsupported,
-        "it has {range} bytes, and a descriptor of {name} can have at most {limit}"
+        "the buffer has {range} bytes, and a descriptor of {name} can have at most {limit}"
     );
     ensure!(
         offset.is_multiple_of(alignment),
         Unsupported,
-        "on {name}, it must start at a multiple of {alignment} bytes"
+        "on {name}, the buffer must start at a multiple of {alignment} bytes"
     );
     Ok(vk::DescriptorBufferInfo { buffer, offset, range })
 }

@@ -1,4 +1,4 @@
-//! Finds the devices, and asks each what it is. None of this opens one.
+//! Discovers the physical devices and their properties, without opening any.
 
 use std::sync::{LazyLock, OnceLock};
 
@@ -8,18 +8,20 @@ use trunnion_hal::{DeviceClass, DeviceInfo, Error, ErrorKind, Result, ensure, er
 
 use super::NAME;
 use super::features::Features;
-use super::status::Named;
+use super::status::VkResultExt;
 
-/// The newest version whose rules we follow.
+/// The newest Vulkan version that this driver targets.
 const NEWEST: u32 = vk::API_VERSION_1_3;
 
-/// Kept for the rest of the process, as an instance is slow to make.
+/// The loader and instance. They are kept for the life of the process, because an instance is slow
+/// to create.
 pub(super) struct Loader {
     pub(super) entry: ash::Entry,
     pub(super) instance: ash::Instance,
 }
 
-pub(super) struct Chip {
+/// A physical device and its properties.
+pub(super) struct Adapter {
     pub(super) loader: &'static Loader,
     pub(super) physical: vk::PhysicalDevice,
     pub(super) info: DeviceInfo,
@@ -27,82 +29,86 @@ pub(super) struct Chip {
     pub(super) features: Features,
     pub(super) limits: vk::PhysicalDeviceLimits,
     pub(super) memory: vk::PhysicalDeviceMemoryProperties,
-    /// The most bytes of one buffer, and of its memory.
+    /// The maximum size in bytes of one buffer and of one memory allocation.
     pub(super) max_allocation: u64,
     pub(super) subgroups: Subgroups,
-    pub(super) matrices: Vec<Product>,
+    pub(super) matrices: Vec<MatrixOperation>,
     pub(super) queue_family: u32,
-    /// How many bits of a timestamp count, which is 0 if the queue writes none.
+    /// The number of valid timestamp bits, or 0 if the queue does not support timestamps.
     pub(super) timestamp_bits: u32,
-    /// Differs between any two shader compilers whose binaries are not interchangeable.
+    /// A cache key that differs between any two shader compilers whose binaries are not
+    /// interchangeable.
     pub(super) compiler_identity: Vec<u8>,
 }
 
 pub(super) struct Subgroups {
-    /// What a pipeline gets that asks for no size.
+    /// The subgroup size of a pipeline that does not request one.
     pub(super) default: u32,
     pub(super) sizes: [u32; 2],
-    /// The most in a workgroup whose pipeline asks for a size, or `None` if none can ask.
+    /// The most subgroups in a workgroup of a pipeline that requests a size, or `None` if the
+    /// device does not support such requests.
     pub(super) max_when_chosen: Option<u32>,
 }
 
-/// An `A × B + C` that a subgroup can do: the type and the shape of each of the three.
-pub(super) type Product = [(vk::ComponentTypeKHR, [u32; 2]); 3];
+/// A cooperative matrix operation `A × B + C` that a subgroup supports: the element type and shape
+/// of each of the three matrices.
+pub(super) type MatrixOperation = [(vk::ComponentTypeKHR, [u32; 2]); 3];
 
-/// At least one chip, the best first.
-pub(super) fn chips() -> Result<&'static [Chip]> {
+/// Returns the usable devices, best first, and fails if there are none.
+pub(super) fn adapters() -> Result<&'static [Adapter]> {
     static LOADER: OnceLock<Loader> = OnceLock::new();
-    static CHIPS: LazyLock<Result<Vec<Chip>>> = LazyLock::new(|| {
+    static ADAPTERS: LazyLock<Result<Vec<Adapter>>> = LazyLock::new(|| {
         let found = load().and_then(|loader| list(LOADER.get_or_init(|| loader)));
         found.map_err(|error| error.with_kind(ErrorKind::Unavailable))
     });
-    CHIPS.as_deref().map_err(Error::clone)
+    ADAPTERS.as_deref().map_err(Error::clone)
 }
 
 fn load() -> Result<Loader> {
-    // SAFETY: the library is Khronos's loader, and is never closed.
+    // SAFETY: the library is Khronos's loader, and is never unloaded.
     let entry = unsafe { ash::Entry::load() }.map_err(|error| {
         error!(Unavailable, "Vulkan's loader is not installed: {error}").with_source(error)
     })?;
-    // SAFETY: the call takes nothing.
+    // SAFETY: the call has no preconditions.
     let version = unsafe { entry.try_enumerate_instance_version() }.ok().flatten().unwrap_or(0);
     ensure!(version >= vk::API_VERSION_1_2, Unavailable, "Vulkan's loader is older than 1.2");
     let application = vk::ApplicationInfo::default().engine_name(c"trunnion").api_version(NEWEST);
     let info = vk::InstanceCreateInfo::default().application_info(&application);
-    // SAFETY: it asks for no layer and no extension.
-    let instance = unsafe { entry.create_instance(&info, None) }.of("vkCreateInstance");
-    let instance = instance.map_err(|error| error.context("no driver for Vulkan starts"))?;
+    // SAFETY: `info` requests no layers and no extensions.
+    let instance = unsafe { entry.create_instance(&info, None) }.checked("vkCreateInstance");
+    let instance = instance.map_err(|error| error.context("no Vulkan driver could be started"))?;
     Ok(Loader { entry, instance })
 }
 
-fn list(loader: &'static Loader) -> Result<Vec<Chip>> {
+fn list(loader: &'static Loader) -> Result<Vec<Adapter>> {
     // SAFETY: the instance is alive.
     let all = unsafe { loader.instance.enumerate_physical_devices() };
-    let (mut chips, mut reasons) = (Vec::new(), String::new());
-    for physical in all.of("vkEnumeratePhysicalDevices")? {
-        // SAFETY: the device is the instance's.
+    let mut adapters = Vec::new();
+    let mut reasons = String::new();
+    for physical in all.checked("vkEnumeratePhysicalDevices")? {
+        // SAFETY: `physical` was enumerated from this instance.
         match unsafe { describe(loader, physical) } {
-            Ok(chip) => chips.push(chip),
+            Ok(adapter) => adapters.push(adapter),
             Err(reason) => {
                 tracing::debug!("skipping a Vulkan device: {reason}");
                 reasons += &format!("; {reason}");
             }
         }
     }
-    ensure!(!chips.is_empty(), Unavailable, "Vulkan has no device that can be used{reasons}");
-    chips.sort_by_key(|chip| chip.info.class);
-    for (index, chip) in chips.iter_mut().enumerate() {
-        chip.info.name = format!("{NAME}:{index}");
+    ensure!(!adapters.is_empty(), Unavailable, "Vulkan has no device that can be used{reasons}");
+    adapters.sort_by_key(|adapter| adapter.info.class);
+    for (index, adapter) in adapters.iter_mut().enumerate() {
+        adapter.info.name = format!("{NAME}:{index}");
     }
-    Ok(chips)
+    Ok(adapters)
 }
 
 /// # Safety
 ///
-/// The device is the instance's.
-unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Result<Chip> {
+/// `physical` must belong to the loader's instance.
+unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Result<Adapter> {
     let instance = &loader.instance;
-    // SAFETY: the device is the instance's.
+    // SAFETY: the caller guarantees that `physical` belongs to the instance.
     let (properties, memory, families) = unsafe {
         (
             instance.get_physical_device_properties(physical),
@@ -112,13 +118,17 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     };
     let name = properties.device_name_as_c_str().unwrap_or_default().to_string_lossy();
     let version = properties.api_version.min(NEWEST);
-    ensure!(version >= vk::API_VERSION_1_2, Unavailable, "{name} has a Vulkan older than 1.2");
-    // A queue that cannot draw does not hold up the desktop.
+    ensure!(
+        version >= vk::API_VERSION_1_2,
+        Unavailable,
+        "{name} has a Vulkan version older than 1.2"
+    );
+    // Prefer a compute-only queue, which does not stall the desktop's rendering.
     let (family, queue_family) = (families.iter().zip(0..))
         .filter(|(family, _)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
         .min_by_key(|(family, _)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))
-        .ok_or_else(|| error!(Unavailable, "{name} cannot compute"))?;
-    // SAFETY: the device is the instance's, and has that version.
+        .ok_or_else(|| error!(Unavailable, "{name} has no compute queue"))?;
+    // SAFETY: `physical` belongs to the instance, and supports `version`.
     let features = unsafe { Features::of(instance, physical, version) }?;
     ensure!(features.has("timelineSemaphore"), Unavailable, "{name} has no timeline semaphores");
 
@@ -132,7 +142,7 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     if features.has_extension(khr::maintenance4::NAME) {
         chain = chain.push_next(&mut buffers);
     }
-    // SAFETY: the chain has only structs that the device knows.
+    // SAFETY: the chain holds only structs that the device supports.
     unsafe { instance.get_physical_device_properties2(physical, &mut chain) };
     let can_choose = features.has("subgroupSizeControl")
         && control.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
@@ -142,10 +152,11 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
             .map(|size| if size == 0 { v11.subgroup_size } else { size }),
         max_when_chosen: can_choose.then_some(control.max_compute_workgroup_subgroups),
     };
-    let matrices = match features.has("cooperativeMatrix") {
-        // SAFETY: the device is the instance's, and has the extension.
-        true => unsafe { products(loader, physical) }?,
-        false => Vec::new(),
+    let matrices = if features.has("cooperativeMatrix") {
+        // SAFETY: `physical` belongs to the instance, and has the extension.
+        unsafe { matrix_operations(loader, physical) }?
+    } else {
+        Vec::new()
     };
 
     let class = match properties.device_type {
@@ -159,7 +170,7 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     let heaps = memory.memory_heaps_as_slice().iter();
     let own = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
     info.memory = own.map(|heap| heap.size).max().unwrap_or(0);
-    // A grid past the device's own limits is folded.
+    // A grid that exceeds the device's own limits is folded into one that fits.
     info.max_grid = [i32::MAX as u32; 3];
     info.max_workgroup_size = properties.limits.max_compute_work_group_size;
     info.max_workgroup_threads = properties.limits.max_compute_work_group_invocations;
@@ -167,7 +178,7 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     info.has_float64 = features.has("shaderFloat64");
     let numbers = [properties.vendor_id, properties.device_id, properties.driver_version];
     let compiler = [NAME.as_bytes(), bytemuck::bytes_of(&numbers), &properties.pipeline_cache_uuid];
-    Ok(Chip {
+    Ok(Adapter {
         loader,
         physical,
         info,
@@ -186,16 +197,21 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
 
 /// # Safety
 ///
-/// The device is the instance's, and has cooperative matrices.
-unsafe fn products(loader: &Loader, physical: vk::PhysicalDevice) -> Result<Vec<Product>> {
+/// `physical` must belong to the loader's instance, and must support cooperative matrices.
+unsafe fn matrix_operations(
+    loader: &Loader,
+    physical: vk::PhysicalDevice,
+) -> Result<Vec<MatrixOperation>> {
     let functions = khr::cooperative_matrix::Instance::new(&loader.entry, &loader.instance);
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that the device supports the extension.
     let all = unsafe { functions.get_physical_device_cooperative_matrix_properties(physical) }
-        .of("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")?;
-    let of_subgroups = all.iter().filter(|one| one.scope == vk::ScopeKHR::SUBGROUP);
-    let products = of_subgroups.map(|one| {
-        let (m, n, k) = (one.m_size, one.n_size, one.k_size);
-        [(one.a_type, [m, k]), (one.b_type, [k, n]), (one.c_type, [m, n])]
+        .checked("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")?;
+    let of_subgroups = all.iter().filter(|item| item.scope == vk::ScopeKHR::SUBGROUP);
+    let matrix_operations = of_subgroups.map(|item| {
+        let m = item.m_size;
+        let n = item.n_size;
+        let k = item.k_size;
+        [(item.a_type, [m, k]), (item.b_type, [k, n]), (item.c_type, [m, n])]
     });
-    Ok(products.collect())
+    Ok(matrix_operations.collect())
 }

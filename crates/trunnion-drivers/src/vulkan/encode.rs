@@ -13,16 +13,17 @@ use super::descriptors::Pool;
 use super::pipeline::Convention;
 use super::plan::{Launch, Plan, Step, put_address};
 use super::queue::{Commands, Queue};
-use super::status::Named;
+use super::status::VkResultExt;
 use crate::host::lock;
 
-/// The most bytes that `vkCmdUpdateBuffer` takes.
+/// The most bytes that one `vkCmdUpdateBuffer` accepts.
 const MAX_UPDATE_LEN: usize = 65_536;
 
-/// Past this many ranges since a barrier, another barrier is cheaper than to compare them.
+/// The most ranges to track between barriers. Beyond this, an extra barrier is cheaper than
+/// comparing the ranges.
 const MAX_TRACKED: usize = 32;
 
-/// Stages of work, and what they do to memory.
+/// One side of a pipeline barrier: pipeline stages, and the memory accesses that they make.
 #[derive(Clone, Copy)]
 pub(super) struct Scope {
     stages: Stages,
@@ -49,7 +50,8 @@ impl Scope {
         Self::new(self.stages | other.stages, self.reads | other.reads, self.writes | other.writes)
     }
 
-    /// No more than the steps need, as a barrier costs by the caches that it empties.
+    /// Returns the smallest scope that covers a plan's steps, because a barrier's cost depends on
+    /// the caches that it flushes.
     fn of(plan: &Plan) -> Self {
         let of_step = |step: &Step| match step {
             Step::Barrier => Self::NONE,
@@ -66,14 +68,15 @@ impl Scope {
     }
 }
 
-/// What a plan is recorded with.
+/// The inputs for recording a plan.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Setting<'a> {
-    /// Empty for a plan none of whose commands names a buffer of a slot.
+pub(super) struct RecordOptions<'a> {
+    /// The dense table. It is empty if no recorded command refers to a slot's buffer.
     pub(super) table: &'a [Address],
-    /// Empty, and large enough, for a plan that has descriptors.
+    /// An empty pool that is large enough for the plan, if the plan uses descriptors.
     pub(super) descriptors: Option<&'a Pool>,
-    /// Gets a time at the start, and then two for each dispatch.
+    /// A query pool and its size. It receives one timestamp at the start, then two for each
+    /// dispatch.
     pub(super) timestamps: Option<(vk::QueryPool, u32)>,
 }
 
@@ -83,41 +86,47 @@ pub(super) struct Encoder<'a> {
     device: &'a ash::Device,
     raw: vk::CommandBuffer,
     bound: vk::Pipeline,
-    /// What Vulkan's own transfers have used since the last barrier, and whether they wrote it.
+    /// The ranges that native transfer commands have accessed since the last barrier, each with
+    /// whether it was written.
     tracked: SmallVec<[(Range<Address>, bool); MAX_TRACKED]>,
 }
 
-/// Records a command buffer anew.
+/// Records a command buffer, replacing its previous contents.
 ///
 /// # Safety
 ///
-/// It is idle.
+/// The command buffer must be idle.
 pub(super) unsafe fn record(
     commands: &Commands,
     is_reusable: bool,
     encode: impl FnOnce(&mut Encoder<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (queue, device, raw) = (&*commands.queue, &commands.queue.gpu.device, commands.raw);
-    let info = vk::CommandBufferBeginInfo::default().flags(match is_reusable {
-        true => vk::CommandBufferUsageFlags::SIMULTANEOUS_USE,
-        false => vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT,
+    let queue = &*commands.queue;
+    let device = &commands.queue.gpu.device;
+    let raw = commands.raw;
+    let info = vk::CommandBufferBeginInfo::default().flags(if is_reusable {
+        vk::CommandBufferUsageFlags::SIMULTANEOUS_USE
+    } else {
+        vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT
     });
     let _pool = lock(&queue.pool);
     let (bound, tracked) = Default::default();
     // SAFETY: the pool is locked, and the command buffer is idle and not being recorded. After an
-    // error it is reset, so that it can begin again.
+    // error the command buffer is reset, so that it can be recorded again.
     unsafe {
-        (device.begin_command_buffer(raw, &info).of("vkBeginCommandBuffer"))
+        (device.begin_command_buffer(raw, &info).checked("vkBeginCommandBuffer"))
             .and_then(|()| encode(&mut Encoder { queue, device, raw, bound, tracked }))
-            .and_then(|()| device.end_command_buffer(raw).of("vkEndCommandBuffer"))
+            .and_then(|()| device.end_command_buffer(raw).checked("vkEndCommandBuffer"))
             .inspect_err(|_| _ = device.reset_command_buffer(raw, Default::default()))
     }
 }
 
-// Throughout, the command buffer is being recorded, its pool is locked, and all that it is given is
-// of its device. Whoever submits it vouches for what it does.
+// The encoder's invariant, which `record` establishes: the command buffer is in the recording
+// state, its pool is locked, and every handle passed in belongs to its device. The code that
+// submits the command buffer is responsible for the soundness of the commands.
 impl Encoder<'_> {
-    /// Writes each piece of data, a whole number of words, before the kernels that follow.
+    /// Writes each slice to its address, and makes the data visible to the kernels that follow.
+    /// Each length must be a multiple of 4.
     pub(super) fn upload<'d>(
         &mut self,
         all: impl IntoIterator<Item = (Address, &'d [u8])>,
@@ -128,7 +137,8 @@ impl Encoder<'_> {
             for (offset, piece) in
                 (start..).step_by(MAX_UPDATE_LEN).zip(data.chunks(MAX_UPDATE_LEN))
             {
-                // SAFETY: see above.
+                // SAFETY: the encoder's invariant holds, and the piece is at most `MAX_UPDATE_LEN`
+                // bytes.
                 unsafe { self.device.cmd_update_buffer(self.raw, buffer, offset, piece) };
             }
             is_needed = true;
@@ -139,14 +149,14 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    /// Records a plan that is only a prelude to kernels in the same submission.
+    /// Records a plan whose writes need to be visible only to later kernels of the same submission.
     pub(super) fn prelude(&mut self, plan: &Plan) -> Result<()> {
-        self.steps(plan, Setting::default()).map(|scope| self.barrier(scope, Scope::KERNELS))
+        self.steps(plan, RecordOptions::default()).map(|scope| self.barrier(scope, Scope::KERNELS))
     }
 
-    /// Records a plan, whose writes the host and every later submission will see.
-    pub(super) fn submission(&mut self, plan: &Plan, setting: Setting<'_>) -> Result<()> {
-        let scope = self.steps(plan, setting)?;
+    /// Records a plan, and makes its writes visible to the host and to every later submission.
+    pub(super) fn submission(&mut self, plan: &Plan, options: RecordOptions<'_>) -> Result<()> {
+        let scope = self.steps(plan, options)?;
         if !plan.steps.is_empty() {
             let later = [Scope::TRANSFERS, Scope::UNIFORMS, Scope::HOST];
             self.barrier(scope, later.into_iter().fold(Scope::KERNELS, Scope::and));
@@ -154,20 +164,22 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    fn steps(&mut self, plan: &Plan, setting: Setting<'_>) -> Result<Scope> {
+    fn steps(&mut self, plan: &Plan, options: RecordOptions<'_>) -> Result<Scope> {
         let mut scope = Scope::of(plan);
         let mut next_query = 0;
         let mut stamp = |this: &mut Self, stage| {
-            if let Some((pool, _)) = setting.timestamps {
-                // SAFETY: see above.
+            if let Some((pool, _)) = options.timestamps {
+                // SAFETY: the encoder's invariant holds, and the pool has a query for each
+                // timestamp.
                 unsafe { this.device.cmd_write_timestamp(this.raw, stage, pool, next_query) };
                 next_query += 1;
             }
         };
-        if let Some((pool, count)) = setting.timestamps {
-            // SAFETY: see above.
+        if let Some((pool, count)) = options.timestamps {
+            // SAFETY: the encoder's invariant holds, and the pool has `count` queries.
             unsafe { self.device.cmd_reset_query_pool(self.raw, pool, 0, count) };
-            // A dispatch's start is then taken after the barrier before it.
+            // With all stages in the scope, a dispatch's start timestamp is written after the
+            // preceding barrier.
             scope.stages |= Stages::ALL_COMMANDS;
             self.barrier(scope, scope);
             stamp(self, Stages::TOP_OF_PIPE);
@@ -176,14 +188,14 @@ impl Encoder<'_> {
         for step in &plan.steps {
             match step {
                 Step::Barrier => self.barrier(scope, scope),
-                &Step::Copy { source, target } => self.copy(source, target, setting.table)?,
-                &Step::Fill { target, word } => self.fill(target, word, setting.table)?,
+                &Step::Copy { source, target } => self.copy(source, target, options.table)?,
+                &Step::Fill { target, word } => self.fill(target, word, options.table)?,
                 Step::Launch(launch) if launch.is_dispatch => {
                     stamp(self, Stages::TOP_OF_PIPE);
-                    self.launch(launch, block, setting)?;
+                    self.launch(launch, block, options)?;
                     stamp(self, Stages::BOTTOM_OF_PIPE);
                 }
-                Step::Launch(launch) => self.launch(launch, block, setting)?,
+                Step::Launch(launch) => self.launch(launch, block, options)?,
             }
         }
         Ok(scope)
@@ -193,32 +205,41 @@ impl Encoder<'_> {
         let memory = vk::MemoryBarrier::default()
             .src_access_mask(before.writes)
             .dst_access_mask(after.reads | after.writes);
-        let (from, to, flags) = (before.stages, after.stages, vk::DependencyFlags::empty());
-        // SAFETY: see above.
+        let from = before.stages;
+        let to = after.stages;
+        let flags = vk::DependencyFlags::empty();
+        // SAFETY: the encoder's invariant holds.
         unsafe { self.device.cmd_pipeline_barrier(self.raw, from, to, flags, &[memory], &[], &[]) };
         self.tracked.clear();
     }
 
-    fn launch(&mut self, launch: &Launch, block: Address, setting: Setting<'_>) -> Result<()> {
-        let Launch { pipeline, grid, call, places, pushes_table, .. } = launch;
-        let (layout, point) = (pipeline.layout.raw, vk::PipelineBindPoint::COMPUTE);
-        let root = places.map(|place| block + place as Address);
+    fn launch(
+        &mut self,
+        launch: &Launch,
+        block: Address,
+        options: RecordOptions<'_>,
+    ) -> Result<()> {
+        let Launch { pipeline, grid, args, argument_offsets, pushes_table, .. } = launch;
+        let layout = pipeline.layout.raw;
+        let point = vk::PipelineBindPoint::COMPUTE;
+        let root = argument_offsets.map(|place| block + place as Address);
         let mut pushed = SmallVec::<[u8; 256]>::new();
         match &pipeline.convention {
             Convention::Rewritten => pushed.extend(bytemuck::cast::<_, [u8; ROOT_LEN]>(root)),
-            Convention::Addresses(_) => pushed.extend_from_slice(&call.constants),
+            Convention::Addresses(_) => pushed.extend_from_slice(&args.constants),
             Convention::Descriptors { descriptors, sets } => {
-                pushed.extend_from_slice(&call.constants);
-                for &(at, pointer) in &call.pointers {
-                    put_address(&mut pushed, at, pointer.address(setting.table));
+                pushed.extend_from_slice(&args.constants);
+                for &(at, pointer) in &args.pointers {
+                    put_address(&mut pushed, at, pointer.address(options.table));
                 }
-                if let Some(pool) = setting.descriptors.filter(|_| !sets.is_empty()) {
+                if let Some(pool) = options.descriptors.filter(|_| !sets.is_empty()) {
                     let sets =
-                        (pool.fill(self.queue, sets, descriptors, &call.bindings, setting.table))
+                        (pool.fill(self.queue, sets, descriptors, &args.bindings, options.table))
                             .map_err(|error| {
                             error.context(format_args!("kernel {:?}", pipeline.name))
                         })?;
-                    // SAFETY: see above.
+                    // SAFETY: the encoder's invariant holds, and the sets match the pipeline's
+                    // layout.
                     unsafe {
                         self.device.cmd_bind_descriptor_sets(self.raw, point, layout, 0, &sets, &[])
                     };
@@ -228,7 +249,8 @@ impl Encoder<'_> {
         if *pushes_table {
             put_address(&mut pushed, 0, root[0]);
         }
-        // SAFETY: see above.
+        // SAFETY: the encoder's invariant holds, and the push constants match the pipeline's
+        // layout.
         unsafe {
             if std::mem::replace(&mut self.bound, pipeline.raw.raw) != pipeline.raw.raw {
                 self.device.cmd_bind_pipeline(self.raw, point, pipeline.raw.raw);
@@ -248,8 +270,9 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    /// Safe code can record transfers that conflict, which Vulkan forbids, so those are kept apart.
-    fn keep_apart(&mut self, uses: &[(Address, bool)], len: usize) {
+    /// Inserts a barrier if a transfer conflicts with an earlier one. Safe code can record
+    /// conflicting transfers, which Vulkan forbids.
+    fn separate_conflicts(&mut self, uses: &[(Address, bool)], len: usize) {
         let uses = uses.iter().map(|&(at, writes)| (at..at + len as Address, writes));
         let conflicts = |(new, writes): (Range<Address>, bool)| {
             (self.tracked.iter()).any(|(old, wrote)| {
@@ -263,36 +286,39 @@ impl Encoder<'_> {
     }
 
     fn copy(&mut self, source: Operand, target: Operand, table: &[Address]) -> Result<()> {
-        let (from, to) = (source.address(table), target.address(table));
-        self.keep_apart(&[(from, false), (to, true)], target.len);
+        let from = source.address(table);
+        let to = target.address(table);
+        self.separate_conflicts(&[(from, false), (to, true)], target.len);
         self.copy_bytes(from, to, target.len as u64)
     }
 
     fn copy_bytes(&mut self, from: Address, to: Address, size: u64) -> Result<()> {
         let space = &self.queue.gpu.space;
-        let ((source, src_offset), (target, dst_offset)) = (space.locate(from)?, space.locate(to)?);
+        let (source, src_offset) = space.locate(from)?;
+        let (target, dst_offset) = space.locate(to)?;
         let region = vk::BufferCopy { src_offset, dst_offset, size };
-        // SAFETY: see above.
+        // SAFETY: the encoder's invariant holds.
         unsafe { self.device.cmd_copy_buffer(self.raw, source, target, slice::from_ref(&region)) };
         Ok(())
     }
 
-    /// Vulkan fills only whole words, so each byte beside them is copied from one of that value.
+    /// Fills a range. `vkCmdFillBuffer` fills only aligned words, so each unaligned byte at either
+    /// end is copied from the queue's table of byte values.
     fn fill(&mut self, target: Operand, word: u32, table: &[Address]) -> Result<()> {
         let start = target.address(table);
-        self.keep_apart(&[(start, true)], target.len);
+        self.separate_conflicts(&[(start, true)], target.len);
         let end = start + target.len as Address;
         let first_word = start.next_multiple_of(4).min(end);
         let after_words = (end - end % 4).max(first_word);
         if first_word < after_words {
             let (buffer, offset) = self.queue.gpu.space.locate(first_word)?;
             let len = after_words - first_word;
-            // SAFETY: see above.
+            // SAFETY: the encoder's invariant holds, and the offset and length are multiples of 4.
             unsafe { self.device.cmd_fill_buffer(self.raw, buffer, offset, len, word) };
         }
         (start..first_word).chain(after_words..end).try_for_each(|at| {
             let value = word.to_le_bytes()[at as usize % 4];
-            self.copy_bytes(self.queue.every_byte.address + Address::from(value), at, 1)
+            self.copy_bytes(self.queue.byte_values.address + Address::from(value), at, 1)
         })
     }
 }

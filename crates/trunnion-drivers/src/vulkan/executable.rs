@@ -1,4 +1,4 @@
-//! Loads the compiler's executables, and users' own shaders.
+//! Loads the executables of `iree-compile`, and user shaders.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use trunnion_hal::backend::BackendExecutable;
 use trunnion_hal::internal::{DescribeKernel, source_file};
 use trunnion_hal::{BINDING_ALIGNMENT, KernelInfo, Result, SourceFile, ensure};
 
-use super::discover::Chip;
-use super::fit;
+use super::capabilities;
+use super::discover::Adapter;
 use super::gpu::Gpu;
 use super::kernel::Kernel;
 use super::pipeline::{Compiler, Shader};
@@ -33,20 +33,20 @@ impl BackendExecutable for Executable {
     }
 }
 
-/// A module that a device can run.
+/// A SPIR-V module that has been checked against a device.
 struct Code {
     words: Arc<[u32]>,
     module: Module,
 }
 
 impl Code {
-    fn read(chip: &Chip, words: &[u32], constants: &[u32]) -> Result<Self> {
+    fn read(adapter: &Adapter, words: &[u32], constants: &[u32]) -> Result<Self> {
         let words = trunnion_rewrite::spirv::repair(&trunnion_rewrite::spirv::specialize(
             words, constants,
         )?)?;
         let module = Module::inspect(&words)?;
-        fit::check_module(chip, &module)?;
-        fit::check_matrices(chip, &spirv::cooperative_matrices(&words)?)?;
+        capabilities::check_module(adapter, &module)?;
+        capabilities::check_matrices(adapter, &spirv::cooperative_matrices(&words)?)?;
         Ok(Self { words: words.into(), module })
     }
 }
@@ -55,16 +55,18 @@ impl Executable {
     /// Checks the image's capabilities, workgroups and subgroups against the device, without
     /// compiling it.
     pub(super) fn check(
-        chip: &Chip,
+        adapter: &Adapter,
         image: &Bytes,
         constants: &[u32],
         subgroup_size: Option<u32>,
     ) -> Result<()> {
         let check_entry = |entry: &EntryPoint, subgroup_size: Option<u32>| {
-            fit::check_workgroup(chip, entry)?;
-            subgroup_size.map_or(Ok(()), |size| fit::choose_subgroups(chip, entry, size).map(drop))
+            capabilities::check_workgroup(adapter, entry)?;
+            subgroup_size.map_or(Ok(()), |size| {
+                capabilities::choose_subgroups(adapter, entry, size).map(drop)
+            })
         };
-        let read = |bytes| Ok(Code::read(chip, &spirv::words(bytes)?, constants)?.module);
+        let read = |bytes| Ok(Code::read(adapter, &spirv::words(bytes)?, constants)?.module);
         if identify(image)?.format == SPIRV {
             let Module { entry_points, .. } = &read(image)?;
             ensure!(!entry_points.is_empty(), Unsupported, "the SPIR-V has no compute shader");
@@ -74,7 +76,7 @@ impl Executable {
         let modules = container.modules.iter().copied().map(read).collect::<Result<Vec<_>>>()?;
         container.pipelines.iter().try_for_each(|export| {
             let module = &modules[export.module];
-            checked(&export.bindings)?;
+            check_binding_alignment(&export.bindings)?;
             let size = needed_size(module, export.subgroup_size.or(subgroup_size))?;
             check_entry(export.entry_point(&module.entry_points)?, size)
         })
@@ -91,16 +93,18 @@ impl Executable {
     ) -> Result<Self> {
         let content =
             [image, bytemuck::cast_slice(constants), &subgroup_size.unwrap_or(0).to_le_bytes()[..]];
-        // SAFETY: the caller vouches for the code, which is all that the compiler is given.
+        // SAFETY: the caller guarantees that the image is valid, and the compiler receives only its
+        // code.
         let compiler = unsafe { Compiler::new(gpu, &content) }?;
-        let executable = match identify(image)?.format == SPIRV {
-            true => Self::of_shaders(&compiler, image, constants, subgroup_size),
-            false => Self::of_container(&compiler, image, constants, subgroup_size),
+        let executable = if identify(image)?.format == SPIRV {
+            Self::from_spirv(&compiler, image, constants, subgroup_size)
+        } else {
+            Self::from_container(&compiler, image, constants, subgroup_size)
         };
         executable.inspect(|_| compiler.save())
     }
 
-    fn of_container(
+    fn from_container(
         compiler: &Compiler<'_>,
         image: &Bytes,
         constants: &[u32],
@@ -117,13 +121,13 @@ impl Executable {
                     none => {
                         let words = spirv::words(container.modules[export.module])?;
                         let words = trunnion_rewrite::spirv::add_missing_barriers(&words)?;
-                        none.insert(Code::read(compiler.chip(), &words, constants)?)
+                        none.insert(Code::read(compiler.adapter(), &words, constants)?)
                     }
                 };
                 compiler.compile(&Shader {
                     words,
                     entry: export.entry_point(&module.entry_points)?,
-                    bindings: checked(&export.bindings)?,
+                    bindings: check_binding_alignment(&export.bindings)?,
                     push_constant_len: export.push_constant_len(),
                     subgroup_size: needed_size(module, export.subgroup_size.or(assumed_size))?,
                 })
@@ -137,17 +141,18 @@ impl Executable {
         Ok(executable)
     }
 
-    fn of_shaders(
+    fn from_spirv(
         compiler: &Compiler<'_>,
         image: &[u8],
         constants: &[u32],
         subgroup_size: Option<u32>,
     ) -> Result<Self> {
-        let (chip, mut executable) = (compiler.chip(), Self::default());
-        let Code { words, module } = Code::read(chip, &spirv::words(image)?, constants)?;
+        let adapter = compiler.adapter();
+        let mut executable = Self::default();
+        let Code { words, module } = Code::read(adapter, &spirv::words(image)?, constants)?;
         for entry in &module.entry_points {
             let (info, kernel) =
-                Kernel::of_user(compiler, &words, entry, constants.len(), subgroup_size)
+                Kernel::from_user_shader(compiler, &words, entry, constants.len(), subgroup_size)
                     .map_err(|error| error.context(format_args!("kernel {:?}", entry.name)))?;
             executable.add(info, kernel);
         }
@@ -161,28 +166,30 @@ impl Executable {
     }
 }
 
-fn checked(bindings: &Bindings) -> Result<&Bindings> {
+fn check_binding_alignment(bindings: &Bindings) -> Result<&Bindings> {
     if let Bindings::Addresses(requirements) = bindings {
-        let most = requirements.iter().map(|one| one.alignment as usize).max().unwrap_or(1);
+        let most = requirements.iter().map(|item| item.alignment as usize).max().unwrap_or(1);
         ensure!(
             most <= BINDING_ALIGNMENT,
             Unsupported,
-            "it needs a buffer at a multiple of {most} bytes, and only {BINDING_ALIGNMENT} are sure"
+            "the kernel needs a buffer at a multiple of {most} bytes, and only an alignment of \
+             {BINDING_ALIGNMENT} is guaranteed"
         );
     }
     Ok(bindings)
 }
 
-/// The compiler builds the size of a subgroup into a kernel that works across one.
+/// Returns the subgroup size that a module requires. `iree-compile` hard-codes the size into any
+/// kernel that uses subgroup operations.
 fn needed_size(module: &Module, known: Option<u32>) -> Result<Option<u32>> {
-    if !fit::uses_subgroups(module) {
+    if !capabilities::uses_subgroups(module) {
         return Ok(None);
     }
     ensure!(
         known.is_some(),
         Unsupported,
-        "it works across subgroups, and does not say of what size; load it as part of a module that \
-         has one Vulkan target, or give the size by Image::with_subgroup_size"
+        "the kernel uses subgroup operations, but declares no subgroup size; load it as part of a \
+         module that has one Vulkan target, or set the size with Image::with_subgroup_size"
     );
     Ok(known)
 }

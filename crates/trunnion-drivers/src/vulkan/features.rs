@@ -1,6 +1,7 @@
-//! What a device can do beyond the least, by the names in Vulkan's specification.
+//! A device's optional features and extensions, under the names of the Vulkan specification.
 //!
-//! All that a kernel could use is enabled when the device is opened, as no more can be later.
+//! Every feature that a kernel could use is enabled when the device is opened, because Vulkan
+//! cannot enable features later.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -8,12 +9,12 @@ use std::ffi::CStr;
 use ash::{ext, khr, vk};
 use trunnion_hal::Result;
 
-use super::status::Named;
+use super::status::VkResultExt;
 
 pub(super) const ADDRESSES: &str = "bufferDeviceAddress";
 pub(super) const BYTE_ACCESS: &str = "storageBuffer8BitAccess";
 
-/// The extensions that are used where present. Those marked are part of Vulkan 1.3.
+/// The extensions that are used if present, each with whether it is part of Vulkan 1.3.
 const EXTENSIONS: [(&CStr, bool); 8] = [
     (ext::calibrated_timestamps::NAME, false),
     (ext::shader_atomic_float::NAME, false),
@@ -25,7 +26,7 @@ const EXTENSIONS: [(&CStr, bool); 8] = [
     (khr::zero_initialize_workgroup_memory::NAME, true),
 ];
 
-/// Named as GLSL names them, since Vulkan has only bits for these.
+/// The subgroup operations under GLSL's names, because Vulkan has only flag bits for them.
 const SUBGROUP_OPERATIONS: [(&str, vk::SubgroupFeatureFlags); 8] = [
     ("subgroupBasic", vk::SubgroupFeatureFlags::BASIC),
     ("subgroupVote", vk::SubgroupFeatureFlags::VOTE),
@@ -37,7 +38,7 @@ const SUBGROUP_OPERATIONS: [(&str, vk::SubgroupFeatureFlags); 8] = [
     ("subgroupQuad", vk::SubgroupFeatureFlags::QUAD),
 ];
 
-/// Vulkan's own form of the features.
+/// The feature structs that form a `pNext` chain.
 #[derive(Default)]
 pub(super) struct Chain {
     core: vk::PhysicalDeviceFeatures,
@@ -52,7 +53,7 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    fn switches(&mut self) -> impl Iterator<Item = (&'static str, &mut vk::Bool32)> {
+    fn flags(&mut self) -> impl Iterator<Item = (&'static str, &mut vk::Bool32)> {
         let Self { core, v11, v12, atomics, subgroups, matrices, maintenance, dot, zeroing } = self;
         [
             ("shaderFloat64", &mut core.shader_float64),
@@ -99,7 +100,7 @@ impl Chain {
         .into_iter()
     }
 
-    /// Links the structs that the device knows.
+    /// Links the structs that the device supports into a chain.
     pub(super) fn link(&mut self, features: &Features) -> vk::PhysicalDeviceFeatures2<'_> {
         let head = vk::PhysicalDeviceFeatures2::default().features(self.core);
         let optional: [(_, &mut dyn vk::ExtendsPhysicalDeviceFeatures2); _] = [
@@ -118,26 +119,26 @@ impl Chain {
 
 pub(super) struct Features {
     present: BTreeMap<&'static str, bool>,
-    /// Those that must be asked for when the device is opened.
+    /// The extensions that must be enabled explicitly when the device is opened.
     pub(super) extensions: Vec<&'static CStr>,
 }
 
 impl Features {
     /// # Safety
     ///
-    /// The device is the instance's, and has this `version` of Vulkan, which is at least 1.2.
+    /// `physical` must belong to `instance` and support `version`, which must be at least 1.2.
     pub(super) unsafe fn of(
         instance: &ash::Instance,
         physical: vk::PhysicalDevice,
         version: u32,
     ) -> Result<Self> {
-        // SAFETY: the device is the instance's.
+        // SAFETY: the caller guarantees that `physical` belongs to `instance`.
         let listed = unsafe { instance.enumerate_device_extension_properties(physical) }
-            .of("vkEnumerateDeviceExtensionProperties")?;
+            .checked("vkEnumerateDeviceExtensionProperties")?;
         let mut features = Self { present: BTreeMap::new(), extensions: Vec::new() };
         for (name, is_promoted) in EXTENSIONS {
             let is_core = is_promoted && version >= vk::API_VERSION_1_3;
-            let is_listed = listed.iter().any(|one| one.extension_name_as_c_str() == Ok(name));
+            let is_listed = listed.iter().any(|item| item.extension_name_as_c_str() == Ok(name));
             features.present.insert(name.to_str().unwrap_or_default(), is_core || is_listed);
             features.extensions.extend((is_listed && !is_core).then_some(name));
         }
@@ -145,19 +146,20 @@ impl Features {
         let (mut chain, mut subgroups) = <(Chain, vk::PhysicalDeviceSubgroupProperties)>::default();
         let mut head = chain.link(&features);
         let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut subgroups);
-        // SAFETY: the chains have only structs that the device knows.
+        // SAFETY: the chains hold only structs that the device supports.
         unsafe {
             instance.get_physical_device_features2(physical, &mut head);
             instance.get_physical_device_properties2(physical, &mut properties);
         }
         chain.core = head.features;
-        features.present.extend(chain.switches().map(|(name, switch)| (name, *switch != 0)));
+        features.present.extend(chain.flags().map(|(name, flag)| (name, *flag != 0)));
         let has = |operation| subgroups.supported_operations.contains(operation);
         features.present.extend(SUBGROUP_OPERATIONS.map(|(name, bit)| (name, has(bit))));
         Ok(features)
     }
 
-    /// `None` for a name that is not one of ours.
+    /// Returns whether the device has a feature, or `None` for a name that this driver does not
+    /// track.
     pub(super) fn get(&self, name: &str) -> Option<bool> {
         self.present.get(name).copied()
     }
@@ -170,10 +172,10 @@ impl Features {
         name.to_str().is_ok_and(|name| self.has(name))
     }
 
-    /// What enables them, once it is linked.
+    /// Returns the structs that enable these features. Call [`Chain::link`] before using them.
     pub(super) fn chain(&self) -> Chain {
         let mut chain = Chain::default();
-        chain.switches().for_each(|(name, switch)| *switch = self.has(name).into());
+        chain.flags().for_each(|(name, flag)| *flag = self.has(name).into());
         chain
     }
 }

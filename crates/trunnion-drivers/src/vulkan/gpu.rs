@@ -1,4 +1,4 @@
-//! An open device, and the objects that live in it.
+//! An open logical device, and the ownership of its objects.
 
 use std::sync::Arc;
 
@@ -7,61 +7,65 @@ use ash::vk;
 use trunnion_hal::Result;
 use trunnion_hal::disk_cache::DiskCache;
 
-use super::discover::Chip;
+use super::discover::Adapter;
 use super::memory::AddressSpace;
-use super::status::Named;
+use super::status::VkResultExt;
 use crate::DeviceOptions;
 
 pub(super) struct Gpu {
-    pub(super) chip: &'static Chip,
+    pub(super) adapter: &'static Adapter,
     pub(super) device: ash::Device,
     pub(super) space: AddressSpace,
     pub(super) cache: DiskCache,
 }
 
 impl Gpu {
-    pub(super) fn open(chip: &'static Chip, options: &DeviceOptions) -> Result<Arc<Self>> {
-        let queue = vk::DeviceQueueCreateInfo::default().queue_family_index(chip.queue_family);
+    pub(super) fn open(adapter: &'static Adapter, options: &DeviceOptions) -> Result<Arc<Self>> {
+        let queue = vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.queue_family);
         let queues = [queue.queue_priorities(&[1.0])];
         let extensions: Vec<_> =
-            chip.features.extensions.iter().map(|name| name.as_ptr()).collect();
-        let mut chain = chip.features.chain();
-        let mut features = chain.link(&chip.features);
+            adapter.features.extensions.iter().map(|name| name.as_ptr()).collect();
+        let mut chain = adapter.features.chain();
+        let mut features = chain.link(&adapter.features);
         let info = vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
             .enabled_extension_names(&extensions)
             .push_next(&mut features);
-        // SAFETY: the chip has said that it has the queue, the extensions and the features.
-        let device = unsafe { chip.loader.instance.create_device(chip.physical, &info, None) };
-        let device = device.of("vkCreateDevice")?;
+        // SAFETY: the physical device reported this queue family, these extensions and these
+        // features.
+        let device =
+            unsafe { adapter.loader.instance.create_device(adapter.physical, &info, None) };
+        let device = device.checked("vkCreateDevice")?;
         let cache =
-            DiskCache::new(options.cache_directory().as_deref(), &[&chip.compiler_identity]);
-        Ok(Arc::new(Self { chip, device, space: AddressSpace::default(), cache }))
+            DiskCache::new(options.cache_directory().as_deref(), &[&adapter.compiler_identity]);
+        Ok(Arc::new(Self { adapter, device, space: AddressSpace::default(), cache }))
     }
 
     /// # Safety
     ///
-    /// `made` is what `function` of this device has just returned, and `destroy` frees that.
+    /// `created` must be the result that `function` has just returned for this device, and
+    /// `destroy` must be the function that frees it.
     pub(super) unsafe fn own<T: Copy>(
         self: &Arc<Self>,
         function: &str,
-        made: VkResult<T>,
+        created: VkResult<T>,
         destroy: Destroy<T>,
     ) -> Result<Owned<T>> {
-        Ok(Owned { raw: made.of(function)?, destroy, gpu: self.clone() })
+        Ok(Owned { raw: created.checked(function)?, destroy, gpu: self.clone() })
     }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // SAFETY: each of its objects held it, so all are gone, and the queue went idle first.
+        // SAFETY: every object of the device held this value, so all have been destroyed, and the
+        // queue was idle before that.
         unsafe { self.device.destroy_device(None) };
     }
 }
 
 type Destroy<T> = unsafe fn(&ash::Device, T, Option<&vk::AllocationCallbacks<'_>>);
 
-/// An object that is destroyed when dropped, which must be while no work uses it.
+/// A Vulkan object that is destroyed when dropped. No work may be using the object then.
 pub(super) struct Owned<T: Copy> {
     pub(super) raw: T,
     destroy: Destroy<T>,
@@ -70,7 +74,7 @@ pub(super) struct Owned<T: Copy> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: the object is ours alone, and the HAL drops only what is idle.
+        // SAFETY: this value is the object's only owner, and the HAL drops only idle objects.
         unsafe { (self.destroy)(&self.gpu.device, self.raw, None) };
     }
 }

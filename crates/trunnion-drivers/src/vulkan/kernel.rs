@@ -1,4 +1,5 @@
-//! A kernel's pipelines: one, or one for each shape of workgroup that a user's shader is given.
+//! A kernel's pipelines. A user shader whose workgroup size or shared memory is a specialization
+//! constant has one pipeline for each launch configuration; any other kernel has one in all.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -10,50 +11,53 @@ use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, error};
 use trunnion_rewrite::spirv::addresses::ADDRESS_ALIGNMENT;
 
-use super::fit;
+use super::capabilities;
 use super::pipeline::{Compiler, Pipeline, Shader};
 use crate::host::lock;
 
 pub(super) struct Kernel {
-    /// With the defaults of whatever is open. All its shapes have this one's convention.
+    /// The pipeline with the default values of the specialization constants. Every specialized
+    /// variant has the same [`Convention`](super::pipeline::Convention).
     pub(super) pipeline: Arc<Pipeline>,
-    open: Option<Open>,
+    variants: Option<Variants>,
 }
 
-struct Open {
+/// What is needed to specialize a user shader, and the pipelines specialized so far.
+struct Variants {
     words: Arc<[u32]>,
     constants: SpecializableLaunch,
     subgroup_size: Option<u32>,
-    shapes: Mutex<HashMap<LaunchConfig, Arc<Pipeline>>>,
+    pipelines: Mutex<HashMap<LaunchConfig, Arc<Pipeline>>>,
 }
 
 impl Kernel {
     pub(super) fn fixed(pipeline: Pipeline) -> Self {
-        Self { pipeline: Arc::new(pipeline), open: None }
+        Self { pipeline: Arc::new(pipeline), variants: None }
     }
 
-    /// A user's shader, whose first `constants_set` specialization constants have their values.
-    pub(super) fn of_user(
+    /// Compiles a user shader, whose first `constants_set` specialization constants are already
+    /// set.
+    pub(super) fn from_user_shader(
         compiler: &Compiler<'_>,
         words: &Arc<[u32]>,
         entry: &EntryPoint,
         constants_set: usize,
         subgroup_size: Option<u32>,
     ) -> Result<(KernelInfo, Self)> {
-        let chip = compiler.chip();
+        let adapter = compiler.adapter();
         let mut kernel = Self::fixed(compile(compiler, words, entry, subgroup_size)?);
         let constants = SpecializableLaunch::of(words, &entry.name, constants_set)?;
-        kernel.open = (constants != SpecializableLaunch::default()).then(|| Open {
+        kernel.variants = (constants != SpecializableLaunch::default()).then(|| Variants {
             words: words.clone(),
             constants,
             subgroup_size,
-            shapes: Mutex::default(),
+            pipelines: Mutex::default(),
         });
 
-        // The alignment is the same whether or not the shader is rewritten.
+        // Require the same alignment whether or not the shader is rewritten to use addresses.
         let buffers = interface_of(entry)?.0.iter().map(|descriptor| {
-            let alignment =
-                ADDRESS_ALIGNMENT.max(fit::alignment_of(chip, descriptor.kind) as usize);
+            let alignment = ADDRESS_ALIGNMENT
+                .max(capabilities::alignment_of(adapter, descriptor.kind) as usize);
             let kind = ParameterKind::Buffer { alignment, is_written: false };
             Parameter { kind, offset: 0, len: Parameter::ADDRESS_LEN }
         });
@@ -61,7 +65,7 @@ impl Kernel {
             parameters: buffers.chain(spirv::push_constants(words, &entry.name)?).collect(),
             workgroup_size: entry.workgroup_size.filter(|_| constants.size == [None; 3]),
             max_threads: None,
-            max_shared_memory: constants.shared.map_or(0, |_| chip.info.max_shared_memory),
+            max_shared_memory: constants.shared.map_or(0, |_| adapter.info.max_shared_memory),
             supports_cooperative_launch: false,
         };
         let info =
@@ -69,40 +73,43 @@ impl Kernel {
         Ok((info, kernel))
     }
 
-    /// The pipeline for a dispatch, which has a shape if it is of a user's kernel.
-    pub(super) fn shaped(&self, shape: Option<&LaunchConfig>) -> Result<Arc<Pipeline>> {
-        let (Some(open), Some(shape)) = (&self.open, shape) else {
+    /// Returns the pipeline for a dispatch. Only a dispatch of a user kernel has a launch
+    /// configuration.
+    pub(super) fn pipeline_for(&self, config: Option<&LaunchConfig>) -> Result<Arc<Pipeline>> {
+        let (Some(variants), Some(config)) = (&self.variants, config) else {
             return Ok(self.pipeline.clone());
         };
-        let mut shapes = lock(&open.shapes);
-        if let Some(pipeline) = shapes.get(shape) {
+        let mut pipelines = lock(&variants.pipelines);
+        if let Some(pipeline) = pipelines.get(config) {
             return Ok(pipeline.clone());
         }
-        let SpecializableLaunch { size, shared } = open.constants;
-        let words = trunnion_rewrite::spirv::specialize_by(&open.words, |id| match shared {
-            Some((len, element)) if id == len && shape.shared_memory > 0 => {
-                Some(shape.shared_memory.div_ceil(element))
+        let SpecializableLaunch { size, shared } = variants.constants;
+        let words = trunnion_rewrite::spirv::specialize_by(&variants.words, |id| match shared {
+            Some((len, element)) if id == len && config.shared_memory > 0 => {
+                Some(config.shared_memory.div_ceil(element))
             }
-            _ => {
-                size.iter().position(|&one| one == Some(id)).map(|axis| shape.workgroup_size[axis])
-            }
+            _ => size
+                .iter()
+                .position(|&item| item == Some(id))
+                .map(|axis| config.workgroup_size[axis]),
         })?;
         let mut entries = Module::inspect(&words)?.entry_points.into_iter();
         let entry = (entries.find(|entry| entry.name == self.pipeline.name))
-            .filter(|entry| entry.workgroup_size == Some(shape.workgroup_size))
+            .filter(|entry| entry.workgroup_size == Some(config.workgroup_size))
             .ok_or_else(|| {
-                let size = shape.workgroup_size;
+                let size = config.workgroup_size;
                 error!(
                     InvalidArgument,
-                    "it fixes an axis of its workgroups, and cannot have {size:?}"
+                    "the shader fixes an axis of its workgroup size, and cannot have {size:?}"
                 )
             })?;
         let content = [bytemuck::cast_slice(&words), entry.name.as_bytes()];
-        // SAFETY: whoever loaded the code vouched for it, and a launch for this shape of it.
+        // SAFETY: the loader of the shader guaranteed that it is valid, and the caller that
+        // recorded the launch guaranteed that this configuration is sound.
         let compiler = unsafe { Compiler::new(&self.pipeline.raw.gpu, &content) }?;
-        let pipeline = Arc::new(compile(&compiler, &words.into(), &entry, open.subgroup_size)?);
+        let pipeline = Arc::new(compile(&compiler, &words.into(), &entry, variants.subgroup_size)?);
         compiler.save();
-        shapes.insert(*shape, pipeline.clone());
+        pipelines.insert(*config, pipeline.clone());
         Ok(pipeline)
     }
 }
@@ -112,7 +119,9 @@ fn interface_of(entry: &EntryPoint) -> Result<(&[Descriptor], u64)> {
         spirv::Interface::Shader { descriptors, push_constant_len } => {
             Ok((descriptors, *push_constant_len))
         }
-        spirv::Interface::Kernel { .. } => Err(error!(Unsupported, "it is not a shader")),
+        spirv::Interface::Kernel { .. } => {
+            Err(error!(Unsupported, "the entry point is not a shader"))
+        }
     }
 }
 
@@ -122,8 +131,14 @@ fn compile(
     entry: &EntryPoint,
     subgroup_size: Option<u32>,
 ) -> Result<Pipeline> {
-    let (chip, (descriptors, pushed)) = (compiler.chip(), interface_of(entry)?);
-    fit::check_limit(chip, "bytes of push constants", pushed, chip.limits.max_push_constants_size)?;
+    let adapter = compiler.adapter();
+    let (descriptors, pushed) = interface_of(entry)?;
+    capabilities::check_limit(
+        adapter,
+        "bytes of push constants",
+        pushed,
+        adapter.limits.max_push_constants_size,
+    )?;
     compiler.compile(&Shader {
         words,
         entry,

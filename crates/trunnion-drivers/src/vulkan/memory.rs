@@ -1,4 +1,4 @@
-//! Slabs, each one buffer over memory of its own, and the way from an address back to its buffer.
+//! Slabs, each a `VkBuffer` with its own allocation, and the mapping from addresses to buffers.
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -12,13 +12,13 @@ use trunnion_hal::{DeviceClass, ErrorKind, MemoryKind, Result, ensure, error};
 
 use super::features::ADDRESSES;
 use super::gpu::{Gpu, Owned};
-use super::status::Named;
+use super::status::VkResultExt;
 use crate::host::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Buffers(MemoryKind),
-    /// What the driver itself shares with the device, with no flush.
+    /// Memory that this driver shares with the device internally, and that needs no flushing.
     Coherent,
 }
 
@@ -27,9 +27,9 @@ pub(super) enum Purpose {
 pub(super) struct AddressSpace {
     regions: Mutex<BTreeMap<Address, Region>>,
     allocations: AtomicU32,
-    /// A device without addresses of its own gets ones that are made up, and never given twice.
-    made_up: AtomicU64,
-    /// Counts the times that addresses became free to mean another buffer.
+    /// The next synthetic address, for a device without buffer addresses. These are never reused.
+    next_synthetic_address: AtomicU64,
+    /// Incremented whenever an address range is freed and may be reused for a different buffer.
     pub(super) generation: AtomicU64,
     has_incoherent: AtomicBool,
 }
@@ -38,12 +38,12 @@ pub(super) struct AddressSpace {
 struct Region {
     buffer: vk::Buffer,
     len: u64,
-    /// Its memory, if the host has that mapped and it is not coherent.
+    /// The buffer's memory, if it is mapped and not host-coherent.
     incoherent: Option<vk::DeviceMemory>,
 }
 
 impl AddressSpace {
-    /// The buffer that an address lies in, and the offset there.
+    /// Returns the buffer that contains an address, and the offset in that buffer.
     pub(super) fn locate(&self, at: Address) -> Result<(vk::Buffer, u64)> {
         self.region(at).map(|(region, offset)| (region.buffer, offset))
     }
@@ -56,53 +56,57 @@ impl AddressSpace {
     }
 }
 
-// The fields drop in this order.
+// The fields drop in declaration order: the buffer is destroyed before its memory is freed.
 pub(super) struct Memory {
     address: Address,
     host: Option<NonNull<u8>>,
     buffer: Owned<vk::Buffer>,
     _memory: Owned<vk::DeviceMemory>,
-    _count: Counted,
+    _count: AllocationCount,
 }
 
-// SAFETY: the pointer is only an address, and the HAL decides who may go there.
+// SAFETY: the mapping is not tied to a thread, and the HAL synchronises access to its bytes.
 unsafe impl Send for Memory {}
-// SAFETY: as above.
+// SAFETY: a shared reference only exposes the pointer, and dereferencing that is `unsafe`.
 unsafe impl Sync for Memory {}
 
 impl Memory {
-    /// `len` is a multiple of [`SLAB_ALIGNMENT`].
+    /// Allocates a slab. `len` must be a multiple of [`SLAB_ALIGNMENT`].
     pub(super) fn new(gpu: &Arc<Gpu>, purpose: Purpose, len: usize) -> Result<Self> {
-        let (len, limit, device) = (len as u64, gpu.chip.max_allocation, &gpu.device);
+        let len = len as u64;
+        let limit = gpu.adapter.max_allocation;
+        let device = &gpu.device;
         ensure!(len <= limit, OutOfMemory, "one allocation can have at most {limit} bytes");
-        let count = Counted::new(gpu)?;
-        let has_addresses = gpu.chip.features.has(ADDRESSES);
+        let count = AllocationCount::new(gpu)?;
+        let has_addresses = gpu.adapter.features.has(ADDRESSES);
         let buffer = create_buffer(gpu, len, has_addresses)?;
-        // SAFETY: the buffer is this device's.
+        // SAFETY: the buffer belongs to this device.
         let needs = unsafe { device.get_buffer_memory_requirements(buffer.raw) };
         let (memory, flags) = allocate(gpu, purpose, &needs, has_addresses)?;
-        // SAFETY: the memory is new, and is as the buffer needs it.
-        unsafe { device.bind_buffer_memory(buffer.raw, memory.raw, 0) }.of("vkBindBufferMemory")?;
+        // SAFETY: the memory is new, and meets the buffer's requirements.
+        unsafe { device.bind_buffer_memory(buffer.raw, memory.raw, 0) }
+            .checked("vkBindBufferMemory")?;
 
-        // The host reads uncached memory so slowly that it pays to have the device copy it.
+        // Host reads of uncached memory are so slow that a staging copy by the device is faster.
         let is_mapped = purpose != Purpose::Buffers(MemoryKind::Device)
             || (is_unified(gpu) && flags.contains(Flags::HOST_VISIBLE | Flags::HOST_CACHED));
-        // SAFETY: the host can see such memory, and it is not mapped yet.
+        // SAFETY: the closure is called only for host-visible memory, which is not mapped yet.
         let map =
             || unsafe { device.map_memory(memory.raw, 0, vk::WHOLE_SIZE, Default::default()) };
-        let host = is_mapped.then(map).transpose().of("vkMapMemory")?;
-        let address = match has_addresses {
-            // SAFETY: the buffer and its memory were made to have one.
-            true => unsafe {
+        let host = is_mapped.then(map).transpose().checked("vkMapMemory")?;
+        let address = if has_addresses {
+            // SAFETY: the buffer and its memory were created with the device address flags.
+            unsafe {
                 let info = vk::BufferDeviceAddressInfo::default().buffer(buffer.raw);
                 device.get_buffer_device_address(&info)
-            },
-            false => SLAB_ALIGNMENT as u64 + gpu.space.made_up.fetch_add(len, Relaxed),
+            }
+        } else {
+            SLAB_ALIGNMENT as u64 + gpu.space.next_synthetic_address.fetch_add(len, Relaxed)
         };
         ensure!(
             address.is_multiple_of(SLAB_ALIGNMENT as u64),
             Unsupported,
-            "the driver put memory at {address:#x}, which is no multiple of {SLAB_ALIGNMENT}"
+            "the driver put memory at {address:#x}, which is not a multiple of {SLAB_ALIGNMENT}"
         );
 
         let incoherent = (is_mapped && !flags.contains(Flags::HOST_COHERENT)).then_some(memory.raw);
@@ -117,12 +121,12 @@ impl Drop for Memory {
     fn drop(&mut self) {
         let gpu = &self.buffer.gpu;
         lock(&gpu.space.regions).remove(&self.address);
-        gpu.space.generation.fetch_add(gpu.chip.features.has(ADDRESSES).into(), Relaxed);
+        gpu.space.generation.fetch_add(gpu.adapter.features.has(ADDRESSES).into(), Relaxed);
     }
 }
 
-// SAFETY: the memory stays, and stays mapped, until this is dropped, and mapped bytes are real pages
-// with some value.
+// SAFETY: the memory stays allocated and mapped until this value is dropped, and mapped bytes
+// always have a value.
 unsafe impl Slab for Memory {
     fn address(&self) -> Address {
         self.address
@@ -133,12 +137,13 @@ unsafe impl Slab for Memory {
     }
 }
 
-/// One of the allocations that a device allows. To pass their number is undefined, and no error.
-struct Counted(Arc<Gpu>);
+/// Counts one allocation against `maxMemoryAllocationCount`. Exceeding that limit is undefined
+/// behaviour, and Vulkan need not report an error.
+struct AllocationCount(Arc<Gpu>);
 
-impl Counted {
+impl AllocationCount {
     fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let limit = gpu.chip.limits.max_memory_allocation_count;
+        let limit = gpu.adapter.limits.max_memory_allocation_count;
         let add = |count| (count < limit).then(|| count + 1);
         let counted = gpu.space.allocations.fetch_update(Relaxed, Relaxed, add);
         ensure!(counted.is_ok(), OutOfMemory, "the device allows only {limit} allocations at once");
@@ -146,14 +151,14 @@ impl Counted {
     }
 }
 
-impl Drop for Counted {
+impl Drop for AllocationCount {
     fn drop(&mut self) {
         self.0.space.allocations.fetch_sub(1, Relaxed);
     }
 }
 
 fn is_unified(gpu: &Gpu) -> bool {
-    gpu.chip.info.class != DeviceClass::DiscreteGpu
+    gpu.adapter.info.class != DeviceClass::DiscreteGpu
 }
 
 fn create_buffer(gpu: &Arc<Gpu>, len: u64, has_addresses: bool) -> Result<Owned<vk::Buffer>> {
@@ -164,21 +169,21 @@ fn create_buffer(gpu: &Arc<Gpu>, len: u64, has_addresses: bool) -> Result<Owned<
         usage |= Usage::SHADER_DEVICE_ADDRESS;
     }
     let info = vk::BufferCreateInfo::default().size(len).usage(usage);
-    // SAFETY: the length is within the device's limit, and not 0.
+    // SAFETY: the length is within the device's limit, and is not 0.
     unsafe {
-        let made = gpu.device.create_buffer(&info, None);
-        gpu.own("vkCreateBuffer", made, ash::Device::destroy_buffer)
+        let created = gpu.device.create_buffer(&info, None);
+        gpu.own("vkCreateBuffer", created, ash::Device::destroy_buffer)
     }
 }
 
-/// Takes memory of the best type that has room.
+/// Allocates memory of the best type that has room.
 fn allocate(
     gpu: &Arc<Gpu>,
     purpose: Purpose,
     needs: &vk::MemoryRequirements,
     has_addresses: bool,
 ) -> Result<(Owned<vk::DeviceMemory>, Flags)> {
-    let all = &gpu.chip.memory;
+    let all = &gpu.adapter.memory;
     let mut types: Vec<_> = (all.memory_types_as_slice().iter().zip(0..))
         .filter(|(_, index)| needs.memory_type_bits >> index & 1 == 1)
         .filter(|(kind, _)| needs.size <= all.memory_heaps[kind.heap_index as usize].size)
@@ -188,7 +193,7 @@ fn allocate(
         .collect();
     types.sort_unstable();
 
-    let mut refusal = error!(OutOfMemory, "the device has no heap of that size");
+    let mut last_error = error!(OutOfMemory, "the device has no heap of that size");
     for (_, index, flags) in types {
         let mut extra =
             vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
@@ -197,51 +202,52 @@ fn allocate(
         if has_addresses {
             info = info.push_next(&mut extra);
         }
-        // SAFETY: the type is the device's, and its heap is large enough.
+        // SAFETY: the memory type belongs to the device, and its heap is large enough.
         let memory = unsafe {
-            let made = gpu.device.allocate_memory(&info, None);
-            gpu.own("vkAllocateMemory", made, ash::Device::free_memory)
+            let created = gpu.device.allocate_memory(&info, None);
+            gpu.own("vkAllocateMemory", created, ash::Device::free_memory)
         };
         match memory {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => refusal = error,
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => last_error = error,
             outcome => return Ok((outcome?, flags)),
         }
     }
-    Err(refusal)
+    Err(last_error)
 }
 
-/// Orders the types of memory that can serve a purpose: the least is the best.
+/// Ranks a memory type for a purpose; lower is better. Returns `None` if the type is unsuitable.
 fn rank(purpose: Purpose, is_unified: bool, flags: Flags) -> Option<[bool; 3]> {
     let all = [Flags::DEVICE_LOCAL, Flags::HOST_VISIBLE, Flags::HOST_CACHED, Flags::HOST_COHERENT];
     let [local, visible, cached, coherent] = all.map(|flag| flags.contains(flag));
     let is_ordinary = all.into_iter().fold(flags, |rest, flag| rest & !flag).is_empty();
-    let (serves, rank) = match purpose {
-        // An integrated GPU may have only a small part of the host's memory as its own.
+    let (is_suitable, rank) = match purpose {
+        // An integrated GPU's device-local heap may be small, so other types are allowed too.
         Purpose::Buffers(MemoryKind::Device) if is_unified => (true, [!local, !cached, !coherent]),
-        // What the host can see of a discrete GPU's memory may be scarce.
+        // The host-visible part of a discrete GPU's memory may be scarce.
         Purpose::Buffers(MemoryKind::Device) => (local, [visible, false, false]),
         Purpose::Buffers(_) => (visible, [!cached, local != is_unified, !coherent]),
         Purpose::Coherent => (visible && coherent, [!cached, local != is_unified, false]),
     };
-    (serves && is_ordinary).then_some(rank)
+    (is_suitable && is_ordinary).then_some(rank)
 }
 
 /// As [`invalidate`](trunnion_hal::backend::NonCoherentMemory::invalidate).
 pub(super) fn invalidate(gpu: &Gpu, at: Address, len: usize) -> Result<()> {
     let Some(range) = incoherent_range(gpu, at, len)? else { return Ok(()) };
-    // SAFETY: the range is of whole atoms of mapped memory.
+    // SAFETY: the range is mapped, and is aligned to `nonCoherentAtomSize`.
     unsafe { gpu.device.invalidate_mapped_memory_ranges(&[range]) }
-        .of("vkInvalidateMappedMemoryRanges")
+        .checked("vkInvalidateMappedMemoryRanges")
 }
 
 /// As [`flush`](trunnion_hal::backend::NonCoherentMemory::flush).
 pub(super) fn flush(gpu: &Gpu, at: Address, len: usize) -> Result<()> {
     let Some(range) = incoherent_range(gpu, at, len)? else { return Ok(()) };
-    // SAFETY: the range is of whole atoms of mapped memory.
-    unsafe { gpu.device.flush_mapped_memory_ranges(&[range]) }.of("vkFlushMappedMemoryRanges")
+    // SAFETY: the range is mapped, and is aligned to `nonCoherentAtomSize`.
+    unsafe { gpu.device.flush_mapped_memory_ranges(&[range]) }.checked("vkFlushMappedMemoryRanges")
 }
 
-/// No device has atoms larger than [`SLAB_ALIGNMENT`], so no other buffer shares these.
+/// Returns the range rounded out to `nonCoherentAtomSize`, or `None` for coherent memory. No device
+/// has atoms larger than [`SLAB_ALIGNMENT`], so the rounding never reaches another buffer.
 fn incoherent_range(
     gpu: &Gpu,
     at: Address,
@@ -251,8 +257,9 @@ fn incoherent_range(
         return Ok(None);
     }
     let (region, offset) = gpu.space.region(at)?;
-    let atom = gpu.chip.limits.non_coherent_atom_size.max(1);
-    let (start, end) = (offset - offset % atom, (offset + len as u64).next_multiple_of(atom));
+    let atom = gpu.adapter.limits.non_coherent_atom_size.max(1);
+    let start = offset - offset % atom;
+    let end = (offset + len as u64).next_multiple_of(atom);
     let range = vk::MappedMemoryRange::default().offset(start).size(end - start);
     Ok(region.incoherent.map(|memory| range.memory(memory)))
 }
@@ -265,7 +272,8 @@ mod tests {
     const COHERENT: u32 = Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw();
     const CACHED: u32 = Flags::HOST_VISIBLE.as_raw() | Flags::HOST_CACHED.as_raw();
 
-    /// The types that would be tried for device, host and the driver's own memory, in order.
+    /// Returns the memory types that would be tried, in order, for device, host and coherent
+    /// memory.
     fn choices(is_unified: bool, types: &[u32]) -> [Vec<usize>; 3] {
         let kinds = [MemoryKind::Device, MemoryKind::Host].map(Purpose::Buffers);
         [kinds[0], kinds[1], Purpose::Coherent].map(|purpose| {

@@ -1,11 +1,11 @@
-//! Any GPU with a driver for Vulkan 1.2. `docs/drivers/vulkan.md` describes it.
+//! The driver for any GPU that supports Vulkan 1.2. See `docs/drivers/vulkan.md`.
 
+mod capabilities;
 mod descriptors;
 mod discover;
 mod encode;
 mod executable;
 mod features;
-mod fit;
 mod gpu;
 mod kernel;
 mod library;
@@ -35,7 +35,7 @@ use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, err
 
 use crate::{Driver, Open};
 use ash::vk::Handle;
-use discover::chips;
+use discover::adapters;
 use executable::Executable;
 use features::ADDRESSES;
 use gpu::Gpu;
@@ -50,27 +50,27 @@ pub(crate) const DRIVER: Driver = Driver {
     compiled_as: None,
     dlpack_types: &[],
     has_vendor_library: true,
-    devices: |_| Ok(chips()?.iter().map(|chip| chip.info.clone()).collect()),
+    devices: |_| Ok(adapters()?.iter().map(|adapter| adapter.info.clone()).collect()),
     runs_format: |format| matches!(format, DESCRIPTOR_FORMAT | ADDRESS_FORMAT),
     open: Open::Each(|index, options| {
-        let chip =
-            chips()?.get(index).ok_or_else(|| error!(Unavailable, "there is no such GPU"))?;
-        Ok(Box::new(Vulkan(Arc::new(Queue::new(Gpu::open(chip, options)?)?))))
+        let adapter =
+            adapters()?.get(index).ok_or_else(|| error!(Unavailable, "there is no such GPU"))?;
+        Ok(Box::new(Vulkan(Arc::new(Queue::new(Gpu::open(adapter, options)?)?))))
     }),
 };
 
 struct Vulkan(Arc<Queue>);
 
-// SAFETY: all work goes to one queue, and each submission ends with a barrier for all later work and
-// for the host, before it signals its ticket. `Queue` reports a loss only once it has waited for the
-// device, and submits nothing after that.
+// SAFETY: all work goes to one queue. Before a submission signals its ticket, a barrier makes its
+// writes visible to later work and to the host. `Queue` reports a loss only after waiting for the
+// device, and submits nothing afterwards.
 unsafe impl Backend for Vulkan {
     fn info(&self) -> &DeviceInfo {
-        &self.0.gpu.chip.info
+        &self.0.gpu.adapter.info
     }
 
     fn supports_format(&self, format: &str) -> bool {
-        let features = &self.0.gpu.chip.features;
+        let features = &self.0.gpu.adapter.features;
         match format {
             ADDRESS_FORMAT => features.has(ADDRESSES) && features.has("shaderInt64"),
             _ => matches!(format, DESCRIPTOR_FORMAT | SPIRV),
@@ -87,7 +87,7 @@ unsafe impl Backend for Vulkan {
         options: &LoadOptions,
     ) -> Result<Box<dyn BackendExecutable>> {
         let LoadOptions { constants, subgroup_size } = options;
-        // SAFETY: the caller vouches for the code.
+        // SAFETY: the caller guarantees that the image's code is valid and sound.
         Ok(Box::new(unsafe { Executable::load(&self.0.gpu, image, constants, *subgroup_size) }?))
     }
 
@@ -114,15 +114,15 @@ unsafe impl Backend for Vulkan {
 
 impl TargetQueries for Vulkan {
     fn has_feature(&self, name: &str) -> Option<bool> {
-        self.0.gpu.chip.features.get(name)
+        self.0.gpu.adapter.features.get(name)
     }
 
     fn query(&self, category: &str, key: &str) -> Option<i64> {
-        fit::query(self.0.gpu.chip, category, key)
+        capabilities::query(self.0.gpu.adapter, category, key)
     }
 
     fn check_image(&self, image: &Bytes, options: &LoadOptions) -> Result<()> {
-        Executable::check(self.0.gpu.chip, image, &options.constants, options.subgroup_size)
+        Executable::check(self.0.gpu.adapter, image, &options.constants, options.subgroup_size)
     }
 }
 
@@ -132,15 +132,15 @@ impl NonCoherentMemory for Vulkan {
     }
 
     fn flush(&self, at: Address, len: usize) -> Result<()> {
-        memory::flush(&self.0.gpu, at, len).map_err(|error| self.0.lose(error))
+        memory::flush(&self.0.gpu, at, len).map_err(|error| self.0.mark_lost(error))
     }
 }
 
 impl Introspection for Vulkan {
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
-        // The queue is not given out, since only one thread at a time may use it.
+        // The queue is not exposed, because only one thread at a time may use a `VkQueue`.
         match which {
-            NativeHandle::Device => Some(self.0.gpu.chip.physical.as_raw()),
+            NativeHandle::Device => Some(self.0.gpu.adapter.physical.as_raw()),
             NativeHandle::Context => Some(self.0.gpu.device.handle().as_raw()),
             _ => None,
         }

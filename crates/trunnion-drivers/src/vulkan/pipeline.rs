@@ -1,4 +1,4 @@
-//! Has the vendor's driver compile shaders, through the cache on disk.
+//! Compiles shaders into pipelines with the vendor's driver, and caches the results on disk.
 
 use std::ffi::CString;
 use std::fmt::Display;
@@ -13,9 +13,9 @@ use trunnion_hal::{Error, ErrorKind, Result, error};
 use trunnion_rewrite::spirv::addresses::{ROOT_LEN, to_addresses};
 use trunnion_rewrite::spirv::fold_grid;
 
-use super::discover::Chip;
+use super::capabilities;
+use super::discover::Adapter;
 use super::features::ADDRESSES;
-use super::fit;
 use super::gpu::{Gpu, Owned};
 
 /// An entry point of a module whose capabilities the device has.
@@ -32,9 +32,10 @@ pub(super) struct Pipeline {
     pub(super) raw: Owned<vk::Pipeline>,
     pub(super) layout: Owned<vk::PipelineLayout>,
     pub(super) convention: Convention,
-    /// How many of a launch's buffers are bindings. Any after them are addresses among its constants.
+    /// How many of a launch's buffers are bindings. Any further buffers are passed as addresses in
+    /// the push constants.
     pub(super) binding_count: usize,
-    /// The bytes of push constants that the shader was written to have.
+    /// The size in bytes of the original shader's push constants, before any rewrite.
     pub(super) push_constant_len: usize,
     source: Source,
     folded: OnceLock<Arc<Pipeline>>,
@@ -49,8 +50,8 @@ struct Source {
 }
 
 impl Pipeline {
-    /// The same shader after [`fold_grid`], whose last binding is its logical grid. Few dispatches
-    /// need it, so it is compiled on first use.
+    /// Returns the pipeline of this shader after [`fold_grid`], which adds a last binding for the
+    /// logical grid. Few dispatches need that pipeline, so it is compiled on first use.
     pub(super) fn folded(&self) -> Result<Arc<Self>> {
         if let Some(folded) = self.folded.get() {
             return Ok(folded.clone());
@@ -62,7 +63,8 @@ impl Pipeline {
         };
         let (words, grid) = fold_grid(words, entry, &descriptors)?;
         descriptors.push(grid);
-        // SAFETY: whoever loaded the shader vouched for it, and the rewrite keeps it valid.
+        // SAFETY: the loader of the shader guaranteed that it is valid, and the rewrite preserves
+        // that.
         let compiler = unsafe { Compiler::new(&self.raw.gpu, &[bytemuck::cast_slice(&words)]) }?;
         let shader = Shader {
             words: &words.into(),
@@ -71,7 +73,8 @@ impl Pipeline {
             push_constant_len: self.push_constant_len,
             subgroup_size: *subgroup_size,
         };
-        // The compiler's format with addresses finds its table through its own push constants.
+        // A shader in `iree-compile`'s address format finds its table through its push constants,
+        // so it must not be rewritten.
         let may_rewrite = matches!(bindings, Bindings::Descriptors(_));
         let folded = compiler.compile_with(&shader, may_rewrite)?;
         compiler.save();
@@ -79,11 +82,11 @@ impl Pipeline {
     }
 }
 
-/// How a pipeline finds its buffers.
+/// How buffers are passed to a pipeline.
 pub(super) enum Convention {
-    /// As [`to_addresses`] has rewritten it to.
+    /// By address, after the shader was rewritten by [`to_addresses`].
     Rewritten,
-    /// As the compiler's format with addresses has it.
+    /// By address, in `iree-compile`'s buffer address format.
     Addresses(Vec<Requirement>),
     Descriptors {
         descriptors: Vec<Descriptor>,
@@ -102,15 +105,17 @@ pub(super) struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     /// # Safety
     ///
-    /// Each shader that it is given must be valid SPIR-V, as drivers do not check.
+    /// Every shader that is passed to the compiler must be valid SPIR-V, because drivers do not
+    /// check.
     pub(super) unsafe fn new(gpu: &'a Arc<Gpu>, content: &[&[u8]]) -> Result<Self> {
         let entry = gpu.cache.entry(content);
         let create = |data: &[u8]| {
             let info = vk::PipelineCacheCreateInfo::default().initial_data(data);
-            // SAFETY: the data is empty, or exactly what this driver gave for this kind of device.
+            // SAFETY: the data is empty, or exactly what the same driver returned for this kind of
+            // device.
             unsafe {
-                let made = gpu.device.create_pipeline_cache(&info, None);
-                gpu.own("vkCreatePipelineCache", made, ash::Device::destroy_pipeline_cache)
+                let created = gpu.device.create_pipeline_cache(&info, None);
+                gpu.own("vkCreatePipelineCache", created, ash::Device::destroy_pipeline_cache)
             }
         };
         let saved = entry.read().unwrap_or_default();
@@ -121,13 +126,14 @@ impl<'a> Compiler<'a> {
         Ok(Self { gpu, cache, entry, saved })
     }
 
-    pub(super) fn chip(&self) -> &'static Chip {
-        self.gpu.chip
+    pub(super) fn adapter(&self) -> &'static Adapter {
+        self.gpu.adapter
     }
 
-    /// Keeps what was compiled. A driver may give the same binaries in another order.
+    /// Writes the pipeline cache to disk if its size has changed. The contents are not compared,
+    /// because a driver may return the same binaries in a different order.
     pub(super) fn save(&self) {
-        // SAFETY: the cache is this device's.
+        // SAFETY: the cache belongs to this device.
         match unsafe { self.gpu.device.get_pipeline_cache_data(self.cache.raw) } {
             Ok(data) if data.len() != self.saved.len() => self.entry.write(&data),
             Ok(_) => {}
@@ -140,22 +146,23 @@ impl<'a> Compiler<'a> {
     }
 
     fn compile_with(&self, shader: &Shader<'_>, may_rewrite: bool) -> Result<Pipeline> {
-        let (chip, push_constant_len) = (self.chip(), shader.push_constant_len);
-        fit::check_workgroup(chip, shader.entry)?;
+        let adapter = self.adapter();
+        let push_constant_len = shader.push_constant_len;
+        capabilities::check_workgroup(adapter, shader.entry)?;
         let mut rewritten = None;
         let (convention, binding_count, pushed) = match shader.bindings {
             Bindings::Addresses(all) => {
                 (Convention::Addresses(all.clone()), all.len(), push_constant_len)
             }
             Bindings::Descriptors(descriptors) => {
-                // A shader that the rewrite does not know still runs, as it is.
+                // A shader that the rewrite does not support still runs, with descriptor sets.
                 let log = |reason: &dyn Display| {
                     tracing::debug!(
                         "shader {:?} uses descriptor sets: {reason}",
                         shader.entry.name
                     );
                 };
-                if !chip.features.has(ADDRESSES) {
+                if !adapter.features.has(ADDRESSES) {
                     log(&"the device has no buffer addresses");
                 } else if may_rewrite {
                     rewritten =
@@ -190,23 +197,26 @@ impl<'a> Compiler<'a> {
     }
 
     fn describe(&self, descriptors: &[Descriptor]) -> Result<Convention> {
-        let (gpu, chip, limits) = (self.gpu, self.chip(), &self.chip().limits);
-        let count = |kind| descriptors.iter().filter(|one| one.kind == kind).count() as u64;
-        let set_count = descriptors.iter().map(|one| u64::from(one.set) + 1).max().unwrap_or(0);
-        let (storage, uniform) = (count(DescriptorKind::Storage), count(DescriptorKind::Uniform));
+        let gpu = self.gpu;
+        let adapter = self.adapter();
+        let limits = &self.adapter().limits;
+        let count = |kind| descriptors.iter().filter(|item| item.kind == kind).count() as u64;
+        let set_count = descriptors.iter().map(|item| u64::from(item.set) + 1).max().unwrap_or(0);
+        let storage = count(DescriptorKind::Storage);
+        let uniform = count(DescriptorKind::Uniform);
         for (what, needed, limit) in [
             ("descriptor sets", set_count, limits.max_bound_descriptor_sets),
             ("storage buffers", storage, limits.max_per_stage_descriptor_storage_buffers),
             ("uniform buffers", uniform, limits.max_per_stage_descriptor_uniform_buffers),
             ("descriptors", storage + uniform, limits.max_per_stage_resources),
         ] {
-            fit::check_limit(chip, what, needed, limit)?;
+            capabilities::check_limit(adapter, what, needed, limit)?;
         }
         let layout = |set| {
-            let bindings = descriptors.iter().filter(|one| one.set == set).map(|one| {
+            let bindings = descriptors.iter().filter(|item| item.set == set).map(|item| {
                 vk::DescriptorSetLayoutBinding::default()
-                    .binding(one.binding)
-                    .descriptor_type(descriptor_type(one.kind))
+                    .binding(item.binding)
+                    .descriptor_type(descriptor_type(item.kind))
                     .descriptor_count(1)
                     .stage_flags(vk::ShaderStageFlags::COMPUTE)
             });
@@ -215,8 +225,8 @@ impl<'a> Compiler<'a> {
             let destroy = ash::Device::destroy_descriptor_set_layout;
             // SAFETY: the bindings are within the device's limits.
             unsafe {
-                let made = gpu.device.create_descriptor_set_layout(&info, None);
-                gpu.own("vkCreateDescriptorSetLayout", made, destroy)
+                let created = gpu.device.create_descriptor_set_layout(&info, None);
+                gpu.own("vkCreateDescriptorSetLayout", created, destroy)
             }
         };
         let sets = (0..set_count as u32).map(layout).collect::<Result<_>>()?;
@@ -224,8 +234,8 @@ impl<'a> Compiler<'a> {
     }
 
     fn lay_out(&self, convention: &Convention, pushed: usize) -> Result<Owned<vk::PipelineLayout>> {
-        let limit = self.chip().limits.max_push_constants_size;
-        fit::check_limit(self.chip(), "bytes of push constants", pushed as u64, limit)?;
+        let limit = self.adapter().limits.max_push_constants_size;
+        capabilities::check_limit(self.adapter(), "bytes of push constants", pushed as u64, limit)?;
         let sets = match convention {
             Convention::Descriptors { sets, .. } => sets.iter().map(|set| set.raw).collect(),
             _ => Vec::new(),
@@ -235,10 +245,11 @@ impl<'a> Compiler<'a> {
         let info = vk::PipelineLayoutCreateInfo::default()
             .set_layouts(&sets)
             .push_constant_ranges(range.as_slice());
-        // SAFETY: the sets are this device's, and the constants within its limit.
+        // SAFETY: the set layouts belong to this device, and the push constants are within its
+        // limit.
         unsafe {
-            let made = self.gpu.device.create_pipeline_layout(&info, None);
-            self.gpu.own("vkCreatePipelineLayout", made, ash::Device::destroy_pipeline_layout)
+            let created = self.gpu.device.create_pipeline_layout(&info, None);
+            self.gpu.own("vkCreatePipelineLayout", created, ash::Device::destroy_pipeline_layout)
         }
     }
 
@@ -248,17 +259,21 @@ impl<'a> Compiler<'a> {
         words: &[u32],
         layout: vk::PipelineLayout,
     ) -> Result<Owned<vk::Pipeline>> {
-        let (gpu, entry) = (self.gpu, shader.entry);
-        let chosen = shader.subgroup_size.map(|size| fit::choose_subgroups(gpu.chip, entry, size));
+        let gpu = self.gpu;
+        let entry = shader.entry;
+        let chosen = shader
+            .subgroup_size
+            .map(|size| capabilities::choose_subgroups(gpu.adapter, entry, size));
         let chosen = chosen.transpose()?.flatten();
         let name = CString::new(&*entry.name).map_err(|fault| error!(InvalidData, "{fault}"))?;
         let code = vk::ShaderModuleCreateInfo::default().code(words);
-        // SAFETY: whoever made the compiler vouched for the code, whose needs the device meets.
+        // SAFETY: the caller of `Compiler::new` guaranteed that the code is valid, and the code has
+        // been checked against the device's capabilities.
         let module = unsafe {
-            let made = gpu.device.create_shader_module(&code, None);
-            gpu.own("vkCreateShaderModule", made, ash::Device::destroy_shader_module)
+            let created = gpu.device.create_shader_module(&code, None);
+            gpu.own("vkCreateShaderModule", created, ash::Device::destroy_shader_module)
         };
-        let module = module.map_err(blame_the_code)?;
+        let module = module.map_err(as_invalid_code)?;
 
         let mut stage = vk::PipelineShaderStageCreateInfo::default()
             .stage(vk::ShaderStageFlags::COMPUTE)
@@ -268,26 +283,28 @@ impl<'a> Compiler<'a> {
         if let Some(size) = chosen {
             required.required_subgroup_size = size;
             stage = stage.push_next(&mut required);
-            if gpu.chip.features.has("computeFullSubgroups")
+            if gpu.adapter.features.has("computeFullSubgroups")
                 && entry.workgroup_size.is_some_and(|[x, ..]| x.is_multiple_of(size))
             {
                 stage.flags = vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS;
             }
         }
         let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout);
-        // SAFETY: as above, and the layout has all that the entry point uses.
+        // SAFETY: the module is valid for this device, and the layout covers everything that the
+        // entry point uses.
         let pipeline = unsafe {
-            let made =
+            let created =
                 gpu.device.create_compute_pipelines(self.cache.raw, slice::from_ref(&info), None);
-            let made = made.map(|all| all[0]).map_err(|(_, result)| result);
-            gpu.own("vkCreateComputePipelines", made, ash::Device::destroy_pipeline)
+            let created = created.map(|all| all[0]).map_err(|(_, result)| result);
+            gpu.own("vkCreateComputePipelines", created, ash::Device::destroy_pipeline)
         };
-        pipeline.map_err(blame_the_code)
+        pipeline.map_err(as_invalid_code)
     }
 }
 
-/// Vulkan has no result for code that a driver cannot compile, so each gives its own.
-fn blame_the_code(error: Error) -> Error {
+/// Reports a failure as invalid code. Vulkan has no result code for a shader that cannot be
+/// compiled, so each driver returns a different one.
+fn as_invalid_code(error: Error) -> Error {
     match error.kind() {
         ErrorKind::OutOfMemory | ErrorKind::DeviceLost => error,
         _ => error

@@ -1,7 +1,7 @@
 //! Turns a program into the steps to record, and lays out the arguments of its kernels.
 //!
-//! A kernel that takes addresses reads them from one block of device memory. To give it other
-//! buffers is to change that block, and no command.
+//! A kernel that uses buffer addresses reads them from one block of device memory. Changing the
+//! kernel's buffers therefore changes that block, and no recorded command.
 
 use std::sync::Arc;
 
@@ -16,15 +16,15 @@ use trunnion_rewrite::spirv::folded_grid;
 
 use super::executable::Executable;
 use super::kernel::Kernel;
-use super::library::Helper;
+use super::library::Builtin;
 use super::pipeline::{Convention, Pipeline};
 use super::queue::Queue;
-use super::scratch::Lease;
+use super::scratch::ScratchRange;
 
-/// What one workgroup of `library/transfer.comp` moves.
+/// The bytes that one workgroup of `library/transfer.comp` moves.
 const WORKGROUP_BYTES: usize = 128 * 16;
 
-/// A longer transfer is cut up, so that its grid is within every device's limit.
+/// A longer transfer is split, so that its grid is within every device's limit.
 const MAX_TRANSFER_LEN: usize = WORKGROUP_BYTES << 15;
 
 const GRID_LEN: usize = size_of::<[u32; 3]>();
@@ -45,28 +45,29 @@ pub(super) enum Step {
 pub(super) struct Launch {
     pub(super) pipeline: Arc<Pipeline>,
     pub(super) grid: Grid,
-    pub(super) call: Call,
-    /// Where its table and its constants are among the arguments, if it has them there.
-    pub(super) places: [usize; 2],
-    /// Whether its push constants start with the address of its table.
+    pub(super) args: LaunchArguments,
+    /// The offsets of the launch's address table and constants in [`Plan::arguments`], if they are
+    /// stored there.
+    pub(super) argument_offsets: [usize; 2],
+    /// Whether the push constants start with the address of the launch's table.
     pub(super) pushes_table: bool,
-    /// Whether it is one of the program's dispatches, and not the driver's own.
+    /// Whether this is a dispatch of the program, as opposed to a built-in kernel.
     pub(super) is_dispatch: bool,
 }
 
-/// What a shader is given.
+/// The arguments of one launch.
 #[derive(Default)]
-pub(super) struct Call {
+pub(super) struct LaunchArguments {
     pub(super) bindings: SmallVec<[Operand; 4]>,
     pub(super) constants: SmallVec<[u8; 32]>,
-    /// The addresses among the constants, each after its offset there.
+    /// The addresses to store in `constants`, each as an offset and an operand.
     pub(super) pointers: SmallVec<[(usize, Operand); 2]>,
 }
 
-/// How copies and fills are done.
+/// How copies and fills are implemented.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Transfers {
-    /// By Vulkan's commands, which name their buffers.
+    /// With Vulkan's transfer commands, whose buffers are fixed at recording time.
     Native,
     Kernels,
 }
@@ -75,13 +76,14 @@ pub(super) enum Transfers {
 pub(super) struct Plan {
     pub(super) steps: Vec<Step>,
     pub(super) arguments: Vec<u8>,
-    /// The addresses among the arguments that follow the dense table, each after its offset.
+    /// The addresses in `arguments` that come from the dense table, each as an offset and an
+    /// operand.
     pub(super) patches: Vec<(usize, Operand)>,
-    /// Where the device reads the arguments, if there are any.
-    pub(super) block: Option<Lease>,
-    /// The logical grids that folded shaders read, with the counts of those that are fixed. An
-    /// indirect one is followed by its physical grid.
-    grids: Vec<(Lease, Option<[u32; 3]>)>,
+    /// The device memory that holds the arguments, if there are any.
+    pub(super) block: Option<ScratchRange>,
+    /// The memory of each logical grid that a folded shader reads, with the counts if the grid is
+    /// fixed. For an indirect grid, the memory also holds the physical grid.
+    grids: Vec<(ScratchRange, Option<[u32; 3]>)>,
 }
 
 impl Plan {
@@ -102,29 +104,30 @@ impl Plan {
         planner.finish()
     }
 
-    /// One launch of a shader of ours.
-    pub(super) fn of_helper(
+    /// Returns a plan with one launch of a built-in shader.
+    pub(super) fn for_builtin(
         queue: &Queue,
-        helper: Helper,
+        builtin: Builtin,
         groups: u32,
-        call: Call,
+        args: LaunchArguments,
     ) -> Result<Self> {
         let mut planner = Planner { queue, transfers: Transfers::Kernels, plan: Self::default() };
-        planner.help(helper, groups, call)?;
+        planner.launch_builtin(builtin, groups, args)?;
         planner.finish()
     }
 
-    /// Makes the host's copy of the arguments those of the submission that has this table.
+    /// Patches the host's copy of the arguments with the addresses in `table`.
     pub(super) fn resolve(&mut self, table: &[Address]) {
         for &(at, operand) in &self.patches {
             put_address(&mut self.arguments, at, operand.address(table));
         }
     }
 
-    /// The host's copies of the arguments and of fixed grids, each after where it goes.
+    /// Returns the data to upload, the arguments and the fixed grids, with the destination of each.
     pub(super) fn upload(&self) -> impl Iterator<Item = (Address, &[u8])> {
-        let grids = (self.grids.iter())
-            .filter_map(|(lease, grid)| Some((lease.address, bytemuck::bytes_of(grid.as_ref()?))));
+        let grids = (self.grids.iter()).filter_map(|(scratch, grid)| {
+            Some((scratch.address, bytemuck::bytes_of(grid.as_ref()?)))
+        });
         self.block.iter().map(|block| (block.address, &self.arguments[..])).chain(grids)
     }
 
@@ -142,12 +145,12 @@ pub(super) fn put_address(bytes: &mut [u8], at: usize, address: Address) {
 
 pub(super) fn kernel_of(dispatch: &Dispatch) -> Result<&Kernel> {
     (dispatch.executable::<Executable>().and_then(|ours| ours.kernels.get(dispatch.ordinal)))
-        .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))
+        .ok_or_else(|| error!(InvalidArgument, "the kernel belongs to another driver"))
 }
 
-/// Whether a grid may be past the device's own limits, so that it needs [`Pipeline::folded`].
+/// Whether a grid may exceed the device's own limits, and so needs [`Pipeline::folded`].
 pub(super) fn needs_folding(queue: &Queue, grid: Grid) -> bool {
-    let limits = queue.gpu.chip.limits.max_compute_work_group_count;
+    let limits = queue.gpu.adapter.limits.max_compute_work_group_count;
     match grid {
         Grid::Fixed(counts) => counts.into_iter().zip(limits).any(|(count, limit)| count > limit),
         Grid::Indirect(_) => true,
@@ -162,7 +165,7 @@ pub(super) fn too_many_workgroups(grid: [u32; 3]) -> Error {
     )
 }
 
-impl Call {
+impl LaunchArguments {
     pub(super) fn new(bindings: &[Operand], constants: &[u32]) -> Self {
         let constants = SmallVec::from_slice(bytemuck::cast_slice(constants));
         Self { bindings: bindings.into(), constants, pointers: SmallVec::new() }
@@ -170,26 +173,27 @@ impl Call {
 
     fn of(dispatch: &Dispatch, pipeline: &Pipeline) -> Self {
         if dispatch.launch_config().is_none() {
-            let mut call = Self::new(&dispatch.bindings, &dispatch.constants);
-            // For a device without narrow types, the compiler reaches a byte through its word.
-            call.bindings.iter_mut().for_each(|one| one.len += one.len.wrapping_neg() % 4);
-            return call;
+            let mut args = Self::new(&dispatch.bindings, &dispatch.constants);
+            // Round up to whole words: for a device without 8-bit or 16-bit types, compiled code
+            // accesses a byte through the word that contains it.
+            args.bindings.iter_mut().for_each(|item| item.len += item.len.wrapping_neg() % 4);
+            return args;
         }
-        let mut call =
+        let mut args =
             Self { constants: smallvec![0; pipeline.push_constant_len], ..Self::default() };
         for (index, (parameter, passed)) in dispatch.arguments().enumerate() {
             match (index < pipeline.binding_count, passed) {
-                (true, KernelArg::Buffer(buffer)) => call.bindings.push(buffer),
-                (true, KernelArg::Value(_)) => call.bindings.push(NULL),
+                (true, KernelArg::Buffer(buffer)) => args.bindings.push(buffer),
+                (true, KernelArg::Value(_)) => args.bindings.push(NULL),
                 (false, KernelArg::Buffer(buffer)) => {
-                    call.pointers.push((parameter.offset, buffer))
+                    args.pointers.push((parameter.offset, buffer))
                 }
                 (false, KernelArg::Value(bytes)) => {
-                    call.constants[parameter.offset..][..bytes.len()].copy_from_slice(bytes);
+                    args.constants[parameter.offset..][..bytes.len()].copy_from_slice(bytes);
                 }
             }
         }
-        call
+        args
     }
 }
 
@@ -201,10 +205,10 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn finish(mut self) -> Result<Plan> {
-        // Every recording ends with a barrier of its own.
+        // A trailing barrier is redundant, because every recording ends with one.
         self.plan.steps.pop_if(|last| matches!(last, Step::Barrier));
         if !self.plan.arguments.is_empty() {
-            self.plan.block = Some(self.queue.device_scratch.lend(self.plan.arguments.len())?);
+            self.plan.block = Some(self.queue.device_scratch.allocate(self.plan.arguments.len())?);
         }
         Ok(self.plan)
     }
@@ -215,7 +219,7 @@ impl Planner<'_> {
         }
     }
 
-    /// A copy from `source`, or else a fill with `word`.
+    /// Adds a copy from `source`, or a fill with `word` if there is no source.
     fn transfer(&mut self, source: Option<Operand>, target: Operand, word: u32) -> Result<()> {
         if self.transfers == Transfers::Native {
             let copy = source.map(|source| Step::Copy { source, target });
@@ -226,61 +230,72 @@ impl Planner<'_> {
             let len = MAX_TRANSFER_LEN.min(target.len - start);
             let piece =
                 |whole: Operand| Operand { offset: whole.offset + start as u64, len, ..whole };
-            let mut call = Call::new(&[], &[0, 0, 0, 0, len as u32, word]);
-            call.pointers.push((0, piece(target)));
-            call.pointers.extend(source.map(|source| (size_of::<Address>(), piece(source))));
-            self.help(Helper::Transfer, len.div_ceil(WORKGROUP_BYTES) as u32, call)?;
+            let mut args = LaunchArguments::new(&[], &[0, 0, 0, 0, len as u32, word]);
+            args.pointers.push((0, piece(target)));
+            args.pointers.extend(source.map(|source| (size_of::<Address>(), piece(source))));
+            self.launch_builtin(Builtin::Transfer, len.div_ceil(WORKGROUP_BYTES) as u32, args)?;
         }
         Ok(())
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
-        let pipeline = kernel_of(dispatch)?.shaped(dispatch.launch_config())?;
-        self.launch(pipeline.clone(), dispatch.grid, Call::of(dispatch, &pipeline), true)
+        let pipeline = kernel_of(dispatch)?.pipeline_for(dispatch.launch_config())?;
+        self.launch(pipeline.clone(), dispatch.grid, LaunchArguments::of(dispatch, &pipeline), true)
     }
 
     /// Returns the physical grid for a folded shader, and the binding that holds its logical grid.
     fn fold(&mut self, grid: Grid) -> Result<(Grid, Operand)> {
-        let lease = self.queue.device_scratch.lend(SLAB_ALIGNMENT)?;
-        let [logical, physical] = [0, PHYSICAL_GRID_OFFSET].map(|at| lease.part(at, GRID_LEN));
+        let scratch = self.queue.device_scratch.allocate(SLAB_ALIGNMENT)?;
+        let [logical, physical] = [0, PHYSICAL_GRID_OFFSET].map(|at| scratch.part(at, GRID_LEN));
         match grid {
             Grid::Fixed(counts) => {
-                self.plan.grids.push((lease, Some(counts)));
+                self.plan.grids.push((scratch, Some(counts)));
                 let folded = folded_grid(counts).ok_or_else(|| too_many_workgroups(counts))?;
                 Ok((Grid::Fixed(folded), logical))
             }
             Grid::Indirect(counts) => {
-                let both = lease.part(0, PHYSICAL_GRID_OFFSET + GRID_LEN);
-                self.plan.grids.push((lease, None));
+                let both = scratch.part(0, PHYSICAL_GRID_OFFSET + GRID_LEN);
+                self.plan.grids.push((scratch, None));
                 self.transfer(Some(counts), logical, 0)?;
                 self.barrier();
-                let limits = self.queue.gpu.chip.limits.max_compute_work_group_count;
-                self.help(Helper::CheckGrid, 1, Call::new(&[both, self.queue.fault()], &limits))?;
+                let limits = self.queue.gpu.adapter.limits.max_compute_work_group_count;
+                self.launch_builtin(
+                    Builtin::CheckGrid,
+                    1,
+                    LaunchArguments::new(&[both, self.queue.fault()], &limits),
+                )?;
                 self.barrier();
                 Ok((Grid::Indirect(physical), logical))
             }
         }
     }
 
-    fn help(&mut self, helper: Helper, groups: u32, call: Call) -> Result<()> {
-        let pipeline = self.queue.library.get(&self.queue.gpu, helper)?;
-        self.launch(pipeline, Grid::Fixed([groups, 1, 1]), call, false)
+    fn launch_builtin(
+        &mut self,
+        builtin: Builtin,
+        groups: u32,
+        args: LaunchArguments,
+    ) -> Result<()> {
+        let pipeline = self.queue.library.get(&self.queue.gpu, builtin)?;
+        self.launch(pipeline, Grid::Fixed([groups, 1, 1]), args, false)
     }
 
     fn launch(
         &mut self,
         mut pipeline: Arc<Pipeline>,
         mut grid: Grid,
-        mut call: Call,
+        mut args: LaunchArguments,
         is_dispatch: bool,
     ) -> Result<()> {
-        // First, because it may add launches, whose arguments must not come between this one's.
+        // Fold first, because folding may add launches, whose arguments must not be interleaved
+        // with this launch's.
         let folded = needs_folding(self.queue, grid).then(|| self.fold(grid)).transpose()?;
-        let mut places = [self.plan.arguments.len(); 2];
+        let mut argument_offsets = [self.plan.arguments.len(); 2];
         let pushes_table = matches!(pipeline.convention, Convention::Addresses(_));
         if let Convention::Addresses(requirements) = &pipeline.convention {
-            for (index, (binding, needs)) in call.bindings.drain(..).zip(requirements).enumerate() {
-                let (len, least) = (binding.len, needs.len);
+            for (index, (binding, needs)) in args.bindings.drain(..).zip(requirements).enumerate() {
+                let len = binding.len;
+                let least = needs.len;
                 ensure!(
                     len as u64 >= least,
                     InvalidArgument,
@@ -288,38 +303,41 @@ impl Planner<'_> {
                 );
                 self.append_address(binding);
             }
-            call.constants.insert_from_slice(0, &[0; ADDRESS_ROOT_LEN]);
+            args.constants.insert_from_slice(0, &[0; ADDRESS_ROOT_LEN]);
         }
         if let Some((physical, logical)) = folded {
             (pipeline, grid) = (pipeline.folded()?, physical);
-            call.bindings.push(logical);
+            args.bindings.push(logical);
         }
         if let Convention::Rewritten = pipeline.convention {
-            for (index, &binding) in call.bindings.iter().enumerate() {
-                // The shader was written for descriptors, which reach no further.
+            for (index, &binding) in args.bindings.iter().enumerate() {
+                // The shader was written for descriptors, whose range is a 32-bit number.
                 ensure!(
                     u32::try_from(binding.len).is_ok(),
                     Unsupported,
-                    "binding {index} has {} bytes, and a shader's must be under 4 GiB",
+                    "binding {index} has {} bytes, and a shader's binding must be under 4 GiB",
                     binding.len
                 );
                 self.append_address(binding);
                 self.plan.arguments.extend((binding.len as u64).to_le_bytes());
             }
-            places[1] = self.plan.arguments.len();
-            self.plan.arguments.extend_from_slice(&call.constants);
-            call.pointers.iter().for_each(|&(at, to)| self.set_address(places[1] + at, to));
+            argument_offsets[1] = self.plan.arguments.len();
+            self.plan.arguments.extend_from_slice(&args.constants);
+            args.pointers
+                .iter()
+                .for_each(|&(at, to)| self.set_address(argument_offsets[1] + at, to));
         }
         let padded = self.plan.arguments.len().next_multiple_of(ADDRESS_ALIGNMENT);
         self.plan.arguments.resize(padded, 0);
-        let launch = Launch { pipeline, grid, call, places, pushes_table, is_dispatch };
+        let launch = Launch { pipeline, grid, args, argument_offsets, pushes_table, is_dispatch };
         self.plan.steps.push(Step::Launch(launch));
         Ok(())
     }
 
     fn append_address(&mut self, operand: Operand) {
-        // Lavapipe makes a load that a check of the length has ruled out, so it must not fault.
-        let operand = if operand.len == 0 { self.queue.every_byte.part(0, 0) } else { operand };
+        // Lavapipe executes a load even when a length check has ruled it out, so an empty binding
+        // needs a valid address.
+        let operand = if operand.len == 0 { self.queue.byte_values.part(0, 0) } else { operand };
         let at = self.plan.arguments.len();
         self.plan.arguments.resize(at + size_of::<Address>(), 0);
         self.set_address(at, operand);

@@ -14,40 +14,40 @@ use super::gpu::{Gpu, Owned};
 use super::library::Library;
 use super::memory::Purpose;
 use super::plan::too_many_workgroups;
-use super::scratch::{Lease, Scratch};
-use super::status::Named;
+use super::scratch::{Scratch, ScratchRange};
+use super::status::VkResultExt;
 use crate::host::lock;
 
-/// To be woken by the driver takes longer than a small submission runs. So a wait spins at first,
-/// then lets other threads run, and only then sleeps.
+/// A wake-up by the driver takes longer than a small submission runs. A wait therefore spins until
+/// `SPIN_FOR`, yields until `YIELD_FOR`, and only then sleeps.
 const SPIN_FOR: Duration = Duration::from_millis(1);
 const YIELD_FOR: Duration = Duration::from_millis(10);
 
-/// A flag, and the grid that raised it.
+/// The size of a fault report: a flag, and the three counts of the rejected grid.
 const FAULT_LEN: usize = size_of::<[u32; 4]>();
 
 pub(super) struct Queue {
     pub(super) gpu: Arc<Gpu>,
-    /// The queue, or why it takes no more work.
+    /// The queue, or the error that made it stop accepting work.
     raw: Mutex<Result<vk::Queue>>,
     tickets: Owned<vk::Semaphore>,
-    /// No ticket past this one has been submitted.
+    /// An upper bound on the tickets that have been submitted.
     latest: AtomicU64,
-    /// Locked for as long as one of its command buffers is being recorded.
+    /// Locked while any of the pool's command buffers is being recorded.
     pub(super) pool: Mutex<Owned<vk::CommandPool>>,
     spare: Mutex<Vec<vk::CommandBuffer>>,
     pub(super) device_scratch: Arc<Scratch>,
     pub(super) host_scratch: Arc<Scratch>,
-    /// Each byte holds its own offset.
-    pub(super) every_byte: Lease,
-    /// Where `library/check_grid.comp` reports.
-    fault: Lease,
+    /// 256 bytes, each of which holds its own offset. Unaligned fills copy from them.
+    pub(super) byte_values: ScratchRange,
+    /// Where `library/check_grid.comp` reports an indirect grid that is too large.
+    fault: ScratchRange,
     pub(super) library: Library,
     pub(super) programs_recorded: AtomicU64,
     pub(super) steps_recorded_again: AtomicU64,
 }
 
-/// A command buffer, which goes back to be recorded anew when dropped.
+/// A command buffer, which returns to the queue for reuse when dropped.
 pub(super) struct Commands {
     pub(super) raw: vk::CommandBuffer,
     pub(super) queue: Arc<Queue>,
@@ -61,29 +61,33 @@ impl Drop for Commands {
 
 impl Queue {
     pub(super) fn new(gpu: Arc<Gpu>) -> Result<Self> {
-        let (device, family) = (&gpu.device, gpu.chip.queue_family);
+        let device = &gpu.device;
+        let family = gpu.adapter.queue_family;
         let mut timeline =
             vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         let semaphore = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
         let pool = vk::CommandPoolCreateInfo::default()
             .flags(vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER)
             .queue_family_index(family);
-        // SAFETY: the device was opened with timeline semaphores, and one queue of that family.
+        // SAFETY: the device was opened with timeline semaphores, and with one queue of this
+        // family.
         let (raw, tickets, pool) = unsafe {
-            let made = device.create_semaphore(&semaphore, None);
-            let tickets = gpu.own("vkCreateSemaphore", made, ash::Device::destroy_semaphore)?;
-            let made = device.create_command_pool(&pool, None);
-            let pool = gpu.own("vkCreateCommandPool", made, ash::Device::destroy_command_pool)?;
+            let created = device.create_semaphore(&semaphore, None);
+            let tickets = gpu.own("vkCreateSemaphore", created, ash::Device::destroy_semaphore)?;
+            let created = device.create_command_pool(&pool, None);
+            let pool =
+                gpu.own("vkCreateCommandPool", created, ash::Device::destroy_command_pool)?;
             (device.get_device_queue(family, 0), tickets, pool)
         };
         let host_scratch = Scratch::new(&gpu, Purpose::Coherent);
         let device_scratch = Scratch::new(&gpu, Purpose::Buffers(MemoryKind::Device));
-        // Its first slab is taken now, before the pools can have taken all that there is.
-        device_scratch.lend(0)?;
-        let (every_byte, fault) = (host_scratch.lend(256)?, host_scratch.lend(FAULT_LEN)?);
-        // SAFETY: no work has been submitted yet.
+        // Allocate the first scratch slab now, before the pools can exhaust the device's memory.
+        device_scratch.allocate(0)?;
+        let byte_values = host_scratch.allocate(256)?;
+        let fault = host_scratch.allocate(FAULT_LEN)?;
+        // SAFETY: both ranges are mapped, and no work has been submitted yet.
         unsafe {
-            every_byte.host(0, 256).cast::<[u8; 256]>().write(std::array::from_fn(|at| at as u8));
+            byte_values.host(0, 256).cast::<[u8; 256]>().write(std::array::from_fn(|at| at as u8));
             fault.host(0, FAULT_LEN).write_bytes(0, FAULT_LEN);
         }
         let (latest, spare, library, programs_recorded, steps_recorded_again) = Default::default();
@@ -95,7 +99,7 @@ impl Queue {
             spare,
             device_scratch,
             host_scratch,
-            every_byte,
+            byte_values,
             fault,
             library,
             programs_recorded,
@@ -115,18 +119,18 @@ impl Queue {
             let info = vk::CommandBufferAllocateInfo::default().command_pool(pool.raw);
             // SAFETY: the pool is locked.
             unsafe { self.gpu.device.allocate_command_buffers(&info.command_buffer_count(1)) }
-                .map(|made| made[0])
-                .of("vkAllocateCommandBuffers")
+                .map(|created| created[0])
+                .checked("vkAllocateCommandBuffers")
         };
         Ok(Commands { raw: spare.map_or_else(allocate, Ok)?, queue: self.clone() })
     }
 
-    /// Starts command buffers, in order. If it fails, they are not running.
+    /// Submits command buffers, in order. On failure, none of them is running.
     ///
     /// # Safety
     ///
-    /// They are recorded and sound, and they and all that they use stay until the ticket, which is
-    /// the next, has completed.
+    /// The command buffers must be recorded and sound, and `ticket` must be the next ticket. The
+    /// command buffers and everything that they use must stay alive until the ticket has completed.
     pub(super) unsafe fn submit(&self, all: &[vk::CommandBuffer], ticket: Ticket) -> Result<()> {
         let mut value = vk::TimelineSemaphoreSubmitInfo::default()
             .signal_semaphore_values(slice::from_ref(&ticket));
@@ -136,19 +140,20 @@ impl Queue {
             .push_next(&mut value);
         let raw = lock(&self.raw);
         self.latest.store(ticket, Release);
-        // SAFETY: the queue is locked, and the caller vouches for the work.
+        // SAFETY: the queue is locked, and the caller guarantees that the work is sound.
         unsafe { self.gpu.device.queue_submit(raw.clone()?, &[info], vk::Fence::null()) }
-            .of("vkQueueSubmit")
+            .checked("vkQueueSubmit")
     }
 
     /// As [`Backend::wait`](trunnion_hal::backend::Backend::wait).
     pub(super) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
-        self.reach(ticket, timeout.unwrap_or(Duration::MAX)).map_err(|error| self.lose(error))
+        self.wait_for_ticket(ticket, timeout.unwrap_or(Duration::MAX))
+            .map_err(|error| self.mark_lost(error))
     }
 
-    fn reach(&self, ticket: Ticket, timeout: Duration) -> Result<Ticket> {
-        // A device in software needs the processor itself.
-        let may_spin = self.gpu.chip.info.class != DeviceClass::Software;
+    fn wait_for_ticket(&self, ticket: Ticket, timeout: Duration) -> Result<Ticket> {
+        // Do not spin on a software device, which needs the CPU to make progress.
+        let may_spin = self.gpu.adapter.info.class != DeviceClass::Software;
         let start = Instant::now();
         loop {
             let completed = self.completed()?;
@@ -169,17 +174,22 @@ impl Queue {
         // SAFETY: any thread may wait for a timeline semaphore.
         match unsafe { self.gpu.device.wait_semaphores(&info, nanoseconds) } {
             Err(vk::Result::TIMEOUT) => Ok(()),
-            outcome => outcome.of("vkWaitSemaphores"),
+            outcome => outcome.checked("vkWaitSemaphores"),
         }
     }
 
     fn completed(&self) -> Result<Ticket> {
         // SAFETY: any thread may read a timeline semaphore.
         let value = unsafe { self.gpu.device.get_semaphore_counter_value(self.tickets.raw) };
-        let value = value.of("vkGetSemaphoreCounterValue")?;
-        // This is how some drivers wake the waiters of a device that they have reset.
-        ensure!(value <= self.latest.load(Acquire), DeviceLost, "its driver gave up its work");
-        // SAFETY: the words are aligned, and the host has only read them since the queue was made.
+        let value = value.checked("vkGetSemaphoreCounterValue")?;
+        // After a reset, some drivers wake waiters by setting the semaphore to a huge value.
+        ensure!(
+            value <= self.latest.load(Acquire),
+            DeviceLost,
+            "the driver abandoned the submitted work"
+        );
+        // SAFETY: the words are aligned, and the host has only read them since the queue was
+        // created.
         let [flag, grid @ ..] =
             unsafe { self.fault.host(0, FAULT_LEN).cast::<[AtomicU32; 4]>().as_ref() };
         if flag.load(Acquire) != 0 {
@@ -188,12 +198,15 @@ impl Queue {
         Ok(value)
     }
 
-    /// Takes no more work, and waits for what there is, since the HAL frees memory after a loss.
-    pub(super) fn lose(&self, cause: Error) -> Error {
+    /// Marks the device as lost, and waits for the submitted work, because the HAL frees memory
+    /// after a loss.
+    pub(super) fn mark_lost(&self, cause: Error) -> Error {
         let mut raw = lock(&self.raw);
         if let Ok(queue) = *raw {
-            // SAFETY: the queue is locked. On a lost device too, the call returns once nothing runs.
-            let wait = || unsafe { self.gpu.device.queue_wait_idle(queue) }.of("vkQueueWaitIdle");
+            // SAFETY: the queue is locked. Even on a lost device, the call returns only when no
+            // work is running.
+            let wait =
+                || unsafe { self.gpu.device.queue_wait_idle(queue) }.checked("vkQueueWaitIdle");
             while wait().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
                 thread::sleep(SPIN_FOR);
             }
@@ -205,7 +218,8 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // A ticket is signalled a little before the driver is done with its semaphore.
-        self.lose(error!(DeviceLost, "it is closed"));
+        // Wait for the queue, because a ticket is signalled slightly before the driver has finished
+        // with the semaphore.
+        self.mark_lost(error!(DeviceLost, "the device is closed"));
     }
 }

@@ -1,4 +1,4 @@
-//! Replays a program whose commands name their buffers, from a few recordings of it.
+//! Replays a program whose buffers are fixed at recording time, from a small cache of recordings.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Ticket};
 
 use super::descriptors::Pool;
-use super::encode::{Setting, record};
+use super::encode::{RecordOptions, record};
 use super::plan::Plan;
 use super::queue::{Commands, Queue};
 
@@ -27,7 +27,7 @@ impl Recording {
 
     /// # Safety
     ///
-    /// It is idle, and was made for this plan.
+    /// The recording must be idle, and must have been created for this plan.
     pub(super) unsafe fn record(
         &mut self,
         plan: &mut Plan,
@@ -36,25 +36,25 @@ impl Recording {
         timestamps: Option<(vk::QueryPool, u32)>,
     ) -> Result<()> {
         plan.resolve(table);
-        // SAFETY: it is idle.
+        // SAFETY: the caller guarantees that the command buffer and its descriptor sets are idle.
         unsafe {
-            self.descriptors.as_mut().map(|pool| pool.empty()).transpose()?;
+            self.descriptors.as_mut().map(|pool| pool.reset()).transpose()?;
             let descriptors = self.descriptors.as_ref();
             record(&self.commands, is_reusable, |to| {
                 to.upload(plan.upload())?;
-                to.submission(plan, Setting { table, descriptors, timestamps })
+                to.submission(plan, RecordOptions { table, descriptors, timestamps })
             })
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Recordings(Vec<Kept>);
+pub(super) struct Recordings(Vec<CachedRecording>);
 
-struct Kept {
+struct CachedRecording {
     recording: Recording,
     table: Vec<Address>,
-    /// What the table's addresses meant, or `None` if it is not recorded.
+    /// The address space's generation at the time of recording, or `None` if nothing is recorded.
     generation: Option<u64>,
     last_use: Ticket,
 }
@@ -62,8 +62,8 @@ struct Kept {
 impl Recordings {
     /// # Safety
     ///
-    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue). The plan is always the
-    /// same, and stays too.
+    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue). Every call must pass
+    /// the same plan, which must also outlive the work.
     pub(super) unsafe fn issue(
         &mut self,
         queue: &Arc<Queue>,
@@ -73,36 +73,46 @@ impl Recordings {
     ) -> Result<()> {
         let generation = Some(queue.gpu.space.generation.load(Relaxed));
         let is_first = self.0.is_empty();
-        let found =
-            self.0.iter().position(|kept| kept.generation == generation && kept.table == table);
-        let index = found.map_or_else(|| self.idle(queue, plan, table.len()), Ok)?;
-        let kept = &mut self.0[index];
+        let found = self
+            .0
+            .iter()
+            .position(|cached| cached.generation == generation && cached.table == table);
+        let index = found.map_or_else(|| self.least_recently_used(queue, plan, table.len()), Ok)?;
+        let cached = &mut self.0[index];
         if found.is_none() {
-            kept.generation = None;
-            // SAFETY: it is idle.
-            unsafe { kept.recording.record(plan, table, true, None) }?;
-            table.clone_into(&mut kept.table);
-            kept.generation = generation;
+            cached.generation = None;
+            // SAFETY: `least_recently_used` waited for the recording's last use.
+            unsafe { cached.recording.record(plan, table, true, None) }?;
+            table.clone_into(&mut cached.table);
+            cached.generation = generation;
             if !is_first {
                 tracing::trace!("recorded a command buffer again, as its buffers changed");
                 queue.steps_recorded_again.fetch_add(plan.steps.len() as u64, Relaxed);
             }
         }
-        // SAFETY: it was recorded with this table, whose addresses still mean the same buffers.
-        unsafe { queue.submit(&[kept.recording.commands.raw], ticket) }?;
-        kept.last_use = ticket;
+        // SAFETY: the recording was made with this table, whose addresses still refer to the same
+        // buffers.
+        unsafe { queue.submit(&[cached.recording.commands.raw], ticket) }?;
+        cached.last_use = ticket;
         Ok(())
     }
 
-    /// The recording that was used longest ago, once that use is over.
-    fn idle(&mut self, queue: &Arc<Queue>, plan: &Plan, table_len: usize) -> Result<usize> {
-        // The second table brings all the rest, so that no later one allocates.
+    /// Returns the index of the least recently used recording, after waiting for its last use.
+    fn least_recently_used(
+        &mut self,
+        queue: &Arc<Queue>,
+        plan: &Plan,
+        table_len: usize,
+    ) -> Result<usize> {
+        // The second distinct table creates all the remaining recordings, so that later submissions
+        // do not allocate.
         let wanted = if self.0.is_empty() { 1 } else { MAX_RECORDINGS };
         while self.0.len() < wanted {
-            let (recording, table) = (Recording::new(queue, plan)?, Vec::with_capacity(table_len));
-            self.0.push(Kept { recording, table, generation: None, last_use: 0 });
+            let recording = Recording::new(queue, plan)?;
+            let table = Vec::with_capacity(table_len);
+            self.0.push(CachedRecording { recording, table, generation: None, last_use: 0 });
         }
-        let uses = self.0.iter().map(|kept| kept.last_use);
+        let uses = self.0.iter().map(|cached| cached.last_use);
         let (last_use, index) = uses.zip(0..).min().unwrap_or_default();
         queue.wait(last_use, None).map(|_| index)
     }

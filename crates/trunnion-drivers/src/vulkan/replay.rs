@@ -1,4 +1,4 @@
-//! Chooses how a command buffer is put on the queue.
+//! Selects how a command buffer is recorded and replayed.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,20 +14,23 @@ use super::plan::{Plan, Transfers, kernel_of, needs_folding};
 use super::queue::Queue;
 use super::recordings::{Recording, Recordings};
 use super::tables::Tables;
-use super::timer::Timed;
+use super::timer::TimedSubmission;
 
 pub(super) struct Replay {
-    route: Route,
+    strategy: Strategy,
     has_run: bool,
     plan: Plan,
     program: Arc<Program>,
     queue: Arc<Queue>,
 }
 
-/// Each is recorded at its first issue, when its addresses are known.
-enum Route {
+/// Each strategy records at the first issue, when the addresses are known.
+enum Strategy {
+    /// A one-shot program, recorded for its only submission.
     Once(Recording),
+    /// One recording, whose kernels read their addresses from device memory.
     Tables(Option<Box<Tables>>),
+    /// One recording for each recently used table.
     Recordings(Recordings),
 }
 
@@ -36,32 +39,35 @@ impl Replay {
         let by_table = program.is_reusable() && needs_only_addresses(queue, &program);
         let transfers = if by_table { Transfers::Kernels } else { Transfers::Native };
         let plan = Plan::new(queue, &program, transfers)?;
-        let route = match program.is_reusable() {
-            true if by_table => Route::Tables(None),
-            true => Route::Recordings(Recordings::default()),
-            false => Route::Once(Recording::new(queue, &plan)?),
+        let strategy = if by_table {
+            Strategy::Tables(None)
+        } else if program.is_reusable() {
+            Strategy::Recordings(Recordings::default())
+        } else {
+            Strategy::Once(Recording::new(queue, &plan)?)
         };
-        Ok(Self { route, has_run: false, plan, program, queue: queue.clone() })
+        Ok(Self { strategy, has_run: false, plan, program, queue: queue.clone() })
     }
 
     /// # Safety
     ///
     /// As for [`BackendCommandBuffer::issue`].
     unsafe fn start(&mut self, table: &[Address], ticket: Ticket) -> Result<()> {
-        let Self { route, has_run, plan, queue, .. } = self;
-        // SAFETY: the HAL has checked the commands against the table, keeps their memory and `self`
-        // until they are over, and issues a program for one submission only until that succeeds.
+        let Self { strategy, has_run, plan, queue, .. } = self;
+        // SAFETY: the HAL has checked the commands against the table, and keeps their memory and
+        // `self` alive until they complete. It issues a one-shot program again only if the previous
+        // attempt failed.
         unsafe {
-            match route {
-                Route::Once(recording) => {
+            match strategy {
+                Strategy::Once(recording) => {
                     recording.record(plan, table, false, None)?;
                     return queue.submit(&[recording.commands.raw], ticket);
                 }
-                Route::Tables(Some(tables)) if *has_run => tables.issue(table, ticket)?,
-                Route::Tables(place) => {
+                Strategy::Tables(Some(tables)) if *has_run => tables.issue(table, ticket)?,
+                Strategy::Tables(place) => {
                     place.insert(Tables::new(queue, plan, table)?.into()).issue(table, ticket)?;
                 }
-                Route::Recordings(recordings) => recordings.issue(queue, plan, table, ticket)?,
+                Strategy::Recordings(recordings) => recordings.issue(queue, plan, table, ticket)?,
             }
         }
         if !std::mem::replace(has_run, true) {
@@ -70,10 +76,11 @@ impl Replay {
         Ok(())
     }
 
-    /// Whichever call reports a loss, the HAL must not hear of it while work still runs.
-    fn settle<T>(&self, outcome: Result<T>) -> Result<T> {
+    /// If the result is a device loss, waits for the queue first. The HAL must not see a loss while
+    /// work is still running.
+    fn drain_if_lost<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.map_err(|error| match error.kind() {
-            ErrorKind::DeviceLost => self.queue.lose(error),
+            ErrorKind::DeviceLost => self.queue.mark_lost(error),
             _ => error,
         })
     }
@@ -81,21 +88,21 @@ impl Replay {
 
 impl BackendCommandBuffer for Replay {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller meets the requirements of `issue`.
         let started = unsafe { self.start(table, ticket) };
-        self.settle(started).map(|()| Progress::Running)
+        self.drain_if_lost(started).map(|()| Progress::Running)
     }
 
     unsafe fn issue_timed(&mut self, table: &[Address], ticket: Ticket) -> Result<Box<dyn Timer>> {
-        // SAFETY: the caller's promise is the same.
-        let timed = unsafe { Timed::issue(&self.queue, &self.program, table, ticket) };
-        Ok(Box::new(self.settle(timed)?))
+        // SAFETY: the caller meets the requirements of `issue_timed`.
+        let timed = unsafe { TimedSubmission::issue(&self.queue, &self.program, table, ticket) };
+        Ok(Box::new(self.drain_if_lost(timed)?))
     }
 }
 
-/// Whether every command can be a kernel that takes addresses.
+/// Whether every command can run as a kernel that uses buffer addresses.
 fn needs_only_addresses(queue: &Queue, program: &Program) -> bool {
-    let features = &queue.gpu.chip.features;
+    let features = &queue.gpu.adapter.features;
     let can_transfer = features.has(BYTE_ACCESS);
     features.has(ADDRESSES)
         && program.commands().iter().all(|command| match command {
@@ -103,13 +110,14 @@ fn needs_only_addresses(queue: &Queue, program: &Program) -> bool {
             Command::Copy { .. } | Command::Fill { .. } => can_transfer,
             Command::Dispatch(dispatch) => {
                 (can_transfer || matches!(dispatch.grid, Grid::Fixed(_)))
-                    && pipeline_of(queue, dispatch)
-                        .is_ok_and(|one| !matches!(one.convention, Convention::Descriptors { .. }))
+                    && pipeline_of(queue, dispatch).is_ok_and(|item| {
+                        !matches!(item.convention, Convention::Descriptors { .. })
+                    })
             }
         })
 }
 
 fn pipeline_of(queue: &Queue, dispatch: &Dispatch) -> Result<Arc<Pipeline>> {
-    let pipeline = kernel_of(dispatch)?.shaped(dispatch.launch_config())?;
+    let pipeline = kernel_of(dispatch)?.pipeline_for(dispatch.launch_config())?;
     if needs_folding(queue, dispatch.grid) { pipeline.folded() } else { Ok(pipeline) }
 }

@@ -1,4 +1,5 @@
-//! Small pieces of memory for command buffers' own use, which stay out of the pools and their counts.
+//! Small internal allocations for command buffers, kept out of the HAL's pools and their
+//! statistics.
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -13,85 +14,88 @@ use crate::host::lock;
 
 const FIRST_SLAB_LEN: usize = 256 << 10;
 
-/// Lends powers of two, and keeps what comes back for the next of that length.
+/// An allocator of power-of-two sizes, with a free list for each size.
 pub(super) struct Scratch {
     gpu: Arc<Gpu>,
     purpose: Purpose,
-    stock: Mutex<Stock>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Stock {
-    /// The last has `left` bytes at its start that were never lent.
+struct State {
+    /// The first `left` bytes of the last slab have never been allocated.
     slabs: Vec<Memory>,
     left: usize,
     reserved: usize,
-    /// For each length, the slab and the offset of each piece.
+    /// For each size, the slab index and offset of each free range.
     spare: BTreeMap<usize, Vec<(usize, usize)>>,
 }
 
-/// Bytes that go back when dropped, which must be while no work uses them.
-pub(super) struct Lease {
+/// A range that returns to its free list when dropped. No work may be using the range then.
+pub(super) struct ScratchRange {
     pub(super) address: Address,
     host: Option<NonNull<u8>>,
     place: (usize, usize),
     len: usize,
-    lender: Arc<Scratch>,
+    allocator: Arc<Scratch>,
 }
 
-// SAFETY: the pointer is to bytes that are the lease's alone.
-unsafe impl Send for Lease {}
-// SAFETY: nothing goes through the pointer without `unsafe`.
-unsafe impl Sync for Lease {}
+// SAFETY: the pointer refers to bytes that this value owns exclusively.
+unsafe impl Send for ScratchRange {}
+// SAFETY: a shared reference only exposes the pointer, and dereferencing that is `unsafe`.
+unsafe impl Sync for ScratchRange {}
 
 impl Scratch {
     pub(super) fn new(gpu: &Arc<Gpu>, purpose: Purpose) -> Arc<Self> {
-        Arc::new(Self { gpu: gpu.clone(), purpose, stock: Mutex::default() })
+        Arc::new(Self { gpu: gpu.clone(), purpose, state: Mutex::default() })
     }
 
-    pub(super) fn lend(self: &Arc<Self>, len: usize) -> Result<Lease> {
-        let (len, stock) = (len.max(SLAB_ALIGNMENT).next_power_of_two(), &mut *lock(&self.stock));
-        let place @ (slab, offset) = match stock.spare.entry(len).or_default().pop() {
+    pub(super) fn allocate(self: &Arc<Self>, len: usize) -> Result<ScratchRange> {
+        let len = len.max(SLAB_ALIGNMENT).next_power_of_two();
+        let state = &mut *lock(&self.state);
+        let place @ (slab, offset) = match state.spare.entry(len).or_default().pop() {
             Some(place) => place,
             None => {
-                if stock.left < len {
-                    // Doubling keeps the slabs few, as a device may allow only 4,096.
-                    let slab_len = len.max(stock.reserved).max(FIRST_SLAB_LEN);
-                    stock.slabs.push(Memory::new(&self.gpu, self.purpose, slab_len)?);
-                    (stock.left, stock.reserved) = (slab_len, stock.reserved + slab_len);
+                if state.left < len {
+                    // Doubling keeps the number of slabs low, because a device may allow only 4,096
+                    // allocations.
+                    let slab_len = len.max(state.reserved).max(FIRST_SLAB_LEN);
+                    state.slabs.push(Memory::new(&self.gpu, self.purpose, slab_len)?);
+                    (state.left, state.reserved) = (slab_len, state.reserved + slab_len);
                 }
-                stock.left -= len;
-                (stock.slabs.len() - 1, stock.left)
+                state.left -= len;
+                (state.slabs.len() - 1, state.left)
             }
         };
-        let slab = &stock.slabs[slab];
+        let slab = &state.slabs[slab];
         // SAFETY: the offset is inside the slab.
         let host = slab.host().map(|start| unsafe { start.add(offset) });
-        Ok(Lease {
+        Ok(ScratchRange {
             address: slab.address() + offset as Address,
             host,
             place,
             len,
-            lender: self.clone(),
+            allocator: self.clone(),
         })
     }
 }
 
-impl Lease {
+impl ScratchRange {
     pub(super) fn part(&self, offset: usize, len: usize) -> Operand {
         Operand { entry: None, offset: self.address + offset as Address, len }
     }
 
-    /// Where the host sees `len` of its bytes. It panics unless the memory is [`Purpose::Coherent`].
+    /// Returns the host pointer to `len` bytes at `offset`. Panics if the range is out of bounds or
+    /// not mapped; [`Purpose::Coherent`] memory is always mapped.
     pub(super) fn host(&self, offset: usize, len: usize) -> NonNull<u8> {
         let start = self.host.filter(|_| offset + len <= self.len).expect("mapped bytes");
-        // SAFETY: the offset is inside the lease.
+        // SAFETY: the offset is inside the allocation.
         unsafe { start.add(offset) }
     }
 }
 
-impl Drop for Lease {
+impl Drop for ScratchRange {
     fn drop(&mut self) {
-        lock(&self.lender.stock).spare.entry(self.len).or_default().push(self.place);
+        lock(&self.allocator.state).spare.entry(self.len).or_default().push(self.place);
     }
 }

@@ -4,13 +4,13 @@ use ash::prelude::VkResult;
 use ash::vk;
 use trunnion_hal::{Error, ErrorKind, Result};
 
-pub(super) trait Named<T> {
-    /// The outcome, with an error that names the function that gave it.
-    fn of(self, function: &str) -> Result<T>;
+pub(super) trait VkResultExt<T> {
+    /// Converts a failure into an error that names the Vulkan function that returned it.
+    fn checked(self, function: &str) -> Result<T>;
 }
 
-impl<T> Named<T> for VkResult<T> {
-    fn of(self, function: &str) -> Result<T> {
+impl<T> VkResultExt<T> for VkResult<T> {
+    fn checked(self, function: &str) -> Result<T> {
         self.map_err(|result| describe(function, result))
     }
 }

@@ -1,49 +1,49 @@
-//! Replays a program that is recorded once, whatever its buffers.
+//! Replays a program from one recording, whichever buffers are bound.
 //!
-//! A submission with new buffers writes its dense table to the next place of a ring, and starts with
-//! a kernel that sets the arguments from there. That runs after all earlier submissions, so those in
-//! flight keep the arguments that they had.
+//! A submission with new buffers writes its dense table to the next slot of a ring, and starts with
+//! a kernel that patches the arguments from that slot. The kernel runs after all earlier
+//! submissions, so submissions in flight keep their own arguments.
 
 use std::sync::Arc;
 
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Ticket};
 
-use super::encode::{Setting, record};
-use super::library::Helper;
-use super::plan::{Call, Plan};
+use super::encode::{RecordOptions, record};
+use super::library::Builtin;
+use super::plan::{LaunchArguments, Plan};
 use super::queue::{Commands, Queue};
-use super::scratch::Lease;
+use super::scratch::ScratchRange;
 
-/// With this many tables in flight, the next submission that has a new one waits for the oldest.
+/// With this many tables in flight, the next submission with a new table waits for the oldest.
 const TABLE_COUNT: usize = 64;
 
 /// The threads in a workgroup of `library/resolve.comp`.
 const RESOLVE_THREADS: usize = 64;
 
 pub(super) struct Tables {
-    /// Gives the device the arguments of the first submission, and all that the ring needs.
+    /// Uploads the first submission's arguments, and the data that the ring needs.
     set_up: Commands,
     is_set_up: bool,
     work: Commands,
-    /// The table that the arguments will have followed when the latest submission starts.
+    /// The table of the latest submission.
     latest: Vec<Address>,
     ring: Option<Ring>,
 }
 
 struct Ring {
     resolve: Commands,
-    tables: Lease,
-    /// The last ticket that read each table.
+    tables: ScratchRange,
+    /// For each slot, the last ticket that read it.
     readers: [Ticket; TABLE_COUNT],
-    /// The device keeps the same count.
-    turn: usize,
-    patches: Lease,
+    /// The next slot to write. `library/resolve.comp` keeps the same counter on the device.
+    next_slot: usize,
+    patches: ScratchRange,
     plan: Plan,
 }
 
 impl Tables {
-    /// Records a plan whose steps are all kernels that take addresses.
+    /// Records a plan whose steps are all kernels that use buffer addresses.
     pub(super) fn new(queue: &Arc<Queue>, plan: &mut Plan, table: &[Address]) -> Result<Self> {
         plan.resolve(table);
         let patches: Vec<_> = (plan.patches.iter())
@@ -61,22 +61,25 @@ impl Tables {
         let of_ring = ring.iter().flat_map(|ring| {
             ring.plan.upload().chain([(ring.patches.address, bytemuck::cast_slice(&patches))])
         });
-        let (set_up, work) = (queue.commands()?, queue.commands()?);
+        let set_up = queue.commands()?;
+        let work = queue.commands()?;
         // SAFETY: the command buffers are new.
         unsafe {
             record(&set_up, false, |to| to.upload(plan.upload().chain(of_ring)))?;
-            record(&work, true, |to| to.submission(plan, Setting::default()))?;
+            record(&work, true, |to| to.submission(plan, RecordOptions::default()))?;
         }
         Ok(Self { set_up, is_set_up: false, work, latest: table.into(), ring })
     }
 
     /// # Safety
     ///
-    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue), and the plan stays
-    /// too. Until a call has succeeded, the table is the one that this was made with.
+    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue), and the plan must also
+    /// outlive the work. Until a call has succeeded, `table` must be the table that was passed to
+    /// [`new`](Self::new).
     pub(super) unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<()> {
         let Commands { raw: work, queue } = &self.work;
-        // SAFETY: in each case, the arguments follow `table` by the time that the work starts.
+        // SAFETY: in every branch below, the arguments match `table` by the time that the work
+        // starts.
         let submit = |all: &[_]| unsafe { queue.submit(all, ticket) };
         match &mut self.ring {
             _ if !self.is_set_up => {
@@ -84,16 +87,16 @@ impl Tables {
                 self.is_set_up = true;
             }
             Some(ring) if self.latest != table => {
-                if ring.readers[ring.turn] > 0 {
-                    queue.wait(ring.readers[ring.turn], None)?;
+                if ring.readers[ring.next_slot] > 0 {
+                    queue.wait(ring.readers[ring.next_slot], None)?;
                 }
                 let len = size_of_val(table);
-                let place = ring.tables.host(ring.turn * len, len).cast().as_ptr();
-                // SAFETY: the place is aligned, and the last work that read it is over.
+                let place = ring.tables.host(ring.next_slot * len, len).cast().as_ptr();
+                // SAFETY: the slot is aligned, and the last work that read it has completed.
                 unsafe { table.as_ptr().copy_to_nonoverlapping(place, table.len()) };
                 submit(&[ring.resolve.raw, *work])?;
-                ring.readers[ring.turn] = ticket;
-                ring.turn = (ring.turn + 1) % TABLE_COUNT;
+                ring.readers[ring.next_slot] = ticket;
+                ring.next_slot = (ring.next_slot + 1) % TABLE_COUNT;
                 self.latest.copy_from_slice(table);
             }
             _ => submit(&[*work])?,
@@ -105,15 +108,15 @@ impl Tables {
 impl Ring {
     fn new(
         queue: &Arc<Queue>,
-        block: &Lease,
+        block: &ScratchRange,
         block_len: usize,
         all: &[[u32; 6]],
         table_len: usize,
     ) -> Result<Self> {
         let ring_len = TABLE_COUNT * table_len * size_of::<Address>();
-        let patches = queue.device_scratch.lend(size_of_val(all))?;
-        let tables = queue.host_scratch.lend(ring_len)?;
-        let call = Call::new(
+        let patches = queue.device_scratch.allocate(size_of_val(all))?;
+        let tables = queue.host_scratch.allocate(ring_len)?;
+        let args = LaunchArguments::new(
             &[
                 patches.part(0, size_of_val(all)),
                 tables.part(0, ring_len),
@@ -122,10 +125,10 @@ impl Ring {
             &[table_len as u32, TABLE_COUNT as u32],
         );
         let groups = all.len().div_ceil(RESOLVE_THREADS) as u32;
-        let (plan, resolve) =
-            (Plan::of_helper(queue, Helper::Resolve, groups, call)?, queue.commands()?);
+        let plan = Plan::for_builtin(queue, Builtin::Resolve, groups, args)?;
+        let resolve = queue.commands()?;
         // SAFETY: the command buffer is new.
         unsafe { record(&resolve, true, |to| to.prelude(&plan)) }?;
-        Ok(Self { resolve, tables, readers: [0; _], turn: 0, patches, plan })
+        Ok(Self { resolve, tables, readers: [0; _], next_slot: 0, patches, plan })
     }
 }

@@ -1,4 +1,4 @@
-//! Bare code objects, and arguments as their metadata lays them out.
+//! Loading bare code objects, and laying out arguments as their metadata specifies.
 
 use bytes::Bytes;
 use trunnion_formats::executable::identify;
@@ -9,14 +9,15 @@ use super::rig::*;
 use super::spy;
 
 super::cases![
-    a_bare_code_object_tells_its_isa_size_and_kernels,
+    a_bare_code_object_reports_its_isa_size_and_kernels,
     values_and_hidden_arguments_arrive,
-    what_cannot_be_launched_is_refused,
-    code_for_another_chip_or_mode_never_reaches_hsa,
+    invalid_launches_are_rejected,
+    code_for_another_architecture_or_mode_never_reaches_hsa,
 ];
 
-fn a_bare_code_object_tells_its_isa_size_and_kernels() {
-    let (rig, image) = (Rig::open(), image_for(amd::chip()));
+fn a_bare_code_object_reports_its_isa_size_and_kernels() {
+    let rig = Rig::open();
+    let image = image_for(amd::chip());
     let padded = Bytes::from([&image[..], &[0xFF; 100]].concat());
     let identity = identify(&padded).unwrap();
     assert_eq!((&*identity.format, identity.len), (amd::chip(), image.len()));
@@ -28,20 +29,23 @@ fn a_bare_code_object_tells_its_isa_size_and_kernels() {
 }
 
 fn values_and_hidden_arguments_arrive() {
-    let (rig, grid) = (Rig::open(), [5, 1, 2]);
-    let (counts, constants) = (rig.words(&grid), [0xFFFF_FF01, 0xFFFF_0202, 3, 4, 5, 6, 7]);
+    let rig = Rig::open();
+    let grid = [5, 1, 2];
+    let counts = rig.words(&grid);
+    let constants = [0xFFFF_FF01, 0xFFFF_0202, 3, 4, 5, 6, 7];
     let commands = rig.commands(|recorder| {
         rig.dispatch(recorder, "echo", grid, &constants, &[slot(0)]);
         rig.dispatch_indirect(recorder, "echo", &counts, &constants, slot(1));
     });
     let rows = [rig.row(9), rig.row(9)];
     rig.submit(&commands, &rows[..]).unwrap();
-    // After the counts: the workgroup's sizes and remainders in 16 bits each, and the axes.
+    // The hidden counts are followed by the workgroup sizes and remainders, in 16 bits each, and
+    // the number of dimensions.
     let expected = [1, 0x202, 3, 4, 5, 6, 7, 5, 1, 2, 2 | 3 << 16, 4, 0, 3, 9, 9];
     rows.iter().for_each(|row| assert_eq!(words_of(row), expected));
 }
 
-fn what_cannot_be_launched_is_refused() {
+fn invalid_launches_are_rejected() {
     let rig = Rig::open();
     let finish = |kernel, grid, constants: &[u32], rows: &[_]| {
         let mut recorder = rig.record();
@@ -49,7 +53,7 @@ fn what_cannot_be_launched_is_refused() {
         recorder.finish()
     };
     let any_size = rig.executable.kernel("any_size").unwrap();
-    // SAFETY: it is refused.
+    // SAFETY: the dispatch is rejected, so the kernel never runs.
     let no_size = unsafe { rig.record().dispatch(&any_size, [1; 3], &[], &[slot(0)]) };
     assert_error(no_size, ErrorKind::InvalidArgument, &["any_size", "launch"]);
     let local = finish("wants_local", [1; 3], &[], &[]);
@@ -60,13 +64,13 @@ fn what_cannot_be_launched_is_refused() {
     rig.assert_works();
 }
 
-fn code_for_another_chip_or_mode_never_reaches_hsa() {
+fn code_for_another_architecture_or_mode_never_reaches_hsa() {
     let rig = Rig::open();
     let own = rig.info().architecture.clone();
     assert!(rig.supports_format(&own));
     Rig::new(open().unwrap(), &own).unwrap().assert_works();
 
-    // A container whose label is right, around code that is not.
+    // A container that declares the right ISA, but holds code for another.
     let source =
         include_str!("../stream/step.mlir").replace(", workgroup_local_memory = 65537", "");
     let file = compile(&source, Target::for_device("amdgpu"), &["--compile-mode=hal-executable"]);

@@ -1,4 +1,4 @@
-//! Calls of HSA's that fail, and a queue that does.
+//! Injected failures of HSA calls, and queue errors.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::doom::{Doom, fail_each_call};
 
 super::cases![each_call_fails_in_turn_and_nothing_leaks, a_queue_error_loses_only_its_device];
 
-const MAKERS: [&str; 6] = [
+const CONSTRUCTORS: [&str; 6] = [
     "hsa_memory_allocate",
     "hsa_amd_memory_pool_allocate",
     "hsa_code_object_reader_create_from_memory",
@@ -22,19 +22,19 @@ const MAKERS: [&str; 6] = [
 ];
 
 #[derive(Default)]
-struct Ledger {
+struct LeakTracker {
     doom: Doom,
     starts: i32,
     live: BTreeSet<u64>,
     mistakes: Vec<String>,
 }
 
-impl Ledger {
+impl LeakTracker {
     fn pass_on_or_fail(&mut self, call: &Call<'_>) -> u64 {
         let fails = call.can_fail && self.doom.strikes(call.name);
         let frees = ["_free", "_destroy"].iter().any(|end| call.name.ends_with(end));
         if frees && !self.live.remove(&call.args[0]) {
-            self.mistakes.push(format!("{} was given what is not live", call.name));
+            self.mistakes.push(format!("{} was passed an object that is not live", call.name));
         }
         if call.name == "hsa_shut_down" {
             self.starts -= 1;
@@ -46,15 +46,15 @@ impl Ledger {
         }
         let result = call.pass_on();
         self.starts += i32::from(call.name == "hsa_init");
-        if MAKERS.contains(&call.name) {
+        if CONSTRUCTORS.contains(&call.name) {
             self.live.insert(call.made());
         }
         if fails { HSA_STATUS_ERROR.into() } else { result }
     }
 }
 
-/// Does something again if it fails, which must have changed nothing.
-fn persist<T>(attempt: impl Fn() -> Result<T>) -> T {
+/// Retries an operation once. A failed attempt must have had no effect.
+fn retry<T>(attempt: impl Fn() -> Result<T>) -> T {
     attempt().unwrap_or_else(|error| {
         assert!(error.to_string().contains("failed with HSA_STATUS_ERROR"), "{error}");
         assert_ne!(error.kind(), ErrorKind::DeviceLost, "{error}");
@@ -62,13 +62,14 @@ fn persist<T>(attempt: impl Fn() -> Result<T>) -> T {
     })
 }
 
-/// Makes each kind of call. A submission can be repeated, as it starts from a fill.
+/// Makes every kind of HSA call. Each submission can be retried, because it first overwrites its
+/// row.
 fn use_everything() {
-    let device = persist(open);
-    let rig = persist(|| Rig::new(device.clone(), amd::chip()));
+    let device = retry(open);
+    let rig = retry(|| Rig::new(device.clone(), amd::chip()));
     let kinds = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
-    let [first, rows @ ..] = &kinds.map(|kind| persist(|| rig.allocate(kind, ROW)));
-    let fixed = persist(|| {
+    let [first, rows @ ..] = &kinds.map(|kind| retry(|| rig.allocate(kind, ROW)));
+    let fixed = retry(|| {
         let mut recorder = rig.record();
         recorder.fill(first, &1u32.to_ne_bytes())?;
         recorder.finish()
@@ -78,21 +79,22 @@ fn use_everything() {
         recorder.barrier();
         rig.step(recorder, slot(0), 2);
     });
-    persist(|| rig.submit(&fixed, &[] as &[Buffer]));
-    persist(|| rig.submit(&dynamic, &[&rows[0]]));
-    assert_eq!(persist(|| rig.profile(&dynamic, &[&rows[1]])).len(), 1);
+    retry(|| rig.submit(&fixed, &[] as &[Buffer]));
+    retry(|| rig.submit(&dynamic, &[&rows[0]]));
+    assert_eq!(retry(|| rig.profile(&dynamic, &[&rows[1]])).len(), 1);
     rows.iter().for_each(|row| assert_row(row, 33));
 }
 
 fn each_call_fails_in_turn_and_nothing_leaks() {
     let failed = fail_each_call(|doom| {
-        let ledger = spy::hook(Ledger { doom, ..Ledger::default() }, Ledger::pass_on_or_fail);
+        let tracker =
+            spy::hook(LeakTracker { doom, ..LeakTracker::default() }, LeakTracker::pass_on_or_fail);
         use_everything();
-        let Ledger { doom, starts, live, mistakes } = ledger.take();
+        let LeakTracker { doom, starts, live, mistakes } = tracker.take();
         assert_eq!((starts, live.len(), mistakes), (0, 0, vec![]), "{doom:?}");
         doom
     });
-    // All that give a status, but `hsa_status_string` and `hsa_queue_inactivate`.
+    // Every function that returns a status, except `hsa_status_string` and `hsa_queue_inactivate`.
     assert_eq!(failed.len(), 31, "{failed:?}");
 }
 
@@ -101,12 +103,13 @@ fn a_queue_error_loses_only_its_device() {
     let _hook = spy::hook(0, |ring, call| {
         if call.name == "hsa_signal_store_screlease" {
             let packets = *ring as *mut hsa_kernel_dispatch_packet_t;
-            // SAFETY: this is the packet that the doorbell is for, and the GPU refuses it.
+            // SAFETY: the index is that of the packet that the doorbell announces, and the GPU
+            // rejects the changed packet.
             unsafe { (*packets.add(call.args[1] as usize)).group_segment_size = 1 << 30 };
         }
         let result = call.pass_on();
         if call.name == "hsa_queue_create" {
-            // SAFETY: the call has made a queue.
+            // SAFETY: the call succeeded, so it created a queue.
             *ring = unsafe { *(call.made() as *const hsa_queue_t) }.base_address as u64;
         }
         result

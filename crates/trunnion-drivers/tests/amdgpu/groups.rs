@@ -11,8 +11,8 @@ use crate::cases::machines;
 machines! {
     "CHIP,CHIP,CHIP": a_group_loads_an_executable_once_on_all_its_gpus,
     "CHIP,CHIP,CHIP": host_memory_is_that_of_the_nearest_cpu,
-    "gfx1100,gfx942": mixed_chips_open_alone_and_not_together,
-    "none": a_machine_without_a_gpu_says_so,
+    "gfx1100,gfx942": mixed_architectures_open_separately_but_not_as_a_group,
+    "none": a_machine_without_a_gpu_is_unavailable,
     "CHIP": hsa_runs_for_as_long_as_anything_uses_it,
 }
 
@@ -39,10 +39,11 @@ fn a_group_loads_an_executable_once_on_all_its_gpus() {
     assert_error(past, ErrorKind::Unavailable, &["only amdgpu:0, amdgpu:1, amdgpu:2"]);
 }
 
-/// The simulated GPUs take turns at the two CPUs.
+/// The simulator assigns its GPUs to the two CPUs alternately.
 fn host_memory_is_that_of_the_nearest_cpu() {
     let pool_of = |backend| {
-        let (device, calls) = (Device::new(backend), spy::listen());
+        let device = Device::new(backend);
+        let calls = spy::listen();
         let _buffer = device.allocate(MemoryKind::Host, 1).unwrap();
         let allocation = calls.take().into_iter().find(|(name, _)| name.ends_with("pool_allocate"));
         allocation.unwrap().1[0]
@@ -51,7 +52,7 @@ fn host_memory_is_that_of_the_nearest_cpu() {
     assert!(pools[0] == pools[2] && pools[0] != pools[1], "{pools:x?}");
 }
 
-fn mixed_chips_open_alone_and_not_together() {
+fn mixed_architectures_open_separately_but_not_as_a_group() {
     let together = trunnion_drivers::open_group(&["amdgpu:0", "amdgpu:1"]);
     let phrases = ["amdgpu:0 (gfx1100)", "amdgpu:1 (gfx942", "share no instruction set"];
     assert_error(together, ErrorKind::Unsupported, &phrases);
@@ -60,7 +61,7 @@ fn mixed_chips_open_alone_and_not_together() {
     rigs.iter().for_each(Rig::assert_works);
 }
 
-fn a_machine_without_a_gpu_says_so() {
+fn a_machine_without_a_gpu_is_unavailable() {
     let driver = DRIVERS.iter().find(|driver| driver.name == "amdgpu").unwrap();
     assert_error(driver.devices(), ErrorKind::Unavailable, &["GPU"]);
     assert_error(trunnion_drivers::open("amdgpu"), ErrorKind::Unavailable, &["GPU"]);
@@ -68,7 +69,8 @@ fn a_machine_without_a_gpu_says_so() {
 
 fn hsa_runs_for_as_long_as_anything_uses_it() {
     let is_running = || {
-        let (attribute, mut version) = (trunnion_sys::hsa::HSA_SYSTEM_INFO_VERSION_MAJOR, 0u16);
+        let attribute = trunnion_sys::hsa::HSA_SYSTEM_INFO_VERSION_MAJOR;
+        let mut version = 0u16;
         // SAFETY: the attribute is a `u16`, and the call fails unless HSA has been initialised.
         unsafe { (spy::REAL.hsa_system_get_info)(attribute, (&raw mut version).cast()) == 0 }
     };

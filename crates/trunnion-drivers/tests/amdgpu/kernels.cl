@@ -3,7 +3,7 @@
 
 typedef unsigned int u32;
 
-// So that a step that is lost, repeated or out of order shows.
+// The result changes if a step is lost, repeated or reordered.
 kernel ROW void advance(global u32 *row, u32 addend) { row[LANE] = row[LANE] * 31 + addend; }
 
 kernel ROW void five(global u32 *a, global u32 *b, global u32 *c, global u32 *d, global u32 *e,
@@ -14,7 +14,7 @@ kernel ROW void five(global u32 *a, global u32 *b, global u32 *c, global u32 *d,
 
 typedef struct { u32 words[3]; } Triple;
 
-// Tells its values, which need padding between them, and its hidden arguments.
+// Writes out its value arguments, which need padding between them, and its hidden arguments.
 kernel __attribute__((reqd_work_group_size(2, 3, 4)))
 void echo(unsigned char byte, global u32 *row, unsigned short pair, unsigned long wide, Triple triple) {
   constant u32 *hidden = (constant u32 *)__builtin_amdgcn_implicitarg_ptr();

@@ -1,5 +1,5 @@
-//! What the conformance suite cannot see of the `amdgpu` driver: its calls to HSA, its packets, and
-//! machines with several agents.
+//! Tests of the `amdgpu` driver that the conformance suite cannot express: its HSA calls, its
+//! packets, and machines with several agents.
 
 mod executables;
 mod failures;
@@ -19,7 +19,8 @@ pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
     let cases = [executables::CASES, failures::CASES, pools::CASES, replay::CASES, system::CASES];
     let mut trials = Vec::new();
     for (name, body) in cases.concat() {
-        // The device that is open meanwhile saves HSA from starting again for each of the trial's own.
+        // The open device keeps HSA initialised, so that HSA does not restart for each device that
+        // the test opens.
         trials.extend(devices.tests_on(&["amdgpu"], name, move |_open| body()));
     }
     trials.extend(groups::MACHINES.iter().map(|&(gpus, case)| on_machine("amdgpu", gpus, case)));

@@ -12,7 +12,7 @@ use trunnion_testkit::amd;
 
 use super::rig::*;
 use super::spy::{self, Hooked};
-use super::system::listing;
+use super::system::mock_isas;
 
 super::cases![
     barriers_and_system_fences_are_only_where_needed,
@@ -26,13 +26,15 @@ super::cases![
 
 type Packet = hsa_kernel_dispatch_packet_t;
 
-/// Copies each packet that is rung for, on a device that has had none.
+/// Captures each packet when its doorbell is rung. The device must not have submitted any packet
+/// yet.
 fn packets() -> Hooked<Vec<Packet>> {
-    let (queue, next) = (Cell::new(0), Cell::new(0));
+    let queue = Cell::new(0);
+    let next = Cell::new(0);
     spy::hook(Vec::new(), move |packets, call| {
         match (call.name, call.args) {
             ("hsa_queue_store_write_index_screlease", &[address, _]) => queue.set(address),
-            // SAFETY: the queue is live, and the GPU has not been told of these packets yet.
+            // SAFETY: the queue is live, and the GPU has not been notified of these packets yet.
             ("hsa_signal_store_screlease", &[_, last]) => unsafe {
                 let hsa_queue_t { base_address, size, .. } = *(queue.get() as *const hsa_queue_t);
                 let places = (next.replace(last + 1)..=last).map(|index| index % u64::from(size));
@@ -45,8 +47,9 @@ fn packets() -> Hooked<Vec<Packet>> {
     })
 }
 
-/// `|` for the barrier bit, the scope acquired, the type, the scope released, and `!` for a signal.
-fn sketch(packet: &Packet) -> String {
+/// Summarises a packet: `|` for the barrier bit, the acquire scope, the type, the release scope,
+/// and `!` for a signal.
+fn summarize(packet: &Packet) -> String {
     let field = |shift: u32, names: &[&'static str]| {
         names[usize::from(packet.header >> shift) % names.len()]
     };
@@ -59,8 +62,10 @@ fn sketch(packet: &Packet) -> String {
 fn barriers_and_system_fences_are_only_where_needed() {
     let packets = packets();
     let rig = Rig::open();
-    let (counts, rows) = (rig.words(&[1; 3]), [(); 3].map(|()| rig.row(0)));
-    // A digit steps that slot, `i` steps slot 0 indirectly, and `|` is a barrier.
+    let counts = rig.words(&[1; 3]);
+    let rows = [(); 3].map(|()| rig.row(0));
+    // A digit is a dispatch on that slot, `i` is an indirect dispatch on slot 0, and `|` is a
+    // barrier.
     for (program, expected) in [
         ("", "|WAITs!"),
         ("|0||", "|sRUNs!"),
@@ -80,31 +85,33 @@ fn barriers_and_system_fences_are_only_where_needed() {
         });
         packets.take();
         rig.submit(&commands, &rows[..]).unwrap().wait().unwrap();
-        assert_eq!(packets.take().iter().map(sketch).collect::<Vec<_>>().join(" "), expected);
+        assert_eq!(packets.take().iter().map(summarize).collect::<Vec<_>>().join(" "), expected);
     }
 }
 
 fn every_dispatch_on_gfx12_acquires_from_the_system() {
     let rig = {
-        let _isas = listing(&["gfx1209", amd::chip()]);
+        let _isas = mock_isas(&["gfx1209", amd::chip()]);
         Rig::open()
     };
-    let (packets, row) = (packets(), rig.allocate(MemoryKind::Device, 2 * ROW).unwrap());
+    let packets = packets();
+    let row = rig.allocate(MemoryKind::Device, 2 * ROW).unwrap();
     let commands = rig.commands(|recorder| {
         (0..2).for_each(|index| recorder.fill(row.span(index * ROW, ROW).unwrap(), &[0]).unwrap());
     });
     rig.submit(&commands, &[] as &[Buffer]).unwrap();
     assert_eq!(
-        packets.take().iter().map(sketch).collect::<Vec<_>>(),
+        packets.take().iter().map(summarize).collect::<Vec<_>>(),
         ["|sRUNa", "sRUNa", "|WAITs!"]
     );
 }
 
-/// The first block is static, and the second has one dispatch, of a slot.
+/// The first block is static, and the second has one dispatch that binds a slot.
 fn static_blocks_are_published_once() {
     let packets = packets();
     let rig = Rig::open();
-    let (fixed, rows) = (rig.row(0), [rig.row(1), rig.row(2)]);
+    let fixed = rig.row(0);
+    let rows = [rig.row(1), rig.row(2)];
     let addends: Vec<_> = (0..MAX_BLOCK_COMMANDS as u32 / 2).collect();
     let commands = rig.commands(|recorder| {
         for &addend in &addends {
@@ -123,26 +130,26 @@ fn static_blocks_are_published_once() {
     assert_row(&rows[0], 32);
     assert_row(&rows[1], 63);
 
-    // Those reads have used the memory in which templates are filled in, and left these alone.
+    // The reads above reused the kernarg ring, and must not have overwritten the static arguments.
     for (&addend, arguments) in addends.iter().zip(first) {
         // SAFETY: the command buffer keeps its arguments, which are a pointer and a word.
         assert_eq!(unsafe { arguments.cast::<u32>().add(2).read() }, addend);
     }
 }
 
-/// What a driver was given: each block's sidecar, and each table.
+/// What the HAL passed to the driver: each block's sidecar, each binding's entry, and each table.
 #[derive(Default)]
-struct Given {
+struct Captured {
     sidecars: Vec<Vec<Slot>>,
     entries: Vec<Option<u32>>,
     tables: Vec<Vec<Address>>,
 }
 
-/// Stands between the HAL and the driver.
-struct Tap<T: ?Sized>(Arc<Mutex<Given>>, Box<T>);
+/// Wraps a driver's object, and records what the HAL passes to it.
+struct Capturing<T: ?Sized>(Arc<Mutex<Captured>>, Box<T>);
 
-// SAFETY: every call is passed on unchanged.
-unsafe impl Backend for Tap<dyn Backend> {
+// SAFETY: every call is forwarded unchanged to a sound backend.
+unsafe impl Backend for Capturing<dyn Backend> {
     fn info(&self) -> &DeviceInfo {
         self.1.info()
     }
@@ -160,7 +167,7 @@ unsafe impl Backend for Tap<dyn Backend> {
         image: &Bytes,
         options: &LoadOptions,
     ) -> Result<Box<dyn BackendExecutable>> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller meets the requirements of `load`.
         unsafe { self.1.load(image, options) }
     }
 
@@ -171,8 +178,9 @@ unsafe impl Backend for Tap<dyn Backend> {
             _ => &[],
         });
         let entries = entries.map(|operand| operand.entry).collect();
-        *self.0.lock().unwrap() = Given { sidecars: sidecars.collect(), entries, tables: vec![] };
-        Ok(Box::new(Tap(self.0.clone(), self.1.prepare(program)?)))
+        *self.0.lock().unwrap() =
+            Captured { sidecars: sidecars.collect(), entries, tables: vec![] };
+        Ok(Box::new(Capturing(self.0.clone(), self.1.prepare(program)?)))
     }
 
     fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
@@ -180,28 +188,29 @@ unsafe impl Backend for Tap<dyn Backend> {
     }
 }
 
-impl BackendCommandBuffer for Tap<dyn BackendCommandBuffer> {
+impl BackendCommandBuffer for Capturing<dyn BackendCommandBuffer> {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
         self.0.lock().unwrap().tables.push(table.into());
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller meets the requirements of `issue`.
         unsafe { self.1.issue(table, ticket) }
     }
 
     unsafe fn issue_timed(&mut self, table: &[Address], ticket: Ticket) -> Result<Box<dyn Timer>> {
         self.0.lock().unwrap().tables.push(table.into());
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller meets the requirements of `issue_timed`.
         unsafe { self.1.issue_timed(table, ticket) }
     }
 }
 
-fn tapped() -> (Rig, impl Fn() -> Given) {
-    let given = Arc::<Mutex<Given>>::default();
-    let device = Device::new(Box::new(Tap(given.clone(), backends(&[0]).unwrap().remove(0))));
-    (Rig::new(device, amd::chip()).unwrap(), move || std::mem::take(&mut *given.lock().unwrap()))
+fn capturing_rig() -> (Rig, impl Fn() -> Captured) {
+    let captured = Arc::<Mutex<Captured>>::default();
+    let device =
+        Device::new(Box::new(Capturing(captured.clone(), backends(&[0]).unwrap().remove(0))));
+    (Rig::new(device, amd::chip()).unwrap(), move || std::mem::take(&mut *captured.lock().unwrap()))
 }
 
 fn slot_3_of_4_is_ordinal_0_in_plain_and_profiled_replay() {
-    let (rig, given) = tapped();
+    let (rig, captured) = capturing_rig();
     let rows = [0, 1, 2, 3].map(|word| rig.row(word));
     let mut recorder = rig.record().with_slot_capacity(4);
     rig.step(&mut recorder, slot(3), 5);
@@ -209,7 +218,7 @@ fn slot_3_of_4_is_ordinal_0_in_plain_and_profiled_replay() {
     rig.submit(&commands, &rows[..]).unwrap();
     assert_eq!(rig.profile(&commands, &rows[..]).unwrap()[0].kernel, "advance");
 
-    let Given { sidecars, entries, tables } = given();
+    let Captured { sidecars, entries, tables } = captured();
     assert_eq!((sidecars, entries), (vec![vec![Slot(3)]], vec![Some(0)]));
     assert!(matches!(&tables[..], [plain, profiled] if plain.len() == 1 && plain == profiled));
     for (row, word) in rows.iter().zip([0, 1, 2, stepped(3, &[5, 5])]) {
@@ -219,14 +228,14 @@ fn slot_3_of_4_is_ordinal_0_in_plain_and_profiled_replay() {
 
 fn one_block_may_have_more_than_4096_slots() {
     const SLOTS: u32 = 5 * 900;
-    let (rig, given) = tapped();
+    let (rig, captured) = capturing_rig();
     let commands = rig.commands(|recorder| {
         for first in (0..SLOTS).step_by(5) {
             let slots = [0, 1, 2, 3, 4].map(|index| slot(first + index));
             rig.dispatch(recorder, "five", [1; 3], &[first], &slots);
         }
     });
-    assert_eq!(given().sidecars.iter().map(Vec::len).collect::<Vec<_>>(), [SLOTS as usize]);
+    assert_eq!(captured().sidecars.iter().map(Vec::len).collect::<Vec<_>>(), [SLOTS as usize]);
 
     let wholes = [(); 2].map(|()| rig.allocate(MemoryKind::Device, SLOTS as usize * ROW).unwrap());
     let [forward, mut backward] = wholes.each_ref().map(|whole| -> Vec<Buffer> {
@@ -239,11 +248,14 @@ fn one_block_may_have_more_than_4096_slots() {
     assert!(wholes[1].to_vec().unwrap() == (0..SLOTS).rev().flat_map(row_of).collect::<Vec<_>>());
 }
 
-/// Most of its dispatches are indirect, so that some pair of packets lies across each seam.
+/// Most dispatches are indirect, so that pairs of packets straddle the block boundaries and the end
+/// of the ring.
 fn a_program_may_be_longer_than_the_ring() {
     let packets = packets();
     let rig = Rig::open();
-    let (once, never, rows) = (rig.words(&[1; 3]), rig.words(&[1, 0, 1]), [rig.row(0), rig.row(1)]);
+    let once = rig.words(&[1; 3]);
+    let never = rig.words(&[1, 0, 1]);
+    let rows = [rig.row(0), rig.row(1)];
     let commands = rig.commands(|recorder| {
         for addend in 0..3000 {
             match addend % 4 {
@@ -262,7 +274,7 @@ fn a_program_may_be_longer_than_the_ring() {
     (0..).zip(&rows).for_each(|(word, row)| assert_row(row, stepped(word, &addends)));
 }
 
-/// `echo` takes some 300 bytes of arguments, and at first there is room for 1 MiB of them.
+/// `echo` takes about 300 bytes of arguments, and the kernarg ring starts at 1 MiB.
 fn replays_in_flight_outgrow_and_wrap_the_kernarg_memory() {
     let rig = Rig::open();
     let calls = spy::listen();
@@ -281,7 +293,7 @@ fn replays_in_flight_outgrow_and_wrap_the_kernarg_memory() {
         }
     }
     let grants = calls.take().into_iter().filter(|(name, _)| name.ends_with("allow_access"));
-    assert_eq!(grants.count(), 2, "the memory is made, and then made larger");
+    assert_eq!(grants.count(), 2, "the kernarg ring is allocated, and then grows");
     for (output, len) in outputs {
         assert!(words_of(&output).into_iter().skip(1).step_by(ROW / 4).eq(0..len));
     }

@@ -1,4 +1,4 @@
-//! A device that is spied on, with the kernels of `kernels.cl`.
+//! A device whose HSA calls can be intercepted, with the kernels of `kernels.cl` loaded.
 
 use std::fs;
 use std::ops::Deref;
@@ -16,25 +16,27 @@ pub use crate::rig::{ROW, assert_error, assert_row, load, row_of, slot, stepped}
 const SOURCE: &str = include_str!("kernels.cl");
 const COMPILER: [&str; 2] = trunnion_testkit::amd::CLANG;
 
-/// A bare code object for a chip, which may come with modes.
+/// Compiles a bare code object for an architecture, which may include modes such as `:xnack+`.
 pub fn image_for(chip: &str) -> Bytes {
     let version = if chip.contains("generic") { "6" } else { "5" };
-    let folder = cached_dir("amd-kernels", &[SOURCE, COMPILER[0], chip], |folder| {
+    let directory = cached_dir("amd-kernels", &[SOURCE, COMPILER[0], chip], |directory| {
         let tools = conda(&COMPILER)?.join("bin");
-        fs::write(folder.join("kernels.cl"), SOURCE).unwrap();
+        fs::write(directory.join("kernels.cl"), SOURCE).unwrap();
         let mut compile = Command::new(tools.join("clang-22"));
         compile.args(["--target=amdgcn-amd-amdhsa", "-nogpulib", "-O2", "-c", "kernels.cl"]);
         compile.args([format!("-mcpu={chip}"), format!("-mcode-object-version={version}")]);
-        stdout_of(compile.current_dir(folder));
+        stdout_of(compile.current_dir(directory));
         let mut link = Command::new(tools.join("ld.lld"));
-        stdout_of(link.args(["-shared", "kernels.o", "-o", "kernels.hsaco"]).current_dir(folder));
+        stdout_of(
+            link.args(["-shared", "kernels.o", "-o", "kernels.hsaco"]).current_dir(directory),
+        );
         Ok(())
     });
-    fs::read(folder.unwrap().join("kernels.hsaco")).unwrap().into()
+    fs::read(directory.unwrap().join("kernels.hsaco")).unwrap().into()
 }
 
 pub fn backends(gpus: &[usize]) -> Result<Vec<Box<dyn Backend>>> {
-    // SAFETY: the hooks change only answers that describe the machine, or make calls fail.
+    // SAFETY: the hooks only change results that describe the machine, or make calls fail.
     unsafe { open_amdgpu(spy::api(), gpus) }
 }
 
@@ -64,7 +66,7 @@ impl Rig {
         Ok(Self { executable: load(&device, &image_for(chip))?, device })
     }
 
-    /// A row of device memory with `word` all over, which has arrived.
+    /// Returns a row of device memory that is filled with `word`, after the upload has completed.
     pub fn row(&self, word: u32) -> Buffer {
         let row = self.upload(&row_of(word)).unwrap();
         self.wait_idle().unwrap();
@@ -90,7 +92,8 @@ impl Rig {
         rows: &[Binding<'_>],
     ) {
         let kernel = self.executable.kernel(kernel).unwrap();
-        // SAFETY: each kernel keeps to its rows, and tests put barriers where they belong.
+        // SAFETY: each kernel accesses only its rows, and the tests record the barriers that they
+        // need.
         unsafe { recorder.dispatch(&kernel, grid, constants, rows) }.unwrap();
     }
 
@@ -107,7 +110,7 @@ impl Rig {
         unsafe { recorder.dispatch_indirect(&kernel, counts, constants, &[row]) }.unwrap();
     }
 
-    /// Records [`stepped`] for each word of a row.
+    /// Records a dispatch that applies [`stepped`] to each word of a row.
     pub fn step<'a>(&self, recorder: &mut Recorder, row: impl Into<Binding<'a>>, addend: u32) {
         self.dispatch(recorder, "advance", [1; 3], &[addend], &[row.into()]);
     }

@@ -1,4 +1,4 @@
-//! HSA's table, spied on.
+//! An HSA API table whose calls can be observed and replaced.
 
 use std::mem::transmute_copy;
 use std::sync::LazyLock;
@@ -10,28 +10,31 @@ pub use crate::spy::*;
 pub static REAL: LazyLock<Api> = LazyLock::new(|| Api::load().unwrap());
 
 impl Call<'_> {
-    /// Whether it is a `get_info` call with this attribute, which comes before the last argument.
+    /// Whether this is a call of the `get_info` function `name` for `attribute`, which is the
+    /// second-to-last argument.
     pub fn asks(&self, name: &str, attribute: u32) -> bool {
         self.name == name && self.args[self.args.len() - 2] == u64::from(attribute)
     }
 
-    /// Succeeds with `value`, which must have the type that the last argument points to.
+    /// Writes `value` through the last argument, whose pointee type it must have, and returns
+    /// success.
     pub fn answer<T>(&self, value: T) -> u64 {
-        // SAFETY: the hooks give the types of HSA's headers.
+        // SAFETY: the hooks pass values of the types that HSA's headers specify.
         unsafe { (self.last() as *mut T).write_unaligned(value) };
         HSA_STATUS_SUCCESS.into()
     }
 
-    /// The handle or pointer that a call which has succeeded wrote through its last argument.
+    /// Returns the handle or pointer that a successful call wrote through its last argument.
     pub fn made(&self) -> u64 {
-        // SAFETY: the hooks ask this only of calls that make something.
+        // SAFETY: the hooks call this only for functions that create an object.
         unsafe { (self.last() as *const u64).read() }
     }
 
-    /// Has an `iterate` call visit these handles.
+    /// Makes an `iterate` call visit these handles.
     pub fn visit(&self, handles: impl IntoIterator<Item = u64>) -> u64 {
         let &[.., callback, data] = self.args else { panic!("{} visits nothing", self.name) };
-        // SAFETY: a handle is one integer, and the callback is given its own data.
+        // SAFETY: a handle is passed as one integer, and the callback receives its own data
+        // pointer.
         unsafe {
             let callback: unsafe extern "C" fn(u64, u64) -> u32 = transmute_copy(&callback);
             handles.into_iter().for_each(|handle| _ = callback(handle, data));

@@ -1,4 +1,4 @@
-//! Machines and releases of ROCm that are not at hand, by changing HSA's answers.
+//! Emulates other machines and ROCm releases by changing the results of HSA's queries.
 
 use std::slice;
 
@@ -11,40 +11,43 @@ use super::rig::*;
 use super::spy::{self, Hooked};
 
 super::cases![
-    a_system_of_another_kind_is_refused,
-    a_topology_without_a_gpu_is_refused,
-    a_chip_without_a_library_is_not_supported,
-    a_later_chip_gets_its_familys_library,
+    an_unsupported_hsa_system_is_rejected,
+    a_topology_without_a_gpu_is_rejected,
+    an_architecture_without_built_in_kernels_is_not_supported,
+    a_newer_architecture_gets_its_familys_generic_kernels,
     generic_code_runs_only_where_hsa_lists_it,
     an_apu_is_an_integrated_gpu,
 ];
 
-fn answering<T: Copy + 'static>(name: &'static str, attribute: u32, value: T) -> Hooked<()> {
-    spy::hook((), move |(), call| match call.asks(name, attribute) {
-        true => call.answer(value),
-        false => call.pass_on(),
-    })
+fn mock_attribute<T: Copy + 'static>(name: &'static str, attribute: u32, value: T) -> Hooked<()> {
+    spy::hook(
+        (),
+        move |(), call| {
+            if call.asks(name, attribute) { call.answer(value) } else { call.pass_on() }
+        },
+    )
 }
 
-fn a_system_of_another_kind_is_refused() {
-    fn refused<T: Copy + 'static>(attribute: u32, value: T, phrase: &str) {
-        let _hook = answering("hsa_system_get_info", attribute, value);
+fn an_unsupported_hsa_system_is_rejected() {
+    fn assert_rejected<T: Copy + 'static>(attribute: u32, value: T, phrase: &str) {
+        let _hook = mock_attribute("hsa_system_get_info", attribute, value);
         assert_error(open(), ErrorKind::Unsupported, &[phrase]);
     }
-    refused(HSA_SYSTEM_INFO_VERSION_MAJOR, 2u16, "version 2");
-    refused(HSA_SYSTEM_INFO_ENDIANNESS, HSA_ENDIANNESS_BIG, "little-endian");
-    refused(HSA_SYSTEM_INFO_MACHINE_MODEL, HSA_MACHINE_MODEL_SMALL, "64 bits");
-    refused(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY, 0u64, "frequency");
+    assert_rejected(HSA_SYSTEM_INFO_VERSION_MAJOR, 2u16, "version 2");
+    assert_rejected(HSA_SYSTEM_INFO_ENDIANNESS, HSA_ENDIANNESS_BIG, "little-endian");
+    assert_rejected(HSA_SYSTEM_INFO_MACHINE_MODEL, HSA_MACHINE_MODEL_SMALL, "64 bits");
+    assert_rejected(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY, 0u64, "frequency");
 }
 
-fn a_topology_without_a_gpu_is_refused() {
+fn a_topology_without_a_gpu_is_rejected() {
     assert_error(backends(&[]).map(drop), ErrorKind::InvalidArgument, &["no GPU"]);
-    let _hook = answering("hsa_agent_get_info", HSA_AGENT_INFO_DEVICE, HSA_DEVICE_TYPE_CPU);
+    let _hook = mock_attribute("hsa_agent_get_info", HSA_AGENT_INFO_DEVICE, HSA_DEVICE_TYPE_CPU);
     assert_error(open(), ErrorKind::Unavailable, &["no GPU"]);
 }
 
-/// Gives each GPU these ISAs, and notes the format of each code object that goes to HSA.
-pub fn listing(isas: &[&str]) -> Hooked<Vec<String>> {
+/// Makes each GPU report these ISAs, and records the format of each code object that is passed to
+/// HSA.
+pub fn mock_isas(isas: &[&str]) -> Hooked<Vec<String>> {
     let names: Vec<_> = isas.iter().map(|isa| format!("amdgcn-amd-amdhsa--{isa}")).collect();
     spy::hook(Vec::new(), move |formats, call| match (call.name, call.args) {
         ("hsa_agent_iterate_isas", _) => call.visit(0..names.len() as u64),
@@ -53,12 +56,12 @@ pub fn listing(isas: &[&str]) -> Hooked<Vec<String>> {
             if attribute == u64::from(HSA_ISA_INFO_NAME_LENGTH) {
                 return call.answer(name.len() as u32);
             }
-            // SAFETY: the caller has room for the length that it was told.
+            // SAFETY: the caller allocated the length that this hook reported.
             unsafe { name.as_ptr().copy_to(target as *mut u8, name.len()) };
             HSA_STATUS_SUCCESS.into()
         }
         ("hsa_code_object_reader_create_from_memory", &[start, len, _]) => {
-            // SAFETY: these are the call's bytes.
+            // SAFETY: `start` and `len` are the call's own arguments, and describe a valid range.
             let image = unsafe { slice::from_raw_parts(start as *const u8, len as usize) };
             formats.extend(identify(image).map(|identity| identity.format));
             call.pass_on()
@@ -67,8 +70,8 @@ pub fn listing(isas: &[&str]) -> Hooked<Vec<String>> {
     })
 }
 
-fn a_chip_without_a_library_is_not_supported() {
-    let formats = listing(&["gfx803"]);
+fn an_architecture_without_built_in_kernels_is_not_supported() {
+    let formats = mock_isas(&["gfx803"]);
     assert_error(
         open(),
         ErrorKind::Unsupported,
@@ -77,22 +80,23 @@ fn a_chip_without_a_library_is_not_supported() {
     assert!(formats.take().is_empty());
 }
 
-fn a_later_chip_gets_its_familys_library() {
-    let formats = listing(&["gfx1209", "gfx12-generic"]);
-    // The real chip cannot load it.
+fn a_newer_architecture_gets_its_familys_generic_kernels() {
+    let formats = mock_isas(&["gfx1209", "gfx12-generic"]);
+    // The simulated GPU has another architecture, so the load fails.
     open().unwrap_err();
     assert_eq!(formats.take(), ["gfx12-generic"]);
 }
 
 fn generic_code_runs_only_where_hsa_lists_it() {
-    let (chip, family) = (amd::chip(), "gfx11-generic");
-    let formats = listing(&[chip]);
+    let chip = amd::chip();
+    let family = "gfx11-generic";
+    let formats = mock_isas(&[chip]);
     let device = open().unwrap();
     assert!(device.supports_format(chip) && !device.supports_format(family));
     assert_error(load(&device, &image_for(family)), ErrorKind::Unsupported, &[family, chip]);
     assert_eq!(formats.take(), [chip]);
 
-    let formats_with_family = listing(&[chip, family]);
+    let formats_with_family = mock_isas(&[chip, family]);
     let device = open().unwrap();
     assert!(device.supports_format(family) && !device.supports_format("gfx12-generic"));
     assert_eq!(formats_with_family.take(), [chip], "the exact library is preferred");
@@ -100,7 +104,8 @@ fn generic_code_runs_only_where_hsa_lists_it() {
 
 fn an_apu_is_an_integrated_gpu() {
     for (flags, class) in [(0u64, DeviceClass::DiscreteGpu), (2, DeviceClass::IntegratedGpu)] {
-        let _hook = answering("hsa_agent_get_info", HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES, flags);
+        let _hook =
+            mock_attribute("hsa_agent_get_info", HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES, flags);
         assert_eq!(open().unwrap().info().class, class);
     }
 }

@@ -1,6 +1,6 @@
-// Works out the grid to dispatch for an indirect one, as `spirv::folded_grid` does on the host.
-// A grid that is too large to fold is emptied and reported, since Vulkan leaves it undefined what such
-// a dispatch does.
+// Computes the physical grid of an indirect dispatch, as `spirv::folded_grid` does on the host. A
+// grid that is too large to fold is replaced with an empty one and reported, because the behaviour
+// of such a dispatch is undefined in Vulkan.
 #version 450
 
 layout(local_size_x = 1) in;

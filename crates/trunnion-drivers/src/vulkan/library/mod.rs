@@ -1,5 +1,5 @@
-//! The driver's own shaders. Each `.spv` is built from the `.comp` beside it, by
-//! `glslang --target-env vulkan1.1`, and a test sees that the two agree.
+//! The driver's built-in shaders. Each `.spv` is built from the `.comp` beside it with `glslang
+//! --target-env vulkan1.1`, and a test checks that they match.
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,7 +11,7 @@ use super::gpu::Gpu;
 use super::pipeline::Pipeline;
 
 #[derive(Clone, Copy)]
-pub(super) enum Helper {
+pub(super) enum Builtin {
     Transfer,
     Resolve,
     CheckGrid,
@@ -23,20 +23,21 @@ const CODE: [&[u8]; 3] = [
     include_bytes!("check_grid.spv"),
 ];
 
-/// Each is compiled when it is first needed.
+/// The pipelines of the built-in shaders, each compiled on first use.
 #[derive(Default)]
 pub(super) struct Library([OnceLock<Arc<Pipeline>>; 3]);
 
 impl Library {
-    pub(super) fn get(&self, gpu: &Arc<Gpu>, helper: Helper) -> Result<Arc<Pipeline>> {
-        let place = &self.0[helper as usize];
+    pub(super) fn get(&self, gpu: &Arc<Gpu>, builtin: Builtin) -> Result<Arc<Pipeline>> {
+        let place = &self.0[builtin as usize];
         if let Some(pipeline) = place.get() {
             return Ok(pipeline.clone());
         }
-        let code = Bytes::from_static(CODE[helper as usize]);
-        // SAFETY: the code is our own.
+        let code = Bytes::from_static(CODE[builtin as usize]);
+        // SAFETY: the code is built from this crate's own shaders.
         let kernel = unsafe { Executable::load(gpu, &code, &[], None) }?.kernels.pop();
-        let kernel = kernel.ok_or_else(|| error!(Failed, "a shader of ours has no kernel"))?;
+        let kernel =
+            kernel.ok_or_else(|| error!(Failed, "a built-in shader has no entry point"))?;
         Ok(place.get_or_init(|| kernel.pipeline).clone())
     }
 }

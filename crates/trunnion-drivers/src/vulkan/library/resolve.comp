@@ -1,5 +1,6 @@
-// Sets the addresses in a command buffer's arguments from the next of its dense tables, which the
-// host writes in turn. Each thread sets one, and counts the turns for itself.
+// Patches the addresses in a command buffer's arguments from the next dense table of the ring that
+// the host writes. Each thread patches one address, and tracks the ring's position in its own
+// `turn`.
 #version 450
 
 layout(local_size_x = 64) in;

@@ -1,4 +1,4 @@
-// Copies or fills bytes at any alignment. Each thread has 16 of them.
+// Copies or fills bytes at any alignment. Each thread handles 16 bytes.
 #version 450
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require

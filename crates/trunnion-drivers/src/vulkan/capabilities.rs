@@ -1,5 +1,5 @@
-//! Whether a shader fits a device, told before the driver sees it: a driver need not refuse what it
-//! cannot run.
+//! Checks shaders against a device's capabilities before the vendor's driver sees them, because a
+//! Vulkan driver is not required to reject code that it cannot run.
 
 use std::fmt::Display;
 
@@ -8,10 +8,11 @@ use trunnion_formats::spirv::{Capability, CooperativeMatrix, DescriptorKind, Ent
 use trunnion_hal::internal::{DescribeDevice, WorkgroupNeeds};
 use trunnion_hal::{DeviceInfo, Error, Result, error};
 
-use super::discover::Chip;
+use super::discover::Adapter;
 use super::features::{ADDRESSES, BYTE_ACCESS};
 
-/// The extensions of SPIR-V that need nothing, or that only bring capabilities, which are checked.
+/// The SPIR-V extensions that need no feature, or only add capabilities, which are checked
+/// separately.
 const EXTENSIONS: [&str; 11] = [
     "SPV_EXT_physical_storage_buffer",
     "SPV_EXT_shader_atomic_float_add",
@@ -26,7 +27,7 @@ const EXTENSIONS: [&str; 11] = [
     "SPV_KHR_vulkan_memory_model",
 ];
 
-/// The feature that a capability needs, or `None` for one that we do not enable.
+/// Returns the feature that a capability needs, or `None` if this driver enables no feature for it.
 fn feature_for(capability: Capability) -> Option<&'static str> {
     use Capability::*;
     Some(match capability {
@@ -65,13 +66,13 @@ fn feature_for(capability: Capability) -> Option<&'static str> {
     })
 }
 
-/// Whether what the module computes can depend on the size of a subgroup.
+/// Whether the module's results can depend on the subgroup size.
 pub(super) fn uses_subgroups(module: &Module) -> bool {
     let mut features = module.capabilities.iter().copied().filter_map(feature_for);
     features.any(|name| name.starts_with("subgroup") || name == "cooperativeMatrix")
 }
 
-/// The element types that a capability brings, as MLIR names them.
+/// Returns the element types that a capability enables, as MLIR names them.
 fn element_types_of(capability: Capability) -> Option<&'static str> {
     Some(match capability {
         Capability::Float16 => "f16",
@@ -83,58 +84,58 @@ fn element_types_of(capability: Capability) -> Option<&'static str> {
     })
 }
 
-fn lacks(chip: &Chip, what: impl Display) -> Error {
-    lacks_with_advice(chip, what, "compile it for that device")
+fn lacks(adapter: &Adapter, what: impl Display) -> Error {
+    lacks_with_advice(adapter, what, "compile it for that device")
 }
 
-fn lacks_with_advice(chip: &Chip, what: impl Display, advice: impl Display) -> Error {
-    let DeviceInfo { name, description, architecture, .. } = &chip.info;
+fn lacks_with_advice(adapter: &Adapter, what: impl Display, advice: impl Display) -> Error {
+    let DeviceInfo { name, description, architecture, .. } = &adapter.info;
     error!(
         Unsupported,
-        "it needs {what}, which {name} ({description}, {architecture}) lacks; {advice}"
+        "the code needs {what}, which {name} ({description}, {architecture}) lacks; {advice}"
     )
 }
 
-pub(super) fn check_module(chip: &Chip, module: &Module) -> Result<()> {
-    let newest = if chip.version >= vk::API_VERSION_1_3 { (1, 6) } else { (1, 5) };
+pub(super) fn check_module(adapter: &Adapter, module: &Module) -> Result<()> {
+    let newest = if adapter.version >= vk::API_VERSION_1_3 { (1, 6) } else { (1, 5) };
     if let version @ (major, minor) = module.version
         && version > newest
     {
-        return Err(lacks(chip, format_args!("SPIR-V {major}.{minor}")));
+        return Err(lacks(adapter, format_args!("SPIR-V {major}.{minor}")));
     }
     for &capability in &module.capabilities {
         match feature_for(capability) {
-            Some(feature) if !chip.features.has(feature) => {
+            Some(feature) if !adapter.features.has(feature) => {
                 let Some(types) = element_types_of(capability) else {
-                    return Err(lacks(chip, feature));
+                    return Err(lacks(adapter, feature));
                 };
                 let advice = format_args!("use another device, or a model without {types} values");
-                return Err(lacks_with_advice(chip, feature, advice));
+                return Err(lacks_with_advice(adapter, feature, advice));
             }
             None if !matches!(capability, Capability::Shader | Capability::Matrix) => {
-                return Err(lacks(chip, format_args!("the capability {capability:?}")));
+                return Err(lacks(adapter, format_args!("the capability {capability:?}")));
             }
             _ => {}
         }
     }
     let is_known = |name: &&String| match name.as_str() {
-        "SPV_KHR_non_semantic_info" => chip.features.has("VK_KHR_shader_non_semantic_info"),
+        "SPV_KHR_non_semantic_info" => adapter.features.has("VK_KHR_shader_non_semantic_info"),
         name => EXTENSIONS.contains(&name),
     };
     match module.extensions.iter().find(|name| !is_known(name)) {
-        Some(name) => Err(lacks(chip, name.escape_debug())),
+        Some(name) => Err(lacks(adapter, name.escape_debug())),
         None => Ok(()),
     }
 }
 
-pub(super) fn check_matrices(chip: &Chip, matrices: &[CooperativeMatrix]) -> Result<()> {
-    match matrices.iter().find(|matrix| !has_matrix(chip, matrix)) {
-        Some(matrix) => Err(lacks(chip, format_args!("a cooperative matrix of {matrix}"))),
+pub(super) fn check_matrices(adapter: &Adapter, matrices: &[CooperativeMatrix]) -> Result<()> {
+    match matrices.iter().find(|matrix| !has_matrix(adapter, matrix)) {
+        Some(matrix) => Err(lacks(adapter, format_args!("a cooperative matrix of {matrix}"))),
         None => Ok(()),
     }
 }
 
-fn has_matrix(chip: &Chip, matrix: &CooperativeMatrix) -> bool {
+fn has_matrix(adapter: &Adapter, matrix: &CooperativeMatrix) -> bool {
     let types: &[_] = match (matrix.is_float, matrix.bits) {
         (true, 16) => &[Component::FLOAT16],
         (true, 32) => &[Component::FLOAT32],
@@ -144,19 +145,20 @@ fn has_matrix(chip: &Chip, matrix: &CooperativeMatrix) -> bool {
         (false, 32) => &[Component::SINT32, Component::UINT32],
         _ => &[],
     };
-    let mut offered = chip.matrices.iter().filter_map(|product| product.get(matrix.role as usize));
+    let mut offered =
+        adapter.matrices.iter().filter_map(|product| product.get(matrix.role as usize));
     offered.any(|(element, shape)| types.contains(element) && *shape == matrix.shape)
 }
 
-pub(super) fn check_limit(chip: &Chip, what: &str, needed: u64, limit: u32) -> Result<()> {
-    chip.info.check_limit(what, needed, limit.into())
+pub(super) fn check_limit(adapter: &Adapter, what: &str, needed: u64, limit: u32) -> Result<()> {
+    adapter.info.check_limit(what, needed, limit.into())
 }
 
-/// What must divide the offset of a descriptor's range.
-pub(super) fn alignment_of(chip: &Chip, kind: DescriptorKind) -> u64 {
+/// Returns the required alignment of a descriptor's offset.
+pub(super) fn alignment_of(adapter: &Adapter, kind: DescriptorKind) -> u64 {
     match kind {
-        DescriptorKind::Storage => chip.limits.min_storage_buffer_offset_alignment,
-        DescriptorKind::Uniform => chip.limits.min_uniform_buffer_offset_alignment,
+        DescriptorKind::Storage => adapter.limits.min_storage_buffer_offset_alignment,
+        DescriptorKind::Uniform => adapter.limits.min_uniform_buffer_offset_alignment,
     }
 }
 
@@ -164,33 +166,38 @@ fn threads(entry: &EntryPoint) -> u64 {
     entry.workgroup_size.into_iter().flatten().map(u64::from).fold(1, u64::saturating_mul)
 }
 
-pub(super) fn check_workgroup(chip: &Chip, entry: &EntryPoint) -> Result<()> {
-    chip.info.check_workgroup(WorkgroupNeeds {
+pub(super) fn check_workgroup(adapter: &Adapter, entry: &EntryPoint) -> Result<()> {
+    adapter.info.check_workgroup(WorkgroupNeeds {
         size: entry.workgroup_size,
         shared_memory: entry.workgroup_memory,
         max_threads: None,
     })
 }
 
-/// The size that the pipeline must ask for to get subgroups of `size`, if it must ask at all.
-pub(super) fn choose_subgroups(chip: &Chip, entry: &EntryPoint, size: u32) -> Result<Option<u32>> {
-    let [least, most] = chip.subgroups.sizes;
-    match chip.subgroups.max_when_chosen {
+/// Returns the subgroup size that the pipeline must request to get subgroups of `size`, or `None`
+/// if the device supports only that size and accepts no request.
+pub(super) fn choose_subgroups(
+    adapter: &Adapter,
+    entry: &EntryPoint,
+    size: u32,
+) -> Result<Option<u32>> {
+    let [least, most] = adapter.subgroups.sizes;
+    match adapter.subgroups.max_when_chosen {
         Some(limit) if (least..=most).contains(&size) => {
             let count = threads(entry).div_ceil(size.into());
-            check_limit(chip, "subgroups in a workgroup", count, limit).map(|()| Some(size))
+            check_limit(adapter, "subgroups in a workgroup", count, limit).map(|()| Some(size))
         }
         _ if [least, most] == [size; 2] => Ok(None),
-        _ => Err(lacks(chip, format_args!("subgroups of {size} threads"))),
+        _ => Err(lacks(adapter, format_args!("subgroups of {size} threads"))),
     }
 }
 
-/// What compiled modules ask of a Vulkan device, under the compiler's names.
-pub(super) fn query(chip: &Chip, category: &str, key: &str) -> Option<i64> {
-    let has = |name: &str| i64::from(chip.features.has(name));
+/// Answers a compiled module's device query. The categories and keys are those of `iree-compile`.
+pub(super) fn query(adapter: &Adapter, category: &str, key: &str) -> Option<i64> {
+    let has = |name: &str| i64::from(adapter.features.has(name));
     let bits = |names: &[&str]| names.iter().rev().fold(0, |bits, name| bits << 1 | has(name));
     let along = |limits: [u32; 3], axis| Some(limits["xyz".find(axis)?].into());
-    let limits = &chip.limits;
+    let limits = &adapter.limits;
     Some(match (category, key) {
         ("hal.dispatch", "compute.bitwidths.fp") => bits(&["shaderFloat16", "shaderFloat64"]),
         ("hal.dispatch", "compute.bitwidths.int") => {
@@ -200,16 +207,16 @@ pub(super) fn query(chip: &Chip, category: &str, key: &str) -> Option<i64> {
         ("hal.dispatch", "subgroup.ops") => bits(&["subgroupShuffle", "subgroupArithmetic"]),
         ("hal.dispatch", "dotprod.ops") => has("shaderIntegerDotProduct"),
         ("hal.dispatch", "coopmatrix.ops") => {
-            chip.matrices.contains(&[(Component::FLOAT16, [16, 16]); 3]).into()
+            adapter.matrices.contains(&[(Component::FLOAT16, [16, 16]); 3]).into()
         }
         ("hal.dispatch", "address.mode") | ("vulkan.feature", "physical_storage_buffer64") => {
             has(ADDRESSES)
         }
         ("vulkan.feature", "cooperative_matrix_khr")
         | ("vulkan.cooperative_matrix", "supported") => has("cooperativeMatrix"),
-        ("vulkan.feature", name) => chip.features.get(&camel_case(name))?.into(),
-        ("vulkan.device", "api_version") => chip.version.into(),
-        ("vulkan.device", "subgroup_size") => chip.subgroups.default.into(),
+        ("vulkan.feature", name) => adapter.features.get(&camel_case(name))?.into(),
+        ("vulkan.device", "api_version") => adapter.version.into(),
+        ("vulkan.device", "subgroup_size") => adapter.subgroups.default.into(),
         ("vulkan.device", "max_compute_workgroup_invocations") => {
             limits.max_compute_work_group_invocations.into()
         }
@@ -218,7 +225,7 @@ pub(super) fn query(chip: &Chip, category: &str, key: &str) -> Option<i64> {
                 along(limits.max_compute_work_group_size, axis)?
             }
             ("max_compute_workgroup_count", axis @ ("x" | "y" | "z")) => {
-                along(chip.info.max_grid, axis)?
+                along(adapter.info.max_grid, axis)?
             }
             _ => return None,
         },

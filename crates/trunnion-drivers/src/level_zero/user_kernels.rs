@@ -1,4 +1,4 @@
-//! Loads users' own kernels: Kernel SPIR-V, and native binaries.
+//! Loads user kernels, from Kernel SPIR-V or from native binaries.
 
 use std::ffi::CString;
 use std::ptr::null_mut;
@@ -11,35 +11,39 @@ use trunnion_hal::{ErrorKind, KernelInfo, Result, ensure, error};
 
 use super::calls::call;
 use super::context::Member;
-use super::executable::{Executable, cannot_run, check_fits};
+use super::executable::{Executable, cannot_run, check_supported};
 use super::gpu::Gpu;
 use super::kernel::Kernel;
 use super::module::{self, Module};
 
 /// # Safety
 ///
-/// The caller vouches for the code.
+/// The image must be valid SPIR-V, whose kernels are sound.
 pub(super) unsafe fn load_spirv(
     member: &Member,
     image: &[u8],
     constants: &[u32],
 ) -> Result<Executable> {
-    let (words, about) = read_spirv(&member.gpu, image, constants)?;
-    // SAFETY: the caller vouches for the code.
-    describe(member, unsafe { module::compile(member, &words, !about.globals.is_empty()) }?, &about)
+    let (words, spirv_info) = read_spirv(&member.gpu, image, constants)?;
+    // SAFETY: the caller guarantees that the SPIR-V is valid, and specialization preserves that.
+    describe(
+        member,
+        unsafe { module::compile(member, &words, !spirv_info.globals.is_empty()) }?,
+        &spirv_info,
+    )
 }
 
 /// # Safety
 ///
-/// The caller vouches for the code.
+/// The image must be a valid native binary, whose kernels are sound.
 pub(super) unsafe fn load_native(
     member: &Member,
     image: &[u8],
     constants: &[u32],
 ) -> Result<Executable> {
-    let about = read_native(image, constants)?;
-    // SAFETY: the caller vouches for the code.
-    describe(member, unsafe { module::load(member, image) }?, &about)
+    let spirv_info = read_native(image, constants)?;
+    // SAFETY: the caller guarantees that the binary is valid.
+    describe(member, unsafe { module::load(member, image) }?, &spirv_info)
 }
 
 /// Specializes Kernel SPIR-V and checks it against the GPU. Returns its words and its description.
@@ -49,15 +53,15 @@ pub(super) fn read_spirv(
     constants: &[u32],
 ) -> Result<(Vec<u32>, spirv::Module)> {
     let words = trunnion_rewrite::spirv::specialize(&spirv::words(image)?, constants)?;
-    let about = spirv::Module::inspect(&words)?;
+    let spirv_info = spirv::Module::inspect(&words)?;
     ensure!(
-        about.capabilities.contains(&Capability::Kernel),
+        spirv_info.capabilities.contains(&Capability::Kernel),
         Unsupported,
-        "{}: its SPIR-V has shaders, as for Vulkan, and Level Zero takes kernels, as for OpenCL",
+        "{}: the SPIR-V has shaders, as for Vulkan, but Level Zero takes kernels, as for OpenCL",
         cannot_run(gpu)
     );
-    check_fits(gpu, &about)?;
-    Ok((words, about))
+    check_supported(gpu, &spirv_info)?;
+    Ok((words, spirv_info))
 }
 
 /// Describes the kernels of a native binary.
@@ -67,27 +71,28 @@ pub(super) fn read_native(image: &[u8], constants: &[u32]) -> Result<spirv::Modu
         InvalidArgument,
         "a native binary takes no constants; load its SPIR-V to specialise it"
     );
-    // Level Zero tells nothing of a kernel's parameters but their number, and checks no argument.
+    // Level Zero reports only the number of a kernel's parameters, and checks no argument, so the
+    // types must come from the embedded SPIR-V.
     let source = intel::embedded_spirv(image)?.ok_or_else(|| {
         error!(
             Unsupported,
-            "the native binary lacks the SPIR-V that tells its kernels' parameters; make it \
+            "the native binary lacks the SPIR-V that describes its kernels' parameters; build it \
              with ocloc, and without -exclude_ir"
         )
     })?;
     Ok(spirv::Module::inspect(&spirv::words(source)?)?)
 }
 
-fn describe(member: &Member, module: Module, about: &spirv::Module) -> Result<Executable> {
+fn describe(member: &Member, module: Module, spirv_info: &spirv::Module) -> Result<Executable> {
     let mut executable = Executable { modules: vec![module], ..Executable::default() };
     let module = &executable.modules[0];
-    for entry in &about.entry_points {
+    for entry in &spirv_info.entry_points {
         let (kernel, interface) = kernel(member, module, entry)
             .map_err(|error| error.context(format_args!("kernel {:?}", entry.name)))?;
         executable.kernels.push(kernel);
         executable.infos.push(KernelInfo::with_interface(entry.name.clone(), interface));
     }
-    for name in &about.globals {
+    for name in &spirv_info.globals {
         executable.globals.extend(global(module, name)?);
     }
     Ok(executable)
@@ -95,9 +100,10 @@ fn describe(member: &Member, module: Module, about: &spirv::Module) -> Result<Ex
 
 fn kernel(member: &Member, module: &Module, entry: &EntryPoint) -> Result<(Kernel, Interface)> {
     let spirv::Interface::Kernel { parameters: declared } = &entry.interface else {
-        return Err(error!(Unsupported, "it is a shader"));
+        return Err(error!(Unsupported, "the entry point is a shader, not a kernel"));
     };
-    let (gpu, mut parameters) = (&member.gpu, Vec::new());
+    let gpu = &member.gpu;
+    let mut parameters = Vec::new();
     let mut kernel = Kernel::new(member, module, &entry.name, declared.len())?;
     for (index, &parameter) in declared.iter().enumerate() {
         let (kind, len) = match parameter {
@@ -107,8 +113,8 @@ fn kernel(member: &Member, module: &Module, entry: &EntryPoint) -> Result<(Kerne
                 ensure!(
                     kernel.shared_parameter.replace(index as u32).is_none(),
                     Unsupported,
-                    "it has several parameters in local memory, and a launch gives one range of \
-                     that; take one, and divide it"
+                    "the kernel has several parameters in local memory, but a launch provides \
+                     only one range; use one parameter, and divide it in the kernel"
                 );
                 continue;
             }
@@ -128,16 +134,18 @@ fn kernel(member: &Member, module: &Module, entry: &EntryPoint) -> Result<(Kerne
         workgroup_size: kernel.workgroup_size,
         max_threads: Some(kernel.max_threads),
         max_shared_memory: kernel.shared_parameter.map_or(0, |_| room),
-        supports_cooperative_launch: gpu.engines.supports_cooperative_launch,
+        supports_cooperative_launch: gpu.queue_group.supports_cooperative_launch,
     };
     Ok((kernel, interface))
 }
 
-/// `None` if the compiler kept no symbol for it.
+/// Looks up a global variable. Returns `None` if the compiler kept no symbol for it.
 fn global(module: &Module, name: &str) -> Result<Option<Global>> {
     let Ok(symbol) = CString::new(name) else { return Ok(None) };
-    let (api, mut len, mut start) = (module.handle.api(), 0, null_mut());
-    // SAFETY: the module is alive, and the call writes only what it is given.
+    let api = module.handle.api();
+    let mut len = 0;
+    let mut start = null_mut();
+    // SAFETY: the module is alive, and the call writes only its output arguments.
     let found = unsafe {
         call!(
             api,
