@@ -1,7 +1,8 @@
-//! Appends to files in place, while other runs may be appending to the same ones.
+//! Appends to files in place, while other runs may be appending to the same files.
 //!
-//! A run holds the lock of every file until it has written to all of them. So its records are
-//! adjacent, the files list the runs in the same order, and a failed run can cut its records off.
+//! A run holds the lock of every file until it has written to all of them. As a result, a run's
+//! records are adjacent, all files list the runs in the same order, and a failed run can remove its
+//! records by truncating the files.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -10,21 +11,22 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use trunnion::Bytes;
 
-use crate::overwrite::identity;
+use crate::overwrite::file_id;
 use crate::staging::{cannot_write, write_parts};
 
-/// Locked files that have been appended to. Dropping it undoes the appends.
+/// Locked files that have been appended to. Dropping this value undoes the appends.
 pub struct Appends<'a>(Vec<Target<'a>>);
 
 struct Target<'a> {
     path: &'a Path,
     parts: Vec<Bytes>,
     file: File,
-    identity: (u64, u64),
+    file_id: (u64, u64),
     /// Whether this run created the file.
     is_new: bool,
-    /// The file's length before this run's bytes, and how many of those are written.
+    /// The file's length before this run appended to it.
     start: u64,
+    /// How many bytes this run has appended so far.
     written: u64,
 }
 
@@ -32,7 +34,8 @@ impl<'a> Appends<'a> {
     pub fn write(additions: &[(&'a Path, &[Bytes])]) -> Result<Self> {
         let mut appends = loop {
             let appends = Self::lock(additions)?;
-            // While this run waited, another may have replaced a file, or removed an empty one.
+            // While this run waited for a lock, another run may have replaced one of the files, or
+            // removed an empty one. The lock is then on a stale file, so open the paths again.
             if appends.0.iter().all(Target::is_at_its_path) {
                 break appends;
             }
@@ -47,17 +50,17 @@ impl<'a> Appends<'a> {
         let mut targets: Vec<Target> = Vec::new();
         for &(path, parts) in additions {
             let target = Target::open(path, parts).with_context(|| cannot_write(path))?;
-            // A second lock on a file, through a hard link, would wait for the first for ever.
-            match targets.iter_mut().find(|earlier| earlier.identity == target.identity) {
+            // Two paths may be hard links to one file, and locking that file twice would deadlock.
+            match targets.iter_mut().find(|earlier| earlier.file_id == target.file_id) {
                 Some(earlier) => earlier.parts.extend_from_slice(parts),
                 None => targets.push(target),
             }
         }
-        // Every run locks in the same order, so none can deadlock with another.
-        targets.sort_by_key(|target| target.identity);
+        // Every run locks files in the same order, which prevents deadlocks between runs.
+        targets.sort_by_key(|target| target.file_id);
         for Target { file, path, .. } in &targets {
             match file.lock() {
-                // Some network file systems have no locks. The file is in append mode all the same.
+                // Some network file systems have no locks. Append mode still applies there.
                 Err(error) if is_unsupported(&error) => {}
                 locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
             }
@@ -65,9 +68,11 @@ impl<'a> Appends<'a> {
         Ok(Self(targets))
     }
 
-    pub fn keep(mut self) {
+    /// Makes the appends permanent, and releases the locks.
+    pub fn commit(mut self) {
         for target in &mut self.0 {
-            (target.is_new, target.written) = (false, 0);
+            target.is_new = false;
+            target.written = 0;
         }
     }
 }
@@ -80,12 +85,12 @@ impl<'a> Target<'a> {
     fn open(path: &'a Path, parts: &[Bytes]) -> io::Result<Self> {
         let is_new = !path.exists();
         let file = File::options().append(true).create(true).open(path)?;
-        let identity = identity(&file.metadata()?);
-        Ok(Self { path, parts: parts.into(), file, identity, is_new, start: 0, written: 0 })
+        let file_id = file_id(&file.metadata()?);
+        Ok(Self { path, parts: parts.into(), file, file_id, is_new, start: 0, written: 0 })
     }
 
     fn is_at_its_path(&self) -> bool {
-        fs::metadata(self.path).is_ok_and(|file| identity(&file) == self.identity)
+        fs::metadata(self.path).is_ok_and(|file| file_id(&file) == self.file_id)
     }
 
     fn has_len(&self, len: u64) -> bool {
@@ -101,9 +106,11 @@ impl<'a> Target<'a> {
 }
 
 impl Drop for Target<'_> {
-    /// Failures are ignored, because the error that led here is the one to report.
+    /// Undoes the append. Failures are ignored, so that the error which caused the rollback is the
+    /// one that is reported.
     fn drop(&mut self) {
-        // Any other length means that a writer with no lock has appended too, whose bytes must stay.
+        // A different length means that a process without the lock has also appended, and
+        // truncating would destroy its bytes.
         if self.written > 0 && self.has_len(self.start + self.written) {
             let _ = self.file.set_len(self.start);
         }

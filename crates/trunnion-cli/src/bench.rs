@@ -1,4 +1,4 @@
-//! `trunnion bench`: the wall time of one whole call, waited for.
+//! `trunnion bench`: measures the wall time of complete, synchronous calls.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -9,14 +9,14 @@ use serde_json::json;
 use trunnion::{Profile, Trace};
 
 use crate::call::{Call, SavedInputs};
-use crate::console::{counted, tell};
+use crate::console::{eprint_line, pluralize};
 use crate::expected::MISMATCH;
 use crate::flags::BenchFlags;
 use crate::profile::{self, Breakdown, TraceFile};
 
-/// The part of the time to measure for that is first spent warming up.
+/// Warm-up lasts for `--time` divided by this number.
 const WARM_UP_DIVISOR: u32 = 10;
-/// The part of it that is then added for traced calls.
+/// Traced calls follow the measured calls, and last for `--time` divided by this number.
 const TRACE_DIVISOR: u32 = 4;
 const MAX_TRACED_CALLS: u32 = 100;
 
@@ -24,8 +24,8 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     let trace_file = flags.call.trace.as_deref().map(TraceFile::create).transpose()?;
     let call = Call::prepare(&flags.call, None)?;
     let saved = call.save_written_inputs()?;
-    // The first call is the one that `run` makes, even in a model that keeps state.
-    let results = call.make()?;
+    // Check the first call: in a stateful model, only that call has the same results as `run`.
+    let results = call.invoke()?;
     call.outputs.send(&results, &mut io::BufWriter::new(io::stderr()))?;
     if let Some(expected) = &call.expected {
         let failures = expected.failures(&results)?;
@@ -37,15 +37,15 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     let times = measure(&call, &saved, flags.time)?;
     saved.restore()?;
     if let Some(expected) = &call.expected
-        && !expected.failures(&call.make()?)?.is_empty()
+        && !expected.failures(&call.invoke()?)?.is_empty()
     {
-        tell(
-            "warning: the first call matched --expected_output, but the last did not; that is right \
-             only if the function keeps state",
+        eprint_line(
+            "warning: the first call matched --expected_output, but the last did not; this is \
+             correct only if the function keeps state",
         );
     }
 
-    // Only now, so that the figures are those of plain calls.
+    // Tracing slows calls down, so it starts only after the measurement.
     let is_traced = flags.profile || trace_file.is_some();
     let traced = is_traced.then(|| trace(&call, &saved, flags.time / TRACE_DIVISOR)).transpose()?;
     if let Some((file, profile)) = trace_file.zip(traced.as_ref()) {
@@ -54,7 +54,8 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     let breakdown =
         traced.filter(|_| flags.profile).map(|profile| Breakdown::new(&profile, times.median()));
 
-    let (function, device) = (call.function.signature().name(), call.model.device().info());
+    let function = call.function.signature().name();
+    let device = call.model.device().info();
     if flags.json {
         let mut report =
             json!({ "function": function, "device": device.name, "calls": times.calls() });
@@ -66,7 +67,8 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
         }
         return Ok(writeln!(out, "{report}")?);
     }
-    let (function, calls) = (function.escape_debug(), counted(times.calls(), "call"));
+    let function = function.escape_debug();
+    let calls = pluralize(times.calls(), "call");
     writeln!(out, "{function} on {} ({}), {calls}", device.name, device.description)?;
     for (name, microseconds) in times.summary() {
         writeln!(out, "  {name:<6} {microseconds:>12.2} us")?;
@@ -74,13 +76,14 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     Ok(breakdown.map_or(Ok(()), |breakdown| breakdown.print(out))?)
 }
 
-/// Calls at least once.
+/// Traces calls for `duration`: at least one, and at most [`MAX_TRACED_CALLS`].
 fn trace(call: &Call, saved: &SavedInputs, duration: Duration) -> Result<Profile> {
-    let (trace, began) = (Trace::new(), Instant::now());
+    let trace = Trace::new();
+    let began = Instant::now();
     call.model.devices().iter().try_for_each(|device| trace.watch(device))?;
     for _ in 0..MAX_TRACED_CALLS {
         saved.restore()?;
-        call.make()?;
+        call.invoke()?;
         if began.elapsed() >= duration {
             break;
         }
@@ -88,14 +91,14 @@ fn trace(call: &Call, saved: &SavedInputs, duration: Duration) -> Result<Profile
     Ok(profile::finish(trace))
 }
 
-/// Calls at least once. A call's time includes the release of its results.
+/// Times calls for `duration`, and at least one. A call's time includes releasing its results.
 fn measure(call: &Call, saved: &SavedInputs, duration: Duration) -> Result<Times> {
     let mut times = Times::new()?;
     let began = Instant::now();
     loop {
         saved.restore()?;
         let start = Instant::now();
-        drop(call.make()?);
+        drop(call.invoke()?);
         let end = Instant::now();
         times.record(end - start);
         if end - began >= duration {
@@ -104,7 +107,8 @@ fn measure(call: &Call, saved: &SavedInputs, duration: Duration) -> Result<Times
     }
 }
 
-/// Takes the same memory for any number of calls. Percentiles are within 0.1%, and the rest exact.
+/// Statistics of call times, in memory that does not grow with the number of calls. Percentiles are
+/// accurate to 0.1%. The mean, minimum and maximum are exact.
 struct Times {
     nanoseconds: Histogram<u64>,
     total: Duration,
@@ -121,7 +125,8 @@ impl Times {
     fn record(&mut self, time: Duration) {
         self.nanoseconds.saturating_record(time.as_nanos().try_into().unwrap_or(u64::MAX));
         self.total += time;
-        (self.min, self.max) = (self.min.min(time), self.max.max(time));
+        self.min = self.min.min(time);
+        self.max = self.max.max(time);
     }
 
     fn calls(&self) -> usize {
@@ -136,10 +141,11 @@ impl Times {
         self.quantile(0.5)
     }
 
-    /// Figures in microseconds, by name.
+    /// Returns the name of each statistic and its value in microseconds.
     fn summary(&self) -> [(&'static str, f64); 5] {
         let mean = self.total.div_f64(self.calls() as f64);
-        let (median, p99) = (self.median(), self.quantile(0.99));
+        let median = self.median();
+        let p99 = self.quantile(0.99);
         [("median", median), ("mean", mean), ("p99", p99), ("min", self.min), ("max", self.max)]
             .map(|(name, time)| (name, time.as_nanos() as f64 / 1e3))
     }

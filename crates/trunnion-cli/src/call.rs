@@ -1,29 +1,30 @@
-//! Makes a call ready from the flags that `run` and `bench` share.
+//! Prepares a function call from the flags that `run` and `bench` share.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use trunnion::{Device, Function, Model, ModelBuilder, Module, Signature, Tensor, Trace, Value};
 
-use crate::console::{counted, tell};
+use crate::console::{eprint_line, pluralize};
 use crate::expected::Expected;
 use crate::flags::CallFlags;
-use crate::load::{self, Parts};
+use crate::load::{self, ModelSources};
 use crate::outputs::Outputs;
 use crate::progress::Progress;
-use crate::statistics::StatisticsAtEnd;
+use crate::statistics::StatisticsReporter;
 use crate::values::Reader;
 
-/// A loaded function, its inputs on its device, and what is to become of its results.
+/// A loaded function, its inputs on the device, and the destinations and expected values of its
+/// results.
 pub struct Call {
     pub function: Function,
     pub model: Model,
     pub outputs: Outputs,
     pub expected: Option<Expected>,
     pub inputs: Vec<Value>,
-    _statistics: StatisticsAtEnd,
+    _statistics: StatisticsReporter,
 }
 
 impl Call {
-    /// Checks all that it can before it loads the model, which may take long.
+    /// Loading a model can be slow, so the function name, inputs and outputs are validated first.
     pub fn prepare(flags: &CallFlags, trace: Option<&Trace>) -> Result<Self> {
         let progress = Progress::start();
         let (module, libraries) = load::modules(&flags.modules)?;
@@ -33,26 +34,27 @@ impl Call {
         let inputs = readers[0].read(&flags.input, signature.inputs(), "input")?;
         ensure!(
             inputs.len() == signature.inputs().len(),
-            "{signature} takes {}, but was given {}; give one --input for each",
-            counted(signature.inputs().len(), "input"),
+            "{signature} takes {}, but was given {}; pass one --input for each input",
+            pluralize(signature.inputs().len(), "input"),
             inputs.len()
         );
         let values =
             readers[1].read(&flags.expected_output, signature.outputs(), "expected output")?;
         let expected = (!flags.expected_output.is_empty())
-            .then(|| Expected { values, tolerance: (&flags.tolerance).into() });
+            .then(|| Expected { values, tolerance: flags.tolerance });
         let outputs = Outputs::parse(&flags.output, signature, flags.output_max_element_count)?;
 
-        let mut parts = Parts::open(module.clone(), libraries, &flags.model)?;
-        let builder = parts.builder().on_progress(progress.reporter());
-        let model = parts.build(trace.into_iter().fold(builder, ModelBuilder::trace))?;
-        // SAFETY: the module was opened above for this model alone, which has had no call.
+        let mut sources = ModelSources::open(module.clone(), libraries, &flags.model)?;
+        let builder = sources.builder().on_progress(progress.reporter());
+        let model = sources.build(trace.into_iter().fold(builder, ModelBuilder::trace))?;
+        // SAFETY: the module was opened above for this model alone, and no function of the model
+        // has been called yet.
         unsafe { model.free_uploaded_weights() };
         drop(progress);
-        parts.keep_device_of(&model);
+        sources.pin_device(&model);
 
         for warning in readers.iter().flat_map(Reader::warnings) {
-            tell(format_args!("warning: {warning}"));
+            eprint_line(format_args!("warning: {warning}"));
         }
         let inputs = inputs.iter().zip(signature.inputs()).enumerate();
         let inputs = inputs.map(|(index, (input, declared))| {
@@ -60,11 +62,12 @@ impl Call {
         });
         let inputs = inputs.collect::<Result<_>>()?;
         let function = model.function(signature.name())?;
-        let _statistics = StatisticsAtEnd::of(&model, flags)?;
+        let _statistics = StatisticsReporter::new(&model, flags)?;
         Ok(Self { function, model, outputs, expected, inputs, _statistics })
     }
 
-    /// Lets the one call that will be made use the inputs' memory, so that none is copied.
+    /// Lets the function reuse the inputs' memory, which avoids copying them. Only one call can
+    /// follow.
     pub fn donate_inputs(&mut self) {
         for input in &mut self.inputs {
             if let Value::Tensor(tensor) = input {
@@ -73,7 +76,7 @@ impl Call {
         }
     }
 
-    /// Saves the values of the input tensors that the function declares that it writes.
+    /// Saves a copy of each input tensor that the function's signature marks as written.
     pub fn save_written_inputs(&self) -> trunnion::Result<SavedInputs> {
         let mut saved = Vec::new();
         for (index, input) in self.inputs.iter().enumerate() {
@@ -86,21 +89,21 @@ impl Call {
         Ok(SavedInputs { saved, device: self.model.device().clone() })
     }
 
-    /// Calls the function, and waits for its work.
-    pub fn make(&self) -> trunnion::Result<Vec<Value>> {
+    /// Calls the function, and waits for its work on the device to finish.
+    pub fn invoke(&self) -> trunnion::Result<Vec<Value>> {
         self.function.call_values(&self.inputs)
     }
 }
 
-/// The first values of the inputs that each call changes.
+/// The original values of the inputs that a call overwrites.
 pub struct SavedInputs {
-    /// Each copy, with its input.
+    /// Pairs of a saved copy and the input that it was copied from.
     saved: Vec<(Tensor, Tensor)>,
     device: Device,
 }
 
 impl SavedInputs {
-    /// Gives the inputs their first values again, and waits for that.
+    /// Copies the original values back into the inputs, and waits for the copies to finish.
     pub fn restore(&self) -> trunnion::Result<()> {
         self.saved.iter().try_for_each(|(copy, input)| {
             copy.buffer().copy_to(input.buffer()).and_then(|()| self.device.wait_idle())

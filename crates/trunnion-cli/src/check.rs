@@ -1,42 +1,46 @@
-//! `trunnion check`: runs each function of a compiled test, and counts the checks that it makes.
+//! `trunnion check`: runs each function of a compiled test module, and counts the executed checks.
 
 use std::io::Write;
 
 use anyhow::{Result, ensure};
 use trunnion::{Device, Signature};
 
-use crate::console::{counted, escaped};
+use crate::console::{escaped, pluralize};
 use crate::flags::CheckFlags;
-use crate::load::{self, Parts};
+use crate::load::{self, ModelSources};
 
 pub fn check(flags: &CheckFlags, out: &mut dyn Write) -> Result<()> {
     let (module, libraries) = load::modules(&flags.modules)?;
     let tests: Vec<_> = match &flags.function {
         Some(name) => vec![module.function(name)?],
-        // A `$` marks what the compiler added, such as a function's fenced twin.
+        // A `$` marks a function that the compiler generated, such as the `$async` variant.
         None => module.functions().iter().filter(|test| !test.name().contains('$')).collect(),
     };
     for test in &tests {
         ensure!(
             test.inputs().is_empty(),
-            "{test} is no test, as it takes inputs; pick a test with --function=NAME, or call this \
-             with `trunnion run`"
+            "{test} is not a test, because it takes inputs; select a test with --function=NAME, or \
+             call this function with `trunnion run`"
         );
     }
-    let mut parts = Parts::open(module.clone(), libraries, &flags.model)?;
+    let mut sources = ModelSources::open(module.clone(), libraries, &flags.model)?;
 
-    let (mut failures, mut checks, mut last_device) = (0, 0, None);
+    let mut failures = 0;
+    let mut checks = 0;
+    let mut last_device = None;
     for name in tests.iter().copied().map(Signature::name) {
-        // No test sees the state that another leaves, nor gets its results as unset memory.
+        // Each test gets a new model, so that it sees no state from earlier tests. Trimming the
+        // memory pool keeps an earlier result from reappearing in uninitialized memory.
         last_device.iter().try_for_each(|device: &Device| device.trim())?;
-        let model = parts.build(parts.builder())?;
-        parts.keep_device_of(&model);
+        let model = sources.build(sources.builder())?;
+        sources.pin_device(&model);
         last_device = Some(model.device().clone());
         let outcome = model.function(name)?.call_values(&[]);
-        let (name, made) = (name.escape_debug(), model.checks_made() as usize);
+        let name = name.escape_debug();
+        let made = model.checks_made() as usize;
         checks += made;
         match outcome {
-            Ok(_) => writeln!(out, "ok      {name} ({})", counted(made, "check"))?,
+            Ok(_) => writeln!(out, "ok      {name} ({})", pluralize(made, "check"))?,
             Err(error) => {
                 failures += 1;
                 writeln!(out, "FAILED  {name}: {}", escaped(error))?;
@@ -45,11 +49,8 @@ pub fn check(flags: &CheckFlags, out: &mut dyn Write) -> Result<()> {
         out.flush()?;
     }
     let passes = tests.len() - failures;
-    writeln!(out, "{passes} passed, {failures} failed; {} ran", counted(checks, "check"))?;
-    ensure!(failures == 0, "{failures} of {} failed", counted(tests.len(), "test"));
-    ensure!(
-        checks > 0,
-        "no check ran; a test makes its checks with operations like check.expect_eq"
-    );
+    writeln!(out, "{passes} passed, {failures} failed; {} ran", pluralize(checks, "check"))?;
+    ensure!(failures == 0, "{failures} of {} failed", pluralize(tests.len(), "test"));
+    ensure!(checks > 0, "no check ran; a test must use operations such as check.expect_eq");
     Ok(())
 }

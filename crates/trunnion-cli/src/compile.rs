@@ -7,25 +7,25 @@ use anyhow::{Context, Result};
 use clap::Args;
 use trunnion::{Compiler, Device};
 
-use crate::console::tell;
+use crate::console::eprint_line;
 use crate::flags::LogFlags;
 use crate::interrupt::defer_termination;
 use crate::overwrite;
-use crate::staging::Staging;
+use crate::staging::{Staging, cannot_write};
 
 #[derive(Args)]
 pub struct CompileFlags {
-    /// A .onnx file, or one that iree-compile reads
+    /// An .onnx file, or any file that iree-compile accepts
     source: PathBuf,
-    /// Where to save the module, or - for stdout [default: the source, ending in .vmfb]
+    /// Where to save the module, or - for stdout [default: the source's path, ending in .vmfb]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// As `trunnion devices` names it, or cpu [default: the best that is present]
+    /// A device name from `trunnion devices`, or cpu [default: the best available device]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
     #[command(flatten)]
     pub log: LogFlags,
-    /// More flags for iree-compile. One replaces our own of the same name
+    /// Extra flags for iree-compile. Each overrides trunnion's default flag of the same name
     #[arg(last = true)]
     flags: Vec<String>,
 }
@@ -37,19 +37,19 @@ pub fn compile(flags: &CompileFlags, out: &mut dyn Write) -> Result<()> {
     if let Some(name) = &flags.device {
         compiler = compiler.device(&Device::open(name)?);
     }
-    tell(format_args!("compiling with {}", compiler.all_flags()?.join(" ")));
+    eprint_line(format_args!("compiling with {}", compiler.all_flags()?.join(" ")));
     if output.as_os_str() == "-" {
         return Ok(out.write_all(&run(compiler, &flags.source)?)?);
     }
-    let failed = || format!("cannot write {}", output.display());
-    // A place that cannot be written is found out before the long wait, which leaves no draft if it
-    // is interrupted.
-    Staging::default().open(&output, false).with_context(failed)?;
-    let (module, mut staging) = (run(compiler, &flags.source)?, Staging::default());
+    // Detect an unwritable destination before the slow compilation. This creates no file, so an
+    // interrupted compilation leaves nothing behind.
+    Staging::default().open(&output, false).with_context(|| cannot_write(&output))?;
+    let module = run(compiler, &flags.source)?;
+    let mut staging = Staging::default();
     staging
         .open(&output, false)
         .and_then(|mut file| file.write_all(&module))
-        .with_context(failed)?;
+        .with_context(|| cannot_write(&output))?;
     staging.commit()
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use tracing_subscriber::filter::LevelFilter;
 pub use trunnion_formats::escaped;
 
-/// Buffered stdout, whose errors say that they are its own.
+/// Buffered stdout, whose error messages name stdout as the file that failed.
 pub struct Stdout(BufWriter<StdoutLock<'static>>);
 
 impl Stdout {
@@ -14,23 +14,23 @@ impl Stdout {
         Self(BufWriter::new(io::stdout().lock()))
     }
 
-    pub fn explain(cause: io::Error) -> io::Error {
+    pub fn add_context(cause: io::Error) -> io::Error {
         io::Error::new(cause.kind(), format!("cannot write to stdout: {cause}"))
     }
 }
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).map_err(Self::explain)
+        self.0.write(bytes).map_err(Self::add_context)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().map_err(Self::explain)
+        self.0.flush().map_err(Self::add_context)
     }
 }
 
-/// Writes a line to stderr.
-pub fn tell(message: impl Display) {
+/// Writes a line to stderr, escaping characters that could control the terminal.
+pub fn eprint_line(message: impl Display) {
     // There is nowhere left to report that stderr failed.
     let _ = writeln!(io::stderr(), "{}", escaped(message));
 }
@@ -47,15 +47,15 @@ pub fn start_logging(verbosity: u8) {
     subscriber.log_internal_errors(false).without_time().init();
 }
 
-/// `text`, cut to `width` characters with `...` at the end if it is longer.
-pub fn clipped(text: &str, width: usize) -> String {
+/// Shortens `text` to `width` characters, ending in `...`, if it is longer than that.
+pub fn truncate(text: &str, width: usize) -> String {
     match text.chars().nth(width) {
         Some(_) => text.chars().take(width.saturating_sub(3)).chain("...".chars()).collect(),
         None => text.into(),
     }
 }
 
-/// `1 input`, `2 inputs`.
-pub fn counted(count: usize, noun: &str) -> String {
+/// Formats a count with its noun: `1 input`, `2 inputs`.
+pub fn pluralize(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

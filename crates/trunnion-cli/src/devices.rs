@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use indicatif::HumanBytes;
 use trunnion::{DeviceClass, DeviceInfo, Driver};
 
-use crate::console::counted;
+use crate::console::pluralize;
 
 pub fn list(out: &mut dyn Write) -> io::Result<()> {
     for driver in Driver::all() {
@@ -22,9 +22,9 @@ pub fn describe(device: &DeviceInfo, out: &mut dyn Write) -> io::Result<()> {
     let unit = if device.class == DeviceClass::Cpu { "thread" } else { "multiprocessor" };
     let units = match device.concurrency {
         _ if device.class == DeviceClass::Software => "in software, ".into(),
-        // The driver cannot tell.
+        // A GPU reports 1 if its driver cannot query the number of multiprocessors.
         1 if device.class != DeviceClass::Cpu => String::new(),
-        count => counted(count as usize, unit) + ", ",
+        count => pluralize(count as usize, unit) + ", ",
     };
     let memory = HumanBytes(device.memory);
     writeln!(out, "{name:<12} {description} ({architecture}), {units}{memory}")

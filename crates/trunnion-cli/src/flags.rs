@@ -1,27 +1,26 @@
-//! The commands and their flags, which are spelled as `iree-run-module` spells them.
+//! The subcommands and their flags. Flag names follow `iree-run-module`.
 
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use trunnion::DeviceOptions;
-use trunnion_formats::compare::Tolerance;
 
 use crate::compat::benchmark::BenchmarkFlags;
 use crate::compat::listing::ListingFlags;
 use crate::compat::machine::MachineFlags;
+use crate::tolerance::Tolerance;
 
 const VALUES: &str = "\
 Values:
   3.5                a number
-  2x2xf32=1 2 3 4    a tensor; one value fills it, and none means zeros
-  2x2xf32=@FILE      a tensor's raw bytes; with +FILE, the next ones
-  @FILE.npy          the first array of a .npy or .npz; with +, the next; with *, all the rest
+  2x2xf32=1 2 3 4    a tensor; a single value fills every element, and no value means zeros
+  2x2xf32=@FILE      a tensor from a file's raw bytes; +FILE continues after the previous read
+  @FILE.npy          the first array of a .npy or .npz; +FILE is the next, *FILE all remaining
   &4xf32             a buffer, such as the storage for an output
-  (null)             no object; as an expected output, also (ignored)";
+  (null), (ignored)  as an input, null or zero; as an expected output, matches any result";
 
 /// Runs, times and inspects models compiled by IREE.
 #[derive(Parser)]
@@ -39,20 +38,20 @@ pub enum Command {
     /// Time a function
     #[command(after_help = VALUES)]
     Bench(BenchFlags),
-    /// Run each function of a compiled test, and count the checks that it makes
+    /// Run each function of a compiled test module, and count the executed checks
     Check(CheckFlags),
     /// Compile an ONNX or MLIR file for a device, with IREE's compiler
     Compile(crate::compile::CompileFlags),
-    /// List each driver's devices, or why it has none
+    /// List each driver's devices, or the reason why it has none
     Devices(LogFlags),
     /// Show a module's functions, targets and parameters
     Inspect(InspectFlags),
-    /// Print the script that completes commands and flags in a shell
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
-    /// The flags of a command that calls one function.
+    /// Returns the call flags of `run` or `bench`.
     pub fn call(&self) -> Option<&CallFlags> {
         match self {
             Self::Run(call) | Self::Bench(BenchFlags { call, .. }) => Some(call),
@@ -60,7 +59,7 @@ impl Command {
         }
     }
 
-    /// The flags of a command that runs a model.
+    /// Returns the model flags of `run`, `bench` or `check`.
     pub fn model(&self) -> Option<&ModelFlags> {
         match self {
             Self::Check(flags) => Some(&flags.model),
@@ -77,8 +76,9 @@ impl Command {
         }
     }
 
-    /// Fills in the modes that no flag gave. A command that makes at most one call maps its files, to
-    /// start quickly. The others run for long enough that a file may be rebuilt, so they read them.
+    /// Sets the default of `--module_mode` and `--parameter_mode`. `run` and `inspect` map their
+    /// files, to start quickly. `bench` and `check` read theirs into memory, because they run long
+    /// enough for a file to be rebuilt in the meantime.
     pub fn resolve_file_modes(&mut self) {
         let (modules, model, mode) = match self {
             Self::Run(call) => (&mut call.modules, Some(&mut call.model), FileMode::Mmap),
@@ -102,25 +102,25 @@ pub struct ModuleFlags {
     /// A .vmfb file from iree-compile, or - for stdin
     #[arg(group = "modules", value_name = "MODULE")]
     path: Option<PathBuf>,
-    /// The same. Of several, the last is the main one, and may import from the others
+    /// Same as MODULE. If repeated, the last module is the main one, and may import from the others
     #[arg(long, group = "modules", value_name = "FILE")]
     module: Vec<PathBuf>,
     /// Whether to read or map each module [default: mmap for run and inspect, else preload]
     #[arg(long = "module_mode", value_name = "MODE")]
     pub module_mode: Option<FileMode>,
-    /// With false, a mapped module's weights are not read just to check them. With true, a module
-    /// must have checksums [default: check those that it has]
+    /// Check embedded weights against their checksums. false avoids reading mapped weights just for
+    /// the check, and true rejects a module without checksums [default: check if there are any]
     #[arg(long = "verify_weights", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub verify_weights: Option<Option<Switch>>,
-    /// Read flags from a file, one on each line
-    // Only for the help: it is replaced by the file's flags before they are parsed.
+    /// Read flags from a file, one per line
+    // Declared only for `--help`: `flagfile::expand` replaces this flag before clap parses it.
     #[arg(long, value_name = "FILE")]
     flagfile: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum FileMode {
-    /// Read the file, which may then change
+    /// Read the file into memory, so that later changes to the file have no effect
     #[value(alias = "file")]
     Preload,
     /// Map the file, which must not change until the command ends
@@ -128,7 +128,7 @@ pub enum FileMode {
 }
 
 impl ModuleFlags {
-    /// The main module comes last.
+    /// Returns the path of every module. The main module is last.
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.module.iter().chain(&self.path)
     }
@@ -136,8 +136,8 @@ impl ModuleFlags {
 
 #[derive(Args)]
 pub struct ModelFlags {
-    /// As `trunnion devices` names it, or cpu. Repeat it for a module that uses several
-    /// [default: the best that can run the module]
+    /// A device name from `trunnion devices`, or cpu. Repeat the flag for a multi-device module
+    /// [default: the best device that can run the module]
     #[arg(long, value_name = "NAME")]
     pub device: Vec<String>,
     /// Weights: an .irpa, .safetensors or .gguf file. May be repeated
@@ -213,29 +213,30 @@ pub struct LogFlags {
 pub struct CallFlags {
     #[command(flatten)]
     pub modules: ModuleFlags,
-    /// The function to call [default: the only one]
+    /// The function to call [default: the module's only function]
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
-    /// One for each input, in order
+    /// An input value. Pass one for each input, in order
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub input: Vec<OsString>,
-    /// One for each result: - prints it, @FILE saves it (.npy or raw), +FILE appends, empty drops it
+    /// A result's destination, one per result: - prints, @FILE saves (.npy or raw), +FILE appends,
+    /// and an empty value discards
     #[arg(long, value_name = "WHERE")]
     pub output: Vec<OsString>,
-    /// The most elements of a tensor to print; -1 for all
+    /// The maximum number of elements to print per tensor; -1 for all
     #[arg(long, value_name = "N", default_value = "1024", allow_negative_numbers = true)]
     #[arg(value_parser = |text: &str| text.parse::<isize>().map(isize::cast_unsigned))]
     pub output_max_element_count: usize,
-    /// One for each result. The exit status is 1 unless all match
+    /// An expected value, one per result. The exit status is 1 unless all results match
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub expected_output: Vec<OsString>,
-    /// Write a trace of calls, memory and dispatches, which ui.perfetto.dev opens
+    /// Write a trace of calls, memory and dispatches, for viewing at ui.perfetto.dev
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
-    /// At the end, tell on stderr what memory each device holds, and what it has done
+    /// On exit, report each device's memory use and counters on stderr
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub print_statistics: Option<Option<Switch>>,
-    /// Time each dispatch, which slows the calls, and at the end tell each kernel's total on stderr
+    /// Time each dispatch, which slows the calls, and report each kernel's total on stderr on exit
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub print_device_statistics: Option<Option<Switch>>,
     #[command(flatten)]
@@ -243,60 +244,18 @@ pub struct CallFlags {
     #[command(flatten)]
     pub listing: ListingFlags,
     #[command(flatten)]
-    pub tolerance: ToleranceFlags,
-}
-
-#[derive(Args)]
-#[command(rename_all = "snake_case")]
-#[command(next_help_heading = "A float matches within threshold + rtol * |expected|")]
-pub struct ToleranceFlags {
-    #[arg(long, value_name = "X", value_parser = threshold::<f32>)]
-    #[arg(default_value_t = Tolerance::default().f16)]
-    expected_f16_threshold: f32,
-    #[arg(long, value_name = "X", value_parser = threshold::<f32>)]
-    #[arg(default_value_t = Tolerance::default().bf16)]
-    expected_bf16_threshold: f32,
-    #[arg(long, value_name = "X", value_parser = threshold::<f32>)]
-    #[arg(default_value_t = Tolerance::default().f32)]
-    expected_f32_threshold: f32,
-    #[arg(long, value_name = "X", value_parser = threshold::<f64>)]
-    #[arg(default_value_t = Tolerance::default().f64)]
-    expected_f64_threshold: f64,
-    #[arg(long, value_name = "X", value_parser = threshold::<f64>)]
-    #[arg(default_value_t = Tolerance::default().relative)]
-    expected_rtol: f64,
-    #[arg(long, value_name = "MODE", default_value = "approximate")]
-    equality_mode: EqualityMode,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum EqualityMode {
-    Approximate,
-    Exact,
-}
-
-impl From<&ToleranceFlags> for Tolerance {
-    fn from(flags: &ToleranceFlags) -> Self {
-        Self {
-            f16: flags.expected_f16_threshold,
-            bf16: flags.expected_bf16_threshold,
-            f32: flags.expected_f32_threshold,
-            f64: flags.expected_f64_threshold,
-            relative: flags.expected_rtol,
-            exact: flags.equality_mode == EqualityMode::Exact,
-        }
-    }
+    pub tolerance: Tolerance,
 }
 
 #[derive(Args)]
 pub struct BenchFlags {
-    /// How long to measure for, after warming up for a tenth of that
+    /// How long to measure for. A warm-up of one tenth of this time comes first
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
     pub time: Duration,
     /// Print one JSON object, with times in microseconds
     #[arg(long)]
     pub json: bool,
-    /// Also time each dispatch, and print the kernels by total time and the share between them
+    /// Also time each dispatch, and print each kernel's total and the time between dispatches
     #[arg(long)]
     pub profile: bool,
     #[command(flatten)]
@@ -320,22 +279,23 @@ pub struct CheckFlags {
 pub struct InspectFlags {
     #[command(flatten)]
     pub modules: ModuleFlags,
-    /// Leave nothing out, however long
+    /// Show everything, instead of shortening the output to fit one screen
     #[arg(long)]
     pub all: bool,
 }
 
-/// Flags that are used wrongly, in a way that the parser cannot tell.
+/// A mistake on the command line that clap cannot detect. Like clap's errors, it causes exit
+/// status 2.
 #[derive(Debug)]
-pub struct Misuse(pub String);
+pub struct UsageError(pub String);
 
-impl fmt::Display for Misuse {
+impl fmt::Display for UsageError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Misuse {}
+impl std::error::Error for UsageError {}
 
 /// The value of a flag that IREE's tools take as `--flag`, `--flag=true` or `--flag=false`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -346,12 +306,9 @@ pub enum Switch {
     False,
 }
 
+/// Whether a boolean flag was given, either without a value or with a true one.
 pub fn is_on(flag: Option<Option<Switch>>) -> bool {
     flag.is_some_and(|value| value != Some(Switch::False))
-}
-
-fn threshold<T: FromStr + PartialOrd + Default>(text: &str) -> Result<T, &'static str> {
-    text.parse().ok().filter(|value| *value >= T::default()).ok_or("expected a number, 0 or more")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -1,4 +1,4 @@
-//! `trunnion inspect`: a module on one screen.
+//! `trunnion inspect`: summarizes a module on one screen.
 
 use std::io::Write;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use trunnion::{Module, ParameterUse, Signature, Target, ValueType};
 
-use crate::console::{clipped, counted};
+use crate::console::{pluralize, truncate};
 use crate::flags::InspectFlags;
 use crate::load;
 use crate::progress::Progress;
@@ -21,23 +21,23 @@ pub fn inspect(flags: &InspectFlags, out: &mut dyn Write) -> Result<()> {
         if index > 0 {
             writeln!(out)?;
         }
-        let mut is_whole = true;
-        for Section { heading, mut rows, room } in sections {
+        let mut is_complete = true;
+        for Section { heading, mut rows, max_rows } in sections {
             if rows.is_empty() {
                 rows.push("none".into());
-            } else if rows.len() > room && !flags.all {
-                let left_out = rows.drain(room - 1..).count();
+            } else if rows.len() > max_rows && !flags.all {
+                let left_out = rows.drain(max_rows - 1..).count();
                 rows.push(format!("and {left_out} more"));
-                is_whole = false;
+                is_complete = false;
             }
             for (index, row) in rows.iter().enumerate() {
                 let line = format!("{:<11} {row}", if index == 0 { heading } else { "" });
-                let shown = clipped(&line, if flags.all { usize::MAX } else { WIDTH });
-                is_whole &= shown == line;
+                let shown = truncate(&line, if flags.all { usize::MAX } else { WIDTH });
+                is_complete &= shown == line;
                 writeln!(out, "{shown}")?;
             }
         }
-        if !is_whole {
+        if !is_complete {
             writeln!(out, "--all shows what was left out")?;
         }
     }
@@ -47,12 +47,13 @@ pub fn inspect(flags: &InspectFlags, out: &mut dyn Write) -> Result<()> {
 struct Section {
     heading: &'static str,
     rows: Vec<String>,
-    /// How many lines it may take. Together they fit in 24, with the last line and a prompt.
-    room: usize,
+    /// The limits total 22, so the sections, the `--all` hint and a prompt fit in 24 lines.
+    max_rows: usize,
 }
 
 fn sections(module: &Module, all: bool) -> [Section; 5] {
-    let (name, len) = (module.name().escape_debug(), HumanBytes(module.constant_len()));
+    let name = module.name().escape_debug();
+    let len = HumanBytes(module.constant_len());
     let weights = module.parameters();
     let targets = module.targets().map(|target| describe_target(target, all));
     let scopes = weights.chunk_by(|a, b| a.scope == b.scope).map(describe_scope);
@@ -63,10 +64,10 @@ fn sections(module: &Module, all: bool) -> [Section; 5] {
         ("scopes", scopes.collect(), 3),
         ("parameters", weights.iter().map(describe_weight).collect(), 4),
     ]
-    .map(|(heading, rows, room)| Section { heading, rows, room })
+    .map(|(heading, rows, max_rows)| Section { heading, rows, max_rows })
 }
 
-/// Unlike a signature's own text, leaves out no input.
+/// Formats a signature with all of its inputs. `Signature`'s `Display` abbreviates long lists.
 fn describe_function(function: &Signature) -> String {
     let joined =
         |types: &[ValueType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
@@ -80,18 +81,19 @@ fn describe_function(function: &Signature) -> String {
 }
 
 fn describe_target(target: &Target, with_features: bool) -> String {
-    match with_features && !target.features.is_empty() {
-        true => format!("{target}, which needs {}", target.features.join(", ").escape_debug()),
-        false => target.to_string(),
+    if with_features && !target.features.is_empty() {
+        format!("{target}, which needs {}", target.features.join(", ").escape_debug())
+    } else {
+        target.to_string()
     }
 }
 
-/// `weights` are all those of one scope.
+/// Summarizes one scope. `weights` holds all parameters of that scope.
 fn describe_scope(weights: &[ParameterUse]) -> String {
     let scope = weights[0].scope.escape_debug().to_string();
     let equals = if scope.is_empty() { "" } else { "=" };
     let len = weights.iter().map(|weight| weight.len).fold(0, u64::saturating_add);
-    let count = counted(weights.len(), "parameter");
+    let count = pluralize(weights.len(), "parameter");
     format!("--parameters={scope}{equals}FILE: {count}, {}", HumanBytes(len))
 }
 

@@ -1,4 +1,4 @@
-//! Lets work clean up before a signal ends the process.
+//! Defers terminating signals, so that an operation can clean up before the process exits.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
@@ -16,26 +16,27 @@ pub fn defer_termination<T>(work: impl FnOnce(Arc<AtomicBool>) -> T) -> T {
     defer(libc::SA_RESTART | libc::SA_RESETHAND, work)
 }
 
-/// As [`defer_termination`], for work that must clean up however many signals arrive. A signal
-/// interrupts a blocking system call, such as the wait for a file's lock.
+/// Like [`defer_termination`], but repeated signals are deferred too, for work that must always
+/// clean up. A signal interrupts a blocking system call, such as waiting for a file lock.
 pub fn defer_every_termination<T>(work: impl FnOnce(Arc<AtomicBool>) -> T) -> T {
     defer(0, work)
 }
 
 fn defer<T>(action_flags: libc::c_int, work: impl FnOnce(Arc<AtomicBool>) -> T) -> T {
     let flag = IS_REQUESTED.get_or_init(Arc::default).clone();
-    // SAFETY: zeros are a valid `sigaction`, with an empty mask.
-    let mut ours: libc::sigaction = unsafe { mem::zeroed() };
-    ours.sa_sigaction = note_signal as *const () as usize;
-    ours.sa_flags = action_flags;
+    // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
+    let mut deferring: libc::sigaction = unsafe { mem::zeroed() };
+    deferring.sa_sigaction = record_signal as *const () as usize;
+    deferring.sa_flags = action_flags;
     let previous = SIGNALS.map(|signal| {
-        let mut previous = ours;
-        // SAFETY: both structures are valid, and the handler only uses atomics. A signal that the
-        // parent chose to ignore, as `nohup` does, stays ignored.
+        let mut previous = deferring;
+        // A signal that the parent process chose to ignore, as `nohup` does, stays ignored.
+        // SAFETY: both pointers refer to valid `sigaction`s. The handler is async-signal-safe,
+        // because it only uses atomics.
         unsafe {
             libc::sigaction(signal, ptr::null(), &mut previous);
             if previous.sa_sigaction != libc::SIG_IGN {
-                libc::sigaction(signal, &ours, ptr::null_mut());
+                libc::sigaction(signal, &deferring, ptr::null_mut());
             }
         }
         previous
@@ -44,7 +45,7 @@ fn defer<T>(action_flags: libc::c_int, work: impl FnOnce(Arc<AtomicBool>) -> T) 
     let outcome = work(flag);
 
     for (signal, previous) in SIGNALS.into_iter().zip(&previous) {
-        // SAFETY: this restores the action that the system reported.
+        // SAFETY: `previous` is the valid action that `sigaction` returned above.
         unsafe { libc::sigaction(signal, previous, ptr::null_mut()) };
     }
     if let signal @ 1.. = RECEIVED_SIGNAL.swap(0, Relaxed) {
@@ -54,7 +55,7 @@ fn defer<T>(action_flags: libc::c_int, work: impl FnOnce(Arc<AtomicBool>) -> T) 
     outcome
 }
 
-extern "C" fn note_signal(signal: libc::c_int) {
+extern "C" fn record_signal(signal: libc::c_int) {
     RECEIVED_SIGNAL.store(signal, Relaxed);
     if let Some(flag) = IS_REQUESTED.get() {
         flag.store(true, Relaxed);

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use trunnion::{Device, DeviceOptions, ErrorKind, Model, ModelBuilder, Module, Parameters};
 use trunnion_formats::stream::{self, Expected};
 
-use crate::console::tell;
+use crate::console::eprint_line;
 use crate::flags::{FileMode, ModelFlags, ModuleFlags, is_on};
 use crate::values::{as_path, split_at_equals};
 
-/// All that a model is built from.
-pub struct Parts {
+/// The opened modules, weights and devices from which a model is built.
+pub struct ModelSources {
     module: Module,
     libraries: Vec<Module>,
     parameters: Vec<(String, Parameters)>,
@@ -22,7 +22,7 @@ pub struct Parts {
     device_options: DeviceOptions,
 }
 
-impl Parts {
+impl ModelSources {
     pub fn open(module: Module, libraries: Vec<Module>, flags: &ModelFlags) -> Result<Self> {
         let parameters = flags.parameters.iter().map(|spec| parameters(spec, flags.parameter_mode));
         let parameters = parameters.collect::<Result<_>>()?;
@@ -46,7 +46,7 @@ impl Parts {
         self.devices.iter().fold(builder, ModelBuilder::device)
     }
 
-    /// Builds the model. If that fails for want of a flag, the error names the flag.
+    /// Builds the model. If a missing flag is the likely cause of a failure, the error names it.
     pub fn build(&self, builder: ModelBuilder) -> Result<Model> {
         builder.build().map_err(|error| match self.hint_for(error.kind()) {
             Some(hint) => anyhow!("{error}\nhint: {hint}"),
@@ -73,17 +73,18 @@ impl Parts {
         }
     }
 
-    /// If no device was named, says which one was picked, and uses that from now on.
-    pub fn keep_device_of(&mut self, model: &Model) {
+    /// If `--device` was not given, reports the device that `model` picked, and selects that device
+    /// for later models.
+    pub fn pin_device(&mut self, model: &Model) {
         if self.devices.is_empty() {
             let info = model.device().info();
-            tell(format_args!("running on {} ({})", info.name, info.description));
+            eprint_line(format_args!("running on {} ({})", info.name, info.description));
             self.devices.push(model.device().clone());
         }
     }
 }
 
-/// The main module, and those that it may import from.
+/// Opens the main module, and the library modules that it may import from.
 pub fn modules(flags: &ModuleFlags) -> Result<(Module, Vec<Module>)> {
     let mut libraries =
         flags.paths().map(|path| module(path, flags)).collect::<Result<Vec<_>>>()?;
@@ -100,8 +101,9 @@ pub fn module(path: &Path, flags: &ModuleFlags) -> Result<Module> {
 
 fn open_module(path: &Path, mode: Option<FileMode>) -> Result<Module> {
     if path.as_os_str() != "-" {
-        // SAFETY: whoever names a module trusts it as they would a program, and leaves a mapped one
-        // unchanged while it runs. No output may name it.
+        // SAFETY: the user trusts a module on the command line as they would any program, and must
+        // not change a mapped module during the run. `overwrite::check` keeps the CLI's own outputs
+        // from writing to the file.
         return Ok(unsafe {
             if mode == Some(FileMode::Mmap) { Module::open(path) } else { Module::read(path) }
         }?);
@@ -109,14 +111,14 @@ fn open_module(path: &Path, mode: Option<FileMode>) -> Result<Module> {
     ensure!(!io::stdin().is_terminal(), "- reads a module from stdin; pipe one in, or name a file");
     let bytes =
         stream::read(io::stdin(), Expected::Module).context("cannot read a module from stdin")?;
-    // SAFETY: whoever gives a module trusts it as they would a program.
+    // SAFETY: the user trusts a module on stdin as they would any program.
     unsafe { Module::from_slice(&bytes) }.context("cannot load the module from stdin")
 }
 
-/// The scope and the file of `[SCOPE=]FILE`.
+/// Splits `[SCOPE=]FILE` into the scope and the path.
 pub fn split_scope(spec: &OsStr) -> (String, &Path) {
     match split_at_equals(spec.as_bytes()) {
-        // The = may be a part of the path, as in runs/rate=0.1/weights.irpa.
+        // The `=` may be part of the path, as in `runs/rate=0.1/weights.irpa`.
         (scope, Some(path)) if as_path(path).exists() || !Path::new(spec).exists() => {
             (String::from_utf8_lossy(scope).into_owned(), as_path(path))
         }
@@ -128,7 +130,8 @@ fn parameters(spec: &OsStr, mode: Option<FileMode>) -> Result<(String, Parameter
     let (scope, path) = split_scope(spec);
     ensure!(!path.as_os_str().is_empty(), "--parameters needs a file: --parameters=[SCOPE=]FILE");
     let weights = if mode == Some(FileMode::Mmap) {
-        // SAFETY: the user leaves a mapped file unchanged while it is in use. No output may name it.
+        // SAFETY: the user must not change a mapped file during the run. `overwrite::check` keeps
+        // the CLI's own outputs from writing to the file.
         unsafe { Parameters::map(path) }
     } else {
         Parameters::read(path)
@@ -136,7 +139,7 @@ fn parameters(spec: &OsStr, mode: Option<FileMode>) -> Result<(String, Parameter
     Ok((scope, weights?))
 }
 
-/// The devices that `--device` names, in order. One that is named twice is opened once.
+/// Opens the devices that `--device` names, in order. A repeated name is opened only once.
 fn devices(names: &[String], options: &DeviceOptions) -> Result<Vec<Device>> {
     let mut devices: Vec<(&String, Device)> = Vec::new();
     for name in names {

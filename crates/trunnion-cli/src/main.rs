@@ -24,6 +24,7 @@ mod results;
 mod run;
 mod staging;
 mod statistics;
+mod tolerance;
 mod values;
 
 use std::io::Write;
@@ -47,8 +48,8 @@ fn main() -> ExitCode {
         let _ = usage.print();
         return USAGE_ERROR.into();
     }
-    console::tell(format_args!("error: {}", describe(&error)));
-    if error.is::<flags::Misuse>() { USAGE_ERROR.into() } else { ExitCode::FAILURE }
+    console::eprint_line(format_args!("error: {}", describe(&error)));
+    if error.is::<flags::UsageError>() { USAGE_ERROR.into() } else { ExitCode::FAILURE }
 }
 
 /// Joins the messages of `error` and its causes. The message of a library error already includes
@@ -68,11 +69,12 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
     #[cfg(feature = "cpu")]
     trunnion::exit_on_kernel_fault()?;
     let arguments = compat::with_subcommand(std::env::args_os());
-    let arguments = compat::foreign::remove(flagfile::expand(arguments, &Cli::command())?)?;
-    let cli = compat::listing::excusing_the_module(Cli::command(), &arguments);
+    let arguments =
+        compat::unsupported_flags::remove(flagfile::expand(arguments, &Cli::command())?)?;
+    let cli = compat::listing::make_module_optional(Cli::command(), &arguments);
     let mut command = match cli.try_get_matches_from(arguments) {
         Ok(matches) => Cli::from_arg_matches(&matches)?.command,
-        Err(help) if !help.use_stderr() => return Ok(help.print().map_err(Stdout::explain)?),
+        Err(help) if !help.use_stderr() => return Ok(help.print().map_err(Stdout::add_context)?),
         Err(usage) => return Err(usage.into()),
     };
     if let Some(flags) = command.model() {

@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 
 use crate::flags::{CallFlags, FileMode};
 use crate::load::split_scope;
-use crate::overwrite::identity;
+use crate::overwrite::file_id;
 
-/// Each file that a call maps, as it was before it was opened.
+/// The path of each file that a run maps, and the file's metadata from before it was opened.
 pub struct MappedFiles<'a>(Vec<(&'a Path, Metadata)>);
 
 impl<'a> MappedFiles<'a> {
@@ -23,15 +23,16 @@ impl<'a> MappedFiles<'a> {
         Self(paths.filter_map(before).collect())
     }
 
-    /// A file that was removed, or replaced by another, has not changed for its mapping.
+    /// Fails if a file was modified in place. Removing a file or renaming another over it is
+    /// harmless, because the mapping keeps the original contents.
     pub fn check_unchanged(&self) -> Result<()> {
         let version = |file: &Metadata| (file.len(), file.modified().ok());
         for (path, before) in &self.0 {
-            let now = fs::metadata(path).ok().filter(|now| identity(now) == identity(before));
+            let now = fs::metadata(path).ok().filter(|now| file_id(now) == file_id(before));
             ensure!(
                 now.is_none_or(|now| version(&now) == version(before)),
-                "{} was written during the run, so the results may be wrong; to allow that, use \
-                 --module_mode=preload and --parameter_mode=preload",
+                "{} was written during the run, so the results may be wrong; to allow changes to \
+                 the file, use --module_mode=preload and --parameter_mode=preload",
                 path.display()
             );
         }

@@ -1,4 +1,4 @@
-//! Sends each result where its `--output` says.
+//! Prints, saves or discards each result, as its `--output` flag specifies.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -9,19 +9,19 @@ use anyhow::{Context, Result, bail, ensure};
 use trunnion::{Signature, Value};
 use trunnion_formats::npy;
 
-use crate::console::counted;
+use crate::console::pluralize;
 use crate::results::{print, to_array};
 use crate::staging::Staging;
 use crate::values::as_path;
 
-/// One destination for each result, or none at all.
+/// One destination for each result. There are no destinations if `--output` was not given.
 pub struct Outputs {
     destinations: Vec<Destination>,
     max_elements: usize,
 }
 
 enum Destination {
-    Nowhere,
+    Discarded,
     Printed,
     File { path: PathBuf, appends: bool },
 }
@@ -30,21 +30,21 @@ impl Outputs {
     pub fn parse(specs: &[OsString], function: &Signature, max_elements: usize) -> Result<Self> {
         ensure!(
             specs.is_empty() || specs.len() == function.outputs().len(),
-            "{function} has {}, not {}; give one --output for each, and an empty one (--output=) \
-             for a result that you do not want",
-            counted(function.outputs().len(), "result"),
+            "{function} has {}, not {}; pass one --output for each result, and an empty --output= \
+             to discard a result",
+            pluralize(function.outputs().len(), "result"),
             specs.len()
         );
         let destinations = specs.iter().map(|spec| Destination::parse(spec));
         Ok(Self { destinations: destinations.collect::<Result<_>>()?, max_elements })
     }
 
-    /// No file changes unless all could be written.
+    /// Sends each result to its destination. No file changes unless all files can be written.
     pub fn send(&self, results: &[Value], printed: &mut dyn Write) -> Result<()> {
         let mut staging = Staging::default();
         for (index, (destination, result)) in self.destinations.iter().zip(results).enumerate() {
             match destination {
-                Destination::Nowhere => {}
+                Destination::Discarded => {}
                 Destination::Printed => {
                     print(result, self.max_elements, printed)?;
                     printed.flush()?;
@@ -62,26 +62,27 @@ impl Outputs {
 impl Destination {
     fn parse(spec: &OsStr) -> Result<Self> {
         let (path, appends) = match (spec.as_bytes(), file_of(spec)) {
-            (b"", _) => return Ok(Self::Nowhere),
+            (b"", _) => return Ok(Self::Discarded),
             (b"-", _) => return Ok(Self::Printed),
             (_, Some(file)) => file,
             _ => bail!(
-                "--output={} names no destination; write @FILE to save, +FILE to append, - to \
-                 print, or nothing to drop the result",
+                "--output={} is not a valid destination; write @FILE to save, +FILE to append, - \
+                 to print, or an empty value to discard the result",
                 spec.display()
             ),
         };
         let name = path.display();
         ensure!(
             path.extension() != Some("npz".as_ref()),
-            "cannot write {name}: results are saved as .npy, or raw under any other name but .npz"
+            "cannot write {name}: .npz output is not supported; use .npy, or any other extension \
+             for raw bytes"
         );
         check_destination(path)?;
         Ok(Self::File { path: path.into(), appends })
     }
 }
 
-/// The file of `@FILE` or `+FILE`, and whether it is appended to.
+/// Returns the path in `@FILE` or `+FILE`, and whether to append to the file.
 pub fn file_of(spec: &OsStr) -> Option<(&Path, bool)> {
     match spec.as_bytes() {
         [mark @ (b'@' | b'+'), path @ ..] if !path.is_empty() => {
@@ -91,12 +92,18 @@ pub fn file_of(spec: &OsStr) -> Option<(&Path, bool)> {
     }
 }
 
-/// Tells now, and not after a long run, that a file cannot be written there.
+/// Rejects a path that is a directory or whose directory is missing, so that the mistake is
+/// reported before a long run.
 pub fn check_destination(path: &Path) -> Result<()> {
-    let (name, is_folder) = (path.display(), path.as_os_str().as_bytes().ends_with(b"/"));
-    ensure!(!is_folder && !path.is_dir(), "{name} is a folder; name a file in it");
-    if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-        ensure!(folder.is_dir(), "cannot write {name}: there is no folder {}", folder.display());
+    let name = path.display();
+    let ends_with_slash = path.as_os_str().as_bytes().ends_with(b"/");
+    ensure!(!ends_with_slash && !path.is_dir(), "{name} is a directory; name a file in it");
+    if let Some(directory) = path.parent().filter(|directory| !directory.as_os_str().is_empty()) {
+        ensure!(
+            directory.is_dir(),
+            "cannot write {name}: there is no directory {}",
+            directory.display()
+        );
     }
     Ok(())
 }

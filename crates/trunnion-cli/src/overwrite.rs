@@ -1,4 +1,5 @@
-//! Rejects an output that would destroy a file which the same command needs, or also writes.
+//! Rejects an output path that would destroy a module, weights, a source file or another output of
+//! the same command.
 
 use std::collections::HashMap;
 use std::fs::{self, Metadata};
@@ -15,13 +16,13 @@ use crate::outputs;
 use crate::staging;
 use crate::values::as_path;
 
-/// Equal for all the names of one file, through hard and symbolic links.
-pub fn identity(file: &Metadata) -> (u64, u64) {
+/// Returns the device and inode numbers, which are the same for all links to one file.
+pub fn file_id(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
 fn is_same_regular_file(a: &Path, b: &Path) -> bool {
-    let of = |path| fs::metadata(path).ok().filter(Metadata::is_file).map(|file| identity(&file));
+    let of = |path| fs::metadata(path).ok().filter(Metadata::is_file).map(|file| file_id(&file));
     of(a).is_some_and(|a| Some(a) == of(b))
 }
 
@@ -76,18 +77,18 @@ pub fn check_compiled(output: &Path, source: &Path, compiler_flags: &[String]) -
         !is_same_regular_file(output, source),
         "the module would replace its source; name another file with -o"
     );
-    // Replacing an earlier module is the usual case, and is not worth reading a large source for.
+    // Replacing an earlier module is the usual case, and does not justify scanning a large source.
     if !output.is_file() || is_module(output) {
         return Ok(());
     }
-    // As in --iree-parameter-import=model=weights.irpa.
+    // A flag may name an input file, as in `--iree-parameter-import=model=weights.irpa`.
     let in_flags = compiler_flags
         .iter()
         .flat_map(|flag| flag.match_indices('=').map(|(at, _)| PathBuf::from(&flag[at + 1..])));
     for needed in in_flags.chain(external_data(source)?) {
         ensure!(
             !is_same_regular_file(output, &needed),
-            "the module would replace {}, which compiling it reads; name another file with -o",
+            "the module would replace {}, which the compiler reads; name another file with -o",
             needed.display()
         );
     }
@@ -100,7 +101,7 @@ fn is_module(path: &Path) -> bool {
     head.is_ok_and(|head| Expected::Module.matches(&head))
 }
 
-/// The files in which an ONNX model keeps its weights.
+/// Returns the external data files of an ONNX model, by scanning for their `location` entries.
 fn external_data(source: &Path) -> Result<Vec<PathBuf>> {
     /// How protobuf encodes the key of a tensor's `location` entry, and the tag of its value.
     const KEY: &[u8] = b"\x0a\x08location\x12";
@@ -109,7 +110,7 @@ fn external_data(source: &Path) -> Result<Vec<PathBuf>> {
     }
     let model = fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
     let value_at = |at: usize| match model.get(at..)? {
-        // The length is a varint, of at most two bytes for a path.
+        // The length is a varint. Two bytes are enough for the length of any path.
         [len @ ..0x80, rest @ ..] => rest.get(..usize::from(*len)),
         [low, high, rest @ ..] => rest.get(..usize::from(low & 0x7F) | usize::from(*high) << 7),
         _ => None,

@@ -8,17 +8,17 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use trunnion::{KernelTime, Profile, Trace};
 
-use crate::console::{counted, escaped, tell};
+use crate::console::{eprint_line, escaped, pluralize};
 use crate::staging::Staging;
 
 const KERNELS_SHOWN: usize = 20;
-/// Timed calls that are slower than plain ones by this factor are said to be a poor guide.
-const DISTORTED_FROM: f64 = 1.5;
+/// If timing the dispatches slows a call by this factor or more, the report prints a warning.
+const DISTORTION_FACTOR: f64 = 1.5;
 
 pub fn finish(trace: Trace) -> Profile {
     let profile = trace.finish();
     if let Some(omission) = profile.omission() {
-        tell(format_args!("warning: the trace is not complete: {omission}"));
+        eprint_line(format_args!("warning: the trace is not complete: {omission}"));
     }
     profile
 }
@@ -29,7 +29,7 @@ pub struct TraceFile<'a> {
 }
 
 impl<'a> TraceFile<'a> {
-    /// Refuses a file that cannot be written, before the work that it would record.
+    /// Checks that the file can be written, so that a bad path fails before the traced work runs.
     pub fn create(path: &'a Path) -> Result<Self> {
         let mut staging = Staging::default();
         staging.open(path, false).with_context(|| Self::failure(path))?;
@@ -47,14 +47,17 @@ impl<'a> TraceFile<'a> {
     }
 }
 
-/// Where one call's time goes. Times are in microseconds.
+/// How the time of one call is divided among kernels and the gaps between them, in microseconds.
+///
+/// A *timed* call records the time of each dispatch. A *plain* call does not.
 pub struct Breakdown {
     kernels: Vec<KernelTime>,
     calls: usize,
-    /// The mean of the timed calls, and the part of that in which any dispatch ran.
+    /// The mean duration of a timed call.
     timed: f64,
+    /// The part of `timed` during which at least one dispatch was running.
     in_dispatches: f64,
-    /// The median of the plain calls.
+    /// The median duration of a plain call.
     plain: f64,
 }
 
@@ -68,16 +71,16 @@ impl Breakdown {
         let mean = |total| micros(total) / times.len().max(1) as f64;
         let timed = mean(times.iter().sum());
         let in_dispatches = mean(profile.time_in_dispatches()).min(timed);
-        let (kernels, calls) = (profile.kernels(), times.len());
-        Self { kernels, calls, timed, in_dispatches, plain: micros(plain) }
+        let kernels = profile.kernels();
+        Self { kernels, calls: times.len(), timed, in_dispatches, plain: micros(plain) }
     }
 
     fn share_between_when_timed(&self) -> f64 {
         1.0 - self.in_dispatches / self.timed.max(f64::MIN_POSITIVE)
     }
 
-    /// The least and the most of a plain call that can lie between dispatches. Timing lengthens both
-    /// the dispatches and the gaps, and nothing tells how the added time is divided.
+    /// Returns lower and upper bounds on the fraction of a plain call that is spent between
+    /// dispatches. Timing lengthens both the dispatches and the gaps, in an unknown proportion.
     fn share_between(&self) -> [f64; 2] {
         if self.timed <= self.plain {
             return [self.share_between_when_timed(); 2];
@@ -86,15 +89,15 @@ impl Breakdown {
             .map(|between| (between / self.plain.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0))
     }
 
-    /// A kernel's time and its number of dispatches, in one call.
-    fn for_a_call(&self, kernel: &KernelTime) -> (f64, f64) {
+    /// Returns a kernel's mean time and mean number of dispatches per call.
+    fn per_call(&self, kernel: &KernelTime) -> (f64, f64) {
         let calls = self.calls.max(1) as f64;
         (micros(kernel.total) / calls, kernel.dispatches as f64 / calls)
     }
 
     pub fn to_json(&self) -> Value {
         let describe = |kernel: &KernelTime| {
-            let (total, dispatches) = self.for_a_call(kernel);
+            let (total, dispatches) = self.per_call(kernel);
             json!({
                 "name": kernel.name,
                 "source": kernel.location.as_ref().map(ToString::to_string),
@@ -120,17 +123,18 @@ impl Breakdown {
         }
         writeln!(
             out,
-            "\nin a call, from {} with each dispatch timed",
-            counted(self.calls, "call")
+            "\nper call, averaged over {} with each dispatch timed",
+            pluralize(self.calls, "call")
         )?;
         writeln!(
             out,
             "  {:>12} {:>6} {:>6} {:>10}  kernel",
             "total us", "share", "count", "each us"
         )?;
-        let all: f64 = self.kernels.iter().map(|kernel| self.for_a_call(kernel).0).sum();
+        let all: f64 = self.kernels.iter().map(|kernel| self.per_call(kernel).0).sum();
         let mut row = |(total, count): (f64, f64), name: String| {
-            let (share, each) = (100.0 * total / all.max(f64::MIN_POSITIVE), total / count);
+            let share = 100.0 * total / all.max(f64::MIN_POSITIVE);
+            let each = total / count;
             let count = (count * 10.0).round() / 10.0;
             writeln!(
                 out,
@@ -140,10 +144,10 @@ impl Breakdown {
         };
         let (shown, rest) = self.kernels.split_at(self.kernels.len().min(KERNELS_SHOWN));
         for kernel in shown {
-            let place = kernel.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
-            row(self.for_a_call(kernel), format!("{}{place}", kernel.name))?;
+            let source = kernel.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
+            row(self.per_call(kernel), format!("{}{source}", kernel.name))?;
         }
-        let others = rest.iter().map(|kernel| self.for_a_call(kernel));
+        let others = rest.iter().map(|kernel| self.per_call(kernel));
         if let Some(sums) = others.reduce(|a, b| (a.0 + b.0, a.1 + b.1)) {
             row(sums, format!("{} more; --json lists all", rest.len()))?;
         }
@@ -154,7 +158,7 @@ impl Breakdown {
         let [least, most] = self.share_between().map(|share| format!("{:.1}%", 100.0 * share));
         let between = if least == most { least } else { format!("{least} to {most}") };
         writeln!(out, "  plain call {plain:>12.2} us, {between} between dispatches")?;
-        if timed >= DISTORTED_FROM * plain {
+        if timed >= DISTORTION_FACTOR * plain {
             writeln!(
                 out,
                 "  Timing made a call {:.1} times as long, so the times above overstate short \
@@ -167,11 +171,11 @@ impl Breakdown {
 }
 
 #[test]
-fn the_share_of_a_plain_call_is_bounded_by_what_timing_may_have_added() {
+fn the_bounds_on_time_between_dispatches_allow_for_timing_overhead() {
     let between = |timed, in_dispatches, plain| {
         Breakdown { kernels: Vec::new(), calls: 1, timed, in_dispatches, plain }.share_between()
     };
-    // The 8 that timing added may all be in the dispatches' 120, or all in the 16 between them.
+    // Timing added 8 us, which may all be in the 120 us of dispatches or all in the 16 us of gaps.
     assert_eq!(between(136.0, 120.0, 128.0), [8.0 / 128.0, 16.0 / 128.0]);
     assert_eq!(between(400.0, 200.0, 100.0), [0.0, 1.0]);
     assert_eq!(between(64.0, 48.0, 70.0), [0.25; 2]);

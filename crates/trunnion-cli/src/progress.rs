@@ -1,4 +1,4 @@
-//! Shows on a terminal that a long load is going on.
+//! Shows a progress bar on the terminal while a model loads.
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-/// A load that ends sooner shows nothing.
+/// The bar appears only after this delay, so a fast load shows nothing.
 const DELAY: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
 
-/// Shown until it is dropped, and then erased.
+/// A progress bar that is erased when this value is dropped.
 pub struct Progress {
     bar: ProgressBar,
-    /// One step can take long and report nothing, so a thread draws. It ends with the sender.
+    /// The thread that draws the bar, which must keep moving during long steps that report no
+    /// progress. Dropping the sender stops the thread.
     drawing: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -24,10 +25,11 @@ impl Progress {
         let (alive, ended) = mpsc::channel();
         let drawn = bar.clone();
         let draw = move || {
-            let goes_on = |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
-            if goes_on(DELAY) {
+            let is_loading_after =
+                |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            if is_loading_after(DELAY) {
                 drawn.set_draw_target(ProgressDrawTarget::stderr());
-                while goes_on(TICK) {
+                while is_loading_after(TICK) {
                     drawn.tick();
                 }
                 drawn.finish_and_clear();
@@ -37,7 +39,7 @@ impl Progress {
         Self { bar, drawing: thread.flatten().map(|thread| (alive, thread)) }
     }
 
-    /// Takes the bytes loaded and their total.
+    /// Returns a callback that takes the number of bytes loaded so far and the total.
     pub fn reporter(&self) -> impl FnMut(u64, u64) + Send + 'static {
         let bar = self.bar.clone();
         move |done, total| {
@@ -56,7 +58,7 @@ impl Drop for Progress {
     fn drop(&mut self) {
         if let Some((alive, thread)) = self.drawing.take() {
             drop(alive);
-            // A bar that could not be drawn is no reason to fail.
+            // A failure to draw the bar should not fail the command.
             let _ = thread.join();
         }
     }

@@ -1,4 +1,5 @@
-//! Replaces a file's contents: by renaming a new file over it, or in place where that is impossible.
+//! Replaces a file's contents by renaming a temporary file over it, or by writing in place where
+//! renaming is impossible.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
@@ -12,11 +13,11 @@ use trunnion::Bytes;
 use crate::interrupt::defer_every_termination;
 use crate::staging::write_parts;
 
-/// A file's new contents, ready to take the place of the old.
+/// A file's new contents, ready to replace the old contents.
 pub struct Replacement<'a> {
     path: &'a Path,
     parts: &'a [Bytes],
-    /// Absent if the file exists and its directory cannot take another.
+    /// `None` if the file exists but no temporary file can be created in its directory.
     temporary: Option<NamedTempFile>,
 }
 
@@ -45,7 +46,7 @@ fn allows_writing_in_place(error: &io::Error) -> bool {
 }
 
 impl<'a> Replacement<'a> {
-    /// Leaves the old file as it is.
+    /// Writes the new contents to a temporary file. The file at `path` does not change yet.
     pub fn prepare(path: &'a Path, parts: &'a [Bytes]) -> io::Result<Self> {
         let old = fs::metadata(path).ok();
         let temporary = match temporary_beside(path) {
@@ -77,9 +78,10 @@ impl<'a> Replacement<'a> {
     }
 }
 
-/// Finds a full disk before the old contents are overwritten, on file systems that can tell.
+/// Preallocates `len` bytes, to detect a full disk before the old contents are overwritten. Does
+/// nothing on a file system without `fallocate`.
 fn reserve(file: &File, len: u64) -> io::Result<()> {
-    // SAFETY: the descriptor is open, and the call takes no pointer.
+    // SAFETY: `file` keeps the descriptor open, and `fallocate` takes no pointers.
     let status =
         unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, len as _) };
     let error = io::Error::last_os_error();

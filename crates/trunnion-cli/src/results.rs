@@ -1,4 +1,4 @@
-//! A function's results as text and as arrays.
+//! Converts a function's results to text and to host arrays.
 
 use std::io::Write;
 
@@ -45,7 +45,7 @@ fn number_text(value: &Value) -> Option<String> {
     })
 }
 
-/// What `iree-run-module` calls the type.
+/// Returns the name that `iree-run-module` prints for the value's type.
 pub fn type_name(value: &Value) -> &'static str {
     match value {
         Value::I32(_) => "i32",
@@ -62,7 +62,7 @@ pub fn type_name(value: &Value) -> &'static str {
     }
 }
 
-/// Copies a value to the host. A number has no dimensions, and a buffer is a row of bytes.
+/// Copies a value to the host. A number becomes a rank-0 array, and a buffer a 1-D array of bytes.
 pub fn to_array(value: &Value) -> Result<Array> {
     let row = |bytes: Vec<u8>| Array::new(ElementType::I8, [bytes.len()], bytes);
     Ok(match value {

@@ -1,4 +1,4 @@
-//! `trunnion run`, whose stdout is that of `iree-run-module`.
+//! `trunnion run`, which prints the same text on stdout as `iree-run-module`.
 
 use std::io::{self, Write};
 
@@ -15,13 +15,15 @@ use crate::results::print_list;
 
 pub fn run(flags: &CallFlags, out: &mut dyn Write) -> Result<()> {
     let Some(path) = &flags.trace else { return call_once(flags, None, out) };
-    let (file, trace) = (TraceFile::create(path)?, Trace::new());
+    let file = TraceFile::create(path)?;
+    let trace = Trace::new();
     let outcome = call_once(flags, Some(&trace), out);
-    // The trace of a call that failed shows how far it came.
+    // Save the trace of a failed call too, because it shows how far the call got.
     let profile = profile::finish(trace);
-    match outcome.is_ok() || !profile.calls().is_empty() {
-        true => outcome.and(file.save(&profile)),
-        false => outcome,
+    if outcome.is_ok() || !profile.calls().is_empty() {
+        outcome.and(file.save(&profile))
+    } else {
+        outcome
     }
 }
 
@@ -31,14 +33,14 @@ fn call_once(flags: &CallFlags, trace: Option<&Trace>, out: &mut dyn Write) -> R
     call.donate_inputs();
     writeln!(out, "EXEC @{}", call.function.signature().name().escape_debug())?;
     out.flush()?;
-    let results = call.make()?;
+    let results = call.invoke()?;
     mapped.check_unchanged()?;
-    // The weights go before the results are read, so that the two do not add up in memory.
+    // Free the weights before copying the results to the host, to lower peak memory use.
     drop((call.function, call.model, call.inputs));
     report(&call.outputs, call.expected.as_ref(), &results, flags, out)
 }
 
-/// Prints, saves or checks the results, as the flags say.
+/// Prints, saves or checks the results, as the flags specify.
 pub fn report(
     outputs: &Outputs,
     expected: Option<&Expected>,
@@ -47,12 +49,14 @@ pub fn report(
     out: &mut dyn Write,
 ) -> Result<()> {
     let Some(expected) = expected else {
-        return match flags.output.is_empty() {
-            true => print_list("result", results, flags.output_max_element_count, out),
-            false => outputs.send(results, out),
+        return if flags.output.is_empty() {
+            print_list("result", results, flags.output_max_element_count, out)
+        } else {
+            outputs.send(results, out)
         };
     };
-    // `iree-run-module` prints only the verdict. Files are still saved, as they were asked for.
+    // With `--expected_output`, `iree-run-module` prints only whether the results match. trunnion
+    // prints the same, but still saves the files that `--output` requested.
     outputs.send(results, &mut io::sink())?;
     let failures = expected.failures(results)?;
     out.write_all(failures.as_bytes())?;

@@ -1,7 +1,7 @@
-//! Collects what a command writes to files, and then changes all of them or none.
+//! Collects a command's output files, and then writes either all of them or none.
 //!
-//! Contents wait in memory, so nothing is on disk until [`Staging::commit`]. That holds back the
-//! signals which end a process until it has finished, or undone its work.
+//! Contents stay in memory until [`Staging::commit`], which defers terminating signals until it has
+//! either finished or rolled back.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -17,39 +17,44 @@ use crate::append::Appends;
 use crate::interrupt::defer_every_termination;
 use crate::replace::{self, Replacement};
 
-/// These name a descriptor that the caller holds open, which a new file would not reach.
+/// Paths under these prefixes name an open file descriptor. Replacing such a file would disconnect
+/// the output from the descriptor, so the file is written directly.
 const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
 
-/// Unwritten files by their real paths. Dropping it leaves the old ones as they were.
+/// Pending outputs, keyed by canonical path. Dropping this value leaves regular files unchanged.
 #[derive(Default)]
-pub struct Staging(BTreeMap<PathBuf, Draft>);
+pub struct Staging(BTreeMap<PathBuf, StagedFile>);
 
-enum Draft {
+enum StagedFile {
     Replace(Vec<Bytes>),
     Append(Vec<Bytes>),
-    /// A pipe or a device, which is written at once.
+    /// A pipe, device or descriptor, which is written immediately.
     Direct(File),
 }
 
-/// Adds to the contents of one file.
-pub struct DraftWriter<'a>(&'a mut Draft);
+/// Appends to the staged contents of one file.
+pub struct StagedWriter<'a>(&'a mut StagedFile);
 
 impl Staging {
-    /// Where to write the contents of `path`, or the rest of them if `appends`. Fails if the file
-    /// cannot be written.
-    pub fn open(&mut self, path: &Path, appends: bool) -> io::Result<DraftWriter<'_>> {
+    /// Returns a writer that replaces the contents of `path`, or extends them if `appends` is true.
+    /// Fails if the file is not writable.
+    pub fn open(&mut self, path: &Path, appends: bool) -> io::Result<StagedWriter<'_>> {
         let is_direct = is_direct(path);
         let path = if is_direct { path.into() } else { real_path(path)? };
-        Ok(DraftWriter(match self.0.entry(path) {
+        Ok(StagedWriter(match self.0.entry(path) {
             Entry::Occupied(entry) if appends || is_direct => entry.into_mut(),
             entry => {
-                let draft = if is_direct {
-                    Draft::Direct(File::options().append(true).open(entry.key())?)
+                let staged = if is_direct {
+                    StagedFile::Direct(File::options().append(true).open(entry.key())?)
                 } else {
                     replace::check_writable(entry.key(), appends)?;
-                    if appends { Draft::Append(Vec::new()) } else { Draft::Replace(Vec::new()) }
+                    if appends {
+                        StagedFile::Append(Vec::new())
+                    } else {
+                        StagedFile::Replace(Vec::new())
+                    }
                 };
-                entry.insert_entry(draft).into_mut()
+                entry.insert_entry(staged).into_mut()
             }
         }))
     }
@@ -63,41 +68,42 @@ impl Staging {
             ensure!(!is_interrupted.load(Relaxed), "interrupted by a signal; no file was changed");
             Ok(())
         };
-        let (mut replacements, mut additions) = (Vec::new(), Vec::new());
-        for (path, draft) in &self.0 {
-            match draft {
-                Draft::Replace(parts) => {
+        let mut replacements = Vec::new();
+        let mut additions = Vec::new();
+        for (path, staged) in &self.0 {
+            match staged {
+                StagedFile::Replace(parts) => {
                     let replacement = Replacement::prepare(path, parts);
                     replacements.push((path, replacement.with_context(|| cannot_write(path))?));
                 }
-                Draft::Append(parts) => additions.push((path.as_path(), parts.as_slice())),
-                Draft::Direct(_) => {}
+                StagedFile::Append(parts) => additions.push((path.as_path(), parts.as_slice())),
+                StagedFile::Direct(_) => {}
             }
             check_signals()?;
         }
-        // An append can be undone, and a replacement cannot.
+        // Appends go first, because they can be rolled back and replacements cannot.
         let appends = Appends::write(&additions)?;
         check_signals()?;
         for (path, replacement) in replacements {
             replacement.finish().with_context(|| cannot_write(path))?;
         }
-        appends.keep();
+        appends.commit();
         Ok(())
     }
 }
 
-impl DraftWriter<'_> {
+impl StagedWriter<'_> {
     /// Adds `parts` without copying them.
     pub fn push(&mut self, parts: &[Bytes]) -> io::Result<()> {
         match self.0 {
-            Draft::Replace(all) | Draft::Append(all) => all.extend_from_slice(parts),
-            Draft::Direct(file) => write_parts(file, parts, &mut 0)?,
+            StagedFile::Replace(all) | StagedFile::Append(all) => all.extend_from_slice(parts),
+            StagedFile::Direct(file) => write_parts(file, parts, &mut 0)?,
         }
         Ok(())
     }
 }
 
-impl Write for DraftWriter<'_> {
+impl Write for StagedWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut copy = Vec::new();
         copy.try_reserve_exact(bytes.len())?;
@@ -120,8 +126,9 @@ pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// Writes in one system call where possible, so that an array's header and data stay together even
-/// beside a writer that takes no lock. Adds to `written` as it goes.
+/// Writes `parts` in one system call where possible, so that an array's header and data stay
+/// adjacent even if another process appends without the lock. `written` counts the bytes written,
+/// including those before a failure.
 pub fn write_parts(mut file: &File, parts: &[Bytes], written: &mut u64) -> io::Result<()> {
     let mut slices: Vec<_> =
         parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
@@ -138,17 +145,18 @@ pub fn write_parts(mut file: &File, parts: &[Bytes], written: &mut u64) -> io::R
     Ok(())
 }
 
-/// Follows links, even to a file that does not exist yet, so that they are kept.
+/// Like [`fs::canonicalize`], but the file need not exist yet. Writing to the resolved path
+/// preserves symbolic links, including dangling ones.
 pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     match fs::canonicalize(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let path = std::path::absolute(path)?;
-            let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
+            let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
                 return Err(error);
             };
             match fs::read_link(&path) {
-                Ok(target) => real_path(&folder.join(target)),
-                Err(_) => Ok(fs::canonicalize(folder)?.join(name)),
+                Ok(target) => real_path(&directory.join(target)),
+                Err(_) => Ok(fs::canonicalize(directory)?.join(name)),
             }
         }
         found => found,

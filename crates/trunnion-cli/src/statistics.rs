@@ -3,33 +3,39 @@
 use anyhow::Result;
 use trunnion::{Device, Model, Trace};
 
-use crate::console::tell;
+use crate::console::eprint_line;
 use crate::flags::{CallFlags, is_on};
 use crate::profile;
 
-/// Tells on stderr what a model's devices have done, when it is dropped.
-pub struct StatisticsAtEnd {
-    counted: Vec<Device>,
-    timed: Option<Trace>,
+/// When dropped, reports the statistics of a model's devices on stderr.
+pub struct StatisticsReporter {
+    /// The devices to report for `--print_statistics`.
+    devices: Vec<Device>,
+    /// The dispatch timings for `--print_device_statistics`.
+    trace: Option<Trace>,
 }
 
-impl StatisticsAtEnd {
-    pub fn of(model: &Model, flags: &CallFlags) -> Result<Self> {
-        let mut counted = Vec::new();
+impl StatisticsReporter {
+    pub fn new(model: &Model, flags: &CallFlags) -> Result<Self> {
+        let mut devices = Vec::new();
         for device in model.devices().iter().filter(|_| is_on(flags.print_statistics)) {
-            counted.extend((!counted.contains(device)).then(|| device.clone()));
+            if !devices.contains(device) {
+                devices.push(device.clone());
+            }
         }
-        let timed = is_on(flags.print_device_statistics).then(|| time_dispatches(model));
-        Ok(Self { counted, timed: timed.transpose()? })
+        let trace = is_on(flags.print_device_statistics).then(|| time_dispatches(model));
+        Ok(Self { devices, trace: trace.transpose()? })
     }
 }
 
-impl Drop for StatisticsAtEnd {
+impl Drop for StatisticsReporter {
     fn drop(&mut self) {
-        self.timed.take().into_iter().for_each(|trace| tell_dispatches("the whole run", trace));
-        for device in &self.counted {
+        if let Some(trace) = self.trace.take() {
+            report_dispatches("the whole run", trace);
+        }
+        for device in &self.devices {
             let counts = device.statistics();
-            tell(format_args!("Device: {}", device.info().name));
+            eprint_line(format_args!("Device: {}", device.info().name));
             for (count, what) in [
                 (counts.bytes_reserved, "bytes reserved"),
                 (counts.bytes_in_use, "bytes in use"),
@@ -38,7 +44,7 @@ impl Drop for StatisticsAtEnd {
                 (counts.executables_loaded, "executables loaded"),
                 (counts.submissions, "submissions"),
             ] {
-                tell(format_args!("{count:>14} {what}"));
+                eprint_line(format_args!("{count:>14} {what}"));
             }
         }
     }
@@ -50,10 +56,11 @@ pub fn time_dispatches(model: &Model) -> Result<Trace> {
     Ok(trace)
 }
 
-pub fn tell_dispatches(during: &str, trace: Trace) {
-    tell(format_args!("Dispatches in {during}:"));
+pub fn report_dispatches(during: &str, trace: Trace) {
+    eprint_line(format_args!("Dispatches in {during}:"));
     for kernel in profile::finish(trace).kernels() {
-        let (name, total) = (kernel.name.escape_debug(), kernel.total.as_secs_f64() * 1e6);
-        tell(format_args!("  {name} count={} total={total:.3} us", kernel.dispatches));
+        let name = kernel.name.escape_debug();
+        let total = kernel.total.as_secs_f64() * 1e6;
+        eprint_line(format_args!("  {name} count={} total={total:.3} us", kernel.dispatches));
     }
 }

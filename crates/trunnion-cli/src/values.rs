@@ -16,16 +16,16 @@ use trunnion_formats::{Array, TensorType, npy, text};
 const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 /// A value from the command line, in host memory.
-pub enum Given {
+pub enum HostValue {
     Null,
-    /// Has no dimensions, and the type that the function declares.
+    /// A rank-0 array of the scalar type that the function declares.
     Number(Array),
     Tensor(Array),
     Buffer(Array),
 }
 
-impl Given {
-    /// As an input of the kind `kind`, for which it was read.
+impl HostValue {
+    /// Converts the value to a function input on `device`. `kind` is the input's declared kind.
     pub fn upload(&self, kind: ValueKind, device: &Device) -> Result<Value> {
         Ok(match self {
             Self::Tensor(array) => {
@@ -39,7 +39,8 @@ impl Given {
     }
 }
 
-/// The number with these little-endian bytes, where none mean zero, or null for an object.
+/// Decodes a number from little-endian bytes, where an empty slice means zero. Returns
+/// [`Value::Null`] if `kind` is not a number.
 fn number(kind: ValueKind, bytes: &[u8]) -> Value {
     let bits = bytes.iter().rfold(0, |bits: u64, &byte| bits << 8 | u64::from(byte));
     match kind {
@@ -70,13 +71,13 @@ fn parse_number(word: &str, number_type: ElementType) -> trunnion_formats::Resul
     }
 }
 
-/// What comes before the first `=`, and what comes after it if there is one.
+/// Splits `text` at its first `=`. The second part is `None` if there is no `=`.
 pub fn split_at_equals(text: &[u8]) -> (&[u8], Option<&[u8]>) {
     let mut parts = text.splitn(2, |&byte| byte == b'=');
     (parts.next().unwrap_or_default(), parts.next())
 }
 
-/// Reads one list of values, and keeps its place in each file that they come from.
+/// Reads one list of values. Remembers its position in each file, for `+FILE` and `*FILE`.
 #[derive(Default)]
 pub struct Reader {
     arrays: HashMap<PathBuf, npy::Reader>,
@@ -84,13 +85,14 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Reads values for `types`, though there may be more or fewer. Errors call each one `noun`.
+    /// Parses `specs` against the declared `types`. The caller checks the number of values. `noun`
+    /// names a value in error messages, as in "input 0".
     pub fn read(
         &mut self,
         specs: &[OsString],
         types: &[ValueType],
         noun: &str,
-    ) -> Result<Vec<Given>> {
+    ) -> Result<Vec<HostValue>> {
         let mut values = Vec::new();
         for spec in specs {
             self.read_spec(spec.as_bytes().trim_ascii(), types, &mut values)
@@ -99,10 +101,11 @@ impl Reader {
         Ok(values)
     }
 
-    /// A warning for each raw file that was not read to its end, which hints at a wrong type.
+    /// Returns a warning for each raw file that was only partly read, which suggests a wrong type.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.raw.iter().filter_map(|(path, mut file)| {
-            let (used, len) = (file.stream_position().ok()?, file.metadata().ok()?.len());
+            let used = file.stream_position().ok()?;
+            let len = file.metadata().ok()?.len();
             let path = path.display();
             (used < len).then(|| format!("only {used} of the {len} bytes of {path} were read"))
         })
@@ -112,16 +115,18 @@ impl Reader {
         &mut self,
         spec: &[u8],
         types: &[ValueType],
-        values: &mut Vec<Given>,
+        values: &mut Vec<HostValue>,
     ) -> Result<()> {
         let number_at = |index: usize| number_type(types.get(index)?.kind());
         let number_type = number_at(values.len());
         let value = match spec {
-            [] => bail!("it is empty; expected a value such as 2x2xf32=1,2,3,4 or @FILE.npy"),
-            b"(null)" | b"(ignored)" => Given::Null,
+            [] => {
+                bail!("the value is empty; expected a value such as 2x2xf32=1,2,3,4 or @FILE.npy")
+            }
+            b"(null)" | b"(ignored)" => HostValue::Null,
             [b'*', path @ ..] => {
                 while let Some(array) = self.next_array(as_path(path), false)? {
-                    values.push(fitted(array, number_at(values.len()))?);
+                    values.push(to_host_value(array, number_at(values.len()))?);
                 }
                 return Ok(());
             }
@@ -129,21 +134,21 @@ impl Reader {
                 let path = as_path(path);
                 let array = self.next_array(path, *mark == b'@')?.ok_or_else(|| {
                     let path = path.display();
-                    anyhow!("{path} has no more arrays; @{path} reads it from the start")
+                    anyhow!("{path} has no more arrays; @{path} reads the file from the start")
                 })?;
-                fitted(array, number_type)?
+                to_host_value(array, number_type)?
             }
-            [b'&', tensor @ ..] => match fitted(self.tensor(tensor)?, number_type)? {
-                Given::Tensor(array) => Given::Buffer(array),
+            [b'&', tensor @ ..] => match to_host_value(self.tensor(tensor)?, number_type)? {
+                HostValue::Tensor(array) => HostValue::Buffer(array),
                 _ => bail!("the function has a number here, not a buffer; remove the &"),
             },
             _ => match number_type {
                 Some(number_type) if !spec.contains(&b'=') => {
-                    Given::Number(parse_number(&String::from_utf8_lossy(spec), number_type)?)
+                    HostValue::Number(parse_number(&String::from_utf8_lossy(spec), number_type)?)
                 }
-                // With no type to go by, the count is what is wrong, and the caller says so.
-                None if values.len() >= types.len() => Given::Null,
-                _ => fitted(self.tensor(spec)?, number_type)?,
+                // A surplus value has no declared type. The caller reports the wrong count.
+                None if values.len() >= types.len() => HostValue::Null,
+                _ => to_host_value(self.tensor(spec)?, number_type)?,
             },
         };
         values.push(value);
@@ -166,9 +171,12 @@ impl Reader {
     fn next_array(&mut self, path: &Path, from_start: bool) -> Result<Option<Array>> {
         let open = || {
             npy::Reader::new(stream::read(File::open(path)?, Expected::Arrays)?.into()).map_err(
-                |error| match is_named_numpy(path) {
-                    true => error.into(),
-                    false => anyhow!("{error}; for raw bytes, give their type: 2x2xf32=@FILE"),
+                |error| {
+                    if is_named_numpy(path) {
+                        error.into()
+                    } else {
+                        anyhow!("{error}; to read raw bytes, specify their type: 2x2xf32=@FILE")
+                    }
                 },
             )
         };
@@ -178,8 +186,14 @@ impl Reader {
         next().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn next_bytes(&mut self, path: &Path, from_start: bool, of: TensorType) -> Result<Vec<u8>> {
-        let (name, len) = (path.display(), of.byte_len()?);
+    fn next_bytes(
+        &mut self,
+        path: &Path,
+        from_start: bool,
+        tensor_type: TensorType,
+    ) -> Result<Vec<u8>> {
+        let name = path.display();
+        let len = tensor_type.byte_len()?;
         let mut bytes = Vec::new();
         resume(&mut self.raw, path, from_start, || Ok(File::open(path)?))
             .and_then(|file| Ok(file.take(len as u64).read_to_end(&mut bytes)?))
@@ -190,7 +204,7 @@ impl Reader {
         );
         ensure!(
             bytes.len() == len,
-            "a {of} tensor takes {len} bytes, but {name} has only {}{}",
+            "a {tensor_type} tensor takes {len} bytes, but {name} has only {}{}",
             bytes.len(),
             if from_start { "" } else { " more" }
         );
@@ -202,7 +216,8 @@ fn is_named_numpy(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "npy" || extension == "npz")
 }
 
-/// The file as it was left, or else newly opened.
+/// Returns the reader for `path` at its previous position. Opens a new reader if there is none yet,
+/// or if `from_start` is true.
 fn resume<'a, T>(
     files: &'a mut HashMap<PathBuf, T>,
     path: &Path,
@@ -215,9 +230,9 @@ fn resume<'a, T>(
     })
 }
 
-/// A tensor, or the number that it holds where the function has one of `number_type`.
-fn fitted(array: Array, number_type: Option<ElementType>) -> Result<Given> {
-    let Some(number_type) = number_type else { return Ok(Given::Tensor(array)) };
+/// Wraps `array` as a tensor, or as a number if the function declares a scalar of `number_type`.
+fn to_host_value(array: Array, number_type: Option<ElementType>) -> Result<HostValue> {
+    let Some(number_type) = number_type else { return Ok(HostValue::Tensor(array)) };
     let given = array.element_type();
     ensure!(
         array.shape().is_empty()
@@ -226,7 +241,7 @@ fn fitted(array: Array, number_type: Option<ElementType>) -> Result<Given> {
         "the function has one {number_type} here, not a {} tensor; write just the number",
         array.tensor_type()
     );
-    Ok(Given::Number(Array::new(number_type, [], array.data().clone())?))
+    Ok(HostValue::Number(Array::new(number_type, [], array.data().clone())?))
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {

@@ -1,5 +1,5 @@
-// IREE's compiler gets each of these wrong: `topk` and `scan` race on NVIDIA's and AMD's GPUs, and
-// the constant is updated in place.
+// IREE's compiler miscompiles each of these operations: `topk` and `scan` have data races on NVIDIA
+// and AMD GPUs, and `insert_slice` modifies the constant in place.
 func.func @main(%x: tensor<2x4xf32>)
     -> (tensor<2x2xf32>, tensor<2x2xi32>, tensor<2x4xf32>, tensor<4xf32>) {
   %lowest = arith.constant dense<0xFF800000> : tensor<2x2xf32>

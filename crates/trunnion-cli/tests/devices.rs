@@ -1,4 +1,4 @@
-//! The workloads and the sample model, through the binary, on each device.
+//! Runs the workloads and the sample model through the `trunnion` binary, on each device.
 
 #[path = "devices/mounts.rs"]
 mod mounts;
@@ -21,47 +21,49 @@ const QUICK_WORKLOADS: [&str; 3] = ["add", "chain", "fan"];
 
 fn main() -> ExitCode {
     let devices = Devices::new(|name| Device::open(name).map(|_| name));
-    let mut trials = vec![Trial::test("the_sample_needs_no_device_or_function", || {
+    let mut tests = vec![Trial::test("the_sample_needs_no_device_or_function", || {
         the_sample_needs_no_device_or_function();
         Ok(())
     })];
-    trials.push(Trial::ignorable_test("amdgpu::a_mixed_machine_picks_the_gpu_by_its_chip", || {
-        Ok(a_mixed_machine_picks_the_gpu_by_its_chip())
-    }));
-    trials.extend(devices.tests("sample", |device| {
-        let checked_in = sample_folder();
-        let folder = if is_amd(device) { &sample_built_for(device) } else { checked_in.path() };
-        check_on(device, |command| command.current_dir(folder).args(SAMPLE));
+    tests.push(Trial::ignorable_test(
+        "amdgpu::the_gpu_is_picked_by_the_modules_architecture",
+        || Ok(the_gpu_is_picked_by_the_modules_architecture()),
+    ));
+    tests.extend(devices.tests("sample", |device| {
+        let checked_in = sample_dir();
+        let directory = if is_amd(device) { &sample_built_for(device) } else { checked_in.path() };
+        check_on(device, |command| command.current_dir(directory).args(SAMPLE));
     }));
     for (device, name) in DEVICES.iter().flat_map(|&device| WORKLOADS.map(|w| (device, w))) {
-        let (target, trial) = (Target::for_device(device), format!("workload::{name}"));
+        let target = Target::for_device(device);
+        let test = format!("workload::{name}");
         if let Some(reason) = reason_to_skip(device, name) {
             let ignored = move || Ok(Completion::ignored_with(reason));
-            trials.push(Trial::ignorable_test(format!("{device}::{trial}"), ignored));
+            tests.push(Trial::ignorable_test(format!("{device}::{test}"), ignored));
             continue;
         }
-        trials.extend(devices.tests_on(&[device], &trial, move |device| {
+        tests.extend(devices.tests_on(&[device], &test, move |device| {
             let workload = workload(name, target);
             check_on(device, |command| {
                 command.arg("--flagfile").arg(&workload.flagfile).args(&workload.check_flags)
             });
         }));
     }
-    trials.extend(level_zero::INTEL_ARCHITECTURES.iter().map(|chip| minilm_on_intels_driver(chip)));
+    tests.extend(level_zero::INTEL_ARCHITECTURES.iter().map(|chip| minilm_on_intels_driver(chip)));
     let with_compiler = Devices::new(|name| {
         Device::open(name).map_err(|error| error.to_string())?;
-        suite_dir().map(|folder| (name, folder))
+        suite_dir().map(|directory| (name, directory))
     });
     for suite in ["onnx_operators", "differential"] {
-        trials.extend(with_compiler.tests(suite, move |setup| run_sample(suite, setup)));
+        tests.extend(with_compiler.tests(suite, move |setup| run_sample(suite, setup)));
     }
-    trials
-        .extend(with_compiler.tests("compiler_faults_are_repaired", compiler_faults_are_repaired));
-    trials.push(mounts::trial());
-    run_tests(trials)
+    tests.extend(with_compiler.tests("compiler_faults_are_repaired", compiler_faults_are_repaired));
+    tests.push(mounts::test());
+    run_tests(tests)
 }
 
-/// With no device it runs nothing, but it compiles every kernel and takes every call.
+/// Without a GPU, Intel's driver executes nothing, but it still compiles every kernel and accepts
+/// every API call.
 fn minilm_on_intels_driver(chip: &'static str) -> Trial {
     Trial::ignorable_test(format!("level-zero::intel::{chip}::minilm"), move || {
         if std::env::var_os("TRUNNION_SLOW").is_none() {
@@ -76,29 +78,29 @@ fn minilm_on_intels_driver(chip: &'static str) -> Trial {
     })
 }
 
-/// What `cargo xtask onnx --sample` and `cargo xtask differential --sample` do.
-fn run_sample(suite: &str, (device, folder): (&str, PathBuf)) {
+/// Runs the same suite as `cargo xtask onnx --sample` or `cargo xtask differential --sample`.
+fn run_sample(suite: &str, (device, directory): (&str, PathBuf)) {
     let mut python = python();
     python.current_dir(SCRIPTS).args(["-m", &format!("suites.{suite}"), "--sample"]);
     python.args(["--device", device, "--target", Target::for_device(device).name()]);
     stdout_of(
-        python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--cache-dir"]).arg(folder),
+        python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--cache-dir"]).arg(directory),
     );
 }
 
-/// `check_on` compares a later call too, which would see a constant that the first one changed.
+/// `check_on` also compares a later call, which detects a constant that the first call modified.
 fn compiler_faults_are_repaired((device, cache): (&str, PathBuf)) {
-    let folder = temp_dir();
-    std::fs::write(folder.path().join("m.mlir"), include_str!("compiler_faults.mlir")).unwrap();
+    let directory = temp_dir();
+    std::fs::write(directory.path().join("m.mlir"), include_str!("compiler_faults.mlir")).unwrap();
     let wrapper = format!("{SCRIPTS}/suites/cached_compiler.sh");
-    std::os::unix::fs::symlink(wrapper, folder.path().join("iree-compile")).unwrap();
-    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    std::os::unix::fs::symlink(wrapper, directory.path().join("iree-compile")).unwrap();
+    let path = format!("{}:{}", directory.path().display(), std::env::var("PATH").unwrap());
     let mut compile = trunnion("compile");
     compile.env("PATH", path).env("COMPILER_CACHE", cache);
     compile.env("REAL_COMPILER", tool("iree-compile").get_program());
-    succeed(compile.current_dir(&folder).args(["m.mlir", "--device", device]));
+    succeed(compile.current_dir(&directory).args(["m.mlir", "--device", device]));
     check_on(device, |command| {
-        command.current_dir(&folder).args([
+        command.current_dir(&directory).args([
             "m.vmfb",
             "--input=2x4xf32=[-4,-1,-3,-2][-5,-8,-7,-6]",
             "--expected_output=2x2xf32=[-1,-2][-5,-6]",
@@ -115,13 +117,13 @@ fn is_amd(device: &str) -> bool {
 
 fn reason_to_skip(device: &str, workload: &str) -> Option<&'static str> {
     if !has_workload(workload, Target::for_device(device)) {
-        return Some("it is not in this pack");
+        return Some("the workload is not in this pack");
     }
     let is_simulated = (is_amd(device) && amd::is_simulated())
         || (device == "level-zero" && level_zero::is_simulated());
     let is_slow = is_simulated && !QUICK_WORKLOADS.contains(&workload);
     (is_slow && std::env::var_os("TRUNNION_SLOW").is_none())
-        .then_some("it is slow on a simulated GPU; `cargo xtask test DEVICE --slow` runs it")
+        .then_some("too slow on a simulated GPU; run it with `cargo xtask test DEVICE --slow`")
 }
 
 fn trunnion(subcommand: &str) -> Command {
@@ -130,7 +132,7 @@ fn trunnion(subcommand: &str) -> Command {
     command
 }
 
-/// The stdout and stderr of a command that must succeed.
+/// Runs a command, asserts that it succeeds, and returns its stdout and stderr.
 fn succeed(command: &mut Command) -> [String; 2] {
     let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
@@ -138,12 +140,13 @@ fn succeed(command: &mut Command) -> [String; 2] {
     [stdout, stderr]
 }
 
-/// `add_flags` adds a call and its expected result.
+/// Checks a call on `device` with both `run` and `bench`. `add_flags` adds the module, the inputs
+/// and the expected results.
 fn check_on(device: &str, add_flags: impl Fn(&mut Command) -> &mut Command) {
     let [stdout, stderr] = succeed(add_flags(trunnion("run").args(["--device", device])));
     assert!(stdout.ends_with(SUCCESS) && stderr.is_empty(), "{stdout}{stderr}");
 
-    // `bench` warns if a later call gives another result than the first.
+    // `bench` warns on stderr if its last call does not match the expected results.
     let flags = ["--device", device, "--time=0.001", "--json"];
     let [report, stderr] = succeed(add_flags(trunnion("bench").args(flags)));
     assert_eq!(stderr, "");
@@ -154,36 +157,37 @@ fn check_on(device: &str, add_flags: impl Fn(&mut Command) -> &mut Command) {
 const SAMPLE: [&str; 3] =
     ["digits.vmfb", "--input=@seven.npy", "--expected_output=@seven.expected.npy"];
 
-fn sample_folder() -> TempDir {
-    let folder = temp_dir();
+fn sample_dir() -> TempDir {
+    let directory = temp_dir();
     macro_rules! write_out {
         ($($name:literal),*) => {$(
             let contents = include_bytes!(concat!("../../../models/digits/", $name));
-            std::fs::write(folder.path().join($name), contents).unwrap();
+            std::fs::write(directory.path().join($name), contents).unwrap();
         )*};
     }
     write_out!("digits.vmfb", "seven.npy", "seven.expected.npy");
-    folder
+    directory
 }
 
-/// A module holds code for only one AMD chip, so the one that is checked in has none.
+/// Compiles the sample for `device`. A module holds code for only one AMD architecture, so the
+/// checked-in module has no AMD code.
 fn sample_built_for(device: &str) -> PathBuf {
     let target = Target::for_device(device).name();
     let script = include_str!("../../../scripts/digits.py");
     let requirements = include_str!("../../../scripts/requirements.txt");
-    let folder = cached_dir("digits", &[script, requirements, target], |folder| {
+    let directory = cached_dir("digits", &[script, requirements, target], |directory| {
         let mut python = python();
         python.current_dir(SCRIPTS);
-        stdout_of(python.args(["-m", "digits", "--target", target, "--out"]).arg(folder));
+        stdout_of(python.args(["-m", "digits", "--target", target, "--out"]).arg(directory));
         Ok(())
     });
-    folder.unwrap()
+    directory.unwrap()
 }
 
-/// With no device named, it is the GPU whose chip the module was built for.
-fn a_mixed_machine_picks_the_gpu_by_its_chip() -> Completion {
+/// Without `--device`, the CLI picks the GPU whose architecture the module was compiled for.
+fn the_gpu_is_picked_by_the_modules_architecture() -> Completion {
     if !amd::is_simulated() {
-        return Completion::ignored_with("it needs the simulated GPU");
+        return Completion::ignored_with("this test needs the simulated GPU");
     }
     let mut run = trunnion("run");
     run.current_dir(sample_built_for("amdgpu")).args(SAMPLE);
@@ -191,15 +195,15 @@ fn a_mixed_machine_picks_the_gpu_by_its_chip() -> Completion {
     let [_, stderr] = succeed(run.env("TRUNNION_AMD_SIM_GPUS", format!("{other},{}", amd::chip())));
     assert!(stderr.starts_with("running on amdgpu:1"), "{stderr}");
 
-    let refused = run.env("TRUNNION_AMD_SIM_GPUS", other).output().unwrap();
-    let stderr = String::from_utf8(refused.stderr).unwrap();
-    assert!(!refused.status.success() && stderr.contains(other) && stderr.contains(amd::chip()));
+    let rejected = run.env("TRUNNION_AMD_SIM_GPUS", other).output().unwrap();
+    let stderr = String::from_utf8(rejected.stderr).unwrap();
+    assert!(!rejected.status.success() && stderr.contains(other) && stderr.contains(amd::chip()));
     Completion::Completed
 }
 
 fn the_sample_needs_no_device_or_function() {
-    let folder = sample_folder();
-    let [stdout, stderr] = succeed(trunnion("run").current_dir(&folder).args(SAMPLE));
+    let directory = sample_dir();
+    let [stdout, stderr] = succeed(trunnion("run").current_dir(&directory).args(SAMPLE));
     assert_eq!(stdout, format!("EXEC @main\n{SUCCESS}"));
     let best = if Device::open("cuda").is_ok() { "cuda" } else { "local-task" };
     assert!(stderr.starts_with(&format!("running on {best}")), "{stderr}");

@@ -7,49 +7,12 @@ use crate::scalar::Scalar;
 use crate::text::print_element;
 use crate::{Array, ElementType};
 
-/// How far apart two floats may be: `|actual - expected| <= threshold + relative * |expected|`.
+/// An absolute and a relative tolerance: two floats match if
+/// `|actual - expected| <= absolute + relative * |expected|`. A NaN matches only a NaN, and an
+/// expected infinity matches only itself.
 ///
-/// A NaN matches only a NaN, and an expected infinity matches only itself. Types that have no
-/// threshold here, including complex numbers and 8-bit floats, must match bit for bit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tolerance {
-    /// `--expected_f16_threshold`
-    pub f16: f32,
-    /// `--expected_bf16_threshold`
-    pub bf16: f32,
-    /// `--expected_f32_threshold`
-    pub f32: f32,
-    /// `--expected_f64_threshold`
-    pub f64: f64,
-    /// `--expected_rtol`
-    pub relative: f64,
-    /// `--equality_mode=exact`: every type must match bit for bit.
-    pub exact: bool,
-}
-
-impl Default for Tolerance {
-    fn default() -> Self {
-        Self { f16: 1e-3, bf16: 1e-2, f32: 1e-4, f64: 1e-4, relative: 1e-5, exact: false }
-    }
-}
-
-impl Tolerance {
-    fn accepts(&self, expected: Scalar, actual: Scalar) -> bool {
-        let threshold = match expected.element_type {
-            _ if self.exact => None,
-            ElementType::F16 => Some(self.f16.into()),
-            ElementType::BF16 => Some(self.bf16.into()),
-            ElementType::F32 => Some(self.f32.into()),
-            ElementType::F64 => Some(self.f64),
-            _ => None,
-        };
-        is_within(expected, actual, threshold.map(|threshold| (threshold, self.relative)))
-    }
-}
-
-/// An absolute and a relative tolerance. With `None`, or for a type that is not a real float, the
-/// bits must be equal.
-type Margin = Option<(f64, f64)>;
+/// With `None`, or for a type that is not a real float, the bits must be equal.
+pub type Margin = Option<(f64, f64)>;
 
 fn is_within(expected: Scalar, actual: Scalar, margin: Margin) -> bool {
     let (Some((absolute, relative)), Some(expected), Some(actual)) =
@@ -91,21 +54,22 @@ fn common_type(expected: ElementType, actual: ElementType) -> Option<ElementType
     }
 }
 
-/// Returns the first difference between `actual` and `expected`, if there is one.
-pub fn first_mismatch(expected: &Array, actual: &Array, tolerance: &Tolerance) -> Option<Mismatch> {
+/// Returns the first difference between `actual` and `expected`, if there is one. `margin` returns
+/// the tolerance for the element type in which the arrays are compared.
+pub fn first_mismatch(
+    expected: &Array,
+    actual: &Array,
+    margin: impl FnOnce(ElementType) -> Margin,
+) -> Option<Mismatch> {
     let read_as = common_type(expected.element_type(), actual.element_type());
-    first_rejected(expected, actual, read_as, |expected, actual| {
-        tolerance.accepts(expected, actual)
-    })
+    first_rejected(expected, actual, read_as, read_as.and_then(margin))
 }
 
 /// Like [`first_mismatch`], for the `check` module's assertions: the types must be equal, and one
-/// `margin` (absolute, relative) applies to floats of every width.
+/// `margin` applies to floats of every width.
 pub fn first_check_mismatch(expected: &Array, actual: &Array, margin: Margin) -> Option<Mismatch> {
     let read_as = Some(expected.element_type()).filter(|&wanted| wanted == actual.element_type());
-    first_rejected(expected, actual, read_as, |expected, actual| {
-        is_within(expected, actual, margin)
-    })
+    first_rejected(expected, actual, read_as, margin)
 }
 
 /// Returns the index of the first element that is zero, of either sign.
@@ -120,14 +84,14 @@ fn first_rejected(
     expected: &Array,
     actual: &Array,
     read_as: Option<ElementType>,
-    accepts: impl Fn(Scalar, Scalar) -> bool,
+    margin: Margin,
 ) -> Option<Mismatch> {
     let wanted = expected.tensor_type();
     let difference = match read_as {
         Some(element_type) if expected.shape() == actual.shape() => {
             let at = |array: &Array, index| Scalar::load(element_type, array.data(), index);
             let index = (0..expected.element_count())
-                .find(|&index| !accepts(at(expected, index), at(actual, index)))?;
+                .find(|&index| !is_within(at(expected, index), at(actual, index), margin))?;
             let [actual, expected] = [actual, expected].map(|side| print_element(at(side, index)));
             format!("element at index {index} ({actual}) does not match the expected ({expected})")
         }

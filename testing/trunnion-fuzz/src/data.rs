@@ -1,7 +1,7 @@
 //! Tensors, weights and flags.
 
 use trunnion::Bytes;
-use trunnion_formats::compare::{Tolerance, first_mismatch};
+use trunnion_formats::compare::first_mismatch;
 use trunnion_formats::parameters::Index;
 use trunnion_formats::text::{parse_array, parse_scalar, parse_type, print_array};
 use trunnion_formats::{Array, npy};
@@ -11,7 +11,7 @@ use crate::{Outcome, attempt};
 /// Prints an array, compares it with itself, and round-trips it through `.npy`.
 fn exercise(array: &Array) {
     assert!(print_array(array, 16).to_string().starts_with(&array.tensor_type().to_string()));
-    assert_eq!(first_mismatch(array, array, &Tolerance::default()), None);
+    assert_eq!(first_mismatch(array, array, |_| Some((1e-4, 1e-5))), None);
     let mut saved = Vec::new();
     if npy::write(array, &mut saved).is_ok() {
         let again = npy::Reader::new(saved.into()).unwrap().next().unwrap().unwrap();

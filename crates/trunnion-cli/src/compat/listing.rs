@@ -11,29 +11,30 @@ use trunnion::{DeviceOptions, Driver};
 use crate::devices::describe;
 use crate::values::split_at_equals;
 
-/// The same command line, where a listing needs no module.
-pub fn excusing_the_module(cli: Command, arguments: &[OsString]) -> Command {
-    let lists = |argument: &OsString| {
+/// Makes the module argument optional if `arguments` contain a listing flag, which needs no module.
+pub fn make_module_optional(cli: Command, arguments: &[OsString]) -> Command {
+    let is_listing_flag = |argument: &OsString| {
         let (flag, _) = split_at_equals(argument.as_bytes());
         matches!(flag, b"--list_drivers" | b"--list_devices" | b"--dump_devices")
     };
-    let excuse = |command: Command| command.mut_group("modules", |group| group.required(false));
-    match arguments.iter().any(lists) {
-        true => cli.mut_subcommand("run", excuse).mut_subcommand("bench", excuse),
-        false => cli,
+    let relax = |command: Command| command.mut_group("modules", |group| group.required(false));
+    if arguments.iter().any(is_listing_flag) {
+        cli.mut_subcommand("run", relax).mut_subcommand("bench", relax)
+    } else {
+        cli
     }
 }
 
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = "As in IREE's tools")]
 pub struct ListingFlags {
-    /// Only list the drivers
+    /// List the drivers, and exit
     #[arg(long)]
     list_drivers: bool,
-    /// Only list the names of the devices
+    /// List the device names, and exit
     #[arg(long, value_name = "DRIVER", require_equals = true)]
     list_devices: Option<Option<String>>,
-    /// Only describe the devices
+    /// Describe each device, and exit
     #[arg(long, value_name = "DRIVER", require_equals = true)]
     dump_devices: Option<Option<String>>,
 }

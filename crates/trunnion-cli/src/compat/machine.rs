@@ -1,4 +1,4 @@
-//! The flags of IREE's tools that choose processors and GPUs.
+//! The flags of IREE's tools that select CPUs and GPUs.
 
 use std::{io, mem};
 
@@ -9,20 +9,20 @@ use trunnion::DeviceOptions;
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = "As in IREE's tools")]
 pub struct MachineFlags {
-    /// How many threads local-task works with; 0 for one on each processor
+    /// How many threads local-task uses; 0 for one per processor
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(..=1024))]
     task_topology_group_count: Option<u16>,
-    /// The most threads that it works with, if their number is not given
+    /// An upper limit on local-task's default number of threads
     #[arg(long, value_name = "N")]
     task_topology_max_group_count: Option<usize>,
     /// The processors to run on
     #[arg(long, value_name = "ID,...", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(u16).range(..i64::from(libc::CPU_SETSIZE)))]
     task_topology_cpu_ids: Vec<u16>,
-    /// The device that --device=cuda means
+    /// The index of the device that --device=cuda selects
     #[arg(long, value_name = "N")]
     cuda_default_index: Option<usize>,
-    /// The device that --device=hip means
+    /// The index of the device that --device=hip selects
     #[arg(long, value_name = "N")]
     hip_default_index: Option<usize>,
 }
@@ -37,7 +37,7 @@ impl MachineFlags {
         }
     }
 
-    /// Returns the number of threads that these flags ask for, unless they leave the default.
+    /// Returns the number of threads that these flags request, or `None` to keep the default.
     pub fn threads(&self) -> Option<u32> {
         let capped = || {
             let limit = self.task_topology_max_group_count.filter(|&limit| limit > 0)?;
@@ -48,13 +48,13 @@ impl MachineFlags {
         self.task_topology_group_count.filter(|&count| count > 0).map(u32::from).or_else(capped)
     }
 
-    /// The names of `--device`, where one with no index takes its driver's default.
+    /// Returns the `--device` names, adding the driver's default index to each name without one.
     pub fn with_indices(&self, names: &[String]) -> Result<Vec<String>> {
         let mut names: Vec<_> = names.iter().filter(|name| !name.is_empty()).cloned().collect();
         let defaults = [("cuda", self.cuda_default_index), ("hip", self.hip_default_index)];
         for (driver, index) in defaults {
             let Some(index @ 1..) = index else { continue };
-            // The best device might be another than the one that was meant.
+            // Without `--device`, automatic selection might pick a device with another index.
             ensure!(!names.is_empty(), "--{driver}_default_index needs --device={driver}");
             for name in names.iter_mut().filter(|name| name.trim_end_matches("://") == driver) {
                 *name = format!("{driver}:{index}");
@@ -65,8 +65,8 @@ impl MachineFlags {
 }
 
 fn run_only_on(processors: &[u16]) -> Result<()> {
-    // SAFETY: zeros are an empty set, each id is below the set's size, and the calls are given the
-    // set's length.
+    // SAFETY: all zeros is a valid, empty `cpu_set_t`. The flag's parser keeps each id below
+    // `CPU_SETSIZE`, and both affinity calls receive the set's true size.
     let granted = unsafe {
         let mut set: libc::cpu_set_t = mem::zeroed();
         processors.iter().for_each(|&id| libc::CPU_SET(id.into(), &mut set));
@@ -83,7 +83,7 @@ fn run_only_on(processors: &[u16]) -> Result<()> {
 }
 
 #[test]
-fn a_default_index_goes_only_to_a_name_that_has_none() {
+fn the_default_index_applies_only_to_names_without_an_index() {
     #[derive(clap::Parser)]
     struct Line {
         #[command(flatten)]

@@ -40,7 +40,8 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().flat_map(|line| line.split('\r'))
 }
 
-/// Also removes invisible characters: byte order marks, zero-width spaces and DOS's end of file.
+/// Trims whitespace and invisible characters: byte order marks, zero-width spaces and DOS's
+/// end-of-file mark.
 fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| {
         c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}' | '\u{1A}')

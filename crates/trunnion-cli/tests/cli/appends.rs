@@ -1,4 +1,4 @@
-//! `--output=+FILE` beside other runs, and outputs of a run that fails or is interrupted.
+//! `--output=+FILE` with concurrent runs, and the outputs of a run that fails or is interrupted.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -7,12 +7,12 @@ use std::process::{Child, Command, Stdio};
 
 use trunnion_formats::npy;
 
-use crate::scene::{Outcome, Scene, wait_until};
+use crate::fixture::{Fixture, Outcome, wait_until};
 
 const PAIR: &str = "run values.vmfb --device=local-sync --function=pair";
 
-fn spawn(scene: &Scene, line: &str) -> Child {
-    scene.command(line).stdout(Stdio::null()).spawn().unwrap()
+fn spawn(fixture: &Fixture, line: &str) -> Child {
+    fixture.command(line).stdout(Stdio::null()).spawn().unwrap()
 }
 
 fn is_waiting_for_a_lock(pid: u32) -> bool {
@@ -22,10 +22,10 @@ fn is_waiting_for_a_lock(pid: u32) -> bool {
 
 #[test]
 fn parallel_appends_lose_nothing() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let start = |n: i32| {
         let inputs = format!("--input=5000xi32={n} --input=f32={n}");
-        spawn(&scene, &format!("{PAIR} {inputs} --output=+twice.npy --output=+squares.bin"))
+        spawn(&fixture, &format!("{PAIR} {inputs} --output=+twice.npy --output=+squares.bin"))
     };
     let runs: Vec<_> = (0..40).map(start).collect();
     assert!(runs.into_iter().all(|mut run| run.wait().unwrap().success()));
@@ -36,68 +36,69 @@ fn parallel_appends_lose_nothing() {
         i32::from_le_bytes(data[..4].try_into().unwrap()) / 2
     };
     let mut order: Vec<_> =
-        npy::Reader::new(scene.read("twice.npy").into()).unwrap().map(run_of).collect();
+        npy::Reader::new(fixture.read("twice.npy").into()).unwrap().map(run_of).collect();
     let squares: Vec<_> = order.iter().flat_map(|n| ((n * n) as f32).to_le_bytes()).collect();
-    assert_eq!(scene.read("squares.bin"), squares, "the files list the runs in one order");
+    assert_eq!(fixture.read("squares.bin"), squares, "the files list the runs in one order");
     order.sort_unstable();
     assert_eq!(order, Vec::from_iter(0..40));
 }
 
 #[test]
 fn an_append_is_made_in_place_even_through_two_names() {
-    let scene = Scene::new();
-    scene.write("log", "old");
-    fs::hard_link(scene.path("log"), scene.path("same")).unwrap();
-    let inode = || fs::metadata(scene.path("log")).unwrap().ino();
+    let fixture = Fixture::new();
+    fixture.write("log", "old");
+    fs::hard_link(fixture.path("log"), fixture.path("same")).unwrap();
+    let inode = || fs::metadata(fixture.path("log")).unwrap().ino();
     let before = inode();
-    scene
+    fixture
         .trunnion(&format!("{PAIR} --input=1xi32 --input=f32 --output=+log --output=+same"))
-        .quiet();
-    assert_eq!((scene.read("log"), inode()), (b"old\0\0\0\0\0\0\0\0".into(), before));
+        .quiet_stdout();
+    assert_eq!((fixture.read("log"), inode()), (b"old\0\0\0\0\0\0\0\0".into(), before));
 }
 
 #[test]
-fn an_append_follows_a_file_that_was_replaced_while_it_waited() {
-    let scene = Scene::new();
-    let lock = File::create(scene.path("log")).unwrap();
+fn an_append_reopens_a_file_that_was_replaced_during_the_lock_wait() {
+    let fixture = Fixture::new();
+    let lock = File::create(fixture.path("log")).unwrap();
     lock.lock().unwrap();
-    let mut run = spawn(&scene, "run values.vmfb --device=cpu --function=bytes --output=+log");
+    let mut run = spawn(&fixture, "run values.vmfb --device=cpu --function=bytes --output=+log");
     wait_until(&mut run, is_waiting_for_a_lock);
-    scene.write("next", "new");
-    fs::rename(scene.path("next"), scene.path("log")).unwrap();
+    fixture.write("next", "new");
+    fs::rename(fixture.path("next"), fixture.path("log")).unwrap();
     lock.unlock().unwrap();
     assert!(run.wait().unwrap().success());
-    assert_eq!(scene.read("log"), b"new\x01\x02\x03");
+    assert_eq!(fixture.read("log"), b"new\x01\x02\x03");
 }
 
 #[test]
 fn a_failed_append_is_undone_in_every_file() {
-    let scene = Scene::new();
-    let before = scene.files();
-    // The system's limit on a file's size either fails the write or sends a signal.
+    let fixture = Fixture::new();
+    let before = fixture.files();
+    // Exceeding the file size limit raises SIGXFSZ, or fails the write if that signal is ignored.
     for (trap, status) in [("trap '' XFSZ;", Some(1)), ("", None)] {
         for [large, small] in [["a.bin", "both.bin"], ["both.bin", "a.bin"], ["new", "newer"]] {
             let mut limited = Command::new("sh");
             limited.args(["-c", &format!("{trap} ulimit -c 0; ulimit -f 8; exec \"$@\""), "sh"]);
-            limited.arg(scene.command("").get_program());
+            limited.arg(fixture.command("").get_program());
             let line =
                 format!("{PAIR} --input=99999xi32 --input=f32 --output=+{large} --output=+{small}");
-            assert_eq!(Outcome::of(&mut scene.within(limited, &line)).status, status);
-            assert!(scene.files() == before, "{trap} {large}");
+            assert_eq!(Outcome::of(&mut fixture.command_for(limited, &line)).status, status);
+            assert!(fixture.files() == before, "{trap} {large}");
         }
     }
 }
 
 #[test]
 fn a_signal_leaves_no_temporary_file_and_changes_none() {
-    let scene = Scene::new();
-    let before = scene.files();
-    let lock = File::open(scene.path("a.bin")).unwrap();
+    let fixture = Fixture::new();
+    let before = fixture.files();
+    let lock = File::open(fixture.path("a.bin")).unwrap();
     lock.lock().unwrap();
     for signal in [libc::SIGINT, libc::SIGTERM] {
         let outputs = "--output=@a.npy --output=+a.bin --trace=trace.json";
-        let mut command = scene.command(&format!("{PAIR} --input=1xi32 --input=f32 {outputs}"));
-        // SAFETY: `signal` is async-signal-safe. A shell starts background jobs with SIGINT ignored.
+        let mut command = fixture.command(&format!("{PAIR} --input=1xi32 --input=f32 {outputs}"));
+        // A shell starts background jobs with SIGINT ignored, so restore the default action.
+        // SAFETY: the closure only calls `signal`, which is async-signal-safe.
         unsafe {
             std::os::unix::process::CommandExt::pre_exec(&mut command, move || {
                 libc::signal(signal, libc::SIG_DFL);
@@ -106,10 +107,10 @@ fn a_signal_leaves_no_temporary_file_and_changes_none() {
         };
         let mut run = command.stdout(Stdio::null()).spawn().unwrap();
         wait_until(&mut run, is_waiting_for_a_lock);
-        assert_eq!(scene.files().len(), before.len() + 1, "the replacement of a.npy is waiting");
-        // SAFETY: the process is a child that has not been waited for, so the id is still its own.
+        assert_eq!(fixture.files().len(), before.len() + 1, "the replacement of a.npy is waiting");
+        // SAFETY: `kill` takes no pointers. The child is not reaped yet, so the pid is still valid.
         unsafe { libc::kill(run.id() as i32, signal) };
         assert_eq!(run.wait().unwrap().signal(), Some(signal));
-        assert!(scene.files() == before);
+        assert!(fixture.files() == before);
     }
 }

@@ -4,20 +4,20 @@ use std::fs;
 
 use trunnion_testkit::{Target, compile};
 
-use crate::scene::Scene;
+use crate::fixture::Fixture;
 
-/// Each function's name says whether its checks hold.
-fn scene() -> Scene {
-    let scene = Scene::new();
+/// Adds `checks.vmfb`, in which each function's name says whether its checks hold or fail.
+fn fixture() -> Fixture {
+    let fixture = Fixture::new();
     let module = compile(include_str!("checks.mlir"), Target::Cpu, &[]);
-    scene.write("checks.vmfb", fs::read(module).unwrap());
-    scene
+    fixture.write("checks.vmfb", fs::read(module).unwrap());
+    fixture
 }
 
 #[test]
-fn each_function_gets_its_verdict_and_checks_are_counted() {
-    let outcome = scene().trunnion("check checks.vmfb --device=local-sync");
-    let stdout = outcome.says(1, &["9 of 13 tests failed"]).stdout;
+fn each_function_passes_or_fails_and_checks_are_counted() {
+    let outcome = fixture().trunnion("check checks.vmfb --device=local-sync");
+    let stdout = outcome.assert_exit(1, &["9 of 13 tests failed"]).stdout;
     let lines: Vec<_> = stdout.lines().collect();
     let expected = [
         ("ok      holds_numbers (2 checks)", ""),
@@ -43,18 +43,22 @@ fn each_function_gets_its_verdict_and_checks_are_counted() {
 
 #[test]
 fn one_function_may_be_picked() {
-    let outcome = scene().trunnion("check checks.vmfb --device=cpu --function=holds_numbers");
+    let outcome = fixture().trunnion("check checks.vmfb --device=cpu --function=holds_numbers");
     let summary = "1 passed, 0 failed; 2 checks ran";
-    assert_eq!(outcome.quiet(), format!("ok      holds_numbers (2 checks)\n{summary}\n"));
+    assert_eq!(outcome.quiet_stdout(), format!("ok      holds_numbers (2 checks)\n{summary}\n"));
 }
 
 #[test]
 fn a_module_that_checks_nothing_does_not_pass() {
-    Scene::new().trunnion("check counter.vmfb").says(1, &["no check ran"]);
-    Scene::new().trunnion("check weighted.vmfb").says(1, &["takes inputs", "trunnion run"]);
+    Fixture::new().trunnion("check counter.vmfb").assert_exit(1, &["no check ran"]);
+    Fixture::new()
+        .trunnion("check weighted.vmfb")
+        .assert_exit(1, &["takes inputs", "trunnion run"]);
 }
 
 #[test]
 fn run_does_not_skip_checks() {
-    scene().trunnion("run checks.vmfb --function=fails_eq").says(1, &["expect_eq does not hold"]);
+    fixture()
+        .trunnion("run checks.vmfb --function=fails_eq")
+        .assert_exit(1, &["expect_eq does not hold"]);
 }

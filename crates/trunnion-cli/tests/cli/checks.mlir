@@ -11,12 +11,12 @@ func.func @holds_tensors() {
   %whole = util.unfoldable_constant dense<[1, 256, -1]> : tensor<3xi32>
   check.expect_all_true(%whole) : tensor<3xi32>
   check.expect_eq(%a, %a) : tensor<4xf32>
-  // The first is within the absolute margin, and the second only within the relative one.
+  // The first element is within the absolute tolerance. The second needs the relative tolerance.
   check.expect_almost_eq_const(%a, dense<[1.1, 105.0, 0x7FC00000, 0x7F800000]> : tensor<4xf32>, atol 0.1, rtol 0.05) : tensor<4xf32>
   return
 }
 
-// Each of these holds only if the other has not run in the same model.
+// `holds_once` and `holds_once_too` each pass only if the other has not run in the same model.
 util.global private mutable @used = 0 : i32
 func.func private @use() {
   %used = util.global.load @used : i32

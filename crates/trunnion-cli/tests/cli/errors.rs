@@ -1,13 +1,13 @@
-//! Each mistake gets its exit status, its cause and the way out.
+//! Each user mistake produces the right exit status, and a message with the cause and the fix.
 
 use std::fs::File;
 use std::process::Stdio;
 
-use crate::scene::{Outcome, Scene};
+use crate::fixture::{Fixture, Outcome};
 
 #[test]
-fn misuse_has_status_2() {
-    let scene = Scene::new();
+fn usage_errors_exit_with_status_2() {
+    let fixture = Fixture::new();
     for (line, phrase) in [
         ("", "Usage: trunnion <COMMAND>"),
         ("runn", "'run'"),
@@ -26,26 +26,26 @@ fn misuse_has_status_2() {
         ("bench values.vmfb --time=inf", "seconds above 0"),
         ("inspect", "<MODULE|--module <FILE>>"),
     ] {
-        assert_eq!(scene.trunnion(line).says(2, &[phrase]).stdout, "");
+        assert_eq!(fixture.trunnion(line).assert_exit(2, &[phrase]).stdout, "");
     }
 }
 
 #[test]
 fn help_and_version_go_to_stdout() {
-    let scene = Scene::new();
-    assert!(scene.trunnion("run --help").quiet().contains("--expected_f32_threshold"));
+    let fixture = Fixture::new();
+    assert!(fixture.trunnion("run --help").quiet_stdout().contains("--expected_f32_threshold"));
     let version = concat!("trunnion ", env!("CARGO_PKG_VERSION"), "\n");
-    assert_eq!(scene.trunnion("--version").quiet(), version);
+    assert_eq!(fixture.trunnion("--version").quiet_stdout(), version);
 }
 
 #[test]
 fn a_model_that_cannot_be_loaded_says_why() {
-    let scene = Scene::new();
-    scene.write("values.mlir", include_str!("values.mlir"));
-    scene.write("short.vmfb", &scene.read("values.vmfb")[..500]);
-    let mut flipped = scene.read("values.vmfb");
+    let fixture = Fixture::new();
+    fixture.write("values.mlir", include_str!("values.mlir"));
+    fixture.write("short.vmfb", &fixture.read("values.vmfb")[..500]);
+    let mut flipped = fixture.read("values.vmfb");
     flipped[500] ^= 1;
-    scene.write("bytecode.vmfb", flipped);
+    fixture.write("bytecode.vmfb", flipped);
     let weighted = "run weighted.vmfb --input=4xf32 --parameters=b.safetensors";
     let cases: &[(&str, &[&str])] = &[
         ("run missing.vmfb", &["cannot read missing.vmfb", "No such file"]),
@@ -67,19 +67,19 @@ fn a_model_that_cannot_be_loaded_says_why() {
         (&format!("{weighted} --parameters=model=b.safetensors"), &["\"w\"", "there are: \"b\""]),
     ];
     for (line, phrases) in cases {
-        assert_eq!(scene.trunnion(line).says(1, phrases).stdout, "");
+        assert_eq!(fixture.trunnion(line).assert_exit(1, phrases).stdout, "");
     }
 }
 
 #[test]
-fn a_wrong_value_or_output_says_what_would_do() {
-    let scene = Scene::new();
-    scene.write("short.npy", &scene.read("a.npy")[..130]);
+fn an_invalid_value_or_output_is_reported_with_a_fix() {
+    let fixture = Fixture::new();
+    fixture.write("short.npy", &fixture.read("a.npy")[..130]);
     let cases: &[(&str, &[&str])] = &[
         ("add --input=@a.npy", &["takes 2 inputs, but was given 1", "--input"]),
         ("nothing --input=3", &["takes 0 inputs, but was given 1"]),
         ("view --input=*both.npy", &["takes 1 input, but was given 2"]),
-        ("view --input=", &["input 0: it is empty", "@FILE.npy"]),
+        ("view --input=", &["input 0: the value is empty", "@FILE.npy"]),
         ("view --input=3.5", &["input 0", "\"3.5\"", "2x3xf32"]),
         ("view --input=a.npy", &["write @a.npy"]),
         ("view --input=2xf33=1", &["f33"]),
@@ -106,29 +106,30 @@ fn a_wrong_value_or_output_says_what_would_do() {
         ("bytes --output=out.npy", &["--output=out.npy", "@FILE"]),
         ("bytes --output=@", &["@FILE"]),
         ("bytes --output=@out.npz", &["out.npz", ".npy"]),
-        ("bytes --output=@no/out.npy", &["there is no folder no"]),
-        ("bytes --output=@.", &[". is a folder; name a file"]),
-        ("bytes --output=@new/", &["new/ is a folder; name a file"]),
+        ("bytes --output=@no/out.npy", &["there is no directory no"]),
+        ("bytes --output=@.", &[". is a directory; name a file"]),
+        ("bytes --output=@new/", &["new/ is a directory; name a file"]),
         ("bytes --output=@/dev/full", &["/dev/full", "No space left"]),
         ("list --input=1xi8 --input=1 --output=@list.npy", &["vm.list", "--output=-"]),
         ("view --input=2xi4=1 --output=@i4.npy", &["i4.npy", "raw bytes"]),
     ];
-    let before = scene.files();
+    let before = fixture.files();
     for (call, phrases) in cases {
-        scene.run(&format!("--function={call}")).says(1, phrases);
+        fixture.run(&format!("--function={call}")).assert_exit(1, phrases);
     }
-    assert!(scene.files() == before);
+    assert!(fixture.files() == before);
 }
 
 #[test]
-fn a_name_cannot_command_the_terminal() {
-    let outcome = Scene::new().trunnion("run \x1b[2J.vmfb").says(1, &["\\u{1b}[2J.vmfb"]);
+fn a_path_cannot_control_the_terminal() {
+    let outcome = Fixture::new().trunnion("run \x1b[2J.vmfb").assert_exit(1, &["\\u{1b}[2J.vmfb"]);
     assert!(!outcome.stderr.contains('\x1b'));
 }
 
 fn closed_pipe() -> Stdio {
     let mut pipe = std::io::pipe().unwrap().1;
-    // A process that another test is starting has the other end too, until its `exec`.
+    // A child that another test has forked holds the read end until it calls `exec`, so write
+    // until the pipe is really closed.
     while std::io::Write::write(&mut pipe, &[0]).is_ok() {}
     pipe.into()
 }
@@ -139,22 +140,22 @@ fn full_disk() -> Stdio {
 
 #[test]
 fn a_closed_pipe_or_a_full_disk_is_an_error() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let bench = "bench counter.vmfb --time=0.001";
     for line in ["run counter.vmfb", bench, "devices", "inspect counter.vmfb", "--help"] {
         for (stdout, cause) in [(closed_pipe(), "Broken pipe"), (full_disk(), "No space left")] {
-            Outcome::of(scene.command(line).stdout(stdout))
-                .says(1, &["cannot write to stdout", cause]);
+            Outcome::of(fixture.command(line).stdout(stdout))
+                .assert_exit(1, &["cannot write to stdout", cause]);
         }
     }
 }
 
 #[test]
 fn the_exit_status_does_not_depend_on_stderr() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     for (line, status) in [("run counter.vmfb", 0), ("run missing.vmfb", 1), ("run", 2)] {
         for stderr in [closed_pipe(), full_disk()] {
-            Outcome::of(scene.command(line).stderr(stderr)).says(status, &[]);
+            Outcome::of(fixture.command(line).stderr(stderr)).assert_exit(status, &[]);
         }
     }
 }

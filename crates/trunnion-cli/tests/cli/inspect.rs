@@ -5,12 +5,12 @@ use std::fs;
 use trunnion::Driver;
 use trunnion_testkit::{Target, compile};
 
-use crate::scene::Scene;
+use crate::fixture::Fixture;
 
 #[test]
 fn a_small_module_is_shown_whole() {
-    let scene = Scene::new();
-    let printed = scene.trunnion("inspect weighted.vmfb").quiet();
+    let fixture = Fixture::new();
+    let printed = fixture.trunnion("inspect weighted.vmfb").quiet_stdout();
     let (first, rest) = printed.split_once('\n').unwrap();
     assert!(first.starts_with("module      module, with "), "{first}");
     let expected = "\
@@ -23,7 +23,7 @@ parameters  b, 16 B
 ";
     assert_eq!(rest, expected);
 
-    let all = scene.trunnion("inspect --all --module=values.vmfb").quiet();
+    let all = fixture.trunnion("inspect --all --module=values.vmfb").quiet_stdout();
     for part in ["fenced(4xf32) -> 4xf32, fenced\n", "-> (i32, i64, f32, f64)\n", " avx2,"] {
         assert!(all.contains(part), "{part} in {all}");
     }
@@ -43,21 +43,21 @@ fn a_large_module_fits_on_a_screen() {
             "#
         )
     };
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let module = compile(&(0..COUNT).map(function).collect::<String>(), Target::Cpu, &[]);
-    fs::copy(module, scene.path("large.vmfb")).unwrap();
+    fs::copy(module, fixture.path("large.vmfb")).unwrap();
 
-    let brief = scene.trunnion("inspect large.vmfb").quiet();
+    let brief = fixture.trunnion("inspect large.vmfb").quiet_stdout();
     assert!(brief.lines().count() < 24 && brief.lines().all(|line| line.len() <= 100), "{brief}");
     assert!(brief.contains("and 32 more") && brief.ends_with("--all shows what was left out\n"));
-    let all = scene.trunnion("inspect large.vmfb --all").quiet();
+    let all = fixture.trunnion("inspect large.vmfb --all").quiet_stdout();
     assert_eq!(all.matches(&long).count(), 2 * COUNT);
     assert!(!all.contains('\x1b') && !all.contains("left out"));
 }
 
 #[test]
 fn each_driver_has_its_devices_or_a_reason() {
-    let printed = Scene::new().trunnion("devices").quiet();
+    let printed = Fixture::new().trunnion("devices").quiet_stdout();
     let mut lines = printed.lines();
     for driver in Driver::all() {
         let rows = match driver.devices() {

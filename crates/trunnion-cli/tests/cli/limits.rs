@@ -1,25 +1,25 @@
-//! What is too large, too deep or endless is refused within caps on memory and processor time.
+//! Oversized, deeply nested and infinite inputs are rejected within bounded memory and CPU time.
 
 use std::fs;
 use std::process::Command;
 
 use trunnion_testkit::{Target, assemble, compile};
 
-use crate::ordinary::scene_with;
-use crate::scene::{Outcome, Scene};
+use crate::file_variants::fixture_with;
+use crate::fixture::{Fixture, Outcome};
 
-/// Runs a line with 256 MiB of data, 1 MiB of stack, 20 s of processor time and no end to stdin.
-/// Going past a cap ends the process with a signal.
-fn capped(scene: &Scene, line: &str) -> Outcome {
+/// Runs the CLI with `/dev/zero` on stdin, and limits of 256 MiB of data, 1 MiB of stack and 20 s
+/// of CPU time. A process that does not handle these limits dies from a signal.
+fn capped(fixture: &Fixture, line: &str) -> Outcome {
     let mut shell = Command::new("sh");
     shell.args(["-c", "ulimit -d 262144; ulimit -s 1024; ulimit -t 20; exec \"$@\" </dev/zero"]);
-    shell.arg("sh").arg(scene.command("").get_program());
-    Outcome::of(&mut scene.within(shell, &format!("{line} --device=local-sync")))
+    shell.arg("sh").arg(fixture.command("").get_program());
+    Outcome::of(&mut fixture.command_for(shell, &format!("{line} --device=local-sync")))
 }
 
 #[test]
-fn a_file_with_no_end_is_refused() {
-    let scene = Scene::new();
+fn an_infinite_file_is_rejected() {
+    let fixture = Fixture::new();
     for (line, status, phrase) in [
         ("run /dev/zero", 1, "not a compiled module"),
         ("run -", 1, "not a compiled module"),
@@ -27,23 +27,23 @@ fn a_file_with_no_end_is_refused() {
         ("run values.vmfb --function=view --input=@/dev/zero", 1, "numpy.save"),
         ("run --flagfile=/dev/zero", 2, "limit of 4096 files and 64 MiB"),
     ] {
-        capped(&scene, line).says(status, &[phrase]);
+        capped(&fixture, line).assert_exit(status, &[phrase]);
     }
 }
 
 #[test]
-fn flagfiles_cannot_unfold_without_end() {
-    let scene = Scene::new();
+fn exponential_flagfile_expansion_is_rejected() {
+    let fixture = Fixture::new();
     for depth in 0..30 {
-        scene.write(depth.to_string(), format!("--flagfile={}\n", depth + 1).repeat(2));
+        fixture.write(depth.to_string(), format!("--flagfile={}\n", depth + 1).repeat(2));
     }
-    scene.write("30", "");
-    capped(&scene, "run counter.vmfb --flagfile=0").says(2, &["limit of 4096 files"]);
+    fixture.write("30", "");
+    capped(&fixture, "run counter.vmfb --flagfile=0").assert_exit(2, &["limit of 4096 files"]);
 }
 
 #[test]
-fn files_that_claim_too_much_are_refused() {
-    let scene = scene_with(
+fn oversized_and_deeply_nested_files_are_rejected() {
+    let fixture = fixture_with(
         r"
         import io, struct, zipfile
         import numpy as np
@@ -94,38 +94,42 @@ fn files_that_claim_too_much_are_refused() {
         ("swapped.npy", "no memory for the 144000000 bytes of a row-major"),
         ("wordy.npy", "the limit is 1048576"),
     ] {
-        capped(&scene, &format!("run values.vmfb --function=view --input=@{file}"))
-            .says(1, &[phrase]);
+        capped(&fixture, &format!("run values.vmfb --function=view --input=@{file}"))
+            .assert_exit(1, &[phrase]);
     }
     for file in ["nested.safetensors", "long.safetensors", "many.gguf", "nested.gguf", "long.gguf"]
     {
         let format = format!("reading {}", file.split_once('.').unwrap().1);
-        capped(&scene, &format!("run counter.vmfb --parameters={file}")).says(1, &[file, &format]);
+        capped(&fixture, &format!("run counter.vmfb --parameters={file}"))
+            .assert_exit(1, &[file, &format]);
     }
-    capped(&scene, "run counter.vmfb --parameters=ranked.safetensors").says(1, &["at most 64"]);
-    capped(&scene, "bench large.vmfb").says(1, &["large.vmfb", "no memory"]);
-    capped(&scene, "run values.vmfb --function=view --input=100000000xf32").says(1, &["no memory"]);
+    capped(&fixture, "run counter.vmfb --parameters=ranked.safetensors")
+        .assert_exit(1, &["at most 64"]);
+    capped(&fixture, "bench large.vmfb").assert_exit(1, &["large.vmfb", "no memory"]);
+    capped(&fixture, "run values.vmfb --function=view --input=100000000xf32")
+        .assert_exit(1, &["no memory"]);
 }
 
 #[test]
-fn recursion_with_no_end_is_stopped() {
+fn infinite_recursion_is_stopped() {
     let source =
         "vm.module @m\nvm.export @f\nvm.func @f() -> () {\n^bb0:\nvm.call @f()\nvm.return\n}\n";
-    let scene = Scene::new();
-    fs::copy(assemble(source), scene.path("endless.vmfb")).unwrap();
-    capped(&scene, "run endless.vmfb").says(1, &["depth of nested calls", "the limit is 4096"]);
+    let fixture = Fixture::new();
+    fs::copy(assemble(source), fixture.path("endless.vmfb")).unwrap();
+    capped(&fixture, "run endless.vmfb")
+        .assert_exit(1, &["depth of nested calls", "the limit is 4096"]);
 }
 
 #[test]
 fn a_module_that_asks_for_too_much_is_stopped() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let module = compile(include_str!("greedy.mlir"), Target::Cpu, &[]);
-    fs::copy(module, scene.path("greedy.vmfb")).unwrap();
+    fs::copy(module, fixture.path("greedy.vmfb")).unwrap();
     let call = |function: &str, size: i64| {
-        capped(&scene, &format!("run greedy.vmfb --function={function} --input={size} --output="))
+        capped(&fixture, &format!("run greedy.vmfb --function={function} --input={size} --output="))
     };
     for (function, size) in [("nest", 60), ("list", 1 << 20), ("grid", 65535)] {
-        call(function, size).quiet();
+        call(function, size).quiet_stdout();
     }
     for (function, size, phrase) in [
         ("nest", 200_000, "64"),
@@ -136,6 +140,6 @@ fn a_module_that_asks_for_too_much_is_stopped() {
         ("grid", 65536, "past the limit"),
         ("row", -1, "past the limit"),
     ] {
-        call(function, size).says(1, &[phrase]);
+        call(function, size).assert_exit(1, &[phrase]);
     }
 }

@@ -1,4 +1,4 @@
-//! The binary as its users meet it, on the CPU.
+//! End-to-end tests of the `trunnion` binary, on the CPU.
 
 mod appends;
 mod bench;
@@ -7,18 +7,18 @@ mod compat;
 mod compile;
 mod completions;
 mod errors;
+mod escaping;
 mod faults;
+mod file_modes;
+mod file_variants;
 mod files;
+mod fixture;
 mod flagfiles;
 mod inspect;
 mod interrupts;
+mod iree_run_module;
 mod limits;
-mod modes;
-mod names;
 mod options;
-mod ordinary;
 mod overwrites;
-mod peer;
 mod profile;
 mod progress;
-mod scene;

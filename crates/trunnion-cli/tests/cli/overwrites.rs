@@ -5,17 +5,17 @@ use std::os::unix::fs::symlink;
 
 use trunnion_testkit::run_python;
 
-use crate::scene::{Outcome, Scene};
+use crate::fixture::{Fixture, Outcome};
 
 const WEIGHTED: &str = "weighted.vmfb --device=cpu --input=4xf32 --parameters=model=w.safetensors \
     --parameters=b.safetensors";
 
 #[test]
 fn no_output_replaces_the_module_or_the_weights_under_any_name() {
-    let scene = Scene::new();
-    symlink("weighted.vmfb", scene.path("symbolic")).unwrap();
-    fs::hard_link(scene.path("w.safetensors"), scene.path("hard")).unwrap();
-    let before = scene.files();
+    let fixture = Fixture::new();
+    symlink("weighted.vmfb", fixture.path("symbolic")).unwrap();
+    fs::hard_link(fixture.path("w.safetensors"), fixture.path("hard")).unwrap();
+    let before = fixture.files();
     for (file, role) in [
         ("weighted.vmfb", "module file"),
         ("symbolic", "module file"),
@@ -29,27 +29,29 @@ fn no_output_replaces_the_module_or_the_weights_under_any_name() {
             ("bench", "--output=@"),
             ("bench", "--benchmark_out="),
         ] {
-            scene.trunnion(&format!("{command} {WEIGHTED} {flag}{file}")).says(1, &[file, role]);
+            fixture
+                .trunnion(&format!("{command} {WEIGHTED} {flag}{file}"))
+                .assert_exit(1, &[file, role]);
         }
     }
-    let mut from_stdin = scene.command("run - --function=bytes --output=@values.vmfb");
-    from_stdin.stdin(File::open(scene.path("values.vmfb")).unwrap());
-    Outcome::of(&mut from_stdin).says(1, &["module file"]);
-    assert!(scene.files() == before);
+    let mut from_stdin = fixture.command("run - --function=bytes --output=@values.vmfb");
+    from_stdin.stdin(File::open(fixture.path("values.vmfb")).unwrap());
+    Outcome::of(&mut from_stdin).assert_exit(1, &["module file"]);
+    assert!(fixture.files() == before);
 }
 
 #[test]
 fn no_output_replaces_an_earlier_one() {
-    let scene = Scene::new();
-    let pair = |flags| scene.run(&format!("--function=pair --input=1xi32 --input=f32 {flags}"));
+    let fixture = Fixture::new();
+    let pair = |flags| fixture.run(&format!("--function=pair --input=1xi32 --input=f32 {flags}"));
     for flags in [
         "--output=@out --output= --trace=./out",
         "--output=@out --output=@./out",
         "--output=+out --output=@out",
     ] {
-        pair(flags).says(1, &["would replace what an earlier --output writes"]);
+        pair(flags).assert_exit(1, &["would replace what an earlier --output writes"]);
     }
-    pair("--output=@/dev/null --output=@/dev/null").quiet();
+    pair("--output=@/dev/null --output=@/dev/null").quiet_stdout();
 }
 
 #[test]
@@ -63,18 +65,18 @@ fn a_compiled_module_replaces_neither_its_source_nor_its_weights() {
         onnx.save(model, 'm.onnx', save_as_external_data=True, location='m.data', size_threshold=0)
         ",
     );
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     for name in ["m.onnx", "m.data"] {
-        fs::copy(model.path().join(name), scene.path(name)).unwrap();
+        fs::copy(model.path().join(name), fixture.path(name)).unwrap();
     }
-    fs::hard_link(scene.path("m.onnx"), scene.path("hard")).unwrap();
-    let before = scene.files();
+    fs::hard_link(fixture.path("m.onnx"), fixture.path("hard")).unwrap();
+    let before = fixture.files();
     for (flags, phrase) in [
         ("-o hard", "would replace its source"),
         ("-o m.data", "would replace m.data"),
         ("-o w.safetensors -- --iree-parameter-import=model=w.safetensors", "would replace w."),
     ] {
-        scene.trunnion(&format!("compile m.onnx {flags}")).says(1, &[phrase]);
+        fixture.trunnion(&format!("compile m.onnx {flags}")).assert_exit(1, &[phrase]);
     }
-    assert!(scene.files() == before);
+    assert!(fixture.files() == before);
 }

@@ -2,26 +2,26 @@
 
 use serde_json::Value;
 
-use crate::scene::Scene;
+use crate::fixture::Fixture;
 
 const ADD: &str = "values.vmfb --device=local-task --function=add --input=*both.npy";
 
-/// The events of a trace, which must keep the rules of the Trace Event Format.
+/// Returns the events of a trace, after asserting that they follow the Trace Event Format.
 fn events(file: &[u8]) -> Vec<Value> {
     let trace: Value = serde_json::from_slice(file).unwrap();
     let events = trace["traceEvents"].as_array().unwrap().clone();
     for event in &events {
         assert!(event["name"].is_string() && event["pid"].is_u64() && event["tid"].is_u64());
-        let is_whole = match event["ph"].as_str().unwrap() {
+        let is_valid = match event["ph"].as_str().unwrap() {
             "M" => event["args"]["name"].is_string(),
             "X" => event["ts"].is_number() && event["dur"].is_number(),
             "i" => event["ts"].is_number() && event["s"] == "t",
             "C" => event["ts"].is_number() && event["args"]["bytes"].is_u64(),
             _ => false,
         };
-        assert!(is_whole, "{event}");
+        assert!(is_valid, "{event}");
     }
-    // The slices of one track nest, or do not meet.
+    // Two slices on one track must be either nested or disjoint.
     let slices = || events.iter().filter(|event| event["ph"] == "X");
     for (a, b) in slices().flat_map(|a| slices().map(move |b| (a, b))) {
         let ([a_start, a_end], [b_start, b_end]) = (extent(a), extent(b));
@@ -31,7 +31,7 @@ fn events(file: &[u8]) -> Vec<Value> {
     events
 }
 
-/// In nanoseconds.
+/// Returns the start and end of a slice, in nanoseconds.
 fn extent(slice: &Value) -> [u64; 2] {
     let [ts, dur] = ["ts", "dur"].map(|key| (slice[key].as_f64().unwrap() * 1e3).round() as u64);
     [ts, ts + dur]
@@ -42,11 +42,11 @@ fn in_category<'a>(events: &'a [Value], category: &str) -> Vec<&'a Value> {
 }
 
 #[test]
-fn a_run_is_traced_on_one_clock_and_prints_the_same() {
-    let scene = Scene::new();
-    let printed = scene.trunnion(&format!("run {ADD} --trace=t.json")).quiet();
-    assert_eq!(printed, scene.trunnion(&format!("run {ADD}")).quiet());
-    let events = events(&scene.read("t.json"));
+fn a_trace_uses_one_clock_and_does_not_change_stdout() {
+    let fixture = Fixture::new();
+    let printed = fixture.trunnion(&format!("run {ADD} --trace=t.json")).quiet_stdout();
+    assert_eq!(printed, fixture.trunnion(&format!("run {ADD}")).quiet_stdout());
+    let events = events(&fixture.read("t.json"));
     let (&[call], &[dispatch]) =
         (&in_category(&events, "call")[..], &in_category(&events, "dispatch")[..])
     else {
@@ -70,30 +70,35 @@ fn a_run_is_traced_on_one_clock_and_prints_the_same() {
 #[test]
 fn any_name_can_be_in_a_trace() {
     let source = r#"util.func public @"a\22b\5Cc\0A"() { util.return }"#;
-    let (scene, target) = (Scene::new(), trunnion_testkit::Target::Cpu);
-    let module = trunnion_testkit::compile(source, target, &[]);
-    scene.write("odd.vmfb", std::fs::read(module).unwrap());
-    scene.trunnion("run odd.vmfb --device=local-sync --trace=t.json").quiet();
-    assert_eq!(in_category(&events(&scene.read("t.json")), "call")[0]["name"], "a\"b\\c\n");
+    let fixture = Fixture::new();
+    let module = trunnion_testkit::compile(source, trunnion_testkit::Target::Cpu, &[]);
+    fixture.write("odd.vmfb", std::fs::read(module).unwrap());
+    fixture.trunnion("run odd.vmfb --device=local-sync --trace=t.json").quiet_stdout();
+    assert_eq!(in_category(&events(&fixture.read("t.json")), "call")[0]["name"], "a\"b\\c\n");
 }
 
 #[test]
-fn only_a_run_that_came_to_its_call_leaves_a_trace() {
-    let scene = Scene::new();
-    let refused = scene.trunnion(&format!("run {ADD} --trace=absent/t.json"));
-    assert_eq!(refused.says(1, &["cannot write the trace to absent/t.json"]).stdout, "");
-    scene.trunnion(&format!("run {ADD} --input=1 --trace=t.json")).says(1, &["takes 2 inputs"]);
-    assert!(!scene.path("t.json").exists());
-    scene.trunnion(&format!("run {ADD} --expected_output=2x2xf32=0 --trace=t.json")).says(1, &[]);
-    assert_eq!(in_category(&events(&scene.read("t.json")), "dispatch").len(), 1);
+fn a_trace_is_saved_only_if_the_call_started() {
+    let fixture = Fixture::new();
+    let rejected = fixture.trunnion(&format!("run {ADD} --trace=absent/t.json"));
+    assert_eq!(rejected.assert_exit(1, &["cannot write the trace to absent/t.json"]).stdout, "");
+    fixture
+        .trunnion(&format!("run {ADD} --input=1 --trace=t.json"))
+        .assert_exit(1, &["takes 2 inputs"]);
+    assert!(!fixture.path("t.json").exists());
+    fixture
+        .trunnion(&format!("run {ADD} --expected_output=2x2xf32=0 --trace=t.json"))
+        .assert_exit(1, &[]);
+    assert_eq!(in_category(&events(&fixture.read("t.json")), "dispatch").len(), 1);
 }
 
 #[test]
 fn a_profile_agrees_with_its_trace() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let line = format!("bench {ADD} --time=0.01 --json --profile --trace=t.json");
-    let report: Value = serde_json::from_str(&scene.trunnion(&line).quiet()).unwrap();
-    let (profile, events) = (&report["profile"], events(&scene.read("t.json")));
+    let report: Value = serde_json::from_str(&fixture.trunnion(&line).quiet_stdout()).unwrap();
+    let profile = &report["profile"];
+    let events = events(&fixture.read("t.json"));
     for (category, mean) in [
         ("call", &profile["mean_us"]),
         ("dispatch", &profile["in_dispatches_us"]),
@@ -110,13 +115,13 @@ fn a_profile_agrees_with_its_trace() {
 
 #[test]
 fn the_table_has_the_kernels_and_the_time_between_them() {
-    let scene = Scene::new();
-    let printed = scene.trunnion(&format!("bench {ADD} --time=0.01 --profile")).quiet();
+    let fixture = Fixture::new();
+    let printed = fixture.trunnion(&format!("bench {ADD} --time=0.01 --profile")).quiet_stdout();
     for words in
         [["100.0%", "add_dispatch_0"], ["timed call", "between"], ["plain call", "between"]]
     {
         assert!(printed.lines().any(|line| words.iter().all(|w| line.contains(w))), "{printed}");
     }
     let line = "bench counter.vmfb --device=local-sync --time=0.001 --profile";
-    assert!(scene.trunnion(line).quiet().ends_with("no dispatch was timed\n"));
+    assert!(fixture.trunnion(line).quiet_stdout().ends_with("no dispatch was timed\n"));
 }

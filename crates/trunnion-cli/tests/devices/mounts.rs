@@ -1,4 +1,4 @@
-//! Outputs on a bind-mounted file, as a container is given one.
+//! Writes outputs to a bind-mounted file, which is how a container receives a single file.
 
 use std::fs;
 use std::process::Command;
@@ -12,7 +12,7 @@ util.func public @bytes() -> !util.buffer {
   util.return %bytes : !util.buffer
 }";
 
-pub fn trial() -> Trial {
+pub fn test() -> Trial {
     Trial::ignorable_test("an_output_may_be_a_bind_mounted_file", || {
         if !in_a_mount_namespace("true").output().is_ok_and(|output| output.status.success()) {
             return Ok(Completion::ignored_with("`unshare` cannot make a mount namespace here"));
@@ -31,18 +31,18 @@ fn in_a_mount_namespace(script: &str) -> Command {
     command
 }
 
-/// The contents of a file after a run has written to it through a mount.
+/// Returns the contents of a file after the CLI has written to it through a bind mount.
 fn after_output(mark: &str, directory_mode: &str) -> Vec<u8> {
-    let folder = temp_dir();
-    fs::write(folder.path().join("outside"), "earlier").unwrap();
+    let directory = temp_dir();
+    fs::write(directory.path().join("outside"), "earlier").unwrap();
     let mut command = in_a_mount_namespace(&format!(
         r#"mkdir inside; mount -t tmpfs none inside; touch inside/out; mount --bind outside inside/out
         mount -o remount,bind,{directory_mode} inside; "$@"; ls -A inside"#
     ));
     command
-        .current_dir(&folder)
+        .current_dir(&directory)
         .arg(workspace_binary(env!("CARGO_BIN_EXE_trunnion")).get_program());
     command.args(["run", "--device=cpu", &format!("--output={mark}inside/out")]);
     assert_eq!(stdout_of(command.arg(compile(BYTES, Target::Vm, &[]))), "EXEC @bytes\nout\n");
-    fs::read(folder.path().join("outside")).unwrap()
+    fs::read(directory.path().join("outside")).unwrap()
 }

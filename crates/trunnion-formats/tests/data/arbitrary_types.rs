@@ -1,7 +1,7 @@
 //! Tests with the arbitrary element types that a corrupt module may name. `trunnion-fuzz` corrupts
 //! whole files.
 
-use trunnion_formats::compare::{Tolerance, first_mismatch};
+use trunnion_formats::compare::first_mismatch;
 use trunnion_formats::text::print_array;
 use trunnion_formats::{Array, ElementType};
 
@@ -9,7 +9,7 @@ use crate::Random;
 
 fn print_and_compare(array: &Array) {
     assert!(print_array(array, 16).to_string().starts_with(&array.tensor_type().to_string()));
-    assert_eq!(first_mismatch(array, array, &Tolerance::default()), None);
+    assert_eq!(first_mismatch(array, array, |_| Some((1e-4, 1e-5))), None);
 }
 
 #[test]

@@ -11,56 +11,57 @@ use crate::flags::Switch;
 
 #[derive(Args)]
 #[command(rename_all = "snake_case")]
-#[command(next_help_heading = "Any of these measures and reports as iree-benchmark-module does")]
+#[command(next_help_heading = "iree-benchmark-module mode (any of these flags selects it)")]
 #[group(conflicts_with_all = ["time", "json", "profile", "trace"])]
 pub struct BenchmarkFlags {
     /// How long each repetition runs: a count of calls, as in 100x, or a time, as in 2s
     #[arg(long, value_name = "LENGTH", default_value = "0.5s", value_parser = length)]
     pub benchmark_min_time: Length,
-    /// How long to call for first
+    /// How long to warm up before the first repetition
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
     pub benchmark_min_warmup_time: Duration,
-    /// From two on, their mean, median and deviation are reported too
+    /// The number of repetitions. With two or more, also report their mean, median and deviation
     #[arg(long, value_name = "N", default_value = "1")]
     pub benchmark_repetitions: NonZero<u32>,
-    /// Make one call, whatever the three above say
+    /// Make a single call, ignoring the time, warm-up and repetition flags
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub benchmark_dry_run: Option<Option<Switch>>,
-    /// Run only the benchmarks whose names match, or with a - first, those whose names do not
+    /// Run only the benchmarks whose names match. A leading - inverts the match
     #[arg(long, value_name = "REGEX", value_parser = filter)]
     pub benchmark_filter: Option<Filter>,
-    /// Only list the benchmarks
+    /// List the benchmarks without running them
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub benchmark_list_tests: Option<Option<Switch>>,
-    /// What stdout gets
+    /// The format of the report on stdout
     #[arg(long, value_name = "FORMAT", default_value = "console")]
     pub benchmark_format: Format,
     /// Also write the report to a file
     #[arg(long, value_name = "FILE")]
     pub benchmark_out: Option<PathBuf>,
-    /// What that file gets
+    /// The format of the --benchmark_out file
     #[arg(long, value_name = "FORMAT", default_value = "json")]
     pub benchmark_out_format: Format,
-    /// Leave out the single repetitions
+    /// Omit individual repetitions from both stdout and the file
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub benchmark_report_aggregates_only: Option<Option<Switch>>,
-    /// Leave them out of stdout only
+    /// Omit individual repetitions from stdout only
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub benchmark_display_aggregates_only: Option<Option<Switch>>,
-    /// More for the context of a JSON report
+    /// Extra entries for the "context" object of a JSON report
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = pair)]
     pub benchmark_context: Vec<(String, String)>,
-    /// [default: ms, or us for a dispatch's benchmark]
+    /// The unit of reported times [default: ms, or us for a dispatch benchmark]
     #[arg(long, alias = "benchmark_time_unit", value_name = "UNIT")]
     pub time_unit: Option<Unit>,
-    /// How many iterations one call counts as; for a fenced function, how many are queued at once
+    /// How many iterations one call counts as. For a fenced function, how many calls are queued
+    /// at once
     #[arg(long, value_name = "N", default_value = "1")]
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     pub batch_size: i32,
-    /// How many chains, with no order between them, a fenced function's batch is cut into
+    /// Split a fenced function's batch into this many independent chains of calls
     #[arg(long, value_name = "N", default_value = "1")]
     pub batch_concurrency: NonZero<u16>,
-    /// After each benchmark, time the dispatches of one more batch, and tell them on stderr
+    /// After each benchmark, time the dispatches of one extra batch, and report them on stderr
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     pub dispatch_statistics: Option<Option<Switch>>,
     /// Print, save or check the results of the last call, as `run` does
@@ -90,7 +91,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// Its name, and how many make a second.
+    /// Returns the unit's symbol, and the number of these units in a second.
     pub fn scale(self) -> (&'static str, f64) {
         match self {
             Self::Ns => ("ns", 1e9),
@@ -108,7 +109,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn takes(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         self.pattern.is_match(name) != self.is_negated
     }
 }

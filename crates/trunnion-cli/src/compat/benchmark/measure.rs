@@ -9,7 +9,7 @@ use trunnion::{Function, Semaphore, Value};
 use super::flags::{BenchmarkFlags, Length};
 use crate::flags::is_on;
 
-/// One repetition. Its times are in seconds, for one iteration.
+/// The result of one repetition. The times are in seconds per iteration.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub iterations: u64,
@@ -17,27 +17,29 @@ pub struct Sample {
     pub cpu: f64,
 }
 
-/// A function, its inputs, and how its calls are batched.
-pub struct Subject<'a> {
+/// Calls one function in batches, and times the calls.
+pub struct Runner<'a> {
     function: &'a Function,
     inputs: &'a [Value],
     /// How many iterations a batch counts as.
     batch: u64,
-    /// How many chains of calls a batch has, if it is more than one call.
+    /// The number of independent chains of queued calls in a batch, or `None` if a batch is one
+    /// synchronous call.
     chains: Option<u64>,
-    /// Those of the last call.
+    /// The results of the last call.
     pub results: Vec<Value>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Runner<'a> {
     pub fn new(function: &'a Function, inputs: &'a [Value], flags: &BenchmarkFlags) -> Self {
-        let (size, chains) = (flags.batch_size as u64, flags.batch_concurrency.get().into());
+        let size = flags.batch_size as u64;
+        let chains = flags.batch_concurrency.get().into();
         let is_queued = function.signature().is_fenced() && size.max(chains) > 1;
         let batch = if is_queued { size.next_multiple_of(chains) } else { size };
         Self { function, inputs, batch, chains: is_queued.then_some(chains), results: Vec::new() }
     }
 
-    /// The first repetition settles the count of iterations for the others.
+    /// Runs all repetitions. The first determines the iteration count that the others use.
     pub fn repeat(&mut self, flags: &BenchmarkFlags) -> Result<Vec<Sample>> {
         if is_on(flags.benchmark_dry_run) {
             return Ok(vec![self.time(1)?]);
@@ -62,7 +64,7 @@ impl<'a> Subject<'a> {
             if shortfall <= 1.0 || duration.is_zero() {
                 return Ok(sample);
             }
-            // It aims past the mark, so as not to fall just short again.
+            // Aim 40% past the duration, so that the next attempt does not fall just short.
             let count = sample.iterations as f64 * (1.4 * shortfall).min(10.0);
             sample = self.time(count.ceil() as u64)?;
         }
@@ -70,9 +72,11 @@ impl<'a> Subject<'a> {
 
     fn time(&mut self, iterations: u64) -> Result<Sample> {
         let batches = iterations.div_ceil(self.batch);
-        let (cpu_start, start) = (process_time(), Instant::now());
+        let cpu_start = process_time();
+        let start = Instant::now();
         (0..batches).try_for_each(|_| self.run_batch())?;
-        let (real, cpu) = (start.elapsed().as_secs_f64(), process_time() - cpu_start);
+        let real = start.elapsed().as_secs_f64();
+        let cpu = process_time() - cpu_start;
         let iterations = batches.saturating_mul(self.batch);
         Ok(Sample { iterations, real: real / iterations as f64, cpu: cpu / iterations as f64 })
     }
@@ -87,7 +91,8 @@ impl<'a> Subject<'a> {
         let steps = self.batch / chains;
         for step in 0..steps {
             for timeline in &timelines {
-                let (waits, signals) = ([timeline.at(step)], [timeline.at(step + 1)]);
+                let waits = [timeline.at(step)];
+                let signals = [timeline.at(step + 1)];
                 self.results = self.function.enqueue(self.inputs, &waits, &signals)?;
             }
         }
@@ -95,9 +100,9 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// The seconds that all threads have run for.
+/// Returns the CPU time of all threads of the process, in seconds.
 fn process_time() -> f64 {
-    // SAFETY: zeros are a time, and the call writes only that.
+    // SAFETY: all zeros is a valid `timespec`, and `clock_gettime` writes only to that local.
     let time = unsafe {
         let mut time: libc::timespec = mem::zeroed();
         libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time);

@@ -1,4 +1,4 @@
-//! `trunnion bench` as `iree-benchmark-module`.
+//! The mode of `trunnion bench` that imitates `iree-benchmark-module`.
 
 mod flags;
 mod measure;
@@ -9,17 +9,17 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, ensure};
 pub use flags::BenchmarkFlags;
 use flags::Unit;
-use measure::Subject;
-use report::{Measured, Report};
+use measure::Runner;
+use report::{BenchmarkResult, Report};
 use trunnion::{Function, Model, Signature, Value};
 
 use crate::call::Call;
 use crate::flags::{CallFlags, is_on};
-use crate::load::{self, Parts};
+use crate::load::{self, ModelSources};
 use crate::outputs::check_destination;
 use crate::run;
-use crate::staging::Staging;
-use crate::statistics::{StatisticsAtEnd, tell_dispatches, time_dispatches};
+use crate::staging::{Staging, cannot_write};
+use crate::statistics::{StatisticsReporter, report_dispatches, time_dispatches};
 
 pub fn bench(call: &CallFlags, flags: &BenchmarkFlags, out: &mut dyn Write) -> Result<()> {
     flags.benchmark_out.iter().try_for_each(|path| check_destination(path))?;
@@ -31,7 +31,8 @@ pub fn bench(call: &CallFlags, flags: &BenchmarkFlags, out: &mut dyn Write) -> R
     }
     let prepared = Call::prepare(call, None)?;
     let only = [(prepared.function.clone(), prepared.inputs.clone())];
-    let (outputs, expected) = (&prepared.outputs, prepared.expected.as_ref());
+    let outputs = &prepared.outputs;
+    let expected = prepared.expected.as_ref();
     match measure_all(&prepared.model, &only, flags, out)? {
         Some(results) if prints_results => run::report(outputs, expected, &results, call, out),
         Some(results) if has_results_to_handle => {
@@ -41,7 +42,8 @@ pub fn bench(call: &CallFlags, flags: &BenchmarkFlags, out: &mut dyn Write) -> R
     }
 }
 
-/// Those that the compiler marked as benchmarks, and the others that need no inputs.
+/// Measures the functions that the compiler marked as benchmarks, and the user's functions that
+/// take no inputs.
 fn measure_every_function(
     call: &CallFlags,
     flags: &BenchmarkFlags,
@@ -49,33 +51,35 @@ fn measure_every_function(
 ) -> Result<()> {
     let (module, libraries) = load::modules(&call.modules)?;
     let is_runnable = |function: &&Signature| {
-        let is_added = function.name().starts_with("__") || function.name().contains('$');
-        function.attribute("iree.benchmark").is_some() || !is_added && function.inputs().is_empty()
+        let is_generated = function.name().starts_with("__") || function.name().contains('$');
+        function.attribute("iree.benchmark").is_some()
+            || !is_generated && function.inputs().is_empty()
     };
     let functions: Vec<_> = module.functions().iter().filter(is_runnable).collect();
     ensure!(
         !functions.is_empty(),
-        "the module has no function that takes no inputs; give --function=NAME and an --input for \
-         each of its inputs, which `trunnion inspect` shows"
+        "the module has no function without inputs; pass --function=NAME and one --input for each \
+         input (`trunnion inspect` lists them)"
     );
-    let mut parts = Parts::open(module.clone(), libraries, &call.model)?;
-    let model = parts.build(parts.builder())?;
-    parts.keep_device_of(&model);
+    let mut sources = ModelSources::open(module.clone(), libraries, &call.model)?;
+    let model = sources.build(sources.builder())?;
+    sources.pin_device(&model);
     let with_inputs = |signature: &Signature| {
-        let inputs = is_for_a_dispatch(signature).then_some(Value::I32(flags.batch_size));
+        let inputs = is_dispatch_benchmark(signature).then_some(Value::I32(flags.batch_size));
         Ok((model.function(signature.name())?, inputs.into_iter().collect()))
     };
     let calls = functions.into_iter().map(with_inputs).collect::<Result<Vec<_>>>()?;
-    let _statistics = StatisticsAtEnd::of(&model, call)?;
+    let _statistics = StatisticsReporter::new(&model, call)?;
     measure_all(&model, &calls, flags, out).map(drop)
 }
 
-/// Such a function, from `--iree-hal-dump-executable-benchmarks-to`, takes how often to dispatch.
-fn is_for_a_dispatch(function: &Signature) -> bool {
+/// Whether `function` comes from `--iree-hal-dump-executable-benchmarks-to`. The only input of such
+/// a function is the number of dispatches to run.
+fn is_dispatch_benchmark(function: &Signature) -> bool {
     function.attribute("iree.benchmark") == Some("dispatch")
 }
 
-/// Gives the results of the last call, if any was made.
+/// Measures `calls` and writes the report. Returns the results of the last call, if any was made.
 fn measure_all(
     model: &Model,
     calls: &[(Function, Vec<Value>)],
@@ -85,30 +89,35 @@ fn measure_all(
     let name = |function: &Function| {
         format!("BM_{}/process_time/real_time", function.signature().name().escape_debug())
     };
-    let is_taken = |name: String| flags.benchmark_filter.iter().all(|filter| filter.takes(&name));
-    let taken: Vec<_> = calls.iter().filter(|(function, _)| is_taken(name(function))).collect();
+    let is_selected =
+        |name: String| flags.benchmark_filter.iter().all(|filter| filter.matches(&name));
+    let selected: Vec<_> =
+        calls.iter().filter(|(function, _)| is_selected(name(function))).collect();
     ensure!(
-        !taken.is_empty(),
-        "--benchmark_filter matches no benchmark; --benchmark_list_tests without it lists them"
+        !selected.is_empty(),
+        "--benchmark_filter matches no benchmark; to list the benchmarks, replace the filter with \
+         --benchmark_list_tests"
     );
     if is_on(flags.benchmark_list_tests) {
-        taken.iter().try_for_each(|(function, _)| writeln!(out, "{}", name(function)))?;
+        selected.iter().try_for_each(|(function, _)| writeln!(out, "{}", name(function)))?;
         return Ok(None);
     }
 
     let mut report = Report { benchmarks: Vec::new(), context: flags.benchmark_context.clone() };
     let mut results = None;
-    for (function, inputs) in taken {
-        let mut subject = Subject::new(function, inputs, flags);
-        let usual = if is_for_a_dispatch(function.signature()) { Unit::Us } else { Unit::Ms };
-        let (unit, samples) = (flags.time_unit.unwrap_or(usual), subject.repeat(flags)?);
-        report.benchmarks.push(Measured { name: name(function), unit, samples });
+    for (function, inputs) in selected {
+        let mut runner = Runner::new(function, inputs, flags);
+        let default_unit =
+            if is_dispatch_benchmark(function.signature()) { Unit::Us } else { Unit::Ms };
+        let unit = flags.time_unit.unwrap_or(default_unit);
+        let samples = runner.repeat(flags)?;
+        report.benchmarks.push(BenchmarkResult { name: name(function), unit, samples });
         if is_on(flags.dispatch_statistics) {
             let trace = time_dispatches(model)?;
-            subject.run_batch()?;
-            tell_dispatches(&format!("one batch of {}", name(function)), trace);
+            runner.run_batch()?;
+            report_dispatches(&format!("one batch of {}", name(function)), trace);
         }
-        results = Some(subject.results);
+        results = Some(runner.results);
     }
 
     let only_aggregates = is_on(flags.benchmark_report_aggregates_only);
@@ -121,7 +130,7 @@ fn measure_all(
             .and_then(|mut file| {
                 report.write(flags.benchmark_out_format, only_aggregates, &mut file)
             })
-            .with_context(|| format!("cannot write {}", path.display()))?;
+            .with_context(|| cannot_write(path))?;
         staging.commit()?;
     }
     Ok(results)

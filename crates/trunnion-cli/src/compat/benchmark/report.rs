@@ -1,4 +1,4 @@
-//! Google Benchmark's three forms of report.
+//! Google Benchmark's three report formats: console, JSON and CSV.
 
 use std::io::{self, Write};
 use std::num::NonZero;
@@ -10,18 +10,18 @@ use super::flags::{Format, Unit};
 use super::measure::Sample;
 
 /// All the repetitions of one benchmark.
-pub struct Measured {
+pub struct BenchmarkResult {
     pub name: String,
     pub unit: Unit,
     pub samples: Vec<Sample>,
 }
 
 struct Row<'a> {
-    of: &'a Measured,
+    benchmark: &'a BenchmarkResult,
     family: usize,
     kind: Kind,
     iterations: u64,
-    /// The real time and the processor's, in the unit, and the iterations in a second.
+    /// Wall time and CPU time in the benchmark's unit, then iterations per second.
     figures: [f64; 3],
 }
 
@@ -31,24 +31,25 @@ enum Kind {
     Aggregate(&'static str),
 }
 
-/// The deviation as a part of the mean, whose figures have no unit.
+/// The coefficient of variation (standard deviation / mean). Its row has no time unit.
 const VARIATION: Kind = Kind::Aggregate("cv");
 
 impl Row<'_> {
     fn name(&self) -> String {
         match self.kind {
-            Kind::Repetition(_) => self.of.name.clone(),
-            Kind::Aggregate(name) => format!("{}_{name}", self.of.name),
+            Kind::Repetition(_) => self.benchmark.name.clone(),
+            Kind::Aggregate(name) => format!("{}_{name}", self.benchmark.name),
         }
     }
 }
 
-impl Measured {
+impl BenchmarkResult {
     fn rows(&self, family: usize, only_aggregates: bool) -> Vec<Row<'_>> {
         let (_, scale) = self.unit.scale();
         let figures =
             |sample: &Sample| [sample.real * scale, sample.cpu * scale, 1.0 / sample.real];
-        let row = |kind, iterations, figures| Row { of: self, family, kind, iterations, figures };
+        let row =
+            |kind, iterations, figures| Row { benchmark: self, family, kind, iterations, figures };
         let repetitions = (self.samples.iter().enumerate())
             .map(|(index, it)| row(Kind::Repetition(index), it.iterations, figures(it)));
         if self.samples.len() < 2 {
@@ -64,7 +65,7 @@ impl Measured {
     }
 }
 
-/// The mean, the median, the sample's standard deviation, and that over the mean.
+/// Returns the mean, the median, the sample standard deviation and the coefficient of variation.
 fn aggregates(mut values: Vec<f64>) -> [f64; 4] {
     values.sort_by(f64::total_cmp);
     let count = values.len();
@@ -76,20 +77,20 @@ fn aggregates(mut values: Vec<f64>) -> [f64; 4] {
 }
 
 pub struct Report {
-    pub benchmarks: Vec<Measured>,
+    pub benchmarks: Vec<BenchmarkResult>,
     pub context: Vec<(String, String)>,
 }
 
 impl Report {
     pub fn write(
         &self,
-        form: Format,
+        format: Format,
         only_aggregates: bool,
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let families = self.benchmarks.iter().enumerate();
         let rows: Vec<_> = families.flat_map(|(at, it)| it.rows(at, only_aggregates)).collect();
-        match form {
+        match format {
             Format::Console => table(&rows, out),
             Format::Csv => csv(&rows, out),
             Format::Json => {
@@ -106,15 +107,15 @@ impl Report {
     fn context(&self) -> Map<String, Value> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let program = std::env::args_os().next().unwrap_or_default();
-        let own = [
+        let built_in = [
             ("host_name", json!(host.trim())),
             ("executable", json!(program.to_string_lossy())),
             ("num_cpus", json!(std::thread::available_parallelism().map_or(1, NonZero::get))),
             ("library_version", json!(concat!("trunnion ", env!("CARGO_PKG_VERSION")))),
             ("json_schema_version", json!(1)),
         ];
-        let given = self.context.iter().map(|(key, value)| (key.clone(), json!(value)));
-        own.into_iter().map(|(key, value)| (key.into(), value)).chain(given).collect()
+        let extra = self.context.iter().map(|(key, value)| (key.clone(), json!(value)));
+        built_in.into_iter().map(|(key, value)| (key.into(), value)).chain(extra).collect()
     }
 }
 
@@ -124,14 +125,14 @@ fn object(row: &Row<'_>) -> Value {
         "name": row.name(),
         "family_index": row.family,
         "per_family_instance_index": 0,
-        "run_name": row.of.name,
+        "run_name": row.benchmark.name,
         "run_type": if let Kind::Repetition(_) = row.kind { "iteration" } else { "aggregate" },
-        "repetitions": row.of.samples.len(),
+        "repetitions": row.benchmark.samples.len(),
         "threads": 1,
         "iterations": row.iterations,
         "real_time": real,
         "cpu_time": cpu,
-        "time_unit": row.of.unit.scale().0,
+        "time_unit": row.benchmark.unit.scale().0,
         "items_per_second": rate,
     });
     match row.kind {
@@ -152,8 +153,8 @@ fn csv(rows: &[Row<'_>], out: &mut dyn Write) -> io::Result<()> {
          error_occurred,error_message"
     )?;
     rows.iter().try_for_each(|row| {
-        let [real, cpu, rate] = row.figures.map(general);
-        let unit = if row.kind == VARIATION { "" } else { row.of.unit.scale().0 };
+        let [real, cpu, rate] = row.figures.map(format_g);
+        let unit = if row.kind == VARIATION { "" } else { row.benchmark.unit.scale().0 };
         let name = row.name().replace('"', "\"\"");
         writeln!(out, "\"{name}\",{},{real},{cpu},{unit},,{rate},,,", row.iterations)
     })
@@ -172,7 +173,7 @@ fn table(rows: &[Row<'_>], out: &mut dyn Write) -> io::Result<()> {
             VARIATION => format!("{:10.2} {:<4}", 100.0 * value, "%"),
             _ => {
                 let decimals = [1.0, 10.0, 100.0].iter().filter(|&&limit| value < limit).count();
-                format!("{value:10.decimals$} {:<4}", row.of.unit.scale().0)
+                format!("{value:10.decimals$} {:<4}", row.benchmark.unit.scale().0)
             }
         };
         let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
@@ -180,21 +181,24 @@ fn table(rows: &[Row<'_>], out: &mut dyn Write) -> io::Result<()> {
             prefixes.into_iter().find(|&(size, _)| rate >= size).unwrap_or((1.0, ""));
         let rate = match row.kind {
             VARIATION => format!("{:.2}%", 100.0 * rate),
-            _ => format!("{}{prefix}/s", general(rate / size)),
+            _ => format!("{}{prefix}/s", format_g(rate / size)),
         };
-        let (name, real, cpu, count) = (row.name(), time(real), time(cpu), row.iterations);
+        let name = row.name();
+        let [real, cpu] = [real, cpu].map(time);
+        let count = row.iterations;
         writeln!(out, "{name:<width$} {real} {cpu} {count:>10} items_per_second={rate}")?;
     }
     Ok(())
 }
 
-fn general(number: f64) -> String {
+/// Formats a number like C's `%g`.
+fn format_g(number: f64) -> String {
     print_float(number).to_string().to_lowercase()
 }
 
 #[test]
-fn aggregates_are_those_of_numpy() {
-    // mean, median and std with ddof=1
+fn aggregates_match_numpy() {
+    // The expected values are from numpy's `mean`, `median` and `std(ddof=1)`.
     let [mean, median, deviation, variation] = aggregates(vec![9.0, 1.0, 2.0, 4.0]);
     assert_eq!((mean, median), (4.0, 3.0));
     assert!((deviation - 3.559026084010437).abs() < 1e-12 && variation == deviation / 4.0);

@@ -6,34 +6,35 @@ use std::process::{Command, Output, Stdio};
 
 use trunnion_testkit::stdout_of;
 
-use crate::scene::Scene;
+use crate::fixture::Fixture;
 
-/// Starts `line`, whose input is a named pipe, and overwrites its module once that has been opened.
+/// Runs `line`, and modifies the module file after the CLI has opened it. The CLI's input is a
+/// named pipe, which pauses the CLI at that point.
 fn with_the_module_overwritten(line: &str) -> Output {
-    let scene = Scene::new();
-    stdout_of(Command::new("mkfifo").arg(scene.path("pipe")));
+    let fixture = Fixture::new();
+    stdout_of(Command::new("mkfifo").arg(fixture.path("pipe")));
     let flags = "--device=local-sync --function=add --input=2x2xf32=@pipe --input=2x2xf32=1";
-    let mut command = scene.command(&format!("{line} {flags} --expected_output=2x2xf32=2 3 4 5"));
+    let mut command = fixture.command(&format!("{line} {flags} --expected_output=2x2xf32=2 3 4 5"));
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // This waits for the command to read its inputs, which it does after opening the module.
-    let mut pipe = File::options().write(true).open(scene.path("pipe")).unwrap();
+    // Opening the pipe blocks until the CLI reads its inputs, which is after it opens the module.
+    let mut pipe = File::options().write(true).open(fixture.path("pipe")).unwrap();
     if line.contains("bench") || line.contains("preload") {
-        fs::write(scene.path("values.vmfb"), "").unwrap();
+        fs::write(fixture.path("values.vmfb"), "").unwrap();
     } else {
-        // A mapping would fault if the file shrank.
+        // Append, because truncating a mapped file would cause SIGBUS.
         File::options()
             .append(true)
-            .open(scene.path("values.vmfb"))
+            .open(fixture.path("values.vmfb"))
             .unwrap()
             .write_all(b"x")
             .unwrap();
     }
-    pipe.write_all(&scene.read("a.bin")).unwrap();
+    pipe.write_all(&fixture.read("a.bin")).unwrap();
     child.wait_with_output().unwrap()
 }
 
 #[test]
-fn a_module_that_was_read_may_be_truncated() {
+fn a_preloaded_module_may_be_truncated() {
     for line in ["bench values.vmfb --time=0.01", "run values.vmfb --module_mode=preload"] {
         let output = with_the_module_overwritten(line);
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");

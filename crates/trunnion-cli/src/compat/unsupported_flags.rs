@@ -1,18 +1,19 @@
-//! The flags of IREE's tools that have no counterpart here.
+//! Ignores or rejects the flags of IREE's tools that trunnion has no equivalent for.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 
-use crate::console::tell;
-use crate::flags::Misuse;
+use crate::console::eprint_line;
+use crate::flags::UsageError;
 use crate::values::split_at_equals;
 
-/// Those that stand in for one of the tools.
+/// The subcommands that replace one of IREE's tools.
 const COMMANDS: [&str; 3] = ["run", "bench", "check"];
 
-/// These change how that runtime works or prints, and never a result.
+/// Flags that only tune IREE's runtime or its diagnostics. They never change a result, so they are
+/// ignored.
 const TUNING: &[&str] = &[
     "benchmark_color",
     "benchmark_counters_tabular",
@@ -65,10 +66,11 @@ const TUNING: &[&str] = &[
 ];
 
 const USE_TRACE: &str = "IREE's profiles cannot be written; use --trace=FILE";
-const USE_SEARCH_PATH: &str = "put the library's folder on LD_LIBRARY_PATH";
+const USE_SEARCH_PATH: &str = "add the library's directory to LD_LIBRARY_PATH";
 
-/// These ask for something that a script would miss, each with what to do instead.
-const REFUSED: &[(&str, &str)] = &[
+/// Flags whose effect a script may depend on, so that ignoring them would be wrong. Each comes with
+/// the advice for its error message.
+const REJECTED: &[(&str, &str)] = &[
     ("agents_md", "see --help"),
     ("device_capture_tool", "start trunnion from the capturing tool"),
     ("device_profiling_mode", USE_TRACE),
@@ -80,40 +82,44 @@ const REFUSED: &[(&str, &str)] = &[
     ("instrument_file", "the data of --iree-hal-instrument-dispatches cannot be saved"),
     ("trace_execution", "the VM's instructions cannot be traced; --trace=FILE shows the calls"),
     ("vulkan_libvulkan_search_path", USE_SEARCH_PATH),
-    ("vulkan_robust_buffer_access", "kernels check no bounds on any device"),
+    ("vulkan_robust_buffer_access", "kernels do not check bounds on any device"),
     ("vulkan_validation_layers", "set VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation"),
 ];
 
-/// Whether one of IREE's tools has a flag of this name, given without its dashes, and we do not.
-pub fn is_foreign(name: &str) -> bool {
-    TUNING.contains(&name) || REFUSED.iter().any(|&(refused, _)| refused == name)
+/// Whether `name`, without its dashes, is a flag that IREE's tools have and trunnion lacks.
+pub fn contains(name: &str) -> bool {
+    TUNING.contains(&name) || REJECTED.iter().any(|&(rejected, _)| rejected == name)
 }
 
-/// The arguments without such flags. Those that only tune get a note, and the others are refused
-/// unless they are turned off.
+/// Removes the unsupported flags from `arguments`. Tuning flags are listed in a note on stderr. Any
+/// other unsupported flag is an error, unless its value turns it off.
 pub fn remove(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     if !arguments.get(1).is_some_and(|name| COMMANDS.iter().any(|command| name == command)) {
         return Ok(arguments);
     }
-    let (mut kept, mut noted) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut ignored = Vec::new();
     let mut arguments = arguments.into_iter();
     while let Some(argument) = arguments.next() {
         let (flag, value) = split_at_equals(argument.as_bytes());
         let name = flag.strip_prefix(b"--").and_then(|name| str::from_utf8(name).ok());
-        match name.map(|name| (name, REFUSED.iter().find(|&&(refused, _)| refused == name))) {
+        match name.map(|name| (name, REJECTED.iter().find(|&&(rejected, _)| rejected == name))) {
             Some(("", _)) => kept.extend([argument].into_iter().chain(&mut arguments)),
             Some((_, Some(_))) if matches!(value, Some(b"" | b"\"\"" | b"false" | b"0")) => {}
             Some((name, Some((_, advice)))) => {
-                bail!(Misuse(format!("--{name} is not supported: {advice}")))
+                bail!(UsageError(format!("--{name} is not supported: {advice}")))
             }
-            Some((name, None)) if TUNING.contains(&name) => noted.push(format!("--{name}")),
+            Some((name, None)) if TUNING.contains(&name) => ignored.push(format!("--{name}")),
             _ => kept.push(argument),
         }
     }
-    noted.sort_unstable();
-    noted.dedup();
-    if !noted.is_empty() {
-        tell(format_args!("note: ignoring what only tunes IREE's runtime: {}", noted.join(", ")));
+    ignored.sort_unstable();
+    ignored.dedup();
+    if !ignored.is_empty() {
+        eprint_line(format_args!(
+            "note: ignoring flags that only tune IREE's runtime: {}",
+            ignored.join(", ")
+        ));
     }
     Ok(kept)
 }

@@ -1,23 +1,24 @@
-//! Files as people have them give the same result as clean ones.
+//! Files in the varied forms that real tools save produce the same results as canonical files.
 
 use std::fs;
 
 use trunnion_testkit::{Target, compile, run_python};
 
-use crate::scene::{Outcome, Scene};
+use crate::fixture::{Fixture, Outcome};
 
-/// Adds to a scene the files that a script leaves.
-pub fn scene_with(script: &str) -> Scene {
-    let (scene, folder) = (Scene::new(), run_python(script));
-    for entry in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
-        fs::copy(entry.path(), scene.path(entry.file_name())).unwrap();
+/// Creates a fixture that also contains the files that a Python script writes.
+pub fn fixture_with(script: &str) -> Fixture {
+    let fixture = Fixture::new();
+    let directory = run_python(script);
+    for entry in fs::read_dir(&directory).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), fixture.path(entry.file_name())).unwrap();
     }
-    scene
+    fixture
 }
 
 #[test]
 fn any_way_to_save_an_array_gives_the_same_result() {
-    let scene = scene_with(
+    let fixture = fixture_with(
         "
         import numpy as np
         a = np.array([[1, 2], [3, 4]], 'f4')
@@ -36,12 +37,16 @@ fn any_way_to_save_an_array_gives_the_same_result() {
     for name in
         ["fortran.npy", "big.npy", "packed.npz", "version2.npy", "version3.npy", "no suffix"]
     {
-        assert_eq!(scene.run(&format!("{add} --input=@{name}")).quiet(), doubled, "{name}");
+        assert_eq!(
+            fixture.run(&format!("{add} --input=@{name}")).quiet_stdout(),
+            doubled,
+            "{name}"
+        );
     }
     let mut piped = std::process::Command::new("sh");
-    piped.args(["-c", "cat packed.npz | \"$@\"", "sh"]).arg(scene.command("").get_program());
+    piped.args(["-c", "cat packed.npz | \"$@\"", "sh"]).arg(fixture.command("").get_program());
     let line = format!("run values.vmfb --device=cpu {add} --input=@/dev/stdin");
-    assert_eq!(Outcome::of(&mut scene.within(piped, &line)).quiet(), doubled);
+    assert_eq!(Outcome::of(&mut fixture.command_for(piped, &line)).quiet_stdout(), doubled);
 }
 
 #[test]
@@ -49,24 +54,26 @@ fn signless_and_signed_integers_are_interchangeable() {
     let source = "
         func.func @signless(%a: tensor<3xi32>) -> tensor<3xi32> { return %a : tensor<3xi32> }
         func.func @signed(%a: tensor<3xsi32>) -> tensor<3xsi32> { return %a : tensor<3xsi32> }";
-    let scene = Scene::new();
-    fs::copy(compile(source, Target::Cpu, &[]), scene.path("same.vmfb")).unwrap();
+    let fixture = Fixture::new();
+    fs::copy(compile(source, Target::Cpu, &[]), fixture.path("same.vmfb")).unwrap();
     let values = ["3xi32=1 -2 3", "3xsi32=1 -2 3", "@ints.npy"];
     for function in ["signless", "signed"] {
         let call = format!("run same.vmfb --device=local-sync --function={function}");
         for (input, expected) in values.iter().flat_map(|input| values.map(|it| (input, it))) {
-            scene.trunnion(&format!("{call} --input={input} --expected_output={expected}")).quiet();
+            fixture
+                .trunnion(&format!("{call} --input={input} --expected_output={expected}"))
+                .quiet_stdout();
         }
     }
     for input in values {
-        scene.run(&format!("--function=pair --input={input} --input=f32")).quiet();
+        fixture.run(&format!("--function=pair --input={input} --input=f32")).quiet_stdout();
     }
-    scene.run("--function=pair --input=3xi64 --input=f32").says(1, &["3xi64", "3xi32"]);
+    fixture.run("--function=pair --input=3xi64 --input=f32").assert_exit(1, &["3xi64", "3xi32"]);
 }
 
 #[test]
 fn weights_may_lie_at_any_alignment_and_in_several_files() {
-    let scene = scene_with(
+    let fixture = fixture_with(
         r"
         import json, numpy as np, safetensors.numpy
         for shift in range(5):
@@ -82,27 +89,29 @@ fn weights_may_lie_at_any_alignment_and_in_several_files() {
             "run weighted.vmfb --device=cpu --input=4xf32=2 --parameters=model=shard \
              --parameters=model=w{shift} --parameters=b.safetensors"
         );
-        assert!(scene.trunnion(&line).quiet().ends_with("4xf32=102 204 306 408\n"));
+        assert!(fixture.trunnion(&line).quiet_stdout().ends_with("4xf32=102 204 306 408\n"));
     }
 }
 
 #[test]
 fn damaged_weights_in_a_module_are_found_by_default() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let mut module = include_bytes!("../../../../models/digits/digits.vmfb").to_vec();
-    scene.write("whole.vmfb", &module);
+    fixture.write("whole.vmfb", &module);
     let name = module.windows(10).position(|window| window == b"_const.bin").unwrap();
     module[name + 1000] ^= 1;
-    scene.write("damaged.vmfb", module);
+    fixture.write("damaged.vmfb", module);
     for command in ["inspect", "run --device=cpu --input=1x64xf32"] {
-        scene.trunnion(&format!("{command} --module=whole.vmfb --verify_weights")).quiet();
+        fixture.trunnion(&format!("{command} --module=whole.vmfb --verify_weights")).quiet_stdout();
         for flag in ["", " --verify_weights", " --module_mode=preload"] {
-            let outcome = scene.trunnion(&format!("{command} --module=damaged.vmfb{flag}"));
-            outcome.says(1, &["damaged.vmfb", "checksum of its weights"]);
+            let outcome = fixture.trunnion(&format!("{command} --module=damaged.vmfb{flag}"));
+            outcome.assert_exit(1, &["damaged.vmfb", "checksum of its weights"]);
         }
     }
-    scene.trunnion("inspect damaged.vmfb --verify_weights=false").quiet();
+    fixture.trunnion("inspect damaged.vmfb --verify_weights=false").quiet_stdout();
     for command in ["bench", "check"] {
-        scene.trunnion(&format!("{command} damaged.vmfb")).says(1, &["checksum of its weights"]);
+        fixture
+            .trunnion(&format!("{command} damaged.vmfb"))
+            .assert_exit(1, &["checksum of its weights"]);
     }
 }

@@ -1,12 +1,12 @@
-//! `run` beside `iree-run-module`.
+//! Compares `trunnion run` with `iree-run-module`.
 
 use std::fs::File;
 
 use trunnion_testkit::tool;
 
-use crate::scene::{Outcome, Scene};
+use crate::fixture::{Fixture, Outcome};
 
-/// Each succeeds with the peer.
+/// Calls that succeed in `iree-run-module`.
 const CALLS: &[&str] = &[
     "add --input=2x2xf32=1 2 3 4 --input=2x2xf32=[[0.5, 1e10][-1e-7, inf]]",
     "add --input=2x2xf32=7 --input=2x2xf32",
@@ -41,7 +41,7 @@ const CALLS: &[&str] = &[
     "nothing",
     "\"nothing\"",
     "add --function=nothing",
-    // Outputs. The files that they leave are compared too.
+    // Outputs. The files that these calls write are compared too.
     "add --input=*both.npy --output=-",
     "add --input=*both.npy --output=",
     "add --input=*both.npy --output=@sum.npy",
@@ -68,7 +68,7 @@ const CALLS: &[&str] = &[
     "view --input=1xf32=1 --expected_output=(null)",
 ];
 
-/// Each fails with the peer.
+/// Calls that fail in `iree-run-module`.
 const FAILURES: &[&str] = &[
     "add --input=*both.npy --expected_output=2x2xf32=11 22 33 44.5",
     "add --input=*both.npy --expected_output=2x2xf32=11 22 33 44.0001 --equality_mode=exact",
@@ -94,33 +94,37 @@ const FAILURES: &[&str] = &[
     "missing",
 ];
 
-/// Has each program make a call in a folder of its own, with `values.vmfb` on stdin.
+/// Runs both programs in separate directories, with `values.vmfb` on stdin, and asserts that their
+/// exit status, stdout and files are equal.
 #[track_caller]
 fn compare(flags: &str, status: i32) {
     let flags = format!("--device=local-sync {flags}");
-    let (ours, theirs) = (Scene::new(), Scene::new());
-    let commands =
-        [ours.command(&format!("run {flags}")), theirs.within(tool("iree-run-module"), &flags)];
+    let ours = Fixture::new();
+    let theirs = Fixture::new();
+    let commands = [
+        ours.command(&format!("run {flags}")),
+        theirs.command_for(tool("iree-run-module"), &flags),
+    ];
     let [our, their] = commands.map(|mut command| {
         Outcome::of(command.stdin(File::open(ours.path("values.vmfb")).unwrap()))
     });
-    assert_eq!(their.status, Some(status), "{flags}: the peer gave {their:#?}");
+    assert_eq!(their.status, Some(status), "{flags}: iree-run-module returned {their:#?}");
     assert_eq!((our.status, &our.stdout), (their.status, &their.stdout), "{flags}: {our:#?}");
-    assert!(ours.files() == theirs.files(), "{flags} leaves other files than the peer does");
+    assert!(ours.files() == theirs.files(), "{flags}: the files differ from iree-run-module's");
 }
 
 #[test]
-fn calls_print_and_save_the_same() {
+fn successful_calls_print_and_save_the_same_as_iree() {
     CALLS.iter().for_each(|call| compare(&format!("--module=values.vmfb --function={call}"), 0));
 }
 
 #[test]
-fn failures_print_the_same() {
+fn failed_calls_print_the_same_as_iree() {
     FAILURES.iter().for_each(|call| compare(&format!("--module=values.vmfb --function={call}"), 1));
 }
 
 #[test]
-fn modules_and_weights_are_given_alike() {
+fn module_and_parameter_flags_work_as_in_iree() {
     compare("--module=- --function=add --input=*both.npy", 0);
     compare("--module=counter.vmfb --module=importer.vmfb", 0);
     let weighted = "--module=weighted.vmfb --input=4xf32=2 --parameters=b.safetensors";
@@ -128,28 +132,90 @@ fn modules_and_weights_are_given_alike() {
     compare(&format!("{weighted} --parameters=w.safetensors"), 1);
 }
 
-/// The peer fails every expected number and buffer, equal or not.
+#[test]
+fn tolerances_and_mismatch_messages_match_iree() {
+    let settings = [
+        "--equality_mode=approximate",
+        "--equality_mode=exact",
+        "--expected_rtol=0",
+        "--expected_f16_threshold=1",
+        "--expected_bf16_threshold=1",
+        "--expected_f32_threshold=inf",
+        "--expected_f64_threshold=1",
+    ];
+    let pairs = [
+        ("2x2xf32=1 2 3 4", "2x2xf32=1 2 3.5 5"),
+        ("2xf32=1", "2xf32=1.0001 1.00012"),
+        ("2xf32=1e6", "2xf32=1000010 1000011"),
+        ("2xf64=0", "2xf64=1e-4 1.01e-4"),
+        ("2xf16=1", "2xf16=1.001 1.002"),
+        ("2xbf16=1", "2xbf16=1.008 1.016"),
+        ("f32=0", "f32=-0"),
+        ("f32=nan", "f32=-nan"),
+        ("f32=1", "f32=nan"),
+        ("f32=nan", "f32=1"),
+        ("f16=1", "f16=nan"),
+        ("2xf64=inf", "2xf64=inf -inf"),
+        ("f32=inf", "f32=3e38"),
+        ("f32=3e38", "f32=inf"),
+        ("2xi64=9007199254740993", "2xi64=9007199254740993 9007199254740992"),
+        ("2xi1=00 01", "2xi1=00 00"),
+        ("f8E5M2=0", "f8E5M2=-0"),
+        ("cf64=0000803F00000040", "cf64=0100803F00000040"),
+        ("0x3xf32", "0x3xf32"),
+        ("2x3xf32", "3x2xf32"),
+        ("1xf32=1", "f32=1"),
+        ("2xi32", "2xf32"),
+        ("2xsi8=-1", "2xui8=255"),
+    ];
+    let fixture = Fixture::new();
+    let verdict = |outcome: Outcome| {
+        let mismatch = outcome.stdout.lines().find(|line| line.starts_with("[FAILED] result[0]: "));
+        assert_eq!(outcome.status == Some(0), mismatch.is_none(), "{outcome:#?}");
+        mismatch.map(str::to_owned)
+    };
+    for setting in settings {
+        for (expected, actual) in pairs {
+            let flags = format!(
+                "--module=values.vmfb --device=local-sync --function=view --input={actual} \
+                 --expected_output={expected} {setting}"
+            );
+            let ours = fixture.trunnion(&format!("run {flags}"));
+            let theirs = Outcome::of(&mut fixture.command_for(tool("iree-run-module"), &flags));
+            assert_eq!(verdict(ours), verdict(theirs), "{flags}");
+        }
+    }
+}
+
+/// `iree-run-module` reports a mismatch for every expected number or buffer, even an equal one.
 #[test]
 fn numbers_and_buffers_are_compared_by_value() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let numbers = "--function=numbers --input=-1 --input=2 --input=0.5 --input=4 \
         --expected_output=-1 --expected_output=(ignored) --expected_output=f32=0.50001";
-    assert!(scene.run(&format!("{numbers} --expected_output=4")).quiet().contains("[SUCCESS]"));
-    let failed = scene.run(&format!("{numbers} --expected_output=5")).says(1, &["do not match"]);
+    assert!(
+        fixture.run(&format!("{numbers} --expected_output=4")).quiet_stdout().contains("[SUCCESS]")
+    );
+    let failed =
+        fixture.run(&format!("{numbers} --expected_output=5")).assert_exit(1, &["do not match"]);
     assert!(failed.stdout.contains("[FAILED] result[3]: element at index 0 (4)"), "{failed:#?}");
 
-    scene.run("--function=bytes --expected_output=&3xi8=1 2 3").quiet();
-    scene.run("--function=bytes --expected_output=&3xi8=1 2 4").says(1, &["do not match"]);
-    scene.run("--function=buffer --input=&2xf32=1 --expected_output=&2xf32=1.00001").quiet();
-    scene.run("--function=buffer --input=&2xf32=1 --expected_output=&3xf32=1").says(1, &[]);
+    fixture.run("--function=bytes --expected_output=&3xi8=1 2 3").quiet_stdout();
+    fixture.run("--function=bytes --expected_output=&3xi8=1 2 4").assert_exit(1, &["do not match"]);
+    fixture
+        .run("--function=buffer --input=&2xf32=1 --expected_output=&2xf32=1.00001")
+        .quiet_stdout();
+    fixture
+        .run("--function=buffer --input=&2xf32=1 --expected_output=&3xf32=1")
+        .assert_exit(1, &[]);
 }
 
 #[test]
 fn a_value_may_follow_its_flag_as_the_next_word() {
-    let scene = Scene::new();
-    let mut command = scene.command("run");
+    let fixture = Fixture::new();
+    let mut command = fixture.command("run");
     command
         .args("values.vmfb --device cpu --function pair --input 1xi32=-1 --input f32=3".split(' '));
     command.args(["--output", "", "--output", "-", "--output_max_element_count", "-1"]);
-    assert_eq!(Outcome::of(&mut command).quiet(), "EXEC @pair\nhal.buffer_view\nf32=9\n");
+    assert_eq!(Outcome::of(&mut command).quiet_stdout(), "EXEC @pair\nhal.buffer_view\nf32=9\n");
 }

@@ -1,4 +1,4 @@
-//! A folder of modules and inputs in which to run commands.
+//! A temporary directory of modules and inputs, in which tests run the CLI.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -73,28 +73,32 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     files
 });
 
-fn files_in(folder: &Path) -> Files {
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+fn files_in(directory: &Path) -> Files {
+    let entries = fs::read_dir(directory).unwrap().map(Result::unwrap);
     entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
 }
 
-/// Splits at each space that comes before `--`, so that a value may hold spaces.
+/// Splits a command line into arguments. A flag extends to the next ` --`, so its value may contain
+/// spaces.
 pub fn words(line: &str) -> Vec<String> {
     let line = line.replace(" --", "\n--");
-    let split = |part: &str| match part.starts_with("--") {
-        true => vec![part.to_owned()],
-        false => part.split_whitespace().map(str::to_owned).collect(),
+    let split = |part: &str| {
+        if part.starts_with("--") {
+            vec![part.to_owned()]
+        } else {
+            part.split_whitespace().map(str::to_owned).collect()
+        }
     };
     line.lines().flat_map(split).collect()
 }
 
-pub struct Scene(TempDir);
+pub struct Fixture(TempDir);
 
-impl Scene {
+impl Fixture {
     pub fn new() -> Self {
-        let scene = Self(temp_dir());
-        FILES.iter().for_each(|(name, contents)| scene.write(name, contents));
-        scene
+        let fixture = Self(temp_dir());
+        FILES.iter().for_each(|(name, contents)| fixture.write(name, contents));
+        fixture
     }
 
     pub fn path(&self, name: impl AsRef<OsStr>) -> PathBuf {
@@ -113,13 +117,13 @@ impl Scene {
         files_in(self.0.path())
     }
 
-    /// `trunnion` with the [`words`] of `line`.
+    /// Builds a command that runs `trunnion` in this directory, with the [`words`] of `line`.
     pub fn command(&self, line: &str) -> Command {
-        self.within(workspace_binary(env!("CARGO_BIN_EXE_trunnion")), line)
+        self.command_for(workspace_binary(env!("CARGO_BIN_EXE_trunnion")), line)
     }
 
-    /// `program` with the [`words`] of `line`.
-    pub fn within(&self, mut program: Command, line: &str) -> Command {
+    /// Sets up `program` to run in this directory, with the [`words`] of `line` as arguments.
+    pub fn command_for(&self, mut program: Command, line: &str) -> Command {
         program.current_dir(&self.0).args(words(line));
         program
     }
@@ -128,16 +132,16 @@ impl Scene {
         Outcome::of(&mut self.command(line))
     }
 
-    /// Runs `flags` with `values.vmfb` on `local-sync`.
+    /// Runs `trunnion run values.vmfb` on `local-sync`, with `flags`.
     pub fn run(&self, flags: &str) -> Outcome {
         self.trunnion(&format!("run values.vmfb --device=local-sync {flags}"))
     }
 }
 
-/// Polls until `child` has reached the state that `is_there` detects.
+/// Polls until `condition` holds for the pid of `child`. Panics if the child exits first.
 #[track_caller]
-pub fn wait_until(child: &mut Child, mut is_there: impl FnMut(u32) -> bool) {
-    while !is_there(child.id()) {
+pub fn wait_until(child: &mut Child, mut condition: impl FnMut(u32) -> bool) {
+    while !condition(child.id()) {
         assert_eq!(child.try_wait().unwrap(), None, "the command ended too soon");
         std::thread::sleep(std::time::Duration::from_millis(2));
     }
@@ -158,16 +162,16 @@ impl Outcome {
         Self { status: output.status.code(), stdout, stderr }
     }
 
-    /// The stdout of a command that succeeded with nothing on stderr.
+    /// Asserts that the command succeeded with an empty stderr, and returns its stdout.
     #[track_caller]
-    pub fn quiet(self) -> String {
+    pub fn quiet_stdout(self) -> String {
         assert!(self.status == Some(0) && self.stderr.is_empty(), "{self:#?}");
         self.stdout
     }
 
-    /// Asserts the exit status, and that stderr has each of `phrases`.
+    /// Asserts the exit status, and that stderr contains each of `phrases`.
     #[track_caller]
-    pub fn says(self, status: i32, phrases: &[&str]) -> Self {
+    pub fn assert_exit(self, status: i32, phrases: &[&str]) -> Self {
         let missing: Vec<_> = phrases.iter().filter(|&p| !self.stderr.contains(p)).collect();
         assert!(self.status == Some(status) && missing.is_empty(), "{missing:?} in {self:#?}");
         self

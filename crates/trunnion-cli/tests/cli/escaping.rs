@@ -1,13 +1,13 @@
-//! Names from a file cannot command the terminal, or pass for a line of ours.
+//! Names that come from a file cannot control the terminal or forge a line of the CLI's output.
 
 use std::fs;
 
 use trunnion_testkit::{Target, compile};
 
-use crate::ordinary::scene_with;
-use crate::scene::Outcome;
+use crate::file_variants::fixture_with;
+use crate::fixture::Outcome;
 
-/// An escape code, a change of direction and a line break, as Rust and as MLIR spell them.
+/// A terminal escape code, a right-to-left override and a line break, in Rust and in MLIR syntax.
 const NASTY: &str = "\x1b[2J\u{202E}\nforged";
 const IN_MLIR: &str = r"\1B[2J\E2\80\AE\0Aforged";
 
@@ -36,7 +36,7 @@ util.func public @main() {
 
 #[test]
 fn wherever_a_name_is_printed_it_is_escaped() {
-    let scene = scene_with(
+    let fixture = fixture_with(
         r"
         import numpy as np, safetensors.numpy, zipfile
         nasty = '\x1b[2J\u202e\nforged'
@@ -50,7 +50,7 @@ fn wherever_a_name_is_printed_it_is_escaped() {
     );
     for (name, source) in [("named", NAMED), ("failing", FAILING), ("importing", IMPORTING)] {
         let module = compile(&source.replace("NASTY", IN_MLIR), Target::Cpu, &[]);
-        fs::copy(module, scene.path(name)).unwrap();
+        fs::copy(module, fixture.path(name)).unwrap();
     }
     let weighted = "named --device=cpu --parameters=sNASTY=right";
     for line in [
@@ -69,7 +69,7 @@ fn wherever_a_name_is_printed_it_is_escaped() {
         "run importing",
         "run NASTY.vmfb",
     ] {
-        let mut command = scene.command("");
+        let mut command = fixture.command("");
         command.args(line.split(' ').map(|word| word.replace("NASTY", NASTY)));
         let Outcome { stdout, stderr, .. } = Outcome::of(&mut command);
         let printed = stdout + &stderr;
@@ -77,8 +77,8 @@ fn wherever_a_name_is_printed_it_is_escaped() {
         assert!(printed.contains("[2J") && !is_raw, "{line}: {printed:?}");
     }
 
-    // SAFETY: the module is the test's own.
-    let module = unsafe { trunnion::Module::open(scene.path("failing")) }.unwrap();
+    // SAFETY: this test compiled the module, and does not modify the file while it is mapped.
+    let module = unsafe { trunnion::Module::open(fixture.path("failing")) }.unwrap();
     let function = trunnion::Model::builder(module).build().unwrap().only_function().unwrap();
     let error = function.call_values(&[3.into()]).unwrap_err();
     assert!(!format!("{error} {error:?}").contains(['\x1b', '\u{202E}']), "{error}");
