@@ -10,14 +10,19 @@ use trunnion_hal::error;
 
 use crate::{Device, DeviceClass, DeviceInfo, Driver, Error, ErrorKind, Result};
 
-/// Compiles ONNX and MLIR files into the contents of a [`Module`](crate::Module), by running IREE's
-/// compiler, which is installed apart: `pip install 'iree-base-compiler==3.14.0'`.
+/// Compiles ONNX and MLIR files into `.vmfb` bytes, which [`Module`](crate::Module) loads.
+///
+/// This type runs IREE's compiler, which must be installed separately:
+/// `pip install 'iree-base-compiler==3.14.0'`.
+///
+/// # Examples
 ///
 /// ```no_run
 /// use trunnion::{Compiler, Device};
 ///
-/// let module = Compiler::new().device(&Device::open("cuda")?).compile("model.onnx")?;
-/// std::fs::write("model.vmfb", module)?;
+/// let device = Device::open("cuda")?;
+/// let vmfb = Compiler::new().device(&device).compile("model.onnx")?;
+/// std::fs::write("model.vmfb", vmfb)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -29,54 +34,56 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    /// The compiler that is on `PATH`, for the best device that is present: a GPU before the CPU.
+    /// Creates a compiler that runs the `iree-compile` on `PATH`, and targets the best available
+    /// device. A GPU is preferred to the CPU.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The device to compile for. Code for the CPU uses all the features of this one.
+    /// Sets the device to compile for. CPU code may use every feature of this machine's processor.
     pub fn device(mut self, device: &Device) -> Self {
         self.device = Some(device.info().clone());
         self
     }
 
-    /// More flags for `iree-compile`. One replaces our own of the same name.
+    /// Adds flags for `iree-compile`. A flag overrides trunnion's default flag of the same name.
     pub fn flags(mut self, flags: impl IntoIterator<Item: Into<String>>) -> Self {
         self.flags.extend(flags.into_iter().map(Into::into));
         self
     }
 
-    /// The folder that has `iree-compile`, in place of the one on `PATH`.
-    pub fn installed_in(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.tools.directory = Some(folder.into());
+    /// Sets the directory that contains `iree-compile`, which is otherwise found on `PATH`.
+    pub fn installed_in(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.tools.directory = Some(directory.into());
         self
     }
 
-    /// A flag that cancels a compilation when another thread, or a signal handler, sets it. The
-    /// compiler's processes are then killed, their temporary files are removed, and `compile` fails.
+    /// Lets another thread or a signal handler cancel a compilation by setting `flag`. The compiler
+    /// processes are then killed, their temporary files are removed, and `compile` fails.
     pub fn cancel_flag(mut self, flag: Arc<AtomicBool>) -> Self {
         self.tools.cancel_flag = Some(flag);
         self
     }
 
-    /// All the flags that `iree-compile` gets: those for the device, and then yours.
+    /// Returns the flags for `iree-compile`: the device's defaults, followed by the added flags.
     pub fn all_flags(&self) -> Result<Vec<String>> {
         self.options()?.all_flags().map_err(from_compile)
     }
 
-    /// Compiles a file whose name ends in `.onnx`, or one that `iree-compile` reads.
+    /// Compiles an ONNX model (a file named `*.onnx`), or any file that `iree-compile` accepts, and
+    /// returns the contents of the `.vmfb` file.
     ///
     /// The compiler's warnings are printed to stderr.
     pub fn compile(&self, source: impl AsRef<Path>) -> Result<Vec<u8>> {
         let (module, warnings) = self.compile_with_warnings(source)?;
         for warning in warnings {
-            // A warning that cannot be printed is no reason to lose the module.
+            // Failing to print a warning must not discard the compiled module.
             let _ = writeln!(std::io::stderr(), "warning: {}", trunnion_formats::escaped(warning));
         }
         Ok(module)
     }
 
-    /// As [`compile`](Self::compile), but returns the warnings with the module, and prints nothing.
+    /// Like [`compile`](Self::compile), but returns the warnings instead of printing them.
     pub fn compile_with_warnings(
         &self,
         source: impl AsRef<Path>,
@@ -114,13 +121,13 @@ fn best_device() -> Result<DeviceInfo> {
     };
     let present = Driver::all().flat_map(devices_of);
     for info in present.filter(|info| info.class != DeviceClass::Software) {
-        // Nothing is better, and starting another vendor's library is slow.
+        // No class outranks a discrete GPU, and initializing the other vendors' libraries is slow.
         if info.class == DeviceClass::DiscreteGpu {
             return Ok(info);
         }
         best = best.into_iter().chain([info]).min_by_key(|info| info.class);
     }
-    best.ok_or_else(|| error!(Unavailable, "there is no device here to compile for"))
+    best.ok_or_else(|| error!(Unavailable, "no device is available to compile for"))
 }
 
 fn target_of(info: &DeviceInfo) -> compile::Target {

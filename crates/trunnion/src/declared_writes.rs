@@ -1,8 +1,9 @@
 //! Finds the inputs that a PyTorch program mutates, in a module that has no metadata.
 //!
-//! Such a module has no declaration either. But the compiler checks a tensor's type once each time
-//! it imports the tensor to read it, and checks the tensor's buffer both then and when it imports
-//! the tensor as the storage of a declared write. A surplus check of the buffer reveals that write.
+//! Such a module has no `iree.abi.declaration` attribute either, so the writes are inferred from
+//! the assertions in its bytecode. When the compiler imports a tensor for reading, it emits one
+//! type check and one buffer check. When it imports a tensor as the storage of a declared write, it
+//! emits only a buffer check. So an input with more buffer checks than type checks is written.
 
 use std::collections::HashMap;
 
@@ -11,9 +12,9 @@ use trunnion_vm::{self as vm, ObjectSource};
 const BUFFER_CHECK: &str = "hal.buffer.assert";
 const TYPE_CHECK: &str = "hal.buffer_view.assert";
 
-/// The parameters that are written: each with its function's full name, and its position.
+/// Returns the full function name and the position of each parameter that is written.
 pub(crate) fn of_torch_module(program: &vm::Module) -> Vec<(String, usize)> {
-    // Counting is cheap, and spares the usual module the walks through its bytecode.
+    // Counting calls is cheap, and lets most modules skip the bytecode analysis below.
     if program.count_import_calls(BUFFER_CHECK) <= program.count_import_calls(TYPE_CHECK) {
         return Vec::new();
     }

@@ -1,4 +1,4 @@
-//! An open device: as much of the HAL's as is stable.
+//! The stable public wrapper around the HAL's device.
 
 use std::fmt;
 
@@ -11,26 +11,46 @@ use crate::{
     Statistics, Timepoint,
 };
 
-/// An open device. Clones share it, and it closes with the last thing made from it, whose drop waits
-/// for the work that has been issued. Work that still waits for a semaphore holds its buffers and
-/// commands. If those are the last, the thread that starts it also waits for it, past any time-out.
+/// An open GPU or CPU, with one in-order queue and its own memory pools.
 ///
-/// Each [`open`](Self::open) gives a device apart, with a queue and pools of its own. Buffers and
-/// tensors serve only the one that made them, so open once and clone.
+/// Each call to [`open`](Self::open) creates an independent device. Buffers and tensors work only
+/// with the device that created them, so open a device once and clone the handle.
 ///
-/// After a `fork`, the child can go on using a CPU device and its models. Every use of an inherited
-/// GPU fails with [`DeviceLost`](crate::ErrorKind::DeviceLost), and dropping one frees nothing.
+/// # Examples
+///
+/// ```
+/// use trunnion::Device;
+///
+/// let device = Device::open("cpu")?; // Or "cuda", "hip:1", "vulkan", ...
+/// println!("{}: {}", device.info().name, device.info().description);
+///
+/// let buffer = device.upload(&[1, 2, 3, 4])?;
+/// assert_eq!(buffer.to_vec()?, [1, 2, 3, 4]);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
+///
+/// # Closing
+///
+/// The device closes when its last clone, and the last object created from it, have been dropped.
+/// That final drop waits for all submitted work. Work that is still blocked on a semaphore keeps
+/// its buffers and command buffer alive. If those are the device's last objects, the thread that
+/// unblocks the work also waits for the work to finish, regardless of any timeout.
+///
+/// # Forking
+///
+/// After a `fork`, the child can keep using a CPU device and its models. Every use of an inherited
+/// GPU fails with [`DeviceLost`](crate::ErrorKind::DeviceLost), and dropping the GPU frees nothing.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Device(pub(crate) trunnion_hal::Device);
 
 impl Device {
-    /// Opens a device by its driver's name, or by that and its index: `cpu`, `local-sync`, `cuda`,
-    /// `cuda:1`. `cpu` means `local-task`, which spreads work over threads.
+    /// Opens a device by driver name, with an optional index: `cpu`, `local-sync`, `cuda`,
+    /// `cuda:1`. `cpu` is an alias of `local-task`, the multithreaded CPU driver.
     pub fn open(name: &str) -> Result<Self> {
         trunnion_drivers::open(name).map(Self)
     }
 
-    /// As [`open`](Self::open), with options.
+    /// Like [`open`](Self::open), with options.
     ///
     /// ```
     /// use trunnion::{Device, DeviceOptions};
@@ -43,50 +63,53 @@ impl Device {
         trunnion_drivers::open_with(name, options).map(Self)
     }
 
-    /// Opens several devices of one driver, such as `["amdgpu:0", "amdgpu:2"]`, to share what that
-    /// driver can share among them: on `amdgpu`, an executable is loaded once for all. A group that
-    /// cannot run the same code may be refused, though each of its devices opens alone.
+    /// Opens several devices of one driver, such as `["amdgpu:0", "amdgpu:2"]`, so that the driver
+    /// can share resources among them. For example, `amdgpu` loads an executable once for the whole
+    /// group. A driver may reject a group whose devices cannot run the same code, even though each
+    /// device can be opened separately.
     pub fn open_group(names: &[&str]) -> Result<DeviceGroup> {
         trunnion_drivers::open_group(names).map(DeviceGroup::new)
     }
 
-    /// As [`open_group`](Self::open_group), with options for all the devices.
+    /// Like [`open_group`](Self::open_group), with options that apply to every device.
     pub fn open_group_with(names: &[&str], options: &DeviceOptions) -> Result<DeviceGroup> {
         trunnion_drivers::open_group_with(names, options).map(DeviceGroup::new)
     }
 
-    /// No part of the stable API, as its argument's crate is internal.
+    /// Not part of the stable API, because `trunnion_hal` is an internal crate.
     #[doc(hidden)]
     pub fn from_hal(device: trunnion_hal::Device) -> Self {
         Self(device)
     }
 
-    /// No part of the stable API, as its result's crate is internal.
+    /// Not part of the stable API, because `trunnion_hal` is an internal crate.
     #[doc(hidden)]
     pub fn hal(&self) -> &trunnion_hal::Device {
         &self.0
     }
 }
 
-/// What it is.
+/// # Properties
 impl Device {
-    /// The device and its limits.
+    /// Returns the device's description and limits.
     #[inline]
     pub fn info(&self) -> &DeviceInfo {
         self.0.info()
     }
 
-    /// Whether it can load executables of a format, as the compiler names it.
+    /// Returns whether the device can load executables of `format`, which uses the compiler's
+    /// names, such as `cuda-nvptx-fb`.
     pub fn supports_format(&self, format: &str) -> bool {
         self.0.supports_format(format)
     }
 
-    /// Whether its processor has a feature, as LLVM names it, or `None` if that cannot be told.
+    /// Returns whether the device's processor has a feature, given by its LLVM name, or `None` if
+    /// the driver cannot determine that.
     pub fn has_feature(&self, name: &str) -> Option<bool> {
         self.0.has_feature(name)
     }
 
-    /// What the device has done and what it holds.
+    /// Returns counters of the device's activity and memory use.
     pub fn statistics(&self) -> Statistics {
         self.0.statistics()
     }
@@ -102,14 +125,15 @@ impl Device {
     }
 }
 
-/// Memory.
+/// # Memory
 impl Device {
-    /// A buffer of `len` bytes, whose contents are unspecified.
+    /// Allocates a buffer of `len` bytes, whose contents are unspecified.
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Buffer> {
         self.0.allocate(kind, len)
     }
 
-    /// As [`allocate`](Self::allocate), at a multiple of `alignment`, which is a power of two.
+    /// Like [`allocate`](Self::allocate), but the buffer's address is a multiple of `alignment`,
+    /// which must be a power of two.
     pub fn allocate_aligned(
         &self,
         kind: MemoryKind,
@@ -119,43 +143,45 @@ impl Device {
         self.0.allocate_aligned(kind, len, alignment)
     }
 
-    /// A buffer in device memory that holds a copy of `data`.
+    /// Allocates a buffer in device memory and copies `data` into it.
     pub fn upload(&self, data: &[u8]) -> Result<Buffer> {
         self.0.upload(data)
     }
 
-    /// A read-only buffer of `bytes`: used in place where the device and their alignment allow, and
-    /// copied where not.
+    /// Creates a read-only buffer from `bytes`. The bytes are used in place if the device and their
+    /// alignment allow it, and are copied otherwise.
     pub fn import(&self, bytes: &Bytes) -> Result<Buffer> {
         Ok(import_all(&self.0, std::slice::from_ref(bytes), crate::file::copy, drop)?
             .swap_remove(0))
     }
 
-    /// Whether a buffer was made by this device.
+    /// Returns whether this device created `buffer`.
     #[inline]
     pub fn owns(&self, buffer: &Buffer) -> bool {
         self.0.owns(buffer)
     }
 
-    /// The live buffer that holds the byte at `address`, if this device allocated one there.
+    /// Finds the live buffer of this device that contains the byte at `address`.
     pub fn locate(&self, address: u64) -> Option<Location> {
         self.0.locate(address)
     }
 
-    /// Waits until the device is idle, and gives the pools' unused memory back to the vendor.
+    /// Waits until the device is idle, then releases the pools' unused memory to the vendor's
+    /// allocator.
     pub fn trim(&self) -> Result<()> {
         self.0.trim()
     }
 }
 
-/// Code and work.
+/// # Executables and submission
 impl Device {
-    /// Whether the device can run `image`, judged by the format, architecture, capabilities and
-    /// workgroups that the image declares. The reason for a `false` is logged at the `DEBUG` level.
+    /// Returns whether the device can run `image`, judged by the format, architecture, capabilities
+    /// and workgroup sizes that the image declares. The reason for a `false` is logged at the
+    /// `DEBUG` level.
     ///
     /// Nothing is loaded and none of the image's code runs, so the vendor's loader may still reject
-    /// the image. CPU code does not declare the processor features that it needs, nor a Level Zero
-    /// native binary its GPU. Fails if the image is damaged.
+    /// the image. CPU code does not declare the processor features that it needs, and a Level Zero
+    /// native binary does not declare its GPU. Fails if the image is malformed.
     ///
     /// ```
     /// use trunnion::{Device, Image};
@@ -169,38 +195,39 @@ impl Device {
         self.0.can_run(image)
     }
 
-    /// Loads an image, or finds the same one in the cache.
+    /// Loads an image, or returns the cached executable if an identical image is already loaded.
     ///
     /// # Safety
     ///
-    /// Loading may run the image's code, so the caller vouches for it, as for a library.
+    /// Loading may run the image's code, so the image must be as trusted as a shared library.
     pub unsafe fn load(&self, image: impl Into<Image>) -> Result<Executable> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the image is trusted.
         unsafe { self.0.load(image) }
     }
 
-    /// Loads the first of some images that the device can run, or says why none will do. An image
-    /// that is damaged is not passed over.
+    /// Loads the first of `images` that the device can run. If there is no such image, the error
+    /// explains why. A malformed image is an error, and is not skipped.
     ///
     /// # Safety
     ///
-    /// As for [`load`](Self::load), for each.
+    /// Every image must meet the requirements of [`load`](Self::load).
     pub unsafe fn load_any(&self, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that every image is trusted.
         unsafe { self.0.load_any(images) }
     }
 
-    /// Starts a command buffer that can be submitted any number of times.
+    /// Starts recording a command buffer that can be submitted any number of times.
     pub fn record(&self) -> Recorder {
         self.0.record()
     }
 
-    /// Starts a command buffer for one submission, which is cheaper to prepare.
+    /// Starts recording a command buffer for a single submission, which is cheaper to prepare.
     pub fn record_once(&self) -> Recorder {
         self.0.record_once()
     }
 
-    /// Starts a command buffer after all the work that has been issued, with `bindings` in its slots.
+    /// Submits a command buffer, with `bindings` in its slots. The commands run after all submitted
+    /// work, except work that is still blocked on a semaphore.
     pub fn submit(
         &self,
         commands: &CommandBuffer,
@@ -209,8 +236,9 @@ impl Device {
         self.0.submit(commands, bindings)
     }
 
-    /// As [`submit`](Self::submit), and waits to tell when each dispatch ran. A driver that cannot
-    /// time them fails with [`Unsupported`](crate::ErrorKind::Unsupported), and runs nothing.
+    /// Like [`submit`](Self::submit), but waits for the commands and returns the timing of each
+    /// dispatch. If the driver cannot time dispatches, this fails with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) and runs nothing.
     pub fn profile(
         &self,
         commands: &CommandBuffer,
@@ -219,35 +247,39 @@ impl Device {
         self.0.profile(commands, bindings)
     }
 
-    /// Begins an operation that starts once all of `waits` are reached, and then reaches `signals`.
+    /// Returns a handle for queueing an operation. The operation starts once all of `waits` are
+    /// reached, and signals `signals` when it completes.
     #[inline]
     pub fn queue<'a>(&'a self, waits: &'a [Timepoint], signals: &'a [Timepoint]) -> Queue<'a> {
         self.0.queue(waits, signals)
     }
 
-    /// Waits for all the work that has been issued. Work that still waits for a semaphore has not.
+    /// Waits for all submitted work, except work that is still blocked on a semaphore.
     pub fn wait_idle(&self) -> Result<()> {
         self.0.wait_idle()
     }
 }
 
-/// Living with other code that uses the same device.
+/// # Interoperating with other libraries
 impl Device {
-    /// One of the vendor's objects, which stays the device's own and lasts as long as it does.
+    /// Returns the raw handle of a vendor object. The device still owns the object, and the handle
+    /// is valid for as long as the device is open.
     pub fn native_handle(&self, which: NativeHandle) -> Result<u64> {
         self.0.native_handle(which)
     }
 
-    /// A buffer of `len` bytes that other code allocated at `address`, with no copy. `owner` is
-    /// dropped, on any thread, once the buffer and all work that uses it are gone.
+    /// Wraps `len` bytes of external memory at `address` as a buffer, without copying. `owner` is
+    /// dropped, on any thread, once the buffer has been dropped and all work that uses the buffer
+    /// has finished.
     ///
-    /// The host's ordinary memory is of the kind [`Host`](MemoryKind::Host), and is registered with
-    /// the device meanwhile.
+    /// For ordinary host memory, pass [`MemoryKind::Host`]. Such memory stays registered with the
+    /// device while it is imported.
     ///
     /// # Safety
     ///
-    /// The memory is of that kind, is initialised, and stays valid until `owner` is dropped. No other
-    /// code, and no other buffer, uses it in a way that races with a use of this buffer.
+    /// The memory must be of the given `kind`, be initialised, and stay valid until `owner` is
+    /// dropped. No other code or buffer may access it in a way that races with a use of this
+    /// buffer.
     pub unsafe fn import_raw(
         &self,
         kind: MemoryKind,
@@ -255,40 +287,43 @@ impl Device {
         len: usize,
         owner: impl Send + 'static,
     ) -> Result<Buffer> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the memory is of `kind`, is initialised, stays valid
+        // until `owner` is dropped, and is free of data races.
         unsafe { self.0.import_raw(kind, address, len, owner) }
     }
 
-    /// A buffer of the kind [`Host`](MemoryKind::Host) that is the elements of `memory`, such as a
-    /// `Vec` or a mapped file, with no copy. Map the buffer to see them again.
+    /// Takes ownership of `memory`, such as a `Vec` or a mapped file, and wraps its elements as a
+    /// [`Host`](MemoryKind::Host) buffer without copying. Map the buffer to access the elements.
     pub fn register<T: Pod>(&self, memory: impl AsMut<[T]> + Send + 'static) -> Result<Buffer> {
         self.0.register(memory)
     }
 
-    /// Makes the work that is issued from now on start after the work that is now on another's
-    /// `stream`, such as a `CUstream`. The host does not wait.
+    /// Makes all work that this device issues from now on wait for the work that is currently on an
+    /// external `stream`, such as a `CUstream`. The host does not block.
     ///
     /// # Safety
     ///
-    /// `stream` is a live stream of this device's vendor, or one of that vendor's default streams.
+    /// `stream` must be a live stream of this device's vendor, or one of the vendor's default
+    /// streams.
     pub unsafe fn wait_for_stream(&self, stream: u64) -> Result<Completion> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `stream` is a valid stream of this device's vendor.
         unsafe { self.0.wait_for_stream(stream) }
     }
 
-    /// Makes the work that is put on another's `stream` from now on start after all the work that
-    /// has been issued here. The host does not wait. Work that waits for a semaphore is not issued.
+    /// Makes future work on an external `stream` wait for all work submitted to this device, except
+    /// work that is still blocked on a semaphore. The host does not block.
     ///
     /// # Safety
     ///
-    /// As for [`wait_for_stream`](Self::wait_for_stream).
+    /// `stream` must meet the requirements of [`wait_for_stream`](Self::wait_for_stream).
     pub unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `stream` is a valid stream of this device's vendor.
         unsafe { self.0.make_stream_wait(stream) }
     }
 
-    /// Waits on the host for the work that is now on any stream of the device, as before memory
-    /// that was lent to unknown code is used again. No stream may be being captured.
+    /// Blocks until the current work on every stream of the device, including external streams, has
+    /// finished. Call this before reusing memory that was shared with code whose stream is unknown.
+    /// No stream may be capturing a graph.
     pub fn wait_for_all_streams(&self) -> Result<()> {
         self.0.wait_for_all_streams()
     }

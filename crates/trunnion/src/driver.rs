@@ -1,4 +1,4 @@
-//! Finding devices.
+//! Lists the drivers and their devices.
 
 use std::fmt;
 
@@ -6,27 +6,27 @@ use trunnion_drivers::DRIVERS;
 
 use crate::{DeviceInfo, DeviceOptions, Result};
 
-/// One way to reach devices, such as `cuda`.
+/// A backend for one family of devices, such as `cuda` or `vulkan`.
 #[derive(Clone, Copy)]
 pub struct Driver(pub(crate) &'static trunnion_drivers::Driver);
 
 impl Driver {
-    /// The drivers in this build, whether or not this machine has a device for them.
+    /// Returns the drivers in this build, including those that have no device on this machine.
     pub fn all() -> impl Iterator<Item = Self> {
         DRIVERS.iter().map(Self)
     }
 
-    /// The name that its devices' names start with.
+    /// Returns the driver's name, which is also the prefix of its devices' names.
     pub fn name(&self) -> &'static str {
         self.0.name
     }
 
-    /// Its devices on this machine, or why there are none.
+    /// Lists the driver's devices on this machine. If there are none, the error explains why.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         self.0.devices()
     }
 
-    /// As [`devices`](Self::devices), but describes each device as `options` would open it.
+    /// Like [`devices`](Self::devices), but describes each device as opened with `options`.
     pub fn devices_with(&self, options: &DeviceOptions) -> Result<Vec<DeviceInfo>> {
         self.0.devices_with(options)
     }

@@ -1,4 +1,4 @@
-//! The weights that are embedded in a module: checking them, and freeing the host's copy.
+//! Verifies the weights that are embedded in a module, and frees their host copy after an upload.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,22 +8,24 @@ use trunnion_vm as vm;
 use crate::module::{constant_buffer, is_in_init};
 use crate::{BINDING_ALIGNMENT, Error, Model, Module, Result, file};
 
-/// The imports that take constant data to a device.
+/// The imports that upload constant data to a device.
 const UPLOADS: [&str; 2] = ["hal.allocator.import", "hal.ex.file.from_memory"];
 
 impl Module {
-    /// Whether it has checksums, which `--iree-vm-emit-polyglot-zip=false` leaves out.
+    /// Returns whether the module has checksums for its embedded weights. A module compiled with
+    /// `--iree-vm-emit-polyglot-zip=false` has none.
     pub fn has_checksums(&self) -> bool {
         self.0.program.weight_checksums().is_some()
     }
 
-    /// Reads all the weights that are embedded in it, and compares them with their checksums.
+    /// Reads all the embedded weights and compares them with their checksums.
     ///
-    /// Only a module that the CPU will use in place, from [`open`](Self::open) or
-    /// [`from_bytes`](Self::from_bytes), needs this call. In every other case the weights are read
-    /// anyway, and are checked then. Bytecode and executables are always checked.
+    /// This call is only needed for a module from [`open`](Self::open) or
+    /// [`from_bytes`](Self::from_bytes) whose weights the CPU will use in place. In every other
+    /// case loading has to read the weights, and verifies them too. Bytecode and executables are
+    /// always verified.
     ///
-    /// Fails with `Unsupported` if it was compiled to have no checksums.
+    /// Fails with `Unsupported` if the module was compiled without checksums.
     pub fn verify_weights(&self) -> Result<()> {
         ensure!(
             self.has_checksums(),
@@ -32,7 +34,7 @@ impl Module {
              --iree-vm-emit-polyglot-zip=true",
             self.0.label
         );
-        // A private copy was checked when it was made, and parts of it may have been freed since.
+        // A private copy was verified when it was made, and parts of it may have been freed since.
         if self.0.private_copy.is_some() { Ok(()) } else { self.compare_checksums() }
     }
 
@@ -45,7 +47,8 @@ impl Module {
         Ok(())
     }
 
-    /// Checks the weights, once, if building a model will read them all to copy them.
+    /// Verifies the weights if building a model will copy them, and so has to read them anyway.
+    /// Weights that have already been verified are skipped.
     pub(crate) fn verify_weights_if_copied(&self) -> Result<()> {
         let checksums = self.0.program.weight_checksums();
         let mut segments = checksums.into_iter().flat_map(|checksums| checksums.segments());
@@ -66,8 +69,8 @@ impl Model {
     ///
     /// # Safety
     ///
-    /// No other model has been or will be built from this model's [`Module`], or from a clone of it,
-    /// and no call of this model is running.
+    /// No other model may be built, before or after this call, from this model's [`Module`] or from
+    /// a clone of that module. No call to this model may be running.
     pub unsafe fn free_uploaded_weights(&self) {
         let Module(module) = self.module();
         let Some(pages) = &module.private_copy else { return };
@@ -75,7 +78,8 @@ impl Model {
             return;
         }
         let program = &module.program;
-        // A `hal.file` shares its constant data, and a global may hold one for later reads.
+        // A `hal.file` refers to the constant data without copying it, and a global may keep the
+        // file for reads after initialization.
         let file_reads = program.import_calls("hal.device.queue.read");
         if !file_reads.iter().all(|call| is_in_init(program, call)) {
             return;
@@ -92,7 +96,7 @@ impl Model {
     }
 }
 
-/// Where each segment starts that is an argument of one of the [`UPLOADS`].
+/// Returns the start address of each constant segment that is passed to one of the [`UPLOADS`].
 fn uploaded_segments(program: &vm::Module) -> Vec<*const u8> {
     let calls = UPLOADS.iter().flat_map(|import| program.import_calls(import));
     let start = |argument| Some(constant_buffer(&argument)?.as_read_only()?.as_ptr());
@@ -126,7 +130,7 @@ mod tests {
             hex(65535)
         );
         let file = std::fs::read(compile(&source, Target::Cpu, &[])).unwrap();
-        // SAFETY: the source is the test's own.
+        // SAFETY: the module was compiled from the source above, so its code is trusted.
         let module = unsafe { Module::from_slice(&file) }.unwrap();
         let device = Device::open("local-sync").unwrap();
         let model = Model::builder(module.clone()).device(&device).build().unwrap();
@@ -136,7 +140,8 @@ mod tests {
         let weights = module.0.program.rodata().iter().find(|it| it.data.len() == 4 << 16).unwrap();
         let middle = weights.data[2 << 16..].as_ptr().map_addr(|address| address & !0xFFFF);
         let mut is_resident = 0;
-        // SAFETY: the address is aligned to a page, and the one page that is asked about needs one byte.
+        // SAFETY: the address is page-aligned, and the query covers one page, so `mincore` writes
+        // one byte.
         assert_eq!(unsafe { libc::mincore(middle.cast_mut().cast(), 1, &mut is_resident) }, 0);
         assert_eq!(is_resident & 1, 0);
 

@@ -1,4 +1,5 @@
-//! Mapped files, and copies from them that go through the file and not the mapping.
+//! File mappings, and copies that read a mapped file with `pread` so that its pages do not become
+//! resident.
 
 mod checksum;
 mod deferred;
@@ -23,30 +24,30 @@ use trunnion_hal::internal::Mutex;
 
 use crate::{Error, Result};
 
-/// A shorter file is not kept open, as its whole mapping takes little memory.
+/// A smaller file is not kept open, because even a fully resident mapping of it is cheap.
 const MIN_OPEN_LEN: usize = 64 << 10;
 
-/// A process may open only so many files, and a model may have a file for each weight.
+/// A process has a limited number of file descriptors, and a model may have one file per weight.
 const MAX_OPEN_FILES: usize = 64;
 
-/// Live mappings with their files, by where they start.
-static OPEN: Mutex<BTreeMap<usize, Arc<Open>>> = Mutex::for_static(BTreeMap::new());
+/// The live mappings and their files, keyed by the mapping's start address.
+static OPEN_FILES: Mutex<BTreeMap<usize, Arc<OpenFile>>> = Mutex::for_static(BTreeMap::new());
 
-struct Open {
+struct OpenFile {
     mapping: Arc<MmapMut>,
     file: File,
-    /// Why a [`copy`] first failed to read the file.
+    /// The first error that [`copy`] hit while reading the file.
     failure: OnceLock<io::Error>,
 }
 
-impl Open {
+impl OpenFile {
     fn new(mapping: MmapMut, file: File) -> Arc<Self> {
         Arc::new(Self { mapping: Arc::new(mapping), file, failure: OnceLock::new() })
     }
 
-    /// Lets [`copy`] find the file, unless `max_files` are open already.
+    /// Lets [`copy`] find the file. Returns `false` if `max_files` are already registered.
     fn register(self: &Arc<Self>, max_files: usize) -> bool {
-        let mut all = OPEN.lock();
+        let mut all = OPEN_FILES.lock();
         let has_room = all.len() < max_files;
         if has_room {
             all.insert(self.mapping.as_ptr().addr(), self.clone());
@@ -54,9 +55,9 @@ impl Open {
         has_room
     }
 
-    /// The one that holds these bytes, and their offset in it.
-    fn holding(bytes: &[u8]) -> Option<(Arc<Self>, usize)> {
-        let (all, at) = (OPEN.lock(), bytes.as_ptr().addr());
+    /// Returns the registered file whose mapping contains `bytes`, and their offset in the file.
+    fn containing(bytes: &[u8]) -> Option<(Arc<Self>, usize)> {
+        let (all, at) = (OPEN_FILES.lock(), bytes.as_ptr().addr());
         let (start, open) = all.range(..=at).next_back()?;
         (at - start + bytes.len() <= open.mapping.len()).then(|| (open.clone(), at - start))
     }
@@ -65,7 +66,7 @@ impl Open {
 struct Mapped(Arc<MmapMut>);
 
 fn unregister(mapping: &MmapMut) {
-    OPEN.lock().remove(&mapping.as_ptr().addr());
+    OPEN_FILES.lock().remove(&mapping.as_ptr().addr());
 }
 
 fn cannot_read(path: &Path, cause: io::Error) -> Error {
@@ -84,18 +85,19 @@ impl Drop for Mapped {
     }
 }
 
-/// As `copy_from_slice`. Bytes of a mapped file are read from the file, so that a weight which is
-/// copied is not in the process's memory a second time. That goes for the shortest too: to touch one
-/// byte can bring in the 2 MiB around it.
+/// Like `copy_from_slice`, but if `source` lies in a registered mapping, reads the file instead.
+/// This keeps a copied weight from being resident twice. Even tiny copies read the file, because
+/// touching one mapped byte can fault in the surrounding 2 MiB.
 pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
-    if let Some((open, offset)) = Open::holding(source) {
+    if let Some((open, offset)) = OpenFile::containing(source) {
         let Err(failure) = open.file.read_exact_at(target, offset as u64) else { return };
         open.failure.get_or_init(|| failure);
     }
     target.copy_from_slice(source);
 }
 
-/// Asks for huge pages, in which kernels stream through weights faster. Not every system has them.
+/// Requests huge pages, which let kernels stream through weights faster. Not every system supports
+/// them.
 fn prefer_huge_pages(mapping: &MmapMut) {
     if let Err(cause) = mapping.advise(Advice::HugePage) {
         tracing::debug!("a mapping of {} bytes gets no huge pages: {cause}", mapping.len());
@@ -117,21 +119,21 @@ impl Contents {
     }
 }
 
-/// Maps a file, or reads it if it cannot be mapped, as a pipe cannot.
+/// Maps a file, or reads it into memory if it cannot be mapped (a pipe, for example).
 ///
-/// The mapping is copy-on-write, because the compiler emits some kernels that write to a constant,
-/// as when one behind an optimisation barrier is updated.
+/// The mapping is copy-on-write, because some compiled kernels write to a constant. That happens
+/// when a program updates a constant that is behind an optimisation barrier.
 ///
 /// # Safety
 ///
 /// The file must not change while the bytes are alive.
 pub(crate) unsafe fn map(path: &Path, expected: Expected) -> Result<Contents> {
     let file = File::open(path).map_err(|cause| cannot_read(path, cause))?;
-    // SAFETY: the caller promises that the file does not change.
+    // SAFETY: the caller guarantees that the file does not change while it is mapped.
     match unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) } {
         Ok(mapping) if !mapping.is_empty() => {
             prefer_huge_pages(&mapping);
-            let open = Open::new(mapping, file);
+            let open = OpenFile::new(mapping, file);
             if open.mapping.len() >= MIN_OPEN_LEN {
                 open.register(MAX_OPEN_FILES);
             }
@@ -150,7 +152,7 @@ pub(crate) unsafe fn map(path: &Path, expected: Expected) -> Result<Contents> {
 mod tests {
     use super::*;
 
-    /// The kilobytes of the mapping that starts here which are in the process's memory.
+    /// Returns the resident size, in kilobytes, of the mapping that begins at `start`.
     fn resident(start: *const u8) -> usize {
         let all = std::fs::read_to_string("/proc/self/smaps").unwrap();
         let (_, ours) = all.split_once(&format!("\n{:x}-", start.addr())).unwrap();
@@ -159,9 +161,9 @@ mod tests {
 
     #[test]
     fn a_copy_or_a_checksum_leaves_a_mapping_untouched() {
-        let (folder, data) =
-            (trunnion_testkit::temp_dir(), (0..251).collect::<Vec<u8>>().repeat(4000));
-        let path = folder.path().join("weights");
+        let directory = trunnion_testkit::temp_dir();
+        let data = (0..251).collect::<Vec<u8>>().repeat(4000);
+        let path = directory.path().join("weights");
         std::fs::write(&path, &data).unwrap();
         // SAFETY: nothing changes the file.
         let mapped = unsafe { map(&path, Expected::Parameters) }.unwrap().bytes();

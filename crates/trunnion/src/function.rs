@@ -7,30 +7,46 @@ use trunnion_hal::{ensure, error};
 use trunnion_vm::{self as vm, Object};
 
 use crate::imports::{Fence, HalBuffer, View};
-use crate::isolation::{self, Copies, Intake, Operand};
-use crate::model::Session;
+use crate::isolation::{self, Copies, InputStaging, Operand};
+use crate::model::CallState;
 use crate::{Error, ErrorKind, Model, Result, Semaphore, Signature, Tensor, Timepoint, Value};
 use crate::{ValueType, from_vm, value};
 
-// The status codes with which a module blames its caller.
+// The status codes with which a module reports that the caller's arguments are invalid.
 const INVALID_ARGUMENT: i32 = 3;
 const OUT_OF_RANGE: i32 = 11;
 
-/// An entry point of a [`Model`], which it keeps loaded.
+/// An entry point of a [`Model`]. A `Function` keeps its model loaded.
 ///
 /// Inputs must be on the model's device. Outputs stay on that device until they are read, and can
 /// be the inputs of another call.
 ///
-/// A call changes no input and no earlier result, unless the program
-/// [declares](Signature::writes_input) the write or the input is [donated](Tensor::donate). Where
-/// the compiler would update an input in place, the call works on a copy.
+/// A call never modifies an input or an earlier result, unless the program
+/// [declares](Signature::writes_input) the write or the input is [donated](Tensor::donate). If the
+/// compiled code would update any other input in place, the call works on a copy of that input.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Model, Module, Tensor};
+///
+/// # let module = unsafe { Module::read("models/digits/digits.vmfb") }?;
+/// # let model = Model::builder(module).build()?;
+/// let classify = model.function("main")?;
+/// assert_eq!(classify.signature().to_string(), "main(1x64xf32) -> 1x10xf32");
+///
+/// let image = Tensor::from_slice(model.device(), &[1, 64], &[0f32; 64])?;
+/// let outputs = classify.call(&[image])?;
+/// assert_eq!(outputs[0].shape(), [1, 10]);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Function {
     model: Model,
     signature: Signature,
 }
 
-/// What a call waits for and signals, if it does not simply run to its end.
+/// The timepoints that an enqueued call waits for and signals, or `None` for a blocking call.
 type Fences<'a> = Option<(&'a [Timepoint], &'a [Timepoint])>;
 
 impl Function {
@@ -38,26 +54,28 @@ impl Function {
         Self { model, signature }
     }
 
-    /// Its name and types.
+    /// Returns the function's name and types.
     pub fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    /// Runs a function from tensors to tensors, and waits for its work.
+    /// Calls a function whose inputs and outputs are all tensors, and waits for its work to finish.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.run(inputs, None)
     }
 
-    /// Runs a function of any types, and waits for its work.
+    /// Calls a function with inputs and outputs of any type, and waits for its work to finish.
     pub fn call_values(&self, inputs: &[Value]) -> Result<Vec<Value>> {
         self.run(inputs, None)
     }
 
-    /// Queues a call that starts once all of `waits` are reached, and then reaches `signals`. Its
-    /// outputs hold their values only from then on. If it fails, so do the signals.
+    /// Enqueues a call that starts once all of `waits` are reached, and signals `signals` when it
+    /// completes. The outputs hold valid values only after that. If the call fails, the semaphores
+    /// of `signals` fail too.
     ///
-    /// A function that [is fenced](Signature::is_fenced) returns at once, unless it must read a
-    /// result on the host. Any other waits here, for `waits` and for its work.
+    /// For a [fenced](Signature::is_fenced) function this method returns immediately, unless the
+    /// function has to read a device result on the host. For any other function it blocks until
+    /// `waits` are reached and the work has finished.
     pub fn enqueue(
         &self,
         inputs: &[Value],
@@ -88,40 +106,40 @@ impl Function {
             inputs.len()
         );
         let _activity = self.model.device().0.trace_call(signature.name());
-        // A module orders its state by the fence that it signals, in later calls too. So that is
-        // never the caller's, which may have no points, or fail for reasons of its own.
+        // A module keeps the fence that it signals, to order later calls' accesses to its state.
+        // So the module gets a private fence: the caller's may be empty, or fail for other reasons.
         let done = signature.is_fenced().then(|| Semaphore::new(0).at(1));
         let (_, signals) = fences.unwrap_or_default();
         let device = self.model.device();
         let run = || {
             if !signals.is_empty() {
-                // Signals that would be rejected must be found before the call changes anything.
+                // Reject invalid signals before the call has any side effect.
                 issues_immediately(&device.queue(&[], signals))?;
             }
-            let mut session = self.model.0.session.lock()?;
-            let called = self.invoke(&mut session, inputs, fences, done.as_ref());
-            for argument in session.arguments.drain(..) {
+            let mut call_state = self.model.0.call_state.lock()?;
+            let called = self.invoke(&mut call_state, inputs, fences, done.as_ref());
+            for argument in call_state.arguments.drain(..) {
                 if let vm::Value::Ref(Some(object)) = argument {
                     object.release();
                 }
             }
             if let (Err(error), Some(done)) = (&called, &done) {
-                self.abandon(done, error);
+                self.fail_fence(done, error);
             }
 
-            // A call that failed may have stored an input in a global too.
+            // Even a failed call may have stored an input in a global.
             let mut copies = Copies::new(&self.model);
-            let detached = session.intake.detach(&mut copies);
+            let detached = call_state.input_scratch.detach(&mut copies);
             let has_run = called.is_ok();
             let outputs =
-                called.and(detached).and_then(|()| self.outputs(&mut session, &mut copies));
-            session.results.clear();
+                called.and(detached).and_then(|()| self.outputs(&mut call_state, &mut copies));
+            call_state.results.clear();
             let copied = copies.submit(if has_run { done.as_slice() } else { &[] });
             let (outputs, copied) = (outputs?, copied?);
             if copied.is_some() {
-                session.state_copied.clone_from(&copied);
+                call_state.state_copied.clone_from(&copied);
             }
-            drop(session);
+            drop(call_state);
 
             let ready = copied.as_ref().or(done.as_ref());
             if fences.is_none() {
@@ -132,33 +150,34 @@ impl Function {
             Ok(outputs)
         };
         let outputs = self.model.0.supervisor.run(signature, fences.is_some(), run);
-        outputs.map_err(|error| self.in_call(error))
+        outputs.map_err(|error| self.add_call_context(error))
     }
 
-    fn in_call(&self, error: Error) -> Error {
+    fn add_call_context(&self, error: Error) -> Error {
         error.context(format_args!("calling {}", self.signature))
     }
 
-    /// Ends the waits for a fenced call that failed. If issued work will signal `done`, the model's
-    /// state may be ordered by it, and must stay usable.
+    /// Fails `done` after a fenced call has failed, so that nothing waits for it forever. If issued
+    /// work will still signal `done`, the fence is left alone, because the model's state may be
+    /// ordered by that fence and must stay usable.
     #[cold]
-    fn abandon(&self, done: &Timepoint, error: &Error) {
-        let is_promised = |device: &crate::Device| {
+    fn fail_fence(&self, done: &Timepoint, error: &Error) {
+        let will_signal = |device: &crate::Device| {
             matches!(issues_immediately(&device.queue(slice::from_ref(done), &[])), Ok(true))
         };
-        if !self.model.devices().iter().any(is_promised) {
-            done.semaphore().fail(self.in_call(error.clone()));
+        if !self.model.devices().iter().any(will_signal) {
+            done.semaphore().fail(self.add_call_context(error.clone()));
         }
     }
 
     fn invoke<T: Operand>(
         &self,
-        session: &mut Session,
+        call_state: &mut CallState,
         inputs: &[T],
         fences: Fences<'_>,
         done: Option<&Timepoint>,
     ) -> Result<()> {
-        let Session { context, state_copied, intake, arguments, results, .. } = session;
+        let CallState { context, state_copied, input_scratch, arguments, results, .. } = call_state;
         let signature = &self.signature;
         let (mut waits, _) = fences.unwrap_or_default();
         let all_waits;
@@ -168,16 +187,16 @@ impl Function {
                 all_waits = [waits, slice::from_ref(copied)].concat();
                 waits = &all_waits;
             }
-            // If the copies fail, they do not read the state at all.
+            // A failed copy never reads the state, so its error does not affect this call.
             (Some(copied), None) => drop(copied.wait()),
             (None, _) => {}
         }
 
         arguments.clear();
-        let mut intake = Intake::new(&self.model, intake, waits, fences.is_none());
-        intake.plan(signature, inputs)?;
+        let mut staging = InputStaging::new(&self.model, input_scratch, waits, fences.is_none());
+        staging.plan(signature, inputs)?;
         for (index, (input, wanted)) in inputs.iter().zip(signature.inputs()).enumerate() {
-            let input = (intake.convert(input, signature.accesses[index]))
+            let input = (staging.convert(input, signature.accesses[index]))
                 .map_err(|error| error.context(format_args!("input {index}")))?;
             if value::kind_of(input.value_type()) != wanted.kind() {
                 return Err(wrong_input(index, wanted, &input));
@@ -185,21 +204,21 @@ impl Function {
             arguments.push(input);
         }
         // A function that is not fenced has no waits, so the copies are issued ahead of its work.
-        let copied = intake.finish()?;
+        let copied = staging.finish()?;
         if let Some(done) = done {
             let fences = [copied.as_ref().map_or(waits, slice::from_ref), slice::from_ref(done)];
             arguments.extend(fences.map(|points| Fence::of(points).into()));
         }
         let called = context.call(&signature.export, arguments, results);
-        called.map_err(|error| self.explain(error, arguments))
+        called.map_err(|error| self.convert_error(error, arguments))
     }
 
     fn outputs<T: Operand>(
         &self,
-        session: &mut Session,
+        call_state: &mut CallState,
         copies: &mut Copies<'_>,
     ) -> Result<Vec<T>> {
-        let Session { context, shared_results, results, .. } = session;
+        let CallState { context, shared_results, results, .. } = call_state;
         let mut outputs = Vec::with_capacity(results.len());
         for (index, (result, declared)) in
             results.drain(..).zip(self.signature.outputs()).enumerate()
@@ -211,22 +230,23 @@ impl Function {
         Ok(outputs)
     }
 
-    /// Only a module knows where it accepts null, so an object is blamed once the VM has refused one.
+    /// Converts a VM error, and names the input that caused it where possible. Object types are not
+    /// checked before the call, because only the module knows which inputs may be null.
     #[cold]
-    fn explain(&self, error: vm::Error, arguments: &[vm::Value]) -> Error {
+    fn convert_error(&self, error: vm::Error, arguments: &[vm::Value]) -> Error {
         if let Some((INVALID_ARGUMENT | OUT_OF_RANGE, message)) = error.failure()
             && !message.is_empty()
         {
-            // The module has checked the caller's values, so its internals would only distract.
+            // The module rejected the caller's values, so details of its bytecode would not help.
             return error!(InvalidArgument, "{message}");
         }
         let mut inputs = self.signature.inputs().iter().zip(arguments).enumerate();
-        let culprit = error.type_mismatch().and_then(|(expected, found)| {
+        let mismatch = error.type_mismatch().and_then(|(expected, found)| {
             inputs.find(|(_, (wanted, given))| {
                 wanted.object_name() == Some(expected) && given.type_name() == found
             })
         });
-        match culprit {
+        match mismatch {
             Some((index, (wanted, given))) => wrong_input(index, wanted, given),
             None => from_vm(error, ErrorKind::Failed),
         }

@@ -5,9 +5,28 @@ use std::ops::Deref;
 
 use crate::{Device, Location, Result};
 
-/// Devices of one driver, from [`Device::open_group`], in the order that they were named.
+/// Devices of one driver that were opened together by [`Device::open_group`].
+///
+/// A group dereferences to a slice of [`Device`]s, in the order in which they were named.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::Device;
+///
+/// let group = Device::open_group(&["local-task"])?; // Or ["amdgpu:0", "amdgpu:1"].
+/// let buffer = group[0].upload(&[0; 256])?;
+///
+/// let (owner, _location) = group.locate(buffer.address()).unwrap();
+/// assert_eq!(owner, &group[0]);
+///
+/// drop(buffer); // A live buffer would keep its device open.
+/// group.close()?;
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 pub struct DeviceGroup {
-    /// Clones, which are dropped first so that the group can close its devices together.
+    /// Clones of the devices in `group`. This field is declared first so that it is dropped first,
+    /// which lets `group` close the devices together.
     devices: Vec<Device>,
     group: trunnion_hal::DeviceGroup,
 }
@@ -18,14 +37,15 @@ impl DeviceGroup {
         Self { devices: clones, group: trunnion_hal::DeviceGroup::new(devices) }
     }
 
-    /// The buffer of any of its devices that holds `address`, and that device. See
-    /// [`Device::locate`].
+    /// Finds the buffer that contains `address` on any device in the group, and returns the device
+    /// too. See [`Device::locate`].
     pub fn locate(&self, address: u64) -> Option<(&Device, Location)> {
         self.group.locate(address).map(|(index, location)| (&self.devices[index], location))
     }
 
-    /// Waits for its work and closes it, as dropping does. It is an error if a device is lost, or
-    /// stays open because a clone of it, or something made from it, is still alive.
+    /// Waits for all work and closes the devices. Dropping the group does the same, but cannot
+    /// report errors. Fails if a device is lost, or if a device stays open because a clone of it,
+    /// or an object created from it, is still alive.
     pub fn close(self) -> Result<()> {
         drop(self.devices);
         self.group.close()

@@ -1,4 +1,4 @@
-//! Sharing a Level Zero context with SYCL, OpenMP offload, or Level Zero code of your own.
+//! Shares a Level Zero context with SYCL, OpenMP offload, or other Level Zero code.
 
 use std::fmt;
 use std::ops::Deref;
@@ -8,10 +8,10 @@ use trunnion_hal::error;
 
 use crate::{Device, DeviceGroup, DeviceOptions, Result};
 
-/// Some Intel GPUs of one driver, in one Level Zero context. It is a [`DeviceGroup`].
+/// Intel GPUs of one driver that share a Level Zero context. Dereferences to a [`DeviceGroup`].
 ///
-/// Other code in the same context can use our buffers at their [addresses](crate::Buffer::address),
-/// and we can [import](Device::import_raw) its allocations.
+/// Other code in the same context can use trunnion's buffers by [address](crate::Buffer::address),
+/// and [`Device::import_raw`] can import that code's allocations.
 ///
 /// ```no_run
 /// use trunnion::{LevelZeroContext, MemoryKind};
@@ -30,25 +30,28 @@ pub struct LevelZeroContext {
 }
 
 impl LevelZeroContext {
-    /// Opens devices that are named as for [`Device::open`]. If they are all that their driver has,
-    /// they borrow its default context, where it has one. Otherwise they get a context of their own.
+    /// Opens devices by name, as [`Device::open`] does. If the names cover all of the Level Zero
+    /// driver's devices and the driver has a default context, that context is used. Otherwise a new
+    /// context is created.
     pub fn open(names: &[&str]) -> Result<Self> {
         Self::open_with(names, &DeviceOptions::new())
     }
 
-    /// As [`open`](Self::open), with options for all the devices.
+    /// Like [`open`](Self::open), with options that apply to every device.
     pub fn open_with(names: &[&str], options: &DeviceOptions) -> Result<Self> {
         Context::open(names, options).map(Self::new)
     }
 
-    /// Opens some `ze_device_handle_t` in a `ze_context_handle_t` of the caller's, which is never
-    /// destroyed here.
+    /// Opens `devices` (`ze_device_handle_t`) in the caller's `context` (`ze_context_handle_t`).
+    /// trunnion never destroys that context.
     ///
     /// # Safety
     ///
-    /// The context has those devices, and outlives the result and all that is made from it.
+    /// The context must contain the devices, and must outlive the returned value and every object
+    /// created from that value.
     pub unsafe fn from_native(context: u64, devices: &[u64]) -> Result<Self> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the context contains the devices and outlives every
+        // use.
         unsafe { Context::borrow(context, devices) }.map(Self::new)
     }
 
@@ -56,29 +59,32 @@ impl LevelZeroContext {
         Self { devices: DeviceGroup::new(devices), shared }
     }
 
-    /// The `ze_driver_handle_t`.
+    /// Returns the `ze_driver_handle_t`.
     pub fn native_driver(&self) -> u64 {
         self.shared.native_driver()
     }
 
-    /// The `ze_context_handle_t`, which lasts as long as this or anything made from it.
+    /// Returns the `ze_context_handle_t`, which is valid while this value, or any object created
+    /// from it, is alive.
     pub fn native_context(&self) -> u64 {
         self.shared.native_context()
     }
 
-    /// An idle queue on one of its devices, for command lists of the caller's own. One is made only
-    /// if that device has none to spare.
+    /// Takes an idle command queue on `device`, for the caller's own command lists. A new queue is
+    /// created only if the device's pool has no idle queue.
     pub fn take_queue(&self, device: &Device) -> Result<LevelZeroQueue> {
-        let place = self.iter().position(|ours| ours == device).ok_or_else(|| {
+        let index = self.iter().position(|member| member == device).ok_or_else(|| {
             error!(InvalidArgument, "{} was not opened with this context", device.info().name)
         })?;
-        self.shared.take_queue(place).map(LevelZeroQueue)
+        self.shared.take_queue(index).map(LevelZeroQueue)
     }
 
-    /// Waits for all its work, and destroys its queues, its devices' memory, its host memory and
-    /// the native context if that is its own, in this order. Dropping it does the same in silence.
+    /// Waits for all work, then destroys the queues, the device memory, the host memory and, if
+    /// trunnion created it, the native context, in that order. Dropping the context does the same,
+    /// but cannot report errors.
     ///
-    /// It is an error if any of that fails, or has to wait for something made from it to be dropped.
+    /// Fails if any step fails, or must be postponed because an object created from the context is
+    /// still alive.
     pub fn close(self) -> Result<()> {
         let devices = self.devices.close();
         devices.and(self.shared.close())
@@ -99,18 +105,21 @@ impl fmt::Debug for LevelZeroContext {
     }
 }
 
-/// A command queue that a [`LevelZeroContext`] has lent. Its work is not ordered with the device's.
+/// A command queue that is borrowed from a [`LevelZeroContext`]. Work on this queue is not ordered
+/// with work that is submitted through the [`Device`].
 ///
-/// Dropping it does not wait. It is lent again only once that work is over.
+/// Dropping the queue does not block. The context reuses the queue only after its work has
+/// finished.
 pub struct LevelZeroQueue(QueueLease);
 
 impl LevelZeroQueue {
-    /// The `ze_command_queue_handle_t`, which is not to be destroyed, nor used once this is dropped.
+    /// Returns the `ze_command_queue_handle_t`. Do not destroy the handle, or use it after this
+    /// value has been dropped.
     pub fn native_queue(&self) -> u64 {
         self.0.raw().expose_provenance() as u64
     }
 
-    /// The ordinal of its queue group, which command lists for it must have.
+    /// Returns the ordinal of the queue group. Command lists for this queue must use that ordinal.
     pub fn ordinal(&self) -> u32 {
         self.0.ordinal()
     }

@@ -1,14 +1,14 @@
-//! A GPU runtime. It runs the models that `iree-compile` emits, and replays recorded work with new
-//! buffers at little more than the hardware's own cost.
+//! A GPU runtime. trunnion runs the models that `iree-compile` emits, and replays recorded command
+//! buffers with new bindings at little more than the hardware's own cost.
 //!
 //! # Running a model
 //!
 //! ```
 //! use trunnion::{Model, Module, Tensor};
 //!
-//! // SAFETY: a module is native code. We trust this one, and nothing changes its file.
+//! // SAFETY: a module contains native code. This module is trusted, and its file does not change.
 //! let module = unsafe { Module::open("models/digits/digits.vmfb") }?;
-//! let model = Model::builder(module).build()?; // On the best device that can run it.
+//! let model = Model::builder(module).build()?; // Opens the best device that can run the module.
 //!
 //! let image = Tensor::from_npy(model.device(), std::fs::read("models/digits/seven.npy")?)?;
 //! let outputs = model.function("main")?.call(&[image])?;
@@ -18,7 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! # Recording work of your own
+//! # Recording a command buffer
 //!
 //! ```
 //! use trunnion::{Device, MemoryKind};
@@ -37,9 +37,9 @@
 //!
 //! # Safety
 //!
-//! Mapping a file, loading native code, recording a kernel, and taking another library's raw memory
-//! or handles are `unsafe`. The rest is sound. In particular, the host cannot touch a buffer while
-//! work in flight uses it.
+//! Mapping a file, loading native code, recording a kernel, and importing another library's raw
+//! memory or handles are `unsafe`. The rest of the API is sound. In particular, the host cannot
+//! access a buffer while submitted work still uses that buffer.
 //!
 //! # Diagnostics
 //!
@@ -50,15 +50,16 @@
 //! # Features
 //!
 //! `amdgpu`, `cpu`, `cuda`, `hip`, `level-zero` and `vulkan` each build a driver, and are on by
-//! default. No vendor's library is linked. `compile`, also on by default, builds `Compiler`.
+//! default. Vendor libraries are loaded at run time, never linked. `compile`, also on by default,
+//! builds `Compiler`.
 //!
 //! # Other crates in this API
 //!
-//! | crate | what for |
+//! | crate | use |
 //! | --- | --- |
-//! | `bytes` 1 | [`Bytes`] lends us memory of any owner, with no copy. A `Vec<u8>` converts into it. |
-//! | `bytemuck` 1 | A struct that derives [`Pod`](bytemuck::Pod) can be a kernel's argument. |
-//! | `half` 2 | Its `f16` and `bf16` are [`Element`]s. |
+//! | `bytes` 1 | [`Bytes`] shares memory without a copy. A `Vec<u8>` converts into it. |
+//! | `bytemuck` 1 | A struct that derives [`Pod`](bytemuck::Pod) can be a kernel argument. |
+//! | `half` 2 | `f16` and `bf16` implement [`Element`]. |
 
 #[cfg(feature = "compile")]
 mod compiler;
@@ -118,7 +119,7 @@ pub use trunnion_hal::{
 pub use value::Value;
 pub use value_type::{ValueKind, ValueType};
 
-/// Some of `items` for a message, and how many were left out.
+/// Formats `items` for a message. A long list is truncated, with a count of the omitted items.
 fn listed(items: impl IntoIterator<Item: std::fmt::Display>) -> String {
     const SHOWN: usize = 12;
     let mut items = items.into_iter();
@@ -130,8 +131,9 @@ fn listed(items: impl IntoIterator<Item: std::fmt::Display>) -> String {
     }
 }
 
-/// Converts an error of the VM. If one of our imports caused it, the result keeps the kind, source
-/// and vendor status of that import's error. Otherwise it has `kind`, and the VM's error as source.
+/// Converts a VM error. If one of this crate's imports caused the error, the result keeps the kind,
+/// source and vendor status of the import's error. Otherwise the result has `kind`, and the VM
+/// error as its source.
 #[cold]
 fn from_vm(error: trunnion_vm::Error, kind: ErrorKind) -> Error {
     match error.downcast_ref::<Error>() {

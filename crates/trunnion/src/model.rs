@@ -1,4 +1,4 @@
-//! Modules joined to a device and to their weights.
+//! A module that is loaded on its devices, together with its weights.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use trunnion_hal::ensure;
 use trunnion_hal::internal::InterruptibleMutex;
 use trunnion_vm as vm;
 
-use crate::imports::{self, Host, OnProgress};
-use crate::isolation::{IntakeScratch, SharedResult};
+use crate::imports::{self, ImportState, OnProgress};
+use crate::isolation::{InputScratch, SharedResult};
 use crate::scopes::Scopes;
 use crate::supervisor::{self, Supervisor};
 use crate::{
@@ -17,56 +17,75 @@ use crate::{
     from_vm, selection,
 };
 
-/// A module that is loaded on a device, with its weights and the state that it keeps between calls.
+/// A [`Module`] that is loaded on a device, with its weights and any state that persists between
+/// calls.
 ///
-/// Clones share it. Any thread may call it, and calls take turns.
+/// Clones refer to the same model. Any thread may call the model; concurrent calls are serialized.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Model, Module, Tensor};
+///
+/// // SAFETY: the module's native code is trusted.
+/// let module = unsafe { Module::read("models/digits/digits.vmfb") }?;
+/// let model = Model::builder(module).build()?;
+///
+/// let image = Tensor::from_npy(model.device(), std::fs::read("models/digits/seven.npy")?)?;
+/// let scores = model.only_function()?.call(&[image])?[0].to_vec::<f32>()?;
+/// assert!(scores[7] > 0.9);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
-pub struct Model(pub(crate) Arc<Loaded>);
+pub struct Model(pub(crate) Arc<ModelInner>);
 
-pub(crate) struct Loaded {
-    pub(crate) session: InterruptibleMutex<Session>,
+pub(crate) struct ModelInner {
+    pub(crate) call_state: InterruptibleMutex<CallState>,
     module: Module,
     checks_made: Arc<AtomicU64>,
-    /// At least one.
+    /// Never empty.
     devices: Vec<Device>,
-    /// Last, so that it releases the memory that the other fields have freed.
+    /// Declared last, so that its drop releases the pool memory that the other fields have freed.
     pub(crate) supervisor: Supervisor,
 }
 
-/// What a call has to itself.
-pub(crate) struct Session {
+/// The state to which a running call has exclusive access.
+pub(crate) struct CallState {
     pub(crate) context: vm::Context,
-    /// When an earlier call's copies of the model's state are made. The next call must wait for it.
+    /// Reached when the previous call's copies have finished. Those copies may read the model's
+    /// state, so the next call must wait for this timepoint.
     pub(crate) state_copied: Option<Timepoint>,
-    // Kept between calls for their capacity.
-    pub(crate) intake: IntakeScratch,
+    // These fields are kept between calls only to reuse their allocations.
+    pub(crate) input_scratch: InputScratch,
     pub(crate) shared_results: Vec<SharedResult>,
     pub(crate) arguments: Vec<vm::Value>,
     pub(crate) results: Vec<vm::Value>,
 }
 
-impl Session {
+impl CallState {
     fn new(context: vm::Context) -> Self {
         Self {
             context,
             state_copied: None,
-            intake: IntakeScratch::default(),
+            input_scratch: InputScratch::default(),
             shared_results: Vec::new(),
             arguments: Vec::new(),
             results: Vec::new(),
         }
     }
 
-    /// Leaks all but the globals, in the child of a fork that came during another thread's call.
+    /// Leaks everything except the globals. Runs in a forked child if another thread of the parent
+    /// was in a call, and so may have left the other fields inconsistent.
     fn forget_running_call(&mut self) {
         self.context.forget_running_call();
-        // SAFETY: the context moves to the new session, and the old session is not dropped.
+        // SAFETY: the context is moved into the new value, and `ptr::write` does not drop the old
+        // value, so the context still has one owner.
         unsafe { std::ptr::write(self, Self::new(std::ptr::read(&self.context))) };
     }
 }
 
 impl Model {
-    /// Starts to describe how a module is to be loaded.
+    /// Returns a builder that loads `module`.
     pub fn builder(module: Module) -> ModelBuilder {
         ModelBuilder {
             module,
@@ -79,33 +98,35 @@ impl Model {
         }
     }
 
-    /// The device that it runs on, which its inputs must be on too. Of several, the first.
+    /// Returns the device that the model runs on, which its inputs must be on too. If the model has
+    /// several devices, returns the first.
     pub fn device(&self) -> &Device {
         &self.0.devices[0]
     }
 
-    /// All the devices that it was given. An input or an output may be on any.
+    /// Returns all of the model's devices. An input or an output may be on any of them.
     pub fn devices(&self) -> &[Device] {
         &self.0.devices
     }
 
-    /// The module whose functions it offers.
+    /// Returns the module that the model was built from.
     pub fn module(&self) -> &Module {
         &self.0.module
     }
 
-    /// How many assertions, such as `check.expect_eq`, its code has made. One that does not hold
-    /// fails its call, so this tells a test that passed from one that checked nothing.
+    /// Returns how many assertions, such as `check.expect_eq`, the model's code has evaluated. A
+    /// false assertion fails its call, so use this count to distinguish a test that passed from a
+    /// test that checked nothing.
     pub fn checks_made(&self) -> u64 {
         self.0.checks_made.load(Relaxed)
     }
 
-    /// The entry point with this name.
+    /// Returns the entry point named `name`.
     pub fn function(&self, name: &str) -> Result<Function> {
         Ok(Function::new(self.clone(), self.module().function(name)?.clone()))
     }
 
-    /// The entry point of a module that has only one.
+    /// Returns the model's only entry point. Fails if there are none or several.
     pub fn only_function(&self) -> Result<Function> {
         Ok(Function::new(self.clone(), self.module().only_function()?.clone()))
     }
@@ -117,7 +138,23 @@ impl fmt::Debug for Model {
     }
 }
 
-/// Describes how a [`Model`] is to be loaded.
+/// Configures how a [`Model`] is loaded: its devices, weights and libraries. Created by
+/// [`Model::builder`].
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Device, Model, Module};
+///
+/// # let module = unsafe { Module::read("models/digits/digits.vmfb") }?;
+/// let device = Device::open("cpu")?;
+/// let model = Model::builder(module)
+///     .device(&device)
+///     .on_progress(|loaded, total| println!("{loaded} of {total} bytes"))
+///     .build()?;
+/// assert_eq!(model.device(), &device);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[must_use = "nothing is loaded until `build` is called"]
 pub struct ModelBuilder {
     module: Module,
@@ -130,50 +167,52 @@ pub struct ModelBuilder {
 }
 
 impl ModelBuilder {
-    /// The device to run on. Without one, the best that is present and can run the module is opened:
-    /// a GPU before the CPU.
+    /// Adds a device to run on. If no device is added, [`build`](Self::build) opens the
+    /// [best available device](Module::best_device) that can run the module.
     ///
-    /// Each call adds a device. A module that places work on several takes, for each, the first that
-    /// fits, or the Nth if it was compiled for `cuda[N]`. One device may be given twice.
+    /// Call this method repeatedly for a module that uses several devices. For each device that it
+    /// needs, the module takes the first compatible device, or the one with index `N` among those
+    /// if it was compiled for `cuda[N]`. The same device may be added twice.
     pub fn device(mut self, device: &Device) -> Self {
         self.devices.push(device.clone());
         self
     }
 
-    /// Sets the options for the device that [`build`](Self::build) opens if it is given none. A
+    /// Sets the options for the device that [`build`](Self::build) opens if none was added. A
     /// device that is passed to [`device`](Self::device) keeps the options that it was opened with.
     pub fn device_options(mut self, options: DeviceOptions) -> Self {
         self.device_options = options;
         self
     }
 
-    /// Weights for a scope, which is often `model` and may be empty. A scope may be given several
-    /// files, as for a model that is split over them.
+    /// Adds weights under `scope`, which is often `"model"` and may be empty. A scope may have
+    /// several files, as a sharded model does.
     pub fn parameters(mut self, scope: impl Into<String>, parameters: Parameters) -> Self {
         self.scopes.add(scope.into(), parameters);
         self
     }
 
-    /// A module whose functions the main one imports. Each may import from those given before it.
+    /// Adds a module whose functions the main module imports. A library may itself import from the
+    /// libraries that were added before it.
     pub fn library(mut self, module: Module) -> Self {
         self.libraries.push(module);
         self
     }
 
-    /// Is told, as [`build`](Self::build) goes on, how many bytes of code and weights have been
-    /// loaded, and about how many there are.
+    /// Sets a callback that [`build`](Self::build) calls with the number of bytes of code and
+    /// weights loaded so far, and an estimate of the total.
     pub fn on_progress(mut self, report: impl FnMut(u64, u64) + Send + 'static) -> Self {
         self.on_progress = Some(Box::new(report));
         self
     }
 
-    /// Has a trace [watch](Trace::watch) the model's devices, from the start of its load.
+    /// Makes `trace` [watch](Trace::watch) the model's devices from the start of loading.
     pub fn trace(mut self, trace: &Trace) -> Self {
         self.trace = Some(trace.clone());
         self
     }
 
-    /// Loads the code and the weights on the device, and runs the module's set-up.
+    /// Loads the code and the weights onto the devices, and runs the module's initializers.
     pub fn build(self) -> Result<Model> {
         let Self {
             module,
@@ -185,10 +224,11 @@ impl ModelBuilder {
             trace,
         } = self;
         modules.push(module.clone());
-        modules.iter().try_for_each(refuse_what_stays_out)?;
-        match devices.is_empty() {
-            true => devices.push(selection::best_device(&modules, &device_options)?),
-            false => selection::check(&modules, &devices)?,
+        modules.iter().try_for_each(reject_unsupported_features)?;
+        if devices.is_empty() {
+            devices.push(selection::best_device(&modules, &device_options)?);
+        } else {
+            selection::check(&modules, &devices)?;
         }
 
         if let Some(trace) = &trace {
@@ -197,35 +237,41 @@ impl ModelBuilder {
         let activity = devices[0].0.trace_activity("load model");
         let _open_files = scopes.prepare(&modules)?;
 
-        let assuming =
+        let with_subgroup_size =
             |device: &Device| (device.clone(), selection::subgroup_size(&modules, device));
-        let host = Arc::new(Host::new(devices.iter().map(assuming), scopes, modules.clone()));
+        let import_state = Arc::new(ImportState::new(
+            devices.iter().map(with_subgroup_size),
+            scopes,
+            modules.clone(),
+        ));
         if let Some(report) = on_progress {
             let weights = modules.iter().flat_map(Module::parameters).map(|weight| weight.len);
             let total = weights.chain(modules.iter().map(Module::constant_len));
-            host.start_progress(total.fold(0, u64::saturating_add), report);
+            import_state.start_progress(total.fold(0, u64::saturating_add), report);
         }
         let programs: Vec<_> = modules.iter().map(|module| module.0.program.clone()).collect();
-        let tables = imports::tables(&host);
+        let tables = imports::tables(&import_state);
         let natives: Vec<_> = tables.iter().map(|table| table as &dyn vm::NativeModule).collect();
         let context = vm::Context::with_poll(&natives, &programs, supervisor::poll);
-        host.end_progress();
+        import_state.end_progress();
         drop(activity);
         let context = context.map_err(|error| {
-            let (label, device) = (&module.0.label, selection::names(&devices));
+            let label = &module.0.label;
+            let device = selection::names(&devices);
             let kind =
                 if error.failure().is_some() { ErrorKind::Failed } else { ErrorKind::Unsupported };
             from_vm(error, kind).context(format_args!("cannot load {label} on {device}"))
         })?;
 
         let supervisor = Supervisor::new(&module, &context, &devices)?;
-        let session = InterruptibleMutex::new(Session::new(context), Session::forget_running_call);
-        let checks_made = host.checks_made.clone();
-        Ok(Model(Arc::new(Loaded { session, module, checks_made, devices, supervisor })))
+        let call_state =
+            InterruptibleMutex::new(CallState::new(context), CallState::forget_running_call);
+        let checks_made = import_state.checks_made.clone();
+        Ok(Model(Arc::new(ModelInner { call_state, module, checks_made, devices, supervisor })))
     }
 }
 
-fn refuse_what_stays_out(Module(module): &Module) -> Result<()> {
+fn reject_unsupported_features(Module(module): &Module) -> Result<()> {
     let imports = |prefix| module.program.imports().iter().any(|i| i.name.starts_with(prefix));
     ensure!(
         !imports("hal.channel."),

@@ -1,4 +1,4 @@
-//! A compiled module, and what can be told of it without running it.
+//! A compiled module, and the properties that can be read from it without running it.
 
 use std::fmt;
 use std::path::Path;
@@ -17,22 +17,40 @@ use crate::target::Requirements;
 use crate::weight_reads::WeightReads;
 use crate::{ErrorKind, Result, Signature, Target, file, from_vm, listed, signature};
 
-/// A `.vmfb` file from `iree-compile`, verified and ready to become a [`Model`](crate::Model) on any
-/// device that it was compiled for. Clones share it.
+/// A verified `.vmfb` file from [`iree-compile`](https://iree.dev). Build a [`Model`](crate::Model)
+/// from a module to run it on any device that it was compiled for.
+///
+/// Clones are cheap, and refer to the same module.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::Module;
+///
+/// // SAFETY: the module's native code is trusted.
+/// let module = unsafe { Module::read("models/digits/digits.vmfb") }?;
+///
+/// assert_eq!(module.only_function()?.to_string(), "main(1x64xf32) -> 1x10xf32");
+/// for target in module.targets() {
+///     println!("compiled for {target}");
+/// }
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
-pub struct Module(pub(crate) Arc<Contents>);
+pub struct Module(pub(crate) Arc<ModuleInner>);
 
-pub(crate) struct Contents {
+pub(crate) struct ModuleInner {
     pub(crate) program: vm::Module,
     pub(crate) requirements: Requirements,
-    /// What messages call it: its file, or else its name.
+    /// The module's name in messages: its path, or else its name in the source.
     pub(crate) label: String,
-    /// Absent unless `trunnion compile` made the module.
+    /// Present only if trunnion's compiler built the module.
     pub(crate) metadata: Option<Metadata>,
     functions: Vec<Signature>,
     lines: OnceLock<KernelLines>,
     weight_reads: OnceLock<WeightReads>,
-    /// The memory that the file was read or copied into, unless it is mapped or the caller's.
+    /// The memory that the file was read or copied into. `None` if the bytes are mapped, or were
+    /// passed to `from_bytes`.
     pub(crate) private_copy: Option<Pages>,
     /// Whether the embedded weights have matched their checksums.
     pub(crate) is_verified: AtomicBool,
@@ -42,58 +60,62 @@ pub(crate) struct Contents {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct ParameterUse {
-    /// The scope under which the weights must be given. It may be empty.
+    /// The scope to pass to [`ModelBuilder::parameters`](crate::ModelBuilder::parameters). It may
+    /// be empty.
     pub scope: String,
-    /// Its name in that scope.
+    /// The weight's name within the scope.
     pub name: String,
-    /// How many bytes it must have.
+    /// The number of bytes that the module reads, counted from the start of the weight.
     pub len: u64,
 }
 
 impl Module {
-    /// Reads a file into memory, and checks its embedded weights against their checksums. The module
-    /// does not depend on the file afterwards.
+    /// Reads a file into memory, and checks its embedded weights against their checksums. The
+    /// module does not depend on the file afterwards.
     ///
     /// # Safety
     ///
-    /// As for [`from_bytes`](Self::from_bytes).
+    /// The module must meet the requirements of [`from_bytes`](Self::from_bytes).
     pub unsafe fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::from_contents(file::Contents::Read(file::read(path, Expected::Module)?), Some(path))
     }
 
-    /// As [`read`](Self::read), from a copy of a file's contents.
+    /// Like [`read`](Self::read), but copies the module from `bytes` instead of a file.
     ///
     /// # Safety
     ///
-    /// As for [`from_bytes`](Self::from_bytes).
+    /// The module must meet the requirements of [`from_bytes`](Self::from_bytes).
     pub unsafe fn from_slice(bytes: &[u8]) -> Result<Self> {
         Self::from_contents(file::Contents::Read(Pages::copy_of(&[bytes])?), None)
     }
 
-    /// Maps a file. The weights embedded in it are used in place where the device allows.
+    /// Maps a file into memory. Embedded weights are used in place if the device allows it.
     ///
     /// # Safety
     ///
-    /// As for [`from_bytes`](Self::from_bytes), and the file must not change while the module, or
-    /// anything made from it, is alive.
+    /// The module must meet the requirements of [`from_bytes`](Self::from_bytes). The file must not
+    /// change while the module, or any object created from the module, is alive.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        // SAFETY: the caller promises that the file does not change.
+        // SAFETY: the caller guarantees that the file does not change while it is mapped.
         Self::from_contents(unsafe { file::map(path, Expected::Module) }?, Some(path))
     }
 
-    /// Loads the contents of a file, without copying them.
+    /// Loads a module from the contents of a `.vmfb` file, without copying them.
     ///
     /// # Safety
     ///
-    /// A module holds native code, and is to be trusted like a library. Unless `Compiler` built
-    /// it from ONNX, its kernels check no bounds, so the caller also vouches for the values of the
-    /// inputs and weights that it will get: an index must be in range, and two raw buffers that it
-    /// writes must not overlap. Their types and shapes are checked.
+    /// A module contains native code, and must be as trusted as a shared library.
     ///
-    /// A program that updates a constant behind an optimisation barrier writes to its own bytes, or
-    /// to those of its weights. They must then be in writable memory, and serve only one model.
+    /// Unless `Compiler` built the module from ONNX, its kernels do no bounds checking. The caller
+    /// must then also guarantee that the values of all inputs and weights are valid: every index
+    /// must be in range, and two raw buffers that the module writes must not overlap. Element
+    /// types, ranks and static dimensions are checked, but dynamic dimensions are not.
+    ///
+    /// A program that updates a constant behind an optimisation barrier writes to the module's
+    /// bytes, or to the bytes of its weights. Those bytes must then be in writable memory, and be
+    /// used by only one model.
     pub unsafe fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self> {
         Self::load(bytes.into(), None, None)
     }
@@ -119,7 +141,7 @@ impl Module {
     fn load(bytes: Bytes, label: Option<&str>, private_copy: Option<Pages>) -> Result<Self> {
         let program = vm::Module::load(bytes).map_err(|e| from_vm(e, ErrorKind::InvalidData))?;
         let metadata = program.attributes().get(metadata::KEY).map(Metadata::parse).transpose()?;
-        Ok(Self(Arc::new(Contents {
+        Ok(Self(Arc::new(ModuleInner {
             label: label.map_or_else(|| format!("module {:?}", program.name()), str::to_owned),
             requirements: Requirements::of(&program),
             functions: signature::of_entry_points(&program, metadata.as_ref()),
@@ -132,7 +154,7 @@ impl Module {
         })))
     }
 
-    /// Worked out once for all its models, as that takes a walk through the bytecode.
+    /// Cached for all the module's models, because computing the lines scans the bytecode.
     pub(crate) fn kernel_lines(&self) -> &KernelLines {
         self.0.lines.get_or_init(|| KernelLines::of(&self.0.program))
     }
@@ -141,43 +163,48 @@ impl Module {
         self.0.weight_reads.get_or_init(|| WeightReads::of(&self.0.program))
     }
 
-    /// The name that it has in its source, which is usually `module`.
+    /// Returns the module's name in its source, which is usually `module`.
     pub fn name(&self) -> &str {
         self.0.program.name()
     }
 
-    /// Its entry points.
+    /// Returns the signatures of the module's entry points.
     pub fn functions(&self) -> &[Signature] {
         &self.0.functions
     }
 
-    /// What it was compiled for, in order of preference. Empty if it needs no device.
+    /// Returns the targets that the module was compiled for, in order of preference. A module that
+    /// needs no device has none.
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.0.requirements.targets()
     }
 
-    /// The weights that it reads, by scope and name. Those whose names it computes are not listed.
+    /// Returns the external weights that the module reads, sorted by scope and name. Weights whose
+    /// names are computed at run time are not listed.
     pub fn parameters(&self) -> Vec<ParameterUse> {
         self.weight_reads().uses().collect()
     }
 
-    /// The bytes of its constant data: executables and embedded weights.
+    /// Returns the size in bytes of the module's constant data: executables and embedded weights.
     pub fn constant_len(&self) -> u64 {
         self.0.program.rodata().iter().map(|segment| segment.data.len() as u64).sum()
     }
 
-    /// The entry point with this name, so that a wrong one can be told before a long load.
+    /// Returns the signature of the entry point named `name`. Use this to catch a wrong name before
+    /// spending time on loading a model.
     pub fn function(&self, name: &str) -> Result<&Signature> {
         self.functions().iter().find(|function| function.name() == name).ok_or_else(|| {
-            let (label, exports) = (&self.0.label, listed(self.functions()));
+            let label = &self.0.label;
+            let exports = listed(self.functions());
             error!(NotFound, "function {name:?} not found in {label}; it exports: {exports}")
         })
     }
 
-    /// The entry point of a module that has only one.
+    /// Returns the signature of the module's only entry point. Fails if there are none or several.
+    /// The `$async` variant of a function does not count separately.
     pub fn only_function(&self) -> Result<&Signature> {
-        let is_twin = |function: &Signature| signature::is_fenced_twin(&function.export);
-        let mut functions = self.functions().iter().filter(|function| !is_twin(function));
+        let is_async = |function: &Signature| signature::is_async_variant(&function.export);
+        let mut functions = self.functions().iter().filter(|function| !is_async(function));
         match (functions.next(), functions.next()) {
             (Some(only), None) => Ok(only),
             (None, _) => Err(error!(NotFound, "{} exports no function", self.0.label)),
@@ -191,12 +218,12 @@ impl Module {
     }
 }
 
-/// Whether a call is made by the module's initializer, and so only while a model is being built.
+/// Returns whether `call` is in the module's initializer, and so runs only while a model is built.
 pub(crate) fn is_in_init(program: &vm::Module, call: &vm::ImportCall) -> bool {
     call.caller.strip_prefix(program.name()) == Some(".__init")
 }
 
-/// The constant data that an import is always given, if it is.
+/// Returns the buffer that is passed as an import's argument, if the argument is a constant buffer.
 pub(crate) fn constant_buffer(argument: &Option<vm::Value>) -> Option<&vm::Buffer> {
     argument.as_ref()?.downcast_ref()
 }

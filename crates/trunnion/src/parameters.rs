@@ -1,4 +1,4 @@
-//! Files of weights, and the scopes under which a model finds them.
+//! Files of external weights.
 
 use std::fmt;
 use std::path::Path;
@@ -11,10 +11,27 @@ use trunnion_formats::stream::Expected;
 use crate::file::{self, Deferred, Weights};
 use crate::{Error, Result};
 
-/// The weights in an `.irpa`, `.safetensors` or `.gguf` file. Clones share them.
+/// The weights in an `.irpa`, `.safetensors` or `.gguf` file. Pass them to
+/// [`ModelBuilder::parameters`](crate::ModelBuilder::parameters). Clones share the same data.
 ///
-/// The CPU uses mapped weights, and those given as bytes, in place if they start at a multiple of
-/// [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT). Otherwise they are copied.
+/// On the CPU, a weight from [`map`](Self::map) or [`from_bytes`](Self::from_bytes) is used in
+/// place if its address is a multiple of [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT), and is
+/// copied otherwise.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Model, Module, Parameters};
+///
+/// # let module = unsafe { Module::read("models/digits/digits.vmfb") }?;
+/// # let header = br#"{"bias":{"dtype":"F32","shape":[4],"data_offsets":[0,16]}}"#;
+/// # let safetensors = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 16]].concat();
+/// let weights = Parameters::from_bytes(safetensors)?; // Or `Parameters::read(path)`.
+/// assert!(weights.names().eq(["bias"]));
+///
+/// let model = Model::builder(module).parameters("model", weights).build()?;
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Parameters {
     pub(crate) index: Arc<Index>,
@@ -24,11 +41,11 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// Opens a file to be read, and tells its format from its content.
+    /// Opens a file and reads its index. The format is detected from the file's contents.
     ///
-    /// [`build`](crate::ModelBuilder::build) reads each weight straight into the memory where the
-    /// model will use it, and fails if the file has been written since this call. The model then does
-    /// not depend on the file.
+    /// [`build`](crate::ModelBuilder::build) later reads each weight directly into the memory where
+    /// the model will use it, and fails if the file has been modified since this call. Once built,
+    /// the model does not depend on the file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let label = path.display().to_string();
@@ -38,19 +55,19 @@ impl Parameters {
         }
     }
 
-    /// Maps a file, whose format is told from its content.
+    /// Maps a file into memory. The format is detected from the file's contents.
     ///
     /// # Safety
     ///
-    /// The file must not change while the weights, or anything made from them, are alive.
+    /// The file must not change while the weights, or any model that uses them, are alive.
     pub unsafe fn map(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        // SAFETY: the caller promises that the file does not change.
+        // SAFETY: the caller guarantees that the file does not change while it is mapped.
         let bytes = unsafe { file::map(path, Expected::Parameters) }?.bytes();
         Self::parse(&bytes, &path.display().to_string())
     }
 
-    /// Takes the contents of a file.
+    /// Parses the contents of a weights file, without copying them.
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self> {
         Self::parse(&bytes.into(), "the weights in memory")
     }
@@ -64,7 +81,7 @@ impl Parameters {
         Ok(Self { index: Arc::new(index), label: label.into(), file })
     }
 
-    /// The name of each weight, in order.
+    /// Returns the name of each weight, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.index.entries().iter().map(|entry| entry.name.as_str())
     }

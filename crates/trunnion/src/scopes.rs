@@ -1,4 +1,4 @@
-//! The weights that a model was given, by scope.
+//! A model's external weights, grouped by scope.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -24,11 +24,11 @@ pub(crate) struct Source {
     pub(crate) label: Arc<str>,
     /// Present if the index refers to weights that are still in their file.
     file: Option<Weak<Deferred>>,
-    /// The weights of that file which a call may read after the load.
+    /// In-memory copies of the weights that a call may read after the file has been closed.
     retained: HashMap<String, Contents>,
 }
 
-/// Where a weight's bytes are.
+/// The location of a weight's bytes.
 pub(crate) struct Weight<'a> {
     pub(crate) contents: &'a Contents,
     /// If present, `contents` is a [placeholder](Deferred::index) for a part of this file.
@@ -36,7 +36,7 @@ pub(crate) struct Weight<'a> {
 }
 
 impl Weight<'_> {
-    /// Fails if copies from the weight have not read what its file held when it was opened.
+    /// Fails if a read of the weight's file failed, or if the file changed after it was opened.
     pub(crate) fn check_copies(&self) -> Result<()> {
         self.file.as_deref().map_or(Ok(()), Deferred::check)
     }
@@ -48,16 +48,24 @@ impl Source {
             return Ok(Weight { contents, file: None });
         }
         let file = self.file.as_ref().filter(|_| matches!(entry.contents, Contents::Data(_)));
-        let (name, label) = (&entry.name, &self.label);
-        let closed = || error!(Unsupported, "{label} was closed before {name:?} was read; map it");
+        let name = &entry.name;
+        let label = &self.label;
+        let closed = || {
+            error!(
+                Unsupported,
+                "{label} was closed before the weight {name:?} was read; map the file instead of \
+                 reading it"
+            )
+        };
         let file = file.map(|file| file.upgrade().ok_or_else(closed)).transpose()?;
         Ok(Weight { contents: &entry.contents, file })
     }
 
-    /// Reads into memory the weights that `modules` may ask for after they are loaded.
+    /// Copies into memory the weights that `modules` may request after initialization.
     fn retain_for_calls(&mut self, modules: &[Module]) -> Result<()> {
         let Some(file) = self.file.as_ref().and_then(Weak::upgrade) else { return Ok(()) };
-        let (mut names, mut placeholders) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut placeholders = Vec::new();
         for Entry { name, contents, .. } in self.index.entries() {
             let is_read = |module: &Module| module.weight_reads().may_read_later(&self.scope, name);
             if let Contents::Data(data) = contents
@@ -91,14 +99,14 @@ impl Scopes {
         Ok(std::mem::take(&mut self.open_files))
     }
 
-    /// The weight of this name, which has at least `len` bytes.
+    /// Finds the weight `name` in `scope`. Fails if the weight has fewer than `len` bytes.
     pub(crate) fn find(&self, scope: &str, name: &str, len: u64) -> Result<Weight<'_>> {
         let files = || self.sources.iter().filter(|source| source.scope == scope);
         ensure!(
             files().next().is_some(),
             NotFound,
             "the module needs weights in the scope {scope:?}, such as {name:?}; the scopes given \
-             are: {}. Give its weights file under that scope",
+             are: {}. Provide the module's weights file under that scope",
             listed(self.sources.iter().map(|file| format!("{:?} ({})", file.scope, file.label))),
         );
         let mut found = files().filter_map(|file| Some((file, file.index.get(name)?)));
@@ -115,7 +123,7 @@ impl Scopes {
         if let Some((other, _)) = found.next() {
             return Err(error!(
                 InvalidArgument,
-                "the weight {name:?} is in both {} and {}; give only one of them",
+                "the weight {name:?} is in both {} and {}; provide only one of these files",
                 file.label,
                 other.label
             ));

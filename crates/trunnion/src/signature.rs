@@ -7,13 +7,13 @@ use trunnion_vm as vm;
 
 use crate::{ElementType, ValueKind, ValueType, declared_writes, listed};
 
-/// A function's name and types. It prints as `main(1x64xf32) -> 1x10xf32`.
+/// A function's name and types. Displays as `main(1x64xf32) -> 1x10xf32`.
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub(crate) export: vm::Export,
     inputs: Vec<ValueType>,
     outputs: Vec<ValueType>,
-    /// For each input, what a call does with its memory, if that is known.
+    /// How a call accesses each input's memory, if that is known.
     pub(crate) accesses: Vec<Option<Access>>,
     input_names: Vec<Option<String>>,
     output_names: Vec<Option<String>>,
@@ -21,44 +21,44 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// The name that finds the function.
+    /// Returns the name to pass to [`Model::function`](crate::Model::function).
     pub fn name(&self) -> &str {
         self.export.name()
     }
 
-    /// What it takes, without the fences of a fenced function.
+    /// Returns the input types, excluding the two fences of a [fenced](Self::is_fenced) function.
     pub fn inputs(&self) -> &[ValueType] {
         &self.inputs
     }
 
-    /// What it gives.
+    /// Returns the output types.
     pub fn outputs(&self) -> &[ValueType] {
         &self.outputs
     }
 
-    /// The name of an input in the source model, if `trunnion compile` recorded one.
+    /// Returns an input's name in the source model, if trunnion's compiler recorded the name.
     pub fn input_name(&self, index: usize) -> Option<&str> {
         self.input_names.get(index)?.as_deref()
     }
 
-    /// The name of an output in the source model, if `trunnion compile` recorded one.
+    /// Returns an output's name in the source model, if trunnion's compiler recorded the name.
     pub fn output_name(&self, index: usize) -> Option<&str> {
         self.output_names.get(index)?.as_deref()
     }
 
-    /// Whether the program declares that a call writes an input, as it does for the storage of an
-    /// output, or for a tensor that PyTorch code mutates.
+    /// Returns whether the program declares that a call writes an input. Examples are an input that
+    /// provides the storage of an output, and a tensor that PyTorch code mutates.
     pub fn writes_input(&self, index: usize) -> bool {
         self.accesses.get(index) == Some(&Some(Access::DeclaredWrite))
     }
 
-    /// Whether it was compiled to wait for one fence and signal another, so that
-    /// [`Function::enqueue`](crate::Function::enqueue) need not wait for its work.
+    /// Returns whether the function was compiled to wait for one fence and signal another, which
+    /// lets [`Function::enqueue`](crate::Function::enqueue) return before the work has finished.
     pub fn is_fenced(&self) -> bool {
         self.is_fenced
     }
 
-    /// One of its reflection attributes, such as `iree.abi.declaration`.
+    /// Returns a reflection attribute of the function, such as `iree.abi.declaration`.
     pub fn attribute(&self, key: &str) -> Option<&str> {
         self.export.attributes().get(key)
     }
@@ -71,16 +71,24 @@ impl Signature {
         let mut inputs: Vec<_> = inputs.collect();
         let outputs = export.signature().results().iter().copied().map(ValueType::of).collect();
         let is_fenced = export.attributes().get("iree.abi.model") == Some("coarse-fences")
-            || is_fenced_twin(&export);
+            || is_async_variant(&export);
         if is_fenced {
             inputs.truncate(inputs.len().saturating_sub(2));
         }
         let accesses = vec![None; inputs.len()];
-        let (input_names, output_names) = Default::default();
-        Self { export, inputs, outputs, accesses, input_names, output_names, is_fenced }
+        Self {
+            export,
+            inputs,
+            outputs,
+            accesses,
+            input_names: Vec::new(),
+            output_names: Vec::new(),
+            is_fenced,
+        }
     }
 
-    /// Takes the types from `sync func @main(%input0: tensor<4xf32>) -> (%output0: tensor<4xf32>)`.
+    /// Reads the types from the function's declaration attribute, which looks like
+    /// `sync func @main(%input0: tensor<4xf32>) -> (%output0: tensor<4xf32>)`.
     fn describe_from_declaration(&mut self) -> Option<()> {
         let declaration = self.export.attributes().get("iree.abi.declaration")?;
         let (inputs, outputs) = declaration.split_once('(')?.1.rsplit_once(") -> (")?;
@@ -102,7 +110,7 @@ impl Signature {
         Some(())
     }
 
-    /// Adds the names, the signedness and the accesses that `trunnion compile` recorded.
+    /// Adds the names, the signedness and the accesses that trunnion's compiler recorded.
     fn describe_from_metadata(&mut self, function: &metadata::Function) {
         let input_ports = || function.inputs.iter().map(|input| &input.port);
         let inputs = self.inputs.iter_mut().zip(input_ports());
@@ -110,28 +118,29 @@ impl Signature {
             port.source_type.iter().for_each(|source_type| value_type.refine(source_type));
         }
         for (access, input) in self.accesses.iter_mut().zip(&function.inputs) {
-            // The declaration outlasts a write that the compiler has optimised away.
+            // A declared write still counts if the compiler has optimised the write away.
             *access = Some(input.access).max(*access);
         }
         self.input_names = input_ports().map(|port| port.name.clone()).collect();
         self.output_names = function.outputs.iter().map(|port| port.name.clone()).collect();
     }
 
-    /// Marks the inputs that are among `written`, which lists the parameters of `$async` functions.
+    /// Marks the inputs that appear in `written`, which lists parameters of `$async` functions.
     fn describe_torch_writes(&mut self, written: &[(String, usize)]) {
-        let twin = format!("{}$async", self.export.to_string().trim_end_matches("$async"));
-        for (_, position) in written.iter().filter(|(function, _)| *function == twin) {
+        let async_name = format!("{}$async", self.export.to_string().trim_end_matches("$async"));
+        for (_, position) in written.iter().filter(|(function, _)| *function == async_name) {
             if let Some(access) = self.accesses.get_mut(*position) {
                 *access = Some(Access::DeclaredWrite);
             }
         }
     }
 
-    /// Takes the types from the checks that the code makes of its inputs, which come in order, and
-    /// from the tensors that it makes and returns. Models from PyTorch and ONNX have no declaration.
+    /// Infers the types from the bytecode, for PyTorch and ONNX models, which have no declaration.
+    /// Input types come from the function's type checks, which are in input order. Output types
+    /// come from the buffer views that the function creates and returns.
     fn describe_from_code(&mut self, checks: &[vm::ImportCall], creations: &[vm::ImportCall]) {
         let own = self.export.to_string();
-        // A function with such a twin only calls it, and waits.
+        // A function that has an `$async` variant only calls that variant and waits.
         let callers = &[format!("{own}$async"), own];
 
         let is_object = |input: &&mut ValueType| input.kind() == ValueKind::Object;
@@ -144,8 +153,8 @@ impl Signature {
         }
 
         for creation in creations.iter().filter(|creation| callers.contains(&creation.caller)) {
-            for &place in &creation.result_indices {
-                if let Some(output) = self.outputs.get_mut(place).filter(is_object) {
+            for &index in &creation.result_indices {
+                if let Some(output) = self.outputs.get_mut(index).filter(is_object) {
                     *output = tensor_type(creation, 3);
                 }
             }
@@ -153,22 +162,23 @@ impl Signature {
     }
 }
 
-/// The type and the attributes of each item in a list such as `%a: f32 {x = 1}, %b: i32`.
+/// Splits a list such as `%a: f32 {x = 1}, %b: i32` into the type and the attributes of each item.
 fn declared_items(list: &str) -> impl Iterator<Item = (&str, &str)> {
     let items = list.split(", %").filter_map(|item| item.split_once(": "));
     items.map(|(_, text)| text.split_once(" {").unwrap_or((text, "")))
 }
 
-/// Models from PyTorch and ONNX export each function twice, the second time as `name$async` and with
-/// two fences more, and say nothing of it in their attributes.
-pub(crate) fn is_fenced_twin(export: &vm::Export) -> bool {
+/// PyTorch and ONNX models export each function twice: as `name`, and as `name$async` with two
+/// extra fence parameters. No attribute marks the second as fenced, so it is recognised by that
+/// pattern.
+pub(crate) fn is_async_variant(export: &vm::Export) -> bool {
     let plain = export.name().strip_suffix("$async").and_then(|name| export.module().export(name));
     let count = |export: &vm::Export| export.signature().parameters().len();
     plain.is_some_and(|plain| count(&plain) + 2 == count(export))
 }
 
-/// The type that a call's constant arguments give, from `start` on: an element type, an encoding
-/// and dimensions.
+/// Builds a tensor type from a call's constant arguments. From index `start` on, those are an
+/// element type, an encoding and the dimensions.
 fn tensor_type(call: &vm::ImportCall, start: usize) -> ValueType {
     let Some([Some(vm::Value::I32(element)), _, dimensions @ ..]) = call.arguments.get(start..)
     else {

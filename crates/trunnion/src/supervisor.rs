@@ -1,9 +1,9 @@
-//! Keeps a model usable, or says why it is not, after a fault, an interrupt or a fork.
+//! Tracks whether a model is still usable after a fault, an interrupt or a fork.
 //!
-//! A call that stops halfway leaves nothing behind unless its function changes the model's state.
-//! Then the state may be half updated, in place and beyond repair, and later calls would compute
-//! wrong results from it. So such a call gets time to finish, and the model rejects further calls if
-//! it does not.
+//! Stopping a call halfway is harmless unless its function modifies the model's state. That state
+//! is updated in place, so a partial update cannot be undone, and later calls would compute wrong
+//! results from it. Such a call therefore gets time to finish. If the call is stopped anyway, the
+//! model rejects all further calls.
 
 use std::sync::Arc;
 
@@ -14,7 +14,8 @@ use trunnion_vm as vm;
 
 use crate::{Device, DeviceClass, Error, Module, Result, Signature};
 
-/// Supervises the calls of one model. Dropping it releases the memory that they left in the pools.
+/// Supervises the calls of one model. Dropping the supervisor releases the idle memory that the
+/// calls left in the devices' pools.
 pub(crate) struct Supervisor {
     devices: Vec<Device>,
     has_cpu: bool,
@@ -42,21 +43,22 @@ fn is_cpu(device: &Device) -> bool {
     device.info().class == DeviceClass::Cpu
 }
 
-/// A function that updates a buffer in place stores that update's fence in a global. An inline module
-/// has no fences, so any of its functions may update a buffer that its initializer allocated.
+/// A function that updates a buffer in place stores the update's fence in a global, which reveals
+/// that it changes state. An inline module has no fences, so if its initializer allocates a buffer,
+/// every function must be assumed to update that buffer.
 fn has_inline_state(Module(module): &Module) -> bool {
     let imports = ["hal_inline.buffer.allocate", "hal_inline.buffer.allocate.initialized"];
     let mut calls = imports.into_iter().flat_map(|import| module.program.import_calls(import));
     calls.any(|call| call.caller.ends_with(".__init"))
 }
 
-/// The poll of a model's bytecode.
+/// The callback through which running bytecode checks for cancellation.
 pub(crate) fn poll() -> vm::NativeResult {
     Ok(cancel::check()?)
 }
 
 impl Supervisor {
-    /// Takes a context whose initializers have just run.
+    /// Must be called right after the initializers of `context` have run.
     pub(crate) fn new(module: &Module, context: &vm::Context, devices: &[Device]) -> Result<Self> {
         let has_inline_state = has_inline_state(module);
         let changes_state =
@@ -78,7 +80,8 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    /// Makes a call. One that `is_queued` returns before its work is over, and so cannot be stopped.
+    /// Runs `call`. A queued call returns before its work has finished, so it cannot be cancelled
+    /// and gets no cancellation scope of its own.
     #[inline]
     pub(crate) fn run<T>(
         &self,
@@ -133,7 +136,7 @@ impl Supervisor {
         token: Option<&Arc<Token>>,
     ) -> Result<(&'a mut Health, Option<fork::DelayGuard>)> {
         if let Some(token) = token.filter(|token| token.is_interruptible()) {
-            // The wait for other threads' work comes first, while an interrupt still costs nothing.
+            // Wait for other threads' work first, while an interrupt cannot yet damage the state.
             self.devices.iter().try_for_each(|device| device.0.wait_until_free())?;
             token.protect()?;
         }
@@ -142,8 +145,9 @@ impl Supervisor {
         Ok((health, delay))
     }
 
-    /// A function may return while work that updates its state is running. The CPU's work must end
-    /// within the scope, so that a fault in it is reported.
+    /// Waits for the CPU work that the call started. A function may return while work that updates
+    /// its state is still running, and a fault in that work is only reported if the work ends
+    /// within the cancellation scope.
     #[inline]
     fn finish_work(&self, token: &Arc<Token>) -> Result<()> {
         if Arc::strong_count(token) == 1 || token.is_stopped() {

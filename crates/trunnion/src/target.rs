@@ -1,8 +1,8 @@
-//! What a module was compiled for, and whether a device can run that.
+//! The targets that a module was compiled for, and whether a device can run them.
 //!
-//! A module states its targets in full only in the message with which it fails when it finds no
-//! device. It does not check the processor's features itself, and would die of an illegal
-//! instruction.
+//! The only complete record of a module's targets is the error message that the module raises when
+//! it finds no device, so that message is parsed here. A module does not check CPU features itself,
+//! and would crash with an illegal instruction on a processor that lacks one.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,7 +10,7 @@ use std::fmt;
 use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
-use crate::imports::{answers_to, compiled_as, text};
+use crate::imports::{compiled_as, matches_driver, text};
 use crate::module::constant_buffer;
 use crate::{Device, Result, listed};
 
@@ -22,18 +22,18 @@ pub struct Target {
     pub device: String,
     /// The format of the executables, such as `cuda-nvptx-fb`.
     pub format: String,
-    /// The chip, such as `sm_80` or `x86-64-v3`, if the module says.
+    /// The architecture, such as `sm_80` or `x86-64-v3`, if the module records one.
     pub architecture: Option<String>,
     /// The CPU features that the code uses, such as `avx2`.
     pub features: Vec<String>,
-    /// The threads of a subgroup, if the code is SPIR-V that may work across them.
+    /// The number of threads in a subgroup, if the code is SPIR-V that may use subgroup operations.
     pub subgroup_size: Option<u32>,
 }
 
 impl Target {
-    /// Whether the module would take a device of this driver for this target.
-    pub(crate) fn names_driver(&self, driver: &str) -> bool {
-        answers_to(&format!("{}*", self.device), driver)
+    /// Returns whether the module would accept a device of `driver` for this target.
+    pub(crate) fn accepts_driver(&self, driver: &str) -> bool {
+        matches_driver(&format!("{}*", self.device), driver)
     }
 
     fn check_processor(&self, device: &Device) -> Result<()> {
@@ -43,15 +43,15 @@ impl Target {
         ensure!(
             missing.is_empty(),
             Unsupported,
-            "its code for {self} needs CPU features that this processor ({}) lacks: {}; compile it \
-             with --iree-llvmcpu-target-cpu=host here, or with =generic anywhere",
+            "the code for {self} needs CPU features that this processor ({}) lacks: {}; compile \
+             the module with --iree-llvmcpu-target-cpu=host here, or with =generic anywhere",
             info.description,
             listed(missing)
         );
         ensure!(
             !self.architecture.iter().any(|architecture| lacks(&architecture)),
             Unsupported,
-            "its code is for {self}, but {} ({}) is {}; compile it for that",
+            "the code is for {self}, but {} ({}) is {}; compile the module for that architecture",
             info.name,
             info.description,
             info.architecture
@@ -63,7 +63,7 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}", self.device.escape_debug(), self.format.escape_debug())?;
-        // The format of AMD code is its chip's name already.
+        // An AMD format name already starts with the architecture.
         if let Some(architecture) = self.architecture.iter().find(|a| !self.format.starts_with(*a))
         {
             write!(f, ", {}", architecture.escape_debug())?;
@@ -72,22 +72,25 @@ impl fmt::Display for Target {
     }
 }
 
-/// What a module needs of each device that it places work on.
-pub(crate) struct Requirements(Vec<Place>);
+/// A module's requirements for each device that it places work on.
+pub(crate) struct Requirements(Vec<DeviceRequirement>);
 
-struct Place {
-    /// Those that will do, best first.
+struct DeviceRequirement {
+    /// The acceptable targets, in order of preference.
     targets: Vec<Target>,
-    /// How many of the devices that would do are passed over.
+    /// The index of the required device among the devices that match a target.
     ordinal: usize,
 }
 
 impl Requirements {
     pub(crate) fn of(program: &vm::Module) -> Self {
         let messages = program.failure_messages().filter(|text| text.starts_with("HAL device"));
-        let places = messages
-            .map(|text| Place { targets: parse(text), ordinal: ordinal(text).unwrap_or(0) });
-        let mut devices: Vec<_> = places.filter(|place| !place.targets.is_empty()).collect();
+        let requirements = messages.map(|text| DeviceRequirement {
+            targets: parse(text),
+            ordinal: ordinal(text).unwrap_or(0),
+        });
+        let mut devices: Vec<_> =
+            requirements.filter(|required| !required.targets.is_empty()).collect();
         if devices.is_empty() {
             let mut targets = Vec::new();
             let loaders =
@@ -99,62 +102,71 @@ impl Requirements {
                 let Some(format) = call.arguments.get(format_at).and_then(constant_buffer) else {
                     continue;
                 };
-                let (device, format) = (device.into(), text(format).into_owned());
-                let (architecture, features, subgroup_size) = Default::default();
-                let target = Target { device, format, architecture, features, subgroup_size };
+                let target = Target {
+                    device: device.into(),
+                    format: text(format).into_owned(),
+                    architecture: None,
+                    features: Vec::new(),
+                    subgroup_size: None,
+                };
                 if !targets.contains(&target) {
                     targets.push(target);
                 }
             }
-            devices.extend((!targets.is_empty()).then_some(Place { targets, ordinal: 0 }));
+            devices
+                .extend((!targets.is_empty()).then_some(DeviceRequirement { targets, ordinal: 0 }));
         }
         Self(devices)
     }
 
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
-        self.0.iter().flat_map(|place| &place.targets)
+        self.0.iter().flat_map(|required| &required.targets)
     }
 
     pub(crate) fn has_several_devices(&self) -> bool {
-        self.0.len() > 1 || self.0.iter().any(|place| place.ordinal > 0)
+        self.0.len() > 1 || self.0.iter().any(|required| required.ordinal > 0)
     }
 
-    /// Whether some one kind of device would serve every place.
-    pub(crate) fn one_device_may_do(&self) -> bool {
-        let serves_all = |target: &Target| {
+    /// Returns whether a single device of some kind could meet every requirement.
+    pub(crate) fn can_use_single_device(&self) -> bool {
+        let meets_all = |target: &Target| {
             let is_like = |other: &Target| other.device == target.device;
-            self.0.iter().all(|place| place.ordinal == 0 && place.targets.iter().any(is_like))
+            self.0
+                .iter()
+                .all(|required| required.ordinal == 0 && required.targets.iter().any(is_like))
         };
-        self.0.is_empty() || self.targets().any(serves_all)
+        self.0.is_empty() || self.targets().any(meets_all)
     }
 
-    /// Refuses devices on which the module would not start, or would run code that it cannot.
+    /// Fails if the module would not start on `devices`, or would run code that they do not
+    /// support.
     pub(crate) fn check(&self, devices: &[Device]) -> Result<()> {
-        for Place { targets, ordinal } in &self.0 {
-            // As the module does, which has no second try.
+        for DeviceRequirement { targets, ordinal } in &self.0 {
+            // This mirrors the module, which takes the first match and never tries another.
             let chosen = targets.iter().find_map(|target| {
                 let fits = |device: &&Device| {
-                    target.names_driver(device.info().driver)
+                    target.accepts_driver(device.info().driver)
                         && device.supports_format(&target.format)
                 };
                 Some((target, devices.iter().filter(fits).nth(*ordinal)?))
             });
             let Some((target, device)) = chosen else {
                 let targets = listed(targets);
-                let own = devices.iter().map(|device| device.info());
-                let own =
-                    listed(own.map(|info| {
+                let infos = devices.iter().map(|device| device.info());
+                let available =
+                    listed(infos.map(|info| {
                         format!("{} ({})", compiled_as(info.driver), info.architecture)
                     }));
                 return Err(match (self.0.len(), ordinal.saturating_add(1)) {
                     (1, 1) => error!(
                         Unsupported,
-                        "it was compiled for {targets}; use such a device, or compile it for {own}"
+                        "the module was compiled for {targets}; use such a device, or compile it \
+                         for {available}"
                     ),
                     (_, count) => error!(
                         Unsupported,
-                        "it places work on {count} of {targets}; give it each device that it \
-                         uses, or one device twice"
+                        "the module places work on {count} of {targets}; give it each device that \
+                         it uses, or one device twice"
                     ),
                 });
             };
@@ -164,7 +176,7 @@ impl Requirements {
     }
 }
 
-/// The `N` of a device that was compiled for as `cuda[N]`.
+/// Parses the `N` of a device that was specified to the compiler as `cuda[N]`.
 fn ordinal(message: &str) -> Option<usize> {
     let settings = message.split("#hal.executable.target<").next()?;
     settings.split_once("ordinal = ")?.1.split_once(' ')?.0.parse().ok()
@@ -178,8 +190,8 @@ fn parse(message: &str) -> Vec<Target> {
     for device in message.split("#hal.device.target<").skip(1) {
         for executable in device.split("#hal.executable.target<").skip(1) {
             let setting = |key: &str| {
-                let mut places = executable.match_indices(key).map(|(at, _)| at);
-                let at = places.find(|&at| executable[..at].ends_with([' ', '{', '<']))?;
+                let mut offsets = executable.match_indices(key).map(|(at, _)| at);
+                let at = offsets.find(|&at| executable[..at].ends_with([' ', '{', '<']))?;
                 quoted(&executable[at..], 0).filter(|value| !value.is_empty())
             };
             let features = setting("cpu_features = \"").unwrap_or_default();
@@ -195,7 +207,7 @@ fn parse(message: &str) -> Vec<Target> {
     targets
 }
 
-/// The compiler builds for the least of the sizes that a target offers.
+/// The compiler generates code for the smallest subgroup size that a target offers.
 fn subgroup_size(executable: &str) -> Option<u32> {
     if !executable.contains("\"vulkan-spirv") || executable.contains(" subgroup = none") {
         return None;
@@ -204,8 +216,8 @@ fn subgroup_size(executable: &str) -> Option<u32> {
     choices.split(',').filter_map(|size| size.trim().parse().ok()).min()
 }
 
-/// The features that a list such as `+avx2,+pku,-pku` leaves on. For `host`, the compiler lists
-/// those of the processor's model first, and then what it really has.
+/// Returns the features that end up enabled by a list such as `+avx2,+pku,-pku`. Later entries win,
+/// because for `host` the compiler lists the CPU model's features first, then the detected ones.
 fn enabled(list: &str) -> Vec<String> {
     let mut features = BTreeSet::new();
     for (sign, name) in list.split(',').filter_map(|item| item.split_at_checked(1)) {

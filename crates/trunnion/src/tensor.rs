@@ -9,13 +9,27 @@ use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
 use crate::imports::{HalBuffer, View};
-use crate::isolation::{Intake, Memory, Operand};
+use crate::isolation::{InputStaging, Memory, Operand};
 use crate::{
     BINDING_ALIGNMENT, Buffer, Device, Element, ElementType, Error, ErrorKind, MemoryKind, Result,
     ValueType,
 };
 
-/// A dense, row-major tensor in a device's memory. Clones share its bytes.
+/// A dense, row-major tensor in a device's memory. Clones share the same memory.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Device, ElementType, Tensor};
+///
+/// let device = Device::open("cpu")?;
+/// let tensor = Tensor::from_slice(&device, &[2, 2], &[1f32, 2.0, 3.0, 4.0])?;
+///
+/// assert_eq!(tensor.shape(), [2, 2]);
+/// assert_eq!(tensor.element_type(), ElementType::F32);
+/// assert_eq!(tensor.to_vec::<f32>()?, [1.0, 2.0, 3.0, 4.0]);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) view: Arc<View>,
@@ -23,7 +37,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// Copies `elements` to a device. There must be as many as the shape holds.
+    /// Copies `elements` to a device. The number of elements must match `shape`.
     pub fn from_slice<T: Element>(
         device: &Device,
         shape: &[usize],
@@ -32,8 +46,8 @@ impl Tensor {
         Self::from_bytes(device, T::TYPE, shape, bytemuck::cast_slice(elements))
     }
 
-    /// Copies little-endian elements of any type to a device. Those narrower than a byte are packed
-    /// from the lowest bit up.
+    /// Copies little-endian elements of any type to a device. Elements that are narrower than a
+    /// byte must be packed, starting at the least significant bit.
     pub fn from_bytes(
         device: &Device,
         element_type: ElementType,
@@ -44,8 +58,8 @@ impl Tensor {
         Self::from_buffer(device.upload(bytes)?, element_type, shape)
     }
 
-    /// Sees a buffer as a tensor, with no copy. The buffer must be exactly as long as the tensor, and
-    /// start at a multiple of [`BINDING_ALIGNMENT`].
+    /// Wraps a buffer as a tensor, without copying. The buffer must have exactly the tensor's size,
+    /// and start at a multiple of [`BINDING_ALIGNMENT`].
     pub fn from_buffer(buffer: Buffer, element_type: ElementType, shape: &[usize]) -> Result<Self> {
         check_len(TensorType { element_type, shape }, buffer.len())?;
         ensure!(
@@ -56,7 +70,8 @@ impl Tensor {
         Ok(Self::new(Arc::new(View::dense(buffer, element_type, shape))))
     }
 
-    /// Copies the one array in the contents of a `.npy` or `.npz` file to a device.
+    /// Parses the contents of a `.npy` or `.npz` file, which must hold exactly one array, and
+    /// copies the array to a device.
     pub fn from_npy(device: &Device, file: impl Into<Bytes>) -> Result<Self> {
         let mut arrays = npy::Reader::new(file.into())?;
         let array = arrays.next().ok_or_else(|| error!(InvalidData, "the file has no array"))??;
@@ -64,23 +79,23 @@ impl Tensor {
         Self::from_bytes(device, array.element_type(), array.shape(), array.data())
     }
 
-    /// The type of each element.
+    /// Returns the element type.
     pub fn element_type(&self) -> ElementType {
         self.view.element_type
     }
 
-    /// The dimensions, outermost first. A scalar has none.
+    /// Returns the dimensions, outermost first. A scalar has none.
     pub fn shape(&self) -> &[usize] {
         &self.view.shape
     }
 
-    /// Its memory, which can be written to give the tensor new values.
+    /// Returns the tensor's buffer. Writing to the buffer changes the tensor's values.
     pub fn buffer(&self) -> &Buffer {
         self.view.buffer.for_reading()
     }
 
-    /// Reads the elements, waiting for the work that writes them. An integer may be read as any
-    /// other of its width, and a boolean as a byte.
+    /// Copies the elements to the host, after waiting for the work that writes them. Integers may
+    /// be read as any integer type of the same width, and booleans as bytes.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         ensure!(
             self.element_type().is_compatible_with(T::TYPE),
@@ -92,12 +107,12 @@ impl Tensor {
         self.view.read()
     }
 
-    /// Reads the elements' bytes, waiting for the work that writes them.
+    /// Copies the elements' bytes to the host, after waiting for the work that writes them.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         self.view.read()
     }
 
-    /// Reads the tensor as the contents of a `.npy` file.
+    /// Returns the tensor encoded as the contents of a `.npy` file.
     pub fn to_npy(&self) -> Result<Vec<u8>> {
         let mut file = Vec::new();
         npy::write(&self.view.to_array()?, &mut file)
@@ -105,19 +120,20 @@ impl Tensor {
         Ok(file)
     }
 
-    /// Copies the tensor to a device, which may be its own. The bytes pass through the host only if
-    /// `device` cannot read the memory of the tensor's device.
+    /// Copies the tensor to `device`, which may be the tensor's own device. The bytes pass through
+    /// the host only if `device` cannot read the memory of the tensor's device.
     pub fn copy_to(&self, device: &Device) -> Result<Self> {
         let copy = device.allocate(MemoryKind::Device, self.buffer().len())?;
         self.buffer().copy_to(&copy)?;
         Ok(self.with_buffer(copy))
     }
 
-    /// Lets the calls that get this handle, or a clone of it, overwrite or keep its memory. A
-    /// function that updates the tensor, such as a cache, then does so without a copy.
+    /// Allows any call that receives the returned handle, or a clone of it, to overwrite or keep
+    /// the tensor's memory. A function can then update the tensor, such as a KV cache, without a
+    /// copy.
     ///
-    /// After such a call, the values that any handle to this memory shows are unspecified. Use the
-    /// call's results instead.
+    /// After such a call, the values seen through any handle to this memory are unspecified. Use
+    /// the call's results instead.
     ///
     /// ```no_run
     /// # fn step(step: &trunnion::Function, token: trunnion::Tensor, mut cache: trunnion::Tensor)
@@ -142,7 +158,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn from_result(view: Arc<View>, declared: Option<&ValueType>) -> Result<Self> {
         let buffer = view.buffer.for_reading();
-        // Elements without a width take no bytes that could be read.
+        // An element type of zero width has no byte length, so the whole buffer is kept.
         let has_width = view.element_type.bit_width() != 0;
         let len = if has_width { view.tensor_type().byte_len()? } else { buffer.len() };
         ensure!(
@@ -176,8 +192,8 @@ impl Operand for Tensor {
     }
 
     #[inline]
-    fn to_vm(&self, intake: &mut Intake<'_>) -> Result<vm::Value> {
-        intake.tensor(self)
+    fn to_vm(&self, staging: &mut InputStaging<'_>) -> Result<vm::Value> {
+        staging.tensor(self)
     }
 
     #[inline]
@@ -188,7 +204,7 @@ impl Operand for Tensor {
             _ => None,
         };
         let view = view.ok_or_else(|| {
-            error!(InvalidArgument, "it is {found}, not a tensor; use `call_values`")
+            error!(InvalidArgument, "the value is {found}, not a tensor; use `call_values`")
         })?;
         Self::from_result(view, Some(declared))
     }

@@ -1,16 +1,19 @@
-//! Recording where the time goes.
+//! Timeline tracing of devices and of the host calls that use them.
 
 use std::fmt;
 
 use crate::{Device, Profile, Result};
 
-/// Records, on one clock, what some devices do and what the host does with them: calls, submissions
-/// and waits, allocations and frees, and each dispatch with its time on the device.
+/// Records host and device activity on one timeline: calls, submissions, waits, allocations, frees,
+/// and each dispatch with its duration on the device.
 ///
-/// Clones share it. It stops when it is [finished](Self::finish), or when the last is dropped.
+/// Clones refer to the same trace. Recording stops when [`finish`](Self::finish) is called, or when
+/// the last clone is dropped.
 ///
-/// To time each dispatch slows the work, most of all where dispatches are short. A device that no
-/// trace watches pays nothing for this.
+/// Timing each dispatch slows the work down, especially if dispatches are short. A device that no
+/// trace watches has no such overhead.
+///
+/// # Examples
 ///
 /// ```
 /// use trunnion::{Model, Module, Tensor, Trace};
@@ -36,20 +39,21 @@ use crate::{Device, Profile, Result};
 pub struct Trace(trunnion_hal::Trace);
 
 impl Trace {
-    /// A trace that watches no device yet.
+    /// Creates a trace that watches no device yet.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Records a device from now on, whichever thread uses it. It can be in one trace at a time.
+    /// Starts recording every thread's use of `device`. Only one trace can watch a device at a
+    /// time.
     ///
-    /// A model's calls are recorded with its [first device](crate::Model::device). To record its
-    /// load too, use [`ModelBuilder::trace`](crate::ModelBuilder::trace).
+    /// A model's calls are recorded with its [first device](crate::Model::device). To record the
+    /// loading of a model too, use [`ModelBuilder::trace`](crate::ModelBuilder::trace).
     pub fn watch(&self, device: &Device) -> Result<()> {
         self.0.watch(&device.0)
     }
 
-    /// Stops, waits for the work that it has timed, and gives what it recorded.
+    /// Stops recording, waits for the work that is being timed, and returns the recorded events.
     pub fn finish(self) -> Profile {
         self.0.finish()
     }

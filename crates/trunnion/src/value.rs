@@ -1,4 +1,4 @@
-//! The inputs and outputs of functions that take more than tensors.
+//! Function inputs and outputs of any type, not only tensors.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use trunnion_hal::{ensure, error};
 use trunnion_vm as vm;
 
 use crate::imports::{Fence, HalBuffer, View};
-use crate::isolation::{Intake, Memory, Operand};
+use crate::isolation::{InputStaging, Memory, Operand};
 use crate::{Buffer, ErrorKind, Result, Tensor, Timepoint, ValueKind, ValueType};
 
-/// Lists may hold themselves, so there is a limit.
+/// Limits recursion, because a VM list may contain itself.
 const MAX_NESTING: usize = 64;
 
 /// An input or an output of a [`Function`](crate::Function).
@@ -27,16 +27,16 @@ pub enum Value {
     F64(f64),
     /// A tensor: `tensor<...>` or `!hal.buffer_view` in the source.
     Tensor(Tensor),
-    /// Bytes on the device, such as the storage for an output: `!hal.buffer`. A buffer is passed and
-    /// returned by reference, so the function may write it.
+    /// Bytes on the device, such as the storage for an output: `!hal.buffer`. A buffer is passed
+    /// and returned by reference, so the function may write it.
     Buffer(Buffer),
     /// Bytes on the host, which the function cannot change: `!util.buffer`.
     Bytes(Bytes),
-    /// Points in time that are reached together: `!hal.fence`.
+    /// A set of timepoints that is reached once all of them are: `!hal.fence`.
     Fence(Vec<Timepoint>),
     /// A copy of a `!util.list`.
     List(Vec<Value>),
-    /// No object.
+    /// A null reference.
     Null,
 }
 
@@ -55,8 +55,8 @@ impl Operand for Value {
     }
 
     #[inline]
-    fn to_vm(&self, intake: &mut Intake<'_>) -> Result<vm::Value> {
-        self.to_vm_within(intake, 0)
+    fn to_vm(&self, staging: &mut InputStaging<'_>) -> Result<vm::Value> {
+        self.to_vm_within(staging, 0)
     }
 
     #[inline]
@@ -78,21 +78,21 @@ impl Value {
         }
     }
 
-    fn to_vm_within(&self, intake: &mut Intake<'_>, depth: usize) -> Result<vm::Value> {
+    fn to_vm_within(&self, staging: &mut InputStaging<'_>, depth: usize) -> Result<vm::Value> {
         Ok(match self {
             Self::I32(number) => (*number).into(),
             Self::I64(number) => (*number).into(),
             Self::F32(number) => (*number).into(),
             Self::F64(number) => (*number).into(),
-            Self::Tensor(tensor) => intake.tensor(tensor)?,
-            Self::Buffer(buffer) => intake.raw_buffer(buffer)?,
+            Self::Tensor(tensor) => staging.tensor(tensor)?,
+            Self::Buffer(buffer) => staging.raw_buffer(buffer)?,
             Self::Bytes(bytes) => Arc::new(vm::Buffer::read_only(bytes.clone())).into(),
             Self::Fence(points) => Fence::of(points).into(),
             Self::List(items) => {
                 check_nesting(depth)?;
                 let list = vm::List::new(vm::ElementType::Any);
                 for item in items {
-                    let pushed = list.push(item.to_vm_within(intake, depth + 1)?);
+                    let pushed = list.push(item.to_vm_within(staging, depth + 1)?);
                     pushed.map_err(|error| crate::from_vm(error, ErrorKind::InvalidArgument))?;
                 }
                 Arc::new(list).into()
@@ -125,7 +125,7 @@ fn from_vm_within(value: vm::Value, declared: Option<&ValueType>, depth: usize) 
         let items = list.to_vec().into_iter().map(|item| from_vm_within(item, None, depth + 1));
         items.collect::<Result<_>>().map(Value::List)
     } else {
-        Err(error!(Unsupported, "a {} cannot leave its module", object.type_name()))
+        Err(error!(Unsupported, "a {} cannot be returned to the caller", object.type_name()))
     }
 }
 

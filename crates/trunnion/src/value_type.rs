@@ -24,8 +24,8 @@ pub enum ValueKind {
     Object,
 }
 
-/// The type of an input or output. It prints as `i32` or `1x?xf32`, or as `object` where the module
-/// says no more.
+/// The type of an input or output. Displays as `i32` or `1x?xf32`, or as `object` if the module
+/// records nothing more specific.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ValueType {
     kind: ValueKind,
@@ -35,29 +35,29 @@ pub struct ValueType {
 }
 
 impl ValueType {
-    /// How a value of this type is passed.
+    /// Returns how a value of this type is passed.
     pub fn kind(&self) -> ValueKind {
         self.kind
     }
 
-    /// Whether the module says that it is a tensor.
+    /// Returns whether the module declares this type to be a tensor.
     pub fn is_tensor(&self) -> bool {
         self.object_name() == Some(View::TYPE_NAME)
     }
 
-    /// The type of a tensor's elements, or of a number, if the module says. A tensor of a
-    /// [compatible](ElementType::is_compatible_with) type is accepted too.
+    /// Returns a tensor's element type or a scalar's type, if the module records it. A call also
+    /// accepts a tensor of a [compatible](ElementType::is_compatible_with) element type.
     pub fn element_type(&self) -> Option<ElementType> {
         self.element_type
     }
 
-    /// A tensor's dimensions, outermost first, if the module says. One that is `None` may differ
-    /// from call to call.
+    /// Returns a tensor's dimensions, outermost first, if the module records them. A dynamic
+    /// dimension is `None`.
     pub fn shape(&self) -> Option<&[Option<usize>]> {
         self.shape.as_deref()
     }
 
-    /// The VM's name for the object that is passed, where the module tells.
+    /// Returns the name of the VM object type that is passed, if the module records it.
     pub(crate) fn object_name(&self) -> Option<&'static str> {
         match self.text.split_once('<').map_or(&*self.text, |(name, _)| name) {
             "tensor" | "!hal.buffer_view" => Some(View::TYPE_NAME),
@@ -76,27 +76,28 @@ impl ValueType {
         }
     }
 
-    /// Reads a type as MLIR writes it, such as `tensor<?x4xf32>`.
+    /// Parses a type in MLIR syntax, such as `tensor<?x4xf32>`.
     pub(crate) fn declared(kind: ValueKind, text: &str) -> Self {
         let Some(tensor) = text.strip_prefix("tensor<").and_then(|t| t.strip_suffix('>')) else {
             let element_type = element_type(text);
             return Self { kind, element_type, shape: None, text: text.into() };
         };
-        let (mut shape, mut rest) = (Vec::new(), tensor);
+        let mut shape = Vec::new();
+        let mut rest = tensor;
         while let Some((size, after)) = rest.split_once('x')
             && (size == "?" || size.parse::<usize>().is_ok())
         {
             shape.push(size.parse().ok());
             rest = after;
         }
-        // `f32` alone would read as a number, not as a tensor with no dimensions.
+        // A rank-0 tensor keeps its `tensor<...>`, because `f32` alone would look like a scalar.
         let text = if shape.is_empty() { text } else { tensor }.into();
         let shape = (!rest.starts_with('*')).then_some(shape);
         Self { kind, element_type: element_type(rest), shape, text }
     }
 
-    /// Adds what the source declared. The width of the elements stays as the code has it, because a
-    /// compiler flag may have narrowed them.
+    /// Adds details from the type that the source model declared. The element width of the compiled
+    /// code is kept, because a compiler flag may have narrowed the elements.
     pub(crate) fn refine(&mut self, source_type: &str) {
         let source = Self::declared(self.kind, source_type);
         match self.element_type {
@@ -111,8 +112,9 @@ impl ValueType {
         }
     }
 
-    /// The type that a result with elements of type `actual` must be given, if that is another.
-    /// Kernels compute with signless integers, so a module may not label a result as unsigned.
+    /// Returns the unsigned type with which to relabel a result whose elements have type `actual`,
+    /// or `None` if no change is needed. Kernels compute with signless integers, so a module may
+    /// fail to label a result that the source declared as unsigned.
     #[inline]
     pub(crate) fn unsigned_label(&self, actual: ElementType) -> Option<ElementType> {
         let declared = self.element_type.filter(|&it| it != actual && is_unsigned(it))?;
@@ -120,7 +122,7 @@ impl ValueType {
     }
 }
 
-/// The unsigned integer type that is as wide as the integer type `element`.
+/// Returns the unsigned integer type that is as wide as the integer type `element`.
 fn unsigned_form(element: ElementType) -> Option<ElementType> {
     use ElementType as T;
     let all = [T::UI2, T::UI4, T::UI8, T::UI16, T::UI32, T::UI64];
@@ -150,12 +152,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_declared_type_gives_its_elements_and_its_shape() {
+    fn a_declared_type_is_parsed_into_an_element_type_and_a_shape() {
         let read = |text| {
             let read = ValueType::declared(ValueKind::Object, text);
             (read.to_string(), read.is_tensor(), read.element_type, read.shape)
         };
-        let (float, complex) = (Some(ElementType::F32), Some(ElementType::COMPLEX64));
+        let float = Some(ElementType::F32);
+        let complex = Some(ElementType::COMPLEX64);
         for (text, printed, is_tensor, element_type, shape) in [
             ("tensor<?x4xf32>", "?x4xf32", true, float, Some(vec![None, Some(4)])),
             ("tensor<f32>", "tensor<f32>", true, float, Some(vec![])),

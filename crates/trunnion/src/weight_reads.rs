@@ -1,4 +1,4 @@
-//! What a module's bytecode reveals about the external weights that it reads.
+//! Analyses a module's bytecode to find which external weights it reads.
 
 use std::collections::BTreeMap;
 
@@ -11,21 +11,22 @@ use crate::module::{constant_buffer, is_in_init};
 
 #[derive(Default)]
 pub(crate) struct WeightReads {
-    /// By scope, and then by name.
+    /// The reads with constant arguments, keyed by scope and then by weight name.
     known: BTreeMap<String, BTreeMap<String, Reads>>,
-    /// Whether the module computes a scope, a name or a range, so that it may read any weight.
+    /// Whether the module computes a scope, a name or a range at run time, and so may read any
+    /// weight.
     has_computed_reads: bool,
-    /// Whether it does so outside `__init`.
+    /// Whether such a computed read occurs outside `__init`.
     has_computed_reads_later: bool,
 }
 
-/// All the reads of one weight.
+/// A summary of all the reads of one weight.
 struct Reads {
-    /// The end of the one that reaches furthest.
+    /// The highest end offset of any read.
     end: u64,
-    /// Whether one of them covers less than `0..end`.
+    /// Whether any read covers less than `0..end`.
     is_sliced: bool,
-    /// Whether one of them is outside `__init`.
+    /// Whether any read occurs outside `__init`.
     is_read_later: bool,
 }
 
@@ -68,12 +69,12 @@ impl WeightReads {
         self.known.get(scope)?.get(name)
     }
 
-    /// Whether a call of one of the module's functions may read this weight.
+    /// Returns whether the module may read this weight after initialization.
     pub(crate) fn may_read_later(&self, scope: &str, name: &str) -> bool {
         self.has_computed_reads_later || self.get(scope, name).is_some_and(|it| it.is_read_later)
     }
 
-    /// The size of a weight that the module reads as a whole.
+    /// Returns the exact size that a weight must have, if the module loads the weight as a whole.
     ///
     /// The compiler loads a global's weight whole in `__init`, even if only a slice is used. Other
     /// reads are explicit in the source, and may be of any part of a larger weight.

@@ -10,10 +10,11 @@ use trunnion_hal::{ensure, error};
 use crate::scopes::Source;
 use crate::{ElementType, Error, Module, Result, file};
 
-/// A writer may round an untyped entry up to its alignment, which is at most a page.
+/// The tool that wrote a file may pad an untyped entry to its alignment, which is at most a page.
 const MAX_PADDING_LEN: usize = 4096;
 
-/// Checks each weight of `source` that `module` uses. A missing one is reported when it is read.
+/// Checks each weight of `source` that `module` uses. A missing weight is not reported until the
+/// module tries to read it.
 pub(crate) fn check(source: &Source, module: &Module) -> Result<()> {
     let mut declared: HashMap<&str, Vec<&Weight>> = HashMap::new();
     let weights = module.0.metadata.iter().flat_map(|metadata| &metadata.weights);
@@ -23,7 +24,7 @@ pub(crate) fn check(source: &Source, module: &Module) -> Result<()> {
     for entry in source.index.entries() {
         let whole_len = module.weight_reads().whole_len(&source.scope, &entry.name);
         match (declared.get(entry.name.as_str()), whole_len) {
-            // A source may view one weight as several types.
+            // A model may declare one weight with several types.
             (Some(types), _) => ensure!(
                 types.iter().any(|weight| fits(entry, source.index.format(), weight, whole_len)),
                 InvalidData,
@@ -48,14 +49,15 @@ fn tensor_type(weight: &Weight) -> TensorType<'_> {
     TensorType { element_type: weight.element_type, shape: &weight.shape }
 }
 
-/// `whole_len` is the weight's size in the bytecode, which a storage encoding may have changed.
+/// Returns whether a stored entry matches the weight that the module expects. `whole_len` is the
+/// size that the bytecode reads, which may differ from the type's size under a storage encoding.
 fn fits(entry: &Entry, format: Format, expected: &Weight, whole_len: Option<u64>) -> bool {
     let wanted = expected.element_type;
     let has_size = || {
         let len = whole_len.or(wanted.byte_len(&expected.shape).map(|len| len as u64));
         len.is_some_and(|len| has_len(entry, len))
     };
-    // Files keep elements that are narrower than a byte packed in wider integers.
+    // Files store elements that are narrower than a byte packed into wider integers.
     let is_packed = wanted.byte_width().is_none();
     match (entry.element_type, &entry.shape) {
         (Some(stored), _) if is_packed => is_integer(stored) && has_size(),
@@ -68,7 +70,7 @@ fn fits(entry: &Entry, format: Format, expected: &Weight, whole_len: Option<u64>
     }
 }
 
-/// `si`, `ui` or `i` for a signed, unsigned or signless integer.
+/// Returns `si`, `ui` or `i` for a signed, unsigned or signless integer type.
 fn signedness(element_type: ElementType) -> Option<&'static str> {
     let name = element_type.to_string();
     let is_number = element_type != ElementType::BOOL;
@@ -80,7 +82,7 @@ fn is_integer(element_type: ElementType) -> bool {
 }
 
 fn is_same_type(stored: ElementType, wanted: ElementType, format: Format) -> bool {
-    // GGUF has only signed integers, so it stores unsigned ones and booleans as those.
+    // GGUF has only signed integer types, and uses them for unsigned integers and booleans too.
     let sign_is_unknown = signedness(wanted) == Some("i") || format == Format::Gguf;
     stored == wanted || sign_is_unknown && stored.is_compatible_with(wanted)
 }
@@ -92,7 +94,8 @@ fn is_same_shape(stored: &[usize], wanted: &[usize], format: Format) -> bool {
     stored == wanted || format == Format::Gguf && inner(stored) == inner(wanted)
 }
 
-/// Whether the entry has `len` bytes, not counting zeros that pad one of no stated shape.
+/// Returns whether the entry has exactly `len` bytes. An entry without a shape may also have
+/// trailing zero padding.
 fn has_len(entry: &Entry, len: u64) -> bool {
     match (entry.contents.byte_len().checked_sub(len), &entry.contents) {
         (Some(0), _) => true,
@@ -107,7 +110,7 @@ fn has_len(entry: &Entry, len: u64) -> bool {
     }
 }
 
-/// The error for a weight of which a module reads `len` bytes.
+/// Builds the error for a weight whose size does not match the `len` bytes that the module reads.
 pub(crate) fn wrong_size(source: &Source, entry: &Entry, len: u64) -> Error {
     error!(
         InvalidData,
@@ -125,7 +128,7 @@ fn untyped(entry: &Entry, expected: &Weight) -> String {
     format!("{} bytes of no stated type, and not {needed}", entry.contents.byte_len())
 }
 
-/// As in `2x3xf32` or `4096x4096xQ4_0`, if the file states it.
+/// Formats an entry's type, such as `2x3xf32` or `4096x4096xQ4_0`, if the file records one.
 fn stored_type(entry: &Entry) -> Option<String> {
     let element_type = entry.element_type.map(|it| it.to_string()).or(entry.encoding.clone())?;
     let dimensions = entry.shape.iter().flatten().map(|dimension| format!("{dimension}x"));

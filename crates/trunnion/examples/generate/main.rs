@@ -1,10 +1,10 @@
-//! Continues a text with distilgpt2, token by token, with the model's cache kept on the device:
+//! Generates text with distilgpt2, token by token, keeping the KV cache on the device:
 //!
 //!     python crates/trunnion/examples/generate/prepare.py gpt
 //!     cargo run --release -p trunnion --example generate -- gpt "Once upon a time"
 //!
-//! A device may be named after the text. `prepare.py` says what to install, and takes the
-//! compiler's flags for a GPU.
+//! An optional third argument names the device. `prepare.py` lists the packages to install, and
+//! accepts compiler flags that target a GPU.
 
 mod vocabulary;
 
@@ -16,16 +16,16 @@ use std::process::ExitCode;
 use trunnion::{Device, Function, Model, Module, Tensor};
 use vocabulary::Vocabulary;
 
-/// The most tokens in a text, as in `prepare.py`.
+/// The maximum number of tokens in a text. Must match `CONTEXT` in `prepare.py`.
 const CONTEXT: usize = 128;
 const LAYERS: usize = 6;
-/// A layer's cache: keys and values, heads, positions, and a head's width.
+/// The shape of one layer's cache: keys and values, heads, positions, and the head dimension.
 const CACHE_SHAPE: [usize; 4] = [2, 12, CONTEXT, 64];
 const END_OF_TEXT: i32 = 50256;
 const NEW_TOKENS: usize = 40;
 
-/// A text that the model has read so far.
-struct Reader {
+/// The model's state after the tokens that it has processed so far.
+struct Decoder {
     step: Function,
     token: Tensor,
     position: Tensor,
@@ -33,9 +33,10 @@ struct Reader {
     len: usize,
 }
 
-impl Reader {
+impl Decoder {
     fn new(model: &Model) -> trunnion::Result<Self> {
-        let (device, zeros) = (model.device(), vec![0f32; CACHE_SHAPE.iter().product()]);
+        let device = model.device();
+        let zeros = vec![0f32; CACHE_SHAPE.iter().product()];
         Ok(Self {
             step: model.function("main_graph")?,
             token: Tensor::from_slice(device, &[1], &[0i32])?,
@@ -47,15 +48,15 @@ impl Reader {
         })
     }
 
-    /// Reads one more token, and gives the one that is most likely to follow.
-    fn read(&mut self, token: i32) -> trunnion::Result<i32> {
+    /// Processes one more token, and returns the most likely next token.
+    fn feed(&mut self, token: i32) -> trunnion::Result<i32> {
         self.token.buffer().write(0, &token.to_le_bytes())?;
         self.position.buffer().write(0, &(self.len as i32).to_le_bytes())?;
         // The old cache is not needed again. Donating it lets the call update it in place.
         let mut inputs = vec![self.token.clone(), self.position.clone()];
         inputs.extend(self.cache.drain(..).map(Tensor::donate));
         let mut outputs = self.step.call(&inputs)?;
-        // One call's cache is the next one's input. Only the logits come to the host.
+        // The returned cache stays on the device for the next call. Only the logits are downloaded.
         self.cache = outputs.split_off(1);
         self.len += 1;
         let logits = outputs[0].to_vec::<f32>()?;
@@ -64,10 +65,10 @@ impl Reader {
     }
 }
 
-fn generate(folder: &Path, text: &str, device: Option<&String>) -> Result<(), Box<dyn Error>> {
-    // SAFETY: a module is native code, and `prepare.py` compiled this one.
-    let module = unsafe { Module::read(folder.join("step.vmfb")) }?;
-    let vocabulary = Vocabulary::open(&folder.join("vocabulary.txt"))?;
+fn generate(directory: &Path, text: &str, device: Option<&String>) -> Result<(), Box<dyn Error>> {
+    // SAFETY: the module's native code is trusted, because `prepare.py` compiled it.
+    let module = unsafe { Module::read(directory.join("step.vmfb")) }?;
+    let vocabulary = Vocabulary::open(&directory.join("vocabulary.txt"))?;
     let prompt = vocabulary.encode(text);
     if !(1..=CONTEXT).contains(&prompt.len()) {
         return Err(format!("the text has {} tokens; give 1 to {CONTEXT}", prompt.len()).into());
@@ -77,11 +78,11 @@ fn generate(folder: &Path, text: &str, device: Option<&String>) -> Result<(), Bo
     if let Some(name) = device {
         builder = builder.device(&Device::open(name)?);
     }
-    let mut reader = Reader::new(&builder.build()?)?;
+    let mut decoder = Decoder::new(&builder.build()?)?;
 
     let mut next = END_OF_TEXT;
     for token in prompt {
-        next = reader.read(token)?;
+        next = decoder.feed(token)?;
     }
     let mut out = stdout();
     out.write_all(text.as_bytes())?;
@@ -91,21 +92,21 @@ fn generate(folder: &Path, text: &str, device: Option<&String>) -> Result<(), Bo
         }
         out.write_all(vocabulary.bytes(next))?;
         out.flush()?;
-        if count == NEW_TOKENS || reader.len == CONTEXT {
+        if count == NEW_TOKENS || decoder.len == CONTEXT {
             break;
         }
-        next = reader.read(next)?;
+        next = decoder.feed(next)?;
     }
     Ok(writeln!(out)?)
 }
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let ([folder, text] | [folder, text, _]) = &args[..] else {
-        eprintln!("usage: generate FOLDER TEXT [DEVICE]");
+    let ([directory, text] | [directory, text, _]) = &args[..] else {
+        eprintln!("usage: generate DIRECTORY TEXT [DEVICE]");
         return ExitCode::from(2);
     };
-    match generate(Path::new(folder), text, args.get(2)) {
+    match generate(Path::new(directory), text, args.get(2)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

@@ -1,9 +1,9 @@
-"""Fetches distilgpt2 from Hugging Face, and compiles one step of it for the example.
+"""Downloads distilgpt2 from Hugging Face, and compiles one decoding step for the example.
 
     pip install torch transformers onnxscript 'iree-base-compiler==3.14.0'
-    python prepare.py FOLDER [FLAGS OF iree-compile]
+    python prepare.py DIRECTORY [iree-compile FLAGS]
 
-Without flags it compiles for this machine's CPU. The model is by Hugging Face (Apache-2.0).
+The default target is this machine's CPU. The model is by Hugging Face (Apache-2.0).
 """
 
 import subprocess
@@ -17,14 +17,14 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 MODEL = "distilbert/distilgpt2"
-CONTEXT = 128  # The most tokens in a text, prompt included.
+CONTEXT = 128  # The maximum number of tokens in a text, including the prompt.
 CHECKOUT = Path(__file__).resolve().parents[4]
 
 
 class InPlaceCache(DynamicCache):
     """Writes each layer's new key and value before the layer reads the cache.
 
-    Each tensor has one write, and nothing reads its old values. So a step updates it in place.
+    Each tensor is written once and its old values are never read, so a step can update it in place.
     """
 
     def __init__(self, tensors: Sequence[torch.Tensor], position: torch.Tensor) -> None:
@@ -41,10 +41,10 @@ class InPlaceCache(DynamicCache):
 
 
 class Step(torch.nn.Module):
-    """Takes a token, its position and the cache, and gives the next token's logits and a new cache.
+    """Maps a token, its position and the cache to the next token's logits and the updated cache.
 
-    The cache has room for the whole context from the start. So no shape changes from step to
-    step, and trunnion records the work once.
+    The cache is allocated for the whole context from the start. Shapes are therefore static, and
+    trunnion records the command buffer only once.
     """
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Step(torch.nn.Module):
         self.model = AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation="eager")
 
     def empty_cache(self) -> list[torch.Tensor]:
-        """For each layer, the keys and then the values."""
+        """Returns one tensor per layer, which holds the keys followed by the values."""
         config = self.model.config
         width = config.n_embd // config.n_head
         return [torch.zeros(2, config.n_head, CONTEXT, width) for _ in range(config.n_layer)]
@@ -79,8 +79,8 @@ def export(onnx: Path) -> None:
 
 
 def write_vocabulary(file: Path) -> None:
-    """Writes each token's bytes in hexadecimal, a line each."""
-    # GPT-2 spells a byte as that character if it is printable, and as one from U+0100 on if not.
+    """Writes each token's bytes in hexadecimal, one token per line."""
+    # GPT-2 encodes a printable byte as that character, and the other bytes as U+0100 and up.
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = [byte for byte in range(0x100) if byte not in printable]
     byte_of = {chr(byte): byte for byte in printable}
@@ -93,13 +93,14 @@ def write_vocabulary(file: Path) -> None:
 def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
-    folder, flags = Path(sys.argv[1]).resolve(), sys.argv[2:]
-    folder.mkdir(parents=True, exist_ok=True)
-    write_vocabulary(folder / "vocabulary.txt")
+    directory = Path(sys.argv[1]).resolve()
+    flags = sys.argv[2:]
+    directory.mkdir(parents=True, exist_ok=True)
+    write_vocabulary(directory / "vocabulary.txt")
     with tempfile.TemporaryDirectory() as scratch:
         onnx = Path(scratch, "step.onnx")
         export(onnx)
-        command = ["compile", onnx, "--device=cpu", "-o", folder / "step.vmfb", "--", *flags]
+        command = ["compile", onnx, "--device=cpu", "-o", directory / "step.vmfb", "--", *flags]
         subprocess.run(["cargo", "run", "--quiet", "--", *command], cwd=CHECKOUT, check=True)
 
 

@@ -1,4 +1,4 @@
-//! GPT-2's tokens, which are strings of bytes.
+//! GPT-2's byte-pair tokenizer. Each token is a string of bytes.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// What a text is first cut into. No token spans two of these.
+/// The pattern that splits a text into words before merging. No token spans two words.
 const WORD: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+";
 
 pub struct Vocabulary {
@@ -35,7 +35,7 @@ impl Vocabulary {
         let mut ids = Vec::new();
         while let Some(found) = self.word.find(text) {
             let mut word = found.as_str();
-            // A run of spaces leaves its last one to what follows.
+            // The last space of a run of whitespace belongs to the following word.
             if word.trim().is_empty() && word.len() < text.len() {
                 word = &word
                     [..word.floor_char_boundary(word.len() - 1).max(word.ceil_char_boundary(1))];
@@ -46,7 +46,7 @@ impl Vocabulary {
         ids
     }
 
-    /// Starts from single bytes, and keeps joining the two neighbours whose token has the lowest id.
+    /// Splits `word` into bytes, then repeatedly merges the adjacent pair with the lowest token id.
     fn merge(&self, word: &[u8]) -> Vec<Vec<u8>> {
         let mut parts: Vec<_> = word.iter().map(|&byte| vec![byte]).collect();
         loop {

@@ -15,7 +15,7 @@ pub fn image() -> Image {
     ])
 }
 
-/// The workgroup's threads along x, of those below `count`.
+/// Returns the global x indices of the workgroup's threads, limited to those below `count`.
 fn threads(group: &Workgroup, count: u32) -> Range<usize> {
     let first = group.id[0] * group.size[0];
     first as usize..count.min(first + group.size[0]) as usize

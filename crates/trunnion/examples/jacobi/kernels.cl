@@ -1,5 +1,5 @@
-// The kernels of `kernels.cu` in OpenCL C, for Level Zero. A `local` pointer is not among a launch's
-// arguments: it gets the dynamic shared memory.
+// The kernels of `kernels.cu` in OpenCL C, for Level Zero. A launch passes no argument for a
+// `local` pointer: that parameter receives the dynamic shared memory.
 
 typedef struct {
   uint side;

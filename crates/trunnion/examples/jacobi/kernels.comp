@@ -1,13 +1,13 @@
-// The kernels of `kernels.cu` as compute shaders. Each is compiled with its name defined, as
-// `KERNEL_sweep`, and the three are linked into one module.
+// The kernels of `kernels.cu` as compute shaders. This file is compiled once per kernel, with a
+// macro such as `KERNEL_sweep` defined, and the three results are linked into one module.
 #version 450
 
-// Specialization constants leave the workgroup's size and its shared memory to the launch.
+// Specialization constants let each launch set the workgroup size and the shared memory size.
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint scratch_len = 1;
 shared float scratch[scratch_len];
 
-// The largest value that a thread of the workgroup has, whose size is a power of two.
+// Returns the maximum of `value` over the workgroup. The workgroup size must be a power of two.
 float largest(float value) {
     uint thread = gl_LocalInvocationID.x;
     scratch[thread] = value;

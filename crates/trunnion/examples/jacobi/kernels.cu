@@ -1,5 +1,5 @@
-// Jacobi's iteration for Poisson's equation on a square, as CUDA and as HIP. `cpu.rs` has the same
-// kernels in Rust.
+// Jacobi iteration for Poisson's equation on a square grid. This file compiles as CUDA and as HIP.
+// `cpu.rs` has the same kernels in Rust.
 
 struct Problem {
   unsigned side;
@@ -8,7 +8,7 @@ struct Problem {
 
 extern __shared__ float scratch[];
 
-// The largest value that a thread of the workgroup has, whose size is a power of two.
+// Returns the maximum of `value` over the workgroup. The workgroup size must be a power of two.
 __device__ static float largest(float value) {
   scratch[threadIdx.x] = value;
   for (unsigned half = blockDim.x / 2; half > 0; half /= 2) {
@@ -21,7 +21,7 @@ __device__ static float largest(float value) {
   return scratch[0];
 }
 
-// Sets each inner point from its four neighbours. A row of the grid of workgroups does one row.
+// Updates each interior point from its four neighbours. Each row of workgroups handles one row.
 extern "C" __global__ void sweep(Problem problem, const float *from, float *to) {
   unsigned side = problem.side, column = 1 + blockIdx.x * blockDim.x + threadIdx.x;
   if (column < side - 1) {
@@ -31,7 +31,7 @@ extern "C" __global__ void sweep(Problem problem, const float *from, float *to) 
   }
 }
 
-// Gives each workgroup's largest difference between two arrays.
+// Writes each workgroup's largest absolute difference between `a` and `b` to `partial`.
 extern "C" __global__ void differ(const float *a, const float *b, unsigned count, float *partial) {
   unsigned at = blockIdx.x * blockDim.x + threadIdx.x;
   float difference = at < count ? a[at] - b[at] : 0.0f;
@@ -39,7 +39,7 @@ extern "C" __global__ void differ(const float *a, const float *b, unsigned count
   if (threadIdx.x == 0) partial[blockIdx.x] = most;
 }
 
-// Gives the largest of those, in one workgroup.
+// Writes the maximum of `partial` to `result`. Runs as a single workgroup.
 extern "C" __global__ void reduce(const float *partial, unsigned count, float *result) {
   float most = 0.0f;
   for (unsigned at = threadIdx.x; at < count; at += blockDim.x) {

@@ -1,4 +1,4 @@
-//! Solves Poisson's equation by Jacobi's iteration, with kernels of its own, on any device:
+//! Solves Poisson's equation by Jacobi iteration, with user kernels, on any device:
 //!
 //!     cargo run --release -p trunnion --example jacobi -- cuda
 

@@ -15,15 +15,15 @@ use trunnion_formats::parameters::Index;
 use trunnion_formats::stream::Expected;
 
 use super::read::{Version, read_open};
-use super::{MIN_OPEN_LEN, Mapped, Open, Pages, cannot_read, unregister};
+use super::{MIN_OPEN_LEN, Mapped, OpenFile, Pages, cannot_read, unregister};
 use crate::Result;
 
-/// A quarter of the usual limit on descriptors, and more than the largest models have shards.
+/// A quarter of the usual file descriptor limit, and above the shard count of the largest models.
 const MAX_OPEN_FILES: usize = 256;
 
 pub(crate) enum Weights {
     Deferred(Deferred),
-    /// A pipe, a short file, or one more file than can stay open.
+    /// A file that was read at once, because it is a pipe, is small, or could not be kept open.
     Read(Pages),
 }
 
@@ -39,7 +39,7 @@ impl Weights {
             tracing::debug!("reading all of {} now: no address space is free", path.display());
             return read_now(&file);
         };
-        let open = Open::new(placeholder, file);
+        let open = OpenFile::new(placeholder, file);
         if !open.register(MAX_OPEN_FILES) {
             tracing::debug!("reading all of {} now: too many files are open", path.display());
             return read_now(&open.file);
@@ -50,14 +50,14 @@ impl Weights {
 
 /// An open weights file. Dropping it closes the file.
 pub(crate) struct Deferred {
-    open: Arc<Open>,
+    open: Arc<OpenFile>,
     path: PathBuf,
     version: Version,
 }
 
 impl Deferred {
-    /// The data of its entries are ranges of the placeholder, so only [`copy`](super::copy) may read
-    /// them, and [`check`](Self::check) must follow.
+    /// Reads the file's index. Each entry's data is a range of the placeholder, so the data must be
+    /// read only through [`copy`](super::copy), followed by a call to [`check`](Self::check).
     pub(crate) fn index(&self) -> Result<Index> {
         let placeholder = Bytes::from_owner(Mapped(self.open.mapping.clone()));
         let read_head = |len| Ok(self.version.read(&self.open.file, &self.path, len)?.bytes());

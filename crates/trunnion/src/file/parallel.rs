@@ -1,36 +1,37 @@
-//! Shares the reading of a large file among threads.
+//! Reads a large file on several threads.
 
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use trunnion_hal::cancel;
 
-/// The work is cut into pieces of this size, a multiple of a huge page's.
-pub(super) const PIECE_LEN: usize = 4 << 20;
-/// A thread must have this many bytes to read, to pay for starting it.
-const MIN_LEN_OF_A_THREAD: usize = 8 << 20;
+/// The size of one unit of work. It is a multiple of the huge page size.
+pub(super) const CHUNK_LEN: usize = 4 << 20;
+/// The least number of bytes that justifies the cost of starting a thread.
+const MIN_LEN_PER_THREAD: usize = 8 << 20;
 const MAX_THREADS: usize = 16;
 
-/// Calls `work` with each of `pieces`, which have `total_len` bytes together. Stops early if the
-/// thread's scope is interrupted, which [`cancel::check`] then reports.
+/// Calls `work` on each of `chunks`, whose lengths add up to `total_len` bytes. Stops early if the
+/// calling thread's cancellation scope is interrupted, which [`cancel::check`] then reports.
 pub(super) fn for_each<T>(
-    pieces: impl Iterator<Item = T> + Send,
+    chunks: impl Iterator<Item = T> + Send,
     total_len: usize,
     work: impl Fn(T) + Sync,
 ) {
-    let pieces = Mutex::new(pieces);
+    let chunks = Mutex::new(chunks);
     let token = cancel::token();
-    let goes_on = |_: &T| !token.as_ref().is_some_and(|token| token.is_stopped());
-    let next = || pieces.lock().unwrap_or_else(PoisonError::into_inner).next().filter(goes_on);
+    let should_continue = |_: &T| !token.as_ref().is_some_and(|token| token.is_stopped());
+    let next =
+        || chunks.lock().unwrap_or_else(PoisonError::into_inner).next().filter(should_continue);
     let drain = || std::iter::from_fn(next).for_each(&work);
-    let useful_threads = (total_len / MIN_LEN_OF_A_THREAD).min(MAX_THREADS);
+    let useful_threads = (total_len / MIN_LEN_PER_THREAD).min(MAX_THREADS);
     if useful_threads < 2 {
         return drain();
     }
     let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
         for _ in 1..useful_threads.min(cores) {
-            // The other threads do the share of one that cannot start.
+            // If a thread cannot start, the other threads take over its share of the work.
             if let Err(cause) = thread::Builder::new().spawn_scoped(scope, drain) {
                 tracing::debug!("reading with fewer threads, because one cannot start: {cause}");
             }

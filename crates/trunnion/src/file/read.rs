@@ -12,7 +12,7 @@ use memmap2::{MmapMut, UncheckedAdvice};
 use trunnion_formats::stream::{self, Expected, HEAD_LEN};
 use trunnion_hal::error;
 
-use super::parallel::{self, PIECE_LEN};
+use super::parallel::{self, CHUNK_LEN};
 use super::{cannot_read, copy, prefer_huge_pages};
 use crate::{BINDING_ALIGNMENT, Result};
 
@@ -38,7 +38,7 @@ fn allocate(len: usize) -> Result<MmapMut> {
 }
 
 impl Pages {
-    /// Copies `sources` one after another, each to a multiple of [`BINDING_ALIGNMENT`].
+    /// Copies `sources` into one allocation, in order, each aligned to [`BINDING_ALIGNMENT`].
     pub(crate) fn copy_of(sources: &[&[u8]]) -> Result<Self> {
         let len = sources.iter().fold(0, |end: usize, source| {
             end.checked_next_multiple_of(BINDING_ALIGNMENT)
@@ -46,20 +46,21 @@ impl Pages {
         });
         let mut memory = allocate(len)?;
         let mut rest = &mut memory[..];
-        let pieces = sources.iter().flat_map(move |source| {
+        let chunks = sources.iter().flat_map(move |source| {
             let padded_len = source.len().next_multiple_of(BINDING_ALIGNMENT).min(rest.len());
             let target;
             (target, rest) = std::mem::take(&mut rest).split_at_mut(padded_len);
-            target[..source.len()].chunks_mut(PIECE_LEN).zip(source.chunks(PIECE_LEN))
+            target[..source.len()].chunks_mut(CHUNK_LEN).zip(source.chunks(CHUNK_LEN))
         });
-        parallel::for_each(pieces, len, |(target, source)| copy(target, source));
+        parallel::for_each(chunks, len, |(target, source)| copy(target, source));
         trunnion_hal::cancel::check()?;
         Ok(Self(Arc::new(memory)))
     }
 
-    /// As [`copy_of`](Self::copy_of), and returns each source's copy.
+    /// Like [`copy_of`](Self::copy_of), but returns the copy of each source separately.
     pub(crate) fn copy_each(sources: &[&[u8]]) -> Result<Vec<Bytes>> {
-        let (all, mut end) = (Self::copy_of(sources)?.bytes(), 0usize);
+        let all = Self::copy_of(sources)?.bytes();
+        let mut end = 0usize;
         let next = |source: &&[u8]| {
             let start = end.next_multiple_of(BINDING_ALIGNMENT);
             end = start + source.len();
@@ -72,17 +73,19 @@ impl Pages {
         Bytes::from_owner(self.clone())
     }
 
-    /// Returns the whole pages within `part` to the system.
+    /// Releases the pages that lie entirely within `part` to the operating system.
     ///
     /// # Safety
     ///
-    /// Nothing reads `part` from now on.
+    /// `part` must never be read again.
     pub(crate) unsafe fn discard(&self, part: &[u8]) {
-        let (whole, part) = (self.0.as_ptr_range(), part.as_ptr_range());
+        let whole = self.0.as_ptr_range();
+        let part = part.as_ptr_range();
         let start = part.start.addr().next_multiple_of(MAX_PAGE_LEN);
         let end = part.end.addr() / MAX_PAGE_LEN * MAX_PAGE_LEN;
         if whole.start.addr() <= start && start < end && end <= whole.end.addr() {
-            let (offset, len) = (start - whole.start.addr(), end - start);
+            let offset = start - whole.start.addr();
+            let len = end - start;
             // SAFETY: the range lies within `part`, which the caller guarantees is not read again.
             // If the call fails, the memory only stays in use.
             let _ =
@@ -91,7 +94,8 @@ impl Pages {
     }
 }
 
-/// What changes when a regular file is written. Renaming or removing the file changes neither part.
+/// A regular file's length and modification time, which reveal that the file has been written.
+/// Renaming or removing the file changes neither.
 #[derive(PartialEq)]
 pub(super) struct Version {
     pub(super) len: usize,
@@ -99,13 +103,14 @@ pub(super) struct Version {
 }
 
 impl Version {
-    /// `None` for a file whose length is not known, such as a pipe.
+    /// Returns `None` for a file of unknown length, such as a pipe.
     pub(super) fn of(file: &File) -> Option<Self> {
         let metadata = file.metadata().ok().filter(|it| it.is_file() && it.len() > 0)?;
         Some(Self { len: metadata.len() as usize, modified: metadata.modified().ok()? })
     }
 
-    /// Rejects what was read from `file` if a read failed, or if it may mix two versions.
+    /// Fails if a read of `file` failed, or if the file has changed, because the data that was read
+    /// could then mix two versions.
     pub(super) fn check(
         &self,
         file: &File,
@@ -130,9 +135,9 @@ impl Version {
         let mut memory = allocate(len)
             .map_err(|error| error.context(format_args!("cannot read {}", path.display())))?;
         let failure = OnceLock::new();
-        let pieces = memory.chunks_mut(PIECE_LEN).enumerate();
-        parallel::for_each(pieces, len, |(index, piece)| {
-            if let Err(cause) = file.read_exact_at(piece, (index * PIECE_LEN) as u64) {
+        let chunks = memory.chunks_mut(CHUNK_LEN).enumerate();
+        parallel::for_each(chunks, len, |(index, chunk)| {
+            if let Err(cause) = file.read_exact_at(chunk, (index * CHUNK_LEN) as u64) {
                 failure.get_or_init(|| cause);
             }
         });
@@ -142,7 +147,8 @@ impl Version {
     }
 }
 
-/// All of a file; or, if it is something else than expected, enough for its parser to say what.
+/// Reads a whole file. If a regular file does not start like the `expected` format, returns only
+/// its first bytes, which are enough for the parser to report what the file is.
 pub(crate) fn read(path: &Path, expected: Expected) -> Result<Pages> {
     read_open(&File::open(path).map_err(|cause| cannot_read(path, cause))?, path, expected)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult};
 
 use super::devices::Allocator;
-use super::{HalBuffer, Host, require, text};
+use super::{HalBuffer, ImportState, require, text};
 use crate::{Buffer, MemoryKind, Result, Span};
 
 /// The length that means "to the end".
@@ -17,7 +17,8 @@ pub(super) fn span(buffer: &Buffer, offset: u64, len: u64) -> Result<Span<'_>> {
     buffer.span(offset as usize, if len == WHOLE { rest() } else { len as usize })
 }
 
-/// Memory that need only be visible to the host is the device's, since reads and writes reach that.
+/// Only host-local memory becomes host memory. Memory that merely has to be host-visible can stay
+/// on the device, because `Buffer::read` and `Buffer::write` work on device memory too.
 pub(super) fn memory_kind(memory_types: u32) -> MemoryKind {
     const DEVICE_LOCAL: u32 = 1 << 5;
     const HOST_LOCAL: u32 = 1 << 6;
@@ -27,24 +28,25 @@ pub(super) fn memory_kind(memory_types: u32) -> MemoryKind {
     }
 }
 
-/// Whether a module promises never to write a buffer.
+/// Returns whether the usage flags declare that the module never writes the buffer.
 pub(super) fn is_immutable(usage: u32) -> bool {
     usage & 1 << 19 != 0
 }
 
-/// What `hal_inline` has too.
-pub(super) fn define_ranges(table: &mut FunctionTable<Host>) {
+/// Defines the imports that `hal` and `hal_inline` have in common.
+pub(super) fn define_ranges(table: &mut FunctionTable<ImportState>) {
     table
-        .define("buffer.subspan", |_: &Host, buffer: &HalBuffer, offset: u64, len: u64| {
-            // The part does not follow the whole to a later copy.
+        .define("buffer.subspan", |_: &ImportState, buffer: &HalBuffer, offset: u64, len: u64| {
+            // A subspan would keep pointing at the original after a later copy-on-write, so any
+            // copy is made now.
             Ok(HalBuffer::shared(span(buffer.for_writing()?, offset, len)?))
         })
-        .define("buffer.length", |_: &Host, buffer: &HalBuffer| {
+        .define("buffer.length", |_: &ImportState, buffer: &HalBuffer| {
             Ok(buffer.for_reading().len() as u64)
         });
 }
 
-pub(super) fn define(table: &mut FunctionTable<Host>) {
+pub(super) fn define(table: &mut FunctionTable<ImportState>) {
     define_ranges(table);
     table
         .define("allocator.allocate", allocate)
@@ -52,15 +54,15 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define("buffer.assert", assert)
         .define("buffer.load", load)
         .define("buffer.store", store)
-        // Memory goes back with its last handle, so a module is never told that it is the sole
-        // owner, and cannot free a tensor that its caller still holds.
-        .define("buffer.allocation.preserve", |_: &Host, _: &HalBuffer| Ok(()))
-        .define("buffer.allocation.discard", |_: &Host, _: &HalBuffer| Ok(false))
-        .define("buffer.allocation.is_terminal", |_: &Host, _: &HalBuffer| Ok(false));
+        // Memory is freed when its last handle is dropped. These imports never report that the
+        // module is the sole owner, so the module cannot free a tensor that its caller still holds.
+        .define("buffer.allocation.preserve", |_: &ImportState, _: &HalBuffer| Ok(()))
+        .define("buffer.allocation.discard", |_: &ImportState, _: &HalBuffer| Ok(false))
+        .define("buffer.allocation.is_terminal", |_: &ImportState, _: &HalBuffer| Ok(false));
 }
 
 fn allocate(
-    _: &Host,
+    _: &ImportState,
     Allocator(device): &Allocator,
     _affinity: u64,
     memory_types: u32,
@@ -71,7 +73,7 @@ fn allocate(
 }
 
 fn import(
-    host: &Host,
+    state: &ImportState,
     Allocator(device): &Allocator,
     (_may_fail, _affinity, _memory_types, usage): (u32, u64, u32, u32),
     source: &vm::Buffer,
@@ -81,13 +83,13 @@ fn import(
     let rest = (source.len() as u64).saturating_sub(offset);
     let bytes = source.slice(offset, if len == WHOLE { rest } else { len })?;
     let buffer = if is_immutable(usage) { device.import(&bytes) } else { device.upload(&bytes) }?;
-    host.note_loaded(bytes.len());
+    state.report_loaded(bytes.len());
     Ok(HalBuffer::shared(buffer))
 }
 
-/// Every buffer of a device serves every use, so only the length can be wrong.
+/// Every buffer supports every usage, so only the length needs checking.
 fn assert(
-    _: &Host,
+    _: &ImportState,
     buffer: &HalBuffer,
     name: &vm::Buffer,
     _: &Allocator,
@@ -111,12 +113,12 @@ fn check_width(width: u32) -> NativeResult<usize> {
     Ok(width as usize)
 }
 
-fn load(_: &Host, buffer: &HalBuffer, offset: u64, width: u32) -> NativeResult<u32> {
+fn load(_: &ImportState, buffer: &HalBuffer, offset: u64, width: u32) -> NativeResult<u32> {
     let mut bytes = [0; 4];
     buffer.for_reading().read(offset as usize, &mut bytes[..check_width(width)?])?;
     Ok(u32::from_le_bytes(bytes))
 }
 
-fn store(_: &Host, value: u32, buffer: &HalBuffer, offset: u64, width: u32) -> NativeResult {
+fn store(_: &ImportState, value: u32, buffer: &HalBuffer, offset: u64, width: u32) -> NativeResult {
     Ok(buffer.for_writing()?.write(offset as usize, &value.to_le_bytes()[..check_width(width)?])?)
 }

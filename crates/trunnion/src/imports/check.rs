@@ -1,4 +1,5 @@
-//! The `check` module: the assertions of a compiled test. One that does not hold fails the call.
+//! The `check` module, which has the assertions of compiled tests. A false assertion fails the
+//! call.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,49 +8,60 @@ use trunnion_formats::compare::{first_check_mismatch, first_zero};
 use trunnion_vm::{FunctionTable, NativeResult};
 
 use super::devices::HalDevice;
-use super::{Host, View, require};
+use super::{ImportState, View, require};
 
-fn note(host: &Host, check: &str, fault: Option<String>) -> NativeResult {
-    host.checks_made.fetch_add(1, Relaxed);
-    require!(fault.is_none(), Failed, "{check} does not hold: {}", fault.unwrap_or_default());
+fn record_check(state: &ImportState, check: &str, failure: Option<String>) -> NativeResult {
+    state.checks_made.fetch_add(1, Relaxed);
+    require!(failure.is_none(), Failed, "{check} does not hold: {}", failure.unwrap_or_default());
     Ok(())
 }
 
-pub(super) fn table(host: &Arc<Host>) -> FunctionTable<Host> {
-    let mut table = FunctionTable::new("check", 0, host.clone());
+pub(super) fn table(state: &Arc<ImportState>) -> FunctionTable<ImportState> {
+    let mut table = FunctionTable::new("check", 0, state.clone());
     table
-        .define("expect_true", |host: &Host, value: i32| {
-            note(host, "expect_true", (value == 0).then(|| "the value is 0".into()))
+        .define("expect_true", |state: &ImportState, value: i32| {
+            record_check(state, "expect_true", (value == 0).then(|| "the value is 0".into()))
         })
-        .define("expect_false", |host: &Host, value: i32| {
-            note(host, "expect_false", (value != 0).then(|| format!("the value is {value}")))
+        .define("expect_false", |state: &ImportState, value: i32| {
+            record_check(
+                state,
+                "expect_false",
+                (value != 0).then(|| format!("the value is {value}")),
+            )
         })
-        .define("expect_all_true", |host: &Host, _: &HalDevice, tensor: &View| {
+        .define("expect_all_true", |state: &ImportState, _: &HalDevice, tensor: &View| {
             let zero = first_zero(&tensor.to_array()?);
-            note(host, "expect_all_true", zero.map(|at| format!("element at index {at} is 0")))
+            record_check(
+                state,
+                "expect_all_true",
+                zero.map(|at| format!("element at index {at} is 0")),
+            )
         })
-        .define("expect_eq", |host: &Host, _: &HalDevice, actual: &View, expected: &View| {
-            note(host, "expect_eq", difference(actual, expected, None)?)
-        })
+        .define(
+            "expect_eq",
+            |state: &ImportState, _: &HalDevice, actual: &View, expected: &View| {
+                record_check(state, "expect_eq", difference(actual, expected, None)?)
+            },
+        )
         .define("expect_almost_eq", almost_equal);
     table
 }
 
 fn almost_equal(
-    host: &Host,
+    state: &ImportState,
     _: &HalDevice,
     (actual, expected): (&View, &View),
     (absolute, relative): (f32, f32),
 ) -> NativeResult {
-    let margin = Some((absolute.into(), relative.into()));
-    note(host, "expect_almost_eq", difference(actual, expected, margin)?)
+    let tolerance = Some((absolute.into(), relative.into()));
+    record_check(state, "expect_almost_eq", difference(actual, expected, tolerance)?)
 }
 
 fn difference(
     actual: &View,
     expected: &View,
-    margin: Option<(f64, f64)>,
+    tolerance: Option<(f64, f64)>,
 ) -> NativeResult<Option<String>> {
-    let mismatch = first_check_mismatch(&expected.to_array()?, &actual.to_array()?, margin);
+    let mismatch = first_check_mismatch(&expected.to_array()?, &actual.to_array()?, tolerance);
     Ok(mismatch.map(|mismatch| mismatch.to_string()))
 }

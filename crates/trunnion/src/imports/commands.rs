@@ -9,44 +9,46 @@ use trunnion_formats::bindings::ReadOnlyBindings;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::buffers::WHOLE;
+use super::cross_device::CrossDeviceBuffers;
 use super::devices::{HalDevice, HalExecutable};
-use super::visitors::Visitors;
-use super::{HalBuffer, Host, lock, require};
+use super::{HalBuffer, ImportState, lock, require};
 use crate::{Binding, CommandBuffer, Device, Recorder, Result, Slot};
 
 const ONE_SHOT: u32 = 1;
 
-/// Bounds the memory of [`Commands::written_slots`], whatever capacity a module declares.
+/// Bounds the memory of [`HalCommandBuffer::written_slots`], whatever capacity a module declares.
 const MAX_TRACKED_SLOTS: u32 = 1 << 16;
 
-/// What a command may do with a binding.
+/// How a command may access a binding.
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
     Read,
     Write,
 }
 
-pub(super) struct Commands {
+pub(super) struct HalCommandBuffer {
     recorder: Mutex<Option<Recorder>>,
-    /// Half of a module's commands are barriers, so each waits to share the lock with the next.
-    owes_barrier: AtomicBool,
+    /// Half of a module's commands are barriers. To halve the locking, a barrier only sets this
+    /// flag, and is recorded together with the next command.
+    has_pending_barrier: AtomicBool,
     finished: OnceLock<CommandBuffer>,
-    /// A bit for each slot that a command may write. Slots past the end wrap around.
+    /// One bit for each slot that a command may write. Slot numbers wrap around, so a slot may be
+    /// marked needlessly, but a write is never missed.
     written_slots: SmallVec<[AtomicU64; 2]>,
-    /// Whether it is submitted once, and names all its buffers itself. Only then is the order in
-    /// which its commands are recorded the order in which they use a copy-on-write buffer.
+    /// Whether the command buffer is one-shot and has no slots. Only then do its commands access a
+    /// copy-on-write buffer in recording order, so that a read can use the original memory.
     is_direct: bool,
     device: Device,
-    pub(super) visitors: Visitors<'static>,
+    pub(super) cross_device: CrossDeviceBuffers<'static>,
 }
 
-impl Object for Commands {
+impl Object for HalCommandBuffer {
     const TYPE_NAME: &'static str = "hal.command_buffer";
 }
 
-const ALREADY_FINISHED: &str = "the command buffer has been finalized already";
+const ALREADY_FINISHED: &str = "the command buffer has already been finalized";
 
-impl Commands {
+impl HalCommandBuffer {
     pub(super) fn finished(&self) -> NativeResult<&CommandBuffer> {
         Ok(self.finished.get().ok_or("the command buffer has not been finalized")?)
     }
@@ -64,7 +66,7 @@ impl Commands {
         word.load(Relaxed) & bit != 0
     }
 
-    /// A null buffer means the one in the slot.
+    /// Resolves a command's operand. A null `buffer` refers to the buffer that is bound to `slot`.
     #[inline(always)]
     fn binding<'a>(
         &'a self,
@@ -77,14 +79,18 @@ impl Commands {
         if let Some(buffer) = buffer {
             let only_reads = usage == Use::Read && self.is_direct;
             let buffer = if only_reads { buffer.for_reading() } else { buffer.for_writing()? };
-            return Ok(self.visitors.span(&self.device, (buffer, offset, len))?.into());
+            return Ok(self.cross_device.span(&self.device, (buffer, offset, len))?.into());
         }
         if usage == Use::Write {
-            // A model's calls are serialized, so no other thread records meanwhile.
+            // A model's calls are serialized, so this read-modify-write need not be atomic.
             let (word, bit) = self.slot_bit(slot);
             word.store(word.load(Relaxed) | bit, Relaxed);
         }
-        require!(len != WHOLE, Unsupported, "a command uses slot {slot} without giving a length");
+        require!(
+            len != WHOLE,
+            Unsupported,
+            "a command uses slot {slot} without an explicit length"
+        );
         Ok(Slot(slot).span(offset as usize, len as usize))
     }
 
@@ -92,29 +98,30 @@ impl Commands {
     fn record(&self, command: impl FnOnce(&mut Recorder) -> Result<()>) -> NativeResult {
         let mut recorder = lock(&self.recorder);
         let recorder = recorder.as_mut().ok_or(ALREADY_FINISHED)?;
-        self.settle_barrier(recorder);
+        self.flush_barrier(recorder);
         Ok(command(recorder)?)
     }
 
     #[inline(always)]
-    fn settle_barrier(&self, recorder: &mut Recorder) {
-        if self.owes_barrier.load(Relaxed) {
-            self.owes_barrier.store(false, Relaxed);
+    fn flush_barrier(&self, recorder: &mut Recorder) {
+        if self.has_pending_barrier.load(Relaxed) {
+            self.has_pending_barrier.store(false, Relaxed);
             recorder.barrier();
         }
     }
 }
 
-/// A reserved word, a slot, a buffer or null, an offset and a length.
+/// Each binding is a reserved word, a slot, a buffer or null, an offset and a length.
 type Bindings<'a, 'b> = Variadic<'a, (u32, u32, Option<&'b HalBuffer>, u64, u64)>;
 
-/// The flags, the constants and the bindings that end both kinds of dispatch.
+/// The trailing arguments of direct and indirect dispatches: flags, constants and bindings.
 type Operands<'a, 'b> = (u64, Variadic<'a, u32>, Bindings<'a, 'b>);
 
-/// A slot, a buffer or null, and an offset.
+/// The location of an indirect dispatch's workgroup counts: a slot, a buffer or null, and an
+/// offset.
 type Counts<'a> = (u32, Option<&'a HalBuffer>, u64);
 
-pub(super) fn define(table: &mut FunctionTable<Host>) {
+pub(super) fn define(table: &mut FunctionTable<ImportState>) {
     table
         .define("command_buffer.create", create)
         .define("command_buffer.finalize", finalize)
@@ -126,75 +133,95 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define("command_buffer.dispatch", dispatch::<u32>)
         .define("command_buffer.dispatch.indirect", dispatch_indirect::<u64>)
         .define("command_buffer.dispatch.indirect", dispatch_indirect::<u32>)
-        .define("command_buffer.begin_debug_group", |_: &Host, _: &Commands, _: &vm::Buffer| Ok(()))
-        .define("command_buffer.end_debug_group", |_: &Host, _: &Commands| Ok(()))
+        .define(
+            "command_buffer.begin_debug_group",
+            |_: &ImportState, _: &HalCommandBuffer, _: &vm::Buffer| Ok(()),
+        )
+        .define("command_buffer.end_debug_group", |_: &ImportState, _: &HalCommandBuffer| Ok(()))
         .define("command_buffer.advise_buffer", advise)
-        .define("command_buffer.flush_buffer", keep_coherent)
-        .define("command_buffer.invalidate_buffer", keep_coherent);
+        .define("command_buffer.flush_buffer", ignore_cache_control)
+        .define("command_buffer.invalidate_buffer", ignore_cache_control);
 }
 
-/// The compiler can pack buffers closer than it does by default, and updates a constant in place
-/// if that is behind an optimisation barrier.
+/// Relaxes the recorder's validation for compiled modules. The compiler can be configured to pack
+/// buffers more tightly than the default alignment, and it updates a constant in place if the
+/// constant is behind an optimisation barrier.
 pub(super) fn with_module_rules(recorder: Recorder) -> Recorder {
-    // SAFETY: whoever loaded the module vouched for how it uses its buffers. It never writes a
-    // caller's read-only buffer, because it gets a copy of each one that it may write.
+    // SAFETY: the caller that loaded the module guarantees that the module uses its buffers
+    // correctly. The module never writes a caller's read-only buffer, because it receives a copy of
+    // each such buffer that it may write.
     unsafe { trunnion_hal::internal::with_module_rules(recorder) }
 }
 
 fn create(
-    _: &Host,
+    _: &ImportState,
     device: &HalDevice,
     modes: u32,
     _categories: u32,
     _affinity: u64,
     slot_capacity: u32,
-) -> NativeResult<Arc<Commands>> {
+) -> NativeResult<Arc<HalCommandBuffer>> {
     let recorder = if modes & ONE_SHOT == 0 { device.record() } else { device.record_once() };
     let recorder = with_module_rules(recorder);
     let recorder = Mutex::new(Some(recorder.with_slot_capacity(slot_capacity)));
-    let (device, visitors) = (Device::clone(device), Visitors::default());
-    let (owes_barrier, finished) = Default::default();
+    let device = Device::clone(device);
+    let cross_device = CrossDeviceBuffers::default();
+    let has_pending_barrier = AtomicBool::new(false);
+    let finished = OnceLock::new();
     let word_count = slot_capacity.min(MAX_TRACKED_SLOTS).div_ceil(u64::BITS).next_power_of_two();
     let written_slots = (0..word_count).map(|_| AtomicU64::new(0)).collect();
     let is_direct = modes & ONE_SHOT != 0 && slot_capacity == 0;
-    Ok(Arc::new(Commands {
+    Ok(Arc::new(HalCommandBuffer {
         recorder,
-        owes_barrier,
+        has_pending_barrier,
         finished,
         written_slots,
         is_direct,
         device,
-        visitors,
+        cross_device,
     }))
 }
 
-fn finalize(_: &Host, commands: &Commands) -> NativeResult {
+fn finalize(_: &ImportState, commands: &HalCommandBuffer) -> NativeResult {
     let mut recorder = lock(&commands.recorder).take().ok_or(ALREADY_FINISHED)?;
-    commands.settle_barrier(&mut recorder);
+    commands.flush_barrier(&mut recorder);
     let finished = recorder.finish()?;
     commands.finished.get_or_init(|| finished);
     Ok(())
 }
 
 #[inline]
-fn barrier(_: &Host, commands: &Commands, _stages: (u32, u32), _flags: u64) -> NativeResult {
+fn barrier(
+    _: &ImportState,
+    commands: &HalCommandBuffer,
+    _stages: (u32, u32),
+    _flags: u64,
+) -> NativeResult {
     if commands.finished.get().is_some() {
         return Err(ALREADY_FINISHED.into());
     }
-    commands.owes_barrier.store(true, Relaxed);
+    commands.has_pending_barrier.store(true, Relaxed);
     Ok(())
 }
 
-fn advise(_: &Host, _: &Commands, _: (Option<&HalBuffer>, u64, u64, u64, u32)) -> NativeResult {
+fn advise(
+    _: &ImportState,
+    _: &HalCommandBuffer,
+    _: (Option<&HalBuffer>, u64, u64, u64, u32),
+) -> NativeResult {
     Ok(())
 }
 
-/// Every driver keeps memory coherent at barriers and between submissions.
-fn keep_coherent(_: &Host, _: &Commands, _: (u32, Option<&HalBuffer>, u64, u64)) -> NativeResult {
+/// Does nothing, because every driver keeps memory coherent at barriers and between submissions.
+fn ignore_cache_control(
+    _: &ImportState,
+    _: &HalCommandBuffer,
+    _: (u32, Option<&HalBuffer>, u64, u64),
+) -> NativeResult {
     Ok(())
 }
 
-/// Records a fill of `len` bytes with the low `width` bytes of `pattern`.
+/// Records a fill of `target` with the low `width` bytes of `pattern`.
 pub(super) fn record_fill(
     recorder: &mut Recorder,
     target: Binding<'_>,
@@ -202,14 +229,14 @@ pub(super) fn record_fill(
     width: u32,
 ) -> Result<()> {
     let bytes = pattern.to_le_bytes();
-    // The compiler fills with a kernel where the halves of a wide pattern differ.
+    // An 8-byte pattern normally has equal halves: otherwise the compiler emits a kernel instead.
     let width = if width == 8 && bytes[..4] == bytes[4..] { 4 } else { width as usize };
     recorder.fill(target, &bytes[..width.min(bytes.len())])
 }
 
 fn fill(
-    _: &Host,
-    commands: &Commands,
+    _: &ImportState,
+    commands: &HalCommandBuffer,
     (buffer, offset, len, slot): (Option<&HalBuffer>, u64, u64, u32),
     (pattern, width): (u64, u32),
     _flags: u64,
@@ -219,22 +246,20 @@ fn fill(
 }
 
 fn update(
-    _: &Host,
-    commands: &Commands,
+    _: &ImportState,
+    commands: &HalCommandBuffer,
     (source, source_offset): (&vm::Buffer, u64),
     (buffer, offset, len, slot): (Option<&HalBuffer>, u64, u64, u32),
     _flags: u64,
 ) -> NativeResult {
-    let (target, data) = (
-        commands.binding(Use::Write, slot, buffer, offset, len)?,
-        source.slice(source_offset, len)?,
-    );
+    let target = commands.binding(Use::Write, slot, buffer, offset, len)?;
+    let data = source.slice(source_offset, len)?;
     commands.record(|recorder| recorder.update(target, &data))
 }
 
 fn copy(
-    _: &Host,
-    commands: &Commands,
+    _: &ImportState,
+    commands: &HalCommandBuffer,
     (source_slot, target_slot): (u32, u32),
     (source, source_offset): (Option<&HalBuffer>, u64),
     (target, target_offset): (Option<&HalBuffer>, u64),
@@ -257,16 +282,16 @@ impl<'a> Arguments<'a> {
     #[inline(always)]
     fn read(
         &mut self,
-        commands: &'a Commands,
+        commands: &'a HalCommandBuffer,
         read_only: ReadOnlyBindings,
         (flags, constants, bindings): Operands<'a, '_>,
     ) -> NativeResult {
-        // Arguments in a layout of the caller's own, or in a buffer.
+        // The dispatch flags for a custom argument layout, or for arguments stored in a buffer.
         const OTHER_LAYOUTS: u64 = 0b11100;
         require!(
             flags & OTHER_LAYOUTS == 0,
             Unsupported,
-            "a dispatch with custom or indirect arguments (flags {flags:#x}) cannot be run"
+            "dispatches with custom or indirect arguments (flags {flags:#x}) are not supported"
         );
         for constant in constants {
             self.constants.push(constant?);
@@ -281,38 +306,41 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// `Id` is 32 bits wide in version 6 of the module, and 64 in version 7.
+/// `Id` is `u32` in version 6 of the `hal` module, and `u64` in version 7.
 #[inline]
 fn dispatch<Id: Into<u64>>(
-    _: &Host,
-    commands: &Commands,
+    _: &ImportState,
+    commands: &HalCommandBuffer,
     executable: &HalExecutable,
     kernel: Id,
     grid: (u32, u32, u32),
     operands: Operands<'_, '_>,
 ) -> NativeResult {
     let (kernel, read_only) = executable.kernel(kernel.into())?;
-    let mut with = Arguments::default();
-    with.read(commands, *read_only, operands)?;
-    // SAFETY: whoever loaded the module vouched for its kernels, and for how it uses them.
-    commands
-        .record(|to| unsafe { to.dispatch(kernel, grid.into(), &with.constants, &with.bindings) })
+    let mut args = Arguments::default();
+    args.read(commands, *read_only, operands)?;
+    // SAFETY: the caller that loaded the module guarantees that its kernels, and the arguments that
+    // it passes to them, are valid.
+    commands.record(|recorder| unsafe {
+        recorder.dispatch(kernel, grid.into(), &args.constants, &args.bindings)
+    })
 }
 
 fn dispatch_indirect<Id: Into<u64>>(
-    _: &Host,
-    commands: &Commands,
+    _: &ImportState,
+    commands: &HalCommandBuffer,
     executable: &HalExecutable,
     kernel: Id,
     (slot, buffer, offset): Counts<'_>,
     operands: Operands<'_, '_>,
 ) -> NativeResult {
     let (kernel, read_only) = executable.kernel(kernel.into())?;
-    let mut with = Arguments::default();
-    with.read(commands, *read_only, operands)?;
+    let mut args = Arguments::default();
+    args.read(commands, *read_only, operands)?;
     let counts = commands.binding(Use::Read, slot, buffer, offset, size_of::<[u32; 3]>() as u64)?;
-    // SAFETY: as in `dispatch`.
-    commands.record(|to| unsafe {
-        to.dispatch_indirect(kernel, counts, &with.constants, &with.bindings)
+    // SAFETY: the caller that loaded the module guarantees that its kernels, and the arguments that
+    // it passes to them, are valid.
+    commands.record(|recorder| unsafe {
+        recorder.dispatch_indirect(kernel, counts, &args.constants, &args.bindings)
     })
 }

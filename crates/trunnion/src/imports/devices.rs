@@ -6,13 +6,13 @@ use std::sync::Arc;
 use trunnion_formats::bindings::{self, ReadOnlyBindings};
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
-use super::{Host, require, text};
+use super::{ImportState, require, text};
 use crate::{Device, Executable, Image, Kernel};
 
 pub(super) struct HalDevice {
     device: Device,
     allocator: Arc<Allocator>,
-    /// What the modules' SPIR-V assumes, and its executables do not say.
+    /// The subgroup size that the modules' SPIR-V assumes. The executables do not record it.
     subgroup_size: Option<u32>,
 }
 
@@ -56,39 +56,45 @@ impl HalExecutable {
         require!(
             ordinal < count as u64,
             InvalidData,
-            "kernel {ordinal} not found; there are {count}"
+            "kernel {ordinal} not found; the executable has {count} kernels"
         );
         Ok(&self.kernels[ordinal as usize])
     }
 }
 
-pub(super) fn define(table: &mut FunctionTable<Host>) {
+pub(super) fn define(table: &mut FunctionTable<ImportState>) {
     table
-        .define("devices.count", |host: &Host| Ok(host.devices.len() as u32))
-        .define("devices.get", |host: &Host, index: u32| {
-            Ok(host.devices.get(index as usize).cloned())
+        .define("devices.count", |state: &ImportState| Ok(state.devices.len() as u32))
+        .define("devices.get", |state: &ImportState, index: u32| {
+            Ok(state.devices.get(index as usize).cloned())
         })
-        .define("device.allocator", |_: &Host, device: &HalDevice| Ok(device.allocator.clone()))
+        .define("device.allocator", |_: &ImportState, device: &HalDevice| {
+            Ok(device.allocator.clone())
+        })
         .define("device.query.i64", query)
         .define("allocator.select", select)
         .define("executable.create", create_executable)
         .define("executable.lookup.function", find_kernel);
 }
 
-pub(super) fn find_kernel(_: &Host, code: &HalExecutable, name: &vm::Buffer) -> NativeResult<u64> {
+pub(super) fn find_kernel(
+    _: &ImportState,
+    code: &HalExecutable,
+    name: &vm::Buffer,
+) -> NativeResult<u64> {
     Ok(code.executable.kernel(&text(name))?.ordinal() as u64)
 }
 
-/// Whether the key is known, and its value.
+/// Returns whether the key is known, and its value.
 pub(super) fn query(
-    _: &Host,
+    _: &ImportState,
     device: &HalDevice,
     category: &vm::Buffer,
     key: &vm::Buffer,
 ) -> NativeResult<(bool, i64)> {
     let info = device.info();
     let value = match (&*text(category), &*text(key)) {
-        ("hal.device.id", pattern) => Some(answers_to(pattern, info.driver).into()),
+        ("hal.device.id", pattern) => Some(matches_driver(pattern, info.driver).into()),
         ("hal.device.architecture", pattern) => {
             Some(matches_architecture(pattern, &info.architecture).into())
         }
@@ -101,26 +107,26 @@ pub(super) fn query(
     Ok((value.is_some(), value.unwrap_or(0)))
 }
 
-/// A pattern need not name the modes that follow an AMD chip, as in `gfx942:sramecc+:xnack-`.
+/// A pattern may omit the feature suffixes of an AMD architecture, as in `gfx942:sramecc+:xnack-`.
 fn matches_architecture(pattern: &str, architecture: &str) -> bool {
-    let chip = architecture.split_once(':').map_or(architecture, |(chip, _)| chip);
-    matches_pattern(pattern, chip) || matches_pattern(pattern, architecture)
+    let base = architecture.split_once(':').map_or(architecture, |(base, _)| base);
+    matches_pattern(pattern, base) || matches_pattern(pattern, architecture)
 }
 
-/// The compiler's name for the devices whose code a driver runs.
+/// Returns the compiler's name for the kind of device whose code `driver` runs.
 pub(crate) fn compiled_as(driver: &str) -> &str {
     trunnion_drivers::Driver::named(driver).and_then(|it| it.compiled_as).unwrap_or(driver)
 }
 
-/// Whether a module that asks for a device by this pattern can be given one of this driver.
-pub(crate) fn answers_to(pattern: &str, driver: &str) -> bool {
+/// Returns whether a device of `driver` matches the pattern with which a module requests a device.
+pub(crate) fn matches_driver(pattern: &str, driver: &str) -> bool {
     [driver, compiled_as(driver)].iter().any(|name| matches_pattern(pattern, name))
 }
 
-/// Whether `name` fits a pattern in which `*` stands for any text, and `?` for any character.
+/// Matches `name` against a glob pattern, in which `*` is any text and `?` is any character.
 fn matches_pattern(pattern: &str, name: &str) -> bool {
     let name: Vec<_> = name.chars().collect();
-    // Whether the pattern so far fits the start of the name, for each length of that.
+    // `fits[len]` is whether the pattern so far matches the first `len` characters of the name.
     let mut fits = vec![false; name.len() + 1];
     fits[0] = true;
     for wanted in pattern.chars() {
@@ -136,9 +142,10 @@ fn matches_pattern(pattern: &str, name: &str) -> bool {
     fits[name.len()]
 }
 
-/// Where several devices will use a buffer, it lives on the first, and visits the others.
+/// Selects the allocator for a buffer that several devices use. The buffer is allocated on the
+/// first device, and the others reach it through [`super::cross_device`].
 fn select(
-    _: &Host,
+    _: &ImportState,
     _memory_types: u32,
     _usage: u32,
     _flags: u64,
@@ -148,7 +155,7 @@ fn select(
 }
 
 pub(super) fn create_executable(
-    host: &Host,
+    state: &ImportState,
     device: &HalDevice,
     _affinity: u64,
     _format: &vm::Buffer,
@@ -161,10 +168,10 @@ pub(super) fn create_executable(
     if let Some(size) = device.subgroup_size {
         code = code.with_subgroup_size(size);
     }
-    // SAFETY: whoever loaded the module vouched for its code.
+    // SAFETY: the caller that loaded the module guarantees that its code is trusted.
     let executable = unsafe { device.load(code) }?;
-    host.modules.iter().for_each(|module| module.kernel_lines().mark(&image, &executable));
-    // Whatever cannot be read from the image counts as written.
+    state.modules.iter().for_each(|module| module.kernel_lines().mark(&image, &executable));
+    // A binding counts as written unless the image shows that it is read-only.
     let read_only = bindings::read_only(&image).unwrap_or_else(|error| {
         tracing::debug!("assuming that an executable writes all its bindings: {error}");
         Vec::new()
@@ -173,7 +180,7 @@ pub(super) fn create_executable(
         Ok((executable.kernel_at(ordinal)?, read_only.get(ordinal).copied().unwrap_or_default()))
     });
     let kernels = kernels.collect::<crate::Result<_>>()?;
-    host.note_loaded(image.len());
+    state.report_loaded(image.len());
     Ok(Arc::new(HalExecutable { executable, kernels }))
 }
 
@@ -182,7 +189,7 @@ mod tests {
     use super::{matches_architecture, matches_pattern};
 
     #[test]
-    fn an_architecture_matches_with_or_without_its_modes() {
+    fn an_architecture_matches_with_or_without_its_feature_suffixes() {
         let matches = |pattern| matches_architecture(pattern, "gfx942:sramecc+:xnack-");
         assert!(["gfx942", "gfx94?", "gfx942*xnack-"].into_iter().all(matches));
         assert!(!["gfx94", "gfx11*", "*xnack+"].into_iter().any(matches));

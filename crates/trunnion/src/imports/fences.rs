@@ -7,30 +7,30 @@ use std::time::Duration;
 use trunnion_hal::error;
 use trunnion_vm::{FunctionTable, NativeResult, Object, Variadic};
 
-use super::Host;
+use super::ImportState;
 use super::devices::HalDevice;
 use crate::{ErrorKind, Semaphore, Timepoint};
 
-// The status codes that bytecode tells apart.
+// The status codes that bytecode distinguishes.
 const OK: i32 = 0;
 const DEADLINE_EXCEEDED: i32 = 4;
 const DEFERRED: i32 = 17;
 
 const FOREVER: u32 = u32::MAX;
 
-/// A join of more points than this drops those that are reached, so that a fence which every call
-/// adds to stays small.
+/// A join of more timepoints than this drops those that are already reached. Otherwise a fence that
+/// every call joins onto would grow without bound.
 const MAX_UNPRUNED: usize = 32;
 
-/// The most empty fences that a thread keeps.
-const MAX_SPARES: usize = 256;
+/// The maximum length of a thread's free list of fences.
+const MAX_FREE_FENCES: usize = 256;
 
 thread_local! {
-    /// They keep the room that they had for points, so a warm call allocates for no fence.
-    static SPARES: RefCell<Vec<Arc<Fence>>> = const { RefCell::new(Vec::new()) };
+    /// Empty fences that keep their capacity, so that a warm call does not allocate for fences.
+    static FREE_LIST: RefCell<Vec<Arc<Fence>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Points in time that are waited for, or signalled, together.
+/// A set of timepoints that are waited for, or signalled, together.
 #[derive(Clone, Default)]
 pub(crate) struct Fence(pub(crate) Vec<Timepoint>);
 
@@ -40,22 +40,22 @@ impl Object for Fence {
     fn release(mut self: Arc<Self>) {
         let Some(Self(points)) = Arc::get_mut(&mut self) else { return };
         points.clear();
-        // A thread that is ending has no spares.
-        let _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            if spares.len() < MAX_SPARES {
-                spares.push(self);
+        // While the thread is exiting, its free list may be gone. The fence is then just dropped.
+        let _ = FREE_LIST.try_with(|free_list| {
+            let mut free_list = free_list.borrow_mut();
+            if free_list.len() < MAX_FREE_FENCES {
+                free_list.push(self);
             }
         });
     }
 }
 
 impl Fence {
-    /// One that has the points which `add` gives it.
+    /// Takes an empty fence, from the free list if possible, and lets `add` fill in its timepoints.
     #[inline]
     fn with<T>(add: impl FnOnce(&mut Vec<Timepoint>) -> T) -> (Arc<Self>, T) {
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
-        let mut fence = spare.ok().flatten().unwrap_or_default();
+        let reused = FREE_LIST.try_with(|free_list| free_list.borrow_mut().pop());
+        let mut fence = reused.ok().flatten().unwrap_or_default();
         let outcome = add(&mut Arc::make_mut(&mut fence).0);
         (fence, outcome)
     }
@@ -65,24 +65,25 @@ impl Fence {
     }
 }
 
-/// A null fence has no points, and so is reached.
+/// A null fence has no timepoints, so it always counts as reached.
 pub(super) fn points(fence: Option<&Fence>) -> &[Timepoint] {
     fence.map_or(&[], |fence| &fence.0)
 }
 
-pub(super) fn define(table: &mut FunctionTable<Host>) {
+pub(super) fn define(table: &mut FunctionTable<ImportState>) {
     table
-        .define("fence.create", |_: &Host, _: &HalDevice, _flags: u64| {
+        .define("fence.create", |_: &ImportState, _: &HalDevice, _flags: u64| {
             Ok(Fence::with(|points| points.push(Semaphore::new(0).at(1))).0)
         })
-        .define("fence.join", |_: &Host, _flags: u64, fences: Variadic<'_, Option<&Fence>>| {
-            joined(fences)
-        })
+        .define(
+            "fence.join",
+            |_: &ImportState, _flags: u64, fences: Variadic<'_, Option<&Fence>>| joined(fences),
+        )
         .define("fence.query", query)
-        .define("fence.signal", |_: &Host, Fence(points): &Fence| {
+        .define("fence.signal", |_: &ImportState, Fence(points): &Fence| {
             Ok(points.iter().try_for_each(|point| point.semaphore().signal(point.value()))?)
         })
-        .define("fence.fail", |_: &Host, Fence(points): &Fence, status: i32| {
+        .define("fence.fail", |_: &ImportState, Fence(points): &Fence, status: i32| {
             let error = error!(Failed, "the module failed a fence with status {status}");
             points.iter().for_each(|point| point.semaphore().fail(error.clone()));
             Ok(())
@@ -90,7 +91,7 @@ pub(super) fn define(table: &mut FunctionTable<Host>) {
         .define("fence.await", wait);
 }
 
-/// The fence that is reached once all of these are, unless they have no points.
+/// Returns a fence that is reached once all of `fences` are, or `None` if it would be empty.
 fn joined(mut fences: Variadic<'_, Option<&Fence>>) -> NativeResult<Option<Arc<Fence>>> {
     let (fence, read) = Fence::with(|all| {
         let read = fences.try_for_each(|fence| fence.map(|it| all.extend_from_slice(points(it))));
@@ -107,8 +108,9 @@ fn joined(mut fences: Variadic<'_, Option<&Fence>>) -> NativeResult<Option<Arc<F
     Ok(Some(fence))
 }
 
-/// A failure ends the call, as it does in `wait`: a status code would lose its message.
-fn query(_: &Host, fence: Option<&Fence>) -> NativeResult<i32> {
+/// A failed fence fails the call, here and in `wait`, because returning a status code to the
+/// bytecode would lose the error message.
+fn query(_: &ImportState, fence: Option<&Fence>) -> NativeResult<i32> {
     let mut status = OK;
     for point in points(fence) {
         if !point.is_reached()? {
@@ -119,7 +121,7 @@ fn query(_: &Host, fence: Option<&Fence>) -> NativeResult<i32> {
 }
 
 fn wait(
-    _: &Host,
+    _: &ImportState,
     milliseconds: u32,
     _flags: u64,
     mut fences: Variadic<'_, Option<&Fence>>,

@@ -1,4 +1,4 @@
-//! A device's buffer as bytecode holds it.
+//! The VM object that wraps a device buffer.
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +19,7 @@ pub(crate) struct HalBuffer {
 
 struct LazyCopy {
     copy: OnceLock<Buffer>,
-    /// Whether making the copy may wait for the device.
+    /// Whether making the copy may block until the device is ready.
     may_block: bool,
 }
 
@@ -44,7 +44,7 @@ impl HalBuffer {
         Self::new(buffer.into()).into_arc()
     }
 
-    /// The work that gives `original` its values must have been issued.
+    /// The work that writes `original` must already have been issued to the device.
     #[inline]
     pub(crate) fn copy_on_write(original: &Buffer, may_block: bool) -> Self {
         let lazy_copy = Some(LazyCopy { copy: OnceLock::new(), may_block });
@@ -56,13 +56,14 @@ impl HalBuffer {
         self.lazy_copy.is_some()
     }
 
-    /// The memory that holds the current values. It must not be written, or kept after the call.
+    /// Returns the buffer that holds the current values. The module must not write that buffer, or
+    /// keep it after the call.
     #[inline]
     pub(crate) fn for_reading(&self) -> &Buffer {
         self.lazy_copy.as_ref().and_then(|lazy| lazy.copy.get()).unwrap_or(&self.buffer)
     }
 
-    /// The memory that holds the current values, which the module may write or keep.
+    /// Returns a buffer that the module may write or keep, copying a copy-on-write input first.
     #[inline]
     pub(crate) fn for_writing(&self) -> Result<&Buffer> {
         match &self.lazy_copy {
@@ -71,7 +72,7 @@ impl HalBuffer {
         }
     }
 
-    /// As [`for_writing`](Self::for_writing), where `make_copy` makes the copy if one is needed.
+    /// Like [`for_writing`](Self::for_writing), but uses `make_copy` if a copy is needed.
     pub(crate) fn detach_with(
         &self,
         make_copy: impl FnOnce(&Buffer) -> Result<Buffer>,

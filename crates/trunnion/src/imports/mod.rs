@@ -1,10 +1,12 @@
-//! The modules through which bytecode reaches its devices and its weights.
+//! The native modules that bytecode imports to access devices and weights.
 //!
-//! A device has one queue, so queue affinities are ignored. So are the flags that only give hints.
+//! A device has one queue, so queue affinities are ignored. Flags that are only hints are ignored
+//! too.
 
 mod buffers;
 mod check;
 mod commands;
+mod cross_device;
 mod devices;
 mod fences;
 mod hal_buffer;
@@ -13,7 +15,6 @@ mod lines;
 mod queue;
 mod transfer;
 mod views;
-mod visitors;
 pub(crate) mod weights;
 
 use std::borrow::Cow;
@@ -21,7 +22,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use devices::HalDevice;
-pub(crate) use devices::{answers_to, compiled_as};
+pub(crate) use devices::{compiled_as, matches_driver};
 pub(crate) use fences::Fence;
 pub(crate) use hal_buffer::HalBuffer;
 pub(crate) use lines::KernelLines;
@@ -32,18 +33,18 @@ pub(crate) use views::View;
 use crate::scopes::Scopes;
 use crate::{Device, Module};
 
-/// The newest version of `hal` that is offered. Version 6 differs only in how a dispatch names its
-/// kernel, and is offered too.
+/// The newest supported version of the `hal` module. Version 6, which differs only in the width of
+/// a dispatch's kernel ordinal, is supported too.
 const HAL_VERSION: u32 = 7;
 
-// Sizes cross as 64-bit numbers, and are cast.
+// Bytecode passes sizes as `u64`, and the imports cast them to `usize` without checking.
 const _: () = assert!(usize::BITS == u64::BITS);
 
 pub(crate) type OnProgress = Box<dyn FnMut(u64, u64) + Send>;
 
-/// What the imports of one model share.
-pub(crate) struct Host {
-    /// At least one.
+/// The state that all the imports of one model share.
+pub(crate) struct ImportState {
+    /// Never empty.
     devices: Vec<Arc<HalDevice>>,
     scopes: Scopes,
     modules: Vec<Module>,
@@ -57,8 +58,8 @@ struct Progress {
     report: OnProgress,
 }
 
-impl Host {
-    /// Takes each device with the subgroup size that its code assumes.
+impl ImportState {
+    /// Each item of `devices` is a device and the subgroup size that the code for it assumes.
     pub(crate) fn new(
         devices: impl Iterator<Item = (Device, Option<u32>)>,
         scopes: Scopes,
@@ -81,7 +82,7 @@ impl Host {
         *self.progress.lock() = None;
     }
 
-    fn note_loaded(&self, len: usize) {
+    fn report_loaded(&self, len: usize) {
         if let Some(Progress { done, total, report }) = &mut *self.progress.lock() {
             *done = done.saturating_add(len as u64).min(*total);
             report(*done, *total);
@@ -89,18 +90,18 @@ impl Host {
     }
 }
 
-pub(crate) fn tables(host: &Arc<Host>) -> [FunctionTable<Host>; 5] {
+pub(crate) fn tables(state: &Arc<ImportState>) -> [FunctionTable<ImportState>; 5] {
     [
-        hal(host),
-        weights::table(host),
-        inline::inline(host),
-        inline::loader(host),
-        check::table(host),
+        hal(state),
+        weights::table(state),
+        inline::inline(state),
+        inline::loader(state),
+        check::table(state),
     ]
 }
 
-fn hal(host: &Arc<Host>) -> FunctionTable<Host> {
-    let mut table = FunctionTable::new("hal", HAL_VERSION, host.clone());
+fn hal(state: &Arc<ImportState>) -> FunctionTable<ImportState> {
+    let mut table = FunctionTable::new("hal", HAL_VERSION, state.clone());
     buffers::define(&mut table);
     commands::define(&mut table);
     devices::define(&mut table);
@@ -110,7 +111,7 @@ fn hal(host: &Arc<Host>) -> FunctionTable<Host> {
     table
 }
 
-/// A buffer that holds a name or a message.
+/// Decodes a buffer that holds a name or a message, replacing invalid UTF-8.
 pub(crate) fn text(buffer: &vm::Buffer) -> Cow<'_, str> {
     match buffer.as_read_only() {
         Some(bytes) => String::from_utf8_lossy(bytes),

@@ -1,4 +1,4 @@
-//! `hal.buffer_view.*`: tensors, as bytecode sees them.
+//! `hal.buffer_view.*`. A buffer view is the VM's representation of a tensor.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -9,13 +9,14 @@ use trunnion_hal::internal::Recycle;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::buffers::span;
-use super::{HalBuffer, Host, require, text};
+use super::{HalBuffer, ImportState, require, text};
 use crate::{Buffer, ElementType};
 
 const OPAQUE_ENCODING: u32 = 0;
 const DENSE_ROW_MAJOR: u32 = 1;
 
-/// Holds the usual ranks inline, because a call makes a view of each copy-on-write input.
+/// Stores common ranks without allocating, because every call creates a view for each copy-on-write
+/// input.
 type Shape = SmallVec<[usize; 8]>;
 
 pub(crate) struct View {
@@ -29,7 +30,8 @@ impl Object for View {
     const TYPE_NAME: &'static str = "hal.buffer_view";
 
     fn release(self: Arc<Self>) {
-        // Dropping the view would free the buffer's block instead of keeping it for reuse.
+        // Dropping the view could free the `HalBuffer`'s heap block, so hold a reference and
+        // recycle that block too.
         let buffer = self.buffer.clone();
         self.recycle();
         buffer.recycle();
@@ -44,7 +46,7 @@ impl View {
         Self { buffer, element_type, encoding: DENSE_ROW_MAJOR, shape: shape.into() }
     }
 
-    /// A view of the same type over other memory.
+    /// Returns a view with the same element type, encoding and shape over `buffer`.
     #[inline]
     pub(crate) fn with_buffer(&self, buffer: HalBuffer) -> Arc<Self> {
         let shape = Shape::from_slice(&self.shape);
@@ -56,14 +58,16 @@ impl View {
     }
 }
 
-pub(super) fn define(table: &mut FunctionTable<Host>) {
+pub(super) fn define(table: &mut FunctionTable<ImportState>) {
     table
         .define("buffer_view.create", create)
         .define("buffer_view.assert", assert)
-        .define("buffer_view.buffer", |_: &Host, view: &View| Ok(view.buffer.clone()))
-        .define("buffer_view.element_type", |_: &Host, view: &View| Ok(view.element_type.to_raw()))
-        .define("buffer_view.encoding_type", |_: &Host, view: &View| Ok(view.encoding))
-        .define("buffer_view.rank", |_: &Host, view: &View| Ok(view.shape.len() as u32))
+        .define("buffer_view.buffer", |_: &ImportState, view: &View| Ok(view.buffer.clone()))
+        .define("buffer_view.element_type", |_: &ImportState, view: &View| {
+            Ok(view.element_type.to_raw())
+        })
+        .define("buffer_view.encoding_type", |_: &ImportState, view: &View| Ok(view.encoding))
+        .define("buffer_view.rank", |_: &ImportState, view: &View| Ok(view.shape.len() as u32))
         .define("buffer_view.dim", dimension)
         .define("buffer_view.trace", trace);
 }
@@ -77,7 +81,7 @@ fn shape(dimensions: Variadic<'_, u64>) -> vm::Result<Shape> {
 }
 
 fn create(
-    _: &Host,
+    _: &ImportState,
     source: Arc<HalBuffer>,
     offset: u64,
     len: u64,
@@ -89,7 +93,8 @@ fn create(
     let buffer = if span(whole, offset, len)?.len() == whole.len() {
         source
     } else {
-        // The part does not follow the whole to a later copy.
+        // A subspan would keep pointing at the original after a later copy-on-write, so any copy is
+        // made now.
         HalBuffer::shared(span(source.for_writing()?, offset, len)?)
     };
     let element_type = ElementType::from_raw(element_type);
@@ -97,7 +102,7 @@ fn create(
 }
 
 fn assert(
-    _: &Host,
+    _: &ImportState,
     view: &View,
     name: &vm::Buffer,
     element_type: u32,
@@ -127,8 +132,9 @@ fn assert(
     Ok(())
 }
 
-/// A function reads its dynamic dimensions before it checks the rank.
-fn dimension(_: &Host, view: &View, index: u32) -> NativeResult<u64> {
+/// Compiled code reads an input's dynamic dimensions before it checks the rank, so an index that is
+/// out of range means that the caller passed a tensor of the wrong rank.
+fn dimension(_: &ImportState, view: &View, index: u32) -> NativeResult<u64> {
     require!(
         (index as usize) < view.shape.len(),
         InvalidArgument,
@@ -140,8 +146,8 @@ fn dimension(_: &Host, view: &View, index: u32) -> NativeResult<u64> {
 }
 
 /// Prints the tensors that a module was compiled to trace.
-fn trace(_: &Host, key: &vm::Buffer, views: Variadic<'_, &View>) -> NativeResult {
-    // A trace that cannot be printed is no reason for the call to fail.
+fn trace(_: &ImportState, key: &vm::Buffer, views: Variadic<'_, &View>) -> NativeResult {
+    // Failing to print a trace must not fail the call.
     let mut stderr = std::io::BufWriter::new(std::io::stderr().lock());
     let _ = writeln!(stderr, "=== {} ===", text(key).escape_debug());
     for view in views {

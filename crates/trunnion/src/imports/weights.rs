@@ -1,4 +1,4 @@
-//! The `io_parameters` module.
+//! The `io_parameters` module, which loads external weights.
 
 use std::sync::Arc;
 
@@ -8,14 +8,14 @@ use trunnion_hal::internal::{import_all, make_read_only};
 use trunnion_vm::{self as vm, FunctionTable, List, NativeResult};
 
 use super::buffers::{is_immutable, memory_kind};
-use super::queue::Order;
+use super::queue::QueueOp;
 use super::transfer::Transfer;
-use super::{HalBuffer, Host, text};
+use super::{HalBuffer, ImportState, text};
 use crate::file::{self, Pages};
 use crate::scopes::Weight;
 use crate::{Buffer, DeviceClass, MemoryKind, Result};
 
-/// A part of a weight, and where in a buffer it goes.
+/// A range of a weight, and its destination offset in a buffer.
 pub(crate) struct Request {
     pub(crate) name: String,
     pub(crate) parameter_offset: u64,
@@ -24,14 +24,15 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    fn source<'a>(&self, host: &'a Host, scope: Option<&vm::Buffer>) -> Result<Weight<'a>> {
+    fn source<'a>(&self, state: &'a ImportState, scope: Option<&vm::Buffer>) -> Result<Weight<'a>> {
         let end = self.parameter_offset.saturating_add(self.len as u64);
-        host.scopes.find(&scope.map(text).unwrap_or_default(), &self.name, end)
+        state.scopes.find(&scope.map(text).unwrap_or_default(), &self.name, end)
     }
 }
 
-/// Reads the three tables that every function takes: each name's offset and length, the names, and
-/// each request's numbers.
+/// Decodes the three tables that every `io_parameters` function takes. `keys` has the offset and
+/// length of each name in `names`. `spans` has each request's weight offset, buffer offset and
+/// length.
 pub(crate) fn requests(
     keys: &vm::Buffer,
     names: &vm::Buffer,
@@ -56,25 +57,28 @@ pub(crate) fn requests(
 
 type Tables<'a> = (&'a vm::Buffer, &'a vm::Buffer, &'a vm::Buffer);
 
-pub(super) fn table(host: &Arc<Host>) -> FunctionTable<Host> {
-    let mut table = FunctionTable::new("io_parameters", 0, host.clone());
+pub(super) fn table(state: &Arc<ImportState>) -> FunctionTable<ImportState> {
+    let mut table = FunctionTable::new("io_parameters", 0, state.clone());
     table.define("load", load).define("gather", gather).define("scatter", scatter);
     table
 }
 
-/// Gives each weight a buffer of its own. Nothing else can use those yet, so nothing is waited for.
+/// Loads each weight into a separate buffer. No other work can be using the new buffers, so they
+/// are filled without waiting for the operation's wait fence.
 fn load(
-    host: &Host,
-    order: Order<'_>,
+    state: &ImportState,
+    op: QueueOp<'_>,
     scope: Option<&vm::Buffer>,
     (_affinity, memory_types, usage): (u64, u32, u32),
     (keys, names, spans): Tables<'_>,
 ) -> NativeResult<Arc<List>> {
     let requests = requests(keys, names, spans)?;
-    let weights = find_all(host, scope, &requests)?;
-    let is_cpu = order.device.info().class == DeviceClass::Cpu;
-    // Weights are gathered first, as many go to a device faster together than in turn.
-    let (mut in_memory, mut to_read, mut transfers) = (Vec::new(), Vec::new(), Vec::new());
+    let weights = find_all(state, scope, &requests)?;
+    let is_cpu = op.device.info().class == DeviceClass::Cpu;
+    // The weights are batched by route, because one batched upload is faster than many small ones.
+    let mut in_memory = Vec::new();
+    let mut to_read = Vec::new();
+    let mut transfers = Vec::new();
     let mut routes = Vec::with_capacity(requests.len());
     for (request, weight) in requests.iter().zip(&weights) {
         let Request { parameter_offset: source_offset, buffer_offset, len, .. } = *request;
@@ -95,17 +99,17 @@ fn load(
             _ => {
                 let is_constant = constant.is_some();
                 let kind = if is_constant { MemoryKind::Device } else { memory_kind(memory_types) };
-                let buffer = order.device.allocate(kind, buffer_offset.saturating_add(len))?;
+                let buffer = op.device.allocate(kind, buffer_offset.saturating_add(len))?;
                 let target = buffer.slice(buffer_offset, len)?;
                 transfers.push(Transfer { source: weight.contents, source_offset, target });
                 Route::Transferred { buffer, is_constant }
             }
         });
     }
-    Transfer::write_now(host, &transfers)?;
+    Transfer::write_now(state, &transfers)?;
     drop(transfers);
     let import = |sources: &[_]| {
-        import_all(&order.device.0, sources, file::copy, |len| host.note_loaded(len))
+        import_all(&op.device.0, sources, file::copy, |len| state.report_loaded(len))
             .map(Vec::into_iter)
     };
     let mut in_memory = import(&in_memory)?;
@@ -126,11 +130,11 @@ fn load(
     for buffer in routes.into_iter().filter_map(buffer_of) {
         buffers.push(HalBuffer::shared(buffer))?;
     }
-    order.queue().barrier()?;
+    op.queue().barrier()?;
     Ok(Arc::new(buffers))
 }
 
-/// How a weight gets its buffer.
+/// How a weight is loaded into its buffer.
 enum Route {
     /// A constant in host memory, which the device uses in place if it can.
     InMemory,
@@ -141,22 +145,22 @@ enum Route {
 }
 
 fn find_all<'a>(
-    host: &'a Host,
+    state: &'a ImportState,
     scope: Option<&vm::Buffer>,
     requests: &[Request],
 ) -> Result<Vec<Weight<'a>>> {
-    requests.iter().map(|request| request.source(host, scope)).collect()
+    requests.iter().map(|request| request.source(state, scope)).collect()
 }
 
 fn gather(
-    host: &Host,
-    order: Order<'_>,
+    state: &ImportState,
+    op: QueueOp<'_>,
     scope: Option<&vm::Buffer>,
     buffer: &HalBuffer,
     (keys, names, spans): Tables<'_>,
 ) -> NativeResult {
     let requests = requests(keys, names, spans)?;
-    let weights = find_all(host, scope, &requests)?;
+    let weights = find_all(state, scope, &requests)?;
     let mut transfers = Vec::new();
     for (request, weight) in requests.iter().zip(&weights) {
         transfers.push(Transfer {
@@ -165,20 +169,17 @@ fn gather(
             target: buffer.for_writing()?.slice(request.buffer_offset, request.len)?,
         });
     }
-    Transfer::queue_all(host, order, &transfers)?;
+    Transfer::queue_all(state, op, &transfers)?;
     Ok(weights.iter().try_for_each(Weight::check_copies)?)
 }
 
 fn scatter(
-    _: &Host,
-    _: Order<'_>,
+    _: &ImportState,
+    _: QueueOp<'_>,
     _: &HalBuffer,
     _: Option<&vm::Buffer>,
     _: Tables<'_>,
 ) -> NativeResult {
-    Err(error!(
-        Unsupported,
-        "the module writes to its weights, whose files are opened only to be read"
-    )
-    .into())
+    Err(error!(Unsupported, "the module writes to its weights, but weight files are read-only")
+        .into())
 }

@@ -1,7 +1,7 @@
-//! Copies that must wait for semaphores, or that a semaphore must report.
+//! Batched buffer copies that wait for semaphores, and signal a semaphore when they finish.
 //!
-//! A copy is made by the buffer's own device. Work on another device then reaches it as it would
-//! any of that device's buffers, through `imports::visitors`.
+//! Each copy runs on the device that owns the source buffer. Work on another device accesses the
+//! copy like any other buffer of the owner, through `imports::cross_device`.
 
 use std::slice;
 
@@ -20,20 +20,20 @@ impl<'a> Copies<'a> {
         Self { model, recorders: Vec::new() }
     }
 
-    /// The model's device that has `buffer`.
+    /// Returns the device of the model that owns `buffer`.
     #[inline]
     pub(super) fn owner(&self, buffer: &Buffer) -> Result<&'a Device> {
         self.model.devices().iter().find(|device| device.owns(buffer)).ok_or_else(|| {
             error!(
                 InvalidArgument,
-                "it is on another device than the model's {} (it is {buffer:?}); make it with \
+                "{buffer:?} belongs to another device than the model's {}; create it on \
                  `Model::device`, or move it with `Tensor::copy_to`",
                 self.model.device().info().name
             )
         })
     }
 
-    /// A new buffer, which the batch will fill from `source`.
+    /// Records a copy of `source`, and returns the new buffer that the copy will fill.
     pub(super) fn add(&mut self, source: &Buffer) -> Result<Buffer> {
         let owner = self.owner(source)?;
         let copy = owner.allocate(MemoryKind::Device, source.len())?;
@@ -51,13 +51,15 @@ impl<'a> Copies<'a> {
         self.recorders.iter_mut().for_each(|(_, recorder)| recorder.barrier());
     }
 
-    /// Queues the copies after `waits`. Returns the point at which they are made, if there are any.
+    /// Submits the copies to run after `waits`. Returns the timepoint at which all the copies have
+    /// finished, or `None` if the batch is empty.
     #[inline]
     pub(crate) fn submit(self, waits: &[Timepoint]) -> Result<Option<Timepoint>> {
         let mut all_made = None::<Timepoint>;
         for (device, copies) in self.recorders {
             let mut made = Semaphore::new(0).at(1);
-            // No device's copies wait for another's, so with no `waits` all are issued at once.
+            // Devices do not wait for each other's copies, so if `waits` is empty, every copy is
+            // issued immediately.
             device.queue(waits, slice::from_ref(&made)).submit(&copies.finish()?, &[])?;
             if let Some(others) = all_made {
                 let both = [others, std::mem::replace(&mut made, Semaphore::new(0).at(1))];

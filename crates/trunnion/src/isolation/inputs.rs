@@ -14,15 +14,15 @@ use crate::imports::{HalBuffer, View};
 use crate::tensor::is_bindable;
 use crate::{Buffer, Model, Result, Signature, Tensor, Timepoint};
 
-/// The lists that a call fills. They are kept between calls, so that a warm call allocates nothing.
+/// Lists that each call fills. They are kept between calls, so that a warm call does not allocate.
 #[derive(Default)]
-pub(crate) struct IntakeScratch {
+pub(crate) struct InputScratch {
     /// Sorted and disjoint.
     writers: Vec<Writer>,
     copy_on_write: Vec<Arc<View>>,
 }
 
-/// An input whose own memory the call may write.
+/// An input that the call may write in place.
 struct Writer {
     range: Range<u64>,
     /// The input's position, for messages.
@@ -34,27 +34,27 @@ struct Writer {
 enum Permission {
     Declared,
     RawBuffer,
-    /// Holds the address of the caller's handle, which tells two uses of one tensor apart.
+    /// Holds the address of the caller's `Tensor`, to distinguish two inputs that share memory.
     Donated(usize),
 }
 
-/// Converts the inputs of one call.
-pub(crate) struct Intake<'a> {
-    scratch: &'a mut IntakeScratch,
+/// Converts the inputs of one call to VM values, copying the inputs that need isolation.
+pub(crate) struct InputStaging<'a> {
+    scratch: &'a mut InputScratch,
     copies: Copies<'a>,
-    /// The inputs may not hold their values before these are reached.
+    /// The inputs are only guaranteed to hold their values once these timepoints are reached.
     waits: &'a [Timepoint],
     /// Whether the caller will wait for the call's work anyway.
     may_block: bool,
-    /// What is known of the input that is being converted.
+    /// How the function accesses the input that is being converted, if that is known.
     access: Option<Access>,
 }
 
-impl<'a> Intake<'a> {
+impl<'a> InputStaging<'a> {
     #[inline]
     pub(crate) fn new(
         model: &'a Model,
-        scratch: &'a mut IntakeScratch,
+        scratch: &'a mut InputScratch,
         waits: &'a [Timepoint],
         may_block: bool,
     ) -> Self {
@@ -125,7 +125,8 @@ impl<'a> Intake<'a> {
         }
 
         let needs_copy = !is_aligned || !writers.is_empty();
-        // A copy that is issued now would run too early if the work that it waits for is not issued.
+        // If the work that the call waits for has not been issued yet, a copy that is issued now
+        // would run before that work. Such a copy must wait for `waits` too.
         let passed = if !self.waits.is_empty()
             && !issues_immediately(&owner.queue(self.waits, &[]))?
         {
@@ -142,23 +143,25 @@ impl<'a> Intake<'a> {
         Ok(tensor.view.with_buffer(passed).into())
     }
 
-    /// Storage must itself be written, so it is replaced only if that is impossible.
+    /// A raw buffer is storage that the function writes in place, so it is copied only if it is
+    /// read-only.
     pub(crate) fn raw_buffer(&mut self, buffer: &Buffer) -> Result<vm::Value> {
         self.copies.owner(buffer)?;
         let passed = if buffer.is_read_only() { self.copies.add(buffer)? } else { buffer.clone() };
         Ok(HalBuffer::shared(passed).into())
     }
 
-    /// Queues the copies that must wait. Returns the point at which they are made, if there are any.
+    /// Submits the copies that wait for `waits`. Returns the timepoint at which they have finished,
+    /// or `None` if there are none.
     #[inline]
     pub(crate) fn finish(self) -> Result<Option<Timepoint>> {
         self.copies.submit(self.waits)
     }
 }
 
-impl IntakeScratch {
-    /// Ends the call's use of the caller's memory: each copy-on-write input that a result or a
-    /// global still holds gets its copy. The call's arguments must have been released.
+impl InputScratch {
+    /// Ends the call's use of the caller's memory, by copying each copy-on-write input that a
+    /// result or a global still refers to. The call's arguments must already have been released.
     #[inline]
     pub(crate) fn detach(&mut self, copies: &mut Copies<'_>) -> Result<()> {
         for view in self.copy_on_write.drain(..) {
@@ -171,7 +174,7 @@ impl IntakeScratch {
     }
 }
 
-/// Why the call may write a tensor's own memory, if it may.
+/// Returns the reason why the call may write `tensor` in place, or `None` if it may not.
 #[inline]
 fn permission(tensor: &Tensor, access: Option<Access>) -> Option<Permission> {
     match access {
@@ -182,7 +185,8 @@ fn permission(tensor: &Tensor, access: Option<Access>) -> Option<Permission> {
     }
 }
 
-/// Sorts the writers. Of two that overlap, a donated one is removed, and so will be copied.
+/// Sorts the writers and resolves overlaps. A donated input that overlaps another writer is removed
+/// from the list, and so will be copied. Two overlapping declared writes are an error.
 fn make_disjoint(writers: &mut Vec<Writer>) -> Result<()> {
     writers.sort_unstable_by_key(|writer| writer.range.start);
     let mut conflict = None;
@@ -201,7 +205,7 @@ fn make_disjoint(writers: &mut Vec<Writer>) -> Result<()> {
         true
     });
     conflict.map_or(Ok(()), |[a, b]| {
-        let (a, b) = (a.min(b), a.max(b));
+        let [a, b] = [a.min(b), a.max(b)];
         Err(error!(
             InvalidArgument,
             "inputs {a} and {b} share memory, and the function writes both"

@@ -1,12 +1,12 @@
-//! Keeps a call from changing its inputs or an earlier result.
+//! Prevents a call from modifying its inputs or an earlier result.
 //!
-//! The compiler builds a result in an input's memory where it can, and may return an input or keep
-//! it in a global. So each tensor is passed in one of three ways:
+//! Compiled code builds a result in an input's memory where it can, and may return an input or
+//! store it in a global. So each tensor is passed in one of three ways:
 //!
 //! | how | when |
 //! | --- | --- |
-//! | in place | the metadata says that the call only reads it, the program declares a write, or the caller donates it |
-//! | as a copy | it is misaligned, it overlaps memory that the call writes in place, or the call waits for work that has not been issued |
+//! | in place | the metadata shows that the call only reads the tensor, the program declares a write, or the caller donates the tensor |
+//! | as a copy | the tensor is misaligned or overlaps memory that the call writes in place, or the call waits for work that has not been issued |
 //! | [copy-on-write](crate::imports::HalBuffer) | otherwise |
 //!
 //! After the call, a result that overlaps another result or one of the model's globals is copied.
@@ -18,12 +18,12 @@ mod results;
 use std::ops::Range;
 
 pub(crate) use copies::Copies;
-pub(crate) use inputs::{Intake, IntakeScratch};
+pub(crate) use inputs::{InputScratch, InputStaging};
 pub(crate) use results::{SharedResult, separate};
 
 use crate::{Buffer, Result, Tensor, ValueType};
 
-/// What a function takes and returns: a tensor, or a value of any type.
+/// An input or output of a call: either a [`Tensor`] or a [`Value`](crate::Value).
 pub(crate) trait Operand: Sized {
     /// Visits each tensor and each raw buffer, including those in lists.
     fn visit(&self, visitor: &mut impl FnMut(Memory<'_>));
@@ -31,7 +31,7 @@ pub(crate) trait Operand: Sized {
     /// Visits each tensor, including those in lists.
     fn visit_tensors(&mut self, visitor: &mut impl FnMut(&mut Tensor) -> Result<()>) -> Result<()>;
 
-    fn to_vm(&self, intake: &mut Intake<'_>) -> Result<trunnion_vm::Value>;
+    fn to_vm(&self, staging: &mut InputStaging<'_>) -> Result<trunnion_vm::Value>;
 
     fn from_vm(value: trunnion_vm::Value, declared: &ValueType) -> Result<Self>;
 }
@@ -44,13 +44,15 @@ pub(crate) enum Memory<'a> {
     Raw(&'a Buffer),
 }
 
-/// Two handles may reach the same memory through different allocations, if other code owns it, so
-/// overlaps are found by address. Equal addresses on two devices only cost a needless copy.
+/// Returns the address range of `buffer`. Overlaps are detected by address, because two imports of
+/// external memory can alias without sharing an allocation. If addresses on two devices happen to
+/// coincide, the only cost is an unnecessary copy.
 fn addresses(buffer: &Buffer) -> Range<u64> {
     buffer.address()..buffer.address().saturating_add(buffer.len() as u64)
 }
 
-/// The indices of the items that overlap `range`, among items whose ranges are sorted and disjoint.
+/// Returns the indices of the items that overlap `range`. The items' ranges must be sorted and
+/// disjoint.
 fn overlapping<T>(
     items: &[T],
     range_of: impl Fn(&T) -> &Range<u64>,

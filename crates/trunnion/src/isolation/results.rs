@@ -1,4 +1,4 @@
-//! Gives each result memory that no other result and no global shares.
+//! Ensures that no result shares memory with another result or with a global.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,8 +12,8 @@ use super::{Copies, Operand, addresses, overlapping};
 use crate::imports::{HalBuffer, View};
 use crate::{Result, Tensor};
 
-/// A result whose allocation has other handles too. Usually those are other results, which the
-/// compiler packs side by side.
+/// A result whose allocation is also referenced by other handles. Those are usually other results,
+/// which the compiler packs into one allocation.
 pub(crate) struct SharedResult {
     range: Range<u64>,
     /// The result's position among all the tensors that the call returned.
@@ -21,7 +21,8 @@ pub(crate) struct SharedResult {
     is_aliased: bool,
 }
 
-/// Replaces each result that overlaps another one, or a global, with a copy. `shared` is scratch.
+/// Replaces each result that overlaps another result or a global with a copy. `shared` is scratch
+/// space.
 #[inline]
 pub(crate) fn separate(
     results: &mut [impl Operand],
@@ -31,7 +32,8 @@ pub(crate) fn separate(
 ) -> Result<()> {
     shared.clear();
     visit(results, |position, tensor| {
-        let (view, buffer) = (&tensor.view, tensor.buffer());
+        let view = &tensor.view;
+        let buffer = tensor.buffer();
         let is_sole_handle = Arc::strong_count(view) == 1
             && Arc::strong_count(&view.buffer) == 1
             && is_unique(buffer);
@@ -61,7 +63,7 @@ pub(crate) fn separate(
     }
 
     aliased.sort_unstable();
-    // A source may be the copy of an input that this batch makes too.
+    // A result's buffer may be filled by an input copy that is earlier in this same batch.
     copies.barrier();
     visit(results, |position, tensor| {
         if aliased.binary_search(&position).is_ok() {
@@ -85,9 +87,9 @@ fn visit(
     })
 }
 
-/// Visits the addresses of each buffer that a global holds, directly or in lists.
+/// Visits the address range of each buffer that a global holds, directly or in lists.
 fn for_each_global_range(context: &vm::Context, mut visitor: impl FnMut(Range<u64>)) {
-    // Lists may hold themselves.
+    // A list may contain itself.
     let mut seen_lists = HashSet::new();
     let mut inspect = |object: &vm::Ref, items: &mut Vec<vm::Value>| {
         if let Some(buffer) = object.downcast_ref::<HalBuffer>() {
