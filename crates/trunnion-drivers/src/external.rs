@@ -1,4 +1,4 @@
-//! Memory that other code allocated, and keeps valid.
+//! Memory that external code allocated and keeps valid.
 
 use std::ptr::{self, NonNull};
 
@@ -6,9 +6,9 @@ use trunnion_hal::backend::{Address, Slab};
 
 pub(crate) struct ExternalSlab<R> {
     pub(crate) address: Address,
-    /// Where the host sees it, if it does.
+    /// The memory's host address, if the host can access it.
     pub(crate) host: Option<Address>,
-    /// What lets the device reach the host's ordinary memory, until it is dropped.
+    /// Keeps ordinary host memory accessible to the device until the slab is dropped.
     pub(crate) _registration: Option<R>,
 }
 

@@ -1,7 +1,7 @@
-//! Keeps a forked child out of the GPU libraries that its parent started.
+//! Stops a forked child from using the GPU libraries that its parent initialised.
 //!
 //! A vendor's library has threads, file descriptors and mappings that belong to the process which
-//! started it. In a child it may hang, or submit to the parent's queues.
+//! initialised it. In a child, the library may hang, or submit to the parent's queues.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -12,11 +12,12 @@ use crate::{DRIVERS, Driver};
 
 const NOT_STARTED: u32 = u32::MAX;
 
-/// For each of [`DRIVERS`], the fork generation that started its library.
+/// For each of [`DRIVERS`], the fork generation that initialised its library.
 static STARTED_IN: [AtomicU32; DRIVERS.len()] =
     [const { AtomicU32::new(NOT_STARTED) }; DRIVERS.len()];
 
-/// What a driver is asked to do. The first time, either may make its library register exit handlers.
+/// What a driver is asked to do. The first request of either kind may make the vendor's library
+/// register exit handlers.
 #[derive(Clone, Copy)]
 pub(crate) enum Request {
     List,
@@ -27,8 +28,9 @@ static HAS_SUCCEEDED: [[AtomicBool; 2]; DRIVERS.len()] =
     [const { [const { AtomicBool::new(false) }; 2] }; DRIVERS.len()];
 
 impl Driver {
-    /// Runs `action`, which may start the vendor's library, unless a parent process has started it.
-    pub(crate) fn in_own_process<T>(
+    /// Runs `action`, which may initialise the vendor's library. Fails instead if a parent process
+    /// has initialised that library.
+    pub(crate) fn unless_inherited<T>(
         &self,
         request: Request,
         action: impl FnOnce() -> Result<T>,
@@ -38,14 +40,15 @@ impl Driver {
             return action();
         };
         fork::install_handlers();
-        // Noted first, since another thread may fork while the library is starting.
-        let (started_in, current) = (&STARTED_IN[index], fork::generation());
+        // Record the generation first, because another thread may fork during initialisation.
+        let started_in = &STARTED_IN[index];
+        let current = fork::generation();
         let earlier = started_in.compare_exchange(NOT_STARTED, current, Relaxed, Relaxed);
         ensure!(
             earlier.is_ok() || earlier == Err(current),
             Unavailable,
             "the {} driver was used before this process was forked, and only the parent can use \
-             it; open and list GPUs after the fork, or start the process anew, as Python's \
+             it; open and list GPUs after the fork, or start a new process, as Python's \
              \"spawn\" method does",
             self.name
         );
@@ -54,7 +57,8 @@ impl Driver {
             Ok(_) if !HAS_SUCCEEDED[index][request as usize].swap(true, Relaxed) => {
                 fork::skip_exit_handlers_in_children();
             }
-            // With no library or no device, a child should get that reason too.
+            // If there is no library or no device, a child should get that error rather than the
+            // one about forking.
             Err(error) if earlier.is_ok() && error.kind() == ErrorKind::Unavailable => {
                 started_in.store(NOT_STARTED, Relaxed);
             }

@@ -1,4 +1,4 @@
-//! The drivers, and how a device is found by name.
+//! The drivers, and the lookup of a device by name.
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
@@ -34,48 +34,50 @@ pub use stream::hip::open_hip;
 use trunnion_hal::backend::Backend;
 use trunnion_hal::{Device, DeviceInfo, MemoryKind, Result, ensure, error};
 
-/// One way to reach devices.
+/// A driver, which lists and opens the devices of one API.
 pub struct Driver {
-    /// The name that its devices' names start with.
+    /// The prefix of the names of the driver's devices.
     pub name: &'static str,
     /// IREE's name for the kind of device whose code the driver runs, if that is not `name`.
     pub compiled_as: Option<&'static str>,
     /// The DLPack device types (`DLDeviceType`) of the GPU memory that the driver shares with other
-    /// libraries, each with its kind of memory. Tensors are exported as the first.
+    /// libraries, each with its kind of memory. Exported tensors use the first type.
     pub dlpack_types: &'static [(u32, MemoryKind)],
-    /// Whether the driver starts a vendor's library, which a forked child cannot use.
+    /// Whether the driver initialises a vendor's library, which a forked child cannot use.
     has_vendor_library: bool,
     devices: fn(&DeviceOptions) -> Result<Vec<DeviceInfo>>,
-    /// Whether it runs a format of executable on some device. Needs no vendor library.
+    /// Returns whether any device of the driver can run an executable format. This does not load
+    /// the vendor's library.
     pub runs_format: fn(&str) -> bool,
     open: Open,
 }
 
 type Backends = Vec<Box<dyn Backend>>;
 
-/// How a driver opens devices, which are given by their indices in its list.
+/// How a driver opens devices, which are identified by their indices in the driver's device list.
 #[allow(dead_code, reason = "a build may lack the drivers of any kind")]
 enum Open {
-    /// One at a time, as they share nothing. The index is in the list.
+    /// One at a time, because the devices share nothing. The index has already been checked.
     Each(fn(usize, &DeviceOptions) -> Result<Box<dyn Backend>>),
-    /// As a group. The driver refuses an index past its list.
+    /// As a group. The driver must reject an index that is out of range.
     Together(fn(&[usize]) -> Result<Backends>),
-    /// The same, where the driver has more to do once the HAL is on top of its devices.
+    /// As `Together`, for a driver that creates the [`Device`]s itself, because it has more to set
+    /// up afterwards.
     InContext(fn(&[usize], &DeviceOptions) -> Result<Vec<Device>>),
 }
 
 impl Driver {
-    /// Lists its devices, at least one, or fails with `Unavailable` and the reason.
+    /// Lists the driver's devices. If there are none, fails with `Unavailable` and the reason.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         self.devices_with(&DeviceOptions::new())
     }
 
     /// As [`devices`](Self::devices), but describes each device as `options` would open it.
     pub fn devices_with(&self, options: &DeviceOptions) -> Result<Vec<DeviceInfo>> {
-        self.in_own_process(Request::List, || (self.devices)(options))
+        self.unless_inherited(Request::List, || (self.devices)(options))
     }
 
-    /// Returns the driver of this build that has this name.
+    /// Returns the driver with this name, if it is in this build.
     pub fn named(name: &str) -> Option<&'static Self> {
         DRIVERS.iter().find(|driver| driver.name == name)
     }
@@ -121,8 +123,8 @@ pub const DRIVERS: &[Driver] = &[
     cpu::LOCAL_SYNC,
 ];
 
-/// Opens a device by its driver's name, or by that and its index: `cuda`, `cuda:1`, `cuda://1`.
-/// `cpu` means `local-task`.
+/// Opens a device by its driver's name and an optional index: `cuda`, `cuda:1` or `cuda://1`. `cpu`
+/// means `local-task`.
 pub fn open(name: &str) -> Result<Device> {
     open_with(name, &DeviceOptions::new())
 }
@@ -148,9 +150,10 @@ pub fn open_group_with(names: &[&str], options: &DeviceOptions) -> Result<Vec<De
     Ok(devices)
 }
 
-/// Has `open` open the devices that have these names, given their driver and their indices.
+/// Resolves device names to one driver and its device indices, and calls `open` with them.
 fn open_named<T>(names: &[&str], open: impl FnOnce(&Driver, &[usize]) -> Result<T>) -> Result<T> {
-    let (mut shared, mut indices) = (None, Vec::new());
+    let mut shared = None;
+    let mut indices = Vec::new();
     for name in names {
         let (driver, index) = find(name)?;
         ensure!(
@@ -162,7 +165,7 @@ fn open_named<T>(names: &[&str], open: impl FnOnce(&Driver, &[usize]) -> Result<
         indices.push(index);
     }
     let driver = shared.ok_or_else(|| error!(InvalidArgument, "a group needs a device"))?;
-    (driver.in_own_process(Request::Open, || open(driver, &indices)))
+    (driver.unless_inherited(Request::Open, || open(driver, &indices)))
         .map_err(|error| error.context(format_args!("cannot open {}", names.join(" with "))))
 }
 

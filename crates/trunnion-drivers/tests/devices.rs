@@ -1,4 +1,4 @@
-//! What only the vendors' own libraries can show. The conformance suite has the rest.
+//! Tests that need a vendor's real library. The conformance suite covers the HAL's contract.
 
 #[cfg(feature = "amdgpu")]
 mod amdgpu;
@@ -33,23 +33,23 @@ use trunnion_testkit::{Devices, run_tests};
 use rig::*;
 
 fn main() -> ExitCode {
-    // Compiled on every machine, so that it is packed for one that has a GPU.
+    // Compile the image on every machine, so that it is packed for a machine that has a GPU.
     image();
     let devices = Devices::new(trunnion_drivers::open);
-    let trial = |name, body: fn(Device)| devices.tests_on(&["cuda"], name, body);
-    let trials = [
-        trial("a_program_keeps_its_context", a_program_keeps_its_context_and_its_capture),
-        trial("a_program_shares_its_stream", a_program_shares_its_memory_and_its_stream),
-        compilers::trials(),
-        trial("every_route_agrees", routes::every_route_gives_the_plain_routes_results),
-        trial("long_transfers_in_a_graph", long_transfers_in_a_graph_use_every_width),
-        trial("faults::bad_ptx_comes_with_the_log", bad_ptx_comes_with_the_log),
+    let on_cuda = |name, body: fn(Device)| devices.tests_on(&["cuda"], name, body);
+    let tests = [
+        on_cuda("a_program_keeps_its_context", a_program_keeps_its_context_and_its_capture),
+        on_cuda("a_program_shares_its_stream", a_program_shares_its_memory_and_its_stream),
+        compilers::tests(),
+        on_cuda("every_route_agrees", routes::every_strategy_matches_plain_replays),
+        on_cuda("long_transfers_in_a_graph", long_transfers_in_a_graph_use_every_width),
+        on_cuda("faults::bad_ptx_comes_with_the_log", bad_ptx_comes_with_the_log),
         #[cfg(feature = "amdgpu")]
         amdgpu::trials(&devices),
         #[cfg(feature = "hip")]
-        hip::trials(&devices),
+        hip::tests(&devices),
     ];
-    run_tests(trials.into_iter().flatten())
+    run_tests(tests.into_iter().flatten())
 }
 
 /// Calls a function of NVIDIA's library that takes only integers and pointers, and must succeed.
@@ -61,11 +61,12 @@ macro_rules! cuda {
     }};
 }
 
-/// While one trial captures a stream, CUDA refuses some of the calls that another makes itself.
-static OWN_CALLS: std::sync::Mutex<()> = std::sync::Mutex::new(());
+/// Serializes the tests that call CUDA directly. While one test captures a stream, CUDA rejects
+/// some calls of the others.
+static DIRECT_CALLS: std::sync::Mutex<()> = std::sync::Mutex::new(());
 
 fn a_program_keeps_its_context_and_its_capture(device: Device) {
-    let _turn = OWN_CALLS.lock();
+    let _guard = DIRECT_CALLS.lock();
     type Handle = *mut c_void;
     let [mut context, mut current, mut stream, mut graph]: [Handle; 4] = [ptr::null_mut(); 4];
     let work = || {
@@ -97,7 +98,7 @@ fn a_program_keeps_its_context_and_its_capture(device: Device) {
     }
 }
 
-/// Longer than one stride of the driver's own kernels, at each width that they move.
+/// The transfers are longer than one stride of the built-in kernels, at each access width.
 fn long_transfers_in_a_graph_use_every_width(device: Device) {
     const LEN: usize = 40 << 20;
     let data: Vec<_> = (0..LEN).map(|at| (at % 251) as u8).collect();
@@ -122,16 +123,17 @@ fn bad_ptx_comes_with_the_log(device: Device) {
     assert_error(outcome, ErrorKind::InvalidData, &["CUDA_ERROR_INVALID_PTX", "'rot'"]);
 }
 
-/// The program's stream is held up by long fills, so that work which did not wait for it would show.
+/// Long fills delay the application's stream, so that work which did not wait for the stream would
+/// produce a wrong result.
 fn a_program_shares_its_memory_and_its_stream(device: Device) {
-    let _turn = OWN_CALLS.lock();
+    let _guard = DIRECT_CALLS.lock();
     type Handle = *mut c_void;
-    const BALLAST: usize = 1 << 30;
+    const DELAY_LEN: usize = 1 << 30;
     let rig = Rig::new(device.clone()).unwrap();
     let (step, result) = (rig.stages(&[&[0]]), rig.row(0));
-    let ballast = device.allocate(MemoryKind::Device, BALLAST).unwrap();
+    let delay_buffer = device.allocate(MemoryKind::Device, DELAY_LEN).unwrap();
     let mut recorder = device.record();
-    (0..50).for_each(|_| recorder.fill(&ballast, &[0]).unwrap());
+    (0..50).for_each(|_| recorder.fill(&delay_buffer, &[0]).unwrap());
     let delay = recorder.finish().unwrap();
     let ([mut context, mut stream], mut memory) = ([ptr::null_mut::<c_void>(); 2], 0);
     // SAFETY: each call is as its header declares it, and the streams order all use of the memory.
@@ -149,7 +151,7 @@ fn a_program_shares_its_memory_and_its_stream(device: Device) {
             let fill = |at: u64, word: u32, len: usize| {
                 cuda!(library.cuMemsetD32Async(at => u64, word => u32, len / 4 => usize, theirs => Handle));
             };
-            (0..50).for_each(|_| fill(ballast.address(), 0, BALLAST));
+            (0..50).for_each(|_| fill(delay_buffer.address(), 0, DELAY_LEN));
             fill(memory, word, ROW);
             device.wait_for_stream(theirs.addr() as u64).unwrap();
             rig.submit(&step, &[&row]).unwrap();

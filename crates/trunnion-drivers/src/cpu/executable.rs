@@ -11,20 +11,20 @@ use trunnion_hal::{Error, KernelInfo, Result, ensure, error};
 use super::abi::{Environment, Function, Query};
 use super::platform::{self, Pages};
 
-/// How far to look for the version of an executable that lacks ours.
+/// The highest ABI version to try when finding out which version an unsupported executable has.
 const LAST_VERSION_TRIED: u32 = 64;
 
 pub(super) struct Executable {
     infos: Vec<KernelInfo>,
     pub(super) kernels: Vec<Kernel>,
     pub(super) environment: Environment,
-    /// What the kernels point into.
+    /// The loaded image, which `kernels` point into.
     pages: Pages,
-    /// What the environment points into.
+    /// The constants and the import table, which `environment` points into.
     _owned: (Vec<u32>, Vec<usize>),
 }
 
-/// What a call needs besides the kernel's [`KernelInfo`].
+/// What is needed to call a kernel, besides its [`KernelInfo`].
 #[derive(Clone, Copy)]
 pub(super) struct Kernel {
     pub(super) function: Function,
@@ -35,14 +35,14 @@ pub(super) struct Kernel {
 impl Executable {
     /// # Safety
     ///
-    /// The image's code is run, and must be sound.
+    /// The image's code must be sound. Loading runs its query function.
     pub(super) unsafe fn load(image: &[u8], constants: &[u32]) -> Result<Self> {
         let object = SharedObject::parse(image)?;
         let query = object.function(QUERY_SYMBOL)?;
         let mut pages = Pages::new(object.memory_len())?;
         let start = pages.start().as_ptr();
         let address = start.expose_provenance() as u64;
-        // SAFETY: the pages are new, so they can be written and nothing else uses them.
+        // SAFETY: the pages were just mapped, so they are writable and nothing else refers to them.
         object.write(unsafe { pages.bytes().as_mut() }, address, platform::find_in_c_library)?;
         pages.protect(object.page_protections())?;
 
@@ -54,18 +54,21 @@ impl Executable {
             import_contexts: ptr::null(),
             processor_data: platform::processor_data(),
         };
-        // SAFETY: the offset is in the code, and the caller vouches that the function is as named.
+        // SAFETY: the offset lies in the image's code, and the caller guarantees that the query
+        // symbol has this signature.
         let query = unsafe { transmute::<*mut u8, Query>(start.wrapping_add(query)) };
-        // SAFETY: the caller vouches for the code.
+        // SAFETY: the caller guarantees that the image's code is sound.
         let tables = |version| unsafe { query(version, &environment) }.addr() as u64;
         let root = tables(LIBRARY_VERSION);
         if root == 0 {
-            return Err(other_version((0..=LAST_VERSION_TRIED).find(|&other| tables(other) != 0)));
+            return Err(unsupported_version(
+                (0..=LAST_VERSION_TRIED).find(|&other| tables(other) != 0),
+            ));
         }
 
-        // SAFETY: every page can be read, and none of the code is running.
+        // SAFETY: every page is readable, and none of the image's code is running.
         let library = Library::read(&object, unsafe { pages.bytes().as_ref() }, address, root)?;
-        check_needs(&library, constants.len())?;
+        check_requirements(&library, constants.len())?;
         let absent_imports = vec![0; library.imports.len()];
         environment.import_functions = absent_imports.as_ptr();
         environment.import_contexts = absent_imports.as_ptr();
@@ -77,7 +80,8 @@ impl Executable {
                 let info = info.with_source(&export.origin);
                 let code = start.wrapping_add(export.function);
                 let kernel = Kernel {
-                    // SAFETY: the offset is in the code, and the tables say that it is a kernel.
+                    // SAFETY: the offset lies in the image's code, and the export table declares a
+                    // kernel there.
                     function: unsafe { transmute::<*mut u8, Function>(code) },
                     workgroup_size: export.workgroup_size,
                     local_memory: export.local_memory,
@@ -100,7 +104,7 @@ impl BackendExecutable for Executable {
     }
 }
 
-fn other_version(version: Option<u32>) -> Error {
+fn unsupported_version(version: Option<u32>) -> Error {
     let version = version.map_or("an unknown version".into(), |known| format!("version {known}"));
     error!(
         Unsupported,
@@ -109,7 +113,7 @@ fn other_version(version: Option<u32>) -> Error {
     )
 }
 
-fn check_needs(library: &Library<'_>, constant_count: usize) -> Result<()> {
+fn check_requirements(library: &Library<'_>, constant_count: usize) -> Result<()> {
     ensure!(
         !library.is_sanitized,
         Unsupported,

@@ -11,7 +11,7 @@ use trunnion_hal::{CpuKernel, KernelInfo, Result};
 use super::memory::LocalMemory;
 use super::platform::FlushDenormals;
 
-/// Far more than any GPU has, so that the CPU runs whatever one does.
+/// These limits are far above any GPU's, so the CPU accepts every launch that a GPU does.
 pub(super) const MAX_THREADS: u32 = 1 << 20;
 pub(super) const MAX_SHARED_MEMORY: u32 = 16 << 20;
 
@@ -43,17 +43,17 @@ impl BackendExecutable for Functions {
     }
 }
 
-/// A launch in one submission.
+/// One launch of a Rust kernel, with the binding table of its submission.
 pub(super) struct Launch<'a> {
     pub(super) kernel: &'a CpuKernel,
     pub(super) command: &'a Dispatch,
-    pub(super) shape: LaunchConfig,
+    pub(super) config: LaunchConfig,
     pub(super) grid: [u32; 3],
     pub(super) table: &'a [Address],
 }
 
 impl Launch<'_> {
-    /// Runs some of the workgroups, where x varies fastest.
+    /// Runs a range of the grid's workgroups, which are numbered with x varying fastest.
     ///
     /// # Safety
     ///
@@ -63,20 +63,21 @@ impl Launch<'_> {
         workgroups: Range<u64>,
         memory: &mut LocalMemory,
     ) -> Result<()> {
-        let Self { kernel, command, shape, grid, table } = *self;
+        let Self { kernel, command, config, grid, table } = *self;
         if workgroups.is_empty() {
             return Ok(());
         }
-        let shared = match shape.shared_memory as usize {
+        let shared = match config.shared_memory as usize {
             0 => &mut [],
-            // SAFETY: the pages are initialised, and only this thread has them.
+            // SAFETY: `reserve` returns at least `len` initialised bytes, which only this thread
+            // uses.
             len => unsafe { slice::from_raw_parts_mut(memory.reserve(len)?, len) },
         };
         let (x, y, z) = super::plan::position(workgroups.start, grid);
-        let mut workgroup = workgroup([x, y, z.into()], grid, shape.workgroup_size, shared);
+        let mut workgroup = workgroup([x, y, z.into()], grid, config.workgroup_size, shared);
         let count = workgroups.end - workgroups.start;
         let _mode = FlushDenormals::suspend();
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller upholds the requirements of `CpuKernel::run`.
         let run = AssertUnwindSafe(|| unsafe { kernel.run(command, table, &mut workgroup, count) });
         catch_unwind(run).map_err(|payload| {
             panic_error(payload).context(format_args!("workgroup {:?}", workgroup.id))

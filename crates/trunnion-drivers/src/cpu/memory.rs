@@ -1,4 +1,4 @@
-//! Host memory, as buffers and as a workgroup's scratch.
+//! Host memory for buffers and for workgroup-local memory.
 
 use std::ptr::{self, NonNull};
 
@@ -8,12 +8,12 @@ use trunnion_hal::backend::{Address, Slab};
 
 use super::platform::{BufferPages, Pages};
 
-/// The pointer that a slab gave an address for.
+/// Converts an address within a slab back to a pointer.
 pub(super) fn pointer<T>(address: Address) -> *mut T {
     ptr::with_exposed_provenance_mut(address as usize)
 }
 
-// SAFETY: the pages start as zeros, and stay mapped until they are dropped.
+// SAFETY: the pages start as zeros, and stay mapped until the slab is dropped.
 unsafe impl Slab for BufferPages {
     fn address(&self) -> Address {
         self.start().as_ptr().expose_provenance() as Address
@@ -24,10 +24,10 @@ unsafe impl Slab for BufferPages {
     }
 }
 
-/// The caller's bytes, which the HAL lets nothing write.
+/// The caller's bytes, used in place. The HAL rejects any write to them.
 pub(super) struct Imported(pub(super) Bytes);
 
-// SAFETY: the bytes neither move nor go while this handle to them lives.
+// SAFETY: the bytes are neither moved nor freed while this `Bytes` handle exists.
 unsafe impl Slab for Imported {
     fn address(&self) -> Address {
         self.0.as_ptr().expose_provenance() as Address
@@ -38,7 +38,7 @@ unsafe impl Slab for Imported {
     }
 }
 
-/// Scratch for the workgroups that one thread runs. It grows to the most that any has needed.
+/// Workgroup-local memory for one thread. It grows to the largest size that has been requested.
 #[derive(Default)]
 pub(super) struct LocalMemory(Option<Pages>);
 

@@ -1,5 +1,5 @@
-//! The host's processor as a device: `local-sync` runs work on the thread that submits it, and
-//! `local-task` shares it with a pool of threads.
+//! The host's processor as a device. `local-sync` runs work on the submitting thread, and
+//! `local-task` distributes work over a thread pool.
 
 mod abi;
 mod executable;
@@ -58,7 +58,7 @@ pub(crate) const LOCAL_SYNC: Driver = Driver {
     open: Open::Each(|_, options| Ok(Box::new(Cpu::open(LOCAL_SYNC.name, 1, options)?))),
 };
 
-/// Opens `local-task` with a number of threads of one's own choice, a waiting caller included.
+/// Opens `local-task` with the given number of threads, which includes a waiting caller.
 pub fn open_cpu(threads: u32) -> Result<Device> {
     crate::open_with(LOCAL_TASK.name, &DeviceOptions::new().threads(threads))
 }
@@ -87,7 +87,7 @@ struct Cpu {
 }
 
 enum Runner {
-    /// The submitting thread does everything, with this for its workgroups.
+    /// The submitting thread runs all work, with this workgroup memory.
     Caller(Arc<Mutex<LocalMemory>>),
     Pool(Pool),
 }
@@ -102,8 +102,9 @@ impl Cpu {
     }
 }
 
-// SAFETY: a plan touches only its operands. Without a pool, work is over when `issue` returns; the
-// pool runs one plan at a time, in order, and reports it only when no thread is in it.
+// SAFETY: a plan accesses only its operands. Without a pool, the work has completed when `issue`
+// returns. The pool runs one plan at a time, in order, and reports a ticket only after every thread
+// has left its plan.
 unsafe impl Backend for Cpu {
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -122,14 +123,16 @@ unsafe impl Backend for Cpu {
         image: &Bytes,
         options: &LoadOptions,
     ) -> Result<Box<dyn BackendExecutable>> {
-        // SAFETY: the caller vouches for the code.
+        // SAFETY: the caller guarantees that the image's code is sound.
         Ok(Box::new(unsafe { Executable::load(image, &options.constants) }?))
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
         let plan = Plan::new(program, self.info.concurrency)?;
         Ok(match &self.runner {
-            Runner::Caller(memory) => Box::new(Unshared { plan, memory: memory.clone() }),
+            Runner::Caller(memory) => {
+                Box::new(SerialCommandBuffer { plan, memory: memory.clone() })
+            }
             Runner::Pool(pool) => pool.prepare(plan),
         })
     }
@@ -185,18 +188,19 @@ impl UserKernels for Cpu {
     }
 }
 
-/// A plan that the submitting thread runs from end to end.
-struct Unshared {
+/// A command buffer that runs entirely on the submitting thread.
+struct SerialCommandBuffer {
     plan: Plan,
     memory: Arc<Mutex<LocalMemory>>,
 }
 
-impl Unshared {
+impl SerialCommandBuffer {
     /// # Safety
     ///
     /// As for [`BackendCommandBuffer::issue`].
     unsafe fn run(&self, table: &[Address], stopwatch: Option<&Stopwatch>) -> Result<()> {
-        let (_mode, steps) = (FlushDenormals::enter(), 0..self.plan.steps().len());
+        let _mode = FlushDenormals::enter();
+        let steps = 0..self.plan.steps().len();
         cancel::with_token(|token| {
             let submission = Submission { table, stopwatch, token: token.map(Arc::as_ref) };
             // SAFETY: the caller keeps the operands valid, and no other work is running.
@@ -205,15 +209,17 @@ impl Unshared {
     }
 }
 
-impl BackendCommandBuffer for Unshared {
+impl BackendCommandBuffer for SerialCommandBuffer {
     unsafe fn issue(&mut self, table: &[Address], _: Ticket) -> Result<Progress> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps the operands in `table` valid, and issues nothing else
+        // meanwhile.
         unsafe { self.run(table, None) }.map(|()| Progress::Completed)
     }
 
     unsafe fn issue_timed(&mut self, table: &[Address], _: Ticket) -> Result<Box<dyn Timer>> {
         let stopwatch = Stopwatch::new(self.plan.steps());
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps the operands in `table` valid, and issues nothing else
+        // meanwhile.
         unsafe { self.run(table, Some(&stopwatch)) }?;
         Ok(Box::new(stopwatch))
     }

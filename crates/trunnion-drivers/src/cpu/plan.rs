@@ -1,4 +1,5 @@
-//! A command buffer as steps, any part of which a thread can run.
+//! A command buffer in the form that the CPU runs: a list of steps, each of which can be split into
+//! parts for different threads.
 
 use std::ffi::c_int;
 use std::hash::{Hash, Hasher};
@@ -19,31 +20,32 @@ use super::abi::{self, Environment, MAX_GRID};
 use super::executable::{Executable, Kernel};
 use super::functions::{Functions, Launch};
 use super::memory::{LocalMemory, pointer};
-use super::platform::Landing;
-use super::running::Running;
+use super::platform::RecoveryPoint;
+use super::running::RunState;
 use super::stopwatch::Stopwatch;
 use super::{fault, preempt};
 
-/// A transfer is shared out in units of this many bytes, as a dispatch is in workgroups.
+/// A transfer is split among threads in units of this many bytes, as a dispatch is in workgroups.
 const TRANSFER_UNIT: usize = 64 << 10;
 
 pub(super) struct Plan {
     steps: Vec<Step>,
     max_concurrency: u8,
-    /// Owns what the steps point to.
+    /// Owns the commands and executables that the steps point to.
     program: Arc<Program>,
 }
 
-// SAFETY: the steps point only into the program and its executables, which nothing changes.
+// SAFETY: the steps point only into `program` and its executables, which are immutable and which
+// the plan keeps alive.
 unsafe impl Send for Plan {}
-// SAFETY: as above.
+// SAFETY: shared references only read the immutable data that the steps point to.
 unsafe impl Sync for Plan {}
 
 /// A command other than a barrier.
 pub(super) struct Step {
     work: Work,
-    /// Whether it must start after the step before it has ended.
-    pub(super) follows: bool,
+    /// Whether this step may start only after all earlier steps have ended.
+    pub(super) waits_for_previous: bool,
 }
 
 enum Work {
@@ -55,7 +57,7 @@ enum Work {
     Launch {
         command: NonNull<Dispatch>,
         kernel: NonNull<CpuKernel>,
-        shape: LaunchConfig,
+        config: LaunchConfig,
         grid: [u32; 3],
     },
     Copy {
@@ -71,42 +73,42 @@ enum Work {
 impl Work {
     fn of(dispatch: &Dispatch) -> Option<Self> {
         let (command, ordinal) = (dispatch.into(), dispatch.ordinal);
-        if let (Some(&shape), Grid::Fixed(grid)) = (dispatch.launch_config(), dispatch.grid) {
+        if let (Some(&config), Grid::Fixed(grid)) = (dispatch.launch_config(), dispatch.grid) {
             let kernel = (&dispatch.executable::<Functions>()?.kernels[ordinal]).into();
-            return Some(Self::Launch { command, kernel, shape, grid });
+            return Some(Self::Launch { command, kernel, config, grid });
         }
         let Executable { kernels, environment, .. } = dispatch.executable()?;
         Some(Self::Dispatch { command, kernel: kernels[ordinal], environment: environment.into() })
     }
 }
 
-/// What differs between the submissions of a plan.
+/// The state that differs between submissions of one plan.
 #[derive(Clone, Copy)]
 pub(super) struct Submission<'a> {
     pub(super) table: &'a [Address],
     pub(super) stopwatch: Option<&'a Stopwatch>,
-    /// The token of the call that waits for the work, if one does.
+    /// The cancellation token of the call that waits for the work, if there is such a call.
     pub(super) token: Option<&'a Token>,
 }
 
-/// One of some nearly equal parts of a step.
+/// Part `index` of a step that is split into `count` nearly equal parts.
 #[derive(Clone, Copy)]
 pub(super) struct Part {
     pub(super) index: u32,
-    pub(super) of: u32,
+    pub(super) count: u32,
 }
 
 impl Part {
-    const WHOLE: Self = Self { index: 0, of: 1 };
+    const WHOLE: Self = Self { index: 0, count: 1 };
 
-    /// Its share of some units. The earlier parts are the longer ones.
+    /// Returns this part's range of `0..units`. Earlier parts take the remainder, one unit each.
     #[inline]
     fn share(self, units: u64) -> Range<u64> {
-        if self.of == 1 {
+        if self.count == 1 {
             return 0..units;
         }
-        let (each, longer) = (units / u64::from(self.of), units % u64::from(self.of));
-        let start = |index: u64| index * each + index.min(longer);
+        let (each, remainder) = (units / u64::from(self.count), units % u64::from(self.count));
+        let start = |index: u64| index * each + index.min(remainder);
         start(self.index.into())..start(u64::from(self.index) + 1)
     }
 
@@ -132,9 +134,10 @@ impl Plan {
                 Command::Copy { source, target } => Work::Copy { source, target },
                 Command::Fill { target, pattern } => Work::Fill { target, pattern },
             };
-            // Safe code can record transfers that conflict, so each runs apart from all else.
+            // Safe code can record conflicting transfers, so a transfer never overlaps another
+            // step.
             let is_dispatch = matches!(command, Command::Dispatch(_));
-            steps.push(Step { work, follows: !(may_overlap && is_dispatch) });
+            steps.push(Step { work, waits_for_previous: !(may_overlap && is_dispatch) });
             may_overlap = is_dispatch;
         }
         Ok(Self { steps, max_concurrency: threads.try_into().unwrap_or(u8::MAX), program })
@@ -148,19 +151,20 @@ impl Plan {
         self.program.is_reusable()
     }
 
-    /// Runs whole steps, one after another. An error stops the submission's token, or else has the
-    /// kind `DeviceLost`.
+    /// Runs whole steps, one after another. An error either has stopped the submission's token, or
+    /// has the kind `DeviceLost`.
     ///
     /// # Safety
     ///
-    /// As for [`run_part`](Self::run_part), for each.
+    /// As for [`run_part`](Self::run_part), for each step.
     pub(super) unsafe fn run(
         &self,
         steps: Range<usize>,
         submission: Submission<'_>,
         memory: &mut LocalMemory,
     ) -> Result<()> {
-        // SAFETY: the caller guarantees the operands of each step.
+        // SAFETY: the caller guarantees that each step's operands are valid and not otherwise in
+        // use.
         unsafe { self.run_parts(steps, Part::WHOLE, submission, memory) }
     }
 
@@ -168,8 +172,8 @@ impl Plan {
     ///
     /// # Safety
     ///
-    /// The operands must resolve through the table to valid memory, and nothing else may be using
-    /// that memory but other parts of this step, and steps that it may overlap.
+    /// The operands must resolve through the table to valid memory. Only other parts of this step,
+    /// and steps that it may overlap, may be using that memory.
     #[inline]
     pub(super) unsafe fn run_part(
         &self,
@@ -178,7 +182,8 @@ impl Plan {
         submission: Submission<'_>,
         memory: &mut LocalMemory,
     ) -> Result<()> {
-        // SAFETY: the caller guarantees the step's operands.
+        // SAFETY: the caller guarantees that the step's operands are valid and not otherwise in
+        // use.
         unsafe { self.run_parts(step..step + 1, part, submission, memory) }
     }
 
@@ -193,11 +198,12 @@ impl Plan {
         Submission { table, stopwatch, token }: Submission<'_>,
         memory: &mut LocalMemory,
     ) -> Result<()> {
-        Running::enter(token, |running| {
+        RunState::enter(token, |running| {
             steps.try_for_each(|index| {
                 token.map_or(Ok(()), Token::check)?;
                 let step = &self.steps[index];
-                // SAFETY: the caller guarantees the step's operands.
+                // SAFETY: the caller guarantees that the step's operands are valid and not
+                // otherwise in use.
                 let mut run =
                     || unsafe { step.run(part, table, self.max_concurrency, memory, running) };
                 match stopwatch {
@@ -220,35 +226,43 @@ impl Step {
         table: &[Address],
         max_concurrency: u8,
         memory: &mut LocalMemory,
-        running: &Running<'a>,
+        running: &RunState<'a>,
     ) -> Result<()> {
         running.dispatch.set(self.dispatch());
         match self.work {
             Work::Dispatch { command, ref kernel, environment } => {
-                // SAFETY: its plan keeps both alive.
+                // SAFETY: the step's plan keeps the command and the environment alive.
                 let (command, environment) = unsafe { (command.as_ref(), environment.as_ref()) };
-                let call = Call { command, kernel, environment, table, landing: &running.landing };
-                // SAFETY: the caller vouches for the operands.
+                let call = Call {
+                    command,
+                    kernel,
+                    environment,
+                    table,
+                    recovery_point: &running.recovery_point,
+                };
+                // SAFETY: the caller guarantees that the operands are valid and not otherwise in
+                // use.
                 unsafe { call.run(part, max_concurrency, memory) }
-                    .map_err(|cause| explain(command, &cause, running))
+                    .map_err(|cause| dispatch_error(command, &cause, running))
             }
-            Work::Launch { command, kernel, shape, grid } => {
-                // SAFETY: its plan keeps both alive.
+            Work::Launch { command, kernel, config, grid } => {
+                // SAFETY: the step's plan keeps the command and the kernel alive.
                 let (command, kernel) = unsafe { (command.as_ref(), kernel.as_ref()) };
-                let launch = Launch { kernel, command, shape, grid, table };
-                // SAFETY: the caller vouches for the operands.
+                let launch = Launch { kernel, command, config, grid, table };
+                // SAFETY: the caller guarantees that the operands are valid and not otherwise in
+                // use.
                 unsafe { launch.run(part.share(workgroup_count(grid)), memory) }
-                    .map_err(|cause| explain(command, &cause, running))
+                    .map_err(|cause| dispatch_error(command, &cause, running))
             }
             Work::Copy { source, target } => {
-                in_chunks(part.bytes(target.len), running.token, |bytes| {
+                transfer_with_polls(part.bytes(target.len), running.token, |bytes| {
                     let at = |operand: Operand| pointer::<u8>(start(operand, table, &bytes));
                     // SAFETY: both ranges are valid, and the HAL checked that they do not overlap.
                     unsafe { ptr::copy_nonoverlapping(at(source), at(target), bytes.len()) };
                 })
             }
             Work::Fill { target, pattern } => {
-                in_chunks(part.bytes(target.len), running.token, |bytes| {
+                transfer_with_polls(part.bytes(target.len), running.token, |bytes| {
                     let (start, len) = (start(target, table, &bytes), bytes.len());
                     // SAFETY: the range is valid, and the pattern's size divides its start and length.
                     unsafe {
@@ -274,7 +288,7 @@ impl Step {
         }
     }
 
-    /// The most parts that it can be cut into, unless that is known only when it runs.
+    /// Returns the most parts that the step can be split into, or `None` for an indirect dispatch.
     pub(super) fn units(&self) -> Option<u64> {
         match self.work {
             Work::Copy { target, .. } | Work::Fill { target, .. } => {
@@ -287,9 +301,10 @@ impl Step {
         }
     }
 
-    /// Hashes what its running time chiefly depends on. Only the magnitude of each number counts, so
-    /// that a size which grows from call to call, as a cache's length does, keeps its history.
-    pub(super) fn hash_shape(&self, hasher: &mut impl Hasher) {
+    /// Hashes the main factors of the step's running time. Only the magnitude of each number
+    /// counts, so that a size which grows from call to call, such as a KV cache's length, keeps its
+    /// cost history.
+    pub(super) fn hash_cost_factors(&self, hasher: &mut impl Hasher) {
         self.units().map(magnitude).hash(hasher);
         match self.work {
             Work::Dispatch { kernel, .. } => {
@@ -297,10 +312,10 @@ impl Step {
                 let constants = self.dispatch().into_iter().flat_map(|command| &command.constants);
                 constants.for_each(|&constant| magnitude(constant.into()).hash(hasher));
             }
-            Work::Launch { kernel, shape, .. } => {
-                (kernel, shape).hash(hasher);
-                for (_, passed) in self.dispatch().into_iter().flat_map(Dispatch::arguments) {
-                    if let KernelArg::Value(value) = passed {
+            Work::Launch { kernel, config, .. } => {
+                (kernel, config).hash(hasher);
+                for (_, argument) in self.dispatch().into_iter().flat_map(Dispatch::arguments) {
+                    if let KernelArg::Value(value) = argument {
                         let number =
                             |word: &[u8]| word.iter().rfold(0, |n, &b| n << 8 | u64::from(b));
                         value.chunks(4).for_each(|word| magnitude(number(word)).hash(hasher));
@@ -317,13 +332,13 @@ fn magnitude(number: u64) -> u8 {
     number.leading_zeros() as u8
 }
 
-/// A dispatch in one submission.
+/// One dispatch of a compiled kernel, with the binding table of its submission.
 struct Call<'a> {
     command: &'a Dispatch,
     kernel: &'a Kernel,
     environment: &'a Environment,
     table: &'a [Address],
-    landing: &'a Landing,
+    recovery_point: &'a RecoveryPoint,
 }
 
 impl Call<'_> {
@@ -332,11 +347,11 @@ impl Call<'_> {
     /// As for [`Plan::run_part`].
     #[inline]
     unsafe fn run(&self, part: Part, max_concurrency: u8, memory: &mut LocalMemory) -> Result<()> {
-        let Self { command, kernel, environment, table, landing } = *self;
+        let Self { command, kernel, environment, table, recovery_point } = *self;
         let grid = match command.grid {
             Grid::Fixed(grid) => grid,
-            // SAFETY: the counts are valid and aligned, and nothing writes them meanwhile.
-            Grid::Indirect(counts) => checked(unsafe { *pointer(counts.address(table)) })?,
+            // SAFETY: the counts are a valid, aligned operand, and nothing writes them meanwhile.
+            Grid::Indirect(counts) => check_grid(unsafe { *pointer(counts.address(table)) })?,
         };
         let workgroups = part.share(workgroup_count(grid));
         if workgroups.is_empty() {
@@ -375,11 +390,15 @@ impl Call<'_> {
             local_memory_len: kernel.local_memory as u32,
         };
         for _ in workgroups {
-            // SAFETY: whoever loaded the kernel and recorded the dispatch vouched for this call.
+            // SAFETY: the unsafe calls that loaded the kernel and recorded this dispatch guarantee
+            // that the kernel is sound with these arguments.
             let status =
-                unsafe { landing.call(kernel.function, environment, &dispatch, &workgroup) };
+                unsafe { recovery_point.call(kernel.function, environment, &dispatch, &workgroup) };
             if status != 0 {
-                return Err(failure([workgroup.x, workgroup.y, workgroup.z.into()], status));
+                return Err(workgroup_error(
+                    [workgroup.x, workgroup.y, workgroup.z.into()],
+                    status,
+                ));
             }
             workgroup.x += 1;
             if workgroup.x == grid[0] {
@@ -393,13 +412,13 @@ impl Call<'_> {
     }
 }
 
-/// Saturates only for a grid that would take centuries.
+/// Saturates only for a grid that would take centuries to run.
 #[inline]
 fn workgroup_count([x, y, z]: [u32; 3]) -> u64 {
     (u64::from(x) * u64::from(y)).saturating_mul(z.into())
 }
 
-/// The workgroup at an index, where x varies fastest.
+/// Returns the coordinates of the workgroup at `index`, where x varies fastest.
 #[inline]
 pub(super) fn position(index: u64, [width, height, _]: [u32; 3]) -> (u32, u32, u16) {
     if index == 0 {
@@ -409,25 +428,26 @@ pub(super) fn position(index: u64, [width, height, _]: [u32; 3]) -> (u32, u32, u
     (x as u32, (row % u64::from(height)) as u32, (row / u64::from(height)) as u16)
 }
 
-fn checked(grid: [u32; 3]) -> Result<[u32; 3]> {
+fn check_grid(grid: [u32; 3]) -> Result<[u32; 3]> {
     ensure!(
         grid.iter().zip(&MAX_GRID).all(|(count, limit)| count <= limit),
         InvalidArgument,
-        "its grid of {grid:?} workgroups is past the limit, which is {MAX_GRID:?}"
+        "the indirect grid of {grid:?} workgroups is past the limit, which is {MAX_GRID:?}"
     );
     Ok(grid)
 }
 
 #[cold]
-fn failure(workgroup: [u32; 3], status: c_int) -> Error {
+fn workgroup_error(workgroup: [u32; 3], status: c_int) -> Error {
     error!(Failed, "workgroup {workgroup:?} returned the status {status}")
 }
 
-/// Explains why a kernel did not finish.
+/// Returns the error for a dispatch that did not finish: a recovered fault, the reason why its call
+/// was stopped, or else `cause` as a loss of the device.
 #[cold]
-fn explain(command: &Dispatch, cause: &Error, running: &Running<'_>) -> Error {
+fn dispatch_error(command: &Dispatch, cause: &Error, running: &RunState<'_>) -> Error {
     if let Some(fault) = running.fault.take() {
-        return fault::recovered(command, fault, running.token);
+        return fault::fault_error(command, fault, running.token);
     }
     let stop = running.token.and_then(|token| token.check().err());
     stop.unwrap_or_else(|| {
@@ -436,9 +456,9 @@ fn explain(command: &Dispatch, cause: &Error, running: &Running<'_>) -> Error {
     })
 }
 
-/// Runs a transfer, in chunks with polls between them if it is long and may be interrupted.
+/// Runs a transfer. A long, interruptible transfer polls for an interrupt every [`CHECK_BYTES`].
 #[inline]
-fn in_chunks(
+fn transfer_with_polls(
     mut bytes: Range<usize>,
     token: Option<&Token>,
     transfer: impl Fn(Range<usize>),
@@ -458,8 +478,8 @@ fn start(operand: Operand, table: &[Address], bytes: &Range<usize>) -> Address {
 
 /// # Safety
 ///
-/// The bytes must be valid, aligned for `T`, and in no other use.
+/// The `len` bytes at `start` must be valid, aligned for `T`, and not otherwise in use.
 unsafe fn fill<T: Copy>(start: Address, len: usize, value: T) {
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that the range is valid, aligned and exclusively ours.
     unsafe { slice::from_raw_parts_mut(pointer(start), len / size_of::<T>()) }.fill(value);
 }

@@ -1,8 +1,8 @@
 //! Ends a kernel whose call was interrupted.
 //!
-//! One workgroup may run for hours, and compiled code never checks for an interrupt. So a thread that
-//! runs an interruptible call's kernels keeps a timer. When the timer expires inside a kernel, its
-//! handler polls for an interrupt, and abandons the kernel if there is one.
+//! One workgroup may run for hours, and compiled code never checks for an interrupt. So a thread
+//! that runs an interruptible call's kernels keeps a timer. When the timer expires inside a kernel,
+//! the signal handler polls for an interrupt, and abandons the kernel if there is one.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -15,12 +15,12 @@ use super::platform::{Context, FlushDenormals, Timer, program_counter};
 use super::running;
 
 thread_local! {
-    /// The thread's timer, and until when it certainly has not expired.
+    /// This thread's timer, and a time before which the timer cannot have expired.
     static ARMED: Cell<(Option<Timer>, Duration)> = const { Cell::new((None, Duration::ZERO)) };
 }
 
-/// Ensures that this thread's timer is running. A stream of short calls keeps restarting the timer,
-/// and so gets no signal.
+/// Ensures that this thread's timer is running. A series of short calls keeps restarting the timer,
+/// and so receives no signal.
 #[inline]
 pub(super) fn arm() -> Option<Timer> {
     let ((timer, until), now) = (ARMED.get(), cancel::coarse_time());
@@ -40,8 +40,8 @@ fn restart(now: Duration) -> Option<Timer> {
 #[cold]
 pub(super) fn poll(token: &Token) -> Result<()> {
     let _mode = FlushDenormals::suspend();
-    // The thread's own scope, if it has one, reports its stop when the run is over.
-    let _ = running::outside(cancel::check);
+    // If this thread has its own cancellation scope, that scope reports the error after the run.
+    let _ = running::without_run_state(cancel::check);
     token.check()
 }
 
@@ -49,13 +49,13 @@ fn on_expiry(context: &mut Context) {
     running::inspect(|running| {
         let Some((token, timer)) = running.token.zip(running.timer) else { return };
         let executable = running.dispatch.get().and_then(|it| it.executable::<Executable>());
-        let is_in_kernel = running.landing.is_in_kernel()
+        let is_in_kernel = running.recovery_point.is_in_kernel()
             && executable.is_some_and(|it| it.contains(program_counter(context)));
-        // A kernel's own code holds no lock and is inside no library, so the handler may run any
-        // code, as if the kernel had called it.
+        // A kernel's own code holds no lock and is not inside a library, so the handler may run any
+        // code, as if the kernel had called that code.
         if is_in_kernel && poll(token).is_err() {
             // SAFETY: the signal interrupted the kernel's own code.
-            unsafe { running.landing.abandon(context) };
+            unsafe { running.recovery_point.abandon(context) };
         }
         timer.start(if is_in_kernel { 2 * CHECK_INTERVAL } else { CHECK_INTERVAL / 4 });
     });

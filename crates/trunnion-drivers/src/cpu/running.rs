@@ -1,4 +1,4 @@
-//! What a thread is running, as its signal handlers see it.
+//! Tells a thread's signal handlers which dispatch the thread is running.
 
 use std::cell::Cell;
 use std::ptr;
@@ -7,30 +7,30 @@ use std::sync::OnceLock;
 use trunnion_hal::backend::Dispatch;
 use trunnion_hal::cancel::Token;
 
-use super::platform::{Fault, HandlerLocal, Landing, Timer};
+use super::platform::{Fault, HandlerLocal, RecoveryPoint, Timer};
 
-/// Points to each thread's [`Running`]. It exists once a signal handler needs it.
+/// Points to each thread's [`RunState`]. The key is created when a signal handler first needs it.
 static CURRENT: OnceLock<Option<HandlerLocal>> = OnceLock::new();
 
-/// One thread's run of some steps of a plan.
-pub(super) struct Running<'a> {
+/// The state of one thread while it runs steps of a plan.
+pub(super) struct RunState<'a> {
     pub(super) token: Option<&'a Token>,
     /// The timer that lets an interrupt end a kernel, if the token is interruptible.
     pub(super) timer: Option<Timer>,
-    /// The dispatch that a fault would be blamed on.
+    /// The dispatch to report if a fault occurs.
     pub(super) dispatch: Cell<Option<&'a Dispatch>>,
-    pub(super) landing: Landing,
+    pub(super) recovery_point: RecoveryPoint,
     /// The fault for which a handler abandoned the kernel.
     pub(super) fault: Cell<Option<Fault>>,
 }
 
-/// Makes later runs visible to signal handlers. Returns false if the system cannot do that.
+/// Makes later runs visible to signal handlers. Returns false if no thread-local key is available.
 pub(super) fn start_tracking() -> bool {
     CURRENT.get_or_init(HandlerLocal::new).is_some()
 }
 
 #[inline]
-fn with_current<T>(running: Option<&Running<'_>>, work: impl FnOnce() -> T) -> T {
+fn with_current<T>(running: Option<&RunState<'_>>, work: impl FnOnce() -> T) -> T {
     struct Restore(&'static HandlerLocal, *const std::ffi::c_void);
     impl Drop for Restore {
         #[inline]
@@ -46,27 +46,28 @@ fn with_current<T>(running: Option<&Running<'_>>, work: impl FnOnce() -> T) -> T
     work()
 }
 
-/// Runs code that is no part of the current run, so that its faults are not blamed on a kernel.
-pub(super) fn outside<T>(work: impl FnOnce() -> T) -> T {
+/// Runs code that is not part of the current run, so that its faults are not attributed to a
+/// kernel.
+pub(super) fn without_run_state<T>(work: impl FnOnce() -> T) -> T {
     with_current(None, work)
 }
 
-/// Calls `action` with this thread's run, if it is in one. It is safe in a signal handler.
-pub(super) fn inspect<T>(action: impl FnOnce(&Running<'_>) -> T) -> Option<T> {
-    let current = CURRENT.get()?.as_ref()?.get().cast::<Running<'_>>();
-    // SAFETY: `with_current` borrows the run for as long as the pointer is set, and this call is
-    // nested inside that one.
+/// Calls `action` with this thread's run state, if there is one. This is safe in a signal handler.
+pub(super) fn inspect<T>(action: impl FnOnce(&RunState<'_>) -> T) -> Option<T> {
+    let current = CURRENT.get()?.as_ref()?.get().cast::<RunState<'_>>();
+    // SAFETY: `with_current` borrows the state for as long as the pointer is set, and this call is
+    // nested inside that call.
     unsafe { current.as_ref() }.map(action)
 }
 
-impl<'a> Running<'a> {
+impl<'a> RunState<'a> {
     #[inline]
     pub(super) fn enter<T>(token: Option<&'a Token>, work: impl FnOnce(&Self) -> T) -> T {
         let running = Self {
             token,
             timer: token.filter(|it| it.is_interruptible()).and_then(|_| super::preempt::arm()),
             dispatch: Cell::new(None),
-            landing: Landing::default(),
+            recovery_point: RecoveryPoint::default(),
             fault: Cell::new(None),
         };
         with_current(Some(&running), || work(&running))

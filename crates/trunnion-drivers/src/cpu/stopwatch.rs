@@ -14,19 +14,20 @@ use super::plan::Step;
 #[derive(Clone)]
 pub(super) struct Stopwatch {
     origin: Instant,
-    /// For each step that is a dispatch, its first start and its last end, in nanoseconds.
-    laps: Arc<[Option<[AtomicU64; 2]>]>,
+    /// For each step that is a dispatch, the earliest start and the latest end of its parts, in
+    /// nanoseconds since `origin`.
+    intervals: Arc<[Option<[AtomicU64; 2]>]>,
 }
 
 impl Stopwatch {
     pub(super) fn new(steps: &[Step]) -> Self {
-        let lap = |step: &Step| step.dispatch().map(|_| [u64::MAX, 0].map(AtomicU64::new));
-        Self { origin: Instant::now(), laps: steps.iter().map(lap).collect() }
+        let interval = |step: &Step| step.dispatch().map(|_| [u64::MAX, 0].map(AtomicU64::new));
+        Self { origin: Instant::now(), intervals: steps.iter().map(interval).collect() }
     }
 
     #[cold]
     pub(super) fn time<T>(&self, step: usize, part: impl FnOnce() -> T) -> T {
-        let Some([start, end]) = &self.laps[step] else { return part() };
+        let Some([start, end]) = &self.intervals[step] else { return part() };
         let now = || self.origin.elapsed().as_nanos() as u64;
         start.fetch_min(now(), Relaxed);
         let outcome = part();
@@ -38,6 +39,6 @@ impl Stopwatch {
 impl Timer for Stopwatch {
     fn read(&self) -> Result<Vec<Range<Instant>>> {
         let at = |nanos: &AtomicU64| self.origin + Duration::from_nanos(nanos.load(Relaxed));
-        Ok(self.laps.iter().flatten().map(|[start, end]| at(start)..at(end)).collect())
+        Ok(self.intervals.iter().flatten().map(|[start, end]| at(start)..at(end)).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Loaded kernels, and the forms of them that a graph can use.
+//! Loaded kernels, and their rewritten variants for use in graphs.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -14,39 +14,40 @@ use super::vendor::Vendor;
 
 /// The modules of one executable.
 pub(super) struct Code<V: Vendor> {
-    /// By ordinal.
+    /// Indexed by kernel ordinal.
     functions: Vec<Function<V>>,
-    units: Vec<Unit<V>>,
+    modules: Vec<ModuleEntry<V>>,
 }
 
-struct Unit<V: Vendor> {
-    form: Form<V>,
-    /// The text as it was given, if it may be loaded once more.
+struct ModuleEntry<V: Vendor> {
+    variant: ModuleVariant<V>,
+    /// The original code, if it may be loaded a second time as `table_variant`.
     source: Option<Vec<u8>>,
-    /// The form that reads the dense table, loaded when a graph first wants it.
-    table_form: OnceLock<Option<Form<V>>>,
+    /// The variant whose kernels read the dense binding table, loaded when a graph first needs it.
+    table_variant: OnceLock<Option<ModuleVariant<V>>>,
 }
 
-/// A module, and what was made of its kernels.
-struct Form<V: Vendor> {
+/// A loaded module, and the rewrites that were applied to each of its kernels.
+struct ModuleVariant<V: Vendor> {
     module: Module<V>,
     changes: HashMap<String, Changes>,
 }
 
 struct Function<V: Vendor> {
-    unit: usize,
+    module_index: usize,
     symbol: String,
     parameters: usize,
     native: Handle<V::Function>,
-    can_wait: bool,
-    /// The dynamic shared memory that its launches may have.
+    waits_for_predecessor: bool,
+    /// The most dynamic shared memory that a launch of the function may use.
     shared_memory: u32,
-    /// Its form that reads the dense table, and the most threads that that can have.
-    reader: OnceLock<Option<(Handle<V::Function>, u32)>>,
+    /// The function's variant that reads the dense binding table, and that variant's thread limit.
+    table_kernel: OnceLock<Option<(Handle<V::Function>, u32)>>,
 }
 
-impl<V: Vendor> Form<V> {
-    /// Gives `None` where the driver refuses our text too: the text as it was given then tells why.
+impl<V: Vendor> ModuleVariant<V> {
+    /// Rewrites and loads PTX. Returns `None` if no rewrite applies, or if the vendor's driver
+    /// rejects the result. If the original is at fault, loading it then reports the real error.
     ///
     /// # Safety
     ///
@@ -59,7 +60,8 @@ impl<V: Vendor> Form<V> {
                 "using the original PTX, because the rewritten PTX cannot load: {error}"
             );
         };
-        // SAFETY: the rewritten code does what the caller's does.
+        // SAFETY: the caller guarantees that `code` is sound, and the rewrite preserves its
+        // behaviour.
         let module = unsafe { gpu.load(&rewritten.code) }.inspect_err(log).ok()?;
         Some(Self { module, changes: rewritten.kernels })
     }
@@ -69,116 +71,127 @@ impl<V: Vendor> Form<V> {
     }
 }
 
-/// The device must be entered for each call that takes it.
+/// Methods that take a [`Gpu`] require the thread to have entered it.
 impl<V: Vendor> Code<V> {
     pub(super) fn new() -> Self {
-        Self { functions: Vec::new(), units: Vec::new() }
+        Self { functions: Vec::new(), modules: Vec::new() }
     }
 
     /// Loads the next module.
     ///
     /// # Safety
     ///
-    /// The library's code is sound.
+    /// The library's code must be sound.
     pub(super) unsafe fn load(&mut self, gpu: &Gpu<V>, library: &Library) -> Result<()> {
-        // SAFETY: the caller vouches for the code.
-        let form = unsafe {
-            match Form::rewritten(gpu, &library.code, false) {
-                Some(form) => form,
-                None => Form { module: gpu.load(&library.code)?, changes: HashMap::new() },
+        // SAFETY: the caller guarantees that the library's code is sound.
+        let variant = unsafe {
+            match ModuleVariant::rewritten(gpu, &library.code, false) {
+                Some(variant) => variant,
+                None => ModuleVariant { module: gpu.load(&library.code)?, changes: HashMap::new() },
             }
         };
-        // A second module would have variables of its own.
-        let may_repeat = gpu.rewrites().read_table && library.globals.is_empty();
-        if gpu.rewrites().read_table && !may_repeat {
+        // A second copy of the module would have separate global variables.
+        let may_reload = gpu.rewrites().read_table && library.globals.is_empty();
+        if gpu.rewrites().read_table && !may_reload {
             tracing::debug!("a module is not rewritten to read a table, because it has globals");
         }
-        let source = may_repeat.then(|| library.code.to_vec());
-        self.units.push(Unit { form, source, table_form: OnceLock::new() });
+        let source = may_reload.then(|| library.code.to_vec());
+        self.modules.push(ModuleEntry { variant, source, table_variant: OnceLock::new() });
         Ok(())
     }
 
     pub(super) fn module(&self, index: usize) -> &Module<V> {
-        &self.units[index].form.module
+        &self.modules[index].variant.module
     }
 
-    /// Gives a module's kernel the next ordinal. `shared_memory` tells, from its function, how much
-    /// dynamic shared memory its launches may have.
+    /// Adds a kernel of a loaded module, with the next ordinal. `shared_memory` returns how much
+    /// dynamic shared memory launches of the function may use.
     pub(super) fn add(
         &mut self,
         gpu: &Gpu<V>,
-        unit: usize,
+        module_index: usize,
         declaration: &Declaration,
         shared_memory: impl FnOnce(V::Function) -> Result<u32>,
     ) -> Result<()> {
-        let (form, symbol) = (&self.units[unit].form, &declaration.name);
-        let native = gpu.find_function(&form.module, symbol)?;
+        let variant = &self.modules[module_index].variant;
+        let symbol = &declaration.name;
+        let native = gpu.find_function(&variant.module, symbol)?;
         let shared_memory = shared_memory(native.0)?;
         if shared_memory > 0 {
-            // SAFETY: its module is loaded.
+            // SAFETY: `variant` keeps the function's module loaded.
             unsafe { gpu.allow_shared_memory(native.0, shared_memory) }?;
         }
         self.functions.push(Function {
-            unit,
+            module_index,
             symbol: symbol.clone(),
             parameters: declaration.parameters.len(),
             native,
-            can_wait: form.changes_of(symbol).start_early,
+            waits_for_predecessor: variant.changes_of(symbol).start_early,
             shared_memory,
-            reader: OnceLock::new(),
+            table_kernel: OnceLock::new(),
         });
         Ok(())
     }
 
-    pub(super) fn kernel(&self, ordinal: usize, shape: LaunchConfig) -> Kernel<V> {
-        let Function { native, can_wait, .. } = self.functions[ordinal];
-        Kernel { function: native, shape, can_wait }
+    pub(super) fn kernel(&self, ordinal: usize, config: LaunchConfig) -> Kernel<V> {
+        let Function { native, waits_for_predecessor, .. } = self.functions[ordinal];
+        Kernel { function: native, config, waits_for_predecessor }
     }
 
-    /// A dispatch's kernel as one that reads the dense table, if it can be. It can wait if the
-    /// other can.
-    pub(super) fn reader(
+    /// Returns the variant of a dispatch's kernel that reads the dense binding table, if there is
+    /// one. The variant waits for its predecessor whenever the ordinary kernel does.
+    pub(super) fn table_kernel(
         &self,
         gpu: &Gpu<V>,
-        of: &Dispatch,
-        shape: LaunchConfig,
+        dispatch: &Dispatch,
+        config: LaunchConfig,
     ) -> Option<Kernel<V>> {
-        let entry = &self.functions[of.ordinal];
-        // The compiler's code may leave out the last of its arguments, where ours would go.
-        if of.launch_config().is_none()
-            && of.bindings.len() + of.constants.len() != entry.parameters
+        let entry = &self.functions[dispatch.ordinal];
+        // IREE's code may omit trailing parameters, and the rewrite's parameters would take their
+        // positions.
+        if dispatch.launch_config().is_none()
+            && dispatch.bindings.len() + dispatch.constants.len() != entry.parameters
         {
             log_node_updates(&entry.symbol, "its code declares fewer parameters than it is passed");
             return None;
         }
-        let (function, most) = (*entry.reader.get_or_init(|| self.find_reader(gpu, entry)))?;
-        // It keeps its pointers in registers, which may leave room for fewer threads.
-        let fits = shape.workgroup_size.into_iter().fold(1, u32::saturating_mul) <= most;
+        let (function, limit) =
+            (*entry.table_kernel.get_or_init(|| self.load_table_kernel(gpu, entry)))?;
+        // The variant keeps its pointers in registers, which may lower its thread limit.
+        let fits = config.workgroup_size.into_iter().fold(1, u32::saturating_mul) <= limit;
         if !fits {
             log_node_updates(&entry.symbol, "reading the table would need too many registers");
         }
-        fits.then_some(Kernel { function, shape, can_wait: entry.can_wait })
+        fits.then_some(Kernel {
+            function,
+            config,
+            waits_for_predecessor: entry.waits_for_predecessor,
+        })
     }
 
-    fn find_reader(&self, gpu: &Gpu<V>, of: &Function<V>) -> Option<(Handle<V::Function>, u32)> {
-        let Unit { source, table_form, .. } = &self.units[of.unit];
-        // SAFETY: the caller of `load` vouched for the source.
-        let load = || unsafe { Form::rewritten(gpu, source.as_ref()?, true) };
-        let form = table_form.get_or_init(load).as_ref()?;
-        let made = form.changes_of(&of.symbol);
-        if !made.read_table || (of.can_wait && !made.start_early) {
-            log_node_updates(&of.symbol, "the PTX rewrite did not apply to it");
+    fn load_table_kernel(
+        &self,
+        gpu: &Gpu<V>,
+        entry: &Function<V>,
+    ) -> Option<(Handle<V::Function>, u32)> {
+        let ModuleEntry { source, table_variant, .. } = &self.modules[entry.module_index];
+        // SAFETY: the caller of `load` guaranteed that the source is sound.
+        let load = || unsafe { ModuleVariant::rewritten(gpu, source.as_ref()?, true) };
+        let variant = table_variant.get_or_init(load).as_ref()?;
+        let made = variant.changes_of(&entry.symbol);
+        if !made.read_table || (entry.waits_for_predecessor && !made.start_early) {
+            log_node_updates(&entry.symbol, "the PTX rewrite did not apply to it");
             return None;
         }
         let configure = |function: Handle<V::Function>| {
-            // SAFETY: `form` keeps the function's module loaded.
+            // SAFETY: `variant` keeps the function's module loaded.
             unsafe {
-                gpu.allow_shared_memory(function.0, of.shared_memory)?;
-                Ok((function, gpu.footprint(function.0)?.threads))
+                gpu.allow_shared_memory(function.0, entry.shared_memory)?;
+                Ok((function, gpu.attributes(function.0)?.threads))
             }
         };
-        let reader = gpu.find_function(&form.module, &of.symbol).and_then(configure);
-        reader.inspect_err(|error| log_node_updates(&of.symbol, error)).ok()
+        let table_kernel = gpu.find_function(&variant.module, &entry.symbol).and_then(configure);
+        table_kernel.inspect_err(|error| log_node_updates(&entry.symbol, error)).ok()
     }
 }
 

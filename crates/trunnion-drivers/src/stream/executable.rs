@@ -1,4 +1,5 @@
-//! Checks the compiler's executables against their code and the device, and only then loads them.
+//! Loads executables from IREE's compiler, after checking their exports against their code and the
+//! device's limits.
 
 use std::collections::HashMap;
 
@@ -17,7 +18,7 @@ use super::vendor::Vendor;
 pub(super) struct Executable<V: Vendor> {
     infos: Vec<KernelInfo>,
     source_files: Vec<SourceFile>,
-    pub(super) shapes: Vec<LaunchConfig>,
+    pub(super) configs: Vec<LaunchConfig>,
     pub(super) code: Code<V>,
 }
 
@@ -40,13 +41,13 @@ impl<V: Vendor> Executable<V> {
 
         let _current = gpu.enter()?;
         let mut code = Code::new();
-        // SAFETY: the caller vouches for the code.
+        // SAFETY: the caller guarantees that the image's code is sound.
         for_each_module(&libraries, |library| unsafe { code.load(gpu, library) })?;
         for (export, declaration) in exports.iter().zip(declarations) {
             code.add(gpu, export.module, declaration, |_| Ok(export.shared_memory))
                 .map_err(in_kernel(export))?;
         }
-        let shape = |export: &Export<'_>| LaunchConfig {
+        let config = |export: &Export<'_>| LaunchConfig {
             workgroup_size: export.block,
             shared_memory: export.shared_memory,
             is_cooperative: false,
@@ -58,7 +59,7 @@ impl<V: Vendor> Executable<V> {
         Ok(Self {
             infos: exports.iter().map(describe).collect(),
             source_files: source_files.iter().map(|file| source_file(image, file)).collect(),
-            shapes: exports.iter().map(shape).collect(),
+            configs: exports.iter().map(config).collect(),
             code,
         })
     }
@@ -87,7 +88,7 @@ fn in_kernel(export: &Export<'_>) -> impl Fn(Error) -> Error {
     |error| error.context(format_args!("kernel {:?} of module {}", export.name, export.module))
 }
 
-/// Gives the code's own declaration of each.
+/// Checks each export, and returns its kernel's declaration in the code.
 fn check_exports<'a, V: Vendor>(
     gpu: &Gpu<V>,
     exports: &[Export],
@@ -100,14 +101,14 @@ fn check_exports<'a, V: Vendor>(
     let check = |export: &Export<'_>| {
         let code = (declarations.get(&(export.module, export.symbol)))
             .ok_or_else(|| error!(InvalidData, "the code has no kernel {:?}", export.symbol))?;
-        check_fits(gpu, export, code)?;
+        check_limits(gpu, export, code)?;
         export.check_against(code)?;
         Ok(*code)
     };
     exports.iter().map(|export| check(export).map_err(in_kernel(export))).collect()
 }
 
-fn check_fits<V: Vendor>(gpu: &Gpu<V>, export: &Export<'_>, code: &Declaration) -> Result<()> {
+fn check_limits<V: Vendor>(gpu: &Gpu<V>, export: &Export<'_>, code: &Declaration) -> Result<()> {
     let info = gpu.info();
     let shared_memory =
         u64::from(export.shared_memory) + u64::from(code.shared_memory.unwrap_or(0));

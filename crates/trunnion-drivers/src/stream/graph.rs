@@ -1,4 +1,4 @@
-//! A run of commands as one graph, which is patched where they change.
+//! A run of commands as one graph, whose nodes are updated when their commands change.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,40 +9,40 @@ use trunnion_hal::backend::{Address, Command, Program, Ticket};
 
 use super::gpu::{Handle, Owned};
 use super::operation::Operation;
-use super::published::Published;
+use super::published::PublishedTable;
 use super::queue::Queue;
 use super::resolve::resolve;
 use super::vendor::Vendor;
 
 pub(super) struct Graph<V: Vendor> {
-    /// Its part of the program's commands, none of which stands alone.
+    /// The graph's range of the program's commands. None of them is standalone.
     commands: Range<usize>,
-    /// The node of each of those that is no barrier.
+    /// The node of each command in that range, or `None` for a barrier.
     nodes: Vec<Option<Node<V>>>,
-    /// The places in `nodes` that are stale. It has room for all.
+    /// The indices in `nodes` that need an update. The capacity suffices for every node.
     stale: Vec<usize>,
     instance: Owned<V, V::Instance>,
-    /// How many updates it has had.
+    /// How many node updates `instance` has received.
     updates: usize,
-    /// The instance that it replaced, until this ticket has completed.
+    /// The previous instance, which is kept until this ticket has completed.
     retired: Option<(Ticket, Owned<V, V::Instance>)>,
-    /// An update names a node of the graph that the instance was made from.
+    /// Kept because an update names a node of the graph that the instance was made from.
     graph: Owned<V, V::Graph>,
 }
 
 struct Node<V: Vendor> {
     native: Handle<V::Node>,
     is_stale: bool,
-    /// Whether it has ever had another operation than the one in the graph.
-    has_moved: bool,
+    /// Whether the node's operation has ever differed from its original in `graph`.
+    was_updated: bool,
 }
 
 impl<V: Vendor> Graph<V> {
-    /// Commands between two barriers become parallel branches.
+    /// Builds and instantiates a graph. Commands between two barriers become parallel branches.
     ///
     /// # Safety
     ///
-    /// The program's kernels outlive the graph.
+    /// The program's kernels must outlive the graph.
     pub(super) unsafe fn build(
         queue: &Queue<V>,
         program: &Program,
@@ -51,9 +51,9 @@ impl<V: Vendor> Graph<V> {
     ) -> Result<Self> {
         let gpu = &queue.gpu;
         let mut graph = gpu.create_graph()?;
-        // `is_chained` says that `after` is one kernel's node, which no other will follow.
+        // `is_chained` means that `after` is one kernel node, which has no other successor.
         let mut add = |after: &[Handle<V::Node>], command: Option<&Command>, is_chained: bool| {
-            // SAFETY: `after` came from earlier calls here, and the kernels stay loaded.
+            // SAFETY: `after` holds nodes of this graph, and the caller keeps the kernels loaded.
             let mut add = |operation: Option<Operation<'_, V>>| unsafe {
                 match (after, &operation) {
                     (&[from], Some(Operation::Launch(it)))
@@ -76,38 +76,39 @@ impl<V: Vendor> Graph<V> {
         let mut before = Vec::new();
         for stage in program.commands()[commands.clone()].split(|c| matches!(c, Command::Barrier)) {
             let width = stage.len().min(V::GRAPHS.branches);
-            // Where both stages are wide, a join takes fewer edges than linking all to all.
+            // If both stages are wide, a join node needs fewer edges than linking all to all.
             if before.len() * width > before.len() + width {
                 before = vec![add(&before, None, false)?];
             }
-            // The commands are dealt out to the branches in turn.
+            // The commands are assigned to the branches round-robin.
             let mut added = Vec::with_capacity(stage.len());
             for (index, command) in stage.iter().enumerate() {
                 let after =
                     index.checked_sub(width).map_or(&before[..], |last| &added[last..=last]);
                 added.push(add(after, Some(command), width == 1 || index >= width)?);
             }
-            let fresh = |&native| Some(Node { native, is_stale: false, has_moved: false });
+            let fresh = |&native| Some(Node { native, is_stale: false, was_updated: false });
             nodes.extend(added.iter().map(fresh));
             nodes.push(None);
             if width > 0 {
                 before = added.split_off(stage.len() - width);
             }
         }
-        let (instance, stale) = (gpu.instantiate(&graph)?, Vec::with_capacity(nodes.len()));
+        let instance = gpu.instantiate(&graph)?;
+        let stale = Vec::with_capacity(nodes.len());
         Ok(Self { commands, nodes, stale, instance, updates: 0, retired: None, graph })
     }
 
-    /// Notes that the operations of these commands, given in order, have changed.
+    /// Marks the nodes of these commands as needing an update. `commands` must be sorted.
     pub(super) fn mark_stale(&mut self, commands: &[u32]) {
         let first = commands.partition_point(|&index| (index as usize) < self.commands.start);
         for &index in commands[first..].iter().take_while(|&&i| (i as usize) < self.commands.end) {
-            let place = index as usize - self.commands.start;
-            if let Some(node) = &mut self.nodes[place]
+            let position = index as usize - self.commands.start;
+            if let Some(node) = &mut self.nodes[position]
                 && !node.is_stale
             {
-                (node.is_stale, node.has_moved) = (true, true);
-                self.stale.push(place);
+                (node.is_stale, node.was_updated) = (true, true);
+                self.stale.push(position);
             }
         }
     }
@@ -116,34 +117,34 @@ impl<V: Vendor> Graph<V> {
         self.stale.len()
     }
 
-    /// Gives the stale nodes their operations. After a failure, those that were not reached are still
-    /// stale.
+    /// Updates the stale nodes. After a failure, the nodes that were not updated are still stale.
     ///
     /// # Safety
     ///
-    /// As for [`Steps::run`](super::steps::Steps::run).
+    /// As for [`Segments::run`](super::segments::Segments::run).
     pub(super) unsafe fn refresh(
         &mut self,
         queue: &Queue<V>,
         program: &Program,
         table: &[Address],
-        published: Option<&Published<V>>,
+        published: Option<&PublishedTable<V>>,
     ) -> Result<()> {
         self.release_retired(queue, Some(Duration::ZERO))?;
         if self.updates + self.stale.len() > V::GRAPHS.updates {
-            self.renew(queue)?;
+            self.reinstantiate(queue)?;
         }
-        while let Some(&place) = self.stale.last() {
-            if let Some(node) = &mut self.nodes[place] {
-                let index = self.commands.start + place;
+        while let Some(&position) = self.stale.last() {
+            if let Some(node) = &mut self.nodes[position] {
+                let index = self.commands.start + position;
                 let command = &program.commands()[index];
                 self.updates += 1;
-                // SAFETY: the node was made from a command like this, for the graph of this instance.
+                // SAFETY: the node was made from a command of the same kind and kernel, in the
+                // graph that this instance was made from.
                 let update = |operation: Operation<'_, V>| unsafe {
                     queue.gpu.update_node(&mut self.instance, node.native, operation)
                 };
-                match published.and_then(|published| published.reader_of(index, command)) {
-                    Some(reader) => reader.resolve(update),
+                match published.and_then(|published| published.table_dispatch(index, command)) {
+                    Some(table_kernel) => table_kernel.resolve(update),
                     None => resolve(command, table, None, update),
                 }?;
                 node.is_stale = false;
@@ -154,9 +155,10 @@ impl<V: Vendor> Graph<V> {
         Ok(())
     }
 
-    /// Replaces the instance, to free what its updates hold. The new one has the graph's operations.
-    fn renew(&mut self, queue: &Queue<V>) -> Result<()> {
-        // A submitter that is a whole instance ahead waits, so there are never more than two.
+    /// Replaces the instance, to free the memory that its updates hold. The new instance has the
+    /// graph's original operations, so every node that was ever updated becomes stale.
+    fn reinstantiate(&mut self, queue: &Queue<V>) -> Result<()> {
+        // Wait for the previous retired instance, so that there are never more than two.
         self.release_retired(queue, None)?;
         tracing::debug!(
             "instantiating a graph again, to free the memory that its {} updates hold",
@@ -164,10 +166,10 @@ impl<V: Vendor> Graph<V> {
         );
         let old = std::mem::replace(&mut self.instance, queue.gpu.instantiate(&self.graph)?);
         (self.retired, self.updates) = (Some((queue.issued(), old)), 0);
-        for (place, node) in self.nodes.iter_mut().enumerate() {
-            if let Some(node @ Node { is_stale: false, has_moved: true, .. }) = node {
+        for (position, node) in self.nodes.iter_mut().enumerate() {
+            if let Some(node @ Node { is_stale: false, was_updated: true, .. }) = node {
                 node.is_stale = true;
-                self.stale.push(place);
+                self.stale.push(position);
             }
         }
         Ok(())
@@ -186,7 +188,7 @@ impl<V: Vendor> Graph<V> {
     ///
     /// As for [`Gpu::launch`](super::gpu::Gpu::launch).
     pub(super) unsafe fn launch(&mut self, queue: &Queue<V>) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that each node's operation is sound and stays valid.
         unsafe { queue.gpu.launch(&queue.stream, &mut self.instance) }
     }
 }

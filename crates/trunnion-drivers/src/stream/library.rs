@@ -1,4 +1,4 @@
-//! Loads users' images.
+//! Loads images of user kernels.
 
 use trunnion_formats::kernel::{self, Declaration};
 use trunnion_hal::backend::{BackendExecutable, Global, Interface};
@@ -6,7 +6,7 @@ use trunnion_hal::internal::DescribeKernel;
 use trunnion_hal::{KernelInfo, Result, ensure};
 
 use super::code::Code;
-use super::gpu::{Footprint, Gpu};
+use super::gpu::{FunctionAttributes, Gpu};
 use super::operation::MAX_ARGUMENTS;
 use super::vendor::Vendor;
 
@@ -23,24 +23,26 @@ impl<V: Vendor> Library<V> {
     pub(super) unsafe fn load(gpu: &Gpu<V>, image: &[u8]) -> Result<Self> {
         let library = read(gpu, image)?;
         let _current = gpu.enter()?;
-        let (mut code, mut infos, mut globals) = (Code::new(), Vec::new(), Vec::new());
-        // SAFETY: the caller vouches for the code.
+        let mut code = Code::new();
+        let mut infos = Vec::new();
+        let mut globals = Vec::new();
+        // SAFETY: the caller guarantees that the image's code is sound.
         unsafe { code.load(gpu, &library) }?;
         for kernel in &library.kernels {
-            // Launches on any thread share the function, so it is allowed once all the shared memory
-            // that any can ask for.
+            // Launches on all threads share the function, so its shared memory limit is set once,
+            // to the most that any launch can request.
             let added = code.add(gpu, 0, kernel, |function| {
-                // SAFETY: its module is loaded.
-                let interface = interface(gpu, kernel, unsafe { gpu.footprint(function) }?);
-                let most = interface.max_shared_memory;
+                // SAFETY: `code` keeps the function's module loaded.
+                let interface = interface(gpu, kernel, unsafe { gpu.attributes(function) }?);
+                let limit = interface.max_shared_memory;
                 infos.push(KernelInfo::with_interface(kernel.name.clone(), interface));
-                Ok(most)
+                Ok(limit)
             });
             added.map_err(|error| error.context(format_args!("kernel {:?}", kernel.name)))?;
         }
         for name in library.globals {
-            let place = gpu.find_global(code.module(0), &name)?;
-            globals.extend(place.map(|(address, len)| Global { name, address, len }));
+            let location = gpu.find_global(code.module(0), &name)?;
+            globals.extend(location.map(|(address, len)| Global { name, address, len }));
         }
         Ok(Self { infos, globals, code })
     }
@@ -63,7 +65,7 @@ pub(super) fn read<'a, V: Vendor>(gpu: &Gpu<V>, image: &'a [u8]) -> Result<kerne
         ensure!(
             parameters.len() <= MAX_ARGUMENTS,
             Unsupported,
-            "kernel {name:?} takes {} arguments, and the limit is {MAX_ARGUMENTS}; gather some \
+            "kernel {name:?} takes {} arguments, and the limit is {MAX_ARGUMENTS}; pass some \
                  in a struct",
             parameters.len()
         );
@@ -71,13 +73,17 @@ pub(super) fn read<'a, V: Vendor>(gpu: &Gpu<V>, image: &'a [u8]) -> Result<kerne
     Ok(library)
 }
 
-fn interface<V: Vendor>(gpu: &Gpu<V>, kernel: &Declaration, footprint: Footprint) -> Interface {
+fn interface<V: Vendor>(
+    gpu: &Gpu<V>,
+    kernel: &Declaration,
+    attributes: FunctionAttributes,
+) -> Interface {
     let limits = gpu.limits();
     Interface {
         parameters: kernel.parameters.clone(),
         workgroup_size: kernel.workgroup_size,
-        max_threads: Some(footprint.threads),
-        max_shared_memory: gpu.info().max_shared_memory.saturating_sub(footprint.shared_memory),
+        max_threads: Some(attributes.threads),
+        max_shared_memory: gpu.info().max_shared_memory.saturating_sub(attributes.shared_memory),
         supports_cooperative_launch: limits.supports_cooperative_launch,
     }
 }

@@ -1,8 +1,9 @@
-//! The backend for GPUs that are driven through streams and graphs.
+//! The backend that CUDA and HIP share, which drives a GPU through streams and graphs.
 //!
-//! A device has one stream. A reusable command buffer is replayed as a graph, and one for a single
-//! submission is launched command by command unless it is like a [`recent`] one. CUDA and HIP give a
-//! [`table::Table`] of the calls that they declare alike, and all that differs is behind [`Vendor`].
+//! A device has one stream. A reusable command buffer is replayed as a graph. A one-shot command
+//! buffer is launched command by command, unless it matches a recording in the [`graph_cache`].
+//! Each vendor supplies a [`table::FunctionTable`] of the calls whose signatures are the same in
+//! both APIs, and implements [`Vendor`] for everything that differs.
 
 mod code;
 #[cfg(feature = "cuda")]
@@ -11,6 +12,7 @@ mod executable;
 mod gather;
 mod gpu;
 mod graph;
+mod graph_cache;
 #[cfg(feature = "hip")]
 pub(crate) mod hip;
 mod library;
@@ -18,10 +20,9 @@ mod operation;
 mod plan;
 mod published;
 mod queue;
-mod recent;
 mod replay;
 mod resolve;
-mod steps;
+mod segments;
 mod table;
 mod timer;
 mod vendor;
@@ -57,9 +58,9 @@ impl<V: Vendor> StreamBackend<V> {
     }
 }
 
-// SAFETY: all work goes to one stream, which runs it in order, and a ticket is reported only once
-// the vendor says that the stream is past it. A fault ends all of a context's work, and `Replay`
-// drains the stream before it reports any other failure.
+// SAFETY: all work goes to one in-order stream, and a ticket is reported only after the vendor
+// reports that the stream has passed it. A fault ends all of a context's work, and `Replay` drains
+// the stream before it reports any other failure.
 unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     fn info(&self) -> &DeviceInfo {
         self.0.gpu.info()
@@ -74,14 +75,17 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
         self.0.gpu.allocate(kind, len)
     }
 
-    // The compiler gives these targets no way to read an executable's constants.
+    // The options are unused, because IREE's code for these targets cannot read executable
+    // constants.
     unsafe fn load(&self, image: &Bytes, _: &LoadOptions) -> Result<Box<dyn BackendExecutable>> {
-        let (gpu, is_compiled) = (&self.0.gpu, identify(image)?.format == V::FORMAT);
-        // SAFETY: the caller vouches for the code.
+        let gpu = &self.0.gpu;
+        let is_compiled = identify(image)?.format == V::FORMAT;
+        // SAFETY: the caller guarantees that the image's code is sound.
         unsafe {
-            Ok(match is_compiled {
-                true => Box::new(Executable::load(gpu, image)?),
-                false => Box::new(Library::load(gpu, image)?),
+            Ok(if is_compiled {
+                Box::new(Executable::load(gpu, image)?)
+            } else {
+                Box::new(Library::load(gpu, image)?)
             })
         }
     }
@@ -95,7 +99,7 @@ unsafe impl<V: Vendor> Backend for StreamBackend<V> {
     }
 
     fn trim(&self, completed: Ticket) {
-        lock(&self.0.recent).trim(completed);
+        lock(&self.0.graph_cache).trim(completed);
     }
 
     fn target_queries(&self) -> Option<&dyn TargetQueries> {
@@ -145,11 +149,11 @@ impl<V: Vendor> ExternalMemory for StreamBackend<V> {
         len: usize,
     ) -> Result<Box<dyn Slab>> {
         let _current = self.0.gpu.enter()?;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the memory stays valid while the slab exists.
         Ok(Box::new(unsafe { self.0.gpu.import_external(kind, at, len) }?))
     }
 
-    /// A vendor's devices share one address space, and its copies find their own way between them.
+    /// All devices of one vendor share an address space, and the vendor's copies work across them.
     fn can_copy_from(&self, other: &dyn Backend) -> bool {
         (other as &dyn Any).is::<Self>()
     }
@@ -160,27 +164,27 @@ impl<V: Vendor> UserKernels for StreamBackend<V> {
         &self,
         executable: &dyn BackendExecutable,
         ordinal: usize,
-        shape: &LaunchConfig,
+        config: &LaunchConfig,
     ) -> Result<u32> {
         let library = ((executable as &dyn Any).downcast_ref::<Library<V>>())
-            .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
+            .ok_or_else(|| error!(InvalidArgument, "the kernel belongs to another driver"))?;
         let _current = self.0.gpu.enter()?;
         // SAFETY: the library keeps the function loaded.
-        let each = unsafe { self.0.gpu.occupancy(&library.code.kernel(ordinal, *shape)) }?;
+        let each = unsafe { self.0.gpu.occupancy(&library.code.kernel(ordinal, *config)) }?;
         Ok(each.saturating_mul(self.info().concurrency))
     }
 }
 
 impl<V: Vendor> StreamInterop for StreamBackend<V> {
     unsafe fn wait_for_stream(&self, stream: u64, ticket: Ticket) -> Result<Progress> {
-        // SAFETY: the caller vouches for the stream.
+        // SAFETY: the caller guarantees that `stream` is a valid stream.
         self.0.issue(ticket, || unsafe { self.0.link(|ours| [stream, ours]) })?;
         Ok(Progress::Running)
     }
 
     unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
         let _current = self.0.gpu.enter()?;
-        // SAFETY: the caller vouches for the stream.
+        // SAFETY: the caller guarantees that `stream` is a valid stream.
         unsafe { self.0.link(|ours| [ours, stream]) }
     }
 

@@ -11,13 +11,13 @@ use super::vendor::Vendor;
 
 /// The most buffers that a kernel may take, so that a launch's arguments fit on the stack.
 pub(super) const MAX_BINDINGS: usize = 64;
-/// The same for its constants.
+/// The most constants that a kernel may take, for the same reason.
 pub(super) const MAX_CONSTANTS: usize = 128;
 
-/// The same for all the arguments of a user's kernel.
+/// The most arguments that a user kernel may take.
 pub(super) const MAX_ARGUMENTS: usize = MAX_BINDINGS + MAX_CONSTANTS;
 
-/// A pointer to each argument of a launch in turn, for the vendor to copy.
+/// A pointer to each argument of a launch, in order. The vendor copies the values.
 pub(super) type Arguments = SmallVec<[*mut c_void; MAX_ARGUMENTS]>;
 
 pub(super) fn pointer_to<T: ?Sized>(argument: &T) -> *mut c_void {
@@ -35,34 +35,35 @@ pub(super) enum Transfer {
     Fill { target: Address, len: usize, pattern: Pattern },
 }
 
-/// A function and the shape of its workgroups.
+/// A function and its launch configuration.
 pub(super) struct Kernel<V: Vendor> {
     pub(super) function: Handle<V::Function>,
-    pub(super) shape: LaunchConfig,
-    /// Whether it was rewritten to wait by itself for the kernel before it.
-    pub(super) can_wait: bool,
+    pub(super) config: LaunchConfig,
+    /// Whether the function was rewritten to wait for the previous kernel with
+    /// `griddepcontrol.wait`.
+    pub(super) waits_for_predecessor: bool,
 }
 
 impl<V: Vendor> Kernel<V> {
-    /// One of our own, with a row of threads.
-    pub(super) fn own(function: Handle<V::Function>, threads: u32) -> Self {
-        let shape = LaunchConfig {
+    /// Describes one of the driver's built-in kernels, which have one-dimensional workgroups.
+    pub(super) fn builtin(function: Handle<V::Function>, threads: u32) -> Self {
+        let config = LaunchConfig {
             workgroup_size: [threads, 1, 1],
             shared_memory: 0,
             is_cooperative: false,
         };
-        Self { function, shape, can_wait: false }
+        Self { function, config, waits_for_predecessor: false }
     }
 
-    /// Whether a launch may be started before the kernel that it follows is over.
+    /// Whether a launch with this grid may start before the previous kernel has finished.
     pub(super) fn starts_early(&self, grid: [u32; 3]) -> bool {
-        self.can_wait && may_start_early(grid)
+        self.waits_for_predecessor && may_start_early(grid)
     }
 }
 
 pub(super) struct Launch<'a, V: Vendor> {
     pub(super) kernel: &'a Kernel<V>,
     pub(super) grid: [u32; 3],
-    /// As [`Arguments`]. They point to values that live as long as this does.
+    /// As [`Arguments`]. The values that they point to outlive the launch description.
     pub(super) arguments: &'a [*mut c_void],
 }

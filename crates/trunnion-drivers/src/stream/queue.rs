@@ -1,8 +1,8 @@
-//! A device's stream, and how far its work has come.
+//! A device's stream, and the tracking of which tickets have completed on it.
 //!
-//! The end of the stream stands for the latest ticket. An event is recorded only when more work goes
-//! behind a ticket that is not known to have completed, so a caller who waits for each submission
-//! pays for none.
+//! The latest ticket has completed when the stream is idle. An event is recorded only when more
+//! work is enqueued behind a ticket that is not known to have completed, so a caller that waits for
+//! each submission needs no events.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -14,28 +14,29 @@ use trunnion_hal::backend::{Address, Slab, Ticket};
 use trunnion_hal::{ErrorKind, MemoryKind, Result, error};
 
 use super::gpu::{Event, Gpu, Point, Stream};
+use super::graph_cache::GraphCache;
 use super::operation::{Operation, Transfer};
-use super::recent::Recent;
 use super::table::Raw;
 use super::vendor::Vendor;
 use crate::host::lock;
 
-/// As many as the HAL lets be in flight. A ticket past them is waited for with a later one.
+/// The HAL's limit on tickets in flight. Beyond it, a ticket gets no event, and a wait for that
+/// ticket waits for a later one.
 const MAX_EVENTS: usize = 1024;
 
-/// A wait with a time limit has to poll. It spins at first, then lets other threads run, and sleeps
-/// once a sleep is small beside the time that has passed.
+/// A wait with a timeout has to poll. It spins at first, then yields, and sleeps once a sleep is
+/// short compared with the time already waited.
 const SPIN_FOR: Duration = Duration::from_millis(1);
 const YIELD_FOR: Duration = Duration::from_millis(10);
 const SLEEP: Duration = Duration::from_micros(50);
 
 pub(super) struct Queue<V: Vendor> {
-    pub(super) recent: Mutex<Recent<V>>,
+    pub(super) graph_cache: Mutex<GraphCache<V>>,
     pub(super) stream: Stream<V>,
     tickets: Mutex<Tickets<V>>,
-    /// Pinned memory for the counts of an indirect dispatch, made when first needed.
+    /// Pinned memory for reading back the grid of an indirect dispatch, allocated on first use.
     counts: Mutex<Option<Box<dyn Slab>>>,
-    /// What orders the stream against another's, made when first needed.
+    /// The event that orders this stream against an external stream, created on first use.
     link: Mutex<Option<Event<V>>>,
     pub(super) graphs_built: AtomicU64,
     pub(super) nodes_updated: AtomicU64,
@@ -47,10 +48,11 @@ pub(super) struct Queue<V: Vendor> {
 struct Tickets<V: Vendor> {
     issued: Ticket,
     completed: Ticket,
-    /// The events that follow tickets past `completed`, in order.
-    marks: VecDeque<(Ticket, Arc<Event<V>>)>,
-    /// A waiter may still hold one. If it is recorded again, that waiter only waits for more.
-    spare: VecDeque<Arc<Event<V>>>,
+    /// The event recorded after each ticket that is later than `completed`, in order.
+    pending_events: VecDeque<(Ticket, Arc<Event<V>>)>,
+    /// Events to reuse. A waiter may still hold one of them; if that event is recorded again, the
+    /// waiter merely waits for more work than it needs.
+    free_events: VecDeque<Arc<Event<V>>>,
 }
 
 impl<V: Vendor> Queue<V> {
@@ -62,14 +64,14 @@ impl<V: Vendor> Queue<V> {
         let tickets = Mutex::new(Tickets {
             issued: 0,
             completed: 0,
-            marks: VecDeque::with_capacity(MAX_EVENTS),
-            spare: VecDeque::with_capacity(MAX_EVENTS),
+            pending_events: VecDeque::with_capacity(MAX_EVENTS),
+            free_events: VecDeque::with_capacity(MAX_EVENTS),
         });
-        let (recent, counts, link) = Default::default();
+        let (graph_cache, counts, link) = Default::default();
         let (graphs_built, nodes_updated, programmatic_edges, tables_published) =
             Default::default();
         Ok(Self {
-            recent,
+            graph_cache,
             stream,
             tickets,
             counts,
@@ -82,10 +84,11 @@ impl<V: Vendor> Queue<V> {
         })
     }
 
-    /// Has `start` put a ticket's work on the stream. If it fails, none of that is left running.
+    /// Calls `start` to enqueue a ticket's work. After a failure, none of that work is left
+    /// running.
     pub(super) fn issue(&self, ticket: Ticket, start: impl FnOnce() -> Result<()>) -> Result<()> {
         let _current = self.gpu.enter()?;
-        if let Err(error) = self.mark_latest().and_then(|()| start()) {
+        if let Err(error) = self.record_latest_ticket().and_then(|()| start()) {
             self.drain()?;
             return Err(error);
         }
@@ -98,26 +101,27 @@ impl<V: Vendor> Queue<V> {
         lock(&self.tickets).issued
     }
 
-    fn mark_latest(&self) -> Result<()> {
+    fn record_latest_ticket(&self) -> Result<()> {
         let tickets = &mut *lock(&self.tickets);
-        let covered = tickets.marks.back().map_or(tickets.completed, |&(ticket, _)| ticket);
-        if covered < tickets.issued && tickets.marks.len() < MAX_EVENTS {
-            let event = match tickets.spare.pop_front() {
+        let covered =
+            tickets.pending_events.back().map_or(tickets.completed, |&(ticket, _)| ticket);
+        if covered < tickets.issued && tickets.pending_events.len() < MAX_EVENTS {
+            let event = match tickets.free_events.pop_front() {
                 Some(event) => event,
                 None => Arc::new(self.gpu.create_event()?),
             };
             self.gpu.record(&event, &self.stream)?;
-            tickets.marks.push_back((tickets.issued, event));
+            tickets.pending_events.push_back((tickets.issued, event));
         }
         Ok(())
     }
 
-    /// Makes the second of two streams wait for the first, where `order` places ours among them. The
-    /// device must be entered.
+    /// Makes one stream wait for another. `order` receives this queue's stream, and returns the
+    /// stream to wait for, then the stream that waits. The device must be entered.
     ///
     /// # Safety
     ///
-    /// The other is a live stream, or a default one.
+    /// The other stream must be a live stream or a default stream.
     pub(super) unsafe fn link(&self, order: impl FnOnce(u64) -> [u64; 2]) -> Result<()> {
         let [first, then] = order(self.stream.raw().bits());
         let mut link = lock(&self.link);
@@ -125,22 +129,24 @@ impl<V: Vendor> Queue<V> {
             Some(event) => event,
             none => none.insert(self.gpu.create_event()?),
         };
-        // SAFETY: the caller vouches for its stream. A wait keeps to where the event is now.
+        // SAFETY: the caller guarantees that the other stream is valid. A wait uses the event's
+        // current recording, so the event can be reused.
         unsafe { self.gpu.order_streams(first, then, event) }
     }
 
-    /// Waits for all the work on the stream, which fails only if the device is lost.
+    /// Waits for all the work on the stream. A failure means that the device is lost.
     fn drain(&self) -> Result<()> {
         self.gpu
-            .reach(Point::End(&self.stream))
+            .wait_until(Point::End(&self.stream))
             .map_err(|error| error.with_kind(ErrorKind::DeviceLost))
     }
 
-    /// Waits for all the work on the stream, and reads three words. The device must be entered.
+    /// Waits for all the work on the stream, and reads the three workgroup counts of an indirect
+    /// dispatch. The device must be entered.
     ///
     /// # Safety
     ///
-    /// The device can read them at `source`.
+    /// The device must be able to read three `u32` values at `source`.
     pub(super) unsafe fn read_counts(&self, source: Address) -> Result<[u32; 3]> {
         let len = size_of::<[u32; 3]>();
         let mut counts = lock(&self.counts);
@@ -150,10 +156,10 @@ impl<V: Vendor> Queue<V> {
         };
         let host = staging.host().ok_or_else(|| error!(Failed, "host memory has no address"))?;
         let copy = Operation::Transfer(Transfer::Copy { source, target: staging.address(), len });
-        // SAFETY: the caller vouches for the source, and the queue keeps the target.
+        // SAFETY: the caller guarantees that `source` is readable, and the queue owns the target.
         unsafe { self.gpu.start(&self.stream, copy) }?;
         self.drain()?;
-        // SAFETY: a slab is aligned, the copy is over, and the lock keeps any other away.
+        // SAFETY: a slab is aligned, the copy has completed, and the lock excludes other copies.
         Ok(unsafe { host.cast().read() })
     }
 
@@ -161,7 +167,7 @@ impl<V: Vendor> Queue<V> {
     pub(super) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
         let _current = self.gpu.enter()?;
         let Some(timeout) = timeout else {
-            return self.advance(ticket, |point| self.gpu.reach(point).map(|()| true));
+            return self.advance(ticket, |point| self.gpu.wait_until(point).map(|()| true));
         };
         let start = Instant::now();
         loop {
@@ -175,8 +181,8 @@ impl<V: Vendor> Queue<V> {
         }
     }
 
-    /// Asks about the first point that follows a ticket, and gives the latest ticket known to have
-    /// completed.
+    /// Calls `is_reached` for the first point in the stream after `ticket`, and returns the latest
+    /// ticket that is known to have completed.
     fn advance(
         &self,
         ticket: Ticket,
@@ -187,20 +193,26 @@ impl<V: Vendor> Queue<V> {
             if tickets.completed >= ticket {
                 return Ok(tickets.completed);
             }
-            match tickets.marks.get(tickets.marks.partition_point(|&(mark, _)| mark < ticket)) {
+            match tickets
+                .pending_events
+                .get(tickets.pending_events.partition_point(|&(mark, _)| mark < ticket))
+            {
                 Some((mark, event)) => (*mark, Some(event.clone())),
                 None => (tickets.issued, None),
             }
         };
         let point = event.as_deref().map_or(Point::End(&self.stream), Point::Event);
-        // The HAL frees memory after a failed wait, so whatever failed, nothing may be left running.
+        // The HAL frees memory after a failed wait, so no work may be left running after any
+        // failure.
         let is_reached = is_reached(point).or_else(|_| self.drain().map(|()| true))?;
 
         let tickets = &mut *lock(&self.tickets);
         if is_reached && covered > tickets.completed {
             tickets.completed = covered;
-            let passed = tickets.marks.partition_point(|&(mark, _)| mark <= covered);
-            tickets.spare.extend(tickets.marks.drain(..passed).map(|(_, event)| event));
+            let reached = tickets.pending_events.partition_point(|&(mark, _)| mark <= covered);
+            tickets
+                .free_events
+                .extend(tickets.pending_events.drain(..reached).map(|(_, event)| event));
         }
         Ok(tickets.completed)
     }

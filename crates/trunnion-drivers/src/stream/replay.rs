@@ -1,4 +1,4 @@
-//! Puts a command buffer on the stream.
+//! Enqueues a command buffer on the stream.
 
 use std::sync::Arc;
 
@@ -8,21 +8,23 @@ use trunnion_hal::backend::{
 };
 
 use super::gather::start_all;
+use super::graph_cache::is_cacheable;
 use super::plan::{LazyTable, Plan};
 use super::queue::Queue;
-use super::recent::may_keep;
 use super::resolve::check_threads;
-use super::steps::start;
+use super::segments::start;
 use super::timer::Events;
 use super::vendor::Vendor;
 use crate::host::lock;
 
-// The fields drop in this order: the program keeps the graphs' kernels loaded.
+// The fields drop in this order, because the program keeps the graphs' kernels loaded.
 pub(super) struct Replay<V: Vendor> {
-    /// What a reusable program becomes at its first issue, when its addresses are known.
+    /// The graphs of a reusable program. They are built at the first issue, when addresses are
+    /// known.
     plan: Option<Plan<V>>,
-    /// Made when two tables take turns, as double buffers do, so that neither needs an update.
-    twin: Option<Plan<V>>,
+    /// A second plan, built when two tables alternate, as with double buffering, so that neither
+    /// table needs node updates.
+    alternate: Option<Plan<V>>,
     published: LazyTable<V>,
     program: Arc<Program>,
     queue: Arc<Queue<V>>,
@@ -36,33 +38,34 @@ impl<V: Vendor> Replay<V> {
                 check_threads::<V>(dispatch, *grid)?;
             }
         }
-        Ok(Self { plan: None, twin: None, published: None, program, queue })
+        Ok(Self { plan: None, alternate: None, published: None, program, queue })
     }
 }
 
 impl<V: Vendor> BackendCommandBuffer for Replay<V> {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
-        let Self { plan, twin, published, program, queue } = self;
+        let Self { plan, alternate, published, program, queue } = self;
         queue.issue(ticket, || {
-            // SAFETY: the HAL has checked the commands against the table, and keeps their memory and
-            // `self` until they are over. The plans are this program's, and are dropped before it.
+            // SAFETY: the HAL has checked the commands against the table, and keeps their memory
+            // and `self` alive until they complete. The plans belong to `program`, and are dropped
+            // first.
             unsafe {
                 match plan {
                     Some(plan) => {
-                        if plan.should_yield(twin.as_ref(), table) {
-                            let twin = match twin {
-                                Some(twin) => twin,
-                                None => twin.insert(Plan::new(queue, program, table)?),
+                        if plan.should_use_alternate(alternate.as_ref(), table) {
+                            let alternate = match alternate {
+                                Some(alternate) => alternate,
+                                None => alternate.insert(Plan::new(queue, program, table)?),
                             };
-                            std::mem::swap(plan, twin);
+                            std::mem::swap(plan, alternate);
                         }
                         plan.replay(queue, program, table, published)
                     }
                     None if program.is_reusable() => plan
                         .insert(Plan::new(queue, program, table)?)
                         .replay(queue, program, table, published),
-                    None if may_keep(program) => {
-                        lock(&queue.recent).run(queue, program, table, ticket)
+                    None if is_cacheable(program) => {
+                        lock(&queue.graph_cache).run(queue, program, table, ticket)
                     }
                     None => start_all(queue, program, table),
                 }
@@ -82,7 +85,8 @@ impl<V: Vendor> BackendCommandBuffer for Replay<V> {
             program.commands().iter().try_for_each(|command| {
                 let pair = if is_timed(&command) { pairs.next() } else { None };
                 pair.map_or(Ok(()), |[before, _]| mark(before))?;
-                // SAFETY: as in `issue`.
+                // SAFETY: the HAL has checked the command, and keeps its memory alive until it
+                // completes.
                 unsafe { start(queue, command, table) }?;
                 pair.map_or(Ok(()), |[_, after]| mark(after))
             })

@@ -1,4 +1,4 @@
-//! Turns a command into what the vendor is asked to do.
+//! Resolves a command's addresses and arguments into an [`Operation`].
 
 use smallvec::SmallVec;
 use trunnion_hal::backend::{Address, Command, Dispatch, Grid, KernelArg, LaunchConfig, Operand};
@@ -10,8 +10,8 @@ use super::library::Library;
 use super::operation::{Arguments, Kernel, Launch, MAX_ARGUMENTS, Operation, Transfer, pointer_to};
 use super::vendor::Vendor;
 
-/// Gives `call` what a command does in the submission that has this dense table. `counts` are what
-/// was read for an indirect dispatch.
+/// Calls `call` with the operation that a command performs with this binding table. For an indirect
+/// dispatch, `counts` is the grid that was read from the device.
 pub(super) fn resolve<V: Vendor, T>(
     command: &Command,
     table: &[Address],
@@ -19,7 +19,7 @@ pub(super) fn resolve<V: Vendor, T>(
     call: impl FnOnce(Operation<'_, V>) -> Result<T>,
 ) -> Result<T> {
     match *command {
-        Command::Barrier => Err(error!(Failed, "a barrier is no operation")),
+        Command::Barrier => Err(error!(Failed, "a barrier cannot be launched")),
         Command::Copy { source, target } => call(Operation::Transfer(Transfer::Copy {
             source: source.address(table),
             target: target.address(table),
@@ -33,15 +33,18 @@ pub(super) fn resolve<V: Vendor, T>(
         Command::Dispatch(ref dispatch) => {
             let grid = match dispatch.grid {
                 Grid::Fixed(grid) => grid,
-                Grid::Indirect(_) => counts.ok_or_else(|| error!(Failed, "no counts were read"))?,
+                Grid::Indirect(_) => {
+                    counts.ok_or_else(|| error!(Failed, "the indirect grid was not read"))?
+                }
             };
             let kernel = &kernel_of(dispatch)
-                .ok_or_else(|| error!(InvalidArgument, "the kernel is another driver's"))?;
+                .ok_or_else(|| error!(InvalidArgument, "the kernel belongs to another driver"))?;
             let mut addresses = SmallVec::<[Address; MAX_ARGUMENTS]>::new();
             addresses.extend(dispatch.bindings.iter().map(|binding| binding.address(table)));
-            let (mut buffers, mut arguments) = (addresses.iter().map(pointer_to), Arguments::new());
+            let mut buffers = addresses.iter().map(pointer_to);
+            let mut arguments = Arguments::new();
             if dispatch.launch_config().is_some() {
-                arguments.extend(dispatch.arguments().filter_map(|(_, passed)| match passed {
+                arguments.extend(dispatch.arguments().filter_map(|(_, argument)| match argument {
                     KernelArg::Buffer(_) => buffers.next(),
                     KernelArg::Value(value) => Some(pointer_to(value)),
                 }));
@@ -53,11 +56,11 @@ pub(super) fn resolve<V: Vendor, T>(
     }
 }
 
-/// Refuses a grid that has more threads along an axis than the vendor can count.
+/// Rejects a grid that has more threads along an axis than the vendor supports.
 pub(super) fn check_threads<V: Vendor>(dispatch: &Dispatch, grid: [u32; 3]) -> Result<()> {
-    let Some(most) = V::MAX_GRID_THREADS else { return Ok(()) };
-    let block = kernel_of::<V>(dispatch).map_or([1; 3], |kernel| kernel.shape.workgroup_size);
-    let limits = block.map(|threads| most / threads);
+    let Some(limit) = V::MAX_GRID_THREADS else { return Ok(()) };
+    let block = kernel_of::<V>(dispatch).map_or([1; 3], |kernel| kernel.config.workgroup_size);
+    let limits = block.map(|threads| limit / threads);
     ensure!(
         grid.into_iter().zip(limits).all(|(count, limit)| count <= limit),
         InvalidArgument,
@@ -69,21 +72,22 @@ pub(super) fn check_threads<V: Vendor>(dispatch: &Dispatch, grid: [u32; 3]) -> R
 }
 
 fn kernel_of<V: Vendor>(dispatch: &Dispatch) -> Option<Kernel<V>> {
-    code_of(dispatch).map(|(code, shape)| code.kernel(dispatch.ordinal, shape))
+    code_of(dispatch).map(|(code, config)| code.kernel(dispatch.ordinal, config))
 }
 
-/// The code that has a dispatch's kernel, and the shape of its workgroups.
+/// Returns the code that contains a dispatch's kernel, and the kernel's launch configuration.
 pub(super) fn code_of<V: Vendor>(dispatch: &Dispatch) -> Option<(&Code<V>, LaunchConfig)> {
     match dispatch.launch_config() {
-        Some(shape) => dispatch.executable::<Library<V>>().map(|it| (&it.code, *shape)),
-        None => {
-            dispatch.executable::<Executable<V>>().map(|it| (&it.code, it.shapes[dispatch.ordinal]))
-        }
+        Some(config) => dispatch.executable::<Library<V>>().map(|it| (&it.code, *config)),
+        None => dispatch
+            .executable::<Executable<V>>()
+            .map(|it| (&it.code, it.configs[dispatch.ordinal])),
     }
 }
 
-/// No graph holds an indirect or a cooperative dispatch, nor a transfer that has no kernel of ours.
-pub(super) fn stands_alone<V: Vendor>(vendor: &V, command: &Command) -> bool {
+/// Whether a command must be launched outside a graph: an indirect or cooperative dispatch, or a
+/// transfer on a GPU for which there are no built-in kernels.
+pub(super) fn is_standalone<V: Vendor>(vendor: &V, command: &Command) -> bool {
     match command {
         Command::Barrier => false,
         Command::Copy { .. } | Command::Fill { .. } => vendor.transfer_code().is_none(),

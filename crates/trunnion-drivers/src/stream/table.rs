@@ -1,4 +1,4 @@
-//! The calls that CUDA and HIP declare alike, but for their names.
+//! The functions that CUDA and HIP declare with the same signatures under different names.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
@@ -13,7 +13,7 @@ pub(super) type Destructor<T> = unsafe extern "C" fn(T) -> Status;
 #[derive(Clone, Copy)]
 pub(super) struct Named<F>(pub(super) &'static str, pub(super) F);
 
-/// A function of a vendor's own table, as one of a [`Table`].
+/// Makes a [`Named`] entry of a [`FunctionTable`] from a function of a vendor's `Api`.
 macro_rules! named {
     ($api:ident.$function:ident) => {
         $crate::stream::table::Named(stringify!($function), $api.$function)
@@ -21,7 +21,7 @@ macro_rules! named {
 }
 pub(super) use named;
 
-/// Calls a function of a vendor's [`Table`], and gives an error that names it.
+/// Calls a function of a vendor's [`FunctionTable`]. An error names the function.
 macro_rules! invoke {
     ($vendor:ident.$function:ident($($argument:expr),* $(,)?)) => {{
         let $crate::stream::table::Named(name, function) = $vendor.table().$function;
@@ -37,10 +37,10 @@ macro_rules! function {
 
 type Arguments = *mut *mut c_void;
 
-/// A launch takes the workgroups along each axis, then the threads, then the bytes of shared memory.
+/// The seven integers of a launch are the grid, the workgroup size and the bytes of shared memory.
 #[rustfmt::skip]
 #[allow(clippy::type_complexity, reason = "the types are the vendors' declarations")]
-pub(super) struct Table<V: Vendor> {
+pub(super) struct FunctionTable<V: Vendor> {
     pub(super) exchange_capture_mode: function!(*mut c_uint),
 
     pub(super) unload_module: Destructor<V::Module>,
@@ -79,7 +79,7 @@ pub(super) struct Table<V: Vendor> {
     pub(super) launch_instance: function!(V::Instance, V::Stream),
 }
 
-/// The values that those calls take and give.
+/// A vendor's values for the flags and statuses that those functions use.
 pub(super) struct Constants {
     pub(super) not_ready: Status,
     pub(super) not_found: Status,

@@ -1,4 +1,4 @@
-//! Times dispatches by an event on each side of them.
+//! Times dispatches by recording an event before and after each.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,10 +31,12 @@ impl<V: Vendor> Timer for Events<V> {
         let Some([first, _]) = self.pairs.first() else { return Ok(Vec::new()) };
         let gpu = &self.queue.gpu;
         let _current = gpu.enter()?;
-        // An event on an idle stream is reached at once, which ties the device's clock to the host's.
-        let (idle, anchor) = (gpu.create_stream()?, gpu.create_timing_event()?);
+        // An event on an idle stream completes at once, which relates the device's clock to the
+        // host's.
+        let idle = gpu.create_stream()?;
+        let anchor = gpu.create_timing_event()?;
         gpu.record(&anchor, &idle)?;
-        gpu.reach(Point::Event(&anchor))?;
+        gpu.wait_until(Point::Event(&anchor))?;
         let now = Instant::now();
         let origin = now.checked_sub(gpu.elapsed(first, &anchor)?).unwrap_or(now);
         let at = |event| gpu.elapsed(first, event).map(|elapsed| origin + elapsed);

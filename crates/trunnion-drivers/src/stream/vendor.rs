@@ -9,26 +9,27 @@ use trunnion_hal::{DeviceInfo, Error, MemoryKind, NativeHandle, Result, error};
 use trunnion_rewrite::ptx::Changes;
 
 use super::operation::{Launch, Transfer};
-use super::table::{Constants, Raw, Status, Table};
+use super::table::{Constants, FunctionTable, Raw, Status};
 
 /// One open device, through its vendor's library.
 ///
-/// The calls from [`allocate`](Self::allocate) on need the thread to have
-/// [selected](Self::select) the device. After a fault, a call that fails has the kind `DeviceLost`.
+/// [`allocate`](Self::allocate) and the methods after it require the thread to have
+/// [selected](Self::select) the device. After a fault, a failing call returns `DeviceLost`.
 ///
 /// # Safety
 ///
-/// The table's functions take their handles on any thread. A stream runs its work in order, and a
-/// graph each node after its dependencies. An update of a node leaves launches in flight alone. An
-/// operation touches only the memory that it names, and work is reported as over only when it is.
+/// The table's functions must accept their handles on any thread. A stream must run its work in
+/// order, and a graph each node after its dependencies. Updating a node must not affect launches in
+/// flight. An operation must access only the memory that it names, and work must not be reported as
+/// complete early.
 pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
-    /// What errors call the library.
+    /// The library's name in error messages.
     const LIBRARY: &str;
-    /// The compiler's name for the format of its executables.
+    /// IREE's name for this vendor's executable format.
     const FORMAT: &str;
     const CONSTANTS: Constants;
     const GRAPHS: GraphLimits;
-    /// The most threads that a whole grid may have along an axis, if they are counted.
+    /// The most threads that a whole grid may have along an axis, if the vendor limits that.
     const MAX_GRID_THREADS: Option<u32>;
 
     type Pointer: Raw;
@@ -46,9 +47,9 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
     /// Keeps host memory registered.
     type Registration: Send + Sync;
 
-    fn table(&self) -> &Table<Self>;
+    fn table(&self) -> &FunctionTable<Self>;
 
-    /// What it means that a function of the library gave this status, which is not success.
+    /// Returns the error for a library function that failed with `status`.
     fn error(&self, function: &str, status: Status) -> Error;
 
     fn check(&self, function: &str, status: Status) -> Result<()> {
@@ -66,59 +67,62 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
         None
     }
 
-    /// As [`native_handle`](trunnion_hal::backend::Introspection::native_handle), but for the
-    /// queue.
+    /// As [`native_handle`](trunnion_hal::backend::Introspection::native_handle), except that the
+    /// caller handles `NativeHandle::Queue`.
     fn native_handle(&self, which: NativeHandle) -> Option<u64>;
 
-    /// Whether users' images of a format can be loaded.
+    /// Whether user kernels can be loaded from images of this format.
     fn is_library_format(format: &str) -> bool;
 
-    /// Reads a module of the compiler's, and refuses one for another chip, without the library's
-    /// help.
+    /// Parses a module from IREE's compiler, and rejects code for another architecture. This does
+    /// not call the vendor's library.
     fn read_module<'a>(&self, code: &'a [u8]) -> Result<Library<'a>>;
 
-    /// The same for a user's image, of which it gives the part that suits the chip best.
+    /// As [`read_module`](Self::read_module), for an image of user kernels. If the image has code
+    /// for several architectures, returns the best match.
     fn read_library<'a>(&self, image: &'a [u8]) -> Result<Library<'a>>;
 
-    /// What this device can make use of in code that is PTX.
+    /// Returns the PTX rewrites that are enabled for this device.
     fn rewrites(&self) -> Changes {
         Changes::default()
     }
 
-    /// Makes a kernel's node follow another by an edge that lets it start before that one is over.
+    /// Adds an edge that lets the second kernel node start before the first has finished.
     ///
     /// # Safety
     ///
-    /// Both are kernels' nodes of the graph, which nothing else is using. The second is of a kernel
-    /// that was rewritten to [start early](Changes::start_early), and keeps to grids that may.
+    /// Both nodes must be kernel nodes of the graph, which nothing else may be using. The second
+    /// node's kernel must have been rewritten to [start early](Changes::start_early), and may only
+    /// be given grids that allow an early start.
     unsafe fn add_programmatic_edge(&self, _: Self::Graph, _: [Self::Node; 2]) -> Result<()> {
         Err(error!(Failed, "{} has no programmatic edges", Self::LIBRARY))
     }
 
-    /// Our own kernels for this chip, if we have any.
+    /// Returns the built-in transfer kernels for this GPU, if there are any.
     fn transfer_code(&self) -> Option<TransferCode>;
 
-    /// How one of those does a transfer: its workgroups, and its arguments. One that is shorter than
-    /// eight bytes lies in the low ones.
+    /// Returns the workgroup count and the arguments with which a built-in kernel performs a
+    /// transfer. An argument of fewer than eight bytes is in the low bytes of its word.
     fn plan_transfer(&self, transfer: Transfer) -> (u32, [u64; 4]);
 
-    /// They point to the launch's arguments.
+    /// Returns the parameters of a kernel node. They point to the launch's arguments.
     fn node_parameters(launch: &Launch<'_, Self>) -> Self::NodeParameters;
 
-    /// Makes this the thread's device until the guard is dropped, which gives the thread back the
-    /// one that it had.
+    /// Makes this the thread's current device. Dropping the guard restores the previous device.
     fn select(&self) -> Result<impl Sized>;
 
     fn allocate(self: &Arc<Self>, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>>;
 
-    /// The memory at an address, if the library knows of any.
-    fn locate(&self, address: Address) -> Result<Option<Located>>;
+    /// Describes the memory at an address, or returns `None` if the library does not know the
+    /// address.
+    fn locate(&self, address: Address) -> Result<Option<PointerInfo>>;
 
-    /// Lets the device reach the host's ordinary memory, unless a part of it is registered already.
+    /// Makes ordinary host memory accessible to the device. Returns `None` if part of the range is
+    /// already registered.
     ///
     /// # Safety
     ///
-    /// The bytes stay valid for as long as the registration lives.
+    /// The bytes must stay valid for as long as the registration exists.
     unsafe fn register(
         self: &Arc<Self>,
         at: Address,
@@ -127,20 +131,20 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
 
     /// # Safety
     ///
-    /// `code` is a [`Library`]'s, which is sound, and then a NUL. It is aligned to eight bytes, and
-    /// outlives the module.
+    /// `code` must be the sound code of a [`Library`], followed by a NUL. It must be aligned to
+    /// eight bytes, and outlive the module.
     unsafe fn load_module(&self, code: &[u8]) -> Result<Self::Module>;
 
     /// Lets launches of a function have up to `len` bytes of dynamic shared memory.
     ///
     /// # Safety
     ///
-    /// The function is valid.
+    /// The function's module must be loaded.
     unsafe fn allow_shared_memory(&self, function: Self::Function, len: u32) -> Result<()>;
 
     /// # Safety
     ///
-    /// The stream is alive, and the memory stays valid until the transfer is over.
+    /// The stream must be alive, and the memory must stay valid until the transfer completes.
     unsafe fn start_transfer(&self, stream: Self::Stream, transfer: Transfer) -> Result<()>;
 }
 
@@ -149,43 +153,44 @@ pub(super) struct Limits {
     pub(super) supports_cooperative_launch: bool,
     /// Whether the host may touch managed memory while a kernel that does not use it runs.
     pub(super) shares_managed_memory: bool,
-    /// Whether pinned memory stands in for managed, as [`MemoryKind::Shared`].
+    /// Whether [`MemoryKind::Shared`] is pinned host memory rather than managed memory.
     pub(super) pins_shared_memory: bool,
 }
 
-/// The graphs that a vendor runs well.
+/// Limits within which a vendor's graphs perform well.
 pub(super) struct GraphLimits {
-    /// The most chains of nodes side by side.
+    /// The most parallel chains of nodes.
     pub(super) branches: usize,
-    /// The most commands in one. A longer run becomes several.
+    /// The most commands in one graph. A longer run becomes several graphs.
     pub(super) commands: usize,
-    /// The most updates that one instance takes before another replaces it. No fewer than
+    /// The most node updates that an instance receives before it is replaced. This must be at least
     /// `commands`.
     pub(super) updates: usize,
 }
 
-/// A module with a kernel that copies and one that fills.
+/// The module of built-in kernels, and their names.
 pub(super) struct TransferCode {
-    /// As a [`Library`]'s.
+    /// The module's code, in the form of [`Library::code`].
     pub(super) code: &'static [u8],
     pub(super) copy: &'static str,
     pub(super) fill: &'static str,
-    /// Takes an address, a `u32` count and an array of addresses, and writes so many of them there.
-    /// It is needed if kernels are rewritten to read a table.
+    /// A kernel that takes a target address, a `u32` count and an array of addresses, and writes
+    /// `count` of them to the target. It is required if kernels are rewritten to read a table.
     pub(super) publish: Option<&'static str>,
-    /// Takes an array of copies, as target, length and source, and makes one in each row of its grid.
+    /// A kernel that takes an array of copies (target, length, source), and performs one in each
+    /// row of its grid.
     pub(super) gather: Option<&'static str>,
-    /// Of a workgroup of any of them.
+    /// The workgroup size of all these kernels.
     pub(super) threads: u32,
 }
 
-/// What a vendor knows of an address.
-pub(super) struct Located {
+/// What the vendor's library reports about an address.
+pub(super) struct PointerInfo {
     pub(super) kind: MemoryKind,
-    /// The native handle of the device that allocated it.
+    /// The native handle of the device that allocated the memory.
     pub(super) device: u64,
-    /// Where this device sees it, or 0.
+    /// The address at which this device accesses the memory, or 0 if it cannot.
     pub(super) device_address: Address,
-    /// The allocation or the registration around it, if it is the host's memory.
+    /// For host memory, the allocation or registration that contains the address.
     pub(super) range: Range<Address>,
 }

@@ -1,4 +1,4 @@
-//! What a kernel is given, and what its status means.
+//! The arguments that a compiled kernel receives, and the meaning of its return status.
 
 use std::hint::black_box;
 
@@ -59,7 +59,7 @@ fn a_status_other_than_zero_loses_the_device() {
         );
         rig.run(&rig.one("fail_at", [617, 1, 1], 617, &words)).unwrap();
 
-        // The fault is reported by whichever call first finds it.
+        // The fault is reported by the first call that observes it, so these submissions may fail.
         let after = Semaphore::new(0);
         rig.submit(&slow, NO_SLOTS).unwrap();
         let _ = rig.submit(&bad, NO_SLOTS);

@@ -1,4 +1,4 @@
-// Kernels that show how they were called. Each workgroup has one element of its buffer.
+// Kernels that reveal how they were called. Each workgroup writes one element of its buffer.
 // Without a `count` region, the compiler assumes a single workgroup.
 
 #one = #hal.pipeline.layout<constants = 1, bindings = [#hal.pipeline.binding<storage_buffer>]>
@@ -26,7 +26,7 @@ hal.executable.source public @kernels {
       }
   hal.executable.export public @processor ordinal(5) layout(#one)
   builtin.module {
-    // Adds 1 to its element, as many times as the constant says.
+    // Adds 1 to the workgroup's element, as many times as the constant says.
     func.func @visit() {
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
@@ -74,8 +74,8 @@ hal.executable.source public @kernels {
       return
     }
 
-    // Gives the status 7 in the workgroup that the constant names. No operation lowers to a failure,
-    // so this takes the C arguments.
+    // Returns the status 7 in the workgroup that the constant names. No operation lowers to a
+    // failure, so this function takes the C ABI's arguments directly.
     llvm.func @fail_at(%environment: !llvm.ptr, %dispatch: !llvm.ptr, %workgroup: !llvm.ptr) -> i32 {
       %field = llvm.getelementptr %dispatch[24] : (!llvm.ptr) -> !llvm.ptr, i8
       %constants = llvm.load %field : !llvm.ptr -> !llvm.ptr
@@ -88,7 +88,7 @@ hal.executable.source public @kernels {
       llvm.return %status : i32
     }
 
-    // Multiplies its element by the constant, as floats.
+    // Multiplies the workgroup's element by the constant, as floats.
     func.func @scale() {
       %bits = hal.interface.constant.load layout(#one) ordinal(0) : i32
       %factor = arith.bitcast %bits : i32 to f32
@@ -100,7 +100,7 @@ hal.executable.source public @kernels {
       return
     }
 
-    // Stores x + k at each k of its local memory, and sums as many of those as the constant says.
+    // Stores x + k at each index k of local memory, and sums as many elements as the constant says.
     func.func @through_scratch() {
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index

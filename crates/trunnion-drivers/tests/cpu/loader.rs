@@ -14,7 +14,7 @@ fn section(image: &[u8], name: &str) -> Range<usize> {
     start as usize..(start + len) as usize
 }
 
-/// Replaces the only `old` in a section.
+/// Replaces the only occurrence of `old` in a section.
 fn patched(mut image: Vec<u8>, within: &str, old: &[u8], new: &[u8]) -> Vec<u8> {
     let mut starts = section(&image, within).filter(|&start| image[start..].starts_with(old));
     let (Some(start), None) = (starts.next(), starts.next()) else { panic!("not one {old:x?}") };
@@ -22,7 +22,7 @@ fn patched(mut image: Vec<u8>, within: &str, old: &[u8], new: &[u8]) -> Vec<u8> 
     image
 }
 
-/// The image with each of some bytes changed in each of a few ways.
+/// Returns copies of the image, each with some bits flipped in one byte of the range.
 fn damaged(image: &[u8], bytes: Range<usize>) -> impl Iterator<Item = Vec<u8>> {
     bytes.flat_map(move |index| {
         [0x01, 0x10, 0x80, 0xFF].map(|bits| {
@@ -54,15 +54,15 @@ fn only_the_code_is_executable_and_nothing_stays_writable() {
 }
 
 #[test]
-fn another_version_is_named_with_the_compilers_that_work() {
-    // The query's `cmp $6, %edi`.
+fn an_unsupported_abi_version_error_names_the_supported_compilers() {
+    // The query function's `cmp $6, %edi`.
     let image = patched(image(), ".text", &[0x83, 0xFF, 6], &[0x83, 0xFF, 9]);
     let phrases = ["version 9", "version 6", "3.11 to 3.14"];
     assert_error(load(&Rig::new(1), &image, &[]), ErrorKind::Unsupported, &phrases);
 }
 
 #[test]
-fn an_import_is_refused_by_name_unless_it_is_optional() {
+fn an_import_is_rejected_by_name_unless_it_is_optional() {
     let (rig, image) = (Rig::new(1), image_of(include_str!("importer.mlir")));
     assert_error(load(&rig, &image, &[]), ErrorKind::Unsupported, &["from_a_plugin"]);
     let optional = patched(image, ".rodata", b"from_a_plugin", b"?");
@@ -70,14 +70,15 @@ fn an_import_is_refused_by_name_unless_it_is_optional() {
 }
 
 #[test]
-fn an_image_that_is_cut_short_is_invalid_data() {
+fn a_truncated_image_is_invalid_data() {
     let (rig, image) = (Rig::new(1), image());
     for len in 0..image.len() {
         assert_error(load(&rig, &image[..len], &[]), ErrorKind::InvalidData, &[]);
     }
 }
 
-/// Damage to the headers can move the code, which must then not run; so this stops short of that.
+/// Damaged headers can move the code, which would be unsafe to run, so this test only lays out the
+/// image.
 #[test]
 fn damaged_headers_never_panic() {
     let image = image();
@@ -94,13 +95,13 @@ fn damaged_headers_never_panic() {
 }
 
 #[test]
-fn damaged_tables_are_refused_and_never_followed_outside_the_image() {
+fn damaged_tables_are_rejected_and_never_followed_outside_the_image() {
     let (rig, image) = (Rig::new(1), image());
     for name in [".rela.dyn", ".rodata", ".data.rel.ro"] {
         let outcomes = damaged(&image, section(&image, name)).map(|image| load(&rig, &image, &[]));
         let kinds: Vec<_> = outcomes.filter_map(Result::err).map(|error| error.kind()).collect();
         assert!(kinds.contains(&ErrorKind::InvalidData), "{name}");
-        // A changed flag or count can also make a whole image that asks for something.
+        // A changed flag or count can also produce a valid image that needs something unavailable.
         let expected = [ErrorKind::InvalidData, ErrorKind::Unsupported, ErrorKind::InvalidArgument];
         assert!(kinds.iter().all(|kind| expected.contains(kind)), "{name}: {kinds:?}");
     }

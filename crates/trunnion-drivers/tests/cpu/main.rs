@@ -1,4 +1,4 @@
-//! What the CPU drivers do beyond the HAL's contract, which the conformance suite holds.
+//! Tests that are specific to the CPU drivers. The conformance suite covers the HAL's contract.
 
 #![cfg(feature = "cpu")]
 

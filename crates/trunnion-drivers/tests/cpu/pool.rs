@@ -1,5 +1,5 @@
-//! Sharing work among threads. A stage is shared at first, then tried alone, then run as its cost
-//! says, so each test repeats its work.
+//! Running work on several threads. A stage first runs in parallel, is then probed on one thread,
+//! and from then on runs as its cost dictates, so each test repeats its work.
 
 use std::thread;
 use std::time::Duration;
@@ -10,7 +10,8 @@ use crate::rig::*;
 
 const REPEATS: u32 = 40;
 const WIDTH: usize = 96;
-/// The steps that `mix` takes in each stage, which make some stages small and others large.
+/// The iterations of `mix` in each stage, chosen so that some stages are cheap and others
+/// expensive.
 const STAGES: [u32; 12] = [0, 900, 0, 0, 30, 2000, 2000, 3, 100, 0, 300, 1];
 
 fn mixed(mut words: Vec<u32>, stages: &[u32]) -> Vec<u32> {
@@ -24,7 +25,7 @@ fn mixed(mut words: Vec<u32>, stages: &[u32]) -> Vec<u32> {
     words
 }
 
-/// Mixes to and fro between slots 0 and 1, and beside that between slots 2 and 3.
+/// Records `mix` back and forth between slots 0 and 1, and concurrently between slots 2 and 3.
 fn mixer(rig: &Rig, mut recorder: Recorder, stages: &[u32]) -> CommandBuffer {
     for (stage, &steps) in (0..).zip(stages) {
         for first in [0, 2] {
@@ -49,7 +50,7 @@ fn assert_mixed(slots: &[Buffer], expected: &[Vec<u32>]) {
     assert_eq!([words_of(&slots[0]), words_of(&slots[2])], expected[..2]);
 }
 
-/// What a mixer makes of the first seeds.
+/// Returns the expected results of [`mixer`] for the first four seeds.
 fn mixed_seeds(stages: &[u32]) -> Vec<Vec<u32>> {
     (0..4).map(|n| mixed(seed(n), stages)).collect()
 }
@@ -71,7 +72,7 @@ fn every_workgroup_runs_once() {
 }
 
 #[test]
-fn dispatches_of_unlike_sizes_share_a_stage() {
+fn dispatches_of_different_sizes_share_a_stage() {
     for rig in Rig::all() {
         let (mut recorder, counts) = (rig.record(), [1, 5000, 3, 64, 1, 777]);
         let visits = counts.map(|count| rig.words(&vec![0; count]));
@@ -100,7 +101,7 @@ fn an_indirect_grid_may_change_between_replays() {
 }
 
 #[test]
-fn a_stage_sees_all_of_the_one_before() {
+fn a_stage_sees_all_writes_of_the_previous_stage() {
     let expected = mixed_seeds(&STAGES);
     for rig in Rig::all() {
         let reused = mixer(&rig, rig.record(), &STAGES);
@@ -115,7 +116,7 @@ fn a_stage_sees_all_of_the_one_before() {
 }
 
 #[test]
-fn submissions_that_wait_their_turn_keep_their_order_and_tables() {
+fn queued_submissions_keep_their_order_and_tables() {
     let expected = mixed_seeds(&[&STAGES[..], &[0, 1]].concat());
     for rig in Rig::all() {
         let (large, small) =
@@ -133,7 +134,7 @@ fn submissions_that_wait_their_turn_keep_their_order_and_tables() {
 }
 
 #[test]
-fn work_ends_however_it_is_waited_for() {
+fn work_completes_with_any_wait_timeout() {
     let expected = mixed_seeds(&STAGES);
     let timeouts =
         [Duration::ZERO, Duration::from_micros(5), Duration::from_millis(1), Duration::MAX];
@@ -162,7 +163,7 @@ fn work_ends_however_it_is_waited_for() {
 }
 
 #[test]
-fn large_transfers_are_shared_without_a_seam() {
+fn large_transfers_are_split_without_gaps() {
     let len = (3 << 20) + 6;
     let data: Vec<_> = (0..len).map(|i| (i % 251) as u8).collect();
     for rig in Rig::all() {
@@ -180,7 +181,7 @@ fn large_transfers_are_shared_without_a_seam() {
 }
 
 #[test]
-fn all_can_be_dropped_while_it_is_busy() {
+fn a_busy_device_can_be_dropped() {
     let expected = mixed_seeds(&STAGES.repeat(4));
     for round in 0..REPEATS {
         let rig = Rig::new(2 + round % 4);

@@ -1,4 +1,4 @@
-//! The processor's features, against what Linux and the compiler find.
+//! Compares the detected processor features with those that Linux and IREE's compiler report.
 
 use std::collections::HashMap;
 
@@ -8,10 +8,10 @@ use crate::rig::*;
 
 #[test]
 fn features_agree_with_the_compiler() {
-    let folder = temp_dir();
-    let source = folder.path().join("empty.mlir");
+    let directory = temp_dir();
+    let source = directory.path().join("empty.mlir");
     std::fs::write(&source, "func.func @main() { return }").unwrap();
-    // Not through the cache, which another machine may have filled.
+    // Bypass the compilation cache, which another machine may have filled.
     let text = stdout_of(tool("iree-compile").arg(source).args([
         "--iree-hal-target-device=local",
         "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -19,7 +19,8 @@ fn features_agree_with_the_compiler() {
         "--compile-to=flow",
     ]));
     let list = text.split("cpu_features = \"").nth(1).unwrap().split('"').next().unwrap();
-    // What the processor's name implies comes first, and what it really has comes last.
+    // The list has the features that the processor's name implies, and then the detected ones,
+    // which override them.
     let found: HashMap<_, _> =
         list.split(',').map(|item| (&item[1..], &item[..1] == "+")).collect();
 
@@ -36,7 +37,7 @@ fn features_agree_with_the_compiler() {
 }
 
 #[test]
-fn kernels_are_told_the_features_that_linux_lists() {
+fn kernels_receive_the_features_that_linux_lists() {
     #[rustfmt::skip]
     let bits = [
         (0, "pni"), (1, "ssse3"), (2, "sse4_1"), (3, "sse4_2"), (4, "sse4a"), (10, "avx"),

@@ -47,7 +47,8 @@ impl Rig {
         Self { executable: load(&device, &image(), &[]).unwrap(), device }
     }
 
-    /// With no pool, with the least one, and with more threads than many machines have cores.
+    /// Returns devices with no pool, the smallest pool, and more threads than many machines have
+    /// cores.
     pub fn all() -> impl Iterator<Item = Self> {
         [1, 2, 7].into_iter().map(Self::new)
     }
@@ -69,7 +70,7 @@ impl Rig {
         unsafe { recorder.dispatch(&kernel, grid, &[constant], bindings) }.unwrap();
     }
 
-    /// Has each workgroup of the grid in `counts` add 1 to its element.
+    /// Records a dispatch in which each workgroup of the grid in `counts` adds 1 to its element.
     pub fn visit_indirect(&self, counts: &Buffer, elements: &Buffer) -> CommandBuffer {
         let (mut recorder, kernel) = (self.record(), self.executable.kernel("visit").unwrap());
         // SAFETY: the tests give each workgroup an element of its own.
@@ -77,6 +78,7 @@ impl Rig {
         recorder.finish().unwrap()
     }
 
+    /// Records a command buffer with a single dispatch.
     pub fn one(&self, name: &str, grid: [u32; 3], constant: u32, buffer: &Buffer) -> CommandBuffer {
         let mut recorder = self.record();
         self.dispatch(&mut recorder, name, grid, constant, &[buffer.into()]);

@@ -1,4 +1,5 @@
-// A whole module, since only that has the ordinals of its executable's constants assigned.
+// This is a whole module, because only then does the compiler assign ordinals to the executable's
+// constants.
 
 #layout = #hal.pipeline.layout<bindings = [#hal.pipeline.binding<storage_buffer>]>
 #target = #hal.executable.target<"llvm-cpu", "embedded-elf-x86_64", {

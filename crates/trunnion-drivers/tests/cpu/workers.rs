@@ -1,4 +1,4 @@
-//! What the pool's threads do when there is no work, little work, or no core for them.
+//! How the pool's threads behave with no work, with little work, and when they stall.
 
 use std::fs;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use trunnion_testkit::in_own_process;
 
 use crate::rig::*;
 
-/// For each of the pool's threads: whether it sleeps, its clock ticks, and its context switches.
+/// Returns, for each pool thread, whether it is asleep, its CPU ticks, and its context switches.
 fn pool_threads() -> Vec<(bool, [u64; 2], Vec<String>)> {
     let read = |task: fs::DirEntry| {
         let [stat, status] =
@@ -34,7 +34,8 @@ fn an_idle_pool_uses_no_processor_time() {
         let commands = rig.one("visit", [64, 1, 1], 9000, &visits);
         (0..20).for_each(|_| rig.run(&commands).unwrap());
 
-        // A thread that spins or wakes by a timer is never the same twice.
+        // The counters of a thread that spins, or wakes on a timer, would differ between two
+        // readings.
         let is_still = || {
             let before = pool_threads();
             thread::sleep(Duration::from_millis(500));
@@ -49,14 +50,14 @@ fn an_idle_pool_uses_no_processor_time() {
 }
 
 #[test]
-fn a_mistyped_switch_is_refused() {
-    const SWITCH: &str = "TRUNNION_CPU_MOVE_WORKERS";
+fn an_invalid_environment_variable_is_rejected() {
+    const VARIABLE: &str = "TRUNNION_CPU_MOVE_WORKERS";
     in_own_process(
-        "workers::a_mistyped_switch_is_refused",
-        &[(SWITCH, Some("on".as_ref()))],
+        "workers::an_invalid_environment_variable_is_rejected",
+        &[(VARIABLE, Some("on".as_ref()))],
         || {
             let opened = trunnion_drivers::open_cpu(2);
-            assert_error(opened, ErrorKind::InvalidArgument, &[SWITCH, "0 or 1"]);
+            assert_error(opened, ErrorKind::InvalidArgument, &[VARIABLE, "0 or 1"]);
         },
     );
 }
@@ -75,7 +76,7 @@ fn submit_once(device: &Device, kernel: &Kernel, workgroups: u32, number: u32) {
     device.submit(&recorder.finish().unwrap(), NO_SLOTS).unwrap();
 }
 
-/// Work whose cost is not known is never run within `submit`.
+/// Work of unknown cost never runs within `submit`, so running there shows that the cost was known.
 #[test]
 fn small_work_is_recognised_though_its_sizes_never_repeat() {
     let (device, ran_here) =
@@ -92,7 +93,7 @@ fn small_work_is_recognised_though_its_sizes_never_repeat() {
     assert!((1024..2048).any(runs_within_submit));
 }
 
-/// With no caller's help too.
+/// In every other round, the caller polls instead of waiting, and so runs no chunks.
 #[test]
 fn all_work_is_done_while_workers_stall() {
     const ROUNDS: u32 = 200;

@@ -1,4 +1,4 @@
-//! Kernels that this machine's own compilers build.
+//! Runs kernels that are built by the `nvcc` and Triton installed on this machine.
 
 use std::fs;
 use std::process::Command;
@@ -18,7 +18,7 @@ const SAXPY_CUDA: &str = r#"
       if (at < n) y[at] += a * x[at];
     }"#;
 
-/// The sum makes it need shared memory.
+/// The `tl.sum` makes the kernel need shared memory.
 const SAXPY_TRITON: &str = r#"
 import torch, triton, triton.language as tl
 
@@ -36,14 +36,18 @@ open("saxpy.cubin", "wb").write(kernel.asm["cubin"])
 print(kernel.metadata.shared)
 "#;
 
-pub fn trials() -> Vec<Trial> {
+pub fn tests() -> Vec<Trial> {
     vec![
-        trial("a_kernel_from_nvcc_runs", &["nvcc", "--version"], from_nvcc),
-        trial("a_kernel_from_triton_runs", &["python3", "-c", "import torch, triton"], from_triton),
+        test_if_installed("a_kernel_from_nvcc_runs", &["nvcc", "--version"], from_nvcc),
+        test_if_installed(
+            "a_kernel_from_triton_runs",
+            &["python3", "-c", "import torch, triton"],
+            from_triton,
+        ),
     ]
 }
 
-fn trial(name: &str, probe: &'static [&str], body: fn(&Device)) -> Trial {
+fn test_if_installed(name: &str, probe: &'static [&str], body: fn(&Device)) -> Trial {
     Trial::ignorable_test(format!("cuda::{name}"), move || {
         let device = match trunnion_drivers::open("cuda") {
             Ok(device) => device,
@@ -62,14 +66,14 @@ fn load(device: &Device, image: Vec<u8>) -> Kernel {
     unsafe { device.load(image) }.unwrap().kernel("saxpy").unwrap()
 }
 
-/// Runs a kernel on small whole numbers, where `extra` is what it adds to each element.
+/// Runs saxpy on small whole numbers. `extra` returns what the kernel also adds to each element.
 fn check(device: &Device, kernel: &Kernel, scratch: &[Argument], extra: impl Fn(u32) -> u32) {
     let floats = |value: &dyn Fn(u32) -> u32| (0..COUNT).map(|at| value(at) as f32).collect();
     let upload = |values: Vec<f32>| device.upload(bytemuck::cast_slice(&values)).unwrap();
     let mut recorder = device.record();
     let [x, y] = [(); 2].map(|()| recorder.slot().at_least(4 * COUNT as usize));
     let (grid, arguments) = ([COUNT.div_ceil(THREADS), 1, 1], args![2f32, x, y, COUNT]);
-    // SAFETY: it keeps to `COUNT` elements of two distinct buffers, which are aligned.
+    // SAFETY: the kernel accesses only `COUNT` elements of two distinct, aligned buffers.
     unsafe { recorder.launch(kernel, grid, &[arguments, scratch].concat()) }.unwrap();
     let commands = recorder.finish().unwrap();
     for start in [5, 7] {
@@ -81,8 +85,8 @@ fn check(device: &Device, kernel: &Kernel, scratch: &[Argument], extra: impl Fn(
 }
 
 fn from_nvcc(device: &Device) {
-    let folder = temp_dir();
-    fs::write(folder.path().join("saxpy.cu"), SAXPY_CUDA).unwrap();
+    let directory = temp_dir();
+    fs::write(directory.path().join("saxpy.cu"), SAXPY_CUDA).unwrap();
     for flags in [
         &["-ptx", "-arch=sm_80"][..],
         &["-cubin", "-arch=native"],
@@ -91,20 +95,20 @@ fn from_nvcc(device: &Device) {
         &["-fatbin", "-arch=native", "-Xfatbin=-compress-all"],
     ] {
         let mut nvcc = Command::new("nvcc");
-        stdout_of(nvcc.args(flags).args(["saxpy.cu", "-o", "image"]).current_dir(&folder));
-        let kernel = load(device, fs::read(folder.path().join("image")).unwrap());
+        stdout_of(nvcc.args(flags).args(["saxpy.cu", "-o", "image"]).current_dir(&directory));
+        let kernel = load(device, fs::read(directory.path().join("image")).unwrap());
         check(device, &kernel.with_workgroup_size([THREADS, 1, 1]).unwrap(), &[], |_| 0);
     }
 }
 
 fn from_triton(device: &Device) {
-    let folder = temp_dir();
-    fs::write(folder.path().join("saxpy.py"), SAXPY_TRITON).unwrap();
-    let shared = stdout_of(Command::new("python3").arg("saxpy.py").current_dir(&folder));
+    let directory = temp_dir();
+    fs::write(directory.path().join("saxpy.py"), SAXPY_TRITON).unwrap();
+    let shared = stdout_of(Command::new("python3").arg("saxpy.py").current_dir(&directory));
     let shared = shared.trim().parse().unwrap();
     assert!(shared > 0);
     for name in ["saxpy.ptx", "saxpy.cubin"] {
-        let kernel = load(device, fs::read(folder.path().join(name)).unwrap());
+        let kernel = load(device, fs::read(directory.path().join(name)).unwrap());
         assert_eq!(kernel.workgroup_size(), Some([128, 1, 1]));
         let other_size = kernel.with_workgroup_size([64, 1, 1]);
         assert_error(other_size, ErrorKind::InvalidArgument, &["[128, 1, 1]"]);

@@ -1,4 +1,5 @@
-//! Programmatic edges and published tables, beside the plain route and the host's arithmetic.
+//! Compares replays that use programmatic edges and published tables with plain graph replays, and
+//! with the host's arithmetic.
 
 use trunnion_hal::{Buffer, CommandBuffer, Device, Slot, args};
 use trunnion_sys::cuda::{Api, CUDA_SUCCESS, CUresult};
@@ -18,7 +19,7 @@ fn random(state: &mut u64) -> u32 {
     (*state >> 33) as u32
 }
 
-/// Each step reads what the last wrote, and overwrites what one before it read.
+/// Each step reads what the previous step wrote, and overwrites what an earlier step read.
 fn steps(len: usize, most_groups: u32, seed: &mut u64) -> Vec<Step> {
     let step = |index: usize| {
         let slots = [index, index + 2 + random(seed) as usize % 2, index + 1].map(|it| it % SLOTS);
@@ -41,8 +42,8 @@ fn on_host(steps: &[Step], mut rows: Vec<Vec<u32>>) -> Vec<Vec<u32>> {
 }
 
 fn record(device: &Device, steps: &[Step]) -> CommandBuffer {
-    // A kernel with a shuffle releases the next one at another moment than a kernel without, and it
-    // prefetches what the one before is still writing.
+    // A kernel with a shuffle releases its successor at a different point from a kernel without,
+    // and prefetches data that its predecessor is still writing.
     let swapping = SOURCE.replace(SWAP_AT, "shfl.sync.bfly.b32 %x, %x, 1, 31, -1;");
     let kernels = [SOURCE.to_owned(), swapping].map(|text| {
         let kernel = load(device, &text.into()).unwrap().kernel("mix").unwrap();
@@ -59,19 +60,19 @@ fn record(device: &Device, steps: &[Step]) -> CommandBuffer {
     recorder.finish().unwrap()
 }
 
-/// The same GPU, as a driver without programmatic edges runs it.
+/// Opens the same GPU as if its driver were too old for programmatic edges.
 fn plain_device() -> Device {
     unsafe extern "C" fn version_12_2(version: *mut i32) -> CUresult {
-        // SAFETY: the caller gives room for one integer.
+        // SAFETY: the caller passes a pointer to one integer.
         unsafe { *version = 12020 };
         CUDA_SUCCESS
     }
     let api = Api { cuDriverGetVersion: version_12_2, ..Api::load().unwrap() };
-    // SAFETY: the table is NVIDIA's, and claims less than it can do.
+    // SAFETY: the functions are NVIDIA's, except for one that reports an older version.
     Device::new(unsafe { trunnion_drivers::open_cuda(api, 0, &Default::default()) }.unwrap())
 }
 
-/// Runs a replay for each of the inputs, all in flight together, with `sets` tables in turn.
+/// Runs a replay for each input, all in flight together, cycling through `sets` binding tables.
 fn replay_all(
     device: &Device,
     steps: &[Step],
@@ -91,9 +92,10 @@ fn replay_all(
     stored.iter().flatten().map(|row| row.to_vec().unwrap()).collect()
 }
 
-pub fn every_route_gives_the_plain_routes_results(device: Device) {
+pub fn every_strategy_matches_plain_replays(device: Device) {
     let (plain, mut seed) = (plain_device(), 1);
-    // From kernels so short that several wait at once, to those that fill the chip many times.
+    // These range from kernels so short that several wait at once, to kernels that fill the GPU
+    // many times over.
     for (len, most_groups, replays) in [(1000, 2, 256), (300, 200, 64), (60, 4300, 6)] {
         let steps = steps(len, most_groups, &mut seed);
         let mut row = |_| (0..most_groups * THREADS).map(|_| random(&mut seed)).collect();
@@ -114,6 +116,6 @@ pub fn every_route_gives_the_plain_routes_results(device: Device) {
     }
     assert_eq!(counter(&plain, "programmatic_edges"), 0);
     let is_off = std::env::var("TRUNNION_CUDA_PROGRAMMATIC_EDGES").is_ok_and(|it| it.trim() == "0");
-    let can = device.has_feature("sm_90") == Some(true) && !is_off;
-    assert_eq!(counter(&device, "programmatic_edges") > 0, can);
+    let has_edges = device.has_feature("sm_90") == Some(true) && !is_off;
+    assert_eq!(counter(&device, "programmatic_edges") > 0, has_edges);
 }

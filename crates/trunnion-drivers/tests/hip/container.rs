@@ -1,4 +1,4 @@
-//! Writes executables that the compiler never would, around code that it did.
+//! Writes executables that IREE's compiler never would, around code that it did produce.
 
 use bytes::Bytes;
 use trunnion_formats::native::Executable;
@@ -21,21 +21,21 @@ pub struct Container {
 
 enum Field {
     Words(Vec<u32>),
-    /// The count of its elements, and their bytes.
+    /// The number of elements, and their bytes.
     Vector(usize, Vec<u8>),
     Table(Vec<Field>),
     Tables(Vec<Vec<Field>>),
 }
 
 impl Container {
-    /// The compiler's own, changed.
+    /// Returns an executable with the compiler's code, after applying `change` to its fields.
     pub fn with(change: impl FnOnce(&mut Self)) -> Bytes {
         let image = image_for("hip");
-        let sound = Executable::read(&image).unwrap();
+        let valid = Executable::read(&image).unwrap();
         let mut container = Self {
-            modules: vec![sound.modules[0].into()],
+            modules: vec![valid.modules[0].into()],
             module: 0,
-            symbol: sound.exports[0].symbol.into(),
+            symbol: valid.exports[0].symbol.into(),
             block: [1; 3],
             shared_memory: 0,
             constants: 1,
@@ -76,11 +76,11 @@ fn push(out: &mut Vec<u8>, word: usize) -> usize {
     out.len() - 4
 }
 
-/// Appends a field, and has the offset at `from` point to it.
+/// Appends a field, and makes the offset at `from` point to it.
 fn link(out: &mut Vec<u8>, from: usize, field: Field) {
     let mut children = Vec::new();
     let start = match field {
-        Field::Words(_) => unreachable!("they lie in their table"),
+        Field::Words(_) => unreachable!("words are stored inline in their table"),
         Field::Vector(count, bytes) => {
             let start = push(out, count);
             out.extend(bytes);

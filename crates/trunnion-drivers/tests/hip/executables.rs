@@ -1,4 +1,4 @@
-//! The compiler's executables that are refused, and what is kept of those that are not.
+//! Which executables from IREE's compiler are rejected, and what is reported about accepted ones.
 
 use bytes::Bytes;
 use trunnion_hal::ErrorKind::{self, InvalidArgument, InvalidData, Unsupported};
@@ -15,11 +15,11 @@ crate::cases::cases![
     faulty_code_never_reaches_hip,
     a_failed_load_has_a_hint_and_unloads_the_other_modules,
     an_export_is_found_in_its_own_module,
-    a_kernel_and_its_profile_tell_its_source,
-    a_grid_has_at_most_as_many_threads_as_hip_counts,
+    a_kernel_and_its_profile_report_its_source,
+    a_grid_beyond_hips_thread_limit_is_rejected,
 ];
 
-// Places in an ELF file's header, and in that of a section.
+// Offsets and sizes in an ELF file header and section header.
 const SECTIONS: usize = 40;
 const FLAGS: usize = 48;
 const SECTION_COUNT: usize = 60;
@@ -44,7 +44,7 @@ fn with(change: fn(&mut Container)) -> Bytes {
 }
 
 #[track_caller]
-fn assert_refused_unseen(cases: &[(Bytes, ErrorKind, &[&str])]) {
+fn assert_rejected_before_hip(cases: &[(Bytes, ErrorKind, &[&str])]) {
     let rig = rig();
     for (image, kind, phrases) in cases {
         assert_eq!(calls_of(|| assert_error(load(&rig, image), *kind, phrases)), [""; 0]);
@@ -52,11 +52,11 @@ fn assert_refused_unseen(cases: &[(Bytes, ErrorKind, &[&str])]) {
 }
 
 fn a_faulty_export_never_reaches_hip() {
-    let (sound, named) = (with(|_| {}), "\"one.step\"");
-    let of_version_1 = [b"HIP1\x01", &sound[5..]].concat().into();
-    assert_refused_unseen(&[
+    let (valid, named) = (with(|_| {}), "\"one.step\"");
+    let of_version_1 = [b"HIP1\x01", &valid[5..]].concat().into();
+    assert_rejected_before_hip(&[
         (of_version_1, InvalidData, &["version 1"]),
-        (sound.slice(..sound.len() - 1), InvalidData, &["cut short"]),
+        (valid.slice(..valid.len() - 1), InvalidData, &["cut short"]),
         (with(|c| c.modules.push(vec![])), InvalidData, &["module 1", "no code"]),
         (with(|c| c.module = 1), InvalidData, &[named, "module 1", "only 1"]),
         (with(|c| c.symbol.clear()), InvalidData, &["export 0", "no name"]),
@@ -85,9 +85,9 @@ fn faulty_code_never_reaches_hip() {
         replace(&mut c.modules[0], b"group_segment_fixed_size\0", b"group_segment_fixed_size\x10");
         c.shared_memory = 65536;
     });
-    let chips = ["gfx1030", amd::chip(), "--iree-rocm-target"];
-    assert_refused_unseen(&[
-        (with_code(|code| code[FLAGS] = 0x36), Unsupported, &chips),
+    let phrases = ["gfx1030", amd::chip(), "--iree-rocm-target"];
+    assert_rejected_before_hip(&[
+        (with_code(|code| code[FLAGS] = 0x36), Unsupported, &phrases),
         (with_code(|code| code[0] = b'_'), InvalidData, &["module 0", "damaged"]),
         (with_code(|code| code.truncate(code.len() - 1)), InvalidData, &["module 0"]),
         (with_code(|code| last_section(code)[SECTION_START + 3] = 1), InvalidData, &["cut short"]),
@@ -101,7 +101,7 @@ fn a_failed_load_has_a_hint_and_unloads_the_other_modules() {
     let rig = rig();
     let image = with(|c| {
         c.modules = vec![c.modules[0].clone(); 3];
-        // Its metadata names a descriptor that it lacks.
+        // The metadata now names a kernel descriptor that the module lacks.
         replace(&mut c.modules[2], b".kd", b".kx");
     });
     let phrases = ["module 2", "hipModuleLoadData failed", amd::chip(), "AMD_LOG_LEVEL"];
@@ -125,7 +125,7 @@ fn an_export_is_found_in_its_own_module() {
     assert_row(&row, 32);
 }
 
-fn a_kernel_and_its_profile_tell_its_source() {
+fn a_kernel_and_its_profile_report_its_source() {
     let rig = rig();
     let times = rig.profile(&rig.stages(&[&[0]]), &[&rig.row(1)]).unwrap();
     assert_eq!(times[0].source, rig.kernel.info().source);
@@ -137,13 +137,13 @@ fn a_kernel_and_its_profile_tell_its_source() {
     assert!(line.contains("export public @\"one.step\""), "{location:?}");
 }
 
-fn a_grid_has_at_most_as_many_threads_as_hip_counts() {
+fn a_grid_beyond_hips_thread_limit_is_rejected() {
     let rig = rig();
-    let kernel = load(&rig, &Bytes::from_static(super::OWN_KERNELS)).unwrap().kernel("advance");
+    let kernel = load(&rig, &Bytes::from_static(super::USER_KERNELS)).unwrap().kernel("advance");
     let kernel = kernel.unwrap().with_workgroup_size([16, 1, 1]).unwrap();
     let finish = |groups| {
         let mut recorder = rig.record();
-        // SAFETY: it is never submitted.
+        // SAFETY: the command buffer is never submitted.
         unsafe { recorder.launch(&kernel, [groups, 1, 1], args![0u32, slot(0)]) }.unwrap();
         recorder.finish()
     };

@@ -1,4 +1,4 @@
-//! A program that uses HIP itself, and machines with more or fewer GPUs than one.
+//! Applications that use HIP themselves, and machines with two GPUs or none.
 
 use std::ptr;
 
@@ -10,28 +10,28 @@ use super::{open, rig};
 use crate::cases::{cases, machines};
 use crate::rig::*;
 
-cases![the_programs_memory_and_stream_meet_ours, ranges_that_overlap_are_not_both_registered];
+cases![external_memory_and_streams_work_with_ours, ranges_that_overlap_are_not_both_registered];
 
 machines! {
     "CHIP,CHIP": a_thread_keeps_its_device_and_its_capture_mode,
     "CHIP,CHIP": memory_stays_with_its_gpu_and_can_be_copied,
-    "none": a_machine_without_a_gpu_says_so,
+    "none": a_machine_without_a_gpu_reports_the_reason,
 }
 
-fn the_programs_memory_and_stream_meet_ours() {
+fn external_memory_and_streams_work_with_ours() {
     let rig = rig();
     let (mut memory, mut stream) = (ptr::null_mut(), ptr::null_mut());
     let result = rig.allocate(MemoryKind::Host, ROW).unwrap();
     assert_eq!(rig.native_handle(NativeHandle::Device).unwrap(), 0);
     assert_error(rig.native_handle(NativeHandle::Context), ErrorKind::Unsupported, &["hip:0"]);
-    // SAFETY: each call is as HIP declares it, and the streams take turns with the memory.
+    // SAFETY: each call matches HIP's declaration, and the streams' uses of the memory are ordered.
     unsafe {
         hip!(hipMalloc(&mut memory, ROW));
         hip!(hipStreamCreateWithFlags(&mut stream, hipStreamNonBlocking));
         let import = |kind, len| rig.import_raw(kind, memory as u64, len, ());
-        let refused = ErrorKind::InvalidArgument;
-        assert_error(import(MemoryKind::Host, ROW), refused, &["to HIP, the first is Device"]);
-        assert_error(import(MemoryKind::Device, 1 << 40), refused, &["the last is unknown"]);
+        let invalid = ErrorKind::InvalidArgument;
+        assert_error(import(MemoryKind::Host, ROW), invalid, &["to HIP, the first byte is Device"]);
+        assert_error(import(MemoryKind::Device, 1 << 40), invalid, &["the last byte is unknown"]);
         let row = import(MemoryKind::Device, ROW).unwrap();
 
         hip!(hipMemsetD32Async(memory, 5, ROW / 4, stream));
@@ -96,7 +96,7 @@ fn a_thread_keeps_its_device_and_its_capture_mode() {
 fn memory_stays_with_its_gpu_and_can_be_copied() {
     let [first, second] = [0, 1].map(|index| Rig::new(open(index).unwrap()).unwrap());
     let (source, target) = (first.row(3), second.row(0));
-    // SAFETY: it is refused.
+    // SAFETY: the import is rejected, so the memory is never accessed.
     let outcome = unsafe { second.import_raw(MemoryKind::Device, source.address(), ROW, ()) };
     assert_error(outcome, ErrorKind::InvalidArgument, &["is on hip:0, not on hip:1"]);
     first.submit(&first.stages(&[&[0]]), &[&source]).unwrap();
@@ -104,7 +104,7 @@ fn memory_stays_with_its_gpu_and_can_be_copied() {
     assert_row(&target, stepped(3, &[1]));
 }
 
-fn a_machine_without_a_gpu_says_so() {
+fn a_machine_without_a_gpu_reports_the_reason() {
     for _ in 0..2 {
         assert_error(trunnion_drivers::open("hip"), ErrorKind::Unavailable, &["/dev/kfd"]);
     }

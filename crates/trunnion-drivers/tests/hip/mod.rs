@@ -1,5 +1,6 @@
-//! What the conformance suite cannot see of the `hip` driver, on AMD's own library: the calls that it
-//! makes, the memory that HIP holds, and machines with other GPUs. Most of this code is CUDA's too.
+//! Tests of the `hip` driver, on AMD's real library, for what the conformance suite cannot observe:
+//! the calls that the driver makes, the memory that HIP holds, and machines with other GPUs. Most
+//! of the tested code is shared with CUDA.
 
 mod container;
 mod executables;
@@ -14,26 +15,26 @@ use trunnion_testkit::{Devices, Trial};
 use crate::cases::on_machine;
 use crate::rig::Rig;
 
-/// The conformance suite's kernels of a user's own, for both chips.
-const OWN_KERNELS: &[u8] = include_bytes!(
+/// The conformance suite's user kernels, for both simulated architectures.
+const USER_KERNELS: &[u8] = include_bytes!(
     "../../../../testing/trunnion-conformance/tests/conformance/own/images/kernels.hipfb"
 );
 
-pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
-    let mut trials = Vec::new();
+pub fn tests(devices: &Devices<Device>) -> Vec<Trial> {
+    let mut tests = Vec::new();
     for (name, body) in
         [executables::CASES, failures::CASES, interop::CASES, replay::CASES].concat()
     {
-        trials.extend(devices.tests_on(&["hip"], name, move |_present| body()));
+        tests.extend(devices.tests_on(&["hip"], name, move |_present| body()));
     }
     let machines = [interop::MACHINES, replay::MACHINES].concat();
-    trials.extend(machines.into_iter().map(|(gpus, case)| on_machine("hip", gpus, case)));
-    trials
+    tests.extend(machines.into_iter().map(|(gpus, case)| on_machine("hip", gpus, case)));
+    tests
 }
 
-/// A device that is spied on.
+/// Opens a device whose HIP calls go through the spy.
 fn open(index: usize) -> Result<Device> {
-    // SAFETY: the hooks change only answers that describe the machine, or make calls fail.
+    // SAFETY: the hooks only change results that describe the machine, or make calls fail.
     unsafe { trunnion_drivers::open_hip(spy::api(), index) }.map(Device::new)
 }
 

@@ -13,7 +13,7 @@ cases![
     a_replay_updates_only_what_moved,
     a_new_instance_has_the_addresses_of_the_old,
     a_long_chain_is_several_graphs,
-    transfers_cut_the_graph_on_a_chip_that_has_no_kernels_of_ours,
+    transfers_split_the_graph_on_a_gpu_without_builtin_kernels,
 ];
 
 machines! {
@@ -37,7 +37,8 @@ fn a_replay_updates_only_what_moved() {
     }
 }
 
-/// Slot 0 never moves, slot 1 moves once, early, and slot 2 always. Nothing is waited for.
+/// Slot 0 never changes, slot 1 changes once, early, and slot 2 changes on every replay. No replay
+/// is waited for.
 fn a_new_instance_has_the_addresses_of_the_old() {
     const REPLAYS: usize = 90;
     const MOVING_STEPS: usize = 200;
@@ -66,7 +67,7 @@ fn rebound_replays_keep_memory_flat() {
     let held_after_a_round = |_| {
         for (replay, row) in rows.iter().cycle().take(REPLAYS).enumerate() {
             let completion = rig.submit(&commands, &[row]).unwrap();
-            // HIP's cost for a launch grows with those in flight.
+            // HIP's cost for a launch grows with the number of launches in flight.
             if replay % 16 == 0 {
                 completion.wait().unwrap();
             }
@@ -75,7 +76,7 @@ fn rebound_replays_keep_memory_flat() {
         ["device_bytes", "host_bytes"].map(|name| amd::counter(name).unwrap()).iter().sum::<u64>()
     };
     let held: Vec<_> = (0..ROUNDS).map(held_after_a_round).collect();
-    // One instance comes to hold about 1 MiB. If it were never replaced, it would hold 12.
+    // One instance grows to about 1 MiB. If it were never replaced, it would grow to 12 MiB.
     assert!(held.iter().all(|&bytes| bytes <= held[0] + (4 << 20)), "{held:?}");
     assert!(rig.statistics().graph_nodes_updated >= 100_000);
     rows.iter().for_each(|row| assert_row(row, stepped(0, &vec![1; ROUNDS * REPLAYS / 3])));
@@ -92,7 +93,7 @@ fn a_long_chain_is_several_graphs() {
     assert_eq!(rig.statistics().graphs_built, 3);
 }
 
-fn transfers_cut_the_graph_on_a_chip_that_has_no_kernels_of_ours() {
+fn transfers_split_the_graph_on_a_gpu_without_builtin_kernels() {
     let hook = spy::hook((), |(), call| {
         let status = call.pass_on();
         if call.name == "hipGetDevicePropertiesR0600" {

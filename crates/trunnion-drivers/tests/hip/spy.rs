@@ -1,4 +1,4 @@
-//! HIP's table, spied on.
+//! HIP's function table, with every call routed through the spy's hook.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ pub use crate::spy::*;
 
 pub static REAL: LazyLock<Api> = LazyLock::new(|| Api::load().unwrap());
 
-/// Calls HIP as the program around us would, which must succeed.
+/// Calls HIP directly, as an application would, and asserts that the call succeeds.
 macro_rules! hip {
     ($name:ident($($argument:expr),*)) => {
         assert_eq!(($crate::hip::spy::REAL.$name)($($argument),*), 0, stringify!($name))
@@ -16,7 +16,8 @@ macro_rules! hip {
 }
 pub(crate) use hip;
 
-/// The names of the calls that `work` makes, but for those that only touch the thread's own state.
+/// Returns the names of the calls that `work` makes, except those that only touch the thread's
+/// state.
 pub fn calls_of(work: impl FnOnce()) -> Vec<&'static str> {
     let calls = listen();
     work();

@@ -1,23 +1,23 @@
-//! Chooses which of a scene's calls fails.
+//! Fault injection: chooses which of a scenario's library calls fails.
 //!
-//! A call is known by its function and its rank among that function's calls. Its place among all
-//! calls would not do: a driver skips a wait when the GPU has finished, so the later calls move
-//! from one run to the next, and some would never be tried.
+//! A call is identified by its function and its index among that function's calls. An index among
+//! all calls would not work: a driver skips a wait when the GPU has finished, so later calls shift
+//! from one run to the next, and some would never be made to fail.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
 pub struct Doom {
-    victim: Option<(&'static str, usize)>,
+    target: Option<(&'static str, usize)>,
     counts: BTreeMap<&'static str, usize>,
 }
 
 impl Doom {
-    /// Counts a call, and says whether it is the one that fails.
+    /// Counts a call, and returns whether it should fail.
     pub fn strikes(&mut self, function: &'static str) -> bool {
         let count = self.counts.entry(function).or_default();
         *count += 1;
-        self.victim == Some((function, *count))
+        self.target == Some((function, *count))
     }
 
     pub fn count(&self, function: &str) -> usize {
@@ -25,14 +25,15 @@ impl Doom {
     }
 }
 
-/// Plays a scene with no failure, then once for each call that it made, and gives the functions that
-/// have failed. `play` hands back the `Doom` that it asked about each call.
-pub fn fail_each_call(play: impl Fn(Doom) -> Doom) -> BTreeSet<&'static str> {
+/// Runs a scenario with no failure, then once with each of its calls failing, and returns the
+/// functions that were made to fail. `run` must return the injector that it consulted for each
+/// call.
+pub fn fail_each_call(run: impl Fn(Doom) -> Doom) -> BTreeSet<&'static str> {
     let mut failed = BTreeSet::new();
-    for (function, count) in play(Doom::default()).counts {
-        for rank in 1..=count {
-            let played = play(Doom { victim: Some((function, rank)), ..Doom::default() });
-            failed.extend((played.count(function) >= rank).then_some(function));
+    for (function, count) in run(Doom::default()).counts {
+        for occurrence in 1..=count {
+            let injector = run(Doom { target: Some((function, occurrence)), ..Doom::default() });
+            failed.extend((injector.count(function) >= occurrence).then_some(function));
         }
     }
     failed

@@ -1,4 +1,4 @@
-//! Tables whose functions go through a hook of this thread's on their way to the real library.
+//! Function tables that route each call through a thread-local hook on its way to the real library.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,7 +7,7 @@ use std::rc::Rc;
 pub struct Call<'a> {
     pub name: &'static str,
     pub args: &'a [u64],
-    /// Whether its result is a status.
+    /// Whether the call returns a status.
     pub can_fail: bool,
     pub real: &'a dyn Fn() -> u64,
 }
@@ -22,8 +22,8 @@ type Hook = Box<dyn FnMut(&Call<'_>) -> u64>;
 
 thread_local!(static HOOK: RefCell<Option<Hook>> = const { RefCell::new(None) });
 
-/// Sets this thread's hook, until the result is dropped. The hook gets a state, which the test can
-/// look at between calls. It must not panic.
+/// Sets this thread's hook until the result is dropped. The hook receives `state`, which the test
+/// can inspect between calls. The hook must not panic.
 pub fn hook<T: 'static>(state: T, hook: impl Fn(&mut T, &Call<'_>) -> u64 + 'static) -> Hooked<T> {
     let state = Rc::new(RefCell::new(state));
     let shared = state.clone();
@@ -31,7 +31,7 @@ pub fn hook<T: 'static>(state: T, hook: impl Fn(&mut T, &Call<'_>) -> u64 + 'sta
     Hooked(state)
 }
 
-/// Only notes each call's name and arguments.
+/// Sets a hook that only records each call's name and arguments.
 pub fn listen() -> Hooked<Vec<(&'static str, Vec<u64>)>> {
     hook(Vec::new(), |calls, call| {
         calls.push((call.name, call.args.into()));
@@ -68,7 +68,7 @@ pub fn through_hook(call: &Call<'_>) -> u64 {
     })
 }
 
-/// Defines `api`, which gives the `Api` in `REAL` with these functions spied on.
+/// Defines `api`, which returns the `Api` in `REAL` with these functions routed through the hook.
 macro_rules! spies {
     ($($name:ident($($arg:ident)*))*) => {
         pub fn api() -> Api {
@@ -78,8 +78,8 @@ macro_rules! spies {
             Api {$($name: {
                 #[allow(non_snake_case)]
                 unsafe extern "C" fn spy<$($arg: Copy,)* R>($($arg: $arg),*) -> R {
-                    // SAFETY: the types are inferred from the table's field, and the caller keeps
-                    // that function's rules.
+                    // SAFETY: the types are inferred from the table's field, and the caller upholds
+                    // that function's requirements.
                     let real = || unsafe {
                         let real: unsafe extern "C" fn($($arg),*) -> R = transmute_copy(&REAL.$name);
                         word(real($($arg),*))

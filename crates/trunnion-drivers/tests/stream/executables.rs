@@ -1,27 +1,27 @@
-//! What the device says of itself, and the executables that it takes and refuses.
+//! The device's description, and which executables it accepts and rejects.
 
 use bytes::Bytes;
 use trunnion_hal::{DeviceClass, ErrorKind};
 
-use crate::fake::{MEMORY, calls_of, open, with_gpu};
+use crate::mock::{MEMORY, calls_of, open, with_gpu};
 use crate::rig::*;
 
-/// The export's workgroup size, shared memory and count of constants, as they lie in the image.
-const SHAPE: [u32; 5] = [1, 1, 1, 65537, 1];
+/// The export's workgroup size, shared memory and constant count, as they are stored in the image.
+const EXPORT_FIELDS: [u32; 5] = [1, 1, 1, 65537, 1];
 
-fn with_shape(shape: [u32; 5]) -> Bytes {
-    let [old, new] = [SHAPE, shape].map(|words| words.map(u32::to_le_bytes).concat());
+fn with_export_fields(fields: [u32; 5]) -> Bytes {
+    let [old, new] = [EXPORT_FIELDS, fields].map(|words| words.map(u32::to_le_bytes).concat());
     patched(&old, &new)
 }
 
 #[test]
-fn a_device_tells_its_architecture_and_those_it_runs() {
+fn a_device_reports_its_architecture_and_features() {
     with_gpu(|| {
         let device = open().unwrap();
         let info = device.info();
         assert_eq!(
             [&info.name, &info.description, &info.architecture],
-            ["cuda:0", "Fake", "sm_86"]
+            ["cuda:0", "Mock", "sm_86"]
         );
         assert_eq!((info.class, info.memory), (DeviceClass::DiscreteGpu, MEMORY as u64));
         assert_eq!((info.concurrency, info.max_grid), (82, [i32::MAX as u32, 65535, 65535]));
@@ -41,11 +41,15 @@ fn what_the_device_cannot_run_never_reaches_the_vendor() {
         (patched(b"sm_80", b"sm_90"), Unsupported, &["sm_90", "cuda:0 (sm_86)"]),
         (patched(b"//\n/", b"\x7fELF"), InvalidData, &["module 0", "cubin"]),
         (patched(b".version", b".wersion"), InvalidData, &["module 0", "not PTX"]),
-        (with_shape([1, 0, 1, 0, 1]), InvalidData, &["export 0", "one.step", "[1, 0, 1]"]),
-        (with_shape([1, 1, 65, 0, 1]), Unsupported, &["one.step", "65 threads along z", "64"]),
-        (with_shape([64, 32, 1, 0, 1]), Unsupported, &["2048 threads", "1024"]),
-        (with_shape([1, 1, 1, 101_377, 1]), Unsupported, &["101377 bytes", "101376"]),
-        (with_shape([1, 1, 1, 0, 129]), Unsupported, &["129 constants", "128"]),
+        (with_export_fields([1, 0, 1, 0, 1]), InvalidData, &["export 0", "one.step", "[1, 0, 1]"]),
+        (
+            with_export_fields([1, 1, 65, 0, 1]),
+            Unsupported,
+            &["one.step", "65 threads along z", "64"],
+        ),
+        (with_export_fields([64, 32, 1, 0, 1]), Unsupported, &["2048 threads", "1024"]),
+        (with_export_fields([1, 1, 1, 101_377, 1]), Unsupported, &["101377 bytes", "101376"]),
+        (with_export_fields([1, 1, 1, 0, 129]), Unsupported, &["129 constants", "128"]),
     ];
     with_gpu(|| {
         let device = open().unwrap();
@@ -69,7 +73,7 @@ fn an_image_is_examined_without_the_vendors_library() {
 }
 
 #[test]
-fn what_the_vendor_refuses_is_invalid_data_with_its_reason() {
+fn code_that_the_vendor_rejects_is_invalid_data_with_the_reason() {
     with_gpu(|| {
         let device = open().unwrap();
         for (image, phrase) in [
@@ -82,17 +86,17 @@ fn what_the_vendor_refuses_is_invalid_data_with_its_reason() {
 }
 
 #[test]
-fn no_damaged_byte_gives_a_panic_or_a_leak() {
+fn no_damaged_byte_causes_a_panic_or_a_leak() {
     let image = image();
     with_gpu(|| {
         let device = open().unwrap();
         let damages = (0..image.len()).flat_map(|at| [0x01, 0x80, 0xFF].map(|bits| (at, bits)));
-        let refused = damages.filter(|&(at, bits)| {
+        let rejected = damages.filter(|&(at, bits)| {
             let mut damaged = image.to_vec();
             damaged[at] ^= bits;
             load(&device, &damaged.into()).is_err()
         });
-        assert!(refused.count() > 100);
+        assert!(rejected.count() > 100);
     });
 }
 

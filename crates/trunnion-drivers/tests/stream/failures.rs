@@ -6,7 +6,7 @@ use trunnion_hal::{ErrorKind, MemoryKind, Recorder, Result};
 use trunnion_sys::LoadError;
 use trunnion_sys::cuda::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_OUT_OF_MEMORY};
 
-use crate::fake::{MEMORY, api_with, gpu, open, open_with, with_gpu, with_rig};
+use crate::mock::{MEMORY, api_with, gpu, open, open_with, with_gpu, with_rig};
 use crate::rig::*;
 
 #[test]
@@ -14,7 +14,7 @@ fn each_missing_symbol_is_an_error_that_names_it() {
     let names = RefCell::new(Vec::new());
     api_with(|name| Some(name).inspect(|name| names.borrow_mut().push(name.to_string()))).unwrap();
     assert!(names.borrow().len() > 40);
-    // Only graphs for the latest chips need this one.
+    // Only programmatic edges need this function, so it is optional.
     for missing in names.take().into_iter().filter(|name| name != "cuGraphAddDependencies_v2") {
         let error = api_with(|name| Some(name).filter(|&name| name != missing)).unwrap_err();
         assert!(matches!(error, LoadError::Symbol(name) if name == missing), "{error}");
@@ -22,7 +22,7 @@ fn each_missing_symbol_is_an_error_that_names_it() {
 }
 
 #[test]
-fn a_library_from_before_cuda_12_serves() {
+fn a_library_from_before_cuda_12_works() {
     let api = api_with(|name| match name {
         "cuGraphAddKernelNode_v2" | "cuGraphExecKernelNodeSetParams_v2" => None,
         "cuGraphAddDependencies_v2" => None,
@@ -67,19 +67,19 @@ fn an_error_keeps_the_vendors_status_through_its_context() {
     });
 }
 
-/// Does something again if it fails, which must not have lost the device.
-pub fn persist<T>(attempt: impl Fn() -> Result<T>) -> T {
+/// Retries once after a failure, which must not have lost the device.
+pub fn retry_once<T>(attempt: impl Fn() -> Result<T>) -> T {
     attempt().unwrap_or_else(|error| {
         assert_ne!(error.kind(), ErrorKind::DeviceLost, "{error}");
         attempt().unwrap()
     })
 }
 
-/// Makes each kind of call. A submission can be repeated, as it starts from a fill.
+/// Makes every kind of call. The submissions can be retried, because each starts with fills.
 fn use_everything() {
-    let rig = persist(|| Rig::new(open()?));
+    let rig = retry_once(|| Rig::new(open()?));
     let kinds = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
-    let rows = kinds.map(|kind| persist(|| rig.allocate(kind, ROW)));
+    let rows = kinds.map(|kind| retry_once(|| rig.allocate(kind, ROW)));
     let record = |mut recorder: Recorder| {
         (0..3).for_each(|index| recorder.fill(slot(index), &index.to_ne_bytes()).unwrap());
         recorder.barrier();
@@ -89,9 +89,9 @@ fn use_everything() {
     let (once, reusable) = (record(rig.record_once()), record(rig.record()));
     for (commands, order) in [(&once, [2, 0, 1]), (&reusable, [0, 1, 2]), (&reusable, [1, 2, 0])] {
         let table = order.map(|index| &rows[index]);
-        persist(|| rig.submit(commands, &table).inspect_err(|_| assert_eq!(gpu().pending(), 0)));
+        retry_once(|| rig.submit(commands, &table).inspect_err(|_| assert_eq!(gpu().pending(), 0)));
         for (word, row) in (0..).zip(table) {
-            assert_eq!(persist(|| row.to_vec()), row_of(stepped(word, &[1])));
+            assert_eq!(retry_once(|| row.to_vec()), row_of(stepped(word, &[1])));
         }
     }
 }
@@ -118,14 +118,15 @@ fn a_fault_is_sticky_and_everything_is_still_freed() {
     with_rig(|rig| {
         let row = rig.row(0);
         let mut recorder = rig.record();
-        // SAFETY: the fake checks the extent before it touches anything.
+        // SAFETY: the mock checks the extent before it accesses any memory.
         unsafe { recorder.dispatch(&rig.kernel, [1 << 30, 1, 1], &[0], &[slot(0)]) }.unwrap();
-        let (wild, sound) = (recorder.finish().unwrap(), rig.stages(&[&[0]]));
-        let completions = [&wild, &sound].map(|commands| rig.submit(commands, &[&row]).unwrap());
+        let (faulting, valid) = (recorder.finish().unwrap(), rig.stages(&[&[0]]));
+        let completions =
+            [&faulting, &valid].map(|commands| rig.submit(commands, &[&row]).unwrap());
         for outcome in [
             completions[0].wait(),
             completions[1].is_done().map(drop),
-            rig.submit(&sound, &[&row]).map(drop),
+            rig.submit(&valid, &[&row]).map(drop),
             rig.allocate(MemoryKind::Device, 1).map(drop),
         ] {
             let status = outcome.as_ref().unwrap_err().vendor_status();
@@ -140,7 +141,7 @@ fn an_indirect_grid_past_the_limits_loses_the_device() {
     with_rig(|rig| {
         let (counts, row) = (rig.row(65536), rig.row(0));
         let mut recorder = rig.record_once();
-        // SAFETY: such a grid never runs.
+        // SAFETY: the grid exceeds the device's limits, so the kernel never runs.
         unsafe { recorder.dispatch_indirect(&rig.kernel, &counts, &[0], &[slot(0)]) }.unwrap();
         let outcome = rig.submit(&recorder.finish().unwrap(), &[&row]);
         assert_error(outcome, ErrorKind::DeviceLost, &["65536", "65535"]);

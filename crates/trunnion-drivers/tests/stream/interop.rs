@@ -1,8 +1,8 @@
-//! The program's own memory and streams.
+//! The application's own memory and streams.
 
 use trunnion_hal::{BINDING_ALIGNMENT, ErrorKind, MemoryKind, NativeHandle};
 
-use crate::fake::{CONTEXT, OUTSIDE_STREAM, calls_of, gpu, with_rig};
+use crate::mock::{CONTEXT, EXTERNAL_STREAM, calls_of, gpu, with_rig};
 use crate::rig::*;
 
 #[test]
@@ -13,26 +13,26 @@ fn streams_are_ordered_both_ways_and_the_host_does_not_wait() {
         let (ours, row) = (rig.native_handle(NativeHandle::Queue).unwrap() as usize, rig.row(1));
         // SAFETY: the stream is alive.
         unsafe {
-            rig.wait_for_stream(OUTSIDE_STREAM as u64).unwrap();
+            rig.wait_for_stream(EXTERNAL_STREAM as u64).unwrap();
             rig.submit(&rig.stages(&[&[0]]), &[&row]).unwrap();
-            rig.make_stream_wait(OUTSIDE_STREAM as u64).unwrap();
+            rig.make_stream_wait(EXTERNAL_STREAM as u64).unwrap();
         }
-        assert_eq!(gpu().waits, [(ours, OUTSIDE_STREAM), (OUTSIDE_STREAM, ours)]);
+        assert_eq!(gpu().waits, [(ours, EXTERNAL_STREAM), (EXTERNAL_STREAM, ours)]);
         assert_eq!(gpu().pending(), 1);
         assert_row(&row, 32);
     });
 }
 
 #[test]
-fn memory_must_be_of_the_kind_that_is_claimed_to_its_end() {
+fn imported_memory_must_be_of_the_stated_kind_up_to_its_last_byte() {
     with_rig(|rig| {
         let (row, managed) = (rig.row(0), rig.allocate(MemoryKind::Shared, ROW).unwrap());
         for (kind, address, len, phrase) in [
-            (MemoryKind::Host, row.address(), ROW, "the first is Device memory"),
-            (MemoryKind::Device, managed.address(), ROW, "the first is Shared memory"),
-            (MemoryKind::Device, row.address(), 1 << 50, "the last is unknown"),
+            (MemoryKind::Host, row.address(), ROW, "the first byte is Device memory"),
+            (MemoryKind::Device, managed.address(), ROW, "the first byte is Shared memory"),
+            (MemoryKind::Device, row.address(), 1 << 50, "the last byte is unknown"),
         ] {
-            // SAFETY: it is refused.
+            // SAFETY: the import is rejected, so the memory is never accessed.
             let outcome = unsafe { rig.import_raw(kind, address, len, ()) };
             assert_error(outcome, ErrorKind::InvalidArgument, &[phrase]);
         }
@@ -40,7 +40,7 @@ fn memory_must_be_of_the_kind_that_is_claimed_to_its_end() {
 }
 
 #[test]
-fn host_memory_is_registered_once_and_until_its_work_is_over() {
+fn host_memory_is_registered_once_and_until_its_work_completes() {
     with_rig(|rig| {
         let mut memory = vec![1u32; 2 * ROW];
         let skipped = memory.as_ptr().align_offset(BINDING_ALIGNMENT);

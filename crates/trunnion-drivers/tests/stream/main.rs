@@ -1,13 +1,13 @@
-//! The stream backend and its CUDA calls, on a fake of NVIDIA's library.
+//! Tests the stream backend and its CUDA calls on a mock of NVIDIA's library.
 
 mod executables;
 mod failures;
-mod fake;
+mod graph_cache;
 mod interop;
-mod own;
-mod recent;
+mod mock;
+mod rebinding;
 mod replay;
 mod rig;
-mod routes;
 mod uploads;
+mod user_kernels;
 mod waiting;

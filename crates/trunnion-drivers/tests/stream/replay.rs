@@ -1,9 +1,9 @@
-//! What a submission asks of the vendor, and that its result is right.
+//! The vendor calls that a submission makes, and its results.
 
 use trunnion_hal::{Buffer, MemoryKind, Slot};
 use trunnion_testkit::CountingAllocator;
 
-use crate::fake::{calls_of, gpu, with_rig};
+use crate::mock::{calls_of, gpu, with_rig};
 use crate::rig::*;
 
 #[global_allocator]
@@ -70,7 +70,7 @@ fn a_warm_replay_allocates_nothing() {
 }
 
 #[test]
-fn stages_are_parallel_and_wide_ones_meet_in_a_join() {
+fn stages_are_parallel_and_wide_stages_get_a_join_node() {
     let [wide, wider]: [Vec<_>; 2] = [8, 20].map(|width| (0..width).collect());
     let shapes: [(&[&[u32]], _); 6] = [
         (&[&wide], (8, 0)),
@@ -78,7 +78,7 @@ fn stages_are_parallel_and_wide_ones_meet_in_a_join() {
         (&[&[0], &wide, &[7]], (10, 16)),
         (&[&[0, 1], &[1, 0]], (4, 4)),
         (&[&wide, &[], &wide], (17, 16)),
-        // Past eight, commands queue up in the branches.
+        // Beyond eight commands, each branch holds several.
         (&[&wider, &wider], (41, 12 + 16 + 12)),
     ];
     for (stages, shape) in shapes {
@@ -101,7 +101,7 @@ fn stages_are_parallel_and_wide_ones_meet_in_a_join() {
 }
 
 #[test]
-fn a_one_shot_is_plain_launches() {
+fn a_one_shot_command_buffer_uses_plain_launches() {
     with_rig(|rig| {
         let (a, b) = (rig.row(0), rig.row(0));
         let mut recorder = rig.record_once();
@@ -146,7 +146,7 @@ fn an_indirect_dispatch_reads_its_grid_after_the_work_before_it() {
         recorder.copy(Slot(1).at_least(4), counts.span(0, 4).unwrap()).unwrap();
         rig.step(&mut recorder, slot(0), 1);
         recorder.barrier();
-        // SAFETY: no count is past the words of a row.
+        // SAFETY: no count exceeds the number of words in a row.
         unsafe { recorder.dispatch_indirect(&rig.kernel, &counts, &[2], &[slot(0)]) }.unwrap();
         recorder.barrier();
         rig.step(&mut recorder, slot(0), 3);

@@ -11,7 +11,7 @@ use trunnion_testkit::{Target, compile};
 
 pub const SOURCE: &str = include_str!("step.mlir");
 
-/// The bytes that a step works on.
+/// The size in bytes of a *row*, the buffer that one step updates.
 pub const ROW: usize = 64;
 
 pub struct Rig {
@@ -43,7 +43,7 @@ pub fn load(device: &Device, image: &Bytes) -> Result<Executable> {
     unsafe { device.load(image) }
 }
 
-/// The image with the first `old` changed to `new`.
+/// Returns the image with the first occurrence of `old` replaced by `new`.
 pub fn patched(old: &[u8], new: &[u8]) -> Bytes {
     let mut image = image().to_vec();
     let start = image.windows(old.len()).position(|window| window == old).unwrap();
@@ -57,7 +57,7 @@ impl Rig {
         Ok(Self { kernel: load(&device, &image)?.kernel("one.step")?, device })
     }
 
-    /// A row of device memory with `word` all over, which has arrived.
+    /// Returns a row of device memory that is filled with `word`, after the upload has completed.
     pub fn row(&self, word: u32) -> Buffer {
         let row = self.upload(&row_of(word)).unwrap();
         self.wait_idle().unwrap();
@@ -73,7 +73,8 @@ impl Rig {
         .unwrap();
     }
 
-    /// Steps, by 1, the rows in the slots of each stage in turn.
+    /// Records the stages with barriers between them. Each steps the rows in its slots with addend
+    /// 1.
     pub fn stages(&self, stages: &[&[u32]]) -> CommandBuffer {
         let mut recorder = self.record();
         for stage in stages {
@@ -92,6 +93,7 @@ pub fn row_of(word: u32) -> Vec<u8> {
     word.to_ne_bytes().repeat(ROW / 4)
 }
 
+/// Returns what the kernel of `step.mlir` makes of `word` after one step for each addend.
 pub fn stepped(word: u32, addends: &[u32]) -> u32 {
     addends.iter().fold(word, |word, addend| word.wrapping_mul(31).wrapping_add(*addend))
 }

@@ -1,5 +1,5 @@
-// words[x] = words[x] * 31 + addend, for each workgroup x. It asks for more shared memory than a
-// kernel gets by default, and its name is not one that PTX allows.
+// words[x] = words[x] * 31 + addend, for each workgroup x. The kernel requests more shared memory
+// than the default limit, and its name is not a valid PTX identifier.
 
 #layout = #hal.pipeline.layout<constants = 1, bindings = [#hal.pipeline.binding<storage_buffer>]>
 

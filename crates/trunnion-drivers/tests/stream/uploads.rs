@@ -1,11 +1,11 @@
-//! What many copies, such as those of a model's weights, ask of the vendor.
+//! The vendor calls for batches of copies, such as an upload of a model's weights.
 
 use trunnion_hal::MemoryKind;
 
-use crate::fake::{calls_of, gpu, with_rig};
+use crate::mock::{calls_of, gpu, with_rig};
 use crate::rig::*;
 
-/// Copies so many rows in one submission, and gives the calls that it made.
+/// Copies `count` rows in one submission, and returns the calls that the submission made.
 fn copy_rows(rig: &Rig, count: u32, fail_after: Option<usize>) -> Vec<(&'static str, usize)> {
     let [sources, targets]: [Vec<_>; 2] =
         [0, 100].map(|first| (first..first + count).map(|word| rig.row(word)).collect());
@@ -19,7 +19,7 @@ fn copy_rows(rig: &Rig, count: u32, fail_after: Option<usize>) -> Vec<(&'static 
 }
 
 #[test]
-fn copies_that_follow_each_other_share_a_launch() {
+fn consecutive_copies_share_a_launch() {
     with_rig(|rig| {
         let calls = copy_rows(rig, 65, None);
         for expected in [("cuLaunchKernel", 2), ("cuMemcpyAsync", 1)] {
@@ -29,7 +29,7 @@ fn copies_that_follow_each_other_share_a_launch() {
 }
 
 #[test]
-fn a_kernel_for_copies_that_does_not_load_is_not_tried_again() {
+fn a_failed_load_of_the_gather_kernel_is_not_retried() {
     with_rig(|rig| {
         let copies = ("cuMemcpyAsync", 3);
         let calls = copy_rows(rig, 3, Some(0));

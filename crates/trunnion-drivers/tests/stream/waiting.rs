@@ -1,15 +1,15 @@
-//! Waits, threads, and living beside a program that uses CUDA itself.
+//! Waits, threads, and coexistence with an application that uses CUDA itself.
 
 use std::thread;
 use std::time::Duration;
 
 use trunnion_hal::{ErrorKind, MemoryKind};
 
-use crate::fake::{assert_thread_is_untouched, calls_of, gpu, open, with_gpu, with_rig};
+use crate::mock::{assert_thread_is_untouched, calls_of, gpu, open, with_gpu, with_rig};
 use crate::rig::*;
 
 #[test]
-fn a_wait_is_not_held_up_by_later_work() {
+fn a_wait_is_not_delayed_by_later_work() {
     with_rig(|rig| {
         let (commands, row) = (rig.stages(&[&[0]]), rig.row(0));
         let completions = [(); 3].map(|()| rig.submit(&commands, &[&row]).unwrap());
@@ -21,7 +21,7 @@ fn a_wait_is_not_held_up_by_later_work() {
 }
 
 #[test]
-fn a_wait_with_a_limit_ends_with_the_work_or_with_the_time() {
+fn a_wait_with_a_timeout_ends_at_completion_or_at_the_timeout() {
     with_rig(|rig| {
         let (commands, row) = (rig.stages(&[&[0], &[0]]), rig.row(0));
         gpu().is_slow = true;
@@ -43,7 +43,7 @@ fn a_wait_with_a_limit_ends_with_the_work_or_with_the_time() {
 }
 
 #[test]
-fn work_that_nobody_waits_for_uses_the_same_events_again() {
+fn unawaited_work_reuses_events() {
     with_rig(|rig| {
         let (commands, row) = (rig.stages(&[&[0]]), rig.row(0));
         let submit_many = || (0..5000).for_each(|_| drop(rig.submit(&commands, &[&row]).unwrap()));
@@ -87,7 +87,7 @@ fn a_capture_by_the_program_is_left_intact() {
 }
 
 #[test]
-fn shared_memory_is_pinned_where_a_kernel_bars_the_host_from_managed_memory() {
+fn shared_memory_is_pinned_without_concurrent_managed_access() {
     for (lacks, call) in [(false, "cuMemAllocManaged"), (true, "cuMemHostAlloc")] {
         with_gpu(|| {
             gpu().lacks_concurrent_managed_access = lacks;

@@ -1,4 +1,4 @@
-//! Memory and the C library, from Linux.
+//! Memory mapping and C library lookup on Linux.
 
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -11,7 +11,7 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use trunnion_formats::cpu::Access;
 use trunnion_hal::{Error, Result, ensure, error};
 
-const LARGE_PAGE_LEN: usize = 2 << 20;
+const HUGE_PAGE_LEN: usize = 2 << 20;
 
 /// The size of the machine's memory in bytes.
 pub fn memory_len() -> u64 {
@@ -19,14 +19,15 @@ pub fn memory_len() -> u64 {
     system.totalram.saturating_mul(system.mem_unit.into())
 }
 
-/// The address of a function such as `exp` or `memcpy`, which an executable that was linked as a
-/// system library calls.
+/// Returns the address of a function such as `exp` or `memcpy`. Executables that were linked as
+/// system libraries import such functions.
 pub fn find_in_c_library(name: &[u8]) -> Option<u64> {
-    // SAFETY: the system's maths library is sound to load. It brings the C library with it.
-    static MATHS: LazyLock<Option<Library>> =
+    // SAFETY: the system's libm is sound to load. Lookups in it also search the C library.
+    static LIBM: LazyLock<Option<Library>> =
         LazyLock::new(|| unsafe { Library::new("libm.so.6") }.ok());
-    // SAFETY: the symbol is taken only as an address, which lasts as the library is never closed.
-    let symbol = unsafe { MATHS.as_ref()?.get::<*const u8>(name) }.ok()?;
+    // SAFETY: the symbol is used only as an address, which stays valid because the library is never
+    // closed.
+    let symbol = unsafe { LIBM.as_ref()?.get::<*const u8>(name) }.ok()?;
     Some(symbol.expose_provenance() as u64)
 }
 
@@ -34,12 +35,13 @@ fn cannot_map(len: usize, cause: Errno) -> Error {
     error!(OutOfMemory, "cannot map {len} bytes: {cause}").with_source(io::Error::from(cause))
 }
 
-/// Whole pages of our own, which start as zeros that can be written.
+/// An owned anonymous mapping, which starts as writable zeros.
 pub struct Pages(NonNull<[u8]>);
 
-// SAFETY: this only owns the pages; whoever uses a pointer to them answers for that use.
+// SAFETY: `Pages` only owns the mapping, which any thread may unmap. Code that dereferences a
+// pointer to the pages is responsible for that access.
 unsafe impl Send for Pages {}
-// SAFETY: as above.
+// SAFETY: methods that take `&self` only return pointers, and never access the pages.
 unsafe impl Sync for Pages {}
 
 impl Pages {
@@ -48,7 +50,7 @@ impl Pages {
     }
 
     fn map(len: usize, access: ProtFlags) -> Result<Self> {
-        // SAFETY: the system picks the place, so nothing is replaced.
+        // SAFETY: the OS picks the address, so no existing mapping is replaced.
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) };
         let start = start.map_err(|cause| cannot_map(len, cause))?;
         let bytes = NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len));
@@ -63,9 +65,9 @@ impl Pages {
         self.0
     }
 
-    /// Makes all the pages read-only, but for some ranges of them.
-    pub fn protect(&mut self, open: impl Iterator<Item = (Range<usize>, Access)>) -> Result<()> {
-        for (range, access) in iter::once((0..self.0.len(), Access::Read)).chain(open) {
+    /// Makes all the pages read-only, except that each of `ranges` gets its own access.
+    pub fn protect(&mut self, ranges: impl Iterator<Item = (Range<usize>, Access)>) -> Result<()> {
+        for (range, access) in iter::once((0..self.0.len(), Access::Read)).chain(ranges) {
             ensure!(range.end <= self.0.len(), InvalidData, "a segment lies outside its memory");
             let flags = match access {
                 Access::Read => MprotectFlags::READ,
@@ -73,7 +75,7 @@ impl Pages {
                 Access::Execute => MprotectFlags::READ | MprotectFlags::EXEC,
             };
             let start = self.start().as_ptr().wrapping_add(range.start);
-            // SAFETY: the range is within our pages.
+            // SAFETY: the range was checked to lie within this mapping.
             unsafe { mm::mprotect(start.cast(), range.len(), flags) }.map_err(|cause| {
                 error!(Failed, "the system does not let this process load machine code: {cause}")
                     .with_source(io::Error::from(cause))
@@ -85,35 +87,38 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        // SAFETY: the pages are ours, and no pointer to them may be used after this.
+        // SAFETY: `self` owns the mapping, and no pointer to it may be used after the drop.
         let _ = unsafe { mm::munmap(self.start().as_ptr().cast(), self.0.len()) };
     }
 }
 
 /// Pages for buffers, between two margins that read as zeros and cannot be written.
 ///
-/// Some of the compiler's kernels load from outside a buffer and then drop the value, as ONNX's
-/// `GridSample` does. That is harmless on a heap, and must be so at either end of a slab.
+/// Some of IREE's kernels load from outside a buffer and then discard the value, as those for
+/// ONNX's `GridSample` do. Such a load is harmless on a heap, and must be harmless at either end of
+/// a slab.
 pub struct BufferPages {
     pages: Pages,
 }
 
 impl BufferPages {
-    /// This much keeps the pages between them aligned for large pages, and takes no memory.
-    const MARGIN_LEN: usize = LARGE_PAGE_LEN;
+    /// Keeps the buffer's pages aligned for huge pages. The margins use no physical memory.
+    const MARGIN_LEN: usize = HUGE_PAGE_LEN;
 
     pub fn new(len: usize) -> Result<Self> {
-        // A system that overcommits would agree, and kill the process when the pages are touched.
+        // An OS that overcommits would grant a larger mapping, and kill the process when the pages
+        // are touched.
         let memory = memory_len();
-        ensure!(len as u64 <= memory, OutOfMemory, "the machine has {memory} bytes in all");
+        ensure!(len as u64 <= memory, OutOfMemory, "the machine has only {memory} bytes of memory");
         let pages = Self { pages: Pages::map(len + 2 * Self::MARGIN_LEN, ProtFlags::READ)? };
         let start = pages.start().as_ptr().cast();
-        // SAFETY: the range is within our pages.
+        // SAFETY: the range lies within the new mapping.
         unsafe { mm::mprotect(start, len, MprotectFlags::READ | MprotectFlags::WRITE) }
             .map_err(|cause| cannot_map(len, cause))?;
         // A slab of one huge page holds only small buffers, and is mostly left untouched.
-        if len > LARGE_PAGE_LEN
-            // SAFETY: the range is within our pages, and the advice does not change their contents.
+        if len > HUGE_PAGE_LEN
+            // SAFETY: the range lies within the new mapping, and the advice does not change its
+            // contents.
             && let Err(cause) = unsafe { mm::madvise(start, len, Advice::LinuxHugepage) }
         {
             tracing::debug!("a slab of {len} bytes gets no huge pages: {cause}");
@@ -122,7 +127,7 @@ impl BufferPages {
     }
 
     pub fn start(&self) -> NonNull<u8> {
-        // SAFETY: the first margin is a part of the pages.
+        // SAFETY: the mapping includes the first margin, so the result lies within it.
         unsafe { self.pages.start().add(Self::MARGIN_LEN) }
     }
 }

@@ -1,8 +1,8 @@
-//! Faults, which Linux reports as signals.
+//! Catches processor faults, which Linux reports as signals.
 //!
-//! Handlers form a chain, in which each passes what it does not want to the one that it replaced.
-//! Ours must be the first, or a crash reporter would end the process for a fault that we can
-//! recover from. So ours is installed again in front of any later handler. That handler may pass
+//! Signal handlers form a chain, in which each forwards unwanted signals to the handler that it
+//! replaced. Our handler must be first, or a crash reporter would end the process for a recoverable
+//! fault. So our handler is installed again in front of any later handler. That handler may forward
 //! signals back to ours, so each installation is a separate *link*, with its own predecessor.
 
 use std::ffi::{c_int, c_void};
@@ -17,7 +17,7 @@ use trunnion_hal::{Result, ensure};
 
 use super::stores::is_store;
 
-/// What the processor refused to do.
+/// The kind of a processor fault.
 #[derive(Clone, Copy)]
 pub enum Fault {
     Access,
@@ -45,20 +45,20 @@ pub struct Signal<'a> {
 }
 
 impl Signal<'_> {
-    /// The fault, unless a program sent the signal.
+    /// Returns the fault, or `None` if a program sent the signal.
     pub fn fault(&self) -> Option<Fault> {
         (self.info.si_code > 0).then_some(match self.info.si_signo {
             libc::SIGFPE => Fault::Arithmetic,
             libc::SIGILL => Fault::Instruction,
-            // A non-canonical address that is based on the stack's registers is a `SIGBUS` too.
+            // A non-canonical address that is based on `rsp` or `rbp` also raises `SIGBUS`.
             libc::SIGBUS if self.info.si_code != libc::SI_KERNEL => Fault::Mapping,
             _ => Fault::Access,
         })
     }
 
-    /// Whether this process sent the signal with `raise`, as a handler does to pass one on.
+    /// Whether this process sent the signal with `raise`, as a handler does to forward a signal.
     pub fn is_raised(&self) -> bool {
-        // SAFETY: with this code, the information has the sender's id.
+        // SAFETY: for `SI_TKILL`, the `siginfo_t` holds the sender's process id.
         self.info.si_code == libc::SI_TKILL && unsafe { self.info.si_pid() == libc::getpid() }
     }
 
@@ -74,15 +74,15 @@ impl Signal<'_> {
             return register(libc::REG_ERR) & WRITE_OR_FETCH != 0;
         }
         let instruction = ptr::with_exposed_provenance::<u8>(program_counter(self.context));
-        // SAFETY: a fault has an address. Unless that is the instruction's own, the processor
-        // fetched the instruction, so its bytes can be read.
+        // SAFETY: the `siginfo_t` of a fault has an address. Unless that is the instruction's own
+        // address, the processor fetched the instruction, so its bytes are readable.
         unsafe {
             self.info.si_addr().addr() == instruction.addr() || is_store(|at| *instruction.add(at))
         }
     }
 }
 
-/// Runs in a signal handler, and returns whether it has dealt with the signal.
+/// The callback for faults. It runs in a signal handler, and returns whether it handled the signal.
 static REPORT: OnceLock<fn(Signal<'_>) -> bool> = OnceLock::new();
 
 const LINKS: [Handler; 8] = [
@@ -101,7 +101,7 @@ const LINKS: [Handler; 8] = [
 static PREDECESSORS: [[AtomicPtr<libc::sigaction>; LINKS.len()]; SIGNALS.len()] =
     [const { [const { AtomicPtr::new(ptr::null_mut()) }; LINKS.len()] }; SIGNALS.len()];
 
-/// Has a thread that faults call `report`, ahead of every handler that is installed now. `report`
+/// Makes a faulting thread call `report` before any handler that is currently installed. `report`
 /// must be the same function in every call.
 pub fn catch_faults(report: fn(Signal<'_>) -> bool) -> Result<()> {
     /// For each signal, how many links may still be in its chain.
@@ -120,7 +120,7 @@ pub fn catch_faults(report: fn(Signal<'_>) -> bool) -> Result<()> {
         let link = if is_unhandled { 0 } else { *in_use };
         if link < LINKS.len() {
             predecessors[link].store(Box::into_raw(Box::new(current)), Release);
-            // A kernel may have run out of stack.
+            // Use the alternate stack, because a kernel may have overflowed the thread's stack.
             install(signal, LINKS[link], libc::SA_ONSTACK | current.sa_flags & libc::SA_RESTART)?;
             *in_use = link + 1;
         }
@@ -130,7 +130,7 @@ pub fn catch_faults(report: fn(Signal<'_>) -> bool) -> Result<()> {
 
 pub(super) fn action_of(signal: c_int) -> Result<libc::sigaction> {
     let mut action = default_action();
-    // SAFETY: with no new action, this only reads the present one.
+    // SAFETY: with a null new action, the call only writes the current action to `action`.
     check(unsafe { libc::sigaction(signal, ptr::null(), &mut action) }).map(|()| action)
 }
 
@@ -138,7 +138,7 @@ pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) -> Result<(
     let mut action = default_action();
     action.sa_sigaction = handler as usize;
     action.sa_flags = libc::SA_SIGINFO | flags;
-    // SAFETY: the handler has the type that the flags state.
+    // SAFETY: the handler has the three-argument signature that `SA_SIGINFO` requires.
     check(unsafe { libc::sigaction(signal, &action, ptr::null_mut()) })
 }
 
@@ -154,15 +154,15 @@ fn default_action() -> libc::sigaction {
 
 /// # Safety
 ///
-/// Only the system may call it, or a handler that passes on the system's arguments.
+/// Only the OS may call this function, or a handler that forwards the OS's arguments.
 unsafe extern "C" fn handle<const LINK: usize>(
     signal: c_int,
     info: *mut libc::siginfo_t,
     context: *mut c_void,
 ) {
     let Some(index) = SIGNALS.iter().position(|&known| known == signal) else { return };
-    // SAFETY: the system passes valid information and a valid context, and a predecessor is stored
-    // before its link is installed.
+    // SAFETY: the OS passes a valid `siginfo_t` and context, and a link's predecessor is stored
+    // before the link is installed.
     unsafe {
         let caught = Signal { info: &*info, context: &mut *context.cast() };
         if !REPORT.get().is_some_and(|report| report(caught)) {
@@ -171,7 +171,7 @@ unsafe extern "C" fn handle<const LINK: usize>(
     }
 }
 
-/// Does what the system would have done if `action` were still installed.
+/// Does what the OS would have done if `action` were still installed.
 ///
 /// # Safety
 ///
@@ -182,8 +182,8 @@ unsafe fn forward(
     info: *mut libc::siginfo_t,
     context: *mut c_void,
 ) {
-    // SAFETY: a handler is called as the type that its flags state. The C library's functions here
-    // are safe in a signal handler, and the system restores the mask when the handler returns.
+    // SAFETY: the handler is called with the signature that its flags specify. The libc functions
+    // used here are async-signal-safe, and the OS restores the mask when our handler returns.
     unsafe {
         match action.sa_sigaction {
             libc::SIG_IGN if (*info).si_code <= 0 => {}
@@ -211,8 +211,8 @@ unsafe fn forward(
     }
 }
 
-/// A thread-local pointer that a signal handler may read. The first use of Rust's `thread_local!` on
-/// a thread allocates if the library was loaded with `dlopen`, which could deadlock a handler.
+/// A thread-local pointer that a signal handler may read. Rust's `thread_local!` is unsuitable: in
+/// a library loaded with `dlopen`, its first use on a thread allocates, which could deadlock.
 pub struct HandlerLocal(libc::pthread_key_t);
 
 impl HandlerLocal {
@@ -235,17 +235,17 @@ impl HandlerLocal {
     }
 }
 
-/// Writes to stderr, and ends the process with status 1. It is safe in a signal handler. Of threads
-/// that call it at once, only the first is heard.
-pub fn exit_saying(message: impl FnOnce(&mut dyn Write) -> fmt::Result) -> ! {
+/// Writes a message to stderr, and ends the process with status 1. This is safe in a signal
+/// handler. If several threads call it at once, only the first prints.
+pub fn exit_with_message(message: impl FnOnce(&mut dyn Write) -> fmt::Result) -> ! {
     static IS_ENDING: AtomicBool = AtomicBool::new(false);
     while IS_ENDING.swap(true, Relaxed) {
-        // SAFETY: it only sleeps.
+        // SAFETY: `pause` has no preconditions.
         unsafe { libc::pause() };
     }
     // There is nowhere left to report that stderr failed.
     let _ = message(&mut UnlockedStderr);
-    // SAFETY: it runs no code of the process.
+    // SAFETY: `_exit` has no preconditions, and runs no exit handlers.
     unsafe { libc::_exit(1) }
 }
 
@@ -253,7 +253,7 @@ struct UnlockedStderr;
 
 impl Write for UnlockedStderr {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        // SAFETY: the text can be read for its length.
+        // SAFETY: `text` is readable for `text.len()` bytes.
         let written = unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
         if written < 0 { Err(fmt::Error) } else { Ok(()) }
     }

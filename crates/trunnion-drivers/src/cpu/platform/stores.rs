@@ -1,10 +1,11 @@
-//! Tells whether an x86-64 instruction writes to its memory operand.
+//! Decodes whether an x86-64 instruction writes to its memory operand.
 //!
-//! A page fault reports that itself. An index that is far out of range gives a non-canonical
-//! address instead, and the processor then reports nothing about the access. This runs in a signal
-//! handler, where a disassembler's allocations are not allowed.
+//! A page fault reports whether the access was a write. But an index that is far out of range
+//! produces a non-canonical address, for which the processor reports nothing about the access. This
+//! code runs in a signal handler, so it cannot use a disassembler that allocates.
 
-/// `byte` returns the instruction's bytes by offset, and is asked only for bytes that it has.
+/// `byte` returns the instruction's byte at an offset, and is never called past the instruction's
+/// end.
 pub(super) fn is_store(byte: impl Fn(usize) -> u8) -> bool {
     let (mut at, mut has_f3) = (0, false);
     while let 0x26 | 0x2E | 0x36 | 0x3E | 0x40..=0x4F | 0x64..=0x67 | 0xF0 | 0xF2 | 0xF3 = byte(at)
@@ -27,7 +28,7 @@ pub(super) fn is_store(byte: impl Fn(usize) -> u8) -> bool {
         },
         _ => (0, at, has_f3),
     };
-    // Some opcodes are groups, whose member is in the next byte.
+    // Some opcodes are groups, in which the `reg` field of the ModRM byte selects the operation.
     let member = || byte(opcode_at + 1) >> 3 & 7;
     match (map, byte(opcode_at)) {
         // Arithmetic with a memory target, except `cmp`.
@@ -66,7 +67,7 @@ mod tests {
 
     use super::is_store;
 
-    /// Asserts the answer for each instruction, as the assembler encodes it.
+    /// Asserts the result of `is_store` for each instruction, as the assembler encodes it.
     macro_rules! assert_each {
         ($expected:literal: $($instruction:literal),* $(,)?) => {$(
             let start: *const u8;

@@ -1,6 +1,7 @@
 //! A timer that signals a thread after it has used some processor time.
 //!
-//! It counts the thread's own time, so a thread that sleeps or blocks is never signalled.
+//! The timer counts the thread's own CPU time, so a thread that sleeps or blocks is never
+//! signalled.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -31,7 +32,7 @@ struct ThreadTimer(Cell<Option<Timer>>);
 
 impl ThreadTimer {
     fn delete(&self) {
-        // A forked child inherits no timers, and may have given the same id to another.
+        // A forked child inherits no timers, and may have reused the id for a new timer.
         if let Some(timer) = self.0.take().filter(Timer::is_valid) {
             // SAFETY: the timer exists, and is not used again.
             unsafe { libc::timer_delete(timer.id) };
@@ -46,12 +47,13 @@ impl Drop for ThreadTimer {
 }
 
 impl Timer {
-    /// This thread's timer, unless the system has no timer or no unused signal. `on_expiry` runs in a
-    /// signal handler on the thread's own stack, and must be the same function in every call.
+    /// Returns this thread's timer, or `None` if no timer or unused signal is available.
+    /// `on_expiry` runs in a signal handler on the thread's own stack, and must be the same
+    /// function in every call.
     pub fn of_this_thread(on_expiry: fn(&mut Context)) -> Option<Self> {
         ON_EXPIRY.get_or_init(|| on_expiry);
         let get = |own: &ThreadTimer| {
-            // The program may have taken the signal for itself since.
+            // The application may have installed its own handler since the timer was created.
             if !own.0.get().is_some_and(|timer| timer.is_valid() && claim(timer.signal)) {
                 own.delete();
                 own.0.set(Self::create());
@@ -66,7 +68,8 @@ impl Timer {
         let real_time = (libc::SIGRTMIN()..libc::SIGRTMAX()).rev();
         let signal = iter::once(libc::SIGURG).chain(real_time).find(|&signal| claim(signal))?;
         let mut id = ptr::null_mut();
-        // SAFETY: zeros are a valid event and a valid set, and each call gets valid pointers.
+        // SAFETY: all zeros is a valid `sigevent` and `sigset_t`, and each call gets valid
+        // pointers.
         let status = unsafe {
             let (mut event, mut set): (libc::sigevent, libc::sigset_t) = mem::zeroed();
             libc::sigaddset(&mut set, signal);
@@ -85,7 +88,8 @@ impl Timer {
         self.generation == fork::generation()
     }
 
-    /// Makes the timer expire once, after less than a second. It is safe in a signal handler.
+    /// Makes the timer expire once. `after` must be under a second. This is safe in a signal
+    /// handler.
     pub fn start(self, after: Duration) {
         let time =
             |time: Duration| libc::timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
@@ -97,9 +101,10 @@ impl Timer {
     }
 }
 
-/// Installs our handler unless the program uses the signal. Returns whether the handler is ours.
+/// Installs our handler unless the application uses the signal. Returns whether our handler is
+/// installed.
 fn claim(signal: c_int) -> bool {
-    // The handler may run a program's own code, which must see its usual signal mask.
+    // The handler may run application code, which must see its usual signal mask.
     let flags = libc::SA_RESTART | libc::SA_NODEFER;
     match action_of(signal).map(|action| action.sa_sigaction) {
         Ok(libc::SIG_DFL) => install(signal, handle, flags).is_ok(),
@@ -109,9 +114,9 @@ fn claim(signal: c_int) -> bool {
 
 /// # Safety
 ///
-/// Only the system may call it, or a handler that passes on the system's arguments.
+/// Only the OS may call this function, or a handler that forwards the OS's arguments.
 unsafe extern "C" fn handle(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: the system passes valid information and a valid context, and `errno` is this thread's.
+    // SAFETY: the OS passes a valid `siginfo_t` and context, and `errno` is thread-local.
     unsafe {
         if let Some(on_expiry) = ON_EXPIRY.get().filter(|_| (*info).si_code == libc::SI_TIMER) {
             let errno = *libc::__errno_location();

@@ -1,14 +1,14 @@
-//! What an x86-64 processor can do, and its floating-point mode.
+//! Feature detection and the floating-point mode on x86-64.
 
 use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-/// The compiler's name for the executables that this processor runs.
+/// IREE's names for the executable formats that this processor runs.
 pub const FORMATS: [&str; 2] = ["embedded-elf-x86_64", "system-elf-x86_64"];
 
-/// A register of what `cpuid` answers: the leaf, the subleaf, and 0 to 3 for `eax` to `edx`.
+/// One output register of `cpuid`: the leaf, the subleaf, and 0 to 3 for `eax` to `edx`.
 type Register = (u32, u32, usize);
 
 const EXTENDED: u32 = 0x8000_0000;
@@ -22,7 +22,7 @@ const SEVEN_1_D: Register = (7, 1, 3);
 const EXTENDED_C: Register = (EXTENDED + 1, 0, 2);
 const AVX10_VERSION: Register = (0x24, 0, 1);
 
-// The registers that the system must save for a feature to be usable, as bits of XCR0.
+// The register state that the OS must save for a feature to be usable, as bits of XCR0.
 const ANY: u64 = 0;
 const YMM: u64 = 0x6;
 const ZMM: u64 = 0xE6;
@@ -32,8 +32,8 @@ const APX: u64 = 0x8_0000;
 /// Features as LLVM names them, each with its bit.
 type Bits = &'static [(&'static str, u32)];
 
-/// The features that a compiler may use for arithmetic. Those for system software are left out:
-/// naming a processor enables them and hypervisors hide them, yet no kernel needs them.
+/// The features that a compiler may use for arithmetic. Features for system software are omitted:
+/// targeting a named processor enables them and hypervisors hide them, yet no kernel needs them.
 #[rustfmt::skip]
 const FEATURES: &[(Register, u64, Bits)] = &[
     (BASIC_D, ANY, &[("x87", 0), ("cx8", 8), ("cmov", 15), ("mmx", 23), ("fxsr", 24), ("sse", 25),
@@ -63,7 +63,8 @@ const FEATURES: &[(Register, u64, Bits)] = &[
     (EXTENDED_C, YMM, &[("xop", 11), ("fma4", 16)]),
 ];
 
-/// The first word of the processor data that kernels read: runs of features, from a first bit on.
+/// The layout of the first word of the processor data that kernels read. Each entry is a bit
+/// position, and the features at consecutive bits from there.
 #[rustfmt::skip]
 const DATA_BITS: &[(u32, &[&str])] = &[
     (0, &["sse3", "ssse3", "sse4.1", "sse4.2", "sse4a"]),
@@ -73,40 +74,40 @@ const DATA_BITS: &[(u32, &[&str])] = &[
     (50, &["amx-tile", "amx-int8", "amx-bf16"]),
 ];
 
-/// Asked once, as each `cpuid` leaves a virtual machine.
-static ANSWERS: LazyLock<Vec<(&str, bool)>> = LazyLock::new(|| {
+/// Whether each feature is present. This is cached, because each `cpuid` causes a VM exit.
+static DETECTED: LazyLock<Vec<(&str, bool)>> = LazyLock::new(|| {
     const SYSTEM_USES_XSAVE: u32 = 1 << 27;
     let saved = match read(BASIC_C) & SYSTEM_USES_XSAVE {
         0 => 0,
-        // SAFETY: that bit says that the instruction is enabled.
+        // SAFETY: the OSXSAVE bit is set, so `xgetbv` is enabled.
         _ => unsafe { _xgetbv(0) },
     };
-    let mut answers = Vec::new();
+    let mut detected = Vec::new();
     for &(register, state, bits) in FEATURES {
         let word = if saved & state == state { read(register) } else { 0 };
-        answers.extend(bits.iter().map(|&(name, bit)| (name, word >> bit & 1 != 0)));
+        detected.extend(bits.iter().map(|&(name, bit)| (name, word >> bit & 1 != 0)));
     }
-    let has_avx10 = answers.contains(&("avx10.1", true));
-    answers.push(("avx10.2", has_avx10 && read(AVX10_VERSION) & 0xFF >= 2));
-    answers
+    let has_avx10 = detected.contains(&("avx10.1", true));
+    detected.push(("avx10.2", has_avx10 && read(AVX10_VERSION) & 0xFF >= 2));
+    detected
 });
 
-/// Gives zero for a leaf that the processor lacks.
+/// Reads one `cpuid` register. Returns zero for a leaf that the processor lacks.
 fn read((leaf, subleaf, register): Register) -> u32 {
     static LAST_LEAVES: LazyLock<[u32; 2]> =
         LazyLock::new(|| [0, EXTENDED].map(|first| __cpuid_count(first, 0).eax));
     if leaf > LAST_LEAVES[usize::from(leaf >= EXTENDED)] {
         return 0;
     }
-    let answer = __cpuid_count(leaf, subleaf);
-    [answer.eax, answer.ebx, answer.ecx, answer.edx][register]
+    let result = __cpuid_count(leaf, subleaf);
+    [result.eax, result.ebx, result.ecx, result.edx][register]
 }
 
 pub fn has_feature(name: &str) -> Option<bool> {
-    ANSWERS.iter().find(|(known, _)| *known == name).map(|&(_, is_present)| is_present)
+    DETECTED.iter().find(|(known, _)| *known == name).map(|&(_, is_present)| is_present)
 }
 
-/// What kernels are told of the processor, so that they can choose among their routines.
+/// Returns the feature bits that kernels read to choose among their implementations.
 pub fn processor_data() -> [u64; 8] {
     let bits = DATA_BITS.iter().flat_map(|&(first, names)| (first..).zip(names));
     let mut data = [0; 8];
@@ -125,9 +126,9 @@ pub fn processor_name() -> &'static str {
     &NAME
 }
 
-/// Gives the thread the floating-point mode that kernels expect, until this is dropped: denormal
-/// inputs and results are zero, rounding is to nearest, and nothing traps. Rust assumes the default
-/// mode, so no Rust code may use floats meanwhile.
+/// Sets the floating-point mode that kernels expect on this thread, until the guard is dropped:
+/// denormal inputs and results are zero, rounding is to nearest, and nothing traps. Rust assumes
+/// the default mode, so no Rust code may use floats meanwhile.
 pub struct FlushDenormals {
     previous: u32,
     _stays_on_its_thread: PhantomData<*const ()>,
@@ -136,7 +137,7 @@ pub struct FlushDenormals {
 impl FlushDenormals {
     const MODE: u32 = 0x9FC0;
     const DEFAULT_MODE: u32 = 0x1F80;
-    /// These record what has happened, and control nothing.
+    /// The exception flags of MXCSR, which do not affect the mode.
     const STATUS_BITS: u32 = 0x3F;
 
     #[inline]
@@ -144,7 +145,7 @@ impl FlushDenormals {
         Self::switch_to(Self::MODE)
     }
 
-    /// Leaves the mode until the result is dropped, for the one that Rust's code assumes.
+    /// Switches to the default mode, which Rust code assumes, until the result is dropped.
     #[inline]
     pub fn suspend() -> Self {
         Self::switch_to(Self::DEFAULT_MODE)
@@ -153,7 +154,7 @@ impl FlushDenormals {
     #[inline]
     fn switch_to(mode: u32) -> Self {
         let mut previous = 0;
-        // SAFETY: this writes the four bytes of `previous`.
+        // SAFETY: the instruction only writes the four bytes of `previous`.
         unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut previous, options(nostack)) };
         // Some processors stall if the status bits change.
         set_mode(mode | previous & Self::STATUS_BITS);

@@ -1,8 +1,8 @@
-//! Carries a pool across a `fork`, which copies its memory but not its threads.
+//! Keeps a pool usable after a `fork`, which copies the pool's memory but not its threads.
 //!
-//! A child abandons the parent's [`Workers`], and starts its own with its first submission. Work that
-//! was running for a blocking call is abandoned too, since the call's thread and results do not exist
-//! in the child. But a child may expect the results of work that was only submitted, so the fork
+//! A child leaks the parent's [`Workers`], and starts new ones at its first submission. Work that
+//! was running for a blocking call is abandoned, because the calling thread does not exist in the
+//! child. But a child may expect the results of work that was submitted asynchronously, so the fork
 //! waits for that work.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -21,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 static POOLS: Mutex<Vec<Weak<Shared>>> = Mutex::for_static(Vec::new());
 
-/// The workers of one device, in whichever process uses it.
+/// The workers of one device. A forked child replaces them with its own.
 pub(super) struct CurrentWorkers(AtomicPtr<Workers>);
 
 impl CurrentWorkers {
@@ -29,19 +29,21 @@ impl CurrentWorkers {
         Ok(Self(AtomicPtr::new(start(threads, move_workers, 0)?)))
     }
 
-    /// The state of the latest workers, which may be the parent's.
+    /// Returns the state of the most recently started workers, which may be the parent process's.
     #[inline]
     pub(super) fn latest(&self) -> &Shared {
-        // SAFETY: workers are freed only with `self`; those that are replaced are leaked.
+        // SAFETY: the pointer came from a box that is freed only when `self` is dropped. Replaced
+        // workers are leaked.
         &unsafe { &*self.0.load(Acquire) }.shared
     }
 
-    /// The state of this process's workers, for the issue of `ticket`. Issues never overlap.
+    /// Returns the state of this process's workers, and starts them if `ticket` is the first since
+    /// a fork. The HAL serializes issues, so two calls never race.
     #[inline]
     pub(super) fn for_issue(&self, ticket: Ticket) -> Result<&Shared> {
         let latest = self.latest();
         if latest.is_inherited() {
-            latest.check_inheritance()?;
+            latest.check_parent_finished()?;
             self.0.store(start(latest.queue.threads, latest.cores.may_move, ticket - 1)?, Release);
         }
         Ok(self.latest())
@@ -51,7 +53,7 @@ impl CurrentWorkers {
 impl Drop for CurrentWorkers {
     fn drop(&mut self) {
         if !self.latest().is_inherited() {
-            // SAFETY: the pointer came from a box, and is not used again.
+            // SAFETY: the pointer came from `Box::into_raw`, and is not used after this drop.
             drop(unsafe { Box::from_raw(*self.0.get_mut()) });
         }
     }
@@ -79,7 +81,7 @@ extern "C" fn finish_submitted_work() {
     for pool in pools.iter().filter(|pool| !pool.is_inherited()) {
         let ticket = pool.queue.last_unawaited();
         pool.needed_by_child.fetch_max(ticket, Relaxed);
-        while !pool.queue.is_settled(ticket) && start.elapsed() < fork::TIMEOUT {
+        while !pool.queue.is_finished(ticket) && start.elapsed() < fork::TIMEOUT {
             thread::sleep(POLL_INTERVAL);
         }
     }
@@ -91,11 +93,12 @@ impl Shared {
         self.generation != fork::generation()
     }
 
-    /// Fails if the parent's device was lost, or had not finished the work that the fork waited for.
+    /// Fails if the parent's device was lost, or had not finished the work that the fork waited
+    /// for.
     #[cold]
-    pub(super) fn check_inheritance(&self) -> Result<()> {
+    pub(super) fn check_parent_finished(&self) -> Result<()> {
         ensure!(
-            self.queue.outcome(Ticket::MAX)? >= self.needed_by_child.load(Relaxed),
+            self.queue.completed_or_error(Ticket::MAX)? >= self.needed_by_child.load(Relaxed),
             DeviceLost,
             "the process was forked while submitted work was still running after {:?}; wait for \
              the device before the fork",

@@ -1,8 +1,8 @@
-//! Takes submissions through their stages, one at a time and in order.
+//! Runs submissions stage by stage, one submission at a time and in order.
 //!
-//! No thread is in charge for long. The one that holds the [`Baton`] leads: it runs small stages
-//! itself, and posts the next large one, with the baton, on the board. Whichever thread ends that
-//! stage leads next.
+//! There is no dedicated scheduler thread. The thread that owns the [`ActiveSubmission`] advances
+//! it: that thread runs cheap stages serially, and posts the submission as a [`SharedTask`] at the
+//! next expensive stage. The thread that finishes that stage becomes the next owner.
 
 use std::collections::VecDeque;
 use std::ptr;
@@ -15,85 +15,88 @@ use trunnion_hal::backend::{Address, Progress, Ticket};
 use trunnion_hal::cancel::{self, RunGuard, Token};
 use trunnion_hal::{Error, ErrorKind, Result};
 
-use super::bell::Bell;
-use super::board::Board;
-use super::schedule::{History, Schedule, Stage};
+use super::event_count::EventCount;
+use super::schedule::{CostHistory, Schedule, Stage};
+use super::shared_task::SharedTask;
 use crate::cpu::lock;
 use crate::cpu::memory::LocalMemory;
 use crate::cpu::plan::{Part, Submission};
 use crate::cpu::platform::FlushDenormals;
 use crate::cpu::stopwatch::Stopwatch;
 
-/// Small stages are timed together, and are each timed again if they take twice what was expected
-/// and this much more.
+/// Consecutive serial stages are timed together. If they take twice their expected time plus this
+/// much, their costs are measured again one by one.
 const TOLERATED_DELAY: Duration = Duration::from_micros(20);
-/// A thread wakes no more workers than this, and those wake others, as each costs it a system call.
+/// The most workers that one thread wakes, because each wake-up costs a system call. The woken
+/// workers wake others.
 const WAKE_FAN_OUT: u32 = 2;
-/// Room for submissions that wait their turn, and for their tables, so that they need no more.
+/// The initial capacity for queued submissions and their binding tables, so that queueing normally
+/// does not allocate.
 const BACKLOG_JOBS: usize = 1024;
 const BACKLOG_ENTRIES: usize = 16 * BACKLOG_JOBS;
 
 pub(super) struct Queue {
-    pub(super) board: Board<Baton>,
-    pub(super) history: History,
-    /// Rung when a stage needs more workers.
-    pub(super) worker_bell: Bell,
-    /// Rung when a stage is posted, and when a submission ends.
-    pub(super) helper_bell: Bell,
-    /// Rung when a submission ends.
-    pub(super) end_bell: Bell,
+    pub(super) shared_task: SharedTask<ActiveSubmission>,
+    pub(super) history: CostHistory,
+    /// Notified when a stage needs more workers.
+    pub(super) worker_event: EventCount,
+    /// Wakes the thread in the caller slot when a stage is posted, and when a submission ends.
+    pub(super) caller_event: EventCount,
+    /// Notified when a submission ends.
+    pub(super) completion_event: EventCount,
     pub(super) threads: u32,
     backlog: Mutex<Backlog>,
     completed: AtomicU64,
-    /// The latest ticket that no blocking call waits for.
+    /// The latest ticket that was submitted asynchronously, rather than by a blocking call.
     last_unawaited: AtomicU64,
-    /// The token of the running submission, only to be compared.
+    /// The cancellation token of the running submission. The pointer is compared, never
+    /// dereferenced.
     running_token: AtomicPtr<Token>,
     fault: OnceLock<Error>,
     /// Whether all work has stopped after a fault.
     is_lost: AtomicBool,
 }
 
-/// The submission that is running, and the right to advance it.
+/// The running submission. Owning this value gives a thread the right to advance the submission.
 #[derive(Default)]
-pub(super) struct Baton {
+pub(super) struct ActiveSubmission {
     job: Option<Job>,
-    /// The token of the job, for as long as the job runs.
+    /// Holds the job's cancellation token for as long as the job runs.
     guard: Option<RunGuard>,
     ticket: Ticket,
     table: Vec<Address>,
     stage: usize,
-    /// How many parts each step of a posted stage is cut into.
+    /// How many parts each step of the posted stage is split into. Each part is one chunk.
     parts: u32,
 }
 
 struct Job {
     schedule: Arc<Schedule>,
     stopwatch: Option<Stopwatch>,
-    /// Taken when the job starts.
+    /// Moved to [`ActiveSubmission::guard`] when the job starts.
     token: Option<Arc<Token>>,
 }
 
 struct Backlog {
-    /// It lies here while no work is running.
-    baton: Option<Box<Baton>>,
-    /// Each with the length of its table.
+    /// The reusable [`ActiveSubmission`], which is stored here while the queue is idle.
+    active: Option<Box<ActiveSubmission>>,
+    /// The queued jobs, each with the number of its entries in `tables`.
     jobs: VecDeque<(Job, usize)>,
     tables: VecDeque<Address>,
 }
 
 impl Queue {
-    /// `threads` counts the workers and one helper. The first ticket will be `completed + 1`.
+    /// `threads` counts the workers and the caller slot. The first ticket will be `completed + 1`.
     pub(super) fn new(threads: u32, completed: Ticket) -> Self {
         Self {
-            board: Board::new(),
-            history: History::new(),
-            worker_bell: Bell::default(),
-            helper_bell: Bell::default(),
-            end_bell: Bell::default(),
+            shared_task: SharedTask::new(),
+            history: CostHistory::new(),
+            worker_event: EventCount::default(),
+            caller_event: EventCount::default(),
+            completion_event: EventCount::default(),
             threads,
             backlog: Mutex::new(Backlog {
-                baton: Some(Box::default()),
+                active: Some(Box::default()),
                 jobs: VecDeque::with_capacity(BACKLOG_JOBS),
                 tables: VecDeque::with_capacity(BACKLOG_ENTRIES),
             }),
@@ -105,8 +108,8 @@ impl Queue {
         }
     }
 
-    /// Whether a ticket has completed, or never will.
-    pub(super) fn is_settled(&self, ticket: Ticket) -> bool {
+    /// Whether `ticket` has completed, or never will because the device is lost.
+    pub(super) fn is_finished(&self, ticket: Ticket) -> bool {
         self.completed.load(Acquire) >= ticket || self.is_lost.load(Acquire)
     }
 
@@ -114,17 +117,17 @@ impl Queue {
         self.last_unawaited.load(Relaxed)
     }
 
-    /// Whether this thread may run pieces of the current submission. An interruptible thread runs
-    /// only its own call's, because it could not abandon another call's kernel.
-    pub(super) fn may_help(&self) -> bool {
+    /// Whether this thread may run work of the current submission. An interruptible thread runs
+    /// only the work of its own call, because an interrupt could not abandon another call's kernel.
+    pub(super) fn may_run_current(&self) -> bool {
         cancel::with_token(|token| {
             let is_running = |token| ptr::eq(Arc::as_ptr(token), self.running_token.load(Relaxed));
             token.is_none_or(|token| !token.is_interruptible() || is_running(token))
         })
     }
 
-    /// The latest ticket that has completed, unless a fault keeps it from reaching `ticket`.
-    pub(super) fn outcome(&self, ticket: Ticket) -> Result<Ticket> {
+    /// Returns the latest completed ticket, or the fault that prevents `ticket` from completing.
+    pub(super) fn completed_or_error(&self, ticket: Ticket) -> Result<Ticket> {
         let fault = self.is_lost.load(Acquire).then(|| self.fault.get()).flatten();
         match (self.completed.load(Acquire), fault) {
             (completed, Some(fault)) if completed < ticket => Err(fault.clone()),
@@ -145,24 +148,29 @@ impl Queue {
     ) -> Result<Progress> {
         let job = Job { schedule: schedule.clone(), stopwatch, token: cancel::token() };
         let mut backlog = lock(&self.backlog);
-        self.outcome(ticket)?;
+        self.completed_or_error(ticket)?;
         if !job.token.as_deref().is_some_and(Token::is_call) {
             self.last_unawaited.store(ticket, Relaxed);
         }
-        let Some(mut baton) = backlog.baton.take() else {
+        let Some(mut active) = backlog.active.take() else {
             backlog.jobs.push_back((job, table.len()));
             backlog.tables.extend(table);
             return Ok(Progress::Running);
         };
         drop(backlog);
-        self.start(&mut baton, job, ticket, table.iter().copied());
+        self.start(&mut active, job, ticket, table.iter().copied());
         let _mode = FlushDenormals::enter();
-        self.lead(baton, 0, &mut lock(memory));
-        Ok(if self.outcome(ticket)? < ticket { Progress::Running } else { Progress::Completed })
+        self.advance(active, 0, &mut lock(memory));
+        Ok(if self.completed_or_error(ticket)? < ticket {
+            Progress::Running
+        } else {
+            Progress::Completed
+        })
     }
 
-    /// Does pieces of the posted stage, within the bounds of [`Board::work`], and leads if that
-    /// ends it. The caller must then come back for more, or [`recruit`](Self::recruit) others.
+    /// Runs chunks of the posted stage, within the bounds of [`SharedTask::work`]. If this thread
+    /// finishes the stage, it also advances the submission. The caller must then call `work` again,
+    /// or call [`wake_workers`](Self::wake_workers), so that the next stage has enough threads.
     pub(super) fn work(
         &self,
         limit: Option<Duration>,
@@ -170,69 +178,87 @@ impl Queue {
         memory: &mut LocalMemory,
         _: &FlushDenormals,
     ) {
-        let run = |baton: &Baton, piece: u32| {
-            let Some((job, stage)) = baton.current() else { return };
+        let run = |active: &ActiveSubmission, chunk: u32| {
+            let Some((job, stage)) = active.current() else { return };
             if self.fault.get().is_none() {
-                let step = stage.steps.start + (piece / baton.parts) as usize;
-                let part = Part { index: piece % baton.parts, of: baton.parts };
-                // SAFETY: the issuer keeps the operands valid until the ticket completes; only this
-                // stage is running, and each piece is claimed once.
-                self.note(unsafe {
-                    job.schedule.plan.run_part(step, part, baton.submission(), memory)
+                let step = stage.steps.start + (chunk / active.parts) as usize;
+                let part = Part { index: chunk % active.parts, count: active.parts };
+                // SAFETY: the issuer keeps the operands valid until the ticket completes. Only this
+                // stage is running, and each chunk is claimed once.
+                self.record_device_loss(unsafe {
+                    job.schedule.plan.run_part(step, part, active.submission(), memory)
                 });
             }
         };
-        if let Some((mut baton, busy)) = self.board.work(limit, end, run) {
-            if let Some((_, stage)) = baton.current() {
-                stage.measured(busy, &self.history);
+        if let Some((mut active, busy)) = self.shared_task.work(limit, end, run) {
+            if let Some((_, stage)) = active.current() {
+                stage.record_time(busy, &self.history);
             }
-            baton.stage += 1;
-            self.lead(baton, 1, memory);
+            active.stage += 1;
+            self.advance(active, 1, memory);
         }
     }
 
-    /// Wakes workers until as many are awake as there are `pieces` for them.
-    pub(super) fn recruit(&self, pieces: u32) {
-        let awake = (self.threads - 1).saturating_sub(self.worker_bell.sleepers());
-        if pieces > awake {
-            self.worker_bell.ring((pieces - awake).min(WAKE_FAN_OUT));
+    /// Wakes workers if fewer are awake than there are `chunks` to run.
+    pub(super) fn wake_workers(&self, chunks: u32) {
+        let awake = (self.threads - 1).saturating_sub(self.worker_event.sleepers());
+        if chunks > awake {
+            self.worker_event.notify((chunks - awake).min(WAKE_FAN_OUT));
         }
     }
 
-    /// Any other error than the device's loss has stopped the job's token, and ends only that job.
-    fn note(&self, outcome: Result<()>) {
-        if let Some(fault) = outcome.err().filter(|error| error.kind() == ErrorKind::DeviceLost) {
+    /// Records an error that loses the device. Any other error has already stopped the job's token,
+    /// and ends only that job.
+    fn record_device_loss(&self, completed_or_error: Result<()>) {
+        if let Some(fault) =
+            completed_or_error.err().filter(|error| error.kind() == ErrorKind::DeviceLost)
+        {
             let _ = self.fault.set(fault);
         }
     }
 
-    /// Goes on until a stage is posted, of which this thread will take `own_pieces`, or until there
-    /// is nothing to do.
-    fn lead(&self, mut baton: Box<Baton>, own_pieces: u32, memory: &mut LocalMemory) {
+    /// Runs serial stages and starts queued submissions, until a parallel stage is posted or the
+    /// queue is empty. This thread will take `own_chunks` of that stage, so it wakes that many
+    /// fewer workers.
+    fn advance(
+        &self,
+        mut active: Box<ActiveSubmission>,
+        own_chunks: u32,
+        memory: &mut LocalMemory,
+    ) {
         loop {
-            if self.fault.get().is_none() && self.may_help() {
-                self.note(self.run_alone(&mut baton, memory));
+            if self.fault.get().is_none() && self.may_run_current() {
+                self.record_device_loss(self.run_serial_stages(&mut active, memory));
             }
-            if let Some((_, stage)) = baton.current().filter(|_| self.fault.get().is_none()) {
-                let (parts, piece_time) = stage.cut(self.threads);
-                let pieces = parts * stage.steps.len() as u32;
-                baton.parts = parts;
-                self.board.post(baton, pieces, piece_time);
-                self.helper_bell.ring_all();
-                return self.recruit(pieces - own_pieces);
+            if let Some((_, stage)) = active.current().filter(|_| self.fault.get().is_none()) {
+                let (parts, chunk_time) = stage.partition(self.threads);
+                let chunks = parts * stage.steps.len() as u32;
+                active.parts = parts;
+                self.shared_task.post(active, chunks, chunk_time);
+                self.caller_event.notify_all();
+                return self.wake_workers(chunks - own_chunks);
             }
-            let next = self.finish(baton);
-            self.helper_bell.ring_all();
-            self.end_bell.ring_all();
+            let next = self.finish(active);
+            self.caller_event.notify_all();
+            self.completion_event.notify_all();
             let Some(next) = next else { return };
-            baton = next;
+            active = next;
         }
     }
 
-    /// Runs stages up to the next one that is to be shared.
-    fn run_alone(&self, baton: &mut Baton, memory: &mut LocalMemory) -> Result<()> {
-        let Baton { job: Some(Job { schedule, stopwatch, .. }), guard, table, stage: next, .. } =
-            baton
+    /// Runs stages on this thread, up to the next stage that should run in parallel.
+    fn run_serial_stages(
+        &self,
+        active: &mut ActiveSubmission,
+        memory: &mut LocalMemory,
+    ) -> Result<()> {
+        let ActiveSubmission {
+            job: Some(Job { schedule, stopwatch, .. }),
+            guard,
+            table,
+            stage: next,
+            ..
+        } = active
         else {
             return Ok(());
         };
@@ -241,22 +267,22 @@ impl Queue {
         let mut timed = |stages: &[Stage]| {
             let steps = stages[0].steps.start..stages[stages.len() - 1].steps.end;
             let start = Instant::now();
-            // SAFETY: the issuer keeps the operands valid until the ticket completes, and nothing
-            // else runs while the baton is held.
+            // SAFETY: the issuer keeps the operands valid until the ticket completes, and no other
+            // work runs while this thread owns the active submission.
             unsafe { schedule.plan.run(steps, submission, memory) }.map(|()| start.elapsed())
         };
         loop {
             let rest = &schedule.stages[*next..];
-            let costs = rest.iter().map_while(Stage::small_cost);
-            let (small, nanos) =
+            let costs = rest.iter().map_while(Stage::serial_cost);
+            let (serial, nanos) =
                 costs.fold((0, 0), |(n, sum), cost| (n + 1, sum + u64::from(cost)));
-            if small > 0 {
-                if timed(&rest[..small])? > Duration::from_nanos(2 * nanos) + TOLERATED_DELAY {
-                    rest[..small].iter().for_each(|stage| stage.doubt(&self.history));
+            if serial > 0 {
+                if timed(&rest[..serial])? > Duration::from_nanos(2 * nanos) + TOLERATED_DELAY {
+                    rest[..serial].iter().for_each(|stage| stage.invalidate_cost(&self.history));
                 }
-                *next += small;
-            } else if rest.first().is_some_and(|stage| stage.is_on_trial(self.threads)) {
-                rest[0].tried_alone(timed(&rest[..1])?, &self.history);
+                *next += serial;
+            } else if rest.first().is_some_and(|stage| stage.should_probe_serial(self.threads)) {
+                rest[0].record_serial_time(timed(&rest[..1])?, &self.history);
                 *next += 1;
             } else {
                 return Ok(());
@@ -264,43 +290,44 @@ impl Queue {
         }
     }
 
-    /// Reports the end of a submission, and gives the baton back if there is another.
-    fn finish(&self, mut baton: Box<Baton>) -> Option<Box<Baton>> {
-        // Let go first, so that the owner's drop, after the report, is what frees it.
-        (baton.job, baton.guard) = (None, None);
+    /// Marks the submission as completed. If another is queued, starts and returns it.
+    fn finish(&self, mut active: Box<ActiveSubmission>) -> Option<Box<ActiveSubmission>> {
+        // Drop this reference to the schedule before reporting completion, so that the command
+        // buffer's owner holds the last reference and frees the schedule.
+        (active.job, active.guard) = (None, None);
         let backlog = &mut *lock(&self.backlog);
         if self.fault.get().is_some() {
             backlog.jobs.clear();
             self.is_lost.store(true, Release);
             return None;
         }
-        self.completed.store(baton.ticket, Release);
+        self.completed.store(active.ticket, Release);
         let Some((job, table_len)) = backlog.jobs.pop_front() else {
-            backlog.baton = Some(baton);
+            backlog.active = Some(active);
             return None;
         };
-        let ticket = baton.ticket + 1;
-        self.start(&mut baton, job, ticket, backlog.tables.drain(..table_len));
-        Some(baton)
+        let ticket = active.ticket + 1;
+        self.start(&mut active, job, ticket, backlog.tables.drain(..table_len));
+        Some(active)
     }
 
     fn start(
         &self,
-        baton: &mut Baton,
+        active: &mut ActiveSubmission,
         mut job: Job,
         ticket: Ticket,
         table: impl Iterator<Item = Address>,
     ) {
         let token = job.token.as_ref().map_or(ptr::null(), Arc::as_ptr);
         self.running_token.store(token.cast_mut(), Relaxed);
-        baton.guard = job.token.take().map(Token::start);
-        (baton.job, baton.ticket, baton.stage) = (Some(job), ticket, 0);
-        baton.table.clear();
-        baton.table.extend(table);
+        active.guard = job.token.take().map(Token::start);
+        (active.job, active.ticket, active.stage) = (Some(job), ticket, 0);
+        active.table.clear();
+        active.table.extend(table);
     }
 }
 
-impl Baton {
+impl ActiveSubmission {
     fn token(&self) -> Option<&Token> {
         self.guard.as_ref().map(RunGuard::token)
     }
@@ -310,7 +337,7 @@ impl Baton {
         Submission { table: &self.table, stopwatch, token: self.token() }
     }
 
-    /// The stage to run, unless the job has ended or was stopped.
+    /// Returns the stage to run, or `None` if the job has ended or was stopped.
     fn current(&self) -> Option<(&Job, &Stage)> {
         let job = self.job.as_ref().filter(|_| !self.token().is_some_and(Token::is_stopped))?;
         Some((job, job.schedule.stages.get(self.stage)?))

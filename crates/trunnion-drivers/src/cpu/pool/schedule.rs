@@ -1,4 +1,4 @@
-//! Decides, by what a stage cost before, whether to share it and in how many pieces.
+//! Decides from a stage's measured cost whether to run it in parallel, and in how many chunks.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
@@ -8,28 +8,31 @@ use std::time::Duration;
 
 use crate::cpu::plan::{Plan, Step};
 
-/// Below this, handing a stage out and moving its data between cores cost more than they save.
-const SHARE_FROM_NANOS: u32 = 5_000;
-/// Each thread that claims a piece adds to that.
-const SHARE_NANOS_FOR_A_THREAD: u32 = 500;
-/// A stage that cannot be cut is handed out only so that it holds up no caller.
-const HAND_OVER_FROM_NANOS: u32 = 50_000;
-/// Sharing inflates what a stage seems to cost, so one that seems to cost less than this for each
-/// thread is now and then tried on one.
-const TRY_ALONE_NANOS_FOR_A_THREAD: u32 = 25_000;
-/// A trial that takes this many times what a small stage may has settled the matter.
-const CLEARLY_LARGE: u32 = 4;
-/// A shorter piece is not worth its claim.
-const MIN_PIECE_NANOS: u32 = 1_000;
-/// Threads end a stage at most a piece apart, so a long stage has pieces of about this length.
-const LONG_PIECE_NANOS: u32 = 40_000;
-const PIECES_FOR_A_THREAD: u32 = 2;
-// The product of these two counts a stage's pieces.
+/// A stage that costs less than this runs serially, because distributing it and moving its data
+/// between cores would cost more than it saves.
+const PARALLEL_BASE_NANOS: u32 = 5_000;
+/// What each of the pool's threads adds to [`PARALLEL_BASE_NANOS`] by claiming a chunk.
+const PARALLEL_NANOS_PER_THREAD: u32 = 500;
+/// From this cost on, a stage goes to the pool even if it cannot be split, so that it does not
+/// block the submitting thread.
+const OFFLOAD_NANOS: u32 = 50_000;
+/// Running in parallel inflates a stage's measured cost. So a stage that seems to cost no more than
+/// this per thread is occasionally *probed*: timed on a single thread.
+const PROBE_NANOS_PER_THREAD: u32 = 25_000;
+/// A probe that takes this many times the serial threshold shows that the stage should stay
+/// parallel.
+const CLEARLY_PARALLEL_FACTOR: u32 = 4;
+/// A shorter chunk is not worth the cost of claiming it.
+const MIN_CHUNK_NANOS: u32 = 1_000;
+/// Threads finish a stage up to one chunk apart, so a long stage has chunks of about this length.
+const TARGET_CHUNK_NANOS: u32 = 40_000;
+const CHUNKS_PER_THREAD: u32 = 2;
+// A stage's chunk count is its steps times their parts, and must fit in an `i32`.
 const MAX_STEPS: usize = 1 << 14;
 const MAX_PARTS: u32 = 1 << 14;
-const REMEMBERED_STAGES: usize = 4096;
+const HISTORY_LEN: usize = 4096;
 
-/// A plan, cut into stages.
+/// A plan, divided into stages.
 pub(super) struct Schedule {
     pub(super) plan: Plan,
     pub(super) stages: Vec<Stage>,
@@ -38,20 +41,21 @@ pub(super) struct Schedule {
 /// Steps that may all run at once.
 pub(super) struct Stage {
     pub(super) steps: Range<usize>,
-    /// The most parts that any step can be cut into, unless a grid is indirect.
+    /// The most parts that any step can be split into, or `None` if a grid is indirect.
     width: Option<u64>,
-    small_below: u32,
-    /// What finds it in the [`History`], if its plan runs only once.
-    shape: Option<u64>,
-    /// A [`Cost`]. Only the thread that leads uses it.
+    /// The stage runs serially if it costs fewer nanoseconds than this.
+    serial_below: u32,
+    /// The stage's key in the [`CostHistory`], or `None` if its plan is reusable.
+    history_key: Option<u64>,
+    /// A packed [`Cost`]. Only the thread that owns the active submission accesses it.
     cost: AtomicU64,
 }
 
-/// What a stage takes of one thread.
+/// The processor time that a stage takes, summed over all threads.
 #[derive(Clone, Copy)]
 struct Cost {
     nanos: u32,
-    /// How many times it was measured, wrapping.
+    /// How many times the stage has been measured. The count wraps, and also schedules the probes.
     samples: u16,
 }
 
@@ -68,54 +72,56 @@ impl Cost {
     }
 }
 
-/// The costs of stages by their rough shape. A model with dynamic shapes records its commands afresh for
-/// each call, and would otherwise never learn them.
-pub(super) struct History(Box<[AtomicU64]>);
+/// A direct-mapped cache of stage costs, keyed by kernels and approximate sizes. A model with
+/// dynamic shapes records new commands for each call, so its costs would otherwise never be known.
+pub(super) struct CostHistory(Box<[AtomicU64]>);
 
-impl History {
+impl CostHistory {
     pub(super) fn new() -> Self {
-        Self((0..REMEMBERED_STAGES).map(|_| AtomicU64::new(Cost::UNKNOWN.pack())).collect())
+        Self((0..HISTORY_LEN).map(|_| AtomicU64::new(Cost::UNKNOWN.pack())).collect())
     }
 
-    /// A shape's entry, and the bits above the cost that tell it from others which share that.
-    fn entry(&self, shape: u64) -> (&AtomicU64, u64) {
-        (&self.0[shape as usize % REMEMBERED_STAGES], shape >> Cost::BITS)
+    /// Returns a key's entry, and the tag that distinguishes the key from others with that entry.
+    /// The tag is stored in the bits above the cost.
+    fn entry(&self, history_key: u64) -> (&AtomicU64, u64) {
+        (&self.0[history_key as usize % HISTORY_LEN], history_key >> Cost::BITS)
     }
 
-    fn recall(&self, shape: u64) -> Cost {
-        let (entry, tag) = self.entry(shape);
+    fn get(&self, history_key: u64) -> Cost {
+        let (entry, tag) = self.entry(history_key);
         let word = entry.load(Relaxed);
         if word >> Cost::BITS == tag { Cost::unpack(word) } else { Cost::UNKNOWN }
     }
 
-    fn remember(&self, shape: u64, cost: Cost) {
-        let (entry, tag) = self.entry(shape);
+    fn set(&self, history_key: u64, cost: Cost) {
+        let (entry, tag) = self.entry(history_key);
         entry.store(tag << Cost::BITS | cost.pack(), Relaxed);
     }
 }
 
 impl Schedule {
-    pub(super) fn new(plan: Plan, history: &History, threads: u32) -> Self {
-        let runs = plan.steps().chunk_by(|_, next| !next.follows);
+    pub(super) fn new(plan: Plan, history: &CostHistory, threads: u32) -> Self {
+        let runs = plan.steps().chunk_by(|_, next| !next.waits_for_previous);
         let mut first = 0;
         let stage = |steps: &[Step]| {
-            let shape = (!plan.is_reusable()).then(|| {
+            let history_key = (!plan.is_reusable()).then(|| {
                 let mut hasher = DefaultHasher::new();
-                steps.iter().for_each(|step| step.hash_shape(&mut hasher));
+                steps.iter().for_each(|step| step.hash_cost_factors(&mut hasher));
                 hasher.finish()
             });
             let width = steps.iter().try_fold(0, |most, step| Some(step.units()?.max(most)));
-            let small_below = match (width, steps) {
-                // The last grid says nothing about the next.
+            let serial_below = match (width, steps) {
+                // An indirect grid may change, so the last cost does not predict the next.
                 (None, _) => 0,
-                (Some(1), [_]) => HAND_OVER_FROM_NANOS,
-                _ => {
-                    HAND_OVER_FROM_NANOS.min(SHARE_FROM_NANOS + threads * SHARE_NANOS_FOR_A_THREAD)
-                }
+                (Some(1), [_]) => OFFLOAD_NANOS,
+                _ => OFFLOAD_NANOS.min(PARALLEL_BASE_NANOS + threads * PARALLEL_NANOS_PER_THREAD),
             };
-            let cost = shape.map_or(Cost::UNKNOWN, |shape| history.recall(shape)).pack().into();
+            let cost = history_key
+                .map_or(Cost::UNKNOWN, |history_key| history.get(history_key))
+                .pack()
+                .into();
             first += steps.len();
-            Stage { steps: first - steps.len()..first, width, small_below, shape, cost }
+            Stage { steps: first - steps.len()..first, width, serial_below, history_key, cost }
         };
         let stages = runs.flat_map(|run| run.chunks(MAX_STEPS)).map(stage).collect();
         Self { plan, stages }
@@ -127,60 +133,62 @@ impl Stage {
         Cost::unpack(self.cost.load(Relaxed))
     }
 
-    fn set_cost(&self, cost: Cost, history: &History) {
+    fn set_cost(&self, cost: Cost, history: &CostHistory) {
         self.cost.store(cost.pack(), Relaxed);
-        if let Some(shape) = self.shape {
-            history.remember(shape, cost);
+        if let Some(history_key) = self.history_key {
+            history.set(history_key, cost);
         }
     }
 
-    /// Its cost in nanoseconds, if that is too small to share.
+    /// Returns the stage's cost in nanoseconds, if it is low enough for the stage to run serially.
     #[inline]
-    pub(super) fn small_cost(&self) -> Option<u32> {
-        Some(self.cost().nanos).filter(|&nanos| nanos < self.small_below)
+    pub(super) fn serial_cost(&self) -> Option<u32> {
+        Some(self.cost().nanos).filter(|&nanos| nanos < self.serial_below)
     }
 
-    /// Whether to time it on one thread. Trials come in pairs, as the first fetches the data from
-    /// other cores, and ever more rarely.
-    pub(super) fn is_on_trial(&self, threads: u32) -> bool {
+    /// Whether to time the stage on one thread now. Probes become exponentially rarer. They come in
+    /// pairs, because the first of a pair must fetch the data from other cores' caches.
+    pub(super) fn should_probe_serial(&self, threads: u32) -> bool {
         let Cost { nanos, samples } = self.cost();
         self.width.is_some()
-            && nanos <= threads * TRY_ALONE_NANOS_FOR_A_THREAD
+            && nanos <= threads * PROBE_NANOS_PER_THREAD
             && matches!(samples / 2, 1 | 16 | 256 | 4096)
     }
 
-    /// How many parts to cut each step into, and how long each may take.
-    pub(super) fn cut(&self, threads: u32) -> (u32, Duration) {
-        let (nanos, steps) = (self.cost().nanos, self.steps.len() as u32);
-        let balanced = threads * PIECES_FOR_A_THREAD;
+    /// Returns how many parts to split each step into, and the expected time of one part.
+    pub(super) fn partition(&self, threads: u32) -> (u32, Duration) {
+        let nanos = self.cost().nanos;
+        let steps = self.steps.len() as u32;
+        let balanced = threads * CHUNKS_PER_THREAD;
         let is_known = nanos != Cost::UNKNOWN.nanos;
-        let parts = match is_known && self.width.is_some() {
-            true => (nanos / steps / MIN_PIECE_NANOS).min(balanced.max(nanos / LONG_PIECE_NANOS)),
-            false => balanced,
+        let parts = if is_known && self.width.is_some() {
+            (nanos / steps / MIN_CHUNK_NANOS).min(balanced.max(nanos / TARGET_CHUNK_NANOS))
+        } else {
+            balanced
         };
         let width = self.width.unwrap_or(u64::MAX).min(MAX_PARTS.into());
         let parts = parts.clamp(1, width as u32);
-        let piece_time = Duration::from_nanos((nanos / (parts * steps)).into());
-        (parts, if is_known { piece_time } else { Duration::MAX })
+        let chunk_time = Duration::from_nanos((nanos / (parts * steps)).into());
+        (parts, if is_known { chunk_time } else { Duration::MAX })
     }
 
-    pub(super) fn measured(&self, time: Duration, history: &History) {
+    pub(super) fn record_time(&self, time: Duration, history: &CostHistory) {
         let nanos = time.as_nanos().min(u128::from(Cost::UNKNOWN.nanos - 1)) as u32;
         self.set_cost(Cost { nanos, samples: self.cost().samples.wrapping_add(1) }, history);
     }
 
-    /// As [`measured`](Self::measured), on one thread. A trial of a large stage is slow, so it is
-    /// spared all that are left but the last.
-    pub(super) fn tried_alone(&self, time: Duration, history: &History) {
-        self.measured(time, history);
+    /// Records the time of a probe. Probing an expensive stage is slow, so such a stage skips all
+    /// its remaining probes except the last pair.
+    pub(super) fn record_serial_time(&self, time: Duration, history: &CostHistory) {
+        self.record_time(time, history);
         let Cost { nanos, samples } = self.cost();
-        if nanos / CLEARLY_LARGE >= self.small_below {
+        if nanos / CLEARLY_PARALLEL_FACTOR >= self.serial_below {
             self.set_cost(Cost { nanos, samples: samples.max(1024) }, history);
         }
     }
 
-    /// Puts a small stage on trial.
-    pub(super) fn doubt(&self, history: &History) {
-        self.set_cost(Cost { nanos: self.small_below, samples: 2 }, history);
+    /// Makes a serial stage be probed on its next run, to measure its cost again.
+    pub(super) fn invalidate_cost(&self, history: &CostHistory) {
+        self.set_cost(Cost { nanos: self.serial_below, samples: 2 }, history);
     }
 }

@@ -9,8 +9,9 @@ use trunnion_sys::cuda::{Api, CUcontext, CUdevice};
 use super::status::call;
 use crate::stream::gpu::Handle;
 
-/// The context that CUDA's runtime uses too, so that a program's own memory and kernels can meet
-/// ours. It lasts until its last user lets go.
+/// A reference to the primary context. CUDA's runtime API uses the same context, so the
+/// application's memory and kernels work with ours. The context exists until its last user releases
+/// it.
 pub(super) struct Context {
     pub(super) api: Api,
     device: CUdevice,
@@ -29,28 +30,28 @@ impl Context {
         self.raw.0
     }
 
-    pub(super) fn push(&self) -> Result<Pushed<'_>> {
+    pub(super) fn push(&self) -> Result<ContextGuard<'_>> {
         let api = &self.api;
         // SAFETY: the context is retained.
         unsafe { call!(api.cuCtxPushCurrent_v2(self.raw.0)) }?;
-        Ok(Pushed { api, _thread: PhantomData })
+        Ok(ContextGuard { api, _thread: PhantomData })
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this undoes `retain`, and every object of ours in the context is gone.
+        // SAFETY: this balances `retain`, and all our objects in the context have been freed.
         unsafe { (self.api.cuDevicePrimaryCtxRelease_v2)(self.device) };
     }
 }
 
-/// Gives a thread back the context that it had.
-pub(super) struct Pushed<'a> {
+/// Restores the thread's previous context when dropped.
+pub(super) struct ContextGuard<'a> {
     api: &'a Api,
     _thread: PhantomData<*const ()>,
 }
 
-impl Drop for Pushed<'_> {
+impl Drop for ContextGuard<'_> {
     fn drop(&mut self) {
         // SAFETY: the call writes one value, and undoes what `push` did on this thread.
         unsafe { (self.api.cuCtxPopCurrent_v2)(&mut ptr::null_mut()) };

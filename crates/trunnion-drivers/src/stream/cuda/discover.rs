@@ -1,4 +1,4 @@
-//! Finds the devices, and asks each what it is. None of this makes a context.
+//! Lists the devices and queries their properties, without creating a context.
 
 use std::ffi::CStr;
 use std::sync::LazyLock;
@@ -15,7 +15,7 @@ use super::status::call;
 use crate::DeviceOptions;
 use crate::stream::vendor::Limits;
 
-/// NVIDIA's library, loaded when first asked for.
+/// Returns NVIDIA's library, which is loaded on first use.
 pub(super) fn library() -> Result<Api> {
     static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
     LIBRARY.clone().map_err(|error| {
@@ -32,15 +32,15 @@ pub(super) fn library() -> Result<Api> {
     })
 }
 
-pub(super) struct Chip {
+pub(super) struct PhysicalDevice {
     pub(super) device: CUdevice,
     pub(super) info: DeviceInfo,
     pub(super) limits: Limits,
     pub(super) architecture: Architecture,
 }
 
-/// At least one chip.
-pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
+/// Lists the GPUs. Fails with `Unavailable` if there are none.
+pub(super) fn physical_devices(api: &Api) -> Result<Vec<PhysicalDevice>> {
     let list = || {
         let mut count = 0;
         // SAFETY: the second call writes one integer.
@@ -55,10 +55,14 @@ pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
 }
 
 /// Returns the PTX rewrites that `options` enable, and that the GPU and NVIDIA's driver support.
-pub(super) fn rewrites(api: &Api, chip: &Chip, options: &DeviceOptions) -> Result<Changes> {
+pub(super) fn rewrites(
+    api: &Api,
+    physical: &PhysicalDevice,
+    options: &DeviceOptions,
+) -> Result<Changes> {
     /// CUDA 12.3, which introduced programmatic edges.
     const FIRST_VERSION: i32 = 12030;
-    let name = &chip.info.name;
+    let name = &physical.info.name;
     if !options.rewrites_ptx()? {
         tracing::debug!("{name} loads PTX unchanged, because the CUDA rewrite is turned off");
         return Ok(Changes::default());
@@ -68,7 +72,7 @@ pub(super) fn rewrites(api: &Api, chip: &Chip, options: &DeviceOptions) -> Resul
     unsafe { call!(api.cuDriverGetVersion(&mut version)) }?;
     let obstacle = if !options.wants_programmatic_edges()? {
         Some("they are turned off")
-    } else if chip.architecture.major < 9 {
+    } else if physical.architecture.major < 9 {
         Some("they need compute capability 9.0")
     } else if version < FIRST_VERSION {
         Some("they need a driver for CUDA 12.3")
@@ -81,9 +85,9 @@ pub(super) fn rewrites(api: &Api, chip: &Chip, options: &DeviceOptions) -> Resul
     Ok(Changes { start_early: obstacle.is_none(), read_table: true })
 }
 
-fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
+fn describe(api: &Api, ordinal: i32) -> Result<PhysicalDevice> {
     let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
-    // SAFETY: each call writes one value, or no more of the name than it is told.
+    // SAFETY: each call writes one value, or at most the given number of bytes of the name.
     unsafe {
         call!(api.cuDeviceGet(&mut device, ordinal))?;
         call!(api.cuDeviceTotalMem_v2(&mut memory, device))?;
@@ -130,5 +134,5 @@ fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
         shares_managed_memory,
         pins_shared_memory: !shares_managed_memory,
     };
-    Ok(Chip { device, info, limits, architecture })
+    Ok(PhysicalDevice { device, info, limits, architecture })
 }

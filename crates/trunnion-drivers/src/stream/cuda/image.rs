@@ -1,4 +1,4 @@
-//! Matches code to the chip, and has the driver load it.
+//! Selects code for the GPU's architecture, and loads it.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -8,41 +8,44 @@ use trunnion_formats::nvidia::{self, Fatbin, Target};
 use trunnion_hal::{Result, ensure, error};
 use trunnion_sys::cuda::*;
 
-use super::discover::Chip;
+use super::discover::PhysicalDevice;
 use super::status::call;
 
 const LOG_LEN: usize = 8192;
 
-pub(super) fn read_module<'a>(chip: &Chip, code: &'a [u8]) -> Result<Library<'a>> {
-    let (name, chip, target) = (&chip.info.name, chip.architecture, Target::of(code)?);
+pub(super) fn read_module<'a>(physical: &PhysicalDevice, code: &'a [u8]) -> Result<Library<'a>> {
+    let name = &physical.info.name;
+    let architecture = physical.architecture;
+    let target = Target::of(code)?;
     let or_earlier = if matches!(target, Target::Ptx(_)) { " or earlier" } else { "" };
     ensure!(
-        target.runs_on(chip),
+        target.runs_on(architecture),
         Unsupported,
-        "it holds {target}, which {name} ({chip}) cannot run; compile it with an \
-         --iree-cuda-target of {chip}{or_earlier}"
+        "the code is {target}, which {name} ({architecture}) cannot run; compile it with an \
+         --iree-cuda-target of {architecture}{or_earlier}"
     );
     Ok(nvidia::read(code)?)
 }
 
-pub(super) fn read_library<'a>(chip: &Chip, image: &'a [u8]) -> Result<Library<'a>> {
-    let (name, chip) = (&chip.info.name, chip.architecture);
+pub(super) fn read_library<'a>(physical: &PhysicalDevice, image: &'a [u8]) -> Result<Library<'a>> {
+    let name = &physical.info.name;
+    let architecture = physical.architecture;
     let held = if image.starts_with(&Fatbin::MAGIC) {
         let fatbin = Fatbin::read(image)?;
-        match fatbin.best_for(chip) {
+        match fatbin.best_for(architecture) {
             Some(library) => return Ok(library?),
             None => fatbin.targets().map(|target| target.to_string()).collect(),
         }
     } else {
         match Target::of(image)? {
-            target if target.runs_on(chip) => return Ok(nvidia::read(image)?),
+            target if target.runs_on(architecture) => return Ok(nvidia::read(image)?),
             target => vec![target.to_string()],
         }
     };
     let held = if held.is_empty() { "no PTX or cubin".into() } else { held.join(" and ") };
     Err(error!(
         Unsupported,
-        "the image holds {held}, so {name} ({chip}) cannot run it; compile it with -arch={chip}"
+        "the image holds {held}, so {name} ({architecture}) cannot run it; compile it with -arch={architecture}"
     ))
 }
 
@@ -50,10 +53,12 @@ pub(super) fn read_library<'a>(chip: &Chip, image: &'a [u8]) -> Result<Library<'
 ///
 /// As for [`Vendor::load_module`](crate::stream::vendor::Vendor::load_module).
 pub(super) unsafe fn load(api: &Api, code: &[u8]) -> Result<CUmodule> {
-    let (mut module, mut log) = (ptr::null_mut(), vec![0u8; LOG_LEN + 1]);
+    let mut module = ptr::null_mut();
+    let mut log = vec![0u8; LOG_LEN + 1];
     let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_LEN)];
-    // SAFETY: the code has an end, each option has its value, and the log has the length given.
+    // SAFETY: the caller guarantees that the code is sound and NUL-terminated. Each option has a
+    // value, and the log has the stated length.
     let loaded = unsafe {
         call!(api.cuModuleLoadDataEx(
             &mut module,

@@ -12,7 +12,7 @@ use trunnion_sys::cuda::*;
 use super::Cuda;
 use super::status::{call, check};
 use crate::stream::gpu::Owned;
-use crate::stream::vendor::Located;
+use crate::stream::vendor::PointerInfo;
 
 pub(super) enum Memory {
     Device(Owned<Cuda, CUdeviceptr>),
@@ -22,47 +22,53 @@ pub(super) enum Memory {
 
 impl Memory {
     pub(super) fn device(cuda: &Arc<Cuda>, len: usize) -> Result<Self> {
-        let (api, mut address) = (&cuda.context.api, 0);
+        let api = &cuda.context.api;
+        let mut address = 0;
         // SAFETY: the call writes one address, which `cuMemFree` takes.
         unsafe {
-            allocated(api, "cuMemAlloc", (api.cuMemAlloc_v2)(&mut address, len))?;
+            check_allocation(api, "cuMemAlloc", (api.cuMemAlloc_v2)(&mut address, len))?;
             Ok(Self::Device(Owned::new(cuda, address, api.cuMemFree_v2)))
         }
     }
 
     pub(super) fn pinned(cuda: &Arc<Cuda>, len: usize) -> Result<Self> {
-        let (api, mut start, flags) =
-            (&cuda.context.api, ptr::null_mut(), CU_MEMHOSTALLOC_DEVICEMAP);
+        let api = &cuda.context.api;
+        let mut start = ptr::null_mut();
+        let flags = CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the call writes one pointer, which `cuMemFreeHost` takes.
         unsafe {
-            allocated(api, "cuMemHostAlloc", (api.cuMemHostAlloc)(&mut start, len, flags))?;
+            check_allocation(api, "cuMemHostAlloc", (api.cuMemHostAlloc)(&mut start, len, flags))?;
             Ok(Self::Pinned(Owned::new(cuda, start, api.cuMemFreeHost)))
         }
     }
 
     pub(super) fn managed(cuda: &Arc<Cuda>, len: usize) -> Result<Self> {
-        let (api, mut address, mut free) = (&cuda.context.api, 0, 0);
-        // CUDA would grant more than there is, and fail past recovery when the pages are touched.
+        let api = &cuda.context.api;
+        let mut address = 0;
+        let mut free = 0;
+        // CUDA would grant more memory than is free, and fail unrecoverably when the pages are
+        // touched.
         // SAFETY: the call writes two integers.
         unsafe { call!(api.cuMemGetInfo_v2(&mut free, &mut 0)) }?;
         ensure!(len <= free, OutOfMemory, "the device has only {free} bytes free");
         // SAFETY: the call writes one address, which `cuMemFree` takes.
         unsafe {
             let result = (api.cuMemAllocManaged)(&mut address, len, CU_MEM_ATTACH_GLOBAL);
-            allocated(api, "cuMemAllocManaged", result)?;
+            check_allocation(api, "cuMemAllocManaged", result)?;
             Ok(Self::Managed(Owned::new(cuda, address, api.cuMemFree_v2)))
         }
     }
 }
 
-/// The only value of ours that an allocation can find invalid is a length that is too great.
-fn allocated(api: &Api, function: &str, result: CUresult) -> Result<()> {
+/// Reports `CUDA_ERROR_INVALID_VALUE` as out of memory, because an excessive length is the only
+/// invalid argument that our allocations can pass.
+fn check_allocation(api: &Api, function: &str, result: CUresult) -> Result<()> {
     let is_too_long = result == CUDA_ERROR_INVALID_VALUE;
     check(api, function, if is_too_long { CUDA_ERROR_OUT_OF_MEMORY } else { result })
 }
 
-// SAFETY: the memory stays until its owner is dropped, and the library maps real pages for the host,
-// whose bytes have some value.
+// SAFETY: the memory stays allocated until the slab is dropped. The library maps real pages for the
+// host, so their bytes are initialised.
 unsafe impl Slab for Memory {
     fn address(&self) -> Address {
         match self {
@@ -80,8 +86,8 @@ unsafe impl Slab for Memory {
     }
 }
 
-pub(super) fn locate(api: &Api, address: Address) -> Result<Option<Located>> {
-    // Where the driver knows nothing, it leaves zeros.
+pub(super) fn locate(api: &Api, address: Address) -> Result<Option<PointerInfo>> {
+    // For an unknown address, the driver leaves these values zero.
     let (mut memory_type, mut is_managed, mut ordinal): (CUmemorytype, u32, i32) = (0, 0, 0);
     let (mut device_address, mut start, mut len): (Address, Address, usize) = (0, 0, 0);
     let queries: [(_, *mut c_void); 6] = [
@@ -94,7 +100,7 @@ pub(super) fn locate(api: &Api, address: Address) -> Result<Option<Located>> {
     ];
     let (mut names, mut values) = (queries.map(|it| it.0), queries.map(|it| it.1));
     let count = queries.len() as u32;
-    // SAFETY: each attribute has a place of its type.
+    // SAFETY: each attribute is paired with a pointer to a variable of its type.
     unsafe {
         call!(api.cuPointerGetAttributes(count, names.as_mut_ptr(), values.as_mut_ptr(), address))
     }?;
@@ -105,5 +111,5 @@ pub(super) fn locate(api: &Api, address: Address) -> Result<Option<Located>> {
         _ => return Ok(None),
     };
     let range = start..start.saturating_add(len as u64);
-    Ok(Some(Located { kind, device: ordinal as u64, device_address, range }))
+    Ok(Some(PointerInfo { kind, device: ordinal as u64, device_address, range }))
 }

@@ -16,10 +16,10 @@ use trunnion_rewrite::ptx::Changes;
 use trunnion_sys::cuda::Api;
 
 use super::StreamBackend;
-use super::table::Table;
+use super::table::FunctionTable;
 use crate::{DeviceOptions, Driver, Open};
 use context::Context;
-use discover::{Chip, chips, library, rewrites};
+use discover::{PhysicalDevice, library, physical_devices, rewrites};
 
 const NAME: &str = "cuda";
 const DLPACK_CUDA: u32 = 2;
@@ -30,13 +30,15 @@ pub(crate) const DRIVER: Driver = Driver {
     compiled_as: None,
     dlpack_types: &[(DLPACK_CUDA, MemoryKind::Device), (DLPACK_CUDA_MANAGED, MemoryKind::Shared)],
     has_vendor_library: true,
-    devices: |_| Ok(chips(&library()?)?.into_iter().map(|chip| chip.info).collect()),
+    devices: |_| {
+        Ok(physical_devices(&library()?)?.into_iter().map(|physical| physical.info).collect())
+    },
     runs_format: |format| format == CUDA_FORMAT,
-    // SAFETY: the table is NVIDIA's.
+    // SAFETY: the functions come from NVIDIA's library.
     open: Open::Each(|index, options| unsafe { open_cuda(library()?, index, options) }),
 };
 
-/// Opens a CUDA device through a table of the caller's, in place of the system's library.
+/// Opens a CUDA device through the caller's function table instead of the system's library.
 ///
 /// # Safety
 ///
@@ -46,16 +48,17 @@ pub unsafe fn open_cuda(
     index: usize,
     options: &DeviceOptions,
 ) -> Result<Box<dyn Backend>> {
-    let chip = (chips(&api)?.into_iter().nth(index))
+    let physical = (physical_devices(&api)?.into_iter().nth(index))
         .ok_or_else(|| error!(Unavailable, "NVIDIA's driver has no device {index}"))?;
-    let rewrites = rewrites(&api, &chip, options)?;
-    let (table, context) = (table::table(&api), Context::retain(api, chip.device)?);
-    Ok(Box::new(StreamBackend::new(Cuda { chip, rewrites, table, context })?))
+    let rewrites = rewrites(&api, &physical, options)?;
+    let table = table::table(&api);
+    let context = Context::retain(api, physical.device)?;
+    Ok(Box::new(StreamBackend::new(Cuda { physical, rewrites, table, context })?))
 }
 
 struct Cuda {
-    chip: Chip,
+    physical: PhysicalDevice,
     rewrites: Changes,
-    table: Table<Self>,
+    table: FunctionTable<Self>,
     context: Context,
 }

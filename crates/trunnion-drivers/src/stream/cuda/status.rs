@@ -6,7 +6,7 @@ use std::ptr;
 use trunnion_hal::{Error, ErrorKind, Result};
 use trunnion_sys::cuda::*;
 
-/// Calls a function of the table, and gives an error that names it.
+/// Calls a driver API function. An error names the function.
 macro_rules! call {
     ($api:ident.$function:ident($($argument:expr),* $(,)?)) => {
         $crate::stream::cuda::status::check(
@@ -46,7 +46,7 @@ fn classify(result: CUresult) -> (ErrorKind, &'static str) {
         | CUDA_ERROR_INVALID_PTX
         | CUDA_ERROR_INVALID_SOURCE
         | CUDA_ERROR_NOT_FOUND => (ErrorKind::InvalidData, ""),
-        CUDA_ERROR_NO_BINARY_FOR_GPU => (ErrorKind::Unsupported, "; is the code for another chip?"),
+        CUDA_ERROR_NO_BINARY_FOR_GPU => (ErrorKind::Unsupported, "; is the code for another GPU?"),
         CUDA_ERROR_UNSUPPORTED_PTX_VERSION => (ErrorKind::Unsupported, "; update NVIDIA's driver"),
         CUDA_ERROR_JIT_COMPILER_NOT_FOUND => {
             (ErrorKind::Unavailable, "; install the driver's libnvidia-ptxjitcompiler")

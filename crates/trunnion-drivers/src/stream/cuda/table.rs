@@ -1,9 +1,9 @@
-//! The driver API's names for what it shares with HIP.
+//! The driver API's entries for the function table that CUDA shares with HIP.
 
 use trunnion_sys::cuda::*;
 
 use super::Cuda;
-use crate::stream::table::{Constants, Table, named};
+use crate::stream::table::{Constants, FunctionTable, named};
 
 pub(super) const CONSTANTS: Constants = Constants {
     not_ready: CUDA_ERROR_NOT_READY,
@@ -16,8 +16,8 @@ pub(super) const CONSTANTS: Constants = Constants {
     static_shared_memory_attribute: CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
 };
 
-pub(super) fn table(api: &Api) -> Table<Cuda> {
-    Table {
+pub(super) fn table(api: &Api) -> FunctionTable<Cuda> {
+    FunctionTable {
         exchange_capture_mode: named!(api.cuThreadExchangeStreamCaptureMode),
         unload_module: api.cuModuleUnload,
         find_function: named!(api.cuModuleGetFunction),

@@ -1,4 +1,4 @@
-//! Copies and fills: the driver's on a stream, and our own kernels in a graph.
+//! Copies and fills. A stream uses CUDA's own calls, and a graph uses the built-in kernels.
 
 use trunnion_hal::Result;
 use trunnion_hal::backend::{Address, Pattern};
@@ -9,7 +9,7 @@ use crate::stream::operation::Transfer;
 use crate::stream::vendor::TransferCode;
 
 const THREADS: u32 = 256;
-/// Enough to fill the largest chip several times over.
+/// Enough blocks to fill the largest GPU several times over.
 const MAX_BLOCKS: u64 = 8192;
 
 pub(super) const CODE: TransferCode = TransferCode {
@@ -24,18 +24,19 @@ pub(super) const CODE: TransferCode = TransferCode {
 pub(super) fn plan(transfer: Transfer) -> (u32, [u64; 4]) {
     match transfer {
         Transfer::Copy { source, target, len } => {
-            let (width, blocks) = shape(source | target, len as u64, &[16, 4]);
+            let (width, blocks) = width_and_blocks(source | target, len as u64, &[16, 4]);
             (blocks, [target, len as u64, source, width])
         }
         Transfer::Fill { target, len, pattern } => {
-            let (width, blocks) = shape(target, len as u64, &[16, 4, 2]);
+            let (width, blocks) = width_and_blocks(target, len as u64, &[16, 4, 2]);
             (blocks, [target, len as u64, pattern.word().into(), width])
         }
     }
 }
 
-/// The first of `widths` that divides the address and the length, or else 1, and the blocks for it.
-fn shape(address: Address, len: u64, widths: &[u64]) -> (u64, u32) {
+/// Returns the first of `widths` that divides the address and the length, or else 1, and the number
+/// of blocks to launch for that width.
+fn width_and_blocks(address: Address, len: u64, widths: &[u64]) -> (u64, u32) {
     let divides = |&width: &u64| (address | len).is_multiple_of(width);
     let width = widths.iter().copied().find(divides).unwrap_or(1);
     (width, len.div_ceil(width * u64::from(THREADS)).min(MAX_BLOCKS) as u32)
@@ -45,7 +46,7 @@ fn shape(address: Address, len: u64, widths: &[u64]) -> (u64, u32) {
 ///
 /// As for [`Vendor::start_transfer`](crate::stream::vendor::Vendor::start_transfer).
 pub(super) unsafe fn start(api: &Api, stream: CUstream, transfer: Transfer) -> Result<()> {
-    // SAFETY: the caller vouches for the stream and the memory.
+    // SAFETY: the caller guarantees that the stream is alive and the memory stays valid.
     unsafe {
         match transfer {
             Transfer::Copy { source, target, len } => {

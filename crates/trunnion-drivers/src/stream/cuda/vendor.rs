@@ -1,4 +1,4 @@
-//! What the driver API does in a way of its own.
+//! The implementation of [`Vendor`] for CUDA.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -18,16 +18,16 @@ use super::status::{self, call};
 use super::{Cuda, image, table, transfer};
 use crate::stream::gpu::Owned;
 use crate::stream::operation::{Kernel, Launch, Transfer};
-use crate::stream::table::{Constants, Raw, Table};
-use crate::stream::vendor::{GraphLimits, Limits, Located, TransferCode, Vendor};
+use crate::stream::table::{Constants, FunctionTable, Raw};
+use crate::stream::vendor::{GraphLimits, Limits, PointerInfo, TransferCode, Vendor};
 
-// SAFETY: the driver API promises this of its streams, events and graphs.
+// SAFETY: the driver API gives these guarantees for its streams, events and graphs.
 unsafe impl Vendor for Cuda {
     const LIBRARY: &str = "CUDA";
     const FORMAT: &str = CUDA_FORMAT;
     const CONSTANTS: Constants = table::CONSTANTS;
-    /// Each branch makes a launch dearer. On an H100, 64 small independent kernels take 74 µs in one
-    /// branch, 34 in four, 28 in eight, 31 in sixteen, and 71 with a branch each.
+    /// Each branch adds to the cost of a launch. On an H100, 64 small independent kernels take 74
+    /// µs in one branch, 34 in four, 28 in eight, 31 in sixteen, and 71 with a branch each.
     const GRAPHS: GraphLimits =
         GraphLimits { branches: 8, commands: usize::MAX, updates: usize::MAX };
     const MAX_GRID_THREADS: Option<u32> = None;
@@ -43,7 +43,7 @@ unsafe impl Vendor for Cuda {
     type NodeParameters = CUDA_KERNEL_NODE_PARAMS;
     type Registration = Owned<Self, *mut c_void>;
 
-    fn table(&self) -> &Table<Self> {
+    fn table(&self) -> &FunctionTable<Self> {
         &self.table
     }
 
@@ -52,25 +52,25 @@ unsafe impl Vendor for Cuda {
     }
 
     fn info(&self) -> &DeviceInfo {
-        &self.chip.info
+        &self.physical.info
     }
 
     fn limits(&self) -> &Limits {
-        &self.chip.limits
+        &self.physical.limits
     }
 
-    /// The features are the architectures whose PTX the chip runs, such as `sm_80`.
+    /// The features are the architectures whose PTX the GPU runs, such as `sm_80`.
     fn has_feature(&self, name: &str) -> Option<bool> {
-        Architecture::parse(name).map(|target| self.chip.architecture.runs(target))
+        Architecture::parse(name).map(|target| self.physical.architecture.runs(target))
     }
 
     fn query(&self, category: &str, key: &str) -> Option<i64> {
         match (category, key) {
             ("cuda.device", "compute_capability_major") => {
-                Some(self.chip.architecture.major.into())
+                Some(self.physical.architecture.major.into())
             }
             ("cuda.device", "compute_capability_minor") => {
-                Some(self.chip.architecture.minor.into())
+                Some(self.physical.architecture.minor.into())
             }
             _ => None,
         }
@@ -78,7 +78,7 @@ unsafe impl Vendor for Cuda {
 
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
         match which {
-            NativeHandle::Device => self.chip.device.try_into().ok(),
+            NativeHandle::Device => self.physical.device.try_into().ok(),
             NativeHandle::Context => Some(self.context.raw().bits()),
             _ => None,
         }
@@ -89,11 +89,11 @@ unsafe impl Vendor for Cuda {
     }
 
     fn read_module<'a>(&self, code: &'a [u8]) -> Result<Library<'a>> {
-        image::read_module(&self.chip, code)
+        image::read_module(&self.physical, code)
     }
 
     fn read_library<'a>(&self, image: &'a [u8]) -> Result<Library<'a>> {
-        image::read_library(&self.chip, image)
+        image::read_library(&self.physical, image)
     }
 
     fn rewrites(&self) -> Changes {
@@ -112,7 +112,8 @@ unsafe impl Vendor for Cuda {
             type_: CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
             reserved: [0; 5],
         };
-        // SAFETY: the caller vouches for the graph and its nodes, and each list has one item.
+        // SAFETY: the caller guarantees that both nodes belong to the graph, and each list has one
+        // item.
         unsafe { call!(api.cuGraphAddDependencies_v2(graph, &from, &to, &edge, 1)) }
     }
 
@@ -125,16 +126,17 @@ unsafe impl Vendor for Cuda {
     }
 
     fn node_parameters(launch: &Launch<'_, Self>) -> CUDA_KERNEL_NODE_PARAMS {
-        let (Kernel { function, shape, .. }, grid) = (launch.kernel, launch.grid);
+        let Kernel { function, config, .. } = launch.kernel;
+        let grid = launch.grid;
         CUDA_KERNEL_NODE_PARAMS {
             func: function.0,
             gridDimX: grid[0],
             gridDimY: grid[1],
             gridDimZ: grid[2],
-            blockDimX: shape.workgroup_size[0],
-            blockDimY: shape.workgroup_size[1],
-            blockDimZ: shape.workgroup_size[2],
-            sharedMemBytes: shape.shared_memory,
+            blockDimX: config.workgroup_size[0],
+            blockDimY: config.workgroup_size[1],
+            blockDimZ: config.workgroup_size[2],
+            sharedMemBytes: config.shared_memory,
             kernelParams: launch.arguments.as_ptr().cast_mut(),
             extra: ptr::null_mut(),
             kern: ptr::null_mut(),
@@ -149,13 +151,13 @@ unsafe impl Vendor for Cuda {
     fn allocate(self: &Arc<Self>, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         let allocate = match kind {
             MemoryKind::Device => Memory::device,
-            MemoryKind::Shared if !self.chip.limits.pins_shared_memory => Memory::managed,
+            MemoryKind::Shared if !self.physical.limits.pins_shared_memory => Memory::managed,
             _ => Memory::pinned,
         };
         Ok(Box::new(allocate(self, len)?))
     }
 
-    fn locate(&self, address: Address) -> Result<Option<Located>> {
+    fn locate(&self, address: Address) -> Result<Option<PointerInfo>> {
         memory::locate(&self.context.api, address)
     }
 
@@ -164,9 +166,10 @@ unsafe impl Vendor for Cuda {
         at: Address,
         len: usize,
     ) -> Result<Option<Self::Registration>> {
-        let (api, start) = (&self.context.api, Raw::from_bits(at));
+        let api = &self.context.api;
+        let start = Raw::from_bits(at);
         let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-        // SAFETY: the caller vouches for the bytes, and the destructor undoes the call.
+        // SAFETY: the caller keeps the bytes valid, and `cuMemHostUnregister` undoes the call.
         unsafe {
             match (api.cuMemHostRegister_v2)(start, len, flags) {
                 CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED => return Ok(None),
@@ -177,18 +180,19 @@ unsafe impl Vendor for Cuda {
     }
 
     unsafe fn load_module(&self, code: &[u8]) -> Result<CUmodule> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `code` is sound, aligned and NUL-terminated.
         unsafe { image::load(&self.context.api, code) }
     }
 
     unsafe fn allow_shared_memory(&self, function: CUfunction, len: u32) -> Result<()> {
-        let (api, limit) = (&self.context.api, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
-        // SAFETY: the caller vouches for the function.
+        let api = &self.context.api;
+        let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the caller guarantees that the function's module is loaded.
         unsafe { call!(api.cuFuncSetAttribute(function, limit, len.cast_signed())) }
     }
 
     unsafe fn start_transfer(&self, stream: CUstream, transfer: Transfer) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the stream is alive and the memory stays valid.
         unsafe { transfer::start(&self.context.api, stream, transfer) }
     }
 }

@@ -1,7 +1,7 @@
-//! Graphs, all of whose nodes are kernels.
+//! Graphs, in which every operation is a kernel node.
 //!
-//! Neither vendor updates its own copy and fill nodes to memory of another kind, and a slot may hold
-//! any kind. A kernel's node has only addresses, so it can always be updated.
+//! Neither vendor can update its copy and fill nodes to another kind of memory, and a slot may hold
+//! any kind. A kernel node holds only addresses, so it can always be updated.
 
 use std::ptr;
 
@@ -19,21 +19,23 @@ impl<V: Vendor> Gpu<V> {
         unsafe { self.create(destroy, |graph| invoke!(self.create_graph(graph, 0))) }
     }
 
-    /// Adds an operation that is not cooperative, or with `None` a node that only joins others.
+    /// Adds a node for an operation, which must not be cooperative. `None` adds an empty join node.
     ///
     /// # Safety
     ///
-    /// `after` are nodes of this graph, and the operation's function outlives it.
+    /// `after` must be nodes of this graph, and the operation's function must outlive the graph.
     pub(in crate::stream) unsafe fn add_node(
         &self,
         graph: &mut Owned<V, V::Graph>,
         after: &[Handle<V::Node>],
         operation: Option<Operation<'_, V>>,
     ) -> Result<Handle<V::Node>> {
-        let (graph, count, mut node) = (graph.raw(), after.len(), Raw::null());
+        let graph = graph.raw();
+        let count = after.len();
+        let mut node = Raw::null();
         let after = if count == 0 { ptr::null() } else { after.as_ptr().cast() };
-        // SAFETY: the caller vouches for the nodes, whose `Handle` is transparent, and the call
-        // copies the arguments.
+        // SAFETY: the caller guarantees that the nodes belong to the graph, `Handle` is
+        // transparent, and the call copies the arguments.
         unsafe {
             match operation {
                 Some(operation) => self.as_node(operation, |parameters| {
@@ -54,19 +56,20 @@ impl<V: Vendor> Gpu<V> {
         unsafe { self.create(destroy, |made| invoke!(self.instantiate(made, graph.raw(), 0))) }
     }
 
-    /// Changes a node for later launches, and leaves those in flight alone.
+    /// Changes a node for later launches. Launches in flight are not affected.
     ///
     /// # Safety
     ///
-    /// `node` is of the graph that made the instance, and its operation is of the same kind. A
-    /// launch has the same kernel, or another form of it.
+    /// `node` must belong to the graph that the instance was made from, and its operation must be
+    /// of the same kind. A launch must have the same kernel, or a variant of that kernel.
     pub(in crate::stream) unsafe fn update_node(
         &self,
         instance: &mut Owned<V, V::Instance>,
         node: Handle<V::Node>,
         operation: Operation<'_, V>,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the node, and the call copies the arguments.
+        // SAFETY: the caller guarantees that the node belongs to the instance's graph, and the call
+        // copies the arguments.
         self.as_node(operation, |parameters| unsafe {
             invoke!(self.update_node(instance.raw(), node.0, parameters))
         })
@@ -80,11 +83,11 @@ impl<V: Vendor> Gpu<V> {
         stream: &Stream<V>,
         instance: &mut Owned<V, V::Instance>,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the graph's operations.
+        // SAFETY: the caller guarantees that the graph's operations are sound and stay valid.
         unsafe { invoke!(self.launch_instance(instance.raw(), stream.raw())) }
     }
 
-    /// Lends `call` an operation as the parameters of a kernel's node.
+    /// Calls `call` with the parameters of a kernel node that performs `operation`.
     fn as_node(
         &self,
         operation: Operation<'_, V>,

@@ -1,4 +1,4 @@
-//! A vendor's objects and calls, as owned values and methods.
+//! Wraps a vendor's handles as owned values, and its functions as methods.
 
 mod external;
 mod graphs;
@@ -15,19 +15,20 @@ use trunnion_hal::Result;
 
 use super::table::{Destructor, Raw, invoke};
 use super::vendor::Vendor;
-pub(super) use modules::{Footprint, Module};
+pub(super) use modules::{FunctionAttributes, Module};
 pub(super) use streams::{Event, Point, Stream};
 use transfers::Transfers;
-pub(super) use transfers::{GATHER_WIDTH, GATHERED_AT_ONCE, PUBLISHED_AT_ONCE};
+pub(super) use transfers::{COPIES_PER_GATHER, ENTRIES_PER_PUBLISH, GATHER_WIDTH};
 
 /// One open device.
 ///
-/// Its calls fail unless the thread has [entered](Self::enter) it. Its objects free themselves when
-/// dropped, on any thread, and may outlive it.
+/// Its methods fail unless the thread has [entered](Self::enter) the device. The objects that it
+/// creates are freed when dropped, on any thread, and may outlive the `Gpu`.
 pub(super) struct Gpu<V: Vendor> {
-    /// Loaded when first needed.
+    /// The built-in kernels, loaded on first use.
     transfers: OnceLock<Transfers<V>>,
-    /// Decided once, as each load that fails can take as long as compiling the code.
+    /// Whether the built-in kernels loaded for a batched copy. This is attempted only once, because
+    /// each failed load can take as long as compiling the code.
     can_gather: OnceLock<bool>,
     vendor: Arc<V>,
 }
@@ -45,15 +46,16 @@ impl<V: Vendor> Gpu<V> {
         Self { transfers: OnceLock::new(), can_gather: OnceLock::new(), vendor: Arc::new(vendor) }
     }
 
-    /// Makes this the thread's device until the guard is dropped, which leaves the thread as the
-    /// program around us had it.
+    /// Makes this the thread's current device. Dropping the guard restores the application's device
+    /// and capture mode.
     pub(super) fn enter(&self) -> Result<impl Sized> {
         enter(&*self.vendor)
     }
 
     /// # Safety
     ///
-    /// If `create` succeeds, it has written the handle of a new object, which `destroy` frees.
+    /// If `create` succeeds, it must have written the handle of a new object, which `destroy`
+    /// frees.
     unsafe fn create<T: Raw>(
         &self,
         destroy: Destructor<T>,
@@ -61,22 +63,22 @@ impl<V: Vendor> Gpu<V> {
     ) -> Result<Owned<V, T>> {
         let mut raw = T::null();
         create(&mut raw)?;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `raw` is a new object, which `destroy` frees.
         Ok(unsafe { Owned::new(&self.vendor, raw, destroy) })
     }
 }
 
 fn enter<V: Vendor>(vendor: &V) -> Result<impl Sized> {
     let selected = vendor.select()?;
-    // In any other mode, our allocations and waits would fail while the program captures a stream of
-    // its own, and would spoil that capture.
+    // Unless the capture mode is relaxed, our allocations and waits would fail while the
+    // application captures one of its streams, and would invalidate that capture.
     let mut mode = V::CONSTANTS.relaxed_capture;
     // SAFETY: the call swaps one value.
     unsafe { invoke!(vendor.exchange_capture_mode(&mut mode)) }?;
     Ok((CaptureMode { vendor, mode, _thread: PhantomData }, selected))
 }
 
-/// Gives a thread back the capture mode that it had.
+/// Restores the thread's previous capture mode when dropped.
 struct CaptureMode<'a, V: Vendor> {
     vendor: &'a V,
     mode: c_uint,
@@ -90,17 +92,17 @@ impl<V: Vendor> Drop for CaptureMode<'_, V> {
     }
 }
 
-/// A pointer that only the library follows.
+/// An opaque handle, which only the vendor's library dereferences.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Handle<T>(pub(super) T);
 
-// SAFETY: a vendor takes its handles on any thread.
+// SAFETY: `Vendor` requires that the library accept its handles on any thread.
 unsafe impl<T: Raw> Send for Handle<T> {}
-// SAFETY: it locks for itself, but for graphs, which `Gpu` changes only through `&mut`.
+// SAFETY: the library locks internally, except for graphs, which `Gpu` changes only through `&mut`.
 unsafe impl<T: Raw> Sync for Handle<T> {}
 
-/// An object that is freed when dropped.
+/// A vendor's object, which is freed when dropped.
 pub(super) struct Owned<V: Vendor, T: Raw> {
     raw: Handle<T>,
     destroy: Destructor<T>,
@@ -110,7 +112,7 @@ pub(super) struct Owned<V: Vendor, T: Raw> {
 impl<V: Vendor, T: Raw> Owned<V, T> {
     /// # Safety
     ///
-    /// `raw` was just made on this device, and `destroy` is the function that frees it.
+    /// `raw` must be a new object of this device, and `destroy` must be the function that frees it.
     pub(super) unsafe fn new(vendor: &Arc<V>, raw: T, destroy: Destructor<T>) -> Self {
         Self { raw: Handle(raw), destroy, vendor: vendor.clone() }
     }
@@ -122,9 +124,10 @@ impl<V: Vendor, T: Raw> Owned<V, T> {
 
 impl<V: Vendor, T: Raw> Drop for Owned<V, T> {
     fn drop(&mut self) {
-        // This fails only on a device that has faulted, whose objects go when the process does.
+        // Entering fails only on a device that has faulted, whose objects are freed at process
+        // exit.
         let _current = enter(&*self.vendor);
-        // SAFETY: the object is ours alone, and `destroy` is its destructor.
+        // SAFETY: `self` is the object's only owner, and `destroy` is its destructor.
         unsafe { (self.destroy)(self.raw.0) };
     }
 }

@@ -8,20 +8,20 @@ use trunnion_hal::Result;
 
 use super::{Gpu, Owned};
 use crate::stream::operation::{Kernel, Launch, Operation};
-use crate::stream::table::{Raw, Table, invoke};
+use crate::stream::table::{FunctionTable, Raw, invoke};
 use crate::stream::vendor::Vendor;
 
 pub(in crate::stream) type Stream<V> = Owned<V, <V as Vendor>::Stream>;
 pub(in crate::stream) type Event<V> = Owned<V, <V as Vendor>::Event>;
 
-/// A place in a stream's work.
+/// A position in a stream that the host can wait for: an event, or the stream's current end.
 pub(in crate::stream) enum Point<'a, V: Vendor> {
     Event(&'a Event<V>),
     End(&'a Stream<V>),
 }
 
 impl<V: Vendor> Gpu<V> {
-    /// A stream that waits for no other.
+    /// Creates a stream that does not synchronize with the default stream.
     pub(in crate::stream) fn create_stream(&self) -> Result<Stream<V>> {
         // SAFETY: the call writes one handle, of the kind that the destructor takes.
         unsafe {
@@ -35,7 +35,7 @@ impl<V: Vendor> Gpu<V> {
         self.event(V::CONSTANTS.untimed_event)
     }
 
-    /// An event that keeps the time at which it is reached.
+    /// Creates an event that records the time at which it completes.
     pub(in crate::stream) fn create_timing_event(&self) -> Result<Event<V>> {
         self.event(V::CONSTANTS.timed_event)
     }
@@ -46,47 +46,48 @@ impl<V: Vendor> Gpu<V> {
         unsafe { self.create(destroy, |event| invoke!(self.create_event(event, flags))) }
     }
 
-    /// The time between two timing events, which are both reached.
+    /// Returns the time between two timing events, which must both have completed.
     pub(in crate::stream) fn elapsed(&self, from: &Event<V>, to: &Event<V>) -> Result<Duration> {
         let mut milliseconds = 0.0;
-        // SAFETY: both are alive, and the call writes one number.
+        // SAFETY: both events are alive, and the call writes one number.
         unsafe { invoke!(self.elapsed_time(&mut milliseconds, from.raw(), to.raw())) }?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 
-    /// Makes later work on the stream `then` wait for what is now on `first`, by way of an event.
+    /// Makes later work on the stream `then` wait for the work that is now on `first`, using
+    /// `event`.
     ///
     /// # Safety
     ///
-    /// Both are native handles of live streams, or name default ones.
+    /// `first` and `then` must be native handles of live streams or default streams.
     pub(in crate::stream) unsafe fn order_streams(
         &self,
         first: u64,
         then: u64,
         event: &Event<V>,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the streams.
+        // SAFETY: the caller guarantees that both streams are valid, and the event is alive.
         unsafe {
             invoke!(self.record_event(event.raw(), Raw::from_bits(first)))?;
             invoke!(self.make_stream_wait(Raw::from_bits(then), event.raw(), 0))
         }
     }
 
-    /// Waits for the work on every stream of the device, whoever made it.
+    /// Waits for the work on every stream of the device, including the application's streams.
     pub(in crate::stream) fn wait_for_all_streams(&self) -> Result<()> {
-        // SAFETY: the call takes nothing.
+        // SAFETY: the call has no arguments.
         unsafe { invoke!(self.wait_for_all_streams()) }
     }
 
-    /// Moves an event to the end of the work now on a stream.
+    /// Records an event after the work that is now on a stream.
     pub(in crate::stream) fn record(&self, event: &Event<V>, stream: &Stream<V>) -> Result<()> {
-        // SAFETY: both are alive.
+        // SAFETY: the event and the stream are alive.
         unsafe { invoke!(self.record_event(event.raw(), stream.raw())) }
     }
 
-    /// Whether the work before a point is over.
+    /// Whether the work before `point` has completed.
     pub(in crate::stream) fn is_reached(&self, point: Point<'_, V>) -> Result<bool> {
-        let Table { query_event, query_stream, .. } = self.table();
+        let FunctionTable { query_event, query_stream, .. } = self.table();
         // SAFETY: the event or the stream is alive.
         let (name, status) = unsafe {
             match point {
@@ -100,8 +101,8 @@ impl<V: Vendor> Gpu<V> {
         self.check(name, status).map(|()| true)
     }
 
-    /// Waits until it is.
-    pub(in crate::stream) fn reach(&self, point: Point<'_, V>) -> Result<()> {
+    /// Blocks until the work before `point` has completed.
+    pub(in crate::stream) fn wait_until(&self, point: Point<'_, V>) -> Result<()> {
         // SAFETY: the event or the stream is alive.
         unsafe {
             match point {
@@ -113,13 +114,14 @@ impl<V: Vendor> Gpu<V> {
 
     /// # Safety
     ///
-    /// The operation is sound, and its memory and function stay valid until it is over.
+    /// The operation must be sound, and its memory and function must stay valid until it completes.
     pub(in crate::stream) unsafe fn start(
         &self,
         stream: &Stream<V>,
         operation: Operation<'_, V>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the stream is alive, and the caller guarantees that the operation is sound and
+        // stays valid.
         unsafe {
             match operation {
                 Operation::Launch(launch) => self.start_kernel(stream.raw(), &launch),
@@ -132,19 +134,23 @@ impl<V: Vendor> Gpu<V> {
     ///
     /// As for [`start`](Self::start).
     unsafe fn start_kernel(&self, stream: V::Stream, launch: &Launch<'_, V>) -> Result<()> {
-        let Kernel { function, shape, .. } = launch.kernel;
-        let ([x, y, z], [width, height, depth]) = (launch.grid, shape.workgroup_size);
-        let (shared, arguments) = (shape.shared_memory, launch.arguments.as_ptr().cast_mut());
+        let Kernel { function, config, .. } = launch.kernel;
+        let [x, y, z] = launch.grid;
+        let [width, height, depth] = config.workgroup_size;
+        let shared = config.shared_memory;
+        let arguments = launch.arguments.as_ptr().cast_mut();
         let extra = ptr::null_mut();
-        // SAFETY: the caller vouches for the launch, which only copies its arguments.
+        // SAFETY: the caller guarantees that the launch is sound, and the call copies the
+        // arguments.
         unsafe {
-            match shape.is_cooperative {
-                true => invoke!(self.launch_cooperative(
+            if config.is_cooperative {
+                invoke!(self.launch_cooperative(
                     function.0, x, y, z, width, height, depth, shared, stream, arguments
-                )),
-                false => invoke!(self.launch(
+                ))
+            } else {
+                invoke!(self.launch(
                     function.0, x, y, z, width, height, depth, shared, stream, arguments, extra
-                )),
+                ))
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Our own kernels, which move bytes.
+//! Launches the built-in kernels that copy, fill, publish a table and batch copies.
 
 use trunnion_hal::backend::Address;
 use trunnion_hal::{Result, error};
@@ -8,10 +8,10 @@ use crate::stream::operation::{Kernel, Launch, Operation, Transfer, pointer_to};
 use crate::stream::vendor::Vendor;
 
 /// How many entries of a table one launch writes.
-pub(in crate::stream) const PUBLISHED_AT_ONCE: usize = 32;
-/// How many copies one launch makes.
-pub(in crate::stream) const GATHERED_AT_ONCE: usize = 32;
-/// The bytes that a thread of that launch moves at a time.
+pub(in crate::stream) const ENTRIES_PER_PUBLISH: usize = 32;
+/// How many copies one launch of the gather kernel performs.
+pub(in crate::stream) const COPIES_PER_GATHER: usize = 32;
+/// The bytes that a thread of the gather kernel moves at a time.
 pub(in crate::stream) const GATHER_WIDTH: u64 = 16;
 
 pub(super) struct Transfers<V: Vendor> {
@@ -23,7 +23,7 @@ pub(super) struct Transfers<V: Vendor> {
 }
 
 impl<V: Vendor> Gpu<V> {
-    /// Lends `call` the launch that does a transfer.
+    /// Calls `call` with the kernel launch that performs `transfer`.
     pub(super) fn as_launch(
         &self,
         transfer: Transfer,
@@ -35,11 +35,12 @@ impl<V: Vendor> Gpu<V> {
         call(Launch { kernel, grid: [groups, 1, 1], arguments: &values.each_ref().map(pointer_to) })
     }
 
-    /// Has a stream write up to [`PUBLISHED_AT_ONCE`] addresses to the device's memory.
+    /// Enqueues a write of up to [`ENTRIES_PER_PUBLISH`] addresses to device memory.
     ///
     /// # Safety
     ///
-    /// `target` is aligned, has room for them, and stays valid until that is over.
+    /// `target` must be aligned, have room for the addresses, and stay valid until the write
+    /// completes.
     pub(in crate::stream) unsafe fn publish(
         &self,
         stream: &Stream<V>,
@@ -47,16 +48,19 @@ impl<V: Vendor> Gpu<V> {
         addresses: &[Address],
     ) -> Result<()> {
         let kernel = (self.transfers()?.publish.as_ref())
-            .ok_or_else(|| error!(Failed, "no table can be published on this chip"))?;
-        let (mut values, count) = ([0; PUBLISHED_AT_ONCE], addresses.len() as u32);
+            .ok_or_else(|| error!(Failed, "this GPU has no kernel to publish a table"))?;
+        let mut values = [0; ENTRIES_PER_PUBLISH];
+        let count = addresses.len() as u32;
         values[..addresses.len()].copy_from_slice(addresses);
         let arguments = &[pointer_to(&target), pointer_to(&count), pointer_to(&values)];
-        // SAFETY: the kernel writes `count` values, and the caller vouches for the target.
+        // SAFETY: the kernel writes `count` values, for which the caller guarantees room at
+        // `target`.
         unsafe { self.start(stream, Operation::Launch(Launch { kernel, grid: [1; 3], arguments })) }
     }
 
-    /// The kernel for [`gather`](Self::gather), unless this chip has none or cannot load it.
-    pub(in crate::stream) fn gatherer(&self) -> Option<&Kernel<V>> {
+    /// Returns the kernel for [`gather`](Self::gather), or `None` if there is none for this GPU or
+    /// it cannot be loaded.
+    pub(in crate::stream) fn gather_kernel(&self) -> Option<&Kernel<V>> {
         self.transfer_code()?.gather?;
         let log = |error: &_| {
             tracing::info!("uploads are not batched, because their kernel cannot load: {error}");
@@ -65,28 +69,33 @@ impl<V: Vendor> Gpu<V> {
         self.transfers.get()?.gather.as_ref()
     }
 
-    /// Has a stream make up to [`GATHERED_AT_ONCE`] copies side by side. Each is given as its target,
-    /// its length and its source.
+    /// Enqueues up to [`COPIES_PER_GATHER`] concurrent copies, each given as target, length and
+    /// source.
     ///
     /// # Safety
     ///
-    /// `kernel` is the [`gatherer`](Self::gatherer). [`GATHER_WIDTH`] divides every number, and the
-    /// memory stays valid until the copies are over.
+    /// `kernel` must come from [`gather_kernel`](Self::gather_kernel). Every address and length
+    /// must be a multiple of [`GATHER_WIDTH`], and the memory must stay valid until the copies
+    /// complete.
     pub(in crate::stream) unsafe fn gather(
         &self,
         stream: &Stream<V>,
         kernel: &Kernel<V>,
         copies: impl Iterator<Item = [u64; 3]>,
     ) -> Result<()> {
-        let (mut rows, mut count, mut longest) = ([[0; 3]; GATHERED_AT_ONCE], 0, 1);
+        let mut rows = [[0; 3]; COPIES_PER_GATHER];
+        let mut count = 0;
+        let mut longest = 1;
         for (row, copy @ [_, len, _]) in rows.iter_mut().zip(copies) {
             (*row, count, longest) = (copy, count + 1, longest.max(len));
         }
-        // One step for each thread keeps the most reads on the bus. Every row is as wide as the longest.
-        let group_len = u64::from(kernel.shape.workgroup_size[0]) * GATHER_WIDTH;
-        let (grid, arguments) =
-            ([longest.div_ceil(group_len) as u32, count, 1], &[pointer_to(&rows)]);
-        // SAFETY: the grid has a row for each copy, and the caller vouches for those.
+        // One load per thread keeps the most reads in flight on the bus. Every row of the grid is
+        // as wide as the longest copy needs.
+        let group_len = u64::from(kernel.config.workgroup_size[0]) * GATHER_WIDTH;
+        let grid = [longest.div_ceil(group_len) as u32, count, 1];
+        let arguments = &[pointer_to(&rows)];
+        // SAFETY: the grid has a row for each copy, and the caller guarantees that the copies are
+        // valid.
         unsafe { self.start(stream, Operation::Launch(Launch { kernel, grid, arguments })) }
     }
 
@@ -94,15 +103,16 @@ impl<V: Vendor> Gpu<V> {
         if let Some(transfers) = self.transfers.get() {
             return Ok(transfers);
         }
-        let ours = (self.transfer_code())
-            .ok_or_else(|| error!(Failed, "no graph can hold a transfer on this chip"))?;
-        // SAFETY: the code is our own.
-        let module = unsafe { self.load(ours.code) }?;
-        let kernel =
-            |symbol| self.find_function(&module, symbol).map(|it| Kernel::own(it, ours.threads));
-        let (copy, fill) = (kernel(ours.copy)?, kernel(ours.fill)?);
-        let publish = ours.publish.map(kernel).transpose()?;
-        let gather = ours.gather.map(kernel).transpose()?;
+        let builtin = (self.transfer_code())
+            .ok_or_else(|| error!(Failed, "this GPU has no kernels for transfers in a graph"))?;
+        // SAFETY: the built-in kernels are sound.
+        let module = unsafe { self.load(builtin.code) }?;
+        let kernel = |symbol| {
+            self.find_function(&module, symbol).map(|it| Kernel::builtin(it, builtin.threads))
+        };
+        let (copy, fill) = (kernel(builtin.copy)?, kernel(builtin.fill)?);
+        let publish = builtin.publish.map(kernel).transpose()?;
+        let gather = builtin.gather.map(kernel).transpose()?;
         Ok(self.transfers.get_or_init(|| Transfers {
             copy,
             fill,

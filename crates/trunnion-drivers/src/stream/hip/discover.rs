@@ -1,4 +1,4 @@
-//! Finds the devices, and asks each what it is.
+//! Lists the devices and queries their properties.
 
 use std::ffi::c_char;
 use std::sync::LazyLock;
@@ -13,7 +13,7 @@ use super::NAME;
 use super::status::call;
 use crate::stream::vendor::Limits;
 
-/// AMD's library, loaded when first asked for.
+/// Returns AMD's library, which is loaded on first use.
 pub(super) fn library() -> Result<Api> {
     static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
     LIBRARY
@@ -21,18 +21,19 @@ pub(super) fn library() -> Result<Api> {
         .map_err(|error| error!(Unavailable, "HIP needs ROCm 6 or 7: {error}").with_source(error))
 }
 
-pub(super) struct Chip {
+pub(super) struct PhysicalDevice {
     pub(super) ordinal: i32,
     pub(super) info: DeviceInfo,
     pub(super) limits: Limits,
     pub(super) isa: Isa,
 }
 
-/// At least one chip.
-pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
+/// Lists the GPUs. Fails with `Unavailable` if there are none.
+pub(super) fn physical_devices(api: &Api) -> Result<Vec<PhysicalDevice>> {
     let list = || {
         let mut count = 0;
-        // With no GPU, HIP's first call may fail as any error, and only later ones tell why.
+        // Without a GPU, HIP's first call may fail with any error, and only later calls report the
+        // real cause. So the result of `hipInit` is ignored.
         // SAFETY: the second call writes one integer.
         unsafe {
             (api.hipInit)(0);
@@ -44,39 +45,41 @@ pub(super) fn chips(api: &Api) -> Result<Vec<Chip>> {
     list().map_err(|error| error.with_kind(ErrorKind::Unavailable))
 }
 
-fn describe(api: &Api, ordinal: i32) -> Result<Chip> {
-    // SAFETY: the struct holds only numbers, and the call fills in the one of that release.
-    let chip = unsafe {
-        let mut chip: hipDeviceProp_tR0600 = std::mem::zeroed();
-        call!(api.hipGetDevicePropertiesR0600(&mut chip, ordinal))?;
-        chip
+fn describe(api: &Api, ordinal: i32) -> Result<PhysicalDevice> {
+    // SAFETY: all zeros is valid for a struct of numbers, and the `R0600` function writes the
+    // struct of that version.
+    let properties = unsafe {
+        let mut properties: hipDeviceProp_tR0600 = std::mem::zeroed();
+        call!(api.hipGetDevicePropertiesR0600(&mut properties, ordinal))?;
+        properties
     };
     let count = |value: i32| u32::try_from(value).unwrap_or(0);
-    let (name, target) = (format!("{NAME}:{ordinal}"), text(&chip.gcnArchName));
+    let name = format!("{NAME}:{ordinal}");
+    let target = text(&properties.gcnArchName);
     let isa = Isa::parse(&target)
         .ok_or_else(|| error!(Unsupported, "{name} has the unknown architecture {target:?}"))?;
-    let class = match chip.integrated {
+    let class = match properties.integrated {
         0 => DeviceClass::DiscreteGpu,
         _ => DeviceClass::IntegratedGpu,
     };
     let mut info = DeviceInfo::new(NAME, name, class);
-    info.description = text(&chip.name);
+    info.description = text(&properties.name);
     info.architecture = isa.chip().into();
-    info.memory = chip.totalGlobalMem as u64;
-    info.concurrency = count(chip.multiProcessorCount).max(1);
-    info.max_grid = chip.maxGridSize.map(count);
-    info.max_workgroup_size = chip.maxThreadsDim.map(count);
-    info.max_workgroup_threads = count(chip.maxThreadsPerBlock);
-    info.max_shared_memory = chip.sharedMemPerBlock.try_into().unwrap_or(u32::MAX);
+    info.memory = properties.totalGlobalMem as u64;
+    info.concurrency = count(properties.multiProcessorCount).max(1);
+    info.max_grid = properties.maxGridSize.map(count);
+    info.max_workgroup_size = properties.maxThreadsDim.map(count);
+    info.max_workgroup_threads = count(properties.maxThreadsPerBlock);
+    info.max_shared_memory = properties.sharedMemPerBlock.try_into().unwrap_or(u32::MAX);
     info.binding_alignment = 1;
     let limits = Limits {
-        supports_cooperative_launch: chip.cooperativeLaunch != 0,
-        // Where its pages cannot move, HIP's managed memory is the host's own.
+        supports_cooperative_launch: properties.cooperativeLaunch != 0,
+        // Where pages cannot migrate, HIP's managed memory is ordinary host memory.
         shares_managed_memory: true,
-        // They move only on a few chips, and only with `HSA_XNACK=1`.
+        // Managed pages migrate only on a few GPUs, and only with `HSA_XNACK=1`.
         pins_shared_memory: true,
     };
-    Ok(Chip { ordinal, info, limits, isa })
+    Ok(PhysicalDevice { ordinal, info, limits, isa })
 }
 
 fn text(field: &[c_char]) -> String {

@@ -1,4 +1,4 @@
-//! Matches code to the chip, and has HIP load it.
+//! Selects code for the GPU's architecture, and loads it.
 
 use std::ptr;
 
@@ -8,34 +8,39 @@ use trunnion_formats::kernel::Library;
 use trunnion_hal::{ErrorKind, Result, ensure, error};
 use trunnion_sys::hip::{Api, hipModule_t};
 
-use super::discover::Chip;
+use super::discover::PhysicalDevice;
 use super::status::call;
 
-/// Reads a code object. `flag` is how its compiler is told the chip.
-pub(super) fn read<'a>(chip: &Chip, code: &'a [u8], flag: &str) -> Result<Library<'a>> {
+/// Parses a code object and checks its architecture. `flag` is the compiler flag that selects the
+/// architecture, for the error message.
+pub(super) fn read<'a>(
+    physical: &PhysicalDevice,
+    code: &'a [u8],
+    flag: &str,
+) -> Result<Library<'a>> {
     let object = CodeObject::read(code)?;
     ensure!(
-        chip.isa.runs(&object.isa),
+        physical.isa.runs(&object.isa),
         Unsupported,
         "the code is for {}, which {} ({}) cannot run; compile it with {flag}={}",
         object.isa,
-        chip.info.name,
-        chip.isa,
-        chip.isa.chip()
+        physical.info.name,
+        physical.isa,
+        physical.isa.chip()
     );
     Ok(object.library()?)
 }
 
-/// HIP is never given a bundle, whose table it would trust.
-pub(super) fn read_library<'a>(chip: &Chip, image: &'a [u8]) -> Result<Library<'a>> {
+/// Extracts the code object from a bundle here, because HIP would trust the bundle's table.
+pub(super) fn read_library<'a>(physical: &PhysicalDevice, image: &'a [u8]) -> Result<Library<'a>> {
     const FLAG: &str = "--offload-arch";
     if !Bundle::has_magic(image) {
-        return read(chip, image, FLAG);
+        return read(physical, image, FLAG);
     }
     let bundle = Bundle::read(image)?;
-    let code = bundle.best(|isa| chip.isa.runs(isa)).ok_or_else(|| {
+    let code = bundle.best(|isa| physical.isa.runs(isa)).ok_or_else(|| {
         let held: Vec<_> = bundle.targets().map(ToString::to_string).collect();
-        let (name, isa) = (&chip.info.name, &chip.isa);
+        let (name, isa) = (&physical.info.name, &physical.isa);
         error!(
             Unsupported,
             "the bundle has code for [{}], none of which {name} ({isa}) can run; compile it with \
@@ -44,29 +49,30 @@ pub(super) fn read_library<'a>(chip: &Chip, image: &'a [u8]) -> Result<Library<'
             isa.chip()
         )
     })?;
-    Ok(read(chip, code, FLAG)?.into_owned())
+    Ok(read(physical, code, FLAG)?.into_owned())
 }
 
-/// `hipModuleLoadDataEx` is the same call: it ignores its options, and so writes no log.
+/// This does not use `hipModuleLoadDataEx`, which ignores its options and so writes no log either.
 ///
 /// # Safety
 ///
 /// As for [`Vendor::load_module`](crate::stream::vendor::Vendor::load_module).
 pub(super) unsafe fn load(api: &Api, code: &[u8]) -> Result<hipModule_t> {
     let mut module = ptr::null_mut();
-    // SAFETY: the code's headers stay inside it, and the call writes one handle.
+    // SAFETY: the code's headers were checked to point inside it, and the call writes one handle.
     let Err(error) = (unsafe { call!(api.hipModuleLoadData(&mut module, code.as_ptr().cast())) })
     else {
         return Ok(module);
     };
-    // HIP blames the chip for most faults of a code object, but the chip has been checked.
+    // HIP reports most defects of a code object as a wrong architecture, but the architecture has
+    // already been checked.
     Err(match identify(code)?.format {
         _ if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost) => error,
         target if target.contains("generic") => error.with_message(format_args!(
-            "{error}; code for {target} needs ROCm 6.4 or later, so compile it for the exact chip"
+            "{error}; code for {target} needs ROCm 6.4 or later, so compile it for the exact GPU"
         )).with_kind(ErrorKind::Unsupported),
         target => error.with_message(format_args!(
-            "{error}; the code is for {target}, which is the right chip, so it is damaged or too \
+            "{error}; the code is for {target}, which this GPU runs, so it is damaged or too \
              new for this ROCm; with AMD_LOG_LEVEL=1, HIP prints its reason"
         )).with_kind(ErrorKind::InvalidData),
     })

@@ -1,4 +1,4 @@
-//! Device and pinned memory, and the host's ordinary memory once it is registered.
+//! Device memory, pinned memory, and registered host memory.
 
 #![allow(non_upper_case_globals, reason = "the constants have the vendor's names")]
 
@@ -15,7 +15,7 @@ use super::Hip;
 use super::status::call;
 use crate::stream::gpu::Owned;
 use crate::stream::table::Raw;
-use crate::stream::vendor::Located;
+use crate::stream::vendor::PointerInfo;
 
 pub(super) struct Memory {
     start: Owned<Hip, *mut c_void>,
@@ -24,13 +24,16 @@ pub(super) struct Memory {
 
 impl Memory {
     pub(super) fn new(hip: &Arc<Hip>, kind: MemoryKind, len: usize) -> Result<Self> {
-        let (api, mut start, is_pinned) = (&hip.api, ptr::null_mut(), kind != MemoryKind::Device);
+        let api = &hip.api;
+        let mut start = ptr::null_mut();
+        let is_pinned = kind != MemoryKind::Device;
         let flags = hipHostMallocPortable | hipHostMallocMapped | hipHostMallocCoherent;
-        // SAFETY: each call writes one pointer, which its destructor takes.
+        // SAFETY: each call writes one pointer, which is paired with the function that frees it.
         let start = unsafe {
-            let free = match is_pinned {
-                true => call!(api.hipHostMalloc(&mut start, len, flags)).map(|()| api.hipHostFree),
-                false => call!(api.hipMalloc(&mut start, len)).map(|()| api.hipFree),
+            let free = if is_pinned {
+                call!(api.hipHostMalloc(&mut start, len, flags)).map(|()| api.hipHostFree)
+            } else {
+                call!(api.hipMalloc(&mut start, len)).map(|()| api.hipFree)
             }?;
             Owned::new(hip, start, free)
         };
@@ -38,8 +41,8 @@ impl Memory {
     }
 }
 
-// SAFETY: the memory stays until its owner is dropped. The host and the device see pinned memory at
-// one address, and its pages are real ones, whose bytes have some value.
+// SAFETY: the memory stays allocated until the slab is dropped. Pinned memory has the same address
+// on the host and the device, and consists of real pages, so its bytes are initialised.
 unsafe impl Slab for Memory {
     fn address(&self) -> Address {
         self.start.raw().bits()
@@ -50,11 +53,11 @@ unsafe impl Slab for Memory {
     }
 }
 
-pub(super) fn locate(api: &Api, address: Address) -> Result<Option<Located>> {
+pub(super) fn locate(api: &Api, address: Address) -> Result<Option<PointerInfo>> {
     let pointer: *mut c_void = Raw::from_bits(address);
     let (mut start, mut device_address, mut len) = (ptr::null_mut::<c_void>(), pointer, 0);
-    // SAFETY: each call looks the address up in a table, and writes values of these types, the first
-    // of which holds only numbers and pointers.
+    // SAFETY: each call only looks the address up, and writes values of the given types. All zeros
+    // is valid for `hipPointerAttribute_t`, which holds only numbers and pointers.
     unsafe {
         let mut found: hipPointerAttribute_t = std::mem::zeroed();
         call!(api.hipPointerGetAttributes(&mut found, pointer))?;
@@ -64,15 +67,16 @@ pub(super) fn locate(api: &Api, address: Address) -> Result<Option<Located>> {
             hipMemoryTypeHost => MemoryKind::Host,
             _ => return Ok(None),
         };
-        // These would map the memory of another GPU, or fail to.
+        // Query only host memory: for another GPU's memory, these calls would map it or fail.
         if kind == MemoryKind::Host {
-            // The first has no start for registered memory, and the second only 32 bits for a length.
+            // `hipMemGetAddressRange` returns no start for registered memory, and
+            // `hipPointerGetAttribute` returns only 32 bits of a length, so both are needed.
             call!(api.hipMemGetAddressRange(&mut ptr::null_mut(), &mut len, pointer))?;
             let attribute = HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR;
             call!(api.hipPointerGetAttribute((&raw mut start).cast(), attribute, pointer))?;
             call!(api.hipHostGetDevicePointer(&mut device_address, pointer, 0))?;
         }
-        Ok(Some(Located {
+        Ok(Some(PointerInfo {
             kind,
             device: found.device as u64,
             device_address: device_address.bits(),
@@ -81,8 +85,8 @@ pub(super) fn locate(api: &Api, address: Address) -> Result<Option<Located>> {
     }
 }
 
-/// The end of each range that we have registered, by its start. HIP accepts ranges that overlap, and
-/// then takes one for the other.
+/// Maps the start of each range that we have registered to its end. HIP accepts overlapping ranges,
+/// and then confuses them.
 static REGISTERED: Mutex<BTreeMap<Address, Address>> = Mutex::new(BTreeMap::new());
 
 pub(super) struct Registration(Option<Owned<Hip, *mut c_void>>);
@@ -92,13 +96,16 @@ impl Registration {
     ///
     /// As for [`Vendor::register`](crate::stream::vendor::Vendor::register).
     pub(super) unsafe fn new(hip: &Arc<Hip>, at: Address, len: usize) -> Result<Option<Self>> {
-        let (api, start, end) = (&hip.api, Raw::from_bits(at), at + len as u64);
+        let api = &hip.api;
+        let start = Raw::from_bits(at);
+        let end = at + len as u64;
         let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
-        let meets_ours = registered.range(..end).next_back().is_some_and(|(_, &until)| until > at);
-        if meets_ours || locate(api, at)?.is_some() || locate(api, end - 1)?.is_some() {
+        let overlaps_ours =
+            registered.range(..end).next_back().is_some_and(|(_, &until)| until > at);
+        if overlaps_ours || locate(api, at)?.is_some() || locate(api, end - 1)?.is_some() {
             return Ok(None);
         }
-        // SAFETY: the caller vouches for the bytes, and the destructor undoes the call.
+        // SAFETY: the caller keeps the bytes valid, and `hipHostUnregister` undoes the call.
         let owned = unsafe {
             call!(api.hipHostRegister(
                 start,
@@ -114,7 +121,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // HIP lets go of the range before it can be taken again.
+        // Unregister the range with HIP first, before another thread can register it again.
         if let Some(at) = self.0.take().map(|owned| owned.raw().bits()) {
             REGISTERED.lock().unwrap_or_else(PoisonError::into_inner).remove(&at);
         }

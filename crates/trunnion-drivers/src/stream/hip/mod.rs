@@ -14,9 +14,9 @@ use trunnion_hal::{MemoryKind, Result, error};
 use trunnion_sys::hip::Api;
 
 use super::StreamBackend;
-use super::table::Table;
+use super::table::FunctionTable;
 use crate::{Driver, Open};
-use discover::{Chip, chips, library};
+use discover::{PhysicalDevice, library, physical_devices};
 
 const NAME: &str = "hip";
 const DLPACK_ROCM: u32 = 10;
@@ -26,26 +26,28 @@ pub(crate) const DRIVER: Driver = Driver {
     compiled_as: None,
     dlpack_types: &[(DLPACK_ROCM, MemoryKind::Device)],
     has_vendor_library: true,
-    devices: |_| Ok(chips(&library()?)?.into_iter().map(|chip| chip.info).collect()),
+    devices: |_| {
+        Ok(physical_devices(&library()?)?.into_iter().map(|physical| physical.info).collect())
+    },
     runs_format: |format| format == HIP_FORMAT,
-    // SAFETY: the table is AMD's.
+    // SAFETY: the functions come from AMD's library.
     open: Open::Each(|index, _| unsafe { open_hip(library()?, index) }),
 };
 
-/// Opens a HIP device through a table of the caller's, in place of the system's library.
+/// Opens a HIP device through the caller's function table instead of the system's library.
 ///
 /// # Safety
 ///
 /// The table's functions must behave as AMD's do.
 pub unsafe fn open_hip(api: Api, index: usize) -> Result<Box<dyn Backend>> {
-    let chip = (chips(&api)?.into_iter().nth(index))
+    let physical = (physical_devices(&api)?.into_iter().nth(index))
         .ok_or_else(|| error!(Unavailable, "HIP has no device {index}"))?;
-    Ok(Box::new(StreamBackend::new(Hip { table: table::table(&api), api, chip })?))
+    Ok(Box::new(StreamBackend::new(Hip { table: table::table(&api), api, physical })?))
 }
 
-/// HIP has no context to hold: a device's memory and streams are the whole process's.
+/// HIP has no context to retain: a device's memory and streams belong to the whole process.
 struct Hip {
     api: Api,
-    table: Table<Self>,
-    chip: Chip,
+    table: FunctionTable<Self>,
+    physical: PhysicalDevice,
 }

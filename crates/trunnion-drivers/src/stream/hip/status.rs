@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use trunnion_hal::{Error, ErrorKind};
 use trunnion_sys::hip::*;
 
-/// Calls a function of the table, and gives an error that names it.
+/// Calls a HIP function. An error names the function.
 macro_rules! call {
     ($api:ident.$function:ident($($argument:expr),* $(,)?)) => {
         match ($api.$function)($($argument),*) {
@@ -32,7 +32,8 @@ pub(super) fn describe(api: &Api, function: &str, status: hipError_t) -> Error {
         .with_vendor_status(status)
 }
 
-/// `hipErrorLaunchFailure` is also how a launch is refused, so only a failed wait makes it a loss.
+/// HIP also rejects a launch with `hipErrorLaunchFailure`, so that status is not classified as a
+/// lost device here. It loses the device only when a wait returns it.
 fn classify(status: hipError_t) -> (ErrorKind, &'static str) {
     match status {
         hipErrorOutOfMemory => (ErrorKind::OutOfMemory, ""),

@@ -1,9 +1,9 @@
-//! HIP's names for what it shares with CUDA.
+//! HIP's entries for the function table that HIP shares with CUDA.
 
 use trunnion_sys::hip::*;
 
 use super::Hip;
-use crate::stream::table::{Constants, Table, named};
+use crate::stream::table::{Constants, FunctionTable, named};
 
 pub(super) const CONSTANTS: Constants = Constants {
     not_ready: hipErrorNotReady,
@@ -16,8 +16,8 @@ pub(super) const CONSTANTS: Constants = Constants {
     static_shared_memory_attribute: HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
 };
 
-pub(super) fn table(api: &Api) -> Table<Hip> {
-    Table {
+pub(super) fn table(api: &Api) -> FunctionTable<Hip> {
+    FunctionTable {
         exchange_capture_mode: named!(api.hipThreadExchangeStreamCaptureMode),
         unload_module: api.hipModuleUnload,
         find_function: named!(api.hipModuleGetFunction),

@@ -1,18 +1,18 @@
-//! Copies and fills: HIP's on a stream, and our own kernels in a graph.
+//! Copies and fills. A stream uses HIP's own calls, and a graph uses the built-in kernels.
 
 use trunnion_hal::Result;
 use trunnion_hal::backend::Pattern;
 use trunnion_sys::hip::{Api, hipMemcpyDefault, hipStream_t};
 
-use super::discover::Chip;
+use super::discover::PhysicalDevice;
 use super::status::call;
 use crate::amd_kernels::{OBJECTS, TRANSFER_LANES, transfer_groups};
 use crate::stream::operation::Transfer;
 use crate::stream::table::Raw;
 use crate::stream::vendor::TransferCode;
 
-pub(super) fn code(chip: &Chip) -> Option<TransferCode> {
-    let &(_, code) = OBJECTS.iter().find(|&&(name, _)| name == chip.isa.chip())?;
+pub(super) fn code(physical: &PhysicalDevice) -> Option<TransferCode> {
+    let &(_, code) = OBJECTS.iter().find(|&&(name, _)| name == physical.isa.chip())?;
     Some(TransferCode {
         code,
         copy: "copy",
@@ -23,10 +23,11 @@ pub(super) fn code(chip: &Chip) -> Option<TransferCode> {
     })
 }
 
-pub(super) fn plan(chip: &Chip, transfer: Transfer) -> (u32, [u64; 4]) {
+pub(super) fn plan(physical: &PhysicalDevice, transfer: Transfer) -> (u32, [u64; 4]) {
     let (Transfer::Copy { len, .. } | Transfer::Fill { len, .. }) = transfer;
-    let groups = transfer_groups(len, chip.info.concurrency);
-    let (len, lanes) = (len as u64, u64::from(groups * TRANSFER_LANES));
+    let groups = transfer_groups(len, physical.info.concurrency);
+    let len = len as u64;
+    let lanes = u64::from(groups * TRANSFER_LANES);
     let arguments = match transfer {
         Transfer::Copy { source, target, .. } => [source, target, len, lanes],
         Transfer::Fill { target, pattern, .. } => [target, len, lanes, pattern.word().into()],
@@ -40,7 +41,7 @@ pub(super) fn plan(chip: &Chip, transfer: Transfer) -> (u32, [u64; 4]) {
 pub(super) unsafe fn start(api: &Api, stream: hipStream_t, transfer: Transfer) -> Result<()> {
     let (Transfer::Copy { target, len, .. } | Transfer::Fill { target, len, .. }) = transfer;
     let to = Raw::from_bits(target);
-    // SAFETY: the caller vouches for the stream and the memory.
+    // SAFETY: the caller guarantees that the stream is alive and the memory stays valid.
     unsafe {
         match transfer {
             Transfer::Copy { source, .. } => {

@@ -1,4 +1,4 @@
-//! What HIP does in a way of its own.
+//! The implementation of [`Vendor`] for HIP.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
@@ -17,22 +17,23 @@ use super::memory::{self, Memory, Registration};
 use super::status::{self, call};
 use super::{Hip, image, table, transfer};
 use crate::stream::operation::{Kernel, Launch, Transfer};
-use crate::stream::table::{Constants, Table};
-use crate::stream::vendor::{GraphLimits, Limits, Located, TransferCode, Vendor};
+use crate::stream::table::{Constants, FunctionTable};
+use crate::stream::vendor::{GraphLimits, Limits, PointerInfo, TransferCode, Vendor};
 
-// SAFETY: HIP promises this of its streams, events and graphs. An update gives a node new memory for
-// its arguments, and a launch has copied the node's packet before it returns.
+// SAFETY: HIP gives these guarantees for its streams, events and graphs. An update allocates new
+// memory for the node's arguments, and a launch copies the node's packet before it returns.
 unsafe impl Vendor for Hip {
     const LIBRARY: &str = "HIP";
     const FORMAT: &str = HIP_FORMAT;
     const CONSTANTS: Constants = table::CONSTANTS;
     const GRAPHS: GraphLimits = GraphLimits {
-        // Only a single chain is launched from packets made in advance. With branches, HIP forms each
-        // launch afresh, and joins several streams.
+        // HIP launches a graph from prebuilt packets only if the graph is a single chain. With
+        // branches, HIP builds each launch again, and joins several streams.
         branches: 1,
         // HIP walks a chain by recursion, on the caller's stack.
         commands: 2048,
-        // Each takes memory for the node's arguments, which is freed only with the instance.
+        // Each update allocates memory for the node's arguments, which is freed only with the
+        // instance.
         updates: 8192,
     };
     const MAX_GRID_THREADS: Option<u32> = Some(u32::MAX);
@@ -48,7 +49,7 @@ unsafe impl Vendor for Hip {
     type NodeParameters = hipKernelNodeParams;
     type Registration = Registration;
 
-    fn table(&self) -> &Table<Self> {
+    fn table(&self) -> &FunctionTable<Self> {
         &self.table
     }
 
@@ -57,20 +58,20 @@ unsafe impl Vendor for Hip {
     }
 
     fn info(&self) -> &DeviceInfo {
-        &self.chip.info
+        &self.physical.info
     }
 
     fn limits(&self) -> &Limits {
-        &self.chip.limits
+        &self.physical.limits
     }
 
-    /// The features are the targets whose code the chip runs, such as `gfx1100`.
+    /// The features are the targets whose code the GPU runs, such as `gfx1100`.
     fn has_feature(&self, name: &str) -> Option<bool> {
-        Isa::parse(name).map(|target| self.chip.isa.runs(&target))
+        Isa::parse(name).map(|target| self.physical.isa.runs(&target))
     }
 
     fn native_handle(&self, which: NativeHandle) -> Option<u64> {
-        self.chip.ordinal.try_into().ok().filter(|_| which == NativeHandle::Device)
+        self.physical.ordinal.try_into().ok().filter(|_| which == NativeHandle::Device)
     }
 
     fn is_library_format(format: &str) -> bool {
@@ -78,87 +79,91 @@ unsafe impl Vendor for Hip {
     }
 
     fn read_module<'a>(&self, code: &'a [u8]) -> Result<Library<'a>> {
-        image::read(&self.chip, code, "--iree-rocm-target")
+        image::read(&self.physical, code, "--iree-rocm-target")
     }
 
     fn read_library<'a>(&self, image: &'a [u8]) -> Result<Library<'a>> {
-        image::read_library(&self.chip, image)
+        image::read_library(&self.physical, image)
     }
 
     fn transfer_code(&self) -> Option<TransferCode> {
-        transfer::code(&self.chip)
+        transfer::code(&self.physical)
     }
 
     fn plan_transfer(&self, transfer: Transfer) -> (u32, [u64; 4]) {
-        transfer::plan(&self.chip, transfer)
+        transfer::plan(&self.physical, transfer)
     }
 
     fn node_parameters(launch: &Launch<'_, Self>) -> hipKernelNodeParams {
-        let (Kernel { function, shape, .. }, axes) =
-            (launch.kernel, |[x, y, z]: [u32; 3]| dim3 { x, y, z });
+        let Kernel { function, config, .. } = launch.kernel;
+        let axes = |[x, y, z]: [u32; 3]| dim3 { x, y, z };
         hipKernelNodeParams {
-            // Declared as a function of the host's, for which HIP also takes a module's.
+            // This field is declared as a host function pointer, but HIP also accepts a module's
+            // function.
             func: function.0.cast(),
             gridDim: axes(launch.grid),
-            blockDim: axes(shape.workgroup_size),
-            sharedMemBytes: shape.shared_memory,
+            blockDim: axes(config.workgroup_size),
+            sharedMemBytes: config.shared_memory,
             kernelParams: launch.arguments.as_ptr().cast_mut(),
             extra: ptr::null_mut(),
         }
     }
 
     fn select(&self) -> Result<impl Sized> {
-        let (api, mut former) = (&self.api, 0);
+        let api = &self.api;
+        let mut previous = 0;
         // SAFETY: the call writes one integer.
-        unsafe { call!(api.hipGetDevice(&mut former)) }?;
-        // A change of device is a system call, as it sets the thread's NUMA policy.
-        if former == self.chip.ordinal {
+        unsafe { call!(api.hipGetDevice(&mut previous)) }?;
+        // Avoid an unnecessary `hipSetDevice`, which makes a system call to set the thread's NUMA
+        // policy.
+        if previous == self.physical.ordinal {
             return Ok(None);
         }
         // SAFETY: the call changes only the thread's state.
-        unsafe { call!(api.hipSetDevice(self.chip.ordinal)) }?;
-        Ok(Some(Switched { api, former, _thread: PhantomData }))
+        unsafe { call!(api.hipSetDevice(self.physical.ordinal)) }?;
+        Ok(Some(DeviceGuard { api, previous, _thread: PhantomData }))
     }
 
     fn allocate(self: &Arc<Self>, kind: MemoryKind, len: usize) -> Result<Box<dyn Slab>> {
         Ok(Box::new(Memory::new(self, kind, len)?))
     }
 
-    fn locate(&self, address: Address) -> Result<Option<Located>> {
+    fn locate(&self, address: Address) -> Result<Option<PointerInfo>> {
         memory::locate(&self.api, address)
     }
 
     unsafe fn register(self: &Arc<Self>, at: Address, len: usize) -> Result<Option<Registration>> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps the bytes valid for as long as the registration exists.
         unsafe { Registration::new(self, at, len) }
     }
 
     unsafe fn load_module(&self, code: &[u8]) -> Result<hipModule_t> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `code` is sound and aligned, and outlives the module.
         unsafe { image::load(&self.api, code) }
     }
 
-    /// Any launch may have all that the chip has. `hipFuncSetAttribute` sets nothing that one reads.
+    /// On HIP, any launch may use all of the GPU's shared memory, and launches ignore what
+    /// `hipFuncSetAttribute` sets.
     unsafe fn allow_shared_memory(&self, _function: hipFunction_t, _len: u32) -> Result<()> {
         Ok(())
     }
 
     unsafe fn start_transfer(&self, stream: hipStream_t, transfer: Transfer) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the stream is alive and the memory stays valid.
         unsafe { transfer::start(&self.api, stream, transfer) }
     }
 }
 
-/// Gives a thread back the device that it had.
-struct Switched<'a> {
+/// Restores the thread's previous device when dropped.
+struct DeviceGuard<'a> {
     api: &'a Api,
-    former: i32,
+    previous: i32,
     _thread: PhantomData<*const ()>,
 }
 
-impl Drop for Switched<'_> {
+impl Drop for DeviceGuard<'_> {
     fn drop(&mut self) {
         // SAFETY: the call changes only the thread's state.
-        unsafe { (self.api.hipSetDevice)(self.former) };
+        unsafe { (self.api.hipSetDevice)(self.previous) };
     }
 }

@@ -1,4 +1,4 @@
-//! How a thread waits: it spins for a moment, and then sleeps until a bell is rung.
+//! How the pool's threads wait: they [`spin`] briefly, and then sleep on an [`EventCount`].
 
 use std::hint;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -9,62 +9,68 @@ use std::time::{Duration, Instant};
 
 use crate::cpu::lock;
 
-/// After this long, a spinning thread offers its core to any other thread that is ready. That
-/// can lose it the core for milliseconds, so it is longer than the usual wait for a stage's end.
+/// After this long, a spinning thread yields to any other runnable thread. Yielding can cost the
+/// thread its core for milliseconds, so this is longer than the usual wait for a stage to end.
 const YIELD_AFTER: Duration = Duration::from_micros(100);
-/// Longer than the gap between two stages or two calls, as waking a thread takes longer than many
-/// stages do.
+/// After this long, a spinning thread goes to sleep. This is longer than the usual gap between two
+/// stages or two calls, because waking a thread takes longer than many stages do.
 const SLEEP_AFTER: Duration = Duration::from_micros(1000);
 const SPINS_BETWEEN_CLOCK_READS: u32 = 32;
 
-/// Costs no system call to ring while nobody sleeps.
+/// A condition variable for conditions that are kept in atomics. It counts its sleepers, so a
+/// notification makes no system call while no thread is asleep.
 #[derive(Default)]
-pub(super) struct Bell {
+pub(super) struct EventCount {
     sleepers: AtomicU32,
     lock: Mutex<()>,
-    rung: Condvar,
+    condvar: Condvar,
 }
 
-impl Bell {
-    /// How many threads could miss the changes made so far.
+impl EventCount {
+    /// Returns how many threads are asleep, or about to be, and so may miss this thread's earlier
+    /// stores unless they are notified.
     pub(super) fn sleepers(&self) -> u32 {
-        // With the fence in `sleep`: either a thread sees the change, or it is counted here.
+        // Pairs with the fence in `sleep`: either the sleeper sees this thread's stores, or the
+        // sleeper is counted here.
         fence(SeqCst);
         self.sleepers.load(Relaxed)
     }
 
     /// Wakes up to `count` threads.
-    pub(super) fn ring(&self, count: u32) {
+    pub(super) fn notify(&self, count: u32) {
         let sleepers = self.sleepers();
         if sleepers.min(count) > 0 {
             drop(lock(&self.lock));
-            match count < sleepers {
-                true => (0..count).for_each(|_| self.rung.notify_one()),
-                false => self.rung.notify_all(),
+            if count < sleepers {
+                (0..count).for_each(|_| self.condvar.notify_one());
+            } else {
+                self.condvar.notify_all();
             }
         }
     }
 
-    pub(super) fn ring_all(&self) {
-        self.ring(u32::MAX);
+    pub(super) fn notify_all(&self) {
+        self.notify(u32::MAX);
     }
 
-    /// Unless `is_ready`, sleeps until the bell is rung or the deadline, or for less.
+    /// Sleeps until a notification or the deadline, unless `is_ready` returns true. The thread may
+    /// also wake spuriously, so the caller must check its condition again.
     pub(super) fn sleep(&self, deadline: Option<Instant>, is_ready: impl Fn() -> bool) {
         let guard = lock(&self.lock);
         self.sleepers.fetch_add(1, Relaxed);
         fence(SeqCst);
         if !is_ready() {
             match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
-                Some(timeout) => drop(self.rung.wait_timeout(guard, timeout)),
-                None => drop(self.rung.wait(guard)),
+                Some(timeout) => drop(self.condvar.wait_timeout(guard, timeout)),
+                None => drop(self.condvar.wait(guard)),
             }
         }
         self.sleepers.fetch_sub(1, Relaxed);
     }
 }
 
-/// Waits for what is likely to be ready soon. Gives up at the deadline, or when it is time to sleep.
+/// Spins until `is_ready` returns true. Returns false if the deadline or [`SLEEP_AFTER`] passes
+/// first.
 pub(super) fn spin(deadline: Option<Instant>, is_ready: impl Fn() -> bool) -> bool {
     let mut start = None;
     loop {

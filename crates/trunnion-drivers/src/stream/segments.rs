@@ -1,4 +1,4 @@
-//! A program as graphs, and the commands between them that no graph can hold.
+//! Divides a program into segments: graphs, and the standalone commands between them.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,38 +7,40 @@ use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{ErrorKind, Result};
 
 use super::graph::Graph;
-use super::published::Published;
+use super::published::PublishedTable;
 use super::queue::Queue;
-use super::resolve::{check_threads, counts_of, resolve, stands_alone};
+use super::resolve::{check_threads, counts_of, is_standalone, resolve};
 use super::vendor::Vendor;
 
-/// One graph, unless the program is too long for one, or has commands that none can hold.
-pub(super) struct Steps<V: Vendor>(Vec<Step<V>>);
+/// A program's segments. There is a single graph, unless the program is too long for one or has
+/// standalone commands.
+pub(super) struct Segments<V: Vendor>(Vec<Segment<V>>);
 
-enum Step<V: Vendor> {
+enum Segment<V: Vendor> {
     Graph(Graph<V>),
-    /// The index of a command that [`stands_alone`].
-    Alone(usize),
+    /// The index of a command that [`is_standalone`].
+    Standalone(usize),
 }
 
-impl<V: Vendor> Steps<V> {
+impl<V: Vendor> Segments<V> {
     /// # Safety
     ///
-    /// The program's kernels outlive the steps.
+    /// The program's kernels must outlive the segments.
     pub(super) unsafe fn new(
         queue: &Queue<V>,
         program: &Program,
         table: &[Address],
     ) -> Result<Self> {
-        let (mut steps, mut first) = (Vec::new(), 0);
-        for run in program.commands().split(|command| stands_alone(&**queue.gpu, command)) {
+        let mut segments = Vec::new();
+        let mut first = 0;
+        for run in program.commands().split(|command| is_standalone(&**queue.gpu, command)) {
             for part in run.chunks(V::GRAPHS.commands) {
                 let commands = first..first + part.len();
                 first = commands.end;
                 if !part.iter().all(|command| matches!(command, Command::Barrier)) {
-                    // SAFETY: the caller's promise is the same.
+                    // SAFETY: the caller guarantees that the kernels outlive the graph.
                     let graph = unsafe { Graph::build(queue, program, commands, table) }?;
-                    steps.push(Step::Graph(graph));
+                    segments.push(Segment::Graph(graph));
                     tracing::debug!("built a graph of {} commands", part.len());
                     queue.graphs_built.fetch_add(1, Relaxed);
                 }
@@ -47,14 +49,14 @@ impl<V: Vendor> Steps<V> {
                 tracing::debug!(
                     "command {first} is issued on its own, because no graph can hold such a command"
                 );
-                steps.push(Step::Alone(first));
+                segments.push(Segment::Standalone(first));
             }
             first += 1;
         }
-        Ok(Self(steps))
+        Ok(Self(segments))
     }
 
-    /// Notes that the operations of these commands, given in order, have changed.
+    /// Marks the nodes of these commands as needing an update. `commands` must be sorted.
     pub(super) fn mark_stale(&mut self, commands: &[u32]) {
         self.graphs().for_each(|graph| graph.mark_stale(commands));
     }
@@ -65,54 +67,56 @@ impl<V: Vendor> Steps<V> {
     }
 
     fn graphs(&mut self) -> impl Iterator<Item = &mut Graph<V>> {
-        self.0.iter_mut().filter_map(|step| match step {
-            Step::Graph(graph) => Some(graph),
-            Step::Alone(_) => None,
+        self.0.iter_mut().filter_map(|segment| match segment {
+            Segment::Graph(graph) => Some(graph),
+            Segment::Standalone(_) => None,
         })
     }
 
     /// # Safety
     ///
-    /// The steps were made from a program with the same kernels and barriers in the same places, and
-    /// each command whose operation differs from its node's is stale. Each is as [`start`] needs it.
-    /// `published` is this program's, and the stream has been given this table for it.
+    /// The segments must have been made from a program with the same kernels and barriers in the
+    /// same positions, and each command whose operation differs from its node's must be marked
+    /// stale. Each command must meet the requirements of [`start`]. `published` must belong to
+    /// `program`, and `table` must have been published to it.
     pub(super) unsafe fn run(
         &mut self,
         queue: &Queue<V>,
         program: &Program,
         table: &[Address],
-        published: Option<&Published<V>>,
+        published: Option<&PublishedTable<V>>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same, and once refreshed, a graph's nodes are the
-        // program's commands with this table.
-        self.0.iter_mut().try_for_each(|step| unsafe {
-            match step {
-                Step::Graph(graph) => {
+        // SAFETY: the caller guarantees that the commands are sound with `table`, and after
+        // `refresh` a graph's nodes hold exactly those commands.
+        self.0.iter_mut().try_for_each(|segment| unsafe {
+            match segment {
+                Segment::Graph(graph) => {
                     graph.refresh(queue, program, table, published)?;
                     graph.launch(queue)
                 }
-                Step::Alone(index) => start(queue, &program.commands()[*index], table),
+                Segment::Standalone(index) => start(queue, &program.commands()[*index], table),
             }
         })
     }
 }
 
-/// Puts one command on the stream.
+/// Enqueues one command on the stream.
 ///
 /// # Safety
 ///
-/// With this table the command is sound, and what it uses stays valid until it is over.
+/// The command must be sound with `table`, and its memory and kernel must stay valid until it
+/// completes.
 pub(super) unsafe fn start<V: Vendor>(
     queue: &Queue<V>,
     command: &Command,
     table: &[Address],
 ) -> Result<()> {
-    // The stream runs in order, which is all that a barrier asks.
+    // The stream runs in order, so a barrier needs no work.
     if matches!(command, Command::Barrier) {
         return Ok(());
     }
-    // A stream cannot take a grid from the device's memory, so the host fetches it.
-    // SAFETY: the counts are an operand of the command.
+    // A launch cannot take its grid from device memory, so the host reads the grid back.
+    // SAFETY: the counts are an operand of the command, which the caller keeps valid.
     let read = |counts: Operand| unsafe { queue.read_counts(counts.address(table)) };
     let grid = counts_of(command).map(read).transpose()?;
     if let (Command::Dispatch(dispatch), Some(grid)) = (command, grid) {
@@ -122,6 +126,6 @@ pub(super) unsafe fn start<V: Vendor>(
         let checked = queue.gpu.info().check_grid(grid).and(check_threads::<V>(dispatch, grid));
         checked.map_err(|error| error.with_kind(ErrorKind::DeviceLost))?;
     }
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that the command is sound and stays valid until it completes.
     resolve(command, table, grid, |operation| unsafe { queue.gpu.start(&queue.stream, operation) })
 }

@@ -2,12 +2,12 @@
 
 use trunnion_hal::Buffer;
 
-use crate::failures::{fail_each_call_of, persist};
-use crate::fake::{calls_of, gpu, open, with_gpu, with_rig};
+use crate::failures::{fail_each_call_of, retry_once};
+use crate::mock::{calls_of, gpu, open, with_gpu, with_rig};
 use crate::replay::{LAUNCH, UPDATE, WAIT};
 use crate::rig::*;
 
-/// Records and submits a step by each addend in turn.
+/// Records and submits one step for each addend.
 fn start(rig: &Rig, row: &Buffer, addends: &[u32]) -> trunnion_hal::Result<()> {
     let mut recorder = rig.record_once();
     for &addend in addends {
@@ -87,18 +87,18 @@ fn trimming_frees_the_graphs_and_the_code_that_only_they_hold() {
 fn any_one_call_may_fail_with_no_node_left_stale() {
     fail_each_call_of(|| {
         gpu().is_hopper = true;
-        let rig = persist(|| Rig::new(open()?));
-        let row = persist(|| rig.upload(&row_of(0)));
+        let rig = retry_once(|| Rig::new(open()?));
+        let row = retry_once(|| rig.upload(&row_of(0)));
         for addend in 1..5 {
-            // Launches that fail part of the way have done a part of their work.
-            persist(|| row.write(0, &row_of(0)).and_then(|()| start(&rig, &row, &[addend; 4])));
-            assert_eq!(persist(|| row.to_vec()), row_of(stepped(0, &[addend; 4])));
+            // A submission that fails partway has done part of its work, so a retry resets the row.
+            retry_once(|| row.write(0, &row_of(0)).and_then(|()| start(&rig, &row, &[addend; 4])));
+            assert_eq!(retry_once(|| row.to_vec()), row_of(stepped(0, &[addend; 4])));
         }
     });
 }
 
 #[test]
-fn a_grid_that_outgrows_an_early_start_gets_a_graph_of_its_own() {
+fn a_grid_too_large_for_a_programmatic_edge_gets_its_own_graph() {
     with_gpu(|| {
         gpu().is_hopper = true;
         let rig = Rig::new(open().unwrap()).unwrap();

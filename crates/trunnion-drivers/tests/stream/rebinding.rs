@@ -1,10 +1,10 @@
-//! The routes by which a graph follows its buffers, and the edges between its kernels.
+//! The strategies by which a graph is rebound to new buffers, and the edges between its kernels.
 
 use trunnion_hal::{Buffer, CommandBuffer, ErrorKind, args};
 use trunnion_testkit::in_own_process;
 
-use crate::failures::{fail_each_call_of, persist};
-use crate::fake::{PTX, calls_of, gpu, open, with_gpu, with_rig};
+use crate::failures::{fail_each_call_of, retry_once};
+use crate::mock::{PTX, calls_of, gpu, open, with_gpu, with_rig};
 use crate::replay::{ALLOCATOR, LAUNCH, UPDATE, WAIT};
 use crate::rig::*;
 
@@ -17,7 +17,7 @@ fn with_hopper(test: impl FnOnce(&Rig)) {
     });
 }
 
-/// `len` steps, one after another, that go round `slots` slots.
+/// Records `len` sequential steps that cycle through `slots` slots.
 fn chain(rig: &Rig, len: u32, slots: u32) -> CommandBuffer {
     let stages: Vec<_> = (0..len).map(|index| [index % slots]).collect();
     rig.stages(&stages.iter().map(|stage| &stage[..]).collect::<Vec<_>>())
@@ -66,7 +66,7 @@ fn changes_to_few_nodes_stay_updates() {
 }
 
 #[test]
-fn buffers_that_settle_go_back_into_the_nodes() {
+fn stable_addresses_go_back_into_the_nodes() {
     with_rig(|rig| {
         let (commands, tables) = (chain(rig, 16, 1), tables(rig, 4, 1));
         tables[..3].iter().for_each(|table| drop(call(rig, &commands, table)));
@@ -92,9 +92,9 @@ fn only_the_parts_of_a_long_table_that_changed_are_published() {
 }
 
 #[test]
-fn a_users_kernel_reads_the_table_beside_a_copy_that_is_updated() {
+fn a_user_kernel_reads_the_table_while_a_copy_node_is_updated() {
     with_rig(|rig| {
-        // Without its variables, as a module that has any is loaded only once.
+        // Remove the global variables, because a module that has any gets no table-reading variant.
         let is_variable = |line: &str| line.starts_with(".visible") && !line.contains(".entry");
         let text: Vec<_> = PTX.lines().filter(|line| !is_variable(line)).collect();
         let advance = load(rig, &text.join("\n").into()).unwrap().kernel("advance").unwrap();
@@ -122,13 +122,13 @@ fn programmatic_edges(stages: &[&[u32]]) -> u64 {
 }
 
 #[test]
-fn a_kernel_starts_early_behind_one_other_where_the_chip_and_the_driver_allow() {
+fn a_kernel_with_one_predecessor_starts_early_where_gpu_and_driver_allow() {
     let (line, wide): (&[&[u32]], Vec<_>) = (&[&[0], &[0], &[0]], (0..10).collect());
     for (is_hopper, is_before_12_3, stages, edges) in [
         (true, false, line, 2),
         (true, true, line, 0),
         (false, false, line, 0),
-        // Neither a fork nor a join has any; two of the eight branches have two kernels.
+        // Forks and joins have no programmatic edges. Two of the eight branches have two kernels.
         (true, false, &[&[0], &wide, &[0]], 2),
     ] {
         with_gpu(|| {
@@ -139,13 +139,13 @@ fn a_kernel_starts_early_behind_one_other_where_the_chip_and_the_driver_allow() 
     }
 }
 
-const SWITCH: &str = "TRUNNION_CUDA_PROGRAMMATIC_EDGES";
+const VARIABLE: &str = "TRUNNION_CUDA_PROGRAMMATIC_EDGES";
 
 #[test]
-fn the_switch_leaves_the_code_as_it_was() {
+fn disabling_programmatic_edges_leaves_the_code_unchanged() {
     in_own_process(
-        "routes::the_switch_leaves_the_code_as_it_was",
-        &[(SWITCH, Some("0".as_ref()))],
+        "rebinding::disabling_programmatic_edges_leaves_the_code_unchanged",
+        &[(VARIABLE, Some("0".as_ref()))],
         || {
             with_gpu(|| {
                 gpu().is_hopper = true;
@@ -158,26 +158,26 @@ fn the_switch_leaves_the_code_as_it_was() {
 }
 
 #[test]
-fn a_mistyped_switch_is_refused() {
+fn an_invalid_environment_variable_is_rejected() {
     in_own_process(
-        "routes::a_mistyped_switch_is_refused",
-        &[(SWITCH, Some("of".as_ref()))],
+        "rebinding::an_invalid_environment_variable_is_rejected",
+        &[(VARIABLE, Some("of".as_ref()))],
         || {
-            with_gpu(|| assert_error(open(), ErrorKind::InvalidArgument, &[SWITCH, "0 or 1"]));
+            with_gpu(|| assert_error(open(), ErrorKind::InvalidArgument, &[VARIABLE, "0 or 1"]));
         },
     );
 }
 
 #[test]
-fn any_one_call_on_the_way_to_a_table_may_fail() {
+fn any_one_call_may_fail_while_switching_to_a_published_table() {
     fail_each_call_of(|| {
         gpu().is_hopper = true;
-        let rig = persist(|| Rig::new(open()?));
+        let rig = retry_once(|| Rig::new(open()?));
         let commands = chain(&rig, 16, 1);
-        let rows = [0, 1, 2, 3].map(|word| persist(|| rig.upload(&row_of(word))));
+        let rows = [0, 1, 2, 3].map(|word| retry_once(|| rig.upload(&row_of(word))));
         for (word, row) in (0..).zip(&rows) {
-            persist(|| rig.submit(&commands, &[row]));
-            assert_eq!(persist(|| row.to_vec()), row_of(stepped(word, &[1; 16])));
+            retry_once(|| rig.submit(&commands, &[row]));
+            assert_eq!(retry_once(|| row.to_vec()), row_of(stepped(word, &[1; 16])));
         }
     });
 }
@@ -192,8 +192,8 @@ fn the_options_choose_the_rewrites() {
     ] {
         with_gpu(|| {
             gpu().is_hopper = true;
-            let api = crate::fake::api_with(|name| Some(name)).unwrap();
-            let rig = Rig::new(crate::fake::open_with_options(api, &options).unwrap()).unwrap();
+            let api = crate::mock::api_with(|name| Some(name)).unwrap();
+            let rig = Rig::new(crate::mock::open_with_options(api, &options).unwrap()).unwrap();
             let commands = rig.stages(&[&[0][..]; 40]);
             let rows = [0; 12].map(|word| rig.row(word));
             rows.iter().for_each(|row| drop(rig.submit(&commands, &[row]).unwrap()));

@@ -12,17 +12,18 @@ use libc::{REG_R12, REG_R13, REG_R14, REG_R15, REG_RAX, REG_RBP, REG_RBX, REG_RI
 use super::signals::Context;
 use crate::cpu::abi::{Dispatch, Environment, Function, Workgroup};
 
-/// The registers in the order that [`Landing::call`] saves them.
+/// The registers in the order that [`RecoveryPoint::call`] saves them.
 const SAVED: [c_int; 8] = [REG_RIP, REG_RSP, REG_RBX, REG_RBP, REG_R12, REG_R13, REG_R14, REG_R15];
-/// What an abandoned kernel seems to return.
+/// The status that an abandoned kernel appears to return.
 const ABANDONED: i64 = -1;
 
-/// Where a thread resumes if its kernel is abandoned. The first word is zero outside a kernel.
+/// The registers with which a thread resumes if its kernel is abandoned, like a `jmp_buf`. The
+/// first word is zero outside a kernel.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Landing([Cell<i64>; SAVED.len()]);
+pub struct RecoveryPoint([Cell<i64>; SAVED.len()]);
 
-impl Landing {
+impl RecoveryPoint {
     /// Runs one workgroup. The status is not 0 if the kernel failed or was abandoned.
     ///
     /// # Safety
@@ -37,8 +38,9 @@ impl Landing {
         workgroup: &Workgroup,
     ) -> c_int {
         let status;
-        // SAFETY: the caller vouches for the call, which follows the C convention. `abandon`
-        // reaches the label with the same preserved registers as a return would.
+        // SAFETY: the caller guarantees that the kernel is sound to call, and the call follows the
+        // C convention. `abandon` reaches the label with the same preserved registers as a return
+        // would.
         unsafe {
             asm!(
                 "mov [r8 + 8], rsp",
@@ -60,7 +62,7 @@ impl Landing {
                 out("eax") status,
                 clobber_abi("C"),
             );
-            // Volatile, because only a signal handler reads it.
+            // The store is volatile, because only a signal handler reads the word.
             self.0[0].as_ptr().write_volatile(0);
         }
         status
@@ -75,8 +77,8 @@ impl Landing {
     ///
     /// # Safety
     ///
-    /// The signal must have interrupted this thread's kernel, or a function that it called and that
-    /// holds no lock.
+    /// The signal must have interrupted this thread's kernel, or a function that the kernel called
+    /// and that holds no lock.
     pub unsafe fn abandon(&self, context: &mut Context) {
         let registers = &mut context.uc_mcontext.gregs;
         for (register, saved) in SAVED.into_iter().zip(&self.0) {

@@ -1,4 +1,4 @@
-//! The fake's device, modules, events and graphs.
+//! The mock's device, modules, events and graphs.
 
 use trunnion_sys::cuda::*;
 
@@ -27,7 +27,7 @@ impl Gpu {
             CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z => 64,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK => DEFAULT_SHARED_MEMORY as i32,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => SHARED_MEMORY as i32,
-            _ => return self.broken_rule("an attribute is one that the fake knows"),
+            _ => return self.violation("an attribute is one that the mock supports"),
         })
     }
 
@@ -38,7 +38,7 @@ impl Gpu {
 
     pub(super) fn find_function(&mut self, module: usize, name: &str) -> Outcome<usize> {
         let Some(Object::Module(text)) = self.objects.get(&module) else {
-            return self.broken_rule("a module is loaded");
+            return self.violation("a module is loaded");
         };
         let (_, rest) = text.split_once(&format!(".entry {name}(")).ok_or(CUDA_ERROR_NOT_FOUND)?;
         let (parameters, body) = rest.split_once(')').ok_or(CUDA_ERROR_INVALID_PTX)?;
@@ -50,8 +50,12 @@ impl Gpu {
             module,
             name: name.into(),
             parameter_sizes: parameters.split_terminator(',').map(size).collect(),
-            places: parameters.matches("trunnion_entry").count(),
-            waits_by_itself: body.split(".entry").next().unwrap().contains("griddepcontrol.wait"),
+            entry_addresses: parameters.matches("trunnion_entry").count(),
+            waits_for_predecessor: body
+                .split(".entry")
+                .next()
+                .unwrap()
+                .contains("griddepcontrol.wait"),
             shared_memory: DEFAULT_SHARED_MEMORY,
         };
         let handle = self.new_handle();
@@ -64,14 +68,15 @@ impl Gpu {
         Ok(self.functions.get_mut(&handle).unwrap())
     }
 
-    pub(super) fn place_of(&mut self, event: usize) -> Outcome<usize> {
+    pub(super) fn position_of(&mut self, event: usize) -> Outcome<usize> {
         match self.objects.get(&event) {
-            Some(&Object::Event(place)) => Ok(place),
-            _ => self.broken_rule("an event is alive"),
+            Some(&Object::Event(position)) => Ok(position),
+            _ => self.violation("an event is alive"),
         }
     }
 
-    /// Each query sees one more piece of work done.
+    /// Runs one more work item unless the GPU is slow, and reports whether position `end` was
+    /// reached.
     pub(super) fn query(&mut self, end: usize) -> Outcome {
         self.run_to(end.min(self.finished + usize::from(!self.is_slow)))?;
         if self.finished >= end { Ok(()) } else { Err(CUDA_ERROR_NOT_READY) }
@@ -79,12 +84,12 @@ impl Gpu {
 
     /// # Safety
     ///
-    /// The node has a pointer for each of its function's parameters.
+    /// The node must have a pointer for each of its function's parameters.
     pub(super) unsafe fn node_work(&mut self, node: &CUDA_KERNEL_NODE_PARAMS) -> Outcome<Work> {
         self.require(node.extra.is_null(), "arguments are given in one way only")?;
         let grid = [node.gridDimX, node.gridDimY, node.gridDimZ];
         let block = [node.blockDimX, node.blockDimY, node.blockDimZ];
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the node has a pointer for each parameter.
         unsafe {
             self.kernel(node.func.addr(), [grid, block], node.sharedMemBytes, node.kernelParams)
         }
@@ -105,13 +110,13 @@ impl Gpu {
                 nodes.push(Node { handle, after, starts_early: false, work });
                 Ok(handle)
             }
-            _ => self.broken_rule("a node follows distinct nodes of its own graph"),
+            _ => self.violation("a node follows distinct nodes of its own graph"),
         }
     }
 
-    /// Whether work would be right if it were started before the work that it follows is over.
+    /// Whether `work` would be correct if it started before its predecessor had finished.
     fn may_start_early(&self, work: Option<Work>) -> bool {
-        matches!(work, Some(Work::Kernel { function, blocks: ..=4096, .. }) if self.functions[&function].waits_by_itself)
+        matches!(work, Some(Work::Kernel { function, blocks: ..=4096, .. }) if self.functions[&function].waits_for_predecessor)
     }
 
     pub(super) fn add_edge(
@@ -124,7 +129,7 @@ impl Gpu {
         let kind = (edge.from_port, edge.to_port, edge.type_, edge.reserved);
         self.require(kind == (1, 0, 1, [0; 5]), "an edge with data is programmatic")?;
         let Some(Object::Graph(nodes)) = self.objects.get_mut(&graph) else {
-            return self.broken_rule("a graph is alive");
+            return self.violation("a graph is alive");
         };
         let is_from_kernel = nodes.iter().any(|node| node.handle == from && node.work.is_some());
         let work = nodes.iter_mut().find(|node| node.handle == to).and_then(|node| {
@@ -138,7 +143,7 @@ impl Gpu {
 
     pub(super) fn instantiate(&mut self, graph: usize) -> Outcome<usize> {
         let Some(Object::Graph(nodes)) = self.objects.get(&graph) else {
-            return self.broken_rule("a graph is alive");
+            return self.violation("a graph is alive");
         };
         self.graph_shape = (nodes.len(), nodes.iter().map(|node| node.after.len()).sum());
         let (mut left, mut order) = (nodes.clone(), Vec::<Node>::new());
@@ -161,6 +166,6 @@ impl Gpu {
             let is_sound = may_start_early || !node.starts_early;
             return self.require(is_sound, "a node that starts early waits by itself");
         }
-        self.broken_rule("an update names a kernel's node of the instance's graph, which is alive")
+        self.violation("an update names a kernel's node of the instance's graph, which is alive")
     }
 }

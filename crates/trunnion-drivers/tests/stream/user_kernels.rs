@@ -1,9 +1,9 @@
-//! Users' own kernels: which code reaches the vendor, and what a replay costs.
+//! User kernels: which code reaches the vendor's library, and what a replay costs.
 
 use trunnion_hal::{Binding, Device, ErrorKind, Image, Kernel, Recorder, Result, Slot, args};
 
-use crate::failures::{fail_each_call_of, persist};
-use crate::fake::{PTX, calls_of, gpu, open, with_gpu, with_rig};
+use crate::failures::{fail_each_call_of, retry_once};
+use crate::mock::{PTX, calls_of, gpu, open, with_gpu, with_rig};
 use crate::rig::*;
 
 macro_rules! image {
@@ -27,8 +27,8 @@ fn advance(recorder: &mut Recorder, kernel: &Kernel, row: Binding<'_>) {
 }
 
 #[test]
-fn the_vendor_gets_only_the_code_that_suits_the_chip_best() {
-    // The byte of a cubin's header that has its architecture, or a line of PTX.
+fn the_vendor_gets_only_the_best_code_for_the_gpu() {
+    // Each case expects the architecture byte of a cubin's header, or a line of PTX.
     let cases = [
         (image!("zstd.fatbin"), Ok(86)),
         (image!("lz4.fatbin"), Ok(80)),
@@ -40,7 +40,9 @@ fn the_vendor_gets_only_the_code_that_suits_the_chip_best() {
             kernel(rig, image, "advance").unwrap();
             let given = gpu().images.pop().unwrap();
             match expected {
-                Ok(chip) => assert_eq!((&given[1..4], given[48]), (&b"ELF"[..], chip)),
+                Ok(architecture) => {
+                    assert_eq!((&given[1..4], given[48]), (&b"ELF"[..], architecture))
+                }
                 Err(line) => assert!(String::from_utf8(given).unwrap().contains(line)),
             }
         }
@@ -48,7 +50,7 @@ fn the_vendor_gets_only_the_code_that_suits_the_chip_best() {
 }
 
 #[test]
-fn what_is_unfit_or_damaged_never_reaches_the_vendor() {
+fn unsupported_or_damaged_code_never_reaches_the_vendor() {
     use ErrorKind::{InvalidData, Unsupported};
     let mut later_fatbin = image!("plain.fatbin").to_vec();
     later_fatbin[16 + 28] = 90;
@@ -69,7 +71,7 @@ fn what_is_unfit_or_damaged_never_reaches_the_vendor() {
 }
 
 #[test]
-fn a_kernel_is_allowed_all_the_shared_memory_that_it_leaves() {
+fn a_kernel_may_use_all_shared_memory_beyond_its_static_part() {
     with_rig(|rig| {
         let reverse = kernel(rig, PTX, "reverse").unwrap();
         reverse.with_shared_memory(101_372).unwrap();
@@ -78,14 +80,14 @@ fn a_kernel_is_allowed_all_the_shared_memory_that_it_leaves() {
 }
 
 #[test]
-fn a_replay_updates_only_what_changed_and_two_tables_in_turn_nothing() {
+fn a_replay_updates_only_what_changed_and_alternating_tables_need_no_updates() {
     with_rig(|rig| {
         let (kernel, mut recorder) = (kernel(rig, PTX, "advance").unwrap(), rig.record());
         (0..16).for_each(|_| advance(&mut recorder, &kernel, slot(0)));
         advance(&mut recorder, &kernel, slot(1));
         let (commands, rows) = (recorder.finish().unwrap(), [0; 5].map(|word| rig.row(word)));
         let mut steps = [0; 5];
-        // Each table, and the graphs that it builds and the nodes that it updates.
+        // Each table, with the number of graphs built and of nodes updated for it.
         for (table, cost) in [
             ([0, 3], (1, 0)),
             ([0, 4], (0, 1)),
@@ -113,7 +115,7 @@ fn a_replay_updates_only_what_changed_and_two_tables_in_turn_nothing() {
 }
 
 #[test]
-fn a_cooperative_launch_stands_between_two_graphs() {
+fn a_cooperative_launch_splits_the_graph() {
     with_rig(|rig| {
         let step = kernel(rig, PTX, "advance").unwrap();
         let meet = kernel(rig, PTX, "meet").unwrap().cooperative().unwrap();
@@ -150,25 +152,25 @@ fn a_profile_has_the_times_of_the_events_around_each_dispatch() {
 #[test]
 fn any_one_call_may_fail_with_nothing_leaked() {
     fail_each_call_of(|| {
-        let device = persist(open);
-        let kernel = persist(|| kernel(&device, PTX, "advance"));
-        persist(|| kernel.occupancy());
+        let device = retry_once(open);
+        let kernel = retry_once(|| kernel(&device, PTX, "advance"));
+        retry_once(|| kernel.occupancy());
         let mut recorder = device.record();
         recorder.fill(slot(0), &[0]).unwrap();
         recorder.barrier();
         (0..16).for_each(|_| advance(&mut recorder, &kernel, slot(0)));
         let commands = recorder.finish().unwrap();
-        let rows = [(); 2].map(|()| persist(|| device.register(vec![9u32; ROW / 4])));
+        let rows = [(); 2].map(|()| retry_once(|| device.register(vec![9u32; ROW / 4])));
         for row in rows.iter().cycle().take(4) {
-            persist(|| device.submit(&commands, &[row]));
+            retry_once(|| device.submit(&commands, &[row]));
         }
-        persist(|| device.profile(&commands, &[&rows[0]]));
+        retry_once(|| device.profile(&commands, &[&rows[0]]));
         rows.iter().for_each(|row| assert_row(row, stepped(0, &[1; 16])));
     });
 }
 
-/// The compiler's executable, as it is with `--iree-cuda-use-ptxas`.
-fn holding(cubin: &[u8]) -> Vec<u8> {
+/// Returns IREE's executable with `cubin` as its code, as `--iree-cuda-use-ptxas` produces.
+fn executable_with_cubin(cubin: &[u8]) -> Vec<u8> {
     let mut image = patched(b"\x08\0\0\0one_step", b"\x07\0\0\0reverse\0").to_vec();
     let word = |image: &[u8], at: usize| bytemuck::pod_read_unaligned::<u32>(&image[at..][..4]);
     let code = image.windows(4).position(|window| window == b"//\n/").unwrap() - 4;
@@ -185,7 +187,7 @@ fn holding(cubin: &[u8]) -> Vec<u8> {
 #[test]
 fn a_compiled_executable_may_hold_a_cubin() {
     with_rig(|rig| {
-        let try_with = |cubin| load(rig, &holding(cubin).into());
+        let try_with = |cubin| load(rig, &executable_with_cubin(cubin).into());
         try_with(image!("sm_80.cubin")).unwrap().kernel("one.step").unwrap();
         assert!(gpu().images.pop().unwrap() == image!("sm_80.cubin")[..64]);
         let calls = calls_of(|| {

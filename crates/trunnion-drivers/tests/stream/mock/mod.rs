@@ -1,8 +1,8 @@
-//! A stand-in for NVIDIA's library that keeps the driver API's rules, and counts its calls.
+//! A mock of NVIDIA's library that enforces the driver API's rules, and counts calls.
 //!
-//! It is as unkind as the rules allow. Work runs only when it is waited for, a graph's nodes run in
-//! the reverse of the order they were added where no edge forbids it, and memory is looked up only
-//! when it is used. The kernels that it can run are known by name.
+//! The mock is as adversarial as those rules allow. Work runs only when it is waited for, a graph's
+//! nodes run in reverse order of addition unless an edge forbids that, and memory is looked up only
+//! when it is used. The mock recognises the kernels that it can run by name.
 
 mod calls;
 mod objects;
@@ -22,8 +22,8 @@ use work::{Memory, Work};
 
 pub const MEMORY: usize = 64 << 20;
 pub const CONTEXT: usize = 0xC0;
-/// A stream of the program's own, which is always alive.
-pub const OUTSIDE_STREAM: usize = 0x57;
+/// One of the application's streams, which is always alive.
+pub const EXTERNAL_STREAM: usize = 0x57;
 
 thread_local! {
     /// How often the thread has pushed the context and not popped it.
@@ -31,7 +31,7 @@ thread_local! {
     static CAPTURE_MODE: Cell<u32> = const { Cell::new(CU_STREAM_CAPTURE_MODE_GLOBAL) };
 }
 
-/// The conformance suite's own kernels. Every cubin is taken to hold them.
+/// The conformance suite's user kernels. The mock assumes that every cubin contains them.
 pub const PTX: &str = include_str!(
     "../../../../../testing/trunnion-conformance/tests/conformance/own/images/kernels.ptx"
 );
@@ -40,11 +40,11 @@ type Outcome<T = ()> = std::result::Result<T, CUresult>;
 
 enum Object {
     Stream,
-    /// How much work was queued when it was recorded.
+    /// How many work items had been queued when the event was recorded.
     Event(usize),
     Module(String),
     Graph(Vec<Node>),
-    /// Its graph, and the nodes in the order they run.
+    /// The graph that the instance was made from, and the nodes in execution order.
     Instance(usize, Vec<Node>),
 }
 
@@ -60,9 +60,9 @@ struct Function {
     module: usize,
     name: String,
     parameter_sizes: Vec<usize>,
-    /// How many of its last parameters are places in a table.
-    places: usize,
-    waits_by_itself: bool,
+    /// How many trailing parameters are addresses of entries in a published table.
+    entry_addresses: usize,
+    waits_for_predecessor: bool,
     shared_memory: u32,
 }
 
@@ -76,17 +76,17 @@ impl Function {
 pub struct Gpu {
     /// While set, a query finds no progress. A wait still runs the work.
     pub is_slow: bool,
-    /// Whether the program has a capture under way in the global mode.
+    /// Whether the application has a global-mode capture in progress.
     pub is_capturing: bool,
     pub lacks_concurrent_managed_access: bool,
     /// Whether the compute capability is 9.0, and not 8.6.
     pub is_hopper: bool,
-    /// Whether the driver is from before edges had kinds.
+    /// Whether the driver predates programmatic edges.
     pub is_before_12_3: bool,
-    /// Fails the call that comes after so many more, unless that only cleans up.
+    /// Makes a call fail after this many more have succeeded. Cleanup calls are not counted.
     pub fail_after: Option<usize>,
     pub calls: BTreeMap<&'static str, usize>,
-    /// The nodes and the edges of the graph that was last instantiated.
+    /// The numbers of nodes and edges in the graph that was last instantiated.
     pub graph_shape: (usize, usize),
     /// The first bytes of each module that was loaded.
     pub images: Vec<Vec<u8>>,
@@ -118,13 +118,13 @@ impl Gpu {
         self.pending.len()
     }
 
-    fn broken_rule<T>(&mut self, rule: &str) -> Outcome<T> {
+    fn violation<T>(&mut self, rule: &str) -> Outcome<T> {
         self.violations.push(rule.into());
         Err(CUDA_ERROR_INVALID_VALUE)
     }
 
     fn require(&mut self, holds: bool, rule: &str) -> Outcome {
-        if holds { Ok(()) } else { self.broken_rule(rule) }
+        if holds { Ok(()) } else { self.violation(rule) }
     }
 
     fn new_handle(&mut self) -> usize {
@@ -139,17 +139,17 @@ impl Gpu {
     }
 }
 
-/// Runs a test on a fresh GPU. It must break no rule, free all that it made, and leave its thread as
-/// it found it.
+/// Runs a test on a fresh mock GPU. The test must break no rule, free everything that it created,
+/// and restore the thread's context and capture mode.
 pub fn with_gpu<T>(test: impl FnOnce() -> T) -> T {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    static LOCK: Mutex<()> = Mutex::new(());
+    let _guard = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     *gpu() = Gpu { pending: VecDeque::with_capacity(1 << 12), ..Gpu::default() };
     let value = test();
     let gpu = gpu();
     assert_eq!(gpu.violations, [""; 0]);
     let left = (gpu.objects.len(), gpu.memory.len(), gpu.retains);
-    assert_eq!(left, (0, 0, 0), "objects, allocations and contexts were left");
+    assert_eq!(left, (0, 0, 0), "objects, allocations and contexts leaked");
     assert_thread_is_untouched();
     value
 }
@@ -158,9 +158,11 @@ pub fn assert_thread_is_untouched() {
     assert_eq!((DEPTH.get(), CAPTURE_MODE.get()), (0, CU_STREAM_CAPTURE_MODE_GLOBAL));
 }
 
-/// The table of a library in which each name gives the function that `rename` says.
+/// Returns the function table of a library in which each symbol resolves to the function that
+/// `rename` names, or is missing for `None`.
 pub fn api_with(rename: impl Fn(&str) -> Option<&str>) -> std::result::Result<Api, LoadError> {
-    // SAFETY: the functions have the vendor's signatures, and tests rename only to the like.
+    // SAFETY: the functions have the vendor's signatures, and tests rename a function only to one
+    // with a compatible signature.
     unsafe { Api::from_symbols(|name| calls::find(rename(name)?)) }
 }
 
@@ -169,7 +171,7 @@ pub fn open_with(api: Api) -> Result<Device> {
 }
 
 pub fn open_with_options(api: Api, options: &DeviceOptions) -> Result<Device> {
-    // SAFETY: the fake behaves as the vendor's library may.
+    // SAFETY: the mock behaves as the vendor's library is allowed to.
     unsafe { trunnion_drivers::open_cuda(api, 0, options) }.map(Device::new)
 }
 
@@ -177,7 +179,7 @@ pub fn open() -> Result<Device> {
     open_with(api_with(|name| Some(name)).unwrap())
 }
 
-/// The calls that `work` makes, but for those that only set the thread's own state.
+/// Returns the calls that `work` makes, except those that only set the thread's state.
 pub fn calls_of(work: impl FnOnce()) -> Vec<(&'static str, usize)> {
     gpu().calls.clear();
     work();

@@ -1,4 +1,4 @@
-//! The fake's memory, and the work that runs on it.
+//! The mock's memory, and the work that runs on it.
 
 use std::alloc::{self, Layout};
 use std::ffi::c_void;
@@ -8,7 +8,7 @@ use trunnion_sys::cuda::*;
 
 use super::{Gpu, MEMORY, Object, Outcome};
 
-/// Where device memory starts: the host faults there.
+/// The offset added to device addresses, so that the host faults if it accesses them.
 const DEVICE_ADDRESSES: u64 = 1 << 60;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -16,7 +16,7 @@ pub enum Kind {
     Device,
     Pinned,
     Managed,
-    /// The program's own.
+    /// The application's own memory.
     Registered,
 }
 
@@ -31,7 +31,7 @@ pub struct Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         if self.kind != Kind::Registered {
-            // SAFETY: `allocate` made it with this layout.
+            // SAFETY: `allocate` allocated this memory with this layout.
             unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(self.host), self.layout) };
         }
     }
@@ -40,20 +40,21 @@ impl Drop for Memory {
 #[derive(Clone, Copy)]
 #[expect(clippy::large_enum_variant, reason = "a box would count as an allocation of the driver")]
 pub enum Work {
-    /// Where an argument has a place, it is added to the address that lies there.
+    /// If an argument has a nonzero entry address, the table entry stored there is added to the
+    /// argument.
     Kernel {
         function: usize,
         blocks: u64,
         threads: u64,
         arguments: [u64; 4],
-        places: [u64; 4],
+        entry_addresses: [u64; 4],
     },
     Publish {
         target: u64,
         count: u32,
         values: [u64; 32],
     },
-    /// The first `count` are made, each given as its target, its length and its source.
+    /// Performs the first `count` copies, each given as target, length and source.
     Gather {
         count: u32,
         copies: [[u64; 3]; 32],
@@ -127,7 +128,7 @@ impl Gpu {
 
     /// # Safety
     ///
-    /// `parameters` has a pointer for each of the function's parameters.
+    /// `parameters` must have a pointer for each of the function's parameters.
     pub(super) unsafe fn kernel(
         &mut self,
         function: usize,
@@ -136,10 +137,11 @@ impl Gpu {
         parameters: *mut *mut c_void,
     ) -> Outcome<Work> {
         let Some(found) = self.functions.get(&function) else {
-            return self.broken_rule("a kernel's module is loaded");
+            return self.violation("a kernel's module is loaded");
         };
         if found.name == "trunnion_publish" {
-            // SAFETY: the caller vouches for the pointers, and these are the kernel's types.
+            // SAFETY: the caller guarantees a pointer for each parameter, and these are their
+            // types.
             return Ok(unsafe {
                 let [target, count, values] = *parameters.cast::<[*mut c_void; 3]>();
                 Work::Publish {
@@ -150,22 +152,24 @@ impl Gpu {
             });
         }
         if found.name == "trunnion_gather" {
-            // SAFETY: as above.
+            // SAFETY: the caller guarantees a pointer for the only parameter, an array of copies.
             let work = Work::Gather { count: grid[1], copies: unsafe { *(*parameters).cast() } };
             return self.check_grid(grid, block).map(|()| work);
         }
-        let (mut arguments, mut places) = ([0; 4], [0; 4]);
-        let own = &found.parameter_sizes[..found.parameter_sizes.len() - found.places];
-        let mut extra = own.len()..found.parameter_sizes.len();
-        for (index, &size) in own.iter().enumerate() {
+        let (mut arguments, mut entry_addresses) = ([0; 4], [0; 4]);
+        let declared =
+            &found.parameter_sizes[..found.parameter_sizes.len() - found.entry_addresses];
+        let mut extra = declared.len()..found.parameter_sizes.len();
+        for (index, &size) in declared.iter().enumerate() {
             let to = (&raw mut arguments[index]).cast();
-            // SAFETY: the caller vouches for the pointers, and the size is at most 8.
+            // SAFETY: the caller guarantees a pointer for each parameter, and the size is at most
+            // 8.
             unsafe {
                 (*parameters.add(index)).cast::<u8>().copy_to(to, size);
                 if size == 8
                     && let Some(at) = extra.next()
                 {
-                    places[index] = *(*parameters.add(at)).cast();
+                    entry_addresses[index] = *(*parameters.add(at)).cast();
                 }
             }
         }
@@ -173,7 +177,7 @@ impl Gpu {
         self.require(is_allowed, "a function is allowed its shared memory before it is launched")?;
         self.check_grid(grid, block)?;
         let (blocks, threads) = (grid[0].into(), block[0].into());
-        Ok(Work::Kernel { function, blocks, threads, arguments, places })
+        Ok(Work::Kernel { function, blocks, threads, arguments, entry_addresses })
     }
 
     fn check_grid(&mut self, grid: [u32; 3], block: [u32; 3]) -> Outcome {
@@ -195,7 +199,7 @@ impl Gpu {
         self.finished + self.pending.len()
     }
 
-    /// Runs work until so much has run in all. A fault ends the rest.
+    /// Runs work until `end` items have run in total. A fault discards the remaining work.
     pub(super) fn run_to(&mut self, end: usize) -> Outcome {
         while self.finished < end {
             let work = self.pending.pop_front().unwrap();
@@ -209,7 +213,7 @@ impl Gpu {
         Ok(())
     }
 
-    /// Where the host has `len` bytes that the device accesses `width` at a time.
+    /// Returns the host pointer to `len` bytes that the device accesses `width` bytes at a time.
     fn locate(&self, address: u64, len: u64, width: u64) -> Outcome<*mut u8> {
         if !(address | len).is_multiple_of(width) {
             return Err(CUDA_ERROR_MISALIGNED_ADDRESS);
@@ -225,7 +229,7 @@ impl Gpu {
             Work::Copy { target, source, len } => return self.copy(target, source, len, 1),
             Work::Fill { target, word, width, len } => return self.fill(target, len, word, width),
             Work::Gather { count, copies } => {
-                // Nothing orders the rows, so the last goes first.
+                // The rows are unordered, so run the last first to expose any dependence on order.
                 let mut rows = copies[..count as usize].iter().rev();
                 return rows
                     .try_for_each(|&[target, len, source]| self.copy(target, source, len, 16));
@@ -237,10 +241,12 @@ impl Gpu {
                 unsafe { to.cast::<u64>().copy_from(values.as_ptr(), values.len()) };
                 return Ok(());
             }
-            Work::Kernel { function, blocks, threads, mut arguments, places } => {
-                for (argument, place) in arguments.iter_mut().zip(places).filter(|it| it.1 != 0) {
+            Work::Kernel { function, blocks, threads, mut arguments, entry_addresses } => {
+                for (argument, position) in
+                    arguments.iter_mut().zip(entry_addresses).filter(|it| it.1 != 0)
+                {
                     // SAFETY: the word is allocated and aligned.
-                    *argument += unsafe { *self.locate(place, 8, 8)?.cast::<u64>() };
+                    *argument += unsafe { *self.locate(position, 8, 8)?.cast::<u64>() };
                 }
                 (function, blocks, threads, arguments)
             }
@@ -251,7 +257,7 @@ impl Gpu {
             Some("one_step") => self.step(a, blocks, b as u32),
             Some("advance") => self.step(b, blocks * threads, a as u32),
             Some("meet") => self.fill(b, 4 * blocks, blocks as u32, 4),
-            _ => self.broken_rule("a kernel stays loaded until it has run"),
+            _ => self.violation("a kernel stays loaded until it has run"),
         }
     }
 

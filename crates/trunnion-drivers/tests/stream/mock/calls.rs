@@ -1,4 +1,4 @@
-//! The fake's entry points. Handles are integers, which C passes as it does pointers.
+//! The mock's entry points. Handles are integers, which the C ABI passes as it does pointers.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::slice;
@@ -8,18 +8,21 @@ use trunnion_sys::cuda::*;
 
 use super::objects::SHARED_MEMORY;
 use super::work::{Kind, ON_DEVICE, Work};
-use super::{CAPTURE_MODE, CONTEXT, DEPTH, Gpu, MEMORY, OUTSIDE_STREAM, Object, Outcome, PTX, gpu};
+use super::{
+    CAPTURE_MODE, CONTEXT, DEPTH, EXTERNAL_STREAM, Gpu, MEMORY, Object, Outcome, PTX, gpu,
+};
 
-/// What a call asks of its caller.
+/// The preconditions of a call.
 #[derive(PartialEq, PartialOrd)]
 enum Needs {
-    /// It cannot fail.
+    /// The call has no preconditions, and never fails by injection.
     Nothing,
-    /// It frees something in the current context, and does so even after a fault.
+    /// The call frees an object in the current context, and works even after a fault.
     Cleanup,
     Init,
     Context,
-    /// Also that no capture in the global mode is under way, unless the thread is relaxed.
+    /// As `Context`, and no global-mode capture may be in progress unless the thread's mode is
+    /// relaxed.
     NoCapture,
 }
 
@@ -33,7 +36,7 @@ fn enter(name: &'static str, needs: Needs, body: impl FnOnce(&mut Gpu) -> Outcom
         }
         if needs == Needs::NoCapture && gpu.is_capturing {
             let is_relaxed = CAPTURE_MODE.get() == CU_STREAM_CAPTURE_MODE_RELAXED;
-            gpu.require(is_relaxed, "another's capture is left intact")?;
+            gpu.require(is_relaxed, "the application's capture is left intact")?;
         }
         if needs >= Needs::Init {
             let countdown = gpu.fail_after.take();
@@ -58,7 +61,8 @@ macro_rules! calls {
                 #[allow(clippy::macro_metavars_in_unsafe)]
                 unsafe extern "C" fn $name($($parameter: $type),*) -> CUresult {
                     enter(stringify!($name), Needs::$needs, |$gpu| {
-                        // SAFETY: the caller keeps the vendor's contract for its pointers.
+                        // SAFETY: the caller upholds the driver API's requirements for its
+                        // pointers.
                         unsafe { $body };
                         Ok(())
                     })
@@ -82,14 +86,14 @@ calls! { gpu;
             _ => return Err(CUDA_ERROR_INVALID_VALUE),
         }
     }
-    Nothing fn cuGetErrorString(error: u32, text: *mut *const c_char) { *text = c"fake".as_ptr() }
+    Nothing fn cuGetErrorString(error: u32, text: *mut *const c_char) { *text = c"mock".as_ptr() }
     Nothing fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
 
     Init fn cuDriverGetVersion(version: *mut i32) { *version = if gpu.is_before_12_3 { 12020 } else { 12030 } }
     Init fn cuDeviceGetCount(count: *mut i32) { *count = 1 }
     Init fn cuDeviceGet(device: *mut i32, ordinal: i32) { *device = ordinal }
     Init fn cuDeviceTotalMem_v2(len: *mut usize, device: i32) { *len = MEMORY }
-    Init fn cuDeviceGetName(name: *mut u8, len: i32, device: i32) { name.copy_from(c"Fake".as_ptr().cast(), 5) }
+    Init fn cuDeviceGetName(name: *mut u8, len: i32, device: i32) { name.copy_from(c"Mock".as_ptr().cast(), 5) }
     Init fn cuDeviceGetAttribute(value: *mut i32, which: u32, device: i32) { *value = gpu.attribute(which)? }
 
     Init fn cuDevicePrimaryCtxRetain(context: *mut usize, device: i32) {
@@ -160,7 +164,7 @@ calls! { gpu;
         *value = match which {
             CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => 1024,
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => gpu.function(function)?.static_shared_memory(),
-            _ => gpu.broken_rule("an attribute is one that the fake knows")?,
+            _ => gpu.violation("an attribute is one that the mock supports")?,
         }
     }
     Context fn cuOccupancyMaxActiveBlocksPerMultiprocessor(count: *mut u32, function: usize, threads: u32, shared: usize) {
@@ -176,12 +180,12 @@ calls! { gpu;
     }
 
     Context fn cuStreamCreate(stream: *mut usize, flags: u32) {
-        gpu.require(flags == CU_STREAM_NON_BLOCKING, "the program's default stream is not held up")?;
+        gpu.require(flags == CU_STREAM_NON_BLOCKING, "the program's default stream is not blocked")?;
         *stream = gpu.create(Object::Stream);
     }
     NoCapture fn cuStreamQuery(stream: usize) { gpu.require_stream(stream)?; gpu.query(gpu.queued())? }
     Context fn cuCtxSynchronize() {
-        gpu.require(!gpu.is_capturing, "another's capture is left intact")?;
+        gpu.require(!gpu.is_capturing, "the application's capture is left intact")?;
         gpu.run_to(gpu.queued())?
     }
     NoCapture fn cuStreamSynchronize(stream: usize) { gpu.require_stream(stream)?; gpu.run_to(gpu.queued())? }
@@ -195,24 +199,24 @@ calls! { gpu;
         gpu.timing_events.extend((flags & CU_EVENT_DISABLE_TIMING == 0).then(|| *event));
     }
     Context fn cuEventRecord(event: usize, stream: usize) {
-        if stream != OUTSIDE_STREAM { gpu.require_stream(stream)? }
-        gpu.place_of(event)?;
+        if stream != EXTERNAL_STREAM { gpu.require_stream(stream)? }
+        gpu.position_of(event)?;
         gpu.objects.insert(event, Object::Event(gpu.queued()));
         gpu.recorded_on.insert(event, stream);
     }
     Context fn cuStreamWaitEvent(stream: usize, event: usize, flags: u32) {
-        gpu.place_of(event)?;
+        gpu.position_of(event)?;
         gpu.waits.push((stream, gpu.recorded_on[&event]));
     }
     NoCapture fn cuEventElapsedTime(milliseconds: *mut f32, from: usize, to: usize) {
         gpu.require([from, to].iter().all(|event| gpu.timing_events.contains(event)), "both events keep time")?;
-        let (from, to) = (gpu.place_of(from)?, gpu.place_of(to)?);
+        let (from, to) = (gpu.position_of(from)?, gpu.position_of(to)?);
         gpu.require(from.max(to) <= gpu.finished, "both events are reached")?;
-        // Each piece of work takes one.
+        // Each work item takes one millisecond.
         *milliseconds = to as f32 - from as f32;
     }
-    NoCapture fn cuEventQuery(event: usize) { gpu.place_of(event).and_then(|end| gpu.query(end))? }
-    NoCapture fn cuEventSynchronize(event: usize) { gpu.place_of(event).and_then(|end| gpu.run_to(end))? }
+    NoCapture fn cuEventQuery(event: usize) { gpu.position_of(event).and_then(|end| gpu.query(end))? }
+    NoCapture fn cuEventSynchronize(event: usize) { gpu.position_of(event).and_then(|end| gpu.run_to(end))? }
     Cleanup fn cuEventDestroy_v2(event: usize) { gpu.destroy(event, |object| matches!(object, Object::Event(_)))? }
 
     Context fn cuLaunchKernel(function: usize, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: usize, parameters: *mut *mut c_void, extra: usize) {
@@ -256,7 +260,7 @@ calls! { gpu;
         gpu.require_stream(stream)?;
         match gpu.objects.get(&instance) {
             Some(Object::Instance(_, nodes)) => gpu.pending.extend(nodes.iter().filter_map(|node| node.work)),
-            _ => gpu.broken_rule("a launched graph is alive")?,
+            _ => gpu.violation("a launched graph is alive")?,
         }
     }
     Cleanup fn cuGraphExecDestroy(instance: usize) { gpu.destroy(instance, |object| matches!(object, Object::Instance(..)))? }
