@@ -108,8 +108,8 @@ impl fmt::Display for Report<'_> {
                 "the kernel divided an integer by zero, or the smallest integer by -1. Check the inputs",
             ),
             Fault::Instruction => out.write_str(
-                "the kernel executed a trap, or an instruction that this processor lacks. If the module \
-                 was compiled for another processor, compile it on this machine with \
+                "the kernel executed a trap, or an instruction that this processor lacks. If the \
+                 module was compiled for another processor, compile it on this machine with \
                  --iree-llvmcpu-target-cpu=host",
             ),
         }

@@ -264,7 +264,8 @@ impl Step {
             Work::Fill { target, pattern } => {
                 transfer_with_polls(part.bytes(target.len), running.token, |bytes| {
                     let (start, len) = (start(target, table, &bytes), bytes.len());
-                    // SAFETY: the range is valid, and the pattern's size divides its start and length.
+                    // SAFETY: the range is valid, and the pattern's size divides its start and
+                    // length.
                     unsafe {
                         match pattern {
                             Pattern::U8(value) => fill(start, len, value),

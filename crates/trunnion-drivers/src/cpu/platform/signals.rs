@@ -96,8 +96,8 @@ const LINKS: [Handler; 8] = [
     handle::<7>,
 ];
 
-/// For each of [`SIGNALS`], the action that each link replaced. The actions are never freed, because
-/// a handler on another thread may be reading one.
+/// For each of [`SIGNALS`], the action that each link replaced. The actions are never freed,
+/// because a handler on another thread may be reading one.
 static PREDECESSORS: [[AtomicPtr<libc::sigaction>; LINKS.len()]; SIGNALS.len()] =
     [const { [const { AtomicPtr::new(ptr::null_mut()) }; LINKS.len()] }; SIGNALS.len()];
 

@@ -49,8 +49,8 @@ impl<V: Vendor> Gpu<V> {
             ensure!(
                 found == Some(kind),
                 InvalidArgument,
-                "the {len} bytes at {at:#x} are not {kind:?} memory: to {library}, the {end} byte is \
-                 {what}"
+                "the {len} bytes at {at:#x} are not {kind:?} memory: to {library}, the {end} \
+                 byte is {what}"
             );
         }
         if let (MemoryKind::Device, Some(PointerInfo { device, .. })) = (kind, &first) {
