@@ -1,4 +1,5 @@
-// Reads a handwritten digit: digits models/digits/digits.vmfb models/digits/seven.npy [DEVICE]
+// Classifies a handwritten digit:
+//   digits models/digits/digits.vmfb models/digits/seven.npy [DEVICE]
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ int main(int argc, char **argv) {
   size_t npy_size = fread(npy, 1, sizeof npy, file);
   fclose(file);
 
-  // Without a device, the model takes the best that can run it.
+  // With a null device, trunnion opens the best device that can run the model.
   trunnion_device *device = NULL;
   if (argc == 4) check(trunnion_device_open(argv[3], &device));
   trunnion_model *model;

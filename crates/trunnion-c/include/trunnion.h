@@ -1,11 +1,13 @@
 // trunnion runs the models that iree-compile emits.
 //
-// A call that can fail returns NULL, or an error that the caller frees. What a call gives through a
-// `T **` is the caller's to free, and is NULL after an error. Objects keep alive what they need, so
-// they can be freed in any order. Any thread may use an object, but not while another frees it.
+// A function that can fail returns NULL on success, and otherwise an error that the caller frees.
+// An object that is returned through a `T **` belongs to the caller, and is NULL after an error.
+// Objects keep their dependencies alive, so they can be freed in any order. Any thread may use an
+// object, but not while another thread frees it.
 //
-// A null pointer is an error wherever no meaning is given for it, but an array of no elements may be
-// null, and freeing null does nothing. Any other pointer must be valid. Names are UTF-8.
+// A null pointer is an error unless the function documents a meaning for it. However, an array of
+// zero elements may be null, and freeing null does nothing. Every other pointer must be valid.
+// Names are UTF-8.
 
 #ifndef TRUNNION_H
 #define TRUNNION_H
@@ -16,18 +18,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// An open device. Tensors serve only the one that made them, so open a device once.
+// An open device. A tensor is valid only on the device that created it, so open each device once.
 typedef struct trunnion_device trunnion_device;
 
-// How to open a device. An option that is not set takes its default from an environment variable,
-// and a driver ignores the options that do not apply to it. While one thread sets an option, no
-// other thread may use the object.
+// Options for opening a device. An option that is not set takes its default from an environment
+// variable, and a driver ignores the options that do not apply to it. While one thread sets an
+// option, no other thread may use the object.
 typedef struct trunnion_device_options trunnion_device_options;
 
 // Why a call failed.
 typedef struct trunnion_error trunnion_error;
 
-// An entry point of a model. Calls to one model take turns.
+// An entry point of a model. Calls to the same model are serialized.
 typedef struct trunnion_function trunnion_function;
 
 // A module that is loaded on a device, with its weights and the state that it keeps between calls.
@@ -36,65 +38,66 @@ typedef struct trunnion_model trunnion_model;
 // A dense, row-major tensor in a device's memory.
 typedef struct trunnion_tensor trunnion_tensor;
 
-// The kinds of error that a program may want to tell apart. Later versions may add some.
+// The category of an error. Later versions may add more.
 typedef uint32_t trunnion_error_kind;
 
-// What a function takes and gives.
+// Describes a function's inputs and outputs.
 typedef struct {
-  // Its name and types, such as "main(1x64xf32) -> 1x10xf32". It lasts as long as the function.
+  // The name and types, such as "main(1x64xf32) -> 1x10xf32". Valid until the function is freed.
   const char *signature;
-  // How many inputs it takes.
+  // The number of inputs.
   size_t input_count;
-  // How many outputs it gives.
+  // The number of outputs.
   size_t output_count;
 } trunnion_function_info;
 
 // A file of weights.
 typedef struct {
-  // The scope that the module names, which is often "model". Null means "".
+  // The parameter scope that the module uses, which is often "model". Null means "".
   const char *scope;
   // An .irpa, .safetensors or .gguf file.
   const char *path;
 } trunnion_parameters;
 
-// The type of a tensor's elements. The numbers are those of iree_hal_element_type_t, whose other
-// types work too. Integers of one width stand for each other, and most models use signless ones.
+// The type of a tensor's elements. The values are those of iree_hal_element_type_t, whose other
+// types also work. Integer types of the same width are interchangeable, and most models use the
+// signless types.
 typedef uint32_t trunnion_element_type;
 
-// What a tensor is.
+// Describes a tensor's type and shape.
 typedef struct {
   // The type of each element.
   trunnion_element_type element_type;
-  // The dimensions, outermost first. They last as long as the tensor.
+  // The dimensions, outermost first. Valid until the tensor is freed.
   const size_t *shape;
-  // How many dimensions there are.
+  // The number of dimensions.
   size_t rank;
-  // How many bytes the elements take.
+  // The total size of the elements in bytes.
   size_t size;
 } trunnion_tensor_info;
 
 // There is no error.
 #define TRUNNION_OK 0
 
-// The call was refused, and changed nothing.
+// The call was rejected, and changed nothing.
 #define TRUNNION_INVALID_ARGUMENT 1
 
-// A module, tensor or weights file is damaged, or is not what it should be.
+// A module, tensor or weights file is damaged, or does not have the expected contents.
 #define TRUNNION_INVALID_DATA 2
 
-// No function, weight or driver has the name that was given.
+// No function, weight or driver has the requested name.
 #define TRUNNION_NOT_FOUND 3
 
 // The device, or the vendor's library for it, is not on this machine.
 #define TRUNNION_UNAVAILABLE 4
 
-// The request is valid, but this device or this version cannot serve it.
+// The request is valid, but this device or this version of trunnion does not support it.
 #define TRUNNION_UNSUPPORTED 5
 
 // Memory ran out. The device still works.
 #define TRUNNION_OUT_OF_MEMORY 6
 
-// Work faulted on the device, which stays unusable.
+// Work faulted on the device, and the device is now unusable.
 #define TRUNNION_DEVICE_LOST 7
 
 // A file could not be read.
@@ -103,7 +106,7 @@ typedef struct {
 // A model, a vendor's library or trunnion itself failed in some other way.
 #define TRUNNION_FAILED 9
 
-// A truth value, held in one byte as 0 or 1.
+// A boolean, stored in one byte as 0 or 1.
 #define TRUNNION_BOOL 318767112
 
 // A signless 8-bit integer.
@@ -164,64 +167,67 @@ typedef struct {
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, such as "0.1.0".
+// Returns the library's version, such as "0.1.0".
 const char *trunnion_version(void);
 
-// Opens a device by its driver's name, or by that and its index: "cpu", "cuda", "cuda:1".
+// Opens a device by driver name, with an optional index: "cpu", "cuda" or "cuda:1".
 trunnion_error *trunnion_device_open(const char *name, trunnion_device **device);
 
-// As trunnion_device_open, with options. Null options mean the defaults.
+// Like trunnion_device_open, but with options. If `options` is null, the defaults are used.
 trunnion_error *trunnion_device_open_with(const char *name,
                                           const trunnion_device_options *options,
                                           trunnion_device **device);
 
-// Gives a device's name, such as "cuda:0". The text lasts until `device` is freed.
+// Gets a device's name, such as "cuda:0". The string is valid until `device` is freed.
 trunnion_error *trunnion_device_get_name(const trunnion_device *device, const char **name);
 
-// From now on, a faulting read or division in a CPU kernel fails its call with an error that names
-// the dispatch, and a faulting write ends the process with that message. This installs handlers for
-// SIGSEGV, SIGBUS, SIGILL and SIGFPE, which pass every other signal on. Call it again after
-// installing a handler of your own.
+// Enables recovery from faults in CPU kernels. A faulting read or division then fails its call
+// with an error that names the dispatch. A faulting write prints that message and ends the
+// process.
+//
+// This installs handlers for SIGSEGV, SIGBUS, SIGILL and SIGFPE, which forward any signal that is
+// not a kernel's fault to the previous handler. Call this again after installing your own handler.
 trunnion_error *trunnion_recover_from_kernel_faults(void);
 
-// Frees a device. It closes with the last thing that was made from it.
+// Frees a device handle. The device closes once every object created from it is also freed.
 void trunnion_device_free(trunnion_device *device);
 
-// Which kind of error it is, or TRUNNION_OK for null.
+// Returns an error's kind, or TRUNNION_OK if `error` is null.
 trunnion_error_kind trunnion_error_get_kind(const trunnion_error *error);
 
-// What was wrong and what to do, or "" for null. The text lasts as long as the error.
+// Returns an error's message, or "" if `error` is null. The string is valid until `error` is
+// freed.
 const char *trunnion_error_get_message(const trunnion_error *error);
 
-// The status code of the vendor's call that caused the error: a CUresult, hipError_t,
+// Returns the status code of the vendor's call that caused the error: a CUresult, hipError_t,
 // hsa_status_t, ze_result_t or VkResult, depending on the driver. Returns 0, which every vendor
-// uses for success, if no such call caused the error, or for null.
+// uses for success, if no such call caused the error or if `error` is null.
 int64_t trunnion_error_get_vendor_status(const trunnion_error *error);
 
 // Frees an error.
 void trunnion_error_free(trunnion_error *error);
 
-// Finds the entry point with this name, or the only one if `name` is null.
+// Finds an entry point by name. If `name` is null, finds the model's only entry point.
 trunnion_error *trunnion_model_function(const trunnion_model *model,
                                         const char *name,
                                         trunnion_function **function);
 
-// Tells what a function takes and gives.
+// Gets a function's signature, and its numbers of inputs and outputs.
 trunnion_error *trunnion_function_get_info(const trunnion_function *function,
                                            trunnion_function_info *info);
 
-// Runs a function from tensors to tensors, and waits for its work. It fills `outputs`, which may be
-// the array of inputs, with new tensors on the model's device.
+// Calls a function whose inputs and outputs are tensors, and waits for its work. Fills `outputs`
+// with new tensors on the model's device. `outputs` may be the same array as `inputs`.
 //
-// It changes no input, unless the program declares that it writes one.
+// The call changes no input, unless the function declares that it writes that input.
 trunnion_error *trunnion_function_call(const trunnion_function *function,
                                        trunnion_tensor *const *inputs,
                                        size_t input_count,
                                        trunnion_tensor **outputs,
                                        size_t output_count);
 
-// As `trunnion_function_call`, but the call may overwrite or keep the memory of each input whose
-// entry in `donated` is true. A function that updates a cache then does so without a copy.
+// Like trunnion_function_call, but the call may overwrite or keep the memory of each input whose
+// entry in `donated` is true. This lets a function update a cache without a copy.
 //
 // `donated` has `input_count` entries, or is null. A donated tensor's values are unspecified
 // afterwards, and the tensor must still be freed.
@@ -235,27 +241,27 @@ trunnion_error *trunnion_function_call_donating(const trunnion_function *functio
 // Frees a function.
 void trunnion_function_free(trunnion_function *function);
 
-// Reads a .vmfb file and its weights. The model does not depend on the files afterwards. If `device`
-// is null, the best one that can run the module is opened.
+// Loads a model from a .vmfb file and its weight files. The files are read into memory, so they
+// may change afterwards. If `device` is null, the best device that can run the module is opened.
 //
-// A module is native code, to be trusted like a library. Unless `trunnion compile` built it from
-// ONNX, its kernels check no bounds, so the caller also vouches for the values that it will get, such
-// as indices. Types and shapes are checked.
+// A module is native code, so load only modules that you trust. Its kernels do not check bounds,
+// unless `trunnion compile` built the module from ONNX, so the caller must also ensure that input
+// values such as indices are in range. Element types and static dimensions are checked.
 trunnion_error *trunnion_model_open(const char *path,
                                     const trunnion_device *device,
                                     const trunnion_parameters *parameters,
                                     size_t parameter_count,
                                     trunnion_model **model);
 
-// As trunnion_model_open, but maps the files, so that processes share large weights on the CPU and
-// unused weights are never read. The files must not change while the model is in use.
+// Like trunnion_model_open, but maps the files, so that processes share large weights on the CPU
+// and unused weights are never read. The files must not change while the model is in use.
 trunnion_error *trunnion_model_map(const char *path,
                                    const trunnion_device *device,
                                    const trunnion_parameters *parameters,
                                    size_t parameter_count,
                                    trunnion_model **model);
 
-// As trunnion_model_open, from a copy of the contents of a .vmfb file.
+// Like trunnion_model_open, but takes the contents of a .vmfb file, which it copies.
 trunnion_error *trunnion_model_from_bytes(const void *data,
                                           size_t size,
                                           const trunnion_device *device,
@@ -263,17 +269,18 @@ trunnion_error *trunnion_model_from_bytes(const void *data,
                                           size_t parameter_count,
                                           trunnion_model **model);
 
-// Gives the device that a model runs on, which its inputs must be on too.
+// Gets a new handle to the device that a model runs on. The model's inputs must be on that device.
 trunnion_error *trunnion_model_device(const trunnion_model *model, trunnion_device **device);
 
-// Frees a model. It is unloaded with the last of its functions.
+// Frees a model handle. The model is unloaded once all of its functions are also freed.
 void trunnion_model_free(trunnion_model *model);
 
-// Creates options that all have their defaults.
+// Creates an options object in which no option is set.
 trunnion_error *trunnion_device_options_new(trunnion_device_options **options);
 
-// Sets how many threads "local-task" uses. Opening it fails unless the count is from 1 to 1024.
-// The default is TRUNNION_CPU_THREADS, or else as many as the process's affinity and cgroup allow.
+// Sets how many threads "local-task" uses. Opening the device fails unless the count is from 1 to
+// 1024. The default is TRUNNION_CPU_THREADS, or else as many as the process's affinity and cgroup
+// allow.
 trunnion_error *trunnion_device_options_set_threads(trunnion_device_options *options,
                                                     uint32_t count);
 
@@ -300,7 +307,8 @@ trunnion_error *trunnion_device_options_set_cuda_programmatic_edges(trunnion_dev
 // Frees options. Devices that were opened with them are not affected.
 void trunnion_device_options_free(trunnion_device_options *options);
 
-// Copies elements to a device. `size` counts their bytes, and must be what the shape holds.
+// Creates a tensor on a device from a copy of `data`. `size` is in bytes, and must match the shape
+// and the element type.
 trunnion_error *trunnion_tensor_new(const trunnion_device *device,
                                     trunnion_element_type element_type,
                                     const size_t *shape,
@@ -309,19 +317,20 @@ trunnion_error *trunnion_tensor_new(const trunnion_device *device,
                                     size_t size,
                                     trunnion_tensor **tensor);
 
-// Copies the one array in the contents of a .npy or .npz file to a device.
+// Creates a tensor on a device from the contents of a .npy file, or of a .npz file with one array.
 trunnion_error *trunnion_tensor_from_npy(const trunnion_device *device,
                                          const void *data,
                                          size_t size,
                                          trunnion_tensor **tensor);
 
-// Tells a tensor's type, shape and size.
+// Gets a tensor's element type, shape and size.
 trunnion_error *trunnion_tensor_get_info(const trunnion_tensor *tensor, trunnion_tensor_info *info);
 
-// Copies all of a tensor's elements to `data`, which has exactly their `size`.
+// Copies all of a tensor's elements to `data`. `size` must equal the tensor's size in bytes.
 trunnion_error *trunnion_tensor_read(const trunnion_tensor *tensor, void *data, size_t size);
 
-// Gives all of a tensor's elements new values. A call whose inputs have not moved is the cheapest.
+// Overwrites all of a tensor's elements. `size` must equal the tensor's size in bytes. Reusing
+// input tensors this way makes calls cheapest, because the inputs keep their addresses.
 trunnion_error *trunnion_tensor_write(const trunnion_tensor *tensor, const void *data, size_t size);
 
 // Frees a tensor.

@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 
 use crate::error::{Error, free, guard};
 use crate::options::DeviceOptions;
-use crate::pointers::{c_string, give, required, text};
+use crate::pointers::{c_string, required, return_object, text};
 
-/// An open device. Tensors serve only the one that made them, so open a device once.
+/// An open device. A tensor is valid only on the device that created it, so open each device once.
 pub struct Device {
     pub(crate) inner: trunnion::Device,
     name: CString,
@@ -19,7 +19,7 @@ impl Device {
     }
 }
 
-/// Opens a device by its driver's name, or by that and its index: "cpu", "cuda", "cuda:1".
+/// Opens a device by driver name, with an optional index: "cpu", "cuda" or "cuda:1".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_device_open(
     name: *const c_char,
@@ -29,14 +29,14 @@ pub unsafe extern "C" fn trunnion_device_open(
     unsafe { trunnion_device_open_with(name, None, device) }
 }
 
-/// As trunnion_device_open, with options. Null options mean the defaults.
+/// Like trunnion_device_open, but with options. If `options` is null, the defaults are used.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_device_open_with(
     name: *const c_char,
     options: Option<&DeviceOptions>,
     device: Option<&mut MaybeUninit<Option<Box<Device>>>>,
 ) -> Option<Box<Error>> {
-    give(device, "device", || {
+    return_object(device, "device", || {
         let options = options.map(|options| options.0.clone()).unwrap_or_default();
         // SAFETY: the caller guarantees that `name` is null or a C string.
         let name = required(unsafe { text(name, "name") }?, "name")?;
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn trunnion_device_open_with(
     })
 }
 
-/// Gives a device's name, such as "cuda:0". The text lasts until `device` is freed.
+/// Gets a device's name, such as "cuda:0". The string is valid until `device` is freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_device_get_name(
     device: Option<&Device>,
@@ -56,10 +56,12 @@ pub extern "C" fn trunnion_device_get_name(
     })
 }
 
-/// From now on, a faulting read or division in a CPU kernel fails its call with an error that names
-/// the dispatch, and a faulting write ends the process with that message. This installs handlers for
-/// SIGSEGV, SIGBUS, SIGILL and SIGFPE, which pass every other signal on. Call it again after
-/// installing a handler of your own.
+/// Enables recovery from faults in CPU kernels. A faulting read or division then fails its call
+/// with an error that names the dispatch. A faulting write prints that message and ends the
+/// process.
+///
+/// This installs handlers for SIGSEGV, SIGBUS, SIGILL and SIGFPE, which forward any signal that is
+/// not a kernel's fault to the previous handler. Call this again after installing your own handler.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_recover_from_kernel_faults() -> Option<Box<Error>> {
     #[cfg(feature = "cpu")]
@@ -68,7 +70,7 @@ pub extern "C" fn trunnion_recover_from_kernel_faults() -> Option<Box<Error>> {
     None
 }
 
-/// Frees a device. It closes with the last thing that was made from it.
+/// Frees a device handle. The device closes once every object created from it is also freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_device_free(device: Option<Box<Device>>) {
     free(device);

@@ -1,4 +1,4 @@
-//! Errors, and the guard that keeps panics from C.
+//! Errors, and the guard that stops panics from unwinding into C.
 
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,45 +12,46 @@ pub struct Error {
     vendor_status: Option<i64>,
 }
 
-/// The kinds of error that a program may want to tell apart. Later versions may add some.
+/// The category of an error. Later versions may add more.
 pub type ErrorKind = u32;
 
 /// There is no error.
 pub const TRUNNION_OK: ErrorKind = 0;
-/// The call was refused, and changed nothing.
+/// The call was rejected, and changed nothing.
 pub const TRUNNION_INVALID_ARGUMENT: ErrorKind = 1;
-/// A module, tensor or weights file is damaged, or is not what it should be.
+/// A module, tensor or weights file is damaged, or does not have the expected contents.
 pub const TRUNNION_INVALID_DATA: ErrorKind = 2;
-/// No function, weight or driver has the name that was given.
+/// No function, weight or driver has the requested name.
 pub const TRUNNION_NOT_FOUND: ErrorKind = 3;
 /// The device, or the vendor's library for it, is not on this machine.
 pub const TRUNNION_UNAVAILABLE: ErrorKind = 4;
-/// The request is valid, but this device or this version cannot serve it.
+/// The request is valid, but this device or this version of trunnion does not support it.
 pub const TRUNNION_UNSUPPORTED: ErrorKind = 5;
 /// Memory ran out. The device still works.
 pub const TRUNNION_OUT_OF_MEMORY: ErrorKind = 6;
-/// Work faulted on the device, which stays unusable.
+/// Work faulted on the device, and the device is now unusable.
 pub const TRUNNION_DEVICE_LOST: ErrorKind = 7;
 /// A file could not be read.
 pub const TRUNNION_IO: ErrorKind = 8;
 /// A model, a vendor's library or trunnion itself failed in some other way.
 pub const TRUNNION_FAILED: ErrorKind = 9;
 
-/// Which kind of error it is, or TRUNNION_OK for null.
+/// Returns an error's kind, or TRUNNION_OK if `error` is null.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_error_get_kind(error: Option<&Error>) -> ErrorKind {
     error.map_or(TRUNNION_OK, |error| error.kind)
 }
 
-/// What was wrong and what to do, or "" for null. The text lasts as long as the error.
+/// Returns an error's message, or "" if `error` is null. The string is valid until `error` is
+/// freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_error_get_message(error: Option<&Error>) -> *const c_char {
     error.map_or(c"", |error| &error.message).as_ptr()
 }
 
-/// The status code of the vendor's call that caused the error: a CUresult, hipError_t,
+/// Returns the status code of the vendor's call that caused the error: a CUresult, hipError_t,
 /// hsa_status_t, ze_result_t or VkResult, depending on the driver. Returns 0, which every vendor
-/// uses for success, if no such call caused the error, or for null.
+/// uses for success, if no such call caused the error or if `error` is null.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_error_get_vendor_status(error: Option<&Error>) -> i64 {
     error.and_then(|error| error.vendor_status).unwrap_or(0)
@@ -80,7 +81,7 @@ impl From<trunnion::Error> for Error {
     }
 }
 
-/// Runs the body of a function of the API.
+/// Runs the body of an API function, and converts its error or panic to a C error.
 pub(crate) fn guard(body: impl FnOnce() -> trunnion::Result<()>) -> Option<Box<Error>> {
     let error = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(outcome) => outcome.err()?.into(),
@@ -94,7 +95,7 @@ pub(crate) fn guard(body: impl FnOnce() -> trunnion::Result<()>) -> Option<Box<E
     Some(Box::new(error))
 }
 
-/// Drops an object, where there is nobody to tell of a panic.
+/// Drops an object. A panic is discarded, because the `_free` functions cannot return an error.
 pub(crate) fn free<T>(object: T) {
     drop(catch_unwind(AssertUnwindSafe(|| drop(object))));
 }

@@ -6,43 +6,43 @@ use std::ptr;
 
 use crate::error::{Error, free, guard};
 use crate::model::Model;
-use crate::pointers::{array, c_string, give, invalid, required, slice, text};
+use crate::pointers::{array, c_string, invalid, required, return_object, slice, text};
 use crate::tensor::Tensor;
 
-/// An entry point of a model. Calls to one model take turns.
+/// An entry point of a model. Calls to the same model are serialized.
 pub struct Function {
     inner: trunnion::Function,
     signature: CString,
 }
 
-/// What a function takes and gives.
+/// Describes a function's inputs and outputs.
 #[repr(C)]
 pub struct FunctionInfo {
-    /// Its name and types, such as "main(1x64xf32) -> 1x10xf32". It lasts as long as the function.
+    /// The name and types, such as "main(1x64xf32) -> 1x10xf32". Valid until the function is freed.
     pub signature: *const c_char,
-    /// How many inputs it takes.
+    /// The number of inputs.
     pub input_count: usize,
-    /// How many outputs it gives.
+    /// The number of outputs.
     pub output_count: usize,
 }
 
-/// Finds the entry point with this name, or the only one if `name` is null.
+/// Finds an entry point by name. If `name` is null, finds the model's only entry point.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_model_function(
     model: Option<&Model>,
     name: *const c_char,
     function: Option<&mut MaybeUninit<Option<Box<Function>>>>,
 ) -> Option<Box<Error>> {
-    give(function, "function", || {
+    return_object(function, "function", || {
         let Model(model) = required(model, "model")?;
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: the caller guarantees that `name` is null or a C string.
         let name = unsafe { text(name, "name") }?;
         let inner = name.map_or_else(|| model.only_function(), |name| model.function(name))?;
         Ok(Function { signature: c_string(inner.signature()), inner })
     })
 }
 
-/// Tells what a function takes and gives.
+/// Gets a function's signature, and its numbers of inputs and outputs.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_function_get_info(
     function: Option<&Function>,
@@ -59,10 +59,10 @@ pub extern "C" fn trunnion_function_get_info(
     })
 }
 
-/// Runs a function from tensors to tensors, and waits for its work. It fills `outputs`, which may be
-/// the array of inputs, with new tensors on the model's device.
+/// Calls a function whose inputs and outputs are tensors, and waits for its work. Fills `outputs`
+/// with new tensors on the model's device. `outputs` may be the same array as `inputs`.
 ///
-/// It changes no input, unless the program declares that it writes one.
+/// The call changes no input, unless the function declares that it writes that input.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_function_call(
     function: Option<&Function>,
@@ -71,7 +71,8 @@ pub unsafe extern "C" fn trunnion_function_call(
     outputs: *mut *mut Tensor,
     output_count: usize,
 ) -> Option<Box<Error>> {
-    // SAFETY: the caller vouches for the pointers, and null donates nothing.
+    // SAFETY: the caller guarantees that `inputs` and `outputs` are null or have the stated
+    // lengths, and `donated` may be null.
     unsafe {
         trunnion_function_call_donating(
             function,
@@ -84,8 +85,8 @@ pub unsafe extern "C" fn trunnion_function_call(
     }
 }
 
-/// As `trunnion_function_call`, but the call may overwrite or keep the memory of each input whose
-/// entry in `donated` is true. A function that updates a cache then does so without a copy.
+/// Like trunnion_function_call, but the call may overwrite or keep the memory of each input whose
+/// entry in `donated` is true. This lets a function update a cache without a copy.
 ///
 /// `donated` has `input_count` entries, or is null. A donated tensor's values are unspecified
 /// afterwards, and the tensor must still be freed.
@@ -99,31 +100,36 @@ pub unsafe extern "C" fn trunnion_function_call_donating(
     output_count: usize,
 ) -> Option<Box<Error>> {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let inputs = unsafe { clones(inputs, donated, input_count) };
-        let places = outputs.cast::<MaybeUninit<Option<Box<Tensor>>>>();
-        // SAFETY: the same, and the inputs' array is no longer borrowed.
-        let places = unsafe { array(places, output_count, "outputs")?.as_mut() };
-        places.fill_with(|| MaybeUninit::new(None));
+        // SAFETY: the caller guarantees that `inputs` and `donated` are null or have `input_count`
+        // entries, and that each input is null or a live tensor.
+        let inputs = unsafe { clone_inputs(inputs, donated, input_count) };
+        let slots = outputs.cast::<MaybeUninit<Option<Box<Tensor>>>>();
+        // SAFETY: the caller guarantees that `outputs` is null or has room for `output_count`
+        // pointers. It may alias `inputs`, which is no longer borrowed.
+        let slots = unsafe { array(slots, output_count, "outputs")?.as_mut() };
+        slots.fill_with(|| MaybeUninit::new(None));
 
         let function = &required(function, "function")?.inner;
-        let (signature, count) = (function.signature(), function.signature().outputs().len());
+        let signature = function.signature();
+        let count = signature.outputs().len();
         if count != output_count {
             return Err(invalid(format_args!(
-                "{signature} gives {count} outputs, but `output_count` is {output_count}"
+                "{signature} returns {count} outputs, but `output_count` is {output_count}"
             )));
         }
-        for (place, output) in places.iter_mut().zip(function.call(&inputs?)?) {
-            place.write(Some(Box::new(Tensor(output))));
+        for (slot, output) in slots.iter_mut().zip(function.call(&inputs?)?) {
+            slot.write(Some(Box::new(Tensor(output))));
         }
         Ok(())
     })
 }
 
+/// Clones the handles of the input tensors, and marks the donated ones.
+///
 /// # Safety
 ///
-/// Each array is null or has `len` items, and each pointer in `inputs` is null or valid.
-unsafe fn clones(
+/// Each array must be null or have `len` items, and each pointer in `inputs` must be null or valid.
+unsafe fn clone_inputs(
     inputs: *const *mut Tensor,
     donated: *const bool,
     len: usize,

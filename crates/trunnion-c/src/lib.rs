@@ -1,6 +1,7 @@
-//! The C API of trunnion. `include/trunnion.h` is generated from this crate, comments and all.
+//! The C API of trunnion. `include/trunnion.h` is generated from this crate, including the doc
+//! comments.
 
-#![expect(clippy::missing_safety_doc, reason = "the header opens with the one rule for pointers")]
+#![expect(clippy::missing_safety_doc, reason = "the top of the header states the pointer rules")]
 
 pub mod device;
 pub mod error;
@@ -12,7 +13,7 @@ pub mod tensor;
 
 use std::ffi::c_char;
 
-/// The library's version, such as "0.1.0".
+/// Returns the library's version, such as "0.1.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

@@ -7,7 +7,7 @@ use trunnion::{Module, Result};
 
 use crate::device::Device;
 use crate::error::{Error, free};
-use crate::pointers::{self, give, required, slice, text};
+use crate::pointers::{self, required, return_object, slice, text};
 
 /// A module that is loaded on a device, with its weights and the state that it keeps between calls.
 pub struct Model(pub(crate) trunnion::Model);
@@ -15,18 +15,18 @@ pub struct Model(pub(crate) trunnion::Model);
 /// A file of weights.
 #[repr(C)]
 pub struct Parameters {
-    /// The scope that the module names, which is often "model". Null means "".
+    /// The parameter scope that the module uses, which is often "model". Null means "".
     pub scope: *const c_char,
     /// An .irpa, .safetensors or .gguf file.
     pub path: *const c_char,
 }
 
-/// Reads a .vmfb file and its weights. The model does not depend on the files afterwards. If `device`
-/// is null, the best one that can run the module is opened.
+/// Loads a model from a .vmfb file and its weight files. The files are read into memory, so they
+/// may change afterwards. If `device` is null, the best device that can run the module is opened.
 ///
-/// A module is native code, to be trusted like a library. Unless `trunnion compile` built it from
-/// ONNX, its kernels check no bounds, so the caller also vouches for the values that it will get, such
-/// as indices. Types and shapes are checked.
+/// A module is native code, so load only modules that you trust. Its kernels do not check bounds,
+/// unless `trunnion compile` built the module from ONNX, so the caller must also ensure that input
+/// values such as indices are in range. Element types and static dimensions are checked.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_model_open(
     path: *const c_char,
@@ -35,15 +35,16 @@ pub unsafe extern "C" fn trunnion_model_open(
     parameter_count: usize,
     model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
 ) -> Option<Box<Error>> {
-    // SAFETY: the caller vouches for the pointers and the code.
-    give(model, "model", || unsafe {
+    // SAFETY: the header requires valid or null pointers, and a trusted module. The module is
+    // created here, so no other model uses it.
+    return_object(model, "model", || unsafe {
         let parameters = slice(parameters, parameter_count, "parameters")?;
         build(Module::read(pointers::path(path, "path")?)?, device, parameters, Weights::Read)
     })
 }
 
-/// As trunnion_model_open, but maps the files, so that processes share large weights on the CPU and
-/// unused weights are never read. The files must not change while the model is in use.
+/// Like trunnion_model_open, but maps the files, so that processes share large weights on the CPU
+/// and unused weights are never read. The files must not change while the model is in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_model_map(
     path: *const c_char,
@@ -52,14 +53,15 @@ pub unsafe extern "C" fn trunnion_model_map(
     parameter_count: usize,
     model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
 ) -> Option<Box<Error>> {
-    // SAFETY: the caller vouches for the pointers and the code, and leaves the files unchanged.
-    give(model, "model", || unsafe {
+    // SAFETY: the header requires valid or null pointers, a trusted module, and files that do not
+    // change. The module is created here, so no other model uses it.
+    return_object(model, "model", || unsafe {
         let parameters = slice(parameters, parameter_count, "parameters")?;
         build(Module::open(pointers::path(path, "path")?)?, device, parameters, Weights::Mapped)
     })
 }
 
-/// As trunnion_model_open, from a copy of the contents of a .vmfb file.
+/// Like trunnion_model_open, but takes the contents of a .vmfb file, which it copies.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_model_from_bytes(
     data: *const c_void,
@@ -69,8 +71,9 @@ pub unsafe extern "C" fn trunnion_model_from_bytes(
     parameter_count: usize,
     model: Option<&mut MaybeUninit<Option<Box<Model>>>>,
 ) -> Option<Box<Error>> {
-    // SAFETY: the caller vouches for the pointers and the code.
-    give(model, "model", || unsafe {
+    // SAFETY: the header requires valid or null pointers, and a trusted module. The module is
+    // created here, so no other model uses it.
+    return_object(model, "model", || unsafe {
         let parameters = slice(parameters, parameter_count, "parameters")?;
         let module = Module::from_slice(slice(data.cast(), size, "data")?)?;
         build(module, device, parameters, Weights::Read)
@@ -84,8 +87,8 @@ enum Weights {
 
 /// # Safety
 ///
-/// The pointers in `files` are null or valid, files that are mapped do not change, and no other
-/// model is built from `module`.
+/// The pointers in `files` must be null or C strings, mapped files must not change, and no other
+/// model may be built from `module`.
 unsafe fn build(
     module: Module,
     device: Option<&Device>,
@@ -109,21 +112,24 @@ unsafe fn build(
         };
     }
     let model = builder.build()?;
-    // SAFETY: the caller guarantees that this is the module's only model, and it has had no call.
+    // SAFETY: the caller guarantees that this is the module's only model, and the model has not
+    // been called yet.
     unsafe { model.free_uploaded_weights() };
     Ok(Model(model))
 }
 
-/// Gives the device that a model runs on, which its inputs must be on too.
+/// Gets a new handle to the device that a model runs on. The model's inputs must be on that device.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_model_device(
     model: Option<&Model>,
     device: Option<&mut MaybeUninit<Option<Box<Device>>>>,
 ) -> Option<Box<Error>> {
-    give(device, "device", || Ok(Device::new(required(model, "model")?.0.device().clone())))
+    return_object(device, "device", || {
+        Ok(Device::new(required(model, "model")?.0.device().clone()))
+    })
 }
 
-/// Frees a model. It is unloaded with the last of its functions.
+/// Frees a model handle. The model is unloaded once all of its functions are also freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_model_free(model: Option<Box<Model>>) {
     free(model);

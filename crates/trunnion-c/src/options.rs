@@ -6,11 +6,11 @@ use std::mem::MaybeUninit;
 use trunnion::Result;
 
 use crate::error::{Error, free, guard};
-use crate::pointers::{give, path, required};
+use crate::pointers::{path, required, return_object};
 
-/// How to open a device. An option that is not set takes its default from an environment variable,
-/// and a driver ignores the options that do not apply to it. While one thread sets an option, no
-/// other thread may use the object.
+/// Options for opening a device. An option that is not set takes its default from an environment
+/// variable, and a driver ignores the options that do not apply to it. While one thread sets an
+/// option, no other thread may use the object.
 pub struct DeviceOptions(pub(crate) trunnion::DeviceOptions);
 
 fn update(
@@ -24,16 +24,17 @@ fn update(
     })
 }
 
-/// Creates options that all have their defaults.
+/// Creates an options object in which no option is set.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_device_options_new(
     options: Option<&mut MaybeUninit<Option<Box<DeviceOptions>>>>,
 ) -> Option<Box<Error>> {
-    give(options, "options", || Ok(DeviceOptions(trunnion::DeviceOptions::new())))
+    return_object(options, "options", || Ok(DeviceOptions(trunnion::DeviceOptions::new())))
 }
 
-/// Sets how many threads "local-task" uses. Opening it fails unless the count is from 1 to 1024.
-/// The default is TRUNNION_CPU_THREADS, or else as many as the process's affinity and cgroup allow.
+/// Sets how many threads "local-task" uses. Opening the device fails unless the count is from 1 to
+/// 1024. The default is TRUNNION_CPU_THREADS, or else as many as the process's affinity and cgroup
+/// allow.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_device_options_set_threads(
     options: Option<&mut DeviceOptions>,

@@ -1,4 +1,5 @@
-//! What C passes, checked as far as it can be. `what` is the parameter's name in the header.
+//! Validates the pointers that C passes, as far as that is possible. In each function, `parameter`
+//! is the name of the parameter in the header, for error messages.
 
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fmt::Display;
@@ -16,72 +17,75 @@ pub fn invalid(message: impl Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
-pub fn required<T>(given: Option<T>, what: impl Display) -> Result<T> {
-    given.ok_or_else(|| invalid(format_args!("`{what}` must not be null")))
+pub fn required<T>(pointer: Option<T>, parameter: impl Display) -> Result<T> {
+    pointer.ok_or_else(|| invalid(format_args!("`{parameter}` must not be null")))
 }
 
-/// Runs the body of a function that gives an object, or null and an error.
-pub fn give<T>(
-    place: Option<&mut MaybeUninit<Option<Box<T>>>>,
-    what: &str,
+/// Runs the body of an API function that creates an object. Stores the object in `out`, or stores
+/// null and returns the error.
+pub fn return_object<T>(
+    out: Option<&mut MaybeUninit<Option<Box<T>>>>,
+    parameter: &str,
     make: impl FnOnce() -> Result<T>,
 ) -> Option<Box<crate::error::Error>> {
     guard(|| {
-        let place = required(place, what)?.write(None);
-        *place = Some(Box::new(make()?));
+        let out = required(out, parameter)?.write(None);
+        *out = Some(Box::new(make()?));
         Ok(())
     })
 }
 
-/// An array, in the form that a slice needs.
-pub fn array<T>(start: *const T, len: usize, what: &str) -> Result<NonNull<[T]>> {
+/// Checks that a pointer and a length can form a slice. `start` may be null only if `len` is 0.
+pub fn array<T>(start: *const T, len: usize, parameter: &str) -> Result<NonNull<[T]>> {
     if len > isize::MAX as usize / size_of::<T>() {
-        return Err(invalid(format_args!("`{what}` cannot have {len} elements")));
+        return Err(invalid(format_args!("`{parameter}` cannot have {len} elements")));
     }
     let start = if len == 0 { Some(NonNull::dangling()) } else { NonNull::new(start.cast_mut()) };
-    Ok(NonNull::slice_from_raw_parts(required(start, what)?, len))
+    Ok(NonNull::slice_from_raw_parts(required(start, parameter)?, len))
 }
 
 /// # Safety
 ///
-/// `start` is null, or has `len` elements that nothing changes for `'a`.
-pub unsafe fn slice<'a, T>(start: *const T, len: usize, what: &str) -> Result<&'a [T]> {
-    // SAFETY: the caller's promise is the same.
-    Ok(unsafe { array(start, len, what)?.as_ref() })
+/// `start` must be null, or point to `len` elements that do not change during `'a`.
+pub unsafe fn slice<'a, T>(start: *const T, len: usize, parameter: &str) -> Result<&'a [T]> {
+    // SAFETY: `array` rejects null unless `len` is 0, and the caller guarantees that any other
+    // `start` is valid for `len` elements.
+    Ok(unsafe { array(start, len, parameter)?.as_ref() })
 }
 
 /// # Safety
 ///
-/// `start` is null, or a C string that nothing changes for `'a`.
-pub unsafe fn text<'a>(start: *const c_char, what: &str) -> Result<Option<&'a str>> {
-    // SAFETY: the caller's promise is the same.
+/// `start` must be null, or a C string that does not change during `'a`.
+pub unsafe fn text<'a>(start: *const c_char, parameter: &str) -> Result<Option<&'a str>> {
+    // SAFETY: the caller guarantees that a non-null `start` is a C string that is valid for `'a`.
     let text = (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_str());
-    text.transpose().map_err(|_| invalid(format_args!("`{what}` must be UTF-8")))
+    text.transpose().map_err(|_| invalid(format_args!("`{parameter}` must be UTF-8")))
 }
 
 /// # Safety
 ///
-/// As for [`text`].
-pub unsafe fn path<'a>(start: *const c_char, what: &str) -> Result<&'a Path> {
-    // SAFETY: the caller's promise is the same.
+/// `start` must be null, or a C string that does not change during `'a`.
+pub unsafe fn path<'a>(start: *const c_char, parameter: &str) -> Result<&'a Path> {
+    // SAFETY: the caller guarantees that a non-null `start` is a C string that is valid for `'a`.
     let path = (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) });
-    Ok(OsStr::from_bytes(required(path, what)?.to_bytes()).as_ref())
+    Ok(OsStr::from_bytes(required(path, parameter)?.to_bytes()).as_ref())
 }
 
-/// Spells out each NUL, which a name in a file may have.
+/// Converts text to a C string. Each NUL, which a name from a file may contain, is escaped as `\0`.
 pub fn c_string(text: impl Display) -> CString {
     CString::new(text.to_string().replace('\0', r"\0")).unwrap_or_default()
 }
 
-/// A copy that may outlive the call.
-pub fn copy(bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut copy = Vec::new();
-    copy.try_reserve_exact(bytes.len()).map_err(|_| {
+/// Copies the caller's bytes so that they can outlive the call. Running out of memory is an error
+/// rather than an abort.
+pub fn try_copy(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut try_copy = Vec::new();
+    try_copy.try_reserve_exact(bytes.len()).map_err(|_| {
         Error::new(
             ErrorKind::OutOfMemory,
             format!("the host cannot allocate {} bytes", bytes.len()),
         )
     })?;
-    copy.extend_from_slice(bytes);
-    Ok(copy)
+    try_copy.extend_from_slice(bytes);
+    Ok(try_copy)
 }

@@ -7,16 +7,17 @@ use trunnion::Result;
 
 use crate::device::Device;
 use crate::error::{Error, free, guard};
-use crate::pointers::{array, copy, give, invalid, required, slice};
+use crate::pointers::{array, invalid, required, return_object, slice, try_copy};
 
 /// A dense, row-major tensor in a device's memory.
 pub struct Tensor(pub(crate) trunnion::Tensor);
 
-/// The type of a tensor's elements. The numbers are those of iree_hal_element_type_t, whose other
-/// types work too. Integers of one width stand for each other, and most models use signless ones.
+/// The type of a tensor's elements. The values are those of iree_hal_element_type_t, whose other
+/// types also work. Integer types of the same width are interchangeable, and most models use the
+/// signless types.
 pub type ElementType = u32;
 
-/// A truth value, held in one byte as 0 or 1.
+/// A boolean, stored in one byte as 0 or 1.
 pub const TRUNNION_BOOL: ElementType = 0x1300_0008;
 /// A signless 8-bit integer.
 pub const TRUNNION_I8: ElementType = 0x1000_0008;
@@ -55,20 +56,21 @@ pub const TRUNNION_COMPLEX64: ElementType = 0x2300_0040;
 /// Two doubles, the real part first.
 pub const TRUNNION_COMPLEX128: ElementType = 0x2300_0080;
 
-/// What a tensor is.
+/// Describes a tensor's type and shape.
 #[repr(C)]
 pub struct TensorInfo {
     /// The type of each element.
     pub element_type: ElementType,
-    /// The dimensions, outermost first. They last as long as the tensor.
+    /// The dimensions, outermost first. Valid until the tensor is freed.
     pub shape: *const usize,
-    /// How many dimensions there are.
+    /// The number of dimensions.
     pub rank: usize,
-    /// How many bytes the elements take.
+    /// The total size of the elements in bytes.
     pub size: usize,
 }
 
-/// Copies elements to a device. `size` counts their bytes, and must be what the shape holds.
+/// Creates a tensor on a device from a copy of `data`. `size` is in bytes, and must match the shape
+/// and the element type.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_tensor_new(
     device: Option<&Device>,
@@ -79,24 +81,30 @@ pub unsafe extern "C" fn trunnion_tensor_new(
     size: usize,
     tensor: Option<&mut MaybeUninit<Option<Box<Tensor>>>>,
 ) -> Option<Box<Error>> {
-    give(tensor, "tensor", || {
-        let (device, element_type) = (&required(device, "device")?.inner, known(element_type)?);
-        // SAFETY: the caller vouches for the pointers.
-        let (shape, data) =
-            unsafe { (slice(shape, rank, "shape")?, slice(data.cast(), size, "data")?) };
+    return_object(tensor, "tensor", || {
+        let device = &required(device, "device")?.inner;
+        let element_type = checked_element_type(element_type)?;
+        // SAFETY: the caller guarantees that `shape` is null or has `rank` entries.
+        let shape = unsafe { slice(shape, rank, "shape") }?;
+        // SAFETY: the caller guarantees that `data` is null or has `size` bytes.
+        let data = unsafe { slice(data.cast(), size, "data") }?;
         trunnion::Tensor::from_bytes(device, element_type, shape, data).map(Tensor)
     })
 }
 
-fn known(raw: ElementType) -> Result<trunnion::ElementType> {
-    let given = trunnion::ElementType::from_raw(raw);
-    match given.to_string().parse() == Ok(given) {
-        true => Ok(given),
-        false => Err(invalid(format_args!("{raw:#x} is no element type, such as TRUNNION_F32"))),
+fn checked_element_type(raw: ElementType) -> Result<trunnion::ElementType> {
+    let element_type = trunnion::ElementType::from_raw(raw);
+    // Only a valid type has a name that parses back to the same type.
+    if element_type.to_string().parse() == Ok(element_type) {
+        Ok(element_type)
+    } else {
+        Err(invalid(format_args!(
+            "{raw:#x} is not an element type; use a constant such as TRUNNION_F32"
+        )))
     }
 }
 
-/// Copies the one array in the contents of a .npy or .npz file to a device.
+/// Creates a tensor on a device from the contents of a .npy file, or of a .npz file with one array.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_tensor_from_npy(
     device: Option<&Device>,
@@ -104,15 +112,15 @@ pub unsafe extern "C" fn trunnion_tensor_from_npy(
     size: usize,
     tensor: Option<&mut MaybeUninit<Option<Box<Tensor>>>>,
 ) -> Option<Box<Error>> {
-    give(tensor, "tensor", || {
+    return_object(tensor, "tensor", || {
         let device = &required(device, "device")?.inner;
-        // SAFETY: the caller vouches for the pointer.
-        let file = copy(unsafe { slice(data.cast(), size, "data") }?)?;
+        // SAFETY: the caller guarantees that `data` is null or has `size` bytes.
+        let file = try_copy(unsafe { slice(data.cast(), size, "data") }?)?;
         trunnion::Tensor::from_npy(device, file).map(Tensor)
     })
 }
 
-/// Tells a tensor's type, shape and size.
+/// Gets a tensor's element type, shape and size.
 #[unsafe(no_mangle)]
 pub extern "C" fn trunnion_tensor_get_info(
     tensor: Option<&Tensor>,
@@ -130,7 +138,7 @@ pub extern "C" fn trunnion_tensor_get_info(
     })
 }
 
-/// Copies all of a tensor's elements to `data`, which has exactly their `size`.
+/// Copies all of a tensor's elements to `data`. `size` must equal the tensor's size in bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_tensor_read(
     tensor: Option<&Tensor>,
@@ -138,10 +146,10 @@ pub unsafe extern "C" fn trunnion_tensor_read(
     size: usize,
 ) -> Option<Box<Error>> {
     guard(|| {
-        let buffer = required(tensor, "tensor")?.buffer_of(size)?;
+        let buffer = required(tensor, "tensor")?.checked_buffer(size)?;
         let mut data = array(data.cast::<u8>(), size, "data")?;
-        // SAFETY: the caller vouches for the pointer. The bytes are written before they are lent, as
-        // C need not have done.
+        // SAFETY: the caller guarantees that `data` is writable for `size` bytes. The bytes may be
+        // uninitialised, so they are zeroed before the reference is made.
         let data = unsafe {
             data.cast::<u8>().write_bytes(0, size);
             data.as_mut()
@@ -150,7 +158,8 @@ pub unsafe extern "C" fn trunnion_tensor_read(
     })
 }
 
-/// Gives all of a tensor's elements new values. A call whose inputs have not moved is the cheapest.
+/// Overwrites all of a tensor's elements. `size` must equal the tensor's size in bytes. Reusing
+/// input tensors this way makes calls cheapest, because the inputs keep their addresses.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_tensor_write(
     tensor: Option<&Tensor>,
@@ -158,8 +167,8 @@ pub unsafe extern "C" fn trunnion_tensor_write(
     size: usize,
 ) -> Option<Box<Error>> {
     guard(|| {
-        let buffer = required(tensor, "tensor")?.buffer_of(size)?;
-        // SAFETY: the caller vouches for the pointer.
+        let buffer = required(tensor, "tensor")?.checked_buffer(size)?;
+        // SAFETY: the caller guarantees that `data` is null or has `size` bytes.
         buffer.write(0, unsafe { slice(data.cast(), size, "data") }?)
     })
 }
@@ -171,16 +180,22 @@ pub extern "C" fn trunnion_tensor_free(tensor: Option<Box<Tensor>>) {
 }
 
 impl Tensor {
-    /// An output's buffer may be longer than this.
+    /// Returns the size of the elements in bytes. An output's buffer may be longer.
     fn size(&self) -> Result<usize> {
         let size = self.0.element_type().byte_len(self.0.shape());
-        size.ok_or_else(|| invalid(format_args!("{:?} has no size", self.0)))
+        size.ok_or_else(|| {
+            invalid(format_args!("cannot compute the size in bytes of {:?}", self.0))
+        })
     }
 
-    fn buffer_of(&self, size: usize) -> Result<&trunnion::Buffer> {
-        match self.size()? {
-            own if own == size => Ok(self.0.buffer()),
-            own => Err(invalid(format_args!("the tensor has {own} bytes, but `size` is {size}"))),
+    /// Returns the tensor's buffer, after checking that the caller's `size` is the tensor's size.
+    fn checked_buffer(&self, size: usize) -> Result<&trunnion::Buffer> {
+        let actual = self.size()?;
+        if actual != size {
+            return Err(invalid(format_args!(
+                "the tensor has {actual} bytes, but `size` is {size}"
+            )));
         }
+        Ok(self.0.buffer())
     }
 }

@@ -15,46 +15,52 @@ const SCALE: &str = r#"
       return %scaled, %whole : tensor<4xf32>, tensor<4xi32>
     }"#;
 
-fn own(path: &str) -> PathBuf {
+fn crate_path(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// Builds `source` with one of the libraries, which Cargo has put beside this test.
+/// Builds `source` against `library`, which Cargo has put in this test executable's directory.
 fn build(source: &str, library: &str) -> TempDir {
-    let (folder, library) = (temp_dir(), std::env::current_exe().unwrap().with_file_name(library));
+    let directory = temp_dir();
+    let library = std::env::current_exe().unwrap().with_file_name(library);
     let mut cc = Command::new("cc");
     cc.args("-std=c99 -Wall -Wextra -pedantic -Werror -fsanitize=address".split(' '));
-    cc.arg("-I").args([own("include"), own(source), library]);
+    cc.arg("-I").args([crate_path("include"), crate_path(source), library]);
     cc.args("-lpthread -ldl -lm -Wl,--gc-sections,--strip-debug -o program".split(' '));
-    stdout_of(cc.current_dir(&folder));
-    folder
+    stdout_of(cc.current_dir(&directory));
+    directory
 }
 
-fn program(folder: &TempDir) -> Command {
-    let mut program = Command::new(folder.path().join("program"));
-    program.env("ASAN_OPTIONS", "detect_leaks=1").current_dir(folder);
+fn program(directory: &TempDir) -> Command {
+    let mut program = Command::new(directory.path().join("program"));
+    program.env("ASAN_OPTIONS", "detect_leaks=1").current_dir(directory);
     program
 }
 
 #[test]
 fn the_header_is_current() {
-    let config = cbindgen::Config::from_file(own("cbindgen.toml")).unwrap();
-    let builder = cbindgen::Builder::new().with_config(config).with_src(own("src/lib.rs"));
+    let config = cbindgen::Config::from_file(crate_path("cbindgen.toml")).unwrap();
+    let builder = cbindgen::Builder::new().with_config(config).with_src(crate_path("src/lib.rs"));
     let mut header = Vec::new();
     builder.generate().unwrap().write(&mut header);
     if std::env::var_os("TRUNNION_WRITE_HEADER").is_some() {
-        fs::write(own("include/trunnion.h"), &header).unwrap();
+        fs::write(crate_path("include/trunnion.h"), &header).unwrap();
     }
-    assert!(fs::read(own("include/trunnion.h")).unwrap() == header, "run `cargo xtask header`");
+    assert!(
+        fs::read(crate_path("include/trunnion.h")).unwrap() == header,
+        "run `cargo xtask header`"
+    );
     let mut as_cpp = Command::new("cc");
     stdout_of(
-        as_cpp.args(["-xc++", "-Wall", "-Werror", "-fsyntax-only"]).arg(own("include/trunnion.h")),
+        as_cpp
+            .args(["-xc++", "-Wall", "-Werror", "-fsyntax-only"])
+            .arg(crate_path("include/trunnion.h")),
     );
 }
 
 #[test]
-fn each_element_type_is_the_one_of_its_name() {
-    let header = fs::read_to_string(own("include/trunnion.h")).unwrap();
+fn each_element_type_constant_matches_its_name() {
+    let header = fs::read_to_string(crate_path("include/trunnion.h")).unwrap();
     let constants =
         header.lines().filter_map(|l| l.strip_prefix("#define TRUNNION_")?.split_once(' '));
     let constants = constants.map(|(name, value)| (name.to_lowercase(), value.parse().unwrap()));
@@ -67,25 +73,26 @@ fn each_element_type_is_the_one_of_its_name() {
 }
 
 #[test]
-fn the_example_reads_a_seven_with_either_library() {
+fn the_example_classifies_a_seven_with_either_library() {
     for library in ["libtrunnion_c.so", "libtrunnion_c.a"] {
-        let files = ["digits.vmfb", "seven.npy"].map(|name| own("../../models/digits").join(name));
-        let folder = build("examples/digits.c", library);
-        let said = stdout_of(program(&folder).args(files).arg("cpu"));
-        assert_eq!(said, "7, with probability 0.93, on local-task\n", "{library}");
+        let files =
+            ["digits.vmfb", "seven.npy"].map(|name| crate_path("../../models/digits").join(name));
+        let directory = build("examples/digits.c", library);
+        let stdout = stdout_of(program(&directory).args(files).arg("cpu"));
+        assert_eq!(stdout, "7, with probability 0.93, on local-task\n", "{library}");
     }
 }
 
 #[test]
-fn the_contract_holds_and_a_leak_would_show() {
+fn the_contract_holds_and_leaks_are_detected() {
     let weights = run_python(
         "
         import numpy as np, safetensors.numpy
         safetensors.numpy.save_file({'w': np.arange(1, 5, dtype='f4')}, 'w.safetensors')
         ",
     );
-    let folder = build("tests/contract.c", "libtrunnion_c.so");
-    let mut contract = program(&folder);
+    let directory = build("tests/contract.c", "libtrunnion_c.so");
+    let mut contract = program(&directory);
     contract.arg(compile(SCALE, Target::Cpu, &[])).arg(weights.path().join("w.safetensors"));
     let expected = concat!(env!("CARGO_PKG_VERSION"), " scale(4xf32) -> (4xf32, 4xi32) 1 2\n");
     assert_eq!(stdout_of(&mut contract), expected);
@@ -102,8 +109,8 @@ fn only_a_donated_input_is_updated_in_place() {
           %new = tensor.insert_slice %part into %cache[2] [2] [1] : tensor<2xf32> into tensor<4xf32>
           return %new : tensor<4xf32>
         }";
-    let folder = build("tests/donation.c", "libtrunnion_c.so");
-    assert_eq!(stdout_of(program(&folder).arg(compile(source, Target::Cpu, &[]))), "4 8 8 8 ");
+    let directory = build("tests/donation.c", "libtrunnion_c.so");
+    assert_eq!(stdout_of(program(&directory).arg(compile(source, Target::Cpu, &[]))), "4 8 8 8 ");
 }
 
 #[test]
@@ -113,8 +120,8 @@ fn a_program_survives_a_fault_and_a_fork() {
           %quotient = arith.divsi %a, %b : tensor<1xi32>
           return %quotient : tensor<1xi32>
         }";
-    let folder = build("tests/survival.c", "libtrunnion_c.so");
-    let mut program = program(&folder);
+    let directory = build("tests/survival.c", "libtrunnion_c.so");
+    let mut program = program(&directory);
     program.arg(compile(divide, Target::Cpu, &[])).env("TRUNNION_CPU_THREADS", "2");
     assert_eq!(stdout_of(&mut program), "21\n14\n7\n");
 }

@@ -1,4 +1,7 @@
-// What the header promises. Takes the module of c.rs and its weights, and leaks if given more.
+// Tests the guarantees that the header documents.
+//
+// Usage: contract MODULE WEIGHTS [leak]. MODULE is `SCALE` from c.rs. A third argument makes the
+// program leak on purpose, to show that the leak check works.
 
 #include <pthread.h>
 #include <stdio.h>
@@ -9,54 +12,55 @@
 
 #define REQUIRE(holds) ((holds) ? (void)0 : fail(__LINE__, #holds))
 #define OK(call) expect(__LINE__, call, TRUNNION_OK, "")
-#define FAILS(call, kind, words) expect(__LINE__, call, TRUNNION_##kind, words)
-#define REFUSED(call, words) FAILS(call, INVALID_ARGUMENT, words)
+#define FAILS(call, kind, substring) expect(__LINE__, call, TRUNNION_##kind, substring)
+#define REJECTED(call, substring) FAILS(call, INVALID_ARGUMENT, substring)
 
 static void fail(int line, const char *what) {
   fprintf(stderr, "line %d: %s\n", line, what);
   exit(1);
 }
 
-static void expect(int line, trunnion_error *error, trunnion_error_kind kind, const char *words) {
+static void expect(int line, trunnion_error *error, trunnion_error_kind kind,
+                   const char *substring) {
   const char *message = trunnion_error_get_message(error);
-  if (trunnion_error_get_kind(error) != kind || !strstr(message, words)) {
+  if (trunnion_error_get_kind(error) != kind || !strstr(message, substring)) {
     fail(line, error ? message : "no error");
   }
   trunnion_error_free(error);
 }
 
-static const size_t FOUR[] = {4};
+static const size_t SHAPE[] = {4};
 static trunnion_device *device;
 static trunnion_function *scale;
 
-static trunnion_tensor *four_of(float value) {
+static trunnion_tensor *filled_tensor(float value) {
   float values[] = {value, value, value, value};
   trunnion_tensor *tensor;
-  OK(trunnion_tensor_new(device, TRUNNION_F32, FOUR, 1, values, sizeof values, &tensor));
+  OK(trunnion_tensor_new(device, TRUNNION_F32, SHAPE, 1, values, sizeof values, &tensor));
   return tensor;
 }
 
 // The weights are 1, 2, 3 and 4.
-static void require_scaled(trunnion_tensor *tensor, float by) {
+static void require_scaled(trunnion_tensor *tensor, float factor) {
   float got[4];
   OK(trunnion_tensor_read(tensor, got, sizeof got));
-  REQUIRE(got[0] == by && got[1] == 2 * by && got[2] == 3 * by && got[3] == 4 * by);
+  REQUIRE(got[0] == factor && got[1] == 2 * factor && got[2] == 3 * factor && got[3] == 4 * factor);
 }
 
 static void *call_with_new_values(void *first) {
-  trunnion_tensor *x = four_of(0), *outputs[2];
-  for (float by = *(float *)first; by < *(float *)first + 20; by++) {
-    float values[] = {by, by, by, by};
+  trunnion_tensor *x = filled_tensor(0), *outputs[2];
+  for (float factor = *(float *)first; factor < *(float *)first + 20; factor++) {
+    float values[] = {factor, factor, factor, factor};
     OK(trunnion_tensor_write(x, values, sizeof values));
     OK(trunnion_function_call(scale, &x, 1, outputs, 2));
-    require_scaled(outputs[0], by);
+    require_scaled(outputs[0], factor);
     int32_t whole[4];
     trunnion_tensor_info info;
     OK(trunnion_tensor_get_info(outputs[1], &info));
     REQUIRE(info.element_type == TRUNNION_I32 && info.size == sizeof whole);
     REQUIRE(info.rank == 1 && info.shape[0] == 4);
     OK(trunnion_tensor_read(outputs[1], whole, sizeof whole));
-    REQUIRE(whole[3] == (int32_t)by);
+    REQUIRE(whole[3] == (int32_t)factor);
     trunnion_tensor_free(outputs[0]);
     trunnion_tensor_free(outputs[1]);
   }
@@ -72,31 +76,31 @@ static void threads_share_a_function(void) {
   REQUIRE(!pthread_join(other, NULL));
 }
 
-static void devices_are_refused(void) {
+static void devices_are_rejected(void) {
   trunnion_device *other = device;
   const char *name;
   FAILS(trunnion_device_open("abacus", &other), NOT_FOUND, "abacus");
   REQUIRE(!other);
-  REFUSED(trunnion_device_open(NULL, &other), "`name`");
-  REFUSED(trunnion_device_open("\xff", &other), "UTF-8");
-  REFUSED(trunnion_device_open("cpu", NULL), "`device`");
-  REFUSED(trunnion_device_get_name(NULL, &name), "`device`");
-  REFUSED(trunnion_device_get_name(device, NULL), "`name`");
-  REFUSED(trunnion_model_device(NULL, &other), "`model`");
+  REJECTED(trunnion_device_open(NULL, &other), "`name`");
+  REJECTED(trunnion_device_open("\xff", &other), "UTF-8");
+  REJECTED(trunnion_device_open("cpu", NULL), "`device`");
+  REJECTED(trunnion_device_get_name(NULL, &name), "`device`");
+  REJECTED(trunnion_device_get_name(device, NULL), "`name`");
+  REJECTED(trunnion_model_device(NULL, &other), "`model`");
 }
 
-static void models_are_refused(const char *path, const char *weights) {
+static void models_are_rejected(const char *path, const char *weights) {
   trunnion_model *model;
   trunnion_parameters no_path = {"model", NULL}, no_scope = {NULL, weights};
-  REFUSED(trunnion_model_open(NULL, device, NULL, 0, &model), "`path`");
-  REFUSED(trunnion_model_open(path, device, NULL, 0, NULL), "`model`");
-  REFUSED(trunnion_model_open(path, device, NULL, 1, &model), "`parameters`");
-  REFUSED(trunnion_model_open(path, device, &no_path, 1, &model), "`parameters.path`");
+  REJECTED(trunnion_model_open(NULL, device, NULL, 0, &model), "`path`");
+  REJECTED(trunnion_model_open(path, device, NULL, 0, NULL), "`model`");
+  REJECTED(trunnion_model_open(path, device, NULL, 1, &model), "`parameters`");
+  REJECTED(trunnion_model_open(path, device, &no_path, 1, &model), "`parameters.path`");
   FAILS(trunnion_model_open(path, device, &no_scope, 1, &model), NOT_FOUND, "\"model\"");
   FAILS(trunnion_model_open("absent.vmfb", device, NULL, 0, &model), IO, "absent.vmfb");
   FAILS(trunnion_model_open(weights, device, NULL, 0, &model), INVALID_DATA, weights);
   FAILS(trunnion_model_from_bytes(NULL, 0, device, NULL, 0, &model), INVALID_DATA, "");
-  REFUSED(trunnion_model_from_bytes(NULL, 9, device, NULL, 0, &model), "`data`");
+  REJECTED(trunnion_model_from_bytes(NULL, 9, device, NULL, 0, &model), "`data`");
   REQUIRE(!model);
 }
 
@@ -109,7 +113,7 @@ static void copy_file(const char *from, const char *to) {
 
 static void require_scales_and_free(trunnion_model *model) {
   trunnion_function *function;
-  trunnion_tensor *x = four_of(2), *outputs[2];
+  trunnion_tensor *x = filled_tensor(2), *outputs[2];
   OK(trunnion_model_function(model, "scale", &function));
   OK(trunnion_function_call(function, &x, 1, outputs, 2));
   require_scaled(outputs[0], 2);
@@ -120,7 +124,7 @@ static void require_scales_and_free(trunnion_model *model) {
   trunnion_model_free(model);
 }
 
-static void files_are_read_unless_mapping_is_asked_for(const char *path, const char *weights) {
+static void files_are_read_unless_mapping_is_requested(const char *path, const char *weights) {
   trunnion_model *model;
   trunnion_parameters copied = {"model", "copied.safetensors"};
   copy_file(path, "copied.vmfb");
@@ -133,53 +137,53 @@ static void files_are_read_unless_mapping_is_asked_for(const char *path, const c
   require_scales_and_free(model);
 }
 
-static void tensors_are_refused(void) {
-  trunnion_tensor *x = four_of(1), *made = x;
+static void tensors_are_rejected(void) {
+  trunnion_tensor *x = filled_tensor(1), *out = x;
   trunnion_tensor_info info;
   float data[4] = {0};
   const size_t huge[] = {SIZE_MAX, 2}, none[] = {0};
-  REFUSED(trunnion_tensor_new(NULL, TRUNNION_F32, FOUR, 1, data, 16, &made), "`device`");
-  REQUIRE(!made);
-  REFUSED(trunnion_tensor_new(device, 0, FOUR, 1, data, 16, &made), "no element type");
-  REFUSED(trunnion_tensor_new(device, 0x77000020, FOUR, 1, data, 16, &made), "0x77000020");
-  REFUSED(trunnion_tensor_new(device, TRUNNION_F32, NULL, 1, data, 16, &made), "`shape`");
-  REFUSED(trunnion_tensor_new(device, TRUNNION_F32, FOUR, SIZE_MAX, data, 16, &made), "`shape`");
-  REFUSED(trunnion_tensor_new(device, TRUNNION_F32, huge, 2, data, 16, &made), "");
-  REFUSED(trunnion_tensor_new(device, TRUNNION_F32, FOUR, 1, NULL, 16, &made), "`data`");
-  REFUSED(trunnion_tensor_new(device, TRUNNION_F32, FOUR, 1, data, 4, &made), "takes 16 bytes");
-  REFUSED(trunnion_tensor_new(device, TRUNNION_F32, FOUR, 1, data, 16, NULL), "`tensor`");
-  FAILS(trunnion_tensor_from_npy(device, data, 16, &made), INVALID_DATA, "");
-  REFUSED(trunnion_tensor_from_npy(device, NULL, 16, &made), "`data`");
-  REFUSED(trunnion_tensor_get_info(NULL, &info), "`tensor`");
-  REFUSED(trunnion_tensor_get_info(x, NULL), "`info`");
-  REFUSED(trunnion_tensor_read(NULL, data, 16), "`tensor`");
-  REFUSED(trunnion_tensor_read(x, NULL, 16), "`data`");
-  REFUSED(trunnion_tensor_read(x, data, 17), "16 bytes");
-  REFUSED(trunnion_tensor_write(NULL, data, 16), "`tensor`");
-  REFUSED(trunnion_tensor_write(x, NULL, 16), "`data`");
-  REFUSED(trunnion_tensor_write(x, data, 12), "16 bytes");
+  REJECTED(trunnion_tensor_new(NULL, TRUNNION_F32, SHAPE, 1, data, 16, &out), "`device`");
+  REQUIRE(!out);
+  REJECTED(trunnion_tensor_new(device, 0, SHAPE, 1, data, 16, &out), "not an element type");
+  REJECTED(trunnion_tensor_new(device, 0x77000020, SHAPE, 1, data, 16, &out), "0x77000020");
+  REJECTED(trunnion_tensor_new(device, TRUNNION_F32, NULL, 1, data, 16, &out), "`shape`");
+  REJECTED(trunnion_tensor_new(device, TRUNNION_F32, SHAPE, SIZE_MAX, data, 16, &out), "`shape`");
+  REJECTED(trunnion_tensor_new(device, TRUNNION_F32, huge, 2, data, 16, &out), "");
+  REJECTED(trunnion_tensor_new(device, TRUNNION_F32, SHAPE, 1, NULL, 16, &out), "`data`");
+  REJECTED(trunnion_tensor_new(device, TRUNNION_F32, SHAPE, 1, data, 4, &out), "takes 16 bytes");
+  REJECTED(trunnion_tensor_new(device, TRUNNION_F32, SHAPE, 1, data, 16, NULL), "`tensor`");
+  FAILS(trunnion_tensor_from_npy(device, data, 16, &out), INVALID_DATA, "");
+  REJECTED(trunnion_tensor_from_npy(device, NULL, 16, &out), "`data`");
+  REJECTED(trunnion_tensor_get_info(NULL, &info), "`tensor`");
+  REJECTED(trunnion_tensor_get_info(x, NULL), "`info`");
+  REJECTED(trunnion_tensor_read(NULL, data, 16), "`tensor`");
+  REJECTED(trunnion_tensor_read(x, NULL, 16), "`data`");
+  REJECTED(trunnion_tensor_read(x, data, 17), "16 bytes");
+  REJECTED(trunnion_tensor_write(NULL, data, 16), "`tensor`");
+  REJECTED(trunnion_tensor_write(x, NULL, 16), "`data`");
+  REJECTED(trunnion_tensor_write(x, data, 12), "16 bytes");
   trunnion_tensor_free(x);
 
-  OK(trunnion_tensor_new(device, TRUNNION_F32, none, 1, NULL, 0, &made));
-  OK(trunnion_tensor_read(made, NULL, 0));
-  trunnion_tensor_free(made);
+  OK(trunnion_tensor_new(device, TRUNNION_F32, none, 1, NULL, 0, &out));
+  OK(trunnion_tensor_read(out, NULL, 0));
+  trunnion_tensor_free(out);
 }
 
-static void calls_are_refused(void) {
-  trunnion_tensor *x = four_of(1), *absent = NULL, *scalar, *outputs[2] = {x, x};
+static void calls_are_rejected(void) {
+  trunnion_tensor *x = filled_tensor(1), *absent = NULL, *scalar, *outputs[2] = {x, x};
   trunnion_function_info info;
   float one = 1;
   OK(trunnion_tensor_new(device, TRUNNION_F32, NULL, 0, &one, sizeof one, &scalar));
-  REFUSED(trunnion_function_call(scale, &scalar, 1, outputs, 2), "4xf32");
+  REJECTED(trunnion_function_call(scale, &scalar, 1, outputs, 2), "4xf32");
   REQUIRE(!outputs[0] && !outputs[1]);
-  REFUSED(trunnion_function_call(NULL, &x, 1, outputs, 2), "`function`");
-  REFUSED(trunnion_function_call(scale, NULL, 1, outputs, 2), "`inputs`");
-  REFUSED(trunnion_function_call(scale, NULL, 0, outputs, 2), "takes 1");
-  REFUSED(trunnion_function_call(scale, &absent, 1, outputs, 2), "`inputs[0]`");
-  REFUSED(trunnion_function_call(scale, &x, 1, NULL, 2), "`outputs`");
-  REFUSED(trunnion_function_call(scale, &x, 1, outputs, 1), "gives 2");
-  REFUSED(trunnion_function_get_info(NULL, &info), "`function`");
-  REFUSED(trunnion_function_get_info(scale, NULL), "`info`");
+  REJECTED(trunnion_function_call(NULL, &x, 1, outputs, 2), "`function`");
+  REJECTED(trunnion_function_call(scale, NULL, 1, outputs, 2), "`inputs`");
+  REJECTED(trunnion_function_call(scale, NULL, 0, outputs, 2), "takes 1");
+  REJECTED(trunnion_function_call(scale, &absent, 1, outputs, 2), "`inputs[0]`");
+  REJECTED(trunnion_function_call(scale, &x, 1, NULL, 2), "`outputs`");
+  REJECTED(trunnion_function_call(scale, &x, 1, outputs, 1), "returns 2");
+  REJECTED(trunnion_function_get_info(NULL, &info), "`function`");
+  REJECTED(trunnion_function_get_info(scale, NULL), "`info`");
   trunnion_tensor_free(scalar);
   trunnion_tensor_free(x);
 }
@@ -206,9 +210,9 @@ static void options_reach_the_device(void) {
   OK(trunnion_device_options_set_cache_dir(options, ""));
   OK(trunnion_device_options_set_cuda_rewrite(options, false));
   OK(trunnion_device_options_set_cuda_programmatic_edges(options, false));
-  REFUSED(trunnion_device_options_set_cache_dir(options, NULL), "`directory`");
-  REFUSED(trunnion_device_options_set_threads(NULL, 1), "`options`");
-  REFUSED(trunnion_device_open_with("cpu", options, &opened), "2000 threads");
+  REJECTED(trunnion_device_options_set_cache_dir(options, NULL), "`directory`");
+  REJECTED(trunnion_device_options_set_threads(NULL, 1), "`options`");
+  REJECTED(trunnion_device_open_with("cpu", options, &opened), "2000 threads");
   OK(trunnion_device_options_set_threads(options, 2));
   OK(trunnion_device_open_with("cpu", options, &opened));
   trunnion_device_options_free(options);
@@ -221,25 +225,26 @@ int main(int argc, char **argv) {
   trunnion_model *model = load_from_memory(argv[1], argv[2]);
   OK(trunnion_model_device(model, &device));
   FAILS(trunnion_model_function(model, "shift", &scale), NOT_FOUND, "scale(4xf32)");
-  REFUSED(trunnion_model_function(NULL, NULL, &scale), "`model`");
+  REJECTED(trunnion_model_function(NULL, NULL, &scale), "`model`");
   OK(trunnion_model_function(model, NULL, &scale));
   trunnion_model_free(model);
 
   threads_share_a_function();
-  devices_are_refused();
+  devices_are_rejected();
   options_reach_the_device();
-  models_are_refused(argv[1], argv[2]);
-  files_are_read_unless_mapping_is_asked_for(argv[1], argv[2]);
-  tensors_are_refused();
-  calls_are_refused();
-  for (int leaks = 0; argc > 3 && leaks < 10; leaks++) four_of(0);
+  models_are_rejected(argv[1], argv[2]);
+  files_are_read_unless_mapping_is_requested(argv[1], argv[2]);
+  tensors_are_rejected();
+  calls_are_rejected();
+  for (int leaks = 0; argc > 3 && leaks < 10; leaks++) filled_tensor(0);
 
   trunnion_function_info info;
   OK(trunnion_function_get_info(scale, &info));
-  printf("%s %s %zu %zu\n", trunnion_version(), info.signature, info.input_count, info.output_count);
+  printf("%s %s %zu %zu\n", trunnion_version(), info.signature, info.input_count,
+         info.output_count);
 
-  // One array serves for both, and an output outlives all else.
-  trunnion_tensor *x = four_of(3), *tensors[2] = {x, NULL};
+  // The inputs and outputs may share one array, and an output may outlive every other object.
+  trunnion_tensor *x = filled_tensor(3), *tensors[2] = {x, NULL};
   OK(trunnion_function_call(scale, tensors, 1, tensors, 2));
   trunnion_device_free(device);
   trunnion_function_free(scale);

@@ -31,7 +31,7 @@ static trunnion_error *call(int divisor, int *quotient) {
   return error;
 }
 
-static void fault_and_go_on(int divisor) {
+static void fault_and_recover(int divisor) {
   int quotient;
   trunnion_error *error = call(0, &quotient);
   assert(trunnion_error_get_kind(error) == TRUNNION_FAILED);
@@ -49,14 +49,14 @@ int main(int count, char **arguments) {
   assert(!trunnion_device_open("local-task", &device));
   assert(!trunnion_model_open(arguments[1], device, NULL, 0, &model));
   assert(!trunnion_model_function(model, "divide", &divide));
-  fault_and_go_on(2);
+  fault_and_recover(2);
   pid_t child = fork();
   if (child == 0) {
     alarm(120);
-    fault_and_go_on(3);
+    fault_and_recover(3);
   } else {
     assert(wait(&status) == child && status == 0);
-    fault_and_go_on(6);
+    fault_and_recover(6);
   }
   trunnion_function_free(divide);
   trunnion_model_free(model);

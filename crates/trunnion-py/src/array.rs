@@ -1,4 +1,4 @@
-//! The arrays that callers give us, and how they reach a device.
+//! The arrays that Python callers pass in, and how each is imported or copied to a device.
 
 use std::sync::Arc;
 use std::{ptr, slice};
@@ -8,190 +8,213 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use trunnion::{BINDING_ALIGNMENT, Buffer, ElementType, ErrorKind, MemoryKind, Result};
 
-use crate::dlpack::{Loan, Memory, Share};
+use crate::dlpack::{ExternalAccess, ExternalArray, Memory};
 use crate::error::invalid;
 use crate::gather::Layout;
 use crate::numpy;
-use crate::opened::{HOST, Opened};
+use crate::registry::{DeviceState, HOST};
 use crate::tensor::Tensor;
 
-/// The host copies so many bytes twice sooner than a device is asked to copy them once.
+/// Up to this many bytes, two host copies through the stack are faster than one device copy.
 const SMALL_LEN: usize = 1024;
 
-const READ_ONLY: &str = "it is read-only, or had to be converted";
-const NOT_CONTIGUOUS: &str = "it is not contiguous in row-major order";
+const READ_ONLY: &str = "the array is read-only, or had to be converted";
+const NOT_CONTIGUOUS: &str = "the array is not contiguous in row-major order";
 
+/// An array argument: a `trunnion.Tensor`, or another library's array borrowed through DLPack.
 pub enum Array {
-    Ours(Tensor),
-    Borrowed(Loan),
+    Native(Tensor),
+    External(ExternalArray),
 }
 
 impl Array {
-    pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn from_object(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = object.py();
         if let Ok(tensor) = object.cast::<Tensor>() {
-            return Ok(Self::Ours(tensor.get().clone()));
+            return Ok(Self::Native(tensor.get().clone()));
         }
-        let loan = if numpy::is_array(object)? {
-            match Loan::of_numpy(object) {
-                Err(error) if error.is_instance_of::<PyBufferError>(py) => adapted(object),
+        let external = if numpy::is_array(object)? {
+            match ExternalArray::from_numpy(object) {
+                Err(error) if error.is_instance_of::<PyBufferError>(py) => borrow_converted(object),
                 outcome => outcome,
             }
         } else if numpy::is_scalar(object)? {
-            adapted(object)
+            borrow_converted(object)
         } else if object.hasattr(intern!(py, "__dlpack__"))? {
-            Loan::of(object)
+            ExternalArray::from_object(object)
         } else {
             Err(PyTypeError::new_err(format!(
                 "expected an array from numpy, or from another library with DLPack, not {}",
                 object.get_type().name()?
             )))
         };
-        loan.map(Self::Borrowed)
+        external.map(Self::External)
     }
 
     pub fn element_type(&self) -> ElementType {
         match self {
-            Self::Ours(ours) => ours.tensor.element_type(),
-            Self::Borrowed(loan) => loan.element_type,
+            Self::Native(native) => native.tensor.element_type(),
+            Self::External(external) => external.element_type,
         }
     }
 
     pub fn shape(&self) -> &[usize] {
         match self {
-            Self::Ours(ours) => ours.tensor.shape(),
-            Self::Borrowed(loan) => &loan.shape,
+            Self::Native(native) => native.tensor.shape(),
+            Self::External(external) => &external.shape,
         }
     }
 
     pub fn len(&self) -> usize {
         match self {
-            Self::Ours(ours) => ours.tensor.buffer().len(),
-            Self::Borrowed(loan) => loan.len,
+            Self::Native(native) => native.tensor.buffer().len(),
+            Self::External(external) => external.len,
         }
     }
 
-    pub fn is_on(&self, opened: &Opened) -> bool {
+    pub fn is_on(&self, device_state: &DeviceState) -> bool {
         match self {
-            Self::Ours(Tensor { opened: own, .. })
-            | Self::Borrowed(Loan { memory: Memory::Gpu(own, _), .. }) => ptr::eq(&**own, opened),
-            Self::Borrowed(_) => opened.place == Some(HOST),
+            Self::Native(Tensor { device_state: owner, .. })
+            | Self::External(ExternalArray { memory: Memory::Gpu(owner, _), .. }) => {
+                ptr::eq(&**owner, device_state)
+            }
+            Self::External(_) => device_state.dl_device == Some(HOST),
         }
     }
 
     pub fn is_writable(&self) -> bool {
         match self {
-            Self::Ours(ours) => !ours.tensor.buffer().is_read_only(),
-            Self::Borrowed(loan) => loan.is_writable || loan.len == 0,
+            Self::Native(native) => !native.tensor.buffer().is_read_only(),
+            Self::External(external) => external.is_writable || external.len == 0,
         }
     }
 
-    /// Why a device cannot read it where it lies, if that is so.
-    fn obstacle(&self, opened: &Opened, alignment: usize) -> Option<&'static str> {
+    /// Returns the reason why the device cannot read the array in place, or `None` if it can.
+    fn reason_to_copy(&self, device_state: &DeviceState, alignment: usize) -> Option<&'static str> {
         let address = match self {
-            _ if !self.is_on(opened) => return Some("it is on another device"),
+            _ if !self.is_on(device_state) => return Some("the array is on another device"),
             _ if self.len() == 0 => return None,
-            Self::Borrowed(Loan { layout: Layout::Strided(_), .. }) => return Some(NOT_CONTIGUOUS),
-            Self::Borrowed(loan) => loan.address,
-            Self::Ours(ours) => ours.tensor.buffer().address(),
+            Self::External(ExternalArray { layout: Layout::Strided(_), .. }) => {
+                return Some(NOT_CONTIGUOUS);
+            }
+            Self::External(external) => external.address,
+            Self::Native(native) => native.tensor.buffer().address(),
         };
-        (!address.is_multiple_of(alignment as u64)).then_some("it is not aligned to 64 bytes")
+        (!address.is_multiple_of(alignment as u64))
+            .then_some("the array is not aligned to 64 bytes")
     }
 
-    /// Whether it can be a tensor on a device with no copy.
-    pub fn is_shareable(&self, opened: &Opened) -> bool {
-        self.obstacle(opened, BINDING_ALIGNMENT).is_none()
+    /// Whether the array can become a tensor on the device without a copy.
+    pub fn is_shareable(&self, device_state: &DeviceState) -> bool {
+        self.reason_to_copy(device_state, BINDING_ALIGNMENT).is_none()
     }
 
-    fn check_writable_in_place(&self, opened: &Opened, alignment: usize) -> Result<()> {
+    fn check_writable_in_place(&self, device_state: &DeviceState, alignment: usize) -> Result<()> {
         let read_only = (!self.is_writable()).then_some(READ_ONLY);
-        let Some(obstacle) = read_only.or(self.obstacle(opened, alignment)) else { return Ok(()) };
+        let Some(reason) = read_only.or(self.reason_to_copy(device_state, alignment)) else {
+            return Ok(());
+        };
         Err(invalid(format_args!(
-            "{} cannot use the array in place, as {obstacle}; Device.tensor makes a copy that it \
-             can use",
-            opened.name()
+            "{} cannot use the array in place, because {reason}; pass a copy made by Device.tensor",
+            device_state.name()
         )))
     }
 
-    /// Its own memory, for a user's kernel, whose image says what alignment it needs.
-    pub fn into_buffer(self, opened: &Opened) -> Result<Buffer> {
-        self.check_writable_in_place(opened, 1)?;
+    /// Returns the array's own memory as a buffer for a user kernel. Alignment is not checked here,
+    /// because the kernel's image declares the alignment that it needs.
+    pub fn into_buffer(self, device_state: &DeviceState) -> Result<Buffer> {
+        self.check_writable_in_place(device_state, 1)?;
         match self {
-            Self::Ours(ours) => {
-                ours.wait_for_other_libraries().map(|()| ours.tensor.buffer().clone())
+            Self::Native(native) => {
+                native.wait_for_other_libraries().map(|()| native.tensor.buffer().clone())
             }
-            Self::Borrowed(loan) => import_whole(loan, opened),
+            Self::External(external) => import_whole(external, device_state),
         }
     }
 
-    /// A writable tensor on a device, in the array's own memory or else in a copy.
-    pub fn into_tensor(self, opened: &Opened, in_place: bool) -> Result<trunnion::Tensor> {
+    /// Returns a writable tensor on the device: the array's own memory if `in_place`, else a copy.
+    pub fn into_tensor(
+        self,
+        device_state: &DeviceState,
+        in_place: bool,
+    ) -> Result<trunnion::Tensor> {
         if !in_place {
             tracing::trace!(
-                "copying an array of {} bytes to {}, as {}",
+                "copying an array of {} bytes to {}, because {}",
                 self.len(),
-                opened.name(),
-                self.obstacle(opened, BINDING_ALIGNMENT).unwrap_or("it must not be shared")
+                device_state.name(),
+                self.reason_to_copy(device_state, BINDING_ALIGNMENT)
+                    .unwrap_or("the array must not be shared")
             );
-            let buffer = opened.allocate(self.len())?;
+            let buffer = device_state.allocate(self.len())?;
             let copy = trunnion::Tensor::from_buffer(buffer, self.element_type(), self.shape())?;
             return self.copy_to(copy.buffer()).map(|()| copy);
         }
-        self.check_writable_in_place(opened, BINDING_ALIGNMENT)?;
-        self.into_shared_tensor(opened)
+        self.check_writable_in_place(device_state, BINDING_ALIGNMENT)?;
+        self.into_shared_tensor(device_state)
     }
 
-    /// A tensor in the memory of an array that [is shareable](Self::is_shareable). Nothing may write
-    /// the tensor unless the array [is writable](Self::is_writable).
-    pub fn into_shared_tensor(self, opened: &Opened) -> Result<trunnion::Tensor> {
+    /// Returns a tensor in the memory of an array that [is shareable](Self::is_shareable). Nothing
+    /// may write to the tensor unless the array [is writable](Self::is_writable).
+    pub fn into_shared_tensor(self, device_state: &DeviceState) -> Result<trunnion::Tensor> {
         match self {
-            Self::Ours(ours) => ours.wait_for_other_libraries().map(|()| ours.tensor),
-            Self::Borrowed(mut loan) => {
-                let (element_type, shape) = (loan.element_type, std::mem::take(&mut loan.shape));
-                trunnion::Tensor::from_buffer(import_whole(loan, opened)?, element_type, &shape)
+            Self::Native(native) => native.wait_for_other_libraries().map(|()| native.tensor),
+            Self::External(mut external) => {
+                let element_type = external.element_type;
+                let shape = std::mem::take(&mut external.shape);
+                trunnion::Tensor::from_buffer(
+                    import_whole(external, device_state)?,
+                    element_type,
+                    &shape,
+                )
             }
         }
     }
 
-    /// Fails unless [`copy_from`](Self::copy_from) can give the array new values.
+    /// Fails unless [`copy_from`](Self::copy_from) can overwrite the array.
     pub fn check_updatable(&self) -> Result<()> {
-        let obstacle = match self {
+        let reason = match self {
             _ if !self.is_writable() => READ_ONLY,
-            Self::Borrowed(Loan { layout: Layout::Strided(_), .. }) => NOT_CONTIGUOUS,
+            Self::External(ExternalArray { layout: Layout::Strided(_), .. }) => NOT_CONTIGUOUS,
             _ => return Ok(()),
         };
         Err(invalid(format_args!(
-            "the function declares that it writes this array, but {obstacle}; pass the copy that \
-             Device.tensor makes"
+            "the function declares that it writes this array, but {reason}; pass a copy made by \
+             Device.tensor"
         )))
     }
 
-    /// Gives the array the values in a buffer of its length, on any device.
+    /// Overwrites the array with `source`, which has the same length and may be on any device.
     pub fn copy_from(self, source: &Buffer) -> Result<()> {
         self.check_updatable()?;
-        let (opened, target) = match self {
-            Self::Ours(ours) => (ours.opened, ours.tensor.buffer().clone()),
-            Self::Borrowed(loan) => match loan.memory.clone() {
-                Memory::Gpu(gpu, _) => (gpu.clone(), import_whole(loan, &gpu)?),
-                Memory::Host if loan.len == 0 => return Ok(()),
+        let (device_state, target) = match self {
+            Self::Native(native) => (native.device_state, native.tensor.buffer().clone()),
+            Self::External(external) => match external.memory.clone() {
+                Memory::Gpu(gpu, _) => (gpu.clone(), import_whole(external, &gpu)?),
+                Memory::Host if external.len == 0 => return Ok(()),
                 Memory::Host => {
-                    let first = ptr::with_exposed_provenance_mut(loan.address as usize);
-                    // SAFETY: the loan keeps these bytes, which are dense and writable. A program
-                    // must not use an array on one thread while a call updates it on another.
-                    return source.read(0, unsafe { slice::from_raw_parts_mut(first, loan.len) });
+                    let first = ptr::with_exposed_provenance_mut(external.address as usize);
+                    // SAFETY: the capsule keeps these `len` bytes alive, and `check_updatable`
+                    // found them dense and writable. The program must not use the array on another
+                    // thread while a call updates it.
+                    return source
+                        .read(0, unsafe { slice::from_raw_parts_mut(first, external.len) });
                 }
             },
         };
-        source.copy_to(&target).and_then(|()| opened.device.wait_idle())
+        source.copy_to(&target).and_then(|()| device_state.device.wait_idle())
     }
 
-    /// Its value, if it is one integer that the host can see at once.
+    /// Returns the magnitude of the array's value, if the array is a single `i32` or `i64` in
+    /// another library's host memory.
     pub fn as_count(&self) -> Option<u64> {
-        let Self::Borrowed(loan @ Loan { memory: Memory::Host, .. }) = self else { return None };
-        let at = ptr::with_exposed_provenance::<u8>(loan.address as usize);
-        // SAFETY: the loan keeps its one element.
+        let Self::External(external @ ExternalArray { memory: Memory::Host, .. }) = self else {
+            return None;
+        };
+        let at = ptr::with_exposed_provenance::<u8>(external.address as usize);
+        // SAFETY: the capsule keeps the array alive, and each arm reads exactly its `len` bytes.
         unsafe {
-            match (loan.element_type, loan.len) {
+            match (external.element_type, external.len) {
                 (ElementType::I32, 4) => {
                     Some(at.cast::<i32>().read_unaligned().unsigned_abs().into())
                 }
@@ -201,32 +224,36 @@ impl Array {
         }
     }
 
-    /// Copies its elements to a buffer of their length, on any device.
+    /// Copies the elements to `target`, which has the same length and may be on any device.
     pub fn copy_to(self, target: &Buffer) -> Result<()> {
-        let mut loan = match self {
-            Self::Ours(ours) if ours.opened.place == Some(HOST) && target.len() <= SMALL_LEN => {
+        let mut external = match self {
+            Self::Native(native)
+                if native.device_state.dl_device == Some(HOST) && target.len() <= SMALL_LEN =>
+            {
                 let bytes = &mut [0; SMALL_LEN][..target.len()];
-                return ours.tensor.buffer().read(0, bytes).and_then(|()| target.write(0, bytes));
+                return native.tensor.buffer().read(0, bytes).and_then(|()| target.write(0, bytes));
             }
-            Self::Ours(ours) => {
-                ours.wait_for_other_libraries()?;
-                return ours.tensor.buffer().copy_to(target);
+            Self::Native(native) => {
+                native.wait_for_other_libraries()?;
+                return native.tensor.buffer().copy_to(target);
             }
-            Self::Borrowed(loan) if loan.len == 0 => return Ok(()),
-            Self::Borrowed(loan) => loan,
+            Self::External(external) if external.len == 0 => return Ok(()),
+            Self::External(external) => external,
         };
-        let (len, layout) = (loan.len, std::mem::replace(&mut loan.layout, Layout::Dense));
+        let len = external.len;
+        let layout = std::mem::replace(&mut external.layout, Layout::Dense);
         let (start, span) = match &layout {
-            Layout::Dense => (loan.address, len),
+            Layout::Dense => (external.address, len),
             Layout::Strided(strides) => {
-                (loan.address.wrapping_sub(strides.first as u64), strides.span)
+                (external.address.wrapping_sub(strides.first as u64), strides.span)
             }
         };
-        match (loan.memory.clone(), layout) {
+        match (external.memory.clone(), layout) {
             (Memory::Host, layout) => {
                 let first = ptr::with_exposed_provenance(start as usize);
-                // SAFETY: the loan keeps these bytes. As with numpy's own functions, a program must
-                // not change an array on one thread while it passes it on another.
+                // SAFETY: the capsule keeps the `span` bytes that the elements cover alive. As with
+                // numpy's own functions, the program must not change the array on another thread
+                // during the call.
                 let spanned = unsafe { slice::from_raw_parts(first, span) };
                 let overlaps =
                     start < target.address() + len as u64 && target.address() < start + span as u64;
@@ -237,48 +264,56 @@ impl Array {
                 }
             }
             (Memory::Gpu(gpu, _), Layout::Dense) => {
-                import(loan, &gpu, start, span)?.copy_to(target)
+                import(external, &gpu, start, span)?.copy_to(target)
             }
-            (Memory::Gpu(gpu, _), Layout::Strided(strides)) => {
-                target.write(0, &strides.gather(&import(loan, &gpu, start, span)?.to_vec()?, len)?)
-            }
+            (Memory::Gpu(gpu, _), Layout::Strided(strides)) => target
+                .write(0, &strides.gather(&import(external, &gpu, start, span)?.to_vec()?, len)?),
         }
     }
 }
 
-fn import_whole(loan: Loan, opened: &Opened) -> Result<Buffer> {
-    let (address, len) = (loan.address, loan.len);
-    import(loan, opened, address, len)
+fn import_whole(external: ExternalArray, device_state: &DeviceState) -> Result<Buffer> {
+    let address = external.address;
+    let len = external.len;
+    import(external, device_state, address, len)
 }
 
-/// A buffer of some of a loan's bytes, on the device that has them.
-fn import(loan: Loan, opened: &Opened, address: u64, len: usize) -> Result<Buffer> {
-    let device = &opened.device;
-    let Memory::Gpu(_, labelled) = loan.memory else {
-        // SAFETY: the capsule keeps the memory, which the CPU's kernels reach as their own.
-        return unsafe { device.import_raw(MemoryKind::Device, address, len, loan.capsule) };
+/// Wraps a range of an external array's memory in a buffer, on the device that holds the memory.
+fn import(
+    external: ExternalArray,
+    device_state: &DeviceState,
+    address: u64,
+    len: usize,
+) -> Result<Buffer> {
+    let device = &device_state.device;
+    let Memory::Gpu(_, labelled) = external.memory else {
+        // SAFETY: the buffer owns the capsule, which keeps the memory alive. The array is in host
+        // memory, which is device memory for a CPU device.
+        return unsafe { device.import_raw(MemoryKind::Device, address, len, external.capsule) };
     };
-    let owner = Arc::new((loan.capsule, Share::new(opened, address)));
-    // SAFETY: the capsule keeps the memory, and its producer has ordered its work before ours. The
-    // driver checks the kind.
+    let owner = Arc::new((external.capsule, ExternalAccess::new(device_state, address)));
+    // SAFETY: the buffer owns the capsule, which keeps the memory alive, and the producer has
+    // ordered its work before the device's stream. The driver checks the memory kind.
     let import_as = |kind| unsafe { device.import_raw(kind, address, len, owner.clone()) };
     let buffer = match import_as(labelled) {
-        // A library with a managed allocator, such as PyTorch with RMM, labels it as device memory.
+        // A library with a managed allocator, such as PyTorch with RMM, labels managed memory as
+        // device memory.
         Err(error) if error.kind() == ErrorKind::InvalidArgument => {
             import_as(MemoryKind::Shared).map_err(|_| error)
         }
         outcome => outcome,
     }?;
-    if let (MemoryKind::Shared, Some(stream)) = (buffer.kind(), opened.stream) {
-        // The host may read such memory directly, which no stream would order.
-        // SAFETY: the stream is the device's own.
+    if let (MemoryKind::Shared, Some(stream)) = (buffer.kind(), device_state.stream) {
+        // The host may read managed memory directly, and no stream orders such a read, so wait for
+        // the producer's work here.
+        // SAFETY: `stream` is the device's own stream, which lives as long as the device.
         unsafe { device.wait_for_stream(stream) }?.wait()?;
     }
     Ok(buffer)
 }
 
-/// Borrows what numpy itself does not export.
-fn adapted(array: &Bound<'_, PyAny>) -> PyResult<Loan> {
+/// Borrows a value that numpy cannot export directly, such as a scalar or a `bfloat16` array.
+fn borrow_converted(array: &Bound<'_, PyAny>) -> PyResult<ExternalArray> {
     let element_type = numpy::element_type(&array.getattr("dtype")?)?;
-    Ok(Loan { element_type, ..Loan::of_numpy(&numpy::exportable(array)?)? })
+    Ok(ExternalArray { element_type, ..ExternalArray::from_numpy(&numpy::exportable(array)?)? })
 }

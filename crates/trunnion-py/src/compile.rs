@@ -12,29 +12,31 @@ use trunnion::Compiler;
 use crate::device::Device;
 use crate::wait;
 
-/// How long an interrupted call waits for the compiler's processes and files to be gone.
+/// How long an interrupted call waits for the compiler's processes to exit and for its temporary
+/// files to be removed.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What `trunnion.compile` does. The compiler's programs are looked for in `folder`. Returns the
-/// module and the warnings.
+/// Implements `trunnion.compile`. `directory` contains the compiler's executables. Returns the
+/// module and the compiler's warnings.
 #[pyfunction]
 pub fn compile(
     py: Python<'_>,
     source: PathBuf,
     device: Option<Py<Device>>,
     flags: Vec<String>,
-    folder: Option<PathBuf>,
+    directory: Option<PathBuf>,
 ) -> PyResult<(Vec<u8>, Vec<String>)> {
     let is_cancelled = Arc::new(AtomicBool::new(false));
     let mut compiler = Compiler::new().flags(flags).cancel_flag(is_cancelled.clone());
-    compiler = folder.into_iter().fold(compiler, Compiler::installed_in);
-    compiler = device.iter().fold(compiler, |compiler, on| compiler.device(&on.get().0.device));
-    // This finds the best device, if none was given.
-    wait::on_this_thread(py, || compiler.all_flags())?;
+    compiler = directory.into_iter().fold(compiler, Compiler::installed_in);
+    compiler =
+        device.iter().fold(compiler, |compiler, device| compiler.device(&device.get().0.device));
+    // Without a device, `all_flags` picks the best one, which may load a vendor's library.
+    wait::run_uninterruptible(py, || compiler.all_flags())?;
 
     // Nothing is sent: the channel disconnects when the compilation has ended.
     let (running, ended) = mpsc::channel::<()>();
-    let outcome = wait::patiently(py, move || {
+    let outcome = wait::run_interruptible(py, move || {
         let _running = running;
         compiler.compile_with_warnings(source)
     });

@@ -1,11 +1,12 @@
-//! Element types, as DLPack codes them and as numpy names them.
+//! Maps element types to DLPack's type codes and numpy's type names.
 
 use dlpark::ffi::{DLDataType, DLDataTypeCode as Code};
 use trunnion::ElementType as Type;
 
 pub const COUNT: usize = 24;
 
-/// A type that comes in is the first here with its code or name.
+/// A DLPack code or a numpy name maps to the first matching row, so signed integers are imported
+/// as signless.
 const TYPES: [(Type, Code, &str); COUNT] = [
     (Type::F32, Code::FLOAT, "float32"),
     (Type::F16, Code::FLOAT, "float16"),
@@ -33,23 +34,23 @@ const TYPES: [(Type, Code, &str); COUNT] = [
     (Type::F8_E8M0_FNU, Code::FLOAT8_E8M0FNU, "float8_e8m0fnu"),
 ];
 
-fn coded(element_type: Type, code: Code) -> DLDataType {
+fn dlpack_type(element_type: Type, code: Code) -> DLDataType {
     DLDataType::scalar(code, element_type.bit_width() as u8)
 }
 
 pub fn from_dlpack(dtype: DLDataType) -> Option<Type> {
-    TYPES.iter().find(|row| coded(row.0, row.1) == dtype).map(|row| row.0)
+    TYPES.iter().find(|row| dlpack_type(row.0, row.1) == dtype).map(|row| row.0)
 }
 
 pub fn to_dlpack(element_type: Type) -> Option<DLDataType> {
-    TYPES.iter().find(|row| row.0 == element_type).map(|row| coded(row.0, row.1))
+    TYPES.iter().find(|row| row.0 == element_type).map(|row| dlpack_type(row.0, row.1))
 }
 
 pub fn from_name(name: &str) -> Option<Type> {
     TYPES.iter().find(|row| row.2 == name).map(|row| row.0)
 }
 
-/// The index is less than [`COUNT`].
+/// Returns the type's index in the table, which is less than [`COUNT`], and numpy's name for it.
 pub fn index_and_name(element_type: Type) -> Option<(usize, &'static str)> {
     TYPES.iter().position(|row| row.0 == element_type).map(|index| (index, TYPES[index].2))
 }

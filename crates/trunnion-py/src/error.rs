@@ -1,4 +1,4 @@
-//! Our errors as Python's own exceptions.
+//! Converts trunnion's errors to Python's built-in exceptions.
 
 use std::fmt::Display;
 
@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use trunnion::{Error, ErrorKind};
 
 /// Converts an error to an exception, which has the attribute `vendor_status`.
-pub fn raise(error: Error) -> PyErr {
+pub fn to_exception(error: Error) -> PyErr {
     let message = error.to_string();
     let exception = match error.kind() {
         ErrorKind::InvalidArgument | ErrorKind::InvalidData => PyValueError::new_err(message),
@@ -19,7 +19,7 @@ pub fn raise(error: Error) -> PyErr {
         ErrorKind::Io => PyOSError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     };
-    // The exception matters more than an attribute that cannot be set.
+    // If the attribute cannot be set, the original exception is still the one to raise.
     let _ =
         Python::attach(|py| exception.value(py).setattr("vendor_status", error.vendor_status()));
     exception
@@ -29,9 +29,10 @@ pub fn invalid(message: impl Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
-/// Says where an exception arose, and keeps its type, which may be another library's.
-pub fn noted(py: Python<'_>, error: PyErr, place: impl Display) -> PyErr {
-    // The exception matters more than a note that cannot be added.
-    let _ = error.add_note(py, format!("in {place}"));
+/// Adds a note that says where an exception arose. Unlike wrapping the exception, a note preserves
+/// its type, which may belong to another library.
+pub fn with_note(py: Python<'_>, error: PyErr, location: impl Display) -> PyErr {
+    // If the note cannot be added, the original exception is still the one to raise.
+    let _ = error.add_note(py, format!("in {location}"));
     error
 }

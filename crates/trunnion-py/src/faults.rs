@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use trunnion_hal::cancel::coarse_time;
 
-use crate::error::raise;
+use crate::error::to_exception;
 
 /// Checking the handlers takes four system calls, which is too slow to do on every small call.
 const CHECK_INTERVAL_MILLIS: u64 = 20;
@@ -36,7 +36,7 @@ pub fn keep_handler_first(py: Python<'_>) -> PyResult<()> {
     let is_enabled = IS_ENABLED.import(py, "faulthandler", "is_enabled")?.call0()?.is_truthy()?;
     let now = coarse_time().as_millis() as u64;
     if now >= due || is_enabled || FAULTHANDLER_WAS_ENABLED.load(Relaxed) {
-        trunnion::recover_from_kernel_faults().map_err(raise)?;
+        trunnion::recover_from_kernel_faults().map_err(to_exception)?;
         FAULTHANDLER_WAS_ENABLED.store(is_enabled, Relaxed);
         NEXT_CHECK_MILLIS.store(now + CHECK_INTERVAL_MILLIS, Relaxed);
     }

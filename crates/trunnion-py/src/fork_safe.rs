@@ -1,10 +1,10 @@
-//! Python objects that are dropped without the GIL.
+//! Makes it safe to drop Python objects without the GIL while another thread forks.
 
 use std::ops::Deref;
 
 use trunnion_hal::fork;
 
-/// Owns a value that holds references to Python objects.
+/// Owns a value that holds references to Python objects, and delays any fork while dropping it.
 ///
 /// Without the GIL, PyO3 drops a reference by adding it to a global list under a mutex. If the
 /// process forked meanwhile, the child's first call would wait for that mutex forever.

@@ -10,35 +10,37 @@ use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyTuple};
 use trunnion::{Buffer, Result, Value, ValueKind, ValueType};
 
 use crate::array::Array;
-use crate::error::{noted, raise};
-use crate::opened::Opened;
+use crate::error::{to_exception, with_note};
+use crate::registry::DeviceState;
 use crate::tensor::Tensor;
-use crate::wait::{self, Pace, Scale};
+use crate::wait::{self, DurationPredictor, InputSize};
 
-/// As deep as a call takes them. A list may hold itself.
+/// The deepest nesting of lists that a call accepts. The limit also stops a list that contains
+/// itself.
 const MAX_NESTING: usize = 64;
 
-/// An entry point of a model. A call waits for its work, and gives its one result, or a tuple.
+/// An entry point of a model. A call waits for its work, and returns one result or a tuple.
 #[pyclass(module = "trunnion", frozen)]
 pub struct Function(Arc<Callee>);
 
 struct Callee {
     function: trunnion::Function,
-    /// At least one.
-    devices: Vec<Arc<Opened>>,
-    /// For each input, its role unless it is donated.
+    /// The model's devices. Never empty.
+    devices: Vec<Arc<DeviceState>>,
+    /// The role of each input when it is not donated.
     roles: Vec<Role>,
     in_place: bool,
-    pace: Pace,
+    predictor: DurationPredictor,
 }
 
-/// An input that is no longer Python's, and is not yet on a device.
+/// An input that has been converted from a Python object, but is not yet on a device.
 enum Input {
     Ready(Value),
     Array(Array, Role),
-    /// An array that the function declares that it writes, and that cannot be used in place. The
-    /// call gets a copy of `source`, which then goes back to `target`, a second loan of the array.
-    Updated {
+    /// An array that the function declares it writes, but that cannot be used in place. The call
+    /// runs on a copy of `source`, and the copy is then written back to `target`, which is a
+    /// second borrow of the same array.
+    WriteBack {
         source: Array,
         target: Box<Array>,
     },
@@ -60,7 +62,11 @@ enum Role {
 
 impl Function {
     /// Wraps a function of a model that runs on `devices`, of which there is at least one.
-    pub fn new(function: trunnion::Function, devices: Vec<Arc<Opened>>, in_place: bool) -> Self {
+    pub fn new(
+        function: trunnion::Function,
+        devices: Vec<Arc<DeviceState>>,
+        in_place: bool,
+    ) -> Self {
         let signature = function.signature();
         let role = |(index, input): (usize, &ValueType)| {
             if input.to_string() == "!hal.buffer" {
@@ -72,13 +78,19 @@ impl Function {
             }
         };
         let roles = signature.inputs().iter().enumerate().map(role).collect();
-        Self(Arc::new(Callee { function, devices, roles, in_place, pace: Pace::default() }))
+        Self(Arc::new(Callee {
+            function,
+            devices,
+            roles,
+            in_place,
+            predictor: DurationPredictor::default(),
+        }))
     }
 }
 
 #[pymethods]
 impl Function {
-    /// The name that finds it.
+    /// The function's name, which is its key in `Model.functions`.
     #[getter]
     fn name(&self) -> &str {
         self.0.function.signature().name()
@@ -91,30 +103,35 @@ impl Function {
         inputs: &Bound<'py, PyTuple>,
         donate: Option<Vec<usize>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, signature) = (inputs.py(), self.0.function.signature());
-        let (wanted, given) = (signature.inputs(), inputs.len());
+        let py = inputs.py();
+        let signature = self.0.function.signature();
+        let wanted = signature.inputs();
+        let given = inputs.len();
         if given != wanted.len() {
             let message =
                 format!("{signature} takes {} inputs, but was given {given}", wanted.len());
             return Err(PyTypeError::new_err(message));
         }
         let roles = self.0.roles_with(&donate.unwrap_or_default())?;
-        let mut scale = Scale::default();
+        let mut input_size = InputSize::default();
         let inputs = inputs.iter().zip(wanted).enumerate().map(|(index, (object, wanted))| {
-            let input = self
-                .0
-                .input(&object, wanted.kind(), roles[index])
-                .map_err(|error| noted(py, error, format_args!("input {index} of {signature}")))?;
-            input.add_to(&mut scale);
+            let input = self.0.input(&object, wanted.kind(), roles[index]).map_err(|error| {
+                with_note(py, error, format_args!("input {index} of {signature}"))
+            })?;
+            input.add_to(&mut input_size);
             Ok(input)
         });
         let inputs = inputs.collect::<PyResult<Vec<_>>>()?;
-        self.0.devices.iter().try_for_each(|opened| opened.settle(py))?;
+        self.0
+            .devices
+            .iter()
+            .try_for_each(|device_state| device_state.wait_for_last_submission(py))?;
         let callee = self.0.clone();
-        let call = move || callee.pace.time(scale, || callee.call(inputs));
-        let mut outputs = match self.0.pace.is_quick(scale) {
-            true => wait::briefly(py, call),
-            false => wait::patiently(py, call),
+        let call = move || callee.predictor.time(input_size, || callee.call(inputs));
+        let mut outputs = if self.0.predictor.is_quick(input_size) {
+            wait::run_inline(py, call)
+        } else {
+            wait::run_interruptible(py, call)
         }?;
         match outputs.len() {
             0 | 1 => self.0.to_python(py, outputs.pop().unwrap_or(Value::Null)),
@@ -128,7 +145,12 @@ impl Function {
 }
 
 impl Input {
-    fn of(object: &Bound<'_, PyAny>, kind: ValueKind, role: Role, depth: usize) -> PyResult<Self> {
+    fn from_object(
+        object: &Bound<'_, PyAny>,
+        kind: ValueKind,
+        role: Role,
+        depth: usize,
+    ) -> PyResult<Self> {
         Ok(Self::Ready(match kind {
             ValueKind::I32 => Value::I32(object.extract()?),
             ValueKind::I64 => Value::I64(object.extract()?),
@@ -139,7 +161,7 @@ impl Input {
                 Value::Bytes(object.extract::<Vec<u8>>()?.into())
             }
             _ if object.is_instance_of::<PyList>() => return Self::list(object, role, depth + 1),
-            _ => return Ok(Self::Array(Array::of(object)?, role)),
+            _ => return Ok(Self::Array(Array::from_object(object)?, role)),
         }))
     }
 
@@ -151,26 +173,30 @@ impl Input {
         }
         let items = list.try_iter()?.map(|item| {
             let item = item?;
-            let kind = match () {
-                () if item.is_instance_of::<PyInt>() => ValueKind::I64,
-                () if item.is_instance_of::<PyFloat>() => ValueKind::F64,
-                () => ValueKind::Object,
+            let kind = if item.is_instance_of::<PyInt>() {
+                ValueKind::I64
+            } else if item.is_instance_of::<PyFloat>() {
+                ValueKind::F64
+            } else {
+                ValueKind::Object
             };
-            Self::of(&item, kind, role, depth)
+            Self::from_object(&item, kind, role, depth)
         });
         items.collect::<PyResult<_>>().map(Self::List)
     }
 
-    fn add_to(&self, scale: &mut Scale) {
+    fn add_to(&self, input_size: &mut InputSize) {
         match self {
-            Self::Ready(Value::I32(n)) => scale.count = scale.count.max(n.unsigned_abs().into()),
-            Self::Ready(Value::I64(n)) => scale.count = scale.count.max(n.unsigned_abs()),
-            Self::Ready(_) => {}
-            Self::Array(array, _) | Self::Updated { source: array, .. } => {
-                scale.bytes = scale.bytes.saturating_add(array.len() as u64);
-                scale.count = scale.count.max(array.as_count().unwrap_or(0));
+            Self::Ready(Value::I32(n)) => {
+                input_size.count = input_size.count.max(n.unsigned_abs().into())
             }
-            Self::List(items) => items.iter().for_each(|item| item.add_to(scale)),
+            Self::Ready(Value::I64(n)) => input_size.count = input_size.count.max(n.unsigned_abs()),
+            Self::Ready(_) => {}
+            Self::Array(array, _) | Self::WriteBack { source: array, .. } => {
+                input_size.bytes = input_size.bytes.saturating_add(array.len() as u64);
+                input_size.count = input_size.count.max(array.as_count().unwrap_or(0));
+            }
+            Self::List(items) => items.iter().for_each(|item| item.add_to(input_size)),
         }
     }
 }
@@ -182,7 +208,7 @@ impl Callee {
             let role = roles.to_mut().get_mut(index).ok_or_else(|| {
                 let signature = self.function.signature();
                 PyValueError::new_err(format!(
-                    "donate names input {index}, which {signature} lacks"
+                    "donate names input {index}, but {signature} has no such input"
                 ))
             })?;
             if *role == Role::Plain {
@@ -193,13 +219,13 @@ impl Callee {
     }
 
     fn input(&self, object: &Bound<'_, PyAny>, kind: ValueKind, role: Role) -> PyResult<Input> {
-        Ok(match Input::of(object, kind, role, 0)? {
+        Ok(match Input::from_object(object, kind, role, 0)? {
             Input::Array(source, Role::Written) if self.in_place => {
-                source.check_updatable().map_err(raise)?;
+                source.check_updatable().map_err(to_exception)?;
                 if source.is_shareable(self.device_for(&source)) {
                     Input::Array(source, Role::Written)
                 } else {
-                    Input::Updated { source, target: Box::new(Array::of(object)?) }
+                    Input::WriteBack { source, target: Box::new(Array::from_object(object)?) }
                 }
             }
             input => input,
@@ -207,82 +233,97 @@ impl Callee {
     }
 
     fn call(&self, inputs: Vec<Input>) -> Result<Vec<Value>> {
-        self.devices.iter().try_for_each(|opened| opened.tidy())?;
-        let mut updates = Vec::new();
+        self.devices.iter().try_for_each(|device_state| device_state.reclaim())?;
+        let mut write_backs = Vec::new();
         let values = inputs.into_iter().enumerate().map(|(index, input)| {
-            self.place(input, &mut updates).map_err(|error| {
+            self.move_to_device(input, &mut write_backs).map_err(|error| {
                 error.context(format_args!("input {index} of {}", self.function.signature()))
             })
         });
         let values = values.collect::<Result<Vec<_>>>();
         let outputs = values.and_then(|values| self.function.call_values(&values));
-        // A function need not wait for work that only updates its state, or for the copy of an input
-        // that it does not read. The caller is free to change the inputs once the call is over.
-        let outputs =
-            self.devices.iter().try_for_each(|opened| opened.device.wait_idle()).and(outputs)?;
-        updates.into_iter().try_for_each(|(copy, target)| target.copy_from(&copy))?;
+        // A function may return before work that only updates its state, or before the copy of an
+        // input that it does not read. Wait for that work too, because the caller may change the
+        // inputs as soon as the call returns.
+        let outputs = self
+            .devices
+            .iter()
+            .try_for_each(|device_state| device_state.device.wait_idle())
+            .and(outputs)?;
+        write_backs.into_iter().try_for_each(|(copy, target)| target.copy_from(&copy))?;
         Ok(outputs)
     }
 
-    /// Puts an input on a device. `updates` gets each copy that must go back to its array.
-    fn place(&self, input: Input, updates: &mut Vec<(Buffer, Array)>) -> Result<Value> {
+    /// Puts an input on a device. Each copy that must be written back to its array after the call
+    /// is added to `updates`.
+    fn move_to_device(
+        &self,
+        input: Input,
+        write_backs: &mut Vec<(Buffer, Array)>,
+    ) -> Result<Value> {
         let (array, role) = match input {
             Input::Ready(value) => return Ok(value),
             Input::List(items) => {
-                let items = items.into_iter().map(|item| self.place(item, updates));
+                let items = items.into_iter().map(|item| self.move_to_device(item, write_backs));
                 return items.collect::<Result<_>>().map(Value::List);
             }
-            Input::Updated { source, target } => {
-                let opened = self.device_for(&source);
-                let copy = source.into_tensor(opened, false)?;
-                updates.push((copy.buffer().clone(), *target));
+            Input::WriteBack { source, target } => {
+                let device_state = self.device_for(&source);
+                let copy = source.into_tensor(device_state, false)?;
+                write_backs.push((copy.buffer().clone(), *target));
                 return Ok(copy.into());
             }
             Input::Array(array, role) => (array, role),
         };
-        let opened = self.device_for(&array);
-        let (is_shareable, is_writable) = (array.is_shareable(opened), array.is_writable());
+        let device_state = self.device_for(&array);
+        let is_shareable = array.is_shareable(device_state);
+        let is_writable = array.is_writable();
         let tensor = match role {
-            Role::Storage => return Ok(array.into_tensor(opened, true)?.buffer().clone().into()),
-            Role::Donated if is_shareable && is_writable => {
-                array.into_shared_tensor(opened)?.donate()
+            Role::Storage => {
+                return Ok(array.into_tensor(device_state, true)?.buffer().clone().into());
             }
-            Role::Written if self.in_place => array.into_tensor(opened, true)?,
+            Role::Donated if is_shareable && is_writable => {
+                array.into_shared_tensor(device_state)?.donate()
+            }
+            Role::Written if self.in_place => array.into_tensor(device_state, true)?,
             // The call never writes a tensor that is neither donated nor declared as written.
-            _ if self.in_place && is_shareable => array.into_shared_tensor(opened)?,
-            // Nothing else has this copy, so the call need not make another.
-            _ => array.into_tensor(opened, false)?.donate(),
+            _ if self.in_place && is_shareable => array.into_shared_tensor(device_state)?,
+            // Nothing else refers to this copy, so donating it saves the call from making another.
+            _ => array.into_tensor(device_state, false)?.donate(),
         };
         Ok(tensor.into())
     }
 
-    fn device_for(&self, array: &Array) -> &Arc<Opened> {
-        self.device_where(|opened| array.is_on(opened))
+    fn device_for(&self, array: &Array) -> &Arc<DeviceState> {
+        self.device_where(|device_state| array.is_on(device_state))
     }
 
-    /// The first device that fits, or else the first of all.
-    fn device_where(&self, fits: impl Fn(&Opened) -> bool) -> &Arc<Opened> {
-        self.devices.iter().find(|opened| fits(opened)).unwrap_or(&self.devices[0])
+    /// Returns the first device that satisfies `predicate`, or else the model's first device.
+    fn device_where(&self, predicate: impl Fn(&DeviceState) -> bool) -> &Arc<DeviceState> {
+        self.devices.iter().find(|device_state| predicate(device_state)).unwrap_or(&self.devices[0])
     }
 
     fn to_python<'py>(&self, py: Python<'py>, output: Value) -> PyResult<Bound<'py, PyAny>> {
-        let owner =
-            |buffer: &Buffer| self.device_where(|opened| opened.device.owns(buffer)).clone();
+        let owner = |buffer: &Buffer| {
+            self.device_where(|device_state| device_state.device.owns(buffer)).clone()
+        };
         match output {
             Value::I32(number) => number.into_bound_py_any(py),
             Value::I64(number) => number.into_bound_py_any(py),
             Value::F32(number) => number.into_bound_py_any(py),
             Value::F64(number) => number.into_bound_py_any(py),
             Value::Tensor(tensor) => {
-                Tensor { opened: owner(tensor.buffer()), tensor }.into_bound_py_any(py)
+                Tensor { device_state: owner(tensor.buffer()), tensor }.into_bound_py_any(py)
             }
             Value::Buffer(buffer) => {
-                Tensor::of_bytes(owner(&buffer), buffer)?.into_bound_py_any(py)
+                Tensor::from_byte_buffer(owner(&buffer), buffer)?.into_bound_py_any(py)
             }
             Value::Bytes(bytes) => bytes[..].into_bound_py_any(py),
             Value::List(items) => self.all_to_python(py, items)?.into_bound_py_any(py),
             Value::Null => Ok(py.None().into_bound(py)),
-            other => Err(PyTypeError::new_err(format!("Python cannot take the result {other:?}"))),
+            other => {
+                Err(PyTypeError::new_err(format!("the result {other:?} has no Python equivalent")))
+            }
         }
     }
 

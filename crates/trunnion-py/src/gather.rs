@@ -1,19 +1,21 @@
-//! Makes strided elements dense.
+//! Gathers the elements of a strided array into dense, row-major order.
 
 use trunnion::{Error, ErrorKind, Result};
 use trunnion_hal::cancel;
 
 const RUNS_BETWEEN_CHECKS: usize = 1 << 12;
 
-/// Where the elements of an array that is not dense lie, within the bytes that they span.
+/// The layout of an array that is not dense. A *run* is a sequence of elements that are adjacent
+/// in memory and already in row-major order.
 pub struct Strides {
-    /// The count and the step in bytes of each axis, outermost first, but for those within a run.
+    /// The length and the step in bytes of each axis, outermost first. Axes that lie within a run
+    /// are omitted.
     axes: Vec<(usize, isize)>,
-    /// How many bytes lie together in the right order.
+    /// The length of each run in bytes.
     run: usize,
-    /// The offset of the first element, which is not 0 if a step is negative.
+    /// The offset of the first element within the span. It is nonzero if a step is negative.
     pub first: usize,
-    /// From the lowest byte to the highest.
+    /// The number of bytes from the array's lowest address to its highest.
     pub span: usize,
 }
 
@@ -24,38 +26,45 @@ pub enum Layout {
 }
 
 impl Layout {
-    /// `strides` count elements of `width` bytes. Gives `None` if no memory could be laid out so.
-    pub fn of(shape: &[usize], strides: &[i64], width: usize) -> Option<Self> {
+    /// `strides` are in elements of `width` bytes. Returns `None` if the array would span more than
+    /// `isize::MAX` bytes.
+    pub fn from_strides(shape: &[usize], strides: &[i64], width: usize) -> Option<Self> {
         if shape.contains(&0) {
             return Some(Self::Dense);
         }
-        let (mut axes, mut run, mut first, mut span) = (Vec::new(), width, 0usize, width);
+        let mut axes = Vec::new();
+        let mut run = width;
+        let mut first = 0usize;
+        let mut span = width;
         for (&count, &stride) in shape.iter().zip(strides).rev().filter(|(count, _)| **count > 1) {
-            // CuPy divides a negative step by the width as if it were unsigned, which this undoes.
+            // CuPy divides a negative step by the width as if the step were unsigned. The wrapping
+            // multiplication recovers the step.
             let step = (stride as isize).wrapping_mul(width as isize);
             let reach = step.unsigned_abs().checked_mul(count - 1)?;
             span = span.checked_add(reach).filter(|&span| span <= isize::MAX as usize)?;
             first += if step < 0 { reach } else { 0 };
-            match axes.is_empty() && step == run as isize {
-                true => run *= count,
-                false => axes.insert(0, (count, step)),
+            if axes.is_empty() && step == run as isize {
+                run *= count;
+            } else {
+                axes.insert(0, (count, step));
             }
         }
-        Some(match axes.is_empty() {
-            true => Self::Dense,
-            false => Self::Strided(Strides { axes, run, first, span }),
+        Some(if axes.is_empty() {
+            Self::Dense
+        } else {
+            Self::Strided(Strides { axes, run, first, span })
         })
     }
 }
 
 impl Strides {
-    /// The `len` bytes of the elements, out of those that they span.
+    /// Copies the elements, `len` bytes in all, out of `spanned`, which is the array's whole span.
     pub fn gather(&self, spanned: &[u8], len: usize) -> Result<Vec<u8>> {
         let mut dense = Vec::new();
         dense.try_reserve_exact(len).map_err(|_| {
             Error::new(ErrorKind::OutOfMemory, format_args!("the host cannot allocate {len} bytes"))
         })?;
-        // A length that is known here spares a call of `memcpy` for each element.
+        // A run length that is a compile-time constant avoids a call to `memcpy` for each element.
         match self.run {
             1 => visit(&self.axes, self.first, &mut 0, &mut |at| dense.push(spanned[at])),
             2 => {
@@ -75,8 +84,8 @@ impl Strides {
     }
 }
 
-/// Gives `take` the offset of each run, in order. `unchecked` counts the runs since the last look
-/// for an interrupt.
+/// Calls `take` with the offset of each run, in row-major order. `unchecked` counts the runs since
+/// the last cancellation check.
 fn visit(
     axes: &[(usize, isize)],
     start: usize,

@@ -1,7 +1,9 @@
-//! The native part of the `trunnion` package for Python. `python/trunnion/_native.pyi` has its types.
+//! The native extension of the `trunnion` Python package. Its type stubs are in
+//! `python/trunnion/_native.pyi`.
 //!
-//! Whatever may wait, if only for a lock, runs without the GIL. It asks for the GIL meanwhile only
-//! to run signal handlers, so code that holds the GIL must never wait for a call.
+//! Any operation that may block, even on a lock, runs with the GIL released. Such an operation
+//! takes the GIL again only to run signal handlers. So code that holds the GIL must never wait for
+//! another call to finish, or the two could deadlock.
 
 mod array;
 mod compile;
@@ -17,8 +19,8 @@ mod kernels;
 mod load;
 mod logging;
 mod numpy;
-mod opened;
 mod options;
+mod registry;
 mod tensor;
 mod wait;
 
@@ -48,7 +50,7 @@ mod native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         trunnion_hal::fork::install_handlers();
         crate::logging::install();
-        let release = wrap_pyfunction!(crate::opened::release_devices, module)?;
+        let release = wrap_pyfunction!(crate::registry::release_devices, module)?;
         module.py().import("atexit")?.call_method1("register", (release,)).map(drop)
     }
 }

@@ -10,7 +10,7 @@ use trunnion::{Model, Module, Parameters, Result};
 use crate::device::Device;
 use crate::fork_safe::ForkSafe;
 use crate::function::Function;
-use crate::opened::Opened;
+use crate::registry::DeviceState;
 use crate::{options, wait};
 
 #[derive(FromPyObject)]
@@ -19,7 +19,7 @@ pub enum Source {
     File(PathBuf),
 }
 
-/// What `trunnion.load` does. Gives the model's first device, and its functions.
+/// Implements `trunnion.load`. Returns the model's first device and the model's functions.
 #[pyfunction]
 pub fn load(
     py: Python<'_>,
@@ -33,26 +33,29 @@ pub fn load(
     let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
     let options = options::from_keywords(Some(options))?;
     let module = ForkSafe::new(module);
-    // SAFETY: the caller vouches for the code, as for an extension that they import, and leaves the
-    // files unchanged if they asked for them to be mapped.
-    let module = wait::patiently(py, move || unsafe {
+    // SAFETY: `trunnion.load` requires the Python caller to trust the module's native code, and to
+    // leave the file unchanged if `mmap` is set.
+    let module = wait::run_interruptible(py, move || unsafe {
         match &*module {
-            // Copied, since a module may write to its own constants.
+            // The bytes are copied, because a module may write to its own constants.
             Source::Contents(bytes) => Module::from_slice(bytes),
             Source::File(path) if mmap => Module::open(path),
             Source::File(path) => Module::read(path),
         }
     })?;
     if devices.is_empty() {
-        let open = || Opened::share(module.best_device_with(&options)?, &options);
-        devices.push(wait::on_this_thread(py, open)?);
+        let open = || DeviceState::register(module.best_device_with(&options)?, &options);
+        devices.push(wait::run_uninterruptible(py, open)?);
     }
-    wait::patiently(py, move || {
+    wait::run_interruptible(py, move || {
         let mut builder = Model::builder(module.clone());
-        builder = devices.iter().fold(builder, |builder, opened| builder.device(&opened.device));
+        builder = devices
+            .iter()
+            .fold(builder, |builder, device_state| builder.device(&device_state.device));
         for (scope, path) in parameters {
             let weights = if mmap {
-                // SAFETY: a caller who asks for mapping leaves the files unchanged.
+                // SAFETY: `trunnion.load` requires a caller who sets `mmap` to leave the files
+                // unchanged.
                 unsafe { Parameters::map(path) }
             } else {
                 Parameters::read(path)
@@ -60,7 +63,8 @@ pub fn load(
             builder = builder.parameters(scope, weights?);
         }
         let model = builder.build()?;
-        // SAFETY: the module was loaded above for this model alone, which has had no call.
+        // SAFETY: the module was loaded above for this model alone, and the model has not been
+        // called yet.
         unsafe { model.free_uploaded_weights() };
         let functions = module.functions().iter().map(|signature| {
             Ok(Function::new(model.function(signature.name())?, devices.clone(), in_place))

@@ -16,14 +16,14 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 use trunnion_hal::fork;
 use trunnion_hal::internal::Mutex;
 
-/// Bounds the memory that a long call's events take. Later events are dropped until the next flush.
+/// Bounds the memory used by a long call's events. Further events are dropped until the next flush.
 const MAX_QUEUED: usize = 4096;
 const DISABLED: u8 = u8::MAX;
 
 /// The logger's effective level, as of the last [`refresh_level`].
 static MIN_LEVEL: AtomicU8 = AtomicU8::new(DISABLED);
 static QUEUE: Mutex<Vec<Record>> = Mutex::for_static(Vec::new());
-/// Spares a call that logged nothing the queue's lock.
+/// Lets a call that logged nothing skip the queue's lock.
 static HAS_RECORDS: AtomicBool = AtomicBool::new(false);
 
 struct Record {
@@ -33,16 +33,17 @@ struct Record {
     generation: u32,
 }
 
-/// Makes this library's events go to the queue.
+/// Installs the subscriber that queues this library's events.
 pub fn install() {
-    // This fails only if the module is initialised twice, and the subscriber is then already ours.
-    let _ = tracing::subscriber::set_global_default(Queueing);
+    // This fails only if the module is initialised twice, when the subscriber is already installed.
+    let _ = tracing::subscriber::set_global_default(QueueingSubscriber);
 }
 
-/// Reads the logger's level, so that disabled events cost no formatting. That runs Python code, so
-/// it is done only before slow operations, such as a load or a function's first call.
+/// Caches the logger's level, so that disabled events are not formatted. Reading the level runs
+/// Python code, so this is called only before slow operations, such as a load or a function's first
+/// call.
 pub fn refresh_level(py: Python<'_>) -> PyResult<()> {
-    // A program that has not imported `logging` has no handlers, and is spared the slow import.
+    // A program that has not imported `logging` has no handlers, so skip the slow import.
     let modules = py.import(intern!(py, "sys"))?.getattr(intern!(py, "modules"))?;
     if modules.contains(intern!(py, "logging"))? {
         let level: i64 = logger(py)?.call_method0(intern!(py, "getEffectiveLevel"))?.extract()?;
@@ -84,9 +85,9 @@ fn python_level(metadata: &Metadata<'_>) -> u8 {
 }
 
 /// A subscriber that queues events, and ignores spans.
-struct Queueing;
+struct QueueingSubscriber;
 
-impl Subscriber for Queueing {
+impl Subscriber for QueueingSubscriber {
     fn register_callsite(&self, _: &Metadata<'_>) -> Interest {
         // The level can change, so `tracing` must not cache the answer of `enabled`.
         Interest::sometimes()

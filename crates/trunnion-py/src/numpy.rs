@@ -1,4 +1,4 @@
-//! What we need of numpy beyond DLPack.
+//! The uses of numpy that DLPack does not cover.
 
 use std::ptr;
 
@@ -28,7 +28,7 @@ pub fn is_scalar(object: &Bound<'_, PyAny>) -> PyResult<bool> {
     object.is_instance(GENERIC.import(object.py(), "numpy", "generic")?)
 }
 
-/// The element type of anything that numpy takes for a `dtype`.
+/// Returns the element type for any object that numpy accepts as a `dtype`.
 pub fn element_type(dtype: &Bound<'_, PyAny>) -> PyResult<ElementType> {
     let dtype = dtype.py().import(HELPERS)?.call_method1("dtype_of", (dtype,))?;
     let name: String = dtype.getattr("name")?.extract()?;
@@ -36,12 +36,13 @@ pub fn element_type(dtype: &Bound<'_, PyAny>) -> PyResult<ElementType> {
         .ok_or_else(|| PyTypeError::new_err(format!("a tensor cannot have elements of {name}")))
 }
 
-/// The bits of what numpy does not export, such as a scalar or `bfloat16`, in a form that it does.
+/// Converts a value that numpy cannot export, such as a scalar or a `bfloat16` array, to an
+/// exportable array with the same bits.
 pub fn exportable<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     array.py().import(HELPERS)?.call_method1("exportable", (array,))
 }
 
-/// A new array, whose bytes `fill` writes.
+/// Creates a numpy array, and calls `fill` to write its bytes.
 pub fn array<'py>(
     py: Python<'py>,
     element_type: ElementType,
@@ -59,13 +60,14 @@ pub fn array<'py>(
     ndarray(py)?.call1((PyTuple::new(py, shape)?, dtype, filled_bytes(py, len, fill)?))
 }
 
-/// As `PyByteArray::new_with`, which would not notice Ctrl-C while it zeroes gigabytes.
+/// Like `PyByteArray::new_with`, but checks for Ctrl-C while it zeroes a large array.
 fn filled_bytes<'py>(
     py: Python<'py>,
     len: usize,
     fill: impl FnOnce(&mut [u8]) -> PyResult<()>,
 ) -> PyResult<Bound<'py, PyByteArray>> {
-    // SAFETY: a null source asks for uninitialised bytes, and the result is a new reference or null.
+    // SAFETY: with a null source, the function allocates uninitialised bytes. It returns a new
+    // reference to a `bytearray`, or null.
     let bytes = unsafe {
         let new = ffi::PyByteArray_FromStringAndSize(ptr::null(), len as isize);
         Bound::from_owned_ptr_or_err(py, new)?.cast_into_unchecked::<PyByteArray>()

@@ -7,14 +7,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use trunnion::DeviceOptions;
 
-use crate::error::noted;
+use crate::error::with_note;
 
 /// Converts keyword arguments. A value of `None` leaves the option at its default.
 pub fn from_keywords(keywords: Option<&Bound<'_, PyDict>>) -> PyResult<DeviceOptions> {
     keywords.into_iter().flatten().try_fold(DeviceOptions::new(), |options, (name, value)| {
         let name: String = name.extract()?;
         set(options, &name, &value)
-            .map_err(|error| noted(value.py(), error, format_args!("the option {name}")))
+            .map_err(|error| with_note(value.py(), error, format_args!("the option {name}")))
     })
 }
 

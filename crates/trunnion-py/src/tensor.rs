@@ -12,28 +12,28 @@ use trunnion::{Buffer, ElementType};
 use crate::array::Array;
 use crate::device::Device;
 use crate::dlpack::{Request, export, wait_for_other_libraries};
-use crate::error::raise;
-use crate::opened::{HOST, Opened};
+use crate::error::to_exception;
+use crate::registry::{DeviceState, HOST};
 use crate::{element, numpy, wait};
 
-/// A dense, row-major array in a device's memory. Other libraries take it through DLPack.
+/// A dense, row-major array in a device's memory. Other libraries import it through DLPack.
 #[pyclass(module = "trunnion", frozen)]
 #[derive(Clone)]
 pub struct Tensor {
-    pub opened: Arc<Opened>,
+    pub device_state: Arc<DeviceState>,
     pub tensor: trunnion::Tensor,
 }
 
 impl Tensor {
-    pub fn of_bytes(opened: Arc<Opened>, buffer: Buffer) -> PyResult<Self> {
+    pub fn from_byte_buffer(device_state: Arc<DeviceState>, buffer: Buffer) -> PyResult<Self> {
         let shape = [buffer.len()];
         let tensor = trunnion::Tensor::from_buffer(buffer, ElementType::UI8, &shape);
-        Ok(Self { opened, tensor: tensor.map_err(raise)? })
+        Ok(Self { device_state, tensor: tensor.map_err(to_exception)? })
     }
 
     /// Waits for the work that another library may have queued on this tensor's memory.
     pub fn wait_for_other_libraries(&self) -> trunnion::Result<()> {
-        wait_for_other_libraries(&self.opened, slice::from_ref(self.tensor.buffer()))
+        wait_for_other_libraries(&self.device_state, slice::from_ref(self.tensor.buffer()))
     }
 }
 
@@ -45,7 +45,8 @@ impl Tensor {
         PyTuple::new(py, self.tensor.shape())
     }
 
-    /// The type of its elements, by numpy's name where there is one: `float32`, `bfloat16`, `i4`.
+    /// The element type, such as `float32` or `bfloat16`. A type that numpy has no name for has
+    /// its MLIR name, such as `i4`.
     #[getter]
     fn dtype(&self) -> String {
         let element_type = self.tensor.element_type();
@@ -53,39 +54,42 @@ impl Tensor {
         known.map_or_else(|| element_type.to_string(), |(_, name)| name.into())
     }
 
-    /// The device whose memory it is in.
+    /// The device that holds the tensor's memory.
     #[getter]
     fn device(&self) -> Device {
-        Device(self.opened.clone())
+        Device(self.device_state.clone())
     }
 
-    /// A copy on the host, once the work that writes the tensor is over.
+    /// Waits for the work that writes the tensor, and returns a copy as a numpy array.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let Self { opened, tensor } = self;
-        opened.settle(py)?;
+        let Self { device_state, tensor } = self;
+        device_state.wait_for_last_submission(py)?;
         numpy::array(py, tensor.element_type(), tensor.shape(), |bytes| {
             let read =
                 || self.wait_for_other_libraries().and_then(|()| tensor.buffer().read(0, bytes));
-            wait::briefly(py, read)
+            wait::run_inline(py, read)
         })
     }
 
-    /// Gives it the values of an array of the same shape and type, after the work that uses it.
+    /// Waits for the work that uses the tensor, and overwrites the tensor with an array of the same
+    /// shape and type.
     fn write(&self, py: Python<'_>, array: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (array, Self { opened, tensor }) = (Array::of(array)?, self.clone());
-        let (given, own) = (array.element_type(), tensor.element_type());
-        if array.shape() != tensor.shape() || !given.is_compatible_with(own) {
+        let array = Array::from_object(array)?;
+        let Self { device_state, tensor } = self.clone();
+        let array_type = array.element_type();
+        let tensor_type = tensor.element_type();
+        if array.shape() != tensor.shape() || !array_type.is_compatible_with(tensor_type) {
             return Err(PyValueError::new_err(format!(
-                "the tensor is {:?} of {own}, but the array is {:?} of {given}",
+                "the tensor is {:?} of {tensor_type}, but the array is {:?} of {array_type}",
                 tensor.shape(),
                 array.shape()
             )));
         }
-        opened.settle(py)?;
-        // The array is free to change once this returns.
-        wait::briefly(py, move || {
-            wait_for_other_libraries(&opened, slice::from_ref(tensor.buffer()))?;
-            array.copy_to(tensor.buffer()).and_then(|()| opened.device.wait_idle())
+        device_state.wait_for_last_submission(py)?;
+        // Wait for the copy, because the caller may change the array as soon as this returns.
+        wait::run_inline(py, move || {
+            wait_for_other_libraries(&device_state, slice::from_ref(tensor.buffer()))?;
+            array.copy_to(tensor.buffer()).and_then(|()| device_state.device.wait_idle())
         })
     }
 
@@ -119,7 +123,7 @@ impl Tensor {
     }
 
     fn __dlpack_device__(&self) -> (u32, i32) {
-        self.opened.place.unwrap_or(HOST).into()
+        self.device_state.dl_device.unwrap_or(HOST).into()
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
@@ -127,7 +131,7 @@ impl Tensor {
             "<trunnion.Tensor {} of {} on {}>",
             self.shape(py)?,
             self.dtype(),
-            self.opened.name()
+            self.device_state.name()
         ))
     }
 }

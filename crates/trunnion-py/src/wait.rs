@@ -1,11 +1,14 @@
-//! Runs work without the GIL, so that Ctrl-C can stop it.
+//! Runs work with the GIL released, in a way that lets Ctrl-C stop it.
 //!
-//! Python runs signal handlers only on its main thread, and only when asked. So the main thread polls
-//! for them during work, and [stops](trunnion_hal::cancel) the work if one raises an exception.
+//! Python runs signal handlers only on its main thread, and only when native code asks it to. So
+//! the main thread polls for signals during work, and [cancels](trunnion_hal::cancel) the work if
+//! a handler raises an exception. There are two ways to run work:
 //!
-//! Work that may take long runs on a thread of its own, while the main thread only polls. That lets
-//! handlers use trunnion, and lets Ctrl-C end the wait for work that cannot be stopped, such as a
-//! vendor's compiler. Quick work is spared the hand-off, and polls from inside if it turns out slow.
+//! - [`run_interruptible`] moves slow work to a worker thread, while the main thread only polls.
+//!   Signal handlers can then call trunnion, and Ctrl-C can end the wait for work that cannot be
+//!   cancelled, such as a vendor's compiler.
+//! - [`run_inline`] runs quick work on the calling thread, to avoid starting a thread. If the work
+//!   turns out to be slow, its cancellation checks poll for signals.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -21,26 +24,29 @@ use trunnion_hal::cancel::{self, Token};
 use trunnion_hal::fork;
 use trunnion_hal::internal::ExitGuard;
 
-use crate::error::raise;
-use crate::{faults, logging, opened};
+use crate::error::to_exception;
+use crate::{faults, logging, registry};
 
-/// How long a signal may go unnoticed.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How often the main thread polls for signals. A call that takes less time counts as quick.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How long an interrupted call that changes its model's state may go on, to leave that consistent.
+/// How long an interrupted call that changes its model's state may continue, so that it can leave
+/// the state consistent.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
-/// As much as a main thread has, as kernels for the CPU may run on it.
+/// The worker thread's stack is as large as a main thread's, because CPU kernels may run on it.
 const STACK_LEN: usize = 8 << 20;
 
 thread_local! {
-    /// Whether this is Python's main thread, and the fork generation in which that was found out.
+    /// Caches whether this is Python's main thread, with the fork generation that the answer is
+    /// valid for.
     static IS_MAIN: Cell<Option<(bool, u32)>> = const { Cell::new(None) };
     /// Whether this thread is running signal handlers from inside work that may hold locks.
     static IS_POLLING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Prepares for work, and returns whether Python can interrupt this thread.
+/// Prepares to run work. Returns whether this is Python's main thread, the only one that signals
+/// can interrupt.
 fn begin(py: Python<'_>) -> PyResult<bool> {
     if IS_POLLING.get() {
         return Err(PyRuntimeError::new_err(
@@ -60,11 +66,12 @@ fn begin(py: Python<'_>) -> PyResult<bool> {
     Ok(is_main)
 }
 
-/// The exception that a signal handler has raised during some work.
+/// Tracks the exceptions that signal handlers raise while work is running.
 #[derive(Default)]
 struct Interrupt {
+    /// The latest exception, and when it was raised.
     raised: Option<(PyErr, Instant)>,
-    /// Whether a handler raised another exception after the first, as on a second Ctrl-C.
+    /// Whether a handler raised a second exception, as on a second Ctrl-C.
     is_repeated: bool,
 }
 
@@ -84,32 +91,34 @@ impl Interrupt {
         self.raised.as_ref().is_some_and(|(_, since)| since.elapsed() >= GRACE_PERIOD)
     }
 
-    /// The handler's exception, or else the work's outcome.
-    fn or<T>(self, py: Python<'_>, outcome: Result<T>) -> PyResult<T> {
+    /// Returns the handler's exception if there is one, and otherwise the result of the work.
+    fn finish<T>(self, py: Python<'_>, outcome: Result<T>) -> PyResult<T> {
         let Some((error, _)) = self.raised else {
             logging::flush(py)?;
-            return outcome.map_err(raise);
+            return outcome.map_err(to_exception);
         };
-        py.detach(opened::order_after_interrupt);
+        py.detach(registry::order_after_interrupt);
         Err(error)
     }
 }
 
-/// Does work that may be the first to load a vendor's library. ROCm 6.3's HIP crashes at exit if
-/// another thread than the main one loaded it.
-pub fn on_this_thread<T: Send>(
+/// Runs work on the calling thread, without polling for signals.
+///
+/// Use this for work that may be the first to load a vendor's library: ROCm 6.3's HIP crashes at
+/// exit unless the main thread loaded it.
+pub fn run_uninterruptible<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
     logging::refresh_level(py)?;
     let outcome = py.detach(work);
     logging::flush(py)?;
-    outcome.map_err(raise)
+    outcome.map_err(to_exception)
 }
 
-/// Does work that is expected to end at once, on this thread. After an interruption, no host thread
-/// is still running the work.
-pub fn briefly<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+/// Runs work that is expected to be quick, on the calling thread. When this returns, even after an
+/// interrupt, no host thread is still running the work.
+pub fn run_inline<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let is_main = begin(py)?;
     let (outcome, interrupt) = py.detach(|| {
         let interrupt = RefCell::new(Interrupt::default());
@@ -120,44 +129,49 @@ pub fn briefly<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send)
         };
         (cancel::scope(is_main.then_some(&poll), work), interrupt.into_inner())
     });
-    interrupt.or(py, outcome)
+    interrupt.finish(py, outcome)
 }
 
-/// Does work that may take long. An interruption waits for a model's call to stop. Other work stops
-/// in the background, and so must not write to the caller's memory.
-pub fn patiently<T: Send + 'static>(
+/// Runs work that may be slow, on a worker thread if the caller is Python's main thread.
+///
+/// After an interrupt, this waits for a model call to stop. Any other work is abandoned and stops
+/// in the background, so it must not write to the caller's memory.
+pub fn run_interruptible<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> PyResult<T> {
     let is_main = begin(py)?;
     logging::refresh_level(py)?;
     if !is_main {
-        return briefly(py, work);
+        return run_inline(py, work);
     }
-    let (token, generation) = (Arc::new(Token::new(true)), fork::generation());
+    let token = Arc::new(Token::new(true));
+    let generation = fork::generation();
     let (sender, mut receiver) = mpsc::channel();
-    let (own_token, helper) = (token.clone(), opened::has_gpu().then(ExitGuard::new));
+    let worker_token = token.clone();
+    let exit_guard = registry::has_gpu().then(ExitGuard::new);
     let thread = std::thread::Builder::new().name("trunnion-python".into()).stack_size(STACK_LEN);
     thread.spawn(move || {
-        // The process's exit waits for abandoned work that may be inside a vendor's library.
-        let _helper = helper;
-        // Nobody listens to abandoned work.
-        let _ = sender.send(cancel::run(&own_token, None, work));
+        // Makes process exit wait for abandoned work, which may be inside a vendor's library.
+        let _exit_guard = exit_guard;
+        // Sending fails if the caller has abandoned the work and dropped the receiver.
+        let _ = sender.send(cancel::run(&worker_token, None, work));
     })?;
     let mut interrupt = Interrupt::default();
     loop {
         let receiver = &mut receiver;
-        match py.detach(move || receiver.recv_timeout(PATIENCE)) {
-            Ok(outcome) => return interrupt.or(py, outcome),
+        match py.detach(move || receiver.recv_timeout(POLL_INTERVAL)) {
+            Ok(outcome) => return interrupt.finish(py, outcome),
             Err(RecvTimeoutError::Timeout) => interrupt.poll(py, &token),
             Err(RecvTimeoutError::Disconnected) => {
-                return Err(PyRuntimeError::new_err("trunnion panicked; please report that"));
+                return Err(PyRuntimeError::new_err("trunnion panicked; please report this bug"));
             }
         }
         if generation != fork::generation() {
             return Err(PyRuntimeError::new_err("a signal handler forked during the call"));
         }
-        // A call may be stuck in a GPU vendor's library, and is then given up on a repeated Ctrl-C.
+        // A model call may be stuck in a GPU vendor's library. The call is abandoned once the grace
+        // period after a repeated Ctrl-C has passed.
         let is_stuck = interrupt.is_repeated && interrupt.is_overdue();
         if let Some((error, _)) = interrupt.raised.take_if(|_| !token.is_call() || is_stuck) {
             return Err(error);
@@ -165,48 +179,56 @@ pub fn patiently<T: Send + 'static>(
     }
 }
 
-/// Waits for a submission, and tells whether it ended within `timeout`.
+/// Waits for a submission while polling for signals. Returns whether the submission completed
+/// within `timeout`.
 pub fn for_completion(py: Python<'_>, work: &Completion, timeout: Duration) -> PyResult<bool> {
     let start = Instant::now();
     loop {
         let left = timeout.saturating_sub(start.elapsed());
-        match py.detach(|| work.wait_timeout(left.min(PATIENCE))) {
+        match py.detach(|| work.wait_timeout(left.min(POLL_INTERVAL))) {
             Err(error) if error.kind() == ErrorKind::TimedOut => py.check_signals()?,
-            outcome => return outcome.map(|()| true).map_err(raise),
+            outcome => return outcome.map(|()| true).map_err(to_exception),
         }
-        if left <= PATIENCE {
+        if left <= POLL_INTERVAL {
             return Ok(false);
         }
     }
 }
 
-/// What the time of a call may grow with.
+/// The properties of a call's inputs that its duration may grow with.
 #[derive(Clone, Copy, Default)]
-pub struct Scale {
-    /// The bytes of its tensors.
+pub struct InputSize {
+    /// The total size of the input tensors.
     pub bytes: u64,
-    /// The largest of its integers, which may count the rounds of a loop.
+    /// The largest magnitude of any integer input, since an integer may be a loop's trip count.
     pub count: u64,
 }
 
-/// Learns up to what [`Scale`] the calls of one function are quick.
+/// Predicts from earlier calls whether a call of one function is quick enough for [`run_inline`].
+///
+/// A quick call raises the limits to twice its [`InputSize`], and a slow call resets them. They
+/// start at zero, so the first call is always predicted to be slow.
 #[derive(Default)]
-pub struct Pace {
+pub struct DurationPredictor {
     bytes_below: AtomicU64,
     count_below: AtomicU64,
 }
 
-impl Pace {
-    pub fn is_quick(&self, scale: Scale) -> bool {
-        scale.bytes < self.bytes_below.load(Relaxed) && scale.count < self.count_below.load(Relaxed)
+impl DurationPredictor {
+    pub fn is_quick(&self, input_size: InputSize) -> bool {
+        input_size.bytes < self.bytes_below.load(Relaxed)
+            && input_size.count < self.count_below.load(Relaxed)
     }
 
-    /// Makes a call, and takes note of its time. One that fails says nothing of the next.
-    pub fn time<T>(&self, scale: Scale, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs `call` and updates the prediction from its duration. A failed call is ignored, because
+    /// it may have ended early.
+    pub fn time<T>(&self, input_size: InputSize, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let start = Instant::now();
         let outcome = call()?;
-        let was_quick = start.elapsed() < PATIENCE;
-        for (limit, size) in [(&self.bytes_below, scale.bytes), (&self.count_below, scale.count)] {
+        let was_quick = start.elapsed() < POLL_INTERVAL;
+        for (limit, size) in
+            [(&self.bytes_below, input_size.bytes), (&self.count_below, input_size.count)]
+        {
             let twice = size.saturating_mul(2).saturating_add(1);
             limit.store(if was_quick { twice.max(limit.load(Relaxed)) } else { 0 }, Relaxed);
         }

@@ -14,7 +14,7 @@ const SURVIVAL: &str = include_str!("python/survival.mlir");
 const GPUS: &str = include_str!("python/gpus.mlir");
 
 /// The suites that need only the CPU.
-const ON_THE_HOST: [&str; 9] = [
+const CPU_SUITES: [&str; 9] = [
     "arrays",
     "isolation",
     "protocol",
@@ -28,20 +28,20 @@ const ON_THE_HOST: [&str; 9] = [
 
 fn main() -> ExitCode {
     let devices = Devices::new(|name| Device::open(name).map(|_| name));
-    let mut trials = devices.tests("python_devices", |device| run(device, "devices"));
-    trials.extend(devices.tests("python_onnx", |device| run(device, "onnx")));
-    for suite in ON_THE_HOST {
+    let mut tests = devices.tests("python_devices", |device| run(device, "devices"));
+    tests.extend(devices.tests("python_onnx", |device| run(device, "onnx")));
+    for suite in CPU_SUITES {
         let name = format!("python_{suite}");
-        trials.extend(devices.tests_on(&["local-task"], &name, move |device| run(device, suite)));
+        tests.extend(devices.tests_on(&["local-task"], &name, move |device| run(device, suite)));
     }
-    trials.extend(devices.tests_on(&["local-task"], "python_stubs", |_| {
+    tests.extend(devices.tests_on(&["local-task"], "python_stubs", |_| {
         check(python().args(["-m", "mypy.stubtest", "trunnion._native"]));
     }));
-    trials.extend(devices.tests_on(&["local-task"], "python_loading", run_loading));
+    tests.extend(devices.tests_on(&["local-task"], "python_loading", run_loading));
 
-    trials.extend(devices.tests_on(&["local-task"], "python_survival", |_| survival()));
+    tests.extend(devices.tests_on(&["local-task"], "python_survival", |_| survival()));
     let gpus: Vec<_> = DEVICES.iter().copied().filter(|name| !name.starts_with("local-")).collect();
-    trials.extend(devices.tests_on(&gpus, "python_gpus", |device| {
+    tests.extend(devices.tests_on(&gpus, "python_gpus", |device| {
         let mut python = python();
         python.env("TRUNNION_TEST_LOOP", compile(GPUS, Target::for_device(device), &[]));
         run_with(python, device, "gpus");
@@ -54,8 +54,10 @@ fn main() -> ExitCode {
             _ => Err("the tests' Python has no PyTorch; see docs/testing.md".to_owned()),
         }
     });
-    trials.extend(with_torch.tests_on(&["cuda"], "python_libraries", |on| run(on, "libraries")));
-    run_tests(trials)
+    tests.extend(
+        with_torch.tests_on(&["cuda"], "python_libraries", |device| run(device, "libraries")),
+    );
+    run_tests(tests)
 }
 
 fn survival() {
@@ -94,20 +96,23 @@ fn run_with(mut python: Command, device: &str, suite: &str) {
 }
 
 fn check(python: &mut Command) {
-    let folder = package();
-    python.env("PYTHONPATH", folder.path()).env("MYPYPATH", folder.path()).current_dir(&folder);
+    let directory = package();
+    python
+        .env("PYTHONPATH", directory.path())
+        .env("MYPYPATH", directory.path())
+        .current_dir(&directory);
     trunnion_testkit::stdout_of(python);
 }
 
-/// A folder that has the package as the wheel would install it.
+/// Creates a directory that contains the package, laid out as the wheel would install it.
 fn package() -> TempDir {
-    let folder = temp_dir();
-    let package = folder.path().join("trunnion");
+    let directory = temp_dir();
+    let package = directory.path().join("trunnion");
     fs::create_dir(&package).unwrap();
     for file in fs::read_dir(Path::new(CRATE).join("python/trunnion")).unwrap().flatten() {
         symlink(file.path(), package.join(file.file_name())).unwrap();
     }
     let library = std::env::current_exe().unwrap().with_file_name("libtrunnion_py.so");
     symlink(library, package.join("_native.abi3.so")).unwrap();
-    folder
+    directory
 }

@@ -1,34 +1,35 @@
-"""Compiles models, with the compiler that is installed for this Python."""
+"""Compiles models with the IREE compiler that is installed in this Python environment."""
 
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import _native
-from ._arguments import File, existing, opened, several
+from ._arguments import File, as_list, existing_path, open_device
 from ._native import Device
 
 
 def compile(source: File, device: str | Device | None = None, flags: Sequence[str] = ()) -> bytes:
-    """Compiles an ONNX or MLIR file, and gives the module, for `load` or for a `.vmfb` file.
+    """Compiles an ONNX or MLIR file. Returns the module, to pass to `load` or save as a `.vmfb`.
 
-    It needs IREE's compiler: `pip install 'trunnion[compile]'`. Each of the compiler's warnings
+    This needs IREE's compiler: `pip install 'trunnion[compile]'`. Each of the compiler's warnings
     is issued as a `UserWarning`.
 
     Args:
         source: A file whose name ends in `.onnx`, or one that `iree-compile` reads.
         device: The device to compile for. The default is the best one that is present.
-        flags: More flags for `iree-compile`. One replaces our own of the same name.
+        flags: Extra flags for `iree-compile`. A flag replaces trunnion's flag of the same name.
     """
-    path, target = existing(source), None if device is None else opened(device)
-    module, messages = _native.compile(path, target, several(flags), _compiler_folder())
+    path = existing_path(source)
+    target = None if device is None else open_device(device)
+    module, messages = _native.compile(path, target, as_list(flags), _compiler_directory())
     for message in messages:
         warnings.warn(message, stacklevel=2)
     return module
 
 
-def _compiler_folder() -> Path | None:
-    """Where pip put the programs, which is not on PATH unless the environment is activated."""
+def _compiler_directory() -> Path | None:
+    """Returns where pip installed `iree-compile`. Only an activated environment has it on PATH."""
     from importlib import metadata  # Slow to import.
 
     try:

@@ -1,4 +1,4 @@
-"""Asks another library for an array that is on a GPU."""
+"""Requests a DLPack capsule for another library's GPU array."""
 
 import sys
 from typing import Any
@@ -7,10 +7,11 @@ from typing import Any
 def export_from_gpu(array: Any, index: int, request: dict[str, Any]) -> object:
     """Calls `array.__dlpack__` while the array's GPU is the current one.
 
-    A library orders its current GPU's stream before ours. So for an array on another GPU, CuPy
-    would order the wrong stream, and PyTorch raises an error.
+    A library orders the stream of its current GPU before trunnion's stream. So for an array on
+    another GPU, CuPy would order the wrong stream, and PyTorch would raise an error.
     """
-    cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
+    cupy = sys.modules.get("cupy")
+    torch = sys.modules.get("torch")
     if cupy and isinstance(array, cupy.ndarray):
         with array.device:
             return array.__dlpack__(**request)

@@ -1,4 +1,4 @@
-"""What the native part needs of numpy beyond DLPack."""
+"""Helpers for the native extension's uses of numpy that DLPack does not cover."""
 
 import importlib
 from typing import Any
@@ -12,14 +12,14 @@ _FROM_ML_DTYPES = ("bfloat16", "float8_")
 def dtype_of(dtype: DTypeLike) -> np.dtype[Any]:
     if isinstance(dtype, str) and dtype.startswith(_FROM_ML_DTYPES):
         try:
-            importlib.import_module("ml_dtypes")  # That teaches numpy the name.
+            importlib.import_module("ml_dtypes")  # The import registers the type with numpy.
         except ImportError:
-            raise TypeError(f"numpy has no {dtype} by itself: pip install ml_dtypes") from None
+            raise TypeError(f"numpy has no built-in {dtype} type: pip install ml_dtypes") from None
     return np.dtype(dtype)
 
 
 def exportable(source: NDArray[Any] | np.generic) -> NDArray[Any]:
-    """The same bits, in a form that numpy exports. It is read-only if it had to be a copy."""
+    """Returns an array with the same bits that numpy can export. A copy is marked read-only."""
     array = np.asarray(source, source.dtype.newbyteorder("="), order="C")
     if array is not source:
         array = array.view()

@@ -16,33 +16,36 @@ use super::{LEGACY, VERSION, VERSIONED};
 use crate::element;
 use crate::fork_safe::ForkSafe;
 use crate::gather::Layout;
-use crate::opened::{HOST, Opened};
+use crate::registry::{DeviceState, HOST};
 
+/// Where an external array's memory is.
 #[derive(Clone)]
 pub enum Memory {
     Host,
-    /// The device's later work is ordered after the work that writes it.
-    Gpu(Arc<Opened>, MemoryKind),
+    /// The producer has ordered its writes to the array before the device's later work.
+    Gpu(Arc<DeviceState>, MemoryKind),
 }
 
-pub struct Loan {
-    /// Keeps the memory. Nobody else has seen the capsule, so it is left unconsumed, and its own
-    /// destructor ends the loan. That can then be asked for on any thread, and runs with the GIL.
+/// Another library's array, borrowed through DLPack.
+pub struct ExternalArray {
+    /// Keeps the memory alive. No other code has seen the capsule, so it is left unconsumed, and
+    /// its own destructor releases the array. The capsule can then be dropped on any thread, while
+    /// the producer's deleter still runs with the GIL.
     pub capsule: ForkSafe<Py<PyCapsule>>,
     pub memory: Memory,
-    /// Of the first element.
+    /// The address of the first element.
     pub address: u64,
     pub element_type: ElementType,
     pub shape: Vec<usize>,
     pub layout: Layout,
-    /// The bytes of the elements, once they are dense.
+    /// The size of the elements in bytes, without any gaps between them.
     pub len: usize,
-    /// Whether writing to it would rightly change the array.
+    /// Whether the producer allows writes, and exported the array itself rather than a copy.
     pub is_writable: bool,
 }
 
-impl Loan {
-    pub fn of(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+impl ExternalArray {
+    pub fn from_object(array: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = array.py();
         let (device_type, id): (u32, i32) =
             array.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
@@ -50,7 +53,7 @@ impl Loan {
         let memory = if is_on_host(DLDeviceType(device_type)) {
             Memory::Host
         } else if let Some((driver, kind)) = driver_for(device_type) {
-            Memory::Gpu(Opened::named(py, &format!("{driver}:{id}"))?, kind)
+            Memory::Gpu(DeviceState::named(py, &format!("{driver}:{id}"))?, kind)
         } else {
             tracing::trace!(
                 "copying an array to the host: no driver has DLPack type {device_type}"
@@ -64,41 +67,44 @@ impl Loan {
         }
         request.set_item(intern!(py, "max_version"), VERSION)?;
         let export = || match &memory {
-            Memory::Gpu(..) => ask_gpu(array, id, &request),
-            Memory::Host => ask(array, &request),
+            Memory::Gpu(..) => request_gpu_capsule(array, id, &request),
+            Memory::Host => request_capsule(array, &request),
         };
         let capsule = match export() {
-            // A library from before DLPack 1.0.
+            // Libraries from before DLPack 1.0 do not accept `max_version`.
             Err(error) if error.is_instance_of::<PyTypeError>(py) => {
                 request.del_item(intern!(py, "max_version"))?;
                 export()
             }
             outcome => outcome,
         };
-        Self::open(capsule?, memory)
+        Self::from_capsule(capsule?, memory)
     }
 
-    /// The same, and sooner, for an array from numpy.
-    pub fn of_numpy(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+    /// A faster [`Self::from_object`] for numpy arrays, which are always in host memory.
+    pub fn from_numpy(array: &Bound<'_, PyAny>) -> PyResult<Self> {
         static REQUEST: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
         let py = array.py();
         let request = REQUEST.get_or_try_init(py, || {
             [(intern!(py, "max_version"), VERSION)].into_py_dict(py).map(Bound::unbind)
         })?;
-        Self::open(ask(array, request.bind(py))?, Memory::Host)
+        Self::from_capsule(request_capsule(array, request.bind(py))?, Memory::Host)
     }
 
-    fn open(capsule: Bound<'_, PyCapsule>, memory: Memory) -> PyResult<Self> {
+    fn from_capsule(capsule: Bound<'_, PyCapsule>, memory: Memory) -> PyResult<Self> {
         let (tensor, flags) = contents(&capsule)?;
         let malformed = || PyBufferError::new_err("the array's DLPack description is malformed");
         if matches!(memory, Memory::Host) != is_on_host(tensor.device.device_type) {
-            return Err(PyBufferError::new_err("the array is not on the device that it named"));
+            return Err(PyBufferError::new_err(
+                "the array is not on the device that its __dlpack_device__ reported",
+            ));
         }
         let element_type = element::from_dlpack(tensor.dtype).ok_or_else(|| {
             PyTypeError::new_err(format!("a tensor cannot have elements of {:?}", tensor.dtype))
         })?;
         let rank = usize::try_from(tensor.ndim).map_err(|_| malformed())?;
-        // SAFETY: a list that is not null has a number for each axis, and the capsule keeps it.
+        // SAFETY: in DLPack, a non-null `shape` or `strides` has `ndim` entries, and the capsule
+        // keeps them alive.
         let list =
             |at: *mut i64| (!at.is_null()).then(|| unsafe { slice::from_raw_parts(at, rank) });
         let shape = list(tensor.shape).or((rank == 0).then_some(&[])).ok_or_else(malformed)?;
@@ -106,7 +112,7 @@ impl Loan {
         let shape = shape.ok_or_else(malformed)?;
         let len = element_type.byte_len(&shape).ok_or_else(malformed)?;
         let layout = list(tensor.strides).map_or(Some(Layout::Dense), |strides| {
-            Layout::of(&shape, strides, element_type.bit_width() / 8)
+            Layout::from_strides(&shape, strides, element_type.bit_width() / 8)
         });
         if tensor.data.is_null() && len > 0 {
             return Err(malformed());
@@ -124,14 +130,14 @@ impl Loan {
     }
 }
 
-fn ask<'py>(
+fn request_capsule<'py>(
     array: &Bound<'py, PyAny>,
     request: &Bound<'py, PyDict>,
 ) -> PyResult<Bound<'py, PyCapsule>> {
     Ok(array.call_method(intern!(array.py(), "__dlpack__"), (), Some(request))?.cast_into()?)
 }
 
-fn ask_gpu<'py>(
+fn request_gpu_capsule<'py>(
     array: &Bound<'py, PyAny>,
     index: i32,
     request: &Bound<'py, PyDict>,
@@ -157,18 +163,21 @@ fn is_on_host(device_type: DLDeviceType) -> bool {
 fn contents(capsule: &Bound<'_, PyCapsule>) -> PyResult<(DLTensor, DlpackFlags)> {
     if !capsule.is_valid_checked(Some(VERSIONED)) {
         let managed = capsule.pointer_checked(Some(LEGACY))?.cast::<DLManagedTensor>();
-        // SAFETY: a capsule of this name holds that.
+        // SAFETY: a capsule named `dltensor` points to a `DLManagedTensor`.
         let tensor = unsafe { managed.as_ref() }.dl_tensor;
-        // This version has no flags, and JAX exports its immutable arrays in it.
+        // A legacy capsule has no flags. Treat it as read-only, because JAX exports its immutable
+        // arrays in this form.
         return Ok((tensor, DlpackFlags::READ_ONLY));
     }
     let managed = capsule.pointer_checked(Some(VERSIONED))?.cast::<DLManagedTensorVersioned>();
-    // SAFETY: a capsule of this name holds something that starts with its version.
+    // SAFETY: a capsule named `dltensor_versioned` points to a struct that starts with its version.
     let major = unsafe { (*managed.as_ptr()).version.major };
     if major != VERSION.0 {
-        return Err(PyBufferError::new_err(format!("the array uses DLPack {major}, and not 1")));
+        let message =
+            format!("the array uses DLPack version {major}, but only version 1 is supported");
+        return Err(PyBufferError::new_err(message));
     }
-    // SAFETY: and with this version, that is the rest.
+    // SAFETY: with major version 1, the struct has the layout of `DLManagedTensorVersioned`.
     let managed = unsafe { managed.as_ref() };
     Ok((managed.dl_tensor, managed.flags))
 }

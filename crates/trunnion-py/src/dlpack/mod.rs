@@ -1,4 +1,4 @@
-//! The two sides of the DLPack protocol.
+//! Imports and exports arrays through the DLPack protocol.
 
 mod export;
 mod import;
@@ -7,11 +7,11 @@ mod sharing;
 use std::ffi::CStr;
 
 pub use export::{Request, export};
-pub use import::{Loan, Memory};
-pub use sharing::{Share, wait_for_other_libraries};
+pub use import::{ExternalArray, Memory};
+pub use sharing::{ExternalAccess, wait_for_other_libraries};
 
 const VERSIONED: &CStr = c"dltensor_versioned";
 const LEGACY: &CStr = c"dltensor";
 
-/// The first with 8-bit floats.
+/// DLPack 1.1 is the first version with 8-bit floats.
 const VERSION: (u32, u32) = (1, 1);

@@ -1,8 +1,8 @@
-//! Orders our work after another library's, on GPU memory that both can reach.
+//! Orders trunnion's work after another library's, on GPU memory that both can access.
 //!
-//! DLPack orders two streams only when an array changes hands. Afterwards the other library may
-//! write the memory on any stream, and does not tell us. So each later use of such a tensor first
-//! waits for all the GPU's streams.
+//! DLPack orders two streams only at the moment an array is exchanged. Afterwards the other library
+//! may write to the memory on any stream, without notice. So each later use of such a tensor first
+//! waits for all of the GPU's streams.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -10,26 +10,27 @@ use std::collections::btree_map::Entry;
 use trunnion::{Buffer, Result};
 use trunnion_hal::internal::Mutex;
 
-use crate::opened::Opened;
+use crate::registry::DeviceState;
 
-/// How many [`Share`]s there are for each address. A process's GPUs have one address space.
-static SHARES: Mutex<BTreeMap<u64, usize>> = Mutex::for_static(BTreeMap::new());
+/// The number of [`ExternalAccess`] guards for each address. The address alone is a sufficient key,
+/// because all of a process's GPUs share one address space.
+static ACCESS_COUNTS: Mutex<BTreeMap<u64, usize>> = Mutex::for_static(BTreeMap::new());
 
-/// While this exists, another library can reach the tensor that starts at an address.
-pub struct Share(u64);
+/// While this guard exists, another library can access the tensor that starts at its address.
+pub struct ExternalAccess(u64);
 
-impl Share {
+impl ExternalAccess {
     /// Returns `None` for a device without streams, whose memory needs no ordering.
-    pub fn new(opened: &Opened, address: u64) -> Option<Self> {
-        opened.stream?;
-        *SHARES.lock().entry(address).or_default() += 1;
+    pub fn new(device_state: &DeviceState, address: u64) -> Option<Self> {
+        device_state.stream?;
+        *ACCESS_COUNTS.lock().entry(address).or_default() += 1;
         Some(Self(address))
     }
 }
 
-impl Drop for Share {
+impl Drop for ExternalAccess {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut count) = SHARES.lock().entry(self.0) {
+        if let Entry::Occupied(mut count) = ACCESS_COUNTS.lock().entry(self.0) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
@@ -39,16 +40,16 @@ impl Drop for Share {
 }
 
 /// Waits for the work that other libraries may have queued on any of `buffers`.
-pub fn wait_for_other_libraries(opened: &Opened, buffers: &[Buffer]) -> Result<()> {
-    if opened.stream.is_none() {
+pub fn wait_for_other_libraries(device_state: &DeviceState, buffers: &[Buffer]) -> Result<()> {
+    if device_state.stream.is_none() {
         return Ok(());
     }
-    if buffers.iter().any(|buffer| SHARES.lock().contains_key(&buffer.address())) {
-        return opened.device.wait_for_all_streams();
+    if buffers.iter().any(|buffer| ACCESS_COUNTS.lock().contains_key(&buffer.address())) {
+        return device_state.device.wait_for_all_streams();
     }
-    // A library lets go of a tensor before its last kernel has run.
-    if buffers.iter().any(|buffer| opened.was_returned(buffer)) {
-        return opened.free_returned();
+    // A library may release a tensor before the last kernel that uses the tensor has run.
+    if buffers.iter().any(|buffer| device_state.is_deferred(buffer)) {
+        return device_state.free_deferred();
     }
     Ok(())
 }

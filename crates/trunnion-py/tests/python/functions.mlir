@@ -3,7 +3,7 @@ func.func @add(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
   return %sum : tensor<?xf32>
 }
 
-// Takes any shape and type. If its input is donated, its result shows which memory the call used.
+// Accepts any shape and type. If the input is donated, the result shows which memory the call used.
 func.func @same(%x: !hal.buffer_view) -> !hal.buffer_view {
   return %x : !hal.buffer_view
 }
@@ -14,7 +14,7 @@ func.func @accumulate(%a: tensor<8x8xf32>, %b: tensor<8x8xf32>, %c: tensor<8x8xf
   return %sum : tensor<8x8xf32>
 }
 
-// It builds %patched in the memory of %x too, though no result shows that.
+// The compiler builds %patched in the memory of %x, although no result aliases %x.
 func.func @patch(%x: tensor<32xf32>, %part: tensor<16xf32>) -> tensor<32xf32> {
   %patched = tensor.insert_slice %part into %x[16] [16] [1] : tensor<16xf32> into tensor<32xf32>
   %twice = arith.addf %patched, %patched : tensor<32xf32>
@@ -61,24 +61,24 @@ func.func @tally(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 util.global private mutable @kept : !hal.buffer_view
 
-// Gives back the input of the call before.
+// Stores its input in a global, and returns the previous call's input.
 func.func @keep(%x: !hal.buffer_view) -> !hal.buffer_view {
   %old = util.global.load @kept : !hal.buffer_view
   util.global.store %x, @kept : !hal.buffer_view
   return %old : !hal.buffer_view
 }
 
-// Sets the first word of %words to %mark, and returns when someone has set the second.
+// Sets the first word of %words to %mark, and spins until another thread sets the second word.
 func.func @hold(%words: !hal.buffer, %mark: i32, %unused: !hal.buffer_view) {
   %first = arith.constant 0 : index
   %second = arith.constant 4 : index
   %zero = arith.constant 0 : i32
-  cf.br ^look
-^look:
+  cf.br ^poll
+^poll:
   hal.buffer.store<%words : !hal.buffer>[%first] value(%mark : i32)
   %word = hal.buffer.load<%words : !hal.buffer>[%second] : i32
   %is_unset = arith.cmpi eq, %word, %zero : i32
-  cf.cond_br %is_unset, ^look, ^done
+  cf.cond_br %is_unset, ^poll, ^done
 ^done:
   return
 }

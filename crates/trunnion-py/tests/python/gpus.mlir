@@ -1,4 +1,4 @@
-// Adds %x to itself so many times, with a dispatch for each.
+// Adds %x to itself %rounds times, with one dispatch for each round.
 func.func @repeat(%x: tensor<4xf32>, %rounds: f32) -> tensor<4xf32> {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32

@@ -1,4 +1,4 @@
-"""What the tests share. `../python.rs` sets the variables, and compiles `functions.mlir`."""
+"""Shared test helpers. `../python.rs` sets the variables below, and compiles `functions.mlir`."""
 
 import faulthandler
 import os
@@ -15,12 +15,12 @@ DEVICE = os.environ["TRUNNION_TEST_DEVICE"]
 MODULE = os.environ["TRUNNION_TEST_MODULE"]
 CPU_MODULE = os.environ["TRUNNION_TEST_CPU_MODULE"]
 
-# Some tests would hang if they failed.
+# A watchdog, because some tests hang when they fail.
 faulthandler.dump_traceback_later(240, exit=True)
 
 
 def fork():
-    """As `os.fork`, without the watchdog's thread, for which a child would wait as it exits."""
+    """Like `os.fork`, but replaces the watchdog thread, which a child would wait for at exit."""
     faulthandler.cancel_dump_traceback_later()
     child = os.fork()
     signal.alarm(240)
@@ -32,16 +32,17 @@ def load(in_place=False):
 
 
 def aligned(values, offset=0):
-    """A copy that starts `offset` bytes past a multiple of 64."""
+    """Returns a copy whose address is `offset` bytes past a multiple of 64."""
     values = np.asarray(values)
-    room = np.empty(values.nbytes + 64 + offset, np.uint8)
-    start = -room.ctypes.data % 64 + offset
-    array = room[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    storage = np.empty(values.nbytes + 64 + offset, np.uint8)
+    start = -storage.ctypes.data % 64 + offset
+    array = storage[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
     array[...] = values
     return array
 
 
-def counting(*shape):
+def arange(*shape):
+    """Returns an aligned float32 array of 0, 1, 2, ... in the given shape."""
     return aligned(np.arange(np.prod(shape), dtype=np.float32).reshape(shape))
 
 
@@ -50,6 +51,6 @@ def assert_same(tensor, expected):
 
 
 def examples(on_gpu, page="docs/python.md"):
-    """The code in the manual, either that which needs CUDA or the rest."""
+    """Returns a page's Python samples: those that need CUDA if `on_gpu`, else the others."""
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return [block for block in blocks if ('"cuda"' in block) == on_gpu]

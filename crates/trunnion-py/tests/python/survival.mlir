@@ -45,8 +45,8 @@ func.func @iterate(%rounds: tensor<2xi64>) -> tensor<2xi64> {
   return %all : tensor<2xi64>
 }
 
-// The same loop in bytecode, where it calls no import. Its count is a float, as a call's integers
-// predict its time.
+// A similar loop in bytecode, which calls no import. The count is a float, so that the duration
+// predictor, which looks at integer inputs, still expects the call to be quick.
 func.func @iterate_on_host(%rounds: f32) -> i32 {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
@@ -62,7 +62,8 @@ func.func @iterate_on_host(%rounds: f32) -> i32 {
   return %end : i32
 }
 
-// state: The inline execution model cannot tell which functions change state, so its module ends here.
+// state: `../python.rs` cuts the module here for the inline execution model, in which the runtime
+// cannot detect which functions change state.
 
 util.global private mutable @total = dense<0> : tensor<2xi64>
 
@@ -74,7 +75,7 @@ func.func @tally(%rounds: tensor<2xi64>) -> tensor<2xi64> {
   return %new : tensor<2xi64>
 }
 
-func.func @share(%divisors: tensor<2xi64>) {
+func.func @divide_total(%divisors: tensor<2xi64>) {
   %old = util.global.load @total : tensor<2xi64>
   %new = arith.divsi %old, %divisors : tensor<2xi64>
   util.global.store %new, @total : tensor<2xi64>

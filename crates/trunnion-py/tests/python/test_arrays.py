@@ -1,4 +1,4 @@
-"""What calls on the CPU take and give, and whose memory they use."""
+"""The inputs and outputs of calls on the CPU, and whose memory they use."""
 
 import gc
 import itertools
@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 import trunnion
-from support import DEVICE, MODULE, ROOT, aligned, assert_same, counting, load
+from support import DEVICE, MODULE, ROOT, aligned, arange, assert_same, load
 
 model, in_place = load(), load(in_place=True)
 device = model.device
@@ -23,19 +23,19 @@ def is_used_in_place(array, donate=(0,)):
 
 
 class Inputs(unittest.TestCase):
-    def test_a_donated_array_is_used_in_place_where_it_can_be(self):
-        self.assertTrue(is_used_in_place(counting(4, 16)))
-        self.assertTrue(is_used_in_place(counting(4, 16)[2:, None]))
-        self.assertFalse(is_used_in_place(counting(4, 16), donate=()))
+    def test_a_donated_array_is_used_in_place_when_possible(self):
+        self.assertTrue(is_used_in_place(arange(4, 16)))
+        self.assertTrue(is_used_in_place(arange(4, 16)[2:, None]))
+        self.assertFalse(is_used_in_place(arange(4, 16), donate=()))
 
-    def test_an_array_is_copied_where_it_cannot(self):
-        read_only = counting(16)
+    def test_an_array_is_copied_when_it_cannot_be_used_in_place(self):
+        read_only = arange(16)
         read_only.flags.writeable = False
         field = np.zeros(5, [("byte", "u1"), ("number", "f4")])
-        field["number"] = counting(5)
-        misaligned = [aligned(counting(16), offset) for offset in (1, 4, 16, 32)]
-        swapped = aligned(counting(16).astype(">f4"))
-        repeated = np.broadcast_to(counting(3, 1), (2, 3, 4))
+        field["number"] = arange(5)
+        misaligned = [aligned(arange(16), offset) for offset in (1, 4, 16, 32)]
+        swapped = aligned(arange(16).astype(">f4"))
+        repeated = np.broadcast_to(arange(3, 1), (2, 3, 4))
         for array in [*misaligned, read_only, swapped, field["number"], repeated, np.float32(3)]:
             with self.subTest(array=array):
                 self.assertFalse(is_used_in_place(array))
@@ -43,104 +43,119 @@ class Inputs(unittest.TestCase):
     def test_every_layout_is_read_in_order(self):
         steps = [slice(None), slice(None, None, -1), slice(1, None, 2), slice(2, 3)]
         for dtype in "u1", "i2", "f4", "f8", "c16":
-            whole = counting(3, 4, 5).astype(dtype)
+            whole = arange(3, 4, 5).astype(dtype)
             for index in itertools.product(steps, repeat=3):
                 for axes in itertools.permutations(range(3)):
                     array = whole[index].transpose(axes)
                     self.assertEqual(in_place.same(array).numpy().tolist(), array.tolist())
 
-    def test_every_type_comes_back(self):
-        own = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
-        for dtype in [*own, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]:
-            array = counting(2, 3).astype(dtype)
+    def test_every_type_round_trips(self):
+        builtin = [
+            "?",
+            "i1",
+            "i2",
+            "i4",
+            "i8",
+            "u1",
+            "u2",
+            "u4",
+            "u8",
+            "f2",
+            "f4",
+            "f8",
+            "c8",
+            "c16",
+        ]
+        for dtype in [*builtin, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]:
+            array = arange(2, 3).astype(dtype)
             for given in array, array.T, array[1, 1]:
                 with self.subTest(given=given):
                     self.assertEqual(model.same(given).dtype, array.dtype.name)
                     assert_same(model.same(given), given)
 
-    def test_an_input_that_the_compiler_writes_to_unseen_keeps_its_values(self):
-        x, part = counting(32), -counting(16)
+    def test_an_undeclared_write_does_not_change_the_input(self):
+        x, part = arange(32), -arange(16)
         assert_same(model.patch(x, part), 2 * np.concatenate([x[:16], part]))
-        np.testing.assert_array_equal(x, counting(32))
+        np.testing.assert_array_equal(x, arange(32))
         in_place.patch(x, part, donate=[0])
-        self.assertEqual(x[-1], -15, "the test above shows nothing unless the compiler does this")
+        self.assertEqual(x[-1], -15, "this test needs the compiler to write to x in place")
 
     def test_a_read_only_array_never_changes(self):
-        x = counting(32)
+        x = arange(32)
         x.flags.writeable = False
-        in_place.patch(x, -counting(16))
-        np.testing.assert_array_equal(x, counting(32))
+        in_place.patch(x, -arange(16))
+        np.testing.assert_array_equal(x, arange(32))
 
-    def test_an_input_that_a_model_keeps_is_its_own(self):
-        x, own = counting(16), load()
-        self.assertIsNone(own.keep(x))
+    def test_a_model_keeps_a_copy_of_its_input(self):
+        x, fresh = arange(16), load()
+        self.assertIsNone(fresh.keep(x))
         x[:] = 0
-        assert_same(own.keep(x), counting(16))
+        assert_same(fresh.keep(x), arange(16))
 
-    def test_storage_is_written_in_place_or_refused(self):
-        x, storage = counting(16), counting(16)
+    def test_storage_is_written_in_place_or_rejected(self):
+        x, storage = arange(16), arange(16)
         model.add_into(x, storage)
         np.testing.assert_array_equal(storage, 2 * x)
         with self.assertRaisesRegex(ValueError, "input 1.*not aligned"):
             model.add_into(x, aligned(x, 4))
 
-    def test_numbers_and_lists_pass(self):
+    def test_numbers_and_lists_round_trip(self):
         self.assertEqual(model.numbers(np.int8(21), 1.5), (42, -1.5))
-        number, (tensor, data), nothing = model.list([7, [counting(2), b"ab"], None])
+        number, (tensor, data), nothing = model.list([7, [arange(2), b"ab"], None])
         self.assertEqual((number, data, nothing), (7, b"ab", None))
-        assert_same(tensor, counting(2))
+        assert_same(tensor, arange(2))
 
-    def test_a_tensor_is_a_copy_unless_it_is_asked_not_to_be(self):
-        x = counting(16)
+    def test_device_tensor_copies_unless_copy_is_false(self):
+        x = arange(16)
         copy, shared = device.tensor(x), device.tensor(x, copy=False)
         shared.write(x[::-1])
-        np.testing.assert_array_equal(x, counting(16)[::-1])
-        assert_same(copy, counting(16))
+        np.testing.assert_array_equal(x, arange(16)[::-1])
+        assert_same(copy, arange(16))
         with self.assertRaisesRegex(ValueError, "not contiguous"):
             device.tensor(x[::2], copy=False)
         with self.assertRaisesRegex(ValueError, r"\[16\] of f32.*\[16\] of i32"):
             copy.write(x.astype(np.int32))
 
-    def test_a_submission_uses_arrays_in_place_or_refuses_them(self):
+    def test_a_submission_uses_arrays_in_place_or_rejects_them(self):
         recorder = device.record()
         recorder.copy(recorder.slot(16), recorder.slot(16))
-        step, target = recorder.finish(), aligned(counting(4), 4)
-        device.submit(step, -counting(4), target).wait(timeout=60)
-        np.testing.assert_array_equal(target, -counting(4))
+        step, target = recorder.finish(), aligned(arange(4), 4)
+        device.submit(step, -arange(4), target).wait(timeout=60)
+        np.testing.assert_array_equal(target, -arange(4))
         with self.assertRaisesRegex(ValueError, "slot 1.*not contiguous"):
-            device.submit(step, target, counting(8)[::2])
+            device.submit(step, target, arange(8)[::2])
         with self.assertRaisesRegex(ValueError, "slot 1.*converted"):
-            device.submit(step, target, counting(4).astype(">f4"))
+            device.submit(step, target, arange(4).astype(">f4"))
 
 
 class Outputs(unittest.TestCase):
-    def test_an_output_keeps_the_input_that_it_lies_in_and_no_longer(self):
-        x = counting(1024)
+    def test_an_output_keeps_the_input_that_it_aliases_alive_until_dropped(self):
+        x = arange(1024)
         memory, view = weakref.ref(x.base), np.from_dlpack(in_place.same(x, donate=[0]))
         del x
         self.assertIsNotNone(memory())
-        np.testing.assert_array_equal(view, counting(1024))
+        np.testing.assert_array_equal(view, arange(1024))
         del view
         model.constant()
         self.assertIsNone(memory())
 
     def test_outputs_outlive_later_calls_and_their_model(self):
-        own = load()
-        totals = [np.from_dlpack(own.tally(counting(4))) for _ in range(5)]
-        del own
+        fresh = load()
+        totals = [np.from_dlpack(fresh.tally(arange(4))) for _ in range(5)]
+        del fresh
         gc.collect()
         device.trim()
-        np.testing.assert_array_equal(totals, np.outer(range(1, 6), counting(4)))
+        np.testing.assert_array_equal(totals, np.outer(range(1, 6), arange(4)))
 
-    def test_writing_to_an_output_spoils_no_constant_and_no_state(self):
-        own = load()
-        np.from_dlpack(own.constant())[:] = 0
-        assert_same(own.constant(), counting(4) + 1)
-        np.from_dlpack(own.tally(counting(4)))[:] = 0
-        assert_same(own.tally(counting(4)), 2 * counting(4))
+    def test_writing_to_an_output_changes_no_constant_or_state(self):
+        fresh = load()
+        np.from_dlpack(fresh.constant())[:] = 0
+        assert_same(fresh.constant(), arange(4) + 1)
+        np.from_dlpack(fresh.tally(arange(4)))[:] = 0
+        assert_same(fresh.tally(arange(4)), 2 * arange(4))
 
     def test_dlpack_shares_and_numpy_copies(self):
-        output = model.add(counting(4), counting(4))
+        output = model.add(arange(4), arange(4))
         view = np.from_dlpack(output, copy=False)
         self.assertTrue(np.shares_memory(view, np.from_dlpack(output)))
         self.assertFalse(np.shares_memory(view, np.from_dlpack(output, copy=True)))
@@ -157,12 +172,12 @@ class Loading(unittest.TestCase):
         with self.assertRaisesRegex(AttributeError, "no function 'ad'.*add, same"):
             model.ad()
 
-    def test_the_default_device_is_the_one_of_that_name(self):
+    def test_the_default_device_equals_the_device_opened_by_name(self):
         self.assertEqual(trunnion.load(MODULE).device, trunnion.Device("cpu"))
         self.assertIn(DEVICE, trunnion.devices())
 
     def test_errors_are_ordinary_exceptions(self):
-        x, endless = counting(4), []
+        x, endless = arange(4), []
         endless.append(endless)
         digits = ROOT / "models/digits/digits.vmfb"
         cases = [
@@ -188,9 +203,9 @@ class Loading(unittest.TestCase):
             (MemoryError, "", lambda: device.empty([2**60], "u1")),
             (TypeError, "pickle", lambda: pickle.dumps(device.tensor(x))),
         ]
-        for exception, phrase, mistake in cases:
+        for exception, phrase, bad_call in cases:
             with self.subTest(phrase), self.assertRaisesRegex(exception, phrase):
-                mistake()
+                bad_call()
         assert_same(model.add(x, x), 2 * x)
 
 

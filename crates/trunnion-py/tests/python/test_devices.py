@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import trunnion
-from support import CPU_MODULE, DEVICE, ROOT, assert_same, counting, load
+from support import CPU_MODULE, DEVICE, ROOT, arange, assert_same, load
 
 IMAGES = ROOT / "crates/trunnion/examples/jacobi/images"
 IMAGE = {
@@ -26,21 +26,21 @@ device = model.device
 
 class Models(unittest.TestCase):
     def test_an_output_feeds_another_model_of_the_device(self):
-        x = counting(100)
+        x = arange(100)
         twice = model.add(x, x)
         self.assertEqual((twice.shape, twice.dtype), ((100,), "float32"))
         self.assertEqual(twice.device, trunnion.Device(DEVICE))
         assert_same(load(in_place=True).add(twice, x[::-1]), 2 * x + x[::-1])
 
     def test_an_output_reaches_numpy_and_a_model_on_the_cpu(self):
-        x = counting(5)
+        x = arange(5)
         twice = model.add(x, x)
         np.testing.assert_array_equal(np.from_dlpack(twice, device="cpu"), 2 * x)
         np.testing.assert_array_equal(np.asarray(twice, np.int8), 2 * x)
         assert_same(trunnion.load(CPU_MODULE, "local-sync").add(twice, x), 3 * x)
 
     def test_no_input_changes_though_the_compiler_writes_to_it(self):
-        a, c = counting(8, 8), device.tensor(counting(8, 8))
+        a, c = arange(8, 8), device.tensor(arange(8, 8))
         accumulate = load(in_place=True).accumulate
         first, second = accumulate(a, a, c), accumulate(a, a.T, c)
         assert_same(first, a @ a + a)
@@ -48,38 +48,38 @@ class Models(unittest.TestCase):
         assert_same(c, a)
 
     def test_a_donated_tensor_is_used_in_place(self):
-        a, c = counting(8, 8), device.tensor(counting(8, 8))
+        a, c = arange(8, 8), device.tensor(arange(8, 8))
         load(in_place=True).accumulate(a, a, c, donate=[2])
         assert_same(c, a @ a + a)
 
-    def test_a_tensor_that_is_given_twice_is_not_written_while_it_is_read(self):
-        a = counting(8, 8)
+    def test_a_tensor_passed_twice_is_not_written_while_it_is_read(self):
+        a = arange(8, 8)
         c = device.tensor(a)
         assert_same(load(in_place=True).accumulate(c, c, c), a @ a + a)
         assert_same(c, a)
 
     def test_a_declared_write_reaches_an_array_on_the_host(self):
-        total = counting(16)
-        load(in_place=True).increase(total, counting(16))
-        np.testing.assert_array_equal(total, 2 * counting(16))
+        total = arange(16)
+        load(in_place=True).increase(total, arange(16))
+        np.testing.assert_array_equal(total, 2 * arange(16))
 
-    def test_a_tensor_with_no_elements_passes(self):
+    def test_an_empty_tensor_round_trips(self):
         nothing = model.same(np.zeros((2, 0), np.int32))
         self.assertEqual(np.from_dlpack(nothing, device="cpu").shape, (2, 0))
 
     @unittest.skipUnless(importlib.util.find_spec("iree"), "IREE is not installed")
     @unittest.skipUnless(DEVICE != "local-sync", "its flags are those of local-task")
-    def test_what_is_compiled_for_the_device_runs_on_it(self):
+    def test_a_module_compiled_for_the_device_runs_on_it(self):
         if not importlib.util.find_spec("iree.compiler"):
             self.skipTest("the compiler is not installed")
-        with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "negate.mlir")
+        with tempfile.TemporaryDirectory() as directory:
+            source = Path(directory, "negate.mlir")
             source.write_text("""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
               %y = arith.negf %x : tensor<4xf32>
               return %y : tensor<4xf32>
             }""")
             module = trunnion.compile(source, DEVICE)
-        assert_same(trunnion.load(module, DEVICE).main(counting(4)), -counting(4))
+        assert_same(trunnion.load(module, DEVICE).main(arange(4)), -arange(4))
 
 
 class Commands(unittest.TestCase):
@@ -91,20 +91,20 @@ class Commands(unittest.TestCase):
         recorder.fill(source, np.float32(7))
         recorder.copy(target, kept)
         step = recorder.finish()
-        a, b, c = (device.tensor(counting(16) * factor) for factor in (1, 2, 3))
+        a, b, c = (device.tensor(arange(16) * factor) for factor in (1, 2, 3))
         device.submit(step, a, b)
         device.submit(step, b, c).wait()
-        assert_same(c, counting(16))
+        assert_same(c, arange(16))
         assert_same(b, np.full(16, 7, np.float32))
-        a.write(-counting(16))
+        a.write(-arange(16))
         device.submit(step, a, b)
-        assert_same(kept, -counting(16))
+        assert_same(kept, -arange(16))
         with self.assertRaisesRegex(ValueError, "slot 1"):
             device.submit(step, a)
         with self.assertRaisesRegex(ValueError, "finished"):
             recorder.barrier()
 
-    def test_what_is_no_image_is_refused(self):
+    def test_an_invalid_image_is_rejected(self):
         with self.assertRaises((ValueError, RuntimeError)):
             device.load(b"no kernels here")
 
@@ -126,7 +126,7 @@ class Kernels(unittest.TestCase):
         recorder.launch(differ, 1, old, new, np.uint32(side**2), change)
         step = recorder.finish()
 
-        plate = counting(side, side) % 7
+        plate = arange(side, side) % 7
         a, b = device.tensor(plate), device.tensor(plate)
         for _ in range(3):
             device.submit(step, a, b)
@@ -137,7 +137,7 @@ class Kernels(unittest.TestCase):
         assert_same(a, plate)
         assert_same(change, np.abs(plate - p).max(keepdims=True).ravel())
 
-    def test_wrong_arguments_are_refused(self):
+    def test_wrong_arguments_are_rejected(self):
         reduce = self.executable.kernel("reduce", workgroup_size=[64, 1], shared_memory=256)
         recorder = device.record()
         x = recorder.slot(4)
@@ -146,7 +146,7 @@ class Kernels(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "argument"):
             recorder.launch(reduce, 1, x, np.uint64(1), x)
         with self.assertRaisesRegex(ValueError, "another device"):
-            recorder.launch(reduce, 1, x, np.uint32(1), counting(4))
+            recorder.launch(reduce, 1, x, np.uint32(1), arange(4))
         with self.assertRaisesRegex(ValueError, "1 to 3"):
             recorder.launch(reduce, (1, 1, 1, 1), x, np.uint32(1), x)
         with self.assertRaisesRegex(LookupError, "sweep"):

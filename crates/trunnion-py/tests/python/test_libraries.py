@@ -1,7 +1,7 @@
 """PyTorch, CuPy and JAX on an NVIDIA GPU.
 
-A test of order puts a long sleep ahead of the work that must come first, and does all that could
-wait for the whole device, such as allocating and loading kernels, before that.
+Each ordering test queues a long sleep ahead of the work that must run first. Anything that could
+synchronize the whole device, such as allocating or loading kernels, is done before the sleep.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import trunnion
-from support import CPU_MODULE, assert_same, counting, examples, load
+from support import CPU_MODULE, arange, assert_same, examples, load
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
@@ -29,7 +29,7 @@ N = 1 << 16
 model, in_place = load(), load(in_place=True)
 device = model.device
 STREAMS = [torch.cuda.default_stream(), torch.cuda.Stream()]
-OURS = torch.cuda.ExternalStream(device.stream)
+TRUNNION_STREAM = torch.cuda.ExternalStream(device.stream)
 
 
 def sleep_on(stream):
@@ -42,7 +42,7 @@ def full(value):
     return torch.full((N,), float(value), device="cuda")
 
 
-def copier():
+def record_copy():
     recorder = device.record()
     recorder.copy(recorder.slot(4 * N), recorder.slot(4 * N))
     step = recorder.finish()
@@ -51,7 +51,7 @@ def copier():
 
 
 class Unordered:
-    """Hands over a tensor without the protocol's order."""
+    """Exports a tensor with DLPack's stream synchronization turned off."""
 
     def __init__(self, tensor):
         self.tensor = tensor
@@ -62,7 +62,7 @@ class Unordered:
 
 
 class Order(unittest.TestCase):
-    """The tests of a stream are also run without order, to show that they would notice."""
+    """The stream tests also run with `Unordered`, to show that they detect missing ordering."""
 
     def test_a_call_waits_for_the_stream_that_writes_its_input(self):
         def call(model, stream, wrap):
@@ -82,7 +82,7 @@ class Order(unittest.TestCase):
         def read(stream, wrap):
             ones, target, seen = device.tensor(full(1)), device.tensor(full(0)), full(9)
             seen.copy_(full(9))
-            sleep_on(OURS)
+            sleep_on(TRUNNION_STREAM)
             done = device.submit(step, ones, target)
             with torch.cuda.stream(stream):
                 seen.copy_(torch.from_dlpack(wrap(target)))
@@ -90,7 +90,7 @@ class Order(unittest.TestCase):
             torch.cuda.synchronize()
             return set(seen.tolist())
 
-        step = copier()
+        step = record_copy()
         for stream in STREAMS:
             self.assertEqual(read(stream, lambda x: x), {1})
             self.assertEqual(read(stream, Unordered), {0})
@@ -111,7 +111,7 @@ class Order(unittest.TestCase):
                 }
                 torch.cuda.synchronize()
                 self.assertEqual(set(seen.tolist()), {2})
-                self.assertLess(len(addresses), 100, "what is given back is used again in the end")
+                self.assertLess(len(addresses), 100, "released memory must eventually be reused")
 
     def test_a_tensor_is_read_after_the_writes_of_a_library_that_shares_it(self):
         def submit(tensor):
@@ -126,7 +126,7 @@ class Order(unittest.TestCase):
             view = full(0)
             return device.tensor(view, copy=False), view
 
-        step, target, zeros = copier(), device.tensor(full(0)), device.tensor(full(0))
+        step, target, zeros = record_copy(), device.tensor(full(0)), device.tensor(full(0))
         readers = {
             "numpy": lambda tensor: tensor.numpy(),
             "call": lambda tensor: in_place.add(tensor, zeros).numpy(),
@@ -162,9 +162,9 @@ class Order(unittest.TestCase):
         device.submit(step).wait()
         self.assertEqual(set(view.tolist()), {7})
 
-    def test_an_array_that_is_dropped_stays_until_its_submission_is_over(self):
-        step, target = copier(), full(0)
-        sleep_on(OURS)
+    def test_a_dropped_array_stays_alive_until_its_submission_completes(self):
+        step, target = record_copy(), full(0)
+        sleep_on(TRUNNION_STREAM)
         done = device.submit(step, full(1), target)
         others = [full(9) for _ in range(4)]
         done.wait()
@@ -178,7 +178,7 @@ class PyTorch(unittest.TestCase):
         self.assertEqual((back.data_ptr(), back.device), (x.data_ptr(), x.device))
         self.assertNotEqual(torch.from_dlpack(in_place.same(x)).data_ptr(), x.data_ptr())
 
-    def test_what_cannot_be_shared_is_copied(self):
+    def test_a_tensor_that_cannot_be_shared_is_copied(self):
         whole = torch.arange(60.0, device="cuda").reshape(3, 4, 5)
         cases = [
             whole.permute(2, 0, 1),
@@ -191,20 +191,20 @@ class PyTorch(unittest.TestCase):
             for each in in_place, trunnion.load(CPU_MODULE, "cpu", in_place=True):
                 assert_same(each.same(x), x.cpu().numpy())
 
-    def test_types_that_numpy_lacks_pass(self):
+    def test_types_that_numpy_lacks_round_trip(self):
         for dtype in torch.bfloat16, torch.float8_e4m3fn, torch.bool, torch.int64:
             x = torch.arange(6.0, device="cuda").to(dtype)
             back = torch.from_dlpack(model.same(x))
             self.assertEqual((back.dtype, back.float().tolist()), (dtype, x.float().tolist()))
 
     def test_an_input_keeps_its_values(self):
-        a = counting(8, 8)
+        a = arange(8, 8)
         x = torch.tensor(a, device="cuda")
         assert_same(in_place.accumulate(x, x, x), a @ a + a)
         self.assertEqual(x.tolist(), a.tolist())
 
-    def test_a_tensor_on_a_gpu_that_is_not_the_current_one_passes(self):
-        # One GPU is enough, because only PyTorch's idea of the current one is replaced.
+    def test_a_tensor_on_a_non_current_gpu_is_accepted(self):
+        # One GPU is enough, because the test mocks PyTorch's current device.
         x, current = full(3), [1]
 
         class Switch:
@@ -221,14 +221,14 @@ class PyTorch(unittest.TestCase):
             self.assertEqual(set(in_place.add(x, x).numpy()), {6})
         self.assertEqual(current, [1])
 
-    def test_a_tensor_that_needs_gradients_is_refused(self):
+    def test_a_tensor_that_needs_gradients_is_rejected(self):
         with self.assertRaisesRegex(BufferError, "detach"):
             model.same(full(1).requires_grad_())
 
     @unittest.skipUnless(shutil.which("nvcc"), "nvcc is not installed")
-    def test_the_manuals_example_runs(self):
+    def test_the_documented_example_runs(self):
         (example,), names = examples(on_gpu=True), {}
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
             Path("saxpy.cu").write_text("""
             extern "C" __global__ void saxpy(float a, const float *x, float *y, unsigned n) {
               unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -241,7 +241,7 @@ class PyTorch(unittest.TestCase):
 
 @unittest.skipUnless(importlib.util.find_spec("cupy"), "CuPy is not installed")
 class CuPy(unittest.TestCase):
-    def test_arrays_pass_on_a_stream_that_is_then_destroyed(self):
+    def test_arrays_are_exchanged_on_a_stream_that_is_then_destroyed(self):
         import cupy
 
         with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -252,33 +252,33 @@ class CuPy(unittest.TestCase):
         del stream, y
         device.trim()
 
-    def test_managed_memory_passes(self):
+    def test_managed_memory_is_accepted(self):
         import cupy
 
         x = cupy.ndarray(16, "f4", cupy.cuda.malloc_managed(64))
-        x.set(counting(16))
+        x.set(arange(16))
         for each in model, in_place:
-            assert_same(each.add(x, x), 2 * counting(16))
-            self.assertEqual(cupy.from_dlpack(each.same(x)).tolist(), counting(16).tolist())
+            assert_same(each.add(x, x), 2 * arange(16))
+            self.assertEqual(cupy.from_dlpack(each.same(x)).tolist(), arange(16).tolist())
 
-    def test_managed_memory_that_is_labelled_as_device_memory_passes(self):
+    def test_managed_memory_labelled_as_device_memory_is_accepted(self):
         import cupy
 
         x = cupy.ndarray(16, "f4", cupy.cuda.malloc_managed(64))
-        x.set(counting(16))
+        x.set(arange(16))
         # PyTorch labels every GPU tensor as kDLCUDA.
         labelled = torch.as_tensor(x, device="cuda")
         self.assertEqual((labelled.data_ptr(), labelled.__dlpack_device__()[0]), (x.data.ptr, 2))
         for each in model, in_place:
-            assert_same(each.add(labelled, labelled), 2 * counting(16))
+            assert_same(each.add(labelled, labelled), 2 * arange(16))
 
 
 @unittest.skipUnless(importlib.util.find_spec("jax"), "JAX is not installed")
 class Jax(unittest.TestCase):
-    def test_arrays_pass_and_keep_their_values(self):
+    def test_arrays_are_exchanged_and_keep_their_values(self):
         import jax.numpy as jnp
 
-        a = counting(8, 8)
+        a = arange(8, 8)
         x = jnp.asarray(a)
         y = jnp.from_dlpack(in_place.accumulate(x, x, x, donate=[2]))
         self.assertEqual((y.device.platform, y.tolist()), ("gpu", (a @ a + a).tolist()))

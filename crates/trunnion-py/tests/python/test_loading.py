@@ -1,4 +1,4 @@
-"""`trunnion.load` and its files: what the weights must be, and what may happen to them later."""
+"""How `trunnion.load` checks weights, and what happens when its files change afterwards."""
 
 import os
 import shutil
@@ -52,7 +52,7 @@ def save_untyped_irpa(path, tensors):
     rt.save_archive_file(tensors, path)
 
 
-class InADirectory(unittest.TestCase):
+class InTempDirectory(unittest.TestCase):
     def setUp(self):
         directory = tempfile.TemporaryDirectory()
         self.addCleanup(directory.cleanup)
@@ -60,7 +60,7 @@ class InADirectory(unittest.TestCase):
         os.chdir(directory.name)
 
 
-class WeightTypes(InADirectory):
+class WeightTypes(InTempDirectory):
     @classmethod
     def setUpClass(cls):
         typed = trunnion.compile(Path(__file__).with_name("weighted.mlir"), "cpu")
@@ -71,7 +71,7 @@ class WeightTypes(InADirectory):
         save("weights", {"w": w, "q": q}, **options)
         return trunnion.load(self.modules[module], "cpu", {"model": "weights"})
 
-    def assert_right(self, model):
+    def assert_weights(self, model):
         w, q = model.main()
         assert_same(w, W)
         assert_same(q, Q)
@@ -79,11 +79,11 @@ class WeightTypes(InADirectory):
     def test_the_expected_weights_load_from_every_format(self):
         for module in self.modules:
             for save in save_safetensors, save_gguf, save_typed_irpa, save_untyped_irpa:
-                self.assert_right(self.load(module, save))
-            self.assert_right(self.load(module, save_safetensors, q=Q.view(np.uint8)))
-            self.assert_right(self.load(module, save_gguf, quantised=["q"]))
+                self.assert_weights(self.load(module, save))
+            self.assert_weights(self.load(module, save_safetensors, q=Q.view(np.uint8)))
+            self.assert_weights(self.load(module, save_gguf, quantised=["q"]))
             padded = np.concatenate([W.ravel(), np.zeros(26, np.float16)])
-            self.assert_right(self.load(module, save_untyped_irpa, w=padded))
+            self.assert_weights(self.load(module, save_untyped_irpa, w=padded))
 
     def test_weights_of_another_type_or_shape_are_not_misread(self):
         for save in save_safetensors, save_gguf, save_typed_irpa:
@@ -110,7 +110,7 @@ class WeightTypes(InADirectory):
                     self.load("plain", save, w=w)
 
 
-class Files(InADirectory):
+class Files(InTempDirectory):
     def test_replacing_a_file_does_not_change_a_loaded_model(self):
         shutil.copyfile(EMBEDDED, "live")
         model, zeros = trunnion.load("live", "cpu"), np.zeros_like(COUNTING)

@@ -8,7 +8,7 @@ import threading
 import unittest
 
 import trunnion
-from support import DEVICE, MODULE, aligned, counting, fork
+from support import DEVICE, MODULE, aligned, arange, fork
 
 PTX = b".version 8.0\n.target sm_80\n.address_size 64\n"
 TRACE = 5
@@ -25,7 +25,7 @@ class Logging(unittest.TestCase):
         self.log_a_reason()
 
     def test_a_copy_is_logged_only_at_the_lowest_level(self):
-        misaligned = aligned(counting(4), offset=4)
+        misaligned = aligned(arange(4), offset=4)
         with self.assertLogs("trunnion", TRACE) as logs:
             device = trunnion.load(MODULE, DEVICE).device
             worker = threading.Thread(target=device.tensor, args=[misaligned])

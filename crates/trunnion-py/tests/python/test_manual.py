@@ -12,7 +12,7 @@ import onnx
 import safetensors.numpy
 
 import trunnion
-from support import ROOT, counting, examples
+from support import ROOT, arange, examples
 
 SCALE = """
 util.global private @w = #stream.parameter.named<"model"::"w"> : tensor<4xf32>
@@ -23,19 +23,19 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 }
 """
 
-# The compiler lacks this operator in a set so old.
+# IREE's compiler does not support Softmax in an opset this old.
 SOFTMAX = """
 <ir_version: 7, opset_import: ["" : 11]>
 main (float[4] x) => (float[4] y) { y = Softmax <axis = 0> (x) }
 """
 
 
-class Manual(unittest.TestCase):
+class DocExamples(unittest.TestCase):
     def test_the_examples_run(self):
         first, second = examples(on_gpu=False)
-        x = counting(4)
+        x = arange(4)
         names = {"x": x}
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
             Path("m.mlir").write_text(SCALE)
             Path("m.vmfb").write_bytes(trunnion.compile("m.mlir", "cpu"))
             safetensors.numpy.save_file({"w": x + 5}, "m.safetensors")
@@ -46,7 +46,7 @@ class Manual(unittest.TestCase):
             exec(second, names)
             np.testing.assert_allclose(names["y"], np.exp(x) / np.exp(x).sum(), rtol=1e-5)
 
-    def test_the_readme_reads_a_seven(self):
+    def test_the_readme_example_classifies_a_seven(self):
         (example,), names = examples(on_gpu=False, page="README.md"), {}
         with contextlib.chdir(ROOT):
             exec(example, names)

@@ -1,4 +1,4 @@
-"""ONNX models give onnxruntime's results, and its errors, on the device under test."""
+"""ONNX models match onnxruntime's results and errors, on the device under test."""
 
 import unittest
 
@@ -46,7 +46,7 @@ class Checks(unittest.TestCase):
 
 
 class Results(unittest.TestCase):
-    def test_what_irees_importer_or_compiler_gets_wrong(self):
+    def test_operators_that_irees_importer_or_compiler_gets_wrong(self):
         path = save_onnx(
             """main (float[1,12,3,5] x, int32[n] i) => (float[1,3,6,10] shuffled,
                     float[1,12,3,2] top, int64[1,12,3,2] where, float ones, int32 count) {

@@ -1,4 +1,4 @@
-"""What does not depend on the device: ONNX's file format, accuracy, and rarer operators."""
+"""ONNX tests that do not depend on the device: the file format, accuracy, and rarer operators."""
 
 import math
 import unittest
@@ -16,7 +16,7 @@ from onnx_support import (
     save_model,
     save_onnx,
 )
-from support import counting
+from support import arange
 
 SCALE = "main (float[600] x) => (float[600] y) { y = Mul (x, w) }"
 
@@ -39,7 +39,7 @@ class Files(unittest.TestCase):
         path.write_bytes(model.SerializeToString())
         self.assert_rejected(path, "outside the model's directory")
 
-    def test_a_damaged_file_is_named(self):
+    def test_a_damaged_file_is_reported(self):
         path = save_onnx(SCALE, w=floats(600))
         whole = path.read_bytes()
         for contents, message in [
@@ -67,7 +67,7 @@ class Files(unittest.TestCase):
             graph = f"main (float[2] x) => (float[2] y) {{ {body} }}"
             self.assert_rejected(save_onnx(graph, opset), message)
 
-    def test_names_stay_text(self):
+    def test_special_characters_in_names_are_preserved(self):
         name = 'a"\\\n} loc(#x) é'
         model = parse_onnx("g (int64[n] i) => (float[n] y) { y = Gather (t, i) }", t=floats(3))
         graph = model.graph
@@ -78,7 +78,7 @@ class Files(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "loc.#x. é.* is out of range"):
             function(np.array([3]))
 
-    def test_a_models_own_functions_take_attributes(self):
+    def test_local_functions_take_attributes(self):
         path = save_onnx("""main (float[5] x) => (float[5] y, float[5] z) {
                 y = local.Leak <slope = 0.5> (x)
                 z = local.Leak (x)
@@ -103,9 +103,9 @@ class Files(unittest.TestCase):
             zero=np.array([0]),
             one=np.array([1]),
         )
-        main, cache, rest = load_onnx(path), counting(2, 8, 4), (np.array([[3]]), floats(1, 4))
+        main, cache, rest = load_onnx(path), arange(2, 8, 4), (np.array([[3]]), floats(1, 4))
         assert_matches(path, main, cache, *rest)
-        np.testing.assert_array_equal(cache, counting(2, 8, 4))
+        np.testing.assert_array_equal(cache, arange(2, 8, 4))
         new = np.from_dlpack(main(cache, *rest, donate=[0])[0])
         self.assertTrue(np.shares_memory(new, cache))
         np.testing.assert_array_equal(new[0, 3], rest[1][0])

@@ -1,4 +1,4 @@
-"""Device options, the attributes of exceptions, and questions about images."""
+"""Device options, the attributes of exceptions, and queries about images."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""DLPack, with libraries that are older, stranger or more careless than numpy."""
+"""DLPack, with mock libraries that use legacy capsules, unusual fields or malformed fields."""
 
 import ctypes
 import sys
@@ -7,13 +7,16 @@ import unittest
 
 import numpy as np
 
-from support import assert_same, counting, load
+from support import arange, assert_same, load
 
 model, in_place = load(), load(in_place=True)
 CPU, ONE_API = (1, 0), (14, 0)
 
-_pointer_of = ctypes.pythonapi.PyCapsule_GetPointer
-_pointer_of.restype, _pointer_of.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+_capsule_pointer = ctypes.pythonapi.PyCapsule_GetPointer
+_capsule_pointer.restype, _capsule_pointer.argtypes = (
+    ctypes.c_void_p,
+    [ctypes.py_object, ctypes.c_char_p],
+)
 
 
 class Managed(ctypes.Structure):
@@ -38,12 +41,12 @@ class Managed(ctypes.Structure):
     )
 
     @classmethod
-    def inside(cls, capsule):
-        return cls.from_address(_pointer_of(capsule, b"dltensor_versioned"))
+    def from_capsule(cls, capsule):
+        return cls.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
 
 
 class Producer:
-    """Exports an array with some fields changed."""
+    """Exports an array, and overwrites the given fields of its DLPack struct."""
 
     def __init__(self, array, device=CPU, **fields):
         self.array, self.device, self.fields = array, device, fields
@@ -55,7 +58,7 @@ class Producer:
         self.request = request
         capsule = self.array.__dlpack__(max_version=(1, 0))
         for name, value in self.fields.items():
-            setattr(Managed.inside(capsule), name, value)
+            setattr(Managed.from_capsule(capsule), name, value)
         return capsule
 
 
@@ -70,7 +73,7 @@ def numbers(*values):
 
 class Importing(unittest.TestCase):
     def test_any_producer_is_used_in_place(self):
-        x = counting(16)
+        x = arange(16)
         offset = Producer(x, data=x.ctypes.data - 12, byte_offset=12)
         pinned = Producer(x, (3, 0), device_type=3)
         for producer in Producer(x), Producer(x, strides=None), offset, pinned:
@@ -78,16 +81,16 @@ class Importing(unittest.TestCase):
             self.assertEqual(np.from_dlpack(output).ctypes.data, x.ctypes.data)
 
     def test_a_negative_stride_may_be_written_as_cupy_does(self):
-        x = counting(4)[::-1]
+        x = arange(4)[::-1]
         assert_same(model.same(Producer(x, strides=numbers((2**64 - 4) // 4))), x)
 
-    def test_a_device_that_we_cannot_reach_is_asked_for_a_copy(self):
-        producer = Producer(counting(4), ONE_API)
-        assert_same(model.same(producer), counting(4))
+    def test_an_array_on_an_unsupported_device_is_requested_as_a_host_copy(self):
+        producer = Producer(arange(4), ONE_API)
+        assert_same(model.same(producer), arange(4))
         self.assertEqual((producer.request["dl_device"], producer.request["copy"]), (CPU, True))
 
-    def test_each_loan_ends_once_whatever_becomes_of_the_call(self):
-        x = counting(16)
+    def test_each_import_is_released_once_even_if_the_call_fails(self):
+        x = arange(16)
         before = sys.getrefcount(x)
         for each in model, in_place:
             for _ in range(50):
@@ -98,7 +101,7 @@ class Importing(unittest.TestCase):
                 self.assertRaises(BufferError, each.same, Producer(x, major=2))
         self.assertEqual(sys.getrefcount(x), before)
 
-    def test_a_description_that_cannot_be_right_is_refused(self):
+    def test_a_malformed_description_is_rejected(self):
         for fields in [
             {"ndim": -1},
             {"shape": None},
@@ -109,39 +112,39 @@ class Importing(unittest.TestCase):
             {"device_type": 2},
         ]:
             with self.subTest(fields), self.assertRaises(BufferError):
-                model.same(Producer(counting(4), **fields))
+                model.same(Producer(arange(4), **fields))
         for fields in {"lanes": 4}, {"code": 3}, {"bits": 24}:
             with self.subTest(fields), self.assertRaises(TypeError):
-                model.same(Producer(counting(4), **fields))
+                model.same(Producer(arange(4), **fields))
 
-    def test_a_producers_own_exception_is_passed_on(self):
+    def test_a_producers_exception_propagates(self):
         with self.assertRaises(AttributeError) as caught:
-            model.add(counting(4), Producer(None))
+            model.add(arange(4), Producer(None))
         self.assertIn("input 1 of add", caught.exception.__notes__[0])
 
 
 class Exporting(unittest.TestCase):
-    def test_the_description_is_as_the_header_says(self):
-        x = counting(2, 3, 4).astype(np.uint16)
+    def test_the_description_follows_dlpack_h(self):
+        x = arange(2, 3, 4).astype(np.uint16)
         capsule = model.same(x).__dlpack__(max_version=(1, 9), copy=True)
-        m = Managed.inside(capsule)
+        m = Managed.from_capsule(capsule)
         self.assertEqual((m.major, m.flags, m.device_type, m.device_id), (1, 2, *CPU))
         self.assertEqual((m.code, m.bits, m.lanes, m.byte_offset), (1, 16, 1, 0))
         self.assertEqual((m.shape[: m.ndim], m.strides[: m.ndim]), ([2, 3, 4], [12, 4, 1]))
         self.assertEqual(ctypes.string_at(m.data, x.nbytes), x.tobytes())
 
-    def test_an_older_consumer_is_served(self):
-        np.testing.assert_array_equal(np.from_dlpack(Legacy(model.same(counting(4)))), counting(4))
+    def test_a_legacy_consumer_is_supported(self):
+        np.testing.assert_array_equal(np.from_dlpack(Legacy(model.same(arange(4)))), arange(4))
 
-    def test_another_device_is_refused(self):
+    def test_another_device_is_rejected(self):
         with self.assertRaises(BufferError):
-            model.same(counting(4)).__dlpack__(dl_device=(2, 0))
+            model.same(arange(4)).__dlpack__(dl_device=(2, 0))
 
-    def test_a_consumer_may_end_its_loan_on_any_thread_without_the_gil(self):
-        x, used = counting(16), b"used_dltensor_versioned"
+    def test_a_consumer_may_call_the_deleter_on_any_thread_without_the_gil(self):
+        x, used = arange(16), b"used_dltensor_versioned"
         before = sys.getrefcount(x)
         capsule = in_place.same(x, donate=[0]).__dlpack__(max_version=(1, 0))
-        managed = Managed.inside(capsule)
+        managed = Managed.from_capsule(capsule)
         ctypes.pythonapi.PyCapsule_SetName(ctypes.py_object(capsule), used)
         del capsule
         self.assertEqual(sys.getrefcount(x), before + 1)

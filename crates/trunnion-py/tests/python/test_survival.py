@@ -12,20 +12,20 @@ from pathlib import Path
 import numpy as np
 
 import trunnion
-from support import assert_same, counting
+from support import arange, assert_same
 
 MODULE, INLINE_MODULE = os.environ["TRUNNION_TEST_SURVIVAL"].split(os.pathsep)
 SETUPS = (MODULE, "local-sync"), (MODULE, "local-task"), (INLINE_MODULE, "local-task")
-# The first gives a page fault, and the second an address that is not canonical.
+# The first index causes a page fault, and the second a non-canonical address.
 BAD_INDICES = -(2**42), 2**50
 FOREVER = np.array([2**62, 2**62])
 
-# A process that a shell starts in the background inherits that it ignores Ctrl-C.
+# A process that a shell starts in the background inherits an ignored SIGINT, so restore it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def run(program):
-    """Runs a program that may end its process, with this file's names in scope."""
+    """Runs a program in a subprocess, where it may crash, with this file's names in scope."""
     prelude = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
     prelude += "from test_survival import *; model = trunnion.load(MODULE, 'local-task')\nif True:"
     command = [sys.executable, "-c", prelude + program]
@@ -38,20 +38,20 @@ def press_ctrl_c_soon(times=1):
 
 
 def warm_up(function, *inputs):
-    """Makes a function seem quick, so that its next call runs on the calling thread."""
+    """Makes trunnion predict that a function is quick, so its next call runs on this thread."""
     for _ in range(5):
         function(*inputs)
 
 
 def check_works(model):
     assert_same(model.iterate(np.array([2, 3])), np.array([5, 26]))
-    x = counting(1 << 18)
+    x = arange(1 << 18)
     assert_same(model.add(x, x), 2 * x)
 
 
-def read_faults(model):
+def reports_read_fault(model):
     try:
-        model.lookup(counting(9), np.array([1, BAD_INDICES[0]]))
+        model.lookup(arange(9), np.array([1, BAD_INDICES[0]]))
     except RuntimeError as error:
         return "lookup_dispatch_0" in str(error)
     return False
@@ -62,17 +62,17 @@ def resident_mib():
 
 
 class Faults(unittest.TestCase):
-    def test_a_faulting_read_names_its_dispatch_and_the_model_goes_on(self):
+    def test_a_faulting_read_names_its_dispatch_and_the_model_stays_usable(self):
         for setup in SETUPS:
             model, ids = trunnion.load(*setup), np.arange(1 << 18) % 9
             for bad in BAD_INDICES:
-                # One workgroup faults, at either end, and then all of them on every thread.
+                # First one workgroup faults, at either end. Then all fault, on every thread.
                 for where in 0, -1, slice(None):
                     wrong = ids.copy()
                     wrong[where] = bad
                     with self.assertRaisesRegex(RuntimeError, '"lookup_dispatch_0.* read memory'):
-                        model.lookup(counting(9), wrong)
-                    assert_same(model.lookup(counting(9), ids), ids.astype(np.float32))
+                        model.lookup(arange(9), wrong)
+                    assert_same(model.lookup(arange(9), ids), ids.astype(np.float32))
 
     def test_a_faulting_division_is_an_exception(self):
         for setup in SETUPS:
@@ -85,14 +85,16 @@ class Faults(unittest.TestCase):
     def test_a_fault_during_a_change_of_state_is_reported_by_later_calls(self):
         model = trunnion.load(MODULE, "local-task")
         with self.assertRaisesRegex(RuntimeError, "by zero"):
-            model.share(np.array([1, 0]))
+            model.divide_total(np.array([1, 0]))
         with self.assertRaisesRegex(RuntimeError, "load the model again.*by zero"):
             model.tally(np.array([1, 1]))
 
     def test_a_fault_fails_only_its_own_call(self):
         model, outcomes = trunnion.load(MODULE, "local-task"), []
         other = trunnion.load(MODULE, "local-task")
-        thread = threading.Thread(target=lambda: outcomes.extend(map(read_faults, [other] * 50)))
+        thread = threading.Thread(
+            target=lambda: outcomes.extend(map(reports_read_fault, [other] * 50))
+        )
         thread.start()
         while thread.is_alive():
             check_works(model)
@@ -101,7 +103,7 @@ class Faults(unittest.TestCase):
     def test_a_faulting_write_ends_the_process_with_the_message(self):
         for bad in BAD_INDICES:
             done = run(f"""
-                model.scatter(counting(9), np.array([[{bad}]]), counting(1))
+                model.scatter(arange(9), np.array([[{bad}]]), arange(1))
             """)
             self.assertEqual(done.returncode, 1, done.stderr)
             self.assertRegex(done.stderr, '^error: dispatch "scatter_dispatch_0.* wrote to memory')
@@ -114,7 +116,7 @@ class Faults(unittest.TestCase):
                 {before}
                 check_works(trunnion.load(MODULE, "local-task"))
                 {after}
-                print(read_faults(model), read_faults(model), flush=True)
+                print(reports_read_fault(model), reports_read_fault(model), flush=True)
                 ctypes.string_at(8)
             """)
             self.assertEqual((done.returncode, done.stdout), (-signal.SIGSEGV, "True True\n"))
@@ -126,7 +128,7 @@ class Faults(unittest.TestCase):
                 for number in signal.SIGFPE, signal.SIGURG:
                     signal.signal(number, lambda number, _: print(number))
                     model = trunnion.load(MODULE, "local-sync")
-                    assert read_faults(model)
+                    assert reports_read_fault(model)
                     signal.raise_signal(number)
                 press_ctrl_c_soon()
                 model.iterate(FOREVER)
@@ -199,7 +201,7 @@ class Interrupts(unittest.TestCase):
             """)
             self.assertEqual((done.returncode, done.stdout), (0, 4 * "interrupted\n"), done.stderr)
 
-    def test_a_model_whose_state_was_left_half_changed_says_so(self):
+    def test_a_model_with_partly_updated_state_rejects_later_calls(self):
         model = trunnion.load(MODULE, "local-task")
         self.interrupt(model.tally, FOREVER, times=2)
         with self.assertRaisesRegex(RuntimeError, "state.*load the model again"):
@@ -235,12 +237,12 @@ class Forks(unittest.TestCase):
     def test_children_and_grandchildren_use_inherited_models_and_new_ones(self):
         for setup in SETUPS:
             model = trunnion.load(*setup)
-            tensor = model.device.tensor(counting(4))
+            tensor = model.device.tensor(arange(4))
 
             def use(model=model, tensor=tensor, setup=setup):
                 check_works(model)
-                assert read_faults(model)
-                assert_same(trunnion.load(*setup).add(tensor, tensor), 2 * counting(4))
+                assert reports_read_fault(model)
+                assert_same(trunnion.load(*setup).add(tensor, tensor), 2 * arange(4))
                 assert (len(os.listdir("/proc/self/task")) > 4) or setup[1] == "local-sync"
 
             def child(use=use, model=model):
@@ -297,7 +299,7 @@ class Forks(unittest.TestCase):
 
 
 class Memory(unittest.TestCase):
-    def test_growing_shapes_keep_about_one_calls_memory_and_a_dropped_model_none(self):
+    def test_memory_stays_bounded_as_shapes_grow_and_is_freed_with_the_model(self):
         model, x = trunnion.load(MODULE, "local-task"), np.ones(10_000_000, np.float32)
         model.device.trim()
         before = resident_mib()

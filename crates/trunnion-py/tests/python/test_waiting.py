@@ -1,4 +1,7 @@
-"""The GIL, Ctrl-C, threads and processes. No test is timed: `hold` lasts until it is let go."""
+"""The GIL, Ctrl-C, threads and processes.
+
+No test depends on timing: the module's `hold` function spins until the test releases it.
+"""
 
 import multiprocessing
 import os
@@ -15,23 +18,24 @@ from pathlib import Path
 import numpy as np
 
 import trunnion
-from support import CPU_MODULE, aligned, assert_same, counting, load
+from support import CPU_MODULE, aligned, arange, assert_same, load
 
-# A process that a shell starts in the background inherits that it ignores Ctrl-C.
+# A process that a shell starts in the background inherits an ignored SIGINT, so restore it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def words(is_let_go=False):
-    return aligned(np.array([0, is_let_go], np.int32))
+def hold_flags(released=False):
+    """Returns the two flags of `hold`: whether the call has started, and whether it may return."""
+    return aligned(np.array([0, released], np.int32))
 
 
-def once_held(held, act):
-    """Has another thread act when a call of `hold` has begun."""
+def when_started(flags, action):
+    """Runs `action` on another thread, once a call of `hold` on the flags `flags` has started."""
 
     def watch():
-        while not held[0]:
+        while not flags[0]:
             time.sleep(0.001)
-        act()
+        action()
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()
@@ -45,59 +49,59 @@ def press_ctrl_c():
 class Waiting(unittest.TestCase):
     def test_other_threads_run_during_a_call(self):
         for earlier_calls in 0, 20:
-            model, held = load(), words()
+            model, flags = load(), hold_flags()
             for _ in range(earlier_calls):
-                model.hold(words(is_let_go=True), 1, None)
-            thread = once_held(held, lambda held=held: held.put(1, 1))
-            model.hold(held, 1, None)
+                model.hold(hold_flags(released=True), 1, None)
+            thread = when_started(flags, lambda flags=flags: flags.put(1, 1))
+            model.hold(flags, 1, None)
             thread.join()
-            self.assertEqual(held.tolist(), [1, 1])
+            self.assertEqual(flags.tolist(), [1, 1])
 
-    def interrupt(self, model, held, mark, unused=None):
-        once_held(held, press_ctrl_c)
+    def interrupt(self, model, flags, mark, unused=None):
+        when_started(flags, press_ctrl_c)
         with self.assertRaises(KeyboardInterrupt):
-            model.hold(held, mark, unused)
+            model.hold(flags, mark, unused)
 
-    def test_ctrl_c_stops_a_call_and_the_model_stays_whole(self):
+    def test_ctrl_c_stops_a_call_and_the_model_stays_consistent(self):
         for device in "local-task", "local-sync":
-            model, held = trunnion.load(CPU_MODULE, device), words()
-            model.tally(counting(4))
-            self.interrupt(model, held, 1)
-            held[0] = 0
-            assert_same(model.tally(counting(4)), 2 * counting(4))
-            self.assertEqual(held.tolist(), [0, 0], "the call went on writing")
+            model, flags = trunnion.load(CPU_MODULE, device), hold_flags()
+            model.tally(arange(4))
+            self.interrupt(model, flags, 1)
+            flags[0] = 0
+            assert_same(model.tally(arange(4)), 2 * arange(4))
+            self.assertEqual(flags.tolist(), [0, 0], "the interrupted call kept writing")
 
-    def test_ctrl_c_ends_a_call_that_is_slower_than_the_quick_ones_before(self):
+    def test_ctrl_c_ends_a_slow_call_that_follows_quick_calls(self):
         for inputs in (
             (1, np.int64(1)),
             (1000, np.int64(1)),
             (1, np.int64(1000)),
-            (1, counting(1000)),
+            (1, arange(1000)),
         ):
-            model, held = load(), words()
+            model, flags = load(), hold_flags()
             for _ in range(5):
-                model.hold(words(is_let_go=True), 1, np.int64(1))
-            self.interrupt(model, held, *inputs)
+                model.hold(hold_flags(released=True), 1, np.int64(1))
+            self.interrupt(model, flags, *inputs)
             model.constant()
 
-    def test_ctrl_c_ends_a_quick_call_that_waits_its_turn(self):
-        model, held = load(), words()
+    def test_ctrl_c_ends_a_quick_call_that_waits_for_another_call(self):
+        model, flags = load(), hold_flags()
         model.constant()
-        holder = threading.Thread(target=model.hold, args=(held, 1, None))
+        holder = threading.Thread(target=model.hold, args=(flags, 1, None))
         holder.start()
-        once_held(held, lambda: None).join()
+        when_started(flags, lambda: None).join()
         with self.assertRaises(KeyboardInterrupt):
             threading.Timer(0.1, press_ctrl_c).start()
             model.constant()
-        held[1] = 1
+        flags[1] = 1
         holder.join()
 
     def test_an_interrupted_program_ends(self):
         program = """if True:
             from test_waiting import *
-            held = words()
-            once_held(held, press_ctrl_c)
-            load().hold(held, 1, None)
+            flags = hold_flags()
+            when_started(flags, press_ctrl_c)
+            load().hold(flags, 1, None)
         """
         done = subprocess.run(
             [sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True
@@ -109,25 +113,25 @@ class Waiting(unittest.TestCase):
         for model in load(), load(in_place=True):
 
             def work(seed, model=model):
-                x = aligned(counting(64) + seed)
+                x = aligned(arange(64) + seed)
                 return all((np.from_dlpack(model.add(x, x)) == 2 * x).all() for _ in range(200))
 
             with ThreadPoolExecutor(4) as pool:
                 self.assertEqual(list(pool.map(work, range(4))), [True] * 4)
 
     def test_a_forked_process_loads_a_model_of_its_own(self):
-        parent, held = load(), words()
-        self.interrupt(parent, held, 1)
+        parent, flags = load(), hold_flags()
+        self.interrupt(parent, flags, 1)
 
         def work():
-            model, x = load(), counting(1 << 20)
+            model, x = load(), arange(1 << 20)
             assert model.device == parent.device
             assert_same(model.add(x, x), 2 * x)
 
         child = multiprocessing.get_context("fork").Process(target=work)
         with warnings.catch_warnings(action="ignore"):
             child.start()
-        held[1] = 1
+        flags[1] = 1
         child.join()
         self.assertEqual(child.exitcode, 0)
 
