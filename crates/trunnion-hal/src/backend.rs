@@ -1,9 +1,11 @@
-//! The seam between the HAL and a driver: only what differs by vendor.
+//! The interface between the HAL and a driver. It covers only what differs by vendor.
 //!
-//! A device has one queue, which runs work in the order it was issued. Each piece of work has a
-//! [`Ticket`], and the HAL keeps all that the work uses alive until that ticket has completed. The
-//! objects that a backend gives out free themselves when dropped, on any thread, and all are dropped
-//! idle; executables may outlive the backend.
+//! A device has one queue, which runs work in the order in which it was *issued*, that is, handed
+//! to the driver. Each submission has a [`Ticket`], and the HAL keeps everything that the work uses
+//! alive until that ticket has completed.
+//!
+//! The objects that a backend returns free their resources when dropped. The HAL may drop them on
+//! any thread, but never while work uses them. Only executables may outlive the backend.
 
 mod capabilities;
 
@@ -27,13 +29,13 @@ pub use crate::command::program::{
 };
 use crate::{DeviceInfo, KernelInfo, MemoryKind, Result, SourceFile, error};
 
-/// Counts the work issued to a device, from 1. Ticket 0 has always completed.
+/// The sequence number of a submission to a device, from 1. Ticket 0 counts as completed.
 pub type Ticket = u64;
 
-/// Where a device sees a byte.
+/// An address in the device's address space.
 pub type Address = u64;
 
-/// The alignment of every [`Slab`] that is allocated.
+/// The alignment in bytes of every [`Slab`] that [`Backend::allocate`] returns.
 pub const SLAB_ALIGNMENT: usize = 256;
 
 /// One open device.
@@ -64,7 +66,7 @@ pub unsafe trait Backend: Any + Send + Sync {
     ///
     /// # Safety
     ///
-    /// The image's code may be run, and must be sound.
+    /// The image's code must be sound to run, and loading may run it.
     unsafe fn load(
         &self,
         image: &Bytes,
@@ -122,68 +124,71 @@ pub unsafe trait Backend: Any + Send + Sync {
     }
 }
 
-/// Memory from a [`Backend`].
+/// One allocation of a [`Backend`], from which the HAL suballocates buffers.
 ///
 /// # Safety
 ///
 /// Both addresses stay valid for the slab's whole length until it is dropped, and bytes that the
 /// host can reach are initialised.
 pub unsafe trait Slab: Send + Sync {
-    /// Where the device sees the first byte.
+    /// Returns the device address of the first byte.
     fn address(&self) -> Address;
 
-    /// Where the host sees it. Only [`MemoryKind::Device`] may have no such place.
+    /// Returns the host address of the first byte. Only [`MemoryKind::Device`] may have none.
     fn host(&self) -> Option<NonNull<u8>>;
 }
 
 /// An executable that a [`Backend`] has loaded.
 pub trait BackendExecutable: Any + Send + Sync {
-    /// Its kernels, by ordinal.
+    /// Returns the kernels, indexed by ordinal.
     fn kernels(&self) -> &[KernelInfo];
 
-    /// The files that the compiler embedded.
+    /// Returns the source files that the compiler embedded.
     fn source_files(&self) -> &[SourceFile] {
         &[]
     }
 
-    /// The variables of a user's image. One that has any is not cached, so each load has its own.
+    /// Returns the global variables of a user's image. An executable with globals is not cached, so
+    /// that each load has separate variables.
     fn globals(&self) -> &[Global] {
         &[]
     }
 }
 
-/// A variable of an executable, which copies can read and write for as long as that is loaded.
+/// A global variable of an executable. Copies can read and write the variable for as long as the
+/// executable is loaded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Global {
-    /// Its name in the image.
+    /// The variable's name in the image.
     pub name: String,
-    /// Where the device sees it.
+    /// The variable's device address.
     pub address: Address,
-    /// Its size in bytes.
+    /// The variable's size in bytes.
     pub len: usize,
 }
 
 /// A command buffer in a [`Backend`]'s native form.
 pub trait BackendCommandBuffer: Send {
-    /// Starts the work, after all that was issued before it. Earlier issues of the same work may
-    /// still be running. `table` is the dense table, which the backend must copy if it needs it
-    /// later. A warm call makes no heap allocation.
+    /// Starts the work, ordered after all work issued before. Earlier submissions of this command
+    /// buffer may still be running. `table` is the dense table of addresses; a backend that needs
+    /// it after returning must copy it. A warm call makes no heap allocation.
     ///
-    /// After an error none of this work is running, and the ticket will be used again. Only an error
-    /// of the kind `DeviceLost` is sticky.
+    /// After an error, none of this work is running, and the ticket will be reused. Only an error
+    /// of the kind `DeviceLost` is permanent.
     ///
     /// # Safety
     ///
-    /// `table` has [`Program::table_len`] entries, and every operand resolves to memory that stays
-    /// valid until `ticket` has completed, as does `self`. Calls for one device never overlap, and
-    /// each has the next ticket.
+    /// `table` must have [`Program::table_len`] entries. `self`, and the memory that every operand
+    /// resolves to, must stay valid until `ticket` has completed. Calls for one device must not
+    /// overlap, and each must pass the next ticket.
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress>;
 
-    /// As [`issue`](Self::issue), and times each dispatch. It may allocate.
+    /// Like [`issue`](Self::issue), but also times each dispatch. May allocate.
     ///
     /// # Safety
     ///
-    /// As for `issue`, and the timer too is kept until `ticket` has completed.
+    /// The conditions of `issue` apply, and the caller must keep the timer until `ticket` has
+    /// completed.
     unsafe fn issue_timed(
         &mut self,
         _table: &[Address],
@@ -195,15 +200,16 @@ pub trait BackendCommandBuffer: Send {
 
 /// Holds the times of one submission.
 pub trait Timer: Send {
-    /// When each [`Command::Dispatch`] ran, in the program's order. Its ticket has completed.
+    /// Returns when each [`Command::Dispatch`] ran, in program order. The HAL calls this only after
+    /// the submission's ticket has completed.
     fn read(&self) -> Result<Vec<Range<Instant>>>;
 }
 
-/// How far work had come when [`BackendCommandBuffer::issue`] returned.
+/// The state of the work when [`BackendCommandBuffer::issue`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// It may be running still.
+    /// The work may still be running.
     Running,
-    /// It has completed, as has all work before it.
+    /// The work has completed, as has all earlier work.
     Completed,
 }

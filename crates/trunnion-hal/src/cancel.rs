@@ -1,4 +1,4 @@
-//! Stops the work of one call, after a kernel's fault or an interrupt, and leaves the device usable.
+//! Stops the work of one call after a kernel's fault or an interrupt, and leaves the device usable.
 //!
 //! A call runs in a *scope*, which has a [`Token`]. Work that is issued in the scope carries the
 //! token. Once the token is stopped, the CPU skips the rest of that work, whose tickets still
@@ -15,20 +15,21 @@ use std::{ptr, thread};
 use crate::recycle::{Recycle, Recycled};
 use crate::{Error, Result, error, fork};
 
-/// How long a blocked or busy thread goes without looking for an interrupt.
+/// The longest that a blocked or busy thread goes without checking for an interrupt.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(20);
-/// How many bytes a thread copies or fills without looking for an interrupt.
+/// The most bytes that a thread copies or fills without checking for an interrupt.
 pub const CHECK_BYTES: usize = 64 << 20;
 const DRAIN_INTERVAL: Duration = Duration::from_micros(100);
 
 // The values of `Token::phase`.
 const ACTIVE: u8 = 0;
+/// Interrupts are ignored, but an abort or a fault still stops the work.
 const PROTECTED: u8 = 1;
 const STOPPED: u8 = 2;
-/// The scope has ended, so nobody would learn of a stop.
+/// The scope has ended, so no caller would see the error of a stop.
 const CLOSED: u8 = 3;
 
-/// Whether the work of one scope is to go on.
+/// The cancellation state that a scope shares with all the work issued in that scope.
 pub struct Token {
     phase: AtomicU8,
     fault: OnceLock<Error>,
@@ -42,7 +43,8 @@ pub struct Token {
 crate::recycle!(Token);
 
 impl Token {
-    /// A token for one scope. Only an interruptible scope pays for waking up during its waits.
+    /// Creates a token for one scope. Only an interruptible scope wakes up periodically during
+    /// waits.
     #[inline]
     pub fn new(is_interruptible: bool) -> Self {
         Self {
@@ -61,15 +63,17 @@ impl Token {
         self.is_interruptible
     }
 
-    /// Notes that the scope makes a blocking call of a model. Fails if the work is already stopped.
+    /// Records that the scope makes a blocking call of a model. Fails if the work is already
+    /// stopped.
     #[inline]
     pub fn begin_call(&self) -> Result<()> {
-        // A thread that interrupts must either see the flag, or be seen to have interrupted.
+        // `SeqCst` on this store and on the load in `check` ensures that either an interrupting
+        // thread sees the flag, or this thread sees the interrupt.
         self.is_call.store(true, if self.is_interruptible { SeqCst } else { Relaxed });
         self.check()
     }
 
-    /// Whether the scope makes a blocking call. Only its own thread then needs the work's results.
+    /// Whether the scope makes a blocking call. If so, only the scope's thread needs the results.
     #[inline]
     pub fn is_call(&self) -> bool {
         self.is_call.load(SeqCst)
@@ -103,21 +107,22 @@ impl Token {
         self.phase.fetch_update(SeqCst, SeqCst, stop).is_ok()
     }
 
-    /// As [`abort`](Self::abort), with the error that the scope will report.
+    /// Like [`abort`](Self::abort), and sets the error that the scope will report.
     pub fn fail(&self, fault: Error) -> bool {
         let _ = self.fault.set(fault);
         self.abort()
     }
 
-    /// Marks the rest of the scope as work that is costly to stop halfway. Fails if the work is
-    /// already stopped.
+    /// Makes the rest of the scope ignore [`interrupt`](Self::interrupt), for work that is costly
+    /// to stop halfway. Fails if the work is already stopped.
     pub fn protect(&self) -> Result<()> {
         let _ = self.phase.compare_exchange(ACTIVE, PROTECTED, SeqCst, SeqCst);
         self.check()
     }
 
-    /// Counts work that starts on another thread than the scope's. That thread must
-    /// [`check`](Self::check) after this call and before it touches memory.
+    /// Registers a thread other than the scope's as running the work. That thread must
+    /// [`check`](Self::check) after this call and before it touches memory. Then either the check
+    /// sees a stop, or the stopped scope sees the guard and waits for it.
     pub fn start(self: Arc<Self>) -> RunGuard {
         self.running.fetch_add(1, SeqCst);
         RunGuard(self)
@@ -136,7 +141,7 @@ impl Token {
 pub struct RunGuard(Arc<Token>);
 
 impl RunGuard {
-    /// The token of the work.
+    /// Returns the token of the running work.
     #[inline]
     pub fn token(&self) -> &Token {
         &self.0
@@ -149,8 +154,9 @@ impl Drop for RunGuard {
     }
 }
 
-/// Looks for an interrupt, and stops the token if there is one. It runs outside the scope, on the
-/// scope's thread, which may hold a [`InterruptibleMutex`](crate::internal::InterruptibleMutex).
+/// A function that checks for an interrupt, and stops the token if there is one. It runs on the
+/// scope's thread but outside the scope, and that thread may hold an
+/// [`InterruptibleMutex`](crate::internal::InterruptibleMutex).
 pub type Poll<'a> = &'a dyn Fn(&Token);
 
 struct Scope<'a> {
@@ -161,7 +167,8 @@ struct Scope<'a> {
 }
 
 thread_local! {
-    /// Constant and without a destructor, so that a signal handler may read it.
+    /// This thread's scope. It is const-initialised and has no destructor, so that a signal handler
+    /// may read it.
     static CURRENT: Cell<*const Scope<'static>> = const { Cell::new(ptr::null()) };
 }
 
@@ -181,8 +188,8 @@ fn enter<T>(scope: Option<&Scope<'_>>, work: impl FnOnce() -> T) -> T {
 
 #[inline]
 fn with_scope<T>(action: impl FnOnce(Option<&Scope<'_>>) -> T) -> T {
-    // SAFETY: `enter` borrows the scope for as long as the pointer is set, and this call is nested
-    // inside that one.
+    // SAFETY: a non-null pointer was set by a call of `enter` further up this thread's stack, which
+    // borrows the scope until it restores the pointer. `action` cannot keep the reference.
     action(unsafe { CURRENT.get().as_ref() })
 }
 
@@ -195,11 +202,12 @@ pub fn run<T>(
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let outcome = enter(Some(&Scope { token, poll, next_poll: Cell::default() }), work);
+    // If no other handle exists, no other thread can stop the token, so it need not be closed.
     if Arc::strong_count(token) > 1 {
         let close = |phase| (phase != STOPPED).then_some(CLOSED);
         let _ = token.phase.fetch_update(SeqCst, SeqCst, close);
     }
-    // Pairs with the drop of the last other handle, whose thread may have stopped the token.
+    // Synchronizes with the drop of the last other handle, whose thread may have stopped the token.
     fence(Acquire);
     if token.is_stopped() {
         token.drain();
@@ -208,13 +216,13 @@ pub fn run<T>(
     outcome
 }
 
-/// As [`run`], with a token of its own, which is interruptible if there is a `poll`.
+/// Like [`run`], with a new token, which is interruptible if there is a `poll`.
 #[inline]
 pub fn scope<T>(poll: Option<Poll<'_>>, work: impl FnOnce() -> Result<T>) -> Result<T> {
     run(&Recycled::from(Token::new(poll.is_some()).into_arc()), poll, work)
 }
 
-/// Runs `work` outside any scope: nothing interrupts it, and what it issues carries no token.
+/// Runs `work` outside any scope, so it cannot be interrupted and its submissions carry no token.
 pub fn detached<T>(work: impl FnOnce() -> T) -> T {
     enter(None, work)
 }
@@ -232,7 +240,7 @@ pub fn with_token<T>(action: impl FnOnce(Option<&Arc<Token>>) -> T) -> T {
     with_scope(|scope| action(scope.map(|scope| scope.token)))
 }
 
-/// The token of this thread's scope, for work that will run later.
+/// Returns the token of this thread's scope, for work that will run later.
 #[inline]
 pub fn token() -> Option<Arc<Token>> {
     with_token(|token| token.cloned())
@@ -244,7 +252,7 @@ pub fn is_interruptible() -> bool {
     with_token(|token| token.is_some_and(|token| token.is_interruptible))
 }
 
-/// Polls for an interrupt if that is due, and fails if this thread's scope is stopped.
+/// Polls for an interrupt if a poll is due, and fails if this thread's scope is stopped.
 #[inline]
 pub fn check() -> Result<()> {
     with_scope(|scope| scope.map_or(Ok(()), Scope::check))
@@ -253,13 +261,14 @@ pub fn check() -> Result<()> {
 impl Scope<'_> {
     fn check(&self) -> Result<()> {
         if let Some(poll) = self.poll {
-            let (now, due) = (coarse_time(), self.next_poll.get());
+            let now = coarse_time();
+            let due = self.next_poll.get();
             if due.is_zero() {
                 self.next_poll.set(now + CHECK_INTERVAL);
             } else if now >= due {
                 detached(|| poll(self.token));
                 self.next_poll.set(coarse_time() + CHECK_INTERVAL);
-                // The poll has forked, and the threads that ran the work are the parent's.
+                // If `poll` forked and this is the child, the threads that ran the work are gone.
                 if self.token.generation != fork::generation() {
                     self.token.abort();
                 }
@@ -273,7 +282,7 @@ impl Scope<'_> {
 #[inline]
 pub fn coarse_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only writes `time`.
+    // SAFETY: the pointer refers to a valid `timespec`, which is all that the call writes.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

@@ -1,4 +1,4 @@
-//! The end of a submission.
+//! A handle for waiting until one submission has finished.
 
 use std::fmt;
 use std::pin::Pin;
@@ -10,15 +10,15 @@ use crate::backend::Ticket;
 use crate::engine::OpenEngine;
 use crate::{Result, Timepoint, ensure};
 
-/// The end of a submission. Dropping it does not stop the work.
+/// Tracks one submission, as returned by `Device::submit`. Dropping it does not stop the work.
 ///
-/// It is also a [`Future`], for any executor: while a task waits, a thread of ours watches the
-/// device.
+/// A `Completion` is also a [`Future`] that works with any executor. While a task awaits it, a
+/// helper thread waits for the device.
 #[derive(Clone)]
 pub struct Completion {
     engine: Arc<OpenEngine>,
     ticket: Ticket,
-    /// Made when a task first has to wait.
+    /// Created when a task first has to wait.
     awaited: Option<Timepoint>,
 }
 
@@ -27,22 +27,22 @@ impl Completion {
         Self { engine: engine.clone(), ticket, awaited: None }
     }
 
-    /// Whether the work is over.
+    /// Returns whether the work has finished, without blocking.
     pub fn is_done(&self) -> Result<bool> {
         self.engine.wait(self.ticket, Some(Duration::ZERO))
     }
 
-    /// Waits until the work is over.
+    /// Blocks until the work has finished.
     pub fn wait(&self) -> Result<()> {
         self.engine.wait(self.ticket, None).map(drop)
     }
 
-    /// Waits until the work is over, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
+    /// Blocks until the work has finished, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         ensure!(
             self.engine.wait(self.ticket, Some(timeout))?,
             TimedOut,
-            "the work on {} was not over after {timeout:?}",
+            "the work on {} had not finished after {timeout:?}",
             self.engine.name()
         );
         Ok(())
@@ -57,12 +57,12 @@ impl Future for Completion {
             return Poll::Ready(Ok(()));
         }
         let Self { engine, ticket, awaited } = &mut *self;
-        let awaited = awaited.get_or_insert_with(|| engine.tickets.at(&engine.ledger, *ticket));
-        // A later ticket's fault fails the timeline, though this one may have completed.
-        Pin::new(awaited).poll(context).map(|outcome| match engine.completed() >= *ticket {
-            true => Ok(()),
-            false => outcome,
-        })
+        let awaited =
+            awaited.get_or_insert_with(|| engine.ticket_timeline.at(&engine.progress, *ticket));
+        // A fault in later work fails the shared timeline, even if this ticket has completed.
+        Pin::new(awaited)
+            .poll(context)
+            .map(|outcome| if engine.completed() >= *ticket { Ok(()) } else { outcome })
     }
 }
 

@@ -14,48 +14,50 @@ use crate::{
     ensure,
 };
 
-/// An open device. Clones share it, and it closes, idle, with the last thing made from it.
+/// An open device. Clones share the device, which waits for its work and closes when the last
+/// handle, buffer, executable or command buffer is dropped.
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<OpenEngine>);
 
 impl Device {
-    /// Puts the HAL on top of a driver's device.
+    /// Wraps a device that a driver has opened.
     pub fn new(backend: Box<dyn Backend>) -> Self {
         Self(Arc::new(OpenEngine::new(backend)))
     }
 
-    /// The device and its limits.
+    /// Returns the device's description and limits.
     pub fn info(&self) -> &DeviceInfo {
         self.0.backend.info()
     }
 
-    /// Whether it can load executables of a format, as the compiler names it.
+    /// Returns whether the device can load executables of `format`, as the compiler names it.
     pub fn supports_format(&self, format: &str) -> bool {
         self.0.backend.supports_format(format)
     }
 
-    /// Whether its processor has a feature, as LLVM names it, or `None` if that cannot be told.
+    /// Returns whether the processor has a feature, as LLVM names it, or `None` if that is unknown.
     pub fn has_feature(&self, name: &str) -> Option<bool> {
         self.0.backend.target_queries()?.has_feature(name)
     }
 
-    /// The driver's answer to a compiled module's query.
+    /// Returns the driver's answer to a compiled module's `hal.device.query`.
     pub fn query(&self, category: &str, key: &str) -> Option<i64> {
         self.0.backend.target_queries()?.query(category, key)
     }
 
-    /// Whether a buffer was made by this device.
+    /// Returns whether `buffer` belongs to this device.
     #[inline]
     pub fn owns(&self, buffer: &Buffer) -> bool {
         Arc::ptr_eq(&self.0, buffer.engine())
     }
 
-    /// A buffer of `len` bytes, whose contents are unspecified.
+    /// Allocates a buffer of `len` bytes, whose contents are unspecified.
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<Buffer> {
         Buffer::allocate(&self.0, kind, len)
     }
 
-    /// As [`allocate`](Self::allocate), at a multiple of `alignment`, which is a power of two.
+    /// Like [`allocate`](Self::allocate), at an address that is a multiple of `alignment`, which
+    /// must be a power of two.
     pub fn allocate_aligned(
         &self,
         kind: MemoryKind,
@@ -70,27 +72,27 @@ impl Device {
         Buffer::allocate_aligned(&self.0, kind, len, alignment)
     }
 
-    /// The live buffer that holds the byte at `address`, if this device allocated one there.
+    /// Finds the live buffer that contains `address`, among the buffers that this device allocated.
     pub fn locate(&self, address: u64) -> Option<Location> {
         self.0.pools.locate(address)
     }
 
-    /// A buffer in device memory that holds a copy of `data`.
+    /// Allocates a buffer in device memory, and copies `data` into it.
     pub fn upload(&self, data: &[u8]) -> Result<Buffer> {
         let buffer = self.allocate(MemoryKind::Device, data.len())?;
         buffer.write(0, data)?;
         Ok(buffer)
     }
 
-    /// A read-only buffer of `bytes`: used in place where the device and their alignment allow, and
-    /// copied where not.
+    /// Creates a read-only buffer of `bytes`. The bytes are used in place if the device and their
+    /// alignment allow it, and are copied otherwise.
     pub fn import(&self, bytes: &Bytes) -> Result<Buffer> {
         let mut imported =
             import_all(self, std::slice::from_ref(bytes), <[u8]>::copy_from_slice, drop)?;
         Ok(imported.swap_remove(0))
     }
 
-    /// Whether the device can run `image`, judged without loading it. Fails if the image is
+    /// Returns whether the device can run `image`, without loading the image. Fails if the image is
     /// damaged.
     pub fn can_run(&self, image: &Image) -> Result<bool> {
         match Executable::check(&self.0, image) {
@@ -102,38 +104,38 @@ impl Device {
         }
     }
 
-    /// Loads an image, or finds the same one in the cache.
+    /// Loads an image, or returns the cached executable of an identical image.
     ///
     /// # Safety
     ///
-    /// Loading may run the image's code, so the caller vouches for it, as for a library.
+    /// The image's code must be sound to run. As with a shared library, loading may run it.
     pub unsafe fn load(&self, image: impl Into<Image>) -> Result<Executable> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the image's code is sound to run.
         unsafe { Executable::load(&self.0, &image.into()) }
     }
 
-    /// Loads the first of some images that the device can run, or says why none will do. An image
-    /// that is damaged is not passed over.
+    /// Loads the first of `images` that the device can run. If there is none, the error lists the
+    /// reason for each image. A damaged image is an error, and is not skipped.
     ///
     /// # Safety
     ///
-    /// As for [`load`](Self::load), for each.
+    /// Each image's code must be sound to run, as for [`load`](Self::load).
     pub unsafe fn load_any(&self, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the code of every image is sound to run.
         unsafe { Executable::load_any(&self.0, images.into_iter()) }
     }
 
-    /// Starts a command buffer that can be submitted any number of times.
+    /// Starts recording a command buffer that can be submitted any number of times.
     pub fn record(&self) -> Recorder {
         Recorder::new(self.0.clone(), true)
     }
 
-    /// Starts a command buffer for one submission, which is cheaper to prepare.
+    /// Starts recording a one-shot command buffer, which is cheaper to prepare.
     pub fn record_once(&self) -> Recorder {
         Recorder::new(self.0.clone(), false)
     }
 
-    /// Starts a command buffer after all the work that has been issued, with `bindings` in its slots.
+    /// Submits a command buffer with `bindings` in its slots, to run after all issued work.
     pub fn submit(
         &self,
         commands: &CommandBuffer,
@@ -143,8 +145,9 @@ impl Device {
         Ok(Completion::new(&self.0, ticket))
     }
 
-    /// As [`submit`](Self::submit), and waits to tell when each dispatch ran. A driver that cannot
-    /// time them fails with [`Unsupported`](crate::ErrorKind::Unsupported), and runs nothing.
+    /// Like [`submit`](Self::submit), but waits for the work and returns when each dispatch ran. A
+    /// driver that cannot time dispatches fails with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), and runs nothing.
     pub fn profile(
         &self,
         commands: &CommandBuffer,
@@ -153,52 +156,55 @@ impl Device {
         commands.profile(&self.0, bindings)
     }
 
-    /// Begins an operation that starts once all of `waits` are reached, and then reaches `signals`.
+    /// Begins an operation that starts once all `waits` are reached, and then signals `signals`.
     pub fn queue<'a>(&'a self, waits: &'a [Timepoint], signals: &'a [Timepoint]) -> Queue<'a> {
         Queue::new(&self.0, waits, signals)
     }
 
-    /// Waits for all the work that has been issued. Work that still waits for a semaphore has not.
+    /// Waits for all submitted work, except work that is still blocked on a semaphore.
     pub fn wait_idle(&self) -> Result<()> {
         self.0.wait_idle()?;
         self.0.check_alive()
     }
 
-    /// Waits until the device is idle, and gives the pools' unused memory back to the vendor.
+    /// Waits until the device is idle, and returns the pools' unused memory to the vendor's
+    /// library.
     pub fn trim(&self) -> Result<()> {
         self.0.pools.trim(&self.0)
     }
 
-    /// Releases the pools' unused memory without waiting for the device, as when a model is dropped.
+    /// Releases the pools' unused memory without waiting for the device, as when a model is
+    /// dropped.
     pub fn release_idle_memory(&self) {
         self.0.pools.drain(&self.0);
     }
 
-    /// As [`wait_idle`](Self::wait_idle), and also waits for a thread that is issuing work.
+    /// Like [`wait_idle`](Self::wait_idle), but first waits for any thread that holds the submit
+    /// lock, such as one that is issuing work.
     pub fn wait_until_free(&self) -> Result<()> {
-        drop(self.0.turn()?);
+        drop(self.0.lock_submit()?);
         self.wait_idle()
     }
 
     /// Fails in a forked child if the device is a GPU that the parent opened.
     #[inline]
     pub fn check_not_inherited(&self) -> Result<()> {
-        self.0.ledger.check_not_inherited()
+        self.0.progress.check_not_inherited()
     }
 
-    /// Whether all issued work has completed, or never will. Does not wait.
+    /// Returns whether all issued work has completed or the device is lost. Does not block.
     pub fn is_idle(&self) -> bool {
         self.0.is_idle()
     }
 
-    /// What the device has done and what it holds.
+    /// Returns the device's counters and memory usage.
     pub fn statistics(&self) -> Statistics {
         let mut statistics = Statistics {
             submissions: self.0.issued(),
             executables_loaded: self.0.executables.loads(),
             ..Statistics::default()
         };
-        self.0.pools.count(&mut statistics);
+        self.0.pools.add_statistics(&mut statistics);
         if let Some(driver) = self.introspection() {
             driver.count_graphs(&mut statistics);
         }
@@ -212,7 +218,7 @@ impl Device {
 
     /// A forked child must not call into the driver of a GPU that it inherited.
     fn introspection(&self) -> Option<&dyn Introspection> {
-        self.0.backend.introspection().filter(|_| !self.0.ledger.is_inherited())
+        self.0.backend.introspection().filter(|_| !self.0.progress.is_inherited())
     }
 }
 

@@ -1,7 +1,8 @@
-//! Keeps on disk what a vendor's compiler made, for drivers that compile code as they load it.
+//! An on-disk cache of the vendor compiler's output, for drivers that compile code at load time.
 //!
-//! The cache only saves time, so nothing here fails: what cannot be read is compiled again, and what
-//! cannot be written is not kept. Any number of threads and processes may share a folder.
+//! The cache only saves time, so no operation fails: an entry that cannot be read is compiled
+//! again, and an entry that cannot be written is skipped. Any number of threads and processes may
+//! share a directory.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -11,13 +12,13 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
-/// The most bytes that the files have together.
+/// The limit on the total size of the cache's files.
 const MAX_LEN: u64 = 256 << 20;
 
-/// A file takes at least this much of a disk, so this also bounds their number.
+/// Each file counts as at least one disk block, so [`MAX_LEN`] also bounds the number of files.
 const BLOCK_LEN: u64 = 4096;
 
-/// Ends the name of every file of ours, drafts too. No other file is ever removed.
+/// The suffix of every cache file, including temporary ones. No other file is ever removed.
 const SUFFIX: &str = ".trunnion-binary";
 
 type Hash = [u8; 32];
@@ -25,12 +26,12 @@ type Hash = [u8; 32];
 /// The binaries of one kind of device, with one version of its vendor's driver.
 #[derive(Clone, Debug)]
 pub struct DiskCache {
-    folder: Option<PathBuf>,
+    directory: Option<PathBuf>,
     max_len: u64,
     device: Hash,
 }
 
-/// The place of one binary in a [`DiskCache`].
+/// The slot for one binary in a [`DiskCache`], which may be empty.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
     cache: &'a DiskCache,
@@ -38,46 +39,47 @@ pub struct Entry<'a> {
 }
 
 impl DiskCache {
-    /// A cache in `directory`, or one that keeps nothing. `device` identifies the compiler: our
-    /// driver's name, the GPU, and the version of the vendor's driver.
+    /// Opens a cache in `directory`, or a disabled cache for `None`. `device` identifies the
+    /// compiler: our driver's name, the GPU, and the version of the vendor's driver.
     pub fn new(directory: Option<&Path>, device: &[&[u8]]) -> Self {
-        Self { folder: directory.map(PathBuf::from), max_len: MAX_LEN, device: hash(device) }
+        Self { directory: directory.map(PathBuf::from), max_len: MAX_LEN, device: hash(device) }
     }
 
-    /// The place for what is compiled from `content`: the code, and every option.
+    /// Returns the entry for the binary compiled from `content`, which must include the code and
+    /// every compiler option.
     pub fn entry(&self, content: &[&[u8]]) -> Entry<'_> {
         let version = env!("CARGO_PKG_VERSION").as_bytes();
         Entry { cache: self, key: hash(&[version, &self.device, &hash(content)]) }
     }
 
-    /// Removes the files that were used longest ago, until the rest fit.
+    /// Removes the least recently used files until the rest fit the size limit.
     fn prune(&self) -> io::Result<()> {
-        let ours = |file: io::Result<fs::DirEntry>| {
+        let cache_file = |file: io::Result<fs::DirEntry>| {
             let file = file.ok()?;
             file.file_name().to_str()?.strip_suffix(SUFFIX)?;
-            let about = file.metadata().ok()?;
-            Some((about.modified().ok()?, about.len().max(BLOCK_LEN), file.path()))
+            let metadata = file.metadata().ok()?;
+            Some((metadata.modified().ok()?, metadata.len().max(BLOCK_LEN), file.path()))
         };
-        let mut files: Vec<_> = fs::read_dir(self.folder()?)?.filter_map(ours).collect();
+        let mut files: Vec<_> = fs::read_dir(self.directory()?)?.filter_map(cache_file).collect();
         files.sort_unstable();
         let mut newer_len = 0u64;
         for (_, len, path) in files.into_iter().rev() {
             newer_len = newer_len.saturating_add(len);
             if newer_len > self.max_len {
-                // Another process may have been first.
+                // Another process may have removed the file already.
                 let _ = fs::remove_file(path);
             }
         }
         Ok(())
     }
 
-    fn folder(&self) -> io::Result<&PathBuf> {
-        self.folder.as_ref().ok_or(io::ErrorKind::NotFound.into())
+    fn directory(&self) -> io::Result<&PathBuf> {
+        self.directory.as_ref().ok_or(io::ErrorKind::NotFound.into())
     }
 }
 
 impl Entry<'_> {
-    /// Exactly the bytes that were last written here, unless they are gone or damaged.
+    /// Returns the bytes that were last written to this entry, unless they are missing or damaged.
     pub fn read(&self) -> Option<Vec<u8>> {
         let path = self.path().ok()?;
         let log = |cause: &io::Error| {
@@ -101,9 +103,9 @@ impl Entry<'_> {
         }
     }
 
-    /// Keeps `binary` in place of whatever was here. No reader sees a part of it.
+    /// Replaces the entry with `binary` atomically, so that no reader sees a partial file.
     pub fn write(&self, binary: &[u8]) {
-        let Some(directory) = &self.cache.folder else { return };
+        let Some(directory) = &self.cache.directory else { return };
         let outcome = if (size_of::<Hash>() + binary.len()) as u64 <= self.cache.max_len {
             self.replace(binary).and_then(|()| self.cache.prune())
         } else {
@@ -114,16 +116,16 @@ impl Entry<'_> {
         }
     }
 
-    /// Nothing is forced to the disk, as the checksum shows what a crash has left unfinished.
+    /// Does not call `fsync`, because the checksum detects a file that a crash left incomplete.
     fn replace(&self, binary: &[u8]) -> io::Result<()> {
-        let folder = self.cache.folder()?;
-        // What it holds is run as code, so it is the user's alone.
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut draft = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(folder)?;
-        draft.write_all(&self.checksum(binary))?;
-        draft.write_all(binary)?;
-        draft.as_file().set_modified(SystemTime::now())?;
-        draft.persist(self.path()?)?;
+        let directory = self.cache.directory()?;
+        // The cached binaries are run as code, so only the user may access the directory.
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        let mut temporary = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(directory)?;
+        temporary.write_all(&self.checksum(binary))?;
+        temporary.write_all(binary)?;
+        temporary.as_file().set_modified(SystemTime::now())?;
+        temporary.persist(self.path()?)?;
         Ok(())
     }
 
@@ -133,7 +135,7 @@ impl Entry<'_> {
 
     fn path(&self) -> io::Result<PathBuf> {
         let name: String = self.key.iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(self.cache.folder()?.join(name + SUFFIX))
+        Ok(self.cache.directory()?.join(name + SUFFIX))
     }
 }
 
@@ -150,9 +152,9 @@ fn hash(parts: &[&[u8]]) -> Hash {
 mod tests {
     use super::*;
 
-    fn cache_in(folder: &Path, device: &[&[u8]]) -> DiskCache {
+    fn cache_in(directory: &Path, device: &[&[u8]]) -> DiskCache {
         DiskCache {
-            folder: Some(folder.join("cache")),
+            directory: Some(directory.join("cache")),
             max_len: 3 * BLOCK_LEN,
             device: hash(device),
         }
@@ -170,10 +172,11 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_file_is_not_served_and_can_be_replaced() {
+    fn a_damaged_file_is_a_miss_and_can_be_replaced() {
         let scratch = tempfile::tempdir().unwrap();
         let cache = cache_in(scratch.path(), &[]);
-        let (entry, other) = (cache.entry(&[b"a"]), cache.entry(&[b"b"]));
+        let entry = cache.entry(&[b"a"]);
+        let other = cache.entry(&[b"b"]);
         [entry, other].iter().for_each(|entry| entry.write(b"binary"));
         let [whole, misplaced] = [entry, other].map(|e| fs::read(e.path().unwrap()).unwrap());
         let mut damaged = vec![misplaced, [&whole[..], b"!"].concat()];
@@ -190,18 +193,18 @@ mod tests {
     }
 
     #[test]
-    fn what_was_used_longest_ago_goes_and_others_files_stay() {
+    fn pruning_removes_the_least_recently_used_and_keeps_unrelated_files() {
         let scratch = tempfile::tempdir().unwrap();
         let cache = cache_in(scratch.path(), &[]);
         let entries = [b"a", b"b", b"c", b"d", b"e"].map(|content| cache.entry(&[content]));
         entries[..3].iter().for_each(|entry| entry.write(b"binary"));
-        let letter = cache.folder().unwrap().join("letter.txt");
-        fs::write(&letter, [0; 4 * BLOCK_LEN as usize]).unwrap();
+        let unrelated = cache.directory().unwrap().join("letter.txt");
+        fs::write(&unrelated, [0; 4 * BLOCK_LEN as usize]).unwrap();
         entries[0].read().unwrap();
         entries[3].write(b"binary");
         entries[4].write(&[0; 3 * BLOCK_LEN as usize]);
         assert_eq!(entries.map(|entry| entry.read().is_some()), [true, false, true, true, false]);
-        assert!(letter.exists());
+        assert!(unrelated.exists());
     }
 
     #[test]
@@ -220,11 +223,11 @@ mod tests {
                 });
             }
         });
-        assert_eq!(fs::read_dir(cache.folder().unwrap()).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(cache.directory().unwrap()).unwrap().count(), 1);
     }
 
     #[test]
-    fn a_folder_that_cannot_be_made_keeps_nothing() {
+    fn nothing_is_cached_if_the_directory_cannot_be_created() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let cache = cache_in(file.path(), &[]);
         cache.entry(&[]).write(b"binary");

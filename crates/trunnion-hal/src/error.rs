@@ -2,16 +2,28 @@ use std::fmt;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
-/// The result of anything that can fail.
+/// The result of a fallible operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// What was wrong, what was expected, and what to do. Cheap to clone, as one failure may reach
-/// many waiters.
+/// An error with a [kind](Self::kind), and a message that says what was wrong and how to fix it.
+/// Cloning is cheap, because one failure may reach many waiters.
 ///
-/// Its text is safe to print: control codes that it quotes from a file are escaped.
+/// The message is safe to print: control characters that it quotes from a file are escaped.
 ///
-/// The text is complete, so it includes the text of the [`source`](std::error::Error::source). The
-/// source is there to be inspected, for example by downcasting it to an [`std::io::Error`].
+/// The message already includes the text of the [`source`](std::error::Error::source). The source
+/// is there to be inspected, for example by downcasting it to an [`std::io::Error`].
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Device, ErrorKind};
+///
+/// let buffer = Device::open("cpu")?.upload(&[0; 4])?;
+/// let error = buffer.slice(2, 8).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+/// assert_eq!(error.to_string(), "8 bytes at offset 2 do not fit a buffer of 4 bytes");
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -26,42 +38,42 @@ struct Details {
 // The source is never mutated, so a panic cannot leave it inconsistent.
 impl RefUnwindSafe for Details {}
 
-/// The kinds of [`Error`] that a program may want to tell apart.
+/// The kinds of [`Error`] that a program may want to handle differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The call was refused, and changed nothing.
+    /// The call was rejected, and changed nothing.
     InvalidArgument,
-    /// A module, executable, tensor or weights file is damaged, or is not what it should be.
+    /// A module, executable, tensor or weights file is damaged, or has the wrong format.
     InvalidData,
-    /// No function, kernel, parameter or driver has the name that was given.
+    /// No function, kernel, parameter or driver has the requested name.
     NotFound,
     /// The device, or the vendor's library for it, is not on this machine.
     Unavailable,
-    /// The request is valid, but this device or this release cannot serve it.
+    /// The request is valid, but this device or this release does not support it.
     Unsupported,
     /// Memory ran out. The device still works.
     OutOfMemory,
-    /// A wait ran out of time. The work goes on.
+    /// A wait timed out. The work keeps running.
     TimedOut,
-    /// Work faulted on the device, which stays unusable. Opening it again gives a new one, unless
-    /// the vendor needs a new process for that, as CUDA does.
+    /// Work faulted on the device, which stays unusable. Opening the device again returns a working
+    /// one, unless the vendor requires a new process for that, as CUDA does.
     DeviceLost,
     /// A file could not be read or written.
     Io,
-    /// A program or a vendor's library reported a failure of its own.
+    /// A program or a vendor's library reported a failure that fits no other kind.
     Failed,
 }
 
 impl Error {
-    /// An error of one's own, as for [`Semaphore::fail`](crate::Semaphore::fail).
+    /// Creates an error, for example to pass to [`Semaphore::fail`](crate::Semaphore::fail).
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = trunnion_formats::escaped(message).to_string();
         Self(Arc::new(Details { kind, message, source: None, vendor_status: None }))
     }
 
-    /// An error that has the text of `source`, and keeps it as its source.
+    /// Creates an error that has the message of `source`, and keeps `source` as its cause.
     #[cold]
     pub fn from_source(
         kind: ErrorKind,
@@ -70,7 +82,7 @@ impl Error {
         Self::new(kind, &source).with_source(source)
     }
 
-    /// Which kind of error this is.
+    /// Returns the kind of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -81,7 +93,7 @@ impl Error {
         self.0.vendor_status
     }
 
-    /// The same error, preceded by what was being done.
+    /// Prefixes the message with a description of the operation that failed.
     #[cold]
     #[must_use]
     pub fn context(self, doing: impl fmt::Display) -> Self {
@@ -145,7 +157,7 @@ impl From<trunnion_formats::ParseElementTypeError> for Error {
     }
 }
 
-// No user can name or obtain what this converts.
+// Hidden, because users can neither name nor obtain a `trunnion_formats::Error`.
 #[doc(hidden)]
 impl From<trunnion_formats::Error> for Error {
     fn from(error: trunnion_formats::Error) -> Self {
@@ -153,7 +165,7 @@ impl From<trunnion_formats::Error> for Error {
     }
 }
 
-/// Makes an [`Error`] from the name of its kind and a format string.
+/// Creates an [`Error`] from the name of its kind and a format string.
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
@@ -161,7 +173,7 @@ macro_rules! error {
     };
 }
 
-/// Returns an [`Error`], as [`error!`] makes it, unless a condition holds.
+/// Returns early with an [`error!`] unless a condition holds.
 #[macro_export]
 macro_rules! ensure {
     ($holds:expr, $($error:tt)+) => {

@@ -1,8 +1,9 @@
-//! What the child of a `fork` inherits.
+//! Keeps the runtime usable in the child of a `fork`.
 //!
 //! The child has the parent's memory, but only the thread that forked. Nothing is repaired at the
-//! fork itself, because most children only call `exec`. The child counts a new [`generation`], and
-//! each lock, thread pool and device compares that with its own when it is next used.
+//! fork itself, because most children only call `exec`. Instead the child increments its
+//! [`generation`]. On its next use, each lock, thread pool and device compares the generation with
+//! the one that it stored, and so detects that it was inherited.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -13,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// The longest that a fork waits for work to finish. Work may never finish, and a fork must.
+/// The longest that a fork waits for work to finish, because the work may never finish.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
@@ -27,7 +28,8 @@ thread_local! {
     static IS_DELAYING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// How many forks lie between this process and the one that first called [`install_handlers`].
+/// Returns how many forks separate this process from the one that first called
+/// [`install_handlers`].
 #[inline]
 pub fn generation() -> u32 {
     GENERATION.load(Relaxed)
@@ -50,19 +52,22 @@ pub fn install_handlers() {
         PENDING_FORKS.store(0, Relaxed);
         DELAYS.store(0, Relaxed);
     }
-    // Not a `Once`, on which a child would wait forever if its parent was inside it.
-    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
-    if !IS_WATCHING.swap(true, Relaxed) {
-        // SAFETY: the handlers do not unwind, and the child's only stores to atomics.
+    // This is not a `Once`, on which a child would block forever if a thread of the parent was
+    // initialising it at the fork.
+    static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !IS_INSTALLED.swap(true, Relaxed) {
+        // SAFETY: the handlers do not unwind. `in_child` only updates atomics, so it is
+        // async-signal-safe.
         let status =
             unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
-        IS_WATCHING.store(status == 0, Relaxed);
+        IS_INSTALLED.store(status == 0, Relaxed);
     }
 }
 
-/// Keeps forked children from running the exit handlers that have been registered so far. Those of a
-/// vendor's library would join threads that only the parent has, and close the parent's GPU objects.
-/// The C library cannot remove single handlers, so the program's earlier ones are skipped too.
+/// Keeps forked children from running the exit handlers that have been registered so far. A vendor
+/// library's handlers would join threads that only the parent has, and close the parent's GPU
+/// objects. The C library cannot remove individual handlers, so the program's own earlier handlers
+/// are skipped too.
 pub fn skip_exit_handlers_in_children() {
     #[cfg(target_env = "gnu")]
     {
@@ -74,14 +79,16 @@ pub fn skip_exit_handlers_in_children() {
         }
         extern "C" fn exit_if_child(status: c_int, registered_in: *mut c_void) {
             if registered_in.addr() != generation() as usize {
-                // SAFETY: a null stream means all of them, and the process was exiting anyway.
+                // SAFETY: `fflush` accepts a null pointer, which flushes all streams. The process
+                // is already exiting.
                 unsafe {
                     libc::fflush(ptr::null_mut());
                     libc::_exit(status);
                 }
             }
         }
-        // SAFETY: the handler does not unwind, and its library is pinned so that it stays loaded.
+        // SAFETY: all zeros is a valid `Dl_info`, and `dli_fname` is used only if `dladdr` filled
+        // it in. The handler does not unwind, and `RTLD_NODELETE` keeps its library loaded.
         unsafe {
             let mut library: libc::Dl_info = mem::zeroed();
             if libc::dladdr(exit_if_child as *const c_void, &mut library) != 0 {
@@ -95,15 +102,15 @@ pub fn skip_exit_handlers_in_children() {
 
 /// While this guard exists, a fork waits for it, for at most [`TIMEOUT`].
 pub struct DelayGuard {
-    /// The generation in which the guard was counted, unless an outer guard stands for it.
+    /// The generation in which the guard was counted, or `None` if the guard is nested in another.
     counted_in: Option<u32>,
-    _stays_on_its_thread: PhantomData<*const ()>,
+    _not_send: PhantomData<*const ()>,
 }
 
-/// Delays forks during a change that a child could not use half done. Waits for a fork in progress,
-/// unless that fork is waiting for another guard of this thread.
+/// Delays forks during an update that would leave a child with inconsistent state. Waits for any
+/// fork in progress, unless this thread already holds a guard, which that fork is waiting for.
 pub fn delay() -> DelayGuard {
-    let guard = |counted_in| DelayGuard { counted_in, _stays_on_its_thread: PhantomData };
+    let guard = |counted_in| DelayGuard { counted_in, _not_send: PhantomData };
     if IS_DELAYING.replace(true) {
         return guard(None);
     }
@@ -130,7 +137,7 @@ impl Drop for DelayGuard {
 /// Which processes may use a device and its objects.
 #[derive(Clone, Copy)]
 pub(crate) enum Owner {
-    /// Forked children too, because the objects are only memory.
+    /// Forked children may too, because the objects are only host memory.
     Any,
     /// Only the process of this generation. A child shares a GPU driver's file descriptors and
     /// mappings with its parent, so even freeing an object there would damage the parent's.
@@ -144,19 +151,19 @@ impl Owner {
     }
 }
 
-/// A box that is leaked, not dropped, in a process that does not own it.
-pub(crate) struct OwnedBox<T: ?Sized> {
+/// A box that is leaked instead of dropped in any process other than its [`Owner`].
+pub(crate) struct ProcessOwnedBox<T: ?Sized> {
     value: ManuallyDrop<Box<T>>,
     owner: Owner,
 }
 
-impl<T: ?Sized> OwnedBox<T> {
+impl<T: ?Sized> ProcessOwnedBox<T> {
     pub(crate) fn new(value: Box<T>, owner: Owner) -> Self {
         Self { value: ManuallyDrop::new(value), owner }
     }
 }
 
-impl<T: ?Sized> Deref for OwnedBox<T> {
+impl<T: ?Sized> Deref for ProcessOwnedBox<T> {
     type Target = T;
 
     #[inline]
@@ -165,10 +172,11 @@ impl<T: ?Sized> Deref for OwnedBox<T> {
     }
 }
 
-impl<T: ?Sized> Drop for OwnedBox<T> {
+impl<T: ?Sized> Drop for ProcessOwnedBox<T> {
     fn drop(&mut self) {
         if !self.owner.is_another_process() {
-            // SAFETY: the value is not used again.
+            // SAFETY: this is the only place that drops the value, and `self` is not used
+            // afterwards.
             unsafe { ManuallyDrop::drop(&mut self.value) };
         }
     }

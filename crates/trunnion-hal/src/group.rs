@@ -6,22 +6,23 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::{Device, Location, MemoryKind, Result, ensure};
 
-/// Devices that share whatever their driver can share among them.
+/// Devices that were opened together, and share whatever resources their driver can share.
 #[derive(Debug)]
 pub struct DeviceGroup(Vec<Device>);
 
 impl DeviceGroup {
-    /// Takes what a driver has opened together.
+    /// Groups devices that a driver has opened together.
     pub fn new(devices: Vec<Device>) -> Self {
         Self(devices)
     }
 
-    /// As [`Device::locate`], over all its devices, with the place of the one that has the buffer.
+    /// Like [`Device::locate`] over all the devices. Also returns the index of the buffer's device.
     pub fn locate(&self, address: u64) -> Option<(usize, Location)> {
         self.iter().enumerate().find_map(|(index, device)| Some((index, device.locate(address)?)))
     }
 
-    /// As dropping it, and reports a device that is lost or that something else keeps open.
+    /// Like dropping the group, but reports a device that is lost or that another handle keeps
+    /// open.
     pub fn close(mut self) -> Result<()> {
         let idle = self.iter().map(Device::wait_idle).fold(Ok(()), Result::and);
         let in_use = self.close_unused();
@@ -29,15 +30,17 @@ impl DeviceGroup {
         ensure!(
             in_use.is_empty(),
             InvalidArgument,
-            "{} stays open until all that was made from it is dropped; drop those things first",
+            "{} stays open until every object that was created from it is dropped; drop those \
+             objects first",
             in_use.join(" and ")
         );
         Ok(())
     }
 
-    /// Gives the names of the devices that stay open.
+    /// Closes the devices that have no other handles, and returns the names of the rest.
     fn close_unused(&mut self) -> Vec<String> {
-        let (mut unused, mut in_use) = (Vec::new(), Vec::new());
+        let mut unused = Vec::new();
+        let mut in_use = Vec::new();
         for Device(engine) in self.0.drain(..) {
             match Arc::try_unwrap(engine) {
                 Ok(engine) => unused.extend(engine.into_idle()),
@@ -63,11 +66,12 @@ impl Drop for DeviceGroup {
     }
 }
 
-/// Ends all the queues, then frees the devices' own memory, and then the host's. To do it twice is
-/// harmless.
+/// Destroys all the queues, then frees device, shared and host memory, in that order. Closing an
+/// engine twice is harmless.
 pub(crate) fn close(engines: &mut [Engine]) {
     for engine in &mut *engines {
-        // A lost device runs nothing either, so the memory can go in both cases.
+        // The wait fails only for a lost device, which runs no work, so its memory can be freed
+        // too.
         let _ = engine.wait_idle();
         engine.backend.close_queue();
     }

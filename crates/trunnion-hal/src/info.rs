@@ -1,4 +1,4 @@
-//! What a device tells about itself.
+//! A device's description, limits and counters.
 
 use crate::{Result, ensure};
 
@@ -8,31 +8,31 @@ use crate::{Result, ensure};
 pub enum DeviceClass {
     /// A GPU with memory of its own.
     DiscreteGpu,
-    /// A GPU that shares the host's memory.
+    /// A GPU that shares memory with the host.
     IntegratedGpu,
     /// The host's processor.
     Cpu,
-    /// A GPU that the host's processor imitates. It is used only when it is asked for by name.
+    /// A GPU that is emulated on the host's processor. It is used only when requested by name.
     Software,
 }
 
-/// A device and its limits.
+/// A device's description and limits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// The name that opens it, such as `cuda:0`.
+    /// The name that opens the device, such as `cuda:0`.
     pub name: String,
     /// The driver's name, such as `cuda`.
     pub driver: &'static str,
-    /// What kind of processor it is.
+    /// The kind of processor.
     pub class: DeviceClass,
-    /// The vendor's name for it, such as `NVIDIA H100 80GB HBM3`.
+    /// The vendor's product name, such as `NVIDIA H100 80GB HBM3`.
     pub description: String,
-    /// What to compile for, such as `sm_90` or `x86_64`.
+    /// The architecture to compile for, such as `sm_90` or `x86_64`.
     pub architecture: String,
-    /// The size of its memory in bytes.
+    /// The size of the device's memory in bytes.
     pub memory: u64,
-    /// How many threads or multiprocessors share a dispatch, or 1 if the driver cannot tell.
+    /// How many threads or multiprocessors share a dispatch, or 1 if the driver does not know.
     pub concurrency: u32,
     /// The most workgroups that a dispatch may have along each axis.
     pub max_grid: [u32; 3],
@@ -42,20 +42,20 @@ pub struct DeviceInfo {
     pub max_workgroup_threads: u32,
     /// The most bytes of shared memory, static and dynamic together, that a workgroup may use.
     pub max_shared_memory: u32,
-    /// The alignment in bytes that the device needs of a binding whose kernel assumes no more. A
-    /// power of two, up to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT).
+    /// The minimum alignment in bytes that the device requires of a binding. A kernel may assume
+    /// more. This is a power of two, up to [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT).
     pub binding_alignment: usize,
-    /// Whether its kernels can compute in 64-bit floats.
+    /// Whether kernels can compute with 64-bit floats.
     pub has_float64: bool,
 }
 
-/// What a driver does with a [`DeviceInfo`].
+/// The methods of [`DeviceInfo`] that only drivers and the HAL use.
 #[doc(hidden)]
 pub trait DescribeDevice {
-    /// A description to fill in.
+    /// Creates a description with no limits, for the driver to fill in.
     fn new(driver: &'static str, name: String, class: DeviceClass) -> Self;
 
-    /// Refuses a grid past [`DeviceInfo::max_grid`].
+    /// Rejects a grid that exceeds [`DeviceInfo::max_grid`].
     fn check_grid(&self, grid: [u32; 3]) -> Result<()>;
 
     /// Returns `Unsupported` if a kernel needs more of a resource than `limit`. Every limit on a
@@ -136,15 +136,15 @@ impl DescribeDevice for DeviceInfo {
     }
 }
 
-/// What a device has done since it was opened, and what it holds now.
+/// A device's counters since it was opened, and its current memory usage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// Command buffers issued, those of reads and writes included.
+    /// Command buffers issued, including those of staged reads and writes.
     pub submissions: u64,
-    /// Executables loaded; one found in the cache does not count.
+    /// Executables loaded, excluding cache hits.
     pub executables_loaded: u64,
-    /// Allocations asked of the vendor; one served from a pool does not count.
+    /// Allocations made by the vendor's library, excluding those that a pool satisfied.
     pub native_allocations: u64,
     /// Bytes that the pools hold, used or not.
     pub bytes_reserved: u64,
@@ -154,6 +154,6 @@ pub struct Statistics {
     pub bytes_imported_in_place: u64,
     /// Native graphs built.
     pub graphs_built: u64,
-    /// Nodes of native graphs changed for a replay with other buffers.
+    /// Nodes of native graphs that were updated for a replay with different buffers.
     pub graph_nodes_updated: u64,
 }

@@ -1,6 +1,6 @@
-//! What drivers and the `trunnion` crate do with the types that users also hold.
+//! Operations on the public types that only drivers and the `trunnion` crate need.
 //!
-//! `trunnion` exports those types and not this module, which keeps all this out of its stable API.
+//! `trunnion` re-exports the types but not this module, so these operations are not stable API.
 
 use std::any::Any;
 
@@ -14,15 +14,15 @@ pub use crate::recycle::{FreeList, Recycle};
 pub use crate::sync::{InterruptibleGuard, InterruptibleMutex, Mutex};
 use crate::{Error, ErrorKind};
 
-/// What a caller's own code panicked with.
+/// Converts the payload of a panic in user code to an error.
 #[cold]
 pub fn panic_error(payload: Box<dyn Any + Send>) -> Error {
     let text = payload.downcast_ref::<String>().map(|text| &**text);
     let message = text.or(payload.downcast_ref().copied()).map(str::to_owned);
     if message.is_none() {
-        // Its destructor could panic again.
+        // The payload's destructor could panic again.
         std::mem::forget(payload);
     }
     let message = message.unwrap_or_else(|| "no message".into());
-    Error::new(ErrorKind::Failed, format_args!("it panicked: {message}"))
+    Error::new(ErrorKind::Failed, format_args!("panicked: {message}"))
 }

@@ -1,4 +1,4 @@
-//! Living with other code that uses the same device: its memory, its streams, and our handles.
+//! Interoperation with external code on the same device: memory, streams and native handles.
 
 use std::any::Any;
 use std::ptr::NonNull;
@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use crate::backend::{StreamInterop, unsupported};
 use crate::{Buffer, Completion, Device, MemoryKind, Result, ensure, error};
 
-/// One of the vendor's objects behind a device.
+/// Selects one of the vendor's objects behind a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum NativeHandle {
@@ -16,28 +16,29 @@ pub enum NativeHandle {
     Device,
     /// The context, such as a `CUcontext`.
     Context,
-    /// What its work is issued to, such as a `CUstream`.
+    /// The queue that the device's work is issued to, such as a `CUstream`.
     Queue,
 }
 
 impl Device {
-    /// One of the vendor's objects, which stays the device's own and lasts as long as it does.
+    /// Returns the raw handle of one of the vendor's objects. The device owns the object, which
+    /// stays valid until the device closes.
     pub fn native_handle(&self, which: NativeHandle) -> Result<u64> {
-        self.0.ledger.check_not_inherited()?;
+        self.0.progress.check_not_inherited()?;
         (self.0.backend.introspection().and_then(|driver| driver.native_handle(which)))
             .ok_or_else(|| error!(Unsupported, "{} has no native {which:?}", self.0.name()))
     }
 
-    /// A buffer of `len` bytes that other code allocated at `address`, with no copy. `owner` is
-    /// dropped, on any thread, once the buffer and all work that uses it are gone.
+    /// Wraps `len` bytes that external code allocated at `address`, without a copy. `owner` is
+    /// dropped, on any thread, once the buffer is dropped and all work that uses it has finished.
     ///
-    /// The host's ordinary memory is of the kind [`Host`](MemoryKind::Host), and is registered with
-    /// the device meanwhile.
+    /// Ordinary host memory has the kind [`Host`](MemoryKind::Host), and stays registered with the
+    /// device until `owner` is dropped.
     ///
     /// # Safety
     ///
-    /// The memory is of that kind, is initialised, and stays valid until `owner` is dropped. No other
-    /// code, and no other buffer, uses it in a way that races with a use of this buffer.
+    /// The memory must be of `kind`, be initialised, and stay valid until `owner` is dropped. No
+    /// other code or buffer may use the memory in a way that races with a use of this buffer.
     pub unsafe fn import_raw(
         &self,
         kind: MemoryKind,
@@ -52,57 +53,66 @@ impl Device {
         ensure!(
             address != 0 && len <= isize::MAX as usize && address.checked_add(len as u64).is_some(),
             InvalidArgument,
-            "there can be no memory of {len} bytes at {address:#x}"
+            "{len} bytes at {address:#x} are not a valid address range"
         );
         let memory = (self.0.backend.external_memory())
             .ok_or_else(|| unsupported(self.info(), "use memory that other code allocated"))?;
-        // SAFETY: the caller vouches for the memory, and the buffer drops `owner` after the slab.
+        // SAFETY: the caller guarantees that the memory is initialised and stays valid until
+        // `owner` is dropped, and the buffer drops `owner` after the slab.
         let slab = unsafe { memory.import_external(kind, address, len) }?;
         Ok(Buffer::external(&self.0, kind, len, slab, owner))
     }
 
-    /// A buffer of the kind [`Host`](MemoryKind::Host) that is the elements of `memory`, such as a
-    /// `Vec` or a mapped file, with no copy. Map the buffer to see them again.
+    /// Wraps the elements of `memory`, such as a `Vec` or a mapped file, in a
+    /// [`Host`](MemoryKind::Host) buffer without a copy. Map the buffer to access the elements
+    /// again.
     pub fn register<T: Pod>(&self, memory: impl AsMut<[T]> + Send + 'static) -> Result<Buffer> {
         let mut raw = NonNull::from(Box::leak(Box::new(memory)));
-        let owner = Unmoved(raw);
-        // SAFETY: this is the only use of the value until it is dropped.
+        let owner = PinnedOwner(raw);
+        // SAFETY: `raw` points to a live boxed value, and `owner` does not touch the value until it
+        // drops it.
         let elements = unsafe { raw.as_mut() }.as_mut();
         let (len, address) = (size_of_val(elements), elements.as_mut_ptr().expose_provenance());
-        // SAFETY: the elements stay borrowed until `owner` is dropped, and any bytes are elements.
+        // SAFETY: the elements are initialised host memory, and stay exclusively borrowed until
+        // `owner` is dropped. `T` is `Pod`, so any bytes that work writes are valid elements.
         unsafe { self.import_raw(MemoryKind::Host, address as u64, len, owner) }
     }
 
-    /// Makes the work that is issued from now on start after the work that is now on another's
+    /// Makes work that is issued from now on start after the work that is now on an external
     /// `stream`, such as a `CUstream`. The host does not wait.
     ///
     /// # Safety
     ///
-    /// `stream` is a live stream of this device's vendor, or one of that vendor's default streams.
+    /// `stream` must be a live stream of this device's vendor, or one of the vendor's default
+    /// streams.
     pub unsafe fn wait_for_stream(&self, stream: u64) -> Result<Completion> {
-        let mut turn = self.0.turn()?;
-        turn.throttle()?;
-        // SAFETY: the caller vouches for the stream, and the turn keeps other issues out.
-        let answer = unsafe { self.streams()?.wait_for_stream(stream, turn.next_ticket()) };
-        Ok(Completion::new(&self.0, turn.account(answer)?))
+        let mut submit_guard = self.0.lock_submit()?;
+        submit_guard.throttle()?;
+        // SAFETY: the caller guarantees that the stream is live. The submit lock serializes calls
+        // that issue work, and this call passes the next ticket.
+        let outcome =
+            unsafe { self.streams()?.wait_for_stream(stream, submit_guard.next_ticket()) };
+        Ok(Completion::new(&self.0, submit_guard.finish_submit(outcome)?))
     }
 
-    /// Makes the work that is put on another's `stream` from now on start after all the work that
-    /// has been issued here. The host does not wait. Work that waits for a semaphore is not issued.
+    /// Makes work that is put on an external `stream` from now on start after all the work issued
+    /// to this device, except work that is still blocked on a semaphore. The host does not wait.
     ///
     /// # Safety
     ///
-    /// As for [`wait_for_stream`](Self::wait_for_stream).
+    /// `stream` must be live, as for [`wait_for_stream`](Self::wait_for_stream).
     pub unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
-        let _turn = self.0.turn()?;
+        let _submit_guard = self.0.lock_submit()?;
         self.0.check_alive()?;
-        // SAFETY: the caller vouches for the stream, and the turn keeps issues out.
+        // SAFETY: the caller guarantees that the stream is live, and the submit lock keeps other
+        // threads from issuing work.
         unsafe { self.streams()?.make_stream_wait(stream) }
     }
 
-    /// Waits on the host for the work that is now on any stream of the device, ours included.
+    /// Blocks until the work that is now on any stream of the device has finished, including this
+    /// device's own queue.
     pub fn wait_for_all_streams(&self) -> Result<()> {
-        // First, so that a fault of ours loses the device.
+        // This comes first, so that a fault in our own work marks the device as lost.
         self.wait_idle()?;
         self.streams()?.wait_for_all_streams()
     }
@@ -113,15 +123,17 @@ impl Device {
     }
 }
 
-/// A boxed value that is borrowed. To move a `Box` would end that borrow.
-struct Unmoved<T: Any + Send>(NonNull<T>);
+/// Owns a boxed value through a raw pointer. Moving a `Box` would invalidate the outstanding borrow
+/// of the value's elements.
+struct PinnedOwner<T: Any + Send>(NonNull<T>);
 
-// SAFETY: it owns a value that is `Send`.
-unsafe impl<T: Any + Send> Send for Unmoved<T> {}
+// SAFETY: the pointer uniquely owns a value that is `Send`.
+unsafe impl<T: Any + Send> Send for PinnedOwner<T> {}
 
-impl<T: Any + Send> Drop for Unmoved<T> {
+impl<T: Any + Send> Drop for PinnedOwner<T> {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from a box, and the borrow is over.
+        // SAFETY: the pointer came from `Box::leak`. The owner is dropped only after the buffer and
+        // its work, so nothing borrows the value any more.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }

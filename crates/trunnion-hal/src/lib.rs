@@ -1,7 +1,7 @@
 //! Devices, buffers, timeline semaphores and command buffers, written once for every driver.
 //!
-//! Everything is validated here, so each driver gives the same error for the same mistake. A driver
-//! implements the traits in [`backend`].
+//! All arguments are validated here, so every driver returns the same error for the same mistake. A
+//! driver implements the traits in [`backend`].
 //!
 //! This crate is an internal part of `trunnion`: only what that crate exports is stable.
 

@@ -1,4 +1,4 @@
-//! Reuses the heap blocks of the small shared objects that every call makes and drops.
+//! Reuses the heap blocks of the small `Arc`s that every call creates and drops.
 //!
 //! Without this reuse, a warm call of a small model on `local-sync` takes 9 to 12% longer.
 
@@ -9,70 +9,73 @@ use std::sync::Arc;
 use std::thread::LocalKey;
 
 /// The most empty blocks of one type that a thread keeps.
-const MAX_SPARES: usize = 256;
+const MAX_FREE_BLOCKS: usize = 256;
 
 /// A thread's empty blocks. Nothing else points to any of them.
 pub struct FreeList<T>(RefCell<Vec<Arc<MaybeUninit<T>>>>);
 
 impl<T> FreeList<T> {
-    /// None yet.
-    #[allow(clippy::new_without_default, reason = "only a constant is of use")]
+    /// Creates an empty list.
+    #[allow(clippy::new_without_default, reason = "it is used only in const initialisers")]
     pub const fn new() -> Self {
         Self(RefCell::new(Vec::new()))
     }
 }
 
-/// A type whose blocks are reused. [`recycle!`](crate::recycle) implements it.
+/// A type whose blocks are reused. [`recycle!`](crate::recycle!) implements it.
 pub trait Recycle: Sized + 'static {
-    /// Where each thread keeps them.
-    fn spares() -> &'static LocalKey<FreeList<Self>>;
+    /// Returns the thread-local list of this type's empty blocks.
+    fn free_list() -> &'static LocalKey<FreeList<Self>>;
 
-    /// As `Arc::new`, in a spare block if there is one.
+    /// Like `Arc::new`, but reuses an empty block if the thread has one.
     #[inline]
     fn into_arc(self) -> Arc<Self> {
-        let spare = Self::spares().try_with(|spares| spares.0.borrow_mut().pop());
-        let block = spare.ok().flatten().unwrap_or_else(Arc::new_uninit);
-        // SAFETY: nothing else points to the block, and it is written before it is read.
+        let reused = Self::free_list().try_with(|free_list| free_list.0.borrow_mut().pop());
+        let block = reused.ok().flatten().unwrap_or_else(Arc::new_uninit);
+        // SAFETY: the block is new or from the free list, so no other handle points to it. The
+        // write initialises the block before `assume_init`.
         unsafe {
             Arc::as_ptr(&block).cast_mut().write(MaybeUninit::new(self));
             block.assume_init()
         }
     }
 
-    /// As `drop`, but keeps the block if this is the last handle.
+    /// Like `drop`, but keeps the block if this is the last handle.
     #[inline]
     fn recycle(mut self: Arc<Self>) {
-        // The first test spares a shared object the second's atomic operation.
+        // Checking the count first avoids the atomic read-modify-write of `get_mut` for a shared
+        // object.
         if Arc::strong_count(&self) > 1 || Arc::get_mut(&mut self).is_none() {
             return;
         }
-        // SAFETY: the two types have one layout. No other handle exists, weak or strong, and this
-        // one will not drop the value again, even after a panic.
+        // SAFETY: `MaybeUninit<Self>` has the layout of `Self`. `get_mut` showed that no other
+        // handle exists, weak or strong. After the cast, the `Arc` cannot drop the value again,
+        // even if the destructor panics.
         let block = unsafe {
             let block = Arc::from_raw(Arc::into_raw(self).cast::<MaybeUninit<Self>>());
             Arc::as_ptr(&block).cast_mut().cast::<Self>().drop_in_place();
             block
         };
-        // A thread that is ending has no spares, and frees the block.
-        let _ = Self::spares().try_with(|spares| {
-            let mut spares = spares.0.borrow_mut();
-            if spares.len() < MAX_SPARES {
-                spares.push(block);
+        // If the thread is exiting and its free list is gone, the block is freed.
+        let _ = Self::free_list().try_with(|free_list| {
+            let mut free_list = free_list.0.borrow_mut();
+            if free_list.len() < MAX_FREE_BLOCKS {
+                free_list.push(block);
             }
         });
     }
 }
 
-/// Implements [`Recycle`](crate::internal::Recycle) for a type.
+/// Implements [`Recycle`] for a type.
 #[macro_export]
 macro_rules! recycle {
     ($type:ty) => {
         impl $crate::internal::Recycle for $type {
             #[inline]
-            fn spares() -> &'static std::thread::LocalKey<$crate::internal::FreeList<Self>> {
+            fn free_list() -> &'static std::thread::LocalKey<$crate::internal::FreeList<Self>> {
                 use $crate::internal::FreeList;
-                thread_local!(static SPARES: FreeList<$type> = const { FreeList::new() });
-                &SPARES
+                thread_local!(static FREE_LIST: FreeList<$type> = const { FreeList::new() });
+                &FREE_LIST
             }
         }
     };
@@ -113,21 +116,23 @@ impl<T: Recycle> DerefMut for Recycled<T> {
 impl<T: Recycle> Drop for Recycled<T> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: it is not used again.
+        // SAFETY: the `Arc` is taken only here, and `self` is not used afterwards.
         unsafe { ManuallyDrop::take(&mut self.0) }.recycle();
     }
 }
 
 #[test]
 fn a_value_is_dropped_once_and_only_an_unshared_block_is_reused() {
-    struct Holder(#[allow(dead_code, reason = "it is counted")] Arc<()>);
+    struct Holder(#[allow(dead_code, reason = "only its reference count is read")] Arc<()>);
     recycle!(Holder);
     let held = Arc::new(());
     let make = || Recycled::from(Holder(held.clone()).into_arc());
-    let spares = || Holder::spares().with(|spares| spares.0.borrow().len());
+    let free_list = || Holder::free_list().with(|free_list| free_list.0.borrow().len());
 
-    let (first, state) = (make(), || (Arc::strong_count(&held) - 1, spares()));
-    let (block, clone) = (Arc::as_ptr(&first), first.clone());
+    let first = make();
+    let state = || (Arc::strong_count(&held) - 1, free_list());
+    let block = Arc::as_ptr(&first);
+    let clone = first.clone();
     drop(first);
     assert_eq!(state(), (1, 0));
     drop(clone);
@@ -139,6 +144,6 @@ fn a_value_is_dropped_once_and_only_an_unshared_block_is_reused() {
     drop(second);
     assert_eq!((weak.strong_count(), state()), (0, (0, 0)));
 
-    drop(Vec::from_iter((0..2 * MAX_SPARES).map(|_| make())));
-    assert_eq!(state(), (0, MAX_SPARES));
+    drop(Vec::from_iter((0..2 * MAX_FREE_BLOCKS).map(|_| make())));
+    assert_eq!(state(), (0, MAX_FREE_BLOCKS));
 }

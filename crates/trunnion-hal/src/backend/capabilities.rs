@@ -94,7 +94,7 @@ pub trait UserKernels {
         config: &LaunchConfig,
     ) -> Result<u32>;
 
-    /// Makes kernels of Rust functions, whose names are distinct. Only a CPU device can.
+    /// Builds an executable from Rust functions with distinct names. Only a CPU device can.
     fn load_functions(&self, _kernels: &[CpuKernel]) -> Option<Box<dyn BackendExecutable>> {
         None
     }

@@ -15,41 +15,44 @@ use sealed::{Argument, Function};
 /// A Rust function as a kernel for the CPU.
 ///
 /// The function is called once for each workgroup, on any thread, and does the work of all that
-/// workgroup's threads. It takes a [`&Workgroup`](Workgroup), then up to 16 [`CpuArgument`]s. If it
-/// panics, the device is lost, as a GPU is when a kernel faults. It must not use the device.
+/// workgroup's threads. It takes a [`&Workgroup`](Workgroup), then up to 16 [`CpuArgument`]s. If
+/// the function panics, the device is lost, as a GPU is when a kernel faults. The function must not
+/// use the device. See [`Executable`](crate::Executable) for an example.
 #[derive(Clone)]
 pub struct CpuKernel {
     name: String,
     parameters: Vec<Parameter>,
-    run: Arc<Erased>,
+    run: Arc<ErasedFunction>,
 }
 
-type Erased = dyn Fn(&Dispatch, &[Address], &mut Workgroup<'_>, u64) + Send + Sync;
+type ErasedFunction = dyn Fn(&Dispatch, &[Address], &mut Workgroup<'_>, u64) + Send + Sync;
 
 impl CpuKernel {
-    /// Gives a function the name that [`Executable::kernel`](crate::Executable::kernel) finds.
+    /// Creates a kernel that [`Executable::kernel`](crate::Executable::kernel) finds by `name`.
     pub fn new<F: CpuFunction<Signature>, Signature>(name: &str, function: F) -> Self {
         let run = move |dispatch: &Dispatch, table: &[Address], first: &mut Workgroup, count| {
-            // SAFETY: only `Self::run` calls this, and its caller's promise is the same.
+            // SAFETY: only `RunKernel::run` calls this closure. Its caller guarantees that the
+            // dispatch is of this kernel, and that the buffers are host memory with no racing
+            // access.
             unsafe { function.run(dispatch, table, first, count) }
         };
         Self { name: name.into(), parameters: F::parameters(), run: Arc::new(run) }
     }
 }
 
-/// What a driver does with a [`CpuKernel`].
+/// The methods of [`CpuKernel`] that only drivers and the HAL use.
 #[doc(hidden)]
 pub trait RunKernel {
-    /// Its name and its parameters.
+    /// Returns the kernel's name and parameters.
     fn declaration(&self) -> (&str, &[Parameter]);
 
-    /// Runs `count` workgroups from `first` on, where x varies fastest.
+    /// Runs `count` consecutive workgroups, starting at `first`. The x axis varies fastest.
     ///
     /// # Safety
     ///
-    /// The dispatch is of this kernel, and with this table its buffers are the host's memory, which
-    /// nothing else uses in a way that races with the kernel.
-    unsafe fn run(&self, of: &Dispatch, table: &[Address], first: &mut Workgroup, count: u64);
+    /// `dispatch` must be a dispatch of this kernel. With `table`, its buffers must resolve to
+    /// valid host memory, which nothing else uses in a way that races with the kernel.
+    unsafe fn run(&self, dispatch: &Dispatch, table: &[Address], first: &mut Workgroup, count: u64);
 }
 
 impl RunKernel for CpuKernel {
@@ -57,8 +60,14 @@ impl RunKernel for CpuKernel {
         (&self.name, &self.parameters)
     }
 
-    unsafe fn run(&self, of: &Dispatch, table: &[Address], first: &mut Workgroup, count: u64) {
-        (self.run)(of, table, first, count);
+    unsafe fn run(
+        &self,
+        dispatch: &Dispatch,
+        table: &[Address],
+        first: &mut Workgroup,
+        count: u64,
+    ) {
+        (self.run)(dispatch, table, first, count);
     }
 }
 
@@ -68,27 +77,28 @@ impl fmt::Debug for CpuKernel {
     }
 }
 
-/// The part of a launch that one call of a [`CpuKernel`] does.
+/// The workgroup that one call of a [`CpuKernel`] executes.
 #[derive(Debug)]
 pub struct Workgroup<'a> {
-    /// Its place in the grid.
+    /// The workgroup's coordinates in the grid.
     pub id: [u32; 3],
     /// How many workgroups the launch has along each axis.
     pub grid: [u32; 3],
-    /// How many threads it stands for along each axis.
+    /// How many threads the workgroup has along each axis. One call does the work of all of them.
     pub size: [u32; 3],
     shared_memory: &'a [Cell<u8>],
 }
 
-/// The workgroup at `id`, with this shared memory.
+/// Creates the [`Workgroup`] at `id`, with `shared` as its shared memory.
 pub fn workgroup(id: [u32; 3], grid: [u32; 3], size: [u32; 3], shared: &mut [u8]) -> Workgroup<'_> {
     Workgroup { id, grid, size, shared_memory: Cell::from_mut(shared).as_slice_of_cells() }
 }
 
 impl Workgroup<'_> {
-    /// Its dynamic shared memory, whose contents are unspecified at first.
+    /// Returns the workgroup's dynamic shared memory, whose initial contents are unspecified.
     pub fn shared_memory<T: Pod>(&self) -> &[Cell<T>] {
-        // SAFETY: any bytes are a `T` and any `T` is bytes, and both views are of cells.
+        // SAFETY: `T` is `Pod`, so it has no padding and every bit pattern is valid. Both views are
+        // slices of cells, so they may alias.
         unsafe { self.shared_memory.align_to() }.1
     }
 
@@ -112,7 +122,7 @@ pub trait CpuFunction<Signature>: Function<Signature> {}
 
 impl<F: Function<Signature>, Signature> CpuFunction<Signature> for F {}
 
-/// What a [`CpuKernel`] can take. `How` is inferred.
+/// A type that a [`CpuKernel`] can take as a parameter. `Mode` is inferred.
 ///
 /// | type | argument |
 /// | --- | --- |
@@ -122,9 +132,9 @@ impl<F: Function<Signature>, Signature> CpuFunction<Signature> for F {}
 /// | `&[AtomicU32]`, or with `I32`, `U64` or `I64` | a buffer whose elements workgroups share |
 ///
 /// A slice has the extent that was recorded, and is empty for a null argument.
-pub trait CpuArgument<How>: Argument<How> {}
+pub trait CpuArgument<Mode>: Argument<Mode> {}
 
-impl<A: Argument<How>, How> CpuArgument<How> for A {}
+impl<A: Argument<Mode>, Mode> CpuArgument<Mode> for A {}
 
 mod sealed {
     use super::{Address, Dispatch, KernelArg, ParameterKind, Workgroup};
@@ -134,36 +144,43 @@ mod sealed {
 
         /// # Safety
         ///
-        /// As for `CpuKernel::run`.
-        unsafe fn run(&self, of: &Dispatch, table: &[Address], first: &mut Workgroup, count: u64);
+        /// The conditions of `RunKernel::run` apply.
+        unsafe fn run(
+            &self,
+            dispatch: &Dispatch,
+            table: &[Address],
+            first: &mut Workgroup,
+            count: u64,
+        );
     }
 
-    pub trait Argument<How> {
-        /// The same type, borrowed for one call, so that a function cannot keep it.
-        type Lent<'a>: Copy;
+    pub trait Argument<Mode> {
+        /// `Self` with a lifetime that lasts for one call, so that a kernel cannot keep the slice.
+        type Borrowed<'a>: Copy;
 
         fn declaration() -> (ParameterKind, usize);
 
         /// # Safety
         ///
-        /// `passed` fits the declaration, and its memory can be lent as this type.
-        unsafe fn lend<'a>(passed: KernelArg<'a>, table: &[Address]) -> Self::Lent<'a>;
+        /// `arg` must match [`declaration`](Self::declaration). A buffer's memory must be valid for
+        /// `'a`, with no access that the aliasing rules of `Self` forbid.
+        unsafe fn from_arg<'a>(arg: KernelArg<'a>, table: &[Address]) -> Self::Borrowed<'a>;
     }
 
     pub struct ByValue;
-    pub struct ToRead;
-    pub struct ToWrite;
+    pub struct ReadOnly;
+    pub struct Writable;
 }
 
 impl<T: Pod> Argument<sealed::ByValue> for T {
-    type Lent<'a> = T;
+    type Borrowed<'a> = T;
 
     fn declaration() -> (ParameterKind, usize) {
         (kind_of::<T>(), size_of::<T>())
     }
 
-    unsafe fn lend(passed: KernelArg<'_>, _: &[Address]) -> T {
-        match passed {
+    unsafe fn from_arg(arg: KernelArg<'_>, _: &[Address]) -> T {
+        match arg {
             KernelArg::Value(bytes) => bytemuck::pod_read_unaligned(bytes),
             KernelArg::Buffer(_) => T::zeroed(),
         }
@@ -171,9 +188,9 @@ impl<T: Pod> Argument<sealed::ByValue> for T {
 }
 
 macro_rules! slice_argument {
-    ($([$($generics:tt)*] $element:ty, $how:ident, $is_written:literal;)*) => {$(
-        impl<$($generics)*> Argument<sealed::$how> for &[$element] {
-            type Lent<'a> = &'a [$element];
+    ($([$($generics:tt)*] $element:ty, $mode:ident, $is_written:literal;)*) => {$(
+        impl<$($generics)*> Argument<sealed::$mode> for &[$element] {
+            type Borrowed<'a> = &'a [$element];
 
             fn declaration() -> (ParameterKind, usize) {
                 let alignment = align_of::<$element>();
@@ -181,12 +198,13 @@ macro_rules! slice_argument {
                 (kind, Parameter::ADDRESS_LEN)
             }
 
-            unsafe fn lend<'a>(passed: KernelArg<'a>, table: &[Address]) -> &'a [$element] {
-                let KernelArg::Buffer(bytes) = passed else { return &[] };
+            unsafe fn from_arg<'a>(arg: KernelArg<'a>, table: &[Address]) -> &'a [$element] {
+                let KernelArg::Buffer(bytes) = arg else { return &[] };
                 let start = ptr::with_exposed_provenance(bytes.address(table) as usize);
                 match bytes.len.checked_div(size_of::<$element>()) {
                     None | Some(0) => &[],
-                    // SAFETY: the bytes are valid and aligned as declared, and any make an element.
+                    // SAFETY: the caller guarantees that the bytes are valid and aligned as
+                    // declared. Every bit pattern is a valid element.
                     Some(len) => unsafe { slice::from_raw_parts(start, len) },
                 }
             }
@@ -195,12 +213,12 @@ macro_rules! slice_argument {
 }
 
 slice_argument! {
-    [T: Pod] T, ToRead, false;
-    [T: Pod] Cell<T>, ToWrite, true;
-    [] AtomicU32, ToWrite, true;
-    [] AtomicI32, ToWrite, true;
-    [] AtomicU64, ToWrite, true;
-    [] AtomicI64, ToWrite, true;
+    [T: Pod] T, ReadOnly, false;
+    [T: Pod] Cell<T>, Writable, true;
+    [] AtomicU32, Writable, true;
+    [] AtomicI32, Writable, true;
+    [] AtomicU64, Writable, true;
+    [] AtomicI64, Writable, true;
 }
 
 /// Implements `Function` for this many arguments, and for each smaller number.
@@ -208,16 +226,16 @@ macro_rules! functions {
     () => {
         functions!(@one);
     };
-    ($first:ident $how:ident $($rest:ident)*) => {
-        functions!(@one $first $how $($rest)*);
+    ($first:ident $mode:ident $($rest:ident)*) => {
+        functions!(@one $first $mode $($rest)*);
         functions!($($rest)*);
     };
-    (@one $($type:ident $how:ident)*) => {
-        // The first bound lets the types be inferred, and the second is the one that is called.
-        impl<F, $($type: Argument<$how>, $how),*> Function<($(($type, $how),)*)> for F
+    (@one $($type:ident $mode:ident)*) => {
+        // The first bound lets the argument types be inferred. The call uses the second.
+        impl<F, $($type: Argument<$mode>, $mode),*> Function<($(($type, $mode),)*)> for F
         where
             F: Fn(&Workgroup<'_>, $($type),*) + Send + Sync + 'static,
-            F: for<'a> Fn(&Workgroup<'_>, $($type::Lent<'a>),*),
+            F: for<'a> Fn(&Workgroup<'_>, $($type::Borrowed<'a>),*),
         {
             fn parameters() -> Vec<Parameter> {
                 let parameter = |(kind, len)| Parameter { kind, offset: 0, len };
@@ -225,7 +243,13 @@ macro_rules! functions {
             }
 
             #[allow(non_snake_case, unused, clippy::too_many_arguments)]
-            unsafe fn run(&self, of: &Dispatch, table: &[Address], at: &mut Workgroup, count: u64) {
+            unsafe fn run(
+                &self,
+                dispatch: &Dispatch,
+                table: &[Address],
+                first: &mut Workgroup,
+                count: u64,
+            ) {
                 fn call<$($type),*>(
                     function: impl Fn(&Workgroup<'_>, $($type),*),
                     workgroup: &Workgroup<'_>,
@@ -233,16 +257,16 @@ macro_rules! functions {
                 ) {
                     function(workgroup, $($type),*);
                 }
-                let mut arguments = of.arguments();
+                let mut arguments = dispatch.arguments();
                 $(
-                    let Some((_, passed)) = arguments.next() else { return };
-                    // SAFETY: the HAL checked it against the declaration, and the caller vouches
-                    // for its memory.
-                    let $type = unsafe { $type::lend(passed, table) };
+                    let Some((_, arg)) = arguments.next() else { return };
+                    // SAFETY: the HAL checked the argument against the declaration when it was
+                    // recorded, and the caller guarantees that its memory is valid and race-free.
+                    let $type = unsafe { $type::from_arg(arg, table) };
                 )*
                 for _ in 0..count {
-                    call::<$($type::Lent<'_>),*>(self, at, $($type),*);
-                    at.advance();
+                    call::<$($type::Borrowed<'_>),*>(self, first, $($type),*);
+                    first.advance();
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Executables, and the cache that loads each distinct one once.
+//! Executables, and the cache that loads each distinct image once.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -11,7 +11,7 @@ use trunnion_formats::executable::identify;
 use super::image::{Content, LoadOptions};
 use crate::backend::{BackendExecutable, unsupported};
 use crate::engine::{Engine, OpenEngine};
-use crate::fork::OwnedBox;
+use crate::fork::ProcessOwnedBox;
 use crate::internal::RunKernel;
 use crate::sync::Mutex;
 use crate::{
@@ -19,17 +19,18 @@ use crate::{
     ensure, error,
 };
 
-/// A loaded image. It does not hold the engine, which may therefore hold it for work in flight.
-pub(crate) struct Code {
-    pub(crate) native: OwnedBox<dyn BackendExecutable>,
+/// A loaded image. It holds no reference to the engine, so the engine can keep it alive for work in
+/// flight without a reference cycle.
+pub(crate) struct LoadedCode {
+    pub(crate) native: ProcessOwnedBox<dyn BackendExecutable>,
     ordinals: HashMap<String, usize>,
     image: Bytes,
     options: LoadOptions,
 }
 
-impl Code {
+impl LoadedCode {
     fn new(
-        native: OwnedBox<dyn BackendExecutable>,
+        native: ProcessOwnedBox<dyn BackendExecutable>,
         image: Bytes,
         options: LoadOptions,
     ) -> Arc<Self> {
@@ -46,7 +47,7 @@ pub(crate) struct ExecutableCache(Mutex<Entries>);
 #[derive(Default)]
 struct Entries {
     hasher: RandomState,
-    by_hash: HashMap<u64, Weak<Code>>,
+    by_hash: HashMap<u64, Weak<LoadedCode>>,
     loads: u64,
 }
 
@@ -60,8 +61,8 @@ impl ExecutableCache {
         &self,
         image: Bytes,
         options: &LoadOptions,
-        load: impl FnOnce(&Bytes) -> Result<OwnedBox<dyn BackendExecutable>>,
-    ) -> Result<Arc<Code>> {
+        load: impl FnOnce(&Bytes) -> Result<ProcessOwnedBox<dyn BackendExecutable>>,
+    ) -> Result<Arc<LoadedCode>> {
         let mut entries = self.0.lock();
         let hash = entries.hasher.hash_one((&image, options));
         if let Some(code) = entries.by_hash.get(&hash).and_then(Weak::upgrade)
@@ -70,10 +71,10 @@ impl ExecutableCache {
         {
             return Ok(code);
         }
-        // Other models will share the entry, so it must not depend on this one's mapped file, nor keep
-        // this one's weights in memory.
+        // Other models will share the entry, so it must neither depend on this model's mapped file
+        // nor keep this model's weights in memory.
         let image = private_copy(&image)?;
-        let code = Code::new(load(&image)?, image, options.clone());
+        let code = LoadedCode::new(load(&image)?, image, options.clone());
         if entries.by_hash.len() == entries.by_hash.capacity() {
             entries.by_hash.retain(|_, code| code.strong_count() > 0);
         }
@@ -94,21 +95,48 @@ fn private_copy(image: &[u8]) -> Result<Bytes> {
     Ok(copy.into())
 }
 
-/// Kernels that are loaded on a device.
+/// An [`Image`] that is loaded on a device, as returned by `Device::load`. Clones share the loaded
+/// code, and keep the device open.
+///
+/// # Examples
+///
+/// ```
+/// use std::cell::Cell;
+/// use trunnion::{CpuKernel, Device, Workgroup, args};
+///
+/// fn scale(workgroup: &Workgroup, factor: u8, data: &[Cell<u8>]) {
+///     let element = &data[workgroup.id[0] as usize];
+///     element.set(element.get() * factor);
+/// }
+///
+/// // On a GPU, the image would be PTX, a code object or SPIR-V.
+/// let device = Device::open("cpu")?;
+/// // SAFETY: the image is a safe Rust function.
+/// let executable = unsafe { device.load([CpuKernel::new("scale", scale)]) }?;
+/// let kernel = executable.kernel("scale")?.with_workgroup_size([1, 1, 1])?;
+///
+/// let data = device.upload(&[1, 2, 3])?;
+/// let mut recorder = device.record();
+/// // SAFETY: each workgroup accesses only its own element of `data`.
+/// unsafe { recorder.launch(&kernel, [3, 1, 1], args![10u8, &data]) }?;
+/// device.submit(&recorder.finish()?, &[])?;
+/// assert_eq!(data.to_vec()?, [10, 20, 30]);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Executable {
-    pub(crate) code: Arc<Code>,
+    pub(crate) code: Arc<LoadedCode>,
     pub(crate) engine: Arc<OpenEngine>,
 }
 
 impl Executable {
     /// # Safety
     ///
-    /// The image's code may be run, and must be sound.
+    /// The image's code must be sound to run, and loading may run it.
     pub(crate) unsafe fn load(engine: &Arc<OpenEngine>, image: &Image) -> Result<Self> {
         engine.check_alive()?;
         let code = match &image.content {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller guarantees that the image's code is sound to run.
             Content::Bytes(bytes) => unsafe { Self::load_bytes(engine, bytes, &image.options) },
             Content::Functions(kernels) => Self::load_functions(engine, kernels),
         };
@@ -117,14 +145,14 @@ impl Executable {
 
     /// # Safety
     ///
-    /// As for [`load`](Self::load), for each image.
+    /// Each image's code must be sound to run.
     pub(crate) unsafe fn load_any(
         engine: &Arc<OpenEngine>,
         images: impl Iterator<Item = Image>,
     ) -> Result<Self> {
         let mut reasons = String::new();
         for (index, image) in images.enumerate() {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller guarantees that the code of every image is sound to run.
             match unsafe { Self::load(engine, &image) } {
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     tracing::debug!("skipping image {index} on {}: {error}", engine.name());
@@ -134,14 +162,15 @@ impl Executable {
             }
         }
         ensure!(!reasons.is_empty(), InvalidArgument, "there is no image to load");
-        let (name, chip) = (engine.name(), &engine.backend.info().architecture);
-        Err(error!(Unsupported, "{name} ({chip}) can run none of the images:{reasons}"))
+        let name = engine.name();
+        let architecture = &engine.backend.info().architecture;
+        Err(error!(Unsupported, "{name} ({architecture}) can run none of the images:{reasons}"))
     }
 
     /// Makes the checks of [`load`](Self::load) that run no code and do not call the vendor's
     /// loader.
     pub(crate) fn check(engine: &Engine, image: &Image) -> Result<()> {
-        engine.ledger.check_not_inherited()?;
+        engine.progress.check_not_inherited()?;
         match &image.content {
             Content::Bytes(bytes) => {
                 let bytes = check_format(engine, bytes, &image.options)?;
@@ -153,46 +182,47 @@ impl Executable {
         }
     }
 
-    fn load_functions(engine: &Engine, kernels: &[CpuKernel]) -> Result<Arc<Code>> {
+    fn load_functions(engine: &Engine, kernels: &[CpuKernel]) -> Result<Arc<LoadedCode>> {
         let mut names = HashSet::new();
         for (name, _) in kernels.iter().map(CpuKernel::declaration) {
             ensure!(names.insert(name), InvalidArgument, "two kernels are named {name:?}");
         }
         let native = (engine.backend.user_kernels().and_then(|it| it.load_functions(kernels)))
             .ok_or_else(|| cannot_run_functions(engine))?;
-        let code = Code::new(engine.own(native), Bytes::new(), LoadOptions::default());
+        let code = LoadedCode::new(engine.wrap_owned(native), Bytes::new(), LoadOptions::default());
         engine.executables.0.lock().loads += 1;
         Ok(code)
     }
 
     /// # Safety
     ///
-    /// As for [`load`](Self::load).
+    /// The image's code must be sound to run, and loading may run it.
     unsafe fn load_bytes(
         engine: &Engine,
         image: &Bytes,
         options: &LoadOptions,
-    ) -> Result<Arc<Code>> {
+    ) -> Result<Arc<LoadedCode>> {
         let _activity = engine.activity("load executable", Some(image.len()));
         let image = check_format(engine, image, options)?;
         engine.executables.get_or_load(image, options, |image| {
-            // SAFETY: the caller vouches for the code.
-            unsafe { engine.backend.load(image, options) }.map(|native| engine.own(native))
+            // SAFETY: the caller guarantees that the image's code is sound to run.
+            unsafe { engine.backend.load(image, options) }.map(|native| engine.wrap_owned(native))
         })
     }
 
-    /// Its kernels, by ordinal.
+    /// Returns the description of each kernel, indexed by ordinal.
     #[inline]
     pub fn kernels(&self) -> &[KernelInfo] {
         self.code.native.kernels()
     }
 
-    /// The files that `iree-compile` embedded, which its kernels' [sources](KernelInfo::source) name.
+    /// Returns the files that `iree-compile` embedded, which the kernels'
+    /// [sources](KernelInfo::source) refer to.
     pub fn source_files(&self) -> &[SourceFile] {
         self.code.native.source_files()
     }
 
-    /// The kernel with this name.
+    /// Finds a kernel by name.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let Some(&ordinal) = self.code.ordinals.get(name) else {
             return Err(not_found("kernel", name, self.kernels().iter().map(|it| &it.name)));
@@ -200,20 +230,21 @@ impl Executable {
         self.kernel_at(ordinal)
     }
 
-    /// The kernel at this place in [`kernels`](Self::kernels).
+    /// Returns the kernel at an index of [`kernels`](Self::kernels).
     pub fn kernel_at(&self, ordinal: usize) -> Result<Kernel> {
         let count = self.kernels().len();
         ensure!(ordinal < count, NotFound, "kernel {ordinal} not found; there are {count}");
         Ok(Kernel::new(self.clone(), ordinal))
     }
 
-    /// The memory of a variable that its kernels share, such as one declared `__device__` or
-    /// `__constant__`. Reads and writes of it are in order with all the device's work.
+    /// Returns the memory of a global variable, such as one declared `__device__` or
+    /// `__constant__`. Reads and writes of the buffer are ordered with all the device's work.
     pub fn global(&self, name: &str) -> Result<Buffer> {
         let globals = self.code.native.globals();
         let global = (globals.iter().find(|global| global.name == name))
             .ok_or_else(|| not_found("global", name, globals.iter().map(|it| &it.name)))?;
-        // Kernels use it without binding it, so only the queue can order the host's access.
+        // Kernels use a global without binding it, so no ticket records their use. The buffer has
+        // no host address, which forces host access through the in-order queue.
         Ok(Buffer::remote(&self.engine, global.address, global.len, self.code.clone()))
     }
 }
@@ -222,7 +253,11 @@ impl Executable {
 /// that follow the executable.
 fn check_format(engine: &Engine, image: &Bytes, options: &LoadOptions) -> Result<Bytes> {
     if let Some(size) = options.subgroup_size {
-        ensure!(size.is_power_of_two(), InvalidArgument, "no subgroup has {size} threads");
+        ensure!(
+            size.is_power_of_two(),
+            InvalidArgument,
+            "a subgroup size must be a power of two, not {size}"
+        );
     }
     let identity = identify(image)?;
     ensure!(
@@ -241,14 +276,14 @@ fn cannot_run_functions(engine: &Engine) -> crate::Error {
 }
 
 fn not_found<'a>(
-    what: &str,
+    item_kind: &str,
     name: &str,
     names: impl ExactSizeIterator<Item = &'a String>,
 ) -> crate::Error {
-    const LISTED: usize = 20;
-    let more = if names.len() > LISTED { " and more" } else { "" };
-    let names: Vec<_> = names.take(LISTED).collect();
-    error!(NotFound, "{what} {name:?} not found; there are {names:?}{more}")
+    const MAX_LISTED: usize = 20;
+    let more = if names.len() > MAX_LISTED { " and more" } else { "" };
+    let names: Vec<_> = names.take(MAX_LISTED).collect();
+    error!(NotFound, "{item_kind} {name:?} not found; there are {names:?}{more}")
 }
 
 impl fmt::Debug for Executable {

@@ -7,23 +7,24 @@ use trunnion_formats::executable::identify;
 
 use crate::{CpuKernel, Result};
 
-/// Kernels as a compiler left them, or as Rust functions.
+/// Kernels that are not loaded yet: a compiler's output, or Rust functions.
 ///
-/// Bytes or text convert into one, and their kind is told from their content: PTX, a cubin or a
-/// fatbin for CUDA; a code object or an offload bundle for AMD's GPUs; Kernel SPIR-V or a native
-/// binary for Level Zero; or an executable from `iree-compile`. So does a list of [`CpuKernel`]s.
+/// Bytes and text convert into an `Image`, and the format is detected from the content: PTX, a
+/// cubin or a fatbin for CUDA; a code object or an offload bundle for AMD's GPUs; Kernel SPIR-V or
+/// a native binary for Level Zero; or an executable from `iree-compile`. A list of [`CpuKernel`]s
+/// converts into an `Image` too.
 #[derive(Clone)]
 pub struct Image {
     pub(super) content: Content,
     pub(super) options: LoadOptions,
 }
 
-/// All that decides what an image is loaded as, but for its bytes.
+/// Everything besides an image's bytes that affects the loaded executable.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct LoadOptions {
-    /// What specialises it, if its format has constants.
+    /// The specialisation constants, for formats that have them.
     pub constants: Vec<u32>,
-    /// The threads of a subgroup, a power of two, that SPIR-V assumes wherever it states no size.
+    /// The subgroup size, a power of two, for SPIR-V kernels that do not declare one.
     pub subgroup_size: Option<u32>,
 }
 
@@ -49,15 +50,15 @@ impl Image {
         }
     }
 
-    /// The same code, specialised by constants when it is loaded, if its format has any.
+    /// Sets the specialisation constants that are applied at load, for formats that have them.
     #[must_use]
     pub fn with_constants(mut self, constants: &[u32]) -> Self {
         self.options.constants = constants.into();
         self
     }
 
-    /// The same SPIR-V, to be run with subgroups of `size` threads, or refused by a device that has
-    /// no such subgroups. Machine code and PTX fix the size themselves.
+    /// Makes SPIR-V kernels run with subgroups of `size` threads. A device that does not support
+    /// that size rejects the image. Machine code and PTX fix the size themselves.
     #[must_use]
     pub fn with_subgroup_size(mut self, size: u32) -> Self {
         self.options.subgroup_size = Some(size);

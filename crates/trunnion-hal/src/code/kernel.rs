@@ -1,4 +1,4 @@
-//! A kernel, and the workgroups that it is launched with.
+//! Kernels and their launch configuration.
 
 use std::fmt;
 use std::sync::OnceLock;
@@ -12,59 +12,61 @@ use crate::{
     DeviceInfo, ErrorKind, Executable, KernelSource, Result, SourceLocation, ensure, error,
 };
 
-/// How a kernel is called.
+/// A kernel's name, argument counts and source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelInfo {
-    /// The name that finds it in its executable.
+    /// The name by which [`Executable::kernel`] finds the kernel.
     pub name: String,
-    /// How many of its arguments are not known to be buffers. For a kernel from `iree-compile`,
-    /// these are the 32-bit constants that a dispatch passes.
+    /// How many arguments are not known to be buffers. For a kernel from `iree-compile`, these are
+    /// the 32-bit constants that a dispatch passes.
     pub constant_count: usize,
-    /// How many of its arguments are known to be buffers.
+    /// How many arguments are known to be buffers.
     pub binding_count: usize,
-    /// Where it came from, if `iree-compile` recorded that.
+    /// The kernel's debug information, if `iree-compile` recorded any.
     pub source: Option<KernelSource>,
-    /// What a user's kernel takes. One from `iree-compile` has none.
+    /// The parameters and limits of a user kernel. `None` if the kernel can only be dispatched.
     pub(crate) interface: Option<Box<Interface>>,
     pub(crate) can_be_dispatched: bool,
-    /// Whether its image declares buffers apart from values, so that each kind has its own order.
+    /// Whether the image declares buffers separately from values, so that the order of arguments
+    /// matters only within each kind.
     pub(crate) has_separate_buffer_order: bool,
-    /// Known only to a module that uses the kernel.
+    /// The location of the source operation, which only a module that uses the kernel knows.
     operation: OnceLock<SourceLocation>,
 }
 
 impl KernelInfo {
-    /// The line of the model's source that it came from. That is its operation's line, or
-    /// where the compiler left no trace of that, the line of the function around it.
+    /// Returns the line of the model's source that the kernel came from: the line of its operation
+    /// if the compiler recorded that, and otherwise the line of the enclosing function.
     pub fn location(&self) -> Option<&SourceLocation> {
         self.operation.get().or_else(|| self.source.as_ref()?.location.as_ref())
     }
 }
 
-/// Records the line of the operation that a kernel came from, unless one is known.
+/// Records the line of the operation that a kernel came from, unless a line is already recorded.
 pub fn locate_kernel(kernel: &KernelInfo, file: &str, line: u32) {
     kernel.operation.get_or_init(|| SourceLocation { file: file.into(), line });
 }
 
-/// How a driver makes a [`KernelInfo`].
+/// The constructors of [`KernelInfo`], which only drivers use.
 #[doc(hidden)]
 pub trait DescribeKernel {
-    /// A kernel from `iree-compile`.
+    /// Describes a kernel from `iree-compile`.
     fn new(name: String, constant_count: usize, binding_count: usize) -> Self;
 
-    /// The same, for a bare image, which may as well be a user's.
+    /// Also allows the kernel to be launched as a user kernel. This is for a bare image, which
+    /// could come from either `iree-compile` or a user.
     #[must_use]
     fn also_launchable_with(self, interface: Interface) -> Self;
 
-    /// The same, with the debug information of its export.
+    /// Adds the debug information of the kernel's export.
     #[must_use]
     fn with_source(self, origin: &Origin<'_>) -> Self;
 
-    /// A user's kernel.
+    /// Describes a user kernel.
     fn with_interface(name: String, interface: Interface) -> Self;
 
-    /// The same, where the image declares buffers apart from values.
+    /// Marks the kernel's image as one that declares buffers separately from values.
     #[must_use]
     fn with_separate_buffer_order(self) -> Self;
 }
@@ -88,7 +90,7 @@ impl DescribeKernel for KernelInfo {
     }
 
     fn with_source(self, origin: &Origin<'_>) -> Self {
-        Self { source: KernelSource::of(origin), ..self }
+        Self { source: KernelSource::from_origin(origin), ..self }
     }
 
     fn with_interface(name: String, interface: Interface) -> Self {
@@ -112,7 +114,12 @@ impl DescribeKernel for KernelInfo {
     }
 }
 
-/// One function of an [`Executable`], which it keeps loaded, and the workgroups to launch it with.
+/// One function of an [`Executable`], with its launch configuration. A kernel keeps its executable
+/// loaded.
+///
+/// Record a user kernel with [`Recorder::launch`](crate::Recorder::launch), and a kernel from
+/// `iree-compile` with [`Recorder::dispatch`](crate::Recorder::dispatch). The configuration methods
+/// apply only to user kernels, and each returns a new `Kernel`. See [`Executable`] for an example.
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) executable: Executable,
@@ -129,31 +136,32 @@ impl Kernel {
         Self { executable, ordinal, workgroup_size, shared_memory: 0, is_cooperative: false }
     }
 
-    /// How it is called.
+    /// Returns the kernel's name, argument counts and source.
     #[inline]
     pub fn info(&self) -> &KernelInfo {
         &self.executable.kernels()[self.ordinal]
     }
 
-    /// Its place in [`Executable::kernels`].
+    /// Returns the kernel's index in [`Executable::kernels`].
     pub fn ordinal(&self) -> usize {
         self.ordinal
     }
 
-    /// The threads of a workgroup along each axis, if they were chosen or its image fixes them.
+    /// Returns the threads of a workgroup along each axis, if the size was set or the image fixes
+    /// it.
     pub fn workgroup_size(&self) -> Option<[u32; 3]> {
         self.workgroup_size
     }
 
-    /// The same kernel, with workgroups of this many threads along each axis. A launch needs that,
-    /// unless the image fixes the size.
+    /// Returns this kernel with workgroups of `size` threads along each axis. A launch requires a
+    /// size, unless the image fixes one.
     pub fn with_workgroup_size(&self, size: [u32; 3]) -> Result<Self> {
-        self.checked(|interface| {
+        self.check_user_kernel(|interface| {
             if let Some(fixed) = interface.workgroup_size {
                 ensure!(
                     size == fixed,
                     InvalidArgument,
-                    "it was compiled for workgroups of {fixed:?} threads, not {size:?}"
+                    "the kernel was compiled for workgroups of {fixed:?} threads, not {size:?}"
                 );
             }
             ensure!(!size.contains(&0), InvalidArgument, "a workgroup of {size:?} has no threads");
@@ -171,9 +179,9 @@ impl Kernel {
         })
     }
 
-    /// The same kernel, with `len` bytes of dynamic shared memory for each workgroup.
+    /// Returns this kernel with `len` bytes of dynamic shared memory for each workgroup.
     pub fn with_shared_memory(&self, len: usize) -> Result<Self> {
-        self.checked(|&Interface { max_shared_memory: limit, .. }| {
+        self.check_user_kernel(|&Interface { max_shared_memory: limit, .. }| {
             let resource = "bytes of dynamic shared memory for this kernel";
             (self.device_info().check_limit(resource, len as u64, limit.into()))
                 .map_err(|error| error.with_kind(ErrorKind::InvalidArgument))?;
@@ -181,31 +189,31 @@ impl Kernel {
         })
     }
 
-    /// The same kernel, launched with all its workgroups running at once, so that they can wait for
-    /// each other. Its grid must be within its [`occupancy`](Self::occupancy).
+    /// Returns this kernel configured for cooperative launches: all workgroups run at once, so they
+    /// can wait for each other. The grid must not exceed the [`occupancy`](Self::occupancy).
     pub fn cooperative(&self) -> Result<Self> {
-        self.checked(|interface| {
+        self.check_user_kernel(|interface| {
             let device = self.executable.engine.name();
             ensure!(
                 interface.supports_cooperative_launch,
                 Unsupported,
-                "{device} has no cooperative launch"
+                "{device} does not support cooperative launches"
             );
             Ok(Self { is_cooperative: true, ..self.clone() })
         })
     }
 
-    /// How many of its workgroups the whole device can run at once.
+    /// Returns how many of the kernel's workgroups the whole device can run at once.
     pub fn occupancy(&self) -> Result<u32> {
-        self.checked(|_| self.occupancy_with(&self.launch_config()?))
+        self.check_user_kernel(|_| self.occupancy_with(&self.launch_config()?))
     }
 
-    pub(crate) fn occupancy_with(&self, shape: &LaunchConfig) -> Result<u32> {
+    pub(crate) fn occupancy_with(&self, config: &LaunchConfig) -> Result<u32> {
         let Executable { code, engine } = &self.executable;
         engine.check_alive()?;
         let kernels = (engine.backend.user_kernels())
-            .ok_or_else(|| unsupported(self.device_info(), "tell a kernel's occupancy"))?;
-        kernels.occupancy(&*code.native, self.ordinal, shape)
+            .ok_or_else(|| unsupported(self.device_info(), "report a kernel's occupancy"))?;
+        kernels.occupancy(&*code.native, self.ordinal, config)
     }
 
     fn device_info(&self) -> &DeviceInfo {
@@ -215,19 +223,25 @@ impl Kernel {
     pub(crate) fn launch_config(&self) -> Result<LaunchConfig> {
         let Self { shared_memory, is_cooperative, .. } = *self;
         let workgroup_size = self.workgroup_size.ok_or_else(|| {
-            error!(InvalidArgument, "it has no size of workgroup; give one by with_workgroup_size")
+            error!(
+                InvalidArgument,
+                "no workgroup size is set; set one with `Kernel::with_workgroup_size`"
+            )
         })?;
         Ok(LaunchConfig { workgroup_size, shared_memory, is_cooperative })
     }
 
-    /// Runs a check of a user's kernel, and names the kernel in its error.
-    pub(crate) fn checked<T>(&self, check: impl FnOnce(&Interface) -> Result<T>) -> Result<T> {
+    /// Calls `check` with the interface of a user kernel, and adds the kernel's name to any error.
+    pub(crate) fn check_user_kernel<T>(
+        &self,
+        check: impl FnOnce(&Interface) -> Result<T>,
+    ) -> Result<T> {
         let KernelInfo { name, interface, .. } = self.info();
         let outcome = match interface {
             Some(interface) => check(interface),
             None => Err(error!(
                 InvalidArgument,
-                "it comes from iree-compile, which fixed its workgroups; record it with dispatch"
+                "a kernel from iree-compile has fixed workgroups; record it with dispatch"
             )),
         };
         outcome.map_err(|error| error.context(format_args!("kernel {name:?}")))

@@ -1,4 +1,4 @@
-//! Code for devices: images, the executables that they become, and their kernels.
+//! Device code: images, the executables that are loaded from them, and their kernels.
 
 mod cpu;
 mod executable;
@@ -9,7 +9,7 @@ mod source;
 
 pub use cpu::{CpuArgument, CpuFunction, CpuKernel, RunKernel, Workgroup, workgroup};
 pub use executable::Executable;
-pub(crate) use executable::{Code, ExecutableCache};
+pub(crate) use executable::{ExecutableCache, LoadedCode};
 pub use image::{Image, LoadOptions};
 pub use kernel::{DescribeKernel, Kernel, KernelInfo, locate_kernel};
 pub use source::{KernelSource, SourceFile, SourceLocation, source_file};

@@ -1,23 +1,24 @@
-//! Where the compiler says that its kernels came from.
+//! The source locations that the compiler recorded for its kernels.
 
 use std::fmt;
 
 use bytes::Bytes;
 use trunnion_formats::debug_info;
 
-/// The origin of a kernel.
+/// The debug information that `iree-compile` recorded for a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelSource {
-    /// The name of its function.
+    /// The name of the kernel's function.
     pub function: String,
-    /// Where that is in the model's source.
+    /// The function's location in the model's source.
     pub location: Option<SourceLocation>,
-    /// Where it is in the text of each named stage of compilation, which is a [`SourceFile`].
+    /// The kernel's location in each named stage of compilation. The text of a stage is an embedded
+    /// [`SourceFile`].
     pub stages: Vec<(String, SourceLocation)>,
 }
 
-/// A line of a file. It prints as `model.mlir:12`.
+/// A file and a line, displayed as `model.mlir:12`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceLocation {
@@ -40,14 +41,14 @@ impl fmt::Display for SourceLocation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceFile {
-    /// What a [`SourceLocation`] calls it.
+    /// The path by which a [`SourceLocation`] refers to the file.
     pub path: String,
-    /// Its bytes.
+    /// The file's contents.
     pub content: Bytes,
 }
 
 impl KernelSource {
-    pub(super) fn of(origin: &debug_info::Origin<'_>) -> Option<Self> {
+    pub(super) fn from_origin(origin: &debug_info::Origin<'_>) -> Option<Self> {
         let known = |&debug_info::Location { file, line, .. }| {
             (!file.is_empty()).then(|| SourceLocation { file: file.into(), line })
         };
@@ -61,7 +62,7 @@ impl KernelSource {
     }
 }
 
-/// A file that was read from `image`, whose bytes it shares.
+/// Converts a file that was parsed from `image`. The result shares the image's bytes.
 pub fn source_file(image: &Bytes, file: &debug_info::SourceFile<'_>) -> SourceFile {
     SourceFile { path: file.path.into(), content: image.slice_ref(file.content) }
 }

@@ -1,4 +1,4 @@
-//! The arguments of a user's kernel, and their check against its parameters.
+//! The arguments of a user kernel, and their validation against the kernel's parameters.
 
 use std::any::TypeId;
 use std::fmt;
@@ -36,7 +36,7 @@ impl Argument<'_> {
     /// A null pointer, in place of a buffer that the kernel does not use.
     pub const NULL: Self = Self(ArgValue::Null);
 
-    /// A value whose type is known only at run time.
+    /// Creates a value argument whose type is known only at run time.
     pub fn from_bytes(value: &[u8]) -> Self {
         Self(ArgValue::Value(Value::from_slice(value), ParameterKind::Value))
     }
@@ -87,20 +87,20 @@ pub(crate) fn kind_of<T: Pod>() -> ParameterKind {
     }
 }
 
-/// Refuses arguments that the parameters are known not to take.
+/// Rejects arguments whose number, kind or size is known not to match the parameters.
 pub(super) fn check_types(parameters: &[Parameter], arguments: &[Argument<'_>]) -> Result<()> {
     use ParameterKind::{Buffer, Float, Integer, Unknown};
     let missing = parameters.get(arguments.len()..).unwrap_or_default();
     let may_be_scratch = (1..=2).contains(&missing.len())
         && (missing.iter()).all(|p| matches!((p.kind, p.len), (Buffer { .. } | Unknown, 8)));
-    let hint = "; a kernel from Triton ends with scratch buffers, which can be Argument::NULL if its \
-                metadata gives them no size";
+    let hint = "; a kernel from Triton ends with scratch buffers, which can be Argument::NULL if \
+                its metadata gives them no size";
     ensure!(
         arguments.len() == parameters.len(),
         InvalidArgument,
-        "it takes {} arguments ({}), and was given {}{}",
+        "the kernel takes {} arguments ({}), and was given {}{}",
         parameters.len(),
-        Listed(parameters),
+        ParameterList(parameters),
         arguments.len(),
         if may_be_scratch { hint } else { "" }
     );
@@ -114,17 +114,17 @@ pub(super) fn check_types(parameters: &[Parameter], arguments: &[Argument<'_>]) 
         ensure!(
             kinds_agree && wanted.len == given.len,
             InvalidArgument,
-            "argument {index} is of the type \"{given}\", where it takes \"{wanted}\"; its \
-             parameters are ({})",
-            Listed(parameters)
+            "argument {index} has the type \"{given}\", but the kernel takes \"{wanted}\"; \
+             its parameters are ({})",
+            ParameterList(parameters)
         );
     }
     Ok(())
 }
 
-struct Listed<'a>(&'a [Parameter]);
+struct ParameterList<'a>(&'a [Parameter]);
 
-impl fmt::Display for Listed<'_> {
+impl fmt::Display for ParameterList<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, parameter) in self.0.iter().enumerate() {
             write!(f, "{}{parameter}", if index == 0 { "" } else { ", " })?;

@@ -1,28 +1,31 @@
-//! How a command names a buffer, and how a submission supplies one.
+//! How a command refers to a buffer, and how a submission supplies buffers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 
 use crate::{Buffer, Span};
 
-/// A place in the [`BindingTable`] that each submission gives. Any number costs the same.
+/// An index into the [`BindingTable`] that each submission supplies. High slot numbers cost no more
+/// than low ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(pub u32);
 
 impl Slot {
-    /// The first `len` bytes of the buffer that will be in this slot.
+    /// Binds the first `len` bytes of the buffer that will be in this slot.
     pub fn at_least(self, len: usize) -> Binding<'static> {
         self.span(0, len)
     }
 
-    /// `len` bytes, from `offset` on, of the buffer that will be in this slot.
+    /// Binds the `len` bytes at `offset` of the buffer that will be in this slot.
     pub fn span(self, offset: usize, len: usize) -> Binding<'static> {
         Binding(Source::Dynamic { slot: self, offset, len })
     }
 }
 
-/// The bytes that a command uses: those of a [`Buffer`] or [`Span`], which the command buffer keeps,
-/// or those of a [`Slot`].
+/// The range of memory that a command uses.
+///
+/// A *static* binding converts from a [`Buffer`] or [`Span`], which the command buffer keeps alive.
+/// A *dynamic* binding comes from a [`Slot`], and each submission supplies its buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Binding<'a>(pub(super) Source<'a>);
 
@@ -56,8 +59,9 @@ impl<'a> From<&'a Buffer> for Binding<'a> {
 
 /// The buffers for a submission's slots: a list, in slot order, or a map.
 pub trait BindingTable {
-    /// What is in a slot. A submission asks once for each slot that its commands use, and for no
-    /// other. The device is locked meanwhile, so this must not use it.
+    /// Returns the buffer in a slot. A submission calls this once for each slot that its commands
+    /// use, and for no other slot. The device's submit lock may be held, so this must not use the
+    /// device.
     fn binding(&self, slot: Slot) -> Option<Span<'_>>;
 }
 

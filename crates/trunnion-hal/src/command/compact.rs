@@ -6,23 +6,24 @@ use smallvec::SmallVec;
 
 use super::program::{Block, Command, Entry, Grid, MAX_BLOCK_COMMANDS, Operand, Program};
 use crate::Slot;
-use crate::code::Code;
+use crate::code::LoadedCode;
 
-/// All that a command buffer asks of the buffer in one slot.
+/// The combined requirements of all commands on the buffer in one slot.
 pub(super) struct SlotUse {
     pub(super) slot: Slot,
     /// The end of the furthest range used.
     pub(super) extent: usize,
     pub(super) alignment: usize,
     pub(super) is_written: bool,
-    /// The entries of the dense table that take the buffer's address.
+    /// The entries of the dense table that receive the buffer's address.
     pub(super) entries: SmallVec<[u32; 2]>,
 }
 
-/// Takes commands whose dynamic operands hold indices into `uses`, and gives them entries instead.
+/// Builds a program. On entry, each dynamic operand holds an index into `uses`, which this replaces
+/// with an entry of the dense table.
 pub(super) fn compact(
     mut commands: Vec<Command>,
-    codes: Vec<Arc<Code>>,
+    loaded_code: Vec<Arc<LoadedCode>>,
     uses: &mut [SlotUse],
     reusable: bool,
 ) -> Program {
@@ -31,7 +32,8 @@ pub(super) fn compact(
     let mut table = Table { entries: Vec::new(), uses };
     let mut blocks = Vec::new();
     for (block, commands) in commands.chunks_mut(MAX_BLOCK_COMMANDS).enumerate() {
-        let (first_command, first_entry) = (block * MAX_BLOCK_COMMANDS, table.entries.len());
+        let first_command = block * MAX_BLOCK_COMMANDS;
+        let first_entry = table.entries.len();
         for (index, command) in (first_command..to_visit).zip(commands.iter_mut()) {
             let mut assign = |operand: &mut Operand| table.assign(operand, index, first_entry);
             match command {
@@ -61,7 +63,7 @@ pub(super) fn compact(
         entries: table.entries,
         is_reusable: reusable,
         is_upload: false,
-        _codes: codes,
+        _loaded_code: loaded_code,
     }
 }
 
@@ -71,7 +73,8 @@ struct Table<'a> {
 }
 
 impl Table<'_> {
-    /// Points an operand at its slot's entry among those from `first_entry` on, adding one if need be.
+    /// Points an operand at its slot's entry in the current block, which starts at `first_entry`.
+    /// Adds the entry on the slot's first use in the block.
     fn assign(&mut self, operand: &mut Operand, command: usize, first_entry: usize) {
         let Some(index) = &mut operand.entry else { return };
         let usage = &mut self.uses[*index as usize];

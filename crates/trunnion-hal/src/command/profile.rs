@@ -11,50 +11,54 @@ use crate::{BindingTable, CommandBuffer, ErrorKind, KernelSource, Result, Slot, 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DispatchTime {
-    /// Its place among the command buffer's dispatches. One whose fixed grid is empty has none.
+    /// The index among the command buffer's dispatches. A dispatch with an empty fixed grid is not
+    /// recorded, and so is not counted.
     pub index: usize,
-    /// The name of its kernel.
+    /// The kernel's name.
     pub kernel: String,
-    /// Where that came from, if `iree-compile` recorded it.
+    /// The kernel's debug information, if `iree-compile` recorded any.
     pub source: Option<KernelSource>,
-    /// When it started.
+    /// When the dispatch started.
     pub start: Instant,
-    /// When it ended.
+    /// When the dispatch ended.
     pub end: Instant,
 }
 
 impl CommandBuffer {
-    /// As [`issue`](Self::issue), and leaves a timer with the device's trace.
+    /// Like [`issue`](Self::issue), but times the dispatches for the device's trace.
     #[cold]
     pub(super) fn issue_traced<'a>(
         &self,
         engine: &Engine,
         lookup: &dyn Fn(usize, Slot) -> Option<Span<'a>>,
     ) -> Result<Ticket> {
-        let (program, mut timer) = (self.program(), None);
+        let program = self.program();
+        let mut timer = None;
         let is_timed = program.commands().iter().any(|it| matches!(it, Command::Dispatch(_)));
         let activity = engine.activity("submit", None);
-        let ticket = self.issue_by(engine, lookup, |native, table, ticket| {
+        let ticket = self.issue_with(engine, lookup, |native, table, ticket| {
             if is_timed {
-                // SAFETY: `issue_by` gives what `issue` needs, and the tap keeps the timer.
+                // SAFETY: `issue_with` passes arguments that meet the conditions of `issue`, and
+                // the trace recorder keeps the timer until the ticket has completed.
                 match unsafe { native.issue_timed(table, ticket) } {
                     Ok(started) => {
                         timer = Some(started);
                         return Ok(Progress::Running);
                     }
-                    // A trace must not fail the work that it watches.
+                    // Tracing must not make the work fail, so fall back to an untimed submission.
                     Err(error) if error.kind() != ErrorKind::DeviceLost => {
-                        engine.tap.note_untimed(&error);
+                        engine.tracer.record_timing_failure(&error);
                     }
                     Err(loss) => return Err(loss),
                 }
             }
-            // SAFETY: as above. A failed issue leaves nothing running, and its ticket free.
+            // SAFETY: `issue_with` passes arguments that meet the conditions of `issue`. If
+            // `issue_timed` failed, it left no work running and the ticket unused.
             unsafe { native.issue(table, ticket) }
         })?;
         drop(activity);
         if let Some(timer) = timer {
-            engine.tap.keep(engine, ticket, timer, program.clone());
+            engine.tracer.add_timer(engine, ticket, timer, program.clone());
         }
         Ok(ticket)
     }
@@ -66,8 +70,9 @@ impl CommandBuffer {
     ) -> Result<Vec<DispatchTime>> {
         let mut timer = None;
         let lookup = |_, slot| bindings.binding(slot);
-        let ticket = self.issue_by(engine, lookup, |native, table, ticket| {
-            // SAFETY: `issue_by` gives what `issue` needs, and the timer outlives the wait below.
+        let ticket = self.issue_with(engine, lookup, |native, table, ticket| {
+            // SAFETY: `issue_with` passes arguments that meet the conditions of `issue`, and the
+            // timer outlives the uninterruptible wait below.
             timer = Some(unsafe { native.issue_timed(table, ticket) }?);
             Ok(Progress::Running)
         })?;

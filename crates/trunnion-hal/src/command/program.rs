@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::argument::Value;
 use crate::backend::{Address, BackendExecutable, LaunchConfig, Parameter};
-use crate::code::Code;
+use crate::code::LoadedCode;
 use crate::{KernelInfo, Slot};
 
 /// The most commands that a [`Block`] holds.
@@ -17,17 +17,19 @@ pub const MAX_BLOCK_COMMANDS: usize = 1024;
 
 /// Commands, and the layout of the dense table that each submission resolves for them.
 ///
-/// The table is the blocks' sidecars one after another, then an entry for each slot that holds an
-/// indirect dispatch's workgroup counts. No command is empty: a transfer has bytes and a fixed grid
-/// has workgroups.
+/// The *dense table* holds one buffer address for each entry. A block's *sidecar* lists the
+/// distinct slots that the block uses. The table has the entries of each block's sidecar in turn,
+/// then an entry for each slot that holds an indirect dispatch's workgroup counts.
+///
+/// No command is empty: every transfer has bytes, and every fixed grid has workgroups.
 pub struct Program {
     pub(super) commands: Vec<Command>,
     pub(super) blocks: Vec<Block>,
     pub(super) entries: Vec<Entry>,
     pub(super) is_reusable: bool,
     pub(super) is_upload: bool,
-    /// What its dispatches point to.
-    pub(super) _codes: Vec<Arc<Code>>,
+    /// Keeps alive the code that the dispatches' [`CodePointer`]s point to.
+    pub(super) _loaded_code: Vec<Arc<LoadedCode>>,
 }
 
 /// One entry of the dense table.
@@ -36,18 +38,19 @@ pub(super) struct Entry {
     pub(super) users: SmallVec<[u32; 4]>,
 }
 
-/// A run of commands with its own sidecar. Its ends are no barriers.
+/// A run of commands with its own sidecar. A block boundary is not a barrier.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Block {
-    /// Its part of [`Program::commands`].
+    /// The block's range of [`Program::commands`].
     pub commands: Range<usize>,
-    /// Its part of the dense table, which is empty if all its bindings are static.
+    /// The block's range of the dense table, which is empty if all the bindings are static.
     pub entries: Range<usize>,
 }
 
 impl Program {
-    /// The commands. Those between two barriers are independent, and may overlap; but a caller can
-    /// record transfers that conflict without `unsafe`, so the host must not run two at once.
+    /// Returns the commands. Commands between two barriers are independent, and may run
+    /// concurrently. But safe code can record conflicting transfers, so a driver must not run two
+    /// transfers concurrently on the host, where that would be a data race.
     pub fn commands(&self) -> &[Command] {
         &self.commands
     }
@@ -57,8 +60,8 @@ impl Program {
         &self.blocks
     }
 
-    /// The distinct slots that a block's bindings use, in order of first use. A binding's ordinal in
-    /// this list is its [`Operand::entry`] less the block's first entry.
+    /// Returns the distinct slots that a block's bindings use, in order of first use. A binding's
+    /// ordinal in this list is its [`Operand::entry`] minus the block's first entry.
     pub fn sidecar(&self, block: &Block) -> impl ExactSizeIterator<Item = Slot> {
         self.entries[block.entries.clone()].iter().map(|entry| entry.slot)
     }
@@ -78,13 +81,13 @@ impl Program {
         &self.entries[entry].users
     }
 
-    /// Whether it may be issued more than once, so that an expensive native form pays.
+    /// Whether the program may be issued more than once, which justifies an expensive native form.
     pub fn is_reusable(&self) -> bool {
         self.is_reusable
     }
 
-    /// Whether it is a batch of a large write: copies from pinned memory that is still in the host's
-    /// caches.
+    /// Whether the program is one batch of a large upload: copies from pinned memory that is still
+    /// in the host's caches.
     pub fn is_upload(&self) -> bool {
         self.is_upload
     }
@@ -96,18 +99,18 @@ pub enum Command {
     Barrier,
     /// Runs a kernel.
     Dispatch(Dispatch),
-    /// Copies between ranges of one length that do not overlap, at any alignment.
+    /// Copies between two ranges of equal length that do not overlap, at any alignment.
     Copy {
-        /// What is read.
+        /// The range that is read.
         source: Operand,
-        /// What is written.
+        /// The range that is written.
         target: Operand,
     },
     /// Repeats a pattern, whose length divides the target's address and length.
     Fill {
-        /// What is written.
+        /// The range that is written.
         target: Operand,
-        /// What it is filled with.
+        /// The value to repeat.
         pattern: Pattern,
     },
 }
@@ -136,79 +139,81 @@ impl Pattern {
 
 /// A kernel with its arguments, which match its [`KernelInfo`].
 ///
-/// A kernel from `iree-compile` takes the `bindings` and the `constants`. A user's kernel has a
+/// A kernel from `iree-compile` takes the `bindings` and the `constants`. A user kernel has a
 /// [`launch_config`](Self::launch_config) and a fixed grid, and takes the
 /// [`arguments`](Self::arguments).
 pub struct Dispatch {
     pub(super) code: CodePointer,
     pub(super) launch: Option<Box<Launch>>,
-    /// The kernel's place in its executable.
+    /// The kernel's index in its executable.
     pub ordinal: usize,
     /// How many workgroups run.
     pub grid: Grid,
     /// The 32-bit constants.
     pub constants: SmallVec<[u32; 16]>,
-    /// The buffers, each aligned as the [device](crate::DeviceInfo::binding_alignment) or
-    /// its parameter says.
+    /// The buffers, each aligned as the [device](crate::DeviceInfo::binding_alignment) or the
+    /// kernel's parameter requires.
     pub bindings: SmallVec<[Operand; 4]>,
 }
 
-/// A dispatch's code, with no count of references: that would be much of the cost of recording it.
-pub(super) struct CodePointer(NonNull<Code>);
+/// An uncounted pointer to a dispatch's code. Cloning an `Arc` would be a large part of the cost of
+/// recording a dispatch.
+pub(super) struct CodePointer(NonNull<LoadedCode>);
 
-// SAFETY: it stands for a shared reference, and code is `Sync`.
+// SAFETY: the pointer acts as a `&LoadedCode`, which is `Send` because `LoadedCode` is `Sync`.
 unsafe impl Send for CodePointer {}
-// SAFETY: as above.
+// SAFETY: the pointer acts as a `&LoadedCode`, and `LoadedCode` is `Sync`.
 unsafe impl Sync for CodePointer {}
 
 impl CodePointer {
     /// # Safety
     ///
-    /// The code must outlive each use of the dispatch that gets this.
-    pub(super) unsafe fn new(code: &Code) -> Self {
+    /// `code` must outlive every use of the returned pointer.
+    pub(super) unsafe fn new(code: &LoadedCode) -> Self {
         Self(code.into())
     }
 
     #[inline]
-    fn get(&self) -> &Code {
-        // SAFETY: whoever made it keeps the code.
+    fn get(&self) -> &LoadedCode {
+        // SAFETY: the caller of `new` guarantees that the code outlives every use of this pointer.
         unsafe { self.0.as_ref() }
     }
 }
 
-/// What only a user's kernel has.
+/// The parts of a dispatch that only a user kernel has.
 pub(super) struct Launch {
-    pub(super) shape: LaunchConfig,
-    /// For each parameter, its value, or `None` for the next of the bindings.
+    pub(super) config: LaunchConfig,
+    /// For each parameter, its value, or `None` if it takes the next of [`Dispatch::bindings`].
     pub(super) values: Vec<Option<Value>>,
 }
 
-/// One argument of a user's kernel.
+/// One argument of a user kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KernelArg<'a> {
-    /// The address of these bytes.
+    /// A buffer, whose address is passed to the kernel.
     Buffer(Operand),
     /// As many bytes as the parameter has, at any alignment. A null pointer is a value of zeros.
     Value(&'a [u8]),
 }
 
 impl Dispatch {
-    /// The executable, as the type that the backend's `load` made.
+    /// Downcasts the executable to the type that the backend's `load` returned.
     pub fn executable<T: BackendExecutable>(&self) -> Option<&T> {
         (&*self.code.get().native as &dyn Any).downcast_ref()
     }
 
-    /// How the kernel is called.
+    /// Returns the kernel's description.
     pub fn kernel(&self) -> &KernelInfo {
         &self.code.get().native.kernels()[self.ordinal]
     }
 
-    /// The workgroups of a user's kernel. One from `iree-compile` has them in its executable.
+    /// Returns the launch configuration of a user kernel. A kernel from `iree-compile` has its
+    /// configuration in its executable.
     pub fn launch_config(&self) -> Option<&LaunchConfig> {
-        self.launch.as_ref().map(|launch| &launch.shape)
+        self.launch.as_ref().map(|launch| &launch.config)
     }
 
-    /// The arguments of a user's kernel, each with its parameter.
+    /// Returns the arguments of a user kernel, each with its parameter.
     pub fn arguments(&self) -> impl Iterator<Item = (&Parameter, KernelArg<'_>)> {
         let parameters = self.kernel().interface.iter().flat_map(|it| &it.parameters);
         let mut bindings = self.bindings.iter().copied();
@@ -230,19 +235,19 @@ pub enum Grid {
     Indirect(Operand),
 }
 
-/// Bytes that a command uses.
+/// A range of memory that a command uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operand {
     /// The entry of the dense table that the offset counts from, or `None` for a static binding.
     pub entry: Option<u32>,
     /// The offset from that entry's address, or a static binding's address.
     pub offset: Address,
-    /// How many bytes.
+    /// The length in bytes.
     pub len: usize,
 }
 
 impl Operand {
-    /// Where the bytes are in the submission that has this dense table.
+    /// Returns the range's address in the submission that has this dense table.
     #[inline]
     pub fn address(&self, table: &[Address]) -> Address {
         self.entry.map_or(0, |entry| table[entry as usize]) + self.offset

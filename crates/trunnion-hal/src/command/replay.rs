@@ -11,25 +11,46 @@ use crate::memory::Allocation;
 use crate::sync::{Mutex, reset_if_locked};
 use crate::{BindingTable, Buffer, Error, Result, Slot, Span, ensure, error};
 
-/// Recorded work, ready to submit. Clones share it, and it may be dropped while it runs.
+/// Recorded and validated commands, as returned by [`Recorder::finish`](crate::Recorder::finish).
+///
+/// Each submission supplies the buffers for the [`Slot`]s that the commands use, so one recording
+/// can be replayed cheaply on different buffers. Clones share the recording, and a command buffer
+/// may be dropped while it runs.
+///
+/// # Examples
+///
+/// ```
+/// let device = trunnion::Device::open("cpu")?;
+/// let mut recorder = device.record();
+/// let target = recorder.slot();
+/// recorder.fill(target.at_least(2), &[7])?;
+/// let commands = recorder.finish()?;
+///
+/// for len in [2, 3] {
+///     let buffer = device.upload(&vec![0; len])?;
+///     device.submit(&commands, &[&buffer])?;
+///     assert_eq!(buffer.to_vec()?[..2], [7, 7]);
+/// }
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
-pub struct CommandBuffer(Arc<Finished>);
+pub struct CommandBuffer(Arc<Inner>);
 
-struct Finished {
+struct Inner {
     program: Arc<Program>,
     uses: Vec<SlotUse>,
-    statics: Vec<Arc<Allocation>>,
-    /// The copies whose two ends may overlap in some submissions and not in others.
-    uncertain_copies: Vec<(Operand, Operand)>,
-    replay: Mutex<Replay>,
+    static_buffers: Vec<Arc<Allocation>>,
+    /// The copies whose source and target may overlap, depending on the buffers in the slots.
+    copies_to_check: Vec<(Operand, Operand)>,
+    replay: Mutex<ReplayState>,
     engine: Arc<OpenEngine>,
 }
 
-/// What changes from one submission to the next.
-struct Replay {
-    /// Emptied only by `drop`.
+/// The state that changes from one submission to the next.
+struct ReplayState {
+    /// `None` only during `drop`.
     native: Option<Box<dyn BackendCommandBuffer>>,
-    /// The dense table, when it does not fit the device's scratch.
+    /// The dense table, if it does not fit the device's scratch table.
     overflow: Vec<Address>,
     last_use: Ticket,
 }
@@ -39,10 +60,10 @@ impl CommandBuffer {
         engine: Arc<OpenEngine>,
         program: Program,
         uses: Vec<SlotUse>,
-        statics: Vec<Arc<Allocation>>,
+        static_buffers: Vec<Arc<Allocation>>,
     ) -> Result<Self> {
         let with_slots = if uses.is_empty() { &[] } else { program.commands() };
-        let uncertain_copies = (with_slots.iter())
+        let copies_to_check = (with_slots.iter())
             .filter_map(|command| match *command {
                 Command::Copy { source, target } if source.entry != target.entry => {
                     Some((source, target))
@@ -54,24 +75,25 @@ impl CommandBuffer {
         let activity = engine.activity("prepare commands", None);
         let native = Some(engine.backend.prepare(program.clone())?);
         drop(activity);
-        let replay = Replay { native, overflow: Vec::new(), last_use: 0 };
+        let replay = ReplayState { native, overflow: Vec::new(), last_use: 0 };
         let replay = Mutex::with_recovery(replay, |replay, was_locked| {
             reset_if_locked(&mut replay.overflow, was_locked);
         });
-        Ok(Self(Arc::new(Finished { program, uses, statics, uncertain_copies, replay, engine })))
+        Ok(Self(Arc::new(Inner { program, uses, static_buffers, copies_to_check, replay, engine })))
     }
 
-    /// Starts the work. `lookup` is given each used slot, after its place among those used.
+    /// Issues the work. `lookup` is called with the index of each used slot in `uses`, and the
+    /// slot.
     pub(crate) fn issue<'a>(
         &self,
         engine: &Engine,
         lookup: impl Fn(usize, Slot) -> Option<Span<'a>>,
     ) -> Result<Ticket> {
-        if engine.tap.is_on() {
+        if engine.tracer.is_enabled() {
             return self.issue_traced(engine, &lookup);
         }
-        // SAFETY: `issue_by` gives what `issue` needs.
-        self.issue_by(engine, lookup, |native, table, ticket| unsafe {
+        // SAFETY: `issue_with` passes arguments that meet the conditions of `issue`.
+        self.issue_with(engine, lookup, |native, table, ticket| unsafe {
             native.issue(table, ticket)
         })
     }
@@ -84,9 +106,9 @@ impl CommandBuffer {
         &self.0.program
     }
 
-    /// The same, where `start` gets arguments that meet the conditions of
-    /// [`BackendCommandBuffer::issue`].
-    pub(super) fn issue_by<'a>(
+    /// Validates and claims the buffers, and calls `start` with arguments that meet the safety
+    /// conditions of [`BackendCommandBuffer::issue`].
+    pub(super) fn issue_with<'a>(
         &self,
         engine: &Engine,
         lookup: impl Fn(usize, Slot) -> Option<Span<'a>>,
@@ -94,44 +116,47 @@ impl CommandBuffer {
     ) -> Result<Ticket> {
         let this = &*self.0;
         engine.check_owns("command buffer", &this.engine)?;
-        let mut turn = engine.turn()?;
-        turn.throttle()?;
-        let ticket = turn.next_ticket();
+        let mut submit_guard = engine.lock_submit()?;
+        submit_guard.throttle()?;
+        let ticket = submit_guard.next_ticket();
         let mut replay = this.replay.lock();
-        let Replay { native: Some(native), overflow, last_use } = &mut *replay else {
+        let ReplayState { native: Some(native), overflow, last_use } = &mut *replay else {
             return Err(error!(Failed, "the command buffer was dropped"));
         };
         ensure!(
             this.program.is_reusable() || *last_use == 0,
             InvalidArgument,
-            "the command buffer was recorded for one submission, which it has had"
+            "the command buffer was recorded for one submission, and has already been submitted"
         );
 
-        for allocation in &this.statics {
-            let claimed = allocation.use_on_device(&turn, ticket);
+        for allocation in &this.static_buffers {
+            let claimed = allocation.use_on_device(&submit_guard, ticket);
             claimed.map_err(|error| error.context("a buffer recorded in the command buffer"))?;
         }
         let len = this.program.table_len();
         for (index, usage) in this.uses.iter().enumerate() {
             let span = this.check_slot(usage, lookup(index, usage.slot))?;
-            span.allocation.use_on_device(&turn, ticket).map_err(|error| in_slot(usage, error))?;
-            let table = turn.table(len, overflow);
+            span.allocation
+                .use_on_device(&submit_guard, ticket)
+                .map_err(|error| with_slot_context(usage, error))?;
+            let table = submit_guard.table(len, overflow);
             for &entry in &usage.entries {
                 table[entry as usize] = span.address();
             }
         }
-        let table = turn.table(len, overflow);
+        let table = submit_guard.table(len, overflow);
         this.check_copies(table)?;
 
-        // Every operand was checked against its buffer, which now carries the ticket, and so
-        // is neither freed nor touched by the host before that completes; nor is `native`, which
-        // `drop` retires with `last_use`. The turn keeps other issues out.
-        let answer = start(&mut **native, table, ticket);
-        *last_use = turn.account(answer)?;
+        // The conditions of `issue` hold. Every operand was checked against its buffer. Each buffer
+        // now carries the ticket, so it is neither freed nor accessed by the host until the ticket
+        // has completed. `native` lives as long, because `drop` retires it with `last_use`. The
+        // submit lock serializes calls.
+        let outcome = start(&mut **native, table, ticket);
+        *last_use = submit_guard.finish_submit(outcome)?;
         Ok(ticket)
     }
 
-    /// Checks the slots used and keeps their buffers, for a submission that must wait.
+    /// Validates the used slots and clones their buffers, for a submission that will be parked.
     pub(crate) fn capture(
         &self,
         engine: &Engine,
@@ -143,11 +168,14 @@ impl CommandBuffer {
     }
 }
 
-impl Finished {
+impl Inner {
     fn check_slot<'a>(&self, usage: &SlotUse, span: Option<Span<'a>>) -> Result<Span<'a>> {
         let check = || {
             let span = span.ok_or_else(|| {
-                error!(InvalidArgument, "the commands use it, but the table has no buffer there")
+                error!(
+                    InvalidArgument,
+                    "the commands use this slot, but the table has no buffer there"
+                )
             })?;
             self.engine.check_owns("buffer", &span.allocation.engine)?;
             ensure!(
@@ -168,11 +196,11 @@ impl Finished {
             }
             Ok(span)
         };
-        check().map_err(|error| in_slot(usage, error))
+        check().map_err(|error| with_slot_context(usage, error))
     }
 
     fn check_copies(&self, table: &[Address]) -> Result<()> {
-        for (source, target) in &self.uncertain_copies {
+        for (source, target) in &self.copies_to_check {
             check_disjoint(source.address(table), target.address(table), source.len).map_err(
                 |error| {
                     let [source, target] = [source, target].map(|operand| match operand.entry {
@@ -187,7 +215,7 @@ impl Finished {
     }
 }
 
-fn in_slot(usage: &SlotUse, error: Error) -> Error {
+fn with_slot_context(usage: &SlotUse, error: Error) -> Error {
     error.context(format_args!("slot {}", usage.slot.0))
 }
 
@@ -200,7 +228,7 @@ pub(super) fn check_disjoint(source: Address, target: Address, len: usize) -> Re
     Ok(())
 }
 
-impl Drop for Finished {
+impl Drop for Inner {
     fn drop(&mut self) {
         // The program keeps the kernels loaded.
         let replay = self.replay.get_mut();

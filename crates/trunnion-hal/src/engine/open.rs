@@ -1,4 +1,4 @@
-//! What keeps a device open.
+//! The owning reference that keeps a device open.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -7,18 +7,21 @@ use super::Engine;
 use crate::backend::Backend;
 use crate::{cancel, fork};
 
-/// The engine, as a device's handles and all that is made from it share it. The thread that drops
-/// this closes the device, unless it is itself [a visitor](super::Ledger::shut_out_visitors).
+/// Owns the engine on behalf of a device's handles, buffers, executables and command buffers.
+///
+/// The thread that drops this waits for the device to become idle, and closes the device. The one
+/// exception is described in [`revoke_access`](super::QueueProgress::revoke_access).
 pub(crate) struct OpenEngine(Arc<Engine>);
 
 impl OpenEngine {
     pub(crate) fn new(backend: Box<dyn Backend>) -> Self {
         fork::install_handlers();
-        crate::exit::note_device_opened();
+        crate::exit::require_new_handler();
         Self(Arc::new_cyclic(|engine| Engine::new(backend, engine.clone())))
     }
 
-    /// As dropping it, but the idle engine is the caller's to close, unless a visitor will.
+    /// Like dropping `self`, but returns the idle engine for the caller to close. Returns `None` if
+    /// a thread with temporary access still holds the engine, and so will close it.
     pub(crate) fn into_idle(self) -> Option<Engine> {
         let engine = self.0.clone();
         drop(self);
@@ -36,12 +39,12 @@ impl Deref for OpenEngine {
 
 impl Drop for OpenEngine {
     fn drop(&mut self) {
-        if self.ledger.is_inherited() {
+        if self.progress.is_inherited() {
             // The engine is leaked, so that no driver object of the parent's is destroyed.
             return std::mem::forget(self.0.clone());
         }
-        // A loss stays in the ledger, for the semaphores that the work was to signal.
+        // A device loss stays recorded in `progress`, where the work's semaphores will find it.
         let _ = cancel::detached(|| self.wait_idle());
-        self.ledger.shut_out_visitors();
+        self.progress.revoke_access();
     }
 }

@@ -5,15 +5,34 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Allocation;
-use super::pool::Place;
+use super::pool::MemoryAddress;
 use crate::backend::{Address, Slab};
 use crate::engine::OpenEngine;
 use crate::recycle::{Recycle, Recycled};
 use crate::{Error, MemoryKind, Result, error};
 
-/// Bytes in a device's reach. Clones and slices share them.
+/// A range of memory that a device can access. Clones and slices share the memory.
 ///
-/// A buffer may be dropped while work uses it: its memory is not touched until that work is over.
+/// Reads, writes and mappings are ordered with the submitted work that uses the buffer, so they
+/// need no explicit wait. A buffer may be dropped while work uses it: the memory stays valid for
+/// that work.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Device, MemoryKind};
+///
+/// let device = Device::open("cpu")?;
+/// let buffer = device.upload(&[1, 2, 3, 4])?;
+/// buffer.slice(2, 2)?.write(0, &[8, 9])?;
+/// assert_eq!(buffer.to_vec()?, [1, 2, 8, 9]);
+///
+/// // Host and shared memory can also be mapped.
+/// let pinned = device.allocate(MemoryKind::Host, 4)?;
+/// buffer.copy_to(&pinned)?;
+/// assert_eq!(*pinned.map()?, [1, 2, 8, 9]);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Buffer {
     pub(crate) allocation: Recycled<Allocation>,
@@ -21,7 +40,7 @@ pub struct Buffer {
     len: usize,
 }
 
-/// A borrowed part of a [`Buffer`].
+/// A borrowed range of a [`Buffer`], as returned by [`Buffer::span`].
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
     pub(crate) allocation: &'a Arc<Allocation>,
@@ -47,18 +66,18 @@ impl Buffer {
         Ok(Self::whole(Allocation::pooled(engine, kind, len, alignment)?, len))
     }
 
-    /// Device memory that the host reaches only through the queue, and that `keeper` keeps valid.
+    /// Wraps device memory that has no host address, and that stays valid while `keep_alive` lives.
     pub(crate) fn remote(
         engine: &Arc<OpenEngine>,
         address: Address,
         len: usize,
-        keeper: impl Any + Send + Sync,
+        keep_alive: impl Any + Send + Sync,
     ) -> Self {
-        let place = Place { address, host: None };
-        Self::whole(Allocation::imported(engine, MemoryKind::Device, place, keeper), len)
+        let start = MemoryAddress { address, host: None };
+        Self::whole(Allocation::imported(engine, MemoryKind::Device, start, keep_alive), len)
     }
 
-    /// External memory that the backend has imported. Its owner is dropped after the slab.
+    /// Wraps external memory that the backend has imported. `owner` is dropped after the slab.
     pub(crate) fn external(
         engine: &Arc<OpenEngine>,
         kind: MemoryKind,
@@ -66,8 +85,10 @@ impl Buffer {
         slab: Box<dyn Slab>,
         owner: impl Send + 'static,
     ) -> Self {
-        let (place, keeper) = (Place::of(&*slab), (slab, std::sync::Mutex::new(owner)));
-        Self::whole(Allocation::imported(engine, kind, place, keeper), len)
+        let start = MemoryAddress::from_slab(&*slab);
+        // The mutex only makes `owner` `Sync`.
+        let keep_alive = (slab, std::sync::Mutex::new(owner));
+        Self::whole(Allocation::imported(engine, kind, start, keep_alive), len)
     }
 
     #[inline]
@@ -75,53 +96,55 @@ impl Buffer {
         &self.allocation.engine
     }
 
-    /// Its size in bytes.
+    /// Returns the size in bytes.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether it has no bytes.
+    /// Returns whether the size is zero.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Where it lives.
+    /// Returns the kind of memory that holds the buffer.
     pub fn kind(&self) -> MemoryKind {
         self.allocation.kind
     }
 
-    /// Whether it was imported from `Bytes`, and so cannot be changed.
+    /// Returns whether the buffer cannot be written, as when it was imported from `Bytes`.
     pub fn is_read_only(&self) -> bool {
         self.allocation.is_read_only
     }
 
-    /// Where the device sees its first byte, for other code to use. That code's work is not tracked:
-    /// keep the buffer, and order the work, yourself.
+    /// Returns the device address of the first byte, for external code to use. External work is not
+    /// tracked, so the caller must keep the buffer alive and synchronize that work.
     pub fn address(&self) -> u64 {
         Span::from(self).address()
     }
 
-    /// Whether the two are clones or slices of one buffer, though perhaps of different parts.
+    /// Returns whether both buffers are clones or slices of one allocation, even if their ranges do
+    /// not overlap.
     pub fn shares_memory_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.allocation, &other.allocation)
     }
 
-    /// Whether its first byte lies at a multiple of `alignment` on the device.
+    /// Returns whether the buffer's device address is a multiple of `alignment`.
     pub fn is_aligned_to(&self, alignment: usize) -> bool {
         self.address().is_multiple_of(alignment as Address)
     }
 
-    /// Borrows `len` bytes from `offset` on.
+    /// Borrows the `len` bytes that start at `offset`. Fails if the range is out of bounds.
     #[inline]
     pub fn span(&self, offset: usize, len: usize) -> Result<Span<'_>> {
-        match offset <= self.len && len <= self.len - offset {
-            true => Ok(Span { allocation: &self.allocation, offset: self.offset + offset, len }),
-            false => Err(self.does_not_hold(offset, len)),
+        if offset <= self.len && len <= self.len - offset {
+            Ok(Span { allocation: &self.allocation, offset: self.offset + offset, len })
+        } else {
+            Err(self.out_of_bounds_error(offset, len))
         }
     }
 
     #[cold]
-    fn does_not_hold(&self, offset: usize, len: usize) -> Error {
+    fn out_of_bounds_error(&self, offset: usize, len: usize) -> Error {
         let whole = self.len;
         error!(
             InvalidArgument,
@@ -129,31 +152,32 @@ impl Buffer {
         )
     }
 
-    /// A buffer of `len` of the same bytes, from `offset` on.
+    /// Returns a buffer that shares the `len` bytes that start at `offset`. Fails if the range is
+    /// out of bounds.
     pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
         self.span(offset, len).map(Self::from)
     }
 }
 
 impl Span<'_> {
-    /// Its size in bytes.
+    /// Returns the size in bytes.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether it has no bytes.
+    /// Returns whether the size is zero.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     #[inline]
-    pub(super) fn place(&self) -> Place {
-        self.allocation.place.offset(self.offset)
+    pub(super) fn start(&self) -> MemoryAddress {
+        self.allocation.start.offset(self.offset)
     }
 
     #[inline]
     pub(crate) fn address(&self) -> Address {
-        self.allocation.place.address + self.offset as Address
+        self.allocation.start.address + self.offset as Address
     }
 }
 

@@ -5,19 +5,21 @@ use std::sync::Arc;
 
 use crate::{Buffer, DeviceClass, MemoryKind, Result, Span};
 
-/// Up to this size, the calling thread copies faster than a command is recorded and shared out.
+/// Up to this size, the calling thread copies faster than a command can be recorded and distributed
+/// to workers.
 const MAX_HOST_COPY_LEN: usize = 256 << 10;
 
-/// A copy of `source` in its device's memory, made after all issued work and before any later work.
-/// With `may_block`, the caller may have to wait for the issued work.
+/// Copies `source` to a new buffer in device memory, ordered after all issued work and before any
+/// later work. If `may_block`, the call may wait for the issued work.
 pub fn duplicate(source: &Buffer, may_block: bool) -> Result<Buffer> {
-    let (engine, len) = (source.engine(), source.len());
+    let engine = source.engine();
+    let len = source.len();
     let copy = Buffer::allocate(engine, MemoryKind::Device, len)?;
-    let by_host =
+    let copy_on_host =
         may_block && len <= MAX_HOST_COPY_LEN && engine.backend.info().class == DeviceClass::Cpu;
-    match Span::from(&copy).place().host.filter(|_| by_host) {
+    match Span::from(&copy).start().host.filter(|_| copy_on_host) {
         Some(host) => {
-            copy.allocation.await_unshared(copy.address(), len)?;
+            copy.allocation.wait_for_unshared_access(copy.address(), len)?;
             // SAFETY: the new buffer has `len` initialised bytes, earlier work that used them is
             // over, and no other handle to the buffer exists yet.
             source.read(0, unsafe { slice::from_raw_parts_mut(host.as_ptr(), len) })?;

@@ -4,42 +4,42 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::slice;
 
-use super::conveyor;
+use super::staging_ring;
 use super::upload::{CopyBytes, write_all};
 use crate::backend::Ticket;
 use crate::{Buffer, MemoryKind, Recorder, Result, Span, cancel, error};
 
-/// A transfer goes through pinned memory in pieces of this size, so that the host copies one piece
-/// while the device copies another.
+/// A staged transfer goes through pinned memory in chunks of this size, so that the host copies one
+/// chunk while the device copies another.
 const STAGING_LEN: usize = 4 << 20;
 
 impl Buffer {
-    /// Copies `data` into the buffer at `offset`, after all issued work that uses the buffer and
-    /// before any that is issued later.
+    /// Copies `data` into the buffer at `offset`. The write is ordered after all issued work that
+    /// uses the buffer, and before any later work.
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        self.write_by(offset, data, <[u8]>::copy_from_slice)
+        self.write_with(offset, data, <[u8]>::copy_from_slice)
     }
 
-    pub(super) fn write_by(&self, offset: usize, data: &[u8], copy: CopyBytes) -> Result<()> {
+    pub(super) fn write_with(&self, offset: usize, data: &[u8], copy: CopyBytes) -> Result<()> {
         let _activity = self.engine().activity("write", Some(data.len()));
         let target = self.span(offset, data.len())?;
         self.allocation.check_writable()?;
-        if let Some(host) = target.place().host {
+        if let Some(host) = target.start().host {
             let _guard = self.allocation.begin_host_copy(target.address(), data.len(), true)?;
-            // SAFETY: the span is in bounds and initialised, and while the guard lives no work,
-            // other copy or mapping (from which `data` could come) uses it.
+            // SAFETY: the span is in bounds and initialised. While the guard lives, no work, other
+            // copy or mapping uses the allocation. As there is no mapping, `data` cannot alias it.
             let bytes = unsafe { slice::from_raw_parts_mut(host.as_ptr(), data.len()) };
             let copied = copy_interruptibly(bytes, data, copy);
             return self.engine().flush(target.address(), data.len()).and(copied);
         }
-        if data.len() >= conveyor::MIN_LEN {
+        if data.len() >= staging_ring::MIN_LEN {
             return write_all(&[(self, offset, data)], copy, drop);
         }
         self.allocation.check_stageable()?;
-        for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks(STAGING_LEN)) {
-            let staging = self.staging(piece.len())?;
-            staging.write_by(0, piece, copy)?;
-            self.start_copy((&staging).into(), self.span(start, piece.len())?)?;
+        for (start, chunk) in (offset..).step_by(STAGING_LEN).zip(data.chunks(STAGING_LEN)) {
+            let staging = self.staging(chunk.len())?;
+            staging.write_with(0, chunk, copy)?;
+            self.start_copy((&staging).into(), self.span(start, chunk.len())?)?;
         }
         Ok(())
     }
@@ -48,22 +48,23 @@ impl Buffer {
     pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         let _activity = self.engine().activity("read", Some(data.len()));
         let source = self.span(offset, data.len())?;
-        if let Some(host) = source.place().host {
+        if let Some(host) = source.start().host {
             let _guard = self.allocation.begin_host_copy(source.address(), data.len(), false)?;
-            // SAFETY: the span is in bounds and initialised, and the guard excludes writers.
+            // SAFETY: the span is in bounds and initialised. While the guard lives, no work, other
+            // copy or writable mapping uses the allocation.
             let bytes = unsafe { slice::from_raw_parts(host.as_ptr(), data.len()) };
             return copy_interruptibly(data, bytes, <[u8]>::copy_from_slice);
         }
         self.allocation.check_stageable()?;
-        let mut arriving: Option<(Self, &mut [u8])> = None;
-        for (start, piece) in (offset..).step_by(STAGING_LEN).zip(data.chunks_mut(STAGING_LEN)) {
-            let staging = self.staging(piece.len())?;
-            self.start_copy(self.span(start, piece.len())?, (&staging).into())?;
-            if let Some((staging, piece)) = arriving.replace((staging, piece)) {
-                staging.read(0, piece)?;
+        let mut in_flight: Option<(Self, &mut [u8])> = None;
+        for (start, chunk) in (offset..).step_by(STAGING_LEN).zip(data.chunks_mut(STAGING_LEN)) {
+            let staging = self.staging(chunk.len())?;
+            self.start_copy(self.span(start, chunk.len())?, (&staging).into())?;
+            if let Some((staging, chunk)) = in_flight.replace((staging, chunk)) {
+                staging.read(0, chunk)?;
             }
         }
-        arriving.map_or(Ok(()), |(staging, piece)| staging.read(0, piece))
+        in_flight.map_or(Ok(()), |(staging, chunk)| staging.read(0, chunk))
     }
 
     /// Reads the whole buffer.
@@ -76,13 +77,14 @@ impl Buffer {
         Ok(data)
     }
 
-    /// Waits for the work that uses a host or shared buffer, and lends its bytes to be read. Until
-    /// the mapping is dropped, work that uses the buffer, or any slice of it, is refused.
+    /// Waits for the work that uses a host or shared buffer, and maps the bytes for reading. Until
+    /// the mapping is dropped, work that uses the buffer or any slice of it is rejected.
     pub fn map(&self) -> Result<Mapping<'_>> {
         Mapping::new(self, false)
     }
 
-    /// As [`map`](Self::map), to be changed. There can be no other mapping meanwhile.
+    /// Like [`map`](Self::map), but for writing. No other mapping of the buffer may exist
+    /// meanwhile.
     pub fn map_mut(&self) -> Result<MappingMut<'_>> {
         self.allocation.check_writable()?;
         Mapping::new(self, true).map(MappingMut)
@@ -90,7 +92,7 @@ impl Buffer {
 
     pub(super) fn staging(&self, len: usize) -> Result<Self> {
         let staging = Self::allocate(self.engine(), MemoryKind::Host, len)?;
-        match staging.allocation.place.host {
+        match staging.allocation.start.host {
             Some(_) => Ok(staging),
             None => Err(error!(Unsupported, "{} has no host memory", self.engine().name())),
         }
@@ -113,42 +115,43 @@ fn copy_interruptibly(target: &mut [u8], source: &[u8], copy: CopyBytes) -> Resu
     chunks.try_for_each(|(target, source)| cancel::check().map(|()| copy(target, source)))
 }
 
-/// The bytes of a buffer, lent to the host to read.
+/// A read-only view of a buffer's bytes, as returned by [`Buffer::map`].
 #[derive(Debug)]
 pub struct Mapping<'a> {
     buffer: &'a Buffer,
     start: NonNull<u8>,
-    to_write: bool,
+    writable: bool,
 }
 
-/// The bytes of a buffer, lent to the host to change.
+/// A writable view of a buffer's bytes, as returned by [`Buffer::map_mut`].
 #[derive(Debug)]
 pub struct MappingMut<'a>(Mapping<'a>);
 
-// SAFETY: a mapping is a borrow of plain bytes, which any thread may end.
+// SAFETY: a mapping is a borrow of plain bytes, and any thread may unmap the allocation.
 unsafe impl Send for Mapping<'_> {}
-// SAFETY: through a shared reference it only reads.
+// SAFETY: a shared reference to a mapping only allows the bytes to be read.
 unsafe impl Sync for Mapping<'_> {}
 
 impl<'a> Mapping<'a> {
-    fn new(buffer: &'a Buffer, to_write: bool) -> Result<Self> {
-        // Refused on the CPU too, so that what works there works on a GPU.
-        let host = Span::from(buffer).place().host.filter(|_| buffer.kind() != MemoryKind::Device);
+    fn new(buffer: &'a Buffer, writable: bool) -> Result<Self> {
+        // Device memory is rejected on the CPU too, so that code which works there works on a GPU.
+        let host = Span::from(buffer).start().host.filter(|_| buffer.kind() != MemoryKind::Device);
         let start = host.ok_or_else(|| {
             error!(
                 InvalidArgument,
-                "device memory cannot be mapped; read or write it, or allocate host or shared memory"
+                "device memory cannot be mapped; read or write it, or allocate host or shared \
+                 memory"
             )
         })?;
-        buffer.allocation.map(Span::from(buffer).address(), buffer.len(), to_write)?;
-        Ok(Self { buffer, start, to_write })
+        buffer.allocation.map(Span::from(buffer).address(), buffer.len(), writable)?;
+        Ok(Self { buffer, start, writable })
     }
 }
 
 impl Drop for Mapping<'_> {
     fn drop(&mut self) {
-        let Self { buffer, to_write, .. } = *self;
-        buffer.allocation.unmap(Span::from(buffer).address(), buffer.len(), to_write);
+        let Self { buffer, writable, .. } = *self;
+        buffer.allocation.unmap(Span::from(buffer).address(), buffer.len(), writable);
     }
 }
 
@@ -156,7 +159,8 @@ impl Deref for Mapping<'_> {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are initialised, and nothing else writes them while they are mapped.
+        // SAFETY: the buffer's bytes are initialised, and the borrow of the buffer keeps them
+        // allocated. While they are mapped, the allocation rejects work, other writers and release.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.buffer.len()) }
     }
 }
@@ -171,7 +175,8 @@ impl Deref for MappingMut<'_> {
 
 impl DerefMut for MappingMut<'_> {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the bytes are initialised, and nothing else uses them while mapped to write.
+        // SAFETY: the buffer's bytes are initialised and stay allocated. A writable mapping
+        // excludes every other use of the allocation, and `self` is borrowed mutably.
         unsafe { slice::from_raw_parts_mut(self.0.start.as_ptr(), self.0.buffer.len()) }
     }
 }

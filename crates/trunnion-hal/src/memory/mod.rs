@@ -3,47 +3,47 @@
 mod allocation;
 mod buffer;
 mod cgroup;
-mod conveyor;
 mod duplicate;
 mod host;
 mod pool;
 mod read_only;
+mod staging_ring;
 mod transfer;
 mod upload;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::{Buffer, Span};
-#[cfg(test)]
-pub(crate) use conveyor::{Shares, convey};
 pub use duplicate::{duplicate, is_unique};
 pub use host::{Mapping, MappingMut};
 pub(crate) use pool::Pools;
 pub use read_only::make_read_only;
+#[cfg(test)]
+pub(crate) use staging_ring::{UploadPlan, upload_batched};
 pub use upload::{import_all, write_all};
 
 /// The alignment in bytes that compiled kernels assume of each buffer bound to them.
 pub const BINDING_ALIGNMENT: usize = 64;
 
-/// The whole of a buffer, as it was allocated.
+/// The address range and memory kind of a whole buffer, as it was allocated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Location {
-    /// Where the device sees its first byte.
+    /// The device address of the first byte.
     pub address: u64,
-    /// Its size in bytes.
+    /// The size in bytes.
     pub len: usize,
-    /// Where it lives.
+    /// The kind of memory.
     pub kind: MemoryKind,
 }
 
-/// Where a buffer lives. Kernels and transfers can use every kind.
+/// The kind of memory that holds a buffer. Kernels and transfers can use every kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemoryKind {
-    /// The device's own memory: the fastest for kernels. It cannot be mapped.
+    /// Device-local memory, which is the fastest for kernels. It cannot be mapped.
     Device,
     /// Pinned host memory that the device reaches over its bus. It can be mapped.
     Host,
-    /// Memory that moves to whichever side uses it. It can be mapped.
+    /// Managed memory, which migrates between the host and the device on use. It can be mapped.
     Shared,
 }

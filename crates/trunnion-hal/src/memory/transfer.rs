@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use crate::{Buffer, MemoryKind, Result, cancel, ensure};
 
-/// Bounds the memory that a copy between devices borrows.
-const PIECE_LEN: usize = 16 << 20;
+/// A copy between devices is split into chunks of this size, which bounds its temporary memory.
+const CHUNK_LEN: usize = 16 << 20;
 
 impl Buffer {
-    /// Copies this buffer to one of the same length, which may be on another device of any driver.
-    /// On both, the copy comes after all issued work and before any that is issued later.
+    /// Copies this buffer to a `target` of the same length, which may be on another device of any
+    /// driver. On both devices, the copy is ordered after all issued work and before any later
+    /// work.
     pub fn copy_to(&self, target: &Self) -> Result<()> {
         let len = self.len();
         ensure!(
@@ -18,13 +19,14 @@ impl Buffer {
             "a copy's source has {len} bytes and its target {}; they must be equal",
             target.len()
         );
-        let (from, to) = (self.engine(), target.engine());
+        let from = self.engine();
+        let to = target.engine();
         if Arc::ptr_eq(from, to) {
             return self.start_copy(self.into(), target.into()).map(drop);
         }
         target.allocation.check_writable()?;
         from.check_alive().and(to.check_alive())?;
-        let copy_piece =
+        let copy_chunk =
             if to.backend.external_memory().is_some_and(|it| it.can_copy_from(&*from.backend)) {
                 Self::copy_directly
             } else {
@@ -33,16 +35,18 @@ impl Buffer {
                     to.name(),
                     from.name()
                 );
-                Self::copy_by_host
+                Self::copy_through_host
             };
-        for start in (0..len).step_by(PIECE_LEN) {
-            let len = PIECE_LEN.min(len - start);
-            copy_piece(&self.slice(start, len)?, &target.slice(start, len)?)?;
+        for start in (0..len).step_by(CHUNK_LEN) {
+            let len = CHUNK_LEN.min(len - start);
+            copy_chunk(&self.slice(start, len)?, &target.slice(start, len)?)?;
         }
         Ok(())
     }
 
-    /// A copy that nothing else can name, so that another device's tickets need not guard this one.
+    /// Copies the buffer to a private temporary, and waits for the copy. The target device's
+    /// tickets cannot protect this device's memory, so the target reads a buffer that no other code
+    /// can change or free.
     fn snapshot(&self, kind: MemoryKind) -> Result<Self> {
         let copy = Self::allocate(self.engine(), kind, self.len())?;
         let ticket = self.start_copy(self.into(), (&copy).into())?;
@@ -50,15 +54,17 @@ impl Buffer {
         Ok(copy)
     }
 
-    fn copy_by_host(&self, target: &Self) -> Result<()> {
+    fn copy_through_host(&self, target: &Self) -> Result<()> {
         target.write(0, &self.snapshot(MemoryKind::Host)?.map()?)
     }
 
     fn copy_directly(&self, target: &Self) -> Result<()> {
-        let (snapshot, to) = (self.snapshot(MemoryKind::Device)?, target.engine());
+        let snapshot = self.snapshot(MemoryKind::Device)?;
+        let to = target.engine();
         let source = Self::remote(to, snapshot.address(), snapshot.len(), ());
         let ticket = target.start_copy((&source).into(), target.into())?;
-        // The snapshot outlives the copy: after a failed wait too, nothing is running.
+        // The snapshot must outlive the copy, so this wait is not interruptible. If the wait fails,
+        // the device is lost and runs nothing.
         cancel::detached(|| to.wait(ticket, None)).map(drop)
     }
 }

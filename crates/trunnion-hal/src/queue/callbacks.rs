@@ -1,29 +1,29 @@
-//! Runs callers' functions in queue order.
+//! Runs host callbacks in queue order.
 //!
-//! They run on a thread of ours, which lives only while some are waiting. So no vendor calls us
-//! back, and a function may use the device.
+//! Callbacks run on a helper thread, which exists only while callbacks are queued. They never run
+//! on a thread of the vendor's library, so a callback may use the device.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::parked::Ready;
+use super::parked::ReadyList;
 use crate::backend::Ticket;
 use crate::cancel::{self, Token};
-use crate::engine::Ledger;
+use crate::engine::QueueProgress;
 use crate::internal::panic_error;
 use crate::sync::{Mutex, spawn};
 use crate::{Result, Timepoint};
 
-pub(super) type Function = Box<dyn FnOnce() -> Result<()> + Send>;
+pub(super) type CallbackFn = Box<dyn FnOnce() -> Result<()> + Send>;
 
-/// One device's functions that wait only for its work, in order.
+/// One device's callbacks whose semaphore waits are satisfied, in the order in which they will run.
 pub(crate) struct Callbacks(Mutex<State>);
 
 impl Default for Callbacks {
     fn default() -> Self {
-        // The parent runs the functions that were waiting at a fork, so the child must not.
+        // The parent runs the callbacks that were queued at a fork, so the child must not.
         Self(Mutex::with_recovery(State::default(), |state, _| mem::forget(mem::take(state))))
     }
 }
@@ -31,32 +31,32 @@ impl Default for Callbacks {
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Callback>,
-    is_served: bool,
+    has_thread: bool,
 }
 
 struct Callback {
     after: Ticket,
-    function: Function,
+    function: CallbackFn,
     signals: Vec<Timepoint>,
     token: Option<Arc<Token>>,
 }
 
 impl Callbacks {
-    /// Has `function` run after all the work that has been issued.
+    /// Queues `function` to run after all the work that has been issued so far.
     pub(super) fn push(
-        ledger: &Arc<Ledger>,
-        function: Function,
+        progress: &Arc<QueueProgress>,
+        function: CallbackFn,
         signals: &[Timepoint],
         token: Option<Arc<Token>>,
     ) -> Result<()> {
-        let mut state = ledger.callbacks.0.lock();
-        if !state.is_served {
-            let ledger = ledger.clone();
-            spawn("trunnion-call", move || serve(&ledger))?;
-            state.is_served = true;
+        let mut state = progress.callbacks.0.lock();
+        if !state.has_thread {
+            let progress = progress.clone();
+            spawn("trunnion-call", move || run_callbacks(&progress))?;
+            state.has_thread = true;
         }
         state.waiting.push_back(Callback {
-            after: ledger.issued(),
+            after: progress.issued(),
             function,
             signals: signals.into(),
             token,
@@ -66,23 +66,23 @@ impl Callbacks {
 
     fn next(&self) -> Option<Callback> {
         let mut state = self.0.lock();
-        state.is_served = !state.waiting.is_empty();
+        state.has_thread = !state.waiting.is_empty();
         state.waiting.pop_front()
     }
 }
 
-fn serve(ledger: &Arc<Ledger>) {
-    while let Some(Callback { after, function, signals, token }) = ledger.callbacks.next() {
-        // A function that is only dropped can panic too.
+fn run_callbacks(progress: &Arc<QueueProgress>) {
+    while let Some(Callback { after, function, signals, token }) = progress.callbacks.next() {
+        // `function` is moved into the closure, because dropping it without a call can panic too.
         let run = AssertUnwindSafe(|| {
-            ledger.wait(after, None)?;
-            ledger.check_alive()?;
+            progress.wait(after, None)?;
+            progress.check_alive()?;
             cancel::resume(token, function)
         });
         let outcome = catch_unwind(run)
             .unwrap_or_else(|payload| Err(panic_error(payload).context("a host callback")));
-        let mut ready = Ready::default();
-        ready.conclude(ledger, &signals, &outcome.map(|()| after));
+        let mut ready = ReadyList::default();
+        ready.resolve_signals(progress, &signals, &outcome.map(|()| after));
         ready.run();
     }
 }

@@ -1,8 +1,9 @@
 //! Work that is ordered by timeline semaphores.
 //!
-//! Work whose waits are reached, or are promised by work issued earlier to the same in-order queue,
-//! is issued at once on the caller's thread. Other work is parked on the host, and issued by the
-//! thread that makes its last wait so.
+//! A wait is *satisfied* if its value is reached, or if work already issued to the same in-order
+//! queue will signal the value. An operation whose waits are all satisfied is issued at once, on
+//! the caller's thread. Any other operation is *parked* on the host, and is issued by the thread
+//! that satisfies its last wait.
 
 mod callbacks;
 mod parked;
@@ -12,20 +13,21 @@ mod timeline;
 use std::sync::Arc;
 
 pub(crate) use callbacks::Callbacks;
-use parked::{Action, Operation, Ready};
-pub(crate) use semaphore::Tickets;
+use parked::{Action, Operation, ReadyList};
+pub(crate) use semaphore::TicketTimeline;
 pub use semaphore::{Semaphore, Timepoint};
 
 use crate::backend::Ticket;
 use crate::engine::OpenEngine;
 use crate::{BindingTable, Buffer, CommandBuffer, ErrorKind, MemoryKind, Result, cancel};
 
-/// One operation on a device, with what it waits for and what it signals.
+/// A builder for one operation on a device, with the timepoints that the operation waits for and
+/// signals. `Device::queue` creates it, and each method enqueues one kind of operation.
 ///
-/// A wait may be for a value that nothing has been queued to signal yet. If a wait fails, or the
-/// operation fails after this call has returned, the signals fail with that error. If the call
-/// itself returns an error, nothing was queued and the signals are untouched, unless the device is
-/// lost, which fails them too.
+/// A wait may be for a value that no queued work signals yet. If a wait fails, or the operation
+/// fails after its method has returned, the signals fail with that error. If the method itself
+/// returns an error, nothing was queued and the signals are unchanged, unless the device is lost,
+/// which fails the signals too.
 #[must_use = "nothing is queued until an operation is chosen"]
 pub struct Queue<'a> {
     engine: &'a Arc<OpenEngine>,
@@ -54,38 +56,38 @@ impl<'a> Queue<'a> {
         )
     }
 
-    /// Only passes the waits on to the signals.
+    /// Reaches the signals once all the waits are reached, without running any work.
     pub fn barrier(self) -> Result<()> {
         self.enqueue(Ok, || Ok(Action::Barrier))
     }
 
-    /// Calls a function on the host, once the waits are reached and the work that the device was
-    /// given before is over. What must follow it waits for its signals, which an error or a panic
-    /// fails.
+    /// Calls a function on the host, once the waits are reached and the work issued to the device
+    /// before then has finished. Work that must follow the function has to wait for the signals. If
+    /// the function returns an error or panics, the signals fail.
     ///
-    /// A device's functions run one at a time, in order, on a thread of its own. They may use the
-    /// device, but must not wait for a later one of them. One that uses only addresses or native
-    /// handles must hold the device to keep it open.
+    /// A device's callbacks run one at a time, in order, on a helper thread. A callback may use the
+    /// device, but must not wait for a later callback. A callback that uses only raw addresses or
+    /// native handles must capture the `Device` to keep it open.
     pub fn call(self, function: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         self.check_signals()?;
         if self.ordered_after().is_some() {
-            let (ledger, token) = (&self.engine.ledger, cancel::token());
-            return Callbacks::push(ledger, Box::new(function), self.signals, token);
+            let progress = &self.engine.progress;
+            return Callbacks::push(progress, Box::new(function), self.signals, cancel::token());
         }
         self.park(Action::Call(Box::new(function)));
         Ok(())
     }
 
-    /// A buffer for the work that waits for the signals. It may have the memory of one that earlier
-    /// work is still using.
+    /// Allocates a buffer for the work that waits for the signals. The buffer may reuse the memory
+    /// of a freed buffer that earlier work is still using.
     pub fn allocate(self, kind: MemoryKind, len: usize) -> Result<Buffer> {
         let buffer = self.fail_signals_if_lost(Buffer::allocate(self.engine, kind, len))?;
         self.barrier()?;
         Ok(buffer)
     }
 
-    /// Gives back all the memory that a buffer was allocated with, though handles to it remain. Any
-    /// use of them that comes later is an error.
+    /// Frees the buffer's whole allocation, even though handles to it remain. Any later use of the
+    /// buffer, its clones or its slices is an error.
     pub fn release(self, buffer: &Buffer) -> Result<()> {
         self.engine.check_owns("buffer", buffer.engine())?;
         self.enqueue(
@@ -94,42 +96,45 @@ impl<'a> Queue<'a> {
         )
     }
 
-    /// Does an operation `now`, after a ticket and giving the ticket that ends it, or parks the form
-    /// of it that is for `later`.
+    /// If all waits are satisfied, calls `run_now` with the ticket that they depend on. `run_now`
+    /// returns the ticket that completes the operation. Otherwise parks the action that
+    /// `make_parked` returns.
     fn enqueue(
         &self,
-        now: impl FnOnce(Ticket) -> Result<Ticket>,
-        later: impl FnOnce() -> Result<Action>,
+        run_now: impl FnOnce(Ticket) -> Result<Ticket>,
+        make_parked: impl FnOnce() -> Result<Action>,
     ) -> Result<()> {
         self.check_signals()?;
         match self.ordered_after() {
             Some(after) => {
-                let (ticket, mut ready) =
-                    (self.fail_signals_if_lost(now(after))?, Ready::default());
-                ready.conclude(&self.engine.ledger, self.signals, &Ok(ticket));
+                let ticket = self.fail_signals_if_lost(run_now(after))?;
+                let mut ready = ReadyList::default();
+                ready.resolve_signals(&self.engine.progress, self.signals, &Ok(ticket));
                 ready.run();
             }
-            None => self.park(later()?),
+            None => self.park(make_parked()?),
         }
         Ok(())
     }
 
     fn check_signals(&self) -> Result<()> {
         self.fail_signals_if_lost(self.engine.check_alive())?;
-        self.signals.iter().try_for_each(Timepoint::check_ahead)
+        self.signals.iter().try_for_each(Timepoint::check_can_signal)
     }
 
-    /// The ticket after which all the waits are reached, if the device's queue can order work on them.
+    /// Returns the ticket after which all the waits are reached, or `None` if any is unsatisfied.
     fn ordered_after(&self) -> Option<Ticket> {
         self.waits.iter().try_fold(0, |after, wait| {
-            Some(wait.timeline().ordered_after(wait.value(), &self.engine.ledger)?.max(after))
+            Some(wait.timeline().ordered_after(wait.value(), &self.engine.progress)?.max(after))
         })
     }
 
     fn park(&self, action: Action) {
-        let (ledger, signals) = (self.engine.ledger.clone(), self.signals.to_vec());
-        let mut ready = Ready::default();
-        Operation { action, signals, ledger, token: cancel::token() }.park(self.waits, &mut ready);
+        let progress = self.engine.progress.clone();
+        let signals = self.signals.to_vec();
+        let mut ready = ReadyList::default();
+        Operation { action, signals, progress, token: cancel::token() }
+            .park(self.waits, &mut ready);
         ready.run();
     }
 

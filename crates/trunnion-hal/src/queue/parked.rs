@@ -1,114 +1,121 @@
-//! Operations that wait on the host until their device can order them.
+//! Operations that are parked on the host until their waits are satisfied.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::callbacks::{Callbacks, Function};
+use super::callbacks::{CallbackFn, Callbacks};
 use crate::backend::Ticket;
 use crate::cancel::{self, Token};
-use crate::engine::Ledger;
+use crate::engine::QueueProgress;
 use crate::sync::Mutex;
 use crate::{Buffer, CommandBuffer, Result, Span, Timepoint};
 
 pub(super) enum Action {
     Barrier,
-    /// With a buffer for each slot used.
+    /// Holds one buffer for each slot that the commands use.
     Submit(CommandBuffer, Vec<Buffer>),
     Release(Buffer),
-    Call(Function),
+    Call(CallbackFn),
 }
 
 pub(super) struct Operation {
     pub(super) action: Action,
     pub(super) signals: Vec<Timepoint>,
-    pub(super) ledger: Arc<Ledger>,
+    pub(super) progress: Arc<QueueProgress>,
     /// The token of the scope that queued the operation.
     pub(super) token: Option<Arc<Token>>,
 }
 
 impl Operation {
-    /// Leaves the operation with all of its waits at once, so that the first to fail fails it.
-    pub(super) fn park(self, waits: &[Timepoint], ready: &mut Ready) {
-        let ledger = self.ledger.clone();
-        let countdown = Countdown { operation: Some(self), waits_left: waits.len(), after: 0 };
-        let parked = Parked(Arc::new(Mutex::new(countdown)));
+    /// Registers the operation with all of its waits at once, so that a failure of any one wait
+    /// fails the operation immediately.
+    pub(super) fn park(self, waits: &[Timepoint], ready: &mut ReadyList) {
+        let progress = self.progress.clone();
+        let state = WaitState { operation: Some(self), waits_left: waits.len(), after: 0 };
+        let parked = ParkedOperation(Arc::new(Mutex::new(state)));
         for wait in waits {
-            wait.timeline().park(wait.value(), &ledger, parked.clone(), ready);
+            wait.timeline().park(wait.value(), &progress, parked.clone(), ready);
         }
     }
 
-    /// Starts it, or fails it, now that its waits are over.
-    fn start(self, waited: Result<Ticket>, ready: &mut Ready) {
-        let Self { action, signals, ledger, token } = self;
-        // The action is dropped before the signals are told, so that whoever waits for them finds that
-        // it keeps the device open no longer.
-        let outcome = match (waited.and_then(|after| ledger.check_alive().map(|()| after)), action)
-        {
-            (outcome @ Err(_), _) | (outcome, Action::Barrier) => outcome,
-            (Ok(_), Action::Submit(commands, buffers)) => cancel::resume(token, || {
-                commands.issue(commands.engine(), |index, _| buffers.get(index).map(Span::from))
-            }),
-            (Ok(after), Action::Release(buffer)) => {
-                cancel::resume(token, || buffer.allocation.release().map(|()| after))
-            }
-            (Ok(_), Action::Call(function)) => {
-                match Callbacks::push(&ledger, function, &signals, token) {
-                    Ok(()) => return,
-                    Err(error) => Err(error),
+    /// Runs the action, or propagates the failure of a wait, and then resolves the signals.
+    fn start(self, wait_outcome: Result<Ticket>, ready: &mut ReadyList) {
+        let Self { action, signals, progress, token } = self;
+        // The `match` consumes the action before the signals are resolved. The action may hold the
+        // device's last handle, and a thread that the signals wake must find that handle dropped.
+        let outcome =
+            match (wait_outcome.and_then(|after| progress.check_alive().map(|()| after)), action) {
+                (outcome @ Err(_), _) | (outcome, Action::Barrier) => outcome,
+                (Ok(_), Action::Submit(commands, buffers)) => cancel::resume(token, || {
+                    commands.issue(commands.engine(), |index, _| buffers.get(index).map(Span::from))
+                }),
+                (Ok(after), Action::Release(buffer)) => {
+                    cancel::resume(token, || buffer.allocation.release().map(|()| after))
                 }
-            }
-        };
-        ready.conclude(&ledger, &signals, &outcome);
+                (Ok(_), Action::Call(function)) => {
+                    match Callbacks::push(&progress, function, &signals, token) {
+                        Ok(()) => return,
+                        Err(error) => Err(error),
+                    }
+                }
+            };
+        ready.resolve_signals(&progress, &signals, &outcome);
     }
 }
 
-/// An operation, as each timeline that it waits for holds it.
+/// A handle to a parked operation. Each timeline that the operation waits for holds a clone.
 #[derive(Clone)]
-pub(super) struct Parked(Arc<Mutex<Countdown>>);
+pub(super) struct ParkedOperation(Arc<Mutex<WaitState>>);
 
-struct Countdown {
+struct WaitState {
+    /// `None` once the operation has moved to a [`ReadyList`].
     operation: Option<Operation>,
     waits_left: usize,
+    /// The latest ticket that any satisfied wait depends on.
     after: Ticket,
 }
 
-impl Parked {
-    /// Ends one wait: with a ticket after which it is reached, or with its failure.
-    pub(super) fn end_wait(self, outcome: Result<Ticket>, ready: &mut Ready) {
-        let mut countdown = self.0.lock();
-        countdown.waits_left -= 1;
+impl ParkedOperation {
+    /// Ends one wait, with either the ticket after which its value is reached, or its failure.
+    pub(super) fn end_wait(self, outcome: Result<Ticket>, ready: &mut ReadyList) {
+        let mut state = self.0.lock();
+        state.waits_left -= 1;
         let outcome = outcome.map(|ticket| {
-            countdown.after = countdown.after.max(ticket);
-            countdown.after
+            state.after = state.after.max(ticket);
+            state.after
         });
-        if (outcome.is_err() || countdown.waits_left == 0)
-            && let Some(operation) = countdown.operation.take()
+        if (outcome.is_err() || state.waits_left == 0)
+            && let Some(operation) = state.operation.take()
         {
             ready.operations.push_back((operation, outcome));
         }
     }
 }
 
-/// What is gathered under a timeline's lock, to be dealt with outside it.
+/// Operations and tasks that became ready under a timeline's lock. The caller must
+/// [`run`](Self::run) them after releasing that lock, because both can lock timelines again.
 #[derive(Default)]
-pub(super) struct Ready {
-    /// Those whose waits are over. They run in a loop, so that a long chain needs no deep stack.
+pub(super) struct ReadyList {
+    /// Operations whose waits have ended. They run in a loop, not recursively, so that a long chain
+    /// of dependent operations cannot overflow the stack.
     operations: VecDeque<(Operation, Result<Ticket>)>,
     pub(super) wakers: Vec<Waker>,
 }
 
-impl Ready {
-    /// Tells an operation's signals which ticket reaches them, or why none will.
-    pub(super) fn conclude(
+impl ReadyList {
+    /// Adds a pending signal for the operation's ticket to each of `signals`, or fails them all.
+    pub(super) fn resolve_signals(
         &mut self,
-        ledger: &Arc<Ledger>,
+        progress: &Arc<QueueProgress>,
         signals: &[Timepoint],
         outcome: &Result<Ticket>,
     ) {
         for signal in signals {
             match outcome {
-                Ok(ticket) => signal.timeline().promise(signal.value(), ledger, *ticket, self),
+                Ok(ticket) => {
+                    signal.timeline().signal_after(signal.value(), progress, *ticket, self)
+                }
                 Err(error) => signal.timeline().fail(error.clone(), self),
             }
         }
@@ -126,8 +133,8 @@ impl Ready {
     }
 
     fn start_all(&mut self) {
-        while let Some((operation, waited)) = self.operations.pop_front() {
-            operation.start(waited, self);
+        while let Some((operation, wait_outcome)) = self.operations.pop_front() {
+            operation.start(wait_outcome, self);
         }
         self.wakers.drain(..).for_each(Waker::wake);
     }

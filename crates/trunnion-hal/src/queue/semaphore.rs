@@ -1,4 +1,4 @@
-//! The handles to a timeline.
+//! The public handles to a [`Timeline`].
 
 use std::fmt;
 use std::pin::Pin;
@@ -6,26 +6,52 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::parked::Ready;
-use super::timeline::{LOOK_AROUND_AFTER, Timeline};
+use super::parked::ReadyList;
+use super::timeline::{POLL_INTERVAL, Timeline};
 use crate::backend::Ticket;
-use crate::engine::Ledger;
+use crate::engine::QueueProgress;
 use crate::recycle::{Recycle, Recycled};
 use crate::sync::Mutex;
 use crate::{Error, Result, ensure};
 
-/// A counter that only goes up, which orders work on any devices and on the host. Clones share it.
+/// A timeline semaphore: a counter that only increases, and that orders work on any devices and on
+/// the host. Clones share the counter.
 ///
-/// Once it has failed, every wait and query gives that error, and so does all that waits on work
-/// which waited on it. Work that waits for a semaphore fails too when the last handle to that is
-/// dropped. Waiting work holds a handle to each semaphore that it will signal, so to abandon a chain
-/// on one semaphore, [`fail`](Self::fail) it.
+/// Once a semaphore has failed, every wait and query returns that error. Work that waits for the
+/// semaphore fails too, and passes the error on to the semaphores that it would have signalled.
+///
+/// Waiting work also fails when the last handle to the semaphore is dropped. But waiting work holds
+/// a handle to each semaphore that it will signal, so dropping your handle does not cancel a chain
+/// of work on one semaphore. Use [`fail`](Self::fail) for that.
+///
+/// # Examples
+///
+/// ```
+/// use trunnion::{Device, Semaphore};
+///
+/// let device = Device::open("cpu")?;
+/// let buffer = device.upload(&[0; 4])?;
+/// let mut recorder = device.record();
+/// recorder.fill(&buffer, &[7])?;
+/// let commands = recorder.finish()?;
+///
+/// // The fill starts when the semaphore reaches 1, and then raises it to 2.
+/// let semaphore = Semaphore::new(0);
+/// device.queue(&[semaphore.at(1)], &[semaphore.at(2)]).submit(&commands, &[])?;
+/// assert_eq!(semaphore.query()?, 0);
+///
+/// semaphore.signal(1)?;
+/// semaphore.wait(2)?;
+/// assert_eq!(buffer.to_vec()?, [7; 4]);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Semaphore(Recycled<Timeline>);
 
-/// A value of a [`Semaphore`], which is reached once the semaphore is at or past it.
+/// A [`Semaphore`] and a value. The timepoint is *reached* once the semaphore is at or past the
+/// value.
 ///
-/// It is also a [`Future`], for any executor.
+/// A `Timepoint` is also a [`Future`] that works with any executor.
 #[derive(Clone, Debug)]
 pub struct Timepoint {
     semaphore: Semaphore,
@@ -33,84 +59,90 @@ pub struct Timepoint {
 }
 
 impl Semaphore {
-    /// A semaphore that starts at `value`.
+    /// Creates a semaphore that starts at `value`.
     pub fn new(value: u64) -> Self {
         Self(Timeline::new(value).into_arc().into())
     }
 
-    /// The point at which it reaches `value`.
+    /// Returns the timepoint at which the semaphore reaches `value`.
     pub fn at(&self, value: u64) -> Timepoint {
         Timepoint { semaphore: self.clone(), value }
     }
 
-    /// Its value now.
+    /// Returns the current value, without blocking.
     pub fn query(&self) -> Result<u64> {
         self.0.query()
     }
 
-    /// Raises it to `value`, and issues the work that waited for that on this thread.
+    /// Raises the semaphore to `value`, and issues the work that this unblocks on the calling
+    /// thread.
+    ///
+    /// `value` must exceed the current value, and any value that issued work will signal.
     pub fn signal(&self, value: u64) -> Result<()> {
-        let mut ready = Ready::default();
+        let mut ready = ReadyList::default();
         self.0.signal(value, &mut ready)?;
         ready.run();
         Ok(())
     }
 
-    /// Fails it for good. Only the first failure is kept.
+    /// Puts the semaphore in a permanent failed state. Only the first error is kept.
     pub fn fail(&self, error: Error) {
-        let mut ready = Ready::default();
+        let mut ready = ReadyList::default();
         self.0.fail(error, &mut ready);
         ready.run();
     }
 
-    /// Waits until it reaches `value`.
+    /// Blocks until the semaphore reaches `value`.
     pub fn wait(&self, value: u64) -> Result<()> {
         self.0.wait(value, || Duration::MAX).map(drop)
     }
 
-    /// Waits until it reaches `value`, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
+    /// Blocks until the semaphore reaches `value`, or fails with
+    /// [`TimedOut`](crate::ErrorKind::TimedOut).
     pub fn wait_timeout(&self, value: u64, timeout: Duration) -> Result<()> {
         Timepoint::wait_all(&[self.at(value)], Some(timeout))
     }
 
     #[cfg(test)]
-    pub(crate) fn promises(&self) -> usize {
-        self.0.promises()
+    pub(crate) fn pending_signals(&self) -> usize {
+        self.0.pending_signals()
     }
 }
 
 impl Timepoint {
-    /// The semaphore.
+    /// Returns the semaphore.
     pub fn semaphore(&self) -> &Semaphore {
         &self.semaphore
     }
 
-    /// The value.
+    /// Returns the value that the semaphore must reach.
     pub fn value(&self) -> u64 {
         self.value
     }
 
-    /// Whether it has been reached.
+    /// Returns whether the timepoint has been reached, without blocking.
     pub fn is_reached(&self) -> Result<bool> {
         Ok(self.semaphore.query()? >= self.value)
     }
 
-    /// Waits until it is reached.
+    /// Blocks until the timepoint is reached.
     pub fn wait(&self) -> Result<()> {
         self.semaphore.wait(self.value)
     }
 
-    /// Waits until all are reached, any has failed, or the time is up.
+    /// Blocks until all the timepoints are reached, any of them fails, or the timeout expires.
     pub fn wait_all(timepoints: &[Self], timeout: Option<Duration>) -> Result<()> {
         if let ([only], None) = (timepoints, timeout) {
             return only.wait();
         }
-        let (start, timeout) = (Instant::now(), timeout.unwrap_or(Duration::MAX));
+        let start = Instant::now();
+        let timeout = timeout.unwrap_or(Duration::MAX);
         for (index, timepoint) in timepoints.iter().enumerate() {
             let others = &timepoints[index + 1..];
-            let patience = if others.is_empty() { Duration::MAX } else { LOOK_AROUND_AFTER };
+            // Wait in slices, so that a failure of one of the other timepoints is noticed.
+            let slice = if others.is_empty() { Duration::MAX } else { POLL_INTERVAL };
             loop {
-                let until = start.elapsed().saturating_add(patience).min(timeout);
+                let until = start.elapsed().saturating_add(slice).min(timeout);
                 let time_left = || until.saturating_sub(start.elapsed());
                 if timepoint.timeline().wait(timepoint.value, time_left)? {
                     break;
@@ -132,9 +164,9 @@ impl Timepoint {
         &self.semaphore.0
     }
 
-    /// Refuses to signal a point that is reached or promised already.
-    pub(super) fn check_ahead(&self) -> Result<()> {
-        self.timeline().check_ahead(self.value)
+    /// Rejects a signal to a value that is already reached, or that issued work will reach.
+    pub(super) fn check_can_signal(&self) -> Result<()> {
+        self.timeline().check_can_signal(self.value)
     }
 }
 
@@ -146,20 +178,20 @@ impl Future for Timepoint {
     }
 }
 
-/// A timeline whose values are one device's tickets. It lasts while tasks await them, and lets them
-/// share a watcher.
+/// A timeline whose values are one device's tickets. It exists only while tasks await
+/// [`Completion`](crate::Completion)s, and lets those tasks share one watcher thread.
 #[derive(Default)]
-pub(crate) struct Tickets(Mutex<Weak<Timeline>>);
+pub(crate) struct TicketTimeline(Mutex<Weak<Timeline>>);
 
-impl Tickets {
-    pub(crate) fn at(&self, ledger: &Arc<Ledger>, ticket: Ticket) -> Timepoint {
+impl TicketTimeline {
+    pub(crate) fn at(&self, progress: &Arc<QueueProgress>, ticket: Ticket) -> Timepoint {
         let mut shared = self.0.lock();
         let semaphore =
             shared.upgrade().map_or_else(|| Semaphore::new(0), |it| Semaphore(it.into()));
         *shared = Arc::downgrade(&semaphore.0);
         drop(shared);
-        let mut ready = Ready::default();
-        semaphore.0.promise(ticket, ledger, ticket, &mut ready);
+        let mut ready = ReadyList::default();
+        semaphore.0.signal_after(ticket, progress, ticket, &mut ready);
         ready.run();
         Timepoint { semaphore, value: ticket }
     }

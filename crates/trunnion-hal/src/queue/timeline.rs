@@ -1,7 +1,12 @@
 //! The state of a timeline semaphore.
 //!
-//! Nothing calls back when work completes. Issued work leaves a promise, that a value is reached
-//! with a ticket, and whoever looks at the timeline turns the promises that were kept into its value.
+//! No driver calls back when work completes. Instead, issued work adds a [`PendingSignal`], which
+//! says that the timeline reaches a value when a ticket completes. Any thread that waits for or
+//! queries the timeline *resolves* it: the thread applies the pending signals whose tickets have
+//! completed.
+//!
+//! If parked work or an async task depends on a pending signal, there may be no such thread, so the
+//! timeline starts a *watcher* thread to wait for the device.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
@@ -10,14 +15,15 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::parked::{Parked, Ready};
+use super::parked::{ParkedOperation, ReadyList};
 use crate::backend::Ticket;
-use crate::engine::Ledger;
+use crate::engine::QueueProgress;
 use crate::sync::{Condvar, Mutex, MutexGuard, reset_if_locked, spawn};
 use crate::{Error, Result, cancel, ensure, error};
 
-/// How long a thread waits for one device before it looks for a signal or failure from elsewhere.
-pub(super) const LOOK_AROUND_AFTER: Duration = Duration::from_millis(20);
+/// How long a thread blocks on one device before it checks for a signal or failure from the host or
+/// another device.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Timeline {
     state: Mutex<State>,
@@ -29,87 +35,101 @@ crate::recycle!(Timeline);
 #[derive(Default)]
 struct State {
     value: u64,
-    /// The highest value that was ever promised.
-    promised: u64,
+    /// The highest value that any pending signal has had.
+    max_pending: u64,
     failure: Option<Error>,
-    /// At most one for each ticket in flight.
-    promises: SmallVec<[Promise; 1]>,
-    /// By the value waited for, then by arrival; each with the device that it will run on.
-    parked: BTreeMap<(u64, u64), (Arc<Ledger>, Parked)>,
+    /// At most one for each ticket in flight, in the order in which they were added.
+    pending_signals: SmallVec<[PendingSignal; 1]>,
+    /// Keyed by the awaited value, then by arrival order. Each operation is stored with the queue
+    /// that it will run on.
+    parked: BTreeMap<(u64, u64), (Arc<QueueProgress>, ParkedOperation)>,
     /// The tasks that await each value.
     wakers: BTreeMap<u64, SmallVec<[Waker; 1]>>,
-    arrivals: u64,
-    sleepers: usize,
-    is_watched: bool,
+    /// How many operations were ever parked, which numbers them in arrival order.
+    parked_count: u64,
+    /// How many threads are blocked on [`Timeline::changed`].
+    blocked_threads: usize,
+    has_watcher: bool,
 }
 
+/// Raises the timeline to `value` once `ticket` has completed on the queue of `progress`.
 #[derive(Clone)]
-struct Promise {
+struct PendingSignal {
     value: u64,
     ticket: Ticket,
-    ledger: Arc<Ledger>,
+    progress: Arc<QueueProgress>,
 }
 
 impl State {
-    /// Forgets the parent's threads, and the collections that one of them may have been changing.
+    /// Forgets the parent's threads. If one of them held the lock, also leaks the collections,
+    /// which may be half updated, and fails the timeline if that may have lost a pending signal.
     fn after_fork(&mut self, was_locked: bool) {
-        (self.sleepers, self.is_watched) = (0, false);
-        reset_if_locked(&mut self.promises, was_locked);
+        self.blocked_threads = 0;
+        self.has_watcher = false;
+        reset_if_locked(&mut self.pending_signals, was_locked);
         reset_if_locked(&mut self.parked, was_locked);
         reset_if_locked(&mut self.wakers, was_locked);
-        if was_locked && self.promised > self.value {
+        if was_locked && self.max_pending > self.value {
             self.failure =
                 Some(error!(Failed, "another thread was using the semaphore during a fork"));
         }
     }
 
-    /// The ticket of a device after which `value` is reached, if its queue can order work on that.
-    fn ordered_after(&self, value: u64, ledger: &Arc<Ledger>) -> Option<Ticket> {
+    /// Returns the ticket of this queue after which `value` is reached, or 0 if `value` is reached
+    /// already. Returns `None` if no work issued to this queue signals `value`.
+    fn ordered_after(&self, value: u64, progress: &Arc<QueueProgress>) -> Option<Ticket> {
         if self.value >= value {
             return Some(0);
         }
-        let serves =
-            |promise: &&Promise| promise.value >= value && Arc::ptr_eq(&promise.ledger, ledger);
-        self.promises.iter().find(serves).map(|promise| promise.ticket)
+        let satisfies = |signal: &&PendingSignal| {
+            signal.value >= value && Arc::ptr_eq(&signal.progress, progress)
+        };
+        self.pending_signals.iter().find(satisfies).map(|signal| signal.ticket)
     }
 
-    /// Counts what is promised as reached, so that the answer does not depend on a device's speed.
-    fn check_ahead(&self, value: u64) -> Result<()> {
-        let current = self.value.max(self.promised);
+    /// Counts pending signals as reached, so that the result does not depend on a device's speed.
+    fn check_can_signal(&self, value: u64) -> Result<()> {
+        let current = self.value.max(self.max_pending);
         ensure!(
             value > current,
             InvalidArgument,
-            "a semaphore that is at {current}, or that issued work will take there, cannot be \
-             signalled to {value}: its value must increase"
+            "a semaphore that is at {current}, or that issued work will raise to that value, \
+             cannot be signalled to {value}: its value must increase"
         );
         Ok(())
     }
 
-    fn add_promise(&mut self, value: u64, ledger: &Arc<Ledger>, ticket: Ticket) {
-        self.promised = self.promised.max(value);
-        let is_same =
-            |other: &&mut Promise| other.ticket == ticket && Arc::ptr_eq(&other.ledger, ledger);
-        match self.promises.iter_mut().rfind(is_same) {
-            Some(promise) => promise.value = promise.value.max(value),
-            None => self.promises.push(Promise { value, ticket, ledger: ledger.clone() }),
+    fn add_pending_signal(&mut self, value: u64, progress: &Arc<QueueProgress>, ticket: Ticket) {
+        self.max_pending = self.max_pending.max(value);
+        let is_same = |other: &&mut PendingSignal| {
+            other.ticket == ticket && Arc::ptr_eq(&other.progress, progress)
+        };
+        match self.pending_signals.iter_mut().rfind(is_same) {
+            Some(signal) => signal.value = signal.value.max(value),
+            None => self.pending_signals.push(PendingSignal {
+                value,
+                ticket,
+                progress: progress.clone(),
+            }),
         }
     }
 
-    /// Settles the promises whose outcome is known, and ends the waits that this decides.
-    fn settle(&mut self, ready: &mut Ready) {
-        let Self { value, failure, promises, parked, wakers, .. } = self;
-        promises.retain(|promise| {
-            if promise.ledger.completed() >= promise.ticket {
-                *value = promise.value.max(*value);
+    /// Applies the completed pending signals, fails the timeline if a signal's device is lost, and
+    /// moves the operations and tasks whose waits have ended to `ready`.
+    fn resolve(&mut self, ready: &mut ReadyList) {
+        let Self { value, failure, pending_signals, parked, wakers, .. } = self;
+        pending_signals.retain(|signal| {
+            if signal.progress.completed() >= signal.ticket {
+                *value = signal.value.max(*value);
                 return false;
             }
-            if let Err(loss) = promise.ledger.check_alive() {
+            if let Err(loss) = signal.progress.check_alive() {
                 failure.get_or_insert(loss);
             }
             true
         });
         if failure.is_some() {
-            promises.clear();
+            pending_signals.clear();
         }
         while let Some(first) = parked.first_entry()
             && (failure.is_some() || first.key().0 <= *value)
@@ -123,16 +143,16 @@ impl State {
         }
     }
 
-    /// The least value that parked work or a task waits for.
+    /// Returns the lowest value that parked work or a task waits for.
     fn next_awaited(&self) -> Option<u64> {
         let parked = self.parked.keys().next().map(|&(value, _)| value);
         parked.into_iter().chain(self.wakers.keys().next().copied()).min()
     }
 
-    /// Whether parked work or a task depends on a completion that no caller may ever look for, such
-    /// as another device's, or on a fault.
+    /// Whether parked work or a task depends on a completion or fault that no caller may ever poll
+    /// for, such as that of another device.
     fn needs_watcher(&self) -> bool {
-        !self.promises.is_empty() && self.next_awaited().is_some()
+        !self.pending_signals.is_empty() && self.next_awaited().is_some()
     }
 }
 
@@ -142,102 +162,114 @@ impl Timeline {
         Self { state, changed: Condvar::new() }
     }
 
-    /// The value as far as it is known, without asking any device.
+    /// Returns the last resolved value, without querying any device.
     pub(super) fn known_value(&self) -> u64 {
         self.state.lock().value
     }
 
-    pub(super) fn check_ahead(&self, value: u64) -> Result<()> {
-        self.state.lock().check_ahead(value)
+    pub(super) fn check_can_signal(&self, value: u64) -> Result<()> {
+        self.state.lock().check_can_signal(value)
     }
 
     #[cfg(test)]
-    pub(super) fn promises(&self) -> usize {
-        self.state.lock().promises.len()
+    pub(super) fn pending_signals(&self) -> usize {
+        self.state.lock().pending_signals.len()
     }
 
-    /// As [`State::ordered_after`]. A failed timeline orders nothing; parking on it passes that on.
-    pub(super) fn ordered_after(&self, value: u64, ledger: &Arc<Ledger>) -> Option<Ticket> {
+    /// Like [`State::ordered_after`], but returns `None` for a failed timeline. The caller then
+    /// parks its operation, which passes the failure on to the operation's signals.
+    pub(super) fn ordered_after(
+        &self,
+        value: u64,
+        progress: &Arc<QueueProgress>,
+    ) -> Option<Ticket> {
         let state = self.state.lock();
-        state.ordered_after(value, ledger).filter(|_| state.failure.is_none())
+        state.ordered_after(value, progress).filter(|_| state.failure.is_none())
     }
 
+    /// Registers one wait of a parked operation. The wait is checked again under the lock, because
+    /// another thread may have satisfied it since the caller's check.
     pub(super) fn park(
         self: &Arc<Self>,
         value: u64,
-        ledger: &Arc<Ledger>,
-        parked: Parked,
-        ready: &mut Ready,
+        progress: &Arc<QueueProgress>,
+        parked: ParkedOperation,
+        ready: &mut ReadyList,
     ) {
         let mut state = self.state.lock();
-        if let Some(ticket) = state.ordered_after(value, ledger).filter(|_| state.failure.is_none())
+        if let Some(ticket) =
+            state.ordered_after(value, progress).filter(|_| state.failure.is_none())
         {
             return parked.end_wait(Ok(ticket), ready);
         }
-        state.arrivals += 1;
-        let key = (value, state.arrivals);
-        state.parked.insert(key, (ledger.clone(), parked));
-        self.publish(&mut state, ready);
+        state.parked_count += 1;
+        let key = (value, state.parked_count);
+        state.parked.insert(key, (progress.clone(), parked));
+        self.after_change(&mut state, ready);
     }
 
-    pub(super) fn promise(
+    /// Raises the timeline to `value` once `ticket` has completed. Operations parked for the same
+    /// queue need not wait until then, because the queue runs in order.
+    pub(super) fn signal_after(
         self: &Arc<Self>,
         value: u64,
-        ledger: &Arc<Ledger>,
+        progress: &Arc<QueueProgress>,
         ticket: Ticket,
-        ready: &mut Ready,
+        ready: &mut ReadyList,
     ) {
         let mut state = self.state.lock();
-        if ledger.completed() >= ticket {
+        if progress.completed() >= ticket {
             state.value = state.value.max(value);
         } else if state.failure.is_none() {
-            state.add_promise(value, ledger, ticket);
-            let orderable =
-                state.parked.extract_if(..=(value, u64::MAX), |_, (on, _)| Arc::ptr_eq(on, ledger));
-            orderable.for_each(|(_, (_, parked))| parked.end_wait(Ok(ticket), ready));
+            state.add_pending_signal(value, progress, ticket);
+            let satisfied = state
+                .parked
+                .extract_if(..=(value, u64::MAX), |_, (queue, _)| Arc::ptr_eq(queue, progress));
+            satisfied.for_each(|(_, (_, parked))| parked.end_wait(Ok(ticket), ready));
         }
-        self.publish(&mut state, ready);
+        self.after_change(&mut state, ready);
     }
 
-    pub(super) fn signal(self: &Arc<Self>, value: u64, ready: &mut Ready) -> Result<()> {
+    pub(super) fn signal(self: &Arc<Self>, value: u64, ready: &mut ReadyList) -> Result<()> {
         let mut state = self.state.lock();
         state.failure.clone().map_or(Ok(()), Err)?;
-        state.check_ahead(value)?;
+        state.check_can_signal(value)?;
         state.value = value;
-        self.publish(&mut state, ready);
+        self.after_change(&mut state, ready);
         Ok(())
     }
 
-    pub(super) fn fail(self: &Arc<Self>, error: Error, ready: &mut Ready) {
+    pub(super) fn fail(self: &Arc<Self>, error: Error, ready: &mut ReadyList) {
         let mut state = self.state.lock();
         state.failure.get_or_insert(error);
-        self.publish(&mut state, ready);
+        self.after_change(&mut state, ready);
     }
 
-    /// Acts on a change of the state.
-    fn publish(self: &Arc<Self>, state: &mut State, ready: &mut Ready) {
-        state.settle(ready);
-        if state.needs_watcher() && !state.is_watched {
+    /// Resolves the changed state, starts a watcher if one is needed, and wakes blocked threads.
+    fn after_change(self: &Arc<Self>, state: &mut State, ready: &mut ReadyList) {
+        state.resolve(ready);
+        if state.needs_watcher() && !state.has_watcher {
             let timeline = self.clone();
             match spawn("trunnion-watch", move || timeline.watch()) {
-                Ok(()) => state.is_watched = true,
+                Ok(()) => state.has_watcher = true,
                 Err(error) => {
                     state.failure = Some(error);
-                    state.settle(ready);
+                    state.resolve(ready);
                 }
             }
         }
-        if state.sleepers > 0 {
+        if state.blocked_threads > 0 {
             self.changed.notify_all();
         }
     }
 
-    /// The state, once it is settled and the work that this released has been issued.
-    fn settled(&self) -> MutexGuard<'_, State> {
+    /// Locks the state once it is resolved. Work that this unblocks is issued first, with the lock
+    /// released.
+    fn lock_resolved(&self) -> MutexGuard<'_, State> {
         loop {
-            let mut ready = Ready::default();
+            let mut ready = ReadyList::default();
             let mut state = self.state.lock();
-            state.settle(&mut ready);
+            state.resolve(&mut ready);
             if ready.is_empty() {
                 return state;
             }
@@ -246,72 +278,77 @@ impl Timeline {
         }
     }
 
+    /// The body of the watcher thread. It clears `has_watcher` under the lock before it exits, so a
+    /// later change starts a new watcher.
     fn watch(&self) {
         loop {
-            let mut state = self.settled();
-            state.is_watched = state.needs_watcher();
-            if !state.is_watched {
+            let mut state = self.lock_resolved();
+            state.has_watcher = state.needs_watcher();
+            if !state.has_watcher {
                 return;
             }
             let next_value = state.next_awaited().unwrap_or(0);
-            self.await_promise(state, next_value, LOOK_AROUND_AFTER);
+            self.wait_for_pending_signal(state, next_value, POLL_INTERVAL);
         }
     }
 
-    /// Waits a while for the promise that reaches `value`, or else for the oldest, whose work may
-    /// fault. A device's loss shows when the promises are next settled.
-    fn await_promise(&self, state: MutexGuard<'_, State>, value: u64, timeout: Duration) {
-        let promises = &state.promises;
-        let promise = promises.iter().filter(|p| p.value >= value).min_by_key(|p| p.value);
-        let promise = promise.or(promises.first()).cloned();
+    /// Unlocks the state, and waits for the pending signal that reaches `value`. If there is none,
+    /// waits for the oldest pending signal, whose work may fault. Errors are ignored here, because
+    /// the next [`State::resolve`] finds that the device is lost.
+    fn wait_for_pending_signal(&self, state: MutexGuard<'_, State>, value: u64, timeout: Duration) {
+        let pending_signals = &state.pending_signals;
+        let signal = pending_signals.iter().filter(|p| p.value >= value).min_by_key(|p| p.value);
+        let signal = signal.or(pending_signals.first()).cloned();
         drop(state);
-        if let Some(Promise { ledger, ticket, .. }) = promise
-            && let Ok(false) = ledger.wait(ticket, Some(timeout))
+        if let Some(PendingSignal { progress, ticket, .. }) = signal
+            && let Ok(false) = progress.wait(ticket, Some(timeout))
         {
             self.poll_devices();
         }
     }
 
+    /// Updates the completed ticket of each device that has a pending signal, without blocking.
     fn poll_devices(&self) {
-        let mut latest = SmallVec::<[Promise; 2]>::new();
-        for promise in self.state.lock().promises.iter().rev() {
-            if !latest.iter().any(|other| Arc::ptr_eq(&other.ledger, &promise.ledger)) {
-                latest.push(promise.clone());
+        let mut latest = SmallVec::<[PendingSignal; 2]>::new();
+        for signal in self.state.lock().pending_signals.iter().rev() {
+            if !latest.iter().any(|other| Arc::ptr_eq(&other.progress, &signal.progress)) {
+                latest.push(signal.clone());
             }
         }
-        for promise in latest {
-            let _ = promise.ledger.wait(promise.ticket, Some(Duration::ZERO));
+        for signal in latest {
+            let _ = signal.progress.wait(signal.ticket, Some(Duration::ZERO));
         }
     }
 
     pub(super) fn query(&self) -> Result<u64> {
         self.poll_devices();
-        let state = self.settled();
+        let state = self.lock_resolved();
         state.failure.clone().map_or(Ok(state.value), Err)
     }
 
-    /// As a future of `value` does.
+    /// Implements [`Future::poll`] for a wait for `value`.
     pub(super) fn poll(self: &Arc<Self>, value: u64, waker: &Waker) -> Poll<Result<()>> {
         if self.query()? >= value {
             return Poll::Ready(Ok(()));
         }
-        // Cloned and dropped outside the lock, as that runs the executor's code.
-        let (mut waker, mut ready) = (Some(waker.clone()), Ready::default());
+        // The waker is cloned and dropped outside the lock, because both run the executor's code.
+        let mut waker = Some(waker.clone());
+        let mut ready = ReadyList::default();
         let mut state = self.state.lock();
         let wakers = state.wakers.entry(value).or_default();
         let new = waker.take_if(|waker| !wakers.iter().any(|known| known.will_wake(waker)));
         wakers.extend(new);
         // If the value was reached meanwhile, this wakes the task at once.
-        self.publish(&mut state, &mut ready);
+        self.after_change(&mut state, &mut ready);
         drop(state);
         ready.run();
         Poll::Pending
     }
 
-    /// Waits for `value`, and tells whether it was reached while `time_left` gave any.
+    /// Waits for `value`, and returns whether it was reached before `time_left` returned zero.
     pub(super) fn wait(&self, value: u64, time_left: impl Fn() -> Duration) -> Result<bool> {
         loop {
-            let mut state = self.settled();
+            let mut state = self.lock_resolved();
             state.failure.clone().map_or(Ok(()), Err)?;
             if state.value >= value {
                 return Ok(true);
@@ -321,14 +358,14 @@ impl Timeline {
                 drop(state);
                 return Ok(self.query()? >= value);
             }
-            if state.promises.is_empty() {
+            if state.pending_signals.is_empty() {
                 let is_sliced = cancel::is_interruptible();
                 let timeout = if is_sliced { timeout.min(cancel::CHECK_INTERVAL) } else { timeout };
-                state.sleepers += 1;
+                state.blocked_threads += 1;
                 let woken = self.changed.wait_timeout(state, timeout);
-                woken.unwrap_or_else(PoisonError::into_inner).0.sleepers -= 1;
+                woken.unwrap_or_else(PoisonError::into_inner).0.blocked_threads -= 1;
             } else {
-                self.await_promise(state, value, timeout.min(LOOK_AROUND_AFTER));
+                self.wait_for_pending_signal(state, value, timeout.min(POLL_INTERVAL));
             }
             cancel::check()?;
         }
@@ -339,10 +376,10 @@ impl Drop for Timeline {
     fn drop(&mut self) {
         let state = self.state.get_mut();
         if !state.parked.is_empty() {
-            let mut ready = Ready::default();
+            let mut ready = ReadyList::default();
             state.failure =
                 Some(error!(Failed, "a semaphore was dropped while work waited for it"));
-            state.settle(&mut ready);
+            state.resolve(&mut ready);
             ready.run();
         }
     }

@@ -1,4 +1,4 @@
-//! A lock that may be held for as long as a call runs.
+//! A mutex for long critical sections, such as a whole call of a model.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -11,14 +11,15 @@ use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::{Condvar, Mutex};
 use crate::{Result, cancel, fork};
 
-// `InterruptibleMutex::state` is `FREE`, or these flags below the holder's fork generation.
+// `InterruptibleMutex::state` is either `FREE`, or the holder's fork generation shifted above these
+// flags.
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const HAS_SLEEPERS: u32 = 2;
 const GENERATION_SHIFT: u32 = 2;
 
-/// Most holders leave sooner than a sleeping thread could be woken. The model checker would only
-/// explore the spins.
+/// Most holders unlock sooner than a sleeping thread could be woken. Tests do not spin, because the
+/// model checker would spend its schedules on the spins.
 const SPINS: u32 = if cfg!(test) { 0 } else { 100 };
 
 /// A mutex whose waiters can be [interrupted](cancel), and which a forked child takes over from a
@@ -32,25 +33,26 @@ pub struct InterruptibleMutex<T> {
     value: UnsafeCell<T>,
 }
 
-// SAFETY: only the thread that holds the guard reaches the value.
+// SAFETY: the value is reachable only through a guard, and at most one guard exists at a time.
 unsafe impl<T: Send> Sync for InterruptibleMutex<T> {}
 impl<T> RefUnwindSafe for InterruptibleMutex<T> {}
 
-/// Holds a [`InterruptibleMutex`].
+/// Holds an [`InterruptibleMutex`] locked until dropped.
 pub struct InterruptibleGuard<'a, T> {
     lock: &'a InterruptibleMutex<T>,
     /// Makes the guard `Sync` only if the value is.
     _value: PhantomData<&'a mut T>,
 }
 
+/// Returns the state of a lock that a thread of this process holds.
 #[inline]
 fn held() -> u32 {
     fork::generation() << GENERATION_SHIFT | HELD
 }
 
 impl<T> InterruptibleMutex<T> {
-    /// `recover` runs in a forked child if another thread held the lock at the fork. The value may
-    /// then be half changed.
+    /// Creates an unlocked mutex. `recover` runs in a forked child if another thread held the lock
+    /// at the fork, in which case the value may be half updated.
     pub fn new(value: T, recover: fn(&mut T)) -> Self {
         Self {
             state: AtomicU32::new(FREE),
@@ -94,18 +96,21 @@ impl<T> InterruptibleMutex<T> {
         }
         loop {
             let sleepers = self.sleepers.lock();
-            let before = self.state.swap(held() | HAS_SLEEPERS, Acquire);
-            if before & !HAS_SLEEPERS != held() {
+            // The swap acquires the lock unless a thread of this generation holds it. In that case
+            // it sets `HAS_SLEEPERS`, and the holder's `wake_one` cannot take `sleepers` until this
+            // thread is waiting, so the wakeup is not lost.
+            let previous = self.state.swap(held() | HAS_SLEEPERS, Acquire);
+            if previous & !HAS_SLEEPERS != held() {
                 drop(sleepers);
                 let mut guard = self.guard();
-                if before != FREE {
+                if previous != FREE {
                     (self.recover)(&mut guard);
                 }
                 return Ok(guard);
             }
             if cancel::is_interruptible() {
                 drop(self.freed.wait_timeout(sleepers, cancel::CHECK_INTERVAL));
-                // This thread may have taken the wakeup that another sleeper needs.
+                // Pass on a wakeup that this thread may have consumed and another sleeper needs.
                 cancel::check().inspect_err(|_| self.wake_one())?;
             } else {
                 drop(self.freed.wait(sleepers).unwrap_or_else(PoisonError::into_inner));
@@ -134,7 +139,7 @@ impl<T> Deref for InterruptibleGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the guard holds the lock.
+        // SAFETY: the guard holds the lock, and `deref_mut` cannot be called during this borrow.
         unsafe { &*self.lock.value.get() }
     }
 }
@@ -142,7 +147,7 @@ impl<T> Deref for InterruptibleGuard<'_, T> {
 impl<T> DerefMut for InterruptibleGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the guard holds the lock, and is borrowed mutably.
+        // SAFETY: the guard holds the lock and is borrowed mutably, so no other reference exists.
         unsafe { &mut *self.lock.value.get() }
     }
 }

@@ -8,7 +8,7 @@
 //! 2. A device's submit lock (`Engine::scratch`). It is held while work is issued, and while the
 //!    host checks that it may access a buffer. No thread holds the submit locks of two devices.
 //! 3. An allocation's `host_copy` lock. A host read or write takes it under the submit lock, and
-//!    then releases the submit lock and copies. Whoever else needs that allocation waits for it.
+//!    then releases the submit lock and copies. Other users of that allocation wait for the copy.
 //! 4. A command buffer's replay state, under the submit lock; or the executable cache, which is
 //!    held while the driver loads an image.
 //! 5. One of a device's memory pools.
@@ -38,27 +38,27 @@ use shuttle::sync as primitives;
 #[cfg(test)]
 pub(crate) use shuttle::{thread, thread_local};
 
-/// Starts a thread that nobody joins. The process waits a while for it at exit.
-pub(crate) fn spawn(name: &str, life: impl FnOnce() + Send + 'static) -> crate::Result<()> {
-    let helper = crate::exit::ExitGuard::new();
-    let started = thread::Builder::new().name(name.into()).spawn(move || helper.run(life));
+/// Spawns a detached helper thread. At exit, the process waits a bounded time for the thread.
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> crate::Result<()> {
+    let exit_guard = crate::exit::ExitGuard::new();
+    let started = thread::Builder::new().name(name.into()).spawn(move || exit_guard.run(body));
     started.map(drop).map_err(|cause| {
         crate::error!(OutOfMemory, "cannot start a thread: {cause}").with_source(cause)
     })
 }
 
-/// Starts a thread that ends with its scope, unless the system has none to give.
+/// Spawns a scoped thread, or only logs the failure if the system cannot create one.
 ///
-/// It is not joined. The scope then waits for its work but not for the system to take it down, which
-/// for 15 threads takes a millisecond.
+/// The thread is not joined explicitly. The scope then waits for `body` to return, but not for the
+/// system to tear the thread down, which takes a millisecond for 15 threads.
 pub(crate) fn try_spawn_scoped<'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
-    life: impl FnOnce() + Send + 'scope,
+    body: impl FnOnce() + Send + 'scope,
 ) {
     #[cfg(not(test))]
-    if let Err(cause) = thread::Builder::new().spawn_scoped(scope, life) {
+    if let Err(cause) = thread::Builder::new().spawn_scoped(scope, body) {
         tracing::debug!("uploading with fewer threads, because one cannot start: {cause}");
     }
     #[cfg(test)]
-    scope.spawn(life);
+    scope.spawn(body);
 }

@@ -17,7 +17,7 @@ const RECOVERING: u32 = 1 << 31;
 /// threads held the lock at the fork, so the value may be half changed, and must not be dropped.
 pub type Recover<T> = fn(value: &mut T, was_locked: bool);
 
-/// The [`Recover`] of a value that can start afresh.
+/// A [`Recover`] function that leaks a possibly inconsistent value, and resets it to its default.
 pub fn reset_if_locked<T: Default>(value: &mut T, was_locked: bool) {
     if was_locked {
         mem::forget(mem::take(value));
@@ -26,8 +26,8 @@ pub fn reset_if_locked<T: Default>(value: &mut T, was_locked: bool) {
 
 /// A mutex that a forked child can lock, even if another thread held it at the fork.
 ///
-/// It ignores poisoning: only a caller's own code can panic under one of our locks, and the state
-/// is consistent wherever such code runs.
+/// Poisoning is ignored: only user code can panic under one of our locks, and the guarded state is
+/// consistent wherever user code runs.
 pub struct Mutex<T> {
     /// The fork generation in which `inner` is valid.
     generation: AtomicU32,
@@ -35,12 +35,14 @@ pub struct Mutex<T> {
     inner: UnsafeCell<primitives::Mutex<T>>,
 }
 
-// SAFETY: `inner` is a mutex, and is replaced only while no thread of the process can reach it.
+// SAFETY: `inner` synchronizes access to the value. `inner` itself is mutated only by `recover`,
+// while every other thread of the process is kept from reaching it.
 unsafe impl<T: Send> Sync for Mutex<T> {}
 impl<T> RefUnwindSafe for Mutex<T> {}
 
 impl<T: Default> Mutex<T> {
-    /// A mutex for a `static`. A child resets the value if the mutex was locked at the fork.
+    /// Creates a mutex for a `static`. A child resets the value if the mutex was locked at the
+    /// fork.
     pub const fn for_static(value: T) -> Self {
         let inner = UnsafeCell::new(primitives::Mutex::new(value));
         Self { generation: AtomicU32::new(0), recover: reset_if_locked, inner }
@@ -55,13 +57,13 @@ impl<T: Default> Default for Mutex<T> {
 }
 
 impl<T> Mutex<T> {
-    /// A mutex whose value a child keeps as it is: one that is valid after every single store, or
-    /// that only the threads of one call can reach.
+    /// Creates a mutex whose value a forked child keeps unchanged. Use this for a value that is
+    /// valid after every single store, or that only the threads of one call can reach.
     pub fn new(value: T) -> Self {
         Self::with_recovery(value, |_, _| ())
     }
 
-    /// A mutex whose value a child repairs with `recover`.
+    /// Creates a mutex whose value a forked child repairs with `recover`.
     #[inline]
     pub fn with_recovery(value: T, recover: Recover<T>) -> Self {
         let inner = UnsafeCell::new(primitives::Mutex::new(value));
@@ -72,7 +74,8 @@ impl<T> Mutex<T> {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.recover_if_inherited();
-        // SAFETY: `inner` is not replaced again in this process.
+        // SAFETY: the mutex now belongs to this process's generation, so `recover` will not take a
+        // mutable reference to `inner` again.
         unsafe { &*self.inner.get() }.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -98,14 +101,15 @@ impl<T> Mutex<T> {
             }
             return;
         }
-        // SAFETY: every other thread of this process waits above before it touches `inner`, and the
-        // parent's threads do not exist here.
+        // SAFETY: this thread set `RECOVERING`, so every other thread of this process waits in the
+        // loop above before it touches `inner`. The parent's threads do not exist in this process.
         let inner = unsafe { &mut *self.inner.get() };
         let was_locked = matches!(inner.try_lock(), Err(TryLockError::WouldBlock));
         let value = inner.get_mut().unwrap_or_else(PoisonError::into_inner);
         (self.recover)(value, was_locked);
         if was_locked {
-            // SAFETY: the value moves to the new mutex, and the old mutex is not dropped.
+            // SAFETY: `value` is valid to read. It moves to the new mutex, and the old mutex is
+            // forgotten, so the value is not dropped twice.
             let unlocked = primitives::Mutex::new(unsafe { ptr::read(value) });
             mem::forget(mem::replace(inner, unlocked));
         }

@@ -1,5 +1,5 @@
-//! Model checks that a device is closed by the time its last handle has been dropped. If a thread of
-//! ours were left to close it, that could be in the vendor's library while the process exits.
+//! Model checks that a device is closed by the time its last handle has been dropped. A helper
+//! thread that was left to close it could be inside the vendor's library while the process exits.
 
 use std::pin::Pin;
 use std::task::{Context, Waker};
@@ -8,12 +8,12 @@ use super::mock::{FAULT, Mock};
 use super::*;
 use crate::DeviceGroup;
 
-/// Queues work on each of two devices, where the second's waits for the first's.
-fn relay(first: &Device, second: &Device, first_mark: u8) -> [Semaphore; 2] {
-    let [handed_over, done] = semaphores();
-    link(second, &[(&handed_over, 1)], (&done, 1), 2);
-    link(first, &[], (&handed_over, 1), first_mark);
-    [handed_over, done]
+/// Queues work on two devices, so that the work on `second` waits for the work on `first`.
+fn queue_across_devices(first: &Device, second: &Device, first_mark: u8) -> [Semaphore; 2] {
+    let [first_done, done] = semaphores();
+    queue_mark(second, &[(&first_done, 1)], (&done, 1), 2);
+    queue_mark(first, &[], (&first_done, 1), first_mark);
+    [first_done, done]
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn a_watcher_keeps_no_device_open() {
     for (first_mark, failure) in [(1, None), (FAULT, Some(ErrorKind::DeviceLost))] {
         explore(move || {
             let ((a, on_a), (b, on_b)) = (Mock::lazy(), Mock::eager());
-            for semaphore in relay(&a, &b, first_mark) {
+            for semaphore in queue_across_devices(&a, &b, first_mark) {
                 assert_eq!(kind_of(semaphore.wait(1)), failure);
             }
             drop((a, b));
@@ -34,7 +34,7 @@ fn a_watcher_keeps_no_device_open() {
 fn work_that_holds_the_last_handle_closes_the_device_before_it_signals() {
     explore(|| {
         let ((a, on_a), (b, on_b)) = (Mock::lazy(), Mock::lazy());
-        let [_, done] = relay(&a, &b, 1);
+        let [_, done] = queue_across_devices(&a, &b, 1);
         drop((a, b));
         assert!(on_a.is_closed());
         done.wait(1).unwrap();
@@ -47,7 +47,7 @@ fn work_that_holds_the_last_handle_closes_the_device_before_it_signals() {
 fn a_task_that_has_waited_leaves_no_device_open() {
     explore(|| {
         let (device, mock) = Mock::lazy();
-        let mut completion = device.submit(&mark(&device, 1), &[&byte(&device)]).unwrap();
+        let mut completion = device.submit(&mark(&device, 1), &[&zero_byte(&device)]).unwrap();
         let _ = Pin::new(&mut completion).poll(&mut Context::from_waker(Waker::noop()));
         completion.wait().unwrap();
         drop((completion, device));
@@ -59,7 +59,7 @@ fn a_task_that_has_waited_leaves_no_device_open() {
 fn a_callback_keeps_no_device_open() {
     explore(|| {
         let ((device, mock), [gate, done]) = (Mock::lazy(), semaphores());
-        device.submit(&mark(&device, 1), &[&byte(&device)]).unwrap();
+        device.submit(&mark(&device, 1), &[&zero_byte(&device)]).unwrap();
         device.queue(&[], &[gate.at(1)]).call(|| Ok(())).unwrap();
         device.queue(&[gate.at(1)], &[done.at(1)]).call(|| Ok(())).unwrap();
         DeviceGroup::new(vec![device]).close().unwrap();
@@ -69,11 +69,11 @@ fn a_callback_keeps_no_device_open() {
 }
 
 #[test]
-fn a_semaphore_tells_how_the_work_of_a_closed_device_ended() {
+fn a_semaphore_reports_the_outcome_of_work_on_a_closed_device() {
     for (mark_byte, outcome) in [(1, Ok(1)), (FAULT, Err(ErrorKind::DeviceLost))] {
         once(move || {
             let ((device, mock), [done]) = (Mock::lazy(), semaphores());
-            link(&device, &[], (&done, 1), mark_byte);
+            queue_mark(&device, &[], (&done, 1), mark_byte);
             drop(device);
             assert!(mock.is_closed());
             assert_eq!(done.query().map_err(|error| error.kind()), outcome);
@@ -81,16 +81,17 @@ fn a_semaphore_tells_how_the_work_of_a_closed_device_ended() {
     }
 }
 
-/// Whichever thread sees the work end drops the owner, maybe in the midst of a wait for the device.
+/// Whichever thread sees the work complete drops the owner, possibly while that thread holds an
+/// `AccessGuard` for the device.
 #[test]
-fn the_owner_of_lent_memory_may_hold_the_last_handle() {
+fn the_owner_of_imported_memory_may_hold_the_last_handle() {
     explore(|| {
         let ((device, mock), [done]) = (Mock::lazy(), semaphores());
         let mut kept = Some(device.clone());
-        let source = device.import(&lent(1, move || drop(kept.take()))).unwrap();
+        let source = device.import(&bytes_with_drop_hook(1, move || drop(kept.take()))).unwrap();
         device
             .queue(&[], &[done.at(1)])
-            .submit(&copy(&device), &[&source, &byte(&device)])
+            .submit(&copy(&device), &[&source, &zero_byte(&device)])
             .unwrap();
         drop((source, device));
         shuttle::thread::scope(|s| {

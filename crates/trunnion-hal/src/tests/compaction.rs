@@ -1,4 +1,4 @@
-//! What a backend is given for a recording: blocks, sidecars and the dense table.
+//! Tests what a backend receives for a recording: blocks, sidecars and the dense table.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,22 +9,22 @@ use super::*;
 use crate::backend::{Address, Block, Command, MAX_BLOCK_COMMANDS, Program};
 use crate::{BINDING_ALIGNMENT, Binding, Recorder, Span};
 
-const ROW: usize = BINDING_ALIGNMENT;
+const ROW_LEN: usize = BINDING_ALIGNMENT;
 
-/// A row of the buffer in a slot, or with no slot, of the static buffer.
-type Place = (Option<u32>, usize);
+/// A slot, or `None` for the static buffer, and the index of a row in that buffer.
+type Row = (Option<u32>, usize);
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Barrier,
-    Fill(Place),
-    Copy(Place, Place),
-    Dispatch(Place, Place),
-    Indirect(Place, Place, Place),
+    Fill(Row),
+    Copy(Row, Row),
+    Dispatch(Row, Row),
+    Indirect(Row, Row, Row),
 }
 
 impl Step {
-    fn bindings(self) -> Vec<Place> {
+    fn bindings(self) -> Vec<Row> {
         match self {
             Self::Barrier => vec![],
             Self::Fill(a) => vec![a],
@@ -32,26 +32,26 @@ impl Step {
         }
     }
 
-    fn counts(self) -> Option<Place> {
+    fn counts(self) -> Option<Row> {
         if let Self::Indirect(.., counts) = self { Some(counts) } else { None }
     }
 
-    fn places(self) -> impl Iterator<Item = Place> {
+    fn rows(self) -> impl Iterator<Item = Row> {
         self.bindings().into_iter().chain(self.counts())
     }
 }
 
-fn slot(slot: u32) -> Place {
+fn slot(slot: u32) -> Row {
     (Some(slot), 0)
 }
 
-const STATIC: Place = (None, 0);
+const STATIC: Row = (None, 0);
 
 /// Steps that were recorded, and submitted with buffers just long enough.
 struct Submitted {
     device: Device,
     commands: CommandBuffer,
-    fixed: Buffer,
+    static_buffer: Buffer,
     buffers: BTreeMap<Slot, Buffer>,
     program: Arc<Program>,
     table: Vec<Address>,
@@ -60,11 +60,11 @@ struct Submitted {
 impl Submitted {
     fn new(steps: &[Step]) -> Self {
         let (device, mock) = Mock::lazy();
-        let rows = |count| device.allocate(MemoryKind::Host, count * ROW).unwrap();
-        let (fixed, mut recorder) = (rows(4), device.record());
-        record(&device, &mut recorder, &fixed, steps);
+        let rows = |count| device.allocate(MemoryKind::Host, count * ROW_LEN).unwrap();
+        let (static_buffer, mut recorder) = (rows(4), device.record());
+        record(&device, &mut recorder, &static_buffer, steps);
         let mut extents = BTreeMap::new();
-        for (slot, row) in steps.iter().flat_map(|step| step.places()) {
+        for (slot, row) in steps.iter().flat_map(|step| step.rows()) {
             let extent = extents.entry(slot).or_default();
             *extent = (row + 1).max(*extent);
         }
@@ -72,7 +72,7 @@ impl Submitted {
         let (buffers, commands) = (buffers.collect(), recorder.finish().unwrap());
         device.submit(&commands, &buffers).unwrap();
         let (program, table) = mock.take_last_issue();
-        Self { device, commands, fixed, buffers, program, table }
+        Self { device, commands, static_buffer, buffers, program, table }
     }
 
     fn sidecars(&self) -> Vec<Vec<u32>> {
@@ -84,18 +84,18 @@ impl Submitted {
         operands(&self.program.commands()[command]).iter().map(|operand| operand.entry).collect()
     }
 
-    fn address(&self, (slot, row): Place) -> Address {
-        let buffer = slot.map_or(&self.fixed, |slot| &self.buffers[&Slot(slot)]);
-        Span::from(buffer).address() + (row * ROW) as Address
+    fn address(&self, (slot, row): Row) -> Address {
+        let buffer = slot.map_or(&self.static_buffer, |slot| &self.buffers[&Slot(slot)]);
+        Span::from(buffer).address() + (row * ROW_LEN) as Address
     }
 }
 
-fn record(device: &Device, recorder: &mut Recorder, fixed: &Buffer, steps: &[Step]) {
+fn record(device: &Device, recorder: &mut Recorder, static_buffer: &Buffer, steps: &[Step]) {
     let kernel = mock::kernel(device);
-    let bind = |(slot, row): Place| -> Binding<'_> {
+    let bind = |(slot, row): Row| -> Binding<'_> {
         slot.map_or_else(
-            || fixed.span(row * ROW, ROW).unwrap().into(),
-            |s| Slot(s).span(row * ROW, ROW),
+            || static_buffer.span(row * ROW_LEN, ROW_LEN).unwrap().into(),
+            |s| Slot(s).span(row * ROW_LEN, ROW_LEN),
         )
     };
     for &step in steps {
@@ -107,7 +107,7 @@ fn record(device: &Device, recorder: &mut Recorder, fixed: &Buffer, steps: &[Ste
             Step::Dispatch(a, b) => unsafe {
                 recorder.dispatch(&kernel, [1; 3], &[], &[a, b].map(bind)).unwrap();
             },
-            // SAFETY: as above.
+            // SAFETY: the kernel does nothing.
             Step::Indirect(a, b, counts) => unsafe {
                 recorder.dispatch_indirect(&kernel, bind(counts), &[], &[a, b].map(bind)).unwrap();
             },
@@ -140,9 +140,9 @@ fn a_sidecar_has_distinct_slots_in_order_of_first_use() {
 #[test]
 fn a_static_block_has_no_sidecar_and_its_neighbours_have_their_own() {
     once(|| {
-        let places =
-            [slot(7), STATIC, slot(1)].map(|place| [Step::Fill(place); MAX_BLOCK_COMMANDS]);
-        let submitted = Submitted::new(&[places.as_flattened(), &[Step::Fill(slot(7))]].concat());
+        let rows = [slot(7), STATIC, slot(1)]
+            .map(|operand_row| [Step::Fill(operand_row); MAX_BLOCK_COMMANDS]);
+        let submitted = Submitted::new(&[rows.as_flattened(), &[Step::Fill(slot(7))]].concat());
         assert_eq!(submitted.sidecars(), [&[7][..], &[], &[1], &[7]]);
         assert_eq!(submitted.entries_of(MAX_BLOCK_COMMANDS), [None]);
         assert_eq!(submitted.table, [7, 1, 7].map(|number| submitted.address(slot(number))));
@@ -169,29 +169,34 @@ fn the_table_is_as_long_for_slot_1_000_000_as_for_slot_0() {
 }
 
 #[test]
-fn a_slot_past_the_capacity_is_refused_and_takes_no_entry() {
+fn a_slot_past_the_capacity_is_rejected_and_takes_no_entry() {
     once(|| {
         let (device, mock) = Mock::lazy();
         let mut recorder = device.record().with_slot_capacity(2);
-        let refused = recorder.copy(Slot(0).at_least(1), Slot(2).at_least(1));
-        assert_eq!(kind_of(refused), Some(ErrorKind::InvalidArgument));
+        let rejected = recorder.copy(Slot(0).at_least(1), Slot(2).at_least(1));
+        assert_eq!(kind_of(rejected), Some(ErrorKind::InvalidArgument));
         recorder.fill(Slot(1).at_least(1), &[1]).unwrap();
-        let table = BTreeMap::from([(Slot(1), byte(&device))]);
+        let table = BTreeMap::from([(Slot(1), zero_byte(&device))]);
         device.submit(&recorder.finish().unwrap(), &table).unwrap();
         assert_eq!(mock.take_last_issue().1.len(), 1);
     });
 }
 
-/// Runs of like steps, so that blocks differ in the slots that they use.
+/// Generates runs of repeated steps, so that blocks differ in the slots that they use.
 fn recordings() -> impl Strategy<Value = Vec<Step>> {
     let slots = prop::sample::select(vec![0, 1, 2, 3, 4096, 1_000_000, u32::MAX]);
-    let place = || (prop::option::weighted(0.7, slots.clone()), 0..4usize);
+    let operand_row = || (prop::option::weighted(0.7, slots.clone()), 0..4usize);
     let step = prop_oneof![
         Just(Step::Barrier),
-        place().prop_map(Step::Fill),
-        (place(), place()).prop_map(|(a, b)| if a == b { Step::Fill(a) } else { Step::Copy(a, b) }),
-        (place(), place()).prop_map(|(a, b)| Step::Dispatch(a, b)),
-        (place(), place(), place()).prop_map(|(a, b, counts)| Step::Indirect(a, b, counts)),
+        operand_row().prop_map(Step::Fill),
+        (operand_row(), operand_row()).prop_map(|(a, b)| if a == b {
+            Step::Fill(a)
+        } else {
+            Step::Copy(a, b)
+        }),
+        (operand_row(), operand_row()).prop_map(|(a, b)| Step::Dispatch(a, b)),
+        (operand_row(), operand_row(), operand_row())
+            .prop_map(|(a, b, counts)| Step::Indirect(a, b, counts)),
     ];
     let run = (prop::collection::vec(step, 1..5), prop_oneof![1..3usize, 1..400usize]);
     prop::collection::vec(run.prop_map(|(steps, times)| steps.repeat(times)), 0..8)
@@ -211,8 +216,13 @@ fn check_blocks(steps: &[Step], submitted: &Submitted) {
         let first_uses = used.filter_map(|(slot, _)| slot).filter(|&slot| seen.insert(slot));
         assert_eq!(sidecar, first_uses.collect::<Vec<_>>());
         for index in commands {
-            for (place, entry) in steps[index].bindings().iter().zip(submitted.entries_of(index)) {
-                assert_eq!(entry.map(|entry| sidecar[entry as usize - entries.start]), place.0);
+            for (operand_row, entry) in
+                steps[index].bindings().iter().zip(submitted.entries_of(index))
+            {
+                assert_eq!(
+                    entry.map(|entry| sidecar[entry as usize - entries.start]),
+                    operand_row.0
+                );
             }
         }
     }
@@ -227,10 +237,10 @@ fn check_commands(steps: &[Step], submitted: &Submitted) {
     let mut users = vec![BTreeSet::new(); table.len()];
     for (index, (command, step)) in (0..).zip(program.commands().iter().zip(steps)) {
         assert_eq!(matches!(command, Command::Barrier), matches!(step, Step::Barrier));
-        assert_eq!(operands(command).len(), step.places().count());
-        for (operand, place) in operands(command).into_iter().zip(step.places()) {
-            assert_eq!(operand.address(table), submitted.address(place));
-            assert_eq!(operand.entry.map(|entry| program.slot(entry as usize).0), place.0);
+        assert_eq!(operands(command).len(), step.rows().count());
+        for (operand, operand_row) in operands(command).into_iter().zip(step.rows()) {
+            assert_eq!(operand.address(table), submitted.address(operand_row));
+            assert_eq!(operand.entry.map(|entry| program.slot(entry as usize).0), operand_row.0);
             operand.entry.inspect(|&entry| _ = users[entry as usize].insert(index));
         }
     }
@@ -249,7 +259,11 @@ fn check_extents(submitted: &Submitted) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn any_recording_keeps_its_meaning(steps in recordings()) {

@@ -27,8 +27,8 @@ fn copy_slowly(target: &mut [u8], source: &[u8]) {
 fn other_buffers_can_be_used_during_a_write() {
     explore(|| {
         let (device, _) = Mock::eager();
-        let pair = holding(&device, MemoryKind::Host, &[0, 0]);
-        let other = byte(&device);
+        let pair = buffer_with(&device, MemoryKind::Host, &[0, 0]);
+        let other = zero_byte(&device);
         // If the write held the submit lock, this would deadlock.
         DURING_COPY.set(Some(Box::new(move || {
             device.submit(&mark(&device, 7), &[&other]).unwrap();
@@ -44,7 +44,7 @@ fn other_buffers_can_be_used_during_a_write() {
 fn no_submission_read_or_mapping_sees_half_of_a_write() {
     explore(|| {
         let (device, _) = Mock::eager();
-        let [pair, snapshot] = [(); 2].map(|()| holding(&device, MemoryKind::Host, &[0, 0]));
+        let [pair, snapshot] = [(); 2].map(|()| buffer_with(&device, MemoryKind::Host, &[0, 0]));
         let assert_whole = |bytes: &[u8]| assert_eq!(bytes[0], bytes[1]);
         scope(|s| {
             s.spawn(|| write_all(&[(&pair, 0, &[1, 1])], copy_slowly, drop).unwrap());
@@ -65,11 +65,11 @@ fn no_submission_read_or_mapping_sees_half_of_a_write() {
 fn a_release_waits_for_a_write_before_the_memory_is_reused() {
     explore(|| {
         let (device, _) = Mock::eager();
-        let pair = holding(&device, MemoryKind::Host, &[0, 0]);
+        let pair = buffer_with(&device, MemoryKind::Host, &[0, 0]);
         let successor = scope(|s| {
             s.spawn(|| drop(write_all(&[(&pair, 0, &[1, 1])], copy_slowly, drop)));
             device.queue(&[], &[]).release(&pair).unwrap();
-            holding(&device, MemoryKind::Host, &[2, 2])
+            buffer_with(&device, MemoryKind::Host, &[2, 2])
         });
         assert_eq!(successor.to_vec().unwrap(), [2, 2]);
     });

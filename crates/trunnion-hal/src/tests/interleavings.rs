@@ -1,25 +1,25 @@
-//! Model checks: threads race with each other and with the device, under many schedules. A sleep on a
-//! semaphore never times out here, so a lost wake-up is a deadlock.
+//! Model checks in which threads race with each other and with the device, under many schedules. A
+//! blocking wait on a semaphore never times out here, so a lost wakeup shows up as a deadlock.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use shuttle::thread::scope;
 
-use super::mock::{FAULT, Mock, REFUSED};
+use super::mock::{FAULT, Mock, REJECTED};
 use super::*;
 use crate::error;
-use crate::memory::{Shares, convey};
+use crate::memory::{UploadPlan, upload_batched};
 
 #[test]
 fn waits_and_their_signals_come_from_several_threads() {
     explore(|| {
-        let ((device, mock), [gate, time]) = (Mock::eager(), semaphores());
+        let ((device, mock), [gate, timeline]) = (Mock::eager(), semaphores());
         scope(|s| {
-            s.spawn(|| link(&device, &[(&time, 2)], (&time, 3), 3));
-            s.spawn(|| link(&device, &[(&time, 1), (&gate, 1)], (&time, 2), 2));
-            s.spawn(|| link(&device, &[], (&time, 1), 1));
+            s.spawn(|| queue_mark(&device, &[(&timeline, 2)], (&timeline, 3), 3));
+            s.spawn(|| queue_mark(&device, &[(&timeline, 1), (&gate, 1)], (&timeline, 2), 2));
+            s.spawn(|| queue_mark(&device, &[], (&timeline, 1), 1));
             s.spawn(|| gate.signal(1).unwrap());
-            time.wait(3).unwrap();
+            timeline.wait(3).unwrap();
             assert_eq!(mock.marks(), [1, 2, 3]);
         });
     });
@@ -32,7 +32,7 @@ fn work_whose_waits_end_at_once_runs_once() {
         scope(|s| {
             s.spawn(|| left.signal(1).unwrap());
             s.spawn(|| right.signal(1).unwrap());
-            link(&device, &[(&left, 1), (&right, 1)], (&done, 1), 7);
+            queue_mark(&device, &[(&left, 1), (&right, 1)], (&done, 1), 7);
             done.wait(1).unwrap();
             assert_eq!((left.query().unwrap(), right.query().unwrap()), (1, 1));
         });
@@ -50,7 +50,7 @@ fn a_chain_in_reverse_order_completes() {
             s.spawn(|| points[0].signal(1).unwrap());
             s.spawn(|| {
                 for at in (0..3).rev() {
-                    link(&device, &[(&points[at], 1)], (&points[at + 1], 1), at as u8);
+                    queue_mark(&device, &[(&points[at], 1)], (&points[at + 1], 1), at as u8);
                 }
             });
             points[3].wait(1).unwrap();
@@ -64,8 +64,8 @@ fn a_barrier_is_reached_only_with_its_waits() {
     explore(|| {
         let ((device, mock), [first, second, joined]) = (Mock::eager(), semaphores());
         scope(|s| {
-            s.spawn(|| link(&device, &[], (&first, 1), 1));
-            s.spawn(|| link(&device, &[], (&second, 1), 2));
+            s.spawn(|| queue_mark(&device, &[], (&first, 1), 1));
+            s.spawn(|| queue_mark(&device, &[], (&second, 1), 2));
             device.queue(&[first.at(1), second.at(1)], &[joined.at(1)]).barrier().unwrap();
             joined.wait(1).unwrap();
             assert_eq!(mock.marks().len(), 2);
@@ -73,17 +73,17 @@ fn a_barrier_is_reached_only_with_its_waits() {
     });
 }
 
-/// Nobody looks at `time`, so the HAL's own thread must move the work from one device to the other.
+/// No caller waits for `timeline`, so the watcher thread must issue each device's dependent work.
 #[test]
-fn devices_wait_for_each_other_unobserved() {
+fn work_chains_across_devices_without_a_waiting_caller() {
     explore(|| {
-        let ((a, on_a), (b, on_b), [time, done]) = (Mock::eager(), Mock::lazy(), semaphores());
+        let ((a, on_a), (b, on_b), [timeline, done]) = (Mock::eager(), Mock::lazy(), semaphores());
         scope(|s| {
-            s.spawn(|| link(&a, &[(&time, 2)], (&done, 1), 3));
-            s.spawn(|| link(&b, &[(&time, 1)], (&time, 2), 2));
-            link(&a, &[], (&time, 1), 1);
+            s.spawn(|| queue_mark(&a, &[(&timeline, 2)], (&done, 1), 3));
+            s.spawn(|| queue_mark(&b, &[(&timeline, 1)], (&timeline, 2), 2));
+            queue_mark(&a, &[], (&timeline, 1), 1);
         });
-        drop(time);
+        drop(timeline);
         done.wait(1).unwrap();
         assert_eq!((on_a.marks(), on_b.marks()), (vec![1, 3], vec![2]));
     });
@@ -91,21 +91,21 @@ fn devices_wait_for_each_other_unobserved() {
 
 // iree-org/iree#17073
 #[test]
-fn a_query_after_a_wait_gives_at_least_as_much() {
+fn a_query_after_a_wait_returns_at_least_the_awaited_value() {
     explore(|| {
-        let ((device, mock), [time]) = (Mock::eager(), semaphores());
+        let ((device, mock), [timeline]) = (Mock::eager(), semaphores());
         scope(|s| {
             for value in 1..=2 {
-                let (time, mock) = (&time, &mock);
+                let (timeline, mock) = (&timeline, &mock);
                 s.spawn(move || {
-                    let before = time.query().unwrap();
+                    let before = timeline.query().unwrap();
                     assert!(mock.marks().len() as u64 >= before, "reached too soon");
-                    time.wait(value).unwrap();
-                    assert!(time.query().unwrap() >= value.max(before));
+                    timeline.wait(value).unwrap();
+                    assert!(timeline.query().unwrap() >= value.max(before));
                     assert!(mock.marks().len() as u64 >= value, "woken too soon");
                 });
             }
-            (1..=2).for_each(|value| link(&device, &[], (&time, value), 0));
+            (1..=2).for_each(|value| queue_mark(&device, &[], (&timeline, value), 0));
         });
     });
 }
@@ -120,8 +120,8 @@ fn a_failure_reaches_every_waiter() {
                 s.spawn(|| assert_eq!(kind_of(semaphore.wait(1)), Some(ErrorKind::Io)));
             }
             s.spawn(|| gate.fail(error!(Io, "no input")));
-            s.spawn(|| link(&device, &[(&middle, 1)], (&end, 1), 2));
-            link(&device, &[(&never, 1), (&gate, 1)], (&middle, 1), 1);
+            s.spawn(|| queue_mark(&device, &[(&middle, 1)], (&end, 1), 2));
+            queue_mark(&device, &[(&never, 1), (&gate, 1)], (&middle, 1), 1);
         });
         never.signal(1).unwrap();
         device.wait_idle().unwrap();
@@ -135,14 +135,14 @@ fn a_fault_reaches_every_waiter_on_every_device() {
     explore(|| {
         let ((a, on_a), (b, on_b)) = (Mock::eager(), Mock::eager());
         let [gate, faulted, next, elsewhere] = semaphores();
-        link(&a, &[(&gate, 1)], (&faulted, 1), FAULT);
-        link(&a, &[(&faulted, 1)], (&next, 1), 1);
-        let target = byte(&a);
+        queue_mark(&a, &[(&gate, 1)], (&faulted, 1), FAULT);
+        queue_mark(&a, &[(&faulted, 1)], (&next, 1), 1);
+        let target = zero_byte(&a);
         scope(|s| {
             for semaphore in [&faulted, &elsewhere] {
                 s.spawn(|| assert_eq!(kind_of(semaphore.wait(1)), Some(ErrorKind::DeviceLost)));
             }
-            s.spawn(|| link(&b, &[(&next, 1)], (&elsewhere, 1), 2));
+            s.spawn(|| queue_mark(&b, &[(&next, 1)], (&elsewhere, 1), 2));
             gate.signal(1).unwrap();
         });
         assert_eq!(kind_of(target.to_vec()), Some(ErrorKind::DeviceLost));
@@ -155,10 +155,10 @@ fn a_fault_reaches_every_waiter_on_every_device() {
 fn a_submission_that_races_a_fault_ends_or_fails() {
     explore(|| {
         let ((device, mock), [done]) = (Mock::eager(), semaphores());
-        let (faulty, sound, target) = (mark(&device, FAULT), mark(&device, 1), byte(&device));
+        let (faulty, valid, target) = (mark(&device, FAULT), mark(&device, 1), zero_byte(&device));
         scope(|s| {
             s.spawn(|| device.submit(&faulty, &[&target]).unwrap().wait().unwrap_err());
-            s.spawn(|| drop(device.queue(&[], &[done.at(1)]).submit(&sound, &[&target])));
+            s.spawn(|| drop(device.queue(&[], &[done.at(1)]).submit(&valid, &[&target])));
             match done.wait(1) {
                 Ok(()) => assert_eq!(mock.marks(), [1]),
                 Err(error) => assert_eq!(error.kind(), ErrorKind::DeviceLost),
@@ -167,12 +167,12 @@ fn a_submission_that_races_a_fault_ends_or_fails() {
     });
 }
 
-/// Has three threads write about seven batches, and gives the count of bytes that they reported.
+/// Uploads about seven batches with three threads, and returns the number of bytes reported.
 fn write_in_batches(targets: &[Buffer; 3], data: &[u8]) -> Result<usize> {
     let writes = targets.each_ref().map(|target| (target, 0, &data[..target.len()]));
     let mut reported = 0;
-    let shares = Shares { threads: 3, piece_len: 256, batch_len: 768 };
-    convey(&writes, shares, <[u8]>::copy_from_slice, |len| reported += len).map(|()| reported)
+    let plan = UploadPlan { threads: 3, chunk_len: 256, batch_len: 768 };
+    upload_batched(&writes, plan, <[u8]>::copy_from_slice, |len| reported += len).map(|()| reported)
 }
 
 fn targets_and_data(device: &Device) -> ([Buffer; 3], Vec<u8>) {
@@ -195,20 +195,20 @@ fn a_fault_stops_every_thread_that_fills_batches() {
     explore(|| {
         let (device, _mock) = Mock::eager();
         let (targets, data) = targets_and_data(&device);
-        device.submit(&mark(&device, FAULT), &[&byte(&device)]).unwrap();
+        device.submit(&mark(&device, FAULT), &[&zero_byte(&device)]).unwrap();
         assert_eq!(kind_of(write_in_batches(&targets, &data)), Some(ErrorKind::DeviceLost));
     });
 }
 
 #[test]
-fn a_refused_issue_fails_only_its_own_signals() {
+fn a_rejected_submission_fails_only_its_own_signals() {
     explore(|| {
-        let ((device, mock), [gate, refused, done]) = (Mock::eager(), semaphores());
-        link(&device, &[(&gate, 1)], (&refused, 1), REFUSED);
+        let ((device, mock), [gate, rejected, done]) = (Mock::eager(), semaphores());
+        queue_mark(&device, &[(&gate, 1)], (&rejected, 1), REJECTED);
         scope(|s| {
             s.spawn(|| gate.signal(1).unwrap());
-            s.spawn(|| link(&device, &[(&gate, 1)], (&done, 1), 1));
-            assert_eq!(kind_of(refused.wait(1)), Some(ErrorKind::Failed));
+            s.spawn(|| queue_mark(&device, &[(&gate, 1)], (&done, 1), 1));
+            assert_eq!(kind_of(rejected.wait(1)), Some(ErrorKind::Failed));
             done.wait(1).unwrap();
         });
         assert_eq!(mock.marks(), [1]);
@@ -218,11 +218,11 @@ fn a_refused_issue_fails_only_its_own_signals() {
 /// One thread frees a buffer that a copy in flight reads, while another allocates and writes.
 #[test]
 fn a_freed_range_is_written_only_after_its_ticket() {
-    // The large buffer is a slab of its own.
+    // The large buffer has a dedicated slab.
     for (len, releases) in [(1, false), (1, true), (9 << 20, false)] {
         explore(move || {
             let (device, _) = Mock::eager();
-            let (target, copy) = (holding(&device, MemoryKind::Shared, &[0]), copy(&device));
+            let (target, copy) = (buffer_with(&device, MemoryKind::Shared, &[0]), copy(&device));
             let filled = |value| {
                 let buffer = device.allocate(MemoryKind::Shared, len).unwrap();
                 buffer.write(0, &[value]).unwrap();
@@ -248,30 +248,30 @@ fn a_freed_range_is_written_only_after_its_ticket() {
 fn a_release_races_a_submission() {
     explore(|| {
         let (device, _) = Mock::eager();
-        let (buffer, commands) = (holding(&device, MemoryKind::Shared, &[0]), mark(&device, 1));
-        let heir = scope(|s| {
+        let (buffer, commands) = (buffer_with(&device, MemoryKind::Shared, &[0]), mark(&device, 1));
+        let successor = scope(|s| {
             s.spawn(|| drop(device.submit(&commands, &[&buffer])));
             device.queue(&[], &[]).release(&buffer).unwrap();
-            holding(&device, MemoryKind::Shared, &[2])
+            buffer_with(&device, MemoryKind::Shared, &[2])
         });
         device.wait_idle().unwrap();
-        assert_eq!(heir.to_vec().unwrap(), [2]);
+        assert_eq!(successor.to_vec().unwrap(), [2]);
     });
 }
 
 /// Writes both bytes of a pair, one command after the other.
-fn mark_both(device: &Device, byte: u8) -> CommandBuffer {
+fn mark_both(device: &Device, value: u8) -> CommandBuffer {
     let mut recorder = device.record();
-    (0..2).for_each(|offset| recorder.fill(Slot(0).span(offset, 1), &[byte]).unwrap());
+    (0..2).for_each(|offset| recorder.fill(Slot(0).span(offset, 1), &[value]).unwrap());
     recorder.finish().unwrap()
 }
 
 #[test]
-fn reads_and_writes_never_meet_half_of_a_submission() {
+fn reads_and_writes_never_see_half_of_a_submission() {
     for kind in [MemoryKind::Host, MemoryKind::Device] {
         explore(move || {
             let (device, _) = Mock::eager();
-            let (pair, commands) = (holding(&device, kind, &[0, 0]), mark_both(&device, 1));
+            let (pair, commands) = (buffer_with(&device, kind, &[0, 0]), mark_both(&device, 1));
             let assert_whole = || assert!(matches!(pair.to_vec().unwrap()[..], [a, b] if a == b));
             scope(|s| {
                 s.spawn(|| device.submit(&commands, &[&pair]).unwrap());
@@ -287,7 +287,8 @@ fn reads_and_writes_never_meet_half_of_a_submission() {
 fn a_mapping_and_a_submission_exclude_each_other() {
     explore(|| {
         let (device, mock) = Mock::eager();
-        let (pair, commands) = (holding(&device, MemoryKind::Host, &[0, 0]), mark_both(&device, 1));
+        let (pair, commands) =
+            (buffer_with(&device, MemoryKind::Host, &[0, 0]), mark_both(&device, 1));
         scope(|s| {
             s.spawn(|| match device.submit(&commands, &[&pair]) {
                 Ok(completion) => completion.wait().unwrap(),
@@ -306,14 +307,17 @@ fn a_mapping_and_a_submission_exclude_each_other() {
     });
 }
 
-// coreylowman/cudarc#314, iree-org/iree#20849. The mock sees that nothing goes too soon or too late.
+// coreylowman/cudarc#314, iree-org/iree#20849. The mock checks that nothing is freed too early or
+// too late.
 #[test]
 fn everything_is_dropped_in_flight_from_several_threads() {
     explore(|| {
         let ((device, mock), [gate, done]) = (Mock::eager(), semaphores());
         let drops = Arc::new(AtomicUsize::new(0));
         let counter = drops.clone();
-        let source = device.import(&lent(1, move || _ = counter.fetch_add(1, Relaxed))).unwrap();
+        let source = device
+            .import(&bytes_with_drop_hook(1, move || _ = counter.fetch_add(1, Relaxed)))
+            .unwrap();
         let (commands, target) = (copy(&device), device.allocate(MemoryKind::Device, 9 << 20));
         let table = vec![source, target.unwrap()];
         device.queue(&[gate.at(1)], &[done.at(1)]).submit(&commands, &table).unwrap();
@@ -330,12 +334,12 @@ fn everything_is_dropped_in_flight_from_several_threads() {
 }
 
 #[test]
-fn what_is_dropped_in_flight_goes_when_its_work_is_seen_to_end() {
+fn a_retired_object_is_dropped_once_its_work_is_seen_to_complete() {
     explore(|| {
         let (device, mock) = Mock::eager();
-        let (commands, target) = (copy(&device), byte(&device));
+        let (commands, target) = (copy(&device), zero_byte(&device));
         let held = mock.bytes_held();
-        let source = device.import(&lent(1, || ())).unwrap();
+        let source = device.import(&bytes_with_drop_hook(1, || ())).unwrap();
         let completion = device.submit(&commands, &[&source, &target]).unwrap();
         scope(|s| {
             s.spawn(move || drop(source));
@@ -352,8 +356,8 @@ fn a_semaphore_is_dropped_as_its_signal_is_queued() {
         let ((device, mock), [middle, done]) = (Mock::eager(), semaphores());
         let (device, handle) = (&device, middle.clone());
         scope(|s| {
-            s.spawn(move || link(device, &[], (&handle, 1), 1));
-            link(device, &[(&middle, 1)], (&done, 1), 2);
+            s.spawn(move || queue_mark(device, &[], (&handle, 1), 1));
+            queue_mark(device, &[(&middle, 1)], (&done, 1), 2);
             drop(middle);
             done.wait(1).unwrap();
         });

@@ -10,25 +10,26 @@ use crate::sync::Mutex;
 #[test]
 fn callbacks_from_racing_threads_each_run_once_between_their_neighbours() {
     explore(|| {
-        let ((device, mock), time, other) = (Mock::lazy(), Semaphore::new(0), Semaphore::new(0));
-        let (seen, buffer) = (Arc::new(Mutex::new(Vec::new())), byte(&device));
+        let ((device, mock), timeline, other) =
+            (Mock::lazy(), Semaphore::new(0), Semaphore::new(0));
+        let (seen, buffer) = (Arc::new(Mutex::new(Vec::new())), zero_byte(&device));
         let (log, marks) = (seen.clone(), mock.clone());
-        let note = move || {
+        let log_marks = move || {
             log.lock().push(marks.marks());
             Ok(())
         };
-        let link = |value: u64| {
-            let (waits, signals) = ([time.at(value - 1)], [time.at(value)]);
+        let queue_mark = |value: u64| {
+            let (waits, signals) = ([timeline.at(value - 1)], [timeline.at(value)]);
             let commands = mark(&device, value as u8);
             device.queue(&waits, &signals).submit(&commands, &[&buffer]).unwrap();
         };
         scope(|s| {
-            s.spawn(|| link(3));
-            s.spawn(|| device.queue(&[time.at(1)], &[time.at(2)]).call(note).unwrap());
+            s.spawn(|| queue_mark(3));
+            s.spawn(|| device.queue(&[timeline.at(1)], &[timeline.at(2)]).call(log_marks).unwrap());
             s.spawn(|| device.queue(&[], &[other.at(1)]).call(|| Ok(())).unwrap());
-            link(1);
+            queue_mark(1);
         });
-        time.wait(3).unwrap();
+        timeline.wait(3).unwrap();
         other.wait(1).unwrap();
         assert_eq!((seen.lock().clone(), mock.marks()), (vec![vec![1]], vec![1, 3]));
     });
@@ -38,19 +39,19 @@ fn callbacks_from_racing_threads_each_run_once_between_their_neighbours() {
 fn a_callback_after_a_fault_never_runs_and_fails_its_signal() {
     explore(|| {
         let ((device, _), done) = (Mock::lazy(), Semaphore::new(0));
-        device.submit(&mark(&device, FAULT), &[&byte(&device)]).unwrap();
+        device.submit(&mark(&device, FAULT), &[&zero_byte(&device)]).unwrap();
         device.queue(&[], &[done.at(1)]).call(|| Ok(())).unwrap();
         drop(device);
         assert_eq!(kind_of(done.wait(1)), Some(ErrorKind::DeviceLost));
     });
 }
 
-/// The device runs only what is waited for, and nobody but the HAL's own thread waits.
+/// The device runs only work that is waited for, and only the watcher thread waits.
 #[test]
 fn tasks_on_several_threads_are_each_woken() {
     explore(|| {
-        let ((device, mock), [gate, time]) = (Mock::lazy(), [0; 2].map(Semaphore::new));
-        let buffer = byte(&device);
+        let ((device, mock), [gate, timeline]) = (Mock::lazy(), [0; 2].map(Semaphore::new));
+        let buffer = zero_byte(&device);
         scope(|s| {
             for value in 1..=2 {
                 let (device, mock, buffer) = (&device, &mock, &buffer);
@@ -61,8 +62,8 @@ fn tasks_on_several_threads_are_each_woken() {
             }
             s.spawn(|| gate.signal(1).unwrap());
             let commands = mark(&device, 3);
-            device.queue(&[gate.at(1)], &[time.at(1)]).submit(&commands, &[&buffer]).unwrap();
-            block_on(time.at(1)).unwrap();
+            device.queue(&[gate.at(1)], &[timeline.at(1)]).submit(&commands, &[&buffer]).unwrap();
+            block_on(timeline.at(1)).unwrap();
             assert!(mock.marks().contains(&3));
         });
     });
@@ -72,17 +73,18 @@ fn tasks_on_several_threads_are_each_woken() {
 fn a_fault_wakes_a_task() {
     explore(|| {
         let (device, _) = Mock::eager();
-        let completion = device.submit(&mark(&device, FAULT), &[&byte(&device)]).unwrap();
+        let completion = device.submit(&mark(&device, FAULT), &[&zero_byte(&device)]).unwrap();
         drop(device);
         assert_eq!(kind_of(block_on(completion)), Some(ErrorKind::DeviceLost));
     });
 }
 
 #[test]
-fn copies_cross_both_ways_at_once() {
+fn copies_between_devices_run_in_both_directions_at_once() {
     explore(|| {
         let devices = [Mock::eager().0, Mock::lazy().0];
-        let on_each = || devices.each_ref().map(|device| holding(device, MemoryKind::Host, &[0]));
+        let on_each =
+            || devices.each_ref().map(|device| buffer_with(device, MemoryKind::Host, &[0]));
         let (sources, targets) = (on_each(), on_each());
         scope(|s| {
             for (from, to) in [(0, 1), (1, 0)] {

@@ -1,5 +1,5 @@
-//! A device whose work runs on a thread of its own, and which panics if the HAL breaks a promise
-//! that it makes to backends. A device that is never closed shows as a deadlock.
+//! A mock device that runs work on its own thread, and panics if the HAL violates the [`Backend`]
+//! contract. A device that is never closed shows up as a deadlock.
 
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
@@ -23,8 +23,8 @@ use crate::{
 pub const MEMORY: usize = 256 << 20;
 /// A fill with this byte loses the device when it runs.
 pub const FAULT: u8 = 0xFF;
-/// A fill with this byte cannot be issued, and the device goes on.
-pub const REFUSED: u8 = 0xFE;
+/// A fill with this byte fails to be issued, and the device stays usable.
+pub const REJECTED: u8 = 0xFE;
 
 /// The test's view of the device.
 #[derive(Clone, Default)]
@@ -64,7 +64,7 @@ impl Mock {
         thread::spawn(move || worker.work());
         let mut info = DeviceInfo::new("mock", "mock".into(), DeviceClass::DiscreteGpu);
         info.memory = MEMORY as u64;
-        (Device::new(Box::new(Driver(mock.clone(), info))), mock)
+        (Device::new(Box::new(MockBackend(mock.clone(), info))), mock)
     }
 
     /// The bytes of the fills that have run, in order.
@@ -93,12 +93,12 @@ impl Mock {
         self.0.0.lock()
     }
 
-    fn state_when(&self, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        self.0.1.wait_while(self.state(), |state| !holds(state)).unwrap()
+    fn state_when(&self, condition: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        self.0.1.wait_while(self.state(), |state| !condition(state)).unwrap()
     }
 
-    fn change(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.state());
+    fn update(&self, update: impl FnOnce(&mut State)) {
+        update(&mut self.state());
         self.0.1.notify_all();
     }
 
@@ -107,9 +107,9 @@ impl Mock {
         loop {
             let next = self.state_when(|s| s.is_closed || has_work(s)).queue.front().cloned();
             let Some((program, table)) = next else { return };
-            // The lock is let go between commands, so that the host can see work half done.
+            // The lock is released between commands, so that the host can see half-finished work.
             let ran = program.commands().iter().all(|command| self.state().run(command, &table));
-            self.change(|state| {
+            self.update(|state| {
                 if ran {
                     state.queue.pop_front();
                     state.completed += 1;
@@ -147,37 +147,40 @@ impl State {
         std::ptr::with_exposed_provenance_mut(address as usize)
     }
 
-    /// Tells whether the command ran without a fault. Kernels do nothing.
+    /// Runs a command, and returns false if it faults. Kernels do nothing.
     fn run(&mut self, command: &Command, table: &[Address]) -> bool {
-        let places: Vec<_> = operands(command).iter().map(|&o| self.resolve(o, table)).collect();
+        let pointers: Vec<_> = operands(command).iter().map(|&o| self.resolve(o, table)).collect();
         match *command {
             Command::Fill { pattern: Pattern::U8(FAULT), .. } => return false,
             Command::Fill { target, pattern: Pattern::U8(byte) } => {
                 self.marks.push(byte);
-                // SAFETY: the target is in a slab, and the checker runs one thread at a time.
-                unsafe { places[0].write_bytes(byte, target.len) };
+                // SAFETY: `resolve` checked that the target is in a live slab, and the model
+                // checker runs one thread at a time.
+                unsafe { pointers[0].write_bytes(byte, target.len) };
             }
             Command::Fill { .. } => panic!("the mock fills only with bytes"),
-            // SAFETY: as for the fill.
-            Command::Copy { source, .. } => unsafe { places[0].copy_to(places[1], source.len) },
+            // SAFETY: `resolve` checked that both ranges are in live slabs, and the model checker
+            // runs one thread at a time.
+            Command::Copy { source, .. } => unsafe { pointers[0].copy_to(pointers[1], source.len) },
             Command::Barrier | Command::Dispatch(_) => {}
         }
         true
     }
 }
 
-struct Driver(Mock, DeviceInfo);
+struct MockBackend(Mock, DeviceInfo);
 
-impl Driver {
+impl MockBackend {
     fn slab(&self, start: *const u8, len: usize, is_mapped: bool, owner: Owner) -> Box<dyn Slab> {
         let address = start.expose_provenance() as Address;
         self.0.state().slabs.insert(address, len);
-        Box::new(Memory { mock: self.0.clone(), address, is_mapped, _owner: owner })
+        Box::new(MockSlab { mock: self.0.clone(), address, is_mapped, _owner: owner })
     }
 }
 
-// SAFETY: the worker runs commands in order, and reports a ticket or a loss only once it has stopped.
-unsafe impl Backend for Driver {
+// SAFETY: the worker runs commands in order, and reports a ticket or a loss only after that work
+// has stopped.
+unsafe impl Backend for MockBackend {
     fn info(&self) -> &DeviceInfo {
         &self.1
     }
@@ -199,26 +202,26 @@ unsafe impl Backend for Driver {
     }
 
     unsafe fn load(&self, _: &Bytes, _: &LoadOptions) -> Result<Box<dyn BackendExecutable>> {
-        Ok(Box::new(Kernels([KernelInfo::new("pair".into(), 0, 2)])))
+        Ok(Box::new(MockExecutable([KernelInfo::new("pair".into(), 0, 2)])))
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
-        Ok(Box::new(Work { mock: self.0.clone(), program, last_use: 0 }))
+        Ok(Box::new(MockCommandBuffer { mock: self.0.clone(), program, last_use: 0 }))
     }
 
     fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
         assert!(ticket <= self.0.state().issued, "a wait for work that was not issued");
-        // The checker has no clock, so any limit may or may not run out.
-        let gives_up = timeout.is_some_and(|limit| limit.is_zero() || thread_rng().r#gen());
-        if !gives_up {
-            self.0.change(|state| state.allowed = state.allowed.max(ticket));
+        // The model checker has no clock, so a nonzero timeout expires at random.
+        let times_out = timeout.is_some_and(|limit| limit.is_zero() || thread_rng().r#gen());
+        if !times_out {
+            self.0.update(|state| state.allowed = state.allowed.max(ticket));
         }
-        let state = self.0.state_when(|s| gives_up || s.is_lost || s.completed >= ticket);
+        let state = self.0.state_when(|s| times_out || s.is_lost || s.completed >= ticket);
         state.check_alive().map(|()| state.completed)
     }
 }
 
-impl ExternalMemory for Driver {
+impl ExternalMemory for MockBackend {
     unsafe fn import_external(&self, _: MemoryKind, _: Address, _: usize) -> Result<Box<dyn Slab>> {
         Err(error!(Unsupported, "the mock imports only read-only bytes"))
     }
@@ -228,9 +231,9 @@ impl ExternalMemory for Driver {
     }
 }
 
-impl Drop for Driver {
+impl Drop for MockBackend {
     fn drop(&mut self) {
-        self.0.change(|state| {
+        self.0.update(|state| {
             check(state.queue.is_empty() && state.slabs.is_empty(), "closed while in use");
             state.is_closed = true;
         });
@@ -238,21 +241,21 @@ impl Drop for Driver {
 }
 
 /// An assertion for destructors, which must not panic twice.
-fn check(holds: bool, fault: &str) {
-    assert!(holds || std::thread::panicking(), "{fault}");
+fn check(condition: bool, message: &str) {
+    assert!(condition || std::thread::panicking(), "{message}");
 }
 
 type Owner = Box<dyn Any + Send + Sync>;
 
-struct Memory {
+struct MockSlab {
     mock: Mock,
     address: Address,
     is_mapped: bool,
     _owner: Owner,
 }
 
-// SAFETY: the owner keeps the bytes, which are initialised.
-unsafe impl Slab for Memory {
+// SAFETY: `_owner` keeps the initialised bytes alive until the slab is dropped.
+unsafe impl Slab for MockSlab {
     fn address(&self) -> Address {
         self.address
     }
@@ -263,65 +266,74 @@ unsafe impl Slab for Memory {
     }
 }
 
-impl Drop for Memory {
+impl Drop for MockSlab {
     fn drop(&mut self) {
         let mut state = self.mock.state();
-        let ours = self.address..self.address + state.slabs.remove(&self.address).unwrap() as u64;
+        let range = self.address..self.address + state.slabs.remove(&self.address).unwrap() as u64;
         for (program, table) in &state.queue {
             let mut used = program.commands().iter().flat_map(operands);
-            check(!used.any(|operand| ours.contains(&operand.address(table))), "freed in flight");
+            check(!used.any(|operand| range.contains(&operand.address(table))), "freed in flight");
         }
     }
 }
 
-struct Kernels([KernelInfo; 1]);
+struct MockExecutable([KernelInfo; 1]);
 
-impl BackendExecutable for Kernels {
+impl BackendExecutable for MockExecutable {
     fn kernels(&self) -> &[KernelInfo] {
         &self.0
     }
 }
 
-/// An empty executable that the mock loads.
+/// Returns an empty image that the mock can load.
 pub fn image() -> Bytes {
     [&b"CDA1"[..], &[0; 60]].concat().into()
 }
 
-/// A kernel of two bindings, which does nothing.
+/// Loads a kernel that has two bindings and does nothing.
 pub fn kernel(device: &Device) -> Kernel {
-    // SAFETY: there is no code.
+    // SAFETY: the image contains no code.
     unsafe { device.load(image()) }.unwrap().kernel("pair").unwrap()
 }
 
-struct Work {
+struct MockCommandBuffer {
     mock: Mock,
     program: Arc<Program>,
     last_use: Ticket,
 }
 
-impl BackendCommandBuffer for Work {
+impl BackendCommandBuffer for MockCommandBuffer {
     unsafe fn issue(&mut self, table: &[Address], ticket: Ticket) -> Result<Progress> {
-        let is_refused = |c: &_| matches!(c, Command::Fill { pattern: Pattern::U8(REFUSED), .. });
-        ensure!(!self.program.commands().iter().any(is_refused), Failed, "the vendor said no");
+        let is_rejected = |c: &_| matches!(c, Command::Fill { pattern: Pattern::U8(REJECTED), .. });
+        ensure!(
+            !self.program.commands().iter().any(is_rejected),
+            Failed,
+            "the mock rejected the work"
+        );
         assert_eq!(table.len(), self.program.table_len());
         {
             let mut state = self.mock.state();
             state.check_alive()?;
-            assert!(!state.is_issuing && ticket == state.issued + 1, "issued out of turn");
+            assert!(
+                !state.is_issuing && ticket == state.issued + 1,
+                "issued concurrently or out of order"
+            );
             let work = (self.program.clone(), table.to_vec());
-            (state.is_issuing, state.issued, self.last_use) = (true, ticket, ticket);
+            state.is_issuing = true;
+            state.issued = ticket;
+            self.last_use = ticket;
             state.last_issue = Some(work.clone());
             state.queue.push_back(work);
         }
         self.mock.0.1.notify_all();
-        // The work can end before the HAL hears that it was issued.
+        // The lock was released, so the work can complete before `issue` returns to the HAL.
         let mut state = self.mock.state();
         state.is_issuing = false;
         Ok(if state.completed >= ticket { Progress::Completed } else { Progress::Running })
     }
 }
 
-impl Drop for Work {
+impl Drop for MockCommandBuffer {
     fn drop(&mut self) {
         let state = self.mock.state();
         check(state.is_lost || state.completed >= self.last_use, "dropped in flight");

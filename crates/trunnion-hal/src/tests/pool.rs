@@ -1,4 +1,4 @@
-//! What the pools ask of the vendor, and which memory they hand out.
+//! Tests which slabs the pools allocate, and which ranges they reuse.
 
 use proptest::prelude::*;
 
@@ -21,16 +21,16 @@ fn on_device(device: &Device, len: usize) -> Buffer {
 fn a_repeated_call_gets_the_same_addresses_in_whatever_order_it_freed_them() {
     once(|| {
         let (device, _) = Mock::lazy();
-        let call = |turn| {
+        let call = |rotation| {
             let mut buffers =
                 [100, 100, 5000, 100, 9 * MIB, 9 * MIB].map(|n| on_device(&device, n));
             let addresses = buffers.each_ref().map(address);
-            buffers.rotate_left(turn);
+            buffers.rotate_left(rotation);
             addresses
         };
         call(0);
         let (addresses, slabs) = (call(1), device.statistics().native_allocations);
-        (2..6).for_each(|turn| assert_eq!(call(turn), addresses));
+        (2..6).for_each(|rotation| assert_eq!(call(rotation), addresses));
         assert_eq!(device.statistics().native_allocations, slabs);
     });
 }
@@ -43,25 +43,25 @@ fn a_busy_range_is_reused_at_once_except_for_the_host() {
             let busy = device.allocate(kind, 1).unwrap();
             device.submit(&mark(&device, 1), &[&busy]).unwrap();
             let freed = address(&{ busy });
-            assert_eq!(address(&holding(&device, kind, &[2])) == freed, is_reused);
+            assert_eq!(address(&buffer_with(&device, kind, &[2])) == freed, is_reused);
         }
         assert_eq!(mock.marks(), b"", "nothing was waited for");
     });
 }
 
 #[test]
-fn a_range_carved_from_merged_ones_carries_their_ticket() {
+fn a_range_suballocated_from_merged_ranges_inherits_their_ticket() {
     once(|| {
         let (device, _) = Mock::lazy();
         let shared = |len| device.allocate(MemoryKind::Shared, len).unwrap();
         let quarters = [MIB / 2; 4].map(shared);
         device.submit(&mark(&device, 1), &[&quarters[0]]).unwrap();
         let start = address(&{ quarters }[0]);
-        let heir = shared(MIB);
-        assert_eq!(address(&heir), start);
-        heir.write(0, &[2]).unwrap();
+        let successor = shared(MIB);
+        assert_eq!(address(&successor), start);
+        successor.write(0, &[2]).unwrap();
         device.wait_idle().unwrap();
-        assert_eq!(heir.map().unwrap()[0], 2);
+        assert_eq!(successor.map().unwrap()[0], 2);
     });
 }
 
@@ -76,7 +76,7 @@ fn tiny_buffers_reserve_little_more_than_they_take() {
 }
 
 #[test]
-fn ever_larger_buffers_do_not_pile_up() {
+fn slabs_of_ever_larger_buffers_do_not_accumulate() {
     once(|| {
         let (device, mock) = Mock::lazy();
         for len in (10 * MIB..40 * MIB).step_by(2 * MIB) {
@@ -88,7 +88,7 @@ fn ever_larger_buffers_do_not_pile_up() {
 
 // tracel-ai/cubecl#1531
 #[test]
-fn memory_that_is_pooled_or_in_flight_is_taken_back_before_giving_up() {
+fn pooled_and_in_flight_memory_is_reclaimed_before_an_allocation_fails() {
     once(|| {
         let (device, _) = Mock::lazy();
         let most = device.allocate(MemoryKind::Shared, MEMORY - 10 * MIB).unwrap();
@@ -142,8 +142,8 @@ fn perform(actions: &[Action]) {
             Action::Allocate(kind, len) => match device.allocate(kind, len) {
                 Ok(new) => {
                     assert!(new.is_aligned_to(SLAB_ALIGNMENT));
-                    let is_apart = |old| end(old) <= address(&new) || end(&new) <= address(old);
-                    assert!(live.iter().all(is_apart));
+                    let is_disjoint = |old| end(old) <= address(&new) || end(&new) <= address(old);
+                    assert!(live.iter().all(is_disjoint));
                     live.push(new);
                 }
                 Err(error) => assert_eq!(error.kind(), ErrorKind::OutOfMemory),
@@ -151,7 +151,7 @@ fn perform(actions: &[Action]) {
             Action::Trim => device.trim().unwrap(),
             _ if live.is_empty() => {}
             Action::Use(index) => {
-                // The last byte, so that the mock sees that the slab has it.
+                // Use the last byte, so that the mock checks that the slab covers the whole buffer.
                 let buffer = index.get(&live);
                 if let Ok(last) = buffer.slice(buffer.len().wrapping_sub(1), 1) {
                     device.submit(&commands, &[&last]).unwrap();
@@ -174,10 +174,14 @@ fn perform(actions: &[Action]) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
-    fn live_buffers_are_apart_and_all_memory_comes_back(actions in actions()) {
+    fn live_buffers_are_disjoint_and_all_memory_is_freed(actions in actions()) {
         once(move || perform(&actions));
     }
 }

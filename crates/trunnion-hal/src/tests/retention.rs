@@ -1,4 +1,4 @@
-//! How much idle memory the pools keep.
+//! Tests how much idle memory the pools keep.
 
 use super::mock::Mock;
 use super::*;

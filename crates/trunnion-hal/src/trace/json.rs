@@ -1,7 +1,7 @@
 //! Writes logs in the Trace Event Format, as Perfetto reads it.
 //!
-//! The host is one process, with its threads. Each device is another, whose "threads" are lanes:
-//! the format cannot draw dispatches that overlap on one.
+//! The host appears as one process with its real threads. Each device appears as another process,
+//! whose "threads" are lanes, because the format cannot show overlapping dispatches on one thread.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::Change;
-use super::tap::{DispatchEvent, HostEvent, Log, What};
+use super::MemoryChange;
+use super::recorder::{DispatchEvent, EventKind, HostEvent, Log};
 use crate::{KernelTime, Location};
 
 const HOST: usize = 1;
@@ -21,30 +21,30 @@ pub(super) fn write(logs: &[Log], out: &mut dyn Write) -> io::Result<()> {
     // Events are serialized one at a time, so that a long trace is not in memory twice.
     out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     let last_id = HOST + logs.len();
-    let mut file = File { out, origin, separator: "", threads: HashMap::new(), last_id };
-    file.name("process", (HOST, HOST), "host")?;
+    let mut writer = TraceWriter { out, origin, separator: "", threads: HashMap::new(), last_id };
+    writer.name("process", (HOST, HOST), "host")?;
     for (process, log) in (HOST + 1..).zip(logs) {
         let title = format!("{} ({})", log.device.name, log.device.description);
-        file.name("process", (process, process), &title)?;
-        log.host.iter().try_for_each(|event| file.host_event(log, process, event))?;
-        file.dispatches(log, process)?;
+        writer.name("process", (process, process), &title)?;
+        log.host.iter().try_for_each(|event| writer.host_event(log, process, event))?;
+        writer.dispatches(log, process)?;
     }
     out.write_all(b"\n]}\n")
 }
 
-/// A process and a thread.
+/// A process ID and a thread ID.
 type Track = (usize, usize);
 
-struct File<'a> {
+struct TraceWriter<'a> {
     out: &'a mut dyn Write,
     origin: Instant,
     separator: &'static str,
     threads: HashMap<ThreadId, Track>,
-    /// No two processes or threads share a number.
+    /// The last ID assigned. Processes and threads share one sequence, so all IDs are distinct.
     last_id: usize,
 }
 
-impl File<'_> {
+impl TraceWriter<'_> {
     /// Writes the object `event`, after adding its track and name.
     fn event(&mut self, (pid, tid): Track, name: &str, mut event: Value) -> io::Result<()> {
         event["pid"] = pid.into();
@@ -54,8 +54,12 @@ impl File<'_> {
         Ok(serde_json::to_writer(&mut *self.out, &event)?)
     }
 
-    fn name(&mut self, of: &str, track: Track, name: &str) -> io::Result<()> {
-        self.event(track, &format!("{of}_name"), json!({ "ph": "M", "args": { "name": name } }))
+    fn name(&mut self, track_kind: &str, track: Track, name: &str) -> io::Result<()> {
+        self.event(
+            track,
+            &format!("{track_kind}_name"),
+            json!({ "ph": "M", "args": { "name": name } }),
+        )
     }
 
     fn new_track(&mut self, process: usize, name: &str) -> io::Result<Track> {
@@ -64,21 +68,21 @@ impl File<'_> {
         self.name("thread", track, name).map(|()| track)
     }
 
-    fn at(&self, moment: Instant) -> f64 {
+    fn timestamp(&self, moment: Instant) -> f64 {
         micros(moment.saturating_duration_since(self.origin))
     }
 
     fn host_event(&mut self, log: &Log, process: usize, event: &HostEvent) -> io::Result<()> {
-        let HostEvent { thread, start, what } = event;
+        let HostEvent { thread, start, kind } = event;
         let track = match self.threads.get(&thread.id()) {
             Some(&track) => track,
             None => self.new_track(HOST, thread.name().unwrap_or("thread"))?,
         };
         self.threads.insert(thread.id(), track);
-        let ts = self.at(*start);
+        let ts = self.timestamp(*start);
         let mut args = json!({ "device": log.device.name });
-        match *what {
-            What::Activity { ref name, is_call, bytes, duration } => {
+        match *kind {
+            EventKind::Activity { ref name, is_call, bytes, duration } => {
                 if let Some(bytes) = bytes {
                     args["bytes"] = bytes.into();
                 }
@@ -88,10 +92,10 @@ impl File<'_> {
                     json!({ "ph": "X", "cat": category, "ts": ts, "dur": dur, "args": args });
                 self.event(track, name, span)
             }
-            What::Memory { change, buffer: Location { address, len, kind }, pool_bytes } => {
+            EventKind::Memory { change, buffer: Location { address, len, kind }, pool_bytes } => {
                 let name = match change {
-                    Change::Allocate => "allocate",
-                    Change::Free => "free",
+                    MemoryChange::Allocate => "allocate",
+                    MemoryChange::Free => "free",
                 };
                 args["kind"] = format!("{kind:?}").into();
                 args["bytes"] = len.into();
@@ -105,11 +109,13 @@ impl File<'_> {
     }
 
     fn dispatches(&mut self, log: &Log, process: usize) -> io::Result<()> {
-        // Each with the end of its last dispatch.
+        // Each lane's track, and the end time of its last dispatch.
         let mut lanes: Vec<(Track, Instant)> = Vec::new();
         for DispatchEvent { kernel, grid, ticket, time } in &log.dispatches {
-            // A device's clock is tied to the host's only roughly, and may seem to start early.
-            let (start, end) = (time.start.max(self.origin), time.end.max(self.origin));
+            // A device's clock is only roughly synchronized with the host's, so a dispatch may
+            // appear to start before the trace.
+            let start = time.start.max(self.origin);
+            let end = time.end.max(self.origin);
             let lane = lanes.iter().position(|&(_, free)| free <= start).unwrap_or(lanes.len());
             if lane == lanes.len() {
                 lanes.push((self.new_track(process, "dispatches")?, end));
@@ -124,7 +130,7 @@ impl File<'_> {
             if let Some(location) = location {
                 args["source"] = location.to_string().into();
             }
-            let ts = self.at(start);
+            let ts = self.timestamp(start);
             let dur = micros(end.saturating_duration_since(start));
             let span = json!({ "ph": "X", "cat": "dispatch", "ts": ts, "dur": dur, "args": args });
             self.event(lanes[lane].0, name, span)?;

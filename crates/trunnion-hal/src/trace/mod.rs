@@ -2,57 +2,57 @@
 
 mod json;
 mod profile;
-mod tap;
+mod recorder;
 
 use std::sync::Arc;
 
 pub use profile::{KernelTime, Profile};
-pub use tap::Activity;
-pub(crate) use tap::{Change, Tap};
+pub use recorder::Activity;
+pub(crate) use recorder::{MemoryChange, TraceRecorder};
 
 use crate::sync::Mutex;
 use crate::{Device, Result};
 
-/// The devices that are being recorded together. Clones share it, and it stops with the last.
+/// A trace of one or more devices. Clones share the trace, which stops when the last is dropped.
 #[derive(Clone, Default)]
-pub struct Trace(Arc<Watched>);
+pub struct Trace(Arc<TracedDevices>);
 
 #[derive(Default)]
-struct Watched(Mutex<Vec<Device>>);
+struct TracedDevices(Mutex<Vec<Device>>);
 
 impl Trace {
-    /// Records a device from now on. To add one twice changes nothing.
+    /// Starts recording a device. Adding a device twice has no effect.
     pub fn watch(&self, device: &Device) -> Result<()> {
         let mut devices = self.0.0.lock();
         if !devices.contains(device) {
-            device.0.tap.start(&device.0)?;
+            device.0.tracer.start(&device.0)?;
             devices.push(device.clone());
         }
         Ok(())
     }
 
-    /// Stops, and waits for the work that was timed.
+    /// Stops recording, waits for the timed work, and returns the events.
     pub fn finish(self) -> Profile {
         let devices = std::mem::take(&mut *self.0.0.lock());
-        let logs = devices.iter().filter_map(|device| device.0.tap.finish(&device.0));
+        let logs = devices.iter().filter_map(|device| device.0.tracer.finish(&device.0));
         Profile::new(logs.collect())
     }
 }
 
-impl Drop for Watched {
+impl Drop for TracedDevices {
     fn drop(&mut self) {
-        self.0.get_mut().iter().for_each(|device| device.0.tap.abandon(&device.0));
+        self.0.get_mut().iter().for_each(|device| device.0.tracer.abandon(&device.0));
     }
 }
 
 impl Device {
-    /// Marks a call of a model's function, for a trace.
+    /// Records a call of a model's function, until the result is dropped, if the device is traced.
     #[inline]
     pub fn trace_call<'a>(&'a self, function: &'a str) -> Activity<'a> {
         Activity::call(&self.0, function)
     }
 
-    /// Marks something else that the host does, for a trace.
+    /// Records any other host activity, until the result is dropped, if the device is traced.
     #[inline]
     pub fn trace_activity<'a>(&'a self, name: &'a str) -> Activity<'a> {
         self.0.activity(name, None)

@@ -5,28 +5,28 @@ use std::fmt;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use super::tap::{Log, What};
+use super::recorder::{EventKind, Log};
 use crate::SourceLocation;
 
-/// What a trace recorded.
+/// The events that a finished trace recorded.
 pub struct Profile {
-    /// One for each device, with its dispatches in order of their starts.
+    /// One log for each device, with its dispatches sorted by start time.
     logs: Vec<Log>,
 }
 
-/// All the dispatches of one kernel in a [`Profile`].
+/// The totals for all dispatches of one kernel in a [`Profile`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelTime {
     /// The kernel's name.
     pub name: String,
-    /// Where it is in the model's source, if `iree-compile` recorded that.
+    /// The kernel's location in the model's source, if `iree-compile` recorded it.
     pub location: Option<SourceLocation>,
-    /// The name of the device that ran it.
+    /// The name of the device that ran the kernel.
     pub device: String,
-    /// How many times it ran.
+    /// How many times the kernel ran.
     pub dispatches: u64,
-    /// The sum of their times on the device.
+    /// The total device time of those dispatches.
     pub total: Duration,
 }
 
@@ -36,22 +36,22 @@ impl Profile {
         Self { logs }
     }
 
-    /// Writes all of it in the JSON trace format, which <https://ui.perfetto.dev> opens.
+    /// Writes every event in the JSON trace format, which <https://ui.perfetto.dev> opens.
     pub fn write_json(&self, file: impl Write) -> io::Result<()> {
         let mut file = BufWriter::new(file);
         super::json::write(&self.logs, &mut file)?;
         file.flush()
     }
 
-    /// The kernels that ran, from the longest total to the shortest.
+    /// Returns the kernels that ran, from the longest total time to the shortest.
     pub fn kernels(&self) -> Vec<KernelTime> {
         let mut kernels: Vec<_> = self.logs.iter().flat_map(|log| &log.kernels).cloned().collect();
         kernels.sort_by_key(|kernel| Reverse(kernel.total));
         kernels
     }
 
-    /// For how long any dispatch was running. Where they overlap, it is less than the sum of the
-    /// [`kernels`](Self::kernels).
+    /// Returns the time during which at least one dispatch was running. If dispatches overlap, this
+    /// is less than the sum over [`kernels`](Self::kernels).
     pub fn time_in_dispatches(&self) -> Duration {
         let events = self.logs.iter().flat_map(|log| &log.dispatches);
         let mut times: Vec<_> = events.map(|event| event.time.clone()).collect();
@@ -67,18 +67,19 @@ impl Profile {
         uncounted.sum()
     }
 
-    /// How long each call of a model's function took, in the order of their ends on each device.
+    /// Returns the duration of each call of a model's function, grouped by device, in the order in
+    /// which the calls ended.
     pub fn calls(&self) -> Vec<Duration> {
         let events = self.logs.iter().flat_map(|log| &log.host);
-        let calls = events.filter_map(|event| match event.what {
-            What::Activity { is_call: true, duration, .. } => Some(duration),
+        let calls = events.filter_map(|event| match event.kind {
+            EventKind::Activity { is_call: true, duration, .. } => Some(duration),
             _ => None,
         });
         calls.collect()
     }
 
-    /// Why something is missing, if it is: a device could not time its dispatches, or was lost, or
-    /// the trace reached its limit of about a million events for a device.
+    /// Returns why events are missing, if any are: a device could not time its dispatches or was
+    /// lost, or the trace reached its limit of about a million events for a device.
     pub fn omission(&self) -> Option<&str> {
         self.logs.iter().find_map(|log| log.omission.as_deref())
     }

@@ -1,4 +1,4 @@
-//! Records users' kernels.
+//! Records launches of user kernels.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -10,7 +10,7 @@ use crate::internal::DescribeDevice;
 use crate::{Argument, Kernel, Result, ensure};
 
 impl Access {
-    fn of(parameter: &Parameter) -> Self {
+    fn for_parameter(parameter: &Parameter) -> Self {
         match parameter.kind {
             ParameterKind::Buffer { alignment, is_written } => {
                 Self { alignment, writes: is_written }
@@ -20,9 +20,9 @@ impl Access {
     }
 }
 
-/// The buffers and the values, each in their own order, in the places that take them. There is no
-/// such list if there are too many or too few of either.
-fn in_order_of<'a>(
+/// Interleaves the buffers and the values to match `parameters`, keeping the order within each
+/// kind. Returns `None` if there are too many or too few of either kind.
+fn reorder_arguments<'a>(
     parameters: &[Parameter],
     arguments: &[Argument<'a>],
 ) -> Option<Vec<Argument<'a>>> {
@@ -41,49 +41,51 @@ fn in_order_of<'a>(
 }
 
 impl Recorder {
-    /// Runs a grid of workgroups of a kernel of your own, with `arguments` that
-    /// [`args!`](crate::args) lists. They are checked against all that the kernel's image says of
-    /// its parameters. Values are copied now.
+    /// Records a launch of a user kernel over a grid of workgroups. Build `arguments` with
+    /// [`args!`](crate::args). They are checked against whatever the kernel's image declares about
+    /// its parameters. Value arguments are copied now.
     ///
     /// # Safety
     ///
-    /// In every submission, whichever buffers it binds and whatever they hold, the kernel must stay
-    /// inside the extents of its buffers, find them aligned as it assumes, write no read-only one,
-    /// and race neither with itself nor with a command that no barrier separates it from.
+    /// In every submission, whichever buffers are bound and whatever they hold, the kernel must
+    /// stay inside the extents of its buffers and write no read-only buffer. The buffers must be
+    /// aligned as the kernel assumes. The kernel must not race with itself, or with a command that
+    /// no barrier separates it from.
     pub unsafe fn launch(
         &mut self,
         kernel: &Kernel,
         grid: [u32; 3],
         arguments: &[Argument<'_>],
     ) -> Result<()> {
-        kernel.checked(|interface| {
+        kernel.check_user_kernel(|interface| {
             let sorted = (kernel.info().has_separate_buffer_order)
-                .then(|| in_order_of(&interface.parameters, arguments))
+                .then(|| reorder_arguments(&interface.parameters, arguments))
                 .flatten();
             let arguments = sorted.as_deref().unwrap_or(arguments);
-            let shape = self.check_launch(kernel, grid, &interface.parameters, arguments).map_err(
-                |error| match sorted {
+            let config = self
+                .check_launch(kernel, grid, &interface.parameters, arguments)
+                .map_err(|error| match sorted {
                     Some(_) => error.context("with its arguments in the shader's order"),
                     None => error,
-                },
-            )?;
+                })?;
             if grid.contains(&0) {
                 return Ok(());
             }
             let mut bindings = SmallVec::new();
-            let keep = |(parameter, argument): (&Parameter, &Argument<'_>)| match &argument.0 {
-                ArgValue::Buffer(binding) => {
-                    bindings.push(self.bind(*binding, Access::of(parameter)));
-                    None
-                }
-                ArgValue::Null => Some(smallvec![0; Parameter::ADDRESS_LEN]),
-                ArgValue::Value(value, _) => Some(value.clone()),
-            };
-            let values = interface.parameters.iter().zip(arguments).map(keep).collect();
-            let code = self.keep_code(kernel);
+            let record_argument =
+                |(parameter, argument): (&Parameter, &Argument<'_>)| match &argument.0 {
+                    ArgValue::Buffer(binding) => {
+                        bindings.push(self.bind(*binding, Access::for_parameter(parameter)));
+                        None
+                    }
+                    ArgValue::Null => Some(smallvec![0; Parameter::ADDRESS_LEN]),
+                    ArgValue::Value(value, _) => Some(value.clone()),
+                };
+            let values = interface.parameters.iter().zip(arguments).map(record_argument).collect();
+            let code = self.retain_code(kernel);
             self.push(Command::Dispatch(Dispatch {
                 code,
-                launch: Some(Box::new(Launch { shape, values })),
+                launch: Some(Box::new(Launch { config, values })),
                 ordinal: kernel.ordinal(),
                 grid: Grid::Fixed(grid),
                 constants: SmallVec::new(),
@@ -104,20 +106,20 @@ impl Recorder {
         check_types(parameters, arguments)?;
         for (index, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {
             if let ArgValue::Buffer(binding) = argument.0 {
-                self.check(binding, Access::of(parameter))
+                self.check(binding, Access::for_parameter(parameter))
                     .map_err(|error| error.context(format_args!("argument {index}")))?;
             }
         }
-        let shape = kernel.launch_config()?;
+        let config = kernel.launch_config()?;
         self.engine.backend.info().check_grid(grid)?;
-        if shape.is_cooperative {
-            let limit = kernel.occupancy_with(&shape)?;
+        if config.is_cooperative {
+            let limit = kernel.occupancy_with(&config)?;
             ensure!(
                 grid.iter().map(|&count| u128::from(count)).product::<u128>() <= limit.into(),
                 InvalidArgument,
                 "a cooperative grid of {grid:?} workgroups is past the {limit} that can run at once"
             );
         }
-        Ok(shape)
+        Ok(config)
     }
 }

@@ -13,7 +13,7 @@ use super::compact::{SlotUse, compact};
 use super::program::{CodePointer, Command, Dispatch, Grid, Operand, Pattern};
 use super::replay::check_disjoint;
 use crate::backend::Address;
-use crate::code::Code;
+use crate::code::LoadedCode;
 use crate::engine::OpenEngine;
 use crate::internal::DescribeDevice;
 use crate::memory::Allocation;
@@ -26,23 +26,25 @@ use crate::{
 /// The size of an indirect dispatch's three workgroup counts.
 const COUNTS_LEN: usize = size_of::<[u32; 3]>();
 
-/// A recording that passes this many commands is likely to be as long as the last that did.
-const SHORT_RECORDING: usize = 16;
+/// A one-shot recording that grows past this many commands is likely to be as long as the previous
+/// long recording, so the recorder reserves that much room.
+const SHORT_RECORDING_LEN: usize = 16;
 
-/// Adds `item` to a list unless it is among the last few, as a buffer or code in steady use is.
+/// Adds `item` to a list unless it is among the last few entries. This cheaply skips most
+/// duplicates, since consecutive commands tend to use the same buffers and code.
 #[inline(always)]
-fn keep<T>(kept: &mut Vec<Arc<T>>, item: &Arc<T>) {
-    if !kept.iter().rev().take(4).any(|other| Arc::ptr_eq(other, item)) {
-        kept.push(item.clone());
+fn retain<T>(retained: &mut Vec<Arc<T>>, item: &Arc<T>) {
+    if !retained.iter().rev().take(4).any(|other| Arc::ptr_eq(other, item)) {
+        retained.push(item.clone());
     }
 }
 
-/// What a command asks of a binding.
+/// What a command requires of a binding.
 #[derive(Clone, Copy)]
 struct Access {
     /// A power of two.
     alignment: usize,
-    /// Whether a read-only buffer is refused.
+    /// Whether a read-only buffer is rejected.
     writes: bool,
 }
 
@@ -51,38 +53,59 @@ impl Access {
     const COUNTS: Self = Self { alignment: align_of::<u32>(), writes: false };
 }
 
-/// Records a [`CommandBuffer`].
+/// Records and validates the commands of a [`CommandBuffer`]. `Device::record` creates a recorder.
 ///
-/// Commands with no [`barrier`](Self::barrier) between them may run in any order, or at once. A
-/// command that is refused is not recorded, and the recorder can go on.
+/// Commands with no [`barrier`](Self::barrier) between them may run in any order, or concurrently.
+/// A rejected command is not recorded, and the recorder remains usable.
+///
+/// # Examples
+///
+/// ```
+/// let device = trunnion::Device::open("cpu")?;
+/// let buffer = device.upload(&[0; 4])?;
+///
+/// let mut recorder = device.record();
+/// recorder.update(buffer.span(0, 2)?, &[1, 2])?;
+/// recorder.barrier(); // The copy reads what the update writes.
+/// recorder.copy(buffer.span(0, 2)?, buffer.span(2, 2)?)?;
+/// let commands = recorder.finish()?;
+///
+/// device.submit(&commands, &[])?.wait()?;
+/// assert_eq!(buffer.to_vec()?, [1, 2, 1, 2]);
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 pub struct Recorder {
     engine: Arc<OpenEngine>,
     is_reusable: bool,
     is_upload: bool,
     slot_capacity: Option<u32>,
-    /// What a copy, a fill or an update asks of its target.
+    /// What a copy, a fill or an update requires of its target.
     target_access: Access,
-    /// Executables do not all say which bindings they write, so that is the caller's promise.
+    /// What a dispatch requires of its bindings. Not all executables declare which bindings they
+    /// write, so the caller of `dispatch` must guarantee that no read-only buffer is written.
     kernel_access: Access,
     next_slot: u32,
     /// Until `finish`, a dynamic operand's entry is an index into `uses`.
     commands: Vec<Command>,
-    codes: Vec<Arc<Code>>,
+    loaded_code: Vec<Arc<LoadedCode>>,
     uses: Vec<SlotUse>,
     use_of_slot: BTreeMap<Slot, u32>,
-    statics: Vec<Arc<Allocation>>,
-    /// The bytes of all updates, and the copies whose source is still an offset into them.
+    static_buffers: Vec<Arc<Allocation>>,
+    /// The bytes of all updates. An update is recorded as a copy from these bytes.
     update_data: Vec<u8>,
+    /// The indices of those copies in `commands`. Until `finish`, their source is an offset into
+    /// `update_data`.
     updates: Vec<usize>,
 }
 
-/// Takes the commands of a compiled module as its compiler meant them. A dispatch's bindings need
-/// only the alignment that the device does, and any command may write a constant.
+/// Relaxes validation to the rules that IREE's compiler assumes for a module's commands: a
+/// dispatch's bindings need only the device's minimum alignment, and any command may write a
+/// read-only buffer.
 ///
 /// # Safety
 ///
 /// Each kernel must get the alignment that it was compiled for. A read-only buffer that is written
-/// must lie in memory that can be, and that nothing else reads meanwhile.
+/// must lie in writable memory, which nothing else reads meanwhile.
 #[must_use]
 pub unsafe fn with_module_rules(mut recorder: Recorder) -> Recorder {
     recorder.target_access.writes = false;
@@ -101,28 +124,29 @@ impl Recorder {
             kernel_access: Access { alignment: BINDING_ALIGNMENT, writes: false },
             next_slot: 0,
             commands: Vec::new(),
-            codes: Vec::new(),
+            loaded_code: Vec::new(),
             uses: Vec::new(),
             use_of_slot: BTreeMap::new(),
-            statics: Vec::new(),
+            static_buffers: Vec::new(),
             update_data: Vec::new(),
             updates: Vec::new(),
         }
     }
 
-    /// Records what will be [an upload](crate::backend::Program::is_upload).
+    /// Creates a recorder for [an upload batch](crate::backend::Program::is_upload).
     pub(crate) fn for_upload(engine: Arc<OpenEngine>) -> Self {
         Self { is_upload: true, ..Self::new(engine, false) }
     }
 
-    /// Declares how many slots the tables will have, so that a later command past them is refused.
+    /// Declares how many slots the binding tables will have. A later command that uses a higher
+    /// slot is rejected.
     #[must_use]
     pub fn with_slot_capacity(mut self, capacity: u32) -> Self {
         self.slot_capacity = Some(capacity);
         self
     }
 
-    /// The next slot: 0, then 1, and so on.
+    /// Returns the next slot: 0, then 1, and so on.
     pub fn slot(&mut self) -> Slot {
         let slot = Slot(self.next_slot);
         self.next_slot = self.next_slot.saturating_add(1);
@@ -135,13 +159,14 @@ impl Recorder {
         self.push(Command::Barrier);
     }
 
-    /// Copies bytes between ranges of one length, which must not overlap.
+    /// Records a copy between two ranges of equal length, which must not overlap.
     pub fn copy<'a>(
         &mut self,
         source: impl Into<Binding<'a>>,
         target: impl Into<Binding<'a>>,
     ) -> Result<()> {
-        let (source, target) = (source.into(), target.into());
+        let source = source.into();
+        let target = target.into();
         self.check(source, Access::READ).map_err(|error| error.context("the copy's source"))?;
         self.check(target, self.target_access)
             .map_err(|error| error.context("the copy's target"))?;
@@ -165,17 +190,18 @@ impl Recorder {
             _ => {}
         }
         if len > 0 {
-            let (source, target) =
-                (self.bind(source, Access::READ), self.bind(target, self.target_access));
+            let source = self.bind(source, Access::READ);
+            let target = self.bind(target, self.target_access);
             self.push(Command::Copy { source, target });
         }
         Ok(())
     }
 
-    /// Repeats a pattern of 1, 2 or 4 bytes, whose length divides the target's offset and length.
+    /// Records a fill of `target` with a pattern of 1, 2 or 4 bytes. The target's offset and length
+    /// must be multiples of the pattern's length.
     pub fn fill<'a>(&mut self, target: impl Into<Binding<'a>>, pattern: &[u8]) -> Result<()> {
-        let (target, access) =
-            (target.into(), Access { alignment: pattern.len(), ..self.target_access });
+        let target = target.into();
+        let access = Access { alignment: pattern.len(), ..self.target_access };
         let pattern = match *pattern {
             [a] => Pattern::U8(a),
             [a, b] => Pattern::U16(u16::from_ne_bytes([a, b])),
@@ -192,7 +218,7 @@ impl Recorder {
         ensure!(
             target.len().is_multiple_of(access.alignment),
             InvalidArgument,
-            "a fill of {} bytes is no whole number of {}-byte patterns",
+            "a fill of {} bytes is not a whole number of {}-byte patterns",
             target.len(),
             access.alignment
         );
@@ -203,9 +229,10 @@ impl Recorder {
         Ok(())
     }
 
-    /// Writes `data`, as it is now, to a target of the same length.
+    /// Records a write of `data` to a target of equal length. The data is copied now.
     pub fn update<'a>(&mut self, target: impl Into<Binding<'a>>, data: &[u8]) -> Result<()> {
-        let (target, len) = (target.into(), data.len());
+        let target = target.into();
+        let len = data.len();
         self.check(target, self.target_access)
             .map_err(|error| error.context("the update's target"))?;
         ensure!(
@@ -226,8 +253,8 @@ impl Recorder {
         Ok(())
     }
 
-    /// Runs a grid of workgroups of a kernel from `iree-compile`. Bindings are aligned to
-    /// [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT).
+    /// Records a dispatch of a kernel from `iree-compile` over a grid of workgroups. Bindings must
+    /// be aligned to [`BINDING_ALIGNMENT`].
     ///
     /// # Safety
     ///
@@ -250,12 +277,12 @@ impl Recorder {
         Ok(())
     }
 
-    /// As [`dispatch`](Self::dispatch), with a grid that is read from the three `u32` at the start
-    /// of `counts` when the dispatch starts. A grid past the device's limits loses the device.
+    /// Like [`dispatch`](Self::dispatch), but the grid is read from the three `u32` at the start of
+    /// `counts` when the dispatch starts. A grid that exceeds the device's limits loses the device.
     ///
     /// # Safety
     ///
-    /// As for `dispatch`, with every grid that `counts` will hold.
+    /// The conditions of `dispatch` must hold for every grid that `counts` will contain.
     pub unsafe fn dispatch_indirect<'a>(
         &mut self,
         kernel: &Kernel,
@@ -278,26 +305,27 @@ impl Recorder {
         Ok(())
     }
 
-    /// Compiles the commands, so that a submission only resolves its slots.
+    /// Compiles the commands, so that a submission only has to resolve the slots.
     pub fn finish(mut self) -> Result<CommandBuffer> {
         self.engine.check_alive()?;
         if !self.updates.is_empty() {
-            self.publish_updates()?;
+            self.stage_update_data()?;
         }
         if self.is_reusable {
-            self.statics.sort_unstable_by_key(Arc::as_ptr);
-            self.statics.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        } else if self.commands.len() > SHORT_RECORDING {
+            self.static_buffers.sort_unstable_by_key(Arc::as_ptr);
+            self.static_buffers.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        } else if self.commands.len() > SHORT_RECORDING_LEN {
             self.engine.recording_len.store(self.commands.len(), Relaxed);
         }
-        let mut program = compact(self.commands, self.codes, &mut self.uses, self.is_reusable);
+        let mut program =
+            compact(self.commands, self.loaded_code, &mut self.uses, self.is_reusable);
         program.is_upload = self.is_upload;
-        CommandBuffer::new(self.engine, program, self.uses, self.statics)
+        CommandBuffer::new(self.engine, program, self.uses, self.static_buffers)
     }
 
     /// Moves the updates' bytes to pinned memory that only this command buffer holds, so that no
     /// replay can see them changed or freed.
-    fn publish_updates(&mut self) -> Result<()> {
+    fn stage_update_data(&mut self) -> Result<()> {
         let data = Buffer::allocate(&self.engine, MemoryKind::Host, self.update_data.len())?;
         data.write(0, &self.update_data)?;
         for &index in &self.updates {
@@ -305,23 +333,25 @@ impl Recorder {
                 source.offset += Span::from(&data).address();
             }
         }
-        keep(&mut self.statics, &data.allocation);
+        retain(&mut self.static_buffers, &data.allocation);
         Ok(())
     }
 
     #[inline(always)]
     fn push(&mut self, command: Command) {
-        if self.commands.len() == SHORT_RECORDING && !self.is_reusable {
+        if self.commands.len() == SHORT_RECORDING_LEN && !self.is_reusable {
             let likely_len = self.engine.recording_len.load(Relaxed);
-            self.commands.reserve(likely_len.saturating_sub(SHORT_RECORDING));
+            self.commands.reserve(likely_len.saturating_sub(SHORT_RECORDING_LEN));
         }
         self.commands.push(command);
     }
 
     #[inline(always)]
-    fn keep_code(&mut self, kernel: &Kernel) -> CodePointer {
-        keep(&mut self.codes, &kernel.executable.code);
-        // SAFETY: the codes go with the commands into their program, which only lends them.
+    fn retain_code(&mut self, kernel: &Kernel) -> CodePointer {
+        retain(&mut self.loaded_code, &kernel.executable.code);
+        // SAFETY: `loaded_code` now holds the code, and moves into the same `Program` as the
+        // dispatch. A program only hands out its dispatches by reference, so none outlives the
+        // code.
         unsafe { CodePointer::new(&kernel.executable.code) }
     }
 
@@ -339,12 +369,12 @@ impl Recorder {
             ensure!(
                 info.can_be_dispatched,
                 InvalidArgument,
-                "it does not come from iree-compile; record it with launch"
+                "the kernel does not come from iree-compile; record it with launch"
             );
             ensure!(
                 (constants.len(), bindings.len()) == (info.constant_count, info.binding_count),
                 InvalidArgument,
-                "it takes {} constants and {} bindings, and was given {} and {}",
+                "the kernel takes {} constants and {} bindings, and was given {} and {}",
                 info.constant_count,
                 info.binding_count,
                 constants.len(),
@@ -371,7 +401,7 @@ impl Recorder {
         for &binding in bindings {
             operands.push(self.bind(binding, self.kernel_access));
         }
-        let code = self.keep_code(kernel);
+        let code = self.retain_code(kernel);
         self.push(Command::Dispatch(Dispatch {
             code,
             launch: None,
@@ -403,7 +433,7 @@ impl Recorder {
                 ensure!(
                     offset.checked_add(len).is_some(),
                     InvalidArgument,
-                    "{len} bytes at offset {offset} of slot {slot} fit no buffer"
+                    "{len} bytes at offset {offset} of slot {slot} overflow the address space"
                 );
                 offset as Address
             }
@@ -417,12 +447,13 @@ impl Recorder {
         Ok(())
     }
 
-    /// Takes note of a binding that has passed [`check`](Self::check).
+    /// Converts a binding that has passed [`check`](Self::check) to an operand, and records its
+    /// use.
     #[inline(always)]
     fn bind(&mut self, binding: Binding<'_>, access: Access) -> Operand {
         match binding.0 {
             Source::Static(span) => {
-                keep(&mut self.statics, span.allocation);
+                retain(&mut self.static_buffers, span.allocation);
                 Operand { entry: None, offset: span.address(), len: span.len() }
             }
             Source::Dynamic { slot, offset, len } => self.bind_slot(slot, offset, len, access),

@@ -3,7 +3,7 @@
 //! A repeated call must find all the memory that it used before, so a pool releases a slab only for
 //! one of these reasons:
 //!
-//! - A larger slab replaces it, and can serve the same requests.
+//! - A larger slab replaces it, and can satisfy the same requests.
 //! - It has been idle for many requests.
 //! - The device or the cgroup is short of memory.
 //! - A model was dropped, or the user asked for a trim.
@@ -14,26 +14,27 @@ use crate::engine::Engine;
 use crate::memory::cgroup;
 use crate::{DeviceClass, MemoryKind, Result, ensure};
 
-/// This little memory is not worth a search for idle slabs, or a look at the cgroup.
+/// Below this size, a pool neither searches for idle slabs nor reads the cgroup's limit.
 const NEGLIGIBLE_LEN: usize = 16 * MIB;
-/// A slab expires after it has been idle for so many requests.
-const FIRST_MAX_AGE: u64 = 256;
-/// The age limit grows up to this, when expired slabs turn out to be needed.
-const LAST_MAX_AGE: u64 = 1 << 16;
+/// Initially, a slab expires after it has been idle for this many requests.
+const INITIAL_MAX_AGE: u64 = 256;
+/// The age limit grows up to this value when expired slabs turn out to be needed.
+const MAX_AGE_LIMIT: u64 = 1 << 16;
 const REQUESTS_BETWEEN_SEARCHES: u64 = 64;
 const MAX_EXPIRED_RECORDS: usize = 32;
-/// A pool that would grow past this fraction of its memory first cuts its idle bytes to the second.
+/// A pool that would grow past `1 / PRESSURE_FRACTION` of the available memory first cuts its idle
+/// bytes to `1 / IDLE_FRACTION_UNDER_PRESSURE` of that memory.
 const PRESSURE_FRACTION: usize = 4;
 const IDLE_FRACTION_UNDER_PRESSURE: usize = 16;
-/// The most of a cgroup's limit that stays idle. The kernel kills a process at the limit, so the
-/// pool cannot wait for an allocation to fail.
+/// At most `1 / IDLE_FRACTION_OF_LIMIT` of a cgroup's limit stays idle. Linux kills a process at
+/// the limit, so the pool cannot wait for an allocation to fail.
 const IDLE_FRACTION_OF_LIMIT: usize = 4;
 
 pub(super) struct Retention {
     /// Counts requests. Ages are measured by this clock.
     pub(super) now: u64,
     max_age: u64,
-    /// The lengths of the slabs that expired last, and when each was last used.
+    /// The length and last free time of the most recently expired slabs.
     expired: Vec<(usize, u64)>,
     /// The most idle bytes that the cgroup's limit allows.
     max_idle: usize,
@@ -46,7 +47,7 @@ impl Default for Retention {
     fn default() -> Self {
         Self {
             now: 0,
-            max_age: FIRST_MAX_AGE,
+            max_age: INITIAL_MAX_AGE,
             expired: Vec::new(),
             max_idle: usize::MAX,
             is_draining: false,
@@ -64,7 +65,7 @@ impl Pool {
         self.bytes_reserved - self.bytes_in_use
     }
 
-    /// Runs after each request has been served.
+    /// Runs after each successful allocation.
     #[inline]
     pub(super) fn after_request(&mut self, engine: &Engine) {
         self.retention.now += 1;
@@ -75,7 +76,7 @@ impl Pool {
         }
     }
 
-    /// Runs after each range has become a spare.
+    /// Runs after each freed range has been cached.
     #[inline]
     pub(super) fn after_free(&mut self, engine: &Engine) {
         if self.retention.is_draining {
@@ -120,40 +121,40 @@ impl Pool {
         Ok(())
     }
 
-    /// Releases the largest spare slab whose requests a new slab of `len` bytes can serve.
+    /// Releases the largest cached dedicated slab that a new slab of `len` bytes can replace.
     pub(super) fn release_superseded(&mut self, engine: &Engine, len: usize) {
-        let is_superseded = |range: &Range| range.part.is_none() && range.len * 2 >= len;
-        let smaller = self.spare.iter().enumerate().filter(|(_, range)| range.len < len);
+        let is_superseded = |range: &Range| range.region.is_none() && range.len * 2 >= len;
+        let smaller = self.cached.iter().enumerate().filter(|(_, range)| range.len < len);
         let largest = smaller.filter(|(_, it)| is_superseded(it)).max_by_key(|(_, it)| it.len);
         if let Some((index, _)) = largest {
-            let range = self.spare.remove(index);
-            self.merge(engine, range);
+            let range = self.cached.remove(index);
+            self.return_to_slab(engine, range);
         }
     }
 
     /// Releases every slab that no buffer uses, once ticket `after` has completed too.
     pub(super) fn release_idle(&mut self, engine: &Engine, after: Ticket) {
         self.slabs.values_mut().for_each(|slab| slab.last_use = slab.last_use.max(after));
-        self.merge_spare(engine, |_| true);
-        let unused = self.slabs.iter().filter(|(_, slab)| slab.ranges_out == 0);
+        self.evict_cached(engine, |_| true);
+        let unused = self.slabs.iter().filter(|(_, slab)| slab.allocated_ranges == 0);
         for address in unused.map(|(&address, _)| address).collect::<Vec<_>>() {
             self.release_slab(engine, address);
         }
     }
 
-    /// As [`release_idle`](Self::release_idle), and goes on releasing until the next request.
+    /// Like [`release_idle`](Self::release_idle), and keeps releasing until the next request.
     pub(super) fn drain(&mut self, engine: &Engine, after: Ticket) {
         self.release_idle(engine, after);
         self.retention.is_draining = true;
     }
 
-    /// Gives up the oldest spares until at most `max_idle` bytes are idle, or none is left.
+    /// Evicts the oldest cached ranges until at most `max_idle` bytes are idle, or none is left.
     #[cold]
     fn shrink(&mut self, engine: &Engine, max_idle: usize) {
-        while self.bytes_idle() > max_idle && !self.spare.is_empty() {
-            let oldest = self.spare.remove(0);
-            self.merge(engine, oldest);
-            if self.slabs.get(&oldest.slab).is_some_and(|slab| slab.ranges_out == 0) {
+        while self.bytes_idle() > max_idle && !self.cached.is_empty() {
+            let oldest = self.cached.remove(0);
+            self.return_to_slab(engine, oldest);
+            if self.slabs.get(&oldest.slab).is_some_and(|slab| slab.allocated_ranges == 0) {
                 self.release_slab(engine, oldest.slab);
             }
         }
@@ -163,19 +164,20 @@ impl Pool {
     #[cold]
     fn release_expired(&mut self, engine: &Engine) {
         let Retention { now, max_age, .. } = self.retention;
-        self.slabs.values_mut().for_each(|slab| slab.spares = 0);
-        for range in &self.spare {
+        self.slabs.values_mut().for_each(|slab| slab.cached_ranges = 0);
+        for range in &self.cached {
             if let Some(slab) = self.slabs.get_mut(&range.slab) {
-                slab.spares += 1;
+                slab.cached_ranges += 1;
                 slab.freed_at = slab.freed_at.max(range.freed_at);
             }
         }
-        let has_expired =
-            |slab: &PooledSlab| slab.spares == slab.ranges_out && now - slab.freed_at > max_age;
+        let has_expired = |slab: &PooledSlab| {
+            slab.cached_ranges == slab.allocated_ranges && now - slab.freed_at > max_age
+        };
         let expired = self.slabs.iter().filter(|(_, slab)| has_expired(slab));
         let expired: Vec<_> = expired.map(|(&at, slab)| (at, slab.len, slab.freed_at)).collect();
         for (address, len, freed_at) in expired {
-            self.merge_spare(engine, |range| range.slab == address);
+            self.evict_cached(engine, |range| range.slab == address);
             self.release_slab(engine, address);
             let records = &mut self.retention.expired;
             records.truncate(MAX_EXPIRED_RECORDS - 1);
@@ -183,14 +185,15 @@ impl Pool {
         }
     }
 
-    /// If a slab like the new one expired, the workload repeats more slowly than the age limit
-    /// assumed. The limit grows, so that the next repetition allocates nothing.
+    /// If a slab of about `len` bytes expired, the workload repeats more slowly than the age limit
+    /// assumed. Raises the limit, so that the next repetition allocates no slab.
     fn learn_from_expired(&mut self, len: usize) {
         let Retention { now, max_age, expired, .. } = &mut self.retention;
-        let is_alike = |&(other, _): &(usize, u64)| (len..=len.saturating_mul(2)).contains(&other);
-        if let Some(index) = expired.iter().position(is_alike) {
+        let is_similar =
+            |&(other, _): &(usize, u64)| (len..=len.saturating_mul(2)).contains(&other);
+        if let Some(index) = expired.iter().position(is_similar) {
             let (_, freed_at) = expired.remove(index);
-            *max_age = (2 * (*now - freed_at)).clamp(*max_age, LAST_MAX_AGE);
+            *max_age = (2 * (*now - freed_at)).clamp(*max_age, MAX_AGE_LIMIT);
         }
     }
 }

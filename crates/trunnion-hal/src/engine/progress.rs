@@ -1,0 +1,177 @@
+//! Tracks which tickets a device has issued and completed, and whether the device is lost.
+//!
+//! Semaphores and helper threads wait for a device through its [`QueueProgress`], which holds only
+//! a weak reference to the [`Engine`]. So a caller that has waited for its work and dropped its
+//! handles knows that the device is closed. Otherwise a helper thread could be left to close the
+//! device, and call the vendor's library while the process exits.
+
+use std::cell::Cell;
+use std::sync::{PoisonError, Weak};
+use std::time::Duration;
+
+use super::Engine;
+use crate::backend::Ticket;
+use crate::fork::Owner;
+use crate::queue::Callbacks;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU64};
+use crate::sync::{Condvar, Mutex, thread_local};
+use crate::{Error, Result, error};
+
+thread_local! {
+    /// Whether this thread is inside [`QueueProgress::with_engine`], for any device.
+    static HOLDS_ACCESS_GUARD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The part of a device's state that stays readable after the device has closed.
+pub(crate) struct QueueProgress {
+    issued: AtomicU64,
+    completed: AtomicU64,
+    is_lost: AtomicBool,
+    pub(crate) owner: Owner,
+    /// The first error that lost the device. It is stored before `is_lost` is set.
+    loss: Mutex<Option<Error>>,
+    access: Mutex<WeakAccess>,
+    guard_dropped: Condvar,
+    pub(crate) callbacks: Callbacks,
+}
+
+/// Lets a thread that has no handle to the device borrow the engine to wait for work.
+struct WeakAccess {
+    /// `None` once the device is idle and its last handle is gone.
+    engine: Option<Weak<Engine>>,
+    /// How many [`AccessGuard`]s exist.
+    guard_count: usize,
+}
+
+/// Counts one thread's temporary strong reference to the engine.
+struct AccessGuard<'a> {
+    progress: &'a QueueProgress,
+    /// Whether the thread already held a guard when this guard was created.
+    is_nested: bool,
+}
+
+impl QueueProgress {
+    pub(super) fn new(engine: Weak<Engine>, owner: Owner) -> Self {
+        let access = WeakAccess { engine: Some(engine), guard_count: 0 };
+        Self {
+            issued: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            is_lost: AtomicBool::new(false),
+            owner,
+            loss: Mutex::new(None),
+            // In a forked child, every counted guard belongs to a thread of the parent.
+            access: Mutex::with_recovery(access, |access, _| access.guard_count = 0),
+            guard_dropped: Condvar::new(),
+            callbacks: Callbacks::default(),
+        }
+    }
+
+    pub(crate) fn issued(&self) -> Ticket {
+        self.issued.load(Acquire)
+    }
+
+    /// Returns the latest ticket known to have completed, without querying the device.
+    pub(crate) fn completed(&self) -> Ticket {
+        self.completed.load(Acquire)
+    }
+
+    /// Returns the ticket up to which no work is running or will run. A lost device runs nothing.
+    pub(super) fn idle_up_to(&self) -> Ticket {
+        if self.is_lost.load(Acquire) { Ticket::MAX } else { self.completed() }
+    }
+
+    /// Whether this process is a forked child, and the device a GPU that its parent opened.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.owner.is_another_process()
+    }
+
+    #[inline]
+    pub(crate) fn check_not_inherited(&self) -> Result<()> {
+        if self.is_inherited() { Err(inherited_error()) } else { Ok(()) }
+    }
+
+    pub(crate) fn check_alive(&self) -> Result<()> {
+        self.check_not_inherited()?;
+        if self.is_lost.load(Acquire) {
+            self.loss.lock().clone().map_or(Ok(()), Err)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn mark_issued(&self, ticket: Ticket) {
+        self.issued.store(ticket, Release);
+    }
+
+    pub(super) fn mark_completed(&self, ticket: Ticket) {
+        self.completed.fetch_max(ticket, AcqRel);
+    }
+
+    /// Marks the device as lost. Returns the first such error, which every later call reports.
+    pub(super) fn mark_lost(&self, loss: impl FnOnce() -> Error) -> Error {
+        let loss = self.loss.lock().get_or_insert_with(loss).clone();
+        self.is_lost.store(true, Release);
+        loss
+    }
+
+    /// Like [`Engine::wait`], but also works after the device has closed. A device closes only when
+    /// idle, so by then each ticket has either completed or been lost.
+    pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<bool> {
+        match self.with_engine(|engine| engine.wait(ticket, timeout)) {
+            Some(outcome) => outcome,
+            None if self.completed() >= ticket => Ok(true),
+            None => self.check_alive().map(|()| true),
+        }
+    }
+
+    /// Calls `action` with the engine, or returns `None` if the device has closed.
+    fn with_engine<T>(&self, action: impl FnOnce(&Engine) -> T) -> Option<T> {
+        // Declared before `engine`, so that the guard is dropped after the strong reference.
+        let _guard;
+        let engine = {
+            let mut access = self.access.lock();
+            let engine = access.engine.as_ref()?.upgrade()?;
+            access.guard_count += 1;
+            _guard = AccessGuard {
+                progress: self,
+                is_nested: HOLDS_ACCESS_GUARD.with(|flag| flag.replace(true)),
+            };
+            engine
+        };
+        Some(action(&engine))
+    }
+
+    /// Denies further access to the idle engine, and waits for the existing guards to be dropped.
+    pub(super) fn revoke_access(&self) {
+        let mut access = self.access.lock();
+        access.engine = None;
+        // A wait inside `with_engine` drops retired objects, and an owner of imported memory among
+        // them may hold a device's last handle. Such a thread could wait here for its own guard, so
+        // it does not wait, and whichever thread drops the last strong reference closes the device.
+        while access.guard_count > 0 && !HOLDS_ACCESS_GUARD.with(Cell::get) {
+            access = self.guard_dropped.wait(access).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+}
+
+#[cold]
+fn inherited_error() -> Error {
+    error!(
+        DeviceLost,
+        "the GPU was opened before this process was forked, and only the parent can use it; open \
+         GPUs after the fork, or start a new process, as Python's \"spawn\" method does"
+    )
+}
+
+impl Drop for AccessGuard<'_> {
+    fn drop(&mut self) {
+        HOLDS_ACCESS_GUARD.with(|flag| flag.set(self.is_nested));
+        let mut access = self.progress.access.lock();
+        access.guard_count -= 1;
+        if access.engine.is_none() {
+            self.progress.guard_dropped.notify_all();
+        }
+    }
+}
