@@ -15,7 +15,7 @@ const BUNDLER: [&str; 1] = ["clang-tools=22.1.0"];
 const NVCC: [&str; 1] = ["cuda-nvcc-impl=12.9.86"];
 
 const EXAMPLE: &str = "crates/trunnion/examples/jacobi";
-const SUITE: &str = "testing/trunnion-conformance/tests/conformance/own";
+const SUITE: &str = "testing/trunnion-conformance/tests/conformance/user_kernels";
 
 const CLANG_FLAGS: &str = "--offload-device-only -nogpuinc -nogpulib -fno-ident -fuse-cuid=none \
     -O2 -Wall -Wextra -Werror";

@@ -17,12 +17,12 @@ mod host_access;
 mod interop;
 mod memory;
 mod ordering;
-mod own;
 mod profile;
 mod replay;
 mod semaphores;
 mod suite;
 mod transfers;
+mod user_kernels;
 
 use std::process::ExitCode;
 
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         profile::register,
         semaphores::register,
         ordering::register,
-        own::register,
+        user_kernels::register,
         interop::register,
         counting::register,
         exit::register,
