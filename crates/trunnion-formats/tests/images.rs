@@ -7,7 +7,7 @@ use trunnion_formats::nvidia::{self, Fatbin, Target};
 use trunnion_formats::{Error, executable};
 
 fn image(name: &str) -> Vec<u8> {
-    let directory = "../../testing/trunnion-conformance/tests/conformance/own/images";
+    let directory = "../../testing/trunnion-conformance/tests/conformance/user_kernels/images";
     std::fs::read(format!("{}/{directory}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 

@@ -10,7 +10,7 @@ use trunnion_testkit::{Target, assemble, compile, run_python, stdout_of, temp_di
 type Files = Vec<Vec<u8>>;
 
 const SOURCE: &str = include_str!("seeds.mlir");
-const IMAGES: &str = "../trunnion-conformance/tests/conformance/own/images";
+const IMAGES: &str = "../trunnion-conformance/tests/conformance/user_kernels/images";
 
 /// Bytecode with every form of instruction encoding, since a compiled model uses only a few.
 const ASSEMBLY: &str = r#"vm.module @m; vm.type !vm.buffer; vm.type !vm.opaque;

@@ -17,7 +17,7 @@ use crate::rig::Rig;
 
 /// The conformance suite's user kernels, for both simulated architectures.
 const USER_KERNELS: &[u8] = include_bytes!(
-    "../../../../testing/trunnion-conformance/tests/conformance/own/images/kernels.hipfb"
+    "../../../../testing/trunnion-conformance/tests/conformance/user_kernels/images/kernels.hipfb"
 );
 
 pub fn tests(devices: &Devices<Device>) -> Vec<Trial> {

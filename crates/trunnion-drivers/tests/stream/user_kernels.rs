@@ -9,7 +9,7 @@ use crate::rig::*;
 macro_rules! image {
     ($name:literal) => {
         &include_bytes!(concat!(
-            "../../../../testing/trunnion-conformance/tests/conformance/own/images/",
+            "../../../../testing/trunnion-conformance/tests/conformance/user_kernels/images/",
             $name
         ))[..]
     };

@@ -33,7 +33,7 @@ thread_local! {
 
 /// The conformance suite's user kernels. The mock assumes that every cubin contains them.
 pub const PTX: &str = include_str!(
-    "../../../../../testing/trunnion-conformance/tests/conformance/own/images/kernels.ptx"
+    "../../../../../testing/trunnion-conformance/tests/conformance/user_kernels/images/kernels.ptx"
 );
 
 type Outcome<T = ()> = std::result::Result<T, CUresult>;
