@@ -7,11 +7,11 @@ mod amdgpu;
 mod cases;
 #[path = "cuda/compilers.rs"]
 mod compilers;
-#[cfg(any(feature = "amdgpu", feature = "hip"))]
-#[path = "shared/doom.rs"]
-mod doom;
 #[cfg(feature = "hip")]
 mod hip;
+#[cfg(any(feature = "amdgpu", feature = "hip"))]
+#[path = "shared/injector.rs"]
+mod injector;
 #[allow(dead_code)]
 #[path = "stream/rig.rs"]
 mod rig;

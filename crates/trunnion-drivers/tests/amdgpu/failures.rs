@@ -8,7 +8,7 @@ use trunnion_testkit::amd;
 
 use super::rig::*;
 use super::spy::{self, Call};
-use crate::doom::{Doom, fail_each_call};
+use crate::injector::{FaultInjector, fail_each_call};
 
 super::cases![each_call_fails_in_turn_and_nothing_leaks, a_queue_error_loses_only_its_device];
 
@@ -23,15 +23,15 @@ const CONSTRUCTORS: [&str; 6] = [
 
 #[derive(Default)]
 struct LeakTracker {
-    doom: Doom,
+    injector: FaultInjector,
     starts: i32,
     live: BTreeSet<u64>,
     mistakes: Vec<String>,
 }
 
 impl LeakTracker {
-    fn pass_on_or_fail(&mut self, call: &Call<'_>) -> u64 {
-        let fails = call.can_fail && self.doom.strikes(call.name);
+    fn forward_or_fail(&mut self, call: &Call<'_>) -> u64 {
+        let fails = call.can_fail && self.injector.should_fail(call.name);
         let frees = ["_free", "_destroy"].iter().any(|end| call.name.ends_with(end));
         if frees && !self.live.remove(&call.args[0]) {
             self.mistakes.push(format!("{} was passed an object that is not live", call.name));
@@ -44,7 +44,7 @@ impl LeakTracker {
         } else if fails && !frees {
             return HSA_STATUS_ERROR.into();
         }
-        let result = call.pass_on();
+        let result = call.forward();
         self.starts += i32::from(call.name == "hsa_init");
         if CONSTRUCTORS.contains(&call.name) {
             self.live.insert(call.made());
@@ -86,13 +86,15 @@ fn use_everything() {
 }
 
 fn each_call_fails_in_turn_and_nothing_leaks() {
-    let failed = fail_each_call(|doom| {
-        let tracker =
-            spy::hook(LeakTracker { doom, ..LeakTracker::default() }, LeakTracker::pass_on_or_fail);
+    let failed = fail_each_call(|injector| {
+        let tracker = spy::hook(
+            LeakTracker { injector, ..LeakTracker::default() },
+            LeakTracker::forward_or_fail,
+        );
         use_everything();
-        let LeakTracker { doom, starts, live, mistakes } = tracker.take();
-        assert_eq!((starts, live.len(), mistakes), (0, 0, vec![]), "{doom:?}");
-        doom
+        let LeakTracker { injector, starts, live, mistakes } = tracker.take();
+        assert_eq!((starts, live.len(), mistakes), (0, 0, vec![]), "{injector:?}");
+        injector
     });
     // Every function that returns a status, except `hsa_status_string` and `hsa_queue_inactivate`.
     assert_eq!(failed.len(), 31, "{failed:?}");
@@ -107,7 +109,7 @@ fn a_queue_error_loses_only_its_device() {
             // rejects the changed packet.
             unsafe { (*packets.add(call.args[1] as usize)).group_segment_size = 1 << 30 };
         }
-        let result = call.pass_on();
+        let result = call.forward();
         if call.name == "hsa_queue_create" {
             // SAFETY: the call succeeded, so it created a queue.
             *ring = unsafe { *(call.made() as *const hsa_queue_t) }.base_address as u64;

@@ -81,7 +81,7 @@ fn mock_pools(
                 chosen.push(call.args[0]);
                 HSA_STATUS_ERROR.into()
             }
-            _ => call.pass_on(),
+            _ => call.forward(),
         }
     })
 }

@@ -43,7 +43,7 @@ fn packets() -> Hooked<Vec<Packet>> {
             },
             _ => {}
         }
-        call.pass_on()
+        call.forward()
     })
 }
 

@@ -23,7 +23,7 @@ fn mock_attribute<T: Copy + 'static>(name: &'static str, attribute: u32, value: 
     spy::hook(
         (),
         move |(), call| {
-            if call.asks(name, attribute) { call.answer(value) } else { call.pass_on() }
+            if call.asks(name, attribute) { call.answer(value) } else { call.forward() }
         },
     )
 }
@@ -64,9 +64,9 @@ pub fn mock_isas(isas: &[&str]) -> Hooked<Vec<String>> {
             // SAFETY: `start` and `len` are the call's own arguments, and describe a valid range.
             let image = unsafe { slice::from_raw_parts(start as *const u8, len as usize) };
             formats.extend(identify(image).map(|identity| identity.format));
-            call.pass_on()
+            call.forward()
         }
-        _ => call.pass_on(),
+        _ => call.forward(),
     })
 }
 

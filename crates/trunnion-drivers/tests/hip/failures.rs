@@ -8,7 +8,7 @@ use trunnion_sys::hip::*;
 
 use super::spy::{self, Call, hip};
 use super::{USER_KERNELS, open, rig};
-use crate::doom::{Doom, fail_each_call};
+use crate::injector::{FaultInjector, fail_each_call};
 use crate::rig::*;
 
 crate::cases::cases![
@@ -30,13 +30,13 @@ const CONSTRUCTORS: [&str; 7] = [
 
 #[derive(Default)]
 struct ObjectTracker {
-    doom: Doom,
+    injector: FaultInjector,
     live: BTreeSet<u64>,
     violations: Vec<String>,
 }
 
 impl ObjectTracker {
-    fn pass_on_or_fail(&mut self, call: &Call<'_>) -> u64 {
+    fn forward_or_fail(&mut self, call: &Call<'_>) -> u64 {
         let ends = ["Free", "Destroy", "Unload", "Unregister"];
         let frees = ends.iter().any(|end| call.name.ends_with(end));
         if frees && !self.live.remove(&call.args[0]) {
@@ -45,9 +45,9 @@ impl ObjectTracker {
         // Calls that only touch the thread's state accompany every other call, so only the first
         // few of them are made to fail.
         let is_local = call.name == "hipGetDevice" || call.name.starts_with("hipThread");
-        let counts = !is_local || self.doom.count(call.name) < 4;
-        let fails = counts && self.doom.strikes(call.name);
-        let status = if fails && !frees { hipErrorUnknown.into() } else { call.pass_on() };
+        let counts = !is_local || self.injector.count(call.name) < 4;
+        let fails = counts && self.injector.should_fail(call.name);
+        let status = if fails && !frees { hipErrorUnknown.into() } else { call.forward() };
         if status == 0 && CONSTRUCTORS.contains(&call.name) {
             // SAFETY: the call has written a handle there.
             self.live.insert(unsafe { (call.args[0] as *const u64).read() });
@@ -112,16 +112,16 @@ fn run_work() -> Result<()> {
 fn each_call_fails_in_turn_and_nothing_leaks() {
     let mut failed = BTreeSet::new();
     for scenario in [load_a_library, run_work] {
-        failed.extend(fail_each_call(|doom| {
+        failed.extend(fail_each_call(|injector| {
             let tracker = spy::hook(
-                ObjectTracker { doom, ..ObjectTracker::default() },
-                ObjectTracker::pass_on_or_fail,
+                ObjectTracker { injector, ..ObjectTracker::default() },
+                ObjectTracker::forward_or_fail,
             );
             let outcome = scenario();
-            let ObjectTracker { doom, live, violations } = tracker.take();
-            assert_eq!((live.len(), violations), (0, vec![]), "{doom:?}");
-            outcome.unwrap_or_else(|error| panic!("{doom:?}: {error}"));
-            doom
+            let ObjectTracker { injector, live, violations } = tracker.take();
+            assert_eq!((live.len(), violations), (0, vec![]), "{injector:?}");
+            outcome.unwrap_or_else(|error| panic!("{injector:?}: {error}"));
+            injector
         }));
     }
     // Every function has failed, except those for a second GPU, a cooperative launch and an empty
@@ -136,7 +136,7 @@ fn a_failed_reinstantiation_keeps_the_old_instance() {
     rig.submit(&commands, &[&rows[2]]).unwrap();
     let _hook = spy::hook(true, |is_first, call| match call.name {
         "hipGraphInstantiateWithFlags" if std::mem::take(is_first) => hipErrorOutOfMemory.into(),
-        _ => call.pass_on(),
+        _ => call.forward(),
     });
     let mut errors = Vec::new();
     for row in rows.iter().cycle().take(11) {
@@ -158,7 +158,7 @@ fn a_fault_that_hip_reports_loses_the_device() {
     // SAFETY: the stream is the open device's.
     unsafe { hip!(hipStreamSynchronize(stream)) };
     let _hook = spy::hook((), |(), call| {
-        call.pass_on();
+        call.forward();
         if call.name.starts_with("hipThread") { 0 } else { hipErrorIllegalAddress.into() }
     });
     for outcome in [completion.wait(), rig.submit(&commands, &[&row]).map(drop)] {

@@ -95,7 +95,7 @@ fn a_long_chain_is_several_graphs() {
 
 fn transfers_split_the_graph_on_a_gpu_without_builtin_kernels() {
     let hook = spy::hook((), |(), call| {
-        let status = call.pass_on();
+        let status = call.forward();
         if call.name == "hipGetDevicePropertiesR0600" {
             // SAFETY: the call has filled in the struct.
             let name = unsafe { &mut (*(call.args[0] as *mut hipDeviceProp_tR0600)).gcnArchName };

@@ -13,7 +13,7 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub fn pass_on(&self) -> u64 {
+    pub fn forward(&self) -> u64 {
         (self.real)()
     }
 }
@@ -35,7 +35,7 @@ pub fn hook<T: 'static>(state: T, hook: impl Fn(&mut T, &Call<'_>) -> u64 + 'sta
 pub fn listen() -> Hooked<Vec<(&'static str, Vec<u64>)>> {
     hook(Vec::new(), |calls, call| {
         calls.push((call.name, call.args.into()));
-        call.pass_on()
+        call.forward()
     })
 }
 
@@ -64,7 +64,7 @@ pub fn word<T>(value: T) -> u64 {
 pub fn through_hook(call: &Call<'_>) -> u64 {
     HOOK.with_borrow_mut(|hook| match hook {
         Some(hook) => hook(call),
-        None => call.pass_on(),
+        None => call.forward(),
     })
 }
 

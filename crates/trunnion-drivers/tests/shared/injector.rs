@@ -7,14 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
-pub struct Doom {
+pub struct FaultInjector {
     target: Option<(&'static str, usize)>,
     counts: BTreeMap<&'static str, usize>,
 }
 
-impl Doom {
+impl FaultInjector {
     /// Counts a call, and returns whether it should fail.
-    pub fn strikes(&mut self, function: &'static str) -> bool {
+    pub fn should_fail(&mut self, function: &'static str) -> bool {
         let count = self.counts.entry(function).or_default();
         *count += 1;
         self.target == Some((function, *count))
@@ -28,11 +28,14 @@ impl Doom {
 /// Runs a scenario with no failure, then once with each of its calls failing, and returns the
 /// functions that were made to fail. `run` must return the injector that it consulted for each
 /// call.
-pub fn fail_each_call(run: impl Fn(Doom) -> Doom) -> BTreeSet<&'static str> {
+pub fn fail_each_call(run: impl Fn(FaultInjector) -> FaultInjector) -> BTreeSet<&'static str> {
     let mut failed = BTreeSet::new();
-    for (function, count) in run(Doom::default()).counts {
+    for (function, count) in run(FaultInjector::default()).counts {
         for occurrence in 1..=count {
-            let injector = run(Doom { target: Some((function, occurrence)), ..Doom::default() });
+            let injector = run(FaultInjector {
+                target: Some((function, occurrence)),
+                ..FaultInjector::default()
+            });
             failed.extend((injector.count(function) >= occurrence).then_some(function));
         }
     }
