@@ -24,6 +24,13 @@ fn the_threads_flag_overrides_the_environment() {
 }
 
 #[test]
+fn an_invalid_thread_count_fails_device_selection() {
+    let fixture = Fixture::new();
+    let outcome = Outcome::of(fixture.command(ADD).env("TRUNNION_CPU_THREADS", "many"));
+    outcome.assert_exit(1, &["TRUNNION_CPU_THREADS"]);
+}
+
+#[test]
 fn verbose_explains_a_fallback() {
     let fixture = Fixture::new();
     // A safetensors header is padded only to 8 bytes, so this weight cannot be used in place.

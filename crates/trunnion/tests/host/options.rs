@@ -26,3 +26,13 @@ fn a_driver_ignores_the_options_of_other_drivers() {
     assert_eq!(Device::open_with("local-sync", &options).unwrap().info().concurrency, 1);
     assert_eq!(Device::open_with("cpu", &options).unwrap_err().kind(), ErrorKind::InvalidArgument);
 }
+
+#[test]
+fn an_invalid_thread_count_fails_device_selection() {
+    // `local-sync` ignores the option, but selection must not fall back to it.
+    let options = DeviceOptions::new().threads(0);
+    let module = module(DOUBLE, Target::Cpu, &[]);
+    assert_eq!(module.best_device_with(&options).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    let error = Model::builder(module).device_options(options).build().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+}
