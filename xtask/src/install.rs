@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use trunnion_testkit::{rust_blocks, temp_dir};
 
-use crate::{Result, cargo, root, run};
+use crate::{Result, cargo, cargo_package, root, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -61,7 +61,7 @@ pub fn check(is_optimised: bool) -> Result {
 impl Sandbox<'_> {
     /// Installs from packages of the working tree, as they would be published.
     fn check_packages(&self) -> Result {
-        run(cargo("package --workspace --locked --allow-dirty --target-dir").arg(&self.target))?;
+        run(cargo_package().arg("--target-dir").arg(&self.target))?;
         // Cargo uses the unpacked packages instead of the registry's.
         let mut patches = String::from("[patch.crates-io]\n");
         for name in CRATES {

@@ -203,6 +203,17 @@ fn cargo(args: &str) -> Command {
     cargo
 }
 
+/// A Cargo command that packages the working tree. It excludes the benchmarks and this crate: they
+/// are not published, and their dependency on `trunnion-testkit` has no version, which Cargo
+/// requires in a package.
+fn cargo_package() -> Command {
+    let mut package = cargo("package --workspace --locked --allow-dirty");
+    for name in ["trunnion-*-bench", "trunnion-bare-replay", "xtask"] {
+        package.args(["--exclude", name]);
+    }
+    package
+}
+
 /// Prints `command`, runs it, and returns an error unless it succeeds.
 fn run(command: &mut Command) -> Result {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();

@@ -4,7 +4,7 @@ use trunnion_testkit::{DEVICES, gpu_hiding_variables, tool};
 
 use crate::env::{SOFTWARE_DEVICES, SoftwareDevice};
 use crate::prerequisites::{self, LINTERS, PYTHON, TEST_TOOLS};
-use crate::{Result, cargo, root, run};
+use crate::{Result, cargo, cargo_package, root, run};
 
 /// Runs the linters, the tests that need no GPU, and then the tests of each software GPU.
 pub fn lint_and_test() -> Result {
@@ -32,7 +32,7 @@ fn lint() -> Result {
     run(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     run(cargo("doc --workspace --no-deps --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
     // This checks only the manifests. `cargo xtask install` also builds the packages.
-    run(&mut cargo("package --workspace --locked --allow-dirty --no-verify --quiet"))?;
+    run(cargo_package().args(["--no-verify", "--quiet"]))?;
     run(tool("ruff").arg("check").current_dir(root()))?;
     run(tool("ruff").args(["format", "--check"]).current_dir(root()))?;
     run(tool("mypy").current_dir(root()))
