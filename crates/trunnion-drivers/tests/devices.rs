@@ -45,7 +45,7 @@ fn main() -> ExitCode {
         on_cuda("long_transfers_in_a_graph", long_transfers_in_a_graph_use_every_width),
         on_cuda("faults::bad_ptx_comes_with_the_log", bad_ptx_comes_with_the_log),
         #[cfg(feature = "amdgpu")]
-        amdgpu::trials(&devices),
+        amdgpu::tests(&devices),
         #[cfg(feature = "hip")]
         hip::tests(&devices),
     ];

@@ -13,13 +13,13 @@ const TOTAL_LEN: usize = 8 << 20;
 const MAX_ROUNDS: usize = 10_000;
 
 fn main() -> ExitCode {
-    let trial = |(name, parser): (&'static str, Parser)| {
+    let test = |(name, parser): (&'static str, Parser)| {
         Trial::test(name, move || {
             check_mutations(name, parser);
             Ok(())
         })
     };
-    run_tests(PARSERS.map(trial))
+    run_tests(PARSERS.map(test))
 }
 
 fn check_mutations(name: &str, parser: Parser) {

@@ -35,7 +35,7 @@ struct State {
 pub(super) struct ScratchRange {
     pub(super) address: Address,
     host: Option<NonNull<u8>>,
-    place: (usize, usize),
+    location: (usize, usize),
     len: usize,
     allocator: Arc<Scratch>,
 }
@@ -53,8 +53,8 @@ impl Scratch {
     pub(super) fn allocate(self: &Arc<Self>, len: usize) -> Result<ScratchRange> {
         let len = len.max(SLAB_ALIGNMENT).next_power_of_two();
         let state = &mut *lock(&self.state);
-        let place @ (slab, offset) = match state.spare.entry(len).or_default().pop() {
-            Some(place) => place,
+        let location @ (slab, offset) = match state.spare.entry(len).or_default().pop() {
+            Some(location) => location,
             None => {
                 if state.left < len {
                     // Doubling keeps the number of slabs low, because a device may allow only 4,096
@@ -73,7 +73,7 @@ impl Scratch {
         Ok(ScratchRange {
             address: slab.address() + offset as Address,
             host,
-            place,
+            location,
             len,
             allocator: self.clone(),
         })
@@ -96,6 +96,6 @@ impl ScratchRange {
 
 impl Drop for ScratchRange {
     fn drop(&mut self) {
-        lock(&self.allocator.state).spare.entry(self.len).or_default().push(self.place);
+        lock(&self.allocator.state).spare.entry(self.len).or_default().push(self.location);
     }
 }

@@ -91,9 +91,9 @@ impl Tables {
                     queue.wait(ring.readers[ring.next_slot], None)?;
                 }
                 let len = size_of_val(table);
-                let place = ring.tables.host(ring.next_slot * len, len).cast().as_ptr();
+                let slot = ring.tables.host(ring.next_slot * len, len).cast().as_ptr();
                 // SAFETY: the slot is aligned, and the last work that read it has completed.
-                unsafe { table.as_ptr().copy_to_nonoverlapping(place, table.len()) };
+                unsafe { table.as_ptr().copy_to_nonoverlapping(slot, table.len()) };
                 submit(&[ring.resolve.raw, *work])?;
                 ring.readers[ring.next_slot] = ticket;
                 ring.next_slot = (ring.next_slot + 1) % TABLE_COUNT;

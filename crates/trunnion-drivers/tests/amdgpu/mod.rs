@@ -15,14 +15,14 @@ use trunnion_testkit::{Devices, Trial};
 
 use crate::cases::{cases, on_machine};
 
-pub fn trials(devices: &Devices<Device>) -> Vec<Trial> {
+pub fn tests(devices: &Devices<Device>) -> Vec<Trial> {
     let cases = [executables::CASES, failures::CASES, pools::CASES, replay::CASES, system::CASES];
-    let mut trials = Vec::new();
+    let mut tests = Vec::new();
     for (name, body) in cases.concat() {
         // The open device keeps HSA initialised, so that HSA does not restart for each device that
         // the test opens.
-        trials.extend(devices.tests_on(&["amdgpu"], name, move |_open| body()));
+        tests.extend(devices.tests_on(&["amdgpu"], name, move |_open| body()));
     }
-    trials.extend(groups::MACHINES.iter().map(|&(gpus, case)| on_machine("amdgpu", gpus, case)));
-    trials
+    tests.extend(groups::MACHINES.iter().map(|&(gpus, case)| on_machine("amdgpu", gpus, case)));
+    tests
 }

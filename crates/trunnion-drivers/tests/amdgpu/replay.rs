@@ -37,9 +37,9 @@ fn packets() -> Hooked<Vec<Packet>> {
             // SAFETY: the queue is live, and the GPU has not been notified of these packets yet.
             ("hsa_signal_store_screlease", &[_, last]) => unsafe {
                 let hsa_queue_t { base_address, size, .. } = *(queue.get() as *const hsa_queue_t);
-                let places = (next.replace(last + 1)..=last).map(|index| index % u64::from(size));
+                let slots = (next.replace(last + 1)..=last).map(|index| index % u64::from(size));
                 packets
-                    .extend(places.map(|at| base_address.cast::<Packet>().add(at as usize).read()));
+                    .extend(slots.map(|at| base_address.cast::<Packet>().add(at as usize).read()));
             },
             _ => {}
         }

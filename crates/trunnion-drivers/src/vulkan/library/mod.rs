@@ -29,8 +29,8 @@ pub(super) struct Library([OnceLock<Arc<Pipeline>>; 3]);
 
 impl Library {
     pub(super) fn get(&self, gpu: &Arc<Gpu>, builtin: Builtin) -> Result<Arc<Pipeline>> {
-        let place = &self.0[builtin as usize];
-        if let Some(pipeline) = place.get() {
+        let cached = &self.0[builtin as usize];
+        if let Some(pipeline) = cached.get() {
             return Ok(pipeline.clone());
         }
         let code = Bytes::from_static(CODE[builtin as usize]);
@@ -38,7 +38,7 @@ impl Library {
         let kernel = unsafe { Executable::load(gpu, &code, &[], None) }?.kernels.pop();
         let kernel =
             kernel.ok_or_else(|| error!(Failed, "a built-in shader has no entry point"))?;
-        Ok(place.get_or_init(|| kernel.pipeline).clone())
+        Ok(cached.get_or_init(|| kernel.pipeline).clone())
     }
 }
 

@@ -140,12 +140,12 @@ fn a_workgroup_must_fit(fixture: &Fixture) {
 fn each_thread_sees_its_own_ids(fixture: &Fixture) {
     let size = [5, 3, 2];
     let grid = [2, 4, 3];
-    let places = |[width, height, depth]: [u32; 3]| {
+    let positions = |[width, height, depth]: [u32; 3]| {
         let row = move |above: u32| (0..width).map(move |x| above << 4 | x);
         (0..depth).flat_map(move |z| (0..height).flat_map(move |y| row(z << 4 | y)))
     };
-    let in_group = |group| places(size).map(move |thread| group << 12 | thread);
-    let expected: Vec<_> = places(grid).flat_map(in_group).collect();
+    let in_group = |group| positions(size).map(move |thread| group << 12 | thread);
+    let expected: Vec<_> = positions(grid).flat_map(in_group).collect();
     let kernel = load(fixture).kernel("place").unwrap().with_workgroup_size(size).unwrap();
     let out = fixture.words(&vec![0; expected.len()]);
     // SAFETY: each thread writes one word, and `out` has a word for each thread.
