@@ -144,9 +144,9 @@ def minilm_in_torch(weights: dict[str, Tensor], inputs: list[Tensor]) -> Tensor:
         scale, shift = weights[f"{name}.LayerNorm.weight"], weights[f"{name}.LayerNorm.bias"]
         return functional.layer_norm(x, scale.shape, scale, shift, 1e-12)
 
-    ids, mask, kinds = inputs
+    ids, mask, token_types = inputs
     x = functional.embedding(ids, weights["embeddings.word_embeddings.weight"])
-    x = x + functional.embedding(kinds, weights["embeddings.token_type_embeddings.weight"])
+    x = x + functional.embedding(token_types, weights["embeddings.token_type_embeddings.weight"])
     x = norm("embeddings", x + weights["embeddings.position_embeddings.weight"][: ids.shape[1]])
     bias = (mask[:, None, None, :] - 1) * 1e30
     for i in range(MINILM_LAYERS):

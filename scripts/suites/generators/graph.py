@@ -241,7 +241,10 @@ class Graph:
         return outputs
 
     def along(self, op: str, x: str, axes: Shape | None, fixed: bool = True, **rest: Any) -> str:
-        """A node whose `axes` are an attribute in older opsets, and an input in newer ones."""
+        """A node whose `axes` are an attribute in older opsets, and an input in newer ones.
+
+        If `fixed`, that input is a constant. Otherwise it may be a run-time input.
+        """
         if axes is None or self.has_attribute(op, "axes"):
             return self.node(op, x, axes=axes or None, **rest)
         return self.node(op, x, self.constant(axes) if fixed else self.operand(axes), **rest)

@@ -27,7 +27,8 @@ pub(super) struct Plan {
     pub(super) dispatches: Vec<usize>,
 }
 
-/// Packets that are published to the ring together, with one doorbell.
+/// Packets that are written to the ring together, with one doorbell: those of one block of the
+/// command buffer, or a closing barrier.
 #[derive(Clone)]
 pub(super) struct Block {
     pub(super) packets: Range<usize>,
@@ -38,12 +39,16 @@ pub(super) struct Block {
 /// A pointer in the template that each replay computes from the dense table.
 #[derive(Clone, Copy)]
 pub(super) struct BindingPatch {
+    /// The pointer's offset in the template.
     pub(super) at: usize,
+    /// The index in the dense table of the buffer's address.
     pub(super) entry: u32,
+    /// The binding's offset in that buffer.
     pub(super) offset: Address,
 }
 
-/// The arguments of `start_indirect` that depend on where a replay's packets and arguments are.
+/// The arguments of the built-in kernel `start_indirect` that depend on where a replay's packets
+/// and arguments are. That kernel fills in the packet of an indirect dispatch.
 #[derive(Clone, Copy)]
 pub(super) struct IndirectPatch {
     /// The template offset of the `packet` argument, and the index of the packet that it points to.
@@ -102,7 +107,8 @@ impl Plan {
 
 pub(super) struct Replay {
     pub(super) plan: Plan,
-    /// The arguments of the static blocks.
+    /// Keeps the arguments of the blocks that are not templated alive, since their packets point to
+    /// this memory.
     pub(super) _published: Option<Memory>,
     pub(super) queue: Arc<Queue>,
 }
@@ -123,6 +129,7 @@ impl BackendCommandBuffer for Replay {
             plan.packets[packet].completion_signal = signal.raw().handle;
             signals.push(signal);
         }
+        // If the last packet is a dispatch, its timing signal has replaced the queue's signal.
         if plan.dispatches.last() == Some(&(plan.packets.len() - 1)) {
             plan.close(queue.signal.raw().handle);
         }

@@ -1,4 +1,7 @@
 //! Reads the tables of a module's FlatBuffer.
+//!
+//! A field is identified by its index in its table, in the order of IREE's schema,
+//! `bytecode_module_def.fbs`.
 
 use std::cell::Cell;
 
@@ -16,6 +19,7 @@ const BYTECODE_MAJOR: u32 = 17;
 const BYTECODE_MINOR: u32 = 0;
 /// The feature bits for f32, f64, yielding and unwinding.
 const KNOWN_FEATURES: u32 = 0b1111;
+/// The bit that marks an import or a dependency as optional.
 const OPTIONAL_FLAG: u32 = 0b10;
 
 /// The fields of the root table.
@@ -73,6 +77,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    /// Deducts `bytes` from the budget, or returns an error if the budget is exhausted.
     fn spend(&self, bytes: usize) -> Result<()> {
         let left = self.budget.get().checked_sub(bytes).ok_or_else(|| {
             Error::new("the module is damaged: its tables describe far more than the file holds")
@@ -90,6 +95,7 @@ impl<'a> Reader<'a> {
         self.text(table.string(field)?)
     }
 
+    /// Reads each table of the vector in `field`.
     fn each<T>(
         &self,
         table: Table<'a>,
@@ -183,10 +189,13 @@ impl<'a> Reader<'a> {
     }
 
     fn rodata(&self, table: Table<'a>) -> Result<Rodata> {
+        // The tag of a FlatBuffer union, which is 0 if the union is absent.
         const UNCOMPRESSED: u8 = 1;
         if table.scalar::<u8>(0)? > UNCOMPRESSED {
             return Err(Error::new("the module has constant data in an unknown compression"));
         }
+        // The data is either inside the FlatBuffer (field 2), or after it at an offset (field 3)
+        // with a length (field 4).
         let len = table.scalar::<u64>(4)? as usize;
         if len == 0 {
             return Ok(Rodata { name: None, data: self.file.slice_ref(table.bytes(2)?) });

@@ -10,6 +10,7 @@ impl Module {
     pub fn init_only_rodata(&self) -> Vec<&Rodata> {
         let program = self.program();
         let init = self.export("__init").map(|init| init.function());
+        // The module holds one reference to each segment, so any other reference is a value's.
         let mut is_needed: Vec<_> =
             program.declarations.rodata.iter().map(|buffer| buffer.is_shared()).collect();
         let others = program.functions.iter().enumerate().filter(|&(at, _)| Some(at) != init);

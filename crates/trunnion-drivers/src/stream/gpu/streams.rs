@@ -87,6 +87,8 @@ impl<V: Vendor> Gpu<V> {
 
     /// Whether the work before `point` has completed.
     pub(in crate::stream) fn is_reached(&self, point: Point<'_, V>) -> Result<bool> {
+        // `invoke!` would report "not ready" as an error, so the functions are called directly.
+        // Each entry of the table is a function's name and its pointer.
         let FunctionTable { query_event, query_stream, .. } = self.table();
         // SAFETY: the event or the stream is alive.
         let (name, status) = unsafe {
@@ -112,6 +114,8 @@ impl<V: Vendor> Gpu<V> {
         }
     }
 
+    /// Enqueues a launch or a transfer on `stream`.
+    ///
     /// # Safety
     ///
     /// The operation must be sound, and its memory and function must stay valid until it completes.
