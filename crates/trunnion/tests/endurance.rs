@@ -158,7 +158,10 @@ fn cost_of_loading(dispatches: usize, weights: usize, len: usize) -> [u64; 3] {
 /// Asserts that each tenfold step in size adds about ten times the cost that the previous step
 /// added. Unlike a plain ratio, this does not let a large fixed cost hide superlinear growth. The
 /// bound is loose because vectors grow by doubling.
-fn assert_linear([small, middle, large]: [[u64; 3]; 3]) {
+fn assert_linear(cost_of_size: impl Fn(usize) -> [u64; 3]) {
+    // A process's first load also initializes static data, which would shrink the first step.
+    cost_of_size(3);
+    let [small, middle, large] = [3, 30, 300].map(cost_of_size);
     for index in 0..3 {
         let steps = [middle[index] - small[index], large[index] - middle[index]];
         assert!(large[index] <= 11 * middle[index], "{middle:?}, then {large:?}");
@@ -167,11 +170,11 @@ fn assert_linear([small, middle, large]: [[u64; 3]; 3]) {
 }
 
 fn ten_times_the_dispatches_take_ten_times_the_memory_to_load() {
-    assert_linear([3, 30, 300].map(|dispatches| cost_of_loading(dispatches, 1, 64)));
+    assert_linear(|dispatches| cost_of_loading(dispatches, 1, 64));
 }
 
 fn ten_times_the_weights_take_ten_times_the_memory_to_load() {
-    assert_linear([3, 30, 300].map(|weights| cost_of_loading(weights, weights, 64)));
+    assert_linear(|weights| cost_of_loading(weights, weights, 64));
     // Longer weights need more device memory, but hardly any more heap.
     let [short, long] = [102_400, 1_024_000].map(|len| cost_of_loading(3, 3, len));
     assert!(long[1] < 2 * short[1] && long[2] <= 11 * short[2], "{short:?}, then {long:?}");
