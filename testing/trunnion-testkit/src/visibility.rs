@@ -21,6 +21,10 @@ struct Vendor {
 /// A driver path that a loader fails to open. Loaders treat an empty value as unset.
 const NO_DRIVER: &str = "/nonexistent/hidden-from-tests";
 
+/// HIP obeys `CUDA_VISIBLE_DEVICES` unless this variable is set, so hiding NVIDIA's GPUs would also
+/// hide AMD's. HIP ignores the indices that have no GPU.
+const ALL_HIP_DEVICES: (&str, &str) = ("HIP_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7");
+
 const VENDORS: &[Vendor] = &[
     Vendor {
         drivers: &["cuda"],
@@ -51,15 +55,12 @@ const VENDORS: &[Vendor] = &[
 /// A pack hides nothing, because its purpose is to test the machine's GPUs.
 #[track_caller]
 pub fn gpu_hiding_variables() -> Vec<(&'static str, &'static str)> {
-    hidden_vendors().into_iter().flat_map(|vendor| vendor.hiding_variables).copied().collect()
+    variables_to_hide(&hidden_vendors(), is_set)
 }
 
 /// Whether the environment enables any software GPU, as `cargo xtask env` does.
 pub fn has_software_gpu() -> bool {
-    VENDORS
-        .iter()
-        .filter_map(|vendor| vendor.software_marker)
-        .any(|name| env::var_os(name).is_some())
+    VENDORS.iter().filter_map(|vendor| vendor.software_marker).any(is_set)
 }
 
 /// Whether [`gpu_hiding_variables`] hides the devices of `driver`.
@@ -84,7 +85,21 @@ fn hidden_vendors() -> Vec<&'static Vendor> {
     if cache::prebuilt().is_some() {
         return Vec::new();
     }
-    vendors_to_hide(&devices::required_by_environment(), |name| env::var_os(name).is_some())
+    vendors_to_hide(&devices::required_by_environment(), is_set)
+}
+
+fn is_set(name: &str) -> bool {
+    env::var_os(name).is_some()
+}
+
+fn variables_to_hide(
+    vendors: &[&Vendor],
+    is_set: fn(&str) -> bool,
+) -> Vec<(&'static str, &'static str)> {
+    let hides = |driver| vendors.iter().any(|vendor| vendor.drivers.contains(&driver));
+    let must_expose_hip = hides("cuda") && !hides("hip") && !is_set(ALL_HIP_DEVICES.0);
+    let variables = vendors.iter().flat_map(|vendor| vendor.hiding_variables).copied();
+    variables.chain(must_expose_hip.then_some(ALL_HIP_DEVICES)).collect()
 }
 
 fn vendors_to_hide(required: &[String], is_set: fn(&str) -> bool) -> Vec<&'static Vendor> {
@@ -113,5 +128,13 @@ mod tests {
     fn required_devices_and_software_gpus_stay_visible() {
         let has_lavapipe = |name: &str| name == "TRUNNION_VULKAN_SIM";
         assert_eq!(hidden(&["hip".into()], has_lavapipe), ["cuda", "level-zero"]);
+    }
+
+    #[test]
+    fn hiding_cuda_leaves_hip_its_devices() {
+        let vendors = vendors_to_hide(&["hip".into()], |_| false);
+        assert!(variables_to_hide(&vendors, |_| false).contains(&ALL_HIP_DEVICES));
+        let user_chose_devices = |name: &str| name == "HIP_VISIBLE_DEVICES";
+        assert!(!variables_to_hide(&vendors, user_chose_devices).contains(&ALL_HIP_DEVICES));
     }
 }
