@@ -97,7 +97,7 @@ fn unsupported_features_are_rejected_by_name() {
     for (index, source, phrase) in [
         (1, "kernel void k(global double *x) { *x *= 3; }".into(), "Float64"),
         (0, sized("intel_reqd_sub_group_size(8)"), "subgroups of 8"),
-        (1, sized("reqd_work_group_size(32, 32, 1)"), "at most 512"),
+        (1, sized("reqd_work_group_size(32, 32, 1)"), "which is 512"),
         (0, "kernel void k(local int *a, local int *b) { *a = *b; }".into(), "local memory"),
         (0, "kernel void k(read_only image2d_t image) {}".into(), "parameter 0 is an image"),
     ] {
