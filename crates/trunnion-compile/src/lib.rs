@@ -6,8 +6,11 @@ mod describe;
 mod diagnostics;
 mod error;
 mod finish;
+mod generate;
 mod ir;
 mod lower;
+mod mlir;
+mod options;
 mod prepare;
 mod repair;
 mod target;
@@ -16,69 +19,17 @@ mod tools;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use error::error;
 pub use error::{Error, ErrorKind, Result};
-use prepare::{Prepared, Unfused};
+use error::{ensure, error};
+use mlir::Unfused;
+pub use options::{Kernels, Options, Precision};
+use prepare::Prepared;
 pub use target::Target;
 pub use tools::Tools;
-
-/// By default, IREE's compiler narrows float64 to float32 and assumes that dynamic dimensions
-/// match. Both defaults can produce wrong results.
-const SAFE_FLAGS: [&str; 2] =
-    ["--iree-input-demote-f64-to-f32=false", "--iree-torch-use-strict-symbolic-shapes=false"];
-
-/// IREE's compiler loses a tensor's offset in its buffer when the tensor passes through a
-/// structured loop. This pass turns the host's loops and branches into jumps, which preserve the
-/// offset.
-const CONTROL_FLOW_PASS: &str = "util.func(iree-top-level-scf-to-cfg)";
-const PASSES_FLAG: &str = "iree-preprocessing-pass-pipeline";
 
 /// Flags with which the user selects the compiler's phases. With any of these flags, the pipeline
 /// is not split into stages, and the output has no metadata.
 const PIPELINE_FLAGS: [&str; 3] = ["compile-from", "compile-to", "compile-mode"];
-
-/// How a model is compiled.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The processor to compile for.
-    pub target: Target,
-    /// The user's flags for `iree-compile`. Each replaces trunnion's default flag of the same name.
-    pub flags: Vec<String>,
-    /// IREE's programs.
-    pub tools: Tools,
-    /// Whether the host's loops stay structured, which omits [`CONTROL_FLOW_PASS`].
-    keeps_loops: bool,
-}
-
-impl Options {
-    /// Creates options with the user's `flags`.
-    pub fn new(target: Target, flags: Vec<String>, tools: Tools) -> Self {
-        Self { target, flags, tools, keeps_loops: false }
-    }
-
-    /// Returns all the flags for `iree-compile`: trunnion's defaults, followed by the user's flags.
-    pub fn all_flags(&self) -> Result<Vec<String>> {
-        let mut flags = self.target.flags(&self.flags)?;
-        flags.extend(SAFE_FLAGS.map(String::from));
-        flags.retain(|default| self.flags.iter().all(|user| name_of(user) != name_of(default)));
-
-        let (passes, others): (Vec<_>, Vec<_>) =
-            self.flags.iter().partition(|flag| name_of(flag) == PASSES_FLAG && flag.contains('='));
-        let user_passes =
-            passes.iter().filter_map(|flag| flag.split_once('=')).map(|(_, passes)| {
-                let inner = passes
-                    .trim()
-                    .strip_prefix("builtin.module(")
-                    .and_then(|rest| rest.strip_suffix(')'));
-                inner.unwrap_or(passes)
-            });
-        let passes: Vec<_> =
-            user_passes.chain((!self.keeps_loops).then_some(CONTROL_FLOW_PASS)).collect();
-        flags.push(format!("--{PASSES_FLAG}=builtin.module({})", passes.join(",")));
-        flags.extend(others.into_iter().cloned());
-        Ok(flags)
-    }
-}
 
 fn name_of(flag: &str) -> &str {
     flag.split_once('=').map_or(flag, |(name, _)| name).trim_start_matches('-')
@@ -91,6 +42,8 @@ pub struct Compiled {
     pub module: Vec<u8>,
     /// The warnings from the stages and from IREE's programs.
     pub warnings: Vec<String>,
+    /// The contents of a `.safetensors` file, if the options keep the weights out of the module.
+    pub weights: Option<Vec<u8>>,
 }
 
 /// The input to IREE's compiler.
@@ -120,6 +73,13 @@ pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")) {
         compile_onnx(&path, options)
     } else {
+        ensure!(
+            options.shapes.is_empty()
+                && !options.separates_weights
+                && options.precision == Precision::Model,
+            InvalidArgument,
+            "fixed shapes, separate weights and a lower precision need an ONNX model"
+        );
         compile_mlir(path, options)
     }
 }
@@ -141,18 +101,39 @@ fn compile_mlir(path: PathBuf, options: &Options) -> Result<Compiled> {
     }
 }
 
-/// Compiles an ONNX file. Most failures of IREE's code generator are in fused kernels. So a model
-/// that fails is compiled again without fusion in the nodes that the errors name, and finally
-/// without any fusion.
+/// Compiles an ONNX file. If the generated kernels fail to compile, IREE's own take their place.
 fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
-    const RETRIES_BY_NODE: usize = 2;
     let mut options = options.clone();
     options.tools.names_nodes = true;
+    let machine = options.target.machine(&options.all_flags()?, options.precision);
+    let Some(machine) = machine.filter(|_| options.kernels == Kernels::Trunnion) else {
+        return compile_with_iree_kernels(path, &options);
+    };
+    let generating = Options { has_generated_kernels: true, ..options.clone() };
+    let outcome =
+        prepare::prepare(path, &generating, Some(machine), &Unfused::NamedIn(String::new()))
+            .and_then(|prepared| run_stages(Source::Onnx(prepared), &generating));
+    match outcome {
+        Err(failure) if options.tools.may_retry(&failure) => {
+            let mut compiled = compile_with_iree_kernels(path, &options)?;
+            compiled
+                .warnings
+                .push(format!("the model has IREE's slower kernels, because {failure}"));
+            Ok(compiled)
+        }
+        outcome => outcome,
+    }
+}
+
+/// Most failures of IREE's code generator are in fused kernels. So a model that fails is compiled
+/// again without fusion in the nodes that the errors name, and finally without any fusion.
+fn compile_with_iree_kernels(path: &Path, options: &Options) -> Result<Compiled> {
+    const RETRIES_BY_NODE: usize = 2;
     let mut failures: Vec<String> = Vec::new();
     let mut unfused = Unfused::NamedIn(String::new());
     loop {
-        let source = Source::Onnx(prepare::prepare(path, &options, &unfused)?);
-        let failure = match run_stages(source, &options) {
+        let source = Source::Onnx(prepare::prepare(path, options, None, &unfused)?);
+        let failure = match run_stages(source, options) {
             Ok(mut compiled) => {
                 let slower =
                     |cause| format!("some kernels are not fused, and so slower, because {cause}");
@@ -175,7 +156,11 @@ fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
     }
 }
 
-fn run_stages(source: Source, options: &Options) -> Result<Compiled> {
+fn run_stages(mut source: Source, options: &Options) -> Result<Compiled> {
+    let weights = match &mut source {
+        Source::Onnx(prepared) => prepared.weights.take(),
+        Source::File(_) => None,
+    };
     let flags = options.all_flags()?;
     let options = Options { tools: options.tools.without_warnings(), ..options.clone() };
     let module = if flags.iter().any(|flag| PIPELINE_FLAGS.contains(&name_of(flag))) {
@@ -188,5 +173,6 @@ fn run_stages(source: Source, options: &Options) -> Result<Compiled> {
         drop(source);
         finish::finish(&lowered, &options)?
     };
-    Ok(Compiled { module, warnings: options.tools.take_warnings() })
+    let weights = weights.map(|weights| weights.to_safetensors()).transpose()?;
+    Ok(Compiled { module, warnings: options.tools.take_warnings(), weights })
 }

@@ -132,9 +132,13 @@ fn best_device() -> Result<DeviceInfo> {
 
 fn target_of(info: &DeviceInfo) -> compile::Target {
     compile::Target {
-        driver: info.driver.into(),
-        architecture: info.architecture.clone(),
         has_float64: info.has_float64,
+        workgroup_limits: Some((
+            info.max_workgroup_threads.min(info.max_workgroup_size[0]),
+            info.max_shared_memory,
+        )),
+        multiprocessors: Some(info.concurrency).filter(|&count| count > 1),
+        ..compile::Target::new(info.driver, &info.architecture)
     }
 }
 

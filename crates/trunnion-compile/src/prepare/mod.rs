@@ -4,15 +4,17 @@
 //! because it ignores attributes, drops signedness and assumes that dynamic dimensions are equal,
 //! all without an error.
 
-mod mlir;
 mod onnx;
 mod ops;
+mod weights;
 
 use std::path::Path;
 
-pub(crate) use self::mlir::Unfused;
-use self::mlir::{Builder, Tensor, port_type};
 use self::onnx::{Model, Scope};
+use self::weights::SeparateWeights;
+use crate::error::ensure;
+use crate::generate::{Machine, generate};
+use crate::mlir::{Builder, Tensor, Unfused, port_type};
 use crate::{Options, Result};
 
 /// A model that is ready for IREE's compiler.
@@ -21,6 +23,7 @@ pub(crate) struct Prepared {
     pub mlir: Vec<u8>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    pub weights: Option<SeparateWeights>,
 }
 
 /// An input or an output of a model.
@@ -30,7 +33,13 @@ pub(crate) struct Port {
     pub tensor_type: String,
 }
 
-pub(crate) fn prepare(source: &Path, options: &Options, unfused: &Unfused) -> Result<Prepared> {
+/// With a `machine`, the `generate` stage writes the kernels.
+pub(crate) fn prepare(
+    source: &Path,
+    options: &Options,
+    machine: Option<Machine>,
+    unfused: &Unfused,
+) -> Result<Prepared> {
     let model = Model::read(source)?;
     let b = &Builder::new(options.target.has_float64, unfused.clone());
     let graph = model.graph();
@@ -43,19 +52,36 @@ pub(crate) fn prepare(source: &Path, options: &Options, unfused: &Unfused) -> Re
     let mut inputs = Vec::new();
     let mut input_ports = Vec::new();
     let updated = graph.updated_values();
+    let names: Vec<_> = graph.run_time_inputs().map(|declared| &declared.name).collect();
+    for (position, (name, _)) in options.shapes.iter().enumerate() {
+        ensure!(
+            names.contains(&name),
+            InvalidArgument,
+            "cannot fix the shape of {name:?}: the model's inputs are {names:?}"
+        );
+        let is_first = options.shapes[..position].iter().all(|earlier| earlier.0 != *name);
+        ensure!(is_first, InvalidArgument, "the shape of {name:?} is fixed twice");
+    }
     for declared in graph.run_time_inputs() {
-        let input = scope.add_input(declared, updated.contains(&*declared.name))?;
+        let fixed = options
+            .shapes
+            .iter()
+            .find(|(name, _)| *name == declared.name)
+            .map(|(_, shape)| &shape[..]);
+        let input = scope.add_input(declared, fixed, updated.contains(&*declared.name))?;
         input_ports.push(port(&declared.name, &input.tensor));
         inputs.push(input);
     }
-    scope.run(graph)?;
+    let mut weights = options.separates_weights.then(SeparateWeights::default);
+    scope.run(graph, weights.as_mut())?;
     let outputs = graph.output.iter().map(|declared| scope.output(declared));
     let outputs = outputs.collect::<Result<Vec<_>>>()?;
 
     b.set_subject("the model's outputs");
     let name = if graph.name.is_empty() { "main" } else { &graph.name };
     Ok(Prepared {
-        mlir: b.finish(name, &inputs, &outputs)?.into_bytes(),
+        mlir: b.finish(name, &inputs, &outputs, |text| generate(b, text, machine))?.into_bytes(),
+        weights,
         inputs: input_ports,
         outputs: graph
             .output

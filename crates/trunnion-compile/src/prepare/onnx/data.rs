@@ -6,7 +6,7 @@ use super::Model;
 use super::proto::TensorProto;
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::prepare::mlir::{Builder, Element, Tensor};
+use crate::mlir::{Builder, Element, Tensor};
 
 /// Returns the element type for a value of ONNX's `TensorProto.DataType`.
 pub fn element_of(data_type: i64) -> Result<Element> {

@@ -8,7 +8,7 @@ use super::scope::Origins;
 use super::{Scope, Value, data, element_of};
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::prepare::mlir::{Builder, Element, Scalar, Tensor};
+use crate::mlir::{Builder, Element, Scalar, Tensor};
 
 /// A node that is being lowered. It records which inputs and attributes the operator reads, and any
 /// that remain unread are an error, so none is silently ignored.

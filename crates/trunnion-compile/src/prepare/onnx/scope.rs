@@ -7,8 +7,9 @@ use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, Operato
 use super::{Model, Node, data, element_of};
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::prepare::mlir::{Builder, Element, Input, Tensor};
+use crate::mlir::{Builder, Element, Input, Tensor, joined};
 use crate::prepare::ops;
+use crate::prepare::weights::SeparateWeights;
 
 /// The latest version of ONNX's operators whose changes are implemented.
 const NEWEST_OPSET: i64 = 29;
@@ -79,7 +80,13 @@ impl<'s, 'a> Scope<'s, 'a> {
         Ok(Scope { outer: Some(self), values: HashMap::new(), call_attributes, depth, ..*self })
     }
 
-    pub fn add_input(&mut self, declared: &'a ValueInfo, is_updated: bool) -> Result<Input<'a>> {
+    /// `fixed` is a shape that the user has chosen in place of the dynamic dimensions.
+    pub fn add_input(
+        &mut self,
+        declared: &'a ValueInfo,
+        fixed: Option<&[i64]>,
+        is_updated: bool,
+    ) -> Result<Input<'a>> {
         let b = self.b;
         let subject = format!("input {:?}", declared.name);
         b.set_subject(&subject);
@@ -95,8 +102,22 @@ impl<'s, 'a> Scope<'s, 'a> {
                 .as_ref()
                 .ok_or_else(|| error!(Unsupported, "the model must declare this input's rank"))?;
             // Some exporters write -1 for a dynamic dimension.
-            let shape: Vec<_> =
+            let mut shape: Vec<_> =
                 shape.dim.iter().map(|d| d.dim_value.filter(|&size| size >= 0)).collect();
+            if let Some(fixed) = fixed {
+                let agrees = |(own, size): (&Option<i64>, &i64)| {
+                    *size >= 0 && own.is_none_or(|own| own == *size)
+                };
+                ensure!(
+                    shape.len() == fixed.len() && shape.iter().zip(fixed).all(agrees),
+                    InvalidArgument,
+                    "the shape {fixed:?} does not match the model's [{}]",
+                    joined(
+                        shape.iter().map(|size| size.map_or("?".into(), |size| size.to_string()))
+                    )
+                );
+                shape = fixed.iter().copied().map(Some).collect();
+            }
             let element = element_of(kind.elem_type.into())?;
             self.require_support(element)?;
             b.input(&declared.name, element, &shape, is_updated)
@@ -153,7 +174,11 @@ impl<'s, 'a> Scope<'s, 'a> {
     }
 
     /// Defines a graph's weights and the results of its nodes.
-    pub fn run(&mut self, graph: &'a GraphProto) -> Result<()> {
+    pub fn run(
+        &mut self,
+        graph: &'a GraphProto,
+        mut separate: Option<&mut SeparateWeights>,
+    ) -> Result<()> {
         ensure!(
             graph.sparse_initializer.is_empty(),
             Unsupported,
@@ -161,8 +186,13 @@ impl<'s, 'a> Scope<'s, 'a> {
         );
         for weight in &graph.initializer {
             let tensor = data::constant(self.b, self.model, weight);
-            let tensor =
+            let mut tensor =
                 tensor.map_err(|error| error.context(format_args!("weight {:?}", weight.name)))?;
+            if let (Some(separate), Some(data)) = (&mut separate, tensor.constant_data())
+                && separate.take(&weight.name, tensor.element, &weight.dims, data)
+            {
+                tensor = self.b.parameter(&weight.name, tensor.element, &weight.dims);
+            }
             self.values.insert(&weight.name, (tensor.into(), Origins::default()));
         }
         self.run_nodes(&graph.node)
@@ -286,7 +316,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         let subject = self.b.subject();
         let inputs = inputs.into_iter().map(|input| (input, Origins::default()));
         body.values.extend(graph.run_time_inputs().map(|input| &*input.name).zip(inputs));
-        body.run(graph)?;
+        body.run(graph, None)?;
         self.b.set_subject(&subject);
         graph.output.iter().map(|output| Ok(body.find(&output.name)?.0)).collect()
     }

@@ -75,16 +75,8 @@ fn correlate<'a>(
             list(|axis| axis.stride),
             list(|axis| axis.dilation)
         );
-        Ok(b.sum_of_products(&name, [&x, weights], &shape))
+        b.sum_of_products(&name, [&x, weights], &shape)
     };
-    match axes.len() {
-        1 if groups.is(1) => return named("conv_1d_ncw_fcw", &weights),
-        2 if groups.is(1) => return named("conv_2d_nchw_fchw", &weights),
-        2 if channels.is(1) && filters.same(groups) => {
-            return named("depthwise_conv_2d_nchw_chw", &weights.index_along(1, b.index(0)));
-        }
-        _ => {}
-    }
 
     // The loop order is batch, group, filter, the output's spatial axes, channel, and kernel taps.
     let rank = axes.len();
@@ -100,12 +92,21 @@ fn correlate<'a>(
     let x_accesses = [0, 1, 3 + rank].map(Access::of_loop).into_iter().chain(spatial).collect();
     let weight_accesses =
         [1, 2].into_iter().chain(3 + rank..loops.len()).map(Access::of_loop).collect();
-    let x = x.reshape(&[&[batch, groups, channels], &x.shape[2..]].concat());
-    let weights = weights.reshape(&[&[groups, per_group], &weights.shape[1..]].concat());
-    let reads = [(&x, x_accesses), (&weights, weight_accesses)];
-    let element = x.element.widened();
-    Ok(b.loop_nest(element, &loops, &reads, Some(b.zero(element)), &|_, x, sum| sum + x[0] * x[1])
-        .reshape(&shape))
+    let grouped_x = x.reshape(&[&[batch, groups, channels], &x.shape[2..]].concat());
+    let grouped_weights = weights.reshape(&[&[groups, per_group], &weights.shape[1..]].concat());
+    let reads = [(&grouped_x, x_accesses), (&grouped_weights, weight_accesses)];
+    Ok(b.as_product(&loops, reads.clone(), || match rank {
+        1 if groups.is(1) => named("conv_1d_ncw_fcw", &weights),
+        2 if groups.is(1) => named("conv_2d_nchw_fchw", &weights),
+        2 if channels.is(1) && filters.same(groups) => {
+            named("depthwise_conv_2d_nchw_chw", &weights.index_along(1, b.index(0)))
+        }
+        _ => {
+            let zero = b.zero(x.element.widened());
+            b.loop_nest(zero.element, &loops, &reads, Some(zero), &|_, x, sum| sum + x[0] * x[1])
+                .reshape(&shape)
+        }
+    }))
 }
 
 /// Computes each input position's contributions with a matrix product, and sums the contributions

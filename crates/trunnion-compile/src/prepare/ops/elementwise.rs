@@ -62,7 +62,10 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
             };
             Ok(n.floats(0)?.map(Element::Bool, is_detected))
         }
-        "IsNaN" => Ok(n.floats(0)?.map(Element::Bool, Scalar::is_nan)),
+        "IsNaN" => {
+            let x = n.floats(0)?;
+            Ok(x.map(Element::Bool, Scalar::is_nan).as_nan_test(&x))
+        }
         "Less" => compare(Scalar::lt),
         "LessOrEqual" => compare(Scalar::le),
         "Max" => combine_all(n, Combiner::Max).map(|(result, element)| result.cast(element)),
@@ -107,9 +110,10 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         "Where" => {
             let condition = booleans()?;
             let x = n.input(1)?;
-            b.map(x.element, [&condition, &x, &n.like(2, &x)?], |[condition, x, y]| {
-                condition.select(x, y)
-            })
+            let y = n.like(2, &x)?;
+            let chosen =
+                b.map(x.element, [&condition, &x, &y], |[condition, x, y]| condition.select(x, y))?;
+            Ok(chosen.as_selection(&condition, &x, &y))
         }
         "Xor" => binary(booleans()?, &|x, y| x ^ y),
         _ => Err(unsupported_operator()),

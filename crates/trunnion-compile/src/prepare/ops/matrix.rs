@@ -35,17 +35,27 @@ pub fn product<'a>(x: &Tensor<'a>, y: &Tensor<'a>) -> Result<Tensor<'a>> {
     b.require_valid_shape(&with_batch([rows, columns]))?;
     let result = if y_batch.iter().all(|size| size.is(1)) {
         let all_rows = b.product(x_batch) * rows;
-        let operands = [&x.reshape(&[all_rows, inner]), &y.reshape(&[inner, columns])];
-        b.sum_of_products("matmul", operands, &[all_rows, columns])
+        multiply(&x.reshape(&[all_rows, inner]), &y.reshape(&[inner, columns]))
     } else {
         let count = b.product(&batch);
         let stacked = |tensor: &Tensor<'a>, m, n| {
             tensor.broadcast(&with_batch([m, n])).reshape(&[count, m, n])
         };
-        let operands = [&stacked(x, rows, inner), &stacked(y, inner, columns)];
-        b.sum_of_products("batch_matmul", operands, &[count, rows, columns])
+        multiply(&stacked(x, rows, inner), &stacked(y, inner, columns))
     };
     Ok(result.reshape(&with_batch([rows, columns])))
+}
+
+/// Multiplies two matrices, or two equally long stacks of matrices.
+fn multiply<'a>(x: &Tensor<'a>, y: &Tensor<'a>) -> Tensor<'a> {
+    let rank = x.rank();
+    let shape = x.shape_with(rank - 1, y.shape[rank - 1]);
+    let mut loops = Loop::parallel(&shape);
+    loops.push(Loop { extent: x.shape[rank - 1], combiner: Some(Combiner::Sum) });
+    let accesses = |matrix: [usize; 2]| (0..rank - 2).chain(matrix).map(Access::of_loop).collect();
+    let reads = [(x, accesses([rank - 2, rank])), (y, accesses([rank, rank - 1]))];
+    let name = if rank == 2 { "matmul" } else { "batch_matmul" };
+    x.b.as_product(&loops, reads, || x.b.sum_of_products(name, [x, y], &shape))
 }
 
 /// Swaps the last two axes if `applies` is set.

@@ -32,10 +32,10 @@ mod sorting;
 mod text;
 mod window;
 
-use super::mlir::{Access, Builder, Combiner, Element, Loop, Scalar, Tensor};
 use super::onnx::{Node, Value, element_of, resolve_axis};
 use crate::Result;
 use crate::error::{ensure, error};
+use crate::mlir::{Access, Builder, Combiner, Element, Loop, Scalar, Tensor};
 
 /// Emits a node, and returns its outputs. Trailing outputs that the node omits may be missing.
 pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Value<'a>>> {

@@ -30,7 +30,8 @@ fn shifted<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
 pub fn softmax<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
     let powers = shifted(x, axis)?.map(x.element.widened(), Scalar::exp);
     let sum = powers.reduce(&[axis], Combiner::Sum);
-    x.b.map(sum.element, [&powers, &sum], |[power, sum]| power / sum)
+    let weights = x.b.map(sum.element, [&powers, &sum], |[power, sum]| power / sum)?;
+    Ok(weights.as_softmax(x, axis, false))
 }
 
 pub fn log_softmax<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {

@@ -1,0 +1,328 @@
+//! Writes the dispatches of the generated kernels, and the constants that they read.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::buffer::{Buffer, Contents, Packing};
+use super::evaluate::{Context, Layouts};
+use super::executable::{self, NAME};
+use super::graph::{Graph, NodeId, Op, Origin};
+use super::index::{Atom, Index};
+use super::kernel::{Interface, Type};
+use super::packing::Rearrangement;
+use super::schedule::Group;
+use super::templates::{self, Generated, Request};
+use crate::Result;
+use crate::error::ensure;
+use crate::mlir::{Builder, Constant, Scalar, Ssa, joined};
+
+/// The greatest size that 32-bit indices cover, with room for a tile that reaches past the end.
+const MAX_NARROW_SIZE: i64 = (1 << 31) - (1 << 16);
+
+/// An MLIR tensor value with its type.
+#[derive(Clone)]
+pub struct TypedValue {
+    pub name: String,
+    pub element: Type,
+    pub shape: Vec<Index>,
+}
+
+/// Where a buffer's contents are.
+#[derive(Clone)]
+enum Storage {
+    Value(TypedValue),
+    /// A global variable, whose symbol is the value's name.
+    Global(TypedValue),
+}
+
+/// A dispatch in the function, whose host operations are written later, with its section's.
+pub struct Dispatch {
+    pub origin: Origin,
+    symbol: String,
+    interface: Interface,
+    inputs: Vec<Storage>,
+    result: TypedValue,
+}
+
+pub struct Writer<'w> {
+    b: &'w Builder,
+    graph: &'w Graph,
+    layouts: Layouts,
+    storage: HashMap<Contents, Storage>,
+    rearranged: HashMap<Rearrangement, Storage>,
+    /// The symbol of each distinct executable, by its text.
+    symbols: HashMap<String, String>,
+    pub dispatches: Vec<Dispatch>,
+    /// The module's executables, globals and initializers.
+    pub definitions: String,
+}
+
+impl TypedValue {
+    fn flat(name: String, buffer: &Buffer) -> Self {
+        Self { name, element: buffer.element, shape: vec![buffer.length.clone()] }
+    }
+
+    pub fn mlir_type(&self) -> String {
+        let size = |size: &Index| size.known().map_or("?x".into(), |size| format!("{size}x"));
+        format!(
+            "tensor<{}{}>",
+            self.shape.iter().map(size).collect::<String>(),
+            self.element.tensor_element()
+        )
+    }
+
+    /// The type, followed by the dynamic dimensions.
+    fn sized_type(&self, b: &Builder) -> String {
+        let dynamic = self.shape.iter().filter(|size| size.known().is_none());
+        let sizes = joined(dynamic.map(|size| on_host(b, size).on_host_index()));
+        if sizes.is_empty() { self.mlir_type() } else { format!("{}{{{sizes}}}", self.mlir_type()) }
+    }
+}
+
+/// The host's value of a uniform index.
+fn on_host<'b>(b: &'b Builder, index: &Index) -> Scalar<'b> {
+    let factor = |atom: &Atom| match atom {
+        Atom::Host(id, _) => b.atom(*id),
+        Atom::Quotient(dividend, divisor) => on_host(b, dividend) / on_host(b, divisor),
+        _ => unreachable!("a size depends only on host values"),
+    };
+    let terms = index.terms().map(|(atoms, coefficient)| {
+        atoms.iter().map(factor).fold(b.index(coefficient), |p, x| p * x)
+    });
+    terms.fold(b.index(0), |sum, term| sum + term)
+}
+
+impl<'w> Writer<'w> {
+    pub fn new(b: &'w Builder, graph: &'w Graph) -> Self {
+        let (layouts, storage, rearranged, symbols, dispatches, definitions) = Default::default();
+        Self { b, graph, layouts, storage, rearranged, symbols, dispatches, definitions }
+    }
+
+    /// Says which value of the function holds a node that the graph takes as an input.
+    pub fn add_input(&mut self, node: NodeId, value: TypedValue) {
+        self.storage.insert(Contents::Node(node), Storage::Value(value));
+    }
+
+    /// Generates a kernel, with 64-bit indices only if a static size needs them.
+    fn generate(
+        &self,
+        is_row_major: bool,
+        may_pack: bool,
+        build: impl Fn(Request<'_>) -> Generated,
+    ) -> Generated {
+        let context = Context { graph: self.graph, layouts: &self.layouts, may_pack };
+        let narrow = build(Request { context, index_type: Type::I32, is_row_major });
+        let sizes = narrow.variants.iter().flat_map(|variant| &variant.kernel.interface.sizes);
+        if sizes.filter_map(Index::known).all(|size| size <= MAX_NARROW_SIZE) {
+            return narrow;
+        }
+        let mut wide = build(Request { context, index_type: Type::I64, is_row_major });
+        wide.variants.iter_mut().for_each(|variant| variant.kernel.interface.sizes.clear());
+        wide
+    }
+
+    /// Adds a group's kernel. If the function's other operations use the root, `declared` is the
+    /// value that they know it by.
+    pub fn add_group(&mut self, group: &Group, declared: Option<TypedValue>) -> Result<()> {
+        let node = &self.graph[group.root];
+        let generated =
+            self.generate(declared.is_some(), true, |request| templates::generate(request, group));
+        let buffer = Context { graph: self.graph, layouts: &self.layouts, may_pack: false }
+            .buffer_of(group.root);
+        let result =
+            declared.unwrap_or_else(|| TypedValue::flat(format!("%node{}", group.root.0), &buffer));
+        let dispatch = self.dispatch(&generated, node.origin, result.clone())?;
+        let storage = if node.is_constant {
+            self.initialize(dispatch)
+        } else {
+            self.dispatches.push(dispatch);
+            Storage::Value(result)
+        };
+        self.storage.insert(buffer.contents, storage);
+        self.layouts.insert(group.root, generated.layout);
+        Ok(())
+    }
+
+    /// The operation that gives a constant node's global variable the name of a statement.
+    pub fn load_of(&self, node: NodeId, statement: Ssa) -> Option<String> {
+        let Storage::Global(global) = self.storage.get(&Contents::Node(node))? else { return None };
+        Some(format!("{statement} = util.global.load {} : {}\n", global.name, global.mlir_type()))
+    }
+
+    fn dispatch(
+        &mut self,
+        generated: &Generated,
+        origin: Origin,
+        result: TypedValue,
+    ) -> Result<Dispatch> {
+        let (text, interface) = executable::write(generated)?;
+        let number = self.symbols.len();
+        let symbol = self.symbols.entry(text).or_insert_with_key(|text| {
+            let symbol = format!("{}{}_{number}", super::KERNEL_PREFIX, generated.name);
+            self.definitions +=
+                &format!("{} loc(#subject{})\n", text.replace(NAME, &symbol), origin.subject);
+            symbol
+        });
+        let symbol = symbol.clone();
+        let inputs = interface
+            .inputs
+            .iter()
+            .map(|buffer| self.storage_of(buffer, origin))
+            .collect::<Result<_>>()?;
+        Ok(Dispatch { origin, symbol, interface, inputs, result })
+    }
+
+    fn new_global(&self, like: &TypedValue) -> TypedValue {
+        TypedValue { name: format!("@constant{}", self.definitions.len()), ..like.clone() }
+    }
+
+    /// Runs a dispatch once, when the module is loaded, and keeps its result in a global variable.
+    fn initialize(&mut self, dispatch: Dispatch) -> Storage {
+        let global = self.new_global(&dispatch.result);
+        let (name, kind) = (&global.name, global.mlir_type());
+        self.definitions += &format!(
+            "util.global private {name} : {kind}\nutil.initializer {{\n{}\
+             util.global.store {}, {name} : {kind}\nutil.return\n}}\n",
+            dispatch.text(self.b, false),
+            dispatch.result.name
+        );
+        Storage::Global(global)
+    }
+
+    fn embed(&mut self, data: &bytes::Bytes, buffer: &Buffer) -> Storage {
+        let global = self.new_global(&TypedValue::flat(String::new(), buffer));
+        let attribute = self.b.constant_attribute(data);
+        self.definitions += &format!(
+            "util.global private {} = {attribute} : {}\n",
+            global.name,
+            global.mlir_type()
+        );
+        Storage::Global(global)
+    }
+
+    fn storage_of(&mut self, buffer: &Buffer, origin: Origin) -> Result<Storage> {
+        if let Some(known) = self.storage.get(&buffer.contents) {
+            return Ok(known.clone());
+        }
+        let storage = match &buffer.contents {
+            Contents::Packed(packing) => self.pack(packing, buffer, origin)?,
+            Contents::Node(id) => match &self.graph[*id].op {
+                Op::Constant(Constant::Embedded(data)) => self.embed(data, buffer),
+                Op::Constant(Constant::Parameter(symbol)) => {
+                    let shape = self.graph[*id].shape.clone();
+                    Storage::Global(TypedValue {
+                        name: symbol.clone(),
+                        element: buffer.element,
+                        shape,
+                    })
+                }
+                _ => unreachable!(
+                    "a kernel reads only inputs, constants and earlier kernels' results"
+                ),
+            },
+        };
+        self.storage.insert(buffer.contents.clone(), storage.clone());
+        Ok(storage)
+    }
+
+    fn pack(&mut self, packing: &Packing, buffer: &Buffer, origin: Origin) -> Result<Storage> {
+        let rearrangement = Rearrangement::of(self.graph, packing, buffer);
+        if let Some(known) = rearrangement.as_ref().and_then(|it| self.rearranged.get(it)) {
+            return Ok(known.clone());
+        }
+        let source = rearrangement.as_ref().map(|it| (it, &self.graph[it.source]));
+        let data = source.and_then(|(rearrangement, source)| match &source.op {
+            Op::Constant(Constant::Embedded(data)) if !rearrangement.is_identity() => {
+                rearrangement.apply(data, buffer.element.bytes())
+            }
+            _ => None,
+        });
+        let storage = match (source, data) {
+            (_, Some(data)) => self.embed(&data, buffer),
+            (Some((rearrangement, source)), _) if rearrangement.is_identity() => {
+                let whole = Buffer {
+                    contents: Contents::Node(rearrangement.source),
+                    element: source.element,
+                    length: source.size(),
+                };
+                self.storage_of(&whole, origin)?
+            }
+            _ => {
+                let generated =
+                    self.generate(true, false, |request| templates::pack(request, packing, buffer));
+                let dispatch =
+                    self.dispatch(&generated, origin, TypedValue::flat("%packed".into(), buffer))?;
+                self.initialize(dispatch)
+            }
+        };
+        self.rearranged.extend(rearrangement.map(|it| (it, storage.clone())));
+        Ok(storage)
+    }
+}
+
+/// Emits the host's checks that the dynamic sizes of some dispatches fit in 32-bit indices.
+pub fn check_sizes<'d>(b: &Builder, dispatches: impl Iterator<Item = &'d Dispatch>) -> Result<()> {
+    let sizes = dispatches.flat_map(|dispatch| &dispatch.interface.sizes);
+    let sizes: BTreeSet<_> = sizes.filter(|size| size.range().1 > MAX_NARROW_SIZE.into()).collect();
+    b.set_subject("the inputs are too large");
+    for &size in &sizes {
+        let is_implied = sizes.iter().any(|&other| other != size && (other - size).range().0 >= 0);
+        ensure!(
+            size.is_uniform(),
+            Failed,
+            "a generated kernel has a size that the host does not know"
+        );
+        if !is_implied {
+            b.require(
+                on_host(b, size).le(MAX_NARROW_SIZE),
+                "a tensor would have 2^31 elements or more; use smaller batches, or compile the \
+                 model for a fixed shape or with IREE's kernels",
+            )?;
+        }
+    }
+    Ok(())
+}
+
+impl Dispatch {
+    /// Returns the tensor operations, and emits the host operations that they need.
+    ///
+    /// IREE's compiler may have a kernel write straight into a slice of a larger tensor, at an offset
+    /// that is not aligned. It does not if the result `is_tied` to a tensor of its own.
+    pub fn text(&self, b: &Builder, is_tied: bool) -> String {
+        let result = &self.result.name;
+        let mut text = String::new();
+        let mut operands = Vec::new();
+        let mut types = Vec::new();
+        for &(atom, is_high) in &self.interface.constants {
+            operands.push(b.push_constant(b.atom(atom), is_high).to_string());
+            types.push("i32".to_owned());
+        }
+        for (position, input) in self.inputs.iter().enumerate() {
+            let (Storage::Value(value) | Storage::Global(value)) = input;
+            let mut name = value.name.clone();
+            if matches!(input, Storage::Global(_)) {
+                name = format!("{result}_input{position}");
+                text +=
+                    &format!("{name} = util.global.load {} : {}\n", value.name, value.mlir_type());
+            }
+            operands.push(name);
+            types.push(value.sized_type(b));
+        }
+        let mut result_type = self.result.sized_type(b);
+        if is_tied {
+            text += &format!("{result}_empty = flow.tensor.empty : {result_type}\n");
+            operands.push(format!("{result}_empty"));
+            types.push(result_type.clone());
+            result_type = format!("{result}_empty as {result_type}");
+        }
+        let workload =
+            joined(self.interface.workload.iter().map(|&atom| b.atom(atom).on_host_index()));
+        let workload = if workload.is_empty() { workload } else { format!("[{workload}]") };
+        text + &format!(
+            "{result} = flow.dispatch @{0}::@{0}{workload}({1}) : ({2}) -> {result_type} loc(#subject{3})\n",
+            self.symbol,
+            joined(operands),
+            joined(types),
+            self.origin.subject
+        )
+    }
+}

@@ -1,0 +1,390 @@
+//! Loads and stores, of scalars and of vectors, that are guarded by bounds.
+
+use super::indices::position_in;
+use super::{Kernel, LAYOUT, OUTPUT_BINDING, Type, Value};
+use crate::generate::buffer::Buffer;
+use crate::generate::index::{Atom, Index};
+use crate::generate::machine::Language;
+use crate::mlir::joined;
+
+/// The cost of one lane of an access whose lanes are not adjacent in memory.
+const STRIDED_LANE_COST: f64 = 3.0;
+/// In a buffer of at most this many elements, no part of a 32-bit address overflows.
+const SMALL_LENGTH: i64 = 1 << 28;
+
+/// The condition `0 <= index < end`. A list of bounds is called a *guard*.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Bound {
+    index: Index,
+    end: Index,
+}
+
+impl Bound {
+    /// Returns `guard` with one more bound, unless that always holds.
+    pub fn add(guard: &[Self], index: &Index, end: &Index) -> Vec<Self> {
+        let mut guard = guard.to_vec();
+        let expanded = index.expanded();
+        if !index.is_within(end) && !expanded.is_within(end) {
+            // An aligned vector is wholly inside an aligned range, or wholly outside it.
+            let lanes = expanded.lanes();
+            let first = expanded.first_of_consecutive();
+            let first = first.filter(|it| it.is_multiple_of(lanes) && end.is_multiple_of(lanes));
+            position_in(&mut guard, Self { index: first.unwrap_or(expanded), end: end.clone() });
+        }
+        guard
+    }
+
+    /// Whether the bound provably fails.
+    pub fn never_holds(&self) -> bool {
+        self.index.range().1 < 0 || (&self.index - &self.end).range().0 >= 0
+    }
+}
+
+/// A flat array: a buffer, or memory that a workgroup owns.
+#[derive(Clone)]
+pub struct Memory {
+    name: String,
+    memref_type: String,
+    pub element: Type,
+    is_read_only: bool,
+    is_small: bool,
+}
+
+/// How the lanes of one access are arranged.
+struct Access {
+    address: Index,
+    lanes: i64,
+    /// The part of the guard that is the same for all lanes.
+    uniform: Option<Value>,
+    /// The rest of the guard.
+    mask: Option<Value>,
+}
+
+impl Kernel {
+    fn binding(&mut self, buffer: &Buffer, ordinal: &str, is_read_only: bool) -> Memory {
+        self.require_indexable(&buffer.length);
+        let element = buffer.element;
+        let static_length = buffer.length.known();
+        let length = static_length.map_or("?".into(), |length| length.max(1).to_string());
+        let memref_type =
+            format!("memref<{length}x{}, #hal.descriptor_type<storage_buffer>>", element.text(1));
+        let flags = if is_read_only { "ReadOnly|Indirect" } else { "Indirect" };
+        let mut operation = format!(
+            "hal.interface.binding.subspan layout({LAYOUT}) binding({ordinal}) alignment(64) \
+             flags(\"{flags}\") : {memref_type}"
+        );
+        // A buffer is declared at the start of the kernel, even when a branch uses it first.
+        let inner = self.scopes.split_off(1);
+        if static_length.is_none() {
+            let length = self.index(&buffer.length);
+            let length = self.convert(length, Type::Index);
+            operation += &format!("{{{}}}", self.name(length));
+        }
+        let value = self.pure(element, 1, operation, &[]);
+        self.scopes.extend(inner);
+        let is_small = static_length.is_some_and(|length| length <= SMALL_LENGTH);
+        Memory { name: self.name(value), memref_type, element, is_read_only, is_small }
+    }
+
+    pub fn input(&mut self, buffer: &Buffer) -> Memory {
+        let ordinal = position_in(&mut self.interface.inputs, buffer.clone());
+        self.binding(buffer, &ordinal.to_string(), true)
+    }
+
+    pub fn output(&mut self, buffer: &Buffer) -> Memory {
+        self.binding(buffer, OUTPUT_BINDING, false)
+    }
+
+    fn local_array(&mut self, element: Type, length: i64, operation: &str) -> Memory {
+        let space = if self.machine.is_gpu() {
+            "#gpu.address_space<workgroup>"
+        } else {
+            "#iree_codegen.workgroup_local"
+        };
+        let memref_type = format!("memref<{length}x{}, {space}>", element.text(1));
+        let value = self.fresh(element, 1, 0);
+        let name = self.name(value);
+        self.write(0, &format!("{name} = {operation} {memref_type}"));
+        Memory { name, memref_type, element, is_read_only: false, is_small: true }
+    }
+
+    /// An array that the threads of a workgroup share. Its elements start undefined.
+    pub fn local(&mut self, element: Type, length: i64) -> Memory {
+        self.local_bytes += (length * element.bytes() + 63) / 64 * 64;
+        self.local_array(element, length, "memref.alloc() alignment = 64 :")
+    }
+
+    /// Two local arrays, as elements and lengths, that occupy the same memory.
+    pub fn overlaid(&mut self, arrays: [(Type, i64); 2]) -> [Memory; 2] {
+        let [first, second] = arrays;
+        if first.0 == second.0 {
+            let memory = self.local(first.0, first.1.max(second.1));
+            return [memory.clone(), memory];
+        }
+        let bytes =
+            self.local(Type::I8, (first.0.bytes() * first.1).max(second.0.bytes() * second.1));
+        let zero = self.integer(Type::Index, 0);
+        let view =
+            format!("memref.view {}[{}][] : {} to", bytes.name, self.name(zero), bytes.memref_type);
+        arrays.map(|(element, length)| self.local_array(element, length, &view))
+    }
+
+    /// Whether all the bounds hold, or `None` if there are none.
+    pub fn holds<'b>(&mut self, guard: impl IntoIterator<Item = &'b Bound>) -> Option<Value> {
+        let mut tests = Vec::new();
+        for bound in guard {
+            let [index, end] = [&bound.index, &bound.end].map(|index| self.index(index));
+            tests.push(self.compare("ult", index, end));
+        }
+        tests.sort_by_key(|test| self.values[test.0].depth);
+        tests.into_iter().reduce(|a, b| self.compute("andi", &[a, b]))
+    }
+
+    /// Returns `value` where the guard holds, and elsewhere the constant with these bits.
+    pub fn or_constant(&mut self, guard: &[Bound], value: Value, bits: u64) -> Value {
+        let known = self.zero_outside.get(&value).filter(|_| bits == 0);
+        let missing: Vec<_> =
+            guard.iter().filter(|it| known.is_none_or(|known| !known.contains(it))).collect();
+        let Some(holds) = self.holds(missing) else { return value };
+        let other = self.constant(self.element(value), bits);
+        let result = self.select(holds, value, other);
+        if bits == 0 {
+            self.zero_outside.insert(result, guard.to_vec());
+        }
+        result
+    }
+
+    fn access(&mut self, address: &Index, guard: &[Bound]) -> Access {
+        let address = address.expanded();
+        let uniform = self.holds(guard.iter().filter(|bound| bound.index.lanes() == 1));
+        let mask = self.holds(guard.iter().filter(|bound| bound.index.lanes() > 1));
+        let lanes = address.lanes().max(mask.map_or(1, |mask| self.lanes(mask)));
+        Access { address, lanes, uniform, mask }
+    }
+
+    /// The operand of a memory operation, such as `%a[%i]`, for each lane of `address`.
+    fn locations(&mut self, memory: &Memory, address: &Index) -> Vec<String> {
+        let position = if !self.machine.is_gpu() {
+            let wide = self.index_as(address, Type::I64);
+            self.convert(wide, Type::Index)
+        } else if memory.is_small {
+            // A constant that is added last becomes the instruction's immediate offset.
+            let constant =
+                address.filter(|atoms| atoms.iter().all(|it| matches!(it, Atom::Lane(_))));
+            let rest = self.index(&(address - &constant));
+            let rest = self.convert(rest, Type::Index);
+            let constant = self.index_as(&constant, Type::Index);
+            self.add(rest, constant)
+        } else {
+            let narrow = self.index(address);
+            self.convert(narrow, Type::Index)
+        };
+        let location = |lane| {
+            let position = self.lane(position, lane);
+            format!("{}[{}]", memory.name, self.name(position))
+        };
+        (0..address.lanes()).map(location).collect()
+    }
+
+    fn location(&mut self, memory: &Memory, address: &Index) -> String {
+        self.locations(memory, address).swap_remove(0)
+    }
+
+    /// The operands of one instruction that accesses all the lanes, if the target has one.
+    fn whole_vector(&mut self, memory: &Memory, access: &Access) -> Option<(String, String)> {
+        let first = access.address.first_of_consecutive()?;
+        let mut alignment = String::new();
+        if self.machine.is_gpu() {
+            let is_possible = access.mask.is_none() && first.is_multiple_of(access.lanes);
+            if !is_possible || self.machine.speaks(Language::SpirV) {
+                return None;
+            }
+            alignment = format!(" alignment = {}", (access.lanes * memory.element.bytes()).min(16));
+        }
+        Some((self.location(memory, &first), alignment))
+    }
+
+    /// The operands of a CPU's gather or scatter: the base with the offsets, the mask, and the
+    /// types of the three.
+    fn scattered(&mut self, memory: &Memory, access: &Access) -> String {
+        self.charge(STRIDED_LANE_COST * access.lanes as f64);
+        let offsets = self.index(&access.address);
+        let offsets = self.splat(offsets, access.lanes);
+        let all = self.constant(Type::Bool, 1);
+        let mask = self.splat(access.mask.unwrap_or(all), access.lanes);
+        format!("{}[{}], {}", self.location(memory, &0.into()), self.name(offsets), self.name(mask))
+    }
+
+    fn scattered_types(&self, memory: &Memory, lanes: i64) -> String {
+        let vectors = [self.index_type, Type::Bool, memory.element].map(|it| it.text(lanes));
+        format!("{}, {}", memory.memref_type, joined(vectors))
+    }
+
+    /// The location and the condition of each lane, for an access that takes one instruction per lane.
+    fn each_lane(&mut self, memory: &Memory, access: &Access) -> Vec<(String, Option<Value>)> {
+        if access.address.lanes() > 1 && access.address.first_of_consecutive().is_none() {
+            self.charge(STRIDED_LANE_COST * access.lanes as f64);
+        }
+        let locations = self.locations(memory, &access.address).into_iter().cycle();
+        let lanes = (0..access.lanes).zip(locations);
+        lanes
+            .map(|(lane, location)| (location, access.mask.map(|it| self.lane(it, lane))))
+            .collect()
+    }
+
+    fn load_if(
+        &mut self,
+        condition: Option<Value>,
+        element: Type,
+        lanes: i64,
+        load: impl FnOnce(&mut Self) -> Value,
+    ) -> Value {
+        let Some(condition) = condition else { return load(self) };
+        let zeros = self.zeros(element, lanes);
+        self.branch(condition, 1.0, &[zeros], |k| vec![load(k)])[0]
+    }
+
+    fn store_if(&mut self, condition: Option<Value>, store: impl FnOnce(&mut Self)) {
+        let Some(condition) = condition else { return store(self) };
+        self.branch(condition, 1.0, &[], |k| {
+            store(k);
+            Vec::new()
+        });
+    }
+
+    /// Loads an element for each lane of `address`. Where the guard fails, no memory is accessed
+    /// and the value is unspecified.
+    pub fn load(&mut self, memory: &Memory, address: &Index, guard: &[Bound]) -> Value {
+        let access = self.access(address, guard);
+        if !memory.is_read_only {
+            return self.load_anew(memory, &access);
+        }
+        let key =
+            format!("{} {:?} {:?} {:?}", memory.name, access.address, access.uniform, access.mask);
+        let value = self.once(key, |k| k.load_anew(memory, &access));
+        if access.mask.is_none() || access.address.lanes() > 1 {
+            self.zero_outside.insert(value, guard.to_vec());
+        }
+        value
+    }
+
+    fn load_anew(&mut self, memory: &Memory, access: &Access) -> Value {
+        let Memory { element, memref_type, .. } = memory;
+        let element = *element;
+        let load_scalar = |k: &mut Self, location: &str| {
+            k.emit(element, 1, &format!("memref.load {location} : {memref_type}"))
+        };
+        if access.address.lanes() == 1 {
+            let location = self.location(memory, &access.address);
+            let any = access.mask.map(|mask| self.any_lane(mask));
+            let condition =
+                any.into_iter().chain(access.uniform).reduce(|a, b| self.compute("andi", &[a, b]));
+            return self.load_if(condition, element, 1, |k| load_scalar(k, &location));
+        }
+        let lanes = access.lanes;
+        let vector = element.text(lanes);
+        let zeros = self.zeros(element, lanes);
+        let zeros = self.name(zeros);
+        let operation = match (self.whole_vector(memory, access), access.mask) {
+            (Some((location, alignment)), None) => {
+                format!("vector.load {location}{alignment} : {memref_type}, {vector}")
+            }
+            (Some((location, _)), Some(mask)) => format!(
+                "vector.maskedload {location}, {}, {zeros} : {memref_type}, {}, {vector} into {vector}",
+                self.name(mask),
+                self.type_of(mask)
+            ),
+            (None, _) if self.machine.is_gpu() => {
+                let each = self.each_lane(memory, access);
+                return self.load_if(access.uniform, element, lanes, |k| {
+                    k.for_each_lane(lanes, |k, lane| {
+                        let (location, condition) = &each[lane as usize];
+                        k.load_if(*condition, element, 1, |k| load_scalar(k, location))
+                    })
+                });
+            }
+            (None, _) => {
+                let operands = self.scattered(memory, access);
+                let types = self.scattered_types(memory, lanes);
+                format!("vector.gather {operands}, {zeros} : {types} into {vector}")
+            }
+        };
+        self.load_if(access.uniform, element, lanes, |k| {
+            let loaded = k.emit(element, lanes, &operation);
+            if k.machine.is_gpu() {
+                k.for_each_lane(lanes, |k, lane| k.lane(loaded, lane))
+            } else {
+                loaded
+            }
+        })
+    }
+
+    /// Stores each lane of `value` for which the guard holds.
+    pub fn store(&mut self, memory: &Memory, address: &Index, guard: &[Bound], value: Value) {
+        let access = self.access(address, guard);
+        let lanes = access.lanes;
+        let memref_type = &memory.memref_type;
+        let vector = memory.element.text(lanes);
+        let whole_vector = self.whole_vector(memory, &access);
+        if lanes == 1 || (self.machine.is_gpu() && whole_vector.is_none()) {
+            let each = self.each_lane(memory, &access);
+            return self.store_if(access.uniform, |k| {
+                for (lane, (location, condition)) in (0..).zip(each) {
+                    let scalar = k.lane(value, lane);
+                    let store =
+                        format!("memref.store {}, {location} : {memref_type}", k.name(scalar));
+                    k.store_if(condition, |k| k.effect(&store));
+                }
+            });
+        }
+        let mut value = self.splat(value, lanes);
+        if self.machine.is_gpu() {
+            let scalars: Vec<_> = (0..lanes).map(|lane| self.lane(value, lane)).collect();
+            let names = joined(scalars.iter().map(|&scalar| self.name(scalar)));
+            let operation = format!("vector.from_elements {names} : {vector}");
+            value = self.pure(memory.element, lanes, operation, &scalars);
+        }
+        let value = self.name(value);
+        let operation = match (whole_vector, access.mask) {
+            (Some((location, alignment)), None) => {
+                format!("vector.store {value}, {location}{alignment} : {memref_type}, {vector}")
+            }
+            (Some((location, _)), Some(mask)) => format!(
+                "vector.maskedstore {location}, {}, {value} : {memref_type}, {}, {vector}",
+                self.name(mask),
+                self.type_of(mask)
+            ),
+            (None, _) => {
+                let operands = self.scattered(memory, &access);
+                format!(
+                    "vector.scatter {operands}, {value} : {}",
+                    self.scattered_types(memory, lanes)
+                )
+            }
+        };
+        self.store_if(access.uniform, |k| k.effect(&operation));
+    }
+
+    /// Starts to move an element into a CPU's second-level cache. The address need not be valid.
+    pub fn prefetch(&mut self, memory: &Memory, address: &Index) {
+        let location = self.location(memory, address);
+        self.effect(&format!(
+            "memref.prefetch {location}, read, locality<2>, data : {}",
+            memory.memref_type
+        ));
+    }
+
+    /// The address in bytes of an element of a GPU's shared memory, for inline assembly.
+    pub fn shared_address(&mut self, memory: &Memory, address: &Index) -> Value {
+        let operation = format!(
+            "memref.extract_aligned_pointer_as_index {} : {} -> index",
+            memory.name, memory.memref_type
+        );
+        let start = self.pure(Type::Index, 1, operation, &[]);
+        let start = self.convert(start, Type::I32);
+        let offset = (address * memory.element.bytes()).expanded();
+        let variable = self.index_as(&(&offset - offset.constant_term()), Type::I32);
+        let base = self.add(start, variable);
+        self.with_integer("addi", base, offset.constant_term())
+    }
+}

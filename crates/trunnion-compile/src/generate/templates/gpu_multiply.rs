@@ -1,0 +1,354 @@
+//! Multiplies tiles in a GPU's shared memory, on tensor cores or with scalar instructions.
+//!
+//! Both operands have their depth adjacent in memory. A warp's sums are a grid of 16 x 8 fragments,
+//! and each thread holds the four sums of a fragment that NVIDIA's `mma.sync` gives it. The scalar
+//! form uses the same arrangement, so that only the innermost step differs.
+
+use super::tile::Tile;
+use crate::Precision;
+use crate::generate::index::Index;
+use crate::generate::kernel::{Kernel, Type, Value, WARP_SIZE};
+use crate::generate::machine::Gpu;
+
+pub const FRAGMENT_ROWS: i64 = 16;
+pub const FRAGMENT_COLUMNS: i64 = 8;
+/// Below this depth, the rounding of split products is large beside that of a plain loop.
+const MIN_SPLIT_DEPTH: i64 = 32;
+/// Rows that are 16 bytes longer than a multiple of 32 start in distinct banks.
+pub const PADDING_BYTES: i64 = 16;
+/// The most scalar multiplications in a row without a loop.
+const MAX_UNROLLED_PRODUCTS: i64 = 1024;
+
+/// The instructions that multiply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cores {
+    Scalar(Type),
+    /// Tensor cores on `f16` or `bf16`.
+    Half(Type),
+    Tf32,
+    /// Each `f32` is the sum of two TF32 values, and three of their four products are summed. The
+    /// tensor core truncates its sums, so after `run` of the depth they are added with rounding.
+    SplitTf32 {
+        run: i64,
+    },
+}
+
+/// How a workgroup's warps share the product of two tiles.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tiling {
+    pub cores: Cores,
+    /// The fragments of each warp, down and across.
+    pub fragments: [i64; 2],
+    /// The warps along the rows, the columns and the depth.
+    pub warps: [i64; 3],
+    /// The depth that each warp takes from the tiles.
+    pub warp_depth: i64,
+}
+
+impl Cores {
+    pub fn choose(gpu: Gpu, operand: Type, sum: Type, depth: &Index) -> Self {
+        match (operand, gpu.precision) {
+            _ if !gpu.has_tensor_cores => Self::Scalar(sum),
+            (Type::F16 | Type::Bf16, _) => Self::Half(operand),
+            (Type::F32, Precision::F16) => Self::Half(Type::F16),
+            (Type::F32, Precision::Tf32) => Self::Tf32,
+            (Type::F32, _) if depth.known().is_none_or(|depth| depth >= MIN_SPLIT_DEPTH) => {
+                Self::SplitTf32 {
+                    run: if depth.known().is_some_and(|depth| depth >= 128) { 32 } else { 16 },
+                }
+            }
+            _ => Self::Scalar(sum),
+        }
+    }
+
+    /// The type of the operands' tiles.
+    pub fn operand_type(self) -> Type {
+        match self {
+            Self::Scalar(element) | Self::Half(element) => element,
+            _ => Type::F32,
+        }
+    }
+
+    pub fn sum_type(self) -> Type {
+        if let Self::Scalar(element) = self { element } else { Type::F32 }
+    }
+
+    /// The depth of one instruction.
+    pub fn step(self) -> i64 {
+        match self {
+            Self::Scalar(_) => 4,
+            Self::Half(_) => 16,
+            _ => 8,
+        }
+    }
+
+    /// The elements that a thread copies together.
+    pub fn copy_lanes(self) -> i64 {
+        if matches!(self, Self::Half(_)) { 8 } else { 4 }
+    }
+
+    pub fn padding(self) -> i64 {
+        (PADDING_BYTES / self.operand_type().bytes()).max(4)
+    }
+
+    /// Returns `sum`, or what `exact` computes if the splitting may have turned an infinity into a
+    /// NaN.
+    pub fn repair(
+        self,
+        k: &mut Kernel,
+        sum: Value,
+        exact: impl FnOnce(&mut Kernel) -> Value,
+    ) -> Value {
+        if !matches!(self, Self::SplitTf32 { .. }) {
+            return sum;
+        }
+        let is_nan = k.compare("uno", sum, sum);
+        let has_nan = k.any_lane(is_nan);
+        k.branch(has_nan, 0.0, &[sum], |k| vec![exact(k)])[0]
+    }
+}
+
+/// A thread's place in a [`Tiling`].
+struct Place {
+    lane: Index,
+    /// The first row and the first column of the warp's sums, and its part of the depth.
+    warp: [Index; 3],
+}
+
+impl Tiling {
+    pub fn threads(self) -> i64 {
+        self.warps.iter().product::<i64>() * WARP_SIZE
+    }
+
+    /// The rows, the columns and the depth of the tiles.
+    pub fn shape(self) -> [i64; 3] {
+        let [down, across, deep] = self.warps;
+        [
+            down * self.fragments[0] * FRAGMENT_ROWS,
+            across * self.fragments[1] * FRAGMENT_COLUMNS,
+            deep * self.warp_depth,
+        ]
+    }
+
+    pub fn zeros(self, k: &mut Kernel) -> Vec<Value> {
+        vec![
+            k.constant(self.cores.sum_type(), 0);
+            (4 * self.fragments[0] * self.fragments[1]) as usize
+        ]
+    }
+
+    fn place(self, k: &mut Kernel) -> Place {
+        let (warp, lane) = k.thread().div_rem(&WARP_SIZE.into());
+        let (rest, across) = warp.div_rem(&self.warps[1].into());
+        let (deep, down) = rest.div_rem(&self.warps[0].into());
+        let warp = [
+            down * (self.fragments[0] * FRAGMENT_ROWS),
+            across * (self.fragments[1] * FRAGMENT_COLUMNS),
+            deep,
+        ];
+        Place { lane, warp }
+    }
+
+    /// The rows of a thread's sums, and the first of each two adjacent columns.
+    fn own_positions(self, place: &Place) -> [Vec<Index>; 2] {
+        let (group, member) = place.lane.div_rem(&4.into());
+        let rows = (0..2 * self.fragments[0]).map(|half| &place.warp[0] + &group + half * 8);
+        let columns =
+            (0..self.fragments[1]).map(|it| &place.warp[1] + &member * 2 + it * FRAGMENT_COLUMNS);
+        [rows.collect(), columns.collect()]
+    }
+
+    /// The position among a thread's sums of one of its rows and one of its columns.
+    fn slot(self, row: usize, column: usize) -> usize {
+        (row / 2 * self.fragments[1] as usize + column / 2) * 4 + row % 2 * 2 + column % 2
+    }
+
+    /// Stores the sums. Each part of the depth has its own rows of `tile`, one after the other.
+    pub fn store(self, k: &mut Kernel, tile: &Tile, sums: &[Value]) {
+        let place = self.place(k);
+        let [rows, columns] = self.own_positions(&place);
+        for (i, row) in rows.iter().enumerate() {
+            for (j, column) in columns.iter().enumerate() {
+                let pair =
+                    k.join_lanes(vec![sums[self.slot(i, 2 * j)], sums[self.slot(i, 2 * j + 1)]]);
+                tile.store(
+                    k,
+                    &(&place.warp[2] * self.shape()[0] + row),
+                    &(column + Index::lane(2)),
+                    pair,
+                );
+            }
+        }
+    }
+
+    /// Returns `sums` plus the product of `left`, rows by depth, and `right`, columns by depth.
+    pub fn accumulate(
+        self,
+        k: &mut Kernel,
+        left: &Tile,
+        right: &Tile,
+        sums: &[Value],
+    ) -> Vec<Value> {
+        let place = self.place(k);
+        let first = &place.warp[2] * self.warp_depth;
+        let step = self.cores.step();
+        let steps = self.warp_depth / step;
+        match self.cores {
+            Cores::Scalar(_) => {
+                let unrolled = MAX_UNROLLED_PRODUCTS / (step * sums.len() as i64);
+                k.repeat(&steps.into(), unrolled, sums, &mut |k, number, sums| {
+                    self.scalar_step(k, &place, [left, right], &(&first + number * step), sums)
+                })
+            }
+            Cores::SplitTf32 { run } => {
+                let mut sums = sums.to_vec();
+                for start in (0..self.warp_depth).step_by(run as usize) {
+                    let mut partial = self.zeros(k);
+                    for depth in (start..self.warp_depth.min(start + run)).step_by(step as usize) {
+                        self.tensor_step(k, &place, [left, right], &(&first + depth), &mut partial);
+                    }
+                    sums.iter_mut()
+                        .zip(partial)
+                        .for_each(|(sum, partial)| *sum = k.add(*sum, partial));
+                }
+                sums
+            }
+            Cores::Half(_) | Cores::Tf32 => {
+                let mut sums = sums.to_vec();
+                for number in 0..steps {
+                    self.tensor_step(
+                        k,
+                        &place,
+                        [left, right],
+                        &(&first + number * step),
+                        &mut sums,
+                    );
+                }
+                sums
+            }
+        }
+    }
+
+    fn scalar_step(
+        self,
+        k: &mut Kernel,
+        place: &Place,
+        tiles: [&Tile; 2],
+        depth: &Index,
+        sums: &[Value],
+    ) -> Vec<Value> {
+        let step = self.cores.step();
+        let depth = depth + Index::lane(step);
+        let [rows, pairs] = self.own_positions(place);
+        let left: Vec<_> = rows.iter().map(|row| tiles[0].load(k, row, &depth)).collect();
+        let columns = pairs.iter().flat_map(|first| [first.clone(), first + 1]);
+        let right: Vec<_> = columns.map(|column| tiles[1].load(k, &column, &depth)).collect();
+        let mut sums = sums.to_vec();
+        for lane in 0..step {
+            for (i, &row) in left.iter().enumerate() {
+                for (j, &column) in right.iter().enumerate() {
+                    let [a, b] = [row, column].map(|vector| k.lane(vector, lane));
+                    sums[self.slot(i, j)] = k.multiply_add(a, b, sums[self.slot(i, j)]);
+                }
+            }
+        }
+        sums
+    }
+
+    fn tensor_step(
+        self,
+        k: &mut Kernel,
+        place: &Place,
+        tiles: [&Tile; 2],
+        depth: &Index,
+        sums: &mut [Value],
+    ) {
+        // Each lane names one 16-byte row of the four 8 x 8 matrices that `ldmatrix` loads.
+        let half_step = self.cores.step() / 2;
+        let (matrix, line) = place.lane.div_rem(&8.into());
+        let (high, low) = matrix.div_rem(&2.into());
+        let mut left = Vec::new();
+        for fragment in 0..self.fragments[0] {
+            let row = &place.warp[0] + fragment * FRAGMENT_ROWS + &low * 8 + &line;
+            left.push(load_matrices(k, tiles[0], &row, &(depth + &high * half_step), 4));
+        }
+        let mut right = Vec::new();
+        for fragment in (0..self.fragments[1]).step_by(2) {
+            let count = (self.fragments[1] - fragment).min(2);
+            let column =
+                &place.warp[1] + (&high * (count - 1) + fragment) * FRAGMENT_COLUMNS + &line;
+            let words = load_matrices(k, tiles[1], &column, &(depth + &low * half_step), 2 * count);
+            right.extend(words.chunks(2).map(<[Value]>::to_vec));
+        }
+        let [left, right] = [left, right]
+            .map(|side| side.iter().map(|words| self.parts(k, words)).collect::<Vec<_>>());
+        let (shape, kind) = match self.cores {
+            Cores::Half(element) => ("m16n8k16", element.tensor_element()),
+            _ => ("m16n8k8", "tf32"),
+        };
+        let instruction = format!(
+            "mma.sync.aligned.{shape}.row.col.f32.{kind}.{kind}.f32 \
+             {{$0, $1, $2, $3}}, {{$4, $5, $6, $7}}, {{$8, $9}}, {{$10, $11, $12, $13}};"
+        );
+        // The small products come first, so that the large one does not truncate them.
+        let products = if left[0].len() == 2 { &[(1, 0), (0, 1), (0, 0)][..] } else { &[(0, 0)] };
+        for &(left_part, right_part) in products {
+            let pairs = left.iter().flat_map(|a| right.iter().map(move |b| (a, b)));
+            for ((a, b), sums) in pairs.zip(sums.chunks_mut(4)) {
+                let operands = [&a[left_part][..], &b[right_part], sums].concat();
+                sums.copy_from_slice(&k.warp_instruction(&instruction, &[Type::F32; 4], &operands));
+            }
+        }
+    }
+
+    /// The words of a fragment as the tensor core takes them: the high parts, and any low parts.
+    fn parts(self, k: &mut Kernel, words: &[Value]) -> Vec<Vec<Value>> {
+        /// TF32 has 13 fewer bits of fraction than `f32`, and the tensor core ignores them.
+        const DROPPED: i64 = 1 << 13;
+        if matches!(self.cores, Cores::Half(_)) {
+            return vec![words.to_vec()];
+        }
+        let mut split = |&word: &Value| {
+            let rounded = k.with_integer("addi", word, DROPPED / 2);
+            let high = k.with_integer("andi", rounded, -DROPPED);
+            let [exact, high_float] = [word, high].map(|bits| k.bitcast(bits, Type::F32));
+            if self.cores == Cores::Tf32 {
+                // Rounding would carry out of the largest NaN.
+                let is_nan = k.compare("uno", exact, exact);
+                return (k.select(is_nan, word, rounded), word);
+            }
+            let low = k.compute("subf", &[exact, high_float]);
+            (high, k.bitcast(low, Type::I32))
+        };
+        let (high, low) = words.iter().map(&mut split).unzip();
+        if self.cores == Cores::Tf32 { vec![high] } else { vec![high, low] }
+    }
+}
+
+fn load_matrices(
+    k: &mut Kernel,
+    tile: &Tile,
+    row: &Index,
+    depth: &Index,
+    count: i64,
+) -> Vec<Value> {
+    let address = k.shared_address(&tile.memory, &tile.address(row, depth));
+    let results = crate::mlir::joined((0..count).map(|number| format!("${number}")));
+    let instruction =
+        format!("ldmatrix.sync.aligned.m8n8.x{count}.shared.b16 {{{results}}}, [${count}];");
+    k.warp_instruction(&instruction, &vec![Type::I32; count as usize], &[address])
+}
+
+/// A plain loop that sums the products that `factors` returns for each depth.
+pub fn serial_sum(
+    k: &mut Kernel,
+    like: Value,
+    depth: &Index,
+    factors: &dyn Fn(&mut Kernel, Index) -> [Value; 2],
+) -> Value {
+    let zeros = k.zeros(k.element(like), k.lanes(like));
+    k.repeat(depth, 1, &[zeros], &mut |k, position, sum| {
+        let [a, b] = factors(k, position);
+        vec![k.multiply_add(a, b, sum[0])]
+    })[0]
+}

@@ -1,0 +1,218 @@
+//! Tiles in local memory, and how a product's operands are copied into them.
+
+use crate::generate::buffer::Buffer;
+use crate::generate::evaluate::Context;
+use crate::generate::graph::NodeId;
+use crate::generate::index::{Index, ravel};
+use crate::generate::kernel::{Bound, Kernel, Memory, Type, Value};
+
+/// On a GPU, this many adjacent rows go to adjacent threads when vectors lie down the columns. That
+/// fills a memory sector, and keeps the transposing stores in distinct banks.
+const ADJACENT_ROWS: i64 = 8;
+
+/// A matrix in local memory.
+#[derive(Clone)]
+pub struct Tile {
+    pub memory: Memory,
+    pub offset: Index,
+    /// The distances between rows, and between columns.
+    pub strides: [i64; 2],
+}
+
+/// How a matrix is cut into vectors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Vectors {
+    /// 0 if the lanes are in consecutive rows, and 1 if they are in consecutive columns.
+    pub axis: usize,
+    pub lanes: i64,
+}
+
+impl Tile {
+    /// A new tile whose elements along `axis` are adjacent. `padding` spreads the lines over the
+    /// memory's banks or the cache's sets.
+    pub fn new(k: &mut Kernel, element: Type, shape: [i64; 2], axis: usize, padding: i64) -> Self {
+        let pitch = shape[axis] + padding;
+        let strides = if axis == 1 { [pitch, 1] } else { [1, pitch] };
+        Self { memory: k.local(element, pitch * shape[1 - axis]), offset: 0.into(), strides }
+    }
+
+    pub fn address(&self, row: &Index, column: &Index) -> Index {
+        &self.offset + row * self.strides[0] + column * self.strides[1]
+    }
+
+    pub fn load(&self, k: &mut Kernel, row: &Index, column: &Index) -> Value {
+        k.load(&self.memory, &self.address(row, column), &[])
+    }
+
+    pub fn store(&self, k: &mut Kernel, row: &Index, column: &Index, value: Value) {
+        k.store(&self.memory, &self.address(row, column), &[], value);
+    }
+}
+
+impl Vectors {
+    /// The way of cutting a matrix of `shape` for which `access` is cheapest. `access` gets the
+    /// position of a typical vector.
+    pub fn cheapest(
+        k: &Kernel,
+        shape: [&Index; 2],
+        lanes: i64,
+        access: &dyn Fn(&mut Kernel, [Index; 2]),
+    ) -> Self {
+        let [down, across] = [0, 1].map(|axis| {
+            k.probe(|k| {
+                let position = [0, 1].map(|own| {
+                    let lanes = if own == axis { lanes } else { 1 };
+                    let unknown = k.emit(Type::I32, 1, "unknown");
+                    k.variable(unknown, &shape[own].div_ceil(lanes)) * lanes + Index::lane(lanes)
+                });
+                access(k, position);
+            })
+        });
+        let axis = usize::from(across <= down + lanes as f64 || shape[0].estimate() < lanes / 2);
+        Self { axis, lanes: if [down, across][axis].is_finite() { lanes } else { 1 } }
+    }
+
+    /// How many vectors each thread of a GPU's workgroup takes from a tile.
+    pub fn steps(self, k: &Kernel, shape: [i64; 2]) -> i64 {
+        (shape[0] * shape[1] / self.lanes + k.threads - 1) / k.threads
+    }
+
+    /// The position of a GPU thread's vector in one step, and whether it is inside the tile.
+    pub fn position(
+        self,
+        k: &mut Kernel,
+        shape: [i64; 2],
+        step: &Index,
+    ) -> ([Index; 2], Vec<Bound>) {
+        let number = step * k.threads + k.thread();
+        let guard = Bound::add(&[], &number, &(shape[0] * shape[1] / self.lanes).into());
+        let lane = Index::lane(self.lanes);
+        if self.axis == 1 {
+            let (row, vector) = number.div_rem(&(shape[1] / self.lanes).into());
+            return ([row, vector * self.lanes + lane], guard);
+        }
+        let adjacent = (ADJACENT_ROWS / self.lanes).max(1);
+        let (rest, near) = number.div_rem(&adjacent.into());
+        let (far, column) = rest.div_rem(&shape[1].into());
+        ([(far * adjacent + near) * self.lanes + lane, column], guard)
+    }
+
+    /// A CPU's loops over the vectors that cover `counts` rows and columns.
+    pub fn for_each(
+        self,
+        k: &mut Kernel,
+        counts: [&Index; 2],
+        mut body: impl FnMut(&mut Kernel, [Index; 2]),
+    ) {
+        k.for_each(counts[1 - self.axis], |k, line| {
+            k.for_each(&counts[self.axis].div_ceil(self.lanes), |k, vector| {
+                let mut position = [line.clone(), line.clone()];
+                position[self.axis] = vector * self.lanes + Index::lane(self.lanes);
+                body(k, position);
+            });
+        });
+    }
+}
+
+/// One matrix of a node with the shape `[batch, rows, depth]`.
+pub struct Operand<'g> {
+    pub context: Context<'g>,
+    pub node: NodeId,
+    /// The node's elements in row-major order, if it is a constant that was packed so.
+    packed: Option<Buffer>,
+    pub batch: Index,
+    pub vectors: Vectors,
+}
+
+impl<'g> Operand<'g> {
+    pub fn new(k: &Kernel, context: Context<'g>, node: NodeId, batch: &Index, lanes: i64) -> Self {
+        Self::with_buffer(k, context, node, None, batch, lanes)
+    }
+
+    pub fn with_buffer(
+        k: &Kernel,
+        context: Context<'g>,
+        node: NodeId,
+        packed: Option<Buffer>,
+        batch: &Index,
+        lanes: i64,
+    ) -> Self {
+        let mut operand = Self {
+            context,
+            node,
+            packed,
+            batch: batch.clone(),
+            vectors: Vectors { axis: 1, lanes },
+        };
+        let shape = &context.graph[node].shape;
+        let element = context.graph[node].element;
+        operand.vectors = Vectors::cheapest(k, [&shape[1], &shape[2]], lanes, &|k, position| {
+            operand.element(k, position, &[], element);
+        });
+        operand
+    }
+
+    /// The element at a row and a depth, as `element`. It is zero outside the matrix.
+    pub fn element(
+        &self,
+        k: &mut Kernel,
+        position: [Index; 2],
+        guard: &[Bound],
+        element: Type,
+    ) -> Value {
+        let shape = &self.context.graph[self.node].shape;
+        let [row, depth] = position;
+        let with_row = Bound::add(guard, &row, &shape[1]);
+        let inside = Bound::add(&with_row, &depth, &shape[2]);
+        let index = [self.batch.clone(), row, depth];
+        let value = match &self.packed {
+            Some(buffer) => {
+                let memory = k.input(buffer);
+                k.load(&memory, &ravel(&index, shape), &inside)
+            }
+            None => self.context.evaluate(k, self.node, &index, &inside, &[]),
+        };
+        let value = k.convert(value, element);
+        k.or_constant(&inside[guard.len()..], value, 0)
+    }
+
+    /// Loads a GPU thread's share of the tile of `shape` that starts at `origin`.
+    pub fn fetch(
+        &self,
+        k: &mut Kernel,
+        tile: &Tile,
+        shape: [i64; 2],
+        origin: [&Index; 2],
+    ) -> Vec<Value> {
+        let steps = self.vectors.steps(k, shape);
+        let fetch = |step: i64| {
+            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into());
+            let value =
+                self.element(k, [origin[0] + row, origin[1] + depth], &guard, tile.memory.element);
+            k.splat(value, self.vectors.lanes)
+        };
+        (0..steps).map(fetch).collect()
+    }
+
+    /// Stores what [`fetch`](Self::fetch) returned in the tile.
+    pub fn commit(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], values: &[Value]) {
+        for (step, &value) in (0..).zip(values) {
+            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into());
+            k.store(&tile.memory, &tile.address(&row, &depth), &guard, value);
+        }
+    }
+
+    /// Copies `counts` rows and depths from `origin` on into a CPU's tile. Along the vectors, the
+    /// count is rounded up to whole vectors.
+    pub fn copy(&self, k: &mut Kernel, tile: &Tile, counts: [&Index; 2], origin: [&Index; 2]) {
+        self.vectors.for_each(k, counts, |k, [row, depth]| {
+            let value =
+                self.element(k, [origin[0] + &row, origin[1] + &depth], &[], tile.memory.element);
+            tile.store(k, &row, &depth, value);
+        });
+    }
+}
+
+pub fn round_up(value: i64, multiple: i64) -> i64 {
+    (value + multiple - 1) / multiple * multiple
+}
