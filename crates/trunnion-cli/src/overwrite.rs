@@ -5,16 +5,16 @@ use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
+use trunnion::Compiler;
 use trunnion_formats::stream::{self, Expected};
 
 use crate::flags::{BenchFlags, Command};
 use crate::load::split_scope;
 use crate::outputs;
 use crate::staging;
-use crate::values::as_path;
 
 /// Returns the device and inode numbers, which are the same for all links to one file.
 pub fn file_id(file: &Metadata) -> (u64, u64) {
@@ -71,23 +71,34 @@ pub fn check(command: &Command) -> Result<()> {
     Ok(())
 }
 
-/// Checks that `compile` would replace neither its source nor the source's weights.
-pub fn check_compiled(output: &Path, source: &Path, compiler_flags: &[String]) -> Result<()> {
+/// Checks that the module that `compile` writes would replace neither its source, nor the source's
+/// weights, nor the separate `weights`.
+pub fn check_compiled(
+    output: &Path,
+    source: &Path,
+    weights: Option<&Path>,
+    compiler: &Compiler,
+) -> Result<()> {
     ensure!(
         !is_same_regular_file(output, source),
         "the module would replace its source; name another file with -o"
     );
-    // Replacing an earlier module is the usual case, and does not justify scanning a large source.
-    if !output.is_file() || is_module(output) {
-        return Ok(());
-    }
-    // A flag may name an input file, as in `--iree-parameter-import=model=weights.irpa`.
-    let in_flags = compiler_flags
-        .iter()
-        .flat_map(|flag| flag.match_indices('=').map(|(at, _)| PathBuf::from(&flag[at + 1..])));
-    for needed in in_flags.chain(external_data(source)?) {
+    if let Some(weights) = weights {
+        let written = if output.as_os_str() == "-" { Path::new("/dev/stdout") } else { output };
+        let real = |path| staging::real_path(path).ok();
+        let has_same_name = real(weights).is_some_and(|weights| Some(weights) == real(written));
         ensure!(
-            !is_same_regular_file(output, &needed),
+            !has_same_name && !is_same_regular_file(weights, written),
+            "the weights and the module would both go to {}; name another file with --weights",
+            weights.display()
+        );
+    }
+    // Replacing an earlier module is the usual case, and does not justify scanning a large source.
+    if output.is_file()
+        && !is_module(output)
+        && let Some(needed) = compiler.find_input(source, output)?
+    {
+        bail!(
             "the module would replace {}, which the compiler reads; name another file with -o",
             needed.display()
         );
@@ -99,24 +110,4 @@ fn is_module(path: &Path) -> bool {
     let head = fs::File::open(path)
         .and_then(|file| stream::read(file.take(stream::HEAD_LEN as u64), Expected::Module));
     head.is_ok_and(|head| Expected::Module.matches(&head))
-}
-
-/// Returns the external data files of an ONNX model, by scanning for their `location` entries.
-fn external_data(source: &Path) -> Result<Vec<PathBuf>> {
-    /// How protobuf encodes the key of a tensor's `location` entry, and the tag of its value.
-    const KEY: &[u8] = b"\x0a\x08location\x12";
-    if !source.is_file() {
-        return Ok(Vec::new());
-    }
-    let model = fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
-    let value_at = |at: usize| match model.get(at..)? {
-        // The length is a varint. Two bytes are enough for the length of any path.
-        [len @ ..0x80, rest @ ..] => rest.get(..usize::from(*len)),
-        [low, high, rest @ ..] => rest.get(..usize::from(low & 0x7F) | usize::from(*high) << 7),
-        _ => None,
-    };
-    let keys = model.windows(KEY.len()).enumerate().filter(|(_, window)| *window == KEY);
-    let directory = source.parent().unwrap_or(source);
-    let locations = keys.filter_map(|(at, _)| value_at(at + KEY.len()));
-    Ok(locations.map(|location| directory.join(as_path(location))).collect())
 }

@@ -19,6 +19,19 @@ pub(crate) fn shortened(message: &str) -> String {
     lines.into_iter().map(clip).collect::<Vec<_>>().join("\n")
 }
 
+/// If the compiler failed because it does not know the target's processor, returns the reason.
+pub(crate) fn unknown_processor(stderr: &str) -> Option<String> {
+    let after = |start| stderr.split_once(start)?.1.lines().next();
+    if let Some(known) = after("List of accepted CPUs: ") {
+        Some(format!("IREE's compiler does not know the target's CPU; it knows {known}"))
+    } else if let Some(name) = after(": Unknown ROCM target ") {
+        Some(format!("IREE's compiler does not know the AMD GPU {name}"))
+    } else {
+        after(": missing GPU target in ")
+            .map(|_| "IREE's compiler does not know the target's GPU architecture".into())
+    }
+}
+
 /// Reduces `stderr` to its errors and warnings, each prefixed with the ONNX node that its location
 /// names. The user never sees the MLIR of an ONNX model, so the rest of the output would not help.
 /// Output without such messages, as after a crash, is returned unchanged.

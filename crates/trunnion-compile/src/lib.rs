@@ -5,6 +5,7 @@
 mod describe;
 mod diagnostics;
 mod error;
+pub mod files;
 mod finish;
 mod generate;
 mod ir;
@@ -37,6 +38,7 @@ fn name_of(flag: &str) -> &str {
 
 /// A compiled model.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Compiled {
     /// The contents of the `.vmfb` file.
     pub module: Vec<u8>,
@@ -68,6 +70,15 @@ impl Source {
 /// other file is passed to `iree-compile`.
 pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     std::fs::metadata(path).map_err(|cause| error!(Io, "{cause}"))?;
+    if let Some(weights) = &options.weights
+        && let Some(input) = files::find_input(path, &options.flags, weights)?
+    {
+        return Err(error!(
+            InvalidArgument,
+            "the weights would replace {}, which the compiler reads; name another file",
+            input.display()
+        ));
+    }
     // A name that starts with a dash must not be read as a flag.
     let path = Path::new(".").join(path);
     if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")) {
@@ -75,7 +86,7 @@ pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     } else {
         ensure!(
             options.shapes.is_empty()
-                && !options.separates_weights
+                && options.weights.is_none()
                 && options.precision == Precision::Model,
             InvalidArgument,
             "fixed shapes, separate weights and a lower precision need an ONNX model"

@@ -1,5 +1,6 @@
 //! The choices that a user makes for one compilation.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::error::error;
@@ -83,10 +84,10 @@ pub struct Options {
     /// The least precision of an ONNX model's products.
     pub precision: Precision,
     /// The names of inputs of an ONNX model, with the shapes that they are fixed to.
-    pub shapes: Vec<(String, Vec<i64>)>,
-    /// Whether an ONNX model's weights go to [`Compiled::weights`](crate::Compiled::weights), and
-    /// not into the module.
-    pub separates_weights: bool,
+    pub shapes: Vec<(String, Vec<usize>)>,
+    /// The file that an ONNX model's weights are meant for. If it is set, the weights go to
+    /// [`Compiled::weights`](crate::Compiled::weights), and not into the module.
+    pub weights: Option<PathBuf>,
     /// Whether the host's loops stay structured, which omits [`CONTROL_FLOW_PASS`].
     pub(crate) keeps_loops: bool,
     /// Whether the source has generated kernels.
@@ -103,7 +104,7 @@ impl Options {
             kernels: Kernels::default(),
             precision: Precision::default(),
             shapes: Vec::new(),
-            separates_weights: false,
+            weights: None,
             keeps_loops: false,
             has_generated_kernels: false,
         }

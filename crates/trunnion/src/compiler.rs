@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use trunnion_compile as compile;
+pub use trunnion_compile::{Compiled, Kernels, Precision};
 use trunnion_hal::error;
 
 use crate::{Device, DeviceClass, DeviceInfo, Driver, Error, ErrorKind, Result};
@@ -25,12 +26,35 @@ use crate::{Device, DeviceClass, DeviceInfo, Driver, Error, ErrorKind, Result};
 /// std::fs::write("model.vmfb", vmfb)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// For a GPU that this machine does not have, with a fixed shape and with separate weights:
+///
+/// ```no_run
+/// let vmfb = trunnion::Compiler::new()
+///     .target("cuda:sm_90")
+///     .shape("input_ids", &[1, 128])
+///     .weights("model.safetensors")
+///     .compile("model.onnx")?;
+/// # Ok::<(), trunnion::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing is compiled until `compile` is called"]
 pub struct Compiler {
-    device: Option<DeviceInfo>,
+    target: TargetChoice,
     flags: Vec<String>,
     tools: compile::Tools,
+    kernels: Kernels,
+    precision: Precision,
+    shapes: Vec<(String, Vec<usize>)>,
+    weights: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+enum TargetChoice {
+    #[default]
+    BestDevice,
+    Device(compile::Target),
+    Named(String),
 }
 
 impl Compiler {
@@ -40,9 +64,58 @@ impl Compiler {
         Self::default()
     }
 
-    /// Sets the device to compile for. CPU code may use every feature of this machine's processor.
+    /// Sets the device to compile for, in place of any [`target`](Self::target). CPU code may use
+    /// every feature of this machine's processor.
     pub fn device(mut self, device: &Device) -> Self {
-        self.device = Some(device.info().clone());
+        self.target = TargetChoice::Device(target_of(device.info()));
+        self
+    }
+
+    /// Sets the processor to compile for by its name, in place of any [`device`](Self::device). No
+    /// such device needs to be present. Compiling fails if the name is not known.
+    ///
+    /// | name | processor |
+    /// | --- | --- |
+    /// | `cpu` | this machine's |
+    /// | `cpu:x86-64-v3`, `cpu:znver4` | a CPU, as LLVM names it |
+    /// | `cuda:sm_90` | an NVIDIA GPU |
+    /// | `hip:gfx942`, `amdgpu:gfx942` | an AMD GPU, for one of its two drivers |
+    /// | `vulkan`, `level-zero` | any GPU of that driver |
+    pub fn target(mut self, name: impl Into<String>) -> Self {
+        self.target = TargetChoice::Named(name.into());
+        self
+    }
+
+    /// Fixes the shape of an ONNX model's input. The module then accepts no other shape.
+    ///
+    /// A named dimension, such as `batch`, gets the same size in the other inputs that have it.
+    pub fn shape(mut self, input: impl Into<String>, dimensions: &[usize]) -> Self {
+        self.shapes.push((input.into(), dimensions.into()));
+        self
+    }
+
+    /// Keeps an ONNX model's weights out of the module, and saves them under their original names
+    /// in a safetensors file. Small constants stay in the module.
+    ///
+    /// To run the module, pass the file to [`ModelBuilder::parameters`] with the scope `"model"`.
+    /// The file is replaced in one step, once the compilation has succeeded. It must not be a file
+    /// that the compilation reads.
+    ///
+    /// [`ModelBuilder::parameters`]: crate::ModelBuilder::parameters
+    pub fn weights(mut self, path: impl Into<PathBuf>) -> Self {
+        self.weights = Some(path.into());
+        self
+    }
+
+    /// Chooses who generates the kernels of an ONNX model. The default is trunnion.
+    pub fn kernels(mut self, kernels: Kernels) -> Self {
+        self.kernels = kernels;
+        self
+    }
+
+    /// Lets an ONNX model's `f32` products use a lower precision. The default keeps the model's.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
         self
     }
 
@@ -88,16 +161,49 @@ impl Compiler {
         &self,
         source: impl AsRef<Path>,
     ) -> Result<(Vec<u8>, Vec<String>)> {
+        let path = self.weights.as_deref();
+        path.map_or(Ok(()), compile::files::check_writable).map_err(from_compile)?;
+        let compiled = self.compile_in_memory(source)?;
+        if let Some((path, weights)) = path.zip(compiled.weights) {
+            compile::files::save(path, &weights).map_err(from_compile)?;
+        }
+        Ok((compiled.module, compiled.warnings))
+    }
+
+    /// Like [`compile`](Self::compile), but prints nothing and writes no file. The caller saves any
+    /// separate [`weights`](Self::weights).
+    pub fn compile_in_memory(&self, source: impl AsRef<Path>) -> Result<Compiled> {
         let source = source.as_ref();
         let compile = || compile::compile(source, &self.options()?).map_err(from_compile);
         compile()
-            .map(|compiled| (compiled.module, compiled.warnings))
             .map_err(|error| error.context(format_args!("cannot compile {}", source.display())))
     }
 
+    /// Finds `path` among the files that compiling `source` reads: the source, its external data,
+    /// and the files that the flags name. Returns that file's name, even if `path` is a link to it.
+    ///
+    /// Use this method to avoid saving a module over one of its own inputs.
+    pub fn find_input(
+        &self,
+        source: impl AsRef<Path>,
+        path: impl AsRef<Path>,
+    ) -> Result<Option<PathBuf>> {
+        compile::files::find_input(source.as_ref(), &self.flags, path.as_ref())
+            .map_err(from_compile)
+    }
+
     fn options(&self) -> Result<compile::Options> {
-        let target = target_of(&self.device.clone().map_or_else(best_device, Ok)?);
-        Ok(compile::Options::new(target, self.flags.clone(), self.tools.clone()))
+        let target = match &self.target {
+            TargetChoice::BestDevice => target_of(&best_device()?),
+            TargetChoice::Device(target) => target.clone(),
+            TargetChoice::Named(name) => name.parse().map_err(from_compile)?,
+        };
+        let mut options = compile::Options::new(target, self.flags.clone(), self.tools.clone());
+        options.kernels = self.kernels;
+        options.precision = self.precision;
+        options.shapes.clone_from(&self.shapes);
+        options.weights.clone_from(&self.weights);
+        Ok(options)
     }
 }
 
@@ -153,7 +259,8 @@ mod tests {
         for driver in Driver::all() {
             let mut info = DeviceInfo::new(driver.name(), String::new(), DeviceClass::DiscreteGpu);
             info.architecture = "sm_80".into();
-            assert!(Compiler { device: Some(info), ..Compiler::new() }.all_flags().is_ok());
+            let target = TargetChoice::Device(target_of(&info));
+            assert!(Compiler { target, ..Compiler::new() }.all_flags().is_ok());
         }
     }
 }

@@ -91,7 +91,7 @@ mod weight_types;
 
 pub use bytes::Bytes;
 #[cfg(feature = "compile")]
-pub use compiler::Compiler;
+pub use compiler::{Compiled, Compiler, Kernels, Precision};
 pub use device::Device;
 pub use driver::Driver;
 pub use function::Function;

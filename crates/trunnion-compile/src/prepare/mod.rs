@@ -10,9 +10,8 @@ mod weights;
 
 use std::path::Path;
 
-use self::onnx::{Model, Scope};
+use self::onnx::{FixedShapes, Model, Scope};
 use self::weights::SeparateWeights;
-use crate::error::ensure;
 use crate::generate::{Machine, generate};
 use crate::mlir::{Builder, Tensor, Unfused, port_type};
 use crate::{Options, Result};
@@ -52,27 +51,13 @@ pub(crate) fn prepare(
     let mut inputs = Vec::new();
     let mut input_ports = Vec::new();
     let updated = graph.updated_values();
-    let names: Vec<_> = graph.run_time_inputs().map(|declared| &declared.name).collect();
-    for (position, (name, _)) in options.shapes.iter().enumerate() {
-        ensure!(
-            names.contains(&name),
-            InvalidArgument,
-            "cannot fix the shape of {name:?}: the model's inputs are {names:?}"
-        );
-        let is_first = options.shapes[..position].iter().all(|earlier| earlier.0 != *name);
-        ensure!(is_first, InvalidArgument, "the shape of {name:?} is fixed twice");
-    }
+    let fixed = FixedShapes::new(graph, &options.shapes)?;
     for declared in graph.run_time_inputs() {
-        let fixed = options
-            .shapes
-            .iter()
-            .find(|(name, _)| *name == declared.name)
-            .map(|(_, shape)| &shape[..]);
-        let input = scope.add_input(declared, fixed, updated.contains(&*declared.name))?;
+        let input = scope.add_input(declared, &fixed, updated.contains(&*declared.name))?;
         input_ports.push(port(&declared.name, &input.tensor));
         inputs.push(input);
     }
-    let mut weights = options.separates_weights.then(SeparateWeights::default);
+    let mut weights = options.weights.is_some().then(SeparateWeights::default);
     scope.run(graph, weights.as_mut())?;
     let outputs = graph.output.iter().map(|declared| scope.output(declared));
     let outputs = outputs.collect::<Result<Vec<_>>>()?;

@@ -62,7 +62,12 @@ impl FromStr for Target {
                 .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
         };
         let (is_valid, example) = match driver {
-            "cpu" => (name == driver || !architecture.is_empty(), "cpu or cpu:x86-64-v3"),
+            // LLVM has no processor named `x86_64`. That is the architecture that a CPU device
+            // reports, so it would select this machine's features.
+            "cpu" => (
+                name == driver || !["", std::env::consts::ARCH].contains(&architecture),
+                "cpu, cpu:x86-64, cpu:x86-64-v3 or cpu:znver4",
+            ),
             "cuda" => (
                 architecture.strip_prefix("sm_").is_some_and(|it| it.parse::<u32>().is_ok()),
                 "cuda:sm_90",

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::Result;
-use crate::diagnostics::{by_node, shortened};
+use crate::diagnostics::{by_node, shortened, unknown_processor};
 use crate::error::{ensure, error};
 
 /// The pip requirement for the compiler release whose modules trunnion runs.
@@ -92,6 +92,9 @@ impl Tools {
                 self.warn(message);
             }
             return Ok(output.stdout);
+        }
+        if let Some(reason) = unknown_processor(&stderr) {
+            return Err(error!(InvalidArgument, "{reason}"));
         }
         Err(error!(Failed, "{program} failed ({}):\n{message}", output.status))
     }

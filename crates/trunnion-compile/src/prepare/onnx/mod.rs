@@ -5,8 +5,10 @@ mod model;
 mod node;
 mod proto;
 mod scope;
+mod shapes;
 
 pub use data::element_of;
 pub use model::Model;
 pub use node::{Node, resolve_axis};
 pub use scope::{Scope, Value};
+pub use shapes::FixedShapes;

@@ -216,4 +216,6 @@ pub struct Shape {
 pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub dim_value: Option<i64>,
+    #[prost(string, tag = "2")]
+    pub dim_param: String,
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSet, ValueInfo};
-use super::{Model, Node, data, element_of};
+use super::{FixedShapes, Model, Node, data, element_of};
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::mlir::{Builder, Element, Input, Tensor, joined};
+use crate::mlir::{Builder, Element, Input, Tensor};
 use crate::prepare::ops;
 use crate::prepare::weights::SeparateWeights;
 
@@ -80,11 +80,10 @@ impl<'s, 'a> Scope<'s, 'a> {
         Ok(Scope { outer: Some(self), values: HashMap::new(), call_attributes, depth, ..*self })
     }
 
-    /// `fixed` is a shape that the user has chosen in place of the dynamic dimensions.
     pub fn add_input(
         &mut self,
         declared: &'a ValueInfo,
-        fixed: Option<&[i64]>,
+        fixed: &FixedShapes<'_>,
         is_updated: bool,
     ) -> Result<Input<'a>> {
         let b = self.b;
@@ -97,27 +96,13 @@ impl<'s, 'a> Scope<'s, 'a> {
                     "sequences, maps and optional values are not supported as inputs"
                 )
             })?;
-            let shape = kind
-                .shape
-                .as_ref()
-                .ok_or_else(|| error!(Unsupported, "the model must declare this input's rank"))?;
-            // Some exporters write -1 for a dynamic dimension.
-            let mut shape: Vec<_> =
-                shape.dim.iter().map(|d| d.dim_value.filter(|&size| size >= 0)).collect();
-            if let Some(fixed) = fixed {
-                let agrees = |(own, size): (&Option<i64>, &i64)| {
-                    *size >= 0 && own.is_none_or(|own| own == *size)
-                };
-                ensure!(
-                    shape.len() == fixed.len() && shape.iter().zip(fixed).all(agrees),
-                    InvalidArgument,
-                    "the shape {fixed:?} does not match the model's [{}]",
-                    joined(
-                        shape.iter().map(|size| size.map_or("?".into(), |size| size.to_string()))
-                    )
-                );
-                shape = fixed.iter().copied().map(Some).collect();
-            }
+            let shape = fixed.of(declared).ok_or_else(|| {
+                error!(
+                    Unsupported,
+                    "the model must declare this input's rank, unless its shape is fixed when the \
+                     model is compiled"
+                )
+            })?;
             let element = element_of(kind.elem_type.into())?;
             self.require_support(element)?;
             b.input(&declared.name, element, &shape, is_updated)
