@@ -9,7 +9,7 @@ use super::graph::{Graph, NodeId, Op, Origin};
 use super::index::{Atom, Index};
 use super::kernel::{Interface, Type};
 use super::packing::Rearrangement;
-use super::schedule::Group;
+use super::schedule::{Group, Work};
 use super::templates::{self, Generated, Request};
 use crate::Result;
 use crate::error::ensure;
@@ -130,7 +130,10 @@ impl<'w> Writer<'w> {
             .buffer_of(group.root);
         let result =
             declared.unwrap_or_else(|| TypedValue::flat(format!("%node{}", group.root.0), &buffer));
-        let dispatch = self.dispatch(&generated, node.origin, result.clone())?;
+        // A profile names a product's kernel after the product, and not after its epilogue.
+        let main = if let Work::Tiled(epilogue) = &group.work { epilogue.core } else { group.root };
+        let origin = Origin { subject: self.graph[main].origin.subject, ..node.origin };
+        let dispatch = self.dispatch(&generated, origin, result.clone())?;
         let storage = if node.is_constant {
             self.initialize(dispatch)
         } else {

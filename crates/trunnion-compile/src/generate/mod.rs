@@ -27,7 +27,7 @@ use dispatch::{TypedValue, Writer};
 use graph::{Importer, NodeId, Op};
 
 /// The start of the name of every generated kernel.
-const KERNEL_PREFIX: &str = "generated_";
+pub(crate) const KERNEL_PREFIX: &str = "generated_";
 
 /// Which statements the function needs.
 #[derive(Default)]
