@@ -24,13 +24,15 @@ struct Weight {
 pub(crate) struct SeparateWeights(Vec<Weight>);
 
 impl SeparateWeights {
-    /// Takes a tensor of the model's top-level graph, unless it has to be part of the module.
+    /// Takes a tensor of the model's top-level graph, unless it has to be part of the module. A
+    /// tensor that `is_learned` is taken at any size, so that other weights can replace it.
     pub(super) fn take(
         &mut self,
         name: &str,
         element: Element,
         shape: &[i64],
         data: &Bytes,
+        is_learned: bool,
     ) -> bool {
         let (dtype, least) = match element {
             Element::F16 => (Dtype::F16, MIN_ELEMENTS),
@@ -43,6 +45,7 @@ impl SeparateWeights {
             Element::I64 => (Dtype::I64, MIN_INTEGER_ELEMENTS),
             _ => return false,
         };
+        let least = if is_learned && least == MIN_ELEMENTS { 1 } else { least };
         // IREE's compiler prints a parameter's name without escapes, and then cannot read it back.
         let is_plain = |byte: u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
         let is_new = name != "__metadata__" && self.0.iter().all(|weight| weight.name != name);

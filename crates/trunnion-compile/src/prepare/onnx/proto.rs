@@ -82,6 +82,28 @@ impl GraphProto {
         }
         updated
     }
+
+    /// Returns the values that only layers with learned weights use: the operands of products,
+    /// convolutions, normalizations and recurrent layers, and the biases that are added to products.
+    pub fn learned_values(&self) -> HashSet<&str> {
+        const PRODUCTS: [&str; 4] = ["Conv", "ConvTranspose", "Gemm", "MatMul"];
+        const OTHER_LAYERS: [&str; 4] = ["GRU", "LSTM", "PRelu", "RNN"];
+        let mut products = HashSet::new();
+        let mut learned = HashSet::new();
+        let mut others = HashSet::new();
+        for node in &self.node {
+            let operator = &*node.op_type;
+            let is_product = PRODUCTS.contains(&operator);
+            let is_layer = is_product
+                || OTHER_LAYERS.contains(&operator)
+                || operator.ends_with("Normalization")
+                || operator == "Add" && node.input.iter().any(|name| products.contains(name));
+            let users = if is_layer { &mut learned } else { &mut others };
+            users.extend(node.input.iter().map(String::as_str));
+            products.extend(node.output.iter().filter(|_| is_product));
+        }
+        &learned - &others
+    }
 }
 
 #[derive(Message)]

@@ -1,6 +1,6 @@
 //! Emits a graph's nodes in order, and tracks the values that they define.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSet, ValueInfo};
@@ -169,12 +169,14 @@ impl<'s, 'a> Scope<'s, 'a> {
             Unsupported,
             "sparse weights are not supported"
         );
+        let learned = if separate.is_some() { graph.learned_values() } else { HashSet::new() };
         for weight in &graph.initializer {
+            let is_learned = learned.contains(&*weight.name);
             let tensor = data::constant(self.b, self.model, weight);
             let mut tensor =
                 tensor.map_err(|error| error.context(format_args!("weight {:?}", weight.name)))?;
             if let (Some(separate), Some(data)) = (&mut separate, tensor.constant_data())
-                && separate.take(&weight.name, tensor.element, &weight.dims, data)
+                && separate.take(&weight.name, tensor.element, &weight.dims, data, is_learned)
             {
                 tensor = self.b.parameter(&weight.name, tensor.element, &weight.dims);
             }
