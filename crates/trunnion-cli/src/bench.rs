@@ -51,8 +51,9 @@ pub fn bench(flags: &BenchFlags, out: &mut dyn Write) -> Result<()> {
     if let Some((file, profile)) = trace_file.zip(traced.as_ref()) {
         file.save(profile)?;
     }
-    let breakdown =
-        traced.filter(|_| flags.profile).map(|profile| Breakdown::new(&profile, times.median()));
+    let breakdown = traced
+        .filter(|_| flags.profile)
+        .map(|profile| Breakdown::new(&profile, call.model.module(), times.median()));
 
     let function = call.function.signature().name();
     let device = call.model.device().info();

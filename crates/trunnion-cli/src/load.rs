@@ -60,11 +60,14 @@ impl ModelSources {
             ErrorKind::NotFound => {
                 let is_given =
                     |scope: &str| self.parameters.iter().any(|(given, _)| given == scope);
-                let missing =
-                    modules.flat_map(Module::parameters).find(|it| !is_given(&it.scope))?;
+                let (module, missing) = modules.find_map(|module| {
+                    let missing = module.parameters().into_iter().find(|it| !is_given(&it.scope));
+                    Some((module, missing?))
+                })?;
+                let file = module.weights_file().unwrap_or("FILE").escape_debug();
                 let scope = missing.scope.escape_debug();
                 let equals = if missing.scope.is_empty() { "" } else { "=" };
-                Some(format!("pass the weights with --parameters={scope}{equals}FILE"))
+                Some(format!("pass the weights with --parameters={scope}{equals}{file}"))
             }
             ErrorKind::InvalidArgument | ErrorKind::Unsupported => (self.devices.len() < 2
                 && modules.any(Module::uses_several_devices))

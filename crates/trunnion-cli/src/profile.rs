@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use trunnion::{KernelTime, Profile, Trace};
+use trunnion::{KernelOrigin, KernelTime, Module, Profile, Trace};
 
 use crate::console::{eprint_line, escaped, pluralize};
 use crate::staging::Staging;
@@ -51,7 +51,7 @@ impl<'a> TraceFile<'a> {
 ///
 /// A *timed* call records the time of each dispatch. A *plain* call does not.
 pub struct Breakdown {
-    kernels: Vec<KernelTime>,
+    kernels: Vec<Row>,
     calls: usize,
     /// The mean duration of a timed call.
     timed: f64,
@@ -61,17 +61,43 @@ pub struct Breakdown {
     plain: f64,
 }
 
+/// A kernel's times, and its place in the model if the module records that.
+struct Row {
+    time: KernelTime,
+    origin: Option<KernelOrigin>,
+}
+
+impl Row {
+    /// Who generated the kernel, in the words of `compile --kernels`.
+    fn generator(&self) -> &'static str {
+        if self.origin.as_ref().is_some_and(|it| it.is_generated) { "trunnion" } else { "iree" }
+    }
+
+    /// The kernel's ONNX nodes, or else its line in an MLIR source.
+    fn source(&self) -> Option<String> {
+        let Some(origin) = &self.origin else {
+            return self.time.location.as_ref().map(ToString::to_string);
+        };
+        let first = origin.first_node.as_ref()?;
+        Some(match origin.node_count {
+            ..=1 => first.clone(),
+            count => format!("{first} and {} more", count - 1),
+        })
+    }
+}
+
 fn micros(time: Duration) -> f64 {
     time.as_secs_f64() * 1e6
 }
 
 impl Breakdown {
-    pub fn new(profile: &Profile, plain: Duration) -> Self {
+    pub fn new(profile: &Profile, module: &Module, plain: Duration) -> Self {
         let times = profile.calls();
         let mean = |total| micros(total) / times.len().max(1) as f64;
         let timed = mean(times.iter().sum());
         let in_dispatches = mean(profile.time_in_dispatches()).min(timed);
-        let kernels = profile.kernels();
+        let row = |time: KernelTime| Row { origin: module.kernel_origin(&time.name), time };
+        let kernels = profile.kernels().into_iter().map(row).collect();
         Self { kernels, calls: times.len(), timed, in_dispatches, plain: micros(plain) }
     }
 
@@ -90,18 +116,21 @@ impl Breakdown {
     }
 
     /// Returns a kernel's mean time and mean number of dispatches per call.
-    fn per_call(&self, kernel: &KernelTime) -> (f64, f64) {
+    fn per_call(&self, kernel: &Row) -> (f64, f64) {
         let calls = self.calls.max(1) as f64;
-        (micros(kernel.total) / calls, kernel.dispatches as f64 / calls)
+        (micros(kernel.time.total) / calls, kernel.time.dispatches as f64 / calls)
     }
 
     pub fn to_json(&self) -> Value {
-        let describe = |kernel: &KernelTime| {
+        let describe = |kernel: &Row| {
             let (total, dispatches) = self.per_call(kernel);
             json!({
-                "name": kernel.name,
-                "source": kernel.location.as_ref().map(ToString::to_string),
-                "device": kernel.device,
+                "name": kernel.time.name,
+                "by": kernel.generator(),
+                "source": kernel.source(),
+                "node": kernel.origin.as_ref().map(|origin| &origin.first_node),
+                "node_count": kernel.origin.as_ref().map(|origin| origin.node_count),
+                "device": kernel.time.device,
                 "dispatches": dispatches,
                 "total_us": total,
             })
@@ -128,28 +157,32 @@ impl Breakdown {
         )?;
         writeln!(
             out,
-            "  {:>12} {:>6} {:>6} {:>10}  kernel",
-            "total us", "share", "count", "each us"
+            "  {:>12} {:>6} {:>6} {:>10}  {:<8}  kernel",
+            "total us", "share", "count", "each us", "by"
         )?;
         let all: f64 = self.kernels.iter().map(|kernel| self.per_call(kernel).0).sum();
-        let mut row = |(total, count): (f64, f64), name: String| {
+        let mut row = |(total, count): (f64, f64), by: &str, name: String| {
             let share = 100.0 * total / all.max(f64::MIN_POSITIVE);
             let each = total / count;
             let count = (count * 10.0).round() / 10.0;
             writeln!(
                 out,
-                "  {total:>12.2} {share:>5.1}% {count:>6} {each:>10.2}  {}",
+                "  {total:>12.2} {share:>5.1}% {count:>6} {each:>10.2}  {by:<8}  {}",
                 escaped(name)
             )
         };
         let (shown, rest) = self.kernels.split_at(self.kernels.len().min(KERNELS_SHOWN));
         for kernel in shown {
-            let source = kernel.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
-            row(self.per_call(kernel), format!("{}{source}", kernel.name))?;
+            let source = kernel.source().map(|at| format!(" ({at})")).unwrap_or_default();
+            row(
+                self.per_call(kernel),
+                kernel.generator(),
+                format!("{}{source}", kernel.time.name),
+            )?;
         }
         let others = rest.iter().map(|kernel| self.per_call(kernel));
         if let Some(sums) = others.reduce(|a, b| (a.0 + b.0, a.1 + b.1)) {
-            row(sums, format!("{} more; --json lists all", rest.len()))?;
+            row(sums, "", format!("{} more; --json lists all", rest.len()))?;
         }
 
         let Self { timed, plain, .. } = *self;

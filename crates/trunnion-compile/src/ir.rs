@@ -158,6 +158,13 @@ impl<'a> Operation<'a> {
         split_list(list).iter().map(|item| item.split(' ').next()?.parse().ok()).collect()
     }
 
+    /// The text inside the `loc(...)` that ends an operation without regions.
+    pub fn location(&self) -> Option<&'a str> {
+        let opens = structure(self.head).filter(|&(_, byte, depth)| byte == b'(' && depth == 1);
+        let (start, ..) = opens.last()?;
+        enclosed(&self.head[start..]).filter(|_| self.head[..start].ends_with(" loc"))
+    }
+
     /// The name that a function or a global defines.
     pub fn symbol(&self) -> Option<String> {
         self.attribute("sym_name").map(unquote)

@@ -8,7 +8,10 @@
 //!  "functions": [{"name": "main",
 //!                 "inputs": [{"name": "ids", "type": "tensor<?xi64>", "access": "read"}],
 //!                 "outputs": [{"name": "y", "type": "tensor<?x4xui8>"}]}],
-//!  "weights": [{"scope": "model", "name": "w", "element_type": "f16", "shape": [2, 3]}]}
+//!  "weights": [{"scope": "model", "name": "w", "element_type": "f16", "shape": [2, 3]}],
+//!  "weights_file": "model.safetensors",
+//!  "kernels": [{"name": "generated_product_0", "generated": true,
+//!               "node": "MatMul node \"query\"", "nodes": 6}]}
 //! ```
 //!
 //! A reader ignores fields that it does not know, so an optional field can be added within a
@@ -32,6 +35,29 @@ pub struct Metadata {
     /// The external weights that the source declares. A weight that the source declares with
     /// several types is listed once for each, and one that the module never reads may be listed.
     pub weights: Vec<Weight>,
+    /// The name, without its directory, of the file that the compiler saved the weights in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights_file: Option<String>,
+    /// The kernels that a call dispatches, if the source is an ONNX model.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<Kernel>,
+}
+
+/// The part of an ONNX model that a kernel computes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kernel {
+    /// The kernel's name.
+    pub name: String,
+    /// Whether trunnion generated the kernel. Otherwise IREE's compiler did.
+    #[serde(rename = "generated")]
+    pub is_generated: bool,
+    /// The first node that the kernel runs for, as error messages name it: `MatMul node "query"`.
+    /// A kernel that fuses several nodes runs for its main node.
+    #[serde(rename = "node", skip_serializing_if = "Option::is_none")]
+    pub first_node: Option<String>,
+    /// How many nodes the kernel runs for. Nodes that need the same code share one kernel.
+    #[serde(rename = "nodes")]
+    pub node_count: usize,
 }
 
 /// The description of one exported function.
@@ -115,11 +141,18 @@ impl Metadata {
         serde_json::from_str(text).map_err(damaged)
     }
 
+    /// Finds a kernel by the name that it has in a loaded executable. For some targets, the compiler
+    /// replaces the punctuation in that name with underscores.
+    pub fn kernel(&self, name: &str) -> Option<&Kernel> {
+        let plain = |byte: u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
+        self.kernels.iter().find(|it| it.name.bytes().map(plain).eq(name.bytes().map(plain)))
+    }
+
     /// Returns the value to store in the attribute [`KEY`].
     pub fn to_json(&self) -> String {
-        let Self { functions, weights } = self;
-        serde_json::json!({ "version": VERSION, "functions": functions, "weights": weights })
-            .to_string()
+        let mut json = serde_json::json!(self);
+        json["version"] = VERSION.into();
+        json.to_string()
     }
 }
 
@@ -157,6 +190,7 @@ mod tests {
         assert_eq!(inputs[0].access, Access::DeclaredWrite);
         assert_eq!(outputs[0].source_type.as_deref(), Some("tensor<2xui8>"));
         assert_eq!(metadata.weights[0].element_type, ElementType::BF16);
+        assert_eq!((&metadata.weights_file, metadata.kernels.len()), (&None, 0));
         assert_eq!(Metadata::parse(&metadata.to_json()), Ok(metadata));
     }
 

@@ -99,7 +99,7 @@ pub use group::DeviceGroup;
 #[cfg(feature = "level-zero")]
 pub use level_zero::{LevelZeroContext, LevelZeroQueue};
 pub use model::{Model, ModelBuilder};
-pub use module::{Module, ParameterUse};
+pub use module::{KernelOrigin, Module, ParameterUse};
 pub use parameters::Parameters;
 pub use signature::Signature;
 pub use target::Target;

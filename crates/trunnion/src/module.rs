@@ -69,6 +69,19 @@ pub struct ParameterUse {
     pub len: u64,
 }
 
+/// The part of an ONNX model that a kernel computes, from [`Module::kernel_origin`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelOrigin {
+    /// Whether trunnion generated the kernel. Otherwise IREE's compiler did.
+    pub is_generated: bool,
+    /// The first node that the kernel runs for, as error messages name it: `MatMul node "query"`.
+    /// A kernel that fuses several nodes runs for its main node.
+    pub first_node: Option<String>,
+    /// How many nodes the kernel runs for. Nodes that need the same code share one kernel.
+    pub node_count: usize,
+}
+
 impl Module {
     /// Reads a file into memory, and checks its embedded weights against their checksums. The
     /// module does not depend on the file afterwards.
@@ -183,6 +196,20 @@ impl Module {
     /// names are computed at run time are not listed.
     pub fn parameters(&self) -> Vec<ParameterUse> {
         self.weight_reads().uses().collect()
+    }
+
+    /// Returns the name, without its directory, of the file that `Compiler::weights` saved the
+    /// module's weights in. Any file with the same tensors can take its place.
+    pub fn weights_file(&self) -> Option<&str> {
+        self.0.metadata.as_ref()?.weights_file.as_deref()
+    }
+
+    /// Returns where a kernel comes from, given its [name in a profile](crate::KernelTime::name).
+    /// Only a module that `Compiler` built from an ONNX model has this information.
+    pub fn kernel_origin(&self, name: &str) -> Option<KernelOrigin> {
+        let metadata::Kernel { is_generated, first_node, node_count, .. } =
+            self.0.metadata.as_ref()?.kernel(name)?.clone();
+        Some(KernelOrigin { is_generated, first_node, node_count })
     }
 
     /// Returns the size in bytes of the module's constant data: executables and embedded weights.

@@ -15,6 +15,8 @@ pub(crate) struct Scopes {
     sources: Vec<Source>,
     /// Emptied by [`prepare`](Self::prepare), so that a loaded model keeps no file open.
     open_files: Vec<Arc<Deferred>>,
+    /// The file that the compiler saved a module's weights in, for the error if they are missing.
+    compiled_file: Option<String>,
 }
 
 /// One file of weights under one scope.
@@ -92,6 +94,7 @@ impl Scopes {
     /// files that must stay open while the modules are initialized.
     pub(crate) fn prepare(&mut self, modules: &[Module]) -> Result<Vec<Arc<Deferred>>> {
         modules.iter().try_for_each(Module::verify_weights_if_copied)?;
+        self.compiled_file = modules.iter().find_map(Module::weights_file).map(Into::into);
         for source in &mut self.sources {
             modules.iter().try_for_each(|module| weight_types::check(source, module))?;
             source.retain_for_calls(modules)?;
@@ -106,8 +109,9 @@ impl Scopes {
             files().next().is_some(),
             NotFound,
             "the module needs weights in the scope {scope:?}, such as {name:?}; the scopes given \
-             are: {}. Provide the module's weights file under that scope",
+             are: {}. Provide the module's weights file{} under that scope",
             listed(self.sources.iter().map(|file| format!("{:?} ({})", file.scope, file.label))),
+            self.compiled_file.as_ref().map(|name| format!(", {name:?},")).unwrap_or_default(),
         );
         let mut found = files().filter_map(|file| Some((file, file.index.get(name)?)));
         let (file, entry) = found.next().ok_or_else(|| {

@@ -1,6 +1,7 @@
 //! The `describe` stage: records in a lowered module what the runtime cannot learn from bytecode.
 
 mod access;
+mod kernels;
 mod source;
 
 use std::ops::Range;
@@ -18,9 +19,15 @@ pub(crate) fn describe(lowered: &mut String, source: &Source, options: &Options)
     let module = Operation::parse_module(lowered)?;
     let reads_weights =
         module.descendants().iter().any(|it| it.name.starts_with("stream.cmd.parameter."));
+    let weights_file = options.weights.as_ref().and_then(|path| path.file_name());
     let metadata = Metadata {
         functions: functions(&module, source, options)?,
         weights: if reads_weights { source::weights(source, options)? } else { Vec::new() },
+        weights_file: weights_file.map(|name| name.to_string_lossy().into_owned()),
+        kernels: match source {
+            Source::Onnx(_) => kernels::kernels(&module),
+            Source::File(_) => Vec::new(),
+        },
     };
     let (span, tail) = with_metadata(&module, &metadata);
     lowered.replace_range(span, &tail);
