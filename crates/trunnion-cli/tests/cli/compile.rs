@@ -18,7 +18,7 @@ const MAKE_ONNX: &str = r#"
     onnx.save(onnx.parser.parse_model(text), 'm.onnx')
 "#;
 
-fn compile(fixture: &Fixture, flags: &str) -> Outcome {
+pub fn compile(fixture: &Fixture, flags: &str) -> Outcome {
     let tools = Path::new(python().get_program()).parent().unwrap().to_owned();
     Outcome::of(fixture.command(&format!("compile {flags}")).env("PATH", tools))
 }

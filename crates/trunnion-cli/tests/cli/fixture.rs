@@ -73,7 +73,7 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     files
 });
 
-fn files_in(directory: &Path) -> Files {
+pub fn files_in(directory: &Path) -> Files {
     let entries = fs::read_dir(directory).unwrap().map(Result::unwrap);
     entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
 }

@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod compat;
 mod compile;
+mod compile_options;
 mod completions;
 mod errors;
 mod escaping;

@@ -3,6 +3,8 @@
 mod checksums;
 #[cfg(feature = "compile")]
 mod compiler;
+#[cfg(feature = "compile")]
+mod compiler_options;
 mod containers;
 mod doc_examples;
 mod elements;
