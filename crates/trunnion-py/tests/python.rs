@@ -14,12 +14,13 @@ const SURVIVAL: &str = include_str!("python/survival.mlir");
 const GPUS: &str = include_str!("python/gpus.mlir");
 
 /// The suites that need only the CPU.
-const CPU_SUITES: [&str; 9] = [
+const CPU_SUITES: [&str; 10] = [
     "arrays",
     "isolation",
     "protocol",
     "waiting",
     "compile",
+    "compile_options",
     "onnx_files",
     "manual",
     "options",

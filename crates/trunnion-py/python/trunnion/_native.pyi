@@ -124,7 +124,15 @@ class Recorder:
 def devices() -> list[str]: ...
 def executable_format(image: bytes) -> str: ...
 def compile(
-    source: str, device: Device | None, flags: Sequence[str], directory: os.PathLike[str] | None
+    source: str,
+    device: Device | None,
+    flags: Sequence[str],
+    target: str | None,
+    shapes: Sequence[tuple[str, Sequence[int]]],
+    weights: str | None,
+    kernels: str,
+    precision: str,
+    directory: os.PathLike[str] | None,
 ) -> tuple[bytes, list[str]]: ...
 def load(
     module: str | bytes,
