@@ -1,6 +1,6 @@
 //! The buffers that kernels read and write.
 
-use super::graph::NodeId;
+use super::graph::{Graph, NodeId};
 use super::index::Index;
 use super::kernel::Type;
 
@@ -29,6 +29,10 @@ pub struct Packing {
 }
 
 impl Packing {
+    pub fn row_major(graph: &Graph, node: NodeId) -> Self {
+        Self { node, shape: graph[node].shape.clone(), index: graph[node].coordinates() }
+    }
+
     pub fn buffer(self, element: Type) -> Buffer {
         Buffer { length: Index::product(&self.shape), element, contents: Contents::Packed(self) }
     }

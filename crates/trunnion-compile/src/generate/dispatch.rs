@@ -228,17 +228,12 @@ impl<'w> Writer<'w> {
     }
 
     fn pack(&mut self, packing: &Packing, buffer: &Buffer, origin: Origin) -> Result<Storage> {
-        let rearrangement = Rearrangement::of(self.graph, packing, buffer);
+        let rearrangement = Rearrangement::of(self.graph, packing, buffer.element);
         if let Some(known) = rearrangement.as_ref().and_then(|it| self.rearranged.get(it)) {
             return Ok(known.clone());
         }
         let source = rearrangement.as_ref().map(|it| (it, &self.graph[it.source]));
-        let data = source.and_then(|(rearrangement, source)| match &source.op {
-            Op::Constant(Constant::Embedded(data)) if !rearrangement.is_identity() => {
-                rearrangement.apply(data, buffer.element.bytes())
-            }
-            _ => None,
-        });
+        let data = rearrangement.as_ref().filter(|it| !it.is_identity()).and_then(|it| it.apply(self.graph));
         let storage = match (source, data) {
             (_, Some(data)) => self.embed(&data, buffer),
             (Some((rearrangement, source)), _) if rearrangement.is_identity() => {

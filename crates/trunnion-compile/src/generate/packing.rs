@@ -2,9 +2,11 @@
 
 use bytes::Bytes;
 
-use super::buffer::{Buffer, Packing};
+use super::buffer::Packing;
 use super::graph::{Graph, NodeId, Op};
 use super::index::{Atom, Index, ravel};
+use super::kernel::Type;
+use crate::mlir::Constant;
 
 /// A packing in terms of the stored node that it reads.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -46,9 +48,14 @@ impl Tables {
     }
 }
 
+/// The elements of a node in row-major order, if it is a view of embedded data.
+pub fn embedded_elements(graph: &Graph, id: NodeId) -> Option<Bytes> {
+    Rearrangement::of(graph, &Packing::row_major(graph, id), graph[id].element)?.apply(graph)
+}
+
 impl Rearrangement {
-    /// Returns `None` unless the packed node is a view of a constant of the buffer's type.
-    pub fn of(graph: &Graph, packing: &Packing, buffer: &Buffer) -> Option<Self> {
+    /// Returns `None` unless the packed node is a view of a constant with these elements.
+    pub fn of(graph: &Graph, packing: &Packing, element: Type) -> Option<Self> {
         let (mut source, mut index) = graph.below_views(packing.node, &packing.index);
         if let Op::Extend { source: narrow, .. } = graph[source].op {
             (source, index) = graph.below_views(narrow, &index);
@@ -62,7 +69,7 @@ impl Rearrangement {
             bounds.map(|(i, size)| Some((i.expanded(), size.known()?))).collect::<Option<_>>()?;
         let address = ravel(&index, &graph[source].shape).expanded();
         let is_plain =
-            matches!(graph[source].op, Op::Constant(_)) && graph[source].element == buffer.element;
+            matches!(graph[source].op, Op::Constant(_)) && graph[source].element == element;
         is_plain.then(|| Self { source, shape: packing.shape.clone(), address, bounds })
     }
 
@@ -72,9 +79,11 @@ impl Rearrangement {
             && self.address == ravel(&Index::coordinates(&self.shape), &self.shape)
     }
 
-    /// Rearranges the source's data, unless the address is too irregular for tables.
-    pub fn apply(&self, data: &[u8], element_bytes: i64) -> Option<Bytes> {
-        match element_bytes {
+    /// Rearranges the source's data, if it is embedded and the address is regular enough for tables.
+    pub fn apply(&self, graph: &Graph) -> Option<Bytes> {
+        let source = &graph[self.source];
+        let Op::Constant(Constant::Embedded(data)) = &source.op else { return None };
+        match source.element.bytes() {
             1 => self.apply_to::<1>(data),
             2 => self.apply_to::<2>(data),
             4 => self.apply_to::<4>(data),

@@ -168,11 +168,11 @@ impl<'a> Builder {
             inputs.iter().map(|input| format!("{}, ", input.argument)).collect();
         let argument_types = format!("{VIEW}, ").repeat(inputs.len());
         let result_types = joined(outputs.iter().map(|_| VIEW));
+        let Function { body, definitions } = lower(&self.take_text())?;
         let mut text = String::new();
         for (index, subject) in self.subjects.borrow().iter().enumerate() {
             let _ = writeln!(text, "#subject{index} = loc({})", quote(subject));
         }
-        let Function { body, definitions } = lower(&self.take_text())?;
         let globals = self.globals.borrow();
         let _ = write!(
             text,

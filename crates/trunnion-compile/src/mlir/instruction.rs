@@ -1,5 +1,7 @@
 //! The scalar instructions of a kernel body, in the form that the `generate` stage replays.
 
+use std::collections::HashSet;
+
 use super::builder::{Ssa, joined};
 use super::scalar::Source;
 use super::statement::TensorRef;
@@ -102,6 +104,48 @@ pub struct Body {
     pub accumulator: Ssa,
     pub instructions: Vec<Instruction>,
     pub result: Term,
+}
+
+impl Body {
+    /// Removes the instructions whose results nothing uses.
+    pub(super) fn pruned(mut self) -> Self {
+        let mut used = HashSet::new();
+        let value_of = |term: &Term| match term.source {
+            Source::Kernel(value) => Some(value),
+            _ => None,
+        };
+        used.extend(value_of(&self.result));
+        self.instructions.reverse();
+        self.instructions.retain(|instruction| {
+            let is_used = match instruction {
+                Instruction::Compute { result, .. }
+                | Instruction::Counter { result, .. }
+                | Instruction::Extract { result, .. } => used.contains(result),
+                Instruction::Loop(inner) => inner.carried.iter().any(|it| used.contains(&it.result)),
+            };
+            if is_used {
+                visit_instructions(std::slice::from_ref(instruction), &mut |inner| {
+                    used.extend(inner.operands().iter().filter_map(value_of));
+                });
+            }
+            is_used
+        });
+        self.instructions.reverse();
+        self
+    }
+}
+
+impl Instruction {
+    /// The operands, without those of a loop's instructions.
+    pub fn operands(&self) -> Vec<Term> {
+        match self {
+            Self::Compute { operands, .. } | Self::Extract { index: operands, .. } => operands.clone(),
+            Self::Counter { .. } => Vec::new(),
+            Self::Loop(inner) => {
+                inner.carried.iter().flat_map(|it| [it.initial, it.next]).chain([inner.count]).collect()
+            }
+        }
+    }
 }
 
 /// Calls `visit` on each instruction, including those inside loops.

@@ -82,6 +82,9 @@ impl<'b> Importer<'b> {
                 importer.nodes.insert(value, node);
             }
         }
+        if machine.is_gpu() {
+            importer.graph.merge_sibling_products();
+        }
         importer.graph.demote_narrow_products();
         Some(importer)
     }
@@ -243,22 +246,21 @@ impl<'b> Importer<'b> {
         defined.extend(map.accumulator.map(|_| body.accumulator));
         let mut terms: Vec<Term> = vec![body.result];
         let mut gathered = Vec::new();
-        visit_instructions(&body.instructions, &mut |instruction| match instruction {
-            Instruction::Compute { result, element, operands, .. } => {
-                defined.extend(Type::of(*element).map(|_| result));
-                terms.extend(operands);
-            }
-            Instruction::Counter { result, .. } => _ = defined.insert(*result),
-            Instruction::Extract { result, tensor, index } => {
-                defined.insert(*result);
-                terms.extend(index);
-                gathered.push(tensor);
-            }
-            Instruction::Loop(inner) => {
-                defined.insert(inner.counter);
-                defined.extend(inner.carried.iter().flat_map(|it| [it.current, it.result]));
-                terms.push(inner.count);
-                terms.extend(inner.carried.iter().flat_map(|it| [it.initial, it.next]));
+        visit_instructions(&body.instructions, &mut |instruction| {
+            terms.extend(instruction.operands());
+            match instruction {
+                Instruction::Compute { result, element, .. } => {
+                    defined.extend(Type::of(*element).map(|_| result));
+                }
+                Instruction::Counter { result, .. } => _ = defined.insert(*result),
+                Instruction::Extract { result, tensor, .. } => {
+                    defined.insert(*result);
+                    gathered.push(tensor);
+                }
+                Instruction::Loop(inner) => {
+                    defined.insert(inner.counter);
+                    defined.extend(inner.carried.iter().flat_map(|it| [it.current, it.result]));
+                }
             }
         });
         for term in terms {

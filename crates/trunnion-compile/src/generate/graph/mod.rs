@@ -4,6 +4,7 @@ mod attention;
 mod import;
 mod product;
 mod reduction;
+mod siblings;
 
 use std::collections::HashMap;
 use std::ops::{self, Range};

@@ -48,7 +48,7 @@ impl Kernel {
     fn open_scope(&mut self, frequency: f64, is_conditional: bool) {
         let outer = &self.scopes[self.depth()];
         let scope = Scope {
-            text: String::new(),
+            text: String::new(), ending: String::new(),
             results: HashMap::new(),
             frequency: outer.frequency * frequency,
             floor: if is_conditional { self.scopes.len() } else { outer.floor },
@@ -60,6 +60,9 @@ impl Kernel {
     /// Ends the scope with a yield of `values`, and returns its text.
     fn close_scope(&mut self, values: &[Value], like: &[Value]) -> String {
         let parts = self.flatten(values, like);
+        let depth = self.depth();
+        let scope = &mut self.scopes[depth];
+        scope.text += &std::mem::take(&mut scope.ending);
         if !parts.is_empty() {
             self.effect(&format!("scf.yield {} : {}", self.names(&parts), self.types(&parts)));
         }

@@ -3,6 +3,7 @@
 use std::f32::consts::LOG2_E;
 
 use super::{Kernel, Type, Value};
+use crate::generate::machine::Language;
 
 impl Kernel {
     /// The polynomial with these coefficients, the highest first.
@@ -14,7 +15,7 @@ impl Kernel {
         })
     }
 
-    /// `exp(x)` of an `f32` that is not positive, within two units in the last place. Results below
+    /// `exp(x)` of an `f32` that is not positive, with an error of at most 2^-22. Results below
     /// the smallest normal number are zero.
     pub fn exp_of_negative(&mut self, x: Value) -> Value {
         /// Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
@@ -23,6 +24,15 @@ impl Kernel {
         const LN_2: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
         const TAYLOR: [f32; 8] =
             [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+        if self.machine.speaks(Language::Ptx) {
+            // The product's rounding only matters for results that are small beside 1.
+            let log2_e = self.float(LOG2_E);
+            let exponent = self.multiply(x, log2_e);
+            return self.for_each_lane(self.lanes(x), |k, lane| {
+                let exponent = k.lane(exponent, lane);
+                k.pure_instruction("ex2.approx.ftz.f32 $0, $1;", Type::F32, &[exponent])
+            });
+        }
         // At this limit the exponent is -127, whose power of two below is zero.
         let limit = self.float(-88.0);
         let underflows = self.compare("olt", x, limit);

@@ -140,7 +140,7 @@ impl Kernel {
         self.compute("ori", &[low, high])
     }
 
-    fn built_in(&mut self, operation: String, end: &Index) -> Index {
+    pub(super) fn built_in(&mut self, operation: String, end: &Index) -> Index {
         if end.is(1) {
             return 0.into();
         }
@@ -151,6 +151,7 @@ impl Kernel {
     /// This workgroup's position along one axis of the grid, which has at most `count` of them.
     pub fn workgroup(&mut self, axis: usize, count: &Index) -> Index {
         self.require_indexable(count);
+        self.expected_workgroups = count.estimate();
         self.built_in(format!("hal.interface.workgroup.id[{axis}] : index"), count)
     }
 

@@ -43,11 +43,27 @@ impl Bound {
 /// A flat array: a buffer, or memory that a workgroup owns.
 #[derive(Clone)]
 pub struct Memory {
-    name: String,
-    memref_type: String,
+    pub(super) name: String,
+    pub(super) memref_type: String,
     pub element: Type,
-    is_read_only: bool,
-    is_small: bool,
+    role: Role,
+    pub(super) is_small: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Input,
+    /// The kernel never reads its output.
+    Output,
+    Local,
+}
+
+/// A load of a vector, which is zero unless the condition holds.
+#[derive(Clone)]
+pub(super) struct Load {
+    pub memory: Memory,
+    pub address: Index,
+    pub condition: Option<Value>,
 }
 
 /// How the lanes of one access are arranged.
@@ -61,14 +77,14 @@ struct Access {
 }
 
 impl Kernel {
-    fn binding(&mut self, buffer: &Buffer, ordinal: &str, is_read_only: bool) -> Memory {
+    fn binding(&mut self, buffer: &Buffer, ordinal: &str, role: Role) -> Memory {
         self.require_indexable(&buffer.length);
         let element = buffer.element;
         let static_length = buffer.length.known();
         let length = static_length.map_or("?".into(), |length| length.max(1).to_string());
         let memref_type =
             format!("memref<{length}x{}, #hal.descriptor_type<storage_buffer>>", element.text(1));
-        let flags = if is_read_only { "ReadOnly|Indirect" } else { "Indirect" };
+        let flags = if role == Role::Input { "ReadOnly|Indirect" } else { "Indirect" };
         let mut operation = format!(
             "hal.interface.binding.subspan layout({LAYOUT}) binding({ordinal}) alignment(64) \
              flags(\"{flags}\") : {memref_type}"
@@ -83,16 +99,16 @@ impl Kernel {
         let value = self.pure(element, 1, operation, &[]);
         self.scopes.extend(inner);
         let is_small = static_length.is_some_and(|length| length <= SMALL_LENGTH);
-        Memory { name: self.name(value), memref_type, element, is_read_only, is_small }
+        Memory { name: self.name(value), memref_type, element, role, is_small }
     }
 
     pub fn input(&mut self, buffer: &Buffer) -> Memory {
         let ordinal = position_in(&mut self.interface.inputs, buffer.clone());
-        self.binding(buffer, &ordinal.to_string(), true)
+        self.binding(buffer, &ordinal.to_string(), Role::Input)
     }
 
     pub fn output(&mut self, buffer: &Buffer) -> Memory {
-        self.binding(buffer, OUTPUT_BINDING, false)
+        self.binding(buffer, OUTPUT_BINDING, Role::Output)
     }
 
     fn local_array(&mut self, element: Type, length: i64, operation: &str) -> Memory {
@@ -105,7 +121,7 @@ impl Kernel {
         let value = self.fresh(element, 1, 0);
         let name = self.name(value);
         self.write(0, &format!("{name} = {operation} {memref_type}"));
-        Memory { name, memref_type, element, is_read_only: false, is_small: true }
+        Memory { name, memref_type, element, role: Role::Local, is_small: true }
     }
 
     /// An array that the threads of a workgroup share. Its elements start undefined.
@@ -244,24 +260,37 @@ impl Kernel {
         self.branch(condition, 1.0, &[zeros], |k| vec![load(k)])[0]
     }
 
-    fn store_if(&mut self, condition: Option<Value>, store: impl FnOnce(&mut Self)) {
-        let Some(condition) = condition else { return store(self) };
-        self.branch(condition, 1.0, &[], |k| {
-            store(k);
+    /// Emits the stores of some lanes, each with its own condition, if `condition` holds.
+    fn store_if(&mut self, condition: Option<Value>, stores: &[(String, Option<Value>)]) {
+        let emit = |k: &mut Self| {
+            for (store, condition) in stores {
+                match condition {
+                    Some(_) => k.store_if(*condition, &[(store.clone(), None)]),
+                    None => k.effect(store),
+                }
+            }
             Vec::new()
-        });
+        };
+        match condition {
+            Some(condition) => self.branch(condition, 1.0, &[], emit),
+            None => emit(self),
+        };
     }
 
     /// Loads an element for each lane of `address`. Where the guard fails, no memory is accessed
     /// and the value is unspecified.
     pub fn load(&mut self, memory: &Memory, address: &Index, guard: &[Bound]) -> Value {
         let access = self.access(address, guard);
-        if !memory.is_read_only {
+        if memory.role != Role::Input {
             return self.load_anew(memory, &access);
         }
         let key =
             format!("{} {:?} {:?} {:?}", memory.name, access.address, access.uniform, access.mask);
         let value = self.once(key, |k| k.load_anew(memory, &access));
+        if access.mask.is_none() {
+            let load = Load { memory: memory.clone(), address: address.clone(), condition: access.uniform };
+            self.whole_loads.insert(value, load);
+        }
         if access.mask.is_none() || access.address.lanes() > 1 {
             self.zero_outside.insert(value, guard.to_vec());
         }
@@ -322,20 +351,24 @@ impl Kernel {
     /// Stores each lane of `value` for which the guard holds.
     pub fn store(&mut self, memory: &Memory, address: &Index, guard: &[Bound], value: Value) {
         let access = self.access(address, guard);
+        let stores = self.stores(memory, &access, value);
+        self.deferring_depth = (memory.role == Role::Output && self.machine.is_gpu()).then(|| self.depth());
+        self.store_if(access.uniform, &stores);
+        self.deferring_depth = None;
+    }
+
+    /// The operations of a store, each with any condition of its own.
+    fn stores(&mut self, memory: &Memory, access: &Access, value: Value) -> Vec<(String, Option<Value>)> {
         let lanes = access.lanes;
         let memref_type = &memory.memref_type;
         let vector = memory.element.text(lanes);
-        let whole_vector = self.whole_vector(memory, &access);
+        let whole_vector = self.whole_vector(memory, access);
         if lanes == 1 || (self.machine.is_gpu() && whole_vector.is_none()) {
-            let each = self.each_lane(memory, &access);
-            return self.store_if(access.uniform, |k| {
-                for (lane, (location, condition)) in (0..).zip(each) {
-                    let scalar = k.lane(value, lane);
-                    let store =
-                        format!("memref.store {}, {location} : {memref_type}", k.name(scalar));
-                    k.store_if(condition, |k| k.effect(&store));
-                }
+            let each = (0..).zip(self.each_lane(memory, access)).map(|(lane, (location, condition))| {
+                let scalar = self.lane(value, lane);
+                (format!("memref.store {}, {location} : {memref_type}", self.name(scalar)), condition)
             });
+            return each.collect();
         }
         let mut value = self.splat(value, lanes);
         if self.machine.is_gpu() {
@@ -355,14 +388,14 @@ impl Kernel {
                 self.type_of(mask)
             ),
             (None, _) => {
-                let operands = self.scattered(memory, &access);
+                let operands = self.scattered(memory, access);
                 format!(
                     "vector.scatter {operands}, {value} : {}",
                     self.scattered_types(memory, lanes)
                 )
             }
         };
-        self.store_if(access.uniform, |k| k.effect(&operation));
+        vec![(operation, None)]
     }
 
     /// Starts to move an element into a CPU's second-level cache. The address need not be valid.
@@ -374,17 +407,5 @@ impl Kernel {
         ));
     }
 
-    /// The address in bytes of an element of a GPU's shared memory, for inline assembly.
-    pub fn shared_address(&mut self, memory: &Memory, address: &Index) -> Value {
-        let operation = format!(
-            "memref.extract_aligned_pointer_as_index {} : {} -> index",
-            memory.name, memory.memref_type
-        );
-        let start = self.pure(Type::Index, 1, operation, &[]);
-        let start = self.convert(start, Type::I32);
-        let offset = (address * memory.element.bytes()).expanded();
-        let variable = self.index_as(&(&offset - offset.constant_term()), Type::I32);
-        let base = self.add(start, variable);
-        self.with_integer("addi", base, offset.constant_term())
-    }
+    
 }

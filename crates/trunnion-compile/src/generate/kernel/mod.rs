@@ -8,6 +8,7 @@ mod control;
 mod functions;
 mod indices;
 mod memory;
+mod ptx;
 mod team;
 mod types;
 
@@ -53,6 +54,9 @@ enum Form {
 #[derive(Clone)]
 struct Scope {
     text: String,
+    /// The stores that follow the text. A GPU's assembler moves no load above a store, so the
+    /// loads of an unrolled loop would otherwise wait for each other.
+    ending: String,
     /// The result of each operation that may be reused.
     results: HashMap<String, Value>,
     /// How often the scope is expected to run in one thread.
@@ -81,6 +85,8 @@ pub struct Kernel {
     pub interface: Interface,
     /// The size of a workgroup. It is 1 on a CPU.
     pub threads: i64,
+    /// The likely size of the grid.
+    pub expected_workgroups: i64,
     /// An estimate of the instructions that one thread executes.
     pub cost: f64,
     pub local_bytes: i64,
@@ -93,12 +99,17 @@ pub struct Kernel {
     variables: Vec<Value>,
     /// The bounds outside which a loaded value is zero.
     zero_outside: HashMap<Value, Vec<Bound>>,
+    /// Where each vector comes from that was loaded from a buffer without a mask.
+    whole_loads: HashMap<Value, memory::Load>,
+    has_async_copies: bool,
+    /// While this is the current depth, operations without a result go to [`Scope::ending`].
+    deferring_depth: Option<usize>,
 }
 
 impl Kernel {
     pub fn new(machine: Machine, index_type: Type, interface: Interface) -> Self {
         let body = Scope {
-            text: String::new(),
+            text: String::new(), ending: String::new(),
             results: HashMap::new(),
             frequency: 1.0,
             floor: 0,
@@ -107,7 +118,7 @@ impl Kernel {
         Self {
             machine,
             interface,
-            threads: 1,
+            threads: 1, expected_workgroups: 1,
             cost: 0.0,
             local_bytes: 0,
             index_type,
@@ -116,6 +127,9 @@ impl Kernel {
             scopes: vec![body],
             variables: Vec::new(),
             zero_outside: HashMap::new(),
+            whole_loads: HashMap::new(),
+            has_async_copies: false,
+            deferring_depth: None,
         }
     }
 
@@ -124,8 +138,8 @@ impl Kernel {
         Self { is_host_code: true, ..Self::new(machine, Type::I64, interface) }
     }
 
-    pub fn text(&self) -> &str {
-        &self.scopes[0].text
+    pub fn text(&self) -> String {
+        format!("{}{}", self.scopes[0].text, self.scopes[0].ending)
     }
 
     /// The cost of what `build` would emit. The kernel stays unchanged.
@@ -181,7 +195,12 @@ impl Kernel {
     /// Emits an operation without a result.
     pub fn effect(&mut self, operation: &str) {
         self.charge(1.0);
-        self.write(self.depth(), operation);
+        let depth = self.depth();
+        if self.deferring_depth == Some(depth) {
+            self.scopes[depth].ending += &format!("{operation}\n");
+        } else {
+            self.write(depth, operation);
+        }
     }
 
     fn write(&mut self, depth: usize, line: &str) {

@@ -124,32 +124,5 @@ impl Kernel {
         result
     }
 
-    /// Emits a PTX instruction that all threads of a warp execute together. `$0` and so on in
-    /// `instruction` are the results and then the operands, which all have 32 bits.
-    pub fn warp_instruction(
-        &mut self,
-        instruction: &str,
-        results: &[Type],
-        operands: &[Value],
-    ) -> Vec<Value> {
-        let register = |element: Type| if element.is_float() { "f" } else { "r" };
-        let outputs = results.iter().map(|&element| format!("={}", register(element)));
-        let inputs = operands.iter().map(|&operand| register(self.element(operand)).to_owned());
-        let constraints: Vec<_> = outputs.chain(inputs).chain(["~{memory}".into()]).collect();
-        let result_type =
-            format!("!llvm.struct<({})>", joined(results.iter().map(|it| it.text(1))));
-        let operation = format!(
-            "llvm.inline_asm has_side_effects \"{instruction}\", \"{}\" {} : ({}) -> {result_type}",
-            constraints.join(","),
-            joined(operands.iter().map(|&operand| self.name(operand))),
-            joined(operands.iter().map(|&operand| self.type_of(operand)))
-        );
-        let all = self.emit(results[0], 1, &operation);
-        let extract = |(position, &element): (usize, &Type)| {
-            let operation =
-                format!("llvm.extractvalue {}[{position}] : {result_type}", self.name(all));
-            self.pure(element, 1, operation, &[all])
-        };
-        results.iter().enumerate().map(extract).collect()
-    }
+    
 }

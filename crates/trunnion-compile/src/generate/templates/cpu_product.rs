@@ -8,7 +8,7 @@ use super::Variant;
 use super::cpu_multiply::{Multiplication, Panels, RegisterBlock};
 use super::cpu_partition::{Partition, for_each_block};
 use super::epilogue::Output;
-use super::tile::{Operand, Vectors, round_up};
+use super::tile::{Operand, Vectors, even_block};
 use crate::generate::buffer::{Buffer, Packing};
 use crate::generate::graph::{Graph, NodeId, Op};
 use crate::generate::index::Index;
@@ -26,14 +26,7 @@ fn is_bytes(graph: &Graph, side: NodeId, has_sign: bool) -> bool {
     matches!(graph[below].op, Op::Extend { source, is_signed } if is_signed == has_sign && graph[source].element == Type::I8)
 }
 
-/// The length of the blocks that cut `size` most evenly, a multiple of `unit`.
-fn even_block(size: &Index, most: i64, unit: i64) -> i64 {
-    let even = size.known().map(|size| size.max(1)).map(|size| {
-        let blocks = (size + most - 1) / most;
-        (size + blocks - 1) / blocks
-    });
-    round_up(even.unwrap_or(most), unit)
-}
+
 
 /// The constant right side as `[batch, depth blocks, panels, steps, columns, depth of a step]`.
 fn packed(graph: &Graph, right: NodeId, registers: RegisterBlock, block_depth: i64) -> Buffer {

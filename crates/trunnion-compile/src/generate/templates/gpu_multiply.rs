@@ -1,13 +1,13 @@
 //! Multiplies tiles in a GPU's shared memory, on tensor cores or with scalar instructions.
 //!
-//! Both operands have their depth adjacent in memory. A warp's sums are a grid of 16 x 8 fragments,
+//! A warp's sums are a grid of 16 x 8 fragments,
 //! and each thread holds the four sums of a fragment that NVIDIA's `mma.sync` gives it. The scalar
 //! form uses the same arrangement, so that only the innermost step differs.
 
 use super::tile::Tile;
 use crate::Precision;
 use crate::generate::index::Index;
-use crate::generate::kernel::{Kernel, Type, Value, WARP_SIZE};
+use crate::generate::kernel::{Bound, Kernel, Type, Value, WARP_SIZE};
 use crate::generate::machine::Gpu;
 
 pub const FRAGMENT_ROWS: i64 = 16;
@@ -91,21 +91,27 @@ impl Cores {
         (PADDING_BYTES / self.operand_type().bytes()).max(4)
     }
 
-    /// Returns `sum`, or what `exact` computes if the splitting may have turned an infinity into a
-    /// NaN.
-    pub fn repair(
-        self,
-        k: &mut Kernel,
-        sum: Value,
-        exact: impl FnOnce(&mut Kernel) -> Value,
-    ) -> Value {
+    /// Returns `sums`, or what `exact` computes if the splitting may have turned an infinity into a
+    /// NaN and `guard` holds.
+    pub fn repair(self, k: &mut Kernel, sums: &[Value], guard: &[Bound], exact: impl FnOnce(&mut Kernel) -> Vec<Value>) -> Vec<Value> {
         if !matches!(self, Self::SplitTf32 { .. }) {
-            return sum;
+            return sums.into();
         }
-        let is_nan = k.compare("uno", sum, sum);
-        let has_nan = k.any_lane(is_nan);
-        k.branch(has_nan, 0.0, &[sum], |k| vec![exact(k)])[0]
+        let all = sums[1..].iter().fold(sums[0], |all, &sum| k.add(all, sum));
+        let all = k.reduce_lanes(all, &Kernel::add);
+        let has_nan = k.compare("uno", all, all);
+        let condition = k.holds(guard).map_or(has_nan, |holds| k.compute("andi", &[holds, has_nan]));
+        k.branch(condition, 0.0, sums, exact)
     }
+}
+
+/// The left side of a product of tiles.
+#[derive(Clone, Copy)]
+pub enum Left<'l> {
+    Tile(&'l Tile),
+    /// A warp's sums of an earlier product, whose columns are this one's depth. Only tensor cores
+    /// take these, and only with a right side in column-major order.
+    Sums(&'l [Value]),
 }
 
 /// A thread's place in a [`Tiling`].
@@ -113,6 +119,16 @@ struct Place {
     lane: Index,
     /// The first row and the first column of the warp's sums, and its part of the depth.
     warp: [Index; 3],
+}
+
+impl Place {
+    /// Each lane names one 16-byte line of the four 8 x 8 matrices that `ldmatrix` loads. Returns
+    /// the two bits of the matrix's number, and the line.
+    fn matrix_line(&self) -> [Index; 3] {
+        let (matrix, line) = self.lane.div_rem(&8.into());
+        let (high, low) = matrix.div_rem(&2.into());
+        [high, low, line]
+    }
 }
 
 impl Tiling {
@@ -139,8 +155,8 @@ impl Tiling {
 
     fn place(self, k: &mut Kernel) -> Place {
         let (warp, lane) = k.thread().div_rem(&WARP_SIZE.into());
-        let (rest, across) = warp.div_rem(&self.warps[1].into());
-        let (deep, down) = rest.div_rem(&self.warps[0].into());
+        let (rest, down) = warp.div_rem(&self.warps[0].into());
+        let (deep, across) = rest.div_rem(&self.warps[1].into());
         let warp = [
             down * (self.fragments[0] * FRAGMENT_ROWS),
             across * (self.fragments[1] * FRAGMENT_COLUMNS),
@@ -163,49 +179,49 @@ impl Tiling {
         (row / 2 * self.fragments[1] as usize + column / 2) * 4 + row % 2 * 2 + column % 2
     }
 
+    /// The row and the first column of one of a thread's pairs of adjacent sums.
+    pub fn position_of_pair(self, k: &mut Kernel, pair: &Index) -> [Index; 2] {
+        let place = self.place(k);
+        let (group, member) = place.lane.div_rem(&4.into());
+        let (fragment, half) = pair.div_rem(&2.into());
+        let (down, across) = fragment.div_rem(&self.fragments[1].into());
+        [&place.warp[0] + down * FRAGMENT_ROWS + half * 8 + group, &place.warp[1] + across * FRAGMENT_COLUMNS + member * 2]
+    }
+
+    /// Which part of the depth this thread's warp takes.
+    pub fn part(self, k: &mut Kernel) -> Index {
+        self.place(k).warp[2].clone()
+    }
+
     /// Stores the sums. Each part of the depth has its own rows of `tile`, one after the other.
     pub fn store(self, k: &mut Kernel, tile: &Tile, sums: &[Value]) {
-        let place = self.place(k);
-        let [rows, columns] = self.own_positions(&place);
-        for (i, row) in rows.iter().enumerate() {
-            for (j, column) in columns.iter().enumerate() {
-                let pair =
-                    k.join_lanes(vec![sums[self.slot(i, 2 * j)], sums[self.slot(i, 2 * j + 1)]]);
-                tile.store(
-                    k,
-                    &(&place.warp[2] * self.shape()[0] + row),
-                    &(column + Index::lane(2)),
-                    pair,
-                );
-            }
+        let first_row = self.part(k) * self.shape()[0];
+        for (number, pair) in (0..).zip(sums.chunks(2)) {
+            let [row, column] = self.position_of_pair(k, &number.into());
+            let pair = k.join_lanes(pair.into());
+            tile.store(k, &(&first_row + row), &(column + Index::lane(2)), pair);
         }
     }
 
     /// Returns `sums` plus the product of `left`, rows by depth, and `right`, columns by depth.
-    pub fn accumulate(
-        self,
-        k: &mut Kernel,
-        left: &Tile,
-        right: &Tile,
-        sums: &[Value],
-    ) -> Vec<Value> {
+    pub fn accumulate(self, k: &mut Kernel, left: Left<'_>, right: &Tile, sums: &[Value]) -> Vec<Value> {
         let place = self.place(k);
         let first = &place.warp[2] * self.warp_depth;
         let step = self.cores.step();
         let steps = self.warp_depth / step;
-        match self.cores {
-            Cores::Scalar(_) => {
+        match (self.cores, left) {
+            (Cores::Scalar(_), Left::Tile(left)) => {
                 let unrolled = MAX_UNROLLED_PRODUCTS / (step * sums.len() as i64);
                 k.repeat(&steps.into(), unrolled, sums, &mut |k, number, sums| {
                     self.scalar_step(k, &place, [left, right], &(&first + number * step), sums)
                 })
             }
-            Cores::SplitTf32 { run } => {
+            (Cores::SplitTf32 { run }, _) => {
                 let mut sums = sums.to_vec();
                 for start in (0..self.warp_depth).step_by(run as usize) {
                     let mut partial = self.zeros(k);
                     for depth in (start..self.warp_depth.min(start + run)).step_by(step as usize) {
-                        self.tensor_step(k, &place, [left, right], &(&first + depth), &mut partial);
+                        self.tensor_step(k, &place, left, right, depth, &mut partial);
                     }
                     sums.iter_mut()
                         .zip(partial)
@@ -213,16 +229,10 @@ impl Tiling {
                 }
                 sums
             }
-            Cores::Half(_) | Cores::Tf32 => {
+            _ => {
                 let mut sums = sums.to_vec();
                 for number in 0..steps {
-                    self.tensor_step(
-                        k,
-                        &place,
-                        [left, right],
-                        &(&first + number * step),
-                        &mut sums,
-                    );
+                    self.tensor_step(k, &place, left, right, number * step, &mut sums);
                 }
                 sums
             }
@@ -238,11 +248,19 @@ impl Tiling {
         sums: &[Value],
     ) -> Vec<Value> {
         let step = self.cores.step();
-        let depth = depth + Index::lane(step);
+        let depths = depth + Index::lane(step);
         let [rows, pairs] = self.own_positions(place);
-        let left: Vec<_> = rows.iter().map(|row| tiles[0].load(k, row, &depth)).collect();
-        let columns = pairs.iter().flat_map(|first| [first.clone(), first + 1]);
-        let right: Vec<_> = columns.map(|column| tiles[1].load(k, &column, &depth)).collect();
+        let left: Vec<_> = rows.iter().map(|row| tiles[0].load(k, row, &depths)).collect();
+        let mut right = Vec::new();
+        for first in &pairs {
+            if tiles[1].is_column_major() {
+                let columns = first + Index::lane(2);
+                let lines: Vec<_> = (0..step).map(|offset| tiles[1].load(k, &columns, &(depth + offset))).collect();
+                right.extend([0, 1].map(|column| k.for_each_lane(step, |k, offset| k.lane(lines[offset as usize], column))));
+            } else {
+                right.extend([0, 1].map(|column| tiles[1].load(k, &(first + column), &depths)));
+            }
+        }
         let mut sums = sums.to_vec();
         for lane in 0..step {
             for (i, &row) in left.iter().enumerate() {
@@ -255,31 +273,57 @@ impl Tiling {
         sums
     }
 
-    fn tensor_step(
-        self,
-        k: &mut Kernel,
-        place: &Place,
-        tiles: [&Tile; 2],
-        depth: &Index,
-        sums: &mut [Value],
-    ) {
-        // Each lane names one 16-byte row of the four 8 x 8 matrices that `ldmatrix` loads.
-        let half_step = self.cores.step() / 2;
-        let (matrix, line) = place.lane.div_rem(&8.into());
-        let (high, low) = matrix.div_rem(&2.into());
-        let mut left = Vec::new();
-        for fragment in 0..self.fragments[0] {
-            let row = &place.warp[0] + fragment * FRAGMENT_ROWS + &low * 8 + &line;
-            left.push(load_matrices(k, tiles[0], &row, &(depth + &high * half_step), 4));
+    /// The words of each of the left side's fragments, at an `offset` in the warp's depth.
+    fn left_fragments(self, k: &mut Kernel, place: &Place, left: Left<'_>, offset: i64) -> Vec<Vec<Value>> {
+        let [high, low, line] = place.matrix_line();
+        let depth = &place.warp[2] * self.warp_depth + offset + high * (self.cores.step() / 2);
+        let fragment = |fragment: i64| match left {
+            Left::Tile(tile) => {
+                let row = &place.warp[0] + fragment * FRAGMENT_ROWS + &low * 8 + &line;
+                load_matrices(k, tile, &row, &depth, 4)
+            }
+            Left::Sums(sums) => {
+                let sums = &sums[((fragment * self.warp_depth + offset) / 2) as usize..];
+                let Cores::Half(element) = self.cores else {
+                    // A thread's adjacent columns stand for depths that are four apart, and the
+                    // right side is loaded in the same order.
+                    return [0, 2, 1, 3].map(|slot| k.bitcast(sums[slot], Type::I32)).into();
+                };
+                let instruction = format!("cvt.rn.{}x2.f32 $0, $2, $1;", element.tensor_element());
+                sums[..8].chunks(2).map(|pair| k.pure_instruction(&instruction, Type::I32, pair)).collect()
+            }
+        };
+        (0..self.fragments[0]).map(fragment).collect()
+    }
+
+    fn right_fragments(self, k: &mut Kernel, place: &Place, tile: &Tile, offset: i64) -> Vec<Vec<Value>> {
+        let [high, low, line] = place.matrix_line();
+        let depth = &place.warp[2] * self.warp_depth + offset;
+        let mut fragments = Vec::new();
+        if tile.is_column_major() && !matches!(self.cores, Cores::Half(_)) {
+            let (group, member) = place.lane.div_rem(&4.into());
+            for fragment in 0..self.fragments[1] {
+                let column = &place.warp[1] + fragment * FRAGMENT_COLUMNS + &group;
+                let words = [0, 1].map(|next| tile.load(k, &column, &(&depth + &member * 2 + next)));
+                fragments.push(words.map(|word| k.bitcast(word, Type::I32)).into());
+            }
+            return fragments;
         }
-        let mut right = Vec::new();
         for fragment in (0..self.fragments[1]).step_by(2) {
             let count = (self.fragments[1] - fragment).min(2);
-            let column =
-                &place.warp[1] + (&high * (count - 1) + fragment) * FRAGMENT_COLUMNS + &line;
-            let words = load_matrices(k, tiles[1], &column, &(depth + &low * half_step), 2 * count);
-            right.extend(words.chunks(2).map(<[Value]>::to_vec));
+            let column = &place.warp[1] + (&high * (count - 1) + fragment) * FRAGMENT_COLUMNS;
+            let mut position = [column, &depth + &low * (self.cores.step() / 2)];
+            let across_lines = usize::from(tile.is_column_major());
+            position[across_lines] = &position[across_lines] + &line;
+            let words = load_matrices(k, tile, &position[0], &position[1], 2 * count);
+            fragments.extend(words.chunks(2).map(<[Value]>::to_vec));
         }
+        fragments
+    }
+
+    fn tensor_step(self, k: &mut Kernel, place: &Place, left: Left<'_>, right: &Tile, offset: i64, sums: &mut [Value]) {
+        let left = self.left_fragments(k, place, left, offset);
+        let right = self.right_fragments(k, place, right, offset);
         let [left, right] = [left, right]
             .map(|side| side.iter().map(|words| self.parts(k, words)).collect::<Vec<_>>());
         let (shape, kind) = match self.cores {
@@ -296,7 +340,7 @@ impl Tiling {
             let pairs = left.iter().flat_map(|a| right.iter().map(move |b| (a, b)));
             for ((a, b), sums) in pairs.zip(sums.chunks_mut(4)) {
                 let operands = [&a[left_part][..], &b[right_part], sums].concat();
-                sums.copy_from_slice(&k.warp_instruction(&instruction, &[Type::F32; 4], &operands));
+                sums.copy_from_slice(&k.instruction(&instruction, &[Type::F32; 4], &operands));
             }
         }
     }
@@ -332,21 +376,16 @@ fn load_matrices(
     depth: &Index,
     count: i64,
 ) -> Vec<Value> {
-    let address = k.shared_address(&tile.memory, &tile.address(row, depth));
+    let address = k.byte_address(&tile.memory, &tile.address(row, depth), Type::I32);
     let results = crate::mlir::joined((0..count).map(|number| format!("${number}")));
-    let instruction =
-        format!("ldmatrix.sync.aligned.m8n8.x{count}.shared.b16 {{{results}}}, [${count}];");
-    k.warp_instruction(&instruction, &vec![Type::I32; count as usize], &[address])
+    let order = if tile.is_column_major() { ".trans" } else { "" };
+    let instruction = format!("ldmatrix.sync.aligned.m8n8.x{count}{order}.shared.b16 {{{results}}}, [${count}];");
+    k.instruction(&instruction, &vec![Type::I32; count as usize], &[address])
 }
 
-/// A plain loop that sums the products that `factors` returns for each depth.
-pub fn serial_sum(
-    k: &mut Kernel,
-    like: Value,
-    depth: &Index,
-    factors: &dyn Fn(&mut Kernel, Index) -> [Value; 2],
-) -> Value {
-    let zeros = k.zeros(k.element(like), k.lanes(like));
+/// A plain loop that sums the products of the `f32` scalars that `factors` returns for each depth.
+pub fn serial_sum(k: &mut Kernel, depth: &Index, factors: &dyn Fn(&mut Kernel, Index) -> [Value; 2]) -> Value {
+    let zeros = k.float(0.0);
     k.repeat(depth, 1, &[zeros], &mut |k, position, sum| {
         let [a, b] = factors(k, position);
         vec![k.multiply_add(a, b, sum[0])]

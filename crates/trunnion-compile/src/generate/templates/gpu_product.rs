@@ -5,22 +5,23 @@
 //! of the depth are added and the epilogue gets whole vectors.
 
 use super::epilogue::Output;
-use super::gpu_multiply::{Cores, Tiling, serial_sum};
-use super::gpu_tiling::SUM_PADDING;
+use super::gpu_multiply::{Cores, Left, serial_sum};
+use super::gpu_pipeline::{Pipeline, TileSequence};
+use super::gpu_tiling::{Plan, SUM_PADDING};
 use super::tile::{Operand, Tile};
 use super::{Grid, Variant, forms_by_size, linear_grid};
 use crate::generate::buffer::Packing;
 use crate::generate::graph::NodeId;
 use crate::generate::index::{Index, unravel};
-use crate::generate::kernel::Kernel;
+use crate::generate::kernel::{Kernel, Type};
 use crate::generate::machine::Gpu;
 
 /// The values of a dynamic size for which a tiling is chosen.
 const SAMPLE_SIZES: [i64; 5] = [16, 128, 768, 4096, 1 << 16];
 /// What is assumed for the other dynamic sizes.
 const TYPICAL_SIZES: [i64; 4] = [8, 128, 128, 256];
-/// The most vectors of results that a thread finishes without a loop.
-const MAX_UNROLLED_RESULTS: i64 = 2;
+/// The most vectors of results that a thread finishes together, with their loads in flight at once.
+const MAX_UNROLLED_RESULTS: i64 = 4;
 
 pub fn generate(
     output: &Output<'_>,
@@ -35,7 +36,7 @@ pub fn generate(
     let typical = [0, 1, 2, 3].map(|axis| sizes[axis].known().unwrap_or(TYPICAL_SIZES[axis]));
     let dynamic_axis = [1, 2, 0].into_iter().find(|&axis| sizes[axis].known().is_none());
     let forms = match dynamic_axis {
-        None => vec![(Tiling::choose(gpu, cores, typical), i64::MAX)],
+        None => vec![(Plan::choose(gpu, cores, typical), i64::MAX)],
         Some(axis) => {
             // A size such as `batch * 49` is never below 49.
             let least = sizes[axis].evaluate(&|_| 1);
@@ -47,7 +48,7 @@ pub fn generate(
             forms_by_size(&samples, |size| {
                 let mut shape = typical;
                 shape[axis] = size;
-                Tiling::choose(gpu, cores, shape)
+                Plan::choose(gpu, cores, shape)
             })
         }
     };
@@ -56,7 +57,8 @@ pub fn generate(
     (variants, dynamic_axis.map_or(0.into(), |axis| sizes[axis].clone()))
 }
 
-fn emit(k: &mut Kernel, output: &Output<'_>, tiling: Tiling, sides: [NodeId; 2]) -> Grid {
+fn emit(k: &mut Kernel, output: &Output<'_>, plan: Plan, sides: [NodeId; 2]) -> Grid {
+    let Plan { tiling, stages } = plan;
     let context = output.request.context;
     let shape = &output.core().shape;
     let depth = &context.graph[sides[0]].shape[2];
@@ -70,83 +72,56 @@ fn emit(k: &mut Kernel, output: &Output<'_>, tiling: Tiling, sides: [NodeId; 2])
     let starts =
         [workgroup[1].bounded(&grid[1]) * tile_rows, workgroup[2].bounded(&grid[2]) * tile_columns];
 
-    let [operand_length, sum_length] = tiling.lengths();
-    let [memory, sum_memory] =
-        k.overlaid([(cores.operand_type(), operand_length), (cores.sum_type(), sum_length)]);
-    let pitch = tile_depth + cores.padding();
-    let tiles = [0, tile_rows * pitch].map(|offset| Tile {
-        memory: memory.clone(),
-        offset: offset.into(),
-        strides: [pitch, 1],
-    });
-    let shapes = [[tile_rows, tile_depth], [tile_columns, tile_depth]];
+    let stage_length = plan.stage_length();
+    let [memory, sum_memory] = k.overlaid([(cores.operand_type(), stages * stage_length), (cores.sum_type(), tiling.sum_length())]);
     let operands = sides.map(|side| {
         let node = &context.graph[side];
-        let packing = node.is_constant.then(|| Packing {
-            node: side,
-            shape: node.shape.clone(),
-            index: node.coordinates(),
-        });
-        let packed = packing.map(|packing| packing.buffer(node.element));
+        let packed = node.is_constant.then(|| Packing::row_major(context.graph, side).buffer(node.element));
         Operand::with_buffer(k, context, side, packed, batch, cores.copy_lanes())
     });
-    let fetch = |k: &mut Kernel, first_depth: &Index| {
-        [0, 1].map(|side| {
-            operands[side].fetch(k, &tiles[side], shapes[side], [&starts[side], first_depth])
-        })
-    };
-
+    let pitch = tile_depth + cores.padding();
+    let sequences = [(0, 0, tile_rows), (1, tile_rows * pitch, tile_columns)].map(|(side, offset, rows)| TileSequence {
+        operand: &operands[side],
+        tile: Tile { memory: memory.clone(), offset: offset.into(), strides: [pitch, 1] },
+        shape: [rows, tile_depth],
+        origin: [starts[side].clone(), 0.into()],
+        axis: 1,
+    });
     let passes = depth.div_ceil(tile_depth);
     let zeros = tiling.zeros(k);
-    let first = fetch(k, &0.into());
-    let initial = [&zeros[..], &first[0], &first[1]].concat();
-    let sums = k.repeat(&passes, 1, &initial, &mut |k, pass, carried| {
-        let (sums, fetched) = carried.split_at(zeros.len());
-        let (left, right) = fetched.split_at(first[0].len());
-        operands[0].commit(k, &tiles[0], shapes[0], left);
-        operands[1].commit(k, &tiles[1], shapes[1], right);
-        k.barrier();
-        // The last pass loads its own tiles again, which needs no test.
-        let next = k.min(&(pass + 1), &(&passes - 1));
-        let ahead = fetch(k, &(next * tile_depth));
-        let sums = tiling.accumulate(k, &tiles[0], &tiles[1], sums);
-        k.barrier();
-        [sums, ahead.concat()].concat()
+    let sums = Pipeline { sequences, stages, stage_length }.run(k, &passes, &zeros, &mut |k, _, tiles, sums| {
+        tiling.accumulate(k, Left::Tile(&tiles[0]), &tiles[1], sums)
     });
 
-    let sum_tile =
-        Tile { memory: sum_memory, offset: 0.into(), strides: [tile_columns + SUM_PADDING, 1] };
-    tiling.store(k, &sum_tile, &sums[..zeros.len()]);
+    let sum_tile = Tile { memory: sum_memory, offset: 0.into(), strides: [tile_columns + SUM_PADDING, 1] };
+    tiling.store(k, &sum_tile, &sums);
+    cores.repair(k, &sums, &[], |k| {
+        let part = tiling.part(k);
+        k.for_each(&(sums.len() as i64).into(), |k, slot| {
+            let (pair, offset) = slot.div_rem(&2.into());
+            let [row, column] = tiling.position_of_pair(k, &pair);
+            let position = [&starts[0] + &row, &starts[1] + &column + &offset];
+            let exact = serial_sum(k, &(&passes * tiling.warp_depth), &|k, step| {
+                let (pass, step) = step.div_rem(&tiling.warp_depth.into());
+                let depth = pass * tile_depth + &part * tiling.warp_depth + step;
+                [0, 1].map(|side| operands[side].element(k, [position[side].clone(), depth.clone()], &[], Type::F32))
+            });
+            sum_tile.store(k, &(&part * tile_rows + row), &(column + offset), exact);
+        });
+        sums.clone()
+    });
     k.barrier();
     let results = output.vectors(k, batch);
     let steps = results.steps(k, [tile_rows, tile_columns]);
-    k.repeat(&steps.into(), MAX_UNROLLED_RESULTS, &[], &mut |k, step, _| {
-        let ([row, column], guard) = results.position(k, [tile_rows, tile_columns], &step);
-        let parts: Vec<_> = (0..tiling.warps[2])
-            .map(|part| {
-                k.load(
-                    &sum_tile.memory,
-                    &sum_tile.address(&(&row + part * tile_rows), &column),
-                    &guard,
-                )
-            })
-            .collect();
-        let sum = parts[1..].iter().fold(parts[0], |sum, &part| k.add(sum, part));
-        let position = [&starts[0] + row, &starts[1] + column];
-        let sum = cores.repair(k, sum, |k| {
-            serial_sum(k, sum, depth, &|k, depth| {
-                [0, 1].map(|side| {
-                    operands[side].element(
-                        k,
-                        [position[side].clone(), depth.clone()],
-                        &[],
-                        cores.sum_type(),
-                    )
-                })
-            })
-        });
-        output.store(k, batch, position, &guard, sum);
-        Vec::new()
+    let unrolled = (1..=MAX_UNROLLED_RESULTS).rfind(|count| steps % count == 0).unwrap_or(1);
+    k.for_each(&(steps / unrolled).into(), |k, first| {
+        for step in (0..unrolled).map(|offset| &first * unrolled + offset) {
+            let ([row, column], guard) = results.position(k, [tile_rows, tile_columns], &step, false);
+            let load = |part| k.load(&sum_tile.memory, &sum_tile.address(&(&row + part * tile_rows), &column), &guard);
+            let parts: Vec<_> = (0..tiling.warps[2]).map(load).collect();
+            let sum = parts[1..].iter().fold(parts[0], |sum, &part| k.add(sum, part));
+            output.store(k, batch, [&starts[0] + row, &starts[1] + column], &guard, sum);
+        }
     });
     linear_grid(workgroups)
 }

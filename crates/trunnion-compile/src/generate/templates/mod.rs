@@ -2,11 +2,14 @@
 //! its operands' elements from the evaluator, so that any prologue and epilogue is fused.
 
 mod attention;
+mod cpu_attention;
 mod cpu_multiply;
 mod cpu_partition;
 mod cpu_product;
 mod epilogue;
+mod gpu_attention;
 mod gpu_multiply;
+mod gpu_pipeline;
 mod gpu_product;
 mod gpu_tiling;
 mod loops;
@@ -19,9 +22,13 @@ use super::evaluate::Context;
 use super::graph::Op;
 use super::index::Index;
 use super::kernel::{Interface, Kernel, Type, Value};
-use super::machine::Machine;
+use super::buffer::{Buffer, Contents};
+use super::machine::{Language, Machine};
 use super::schedule::{Group, Work};
 use epilogue::Output;
+
+/// A larger buffer would push its own start, or another kernel's data, out of a GPU's cache.
+const MAX_PREFETCHED_BYTES: i64 = 12 << 20;
 
 /// Emits the host's computation of a grid.
 pub type Grid = Box<dyn Fn(&mut Kernel) -> [Value; 2]>;
@@ -97,13 +104,32 @@ fn forms_by_size<F: PartialEq>(sizes: &[i64], choose: impl Fn(i64) -> F) -> Vec<
 
 pub fn generate(request: Request<'_>, group: &Group) -> Generated {
     let graph = request.context.graph;
+    let mut generated = apply_template(request, group);
+    if graph.machine.speaks(Language::Ptx) && std::env::var("TUNE_NO_PREFETCH").is_err() {
+        // Other buffers hold what earlier kernels have just written, which is in the cache.
+        let is_cold = |buffer: &&Buffer| match buffer.contents {
+            Contents::Node(id) => graph[id].is_constant || matches!(graph[id].op, Op::Input(_)),
+            Contents::Packed(_) => true,
+        };
+        for Variant { kernel, .. } in &mut generated.variants {
+            let inputs = kernel.interface.inputs.iter().filter(is_cold);
+            let small: Vec<_> = inputs.filter(|it| it.length.estimate() <= MAX_PREFETCHED_BYTES / it.element.bytes()).cloned().collect();
+            kernel.prefetch_at_start(&small, kernel.expected_workgroups);
+        }
+    }
+    generated
+}
+
+fn apply_template(request: Request<'_>, group: &Group) -> Generated {
+    let graph = request.context.graph;
     let epilogue = match &group.work {
         Work::Loops(loops) => return loops::generate(request, group.root, loops),
         Work::Tiled(epilogue) => epilogue,
     };
     let output = Output::new(request, group.root, epilogue);
     let (name, (variants, size)) = match (&graph[epilogue.core].op, graph.machine) {
-        (Op::Attention(attention), _) => ("attention", attention::generate(&output, attention)),
+        (Op::Attention(attention), Machine::Cpu(cpu)) => ("attention", cpu_attention::generate(&output, cpu, attention)),
+        (Op::Attention(attention), Machine::Gpu(gpu)) => ("attention", gpu_attention::generate(&output, gpu, attention)),
         (&Op::Product { left, right }, Machine::Cpu(cpu)) => {
             ("product", cpu_product::generate(&output, cpu, left, right))
         }

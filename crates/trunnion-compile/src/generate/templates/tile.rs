@@ -36,6 +36,10 @@ impl Tile {
         Self { memory: k.local(element, pitch * shape[1 - axis]), offset: 0.into(), strides }
     }
 
+    pub fn is_column_major(&self) -> bool {
+        self.strides[1] != 1
+    }
+
     pub fn address(&self, row: &Index, column: &Index) -> Index {
         &self.offset + row * self.strides[0] + column * self.strides[1]
     }
@@ -74,16 +78,17 @@ impl Vectors {
 
     /// How many vectors each thread of a GPU's workgroup takes from a tile.
     pub fn steps(self, k: &Kernel, shape: [i64; 2]) -> i64 {
-        (shape[0] * shape[1] / self.lanes + k.threads - 1) / k.threads
+        divide_up(shape[0] * shape[1] / self.lanes, k.threads)
     }
 
     /// The position of a GPU thread's vector in one step, and whether it is inside the tile.
-    pub fn position(
-        self,
-        k: &mut Kernel,
-        shape: [i64; 2],
-        step: &Index,
-    ) -> ([Index; 2], Vec<Bound>) {
+    /// `is_column_major` says how the tile in shared memory is arranged.
+    pub fn position(self, k: &mut Kernel, shape: [i64; 2], step: &Index, is_column_major: bool) -> ([Index; 2], Vec<Bound>) {
+        if is_column_major {
+            let transposed = Self { axis: 1 - self.axis, ..self };
+            let ([column, row], guard) = transposed.position(k, [shape[1], shape[0]], step, false);
+            return ([row, column], guard);
+        }
         let number = step * k.threads + k.thread();
         let guard = Bound::add(&[], &number, &(shape[0] * shape[1] / self.lanes).into());
         let lane = Index::lane(self.lanes);
@@ -176,28 +181,22 @@ impl<'g> Operand<'g> {
         k.or_constant(&inside[guard.len()..], value, 0)
     }
 
-    /// Loads a GPU thread's share of the tile of `shape` that starts at `origin`.
-    pub fn fetch(
-        &self,
-        k: &mut Kernel,
-        tile: &Tile,
-        shape: [i64; 2],
-        origin: [&Index; 2],
-    ) -> Vec<Value> {
+    /// Starts to load a GPU thread's share of the tile of `shape` that starts at `origin`. Returns
+    /// the vectors that do not go straight to shared memory.
+    pub fn fetch(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], origin: [&Index; 2]) -> Vec<Option<Value>> {
         let steps = self.vectors.steps(k, shape);
         let fetch = |step: i64| {
-            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into());
-            let value =
-                self.element(k, [origin[0] + row, origin[1] + depth], &guard, tile.memory.element);
-            k.splat(value, self.vectors.lanes)
+            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into(), tile.is_column_major());
+            let value = self.element(k, [origin[0] + &row, origin[1] + &depth], &guard, tile.memory.element);
+            (!k.copy_async(&tile.memory, &tile.address(&row, &depth), &guard, value)).then_some(value)
         };
         (0..steps).map(fetch).collect()
     }
 
     /// Stores what [`fetch`](Self::fetch) returned in the tile.
-    pub fn commit(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], values: &[Value]) {
-        for (step, &value) in (0..).zip(values) {
-            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into());
+    pub fn commit(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], values: &[Option<Value>]) {
+        for (step, value) in (0..).zip(values).filter_map(|(step, value)| Some((step, (*value)?))) {
+            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into(), tile.is_column_major());
             k.store(&tile.memory, &tile.address(&row, &depth), &guard, value);
         }
     }
@@ -213,6 +212,16 @@ impl<'g> Operand<'g> {
     }
 }
 
+pub fn divide_up(value: i64, divisor: i64) -> i64 {
+    (value + divisor - 1) / divisor
+}
+
 pub fn round_up(value: i64, multiple: i64) -> i64 {
-    (value + multiple - 1) / multiple * multiple
+    divide_up(value, multiple) * multiple
+}
+
+/// The length of the blocks that cut `size` most evenly, a multiple of `unit`.
+pub fn even_block(size: &Index, most: i64, unit: i64) -> i64 {
+    let even = size.known().map(|size| size.max(1)).map(|size| divide_up(size, divide_up(size, most)));
+    round_up(even.unwrap_or(most), unit)
 }

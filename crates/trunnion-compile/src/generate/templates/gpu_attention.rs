@@ -1,0 +1,271 @@
+//! Fused attention on a GPU, with the scores and the partial results in registers.
+//!
+//! Each warp has 16 queries. Where the queries are too few to fill the GPU, several warps take the
+//! same ones and divide the keys, and their results are merged at the end.
+
+use super::attention::{Head, hide_padding, larger, weight};
+use super::epilogue::Output;
+use super::gpu_multiply::{Cores, FRAGMENT_COLUMNS, FRAGMENT_ROWS, Left, Tiling, serial_sum};
+use super::gpu_pipeline::{Pipeline, TileSequence};
+use super::gpu_tiling::{GLOBAL_BYTES_PER_CYCLE, LOAD_LATENCY, SCHEDULERS, SUM_PADDING};
+use super::tile::{Operand, Tile, Vectors, divide_up, round_up};
+use super::{Grid, Variant, forms_by_size, linear_grid};
+use crate::generate::graph::Attention;
+use crate::generate::index::Index;
+use crate::generate::kernel::{Bound, Kernel, Type, Value, WARP_SIZE};
+use crate::generate::machine::Gpu;
+
+/// The counts of queries in all heads for which a block is chosen.
+const SAMPLE_SIZES: [i64; 3] = [256, 2048, 32768];
+/// What is assumed for a dynamic count of one head's queries or keys.
+const TYPICAL_LENGTH: i64 = 128;
+/// The threads that hold one row of a fragment.
+const ROW_THREADS: i64 = 4;
+
+/// How a workgroup divides its work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Block {
+    /// Queries by keys.
+    scores: Tiling,
+    /// Weights by values.
+    results: Tiling,
+    stages: i64,
+}
+
+impl Block {
+    /// The elements of one stage's tile of keys, and those of its tile of values.
+    fn tile_lengths(self) -> [i64; 2] {
+        let [_, keys, features] = self.scores.shape();
+        [features, self.results.shape()[1]].map(|features| keys * (features + self.scores.cores.padding()))
+    }
+
+    fn shared_bytes(self) -> i64 {
+        let cores = self.scores.cores;
+        let [queries, keys, features] = self.scores.shape();
+        let bytes = cores.operand_type().bytes();
+        let tiles = self.stages * self.tile_lengths().iter().sum::<i64>() * bytes;
+        let weights = if matches!(cores, Cores::Scalar(_)) { queries * (keys + 4) } else { 0 };
+        let statistics = 6 * self.scores.threads();
+        tiles.max(self.results.sum_length() * 4) + queries * (features + cores.padding()) * bytes + (weights + statistics) * 4 + 256
+    }
+
+    fn cycles(self, gpu: Gpu, [heads, queries, keys]: [i64; 3]) -> f64 {
+        let [block_queries, block_keys, _] = self.scores.shape();
+        let workgroups = divide_up(heads.saturating_mul(divide_up(queries, block_queries)), gpu.multiprocessors) as f64;
+        let resident = workgroups.min((gpu.multiprocessor_shared_bytes / self.shared_bytes()).min(512 / self.scores.threads()) as f64);
+        let softmax = (self.scores.fragments[1] * 40 + self.results.fragments[1] * 4 + 60) as f64;
+        let warp = self.scores.warp_cycles() + self.results.warp_cycles() + softmax;
+        let bytes = self.tile_lengths().iter().sum::<i64>() * self.scores.cores.operand_type().bytes();
+        let loading = bytes as f64 / GLOBAL_BYTES_PER_CYCLE;
+        let issuing = warp * self.scores.threads() as f64 / (WARP_SIZE * SCHEDULERS) as f64;
+        let computing = issuing.max(1.5 * warp + 200.0);
+        let passes = divide_up(keys, block_keys) as f64;
+        let alone = if self.stages == 1 {
+            passes * (LOAD_LATENCY + loading + computing)
+        } else {
+            LOAD_LATENCY + loading + passes * computing.max(LOAD_LATENCY + loading)
+        };
+        let merging = (self.results.sum_length() / 8) as f64;
+        (alone * workgroups / resident).max(workgroups * passes * (issuing.max(loading) + 0.3 * issuing.min(loading))) + merging * workgroups
+    }
+
+    /// The quickest block for some heads, queries and keys, if any block fits.
+    pub fn choose(gpu: Gpu, element: Type, sizes: [i64; 3], features: [i64; 2]) -> Option<Self> {
+        const WARPS: [[i64; 2]; 9] = [[8, 1], [4, 1], [4, 2], [2, 2], [2, 4], [1, 4], [1, 8], [1, 2], [1, 1]];
+        let cores = match Cores::choose(gpu, element, Type::F32, &features[0].into()) {
+            Cores::SplitTf32 { .. } => Cores::SplitTf32 { run: 8 },
+            other => other,
+        };
+        let [features, value_features] = features.map(|count| round_up(count, 16));
+        let mut blocks = Vec::new();
+        for [down, across] in WARPS {
+            for keys in [8, 16, 32, 64].into_iter().filter(|&keys| keys >= cores.step()) {
+                let scores = Tiling { cores, fragments: [1, keys / FRAGMENT_COLUMNS], warps: [down, across, 1], warp_depth: features };
+                let results = Tiling { cores, fragments: [1, value_features / FRAGMENT_COLUMNS], warps: [down, 1, across], warp_depth: keys };
+                blocks.extend([1, 2].map(|stages| Self { scores, results, stages }));
+            }
+        }
+        if let Ok(forced) = std::env::var("TUNE_ATTENTION") {
+            let forced: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
+            blocks.retain(|it| [it.scores.warps[0], it.scores.warps[1], it.results.warp_depth, it.stages] == forced[..]);
+        }
+        let fits = |block: &Self| {
+            // The loads that a thread has in flight, and its code, must stay few.
+            let vectors = block.tile_lengths().iter().sum::<i64>() / cores.copy_lanes() / block.scores.threads();
+            block.scores.threads() <= gpu.max_threads && block.shared_bytes() <= gpu.shared_bytes && vectors <= 18
+        };
+        blocks.into_iter().filter(fits).min_by(|a, b| a.cycles(gpu, sizes).total_cmp(&b.cycles(gpu, sizes)))
+    }
+}
+
+pub fn generate(output: &Output<'_>, gpu: Gpu, attention: &Attention) -> (Vec<Variant>, Index) {
+    let graph = output.request.context.graph;
+    let shape = &graph[attention.scores].shape;
+    let features = [&graph[attention.queries].shape[2], &output.core().shape[2]].map(Index::estimate);
+    let all_queries = &shape[0] * &shape[1];
+    let samples = all_queries.known().map_or(SAMPLE_SIZES.to_vec(), |size| vec![size]);
+    let forms = forms_by_size(&samples, |size| {
+        let [queries, keys] = [1, 2].map(|axis| shape[axis].known().unwrap_or(TYPICAL_LENGTH));
+        Block::choose(gpu, graph[attention.values].element, [divide_up(size, queries.max(1)), queries, keys], features)
+    });
+    let forms = forms.into_iter().filter_map(|(block, size)| Some((block?, size))).collect();
+    (output.request.variants(forms, |k, block| emit(k, output, attention, block)), all_queries)
+}
+
+fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block) -> Grid {
+    let context = output.request.context;
+    let shape = &context.graph[attention.scores].shape;
+    let cores = block.scores.cores;
+    let [queries, keys, features] = block.scores.shape();
+    let value_features = block.results.shape()[1];
+    k.threads = block.scores.threads();
+    let per_head = shape[1].div_ceil(queries);
+    let workgroups = &shape[0] * &per_head;
+    let (batch, number) = k.workgroup(0, &workgroups).div_rem(&per_head);
+    let head = &Head { output, attention, batch: batch.bounded(&shape[0]) };
+    let first_query = number * queries;
+    let operands = [attention.queries, attention.keys, attention.values].map(|node| Operand::new(k, context, node, &head.batch, cores.copy_lanes()));
+
+    let query_tile = Tile::new(k, cores.operand_type(), [queries, features], 1, cores.padding());
+    let fetched = operands[0].fetch(k, &query_tile, [queries, features], [&first_query, &0.into()]);
+    operands[0].commit(k, &query_tile, [queries, features], &fetched);
+    let lengths = block.tile_lengths();
+    let stage_length = lengths[0] + lengths[1];
+    let [memory, sum_memory] = k.overlaid([(cores.operand_type(), block.stages * stage_length), (Type::F32, block.results.sum_length())]);
+    let tile = |offset: i64, strides| Tile { memory: memory.clone(), offset: offset.into(), strides };
+    let origin = [0, 0].map(Index::from);
+    let sequences = [
+        TileSequence { operand: &operands[1], tile: tile(0, [lengths[0] / keys, 1]), shape: [keys, features], origin: origin.clone(), axis: 0 },
+        TileSequence { operand: &operands[2], tile: tile(lengths[0], [1, lengths[1] / keys]), shape: [value_features, keys], origin, axis: 1 },
+    ];
+
+    // A thread has two rows, and the lanes of its statistics stand for those.
+    let lowest = k.float(f32::NEG_INFINITY);
+    let initial = [vec![k.splat(lowest, 2), k.zeros(Type::F32, 2)], block.results.zeros(k)].concat();
+    let pipeline = Pipeline { sequences, stages: block.stages, stage_length };
+    let state = pipeline.run(k, &shape[2].div_ceil(keys), &initial, &mut |k, pass, tiles, state| {
+        let zeros = block.scores.zeros(k);
+        let products = block.scores.accumulate(k, Left::Tile(&query_tile), &tiles[0], &zeros);
+        let scores = scores(k, head, block.scores, [&first_query, &(pass * keys)], &products);
+        let peaks = reduce_rows(k, state[0], &scores, &larger);
+        let team = k.teams(ROW_THREADS, true);
+        let greatest = k.reduce_team(&team, peaks, &larger);
+        let factor = weight(k, state[0], greatest);
+        let weights = map_by_row(k, &scores, greatest, &weight);
+        let total = k.multiply(state[1], factor);
+        let total = reduce_rows(k, total, &weights, &Kernel::add);
+        let earlier = map_by_row(k, &state[2..], factor, &Kernel::multiply);
+        let results = if matches!(cores, Cores::Scalar(_)) {
+            let weight_tile = Tile::new(k, Type::F32, [queries, keys], 1, 4);
+            block.scores.store(k, &weight_tile, &weights);
+            k.barrier();
+            block.results.accumulate(k, Left::Tile(&weight_tile), &tiles[1], &earlier)
+        } else {
+            block.results.accumulate(k, Left::Sums(&weights), &tiles[1], &earlier)
+        };
+        [vec![greatest, total], results].concat()
+    });
+
+    let sums = Tile { memory: sum_memory, offset: 0.into(), strides: [value_features + SUM_PADDING, 1] };
+    block.results.store(k, &sums, &state[2..]);
+    let parts = block.results.warps[2];
+    let statistics = [state[0], state[1]].map(|statistic| {
+        let tile = Tile::new(k, Type::F32, [parts * queries, ROW_THREADS], 1, 0);
+        let (warp, lane) = k.thread().div_rem(&WARP_SIZE.into());
+        let (row, member) = lane.div_rem(&ROW_THREADS.into());
+        tile.store(k, &(warp * FRAGMENT_ROWS + row + Index::lane(2) * 8), &member, statistic);
+        tile
+    });
+    k.barrier();
+    let vectors = Vectors { axis: 1, ..output.vectors(k, &head.batch) };
+    let steps = vectors.steps(k, [queries, value_features]);
+    k.for_each(&steps.into(), |k, step| {
+        let ([row, feature], guard) = vectors.position(k, [queries, value_features], &step, false);
+        let row = k.min(&row, &(queries - 1).into());
+        let rows: Vec<_> = (0..parts).map(|part| &row + part * queries).collect();
+        let merged = merge(k, &sums, &statistics, &rows, &feature);
+        let position = [&first_query + row, feature];
+        let exists = Bound::add(&[], &position[0], head.query_count());
+        let merged = cores.repair(k, &merged, &exists, |k| plain_attention(k, head, &operands, &position));
+        head.store(k, position, &guard, merged[0], merged[1]);
+    });
+    linear_grid(workgroups)
+}
+
+/// The softmax's inputs for a thread's products, in the block that starts at a query and a key.
+fn scores(k: &mut Kernel, head: &Head<'_>, tiling: Tiling, origin: [&Index; 2], products: &[Value]) -> Vec<Value> {
+    let mut scores = Vec::new();
+    for (pair, products) in (0..).zip(products.chunks(2)) {
+        let [row, column] = tiling.position_of_pair(k, &pair.into());
+        // Positions past the end are clamped and not guarded, so that the loads need no branches.
+        let query = k.min(&(origin[0] + row), &(head.query_count() - 1));
+        let key = origin[1] + column;
+        for (offset, &product) in (0..).zip(products) {
+            let is_key = Bound::add(&[], &(&key + offset), head.key_count());
+            let clamped = k.min(&(&key + offset), &(head.key_count() - 1));
+            let score = head.score(k, [query.clone(), clamped], &[], product);
+            scores.push(hide_padding(k, &is_key, score));
+        }
+    }
+    scores
+}
+
+type Combine<'f> = &'f dyn Fn(&mut Kernel, Value, Value) -> Value;
+
+/// Combines each lane of `initial` with those of a thread's `sums` that are in the lane's row.
+fn reduce_rows(k: &mut Kernel, initial: Value, sums: &[Value], combine: Combine<'_>) -> Value {
+    sums.chunks(4).fold(initial, |so_far, fragment| {
+        let own = k.for_each_lane(2, |k, row| combine(k, fragment[2 * row as usize], fragment[2 * row as usize + 1]));
+        combine(k, own, so_far)
+    })
+}
+
+/// Combines each of a thread's `sums` with the lane of `rows` for its row.
+fn map_by_row(k: &mut Kernel, sums: &[Value], rows: Value, combine: Combine<'_>) -> Vec<Value> {
+    let mapped = (0..).zip(sums).map(|(slot, &sum)| {
+        let row = k.lane(rows, slot / 2 % 2);
+        combine(k, sum, row)
+    });
+    mapped.collect()
+}
+
+/// The weighted sum of values and the total weight of a query, whose parts are in several `rows`.
+fn merge(k: &mut Kernel, sums: &Tile, [peaks, totals]: &[Tile; 2], rows: &[Index], feature: &Index) -> Vec<Value> {
+    let peaks: Vec<_> = rows.iter().map(|row| peaks.load(k, row, &0.into())).collect();
+    let greatest = peaks[1..].iter().fold(peaks[0], |a, &b| larger(k, a, b));
+    let mut merged: Vec<Value> = Vec::new();
+    for (row, peak) in rows.iter().zip(peaks) {
+        let total = totals.load(k, row, &Index::lane(ROW_THREADS));
+        let own = [sums.load(k, row, feature), k.reduce_lanes(total, &Kernel::add)];
+        if rows.len() == 1 {
+            return own.into();
+        }
+        let factor = weight(k, peak, greatest);
+        let add = |field: usize| match merged.get(field) {
+            Some(&so_far) => k.multiply_add(own[field], factor, so_far),
+            None => k.multiply(own[field], factor),
+        };
+        merged = [0, 1].map(add).into();
+    }
+    merged
+}
+
+/// What [`merge`] returns, computed by plain loops over the operands' buffers.
+fn plain_attention(k: &mut Kernel, head: &Head<'_>, operands: &[Operand<'_>; 3], [query, feature]: &[Index; 2]) -> Vec<Value> {
+    let features = &operands[0].context.graph[operands[0].node].shape[2];
+    let initial = [k.zeros(Type::F32, feature.lanes()), k.float(0.0), k.float(f32::NEG_INFINITY)];
+    let mut state = k.repeat(head.key_count(), 1, &initial, &mut |k, key, state| {
+        let position = [query.clone(), key.clone()];
+        let product = serial_sum(k, features, &|k, depth| {
+            [0, 1].map(|side| operands[side].element(k, [position[side].clone(), depth.clone()], &[], Type::F32))
+        });
+        let score = head.score(k, position, &[], product);
+        let greatest = larger(k, score, state[2]);
+        let [factor, own] = [state[2], score].map(|score| weight(k, score, greatest));
+        let value = operands[2].element(k, [feature.clone(), key], &[], Type::F32);
+        let term = k.multiply(own, value);
+        vec![k.multiply_add(state[0], factor, term), k.multiply_add(state[1], factor, own), greatest]
+    });
+    state.truncate(2);
+    state
+}
