@@ -38,3 +38,6 @@ pub use array::{Array, TensorType};
 pub use element::{Element, ElementType, ParseElementTypeError};
 pub use error::{Error, Result};
 pub use escape::escaped;
+
+/// The start of the name of every kernel that trunnion's compiler generates itself.
+pub const GENERATED_KERNEL_PREFIX: &str = "generated_";

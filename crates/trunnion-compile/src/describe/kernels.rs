@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use trunnion_formats::metadata::Kernel;
 
-use crate::generate::KERNEL_PREFIX;
 use crate::ir::{self, Operation};
 
 /// A longer description of a node is truncated, to keep the metadata small.
@@ -42,7 +41,8 @@ pub(super) fn kernels(module: &Operation) -> Vec<Kernel> {
         kernels.extend(exports.filter_map(|export| export.symbol()).map(|name| Kernel {
             // IREE's kernels are named after their function, `GRAPH$async`, and a graph may have
             // any name.
-            is_generated: name.starts_with(KERNEL_PREFIX) && !name.contains('$'),
+            is_generated: name.starts_with(trunnion_formats::GENERATED_KERNEL_PREFIX)
+                && !name.contains('$'),
             name,
             first_node: nodes.first.clone(),
             node_count: nodes.all.len(),

@@ -17,6 +17,9 @@ pub enum Contents {
     /// An input of the graph, or the result of a kernel.
     Node(NodeId),
     Packed(Packing),
+    /// A convolution's transformed weights. The index has a point's row and column, a filter and a
+    /// channel.
+    Winograd(Packing),
 }
 
 /// A constant in the layout that a kernel wants. It is packed once, before the first call.
@@ -26,6 +29,12 @@ pub struct Packing {
     pub shape: Vec<Index>,
     /// For each packed element, its index in the node. An element outside the node is zero.
     pub index: Vec<Index>,
+}
+
+impl Buffer {
+    pub fn of(graph: &Graph, id: NodeId) -> Self {
+        Self { contents: Contents::Node(id), element: graph[id].element, length: graph[id].size() }
+    }
 }
 
 impl Packing {

@@ -1,6 +1,8 @@
 //! Writes the dispatches of the generated kernels, and the constants that they read.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use trunnion_formats::GENERATED_KERNEL_PREFIX;
 
 use super::buffer::{Buffer, Contents, Packing};
 use super::evaluate::{Context, Layouts};
@@ -40,12 +42,16 @@ pub struct Dispatch {
     symbol: String,
     interface: Interface,
     inputs: Vec<Storage>,
-    result: TypedValue,
+    results: Vec<TypedValue>,
+    /// Whether the function's other operations use a result.
+    pub has_declared_result: bool,
 }
 
 pub struct Writer<'w> {
     b: &'w Builder,
     graph: &'w Graph,
+    /// The nodes that the function's other operations use.
+    results: &'w HashSet<NodeId>,
     layouts: Layouts,
     storage: HashMap<Contents, Storage>,
     rearranged: HashMap<Rearrangement, Storage>,
@@ -92,9 +98,9 @@ fn on_host<'b>(b: &'b Builder, index: &Index) -> Scalar<'b> {
 }
 
 impl<'w> Writer<'w> {
-    pub fn new(b: &'w Builder, graph: &'w Graph) -> Self {
+    pub fn new(b: &'w Builder, graph: &'w Graph, results: &'w HashSet<NodeId>) -> Self {
         let (layouts, storage, rearranged, symbols, dispatches, definitions) = Default::default();
-        Self { b, graph, layouts, storage, rearranged, symbols, dispatches, definitions }
+        Self { b, graph, results, layouts, storage, rearranged, symbols, dispatches, definitions }
     }
 
     /// Says which value of the function holds a node that the graph takes as an input.
@@ -103,45 +109,54 @@ impl<'w> Writer<'w> {
     }
 
     /// Generates a kernel, with 64-bit indices only if a static size needs them.
-    fn generate(
-        &self,
-        is_row_major: bool,
-        may_pack: bool,
-        build: impl Fn(Request<'_>) -> Generated,
-    ) -> Generated {
+    fn generate(&self, may_pack: bool, build: impl Fn(Request<'_>) -> Generated) -> Generated {
         let context = Context { graph: self.graph, layouts: &self.layouts, may_pack };
-        let narrow = build(Request { context, index_type: Type::I32, is_row_major });
+        let narrow = build(Request { context, index_type: Type::I32, row_major: self.results });
         let sizes = narrow.variants.iter().flat_map(|variant| &variant.kernel.interface.sizes);
         if sizes.filter_map(Index::known).all(|size| size <= MAX_NARROW_SIZE) {
             return narrow;
         }
-        let mut wide = build(Request { context, index_type: Type::I64, is_row_major });
+        let mut wide = build(Request { context, index_type: Type::I64, row_major: self.results });
         wide.variants.iter_mut().for_each(|variant| variant.kernel.interface.sizes.clear());
         wide
     }
 
-    /// Adds a group's kernel. If the function's other operations use the root, `declared` is the
-    /// value that they know it by.
-    pub fn add_group(&mut self, group: &Group, declared: Option<TypedValue>) -> Result<()> {
-        let node = &self.graph[group.root];
-        let generated =
-            self.generate(declared.is_some(), true, |request| templates::generate(request, group));
-        let buffer = Context { graph: self.graph, layouts: &self.layouts, may_pack: false }
-            .buffer_of(group.root);
-        let result =
-            declared.unwrap_or_else(|| TypedValue::flat(format!("%node{}", group.root.0), &buffer));
+    /// Adds the kernel for some groups. `declared` has the values by which the function's other
+    /// operations know nodes.
+    pub fn add_launch(
+        &mut self,
+        groups: &[Group],
+        declared: &HashMap<NodeId, TypedValue>,
+    ) -> Result<()> {
+        let generated = self.generate(true, |request| templates::generate(request, groups));
+        let result = |group: &Group| {
+            let flat = || {
+                TypedValue::flat(
+                    format!("%node{}", group.root.0),
+                    &Buffer::of(self.graph, group.root),
+                )
+            };
+            declared.get(&group.root).cloned().unwrap_or_else(flat)
+        };
+        let first = &groups[0];
         // A profile names a product's kernel after the product, and not after its epilogue.
-        let main = if let Work::Tiled(epilogue) = &group.work { epilogue.core } else { group.root };
-        let origin = Origin { subject: self.graph[main].origin.subject, ..node.origin };
-        let dispatch = self.dispatch(&generated, origin, result.clone())?;
-        let storage = if node.is_constant {
-            self.initialize(dispatch)
+        let main = if let Work::Tiled(epilogue) = &first.work { epilogue.core } else { first.root };
+        let origin =
+            Origin { subject: self.graph[main].origin.subject, ..self.graph[first.root].origin };
+        let mut dispatch =
+            self.dispatch(&generated, origin, groups.iter().map(result).collect())?;
+        dispatch.has_declared_result =
+            groups.iter().any(|group| declared.contains_key(&group.root));
+        let mut storage: Vec<_> = dispatch.results.iter().cloned().map(Storage::Value).collect();
+        if self.graph[first.root].is_constant {
+            storage = vec![self.initialize(&dispatch)];
         } else {
             self.dispatches.push(dispatch);
-            Storage::Value(result)
-        };
-        self.storage.insert(buffer.contents, storage);
-        self.layouts.insert(group.root, generated.layout);
+        }
+        for ((group, storage), layout) in groups.iter().zip(storage).zip(generated.layouts) {
+            self.storage.insert(Contents::Node(group.root), storage);
+            self.layouts.insert(group.root, layout);
+        }
         Ok(())
     }
 
@@ -155,12 +170,12 @@ impl<'w> Writer<'w> {
         &mut self,
         generated: &Generated,
         origin: Origin,
-        result: TypedValue,
+        results: Vec<TypedValue>,
     ) -> Result<Dispatch> {
         let (text, interface) = executable::write(generated)?;
         let number = self.symbols.len();
         let symbol = self.symbols.entry(text).or_insert_with_key(|text| {
-            let symbol = format!("{}{}_{number}", super::KERNEL_PREFIX, generated.name);
+            let symbol = format!("{GENERATED_KERNEL_PREFIX}{}_{number}", generated.name);
             self.definitions +=
                 &format!("{} loc(#subject{})\n", text.replace(NAME, &symbol), origin.subject);
             symbol
@@ -171,7 +186,7 @@ impl<'w> Writer<'w> {
             .iter()
             .map(|buffer| self.storage_of(buffer, origin))
             .collect::<Result<_>>()?;
-        Ok(Dispatch { origin, symbol, interface, inputs, result })
+        Ok(Dispatch { origin, symbol, interface, inputs, results, has_declared_result: false })
     }
 
     fn new_global(&self, like: &TypedValue) -> TypedValue {
@@ -179,14 +194,14 @@ impl<'w> Writer<'w> {
     }
 
     /// Runs a dispatch once, when the module is loaded, and keeps its result in a global variable.
-    fn initialize(&mut self, dispatch: Dispatch) -> Storage {
-        let global = self.new_global(&dispatch.result);
+    fn initialize(&mut self, dispatch: &Dispatch) -> Storage {
+        let global = self.new_global(&dispatch.results[0]);
         let (name, kind) = (&global.name, global.mlir_type());
         self.definitions += &format!(
             "util.global private {name} : {kind}\nutil.initializer {{\n{}\
              util.global.store {}, {name} : {kind}\nutil.return\n}}\n",
             dispatch.text(self.b, false),
-            dispatch.result.name
+            dispatch.results[0].name
         );
         Storage::Global(global)
     }
@@ -208,6 +223,7 @@ impl<'w> Writer<'w> {
         }
         let storage = match &buffer.contents {
             Contents::Packed(packing) => self.pack(packing, buffer, origin)?,
+            Contents::Winograd(packing) => self.pack_at_load(packing, buffer, origin)?,
             Contents::Node(id) => match &self.graph[*id].op {
                 Op::Constant(Constant::Embedded(data)) => self.embed(data, buffer),
                 Op::Constant(Constant::Parameter(symbol)) => {
@@ -232,28 +248,32 @@ impl<'w> Writer<'w> {
         if let Some(known) = rearrangement.as_ref().and_then(|it| self.rearranged.get(it)) {
             return Ok(known.clone());
         }
-        let source = rearrangement.as_ref().map(|it| (it, &self.graph[it.source]));
-        let data = rearrangement.as_ref().filter(|it| !it.is_identity()).and_then(|it| it.apply(self.graph));
-        let storage = match (source, data) {
+
+        let data = rearrangement
+            .as_ref()
+            .filter(|it| !it.is_identity())
+            .and_then(|it| it.apply(self.graph));
+        let storage = match (&rearrangement, data) {
             (_, Some(data)) => self.embed(&data, buffer),
-            (Some((rearrangement, source)), _) if rearrangement.is_identity() => {
-                let whole = Buffer {
-                    contents: Contents::Node(rearrangement.source),
-                    element: source.element,
-                    length: source.size(),
-                };
-                self.storage_of(&whole, origin)?
+            (Some(rearrangement), _) if rearrangement.is_identity() => {
+                self.storage_of(&Buffer::of(self.graph, rearrangement.source), origin)?
             }
-            _ => {
-                let generated =
-                    self.generate(true, false, |request| templates::pack(request, packing, buffer));
-                let dispatch =
-                    self.dispatch(&generated, origin, TypedValue::flat("%packed".into(), buffer))?;
-                self.initialize(dispatch)
-            }
+            _ => self.pack_at_load(packing, buffer, origin)?,
         };
         self.rearranged.extend(rearrangement.map(|it| (it, storage.clone())));
         Ok(storage)
+    }
+
+    fn pack_at_load(
+        &mut self,
+        packing: &Packing,
+        buffer: &Buffer,
+        origin: Origin,
+    ) -> Result<Storage> {
+        let generated = self.generate(false, |request| templates::pack(request, packing, buffer));
+        let dispatch =
+            self.dispatch(&generated, origin, vec![TypedValue::flat("%packed".into(), buffer)])?;
+        Ok(self.initialize(&dispatch))
     }
 }
 
@@ -286,7 +306,7 @@ impl Dispatch {
     /// IREE's compiler may have a kernel write straight into a slice of a larger tensor, at an offset
     /// that is not aligned. It does not if the result `is_tied` to a tensor of its own.
     pub fn text(&self, b: &Builder, is_tied: bool) -> String {
-        let result = &self.result.name;
+        let result = &self.results[0].name;
         let mut text = String::new();
         let mut operands = Vec::new();
         let mut types = Vec::new();
@@ -305,21 +325,28 @@ impl Dispatch {
             operands.push(name);
             types.push(value.sized_type(b));
         }
-        let mut result_type = self.result.sized_type(b);
-        if is_tied {
-            text += &format!("{result}_empty = flow.tensor.empty : {result_type}\n");
-            operands.push(format!("{result}_empty"));
-            types.push(result_type.clone());
-            result_type = format!("{result}_empty as {result_type}");
+        let mut result_types = Vec::new();
+        for value in &self.results {
+            let mut result_type = value.sized_type(b);
+            if is_tied {
+                let empty = format!("{}_empty", value.name);
+                text += &format!("{empty} = flow.tensor.empty : {result_type}\n");
+                types.push(result_type.clone());
+                result_type = format!("{empty} as {result_type}");
+                operands.push(empty);
+            }
+            result_types.push(result_type);
         }
         let workload =
             joined(self.interface.workload.iter().map(|&atom| b.atom(atom).on_host_index()));
         let workload = if workload.is_empty() { workload } else { format!("[{workload}]") };
         text + &format!(
-            "{result} = flow.dispatch @{0}::@{0}{workload}({1}) : ({2}) -> {result_type} loc(#subject{3})\n",
+            "{0} = flow.dispatch @{1}::@{1}{workload}({2}) : ({3}) -> ({4}) loc(#subject{5})\n",
+            joined(self.results.iter().map(|value| &value.name)),
             self.symbol,
             joined(operands),
             joined(types),
+            joined(result_types),
             self.origin.subject
         )
     }

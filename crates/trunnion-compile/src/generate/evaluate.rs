@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::buffer::{Buffer, Contents, Packing};
+use super::buffer::{Buffer, Packing};
 use super::graph::{Graph, NodeId, Op};
 use super::index::{Index, ravel, select};
 use super::kernel::{Bound, IMPOSSIBLE, Kernel, Type, Value};
@@ -47,11 +47,6 @@ impl<'g> Context<'g> {
         Evaluator { context: self, overrides, values: HashMap::new() }.element(k, id, index, guard)
     }
 
-    pub fn buffer_of(self, id: NodeId) -> Buffer {
-        let node = &self.graph[id];
-        Buffer { contents: Contents::Node(id), element: node.element, length: node.size() }
-    }
-
     /// The position of an element in a buffer with this layout.
     pub fn address(self, id: NodeId, layout: &[usize], index: &[Index]) -> Index {
         ravel(&select(index, layout), &select(&self.graph[id].shape, layout))
@@ -61,7 +56,7 @@ impl<'g> Context<'g> {
         let node = &self.graph[id];
         let rank = node.shape.len();
         let mut layout = self.layouts.get(&id).cloned().unwrap_or_else(|| (0..rank).collect());
-        let mut buffer = self.buffer_of(id);
+        let mut buffer = Buffer::of(self.graph, id);
         let is_consecutive = |layout: &[usize]| {
             self.address(id, layout, index).expanded().first_of_consecutive().is_some()
         };

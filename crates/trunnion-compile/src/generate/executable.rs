@@ -1,6 +1,6 @@
 //! Writes a generated kernel as an executable that IREE's compiler only has to lower.
 
-use super::kernel::{Interface, Kernel, LAYOUT, OUTPUT_BINDING, Type};
+use super::kernel::{Interface, Kernel, LAYOUT, Type, output_binding};
 use super::machine::Language;
 use super::templates::Generated;
 use crate::Result;
@@ -20,10 +20,12 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
         return Err(crate::error::error!(Failed, "no tile of a generated kernel fits the target"));
     };
     let machine = last.machine;
+    let outputs = generated.layouts.len();
     let mut interface = last.interface.clone();
     let max_constants = if machine.is_gpu() { MAX_GPU_CONSTANTS } else { MAX_CPU_CONSTANTS };
     ensure!(
-        interface.inputs.len() < MAX_BINDINGS && interface.constants.len() <= max_constants,
+        interface.inputs.len() + outputs <= MAX_BINDINGS
+            && interface.constants.len() <= max_constants,
         Failed,
         "a generated kernel needs too many arguments"
     );
@@ -63,23 +65,25 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
             format!("{} : index, index, index", joined(counts.map(|count| k.name(count))))
         });
         exports += &format!("count(<arguments>) -> (index, index, index) {count}\n");
+        let mut attributes = String::new();
         let launch = match machine.gpu().map(|gpu| gpu.language) {
             None => String::new(),
             Some(Language::Ptx) => {
+                attributes = format!(", nvvm.minctasm = {} : i32", kernel.resident_workgroups);
                 format!(" workgroup_size = [{}, 1, 1] subgroup_size = 32", kernel.threads)
             }
             Some(_) => format!(" workgroup_size = [{}, 1, 1]", kernel.threads),
         };
         functions += &format!(
             "func.func @{}() attributes {{translation_info = #iree_codegen.translation_info<\
-             pipeline = #iree_codegen.no_pipeline{launch}>}} {{\n{}return\n}}\n",
+             pipeline = #iree_codegen.no_pipeline{launch}>{attributes}}} {{\n{}return\n}}\n",
             name(position),
             kernel.text()
         );
     }
     let binding = |flags| format!("#hal.pipeline.binding<storage_buffer, \"{flags}\">");
-    let bindings =
-        interface.inputs.iter().map(|_| binding("ReadOnly|Indirect")).chain([binding("Indirect")]);
+    let inputs = interface.inputs.iter().map(|_| binding("ReadOnly|Indirect"));
+    let bindings = inputs.chain((0..outputs).map(|_| binding("Indirect")));
     let layout = format!(
         "#hal.pipeline.layout<constants = {}, bindings = [{}], flags = Indirect>",
         interface.constants.len(),
@@ -92,7 +96,9 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
         "hal.executable.source private @{NAME} {{\n{exports}builtin.module {{\n{functions}}}\n}}"
     )
     .replace(LAYOUT, &layout)
-    .replace(OUTPUT_BINDING, &interface.inputs.len().to_string())
     .replace("<arguments>", &arguments);
+    let text = (0..outputs).fold(text, |text, output| {
+        text.replace(&output_binding(output), &(interface.inputs.len() + output).to_string())
+    });
     Ok((text, interface))
 }

@@ -26,9 +26,6 @@ use crate::mlir::{Builder, Definition, Function, Placeholder, Ssa, Statement};
 use dispatch::{TypedValue, Writer};
 use graph::{Importer, NodeId, Op};
 
-/// The start of the name of every generated kernel.
-pub(crate) const KERNEL_PREFIX: &str = "generated_";
-
 /// Which statements the function needs.
 #[derive(Default)]
 struct Needs {
@@ -128,21 +125,20 @@ fn write_kernels(
         element: graph[node].element,
         shape: importer.declared_shape(tensor),
     };
-    let mut writer = Writer::new(b, graph);
+    let declared = needs.results.iter().filter_map(|(value, &node)| {
+        Some((node, typed(node, &statements[value].definition.as_ref()?.0)))
+    });
+    let declared: HashMap<_, _> = declared.collect();
+    let results = declared.keys().copied().collect();
+    let mut writer = Writer::new(b, graph, &results);
     for &node in &needs.inputs {
         if let Op::Input(tensor) = &graph[node].op {
             writer.add_input(node, typed(node, tensor));
         }
     }
-    let declared = needs.results.iter().filter_map(|(value, &node)| {
-        Some((node, typed(node, &statements[value].definition.as_ref()?.0)))
-    });
-    let declared: HashMap<_, _> = declared.collect();
-    for group in schedule::schedule(graph, &declared.keys().copied().collect()) {
-        let subject = b.subject_at(graph[group.root].origin.subject);
-        writer
-            .add_group(&group, declared.get(&group.root).cloned())
-            .map_err(|error| error.context(subject))?;
+    for groups in schedule::schedule(graph, &results) {
+        let subject = b.subject_at(graph[groups[0].root].origin.subject);
+        writer.add_launch(&groups, &declared).map_err(|error| error.context(subject))?;
     }
 
     let inserts =
@@ -154,7 +150,7 @@ fn write_kernels(
         let (host_code, checked) = b.host_code(|| {
             for dispatch in own() {
                 let statement = dispatch.origin.statement;
-                let is_tied = inserts && needs.results.contains_key(&statement);
+                let is_tied = inserts && dispatch.has_declared_result;
                 *replacements.entry(Placeholder::Statement(statement)).or_default() +=
                     &dispatch.text(b, is_tied);
             }

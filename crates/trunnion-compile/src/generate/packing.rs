@@ -48,11 +48,6 @@ impl Tables {
     }
 }
 
-/// The elements of a node in row-major order, if it is a view of embedded data.
-pub fn embedded_elements(graph: &Graph, id: NodeId) -> Option<Bytes> {
-    Rearrangement::of(graph, &Packing::row_major(graph, id), graph[id].element)?.apply(graph)
-}
-
 impl Rearrangement {
     /// Returns `None` unless the packed node is a view of a constant with these elements.
     pub fn of(graph: &Graph, packing: &Packing, element: Type) -> Option<Self> {

@@ -172,6 +172,17 @@ impl Replay<'_, '_, '_> {
             Operator::Convert("index_cast" | "index_castui") => {
                 return k.convert(values[0], result);
             }
+            Operator::Plain("math.erf") if result == Type::F32 => return k.erf(values[0]),
+            // A GPU has an instruction for most of this function.
+            Operator::Plain("math.exp") if result == Type::F32 && !k.machine.is_gpu() => {
+                return k.exp(values[0]);
+            }
+            Operator::Plain("divf") if result == Type::F32 => {
+                let divisor = terms[1].bits.map(|bits| f32::from_bits(bits as u32));
+                if let Some(quotient) = divisor.and_then(|it| k.divide_by_constant(values[0], it)) {
+                    return quotient;
+                }
+            }
             // A lane that its guard excludes holds any divisor, and must not trap.
             Operator::Plain(name @ ("divsi" | "remsi" | "divui" | "remui"))
                 if terms[1].bits.is_none() =>

@@ -121,7 +121,9 @@ impl Body {
                 Instruction::Compute { result, .. }
                 | Instruction::Counter { result, .. }
                 | Instruction::Extract { result, .. } => used.contains(result),
-                Instruction::Loop(inner) => inner.carried.iter().any(|it| used.contains(&it.result)),
+                Instruction::Loop(inner) => {
+                    inner.carried.iter().any(|it| used.contains(&it.result))
+                }
             };
             if is_used {
                 visit_instructions(std::slice::from_ref(instruction), &mut |inner| {
@@ -139,11 +141,16 @@ impl Instruction {
     /// The operands, without those of a loop's instructions.
     pub fn operands(&self) -> Vec<Term> {
         match self {
-            Self::Compute { operands, .. } | Self::Extract { index: operands, .. } => operands.clone(),
-            Self::Counter { .. } => Vec::new(),
-            Self::Loop(inner) => {
-                inner.carried.iter().flat_map(|it| [it.initial, it.next]).chain([inner.count]).collect()
+            Self::Compute { operands, .. } | Self::Extract { index: operands, .. } => {
+                operands.clone()
             }
+            Self::Counter { .. } => Vec::new(),
+            Self::Loop(inner) => inner
+                .carried
+                .iter()
+                .flat_map(|it| [it.initial, it.next])
+                .chain([inner.count])
+                .collect(),
         }
     }
 }

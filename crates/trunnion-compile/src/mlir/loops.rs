@@ -267,7 +267,8 @@ impl<'a> Builder {
         {
             let instructions = code.instructions;
             let body =
-                instruction::Body { arguments, accumulator, instructions, result: result.term() }.pruned();
+                instruction::Body { arguments, accumulator, instructions, result: result.term() }
+                    .pruned();
             let nest =
                 Definition::Nest { loops: loop_bounds(loops), reads: references, reducer, body };
             self.define(tensor.reference(), nest);

@@ -9,6 +9,7 @@ mod statements;
 
 use statements::{Body, Entry, Token, entries, has, tokenize};
 use tracing::debug;
+use trunnion_formats::GENERATED_KERNEL_PREFIX;
 use trunnion_formats::nvidia::ptx::{Architecture, Header};
 
 /// The optimizations to apply, or that were applied, to a kernel.
@@ -60,7 +61,7 @@ const EARLY_VERSION: (u32, u32) = (7, 8);
 const KNOWN: &str = "\
     .local .pragma .reg .shared abs activemask add addc and atom bar barrier bfe bfi bfind bra brev \
     clz cnot copysign cos cp cvt cvta div dp2a dp4a ex2 exit fence fma ld ldmatrix lg2 lop3 mad \
-    mad24 madc match max membar min mma mov movmatrix mul mul24 neg not or popc prmt rcp red redux \
+    mad24 madc match max membar min mma mov movmatrix mul mul24 neg not or popc prefetch prmt rcp red redux \
     rem ret rsqrt sad selp set setp shf shfl shl shr sin slct sqrt st stmatrix sub subc tanh testp \
     trap vote wmma xor";
 
@@ -189,7 +190,9 @@ fn early_edits(entry: &Entry, target: Architecture) -> Result<Vec<Edit>, Decline
     if target.major < 7 {
         return Err("the target is older than sm_70, so the code may rely on lockstep warps");
     }
-    if benefits_from_hoisted_loads(&entry.body) {
+    // A generated kernel already has its loads and its prefetches where they belong.
+    let is_generated = entry.name.starts_with(GENERATED_KERNEL_PREFIX);
+    if !is_generated && benefits_from_hoisted_loads(&entry.body) {
         return Err("a `.nc` load follows a store, or shares a loop with a barrier");
     }
     let tokens = entry.body.statements.iter().copied().flatten();
@@ -206,14 +209,25 @@ fn early_edits(entry: &Entry, target: Architecture) -> Result<Vec<Edit>, Decline
     let hoisted_count = straight_line.iter().take_while(|it| is_arithmetic(it)).count();
     // A reduction mostly reads weights, which are not in cache. An elementwise kernel reads what
     // the previous kernel just wrote, so prefetching gains it nothing.
-    let addresses =
-        if cooperates { prefetch::addresses(&entry.body, hoisted_count) } else { Vec::new() };
-    let max_releasing =
-        if addresses.is_empty() { MAX_RELEASING_WORKGROUPS } else { MAX_EARLY_WORKGROUPS };
+    let addresses = if cooperates && !is_generated {
+        prefetch::addresses(&entry.body, hoisted_count)
+    } else {
+        Vec::new()
+    };
+    let max_releasing = if addresses.is_empty() && !is_generated {
+        MAX_RELEASING_WORKGROUPS
+    } else {
+        MAX_EARLY_WORKGROUPS
+    };
     let [size, axis, waits, releases, alone] =
         ["size", "axis", "waits", "releases", "alone"].map(|name| format!("%{PREFIX}{name}"));
     let release_if = |condition| format!("\n\t@{condition} griddepcontrol.launch_dependents;");
-    let (first, then) = if cooperates {
+    let releases_first = match std::env::var("TUNE_RELEASE").as_deref() {
+        Ok("first") => true,
+        Ok("late") => false,
+        _ => cooperates,
+    };
+    let (first, then) = if releases_first {
         (release_if(&releases), String::new())
     } else {
         (release_if(&alone), release_if(&releases))
@@ -236,10 +250,11 @@ fn early_edits(entry: &Entry, target: Architecture) -> Result<Vec<Edit>, Decline
     Ok(edits)
 }
 
-/// Returns whether a statement is known to access only registers and parameters, and not to branch.
+/// Returns whether a statement is known not to branch, and to read and write only registers and
+/// parameters.
 fn is_arithmetic(statement: &[Token]) -> bool {
-    const ARITHMETIC: &str =
-        ".reg add and cvt cvta div mad max min mov mul or rem selp setp shl shr sub";
+    const ARITHMETIC: &str = ".reg .shared add and bfe cvt cvta div mad max min mov mul neg not or \
+        prefetch prmt rem selp setp shf shl shr sub xor";
     ARITHMETIC.split(' ').any(|it| it == statement[0].text)
         || matches!(statement, [load, space, ..] if (load.text, space.text) == ("ld", ".param"))
 }

@@ -41,7 +41,8 @@ pub(super) struct Entry<'a> {
 pub(super) struct Body<'a> {
     /// The instructions and declarations, without their labels, guards and semicolons.
     pub(super) statements: Vec<&'a [Token<'a>]>,
-    /// The end offset of each leading statement, up to the first label, guard or nested block.
+    /// The end offset of each leading statement, up to the first label, nested block, or guard of
+    /// anything but a prefetch.
     pub(super) straight_line: Vec<usize>,
     /// For each backward branch, the indices of the statements from its label to the branch.
     pub(super) loops: Vec<Range<usize>>,
@@ -112,7 +113,9 @@ fn body<'a>(text: &[u8], tokens: &mut &'a [Token<'a>]) -> Option<Body<'a>> {
                 0
             }
         };
-        is_straight &= skipped == 0 || first.text == ".loc";
+        let guards_prefetch =
+            first.text == "@" && tokens.get(skipped).is_some_and(|it| it.text == "prefetch");
+        is_straight &= skipped == 0 || first.text == ".loc" || guards_prefetch;
         *tokens = tokens.get(skipped..)?;
     }
     Some(body)

@@ -9,7 +9,7 @@ use crate::generate::kernel::Type;
 use crate::generate::machine::Machine;
 use crate::mlir::{
     Access, Body, Builder, Constant, Definition, Expression, Idiom, Instruction, LoopBounds,
-    Reducer, Source, Ssa, Statement, TensorRef, Term, visit_instructions,
+    Operator, Reducer, Source, Ssa, Statement, TensorRef, Term, visit_instructions,
 };
 
 /// The most tensors that one node reads. Each may be a buffer of the node's kernel.
@@ -70,7 +70,12 @@ impl<'b> Importer<'b> {
         let first = statements.next()?;
         let mut importer = Self {
             b,
-            graph: Graph { machine, nodes: Vec::new(), meanings: HashMap::new() },
+            graph: Graph {
+                machine,
+                small_windows: HashMap::new(),
+                nodes: Vec::new(),
+                meanings: HashMap::new(),
+            },
             nodes: HashMap::new(),
             inputs: HashMap::new(),
             constants: HashMap::new(),
@@ -82,9 +87,7 @@ impl<'b> Importer<'b> {
                 importer.nodes.insert(value, node);
             }
         }
-        if machine.is_gpu() {
-            importer.graph.merge_sibling_products();
-        }
+
         importer.graph.demote_narrow_products();
         Some(importer)
     }
@@ -223,6 +226,28 @@ impl<'b> Importer<'b> {
         }
         if let (Some(bits), None) = (body.result.bits, reducer) {
             return Some(self.graph.add(Op::Fill(bits), element, shape, origin));
+        }
+        if let (
+            [(source, index)],
+            [
+                Instruction::Compute {
+                    operator: Operator::Convert(name @ ("extsi" | "extui")),
+                    ..
+                },
+            ],
+            None,
+        ) = (&reads[..], &body.instructions[..], reducer)
+            && body.arguments.first().is_some_and(|&argument| {
+                body.instructions[0].operands()[0].source == Source::Kernel(argument)
+            })
+        {
+            let source = self.graph.view(*source, index.clone(), &shape, origin);
+            return Some(self.graph.add(
+                Op::Extend { source, is_signed: *name == "extsi" },
+                element,
+                shape,
+                origin,
+            ));
         }
         let accumulator = reducer.map(|reducer| super::reduction::exact_identity(reducer, element));
         let mut map = Map {

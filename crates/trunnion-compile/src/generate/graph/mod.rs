@@ -4,7 +4,6 @@ mod attention;
 mod import;
 mod product;
 mod reduction;
-mod siblings;
 
 use std::collections::HashMap;
 use std::ops::{self, Range};
@@ -116,8 +115,13 @@ enum Meaning {
     NanToZero(NodeId),
 }
 
+/// The batch, the height and the width that make up the rows of a convolution's product.
+pub type Image = [Index; 3];
+
 pub struct Graph {
     pub machine: Machine,
+    /// The products that are dense convolutions with 3 x 3 windows, one for each pixel.
+    pub small_windows: HashMap<NodeId, Image>,
     nodes: Vec<Node>,
     meanings: HashMap<NodeId, Meaning>,
 }

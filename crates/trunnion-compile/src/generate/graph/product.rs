@@ -59,20 +59,27 @@ impl Importer<'_> {
         if stays_with_compiler {
             return None;
         }
-        let [left, right] = [(sides[0], &rows), (sides[1], &columns)].map(
-            |((mut source, (tensor, accesses)), own)| {
-                if !element.is_float() && graph[source].element != element {
-                    let op = Op::Extend { source, is_signed: !tensor.element.is_unsigned() };
-                    source = graph.add(op, element, graph[source].shape.clone(), origin);
-                }
+        let [left, right] =
+            [(sides[0], &rows), (sides[1], &columns)].map(|((source, (_, accesses)), own)| {
                 let order = [&batch[..], own, &depth].concat();
                 let index = accessed(accesses, &counters_in(&order, &extents));
                 let view = graph.view(source, index, &select(&extents, &order), origin);
                 graph.reshape(view, &merged([&batch, own, &depth]), origin)
-            },
-        );
+            });
         let op = graph.attention(left, right, origin).unwrap_or(Op::Product { left, right });
         let product = graph.add(op, element, shape.to_vec(), origin);
+
+        let slides = |position: usize, tap: usize| {
+            extents[tap].is(3)
+                && sides[0].1.1.iter().any(|access| access.0 == [(position, 1), (tap, 1)])
+        };
+        if let (&[image, y, x], &[tap_y, tap_x, _]) = (&rows[..], &depth[..])
+            && shape[0].is(1)
+            && slides(y, tap_y)
+            && slides(x, tap_x)
+        {
+            graph.small_windows.insert(product, [image, y, x].map(|it| extents[it].clone()));
+        }
 
         let order = [batch, rows, columns].concat();
         let split = graph.reshape(product, &select(&extents, &order), origin);

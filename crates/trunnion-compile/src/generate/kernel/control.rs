@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Form, Kernel, Scope, Value};
 use crate::generate::index::Index;
+use crate::generate::machine::Language;
 use crate::mlir::joined;
 
 /// The body of a loop. It gets the counter and the carried values, and returns their next values.
@@ -48,7 +49,8 @@ impl Kernel {
     fn open_scope(&mut self, frequency: f64, is_conditional: bool) {
         let outer = &self.scopes[self.depth()];
         let scope = Scope {
-            text: String::new(), ending: String::new(),
+            text: String::new(),
+            ending: String::new(),
             results: HashMap::new(),
             frequency: outer.frequency * frequency,
             floor: if is_conditional { self.scopes.len() } else { outer.floor },
@@ -94,6 +96,7 @@ impl Kernel {
         let carried = self.declare_like(initial);
         let arguments = self.flatten(&carried, initial);
         let next = body(self, counter, &carried);
+        let is_cold = self.scopes[self.depth()].frequency == 0.0;
         let text = self.close_scope(&next, initial);
 
         let [counter, zero, count, one] = [counter, zero, count, one].map(|value| self.name(value));
@@ -104,7 +107,18 @@ impl Kernel {
                 pairs.map(|(&name, &start)| format!("{} = {}", self.name(name), self.name(start)));
             header += &format!(" iter_args({}) -> ({})", joined(pairs), self.types(&starts));
         }
-        self.with_results(&format!("{header} : {} {{\n{text}}}", element.text(1)), initial)
+        // Unrolling these loops would only make the code longer.
+        let stays_rolled =
+            self.machine.speaks(Language::Ptx) && (is_cold || text.contains("gpu.barrier"));
+        let attributes = if stays_rolled {
+            " {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>}"
+        } else {
+            ""
+        };
+        self.with_results(
+            &format!("{header} : {} {{\n{text}}}{attributes}", element.text(1)),
+            initial,
+        )
     }
 
     /// A loop with `count` iterations, which is unrolled if there are at most `max_unrolled`.

@@ -151,8 +151,34 @@ impl Kernel {
     /// This workgroup's position along one axis of the grid, which has at most `count` of them.
     pub fn workgroup(&mut self, axis: usize, count: &Index) -> Index {
         self.require_indexable(count);
-        self.expected_workgroups = count.estimate();
+
         self.built_in(format!("hal.interface.workgroup.id[{axis}] : index"), count)
+    }
+
+    /// Gives each of several tasks its own `counts` of the workgroups in a linear grid, and returns
+    /// the size of the grid. `emit` gets a task's number, and the workgroup's number in that task.
+    pub fn side_by_side(
+        &mut self,
+        counts: &[Index],
+        mut emit: impl FnMut(&mut Self, usize, Index),
+    ) -> Index {
+        let total = counts.iter().fold(Index::from(0), |total, count| total + count);
+        let mut number = self.workgroup(0, &total);
+        if counts.len() == 1 {
+            emit(self, 0, number);
+            return total;
+        }
+        for (task, count) in counts.iter().enumerate() {
+            let [own, end] = [&number, count].map(|it| self.index(it));
+            let is_own = self.compare("ult", own, end);
+            self.branch(is_own, 1.0, &[], |k| {
+                let own = k.variable(own, count).bounded(count);
+                emit(k, task, own);
+                Vec::new()
+            });
+            number = number - count;
+        }
+        total
     }
 
     /// The count of workgroups along one axis of the grid.

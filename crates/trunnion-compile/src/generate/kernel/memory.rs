@@ -1,7 +1,7 @@
 //! Loads and stores, of scalars and of vectors, that are guarded by bounds.
 
 use super::indices::position_in;
-use super::{Kernel, LAYOUT, OUTPUT_BINDING, Type, Value};
+use super::{Kernel, LAYOUT, Type, Value, output_binding};
 use crate::generate::buffer::Buffer;
 use crate::generate::index::{Atom, Index};
 use crate::generate::machine::Language;
@@ -107,8 +107,8 @@ impl Kernel {
         self.binding(buffer, &ordinal.to_string(), Role::Input)
     }
 
-    pub fn output(&mut self, buffer: &Buffer) -> Memory {
-        self.binding(buffer, OUTPUT_BINDING, Role::Output)
+    pub fn output(&mut self, number: usize, buffer: &Buffer) -> Memory {
+        self.binding(buffer, &output_binding(number), Role::Output)
     }
 
     fn local_array(&mut self, element: Type, length: i64, operation: &str) -> Memory {
@@ -288,7 +288,11 @@ impl Kernel {
             format!("{} {:?} {:?} {:?}", memory.name, access.address, access.uniform, access.mask);
         let value = self.once(key, |k| k.load_anew(memory, &access));
         if access.mask.is_none() {
-            let load = Load { memory: memory.clone(), address: address.clone(), condition: access.uniform };
+            let load = Load {
+                memory: memory.clone(),
+                address: address.clone(),
+                condition: access.uniform,
+            };
             self.whole_loads.insert(value, load);
         }
         if access.mask.is_none() || access.address.lanes() > 1 {
@@ -352,22 +356,32 @@ impl Kernel {
     pub fn store(&mut self, memory: &Memory, address: &Index, guard: &[Bound], value: Value) {
         let access = self.access(address, guard);
         let stores = self.stores(memory, &access, value);
-        self.deferring_depth = (memory.role == Role::Output && self.machine.is_gpu()).then(|| self.depth());
+        self.deferring_depth =
+            (memory.role == Role::Output && self.machine.is_gpu()).then(|| self.depth());
         self.store_if(access.uniform, &stores);
         self.deferring_depth = None;
     }
 
     /// The operations of a store, each with any condition of its own.
-    fn stores(&mut self, memory: &Memory, access: &Access, value: Value) -> Vec<(String, Option<Value>)> {
+    fn stores(
+        &mut self,
+        memory: &Memory,
+        access: &Access,
+        value: Value,
+    ) -> Vec<(String, Option<Value>)> {
         let lanes = access.lanes;
         let memref_type = &memory.memref_type;
         let vector = memory.element.text(lanes);
         let whole_vector = self.whole_vector(memory, access);
         if lanes == 1 || (self.machine.is_gpu() && whole_vector.is_none()) {
-            let each = (0..).zip(self.each_lane(memory, access)).map(|(lane, (location, condition))| {
-                let scalar = self.lane(value, lane);
-                (format!("memref.store {}, {location} : {memref_type}", self.name(scalar)), condition)
-            });
+            let each =
+                (0..).zip(self.each_lane(memory, access)).map(|(lane, (location, condition))| {
+                    let scalar = self.lane(value, lane);
+                    (
+                        format!("memref.store {}, {location} : {memref_type}", self.name(scalar)),
+                        condition,
+                    )
+                });
             return each.collect();
         }
         let mut value = self.splat(value, lanes);
@@ -406,6 +420,4 @@ impl Kernel {
             memory.memref_type
         ));
     }
-
-    
 }

@@ -25,10 +25,14 @@ use crate::mlir::AtomId;
 
 /// Stands for the pipeline layout, which is known once all variants of a kernel are built.
 pub const LAYOUT: &str = "<layout>";
-/// Stands for the number of the output's binding, which follows those of all the inputs.
-pub const OUTPUT_BINDING: &str = "<output>";
+
 /// The cost of a kernel that cannot be emitted as asked. A template then tries another form.
 pub const IMPOSSIBLE: f64 = f64::INFINITY;
+
+/// Stands for the number of an output's binding, which follows those of all the inputs.
+pub fn output_binding(output: usize) -> String {
+    format!("<output {output}>")
+}
 
 /// A scalar or a vector in a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,8 +89,8 @@ pub struct Kernel {
     pub interface: Interface,
     /// The size of a workgroup. It is 1 on a CPU.
     pub threads: i64,
-    /// The likely size of the grid.
-    pub expected_workgroups: i64,
+    /// How many workgroups must fit on a multiprocessor, which limits a thread's registers.
+    pub resident_workgroups: i64,
     /// An estimate of the instructions that one thread executes.
     pub cost: f64,
     pub local_bytes: i64,
@@ -109,7 +113,8 @@ pub struct Kernel {
 impl Kernel {
     pub fn new(machine: Machine, index_type: Type, interface: Interface) -> Self {
         let body = Scope {
-            text: String::new(), ending: String::new(),
+            text: String::new(),
+            ending: String::new(),
             results: HashMap::new(),
             frequency: 1.0,
             floor: 0,
@@ -118,7 +123,8 @@ impl Kernel {
         Self {
             machine,
             interface,
-            threads: 1, expected_workgroups: 1,
+            threads: 1,
+            resident_workgroups: 1,
             cost: 0.0,
             local_bytes: 0,
             index_type,

@@ -31,25 +31,41 @@ impl Kernel {
     }
 
     /// Emits an instruction that only computes. `$0` is the result, and the operands follow.
-    pub fn pure_instruction(&mut self, instruction: &str, result: Type, operands: &[Value]) -> Value {
-        let operation = format!("llvm.inline_asm {}", self.assembly(instruction, &[result], operands));
+    pub fn pure_instruction(
+        &mut self,
+        instruction: &str,
+        result: Type,
+        operands: &[Value],
+    ) -> Value {
+        let operation =
+            format!("llvm.inline_asm {}", self.assembly(instruction, &[result], operands));
         self.pure(result, 1, operation, operands)
     }
 
     /// Emits an instruction that stays in its place, since it accesses memory or all threads of a
     /// warp execute it together. It has no result, or several.
-    pub fn instruction(&mut self, instruction: &str, results: &[Type], operands: &[Value]) -> Vec<Value> {
+    pub fn instruction(
+        &mut self,
+        instruction: &str,
+        results: &[Type],
+        operands: &[Value],
+    ) -> Vec<Value> {
         let assembly = self.assembly(instruction, results, operands);
         let separator = if results.is_empty() && operands.is_empty() { "" } else { "," };
         let (head, tail) = assembly.rsplit_once('"').unwrap_or_default();
-        let operation = format!("llvm.inline_asm has_side_effects {head}{separator}~{{memory}}\"{tail}");
+        let operation =
+            format!("llvm.inline_asm has_side_effects {head}{separator}~{{memory}}\"{tail}");
         let Some(&first) = results.first() else {
             self.effect(&operation);
             return Vec::new();
         };
         let all = self.emit(first, 1, &operation);
         let extract = |(position, &element): (usize, &Type)| {
-            let operation = format!("llvm.extractvalue {}[{position}] : {}", self.name(all), result_type(results));
+            let operation = format!(
+                "llvm.extractvalue {}[{position}] : {}",
+                self.name(all),
+                result_type(results)
+            );
             self.pure(element, 1, operation, &[all])
         };
         results.iter().enumerate().map(extract).collect()
@@ -75,10 +91,19 @@ impl Kernel {
 
     /// Starts to copy `value` into shared memory without passing through registers, and returns
     /// whether it can. That needs a value that was just loaded as one aligned vector.
-    pub fn copy_async(&mut self, memory: &Memory, address: &Index, guard: &[Bound], value: Value) -> bool {
+    pub fn copy_async(
+        &mut self,
+        memory: &Memory,
+        address: &Index,
+        guard: &[Bound],
+        value: Value,
+    ) -> bool {
         let lanes = COPY_BYTES / memory.element.bytes();
         let aligned = |address: &Index| {
-            address.expanded().first_of_consecutive().filter(|it| address.lanes() == lanes && it.is_multiple_of(lanes))
+            address
+                .expanded()
+                .first_of_consecutive()
+                .filter(|it| address.lanes() == lanes && it.is_multiple_of(lanes))
         };
         let has_copies = self.machine.gpu().is_some_and(|gpu| gpu.has_tensor_cores);
         let Some(load) = self.whole_loads.get(&value).filter(|_| has_copies).cloned() else {
@@ -87,7 +112,10 @@ impl Kernel {
         let (Some(from), Some(to)) = (aligned(&load.address), aligned(address)) else {
             return false;
         };
-        let mut operands = vec![self.byte_address(memory, &to, Type::I32), self.byte_address(&load.memory, &from, Type::I64)];
+        let mut operands = vec![
+            self.byte_address(memory, &to, Type::I32),
+            self.byte_address(&load.memory, &from, Type::I64),
+        ];
         // The instruction fills the bytes past its source's size with zeros.
         let [all, none] = [COPY_BYTES, 0].map(|bytes| self.integer(Type::I32, bytes));
         operands.extend(load.condition.map(|condition| self.select(condition, all, none)));
@@ -98,7 +126,11 @@ impl Kernel {
             operands.push(holds);
         }
         let cache = if std::env::var("TUNE_CA").is_ok() { "ca" } else { "cg" };
-        self.instruction(&format!("{predicate}cp.async.{cache}.shared.global [$0], [$1], {COPY_BYTES}{size};"), &[], &operands);
+        self.instruction(
+            &format!("{predicate}cp.async.{cache}.shared.global [$0], [$1], {COPY_BYTES}{size};"),
+            &[],
+            &operands,
+        );
         self.has_async_copies = true;
         true
     }
@@ -119,20 +151,22 @@ impl Kernel {
 
     /// Makes the finished kernel begin by prefetching whole buffers, each shared among the grid's
     /// threads. The runtime starts a kernel before its predecessor ends, so that takes no time.
-    pub fn prefetch_at_start(&mut self, buffers: &[Buffer], expected_workgroups: i64) {
+    pub fn prefetch_at_start(&mut self, buffers: &[Buffer], least_workgroups: i64) {
         let body = std::mem::take(&mut self.scopes[0].text);
         self.scopes[0].results.clear();
         let end = Index::from(i64::from(i32::MAX));
         let workgroups = self.workgroup_count(0);
         let stride = self.variable(workgroups, &end) * self.threads;
-        let first = self.built_in("hal.interface.workgroup.id[0] : index".into(), &end) * self.threads + self.thread();
+        let first = self.built_in("hal.interface.workgroup.id[0] : index".into(), &end)
+            * self.threads
+            + self.thread();
         for buffer in buffers {
             let bytes = std::env::var("TUNE_LINE").map_or(PREFETCH_BYTES, |it| it.parse().unwrap());
             let line = bytes / buffer.element.bytes();
             let Some(lines) = buffer.length.div_ceil(line).known() else { continue };
-            let steps = (lines - 1) / expected_workgroups.saturating_mul(self.threads) + 1;
+            let steps = (lines - 1) / least_workgroups.max(1).saturating_mul(self.threads) + 1;
             let memory = self.input(buffer);
-            for step in (0..steps).filter(|_| steps <= MAX_PREFETCHES_PER_THREAD * PREFETCH_BYTES / bytes) {
+            for step in 0..steps.min(MAX_PREFETCHES_PER_THREAD * PREFETCH_BYTES / bytes) {
                 let position = &stride * step + &first;
                 let address = self.byte_address(&memory, &(&position * line), Type::I64);
                 let operands = [self.index(&position), self.index(&lines.into())];

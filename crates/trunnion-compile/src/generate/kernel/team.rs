@@ -58,6 +58,23 @@ impl Kernel {
         initial: &[Value],
         body: SweepBody<'_>,
     ) -> Vec<Value> {
+        if !self.machine.is_gpu() && !extent.is_multiple_of(lanes) {
+            // Only the last vector needs a mask.
+            let whole = extent.div_rem(&lanes.into()).0;
+            let carried = self.sweep(
+                team,
+                &(&whole * lanes),
+                lanes,
+                initial,
+                &mut |k, position, _, carried| body(k, position, &[], carried),
+            );
+            let position = &whole * lanes + Index::lane(lanes);
+            let guard = Bound::add(&[], &position, extent);
+            let Some(has_rest) = self.holds(&Bound::add(&[], &(whole * lanes), extent)) else {
+                return body(self, position, &guard, &carried);
+            };
+            return self.branch(has_rest, 1.0, &carried, |k| body(k, position, &guard, &carried));
+        }
         let steps = extent.div_ceil(team.size * lanes);
         let max_unrolled = if self.machine.is_gpu() { MAX_UNROLLED_STEPS } else { 1 };
         self.repeat(&steps, max_unrolled, initial, &mut |k, step, carried| {
@@ -123,6 +140,4 @@ impl Kernel {
         ));
         result
     }
-
-    
 }

@@ -5,6 +5,7 @@
 //! known when it is placed.
 
 mod epilogue;
+mod launches;
 mod uses;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -34,7 +35,7 @@ const MAX_REPEATED_REDUCTION: i64 = 4096;
 /// A larger constant is not computed ahead of time from smaller ones.
 const MAX_PRECOMPUTED_EXPANSION: i64 = 1 << 22;
 
-/// The nodes that one kernel computes.
+/// The nodes that are computed together, without passing through memory.
 pub struct Group {
     pub root: NodeId,
     pub work: Work,
@@ -75,8 +76,8 @@ struct Scheduler<'g> {
     groups: Vec<Group>,
 }
 
-/// Returns the kernels that store `results`, each after the kernels that it reads from.
-pub fn schedule(graph: &Graph, results: &HashSet<NodeId>) -> Vec<Group> {
+/// Returns the groups of each launch that helps to store `results`, in an order in which they can run.
+pub fn schedule(graph: &Graph, results: &HashSet<NodeId>) -> Vec<Vec<Group>> {
     let order = graph.sorted(results.iter().copied().collect::<BTreeSet<_>>());
     let epilogues = Epilogues::find(graph, &order, results);
     let mut stored: HashSet<_> = results.iter().chain(epilogues.by_root.keys()).copied().collect();
@@ -89,9 +90,16 @@ pub fn schedule(graph: &Graph, results: &HashSet<NodeId>) -> Vec<Group> {
         scheduler.groups
     };
     // What reads a reduction is cheap once the reduction is known to be stored.
-    let roots: Vec<_> = run(&stored).into_iter().map(|group| group.root).collect();
-    stored.extend(roots.into_iter().filter(|&id| matches!(graph[id].op, Op::Reduce { .. })));
-    run(&stored)
+    let reduces_rows = |group: &Group| match &group.work {
+        Work::Loops(loops) => {
+            loops.reductions.iter().any(|&(id, _)| id == group.root || !is_repeatable(graph, id))
+        }
+        Work::Tiled(_) => false,
+    };
+    let roots: Vec<_> =
+        run(&stored).into_iter().filter(reduces_rows).map(|group| group.root).collect();
+    stored.extend(roots);
+    launches::combine(graph, run(&stored))
 }
 
 /// The cost of a node's own arithmetic.
@@ -114,15 +122,14 @@ fn own_cost(op: &Op) -> u64 {
     cost
 }
 
-impl Scheduler<'_> {
-    fn is_repeatable(&self, reduction: NodeId) -> bool {
-        let Op::Reduce { terms, .. } = self.graph[reduction].op else { return false };
-        let length = self.graph[terms].size().known();
-        self.graph.machine.is_gpu()
-            && self.graph[reduction].size().is(1)
-            && length.is_some_and(|length| length <= MAX_REPEATED_REDUCTION)
-    }
+fn is_repeatable(graph: &Graph, reduction: NodeId) -> bool {
+    let Op::Reduce { terms, .. } = graph[reduction].op else { return false };
+    graph.machine.is_gpu()
+        && graph[reduction].size().is(1)
+        && graph[terms].size().known().is_some_and(|length| length <= MAX_REPEATED_REDUCTION)
+}
 
+impl Scheduler<'_> {
     fn add_cost(&mut self, id: NodeId) {
         const LOAD: Cost = Cost { total: 1, without_reductions: 1 };
         let node = &self.graph[id];
@@ -144,7 +151,7 @@ impl Scheduler<'_> {
                 cost.without_reductions.saturating_add(part.without_reductions);
         }
         if matches!(node.op, Op::Reduce { .. }) {
-            let total = if self.is_repeatable(id) { cost.total } else { u64::MAX };
+            let total = if is_repeatable(self.graph, id) { cost.total } else { u64::MAX };
             cost = Cost { total, without_reductions: 1 };
         }
         self.costs.insert(id, cost);
@@ -218,7 +225,7 @@ impl Scheduler<'_> {
         if matches!(node.op, Op::Reduce { .. }) {
             let is_shared = groups().count() > 1;
             return uses.len() == groups().count()
-                && (!is_shared || self.is_repeatable(id))
+                && (!is_shared || is_repeatable(self.graph, id))
                 && uses.iter().all(|it| self.fuses_reduction(id, it));
         }
         let cost = self.costs[&id];
@@ -259,7 +266,7 @@ impl Scheduler<'_> {
         let rows = Index::product(&select(&root.shape, &axes.iter().copied().collect::<Vec<_>>()));
         let has_same_rows = loops.rows.as_ref().is_none_or(|rows| *rows == axes);
         if !has_same_rows {
-            return self.is_repeatable(id);
+            return is_repeatable(self.graph, id);
         }
         // With few rows and much work in each, one workgroup for each row would be too few.
         let work = root.size().estimate().max(self.graph[*terms].size().estimate());

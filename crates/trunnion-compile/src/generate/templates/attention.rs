@@ -6,6 +6,7 @@
 
 use super::epilogue::Output;
 use super::gpu_attention::Block;
+use super::tile::Operand;
 use crate::generate::graph::{Attention, EmptyRows};
 use crate::generate::index::Index;
 use crate::generate::kernel::{Bound, Kernel, Type, Value};
@@ -16,14 +17,22 @@ const MAX_FEATURES: i64 = 256;
 const CPU_MIN_QUERIES: i64 = 5;
 
 /// Whether attention with scores of `shape` and these counts of features gets one kernel.
-pub fn fuses_attention(machine: Machine, element: Type, shape: &[Index], features: &Index, value_features: &Index) -> bool {
+pub fn fuses_attention(
+    machine: Machine,
+    element: Type,
+    shape: &[Index],
+    features: &Index,
+    value_features: &Index,
+) -> bool {
     let (Some(features), Some(value_features)) = (features.known(), value_features.known()) else {
         return false;
     };
     features.max(value_features) <= MAX_FEATURES
         && match machine {
             Machine::Cpu(_) => shape[1].known().is_none_or(|queries| queries >= CPU_MIN_QUERIES),
-            Machine::Gpu(gpu) => Block::choose(gpu, element, [1; 3], [features, value_features]).is_some(),
+            Machine::Gpu(gpu) => {
+                Block::choose(gpu, element, [1; 3], [features, value_features]).is_some()
+            }
         }
 }
 
@@ -44,29 +53,59 @@ impl Head<'_> {
     }
 
     /// The softmax's input for the product of a query and a key, where `guard` says they exist.
-    pub fn score(&self, k: &mut Kernel, position: [Index; 2], guard: &[Bound], product: Value) -> Value {
+    pub fn score(
+        &self,
+        k: &mut Kernel,
+        position: [Index; 2],
+        guard: &[Bound],
+        product: Value,
+    ) -> Value {
         let [query, key] = position;
         let index = [self.batch.clone(), query, key];
         let Attention { scores, products, .. } = *self.attention;
-        let score = self.output.request.context.evaluate(k, scores, &index, guard, &[(products, product)]);
+        let score =
+            self.output.request.context.evaluate(k, scores, &index, guard, &[(products, product)]);
         k.convert(score, Type::F32)
     }
 
     /// Divides a query's weighted sum of values by the `total` of its weights, and stores that.
-    pub fn store(&self, k: &mut Kernel, position: [Index; 2], guard: &[Bound], sum: Value, total: Value) {
+    pub fn store(
+        &self,
+        k: &mut Kernel,
+        position: [Index; 2],
+        guard: &[Bound],
+        sum: Value,
+        total: Value,
+    ) {
         let [zero, one] = [0.0, 1.0].map(|value| k.float(value));
-        let is_zero = match self.attention.empty_rows {
-            EmptyRows::Zero => k.compare("oeq", total, zero),
-            EmptyRows::AlwaysZero => k.compare("ueq", total, zero),
+        let has_no_weights = if self.attention.empty_rows == EmptyRows::Nan {
             // A product over no keys is zero.
-            EmptyRows::Nan => {
-                let operands = [k.index(self.key_count()), k.index(&0.into())];
-                k.compare("eq", operands[0], operands[1])
-            }
+            let operands = [k.index(self.key_count()), k.index(&0.into())];
+            k.compare("eq", operands[0], operands[1])
+        } else {
+            k.compare("oeq", total, zero)
         };
-        let reciprocal = k.compute("divf", &[one, total]);
-        let result = k.multiply(sum, reciprocal);
-        let result = k.select(is_zero, zero, result);
+        let divisor = k.select(has_no_weights, one, total);
+        let reciprocal = k.compute("divf", &[one, divisor]);
+        let mut result = k.multiply(sum, reciprocal);
+        if self.attention.empty_rows == EmptyRows::AlwaysZero {
+            // The model replaces these weights by zeros, whose product with an infinity is NaN.
+            let is_nan = k.compare("uno", total, total);
+            result = k.branch(is_nan, 0.0, &[result], |k| {
+                let values = Operand::new(
+                    k,
+                    self.output.request.context,
+                    self.attention.values,
+                    &self.batch,
+                    1,
+                );
+                let zeros = [k.zeros(Type::F32, position[1].lanes())];
+                k.repeat(self.key_count(), 1, &zeros, &mut |k, key, sum| {
+                    let value = values.element(k, [position[1].clone(), key], guard, Type::F32);
+                    vec![k.multiply_add(zero, value, sum[0])]
+                })
+            })[0];
+        }
         self.output.store(k, &self.batch, position, guard, result);
     }
 }

@@ -18,7 +18,8 @@ pub fn generate(output: &Output<'_>, cpu: Cpu, attention: &Attention) -> (Vec<Va
     let graph = output.request.context.graph;
     let shape = &graph[attention.scores].shape;
     let features = [&graph[attention.queries].shape[2], &output.core().shape[2]];
-    let registers = [&shape[2], features[1]].map(|columns| RegisterBlock::choose(cpu, Type::F32, None, &shape[1], columns));
+    let registers = [&shape[2], features[1]]
+        .map(|columns| RegisterBlock::choose(cpu, Type::F32, None, &shape[1], columns));
     let features = features.map(Index::estimate);
     let queries = super::tile::even_block(&shape[1], BLOCK_QUERIES, registers[0].rows);
     let keys = super::tile::even_block(&shape[2], BLOCK_KEYS, registers[0].columns());
@@ -31,25 +32,42 @@ pub fn generate(output: &Output<'_>, cpu: Cpu, attention: &Attention) -> (Vec<Va
     let build = |k: &mut Kernel, ()| {
         let share = partition.share(k);
         let head = Head { output, attention, batch: share.batch };
-        let operand = Operand::new(k, output.request.context, attention.queries, &head.batch, registers[0].lanes);
-        for_each_block(k, &share.start[0], &share.counts[0], queries, |k, first_query, query_count| {
-            let block = QueryBlock {
-                queries: registers[0].left_tile(k, &operand, [queries, features[0]]),
-                scores: registers[0].sum_tile(k, [queries + registers[1].rows, keys]),
-                update: registers[1].sum_tile(k, [queries, features[1]]),
-                results: registers[1].sum_tile(k, [queries, features[1]]),
-                statistics: Tile::new(k, Type::F32, [queries, 3], 1, 0),
-                head: &head,
-                registers,
-                keys,
-                features,
-                first_query,
-                query_count,
-            };
-            let depth = round_up(features[0], registers[0].depth_multiple()).into();
-            operand.copy(k, &block.queries, [&block.query_count, &depth], [&block.first_query, &0.into()]);
-            block.emit(k);
-        });
+        let operand = Operand::new(
+            k,
+            output.request.context,
+            attention.queries,
+            &head.batch,
+            registers[0].lanes,
+        );
+        for_each_block(
+            k,
+            &share.start[0],
+            &share.counts[0],
+            queries,
+            |k, first_query, query_count| {
+                let block = QueryBlock {
+                    queries: registers[0].left_tile(k, &operand, [queries, features[0]]),
+                    scores: registers[0].sum_tile(k, [queries + registers[1].rows, keys]),
+                    update: registers[1].sum_tile(k, [queries, features[1]]),
+                    results: registers[1].sum_tile(k, [queries, features[1]]),
+                    statistics: Tile::new(k, Type::F32, [queries, 3], 1, 0),
+                    head: &head,
+                    registers,
+                    keys,
+                    features,
+                    first_query,
+                    query_count,
+                };
+                let depth = round_up(features[0], registers[0].depth_multiple()).into();
+                operand.copy(
+                    k,
+                    &block.queries,
+                    [&block.query_count, &depth],
+                    [&block.first_query, &0.into()],
+                );
+                block.emit(k);
+            },
+        );
         partition.grid()
     };
     (output.request.variants(vec![((), i64::MAX)], build), 0.into())
@@ -81,7 +99,12 @@ struct QueryBlock<'b> {
 }
 
 impl QueryBlock<'_> {
-    fn for_each_result(&self, k: &mut Kernel, lanes: i64, body: impl FnMut(&mut Kernel, [Index; 2])) {
+    fn for_each_result(
+        &self,
+        k: &mut Kernel,
+        lanes: i64,
+        body: impl FnMut(&mut Kernel, [Index; 2]),
+    ) {
         Vectors { axis: 1, lanes }.for_each(k, [&self.query_count, &self.features[1].into()], body);
     }
 
@@ -92,7 +115,9 @@ impl QueryBlock<'_> {
             self.statistics.store(k, &query, &GREATEST.into(), lowest);
             self.statistics.store(k, &query, &TOTAL.into(), zero);
         });
-        self.for_each_result(k, lanes, |k, [query, feature]| self.results.store(k, &query, &feature, zero));
+        self.for_each_result(k, lanes, |k, [query, feature]| {
+            self.results.store(k, &query, &feature, zero)
+        });
         k.for_each(&self.head.key_count().div_ceil(self.keys), |k, number| {
             self.emit_key_block(k, &(number * self.keys));
         });
@@ -115,19 +140,25 @@ impl QueryBlock<'_> {
         let origins = [[first_key, &zero], [&zero, first_key]];
         let multiply = |k: &mut Kernel, step: usize, left: &Tile, sums: &Tile| {
             let registers = self.registers[step];
-            let operand = Operand::new(k, head.output.request.context, nodes[step], &head.batch, lanes);
+            let operand =
+                Operand::new(k, head.output.request.context, nodes[step], &head.batch, lanes);
             let [columns, depth] = &sizes[step];
-            let right = &registers.stage_right(k, &operand, shapes[step], [columns, depth], origins[step]);
+            let right =
+                &registers.stage_right(k, &operand, shapes[step], [columns, depth], origins[step]);
             let counts = [&self.query_count, columns, depth];
             let has_few_rows = head.query_count().known().is_none();
-            registers.multiply(k, &Multiplication { left, right, sums, counts, accumulates: None, has_few_rows });
+            registers.multiply(
+                k,
+                &Multiplication { left, right, sums, counts, accumulates: None, has_few_rows },
+            );
         };
         multiply(k, 0, &self.queries, &self.scores);
         self.update_softmax(k, first_key, &(count.div_ceil(lanes) * lanes));
         multiply(k, 1, &self.scores, &self.update);
         self.for_each_result(k, lanes, |k, [query, feature]| {
             let factor = self.statistics.load(k, &query, &FACTOR.into());
-            let [earlier, update] = [&self.results, &self.update].map(|tile| tile.load(k, &query, &feature));
+            let [earlier, update] =
+                [&self.results, &self.update].map(|tile| tile.load(k, &query, &feature));
             let result = k.multiply_add(earlier, factor, update);
             self.results.store(k, &query, &feature, result);
         });
@@ -149,7 +180,8 @@ impl QueryBlock<'_> {
             let peaks = k.sweep(&team, count, lanes, &initial, &mut |k, key, _, peak| {
                 let product = self.scores.load(k, &query, &key);
                 let is_key = Bound::add(&[], &(first_key + &key), head.key_count());
-                let score = head.score(k, [&self.first_query + &query, first_key + &key], &is_key, product);
+                let score =
+                    head.score(k, [&self.first_query + &query, first_key + &key], &is_key, product);
                 let score = hide_padding(k, &is_key, score);
                 self.scores.store(k, &query, &key, score);
                 vec![larger(k, score, peak[0])]
@@ -159,7 +191,8 @@ impl QueryBlock<'_> {
             self.statistics.store(k, &query, &FACTOR.into(), earlier);
         });
         k.for_each(&self.query_count, |k, query| {
-            let [greatest, so_far, earlier] = [GREATEST, TOTAL, FACTOR].map(|it| self.statistics.load(k, &query, &it.into()));
+            let [greatest, so_far, earlier] =
+                [GREATEST, TOTAL, FACTOR].map(|it| self.statistics.load(k, &query, &it.into()));
             let lanes = self.registers[0].lanes;
             let initial = [k.zeros(Type::F32, lanes)];
             let sums = k.sweep(&team, count, lanes, &initial, &mut |k, key, _, sum| {

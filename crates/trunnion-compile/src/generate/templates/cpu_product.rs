@@ -26,8 +26,6 @@ fn is_bytes(graph: &Graph, side: NodeId, has_sign: bool) -> bool {
     matches!(graph[below].op, Op::Extend { source, is_signed } if is_signed == has_sign && graph[source].element == Type::I8)
 }
 
-
-
 /// The constant right side as `[batch, depth blocks, panels, steps, columns, depth of a step]`.
 fn packed(graph: &Graph, right: NodeId, registers: RegisterBlock, block_depth: i64) -> Buffer {
     let node = &graph[right];
@@ -49,27 +47,29 @@ fn packed(graph: &Graph, right: NodeId, registers: RegisterBlock, block_depth: i
     Packing { node: right, shape, index }.buffer(if step > 1 { Type::I8 } else { node.element })
 }
 
-pub fn generate(
-    output: &Output<'_>,
-    cpu: Cpu,
-    left: NodeId,
-    right: NodeId,
-) -> (Vec<Variant>, Index) {
+pub fn generate(output: &Output<'_>, cpu: Cpu) -> (Vec<Variant>, Index) {
+    let [left, right] = output.sides();
     let context = output.request.context;
     let graph = context.graph;
     let core = output.core();
     let [rows, columns, depth] = [&core.shape[1], &core.shape[2], &graph[left].shape[2]];
     let is_packed = graph[right].is_constant;
-    let dot_product = cpu
-        .dot_product
-        .filter(|_| is_packed && is_bytes(graph, left, false) && is_bytes(graph, right, true));
+    let dot_product = cpu.dot_product.filter(|_| {
+        is_packed
+            && core.element == Type::I32
+            && is_bytes(graph, left, false)
+            && is_bytes(graph, right, true)
+    });
     let registers = RegisterBlock::choose(cpu, core.element, dot_product, rows, columns);
     let width = registers.lanes * registers.step();
     let block_rows = even_block(rows, BLOCK_ROWS, registers.rows);
     let block_columns =
         even_block(columns, BLOCK_COLUMN_VECTORS * registers.lanes, registers.columns());
-    let block_depth =
-        even_block(depth, BLOCK_DEPTH_BYTES / registers.operand_type().bytes(), width);
+    let block_depth = even_block(
+        depth,
+        BLOCK_DEPTH_BYTES / registers.operand_type().bytes(),
+        width.max(registers.depth_multiple()),
+    );
     let partition = Partition {
         shape: [0, 1, 2].map(|axis| core.shape[axis].clone()),
         units: [registers.rows, registers.columns()],

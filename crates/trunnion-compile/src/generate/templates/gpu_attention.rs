@@ -36,7 +36,8 @@ impl Block {
     /// The elements of one stage's tile of keys, and those of its tile of values.
     fn tile_lengths(self) -> [i64; 2] {
         let [_, keys, features] = self.scores.shape();
-        [features, self.results.shape()[1]].map(|features| keys * (features + self.scores.cores.padding()))
+        [features, self.results.shape()[1]]
+            .map(|features| keys * (features + self.scores.cores.padding()))
     }
 
     fn shared_bytes(self) -> i64 {
@@ -46,16 +47,25 @@ impl Block {
         let tiles = self.stages * self.tile_lengths().iter().sum::<i64>() * bytes;
         let weights = if matches!(cores, Cores::Scalar(_)) { queries * (keys + 4) } else { 0 };
         let statistics = 6 * self.scores.threads();
-        tiles.max(self.results.sum_length() * 4) + queries * (features + cores.padding()) * bytes + (weights + statistics) * 4 + 256
+        tiles.max(self.results.sum_length() * 4)
+            + queries * (features + cores.padding()) * bytes
+            + (weights + statistics) * 4
+            + 256
     }
 
     fn cycles(self, gpu: Gpu, [heads, queries, keys]: [i64; 3]) -> f64 {
         let [block_queries, block_keys, _] = self.scores.shape();
-        let workgroups = divide_up(heads.saturating_mul(divide_up(queries, block_queries)), gpu.multiprocessors) as f64;
-        let resident = workgroups.min((gpu.multiprocessor_shared_bytes / self.shared_bytes()).min(512 / self.scores.threads()) as f64);
+        let workgroups =
+            divide_up(heads.saturating_mul(divide_up(queries, block_queries)), gpu.multiprocessors)
+                as f64;
+        let resident = workgroups.min(
+            (gpu.multiprocessor_shared_bytes / self.shared_bytes()).min(512 / self.scores.threads())
+                as f64,
+        );
         let softmax = (self.scores.fragments[1] * 40 + self.results.fragments[1] * 4 + 60) as f64;
         let warp = self.scores.warp_cycles() + self.results.warp_cycles() + softmax;
-        let bytes = self.tile_lengths().iter().sum::<i64>() * self.scores.cores.operand_type().bytes();
+        let bytes =
+            self.tile_lengths().iter().sum::<i64>() * self.scores.cores.operand_type().bytes();
         let loading = bytes as f64 / GLOBAL_BYTES_PER_CYCLE;
         let issuing = warp * self.scores.threads() as f64 / (WARP_SIZE * SCHEDULERS) as f64;
         let computing = issuing.max(1.5 * warp + 200.0);
@@ -66,12 +76,15 @@ impl Block {
             LOAD_LATENCY + loading + passes * computing.max(LOAD_LATENCY + loading)
         };
         let merging = (self.results.sum_length() / 8) as f64;
-        (alone * workgroups / resident).max(workgroups * passes * (issuing.max(loading) + 0.3 * issuing.min(loading))) + merging * workgroups
+        (alone * workgroups / resident)
+            .max(workgroups * passes * (issuing.max(loading) + 0.3 * issuing.min(loading)))
+            + merging * workgroups
     }
 
     /// The quickest block for some heads, queries and keys, if any block fits.
     pub fn choose(gpu: Gpu, element: Type, sizes: [i64; 3], features: [i64; 2]) -> Option<Self> {
-        const WARPS: [[i64; 2]; 9] = [[8, 1], [4, 1], [4, 2], [2, 2], [2, 4], [1, 4], [1, 8], [1, 2], [1, 1]];
+        const WARPS: [[i64; 2]; 9] =
+            [[8, 1], [4, 1], [4, 2], [2, 2], [2, 4], [1, 4], [1, 8], [1, 2], [1, 1]];
         let cores = match Cores::choose(gpu, element, Type::F32, &features[0].into()) {
             Cores::SplitTf32 { .. } => Cores::SplitTf32 { run: 8 },
             other => other,
@@ -80,33 +93,59 @@ impl Block {
         let mut blocks = Vec::new();
         for [down, across] in WARPS {
             for keys in [8, 16, 32, 64].into_iter().filter(|&keys| keys >= cores.step()) {
-                let scores = Tiling { cores, fragments: [1, keys / FRAGMENT_COLUMNS], warps: [down, across, 1], warp_depth: features };
-                let results = Tiling { cores, fragments: [1, value_features / FRAGMENT_COLUMNS], warps: [down, 1, across], warp_depth: keys };
+                let scores = Tiling {
+                    cores,
+                    fragments: [1, keys / FRAGMENT_COLUMNS],
+                    warps: [down, across, 1],
+                    warp_depth: features,
+                };
+                let results = Tiling {
+                    cores,
+                    fragments: [1, value_features / FRAGMENT_COLUMNS],
+                    warps: [down, 1, across],
+                    warp_depth: keys,
+                };
                 blocks.extend([1, 2].map(|stages| Self { scores, results, stages }));
             }
         }
         if let Ok(forced) = std::env::var("TUNE_ATTENTION") {
             let forced: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
-            blocks.retain(|it| [it.scores.warps[0], it.scores.warps[1], it.results.warp_depth, it.stages] == forced[..]);
+            blocks.retain(|it| {
+                [it.scores.warps[0], it.scores.warps[1], it.results.warp_depth, it.stages]
+                    == forced[..]
+            });
         }
         let fits = |block: &Self| {
             // The loads that a thread has in flight, and its code, must stay few.
-            let vectors = block.tile_lengths().iter().sum::<i64>() / cores.copy_lanes() / block.scores.threads();
-            block.scores.threads() <= gpu.max_threads && block.shared_bytes() <= gpu.shared_bytes && vectors <= 18
+            let vectors = block.tile_lengths().iter().sum::<i64>()
+                / cores.copy_lanes()
+                / block.scores.threads();
+            block.scores.threads() <= gpu.max_threads
+                && block.shared_bytes() <= gpu.shared_bytes
+                && vectors <= 18
         };
-        blocks.into_iter().filter(fits).min_by(|a, b| a.cycles(gpu, sizes).total_cmp(&b.cycles(gpu, sizes)))
+        blocks
+            .into_iter()
+            .filter(fits)
+            .min_by(|a, b| a.cycles(gpu, sizes).total_cmp(&b.cycles(gpu, sizes)))
     }
 }
 
 pub fn generate(output: &Output<'_>, gpu: Gpu, attention: &Attention) -> (Vec<Variant>, Index) {
     let graph = output.request.context.graph;
     let shape = &graph[attention.scores].shape;
-    let features = [&graph[attention.queries].shape[2], &output.core().shape[2]].map(Index::estimate);
+    let features =
+        [&graph[attention.queries].shape[2], &output.core().shape[2]].map(Index::estimate);
     let all_queries = &shape[0] * &shape[1];
     let samples = all_queries.known().map_or(SAMPLE_SIZES.to_vec(), |size| vec![size]);
     let forms = forms_by_size(&samples, |size| {
         let [queries, keys] = [1, 2].map(|axis| shape[axis].known().unwrap_or(TYPICAL_LENGTH));
-        Block::choose(gpu, graph[attention.values].element, [divide_up(size, queries.max(1)), queries, keys], features)
+        Block::choose(
+            gpu,
+            graph[attention.values].element,
+            [divide_up(size, queries.max(1)), queries, keys],
+            features,
+        )
     });
     let forms = forms.into_iter().filter_map(|(block, size)| Some((block?, size))).collect();
     (output.request.variants(forms, |k, block| emit(k, output, attention, block)), all_queries)
@@ -119,54 +158,75 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
     let [queries, keys, features] = block.scores.shape();
     let value_features = block.results.shape()[1];
     k.threads = block.scores.threads();
+    k.resident_workgroups = (256 / k.threads).max(1);
     let per_head = shape[1].div_ceil(queries);
     let workgroups = &shape[0] * &per_head;
     let (batch, number) = k.workgroup(0, &workgroups).div_rem(&per_head);
     let head = &Head { output, attention, batch: batch.bounded(&shape[0]) };
     let first_query = number * queries;
-    let operands = [attention.queries, attention.keys, attention.values].map(|node| Operand::new(k, context, node, &head.batch, cores.copy_lanes()));
+    let operands = [attention.queries, attention.keys, attention.values]
+        .map(|node| Operand::new(k, context, node, &head.batch, cores.copy_lanes()));
 
     let query_tile = Tile::new(k, cores.operand_type(), [queries, features], 1, cores.padding());
     let fetched = operands[0].fetch(k, &query_tile, [queries, features], [&first_query, &0.into()]);
     operands[0].commit(k, &query_tile, [queries, features], &fetched);
     let lengths = block.tile_lengths();
     let stage_length = lengths[0] + lengths[1];
-    let [memory, sum_memory] = k.overlaid([(cores.operand_type(), block.stages * stage_length), (Type::F32, block.results.sum_length())]);
-    let tile = |offset: i64, strides| Tile { memory: memory.clone(), offset: offset.into(), strides };
+    let [memory, sum_memory] = k.overlaid([
+        (cores.operand_type(), block.stages * stage_length),
+        (Type::F32, block.results.sum_length()),
+    ]);
+    let tile =
+        |offset: i64, strides| Tile { memory: memory.clone(), offset: offset.into(), strides };
     let origin = [0, 0].map(Index::from);
     let sequences = [
-        TileSequence { operand: &operands[1], tile: tile(0, [lengths[0] / keys, 1]), shape: [keys, features], origin: origin.clone(), axis: 0 },
-        TileSequence { operand: &operands[2], tile: tile(lengths[0], [1, lengths[1] / keys]), shape: [value_features, keys], origin, axis: 1 },
+        TileSequence {
+            operand: &operands[1],
+            tile: tile(0, [lengths[0] / keys, 1]),
+            shape: [keys, features],
+            origin: origin.clone(),
+            axis: 0,
+        },
+        TileSequence {
+            operand: &operands[2],
+            tile: tile(lengths[0], [1, lengths[1] / keys]),
+            shape: [value_features, keys],
+            origin,
+            axis: 1,
+        },
     ];
 
     // A thread has two rows, and the lanes of its statistics stand for those.
     let lowest = k.float(f32::NEG_INFINITY);
-    let initial = [vec![k.splat(lowest, 2), k.zeros(Type::F32, 2)], block.results.zeros(k)].concat();
+    let initial =
+        [vec![k.splat(lowest, 2), k.zeros(Type::F32, 2)], block.results.zeros(k)].concat();
     let pipeline = Pipeline { sequences, stages: block.stages, stage_length };
-    let state = pipeline.run(k, &shape[2].div_ceil(keys), &initial, &mut |k, pass, tiles, state| {
-        let zeros = block.scores.zeros(k);
-        let products = block.scores.accumulate(k, Left::Tile(&query_tile), &tiles[0], &zeros);
-        let scores = scores(k, head, block.scores, [&first_query, &(pass * keys)], &products);
-        let peaks = reduce_rows(k, state[0], &scores, &larger);
-        let team = k.teams(ROW_THREADS, true);
-        let greatest = k.reduce_team(&team, peaks, &larger);
-        let factor = weight(k, state[0], greatest);
-        let weights = map_by_row(k, &scores, greatest, &weight);
-        let total = k.multiply(state[1], factor);
-        let total = reduce_rows(k, total, &weights, &Kernel::add);
-        let earlier = map_by_row(k, &state[2..], factor, &Kernel::multiply);
-        let results = if matches!(cores, Cores::Scalar(_)) {
-            let weight_tile = Tile::new(k, Type::F32, [queries, keys], 1, 4);
-            block.scores.store(k, &weight_tile, &weights);
-            k.barrier();
-            block.results.accumulate(k, Left::Tile(&weight_tile), &tiles[1], &earlier)
-        } else {
-            block.results.accumulate(k, Left::Sums(&weights), &tiles[1], &earlier)
-        };
-        [vec![greatest, total], results].concat()
-    });
+    let state =
+        pipeline.run(k, &shape[2].div_ceil(keys), &initial, &mut |k, pass, tiles, state| {
+            let zeros = block.scores.zeros(k);
+            let products = block.scores.accumulate(k, Left::Tile(&query_tile), &tiles[0], &zeros);
+            let scores = scores(k, head, block.scores, [&first_query, &(pass * keys)], &products);
+            let peaks = reduce_rows(k, state[0], &scores, &larger);
+            let team = k.teams(ROW_THREADS, true);
+            let greatest = k.reduce_team(&team, peaks, &larger);
+            let factor = weight(k, state[0], greatest);
+            let weights = map_by_row(k, &scores, greatest, &weight);
+            let total = k.multiply(state[1], factor);
+            let total = reduce_rows(k, total, &weights, &Kernel::add);
+            let earlier = map_by_row(k, &state[2..], factor, &Kernel::multiply);
+            let results = if matches!(cores, Cores::Scalar(_)) {
+                let weight_tile = Tile::new(k, Type::F32, [queries, keys], 1, 4);
+                block.scores.store(k, &weight_tile, &weights);
+                k.barrier();
+                block.results.accumulate(k, Left::Tile(&weight_tile), &tiles[1], &earlier)
+            } else {
+                block.results.accumulate(k, Left::Sums(&weights), &tiles[1], &earlier)
+            };
+            [vec![greatest, total], results].concat()
+        });
 
-    let sums = Tile { memory: sum_memory, offset: 0.into(), strides: [value_features + SUM_PADDING, 1] };
+    let sums =
+        Tile { memory: sum_memory, offset: 0.into(), strides: [value_features + SUM_PADDING, 1] };
     block.results.store(k, &sums, &state[2..]);
     let parts = block.results.warps[2];
     let statistics = [state[0], state[1]].map(|statistic| {
@@ -186,14 +246,21 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
         let merged = merge(k, &sums, &statistics, &rows, &feature);
         let position = [&first_query + row, feature];
         let exists = Bound::add(&[], &position[0], head.query_count());
-        let merged = cores.repair(k, &merged, &exists, |k| plain_attention(k, head, &operands, &position));
+        let merged =
+            cores.repair(k, &merged, &exists, |k| plain_attention(k, head, &operands, &position));
         head.store(k, position, &guard, merged[0], merged[1]);
     });
-    linear_grid(workgroups)
+    linear_grid(k, context, workgroups)
 }
 
 /// The softmax's inputs for a thread's products, in the block that starts at a query and a key.
-fn scores(k: &mut Kernel, head: &Head<'_>, tiling: Tiling, origin: [&Index; 2], products: &[Value]) -> Vec<Value> {
+fn scores(
+    k: &mut Kernel,
+    head: &Head<'_>,
+    tiling: Tiling,
+    origin: [&Index; 2],
+    products: &[Value],
+) -> Vec<Value> {
     let mut scores = Vec::new();
     for (pair, products) in (0..).zip(products.chunks(2)) {
         let [row, column] = tiling.position_of_pair(k, &pair.into());
@@ -215,7 +282,9 @@ type Combine<'f> = &'f dyn Fn(&mut Kernel, Value, Value) -> Value;
 /// Combines each lane of `initial` with those of a thread's `sums` that are in the lane's row.
 fn reduce_rows(k: &mut Kernel, initial: Value, sums: &[Value], combine: Combine<'_>) -> Value {
     sums.chunks(4).fold(initial, |so_far, fragment| {
-        let own = k.for_each_lane(2, |k, row| combine(k, fragment[2 * row as usize], fragment[2 * row as usize + 1]));
+        let own = k.for_each_lane(2, |k, row| {
+            combine(k, fragment[2 * row as usize], fragment[2 * row as usize + 1])
+        });
         combine(k, own, so_far)
     })
 }
@@ -230,7 +299,13 @@ fn map_by_row(k: &mut Kernel, sums: &[Value], rows: Value, combine: Combine<'_>)
 }
 
 /// The weighted sum of values and the total weight of a query, whose parts are in several `rows`.
-fn merge(k: &mut Kernel, sums: &Tile, [peaks, totals]: &[Tile; 2], rows: &[Index], feature: &Index) -> Vec<Value> {
+fn merge(
+    k: &mut Kernel,
+    sums: &Tile,
+    [peaks, totals]: &[Tile; 2],
+    rows: &[Index],
+    feature: &Index,
+) -> Vec<Value> {
     let peaks: Vec<_> = rows.iter().map(|row| peaks.load(k, row, &0.into())).collect();
     let greatest = peaks[1..].iter().fold(peaks[0], |a, &b| larger(k, a, b));
     let mut merged: Vec<Value> = Vec::new();
@@ -251,20 +326,31 @@ fn merge(k: &mut Kernel, sums: &Tile, [peaks, totals]: &[Tile; 2], rows: &[Index
 }
 
 /// What [`merge`] returns, computed by plain loops over the operands' buffers.
-fn plain_attention(k: &mut Kernel, head: &Head<'_>, operands: &[Operand<'_>; 3], [query, feature]: &[Index; 2]) -> Vec<Value> {
+fn plain_attention(
+    k: &mut Kernel,
+    head: &Head<'_>,
+    operands: &[Operand<'_>; 3],
+    [query, feature]: &[Index; 2],
+) -> Vec<Value> {
     let features = &operands[0].context.graph[operands[0].node].shape[2];
     let initial = [k.zeros(Type::F32, feature.lanes()), k.float(0.0), k.float(f32::NEG_INFINITY)];
     let mut state = k.repeat(head.key_count(), 1, &initial, &mut |k, key, state| {
         let position = [query.clone(), key.clone()];
         let product = serial_sum(k, features, &|k, depth| {
-            [0, 1].map(|side| operands[side].element(k, [position[side].clone(), depth.clone()], &[], Type::F32))
+            [0, 1].map(|side| {
+                operands[side].element(k, [position[side].clone(), depth.clone()], &[], Type::F32)
+            })
         });
         let score = head.score(k, position, &[], product);
         let greatest = larger(k, score, state[2]);
         let [factor, own] = [state[2], score].map(|score| weight(k, score, greatest));
         let value = operands[2].element(k, [feature.clone(), key], &[], Type::F32);
         let term = k.multiply(own, value);
-        vec![k.multiply_add(state[0], factor, term), k.multiply_add(state[1], factor, own), greatest]
+        vec![
+            k.multiply_add(state[0], factor, term),
+            k.multiply_add(state[1], factor, own),
+            greatest,
+        ]
     });
     state.truncate(2);
     state

@@ -93,14 +93,21 @@ impl Cores {
 
     /// Returns `sums`, or what `exact` computes if the splitting may have turned an infinity into a
     /// NaN and `guard` holds.
-    pub fn repair(self, k: &mut Kernel, sums: &[Value], guard: &[Bound], exact: impl FnOnce(&mut Kernel) -> Vec<Value>) -> Vec<Value> {
+    pub fn repair(
+        self,
+        k: &mut Kernel,
+        sums: &[Value],
+        guard: &[Bound],
+        exact: impl FnOnce(&mut Kernel) -> Vec<Value>,
+    ) -> Vec<Value> {
         if !matches!(self, Self::SplitTf32 { .. }) {
             return sums.into();
         }
         let all = sums[1..].iter().fold(sums[0], |all, &sum| k.add(all, sum));
         let all = k.reduce_lanes(all, &Kernel::add);
         let has_nan = k.compare("uno", all, all);
-        let condition = k.holds(guard).map_or(has_nan, |holds| k.compute("andi", &[holds, has_nan]));
+        let condition =
+            k.holds(guard).map_or(has_nan, |holds| k.compute("andi", &[holds, has_nan]));
         k.branch(condition, 0.0, sums, exact)
     }
 }
@@ -185,7 +192,10 @@ impl Tiling {
         let (group, member) = place.lane.div_rem(&4.into());
         let (fragment, half) = pair.div_rem(&2.into());
         let (down, across) = fragment.div_rem(&self.fragments[1].into());
-        [&place.warp[0] + down * FRAGMENT_ROWS + half * 8 + group, &place.warp[1] + across * FRAGMENT_COLUMNS + member * 2]
+        [
+            &place.warp[0] + down * FRAGMENT_ROWS + half * 8 + group,
+            &place.warp[1] + across * FRAGMENT_COLUMNS + member * 2,
+        ]
     }
 
     /// Which part of the depth this thread's warp takes.
@@ -204,7 +214,13 @@ impl Tiling {
     }
 
     /// Returns `sums` plus the product of `left`, rows by depth, and `right`, columns by depth.
-    pub fn accumulate(self, k: &mut Kernel, left: Left<'_>, right: &Tile, sums: &[Value]) -> Vec<Value> {
+    pub fn accumulate(
+        self,
+        k: &mut Kernel,
+        left: Left<'_>,
+        right: &Tile,
+        sums: &[Value],
+    ) -> Vec<Value> {
         let place = self.place(k);
         let first = &place.warp[2] * self.warp_depth;
         let step = self.cores.step();
@@ -255,8 +271,11 @@ impl Tiling {
         for first in &pairs {
             if tiles[1].is_column_major() {
                 let columns = first + Index::lane(2);
-                let lines: Vec<_> = (0..step).map(|offset| tiles[1].load(k, &columns, &(depth + offset))).collect();
-                right.extend([0, 1].map(|column| k.for_each_lane(step, |k, offset| k.lane(lines[offset as usize], column))));
+                let lines: Vec<_> =
+                    (0..step).map(|offset| tiles[1].load(k, &columns, &(depth + offset))).collect();
+                right.extend([0, 1].map(|column| {
+                    k.for_each_lane(step, |k, offset| k.lane(lines[offset as usize], column))
+                }));
             } else {
                 right.extend([0, 1].map(|column| tiles[1].load(k, &(first + column), &depths)));
             }
@@ -274,7 +293,13 @@ impl Tiling {
     }
 
     /// The words of each of the left side's fragments, at an `offset` in the warp's depth.
-    fn left_fragments(self, k: &mut Kernel, place: &Place, left: Left<'_>, offset: i64) -> Vec<Vec<Value>> {
+    fn left_fragments(
+        self,
+        k: &mut Kernel,
+        place: &Place,
+        left: Left<'_>,
+        offset: i64,
+    ) -> Vec<Vec<Value>> {
         let [high, low, line] = place.matrix_line();
         let depth = &place.warp[2] * self.warp_depth + offset + high * (self.cores.step() / 2);
         let fragment = |fragment: i64| match left {
@@ -290,13 +315,22 @@ impl Tiling {
                     return [0, 2, 1, 3].map(|slot| k.bitcast(sums[slot], Type::I32)).into();
                 };
                 let instruction = format!("cvt.rn.{}x2.f32 $0, $2, $1;", element.tensor_element());
-                sums[..8].chunks(2).map(|pair| k.pure_instruction(&instruction, Type::I32, pair)).collect()
+                sums[..8]
+                    .chunks(2)
+                    .map(|pair| k.pure_instruction(&instruction, Type::I32, pair))
+                    .collect()
             }
         };
         (0..self.fragments[0]).map(fragment).collect()
     }
 
-    fn right_fragments(self, k: &mut Kernel, place: &Place, tile: &Tile, offset: i64) -> Vec<Vec<Value>> {
+    fn right_fragments(
+        self,
+        k: &mut Kernel,
+        place: &Place,
+        tile: &Tile,
+        offset: i64,
+    ) -> Vec<Vec<Value>> {
         let [high, low, line] = place.matrix_line();
         let depth = &place.warp[2] * self.warp_depth + offset;
         let mut fragments = Vec::new();
@@ -304,7 +338,8 @@ impl Tiling {
             let (group, member) = place.lane.div_rem(&4.into());
             for fragment in 0..self.fragments[1] {
                 let column = &place.warp[1] + fragment * FRAGMENT_COLUMNS + &group;
-                let words = [0, 1].map(|next| tile.load(k, &column, &(&depth + &member * 2 + next)));
+                let words =
+                    [0, 1].map(|next| tile.load(k, &column, &(&depth + &member * 2 + next)));
                 fragments.push(words.map(|word| k.bitcast(word, Type::I32)).into());
             }
             return fragments;
@@ -321,7 +356,15 @@ impl Tiling {
         fragments
     }
 
-    fn tensor_step(self, k: &mut Kernel, place: &Place, left: Left<'_>, right: &Tile, offset: i64, sums: &mut [Value]) {
+    fn tensor_step(
+        self,
+        k: &mut Kernel,
+        place: &Place,
+        left: Left<'_>,
+        right: &Tile,
+        offset: i64,
+        sums: &mut [Value],
+    ) {
         let left = self.left_fragments(k, place, left, offset);
         let right = self.right_fragments(k, place, right, offset);
         let [left, right] = [left, right]
@@ -379,12 +422,17 @@ fn load_matrices(
     let address = k.byte_address(&tile.memory, &tile.address(row, depth), Type::I32);
     let results = crate::mlir::joined((0..count).map(|number| format!("${number}")));
     let order = if tile.is_column_major() { ".trans" } else { "" };
-    let instruction = format!("ldmatrix.sync.aligned.m8n8.x{count}{order}.shared.b16 {{{results}}}, [${count}];");
+    let instruction =
+        format!("ldmatrix.sync.aligned.m8n8.x{count}{order}.shared.b16 {{{results}}}, [${count}];");
     k.instruction(&instruction, &vec![Type::I32; count as usize], &[address])
 }
 
 /// A plain loop that sums the products of the `f32` scalars that `factors` returns for each depth.
-pub fn serial_sum(k: &mut Kernel, depth: &Index, factors: &dyn Fn(&mut Kernel, Index) -> [Value; 2]) -> Value {
+pub fn serial_sum(
+    k: &mut Kernel,
+    depth: &Index,
+    factors: &dyn Fn(&mut Kernel, Index) -> [Value; 2],
+) -> Value {
     let zeros = k.float(0.0);
     k.repeat(depth, 1, &[zeros], &mut |k, position, sum| {
         let [a, b] = factors(k, position);

@@ -30,7 +30,10 @@ type Pass<'f> = &'f mut dyn FnMut(&mut Kernel, &Index, &[Tile; 2], &[Value]) -> 
 impl Pipeline<'_> {
     fn tiles(&self, pass: &Index) -> [Tile; 2] {
         let stage = pass.div_rem(&self.stages.into()).1;
-        self.sequences.each_ref().map(|it| Tile { offset: &it.tile.offset + &stage * self.stage_length, ..it.tile.clone() })
+        self.sequences.each_ref().map(|it| Tile {
+            offset: &it.tile.offset + &stage * self.stage_length,
+            ..it.tile.clone()
+        })
     }
 
     /// Starts to load a pass's tiles. Past the last pass, that accesses no buffer.
@@ -53,7 +56,13 @@ impl Pipeline<'_> {
     }
 
     /// Emits the loop. After it, the tiles' memory is free for another use.
-    pub fn run(&self, k: &mut Kernel, passes: &Index, initial: &[Value], body: Pass<'_>) -> Vec<Value> {
+    pub fn run(
+        &self,
+        k: &mut Kernel,
+        passes: &Index,
+        initial: &[Value],
+        body: Pass<'_>,
+    ) -> Vec<Value> {
         let ahead = self.stages - 1;
         let first: Vec<_> = (0..ahead).map(|pass| self.fetch(k, &pass.into())).collect();
         for (pass, fetched) in (0..).zip(&first) {

@@ -9,11 +9,11 @@ use super::gpu_multiply::{Cores, Left, serial_sum};
 use super::gpu_pipeline::{Pipeline, TileSequence};
 use super::gpu_tiling::{Plan, SUM_PADDING};
 use super::tile::{Operand, Tile};
-use super::{Grid, Variant, forms_by_size, linear_grid};
+use super::{Variant, forms_by_size, linear_grid};
 use crate::generate::buffer::Packing;
-use crate::generate::graph::NodeId;
+
 use crate::generate::index::{Index, unravel};
-use crate::generate::kernel::{Kernel, Type};
+use crate::generate::kernel::{Kernel, Memory, Type};
 use crate::generate::machine::Gpu;
 
 /// The values of a dynamic size for which a tiling is chosen.
@@ -23,15 +23,14 @@ const TYPICAL_SIZES: [i64; 4] = [8, 128, 128, 256];
 /// The most vectors of results that a thread finishes together, with their loads in flight at once.
 const MAX_UNROLLED_RESULTS: i64 = 4;
 
-pub fn generate(
-    output: &Output<'_>,
-    gpu: Gpu,
-    left: NodeId,
-    right: NodeId,
-) -> (Vec<Variant>, Index) {
-    let graph = output.request.context.graph;
-    let core = output.core();
-    let sizes = [&core.shape[0], &core.shape[1], &core.shape[2], &graph[left].shape[2]];
+/// The products have left sides of one shape and type, and share one plan.
+pub fn generate(outputs: &[Output<'_>], gpu: Gpu) -> (Vec<Variant>, Index) {
+    let request = outputs[0].request;
+    let graph = request.context.graph;
+    let core = outputs[0].core();
+    let [left, _] = outputs[0].sides();
+    let columns = outputs.iter().fold(Index::from(0), |sum, output| sum + &output.core().shape[2]);
+    let sizes = [&core.shape[0], &core.shape[1], &columns, &graph[left].shape[2]];
     let cores = Cores::choose(gpu, graph[left].element, core.element, sizes[3]);
     let typical = [0, 1, 2, 3].map(|axis| sizes[axis].known().unwrap_or(TYPICAL_SIZES[axis]));
     let dynamic_axis = [1, 2, 0].into_iter().find(|&axis| sizes[axis].known().is_none());
@@ -52,48 +51,79 @@ pub fn generate(
             })
         }
     };
-    let variants =
-        output.request.variants(forms, |k, tiling| emit(k, output, tiling, [left, right]));
+    let variants = request.variants(forms, |k, plan: Plan| {
+        let tiling = plan.tiling;
+        k.threads = tiling.threads();
+        k.resident_workgroups = plan.resident(gpu);
+        let operands = (tiling.cores.operand_type(), plan.stages * plan.stage_length());
+        let memories = k.overlaid([operands, (tiling.cores.sum_type(), tiling.sum_length())]);
+        let counts: Vec<_> =
+            outputs.iter().map(|output| Index::product(&tile_counts(output, plan))).collect();
+        let workgroups = k.side_by_side(&counts, |k, number, workgroup| {
+            emit(k, &outputs[number], plan, &memories, &workgroup)
+        });
+        linear_grid(k, request.context, workgroups)
+    });
     (variants, dynamic_axis.map_or(0.into(), |axis| sizes[axis].clone()))
 }
 
-fn emit(k: &mut Kernel, output: &Output<'_>, plan: Plan, sides: [NodeId; 2]) -> Grid {
+fn tile_counts(output: &Output<'_>, plan: Plan) -> [Index; 3] {
+    let shape = &output.core().shape;
+    let [rows, columns, _] = plan.tiling.shape();
+    [shape[0].clone(), shape[1].div_ceil(rows), shape[2].div_ceil(columns)]
+}
+
+/// `memories` has the operands' tiles, and then the sums' tile in the same place.
+fn emit(
+    k: &mut Kernel,
+    output: &Output<'_>,
+    plan: Plan,
+    memories: &[Memory; 2],
+    workgroup: &Index,
+) {
+    let sides = output.sides();
     let Plan { tiling, stages } = plan;
     let context = output.request.context;
     let shape = &output.core().shape;
     let depth = &context.graph[sides[0]].shape[2];
     let cores = tiling.cores;
     let [tile_rows, tile_columns, tile_depth] = tiling.shape();
-    k.threads = tiling.threads();
-    let grid = [shape[0].clone(), shape[1].div_ceil(tile_rows), shape[2].div_ceil(tile_columns)];
-    let workgroups = Index::product(&grid);
-    let workgroup = unravel(&k.workgroup(0, &workgroups), &grid);
+    let grid = tile_counts(output, plan);
+    let workgroup = unravel(workgroup, &grid);
     let batch = &workgroup[0].bounded(&shape[0]);
     let starts =
         [workgroup[1].bounded(&grid[1]) * tile_rows, workgroup[2].bounded(&grid[2]) * tile_columns];
 
     let stage_length = plan.stage_length();
-    let [memory, sum_memory] = k.overlaid([(cores.operand_type(), stages * stage_length), (cores.sum_type(), tiling.sum_length())]);
+    let [memory, sum_memory] = memories.clone();
     let operands = sides.map(|side| {
         let node = &context.graph[side];
-        let packed = node.is_constant.then(|| Packing::row_major(context.graph, side).buffer(node.element));
+        let packed =
+            node.is_constant.then(|| Packing::row_major(context.graph, side).buffer(node.element));
         Operand::with_buffer(k, context, side, packed, batch, cores.copy_lanes())
     });
     let pitch = tile_depth + cores.padding();
-    let sequences = [(0, 0, tile_rows), (1, tile_rows * pitch, tile_columns)].map(|(side, offset, rows)| TileSequence {
-        operand: &operands[side],
-        tile: Tile { memory: memory.clone(), offset: offset.into(), strides: [pitch, 1] },
-        shape: [rows, tile_depth],
-        origin: [starts[side].clone(), 0.into()],
-        axis: 1,
-    });
+    let sequences =
+        [(0, 0, tile_rows), (1, tile_rows * pitch, tile_columns)].map(|(side, offset, rows)| {
+            TileSequence {
+                operand: &operands[side],
+                tile: Tile { memory: memory.clone(), offset: offset.into(), strides: [pitch, 1] },
+                shape: [rows, tile_depth],
+                origin: [starts[side].clone(), 0.into()],
+                axis: 1,
+            }
+        });
     let passes = depth.div_ceil(tile_depth);
     let zeros = tiling.zeros(k);
-    let sums = Pipeline { sequences, stages, stage_length }.run(k, &passes, &zeros, &mut |k, _, tiles, sums| {
-        tiling.accumulate(k, Left::Tile(&tiles[0]), &tiles[1], sums)
-    });
+    let sums = Pipeline { sequences, stages, stage_length }.run(
+        k,
+        &passes,
+        &zeros,
+        &mut |k, _, tiles, sums| tiling.accumulate(k, Left::Tile(&tiles[0]), &tiles[1], sums),
+    );
 
-    let sum_tile = Tile { memory: sum_memory, offset: 0.into(), strides: [tile_columns + SUM_PADDING, 1] };
+    let sum_tile =
+        Tile { memory: sum_memory, offset: 0.into(), strides: [tile_columns + SUM_PADDING, 1] };
     tiling.store(k, &sum_tile, &sums);
     cores.repair(k, &sums, &[], |k| {
         let part = tiling.part(k);
@@ -104,7 +134,14 @@ fn emit(k: &mut Kernel, output: &Output<'_>, plan: Plan, sides: [NodeId; 2]) -> 
             let exact = serial_sum(k, &(&passes * tiling.warp_depth), &|k, step| {
                 let (pass, step) = step.div_rem(&tiling.warp_depth.into());
                 let depth = pass * tile_depth + &part * tiling.warp_depth + step;
-                [0, 1].map(|side| operands[side].element(k, [position[side].clone(), depth.clone()], &[], Type::F32))
+                [0, 1].map(|side| {
+                    operands[side].element(
+                        k,
+                        [position[side].clone(), depth.clone()],
+                        &[],
+                        Type::F32,
+                    )
+                })
             });
             sum_tile.store(k, &(&part * tile_rows + row), &(column + offset), exact);
         });
@@ -116,12 +153,18 @@ fn emit(k: &mut Kernel, output: &Output<'_>, plan: Plan, sides: [NodeId; 2]) -> 
     let unrolled = (1..=MAX_UNROLLED_RESULTS).rfind(|count| steps % count == 0).unwrap_or(1);
     k.for_each(&(steps / unrolled).into(), |k, first| {
         for step in (0..unrolled).map(|offset| &first * unrolled + offset) {
-            let ([row, column], guard) = results.position(k, [tile_rows, tile_columns], &step, false);
-            let load = |part| k.load(&sum_tile.memory, &sum_tile.address(&(&row + part * tile_rows), &column), &guard);
+            let ([row, column], guard) =
+                results.position(k, [tile_rows, tile_columns], &step, false);
+            let load = |part| {
+                k.load(
+                    &sum_tile.memory,
+                    &sum_tile.address(&(&row + part * tile_rows), &column),
+                    &guard,
+                )
+            };
             let parts: Vec<_> = (0..tiling.warps[2]).map(load).collect();
             let sum = parts[1..].iter().fold(parts[0], |sum, &part| k.add(sum, part));
             output.store(k, batch, [&starts[0] + row, &starts[1] + column], &guard, sum);
         }
     });
-    linear_grid(workgroups)
 }

@@ -70,7 +70,8 @@ impl Plan {
 
     fn shared_bytes(self) -> i64 {
         let cores = self.tiling.cores;
-        (self.stages * self.stage_length() * cores.operand_type().bytes()).max(self.tiling.sum_length() * cores.sum_type().bytes())
+        (self.stages * self.stage_length() * cores.operand_type().bytes())
+            .max(self.tiling.sum_length() * cores.sum_type().bytes())
     }
 
     fn tile_bytes(self) -> i64 {
@@ -91,14 +92,20 @@ impl Plan {
         24 + multiplying + self.tile_bytes() * 5 / 16 / self.tiling.threads()
     }
 
+    /// How many workgroups fit on a multiprocessor.
+    pub fn resident(self, gpu: Gpu) -> i64 {
+        let by_registers =
+            REGISTERS_PER_MULTIPROCESSOR / (self.registers() * self.tiling.threads());
+        by_registers.min(gpu.multiprocessor_shared_bytes / (self.shared_bytes() + 1024)).clamp(1, 4)
+    }
+
     fn cycles(self, gpu: Gpu, [batch, rows, columns, depth]: [i64; 4]) -> f64 {
         let tiling = self.tiling;
         let shape = tiling.shape();
-        let workgroups = batch.saturating_mul(divide_up(rows, shape[0]) * divide_up(columns, shape[1]));
+        let workgroups =
+            batch.saturating_mul(divide_up(rows, shape[0]) * divide_up(columns, shape[1]));
         let per_multiprocessor = divide_up(workgroups, gpu.multiprocessors);
-        let resident = (REGISTERS_PER_MULTIPROCESSOR / (self.registers() * tiling.threads()))
-            .min(gpu.multiprocessor_shared_bytes / self.shared_bytes())
-            .clamp(1, per_multiprocessor.max(1)) as f64;
+        let resident = self.resident(gpu).min(per_multiprocessor.max(1)) as f64;
         let warps = tiling.threads() / WARP_SIZE;
         let tile_bytes = self.tile_bytes() as f64;
         let shared = (tiling.warp_bytes() * warps as f64 + tile_bytes) / SHARED_BYTES_PER_CYCLE;
@@ -119,18 +126,40 @@ impl Plan {
     pub fn choose(gpu: Gpu, cores: Cores, shape: [i64; 4]) -> Self {
         if let Ok(forced) = std::env::var("TUNE_PRODUCT") {
             let f: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
-            let cores = if let Cores::SplitTf32 { .. } = cores { Cores::SplitTf32 { run: f[7] } } else { cores };
-            return Self { tiling: Tiling { cores, fragments: [f[0], f[1]], warps: [f[2], f[3], f[4]], warp_depth: f[5] }, stages: f[6] };
+            let cores = if let Cores::SplitTf32 { .. } = cores {
+                Cores::SplitTf32 { run: f[7] }
+            } else {
+                cores
+            };
+            return Self {
+                tiling: Tiling {
+                    cores,
+                    fragments: [f[0], f[1]],
+                    warps: [f[2], f[3], f[4]],
+                    warp_depth: f[5],
+                },
+                stages: f[6],
+            };
         }
         const FRAGMENTS: [[i64; 2]; 7] = [[1, 1], [1, 2], [2, 2], [1, 4], [2, 4], [4, 4], [2, 8]];
-        let warps = [1, 2, 4, 8].into_iter().flat_map(|down| [1, 2, 4].map(|across| (down, across)));
-        let warps = warps.flat_map(|(down, across)| [4, 8].map(|total| [down, across, total / (down * across)]));
-        let tilings = warps.flat_map(|warps| FRAGMENTS.map(|fragments| (warps, fragments))).flat_map(|(warps, fragments)| {
-            [32, 64, 128, 256].map(|bytes| Tiling { cores, fragments, warps, warp_depth: bytes / cores.operand_type().bytes() })
-        });
+        let warps =
+            [1, 2, 4, 8].into_iter().flat_map(|down| [1, 2, 4].map(|across| (down, across)));
+        let warps = warps
+            .flat_map(|(down, across)| [4, 8].map(|total| [down, across, total / (down * across)]));
+        let tilings = warps
+            .flat_map(|warps| FRAGMENTS.map(|fragments| (warps, fragments)))
+            .flat_map(|(warps, fragments)| {
+                [32, 64, 128, 256].map(|bytes| Tiling {
+                    cores,
+                    fragments,
+                    warps,
+                    warp_depth: bytes / cores.operand_type().bytes(),
+                })
+            });
         // Only asynchronous copies can be in flight for more than one pass.
         let max_stages = if gpu.has_tensor_cores { 4 } else { 2 };
-        let plans = tilings.flat_map(|tiling| (1..=max_stages).map(move |stages| Self { tiling, stages }));
+        let plans =
+            tilings.flat_map(|tiling| (1..=max_stages).map(move |stages| Self { tiling, stages }));
         let fits = |plan: &Self| {
             (1..=gpu.max_threads).contains(&plan.tiling.threads())
                 && plan.tiling.shape()[2] >= 16
@@ -139,6 +168,8 @@ impl Plan {
         };
         let smallest = Tiling { cores, fragments: [1, 1], warps: [1, 1, 1], warp_depth: 16 };
         let timed = plans.filter(fits).map(|plan| (plan.cycles(gpu, shape), plan));
-        timed.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(Self { tiling: smallest, stages: 1 }, |best| best.1)
+        timed
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .map_or(Self { tiling: smallest, stages: 1 }, |best| best.1)
     }
 }

@@ -4,8 +4,9 @@
 //! turn, and then the row's elements. Without reductions, each element is a row. The axis along
 //! which vectors lie is found by generating each candidate and comparing their costs.
 
-use super::{Generated, Request, Variant, linear_grid};
-use crate::generate::buffer::{Buffer, Packing};
+use super::cpu_winograd::transformed_weight;
+use super::{Generated, Request, linear_grid};
+use crate::generate::buffer::{Buffer, Contents, Packing};
 use crate::generate::evaluate::Context;
 use crate::generate::graph::{NodeId, Op};
 use crate::generate::index::{Index, ravel, select, substitute_all, unravel};
@@ -15,19 +16,29 @@ use crate::generate::schedule::Loops;
 
 /// About how many vectors a CPU's workgroup processes.
 const CPU_WORKGROUP_VECTORS: i64 = 1024;
+/// A CPU keeps this many independent sums of a reduction, which hides the latency of each step.
+const CPU_PARTIAL_SUMS: i64 = 4;
 const GPU_WORKGROUP_THREADS: i64 = 128;
 /// With fewer threads on each multiprocessor, a GPU's time is that of one thread.
 const BUSY_THREADS: i64 = 256;
+/// The threads that must fit on a multiprocessor, which leaves each enough registers for its loads.
+const RESIDENT_THREADS: i64 = 768;
 /// The most taps of a window that are unrolled, which makes their offsets constants.
 const MAX_UNROLLED_WINDOW: i64 = 49;
 
-/// What the kernel computes.
+/// Gets an index, its guard, and the values of the row's reductions.
+type Element<'e> = Box<dyn Fn(&mut Kernel, &[Index], &[Bound], &[(NodeId, Value)]) -> Value + 'e>;
+
+/// One result of the kernel.
 struct Task<'t> {
     context: Context<'t>,
+    /// The position among the kernel's outputs.
+    number: usize,
     shape: Vec<Index>,
     buffer: Buffer,
-    reductions: &'t [(NodeId, Vec<Index>)],
-    element: &'t dyn Fn(&mut Kernel, &[Index], &[Bound], &[(NodeId, Value)]) -> Value,
+    is_row_major: bool,
+    loops: &'t Loops,
+    element: Element<'t>,
 }
 
 /// How the work is divided.
@@ -43,17 +54,22 @@ struct Plan {
     layout: Vec<usize>,
 }
 
-pub fn generate(request: Request<'_>, root: NodeId, loops: &Loops) -> Generated {
+pub fn generate(request: Request<'_>, roots: &[(NodeId, &Loops)]) -> Generated {
     let context = request.context;
-    let shape = context.graph[root].shape.clone();
-    let element = |k: &mut Kernel, index: &[Index], guard: &[Bound], sums: &[(NodeId, Value)]| {
-        context.evaluate(k, root, index, guard, sums)
+    let task = |(number, &(root, loops))| Task {
+        context,
+        number,
+        shape: context.graph[root].shape.clone(),
+        buffer: Buffer::of(context.graph, root),
+        is_row_major: request.row_major.contains(&root),
+        loops,
+        element: Box::new(move |k, index, guard, sums| {
+            context.evaluate(k, root, index, guard, sums)
+        }),
     };
-    let is_row = |axis: &usize| loops.rows.as_ref().is_none_or(|rows| rows.contains(axis));
-    let (rows, columns) = (0..shape.len()).filter(|&axis| !shape[axis].is(1)).partition(is_row);
-    let buffer = context.buffer_of(root);
-    Task { context, shape, buffer, reductions: &loops.reductions, element: &element }
-        .best(request, rows, columns)
+    let has_reductions = roots.iter().any(|(_, loops)| !loops.reductions.is_empty());
+    let name = if has_reductions { "reduction" } else { "elementwise" };
+    emit(request, name, &roots.iter().enumerate().map(task).collect::<Vec<_>>())
 }
 
 /// The kernel that packs a constant when the module is loaded.
@@ -61,6 +77,9 @@ pub fn pack(request: Request<'_>, packing: &Packing, buffer: &Buffer) -> Generat
     let context = request.context;
     let element = |k: &mut Kernel, index: &[Index], guard: &[Bound], _: &[(NodeId, Value)]| {
         let source = substitute_all(&packing.index, index);
+        if matches!(buffer.contents, Contents::Winograd(_)) {
+            return transformed_weight(k, context, packing, &source, guard);
+        }
         let bounds = source.iter().zip(&context.graph[packing.node].shape);
         let inner = bounds.fold(guard.to_vec(), |guard, (i, size)| Bound::add(&guard, i, size));
         let value = context.evaluate(k, packing.node, &source, &inner, &[]);
@@ -68,9 +87,43 @@ pub fn pack(request: Request<'_>, packing: &Packing, buffer: &Buffer) -> Generat
         k.or_constant(&inner[guard.len()..], value, 0)
     };
     let shape = packing.shape.clone();
-    let rows = (0..shape.len()).filter(|&axis| !shape[axis].is(1)).collect();
-    let task = Task { context, shape, buffer: buffer.clone(), reductions: &[], element: &element };
-    Generated { name: "pack", ..task.best(request, rows, Vec::new()) }
+    let task = Task {
+        context,
+        number: 0,
+        shape,
+        buffer: buffer.clone(),
+        is_row_major: true,
+        loops: &Loops::default(),
+        element: Box::new(element),
+    };
+    emit(request, "pack", &[task])
+}
+
+fn emit(request: Request<'_>, name: &'static str, tasks: &[Task<'_>]) -> Generated {
+    let plans: Vec<_> = tasks.iter().map(|task| task.best_plan(request)).collect();
+    let planned = || tasks.iter().zip(&plans);
+    let variants = request.variants(vec![((), i64::MAX)], |k, ()| {
+        let workgroups = match k.machine {
+            Machine::Cpu(_) => tasks[0].emit_for_cpu(k, &plans[0]).0,
+            Machine::Gpu(gpu) => {
+                k.threads =
+                    planned().map(|(task, plan)| task.threads(gpu, plan)).max().unwrap_or(1);
+                k.resident_workgroups = (RESIDENT_THREADS / k.threads).max(1);
+                let counts: Vec<_> =
+                    planned().map(|(task, plan)| task.workgroups(k, gpu, plan)).collect();
+                k.side_by_side(&counts, |k, number, workgroup| {
+                    tasks[number].emit_for_gpu(k, gpu, &plans[number], &workgroup)
+                })
+            }
+        };
+        linear_grid(k, request.context, workgroups)
+    });
+    Generated {
+        name,
+        variants,
+        size: 0.into(),
+        layouts: plans.iter().map(|plan| plan.layout.clone()).collect(),
+    }
 }
 
 impl Task<'_> {
@@ -79,12 +132,15 @@ impl Task<'_> {
     }
 
     /// The candidates, with the preferred ones first.
-    fn plans(&self, request: Request<'_>, rows: Vec<usize>, columns: Vec<usize>) -> Vec<Plan> {
+    fn plans(&self) -> Vec<Plan> {
+        let is_row = |axis: &usize| self.loops.rows.as_ref().is_none_or(|rows| rows.contains(axis));
+        let (rows, columns): (Vec<_>, Vec<_>) =
+            (0..self.shape.len()).filter(|&axis| !self.shape[axis].is(1)).partition(is_row);
         let lanes = self.context.graph.machine.lanes(self.buffer.element);
         let plan = |outer: &[usize], inner: &[usize], lanes| {
             let last = if inner.is_empty() { &columns[..] } else { &inner[inner.len() - 1..] };
             let mut layout: Vec<_> = (0..self.shape.len()).collect();
-            layout.sort_by_key(|axis| !request.is_row_major && last.contains(axis));
+            layout.sort_by_key(|axis| !self.is_row_major && last.contains(axis));
             Plan {
                 outer: outer.into(),
                 inner: inner.into(),
@@ -94,7 +150,7 @@ impl Task<'_> {
             }
         };
         let mut plans = Vec::new();
-        if !self.reductions.is_empty() {
+        if !self.loops.reductions.is_empty() {
             plans.push(plan(&rows, &[], lanes));
         }
         for position in (0..rows.len()).rev() {
@@ -109,26 +165,30 @@ impl Task<'_> {
         plans
     }
 
-    fn best(&self, request: Request<'_>, rows: Vec<usize>, columns: Vec<usize>) -> Generated {
-        let mut best: Option<(f64, Variant, Vec<usize>)> = None;
-        for plan in self.plans(request, rows, columns) {
-            if plan.lanes == 1 && best.as_ref().is_some_and(|best| best.0.is_finite()) {
-                break;
-            }
-            let mut kernel = request.kernel(Interface::default());
-            let (workgroups, cost) = match kernel.machine {
-                Machine::Cpu(_) => self.emit_for_cpu(&mut kernel, &plan),
-                Machine::Gpu(gpu) => self.emit_for_gpu(&mut kernel, gpu, &plan),
+    fn best_plan(&self, request: Request<'_>) -> Plan {
+        let mut plans = self.plans();
+        let mut best = (IMPOSSIBLE, plans.remove(plans.len() - 1));
+        for plan in plans {
+            let k = &mut request.kernel(Interface::default());
+            let cost = match k.machine {
+                Machine::Cpu(_) => self.emit_for_cpu(k, &plan).1,
+                Machine::Gpu(gpu) => {
+                    k.threads = self.threads(gpu, &plan);
+                    let workgroups = self.workgroups(k, gpu, &plan);
+                    k.side_by_side(std::slice::from_ref(&workgroups), |k, _, own| {
+                        self.emit_for_gpu(k, gpu, &plan, &own)
+                    });
+                    k.cost
+                        * (workgroups.estimate() * k.threads)
+                            .max(BUSY_THREADS * gpu.multiprocessors)
+                            as f64
+                }
             };
-            if best.as_ref().is_none_or(|best| !best.0.is_finite() || cost < 0.9 * best.0) {
-                let variant = Variant { kernel, grid: linear_grid(workgroups), max_size: i64::MAX };
-                best = Some((cost, variant, plan.layout));
+            if cost < 0.9 * best.0 {
+                best = (cost, plan);
             }
         }
-        let (variants, layout) =
-            best.map(|(_, variant, layout)| (vec![variant], layout)).unwrap_or_default();
-        let name = if self.reductions.is_empty() { "elementwise" } else { "reduction" };
-        Generated { name, variants, size: 0.into(), layout }
+        best.1
     }
 
     fn terms_of(&self, reduction: NodeId) -> (NodeId, Index) {
@@ -139,7 +199,8 @@ impl Task<'_> {
 
     /// The steps that one thread would need for a row's longest loop.
     fn steps_per_row(&self, plan: &Plan) -> i64 {
-        let lengths = self.reductions.iter().map(|(reduction, _)| self.terms_of(*reduction).1);
+        let lengths =
+            self.loops.reductions.iter().map(|(reduction, _)| self.terms_of(*reduction).1);
         let longest = lengths.chain([self.extent(&plan.columns)]).map(|it| it.estimate()).max();
         let lanes = if plan.inner.is_empty() { plan.lanes } else { 1 };
         (longest.unwrap_or(1) + lanes - 1) / lanes
@@ -149,9 +210,10 @@ impl Task<'_> {
     fn emit_for_cpu(&self, k: &mut Kernel, plan: &Plan) -> (Index, f64) {
         let outer = self.extent(&plan.outer);
         let vectors = self.extent(&plan.inner).div_ceil(plan.lanes);
-        let budget =
-            (CPU_WORKGROUP_VECTORS / self.steps_per_row(plan) / (1 + self.reductions.len() as i64))
-                .max(1);
+        let budget = (CPU_WORKGROUP_VECTORS
+            / self.steps_per_row(plan)
+            / (1 + self.loops.reductions.len() as i64))
+            .max(1);
         let chunk = vectors.known().map_or(budget, |count| count.clamp(1, budget));
         let rows_per_group = (budget / vectors.estimate()).max(1);
         let chunks = vectors.div_ceil(chunk);
@@ -172,9 +234,14 @@ impl Task<'_> {
         (workgroups, k.cost / (row_count.estimate() * vector_count.estimate()) as f64 * items)
     }
 
-    fn emit_for_gpu(&self, k: &mut Kernel, gpu: Gpu, plan: &Plan) -> (Index, f64) {
-        let vectors = self.extent(&plan.inner).div_ceil(plan.lanes);
-        let items = self.extent(&plan.outer) * &vectors;
+    /// The rows, or the vectors of rows.
+    fn items(&self, plan: &Plan) -> Index {
+        self.extent(&plan.outer) * self.extent(&plan.inner).div_ceil(plan.lanes)
+    }
+
+    /// The threads of a GPU that share one item.
+    fn team_size(&self, gpu: Gpu, plan: &Plan) -> i64 {
+        let items = self.items(plan);
         let busy = BUSY_THREADS * gpu.multiprocessors;
         let steps = self.steps_per_row(plan);
         let is_contiguous = plan.inner.is_empty();
@@ -192,20 +259,31 @@ impl Task<'_> {
         while size < max_size && items.estimate() * size < busy && steps / size >= 2 * min_steps {
             size *= 2;
         }
-        k.threads = GPU_WORKGROUP_THREADS
-            .max(if is_contiguous { size } else { 8 * size })
-            .min(gpu.max_threads);
-        let per_group = k.threads / size;
-        let workgroups = items.div_ceil(per_group);
-        let team = k.teams(size, is_contiguous);
+        size
+    }
+
+    fn threads(&self, gpu: Gpu, plan: &Plan) -> i64 {
+        let teams = if plan.inner.is_empty() { 1 } else { 8 };
+        GPU_WORKGROUP_THREADS.max(teams * self.team_size(gpu, plan)).min(gpu.max_threads)
+    }
+
+    fn workgroups(&self, k: &Kernel, gpu: Gpu, plan: &Plan) -> Index {
+        self.items(plan).div_ceil(k.threads / self.team_size(gpu, plan))
+    }
+
+    fn emit_for_gpu(&self, k: &mut Kernel, gpu: Gpu, plan: &Plan, workgroup: &Index) {
+        let items = self.items(plan);
+        let team = k.teams(self.team_size(gpu, plan), plan.inner.is_empty());
         k.require_indexable(&items);
         // A thread past the end repeats the last item, so that it takes part in every barrier.
-        let own = k.workgroup(0, &workgroups) * per_group + &team.slot;
+        let own = workgroup * (k.threads / team.size) + &team.slot;
         let is_real = Bound::add(&[], &own, &items);
+        let vectors = self.extent(&plan.inner).div_ceil(plan.lanes);
         let (outer, vector) = k.min(&own, &(&items - 1)).div_rem(&vectors);
         self.emit_row(k, plan, &team, &outer, &vector, &is_real);
-        let cost = k.cost * (workgroups.estimate() * k.threads).max(busy) as f64;
-        (workgroups, if k.local_bytes > gpu.shared_bytes { IMPOSSIBLE } else { cost })
+        if k.local_bytes > gpu.shared_bytes {
+            k.cost = IMPOSSIBLE;
+        }
     }
 
     /// Computes one row or one vector of rows, and stores it where `is_real` holds.
@@ -234,7 +312,7 @@ impl Task<'_> {
         let guard = Bound::add(&[], &inner, &self.extent(&plan.inner));
 
         let mut sums = Vec::new();
-        for (reduction, pattern) in self.reductions {
+        for (reduction, pattern) in &self.loops.reductions {
             let sum = self.emit_reduction(
                 k,
                 plan,
@@ -246,7 +324,7 @@ impl Task<'_> {
             );
             sums.push((*reduction, sum));
         }
-        let output = k.output(&self.buffer);
+        let output = k.output(self.number, &self.buffer);
         k.sweep(
             team,
             &self.extent(&plan.columns),
@@ -291,13 +369,36 @@ impl Task<'_> {
             let term = k.or_constant(is_valid, term, reducer.identity);
             vec![combine(k, term, sum[0])]
         };
-        let mut sum = if is_along_rows && team.size == 1 {
+        let lanes = if is_along_rows { 1 } else { plan.lanes };
+        let is_window = is_along_rows
+            && team.size == 1
+            && length.known().is_some_and(|it| it <= MAX_UNROLLED_WINDOW);
+        let block = CPU_PARTIAL_SUMS * lanes;
+        let mut sum = if is_window {
             k.repeat(&length, MAX_UNROLLED_WINDOW, &initial, &mut |k, position, sum| {
                 step(k, position, &[], sum)
             })[0]
+        } else if !k.machine.is_gpu() && length.estimate() >= block {
+            let (blocks, rest) = length.div_rem(&block.into());
+            let partial = k.repeat(
+                &blocks,
+                1,
+                &[initial[0]; CPU_PARTIAL_SUMS as usize],
+                &mut |k, number, sums| {
+                    let position = |own: i64| &number * block + own * lanes + Index::lane(lanes);
+                    (0..)
+                        .zip(sums)
+                        .map(|(own, &sum)| step(k, position(own), &[], &[sum])[0])
+                        .collect()
+                },
+            );
+            let so_far = [partial[1..].iter().fold(partial[0], |a, &b| combine(k, a, b))];
+
+            k.sweep(team, &rest, lanes, &so_far, &mut |k, position, guard, sum| {
+                step(k, &blocks * block + position, guard, sum)
+            })[0]
         } else {
-            k.sweep(team, &length, if is_along_rows { 1 } else { plan.lanes }, &initial, &mut step)
-                [0]
+            k.sweep(team, &length, lanes, &initial, &mut step)[0]
         };
         if !is_along_rows {
             sum = k.reduce_lanes(sum, &combine);

@@ -6,6 +6,7 @@ mod cpu_attention;
 mod cpu_multiply;
 mod cpu_partition;
 mod cpu_product;
+mod cpu_winograd;
 mod epilogue;
 mod gpu_attention;
 mod gpu_multiply;
@@ -15,14 +16,16 @@ mod gpu_tiling;
 mod loops;
 mod tile;
 
+use std::collections::HashSet;
+
 pub use attention::fuses_attention;
 pub use loops::pack;
 
+use super::buffer::{Buffer, Contents};
 use super::evaluate::Context;
-use super::graph::Op;
+use super::graph::{NodeId, Op};
 use super::index::Index;
 use super::kernel::{Interface, Kernel, Type, Value};
-use super::buffer::{Buffer, Contents};
 use super::machine::{Language, Machine};
 use super::schedule::{Group, Work};
 use epilogue::Output;
@@ -49,8 +52,8 @@ pub struct Generated {
     pub variants: Vec<Variant>,
     /// The dynamic size by which the host chooses a variant.
     pub size: Index,
-    /// The result's axes, from the outermost in memory to the innermost.
-    pub layout: Vec<usize>,
+    /// Each result's axes, from the outermost in memory to the innermost.
+    pub layouts: Vec<Vec<usize>>,
 }
 
 /// What all templates need.
@@ -58,8 +61,8 @@ pub struct Generated {
 pub struct Request<'g> {
     pub context: Context<'g>,
     pub index_type: Type,
-    /// Whether the result must be stored in row-major order.
-    pub is_row_major: bool,
+    /// The nodes that must be stored in row-major order.
+    pub row_major: &'g HashSet<NodeId>,
 }
 
 impl Request<'_> {
@@ -84,7 +87,24 @@ impl Request<'_> {
     }
 }
 
-fn linear_grid(count: Index) -> Grid {
+/// Finishes a kernel whose grid has one axis.
+fn linear_grid(k: &mut Kernel, context: Context<'_>, count: Index) -> Grid {
+    let graph = context.graph;
+    if graph.machine.speaks(Language::Ptx)
+        && context.may_pack
+        && std::env::var("TUNE_NO_PREFETCH").is_err()
+    {
+        // Other buffers hold what earlier kernels have just written, which is in the cache.
+        let is_cold = |buffer: &Buffer| match buffer.contents {
+            Contents::Node(id) => graph[id].is_constant || matches!(graph[id].op, Op::Input(_)),
+            _ => true,
+        };
+        let mut buffers = k.interface.inputs.clone();
+        buffers.retain(|it| {
+            is_cold(it) && it.length.estimate() <= MAX_PREFETCHED_BYTES / it.element.bytes()
+        });
+        k.prefetch_at_start(&buffers, count.evaluate(&|_| 1));
+    }
     Box::new(move |k| [k.index(&count), k.index(&1.into())])
 }
 
@@ -102,41 +122,31 @@ fn forms_by_size<F: PartialEq>(sizes: &[i64], choose: impl Fn(i64) -> F) -> Vec<
     forms
 }
 
-pub fn generate(request: Request<'_>, group: &Group) -> Generated {
-    let graph = request.context.graph;
-    let mut generated = apply_template(request, group);
-    if graph.machine.speaks(Language::Ptx) && std::env::var("TUNE_NO_PREFETCH").is_err() {
-        // Other buffers hold what earlier kernels have just written, which is in the cache.
-        let is_cold = |buffer: &&Buffer| match buffer.contents {
-            Contents::Node(id) => graph[id].is_constant || matches!(graph[id].op, Op::Input(_)),
-            Contents::Packed(_) => true,
-        };
-        for Variant { kernel, .. } in &mut generated.variants {
-            let inputs = kernel.interface.inputs.iter().filter(is_cold);
-            let small: Vec<_> = inputs.filter(|it| it.length.estimate() <= MAX_PREFETCHED_BYTES / it.element.bytes()).cloned().collect();
-            kernel.prefetch_at_start(&small, kernel.expected_workgroups);
+/// Generates the kernel of a launch. Its groups are all loops, or products on a GPU, or just one.
+pub fn generate(request: Request<'_>, groups: &[Group]) -> Generated {
+    let mut loops = Vec::new();
+    let mut outputs = Vec::new();
+    for (number, group) in groups.iter().enumerate() {
+        match &group.work {
+            Work::Loops(work) => loops.push((group.root, work)),
+            Work::Tiled(epilogue) => {
+                outputs.push(Output::new(request, number, group.root, epilogue))
+            }
         }
     }
-    generated
-}
-
-fn apply_template(request: Request<'_>, group: &Group) -> Generated {
-    let graph = request.context.graph;
-    let epilogue = match &group.work {
-        Work::Loops(loops) => return loops::generate(request, group.root, loops),
-        Work::Tiled(epilogue) => epilogue,
-    };
-    let output = Output::new(request, group.root, epilogue);
-    let (name, (variants, size)) = match (&graph[epilogue.core].op, graph.machine) {
-        (Op::Attention(attention), Machine::Cpu(cpu)) => ("attention", cpu_attention::generate(&output, cpu, attention)),
-        (Op::Attention(attention), Machine::Gpu(gpu)) => ("attention", gpu_attention::generate(&output, gpu, attention)),
-        (&Op::Product { left, right }, Machine::Cpu(cpu)) => {
-            ("product", cpu_product::generate(&output, cpu, left, right))
+    let Some(first) = outputs.first() else { return loops::generate(request, &loops) };
+    let (name, (variants, size)) = match (&first.core().op, request.context.graph.machine) {
+        (Op::Attention(attention), Machine::Cpu(cpu)) => {
+            ("attention", cpu_attention::generate(first, cpu, attention))
         }
-        (&Op::Product { left, right }, Machine::Gpu(gpu)) => {
-            ("product", gpu_product::generate(&output, gpu, left, right))
+        (Op::Attention(attention), Machine::Gpu(gpu)) => {
+            ("attention", gpu_attention::generate(first, gpu, attention))
         }
-        _ => unreachable!("only products and attention have epilogues"),
+        (_, Machine::Cpu(cpu)) => match cpu_winograd::image_of(first) {
+            Some(image) => ("product_winograd", cpu_winograd::generate(first, cpu, image)),
+            None => ("product", cpu_product::generate(first, cpu)),
+        },
+        (_, Machine::Gpu(gpu)) => ("product", gpu_product::generate(&outputs, gpu)),
     };
-    Generated { name, variants, size, layout: output.layout }
+    Generated { name, variants, size, layouts: outputs.into_iter().map(|it| it.layout).collect() }
 }

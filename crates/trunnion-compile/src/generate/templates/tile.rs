@@ -83,7 +83,13 @@ impl Vectors {
 
     /// The position of a GPU thread's vector in one step, and whether it is inside the tile.
     /// `is_column_major` says how the tile in shared memory is arranged.
-    pub fn position(self, k: &mut Kernel, shape: [i64; 2], step: &Index, is_column_major: bool) -> ([Index; 2], Vec<Bound>) {
+    pub fn position(
+        self,
+        k: &mut Kernel,
+        shape: [i64; 2],
+        step: &Index,
+        is_column_major: bool,
+    ) -> ([Index; 2], Vec<Bound>) {
         if is_column_major {
             let transposed = Self { axis: 1 - self.axis, ..self };
             let ([column, row], guard) = transposed.position(k, [shape[1], shape[0]], step, false);
@@ -183,12 +189,25 @@ impl<'g> Operand<'g> {
 
     /// Starts to load a GPU thread's share of the tile of `shape` that starts at `origin`. Returns
     /// the vectors that do not go straight to shared memory.
-    pub fn fetch(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], origin: [&Index; 2]) -> Vec<Option<Value>> {
+    pub fn fetch(
+        &self,
+        k: &mut Kernel,
+        tile: &Tile,
+        shape: [i64; 2],
+        origin: [&Index; 2],
+    ) -> Vec<Option<Value>> {
         let steps = self.vectors.steps(k, shape);
         let fetch = |step: i64| {
-            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into(), tile.is_column_major());
-            let value = self.element(k, [origin[0] + &row, origin[1] + &depth], &guard, tile.memory.element);
-            (!k.copy_async(&tile.memory, &tile.address(&row, &depth), &guard, value)).then_some(value)
+            let ([row, depth], guard) =
+                self.vectors.position(k, shape, &step.into(), tile.is_column_major());
+            let value = self.element(
+                k,
+                [origin[0] + &row, origin[1] + &depth],
+                &guard,
+                tile.memory.element,
+            );
+            (!k.copy_async(&tile.memory, &tile.address(&row, &depth), &guard, value))
+                .then_some(value)
         };
         (0..steps).map(fetch).collect()
     }
@@ -196,7 +215,8 @@ impl<'g> Operand<'g> {
     /// Stores what [`fetch`](Self::fetch) returned in the tile.
     pub fn commit(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], values: &[Option<Value>]) {
         for (step, value) in (0..).zip(values).filter_map(|(step, value)| Some((step, (*value)?))) {
-            let ([row, depth], guard) = self.vectors.position(k, shape, &step.into(), tile.is_column_major());
+            let ([row, depth], guard) =
+                self.vectors.position(k, shape, &step.into(), tile.is_column_major());
             k.store(&tile.memory, &tile.address(&row, &depth), &guard, value);
         }
     }
@@ -222,6 +242,7 @@ pub fn round_up(value: i64, multiple: i64) -> i64 {
 
 /// The length of the blocks that cut `size` most evenly, a multiple of `unit`.
 pub fn even_block(size: &Index, most: i64, unit: i64) -> i64 {
-    let even = size.known().map(|size| size.max(1)).map(|size| divide_up(size, divide_up(size, most)));
+    let even =
+        size.known().map(|size| size.max(1)).map(|size| divide_up(size, divide_up(size, most)));
     round_up(even.unwrap_or(most), unit)
 }

@@ -122,11 +122,66 @@ pub fn along<'a>(values: &Tensor<'a>, x: &Tensor<'a>, axis: i64) -> Result<Tenso
     if values.rank() > 1 { values.broadcastable_to(&x.shape) } else { spread(values, x, axis, 0) }
 }
 
+/// Converts bytes and their zero point to `i32`, both shifted into the range of `u8` or of `i8`.
+fn shifted<'a>(
+    x: &Tensor<'a>,
+    zero_point: Option<Tensor<'a>>,
+    axis: i64,
+    bytes: Element,
+) -> Result<[Tensor<'a>; 2]> {
+    let b = x.b;
+    let shift = (bytes.integer_range().0 - x.element.integer_range().0) as i64;
+    let zero_point =
+        zero_point.map_or_else(|| Ok(b.fill(&[], b.zero(x.element))), |it| along(&it, x, axis))?;
+    let moved = |x: Scalar<'a>| x.cast(Element::I32) + shift;
+    let x = if shift == 0 { x.clone() } else { x.map(bytes, moved) };
+    Ok([x.cast(Element::I32), zero_point.map(Element::I32, moved)])
+}
+
+/// The product of the operands at two positions, each minus the zero point at two other positions.
+///
+/// Processors multiply unsigned bytes by signed ones much faster than wider integers. So bytes are
+/// multiplied as they are, and the zero points are accounted for afterwards.
+fn centered_product<'a>(
+    n: &Node<'_, 'a>,
+    operands: [usize; 2],
+    zero_points: [usize; 2],
+) -> Result<Tensor<'a>> {
+    let [x, y] = [n.input(operands[0])?, n.input(operands[1])?];
+    let [x_zero, y_zero] = [n.optional(zero_points[0])?, n.optional(zero_points[1])?];
+    // A zero point can leave a sum only if it is the same for all its terms.
+    let is_separable = |side: &Tensor<'a>, zero_point: &Option<Tensor<'a>>, from_end: usize| {
+        let is_uniform = |it: &Tensor<'a>| it.rank() < 2 || it.shape[it.rank() - from_end].is(1);
+        side.element.is_integer()
+            && side.element.bits() == 8
+            && side.rank() >= 2
+            && zero_point.as_ref().is_none_or(is_uniform)
+    };
+    if !is_separable(&x, &x_zero, 1) || !is_separable(&y, &y_zero, 2) {
+        return matrix::product(&centered(&x, x_zero, -2)?, &centered(&y, y_zero, -1)?);
+    }
+    let is_symmetric = y.element == Element::Signed(8)
+        && y_zero.as_ref().is_none_or(|it| {
+            it.constant_range().is_some_and(|range| range.iter().all(|end| end.is(0)))
+        });
+    let [x, x_zero] = shifted(&x, x_zero, -2, Element::U8)?;
+    let [y, y_zero] = shifted(&y, y_zero, -1, Element::Signed(8))?;
+    let subtract = |sums: &Tensor<'a>, zero_point: &Tensor<'a>, totals: &Tensor<'a>| {
+        n.b.map(Element::I32, [sums, zero_point, totals], |[sum, zero_point, total]| {
+            sum - zero_point * total
+        })
+    };
+    let sums =
+        subtract(&matrix::product(&x, &y)?, &x_zero, &y.reduce(&[y.rank() - 2], Combiner::Sum))?;
+    if is_symmetric {
+        return Ok(sums);
+    }
+    let rows = n.b.map(Element::I32, [&x, &x_zero], |[x, zero_point]| x - zero_point)?;
+    subtract(&sums, &y_zero, &rows.reduce(&[x.rank() - 1], Combiner::Sum))
+}
+
 pub fn matmul_integer<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    matrix::product(
-        &centered(&n.input(0)?, n.optional(2)?, -2)?,
-        &centered(&n.input(1)?, n.optional(3)?, -1)?,
-    )
+    centered_product(n, [0, 1], [2, 3])
 }
 
 pub fn conv_integer<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
@@ -157,11 +212,7 @@ fn requantize<'a>(
 }
 
 pub fn qlinear_matmul<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
-    let sums = matrix::product(
-        &centered(&n.input(0)?, n.optional(2)?, -2)?,
-        &centered(&n.input(3)?, n.optional(5)?, -1)?,
-    )?;
-    requantize(n, &sums, [-2, -1])
+    requantize(n, &centered_product(n, [0, 3], [2, 5])?, [-2, -1])
 }
 
 pub fn qlinear_conv<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
