@@ -195,6 +195,16 @@ mod tests {
     }
 
     #[test]
+    fn a_kernel_is_found_by_its_name_in_ptx() {
+        let text = r#"{"version": 1, "functions": [], "weights": [],
+            "kernels": [{"name": "main$async_dispatch_1", "generated": false, "nodes": 0}]}"#;
+        let metadata = Metadata::parse(text).unwrap();
+        assert_eq!(metadata.kernel("main_async_dispatch_1"), metadata.kernels.first());
+        assert_eq!(metadata.kernel("main_async_dispatch_10"), None);
+        assert_eq!(Metadata::parse(&metadata.to_json()), Ok(metadata));
+    }
+
+    #[test]
     fn a_later_or_damaged_version_is_rejected() {
         let message = |text| Metadata::parse(text).unwrap_err().to_string();
         assert!(message(r#"{"version": 2, "functions": 7}"#).contains("upgrade trunnion"));

@@ -21,9 +21,9 @@ const MAKE_MODEL: &str = r#"
     np.save('x.npy', x)
     nodes = [
         make_node('MatMul', ['x', 'layer.0/w'], ['a'], 'first "\x1b[2J'),
-        make_node('Softmax', ['a'], ['b']),
+        make_node('LogSoftmax', ['a'], ['b']),
         make_node('MatMul', ['b', 'layer.1/w'], ['c'], 'second'),
-        make_node('Softmax', ['c'], ['d']),
+        make_node('LogSoftmax', ['c'], ['d']),
         make_node('Add', ['d', 'a=b:0'], ['y']),
     ]
     ports = [make_tensor_value_info(name, 1, ['batch', 8]) for name in ['x', 'a=b:0', 'y']]
@@ -136,10 +136,10 @@ fn a_profile_names_each_kernels_nodes_and_its_generator() {
     let fixture = with_model();
     let first = r#"MatMul node "first \"\u{1b}[2J""#;
     for kernels in ["trunnion", "iree"] {
-        compile_model(&fixture, &format!("--target=cpu --kernels={kernels}"));
-        let bench = |flags| {
-            fixture.trunnion(&format!("bench {CALL} --time=0.01 --profile{flags}")).quiet_stdout()
-        };
+        // IREE's compiler would copy small embedded weights into the kernels, which then differ.
+        compile_model(&fixture, &format!("--target=cpu --kernels={kernels} --weights=w"));
+        let line = format!("bench {CALL} --parameters=model=w --time=0.01 --profile");
+        let bench = |flags| fixture.trunnion(&format!("{line}{flags}")).quiet_stdout();
         let report: Value = serde_json::from_str(&bench(" --json")).unwrap();
         let rows = report["profile"]["kernels"].as_array().unwrap();
         assert!(rows.iter().all(|row| row["node"].is_string()), "{report}");
