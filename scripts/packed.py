@@ -8,7 +8,6 @@ import argparse
 import filecmp
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +19,7 @@ import f16_weights
 from calls import cases, cli
 from calls.engines import DEFAULT_DEVICES, DEVICE_TARGETS, IREE_PROGRAMS, Call, Engines
 from cargo import BARE_REPLAY
+from suites import sanitizer
 from workloads.workload import once, write_atomically
 
 MANIFEST = "trunnion-pack.json"
@@ -27,13 +27,11 @@ REQUIRE = "TRUNNION_REQUIRE_DEVICES"
 # This script checks the workloads that --only names, so the test programs skip the workloads.
 # The ONNX tests need the compiler.
 SKIPPED_TESTS = ["--skip=::workload::", "--skip=onnx_operators", "--skip=::differential"]
+SKIPPED_TESTS += ["--skip=::generated_kernels"]
 
 # The sanitizer would report the errors that the first two provoke on purpose, and its own
 # allocations would disturb the tests that count allocations.
 NOT_SANITIZED = ["faults::", "out_of_memory", "counting::"]
-
-# The only lines that compute-sanitizer prints when it finds no problem.
-ALL_CLEAR = re.compile(r"=+ (COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY: 0 .*)")
 
 Command = Sequence[str | Path]
 
@@ -164,9 +162,7 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
     parser = pack.arguments("sanitize")
     parser.add_argument("--skip", action="append", default=[], help="skip tests with this name")
     args, rest = parser.parse_known_args(argv)
-    search = os.environ.get("PATH", "") + ":/usr/local/cuda/bin"
-    if not (sanitizer := shutil.which("compute-sanitizer", path=search)):
-        sys.exit("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
+    prefix = sanitizer.command(*rest)
     calls = pack.calls(args.only, ["cuda"])
     chosen = [
         "cuda",
@@ -180,15 +176,10 @@ def sanitize(pack: Pack, argv: list[str]) -> int:
         for program in pack.tests
         if ": test" in subprocess.check_output([program, *chosen, "--list"], text=True)
     }
-    prefix = [sanitizer, "--error-exitcode=1", "--target-processes=all", *rest]
-    commands = tests | pack.checks(calls)
-    return pack.run_all({name: [*prefix, *c] for name, c in commands.items()}, ["cuda"], is_report)
-
-
-def is_report(line: str) -> bool:
-    """Whether the line has a finding of the sanitizer, which may follow a test's name."""
-    _, mark, words = line.rstrip().partition("========= ")
-    return bool(mark) and not ALL_CLEAR.fullmatch(mark + words)
+    commands: dict[str, Command] = {
+        name: [*prefix, *command] for name, command in (tests | pack.checks(calls)).items()
+    }
+    return pack.run_all(commands, ["cuda"], sanitizer.is_report)
 
 
 TASKS = {"bench": benchmark, "test": test, "sanitize": sanitize, "prepare": prepare}

@@ -8,12 +8,12 @@ import pickle
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import tensors
+from . import sanitizer, tensors
 from .tally import FAILED, PASSED
 from .tensors import Array
 
@@ -35,16 +35,44 @@ class Call:
     reference: str = "ONNX"
     # ONNX prescribes no generator, so only the types and shapes of random outputs are compared.
     is_random: bool = False
+    # For each output, a function that says what is wrong with its values. It replaces the case's
+    # tolerances.
+    checks: Sequence[Callable[[Array], str]] = ()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A generated kernel that a case's module must have."""
+
+    template: str  # A regular expression.
+    unless: list[str]  # Parts of the names of the targets that need not have the kernel.
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     model: bytes
-    calls: list[Call]  # Empty if the CLI cannot pass the case's values, such as strings.
-    rtol: float
-    atol: float
+    calls: Sequence[Call]  # Empty if the CLI cannot pass the case's values, such as strings.
+    rtol: float = 0
+    atol: float = 0
     invalid_inputs: list[list[Array]] = field(default_factory=list)
+    error: str = ""  # A regular expression that the errors of the invalid inputs must match.
+    flags: tuple[str, ...] = ()  # For `trunnion compile`.
+    kernels: Sequence[Kernel] = ()
+
+    def save(self, directory: Path) -> None:
+        """Saves the model, and a flagfile for each call."""
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / "model.onnx").write_bytes(self.model)
+        calls = {f"call{i}": (call.inputs, call.outputs) for i, call in enumerate(self.calls)}
+        calls |= {f"invalid{i}": (inputs, []) for i, inputs in enumerate(self.invalid_inputs)}
+        for name, sides in calls.items():
+            flags = [
+                f"--{flag}={tensors.write(array, directory / f'{name}.{flag}{index}.bin')}\n"
+                for flag, arrays in zip(["input", "expected_output"], sides, strict=True)
+                for index, array in enumerate(arrays)
+            ]
+            (directory / f"{name}.flags").write_text("".join(flags))
 
 
 @dataclass(frozen=True)
@@ -61,10 +89,11 @@ class Batch:
     cases: list[Case]
     module: bytes
 
-    def run(self, trunnion: Path, device: str) -> list[Verdict]:
+    def run(self, trunnion: Sequence[str | Path], device: str) -> list[Verdict]:
+        """`trunnion` is the command that starts the CLI."""
         with tempfile.NamedTemporaryFile(suffix=".vmfb") as file:
             Path(file.name).write_bytes(self.module)
-            program: list[str | Path] = [trunnion, "run", file.name, f"--device={device}"]
+            program: list[str | Path] = [*trunnion, "run", file.name, f"--device={device}"]
             faults = dict(reversed([*self._wrong_results(program), *self._missed_errors(program)]))
         return [
             Verdict(case, FAILED if case.name in faults else PASSED, faults.get(case.name, ""))
@@ -88,7 +117,8 @@ class Batch:
             for number, invalid in enumerate(case.invalid_inputs):
                 parts = [invalid if c is case else c.calls[0].inputs for c in self.cases]
                 outcome, _ = tensors.call(program, [x for part in parts for x in part], [])
-                if not outcome.fault or outcome.crashed or _KERNEL_FAULT.search(outcome.fault):
+                is_checked = not outcome.crashed and not _KERNEL_FAULT.search(outcome.fault)
+                if not (outcome.fault and is_checked and re.search(case.error, outcome.fault)):
                     subject = f"invalid call {number} ({tensors.types(invalid)})"
                     yield case.name, f"{subject}: {outcome.fault or 'no error was reported'}"
 
@@ -99,7 +129,10 @@ def _difference(case: Case, call: Call, results: list[Array | str]) -> str:
         if call.is_random and actual_type == tensors.types([call.outputs[index]]):
             continue
         options = [call.outputs[index], *([call.alternative[index]] if call.alternative else [])]
-        faults = [tensors.difference(result, option, case.rtol, case.atol) for option in options]
+        if call.checks and not isinstance(result, str):
+            faults = [tensors.type_difference(result, options[0]) or call.checks[index](result)]
+        else:
+            faults = [tensors.difference(result, it, case.rtol, case.atol) for it in options]
         if all(faults):
             return f"result {index}: {faults[0]} (from {call.reference})"
     return ""
@@ -156,13 +189,28 @@ def run_packed(directory: Path) -> int:
         "--only", default="", metavar="REGEX", help="only batches with a matching case"
     )
     parser.add_argument("--verbose", action="store_true", help="print each case")
+    parser.add_argument(
+        "--sanitize", metavar="TOOL", help="run under this tool of compute-sanitizer"
+    )
+    parser.add_argument(
+        "--failures",
+        type=Path,
+        default=Path(tempfile.gettempdir(), "trunnion-failures"),
+        metavar="DIR",
+        help="where failed cases are saved; default: %(default)s",
+    )
     add_report_flags(parser)
     args = parser.parse_args()
     chosen = [b for b in batches if any(re.search(args.only, case.name) for case in b.cases)]
     report = Report(args.results, args.verbose)
-    trunnion = args.trunnion.resolve()
+    prefix = sanitizer.command(f"--tool={args.sanitize}") if args.sanitize else []
+    trunnion = [*prefix, args.trunnion.resolve()]
     with ThreadPoolExecutor(args.jobs) as pool:
         for verdicts in pool.map(lambda batch: batch.run(trunnion, args.device), chosen):
             for verdict in verdicts:
                 report.add(verdict)
+                if verdict.status == FAILED:
+                    saved = args.failures.resolve() / verdict.case.name
+                    verdict.case.save(saved)
+                    print(f"  run it again with --only='^{saved.name}$'  # {saved}", flush=True)
     return report.print_summary(f"ONNX cases on {args.device}")

@@ -16,9 +16,9 @@ def parser(
     add("--cache-dir", dest="cache", type=Path, required=True, help="where compiled cases are kept")
     add("--trunnion", type=Path, required=True, help="the binary to test")
     add("--device", default="local-task", help="default: %(default)s")
-    add("--target", choices=toolchain.TARGETS, required=True, help="default: the device's")
     add("--only", default="", metavar="REGEX", help="only the cases whose names match")
     if compares_with_iree:
+        add("--target", choices=toolchain.TARGETS, required=True, help="default: the device's")
         add("--no-peer", dest="with_iree", action="store_false", help="skip IREE's runtime")
     add("--verbose", action="store_true", help="print each case, and not only those that fail")
     return parser

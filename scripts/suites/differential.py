@@ -42,10 +42,7 @@ def _cases(names: list[str]) -> Iterator[Case]:
 
 def main() -> int:
     parser = onnx_suite.parser("differential", __doc__)
-    add = parser.add_argument
-    add("--seed", type=int, default=0, help="the first seed; default: 0")
-    add("--seeds", type=int, default=10, metavar="N", help="cases of each generator; default: 10")
-    add("--case", action="append", metavar="NAME", help="only this case; may be repeated")
+    onnx_suite.add_seed_flags(parser, default_count=10)
     args = parser.parse_args()
     seeds = range(args.seed, args.seed + args.seeds)
     every = [f"{generator}-{seed}" for seed in seeds for generator in GENERATORS]

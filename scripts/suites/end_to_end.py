@@ -44,7 +44,7 @@ def pack(files: Iterable[File], device: str, into: Path) -> None:
             shutil.copyfile(file.module, into / inside)
         packed.append(asdict(replace(file, module=inside)))
     (into / checks.MANIFEST).write_text(json.dumps({"device": device, "files": packed}))
-    packing.write_launcher(into, "checks", "iree_checks")
+    packing.write_launcher(into, "checks")
 
 
 def main() -> int:

@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from .batches import Call, Case
 from .generators import GENERATORS
-from .generators.graph import Dynamic, Graph, Values
+from .generators.graph import Graph, Values, to_model
 from .tensors import Array
 
 # Up to the newest opset that the pinned onnxruntime loads. Exporters' usual opsets are repeated.
@@ -42,7 +42,7 @@ def generate(name: str) -> Case | None:
     kinds = [kind for kind in _VALUES if kind is not Values.EXTREME or generator.takes_extremes]
     graphs = [Graph(name, opset, kind, call) for call, kind in enumerate(kinds)]
     outputs, *_ = map(generator.build, graphs)
-    model = _model(graphs, [outputs] if isinstance(outputs, str) else outputs)
+    model = to_model(graphs, [outputs] if isinstance(outputs, str) else outputs)
     references = _References(model)
     calls = [references.call(g) for g in graphs if g.values is not Values.BAD_INDEX]
     valid = [call for call in calls if call]
@@ -55,28 +55,6 @@ def generate(name: str) -> Case | None:
     suspects = [graphs[-1].inputs, *_mismatched(model, graphs[0])]
     invalid = [feed for feed in suspects if references.rejects(feed)]
     return replace(case, invalid_inputs=[list(feed.values()) for feed in invalid[:3]])
-
-
-def _model(graphs: list[Graph], outputs: list[str]) -> onnx.ModelProto:
-    first = graphs[0]
-    inputs = []
-    for name, array in first.inputs.items():
-        shape: list[int | str | None] = []
-        for axis, size in enumerate(first.shapes[name]):
-            is_static = all(graph.inputs[name].shape[axis] == size for graph in graphs)
-            shape.append(size.name if isinstance(size, Dynamic) else size if is_static else None)
-        element = helper.np_dtype_to_tensor_dtype(array.dtype)
-        inputs.append(helper.make_tensor_value_info(name, element, shape))
-    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
-    graph = helper.make_graph(first.nodes, "main", inputs, results, first.constants)
-    opsets = [helper.make_opsetid("", first.opset)]
-    # Since version 4, an initializer need not be an input.
-    version = max(4, helper.find_min_ir_version_for(opsets))
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
-    # A subgraph's outputs need their types, but exporters often leave out all other inferred ones.
-    model = onnx.shape_inference.infer_shapes(model, check_type=True)
-    del model.graph.value_info[:]
-    return model
 
 
 def _declare_outputs(model: onnx.ModelProto, calls: list[Call]) -> None:

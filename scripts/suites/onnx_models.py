@@ -1,5 +1,6 @@
 """Merges independent ONNX cases into one model, since starting the compiler costs the most."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,7 @@ def grouped(cases: Iterable[Case], size: int) -> Iterator[list[Case]]:
     for case in cases:
         model = onnx.load_from_string(case.model)
         opsets = frozenset((opset.domain, opset.version) for opset in model.opset_import)
-        group = groups[opsets if case.calls and not model.functions else case.name]
+        group = groups[(opsets, case.flags) if case.calls and not model.functions else case.name]
         group.append(case)
         if len(group) == size:
             yield group.copy()
@@ -62,6 +63,13 @@ def blamed(message: str) -> int | None:
     """The index of the case that an error about a merged model names first."""
     found = _PREFIX.search(message)
     return int(found[1]) if found else None
+
+
+def kernels(module: bytes, case_index: int | None) -> list[str]:
+    """The names of the kernels in a module's metadata, or of those of one merged case."""
+    _, found, rest = module.partition(b'"kernels":')
+    listed = json.JSONDecoder().raw_decode(rest.decode(errors="replace"))[0] if found else []
+    return [it["name"] for it in listed if case_index in (None, blamed(it.get("node", "")))]
 
 
 def names_its_cause(message: str, case: Case) -> bool:

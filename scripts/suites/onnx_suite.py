@@ -16,11 +16,14 @@ import onnx
 
 import toolchain
 
-from . import batches, command, onnx_models, packing, tensors
+from . import batches, command, onnx_models, packing
 from .batches import REJECTED, Batch, Case, Report, Verdict
 from .tally import FAILED, PASSED
 
 NEW = "new"
+
+# The compiler's warning when a generated kernel fails to compile.
+_FALLBACK = "the model has IREE's slower kernels"
 
 
 def parser(task: str, description: str | None) -> argparse.ArgumentParser:
@@ -28,6 +31,7 @@ def parser(task: str, description: str | None) -> argparse.ArgumentParser:
     parser.set_defaults(task=task)
     batches.add_report_flags(parser)
     add = parser.add_argument
+    add("--target", help="as for `trunnion compile`, such as cuda:sm_90; default: the device")
     add("--sample", action="store_true", help="only CI's cases, which must not be rejected")
     add("--batch", type=int, default=12, metavar="N", help="cases in a module; default: 12")
     add(
@@ -36,8 +40,20 @@ def parser(task: str, description: str | None) -> argparse.ArgumentParser:
         choices=[FAILED, REJECTED, PASSED, NEW],
         help="only the cases with this status in the --results file; may be repeated",
     )
-    add("--pack", type=Path, metavar="DIR", help="compile for --target into DIR, and run nothing")
+    add("--pack", type=Path, metavar="DIR", help="compile into DIR, and run nothing")
     return parser
+
+
+def add_seed_flags(parser: argparse.ArgumentParser, default_count: int) -> None:
+    add = parser.add_argument
+    add("--seed", type=int, default=0, help="the first seed; default: 0")
+    each = "cases of each generator; default: %(default)s"
+    add("--seeds", type=int, default=default_count, metavar="N", help=each)
+    add("--case", action="append", metavar="NAME", help="only this case; may be repeated")
+
+
+def is_cpu(device: str) -> bool:
+    return device.startswith(("cpu", "local-"))
 
 
 def selected(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
@@ -69,9 +85,9 @@ class Suite:
     def verdicts(self, cases: list[Case]) -> list[Verdict]:
         """Runs cases that can be merged. A batch that fails is split to find the cause."""
         done = self._compile(cases)
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").splitlines()
-            message = "\n".join(line for line in lines if not line.startswith("compiling with"))
+        lines = done.stderr.decode(errors="replace").splitlines()
+        message = "\n".join(line for line in lines if not line.startswith("compiling with"))
+        if done.returncode or _FALLBACK in message:
             if len(cases) == 1:
                 return [_rejection(cases[0], done.returncode, message)]
             return self._split(cases, message, onnx_models.blamed(message))
@@ -79,11 +95,41 @@ class Suite:
             return [
                 Verdict(cases[0], FAILED, "the model compiled, but the CLI cannot pass its values")
             ]
-        batch = Batch(cases, done.stdout)
+        missing = self._missing_kernels(cases, done.stdout)
+        found = self._run(Batch(cases, done.stdout))
+        return [missing.get(it.case.name, it) if it.status == PASSED else it for it in found]
+
+    def _missing_kernels(self, cases: list[Case], module: bytes) -> dict[str, Verdict]:
+        """The failures of the cases that lack a generated kernel, by name."""
+        failures: dict[str, Verdict] = {}
+        target = self._target_of(module) if any(case.kernels for case in cases) else ""
+        for index, case in enumerate(cases):
+            names = onnx_models.kernels(module, index if len(cases) > 1 else None)
+            missing = [
+                kernel.template
+                for kernel in case.kernels
+                if not any(re.match(f"generated_({kernel.template})_", name) for name in names)
+                and not any(part in target for part in kernel.unless)
+            ]
+            if missing and len(cases) > 1:
+                # Two cases that need the same code share a kernel, which names only one of them.
+                failures |= self._missing_kernels([case], self._compile([case]).stdout)
+            elif missing:
+                message = f"the module has no generated_{missing[0]} kernel, only {names}"
+                failures[case.name] = Verdict(case, FAILED, message)
+        return failures
+
+    def _target_of(self, module: bytes) -> str:
+        words = [str(self.trunnion), "inspect", "-"]
+        report = subprocess.run(words, input=module, capture_output=True).stdout.decode()
+        return " ".join(re.findall(r"(?m)^targets +(.*)", report))
+
+    def _run(self, batch: Batch) -> list[Verdict]:
+        cases = batch.cases
         if self.args.pack:
             self.packed.append(batch)
             return [Verdict(case, PASSED) for case in cases]
-        found = batch.run(self.trunnion, self.args.device)
+        found = batch.run([self.trunnion], self.args.device)
         failed = [verdict for verdict in found if verdict.status == FAILED]
         if len(cases) == 1 or not failed:
             return found
@@ -114,14 +160,12 @@ class Suite:
         return replace(failure, message=f"only in {model} ({names}): {failure.message[:1000]}")
 
     def _compile(self, cases: list[Case]) -> subprocess.CompletedProcess[bytes]:
-        device = [f"--device={self.args.device}"]
-        # Any Vulkan device gets the same code, and lavapipe is one.
-        if self.args.pack and self.args.target != "vulkan":
-            device = ["--device=cpu", "--", *toolchain.TARGETS[self.args.target]]
+        target, device = self.args.target, self.args.device
+        flags = [f"--target={target}" if target else f"--device={device}", *cases[0].flags]
         with tempfile.TemporaryDirectory() as scratch:
             # The name is relative, because it may reach the compiler, and so the cache's key.
             Path(scratch, "model.onnx").write_bytes(onnx_models.merged(cases))
-            words = [str(self.trunnion), "compile", "model.onnx", "--output=-", *device]
+            words = [str(self.trunnion), "compile", "model.onnx", "--output=-", *flags]
             return subprocess.run(words, cwd=scratch, env=self.environment, capture_output=True)
 
     def _failure_dir(self, case: Case) -> Path:
@@ -130,27 +174,22 @@ class Suite:
         return directory
 
     def save_failure(self, case: Case) -> str:
-        """Saves the model, and a flagfile for each call. Returns how to reproduce the failure."""
+        """Saves the case, and returns how to reproduce the failure."""
         directory = self._failure_dir(case)
-        (directory / "model.onnx").write_bytes(case.model)
+        case.save(directory)
         (directory / "model.txt").write_text(
             onnx.printer.to_text(onnx.load_from_string(case.model))
         )
-        calls = {f"call{i}": (call.inputs, call.outputs) for i, call in enumerate(case.calls)}
-        calls |= {f"invalid{i}": (inputs, []) for i, inputs in enumerate(case.invalid_inputs)}
-        for name, sides in calls.items():
-            flags = [
-                f"--{flag}={tensors.write(array, directory / f'{name}.{flag}{index}.bin')}\n"
-                for flag, arrays in zip(["input", "expected_output"], sides, strict=True)
-                for index, array in enumerate(arrays)
-            ]
-            (directory / f"{name}.flags").write_text("".join(flags))
         choice = f"--case={case.name}" if "case" in self.args else f"--only='^{case.name}$'"
-        return f"  cargo xtask {self.args.task} --device={self.args.device} {choice}  # {directory}"
+        target = f" --target={self.args.target}" if self.args.target else ""
+        flags = f"--device={self.args.device}{target} {choice}"
+        return f"  cargo xtask {self.args.task} {flags}  # {directory}"
 
 
 def _rejection(case: Case, status: int, message: str) -> Verdict:
     brief = " ".join(message.split())[:600]
+    if not status:
+        return Verdict(case, FAILED, brief)
     if status != 1 or "panicked at" in message:
         return Verdict(case, FAILED, f"trunnion compile crashed with status {status}: {brief}")
     if not onnx_models.names_its_cause(message, case):
@@ -169,19 +208,23 @@ def _in_parallel(suite: Suite, cases: Iterable[Case]) -> Iterator[Verdict]:
         pool.shutdown(cancel_futures=True)
 
 
-def run(args: argparse.Namespace, title: str, cases: Iterable[Case]) -> int:
-    """Prints each failure and the counts, and returns the exit status."""
+def run(
+    args: argparse.Namespace, title: str, cases: Iterable[Case], allowed_rejections: str = ""
+) -> int:
+    """Prints each failure and the counts, and returns the exit status. A rejection counts as a
+    failure unless its message has `allowed_rejections`."""
     report = Report(args.results, args.verbose)
     with tempfile.TemporaryDirectory() as scratch:
         suite = Suite(args, Path(scratch))
         for verdict in _in_parallel(suite, cases):
-            if verdict.status == REJECTED and args.sample:
+            is_allowed = allowed_rejections in verdict.message and not args.sample
+            if verdict.status == REJECTED and not is_allowed:
                 verdict = replace(verdict, status=FAILED)
             report.add(verdict)
             if verdict.status == FAILED:
                 print(suite.save_failure(verdict.case), flush=True)
     if not args.pack:
         return report.print_summary(f"{title} on {args.device}")
-    packing.write_launcher(args.pack, "batches", "tensors")
+    packing.write_launcher(args.pack, "batches")
     batches.save(suite.packed, args.device, args.pack)
-    return report.print_summary(f"{title} compiled for {args.target}")
+    return report.print_summary(f"{title} compiled for {args.target or args.device}")

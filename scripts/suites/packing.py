@@ -14,11 +14,10 @@ sys.exit(run_packed(Path(__file__).parent))
 """
 
 
-def write_launcher(directory: Path, runner: str, *imports: str) -> None:
+def write_launcher(directory: Path, runner: str) -> None:
     """Writes `directory/run`, which calls `run_packed` of the module `runner`."""
-    (directory / "suites").mkdir(parents=True, exist_ok=True)
-    for module in "__init__", "tally", runner, *imports:
-        shutil.copy(Path(__file__).with_name(f"{module}.py"), directory / "suites")
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(__file__).parent, directory / "suites", ignore=ignore, dirs_exist_ok=True)
     (directory / "run").write_text(_LAUNCHER.format(runner=runner))
     (directory / "run").chmod(0o755)
     print(f"run the pack with: {directory / 'run'} TRUNNION")

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import sanitizer
+
 TIMEOUT_SECONDS = 300
 
 TRUNNION, IREE = "trunnion", "IREE"
@@ -32,8 +34,11 @@ def execute(command: Sequence[str | Path]) -> Outcome:
         )
     except subprocess.TimeoutExpired:
         return Outcome("", f"timed out after {TIMEOUT_SECONDS} s", crashed=True)
-    stderr = " ".join(done.stderr.split())[:400]
-    fault = f"status {done.returncode}: {stderr}" if done.returncode else ""
+    findings = list(filter(sanitizer.is_report, done.stdout.splitlines()))
+    stderr = " ".join(" ".join([*findings, done.stderr]).replace("=========", "").split())
+    # An error about a call lists all the inputs before it gives the cause.
+    brief = stderr if len(stderr) <= 400 else f"{stderr[:200]} ... {stderr[-200:]}"
+    fault = f"status {done.returncode}: {brief}" if done.returncode or findings else ""
     return Outcome(done.stdout, fault, crashed=done.returncode < 0 or "panicked at" in stderr)
 
 

@@ -26,6 +26,8 @@ _EXTRA_TYPES = {
     "int2": ("i2", 2),
     "uint2": ("ui2", 2),
 }
+# In a .npy file, bfloat16 is the only type of two opaque bytes. The others look alike.
+_RAW_TYPES = _EXTRA_TYPES.keys() - {"bfloat16"}
 _PREFIXES = {"i": "i", "u": "ui", "f": "f", "c": "cf"}
 
 # The absolute tolerances of `iree-run-module`. ONNX's 1e-7 is below the compiler's accuracy.
@@ -86,7 +88,7 @@ def call(
     with tempfile.TemporaryDirectory() as scratch:
         values = [write(x, Path(scratch, f"in{i}.bin")) for i, x in enumerate(inputs)]
         command = [*program, *(f"--input={value}" for value in values)]
-        is_raw = [array.dtype.name in _EXTRA_TYPES for array in expected]
+        is_raw = [array.dtype.name in _RAW_TYPES for array in expected]
         files = [Path(scratch, f"out{i}.{'bin' if raw else 'npy'}") for i, raw in enumerate(is_raw)]
         outcome = execute([*command, *(f"--output=@{file}" for file in files)])
         if outcome.fault:
@@ -97,7 +99,7 @@ def call(
         results: list[Array | str] = []
         for index, (file, like) in enumerate(zip(files, expected, strict=True)):
             if not is_raw[index]:
-                results.append(_load(file))
+                results.append(_load(file, like))
             elif printed_types[index].replace("si", "i") == _type(like):
                 results.append(_unpacked(np.fromfile(file, np.uint8), like))
             else:
@@ -105,20 +107,27 @@ def call(
         return outcome, results
 
 
-def _load(file: Path) -> Array | str:
+def _load(file: Path, like: Array) -> Array | str:
     try:
         array: Array = np.load(file)
     except ValueError as error:
         return f"unreadable ({error})"
-    return array
+    is_bfloat16 = array.dtype == np.dtype("V2") and like.dtype.name == "bfloat16"
+    return array.view(like.dtype) if is_bfloat16 else array
 
 
-def difference(actual: Array | str, expected: Array, rtol: float, atol: float) -> str:
-    """How a result differs from `expected`, if it does."""
+def type_difference(actual: Array | str, expected: Array) -> str:
     if isinstance(actual, str):
         return f"the type is {actual}, not {_type(expected)}"
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return f"the type is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+    return ""
+
+
+def difference(actual: Array | str, expected: Array, rtol: float, atol: float) -> str:
+    """How a result differs from `expected`, if it does."""
+    if (fault := type_difference(actual, expected)) or isinstance(actual, str):
+        return fault
     if expected.dtype == bool:
         # Compared as bytes, since numpy would accept 255 for True.
         actual, expected = actual.view(np.uint8), expected.astype(np.uint8)

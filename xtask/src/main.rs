@@ -87,6 +87,8 @@ enum Task {
     Onnx(ScriptArgs),
     /// Compare the results of generated ONNX models with onnxruntime's
     Differential(ScriptArgs),
+    /// Compare the generated kernels with numpy, on random sizes, layouts and types
+    Kernels(ScriptArgs),
     /// Run IREE's end-to-end tests, from TRUNNION_IREE_CHECKOUT, on trunnion and IREE's runtime
     E2e(ScriptArgs),
     /// Run IREE's VM tests, from TRUNNION_IREE_CHECKOUT, on trunnion and IREE's runtime
@@ -147,8 +149,9 @@ impl Task {
             Self::Install { debug } => install::check(!debug),
             Self::Releases { release: None } => releases::test_all(),
             Self::Releases { release: Some(release) } => releases::test(&release),
-            Self::Onnx(script) => suites::exec("onnx_operators", &script.args),
-            Self::Differential(script) => suites::exec("differential", &script.args),
+            Self::Onnx(script) => suites::exec_onnx("onnx_operators", &script.args),
+            Self::Differential(script) => suites::exec_onnx("differential", &script.args),
+            Self::Kernels(script) => suites::exec_onnx("kernels", &script.args),
             Self::E2e(script) => suites::exec("end_to_end", &script.args),
             Self::VmSuite(script) => suites::exec("virtual_machine", &script.args),
             Self::Models(script) => suites::exec_real_models(&script.args),

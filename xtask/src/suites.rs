@@ -9,8 +9,8 @@ use crate::{Result, cargo, exec_script, run};
 const TORCH: [&str; 5] =
     ["python=3.12", "pytorch-cpu=2.10.0", "transformers=5.17.0", "onnx=1.21.0", "onnxscript=0.5.6"];
 
-/// Builds the CLI, and replaces this process with `scripts/suites/NAME`. The script's defaults are
-/// that binary, and the compiler target that matches the `--device` in `args`.
+/// Like [`exec_onnx`], for a suite that runs IREE's compiler itself. Its default target matches the
+/// `--device` in `args`.
 pub fn exec(name: &str, args: &[String]) -> Result {
     let words: Vec<_> = args.iter().flat_map(|arg| arg.splitn(2, '=')).collect();
     let device = words.windows(2).rfind(|pair| pair[0] == "--device");
@@ -18,13 +18,19 @@ pub fn exec(name: &str, args: &[String]) -> Result {
     if !DEVICES.contains(&driver) {
         return Err(format!("--device={driver} is not one of {}", DEVICES.join(", ")).into());
     }
+    let target = format!("--target={}", Target::for_device(driver).name());
+    exec_onnx(name, &[&[target], args].concat())
+}
+
+/// Builds the CLI, and replaces this process with `scripts/suites/NAME`, which tests that binary by
+/// default.
+pub fn exec_onnx(name: &str, args: &[String]) -> Result {
     run(&mut cargo("build --quiet --locked --package trunnion-cli"))?;
     // xtask is built with the same profile as the CLI, and so into the same directory.
     let trunnion = std::env::current_exe()?.with_file_name("trunnion");
     let defaults = [
         format!("--cache-dir={}", suite_dir()?.display()),
         format!("--trunnion={}", trunnion.display()),
-        format!("--target={}", Target::for_device(driver).name()),
     ];
     exec_script(&format!("suites.{name}"), &[&defaults, args].concat())
 }

@@ -17,13 +17,13 @@ import numpy as np
 
 import f16_weights
 import pack
-import packed
 import toolchain
 from calls import chart, cli, report, startup, sweep, warm_calls
 from calls.configs import DeviceConfig
 from calls.engines import Call, EngineError, Engines
 from calls.figures import BASELINE, IREE_MMAP, TRUNNION, CallsRow, Figures, StartupRow
 from calls.other_engines import OtherEngine
+from suites import sanitizer
 
 ADD = Path(os.environ["ADD_FLAGS"])
 IREE_DIR = toolchain.find("iree-run-module").parent
@@ -237,7 +237,7 @@ class Scripts(unittest.TestCase):
             ("========= Error: Device not supported", True),
             ("test cuda::copies ... ========= Invalid __global__ write of size 4 bytes", True),
         ]:
-            self.assertEqual(packed.is_report(line + "\n"), is_report, line)
+            self.assertEqual(sanitizer.is_report(line + "\n"), is_report, line)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,16 @@ fn main() -> ExitCode {
         suite_dir().map(|directory| (name, directory))
     });
     for suite in ["onnx_operators", "differential"] {
-        tests.extend(with_compiler.tests(suite, move |setup| run_sample(suite, setup)));
+        tests.extend(with_compiler.tests(suite, move |setup| run_sample(suite, &[], setup)));
+    }
+    tests.extend(
+        with_compiler.tests("generated_kernels", |setup| run_sample("kernels", &[], setup)),
+    );
+    for level in ["x86-64-v2", "x86-64-v3"] {
+        let name = format!("generated_kernels::{level}");
+        tests.extend(with_compiler.tests_on(&["local-task"], &name, move |setup| {
+            run_sample("kernels", &["--target", &format!("cpu:{level}")], setup);
+        }));
     }
     tests.extend(with_compiler.tests("compiler_faults_are_repaired", compiler_faults_are_repaired));
     tests.push(mounts::test());
@@ -78,11 +87,11 @@ fn minilm_on_intels_driver(chip: &'static str) -> Trial {
     })
 }
 
-/// Runs the same suite as `cargo xtask onnx --sample` or `cargo xtask differential --sample`.
-fn run_sample(suite: &str, (device, directory): (&str, PathBuf)) {
+/// Runs the same suite as `cargo xtask onnx`, `differential` or `kernels` with `--sample`.
+fn run_sample(suite: &str, flags: &[&str], (device, directory): (&str, PathBuf)) {
     let mut python = python();
     python.current_dir(SCRIPTS).args(["-m", &format!("suites.{suite}"), "--sample"]);
-    python.args(["--device", device, "--target", Target::for_device(device).name()]);
+    python.args(["--device", device]).args(flags);
     stdout_of(
         python.args(["--trunnion", env!("CARGO_BIN_EXE_trunnion"), "--cache-dir"]).arg(directory),
     );

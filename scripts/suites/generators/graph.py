@@ -126,9 +126,9 @@ class Graph:
             return self.pick(*usual) if self.chance(0.85) else max(least, int(self.chance(0.85)))
         smallest = {Values.TIES: max(least, 1), Values.EMPTY: least}.get(self.values)
         is_small = smallest is not None and self.rng.random() < 0.4
-        return self._dynamic(smallest or 0 if is_small else int(self.rng.choice(usual)))
+        return self.dynamic(smallest or 0 if is_small else int(self.rng.choice(usual)))
 
-    def _dynamic(self, value: int) -> Dynamic:
+    def dynamic(self, value: int) -> Dynamic:
         size = Dynamic(value)
         size.name = self.name("n")
         return size
@@ -146,7 +146,7 @@ class Graph:
             if self.chance(0.2):
                 result.append(1)
             elif self.chance(self._dynamic_share / 2):
-                result.append(self._dynamic(1 if self.rng.random() < 0.4 else size))
+                result.append(self.dynamic(1 if self.rng.random() < 0.4 else size))
             else:
                 result.append(size)
         return result
@@ -257,6 +257,29 @@ class Graph:
         outputs = [helper.make_empty_tensor_value_info(name) for name in build()]
         body, self.nodes = self.nodes, outer
         return helper.make_graph(body, self.name("body"), inputs, outputs)
+
+
+def to_model(graphs: Sequence[Graph], outputs: list[str]) -> onnx.ModelProto:
+    """The first graph's model. A dimension is dynamic if it is named, or if the graphs differ."""
+    first = graphs[0]
+    inputs = []
+    for name, array in first.inputs.items():
+        shape: list[int | str | None] = []
+        for axis, size in enumerate(first.shapes[name]):
+            is_static = all(graph.inputs[name].shape[axis] == size for graph in graphs)
+            shape.append(size.name if isinstance(size, Dynamic) else size if is_static else None)
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        inputs.append(helper.make_tensor_value_info(name, element, shape))
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    graph = helper.make_graph(first.nodes, "main", inputs, results, first.constants)
+    opsets = [helper.make_opsetid("", first.opset)]
+    # Since version 4, an initializer need not be an input.
+    version = max(4, helper.find_min_ir_version_for(opsets))
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
+    # A subgraph's outputs need their types, but exporters often leave out all other inferred ones.
+    model = onnx.shape_inference.infer_shapes(model, check_type=True)
+    del model.graph.value_info[:]
+    return model
 
 
 def _extremes(dtype: str) -> Array:

@@ -1,0 +1,1 @@
+"""Property tests of the generated kernels. `docs/testing.md` describes them."""
