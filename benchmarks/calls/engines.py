@@ -35,14 +35,18 @@ class Engines:
     baseline: Path | None = None  # Another trunnion binary.
 
 
-def run_program(program: Path, *args: str, seconds: float = 0) -> subprocess.CompletedProcess[str]:
+def run_program(
+    program: Path, *args: str, seconds: float = 0, timeout: float = TIMEOUT_SECONDS
+) -> subprocess.CompletedProcess[str]:
     """Raises EngineError unless the program succeeds. It is expected to measure for `seconds`."""
-    limit = TIMEOUT_SECONDS + 3 * seconds
+    limit = timeout + 3 * seconds
     try:
         done = subprocess.run(
             [program, *args], capture_output=True, errors="replace", timeout=limit, check=False
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:
+        raise EngineError(f"{program.name} did not finish in {limit:.0f} s") from None
+    except OSError as error:
         raise EngineError(f"{program.name}: {error}") from None
     if done.returncode:
         output = (done.stderr + done.stdout).strip()[:600]

@@ -62,7 +62,7 @@ class OtherEngine:
         return calls_for(seconds)
 
 
-def onnxruntime_call(graph: Path, inputs: list[Array], threads: int) -> Callable[[], Array]:
+def onnxruntime_run(graph: Path, inputs: list[Array], threads: int) -> Callable[[], list[Array]]:
     """Returns a function that runs the model. If `threads` is 0, onnxruntime chooses the count."""
     onnxruntime = package("onnxruntime")
     options = onnxruntime.SessionOptions()
@@ -70,7 +70,13 @@ def onnxruntime_call(graph: Path, inputs: list[Array], threads: int) -> Callable
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     feed = dict(zip((value.name for value in session.get_inputs()), inputs, strict=True))
-    return lambda: np.asarray(session.run(None, feed)[0])
+    return lambda: session.run(None, feed)
+
+
+def onnxruntime_call(graph: Path, inputs: list[Array], threads: int) -> Callable[[], Array]:
+    """Like `onnxruntime_run`, for a model that has one output."""
+    run = onnxruntime_run(graph, inputs, threads)
+    return lambda: run()[0]
 
 
 def in_onnxruntime(graph: Path, inputs: list[Array], threads: int) -> OtherEngine:

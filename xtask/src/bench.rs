@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use trunnion_testkit::level_zero::INTEL_ARCHITECTURES;
 use trunnion_testkit::{Target, workload, workload_dir};
 
-use crate::{Result, ScriptArgs, cargo, env, exec_script, exec_with_workloads, run};
+use crate::{Result, ScriptArgs, cargo, env, exec_script, exec_with_workloads, run, suites};
 
 #[derive(Args, Debug)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -22,6 +22,8 @@ pub struct Bench {
 enum Suite {
     /// Time the workloads with trunnion and with IREE's runtime (the default)
     Calls(ScriptArgs),
+    /// Time real models with trunnion, PyTorch and onnxruntime
+    Models(ScriptArgs),
     /// Time a small call from Python, through trunnion and through iree.runtime
     Python(ScriptArgs),
     /// Time rebinding buffers and loading weights, on an NVIDIA GPU
@@ -51,6 +53,9 @@ impl Bench {
         }
         match self.suite.unwrap_or(Suite::Calls(ScriptArgs { args: self.args })) {
             Suite::Calls(script) => exec_with_workloads("calls", &script.args),
+            Suite::Models(script) => {
+                exec_with_workloads("models", &[vec![suites::torch_flag()?], script.args].concat())
+            }
             Suite::Python(script) => exec_script("python_calls", &script.args),
             Suite::Cuda => cuda(),
             Suite::Solver => {

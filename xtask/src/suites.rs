@@ -4,10 +4,21 @@ use trunnion_testkit::{DEVICES, Target, conda, suite_dir};
 
 use crate::{Result, cargo, exec_script, run};
 
-/// The packages that compute the real models' expected results. They come from conda-forge, because
-/// PyPI's `torch` depends on gigabytes of CUDA libraries.
-const TORCH: [&str; 5] =
-    ["python=3.12", "pytorch-cpu=2.10.0", "transformers=5.17.0", "onnx=1.21.0", "onnxscript=0.5.6"];
+/// The packages that export real models and compute their expected results. They come from
+/// conda-forge, because PyPI's `torch` depends on gigabytes of CUDA libraries.
+const TORCH: [&str; 6] = [
+    "python=3.12",
+    "pytorch-cpu=2.10.0",
+    "torchvision=0.25.0",
+    "transformers=5.17.0",
+    "onnx=1.21.0",
+    "onnxscript=0.5.6",
+];
+
+/// Installs [`TORCH`], and returns the flag that names its Python to a script.
+pub fn torch_flag() -> Result<String> {
+    Ok(format!("--torch={}", conda(&TORCH)?.join("bin/python").display()))
+}
 
 /// Like [`exec_onnx`], for a suite that runs IREE's compiler itself. Its default target matches the
 /// `--device` in `args`.
@@ -37,7 +48,7 @@ pub fn exec_onnx(name: &str, args: &[String]) -> Result {
 
 /// Like [`exec`], for the suite `real_models`, which also needs PyTorch and the `generate` example.
 pub fn exec_real_models(args: &[String]) -> Result {
-    let torch = format!("--torch={}", conda(&TORCH)?.join("bin/python").display());
+    let torch = torch_flag()?;
     run(&mut cargo("build --quiet --locked --package trunnion --example generate"))?;
     let example = std::env::current_exe()?.with_file_name("examples").join("generate");
     exec("real_models", &[&[torch, format!("--example={}", example.display())], args].concat())

@@ -1,0 +1,1 @@
+"""The benchmark suite `models`, which times real models with trunnion and with other engines."""
