@@ -14,6 +14,9 @@ const SAFE_FLAGS: [&str; 2] =
 /// IREE's compiler would run the kernels that pack constants on the host, whatever their target.
 const NO_CONSTANT_EVALUATION: &str = "--iree-opt-const-eval=false";
 
+/// Puts a barrier after every dispatch. Where launches overlap, a chain is quicker than branches.
+const SERIAL_DISPATCHES: &str = "--iree-stream-partitioning-favor=debug";
+
 /// IREE's compiler loses a tensor's offset in its buffer when the tensor passes through a
 /// structured loop. This pass turns the host's loops and branches into jumps, which preserve the
 /// offset.
@@ -115,6 +118,9 @@ impl Options {
         let mut flags = self.target.flags(&self.flags)?;
         flags.extend(SAFE_FLAGS.map(String::from));
         flags.extend(self.has_generated_kernels.then(|| NO_CONSTANT_EVALUATION.into()));
+        if self.has_generated_kernels && self.target.overlaps_launches() {
+            flags.push(SERIAL_DISPATCHES.into());
+        }
         flags.retain(|default| self.flags.iter().all(|user| name_of(user) != name_of(default)));
 
         let (passes, others): (Vec<_>, Vec<_>) =

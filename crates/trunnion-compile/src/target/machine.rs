@@ -70,6 +70,11 @@ fn cuda_level(architecture: &str) -> Option<u32> {
 }
 
 impl Target {
+    /// Whether the runtime starts a kernel while its only predecessor still runs.
+    pub(crate) fn overlaps_launches(&self) -> bool {
+        self.driver == "cuda" && cuda_level(&self.architecture).is_some_and(|level| level >= 90)
+    }
+
     /// Returns `None` if the flags select several devices or another backend, or change the types
     /// of tensors. IREE's compiler then generates all the kernels.
     pub(crate) fn machine(&self, flags: &[String], precision: Precision) -> Option<Machine> {
