@@ -116,11 +116,11 @@ fn compile_mlir(path: PathBuf, options: &Options) -> Result<Compiled> {
 fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
     let mut options = options.clone();
     options.tools.names_nodes = true;
-    let machine = options.target.machine(&options.all_flags()?, options.precision);
+    let generating = Options { has_generated_kernels: true, ..options.clone() };
+    let machine = options.target.machine(&generating.all_flags()?, options.precision);
     let Some(machine) = machine.filter(|_| options.kernels == Kernels::Trunnion) else {
         return compile_with_iree_kernels(path, &options);
     };
-    let generating = Options { has_generated_kernels: true, ..options.clone() };
     let outcome =
         prepare::prepare(path, &generating, Some(machine), &Unfused::NamedIn(String::new()))
             .and_then(|prepared| run_stages(Source::Onnx(prepared), &generating));

@@ -115,7 +115,7 @@ impl Options {
 
     /// Returns all the flags for `iree-compile`: trunnion's defaults, followed by the user's flags.
     pub fn all_flags(&self) -> Result<Vec<String>> {
-        let mut flags = self.target.flags(&self.flags)?;
+        let mut flags = self.target.flags(&self.flags, self.has_generated_kernels)?;
         flags.extend(SAFE_FLAGS.map(String::from));
         flags.extend(self.has_generated_kernels.then(|| NO_CONSTANT_EVALUATION.into()));
         if self.has_generated_kernels && self.target.overlaps_launches() {

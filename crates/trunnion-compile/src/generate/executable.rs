@@ -1,6 +1,6 @@
 //! Writes a generated kernel as an executable that IREE's compiler only has to lower.
 
-use super::kernel::{Interface, Kernel, LAYOUT, Type, output_binding};
+use super::kernel::{Interface, Kernel, LAYOUT, SHARED_BLOCK, SHARED_BLOCK_TYPE, Type, output_binding};
 use super::machine::Language;
 use super::templates::Generated;
 use crate::Result;
@@ -9,6 +9,8 @@ use crate::mlir::joined;
 
 /// Stands for the kernel's name, so that equal kernels have equal text.
 pub const NAME: &str = "<name>";
+/// The attribute of an export that needs less shared memory than its executable's block has.
+pub const OWN_SHARED_BYTES: &str = "trunnion.shared_bytes";
 /// The least that the runtimes allow on any device.
 const MAX_BINDINGS: usize = 32;
 const MAX_GPU_CONSTANTS: usize = 28;
@@ -40,6 +42,12 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
     };
     let mut exports = String::new();
     let mut functions = String::new();
+    let block_bytes = generated.variants.iter().map(|variant| variant.kernel.local_bytes).max();
+    let block_bytes = block_bytes.filter(|_| machine.speaks(Language::Ptx)).unwrap_or(0);
+    let block_type = format!("memref<{block_bytes}xi8, #gpu.address_space<workgroup>>");
+    if block_bytes > 0 {
+        functions += &format!("memref.global \"private\" {SHARED_BLOCK} : {block_type}\n");
+    }
     for (position, variant) in generated.variants.iter().enumerate() {
         let kernel = &variant.kernel;
         ensure!(
@@ -64,12 +72,19 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
             let counts = [x, y, k.integer(Type::I64, 1)].map(|count| k.convert(count, Type::Index));
             format!("{} : index, index, index", joined(counts.map(|count| k.name(count))))
         });
-        exports += &format!("count(<arguments>) -> (index, index, index) {count}\n");
+        exports += &format!("count(<arguments>) -> (index, index, index) {count}");
+        if kernel.local_bytes < block_bytes {
+            exports += &format!(" attributes {{{OWN_SHARED_BYTES} = {} : index}}", kernel.local_bytes);
+        }
+        exports += "\n";
         let mut attributes = String::new();
         let launch = match machine.gpu().map(|gpu| gpu.language) {
             None => String::new(),
             Some(Language::Ptx) => {
                 attributes = format!(", nvvm.minctasm = {} : i32", kernel.resident_workgroups);
+if kernel.cluster_size > 1 {
+attributes += &format!(", nvvm.cluster_dim = array<i32: {}, 1, 1>", kernel.cluster_size);
+}
                 format!(" workgroup_size = [{}, 1, 1] subgroup_size = 32", kernel.threads)
             }
             Some(_) => format!(" workgroup_size = [{}, 1, 1]", kernel.threads),
@@ -95,7 +110,7 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
     let text = format!(
         "hal.executable.source private @{NAME} {{\n{exports}builtin.module {{\n{functions}}}\n}}"
     )
-    .replace(LAYOUT, &layout)
+    .replace(LAYOUT, &layout).replace(SHARED_BLOCK_TYPE, &block_type)
     .replace("<arguments>", &arguments);
     let text = (0..outputs).fold(text, |text, output| {
         text.replace(&output_binding(output), &(interface.inputs.len() + output).to_string())

@@ -38,6 +38,8 @@ pub struct Gpu {
     pub multiprocessor_shared_bytes: i64,
     /// Whether generated kernels use NVIDIA's `mma.sync` instructions.
     pub has_tensor_cores: bool,
+    /// Whether the code is for `sm_90a`, which has clusters and `wgmma`.
+    pub is_hopper: bool,
     /// The operand types for which IREE's own products use matrix instructions and ours do not.
     pub compiler_product_types: &'static [Type],
     pub precision: Precision,

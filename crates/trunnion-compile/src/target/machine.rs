@@ -3,7 +3,7 @@
 //! A user's flags can replace the target. So the flags, and not the [`Target`], say which code the
 //! kernels become.
 
-use super::Target;
+use super::{HOPPER_DEVICE, Target};
 use crate::generate::{Cpu, DotProduct, Gpu, Language, Machine, Type};
 use crate::{Precision, name_of};
 
@@ -16,6 +16,7 @@ const WITH_AVX2: &str = "x86-64-v3 core-avx2 haswell broadwell skylake alderlake
 
 /// Every NVIDIA GPU that runs `sm_80` code allows a workgroup this much shared memory.
 const AMPERE_SHARED_BYTES: i64 = 99 << 10;
+const HOPPER_SHARED_BYTES: i64 = 227 << 10;
 /// What every NVIDIA GPU allows, and the most that a Vulkan device is asked for.
 pub(super) const COMMON_SHARED_BYTES: i64 = 48 << 10;
 /// The limits that Vulkan guarantees.
@@ -97,6 +98,7 @@ impl Target {
             multiprocessors: self.multiprocessors.map_or(64, i64::from),
             multiprocessor_shared_bytes: 64 << 10,
             has_tensor_cores: false,
+is_hopper: false,
             compiler_product_types: &[],
             precision,
         };
@@ -104,10 +106,11 @@ impl Target {
             "local" if values(flags, "iree-hal-local-target-device-backends") == ["llvm-cpu"] => {
                 Machine::Cpu(cpu(flags))
             }
-            "cuda" => {
-                let level =
-                    values(flags, "iree-cuda-target").pop().and_then(cuda_level).unwrap_or(0);
-                // The code is for `sm_80` at most, but it is tuned for the GPU that runs it.
+            "cuda" | HOPPER_DEVICE => {
+                let is_hopper = *device == HOPPER_DEVICE;
+                let named = values(flags, "iree-cuda-target").pop().and_then(cuda_level);
+                let level = if is_hopper { 90 } else { named.unwrap_or(0) };
+                // The code may be for an older architecture, but it is tuned for the GPU that runs it.
                 let (multiprocessors, shared_kib) =
                     match cuda_level(&self.architecture).unwrap_or(level) {
                         ..80 => (40, 64),
@@ -118,7 +121,8 @@ impl Target {
                 Machine::Gpu(Gpu {
                     language: Language::Ptx,
                     max_threads: MAX_THREADS,
-                    shared_bytes: if level >= 80 {
+                    is_hopper,
+                    shared_bytes: if is_hopper { HOPPER_SHARED_BYTES } else if level >= 80 {
                         AMPERE_SHARED_BYTES
                     } else {
                         COMMON_SHARED_BYTES

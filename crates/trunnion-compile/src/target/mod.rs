@@ -12,6 +12,16 @@ use machine::{COMMON_SHARED_BYTES, MAX_THREADS, PORTABLE_SHARED_BYTES, PORTABLE_
 /// code.
 const NEWEST_CUDA_TARGET: u32 = 80;
 
+/// The compiler's `sm_80` target, with the instructions and the shared memory of Hopper GPUs. The
+/// compiler has no name for it. Its code runs on no other architecture.
+const HOPPER_DEVICE: &str = "#hal.device.target<\"cuda\", [#hal.executable.target<\
+    \"cuda\", \"cuda-nvptx-fb\", {iree_codegen.target_info = #iree_gpu.target<\
+    arch = \"sm_90a\", features = \"+ptx80\", wgp = <\
+    compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, \
+    subgroup = shuffle|arithmetic, dot = dp4xi8toi32, subgroup_size_choices = [32], \
+    max_workgroup_sizes = [1024, 1024, 1024], max_thread_count_per_workgroup = 1024, \
+    max_workgroup_memory_bytes = 232448, max_workgroup_counts = [2147483647, 65535, 65535]>>}>]>";
+
 /// The compiler's portable Vulkan target, with every scalar type added and its limits left open.
 ///
 /// The compiler does not reject a type that the target lacks: it reads `f16` buffers as `f32`, and
@@ -121,8 +131,8 @@ impl Target {
     }
 
     /// Returns the flags that select this target in `iree-compile`, to be combined with
-    /// `user_flags`.
-    pub(crate) fn flags(&self, user_flags: &[String]) -> Result<Vec<String>> {
+    /// `user_flags`. Only generated kernels gain by code that is specific to Hopper.
+    pub(crate) fn flags(&self, user_flags: &[String], has_generated_kernels: bool) -> Result<Vec<String>> {
         let Self { driver, architecture, .. } = self;
         let unknown =
             || error!(Unsupported, "no compiler flags are known for {driver} ({architecture})");
@@ -135,6 +145,9 @@ impl Target {
                 let processor = if is_host { "host" } else { architecture };
                 ("local", vec![backend.into(), format!("--iree-llvmcpu-target-cpu={processor}")])
             }
+            // The compiler ignores its CUDA flags for a fully specified device.
+            "cuda" if has_generated_kernels && architecture == "sm_90"
+                && !user_flags.iter().any(|flag| name_of(flag).starts_with("iree-cuda-target")) => (HOPPER_DEVICE, Vec::new()),
             "cuda" => {
                 let level = architecture.strip_prefix("sm_").and_then(|n| n.parse::<u32>().ok());
                 let level = level.ok_or_else(unknown)?.min(NEWEST_CUDA_TARGET);
@@ -171,7 +184,7 @@ mod tests {
     #[test]
     fn a_gpu_gets_the_newest_target_that_it_runs() {
         let last_flag = |driver: &str, architecture: &str| {
-            Target::new(driver, architecture).flags(&[]).unwrap().pop().unwrap()
+            Target::new(driver, architecture).flags(&[], false).unwrap().pop().unwrap()
         };
         assert_eq!(last_flag("cuda", "sm_75"), "--iree-cuda-target=sm_75");
         assert_eq!(last_flag("cuda", "sm_90"), "--iree-cuda-target=sm_80");
@@ -182,7 +195,7 @@ mod tests {
     #[test]
     fn a_users_vulkan_flags_take_effect() {
         let target = Target::new("vulkan", "vulkan-1.3");
-        let flags_with = |flag: &str| target.flags(&[flag.into()]).unwrap();
+        let flags_with = |flag: &str| target.flags(&[flag.into()], false).unwrap();
         let by_name = "--iree-hal-target-device=vulkan";
         assert_eq!(flags_with("--iree-vulkan-target=ampere"), [by_name]);
         assert_eq!(flags_with("--iree-vulkan-dispatch-abi=bda"), [by_name, VULKAN_FEATURES]);

@@ -61,9 +61,9 @@ const EARLY_VERSION: (u32, u32) = (7, 8);
 const KNOWN: &str = "\
     .local .pragma .reg .shared abs activemask add addc and atom bar barrier bfe bfi bfind bra brev \
     clz cnot copysign cos cp cvt cvta div dp2a dp4a ex2 exit fence fma ld ldmatrix lg2 lop3 mad \
-    mad24 madc match max membar min mma mov movmatrix mul mul24 neg not or popc prefetch prmt rcp red redux \
-    rem ret rsqrt sad selp set setp shf shfl shl shr sin slct sqrt st stmatrix sub subc tanh testp \
-    trap vote wmma xor";
+    mad24 madc mapa match max membar min mma mov movmatrix mul mul24 neg not or popc prefetch prmt \
+    rcp red redux rem ret rsqrt sad selp set setp shf shfl shl shr sin slct sqrt st stmatrix sub \
+    subc tanh testp trap vote wgmma wmma xor";
 
 /// Accesses with these modifiers go through caches that `griddepcontrol.wait` does not refresh.
 const UNSAFE_MODIFIERS: [&str; 2] = [".const", ".bulk"];
@@ -222,12 +222,16 @@ fn early_edits(entry: &Entry, target: Architecture) -> Result<Vec<Edit>, Decline
     let [size, axis, waits, releases, alone] =
         ["size", "axis", "waits", "releases", "alone"].map(|name| format!("%{PREFIX}{name}"));
     let release_if = |condition| format!("\n\t@{condition} griddepcontrol.launch_dependents;");
-    let releases_first = match std::env::var("TUNE_RELEASE").as_deref() {
-        Ok("first") => true,
-        Ok("late") => false,
-        _ => cooperates,
-    };
-    let (first, then) = if releases_first {
+    let mode = std::env::var("TUNE_MODE").unwrap_or_default();
+    let last_product = entry.body.statements.iter().rposition(|it| ["mma", "wgmma"].contains(&it[0].text)).filter(|_| is_generated);
+    if mode == "4" && last_product.is_some() { return Err("tuning"); }
+    let (first, then) = if last_product.is_some() && mode != "1" && mode != "4" {
+        if mode == "3" && let Some(store) = entry.body.statements[last_product.unwrap()..].iter().find(|it| it[0].text == "bar" || it[0].text == "barrier") {
+            let at = store[0].range().start;
+            edits.push((at..at, release_if(&releases) + "\n\t"));
+        }
+        (String::new(), String::new())
+    } else if cooperates && !is_generated {
         (release_if(&releases), String::new())
     } else {
         (release_if(&alone), release_if(&releases))

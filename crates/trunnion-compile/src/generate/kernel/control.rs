@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Form, Kernel, Scope, Value};
+use super::{Bound, Form, Kernel, Scope, Value};
 use crate::generate::index::Index;
 use crate::generate::machine::Language;
 use crate::mlir::joined;
@@ -148,6 +148,15 @@ impl Kernel {
     pub fn for_each(&mut self, count: &Index, mut body: impl FnMut(&mut Self, Index)) {
         self.repeat(count, 1, &[], &mut |k, counter, _| {
             body(k, counter);
+            Vec::new()
+        });
+    }
+
+    /// Runs `body` only if the guard holds, which must be the same for all lanes.
+    pub fn only_if(&mut self, guard: &[Bound], body: impl FnOnce(&mut Self)) {
+        let Some(condition) = self.holds(guard) else { return body(self) };
+        self.branch(condition, 1.0, &[], |k| {
+            body(k);
             Vec::new()
         });
     }

@@ -46,12 +46,12 @@ pub struct Memory {
     pub(super) name: String,
     pub(super) memref_type: String,
     pub element: Type,
-    role: Role,
+    pub(super) role: Role,
     pub(super) is_small: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+pub(super) enum Role {
     Input,
     /// The kernel never reads its output.
     Output,
@@ -109,40 +109,6 @@ impl Kernel {
 
     pub fn output(&mut self, number: usize, buffer: &Buffer) -> Memory {
         self.binding(buffer, &output_binding(number), Role::Output)
-    }
-
-    fn local_array(&mut self, element: Type, length: i64, operation: &str) -> Memory {
-        let space = if self.machine.is_gpu() {
-            "#gpu.address_space<workgroup>"
-        } else {
-            "#iree_codegen.workgroup_local"
-        };
-        let memref_type = format!("memref<{length}x{}, {space}>", element.text(1));
-        let value = self.fresh(element, 1, 0);
-        let name = self.name(value);
-        self.write(0, &format!("{name} = {operation} {memref_type}"));
-        Memory { name, memref_type, element, role: Role::Local, is_small: true }
-    }
-
-    /// An array that the threads of a workgroup share. Its elements start undefined.
-    pub fn local(&mut self, element: Type, length: i64) -> Memory {
-        self.local_bytes += (length * element.bytes() + 63) / 64 * 64;
-        self.local_array(element, length, "memref.alloc() alignment = 64 :")
-    }
-
-    /// Two local arrays, as elements and lengths, that occupy the same memory.
-    pub fn overlaid(&mut self, arrays: [(Type, i64); 2]) -> [Memory; 2] {
-        let [first, second] = arrays;
-        if first.0 == second.0 {
-            let memory = self.local(first.0, first.1.max(second.1));
-            return [memory.clone(), memory];
-        }
-        let bytes =
-            self.local(Type::I8, (first.0.bytes() * first.1).max(second.0.bytes() * second.1));
-        let zero = self.integer(Type::Index, 0);
-        let view =
-            format!("memref.view {}[{}][] : {} to", bytes.name, self.name(zero), bytes.memref_type);
-        arrays.map(|(element, length)| self.local_array(element, length, &view))
     }
 
     /// Whether all the bounds hold, or `None` if there are none.
@@ -248,7 +214,7 @@ impl Kernel {
             .collect()
     }
 
-    fn load_if(
+    pub(super) fn load_if(
         &mut self,
         condition: Option<Value>,
         element: Type,

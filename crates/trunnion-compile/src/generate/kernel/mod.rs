@@ -4,9 +4,11 @@
 //! So a template can restate an address or a loop-invariant value wherever it needs one.
 
 mod arithmetic;
+mod cluster;
 mod control;
 mod functions;
 mod indices;
+mod local;
 mod memory;
 mod ptx;
 mod team;
@@ -14,6 +16,8 @@ mod types;
 
 use std::collections::{BTreeSet, HashMap};
 
+pub use cluster::MAX_CLUSTER_SIZE;
+pub use local::{SHARED_BLOCK, SHARED_BLOCK_TYPE};
 pub use memory::{Bound, Memory};
 pub use team::{Team, WARP_SIZE};
 pub use types::Type;
@@ -91,6 +95,8 @@ pub struct Kernel {
     pub threads: i64,
     /// How many workgroups must fit on a multiprocessor, which limits a thread's registers.
     pub resident_workgroups: i64,
+    /// The workgroups of a cluster, which are adjacent in the grid.
+    pub cluster_size: i64,
     /// An estimate of the instructions that one thread executes.
     pub cost: f64,
     pub local_bytes: i64,
@@ -125,6 +131,7 @@ impl Kernel {
             interface,
             threads: 1,
             resident_workgroups: 1,
+cluster_size: 1,
             cost: 0.0,
             local_bytes: 0,
             index_type,

@@ -12,7 +12,8 @@ const PREFETCH_BYTES: i64 = 128;
 const MAX_PREFETCHES_PER_THREAD: i64 = 8;
 
 impl Kernel {
-    fn assembly(&self, instruction: &str, results: &[Type], operands: &[Value]) -> String {
+    /// The first `tied` operands are in the registers of the first results.
+    fn assembly(&self, instruction: &str, results: &[Type], operands: &[Value], tied: usize) -> String {
         let register = |element: Type| match element {
             Type::Bool => "b",
             Type::I64 => "l",
@@ -20,7 +21,8 @@ impl Kernel {
             _ => "r",
         };
         let outputs = results.iter().map(|&element| format!("={}", register(element)));
-        let inputs = operands.iter().map(|&operand| register(self.element(operand)).to_owned());
+        let others = operands[tied..].iter().map(|&it| register(self.element(it)).to_owned());
+        let inputs = (0..tied).map(|result| result.to_string()).chain(others);
         format!(
             "\"{instruction}\", \"{}\" {} : ({}) -> {}",
             outputs.chain(inputs).collect::<Vec<_>>().join(","),
@@ -38,19 +40,25 @@ impl Kernel {
         operands: &[Value],
     ) -> Value {
         let operation =
-            format!("llvm.inline_asm {}", self.assembly(instruction, &[result], operands));
+            format!("llvm.inline_asm {}", self.assembly(instruction, &[result], operands, 0));
         self.pure(result, 1, operation, operands)
     }
 
     /// Emits an instruction that stays in its place, since it accesses memory or all threads of a
-    /// warp execute it together. It has no result, or several.
-    pub fn instruction(
-        &mut self,
-        instruction: &str,
-        results: &[Type],
-        operands: &[Value],
-    ) -> Vec<Value> {
-        let assembly = self.assembly(instruction, results, operands);
+    /// warp execute it together. The results are numbered first.
+    pub fn instruction(&mut self, instruction: &str, results: &[Type], operands: &[Value]) -> Vec<Value> {
+        self.ordered_instruction(instruction, results, operands, 0)
+    }
+
+    /// Like [`instruction`](Self::instruction), for one that changes `updated` in their registers.
+    /// The numbers of `operands` start at twice the count of those.
+    pub fn instruction_in_place(&mut self, instruction: &str, updated: &[Value], operands: &[Value]) -> Vec<Value> {
+        let results: Vec<_> = updated.iter().map(|&value| self.element(value)).collect();
+        self.ordered_instruction(instruction, &results, &[updated, operands].concat(), updated.len())
+    }
+
+    fn ordered_instruction(&mut self, instruction: &str, results: &[Type], operands: &[Value], tied: usize) -> Vec<Value> {
+        let assembly = self.assembly(instruction, results, operands, tied);
         let separator = if results.is_empty() && operands.is_empty() { "" } else { "," };
         let (head, tail) = assembly.rsplit_once('"').unwrap_or_default();
         let operation =
@@ -60,6 +68,7 @@ impl Kernel {
             return Vec::new();
         };
         let all = self.emit(first, 1, &operation);
+if results.len() == 1 { return vec![all]; }
         let extract = |(position, &element): (usize, &Type)| {
             let operation = format!(
                 "llvm.extractvalue {}[{position}] : {}",
@@ -161,12 +170,11 @@ impl Kernel {
             * self.threads
             + self.thread();
         for buffer in buffers {
-            let bytes = std::env::var("TUNE_LINE").map_or(PREFETCH_BYTES, |it| it.parse().unwrap());
-            let line = bytes / buffer.element.bytes();
+            let line = PREFETCH_BYTES / buffer.element.bytes();
             let Some(lines) = buffer.length.div_ceil(line).known() else { continue };
             let steps = (lines - 1) / least_workgroups.max(1).saturating_mul(self.threads) + 1;
             let memory = self.input(buffer);
-            for step in 0..steps.min(MAX_PREFETCHES_PER_THREAD * PREFETCH_BYTES / bytes) {
+            for step in 0..steps.min(MAX_PREFETCHES_PER_THREAD) {
                 let position = &stride * step + &first;
                 let address = self.byte_address(&memory, &(&position * line), Type::I64);
                 let operands = [self.index(&position), self.index(&lines.into())];

@@ -208,12 +208,8 @@ pub fn generate(output: &Output<'_>, cpu: Cpu, image: &Image) -> (Vec<Variant>, 
         // An odd count of cache lines between the points keeps them in distinct sets of the cache.
         let [inputs, sums] = [depth + 16, registers.columns()].map(|pitch| {
             let distance = round_up(block * pitch, 32) + 16;
-            let memory = k.local(Type::F32, POINTS * distance);
-            move |point: Index| Tile {
-                memory: memory.clone(),
-                offset: point * distance,
-                strides: [pitch, 1],
-            }
+            let first = Tile::with_pitch(&k.local(Type::F32, POINTS * distance), pitch, 1);
+            move |point: Index| first.shifted(&(point * distance))
         });
         let weights = k.input(&packed(graph, output, registers, depth));
         for_each_block(k, &share.start[0], &share.counts[0], block, |k, first, count| {

@@ -1,13 +1,14 @@
 //! Fused attention on a GPU, with the scores and the partial results in registers.
 //!
-//! Each warp has 16 queries. Where the queries are too few to fill the GPU, several warps take the
-//! same ones and divide the keys, and their results are merged at the end.
+//! Each warp has 16 queries. Where the queries are too few to fill the GPU, several warps and the
+//! workgroups of a cluster take the same ones and divide the keys. Their results are merged at the
+//! end.
 
 use super::attention::{Head, hide_padding, larger, weight};
 use super::epilogue::Output;
 use super::gpu_multiply::{Cores, FRAGMENT_COLUMNS, FRAGMENT_ROWS, Left, Tiling, serial_sum};
 use super::gpu_pipeline::{Pipeline, TileSequence};
-use super::gpu_tiling::{GLOBAL_BYTES_PER_CYCLE, LOAD_LATENCY, SCHEDULERS, SUM_PADDING};
+use super::gpu_tiling::{CLUSTER_OVERHEAD, GLOBAL_BYTES_PER_CYCLE, LOAD_LATENCY, RESERVED_SHARED_BYTES, SCHEDULERS, SUM_PADDING, busiest_multiprocessor, cluster_sizes};
 use super::tile::{Operand, Tile, Vectors, divide_up, round_up};
 use super::{Grid, Variant, forms_by_size, linear_grid};
 use crate::generate::graph::Attention;
@@ -30,6 +31,8 @@ pub struct Block {
     /// Weights by values.
     results: Tiling,
     stages: i64,
+    /// The workgroups of the cluster that divides the keys.
+    split: i64,
 }
 
 impl Block {
@@ -37,7 +40,7 @@ impl Block {
     fn tile_lengths(self) -> [i64; 2] {
         let [_, keys, features] = self.scores.shape();
         [features, self.results.shape()[1]]
-            .map(|features| keys * (features + self.scores.cores.padding()))
+            .map(|features| keys * self.scores.cores.pitch(features))
     }
 
     fn shared_bytes(self) -> i64 {
@@ -47,35 +50,42 @@ impl Block {
         let tiles = self.stages * self.tile_lengths().iter().sum::<i64>() * bytes;
         let weights = if matches!(cores, Cores::Scalar(_)) { queries * (keys + 4) } else { 0 };
         let statistics = 6 * self.scores.threads();
+        let merged = if self.split > 1 { queries * (self.results.shape()[1] + 2) } else { 0 };
         tiles.max(self.results.sum_length() * 4)
-            + queries * (features + cores.padding()) * bytes
-            + (weights + statistics) * 4
-            + 256
+            + queries * cores.pitch(features) * bytes
+            + (weights + statistics + merged) * 4
+            + 1024
+    }
+
+    /// How many workgroups have room for their registers on one multiprocessor.
+    fn resident(self) -> i64 {
+        let sums = 4 * (self.scores.fragments[1] + self.results.fragments[1]);
+        let threads = if sums <= 48 { 384 } else { 256 };
+        (threads / self.scores.threads()).max(1)
     }
 
     fn cycles(self, gpu: Gpu, [heads, queries, keys]: [i64; 3]) -> f64 {
         let [block_queries, block_keys, _] = self.scores.shape();
-        let workgroups =
-            divide_up(heads.saturating_mul(divide_up(queries, block_queries)), gpu.multiprocessors)
-                as f64;
-        let resident = workgroups.min(
-            (gpu.multiprocessor_shared_bytes / self.shared_bytes()).min(512 / self.scores.threads())
-                as f64,
-        );
+        let by_memory = gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
+        let resident = by_memory.min(self.resident()).max(1);
+        let blocks = heads.saturating_mul(divide_up(queries, block_queries)).clamp(1, 1 << 40);
+        let workgroups = busiest_multiprocessor(gpu, blocks * self.split, self.split, resident) as f64;
+        let resident = workgroups.min(resident as f64);
         let softmax = (self.scores.fragments[1] * 40 + self.results.fragments[1] * 4 + 60) as f64;
         let warp = self.scores.warp_cycles() + self.results.warp_cycles() + softmax;
         let bytes =
             self.tile_lengths().iter().sum::<i64>() * self.scores.cores.operand_type().bytes();
-        let loading = bytes as f64 / GLOBAL_BYTES_PER_CYCLE;
+        let loading = bytes as f64 / GLOBAL_BYTES_PER_CYCLE[0];
         let issuing = warp * self.scores.threads() as f64 / (WARP_SIZE * SCHEDULERS) as f64;
         let computing = issuing.max(1.5 * warp + 200.0);
-        let passes = divide_up(keys, block_keys) as f64;
+        let passes = divide_up(keys, block_keys * self.split) as f64;
         let alone = if self.stages == 1 {
             passes * (LOAD_LATENCY + loading + computing)
         } else {
             LOAD_LATENCY + loading + passes * computing.max(LOAD_LATENCY + loading)
         };
-        let merging = (self.results.sum_length() / 8) as f64;
+        let clustering = if self.split > 1 { CLUSTER_OVERHEAD } else { 0.0 };
+let merging = (self.results.sum_length() / 8) as f64 + clustering / resident;
         (alone * workgroups / resident)
             .max(workgroups * passes * (issuing.max(loading) + 0.3 * issuing.min(loading)))
             + merging * workgroups
@@ -105,16 +115,19 @@ impl Block {
                     warps: [down, 1, across],
                     warp_depth: keys,
                 };
-                blocks.extend([1, 2].map(|stages| Self { scores, results, stages }));
+                for split in cluster_sizes(gpu, cores) {
+blocks.extend([1, 2].map(|stages| Self { scores, results, stages, split }));
+}
             }
         }
         if let Ok(forced) = std::env::var("TUNE_ATTENTION") {
             let forced: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
             blocks.retain(|it| {
-                [it.scores.warps[0], it.scores.warps[1], it.results.warp_depth, it.stages]
+                [it.scores.warps[0], it.scores.warps[1], it.results.warp_depth, it.stages, it.split]
                     == forced[..]
             });
         }
+        blocks.retain(|it| it.split == 1 || std::env::var("TUNE_NO_SPLIT").is_err());
         let fits = |block: &Self| {
             // The loads that a thread has in flight, and its code, must stay few.
             let vectors = block.tile_lengths().iter().sum::<i64>()
@@ -158,54 +171,59 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
     let [queries, keys, features] = block.scores.shape();
     let value_features = block.results.shape()[1];
     k.threads = block.scores.threads();
-    k.resident_workgroups = (256 / k.threads).max(1);
+    if std::env::var("TUNE_SHOW").is_ok() { eprintln!("attention w{:?} {:?} s{} split{}", block.scores.warps, block.scores.shape(), block.stages, block.split); }
+    k.resident_workgroups = block.resident();
+    k.cluster_size = block.split;
     let per_head = shape[1].div_ceil(queries);
-    let workgroups = &shape[0] * &per_head;
-    let (batch, number) = k.workgroup(0, &workgroups).div_rem(&per_head);
+    let workgroups = &shape[0] * &per_head * block.split;
+    let (cluster, rank) = k.workgroup(0, &workgroups).div_rem(&block.split.into());
+    let (batch, number) = cluster.div_rem(&per_head);
+    let passes = shape[2].div_ceil(keys * block.split);
+    let first_key = &rank * &passes * keys;
     let head = &Head { output, attention, batch: batch.bounded(&shape[0]) };
     let first_query = number * queries;
     let operands = [attention.queries, attention.keys, attention.values]
         .map(|node| Operand::new(k, context, node, &head.batch, cores.copy_lanes()));
 
-    let query_tile = Tile::new(k, cores.operand_type(), [queries, features], 1, cores.padding());
-    let fetched = operands[0].fetch(k, &query_tile, [queries, features], [&first_query, &0.into()]);
-    operands[0].commit(k, &query_tile, [queries, features], &fetched);
+    let query_memory = k.local(cores.operand_type(), queries * cores.pitch(features));
+    let query_tile = cores.tile(&query_memory, 0, features, 1);
+    let origin = [&first_query, &0.into()];
+    let fetched = operands[0].fetch(k, &query_tile, [queries, features], origin, &[]);
     let lengths = block.tile_lengths();
     let stage_length = lengths[0] + lengths[1];
     let [memory, sum_memory] = k.overlaid([
         (cores.operand_type(), block.stages * stage_length),
         (Type::F32, block.results.sum_length()),
-    ]);
-    let tile =
-        |offset: i64, strides| Tile { memory: memory.clone(), offset: offset.into(), strides };
-    let origin = [0, 0].map(Index::from);
+    ], None);
     let sequences = [
         TileSequence {
             operand: &operands[1],
-            tile: tile(0, [lengths[0] / keys, 1]),
+            tile: cores.tile(&memory, 0, features, 1),
             shape: [keys, features],
-            origin: origin.clone(),
+            origin: [first_key.clone(), 0.into()],
             axis: 0,
         },
         TileSequence {
             operand: &operands[2],
-            tile: tile(lengths[0], [1, lengths[1] / keys]),
+            tile: cores.tile(&memory, lengths[0], value_features, 0),
             shape: [value_features, keys],
-            origin,
+            origin: [0.into(), first_key.clone()],
             axis: 1,
         },
     ];
+    let pipeline = Pipeline { sequences, stages: block.stages, stage_length, lingering_stages: 0 };
+    pipeline.start(k, &passes);
+    operands[0].commit(k, &query_tile, [queries, features], &fetched);
 
     // A thread has two rows, and the lanes of its statistics stand for those.
     let lowest = k.float(f32::NEG_INFINITY);
     let initial =
         [vec![k.splat(lowest, 2), k.zeros(Type::F32, 2)], block.results.zeros(k)].concat();
-    let pipeline = Pipeline { sequences, stages: block.stages, stage_length };
     let state =
-        pipeline.run(k, &shape[2].div_ceil(keys), &initial, &mut |k, pass, tiles, state| {
+        pipeline.run(k, &passes, &initial, &mut |k, pass, tiles, state| {
             let zeros = block.scores.zeros(k);
             let products = block.scores.accumulate(k, Left::Tile(&query_tile), &tiles[0], &zeros);
-            let scores = scores(k, head, block.scores, [&first_query, &(pass * keys)], &products);
+            let scores = scores(k, head, block.scores, [&first_query, &(&first_key + pass * keys)], &products);
             let peaks = reduce_rows(k, state[0], &scores, &larger);
             let team = k.teams(ROW_THREADS, true);
             let greatest = k.reduce_team(&team, peaks, &larger);
@@ -225,8 +243,7 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
             [vec![greatest, total], results].concat()
         });
 
-    let sums =
-        Tile { memory: sum_memory, offset: 0.into(), strides: [value_features + SUM_PADDING, 1] };
+    let sums = Tile::with_pitch(&sum_memory, value_features + SUM_PADDING, 1);
     block.results.store(k, &sums, &state[2..]);
     let parts = block.results.warps[2];
     let statistics = [state[0], state[1]].map(|statistic| {
@@ -239,17 +256,61 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
     k.barrier();
     let vectors = Vectors { axis: 1, ..output.vectors(k, &head.batch) };
     let steps = vectors.steps(k, [queries, value_features]);
-    k.for_each(&steps.into(), |k, step| {
-        let ([row, feature], guard) = vectors.position(k, [queries, value_features], &step, false);
-        let row = k.min(&row, &(queries - 1).into());
-        let rows: Vec<_> = (0..parts).map(|part| &row + part * queries).collect();
-        let merged = merge(k, &sums, &statistics, &rows, &feature);
-        let position = [&first_query + row, feature];
-        let exists = Bound::add(&[], &position[0], head.query_count());
-        let merged =
-            cores.repair(k, &merged, &exists, |k| plain_attention(k, head, &operands, &position));
-        head.store(k, position, &guard, merged[0], merged[1]);
+    let position = |k: &mut Kernel, step: &Index| {
+        let ([row, feature], guard) = vectors.position(k, [queries, value_features], step, false);
+        (k.min(&row, &(queries - 1).into()), feature, guard)
+    };
+    let merge_warps = |k: &mut Kernel, row: &Index, feature: &Index| {
+        let load = |part: i64| {
+            let row = row + part * queries;
+            let totals = statistics[1].load(k, &row, &Index::lane(ROW_THREADS));
+            Partial {
+                sum: sums.load(k, &row, feature),
+                total: k.reduce_lanes(totals, &Kernel::add),
+                greatest: statistics[0].load(k, &row, &0.into()),
+            }
+        };
+        let partials: Vec<_> = (0..parts).map(load).collect();
+        Partial::merge(k, &partials)
+    };
+    let shared = (block.split > 1).then(|| {
+        let [sums, totals, peaks] = [value_features, 1, 1].map(|it| Tile::new(k, Type::F32, [queries, it], 1, 0));
+        k.for_each(&steps.into(), |k, step| {
+            let (row, feature, guard) = position(k, &step);
+            let own = merge_warps(k, &row, &feature);
+            sums.store_if(k, &row, &feature, &guard, own.sum);
+            let first = feature.first_of_consecutive().unwrap_or(feature);
+            let is_first = Bound::add(&guard, &first, &1.into());
+            totals.store_if(k, &row, &0.into(), &is_first, own.total);
+            peaks.store_if(k, &row, &0.into(), &is_first, own.greatest);
+        });
+        k.cluster_barrier();
+        [sums, totals, peaks]
     });
+    k.for_each(&divide_up(steps, block.split).into(), |k, step| {
+        let (row, feature, guard) = position(k, &(step * block.split + &rank));
+        let exists = Bound::add(&guard, &(&first_query + &row), head.query_count());
+        k.only_if(&exists, |k| {
+            let merged = match &shared {
+                None => merge_warps(k, &row, &feature),
+                Some([sums, totals, peaks]) => {
+                    let load = |peer| Partial {
+                        sum: sums.load_from_peer(k, peer, [&row, &feature], &[]),
+                        total: totals.load_from_peer(k, peer, [&row, &0.into()], &[]),
+                        greatest: peaks.load_from_peer(k, peer, [&row, &0.into()], &[]),
+                    };
+                    let partials: Vec<_> = (0..block.split).map(load).collect();
+                    Partial::merge(k, &partials)
+                }
+            };
+            let position = [&first_query + &row, feature.clone()];
+            let merged = cores.repair(k, &[merged.sum, merged.total], |k| plain_attention(k, head, &operands, &position));
+            head.store(k, position, &[], merged[0], merged[1]);
+        });
+    });
+    if block.split > 1 {
+        k.cluster_barrier();
+    }
     linear_grid(k, context, workgroups)
 }
 
@@ -298,34 +359,31 @@ fn map_by_row(k: &mut Kernel, sums: &[Value], rows: Value, combine: Combine<'_>)
     mapped.collect()
 }
 
-/// The weighted sum of values and the total weight of a query, whose parts are in several `rows`.
-fn merge(
-    k: &mut Kernel,
-    sums: &Tile,
-    [peaks, totals]: &[Tile; 2],
-    rows: &[Index],
-    feature: &Index,
-) -> Vec<Value> {
-    let peaks: Vec<_> = rows.iter().map(|row| peaks.load(k, row, &0.into())).collect();
-    let greatest = peaks[1..].iter().fold(peaks[0], |a, &b| larger(k, a, b));
-    let mut merged: Vec<Value> = Vec::new();
-    for (row, peak) in rows.iter().zip(peaks) {
-        let total = totals.load(k, row, &Index::lane(ROW_THREADS));
-        let own = [sums.load(k, row, feature), k.reduce_lanes(total, &Kernel::add)];
-        if rows.len() == 1 {
-            return own.into();
-        }
-        let factor = weight(k, peak, greatest);
-        let add = |field: usize| match merged.get(field) {
-            Some(&so_far) => k.multiply_add(own[field], factor, so_far),
-            None => k.multiply(own[field], factor),
-        };
-        merged = [0, 1].map(add).into();
-    }
-    merged
+/// A query's result over some of the keys. The weights are relative to the `greatest` score.
+#[derive(Clone, Copy)]
+struct Partial {
+    /// The weighted sum of values.
+    sum: Value,
+    total: Value,
+    greatest: Value,
 }
 
-/// What [`merge`] returns, computed by plain loops over the operands' buffers.
+impl Partial {
+    fn merge(k: &mut Kernel, parts: &[Self]) -> Self {
+        if let &[only] = parts {
+            return only;
+        }
+        let greatest = parts[1..].iter().fold(parts[0].greatest, |a, b| larger(k, a, b.greatest));
+        let zero = k.float(0.0);
+        parts.iter().fold(Self { sum: zero, total: zero, greatest }, |so_far, part| {
+            let factor = weight(k, part.greatest, greatest);
+            let sum = k.multiply_add(part.sum, factor, so_far.sum);
+            Self { sum, total: k.multiply_add(part.total, factor, so_far.total), greatest }
+        })
+    }
+}
+
+/// A query's weighted sum of values and its total weight, computed by plain loops over the operands' buffers.
 fn plain_attention(
     k: &mut Kernel,
     head: &Head<'_>,

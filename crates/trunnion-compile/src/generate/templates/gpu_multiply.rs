@@ -4,10 +4,10 @@
 //! and each thread holds the four sums of a fragment that NVIDIA's `mma.sync` gives it. The scalar
 //! form uses the same arrangement, so that only the innermost step differs.
 
-use super::tile::Tile;
+use super::tile::{LINE_BYTES, Tile};
 use crate::Precision;
 use crate::generate::index::Index;
-use crate::generate::kernel::{Bound, Kernel, Type, Value, WARP_SIZE};
+use crate::generate::kernel::{Kernel, Memory, Type, Value, WARP_SIZE};
 use crate::generate::machine::Gpu;
 
 pub const FRAGMENT_ROWS: i64 = 16;
@@ -15,7 +15,7 @@ pub const FRAGMENT_COLUMNS: i64 = 8;
 /// Below this depth, the rounding of split products is large beside that of a plain loop.
 const MIN_SPLIT_DEPTH: i64 = 32;
 /// Rows that are 16 bytes longer than a multiple of 32 start in distinct banks.
-pub const PADDING_BYTES: i64 = 16;
+const PADDING_BYTES: i64 = 16;
 /// The most scalar multiplications in a row without a loop.
 const MAX_UNROLLED_PRODUCTS: i64 = 1024;
 
@@ -46,6 +46,9 @@ pub struct Tiling {
 }
 
 impl Cores {
+    /// TF32 has 13 fewer bits of fraction than `f32`, and the tensor core ignores them.
+    pub const TF32_UNIT: i64 = 1 << 13;
+
     pub fn choose(gpu: Gpu, operand: Type, sum: Type, depth: &Index) -> Self {
         match (operand, gpu.precision) {
             _ if !gpu.has_tensor_cores => Self::Scalar(sum),
@@ -87,17 +90,26 @@ impl Cores {
         if matches!(self, Self::Half(_)) { 8 } else { 4 }
     }
 
-    pub fn padding(self) -> i64 {
-        (PADDING_BYTES / self.operand_type().bytes()).max(4)
+    /// The distance between an operand tile's lines of this length. Lines without padding are
+    /// swizzled.
+    pub fn pitch(self, length: i64) -> i64 {
+        let bytes = self.operand_type().bytes();
+        let can_swizzle = !matches!(self, Self::Scalar(_)) && (length * bytes) % LINE_BYTES == 0;
+        if can_swizzle { length } else { length + (PADDING_BYTES / bytes).max(4) }
+    }
+
+    /// An operand's tile at an offset in `memory`, whose lines along `axis` have this length.
+    pub fn tile(self, memory: &Memory, offset: i64, length: i64, axis: usize) -> Tile {
+        let pitch = self.pitch(length);
+        Tile { offset: offset.into(), is_swizzled: pitch == length, ..Tile::with_pitch(memory, pitch, axis) }
     }
 
     /// Returns `sums`, or what `exact` computes if the splitting may have turned an infinity into a
-    /// NaN and `guard` holds.
+    /// NaN.
     pub fn repair(
         self,
         k: &mut Kernel,
         sums: &[Value],
-        guard: &[Bound],
         exact: impl FnOnce(&mut Kernel) -> Vec<Value>,
     ) -> Vec<Value> {
         if !matches!(self, Self::SplitTf32 { .. }) {
@@ -106,9 +118,7 @@ impl Cores {
         let all = sums[1..].iter().fold(sums[0], |all, &sum| k.add(all, sum));
         let all = k.reduce_lanes(all, &Kernel::add);
         let has_nan = k.compare("uno", all, all);
-        let condition =
-            k.holds(guard).map_or(has_nan, |holds| k.compute("andi", &[holds, has_nan]));
-        k.branch(condition, 0.0, sums, exact)
+        k.branch(has_nan, 0.0, sums, exact)
     }
 }
 
@@ -139,6 +149,10 @@ impl Place {
 }
 
 impl Tiling {
+    /// The parts of the left and the right side that are multiplied, where 1 is the low part. The
+    /// small products come first, so that the large one does not truncate them.
+    pub const SPLIT_PRODUCTS: [(usize, usize); 3] = [(1, 0), (0, 1), (0, 0)];
+
     pub fn threads(self) -> i64 {
         self.warps.iter().product::<i64>() * WARP_SIZE
     }
@@ -293,13 +307,8 @@ impl Tiling {
     }
 
     /// The words of each of the left side's fragments, at an `offset` in the warp's depth.
-    fn left_fragments(
-        self,
-        k: &mut Kernel,
-        place: &Place,
-        left: Left<'_>,
-        offset: i64,
-    ) -> Vec<Vec<Value>> {
+    pub fn left_fragments(self, k: &mut Kernel, left: Left<'_>, offset: i64) -> Vec<Vec<Value>> {
+        let place = self.place(k);
         let [high, low, line] = place.matrix_line();
         let depth = &place.warp[2] * self.warp_depth + offset + high * (self.cores.step() / 2);
         let fragment = |fragment: i64| match left {
@@ -365,7 +374,7 @@ impl Tiling {
         offset: i64,
         sums: &mut [Value],
     ) {
-        let left = self.left_fragments(k, place, left, offset);
+        let left = self.left_fragments(k, left, offset);
         let right = self.right_fragments(k, place, right, offset);
         let [left, right] = [left, right]
             .map(|side| side.iter().map(|words| self.parts(k, words)).collect::<Vec<_>>());
@@ -377,8 +386,7 @@ impl Tiling {
             "mma.sync.aligned.{shape}.row.col.f32.{kind}.{kind}.f32 \
              {{$0, $1, $2, $3}}, {{$4, $5, $6, $7}}, {{$8, $9}}, {{$10, $11, $12, $13}};"
         );
-        // The small products come first, so that the large one does not truncate them.
-        let products = if left[0].len() == 2 { &[(1, 0), (0, 1), (0, 0)][..] } else { &[(0, 0)] };
+        let products = if left[0].len() == 2 { &Self::SPLIT_PRODUCTS[..] } else { &[(0, 0)] };
         for &(left_part, right_part) in products {
             let pairs = left.iter().flat_map(|a| right.iter().map(move |b| (a, b)));
             for ((a, b), sums) in pairs.zip(sums.chunks_mut(4)) {
@@ -389,15 +397,13 @@ impl Tiling {
     }
 
     /// The words of a fragment as the tensor core takes them: the high parts, and any low parts.
-    fn parts(self, k: &mut Kernel, words: &[Value]) -> Vec<Vec<Value>> {
-        /// TF32 has 13 fewer bits of fraction than `f32`, and the tensor core ignores them.
-        const DROPPED: i64 = 1 << 13;
+    pub fn parts(self, k: &mut Kernel, words: &[Value]) -> Vec<Vec<Value>> {
         if matches!(self.cores, Cores::Half(_)) {
             return vec![words.to_vec()];
         }
         let mut split = |&word: &Value| {
-            let rounded = k.with_integer("addi", word, DROPPED / 2);
-            let high = k.with_integer("andi", rounded, -DROPPED);
+            let rounded = k.with_integer("addi", word, Cores::TF32_UNIT / 2);
+            let high = k.with_integer("andi", rounded, -Cores::TF32_UNIT);
             let [exact, high_float] = [word, high].map(|bits| k.bitcast(bits, Type::F32));
             if self.cores == Cores::Tf32 {
                 // Rounding would carry out of the largest NaN.
@@ -419,7 +425,8 @@ fn load_matrices(
     depth: &Index,
     count: i64,
 ) -> Vec<Value> {
-    let address = k.byte_address(&tile.memory, &tile.address(row, depth), Type::I32);
+    let address = tile.address(k, row, depth);
+let address = k.byte_address(&tile.memory, &address, Type::I32);
     let results = crate::mlir::joined((0..count).map(|number| format!("${number}")));
     let order = if tile.is_column_major() { ".trans" } else { "" };
     let instruction =

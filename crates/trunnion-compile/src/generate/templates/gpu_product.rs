@@ -2,16 +2,16 @@
 //!
 //! A workgroup computes one tile of the result. While it multiplies one pair of operand tiles, the
 //! loads of the next pair are in flight. The sums then pass through shared memory, where the parts
-//! of the depth are added and the epilogue gets whole vectors.
+//! of the depth are added and the epilogue gets whole vectors. The workgroups of a cluster each
+//! take a part of the depth, and then a part of the results.
 
 use super::epilogue::Output;
-use super::gpu_multiply::{Cores, Left, serial_sum};
+use super::gpu_multiply::{Cores, Left, Tiling, serial_sum};
 use super::gpu_pipeline::{Pipeline, TileSequence};
 use super::gpu_tiling::{Plan, SUM_PADDING};
-use super::tile::{Operand, Tile};
-use super::{Variant, forms_by_size, linear_grid};
+use super::tile::{Operand, Tile, divide_up};
+use super::{Variant, forms_by_size, gpu_warpgroup, linear_grid};
 use crate::generate::buffer::Packing;
-
 use crate::generate::index::{Index, unravel};
 use crate::generate::kernel::{Kernel, Memory, Type};
 use crate::generate::machine::Gpu;
@@ -55,8 +55,10 @@ pub fn generate(outputs: &[Output<'_>], gpu: Gpu) -> (Vec<Variant>, Index) {
         let tiling = plan.tiling;
         k.threads = tiling.threads();
         k.resident_workgroups = plan.resident(gpu);
-        let operands = (tiling.cores.operand_type(), plan.stages * plan.stage_length());
-        let memories = k.overlaid([operands, (tiling.cores.sum_type(), tiling.sum_length())]);
+        k.cluster_size = plan.split;
+        let operands = (tiling.cores.operand_type(), plan.operand_length());
+        let sums = (tiling.cores.sum_type(), tiling.sum_length());
+        let memories = k.overlaid([operands, sums], plan.alignment());
         let counts: Vec<_> =
             outputs.iter().map(|output| Index::product(&tile_counts(output, plan))).collect();
         let workgroups = k.side_by_side(&counts, |k, number, workgroup| {
@@ -67,10 +69,11 @@ pub fn generate(outputs: &[Output<'_>], gpu: Gpu) -> (Vec<Variant>, Index) {
     (variants, dynamic_axis.map_or(0.into(), |axis| sizes[axis].clone()))
 }
 
-fn tile_counts(output: &Output<'_>, plan: Plan) -> [Index; 3] {
+/// The workgroups along the batch, the rows, the columns and the depth.
+fn tile_counts(output: &Output<'_>, plan: Plan) -> [Index; 4] {
     let shape = &output.core().shape;
     let [rows, columns, _] = plan.tiling.shape();
-    [shape[0].clone(), shape[1].div_ceil(rows), shape[2].div_ceil(columns)]
+    [shape[0].clone(), shape[1].div_ceil(rows), shape[2].div_ceil(columns), plan.split.into()]
 }
 
 /// `memories` has the operands' tiles, and then the sums' tile in the same place.
@@ -82,7 +85,7 @@ fn emit(
     workgroup: &Index,
 ) {
     let sides = output.sides();
-    let Plan { tiling, stages } = plan;
+    let Plan { tiling, stages, split, .. } = plan;
     let context = output.request.context;
     let shape = &output.core().shape;
     let depth = &context.graph[sides[0]].shape[2];
@@ -94,38 +97,41 @@ fn emit(
     let starts =
         [workgroup[1].bounded(&grid[1]) * tile_rows, workgroup[2].bounded(&grid[2]) * tile_columns];
 
+    let rank = &workgroup[3];
+    let passes = depth.div_ceil(tile_depth * split);
+    let first_depth = rank * &passes * tile_depth;
+
     let stage_length = plan.stage_length();
-    let [memory, sum_memory] = memories.clone();
+    let [memory, sum_memory] = memories;
     let operands = sides.map(|side| {
         let node = &context.graph[side];
         let packed =
             node.is_constant.then(|| Packing::row_major(context.graph, side).buffer(node.element));
         Operand::with_buffer(k, context, side, packed, batch, cores.copy_lanes())
     });
-    let pitch = tile_depth + cores.padding();
-    let sequences =
-        [(0, 0, tile_rows), (1, tile_rows * pitch, tile_columns)].map(|(side, offset, rows)| {
-            TileSequence {
-                operand: &operands[side],
-                tile: Tile { memory: memory.clone(), offset: offset.into(), strides: [pitch, 1] },
-                shape: [rows, tile_depth],
-                origin: [starts[side].clone(), 0.into()],
-                axis: 1,
-            }
-        });
-    let passes = depth.div_ceil(tile_depth);
-    let zeros = tiling.zeros(k);
-    let sums = Pipeline { sequences, stages, stage_length }.run(
-        k,
-        &passes,
-        &zeros,
-        &mut |k, _, tiles, sums| tiling.accumulate(k, Left::Tile(&tiles[0]), &tiles[1], sums),
-    );
+    let offsets = [0, tile_rows * cores.pitch(tile_depth)];
+    let sequences = [0, 1].map(|side| TileSequence {
+        operand: &operands[side],
+        tile: cores.tile(memory, offsets[side], tile_depth, 1),
+        shape: [tiling.shape()[side], tile_depth],
+        origin: [starts[side].clone(), first_depth.clone()],
+        axis: 1,
+    });
+    let pipeline = Pipeline { sequences, stages, stage_length, lingering_stages: plan.lingering_stages() };
+    pipeline.start(k, &passes);
+let sums = if plan.has_warpgroups {
+        let low = cores.tile(memory, stages * stage_length, tile_depth, 1);
+        gpu_warpgroup::multiply(k, tiling, &pipeline, &passes, &low)
+    } else {
+        let zeros = tiling.zeros(k);
+        pipeline.run(k, &passes, &zeros, &mut |k, _, tiles, sums| {
+            tiling.accumulate(k, Left::Tile(&tiles[0]), &tiles[1], sums)
+        })
+    };
 
-    let sum_tile =
-        Tile { memory: sum_memory, offset: 0.into(), strides: [tile_columns + SUM_PADDING, 1] };
+    let sum_tile = Tile::with_pitch(sum_memory, tile_columns + SUM_PADDING, 1);
     tiling.store(k, &sum_tile, &sums);
-    cores.repair(k, &sums, &[], |k| {
+    cores.repair(k, &sums, |k| {
         let part = tiling.part(k);
         k.for_each(&(sums.len() as i64).into(), |k, slot| {
             let (pair, offset) = slot.div_rem(&2.into());
@@ -133,7 +139,7 @@ fn emit(
             let position = [&starts[0] + &row, &starts[1] + &column + &offset];
             let exact = serial_sum(k, &(&passes * tiling.warp_depth), &|k, step| {
                 let (pass, step) = step.div_rem(&tiling.warp_depth.into());
-                let depth = pass * tile_depth + &part * tiling.warp_depth + step;
+                let depth = &first_depth + pass * tile_depth + &part * tiling.warp_depth + step;
                 [0, 1].map(|side| {
                     operands[side].element(
                         k,
@@ -147,24 +153,28 @@ fn emit(
         });
         sums.clone()
     });
-    k.barrier();
+    k.cluster_barrier();
+    finish(k, output, tiling, &sum_tile, [batch, &starts[0], &starts[1]], rank);
+}
+
+/// Adds the parts of the depth, and stores the share of the cluster's workgroup `rank`.
+fn finish(k: &mut Kernel, output: &Output<'_>, tiling: Tiling, sums: &Tile, [batch, first_row, first_column]: [&Index; 3], rank: &Index) {
+    let [rows, columns, _] = tiling.shape();
+    let split = k.cluster_size;
     let results = output.vectors(k, batch);
-    let steps = results.steps(k, [tile_rows, tile_columns]);
+    let steps = divide_up(results.steps(k, [rows, columns]), split);
     let unrolled = (1..=MAX_UNROLLED_RESULTS).rfind(|count| steps % count == 0).unwrap_or(1);
     k.for_each(&(steps / unrolled).into(), |k, first| {
-        for step in (0..unrolled).map(|offset| &first * unrolled + offset) {
-            let ([row, column], guard) =
-                results.position(k, [tile_rows, tile_columns], &step, false);
-            let load = |part| {
-                k.load(
-                    &sum_tile.memory,
-                    &sum_tile.address(&(&row + part * tile_rows), &column),
-                    &guard,
-                )
-            };
-            let parts: Vec<_> = (0..tiling.warps[2]).map(load).collect();
+        for step in (0..unrolled).map(|offset| (&first * unrolled + offset) * split + rank) {
+            let ([row, column], guard) = results.position(k, [rows, columns], &step, false);
+            let parts = (0..split).flat_map(|peer| (0..tiling.warps[2]).map(move |part| (peer, part)));
+            let load = |(peer, part)| sums.load_from_peer(k, peer, [&(&row + part * rows), &column], &guard);
+            let parts: Vec<_> = parts.map(load).collect();
             let sum = parts[1..].iter().fold(parts[0], |sum, &part| k.add(sum, part));
-            output.store(k, batch, [&starts[0] + row, &starts[1] + column], &guard, sum);
+            output.store(k, batch, [first_row + row, first_column + column], &guard, sum);
         }
     });
+    if split > 1 {
+        k.cluster_barrier();
+    }
 }

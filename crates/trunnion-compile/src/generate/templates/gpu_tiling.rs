@@ -1,24 +1,34 @@
 //! Chooses a product's tiles on a GPU, by a model of the cycles that each choice takes.
 //!
 //! Large tiles reuse their operands most. But a small product has too few of them to fill the GPU,
-//! and then its time is the latency of one workgroup's passes along the depth. So small tiles
-//! divide the depth among their warps, and take few, deep passes.
+//! and then its time is the latency of one workgroup's passes along the depth. So the depth can be
+//! divided among a workgroup's warps, and among the workgroups of a cluster.
+//!
+//! The constants are a least-squares fit to the times of many plans and shapes on an H100.
 
-use super::gpu_multiply::{Cores, Tiling};
-use super::tile::divide_up;
-use crate::generate::kernel::WARP_SIZE;
+use super::gpu_multiply::{Cores, FRAGMENT_COLUMNS, Tiling};
+use super::gpu_warpgroup::{self, LOW_TILES, TILE_ALIGNMENT};
+use super::tile::{LINE_BYTES, divide_up};
+use crate::generate::kernel::{MAX_CLUSTER_SIZE, WARP_SIZE};
 use crate::generate::machine::Gpu;
 
 /// The cycles from a load to its value, with a miss in the first-level cache.
-pub const LOAD_LATENCY: f64 = 700.0;
+pub const LOAD_LATENCY: f64 = 500.0;
 /// The cycles of a pass's barrier, and of the latency of its first multiplication.
-const PASS_OVERHEAD: f64 = 150.0;
-pub const GLOBAL_BYTES_PER_CYCLE: f64 = 36.0;
-const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
+const PASS_OVERHEAD: f64 = 120.0;
+/// The cycles that a cluster's launch and barriers add.
+pub const CLUSTER_OVERHEAD: f64 = 1500.0;
+/// What one multiprocessor can load alone, and what each can if all of them do.
+pub const GLOBAL_BYTES_PER_CYCLE: [f64; 2] = [40.0, 26.0];
+/// The part of the shorter of computing and loading that the longer does not hide.
+const UNHIDDEN: f64 = 0.4;
+const CYCLES_PER_STORED_SUM: f64 = 0.08;
 /// The units of a multiprocessor that each issue the instructions of their own warps.
 pub const SCHEDULERS: i64 = 4;
 const REGISTERS_PER_MULTIPROCESSOR: i64 = 1 << 16;
 const MAX_REGISTERS: i64 = 232;
+/// The shared memory that each workgroup takes besides its own.
+pub const RESERVED_SHARED_BYTES: i64 = 1024;
 /// The padding of the tile of sums, which keeps a warp's stores of pairs in distinct banks.
 pub const SUM_PADDING: i64 = 8;
 
@@ -27,6 +37,27 @@ pub struct Plan {
     pub tiling: Tiling,
     /// See [`Pipeline::stages`](super::gpu_pipeline::Pipeline::stages).
     pub stages: i64,
+    /// The workgroups of the cluster that divides a tile's depth.
+    pub split: i64,
+    pub has_warpgroups: bool,
+}
+
+/// The sizes of the clusters that may divide one workgroup's work.
+pub fn cluster_sizes(gpu: Gpu, cores: Cores) -> std::ops::RangeInclusive<i64> {
+    let has_clusters = gpu.is_hopper && !matches!(cores, Cores::Scalar(_));
+    1..=if has_clusters { MAX_CLUSTER_SIZE } else { 1 }
+}
+
+/// The most workgroups that one multiprocessor runs in all. A cluster stays within one group of
+/// multiprocessors, which may leave some of that group unused.
+pub fn busiest_multiprocessor(gpu: Gpu, workgroups: i64, split: i64, resident: i64) -> i64 {
+    const GROUP: i64 = 16;
+    if split <= 2 {
+        return divide_up(workgroups, gpu.multiprocessors);
+    }
+    let per_group = divide_up(workgroups / split, (gpu.multiprocessors / GROUP).max(1));
+    let at_once = (GROUP * resident / split).max(1);
+    per_group / at_once * resident + divide_up(per_group % at_once * split, GROUP)
 }
 
 impl Tiling {
@@ -36,47 +67,58 @@ impl Tiling {
         self.warps[2] * rows * (columns + SUM_PADDING)
     }
 
-    fn steps(self) -> f64 {
-        (self.warp_depth / self.cores.step()) as f64
-    }
-
     /// The cycles in which a scheduler issues one warp's product of two tiles.
     pub fn warp_cycles(self) -> f64 {
         let [down, across] = self.fragments.map(|count| count as f64);
-        let words = 4.0 * down + 2.0 * across;
+        let product = 8.5 * down * across + 0.5 * (4.0 * down + 2.0 * across);
         let step = match self.cores {
-            Cores::Scalar(sum) => 5.0 * down * across * sum.bytes() as f64,
-            Cores::Half(_) => 6.0 * down * across,
-            Cores::Tf32 => (6.0 * down * across).max(3.0 * words),
-            Cores::SplitTf32 { .. } => (18.0 * down * across).max(4.0 * (words + down * across)),
+            Cores::Scalar(sum) => {
+                (5.0 * down * across * sum.bytes() as f64).max(8.0 * (down + across))
+            }
+            Cores::Half(_) | Cores::Tf32 => product,
+            Cores::SplitTf32 { .. } => 3.0 * product,
         };
-        step * self.steps()
-    }
-
-    /// The bytes of shared memory that one warp reads for a product of two tiles.
-    fn warp_bytes(self) -> f64 {
-        let [down, across] = self.fragments.map(|count| count as f64);
-        let left = if matches!(self.cores, Cores::Scalar(_)) { 256.0 } else { 512.0 };
-        (left * down + 256.0 * across) * self.steps()
+        step * (self.warp_depth / self.cores.step()) as f64
     }
 }
 
 impl Plan {
+    fn is_split_tf32(self) -> bool {
+        matches!(self.tiling.cores, Cores::SplitTf32 { .. })
+    }
+
     /// The elements of the two operands' tiles in one stage.
     pub fn stage_length(self) -> i64 {
         let [rows, columns, depth] = self.tiling.shape();
-        (rows + columns) * (depth + self.tiling.cores.padding())
+        (rows + columns) * self.tiling.cores.pitch(depth)
+    }
+
+    /// The elements of all the operands' tiles.
+    pub fn operand_length(self) -> i64 {
+        let [_, columns, depth] = self.tiling.shape();
+        let low_tiles = if self.has_warpgroups && self.is_split_tf32() { LOW_TILES } else { 0 };
+        self.stages * self.stage_length() + low_tiles * columns * depth
+    }
+
+    /// The stages that a multiplication may still read after its pass has ended.
+    pub fn lingering_stages(self) -> i64 {
+        i64::from(self.has_warpgroups)
+    }
+
+    pub fn alignment(self) -> Option<i64> {
+        self.has_warpgroups.then_some(TILE_ALIGNMENT)
     }
 
     fn shared_bytes(self) -> i64 {
         let cores = self.tiling.cores;
-        (self.stages * self.stage_length() * cores.operand_type().bytes())
-            .max(self.tiling.sum_length() * cores.sum_type().bytes())
+        let sums = self.tiling.sum_length() * cores.sum_type().bytes();
+        sums.max(self.operand_length() * cores.operand_type().bytes()) + self.alignment().unwrap_or(0)
     }
 
-    fn tile_bytes(self) -> i64 {
-        let [rows, columns, depth] = self.tiling.shape();
-        (rows + columns) * depth * self.tiling.cores.operand_type().bytes()
+    /// The bytes of one pass, if the left side has at most `rows`.
+    fn tile_bytes(self, rows: i64) -> i64 {
+        let [tile_rows, columns, depth] = self.tiling.shape();
+        (rows.min(tile_rows) + columns) * depth * self.tiling.cores.operand_type().bytes()
     }
 
     /// An estimate of a thread's registers.
@@ -84,92 +126,115 @@ impl Plan {
         let Tiling { cores, fragments: [down, across], .. } = self.tiling;
         let sums = down * across * cores.sum_type().bytes();
         let fragments = 4 * down + 2 * across;
-        let multiplying = match cores {
-            Cores::Scalar(_) => sums + 2 * fragments,
-            Cores::SplitTf32 { .. } => 2 * sums + 2 * fragments,
+        let multiplying = match (cores, self.has_warpgroups) {
+            (Cores::SplitTf32 { .. }, true) => 2 * sums + 52,
+            (_, true) => sums + 8,
+            (Cores::Scalar(_), _) => sums + 2 * fragments,
+            (Cores::SplitTf32 { .. }, _) => 2 * sums + 2 * fragments,
             _ => sums + fragments,
         };
-        24 + multiplying + self.tile_bytes() * 5 / 16 / self.tiling.threads()
+        let copying = self.tile_bytes(i64::MAX) / self.tiling.threads();
+        24 + multiplying + copying * if self.has_warpgroups { 3 } else { 5 } / 16
     }
 
     /// How many workgroups fit on a multiprocessor.
     pub fn resident(self, gpu: Gpu) -> i64 {
-        let by_registers =
-            REGISTERS_PER_MULTIPROCESSOR / (self.registers() * self.tiling.threads());
-        by_registers.min(gpu.multiprocessor_shared_bytes / (self.shared_bytes() + 1024)).clamp(1, 4)
+        let by_registers = REGISTERS_PER_MULTIPROCESSOR / (self.registers() * self.tiling.threads());
+        let by_memory = gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
+        by_registers.min(by_memory).clamp(1, 4)
+    }
+
+    /// The cycles in which a multiprocessor multiplies one pair of tiles.
+    fn computing_cycles(self) -> f64 {
+        let warps = divide_up(self.tiling.threads() / WARP_SIZE, SCHEDULERS) as f64;
+        if !self.has_warpgroups {
+            return self.tiling.warp_cycles() * warps;
+        }
+        let columns = self.tiling.shape()[1] as f64;
+        warps * if self.is_split_tf32() { 6.0 * columns + 60.0 } else { 2.0 * columns.max(64.0) }
     }
 
     fn cycles(self, gpu: Gpu, [batch, rows, columns, depth]: [i64; 4]) -> f64 {
-        let tiling = self.tiling;
-        let shape = tiling.shape();
-        let workgroups =
-            batch.saturating_mul(divide_up(rows, shape[0]) * divide_up(columns, shape[1]));
-        let per_multiprocessor = divide_up(workgroups, gpu.multiprocessors);
-        let resident = self.resident(gpu).min(per_multiprocessor.max(1)) as f64;
-        let warps = tiling.threads() / WARP_SIZE;
-        let tile_bytes = self.tile_bytes() as f64;
-        let shared = (tiling.warp_bytes() * warps as f64 + tile_bytes) / SHARED_BYTES_PER_CYCLE;
-        let computing = (tiling.warp_cycles() * divide_up(warps, SCHEDULERS) as f64).max(shared);
-        let loading = tile_bytes / GLOBAL_BYTES_PER_CYCLE;
-        let alone = match self.stages - 1 {
+        let shape = self.tiling.shape();
+        let tiles = divide_up(rows, shape[0]) * divide_up(columns, shape[1]);
+        let workgroups = batch.saturating_mul(tiles).clamp(1, 1 << 40) * self.split;
+        let busiest = busiest_multiprocessor(gpu, workgroups, self.split, self.resident(gpu));
+        let resident = self.resident(gpu).min(busiest) as f64;
+        let idleness = (gpu.multiprocessors * busiest) as f64 / workgroups as f64;
+        let bandwidth = GLOBAL_BYTES_PER_CYCLE[0].min(GLOBAL_BYTES_PER_CYCLE[1] * idleness);
+        let loading = self.tile_bytes(rows) as f64 / bandwidth;
+        let computing = self.computing_cycles();
+        let alone = match self.stages - 1 - self.lingering_stages() {
             0 => LOAD_LATENCY + loading + computing + PASS_OVERHEAD,
-            ahead => (computing + PASS_OVERHEAD).max((LOAD_LATENCY + loading) / ahead as f64),
+            ahead => (computing + PASS_OVERHEAD + UNHIDDEN * loading)
+                .max((LOAD_LATENCY + loading) / ahead as f64),
         };
-        let pass = alone.max(resident * computing.max(loading));
-        let first = if self.stages == 1 { 0.0 } else { LOAD_LATENCY + loading };
-        let finishing = (tiling.sum_length() * 8) as f64 / SHARED_BYTES_PER_CYCLE * resident;
-        let whole = first + divide_up(depth, shape[2]) as f64 * pass + LOAD_LATENCY + finishing;
-        whole * (per_multiprocessor as f64 / resident).max(1.0)
+        let pass = alone.max(resident * (computing.max(loading) + UNHIDDEN * computing.min(loading)));
+        let passes = divide_up(divide_up(depth, shape[2]), self.split) as f64;
+        let storing = self.tiling.sum_length() as f64 * CYCLES_PER_STORED_SUM * resident;
+        let clustering = if self.split > 1 { CLUSTER_OVERHEAD } else { 0.0 };
+        (LOAD_LATENCY + passes * pass + storing + clustering) * busiest as f64 / resident
+    }
+
+    fn for_warps(gpu: Gpu, cores: Cores) -> impl Iterator<Item = Self> {
+        const FRAGMENTS: [[i64; 2]; 8] =
+            [[1, 1], [1, 2], [2, 2], [1, 4], [2, 4], [4, 4], [2, 8], [4, 8]];
+        let warps = [1, 2, 4, 8].into_iter().flat_map(|down| [1, 2, 4].map(|across| (down, across)));
+        let warps =
+            warps.flat_map(|(down, across)| [4, 8].map(|total| [down, across, total / (down * across)]));
+        let tilings = warps.flat_map(|warps| FRAGMENTS.map(|fragments| (warps, fragments)));
+        let tilings = tilings.flat_map(move |(warps, fragments)| {
+            let depths = [32, 64, 128, 256].map(|bytes| bytes / cores.operand_type().bytes());
+            depths.map(|warp_depth| Tiling { cores, fragments, warps, warp_depth })
+        });
+        let least_depth =
+            if matches!(cores, Cores::Scalar(_)) { 16 } else { LINE_BYTES / cores.operand_type().bytes() };
+        // Only asynchronous copies can be in flight for more than one pass.
+        let max_stages = if gpu.has_tensor_cores { 4 } else { 2 };
+        tilings.filter(move |tiling| tiling.shape()[2] >= least_depth).flat_map(move |tiling| {
+            (1..=max_stages).map(move |stages| Self { tiling, stages, split: 1, has_warpgroups: false })
+        })
+    }
+
+    fn for_warpgroups(cores: Cores) -> impl Iterator<Item = Self> {
+        let warp_depth = LINE_BYTES / cores.operand_type().bytes();
+        let tilings = [32, 48, 64, 96, 128, 192, 256].into_iter().flat_map(move |columns| {
+            [1, 2].map(|warpgroups| Tiling {
+                cores,
+                fragments: [1, columns / FRAGMENT_COLUMNS],
+                warps: [warpgroups * gpu_warpgroup::WARPS, 1, 1],
+                warp_depth,
+            })
+        });
+        tilings.flat_map(|tiling| {
+            (3..=6).map(move |stages| Self { tiling, stages, split: 1, has_warpgroups: true })
+        })
     }
 
     /// The quickest plan for a batch, rows, columns and depth.
     pub fn choose(gpu: Gpu, cores: Cores, shape: [i64; 4]) -> Self {
         if let Ok(forced) = std::env::var("TUNE_PRODUCT") {
             let f: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
-            let cores = if let Cores::SplitTf32 { .. } = cores {
-                Cores::SplitTf32 { run: f[7] }
-            } else {
-                cores
-            };
-            return Self {
-                tiling: Tiling {
-                    cores,
-                    fragments: [f[0], f[1]],
-                    warps: [f[2], f[3], f[4]],
-                    warp_depth: f[5],
-                },
-                stages: f[6],
-            };
+            let tiling = Tiling { cores, fragments: [f[0], f[1]], warps: [f[2], f[3], f[4]], warp_depth: f[5] };
+            return Self { tiling, stages: f[6], split: f[7], has_warpgroups: f[8] == 1 };
         }
-        const FRAGMENTS: [[i64; 2]; 7] = [[1, 1], [1, 2], [2, 2], [1, 4], [2, 4], [4, 4], [2, 8]];
-        let warps =
-            [1, 2, 4, 8].into_iter().flat_map(|down| [1, 2, 4].map(|across| (down, across)));
-        let warps = warps
-            .flat_map(|(down, across)| [4, 8].map(|total| [down, across, total / (down * across)]));
-        let tilings = warps
-            .flat_map(|warps| FRAGMENTS.map(|fragments| (warps, fragments)))
-            .flat_map(|(warps, fragments)| {
-                [32, 64, 128, 256].map(|bytes| Tiling {
-                    cores,
-                    fragments,
-                    warps,
-                    warp_depth: bytes / cores.operand_type().bytes(),
-                })
-            });
-        // Only asynchronous copies can be in flight for more than one pass.
-        let max_stages = if gpu.has_tensor_cores { 4 } else { 2 };
-        let plans =
-            tilings.flat_map(|tiling| (1..=max_stages).map(move |stages| Self { tiling, stages }));
+        let may_use_warpgroups = std::env::var("TUNE_NO_WG").is_err() && gpu.is_hopper
+            && match cores {
+                Cores::Scalar(_) => false,
+                Cores::SplitTf32 { run } => run * cores.operand_type().bytes() >= LINE_BYTES,
+                Cores::Half(_) | Cores::Tf32 => true,
+            };
+        let plans = Self::for_warps(gpu, cores).chain(Self::for_warpgroups(cores).filter(|_| may_use_warpgroups));
         let fits = |plan: &Self| {
             (1..=gpu.max_threads).contains(&plan.tiling.threads())
-                && plan.tiling.shape()[2] >= 16
                 && plan.shared_bytes() <= gpu.shared_bytes
                 && plan.registers() <= MAX_REGISTERS
         };
-        let smallest = Tiling { cores, fragments: [1, 1], warps: [1, 1, 1], warp_depth: 16 };
-        let timed = plans.filter(fits).map(|plan| (plan.cycles(gpu, shape), plan));
-        timed
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .map_or(Self { tiling: smallest, stages: 1 }, |best| best.1)
+        let plans = plans.filter(fits).flat_map(|plan| cluster_sizes(gpu, cores).map(move |split| Self { split, ..plan }));
+        let plans = plans.filter(|plan| plan.split == 1 || std::env::var("TUNE_NO_SPLIT").is_err());
+        let best = plans.map(|plan| (plan.cycles(gpu, shape), plan)).min_by(|a, b| a.0.total_cmp(&b.0));
+        if let (Some((c, p)), Ok(_)) = (best, std::env::var("TUNE_SHOW")) { eprintln!("{shape:?} {:?} f{:?} w{:?} s{} split{} wg{} r{} {:.1}us", p.tiling.shape(), p.tiling.fragments, p.tiling.warps, p.stages, p.split, p.has_warpgroups, p.resident(gpu), c / 1900.0 + 2.0); }
+        let tiling = Tiling { cores, fragments: [1, 1], warps: [1, 1, 1], warp_depth: 16 };
+        best.map_or(Self { tiling, stages: 1, split: 1, has_warpgroups: false }, |best| best.1)
     }
 }

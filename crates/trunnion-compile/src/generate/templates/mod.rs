@@ -13,6 +13,7 @@ mod gpu_multiply;
 mod gpu_pipeline;
 mod gpu_product;
 mod gpu_tiling;
+mod gpu_warpgroup;
 mod loops;
 mod tile;
 
@@ -90,10 +91,7 @@ impl Request<'_> {
 /// Finishes a kernel whose grid has one axis.
 fn linear_grid(k: &mut Kernel, context: Context<'_>, count: Index) -> Grid {
     let graph = context.graph;
-    if graph.machine.speaks(Language::Ptx)
-        && context.may_pack
-        && std::env::var("TUNE_NO_PREFETCH").is_err()
-    {
+    if graph.machine.speaks(Language::Ptx) && context.may_pack {
         // Other buffers hold what earlier kernels have just written, which is in the cache.
         let is_cold = |buffer: &Buffer| match buffer.contents {
             Contents::Node(id) => graph[id].is_constant || matches!(graph[id].op, Op::Input(_)),
@@ -105,6 +103,7 @@ fn linear_grid(k: &mut Kernel, context: Context<'_>, count: Index) -> Grid {
         });
         k.prefetch_at_start(&buffers, count.evaluate(&|_| 1));
     }
+    if std::env::var("TUNE_SHOW").is_ok() { eprintln!("GRID {:?} {}", count.known(), k.local_bytes); }
     Box::new(move |k| [k.index(&count), k.index(&1.into())])
 }
 

@@ -10,6 +10,11 @@ use crate::generate::kernel::{Bound, Kernel, Memory, Type, Value};
 /// fills a memory sector, and keeps the transposing stores in distinct banks.
 const ADJACENT_ROWS: i64 = 8;
 
+/// The bytes that span all banks of a GPU's shared memory.
+pub const LINE_BYTES: i64 = 128;
+/// The lines after which a swizzle repeats, and the chunks that it cuts each line into.
+pub const SWIZZLED_LINES: i64 = 8;
+
 /// A matrix in local memory.
 #[derive(Clone)]
 pub struct Tile {
@@ -17,6 +22,9 @@ pub struct Tile {
     pub offset: Index,
     /// The distances between rows, and between columns.
     pub strides: [i64; 2],
+    /// Whether each chunk of 16 bytes is at its position XOR the number of its row, or of its column
+    /// in column-major order. That spreads the rows over the banks without padding.
+    pub is_swizzled: bool,
 }
 
 /// How a matrix is cut into vectors.
@@ -32,24 +40,60 @@ impl Tile {
     /// memory's banks or the cache's sets.
     pub fn new(k: &mut Kernel, element: Type, shape: [i64; 2], axis: usize, padding: i64) -> Self {
         let pitch = shape[axis] + padding;
+        Self::with_pitch(&k.local(element, pitch * shape[1 - axis]), pitch, axis)
+    }
+
+    /// A tile at the start of `memory`, whose lines along `axis` are `pitch` apart.
+    pub fn with_pitch(memory: &Memory, pitch: i64, axis: usize) -> Self {
         let strides = if axis == 1 { [pitch, 1] } else { [1, pitch] };
-        Self { memory: k.local(element, pitch * shape[1 - axis]), offset: 0.into(), strides }
+        Self { memory: memory.clone(), offset: 0.into(), strides, is_swizzled: false }
+    }
+
+    /// The tile of the same form that is `distance` elements further on.
+    pub fn shifted(&self, distance: &Index) -> Self {
+        Self { offset: &self.offset + distance, ..self.clone() }
     }
 
     pub fn is_column_major(&self) -> bool {
         self.strides[1] != 1
     }
 
-    pub fn address(&self, row: &Index, column: &Index) -> Index {
-        &self.offset + row * self.strides[0] + column * self.strides[1]
+    pub fn address(&self, k: &mut Kernel, row: &Index, column: &Index) -> Index {
+        let plain = &self.offset + row * self.strides[0] + column * self.strides[1];
+        if !self.is_swizzled {
+            return plain;
+        }
+        let (line, position) = if self.is_column_major() { (column, row) } else { (row, column) };
+        let chunk_length = LINE_BYTES / SWIZZLED_LINES / self.memory.element.bytes();
+        let chunk = position.expanded().div_rem(&chunk_length.into()).0;
+        let [line, chunk] = [line.expanded(), chunk].map(|it| it.div_rem(&SWIZZLED_LINES.into()).1);
+        let operands = [k.index(&line), k.index(&chunk)];
+        let swizzled = k.compute("xori", &operands);
+        plain + (k.variable(swizzled, &SWIZZLED_LINES.into()) - chunk) * chunk_length
     }
 
     pub fn load(&self, k: &mut Kernel, row: &Index, column: &Index) -> Value {
-        k.load(&self.memory, &self.address(row, column), &[])
+        self.load_if(k, row, column, &[])
+    }
+
+    pub fn load_if(&self, k: &mut Kernel, row: &Index, column: &Index, guard: &[Bound]) -> Value {
+        let address = self.address(k, row, column);
+        k.load(&self.memory, &address, guard)
+    }
+
+    /// Loads from this tile in the cluster's workgroup `peer`.
+    pub fn load_from_peer(&self, k: &mut Kernel, peer: i64, [row, column]: [&Index; 2], guard: &[Bound]) -> Value {
+        let address = self.address(k, row, column);
+        k.load_from_peer(peer, &self.memory, &address, guard)
     }
 
     pub fn store(&self, k: &mut Kernel, row: &Index, column: &Index, value: Value) {
-        k.store(&self.memory, &self.address(row, column), &[], value);
+        self.store_if(k, row, column, &[], value);
+    }
+
+    pub fn store_if(&self, k: &mut Kernel, row: &Index, column: &Index, guard: &[Bound], value: Value) {
+        let address = self.address(k, row, column);
+        k.store(&self.memory, &address, guard, value);
     }
 }
 
@@ -188,26 +232,17 @@ impl<'g> Operand<'g> {
     }
 
     /// Starts to load a GPU thread's share of the tile of `shape` that starts at `origin`. Returns
-    /// the vectors that do not go straight to shared memory.
-    pub fn fetch(
-        &self,
-        k: &mut Kernel,
-        tile: &Tile,
-        shape: [i64; 2],
-        origin: [&Index; 2],
-    ) -> Vec<Option<Value>> {
+    /// the vectors that do not go straight to shared memory. Unless `is_needed` holds, no buffer is
+    /// accessed.
+    pub fn fetch(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], origin: [&Index; 2], is_needed: &[Bound]) -> Vec<Option<Value>> {
         let steps = self.vectors.steps(k, shape);
         let fetch = |step: i64| {
             let ([row, depth], guard) =
                 self.vectors.position(k, shape, &step.into(), tile.is_column_major());
-            let value = self.element(
-                k,
-                [origin[0] + &row, origin[1] + &depth],
-                &guard,
-                tile.memory.element,
-            );
-            (!k.copy_async(&tile.memory, &tile.address(&row, &depth), &guard, value))
-                .then_some(value)
+            let position = [origin[0] + &row, origin[1] + &depth];
+            let value = self.element(k, position, &[&guard, is_needed].concat(), tile.memory.element);
+            let address = tile.address(k, &row, &depth);
+            (!k.copy_async(&tile.memory, &address, &guard, value)).then_some(value)
         };
         (0..steps).map(fetch).collect()
     }
@@ -217,7 +252,7 @@ impl<'g> Operand<'g> {
         for (step, value) in (0..).zip(values).filter_map(|(step, value)| Some((step, (*value)?))) {
             let ([row, depth], guard) =
                 self.vectors.position(k, shape, &step.into(), tile.is_column_major());
-            k.store(&tile.memory, &tile.address(&row, &depth), &guard, value);
+            tile.store_if(k, &row, &depth, &guard, value);
         }
     }
 
