@@ -23,6 +23,10 @@ pub(super) const COMMON_SHARED_BYTES: i64 = 48 << 10;
 pub(super) const PORTABLE_THREADS: i64 = 128;
 pub(super) const PORTABLE_SHARED_BYTES: i64 = 16 << 10;
 pub(super) const MAX_THREADS: i64 = 256;
+/// What the Vulkan drivers of NVIDIA, AMD and Intel all allow, with [`MAX_THREADS`].
+pub(super) const DESKTOP_SHARED_BYTES: i64 = 32 << 10;
+/// For a GPU of unknown size. Too many workgroups cost a small GPU less than too few cost a large one.
+const TYPICAL_MULTIPROCESSORS: i64 = 128;
 
 /// The values of the flags with this name.
 fn values<'f>(flags: &'f [String], name: &str) -> Vec<&'f str> {
@@ -95,8 +99,8 @@ impl Target {
             language: Language::SpirV,
             max_threads: PORTABLE_THREADS,
             shared_bytes: PORTABLE_SHARED_BYTES,
-            multiprocessors: self.multiprocessors.map_or(64, i64::from),
-            multiprocessor_shared_bytes: 64 << 10,
+            multiprocessors: self.multiprocessors.map_or(TYPICAL_MULTIPROCESSORS, i64::from),
+            multiprocessor_shared_bytes: 100 << 10,
             has_tensor_cores: false,
 is_hopper: false,
             compiler_product_types: &[],
@@ -148,6 +152,7 @@ is_hopper: false,
                     language: Language::AmdGcn,
                     max_threads: MAX_THREADS,
                     shared_bytes: 64 << 10,
+                    multiprocessor_shared_bytes: 64 << 10,
                     compiler_product_types,
                     ..portable
                 })

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::error::{ensure, error};
 use crate::{Error, Result, name_of};
-use machine::{COMMON_SHARED_BYTES, MAX_THREADS, PORTABLE_SHARED_BYTES, PORTABLE_THREADS};
+use machine::{COMMON_SHARED_BYTES, DESKTOP_SHARED_BYTES, MAX_THREADS, PORTABLE_SHARED_BYTES, PORTABLE_THREADS};
 
 /// IREE's compiler fails on some architectures after `sm_80`, and all of those can run `sm_80`
 /// code.
@@ -41,6 +41,9 @@ const VULKAN_DEVICE: &str = "#hal.device.target<\"vulkan\", [#hal.executable.tar
 const VULKAN_FEATURES: &str = "--iree-vulkan-target-features=spirv:v1.3,cap:Shader,cap:Float64,\
     cap:Float16,cap:Int64,cap:Int16,cap:Int8,cap:StorageBuffer16BitAccess,\
     cap:StorageBuffer8BitAccess,ext:SPV_KHR_16bit_storage,ext:SPV_KHR_8bit_storage";
+
+/// The architecture that stands for the Vulkan devices of NVIDIA, AMD and Intel.
+const DESKTOP: &str = "desktop";
 
 /// A description of the processor to compile for. No such device needs to be present.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,7 +87,8 @@ impl FromStr for Target {
             ),
             "hip" => (has_number_after("gfx"), "hip:gfx942"),
             "amdgpu" => (has_number_after("gfx"), "amdgpu:gfx942"),
-            "vulkan" | "level-zero" => (name == driver, driver),
+            "vulkan" => (name == driver || architecture == DESKTOP, "vulkan or vulkan:desktop"),
+"level-zero" => (name == driver, driver),
             _ => (
                 false,
                 "cpu, cpu:x86-64-v3, cuda:sm_90, hip:gfx942, amdgpu:gfx942, vulkan or level-zero",
@@ -113,6 +117,9 @@ impl Target {
 
     /// The threads and the bytes of shared memory that a Vulkan workgroup may have.
     fn vulkan_limits(&self) -> (i64, i64) {
+        if self.architecture == DESKTOP {
+            return (MAX_THREADS, DESKTOP_SHARED_BYTES);
+        }
         self.workgroup_limits.map_or(
             (PORTABLE_THREADS, PORTABLE_SHARED_BYTES),
             |(threads, bytes)| {

@@ -96,7 +96,7 @@ impl Kernel {
         let carried = self.declare_like(initial);
         let arguments = self.flatten(&carried, initial);
         let next = body(self, counter, &carried);
-        let is_cold = self.scopes[self.depth()].frequency == 0.0;
+        
         let text = self.close_scope(&next, initial);
 
         let [counter, zero, count, one] = [counter, zero, count, one].map(|value| self.name(value));
@@ -107,10 +107,8 @@ impl Kernel {
                 pairs.map(|(&name, &start)| format!("{} = {}", self.name(name), self.name(start)));
             header += &format!(" iter_args({}) -> ({})", joined(pairs), self.types(&starts));
         }
-        // Unrolling these loops would only make the code longer.
-        let stays_rolled =
-            self.machine.speaks(Language::Ptx) && (is_cold || text.contains("gpu.barrier"));
-        let attributes = if stays_rolled {
+        // The templates unroll their own loops, and more of that would only lengthen the code.
+        let attributes = if self.machine.speaks(Language::Ptx) {
             " {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>}"
         } else {
             ""

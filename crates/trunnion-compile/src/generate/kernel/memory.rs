@@ -11,6 +11,7 @@ use crate::mlir::joined;
 const STRIDED_LANE_COST: f64 = 3.0;
 /// In a buffer of at most this many elements, no part of a 32-bit address overflows.
 const SMALL_LENGTH: i64 = 1 << 28;
+const SPIRV_LANES: i64 = 4;
 
 /// The condition `0 <= index < end`. A list of bounds is called a *guard*.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +49,9 @@ pub struct Memory {
     pub element: Type,
     pub(super) role: Role,
     pub(super) is_small: bool,
+    /// For SPIR-V, which cannot load several elements at once, the same buffer as an array of
+    /// vectors: its name and its type.
+    pub(super) vectors: Option<(String, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,26 +84,35 @@ impl Kernel {
     fn binding(&mut self, buffer: &Buffer, ordinal: &str, role: Role) -> Memory {
         self.require_indexable(&buffer.length);
         let element = buffer.element;
-        let static_length = buffer.length.known();
-        let length = static_length.map_or("?".into(), |length| length.max(1).to_string());
-        let memref_type =
-            format!("memref<{length}x{}, #hal.descriptor_type<storage_buffer>>", element.text(1));
         let flags = if role == Role::Input { "ReadOnly|Indirect" } else { "Indirect" };
-        let mut operation = format!(
-            "hal.interface.binding.subspan layout({LAYOUT}) binding({ordinal}) alignment(64) \
-             flags(\"{flags}\") : {memref_type}"
-        );
+        let declare = |k: &mut Self, lanes: i64| {
+            let length = buffer.length.div_ceil(lanes);
+            let size = length.known().map_or("?".into(), |length| length.max(1).to_string());
+            let memref_type =
+                format!("memref<{size}x{}, #hal.descriptor_type<storage_buffer>>", element.text(lanes));
+            let mut operation = format!(
+                "hal.interface.binding.subspan layout({LAYOUT}) binding({ordinal}) alignment(64) \
+                 flags(\"{flags}\") : {memref_type}"
+            );
+            if length.known().is_none() {
+                let length = k.index(&length);
+                let length = k.convert(length, Type::Index);
+                operation += &format!("{{{}}}", k.name(length));
+            }
+            let value = k.pure(element, 1, operation, &[]);
+            (k.name(value), memref_type)
+        };
         // A buffer is declared at the start of the kernel, even when a branch uses it first.
         let inner = self.scopes.split_off(1);
-        if static_length.is_none() {
-            let length = self.index(&buffer.length);
-            let length = self.convert(length, Type::Index);
-            operation += &format!("{{{}}}", self.name(length));
-        }
-        let value = self.pure(element, 1, operation, &[]);
+        let (name, memref_type) = declare(self, 1);
+        let has_vectors = self.machine.speaks(Language::SpirV)
+            && role == Role::Input
+            && element == Type::F32
+            && buffer.length.is_multiple_of(SPIRV_LANES);
+        let vectors = has_vectors.then(|| declare(self, SPIRV_LANES));
         self.scopes.extend(inner);
-        let is_small = static_length.is_some_and(|length| length <= SMALL_LENGTH);
-        Memory { name: self.name(value), memref_type, element, role, is_small }
+        let is_small = buffer.length.known().is_some_and(|length| length <= SMALL_LENGTH);
+        Memory { name, memref_type, element, role, is_small, vectors }
     }
 
     pub fn input(&mut self, buffer: &Buffer) -> Memory {
@@ -184,6 +197,14 @@ impl Kernel {
             alignment = format!(" alignment = {}", (access.lanes * memory.element.bytes()).min(16));
         }
         Some((self.location(memory, &first), alignment))
+    }
+
+    fn spirv_vector_load(&mut self, memory: &Memory, access: &Access) -> Option<String> {
+        let (name, memref_type) = memory.vectors.as_ref().filter(|_| access.lanes == SPIRV_LANES)?;
+        let first = access.address.first_of_consecutive()?;
+        let position = first.divided_exactly(&SPIRV_LANES.into())?;
+        let location = self.location(&Memory { name: name.clone(), ..memory.clone() }, &position);
+        Some(format!("memref.load {location} : {memref_type}"))
     }
 
     /// The operands of a CPU's gather or scatter: the base with the offsets, the mask, and the
@@ -284,7 +305,9 @@ impl Kernel {
         let vector = element.text(lanes);
         let zeros = self.zeros(element, lanes);
         let zeros = self.name(zeros);
-        let operation = match (self.whole_vector(memory, access), access.mask) {
+        let whole_vector = self.whole_vector(memory, access);
+        let operation = match (whole_vector, access.mask) {
+            (None, None) if let Some(load) = self.spirv_vector_load(memory, access) => load,
             (Some((location, alignment)), None) => {
                 format!("vector.load {location}{alignment} : {memref_type}, {vector}")
             }
@@ -321,6 +344,9 @@ impl Kernel {
     /// Stores each lane of `value` for which the guard holds.
     pub fn store(&mut self, memory: &Memory, address: &Index, guard: &[Bound], value: Value) {
         let access = self.access(address, guard);
+        if memory.role == Role::Output && access.uniform.is_some() {
+            self.compute_here(value);
+        }
         let stores = self.stores(memory, &access, value);
         self.deferring_depth =
             (memory.role == Role::Output && self.machine.is_gpu()).then(|| self.depth());

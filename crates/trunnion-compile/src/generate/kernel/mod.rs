@@ -19,7 +19,7 @@ use std::collections::{BTreeSet, HashMap};
 pub use cluster::MAX_CLUSTER_SIZE;
 pub use local::{SHARED_BLOCK, SHARED_BLOCK_TYPE};
 pub use memory::{Bound, Memory};
-pub use team::{Team, WARP_SIZE};
+pub use team::{MAX_UNROLLED_STEPS, Team, WARP_SIZE};
 pub use types::Type;
 
 use super::buffer::Buffer;

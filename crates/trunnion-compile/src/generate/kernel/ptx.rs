@@ -3,6 +3,7 @@
 use super::{Bound, Kernel, Memory, Type, Value};
 use crate::generate::buffer::Buffer;
 use crate::generate::index::Index;
+use crate::generate::machine::Language;
 use crate::mlir::joined;
 
 /// The bytes that one asynchronous copy moves.
@@ -18,6 +19,7 @@ impl Kernel {
             Type::Bool => "b",
             Type::I64 => "l",
             Type::F32 => "f",
+            Type::F16 => "h",
             _ => "r",
         };
         let outputs = results.iter().map(|&element| format!("={}", register(element)));
@@ -78,6 +80,16 @@ if results.len() == 1 { return vec![all]; }
             self.pure(element, 1, operation, &[all])
         };
         results.iter().enumerate().map(extract).collect()
+    }
+
+    /// Makes the compiler compute a float here. It would otherwise move the work, with its loads,
+    /// into the branch that uses it, where nothing else hides their latency.
+    pub(super) fn compute_here(&mut self, value: Value) {
+        if self.machine.speaks(Language::Ptx) && matches!(self.element(value), Type::F32 | Type::F16) {
+            let lanes: Vec<_> = (0..self.lanes(value)).map(|lane| self.lane(value, lane)).collect();
+            let assembly = self.assembly("", &[], &lanes, 0);
+            self.effect(&format!("llvm.inline_asm has_side_effects {assembly}"));
+        }
     }
 
     /// The address in bytes of an element: an `i32` in shared memory, or an `i64` in a buffer.

@@ -10,7 +10,9 @@ pub const WARP_SIZE: i64 = 32;
 /// The most partial results that a thread reads in one round through shared memory.
 const MAX_FAN_IN: i64 = 16;
 /// A GPU thread with at most this many steps has all their loads in flight together.
-const MAX_UNROLLED_STEPS: i64 = 12;
+pub const MAX_UNROLLED_STEPS: i64 = 12;
+/// The steps of a longer loop whose loads are in flight together, if its length is static or not.
+const STEPS_PER_ITERATION: [i64; 2] = [8, 4];
 
 /// Some threads of a workgroup, whose numbers are `stride` apart. Both counts are powers of two.
 #[derive(Clone)]
@@ -76,11 +78,18 @@ impl Kernel {
             return self.branch(has_rest, 1.0, &carried, |k| body(k, position, &guard, &carried));
         }
         let steps = extent.div_ceil(team.size * lanes);
-        let max_unrolled = if self.machine.is_gpu() { MAX_UNROLLED_STEPS } else { 1 };
-        self.repeat(&steps, max_unrolled, initial, &mut |k, step, carried| {
-            let position = (step * team.size + &team.member) * lanes + Index::lane(lanes);
-            let guard = Bound::add(&[], &position, extent);
-            body(k, position, &guard, carried)
+        let unrolled = match steps.known() {
+            _ if !self.machine.is_gpu() => 1,
+            Some(steps @ ..=MAX_UNROLLED_STEPS) => steps.max(1),
+            known => STEPS_PER_ITERATION[usize::from(known.is_none())],
+        };
+        self.repeat(&steps.div_ceil(unrolled), 1, initial, &mut |k, iteration, carried| {
+            (0..unrolled).fold(carried.to_vec(), |carried, offset| {
+                let step = &iteration * unrolled + offset;
+                let position = (step * team.size + &team.member) * lanes + Index::lane(lanes);
+                let guard = Bound::add(&[], &position, extent);
+                body(k, position, &guard, &carried)
+            })
         })
     }
 

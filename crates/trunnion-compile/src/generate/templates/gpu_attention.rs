@@ -18,8 +18,10 @@ use crate::generate::machine::Gpu;
 
 /// The counts of queries in all heads for which a block is chosen.
 const SAMPLE_SIZES: [i64; 3] = [256, 2048, 32768];
-/// What is assumed for a dynamic count of one head's queries or keys.
-const TYPICAL_LENGTH: i64 = 128;
+/// The most that is assumed for a dynamic count of one head's queries.
+const TYPICAL_QUERIES: i64 = 128;
+/// What is assumed for a dynamic count of keys, unless it is that of the queries.
+const TYPICAL_KEYS: i64 = 512;
 /// The threads that hold one row of a fragment.
 const ROW_THREADS: i64 = 4;
 
@@ -152,7 +154,9 @@ pub fn generate(output: &Output<'_>, gpu: Gpu, attention: &Attention) -> (Vec<Va
     let all_queries = &shape[0] * &shape[1];
     let samples = all_queries.known().map_or(SAMPLE_SIZES.to_vec(), |size| vec![size]);
     let forms = forms_by_size(&samples, |size| {
-        let [queries, keys] = [1, 2].map(|axis| shape[axis].known().unwrap_or(TYPICAL_LENGTH));
+        let least_heads = shape[0].evaluate(&|_| 1).max(1);
+let queries = shape[1].known().unwrap_or((size / least_heads).clamp(1, TYPICAL_QUERIES));
+let keys = if shape[2] == shape[1] { queries } else { shape[2].known().unwrap_or(TYPICAL_KEYS) };
         Block::choose(
             gpu,
             graph[attention.values].element,

@@ -17,7 +17,7 @@ use crate::generate::kernel::{Kernel, Memory, Type};
 use crate::generate::machine::Gpu;
 
 /// The values of a dynamic size for which a tiling is chosen.
-const SAMPLE_SIZES: [i64; 5] = [16, 128, 768, 4096, 1 << 16];
+const SAMPLE_SIZES: [i64; 4] = [24, 128, 768, 4096];
 /// What is assumed for the other dynamic sizes.
 const TYPICAL_SIZES: [i64; 4] = [8, 128, 128, 256];
 /// The most vectors of results that a thread finishes together, with their loads in flight at once.

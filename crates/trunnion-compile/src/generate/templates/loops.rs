@@ -10,7 +10,7 @@ use crate::generate::buffer::{Buffer, Contents, Packing};
 use crate::generate::evaluate::Context;
 use crate::generate::graph::{NodeId, Op};
 use crate::generate::index::{Index, ravel, select, substitute_all, unravel};
-use crate::generate::kernel::{Bound, IMPOSSIBLE, Interface, Kernel, Team, Value, WARP_SIZE};
+use crate::generate::kernel::{Bound, IMPOSSIBLE, Interface, Kernel, MAX_UNROLLED_STEPS, Team, Value, WARP_SIZE};
 use crate::generate::machine::{Gpu, Machine};
 use crate::generate::schedule::Loops;
 
@@ -22,12 +22,16 @@ const GPU_WORKGROUP_THREADS: i64 = 128;
 /// With fewer threads on each multiprocessor, a GPU's time is that of one thread.
 const BUSY_THREADS: i64 = 256;
 /// The threads that must fit on a multiprocessor, which leaves each enough registers for its loads.
-const RESIDENT_THREADS: i64 = 768;
+const RESIDENT_THREADS: i64 = 512;
 /// The most taps of a window that are unrolled, which makes their offsets constants.
 const MAX_UNROLLED_WINDOW: i64 = 49;
 
-/// Gets an index, its guard, and the values of the row's reductions.
-type Element<'e> = Box<dyn Fn(&mut Kernel, &[Index], &[Bound], &[(NodeId, Value)]) -> Value + 'e>;
+/// The values of a row's reductions.
+type Sums<'s> = &'s [(NodeId, Value)];
+/// Gets an index, its guard, and the row's sums.
+type Element<'e> = Box<dyn Fn(&mut Kernel, &[Index], &[Bound], Sums<'_>) -> Value + 'e>;
+/// Gets an element's index, and the guard that says whether its column exists.
+type ColumnBody<'f> = &'f mut dyn FnMut(&mut Kernel, &[Index], &[Bound]);
 
 /// One result of the kernel.
 struct Task<'t> {
@@ -255,7 +259,7 @@ impl Task<'_> {
             (1, gpu.max_threads / 8)
         };
         let min_steps =
-            if is_contiguous { 4 } else { MAX_UNROLLED_WINDOW.min(steps).max(8) / 2 + 1 };
+            if is_contiguous { 3 } else { MAX_UNROLLED_WINDOW.min(steps).max(8) / 2 + 1 };
         while size < max_size && items.estimate() * size < busy && steps / size >= 2 * min_steps {
             size *= 2;
         }
@@ -296,21 +300,16 @@ impl Task<'_> {
         vector: &Index,
         is_real: &[Bound],
     ) {
-        let (row_lanes, column_lanes) =
-            if plan.inner.is_empty() { (1, plan.lanes) } else { (plan.lanes, 1) };
-        let place = |index: &mut [Index], axes: &[usize], position: &Index| {
-            for (&axis, coordinate) in
-                axes.iter().zip(unravel(position, &select(&self.shape, axes)))
-            {
-                index[axis] = coordinate;
-            }
-        };
+        let row_lanes = if plan.inner.is_empty() { 1 } else { plan.lanes };
         let mut index = vec![Index::from(0); self.shape.len()];
         let inner = vector * row_lanes + Index::lane(row_lanes);
-        place(&mut index, &plan.outer, outer);
-        place(&mut index, &plan.inner, &inner);
+        self.place(&mut index, &plan.outer, outer);
+        self.place(&mut index, &plan.inner, &inner);
         let guard = Bound::add(&[], &inner, &self.extent(&plan.inner));
 
+        if self.loads_ahead(k, plan, team) {
+            self.emit_loads(k, plan, team, &index, &guard);
+        }
         let mut sums = Vec::new();
         for (reduction, pattern) in &self.loops.reductions {
             let sum = self.emit_reduction(
@@ -325,21 +324,60 @@ impl Task<'_> {
             sums.push((*reduction, sum));
         }
         let output = k.output(self.number, &self.buffer);
-        k.sweep(
-            team,
-            &self.extent(&plan.columns),
-            if plan.columns.is_empty() { 1 } else { column_lanes },
-            &[],
-            &mut |k, column, is_column, _| {
-                place(&mut index, &plan.columns, &column);
-                let guard = [&guard, is_column].concat();
-                let value = (self.element)(k, &index, &guard, &sums);
-                let address =
-                    ravel(&select(&index, &plan.layout), &select(&self.shape, &plan.layout));
-                k.store(&output, &address, &[&guard, is_real].concat(), value);
+        self.for_each_column(k, plan, team, &index, &mut |k, index, is_column| {
+            let guard = [&guard, is_column].concat();
+            let value = (self.element)(k, index, &guard, &sums);
+            let address = ravel(&select(index, &plan.layout), &select(&self.shape, &plan.layout));
+            k.store(&output, &address, &[&guard, is_real].concat(), value);
+        });
+    }
+
+    /// Sets the coordinates along some axes from their merged position.
+    fn place(&self, index: &mut [Index], axes: &[usize], position: &Index) {
+        for (&axis, coordinate) in axes.iter().zip(unravel(position, &select(&self.shape, axes))) {
+            index[axis] = coordinate;
+        }
+    }
+
+    fn for_each_column(&self, k: &mut Kernel, plan: &Plan, team: &Team, row: &[Index], body: ColumnBody<'_>) {
+        let lanes = if plan.inner.is_empty() && !plan.columns.is_empty() { plan.lanes } else { 1 };
+        let mut index = row.to_vec();
+        k.sweep(team, &self.extent(&plan.columns), lanes, &[], &mut |k, column, is_column, _| {
+            self.place(&mut index, &plan.columns, &column);
+            body(k, &index, is_column);
+            Vec::new()
+        });
+    }
+
+    /// Whether a GPU's thread takes so little of a row that all its loads can precede the first
+    /// reduction. It then waits for memory once, and not again after each reduction.
+    fn loads_ahead(&self, k: &Kernel, plan: &Plan, team: &Team) -> bool {
+        let lengths = self.loops.reductions.iter().map(|(reduction, _)| self.terms_of(*reduction).1);
+        let is_static = lengths.chain([self.extent(&plan.columns)]).all(|it| it.known().is_some());
+        k.machine.is_gpu()
+            && plan.inner.is_empty()
+            && !self.loops.reductions.is_empty()
+            && is_static
+            && self.steps_per_row(plan) <= team.size * MAX_UNROLLED_STEPS / 2
+    }
+
+    /// Evaluates a row with zeros for its reductions. Only the loads are used, by later code.
+    fn emit_loads(&self, k: &mut Kernel, plan: &Plan, team: &Team, row: &[Index], guard: &[Bound]) {
+        let graph = self.context.graph;
+        let zero = |&(reduction, _): &(NodeId, _)| (reduction, k.constant(graph[reduction].element, 0));
+        let zeros: Vec<_> = self.loops.reductions.iter().map(zero).collect();
+        for (reduction, pattern) in &self.loops.reductions {
+            let (terms, length) = self.terms_of(*reduction);
+            k.sweep(team, &length, plan.lanes, &[], &mut |k, position, is_valid, _| {
+                let index = [substitute_all(pattern, row), vec![position]].concat();
+                self.context.evaluate(k, terms, &index, &[guard, is_valid].concat(), &zeros);
                 Vec::new()
-            },
-        );
+            });
+        }
+        self.for_each_column(k, plan, team, row, &mut |k, index, is_column| {
+            (self.element)(k, index, &[guard, is_column].concat(), &zeros);
+        });
+        
     }
 
     #[allow(clippy::too_many_arguments, reason = "these are all the state of the row")]
