@@ -45,8 +45,10 @@ impl Importer<'_> {
         let columns = positions(&|it| !loops[it].is_reduction && !is_in(0, it) && is_in(1, it));
         let mut depth = positions(&|it| loops[it].is_reduction);
         // A convolution's channels come after its taps, since results store their channels last.
+        // But few channels are mostly those of an input image, whose rows are adjacent instead.
         depth.sort_by_key(|&it| {
-            sides[0].1.1.iter().any(|access| access.0.len() == 1 && mentions(access, it))
+            !is_at_most(&extents[it], NARROW)
+                && sides[0].1.1.iter().any(|access| access.0.len() == 1 && mentions(access, it))
         });
         let merged =
             |groups: [&[usize]; 3]| groups.map(|group| Index::product(&select(&extents, group)));

@@ -1,6 +1,6 @@
 //! Multiplies tiles on a CPU, with a block of sums in vector registers.
 
-use super::tile::{Operand, Tile, Vectors, round_up};
+use super::tile::{Operand, Tile, Vectors, divide_up, round_up};
 use crate::generate::index::Index;
 use crate::generate::kernel::{Kernel, Memory, Type, Value};
 use crate::generate::machine::{Cpu, DotProduct};
@@ -12,6 +12,11 @@ const MAX_VECTORS: i64 = 8;
 /// At most this many rows at the end are done one by one, and not as a padded block.
 const MAX_SINGLE_ROWS: i64 = 2;
 const CACHE_LINE_BYTES: i64 = 64;
+/// How far ahead of its loads a panel that is read only once is prefetched.
+const PREFETCH_DISTANCE_BYTES: i64 = 4096;
+/// With at most this many rows, the time is that of reading the right side. Narrow panels are then
+/// as quick as wide ones, and more threads can share them.
+const MEMORY_BOUND_ROWS: i64 = 2;
 
 /// The sums that the innermost loop keeps in registers.
 #[derive(Clone, Copy)]
@@ -30,8 +35,9 @@ pub struct Panels {
     pub panel_stride: i64,
     /// The distance between one step along the depth and the next.
     pub step_stride: i64,
-    /// Whether each panel follows the one before in a buffer that may not be in the cache.
-    pub is_streamed: bool,
+    /// If the panels are in a buffer that may not be in the cache, the offset of the panel that is
+    /// read after the last of these.
+    pub following: Option<Index>,
 }
 
 /// One product of tiles, `sums = left * right`.
@@ -58,8 +64,10 @@ impl RegisterBlock {
         columns: &Index,
     ) -> Self {
         let lanes = cpu.vector_bytes / element.bytes();
+        let is_memory_bound = rows.known().is_some_and(|rows| rows <= MEMORY_BOUND_ROWS);
+        let max_vectors = if is_memory_bound { 2 * CACHE_LINE_BYTES / cpu.vector_bytes } else { MAX_VECTORS };
         let blocks =
-            (1..=MAX_VECTORS).flat_map(|vectors| (1..=MAX_ROWS).map(move |rows| (rows, vectors)));
+            (1..=max_vectors).flat_map(|vectors| (1..=MAX_ROWS).map(move |rows| (rows, vectors)));
         let fitting = blocks.filter(|(rows, vectors)| {
             rows * vectors + vectors + 1 + i64::from(dot_product == Some(DotProduct::Pairs))
                 <= cpu.vector_registers
@@ -168,7 +176,7 @@ impl RegisterBlock {
             offset: 0.into(),
             panel_stride: self.columns(),
             step_stride,
-            is_streamed: false,
+            following: None,
         }
     }
 
@@ -181,15 +189,34 @@ impl RegisterBlock {
             rows.div_ceil(self.rows)
         };
         // The first few blocks share the prefetching of the next panel.
-        let sharing = blocks.estimate().min(if product.has_few_rows {
+        let sharing = blocks.estimate().min(blocks.range().1 as i64).clamp(1,if product.has_few_rows {
             self.vectors
         } else {
             self.vectors * UNROLL
         });
-        k.for_each(&columns.div_ceil(self.columns()), |k, panel| {
+        let panels = columns.div_ceil(self.columns());
+        let right = product.right;
+        k.for_each(&panels, |k, panel| {
+            let start = &right.offset + &panel * right.panel_stride;
+            let upcoming = right.following.as_ref().map(|following| {
+                if blocks.range().1 <= 1 {
+                    return &start + PREFETCH_DISTANCE_BYTES / right.memory.element.bytes();
+                }
+                let operands = [&(&panel + 1), &panels, following, &(&start + right.panel_stride)];
+                let [next, count, following, adjacent] = operands.map(|it| k.index(it));
+                let is_last = k.compare("eq", next, count);
+                let offset = k.select(is_last, following, adjacent);
+                k.variable(offset, &i64::MAX.into())
+            });
             k.for_each(&blocks, |k, block| {
-                let share = k.min(&block, &(sharing - 1).into());
-                self.emit_block(k, product, &panel, &(block * self.rows), Some((share, sharing)));
+                let prefetch = upcoming.as_ref().map(|upcoming| {
+                    let line = CACHE_LINE_BYTES / right.memory.element.bytes();
+                    let lines = divide_up(divide_up(UNROLL * right.step_stride, line), sharing);
+                    let iterations = right.panel_stride / right.step_stride / UNROLL;
+                    let share = k.min(&block, &(sharing - 1).into());
+                    (upcoming + share * (iterations * lines * line), lines)
+                });
+                self.emit_block(k, product, &panel, &(block * self.rows), prefetch);
             });
             if has_single_rows {
                 let done = &blocks * self.rows;
@@ -203,13 +230,14 @@ impl RegisterBlock {
         });
     }
 
+    /// `prefetch` has an offset in the right side's buffer, and the lines for each iteration.
     fn emit_block(
         self,
         k: &mut Kernel,
         product: &Multiplication<'_>,
         panel: &Index,
         first_row: &Index,
-        prefetch_share: Option<(Index, i64)>,
+        prefetch: Option<(Index, i64)>,
     ) {
         let Multiplication { left, right, sums, .. } = product;
         let panel_start = &right.offset + panel * right.panel_stride;
@@ -217,18 +245,10 @@ impl RegisterBlock {
         let iterations = product.counts[2].div_ceil(self.depth_multiple());
         let zeros = vec![k.zeros(self.element, self.lanes); (self.rows * self.vectors) as usize];
         let totals = k.repeat(&iterations, 1, &zeros, &mut |k, iteration, carried| {
-            if let Some((share, sharing)) = prefetch_share.as_ref().filter(|_| right.is_streamed) {
+            if let Some((start, lines)) = &prefetch {
                 let line = CACHE_LINE_BYTES / right.memory.element.bytes();
-                let lines =
-                    (round_up(UNROLL * right.step_stride, line) / line + sharing - 1) / sharing;
-                let first = (share * (right.panel_stride / right.step_stride / UNROLL)
-                    + &iteration)
-                    * lines;
-                for number in 0..lines {
-                    k.prefetch(
-                        &right.memory,
-                        &(&panel_start + right.panel_stride + (&first + number) * line),
-                    );
+                for number in 0..*lines {
+                    k.prefetch(&right.memory, &(start + (&iteration * *lines + number) * line));
                 }
             }
             let mut totals = carried.to_vec();

@@ -25,7 +25,7 @@ const MIN_CHANNELS: i64 = 24;
 /// With more channels, a block of patches is too large for the cache.
 const MAX_CHANNELS: i64 = 1024;
 /// With fewer patches, the time is that of reading the weights, which the transform enlarges.
-const MIN_PATCHES: i64 = 12;
+const MIN_PATCHES: i64 = 24;
 const BLOCK_PATCHES: i64 = 54;
 
 fn patches(image: &Image) -> [Index; 3] {
@@ -234,10 +234,10 @@ pub fn generate(output: &Output<'_>, cpu: Cpu, image: &Image) -> (Vec<Variant>, 
                     let offset = &first_filter * (POINTS * depth) + &point * panel_stride;
                     let right = &Panels {
                         memory: weights.clone(),
+                        following: Some(&offset + panel_stride),
                         offset,
                         panel_stride,
                         step_stride: registers.columns(),
-                        is_streamed: true,
                     };
                     let counts = [&count, &registers.columns().into(), &depth.into()];
                     let [left, sums] = &[inputs(point.clone()), sums(point)];

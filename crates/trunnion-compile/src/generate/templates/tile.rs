@@ -2,13 +2,15 @@
 
 use crate::generate::buffer::Buffer;
 use crate::generate::evaluate::Context;
-use crate::generate::graph::NodeId;
+use crate::generate::graph::{NodeId, Op};
 use crate::generate::index::{Index, ravel};
 use crate::generate::kernel::{Bound, Kernel, Memory, Type, Value};
 
 /// On a GPU, this many adjacent rows go to adjacent threads when vectors lie down the columns. That
 /// fills a memory sector, and keeps the transposing stores in distinct banks.
 const ADJACENT_ROWS: i64 = 8;
+/// The most vectors of a row that a CPU copies without a loop, which makes their offsets constants.
+const MAX_UNROLLED_RUNS: i64 = 32;
 
 /// The bytes that span all banks of a GPU's shared memory.
 pub const LINE_BYTES: i64 = 128;
@@ -263,6 +265,60 @@ impl<'g> Operand<'g> {
             let value =
                 self.element(k, [origin[0] + &row, origin[1] + &depth], &[], tile.memory.element);
             tile.store(k, &row, &depth, value);
+        });
+    }
+
+    /// Whole vectors cannot be loaded across the gaps in a convolution's window. Returns the length,
+    /// at most `limit`, of the runs between those gaps, if a CPU copies quicker by runs.
+    pub fn run_length(&self, k: &Kernel, limit: i64) -> Option<i64> {
+        let node = &self.context.graph[self.node];
+        let depth = node.shape[2].known().filter(|_| self.vectors.lanes > 1)?;
+        let cost = |run: Option<i64>| {
+            k.probe(|k| {
+                let tile = Tile::new(k, node.element, [1, 1], run.map_or(self.vectors.axis, |_| 1), 0);
+                let counts = [&node.shape[1], &depth.into()];
+                match run {
+                    Some(run) => self.copy_runs(k, &tile, run, counts, [&0.into(); 2]),
+                    None => self.copy(k, &tile, counts, [&0.into(); 2]),
+                }
+            })
+        };
+        let runs = self.run_candidates(depth).into_iter().filter(|&run| (2..=limit).contains(&run));
+        let (least, run) = runs.map(|run| (cost(Some(run)), run)).min_by(|a, b| a.0.total_cmp(&b.0))?;
+        (least < 0.5 * cost(None)).then_some(run)
+    }
+
+    /// The sizes of the innermost axes that the depth merges.
+    fn run_candidates(&self, depth: i64) -> Vec<i64> {
+        let graph = self.context.graph;
+        let Op::Reshape { source, .. } = graph[self.node].op else { return Vec::new() };
+        let sizes = graph[source].shape.iter().rev().map_while(Index::known);
+        let products = sizes.scan(1, |product: &mut i64, size| {
+            *product = product.saturating_mul(size);
+            Some(*product)
+        });
+        products.take_while(|&product| product < depth).collect()
+    }
+
+    /// Like [`copy`](Self::copy), for a depth and an origin that are multiples of `run`. Each row
+    /// ends with a vector of zeros.
+    pub fn copy_runs(&self, k: &mut Kernel, tile: &Tile, run: i64, counts: [&Index; 2], origin: [&Index; 2]) {
+        let lanes = self.vectors.lanes.min(run.cast_unsigned().next_power_of_two().cast_signed());
+        let runs = counts[1].div_ceil(run);
+        k.for_each(counts[0], |k, row| {
+            k.repeat(&runs, MAX_UNROLLED_RUNS / divide_up(run, lanes), &[], &mut |k, number, _| {
+                // The lanes past a run's end are overwritten by the next run.
+                for offset in (0..run).step_by(lanes as usize).map(|it| Index::lane(lanes) + it) {
+                    let guard = Bound::add(&[], &offset, &run.into());
+                    let start = (origin[1] + &number * run).bounded(&(&self.context.graph[self.node].shape[2] - (run - 1)));
+                    let position = [origin[0] + &row, start + offset.bounded(&run.into())];
+                    let value = self.element(k, position, &guard, tile.memory.element);
+                    tile.store(k, &row, &(&number * run + offset), value);
+                }
+                Vec::new()
+            });
+            let zeros = k.zeros(tile.memory.element, self.vectors.lanes);
+            tile.store(k, &row, &(counts[1] + Index::lane(self.vectors.lanes)), zeros);
         });
     }
 }
