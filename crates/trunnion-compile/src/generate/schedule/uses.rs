@@ -70,10 +70,11 @@ pub fn source_uses(graph: &Graph, id: NodeId, own: &Use) -> Vec<(NodeId, Use)> {
     let node = &graph[id];
     let read = |source: NodeId, pattern: &[Index]| {
         // The view that attention has of its scores merges axes, but reads each element once.
-        let reuse = if node.is_transient && node.op.is_view() {
-            Reuse::Once
-        } else {
-            reuse_of(pattern, &node.shape)
+        // Attention computes each score anew, and so cannot hoist a broadcast value.
+        let reuse = match reuse_of(pattern, &node.shape) {
+            _ if node.is_transient && node.op.is_view() => Reuse::Once,
+            Reuse::Broadcast if node.is_transient && !graph[source].size().is(1) => Reuse::Heavy,
+            reuse => reuse,
         };
         (source, own.through(reuse, |index| substitute_all(pattern, index)))
     };

@@ -153,7 +153,7 @@ impl QueryBlock<'_> {
             );
         };
         multiply(k, 0, &self.queries, &self.scores);
-        self.update_softmax(k, first_key, &(count.div_ceil(lanes) * lanes));
+        self.update_softmax(k, first_key, &count);
         multiply(k, 1, &self.scores, &self.update);
         self.for_each_result(k, lanes, |k, [query, feature]| {
             let factor = self.statistics.load(k, &query, &FACTOR.into());
@@ -164,8 +164,8 @@ impl QueryBlock<'_> {
         });
     }
 
-    /// Turns the products with `count` keys, which are whole vectors, into weights. Each step is a
-    /// loop of its own over the queries, so that the processor overlaps their latencies.
+    /// Turns the products with `count` keys into weights, with zeros up to a whole vector. Each step
+    /// is a loop of its own over the queries, so that the processor overlaps their latencies.
     fn update_softmax(&self, k: &mut Kernel, first_key: &Index, count: &Index) {
         let head = self.head;
         let vector_cost = k.probe(|k| {
@@ -174,14 +174,15 @@ impl QueryBlock<'_> {
         });
         let lanes = if vector_cost.is_finite() { self.registers[0].lanes } else { 1 };
         let team = k.teams(1, true);
+        let padded = &(count.div_ceil(self.registers[0].lanes) * self.registers[0].lanes);
         k.for_each(&self.query_count, |k, query| {
             let earlier = self.statistics.load(k, &query, &GREATEST.into());
             let initial = [k.splat(earlier, lanes)];
-            let peaks = k.sweep(&team, count, lanes, &initial, &mut |k, key, _, peak| {
+            let extent = if lanes == 1 { padded } else { count };
+            let peaks = k.sweep(&team, extent, lanes, &initial, &mut |k, key, guard, peak| {
                 let product = self.scores.load(k, &query, &key);
-                let is_key = Bound::add(&[], &(first_key + &key), head.key_count());
-                let score =
-                    head.score(k, [&self.first_query + &query, first_key + &key], &is_key, product);
+                let is_key = if lanes == 1 { Bound::add(&[], &key, count) } else { guard.to_vec() };
+                let score = head.score(k, [&self.first_query + &query, first_key + &key], &is_key, product);
                 let score = hide_padding(k, &is_key, score);
                 self.scores.store(k, &query, &key, score);
                 vec![larger(k, score, peak[0])]
@@ -195,7 +196,7 @@ impl QueryBlock<'_> {
                 [GREATEST, TOTAL, FACTOR].map(|it| self.statistics.load(k, &query, &it.into()));
             let lanes = self.registers[0].lanes;
             let initial = [k.zeros(Type::F32, lanes)];
-            let sums = k.sweep(&team, count, lanes, &initial, &mut |k, key, _, sum| {
+            let sums = k.sweep(&team, padded, lanes, &initial, &mut |k, key, _, sum| {
                 let score = self.scores.load(k, &query, &key);
                 let weight = weight(k, score, greatest);
                 self.scores.store(k, &query, &key, weight);

@@ -68,10 +68,8 @@ impl RegisterBlock {
         let max_vectors = if is_memory_bound { 2 * CACHE_LINE_BYTES / cpu.vector_bytes } else { MAX_VECTORS };
         let blocks =
             (1..=max_vectors).flat_map(|vectors| (1..=MAX_ROWS).map(move |rows| (rows, vectors)));
-        let fitting = blocks.filter(|(rows, vectors)| {
-            rows * vectors + vectors + 1 + i64::from(dot_product == Some(DotProduct::Pairs))
-                <= cpu.vector_registers
-        });
+        // Two registers are for factors and products. With fewer, the compiler spills sums.
+        let fitting = blocks.filter(|(rows, vectors)| rows * vectors + vectors + 2 <= cpu.vector_registers);
         // Dynamic sizes count as large multiples of every block.
         let typical = |size: &Index, unit: i64| size.known().unwrap_or(27_720 * unit);
         let cycles = |&(block_rows, vectors): &(i64, i64)| {
