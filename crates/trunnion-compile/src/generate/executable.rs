@@ -1,6 +1,8 @@
 //! Writes a generated kernel as an executable that IREE's compiler only has to lower.
 
-use super::kernel::{Interface, Kernel, LAYOUT, SHARED_BLOCK, SHARED_BLOCK_TYPE, Type, output_binding};
+use super::kernel::{
+    Interface, Kernel, LAYOUT, SHARED_BLOCK, SHARED_BLOCK_TYPE, Type, output_binding,
+};
 use super::machine::Language;
 use super::templates::Generated;
 use crate::Result;
@@ -74,7 +76,8 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
         });
         exports += &format!("count(<arguments>) -> (index, index, index) {count}");
         if kernel.local_bytes < block_bytes {
-            exports += &format!(" attributes {{{OWN_SHARED_BYTES} = {} : index}}", kernel.local_bytes);
+            exports +=
+                &format!(" attributes {{{OWN_SHARED_BYTES} = {} : index}}", kernel.local_bytes);
         }
         exports += "\n";
         let mut attributes = String::new();
@@ -82,9 +85,10 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
             None => String::new(),
             Some(Language::Ptx) => {
                 attributes = format!(", nvvm.minctasm = {} : i32", kernel.resident_workgroups);
-if kernel.cluster_size > 1 {
-attributes += &format!(", nvvm.cluster_dim = array<i32: {}, 1, 1>", kernel.cluster_size);
-}
+                if kernel.cluster_size > 1 {
+                    attributes +=
+                        &format!(", nvvm.cluster_dim = array<i32: {}, 1, 1>", kernel.cluster_size);
+                }
                 format!(" workgroup_size = [{}, 1, 1] subgroup_size = 32", kernel.threads)
             }
             Some(_) => format!(" workgroup_size = [{}, 1, 1]", kernel.threads),
@@ -110,7 +114,8 @@ attributes += &format!(", nvvm.cluster_dim = array<i32: {}, 1, 1>", kernel.clust
     let text = format!(
         "hal.executable.source private @{NAME} {{\n{exports}builtin.module {{\n{functions}}}\n}}"
     )
-    .replace(LAYOUT, &layout).replace(SHARED_BLOCK_TYPE, &block_type)
+    .replace(LAYOUT, &layout)
+    .replace(SHARED_BLOCK_TYPE, &block_type)
     .replace("<arguments>", &arguments);
     let text = (0..outputs).fold(text, |text, output| {
         text.replace(&output_binding(output), &(interface.inputs.len() + output).to_string())

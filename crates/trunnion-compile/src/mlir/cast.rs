@@ -48,7 +48,12 @@ impl Scalar<'_> {
             return x.clamp(-to.float_max(), to.float_max()).cast(to);
         }
         let (least, greatest) = to.integer_range();
-        self.clamp(least as f64, greatest as f64).cast(to)
+        if self.element != Element::F32 || to.bits() >= 32 || self.known_float().is_some() {
+            return self.clamp(least as f64, greatest as f64).cast(to);
+        }
+        // The general conversion would clamp a second time.
+        let number = self.is_nan().select(self.like(0), self);
+        number.clamp(least as f64, greatest as f64).convert("fptosi", Element::I32).cast(to)
     }
 
     /// Reinterprets the bits as another type of the same width.

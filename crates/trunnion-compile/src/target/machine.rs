@@ -102,7 +102,7 @@ impl Target {
             multiprocessors: self.multiprocessors.map_or(TYPICAL_MULTIPROCESSORS, i64::from),
             multiprocessor_shared_bytes: 100 << 10,
             has_tensor_cores: false,
-is_hopper: false,
+            is_hopper: false,
             compiler_product_types: &[],
             precision,
         };
@@ -126,7 +126,9 @@ is_hopper: false,
                     language: Language::Ptx,
                     max_threads: MAX_THREADS,
                     is_hopper,
-                    shared_bytes: if is_hopper { HOPPER_SHARED_BYTES } else if level >= 80 {
+                    shared_bytes: if is_hopper {
+                        HOPPER_SHARED_BYTES
+                    } else if level >= 80 {
                         AMPERE_SHARED_BYTES
                     } else {
                         COMMON_SHARED_BYTES

@@ -6,7 +6,9 @@ use std::str::FromStr;
 
 use crate::error::{ensure, error};
 use crate::{Error, Result, name_of};
-use machine::{COMMON_SHARED_BYTES, DESKTOP_SHARED_BYTES, MAX_THREADS, PORTABLE_SHARED_BYTES, PORTABLE_THREADS};
+use machine::{
+    COMMON_SHARED_BYTES, DESKTOP_SHARED_BYTES, MAX_THREADS, PORTABLE_SHARED_BYTES, PORTABLE_THREADS,
+};
 
 /// IREE's compiler fails on some architectures after `sm_80`, and all of those can run `sm_80`
 /// code.
@@ -88,7 +90,7 @@ impl FromStr for Target {
             "hip" => (has_number_after("gfx"), "hip:gfx942"),
             "amdgpu" => (has_number_after("gfx"), "amdgpu:gfx942"),
             "vulkan" => (name == driver || architecture == DESKTOP, "vulkan or vulkan:desktop"),
-"level-zero" => (name == driver, driver),
+            "level-zero" => (name == driver, driver),
             _ => (
                 false,
                 "cpu, cpu:x86-64-v3, cuda:sm_90, hip:gfx942, amdgpu:gfx942, vulkan or level-zero",
@@ -139,7 +141,11 @@ impl Target {
 
     /// Returns the flags that select this target in `iree-compile`, to be combined with
     /// `user_flags`. Only generated kernels gain by code that is specific to Hopper.
-    pub(crate) fn flags(&self, user_flags: &[String], has_generated_kernels: bool) -> Result<Vec<String>> {
+    pub(crate) fn flags(
+        &self,
+        user_flags: &[String],
+        has_generated_kernels: bool,
+    ) -> Result<Vec<String>> {
         let Self { driver, architecture, .. } = self;
         let unknown =
             || error!(Unsupported, "no compiler flags are known for {driver} ({architecture})");
@@ -153,8 +159,15 @@ impl Target {
                 ("local", vec![backend.into(), format!("--iree-llvmcpu-target-cpu={processor}")])
             }
             // The compiler ignores its CUDA flags for a fully specified device.
-            "cuda" if has_generated_kernels && architecture == "sm_90"
-                && !user_flags.iter().any(|flag| name_of(flag).starts_with("iree-cuda-target")) => (HOPPER_DEVICE, Vec::new()),
+            "cuda"
+                if has_generated_kernels
+                    && architecture == "sm_90"
+                    && !user_flags
+                        .iter()
+                        .any(|flag| name_of(flag).starts_with("iree-cuda-target")) =>
+            {
+                (HOPPER_DEVICE, Vec::new())
+            }
             "cuda" => {
                 let level = architecture.strip_prefix("sm_").and_then(|n| n.parse::<u32>().ok());
                 let level = level.ok_or_else(unknown)?.min(NEWEST_CUDA_TARGET);

@@ -45,7 +45,9 @@ impl Kernel {
             let values = if vector.is_some() {
                 load(0, "ld.shared::cluster.v4.f32 {$0, $1, $2, $3}, [$4];", 4)
             } else {
-                (0..lanes).flat_map(|lane| load(lane, "ld.shared::cluster.f32 $0, [$1];", 1)).collect()
+                (0..lanes)
+                    .flat_map(|lane| load(lane, "ld.shared::cluster.f32 $0, [$1];", 1))
+                    .collect()
             };
             k.join_lanes(values)
         })

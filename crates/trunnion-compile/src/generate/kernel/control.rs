@@ -96,7 +96,7 @@ impl Kernel {
         let carried = self.declare_like(initial);
         let arguments = self.flatten(&carried, initial);
         let next = body(self, counter, &carried);
-        
+
         let text = self.close_scope(&next, initial);
 
         let [counter, zero, count, one] = [counter, zero, count, one].map(|value| self.name(value));

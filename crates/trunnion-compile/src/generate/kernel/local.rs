@@ -27,7 +27,15 @@ impl Kernel {
         let value = self.fresh(element, 1, 0);
         let name = self.name(value);
         self.write(0, &format!("{name} = {operation} {memref_type}"));
-        Memory { name, memref_type, element, role: Role::Local, is_small: true, vectors: None }
+        Memory {
+            name,
+            memref_type,
+            element,
+            role: Role::Local,
+            is_small: true,
+            least_length: length,
+            vectors: None,
+        }
     }
 
     fn view(&mut self, element: Type, length: i64, offset: Value) -> Memory {

@@ -49,6 +49,7 @@ pub struct Memory {
     pub element: Type,
     pub(super) role: Role,
     pub(super) is_small: bool,
+    pub(super) least_length: i64,
     /// For SPIR-V, which cannot load several elements at once, the same buffer as an array of
     /// vectors: its name and its type.
     pub(super) vectors: Option<(String, String)>,
@@ -88,8 +89,10 @@ impl Kernel {
         let declare = |k: &mut Self, lanes: i64| {
             let length = buffer.length.div_ceil(lanes);
             let size = length.known().map_or("?".into(), |length| length.max(1).to_string());
-            let memref_type =
-                format!("memref<{size}x{}, #hal.descriptor_type<storage_buffer>>", element.text(lanes));
+            let memref_type = format!(
+                "memref<{size}x{}, #hal.descriptor_type<storage_buffer>>",
+                element.text(lanes)
+            );
             let mut operation = format!(
                 "hal.interface.binding.subspan layout({LAYOUT}) binding({ordinal}) alignment(64) \
                  flags(\"{flags}\") : {memref_type}"
@@ -112,7 +115,8 @@ impl Kernel {
         let vectors = has_vectors.then(|| declare(self, SPIRV_LANES));
         self.scopes.extend(inner);
         let is_small = buffer.length.known().is_some_and(|length| length <= SMALL_LENGTH);
-        Memory { name, memref_type, element, role, is_small, vectors }
+        let least_length = buffer.length.known().unwrap_or(0);
+        Memory { name, memref_type, element, role, is_small, least_length, vectors }
     }
 
     pub fn input(&mut self, buffer: &Buffer) -> Memory {
@@ -159,14 +163,14 @@ impl Kernel {
 
     /// The operand of a memory operation, such as `%a[%i]`, for each lane of `address`.
     fn locations(&mut self, memory: &Memory, address: &Index) -> Vec<String> {
-        let position = if !self.machine.is_gpu() {
-            let wide = self.index_as(address, Type::I64);
-            self.convert(wide, Type::Index)
-        } else if memory.is_small {
+        let position = if let Some(position) = address.known() {
+            self.integer(Type::Index, position)
+        } else if memory.is_small || !self.machine.is_gpu() {
             // A constant that is added last becomes the instruction's immediate offset.
             let constant =
                 address.filter(|atoms| atoms.iter().all(|it| matches!(it, Atom::Lane(_))));
-            let rest = self.index(&(address - &constant));
+            let width = if self.machine.is_gpu() { self.index_type } else { Type::I64 };
+            let rest = self.index_as(&(address - &constant), width);
             let rest = self.convert(rest, Type::Index);
             let constant = self.index_as(&constant, Type::Index);
             self.add(rest, constant)
@@ -200,7 +204,8 @@ impl Kernel {
     }
 
     fn spirv_vector_load(&mut self, memory: &Memory, access: &Access) -> Option<String> {
-        let (name, memref_type) = memory.vectors.as_ref().filter(|_| access.lanes == SPIRV_LANES)?;
+        let (name, memref_type) =
+            memory.vectors.as_ref().filter(|_| access.lanes == SPIRV_LANES)?;
         let first = access.address.first_of_consecutive()?;
         let position = first.divided_exactly(&SPIRV_LANES.into())?;
         let location = self.location(&Memory { name: name.clone(), ..memory.clone() }, &position);
@@ -267,6 +272,14 @@ impl Kernel {
     /// Loads an element for each lane of `address`. Where the guard fails, no memory is accessed
     /// and the value is unspecified.
     pub fn load(&mut self, memory: &Memory, address: &Index, guard: &[Bound]) -> Value {
+        let position =
+            address.expanded().known().filter(|it| (0..memory.least_length).contains(it));
+        if let Some(position) = position.filter(|_| memory.role == Role::Input) {
+            // This load cannot fault, so it leaves all loops, with the work that depends only on it.
+            let location = self.location(memory, &position.into());
+            let operation = format!("memref.load {location} : {}", memory.memref_type);
+            return self.pure(memory.element, 1, operation, &[]);
+        }
         let access = self.access(address, guard);
         if memory.role != Role::Input {
             return self.load_anew(memory, &access);

@@ -131,7 +131,7 @@ impl Kernel {
             interface,
             threads: 1,
             resident_workgroups: 1,
-cluster_size: 1,
+            cluster_size: 1,
             cost: 0.0,
             local_bytes: 0,
             index_type,

@@ -14,7 +14,13 @@ const MAX_PREFETCHES_PER_THREAD: i64 = 8;
 
 impl Kernel {
     /// The first `tied` operands are in the registers of the first results.
-    fn assembly(&self, instruction: &str, results: &[Type], operands: &[Value], tied: usize) -> String {
+    fn assembly(
+        &self,
+        instruction: &str,
+        results: &[Type],
+        operands: &[Value],
+        tied: usize,
+    ) -> String {
         let register = |element: Type| match element {
             Type::Bool => "b",
             Type::I64 => "l",
@@ -48,18 +54,39 @@ impl Kernel {
 
     /// Emits an instruction that stays in its place, since it accesses memory or all threads of a
     /// warp execute it together. The results are numbered first.
-    pub fn instruction(&mut self, instruction: &str, results: &[Type], operands: &[Value]) -> Vec<Value> {
+    pub fn instruction(
+        &mut self,
+        instruction: &str,
+        results: &[Type],
+        operands: &[Value],
+    ) -> Vec<Value> {
         self.ordered_instruction(instruction, results, operands, 0)
     }
 
     /// Like [`instruction`](Self::instruction), for one that changes `updated` in their registers.
     /// The numbers of `operands` start at twice the count of those.
-    pub fn instruction_in_place(&mut self, instruction: &str, updated: &[Value], operands: &[Value]) -> Vec<Value> {
+    pub fn instruction_in_place(
+        &mut self,
+        instruction: &str,
+        updated: &[Value],
+        operands: &[Value],
+    ) -> Vec<Value> {
         let results: Vec<_> = updated.iter().map(|&value| self.element(value)).collect();
-        self.ordered_instruction(instruction, &results, &[updated, operands].concat(), updated.len())
+        self.ordered_instruction(
+            instruction,
+            &results,
+            &[updated, operands].concat(),
+            updated.len(),
+        )
     }
 
-    fn ordered_instruction(&mut self, instruction: &str, results: &[Type], operands: &[Value], tied: usize) -> Vec<Value> {
+    fn ordered_instruction(
+        &mut self,
+        instruction: &str,
+        results: &[Type],
+        operands: &[Value],
+        tied: usize,
+    ) -> Vec<Value> {
         let assembly = self.assembly(instruction, results, operands, tied);
         let separator = if results.is_empty() && operands.is_empty() { "" } else { "," };
         let (head, tail) = assembly.rsplit_once('"').unwrap_or_default();
@@ -70,7 +97,9 @@ impl Kernel {
             return Vec::new();
         };
         let all = self.emit(first, 1, &operation);
-if results.len() == 1 { return vec![all]; }
+        if results.len() == 1 {
+            return vec![all];
+        }
         let extract = |(position, &element): (usize, &Type)| {
             let operation = format!(
                 "llvm.extractvalue {}[{position}] : {}",
@@ -85,7 +114,9 @@ if results.len() == 1 { return vec![all]; }
     /// Makes the compiler compute a float here. It would otherwise move the work, with its loads,
     /// into the branch that uses it, where nothing else hides their latency.
     pub(super) fn compute_here(&mut self, value: Value) {
-        if self.machine.speaks(Language::Ptx) && matches!(self.element(value), Type::F32 | Type::F16) {
+        if self.machine.speaks(Language::Ptx)
+            && matches!(self.element(value), Type::F32 | Type::F16)
+        {
             let lanes: Vec<_> = (0..self.lanes(value)).map(|lane| self.lane(value, lane)).collect();
             let assembly = self.assembly("", &[], &lanes, 0);
             self.effect(&format!("llvm.inline_asm has_side_effects {assembly}"));

@@ -109,8 +109,11 @@ fn own_cost(op: &Op) -> u64 {
     visit_instructions(&map.body.instructions, &mut |instruction| {
         cost += match instruction {
             // Neither AVX2 nor a GPU converts 64-bit integers at full speed.
-            Instruction::Compute { operator: Operator::Convert("sitofp" | "uitofp"), operands, .. }
-                if operands[0].element.bits() == 64 => 8,
+            Instruction::Compute {
+                operator: Operator::Convert("sitofp" | "uitofp"),
+                operands,
+                ..
+            } if operands[0].element.bits() == 64 => 8,
             Instruction::Counter { .. }
             | Instruction::Compute { operator: Operator::Convert(_), .. } => 0,
             Instruction::Compute { operator: Operator::Plain(name), .. }

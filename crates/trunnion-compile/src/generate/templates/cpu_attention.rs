@@ -182,7 +182,8 @@ impl QueryBlock<'_> {
             let peaks = k.sweep(&team, extent, lanes, &initial, &mut |k, key, guard, peak| {
                 let product = self.scores.load(k, &query, &key);
                 let is_key = if lanes == 1 { Bound::add(&[], &key, count) } else { guard.to_vec() };
-                let score = head.score(k, [&self.first_query + &query, first_key + &key], &is_key, product);
+                let score =
+                    head.score(k, [&self.first_query + &query, first_key + &key], &is_key, product);
                 let score = hide_padding(k, &is_key, score);
                 self.scores.store(k, &query, &key, score);
                 vec![larger(k, score, peak[0])]

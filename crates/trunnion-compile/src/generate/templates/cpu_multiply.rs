@@ -65,11 +65,13 @@ impl RegisterBlock {
     ) -> Self {
         let lanes = cpu.vector_bytes / element.bytes();
         let is_memory_bound = rows.known().is_some_and(|rows| rows <= MEMORY_BOUND_ROWS);
-        let max_vectors = if is_memory_bound { 2 * CACHE_LINE_BYTES / cpu.vector_bytes } else { MAX_VECTORS };
+        let max_vectors =
+            if is_memory_bound { 2 * CACHE_LINE_BYTES / cpu.vector_bytes } else { MAX_VECTORS };
         let blocks =
             (1..=max_vectors).flat_map(|vectors| (1..=MAX_ROWS).map(move |rows| (rows, vectors)));
         // Two registers are for factors and products. With fewer, the compiler spills sums.
-        let fitting = blocks.filter(|(rows, vectors)| rows * vectors + vectors + 2 <= cpu.vector_registers);
+        let fitting =
+            blocks.filter(|(rows, vectors)| rows * vectors + vectors + 2 <= cpu.vector_registers);
         // Dynamic sizes count as large multiples of every block.
         let typical = |size: &Index, unit: i64| size.known().unwrap_or(27_720 * unit);
         let cycles = |&(block_rows, vectors): &(i64, i64)| {
@@ -187,11 +189,10 @@ impl RegisterBlock {
             rows.div_ceil(self.rows)
         };
         // The first few blocks share the prefetching of the next panel.
-        let sharing = blocks.estimate().min(blocks.range().1 as i64).clamp(1,if product.has_few_rows {
-            self.vectors
-        } else {
-            self.vectors * UNROLL
-        });
+        let sharing = blocks
+            .estimate()
+            .min(blocks.range().1 as i64)
+            .clamp(1, if product.has_few_rows { self.vectors } else { self.vectors * UNROLL });
         let panels = columns.div_ceil(self.columns());
         let right = product.right;
         k.for_each(&panels, |k, panel| {

@@ -90,14 +90,21 @@ pub fn generate(output: &Output<'_>, cpu: Cpu) -> (Vec<Variant>, Index) {
         let block = [
             even_block(rows, BLOCK_ROWS, registers.rows),
             even_block(columns, BLOCK_COLUMN_VECTORS * registers.lanes, registers.columns()),
-            even_block(depth, most_depth, depth_unit.unwrap_or(width.max(registers.depth_multiple()))),
+            even_block(
+                depth,
+                most_depth,
+                depth_unit.unwrap_or(width.max(registers.depth_multiple())),
+            ),
         ];
         let left_tile = registers.left_tile(k, &left, [block[0], block[2]]);
         let sums = registers.sum_tile(k, [block[0], block[1]]);
         let product = Product { output, registers, block, left, run, left_tile, sums };
         for_each_block(k, &share.start[0], &share.counts[0], block[0], |k, row, rows| {
             for_each_block(k, &share.start[1], &share.counts[1], block[1], |k, column, columns| {
-                product.emit(k, &Area { start: [row.clone(), column], counts: [rows.clone(), columns] });
+                product.emit(
+                    k,
+                    &Area { start: [row.clone(), column], counts: [rows.clone(), columns] },
+                );
             });
         });
         partition.grid()
@@ -129,9 +136,16 @@ impl Product<'_> {
         let results = self.output.vectors(k, batch);
         results.for_each(k, area.counts.each_ref(), |k, [row, column]| {
             // A vector down the columns may reach into the next workgroup's rows.
-            let guard = if results.axis == 0 { Bound::add(&[], &row, &area.counts[0]) } else { Vec::new() };
+            let guard =
+                if results.axis == 0 { Bound::add(&[], &row, &area.counts[0]) } else { Vec::new() };
             let sum = self.sums.load(k, &row, &column);
-            self.output.store(k, batch, [&area.start[0] + row, &area.start[1] + column], &guard, sum);
+            self.output.store(
+                k,
+                batch,
+                [&area.start[0] + row, &area.start[1] + column],
+                &guard,
+                sum,
+            );
         });
     }
 
@@ -161,7 +175,8 @@ impl Product<'_> {
         });
         let has_few_rows = self.output.core().shape[1].known().is_none();
         let (left, sums, counts) = (&self.left_tile, &self.sums, [rows, columns, depth]);
-        registers.multiply(k, &Multiplication { left, right, sums, counts, accumulates, has_few_rows });
+        registers
+            .multiply(k, &Multiplication { left, right, sums, counts, accumulates, has_few_rows });
     }
 
     /// The constant right side as `[batch, depth blocks, panels, steps, columns, depth of a step]`.

@@ -8,7 +8,10 @@ use super::attention::{Head, hide_padding, larger, weight};
 use super::epilogue::Output;
 use super::gpu_multiply::{Cores, FRAGMENT_COLUMNS, FRAGMENT_ROWS, Left, Tiling, serial_sum};
 use super::gpu_pipeline::{Pipeline, TileSequence};
-use super::gpu_tiling::{CLUSTER_OVERHEAD, GLOBAL_BYTES_PER_CYCLE, LOAD_LATENCY, RESERVED_SHARED_BYTES, SCHEDULERS, SUM_PADDING, busiest_multiprocessor, cluster_sizes};
+use super::gpu_tiling::{
+    CLUSTER_OVERHEAD, GLOBAL_BYTES_PER_CYCLE, LOAD_LATENCY, RESERVED_SHARED_BYTES, SCHEDULERS,
+    SUM_PADDING, busiest_multiprocessor, cluster_sizes,
+};
 use super::tile::{Operand, Tile, Vectors, divide_up, round_up};
 use super::{Grid, Variant, forms_by_size, linear_grid};
 use crate::generate::graph::Attention;
@@ -41,8 +44,7 @@ impl Block {
     /// The elements of one stage's tile of keys, and those of its tile of values.
     fn tile_lengths(self) -> [i64; 2] {
         let [_, keys, features] = self.scores.shape();
-        [features, self.results.shape()[1]]
-            .map(|features| keys * self.scores.cores.pitch(features))
+        [features, self.results.shape()[1]].map(|features| keys * self.scores.cores.pitch(features))
     }
 
     fn shared_bytes(self) -> i64 {
@@ -68,10 +70,12 @@ impl Block {
 
     fn cycles(self, gpu: Gpu, [heads, queries, keys]: [i64; 3]) -> f64 {
         let [block_queries, block_keys, _] = self.scores.shape();
-        let by_memory = gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
+        let by_memory =
+            gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
         let resident = by_memory.min(self.resident()).max(1);
         let blocks = heads.saturating_mul(divide_up(queries, block_queries)).clamp(1, 1 << 40);
-        let workgroups = busiest_multiprocessor(gpu, blocks * self.split, self.split, resident) as f64;
+        let workgroups =
+            busiest_multiprocessor(gpu, blocks * self.split, self.split, resident) as f64;
         let resident = workgroups.min(resident as f64);
         let softmax = (self.scores.fragments[1] * 40 + self.results.fragments[1] * 4 + 60) as f64;
         let warp = self.scores.warp_cycles() + self.results.warp_cycles() + softmax;
@@ -87,7 +91,7 @@ impl Block {
             LOAD_LATENCY + loading + passes * computing.max(LOAD_LATENCY + loading)
         };
         let clustering = if self.split > 1 { CLUSTER_OVERHEAD } else { 0.0 };
-let merging = (self.results.sum_length() / 8) as f64 + clustering / resident;
+        let merging = (self.results.sum_length() / 8) as f64 + clustering / resident;
         (alone * workgroups / resident)
             .max(workgroups * passes * (issuing.max(loading) + 0.3 * issuing.min(loading)))
             + merging * workgroups
@@ -118,8 +122,8 @@ let merging = (self.results.sum_length() / 8) as f64 + clustering / resident;
                     warp_depth: keys,
                 };
                 for split in cluster_sizes(gpu, cores) {
-blocks.extend([1, 2].map(|stages| Self { scores, results, stages, split }));
-}
+                    blocks.extend([1, 2].map(|stages| Self { scores, results, stages, split }));
+                }
             }
         }
         if let Ok(forced) = std::env::var("TUNE_ATTENTION") {
@@ -155,8 +159,9 @@ pub fn generate(output: &Output<'_>, gpu: Gpu, attention: &Attention) -> (Vec<Va
     let samples = all_queries.known().map_or(SAMPLE_SIZES.to_vec(), |size| vec![size]);
     let forms = forms_by_size(&samples, |size| {
         let least_heads = shape[0].evaluate(&|_| 1).max(1);
-let queries = shape[1].known().unwrap_or((size / least_heads).clamp(1, TYPICAL_QUERIES));
-let keys = if shape[2] == shape[1] { queries } else { shape[2].known().unwrap_or(TYPICAL_KEYS) };
+        let queries = shape[1].known().unwrap_or((size / least_heads).clamp(1, TYPICAL_QUERIES));
+        let keys =
+            if shape[2] == shape[1] { queries } else { shape[2].known().unwrap_or(TYPICAL_KEYS) };
         Block::choose(
             gpu,
             graph[attention.values].element,
@@ -175,7 +180,15 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
     let [queries, keys, features] = block.scores.shape();
     let value_features = block.results.shape()[1];
     k.threads = block.scores.threads();
-    if std::env::var("TUNE_SHOW").is_ok() { eprintln!("attention w{:?} {:?} s{} split{}", block.scores.warps, block.scores.shape(), block.stages, block.split); }
+    if std::env::var("TUNE_SHOW").is_ok() {
+        eprintln!(
+            "attention w{:?} {:?} s{} split{}",
+            block.scores.warps,
+            block.scores.shape(),
+            block.stages,
+            block.split
+        );
+    }
     k.resident_workgroups = block.resident();
     k.cluster_size = block.split;
     let per_head = shape[1].div_ceil(queries);
@@ -195,10 +208,13 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
     let fetched = operands[0].fetch(k, &query_tile, [queries, features], origin, &[]);
     let lengths = block.tile_lengths();
     let stage_length = lengths[0] + lengths[1];
-    let [memory, sum_memory] = k.overlaid([
-        (cores.operand_type(), block.stages * stage_length),
-        (Type::F32, block.results.sum_length()),
-    ], None);
+    let [memory, sum_memory] = k.overlaid(
+        [
+            (cores.operand_type(), block.stages * stage_length),
+            (Type::F32, block.results.sum_length()),
+        ],
+        None,
+    );
     let sequences = [
         TileSequence {
             operand: &operands[1],
@@ -223,29 +239,29 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
     let lowest = k.float(f32::NEG_INFINITY);
     let initial =
         [vec![k.splat(lowest, 2), k.zeros(Type::F32, 2)], block.results.zeros(k)].concat();
-    let state =
-        pipeline.run(k, &passes, &initial, &mut |k, pass, tiles, state| {
-            let zeros = block.scores.zeros(k);
-            let products = block.scores.accumulate(k, Left::Tile(&query_tile), &tiles[0], &zeros);
-            let scores = scores(k, head, block.scores, [&first_query, &(&first_key + pass * keys)], &products);
-            let peaks = reduce_rows(k, state[0], &scores, &larger);
-            let team = k.teams(ROW_THREADS, true);
-            let greatest = k.reduce_team(&team, peaks, &larger);
-            let factor = weight(k, state[0], greatest);
-            let weights = map_by_row(k, &scores, greatest, &weight);
-            let total = k.multiply(state[1], factor);
-            let total = reduce_rows(k, total, &weights, &Kernel::add);
-            let earlier = map_by_row(k, &state[2..], factor, &Kernel::multiply);
-            let results = if matches!(cores, Cores::Scalar(_)) {
-                let weight_tile = Tile::new(k, Type::F32, [queries, keys], 1, 4);
-                block.scores.store(k, &weight_tile, &weights);
-                k.barrier();
-                block.results.accumulate(k, Left::Tile(&weight_tile), &tiles[1], &earlier)
-            } else {
-                block.results.accumulate(k, Left::Sums(&weights), &tiles[1], &earlier)
-            };
-            [vec![greatest, total], results].concat()
-        });
+    let state = pipeline.run(k, &passes, &initial, &mut |k, pass, tiles, state| {
+        let zeros = block.scores.zeros(k);
+        let products = block.scores.accumulate(k, Left::Tile(&query_tile), &tiles[0], &zeros);
+        let scores =
+            scores(k, head, block.scores, [&first_query, &(&first_key + pass * keys)], &products);
+        let peaks = reduce_rows(k, state[0], &scores, &larger);
+        let team = k.teams(ROW_THREADS, true);
+        let greatest = k.reduce_team(&team, peaks, &larger);
+        let factor = weight(k, state[0], greatest);
+        let weights = map_by_row(k, &scores, greatest, &weight);
+        let total = k.multiply(state[1], factor);
+        let total = reduce_rows(k, total, &weights, &Kernel::add);
+        let earlier = map_by_row(k, &state[2..], factor, &Kernel::multiply);
+        let results = if matches!(cores, Cores::Scalar(_)) {
+            let weight_tile = Tile::new(k, Type::F32, [queries, keys], 1, 4);
+            block.scores.store(k, &weight_tile, &weights);
+            k.barrier();
+            block.results.accumulate(k, Left::Tile(&weight_tile), &tiles[1], &earlier)
+        } else {
+            block.results.accumulate(k, Left::Sums(&weights), &tiles[1], &earlier)
+        };
+        [vec![greatest, total], results].concat()
+    });
 
     let sums = Tile::with_pitch(&sum_memory, value_features + SUM_PADDING, 1);
     block.results.store(k, &sums, &state[2..]);
@@ -278,7 +294,8 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
         Partial::merge(k, &partials)
     };
     let shared = (block.split > 1).then(|| {
-        let [sums, totals, peaks] = [value_features, 1, 1].map(|it| Tile::new(k, Type::F32, [queries, it], 1, 0));
+        let [sums, totals, peaks] =
+            [value_features, 1, 1].map(|it| Tile::new(k, Type::F32, [queries, it], 1, 0));
         k.for_each(&steps.into(), |k, step| {
             let (row, feature, guard) = position(k, &step);
             let own = merge_warps(k, &row, &feature);
@@ -308,7 +325,9 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
                 }
             };
             let position = [&first_query + &row, feature.clone()];
-            let merged = cores.repair(k, &[merged.sum, merged.total], |k| plain_attention(k, head, &operands, &position));
+            let merged = cores.repair(k, &[merged.sum, merged.total], |k| {
+                plain_attention(k, head, &operands, &position)
+            });
             head.store(k, position, &[], merged[0], merged[1]);
         });
     });

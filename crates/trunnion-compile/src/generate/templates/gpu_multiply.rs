@@ -101,7 +101,11 @@ impl Cores {
     /// An operand's tile at an offset in `memory`, whose lines along `axis` have this length.
     pub fn tile(self, memory: &Memory, offset: i64, length: i64, axis: usize) -> Tile {
         let pitch = self.pitch(length);
-        Tile { offset: offset.into(), is_swizzled: pitch == length, ..Tile::with_pitch(memory, pitch, axis) }
+        Tile {
+            offset: offset.into(),
+            is_swizzled: pitch == length,
+            ..Tile::with_pitch(memory, pitch, axis)
+        }
     }
 
     /// Returns `sums`, or what `exact` computes if the splitting may have turned an infinity into a
@@ -426,7 +430,7 @@ fn load_matrices(
     count: i64,
 ) -> Vec<Value> {
     let address = tile.address(k, row, depth);
-let address = k.byte_address(&tile.memory, &address, Type::I32);
+    let address = k.byte_address(&tile.memory, &address, Type::I32);
     let results = crate::mlir::joined((0..count).map(|number| format!("${number}")));
     let order = if tile.is_column_major() { ".trans" } else { "" };
     let instruction =

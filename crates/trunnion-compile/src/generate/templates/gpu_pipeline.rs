@@ -65,7 +65,8 @@ impl Pipeline<'_> {
 
     /// Starts to load the first passes' tiles.
     pub fn start(&self, k: &mut Kernel, passes: &Index) {
-        let first: Vec<_> = (0..self.ahead()).map(|pass| self.fetch(k, &pass.into(), passes)).collect();
+        let first: Vec<_> =
+            (0..self.ahead()).map(|pass| self.fetch(k, &pass.into(), passes)).collect();
         for (pass, fetched) in (0..).zip(&first) {
             self.commit(k, &pass.into(), fetched);
         }
@@ -83,7 +84,14 @@ impl Pipeline<'_> {
     }
 
     /// Like [`run`](Self::run), with work that precedes each pass's barrier.
-    pub fn run_with(&self, k: &mut Kernel, passes: &Index, initial: &[Value], on_arrival: Arrival<'_>, body: Pass<'_>) -> Vec<Value> {
+    pub fn run_with(
+        &self,
+        k: &mut Kernel,
+        passes: &Index,
+        initial: &[Value],
+        on_arrival: Arrival<'_>,
+        body: Pass<'_>,
+    ) -> Vec<Value> {
         let ahead = self.ahead();
         let results = k.repeat(passes, 1, initial, &mut |k, pass, carried| {
             let later = &pass + ahead;
@@ -92,7 +100,7 @@ impl Pipeline<'_> {
                 self.commit(k, &pass, &fetched);
             }
             k.wait_for_copies((ahead - 1).max(0));
-on_arrival(k, &pass, &self.tiles(&pass));
+            on_arrival(k, &pass, &self.tiles(&pass));
             // The barrier also says that all threads are done with the stage that is loaded next.
             k.barrier();
             let fetched = (ahead > 0).then(|| self.fetch(k, &later, passes));

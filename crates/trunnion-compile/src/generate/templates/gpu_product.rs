@@ -117,9 +117,10 @@ fn emit(
         origin: [starts[side].clone(), first_depth.clone()],
         axis: 1,
     });
-    let pipeline = Pipeline { sequences, stages, stage_length, lingering_stages: plan.lingering_stages() };
+    let pipeline =
+        Pipeline { sequences, stages, stage_length, lingering_stages: plan.lingering_stages() };
     pipeline.start(k, &passes);
-let sums = if plan.has_warpgroups {
+    let sums = if plan.has_warpgroups {
         let low = cores.tile(memory, stages * stage_length, tile_depth, 1);
         gpu_warpgroup::multiply(k, tiling, &pipeline, &passes, &low)
     } else {
@@ -158,7 +159,14 @@ let sums = if plan.has_warpgroups {
 }
 
 /// Adds the parts of the depth, and stores the share of the cluster's workgroup `rank`.
-fn finish(k: &mut Kernel, output: &Output<'_>, tiling: Tiling, sums: &Tile, [batch, first_row, first_column]: [&Index; 3], rank: &Index) {
+fn finish(
+    k: &mut Kernel,
+    output: &Output<'_>,
+    tiling: Tiling,
+    sums: &Tile,
+    [batch, first_row, first_column]: [&Index; 3],
+    rank: &Index,
+) {
     let [rows, columns, _] = tiling.shape();
     let split = k.cluster_size;
     let results = output.vectors(k, batch);
@@ -167,8 +175,11 @@ fn finish(k: &mut Kernel, output: &Output<'_>, tiling: Tiling, sums: &Tile, [bat
     k.for_each(&(steps / unrolled).into(), |k, first| {
         for step in (0..unrolled).map(|offset| (&first * unrolled + offset) * split + rank) {
             let ([row, column], guard) = results.position(k, [rows, columns], &step, false);
-            let parts = (0..split).flat_map(|peer| (0..tiling.warps[2]).map(move |part| (peer, part)));
-            let load = |(peer, part)| sums.load_from_peer(k, peer, [&(&row + part * rows), &column], &guard);
+            let parts =
+                (0..split).flat_map(|peer| (0..tiling.warps[2]).map(move |part| (peer, part)));
+            let load = |(peer, part)| {
+                sums.load_from_peer(k, peer, [&(&row + part * rows), &column], &guard)
+            };
             let parts: Vec<_> = parts.map(load).collect();
             let sum = parts[1..].iter().fold(parts[0], |sum, &part| k.add(sum, part));
             output.store(k, batch, [first_row + row, first_column + column], &guard, sum);

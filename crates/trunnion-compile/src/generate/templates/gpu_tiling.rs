@@ -112,7 +112,8 @@ impl Plan {
     fn shared_bytes(self) -> i64 {
         let cores = self.tiling.cores;
         let sums = self.tiling.sum_length() * cores.sum_type().bytes();
-        sums.max(self.operand_length() * cores.operand_type().bytes()) + self.alignment().unwrap_or(0)
+        sums.max(self.operand_length() * cores.operand_type().bytes())
+            + self.alignment().unwrap_or(0)
     }
 
     /// The bytes of one pass, if the left side has at most `rows`.
@@ -139,8 +140,10 @@ impl Plan {
 
     /// How many workgroups fit on a multiprocessor.
     pub fn resident(self, gpu: Gpu) -> i64 {
-        let by_registers = REGISTERS_PER_MULTIPROCESSOR / (self.registers() * self.tiling.threads());
-        let by_memory = gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
+        let by_registers =
+            REGISTERS_PER_MULTIPROCESSOR / (self.registers() * self.tiling.threads());
+        let by_memory =
+            gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
         by_registers.min(by_memory).clamp(1, 4)
     }
 
@@ -169,7 +172,8 @@ impl Plan {
             ahead => (computing + PASS_OVERHEAD + UNHIDDEN * loading)
                 .max((LOAD_LATENCY + loading) / ahead as f64),
         };
-        let pass = alone.max(resident * (computing.max(loading) + UNHIDDEN * computing.min(loading)));
+        let pass =
+            alone.max(resident * (computing.max(loading) + UNHIDDEN * computing.min(loading)));
         let passes = divide_up(divide_up(depth, shape[2]), self.split) as f64;
         let storing = self.tiling.sum_length() as f64 * CYCLES_PER_STORED_SUM * resident;
         let clustering = if self.split > 1 { CLUSTER_OVERHEAD } else { 0.0 };
@@ -179,20 +183,29 @@ impl Plan {
     fn for_warps(gpu: Gpu, cores: Cores) -> impl Iterator<Item = Self> {
         const FRAGMENTS: [[i64; 2]; 8] =
             [[1, 1], [1, 2], [2, 2], [1, 4], [2, 4], [4, 4], [2, 8], [4, 8]];
-        let warps = [1, 2, 4, 8].into_iter().flat_map(|down| [1, 2, 4].map(|across| (down, across)));
         let warps =
-            warps.flat_map(|(down, across)| [4, 8].map(|total| [down, across, total / (down * across)]));
+            [1, 2, 4, 8].into_iter().flat_map(|down| [1, 2, 4].map(|across| (down, across)));
+        let warps = warps
+            .flat_map(|(down, across)| [4, 8].map(|total| [down, across, total / (down * across)]));
         let tilings = warps.flat_map(|warps| FRAGMENTS.map(|fragments| (warps, fragments)));
         let tilings = tilings.flat_map(move |(warps, fragments)| {
             let depths = [32, 64, 128, 256].map(|bytes| bytes / cores.operand_type().bytes());
             depths.map(|warp_depth| Tiling { cores, fragments, warps, warp_depth })
         });
-        let least_depth =
-            if matches!(cores, Cores::Scalar(_)) { 16 } else { LINE_BYTES / cores.operand_type().bytes() };
+        let least_depth = if matches!(cores, Cores::Scalar(_)) {
+            16
+        } else {
+            LINE_BYTES / cores.operand_type().bytes()
+        };
         // Only asynchronous copies can be in flight for more than one pass.
         let max_stages = if gpu.has_tensor_cores { 4 } else { 2 };
         tilings.filter(move |tiling| tiling.shape()[2] >= least_depth).flat_map(move |tiling| {
-            (1..=max_stages).map(move |stages| Self { tiling, stages, split: 1, has_warpgroups: false })
+            (1..=max_stages).map(move |stages| Self {
+                tiling,
+                stages,
+                split: 1,
+                has_warpgroups: false,
+            })
         })
     }
 
@@ -215,25 +228,47 @@ impl Plan {
     pub fn choose(gpu: Gpu, cores: Cores, shape: [i64; 4]) -> Self {
         if let Ok(forced) = std::env::var("TUNE_PRODUCT") {
             let f: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
-            let tiling = Tiling { cores, fragments: [f[0], f[1]], warps: [f[2], f[3], f[4]], warp_depth: f[5] };
+            let tiling = Tiling {
+                cores,
+                fragments: [f[0], f[1]],
+                warps: [f[2], f[3], f[4]],
+                warp_depth: f[5],
+            };
             return Self { tiling, stages: f[6], split: f[7], has_warpgroups: f[8] == 1 };
         }
-        let may_use_warpgroups = std::env::var("TUNE_NO_WG").is_err() && gpu.is_hopper
+        let may_use_warpgroups = std::env::var("TUNE_NO_WG").is_err()
+            && gpu.is_hopper
             && match cores {
                 Cores::Scalar(_) => false,
                 Cores::SplitTf32 { run } => run * cores.operand_type().bytes() >= LINE_BYTES,
                 Cores::Half(_) | Cores::Tf32 => true,
             };
-        let plans = Self::for_warps(gpu, cores).chain(Self::for_warpgroups(cores).filter(|_| may_use_warpgroups));
+        let plans = Self::for_warps(gpu, cores)
+            .chain(Self::for_warpgroups(cores).filter(|_| may_use_warpgroups));
         let fits = |plan: &Self| {
             (1..=gpu.max_threads).contains(&plan.tiling.threads())
                 && plan.shared_bytes() <= gpu.shared_bytes
                 && plan.registers() <= MAX_REGISTERS
         };
-        let plans = plans.filter(fits).flat_map(|plan| cluster_sizes(gpu, cores).map(move |split| Self { split, ..plan }));
+        let plans = plans
+            .filter(fits)
+            .flat_map(|plan| cluster_sizes(gpu, cores).map(move |split| Self { split, ..plan }));
         let plans = plans.filter(|plan| plan.split == 1 || std::env::var("TUNE_NO_SPLIT").is_err());
-        let best = plans.map(|plan| (plan.cycles(gpu, shape), plan)).min_by(|a, b| a.0.total_cmp(&b.0));
-        if let (Some((c, p)), Ok(_)) = (best, std::env::var("TUNE_SHOW")) { eprintln!("{shape:?} {:?} f{:?} w{:?} s{} split{} wg{} r{} {:.1}us", p.tiling.shape(), p.tiling.fragments, p.tiling.warps, p.stages, p.split, p.has_warpgroups, p.resident(gpu), c / 1900.0 + 2.0); }
+        let best =
+            plans.map(|plan| (plan.cycles(gpu, shape), plan)).min_by(|a, b| a.0.total_cmp(&b.0));
+        if let (Some((c, p)), Ok(_)) = (best, std::env::var("TUNE_SHOW")) {
+            eprintln!(
+                "{shape:?} {:?} f{:?} w{:?} s{} split{} wg{} r{} {:.1}us",
+                p.tiling.shape(),
+                p.tiling.fragments,
+                p.tiling.warps,
+                p.stages,
+                p.split,
+                p.has_warpgroups,
+                p.resident(gpu),
+                c / 1900.0 + 2.0
+            );
+        }
         let tiling = Tiling { cores, fragments: [1, 1], warps: [1, 1, 1], warp_depth: 16 };
         best.map_or(Self { tiling, stages: 1, split: 1, has_warpgroups: false }, |best| best.1)
     }

@@ -80,22 +80,24 @@ fn multiply_split(
         sums.iter().zip(partial).map(|(&sum, &partial)| k.add(sum, partial)).collect()
     };
     let initial = [zeros, zeros].concat();
-    let state = pipeline.run_with(k, passes, &initial, store_low_parts, &mut |k, pass, tiles, state| {
-        let (sums, partial) = state.split_at(zeros.len());
-        let offsets = (0..STEPS).map(|step| step * tiling.cores.step());
-        let words = offsets.flat_map(|offset| tiling.left_fragments(k, Left::Tile(&tiles[0]), offset));
-        let words: Vec<_> = words.flatten().collect();
-        // The words pass through the wait, so that their parts do not replace those still in use.
-        let finished = wait(k, 0, &[partial, &words].concat());
-        let (partial, words) = finished.split_at(zeros.len());
-        let sums = add(k, sums, partial);
-        let left: Vec<_> = words.chunks(4).map(|words| tiling.parts(k, words)).collect();
-        let right = [&tiles[1], &low_tile(pass)].map(|tile| descriptors(k, tile, &0.into()));
-        let factors = Tiling::SPLIT_PRODUCTS.into_iter().flat_map(|(left_part, right_part)| {
-            left.iter().map(move |parts| parts[left_part].clone()).zip(right[right_part])
+    let state =
+        pipeline.run_with(k, passes, &initial, store_low_parts, &mut |k, pass, tiles, state| {
+            let (sums, partial) = state.split_at(zeros.len());
+            let offsets = (0..STEPS).map(|step| step * tiling.cores.step());
+            let words =
+                offsets.flat_map(|offset| tiling.left_fragments(k, Left::Tile(&tiles[0]), offset));
+            let words: Vec<_> = words.flatten().collect();
+            // The words pass through the wait, so that their parts do not replace those still in use.
+            let finished = wait(k, 0, &[partial, &words].concat());
+            let (partial, words) = finished.split_at(zeros.len());
+            let sums = add(k, sums, partial);
+            let left: Vec<_> = words.chunks(4).map(|words| tiling.parts(k, words)).collect();
+            let right = [&tiles[1], &low_tile(pass)].map(|tile| descriptors(k, tile, &0.into()));
+            let factors = Tiling::SPLIT_PRODUCTS.into_iter().flat_map(|(left_part, right_part)| {
+                left.iter().map(move |parts| parts[left_part].clone()).zip(right[right_part])
+            });
+            [sums, start(k, tiling, partial, factors.collect(), false)].concat()
         });
-        [sums, start(k, tiling, partial, factors.collect(), false)].concat()
-    });
     let (sums, partial) = state.split_at(zeros.len());
     let partial = wait(k, 0, partial);
     add(k, sums, &partial)
@@ -114,7 +116,9 @@ fn low_part(k: &mut Kernel, exact: Value, lane: i64) -> Value {
 
 /// Makes this thread's stores to shared memory visible to the instruction, after the next barrier.
 fn publish_tiles(k: &mut Kernel) {
-    if std::env::var("TUNE_NO_FENCE").is_ok() { return; }
+    if std::env::var("TUNE_NO_FENCE").is_ok() {
+        return;
+    }
     k.instruction("fence.proxy.async.shared::cta;", &[], &[]);
 }
 
@@ -150,7 +154,8 @@ fn start(
         _ => ("tf32", ""),
     };
     let shape = format!("m64n{}k{}", tiling.shape()[1], tiling.cores.step());
-    let registers = |first: usize, count: usize| joined((first..first + count).map(|it| format!("${it}")));
+    let registers =
+        |first: usize, count: usize| joined((first..first + count).map(|it| format!("${it}")));
     let mut text = "wgmma.fence.sync.aligned;".to_owned();
     let mut operands = Vec::new();
     for (position, (left, right)) in factors.into_iter().enumerate() {

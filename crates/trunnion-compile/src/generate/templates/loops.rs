@@ -10,7 +10,9 @@ use crate::generate::buffer::{Buffer, Contents, Packing};
 use crate::generate::evaluate::Context;
 use crate::generate::graph::{NodeId, Op};
 use crate::generate::index::{Index, ravel, select, substitute_all, unravel};
-use crate::generate::kernel::{Bound, IMPOSSIBLE, Interface, Kernel, MAX_UNROLLED_STEPS, Team, Value, WARP_SIZE};
+use crate::generate::kernel::{
+    Bound, IMPOSSIBLE, Interface, Kernel, MAX_UNROLLED_STEPS, Team, Value, WARP_SIZE,
+};
 use crate::generate::machine::{Gpu, Machine};
 use crate::generate::schedule::Loops;
 
@@ -339,7 +341,14 @@ impl Task<'_> {
         }
     }
 
-    fn for_each_column(&self, k: &mut Kernel, plan: &Plan, team: &Team, row: &[Index], body: ColumnBody<'_>) {
+    fn for_each_column(
+        &self,
+        k: &mut Kernel,
+        plan: &Plan,
+        team: &Team,
+        row: &[Index],
+        body: ColumnBody<'_>,
+    ) {
         let lanes = if plan.inner.is_empty() && !plan.columns.is_empty() { plan.lanes } else { 1 };
         let mut index = row.to_vec();
         k.sweep(team, &self.extent(&plan.columns), lanes, &[], &mut |k, column, is_column, _| {
@@ -352,7 +361,8 @@ impl Task<'_> {
     /// Whether a GPU's thread takes so little of a row that all its loads can precede the first
     /// reduction. It then waits for memory once, and not again after each reduction.
     fn loads_ahead(&self, k: &Kernel, plan: &Plan, team: &Team) -> bool {
-        let lengths = self.loops.reductions.iter().map(|(reduction, _)| self.terms_of(*reduction).1);
+        let lengths =
+            self.loops.reductions.iter().map(|(reduction, _)| self.terms_of(*reduction).1);
         let is_static = lengths.chain([self.extent(&plan.columns)]).all(|it| it.known().is_some());
         k.machine.is_gpu()
             && plan.inner.is_empty()
@@ -364,7 +374,8 @@ impl Task<'_> {
     /// Evaluates a row with zeros for its reductions. Only the loads are used, by later code.
     fn emit_loads(&self, k: &mut Kernel, plan: &Plan, team: &Team, row: &[Index], guard: &[Bound]) {
         let graph = self.context.graph;
-        let zero = |&(reduction, _): &(NodeId, _)| (reduction, k.constant(graph[reduction].element, 0));
+        let zero =
+            |&(reduction, _): &(NodeId, _)| (reduction, k.constant(graph[reduction].element, 0));
         let zeros: Vec<_> = self.loops.reductions.iter().map(zero).collect();
         for (reduction, pattern) in &self.loops.reductions {
             let (terms, length) = self.terms_of(*reduction);
@@ -377,7 +388,6 @@ impl Task<'_> {
         self.for_each_column(k, plan, team, row, &mut |k, index, is_column| {
             (self.element)(k, index, &[guard, is_column].concat(), &zeros);
         });
-        
     }
 
     #[allow(clippy::too_many_arguments, reason = "these are all the state of the row")]

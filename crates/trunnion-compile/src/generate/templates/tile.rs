@@ -84,7 +84,13 @@ impl Tile {
     }
 
     /// Loads from this tile in the cluster's workgroup `peer`.
-    pub fn load_from_peer(&self, k: &mut Kernel, peer: i64, [row, column]: [&Index; 2], guard: &[Bound]) -> Value {
+    pub fn load_from_peer(
+        &self,
+        k: &mut Kernel,
+        peer: i64,
+        [row, column]: [&Index; 2],
+        guard: &[Bound],
+    ) -> Value {
         let address = self.address(k, row, column);
         k.load_from_peer(peer, &self.memory, &address, guard)
     }
@@ -93,7 +99,14 @@ impl Tile {
         self.store_if(k, row, column, &[], value);
     }
 
-    pub fn store_if(&self, k: &mut Kernel, row: &Index, column: &Index, guard: &[Bound], value: Value) {
+    pub fn store_if(
+        &self,
+        k: &mut Kernel,
+        row: &Index,
+        column: &Index,
+        guard: &[Bound],
+        value: Value,
+    ) {
         let address = self.address(k, row, column);
         k.store(&self.memory, &address, guard, value);
     }
@@ -236,13 +249,21 @@ impl<'g> Operand<'g> {
     /// Starts to load a GPU thread's share of the tile of `shape` that starts at `origin`. Returns
     /// the vectors that do not go straight to shared memory. Unless `is_needed` holds, no buffer is
     /// accessed.
-    pub fn fetch(&self, k: &mut Kernel, tile: &Tile, shape: [i64; 2], origin: [&Index; 2], is_needed: &[Bound]) -> Vec<Option<Value>> {
+    pub fn fetch(
+        &self,
+        k: &mut Kernel,
+        tile: &Tile,
+        shape: [i64; 2],
+        origin: [&Index; 2],
+        is_needed: &[Bound],
+    ) -> Vec<Option<Value>> {
         let steps = self.vectors.steps(k, shape);
         let fetch = |step: i64| {
             let ([row, depth], guard) =
                 self.vectors.position(k, shape, &step.into(), tile.is_column_major());
             let position = [origin[0] + &row, origin[1] + &depth];
-            let value = self.element(k, position, &[&guard, is_needed].concat(), tile.memory.element);
+            let value =
+                self.element(k, position, &[&guard, is_needed].concat(), tile.memory.element);
             let address = tile.address(k, &row, &depth);
             (!k.copy_async(&tile.memory, &address, &guard, value)).then_some(value)
         };
@@ -275,7 +296,8 @@ impl<'g> Operand<'g> {
         let depth = node.shape[2].known().filter(|_| self.vectors.lanes > 1)?;
         let cost = |run: Option<i64>| {
             k.probe(|k| {
-                let tile = Tile::new(k, node.element, [1, 1], run.map_or(self.vectors.axis, |_| 1), 0);
+                let tile =
+                    Tile::new(k, node.element, [1, 1], run.map_or(self.vectors.axis, |_| 1), 0);
                 let counts = [&node.shape[1], &depth.into()];
                 match run {
                     Some(run) => self.copy_runs(k, &tile, run, counts, [&0.into(); 2]),
@@ -284,7 +306,8 @@ impl<'g> Operand<'g> {
             })
         };
         let runs = self.run_candidates(depth).into_iter().filter(|&run| (2..=limit).contains(&run));
-        let (least, run) = runs.map(|run| (cost(Some(run)), run)).min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let (least, run) =
+            runs.map(|run| (cost(Some(run)), run)).min_by(|a, b| a.0.total_cmp(&b.0))?;
         (least < 0.5 * cost(None)).then_some(run)
     }
 
@@ -302,7 +325,14 @@ impl<'g> Operand<'g> {
 
     /// Like [`copy`](Self::copy), for a depth and an origin that are multiples of `run`. Each row
     /// ends with a vector of zeros.
-    pub fn copy_runs(&self, k: &mut Kernel, tile: &Tile, run: i64, counts: [&Index; 2], origin: [&Index; 2]) {
+    pub fn copy_runs(
+        &self,
+        k: &mut Kernel,
+        tile: &Tile,
+        run: i64,
+        counts: [&Index; 2],
+        origin: [&Index; 2],
+    ) {
         let lanes = self.vectors.lanes.min(run.cast_unsigned().next_power_of_two().cast_signed());
         let runs = counts[1].div_ceil(run);
         k.for_each(counts[0], |k, row| {
@@ -310,7 +340,8 @@ impl<'g> Operand<'g> {
                 // The lanes past a run's end are overwritten by the next run.
                 for offset in (0..run).step_by(lanes as usize).map(|it| Index::lane(lanes) + it) {
                     let guard = Bound::add(&[], &offset, &run.into());
-                    let start = (origin[1] + &number * run).bounded(&(&self.context.graph[self.node].shape[2] - (run - 1)));
+                    let start = (origin[1] + &number * run)
+                        .bounded(&(&self.context.graph[self.node].shape[2] - (run - 1)));
                     let position = [origin[0] + &row, start + offset.bounded(&run.into())];
                     let value = self.element(k, position, &guard, tile.memory.element);
                     tile.store(k, &row, &(&number * run + offset), value);
