@@ -222,17 +222,17 @@ impl Tensor<'_> {
     }
 
     /// Records that this tensor is the softmax of `scores`, so that attention can be recognised.
-    pub fn as_softmax(self, scores: &Self, axis: usize, hides_empty_rows: bool) -> Self {
+    pub fn marked_as_softmax(self, scores: &Self, axis: usize, hides_empty_rows: bool) -> Self {
         self.with_idiom(scores, |scores| Idiom::Softmax { scores, axis, hides_empty_rows })
     }
 
     /// Records that this tensor says where `tested` is NaN.
-    pub fn as_nan_test(self, tested: &Self) -> Self {
+    pub fn marked_as_nan_test(self, tested: &Self) -> Self {
         self.with_idiom(tested, |tested| Idiom::IsNan(tested.value))
     }
 
     /// Records that this tensor chooses between two others by a condition.
-    pub fn as_selection(self, condition: &Self, if_true: &Self, if_false: &Self) -> Self {
+    pub fn marked_as_selection(self, condition: &Self, if_true: &Self, if_false: &Self) -> Self {
         let is_zero = if_true.host_value().and_then(Scalar::known_float) == Some(0.0);
         let tests_nan = matches!(self.b.idiom_of(condition), Some(Idiom::IsNan(tested))
             if if_false.device_value() == Some(tested));

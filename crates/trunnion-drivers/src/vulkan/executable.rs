@@ -111,19 +111,15 @@ impl Executable {
         assumed_size: Option<u32>,
     ) -> Result<Self> {
         let container = vulkan::Executable::read(image)?;
-        let mut codes: Vec<Option<Code>> = container.modules.iter().map(|_| None).collect();
+
         let files = container.source_files.iter().map(|file| source_file(image, file));
         let mut executable = Self { source_files: files.collect(), ..Self::default() };
         for export in &container.pipelines {
-            let mut compile = || {
-                let Code { words, module } = match &mut codes[export.module] {
-                    Some(code) => code,
-                    none => {
-                        let words = spirv::words(container.modules[export.module])?;
-                        let words = trunnion_rewrite::spirv::add_missing_barriers(&words)?;
-                        none.insert(Code::read(compiler.adapter(), &words, constants)?)
-                    }
-                };
+            let compile = || {
+                let words = spirv::words(container.modules[export.module])?;
+                let words = trunnion_rewrite::spirv::isolate(&words, export.name)?;
+                let words = trunnion_rewrite::spirv::add_missing_barriers(&words)?;
+                let Code { words, module } = &Code::read(compiler.adapter(), &words, constants)?;
                 compiler.compile(&Shader {
                     words,
                     entry: export.entry_point(&module.entry_points)?,

@@ -160,7 +160,7 @@ impl<'a> Index<'a> {
     }
 
     /// Returns the variables that the function `entry` uses, directly or through calls.
-    pub(super) fn variables_used_by(&self, entry: Id) -> Result<BTreeMap<Id, Variable>> {
+    pub fn variables_used_by(&self, entry: Id) -> Result<BTreeMap<Id, Variable>> {
         let mut used = BTreeMap::new();
         let mut seen = BTreeSet::from([entry]);
         let mut pending = vec![entry];

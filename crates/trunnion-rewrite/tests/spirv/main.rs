@@ -3,6 +3,7 @@
 mod addresses;
 mod barriers;
 mod fold;
+mod isolate;
 mod kernels;
 #[path = "../../../trunnion-formats/tests/spirv/support.rs"]
 mod support;

@@ -8,7 +8,8 @@ use crate::generate::machine::Language;
 use crate::mlir::joined;
 
 /// The body of a loop. It gets the counter and the carried values, and returns their next values.
-pub type LoopBody<'f> = &'f mut dyn FnMut(&mut Kernel, Index, &[Value]) -> Vec<Value>;
+pub type LoopBody<'f, Counter = Index> =
+    &'f mut dyn FnMut(&mut Kernel, Counter, &[Value]) -> Vec<Value>;
 
 impl Kernel {
     /// The MLIR values that hold `values`, each of which is repeated to the length of its `like`.
@@ -86,7 +87,7 @@ impl Kernel {
         count: Value,
         expected_count: i64,
         initial: &[Value],
-        body: &mut dyn FnMut(&mut Self, Value, &[Value]) -> Vec<Value>,
+        body: LoopBody<'_, Value>,
     ) -> Vec<Value> {
         let element = self.element(count);
         let [zero, one] = [0, 1].map(|value| self.integer(element, value));

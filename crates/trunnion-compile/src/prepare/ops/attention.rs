@@ -67,7 +67,7 @@ pub fn attend<'a>(scores: &Tensor<'a>, values: &Tensor<'a>) -> Result<[Tensor<'a
     let weights = scores.b.map(values.element, [&weights, &maxima], |[weight, maximum]| {
         maximum.ne(f64::NEG_INFINITY).select(weight, 0)
     })?;
-    let weights = weights.as_softmax(scores, 3, true);
+    let weights = weights.marked_as_softmax(scores, 3, true);
     Ok([grouped_product(&weights, values)?, weights])
 }
 

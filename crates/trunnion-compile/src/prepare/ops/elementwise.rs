@@ -64,7 +64,7 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         }
         "IsNaN" => {
             let x = n.floats(0)?;
-            Ok(x.map(Element::Bool, Scalar::is_nan).as_nan_test(&x))
+            Ok(x.map(Element::Bool, Scalar::is_nan).marked_as_nan_test(&x))
         }
         "Less" => compare(Scalar::lt),
         "LessOrEqual" => compare(Scalar::le),
@@ -113,7 +113,7 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
             let y = n.like(2, &x)?;
             let chosen =
                 b.map(x.element, [&condition, &x, &y], |[condition, x, y]| condition.select(x, y))?;
-            Ok(chosen.as_selection(&condition, &x, &y))
+            Ok(chosen.marked_as_selection(&condition, &x, &y))
         }
         "Xor" => binary(booleans()?, &|x, y| x ^ y),
         _ => Err(unsupported_operator()),

@@ -31,7 +31,7 @@ pub fn softmax<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
     let powers = shifted(x, axis)?.map(x.element.widened(), Scalar::exp);
     let sum = powers.reduce(&[axis], Combiner::Sum);
     let weights = x.b.map(sum.element, [&powers, &sum], |[power, sum]| power / sum)?;
-    Ok(weights.as_softmax(x, axis, false))
+    Ok(weights.marked_as_softmax(x, axis, false))
 }
 
 pub fn log_softmax<'a>(x: &Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
