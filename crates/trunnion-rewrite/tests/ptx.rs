@@ -1,34 +1,15 @@
 //! Tests of the PTX rewrite. NVIDIA's assembler checks each result.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
 
 use trunnion_rewrite::ptx::{Changes, Rewritten, rewrite};
-use trunnion_testkit::{Target, cached_dir, compile, install, python, stdout_of, temp_dir};
+use trunnion_testkit::ptx::assemble;
+use trunnion_testkit::{Target, compile};
 
 const EARLY: Changes = Changes { start_early: true, read_table: false };
 const TABLE: Changes = Changes { start_early: false, read_table: true };
 const BOTH: Changes = Changes { start_early: true, read_table: true };
 const NEITHER: Changes = Changes { start_early: false, read_table: false };
-
-fn ptxas() -> PathBuf {
-    const PACKAGE: &str = "nvidia-cuda-nvcc-cu12==12.9.86";
-    install().unwrap();
-    let directory = cached_dir("ptxas", &[PACKAGE], |directory| {
-        let pip = ["-m", "pip", "install", "--quiet", "--no-deps", PACKAGE, "--target"];
-        stdout_of(python().args(pip).arg(directory));
-        Ok(())
-    });
-    directory.unwrap().join("nvidia/cuda_nvcc/bin/ptxas")
-}
-
-fn assemble(code: &[u8], architecture: &str) {
-    let directory = temp_dir();
-    fs::write(directory.path().join("in.ptx"), code).unwrap();
-    let flags = ["--warning-as-error", "-arch", architecture, "in.ptx"];
-    stdout_of(Command::new(ptxas()).args(flags).current_dir(&directory));
-}
 
 /// Rewrites `code`, assembles the result for the oldest architecture that it should support, and
 /// checks that nothing unsafe precedes the wait.
@@ -126,6 +107,17 @@ fn only_recognised_kernels_are_changed() {
             rewrite_and_check(&module(HEADER, parameter, body), BOTH).map(|it| it.kernels["k"]);
         assert_eq!(applied.unwrap_or(NEITHER), expected, "{parameter}: {body}");
     }
+}
+
+#[test]
+fn a_generated_kernel_starts_early_and_prefetches_before_it_waits() {
+    let body =
+        "@%q prefetch.global.L2 [%a]; again: ld.global.nc.u32 %r, [%a]; bar.sync 0; @%q bra again;";
+    let plain = module(HEADER, ".param .u32 n", body);
+    assert_eq!(rewrite_and_check(&plain, EARLY), None);
+    let generated = plain.replace(".entry k(", ".entry generated_k(");
+    let code = String::from_utf8(rewrite_and_check(&generated, EARLY).unwrap().code).unwrap();
+    assert!(code.find("prefetch.global").unwrap() < code.find("griddepcontrol.wait").unwrap());
 }
 
 #[test]

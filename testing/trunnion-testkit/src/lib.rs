@@ -37,6 +37,7 @@ mod fork;
 pub mod level_zero;
 mod markdown;
 mod own_process;
+pub mod ptx;
 pub mod spirv;
 mod tools;
 mod visibility;

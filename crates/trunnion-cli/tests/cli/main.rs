@@ -15,6 +15,7 @@ mod file_variants;
 mod files;
 mod fixture;
 mod flagfiles;
+mod generated_cuda;
 mod inspect;
 mod interrupts;
 mod iree_run_module;
