@@ -222,25 +222,10 @@ fn early_edits(entry: &Entry, target: Architecture) -> Result<Vec<Edit>, Decline
     let [size, axis, waits, releases, alone] =
         ["size", "axis", "waits", "releases", "alone"].map(|name| format!("%{PREFIX}{name}"));
     let release_if = |condition| format!("\n\t@{condition} griddepcontrol.launch_dependents;");
-    let mode = std::env::var("TUNE_MODE").unwrap_or_default();
-    let last_product = entry
-        .body
-        .statements
-        .iter()
-        .rposition(|it| ["mma", "wgmma"].contains(&it[0].text))
-        .filter(|_| is_generated);
-    if mode == "4" && last_product.is_some() {
-        return Err("tuning");
-    }
-    let (first, then) = if last_product.is_some() && mode != "1" && mode != "4" {
-        if mode == "3"
-            && let Some(store) = entry.body.statements[last_product.unwrap()..]
-                .iter()
-                .find(|it| it[0].text == "bar" || it[0].text == "barrier")
-        {
-            let at = store[0].range().start;
-            edits.push((at..at, release_if(&releases) + "\n\t"));
-        }
+    // Workgroups that start early gather on the multiprocessors that happen to be free. That makes a
+    // chain of products much slower, so a generated product releases the next kernel only by ending.
+    let multiplies = entry.body.statements.iter().any(|it| ["mma", "wgmma"].contains(&it[0].text));
+    let (first, then) = if is_generated && multiplies {
         (String::new(), String::new())
     } else if cooperates && !is_generated {
         (release_if(&releases), String::new())

@@ -177,9 +177,9 @@ impl Kernel {
             predicate = format!("@${} ", operands.len());
             operands.push(holds);
         }
-        let cache = if std::env::var("TUNE_CA").is_ok() { "ca" } else { "cg" };
+
         self.instruction(
-            &format!("{predicate}cp.async.{cache}.shared.global [$0], [$1], {COPY_BYTES}{size};"),
+            &format!("{predicate}cp.async.cg.shared.global [$0], [$1], {COPY_BYTES}{size};"),
             &[],
             &operands,
         );

@@ -126,14 +126,6 @@ impl Block {
                 }
             }
         }
-        if let Ok(forced) = std::env::var("TUNE_ATTENTION") {
-            let forced: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
-            blocks.retain(|it| {
-                [it.scores.warps[0], it.scores.warps[1], it.results.warp_depth, it.stages, it.split]
-                    == forced[..]
-            });
-        }
-        blocks.retain(|it| it.split == 1 || std::env::var("TUNE_NO_SPLIT").is_err());
         let fits = |block: &Self| {
             // The loads that a thread has in flight, and its code, must stay few.
             let vectors = block.tile_lengths().iter().sum::<i64>()
@@ -180,15 +172,6 @@ fn emit(k: &mut Kernel, output: &Output<'_>, attention: &Attention, block: Block
     let [queries, keys, features] = block.scores.shape();
     let value_features = block.results.shape()[1];
     k.threads = block.scores.threads();
-    if std::env::var("TUNE_SHOW").is_ok() {
-        eprintln!(
-            "attention w{:?} {:?} s{} split{}",
-            block.scores.warps,
-            block.scores.shape(),
-            block.stages,
-            block.split
-        );
-    }
     k.resident_workgroups = block.resident();
     k.cluster_size = block.split;
     let per_head = shape[1].div_ceil(queries);

@@ -226,18 +226,7 @@ impl Plan {
 
     /// The quickest plan for a batch, rows, columns and depth.
     pub fn choose(gpu: Gpu, cores: Cores, shape: [i64; 4]) -> Self {
-        if let Ok(forced) = std::env::var("TUNE_PRODUCT") {
-            let f: Vec<i64> = forced.split(',').map(|it| it.parse().unwrap()).collect();
-            let tiling = Tiling {
-                cores,
-                fragments: [f[0], f[1]],
-                warps: [f[2], f[3], f[4]],
-                warp_depth: f[5],
-            };
-            return Self { tiling, stages: f[6], split: f[7], has_warpgroups: f[8] == 1 };
-        }
-        let may_use_warpgroups = std::env::var("TUNE_NO_WG").is_err()
-            && gpu.is_hopper
+        let may_use_warpgroups = gpu.is_hopper
             && match cores {
                 Cores::Scalar(_) => false,
                 Cores::SplitTf32 { run } => run * cores.operand_type().bytes() >= LINE_BYTES,
@@ -253,22 +242,8 @@ impl Plan {
         let plans = plans
             .filter(fits)
             .flat_map(|plan| cluster_sizes(gpu, cores).map(move |split| Self { split, ..plan }));
-        let plans = plans.filter(|plan| plan.split == 1 || std::env::var("TUNE_NO_SPLIT").is_err());
         let best =
             plans.map(|plan| (plan.cycles(gpu, shape), plan)).min_by(|a, b| a.0.total_cmp(&b.0));
-        if let (Some((c, p)), Ok(_)) = (best, std::env::var("TUNE_SHOW")) {
-            eprintln!(
-                "{shape:?} {:?} f{:?} w{:?} s{} split{} wg{} r{} {:.1}us",
-                p.tiling.shape(),
-                p.tiling.fragments,
-                p.tiling.warps,
-                p.stages,
-                p.split,
-                p.has_warpgroups,
-                p.resident(gpu),
-                c / 1900.0 + 2.0
-            );
-        }
         let tiling = Tiling { cores, fragments: [1, 1], warps: [1, 1, 1], warp_depth: 16 };
         best.map_or(Self { tiling, stages: 1, split: 1, has_warpgroups: false }, |best| best.1)
     }

@@ -116,9 +116,6 @@ fn low_part(k: &mut Kernel, exact: Value, lane: i64) -> Value {
 
 /// Makes this thread's stores to shared memory visible to the instruction, after the next barrier.
 fn publish_tiles(k: &mut Kernel) {
-    if std::env::var("TUNE_NO_FENCE").is_ok() {
-        return;
-    }
     k.instruction("fence.proxy.async.shared::cta;", &[], &[]);
 }
 

@@ -103,9 +103,6 @@ fn linear_grid(k: &mut Kernel, context: Context<'_>, count: Index) -> Grid {
         });
         k.prefetch_at_start(&buffers, count.evaluate(&|_| 1));
     }
-    if std::env::var("TUNE_SHOW").is_ok() {
-        eprintln!("GRID {:?} {}", count.known(), k.local_bytes);
-    }
     Box::new(move |k| [k.index(&count), k.index(&1.into())])
 }
 
