@@ -9,8 +9,8 @@ from . import builder, cases, huge, precision
 _SMALL = [
     *["matmul-0", "matmul-5", "batched_matmul-1", "matrix_vector-3", "feed_forward-2"],
     *["convolution_3x3-5", "convolution_chain-3", "depthwise-1", "conv_transpose-0"],
-    *["attention-3", "attention-6", "attention_operator-3", "attention_operator-4", "softmax-1", "norm-4"],
-    *["decomposed_norm-3", "long_reduction-0", "matmul_integer-5", "conv_integer-2"],
+    *["attention-3", "attention-6", "attention_operator-3", "attention_operator-4", "softmax-1"],
+    *["norm-4", "decomposed_norm-3", "long_reduction-0", "matmul_integer-5", "conv_integer-2"],
 ]
 GPU_SAMPLE = [*(f"small-{name}" for name in _SMALL), "huge-dynamic_sum-0"]
 CPU_SAMPLE = [
