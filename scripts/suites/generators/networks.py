@@ -116,6 +116,12 @@ def group_normalization(g: Graph, op: str) -> str:
     dtype, groups = g.dtype(op), g.between(1, 3)
     channels = groups * g.between(1, 3)
     x = g.tensor(dtype, [g.size(1, 3), channels, *g.shape(1, 2, least=2)])
+    if g.chance(0.4):  # As PyTorch exports it.
+        rows = g.node("Reshape", x, g.constant([0, groups, -1]))
+        rows = g.node(
+            "InstanceNormalization", rows, *(g.weights(dtype, [groups]) for _ in range(2))
+        )
+        return g.node("Reshape", rows, g.node("Shape", x))
     scale, bias = (g.weights(dtype, [channels]) for _ in range(2))
     return g.node(op, x, scale, bias, num_groups=groups, epsilon=g.pick(None, 0.01))
 

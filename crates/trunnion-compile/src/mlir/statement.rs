@@ -212,6 +212,17 @@ impl Tensor<'_> {
         }
     }
 
+    /// The size of an axis of the tensor that this one is a reshape of, if that size is static.
+    pub fn size_before_reshape(&self, axis: usize) -> Option<i64> {
+        let statements = self.b.statements.borrow();
+        let source_of = |value| match &statements.get(&value)?.definition {
+            Some((_, Definition::Reshape(source))) => Some(source),
+            _ => None,
+        };
+        let sources = std::iter::successors(source_of(self.device_value()?), |it| source_of(it.value));
+        self.b.symbols.borrow().as_constant(*sources.last()?.shape.get(axis)?)
+    }
+
     fn with_idiom(self, operand: &Self, idiom: impl FnOnce(TensorRef) -> Idiom) -> Self {
         if let (Some(value), true) = (self.device_value(), operand.is_on_device())
             && let Some(statement) = self.b.statements.borrow_mut().get_mut(&value)

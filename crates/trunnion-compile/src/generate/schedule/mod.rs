@@ -32,6 +32,7 @@ const CHEAP_TO_BROADCAST: u64 = 48;
 /// A GPU repeats a reduction to one value in each kernel that needs it, up to this length. That is
 /// quicker than another launch.
 const MAX_REPEATED_REDUCTION: i64 = 4096;
+const MINOR_REDUCTION_RATIO: i64 = 64;
 /// A larger constant is not computed ahead of time from smaller ones.
 const MAX_PRECOMPUTED_EXPANSION: i64 = 1 << 22;
 
@@ -248,6 +249,8 @@ impl Scheduler<'_> {
                 Reuse::Broadcast if node.size().is(1) && total < u64::MAX => {
                     cost.without_reductions <= CHEAP_TO_BROADCAST
                 }
+                // On a CPU, a small kernel costs less than work that may stay in the inner loop.
+                Reuse::Broadcast if !graph.machine.is_gpu() && total < u64::MAX => false,
                 Reuse::Broadcast => is_local && cost.without_reductions <= CHEAP_TO_BROADCAST,
                 Reuse::Heavy => false,
             }
@@ -280,6 +283,9 @@ impl Scheduler<'_> {
             Some(size) => size > rows && rows < 32 && work / rows.max(1) > MAX_UNSPLIT_LENGTH,
             None => rows == 1,
         });
-        rows == self.graph[id].size() && !is_serial
+        // A short reduction saves too little to tie the kernel's work to its rows.
+        let is_minor = !is_repeatable(self.graph, id)
+            && self.graph[*terms].size().estimate() < root.size().estimate() / MINOR_REDUCTION_RATIO;
+        rows == self.graph[id].size() && !is_serial && !is_minor
     }
 }

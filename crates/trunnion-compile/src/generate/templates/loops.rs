@@ -25,6 +25,8 @@ const GPU_WORKGROUP_THREADS: i64 = 128;
 const BUSY_THREADS: i64 = 256;
 /// The threads that must fit on a multiprocessor, which leaves each enough registers for its loads.
 const RESIDENT_THREADS: i64 = 512;
+/// With more steps in a row, more threads gain more than adjacent loads do.
+const LONG_ROW_STEPS: i64 = 1024;
 /// The most taps of a window that are unrolled, which makes their offsets constants.
 const MAX_UNROLLED_WINDOW: i64 = 49;
 
@@ -257,6 +259,8 @@ impl Task<'_> {
                 steps.cast_unsigned().next_power_of_two().cast_signed().min(WARP_SIZE),
                 gpu.max_threads,
             )
+        } else if steps > LONG_ROW_STEPS {
+            (1, gpu.max_threads)
         } else {
             (1, gpu.max_threads / 8)
         };

@@ -142,10 +142,13 @@ pub fn conv_transpose<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let batch = x.shape[0];
     let channels = weights.shape[0] / groups;
     let filters = weights.shape[1];
-    let taps =
-        weights.reshape(&[groups, channels, filters * b.product(kernel)]).transpose(&[0, 2, 1]);
-    let columns = matrix::product(&taps, &x.reshape(&[batch, groups, channels, b.product(image)]))?;
-    let columns = columns.reshape(&[batch, groups * filters, b.product(kernel), b.product(image)]);
+    let [tap_count, pixels] = [kernel, image].map(|sizes| b.product(sizes));
+    // With the filters innermost, the sums below read them as vectors.
+    let taps = weights.reshape(&[groups, channels, filters, tap_count]).transpose(&[0, 3, 2, 1]);
+    let taps = taps.reshape(&[groups, tap_count * filters, channels]);
+    let columns = matrix::product(&taps, &x.reshape(&[batch, groups, channels, pixels]))?;
+    let columns = columns.reshape(&[batch, groups, tap_count, filters, pixels]);
+    let columns = columns.transpose(&[0, 1, 3, 2, 4]).reshape(&[batch, groups * filters, tap_count, pixels]);
     Ok(with_bias(&overlap_add(&columns, &window, image, &sizes)?, n.optional_like(2, &x)?)?
         .cast(x.element))
 }

@@ -125,8 +125,32 @@ pub fn instance<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let x = n.floats(0)?;
     let scale = per_channel(&n.like(1, &x)?, &x, "scale")?;
     let bias = per_channel(&n.like(2, &x)?, &x, "B")?;
-    let moments = Moments::of(&x, &(2..x.rank()).collect::<Vec<_>>(), true)?;
-    affine(&moments.normalized(n.float("epsilon", 1e-5)?)?, &scale, Some(&bias), x.element)
+    // PyTorch exports a group norm as an instance norm of the reshaped image.
+    let normalized = normalized_groups(&x, x.size_before_reshape(1), n.float("epsilon", 1e-5)?)?;
+    affine(&normalized, &scale, Some(&bias), x.element)
+}
+
+/// Normalizes `x` over its axes from 2 on. If those hold some of an image's `channels` each, every
+/// channel is summed by itself first, which is quick wherever the image has its channels in memory.
+fn normalized_groups<'a>(x: &Tensor<'a>, channels: Option<i64>, epsilon: f64) -> Result<Tensor<'a>> {
+    const MAX_GROUP_SIZE: i64 = 128;
+    let b = x.b;
+    let length = b.product(&x.shape[2..]);
+    let group_size = channels.zip(x.shape[1].known().filter(|&groups| groups > 0));
+    let group_size = group_size.map(|(channels, groups)| channels / groups);
+    let Some(size) = group_size.filter(|&size| (2..=MAX_GROUP_SIZE).contains(&size) && (length % size).is(0)) else {
+        return Moments::of(x, &(2..x.rank()).collect::<Vec<_>>(), true)?.normalized(epsilon);
+    };
+    let [batch, groups, size, one] = [x.shape[0], x.shape[1], b.index(size), b.index(1)];
+    let image = x.reshape(&[batch, groups * size, length / size]);
+    let group_mean = |values: &Tensor<'a>| {
+        let means = values.mean(&[2]).reshape(&[batch, groups, one, size]);
+        means.broadcast(&[batch, groups, size, size]).mean(&[3]).reshape(&[batch, groups * size, one])
+    };
+    let mean = group_mean(&image);
+    let centered = b.map(mean.element, [&image, &mean], |[x, mean]| x - mean)?;
+    let variance = group_mean(&centered.map(centered.element, |x| x * x));
+    Ok(Moments { centered, mean, variance }.normalized(epsilon)?.reshape(&x.shape))
 }
 
 pub fn group<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
@@ -141,7 +165,7 @@ pub fn group<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
         "the number of channels is not a multiple of the number of groups",
     )?;
     let rows = x.reshape(&[x.shape[0], groups, x.shape[1] / groups * b.product(&x.shape[2..])]);
-    let rows = Moments::of(&rows, &[2], true)?.normalized(n.float("epsilon", 1e-5)?)?;
+    let rows = normalized_groups(&rows, x.shape[1].known(), n.float("epsilon", 1e-5)?)?;
     // Before opset 21, the scale and the bias have a value for each group.
     let normalized = if n.opset < 21 { rows } else { rows.reshape(&x.shape) };
     let scale = per_channel(&n.like(1, &x)?, &normalized, "scale")?;
