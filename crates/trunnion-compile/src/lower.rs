@@ -16,21 +16,17 @@ pub(crate) fn lower(source: &Source, options: &Options) -> Result<String> {
     print(source, options, &[&phase, "--mlir-print-op-generic", "--mlir-print-debuginfo"])
 }
 
-/// The compiler's flags, without the user's flags that would remove parts of a printed module.
-pub(crate) fn flags_for_whole_text(options: &Options) -> Result<Vec<String>> {
+/// Runs the compiler with the additional `print_flags`, and returns the MLIR that it prints.
+pub(crate) fn print(source: &Source, options: &Options, print_flags: &[&str]) -> Result<String> {
+    // Drop the user's flags for formatting IR dumps, which would remove parts of the module's text.
     let changes_text = |flag: &String| {
         ["mlir-elide-", "mlir-print-skip-regions", "emit-mlir-bytecode"]
             .iter()
             .any(|prefix| name_of(flag).starts_with(prefix))
     };
-    Ok(options.all_flags()?.into_iter().filter(|flag| !changes_text(flag)).collect())
-}
-
-/// Runs the compiler with the additional `print_flags`, and returns the MLIR that it prints.
-pub(crate) fn print(source: &Source, options: &Options, print_flags: &[&str]) -> Result<String> {
-    let flags = flags_for_whole_text(options)?;
-    let flags = flags.iter().map(OsStr::new).chain(print_flags.iter().map(OsStr::new));
-    let text = source.compile(flags.collect(), options)?;
+    let flags = options.all_flags()?;
+    let kept = flags.iter().filter(|flag| !changes_text(flag)).map(OsStr::new);
+    let text = source.compile(kept.chain(print_flags.iter().map(OsStr::new)).collect(), options)?;
     String::from_utf8(text)
         .map_err(|_| error!(Failed, "the compiler printed MLIR that is not UTF-8"))
 }

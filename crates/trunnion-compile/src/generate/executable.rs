@@ -11,8 +11,7 @@ use crate::mlir::joined;
 
 /// Stands for the kernel's name, so that equal kernels have equal text.
 pub const NAME: &str = "<name>";
-/// The attribute of an export that needs less shared memory than its executable's block has.
-pub const OWN_SHARED_BYTES: &str = "trunnion.shared_bytes";
+
 /// The least that the runtimes allow on any device.
 const MAX_BINDINGS: usize = 32;
 const MAX_GPU_CONSTANTS: usize = 28;
@@ -75,9 +74,9 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
             format!("{} : index, index, index", joined(counts.map(|count| k.name(count))))
         });
         exports += &format!("count(<arguments>) -> (index, index, index) {count}");
+        // Without its own size, a variant would get the whole block, and so fewer workgroups at once.
         if kernel.local_bytes < block_bytes {
-            exports +=
-                &format!(" attributes {{{OWN_SHARED_BYTES} = {} : index}}", kernel.local_bytes);
+            exports += &format!(" <workgroup_local_memory = {}>", kernel.local_bytes);
         }
         exports += "\n";
         let mut attributes = String::new();

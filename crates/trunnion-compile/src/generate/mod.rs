@@ -18,7 +18,6 @@ mod templates;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-pub(crate) use executable::OWN_SHARED_BYTES;
 pub(crate) use kernel::Type;
 pub(crate) use machine::{Cpu, DotProduct, Gpu, Language, Machine};
 

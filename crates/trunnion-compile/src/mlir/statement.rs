@@ -219,7 +219,8 @@ impl Tensor<'_> {
             Some((_, Definition::Reshape(source))) => Some(source),
             _ => None,
         };
-        let sources = std::iter::successors(source_of(self.device_value()?), |it| source_of(it.value));
+        let sources =
+            std::iter::successors(source_of(self.device_value()?), |it| source_of(it.value));
         self.b.symbols.borrow().as_constant(*sources.last()?.shape.get(axis)?)
     }
 

@@ -285,7 +285,8 @@ impl Scheduler<'_> {
         });
         // A short reduction saves too little to tie the kernel's work to its rows.
         let is_minor = !is_repeatable(self.graph, id)
-            && self.graph[*terms].size().estimate() < root.size().estimate() / MINOR_REDUCTION_RATIO;
+            && self.graph[*terms].size().estimate()
+                < root.size().estimate() / MINOR_REDUCTION_RATIO;
         rows == self.graph[id].size() && !is_serial && !is_minor
     }
 }

@@ -148,7 +148,8 @@ pub fn conv_transpose<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let taps = taps.reshape(&[groups, tap_count * filters, channels]);
     let columns = matrix::product(&taps, &x.reshape(&[batch, groups, channels, pixels]))?;
     let columns = columns.reshape(&[batch, groups, tap_count, filters, pixels]);
-    let columns = columns.transpose(&[0, 1, 3, 2, 4]).reshape(&[batch, groups * filters, tap_count, pixels]);
+    let columns =
+        columns.transpose(&[0, 1, 3, 2, 4]).reshape(&[batch, groups * filters, tap_count, pixels]);
     Ok(with_bias(&overlap_add(&columns, &window, image, &sizes)?, n.optional_like(2, &x)?)?
         .cast(x.element))
 }

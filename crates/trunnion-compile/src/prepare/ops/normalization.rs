@@ -132,20 +132,30 @@ pub fn instance<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 
 /// Normalizes `x` over its axes from 2 on. If those hold some of an image's `channels` each, every
 /// channel is summed by itself first, which is quick wherever the image has its channels in memory.
-fn normalized_groups<'a>(x: &Tensor<'a>, channels: Option<i64>, epsilon: f64) -> Result<Tensor<'a>> {
+fn normalized_groups<'a>(
+    x: &Tensor<'a>,
+    channels: Option<i64>,
+    epsilon: f64,
+) -> Result<Tensor<'a>> {
     const MAX_GROUP_SIZE: i64 = 128;
     let b = x.b;
     let length = b.product(&x.shape[2..]);
     let group_size = channels.zip(x.shape[1].known().filter(|&groups| groups > 0));
     let group_size = group_size.map(|(channels, groups)| channels / groups);
-    let Some(size) = group_size.filter(|&size| (2..=MAX_GROUP_SIZE).contains(&size) && (length % size).is(0)) else {
+    let Some(size) =
+        group_size.filter(|&size| (2..=MAX_GROUP_SIZE).contains(&size) && (length % size).is(0))
+    else {
         return Moments::of(x, &(2..x.rank()).collect::<Vec<_>>(), true)?.normalized(epsilon);
     };
     let [batch, groups, size, one] = [x.shape[0], x.shape[1], b.index(size), b.index(1)];
     let image = x.reshape(&[batch, groups * size, length / size]);
     let group_mean = |values: &Tensor<'a>| {
         let means = values.mean(&[2]).reshape(&[batch, groups, one, size]);
-        means.broadcast(&[batch, groups, size, size]).mean(&[3]).reshape(&[batch, groups * size, one])
+        means.broadcast(&[batch, groups, size, size]).mean(&[3]).reshape(&[
+            batch,
+            groups * size,
+            one,
+        ])
     };
     let mean = group_mean(&image);
     let centered = b.map(mean.element, [&image, &mean], |[x, mean]| x - mean)?;
