@@ -27,7 +27,7 @@ REQUIRE = "TRUNNION_REQUIRE_DEVICES"
 # This script checks the workloads that --only names, so the test programs skip the workloads.
 # The ONNX tests need the compiler.
 SKIPPED_TESTS = ["--skip=::workload::", "--skip=onnx_operators", "--skip=::differential"]
-SKIPPED_TESTS += ["--skip=::generated_kernels"]
+SKIPPED_TESTS += ["--skip=::generated_kernels", "--skip=compiler_faults"]
 
 # The sanitizer would report the errors that the first two provoke on purpose, and its own
 # allocations would disturb the tests that count allocations.

@@ -26,6 +26,8 @@ pub(crate) struct Operation<'a> {
     tail: &'a str,
     /// The byte range of `tail` in the module's text.
     pub tail_span: Range<usize>,
+    /// The byte range of the operation's first line, with its line break.
+    pub line_span: Range<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +52,7 @@ impl<'a> Operation<'a> {
             } else if line.starts_with(['%', '"']) {
                 let operation = Self::parse_first_line(line)
                     .ok_or_else(|| error!(Failed, "the compiler printed unexpected MLIR"))?;
+                let operation = Self { line_span: end - whole_line.len()..end, ..operation };
                 if line.ends_with("({") {
                     open.push(operation);
                     continue;
@@ -168,6 +171,12 @@ impl<'a> Operation<'a> {
     /// The name that a function or a global defines.
     pub fn symbol(&self) -> Option<String> {
         self.attribute("sym_name").map(unquote)
+    }
+
+    /// Returns the type of the only result of an operation that has no regions.
+    pub fn result_type(&self) -> Option<&'a str> {
+        let result = self.head.split_once(") -> ")?.1;
+        Some(result.split_once(" loc(").map_or(result, |(kind, _)| kind))
     }
 
     /// Returns a function's parameter types and result types.

@@ -19,7 +19,8 @@ const MAKE_MODEL: &str = r#"
         main (float[rows, 768] x, float[384, 768] w,
               float[4, 1, 64] q, float[4, 64, 2000] k, float[4, 2000, 64] v)
             => (float[rows, 384] y, float[4, 1, 64] z) {
-            y = Gemm <transB = 1> (x, w)
+            g = Gemm <transB = 1> (x, w)
+            y = Relu (g)
             s = MatMul (q, k)
             p = Softmax (s)
             z = MatMul (p, v)
@@ -52,8 +53,22 @@ fn generated_cuda_kernels_assemble_and_have_their_own_shared_memory() {
         assert!(executable.exports.iter().all(|export| rewritten.kernels[export.symbol] == both));
         assemble(&rewritten.code, assembled_for);
         let code = String::from_utf8_lossy(&rewritten.code);
+        assert!(code.contains("max.NaN.f32"), "a Relu must keep a NaN");
         for feature in ["wgmma.mma_async", ".reqnctapercluster"] {
             assert_eq!(code.contains(feature), target == "sm_90", "{feature} for {target}");
         }
     }
+}
+
+/// PTX's `max` returns its other operand for a NaN, and has no `.NaN` form before `sm_80`.
+#[test]
+fn a_maximum_tests_for_nan_where_the_compiler_would_drop_it() {
+    let fixture = Fixture::new();
+    let source = "func.func @main(%a: tensor<8xf32>, %b: tensor<8xf32>) -> tensor<8xf32> {
+        %r = arith.maximumf %a, %b : tensor<8xf32>
+        return %r : tensor<8xf32>
+    }";
+    fixture.write("m.mlir", source);
+    compile(&fixture, "m.mlir --target=cuda:sm_75").assert_exit(0, &[]);
+    assert!(String::from_utf8_lossy(&fixture.read("m.vmfb")).contains("setp.nan.f32"));
 }

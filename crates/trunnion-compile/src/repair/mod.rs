@@ -1,6 +1,7 @@
 //! The `repair` stage: edits a lowered module where IREE's compiler would produce wrong results.
 
 mod constants;
+mod extremes;
 mod threads;
 
 use std::ops::Range;
@@ -16,10 +17,18 @@ pub(crate) fn repair(lowered: &mut String) -> Result<()> {
     let module = Operation::parse_module(lowered)?;
     let mut edits = threads::use_one_thread_per_row(&module);
     edits.extend(constants::copy_before_writes(&module, lowered));
-    // Apply the edits from last to first, so that the spans of the remaining edits stay valid.
-    edits.sort_by_key(|(span, _)| span.start);
-    for (span, text) in edits.into_iter().rev() {
-        lowered.replace_range(span, &text);
+    edits.extend(extremes::keep_nan(&module));
+    if edits.is_empty() {
+        return Ok(());
     }
+    edits.sort_by_key(|(span, _)| span.start);
+    let mut repaired =
+        String::with_capacity(lowered.len() + edits.iter().map(|it| it.1.len()).sum::<usize>());
+    let mut copied = 0;
+    for (span, text) in edits {
+        repaired.extend([&lowered[copied..span.start], &text]);
+        copied = span.end;
+    }
+    *lowered = repaired + &lowered[copied..];
     Ok(())
 }

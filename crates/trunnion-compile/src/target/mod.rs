@@ -16,7 +16,7 @@ const NEWEST_CUDA_TARGET: u32 = 80;
 
 /// The compiler's `sm_80` target, with the instructions and the shared memory of Hopper GPUs. The
 /// compiler has no name for it. Its code runs on no other architecture.
-const HOPPER_DEVICE: &str = "#hal.device.target<\"cuda\", [#hal.executable.target<\
+const HOPPER_DEVICE: &str = "hopper=#hal.device.target<\"cuda\", [#hal.executable.target<\
     \"cuda\", \"cuda-nvptx-fb\", {iree_codegen.target_info = #iree_gpu.target<\
     arch = \"sm_90a\", features = \"+ptx80\", wgp = <\
     compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, \

@@ -51,13 +51,20 @@ impl<V: Vendor> Graph<V> {
     ) -> Result<Self> {
         let gpu = &queue.gpu;
         let mut graph = gpu.create_graph()?;
+        // Whether the node that was added last keeps shared memory from most multiprocessors.
+        let mut follows_wide_kernel = false;
         // `is_chained` means that `after` is one kernel node, which has no other successor.
         let mut add = |after: &[Handle<V::Node>], command: Option<&Command>, is_chained: bool| {
             // SAFETY: `after` holds nodes of this graph, and the caller keeps the kernels loaded.
             let mut add = |operation: Option<Operation<'_, V>>| unsafe {
+                let launch =
+                    if let Some(Operation::Launch(it)) = &operation { Some(it) } else { None };
+                let would_gather =
+                    follows_wide_kernel && launch.is_some_and(|it| it.kernel.has_large_tiles());
+                follows_wide_kernel = launch.is_some_and(|it| it.is_wide_without_tiles());
                 match (after, &operation) {
                     (&[from], Some(Operation::Launch(it)))
-                        if is_chained && it.kernel.starts_early(it.grid) =>
+                        if is_chained && it.kernel.starts_early(it.grid) && !would_gather =>
                     {
                         let node = gpu.add_node(&mut graph, &[], operation)?;
                         gpu.add_programmatic_edge(graph.raw(), [from.0, node.0])?;

@@ -55,9 +55,26 @@ impl<V: Vendor> Kernel<V> {
         Self { function, config, waits_for_predecessor: false }
     }
 
+    /// A multiprocessor divides its memory between the cache and shared memory, and takes such a
+    /// kernel only if its running kernels leave enough of the latter.
+    pub(super) fn has_large_tiles(&self) -> bool {
+        const LARGE_BYTES: u32 = 16 << 10;
+        self.config.shared_memory > LARGE_BYTES
+    }
+
     /// Whether a launch with this grid may start before the previous kernel has finished.
     pub(super) fn starts_early(&self, grid: [u32; 3]) -> bool {
         self.waits_for_predecessor && may_start_early(grid)
+    }
+}
+
+impl<V: Vendor> Launch<'_, V> {
+    /// Whether the launch occupies most multiprocessors, with little shared memory. If a kernel with
+    /// large tiles started early behind it, its workgroups would gather on the few other ones.
+    pub(super) fn is_wide_without_tiles(&self) -> bool {
+        const WIDE_WORKGROUPS: u64 = 64;
+        let workgroups = self.grid.into_iter().map(u64::from).fold(1, u64::saturating_mul);
+        workgroups > WIDE_WORKGROUPS && !self.kernel.has_large_tiles()
     }
 }
 

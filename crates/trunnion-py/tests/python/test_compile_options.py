@@ -108,7 +108,7 @@ class Options(unittest.TestCase):
 
     def test_a_target_need_not_be_present(self):
         module = trunnion.compile(self.source, target="cuda:sm_90", precision="tf32")
-        self.assertIn(b".target sm_80", module)
+        self.assertIn(b".target sm_90a", module)
 
     def test_a_bad_argument_is_rejected(self):
         for keywords, error, message in [

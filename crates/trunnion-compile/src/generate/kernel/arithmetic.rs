@@ -95,6 +95,13 @@ impl Kernel {
                 k.apply(operator, &scalars, result)
             });
         }
+        if let (Operator::Plain(name @ ("maximumf" | "minimumf")), Type::F32) = (operator, result)
+            && self.machine.gpu().is_some_and(|gpu| gpu.is_hopper)
+        {
+            // For this target, the operation would be expanded into four instructions.
+            let instruction = format!("{}.NaN.f32 $0, $1, $2;", &name[..3]);
+            return self.pure_instruction(&instruction, result, operands);
+        }
         let operands: Vec<_> = operands.iter().map(|&operand| self.splat(operand, lanes)).collect();
         let names: Vec<_> = operands.iter().map(|&operand| self.name(operand)).collect();
         let operation = operator.text(&names, &source.text(lanes), &result.text(lanes));

@@ -14,8 +14,8 @@ impl Kernel {
         if self.cluster_size == 1 {
             return self.barrier();
         }
-        self.instruction("barrier.cluster.arrive.aligned;", &[], &[]);
-        self.instruction("barrier.cluster.wait.aligned;", &[], &[]);
+        self.instruction("barrier.cluster.arrive;", &[], &[]);
+        self.instruction("barrier.cluster.wait;", &[], &[]);
     }
 
     /// Like [`load`](Self::load), from the local memory of the cluster's workgroup `peer`. In a

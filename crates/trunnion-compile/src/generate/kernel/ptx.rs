@@ -90,8 +90,10 @@ impl Kernel {
         let assembly = self.assembly(instruction, results, operands, tied);
         let separator = if results.is_empty() && operands.is_empty() { "" } else { "," };
         let (head, tail) = assembly.rsplit_once('"').unwrap_or_default();
-        let operation =
-            format!("llvm.inline_asm has_side_effects {head}{separator}~{{memory}}\"{tail}");
+        // Without `convergent`, the compiler may copy the instruction into both arms of a branch.
+        let operation = format!(
+            "llvm.inline_asm has_side_effects convergent {head}{separator}~{{memory}}\"{tail}"
+        );
         let Some(&first) = results.first() else {
             self.effect(&operation);
             return Vec::new();

@@ -6,12 +6,10 @@
 
 use super::attention::{Head, hide_padding, larger, weight};
 use super::epilogue::Output;
+use super::gpu_cycles::{Workload, cluster_sizes, resident_by_memory, warps_per_scheduler};
 use super::gpu_multiply::{Cores, FRAGMENT_COLUMNS, FRAGMENT_ROWS, Left, Tiling, serial_sum};
 use super::gpu_pipeline::{Pipeline, TileSequence};
-use super::gpu_tiling::{
-    CLUSTER_OVERHEAD, GLOBAL_BYTES_PER_CYCLE, LOAD_LATENCY, RESERVED_SHARED_BYTES, SCHEDULERS,
-    SUM_PADDING, busiest_multiprocessor, cluster_sizes,
-};
+use super::gpu_tiling::SUM_PADDING;
 use super::tile::{Operand, Tile, Vectors, divide_up, round_up};
 use super::{Grid, Variant, forms_by_size, linear_grid};
 use crate::generate::graph::Attention;
@@ -25,6 +23,10 @@ const SAMPLE_SIZES: [i64; 3] = [256, 2048, 32768];
 const TYPICAL_QUERIES: i64 = 128;
 /// What is assumed for a dynamic count of keys, unless it is that of the queries.
 const TYPICAL_KEYS: i64 = 512;
+/// How much longer attention's products take than independent ones.
+const DEPENDENCE_FACTOR: f64 = 1.45;
+/// The cycles in which a warp updates its softmax's statistics.
+const SOFTMAX_CYCLES: f64 = 120.0;
 /// The threads that hold one row of a fragment.
 const ROW_THREADS: i64 = 4;
 
@@ -70,31 +72,23 @@ impl Block {
 
     fn cycles(self, gpu: Gpu, [heads, queries, keys]: [i64; 3]) -> f64 {
         let [block_queries, block_keys, _] = self.scores.shape();
-        let by_memory =
-            gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
-        let resident = by_memory.min(self.resident()).max(1);
-        let blocks = heads.saturating_mul(divide_up(queries, block_queries)).clamp(1, 1 << 40);
-        let workgroups =
-            busiest_multiprocessor(gpu, blocks * self.split, self.split, resident) as f64;
-        let resident = workgroups.min(resident as f64);
-        let softmax = (self.scores.fragments[1] * 40 + self.results.fragments[1] * 4 + 60) as f64;
-        let warp = self.scores.warp_cycles() + self.results.warp_cycles() + softmax;
-        let bytes =
-            self.tile_lengths().iter().sum::<i64>() * self.scores.cores.operand_type().bytes();
-        let loading = bytes as f64 / GLOBAL_BYTES_PER_CYCLE[0];
-        let issuing = warp * self.scores.threads() as f64 / (WARP_SIZE * SCHEDULERS) as f64;
-        let computing = issuing.max(1.5 * warp + 200.0);
-        let passes = divide_up(keys, block_keys * self.split) as f64;
-        let alone = if self.stages == 1 {
-            passes * (LOAD_LATENCY + loading + computing)
-        } else {
-            LOAD_LATENCY + loading + passes * computing.max(LOAD_LATENCY + loading)
+        let warp = self.scores.warp_cycles() + self.results.warp_cycles();
+
+        let elements: i64 = self.tile_lengths().iter().sum();
+
+        let workload = Workload {
+            tiles: heads.saturating_mul(divide_up(queries, block_queries)),
+            passes: divide_up(keys, block_keys),
+            split: self.split,
+            resident: self.resident().min(resident_by_memory(gpu, self.shared_bytes())),
+            computing: (DEPENDENCE_FACTOR * warp + SOFTMAX_CYCLES)
+                * warps_per_scheduler(self.scores.threads()),
+            // The softmax's latency hides more of the loading than a product does.
+            bytes: elements * self.scores.cores.operand_type().bytes() / 3,
+            ahead: self.stages - 1,
+            sums: self.results.sum_length(),
         };
-        let clustering = if self.split > 1 { CLUSTER_OVERHEAD } else { 0.0 };
-        let merging = (self.results.sum_length() / 8) as f64 + clustering / resident;
-        (alone * workgroups / resident)
-            .max(workgroups * passes * (issuing.max(loading) + 0.3 * issuing.min(loading)))
-            + merging * workgroups
+        workload.cycles(gpu)
     }
 
     /// The quickest block for some heads, queries and keys, if any block fits.

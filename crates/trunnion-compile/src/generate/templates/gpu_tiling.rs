@@ -3,32 +3,17 @@
 //! Large tiles reuse their operands most. But a small product has too few of them to fill the GPU,
 //! and then its time is the latency of one workgroup's passes along the depth. So the depth can be
 //! divided among a workgroup's warps, and among the workgroups of a cluster.
-//!
-//! The constants are a least-squares fit to the times of many plans and shapes on an H100.
-
+use super::gpu_cycles::{Workload, cluster_sizes, resident_by_memory, warps_per_scheduler};
 use super::gpu_multiply::{Cores, FRAGMENT_COLUMNS, Tiling};
 use super::gpu_warpgroup::{self, LOW_TILES, TILE_ALIGNMENT};
 use super::tile::{LINE_BYTES, divide_up};
-use crate::generate::kernel::{MAX_CLUSTER_SIZE, WARP_SIZE};
 use crate::generate::machine::Gpu;
 
-/// The cycles from a load to its value, with a miss in the first-level cache.
-pub const LOAD_LATENCY: f64 = 500.0;
-/// The cycles of a pass's barrier, and of the latency of its first multiplication.
-const PASS_OVERHEAD: f64 = 120.0;
-/// The cycles that a cluster's launch and barriers add.
-pub const CLUSTER_OVERHEAD: f64 = 1500.0;
-/// What one multiprocessor can load alone, and what each can if all of them do.
-pub const GLOBAL_BYTES_PER_CYCLE: [f64; 2] = [40.0, 26.0];
-/// The part of the shorter of computing and loading that the longer does not hide.
-const UNHIDDEN: f64 = 0.4;
-const CYCLES_PER_STORED_SUM: f64 = 0.08;
-/// The units of a multiprocessor that each issue the instructions of their own warps.
-pub const SCHEDULERS: i64 = 4;
 const REGISTERS_PER_MULTIPROCESSOR: i64 = 1 << 16;
 const MAX_REGISTERS: i64 = 232;
-/// The shared memory that each workgroup takes besides its own.
-pub const RESERVED_SHARED_BYTES: i64 = 1024;
+/// The model of cycles is not fitted to smaller passes, whose time is mostly their overhead.
+const MIN_PASS_BYTES: i64 = 12 << 10;
+
 /// The padding of the tile of sums, which keeps a warp's stores of pairs in distinct banks.
 pub const SUM_PADDING: i64 = 8;
 
@@ -40,24 +25,6 @@ pub struct Plan {
     /// The workgroups of the cluster that divides a tile's depth.
     pub split: i64,
     pub has_warpgroups: bool,
-}
-
-/// The sizes of the clusters that may divide one workgroup's work.
-pub fn cluster_sizes(gpu: Gpu, cores: Cores) -> std::ops::RangeInclusive<i64> {
-    let has_clusters = gpu.is_hopper && !matches!(cores, Cores::Scalar(_));
-    1..=if has_clusters { MAX_CLUSTER_SIZE } else { 1 }
-}
-
-/// The most workgroups that one multiprocessor runs in all. A cluster stays within one group of
-/// multiprocessors, which may leave some of that group unused.
-pub fn busiest_multiprocessor(gpu: Gpu, workgroups: i64, split: i64, resident: i64) -> i64 {
-    const GROUP: i64 = 16;
-    if split <= 2 {
-        return divide_up(workgroups, gpu.multiprocessors);
-    }
-    let per_group = divide_up(workgroups / split, (gpu.multiprocessors / GROUP).max(1));
-    let at_once = (GROUP * resident / split).max(1);
-    per_group / at_once * resident + divide_up(per_group % at_once * split, GROUP)
 }
 
 impl Tiling {
@@ -142,42 +109,34 @@ impl Plan {
     pub fn resident(self, gpu: Gpu) -> i64 {
         let by_registers =
             REGISTERS_PER_MULTIPROCESSOR / (self.registers() * self.tiling.threads());
-        let by_memory =
-            gpu.multiprocessor_shared_bytes / (self.shared_bytes() + RESERVED_SHARED_BYTES);
-        by_registers.min(by_memory).clamp(1, 4)
+        by_registers.min(resident_by_memory(gpu, self.shared_bytes())).clamp(1, 4)
     }
 
     /// The cycles in which a multiprocessor multiplies one pair of tiles.
     fn computing_cycles(self) -> f64 {
-        let warps = divide_up(self.tiling.threads() / WARP_SIZE, SCHEDULERS) as f64;
+        let warps = warps_per_scheduler(self.tiling.threads());
         if !self.has_warpgroups {
             return self.tiling.warp_cycles() * warps;
         }
         let columns = self.tiling.shape()[1] as f64;
-        warps * if self.is_split_tf32() { 6.0 * columns + 60.0 } else { 2.0 * columns.max(64.0) }
+        warps * if self.is_split_tf32() { 6.8 * columns + 170.0 } else { 1.7 * columns.max(64.0) }
     }
 
     fn cycles(self, gpu: Gpu, [batch, rows, columns, depth]: [i64; 4]) -> f64 {
         let shape = self.tiling.shape();
         let tiles = divide_up(rows, shape[0]) * divide_up(columns, shape[1]);
-        let workgroups = batch.saturating_mul(tiles).clamp(1, 1 << 40) * self.split;
-        let busiest = busiest_multiprocessor(gpu, workgroups, self.split, self.resident(gpu));
-        let resident = self.resident(gpu).min(busiest) as f64;
-        let idleness = (gpu.multiprocessors * busiest) as f64 / workgroups as f64;
-        let bandwidth = GLOBAL_BYTES_PER_CYCLE[0].min(GLOBAL_BYTES_PER_CYCLE[1] * idleness);
-        let loading = self.tile_bytes(rows) as f64 / bandwidth;
-        let computing = self.computing_cycles();
-        let alone = match self.stages - 1 - self.lingering_stages() {
-            0 => LOAD_LATENCY + loading + computing + PASS_OVERHEAD,
-            ahead => (computing + PASS_OVERHEAD + UNHIDDEN * loading)
-                .max((LOAD_LATENCY + loading) / ahead as f64),
+        let workload = Workload {
+            tiles: batch.saturating_mul(tiles),
+            passes: divide_up(depth, shape[2]),
+            split: self.split,
+            resident: self.resident(gpu),
+            computing: self.computing_cycles(),
+            // Without asynchronous copies, each byte also passes through a register.
+            bytes: self.tile_bytes(rows) * if gpu.has_tensor_cores { 1 } else { 2 },
+            ahead: self.stages - 1 - self.lingering_stages(),
+            sums: self.tiling.sum_length(),
         };
-        let pass =
-            alone.max(resident * (computing.max(loading) + UNHIDDEN * computing.min(loading)));
-        let passes = divide_up(divide_up(depth, shape[2]), self.split) as f64;
-        let storing = self.tiling.sum_length() as f64 * CYCLES_PER_STORED_SUM * resident;
-        let clustering = if self.split > 1 { CLUSTER_OVERHEAD } else { 0.0 };
-        (LOAD_LATENCY + passes * pass + storing + clustering) * busiest as f64 / resident
+        workload.cycles(gpu)
     }
 
     fn for_warps(gpu: Gpu, cores: Cores) -> impl Iterator<Item = Self> {
@@ -198,9 +157,9 @@ impl Plan {
             LINE_BYTES / cores.operand_type().bytes()
         };
         // Only asynchronous copies can be in flight for more than one pass.
-        let max_stages = if gpu.has_tensor_cores { 4 } else { 2 };
+        let stages = if gpu.has_tensor_cores { 2..=4 } else { 1..=2 };
         tilings.filter(move |tiling| tiling.shape()[2] >= least_depth).flat_map(move |tiling| {
-            (1..=max_stages).map(move |stages| Self {
+            stages.clone().map(move |stages| Self {
                 tiling,
                 stages,
                 split: 1,
@@ -238,6 +197,9 @@ impl Plan {
             (1..=gpu.max_threads).contains(&plan.tiling.threads())
                 && plan.shared_bytes() <= gpu.shared_bytes
                 && plan.registers() <= MAX_REGISTERS
+                && (!gpu.has_tensor_cores
+                    || plan.tile_bytes(i64::MAX) >= MIN_PASS_BYTES
+                    || shape[3] <= 2 * plan.tiling.shape()[2])
         };
         let plans = plans
             .filter(fits)

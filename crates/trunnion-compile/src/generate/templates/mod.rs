@@ -9,6 +9,7 @@ mod cpu_product;
 mod cpu_winograd;
 mod epilogue;
 mod gpu_attention;
+mod gpu_cycles;
 mod gpu_multiply;
 mod gpu_pipeline;
 mod gpu_product;
