@@ -25,6 +25,8 @@ const TYPICAL_QUERIES: i64 = 128;
 const TYPICAL_KEYS: i64 = 512;
 /// How much longer attention's products take than independent ones.
 const DEPENDENCE_FACTOR: f64 = 1.45;
+/// How much longer a long loop takes if no loads are in flight while it computes.
+const SINGLE_STAGE_FACTOR: f64 = 1.25;
 /// The cycles in which a warp updates its softmax's statistics.
 const SOFTMAX_CYCLES: f64 = 120.0;
 /// The threads that hold one row of a fragment.
@@ -88,7 +90,8 @@ impl Block {
             ahead: self.stages - 1,
             sums: self.results.sum_length(),
         };
-        workload.cycles(gpu)
+        let waits_often = self.stages == 1 && workload.passes > 2 * self.split;
+        workload.cycles(gpu) * if waits_often { SINGLE_STAGE_FACTOR } else { 1.0 }
     }
 
     /// The quickest block for some heads, queries and keys, if any block fits.
