@@ -1,5 +1,6 @@
 //! Keeps a compilation's outputs from destroying its inputs, and saves separate weights.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, Write};
@@ -16,12 +17,15 @@ use crate::error::error;
 /// name by which that file is read.
 pub fn find_input(source: &Path, flags: &[String], path: &Path) -> Result<Option<PathBuf>> {
     let Some(wanted) = regular_file_id(path) else { return Ok(None) };
-    // A flag may name an input file, as in `--iree-parameter-import=model=weights.irpa`.
-    let in_flags = flags
-        .iter()
-        .flat_map(|flag| flag.match_indices('=').map(|(at, _)| PathBuf::from(&flag[at + 1..])));
-    let mut inputs = [source.into()].into_iter().chain(in_flags).chain(external_data(source)?);
+    let data = external_data(source)?.into_iter().map(|name| source.with_file_name(name));
+    let mut inputs = [source.into()].into_iter().chain(named_in(flags)).chain(data);
     Ok(inputs.find(|input| regular_file_id(input) == Some(wanted)))
+}
+
+/// Returns each part of a flag that may name an input file, as the end of
+/// `--iree-parameter-import=model=weights.irpa` does.
+pub fn named_in(flags: &[String]) -> impl Iterator<Item = PathBuf> {
+    flags.iter().flat_map(|flag| flag.match_indices('=').map(|(at, _)| flag[at + 1..].into()))
 }
 
 /// Returns the device and inode numbers, which are the same for all links to one file.
@@ -29,12 +33,13 @@ fn regular_file_id(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()))
 }
 
-/// Returns the external data files of an ONNX model, by scanning for their `location` entries.
-fn external_data(source: &Path) -> Result<Vec<PathBuf>> {
+/// Returns the external data files of an ONNX model, relative to its directory, by scanning for
+/// their `location` entries.
+pub fn external_data(source: &Path) -> Result<BTreeSet<PathBuf>> {
     /// How protobuf encodes the key of a tensor's `location` entry, and the tag of its value.
     const KEY: &[u8] = b"\x0a\x08location\x12";
     if !source.is_file() {
-        return Ok(Vec::new());
+        return Ok(BTreeSet::new());
     }
     let model = fs::read(source)
         .map_err(|cause| error!(Io, "cannot read {}: {cause}", source.display()))?;
@@ -45,9 +50,8 @@ fn external_data(source: &Path) -> Result<Vec<PathBuf>> {
         _ => None,
     };
     let keys = model.windows(KEY.len()).enumerate().filter(|(_, window)| *window == KEY);
-    let directory = source.parent().unwrap_or(source);
     let locations = keys.filter_map(|(at, _)| value_at(at + KEY.len()));
-    Ok(locations.map(|location| directory.join(OsStr::from_bytes(location))).collect())
+    Ok(locations.map(|location| OsStr::from_bytes(location).into()).collect())
 }
 
 /// Checks that [`save`] could write to `path`. This leaves no file behind.

@@ -26,7 +26,12 @@ use mlir::Unfused;
 pub use options::{Kernels, Options, Precision};
 use prepare::Prepared;
 pub use target::Target;
-pub use tools::Tools;
+pub use tools::{StageReporter, Tools};
+use trunnion_formats::source::{conversion_advice, is_onnx};
+
+/// Identifies this crate's source code. The version number is not enough for a cache of modules,
+/// because it stays the same between the commits of a release.
+pub const BUILD_ID: &str = env!("TRUNNION_COMPILE_BUILD_ID");
 
 /// Flags with which the user selects the compiler's phases. With any of these flags, the pipeline
 /// is not split into stages, and the output has no metadata.
@@ -70,6 +75,9 @@ impl Source {
 /// other file is passed to `iree-compile`.
 pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     std::fs::metadata(path).map_err(|cause| error!(Io, "{cause}"))?;
+    if let Some(advice) = conversion_advice(path) {
+        return Err(error!(Unsupported, "{advice}"));
+    }
     if let Some(weights) = &options.weights
         && let Some(input) = files::find_input(path, &options.flags, weights)?
     {
@@ -81,7 +89,7 @@ pub fn compile(path: &Path, options: &Options) -> Result<Compiled> {
     }
     // A name that starts with a dash must not be read as a flag.
     let path = Path::new(".").join(path);
-    if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")) {
+    if is_onnx(&path) {
         compile_onnx(&path, options)
     } else {
         ensure!(
@@ -112,8 +120,9 @@ fn compile_mlir(path: PathBuf, options: &Options) -> Result<Compiled> {
     }
 }
 
-/// Compiles an ONNX file. If the generated kernels fail to compile, IREE's own take their place.
-fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
+/// Compiles an ONNX file of any name. If the generated kernels fail to compile, IREE's own take
+/// their place.
+pub fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
     let mut options = options.clone();
     options.tools.names_nodes = true;
     let generating = Options { has_generated_kernels: true, ..options.clone() };
@@ -177,11 +186,13 @@ fn run_stages(mut source: Source, options: &Options) -> Result<Compiled> {
     let module = if flags.iter().any(|flag| PIPELINE_FLAGS.contains(&name_of(flag))) {
         source.compile(flags.iter().map(AsRef::as_ref).collect(), &options)?
     } else {
+        options.tools.report("forming dispatches");
         let mut lowered = lower::lower(&source, &options)?;
         describe::describe(&mut lowered, &source, &options)?;
         repair::repair(&mut lowered)?;
         // The source may hold all the weights, and the last stage needs the most memory.
         drop(source);
+        options.tools.report("generating machine code");
         finish::finish(&lowered, &options)?
     };
     let weights = weights.map(|weights| weights.to_safetensors()).transpose()?;

@@ -56,7 +56,7 @@ impl DeviceOptions {
     }
 
     /// Sets the directory in which Vulkan and Level Zero cache compiled kernels. An empty path
-    /// disables the cache.
+    /// disables the cache. The CLI and Python cache compiled ONNX models there too.
     ///
     /// The default is `TRUNNION_CACHE_DIR`, or else `trunnion/binaries` in the user's cache
     /// directory (`XDG_CACHE_HOME` or `~/.cache`).
@@ -121,11 +121,12 @@ impl DeviceOptions {
         resolve_flag(self.cuda_programmatic_edges, CUDA_PROGRAMMATIC_EDGES, true)
     }
 
-    /// Returns the absolute path of the kernel cache, or `None` if there is to be no cache.
-    pub(crate) fn cache_directory(&self) -> Option<PathBuf> {
+    /// Returns the absolute path of the [cache](Self::cache_dir), or `None` if there is to be no
+    /// cache.
+    pub fn cache_directory(&self) -> Option<PathBuf> {
         let directory = self.cache_directory_with(env::var_os);
         if directory.is_none() {
-            tracing::debug!("compiled kernels are not cached, because there is no cache directory");
+            tracing::debug!("compiled code is not cached, because there is no cache directory");
         }
         directory
     }

@@ -72,6 +72,39 @@ pub fn first_check_mismatch(expected: &Array, actual: &Array, margin: Margin) ->
     first_rejected(expected, actual, read_as, margin)
 }
 
+/// How far an array is from the expected one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Deviation {
+    /// The largest absolute difference of two elements. It is infinite where only one is a NaN.
+    pub largest_error: f64,
+    /// The largest absolute value of a finite expected element, if the elements are real floats.
+    pub magnitude: Option<f64>,
+}
+
+/// Measures the difference between two arrays. Returns `None` if their types or shapes differ.
+pub fn deviation(expected: &Array, actual: &Array) -> Option<Deviation> {
+    let element_type = common_type(expected.element_type(), actual.element_type())
+        .filter(|_| expected.shape() == actual.shape())?;
+    let mut deviation = Deviation::default();
+    for index in 0..expected.element_count() {
+        let [expected, actual] =
+            [expected, actual].map(|array| Scalar::load(element_type, array.data(), index));
+        if let Some(value) = expected.float().filter(|value| value.is_finite()) {
+            deviation.magnitude = Some(value.abs().max(deviation.magnitude.unwrap_or(0.0)));
+        }
+        let floats = expected.float().zip(actual.float());
+        let error = match (floats, expected.integer().zip(actual.integer())) {
+            _ if is_within(expected, actual, Some((0.0, 0.0))) => 0.0,
+            (Some((a, b)), _) if a.is_nan() || b.is_nan() => f64::INFINITY,
+            (Some((a, b)), _) => (a - b).abs(),
+            (_, Some((a, b))) => a.abs_diff(b) as f64,
+            _ => 1.0,
+        };
+        deviation.largest_error = deviation.largest_error.max(error);
+    }
+    Some(deviation)
+}
+
 /// Returns the index of the first element that is zero, of either sign.
 pub fn first_zero(array: &Array) -> Option<usize> {
     (0..array.element_count()).find(|&index| {

@@ -27,6 +27,7 @@ pub mod npy;
 pub mod nvidia;
 pub mod parameters;
 mod scalar;
+pub mod source;
 pub mod spirv;
 pub mod stream;
 pub mod text;

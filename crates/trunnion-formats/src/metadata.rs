@@ -6,7 +6,8 @@
 //! ```json
 //! {"version": 1,
 //!  "functions": [{"name": "main",
-//!                 "inputs": [{"name": "ids", "type": "tensor<?xi64>", "access": "read"}],
+//!                 "inputs": [{"name": "ids", "type": "tensor<?xi64>", "access": "read",
+//!                             "dimension_names": ["batch"]}],
 //!                 "outputs": [{"name": "y", "type": "tensor<?x4xui8>"}]}],
 //!  "weights": [{"scope": "model", "name": "w", "element_type": "f16", "shape": [2, 3]}],
 //!  "weights_file": "model.safetensors",
@@ -81,6 +82,9 @@ pub struct Port {
     /// narrower if it was compiled with a flag that demotes them.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub source_type: Option<String>,
+    /// The name of each dimension, outermost first. Empty if no dimension has a name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dimension_names: Vec<Option<String>>,
 }
 
 /// An input, and what a call does with its memory.

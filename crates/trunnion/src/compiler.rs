@@ -1,5 +1,9 @@
 //! Runs IREE's compiler with the flags that suit a device.
 
+mod cache;
+mod key;
+mod progress;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,9 +13,11 @@ use trunnion_compile as compile;
 pub use trunnion_compile::{Compiled, Kernels, Precision};
 use trunnion_hal::error;
 
+use self::progress::Progress;
 use crate::{Device, DeviceClass, DeviceInfo, Driver, Error, ErrorKind, Result};
 
-/// Compiles ONNX and MLIR files into `.vmfb` bytes, which [`Module`](crate::Module) loads.
+/// Compiles ONNX and MLIR files into `.vmfb` bytes, which [`Module`](crate::Module) loads. Or
+/// [loads](Self::load) an ONNX model directly, through a cache.
 ///
 /// This type runs IREE's compiler, which must be installed separately:
 /// `pip install 'iree-base-compiler==3.14.0'`.
@@ -47,6 +53,9 @@ pub struct Compiler {
     precision: Precision,
     shapes: Vec<(String, Vec<usize>)>,
     weights: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    cache_limit: Option<u64>,
+    shows_progress: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -138,6 +147,12 @@ impl Compiler {
         self
     }
 
+    /// Shows the stage of a compilation on stderr, if that is a terminal. The default is off.
+    pub fn show_progress(mut self, enable: bool) -> Self {
+        self.shows_progress = enable;
+        self
+    }
+
     /// Returns the flags for `iree-compile`: the device's defaults, followed by the added flags.
     pub fn all_flags(&self) -> Result<Vec<String>> {
         self.options()?.all_flags().map_err(from_compile)
@@ -149,10 +164,7 @@ impl Compiler {
     /// The compiler's warnings are printed to stderr.
     pub fn compile(&self, source: impl AsRef<Path>) -> Result<Vec<u8>> {
         let (module, warnings) = self.compile_with_warnings(source)?;
-        for warning in warnings {
-            // Failing to print a warning must not discard the compiled module.
-            let _ = writeln!(std::io::stderr(), "warning: {}", trunnion_formats::escaped(warning));
-        }
+        print_warnings(&warnings);
         Ok(module)
     }
 
@@ -174,9 +186,12 @@ impl Compiler {
     /// separate [`weights`](Self::weights).
     pub fn compile_in_memory(&self, source: impl AsRef<Path>) -> Result<Compiled> {
         let source = source.as_ref();
-        let compile = || compile::compile(source, &self.options()?).map_err(from_compile);
-        compile()
-            .map_err(|error| error.context(format_args!("cannot compile {}", source.display())))
+        let compile = || {
+            let mut options = self.options()?;
+            let _progress = self.shows_progress.then(|| Progress::start(source, &mut options));
+            compile::compile(source, &options).map_err(from_compile)
+        };
+        compile().map_err(|error| cannot_compile(source, error))
     }
 
     /// Finds `path` among the files that compiling `source` reads: the source, its external data,
@@ -205,6 +220,17 @@ impl Compiler {
         options.weights.clone_from(&self.weights);
         Ok(options)
     }
+}
+
+fn print_warnings(warnings: &[String]) {
+    for warning in warnings {
+        // Failing to print a warning must not discard the compiled module.
+        let _ = writeln!(std::io::stderr(), "warning: {}", trunnion_formats::escaped(warning));
+    }
+}
+
+fn cannot_compile(source: &Path, error: Error) -> Error {
+    error.context(format_args!("cannot compile {}", source.display()))
 }
 
 fn from_compile(error: compile::Error) -> Error {
@@ -243,7 +269,9 @@ fn target_of(info: &DeviceInfo) -> compile::Target {
             info.max_workgroup_threads.min(info.max_workgroup_size[0]),
             info.max_shared_memory,
         )),
-        multiprocessors: Some(info.concurrency).filter(|&count| count > 1),
+        // A CPU's count of threads does not change its code, and so must not change a cache key.
+        multiprocessors: Some(info.concurrency)
+            .filter(|&count| count > 1 && info.class != DeviceClass::Cpu),
         ..compile::Target::new(info.driver, &info.architecture)
     }
 }

@@ -3,6 +3,8 @@
 
 mod checksum;
 mod deferred;
+#[cfg(feature = "compile")]
+mod digest;
 mod parallel;
 mod read;
 
@@ -16,7 +18,11 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 pub(crate) use checksum::crc32;
 pub(crate) use deferred::{Deferred, Weights};
+#[cfg(feature = "compile")]
+pub(crate) use digest::digest;
 use memmap2::{Advice, MmapMut, MmapOptions};
+#[cfg(feature = "compile")]
+pub(crate) use read::read_whole;
 pub(crate) use read::{Pages, read};
 use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
@@ -69,7 +75,7 @@ fn unregister(mapping: &MmapMut) {
     OPEN_FILES.lock().remove(&mapping.as_ptr().addr());
 }
 
-fn cannot_read(path: &Path, cause: io::Error) -> Error {
+pub(crate) fn cannot_read(path: &Path, cause: io::Error) -> Error {
     error!(Io, "cannot read {}: {cause}", path.display()).with_source(cause)
 }
 

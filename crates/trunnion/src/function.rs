@@ -2,15 +2,15 @@
 
 use std::slice;
 
+use trunnion_hal::error;
 use trunnion_hal::internal::issues_immediately;
-use trunnion_hal::{ensure, error};
 use trunnion_vm::{self as vm, Object};
 
 use crate::imports::{Fence, HalBuffer, View};
 use crate::isolation::{self, Copies, InputStaging, Operand};
 use crate::model::CallState;
 use crate::{Error, ErrorKind, Model, Result, Semaphore, Signature, Tensor, Timepoint, Value};
-use crate::{ValueType, from_vm, value};
+use crate::{from_vm, value};
 
 // The status codes with which a module reports that the caller's arguments are invalid.
 const INVALID_ARGUMENT: i32 = 3;
@@ -59,9 +59,20 @@ impl Function {
         &self.signature
     }
 
+    /// Returns the model that the function belongs to.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
     /// Calls a function whose inputs and outputs are all tensors, and waits for its work to finish.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.run(inputs, None)
+    }
+
+    /// Like [`call`](Self::call), but takes each input with its [name](Signature::input_name), in
+    /// any order.
+    pub fn call_named(&self, inputs: &[(&str, Tensor)]) -> Result<Vec<Tensor>> {
+        self.call(&self.signature.arrange_inputs([], inputs.iter().cloned())?)
     }
 
     /// Calls a function with inputs and outputs of any type, and waits for its work to finish.
@@ -98,13 +109,10 @@ impl Function {
 
     fn run<T: Operand>(&self, inputs: &[T], fences: Fences<'_>) -> Result<Vec<T>> {
         let signature = &self.signature;
-        ensure!(
-            inputs.len() == signature.inputs().len(),
-            InvalidArgument,
-            "{signature} takes {} inputs, but was given {}",
-            signature.inputs().len(),
-            inputs.len()
-        );
+        let count = signature.inputs().len();
+        if inputs.len() != count {
+            return Err(signature.wrong_count(inputs.len(), inputs.len()..count));
+        }
         let _activity = self.model.device().0.trace_call(signature.name());
         // A module keeps the fence that it signals, to order later calls' accesses to its state.
         // So the module gets a private fence: the caller's may be empty, or fail for other reasons.
@@ -197,9 +205,9 @@ impl Function {
         staging.plan(signature, inputs)?;
         for (index, (input, wanted)) in inputs.iter().zip(signature.inputs()).enumerate() {
             let input = (staging.convert(input, signature.accesses[index]))
-                .map_err(|error| error.context(format_args!("input {index}")))?;
+                .map_err(|error| error.context(signature.input_label(index)))?;
             if value::kind_of(input.value_type()) != wanted.kind() {
-                return Err(wrong_input(index, wanted, &input));
+                return Err(wrong_input(signature, index, &input));
             }
             arguments.push(input);
         }
@@ -247,14 +255,14 @@ impl Function {
             })
         });
         match mismatch {
-            Some((index, (wanted, given))) => wrong_input(index, wanted, given),
+            Some((index, (_, given))) => wrong_input(&self.signature, index, given),
             None => from_vm(error, ErrorKind::Failed),
         }
     }
 }
 
 #[cold]
-fn wrong_input(index: usize, wanted: &ValueType, given: &vm::Value) -> Error {
+fn wrong_input(signature: &Signature, index: usize, given: &vm::Value) -> Error {
     let given = match given.type_name() {
         View::TYPE_NAME => "a tensor",
         HalBuffer::TYPE_NAME => "a buffer",
@@ -263,5 +271,6 @@ fn wrong_input(index: usize, wanted: &ValueType, given: &vm::Value) -> Error {
         vm::List::TYPE_NAME => "a list",
         other => other,
     };
-    error!(InvalidArgument, "input {index} must be {wanted}, but is {given}")
+    let wanted = &signature.inputs()[index];
+    error!(InvalidArgument, "{} must be {wanted}, but is {given}", signature.input_label(index))
 }

@@ -88,6 +88,7 @@ mod value;
 mod value_type;
 mod weight_reads;
 mod weight_types;
+mod widen;
 
 pub use bytes::Bytes;
 #[cfg(feature = "compile")]

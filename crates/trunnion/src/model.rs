@@ -121,7 +121,7 @@ impl Model {
         self.0.checks_made.load(Relaxed)
     }
 
-    /// Returns the entry point named `name`.
+    /// Returns the entry point named `name`. A model's only function also answers to `main`.
     pub fn function(&self, name: &str) -> Result<Function> {
         Ok(Function::new(self.clone(), self.module().function(name)?.clone()))
     }
@@ -186,7 +186,7 @@ impl ModelBuilder {
     }
 
     /// Adds weights under `scope`, which is often `"model"` and may be empty. A scope may have
-    /// several files, as a sharded model does.
+    /// several files.
     pub fn parameters(mut self, scope: impl Into<String>, parameters: Parameters) -> Self {
         self.scopes.add(scope.into(), parameters);
         self

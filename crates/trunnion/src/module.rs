@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use trunnion_formats::metadata::{self, Metadata};
+use trunnion_formats::source::conversion_advice;
 use trunnion_formats::stream::Expected;
 use trunnion_hal::error;
 use trunnion_vm as vm;
@@ -15,7 +16,7 @@ use crate::file::Pages;
 use crate::imports::KernelLines;
 use crate::target::Requirements;
 use crate::weight_reads::WeightReads;
-use crate::{ErrorKind, Result, Signature, Target, file, from_vm, listed, signature};
+use crate::{Error, ErrorKind, Result, Signature, Target, file, from_vm, listed, signature};
 
 /// A verified `.vmfb` file from [`iree-compile`](https://iree.dev). Build a [`Model`](crate::Model)
 /// from a module to run it on any device that it was compiled for.
@@ -141,8 +142,8 @@ impl Module {
         };
         let label = path.map(|path| path.display().to_string());
         let module =
-            Self::load(bytes, label.as_deref(), private_copy).map_err(|error| match label {
-                Some(label) => error.context(format_args!("cannot load {label}")),
+            Self::load(bytes, label.as_deref(), private_copy).map_err(|error| match path {
+                Some(path) => cannot_load(path, error),
                 None => error,
             })?;
         if module.0.private_copy.is_some() {
@@ -151,7 +152,11 @@ impl Module {
         Ok(module)
     }
 
-    fn load(bytes: Bytes, label: Option<&str>, private_copy: Option<Pages>) -> Result<Self> {
+    pub(crate) fn load(
+        bytes: Bytes,
+        label: Option<&str>,
+        private_copy: Option<Pages>,
+    ) -> Result<Self> {
         let program = vm::Module::load(bytes).map_err(|e| from_vm(e, ErrorKind::InvalidData))?;
         let metadata = program.attributes().get(metadata::KEY).map(Metadata::parse).transpose()?;
         Ok(Self(Arc::new(ModuleInner {
@@ -219,8 +224,11 @@ impl Module {
 
     /// Returns the signature of the entry point named `name`. Use this to catch a wrong name before
     /// spending time on loading a model.
+    ///
+    /// A module's [only function](Self::only_function) also answers to `main`.
     pub fn function(&self, name: &str) -> Result<&Signature> {
-        self.functions().iter().find(|function| function.name() == name).ok_or_else(|| {
+        let named = self.functions().iter().find(|function| function.name() == name);
+        named.or_else(|| self.only_function().ok().filter(|_| name == "main")).ok_or_else(|| {
             let label = &self.0.label;
             let exports = listed(self.functions());
             error!(NotFound, "function {name:?} not found in {label}; it exports: {exports}")
@@ -243,6 +251,13 @@ impl Module {
             )),
         }
     }
+}
+
+/// Adds the path to the error for a file that is not a valid module. If the file's name shows that
+/// it is a model in another format, the error says how to convert it.
+fn cannot_load(path: &Path, error: Error) -> Error {
+    let error = conversion_advice(path).map(|advice| error.with_message(advice)).unwrap_or(error);
+    error.context(format_args!("cannot load {}", path.display()))
 }
 
 /// Returns whether `call` is in the module's initializer, and so runs only while a model is built.

@@ -1,5 +1,6 @@
 //! A model's external weights, grouped by scope.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -8,7 +9,8 @@ use trunnion_formats::parameters::{Contents, Entry, Index};
 use trunnion_hal::{ensure, error};
 
 use crate::file::{Deferred, Pages};
-use crate::{Module, Parameters, Result, listed, weight_types};
+use crate::parameters::Shard;
+use crate::{ElementType, Module, Parameters, Result, listed, weight_types, widen};
 
 #[derive(Default)]
 pub(crate) struct Scopes {
@@ -28,11 +30,13 @@ pub(crate) struct Source {
     file: Option<Weak<Deferred>>,
     /// In-memory copies of the weights that a call may read after the file has been closed.
     retained: HashMap<String, Contents>,
+    /// The weights that the modules read as a wider float type than the file's, with that type.
+    pub(crate) widened: HashMap<String, ElementType>,
 }
 
 /// The location of a weight's bytes.
 pub(crate) struct Weight<'a> {
-    pub(crate) contents: &'a Contents,
+    pub(crate) contents: Cow<'a, Contents>,
     /// If present, `contents` is a [placeholder](Deferred::index) for a part of this file.
     pub(crate) file: Option<Arc<Deferred>>,
 }
@@ -45,9 +49,22 @@ impl Weight<'_> {
 }
 
 impl Source {
+    /// Returns a weight in the type that the modules read. A widened copy is made for each request,
+    /// so that it is freed once a GPU has the weight.
     fn weight<'a>(&'a self, entry: &'a Entry) -> Result<Weight<'a>> {
+        let stored = self.stored(entry)?;
+        let types = entry.element_type.zip(self.widened.get(&entry.name));
+        let (Some((from, &to)), Contents::Data(data)) = (types, &*stored.contents) else {
+            return Ok(stored);
+        };
+        let widened = widen::convert(data, from, to)?;
+        stored.check_copies()?;
+        Ok(Weight { contents: Cow::Owned(Contents::Data(widened)), file: None })
+    }
+
+    fn stored<'a>(&'a self, entry: &'a Entry) -> Result<Weight<'a>> {
         if let Some(contents) = self.retained.get(&entry.name) {
-            return Ok(Weight { contents, file: None });
+            return Ok(Weight { contents: Cow::Borrowed(contents), file: None });
         }
         let file = self.file.as_ref().filter(|_| matches!(entry.contents, Contents::Data(_)));
         let name = &entry.name;
@@ -60,7 +77,7 @@ impl Source {
             )
         };
         let file = file.map(|file| file.upgrade().ok_or_else(closed)).transpose()?;
-        Ok(Weight { contents: &entry.contents, file })
+        Ok(Weight { contents: Cow::Borrowed(&entry.contents), file })
     }
 
     /// Copies into memory the weights that `modules` may request after initialization.
@@ -84,10 +101,21 @@ impl Source {
 }
 
 impl Scopes {
-    pub(crate) fn add(&mut self, scope: String, Parameters { index, label, file }: Parameters) {
-        let weak = file.as_ref().map(Arc::downgrade);
-        self.sources.push(Source { scope, index, label, file: weak, retained: HashMap::new() });
-        self.open_files.extend(file);
+    pub(crate) fn add(&mut self, scope: String, parameters: Parameters) {
+        for Shard { index, label, file } in parameters.shards {
+            let weak = file.as_ref().map(Arc::downgrade);
+            let scope = scope.clone();
+            let retained = HashMap::new();
+            self.sources.push(Source {
+                scope,
+                index,
+                label,
+                file: weak,
+                retained,
+                widened: HashMap::new(),
+            });
+            self.open_files.extend(file);
+        }
     }
 
     /// Checks the weights of `modules`, embedded and external, before any code runs. Returns the
@@ -96,6 +124,7 @@ impl Scopes {
         modules.iter().try_for_each(Module::verify_weights_if_copied)?;
         self.compiled_file = modules.iter().find_map(Module::weights_file).map(Into::into);
         for source in &mut self.sources {
+            source.widened = widen::plan(source, modules);
             modules.iter().try_for_each(|module| weight_types::check(source, module))?;
             source.retain_for_calls(modules)?;
         }
@@ -132,10 +161,11 @@ impl Scopes {
                 other.label
             ));
         }
-        if entry.contents.byte_len() < len {
+        let weight = file.weight(entry)?;
+        if weight.contents.byte_len() < len {
             return Err(weight_types::wrong_size(file, entry, len));
         }
-        file.weight(entry)
+        Ok(weight)
     }
 }
 

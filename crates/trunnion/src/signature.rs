@@ -1,5 +1,8 @@
 //! The types of a module's entry points.
 
+mod names;
+
+use std::collections::HashMap;
 use std::fmt;
 
 use trunnion_formats::metadata::{self, Access, Metadata};
@@ -17,6 +20,7 @@ pub struct Signature {
     pub(crate) accesses: Vec<Option<Access>>,
     input_names: Vec<Option<String>>,
     output_names: Vec<Option<String>>,
+    input_positions: HashMap<String, usize>,
     is_fenced: bool,
 }
 
@@ -34,16 +38,6 @@ impl Signature {
     /// Returns the output types.
     pub fn outputs(&self) -> &[ValueType] {
         &self.outputs
-    }
-
-    /// Returns an input's name in the source model, if trunnion's compiler recorded the name.
-    pub fn input_name(&self, index: usize) -> Option<&str> {
-        self.input_names.get(index)?.as_deref()
-    }
-
-    /// Returns an output's name in the source model, if trunnion's compiler recorded the name.
-    pub fn output_name(&self, index: usize) -> Option<&str> {
-        self.output_names.get(index)?.as_deref()
     }
 
     /// Returns whether the program declares that a call writes an input. Examples are an input that
@@ -83,6 +77,7 @@ impl Signature {
             accesses,
             input_names: Vec::new(),
             output_names: Vec::new(),
+            input_positions: HashMap::new(),
             is_fenced,
         }
     }
@@ -116,12 +111,16 @@ impl Signature {
         let inputs = self.inputs.iter_mut().zip(input_ports());
         for (value_type, port) in inputs.chain(self.outputs.iter_mut().zip(&function.outputs)) {
             port.source_type.iter().for_each(|source_type| value_type.refine(source_type));
+            value_type.name_dimensions(&port.dimension_names);
         }
         for (access, input) in self.accesses.iter_mut().zip(&function.inputs) {
             // A declared write still counts if the compiler has optimised the write away.
             *access = Some(input.access).max(*access);
         }
-        self.input_names = input_ports().map(|port| port.name.clone()).collect();
+        let input_names = input_ports().take(self.inputs.len()).map(|port| port.name.clone());
+        self.input_names = input_names.collect();
+        let names = self.input_names.iter().cloned().enumerate();
+        self.input_positions = names.filter_map(|(index, name)| Some((name?, index))).collect();
         self.output_names = function.outputs.iter().map(|port| port.name.clone()).collect();
     }
 

@@ -31,6 +31,8 @@ pub struct ValueType {
     kind: ValueKind,
     element_type: Option<ElementType>,
     shape: Option<Vec<Option<usize>>>,
+    /// Empty, or as long as the shape.
+    dimension_names: Vec<Option<String>>,
     text: String,
 }
 
@@ -57,6 +59,12 @@ impl ValueType {
         self.shape.as_deref()
     }
 
+    /// Returns the name that the source model gives to a dynamic dimension, such as `batch`.
+    pub fn dimension_name(&self, axis: usize) -> Option<&str> {
+        let is_dynamic = self.shape()?.get(axis)?.is_none();
+        self.dimension_names.get(axis)?.as_deref().filter(|_| is_dynamic)
+    }
+
     /// Returns the name of the VM object type that is passed, if the module records it.
     pub(crate) fn object_name(&self) -> Option<&'static str> {
         match self.text.split_once('<').map_or(&*self.text, |(name, _)| name) {
@@ -80,7 +88,13 @@ impl ValueType {
     pub(crate) fn declared(kind: ValueKind, text: &str) -> Self {
         let Some(tensor) = text.strip_prefix("tensor<").and_then(|t| t.strip_suffix('>')) else {
             let element_type = element_type(text);
-            return Self { kind, element_type, shape: None, text: text.into() };
+            return Self {
+                kind,
+                element_type,
+                shape: None,
+                dimension_names: Vec::new(),
+                text: text.into(),
+            };
         };
         let mut shape = Vec::new();
         let mut rest = tensor;
@@ -93,7 +107,14 @@ impl ValueType {
         // A rank-0 tensor keeps its `tensor<...>`, because `f32` alone would look like a scalar.
         let text = if shape.is_empty() { text } else { tensor }.into();
         let shape = (!rest.starts_with('*')).then_some(shape);
-        Self { kind, element_type: element_type(rest), shape, text }
+        Self { kind, element_type: element_type(rest), shape, dimension_names: Vec::new(), text }
+    }
+
+    /// Records the source model's names of the dimensions, unless the source has another rank.
+    pub(crate) fn name_dimensions(&mut self, names: &[Option<String>]) {
+        if self.shape().is_some_and(|shape| shape.len() == names.len()) {
+            self.dimension_names = names.into();
+        }
     }
 
     /// Adds details from the type that the source model declared. The element width of the compiled

@@ -47,7 +47,9 @@ fn functions(module: &Operation, source: &Source, options: &Options) -> Result<V
         let name = function.symbol().ok_or_else(unexpected)?;
         let (parameters, results) = function.function_type().ok_or_else(unexpected)?;
         let Ports { inputs, mut outputs } = match (source, declared_ports(function)) {
-            (Source::Onnx(prepared), _) => Ports::of_onnx(prepared),
+            (Source::Onnx(prepared), _) => {
+                Ports { inputs: prepared.inputs.clone(), outputs: prepared.outputs.clone() }
+            }
             (_, Some(ports)) => ports,
             // Only PyTorch's pipeline generates entry points that have no declaration.
             (Source::File(path), None) if function.attribute("iree.abi.stub").is_some() => {
@@ -83,19 +85,6 @@ struct Ports {
     outputs: Vec<Port>,
 }
 
-impl Ports {
-    fn of_onnx(prepared: &crate::prepare::Prepared) -> Self {
-        let convert = |port: &crate::prepare::Port| Port {
-            name: Some(port.name.clone()),
-            source_type: Some(port.tensor_type.clone()),
-        };
-        Self {
-            inputs: prepared.inputs.iter().map(convert).collect(),
-            outputs: prepared.outputs.iter().map(convert).collect(),
-        }
-    }
-}
-
 /// Returns the entries of an operation's `iree.reflection` dictionary.
 fn reflection<'a>(operation: &Operation<'a>) -> Vec<&'a str> {
     let dictionary = operation.attribute("iree.reflection").and_then(ir::enclosed);
@@ -117,6 +106,7 @@ fn declared_ports(function: &Operation) -> Option<Ports> {
         Some(Port {
             name: Some(name.into()),
             source_type: Some(encoding.unwrap_or(declared).into()),
+            dimension_names: Vec::new(),
         })
     };
     Some(Ports {

@@ -75,7 +75,7 @@ pub(super) fn torch_ports(path: &Path, options: &Options) -> Result<HashMap<Stri
         outcome => outcome?,
     };
     let text = String::from_utf8_lossy(&text);
-    let port = |text: &str| Port { name: None, source_type: tensor_type(text) };
+    let port = |text: &str| Port { source_type: tensor_type(text), ..Port::default() };
     let ports = |function: &Operation| {
         let (inputs, outputs) = function.function_type()?;
         let inputs = inputs.into_iter().map(port).collect();

@@ -10,7 +10,9 @@ mod weights;
 
 use std::path::Path;
 
-use self::onnx::{FixedShapes, Model, Scope};
+use trunnion_formats::metadata::Port;
+
+use self::onnx::{FixedShapes, Model, Scope, ValueInfo, dimension_names};
 use self::weights::SeparateWeights;
 use crate::generate::{Machine, generate};
 use crate::mlir::{Builder, Tensor, Unfused, port_type};
@@ -25,13 +27,6 @@ pub(crate) struct Prepared {
     pub weights: Option<SeparateWeights>,
 }
 
-/// An input or an output of a model.
-pub(crate) struct Port {
-    pub name: String,
-    /// The type in MLIR syntax, including signedness: `tensor<?x4xui8>`.
-    pub tensor_type: String,
-}
-
 /// With a `machine`, the `generate` stage writes the kernels.
 pub(crate) fn prepare(
     source: &Path,
@@ -39,13 +34,15 @@ pub(crate) fn prepare(
     machine: Option<Machine>,
     unfused: &Unfused,
 ) -> Result<Prepared> {
+    options.tools.report("translating the ONNX graph");
     let model = Model::read(source)?;
     let b = &Builder::new(options.target.has_float64, unfused.clone());
     let graph = model.graph();
     let mut scope = Scope::top_level(b, &model);
-    let port = |name: &str, tensor: &Tensor<'_>| Port {
-        name: name.into(),
-        tensor_type: port_type(tensor),
+    let port = |declared: &ValueInfo, tensor: &Tensor<'_>| Port {
+        name: Some(declared.name.clone()),
+        source_type: Some(port_type(tensor)),
+        dimension_names: dimension_names(declared),
     };
 
     let mut inputs = Vec::new();
@@ -54,7 +51,7 @@ pub(crate) fn prepare(
     let fixed = FixedShapes::new(graph, &options.shapes)?;
     for declared in graph.run_time_inputs() {
         let input = scope.add_input(declared, &fixed, updated.contains(&*declared.name))?;
-        input_ports.push(port(&declared.name, &input.tensor));
+        input_ports.push(port(declared, &input.tensor));
         inputs.push(input);
     }
     let mut weights = options.weights.is_some().then(SeparateWeights::default);
@@ -68,11 +65,6 @@ pub(crate) fn prepare(
         mlir: b.finish(name, &inputs, &outputs, |text| generate(b, text, machine))?.into_bytes(),
         weights,
         inputs: input_ports,
-        outputs: graph
-            .output
-            .iter()
-            .zip(&outputs)
-            .map(|(o, tensor)| port(&o.name, tensor))
-            .collect(),
+        outputs: graph.output.iter().zip(&outputs).map(|(o, tensor)| port(o, tensor)).collect(),
     })
 }

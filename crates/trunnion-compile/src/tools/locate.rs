@@ -2,6 +2,7 @@
 //!
 //! The script only starts the native program, but spends about half a second importing its package.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -16,11 +17,11 @@ pub(super) fn program(directory: Option<&Path>, name: &str) -> PathBuf {
         None => env::var_os("PATH").and_then(|path| {
             env::split_paths(&path)
                 .map(|directory| directory.join(name))
-                .find(|file| file.is_file())
+                .find(|file| file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0))
         }),
     };
-    let native = script.and_then(|script| native_behind(&script, name));
-    native.unwrap_or_else(|| directory.unwrap_or(Path::new("")).join(name))
+    let native = script.as_ref().and_then(|script| native_behind(script, name));
+    native.or(script).unwrap_or_else(|| name.into())
 }
 
 /// Returns `None` unless it is certain which program the script would start.

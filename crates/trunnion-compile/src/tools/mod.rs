@@ -4,11 +4,11 @@ mod locate;
 mod process;
 
 use std::ffi::OsStr;
-use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, io};
 
 use crate::Result;
 use crate::diagnostics::{by_node, shortened, unknown_processor};
@@ -17,6 +17,16 @@ use crate::error::{ensure, error};
 /// The pip requirement for the compiler release whose modules trunnion runs.
 const REQUIREMENT: &str = "iree-base-compiler==3.14.0";
 
+/// A callback that receives a description of each stage of a compilation as the stage starts.
+#[derive(Clone)]
+pub struct StageReporter(pub Arc<dyn Fn(&'static str) + Send + Sync>);
+
+impl fmt::Debug for StageReporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("StageReporter")
+    }
+}
+
 /// An installation of IREE's compiler, and the warnings of its programs. Clones share the warnings.
 #[derive(Clone, Debug, Default)]
 pub struct Tools {
@@ -24,6 +34,8 @@ pub struct Tools {
     pub directory: Option<PathBuf>,
     /// Setting this flag kills the running program, and makes the compilation fail.
     pub cancel_flag: Option<Arc<AtomicBool>>,
+    /// Receives the stages of a compilation.
+    pub stage_reporter: Option<StageReporter>,
     warnings: Arc<Mutex<Vec<String>>>,
     /// Whether the MLIR was generated from an ONNX model, so that messages should name its nodes.
     pub(crate) names_nodes: bool,
@@ -38,9 +50,29 @@ impl Tools {
     /// Whether the compiler itself failed and was not cancelled, so that different input may
     /// succeed.
     pub(crate) fn may_retry(&self, failure: &crate::Error) -> bool {
-        let is_cancelled =
-            self.cancel_flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
-        failure.kind() == crate::ErrorKind::Failed && !is_cancelled
+        failure.kind() == crate::ErrorKind::Failed && !self.is_cancelled()
+    }
+
+    /// Whether the [`cancel_flag`](Self::cancel_flag) is set.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel_flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+    }
+
+    /// Reports the start of a stage to the [`stage_reporter`](Self::stage_reporter).
+    pub fn report(&self, stage: &'static str) {
+        if let Some(StageReporter(report)) = &self.stage_reporter {
+            report(stage);
+        }
+    }
+
+    /// Returns the file that runs as `iree-compile`, or its bare name if no such file exists.
+    pub fn compiler_path(&self) -> PathBuf {
+        locate::program(self.directory.as_deref(), "iree-compile")
+    }
+
+    /// Returns what `iree-compile --version` prints.
+    pub fn compiler_version(&self) -> Result<Vec<u8>> {
+        self.without_warnings().run("iree-compile", &["--version".as_ref()], &[])
     }
 
     /// Adds a warning for the user.

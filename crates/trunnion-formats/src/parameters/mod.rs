@@ -4,10 +4,12 @@ mod gguf;
 mod irpa;
 mod irpa_metadata;
 mod safetensors;
+mod shards;
 
 use std::fmt;
 
 use bytes::Bytes;
+pub use shards::shard_names;
 
 use crate::stream::HEAD_LEN;
 use crate::{ElementType, Error, Result};
@@ -58,7 +60,8 @@ impl Format {
                  its tensors with safetensors.torch.save_file or safetensors.numpy.save_file"
             }
             _ if text.starts_with(b"{") => {
-                "this is JSON; if it is the index of a sharded model, give each shard instead"
+                "this is JSON; if it is the index of a sharded model, give it as a file whose name \
+                 ends in .json, or give each shard"
             }
             _ if text.starts_with(b"<") => "this is a web page, as a failed download leaves",
             _ => "the format is unknown",

@@ -69,6 +69,13 @@ impl Pages {
         Ok(sources.iter().map(next).collect())
     }
 
+    /// Allocates `len` bytes, and lets `write` fill them.
+    pub(crate) fn filled(len: usize, write: impl FnOnce(&mut [u8])) -> Result<Self> {
+        let mut memory = allocate(len)?;
+        write(&mut memory);
+        Ok(Self(Arc::new(memory)))
+    }
+
     pub(crate) fn bytes(&self) -> Bytes {
         Bytes::from_owner(self.clone())
     }
@@ -134,15 +141,9 @@ impl Version {
     pub(super) fn read(&self, file: &File, path: &Path, len: usize) -> Result<Pages> {
         let mut memory = allocate(len)
             .map_err(|error| error.context(format_args!("cannot read {}", path.display())))?;
-        let failure = OnceLock::new();
-        let chunks = memory.chunks_mut(CHUNK_LEN).enumerate();
-        parallel::for_each(chunks, len, |(index, chunk)| {
-            if let Err(cause) = file.read_exact_at(chunk, (index * CHUNK_LEN) as u64) {
-                failure.get_or_init(|| cause);
-            }
-        });
+        let failure = fill(&mut memory, file);
         trunnion_hal::cancel::check()?;
-        self.check(file, path, failure.get())?;
+        self.check(file, path, failure.as_ref())?;
         Ok(Pages(Arc::new(memory)))
     }
 }
@@ -163,4 +164,27 @@ pub(super) fn read_open(file: &File, path: &Path, expected: Expected) -> Result<
         return Ok(head);
     }
     version.read(file, path, version.len)
+}
+
+/// Reads a whole regular file. Unlike [`read`], this does not fail if the file's modification time
+/// changes meanwhile, so the caller must verify the contents.
+#[cfg(feature = "compile")]
+pub(crate) fn read_whole(file: &File) -> io::Result<Pages> {
+    let mut memory = allocate(file.metadata()?.len() as usize).map_err(io::Error::other)?;
+    match fill(&mut memory, file) {
+        Some(failure) => Err(failure),
+        None => Ok(Pages(Arc::new(memory))),
+    }
+}
+
+/// Fills `memory` from the start of `file`, and returns the first failure of a read.
+fn fill(memory: &mut [u8], file: &File) -> Option<io::Error> {
+    let failure = OnceLock::new();
+    let len = memory.len();
+    parallel::for_each(memory.chunks_mut(CHUNK_LEN).enumerate(), len, |(index, chunk)| {
+        if let Err(cause) = file.read_exact_at(chunk, (index * CHUNK_LEN) as u64) {
+            failure.get_or_init(|| cause);
+        }
+    });
+    failure.into_inner()
 }

@@ -83,7 +83,7 @@ fn load(
     for (request, weight) in requests.iter().zip(&weights) {
         let Request { parameter_offset: source_offset, buffer_offset, len, .. } = *request;
         let range = source_offset as usize..source_offset as usize + len;
-        let constant = match weight.contents {
+        let constant = match &*weight.contents {
             Contents::Data(data) if is_immutable(usage) && buffer_offset == 0 => Some(data),
             _ => None,
         };
@@ -101,7 +101,7 @@ fn load(
                 let kind = if is_constant { MemoryKind::Device } else { memory_kind(memory_types) };
                 let buffer = op.device.allocate(kind, buffer_offset.saturating_add(len))?;
                 let target = buffer.slice(buffer_offset, len)?;
-                transfers.push(Transfer { source: weight.contents, source_offset, target });
+                transfers.push(Transfer { source: &weight.contents, source_offset, target });
                 Route::Transferred { buffer, is_constant }
             }
         });
@@ -164,7 +164,7 @@ fn gather(
     let mut transfers = Vec::new();
     for (request, weight) in requests.iter().zip(&weights) {
         transfers.push(Transfer {
-            source: weight.contents,
+            source: &weight.contents,
             source_offset: request.parameter_offset,
             target: buffer.for_writing()?.slice(request.buffer_offset, request.len)?,
         });

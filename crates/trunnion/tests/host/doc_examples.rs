@@ -23,8 +23,9 @@ fn every_rust_block_of_the_docs_is_in_this_file() {
     let root = Path::new("../..");
     let pages = ["docs", "docs/drivers"].map(|dir| fs::read_dir(root.join(dir)).unwrap());
     let pages = pages.into_iter().flatten().map(|entry| entry.unwrap().path());
-    // The Rust in `testing-amd.md` quotes the simulator's source, and is not an example.
-    let pages = pages.filter(|page| page.is_file() && !page.ends_with("testing-amd.md"));
+    // The Rust in `testing-amd.md` quotes the simulator's source, and the tutorial has its own test.
+    let is_exempt = |page: &Path| page.ends_with("testing-amd.md") || page.ends_with("tutorial.md");
+    let pages = pages.filter(|page| page.is_file() && !is_exempt(page));
     for page in pages.chain([root.join("README.md")]) {
         for (line, code) in rust_blocks(&fs::read_to_string(&page).unwrap()) {
             let page = page.display();
@@ -59,6 +60,15 @@ fn loading_a_model() -> Outcome {
         .device(&Device::open("cuda:0")?)
         .parameters("model", weights)
         .build()?;
+    Ok(())
+}
+
+#[cfg(feature = "compile")]
+#[rustfmt::skip]
+fn loading_an_onnx_model(device: Device, [ids, mask]: [Tensor; 2]) -> Outcome {
+    let module = unsafe { Compiler::new().device(&device).load("model.onnx") }?;
+    let model = Model::builder(module).device(&device).build()?;
+    let outputs = model.function("main")?.call_named(&[("input_ids", ids), ("attention_mask", mask)])?;
     Ok(())
 }
 

@@ -10,5 +10,6 @@ mod shapes;
 pub use data::element_of;
 pub use model::Model;
 pub use node::{Node, resolve_axis};
+pub use proto::ValueInfo;
 pub use scope::{Scope, Value};
-pub use shapes::FixedShapes;
+pub use shapes::{FixedShapes, dimension_names};

@@ -67,6 +67,13 @@ impl<'a> FixedShapes<'a> {
     }
 }
 
+/// Returns the name of each dimension of an input or an output, or nothing if none has a name.
+pub fn dimension_names(port: &ValueInfo) -> Vec<Option<String>> {
+    let declared = dimensions(port).unwrap_or_default();
+    let names: Vec<_> = declared.iter().map(|it| symbol(it).map(String::from)).collect();
+    if names.iter().any(Option::is_some) { names } else { Vec::new() }
+}
+
 fn dimensions(input: &ValueInfo) -> Option<&[Dimension]> {
     Some(&input.tensor_type()?.shape.as_ref()?.dim)
 }

@@ -22,10 +22,10 @@ fn cached_files() -> Vec<PathBuf> {
     dir.map(|file| file.unwrap().path()).collect()
 }
 
-/// Returns the only native binary in the cache, without the checksum that precedes it.
+/// Returns the only native binary in the cache, without the key and the checksum that follow it.
 fn native_binary() -> Vec<u8> {
     let [file] = &cached_files()[..] else { panic!("not one binary") };
-    fs::read(file).unwrap().split_off(32)
+    fs::read(file).unwrap().split_last_chunk::<36>().unwrap().0.into()
 }
 
 /// Runs a kernel on the named device, and returns how many SPIR-V builds that took.
