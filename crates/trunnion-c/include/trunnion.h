@@ -55,7 +55,7 @@ typedef struct {
 typedef struct {
   // The parameter scope that the module uses, which is often "model". Null means "".
   const char *scope;
-  // An .irpa, .safetensors or .gguf file.
+  // An .irpa, .safetensors or .gguf file, or the .json index of several shards.
   const char *path;
 } trunnion_parameters;
 
@@ -63,6 +63,20 @@ typedef struct {
 // types also work. Integer types of the same width are interchangeable, and most models use the
 // signless types.
 typedef uint32_t trunnion_element_type;
+
+// Describes an input or an output. Its pointers are valid until the function is freed.
+typedef struct {
+  // The name in the source model, or null if the module records none.
+  const char *name;
+  // The type of each element, or 0 if the module records none.
+  trunnion_element_type element_type;
+  // The number of dimensions, or -1 if the module records no shape.
+  int64_t rank;
+  // The dimensions, outermost first. A dynamic dimension is -1.
+  const int64_t *shape;
+  // The name of each dynamic dimension, such as "batch". Null for any other dimension.
+  const char *const *dimension_names;
+} trunnion_port_info;
 
 // Describes a tensor's type and shape.
 typedef struct {
@@ -207,7 +221,8 @@ int64_t trunnion_error_get_vendor_status(const trunnion_error *error);
 // Frees an error.
 void trunnion_error_free(trunnion_error *error);
 
-// Finds an entry point by name. If `name` is null, finds the model's only entry point.
+// Finds an entry point by name. If `name` is null, finds the model's only entry point, which
+// also answers to "main".
 trunnion_error *trunnion_model_function(const trunnion_model *model,
                                         const char *name,
                                         trunnion_function **function);
@@ -306,6 +321,21 @@ trunnion_error *trunnion_device_options_set_cuda_programmatic_edges(trunnion_dev
 
 // Frees options. Devices that were opened with them are not affected.
 void trunnion_device_options_free(trunnion_device_options *options);
+
+// Gets the name, the type and the shape of a function's input.
+trunnion_error *trunnion_function_get_input(const trunnion_function *function,
+                                            size_t index,
+                                            trunnion_port_info *info);
+
+// Gets the name, the type and the shape of a function's output.
+trunnion_error *trunnion_function_get_output(const trunnion_function *function,
+                                             size_t index,
+                                             trunnion_port_info *info);
+
+// Finds an input by name, and gets its position in the `inputs` of a call.
+trunnion_error *trunnion_function_find_input(const trunnion_function *function,
+                                             const char *name,
+                                             size_t *index);
 
 // Creates a tensor on a device from a copy of `data`. `size` is in bytes, and must match the shape
 // and the element type.

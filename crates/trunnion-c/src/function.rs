@@ -7,12 +7,15 @@ use std::ptr;
 use crate::error::{Error, free, guard};
 use crate::model::Model;
 use crate::pointers::{array, c_string, invalid, required, return_object, slice, text};
+use crate::port::Port;
 use crate::tensor::Tensor;
 
 /// An entry point of a model. Calls to the same model are serialized.
 pub struct Function {
-    inner: trunnion::Function,
+    pub(crate) inner: trunnion::Function,
     signature: CString,
+    pub(crate) inputs: Vec<Port>,
+    pub(crate) outputs: Vec<Port>,
 }
 
 /// Describes a function's inputs and outputs.
@@ -26,7 +29,8 @@ pub struct FunctionInfo {
     pub output_count: usize,
 }
 
-/// Finds an entry point by name. If `name` is null, finds the model's only entry point.
+/// Finds an entry point by name. If `name` is null, finds the model's only entry point, which
+/// also answers to "main".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_model_function(
     model: Option<&Model>,
@@ -38,7 +42,13 @@ pub unsafe extern "C" fn trunnion_model_function(
         // SAFETY: the caller guarantees that `name` is null or a C string.
         let name = unsafe { text(name, "name") }?;
         let inner = name.map_or_else(|| model.only_function(), |name| model.function(name))?;
-        Ok(Function { signature: c_string(inner.signature()), inner })
+        let signature = inner.signature();
+        Ok(Function {
+            signature: c_string(signature),
+            inputs: Port::all(signature.inputs(), |index| signature.input_name(index)),
+            outputs: Port::all(signature.outputs(), |index| signature.output_name(index)),
+            inner,
+        })
     })
 }
 
@@ -49,7 +59,7 @@ pub extern "C" fn trunnion_function_get_info(
     info: Option<&mut MaybeUninit<FunctionInfo>>,
 ) -> Option<Box<Error>> {
     guard(|| {
-        let Function { inner, signature } = required(function, "function")?;
+        let Function { inner, signature, .. } = required(function, "function")?;
         required(info, "info")?.write(FunctionInfo {
             signature: signature.as_ptr(),
             input_count: inner.signature().inputs().len(),

@@ -9,6 +9,7 @@ pub mod function;
 pub mod model;
 pub mod options;
 mod pointers;
+pub mod port;
 pub mod tensor;
 
 use std::ffi::c_char;

@@ -17,7 +17,7 @@ pub struct Model(pub(crate) trunnion::Model);
 pub struct Parameters {
     /// The parameter scope that the module uses, which is often "model". Null means "".
     pub scope: *const c_char,
-    /// An .irpa, .safetensors or .gguf file.
+    /// An .irpa, .safetensors or .gguf file, or the .json index of several shards.
     pub path: *const c_char,
 }
 

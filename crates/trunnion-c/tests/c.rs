@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use trunnion_testkit::{Target, TempDir, compile, run_python, stdout_of, temp_dir};
+use trunnion_testkit::{Target, TempDir, compile, python, run_python, stdout_of, temp_dir};
 
 const SCALE: &str = r#"
     util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<4xf32>
@@ -124,4 +124,24 @@ fn a_program_survives_a_fault_and_a_fork() {
     let mut program = program(&directory);
     program.arg(compile(divide, Target::Cpu, &[])).env("TRUNNION_CPU_THREADS", "2");
     assert_eq!(stdout_of(&mut program), "21\n14\n7\n");
+}
+
+#[test]
+fn inputs_and_outputs_have_names_and_named_dimensions() {
+    let model = run_python(
+        r#"
+        import onnx
+        text = '''<ir_version: 8, opset_import: ["" : 17]>
+            graph (float[n, 2] left, float[n, 2] right) => (float[n, 2] y) { y = Sub(left, right) }'''
+        onnx.save(onnx.parser.parse_model(text), 'm.onnx')
+        "#,
+    );
+    let tools = Path::new(python().get_program()).parent().unwrap().to_owned();
+    let compiler = trunnion::Compiler::new().installed_in(tools).target("cpu");
+    let directory = build("tests/ports.c", "libtrunnion_c.so");
+    let module = compiler.compile(model.path().join("m.onnx")).unwrap();
+    fs::write(directory.path().join("m.vmfb"), module).unwrap();
+    let expected = "right:1,-1n,2 y:1,-1n,2 \n`index` is 1, but must be less than 1\n\
+                    graph has no input \"rite\"; its inputs are \"left\", \"right\"";
+    assert_eq!(stdout_of(program(&directory).arg("m.vmfb")), expected);
 }
