@@ -26,12 +26,15 @@ pub struct Call {
 impl Call {
     /// Loading a model can be slow, so the function name, inputs and outputs are validated first.
     pub fn prepare(flags: &CallFlags, trace: Option<&Trace>) -> Result<Self> {
-        let progress = Progress::start();
-        let (module, libraries) = load::modules(&flags.modules)?;
+        let (progress, (module, opened)) =
+            Progress::around(&flags.modules, || load::modules(&flags.modules, &flags.model))?;
         let signature = find_function(&module, flags.function.as_deref())?;
 
         let mut readers = [Reader::default(), Reader::default()];
-        let inputs = readers[0].read(&flags.input, signature.inputs(), "input")?;
+        let (mut inputs, named) = readers[0].read_inputs(&flags.input, signature)?;
+        if !named.is_empty() {
+            inputs = signature.arrange_inputs(inputs, named)?;
+        }
         ensure!(
             inputs.len() == signature.inputs().len(),
             "{signature} takes {}, but was given {}; pass one --input for each input",
@@ -44,7 +47,7 @@ impl Call {
             .then(|| Expected { values, tolerance: flags.tolerance });
         let outputs = Outputs::parse(&flags.output, signature, flags.output_max_element_count)?;
 
-        let mut sources = ModelSources::open(module.clone(), libraries, &flags.model)?;
+        let mut sources = ModelSources::open(module.clone(), opened, &flags.model)?;
         let builder = sources.builder().on_progress(progress.reporter());
         let model = sources.build(trace.into_iter().fold(builder, ModelBuilder::trace))?;
         // SAFETY: the module was opened above for this model alone, and no function of the model
@@ -58,7 +61,8 @@ impl Call {
         }
         let inputs = inputs.iter().zip(signature.inputs()).enumerate();
         let inputs = inputs.map(|(index, (input, declared))| {
-            input.upload(declared.kind(), model.device()).with_context(|| format!("input {index}"))
+            let value = input.upload(declared.kind(), model.device());
+            value.with_context(|| signature.input_label(index).to_string())
         });
         let inputs = inputs.collect::<Result<_>>()?;
         let function = model.function(signature.name())?;

@@ -10,7 +10,7 @@ use crate::flags::CheckFlags;
 use crate::load::{self, ModelSources};
 
 pub fn check(flags: &CheckFlags, out: &mut dyn Write) -> Result<()> {
-    let (module, libraries) = load::modules(&flags.modules)?;
+    let (module, opened) = load::modules(&flags.modules, &flags.model)?;
     let tests: Vec<_> = match &flags.function {
         Some(name) => vec![module.function(name)?],
         // A `$` marks a function that the compiler generated, such as the `$async` variant.
@@ -23,7 +23,7 @@ pub fn check(flags: &CheckFlags, out: &mut dyn Write) -> Result<()> {
              call this function with `trunnion run`"
         );
     }
-    let mut sources = ModelSources::open(module.clone(), libraries, &flags.model)?;
+    let mut sources = ModelSources::open(module.clone(), opened, &flags.model)?;
 
     let mut failures = 0;
     let mut checks = 0;

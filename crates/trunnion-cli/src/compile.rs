@@ -89,7 +89,7 @@ pub fn compile(flags: &CompileFlags, out: &mut dyn Write) -> Result<()> {
     }
 
     let Compiled { module, weights, warnings, .. } = defer_termination(|is_requested| {
-        compiler.cancel_flag(is_requested).compile_in_memory(&flags.source)
+        compiler.cancel_flag(is_requested).show_progress(true).compile_in_memory(&flags.source)
     })?;
     for warning in warnings {
         eprint_line(format_args!("warning: {warning}"));

@@ -22,7 +22,7 @@ Values:
   &4xf32             a buffer, such as the storage for an output
   (null), (ignored)  as an input, null or zero; as an expected output, matches any result";
 
-/// Runs, times and inspects models compiled by IREE.
+/// Runs, times and inspects ONNX models, and modules compiled by IREE.
 #[derive(Parser)]
 #[command(name = "trunnion", version, args_override_self = true)]
 pub struct Cli {
@@ -42,9 +42,12 @@ pub enum Command {
     Check(CheckFlags),
     /// Compile an ONNX or MLIR file for a device, with IREE's compiler
     Compile(crate::compile::CompileFlags),
+    /// Run an ONNX model beside onnxruntime, and report the largest error of each output
+    #[command(after_help = VALUES)]
+    Verify(crate::verify::VerifyFlags),
     /// List each driver's devices, or the reason why it has none
     Devices(LogFlags),
-    /// Show a module's functions, targets and parameters
+    /// Show a module's functions, inputs, outputs, targets and parameters
     Inspect(InspectFlags),
     /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
@@ -71,6 +74,7 @@ impl Command {
     pub fn verbosity(&self) -> u8 {
         match self {
             Self::Compile(flags) => flags.log.verbose,
+            Self::Verify(flags) => flags.log.verbose,
             Self::Devices(log) => log.verbose,
             _ => self.model().map_or(0, |flags| flags.log.verbose),
         }
@@ -99,7 +103,7 @@ impl Command {
 #[derive(Args)]
 #[command(group(ArgGroup::new("modules").required(true).multiple(true)))]
 pub struct ModuleFlags {
-    /// A .vmfb file from iree-compile, or - for stdin
+    /// An .onnx model, a compiled .vmfb module, or - for a module on stdin
     #[arg(group = "modules", value_name = "MODULE")]
     path: Option<PathBuf>,
     /// Same as MODULE. If repeated, the last module is the main one, and may import from the others
@@ -132,6 +136,11 @@ impl ModuleFlags {
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.module.iter().chain(&self.path)
     }
+
+    /// Returns whether any module is an ONNX model, which may need to be compiled.
+    pub fn has_onnx(&self) -> bool {
+        self.paths().any(|path| trunnion_formats::source::is_onnx(path))
+    }
 }
 
 #[derive(Args)]
@@ -140,7 +149,7 @@ pub struct ModelFlags {
     /// [default: the best device that can run the module]
     #[arg(long, value_name = "NAME")]
     pub device: Vec<String>,
-    /// Weights: an .irpa, .safetensors or .gguf file. May be repeated
+    /// Weights: an .irpa, .safetensors or .gguf file, or the .json index of several shards. May be repeated
     #[arg(long, value_name = "[SCOPE=]FILE")]
     pub parameters: Vec<OsString>,
     /// Whether to read or map each weights file [default: mmap for run, else preload]
@@ -188,7 +197,7 @@ struct DeviceOptionFlags {
     /// false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     move_workers: Option<Option<Switch>>,
-    /// Where Vulkan and Level Zero cache compiled kernels; empty for no cache
+    /// Where compiled models and kernels are cached; empty for no cache
     /// [default: $TRUNNION_CACHE_DIR, or ~/.cache/trunnion/binaries]
     #[arg(long, value_name = "DIRECTORY")]
     cache_dir: Option<OsString>,
@@ -216,7 +225,7 @@ pub struct CallFlags {
     /// The function to call [default: the module's only function]
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
-    /// An input value. Pass one for each input, in order
+    /// An input value. Pass one for each input, in order or as NAME=VALUE
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub input: Vec<OsString>,
     /// A result's destination, one per result: - prints, @FILE saves (.npy or raw), +FILE appends,

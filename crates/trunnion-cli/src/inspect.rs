@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use trunnion::{Module, ParameterUse, Signature, Target, ValueType};
+use trunnion::{Compiler, Module, ParameterUse, Signature, Target, ValueType};
 
 use crate::console::{pluralize, truncate};
 use crate::flags::InspectFlags;
@@ -15,8 +15,9 @@ const WIDTH: usize = 100;
 
 pub fn inspect(flags: &InspectFlags, out: &mut dyn Write) -> Result<()> {
     for (index, path) in flags.modules.paths().enumerate() {
-        let progress = Progress::start();
-        let sections = sections(&load::module(path, &flags.modules)?, flags.all);
+        let open = || load::module(path, &flags.modules, &Compiler::new());
+        let (progress, module) = Progress::around(&flags.modules, open)?;
+        let sections = sections(&module, flags.all);
         drop(progress);
         if index > 0 {
             writeln!(out)?;
@@ -51,20 +52,55 @@ struct Section {
     max_rows: usize,
 }
 
-fn sections(module: &Module, all: bool) -> [Section; 5] {
+fn sections(module: &Module, all: bool) -> Vec<Section> {
     let name = module.name().escape_debug();
     let len = HumanBytes(module.constant_len());
     let weights = module.parameters();
     let targets = module.targets().map(|target| describe_target(target, all));
     let scopes = weights.chunk_by(|a, b| a.scope == b.scope).map(describe_scope);
-    [
+    let ports = module.only_function().ok().filter(|function| has_names(function));
+    // Such a module has at most two functions, so its inputs and outputs take the rows of the others.
+    let ports = ports.into_iter().flat_map(|function| {
+        let inputs = describe_ports(function.inputs(), |index| function.input_name(index));
+        let outputs = describe_ports(function.outputs(), |index| function.output_name(index));
+        [("inputs", inputs, 4), ("outputs", outputs, 3)]
+    });
+    let head = [
         ("module", vec![format!("{name}, with {len} of kernels and constants")], 1),
         ("functions", module.functions().iter().map(describe_function).collect(), 9),
+    ];
+    let tail = [
         ("targets", targets.collect(), 5),
         ("scopes", scopes.collect(), 3),
         ("parameters", weights.iter().map(describe_weight).collect(), 4),
-    ]
-    .map(|(heading, rows, max_rows)| Section { heading, rows, max_rows })
+    ];
+    let all = head.into_iter().chain(ports).chain(tail);
+    all.map(|(heading, rows, max_rows)| Section { heading, rows, max_rows }).collect()
+}
+
+/// Returns whether the module records names other than those that IREE's compiler makes up.
+fn has_names(function: &Signature) -> bool {
+    let is_own = |name: Option<&str>, made_up| name.is_some_and(|name| name != made_up);
+    is_own(function.input_name(0), "input0") || is_own(function.output_name(0), "output0")
+}
+
+/// Formats each input or output as `ids: i64[batch, 128]`.
+fn describe_ports<'a>(
+    types: &[ValueType],
+    name_of: impl Fn(usize) -> Option<&'a str>,
+) -> Vec<String> {
+    let describe = |(index, port): (usize, &ValueType)| {
+        let name = name_of(index).unwrap_or("?").escape_debug();
+        let Some((element_type, shape)) = port.element_type().zip(port.shape()) else {
+            return format!("{name}: {port}");
+        };
+        let dimensions = shape.iter().enumerate().map(|(axis, size)| match size {
+            Some(size) => size.to_string(),
+            None => port.dimension_name(axis).unwrap_or("?").escape_debug().to_string(),
+        });
+        format!("{name}: {element_type}[{}]", dimensions.collect::<Vec<_>>().join(", "))
+    };
+    types.iter().enumerate().map(describe).collect()
 }
 
 /// Formats a signature with all of its inputs. `Signature`'s `Display` abbreviates long lists.

@@ -1,17 +1,27 @@
 //! Opens the modules, weights and device that the flags name.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use trunnion::{Device, DeviceOptions, ErrorKind, Model, ModelBuilder, Module, Parameters};
+use trunnion::{
+    Compiler, Device, DeviceOptions, ErrorKind, Model, ModelBuilder, Module, Parameters,
+};
+use trunnion_formats::source::is_onnx;
 use trunnion_formats::stream::{self, Expected};
 
 use crate::console::eprint_line;
 use crate::flags::{FileMode, ModelFlags, ModuleFlags, is_on};
+use crate::interrupt::defer_termination;
 use crate::values::{as_path, split_at_equals};
+
+/// What has been opened together with the main module.
+pub struct Dependencies {
+    libraries: Vec<Module>,
+    devices: Option<Vec<Device>>,
+}
 
 /// The opened modules, weights and devices from which a model is built.
 pub struct ModelSources {
@@ -23,16 +33,15 @@ pub struct ModelSources {
 }
 
 impl ModelSources {
-    pub fn open(module: Module, libraries: Vec<Module>, flags: &ModelFlags) -> Result<Self> {
+    pub fn open(module: Module, opened: Dependencies, flags: &ModelFlags) -> Result<Self> {
         let parameters = flags.parameters.iter().map(|spec| parameters(spec, flags.parameter_mode));
         let parameters = parameters.collect::<Result<_>>()?;
-        let device_options = flags.device_options();
         Ok(Self {
             module,
-            libraries,
+            libraries: opened.libraries,
             parameters,
-            devices: devices(&flags.machine.with_indices(&flags.device)?, &device_options)?,
-            device_options,
+            devices: opened.devices.map_or_else(|| devices(flags), Ok)?,
+            device_options: flags.device_options(),
         })
     }
 
@@ -88,17 +97,43 @@ impl ModelSources {
 }
 
 /// Opens the main module, and the library modules that it may import from.
-pub fn modules(flags: &ModuleFlags) -> Result<(Module, Vec<Module>)> {
-    let mut libraries =
-        flags.paths().map(|path| module(path, flags)).collect::<Result<Vec<_>>>()?;
-    Ok((libraries.pop().context("no module was given")?, libraries))
+pub fn modules(flags: &ModuleFlags, model: &ModelFlags) -> Result<(Module, Dependencies)> {
+    // An ONNX model is compiled for its device. Otherwise the devices are opened later, because
+    // that is slow, and mistakes in other flags should be reported first.
+    let devices = flags.has_onnx().then(|| devices(model)).transpose()?;
+    let mut compiler = Compiler::new();
+    if let Some(devices) = &devices {
+        ensure!(devices.len() < 2, "an ONNX model runs on one device; pass --device only once");
+        let cache_dir = model.device_options().cache_directory().unwrap_or_default();
+        compiler = devices.iter().fold(compiler.cache_dir(cache_dir), Compiler::device);
+    }
+    let libraries = flags.paths().map(|path| module(path, flags, &compiler));
+    let mut libraries = libraries.collect::<Result<Vec<_>>>()?;
+    Ok((libraries.pop().context("no module was given")?, Dependencies { libraries, devices }))
 }
 
-pub fn module(path: &Path, flags: &ModuleFlags) -> Result<Module> {
-    let module = open_module(path, flags.module_mode)?;
+/// Opens a module, or loads an ONNX model with `compiler`.
+pub fn module(path: &Path, flags: &ModuleFlags, compiler: &Compiler) -> Result<Module> {
+    let module = if is_onnx(path) {
+        onnx(path, compiler.clone())?
+    } else {
+        open_module(path, flags.module_mode)?
+    };
     if is_on(flags.verify_weights) || flags.verify_weights.is_none() && module.has_checksums() {
         module.verify_weights()?;
     }
+    Ok(module)
+}
+
+/// Loads an ONNX model through the cache, and prints the warnings of any compilation.
+pub fn onnx(path: &Path, compiler: Compiler) -> Result<Module> {
+    let (module, warnings) = defer_termination(|is_requested| {
+        let compiler = compiler.cancel_flag(is_requested).show_progress(true);
+        // SAFETY: the user trusts a model on the command line, and their own cache directory, as
+        // they would any program.
+        unsafe { compiler.load_with_warnings(path) }
+    })?;
+    warnings.iter().for_each(|warning| eprint_line(format_args!("warning: {warning}")));
     Ok(module)
 }
 
@@ -119,7 +154,7 @@ fn open_module(path: &Path, mode: Option<FileMode>) -> Result<Module> {
 }
 
 /// Splits `[SCOPE=]FILE` into the scope and the path.
-pub fn split_scope(spec: &OsStr) -> (String, &Path) {
+fn split_scope(spec: &OsStr) -> (String, &Path) {
     match split_at_equals(spec.as_bytes()) {
         // The `=` may be part of the path, as in `runs/rate=0.1/weights.irpa`.
         (scope, Some(path)) if as_path(path).exists() || !Path::new(spec).exists() => {
@@ -127,6 +162,17 @@ pub fn split_scope(spec: &OsStr) -> (String, &Path) {
         }
         _ => (String::new(), Path::new(spec)),
     }
+}
+
+/// Returns the files that `--parameters` names, and the shards of each index among them. An index
+/// that cannot be read is reported when the weights are opened.
+pub fn weights_files(flags: &ModelFlags) -> Vec<PathBuf> {
+    let with_shards = |spec: &OsString| {
+        let path = split_scope(spec).1;
+        let shards = Parameters::files(path).unwrap_or_default().into_iter();
+        shards.filter(|shard| shard != path).chain([path.into()]).collect::<Vec<_>>()
+    };
+    flags.parameters.iter().flat_map(with_shards).collect()
 }
 
 fn parameters(spec: &OsStr, mode: Option<FileMode>) -> Result<(String, Parameters)> {
@@ -143,7 +189,9 @@ fn parameters(spec: &OsStr, mode: Option<FileMode>) -> Result<(String, Parameter
 }
 
 /// Opens the devices that `--device` names, in order. A repeated name is opened only once.
-fn devices(names: &[String], options: &DeviceOptions) -> Result<Vec<Device>> {
+fn devices(flags: &ModelFlags) -> Result<Vec<Device>> {
+    let names = &flags.machine.with_indices(&flags.device)?;
+    let options = &flags.device_options();
     let mut devices: Vec<(&String, Device)> = Vec::new();
     for name in names {
         let earlier = devices.iter().find(|(earlier, _)| *earlier == name);

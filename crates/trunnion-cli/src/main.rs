@@ -26,6 +26,7 @@ mod staging;
 mod statistics;
 mod tolerance;
 mod values;
+mod verify;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -94,6 +95,7 @@ fn execute(stdout: &mut Stdout) -> Result<()> {
         },
         Command::Check(flags) => check::check(&flags, stdout),
         Command::Compile(flags) => compile::compile(&flags, stdout),
+        Command::Verify(flags) => verify::verify(&flags, stdout),
         Command::Devices(_) => Ok(devices::list(stdout)?),
         Command::Inspect(flags) => inspect::inspect(&flags, stdout),
         Command::Completions { shell } => {

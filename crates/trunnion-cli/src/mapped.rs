@@ -1,25 +1,29 @@
 //! Detects that a mapped module or weights file was written during a run.
 
 use std::fs::{self, Metadata};
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use trunnion_formats::source::is_onnx;
 
 use crate::flags::{CallFlags, FileMode};
-use crate::load::split_scope;
+use crate::load::weights_files;
 use crate::overwrite::file_id;
 
 /// The path of each file that a run maps, and the file's metadata from before it was opened.
-pub struct MappedFiles<'a>(Vec<(&'a Path, Metadata)>);
+pub struct MappedFiles(Vec<(PathBuf, Metadata)>);
 
-impl<'a> MappedFiles<'a> {
-    pub fn of(flags: &'a CallFlags) -> Self {
+impl MappedFiles {
+    pub fn of(flags: &CallFlags) -> Self {
         let is_mapped = |mode| mode == Some(FileMode::Mmap);
         let modules = flags.modules.paths().filter(|_| is_mapped(flags.modules.module_mode));
-        let weights =
-            flags.model.parameters.iter().filter(|_| is_mapped(flags.model.parameter_mode));
-        let paths = modules.map(AsRef::as_ref).chain(weights.map(|spec| split_scope(spec).1));
-        let before = |path| Some((path, fs::metadata(path).ok().filter(Metadata::is_file)?));
+        let weights = weights_files(&flags.model).into_iter();
+        let weights = weights.filter(|_| is_mapped(flags.model.parameter_mode));
+        let paths = modules.filter(|path| !is_onnx(path)).cloned().chain(weights);
+        let before = |path| {
+            let metadata = fs::metadata(&path).ok().filter(Metadata::is_file)?;
+            Some((path, metadata))
+        };
         Self(paths.filter_map(before).collect())
     }
 

@@ -12,7 +12,7 @@ use trunnion::Compiler;
 use trunnion_formats::stream::{self, Expected};
 
 use crate::flags::{BenchFlags, Command};
-use crate::load::split_scope;
+use crate::load::weights_files;
 use crate::outputs;
 use crate::staging;
 
@@ -57,7 +57,8 @@ pub fn check(command: &Command) -> Result<()> {
     let modules = call.modules.paths().map(|path| {
         ("module", if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path })
     });
-    let weights = call.model.parameters.iter().map(|spec| ("weights", split_scope(spec).1));
+    let weights = weights_files(&call.model);
+    let weights = weights.iter().map(|path| ("weights", path.as_path()));
     for (role, needed) in modules.chain(weights) {
         for (flag, path) in &written {
             ensure!(

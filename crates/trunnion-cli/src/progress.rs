@@ -5,7 +5,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::flags::ModuleFlags;
 
 /// The bar appears only after this delay, so a fast load shows nothing.
 const DELAY: Duration = Duration::from_millis(500);
@@ -20,7 +23,15 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn start() -> Self {
+    /// Runs `open`, which opens the modules of `flags`, and returns the bar for the rest of the load.
+    /// The compiler shows its own progress, so for an ONNX model the bar starts only afterwards.
+    pub fn around<T>(flags: &ModuleFlags, open: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
+        let early = (!flags.has_onnx()).then(Self::start);
+        let opened = open()?;
+        Ok((early.unwrap_or_else(Self::start), opened))
+    }
+
+    fn start() -> Self {
         let bar = ProgressBar::hidden().with_style(style("{spinner} loading {elapsed}"));
         let (alive, ended) = mpsc::channel();
         let drawn = bar.clone();

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use trunnion::{Device, ElementType, Tensor, Value, ValueKind, ValueType};
+use trunnion::{Device, ElementType, Signature, Tensor, Value, ValueKind, ValueType};
 use trunnion_formats::stream::{self, Expected};
 use trunnion_formats::{Array, TensorType, npy, text};
 
@@ -77,6 +77,32 @@ pub fn split_at_equals(text: &[u8]) -> (&[u8], Option<&[u8]>) {
     (parts.next().unwrap_or_default(), parts.next())
 }
 
+/// The name of an input, and its value.
+pub type NamedValue<'s> = (&'s str, HostValue);
+
+/// If `spec` is `NAME=VALUE`, returns the input's position, its name and the value's text.
+fn split_name<'a, 's>(
+    spec: &'a [u8],
+    signature: &'s Signature,
+) -> Result<Option<(usize, &'s str, &'a [u8])>> {
+    let split = |index| {
+        let name = signature.input_name(index)?;
+        Some((index, name, spec.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?))
+    };
+    // A name may contain `=`, so several names can match.
+    let found = (0..signature.inputs().len()).filter_map(split).max_by_key(|it| it.1.len());
+    if let (None, (prefix, Some(value))) = (found, split_at_equals(spec)) {
+        let prefix = String::from_utf8_lossy(prefix);
+        let is_word = prefix.starts_with(|first: char| first.is_alphabetic() || first == '_');
+        let has_whole_value = value.starts_with(b"@") || value.contains(&b'=');
+        if is_word && has_whole_value && text::parse_type(&prefix).is_err() {
+            // The prefix is no type, so it is a misspelled name, and this lookup fails.
+            signature.input_index(&prefix)?;
+        }
+    }
+    Ok(found)
+}
+
 /// Reads one list of values. Remembers its position in each file, for `+FILE` and `*FILE`.
 #[derive(Default)]
 pub struct Reader {
@@ -99,6 +125,31 @@ impl Reader {
                 .with_context(|| format!("{noun} {}", values.len()))?;
         }
         Ok(values)
+    }
+
+    /// Like [`read`](Self::read), for the inputs of a function. Returns the values that were given
+    /// by position, and those that were given as `NAME=VALUE`.
+    pub fn read_inputs<'s>(
+        &mut self,
+        specs: &[OsString],
+        signature: &'s Signature,
+    ) -> Result<(Vec<HostValue>, Vec<NamedValue<'s>>)> {
+        let types = signature.inputs();
+        let mut leading = Vec::new();
+        let mut named = Vec::new();
+        for spec in specs.iter().map(|spec| spec.as_bytes().trim_ascii()) {
+            let Some((index, name, value)) = split_name(spec, signature)? else {
+                self.read_spec(spec, types, &mut leading)
+                    .with_context(|| signature.input_label(leading.len()).to_string())?;
+                continue;
+            };
+            let label = || signature.input_label(index).to_string();
+            let mut values = Vec::new();
+            self.read_spec(value, &types[index..=index], &mut values).with_context(label)?;
+            ensure!(values.len() == 1, "{}: expected one array, found {}", label(), values.len());
+            named.extend(values.pop().map(|value| (name, value)));
+        }
+        Ok((leading, named))
     }
 
     /// Returns a warning for each raw file that was only partly read, which suggests a wrong type.

@@ -20,6 +20,7 @@ mod inspect;
 mod interrupts;
 mod iree_run_module;
 mod limits;
+mod onnx;
 mod options;
 mod overwrites;
 mod profile;

@@ -49,7 +49,7 @@ fn measure_every_function(
     flags: &BenchmarkFlags,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let (module, libraries) = load::modules(&call.modules)?;
+    let (module, opened) = load::modules(&call.modules, &call.model)?;
     let is_runnable = |function: &&Signature| {
         let is_generated = function.name().starts_with("__") || function.name().contains('$');
         function.attribute("iree.benchmark").is_some()
@@ -61,7 +61,7 @@ fn measure_every_function(
         "the module has no function without inputs; pass --function=NAME and one --input for each \
          input (`trunnion inspect` lists them)"
     );
-    let mut sources = ModelSources::open(module.clone(), libraries, &call.model)?;
+    let mut sources = ModelSources::open(module.clone(), opened, &call.model)?;
     let model = sources.build(sources.builder())?;
     sources.pin_device(&model);
     let with_inputs = |signature: &Signature| {
