@@ -9,7 +9,6 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use trunnion::Compiler;
 
 use crate::device::Device;
 use crate::error::{invalid, to_exception};
@@ -23,36 +22,60 @@ fn parse<T: FromStr<Err: Display>>(name: &str) -> PyResult<T> {
     name.parse().map_err(|cause| to_exception(invalid(cause)))
 }
 
-/// Implements `trunnion.compile`. `directory` contains the compiler's executables. Returns the
-/// module and the compiler's warnings.
+/// The options of one compilation.
+#[pyclass(module = "trunnion._native", frozen)]
+pub struct Compiler(pub trunnion::Compiler);
+
+#[pymethods]
+impl Compiler {
+    /// `directory` contains the compiler's executables.
+    #[new]
+    #[expect(clippy::too_many_arguments, reason = "each is an argument of `trunnion.compile`")]
+    fn new(
+        device: Option<Py<Device>>,
+        flags: Vec<String>,
+        target: Option<String>,
+        shapes: Vec<(String, Vec<usize>)>,
+        weights: Option<PathBuf>,
+        kernels: &str,
+        precision: &str,
+        directory: Option<PathBuf>,
+    ) -> PyResult<Self> {
+        use trunnion::Compiler as Inner;
+        let mut compiler = Inner::new()
+            .flags(flags)
+            .kernels(parse(kernels)?)
+            .precision(parse(precision)?)
+            .show_progress(true);
+        compiler = target.into_iter().fold(compiler, Inner::target);
+        compiler = weights.into_iter().fold(compiler, Inner::weights);
+        for (name, shape) in shapes {
+            compiler = compiler.shape(name, &shape);
+        }
+        compiler = directory.into_iter().fold(compiler, Inner::installed_in);
+        let device = device.iter().map(|device| &device.get().0.device);
+        Ok(Self(device.fold(compiler, Inner::device)))
+    }
+}
+
+/// Implements `trunnion.compile`. Returns the module and the compiler's warnings.
 #[pyfunction]
-#[expect(clippy::too_many_arguments, reason = "each is an argument of the Python function")]
 pub fn compile(
     py: Python<'_>,
     source: PathBuf,
-    device: Option<Py<Device>>,
-    flags: Vec<String>,
-    target: Option<String>,
-    shapes: Vec<(String, Vec<usize>)>,
-    weights: Option<PathBuf>,
-    kernels: &str,
-    precision: &str,
-    directory: Option<PathBuf>,
+    compiler: &Compiler,
 ) -> PyResult<(Vec<u8>, Vec<String>)> {
+    run(py, compiler.0.clone(), |compiler| compiler.compile_with_warnings(source))
+}
+
+/// Runs `work` with the compiler, in such a way that Ctrl-C ends the compiler's processes.
+pub fn run<T: Send + 'static>(
+    py: Python<'_>,
+    compiler: trunnion::Compiler,
+    work: impl FnOnce(trunnion::Compiler) -> trunnion::Result<T> + Send + 'static,
+) -> PyResult<T> {
     let is_cancelled = Arc::new(AtomicBool::new(false));
-    let mut compiler = Compiler::new()
-        .flags(flags)
-        .kernels(parse(kernels)?)
-        .precision(parse(precision)?)
-        .cancel_flag(is_cancelled.clone());
-    compiler = target.into_iter().fold(compiler, Compiler::target);
-    compiler = weights.into_iter().fold(compiler, Compiler::weights);
-    for (name, shape) in shapes {
-        compiler = compiler.shape(name, &shape);
-    }
-    compiler = directory.into_iter().fold(compiler, Compiler::installed_in);
-    compiler =
-        device.iter().fold(compiler, |compiler, device| compiler.device(&device.get().0.device));
+    let compiler = compiler.cancel_flag(is_cancelled.clone());
     // Without a device, `all_flags` picks the best one, which may load a vendor's library.
     wait::run_uninterruptible(py, || compiler.all_flags())?;
 
@@ -60,7 +83,7 @@ pub fn compile(
     let (running, ended) = mpsc::channel::<()>();
     let outcome = wait::run_interruptible(py, move || {
         let _running = running;
-        compiler.compile_with_warnings(source)
+        work(compiler)
     });
     if outcome.is_err() {
         is_cancelled.store(true, Relaxed);

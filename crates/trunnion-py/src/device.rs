@@ -162,6 +162,11 @@ impl Device {
         })
     }
 
+    /// A device is pickled as its name.
+    fn __getnewargs__(&self) -> (&str,) {
+        (self.name(),)
+    }
+
     fn __eq__(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -50,6 +50,11 @@ pub fn from_name(name: &str) -> Option<Type> {
     TYPES.iter().find(|row| row.2 == name).map(|row| row.0)
 }
 
+/// Returns numpy's name for the type, or else its name in MLIR.
+pub fn name(element_type: Type) -> String {
+    index_and_name(element_type).map_or_else(|| element_type.to_string(), |(_, name)| name.into())
+}
+
 /// Returns the type's index in the table, which is less than [`COUNT`], and numpy's name for it.
 pub fn index_and_name(element_type: Type) -> Option<(usize, &'static str)> {
     TYPES.iter().position(|row| row.0 == element_type).map(|index| (index, TYPES[index].2))

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyTuple};
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyTuple};
 use trunnion::{Buffer, Result, Value, ValueKind, ValueType};
 
 use crate::array::Array;
 use crate::error::{to_exception, with_note};
+use crate::port;
 use crate::registry::DeviceState;
 use crate::tensor::Tensor;
 use crate::wait::{self, DurationPredictor, InputSize};
@@ -45,6 +47,12 @@ enum Input {
         target: Box<Array>,
     },
     List(Vec<Input>),
+}
+
+#[derive(FromPyObject)]
+enum InputKey {
+    Position(usize),
+    Name(String),
 }
 
 /// What a call may do with an array's memory.
@@ -86,6 +94,10 @@ impl Function {
             predictor: DurationPredictor::default(),
         }))
     }
+
+    pub fn model(&self) -> &trunnion::Model {
+        self.0.function.model()
+    }
 }
 
 #[pymethods]
@@ -96,27 +108,45 @@ impl Function {
         self.0.function.signature().name()
     }
 
-    /// `donate` lists the positions of the inputs whose memory the call may overwrite or keep.
-    #[pyo3(signature = (*inputs, donate=None))]
+    /// A `Port` for each input.
+    #[getter]
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let signature = self.0.function.signature();
+        port::describe(py, signature.inputs(), |index| signature.input_name(index))
+    }
+
+    /// A `Port` for each output.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let signature = self.0.function.signature();
+        port::describe(py, signature.outputs(), |index| signature.output_name(index))
+    }
+
+    /// Takes the first inputs by position, and the others by name. `donate` lists the positions or
+    /// the names of the inputs whose memory the call may overwrite or keep.
+    #[pyo3(signature = (*inputs, donate=None, **named))]
     fn __call__<'py>(
         &self,
         inputs: &Bound<'py, PyTuple>,
-        donate: Option<Vec<usize>>,
+        donate: Option<Vec<InputKey>>,
+        named: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = inputs.py();
         let signature = self.0.function.signature();
         let wanted = signature.inputs();
-        let given = inputs.len();
-        if given != wanted.len() {
-            let message =
-                format!("{signature} takes {} inputs, but was given {given}", wanted.len());
-            return Err(PyTypeError::new_err(message));
-        }
+        let named = named.into_iter().flatten().map(|(name, input)| Ok((name.extract()?, input)));
+        let named: Vec<(PyBackedStr, _)> = named.collect::<PyResult<_>>()?;
+        let inputs = (signature.arrange_inputs(inputs, named))
+            .map_err(|error| PyTypeError::new_err(error.to_string()))?;
         let roles = self.0.roles_with(&donate.unwrap_or_default())?;
         let mut input_size = InputSize::default();
         let inputs = inputs.iter().zip(wanted).enumerate().map(|(index, (object, wanted))| {
-            let input = self.0.input(&object, wanted.kind(), roles[index]).map_err(|error| {
-                with_note(py, error, format_args!("input {index} of {signature}"))
+            let input = self.0.input(object, wanted.kind(), roles[index]).map_err(|error| {
+                with_note(
+                    py,
+                    error,
+                    format_args!("{} of {signature}", signature.input_label(index)),
+                )
             })?;
             input.add_to(&mut input_size);
             Ok(input)
@@ -202,11 +232,15 @@ impl Input {
 }
 
 impl Callee {
-    fn roles_with(&self, donated: &[usize]) -> PyResult<Cow<'_, [Role]>> {
+    fn roles_with(&self, donated: &[InputKey]) -> PyResult<Cow<'_, [Role]>> {
         let mut roles = Cow::from(&self.roles[..]);
-        for &index in donated {
+        let signature = self.function.signature();
+        for key in donated {
+            let index = match key {
+                InputKey::Position(index) => *index,
+                InputKey::Name(name) => signature.input_index(name).map_err(to_exception)?,
+            };
             let role = roles.to_mut().get_mut(index).ok_or_else(|| {
-                let signature = self.function.signature();
                 PyValueError::new_err(format!(
                     "donate names input {index}, but {signature} has no such input"
                 ))
@@ -237,7 +271,8 @@ impl Callee {
         let mut write_backs = Vec::new();
         let values = inputs.into_iter().enumerate().map(|(index, input)| {
             self.move_to_device(input, &mut write_backs).map_err(|error| {
-                error.context(format_args!("input {index} of {}", self.function.signature()))
+                let signature = self.function.signature();
+                error.context(format_args!("{} of {signature}", signature.input_label(index)))
             })
         });
         let values = values.collect::<Result<Vec<_>>>();

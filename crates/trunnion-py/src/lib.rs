@@ -20,6 +20,8 @@ mod load;
 mod logging;
 mod numpy;
 mod options;
+mod port;
+mod profile;
 mod registry;
 mod tensor;
 mod wait;
@@ -29,7 +31,7 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::compile::compile;
+    use crate::compile::{Compiler, compile};
     #[pymodule_export]
     use crate::device::{Device, devices};
     #[pymodule_export]
@@ -40,6 +42,8 @@ mod native {
     };
     #[pymodule_export]
     use crate::load::load;
+    #[pymodule_export]
+    use crate::profile::Profile;
     #[pymodule_export]
     use crate::tensor::Tensor;
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
-use trunnion::{Model, Module, Parameters, Result};
+use trunnion::{DeviceOptions, Model, Module, Parameters, Result};
 
+use crate::compile::{self, Compiler};
 use crate::device::Device;
 use crate::fork_safe::ForkSafe;
 use crate::function::Function;
@@ -17,9 +18,43 @@ use crate::{options, wait};
 pub enum Source {
     Contents(PyBackedBytes),
     File(PathBuf),
+    Onnx(PathBuf, Py<Compiler>),
 }
 
-/// Implements `trunnion.load`. Returns the model's first device and the model's functions.
+/// Returns the module, and the warnings of any compilation. `options` are those of its device.
+fn open(
+    py: Python<'_>,
+    source: Source,
+    mmap: bool,
+    options: &DeviceOptions,
+) -> PyResult<(Module, Vec<String>)> {
+    let module = match source {
+        Source::Onnx(path, compiler) => {
+            let cache_dir = options.cache_directory().unwrap_or_default();
+            let compiler = compiler.get().0.clone().cache_dir(cache_dir);
+            // SAFETY: `trunnion.load` requires the Python caller to trust the model and the cache.
+            return compile::run(py, compiler, |it| unsafe { it.load_with_warnings(path) });
+        }
+        Source::Contents(bytes) => {
+            let bytes = ForkSafe::new(bytes);
+            // The bytes are copied, because a module may write to its own constants.
+            // SAFETY: `trunnion.load` requires the Python caller to trust the module's native code.
+            wait::run_interruptible(py, move || unsafe { Module::from_slice(&bytes) })
+        }
+        // SAFETY: `trunnion.load` requires the Python caller to trust the module's native code, and
+        // to leave the file unchanged if `mmap` is set.
+        Source::File(path) => wait::run_interruptible(py, move || unsafe {
+            if mmap { Module::open(path) } else { Module::read(path) }
+        }),
+    };
+    Ok((module?, Vec::new()))
+}
+
+/// The model's first device, its functions, the name of its only function if it has just one, and
+/// the warnings of any compilation.
+type Loaded = (Device, Vec<Function>, Option<String>, Vec<String>);
+
+/// Implements `trunnion.load`.
 #[pyfunction]
 pub fn load(
     py: Python<'_>,
@@ -29,20 +64,11 @@ pub fn load(
     in_place: bool,
     mmap: bool,
     options: &Bound<'_, PyDict>,
-) -> PyResult<(Device, Vec<Function>)> {
+) -> PyResult<Loaded> {
     let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
     let options = options::from_keywords(Some(options))?;
-    let module = ForkSafe::new(module);
-    // SAFETY: `trunnion.load` requires the Python caller to trust the module's native code, and to
-    // leave the file unchanged if `mmap` is set.
-    let module = wait::run_interruptible(py, move || unsafe {
-        match &*module {
-            // The bytes are copied, because a module may write to its own constants.
-            Source::Contents(bytes) => Module::from_slice(bytes),
-            Source::File(path) if mmap => Module::open(path),
-            Source::File(path) => Module::read(path),
-        }
-    })?;
+    let device_options = devices.first().map_or(&options, |device_state| &device_state.options);
+    let (module, warnings) = open(py, module, mmap, device_options)?;
     if devices.is_empty() {
         let open = || DeviceState::register(module.best_device_with(&options)?, &options);
         devices.push(wait::run_uninterruptible(py, open)?);
@@ -69,6 +95,7 @@ pub fn load(
         let functions = module.functions().iter().map(|signature| {
             Ok(Function::new(model.function(signature.name())?, devices.clone(), in_place))
         });
-        Ok((Device(devices[0].clone()), functions.collect::<Result<_>>()?))
+        let only = module.only_function().ok().map(|only| only.name().to_owned());
+        Ok((Device(devices[0].clone()), functions.collect::<Result<_>>()?, only, warnings))
     })
 }

@@ -33,7 +33,7 @@ static REGISTRY: Mutex<Vec<(String, Arc<DeviceState>)>> = Mutex::for_static(Vec:
 /// An open device, and the state that all Python objects on that device share.
 pub struct DeviceState {
     pub device: Device,
-    options: DeviceOptions,
+    pub options: DeviceOptions,
     /// DLPack's identifier for the device, or `None` if other libraries cannot access its memory.
     pub dl_device: Option<DLDevice>,
     /// The CUDA or HIP stream that the device's work is issued to. `None` on other drivers.

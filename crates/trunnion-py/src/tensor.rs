@@ -49,9 +49,7 @@ impl Tensor {
     /// its MLIR name, such as `i4`.
     #[getter]
     fn dtype(&self) -> String {
-        let element_type = self.tensor.element_type();
-        let known = element::index_and_name(element_type);
-        known.map_or_else(|| element_type.to_string(), |(_, name)| name.into())
+        element::name(self.tensor.element_type())
     }
 
     /// The device that holds the tensor's memory.
@@ -124,6 +122,12 @@ impl Tensor {
 
     fn __dlpack_device__(&self) -> (u32, i32) {
         self.device_state.dl_device.unwrap_or(HOST).into()
+    }
+
+    /// A tensor is pickled as its device and a copy of its values.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let upload = self.device().into_pyobject(py)?.getattr("tensor")?;
+        (upload, (self.numpy(py)?,)).into_pyobject(py)
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

@@ -14,7 +14,7 @@ const SURVIVAL: &str = include_str!("python/survival.mlir");
 const GPUS: &str = include_str!("python/gpus.mlir");
 
 /// The suites that need only the CPU.
-const CPU_SUITES: [&str; 10] = [
+const CPU_SUITES: [&str; 11] = [
     "arrays",
     "isolation",
     "protocol",
@@ -22,6 +22,7 @@ const CPU_SUITES: [&str; 10] = [
     "compile",
     "compile_options",
     "onnx_files",
+    "ordinary",
     "manual",
     "options",
     "logging",
@@ -48,17 +49,25 @@ fn main() -> ExitCode {
         run_with(python, device, "gpus");
     }));
 
-    let with_torch = Devices::new(|name| {
-        Device::open(name).map_err(|error| error.to_string())?;
-        match python().args(["-c", "import torch"]).output() {
-            Ok(output) if output.status.success() => Ok(name),
-            _ => Err("the tests' Python has no PyTorch; see docs/testing.md".to_owned()),
-        }
-    });
+    let torch = devices_with("torch, onnxscript");
+    tests.extend(torch.tests_on(&["cpu"], "python_torch", |device| run(device, "torch")));
     tests.extend(
-        with_torch.tests_on(&["cuda"], "python_libraries", |device| run(device, "libraries")),
+        devices_with("torch")
+            .tests_on(&["cuda"], "python_libraries", |device| run(device, "libraries")),
     );
     run_tests(tests)
+}
+
+/// The devices, for a suite that also needs optional Python packages. CI requires `local-task`, so
+/// such a suite names that device `cpu`, which lets it be skipped.
+fn devices_with(packages: &'static str) -> Devices<&'static str> {
+    Devices::new(move |name| {
+        Device::open(name).map_err(|error| error.to_string())?;
+        match python().args(["-c", &format!("import {packages}")]).output() {
+            Ok(output) if output.status.success() => Ok(name),
+            _ => Err(format!("the tests' Python cannot import {packages}; see docs/testing.md")),
+        }
+    })
 }
 
 fn survival() {
@@ -101,6 +110,7 @@ fn check(python: &mut Command) {
     python
         .env("PYTHONPATH", directory.path())
         .env("MYPYPATH", directory.path())
+        .env("TRUNNION_CACHE_DIR", directory.path().join("cache"))
         .current_dir(&directory);
     trunnion_testkit::stdout_of(python);
 }

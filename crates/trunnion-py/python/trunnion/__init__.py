@@ -1,7 +1,7 @@
-"""Runs models compiled by IREE, and your own kernels, on the CPU and on GPUs.
+"""Runs ONNX models, modules compiled by IREE, and your own kernels, on the CPU and on GPUs.
 
-model = trunnion.load("m.vmfb", device="local-task", parameters={"model": "m.safetensors"})
-y = numpy.from_dlpack(model.main(x))
+model = trunnion.load("model.onnx")
+y = model(input_ids=ids, attention_mask=mask).numpy()
 """
 
 from ._compile import compile
@@ -14,11 +14,22 @@ from ._native import (
     Executable,
     Function,
     Kernel,
+    Profile,
     Recorder,
     Slot,
     Tensor,
     devices,
     executable_format,
+)
+from ._records import KernelTime, Port
+from ._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
 )
 
 __version__: str = VERSION
@@ -29,14 +40,24 @@ __all__ = [
     "Completion",
     "Device",
     "Executable",
+    "ExecutionMode",
     "Function",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "Kernel",
+    "KernelTime",
     "Model",
+    "NodeArg",
+    "Port",
+    "Profile",
     "Recorder",
+    "RunOptions",
+    "SessionOptions",
     "Slot",
     "Tensor",
     "compile",
     "devices",
     "executable_format",
+    "get_available_providers",
     "load",
 ]

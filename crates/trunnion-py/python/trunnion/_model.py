@@ -1,20 +1,91 @@
 """Loads models."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Unpack
+from typing import Any, Unpack
 
 from . import _native
 from ._arguments import File, as_list, existing_path, open_device
-from ._native import Device, Function
+from ._compile import Precision, Shapes, issue_warnings, new_compiler
+from ._native import Device, Function, Profile
 from ._options import DeviceOptions
+from ._records import Port
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Everything that loading a model takes. A model is pickled as its recipe."""
+
+    source: str | bytes
+    is_onnx: bool
+    devices: Sequence[Device] = ()
+    parameters: Sequence[tuple[str, str]] = ()
+    in_place: bool = True
+    mmap: bool = False
+    shapes: Shapes | None = None
+    precision: Precision = "model"
+    options: DeviceOptions = dataclasses.field(default_factory=lambda: DeviceOptions())
+
+    def load(self) -> "Model":
+        """Loads the model. Warnings are attributed to the caller of this method's caller."""
+        source: str | bytes | tuple[str, _native.Compiler] = self.source
+        if self.is_onnx and isinstance(source, str):
+            if len(self.devices) > 1:
+                raise ValueError("an ONNX model runs on one device")
+            chosen = self.devices[0] if self.devices else None
+            source = source, new_compiler(chosen, shapes=self.shapes, precision=self.precision)
+        elif self.shapes or self.precision != "model":
+            raise ValueError("shapes and precision apply only to an .onnx file")
+        # Another process may have another working directory.
+        portable = dataclasses.replace(
+            self,
+            source=_absolute(self.source) if isinstance(self.source, str) else self.source,
+            parameters=[(scope, _absolute(path)) for scope, path in self.parameters],
+        )
+        versions = portable.file_versions()
+        device, functions, only, messages = _native.load(
+            source, self.devices, self.parameters, self.in_place, self.mmap, self.options
+        )
+        issue_warnings(messages, stacklevel=3)
+        return Model(device, functions, only, (portable, versions))
+
+    def file_versions(self) -> dict[str, tuple[int, int] | None]:
+        """Returns the size and the modification time of each file, or `None` if it is missing."""
+        paths = [self.source, *(path for _, path in self.parameters)]
+        return {path: _version(path) for path in paths if isinstance(path, str)}
+
+
+def _absolute(path: str) -> str:
+    # `os.path.abspath` would remove a `..`, which is wrong after a symbolic link.
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+# A device is unpickled with the default options, so a pickled recipe has only its devices' names.
+def _unpickle(recipe: Recipe, versions: Mapping[str, object], devices: Sequence[str]) -> "Model":
+    for path, version in recipe.file_versions().items():
+        if version != versions[path]:
+            raise ValueError(f"cannot unpickle a model: {path} has changed since it was loaded")
+    opened = [open_device(name, **recipe.options) for name in devices]
+    return dataclasses.replace(recipe, devices=opened).load()
 
 
 class Model:
     """A module that is loaded on a device. Each of the module's functions is an attribute.
 
+    A model that has only one function is callable, and that function also answers to `main`.
+
     A model keeps its mutable globals between calls. Any thread may call a model, and the calls
-    are serialized.
+    are serialized. Unpickling a model loads it again from its files, with its initial state.
     """
 
     __module__ = "trunnion"
@@ -25,13 +96,48 @@ class Model:
     functions: Mapping[str, Function]
     """All of the model's functions, including those whose names cannot be attributes."""
 
-    def __init__(self, device: Device, functions: Sequence[Function]) -> None:
+    inputs: tuple[Port, ...]
+    """The inputs of the model's only function. Absent if the model has several functions."""
+
+    outputs: tuple[Port, ...]
+    """The outputs of the model's only function. Absent if the model has several functions."""
+
+    def __init__(
+        self,
+        device: Device,
+        functions: Sequence[Function],
+        only: str | None,
+        origin: tuple[Recipe, Mapping[str, object]],
+    ) -> None:
         by_name = {function.name: function for function in functions}
+        self.__only = None if only is None else by_name[only]
+        self.__origin = origin
+        if self.__only is not None:
+            self.inputs, self.outputs = self.__only.inputs, self.__only.outputs
+            vars(self).update(main=self.__only)
         vars(self).update(by_name, device=device, functions=MappingProxyType(by_name))
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Calls the model's only function."""
+        if self.__only is None:
+            names = ", ".join(self.functions) or "none"
+            raise TypeError(f"the model has no single function, so name one; it has: {names}")
+        return self.__only(*inputs, **named)
+
+    def profile(self) -> Profile:
+        """Returns a context manager that times each kernel on the model's devices."""
+        for function in self.functions.values():
+            return Profile(function)
+        raise TypeError("the model has no function to profile")
 
     def __getattr__(self, name: str) -> Function:
         names = ", ".join(vars(self).get("functions", ()))
         raise AttributeError(f"the model has no function {name!r}; it has: {names}")
+
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
+        recipe, versions = self.__origin
+        devices = [device.name for device in recipe.devices or [self.device]]
+        return _unpickle, (dataclasses.replace(recipe, devices=()), versions, devices)
 
     def __repr__(self) -> str:
         return f"<trunnion.Model on {self.device.name} with {', '.join(self.functions)}>"
@@ -44,25 +150,35 @@ def load(
     *,
     in_place: bool = True,
     mmap: bool = False,
+    shapes: Shapes | None = None,
+    precision: Precision = "model",
     **options: Unpack[DeviceOptions],
 ) -> Model:
-    """Loads a compiled module. A module is native code, so load only modules that you trust.
+    """Loads an ONNX model or a compiled module. Both run as native code, so you must trust them.
+
+    The first load of an ONNX model compiles it, and later loads read the result from a cache on
+    disk. This needs IREE's compiler: `pip install 'trunnion[compile]'`.
 
     Args:
-        module: The path of a `.vmfb` file, or the file's contents. The file is read into memory,
-            so it may be changed or deleted afterwards.
+        module: The path of an `.onnx` or a `.vmfb` file, or the contents of a `.vmfb` file. The
+            file is read into memory, so it may be changed or deleted afterwards.
         device: The device to run on. The default is the best device that can run the module. Pass
             several for a module that places work on several devices.
-        parameters: The weight files for each scope. They are also read into memory.
+        parameters: The weight files for each scope. They are also read into memory. A file such
+            as `model.safetensors.index.json` stands for its shards.
         in_place: Lets calls read their inputs without a copy, where device, layout and alignment
             allow. With `False`, each input that is not donated is copied, so a write that a
             function declares does not reach your array.
-        mmap: Maps the files, so that processes share large weights on the CPU and unused weights
-            are never read. The files must then not change while the model is alive.
+        mmap: Maps a `.vmfb` and the weight files, so that processes share large weights on the CPU
+            and unused weights are never read. The files must not change while the model is alive.
+        shapes: Fixed shapes for an ONNX model's inputs, as for `compile`.
+        precision: The precision of an ONNX model's products, as for `compile`.
         **options: The options for opening the devices, as for `Device`.
     """
     source = module if isinstance(module, bytes) else existing_path(module)
+    is_onnx = isinstance(source, str) and source.lower().endswith(".onnx")
     scopes = (parameters or {}).items()
     files = [(scope, existing_path(file)) for scope, paths in scopes for file in as_list(paths)]
     devices = [] if device is None else [open_device(each, **options) for each in as_list(device)]
-    return Model(*_native.load(source, devices, files, in_place, mmap, options))
+    fixed = dict(shapes or {})
+    return Recipe(source, is_onnx, devices, files, in_place, mmap, fixed, precision, options).load()

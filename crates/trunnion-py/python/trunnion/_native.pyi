@@ -7,15 +7,18 @@ from numpy.typing import DTypeLike, NDArray
 from typing_extensions import CapsuleType
 
 from ._options import DeviceOptions
+from ._records import KernelTime, Port
 
 __all__ = [
     "VERSION",
     "CommandBuffer",
+    "Compiler",
     "Completion",
     "Device",
     "Executable",
     "Function",
     "Kernel",
+    "Profile",
     "Recorder",
     "Slot",
     "Tensor",
@@ -63,7 +66,26 @@ class Tensor:
 class Function:
     @property
     def name(self) -> str: ...
-    def __call__(self, *inputs: _Input, donate: Sequence[int] | None = None) -> Any: ...
+    @property
+    def inputs(self) -> tuple[Port, ...]: ...
+    @property
+    def outputs(self) -> tuple[Port, ...]: ...
+    def __call__(
+        self, /, *inputs: _Input, donate: Sequence[int | str] | None = None, **named: _Input
+    ) -> Any: ...
+
+@final
+class Profile:
+    def __new__(cls, function: Function) -> Self: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+    @property
+    def kernels(self) -> list[KernelTime]: ...
+    @property
+    def calls(self) -> list[float]: ...
+    @property
+    def omission(self) -> str | None: ...
+    def save(self, path: str | os.PathLike[str]) -> None: ...
 
 @final
 class Device:
@@ -83,6 +105,7 @@ class Device:
     def record(self) -> Recorder: ...
     def submit(self, commands: CommandBuffer, /, *arrays: _Array) -> Completion: ...
     def trim(self) -> None: ...
+    def __getnewargs__(self) -> tuple[str]: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
@@ -121,24 +144,28 @@ class Recorder:
     def barrier(self) -> None: ...
     def finish(self) -> CommandBuffer: ...
 
+@final
+class Compiler:
+    def __new__(
+        cls,
+        device: Device | None,
+        flags: Sequence[str],
+        target: str | None,
+        shapes: Sequence[tuple[str, Sequence[int]]],
+        weights: str | None,
+        kernels: str,
+        precision: str,
+        directory: os.PathLike[str] | None,
+    ) -> Self: ...
+
 def devices() -> list[str]: ...
 def executable_format(image: bytes) -> str: ...
-def compile(
-    source: str,
-    device: Device | None,
-    flags: Sequence[str],
-    target: str | None,
-    shapes: Sequence[tuple[str, Sequence[int]]],
-    weights: str | None,
-    kernels: str,
-    precision: str,
-    directory: os.PathLike[str] | None,
-) -> tuple[bytes, list[str]]: ...
+def compile(source: str, compiler: Compiler) -> tuple[bytes, list[str]]: ...
 def load(
-    module: str | bytes,
+    module: str | bytes | tuple[str, Compiler],
     devices: Sequence[Device],
     parameters: Sequence[tuple[str, str]],
     in_place: bool,
     mmap: bool,
     options: DeviceOptions,
-) -> tuple[Device, list[Function]]: ...
+) -> tuple[Device, list[Function], str | None, list[str]]: ...

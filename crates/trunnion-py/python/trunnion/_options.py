@@ -14,7 +14,7 @@ class DeviceOptions(TypedDict, total=False):
     """Whether a `local-task` worker that shares a core may move to a free one."""
 
     cache_dir: str | os.PathLike[str] | None
-    """Where Vulkan and Level Zero cache compiled kernels. `""` disables the cache."""
+    """Where compiled ONNX models and kernels are cached. `""` disables the cache."""
 
     cuda_rewrite: bool | None
     """Whether CUDA rewrites PTX to make graph replays cheaper."""

@@ -201,7 +201,7 @@ class Loading(unittest.TestCase):
             (ValueError, "nested", lambda: model.list(endless)),
             (ValueError, "shape", lambda: device.empty([2**40, 2**40], "f4")),
             (MemoryError, "", lambda: device.empty([2**60], "u1")),
-            (TypeError, "pickle", lambda: pickle.dumps(device.tensor(x))),
+            (TypeError, "pickle", lambda: pickle.dumps(device.record())),
         ]
         for exception, phrase, bad_call in cases:
             with self.subTest(phrase), self.assertRaisesRegex(exception, phrase):

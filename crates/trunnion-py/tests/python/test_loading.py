@@ -1,5 +1,6 @@
 """How `trunnion.load` checks weights, and what happens when its files change afterwards."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -108,6 +109,45 @@ class WeightTypes(InTempDirectory):
             for w in W.astype(np.float32), W[:1]:
                 with self.assertRaisesRegex(ValueError, f'12 bytes of the weight "w".*{w.nbytes}'):
                     self.load("plain", save, w=w)
+
+
+WIDE = """
+util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<65536xf32>
+util.global private mutable @b = #flow.parameter.named<"model"::"b"> : tensor<65536xf64>
+func.func @main() -> (tensor<65536xf32>, tensor<65536xf64>) {
+  %w = util.global.load @w : tensor<65536xf32>
+  %b = util.global.load @b : tensor<65536xf64>
+  return %w, %b : tensor<65536xf32>, tensor<65536xf64>
+}"""
+
+
+class Checkpoints(InTempDirectory):
+    def test_shards_of_narrower_floats_are_loaded_exactly(self):
+        Path("m.mlir").write_text(WIDE)
+        module = trunnion.compile("m.mlir", "cpu")
+        os.mkdir("checkpoint")
+        index = Path("checkpoint/model.safetensors.index.json")
+        index.write_text(json.dumps({"weight_map": {"w": "1.safetensors", "b": "2.safetensors"}}))
+        f16, bf16 = (COUNTING.astype(np.uint16).view(it) for it in (np.float16, ml_dtypes.bfloat16))
+        with np.errstate(invalid="ignore"):
+            for w, b in [(f16, bf16), (bf16, f16), (f16, bf16.astype(np.float32))]:
+                save_safetensors("checkpoint/1.safetensors", {"w": w})
+                save_safetensors("checkpoint/2.safetensors", {"b": b})
+                for mmap in [False, True]:
+                    results = trunnion.load(module, "cpu", {"model": index}, mmap=mmap).main()
+                    assert_same(results[0], w.astype(np.float32))
+                    assert_same(results[1], b.astype(np.float64))
+
+    def test_a_wrong_index_is_rejected(self):
+        for kind, message, text in [
+            (ValueError, "not the index of a sharded model", '{"hidden_size": 4}'),
+            (ValueError, "names no shard", '{"weight_map": {}}'),
+            (ValueError, "outside the index's directory", '{"weight_map": {"w": "../w"}}'),
+            (OSError, "cannot read absent", '{"weight_map": {"w": "absent"}}'),
+        ]:
+            Path("index.json").write_text(text)
+            with self.assertRaisesRegex(kind, message):
+                trunnion.load(PLAIN, "cpu", {"model": "index.json"})
 
 
 class Files(InTempDirectory):
