@@ -23,8 +23,15 @@ class _CompiledGraph:
 
     def __init__(self, graph: torch.fx.GraphModule) -> None:
         self.graph = graph
-        traced = [node.meta["example_value"] for node in graph.graph.find_nodes(op="placeholder")]
-        self.tensors = [at for at, value in enumerate(traced) if isinstance(value, torch.Tensor)]
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        traced = [node.meta["example_value"] for node in placeholders]
+        # PyTorch passes a dynamic float, such as an `eps`, in a tensor. ONNX needs a constant.
+        self.boxed = [at for at, node in enumerate(placeholders) if _is_only_unboxed(node)]
+        self.tensors = [
+            at
+            for at, value in enumerate(traced)
+            if isinstance(value, torch.Tensor) and at not in self.boxed
+        ]
         self.dynamic_axes = [
             [axis for axis, size in enumerate(traced[at].shape) if isinstance(size, torch.SymInt)]
             for at in self.tensors
@@ -44,7 +51,8 @@ class _CompiledGraph:
 
     def call(self, *args: Any) -> list[Any]:
         tensors = [args[at].detach() for at in self.tensors]
-        results = self.model_for(args, tensors)(*tensors)
+        values = [value.item() if at in self.boxed else value for at, value in enumerate(args)]
+        results = self.model_for(values, tensors)(*tensors)
         results = results if isinstance(results, tuple) else [results]
         learned = [args[at] for at in self.tensors if args[at].requires_grad]
         outputs = []
@@ -79,6 +87,7 @@ class _CompiledGraph:
         def forward(*inputs: torch.Tensor) -> Any:
             values = dict(enumerate(args)) | dict(zip(self.tensors, inputs, strict=True))
             values |= {at: values[tensor].shape[axis] for at, (tensor, axis) in self.sizes.items()}
+            values |= {at: _Box(args[at]) for at in self.boxed}
             return self.graph(*values.values())
 
         shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in self.dynamic_axes)
@@ -87,6 +96,20 @@ class _CompiledGraph:
         device = "cpu" if gpu is None else f"{'hip' if torch.version.hip else 'cuda'}:{gpu.index}"
         with to_onnx(_Function(forward).eval(), tuple(tensors), {}, dynamic_shapes) as path:
             return load(path, device)
+
+
+def _is_only_unboxed(node: torch.fx.Node) -> bool:
+    return {(user.op, user.target) for user in node.users} == {("call_method", "item")}
+
+
+class _Box:
+    """Takes the place of a tensor that a graph only converts to a number."""
+
+    def __init__(self, number: float) -> None:
+        self.number = number
+
+    def item(self) -> float:
+        return self.number
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]

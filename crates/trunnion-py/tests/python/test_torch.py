@@ -71,6 +71,14 @@ class Modules(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "updates x in place"):
             trunnion.compile(Updating(), "cpu", example_inputs=torch.ones(2))
 
+    def test_the_backend_takes_dynamic_floats(self):
+        def normalize(x, eps):
+            return torch.nn.functional.layer_norm(x, [4], eps=eps)
+
+        compiled = torch.compile(normalize, backend="trunnion", dynamic=True)
+        for x, eps in [(torch.randn(2, 4), 0.5), (torch.randn(3, 4), 2.0)]:
+            torch.testing.assert_close(compiled(x, eps), normalize(x, eps))
+
     def test_the_backend_follows_new_shapes_and_new_weights(self):
         network = Network().eval()
         compiled = torch.compile(network, backend="trunnion")
