@@ -10,6 +10,7 @@ from . import onnx_suite
 from .batches import Case
 from .generated_cases import generate
 from .generators import GENERATORS
+from .generators.graph import MICROSOFT
 
 # CI's cases. They share an opset, and cover dynamic shapes, invalid inputs and each kind of type.
 SAMPLE = [
@@ -17,6 +18,15 @@ SAMPLE = [
     *["Conv-6", "MaxPool-7", "Softmax-6", "ReduceSum-7", "ArgMax-6", "TopK-7", "Slice-7"],
     *["Concat-6", "Pad-6", "DepthToSpace-7", "embeddings-7", "attention_heads-6", "If-7", "Loop-6"],
     *["TopK-2", "RNN-5"],  # Loops whose buffers and registers IREE's compiler mixes up.
+]
+# These operators are built from the same pieces as the standard ones, so CI runs them on one device.
+CPU_SAMPLE = [
+    MICROSOFT + name
+    for name in [
+        *["Attention-1", "QAttention-2", "MultiHeadAttention-2", "GroupQueryAttention-3"],
+        *["EmbedLayerNormalization-1", "QEmbedLayerNormalization-1", "FusedConv-1", "FusedGemm-1"],
+        *["DynamicQuantizeMatMul-1", "DynamicQuantizeLSTM-1", "QGemm-1", "GatherBlockQuantized-1"],
+    ]
 ]
 
 
@@ -46,7 +56,8 @@ def main() -> int:
     args = parser.parse_args()
     seeds = range(args.seed, args.seed + args.seeds)
     every = [f"{generator}-{seed}" for seed in seeds for generator in GENERATORS]
-    names = onnx_suite.selected(args, args.case or (SAMPLE if args.sample else every))
+    sample = SAMPLE + CPU_SAMPLE if args.device == "local-task" else SAMPLE
+    names = onnx_suite.selected(args, args.case or (sample if args.sample else every))
     return onnx_suite.run(args, "generated cases", _cases(names))
 
 

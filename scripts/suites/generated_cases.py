@@ -49,7 +49,8 @@ def generate(name: str) -> Case | None:
     if not valid:
         return None
     _declare_outputs(model, valid)
-    case = Case(name, model.SerializeToString(), valid, *_tolerances(family, valid[0]))
+    rtol, atol = _tolerances(family, valid[0])
+    case = Case(name, model.SerializeToString(), valid, rtol, max(atol, generator.tolerance))
     if not (calls[0] and calls[0].reference == "onnxruntime"):
         return case
     suspects = [graphs[-1].inputs, *_mismatched(model, graphs[0])]

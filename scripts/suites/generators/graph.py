@@ -35,6 +35,8 @@ INTEGERS = [
     "uint64",
 ]
 TYPES = [*FLOATS, *FLOATS, *INTEGERS, "bool"]
+# The start of the name of an operator in onnxruntime's own domain.
+MICROSOFT = "com.microsoft."
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 
@@ -59,21 +61,25 @@ class Generator:
     build: Callable[["Graph"], str | list[str]]  # Returns the names of the outputs.
     first_opset: int
     takes_extremes: bool
+    tolerance: float
 
 
 GENERATORS: dict[str, Generator] = {}
 
 
-def generates(*operators: str, since: int = 7, extremes: bool = True) -> Callable[[Any], Any]:
+def generates(
+    *operators: str, since: int = 7, extremes: bool = True, tolerance: float = 0
+) -> Callable[[Any], Any]:
     """Registers a function that takes a graph and one of these names.
 
     `extremes` is false where ONNX does not define the result for NaN, infinity or overflow.
+    `tolerance` is an absolute one, for results that are less precise than their type.
     """
 
     def register(function: Any) -> Any:
         for name in operators:
             first = max(since, _first_opset(name))
-            GENERATORS[name] = Generator(partial(function, op=name), first, extremes)
+            GENERATORS[name] = Generator(partial(function, op=name), first, extremes, tolerance)
         return function
 
     return register
@@ -226,7 +232,7 @@ class Graph:
         return self.constant(array, dtype)
 
     def has_attribute(self, op: str, name: str) -> bool:
-        return name in onnx.defs.get_schema(op, self.opset).attributes
+        return op.startswith(MICROSOFT) or name in onnx.defs.get_schema(op, self.opset).attributes
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self.node_with_outputs(1, op, *inputs, **attributes)[0]
@@ -237,7 +243,11 @@ class Graph:
         while inputs and not inputs[-1]:
             inputs = inputs[:-1]
         known = {key: value for key, value in attributes.items() if self.has_attribute(op, key)}
-        self.nodes.append(helper.make_node(op, inputs, outputs, self.name("node"), **known))
+        domain, _, op = op.rpartition(".")
+        node = helper.make_node(
+            op, inputs, outputs, self.name("node"), None, domain or None, **known
+        )
+        self.nodes.append(node)
         return outputs
 
     def along(self, op: str, x: str, axes: Shape | None, fixed: bool = True, **rest: Any) -> str:
@@ -275,6 +285,7 @@ def to_model(graphs: Sequence[Graph], outputs: list[str]) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", first.opset)]
     # Since version 4, an initializer need not be an input.
     version = max(4, helper.find_min_ir_version_for(opsets))
+    opsets += [helper.make_opsetid(it, 1) for it in {node.domain for node in first.nodes} if it]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
     # A subgraph's outputs need their types, but exporters often leave out all other inferred ones.
     model = onnx.shape_inference.infer_shapes(model, check_type=True)

@@ -47,7 +47,7 @@ def einsum(g: Graph, op: str) -> str:
     return g.node(op, *operands, equation=equation)
 
 
-def _window(g: Graph, can_dilate: bool) -> tuple[list[int], dict[str, Any]]:
+def sliding_window(g: Graph, can_dilate: bool) -> tuple[list[int], dict[str, Any]]:
     """The spatial sizes of an input, and the attributes of a window that fits it."""
     kernel = [g.between(1, 3) for _ in range(g.pick(1, 2, 2, 2, 3))]
     padding = g.pick(None, None, None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -68,7 +68,7 @@ def _window(g: Graph, can_dilate: bool) -> tuple[list[int], dict[str, Any]]:
 
 @generates("Conv", "ConvTranspose", extremes=False)
 def convolution(g: Graph, op: str) -> str:
-    dtype, (sizes, window) = g.dtype(op), _window(g, can_dilate=True)
+    dtype, (sizes, window) = g.dtype(op), sliding_window(g, can_dilate=True)
     groups, inputs, outputs = g.pick(1, 1, 2, 3), g.pick(1, 2, 3), g.pick(1, 2, 4)
     channels = [groups * outputs, inputs] if op == "Conv" else [groups * inputs, outputs]
     x = g.tensor(dtype, [g.size(0, 3), groups * inputs, *sizes], -1, 1)
@@ -83,7 +83,7 @@ def convolution(g: Graph, op: str) -> str:
 
 @generates("MaxPool", "AveragePool", "LpPool", extremes=False)
 def pool(g: Graph, op: str) -> list[str]:
-    sizes, window = _window(g, g.has_attribute(op, "dilations"))
+    sizes, window = sliding_window(g, g.has_attribute(op, "dilations"))
     x = g.tensor(g.dtype(op), [g.size(0, 3), g.size(1, 4), *sizes])
     if window["auto_pad"] in (None, "NOTSET"):
         window["ceil_mode"] = g.pick(None, 1)

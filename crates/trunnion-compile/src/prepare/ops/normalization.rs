@@ -4,13 +4,22 @@ use super::axes::resolve_axes;
 use super::reduction::{lp_norm, position_of};
 use super::*;
 
+/// Returns the tensor that a softmax normalizes, and the axis. Before opset 13, the dimensions from
+/// the axis on are flattened into one.
+pub fn softmax_operand<'a>(
+    n: &Node<'_, 'a>,
+    input: &Tensor<'a>,
+    opset: i64,
+) -> Result<(Tensor<'a>, usize)> {
+    let axis = n.axis(if opset < 13 { 1 } else { -1 }, input.rank())?;
+    let merged = [&input.shape[..axis], &[n.b.product(&input.shape[axis..])]].concat();
+    Ok((if opset < 13 { input.reshape(&merged) } else { input.clone() }, axis))
+}
+
 pub fn softmax_family<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let b = n.b;
     let input = n.floats(0)?;
-    // Before opset 13, the dimensions from the axis on are flattened into one.
-    let axis = n.axis(if n.opset < 13 { 1 } else { -1 }, input.rank())?;
-    let merged = [&input.shape[..axis], &[b.product(&input.shape[axis..])]].concat();
-    let x = if n.opset < 13 { input.reshape(&merged) } else { input.clone() };
+    let (x, axis) = softmax_operand(n, &input, n.opset)?;
     let result = match n.operator() {
         "Softmax" => softmax(&x, axis)?,
         "LogSoftmax" => log_softmax(&x, axis)?,

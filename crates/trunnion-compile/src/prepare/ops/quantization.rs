@@ -86,7 +86,7 @@ pub fn dynamic_quantize<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
 
 /// Returns `x` quantized to `ui8`, and the scale and zero point, which cover both 0 and the range
 /// of `x`.
-pub fn quantize_by_range<'a>(x: &Tensor<'a>) -> Result<[Tensor<'a>; 3]> {
+fn quantize_by_range<'a>(x: &Tensor<'a>) -> Result<[Tensor<'a>; 3]> {
     let b = x.b;
     let least = x.reduce_all(Combiner::Min);
     let greatest = x.reduce_all(Combiner::Max);
@@ -138,17 +138,27 @@ fn shifted<'a>(
     Ok([x.cast(Element::I32), zero_point.map(Element::I32, moved)])
 }
 
-/// The product of the operands at two positions, each minus the zero point at two other positions.
-///
-/// Processors multiply unsigned bytes by signed ones much faster than wider integers. So bytes are
-/// multiplied as they are, and the zero points are accounted for afterwards.
+/// The [`integer_product`] of the inputs at two positions, with the zero points at two others.
 fn centered_product<'a>(
     n: &Node<'_, 'a>,
     operands: [usize; 2],
     zero_points: [usize; 2],
 ) -> Result<Tensor<'a>> {
-    let [x, y] = [n.input(operands[0])?, n.input(operands[1])?];
-    let [x_zero, y_zero] = [n.optional(zero_points[0])?, n.optional(zero_points[1])?];
+    integer_product(
+        [n.input(operands[0])?, n.input(operands[1])?],
+        [n.optional(zero_points[0])?, n.optional(zero_points[1])?],
+    )
+}
+
+/// The product of two operands, each minus its zero point, as `i32`.
+///
+/// Processors multiply unsigned bytes by signed ones much faster than wider integers. So bytes are
+/// multiplied as they are, and the zero points are accounted for afterwards.
+pub fn integer_product<'a>(
+    [x, y]: [Tensor<'a>; 2],
+    [x_zero, y_zero]: [Option<Tensor<'a>>; 2],
+) -> Result<Tensor<'a>> {
+    let b = x.b;
     // A zero point can leave a sum only if it is the same for all its terms.
     let is_separable = |side: &Tensor<'a>, zero_point: &Option<Tensor<'a>>, from_end: usize| {
         let is_uniform = |it: &Tensor<'a>| it.rank() < 2 || it.shape[it.rank() - from_end].is(1);
@@ -167,7 +177,7 @@ fn centered_product<'a>(
     let [x, x_zero] = shifted(&x, x_zero, -2, Element::U8)?;
     let [y, y_zero] = shifted(&y, y_zero, -1, Element::Signed(8))?;
     let subtract = |sums: &Tensor<'a>, zero_point: &Tensor<'a>, totals: &Tensor<'a>| {
-        n.b.map(Element::I32, [sums, zero_point, totals], |[sum, zero_point, total]| {
+        b.map(Element::I32, [sums, zero_point, totals], |[sum, zero_point, total]| {
             sum - zero_point * total
         })
     };
@@ -176,8 +186,45 @@ fn centered_product<'a>(
     if is_symmetric {
         return Ok(sums);
     }
-    let rows = n.b.map(Element::I32, [&x, &x_zero], |[x, zero_point]| x - zero_point)?;
+    let rows = b.map(Element::I32, [&x, &x_zero], |[x, zero_point]| x - zero_point)?;
     subtract(&sums, &y_zero, &rows.reduce(&[x.rank() - 1], Combiner::Sum))
+}
+
+/// An operand of a product, whose real values are `(values - zero_point) * scale`.
+pub struct Quantized<'a> {
+    pub values: Tensor<'a>,
+    pub scale: Tensor<'a>,
+    pub zero_point: Option<Tensor<'a>>,
+}
+
+impl<'a> Quantized<'a> {
+    /// Quantizes `x` as `DynamicQuantizeLinear` does.
+    pub fn by_range(x: &Tensor<'a>) -> Result<Self> {
+        let [values, scale, zero_point] = quantize_by_range(x)?;
+        Ok(Self { values, scale, zero_point: Some(zero_point) })
+    }
+}
+
+/// Returns the product of two operands' real values, as `f32`.
+pub fn scaled_product<'a>(x: &Quantized<'a>, y: &Quantized<'a>) -> Result<Tensor<'a>> {
+    let sums = integer_product(
+        [x.values.clone(), y.values.clone()],
+        [x.zero_point.clone(), y.zero_point.clone()],
+    )?;
+    scaled_sums(&sums, &x.scale, &y.scale)
+}
+
+/// Multiplies the sums of an integer product by its operands' scales, which broadcast as in `Mul`.
+pub fn scaled_sums<'a>(
+    sums: &Tensor<'a>,
+    x_scale: &Tensor<'a>,
+    y_scale: &Tensor<'a>,
+) -> Result<Tensor<'a>> {
+    let x_scale = x_scale.broadcastable_to(&sums.shape)?;
+    let y_scale = y_scale.broadcastable_to(&sums.shape)?;
+    sums.b.map(Element::F32, [sums, &x_scale, &y_scale], |[sum, x_scale, y_scale]| {
+        sum.cast(Element::F32) * (x_scale * y_scale)
+    })
 }
 
 pub fn matmul_integer<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {

@@ -1,15 +1,77 @@
-//! `RNN`, `GRU` and `LSTM`.
+//! `RNN`, `GRU`, `LSTM`, and ONNX Runtime's `DynamicQuantizeLSTM`.
 
 use super::elementwise::{Function, activation};
 use super::indexing::{Indices, reverse_prefixes, sequence_lengths};
 use super::matrix::product;
+use super::quantization::{Quantized, scaled_product};
 use super::*;
+
+/// One direction's `[features, gates * hidden]` weights for the input or for the state.
+enum Weights<'a> {
+    Floats(Tensor<'a>),
+    /// Each operand that these weights multiply is quantized first.
+    Bytes(Quantized<'a>),
+}
+
+impl<'a> Weights<'a> {
+    /// Returns the weights in input 1 or 2, for each direction.
+    fn read(
+        n: &Node<'_, 'a>,
+        input: usize,
+        directions: i64,
+        [features, width]: [Scalar<'a>; 2],
+    ) -> Result<Vec<Self>> {
+        let b = n.b;
+        let name = if input == 1 { "W" } else { "R" };
+        let count = b.index(directions);
+        let each = (0..directions).map(|direction| b.index(direction));
+        if n.operator() != QUANTIZED_LSTM {
+            let all = n.like(input, &n.input(0)?)?.widened();
+            b.require_shape(&all.shape, &[count, width, features], name)?;
+            return Ok(each
+                .map(|at| Self::Floats(all.index_along(0, at).transpose(&[1, 0])))
+                .collect());
+        }
+        let all = n.typed(input, |element| element.is_integer() && element.bits() == 8)?;
+        let scales = n.floats(6 + 2 * input)?;
+        let zero_points = n.like(7 + 2 * input, &all)?;
+        b.require_shape(&all.shape, &[count, features, width], name)?;
+        for parameter in [&scales, &zero_points] {
+            let expected = &[count, width][..parameter.rank().clamp(1, 2)];
+            b.require_shape(&parameter.shape, expected, "a scale or zero point")?;
+        }
+        let of_direction = |at| {
+            Self::Bytes(Quantized {
+                values: all.index_along(0, at),
+                scale: scales.index_along(0, at),
+                zero_point: Some(zero_points.index_along(0, at)),
+            })
+        };
+        Ok(each.map(of_direction).collect())
+    }
+
+    fn multiply(&self, x: &Tensor<'a>) -> Result<Tensor<'a>> {
+        match self {
+            Self::Floats(weights) => product(x, weights),
+            Self::Bytes(weights) => scaled_product(&Quantized::by_range(x)?, weights),
+        }
+    }
+
+    /// Returns the weights of `count` columns.
+    fn columns(&self, start: Scalar<'a>, count: Scalar<'a>) -> Result<Self> {
+        match self {
+            Self::Floats(weights) => Ok(Self::Floats(weights.slice_along(1, start, count))),
+            Self::Bytes(_) => Err(error!(Unsupported, "only an LSTM may have quantized weights")),
+        }
+    }
+}
+
+const QUANTIZED_LSTM: &str = "DynamicQuantizeLSTM";
 
 /// The weights and functions of one direction.
 struct Cell<'c, 'a> {
     hidden: Scalar<'a>,
-    /// The recurrence weights, `[hidden, gates * hidden]`.
-    recurrence: Tensor<'a>,
+    recurrence: &'c Weights<'a>,
     recurrence_bias: Tensor<'a>,
     /// An LSTM's `[3 * hidden]` weights for its cell state.
     peepholes: Option<Tensor<'a>>,
@@ -41,7 +103,7 @@ impl<'a> Cell<'_, 'a> {
         let element = input.element;
         let h = &state[0];
         let add = |x: &Tensor<'a>, y: &Tensor<'a>| b.map(element, [x, y], |[x, y]| x + y);
-        let recurrent = add(&product(h, &self.recurrence)?, &self.recurrence_bias)?;
+        let recurrent = add(&self.recurrence.multiply(h)?, &self.recurrence_bias)?;
         let sums = add(input, &recurrent)?;
         let gate = |index| self.gate(&sums, index);
         match operator {
@@ -54,7 +116,10 @@ impl<'a> Cell<'_, 'a> {
                     reset(&self.gate(&recurrent, 2))?
                 } else {
                     add(
-                        &product(&reset(h)?, &self.gate(&self.recurrence, 2))?,
+                        &self
+                            .recurrence
+                            .columns(self.hidden * 2, self.hidden)?
+                            .multiply(&reset(h)?)?,
                         &self.gate(&self.recurrence_bias, 2),
                     )?
                 };
@@ -191,7 +256,7 @@ pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     let x = swap_layout(original.widened())?;
     let directions = b.index(reversals.len() as i64);
     let [steps, batch, features] = x.dimensions()?;
-    let [_, _, hidden] = n.input(2)?.dimensions()?;
+    let hidden = n.input(2)?.dimensions::<3>()?[if operator == QUANTIZED_LSTM { 1 } else { 2 }];
     if let Some(stated) = n.optional_int("hidden_size")? {
         b.require_equal(hidden, b.index(stated), "hidden_size does not match the weights")?;
     }
@@ -204,8 +269,8 @@ pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         let tensor = given.map_or_else(|| b.fill(&shape, zero), |tensor| tensor.widened());
         b.require_shape(&tensor.shape, &shape, name).map(|()| tensor)
     };
-    let weights = operand(Some(n.like(1, &original)?), "W", &[width, features])?;
-    let recurrence = operand(Some(n.like(2, &original)?), "R", &[width, hidden])?;
+    let weights = Weights::read(n, 1, reversals.len() as i64, [features, width])?;
+    let recurrence = Weights::read(n, 2, reversals.len() as i64, [hidden, width])?;
     let biases = operand(n.optional_like(3, &original)?, "B", &[width * 2])?;
     let lengths = n.optional(4)?.map(|_| sequence_lengths(n, 4, batch, steps)).transpose()?;
     let initial_state = |index| {
@@ -232,14 +297,14 @@ pub fn recurrent<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         };
         let cell = Cell {
             hidden,
-            recurrence: of_direction(&recurrence).transpose(&[1, 0]),
+            recurrence: &recurrence[direction],
             recurrence_bias: bias(1),
             peepholes: peepholes.as_ref().map(of_direction),
             activations: &activations[direction * defaults.len()..],
             clip,
             variant,
         };
-        let inputs = product(&oriented(&x), &of_direction(&weights).transpose(&[1, 0]))?;
+        let inputs = weights[direction].multiply(&oriented(&x))?;
         let inputs = b.map(x.element, [&inputs, &bias(0)], |[x, bias]| x + bias)?;
         let outputs = cell.run(
             operator,
