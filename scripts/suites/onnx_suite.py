@@ -80,6 +80,7 @@ class Suite:
             "PATH": os.pathsep.join(path),
             "REAL_COMPILER": str(toolchain.find("iree-compile")),
             "COMPILER_CACHE": str(self.directory),
+            "TMPDIR": str(scratch),  # Each rejection leaves a log there.
         }
 
     def verdicts(self, cases: list[Case]) -> list[Verdict]:

@@ -1,22 +1,57 @@
-//! Turns what IREE's programs write to stderr into messages for the user.
+//! Turns failures, and what IREE's programs write to stderr, into messages for the user.
 
-use crate::ir;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use crate::{Error, ErrorKind, ir};
 
 /// Messages are truncated because the compiler may quote a whole program, including its weights.
 const MAX_MESSAGE_LINES: usize = 30;
 const MAX_LINE_CHARACTERS: usize = 300;
 
-/// Shortens a long message to its start and its end, which hold the reason and the summary.
-pub(crate) fn shortened(message: &str) -> String {
-    let clip = |line: &str| match line.char_indices().nth(MAX_LINE_CHARACTERS) {
+/// The lines of a failure that the user sees for an ONNX model. The log has the rest.
+const MAX_SUMMARY_LINES: usize = 6;
+
+pub(crate) fn clipped(line: &str) -> String {
+    match line.char_indices().nth(MAX_LINE_CHARACTERS) {
         Some((end, _)) => format!("{}...", &line[..end]),
         None => line.into(),
+    }
+}
+
+/// Gives the error of an ONNX model its final form: a few lines, advice, and the path of a log.
+pub(crate) fn explained(error: Error, has_extra_flags: bool) -> Error {
+    let Some(log) = error.log() else { return error };
+    let mut message = error.to_string();
+    if error.kind() == ErrorKind::Failed {
+        let advice = if has_extra_flags {
+            "Try without the extra flags for IREE's compiler."
+        } else {
+            "Try fixing the shapes of the model's inputs, or exporting it with another opset."
+        };
+        let lines: Vec<_> = message.lines().take(MAX_SUMMARY_LINES).chain([advice]).collect();
+        message = lines.join("\n");
+    }
+    let location = match save_log(log) {
+        Ok(path) => format!("The full log is in {}", path.display()),
+        Err(cause) => format!("The full log could not be saved: {cause}"),
     };
+    Error::new(error.kind(), format_args!("{message}\n{location}"))
+}
+
+fn save_log(log: &str) -> io::Result<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix("trunnion-").suffix(".log").tempfile()?;
+    file.write_all(log.as_bytes())?;
+    Ok(file.keep()?.1)
+}
+
+/// Shortens a long message to its start and its end, which hold the reason and the summary.
+pub(crate) fn shortened(message: &str) -> String {
     let mut lines: Vec<_> = message.trim_end().lines().collect();
     if lines.len() > MAX_MESSAGE_LINES {
         lines.splice(MAX_MESSAGE_LINES - 6..lines.len() - 5, ["..."]);
     }
-    lines.into_iter().map(clip).collect::<Vec<_>>().join("\n")
+    lines.into_iter().map(clipped).collect::<Vec<_>>().join("\n")
 }
 
 /// If the compiler failed because it does not know the target's processor, returns the reason.

@@ -10,6 +10,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The details that the message leaves out.
+    log: Option<String>,
 }
 
 /// The causes of an [`Error`] that a caller may handle differently.
@@ -31,7 +33,15 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), log: None }
+    }
+
+    pub(crate) fn with_log(self, log: String) -> Self {
+        Self { log: Some(log), ..self }
+    }
+
+    pub(crate) fn log(&self) -> Option<&str> {
+        self.log.as_deref()
     }
 
     /// The cause of the error.
@@ -41,7 +51,7 @@ impl Error {
 
     /// Prefixes the message with its subject, such as a node.
     pub(crate) fn context(self, subject: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{subject}: {self}"))
+        Self { message: format!("{subject}: {self}"), ..self }
     }
 }
 

@@ -126,22 +126,23 @@ pub fn compile_onnx(path: &Path, options: &Options) -> Result<Compiled> {
     let mut options = options.clone();
     options.tools.names_nodes = true;
     let generating = Options { has_generated_kernels: true, ..options.clone() };
+    let explained = |error| diagnostics::explained(error, !options.flags.is_empty());
     let machine = options.target.machine(&generating.all_flags()?, options.precision);
     let Some(machine) = machine.filter(|_| options.kernels == Kernels::Trunnion) else {
-        return compile_with_iree_kernels(path, &options);
+        return compile_with_iree_kernels(path, &options).map_err(explained);
     };
     let outcome =
         prepare::prepare(path, &generating, Some(machine), &Unfused::NamedIn(String::new()))
             .and_then(|prepared| run_stages(Source::Onnx(prepared), &generating));
     match outcome {
         Err(failure) if options.tools.may_retry(&failure) => {
-            let mut compiled = compile_with_iree_kernels(path, &options)?;
+            let mut compiled = compile_with_iree_kernels(path, &options).map_err(explained)?;
             compiled
                 .warnings
                 .push(format!("the model has IREE's slower kernels, because {failure}"));
             Ok(compiled)
         }
-        outcome => outcome,
+        outcome => outcome.map_err(explained),
     }
 }
 

@@ -128,7 +128,8 @@ impl Tools {
         if let Some(reason) = unknown_processor(&stderr) {
             return Err(error!(InvalidArgument, "{reason}"));
         }
-        Err(error!(Failed, "{program} failed ({}):\n{message}", output.status))
+        Err(error!(Failed, "{program} failed ({}):\n{message}", output.status)
+            .with_log(format!("{program} {arguments:?}\n{stderr}")))
     }
 }
 

@@ -67,6 +67,67 @@ class Files(unittest.TestCase):
             graph = f"main (float[2] x) => (float[2] y) {{ {body} }}"
             self.assert_rejected(save_onnx(graph, opset), message)
 
+    def failure_and_log(self, path, flags=()):
+        """The lines of the error, without the last one, and the log that the last one names."""
+        with self.assertRaises((ValueError, RuntimeError)) as caught:
+            trunnion.compile(path, "cpu", flags)
+        *lines, last = map(str.strip, str(caught.exception).splitlines())
+        log = Path(last.removeprefix("The full log is in "))
+        self.addCleanup(log.unlink)
+        return lines, log.read_text()
+
+    def test_one_error_lists_every_unsupported_node(self):
+        chain = " ".join(f"[u{i}] v{i + 1} = Unheard (v{i})" for i in range(5))
+        path = save_onnx(f"""main (float[2] v0, bool c) => (float[2] y, float[2] z) {{
+                {chain}
+                fine = Relu (v5)
+                [odd] z = Relu <beta = 2.0> (v0)
+                chosen = If (c) <
+                    then_branch = t () => (float[2] a) {{ [inner] a = com.microsoft.Rare (fine) }},
+                    else_branch = e () => (float[2] b) {{ b = Neg (fine) }}>
+                y = local.Wrapper (chosen)
+            }}
+            <domain: "local", opset_import: ["" : 17]>
+            Wrapper (a) => (b) {{ b = Hidden (a) }}""")
+        lines, log = self.failure_and_log(path)
+        self.assertRegex(lines[0], "8 nodes are not supported:$")
+        self.assertEqual(
+            lines[1:],
+            [
+                'Unheard nodes "u0", "u1", "u2" and 2 more: this operator is not supported',
+                'Relu node "odd": the attribute "beta" is not supported',
+                'com.microsoft.Rare node "inner": this operator is not supported',
+                'Hidden node for "b": this operator is not supported',
+                "Try the model as it was before ONNX Runtime's tools optimized it.",
+            ],
+        )
+        self.assertIn('Unheard nodes "u0", "u1", "u2", "u3", "u4": ', log)
+
+    def test_a_failure_of_irees_compiler_is_short_and_has_a_log(self):
+        lines, log = self.failure_and_log(save_onnx(SCALE, w=floats(600)), ["--no-such-flag"])
+        self.assertLess(len(lines), 8)
+        self.assertEqual(lines[-1], "Try without the extra flags for IREE's compiler.")
+        self.assertIn("Unknown command line argument '--no-such-flag'", log)
+
+    def test_a_branch_that_cannot_run_fails_only_the_calls_that_take_it(self):
+        graph = """main (float[2] x, float[3] w, bool c, bool d) => (float[2] y) {{
+            y = If (c) <
+                then_branch = outer () => (float[2] a) {{
+                    a = If (d) <
+                        then_branch = t () => (float[2] p) {{ p = {} }},
+                        else_branch = e () => (float[2] q) {{ [sum] q = Add (x, w) }}>
+                }},
+                else_branch = other () => (float[2] b) {{ b = {} }}>
+        }}"""
+        x, w, yes, no = floats(2), floats(3), np.array(True), np.array(False)
+        main = load_onnx(save_onnx(graph.format("Neg (x)", "Abs (x)")))
+        with self.assertRaisesRegex(ValueError, 'Add node "sum".*do not broadcast'):
+            main(x, w, yes, no)
+        np.testing.assert_array_equal(main(x, w, yes, yes).numpy(), -x)
+        np.testing.assert_array_equal(main(x, w, no, no).numpy(), abs(x))
+        hopeless = save_onnx(graph.format("Mul (x, w)", "Sub (x, w)"))
+        self.assert_rejected(hopeless, "do not broadcast")
+
     def test_special_characters_in_names_are_preserved(self):
         name = 'a"\\\n} loc(#x) é'
         model = parse_onnx("g (int64[n] i) => (float[n] y) { y = Gather (t, i) }", t=floats(3))

@@ -6,6 +6,7 @@ mod node;
 mod proto;
 mod scope;
 mod shapes;
+mod unsupported;
 
 pub use data::element_of;
 pub use model::Model;

@@ -86,7 +86,8 @@ impl GraphProto {
     /// Returns the values that only layers with learned weights use: the operands of products,
     /// convolutions, normalizations and recurrent layers, and the biases that are added to products.
     pub fn learned_values(&self) -> HashSet<&str> {
-        const PRODUCTS: [&str; 4] = ["Conv", "ConvTranspose", "Gemm", "MatMul"];
+        const PRODUCTS: [&str; 7] =
+            ["Conv", "ConvTranspose", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"];
         const OTHER_LAYERS: [&str; 4] = ["GRU", "LSTM", "PRelu", "RNN"];
         let mut products = HashSet::new();
         let mut learned = HashSet::new();
@@ -122,6 +123,17 @@ pub struct NodeProto {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
+}
+
+impl NodeProto {
+    /// Identifies the node in a message. Many exporters leave nodes unnamed, so such a node is
+    /// identified by its first output.
+    pub fn quoted_name(&self) -> String {
+        match (&*self.name, self.output.first()) {
+            ("", Some(output)) => format!("for {output:?}"),
+            (name, _) => format!("{name:?}"),
+        }
+    }
 }
 
 #[derive(Message)]

@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSet, ValueInfo};
+use super::unsupported::UnsupportedNodes;
 use super::{FixedShapes, Model, Node, data, element_of};
-use crate::Result;
 use crate::error::{ensure, error};
 use crate::mlir::{Builder, Element, Input, Tensor};
 use crate::prepare::ops;
 use crate::prepare::weights::SeparateWeights;
+use crate::{ErrorKind, Result};
 
 /// The latest version of ONNX's operators whose changes are implemented.
 const NEWEST_OPSET: i64 = 29;
@@ -186,6 +187,7 @@ impl<'s, 'a> Scope<'s, 'a> {
     }
 
     fn run_nodes(&mut self, nodes: &'a [NodeProto]) -> Result<()> {
+        let mut unsupported = UnsupportedNodes::new(self.model);
         for node in nodes {
             let subject = label(node);
             ensure!(
@@ -194,9 +196,18 @@ impl<'s, 'a> Scope<'s, 'a> {
                 "the model expands to more than {MAX_NODES} nodes"
             );
             self.b.set_subject(&subject);
-            self.run_node(node).map_err(|error| error.context(subject))?;
+            let Err(error) = self.run_node(node) else { continue };
+            // After an unsupported node, the top-level graph goes on, to report all such nodes at
+            // once. A node that needs a missing value then fails too, but not as unsupported.
+            let goes_on = self.depth == 0
+                && self.opset("").err().is_none_or(|error| error.kind() != ErrorKind::Unsupported)
+                && (error.kind() == ErrorKind::Unsupported || !unsupported.is_empty());
+            if !goes_on {
+                return Err(error.context(subject));
+            }
+            unsupported.add(node, &error);
         }
-        Ok(())
+        unsupported.into_result()
     }
 
     fn run_node(&mut self, proto: &'a NodeProto) -> Result<()> {
@@ -303,18 +314,14 @@ impl<'s, 'a> Scope<'s, 'a> {
         let subject = self.b.subject();
         let inputs = inputs.into_iter().map(|input| (input, Origins::default()));
         body.values.extend(graph.run_time_inputs().map(|input| &*input.name).zip(inputs));
-        body.run(graph, None)?;
+        let outcome = body.run(graph, None);
         self.b.set_subject(&subject);
+        outcome?;
         graph.output.iter().map(|output| Ok(body.find(&output.name)?.0)).collect()
     }
 }
 
-/// Returns the name of a node in error messages. Many exporters leave nodes unnamed, so such a node
-/// is identified by its first output.
+/// Returns the name of a node in error messages.
 fn label(node: &NodeProto) -> String {
-    let operator = node.op_type.escape_debug();
-    match (&*node.name, node.output.first()) {
-        ("", Some(output)) => format!("{operator} node for {output:?}"),
-        (name, _) => format!("{operator} node {name:?}"),
-    }
+    format!("{} node {}", node.op_type.escape_debug(), node.quoted_name())
 }

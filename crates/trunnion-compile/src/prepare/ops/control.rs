@@ -1,7 +1,10 @@
 //! `If`, `Loop` and `Scan`.
 
+use std::cell::Cell;
+
 use super::window::per_axis;
 use super::*;
+use crate::ErrorKind;
 
 fn run<'a>(n: &Node<'_, 'a>, graph: &'a str, inputs: Vec<Tensor<'a>>) -> Result<Vec<Tensor<'a>>> {
     n.run(graph, inputs.into_iter().map(Value::Tensor).collect())?
@@ -16,9 +19,20 @@ fn condition<'a>(tensor: &Tensor<'a>) -> Result<Scalar<'a>> {
 
 pub fn branch<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
     n.ignore(&["then_branch", "else_branch"]);
-    n.b.branch(condition(&n.input(0)?)?, |holds| {
-        run(n, if holds { "then_branch" } else { "else_branch" }, Vec::new())
-    })
+    let condition = condition(&n.input(0)?)?;
+    let run_branch = |holds| run(n, if holds { "then_branch" } else { "else_branch" }, Vec::new());
+    let failed = Cell::new(None);
+    let outcome =
+        n.b.branch(condition, |holds| run_branch(holds).inspect_err(|_| failed.set(Some(holds))));
+    match (outcome, failed.get()) {
+        // A branch may be invalid for the shapes that it has here, and exist only for other
+        // shapes. Taking that branch then fails the call, so only the other one needs code.
+        (Err(error), Some(holds)) if error.kind() == ErrorKind::InvalidData => {
+            n.b.require(if holds { !condition } else { condition }, error)?;
+            run_branch(!holds)
+        }
+        (outcome, _) => outcome,
+    }
 }
 
 /// Appends this iteration's scan outputs to the stacks from earlier iterations. `stacks` is empty

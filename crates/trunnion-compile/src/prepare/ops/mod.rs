@@ -52,12 +52,7 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Value<'a>>> {
         }
         ("" | "ai.onnx", _) => with_several_outputs(n)?,
         ("com.microsoft", _) => microsoft::lower(n)?,
-        (domain, _) => {
-            return Err(error!(
-                Unsupported,
-                "operators of the domain {domain:?} are not supported"
-            ));
-        }
+        _ => return Err(unsupported_operator()),
     };
     Ok(tensors.into_iter().map(Value::Tensor).collect())
 }
@@ -175,6 +170,10 @@ fn with_one_output<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     }
 }
 
+/// How [`lower`] rejects an operator that it does not know. It does so before it reads any input or
+/// attribute.
+pub const UNKNOWN_OPERATOR: &str = "this operator is not supported";
+
 fn unsupported_operator() -> crate::Error {
-    error!(Unsupported, "this operator is not supported")
+    error!(Unsupported, "{UNKNOWN_OPERATOR}")
 }
