@@ -63,6 +63,26 @@ class Results(unittest.TestCase):
         )
         assert_matches(path, load_onnx(path), -abs(floats(1, 12, 3, 5)), np.arange(37, dtype="i4"))
 
+    def test_padding_pooling_and_recurrences_in_their_rarer_forms(self):
+        path = save_onnx(
+            """main (float[1,2,7,7] image, float[4,6] x, float[t,b,3] steps, float[1,2,n,8] q)
+                    => (float[1,2,h,w] pooled, float[4,5] cropped, float[t,1,b,4] states,
+                        float[1,2,n,8] attended) {
+                pooled = MaxPool
+                    <kernel_shape = [2,2], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1> (image)
+                cropped = Pad (x, pads)
+                states = GRU <hidden_size = 4> (steps, weights, recurrence)
+                attended = Attention <is_causal = 1> (q, q, q)
+            }""",
+            opset=23,
+            pads=np.array([0, -2, 0, 1]),
+            weights=floats(1, 12, 3),
+            recurrence=floats(1, 12, 4),
+        )
+        main, fixed = load_onnx(path), (floats(1, 2, 7, 7), floats(4, 6))
+        for t, b in (5, 2), (1, 7):
+            assert_matches(path, main, *fixed, floats(t, b, 3), floats(1, 2, t, 8))
+
 
 if __name__ == "__main__":
     unittest.main()
