@@ -19,7 +19,7 @@ SAMPLE = [
     *["Concat-6", "Pad-6", "DepthToSpace-7", "embeddings-7", "attention_heads-6", "If-7", "Loop-6"],
     *["TopK-2", "RNN-5"],  # Loops whose buffers and registers IREE's compiler mixes up.
 ]
-# These operators are built from the same pieces as the standard ones, so CI runs them on one device.
+# These operators share their code with the standard ones, so CI runs them on one device only.
 CPU_SAMPLE = [
     MICROSOFT + name
     for name in [

@@ -1,18 +1,20 @@
 """The operators of `com.microsoft`, written from onnxruntime's description of each."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..tensors import Array
 from .graph import MICROSOFT, Graph, Shape, Values, generates, onnx_type
 from .networks import sliding_window
 
 F32 = "float32"
 
 
-def _generates(*operators: str, **options: Any) -> Any:
+def _generates(*operators: str, tolerance: float = 0) -> Callable[[Any], Any]:
     names = [MICROSOFT + operator for operator in operators]
-    return generates(*names, since=21, extremes=False, **options)
+    return generates(*names, since=21, extremes=False, tolerance=tolerance)
 
 
 def _maybe(g: Graph, shape: Shape, probability: float = 0.6) -> str:
@@ -56,7 +58,8 @@ def gelu(g: Graph, op: str) -> str:
 @_generates("FusedMatMul")
 def fused_matmul(g: Graph, op: str) -> str:
     batch, (m, k, n) = g.shape(0, 2, least=1), (g.size(1, 20) for _ in range(3))
-    operands, attributes = [], {}
+    operands: list[str] = []
+    attributes: dict[str, int] = {}
     for side, matrix in ("A", [m, k]), ("B", [k, n]):
         is_transposed, moves_rows = g.chance(), bool(batch) and g.chance(0.3)
         rows, columns = matrix[::-1] if is_transposed else matrix
@@ -135,7 +138,7 @@ def _padding_mask(g: Graph, batch: int, length: int, total: int, has_starts: boo
         flags[..., 0] = 1
         return g.input(flags, shape)
     if form == "ranges":
-        return g.input(np.r_[ends, g.rng.integers(0, abs(ends))].astype("int32"))
+        return g.input(np.r_[ends, g.rng.integers(0, np.abs(ends))].astype("int32"))
     return g.input(ends, [batch]) if form == "ends" else ""
 
 
@@ -213,7 +216,9 @@ def group_query_attention(g: Graph, op: str) -> list[str]:
     rotates = g.chance()
     inputs += [g.weights(F32, [16, size // 2]) if rotates else "" for _ in range(2)]
     return g.node_with_outputs(
-        *(3, op, *inputs),
+        3,
+        op,
+        *inputs,
         num_heads=heads,
         kv_num_heads=shared,
         do_rotary=int(rotates),
@@ -277,7 +282,7 @@ def scaled_matmul(g: Graph, op: str) -> str:
     return g.node(op, _bytes(g, "uint8", shape), weights, _scale(g), scale, x_zero, zero, bias)
 
 
-def _without_ties(g: Graph, shape: Shape) -> Any:
+def _without_ties(g: Graph, shape: Shape) -> Array:
     """Floats that are unlikely to lie halfway between two steps of their quantization."""
     return g.rng.uniform(-1, 1, shape).astype(F32)
 
