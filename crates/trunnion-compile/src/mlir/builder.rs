@@ -88,6 +88,8 @@ pub struct Builder {
     pub(super) is_folding: Cell<bool>,
     /// The product of the trip counts of the unrolled loops that are open.
     pub(super) unroll_factor: Cell<i64>,
+    /// The number of host loops that have been built.
+    pub(super) loop_count: Cell<usize>,
     value_count: Cell<u32>,
     /// Every subject that has been set, in order. Each operation has the subject that was current
     /// when it was emitted as its MLIR location, so that the compiler's errors name the subject.
@@ -113,6 +115,7 @@ impl Builder {
             sections: RefCell::new(vec![HashMap::new()]),
             is_folding: Cell::new(false),
             unroll_factor: Cell::new(1),
+            loop_count: Cell::new(0),
             value_count: Cell::new(0),
             subjects: RefCell::new(vec!["the model".into()]),
             resources: RefCell::default(),

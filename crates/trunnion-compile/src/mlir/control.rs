@@ -9,6 +9,11 @@ use super::{Builder, Element, Scalar, Tensor};
 use crate::Result;
 use crate::error::ensure;
 
+/// IREE's compiler fails on a chain of about eight loops, where its analysis of their timepoints
+/// reaches a limit on iterations. So after this many loops, the host waits for the results of each
+/// loop, which ends the chain.
+const MAX_UNAWAITED_LOOPS: usize = 2;
+
 /// The type of a tensor that a branch returns, or that a loop carries between iterations.
 #[derive(Clone)]
 struct BlockType<'a> {
@@ -220,7 +225,9 @@ impl<'a> Builder {
         );
         let results = self.tensor_operation(tested.len(), operation);
         self.finish_section();
-        Ok(types.iter().zip(&results).map(|(kind, &value)| kind.tensor(self, value)).collect())
+        let waits = self.loop_count.replace(self.loop_count.get() + 1) >= MAX_UNAWAITED_LOOPS;
+        let tensors = types.iter().zip(&results).map(|(kind, &value)| kind.tensor(self, value));
+        Ok(tensors.map(|tensor| if waits { tensor.awaited() } else { tensor }).collect())
     }
 
     /// Returns the value of a new global counter, which starts at `start` and is incremented each

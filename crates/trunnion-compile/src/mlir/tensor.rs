@@ -249,6 +249,20 @@ impl<'a> Tensor<'a> {
         self.same_elements(&self.shape, barrier).ssa()
     }
 
+    /// Returns this tensor after the host has waited for the work that computes it.
+    pub(super) fn awaited(&self) -> Self {
+        let kind = self.mlir_type();
+        let sizes = dynamic_sizes(&self.shape);
+        let barrier = format!("util.optimization_barrier {} : {kind}", self.ssa());
+        let ready = self.rearranged(&self.shape, barrier);
+        if sizes.is_empty() {
+            return ready;
+        }
+        // The barrier hides the dynamic sizes from the compiler.
+        let tie = format!("flow.tensor.tie_shape {} : {kind}{{{sizes}}}", ready.ssa());
+        ready.rearranged(&self.shape, tie)
+    }
+
     fn host_element(&self, position: usize) -> Option<Scalar<'a>> {
         match &self.data {
             Data::Device(_) => None,

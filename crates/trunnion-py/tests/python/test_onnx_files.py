@@ -223,6 +223,15 @@ class Numbers(unittest.TestCase):
         results = [y.numpy().tolist() for y in main(step, floats(1, 0), floats(0, 2), x)]
         self.assertEqual(results, [[0], [[0, 0]], [2**31 - 1, -(2**31)]])
 
+    def test_a_long_chain_of_loops_compiles(self):
+        layers = " ".join(
+            f"y{i} = RNN <hidden_size = 4> (x{i}, w, w) x{i + 1} = Squeeze (y{i}, one)"
+            for i in range(9)
+        )
+        graph = f"main (float[t,1,4] x0) => (float[t,1,4] x9) {{ {layers} }}"
+        path = save_onnx(graph, w=floats(1, 4, 4) / 2, one=np.array([1]))
+        assert_matches(path, load_onnx(path), floats(5, 1, 4))
+
     def test_random_tensors_have_their_distribution_and_differ_between_calls(self):
         graph = """main (float[n] p, float[1,3] logits)
                 => (float[n] uniform, float[n] normal, float[n] coins, int32[1,40000] classes) {
