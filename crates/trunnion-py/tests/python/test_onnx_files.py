@@ -232,6 +232,20 @@ class Numbers(unittest.TestCase):
         path = save_onnx(graph, w=floats(1, 4, 4) / 2, one=np.array([1]))
         assert_matches(path, load_onnx(path), floats(5, 1, 4))
 
+    def test_the_exported_phase_of_a_negative_real_bin_is_pi(self):
+        path = save_onnx(
+            "main (float[1,n,1] x) => (float[1,?,11,2] y) { y = STFT (x, step, window) }",
+            step=np.array(20),
+            window=np.ones(20, "f4"),
+        )
+        x = floats(1, 200, 1)
+        real, imaginary = np.moveaxis(load_onnx(path)(x).numpy()[0], -1, 0)
+        expected = np.fft.rfft(x.reshape(10, 20).astype("f8"))
+        np.testing.assert_allclose(real + 1j * imaginary, expected, atol=1e-5)
+        # This is how PyTorch exports `angle`.
+        phase = np.arctan(imaginary / real) + (real < 0) * np.where(imaginary > 0, np.pi, -np.pi)
+        np.testing.assert_allclose(phase, np.angle(expected), atol=1e-3)
+
     def test_random_tensors_have_their_distribution_and_differ_between_calls(self):
         graph = """main (float[n] p, float[1,3] logits)
                 => (float[n] uniform, float[n] normal, float[n] coins, int32[1,40000] classes) {

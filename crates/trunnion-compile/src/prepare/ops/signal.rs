@@ -5,6 +5,13 @@ use std::f64::consts::TAU;
 use super::axes::Axes;
 use super::*;
 
+/// The first and the middle bin of a real signal are real. PyTorch exports `angle` in a form that
+/// returns -pi for a negative number whose imaginary part is exactly 0, although models such as
+/// Kokoro were trained with pi. They work in ONNX Runtime because of its rounding errors. So these
+/// bins get their real part times this factor, which is far below a rounding error, as their
+/// imaginary part.
+const REAL_BIN_TILT: f64 = -1.0 / (1_u128 << 64) as f64;
+
 pub fn window<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let size = n.input(0)?.read_one()?;
     let element = n.element("output_datatype")?.unwrap_or(Element::F32);
@@ -50,7 +57,11 @@ fn transform<'a>(
         let factor = index[1]
             .eq(index[3])
             .select(angle.cos(), index[1].eq(0).select(angle.sin(), -angle.sin()));
-        if is_inverse { factor / length } else { factor }
+        if is_inverse {
+            return factor / length;
+        }
+        let is_tilted = parts.eq(1) & index[3].eq(1) & (index[2] * 2 % length).eq(0);
+        is_tilted.select(angle.cos() * REAL_BIN_TILT, factor)
     });
     let x = x.slice_along(1, b.index(0), used).widened().reshape(&[rows, used * parts]);
     Ok(matrix::product(&x, &factors.reshape(&[used * parts, bins * 2]))?.reshape(&[
