@@ -203,8 +203,8 @@ def export(model: Model, file: str) -> None:
         dynamic_shapes=((axes,) * len(inputs),) if model.is_dynamic else None,
         external_data=False,
         # The newer exporter gives one bias to all convolutions of a tensor. In ResNet-18 their
-        # sizes are equal, so only the results change, but ResNet-50's graph would be invalid. It also
-        # ends ConvNeXt with a loop over a sequence, which trunnion does not support.
+        # sizes are equal, so only the results change, but ResNet-50's graph would be invalid.
+        # It also ends ConvNeXt with a loop over a sequence, which trunnion does not support.
         dynamo=model.name not in ("resnet50", "convnext_tiny"),
         verbose=False,
     )

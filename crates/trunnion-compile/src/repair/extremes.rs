@@ -1,7 +1,7 @@
-//! Keeps NaN in minima and maxima on NVIDIA's GPUs.
+//! Keeps NaN in minima and maxima on NVIDIA's and AMD's GPUs.
 //!
-//! Unless an architecture is `sm_80` or a later plain number, IREE's compiler replaces these
-//! operations by ones that ignore a NaN. That affects both `sm_75` and `sm_90a`.
+//! IREE's compiler replaces these operations by ones that ignore a NaN: always for AMD, and for
+//! NVIDIA unless the architecture is a plain number from `sm_80` on, which `sm_90a` is not.
 
 use super::Edit;
 use crate::ir::Operation;
@@ -16,6 +16,7 @@ pub(super) fn keep_nan(module: &Operation) -> Vec<Edit> {
             operation.attribute("target").filter(|_| operation.name == "hal.executable.variant");
         let architecture = target.and_then(|it| it.split_once("arch = \"sm_")?.1.split('"').next());
         architecture.is_some_and(|it| !it.parse().is_ok_and(|level: u32| level >= 80))
+            || target.is_some_and(|it| it.starts_with("#hal.executable.target<\"rocm\""))
     };
     let variants = module.descendants().into_iter().filter(is_affected);
     variants.flat_map(Operation::descendants).filter_map(expand).collect()
