@@ -149,7 +149,8 @@ pub struct ModelFlags {
     /// [default: the best device that can run the module]
     #[arg(long, value_name = "NAME")]
     pub device: Vec<String>,
-    /// Weights: an .irpa, .safetensors or .gguf file, or the .json index of several shards. May be repeated
+    /// Weights: an .irpa, .safetensors or .gguf file, or the .json index of several shards. May be
+    /// repeated
     #[arg(long, value_name = "[SCOPE=]FILE")]
     pub parameters: Vec<OsString>,
     /// Whether to read or map each weights file [default: mmap for run, else preload]

@@ -59,7 +59,8 @@ fn sections(module: &Module, all: bool) -> Vec<Section> {
     let targets = module.targets().map(|target| describe_target(target, all));
     let scopes = weights.chunk_by(|a, b| a.scope == b.scope).map(describe_scope);
     let ports = module.only_function().ok().filter(|function| has_names(function));
-    // Such a module has at most two functions, so its inputs and outputs take the rows of the others.
+    // Such a module has at most two functions, so its inputs and outputs take the rows of the
+    // others.
     let ports = ports.into_iter().flat_map(|function| {
         let inputs = describe_ports(function.inputs(), |index| function.input_name(index));
         let outputs = describe_ports(function.outputs(), |index| function.output_name(index));

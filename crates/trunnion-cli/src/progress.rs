@@ -23,8 +23,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Runs `open`, which opens the modules of `flags`, and returns the bar for the rest of the load.
-    /// The compiler shows its own progress, so for an ONNX model the bar starts only afterwards.
+    /// Runs `open`, which opens the modules of `flags`, and returns the bar for the rest of the
+    /// load. The compiler shows its own progress, so for an ONNX model the bar starts only
+    /// afterwards.
     pub fn around<T>(flags: &ModuleFlags, open: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
         let early = (!flags.has_onnx()).then(Self::start);
         let opened = open()?;

@@ -145,8 +145,8 @@ impl Metadata {
         serde_json::from_str(text).map_err(damaged)
     }
 
-    /// Finds a kernel by the name that it has in a loaded executable. For some targets, the compiler
-    /// replaces the punctuation in that name with underscores.
+    /// Finds a kernel by the name that it has in a loaded executable. For some targets, the
+    /// compiler replaces the punctuation in that name with underscores.
     pub fn kernel(&self, name: &str) -> Option<&Kernel> {
         let plain = |byte: u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
         self.kernels.iter().find(|it| it.name.bytes().map(plain).eq(name.bytes().map(plain)))

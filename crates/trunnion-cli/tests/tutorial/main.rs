@@ -2,8 +2,8 @@
 
 include!("program.rs");
 
-/// Prints onnxruntime's similarity of the tutorial's sentences. The ids are those of the model's own
-/// `tokenizer.json`.
+/// Prints onnxruntime's similarity of the tutorial's sentences. The ids are those of the model's
+/// own `tokenizer.json`.
 const REFERENCE: &str = "
 import numpy as np, onnxruntime
 session = onnxruntime.InferenceSession('minilm/onnx/model.onnx')

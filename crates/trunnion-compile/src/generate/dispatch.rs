@@ -303,8 +303,8 @@ pub fn check_sizes<'d>(b: &Builder, dispatches: impl Iterator<Item = &'d Dispatc
 impl Dispatch {
     /// Returns the tensor operations, and emits the host operations that they need.
     ///
-    /// IREE's compiler may have a kernel write straight into a slice of a larger tensor, at an offset
-    /// that is not aligned. It does not if the result `is_tied` to a tensor of its own.
+    /// IREE's compiler may have a kernel write straight into a slice of a larger tensor, at an
+    /// offset that is not aligned. It does not if the result `is_tied` to a tensor of its own.
     pub fn text(&self, b: &Builder, is_tied: bool) -> String {
         let result = &self.results[0].name;
         let mut text = String::new();

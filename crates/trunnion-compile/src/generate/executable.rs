@@ -74,7 +74,8 @@ pub fn write(generated: &Generated) -> Result<(String, Interface)> {
             format!("{} : index, index, index", joined(counts.map(|count| k.name(count))))
         });
         exports += &format!("count(<arguments>) -> (index, index, index) {count}");
-        // Without its own size, a variant would get the whole block, and so fewer workgroups at once.
+        // Without its own size, a variant would get the whole block, and so fewer workgroups at
+        // once.
         if kernel.local_bytes < block_bytes {
             exports += &format!(" <workgroup_local_memory = {}>", kernel.local_bytes);
         }

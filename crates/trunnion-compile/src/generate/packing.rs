@@ -74,7 +74,8 @@ impl Rearrangement {
             && self.address == ravel(&Index::coordinates(&self.shape), &self.shape)
     }
 
-    /// Rearranges the source's data, if it is embedded and the address is regular enough for tables.
+    /// Rearranges the source's data, if it is embedded and the address is regular enough for
+    /// tables.
     pub fn apply(&self, graph: &Graph) -> Option<Bytes> {
         let source = &graph[self.source];
         let Op::Constant(Constant::Embedded(data)) = &source.op else { return None };

@@ -58,7 +58,8 @@ impl Builder {
         let kind = tensor_type(element, &shape);
         let symbol = format!("@weight{}", self.new_ssa().0);
         *self.globals.borrow_mut() += &format!(
-            "util.global private {symbol} = #flow.parameter.named<\"{PARAMETER_SCOPE}\"::{}> : {kind}\n",
+            "util.global private {symbol} = \
+             #flow.parameter.named<\"{PARAMETER_SCOPE}\"::{}> : {kind}\n",
             quote(name)
         );
         let value = self.statement(format_args!("util.global.load {symbol} : {kind}"));

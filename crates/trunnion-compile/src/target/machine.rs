@@ -25,7 +25,8 @@ pub(super) const PORTABLE_SHARED_BYTES: i64 = 16 << 10;
 pub(super) const MAX_THREADS: i64 = 256;
 /// What the Vulkan drivers of NVIDIA, AMD and Intel all allow, with [`MAX_THREADS`].
 pub(super) const DESKTOP_SHARED_BYTES: i64 = 32 << 10;
-/// For a GPU of unknown size. Too many workgroups cost a small GPU less than too few cost a large one.
+/// For a GPU of unknown size. Too many workgroups cost a small GPU less than too few cost a large
+/// one.
 const TYPICAL_MULTIPROCESSORS: i64 = 128;
 
 /// The values of the flags with this name.
@@ -114,7 +115,8 @@ impl Target {
                 let is_hopper = *device == HOPPER_DEVICE;
                 let named = values(flags, "iree-cuda-target").pop().and_then(cuda_level);
                 let level = if is_hopper { 90 } else { named.unwrap_or(0) };
-                // The code may be for an older architecture, but it is tuned for the GPU that runs it.
+                // The code may be for an older architecture, but it is tuned for the GPU that runs
+                // it.
                 let (multiprocessors, shared_kib) =
                     match cuda_level(&self.architecture).unwrap_or(level) {
                         ..80 => (40, 64),

@@ -69,8 +69,8 @@ impl<V: Vendor> Kernel<V> {
 }
 
 impl<V: Vendor> Launch<'_, V> {
-    /// Whether the launch occupies most multiprocessors, with little shared memory. If a kernel with
-    /// large tiles started early behind it, its workgroups would gather on the few other ones.
+    /// Whether the launch occupies most multiprocessors, with little shared memory. If a kernel
+    /// with large tiles started early behind it, its workgroups would gather on the few other ones.
     pub(super) fn is_wide_without_tiles(&self) -> bool {
         const WIDE_WORKGROUPS: u64 = 64;
         let workgroups = self.grid.into_iter().map(u64::from).fold(1, u64::saturating_mul);

@@ -59,11 +59,11 @@ const EARLY_VERSION: (u32, u32) = (7, 8);
 /// or access memory in program order. Calls, textures, surfaces, uniform loads (`ldu`) and a
 /// kernel's own `griddepcontrol` are deliberately absent.
 const KNOWN: &str = "\
-    .local .pragma .reg .shared abs activemask add addc and atom bar barrier bfe bfi bfind bra brev \
-    clz cnot copysign cos cp cvt cvta div dp2a dp4a ex2 exit fence fma ld ldmatrix lg2 lop3 mad \
-    mad24 madc mapa match max membar min mma mov movmatrix mul mul24 neg not or popc prefetch prmt \
-    rcp red redux rem ret rsqrt sad selp set setp shf shfl shl shr sin slct sqrt st stmatrix sub \
-    subc tanh testp trap vote wgmma wmma xor";
+    .local .pragma .reg .shared abs activemask add addc and atom bar barrier bfe bfi bfind bra \
+    brev clz cnot copysign cos cp cvt cvta div dp2a dp4a ex2 exit fence fma ld ldmatrix lg2 lop3 \
+    mad mad24 madc mapa match max membar min mma mov movmatrix mul mul24 neg not or popc prefetch \
+    prmt rcp red redux rem ret rsqrt sad selp set setp shf shfl shl shr sin slct sqrt st stmatrix \
+    sub subc tanh testp trap vote wgmma wmma xor";
 
 /// Accesses with these modifiers go through caches that `griddepcontrol.wait` does not refresh.
 const UNSAFE_MODIFIERS: [&str; 2] = [".const", ".bulk"];
@@ -222,8 +222,9 @@ fn early_edits(entry: &Entry, target: Architecture) -> Result<Vec<Edit>, Decline
     let [size, axis, waits, releases, alone] =
         ["size", "axis", "waits", "releases", "alone"].map(|name| format!("%{PREFIX}{name}"));
     let release_if = |condition| format!("\n\t@{condition} griddepcontrol.launch_dependents;");
-    // Workgroups that start early gather on the multiprocessors that happen to be free. That makes a
-    // chain of products much slower, so a generated product releases the next kernel only by ending.
+    // Workgroups that start early gather on the multiprocessors that happen to be free. That makes
+    // a chain of products much slower, so a generated product releases the next kernel only by
+    // ending.
     let multiplies = entry.body.statements.iter().any(|it| ["mma", "wgmma"].contains(&it[0].text));
     let (first, then) = if is_generated && multiplies {
         (String::new(), String::new())

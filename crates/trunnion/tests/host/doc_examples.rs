@@ -23,7 +23,8 @@ fn every_rust_block_of_the_docs_is_in_this_file() {
     let root = Path::new("../..");
     let pages = ["docs", "docs/drivers"].map(|dir| fs::read_dir(root.join(dir)).unwrap());
     let pages = pages.into_iter().flatten().map(|entry| entry.unwrap().path());
-    // The Rust in `testing-amd.md` quotes the simulator's source, and the tutorial has its own test.
+    // The Rust in `testing-amd.md` quotes the simulator's source, and the tutorial has its own
+    // test.
     let is_exempt = |page: &Path| page.ends_with("testing-amd.md") || page.ends_with("tutorial.md");
     let pages = pages.filter(|page| page.is_file() && !is_exempt(page));
     for page in pages.chain([root.join("README.md")]) {

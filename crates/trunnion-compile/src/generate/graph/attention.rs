@@ -124,7 +124,8 @@ impl Graph {
         Some(Op::Attention(Attention { queries, keys, values, scores, products, empty_rows }))
     }
 
-    /// If each row of `weights` is a whole softmax, returns the softmax's input and the index there.
+    /// If each row of `weights` is a whole softmax, returns the softmax's input and the index
+    /// there.
     fn softmax_input(&self, weights: NodeId) -> Option<(NodeId, Vec<Index>, EmptyRows)> {
         let coordinates = self[weights].coordinates();
         let mut id = weights;

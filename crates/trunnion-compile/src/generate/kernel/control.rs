@@ -180,7 +180,8 @@ impl Kernel {
             let types = self.types(&others);
             let names = self.names(&others);
             format!(
-                "scf.if {condition} -> ({types}) {{\n{text}}} else {{\nscf.yield {names} : {types}\n}}"
+                "scf.if {condition} -> ({types}) {{\n{text}}} else {{\n\
+                 scf.yield {names} : {types}\n}}"
             )
         };
         self.with_results(&operation, otherwise)

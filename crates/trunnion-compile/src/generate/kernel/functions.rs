@@ -67,11 +67,13 @@ impl Kernel {
         })
     }
 
-    /// Computes `2^(n - 1)` times `2 exp(x - n ln 2)`, since `2^n` may overflow when `exp(x)` does not.
+    /// Computes `2^(n - 1)` times `2 exp(x - n ln 2)`, since `2^n` may overflow when `exp(x)` does
+    /// not.
     fn exp_of_limited(&mut self, x: Value) -> Value {
         /// Adding this rounds to an integer `n`, and leaves the biased `n - 1` in the low bits.
         const ROUNDER: f32 = 12_582_912.0 + 126.0;
-        /// ln 2 in two parts. The first has so few bits that its multiples by an exponent are exact.
+        /// ln 2 in two parts. The first has so few bits that its multiples by an exponent are
+        /// exact.
         const LN_2: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
         const EXP: [f32; 7] =
             [0.001_381_457, 0.008_368_738, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];

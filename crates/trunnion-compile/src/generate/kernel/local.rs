@@ -1,7 +1,8 @@
 //! The memory that a workgroup owns.
 //!
 //! IREE's compiler would give each CUDA kernel of an executable the shared memory of all of them
-//! together. So on CUDA, all arrays are views of one block, which every variant uses from its start.
+//! together. So on CUDA, all arrays are views of one block, which every variant uses from its
+//! start.
 
 use super::memory::Role;
 use super::{Kernel, Memory, Type, Value};

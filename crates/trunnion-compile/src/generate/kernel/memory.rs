@@ -228,7 +228,8 @@ impl Kernel {
         format!("{}, {}", memory.memref_type, joined(vectors))
     }
 
-    /// The location and the condition of each lane, for an access that takes one instruction per lane.
+    /// The location and the condition of each lane, for an access that takes one instruction per
+    /// lane.
     fn each_lane(&mut self, memory: &Memory, access: &Access) -> Vec<(String, Option<Value>)> {
         if access.address.lanes() > 1 && access.address.first_of_consecutive().is_none() {
             self.charge(STRIDED_LANE_COST * access.lanes as f64);
@@ -275,7 +276,8 @@ impl Kernel {
         let position =
             address.expanded().known().filter(|it| (0..memory.least_length).contains(it));
         if let Some(position) = position.filter(|_| memory.role == Role::Input) {
-            // This load cannot fault, so it leaves all loops, with the work that depends only on it.
+            // This load cannot fault, so it leaves all loops, with the work that depends only on
+            // it.
             let location = self.location(memory, &position.into());
             let operation = format!("memref.load {location} : {}", memory.memref_type);
             return self.pure(memory.element, 1, operation, &[]);
@@ -325,7 +327,8 @@ impl Kernel {
                 format!("vector.load {location}{alignment} : {memref_type}, {vector}")
             }
             (Some((location, _)), Some(mask)) => format!(
-                "vector.maskedload {location}, {}, {zeros} : {memref_type}, {}, {vector} into {vector}",
+                "vector.maskedload {location}, {}, {zeros} : \
+                 {memref_type}, {}, {vector} into {vector}",
                 self.name(mask),
                 self.type_of(mask)
             ),

@@ -77,7 +77,8 @@ struct Scheduler<'g> {
     groups: Vec<Group>,
 }
 
-/// Returns the groups of each launch that helps to store `results`, in an order in which they can run.
+/// Returns the groups of each launch that helps to store `results`, in an order in which they can
+/// run.
 pub fn schedule(graph: &Graph, results: &HashSet<NodeId>) -> Vec<Vec<Group>> {
     let order = graph.sorted(results.iter().copied().collect::<BTreeSet<_>>());
     let epilogues = Epilogues::find(graph, &order, results);

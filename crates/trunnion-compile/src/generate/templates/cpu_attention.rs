@@ -164,8 +164,8 @@ impl QueryBlock<'_> {
         });
     }
 
-    /// Turns the products with `count` keys into weights, with zeros up to a whole vector. Each step
-    /// is a loop of its own over the queries, so that the processor overlaps their latencies.
+    /// Turns the products with `count` keys into weights, with zeros up to a whole vector. Each
+    /// step is a loop of its own over the queries, so that the processor overlaps their latencies.
     fn update_softmax(&self, k: &mut Kernel, first_key: &Index, count: &Index) {
         let head = self.head;
         let vector_cost = k.probe(|k| {

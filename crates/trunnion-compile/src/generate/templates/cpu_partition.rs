@@ -53,7 +53,8 @@ impl Partition {
         [0, 1].map(|axis| self.shape[axis + 1].div_ceil(self.units[axis]))
     }
 
-    /// The grid has the shares of the rows along x, and the batch times those of the columns along y.
+    /// The grid has the shares of the rows along x, and the batch times those of the columns along
+    /// y.
     pub fn grid(&self) -> Grid {
         let partition = self.clone();
         Box::new(move |k| partition.emit_grid(k))

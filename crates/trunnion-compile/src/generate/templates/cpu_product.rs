@@ -1,8 +1,8 @@
 //! Matrix products and convolutions on a CPU.
 //!
 //! A workgroup takes its share in blocks that fit in the second-level cache. It copies a block of
-//! the left side, multiplies that by each panel of the right side, and applies the epilogue once the
-//! block of sums is complete. A constant right side is packed into panels ahead of time.
+//! the left side, multiplies that by each panel of the right side, and applies the epilogue once
+//! the block of sums is complete. A constant right side is packed into panels ahead of time.
 
 use super::Variant;
 use super::cpu_multiply::{Multiplication, Panels, RegisterBlock};

@@ -386,7 +386,8 @@ impl Partial {
     }
 }
 
-/// A query's weighted sum of values and its total weight, computed by plain loops over the operands' buffers.
+/// A query's weighted sum of values and its total weight, computed by plain loops over the
+/// operands' buffers.
 fn plain_attention(
     k: &mut Kernel,
     head: &Head<'_>,

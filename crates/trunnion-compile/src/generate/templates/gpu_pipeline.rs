@@ -72,7 +72,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Emits the loop, which must follow [`start`](Self::start). After it, the tiles' memory is free for another use.
+    /// Emits the loop, which must follow [`start`](Self::start). After it, the tiles' memory is
+    /// free for another use.
     pub fn run(
         &self,
         k: &mut Kernel,

@@ -87,7 +87,8 @@ fn multiply_split(
             let words =
                 offsets.flat_map(|offset| tiling.left_fragments(k, Left::Tile(&tiles[0]), offset));
             let words: Vec<_> = words.flatten().collect();
-            // The words pass through the wait, so that their parts do not replace those still in use.
+            // The words pass through the wait, so that their parts do not replace those still in
+            // use.
             let finished = wait(k, 0, &[partial, &words].concat());
             let (partial, words) = finished.split_at(zeros.len());
             let sums = add(k, sums, partial);
@@ -159,7 +160,8 @@ fn start(
         let first = 2 * sums.len() + operands.len();
         let words = registers(first, left.len());
         text += &format!(
-            " wgmma.mma_async.sync.aligned.{shape}.f32.{kind}.{kind} {{{}}}, {}, ${}, {}, 1, 1{transpositions};",
+            " wgmma.mma_async.sync.aligned.{shape}.f32.{kind}.{kind} \
+             {{{}}}, {}, ${}, {}, 1, 1{transpositions};",
             registers(0, sums.len()),
             if left.len() == 1 { words } else { format!("{{{words}}}") },
             first + left.len(),
@@ -170,7 +172,8 @@ fn start(
     k.instruction_in_place(&(text + " wgmma.commit_group.sync.aligned;"), sums, &operands)
 }
 
-/// Waits for all but the latest `pending` calls of [`start`], and returns `values` as they are then.
+/// Waits for all but the latest `pending` calls of [`start`], and returns `values` as they are
+/// then.
 fn wait(k: &mut Kernel, pending: i64, values: &[Value]) -> Vec<Value> {
     k.instruction_in_place(&format!("wgmma.wait_group.sync.aligned {pending};"), values, &[])
 }

@@ -24,8 +24,8 @@ pub struct Tile {
     pub offset: Index,
     /// The distances between rows, and between columns.
     pub strides: [i64; 2],
-    /// Whether each chunk of 16 bytes is at its position XOR the number of its row, or of its column
-    /// in column-major order. That spreads the rows over the banks without padding.
+    /// Whether each chunk of 16 bytes is at its position XOR the number of its row, or of its
+    /// column in column-major order. That spreads the rows over the banks without padding.
     pub is_swizzled: bool,
 }
 
@@ -289,8 +289,8 @@ impl<'g> Operand<'g> {
         });
     }
 
-    /// Whole vectors cannot be loaded across the gaps in a convolution's window. Returns the length,
-    /// at most `limit`, of the runs between those gaps, if a CPU copies quicker by runs.
+    /// Whole vectors cannot be loaded across the gaps in a convolution's window. Returns the
+    /// length, at most `limit`, of the runs between those gaps, if a CPU copies quicker by runs.
     pub fn run_length(&self, k: &Kernel, limit: i64) -> Option<i64> {
         let node = &self.context.graph[self.node];
         let depth = node.shape[2].known().filter(|_| self.vectors.lanes > 1)?;

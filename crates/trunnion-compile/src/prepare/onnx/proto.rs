@@ -84,7 +84,8 @@ impl GraphProto {
     }
 
     /// Returns the values that only layers with learned weights use: the operands of products,
-    /// convolutions, normalizations and recurrent layers, and the biases that are added to products.
+    /// convolutions, normalizations and recurrent layers, and the biases that are added to
+    /// products.
     pub fn learned_values(&self) -> HashSet<&str> {
         const PRODUCTS: [&str; 7] =
             ["Conv", "ConvTranspose", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"];
