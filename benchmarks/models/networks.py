@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch  # type: ignore[import-not-found]
+import torch
 import torchvision  # type: ignore[import-not-found]
 import transformers  # type: ignore[import-not-found]
 from torch import nn
