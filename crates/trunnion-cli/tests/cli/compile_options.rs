@@ -137,7 +137,8 @@ fn a_profile_names_each_kernels_nodes_and_its_generator() {
     let first = r#"MatMul node "first \"\u{1b}[2J""#;
     for kernels in ["trunnion", "iree"] {
         // IREE's compiler would copy small embedded weights into the kernels, which then differ.
-        compile_model(&fixture, &format!("--target=cpu --kernels={kernels} --weights=w"));
+        // With AVX-512, the two layers get different kernels too.
+        compile_model(&fixture, &format!("--target=cpu:x86-64-v3 --kernels={kernels} --weights=w"));
         let line = format!("bench {CALL} --parameters=model=w --time=0.01 --profile");
         let bench = |flags| fixture.trunnion(&format!("{line}{flags}")).quiet_stdout();
         let report: Value = serde_json::from_str(&bench(" --json")).unwrap();
