@@ -38,7 +38,7 @@ impl Disassembler {
             }
             let create = *library.get::<Create>("LLVMCreateDisasmCPUFeatures")?;
             let features = match arch {
-                Arch::Gfx1100 => [c"+wavefrontsize32", c"+wavefrontsize64"],
+                Arch::Gfx1100 | Arch::Gfx1201 => [c"+wavefrontsize32", c"+wavefrontsize64"],
                 Arch::Gfx942 => [c""; 2],
             };
             let triple = c"amdgcn-amd-amdhsa".as_ptr();

@@ -35,6 +35,8 @@ pub const PRIVATE_APERTURE: u64 = 2 << 48;
 pub enum Arch {
     /// RDNA 3.
     Gfx1100,
+    /// RDNA 4.
+    Gfx1201,
     /// CDNA 3.
     Gfx942,
 }
@@ -42,13 +44,14 @@ pub enum Arch {
 impl Arch {
     /// Returns the architecture that LLVM calls `name`.
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Gfx1100, Self::Gfx942].into_iter().find(|arch| arch.name() == name)
+        [Self::Gfx1100, Self::Gfx1201, Self::Gfx942].into_iter().find(|arch| arch.name() == name)
     }
 
     /// Returns LLVM's name for the architecture.
     pub fn name(self) -> &'static str {
         match self {
             Self::Gfx1100 => "gfx1100",
+            Self::Gfx1201 => "gfx1201",
             Self::Gfx942 => "gfx942",
         }
     }
