@@ -12,6 +12,7 @@ mod images;
 mod install;
 mod prerequisites;
 mod releases;
+mod rocm;
 mod suites;
 mod test;
 
@@ -83,6 +84,8 @@ enum Task {
         /// Test only this release, such as 3.12.0
         release: Option<String>,
     },
+    /// Test the AMD drivers on the simulator with a newer ROCm, from Debian's packages
+    Rocm(rocm::Rocm),
     /// Run ONNX's operator tests through `trunnion compile` and `trunnion run`
     Onnx(ScriptArgs),
     /// Compare the results of generated ONNX models with onnxruntime's
@@ -149,6 +152,7 @@ impl Task {
             Self::Install { debug } => install::check(!debug),
             Self::Releases { release: None } => releases::test_all(),
             Self::Releases { release: Some(release) } => releases::test(&release),
+            Self::Rocm(rocm) => rocm.run(),
             Self::Onnx(script) => suites::exec_onnx("onnx_operators", &script.args),
             Self::Differential(script) => suites::exec_onnx("differential", &script.args),
             Self::Kernels(script) => suites::exec_onnx("kernels", &script.args),

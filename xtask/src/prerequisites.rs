@@ -52,6 +52,19 @@ pub const TEST_TOOLS: &[Prerequisite] = &[
     },
 ];
 
+pub const DEBIAN_TOOLS: &[Prerequisite] = &[
+    Prerequisite {
+        name: "apt-get, which downloads Debian's packages",
+        probe: || command("apt-get", &["--version"]),
+        how_to_install: "use Debian 12 or later, or a container of it",
+    },
+    Prerequisite {
+        name: "unshare, and permission to create a user namespace",
+        probe: || command("unshare", &["--map-root-user", "--mount", "true"]),
+        how_to_install: "apt install util-linux; a container must also allow user namespaces",
+    },
+];
+
 /// Returns an error that lists every missing prerequisite, and how to install it.
 pub fn check(groups: &[&[Prerequisite]]) -> Result {
     let missing: String = (groups.iter().copied().flatten())

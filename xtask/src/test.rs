@@ -1,5 +1,7 @@
 //! The checks that CI runs.
 
+use std::process::Command;
+
 use trunnion_testkit::{DEVICES, gpu_hiding_variables, tool};
 
 use crate::env::{SOFTWARE_DEVICES, SoftwareDevice};
@@ -43,17 +45,22 @@ fn lint() -> Result {
 fn test_on(device: &SoftwareDevice, with_slow: bool) -> Result {
     for variant in device.variants {
         eprintln!("on {} ({variant}):", device.name);
-        let mut test = cargo("test --workspace --locked --no-fail-fast --test conformance");
-        if Some(variant) == device.variants.first() {
-            test.args(["--test", "python"]);
-        }
-        test.args(["--test", "devices", "--", &format!("{}::", device.name)]);
-        test.envs(with_slow.then_some(("TRUNNION_SLOW", "1")));
-        // A software GPU may have tests of its own without having a driver.
-        if DEVICES.contains(&device.name) {
-            test.env("TRUNNION_REQUIRE_DEVICES", device.name);
-        }
-        run(test.envs((device.set_up)(variant)?))?;
+        run(command_for(device, variant, with_slow).envs((device.set_up)(variant)?))?;
     }
     Ok(())
+}
+
+/// The command that runs a variant's tests. The caller adds the variables that enable the variant.
+pub fn command_for(device: &SoftwareDevice, variant: &str, with_slow: bool) -> Command {
+    let mut test = cargo("test --workspace --locked --no-fail-fast --test conformance");
+    if Some(&variant) == device.variants.first() {
+        test.args(["--test", "python"]);
+    }
+    test.args(["--test", "devices", "--", &format!("{}::", device.name)]);
+    test.envs(with_slow.then_some(("TRUNNION_SLOW", "1")));
+    // A software GPU may have tests of its own without having a driver.
+    if DEVICES.contains(&device.name) {
+        test.env("TRUNNION_REQUIRE_DEVICES", device.name);
+    }
+    test
 }

@@ -5,24 +5,24 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{cache, cached_dir, temp_dir, try_stdout_of};
+use crate::{cache, cached_dir, try_stdout_of};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// Unpacks pinned packages of a `suite`, such as `bookworm`, without their dependencies, unless
-/// they are cached. Returns the directory that holds their `usr`.
+/// Unpacks packages of a `suite`, such as `bookworm`, without their dependencies, unless they are
+/// cached. Returns the directory that holds their `usr`.
 pub fn debian(suite: &str, packages: &[&str]) -> Result<PathBuf, String> {
     cached_dir("debian", packages, |directory| {
         // Downloading is slow, and the test harness would capture a message from `eprintln!`.
         let _ = writeln!(std::io::stderr(), "unpacking {}", packages.join(", "));
         unpack(suite, packages, directory).map_err(|error| {
-            format!("{error}\nThis needs Debian's `apt-get`, and these versions in {suite}.")
+            format!("{error}\nThis needs Debian's `apt-get`, and these packages in {suite}.")
         })
     })
 }
 
 fn unpack(suite: &str, packages: &[&str], directory: &Path) -> Result<(), String> {
-    let scratch = temp_dir();
+    let scratch = tempfile::tempdir_in(directory).map_err(cache::at(directory))?;
     let state = scratch.path();
     let source = format!("deb [signed-by={KEYRING}] {} {suite} main\n", mirror()?);
     fs::write(state.join("sources.list"), source)
