@@ -30,6 +30,9 @@ pub struct DeviceInfo {
     pub description: String,
     /// The architecture to compile for, such as `sm_90` or `x86_64`.
     pub architecture: String,
+    /// The name and version of the vendor's software, such as `CUDA 12.8`, for a bug report. Some
+    /// drivers know it only once the device is open.
+    pub driver_version: Option<String>,
     /// The size of the device's memory in bytes.
     pub memory: u64,
     /// How many threads or multiprocessors share a dispatch, or 1 if the driver does not know.
@@ -85,6 +88,7 @@ impl DescribeDevice for DeviceInfo {
             class,
             description: String::new(),
             architecture: String::new(),
+            driver_version: None,
             memory: 0,
             concurrency: 1,
             max_grid: [u32::MAX; 3],

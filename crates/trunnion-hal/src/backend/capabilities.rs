@@ -77,6 +77,14 @@ pub trait ExternalMemory {
         None
     }
 
+    /// Returns the most bytes of ordinary host memory that one
+    /// [`import_external`](Self::import_external) can cover, if kernels can cache such memory and
+    /// bind it at any multiple of [`BINDING_ALIGNMENT`](crate::BINDING_ALIGNMENT). The HAL then
+    /// uses large constants in place on an integrated GPU. With 0, constants are always copied.
+    fn max_in_place_len(&self) -> usize {
+        0
+    }
+
     /// Whether a copy, in a program that is not reusable, can read the [`MemoryKind::Device`]
     /// memory of `other` at the address that the memory has on that device.
     fn can_copy_from(&self, _other: &dyn Backend) -> bool {
