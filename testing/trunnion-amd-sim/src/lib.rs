@@ -26,6 +26,7 @@ macro_rules! fatal {
     }};
 }
 
+mod chip;
 mod clock;
 mod kfd;
 mod machine;

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use crate::memory::Memory;
-use crate::processor::Queue;
+use crate::processor::{DeletedQueues, Queue};
 
 #[derive(Default)]
 pub struct Machine {
     pub memory: Memory,
     pub queues: BTreeMap<u32, Queue>,
+    pub deleted_queues: DeletedQueues,
     /// A bit for each GPU that has had a memory fault. As with the real driver, the process can
     /// never use that GPU again.
     pub lost_gpus: u32,

@@ -25,7 +25,9 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     let architectures: Option<String> = variable("SIM_GPUS").or_else(|| variable("CHIP"));
     let arch = |name: &str| {
         let arch = Arch::from_name(name.trim());
-        arch.unwrap_or_else(|| fatal!("unknown architecture {name:?}; use gfx1100 or gfx942"))
+        arch.unwrap_or_else(|| {
+            fatal!("unknown architecture {name:?}; use gfx1100, gfx1201 or gfx942")
+        })
     };
     let settings = Settings {
         home: variable("SIM_HOME").unwrap_or_else(|| {

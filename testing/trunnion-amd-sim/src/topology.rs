@@ -3,8 +3,7 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use trunnion_amd_isa::Arch;
-
+use crate::chip::Chip;
 use crate::settings::SETTINGS;
 
 pub const ROOT: &str = "/sys/devices/virtual/kfd/kfd/topology/";
@@ -108,26 +107,26 @@ fn gpu_properties(node: usize, gpu: usize) -> String {
     const SRAM_ECC: usize = 1 << 26;
     /// With this capability, queue errors reach ROCr as they do on current systems.
     const DEBUG_FIRMWARE: usize = 1 << 29;
-    let by_arch =
-        |gfx1100, gfx942| if SETTINGS.gpus[gpu] == Arch::Gfx1100 { gfx1100 } else { gfx942 };
+    let chip = Chip::of(gpu);
+    let sram_ecc = if chip.has_sram_ecc { SRAM_ECC } else { 0 };
     table(&[
-        ("simd_count", COMPUTE_UNITS * by_arch(2, 4)),
+        ("simd_count", COMPUTE_UNITS * chip.simds_per_compute_unit),
         ("mem_banks_count", 1),
         ("caches_count", 2),
         ("io_links_count", links(node).len()),
         ("simd_id_base", first_simd(gpu)),
-        ("max_waves_per_simd", by_arch(16, 8)),
+        ("max_waves_per_simd", chip.waves_per_simd),
         ("lds_size_in_kb", 64),
         ("num_gws", 64),
-        ("wave_front_size", by_arch(32, 64)),
+        ("wave_front_size", chip.lanes),
         ("array_count", 2),
-        ("simd_arrays_per_engine", by_arch(2, 1)),
+        ("simd_arrays_per_engine", chip.arrays_per_engine),
         ("cu_per_simd_array", COMPUTE_UNITS / 2),
-        ("simd_per_cu", by_arch(2, 4)),
+        ("simd_per_cu", chip.simds_per_compute_unit),
         ("max_slots_scratch_cu", 32),
-        ("gfx_target_version", by_arch(110_000, 90_402)),
+        ("gfx_target_version", chip.target_version),
         ("vendor_id", 0x1002),
-        ("device_id", by_arch(0x744c, 0x74a1)),
+        ("device_id", chip.pci_device),
         ("location_id", (3 + gpu) << 8),
         ("drm_render_minor", FIRST_RENDER_MINOR + gpu),
         // ROCr needs SDMA engines to exist, even though `HSA_ENABLE_SDMA=0` disables them.
@@ -135,8 +134,8 @@ fn gpu_properties(node: usize, gpu: usize) -> String {
         ("num_sdma_queues_per_engine", 6),
         ("num_cp_queues", 8),
         ("max_engine_clk_fcompute", 2000),
-        ("fw_version", 550),
-        ("capability", WATCH_POINTS | AQL_DOORBELLS | DEBUG_FIRMWARE | by_arch(0, SRAM_ECC)),
+        ("fw_version", chip.firmware_version),
+        ("capability", WATCH_POINTS | AQL_DOORBELLS | DEBUG_FIRMWARE | sram_ecc),
         ("sdma_fw_version", 20),
         ("unique_id", 0x51_0000 + gpu),
         ("num_xcc", 1),

@@ -25,6 +25,7 @@ pub fn set_up(architecture: &str) -> Result<Variables> {
     Ok(vec![
         ("TRUNNION_AMD_CHIP", architecture.into()),
         ("TRUNNION_AMD_SIM_HOME", home.display().to_string()),
+        ("ROCM_PATH", home.display().to_string()),
         ("LD_LIBRARY_PATH", prepend("LD_LIBRARY_PATH", &home.join("lib"))),
         ("LD_PRELOAD", prepend("LD_PRELOAD", &simulator)),
         ("HSA_ENABLE_SDMA", "0".into()),

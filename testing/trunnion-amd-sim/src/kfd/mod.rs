@@ -41,7 +41,11 @@ pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> KfdResult {
     }
     match request {
         GET_VERSION => *args!([u32; 2]) = VERSION,
-        RUNTIME_ENABLE => args!(RuntimeEnable).capabilities = DUMPS_CORE,
+        // ROCr makes this request when it starts or shuts down, and so has no list of queues.
+        RUNTIME_ENABLE => {
+            args!(RuntimeEnable).capabilities = DUMPS_CORE;
+            machine::lock().deleted_queues = Default::default();
+        }
         GET_TILE_CONFIG => args!(TileConfig).lengths = [0; 2],
         ACQUIRE_VM | SET_MEMORY_POLICY | SET_SCRATCH_BACKING_VA | SET_TRAP_HANDLER => {}
         SET_CU_MASK | ALLOC_QUEUE_GWS => {}
@@ -68,9 +72,20 @@ pub unsafe fn ioctl(request: u8, arguments: *mut c_void) -> KfdResult {
 
         ALLOC_MEMORY => {
             let request = args!(AllocMemory);
-            machine::lock().memory.allocations.allocate(gpu(request.gpu_id)?, request)?;
+            let gpu = gpu(request.gpu_id)?;
+            let mut machine = machine::lock();
+            let result = machine.memory.allocations.allocate(gpu, request);
+            if result == Err(libc::ENOMEM) && request.flags & flags::VRAM != 0 {
+                machine.check_failed_allocation(gpu);
+            }
+            result?;
         }
-        FREE_MEMORY => machine::lock().memory.free(*args!(u64))?,
+        FREE_MEMORY => {
+            let address = *args!(u64);
+            let mut machine = machine::lock();
+            machine.memory.free(address)?;
+            machine.deleted_queues.record_free(address);
+        }
         MAP_MEMORY | UNMAP_MEMORY => {
             let map = args!(MapMemory);
             // SAFETY: the caller guarantees that `gpu_ids` has `count` entries.

@@ -2,6 +2,7 @@
 
 mod packet;
 mod queue;
+mod removal;
 mod ring;
 mod signal;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use libc::EINVAL;
 use packet::{ErrorCode, QueueFailure};
 pub use queue::Queue;
+pub use removal::DeletedQueues;
 use ring::Ring;
 use trunnion_amd_isa::{Fault, FaultResult, Interpreter};
 
@@ -60,8 +62,10 @@ pub fn create_queue(gpu: usize, request: &mut CreateQueue) -> KfdResult {
 
 pub fn destroy_queue(id: u32) -> KfdResult {
     let mut machine = machine::lock();
+    let queue = machine.queues.remove(&id).ok_or(EINVAL)?;
+    machine.record_removal(&queue);
     machine.memory.hazards.drop_queue(id);
-    machine.queues.remove(&id).map(drop).ok_or(EINVAL)
+    Ok(())
 }
 
 /// An interpreter for each GPU that has run a kernel. They are created on demand, because loading
@@ -108,7 +112,7 @@ impl Machine {
     fn step(&mut self, interpreters: &mut Interpreters) -> bool {
         let mut was_busy = false;
         for queue in self.queues.values_mut() {
-            if !queue.is_active || self.lost_gpus >> queue.gpu & 1 == 1 {
+            if !queue.can_run(self.lost_gpus) {
                 continue;
             }
             let packet_error = match queue.step(&mut self.memory, &mut self.counts, interpreters) {

@@ -8,6 +8,7 @@ use super::Interpreters;
 use super::packet::{ErrorCode, Packet, PacketKind, QueueFailure, require};
 use super::ring::Ring;
 use super::signal::Signals;
+use crate::chip::Chip;
 use crate::clock;
 use crate::machine::Counts;
 use crate::memory::hazards::PacketId;
@@ -27,7 +28,9 @@ const PM4_ACQUIRE_MEM: u8 = 0x58;
 struct Fetched {
     id: PacketId,
     packet: Packet,
-    /// A dispatch's arguments when the packet was fetched, or empty if they were not mapped.
+    /// A dispatch's arguments when they stopped being allowed to change, or empty if they were not
+    /// mapped. That is when the packet is fetched. Arguments in VRAM are read again at the launch,
+    /// because an earlier dispatch may write them.
     kernargs: Vec<u8>,
     /// The signals that a barrier packet has not yet seen at 0.
     awaited: [u64; 5],
@@ -71,6 +74,15 @@ impl Queue {
         }
     }
 
+    /// Whether the queue is on its GPU. `lost_gpus` has a bit for each GPU that has faulted.
+    pub fn can_run(&self, lost_gpus: u32) -> bool {
+        self.is_active && lost_gpus >> self.gpu & 1 == 0
+    }
+
+    pub fn packet_id(&self, index: u64) -> PacketId {
+        PacketId { gpu: self.gpu, queue: self.id, index }
+    }
+
     /// Fetches and launches every packet that is ready, and runs one slice. Returns whether the
     /// queue made progress.
     pub fn step(
@@ -107,7 +119,7 @@ impl Queue {
                 Ok(PacketKind::Commands) => self.ring.is_rocm_internal = true,
                 _ => {}
             }
-            let id = PacketId { gpu: self.gpu, queue: self.id, index };
+            let id = self.packet_id(index);
             let awaited = [8, 16, 24, 32, 40].map(|offset| packet.u64(offset));
             self.waiting.push_back(Fetched { id, packet, kernargs, awaited });
         }
@@ -181,7 +193,7 @@ impl Queue {
         Ok(true)
     }
 
-    fn start(&mut self, memory: &mut Memory, fetched: Fetched) -> Result<(), QueueFailure> {
+    fn start(&mut self, memory: &mut Memory, mut fetched: Fetched) -> Result<(), QueueFailure> {
         let Fetched { id, packet, .. } = fetched;
         let launch = Launch {
             packet_address: self.ring.address_of(id.index),
@@ -192,6 +204,11 @@ impl Queue {
         if SETTINGS.logs {
             let Launch { kernel_object, grid, workgroup, .. } = launch;
             log!("    kernel {kernel_object:#x}, grid {grid:?}, workgroup {workgroup:?}");
+        }
+        check_workgroup_counts(id, &launch);
+        let kernargs = memory.allocations.page(self.gpu, launch.kernarg_address);
+        if kernargs.is_ok_and(|page| page.kind == MemoryKind::Device) {
+            fetched.kernargs = self.kernargs(&mut memory.allocations, &packet).unwrap_or_default();
         }
         memory.hazards.launch(id);
         // HSA allows a slot to be released as soon as its packet is launched, but ROCr relies on
@@ -257,6 +274,17 @@ impl Queue {
         }
         let times = self.ring.is_profiled(memory)?.then(|| [started, clock::ticks(self.gpu)]);
         Signals { gpu: self.gpu, memory }.complete(signal, times)
+    }
+}
+
+/// Aborts if the grid has workgroups whose IDs the GPU would truncate.
+fn check_workgroup_counts(id: PacketId, launch: &Launch) {
+    let limit = Chip::of(id.gpu).max_workgroups_yz;
+    for (axis, name) in [(1, 'y'), (2, 'z')] {
+        let count = launch.grid[axis].div_ceil(launch.workgroup[axis]);
+        if count > limit {
+            fatal!("{id}: the grid has {count} workgroups along {name}, but IDs for only {limit}");
+        }
     }
 }
 

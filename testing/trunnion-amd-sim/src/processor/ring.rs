@@ -70,9 +70,14 @@ impl Ring {
         Ok(memory.word(self.gpu, self.queue + PROPERTIES)?.load(Relaxed) & PROFILING != 0)
     }
 
+    /// Returns one more than the doorbell's value.
+    fn read_doorbell(&self) -> u64 {
+        DEVICE_FILE.doorbell(self.doorbell).load(Acquire).wrapping_add(1)
+    }
+
     /// Reads and checks the doorbell, and updates the limit up to which packets may be fetched.
     pub fn poll_doorbell(&mut self, memory: &mut Allocations) -> Result<(), QueueFailure> {
-        let doorbell_limit = DEVICE_FILE.doorbell(self.doorbell).load(Acquire).wrapping_add(1);
+        let doorbell_limit = self.read_doorbell();
         if self.is_rocm_internal {
             self.limit = memory.word(self.gpu, self.write_index)?.load(Acquire);
             return Ok(());
@@ -118,6 +123,12 @@ impl Ring {
 
     fn is_valid(&self, memory: &mut Allocations, index: u64) -> Result<bool, QueueFailure> {
         Ok(memory.word(self.gpu, self.address_of(index))?.load(Acquire) as u8 != INVALID)
+    }
+
+    /// Returns the index of the first invalid packet for which the doorbell has rung.
+    pub fn first_invalid(&self, memory: &mut Allocations) -> Option<u64> {
+        let end = self.read_doorbell().min(self.read_index + self.size);
+        (self.fetched..end).find(|&index| matches!(self.is_valid(memory, index), Ok(false)))
     }
 
     /// Returns the next packet and its index, once its header is valid.

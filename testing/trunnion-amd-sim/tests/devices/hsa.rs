@@ -293,6 +293,17 @@ impl Gpu {
         }
     }
 
+    pub fn destroy(self) {
+        // SAFETY: the queue is live, and `self` is its only user.
+        assert_eq!(unsafe { (API.hsa_queue_destroy)(self.queue) }, 0);
+    }
+
+    /// Removes the queue from the GPU, but leaves it allocated.
+    pub fn inactivate(&self) {
+        // SAFETY: the queue is live.
+        assert_eq!(unsafe { (API.hsa_queue_inactivate)(self.queue) }, 0);
+    }
+
     pub fn vram(&self) -> Memory {
         self.agent.allocate(COARSE, 4096).unwrap()
     }
@@ -332,7 +343,7 @@ impl Gpu {
     }
 
     pub fn slot(&self, index: u64) -> Memory {
-        // SAFETY: the queue is never destroyed.
+        // SAFETY: the queue is live.
         Memory(unsafe { (*self.queue).base_address } as u64 + 64 * (index % Self::RING_SLOTS))
     }
 
@@ -342,7 +353,7 @@ impl Gpu {
         for packet in packets {
             let slot = self.slot(self.written.replace(self.written.get() + 1));
             slot.set(0, Packet { header: 1, ..*packet });
-            // SAFETY: the queue is never destroyed, and a slot is aligned.
+            // SAFETY: the queue is live, and a slot is aligned.
             unsafe {
                 (API.hsa_queue_store_write_index_screlease)(self.queue, self.written.get());
                 let first = u32::from(packet.header) | u32::from(packet.setup) << 16;
@@ -353,12 +364,12 @@ impl Gpu {
     }
 
     pub fn ring_doorbell(&self, index: u64) {
-        // SAFETY: the queue is never destroyed.
+        // SAFETY: the queue is live.
         Signal(unsafe { (*self.queue).doorbell_signal }).set(index as i64);
     }
 
     pub fn read_index(&self) -> u64 {
-        // SAFETY: the queue is never destroyed.
+        // SAFETY: the queue is live.
         unsafe { (API.hsa_queue_load_read_index_scacquire)(self.queue) }
     }
 

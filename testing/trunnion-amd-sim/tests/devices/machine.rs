@@ -4,7 +4,7 @@ use trunnion_sys::hsa::*;
 use trunnion_testkit::amd;
 
 use crate::hsa::*;
-use crate::suite::Expectation::Reported;
+use crate::suite::Expectation::{Fatal, Reported};
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.case(queues_can_be_created_and_destroyed_repeatedly);
     suite.variables = &[("TRUNNION_AMD_SIM_VRAM_MIB", "64")];
     suite.case(vram_runs_out);
+    suite.rule(vram_does_not_run_out_after_a_queue_is_destroyed, Fatal("use after free"));
     suite.variables = &[("TRUNNION_AMD_SIM_GPUS", "none")];
     suite.case(there_can_be_no_gpu);
     suite.variables =
@@ -101,8 +102,7 @@ fn queues_can_be_created_and_destroyed_repeatedly() {
         let gpu = Gpu::first();
         gpu.run(&[gpu.store(gpu.vram(), 1)]);
         assert_eq!(counter("queues"), queues + 1);
-        // SAFETY: nothing uses the queue afterwards.
-        assert_eq!(unsafe { (API.hsa_queue_destroy)(gpu.queue) }, 0);
+        gpu.destroy();
     }
     assert_eq!(counter("queues"), queues);
 }
@@ -113,6 +113,15 @@ fn vram_runs_out() {
     assert_eq!(allocate().err(), Some(HSA_STATUS_ERROR_OUT_OF_RESOURCES));
     first.free();
     allocate().unwrap();
+}
+
+fn vram_does_not_run_out_after_a_queue_is_destroyed(break_rule: bool) {
+    let gpu = Gpu::first();
+    gpu.inactivate();
+    if break_rule {
+        gpu.destroy();
+    }
+    vram_runs_out();
 }
 
 fn there_can_be_no_gpu() {

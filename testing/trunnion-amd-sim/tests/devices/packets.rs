@@ -60,6 +60,8 @@ pub fn register(suite: &mut Suite) {
     suite.rule(a_valid_packet_does_not_change, Reported("the packet changed"));
     suite.rule(kernargs_do_not_change_in_flight, Fatal("changed in flight, at offset 8"));
     suite.rule(the_read_index_does_not_free_kernargs, Fatal("changed in flight, at offset 0"));
+    suite.rule(a_dispatch_writes_later_kernargs_with_a_release, Fatal("missing release"));
+    suite.rule(a_queue_is_not_removed_at_an_invalid_packet, Fatal("this packet was invalid"));
 
     suite.rule(the_host_cannot_touch_vram, Segfault);
     suite.rule(host_memory_must_be_made_accessible, Reported("memory fault"));
@@ -166,6 +168,28 @@ fn the_read_index_does_not_free_kernargs(break_rule: bool) {
     Memory(handshake.kernargs).set(0, flags.0 + 4 * u64::from(break_rule));
     flags.set(2, 1u32);
     done.wait();
+}
+
+fn a_dispatch_writes_later_kernargs_with_a_release(break_rule: bool) {
+    let gpu = Gpu::first();
+    let result = Memory::host(FINE, 4);
+    let kernargs = gpu.vram().0;
+    let release = if break_rule { Scope::None } else { Scope::Agent };
+    let write =
+        |(offset, word)| gpu.store(Memory(kernargs + offset), word).fences(Scope::System, release);
+    let writes = [(0, result.0), (4, result.0 >> 32), (8, 7), (12, 0)].map(write);
+    gpu.run(&[&writes[..], &[Packet { kernargs, ..gpu.store(result, 0) }]].concat());
+    assert_eq!(result.get::<u32>(0), 7);
+}
+
+fn a_queue_is_not_removed_at_an_invalid_packet(break_rule: bool) {
+    let gpu = Gpu::first();
+    gpu.run(&[no_op()]);
+    let index = gpu.write(&[Packet { header: 1, ..no_op() }]);
+    if break_rule {
+        gpu.ring_doorbell(index);
+    }
+    gpu.destroy();
 }
 
 fn the_host_cannot_touch_vram(break_rule: bool) {
