@@ -188,6 +188,9 @@ fn decode(
     } else {
         Decoded::Plain(match s.name.split('_').collect::<Vec<_>>()[..] {
             ["s", "load", ..] => memory::scalar_load(s)?,
+            ["s", "cvt", ..] | ["s", .., "f16" | "f32"] | ["v", "s", ..] => {
+                vector::uniform::decode(s)?
+            }
             ["s", ..] => scalar::decode(s)?,
             ["v", ..] => vector::decode(s)?,
             ["ds", ..] => memory::lds::decode(s)?,

@@ -37,10 +37,8 @@ impl Disassembler {
                 library.get::<unsafe extern "C" fn()>(format!("LLVMInitializeAMDGPU{part}"))?();
             }
             let create = *library.get::<Create>("LLVMCreateDisasmCPUFeatures")?;
-            let features = match arch {
-                Arch::Gfx1100 | Arch::Gfx1201 => [c"+wavefrontsize32", c"+wavefrontsize64"],
-                Arch::Gfx942 => [c""; 2],
-            };
+            let features =
+                if arch.is_rdna() { [c"+wavefrontsize32", c"+wavefrontsize64"] } else { [c""; 2] };
             let triple = c"amdgcn-amd-amdhsa".as_ptr();
             let null = null_mut();
             let contexts = features

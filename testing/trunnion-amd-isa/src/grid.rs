@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::barrier::{self, Barrier};
 use crate::launch::InitialState;
 use crate::wave::{EXEC, SCC, SharedState, State, VgprFile, Wave, ZERO};
 use crate::{InstructionFault, Interpreter, Launch, Memory};
@@ -93,27 +94,23 @@ impl Grid {
         });
 
         let mut scalars = [u32::from_le_bytes([POISON; 4]); 256];
-        let ids =
-            id.iter().zip(initial_state.wants_id).filter_map(|(id, wanted)| wanted.then_some(id));
-        scalars
-            .iter_mut()
-            .zip(initial_state.user_registers.iter().chain(ids))
-            .for_each(|(r, v)| *r = *v);
         scalars[usize::from(ZERO)..=usize::from(SCC) + 1].fill(0);
 
         // v0 starts with the work-item's x, y and z, packed into 10 bits each.
         let mut items = (0..z)
             .flat_map(|k| (0..y).flat_map(move |j| (0..x).map(move |i| i | j << 10 | k << 20)));
-        let wave = |_| {
+        let wave = |wave_index| {
             let file = |_| interpreter.spare_vgpr_files.pop().unwrap_or_else(VgprFile::boxed);
             let mut wave = Wave {
                 scalars,
                 halves: (0..initial_state.lanes / 32).map(file).collect(),
                 pc: initial_state.pc,
                 state: State::Running,
+                barrier: Barrier::Idle,
                 mode: initial_state.mode,
                 scratch: vec![POISON; initial_state.lanes * launch.private_segment_size as usize],
             };
+            initial_state.set_scalars(&mut wave, id, wave_index);
             let mut exec = 0;
             for (lane, item) in (0..initial_state.lanes).zip(&mut items) {
                 *wave.lane_mut(0, lane) = item;
@@ -139,9 +136,7 @@ impl Workgroup {
     ) -> Result<(), InstructionFault> {
         let mut shared = SharedState { memory, lds: &mut self.lds, pending: Default::default() };
         while *budget > 0 && !self.waves.is_empty() {
-            if self.waves.iter().all(|wave| wave.state == State::AtBarrier) {
-                self.waves.iter_mut().for_each(|wave| wave.state = State::Running);
-            }
+            barrier::update(&mut self.waves);
             let mut wave = self.waves.pop_front().expect("there are waves");
             interpreter.run(&mut wave, &mut shared, budget)?;
             match wave.state {

@@ -1,6 +1,6 @@
 //! A kernel's descriptor, and the registers that its waves start with.
 
-use crate::wave::Mode;
+use crate::wave::{Mode, TRAP_TEMPORARIES, Wave};
 use crate::{Arch, Caching, FaultResult, Memory, unsupported};
 
 /// The 64 bytes that a packet's `kernel_object` points to.
@@ -63,9 +63,34 @@ pub struct InitialState {
     pub pc: u64,
     pub lanes: usize,
     pub mode: Mode,
-    pub user_registers: Vec<u32>,
-    /// Whether each of the workgroup's x, y and z IDs is placed after the user registers.
-    pub wants_id: [bool; 3],
+    arch: Arch,
+    user_registers: Vec<u32>,
+    /// Whether the kernel asks for each of the workgroup's x, y and z IDs.
+    wants_id: [bool; 3],
+}
+
+impl InitialState {
+    /// Sets the scalar registers of wave number `index` in the workgroup `id`.
+    pub fn set_scalars(&self, wave: &mut Wave, id: [u32; 3], index: u32) {
+        let (user, rest) = wave.scalars.split_at_mut(self.user_registers.len());
+        user.copy_from_slice(&self.user_registers);
+        if self.arch != Arch::Gfx1201 {
+            let ids = (0..3).filter(|&axis| self.wants_id[axis]).map(|axis| id[axis]);
+            rest.iter_mut().zip(ids).for_each(|(register, id)| *register = id);
+            return;
+        }
+        let [x, y, z] = id;
+        let [_, wants_y, wants_z] = self.wants_id;
+        let has_y_and_z = wants_y || wants_z;
+        if has_y_and_z {
+            wave.set_scalar(TRAP_TEMPORARIES + 7, if wants_z { y | z << 16 } else { y });
+        }
+        // The low 25 bits are the packet's slot in the queue, which only a trap handler reads. They
+        // are all set, so that a kernel's result is wrong unless the kernel masks them.
+        let slot = (1 << 25) - 1;
+        wave.set_scalar(TRAP_TEMPORARIES + 8, u32::from(has_y_and_z) << 30 | index << 25 | slot);
+        wave.set_scalar(TRAP_TEMPORARIES + 9, x);
+    }
 }
 
 /// The length of the prologue that loads kernel arguments. Firmware that preloads the arguments
@@ -106,8 +131,9 @@ impl Launch {
         user_registers.resize((resources >> 1 & 31) as usize, 0);
         Ok(InitialState {
             pc,
-            lanes: if arch == Arch::Gfx1100 && properties & 1 << 10 != 0 { 32 } else { 64 },
+            lanes: if arch.is_rdna() && properties & 1 << 10 != 0 { 32 } else { 64 },
             mode: Mode::new(word(48) >> 12 & 0xff)?,
+            arch,
             user_registers,
             wants_id: [7, 8, 9].map(|bit| resources >> bit & 1 != 0),
         })

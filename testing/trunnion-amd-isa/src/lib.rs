@@ -1,13 +1,14 @@
-//! Interprets the machine code of AMD's gfx1100 and gfx942.
+//! Interprets the machine code of AMD's gfx1100, gfx1201 and gfx942.
 //!
 //! Each instruction is decoded once: LLVM's disassembler turns it into text, and a table of
 //! mnemonics turns the text into a closure. An opcode, operand or modifier that is in no table
 //! raises [`Fault::Unsupported`] when a wave reaches it, so nothing is skipped or guessed.
 //!
 //! Each instruction completes before the next starts. The interpreter therefore models neither the
-//! counters that `s_waitcnt` waits on nor pipeline hazards, both of which the compiler is
-//! responsible for.
+//! counters that `s_waitcnt` and `s_wait_*` wait on nor pipeline hazards, both of which the compiler
+//! is responsible for.
 
+mod barrier;
 mod code;
 mod disassembler;
 mod grid;
@@ -54,6 +55,10 @@ impl Arch {
             Self::Gfx1201 => "gfx1201",
             Self::Gfx942 => "gfx942",
         }
+    }
+
+    fn is_rdna(self) -> bool {
+        self != Self::Gfx942
     }
 }
 

@@ -135,6 +135,14 @@ fn numbered_register(text: &str) -> Option<(Location, usize)> {
     Some((location, usize::from(last - first) + 1))
 }
 
+/// The widest scope of HSA's memory model in which an access or a fence is coherent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Workgroup,
+    Agent,
+    System,
+}
+
 /// What decoding depends on besides the instruction's text.
 #[derive(Clone, Copy)]
 pub struct DecodeContext {
@@ -149,7 +157,8 @@ pub struct DecodeContext {
 /// [`Statement::finish`] rejects any that remain.
 pub struct Statement<'a> {
     pub context: DecodeContext,
-    /// The mnemonic, without the parts that only name an encoding, such as `e64`.
+    /// The mnemonic, without the parts that do not affect the operation: encodings such as `e64`,
+    /// and the `nc` (no carry) and `num` (prefers a number to a NaN) that older mnemonics imply.
     pub name: String,
     pub operands: Vec<Operand>,
     /// Names and values: `offset:8`, `hwreg(...)`, or `glc` with no value.
@@ -160,8 +169,8 @@ impl<'a> Statement<'a> {
     pub fn parse(text: &'a str, context: DecodeContext) -> Self {
         let mut words = words(text);
         let mnemonic = words.next().unwrap_or_default().split('_');
-        let is_encoding = |part: &&str| ["e32", "e64", "dpp", "sdwa", "dual", "nc"].contains(part);
-        let name = mnemonic.filter(|part| !is_encoding(part)).collect::<Vec<_>>().join("_");
+        const IGNORED: [&str; 7] = ["e32", "e64", "dpp", "sdwa", "dual", "nc", "num"];
+        let name = mnemonic.filter(|part| !IGNORED.contains(part)).collect::<Vec<_>>().join("_");
         let mut statement = Self { context, name, operands: Vec::new(), modifiers: Vec::new() };
         for word in words {
             match (Operand::parse(word), word.find([':', '('])) {
@@ -204,6 +213,16 @@ impl<'a> Statement<'a> {
     pub fn bits(&mut self, name: &str) -> FaultResult<Option<u8>> {
         let fold = |list: Vec<i64>| list.iter().rfold(0, |mask, &bit| mask << 1 | bit as u8);
         Ok(self.list(name)?.map(fold))
+    }
+
+    /// Takes gfx1201's `scope` modifier. The default is the compute unit.
+    pub fn scope(&mut self) -> FaultResult<Scope> {
+        match self.take("scope") {
+            None | Some("SCOPE_SE") => Ok(Scope::Workgroup),
+            Some("SCOPE_DEV") => Ok(Scope::Agent),
+            Some("SCOPE_SYS") => Ok(Scope::System),
+            Some(other) => unsupported(format!("the scope {other}")),
+        }
     }
 
     pub fn unknown<T>(&self) -> FaultResult<T> {

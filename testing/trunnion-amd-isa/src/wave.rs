@@ -1,5 +1,6 @@
 //! The state of a wave.
 
+use crate::barrier::Barrier;
 use crate::vector::Pending;
 use crate::{FaultResult, Memory, unsupported};
 
@@ -46,6 +47,7 @@ pub struct Wave {
     pub halves: Vec<Box<VgprFile>>,
     pub pc: u64,
     pub state: State,
+    pub barrier: Barrier,
     pub mode: Mode,
     /// The private memory of all lanes, one lane after another.
     pub scratch: Vec<u8>,

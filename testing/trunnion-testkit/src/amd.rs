@@ -27,7 +27,7 @@ pub fn chip() -> &'static str {
 /// This happens only on a real GPU.
 pub(crate) fn flag_for_unlisted_architecture() -> Option<&'static str> {
     static FLAG: LazyLock<String> = LazyLock::new(|| format!("--iree-rocm-target={}", chip()));
-    (!matches!(chip(), "gfx1100" | "gfx942")).then(|| FLAG.as_str())
+    (!matches!(chip(), "gfx1100" | "gfx1201" | "gfx942")).then(|| FLAG.as_str())
 }
 
 /// Compiles and links `source` into a cached shared object. The source is C, unless `flags` has

@@ -25,6 +25,10 @@ pub enum Target {
     HipGfx942,
     /// AMD's gfx942, through HSA.
     AmdgpuGfx942,
+    /// AMD's gfx1201, through HIP.
+    HipGfx1201,
+    /// AMD's gfx1201, through HSA.
+    AmdgpuGfx1201,
     /// Portable Vulkan, where i64 becomes i32.
     Vulkan,
     /// No device flags: for code that runs only in the VM, or when the test passes all flags.
@@ -41,6 +45,8 @@ impl Target {
             "cuda" => Self::Cuda,
             "hip" if amd::chip() == "gfx942" => Self::HipGfx942,
             "amdgpu" if amd::chip() == "gfx942" => Self::AmdgpuGfx942,
+            "hip" if amd::chip() == "gfx1201" => Self::HipGfx1201,
+            "amdgpu" if amd::chip() == "gfx1201" => Self::AmdgpuGfx1201,
             "hip" => Self::Hip,
             "amdgpu" => Self::Amdgpu,
             "level-zero" | "vulkan" => Self::Vulkan,
@@ -58,6 +64,8 @@ impl Target {
             Self::Amdgpu => "amdgpu",
             Self::HipGfx942 => "hip-gfx942",
             Self::AmdgpuGfx942 => "amdgpu-gfx942",
+            Self::HipGfx1201 => "hip-gfx1201",
+            Self::AmdgpuGfx1201 => "amdgpu-gfx1201",
             Self::Vulkan => "vulkan",
             Self::Vm => "vm",
         }

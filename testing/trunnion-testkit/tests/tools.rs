@@ -27,6 +27,8 @@ fn each_target_produces_its_own_format() {
         (Amdgpu, "AMD1"),
         (HipGfx942, "gfx942"),
         (AmdgpuGfx942, "gfx942"),
+        (HipGfx1201, "gfx1201"),
+        (AmdgpuGfx1201, "gfx1201"),
         (Vulkan, "vulkan-spirv"),
     ] {
         let bytes = std::fs::read(compile(DOUBLE, target, &[])).unwrap();

@@ -23,18 +23,19 @@ const CLANG_FLAGS: &str = "--offload-device-only -nogpuinc -nogpulib -fno-ident 
 /// An old architecture and an old version of PTX, so that every CUDA driver accepts the image.
 const PTX: &str = "-x cuda --offload-arch=sm_60 --cuda-feature=+ptx70 -S";
 const HIP: &str = "-x hip -mcode-object-version=5";
-const ARCHITECTURES: &str = "--offload-arch=gfx1100,gfx942";
+const ARCHITECTURES: &str = "--offload-arch=gfx1100,gfx1201,gfx942";
 const COMPRESSED: &str = "--offload-compress";
 const UNBUNDLED: &str = "--no-gpu-bundle-output";
 
 /// Each image's directory, name and flags.
-const BY_CLANG: [(&str, &str, &[&str]); 7] = [
+const BY_CLANG: [(&str, &str, &[&str]); 8] = [
     (EXAMPLE, "kernels.ptx", &[PTX]),
     (EXAMPLE, "kernels.hipfb", &[HIP, ARCHITECTURES]),
     (SUITE, "kernels.ptx", &[PTX]),
     (SUITE, "kernels.hipfb", &[HIP, ARCHITECTURES]),
     (SUITE, "compressed.hipfb", &[HIP, ARCHITECTURES, COMPRESSED]),
     (SUITE, "gfx1100.hsaco", &[HIP, UNBUNDLED, "--offload-arch=gfx1100"]),
+    (SUITE, "gfx1201.hsaco", &[HIP, UNBUNDLED, "--offload-arch=gfx1201"]),
     (SUITE, "gfx942.hsaco", &[HIP, UNBUNDLED, "--offload-arch=gfx942"]),
 ];
 

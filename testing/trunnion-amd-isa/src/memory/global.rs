@@ -4,7 +4,7 @@ use super::address::{Address, Addresses};
 use super::atomic::{self, Atomic};
 use super::{LaneData, by_size, each_lane, private_bytes, segment_bytes};
 use crate::code::{Instruction, vectorised};
-use crate::syntax::Statement;
+use crate::syntax::{Scope, Statement};
 use crate::wave::{SharedState, Wave, lanes_of};
 use crate::{Arch, Caching, Fault, FaultResult, PRIVATE_APERTURE, SHARED_APERTURE};
 
@@ -20,6 +20,9 @@ pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
         return s.unknown();
     };
     let [glc, slc, dlc, sc0, sc1, _] = ["glc", "slc", "dlc", "sc0", "sc1", "nt"].map(|f| s.flag(f));
+    let scope = s.scope()?;
+    // Apart from selecting the atomics that return a value, gfx1201's `th` is a hint for the caches.
+    let returns = glc || sc0 || s.take("th").is_some_and(|hint| hint.ends_with("_RETURN"));
     let mut operands = s.operands.clone();
     if operands.len() < 2 {
         return s.unknown();
@@ -27,7 +30,7 @@ pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     let is_buffer = family == "buffer";
     if verb == "atomic" {
         let Some(atomic) = Atomic::find(words) else { return s.unknown() };
-        let result = match (glc || sc0, is_buffer) {
+        let result = match (returns, is_buffer) {
             (false, _) => None,
             (true, true) => Some(operands[0].vector()?),
             (true, false) => Some(operands.remove(0).vector()?),
@@ -40,7 +43,11 @@ pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     let (Some(data), "load" | "store") = (data, verb) else { return s.unknown() };
     // These are the bits that LLVM sets on a volatile or atomic access. Together with `slc`, they
     // only hint that the data should not stay in the cache.
-    let is_coherent = if s.context.arch == Arch::Gfx942 { sc1 } else { (glc || dlc) && !slc };
+    let is_coherent = match s.context.arch {
+        Arch::Gfx1100 => (glc || dlc) && !slc,
+        Arch::Gfx1201 => scope >= Scope::Agent,
+        Arch::Gfx942 => sc1,
+    };
     let caching = if is_coherent { Caching::Coherent } else { Caching::Cached };
     let address = Address::new(s, family, &operands)?;
     by_size!(s, data.bytes, transfer(Access { is_load, caching }, address, data))

@@ -7,7 +7,7 @@ pub mod lds;
 
 use crate::code::Instruction;
 use crate::scalar::ScalarSource;
-use crate::syntax::{Operand, Statement};
+use crate::syntax::{Operand, Scope, Statement};
 use crate::vector::OperandType;
 use crate::wave::{VgprFile, Wave, lanes_of};
 use crate::{Caching, Fault, FaultResult};
@@ -129,12 +129,21 @@ pub fn scalar_load(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     let base = ScalarSource::new(base, OperandType::U64)?;
     let offset = ScalarSource::new(offset, OperandType::U64)?;
     let extra = s.number("offset")?.unwrap_or(0);
-    let caching = if s.flag("glc") { Caching::Coherent } else { Caching::Cached };
+    let is_coherent = s.flag("glc") || s.scope()? >= Scope::Agent;
+    let caching = if is_coherent { Caching::Coherent } else { Caching::Cached };
     s.flag("dlc");
+    s.take("th");
+    let is_signed = s.name.starts_with("s_load_i");
+    let aligned = !(bytes.min(4) as u64 - 1);
     Ok(Box::new(move |wave, shared| {
-        let address = base.get(wave).wrapping_add(offset.get(wave)).wrapping_add_signed(extra);
-        let buffer = &mut [0; 64][..bytes];
-        shared.memory.read(address & !3, buffer, caching)?;
+        // Hardware ignores the misaligned bits of each part, not those of the sum.
+        let parts = [base.get(wave), offset.get(wave), extra as u64];
+        let address = parts.iter().fold(0u64, |sum, part| sum.wrapping_add(part & aligned));
+        let buffer = &mut [0; 64][..bytes.max(4)];
+        shared.memory.read(address, &mut buffer[..bytes], caching)?;
+        if is_signed && buffer[bytes - 1] >= 0x80 {
+            buffer[bytes..].fill(0xff);
+        }
         for (register, word) in wave.scalars[to..].iter_mut().zip(buffer.as_chunks().0) {
             *register = u32::from_le_bytes(*word);
         }

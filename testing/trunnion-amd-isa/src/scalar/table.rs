@@ -70,9 +70,9 @@ fn set_scc(holds: bool) -> (u64, bool) {
     (0, holds)
 }
 
-/// Translates a gfx942 mnemonic to gfx1100's.
+/// Translates a gfx942 or gfx1201 mnemonic to gfx1100's.
 pub fn gfx1100_name(name: &str) -> String {
-    const RENAMED: [(&str, &str); 7] = [
+    const RENAMED: [(&str, &str); 12] = [
         ("s_andn1", "s_and_not0"),
         ("s_andn2", "s_and_not1"),
         ("s_orn1", "s_or_not0"),
@@ -80,6 +80,11 @@ pub fn gfx1100_name(name: &str) -> String {
         ("s_ff1", "s_ctz"),
         ("s_flbit_i32_b", "s_clz_i32_u"),
         ("s_flbit", "s_cls"),
+        ("s_add_co_ci", "s_addc"),
+        ("s_sub_co_ci", "s_subb"),
+        ("s_add_co", "s_add"),
+        ("s_sub_co", "s_sub"),
+        ("s_addk_co", "s_addk"),
     ];
     RENAMED.iter().fold(name.to_owned(), |name, (old, new)| name.replace(old, new))
 }
@@ -99,6 +104,9 @@ pub fn find(stem: &str) -> Option<Operation> {
         "add_i32" => |i| overflow(i.signed(i.a) + i.signed(i.b)),
         "addk_i32" => |i| overflow(extend(i.a, 16) + i.signed(i.b)),
         "sub_i32" => |i| overflow(i.signed(i.a) - i.signed(i.b)),
+        "add_u64" => |i| i.keep_scc(i.a.wrapping_add(i.b)),
+        "sub_u64" => |i| i.keep_scc(i.a.wrapping_sub(i.b)),
+        "mul_u64" => |i| i.keep_scc(i.a.wrapping_mul(i.b)),
         "lshl1_add_u32" => |i| carry((i.a << 1) + i.b),
         "lshl2_add_u32" => |i| carry((i.a << 2) + i.b),
         "lshl3_add_u32" => |i| carry((i.a << 3) + i.b),

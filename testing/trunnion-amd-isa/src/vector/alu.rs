@@ -7,7 +7,7 @@ use super::lane::{Float, LaneOp, OperandType, Results};
 use super::source::{Field, LANE_BITS, Source, flush};
 use crate::syntax::{Location, Operand, Statement};
 use crate::wave::{EXEC, SINK, STAGING, VCC, Wave};
-use crate::{Arch, FaultResult, unsupported};
+use crate::{FaultResult, unsupported};
 
 /// The register, or the part of a register, that receives a result.
 #[derive(Clone, Copy)]
@@ -80,6 +80,13 @@ pub struct Pending {
     halves: [Results; 2],
 }
 
+impl Pending {
+    /// Returns the first lane's 32-bit value, and its bit of the lane mask.
+    pub fn first_lane(&self) -> (u32, bool) {
+        (self.halves[0].rows[0][0], self.halves[0].bits & 1 == 1)
+    }
+}
+
 impl Alu {
     pub fn new(
         op: LaneOp,
@@ -102,7 +109,7 @@ impl Alu {
         let mut next = || operands.next();
         let destination = if op.value == OperandType::Absent { None } else { next() };
         let sets_exec = s.name.starts_with("v_cmpx");
-        let names_mask = op.has_bit && !(sets_exec && s.context.arch == Arch::Gfx1100);
+        let names_mask = op.has_bit && !(sets_exec && s.context.arch.is_rdna());
         let mask = if names_mask { next() } else { None };
 
         let selects = s.list("op_sel")?.unwrap_or_default();
@@ -149,10 +156,10 @@ impl Alu {
         Ok(Self { masks, ..Self::new(op, sources, target, output_modifiers) })
     }
 
+    /// Computes the results of the lanes in the mask `enabled`.
     #[inline(always)]
-    pub fn compute(&self, wave: &mut Wave, pending: &mut Pending) {
+    pub fn compute(&self, wave: &mut Wave, mut enabled: u64, pending: &mut Pending) {
         let mut rows = self.rows;
-        let mut enabled = wave.exec();
         let staged = if wave.mode.flushes_f32_inputs() { u8::MAX } else { self.staged };
         if staged != 0 {
             for (index, source) in self.sources.iter().enumerate() {
@@ -230,5 +237,5 @@ fn keeps_other_half(s: &Statement<'_>) -> bool {
         ["v_add_i", "v_sub_i", "v_mad_", "v_fma_", "v_div_fixup_", "v_min3", "v_max3", "v_med3"];
     let is_newer =
         NEWER.iter().any(|start| s.name.starts_with(start)) && !s.name.contains("legacy");
-    s.context.arch == Arch::Gfx1100 || is_newer
+    s.context.arch.is_rdna() || is_newer
 }

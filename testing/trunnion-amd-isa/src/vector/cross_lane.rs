@@ -67,7 +67,7 @@ pub fn decode_lds_permute(s: &mut Statement<'_>) -> FaultResult<Option<Instructi
     let addresses = addresses.vector()?;
     let offset = s.number("offset")?.unwrap_or(0) as usize;
     // On gfx1100, a permute cannot reach the other half of a 64-lane wave.
-    let reach = if s.context.arch == Arch::Gfx942 { 63 } else { 31 };
+    let reach = if s.context.arch == Arch::Gfx1100 { 31 } else { s.context.lanes - 1 };
     let other = move |wave: &Wave, lane: usize| {
         lane & !reach | ((wave.lane(addresses, lane) as usize + offset) / 4) & reach
     };

@@ -42,6 +42,12 @@ fn find_for_type<T: Float>(stem: &str) -> Option<LaneOp> {
         "max3" => ternary(|a: T, b, c| max(max(a, b), c)),
         "minmax" => ternary(|a: T, b, c| max(min(a, b), c)),
         "maxmin" => ternary(|a: T, b, c| min(max(a, b), c)),
+        "minimum" => binary(minimum::<T>),
+        "maximum" => binary(maximum::<T>),
+        "minimum3" => ternary(|a: T, b, c| minimum(minimum(a, b), c)),
+        "maximum3" => ternary(|a: T, b, c| maximum(maximum(a, b), c)),
+        "minimummaximum" => ternary(|a: T, b, c| maximum(minimum(a, b), c)),
+        "maximumminimum" => ternary(|a: T, b, c| minimum(maximum(a, b), c)),
         "med3" => ternary(|a: T, b: T, c: T| {
             if [a, b, c].iter().any(|x| x.widen().is_nan()) {
                 min(min(a, b), c)
@@ -98,6 +104,17 @@ fn min<T: Float>(a: T, b: T) -> T {
 #[inline(always)]
 fn max<T: Float>(a: T, b: T) -> T {
     if a > b || b.widen().is_nan() || a == b && a.raw() < b.raw() { a } else { b }
+}
+
+/// Like [`min`], but prefers a NaN to a number.
+#[inline(always)]
+fn minimum<T: Float>(a: T, b: T) -> T {
+    if a < b || a.widen().is_nan() || a == b && a.raw() > b.raw() { a } else { b }
+}
+
+#[inline(always)]
+fn maximum<T: Float>(a: T, b: T) -> T {
+    if a > b || a.widen().is_nan() || a == b && a.raw() < b.raw() { a } else { b }
 }
 
 /// Returns `value` times 2 to the power `by`, rounded once.

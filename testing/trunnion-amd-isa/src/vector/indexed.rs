@@ -14,7 +14,7 @@ pub enum Indexing {
     Destination,
 }
 
-/// Decodes gfx1100's opcodes for an indexed move.
+/// Decodes RDNA's opcodes for an indexed move.
 pub fn relative_move(s: &Statement<'_>) -> FaultResult<Instruction> {
     match &*s.name {
         "v_movrels_b32" => indexed_move(s, Indexing::Source, u32::MAX),

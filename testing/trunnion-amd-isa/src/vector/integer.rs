@@ -73,8 +73,10 @@ fn arithmetic(name: &str) -> Option<LaneOp> {
         "mul_hi_i32_i24" => binary(|a, b| (product_i24(a, b) >> 32) as i32),
         "mad_u32_u24" => ternary(|a, b, c: u32| c.wrapping_add(product_u24(a, b) as u32)),
         "mad_i32_i24" => ternary(|a, b, c: i32| c.wrapping_add(product_i24(a, b) as i32)),
-        "mad_u64_u32" => ternary(|a: u32, b: u32, c: u64| c.overflowing_add(a as u64 * b as u64)),
-        "mad_i64_i32" => ternary(|a: i32, b: i32, c: i64| {
+        "mad_u64_u32" | "mad_co_u64_u32" => {
+            ternary(|a: u32, b: u32, c: u64| c.overflowing_add(a as u64 * b as u64))
+        }
+        "mad_i64_i32" | "mad_co_i64_i32" => ternary(|a: i32, b: i32, c: i64| {
             let sum = i128::from(a as i64 * b as i64) + i128::from(c);
             (sum as i64, sum < 0)
         }),

@@ -13,6 +13,7 @@ mod lane;
 mod matrix;
 mod packed;
 mod source;
+pub mod uniform;
 
 use alu::Alu;
 pub use alu::Pending;
@@ -64,7 +65,7 @@ fn issue_together<const N: usize>(alus: [Alu; N]) -> Instruction {
         #[inline(always)]
         move |wave, shared| {
             for (alu, pending) in alus.iter().zip(&mut shared.pending) {
-                alu.compute(wave, pending);
+                alu.compute(wave, wave.exec(), pending);
             }
             for (alu, pending) in alus.iter().zip(&shared.pending) {
                 alu.commit(wave, pending);

@@ -77,9 +77,9 @@ VECTOR(u16, 2) VECTOR(i16, 2) VECTOR(f16, 2) VECTOR(f32, 2) VECTOR(u8, 4) VECTOR
 #define FMAX E(maximumnum)
 #define ALL_SIX(a, b) ((a < b) | (a <= b) << 1 | (a == b) << 2 | (a != b) << 3 | (a >= b) << 4 | (a > b) << 5)
 #ifdef __gfx942__
-#define BY_ARCH(gfx1100, gfx942) gfx942
+#define BY_ARCH(rdna, gfx942) gfx942
 #else
-#define BY_ARCH(gfx1100, gfx942) gfx1100
+#define BY_ARCH(rdna, gfx942) rdna
 #endif
 #define BYTE(x, k) ((i32)(u8)((x) >> 8 * (k)))
 #define DIFFERENCE(k) __builtin_abs(BYTE(a, k) - BYTE(b, k))
@@ -173,6 +173,11 @@ CASE(FLOATS, E(copysign)(a, b == b ? b : (T)1))
 CASE(FLOATS, FMIN(a, b))
 CASE(FLOATS, FMAX(a, b))
 CASE(FLOATS, E(maximum)(a, b))
+CASE(FLOATS, E(minimum)(a, b))
+CASE(FLOATS, E(maximum)(E(maximum)(a, b), c))
+CASE(FLOATS, E(minimum)(E(minimum)(a, b), c))
+CASE(FLOATS, E(maximum)(E(minimum)(a, b), c))
+CASE(FLOATS, E(minimum)(E(maximum)(a, b), c))
 CASE(FLOATS, FMIN(FMIN(a, b), c))
 CASE(FLOATS, FMAX(FMAX(a, b), c))
 CASE(FLOATS, FMAX(FMIN(a, b), c))
@@ -198,7 +203,9 @@ CASE(PAIRS, a + b.yx)
 CASE(PAIRS, a.xx * -b - c.yy)
 CASE(PAIRS, E(fma)(a, b.yx, (T)2) * (T){1, 3})
 CASE(PAIRS, FMIN(a, b) + FMAX(b, c))
+CASE(PAIRS, E(minimum)(a, b) + E(maximum)(b, c))
 CASE(PAIRS, (T){a.y, b.x} / c)
+CASE(PAIRS, (f32)a.y - (f32)b.x)
 
 CASE(WORD, V("v_alignbyte_b32 %0, %1, %2, %3", (u32)(((u64)a << 32 | b) >> 8 * (c & 3))))
 CASE(WORD, V("v_sad_u8 %0, %1, %2, %3", c + DIFFERENCE(0) + DIFFERENCE(1) + DIFFERENCE(2) + DIFFERENCE(3)))

@@ -20,7 +20,7 @@ pub fn register(suite: &mut Suite) {
     ];
     for (name, flags) in builds {
         // gfx942 supports only wave64, which the other builds already cover.
-        if name != "in_wave64" || amd::chip() == "gfx1100" {
+        if name != "in_wave64" || amd::chip() != "gfx942" {
             suite.named_case(&format!("instructions::expressions_{name}"), || expressions(flags));
         }
         suite.named_case(&format!("instructions::workgroups_{name}"), || workgroups(flags));
@@ -138,6 +138,12 @@ fn workgroups(flags: &[&str]) {
         "reverse_bytes",
         reversed.map(|&word| (i32::from(word as i8) + (word as i32 >> 16)) as u32).collect(),
     );
+    let narrow = |part: &[u32]| {
+        let bytes = i32::from((part[0] >> 8) as i8) * 3 + i32::from((part[0] >> 24) as u8) * 5;
+        let shorts = (part[1] as i32 >> 16) * 7 + i32::from(part[3] as u16);
+        vec![(bytes + shorts) as u32; 256]
+    };
+    check("uniform_bytes", words.chunks(256).flat_map(narrow).collect());
     check("flat_calls", words.iter().map(|word| word.wrapping_add(3)).collect());
     check("grid_barrier", [4].iter().chain(&words).chain(words.iter().rev()).copied().collect());
     let read = words[..402].iter().map(|word| word.wrapping_add(1)).collect();

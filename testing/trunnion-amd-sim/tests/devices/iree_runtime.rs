@@ -3,15 +3,16 @@
 
 use std::path::Path;
 
-use trunnion_testkit::{Target, compile, run_python, temp_dir, tool, workload};
+use trunnion_testkit::{Target, amd, compile, run_python, temp_dir, tool, workload};
 
 use crate::suite::{Expectation, Suite, expect};
 
 /// The element types of a matmul's inputs and result, first in MLIR and then in numpy.
-const MATMUL_TYPES: [[&str; 4]; 5] = [
+const MATMUL_TYPES: [[&str; 4]; 6] = [
     ["f32", "f32", "f4", "f4"],
     ["f64", "f64", "f8", "f8"],
     ["f16", "f32", "f2", "f4"],
+    ["f16", "f16", "f2", "f2"],
     ["bf16", "f32", "f4", "f4"],
     ["i8", "i32", "i1", "i4"],
 ];
@@ -38,7 +39,12 @@ pub fn register(suite: &mut Suite) {
         });
     }
     for types in MATMUL_TYPES {
-        suite.test(format!("hip::iree_runtime::matmul_{}", types[0]), move || matmul(types));
+        let [input, output, ..] = types;
+        // gfx942 has no matrix instruction with f16 sums, and IREE's compiler fails without one.
+        if output != "f16" || amd::chip() != "gfx942" {
+            let name = format!("hip::iree_runtime::matmul_{input}_{output}");
+            suite.test(name, move || matmul(types));
+        }
     }
     for (kind, dtype, tolerance) in [("f32", "f4", 1e-5), ("f64", "f8", 1e-13)] {
         suite.test(format!("hip::iree_runtime::functions_{kind}"), move || {

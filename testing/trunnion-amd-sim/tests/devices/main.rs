@@ -2,6 +2,7 @@
 //! `cargo xtask test amdgpu` and `cargo xtask test hip` run these tests on each architecture.
 
 mod fences;
+mod gfx1201;
 mod hsa;
 mod instructions;
 mod iree_runtime;
@@ -12,6 +13,7 @@ mod suite;
 fn main() -> std::process::ExitCode {
     let mut suite = suite::Suite::default();
     fences::register(&mut suite);
+    gfx1201::register(&mut suite);
     instructions::register(&mut suite);
     machine::register(&mut suite);
     packets::register(&mut suite);

@@ -38,6 +38,13 @@ KERNEL reverse_bytes(ARGUMENTS) {
   out[INDEX] = bytes[255 - ITEM] + shorts[255 - ITEM];
 }
 
+// Every load has one address for the whole wave, so on gfx1201 it is a scalar load.
+KERNEL uniform_bytes(const GLOBAL signed char *restrict in, GLOBAL u32 *restrict out) {
+  const GLOBAL signed char *word = in + 1024 * GROUP;
+  out[INDEX] = word[1] * 3 + (unsigned char)word[3] * 5 + ((const GLOBAL short *)word)[3] * 7 +
+               ((const GLOBAL unsigned short *)word)[6];
+}
+
 // The compiler turns an atomic on one address into a scan across the wave.
 #define ATOMICS(words, wide, real, value) \
   __atomic_fetch_add(&words[0], value, __ATOMIC_RELAXED); \

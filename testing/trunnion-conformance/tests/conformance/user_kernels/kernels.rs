@@ -32,6 +32,7 @@ pub fn other_images(driver: &str) -> Vec<&'static [u8]> {
         ],
         "amdgpu" | "hip" => {
             let code_object: &[u8] = match trunnion_testkit::amd::chip() {
+                "gfx1201" => include_bytes!("images/gfx1201.hsaco"),
                 "gfx942" => include_bytes!("images/gfx942.hsaco"),
                 _ => include_bytes!("images/gfx1100.hsaco"),
             };

@@ -38,12 +38,14 @@ fn can_run_predicts_a_load_without_loading(fixture: &Fixture) {
 
 fn images_for_other_devices_are_each_explained(fixture: &Fixture) {
     let later_ptx = PTX.replace("sm_60", "sm_990");
-    let old_bundle = { patched(&patched(BUNDLE, b"gfx1100", b"gfx1010"), b"gfx942", b"gfx803") };
+    let old_bundle = patched(BUNDLE, b"gfx1100", b"gfx1010");
+    let old_bundle = patched(&old_bundle, b"gfx1201", b"gfx1011");
+    let old_bundle = patched(&old_bundle, b"gfx942", b"gfx803");
     let mut unsupported = vec![later_ptx.into(), old_bundle.into()];
     unsupported.extend((!fixture.is_cpu()).then(functions));
     let detail = match fixture.name {
         "cuda" => "PTX for sm_990",
-        _ if fixture.is_amd() => "gfx1010, gfx803",
+        _ if fixture.is_amd() => "gfx1010, gfx1011, gfx803",
         _ => "cuda-ptx",
     };
     let phrases =
