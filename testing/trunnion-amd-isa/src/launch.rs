@@ -27,6 +27,11 @@ impl Descriptor {
         self.word(8)
     }
 
+    /// Whether the kernel asks for waves of 32 lanes, which only RDNA has.
+    pub fn uses_wave32(&self) -> bool {
+        self.word(56) & 1 << 10 != 0
+    }
+
     /// Whether the kernel receives the address of its dispatch packet.
     pub fn uses_dispatch_ptr(&self) -> bool {
         self.word(56) & 2 != 0
@@ -131,7 +136,7 @@ impl Launch {
         user_registers.resize((resources >> 1 & 31) as usize, 0);
         Ok(InitialState {
             pc,
-            lanes: if arch.is_rdna() && properties & 1 << 10 != 0 { 32 } else { 64 },
+            lanes: if arch.is_rdna() && self.descriptor.uses_wave32() { 32 } else { 64 },
             mode: Mode::new(word(48) >> 12 & 0xff)?,
             arch,
             user_registers,

@@ -14,6 +14,8 @@ pub struct Chip {
     pub lanes: usize,
     pub arrays_per_engine: usize,
     pub has_sram_ecc: bool,
+    /// Whether the host can map all of VRAM on every machine with this GPU.
+    always_has_large_bar: bool,
     /// The most workgroups along y and along z for which a wave can be given its workgroup's ID.
     pub max_workgroups_yz: u32,
 }
@@ -28,6 +30,7 @@ const GFX1100: Chip = Chip {
     lanes: 32,
     arrays_per_engine: 2,
     has_sram_ecc: false,
+    always_has_large_bar: false,
     max_workgroups_yz: u32::MAX,
 };
 
@@ -52,6 +55,7 @@ const GFX942: Chip = Chip {
     lanes: 64,
     arrays_per_engine: 1,
     has_sram_ecc: true,
+    always_has_large_bar: true,
     max_workgroups_yz: u32::MAX,
 };
 
@@ -62,5 +66,9 @@ impl Chip {
             Arch::Gfx1201 => &GFX1201,
             Arch::Gfx942 => &GFX942,
         }
+    }
+
+    pub fn has_large_bar(&self) -> bool {
+        SETTINGS.has_large_bar.unwrap_or(self.always_has_large_bar)
     }
 }

@@ -26,6 +26,7 @@ pub struct Counts {
     pub barrier_bits: u64,
     pub system_acquires: u64,
     pub system_releases: u64,
+    pub scratch_requests: u64,
 }
 
 impl Machine {
@@ -43,6 +44,7 @@ impl Machine {
             "barrier_bits" => self.counts.barrier_bits,
             "system_acquires" => self.counts.system_acquires,
             "system_releases" => self.counts.system_releases,
+            "scratch_requests" => self.counts.scratch_requests,
             _ => return None,
         })
     }

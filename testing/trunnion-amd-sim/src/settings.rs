@@ -15,6 +15,8 @@ pub struct Settings {
     pub cpus: usize,
     /// Whether the GPUs can map each other's VRAM.
     pub has_peers: bool,
+    /// Whether the host can map all of VRAM, or `None` to let each GPU's architecture decide.
+    pub has_large_bar: Option<bool>,
     /// The VRAM of each GPU, in bytes.
     pub vram: u64,
     pub seed: u64,
@@ -39,6 +41,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         },
         cpus: variable("SIM_CPUS").unwrap_or(1),
         has_peers: variable("SIM_PEERS").unwrap_or(0u8) != 0,
+        has_large_bar: variable("SIM_LARGE_BAR").map(|value: u8| value != 0),
         vram: u64::from(variable("SIM_VRAM_MIB").unwrap_or(8192u32)) << 20,
         seed: variable("SIM_SEED").unwrap_or(0),
         logs: variable("SIM_LOG").unwrap_or(0u8) != 0,

@@ -53,8 +53,10 @@ pub fn file(path: &str) -> Option<String> {
         (["properties"], None) => cpu_properties(node),
         (["properties"], Some(gpu)) => gpu_properties(node, gpu),
         (["mem_banks", "0", "properties"], None) => memory_bank(0, 16 << 30),
-        // Heap type 2 is VRAM that the host cannot map.
-        (["mem_banks", "0", "properties"], Some(_)) => memory_bank(2, SETTINGS.vram as usize),
+        (["mem_banks", "0", "properties"], Some(gpu)) => {
+            // Heap type 1 is VRAM that the host can map, and type 2 is VRAM that it cannot.
+            memory_bank(if Chip::of(gpu).has_large_bar() { 1 } else { 2 }, SETTINGS.vram as usize)
+        }
         (["caches", level, "properties"], _) => cache(gpu, level.parse().ok()?),
         (["io_links", index, "properties"], _) => {
             let (to, weight) = *links(node).get(index.parse::<usize>().ok()?)?;
@@ -80,8 +82,8 @@ fn links(node: usize) -> Vec<(usize, usize)> {
         (low, high) if low == high => None,
         (_, high) if high < cpus => Some(32),
         (low, _) if low >= cpus => SETTINGS.has_peers.then_some(40),
-        // A link from a CPU to a GPU would tell ROCr that the host can map all of the GPU's VRAM.
-        _ if node < cpus => None,
+        // A link from a CPU to a GPU tells ROCr that the host can map all of the GPU's VRAM.
+        (_, gpu) if node < cpus && !Chip::of(gpu - cpus).has_large_bar() => None,
         (cpu, gpu) => ((gpu - cpus) % cpus == cpu).then_some(20),
     };
     (0..nodes()).filter_map(|to| Some((to, distance(to)?))).collect()

@@ -29,8 +29,12 @@ pub fn set_up(architecture: &str) -> Result<Variables> {
         ("LD_LIBRARY_PATH", prepend("LD_LIBRARY_PATH", &home.join("lib"))),
         ("LD_PRELOAD", prepend("LD_PRELOAD", &simulator)),
         ("HSA_ENABLE_SDMA", "0".into()),
-        // Each buffer then has pages of its own, so a use after free is a fault.
-        ("HSA_DISABLE_FRAGMENT_ALLOCATOR", "1".into()),
+        // Without the fragment allocator each buffer has pages of its own, so a use after free is a
+        // fault. The other architectures run with it, as users do.
+        ("HSA_DISABLE_FRAGMENT_ALLOCATOR", u8::from(architecture == ARCHITECTURES[0]).to_string()),
+        // HIP then flushes its writes to VRAM through a register that the simulator can watch, and
+        // not by reading VRAM back. It flushes at the same points either way.
+        ("DEBUG_CLR_KERNARG_HDP_FLUSH_WA", "1".into()),
         // With this many iterations, the conformance suite's slow kernel still takes milliseconds.
         ("TRUNNION_SPIN_ROUNDS", "100000".into()),
     ])

@@ -16,6 +16,7 @@ mod level_zero;
 mod operators;
 mod placement;
 mod resources;
+mod scratch;
 #[cfg(feature = "compile")]
 mod spirv_types;
 mod tracing;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
     // `scripts/packed.py` skips tests with this prefix under a sanitizer, which allocates too.
     let counting = |&(name, body): &Case| devices.tests(&format!("counting::{name}"), body);
     let tests = tests.chain(counting::CASES.iter().flat_map(counting));
+    let tests = tests.chain(scratch::tests(&devices));
     #[cfg(feature = "level-zero")]
     let tests = tests.chain(level_zero::tests());
     #[cfg(feature = "vulkan")]

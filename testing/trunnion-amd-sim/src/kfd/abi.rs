@@ -38,6 +38,8 @@ pub mod flags {
     pub const MMIO_REMAP: u32 = 1 << 4;
     pub const UNCACHED: u32 = 1 << 25;
     pub const COHERENT: u32 = 1 << 26;
+    /// VRAM that the host may map.
+    pub const PUBLIC: u32 = 1 << 29;
     pub const EXECUTABLE: u32 = 1 << 30;
     pub const WRITABLE: u32 = 1 << 31;
 }

@@ -1,7 +1,7 @@
 //! KFD events, on which host threads sleep until a signal changes or a GPU faults.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use libc::EINVAL;
@@ -9,10 +9,14 @@ use trunnion_amd_isa::PageFaultReason;
 
 use super::KfdResult;
 use super::abi::{CreateEvent, EVENT_MEMORY, EVENT_SIGNAL, EventData};
+use crate::memory::backing::DEVICE_FILE;
 use crate::topology;
 
 /// The number of slots in the event page. A signal event's ID is the index of its slot.
 const SLOTS: u32 = 4096;
+
+/// The offset of the event page in the device file.
+static PAGE_OFFSET: LazyLock<u64> = LazyLock::new(|| DEVICE_FILE.reserve(8 * u64::from(SLOTS)));
 
 struct Event {
     kind: u32,
@@ -49,8 +53,8 @@ pub fn create(request: &mut CreateEvent) -> KfdResult {
     let waiters = Vec::new();
     events.insert(id, Event { kind, auto_reset, is_set: false, age: 1, fault: [0; 4], waiters });
     (request.id, request.slot, request.trigger_data) = (id, id, id);
-    // ROCr supplies its own event page, and only checks whether this offset is 0.
-    request.page_offset = (kind == EVENT_SIGNAL).into();
+    // ROCr supplies its own event page if there is a GPU, and otherwise maps this one.
+    request.page_offset = if kind == EVENT_SIGNAL { *PAGE_OFFSET } else { 0 };
     Ok(())
 }
 

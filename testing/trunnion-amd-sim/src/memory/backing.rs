@@ -43,6 +43,14 @@ impl DeviceFile {
         self.used.fetch_add(bytes, Relaxed)
     }
 
+    /// Whether the page at `offset` has been accessed, and so is no longer a hole.
+    pub fn has_page(&self, offset: u64) -> bool {
+        // SAFETY: the call only moves the file's position, which nothing uses.
+        unsafe {
+            libc::lseek(self.file.as_raw_fd(), offset as i64, libc::SEEK_DATA) == offset as i64
+        }
+    }
+
     /// Returns the doorbell at `offset` in the file.
     pub fn doorbell(&self, offset: u64) -> &AtomicU64 {
         assert!(offset.is_multiple_of(8) && offset < self.doorbells.bytes);

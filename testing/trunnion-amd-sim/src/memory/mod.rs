@@ -2,10 +2,12 @@
 //!
 //! Dispatches run on one coherent copy of memory, and record a trace of the bytes that they access.
 //! [`hazards`] checks the traces against each other. Host accesses cannot be traced, so
-//! [`host_cache`] models the caches between the host and the GPUs.
+//! [`host_cache`] models the caches between the host and the GPUs, and [`bar`] the host's writes to
+//! VRAM.
 
 mod allocations;
 pub mod backing;
+mod bar;
 mod bitmap;
 pub mod hazards;
 mod host_cache;
@@ -76,6 +78,7 @@ impl Memory {
         if let Err(conflict) = self.hazards.check_dispatch(packet, trace.footprint()) {
             return Err(conflict.describe(at(conflict.host)));
         }
+        self.check_flushes(packet.gpu, &trace)?;
         // Skip memory that was freed while the dispatch ran, which can no longer be read.
         let is_live = |address| self.allocations.page(packet.gpu, address).is_ok();
         let Err((host, kind)) = self.read_caches[packet.gpu].check_for_stale_reads(
@@ -91,6 +94,30 @@ impl Memory {
              cached it, without {scope}-scope acquire in between",
             self.allocations.gpu_address(host).unwrap_or(0)
         ))
+    }
+
+    /// Checks that a dispatch read nothing that the host has written to VRAM and not flushed.
+    fn check_flushes(&mut self, gpu: usize, trace: &Trace) -> Result<(), String> {
+        self.allocations.poll_flush_registers();
+        for accesses in trace.pages().filter(|accesses| accesses.page.flushed.is_some()) {
+            // ROCr flushes a code object by reading it back, which cannot be observed.
+            if !self.allocations.is_data(gpu, accesses.address) {
+                continue;
+            }
+            // The allocation may have been replaced while the dispatch ran.
+            if self.allocations.page(gpu, accesses.address).ok() != Some(accesses.page) {
+                continue;
+            }
+            // SAFETY: the page was just found in the page tables.
+            if let Some(offset) = unsafe { bar::first_unflushed_read(accesses) } {
+                return Err(format!(
+                    "missing flush: the dispatch read {:#x}, which the host has written through \
+                     the BAR, without an HDP flush in between",
+                    accesses.address / PAGE * PAGE + offset as u64
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Completes a packet of any type. `signals` is whether the packet has a completion signal.

@@ -9,7 +9,7 @@ use trunnion_amd_isa::{Caching, Fault, FaultResult, Memory as _, PageFaultReason
 use super::allocations::Page;
 use super::bitmap::Bitmap;
 use super::hazards::Footprint;
-use super::{Memory, MemoryKind, PAGE, by_page, read_host, write_host};
+use super::{Memory, MemoryKind, PAGE, by_page, read_host};
 use crate::clock;
 
 /// The bytes of one page that a dispatch accessed.
@@ -86,7 +86,7 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(gpu: usize, memory: &'a mut Memory, trace: &'a mut Trace) -> Self {
-        let page = Page { host: 0, kind: MemoryKind::Device, is_writable: false };
+        let page = Page { host: 0, flushed: None, kind: MemoryKind::Device, is_writable: false };
         Self {
             gpu,
             memory,
@@ -157,15 +157,15 @@ impl<'a> View<'a> {
         Ok(())
     }
 
-    /// Prepares for a write that bypasses the caches, and returns its host address.
-    fn write_through(&mut self, address: u64, len: usize) -> FaultResult<u64> {
+    /// Prepares for a write that bypasses the caches, and returns its page.
+    fn write_through(&mut self, address: u64, len: usize) -> FaultResult<Page> {
         let Translation { page, trace_index, .. } = self.writable(address)?;
         self.trace.accesses[trace_index].atomic.insert(span(address, len));
         let host = page.host + address % PAGE;
         if page.kind != MemoryKind::Device {
             self.memory.pending_writes.publish(&(host..host + len as u64));
         }
-        Ok(host)
+        Ok(page)
     }
 }
 
@@ -231,7 +231,7 @@ impl trunnion_amd_isa::Memory for View<'_> {
             if caching == Caching::Coherent {
                 // SAFETY: `by_page` keeps the bytes inside one page, which `write_through` found
                 // mapped and writable.
-                unsafe { write_host(self.write_through(address, from.len())?, from) };
+                unsafe { self.write_through(address, from.len())?.write(address % PAGE, from) };
                 continue;
             }
             let Translation { page, trace_index, .. } = self.writable(address)?;
@@ -248,7 +248,7 @@ impl trunnion_amd_isa::Memory for View<'_> {
                 }
                 // SAFETY: `by_page` keeps the span inside one page, which `writable` found mapped
                 // and writable.
-                _ => unsafe { write_host(page.host + span.start as u64, from) },
+                _ => unsafe { page.write(span.start as u64, from) },
             }
         }
         Ok(())
@@ -261,17 +261,20 @@ impl trunnion_amd_isa::Memory for View<'_> {
         change: &dyn Fn(u64) -> u64,
     ) -> FaultResult<u64> {
         assert!(address.is_multiple_of(bytes as u64));
-        let host = self.write_through(address, bytes)?;
+        let page = self.write_through(address, bytes)?;
+        let host = page.host + address % PAGE;
         // SAFETY: the assertion checked the alignment, and `write_through` found the page mapped
         // and writable.
-        Ok(unsafe {
-            match bytes {
+        unsafe {
+            let old = match bytes {
                 8 => AtomicU64::from_ptr(host as _).update(SeqCst, SeqCst, change),
                 _ => AtomicU32::from_ptr(host as _)
                     .update(SeqCst, SeqCst, |old| change(old.into()) as u32)
                     .into(),
-            }
-        })
+            };
+            page.write_flushed(address % PAGE, &change(old).to_le_bytes()[..bytes]);
+            Ok(old)
+        }
     }
 
     fn acquire(&mut self) {

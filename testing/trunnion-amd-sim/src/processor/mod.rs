@@ -4,6 +4,7 @@ mod packet;
 mod queue;
 mod removal;
 mod ring;
+mod scratch;
 mod signal;
 
 use std::collections::BTreeMap;
@@ -110,6 +111,8 @@ fn run_processor() {
 impl Machine {
     /// Steps each queue once, and returns whether any queue made progress.
     fn step(&mut self, interpreters: &mut Interpreters) -> bool {
+        // A flush that is noticed late would also cover the writes that came after it.
+        self.memory.allocations.poll_flush_registers();
         let mut was_busy = false;
         for queue in self.queues.values_mut() {
             if !queue.can_run(self.lost_gpus) {

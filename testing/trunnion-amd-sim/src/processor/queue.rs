@@ -7,6 +7,7 @@ use trunnion_amd_isa::{Descriptor, FaultResult, Grid, Interpreter, Launch};
 use super::Interpreters;
 use super::packet::{ErrorCode, Packet, PacketKind, QueueFailure, require};
 use super::ring::Ring;
+use super::scratch::Scratch;
 use super::signal::Signals;
 use crate::chip::Chip;
 use crate::clock;
@@ -49,6 +50,7 @@ pub struct Queue {
     id: u32,
     pub gpu: usize,
     pub ring: Ring,
+    pub scratch: Scratch,
     /// The address of the context save area, where ROCr stores the signal for queue errors.
     pub save_area: u64,
     pub is_active: bool,
@@ -64,6 +66,7 @@ impl Queue {
         Self {
             id,
             gpu,
+            scratch: Scratch::new(gpu, ring.queue),
             ring,
             save_area,
             is_active: true,
@@ -140,13 +143,17 @@ impl Queue {
     /// Launches the next packet, or returns `false` if it must wait. A packet other than a dispatch
     /// also completes here.
     fn launch(&mut self, memory: &mut Memory, counts: &mut Counts) -> Result<bool, QueueFailure> {
+        let is_idle = self.running.is_empty();
+        if !self.scratch.poll(&mut memory.allocations, is_idle)? {
+            return Ok(false);
+        }
         let Some(Fetched { id, packet, awaited, .. }) = self.waiting.front_mut() else {
             return Ok(false);
         };
         let id = *id;
         let packet = *packet;
         self.current = id;
-        if packet.has_barrier_bit() && !self.running.is_empty() {
+        if packet.has_barrier_bit() && !is_idle {
             return Ok(false);
         }
         let kind = packet.kind()?;
@@ -166,6 +173,15 @@ impl Queue {
             ErrorCode::Format,
             || "the packet changed after its header was valid and the doorbell had rung".into(),
         )?;
+        let launch = match kind {
+            PacketKind::Dispatch => Some(self.validate(&mut memory.allocations, id, &packet)?),
+            _ => None,
+        };
+        if let Some(launch) = &launch
+            && !self.scratch.reserve(&mut memory.allocations, counts, launch, is_idle)?
+        {
+            return Ok(false);
+        }
         if SETTINGS.logs {
             let barrier = packet.has_barrier_bit();
             let signal = packet.completion_signal();
@@ -181,9 +197,9 @@ impl Queue {
         memory.acquire(id, acquire);
 
         let fetched = self.waiting.pop_front().expect("the front packet was just checked");
-        if let PacketKind::Dispatch = kind {
+        if let Some(launch) = launch {
             counts.dispatches += 1;
-            self.start(memory, fetched)?;
+            self.start(memory, fetched, launch)?;
         } else {
             if let PacketKind::Commands = kind {
                 run_commands(memory, id, &packet)?;
@@ -193,19 +209,33 @@ impl Queue {
         Ok(true)
     }
 
-    fn start(&mut self, memory: &mut Memory, mut fetched: Fetched) -> Result<(), QueueFailure> {
-        let Fetched { id, packet, .. } = fetched;
+    fn validate(
+        &self,
+        memory: &mut Allocations,
+        id: PacketId,
+        packet: &Packet,
+    ) -> Result<Launch, QueueFailure> {
         let launch = Launch {
             packet_address: self.ring.address_of(id.index),
             queue_address: self.ring.queue,
             dispatch_id: id.index,
-            ..packet.launch(|| self.descriptor(&mut memory.allocations, &packet))?
+            ..packet.launch(|| self.descriptor(memory, packet))?
         };
+        check_workgroup_counts(id, &launch);
+        Ok(launch)
+    }
+
+    fn start(
+        &mut self,
+        memory: &mut Memory,
+        mut fetched: Fetched,
+        launch: Launch,
+    ) -> Result<(), QueueFailure> {
+        let Fetched { id, packet, .. } = fetched;
         if SETTINGS.logs {
             let Launch { kernel_object, grid, workgroup, .. } = launch;
             log!("    kernel {kernel_object:#x}, grid {grid:?}, workgroup {workgroup:?}");
         }
-        check_workgroup_counts(id, &launch);
         let kernargs = memory.allocations.page(self.gpu, launch.kernarg_address);
         if kernargs.is_ok_and(|page| page.kind == MemoryKind::Device) {
             fetched.kernargs = self.kernargs(&mut memory.allocations, &packet).unwrap_or_default();

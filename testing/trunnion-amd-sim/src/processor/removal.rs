@@ -40,7 +40,10 @@ impl Machine {
 
     /// Aborts if ROCr will respond to a failed allocation of VRAM by using a deleted queue.
     pub fn check_failed_allocation(&self, gpu: usize) {
-        if self.deleted_queues.any_on_gpu[gpu] {
+        // ROCr does not walk its list when the allocation was for scratch memory.
+        let wants_scratch =
+            |queue: &Queue| queue.gpu == gpu && queue.is_active && queue.scratch.is_requested();
+        if self.deleted_queues.any_on_gpu[gpu] && !self.queues.values().any(wants_scratch) {
             fatal!(
                 "use after free: GPU {gpu} ran out of VRAM after `hsa_queue_destroy`, so ROCr \
                  would ask the destroyed queue for its scratch memory"

@@ -11,7 +11,7 @@ use crate::memory::backing::DEVICE_FILE;
 
 // Offsets in `amd_queue_t`.
 const READ_INDEX: u64 = 128;
-const PROPERTIES: u64 = 176;
+pub const PROPERTIES: u64 = 176;
 const PROFILING: u64 = 1 << (32 + 3);
 
 /// How long a valid packet may wait for its doorbell before a warning. This exceeds the time for

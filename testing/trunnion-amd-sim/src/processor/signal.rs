@@ -23,16 +23,29 @@ impl Signals<'_> {
         Ok(self.memory.word(self.gpu, signal.wrapping_add(offset))?.load(Acquire))
     }
 
+    pub fn value(&mut self, signal: u64) -> Result<u64, QueueFailure> {
+        self.field(signal, VALUE)
+    }
+
     /// Decrements a completion signal. For a profiled packet, first stores its start and end
     /// `times`.
     pub fn complete(&mut self, signal: u64, times: Option<[u64; 2]>) -> Result<(), QueueFailure> {
+        for (offset, time) in TIMES.into_iter().zip(times.into_iter().flatten()) {
+            self.memory.word(self.gpu, signal.wrapping_add(offset))?.store(time, Relaxed);
+        }
+        self.change(signal, |value| value.wrapping_sub(1))
+    }
+
+    pub fn store(&mut self, signal: u64, value: u64) -> Result<(), QueueFailure> {
+        self.change(signal, |_| value)
+    }
+
+    /// Changes a signal's value, and wakes the host threads that wait for the signal.
+    fn change(&mut self, signal: u64, change: impl Fn(u64) -> u64) -> Result<(), QueueFailure> {
         // Read these fields first, because the host may destroy the signal once its value changes.
         let mailbox = self.field(signal, MAILBOX)?;
         let event = self.field(signal, EVENT)?;
-        for (offset, time) in TIMES.into_iter().zip(times.into_iter().flatten()) {
-            self.memory.word(self.gpu, signal + offset)?.store(time, Relaxed);
-        }
-        self.memory.word(self.gpu, signal + VALUE)?.fetch_sub(1, SeqCst);
+        self.memory.word(self.gpu, signal + VALUE)?.update(SeqCst, SeqCst, change);
         if mailbox != 0 {
             let _ = events::set(event as u32);
         }
@@ -43,7 +56,7 @@ impl Signals<'_> {
     pub fn observe(&mut self, awaited: &mut [u64; 5]) -> Result<bool, QueueFailure> {
         let mut any = false;
         for signal in awaited.iter_mut().filter(|signal| **signal != 0) {
-            if self.field(*signal, VALUE)? == 0 {
+            if self.value(*signal)? == 0 {
                 (*signal, any) = (0, true);
             }
         }
@@ -56,7 +69,7 @@ impl Signals<'_> {
         if signal == 0 {
             return Ok(true);
         }
-        let value = (self.field(signal, VALUE)? & mask) as i64;
+        let value = (self.value(signal)? & mask) as i64;
         let wanted = wanted as i64;
         let outcomes = [value == wanted, value != wanted, value < wanted, value >= wanted];
         let condition = packet.u32(32);

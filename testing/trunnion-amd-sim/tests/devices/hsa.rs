@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicU32, Ordering::Release};
 use std::sync::{LazyLock, OnceLock};
@@ -234,6 +234,11 @@ impl Packet {
     }
 }
 
+/// Compiles `kernels.c` for an architecture.
+pub fn kernels_for(chip: &str) -> PathBuf {
+    amd::clang(include_str!("kernels.c"), &["-O2", &format!("-mcpu={chip}")])
+}
+
 /// A queue on a GPU, and the kernels that are loaded on that GPU.
 pub struct Gpu {
     pub agent: Agent,
@@ -252,8 +257,7 @@ impl Gpu {
 
     pub fn at(index: usize) -> Self {
         let agent = agents().1[index];
-        let chip = format!("-mcpu={}", agent.chip());
-        Self::with(agent, &amd::clang(include_str!("kernels.c"), &["-O2", &chip]))
+        Self::with(agent, &kernels_for(&agent.chip()))
     }
 
     pub fn with(agent: Agent, code_object: &Path) -> Self {

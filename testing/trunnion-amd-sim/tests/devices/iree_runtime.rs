@@ -35,7 +35,7 @@ pub fn register(suite: &mut Suite) {
         suite.test(format!("hip::iree_runtime::{name}"), move || {
             let workload = workload(name, Target::for_device("hip"));
             let flagfile = format!("--flagfile={}", workload.flagfile.display());
-            compare(&[&flagfile], &workload.expected, 1e-4);
+            compare(&[&flagfile], &workload.expected, 1e-4, Expectation::Clean);
         });
     }
     for types in MATMUL_TYPES {
@@ -43,8 +43,15 @@ pub fn register(suite: &mut Suite) {
         // gfx942 has no matrix instruction with f16 sums, and IREE's compiler fails without one.
         if output != "f16" || amd::chip() != "gfx942" {
             let name = format!("hip::iree_runtime::matmul_{input}_{output}");
-            suite.test(name, move || matmul(types));
+            suite.test(name, move || matmul(types, [128, 64, 256], Expectation::Clean));
         }
+    }
+    if amd::chip() == "gfx1100" {
+        // At this size, the kernel spills registers.
+        suite.test("hip::iree_runtime::matmul_with_scratch_memory".into(), || {
+            let expectation = Expectation::Reported("asking ROCr for scratch memory");
+            matmul(["f16", "f32", "f2", "f4"], [256; 3], expectation);
+        });
     }
     for (kind, dtype, tolerance) in [("f32", "f4", 1e-5), ("f64", "f8", 1e-13)] {
         suite.test(format!("hip::iree_runtime::functions_{kind}"), move || {
@@ -55,12 +62,15 @@ pub fn register(suite: &mut Suite) {
 
 /// Runs `iree-run-module`, and compares its output with `expected` to an absolute `tolerance`.
 /// numpy compares them, because IREE's own comparison treats i32 and si32 as different types.
-fn compare(flags: &[&str], expected: &Path, tolerance: f64) {
+fn compare(flags: &[&str], expected: &Path, tolerance: f64, expectation: Expectation) {
     let directory = temp_dir();
     let found = directory.path().join("found.npy");
     let mut command = tool("iree-run-module");
     command.arg("--device=hip").args(flags).arg(format!("--output=@{}", found.display()));
-    expect(command, Expectation::Clean);
+    if let Expectation::Reported(_) = expectation {
+        command.env("TRUNNION_AMD_SIM_LOG", "1");
+    }
+    expect(command, expectation);
     run_python(&format!(
         "import numpy as np
 found, expected = np.load({found:?}), np.load({expected:?})
@@ -69,7 +79,7 @@ np.testing.assert_allclose(found, expected, rtol=0, atol={tolerance:e}, strict=T
 }
 
 /// Compiles and runs `source`. The Python `script` must define the arrays `inputs` and `expected`.
-fn check(source: &str, script: &str, tolerance: f64) {
+fn check(source: &str, script: &str, tolerance: f64, expectation: Expectation) {
     let module =
         compile(source, Target::for_device("hip"), &["--iree-input-demote-f64-to-f32=false"]);
     let directory = run_python(&format!(
@@ -83,16 +93,21 @@ fn check(source: &str, script: &str, tolerance: f64) {
         &[&module, "--function=main", &inputs],
         &directory.path().join("expected.npy"),
         tolerance,
+        expectation,
     );
 }
 
 /// Tests one matmul. Small integers make every sum exact, so only a wrong matrix layout can cause a
 /// difference.
-fn matmul([input, output, input_dtype, output_dtype]: [&str; 4]) {
+fn matmul(
+    [input, output, input_dtype, output_dtype]: [&str; 4],
+    [m, k, n]: [usize; 3],
+    expectation: Expectation,
+) {
     // numpy has no bf16.
     let (arg, narrow) =
         if input == "bf16" { ("f32", "arith.truncf") } else { (input, "tensor.cast") };
-    let [a, b, c] = ["128x64x", "64x256x", "128x256x"];
+    let [a, b, c] = [[m, k], [k, n], [m, n]].map(|[rows, columns]| format!("{rows}x{columns}x"));
     let zero = if output == "i32" { "0" } else { "0.0" };
     let source = format!(
         "func.func @main(%a: tensor<{a}{arg}>, %b: tensor<{b}{arg}>) -> tensor<{c}{output}> {{
@@ -105,11 +120,11 @@ fn matmul([input, output, input_dtype, output_dtype]: [&str; 4]) {
         }}"
     );
     let script = format!(
-        "a, b = rng.integers(-9, 10, (128, 64)), rng.integers(-9, 10, (64, 256))\n\
+        "a, b = rng.integers(-9, 10, ({m}, {k})), rng.integers(-9, 10, ({k}, {n}))\n\
          inputs = [a.astype('{input_dtype}'), b.astype('{input_dtype}')]\n\
          expected = (a @ b).astype('{output_dtype}')"
     );
-    check(&source, &script, 0.0);
+    check(&source, &script, 0.0, expectation);
 }
 
 fn functions(kind: &str, dtype: &str, tolerance: f64) {
@@ -136,5 +151,5 @@ fn functions(kind: &str, dtype: &str, tolerance: f64) {
          expected = np.concatenate([{}])",
         each(&|name, numpy| format!("np.{numpy}({})", argument(name)), ", ")
     );
-    check(&source, &script, tolerance);
+    check(&source, &script, tolerance, Expectation::Clean);
 }

@@ -5,15 +5,16 @@ use trunnion_testkit::amd;
 
 use crate::hsa::*;
 use crate::suite::Expectation::{Fatal, Reported};
-use crate::suite::Suite;
+use crate::suite::{OWN_PAGES, Suite};
 
 pub fn register(suite: &mut Suite) {
     suite.case(the_default_is_one_gpu_of_the_selected_architecture);
-    suite.case(counters_follow_memory_and_packets);
     suite.case(new_vram_is_not_zero);
     suite.case(the_simulator_has_one_named_thread);
     suite.case(dispatch_timestamps_are_ordered_with_host_timestamps);
     suite.case(queues_can_be_created_and_destroyed_repeatedly);
+    suite.variables = OWN_PAGES;
+    suite.case(counters_follow_memory_and_packets);
     suite.variables = &[("TRUNNION_AMD_SIM_VRAM_MIB", "64")];
     suite.case(vram_runs_out);
     suite.rule(vram_does_not_run_out_after_a_queue_is_destroyed, Fatal("use after free"));
@@ -29,7 +30,7 @@ pub fn register(suite: &mut Suite) {
     suite.variables = &[];
 }
 
-fn counter(name: &str) -> u64 {
+pub fn counter(name: &str) -> u64 {
     amd::counter(name).unwrap()
 }
 

@@ -4,8 +4,8 @@ use trunnion_sys::hsa::*;
 use trunnion_testkit::stdout_of;
 
 use crate::hsa::*;
-use crate::suite::Expectation::{Fatal, Reported, Segfault};
-use crate::suite::Suite;
+use crate::suite::Expectation::{Fatal, Reported};
+use crate::suite::{OWN_PAGES, Suite};
 
 // From hsa_ext_amd.h.
 const APERTURE_VIOLATION: hsa_status_t = 41;
@@ -63,11 +63,8 @@ pub fn register(suite: &mut Suite) {
     suite.rule(a_dispatch_writes_later_kernargs_with_a_release, Fatal("missing release"));
     suite.rule(a_queue_is_not_removed_at_an_invalid_packet, Fatal("this packet was invalid"));
 
-    suite.rule(the_host_cannot_touch_vram, Segfault);
     suite.rule(host_memory_must_be_made_accessible, Reported("memory fault"));
     suite.rule(kernargs_must_be_made_accessible, Reported("memory fault"));
-    suite.rule(a_write_stays_inside_its_buffer, Reported("memory fault"));
-    suite.rule(freed_memory_cannot_be_accessed, Reported("memory fault"));
     suite.rule(an_address_has_48_bits, Reported("memory violation"));
     suite.rule(lds_is_bounds_checked, Fatal("4 bytes at 64 in 64 bytes of LDS"));
     suite.rule(private_memory_is_bounds_checked, Fatal("bytes of private memory"));
@@ -81,6 +78,14 @@ pub fn register(suite: &mut Suite) {
     suite.case(a_kernel_can_launch_the_next_packet);
     suite.case(the_ring_wraps_around);
     register_seed_test(suite);
+
+    // The page tables know only the blocks from which ROCr's fragment allocator takes buffers.
+    suite.variables = OWN_PAGES;
+    suite.rule(a_write_stays_inside_its_buffer, Reported("memory fault"));
+    suite.rule(freed_memory_cannot_be_accessed, Reported("memory fault"));
+    suite.variables = &[("TRUNNION_AMD_SIM_GPUS", "gfx1201")];
+    suite.rule(gfx12_has_16_bits_for_a_workgroups_y, Fatal("65537 workgroups along y"));
+    suite.variables = &[];
 }
 
 fn completes_unless(break_rule: bool, done: Signal, status: hsa_status_t) {
@@ -192,11 +197,10 @@ fn a_queue_is_not_removed_at_an_invalid_packet(break_rule: bool) {
     gpu.destroy();
 }
 
-fn the_host_cannot_touch_vram(break_rule: bool) {
+fn gfx12_has_16_bits_for_a_workgroups_y(break_rule: bool) {
     let gpu = Gpu::first();
-    let word = if break_rule { gpu.vram() } else { Memory::host(COARSE, 4) };
-    gpu.run(&[gpu.store(word, 7)]);
-    assert_eq!(word.get::<u32>(0), 7);
+    let grid = [1, (1 << 16) + u32::from(break_rule), 1];
+    gpu.run(&[Packet { setup: 2, grid, ..gpu.dispatch("trap_if", &[0]) }]);
 }
 
 fn accessible_unless(break_rule: bool, pool: u32) -> Memory {

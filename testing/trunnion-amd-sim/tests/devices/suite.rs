@@ -8,6 +8,9 @@ use trunnion_testkit::{Trial, amd, run_tests};
 
 const CASE_VARIABLE: &str = "TRUNNION_AMD_SIM_CASE";
 
+/// The variables that give each buffer an allocation of its own in the kernel driver.
+pub const OWN_PAGES: &[(&str, &str)] = &[("HSA_DISABLE_FRAGMENT_ALLOCATOR", "1")];
+
 /// How a case's process is expected to end.
 #[derive(Clone, Copy)]
 pub enum Expectation {
