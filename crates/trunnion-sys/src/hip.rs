@@ -8,12 +8,13 @@ pub use generated::*;
 use crate::{LoadError, Symbol, rocm};
 
 impl Api {
-    /// Loads the HIP library of ROCm 7 or 6. A library that the process has already loaded is
-    /// preferred, then one on the system's search path, then one under `$ROCM_PATH` or `/opt/rocm`.
+    /// Loads the HIP library of ROCm 7 or 6. A copy that the process has already loaded is
+    /// preferred, then one under `$ROCM_PATH`, then the other usual locations.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: a library of either name is AMD's HIP runtime, so its initializers are sound and
-        // its symbols are the functions of their names. `open` never unloads it.
-        unsafe { Self::from_symbols(rocm::open(&["libamdhip64.so.7", "libamdhip64.so.6"])?) }
+        let names = ["libamdhip64.so.7", "libamdhip64.so.6"];
+        // SAFETY: a library of either name is AMD's HIP runtime, so it is sound to load and unload,
+        // and its symbols are the functions of their names. The one that is used stays loaded.
+        unsafe { rocm::load(&names, |find| Self::from_symbols(find)) }
     }
 
     /// Builds the function table, calling `find` to look up each name.

@@ -8,12 +8,12 @@ pub use generated::*;
 use crate::{LoadError, Symbol, rocm};
 
 impl Api {
-    /// Loads the library from the system's search path, or else from where ROCm is installed:
-    /// `$ROCM_PATH` or `/opt/rocm`.
+    /// Loads the library. A copy that the process has already loaded is preferred, then one under
+    /// `$ROCM_PATH`, then the other usual locations.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: `libhsa-runtime64.so.1` is AMD's HSA runtime, so its initializers are sound and
-        // its symbols are the functions of their names. `open` never unloads it.
-        unsafe { Self::from_symbols(rocm::open(&["libhsa-runtime64.so.1"])?) }
+        // SAFETY: `libhsa-runtime64.so.1` is AMD's HSA runtime, so it is sound to load and unload,
+        // and its symbols are the functions of their names. The one that is used stays loaded.
+        unsafe { rocm::load(&["libhsa-runtime64.so.1"], |find| Self::from_symbols(find)) }
     }
 
     /// Builds the function table, calling `find` to look up each name.

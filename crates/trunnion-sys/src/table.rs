@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::ffi::{c_int, c_void};
 use std::fmt;
+use std::path::Path;
 use std::ptr::NonNull;
 
 use libloading::Library;
@@ -42,14 +43,42 @@ pub(crate) unsafe fn open(
     name: &str,
 ) -> Result<impl Fn(&str) -> Option<Symbol> + use<>, LoadError> {
     // SAFETY: the caller guarantees that the library's initializers are sound.
-    let library = unsafe { Library::new(name) }.map_err(|error| {
-        LoadError::Library(error.source().map_or_else(|| error.to_string(), ToString::to_string))
-    })?;
+    let library = unsafe { Library::new(name) }.map_err(library_error)?;
     let library: &Library = Box::leak(Box::new(library));
-    Ok(move |name: &str| {
-        // SAFETY: the symbol is only read as an untyped address, which is valid for any symbol.
-        unsafe { library.get::<*mut c_void>(name) }.ok().and_then(|symbol| NonNull::new(*symbol))
-    })
+    Ok(move |name: &str| find(library, name))
+}
+
+/// Looks up a symbol of a library by its name.
+pub(crate) type Find<'a> = &'a dyn Fn(&str) -> Option<Symbol>;
+
+/// Opens a library, and returns what `fill` makes of its symbols. If `fill` fails, the library is
+/// unloaded, so that it cannot satisfy another library's dependency on its name. Otherwise it is
+/// never unloaded.
+///
+/// # Safety
+///
+/// The library's initializers and finalizers must be sound to run.
+pub(crate) unsafe fn open_if_fit<T>(
+    path: &Path,
+    fill: impl Fn(Find<'_>) -> Result<T, LoadError>,
+) -> Result<T, LoadError> {
+    // With lazy binding, a function that is missing from one of the library's dependencies would
+    // end the process at its first call.
+    // SAFETY: the caller guarantees that the library's initializers and finalizers are sound.
+    let library = unsafe { unix::Library::open(Some(path), unix::RTLD_NOW | unix::RTLD_LOCAL) };
+    let library = Library::from(library.map_err(library_error)?);
+    let table = fill(&|name| find(&library, name))?;
+    std::mem::forget(library);
+    Ok(table)
+}
+
+fn find(library: &Library, name: &str) -> Option<Symbol> {
+    // SAFETY: the symbol is only read as an untyped address, which is valid for any symbol.
+    unsafe { library.get::<*mut c_void>(name) }.ok().and_then(|symbol| NonNull::new(*symbol))
+}
+
+fn library_error(error: libloading::Error) -> LoadError {
+    LoadError::Library(error.source().map_or_else(|| error.to_string(), ToString::to_string))
 }
 
 /// Returns whether the process has already loaded a library of this name.
