@@ -35,7 +35,9 @@ def execute(command: Sequence[str | Path]) -> Outcome:
     except subprocess.TimeoutExpired:
         return Outcome("", f"timed out after {TIMEOUT_SECONDS} s", crashed=True)
     findings = list(filter(sanitizer.is_report, done.stdout.splitlines()))
-    stderr = " ".join(" ".join([*findings, done.stderr]).replace("=========", "").split())
+    # Debian builds ROCr with a check for leaks, and HIP fails that check in any program.
+    lines = [line for line in done.stderr.splitlines() if "Resource leak detected by" not in line]
+    stderr = " ".join(" ".join([*findings, *lines]).replace("=========", "").split())
     # An error about a call lists all the inputs before it gives the cause.
     brief = stderr if len(stderr) <= 400 else f"{stderr[:200]} ... {stderr[-200:]}"
     fault = f"status {done.returncode}: {brief}" if done.returncode or findings else ""

@@ -146,7 +146,9 @@ fn succeed(command: &mut Command) -> [String; 2] {
     let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
     assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
-    [stdout, stderr]
+    // Debian builds ROCr with a check for leaks, and HIP fails that check in any program.
+    let lines = stderr.split_inclusive('\n');
+    [stdout, lines.filter(|line| !line.starts_with("Warning: Resource leak detected by")).collect()]
 }
 
 /// Checks a call on `device` with both `run` and `bench`. `add_flags` adds the module, the inputs
