@@ -51,12 +51,13 @@ const HIP: Interface = Interface {
     package: "triton==3.9.0",
     header: "triton/backends/amd/include/hip/hip_runtime_api.h",
     functions: "
-        hipInit hipGetErrorName hipGetErrorString hipThreadExchangeStreamCaptureMode
+        hipInit hipRuntimeGetVersion hipThreadExchangeStreamCaptureMode
+        hipGetErrorName hipGetErrorString hipGetLastError
         hipGetDeviceCount hipGetDevicePropertiesR0600 hipGetDevice hipSetDevice
         hipMalloc hipFree hipHostMalloc hipHostFree hipHostRegister hipHostUnregister
         hipPointerGetAttribute hipPointerGetAttributes hipMemGetAddressRange hipHostGetDevicePointer
-        hipModuleLoadData hipModuleUnload hipModuleGetFunction hipModuleGetGlobal
-        hipFuncGetAttribute hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
+        hipModuleLoadDataEx hipModuleUnload hipModuleGetFunction hipModuleGetGlobal
+        hipFuncGetAttribute hipFuncSetAttribute hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
         hipStreamCreateWithFlags hipStreamDestroy hipStreamQuery hipStreamSynchronize
         hipStreamWaitEvent hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventQuery
         hipEventSynchronize hipEventElapsedTime hipDeviceSynchronize

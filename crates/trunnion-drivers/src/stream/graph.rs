@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use trunnion_hal::Result;
-use trunnion_hal::backend::{Address, Command, Program, Ticket};
+use trunnion_hal::backend::{Address, Command, Program};
 
 use super::gpu::{Handle, Owned};
 use super::operation::Operation;
@@ -22,19 +21,13 @@ pub(super) struct Graph<V: Vendor> {
     /// The indices in `nodes` that need an update. The capacity suffices for every node.
     stale: Vec<usize>,
     instance: Owned<V, V::Instance>,
-    /// How many node updates `instance` has received.
-    updates: usize,
-    /// The previous instance, which is kept until this ticket has completed.
-    retired: Option<(Ticket, Owned<V, V::Instance>)>,
     /// Kept because an update names a node of the graph that the instance was made from.
-    graph: Owned<V, V::Graph>,
+    _graph: Owned<V, V::Graph>,
 }
 
 struct Node<V: Vendor> {
     native: Handle<V::Node>,
     is_stale: bool,
-    /// Whether the node's operation has ever differed from its original in `graph`.
-    was_updated: bool,
 }
 
 impl<V: Vendor> Graph<V> {
@@ -94,7 +87,7 @@ impl<V: Vendor> Graph<V> {
                     index.checked_sub(width).map_or(&before[..], |last| &added[last..=last]);
                 added.push(add(after, Some(command), width == 1 || index >= width)?);
             }
-            let fresh = |&native| Some(Node { native, is_stale: false, was_updated: false });
+            let fresh = |&native| Some(Node { native, is_stale: false });
             nodes.extend(added.iter().map(fresh));
             nodes.push(None);
             if width > 0 {
@@ -103,18 +96,23 @@ impl<V: Vendor> Graph<V> {
         }
         let instance = gpu.instantiate(&graph)?;
         let stale = Vec::with_capacity(nodes.len());
-        Ok(Self { commands, nodes, stale, instance, updates: 0, retired: None, graph })
+        tracing::debug!("built a graph of {} commands", commands.len());
+        queue.graphs_built.fetch_add(1, Relaxed);
+        Ok(Self { commands, nodes, stale, instance, _graph: graph })
+    }
+
+    pub(super) fn commands(&self) -> Range<usize> {
+        self.commands.clone()
     }
 
     /// Marks the nodes of these commands as needing an update. `commands` must be sorted.
     pub(super) fn mark_stale(&mut self, commands: &[u32]) {
-        let first = commands.partition_point(|&index| (index as usize) < self.commands.start);
-        for &index in commands[first..].iter().take_while(|&&i| (i as usize) < self.commands.end) {
-            let position = index as usize - self.commands.start;
+        for index in indices_within(commands, self.commands()) {
+            let position = index - self.commands.start;
             if let Some(node) = &mut self.nodes[position]
                 && !node.is_stale
             {
-                (node.is_stale, node.was_updated) = (true, true);
+                node.is_stale = true;
                 self.stale.push(position);
             }
         }
@@ -136,15 +134,10 @@ impl<V: Vendor> Graph<V> {
         table: &[Address],
         published: Option<&PublishedTable<V>>,
     ) -> Result<()> {
-        self.release_retired(queue, Some(Duration::ZERO))?;
-        if self.updates + self.stale.len() > V::GRAPHS.updates {
-            self.reinstantiate(queue)?;
-        }
         while let Some(&position) = self.stale.last() {
             if let Some(node) = &mut self.nodes[position] {
                 let index = self.commands.start + position;
                 let command = &program.commands()[index];
-                self.updates += 1;
                 // SAFETY: the node was made from a command of the same kind and kernel, in the
                 // graph that this instance was made from.
                 let update = |operation: Operation<'_, V>| unsafe {
@@ -162,35 +155,6 @@ impl<V: Vendor> Graph<V> {
         Ok(())
     }
 
-    /// Replaces the instance, to free the memory that its updates hold. The new instance has the
-    /// graph's original operations, so every node that was ever updated becomes stale.
-    fn reinstantiate(&mut self, queue: &Queue<V>) -> Result<()> {
-        // Wait for the previous retired instance, so that there are never more than two.
-        self.release_retired(queue, None)?;
-        tracing::debug!(
-            "instantiating a graph again, to free the memory that its {} updates hold",
-            self.updates
-        );
-        let old = std::mem::replace(&mut self.instance, queue.gpu.instantiate(&self.graph)?);
-        (self.retired, self.updates) = (Some((queue.issued(), old)), 0);
-        for (position, node) in self.nodes.iter_mut().enumerate() {
-            if let Some(node @ Node { is_stale: false, was_updated: true, .. }) = node {
-                node.is_stale = true;
-                self.stale.push(position);
-            }
-        }
-        Ok(())
-    }
-
-    fn release_retired(&mut self, queue: &Queue<V>, timeout: Option<Duration>) -> Result<()> {
-        if let Some((ticket, _)) = self.retired
-            && queue.wait(ticket, timeout)? >= ticket
-        {
-            self.retired = None;
-        }
-        Ok(())
-    }
-
     /// # Safety
     ///
     /// As for [`Gpu::launch`](super::gpu::Gpu::launch).
@@ -198,4 +162,10 @@ impl<V: Vendor> Graph<V> {
         // SAFETY: the caller guarantees that each node's operation is sound and stays valid.
         unsafe { queue.gpu.launch(&queue.stream, &mut self.instance) }
     }
+}
+
+/// Returns those of the sorted `indices` that are in `range`.
+pub(super) fn indices_within(indices: &[u32], range: Range<usize>) -> impl Iterator<Item = usize> {
+    let first = indices.partition_point(|&index| (index as usize) < range.start);
+    indices[first..].iter().map(|&index| index as usize).take_while(move |&it| it < range.end)
 }

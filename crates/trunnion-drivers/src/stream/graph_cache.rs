@@ -3,7 +3,8 @@
 //!
 //! A recording is identified by its kernels and barriers, and gets a graph the second time that it
 //! is seen. Other differences (addresses, grids, constants) become node updates, which cost much
-//! less than launches. So the cache helps even if shapes never repeat.
+//! less than launches. So the cache helps even if shapes never repeat. Where nodes are
+//! [immutable](super::immutable), only the commands that repeat exactly stay in graphs.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -15,6 +15,7 @@ mod graph;
 mod graph_cache;
 #[cfg(feature = "hip")]
 pub(crate) mod hip;
+mod immutable;
 mod library;
 mod operation;
 mod plan;

@@ -2,7 +2,7 @@
 //!
 //! | the buffers | the strategy |
 //! | --- | --- |
-//! | change for few nodes | those nodes are updated |
+//! | change for few nodes | those nodes are updated, or [launched directly](super::immutable) |
 //! | alternate between two sets | each set has a graph |
 //! | keep changing for many nodes | the kernels read a [`PublishedTable`] table |
 

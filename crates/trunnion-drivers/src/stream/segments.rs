@@ -1,12 +1,11 @@
 //! Divides a program into segments: graphs, and the standalone commands between them.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use trunnion_hal::backend::{Address, Command, Operand, Program};
 use trunnion_hal::internal::DescribeDevice;
 use trunnion_hal::{ErrorKind, Result};
 
 use super::graph::Graph;
+use super::immutable::ImmutableGraphs;
 use super::published::PublishedTable;
 use super::queue::Queue;
 use super::resolve::{check_threads, counts_of, is_standalone, resolve};
@@ -18,6 +17,8 @@ pub(super) struct Segments<V: Vendor>(Vec<Segment<V>>);
 
 enum Segment<V: Vendor> {
     Graph(Graph<V>),
+    /// Takes the place of a graph if the vendor's nodes must not be updated.
+    Immutable(ImmutableGraphs<V>),
     /// The index of a command that [`is_standalone`].
     Standalone(usize),
 }
@@ -37,13 +38,15 @@ impl<V: Vendor> Segments<V> {
             for part in run.chunks(V::GRAPHS.commands) {
                 let commands = first..first + part.len();
                 first = commands.end;
-                if !part.iter().all(|command| matches!(command, Command::Barrier)) {
-                    // SAFETY: the caller guarantees that the kernels outlive the graph.
-                    let graph = unsafe { Graph::build(queue, program, commands, table) }?;
-                    segments.push(Segment::Graph(graph));
-                    tracing::debug!("built a graph of {} commands", part.len());
-                    queue.graphs_built.fetch_add(1, Relaxed);
+                if part.iter().all(|command| matches!(command, Command::Barrier)) {
+                    continue;
                 }
+                segments.push(if V::GRAPHS.updates_nodes {
+                    // SAFETY: the caller guarantees that the kernels outlive the graph.
+                    Segment::Graph(unsafe { Graph::build(queue, program, commands, table) }?)
+                } else {
+                    Segment::Immutable(ImmutableGraphs::new(commands))
+                });
             }
             if first < program.commands().len() {
                 tracing::debug!(
@@ -56,29 +59,33 @@ impl<V: Vendor> Segments<V> {
         Ok(Self(segments))
     }
 
-    /// Marks the nodes of these commands as needing an update. `commands` must be sorted.
+    /// Notes that these commands differ from their nodes. `commands` must be sorted.
     pub(super) fn mark_stale(&mut self, commands: &[u32]) {
-        self.graphs().for_each(|graph| graph.mark_stale(commands));
+        for segment in &mut self.0 {
+            match segment {
+                Segment::Graph(graph) => graph.mark_stale(commands),
+                Segment::Immutable(graphs) => graphs.mark_stale(commands),
+                Segment::Standalone(_) => {}
+            }
+        }
     }
 
-    /// How many nodes the next run must update.
-    pub(super) fn stale_nodes(&mut self) -> usize {
-        self.graphs().map(|graph| graph.stale_nodes()).sum()
-    }
-
-    fn graphs(&mut self) -> impl Iterator<Item = &mut Graph<V>> {
-        self.0.iter_mut().filter_map(|segment| match segment {
-            Segment::Graph(graph) => Some(graph),
-            Segment::Standalone(_) => None,
-        })
+    /// How many commands have been marked stale since the last run.
+    pub(super) fn stale_nodes(&self) -> usize {
+        let count = |segment: &Segment<V>| match segment {
+            Segment::Graph(graph) => graph.stale_nodes(),
+            Segment::Immutable(graphs) => graphs.changed_commands(),
+            Segment::Standalone(_) => 0,
+        };
+        self.0.iter().map(count).sum()
     }
 
     /// # Safety
     ///
     /// The segments must have been made from a program with the same kernels and barriers in the
     /// same positions, and each command whose operation differs from its node's must be marked
-    /// stale. Each command must meet the requirements of [`start`]. `published` must belong to
-    /// `program`, and `table` must have been published to it.
+    /// stale. The kernels must outlive the segments, and each command must meet the requirements of
+    /// [`start`]. `published` must belong to `program`, and `table` must have been published to it.
     pub(super) unsafe fn run(
         &mut self,
         queue: &Queue<V>,
@@ -94,6 +101,7 @@ impl<V: Vendor> Segments<V> {
                     graph.refresh(queue, program, table, published)?;
                     graph.launch(queue)
                 }
+                Segment::Immutable(graphs) => graphs.run(queue, program, table),
                 Segment::Standalone(index) => start(queue, &program.commands()[*index], table),
             }
         })

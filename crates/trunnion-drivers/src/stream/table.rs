@@ -43,6 +43,8 @@ type Arguments = *mut *mut c_void;
 pub(super) struct FunctionTable<V: Vendor> {
     pub(super) exchange_capture_mode: function!(*mut c_uint),
 
+    pub(super) load_module:
+        function!(*mut V::Module, *const c_void, c_uint, *mut c_uint, *mut *mut c_void),
     pub(super) unload_module: Destructor<V::Module>,
     pub(super) find_function: function!(*mut V::Function, V::Module, *const c_char),
     pub(super) find_global: function!(*mut V::Pointer, *mut usize, V::Module, *const c_char),
@@ -75,7 +77,6 @@ pub(super) struct FunctionTable<V: Vendor> {
         function!(*mut V::Node, V::Graph, *const V::Node, usize, *const V::NodeParameters),
     pub(super) instantiate: function!(*mut V::Instance, V::Graph, u64),
     pub(super) destroy_instance: Destructor<V::Instance>,
-    pub(super) update_node: function!(V::Instance, V::Node, *const V::NodeParameters),
     pub(super) launch_instance: function!(V::Instance, V::Stream),
 }
 
@@ -87,6 +88,8 @@ pub(super) struct Constants {
     pub(super) non_blocking_stream: c_uint,
     pub(super) timed_event: c_uint,
     pub(super) untimed_event: c_uint,
+    /// The options of a load that pass a buffer for error messages, and the buffer's length.
+    pub(super) error_log_options: [c_uint; 2],
     pub(super) max_threads_attribute: c_uint,
     pub(super) static_shared_memory_attribute: c_uint,
 }

@@ -56,6 +56,10 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
         if status == 0 { Ok(()) } else { Err(self.error(function, status)) }
     }
 
+    /// Clears the error that a failed call has left on the thread, if the library keeps one for the
+    /// application to read. [`error`](Self::error) does this too.
+    fn clear_last_error(&self) {}
+
     fn info(&self) -> &DeviceInfo;
 
     fn limits(&self) -> &Limits;
@@ -98,6 +102,22 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
         Err(error!(Failed, "{} has no programmatic edges", Self::LIBRARY))
     }
 
+    /// Changes a kernel node of an instance. This is called only if
+    /// [`GraphLimits::updates_nodes`] is set.
+    ///
+    /// # Safety
+    ///
+    /// The node must belong to the graph that the instance was made from, and nothing else may be
+    /// using the instance. The parameters must have the node's kernel, or a variant of that kernel.
+    unsafe fn update_node(
+        &self,
+        _: Self::Instance,
+        _: Self::Node,
+        _: &Self::NodeParameters,
+    ) -> Result<()> {
+        Err(error!(Failed, "graph nodes are not updated on {}", Self::LIBRARY))
+    }
+
     /// Returns the built-in transfer kernels for this GPU, if there are any.
     fn transfer_code(&self) -> Option<TransferCode>;
 
@@ -129,11 +149,10 @@ pub(super) unsafe trait Vendor: Send + Sync + Sized + 'static {
         len: usize,
     ) -> Result<Option<Self::Registration>>;
 
-    /// # Safety
-    ///
-    /// `code` must be the sound code of a [`Library`], followed by a NUL. It must be aligned to
-    /// eight bytes, and outlive the module.
-    unsafe fn load_module(&self, code: &[u8]) -> Result<Self::Module>;
+    /// Adds what else is known to the error with which the library has rejected a module's `code`.
+    fn explain_load_error(&self, error: Error, _code: &[u8]) -> Error {
+        error
+    }
 
     /// Lets launches of a function have up to `len` bytes of dynamic shared memory.
     ///
@@ -163,9 +182,9 @@ pub(super) struct GraphLimits {
     pub(super) branches: usize,
     /// The most commands in one graph. A longer run becomes several graphs.
     pub(super) commands: usize,
-    /// The most node updates that an instance receives before it is replaced. This must be at least
-    /// `commands`.
-    pub(super) updates: usize,
+    /// Whether a command that changes gets a [node update](Vendor::update_node). Otherwise graphs
+    /// are [immutable](super::immutable).
+    pub(super) updates_nodes: bool,
 }
 
 /// The module of built-in kernels, and their names.

@@ -1,19 +1,24 @@
 //! Which executables from IREE's compiler are rejected, and what is reported about accepted ones.
 
+use std::slice;
+
 use bytes::Bytes;
 use trunnion_hal::ErrorKind::{self, InvalidArgument, InvalidData, Unsupported};
 use trunnion_hal::args;
+use trunnion_sys::hip::*;
 use trunnion_testkit::amd;
 
 use super::container::Container;
 use super::rig;
-use super::spy::{calls_of, count};
+use super::spy::{self, calls_of, count};
 use crate::rig::*;
 
 crate::cases::cases![
     a_faulty_export_never_reaches_hip,
     faulty_code_never_reaches_hip,
     a_failed_load_has_a_hint_and_unloads_the_other_modules,
+    a_failed_load_includes_hips_log,
+    each_kernel_gets_its_shared_memory_limit,
     an_export_is_found_in_its_own_module,
     a_kernel_and_its_profile_report_its_source,
     a_grid_beyond_hips_thread_limit_is_rejected,
@@ -104,9 +109,58 @@ fn a_failed_load_has_a_hint_and_unloads_the_other_modules() {
         // The metadata now names a kernel descriptor that the module lacks.
         replace(&mut c.modules[2], b".kd", b".kx");
     });
-    let phrases = ["module 2", "hipModuleLoadData failed", amd::chip(), "AMD_LOG_LEVEL"];
+    let phrases = ["module 2", "hipModuleLoadDataEx failed", amd::chip(), "AMD_LOG_LEVEL"];
     let calls = calls_of(|| assert_error(load(&rig, &image), InvalidData, &phrases));
-    assert_eq!((count(&calls, "hipModuleLoadData"), count(&calls, "hipModuleUnload")), (3, 2));
+    assert_eq!((count(&calls, "hipModuleLoadDataEx"), count(&calls, "hipModuleUnload")), (3, 2));
+}
+
+/// No release of HIP writes a log yet, so the hook does what HIP's header describes.
+fn a_failed_load_includes_hips_log() {
+    const TEXT: &[u8] = b"undefined symbol: helper\n";
+    let rig = rig();
+    let image = with(|_| {});
+    // A log may fill its buffer, and then has no NUL.
+    for fills_buffer in [false, true] {
+        let _hook = spy::hook((), move |(), call| {
+            let ("hipModuleLoadDataEx", &[_, _, count, options, values]) = (call.name, call.args)
+            else {
+                return call.forward();
+            };
+            // SAFETY: the call passes two arrays of `count` items, and a buffer of the stated size.
+            let log = unsafe {
+                let options = slice::from_raw_parts(options as *const hipJitOption, count as usize);
+                let values = slice::from_raw_parts(values as *const usize, count as usize);
+                let value = |option| Some(values[options.iter().position(|&it| it == option)?]);
+                (value(hipJitOptionErrorLogBuffer).zip(value(hipJitOptionErrorLogBufferSizeBytes)))
+                    .map(|(start, len)| slice::from_raw_parts_mut(start as *mut u8, len))
+            };
+            let text = TEXT.iter().cycle().take(if fills_buffer { usize::MAX } else { TEXT.len() });
+            log.into_iter().flatten().zip(text).for_each(|(to, from)| *to = *from);
+            hipErrorInvalidImage.into()
+        });
+        let phrases = ["module 0", "hipErrorInvalidImage", "undefined symbol: helper"];
+        assert_error(load(&rig, &image), InvalidData, &phrases);
+    }
+}
+
+fn each_kernel_gets_its_shared_memory_limit() {
+    let rig = rig();
+    let limits_set_for = |image: &Bytes| {
+        let calls = spy::listen();
+        let executable = load(&rig, image).unwrap();
+        let sets = calls.take().into_iter().filter(|(name, _)| *name == "hipFuncSetAttribute");
+        let limit = |(_, args): (_, Vec<u64>)| {
+            assert_eq!(args[1], u64::from(hipFuncAttributeMaxDynamicSharedMemorySize));
+            args[2]
+        };
+        (sets.map(limit).collect::<Vec<_>>(), executable)
+    };
+    assert_eq!(limits_set_for(&with(|c| c.shared_memory = 50_000)).0, [50_000]);
+
+    // A user's kernel may be launched with all the memory that its static variables leave.
+    let (limits, executable) = limits_set_for(&Bytes::from_static(super::USER_KERNELS));
+    assert_eq!(limits.len(), executable.kernels().len());
+    assert_eq!(limits.iter().max(), Some(&65536));
 }
 
 fn an_export_is_found_in_its_own_module() {

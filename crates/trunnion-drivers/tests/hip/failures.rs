@@ -6,6 +6,7 @@ use bytes::Bytes;
 use trunnion_hal::{Buffer, ErrorKind, MemoryKind, NativeHandle, Recorder, Result};
 use trunnion_sys::hip::*;
 
+use super::replay::SETTLING_REPLAYS;
 use super::spy::{self, Call, hip};
 use super::{USER_KERNELS, open, rig};
 use crate::injector::{FaultInjector, fail_each_call};
@@ -13,7 +14,8 @@ use crate::rig::*;
 
 crate::cases::cases![
     each_call_fails_in_turn_and_nothing_leaks,
-    a_failed_reinstantiation_keeps_the_old_instance,
+    commands_are_launched_directly_while_no_graph_can_be_built,
+    a_failure_is_not_left_as_the_threads_last_error,
     a_fault_that_hip_reports_loses_the_device,
 ];
 
@@ -21,7 +23,7 @@ crate::cases::cases![
 const CONSTRUCTORS: [&str; 7] = [
     "hipMalloc",
     "hipHostMalloc",
-    "hipModuleLoadData",
+    "hipModuleLoadDataEx",
     "hipStreamCreateWithFlags",
     "hipEventCreateWithFlags",
     "hipGraphCreate",
@@ -33,10 +35,16 @@ struct ObjectTracker {
     injector: FaultInjector,
     live: BTreeSet<u64>,
     violations: Vec<String>,
+    /// The function whose failure ROCm 7 would be keeping as the thread's last error.
+    last_error: Option<&'static str>,
 }
 
 impl ObjectTracker {
     fn forward_or_fail(&mut self, call: &Call<'_>) -> u64 {
+        if call.name == "hipGetLastError" {
+            self.last_error = None;
+            return call.forward();
+        }
         let ends = ["Free", "Destroy", "Unload", "Unregister"];
         let frees = ends.iter().any(|end| call.name.ends_with(end));
         if frees && !self.live.remove(&call.args[0]) {
@@ -54,7 +62,11 @@ impl ObjectTracker {
         } else if status == 0 && call.name == "hipHostRegister" {
             self.live.insert(call.args[0]);
         }
-        if fails { hipErrorUnknown.into() } else { status }
+        let status = if fails { hipErrorUnknown.into() } else { status };
+        if status != 0 && status != u64::from(hipErrorNotReady) {
+            self.last_error = Some(call.name);
+        }
+        status
     }
 }
 
@@ -118,34 +130,42 @@ fn each_call_fails_in_turn_and_nothing_leaks() {
                 ObjectTracker::forward_or_fail,
             );
             let outcome = scenario();
-            let ObjectTracker { injector, live, violations } = tracker.take();
-            assert_eq!((live.len(), violations), (0, vec![]), "{injector:?}");
+            let ObjectTracker { injector, live, violations, last_error } = tracker.take();
+            assert_eq!((live.len(), violations, last_error), (0, vec![], None), "{injector:?}");
             outcome.unwrap_or_else(|error| panic!("{injector:?}: {error}"));
             injector
         }));
     }
     // Every function has failed, except those for a second GPU, a cooperative launch and an empty
     // node.
-    assert_eq!(failed.len(), 44, "{failed:?}");
+    assert_eq!(failed.len(), 45, "{failed:?}");
 }
 
-fn a_failed_reinstantiation_keeps_the_old_instance() {
-    const STEPS: usize = 1000;
+fn commands_are_launched_directly_while_no_graph_can_be_built() {
     let rig = rig();
-    let (commands, rows) = (rig.stages(&[&[0][..]; STEPS]), [0; 3].map(|word| rig.row(word)));
-    rig.submit(&commands, &[&rows[2]]).unwrap();
-    let _hook = spy::hook(true, |is_first, call| match call.name {
-        "hipGraphInstantiateWithFlags" if std::mem::take(is_first) => hipErrorOutOfMemory.into(),
+    let (commands, row) = (rig.stages(&[&[0]]), rig.row(0));
+    let replay =
+        || (0..SETTLING_REPLAYS).for_each(|_| drop(rig.submit(&commands, &[&row]).unwrap()));
+    let hook = spy::hook((), |(), call| match call.name {
+        "hipGraphInstantiateWithFlags" => hipErrorOutOfMemory.into(),
         _ => call.forward(),
     });
-    let mut errors = Vec::new();
-    for row in rows.iter().cycle().take(11) {
-        while let Err(error) = rig.submit(&commands, &[row]) {
-            errors.push(error.kind());
-        }
-    }
-    assert_eq!(errors, [ErrorKind::OutOfMemory]);
-    rows.iter().for_each(|row| assert_row(row, stepped(0, &[1; 4 * STEPS])));
+    replay();
+    drop(hook);
+    assert_eq!(rig.statistics().graphs_built, 0);
+    replay();
+    assert_eq!(rig.statistics().graphs_built, 1);
+    assert_row(&row, stepped(0, &[1; 2 * SETTLING_REPLAYS]));
+}
+
+/// From ROCm 7 on, HIP keeps an error until `hipGetLastError` returns it, so the application would
+/// take ours for a failure of its own next launch. Before that, any call overwrites the error, and
+/// only [`ObjectTracker`] can detect the mistake.
+fn a_failure_is_not_left_as_the_threads_last_error() {
+    let rig = rig();
+    assert_error(rig.allocate(MemoryKind::Device, 1 << 44), ErrorKind::OutOfMemory, &[]);
+    // SAFETY: the call only changes the thread's state.
+    unsafe { hip!(hipGetLastError()) };
 }
 
 /// After a fault, ROCm 7 returns this error from every call. ROCm 6 ends the process.

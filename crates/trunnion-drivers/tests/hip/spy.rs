@@ -30,12 +30,14 @@ pub fn count(calls: &[&str], name: &str) -> usize {
 }
 
 spies! {
-    hipInit(A) hipDeviceSynchronize() hipThreadExchangeStreamCaptureMode(A)
+    hipInit(A) hipRuntimeGetVersion(A) hipGetLastError()
+    hipDeviceSynchronize() hipThreadExchangeStreamCaptureMode(A)
     hipGetDeviceCount(A) hipGetDevicePropertiesR0600(A B) hipGetDevice(A) hipSetDevice(A)
     hipMalloc(A B) hipFree(A) hipHostMalloc(A B C) hipHostFree(A)
     hipHostRegister(A B C) hipHostUnregister(A) hipHostGetDevicePointer(A B C)
     hipPointerGetAttribute(A B C) hipPointerGetAttributes(A B) hipMemGetAddressRange(A B C)
-    hipModuleLoadData(A B) hipModuleUnload(A) hipModuleGetFunction(A B C) hipModuleGetGlobal(A B C D)
+    hipModuleLoadDataEx(A B C D E) hipModuleUnload(A) hipModuleGetFunction(A B C)
+    hipModuleGetGlobal(A B C D) hipFuncSetAttribute(A B C)
     hipFuncGetAttribute(A B C) hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(A B C D)
     hipStreamCreateWithFlags(A B) hipStreamDestroy(A) hipStreamQuery(A) hipStreamSynchronize(A)
     hipStreamWaitEvent(A B C) hipEventCreateWithFlags(A B) hipEventDestroy(A) hipEventRecord(A B)

@@ -8,6 +8,39 @@ pub const hipHostMallocMapped: u32 = 2;
 pub const hipHostMallocCoherent: u32 = 1073741824;
 pub const hipHostRegisterPortable: u32 = 1;
 pub const hipHostRegisterMapped: u32 = 2;
+pub const hipJitOptionMaxRegisters: hipJitOption = 0;
+pub const hipJitOptionThreadsPerBlock: hipJitOption = 1;
+pub const hipJitOptionWallTime: hipJitOption = 2;
+pub const hipJitOptionInfoLogBuffer: hipJitOption = 3;
+pub const hipJitOptionInfoLogBufferSizeBytes: hipJitOption = 4;
+pub const hipJitOptionErrorLogBuffer: hipJitOption = 5;
+pub const hipJitOptionErrorLogBufferSizeBytes: hipJitOption = 6;
+pub const hipJitOptionOptimizationLevel: hipJitOption = 7;
+pub const hipJitOptionTargetFromContext: hipJitOption = 8;
+pub const hipJitOptionTarget: hipJitOption = 9;
+pub const hipJitOptionFallbackStrategy: hipJitOption = 10;
+pub const hipJitOptionGenerateDebugInfo: hipJitOption = 11;
+pub const hipJitOptionLogVerbose: hipJitOption = 12;
+pub const hipJitOptionGenerateLineInfo: hipJitOption = 13;
+pub const hipJitOptionCacheMode: hipJitOption = 14;
+pub const hipJitOptionSm3xOpt: hipJitOption = 15;
+pub const hipJitOptionFastCompile: hipJitOption = 16;
+pub const hipJitOptionGlobalSymbolNames: hipJitOption = 17;
+pub const hipJitOptionGlobalSymbolAddresses: hipJitOption = 18;
+pub const hipJitOptionGlobalSymbolCount: hipJitOption = 19;
+pub const hipJitOptionLto: hipJitOption = 20;
+pub const hipJitOptionFtz: hipJitOption = 21;
+pub const hipJitOptionPrecDiv: hipJitOption = 22;
+pub const hipJitOptionPrecSqrt: hipJitOption = 23;
+pub const hipJitOptionFma: hipJitOption = 24;
+pub const hipJitOptionPositionIndependentCode: hipJitOption = 25;
+pub const hipJitOptionMinCTAPerSM: hipJitOption = 26;
+pub const hipJitOptionMaxThreadsPerBlock: hipJitOption = 27;
+pub const hipJitOptionOverrideDirectiveValues: hipJitOption = 28;
+pub const hipJitOptionNumOptions: hipJitOption = 29;
+pub const hipJitOptionIRtoISAOptExt: hipJitOption = 10000;
+pub const hipJitOptionIRtoISAOptCountExt: hipJitOption = 10001;
+pub type hipJitOption = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct hipDeviceArch_t {
@@ -562,6 +595,10 @@ pub struct ihipEvent_t {
     _unused: [u8; 0],
 }
 pub type hipEvent_t = *mut ihipEvent_t;
+pub const hipFuncAttributeMaxDynamicSharedMemorySize: hipFuncAttribute = 8;
+pub const hipFuncAttributePreferredSharedMemoryCarveout: hipFuncAttribute = 9;
+pub const hipFuncAttributeMax: hipFuncAttribute = 10;
+pub type hipFuncAttribute = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct dim3 {
@@ -628,6 +665,7 @@ pub const hipStreamCaptureModeRelaxed: hipStreamCaptureMode = 2;
 pub type hipStreamCaptureMode = ::core::ffi::c_uint;
 crate::table::table! {
     pub fn hipInit(flags: ::core::ffi::c_uint) -> hipError_t;
+    pub fn hipRuntimeGetVersion(runtimeVersion: *mut ::core::ffi::c_int) -> hipError_t;
     pub fn hipDeviceSynchronize() -> hipError_t;
     pub fn hipSetDevice(deviceId: ::core::ffi::c_int) -> hipError_t;
     pub fn hipGetDevice(deviceId: *mut ::core::ffi::c_int) -> hipError_t;
@@ -636,6 +674,12 @@ crate::table::table! {
         prop: *mut hipDeviceProp_tR0600,
         deviceId: ::core::ffi::c_int,
     ) -> hipError_t;
+    pub fn hipFuncSetAttribute(
+        func: *const ::core::ffi::c_void,
+        attr: hipFuncAttribute,
+        value: ::core::ffi::c_int,
+    ) -> hipError_t;
+    pub fn hipGetLastError() -> hipError_t;
     pub fn hipGetErrorName(hip_error: hipError_t) -> *const ::core::ffi::c_char;
     pub fn hipGetErrorString(hipError: hipError_t) -> *const ::core::ffi::c_char;
     pub fn hipStreamCreateWithFlags(
@@ -738,9 +782,12 @@ crate::table::table! {
         attrib: hipFunction_attribute,
         hfunc: hipFunction_t,
     ) -> hipError_t;
-    pub fn hipModuleLoadData(
+    pub fn hipModuleLoadDataEx(
         module: *mut hipModule_t,
         image: *const ::core::ffi::c_void,
+        numOptions: ::core::ffi::c_uint,
+        options: *mut hipJitOption,
+        optionValues: *mut *mut ::core::ffi::c_void,
     ) -> hipError_t;
     pub fn hipModuleLaunchKernel(
         f: hipFunction_t,

@@ -54,10 +54,11 @@ pub(super) fn physical_devices(api: &Api) -> Result<Vec<PhysicalDevice>> {
     list().map_err(|error| error.with_kind(ErrorKind::Unavailable))
 }
 
-/// Returns the PTX rewrites that `options` enable, and that the GPU and NVIDIA's driver support.
+/// Returns the PTX rewrites that `options` enable, and that the GPU and NVIDIA's driver support. If
+/// that takes the driver's version, the version is also noted in `physical`.
 pub(super) fn rewrites(
     api: &Api,
-    physical: &PhysicalDevice,
+    physical: &mut PhysicalDevice,
     options: &DeviceOptions,
 ) -> Result<Changes> {
     /// CUDA 12.3, which introduced programmatic edges.
@@ -70,6 +71,7 @@ pub(super) fn rewrites(
     let mut version = 0;
     // SAFETY: the call writes one integer.
     unsafe { call!(api.cuDriverGetVersion(&mut version)) }?;
+    physical.info.driver_version = Some(format!("CUDA {}.{}", version / 1000, version % 1000 / 10));
     let obstacle = if !options.wants_programmatic_edges()? {
         Some("they are turned off")
     } else if physical.architecture.major < 9 {

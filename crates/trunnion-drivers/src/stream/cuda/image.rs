@@ -1,17 +1,10 @@
-//! Selects code for the GPU's architecture, and loads it.
-
-use std::ffi::CStr;
-use std::ptr;
+//! Selects code for the GPU's architecture.
 
 use trunnion_formats::kernel::Library;
 use trunnion_formats::nvidia::{self, Fatbin, Target};
 use trunnion_hal::{Result, ensure, error};
-use trunnion_sys::cuda::*;
 
 use super::discover::PhysicalDevice;
-use super::status::call;
-
-const LOG_LEN: usize = 8192;
 
 pub(super) fn read_module<'a>(physical: &PhysicalDevice, code: &'a [u8]) -> Result<Library<'a>> {
     let name = &physical.info.name;
@@ -47,29 +40,4 @@ pub(super) fn read_library<'a>(physical: &PhysicalDevice, image: &'a [u8]) -> Re
         Unsupported,
         "the image holds {held}, so {name} ({architecture}) cannot run it; compile it with -arch={architecture}"
     ))
-}
-
-/// # Safety
-///
-/// As for [`Vendor::load_module`](crate::stream::vendor::Vendor::load_module).
-pub(super) unsafe fn load(api: &Api, code: &[u8]) -> Result<CUmodule> {
-    let mut module = ptr::null_mut();
-    let mut log = vec![0u8; LOG_LEN + 1];
-    let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_LEN)];
-    // SAFETY: the caller guarantees that the code is sound and NUL-terminated. Each option has a
-    // value, and the log has the stated length.
-    let loaded = unsafe {
-        call!(api.cuModuleLoadDataEx(
-            &mut module,
-            code.as_ptr().cast(),
-            options.len() as u32,
-            options.as_mut_ptr(),
-            values.as_mut_ptr(),
-        ))
-    };
-    loaded.map(|()| module).map_err(|error| {
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        error.with_message(format!("{error}\n{log}").trim_end())
-    })
 }

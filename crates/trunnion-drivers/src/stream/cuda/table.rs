@@ -12,6 +12,7 @@ pub(super) const CONSTANTS: Constants = Constants {
     non_blocking_stream: CU_STREAM_NON_BLOCKING,
     timed_event: CU_EVENT_DEFAULT,
     untimed_event: CU_EVENT_DISABLE_TIMING,
+    error_log_options: [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES],
     max_threads_attribute: CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     static_shared_memory_attribute: CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
 };
@@ -19,6 +20,7 @@ pub(super) const CONSTANTS: Constants = Constants {
 pub(super) fn table(api: &Api) -> FunctionTable<Cuda> {
     FunctionTable {
         exchange_capture_mode: named!(api.cuThreadExchangeStreamCaptureMode),
+        load_module: named!(api.cuModuleLoadDataEx),
         unload_module: api.cuModuleUnload,
         find_function: named!(api.cuModuleGetFunction),
         find_global: named!(api.cuModuleGetGlobal_v2),
@@ -44,7 +46,6 @@ pub(super) fn table(api: &Api) -> FunctionTable<Cuda> {
         add_kernel_node: named!(api.cuGraphAddKernelNode_v2),
         instantiate: named!(api.cuGraphInstantiateWithFlags),
         destroy_instance: api.cuGraphExecDestroy,
-        update_node: named!(api.cuGraphExecKernelNodeSetParams_v2),
         launch_instance: named!(api.cuGraphLaunch),
     }
 }

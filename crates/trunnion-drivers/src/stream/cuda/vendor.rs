@@ -29,7 +29,7 @@ unsafe impl Vendor for Cuda {
     /// Each branch adds to the cost of a launch. On an H100, 64 small independent kernels take 74
     /// µs in one branch, 34 in four, 28 in eight, 31 in sixteen, and 71 with a branch each.
     const GRAPHS: GraphLimits =
-        GraphLimits { branches: 8, commands: usize::MAX, updates: usize::MAX };
+        GraphLimits { branches: 8, commands: usize::MAX, updates_nodes: true };
     const MAX_GRID_THREADS: Option<u32> = None;
 
     type Pointer = CUdeviceptr;
@@ -117,6 +117,18 @@ unsafe impl Vendor for Cuda {
         unsafe { call!(api.cuGraphAddDependencies_v2(graph, &from, &to, &edge, 1)) }
     }
 
+    unsafe fn update_node(
+        &self,
+        instance: CUgraphExec,
+        node: CUgraphNode,
+        parameters: &CUDA_KERNEL_NODE_PARAMS,
+    ) -> Result<()> {
+        let api = &self.context.api;
+        // SAFETY: the caller guarantees that the node belongs to the instance's graph, and the call
+        // copies the arguments.
+        unsafe { call!(api.cuGraphExecKernelNodeSetParams_v2(instance, node, parameters)) }
+    }
+
     fn transfer_code(&self) -> Option<TransferCode> {
         Some(transfer::CODE)
     }
@@ -177,11 +189,6 @@ unsafe impl Vendor for Cuda {
             }
             Ok(Some(Owned::new(self, start, api.cuMemHostUnregister)))
         }
-    }
-
-    unsafe fn load_module(&self, code: &[u8]) -> Result<CUmodule> {
-        // SAFETY: the caller guarantees that `code` is sound, aligned and NUL-terminated.
-        unsafe { image::load(&self.context.api, code) }
     }
 
     unsafe fn allow_shared_memory(&self, function: CUfunction, len: u32) -> Result<()> {

@@ -8,7 +8,7 @@ use std::ptr;
 use trunnion_hal::Result;
 
 use super::{Gpu, Handle, Owned, Stream};
-use crate::stream::operation::{Launch, Operation};
+use crate::stream::operation::Operation;
 use crate::stream::table::{Raw, invoke};
 use crate::stream::vendor::Vendor;
 
@@ -68,10 +68,10 @@ impl<V: Vendor> Gpu<V> {
         node: Handle<V::Node>,
         operation: Operation<'_, V>,
     ) -> Result<()> {
-        // SAFETY: the caller guarantees that the node belongs to the instance's graph, and the call
-        // copies the arguments.
+        // SAFETY: the caller guarantees that the node belongs to the instance's graph and keeps its
+        // kernel, and the instance is borrowed exclusively.
         self.as_node(operation, |parameters| unsafe {
-            invoke!(self.update_node(instance.raw(), node.0, parameters))
+            self.vendor.update_node(instance.raw(), node.0, parameters)
         })
     }
 
@@ -93,10 +93,6 @@ impl<V: Vendor> Gpu<V> {
         operation: Operation<'_, V>,
         call: impl FnOnce(&V::NodeParameters) -> Result<()>,
     ) -> Result<()> {
-        let call = |launch: Launch<'_, V>| call(&V::node_parameters(&launch));
-        match operation {
-            Operation::Launch(launch) => call(launch),
-            Operation::Transfer(transfer) => self.as_launch(transfer, call),
-        }
+        self.as_launch(operation, |launch| call(&V::node_parameters(&launch)))
     }
 }

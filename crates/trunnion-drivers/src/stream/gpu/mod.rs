@@ -88,7 +88,9 @@ struct CaptureMode<'a, V: Vendor> {
 impl<V: Vendor> Drop for CaptureMode<'_, V> {
     fn drop(&mut self) {
         // SAFETY: the call swaps one value.
-        unsafe { (self.vendor.table().exchange_capture_mode.1)(&mut self.mode) };
+        if unsafe { (self.vendor.table().exchange_capture_mode.1)(&mut self.mode) } != 0 {
+            self.vendor.clear_last_error();
+        }
     }
 }
 
@@ -128,6 +130,8 @@ impl<V: Vendor, T: Raw> Drop for Owned<V, T> {
         // exit.
         let _current = enter(&*self.vendor);
         // SAFETY: `self` is the object's only owner, and `destroy` is its destructor.
-        unsafe { (self.destroy)(self.raw.0) };
+        if unsafe { (self.destroy)(self.raw.0) } != 0 {
+            self.vendor.clear_last_error();
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Loads modules, and looks up their functions and global variables.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
+use std::ptr;
 
 use trunnion_hal::backend::Address;
 use trunnion_hal::{Result, error};
@@ -9,6 +10,9 @@ use super::{Gpu, Handle, Owned};
 use crate::stream::operation::Kernel;
 use crate::stream::table::{Named, Raw, invoke};
 use crate::stream::vendor::Vendor;
+
+/// The most bytes of the vendor's error messages that a failed load reports.
+const LOG_LEN: usize = 8192;
 
 // The fields drop in this order, because HIP's module points into the code.
 pub(in crate::stream) struct Module<V: Vendor> {
@@ -34,10 +38,29 @@ impl<V: Vendor> Gpu<V> {
         let mut words = vec![0_u64; code.len() / size_of::<u64>() + 1];
         let copy = bytemuck::cast_slice_mut(&mut words);
         copy[..code.len()].copy_from_slice(code);
+        // The extra byte terminates a log that fills the buffer.
+        let mut log = vec![0_u8; LOG_LEN + 1];
+        let mut options = V::CONSTANTS.error_log_options;
+        let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_LEN)];
         // SAFETY: the caller guarantees that the code is sound. The copy is aligned,
-        // NUL-terminated, and kept with the module.
-        let native =
-            unsafe { Owned::new(self, self.load_module(copy)?, self.table().unload_module) };
+        // NUL-terminated, and kept with the module. Each option has a value, the log has the stated
+        // length, and the call writes one handle, of the kind that the destructor takes.
+        let native = unsafe {
+            self.create(self.table().unload_module, |module| {
+                invoke!(self.load_module(
+                    module,
+                    copy.as_ptr().cast(),
+                    options.len() as u32,
+                    options.as_mut_ptr(),
+                    values.as_mut_ptr(),
+                ))
+            })
+        };
+        let native = native.map_err(|error| {
+            let error = self.explain_load_error(error, code);
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            error.with_message(format!("{error}\n{log}").trim_end())
+        })?;
         Ok(Module { native, _code: words })
     }
 
@@ -68,7 +91,10 @@ impl<V: Vendor> Gpu<V> {
         let Named(name, find) = self.table().find_global;
         // SAFETY: the module is loaded, the name is terminated, and the call writes two values.
         match unsafe { find(&mut start, &mut len, module.native.raw(), symbol.as_ptr()) } {
-            status if status == V::CONSTANTS.not_found => Ok(None),
+            status if status == V::CONSTANTS.not_found => {
+                self.clear_last_error();
+                Ok(None)
+            }
             status => self.check(name, status).map(|()| Some((start.bits(), len))),
         }
     }

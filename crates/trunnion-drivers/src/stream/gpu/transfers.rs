@@ -23,16 +23,35 @@ pub(super) struct Transfers<V: Vendor> {
 }
 
 impl<V: Vendor> Gpu<V> {
-    /// Calls `call` with the kernel launch that performs `transfer`.
+    /// Calls `call` with the kernel launch that performs `operation`.
     pub(super) fn as_launch(
         &self,
-        transfer: Transfer,
+        operation: Operation<'_, V>,
         call: impl FnOnce(Launch<'_, V>) -> Result<()>,
     ) -> Result<()> {
+        let transfer = match operation {
+            Operation::Launch(launch) => return call(launch),
+            Operation::Transfer(transfer) => transfer,
+        };
         let Transfers { copy, fill, .. } = self.transfers()?;
         let kernel = if matches!(transfer, Transfer::Copy { .. }) { copy } else { fill };
         let (groups, values) = self.plan_transfer(transfer);
         call(Launch { kernel, grid: [groups, 1, 1], arguments: &values.each_ref().map(pointer_to) })
+    }
+
+    /// As [`start`](Self::start), but a transfer runs as a built-in kernel, as it does in a graph.
+    /// The vendor's own copy from host memory to host memory would make the host wait.
+    ///
+    /// # Safety
+    ///
+    /// As for [`start`](Self::start).
+    pub(in crate::stream) unsafe fn start_as_kernel(
+        &self,
+        stream: &Stream<V>,
+        operation: Operation<'_, V>,
+    ) -> Result<()> {
+        // SAFETY: the launch performs the operation, which the caller guarantees to be sound.
+        self.as_launch(operation, |launch| unsafe { self.start(stream, Operation::Launch(launch)) })
     }
 
     /// Enqueues a write of up to [`ENTRIES_PER_PUBLISH`] addresses to device memory.

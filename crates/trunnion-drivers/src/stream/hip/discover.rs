@@ -36,7 +36,7 @@ pub(super) fn physical_devices(api: &Api) -> Result<Vec<PhysicalDevice>> {
         // real cause. So the result of `hipInit` is ignored.
         // SAFETY: the second call writes one integer.
         unsafe {
-            (api.hipInit)(0);
+            let _ = call!(api.hipInit(0));
             call!(api.hipGetDeviceCount(&mut count))?;
         }
         ensure!(count > 0, Unavailable, "HIP has no device");
@@ -65,6 +65,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<PhysicalDevice> {
     let mut info = DeviceInfo::new(NAME, name, class);
     info.description = text(&properties.name);
     info.architecture = isa.chip().into();
+    info.driver_version = Some(version(api)?);
     info.memory = properties.totalGlobalMem as u64;
     info.concurrency = count(properties.multiProcessorCount).max(1);
     info.max_grid = properties.maxGridSize.map(count);
@@ -80,6 +81,14 @@ fn describe(api: &Api, ordinal: i32) -> Result<PhysicalDevice> {
         pins_shared_memory: true,
     };
     Ok(PhysicalDevice { ordinal, info, limits, isa })
+}
+
+fn version(api: &Api) -> Result<String> {
+    let mut version = 0;
+    // SAFETY: the call writes one integer.
+    unsafe { call!(api.hipRuntimeGetVersion(&mut version)) }?;
+    let [major, minor, patch] = [version / 10_000_000, version / 100_000 % 100, version % 100_000];
+    Ok(format!("HIP {major}.{minor}.{patch}"))
 }
 
 fn text(field: &[c_char]) -> String {

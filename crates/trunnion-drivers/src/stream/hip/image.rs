@@ -1,15 +1,11 @@
-//! Selects code for the GPU's architecture, and loads it.
-
-use std::ptr;
+//! Selects code for the GPU's architecture, and explains why code does not load.
 
 use trunnion_formats::amd::{Bundle, CodeObject};
 use trunnion_formats::executable::identify;
 use trunnion_formats::kernel::Library;
-use trunnion_hal::{ErrorKind, Result, ensure, error};
-use trunnion_sys::hip::{Api, hipModule_t};
+use trunnion_hal::{Error, ErrorKind, Result, ensure, error};
 
 use super::discover::PhysicalDevice;
-use super::status::call;
 
 /// Parses a code object and checks its architecture. `flag` is the compiler flag that selects the
 /// architecture, for the error message.
@@ -52,28 +48,20 @@ pub(super) fn read_library<'a>(physical: &PhysicalDevice, image: &'a [u8]) -> Re
     Ok(read(physical, code, FLAG)?.into_owned())
 }
 
-/// This does not use `hipModuleLoadDataEx`, which ignores its options and so writes no log either.
-///
-/// # Safety
-///
-/// As for [`Vendor::load_module`](crate::stream::vendor::Vendor::load_module).
-pub(super) unsafe fn load(api: &Api, code: &[u8]) -> Result<hipModule_t> {
-    let mut module = ptr::null_mut();
-    // SAFETY: the code's headers were checked to point inside it, and the call writes one handle.
-    let Err(error) = (unsafe { call!(api.hipModuleLoadData(&mut module, code.as_ptr().cast())) })
-    else {
-        return Ok(module);
+/// HIP reports most defects of a code object as a wrong architecture, but the architecture has
+/// already been checked.
+pub(super) fn explain_load_error(error: Error, code: &[u8]) -> Error {
+    let blames_code = !matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost);
+    let Some(target) = identify(code).ok().filter(|_| blames_code).map(|it| it.format) else {
+        return error;
     };
-    // HIP reports most defects of a code object as a wrong architecture, but the architecture has
-    // already been checked.
-    Err(match identify(code)?.format {
-        _ if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost) => error,
-        target if target.contains("generic") => error.with_message(format_args!(
-            "{error}; code for {target} needs ROCm 6.4 or later, so compile it for the exact GPU"
-        )).with_kind(ErrorKind::Unsupported),
-        target => error.with_message(format_args!(
-            "{error}; the code is for {target}, which this GPU runs, so it is damaged or too \
-             new for this ROCm; with AMD_LOG_LEVEL=1, HIP prints its reason"
-        )).with_kind(ErrorKind::InvalidData),
-    })
+    let (kind, hint) = if target.contains("generic") {
+        let hint = "needs ROCm 6.4 or later, so compile it for the exact GPU";
+        (ErrorKind::Unsupported, format!("code for {target} {hint}"))
+    } else {
+        let hint = "damaged or too new for this ROCm; with AMD_LOG_LEVEL=1, HIP prints its reason";
+        let hint = format!("the code is for {target}, which this GPU runs, so it is {hint}");
+        (ErrorKind::InvalidData, hint)
+    };
+    error.with_message(format_args!("{error}; {hint}")).with_kind(kind)
 }

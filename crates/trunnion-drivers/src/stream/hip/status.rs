@@ -18,8 +18,19 @@ macro_rules! call {
 }
 pub(super) use call;
 
+/// From ROCm 7 on, a failure stays the thread's last error until `hipGetLastError` returns it, so
+/// the application would take our failure for one of its own calls. Call this only after a failure,
+/// so that an error which the application has yet to read is otherwise kept.
+#[cold]
+pub(super) fn clear_last_error(api: &Api) {
+    // SAFETY: the call changes only the thread's state.
+    unsafe { (api.hipGetLastError)() };
+}
+
+/// Returns the error for a call that has just failed, and [clears](clear_last_error) HIP's copy.
 #[cold]
 pub(super) fn describe(api: &Api, function: &str, status: hipError_t) -> Error {
+    clear_last_error(api);
     // SAFETY: the result is null or a static string.
     let text = |get: unsafe extern "C" fn(hipError_t) -> *const c_char| unsafe {
         let start = get(status);

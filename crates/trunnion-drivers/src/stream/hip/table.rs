@@ -12,6 +12,7 @@ pub(super) const CONSTANTS: Constants = Constants {
     non_blocking_stream: hipStreamNonBlocking,
     timed_event: hipEventDefault,
     untimed_event: hipEventDisableTiming,
+    error_log_options: [hipJitOptionErrorLogBuffer, hipJitOptionErrorLogBufferSizeBytes],
     max_threads_attribute: HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     static_shared_memory_attribute: HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
 };
@@ -19,6 +20,7 @@ pub(super) const CONSTANTS: Constants = Constants {
 pub(super) fn table(api: &Api) -> FunctionTable<Hip> {
     FunctionTable {
         exchange_capture_mode: named!(api.hipThreadExchangeStreamCaptureMode),
+        load_module: named!(api.hipModuleLoadDataEx),
         unload_module: api.hipModuleUnload,
         find_function: named!(api.hipModuleGetFunction),
         find_global: named!(api.hipModuleGetGlobal),
@@ -44,7 +46,6 @@ pub(super) fn table(api: &Api) -> FunctionTable<Hip> {
         add_kernel_node: named!(api.hipGraphAddKernelNode),
         instantiate: named!(api.hipGraphInstantiateWithFlags),
         destroy_instance: api.hipGraphExecDestroy,
-        update_node: named!(api.hipGraphExecKernelNodeSetParams),
         launch_instance: named!(api.hipGraphLaunch),
     }
 }

@@ -20,8 +20,7 @@ use crate::stream::operation::{Kernel, Launch, Transfer};
 use crate::stream::table::{Constants, FunctionTable};
 use crate::stream::vendor::{GraphLimits, Limits, PointerInfo, TransferCode, Vendor};
 
-// SAFETY: HIP gives these guarantees for its streams, events and graphs. An update allocates new
-// memory for the node's arguments, and a launch copies the node's packet before it returns.
+// SAFETY: HIP gives these guarantees for its streams, events and graphs. No node is updated.
 unsafe impl Vendor for Hip {
     const LIBRARY: &str = "HIP";
     const FORMAT: &str = HIP_FORMAT;
@@ -32,9 +31,8 @@ unsafe impl Vendor for Hip {
         branches: 1,
         // HIP walks a chain by recursion, on the caller's stack.
         commands: 2048,
-        // Each update allocates memory for the node's arguments, which is freed only with the
-        // instance.
-        updates: 8192,
+        // An update costs as much as a direct launch, and is unreliable: see `docs/drivers/hip.md`.
+        updates_nodes: false,
     };
     const MAX_GRID_THREADS: Option<u32> = Some(u32::MAX);
 
@@ -55,6 +53,10 @@ unsafe impl Vendor for Hip {
 
     fn error(&self, function: &str, status: hipError_t) -> Error {
         status::describe(&self.api, function, status)
+    }
+
+    fn clear_last_error(&self) {
+        status::clear_last_error(&self.api);
     }
 
     fn info(&self) -> &DeviceInfo {
@@ -137,15 +139,16 @@ unsafe impl Vendor for Hip {
         unsafe { Registration::new(self, at, len) }
     }
 
-    unsafe fn load_module(&self, code: &[u8]) -> Result<hipModule_t> {
-        // SAFETY: the caller guarantees that `code` is sound and aligned, and outlives the module.
-        unsafe { image::load(&self.api, code) }
+    fn explain_load_error(&self, error: Error, code: &[u8]) -> Error {
+        image::explain_load_error(error, code)
     }
 
-    /// On HIP, any launch may use all of the GPU's shared memory, and launches ignore what
-    /// `hipFuncSetAttribute` sets.
-    unsafe fn allow_shared_memory(&self, _function: hipFunction_t, _len: u32) -> Result<()> {
-        Ok(())
+    /// `hipFuncSetAttribute` is declared with a host function, but also accepts a module's.
+    unsafe fn allow_shared_memory(&self, function: hipFunction_t, len: u32) -> Result<()> {
+        let api = &self.api;
+        let limit = hipFuncAttributeMaxDynamicSharedMemorySize;
+        // SAFETY: the caller guarantees that the function's module is loaded.
+        unsafe { call!(api.hipFuncSetAttribute(function.cast(), limit, len.cast_signed())) }
     }
 
     unsafe fn start_transfer(&self, stream: hipStream_t, transfer: Transfer) -> Result<()> {
@@ -164,6 +167,8 @@ struct DeviceGuard<'a> {
 impl Drop for DeviceGuard<'_> {
     fn drop(&mut self) {
         // SAFETY: the call changes only the thread's state.
-        unsafe { (self.api.hipSetDevice)(self.previous) };
+        if unsafe { (self.api.hipSetDevice)(self.previous) } != hipSuccess {
+            status::clear_last_error(self.api);
+        }
     }
 }
