@@ -149,6 +149,8 @@ impl<V: Vendor> ImmutableGraphs<V> {
                 Ok(graph) => {
                     self.retired.extend(self.graphs.splice(first..end, [graph]));
                     self.retired_until = None;
+                    // Only a replay that builds a graph may allocate.
+                    self.retired.reserve(self.graphs.len());
                 }
                 Err(error) => {
                     tracing::info!("commands are launched directly, for lack of a graph: {error}");

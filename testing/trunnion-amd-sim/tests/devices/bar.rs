@@ -103,7 +103,9 @@ fn hip_flushes_a_new_graph_but_not_an_updated_node(break_rule: bool) {
     // SAFETY: each call gets live handles that HIP returned, and `store` takes the two arguments
     // that `parameters` lists. Nothing is freed.
     unsafe {
-        let module = query(|into| (api.hipModuleLoadData)(into, image.as_ptr().cast()));
+        let module = query(|into| {
+            (api.hipModuleLoadDataEx)(into, image.as_ptr().cast(), 0, null_mut(), null_mut())
+        });
         let store = query(|into| (api.hipModuleGetFunction)(into, module, c"store".as_ptr()));
         let stream = query(|into| (api.hipStreamCreateWithFlags)(into, 0));
         let result = query(|into| (api.hipHostMalloc)(into, 4, hip::hipHostMallocCoherent));
