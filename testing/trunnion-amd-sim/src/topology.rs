@@ -58,8 +58,9 @@ pub fn file(path: &str) -> Option<String> {
             memory_bank(if Chip::of(gpu).has_large_bar() { 1 } else { 2 }, SETTINGS.vram as usize)
         }
         (["caches", level, "properties"], _) => cache(gpu, level.parse().ok()?),
-        (["io_links", index, "properties"], _) => {
-            let (to, weight) = *links(node).get(index.parse::<usize>().ok()?)?;
+        ([kind @ ("io_links" | "p2p_links"), index, "properties"], _) => {
+            let (to, weight) =
+                *links(node, *kind == "io_links").get(index.parse::<usize>().ok()?)?;
             let between_cpus = node.max(to) < SETTINGS.cpus;
             table(&[
                 ("type", if between_cpus { 1 } else { 2 }),
@@ -75,18 +76,24 @@ pub fn file(path: &str) -> Option<String> {
     })
 }
 
-/// Returns the nodes that `node` has a link to, with their distances.
-fn links(node: usize) -> Vec<(usize, usize)> {
+/// Returns the nodes to which `node` has a direct link, or else an indirect one, with their
+/// distances. If the indirect links were not listed, ROCr would assume that GPUs with a large BAR
+/// are peers.
+fn links(node: usize, are_direct: bool) -> Vec<(usize, usize)> {
+    const CPU_TO_CPU: usize = 32;
+    const CPU_TO_GPU: usize = 20;
     let cpus = SETTINGS.cpus;
-    let distance = |to: usize| match (node.min(to), node.max(to)) {
+    let link = |to: usize| match (node.min(to), node.max(to)) {
         (low, high) if low == high => None,
-        (_, high) if high < cpus => Some(32),
-        (low, _) if low >= cpus => SETTINGS.has_peers.then_some(40),
+        (_, high) if high < cpus => Some((true, CPU_TO_CPU)),
+        (low, _) if low >= cpus => SETTINGS.has_peers.then_some((false, 2 * CPU_TO_GPU)),
         // A link from a CPU to a GPU tells ROCr that the host can map all of the GPU's VRAM.
         (_, gpu) if node < cpus && !Chip::of(gpu - cpus).has_large_bar() => None,
-        (cpu, gpu) => ((gpu - cpus) % cpus == cpu).then_some(20),
+        (cpu, gpu) if (gpu - cpus) % cpus == cpu => Some((true, CPU_TO_GPU)),
+        _ => Some((false, CPU_TO_CPU + CPU_TO_GPU)),
     };
-    (0..nodes()).filter_map(|to| Some((to, distance(to)?))).collect()
+    let wanted = |to| link(to).filter(|&(is_direct, _)| is_direct == are_direct);
+    (0..nodes()).filter_map(|to| Some((to, wanted(to)?.1))).collect()
 }
 
 fn cpu_properties(node: usize) -> String {
@@ -94,7 +101,8 @@ fn cpu_properties(node: usize) -> String {
         ("cpu_cores_count", std::thread::available_parallelism().map_or(1, usize::from)),
         ("mem_banks_count", 1),
         ("caches_count", 1),
-        ("io_links_count", links(node).len()),
+        ("io_links_count", links(node, true).len()),
+        ("p2p_links_count", links(node, false).len()),
         ("max_engine_clk_ccompute", 3000),
     ])
 }
@@ -115,7 +123,8 @@ fn gpu_properties(node: usize, gpu: usize) -> String {
         ("simd_count", COMPUTE_UNITS * chip.simds_per_compute_unit),
         ("mem_banks_count", 1),
         ("caches_count", 2),
-        ("io_links_count", links(node).len()),
+        ("io_links_count", links(node, true).len()),
+        ("p2p_links_count", links(node, false).len()),
         ("simd_id_base", first_simd(gpu)),
         ("max_waves_per_simd", chip.waves_per_simd),
         ("lds_size_in_kb", 64),
