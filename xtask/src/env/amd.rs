@@ -4,7 +4,7 @@ use super::Variables;
 use super::libraries::{build, link_libraries, prepend};
 use crate::Result;
 
-pub const ARCHITECTURES: &[&str] = &["gfx1100", "gfx942"];
+pub const ARCHITECTURES: &[&str] = &["gfx1100", "gfx1201", "gfx942"];
 
 /// LLVM is version 23, because version 22 misreads some of the code that IREE compiles for gfx1100.
 const PACKAGES: &[&str] = &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3", "libllvm23=23.1.3"];

@@ -67,9 +67,7 @@ pub fn set_up(name: &str, variant: Option<&str>) -> Result<Variables> {
     let device = all_devices().find(|device| device.name == name);
     let device = device.ok_or_else(|| format!("{name} is not a software GPU. {}", choices()))?;
     let variant = variant.unwrap_or(device.variants[0]);
-    // The test suites do not run on gfx1201, whose instructions are not all simulated.
-    let is_untested = device.variants == AMD_ARCHITECTURES && variant == "gfx1201";
-    if !device.variants.contains(&variant) && !is_untested {
+    if !device.variants.contains(&variant) {
         return Err(format!("{name} has no variant {variant}. {}", choices()).into());
     }
     (device.set_up)(variant)
