@@ -41,29 +41,56 @@ KERNEL(TRANSFER_LANES) void copy(GLOBAL const u8 *source, GLOBAL u8 *target, u64
   if (rest < len) target[rest] = source[rest];
 }
 
-// Offsets in an AQL packet, in 32-bit words.
-enum { HEADER = 0, GRID = 3, BARRIER_BODY = 1, COMPLETION_SIGNAL = 14 };
+// One pointer among a command buffer's kernel arguments: `BindingPatch` in the `amdgpu` driver.
+typedef struct {
+  u32 at, entry;
+  u64 offset;
+} Patch;
 
-// Fills in the next dispatch packet, at whose invalid header the queue is stalled.
+typedef u64 UnalignedAddress __attribute__((aligned(1)));
+
+// Points the kernel arguments at the buffers of a dense table, with one thread for each patch.
+KERNEL(TRANSFER_LANES) void fix_up(GLOBAL const u64 *table, GLOBAL const Patch *patches,
+                                   GLOBAL u8 *kernargs, u64 count) {
+  if (lane() >= count) return;
+  GLOBAL const Patch *patch = patches + lane();
+  *(GLOBAL UnalignedAddress *)(kernargs + patch->at) = table[patch->entry] + patch->offset;
+}
+
+// Offsets in an AQL packet, and its length, in 32-bit words.
+enum { HEADER = 0, GRID = 3, BARRIER_BODY = 1, COMPLETION_SIGNAL = 14, PACKET_WORDS = 16 };
+
+// Fills in the packet after this kernel's own, at whose invalid header the queue is stalled. The
+// arguments hold no position in the ring and no address of other arguments, so a replay does not
+// have to change them.
 //
-// `block_counts` points to that dispatch's hidden workgroup counts, or is null. An empty grid turns
-// the packet into a barrier with no dependencies. A grid that exceeds the limits is reported in
-// `refused`, as a flag followed by the counts, and the queue stays stalled.
-KERNEL(1) void start_indirect(GLOBAL const u32 *counts, GLOBAL u32 *packet, GLOBAL u32 *block_counts,
-                              GLOBAL u32 *refused, u32 dispatch_header, u32 barrier_header,
-                              u32 size_x, u32 size_y, u32 size_z, u32 max_x, u32 max_y, u32 max_z) {
+// That dispatch's hidden workgroup counts are `block_counts_distance` bytes before this kernel's
+// arguments; 0 means that it has none. An empty grid turns the packet into a barrier with no
+// dependencies. So does a grid that exceeds the limits, because removing a stalled queue can hang
+// the GPU. The first such grid is reported in `error`, as a flag followed by the counts.
+KERNEL(1) void start_indirect(GLOBAL const u32 *counts, GLOBAL u8 *ring, GLOBAL u32 *error,
+                              u32 block_counts_distance, u32 ring_bytes, u32 dispatch_header,
+                              u32 barrier_header, u32 size_x, u32 size_y, u32 size_z, u32 max_x,
+                              u32 max_y, u32 max_z) {
+  u64 next = (u64)__builtin_amdgcn_dispatch_ptr() + PACKET_WORDS * sizeof(u32) - (u64)ring;
+  GLOBAL u32 *packet = (GLOBAL u32 *)(ring + (next & (ring_bytes - 1)));
   u32 x = counts[0], y = counts[1], z = counts[2];
   u32 header = dispatch_header;
-  if (x == 0 || y == 0 || z == 0) {
+  int is_empty = x == 0 || y == 0 || z == 0;
+  if (is_empty || x > max_x || y > max_y || z > max_z) {
+    if (!is_empty && !__scoped_atomic_load_n(error, __ATOMIC_RELAXED, __MEMORY_SCOPE_SYSTEM)) {
+      error[1] = x, error[2] = y, error[3] = z;
+      __scoped_atomic_store_n(error, 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_SYSTEM);
+    }
     for (int word = BARRIER_BODY; word < COMPLETION_SIGNAL; word++) packet[word] = 0;
     header = barrier_header;
-  } else if (x > max_x || y > max_y || z > max_z) {
-    refused[1] = x, refused[2] = y, refused[3] = z;
-    __scoped_atomic_store_n(refused, 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_SYSTEM);
-    return;
   } else {
     packet[GRID] = x * size_x, packet[GRID + 1] = y * size_y, packet[GRID + 2] = z * size_z;
-    if (block_counts) block_counts[0] = x, block_counts[1] = y, block_counts[2] = z;
+    if (block_counts_distance) {
+      u64 arguments = (u64)__builtin_amdgcn_kernarg_segment_ptr();
+      GLOBAL u32 *block_counts = (GLOBAL u32 *)(arguments - block_counts_distance);
+      block_counts[0] = x, block_counts[1] = y, block_counts[2] = z;
+    }
   }
   __scoped_atomic_store_n(packet + HEADER, header, __ATOMIC_RELEASE, __MEMORY_SCOPE_SYSTEM);
 }

@@ -4,8 +4,10 @@ mod objects;
 
 pub(crate) use objects::OBJECTS;
 
-/// The threads in a workgroup of `fill` and `copy`. Each moves `TRANSFER_CHUNK` bytes in one step.
+/// The threads in a workgroup of `fill`, `copy` and `fix_up`.
 pub(crate) const TRANSFER_LANES: u32 = 64;
+
+/// The bytes that a thread of `fill` or `copy` moves in one step.
 const TRANSFER_CHUNK: usize = 16;
 
 /// The number of transfer workgroups that saturates a compute unit.
@@ -34,7 +36,8 @@ mod tests {
                 .map(|k| (&*k.name, k.binding_count(), k.constant_count(), k.max_threads))
                 .collect();
             let [fill, copy] = [("fill", 1, 4, TRANSFER_LANES), ("copy", 2, 3, TRANSFER_LANES)];
-            assert_eq!(found, [fill, copy, ("start_indirect", 4, 8, 1)], "{chip}");
+            let fix_up = ("fix_up", 3, 2, TRANSFER_LANES);
+            assert_eq!(found, [fill, copy, fix_up, ("start_indirect", 3, 10, 1)], "{chip}");
             for kernel in &object.kernels {
                 assert_eq!((kernel.private_memory, kernel.shared_memory), (0, 0), "{chip}");
                 let kinds = [ArgumentKind::Buffer, ArgumentKind::Value];

@@ -4,40 +4,30 @@
 //! at system scope and only the last releases at system scope, with two exceptions: a kernel that
 //! writes to the ring also releases, and on gfx12 every dispatch acquires.
 
-use std::sync::Arc;
-use std::{mem, ptr};
+use std::mem;
 
 use trunnion_formats::amd::{self, ArgumentKind};
-use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, KernelArg, MAX_BLOCK_COMMANDS, Operand, Program, Slab,
-};
+use trunnion_hal::backend::{Address, Command, Dispatch, Grid, KernelArg, Operand, Program};
 use trunnion_hal::{Result, ensure, error};
 
 use super::executable::Executable;
+use super::kernargs::CACHE_LINE;
 use super::library::Builtin;
-use super::memory::Memory;
 use super::packet::{GRID_DIMENSIONS, Header, Packet};
-use super::plan::{BindingPatch, Block, IndirectPatch, Plan, Replay};
+use super::plan::{BindingPatch, Plan, close};
 use super::queue::Queue;
 use super::ring::RING_LEN;
 use crate::amd_kernels::{TRANSFER_LANES, transfer_groups};
-
-// An indirect dispatch takes two packets.
-const _: () = assert!(2 * MAX_BLOCK_COMMANDS < RING_LEN);
 
 /// The alignment that HSA requires, whatever the metadata says. Compiled code may read up to the
 /// next multiple of it.
 const MIN_KERNARG_ALIGNMENT: usize = 16;
 
-/// Each replay's arguments start on a new cache line, so that the host never writes a line that a
-/// GPU is reading.
-const MIN_TEMPLATE_ALIGNMENT: usize = 128;
-
 /// The stack size in bytes that HIP uses for a thread whose stack size is not known statically.
 const DEFAULT_STACK: u32 = 1024;
 
-pub(super) fn encode(queue: &Arc<Queue>, program: &Program) -> Result<Replay> {
-    let plan = Plan { template_alignment: MIN_TEMPLATE_ALIGNMENT, ..Plan::default() };
+pub(super) fn encode(queue: &Queue, program: &Program) -> Result<Plan> {
+    let plan = Plan { template_alignment: CACHE_LINE, ..Plan::default() };
     let first = Header::DISPATCH.with_barrier().acquiring_from_host();
     // AMD's own runtime makes every dispatch on gfx12 acquire at system scope.
     let default_header = if queue.gpu().info.architecture.starts_with("gfx12") {
@@ -46,40 +36,15 @@ pub(super) fn encode(queue: &Arc<Queue>, program: &Program) -> Result<Replay> {
         Header::DISPATCH
     };
 
-    let mut encoder = Encoder {
-        queue,
-        plan,
-        static_kernargs: Vec::new(),
-        is_templated: true,
-        default_header,
-        next: first,
-    };
-    for block in program.blocks() {
-        let commands = &program.commands()[block.commands.clone()];
-        // For a one-shot program, a dedicated kernarg allocation costs more than it saves.
-        encoder.is_templated =
-            !program.is_reusable() || !block.entries.is_empty() || commands.iter().any(is_indirect);
-        let start = encoder.plan.packets.len();
-        commands.iter().try_for_each(|command| encoder.command(command))?;
-        let packets = start..encoder.plan.packets.len();
-        encoder.plan.blocks.push(Block { packets, is_templated: encoder.is_templated });
-    }
-    let published = encoder.publish_static_blocks()?;
-    encoder.plan.close(queue.signal.raw().handle);
-    Ok(Replay { plan: encoder.plan, _published: published, queue: queue.clone() })
-}
-
-fn is_indirect(command: &Command) -> bool {
-    matches!(command, Command::Dispatch(Dispatch { grid: Grid::Indirect(_), .. }))
+    let mut encoder = Encoder { queue, plan, default_header, next: first };
+    program.commands().iter().try_for_each(|command| encoder.command(command))?;
+    close(&mut encoder.plan.packets, queue.signal.raw().handle);
+    Ok(encoder.plan)
 }
 
 struct Encoder<'a> {
     queue: &'a Queue,
     plan: Plan,
-    /// The arguments of the static blocks.
-    static_kernargs: Vec<u8>,
-    /// Whether the current block's arguments go in the template instead of `static_kernargs`.
-    is_templated: bool,
     /// The header of a dispatch that follows no barrier.
     default_header: Header,
     /// The header for the next packet.
@@ -144,7 +109,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn builtin(&self, which: Builtin) -> Launch<'a> {
-        let kernel = self.queue.system.libraries[self.queue.member].kernel(which);
+        let kernel = self.queue.builtin(which);
         let block = [kernel.metadata.max_threads, 1, 1];
         Launch { kernel: &kernel.metadata, object: kernel.objects[0], block, shared_memory: 0 }
     }
@@ -205,29 +170,21 @@ impl<'a> Encoder<'a> {
         limits: [u32; 3],
     ) -> Result<()> {
         let starter = self.builtin(Builtin::StartIndirect);
-        let patched_later = fixed_address(0);
+        let ring = fixed_address(self.queue.ring.start());
         let grid_error = fixed_address(self.queue.grid_error_address());
+        // The arguments of `start_indirect` come next in the template.
+        let distance = block_counts_offset(launch.kernel)?.map_or(0, |offset| {
+            self.next_kernargs(starter.kernel) - (packet.kernargs as usize + offset)
+        });
+        let ring_bytes = RING_LEN * size_of::<Packet>();
         // The dispatch needs the barrier bit, because `start_indirect` writes its hidden arguments.
         let headers = [self.default_header.with_barrier().0, Header::BARRIER.0];
-        let constants = [&headers[..], &launch.block, &limits].concat();
-        let first = self.packet(
-            starter,
-            [1; 3],
-            &[counts, patched_later, patched_later, grid_error],
-            &constants,
-        )?;
+        let constants =
+            [&[distance as u32, ring_bytes as u32], &headers, &launch.block[..], &limits].concat();
+        let first = self.packet(starter, [1; 3], &[counts, ring, grid_error], &constants)?;
         // The packet processor reads the ring at system scope, so the kernel must release there.
         self.next = self.next.releasing_to_host();
         self.push(first);
-
-        let argument_offset =
-            |index: usize| first.kernargs as usize + starter.kernel.arguments[index].offset;
-        let block_counts = block_counts_offset(launch.kernel)?;
-        self.plan.indirects.push(IndirectPatch {
-            packet: (argument_offset(1), self.plan.packets.len()),
-            block_counts: block_counts
-                .map(|offset| (argument_offset(2), packet.kernargs as usize + offset)),
-        });
         self.plan.packets.push(Packet { header: Header::INVALID, ..packet });
         Ok(())
     }
@@ -242,6 +199,12 @@ impl<'a> Encoder<'a> {
         self.lay_out(launch, grid, explicit_arguments(launch.kernel, bindings, constants))
     }
 
+    /// Returns the offset in the template at which a kernel's arguments would be laid out now.
+    fn next_kernargs(&self, kernel: &amd::Kernel) -> usize {
+        let alignment = kernel.kernarg_alignment.max(MIN_KERNARG_ALIGNMENT);
+        self.plan.template.len().next_multiple_of(alignment)
+    }
+
     /// Lays out a kernel's arguments, and returns its packet without a header. The `explicit`
     /// arguments have already been checked against the kernel's metadata.
     fn lay_out<'v>(
@@ -250,12 +213,15 @@ impl<'a> Encoder<'a> {
         grid: [u32; 3],
         mut explicit: impl Iterator<Item = KernelArg<'v>>,
     ) -> Result<Packet> {
-        let alignment = kernel.kernarg_alignment.max(MIN_KERNARG_ALIGNMENT);
-        self.plan.template_alignment = self.plan.template_alignment.max(alignment);
-        let area =
-            if self.is_templated { &mut self.plan.template } else { &mut self.static_kernargs };
-        let start = area.len().next_multiple_of(alignment);
-        area.resize(start + kernel.kernarg_len.max(1).next_multiple_of(MIN_KERNARG_ALIGNMENT), 0);
+        let start = self.next_kernargs(kernel);
+        let end = start + kernel.kernarg_len.max(1).next_multiple_of(MIN_KERNARG_ALIGNMENT);
+        ensure!(
+            u32::try_from(end).is_ok(),
+            Unsupported,
+            "the command buffer has more than 4 GiB of kernel arguments; split it"
+        );
+        self.plan.template_alignment = self.plan.template_alignment.max(kernel.kernarg_alignment);
+        self.plan.template.resize(end, 0);
 
         for argument in &kernel.arguments {
             let at = start + argument.offset;
@@ -263,8 +229,9 @@ impl<'a> Encoder<'a> {
             let bytes: &[u8] = match argument.kind {
                 ArgumentKind::Buffer | ArgumentKind::Value => match explicit.next() {
                     Some(KernelArg::Buffer(Operand { entry, offset, .. })) => {
-                        let patch = entry.map(|entry| BindingPatch { at, entry, offset });
-                        self.plan.bindings.extend(patch);
+                        let patch =
+                            entry.map(|entry| BindingPatch { at: at as u32, entry, offset });
+                        self.plan.patches.extend(patch);
                         &offset.to_le_bytes()
                     }
                     Some(KernelArg::Value(value)) => value,
@@ -283,7 +250,7 @@ impl<'a> Encoder<'a> {
                     ));
                 }
             };
-            area[at..at + len].copy_from_slice(bytes);
+            self.plan.template[at..at + len].copy_from_slice(bytes);
         }
         let stack = if kernel.has_dynamic_stack { DEFAULT_STACK } else { 0 };
         Ok(Packet {
@@ -295,28 +262,6 @@ impl<'a> Encoder<'a> {
             kernargs: start as Address,
             ..Packet::default()
         })
-    }
-
-    /// Copies the static blocks' arguments to a dedicated allocation, which no replay writes.
-    fn publish_static_blocks(&mut self) -> Result<Option<Memory>> {
-        if self.static_kernargs.is_empty() {
-            return Ok(None);
-        }
-        let memory = self.queue.allocate_kernargs(self.static_kernargs.len())?;
-        // SAFETY: the memory is the host's, is new, and has this length.
-        unsafe {
-            ptr::copy_nonoverlapping(
-                self.static_kernargs.as_ptr(),
-                memory.start(),
-                self.static_kernargs.len(),
-            )
-        };
-        for block in self.plan.blocks.iter().filter(|block| !block.is_templated) {
-            for packet in &mut self.plan.packets[block.packets.clone()] {
-                packet.kernargs += memory.address();
-            }
-        }
-        Ok(Some(memory))
     }
 }
 

@@ -2,16 +2,69 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use trunnion_hal::backend::Address;
 use trunnion_hal::{MemoryKind, Result, ensure};
 use trunnion_sys::hsa::*;
 
-use super::hsa::{Hsa, Owned, call};
+use super::hsa::{Hsa, call};
+use super::lock;
 use super::topology::Gpu;
 
-pub(super) type ExternalSlab = crate::external::ExternalSlab<Owned<*mut c_void>>;
+pub(super) type ExternalSlab = crate::external::ExternalSlab<LockedRange>;
+
+/// The start and length of each live [`LockedRange`]. HSA identifies a lock by its start alone when
+/// it unlocks, so two locks with one start must have the same length.
+static LOCKED: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
+
+/// Ordinary host memory that is locked (pinned) for a GPU.
+pub(super) struct LockedRange {
+    start: usize,
+    hsa: Arc<Hsa>,
+}
+
+impl LockedRange {
+    /// Locks a range, and also returns its address on the GPU.
+    ///
+    /// # Safety
+    ///
+    /// The range must stay valid until the result is dropped.
+    unsafe fn new(
+        hsa: &Arc<Hsa>,
+        mut gpu: hsa_agent_t,
+        start: *mut c_void,
+        len: usize,
+    ) -> Result<(Self, Address)> {
+        let mut locked = lock(&LOCKED);
+        let earlier = locked.iter().find(|range| range.0 == start.addr());
+        let earlier_len = earlier.map_or(len, |range| range.1);
+        ensure!(
+            earlier_len == len,
+            InvalidArgument,
+            "the memory at {start:p} is already registered with {earlier_len} bytes, not {len}; \
+             register it once, and slice that buffer"
+        );
+        let mut address = ptr::null_mut();
+        // SAFETY: the caller guarantees that the range is valid, and the call writes one pointer.
+        unsafe { call!(hsa.hsa_amd_memory_lock(start, len, &mut gpu, 1, &mut address)) }?;
+        locked.push((start.addr(), len));
+        Ok((Self { start: start.expose_provenance(), hsa: hsa.clone() }, address.addr() as Address))
+    }
+}
+
+impl Drop for LockedRange {
+    fn drop(&mut self) {
+        let mut locked = lock(&LOCKED);
+        // SAFETY: this is the one unlock for the lock in `new`.
+        unsafe {
+            (self.hsa.api.hsa_amd_memory_unlock)(ptr::with_exposed_provenance_mut(self.start))
+        };
+        if let Some(index) = locked.iter().position(|range| range.0 == self.start) {
+            locked.swap_remove(index);
+        }
+    }
+}
 
 /// # Safety
 ///
@@ -24,23 +77,14 @@ pub(super) unsafe fn import_external(
     len: usize,
 ) -> Result<ExternalSlab> {
     let start = ptr::with_exposed_provenance_mut(at as usize);
-    let mut agent = gpu.agent;
+    let agent = gpu.agent;
     let found = describe(hsa, start)?;
     let is_ordinary =
         matches!(found.type_, HSA_EXT_POINTER_TYPE_UNKNOWN | HSA_EXT_POINTER_TYPE_LOCKED);
     if is_ordinary && kind == MemoryKind::Host {
-        let mut address = ptr::null_mut();
-        // SAFETY: the caller guarantees that the range is valid, the call writes one pointer, and
-        // each lock is paired with one unlock.
-        let lock = unsafe {
-            call!(hsa.hsa_amd_memory_lock(start, len, &mut agent, 1, &mut address))?;
-            hsa.own(start, hsa.api.hsa_amd_memory_unlock)
-        };
-        return Ok(ExternalSlab {
-            address: address.addr() as Address,
-            host: Some(at),
-            _registration: Some(lock),
-        });
+        // SAFETY: the caller guarantees that the range stays valid until the slab is dropped.
+        let (range, address) = unsafe { LockedRange::new(hsa, agent, start, len) }?;
+        return Ok(ExternalSlab { address, host: Some(at), _registration: Some(range) });
     }
 
     let name = &gpu.info.name;

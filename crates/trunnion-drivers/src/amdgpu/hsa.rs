@@ -9,6 +9,7 @@ use trunnion_hal::{Error, ErrorKind, Result, ensure};
 use trunnion_sys::hsa::*;
 
 use super::fault;
+use super::queue_pool::QueuePool;
 
 /// Calls a function of the API table, and turns a failure into an error that names the function.
 macro_rules! call {
@@ -46,6 +47,7 @@ pub(super) use list;
 /// value, so the runtime shuts down last.
 pub(super) struct Hsa {
     pub(super) api: Api,
+    pub(super) queues: QueuePool,
 }
 
 impl Hsa {
@@ -59,7 +61,7 @@ impl Hsa {
             let advice = "is there an AMD GPU, and may this user open /dev/kfd?";
             error.with_message(format_args!("{error}; {advice}")).with_kind(ErrorKind::Unavailable)
         })?;
-        let hsa = Self { api };
+        let hsa = Self { api, queues: QueuePool::default() };
         hsa.validate()?;
         // SAFETY: the handler is passed no data that could dangle. That matters because it stays
         // registered for as long as any code in the process keeps HSA initialised.
@@ -112,6 +114,12 @@ impl Hsa {
 
 impl Drop for Hsa {
     fn drop(&mut self) {
+        // After a memory fault, `hsa_queue_destroy` hangs in some releases of ROCm 6, and HSA must
+        // not shut down while a queue exists.
+        if fault::check_process().is_err() && self.queues.leak() {
+            return;
+        }
+        self.queues.destroy(&self.api);
         // SAFETY: this balances the one `hsa_init` in `start`, and every object that held `self`
         // has been destroyed.
         unsafe { (self.api.hsa_shut_down)() };

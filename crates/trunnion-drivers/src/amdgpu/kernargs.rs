@@ -4,6 +4,10 @@ use std::collections::VecDeque;
 
 use trunnion_hal::backend::Ticket;
 
+/// The least alignment of a submission's range, so that the host never writes a cache line that a
+/// GPU is reading.
+pub(super) const CACHE_LINE: usize = 128;
+
 /// The most submissions that the HAL allows in flight.
 const MAX_IN_FLIGHT: usize = 1024;
 

@@ -15,6 +15,7 @@ use crate::amd_kernels::OBJECTS;
 pub(super) enum Builtin {
     Fill,
     Copy,
+    FixUp,
     StartIndirect,
 }
 

@@ -1,7 +1,7 @@
 //! The driver for AMD GPUs that uses HSA directly, and writes AQL packets itself.
 //!
 //! A [`System`] holds what a group of devices shares. Each device has one [`Queue`]. A command
-//! buffer is encoded once into a plan, which each replay copies into the queue's ring.
+//! buffer is encoded once into a plan, whose packets each replay copies into the queue's ring.
 
 mod clock;
 mod encode;
@@ -12,14 +12,19 @@ mod hsa;
 mod kernargs;
 mod library;
 mod memory;
+mod occupancy;
 mod packet;
 mod plan;
 mod pools;
 mod queue;
+mod queue_pool;
+mod replay;
+mod resident;
 mod ring;
 mod system;
 mod topology;
 
+use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -29,9 +34,9 @@ use trunnion_formats::amd::Isa;
 use trunnion_formats::executable::OFFLOAD_BUNDLE;
 use trunnion_hal::backend::{
     Address, Backend, BackendCommandBuffer, BackendExecutable, ExternalMemory, Introspection,
-    LoadOptions, Program, Slab, TargetQueries, Ticket,
+    LaunchConfig, LoadOptions, Program, Slab, TargetQueries, Ticket, UserKernels,
 };
-use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics};
+use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
 use trunnion_sys::hsa::Api;
 
 use crate::host::lock;
@@ -39,6 +44,8 @@ use crate::{Backends, Driver, Open};
 use executable::{Code, Executable};
 use hsa::Hsa;
 use queue::Queue;
+use replay::Replay;
+use resident::ResidentKernargs;
 use system::System;
 
 const NAME: &str = "amdgpu";
@@ -81,8 +88,8 @@ struct Amdgpu {
 
 // SAFETY: a submission's first packet waits for all earlier packets and acquires at system scope.
 // Its last packet waits for the others and releases at system scope before it signals the ticket.
-// The queue is stopped before a loss is reported, and no other error can occur after a packet has
-// been published.
+// The queue is stopped or drained before a loss is reported, and no other error can occur after a
+// packet has been published.
 unsafe impl Backend for Amdgpu {
     fn info(&self) -> &DeviceInfo {
         &self.queue.gpu().info
@@ -117,9 +124,10 @@ unsafe impl Backend for Amdgpu {
     }
 
     fn prepare(&self, program: Arc<Program>) -> Result<Box<dyn BackendCommandBuffer>> {
-        let replay = encode::encode(&self.queue, &program)?;
+        let plan = encode::encode(&self.queue, &program)?;
+        let resident = ResidentKernargs::allocate(&self.queue, &program, &plan)?;
         self.queue.plans_built.fetch_add(program.is_reusable().into(), Relaxed);
-        Ok(Box::new(replay))
+        Ok(Box::new(Replay::new(self.queue.clone(), plan, resident)))
     }
 
     fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
@@ -131,6 +139,10 @@ unsafe impl Backend for Amdgpu {
     }
 
     fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
+    }
+
+    fn user_kernels(&self) -> Option<&dyn UserKernels> {
         Some(self)
     }
 
@@ -156,6 +168,24 @@ impl ExternalMemory for Amdgpu {
         let gpu = self.queue.gpu();
         // SAFETY: the caller meets the requirements of `ExternalMemory::import_external`.
         Ok(Box::new(unsafe { external::import_external(hsa, gpu, kind, at, len) }?))
+    }
+
+    // Locked memory is coarse-grained, so the GPU caches it.
+    fn max_in_place_len(&self) -> usize {
+        usize::MAX
+    }
+}
+
+impl UserKernels for Amdgpu {
+    fn occupancy(
+        &self,
+        executable: &dyn BackendExecutable,
+        ordinal: usize,
+        config: &LaunchConfig,
+    ) -> Result<u32> {
+        let Executable { code, .. } = ((executable as &dyn Any).downcast_ref())
+            .ok_or_else(|| error!(InvalidArgument, "the kernel belongs to another driver"))?;
+        Ok(occupancy::occupancy(self.queue.gpu(), &code.kernels[ordinal].metadata, config))
     }
 }
 

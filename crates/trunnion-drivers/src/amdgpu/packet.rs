@@ -21,6 +21,15 @@ pub(super) struct Packet {
     pub(super) completion_signal: u64,
 }
 
+impl Packet {
+    /// Turns a dispatch's `kernargs` from an offset into an address. A barrier packet has a signal
+    /// in that place, and is returned unchanged.
+    pub(super) fn located(&self, base: Address) -> Self {
+        let base = if self.kernel_object == 0 { 0 } else { base };
+        Self { kernargs: base + self.kernargs, ..*self }
+    }
+}
+
 const _: () = {
     use std::mem::offset_of;
     type HsaPacket = hsa_kernel_dispatch_packet_t;

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,13 +13,15 @@ use trunnion_hal::backend::{Address, Slab, Ticket};
 use trunnion_hal::{Error, MemoryKind, Result, error};
 use trunnion_sys::hsa::*;
 
+use super::executable::Kernel;
 use super::hsa::Signal;
 use super::kernargs::KernargRing;
+use super::library::Builtin;
 use super::lock;
 use super::memory::Memory;
-use super::plan::Plan;
+use super::packet::{Header, Packet};
 use super::pools::HostPools;
-use super::ring::Ring;
+use super::ring::{RING_LEN, Ring};
 use super::system::System;
 use super::topology::Gpu;
 
@@ -27,6 +29,10 @@ use super::topology::Gpu;
 const START: i64 = 1 << 62;
 
 const MIN_KERNARGS_LEN: usize = 1 << 20;
+
+/// About how many packets are published with one doorbell, so that the GPU starts on a long submission
+/// while the host writes the rest.
+const BATCH_LEN: usize = RING_LEN / 4;
 
 /// How often a waiting thread checks for faults, because a fault does not wake a signal's waiters.
 const FAULT_POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -38,8 +44,8 @@ const RING_POLL_INTERVAL: Duration = Duration::from_micros(100);
 /// What `start_indirect` writes for a grid that exceeds the limits: a flag, then the three counts.
 type IndirectGridError = [AtomicU32; 4];
 
-// The fields drop in declaration order: the hardware queue is destroyed before all the memory and
-// signals that it points to.
+// The fields drop in declaration order: a faulted hardware queue is stopped before the memory and
+// signals that it points to are freed.
 pub(super) struct Queue {
     pub(super) ring: Ring,
     producer: Mutex<Producer>,
@@ -53,8 +59,10 @@ pub(super) struct Queue {
     pub(super) system: Arc<System>,
 }
 
+#[derive(Default)]
 struct Producer {
-    next_packet: u64,
+    /// The ticket of the last submission that has published a packet.
+    issued: Ticket,
     /// The cached result of [`Ring::free_until`].
     free_until: u64,
     kernargs: Option<(Memory, KernargRing)>,
@@ -72,8 +80,7 @@ impl Queue {
         };
         let signal = hsa.signal(START, true)?;
         let ring = Ring::new(hsa, gpu.agent)?;
-        let producer = Mutex::new(Producer { next_packet: 0, free_until: 0, kernargs: None });
-        let (loss, plans_built) = Default::default();
+        let (producer, loss, plans_built) = Default::default();
         Ok(Self { ring, producer, signal, grid_error, loss, plans_built, member, system })
     }
 
@@ -95,96 +102,39 @@ impl Queue {
         }
     }
 
-    pub(super) fn allocate_kernargs(&self, len: usize) -> Result<Memory> {
-        Memory::on_host(&self.system.hsa, self.host_pools().kernarg, len, self.gpu().agent)
+    pub(super) fn builtin(&self, which: Builtin) -> &Kernel {
+        self.system.libraries[self.member].kernel(which)
     }
 
-    /// Submits a plan's packets. The last packet must have the queue's signal.
-    ///
-    /// # Safety
-    ///
-    /// As for [`issue`](trunnion_hal::backend::BackendCommandBuffer::issue), and the plan was made
-    /// for this queue.
-    pub(super) unsafe fn issue(
-        &self,
-        plan: &Plan,
-        table: &[Address],
-        ticket: Ticket,
-    ) -> Result<()> {
-        let producer = &mut *lock(&self.producer);
-        self.check(producer)?;
-        // All arguments are written before any packet, so one acquire from the host covers them.
-        let mut kernargs = 0;
-        if !plan.template.is_empty() {
-            let target = self.reserve_kernargs(producer, plan, ticket)?;
-            let first = producer.next_packet;
-            let packet_address =
-                |packet: usize| self.ring.slot(first + packet as u64).addr() as Address;
-            // SAFETY: the allocated range has the template's length, and no work in flight uses it.
-            unsafe { plan.write_kernargs(target, table, packet_address) };
-            kernargs = target.addr() as Address;
+    /// Starts the submission of the next ticket. Fails if the device is lost.
+    pub(super) fn begin(&self, ticket: Ticket) -> Result<Submission<'_>> {
+        let producer = lock(&self.producer);
+        let mut submission = Submission { queue: self, producer, ticket };
+        self.check(&mut submission.producer)?;
+        if let Err(error) = self.check_grids() {
+            submission.wait(submission.producer.issued)?;
+            return Err(error);
         }
-        for block in &plan.blocks {
-            let packets = &plan.packets[block.packets.clone()];
-            let end = producer.next_packet + packets.len() as u64;
-            self.await_room(producer, end)?;
-            let base = if block.is_templated { kernargs } else { 0 };
-            // SAFETY: the ring has room, the lock excludes other producers, and the caller
-            // guarantees that the packets are sound to run.
-            unsafe { self.ring.publish(producer.next_packet, packets, base) };
-            producer.next_packet = end;
-        }
-        Ok(())
-    }
-
-    fn reserve_kernargs(
-        &self,
-        producer: &mut Producer,
-        plan: &Plan,
-        ticket: Ticket,
-    ) -> Result<*mut u8> {
-        let len = plan.template.len();
-        loop {
-            let completed = self.completed();
-            let awaited = match &mut producer.kernargs {
-                // The ring must hold two replays, so that they can overlap.
-                Some((memory, ring)) if 2 * len <= ring.len() => {
-                    match ring.allocate(ticket, completed, len, plan.template_alignment) {
-                        Ok(offset) => return Ok(memory.start().wrapping_add(offset)),
-                        Err(oldest) => oldest,
-                    }
-                }
-                Some(_) if completed < ticket - 1 => ticket - 1,
-                kernargs => {
-                    let len = (2 * len).next_power_of_two().max(MIN_KERNARGS_LEN);
-                    *kernargs = Some((self.allocate_kernargs(len)?, KernargRing::new(len)));
-                    continue;
-                }
-            };
-            self.await_signal(awaited, FAULT_POLL_INTERVAL);
-            self.check(producer)?;
-        }
-    }
-
-    fn await_room(&self, producer: &mut Producer, end: u64) -> Result<()> {
-        while producer.free_until < end {
-            producer.free_until = self.ring.free_until();
-            if producer.free_until < end {
-                self.check(producer)?;
-                thread::sleep(RING_POLL_INTERVAL);
-            }
-        }
-        Ok(())
+        Ok(submission)
     }
 
     /// As [`Backend::wait`](trunnion_hal::backend::Backend::wait).
     pub(super) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<Ticket> {
         let mut start = None;
         loop {
-            let completed = self.completed();
+            let mut completed = self.completed();
+            let mut awaited = ticket;
             // A kernel may keep running after a memory fault, so completion does not imply success.
-            if self.find_fault().is_err() {
+            if self.ring.check().is_err() {
                 self.check(&mut lock(&self.producer))?;
+            }
+            if let Err(error) = self.check_grids() {
+                awaited = lock(&self.producer).issued;
+                if completed >= awaited {
+                    return Err(error);
+                }
+                // Any ticket may be the one whose dispatch was skipped.
+                completed = 0;
             }
             if completed >= ticket {
                 return Ok(completed);
@@ -192,7 +142,7 @@ impl Queue {
             let mut waited = || start.get_or_insert_with(Instant::now).elapsed();
             match timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(waited())) {
                 Duration::ZERO => return Ok(completed),
-                left => self.await_signal(ticket, left.min(FAULT_POLL_INTERVAL)),
+                left => self.await_signal(awaited, left.min(FAULT_POLL_INTERVAL)),
             }
         }
     }
@@ -218,7 +168,7 @@ impl Queue {
     /// prevents any thread from ringing the doorbell, which may be reassigned to another queue
     /// after the stop.
     fn check(&self, _: &mut Producer) -> Result<()> {
-        self.find_fault().map_err(|fault| {
+        self.ring.check().map_err(|fault| {
             let stop = || {
                 self.ring.stop();
                 fault
@@ -227,9 +177,10 @@ impl Queue {
         })
     }
 
-    /// Returns the fault, if one has occurred. Faults are permanent.
-    fn find_fault(&self) -> Result<()> {
-        self.ring.check()?;
+    /// Fails once the GPU has skipped an indirect dispatch whose grid exceeds the limits. The queue
+    /// runs on and [must not be stopped](Ring::stop), so the caller may report the error only when
+    /// all the issued work has completed.
+    fn check_grids(&self) -> Result<()> {
         // SAFETY: `new` initialised this memory, and the GPU writes only whole words of it.
         let [is_rejected, counts @ ..] =
             unsafe { &*self.grid_error.start().cast::<IndirectGridError>() };
@@ -247,5 +198,94 @@ impl Queue {
 
     pub(super) fn grid_error_address(&self) -> Address {
         self.grid_error.address()
+    }
+}
+
+/// The exclusive right to write one ticket's arguments and packets.
+pub(super) struct Submission<'a> {
+    pub(super) queue: &'a Queue,
+    producer: MutexGuard<'a, Producer>,
+    ticket: Ticket,
+}
+
+impl Submission<'_> {
+    /// Returns `len` bytes of kernarg memory, which stay reserved until the ticket completes. A
+    /// submission may call this once.
+    pub(super) fn reserve(&mut self, len: usize, alignment: usize) -> Result<*mut u8> {
+        let queue = self.queue;
+        loop {
+            let completed = queue.completed();
+            let Producer { issued, kernargs, .. } = &mut *self.producer;
+            let awaited = match kernargs {
+                // The ring must hold two submissions, so that they can overlap.
+                Some((memory, ring)) if 2 * len <= ring.len() => {
+                    match ring.allocate(self.ticket, completed, len, alignment) {
+                        Ok(offset) => return Ok(memory.start().wrapping_add(offset)),
+                        Err(oldest) => oldest,
+                    }
+                }
+                Some(_) if completed < *issued => *issued,
+                _ => {
+                    let len = (2 * len).next_power_of_two().max(MIN_KERNARGS_LEN);
+                    let pool = queue.host_pools().kernarg;
+                    let memory = Memory::on_host(&queue.system.hsa, pool, len, queue.gpu().agent)?;
+                    *kernargs = Some((memory, KernargRing::new(len)));
+                    continue;
+                }
+            };
+            self.wait(awaited)?;
+        }
+    }
+
+    /// Publishes a `prologue`, whose arguments are at an address, and then packets that are
+    /// [located](Packet::located) at `kernargs`. Fails only if the queue has stopped.
+    ///
+    /// # Safety
+    ///
+    /// The packets must be sound to run. The last packet, and no other, must have the queue's
+    /// signal.
+    pub(super) unsafe fn publish(
+        mut self,
+        mut prologue: Option<Packet>,
+        mut packets: &[Packet],
+        kernargs: Address,
+    ) -> Result<()> {
+        self.producer.issued = self.ticket;
+        while let Some(leader) =
+            prologue.take().or_else(|| Some(packets.split_off_first()?.located(kernargs)))
+        {
+            // An indirect dispatch stays in the batch of the kernel that writes its packet.
+            let would_split = packets.get(BATCH_LEN).is_some_and(|it| it.header == Header::INVALID);
+            let (batch, rest) =
+                packets.split_at(packets.len().min(BATCH_LEN + usize::from(would_split)));
+            self.await_room(1 + batch.len())?;
+            // SAFETY: the ring has room, the lock excludes other producers, and the caller
+            // guarantees that the packets are sound to run.
+            unsafe { self.queue.ring.publish(leader, batch, kernargs) };
+            packets = rest;
+        }
+        Ok(())
+    }
+
+    fn await_room(&mut self, len: usize) -> Result<()> {
+        let ring = &self.queue.ring;
+        let end = ring.write_index() + len as u64;
+        while self.producer.free_until < end {
+            self.producer.free_until = ring.free_until();
+            if self.producer.free_until < end {
+                self.queue.check(&mut self.producer)?;
+                thread::sleep(RING_POLL_INTERVAL);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for an earlier ticket.
+    fn wait(&mut self, ticket: Ticket) -> Result<()> {
+        while self.queue.completed() < ticket {
+            self.queue.await_signal(ticket, FAULT_POLL_INTERVAL);
+            self.queue.check(&mut self.producer)?;
+        }
+        Ok(())
     }
 }

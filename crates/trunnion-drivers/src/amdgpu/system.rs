@@ -1,6 +1,6 @@
 //! The state that a group of devices shares.
 
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use trunnion_hal::{DeviceInfo, ErrorKind, Result, error};
 use trunnion_sys::LoadError;
@@ -15,6 +15,10 @@ use super::{fault, lock};
 
 /// The live systems that use the installed HSA library, as opposed to a caller's API table.
 static SYSTEMS: Mutex<Vec<Weak<System>>> = Mutex::new(Vec::new());
+
+/// The installed HSA library, once a device has been opened. It never shuts down: other code in the
+/// process may keep HSA running, and then a destroyed [queue](super::queue_pool) would dangle.
+static OPENED_HSA: OnceLock<Arc<Hsa>> = OnceLock::new();
 
 // The fields drop in declaration order, which is the reverse of their creation.
 pub(super) struct System {
@@ -42,26 +46,31 @@ impl System {
     /// Returns the process's system for these GPUs, and creates it if none is alive.
     pub(super) fn shared(gpus: &[usize]) -> Result<Arc<Self>> {
         let mut systems = lock(&SYSTEMS);
-        let hsa = shared_hsa(&mut systems)?;
+        let hsa = shared_hsa()?;
+        systems.retain(|system| system.strong_count() > 0);
         let is_wanted =
             |system: &Arc<Self>| system.topology.gpus.iter().map(|gpu| &gpu.index).eq(gpus);
         if let Some(system) = systems.iter().filter_map(Weak::upgrade).find(is_wanted) {
             return Ok(system);
         }
-        Self::new(hsa, gpus).inspect(|system| systems.push(Arc::downgrade(system)))
+        let system = Self::new(hsa, gpus)?;
+        OPENED_HSA.get_or_init(|| system.hsa.clone());
+        systems.push(Arc::downgrade(&system));
+        Ok(system)
     }
 }
 
 pub(super) fn devices() -> Result<Vec<DeviceInfo>> {
-    let topology = shared_hsa(&mut lock(&SYSTEMS)).and_then(|hsa| Topology::discover(&hsa));
+    let _systems = lock(&SYSTEMS);
+    let topology = shared_hsa().and_then(|hsa| Topology::discover(&hsa));
     Ok(topology.map_err(|error| error.with_kind(ErrorKind::Unavailable))?.devices())
 }
 
-fn shared_hsa(systems: &mut Vec<Weak<System>>) -> Result<Arc<Hsa>> {
+/// The caller must have locked [`SYSTEMS`], so that only one thread starts HSA.
+fn shared_hsa() -> Result<Arc<Hsa>> {
     fault::check_process()?;
-    systems.retain(|system| system.strong_count() > 0);
-    match systems.iter().find_map(Weak::upgrade) {
-        Some(system) => Ok(system.hsa.clone()),
+    match OPENED_HSA.get() {
+        Some(hsa) => Ok(hsa.clone()),
         // SAFETY: the table comes from AMD's library.
         None => unsafe { Hsa::start(library()?) },
     }

@@ -1,6 +1,7 @@
 //! Discovers HSA's agents: each GPU's properties, its nearest CPU, and which GPUs can form a group.
 
 use std::ffi::CStr;
+use std::ptr;
 
 use trunnion_formats::amd::Isa;
 use trunnion_hal::internal::DescribeDevice;
@@ -116,6 +117,7 @@ impl Gpu {
             product => product.into(),
         };
         info.architecture = own.to_string();
+        info.driver_version = version_of(hsa);
         info.memory = pools.memory_len as u64;
         info.concurrency = units.max(1);
         info.max_grid = MAX_GRID;
@@ -146,6 +148,17 @@ impl Gpu {
     pub(super) fn runs(&self, code: &Isa) -> bool {
         self.lists(code) && self.isas[0].has_modes_of(code)
     }
+}
+
+fn version_of(hsa: &Hsa) -> Option<String> {
+    // SAFETY: the attribute is a pointer to a static string.
+    let version = unsafe {
+        let text: usize =
+            query!(hsa.hsa_system_get_info(HSA_AMD_SYSTEM_INFO_BUILD_VERSION)).ok()?;
+        (text != 0).then(|| CStr::from_ptr(ptr::with_exposed_provenance(text)))?
+    };
+    // Some builds put the version in quotes.
+    Some(format!("ROCr {}", version.to_string_lossy().trim_matches('"')))
 }
 
 fn isas_of(hsa: &Hsa, agent: hsa_agent_t) -> Result<Vec<Isa>> {

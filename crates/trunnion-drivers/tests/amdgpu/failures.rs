@@ -10,7 +10,11 @@ use super::rig::*;
 use super::spy::{self, Call};
 use crate::injector::{FaultInjector, fail_each_call};
 
-super::cases![each_call_fails_in_turn_and_nothing_leaks, a_queue_error_loses_only_its_device];
+super::cases![
+    each_call_fails_in_turn_and_nothing_leaks,
+    a_queue_error_loses_only_its_device,
+    an_oversized_indirect_grid_drains_the_queue,
+];
 
 const CONSTRUCTORS: [&str; 6] = [
     "hsa_memory_allocate",
@@ -125,4 +129,27 @@ fn a_queue_error_loses_only_its_device() {
     drop((_hook, step, row, rig));
     bystander.assert_works();
     Rig::open().assert_works();
+}
+
+/// Removing a queue that is stalled at an invalid packet can hang a GPU. The later indirect
+/// dispatches would each stall the queue briefly, so it must not be removed before they end.
+fn an_oversized_indirect_grid_drains_the_queue() {
+    let rig = Rig::open();
+    let oversized = [rig.words(&[1, 70_000, 1]), rig.words(&[1, 1, 80_000])];
+    let once = rig.words(&[1; 3]);
+    let row = rig.allocate(MemoryKind::Host, ROW).unwrap();
+    row.write(0, &row_of(0)).unwrap();
+    let commands = rig.commands(|recorder| {
+        for counts in oversized.iter().chain([&once; 300]) {
+            rig.dispatch_indirect(recorder, "advance", counts, &[1], slot(0));
+            recorder.barrier();
+        }
+    });
+    let calls = spy::listen();
+    let outcome = rig.submit(&commands, &[&row]).unwrap().wait();
+    assert_error(outcome, ErrorKind::DeviceLost, &["amdgpu:0", "[1, 70000, 1]"]);
+    // SAFETY: the row is host memory, which no work uses once the device is lost.
+    let word = unsafe { (row.address() as *const u32).read_volatile() };
+    assert_eq!(word, stepped(0, &[1; 300]), "the loss was reported while work was running");
+    assert!(calls.take().iter().all(|(name, _)| *name != "hsa_queue_inactivate"));
 }

@@ -1,7 +1,7 @@
 //! Machines with several GPUs and CPUs.
 
 use trunnion_drivers::DRIVERS;
-use trunnion_hal::{Device, ErrorKind, MemoryKind};
+use trunnion_hal::{Device, ErrorKind, MemoryKind, NativeHandle};
 use trunnion_testkit::amd;
 
 use super::rig::*;
@@ -13,7 +13,7 @@ machines! {
     "CHIP,CHIP,CHIP": host_memory_is_that_of_the_nearest_cpu,
     "gfx1100,gfx942": mixed_architectures_open_separately_but_not_as_a_group,
     "none": a_machine_without_a_gpu_is_unavailable,
-    "CHIP": hsa_runs_for_as_long_as_anything_uses_it,
+    "CHIP,CHIP": a_closed_devices_queue_serves_the_next_device_of_its_gpu,
 }
 
 fn a_group_loads_an_executable_once_on_all_its_gpus() {
@@ -67,21 +67,30 @@ fn a_machine_without_a_gpu_is_unavailable() {
     assert_error(trunnion_drivers::open("amdgpu"), ErrorKind::Unavailable, &["GPU"]);
 }
 
-fn hsa_runs_for_as_long_as_anything_uses_it() {
-    let is_running = || {
-        let attribute = trunnion_sys::hsa::HSA_SYSTEM_INFO_VERSION_MAJOR;
-        let mut version = 0u16;
-        // SAFETY: the attribute is a `u16`, and the call fails unless HSA has been initialised.
-        unsafe { (spy::REAL.hsa_system_get_info)(attribute, (&raw mut version).cast()) == 0 }
+/// ROCr would follow a dangling pointer to a destroyed queue when an allocation fails. Another user
+/// of HSA keeps it running here, as HIP does in an application.
+fn a_closed_devices_queue_serves_the_next_device_of_its_gpu() {
+    // SAFETY: `hsa_init` takes no arguments.
+    assert_eq!(unsafe { (spy::REAL.hsa_init)() }, 0);
+    let open = |name| {
+        let rig = Rig::new(trunnion_drivers::open(name).unwrap(), amd::chip()).unwrap();
+        rig.assert_works();
+        rig
     };
-    for _ in 0..2 {
-        assert!(!is_running());
-        let [rig, other] = [(); 2]
-            .map(|()| Rig::new(trunnion_drivers::open("amdgpu").unwrap(), amd::chip()).unwrap());
-        drop(other);
-        let row = rig.row(7);
-        drop(rig);
-        assert!(is_running());
-        assert_row(&row, 7);
-    }
+    let queue_of = |rig: &Rig| rig.native_handle(NativeHandle::Queue).unwrap();
+    let rigs = ["amdgpu:0", "amdgpu:0", "amdgpu:1"].map(open);
+    let [first, second, other] = rigs.each_ref().map(queue_of);
+    assert_ne!(first, second);
+    let queues = amd::counter("queues");
+    drop(rigs);
+
+    let rigs = ["amdgpu:1", "amdgpu:0"].map(open);
+    assert_eq!(queue_of(&rigs[0]), other);
+    assert!([first, second].contains(&queue_of(&rigs[1])));
+    // Each allocation fits the pool, so the failure comes from the kernel-mode driver.
+    let len = rigs[1].info().memory as usize / 4 * 3;
+    let _most = rigs[1].allocate(MemoryKind::Device, len).unwrap();
+    assert_error(rigs[1].allocate(MemoryKind::Device, len), ErrorKind::OutOfMemory, &[]);
+    rigs.iter().for_each(Rig::assert_works);
+    assert_eq!(amd::counter("queues"), queues, "a queue was destroyed or created");
 }

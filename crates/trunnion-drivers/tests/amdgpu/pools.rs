@@ -1,6 +1,6 @@
 //! The selection of a CPU's memory pools, tested by making HSA report mock pools.
 
-use trunnion_hal::{ErrorKind, MemoryKind, Result};
+use trunnion_hal::{Buffer, ErrorKind, MemoryKind, Result};
 use trunnion_sys::hsa::*;
 
 use super::rig::*;
@@ -94,7 +94,7 @@ fn chosen_pools(pools: &[MockPool]) -> Result<Vec<u64>> {
     device.allocate(MemoryKind::Host, 1).unwrap_err();
     let mut recorder = device.record();
     recorder.fill(&device.allocate(MemoryKind::Device, 1)?, &[0])?;
-    recorder.finish().unwrap_err();
+    device.submit(&recorder.finish()?, &[] as &[Buffer]).unwrap_err();
     device.allocate(MemoryKind::Shared, 1).unwrap_err();
     Ok(chosen.take())
 }

@@ -17,18 +17,17 @@ use super::system::mock_isas;
 super::cases![
     barriers_and_system_fences_are_only_where_needed,
     every_dispatch_on_gfx12_acquires_from_the_system,
-    static_blocks_are_published_once,
     slot_3_of_4_is_ordinal_0_in_plain_and_profiled_replay,
     one_block_may_have_more_than_4096_slots,
     a_program_may_be_longer_than_the_ring,
-    replays_in_flight_outgrow_and_wrap_the_kernarg_memory,
+    submissions_in_flight_outgrow_and_wrap_the_kernarg_memory,
 ];
 
 type Packet = hsa_kernel_dispatch_packet_t;
 
 /// Captures each packet when its doorbell is rung. The device must not have submitted any packet
 /// yet.
-fn packets() -> Hooked<Vec<Packet>> {
+pub fn packets() -> Hooked<Vec<Packet>> {
     let queue = Cell::new(0);
     let next = Cell::new(0);
     spy::hook(Vec::new(), move |packets, call| {
@@ -49,7 +48,7 @@ fn packets() -> Hooked<Vec<Packet>> {
 
 /// Summarises a packet: `|` for the barrier bit, the acquire scope, the type, the release scope,
 /// and `!` for a signal.
-fn summarize(packet: &Packet) -> String {
+pub fn summarize(packet: &Packet) -> String {
     let field = |shift: u32, names: &[&'static str]| {
         names[usize::from(packet.header >> shift) % names.len()]
     };
@@ -83,6 +82,8 @@ fn barriers_and_system_fences_are_only_where_needed() {
                 }
             }
         });
+        let acquire = if amd::chip().starts_with("gfx12") { "sRUN" } else { "aRUN" };
+        let expected = expected.replace("aRUN", acquire);
         packets.take();
         rig.submit(&commands, &rows[..]).unwrap().wait().unwrap();
         assert_eq!(packets.take().iter().map(summarize).collect::<Vec<_>>().join(" "), expected);
@@ -97,44 +98,13 @@ fn every_dispatch_on_gfx12_acquires_from_the_system() {
     let packets = packets();
     let row = rig.allocate(MemoryKind::Device, 2 * ROW).unwrap();
     let commands = rig.commands(|recorder| {
-        (0..2).for_each(|index| recorder.fill(row.span(index * ROW, ROW).unwrap(), &[0]).unwrap());
+        (0..2).for_each(|index| recorder.fill(Slot(0).span(index * ROW, ROW), &[0]).unwrap());
     });
-    rig.submit(&commands, &[] as &[Buffer]).unwrap();
+    rig.submit(&commands, &[&row]).unwrap();
     assert_eq!(
         packets.take().iter().map(summarize).collect::<Vec<_>>(),
         ["|sRUNa", "sRUNa", "|WAITs!"]
     );
-}
-
-/// The first block is static, and the second has one dispatch that binds a slot.
-fn static_blocks_are_published_once() {
-    let packets = packets();
-    let rig = Rig::open();
-    let fixed = rig.row(0);
-    let rows = [rig.row(1), rig.row(2)];
-    let addends: Vec<_> = (0..MAX_BLOCK_COMMANDS as u32 / 2).collect();
-    let commands = rig.commands(|recorder| {
-        for &addend in &addends {
-            rig.step(recorder, &fixed, addend);
-            recorder.barrier();
-        }
-        rig.step(recorder, slot(0), 1);
-    });
-    packets.take();
-    let [first, second] = rows.each_ref().map(|row| {
-        rig.submit(&commands, &[row]).unwrap();
-        packets.take().iter().map(|packet| packet.kernarg_address).collect::<Vec<_>>()
-    });
-    assert_eq!(first[..addends.len()], second[..addends.len()]);
-    assert_row(&fixed, stepped(stepped(0, &addends), &addends));
-    assert_row(&rows[0], 32);
-    assert_row(&rows[1], 63);
-
-    // The reads above reused the kernarg ring, and must not have overwritten the static arguments.
-    for (&addend, arguments) in addends.iter().zip(first) {
-        // SAFETY: the command buffer keeps its arguments, which are a pointer and a word.
-        assert_eq!(unsafe { arguments.cast::<u32>().add(2).read() }, addend);
-    }
 }
 
 /// What the HAL passed to the driver: each block's sidecar, each binding's entry, and each table.
@@ -248,7 +218,7 @@ fn one_block_may_have_more_than_4096_slots() {
     assert!(wholes[1].to_vec().unwrap() == (0..SLOTS).rev().flat_map(row_of).collect::<Vec<_>>());
 }
 
-/// Most dispatches are indirect, so that pairs of packets straddle the block boundaries and the end
+/// Most dispatches are indirect, so that pairs of packets straddle the ends of batches and the end
 /// of the ring.
 fn a_program_may_be_longer_than_the_ring() {
     let packets = packets();
@@ -274,24 +244,21 @@ fn a_program_may_be_longer_than_the_ring() {
     (0..).zip(&rows).for_each(|(word, row)| assert_row(row, stepped(word, &addends)));
 }
 
-/// `echo` takes about 300 bytes of arguments, and the kernarg ring starts at 1 MiB.
-fn replays_in_flight_outgrow_and_wrap_the_kernarg_memory() {
+/// `echo` takes about 300 bytes of arguments, and the kernarg ring starts at 1 MiB. The arguments of
+/// a one-shot command buffer stay in that ring.
+fn submissions_in_flight_outgrow_and_wrap_the_kernarg_memory() {
     let rig = Rig::open();
     let calls = spy::listen();
-    let mut outputs = Vec::new();
-    for (len, replays) in [(1500, 4), (1900, 1)] {
-        let commands = rig.commands(|recorder| {
-            for index in 0..len {
-                let row = Slot(0).span(index as usize * ROW, ROW);
-                rig.dispatch(recorder, "echo", [1; 3], &[0, index, 0, 0, 0, 0, 0], &[row]);
-            }
-        });
-        for _ in 0..replays {
-            let output = rig.allocate(MemoryKind::Device, len as usize * ROW).unwrap();
-            rig.submit(&commands, &[&output]).unwrap();
-            outputs.push((output, len));
+    let outputs = [1500, 1500, 1500, 1500, 1900].map(|len| {
+        let mut recorder = rig.record_once();
+        for index in 0..len {
+            let row = Slot(0).span(index as usize * ROW, ROW);
+            rig.dispatch(&mut recorder, "echo", [1; 3], &[0, index, 0, 0, 0, 0, 0], &[row]);
         }
-    }
+        let output = rig.allocate(MemoryKind::Device, len as usize * ROW).unwrap();
+        rig.submit(&recorder.finish().unwrap(), &[&output]).unwrap();
+        (output, len)
+    });
     let grants = calls.take().into_iter().filter(|(name, _)| name.ends_with("allow_access"));
     assert_eq!(grants.count(), 2, "the kernarg ring is allocated, and then grows");
     for (output, len) in outputs {

@@ -3,7 +3,7 @@
 use std::slice;
 
 use trunnion_formats::executable::identify;
-use trunnion_hal::{DeviceClass, ErrorKind};
+use trunnion_hal::{DeviceClass, ErrorKind, MemoryKind};
 use trunnion_sys::hsa::*;
 use trunnion_testkit::amd;
 
@@ -17,6 +17,8 @@ super::cases![
     a_newer_architecture_gets_its_familys_generic_kernels,
     generic_code_runs_only_where_hsa_lists_it,
     an_apu_is_an_integrated_gpu,
+    the_version_is_that_of_the_library,
+    memory_is_registered_twice_only_with_one_length,
 ];
 
 fn mock_attribute<T: Copy + 'static>(name: &'static str, attribute: u32, value: T) -> Hooked<()> {
@@ -100,6 +102,31 @@ fn generic_code_runs_only_where_hsa_lists_it() {
     let device = open().unwrap();
     assert!(device.supports_format(family) && !device.supports_format("gfx12-generic"));
     assert_eq!(formats_with_family.take(), [chip], "the exact library is preferred");
+}
+
+fn the_version_is_that_of_the_library() {
+    let version = || open().unwrap().info().driver_version.clone().unwrap();
+    assert!(version().starts_with("ROCr 1."), "{}", version());
+    let text = c"\"1.18.0\"".as_ptr();
+    let _hook = mock_attribute("hsa_system_get_info", HSA_AMD_SYSTEM_INFO_BUILD_VERSION, text);
+    assert_eq!(version(), "ROCr 1.18.0");
+}
+
+fn memory_is_registered_twice_only_with_one_length() {
+    let rig = Rig::open();
+    let mut words = vec![1u32; 4096];
+    let at = words.as_mut_ptr().expose_provenance().next_multiple_of(64) as u64;
+    // SAFETY: `words` outlives the buffers, and is used only through them.
+    let register = |len| unsafe { rig.import_raw(MemoryKind::Host, at, len, ()) };
+    let step = rig.commands(|recorder| rig.step(recorder, slot(0), 2));
+    let [first, second] = [ROW; 2].map(|len| register(len).unwrap());
+    assert_error(register(2 * ROW), ErrorKind::InvalidArgument, &["already registered", "slice"]);
+    drop(first);
+    rig.submit(&step, &[&second]).unwrap();
+    assert_row(&second, 33);
+    drop(second);
+    rig.wait_idle().unwrap();
+    register(2 * ROW).unwrap();
 }
 
 fn an_apu_is_an_integrated_gpu() {

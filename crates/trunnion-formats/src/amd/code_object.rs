@@ -51,6 +51,14 @@ pub struct Kernel {
     pub private_memory: u32,
     /// Whether a thread also needs a stack of unknown size, beyond `private_memory`.
     pub has_dynamic_stack: bool,
+    /// The threads of a wave: 32 or 64.
+    pub wave_size: u32,
+    /// The vector registers that a thread needs, including accumulation registers.
+    pub vgprs: u32,
+    /// The scalar registers that a wave needs.
+    pub sgprs: u32,
+    /// Whether a workgroup may spread over the two compute units of a workgroup processor.
+    pub uses_workgroup_processor: bool,
 }
 
 /// One argument of a [`Kernel`].
@@ -171,6 +179,7 @@ impl Kernel {
             _ => None,
         };
         let power_of_two = |value| number(value).filter(|number| number.is_power_of_two());
+        let wave_size = |value| number(value).filter(|size| [32, 64].contains(size));
         let kernel = Self {
             name: name.into(),
             symbol: map.required(".symbol", text)?.into(),
@@ -182,6 +191,11 @@ impl Kernel {
             shared_memory: map.required(".group_segment_fixed_size", number)?,
             private_memory: map.required(".private_segment_fixed_size", number)?,
             has_dynamic_stack: map.optional(".uses_dynamic_stack", flag)?.unwrap_or(false),
+            wave_size: map.optional(".wavefront_size", wave_size)?.unwrap_or(64),
+            vgprs: map.optional(".vgpr_count", number)?.unwrap_or(0),
+            sgprs: map.optional(".sgpr_count", number)?.unwrap_or(0),
+            uses_workgroup_processor: (map.optional(".workgroup_processor_mode", flag)?)
+                .unwrap_or(false),
         };
         let mut end = 0;
         for (index, &Argument { offset, len, .. }) in kernel.arguments.iter().enumerate() {
