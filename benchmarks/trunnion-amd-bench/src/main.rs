@@ -1,8 +1,10 @@
 //! Measures the host's CPU time for one replay of the workload `chain`, with trunnion and with
 //! IREE's `hip` driver, on the simulated AMD GPU. `cargo xtask bench amdgpu` starts this program.
 //!
-//! Each runtime runs in a child process, in which `probe.rs` does the measuring.
+//! Each runtime runs in a child process, in which `probe.rs` does the measuring. Before that
+//! comparison, `rebinding.rs` times trunnion's submissions alone.
 
+mod rebinding;
 mod subjects;
 
 use std::env;
@@ -36,7 +38,11 @@ fn main() {
     match env::args().nth(1).as_deref() {
         Some("replay") => subjects::replay(),
         Some("call") => subjects::call(),
-        _ => compare(),
+        Some("rebinding") => rebinding::report(),
+        _ => {
+            rebinding::report();
+            compare();
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use trunnion::{Bytes, Device, Model, Module, Slot, Tensor};
+use trunnion::{Buffer, Bytes, CommandBuffer, Device, Model, Module, Slot, Tensor};
 use trunnion_testkit::{CountingAllocator, Target, compile, workload};
 
 use crate::{CALLS, CHAIN_LEN};
@@ -39,25 +39,33 @@ fn repeat(mut call: impl FnMut(usize)) {
     println!("allocations: {}", made.count as f64 / f64::from(CALLS - WARM_UP));
 }
 
-/// Replays a chain of additions that is recorded directly, so that only submission is measured.
-pub fn replay() {
-    let device = Device::open("amdgpu").unwrap();
+/// Records a chain of an even number of additions, which adds slot 2 to slot 0 that many times.
+pub fn record_chain(device: &Device, len: u32) -> CommandBuffer {
     let file = compile(ADD, Target::for_device("amdgpu"), &["--compile-mode=hal-executable"]);
     // SAFETY: the pinned compiler built this code from `ADD`.
     let add = unsafe { device.load(Bytes::from(fs::read(file).unwrap())) }.unwrap();
     let add = add.kernel("add").unwrap();
     let mut recorder = device.record();
-    for link in 0..CHAIN_LEN {
+    for link in 0..len {
         let words = [link % 2, 2, 1 - link % 2].map(|slot| Slot(slot).at_least(4));
         // SAFETY: the kernel accesses one word of each buffer, and a barrier follows each dispatch.
         unsafe { recorder.dispatch(&add, [1; 3], &[], &words) }.unwrap();
         recorder.barrier();
     }
-    let chain = recorder.finish().unwrap();
+    recorder.finish().unwrap()
+}
 
+/// Returns the buffers for a chain that starts from 0.
+pub fn chain_table(device: &Device, addend: u32) -> [Buffer; 3] {
+    [0, 0, addend].map(|word| device.upload(&word.to_ne_bytes()).unwrap())
+}
+
+/// Replays a chain of additions that is recorded directly, so that only submission is measured.
+pub fn replay() {
+    let device = Device::open("amdgpu").unwrap();
+    let chain = record_chain(&device, CHAIN_LEN);
     let addends = [1, 2];
-    let tables =
-        addends.map(|addend| [0, 0, addend].map(|n: u32| device.upload(&n.to_ne_bytes()).unwrap()));
+    let tables = addends.map(|addend| chain_table(&device, addend));
     repeat(|call| device.submit(&chain, &tables[call % 2][..]).unwrap().wait().unwrap());
     for (table, addend) in tables.iter().zip(addends) {
         assert_eq!(table[0].to_vec().unwrap(), (CALLS / 2 * CHAIN_LEN * addend).to_ne_bytes());
