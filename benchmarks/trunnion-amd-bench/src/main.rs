@@ -73,7 +73,10 @@ fn compare() {
     let mut runs: Vec<Vec<Run>> = rows.iter().map(|_| Vec::new()).collect();
     for round in 1..=ROUNDS {
         eprintln!("round {round} of {ROUNDS}");
-        runs.iter_mut().zip(&mut rows).for_each(|(runs, (_, command))| runs.push(measure(command)));
+        for (row, (runs, (_, command))) in runs.iter_mut().zip(&mut rows).enumerate() {
+            // Each of trunnion's calls also dispatches the kernel that patches its arguments.
+            runs.push(measure(command, CHAIN_LEN + u32::from(row < 2)));
+        }
     }
     // IREE's main thread and event thread also spin outside HSA's waits, where the probe cannot
     // subtract the time. So only IREE's other threads count, which launch and complete its work.
@@ -96,7 +99,7 @@ fn compare() {
     println!("IREE's fastest takes {replay:.0}x the replay's time, and {call:.0}x the call's");
 }
 
-fn measure(command: &mut Command) -> Run {
+fn measure(command: &mut Command, dispatches_per_call: u32) -> Run {
     let probe = env::current_exe().unwrap().with_file_name("libtrunnion_amd_probe.so");
     // The probe is also preloaded, because HSA unloads its tools while their hooks are in use.
     let preload = format!("{}:{}", env::var("LD_PRELOAD").unwrap_or_default(), probe.display());
@@ -108,7 +111,7 @@ fn measure(command: &mut Command) -> Run {
     let Some(&[dispatches, main, events, others]) = numbers("probe: ").as_deref() else {
         panic!("the probe did not report on {command:?}:\n{output}");
     };
-    let calls = dispatches / f64::from(CHAIN_LEN);
+    let calls = dispatches / f64::from(dispatches_per_call);
     Run {
         micros: [main, events, others].map(|nanos| nanos / 1e3 / calls),
         allocations: numbers("allocations: ").map(|numbers| numbers[0]),

@@ -80,10 +80,7 @@ fn shared_hsa() -> Result<Arc<Hsa>> {
 fn library() -> Result<Api> {
     static LIBRARY: LazyLock<std::result::Result<Api, LoadError>> = LazyLock::new(Api::load);
     LIBRARY.clone().map_err(|error| {
-        match error {
-            LoadError::Symbol(_) => error!(Unavailable, "ROCm is too old: {error}; install 6 or 7"),
-            _ => error!(Unavailable, "ROCm's HSA runtime is not installed: {error}"),
-        }
-        .with_source(error)
+        error!(Unavailable, "the driver needs the HSA runtime of ROCm 6 or 7: {error}")
+            .with_source(error)
     })
 }
