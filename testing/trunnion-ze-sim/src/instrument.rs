@@ -8,7 +8,7 @@
 
 use std::collections::HashMap;
 
-use spirv::{Capability, Decoration, MemoryAccess, Op, StorageClass};
+use spirv::{Capability, Decoration, FunctionControl, MemoryAccess, Op, StorageClass};
 
 use crate::memory::{DEVICE_BITS, GRANULE_BITS, IS_SLOT_REACHED, SLOT_OF_GRANULE};
 
@@ -30,6 +30,15 @@ fn instructions(words: &[u32]) -> impl Iterator<Item = (Option<Op>, &[u32])> {
 fn emit(out: &mut Vec<u32>, op: Op, operands: &[u32]) {
     out.push((operands.len() as u32 + 1) << 16 | op as u32);
     out.extend(operands);
+}
+
+/// Whether the module has a function that must not be inlined, which Intel's compiler may call
+/// through the stack.
+pub fn has_stack_calls(words: &[u32]) -> bool {
+    instructions(words).any(|(op, whole)| {
+        let control = whole.get(3).filter(|_| op == Some(Op::Function));
+        control.is_some_and(|control| control & FunctionControl::DONT_INLINE.bits() != 0)
+    })
 }
 
 /// Sets the values of specialization constants. `value` receives a constant's `SpecId` and its size

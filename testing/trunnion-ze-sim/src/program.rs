@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use trunnion_formats::spirv::{Capability, EntryPoint, Interface, Module, Parameter};
 
 use crate::gpu::{self, GpuModel};
-use crate::instrument::instrument;
+use crate::instrument::{has_stack_calls, instrument};
 use crate::{memory, opencl};
 
 pub struct Program {
@@ -15,6 +15,8 @@ pub struct Program {
     pub native: opencl::Program,
     pub makes_pointers: bool,
     pub may_point_at_variables: bool,
+    /// Whether the kernels need a hidden buffer of arguments, as those with stack calls do.
+    pub needs_implicit_arguments: bool,
 }
 
 pub struct Signature {
@@ -50,6 +52,7 @@ pub fn build(words: &[u32], gpu: &GpuModel) -> Result<Arc<Program>, String> {
         native,
         makes_pointers: instrumented.makes_pointers,
         may_point_at_variables: instrumented.may_point_at_variables,
+        needs_implicit_arguments: has_stack_calls(words),
     });
     // Modules cannot share a program that has globals, because each needs its own variables.
     if !instrumented.has_globals {

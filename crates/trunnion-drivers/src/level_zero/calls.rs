@@ -72,7 +72,8 @@ fn failure(function: &str, result: ze_result_t) -> Error {
         Unsupported: ZE_RESULT_ERROR_UNSUPPORTED_FEATURE ZE_RESULT_ERROR_UNSUPPORTED_VERSION
             ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION;
         Failed: ZE_RESULT_ERROR_INVALID_ARGUMENT ZE_RESULT_ERROR_INVALID_NULL_HANDLE
-            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE ZE_RESULT_ERROR_UNKNOWN ZE_RESULT_NOT_READY;
+            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE ZE_RESULT_ERROR_UNKNOWN ZE_RESULT_NOT_READY
+            ZE_RESULT_ERROR_INVALID_KERNEL_ATTRIBUTE_VALUE;
     };
     Error::new(kind, format_args!("{function} failed with {name} ({result:#x})"))
         .with_vendor_status(result)

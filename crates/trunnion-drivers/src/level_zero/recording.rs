@@ -52,6 +52,10 @@ impl Recording {
         Self { lists: Vec::new(), used: 0, is_mutable, ids: Vec::new() }
     }
 
+    pub(super) fn is_mutable(&self) -> bool {
+        self.is_mutable
+    }
+
     pub(super) fn lists(&self) -> impl ExactSizeIterator<Item = ze_command_list_handle_t> {
         self.lists[..self.used].iter().map(|list| list.handle.raw())
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use trunnion_hal::backend::{Address, BackendCommandBuffer, Program, Progress, Ticket, Timer};
-use trunnion_hal::{ErrorKind, Result};
+use trunnion_hal::{Error, ErrorKind, Result};
 
 use super::context::MemoryState;
 use super::queue::Queue;
@@ -21,6 +21,8 @@ const MAX_COPIES: usize = 4;
 
 pub(super) struct Replay {
     copies: Vec<Instance>,
+    /// Whether new copies get mutable command lists.
+    is_mutable: bool,
     program: Arc<Program>,
     queue: Arc<Queue>,
 }
@@ -85,23 +87,22 @@ impl Instance {
 impl Replay {
     pub(super) fn new(queue: Arc<Queue>, program: Arc<Program>) -> Self {
         queue.programs_recorded.fetch_add(program.is_reusable().into(), Relaxed);
-        Self { copies: Vec::new(), program, queue }
+        let is_mutable =
+            queue.member.gpu.can_update_arguments && program.commands().iter().any(is_updatable);
+        Self { copies: Vec::new(), is_mutable, program, queue }
     }
 
     /// Returns the index of an idle copy, creating one or waiting for one if necessary.
     fn choose(&mut self, table: &[Address], memory: MemoryState) -> Result<usize> {
-        let Self { copies, program, queue } = self;
+        let Self { copies, is_mutable, program, queue } = self;
         let idle = copies.iter().enumerate().filter(|(_, it)| it.last_use <= queue.completed());
         let cheapest = idle.map(|(index, it)| (it.work(program, table, memory), index)).min();
         if let Some((_, index)) = cheapest.filter(|&(work, _)| work != Work::Replace) {
             return Ok(index);
         }
         if copies.len() < MAX_COPIES {
-            let can_update = queue.member.gpu.can_update_arguments;
-            let recording =
-                Recording::new(can_update && program.commands().iter().any(is_updatable));
             copies.push(Instance {
-                recording,
+                recording: Recording::new(*is_mutable),
                 table: table.into(),
                 recorded_in: None,
                 last_use: 0,
@@ -112,6 +113,13 @@ impl Replay {
         queue.wait(copies[oldest].last_use, None)?;
         Ok(oldest)
     }
+}
+
+/// Whether `error` may mean that a mutable list cannot hold a command. Intel's driver rejects a
+/// kernel with implicit arguments, which stack calls and an attached debugger add, and no query
+/// reveals such a kernel in advance.
+fn is_rejection(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Failed | ErrorKind::Unsupported)
 }
 
 impl BackendCommandBuffer for Replay {
@@ -147,7 +155,19 @@ impl BackendCommandBuffer for Replay {
         };
         if updated.is_none() {
             // SAFETY: the copy is idle, and the caller guarantees that the table is valid.
-            unsafe { copy.recording.record(&queue.member, program, table, &[]) }?;
+            let record =
+                |to: &mut Recording| unsafe { to.record(&queue.member, program, table, &[]) };
+            match record(&mut copy.recording) {
+                Err(error) if copy.recording.is_mutable() && is_rejection(&error) => {
+                    tracing::debug!(
+                        "recording plain command lists, as a mutable one failed: {error}"
+                    );
+                    self.is_mutable = false;
+                    copy.recording = Recording::new(false);
+                    record(&mut copy.recording)?;
+                }
+                outcome => outcome?,
+            }
         }
         if copy.last_use != 0 {
             let count = updated.unwrap_or(program.commands().len());

@@ -92,6 +92,13 @@ pub fn append_with(
     }
     if let (ListKind::Regular(recording), []) = (&mut driver[list].kind, lists) {
         require!(!recording.is_complete, "a command is appended to a closed list");
+        // Intel's driver makes this check even for a launch that has no command id.
+        if let Action::Launch(Launch { program, grid: Grid::Fixed(_), .. }) = &command.action
+            && recording.is_mutable
+            && program.needs_implicit_arguments
+        {
+            return Err(ZE_RESULT_ERROR_INVALID_KERNEL_ATTRIBUTE_VALUE);
+        }
         recording.commands.push(Arc::new(command));
         return Ok(());
     }

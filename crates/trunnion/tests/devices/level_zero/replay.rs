@@ -7,6 +7,7 @@ use super::*;
 
 super::cases![
     a_replay_updates_only_what_moved_or_else_records_again,
+    a_kernel_that_a_mutable_list_rejects_is_recorded_in_a_plain_list,
     a_copy_that_moved_is_recorded_again,
     a_list_is_recorded_again_after_memory_is_freed,
     replays_are_queued_behind_one_that_has_not_started,
@@ -40,6 +41,30 @@ fn a_replay_updates_only_what_moved_or_else_records_again() {
     for (index, steps) in [(0, 13), (3, 2), (10, 2), (11, 1), (19, 1)] {
         assert_row(&rows[index], (0..steps).fold(0, |word, _| stepped(word, 1)));
     }
+}
+
+fn a_kernel_that_a_mutable_list_rejects_is_recorded_in_a_plain_list() {
+    const STACK_CALL: &str = "
+        __attribute__((noinline)) uint next(uint word, uint addend) { return word * 31 + addend; }
+        kernel void step(global uint *words, uint addend) {
+          words[get_global_id(0)] = next(words[get_global_id(0)], addend);
+        }";
+    let device = open();
+    let calling = try_load(&device, from_opencl(STACK_CALL)).unwrap().kernel("step").unwrap();
+    let calling = calling.with_workgroup_size([WORDS as u32, 1, 1]).unwrap();
+    let mut recorder = device.record();
+    record_step(&mut recorder, &kernel(&device, "step", WORDS), row_in(0), 1);
+    recorder.barrier();
+    record_step(&mut recorder, &calling, row_in(0), 2);
+    let commands = recorder.finish().unwrap();
+    let rows = [0, 1, 2, 3, 4, 5].map(|start| row(&device, start));
+    let replay = |row: &Buffer| {
+        counter_deltas(RECORDING_CALLS, || drop(device.submit(&commands, &[row]).unwrap()))
+    };
+    // Only the first replay tries a mutable list.
+    assert_eq!(replay(&rows[0]), [if is_current() { 4 } else { 2 }, 0]);
+    rows[1..].iter().for_each(|row| assert_eq!(replay(row), [2, 0]));
+    (0..).zip(&rows).for_each(|(start, row)| assert_row(row, stepped(stepped(start, 1), 2)));
 }
 
 fn a_copy_that_moved_is_recorded_again() {
