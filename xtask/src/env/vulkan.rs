@@ -55,6 +55,12 @@ pub fn set_up(variant: &str) -> Result<Variables> {
         ("TRUNNION_VULKAN_SIM_LIBRARY", library),
         ("TRUNNION_VULKAN_SIM_MANIFEST", simulator),
     ];
+    // Without this variable, lavapipe creates a directory on its first run. Of two processes that
+    // do so at once, one crashes.
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        let scratch = cached_dir("vulkan-runtime", &[], |_| Ok(()))?;
+        variables.push(("XDG_RUNTIME_DIR", scratch.display().to_string()));
+    }
     variables.extend(CHECKS.map(|(name, value)| (name, value.into())));
     Ok(variables)
 }
