@@ -139,6 +139,7 @@ const LEVEL_ZERO: Interface = Interface {
         ze_relaxed_allocation_limits_exp_(flag|desc)_t ze_kernel_max_group_size_properties_ext_t
         ze_mutable_command_exp_flag_t ze_mutable_command_list_exp_(desc|properties)_t
         ze_mutable_(kernel_argument|group_count)_exp_desc_t
+        ze_external_memmap_sysmem_ext_desc_t ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME
         ZE_(MUTABLE_COMMAND_LIST|IMMEDIATE_COMMAND_LIST_APPEND|RELAXED_ALLOCATION_LIMITS)_EXP_NAME",
 };
 

@@ -8,7 +8,9 @@ pub use crate::code::{DescribeKernel, RunKernel, locate_kernel, source_file, wor
 pub use crate::command::with_module_rules;
 pub use crate::exit::ExitGuard;
 pub use crate::info::{DescribeDevice, WorkgroupNeeds};
-pub use crate::memory::{duplicate, import_all, is_unique, make_read_only, write_all};
+pub use crate::memory::{
+    duplicate, import_all, is_unique, make_read_only, page_len, whole_pages, write_all,
+};
 pub use crate::queue::issues_immediately;
 pub use crate::recycle::{FreeList, Recycle};
 pub use crate::sync::{InterruptibleGuard, InterruptibleMutex, Mutex};

@@ -37,8 +37,9 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// The memory must be of `kind`, be initialised, and stay valid until `owner` is dropped. No
-    /// other code or buffer may use the memory in a way that races with a use of this buffer.
+    /// The memory must be of `kind`, be initialised, and stay valid until `owner` is dropped. A GPU
+    /// needs ordinary host memory to be mapped writable. No other code or buffer may use the memory
+    /// in a way that races with a use of this buffer.
     pub unsafe fn import_raw(
         &self,
         kind: MemoryKind,

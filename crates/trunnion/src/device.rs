@@ -273,13 +273,13 @@ impl Device {
     /// has finished.
     ///
     /// For ordinary host memory, pass [`MemoryKind::Host`]. Such memory stays registered with the
-    /// device while it is imported.
+    /// device while it is imported. On `level-zero`, it must start at a page boundary.
     ///
     /// # Safety
     ///
     /// The memory must be of the given `kind`, be initialised, and stay valid until `owner` is
-    /// dropped. No other code or buffer may access it in a way that races with a use of this
-    /// buffer.
+    /// dropped. A GPU needs ordinary host memory to be mapped writable. No other code or buffer may
+    /// access the memory in a way that races with a use of this buffer.
     pub unsafe fn import_raw(
         &self,
         kind: MemoryKind,
@@ -294,6 +294,7 @@ impl Device {
 
     /// Takes ownership of `memory`, such as a `Vec` or a mapped file, and wraps its elements as a
     /// [`Host`](MemoryKind::Host) buffer without copying. Map the buffer to access the elements.
+    /// On `level-zero`, the elements must start at a page boundary.
     pub fn register<T: Pod>(&self, memory: impl AsMut<[T]> + Send + 'static) -> Result<Buffer> {
         self.0.register(memory)
     }

@@ -28,8 +28,9 @@ pub fn simulator() -> Option<OsString> {
 }
 
 /// One of the simulator's counters for this process. `name` is a Vulkan function such as
-/// `vkQueueSubmit`, to count its calls; `failures`, to count injected failures; or `warm caches`,
-/// to count pipeline caches that were created from saved data.
+/// `vkQueueSubmit`, to count its calls; `failures`, to count injected failures; `imports`, to count
+/// attempts to import host memory; or `warm caches`, to count pipeline caches that were created
+/// from saved data.
 #[track_caller]
 pub fn counter(name: &str) -> u64 {
     type Counter = unsafe extern "C" fn(*const c_char) -> u64;

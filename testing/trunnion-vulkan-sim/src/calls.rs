@@ -96,8 +96,9 @@ unsafe extern "system" fn create_cache(
     })
 }
 
-/// Returns how often the function `name` has been called. Two other names are accepted: `failures`
-/// counts injected failures, and `warm caches` counts pipeline caches created with initial data.
+/// Returns how often the function `name` has been called. Other names are accepted too: `failures`
+/// counts injected failures, `imports` counts attempts to import host memory, and `warm caches`
+/// counts pipeline caches created with initial data.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn trunnion_vulkan_sim_count(name: *const c_char) -> u64 {
     CALLS.lock().unwrap().counts.get(&*CStr::from_ptr(name).to_string_lossy()).copied().unwrap_or(0)

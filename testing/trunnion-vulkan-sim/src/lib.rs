@@ -16,16 +16,18 @@
 //! - `allocations=N`: sets `maxMemoryAllocationCount`.
 //! - `range=N`: sets `maxStorageBufferRange`.
 //! - `alignment=N`: sets `minStorageBufferOffsetAlignment`.
+//! - `import-alignment=N`: sets `minImportedHostPointerAlignment`.
 
 // The safety contract of each hook is that of the Vulkan function that it replaces.
 #![allow(clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks, unsafe_op_in_unsafe_fn)]
 
 mod calls;
+mod imports;
 mod memory;
 mod properties;
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::{transmute, transmute_copy};
 use std::sync::{LazyLock, RwLock};
 
@@ -62,6 +64,15 @@ unsafe fn real<F>(name: &str) -> F {
     transmute_copy(&REAL.read().unwrap()[name])
 }
 
+/// Finds the struct of type `T` in the `pNext` chain that starts at `first`.
+unsafe fn find_in_chain<T: vk::TaggedStructure>(first: *mut c_void) -> Option<*mut T> {
+    let mut next = first.cast::<vk::BaseOutStructure>();
+    while !next.is_null() && (*next).s_type != T::STRUCTURE_TYPE {
+        next = (*next).p_next;
+    }
+    (!next.is_null()).then_some(next.cast())
+}
+
 /// Builds a table of hooks, keyed by the names of the Vulkan functions that they replace.
 macro_rules! hooks {
     ($($name:literal => $function:expr,)*) => {
@@ -75,8 +86,12 @@ unsafe fn intercept(name: *const c_char, found: Option<Function>) -> Option<Func
     let name = CStr::from_ptr(name).to_string_lossy();
     let found = found?;
     let device_hooks = hooks! { "vkGetDeviceProcAddr" => get_device_function, };
-    let mut all =
-        device_hooks.into_iter().chain(properties::HOOKS).chain(memory::HOOKS).chain(calls::HOOKS);
+    let mut all = device_hooks
+        .into_iter()
+        .chain(properties::HOOKS)
+        .chain(memory::HOOKS)
+        .chain(calls::HOOKS)
+        .chain(imports::HOOKS);
     let Some((name, hook)) = all.find(|&(entry, _)| entry == name.trim_end_matches("KHR")) else {
         return Some(found);
     };

@@ -9,7 +9,7 @@ use std::{alloc, ptr, slice};
 use ash::vk::{self, Device, DeviceMemory, MemoryPropertyFlags as Flags, PhysicalDevice};
 
 use crate::calls::count_and_call;
-use crate::{has_setting, hooks, real};
+use crate::{has_setting, hooks, imports, real};
 
 /// The largest `nonCoherentAtomSize` that Vulkan allows.
 pub const NON_COHERENT_ATOM_SIZE: u64 = 256;
@@ -39,7 +39,7 @@ unsafe impl Send for ShadowedMemory {}
 static SHADOWED: Mutex<BTreeMap<DeviceMemory, ShadowedMemory>> = Mutex::new(BTreeMap::new());
 
 /// Returns the property flags and the heap index of each memory type.
-fn types() -> Vec<(Flags, u32)> {
+pub fn types() -> Vec<(Flags, u32)> {
     let local = Flags::DEVICE_LOCAL;
     let visible = Flags::HOST_VISIBLE;
     let coherent = visible | Flags::HOST_COHERENT;
@@ -101,7 +101,9 @@ unsafe extern "system" fn allocate(
 ) -> vk::Result {
     let result = count_and_call("vkAllocateMemory", || {
         let allocate = real::<vk::PFN_vkAllocateMemory>("vkAllocateMemory");
-        allocate(device, &info.memory_type_index(0), callbacks, out)
+        imports::check_allocation(info, out, |out| {
+            allocate(device, &info.memory_type_index(0), callbacks, out)
+        })
     });
     let (flags, _) = types()[info.memory_type_index as usize];
     let is_shadowed = flags.contains(Flags::HOST_VISIBLE) && !flags.contains(Flags::HOST_COHERENT);
@@ -119,6 +121,7 @@ unsafe extern "system" fn free(
     memory: DeviceMemory,
     callbacks: *const vk::AllocationCallbacks,
 ) {
+    imports::check_free(memory);
     if let Some(shadowed) = SHADOWED.lock().unwrap().remove(&memory) {
         alloc::dealloc(shadowed.host, shadowed.layout);
     }

@@ -2,9 +2,9 @@
 
 use std::ffi::c_char;
 
-use ash::vk::{self, PhysicalDevice, TaggedStructure};
+use ash::vk::{self, PhysicalDevice};
 
-use crate::{has_setting, hooks, real, setting};
+use crate::{find_in_chain, has_setting, hooks, real, setting};
 
 pub const HOOKS: [(&str, *const ()); 5] = hooks! {
     "vkEnumerateDeviceExtensionProperties" => extensions,
@@ -36,15 +36,11 @@ unsafe extern "system" fn features(device: PhysicalDevice, out: &mut vk::Physica
 unsafe extern "system" fn features2(device: PhysicalDevice, out: &mut vk::PhysicalDeviceFeatures2) {
     real::<vk::PFN_vkGetPhysicalDeviceFeatures2>("vkGetPhysicalDeviceFeatures2")(device, out);
     out.features.shader_float64 &= u32::from(!has_setting("no-doubles"));
-    let mut next = out.p_next.cast::<vk::BaseOutStructure>();
-    while !next.is_null() {
-        if (*next).s_type == vk::PhysicalDeviceVulkan12Features::STRUCTURE_TYPE {
-            let v12 = &mut *next.cast::<vk::PhysicalDeviceVulkan12Features>();
-            v12.buffer_device_address &= u32::from(!has_setting("no-addresses"));
-            v12.storage_buffer8_bit_access &= u32::from(!has_setting("no-bytes"));
-            v12.uniform_and_storage_buffer8_bit_access &= u32::from(!has_setting("no-bytes"));
-        }
-        next = (*next).p_next;
+    if let Some(v12) = find_in_chain::<vk::PhysicalDeviceVulkan12Features>(out.p_next) {
+        let v12 = &mut *v12;
+        v12.buffer_device_address &= u32::from(!has_setting("no-addresses"));
+        v12.storage_buffer8_bit_access &= u32::from(!has_setting("no-bytes"));
+        v12.uniform_and_storage_buffer8_bit_access &= u32::from(!has_setting("no-bytes"));
     }
 }
 
@@ -62,6 +58,10 @@ unsafe extern "system" fn properties2(
 ) {
     real::<vk::PFN_vkGetPhysicalDeviceProperties2>("vkGetPhysicalDeviceProperties2")(device, out);
     override_properties(&mut out.properties);
+    let imports = find_in_chain::<vk::PhysicalDeviceExternalMemoryHostPropertiesEXT>(out.p_next);
+    if let Some((imports, alignment)) = imports.zip(setting("import-alignment")) {
+        (*imports).min_imported_host_pointer_alignment = alignment.into();
+    }
 }
 
 fn override_properties(properties: &mut vk::PhysicalDeviceProperties) {

@@ -15,6 +15,7 @@ pub struct GpuModel {
     pub workgroup_memory: u32,
     pub subgroup_sizes: &'static [u32],
     pub has_f64: bool,
+    pub is_integrated: bool,
 }
 
 pub struct QueueGroup {
@@ -39,6 +40,7 @@ pub static GPUS: [GpuModel; 2] = [
         workgroup_memory: 128 << 10,
         subgroup_sizes: &[16, 32],
         has_f64: true,
+        is_integrated: false,
     },
     GpuModel {
         name: "Simulated small GPU",
@@ -51,6 +53,7 @@ pub static GPUS: [GpuModel; 2] = [
         workgroup_memory: 64 << 10,
         subgroup_sizes: &[8, 16, 32],
         has_f64: false,
+        is_integrated: true,
     },
 ];
 

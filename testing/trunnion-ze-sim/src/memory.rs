@@ -20,8 +20,8 @@ use crate::violation::{require, violation};
 
 pub const DEVICE_BITS: u64 = 0xFFFF_8000_0000_0000;
 
-/// The address space is tracked in granules of `1 << GRANULE_BITS` bytes. No two allocations share
-/// a granule.
+/// The address space is tracked in granules of `1 << GRANULE_BITS` bytes. Only mappings of the
+/// application's memory can share a granule, which then belongs to one of them.
 pub const GRANULE_BITS: u32 = 16;
 
 /// The address of a table with a `u32` for each granule: the slot of the allocation in that
@@ -37,7 +37,7 @@ const UNKNOWN_SLOT: usize = 0;
 const NULL_SLOT: usize = 1;
 const FIRST_SLOT: usize = 2;
 
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
 const GUARD: u64 = 2 << GRANULE_BITS;
 
 /// Up to this many bytes of each new allocation are filled with a nonzero pattern, to expose code
@@ -77,12 +77,33 @@ pub struct Span {
     pub allocation: Option<Handle<Allocation>>,
 }
 
-/// A mapping whose data ends as close to a guard page as its alignment allows, so that overruns
-/// fault. The data is not deliberately aligned to more than was requested, or 64 bytes.
+/// The memory of an allocation.
 pub struct Pages {
-    mapping: (u64, u64),
+    origin: Origin,
     pub start: u64,
     len: u64,
+}
+
+enum Origin {
+    /// The start and length of this driver's mapping. Its data ends as close to a guard page as its
+    /// alignment allows, so that overruns fault. The data is not deliberately aligned to more than
+    /// was requested, or 64 bytes.
+    Driver(u64, u64),
+    /// The application's own pages, which Intel's driver maps for only one device.
+    Application(Handle<Device>),
+}
+
+/// Intel's driver pins the application's pages for writing, and only when work uses them.
+fn require_writable(start: u64, len: u64) {
+    let maps = std::fs::read_to_string("/proc/self/maps").expect("the process's mappings");
+    let writable = maps.lines().filter_map(|line| line.split_once(" rw")?.0.split_once('-'));
+    let end = writable.fold(start, |next, (from, to)| {
+        match [from, to].map(|hex| u64::from_str_radix(hex, 16)) {
+            [Ok(from), Ok(to)] if (from..to).contains(&next) => to,
+            _ => next,
+        }
+    });
+    require!(end >= start + len, "the application's page at {end:#x} is unmapped or read-only");
 }
 
 fn map(address: u64, len: u64, protection: i32, flags: i32) -> Option<u64> {
@@ -100,7 +121,7 @@ impl Pages {
         let base = map(0, whole, libc::PROT_NONE, 0)?;
         let first = (base + GUARD).next_multiple_of(alignment);
         let start = first + (usable - len) / alignment * alignment;
-        let pages = Self { mapping: (base, whole), start, len };
+        let pages = Self { origin: Origin::Driver(base, whole), start, len };
         // SAFETY: both ranges lie within the mapping that was just created, and the write happens
         // only after `mprotect` has made its range writable.
         unsafe {
@@ -111,6 +132,19 @@ impl Pages {
             (start as *mut u8).write_bytes(0xA5, len.min(POISONED_LEN) as usize);
         }
         Some(pages)
+    }
+
+    pub fn of_application(start: u64, len: u64, device: Handle<Device>) -> Self {
+        require_writable(start, len);
+        Self { origin: Origin::Application(device), start, len }
+    }
+
+    /// The only device that can reach the pages, if they are the application's.
+    fn mapped_for(&self) -> Option<Handle<Device>> {
+        match self.origin {
+            Origin::Driver(..) => None,
+            Origin::Application(device) => Some(device),
+        }
     }
 
     /// Records `slot` as the owner of every granule of this memory.
@@ -124,9 +158,12 @@ impl Pages {
 impl Drop for Pages {
     fn drop(&mut self) {
         self.label(UNKNOWN_SLOT);
-        // SAFETY: `self` owns the mapping, and an allocation cannot be freed while a pending
-        // command uses it.
-        unsafe { libc::munmap(self.mapping.0 as _, self.mapping.1 as usize) };
+        match self.origin {
+            // SAFETY: `self` owns the mapping, and an allocation cannot be freed while a pending
+            // command uses it.
+            Origin::Driver(start, len) => _ = unsafe { libc::munmap(start as _, len as usize) },
+            Origin::Application(_) => require_writable(self.start, self.len),
+        }
     }
 }
 
@@ -168,6 +205,11 @@ impl State {
         self.remove(handle);
         self.memory.by_address.remove(&address);
         self.memory.slots.iter_mut().filter(|slot| **slot == Some(handle)).for_each(|s| *s = None);
+        // The allocation may have shared a granule with the application's other pages.
+        for (&other, slot) in self.memory.slots.iter().zip(FIRST_SLOT..) {
+            let pages = other.and_then(|other| self[other].pages.as_ref());
+            pages.iter().filter(|it| it.mapped_for().is_some()).for_each(|it| it.label(slot));
+        }
     }
 
     /// Returns the allocation, in any context, that contains the byte at `address`.
@@ -199,6 +241,11 @@ impl State {
         handle: Handle<Allocation>,
     ) {
         self.require_in(context, handle);
+        let mapped_for = self[handle].pages.as_ref().and_then(Pages::mapped_for);
+        require!(
+            mapped_for.is_none_or(|first| first == device),
+            "the application's memory is mapped for only the first device of its context"
+        );
         let is_on_other_device =
             self[handle].kind == ZE_MEMORY_TYPE_DEVICE && self[handle].device != Some(device);
         require!(

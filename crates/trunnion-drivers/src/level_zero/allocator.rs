@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use trunnion_hal::backend::{Address, SLAB_ALIGNMENT, Slab};
-use trunnion_hal::{MemoryKind, Result, ensure, error};
+use trunnion_hal::{MemoryKind, Result, ensure};
 use trunnion_sys::level_zero::*;
 
 use super::calls::{NativeContext, call, ze_struct};
@@ -119,61 +119,20 @@ impl Allocator {
         Ok(Memory { address, kind, is_owned: true, allocator: self.clone() })
     }
 
-    /// Imports memory that external code allocated in this context.
-    pub(super) fn import_external(
+    /// Wraps memory that was not allocated here. If `is_owned`, dropping the result frees it.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be in an allocation of `kind` in this context, which outlives the result. If
+    /// `is_owned`, it must be the allocation's start, and nothing else may free the allocation.
+    pub(super) unsafe fn wrap(
         self: &Arc<Self>,
-        gpu: &Gpu,
         kind: MemoryKind,
         address: Address,
-        len: usize,
-    ) -> Result<Memory> {
-        let api = &self.native.api;
-        let context = self.native.context.0;
-        let at = pointer(address);
-        let name = &gpu.info.name;
-        let mut owner = null_mut();
-        let mut properties = ze_struct!(
-            ze_memory_allocation_properties_t,
-            ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES
-        );
-        // SAFETY: the call accepts any pointer, and writes only its output arguments.
-        unsafe { call!(api, zeMemGetAllocProperties(context, at, &mut properties, &mut owner)) }?;
-        let found = match properties.type_ {
-            ZE_MEMORY_TYPE_DEVICE => MemoryKind::Device,
-            ZE_MEMORY_TYPE_SHARED => MemoryKind::Shared,
-            ZE_MEMORY_TYPE_HOST | ZE_MEMORY_TYPE_HOST_IMPORTED => MemoryKind::Host,
-            _ if kind == MemoryKind::Host => {
-                return Err(error!(
-                    Unsupported,
-                    "{name} cannot use the host's ordinary memory; allocate host memory from it"
-                ));
-            }
-            _ => {
-                return Err(error!(
-                    InvalidArgument,
-                    "{name}'s context has nothing at {address:#x}"
-                ));
-            }
-        };
-        ensure!(found == kind, InvalidArgument, "{address:#x} is {found:?} memory, not {kind:?}");
-        ensure!(
-            kind == MemoryKind::Host || owner.is_null() || owner == gpu.handle.0,
-            InvalidArgument,
-            "the memory at {address:#x} belongs to another device than {name}"
-        );
-        let mut start = null_mut();
-        let mut whole_len = 0;
-        // SAFETY: the pointer is inside an allocation, and the call writes only its output
-        // arguments.
-        unsafe { call!(api, zeMemGetAddressRange(context, at, &mut start, &mut whole_len)) }?;
-        let left = whole_len.saturating_sub(at.addr().wrapping_sub(start.addr()));
-        ensure!(
-            len <= left,
-            InvalidArgument,
-            "the allocation has {left} bytes from {address:#x} on, not {len}"
-        );
+        is_owned: bool,
+    ) -> Memory {
         self.before_allocation(kind);
-        Ok(Memory { address, kind, is_owned: false, allocator: self.clone() })
+        Memory { address, kind, is_owned, allocator: self.clone() }
     }
 }
 

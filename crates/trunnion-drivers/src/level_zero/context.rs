@@ -235,6 +235,28 @@ impl Member {
         }
     }
 
+    /// Rejects a GPU that cannot use ordinary host memory.
+    pub(super) fn check_can_map_host_memory(&self) -> Result<()> {
+        let Gpu { info, platform, .. } = &*self.gpu;
+        let name = &info.name;
+        ensure!(
+            platform.can_map_host_memory,
+            Unsupported,
+            "{name} cannot use the host's ordinary memory, as its driver lacks \
+             ZE_extension_external_memmap_sysmem; allocate host memory from the device"
+        );
+        // Intel's driver maps the memory for only the first GPU of a context, and no call lists the
+        // GPUs of a borrowed context.
+        let gpu_count = self.allocators.len() - 1;
+        ensure!(
+            platform.device_count == 1 || (self.native.is_owned && gpu_count == 1),
+            Unsupported,
+            "{name} can use the host's ordinary memory only in a context by itself; allocate host \
+             memory from the device"
+        );
+        Ok(())
+    }
+
     /// Whether this GPU's commands can read the device memory of `other`.
     pub(super) fn can_access_peer(&self, other: &Self) -> bool {
         let (context, device) = self.handles();

@@ -20,7 +20,10 @@ pub(super) struct Platform {
     /// The number of the driver's devices of every type, not only GPUs.
     pub(super) device_count: usize,
     pub(super) has_relaxed_limits: bool,
+    /// Whether `zeMemAllocHost` can map ordinary host memory.
+    pub(super) can_map_host_memory: bool,
     has_mutable_lists: bool,
+    description: String,
 }
 
 pub(super) struct Gpu {
@@ -129,9 +132,19 @@ impl Platform {
             identity: [api_version, properties.driverVersion].map(u32::to_le_bytes).concat(),
             device_count,
             has_relaxed_limits: has(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME),
+            can_map_host_memory: has(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME),
             has_mutable_lists: has(ZE_MUTABLE_COMMAND_LIST_EXP_NAME),
+            description: describe_versions(api_version, properties.driverVersion),
         })
     }
+}
+
+/// Formats the two versions that a driver reports. Intel's driver adds its build number, which ends
+/// the version of its packages, to a constant that reads as 1.3.
+fn describe_versions(api: ze_api_version_t, driver: u32) -> String {
+    let [major, minor, ..] = driver.to_be_bytes();
+    let build = driver & 0xFFFF;
+    format!("Level Zero {}.{}, driver {major}.{minor}.{build}", api >> 16, api & 0xFFFF)
 }
 
 impl Gpu {
@@ -190,6 +203,7 @@ impl Gpu {
         info.description = text(&properties.name);
         // Intel's offline compiler, `ocloc`, accepts this device ID as its target.
         info.architecture = format!("{:#06x}", properties.deviceId);
+        info.driver_version = Some(platform.description.clone());
         // Allocations come from the first memory.
         info.memory =
             memories.first().map_or(properties.maxMemAllocSize, |memory| memory.totalSize);

@@ -9,6 +9,7 @@ mod calls;
 mod compiled;
 mod context;
 mod executable;
+mod external;
 mod gpu;
 mod kernel;
 mod module;
@@ -185,12 +186,13 @@ impl ExternalMemory for LevelZero {
         at: Address,
         len: usize,
     ) -> Result<Box<dyn Slab>> {
-        Ok(Box::new(self.member.allocator(kind).import_external(
-            &self.member.gpu,
-            kind,
-            at,
-            len,
-        )?))
+        // SAFETY: the caller meets the requirements of `import_external`.
+        unsafe { external::import(&self.member, kind, at, len) }
+    }
+
+    fn max_in_place_len(&self) -> usize {
+        let limit = usize::try_from(self.member.gpu.max_allocation_len).unwrap_or(usize::MAX);
+        self.member.check_can_map_host_memory().map_or(0, |()| limit)
     }
 
     fn can_copy_from(&self, other: &dyn Backend) -> bool {

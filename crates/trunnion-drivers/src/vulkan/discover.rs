@@ -31,6 +31,9 @@ pub(super) struct Adapter {
     pub(super) memory: vk::PhysicalDeviceMemoryProperties,
     /// The maximum size in bytes of one buffer and of one memory allocation.
     pub(super) max_allocation: u64,
+    /// The alignment of the start and length of imported host memory, or `None` if the device
+    /// cannot import any.
+    pub(super) import_alignment: Option<u64>,
     pub(super) subgroups: Subgroups,
     pub(super) matrices: Vec<MatrixOperation>,
     pub(super) queue_family: u32,
@@ -135,7 +138,14 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
     let mut control = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
     let mut buffers = vk::PhysicalDeviceMaintenance4Properties::default().max_buffer_size(u64::MAX);
-    let mut chain = vk::PhysicalDeviceProperties2::default().push_next(&mut v11);
+    let mut driver = vk::PhysicalDeviceDriverProperties::default();
+    let mut imports = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
+    let mut chain =
+        vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut driver);
+    let has_imports = features.has_extension(ext::external_memory_host::NAME);
+    if has_imports {
+        chain = chain.push_next(&mut imports);
+    }
     if features.has_extension(ext::subgroup_size_control::NAME) {
         chain = chain.push_next(&mut control);
     }
@@ -167,6 +177,9 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
     let mut info = DeviceInfo::new(NAME, String::new(), class);
     info.description = name.into();
     info.architecture = format!("vulkan-1.{}", vk::api_version_minor(version));
+    let words = [driver.driver_name_as_c_str(), driver.driver_info_as_c_str()];
+    let words = words.map(|text| text.unwrap_or_default().to_string_lossy());
+    info.driver_version = Some(words.join(" "));
     let heaps = memory.memory_heaps_as_slice().iter();
     let own = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
     info.memory = own.map(|heap| heap.size).max().unwrap_or(0);
@@ -187,6 +200,7 @@ unsafe fn describe(loader: &'static Loader, physical: vk::PhysicalDevice) -> Res
         limits: properties.limits,
         memory,
         max_allocation: v11.max_memory_allocation_size.min(buffers.max_buffer_size),
+        import_alignment: has_imports.then_some(imports.min_imported_host_pointer_alignment),
         subgroups,
         matrices,
         queue_family,

@@ -15,8 +15,9 @@ pub(super) const ADDRESSES: &str = "bufferDeviceAddress";
 pub(super) const BYTE_ACCESS: &str = "storageBuffer8BitAccess";
 
 /// The extensions that are used if present, each with whether it is part of Vulkan 1.3.
-const EXTENSIONS: [(&CStr, bool); 8] = [
+const EXTENSIONS: [(&CStr, bool); 9] = [
     (ext::calibrated_timestamps::NAME, false),
+    (ext::external_memory_host::NAME, false),
     (ext::shader_atomic_float::NAME, false),
     (ext::subgroup_size_control::NAME, true),
     (khr::cooperative_matrix::NAME, false),

@@ -12,6 +12,7 @@ use trunnion_hal::{DeviceClass, ErrorKind, MemoryKind, Result, ensure, error};
 
 use super::features::ADDRESSES;
 use super::gpu::{Gpu, Owned};
+use super::host_pages::{HANDLE_TYPE, HostPages};
 use super::status::VkResultExt;
 use crate::host::lock;
 
@@ -37,9 +38,16 @@ pub(super) struct AddressSpace {
 #[derive(Clone, Copy)]
 struct Region {
     buffer: vk::Buffer,
-    len: u64,
+    /// The slab's start and end in the buffer. The buffer of an import extends to whole pages.
+    range: [u64; 2],
     /// The buffer's memory, if it is mapped and not host-coherent.
     incoherent: Option<vk::DeviceMemory>,
+}
+
+impl Region {
+    fn len(&self) -> u64 {
+        self.range[1] - self.range[0]
+    }
 }
 
 impl AddressSpace {
@@ -50,19 +58,17 @@ impl AddressSpace {
 
     fn region(&self, at: Address) -> Result<(Region, u64)> {
         let regions = lock(&self.regions);
-        let before = regions.range(..=at).next_back().map(|(start, region)| (*region, at - start));
-        (before.filter(|(region, offset)| *offset < region.len))
+        let before = regions.range(..=at).next_back();
+        (before.filter(|&(start, region)| at - start < region.len()))
+            .map(|(start, region)| (*region, region.range[0] + (at - start)))
             .ok_or_else(|| error!(InvalidArgument, "no buffer is at the address {at:#x}"))
     }
 }
 
-// The fields drop in declaration order: the buffer is destroyed before its memory is freed.
 pub(super) struct Memory {
     address: Address,
     host: Option<NonNull<u8>>,
-    buffer: Owned<vk::Buffer>,
-    _memory: Owned<vk::DeviceMemory>,
-    _count: AllocationCount,
+    bound: BoundBuffer,
 }
 
 // SAFETY: the mapping is not tied to a thread, and the HAL synchronises access to its bytes.
@@ -74,27 +80,80 @@ impl Memory {
     /// Allocates a slab. `len` must be a multiple of [`SLAB_ALIGNMENT`].
     pub(super) fn new(gpu: &Arc<Gpu>, purpose: Purpose, len: usize) -> Result<Self> {
         let len = len as u64;
-        let limit = gpu.adapter.max_allocation;
-        let device = &gpu.device;
-        ensure!(len <= limit, OutOfMemory, "one allocation can have at most {limit} bytes");
-        let count = AllocationCount::new(gpu)?;
-        let has_addresses = gpu.adapter.features.has(ADDRESSES);
-        let buffer = create_buffer(gpu, len, has_addresses)?;
-        // SAFETY: the buffer belongs to this device.
-        let needs = unsafe { device.get_buffer_memory_requirements(buffer.raw) };
-        let (memory, flags) = allocate(gpu, purpose, &needs, has_addresses)?;
-        // SAFETY: the memory is new, and meets the buffer's requirements.
-        unsafe { device.bind_buffer_memory(buffer.raw, memory.raw, 0) }
-            .checked("vkBindBufferMemory")?;
+        let bound = BoundBuffer::new(gpu, purpose, len, None)?;
+        let BoundBuffer { address, flags, .. } = bound;
+        let memory = bound.memory.raw;
 
         // Host reads of uncached memory are so slow that a staging copy by the device is faster.
         let is_mapped = purpose != Purpose::Buffers(MemoryKind::Device)
             || (is_unified(gpu) && flags.contains(Flags::HOST_VISIBLE | Flags::HOST_CACHED));
         // SAFETY: the closure is called only for host-visible memory, which is not mapped yet.
         let map =
-            || unsafe { device.map_memory(memory.raw, 0, vk::WHOLE_SIZE, Default::default()) };
+            || unsafe { gpu.device.map_memory(memory, 0, vk::WHOLE_SIZE, Default::default()) };
         let host = is_mapped.then(map).transpose().checked("vkMapMemory")?;
-        let address = if has_addresses {
+
+        let incoherent = (is_mapped && !flags.contains(Flags::HOST_COHERENT)).then_some(memory);
+        gpu.space.has_incoherent.fetch_or(incoherent.is_some(), Relaxed);
+        let region = Region { buffer: bound.buffer.raw, range: [0, len], incoherent };
+        lock(&gpu.space.regions).insert(address, region);
+        Ok(Self { address, host: host.and_then(|start| NonNull::new(start.cast())), bound })
+    }
+
+    /// Imports the pages that hold `len` bytes of ordinary host memory.
+    ///
+    /// # Safety
+    ///
+    /// As for [`import_external`](trunnion_hal::backend::ExternalMemory::import_external).
+    pub(super) unsafe fn import(gpu: &Arc<Gpu>, at: Address, len: usize) -> Result<Self> {
+        // SAFETY: the caller guarantees that the memory is writable, and outlives the slab.
+        let pages = unsafe { HostPages::around(gpu, at, len) }?;
+        let bound = BoundBuffer::new(gpu, Purpose::Coherent, pages.len, Some(&pages))?;
+        let start = at - pages.start.addr() as Address;
+        let address = bound.address + start;
+        let range = [start, start + len as u64];
+
+        // A device that uses the host's addresses, as lavapipe does, has only one address for two
+        // imports of a byte, and a command could then name the buffer that is destroyed first.
+        let mut regions = lock(&gpu.space.regions);
+        let before_end = regions.range(..address + len as u64).next_back();
+        ensure!(
+            before_end.is_none_or(|(other, region)| other + region.len() <= address),
+            InvalidArgument,
+            "a part of the {len} bytes at {at:#x} is registered already; register the whole once, \
+             and slice that buffer"
+        );
+        regions.insert(address, Region { buffer: bound.buffer.raw, range, incoherent: None });
+        let host = NonNull::new(pages.start.cast::<u8>().with_addr(at as usize));
+        Ok(Self { address, host, bound })
+    }
+}
+
+/// A buffer that is bound to memory of its own.
+// The fields drop in declaration order: the buffer is destroyed before its memory is freed.
+struct BoundBuffer {
+    address: Address,
+    flags: Flags,
+    buffer: Owned<vk::Buffer>,
+    memory: Owned<vk::DeviceMemory>,
+    _count: AllocationCount,
+}
+
+impl BoundBuffer {
+    /// Creates a buffer of `len` bytes, in new memory or else in `pages`.
+    fn new(gpu: &Arc<Gpu>, purpose: Purpose, len: u64, pages: Option<&HostPages>) -> Result<Self> {
+        let limit = gpu.adapter.max_allocation;
+        let device = &gpu.device;
+        ensure!(len <= limit, OutOfMemory, "one allocation can have at most {limit} bytes");
+        let count = AllocationCount::new(gpu)?;
+        let buffer = create_buffer(gpu, len, pages.is_some())?;
+        // SAFETY: the buffer belongs to this device.
+        let needs = unsafe { device.get_buffer_memory_requirements(buffer.raw) };
+        let needs = pages.map_or(Ok(needs), |pages| pages.restrict(gpu, needs))?;
+        let (memory, flags) = allocate(gpu, purpose, &needs, pages)?;
+        // SAFETY: the memory is new, and meets the buffer's requirements.
+        unsafe { device.bind_buffer_memory(buffer.raw, memory.raw, 0) }
+            .checked("vkBindBufferMemory")?;
+        let address = if gpu.adapter.features.has(ADDRESSES) {
             // SAFETY: the buffer and its memory were created with the device address flags.
             unsafe {
                 let info = vk::BufferDeviceAddressInfo::default().buffer(buffer.raw);
@@ -108,25 +167,20 @@ impl Memory {
             Unsupported,
             "the driver put memory at {address:#x}, which is not a multiple of {SLAB_ALIGNMENT}"
         );
-
-        let incoherent = (is_mapped && !flags.contains(Flags::HOST_COHERENT)).then_some(memory.raw);
-        gpu.space.has_incoherent.fetch_or(incoherent.is_some(), Relaxed);
-        lock(&gpu.space.regions).insert(address, Region { buffer: buffer.raw, len, incoherent });
-        let host = host.and_then(|start| NonNull::new(start.cast()));
-        Ok(Self { address, host, buffer, _memory: memory, _count: count })
+        Ok(Self { address, flags, buffer, memory, _count: count })
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        let gpu = &self.buffer.gpu;
+        let gpu = &self.bound.buffer.gpu;
         lock(&gpu.space.regions).remove(&self.address);
         gpu.space.generation.fetch_add(gpu.adapter.features.has(ADDRESSES).into(), Relaxed);
     }
 }
 
 // SAFETY: the memory stays allocated and mapped until this value is dropped, and mapped bytes
-// always have a value.
+// always have a value. For imported memory, the importer guarantees both.
 unsafe impl Slab for Memory {
     fn address(&self) -> Address {
         self.address
@@ -161,14 +215,23 @@ fn is_unified(gpu: &Gpu) -> bool {
     gpu.adapter.info.class != DeviceClass::DiscreteGpu
 }
 
-fn create_buffer(gpu: &Arc<Gpu>, len: u64, has_addresses: bool) -> Result<Owned<vk::Buffer>> {
+/// Returns the usage flags of every buffer.
+pub(super) fn buffer_usage(gpu: &Gpu) -> vk::BufferUsageFlags {
     use vk::BufferUsageFlags as Usage;
     let mut usage = Usage::STORAGE_BUFFER | Usage::UNIFORM_BUFFER | Usage::INDIRECT_BUFFER;
     usage |= Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
-    if has_addresses {
+    if gpu.adapter.features.has(ADDRESSES) {
         usage |= Usage::SHADER_DEVICE_ADDRESS;
     }
-    let info = vk::BufferCreateInfo::default().size(len).usage(usage);
+    usage
+}
+
+fn create_buffer(gpu: &Arc<Gpu>, len: u64, is_imported: bool) -> Result<Owned<vk::Buffer>> {
+    let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HANDLE_TYPE);
+    let mut info = vk::BufferCreateInfo::default().size(len).usage(buffer_usage(gpu));
+    if is_imported {
+        info = info.push_next(&mut external);
+    }
     // SAFETY: the length is within the device's limit, and is not 0.
     unsafe {
         let created = gpu.device.create_buffer(&info, None);
@@ -176,12 +239,12 @@ fn create_buffer(gpu: &Arc<Gpu>, len: u64, has_addresses: bool) -> Result<Owned<
     }
 }
 
-/// Allocates memory of the best type that has room.
+/// Allocates memory of the best type that has room, or imports `pages` as such memory.
 fn allocate(
     gpu: &Arc<Gpu>,
     purpose: Purpose,
     needs: &vk::MemoryRequirements,
-    has_addresses: bool,
+    pages: Option<&HostPages>,
 ) -> Result<(Owned<vk::DeviceMemory>, Flags)> {
     let all = &gpu.adapter.memory;
     let mut types: Vec<_> = (all.memory_types_as_slice().iter().zip(0..))
@@ -199,10 +262,15 @@ fn allocate(
             vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
         let mut info =
             vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(index);
-        if has_addresses {
+        if gpu.adapter.features.has(ADDRESSES) {
             info = info.push_next(&mut extra);
         }
-        // SAFETY: the memory type belongs to the device, and its heap is large enough.
+        let mut import = pages.map(HostPages::import_info);
+        if let Some(import) = &mut import {
+            info = info.push_next(import);
+        }
+        // SAFETY: the memory type belongs to the device, and its heap is large enough. Imported
+        // pages are aligned and outlive the memory, and `needs` has their length and memory types.
         let memory = unsafe {
             let created = gpu.device.allocate_memory(&info, None);
             gpu.own("vkAllocateMemory", created, ash::Device::free_memory)

@@ -7,6 +7,7 @@ mod encode;
 mod executable;
 mod features;
 mod gpu;
+mod host_pages;
 mod kernel;
 mod library;
 mod memory;
@@ -28,13 +29,15 @@ use bytes::Bytes;
 use trunnion_formats::executable::SPIRV;
 use trunnion_formats::vulkan::{ADDRESS_FORMAT, DESCRIPTOR_FORMAT};
 use trunnion_hal::backend::{
-    Address, Backend, BackendCommandBuffer, BackendExecutable, Introspection, LoadOptions,
-    NonCoherentMemory, Program, Slab, TargetQueries, Ticket,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, ExternalMemory, Introspection,
+    LoadOptions, NonCoherentMemory, Program, Slab, TargetQueries, Ticket,
 };
-use trunnion_hal::{DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, error};
+use trunnion_hal::{
+    BINDING_ALIGNMENT, DeviceInfo, MemoryKind, NativeHandle, Result, Statistics, ensure, error,
+};
 
 use crate::{Driver, Open};
-use ash::vk::Handle;
+use ash::vk::{self, Handle};
 use discover::adapters;
 use executable::Executable;
 use features::ADDRESSES;
@@ -107,6 +110,10 @@ unsafe impl Backend for Vulkan {
         Some(self)
     }
 
+    fn external_memory(&self) -> Option<&dyn ExternalMemory> {
+        Some(self)
+    }
+
     fn introspection(&self) -> Option<&dyn Introspection> {
         Some(self)
     }
@@ -133,6 +140,45 @@ impl NonCoherentMemory for Vulkan {
 
     fn flush(&self, at: Address, len: usize) -> Result<()> {
         memory::flush(&self.0.gpu, at, len).map_err(|error| self.0.mark_lost(error))
+    }
+}
+
+impl ExternalMemory for Vulkan {
+    unsafe fn import_external(
+        &self,
+        kind: MemoryKind,
+        at: Address,
+        len: usize,
+    ) -> Result<Box<dyn Slab>> {
+        let name = &self.info().name;
+        // Vulkan has no call that finds the memory at a device address.
+        ensure!(
+            kind == MemoryKind::Host,
+            Unsupported,
+            "{name} imports only ordinary host memory, not {kind:?} memory at {at:#x}"
+        );
+        // SAFETY: the caller meets the requirements of `import_external`.
+        let memory = unsafe { Memory::import(&self.0.gpu, at, len) }.map_err(|error| {
+            let is_rejected = vk::Result::ERROR_INVALID_EXTERNAL_HANDLE.as_raw().into();
+            if error.vendor_status() != Some(is_rejected) {
+                return error;
+            }
+            error.context(format_args!(
+                "{name} cannot use the memory at {at:#x}; some drivers reject mapped files, so \
+                 allocate host memory from the device"
+            ))
+        });
+        Ok(Box::new(memory?))
+    }
+
+    fn max_in_place_len(&self) -> usize {
+        let adapter = self.0.gpu.adapter;
+        let limits = &adapter.limits;
+        let alignment = limits
+            .min_storage_buffer_offset_alignment
+            .max(limits.min_uniform_buffer_offset_alignment);
+        let can_bind = adapter.import_alignment.is_some() && alignment <= BINDING_ALIGNMENT as u64;
+        if can_bind { usize::try_from(adapter.max_allocation).unwrap_or(usize::MAX) } else { 0 }
     }
 }
 

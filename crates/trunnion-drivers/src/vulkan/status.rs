@@ -26,6 +26,7 @@ fn describe(function: &str, result: vk::Result) -> Error {
         vk::Result::ERROR_INCOMPATIBLE_DRIVER | vk::Result::ERROR_INITIALIZATION_FAILED => {
             ErrorKind::Unavailable
         }
+        vk::Result::ERROR_INVALID_EXTERNAL_HANDLE => ErrorKind::Unsupported,
         _ => ErrorKind::Failed,
     };
     Error::new(kind, format_args!("{function} failed with VK_{result:?}"))

@@ -64,7 +64,8 @@ pub trait ExternalMemory {
     ///
     /// # Safety
     ///
-    /// The memory is initialised, and stays valid until the slab is dropped.
+    /// The memory stays valid until the slab is dropped, and every byte that is accessed through
+    /// the slab is initialised. Ordinary host memory is mapped writable.
     unsafe fn import_external(
         &self,
         kind: MemoryKind,
@@ -72,7 +73,7 @@ pub trait ExternalMemory {
         len: usize,
     ) -> Result<Box<dyn Slab>>;
 
-    /// Lets kernels read `bytes` without a copy, if they can read host memory at full speed.
+    /// Lets kernels read `bytes` without a copy, if they can read any host memory at full speed.
     fn import_in_place(&self, _bytes: &Bytes) -> Option<Box<dyn Slab>> {
         None
     }

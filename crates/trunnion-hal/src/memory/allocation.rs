@@ -8,15 +8,13 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::pool::{MemoryAddress, Suballocation};
 use crate::backend::{Address, Ticket};
 use crate::engine::{DeferredDrop, OpenEngine, SubmitGuard};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{InterruptibleGuard, InterruptibleMutex};
-use crate::{BINDING_ALIGNMENT, MemoryKind, Result, ensure};
+use crate::{MemoryKind, Result, ensure};
 
 // The special values of `Allocation::state`. Any other value is a count of read-only mappings.
 const UNMAPPED: u64 = 0;
@@ -80,26 +78,17 @@ impl Allocation {
         ))
     }
 
-    /// Wraps `bytes` without a copy, or returns `None` if the device cannot use them in place.
-    pub(super) fn in_place(engine: &Arc<OpenEngine>, bytes: &Bytes) -> Option<Self> {
-        if bytes.is_empty() {
-            return None;
-        }
-        let slab = engine.backend.external_memory()?.import_in_place(bytes)?;
-        if !bytes.as_ptr().addr().is_multiple_of(BINDING_ALIGNMENT) {
-            tracing::debug!(
-                "copying {} imported bytes on {}, because they are not aligned to \
-                 {BINDING_ALIGNMENT} bytes",
-                bytes.len(),
-                engine.name()
-            );
-            return None;
-        }
-        engine.pools.count_import(bytes.len());
-        let start = MemoryAddress::from_slab(&*slab);
-        let mut allocation = Self::imported(engine, MemoryKind::Device, start, slab);
+    /// Wraps `len` bytes of host memory that the device reads without a copy.
+    pub(super) fn in_place(
+        engine: &Arc<OpenEngine>,
+        start: MemoryAddress,
+        len: usize,
+        keep_alive: impl Any + Send + Sync,
+    ) -> Self {
+        engine.pools.count_import(len);
+        let mut allocation = Self::imported(engine, MemoryKind::Device, start, keep_alive);
         allocation.is_read_only = true;
-        Some(allocation)
+        allocation
     }
 
     pub(super) fn imported(

@@ -5,6 +5,8 @@ mod buffer;
 mod cgroup;
 mod duplicate;
 mod host;
+mod in_place;
+mod pages;
 mod pool;
 mod read_only;
 mod staging_ring;
@@ -15,6 +17,7 @@ pub(crate) use allocation::Allocation;
 pub use buffer::{Buffer, Span};
 pub use duplicate::{duplicate, is_unique};
 pub use host::{Mapping, MappingMut};
+pub use pages::{page_len, whole_pages};
 pub(crate) use pool::Pools;
 pub use read_only::make_read_only;
 #[cfg(test)]

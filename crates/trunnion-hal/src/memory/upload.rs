@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Allocation;
+use super::in_place;
 use super::staging_ring::{UploadPlan, upload_batched};
 use crate::{Buffer, Device, MemoryKind, Result};
 
@@ -66,14 +66,15 @@ pub fn import_all(
 ) -> Result<Vec<Buffer>> {
     let engine = &device.0;
     engine.check_alive()?;
-    let import = |bytes: &Bytes| match Allocation::in_place(engine, bytes) {
+    let import = |(bytes, wrapped): (&Bytes, _)| match wrapped {
         Some(allocation) => {
             report(bytes.len());
             Ok(Buffer::whole(allocation, bytes.len()))
         }
         None => Buffer::allocate(engine, MemoryKind::Device, bytes.len()),
     };
-    let mut buffers: Vec<_> = sources.iter().map(import).collect::<Result<_>>()?;
+    let wrapped = in_place::wrap_all(engine, sources);
+    let mut buffers: Vec<_> = sources.iter().zip(wrapped).map(import).collect::<Result<_>>()?;
     let copies = buffers.iter().zip(sources).filter(|(buffer, _)| !buffer.is_read_only());
     write_all(&copies.map(|(to, bytes)| (to, 0, &bytes[..])).collect::<Vec<_>>(), copy, report)?;
     // The copies are read-only too, so that a program behaves the same on every device.

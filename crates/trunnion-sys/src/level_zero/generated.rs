@@ -5,6 +5,7 @@ pub const ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME: &[u8; 42] =
 pub const ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME: &[u8; 46] =
     b"ZE_experimental_immediate_command_list_append\0";
 pub const ZE_MUTABLE_COMMAND_LIST_EXP_NAME: &[u8; 37] = b"ZE_experimental_mutable_command_list\0";
+pub const ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME: &[u8; 36] = b"ZE_extension_external_memmap_sysmem\0";
 pub type ze_bool_t = u8;
 #[repr(C)]
 #[derive(Debug)]
@@ -331,6 +332,7 @@ pub type ze_mutable_command_list_exp_desc_t = _ze_mutable_command_list_exp_desc_
 pub type ze_mutable_commands_exp_desc_t = _ze_mutable_commands_exp_desc_t;
 pub type ze_mutable_kernel_argument_exp_desc_t = _ze_mutable_kernel_argument_exp_desc_t;
 pub type ze_mutable_group_count_exp_desc_t = _ze_mutable_group_count_exp_desc_t;
+pub type ze_external_memmap_sysmem_ext_desc_t = _ze_external_memmap_sysmem_ext_desc_t;
 pub type ze_init_flags_t = u32;
 pub const ZE_INIT_FLAG_GPU_ONLY: _ze_init_flag_t = 1;
 pub const ZE_INIT_FLAG_VPU_ONLY: _ze_init_flag_t = 2;
@@ -1719,6 +1721,38 @@ const _: () = {
         [::core::mem::offset_of!(_ze_mutable_group_count_exp_desc_t, pGroupCount) - 24usize];
 };
 impl Default for _ze_mutable_group_count_exp_desc_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct _ze_external_memmap_sysmem_ext_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ::core::ffi::c_void,
+    pub pSystemMemory: *mut ::core::ffi::c_void,
+    pub size: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of _ze_external_memmap_sysmem_ext_desc_t"]
+        [::core::mem::size_of::<_ze_external_memmap_sysmem_ext_desc_t>() - 32usize];
+    ["Alignment of _ze_external_memmap_sysmem_ext_desc_t"]
+        [::core::mem::align_of::<_ze_external_memmap_sysmem_ext_desc_t>() - 8usize];
+    ["Offset of field: _ze_external_memmap_sysmem_ext_desc_t::stype"]
+        [::core::mem::offset_of!(_ze_external_memmap_sysmem_ext_desc_t, stype) - 0usize];
+    ["Offset of field: _ze_external_memmap_sysmem_ext_desc_t::pNext"]
+        [::core::mem::offset_of!(_ze_external_memmap_sysmem_ext_desc_t, pNext) - 8usize];
+    ["Offset of field: _ze_external_memmap_sysmem_ext_desc_t::pSystemMemory"]
+        [::core::mem::offset_of!(_ze_external_memmap_sysmem_ext_desc_t, pSystemMemory) - 16usize];
+    ["Offset of field: _ze_external_memmap_sysmem_ext_desc_t::size"]
+        [::core::mem::offset_of!(_ze_external_memmap_sysmem_ext_desc_t, size) - 24usize];
+};
+impl Default for _ze_external_memmap_sysmem_ext_desc_t {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {

@@ -9,6 +9,7 @@ mod counting;
 mod errors;
 mod fences;
 mod files;
+mod in_place;
 mod isolation;
 mod jacobi;
 #[cfg(feature = "level-zero")]
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         concurrency::CASES,
         fences::CASES,
         files::CASES,
+        in_place::CASES,
         isolation::CASES,
         jacobi::CASES,
         operators::CASES,

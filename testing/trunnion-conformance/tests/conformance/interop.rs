@@ -5,17 +5,19 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
-use trunnion_hal::{ErrorKind, MemoryKind, Result, Semaphore};
+use memmap2::MmapMut;
+use trunnion_hal::{Buffer, DeviceClass, ErrorKind, MemoryKind, Result, Semaphore};
 
 use crate::fixture::*;
 use crate::suite::Suite;
 
-/// The drivers that can import memory that other code allocated.
+/// The drivers that can import the memory of another open device.
 const IMPORTING_DRIVERS: &[&str] = &["local-sync", "local-task", "cuda", "amdgpu", "hip"];
 
 pub fn register(suite: &mut Suite) {
     suite.add(external_memory_is_used_in_place_and_outlives_its_work);
     suite.add(registered_memory_is_used_in_place);
+    suite.add(registered_memory_outlives_its_work);
     suite.add(allocations_that_share_a_page_are_registered_independently);
     suite.add(a_callback_runs_between_the_work_around_it);
     suite.add(a_callback_that_fails_or_panics_fails_its_signals);
@@ -60,32 +62,100 @@ fn external_memory_is_used_in_place_and_outlives_its_work(fixture: &Fixture) {
     }
 }
 
+/// Registers `memory`, or checks the error of a device that lacks its driver's extension for that.
+/// `capabilities` tests which devices may lack one.
+fn try_register(fixture: &Fixture, memory: impl AsMut<[u8]> + Send + 'static) -> Option<Buffer> {
+    match fixture.register(memory) {
+        Err(error) if error.kind() == ErrorKind::Unsupported && fixture.uses_spirv() => {
+            let phrases = [&fixture.info().name, "lacks", "allocate host memory"];
+            assert_error(Err::<(), _>(error), ErrorKind::Unsupported, &phrases);
+            None
+        }
+        outcome => Some(outcome.unwrap()),
+    }
+}
+
+/// Bytes that start `skipped` bytes into pages of their own. The pages are unmapped on drop.
+struct Pages {
+    mapping: MmapMut,
+    skipped: usize,
+    _owner: Arc<()>,
+}
+
+impl Pages {
+    fn new(skipped: usize, len: usize, owner: &Arc<()>) -> Self {
+        Self { mapping: MmapMut::map_anon(skipped + len).unwrap(), skipped, _owner: owner.clone() }
+    }
+}
+
+impl AsMut<[u8]> for Pages {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.mapping[self.skipped..]
+    }
+}
+
 fn registered_memory_is_used_in_place(fixture: &Fixture) {
     let data = noise(1, 100_001);
-    let memory = vec![0u8; data.len()];
     let source = fixture.upload(&data).unwrap();
-    let start = memory.as_ptr();
-    let registered = fixture.register(memory);
-    if !IMPORTING_DRIVERS.contains(&fixture.name) {
-        return assert_error(registered, ErrorKind::Unsupported, &[&fixture.info().name]);
+    for skipped in [0, 16, 4095] {
+        let mut memory = Pages::new(skipped, data.len(), &Arc::default());
+        let start = memory.as_mut().as_ptr();
+        if fixture.name == "level-zero" && skipped > 0 {
+            return assert_rejected(fixture.register(memory), &["starts at a multiple of"]);
+        }
+        let Some(buffer) = try_register(fixture, memory) else { return };
+        let copy_and_fill = fixture.one_shot_and_reusable(|recorder| {
+            recorder.copy(&source, &buffer).unwrap();
+            recorder.barrier();
+            recorder.fill(buffer.span(2, 9).unwrap(), &[7]).unwrap();
+        });
+        for commands in copy_and_fill {
+            buffer.map_mut().unwrap().fill(0);
+            fixture.submit(&commands, NO_SLOTS).unwrap();
+            let mapping = buffer.map().unwrap();
+            assert_eq!(mapping.as_ptr(), start);
+            assert!(*mapping == [&data[..2], &[7; 9], &data[11..]].concat(), "at {skipped}");
+        }
+        assert!(fixture.register(Vec::<u32>::new()).unwrap().is_empty());
     }
-    let buffer = registered.unwrap();
-    fixture
-        .submit(&fixture.commands(|recorder| recorder.copy(&source, &buffer).unwrap()), NO_SLOTS)
-        .unwrap();
-    let mapping = buffer.map().unwrap();
-    assert!(mapping.as_ptr() == start && *mapping == data);
-    assert!(fixture.register(Vec::<u32>::new()).unwrap().is_empty());
+}
+
+/// The system often maps the next pages at the address of the last, so a driver that kept anything
+/// of an earlier import would use stale pages.
+fn registered_memory_outlives_its_work(fixture: &Fixture) {
+    let step = fixture.step_of_slot_0(2);
+    let result = fixture.row(0);
+    for start in 1..4 {
+        let owner = Arc::new(());
+        let mut memory = Pages::new(0, ROW, &owner);
+        memory.as_mut().copy_from_slice(&bytes_of(&[start; ROW_WORDS]));
+        let Some(row) = try_register(fixture, memory) else { return };
+        fixture.keep_busy();
+        fixture.submit(&step, &[&row]).unwrap();
+        let done = fixture.start(|recorder| recorder.copy(&row, &result).unwrap());
+        drop(row);
+        assert!(Arc::strong_count(&owner) == 2 || done.is_done().unwrap());
+        fixture.wait_idle().unwrap();
+        assert_eq!(Arc::strong_count(&owner), 1);
+        assert_row(&result, stepped(start, 2));
+    }
 }
 
 /// Small allocations share pages, and a page must stay pinned until the last buffer that uses it is
 /// dropped.
 fn allocations_that_share_a_page_are_registered_independently(fixture: &Fixture) {
-    if !IMPORTING_DRIVERS.contains(&fixture.name) {
+    // Level Zero imports only memory that starts at a page boundary, so no two imports share one.
+    if fixture.name == "level-zero" {
         return;
     }
-    let memories: Vec<_> = (0..8).map(|_| vec![0u32; ROW_WORDS]).collect();
-    let mut rows: Vec<_> = memories.into_iter().map(|row| fixture.register(row).unwrap()).collect();
+    let memories: Vec<_> = (0..8).map(|_| vec![0u8; ROW]).collect();
+    // Vulkan allows a driver to reject a second import of a page.
+    let register = |row| match fixture.register(row) {
+        Err(error) if error.kind() == ErrorKind::Unsupported && fixture.name == "vulkan" => None,
+        outcome => Some(outcome.unwrap()),
+    };
+    let mut rows: Vec<_> = memories.into_iter().filter_map(register).collect();
+    assert!(rows.len() == 8 || fixture.info().class != DeviceClass::Software);
     let fill = fixture.commands(|recorder| recorder.fill(row_in(0), &[1]).unwrap());
     while !rows.is_empty() {
         let row = rows.remove(0);

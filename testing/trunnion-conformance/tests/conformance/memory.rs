@@ -1,7 +1,7 @@
 //! Buffers, pools, imports and queue-ordered allocation.
 
 use bytes::Bytes;
-use trunnion_hal::{BINDING_ALIGNMENT, MemoryKind, Semaphore};
+use trunnion_hal::{BINDING_ALIGNMENT, DeviceClass, MemoryKind, Semaphore, Statistics};
 
 use crate::fixture::*;
 use crate::suite::Suite;
@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(memory_freed_in_flight_is_not_overwritten);
     suite.add(an_import_is_read_only_at_any_alignment);
     suite.add(an_import_is_released_once_after_its_work);
+    suite.add(large_constants_are_used_in_place_on_an_integrated_gpu);
     suite.add(allocation_and_release_follow_their_waits);
     suite.add(a_chain_of_transient_buffers_shares_memory);
     suite.add(a_released_buffer_is_rejected);
@@ -198,6 +199,38 @@ fn an_import_is_released_once_after_its_work(fixture: &Fixture) {
     drop(source);
     assert_row(&target, 7);
     assert_eq!(tracked.live_rows(), 0);
+}
+
+fn large_constants_are_used_in_place_on_an_integrated_gpu(fixture: &Fixture) {
+    const LEN: usize = 2 << 20;
+    let memory = Bytes::from(noise(4, LEN + BINDING_ALIGNMENT));
+    let start = memory.as_ptr().align_offset(BINDING_ALIGNMENT);
+    let bytes = memory.slice(start..start + LEN);
+    // The second import overlaps the first, which is dropped while work still reads it.
+    let constants = [&bytes, &bytes.slice(LEN / 2..)].map(|bytes| fixture.import(bytes).unwrap());
+    let Statistics { bytes_imported_in_place, bytes_in_use, .. } = fixture.statistics();
+    match fixture.info().class {
+        DeviceClass::Cpu => assert_eq!(bytes_imported_in_place, 3 * LEN as u64 / 2),
+        // The vendor's driver may reject either import, which is then copied.
+        DeviceClass::IntegratedGpu => {}
+        _ => assert_eq!(bytes_imported_in_place, 0),
+    }
+    assert!(bytes_in_use + bytes_imported_in_place >= 3 * LEN as u64 / 2);
+
+    let zeros = fixture.row(0);
+    for constant in constants {
+        let sum = fixture.row(0);
+        let last = constant.span(constant.len() - ROW, ROW).unwrap();
+        fixture.keep_busy();
+        fixture
+            .start(|recorder| fixture.add(recorder, [last.into(), (&zeros).into(), (&sum).into()]));
+        assert_rejected(fixture.record().fill(&constant, &[0]), &["read-only"]);
+        drop(constant);
+        assert_holds(&sum, &bytes[LEN - ROW..]);
+    }
+    drop(bytes);
+    fixture.wait_idle().unwrap();
+    assert!(memory.is_unique(), "an import still holds the bytes");
 }
 
 fn allocation_and_release_follow_their_waits(fixture: &Fixture) {

@@ -14,6 +14,11 @@ pub struct Context {
 object!(Context, _ze_context_handle_t, "context");
 
 impl State {
+    pub fn first_device_of(&self, context: Handle<Context>) -> Handle<Device> {
+        let is_member = |device: &_| self[context].devices.contains(device);
+        DEVICES.into_iter().find(is_member).expect("a context has a device")
+    }
+
     pub fn require_member(&self, context: Handle<Context>, device: Handle<Device>) {
         require!(self[context].devices.contains(&device), "the device is not in the context");
     }

@@ -94,6 +94,7 @@ pub fn zeDriverGetExtensionProperties(
     if gpu::is_current() {
         names.push(ZE_MUTABLE_COMMAND_LIST_EXP_NAME);
         names.push(ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME);
+        names.push(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME);
     }
     let extension =
         |name| ze_driver_extension_properties_t { name: name_field(name), version: 1 << 16 };
@@ -129,6 +130,7 @@ pub fn zeDeviceGetProperties(
         type_: ZE_DEVICE_TYPE_GPU,
         vendorId: 0x8086,
         deviceId: gpu.id,
+        flags: if gpu.is_integrated { ZE_DEVICE_PROPERTY_FLAG_INTEGRATED } else { 0 },
         coreClockRate: 1000,
         maxMemAllocSize: gpu::MAX_ALLOCATION,
         maxHardwareContexts: 65536,

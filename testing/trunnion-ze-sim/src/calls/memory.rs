@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::prelude::*;
 use crate::argument::{Chain, raw_or_null};
-use crate::memory::{Allocation, DEVICE_BITS, Pages};
+use crate::memory::{Allocation, DEVICE_BITS, PAGE, Pages};
 
 type Address = *mut c_void;
 
@@ -46,9 +46,47 @@ pub fn zeMemAllocHost(
     alignment: usize,
     out: Out<Address>,
 ) -> Result {
-    let is_relaxed = is_relaxed(desc.with_extensions(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC).1);
+    let mut chain = desc.with_extensions(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC).1;
+    if gpu::is_current()
+        && let [pages] = &chain.take::<ze_external_memmap_sysmem_ext_desc_t>(
+            ZE_STRUCTURE_TYPE_EXTERNAL_MEMMAP_SYSMEM_EXT_DESC,
+        )[..]
+    {
+        chain.end();
+        return map(driver, context, pages.read().get(), len as u64, &out);
+    }
+    let is_relaxed = is_relaxed(chain);
     let location = (ZE_MEMORY_TYPE_HOST, None);
     allocate(driver, context, location, len as u64, alignment as u64, is_relaxed, &out)
+}
+
+/// Turns the application's own pages into a host allocation.
+fn map(
+    state: &mut State,
+    context: Handle<Context>,
+    desc: &ze_external_memmap_sysmem_ext_desc_t,
+    len: u64,
+    out: &Out<Address>,
+) -> Result {
+    let address = desc.pSystemMemory as u64;
+    require!(len > 0 && len == desc.size, "the allocation and the mapping differ in size");
+    require!((address | len).is_multiple_of(PAGE), "the mapped memory is not aligned to pages");
+    if len > gpu::MAX_ALLOCATION {
+        return Err(ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
+    }
+    let overlaps = |it: &Allocation| it.address < address + len && address < it.address + it.len;
+    require!(!state.all().any(overlaps), "the mapped memory overlaps an allocation");
+    let allocation = Allocation {
+        address,
+        len,
+        kind: ZE_MEMORY_TYPE_HOST,
+        device: None,
+        resident_on: Vec::new(),
+        pages: Some(Pages::of_application(address, len, state.first_device_of(context))),
+    };
+    state.add_allocation(context.0, allocation);
+    out.set(desc.pSystemMemory);
+    Ok(())
 }
 
 fn is_relaxed(mut chain: Chain) -> bool {

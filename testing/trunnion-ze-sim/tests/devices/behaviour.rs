@@ -403,7 +403,7 @@ fn a_current_driver_has_the_newer_calls(fixture: &Fixture) {
     let version: u32 = get!(zeDriverGetApiVersion(fixture.driver));
     let mut count = 0;
     ze!(zeDriverGetExtensionProperties(fixture.driver, &mut count, null_mut()));
-    assert_eq!((version, count), (ZE_API_VERSION_1_14, 3));
+    assert_eq!((version, count), (ZE_API_VERSION_1_14, 4));
     let default = try_ze!(zeDriverGetDefaultContext(fixture.driver));
     assert_eq!(default, try_ze!(zeDriverGetDefaultContext(fixture.driver)));
     let first = fixture.in_context(default, 0, 0);

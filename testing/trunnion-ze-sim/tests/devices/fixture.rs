@@ -164,6 +164,23 @@ impl Fixture {
         Ok(address)
     }
 
+    /// Maps ordinary memory as a host allocation.
+    pub fn map(&self, start: Address, len: usize) -> Address {
+        let pages = desc!(
+            ze_external_memmap_sysmem_ext_desc_t,
+            ZE_STRUCTURE_TYPE_EXTERNAL_MEMMAP_SYSMEM_EXT_DESC,
+            pSystemMemory: start,
+            size: len as u64
+        );
+        let next = ptr::from_ref(&pages).cast();
+        let host =
+            desc!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, pNext: next);
+        let context = self.context;
+        let address = get!(zeMemAllocHost(context, &host, len, 0));
+        self.cleanups.borrow_mut().push(Box::new(move || ze!(zeMemFree(context, address))));
+        address
+    }
+
     pub fn device_memory(&self, len: usize) -> Address {
         self.try_allocate(ZE_MEMORY_TYPE_DEVICE, len, false).unwrap()
     }

@@ -9,6 +9,7 @@ use crate::fixture::*;
 use crate::suite::Suite;
 
 const IN_USE: &str = "while in use";
+const PAGE: usize = 4096;
 
 pub fn register(suite: &mut Suite) {
     contexts(suite);
@@ -335,7 +336,40 @@ fn layers(suite: &mut Suite) {
     });
 }
 
+/// Returns two new pages of ordinary memory, which are never unmapped unless the test does so.
+fn ordinary_pages(protection: i32) -> Address {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: without `MAP_FIXED`, the call cannot replace a mapping.
+    unsafe { libc::mmap(null_mut(), 2 * PAGE, protection, flags, -1, 0) }
+}
+
+fn mappings(suite: &mut Suite) {
+    const WRITABLE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+    suite.violates("a_mapping_inside_a_page", "not aligned to pages", |fixture| {
+        fixture.map(ordinary_pages(WRITABLE).wrapping_add(64), PAGE);
+    });
+    suite.violates("a_mapping_of_part_of_a_page", "not aligned to pages", |fixture| {
+        fixture.map(ordinary_pages(WRITABLE), 64);
+    });
+    suite.violates("a_page_mapped_in_two_contexts", "overlaps an allocation", |fixture| {
+        let pages = fixture.map(ordinary_pages(WRITABLE), 2 * PAGE);
+        Fixture::new().map(pages.wrapping_add(PAGE), PAGE);
+    });
+    suite.violates("a_read_only_mapping", "unmapped or read-only", |fixture| {
+        fixture.map(ordinary_pages(libc::PROT_READ), PAGE);
+    });
+    suite.violates("pages_released_before_their_mapping", "unmapped or read-only", |fixture| {
+        let pages = fixture.map(ordinary_pages(WRITABLE), 2 * PAGE);
+        // SAFETY: nothing accesses the page again.
+        unsafe { libc::mprotect(pages.wrapping_add(PAGE), PAGE, libc::PROT_NONE) };
+    });
+    suite.violates("a_mapping_on_a_second_device", "only the first device", |fixture| {
+        fill(fixture.on(1, 1).list(), fixture.map(ordinary_pages(WRITABLE), PAGE), &[0], 1);
+    });
+}
+
 fn newer_calls(suite: &mut Suite) {
+    mappings(suite);
     suite.violates("a_running_list_changed", "changed while in use", |fixture| {
         let list = fixture.mutable_list();
         let memory = fixture.device_memory(4);

@@ -1,11 +1,13 @@
 //! The allocators, and the Level Zero calls that warm work makes.
 
+use memmap2::MmapMut;
 use trunnion::{ErrorKind, LevelZeroContext, MemoryKind, NativeHandle};
 use trunnion_sys::level_zero::*;
+use trunnion_testkit::level_zero::{fail_call_of, is_current};
 
 use super::intercept::{self, REAL, handle, ok};
 use super::*;
-use crate::assert_rejected;
+use crate::{assert_rejected, in_place};
 
 super::cases![
     the_first_allocations_make_no_driver_calls,
@@ -13,6 +15,8 @@ super::cases![
     warm_allocations_and_submissions_create_nothing,
     shared_buffers_share_no_allocation_that_migrates_whole,
     every_device_of_a_context_can_use_its_host_memory,
+    a_page_is_mapped_only_once_in_the_process,
+    an_integrated_gpu_uses_weights_in_place,
     kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context,
     an_allocation_can_exceed_4_gib,
     a_fill_pattern_past_the_queues_limit_uses_doubling_copies,
@@ -114,7 +118,49 @@ fn every_device_of_a_context_can_use_its_host_memory() {
     // SAFETY: the import is rejected, so the memory is never accessed through it.
     let theirs = unsafe { context[1].import_raw(row.kind(), row.address(), 4, ()) };
     assert_rejected(theirs, ErrorKind::InvalidArgument, &["another device"]);
-    assert_rejected(context[0].register(vec![0u8; 4]), ErrorKind::Unsupported, &["ordinary"]);
+    let reason = if is_current() { "in a context by itself" } else { "lacks" };
+    assert_rejected(context[1].register(pages(1)), ErrorKind::Unsupported, &["ordinary", reason]);
+}
+
+fn pages(count: usize) -> MmapMut {
+    MmapMut::map_anon(count * 4096).unwrap()
+}
+
+fn a_page_is_mapped_only_once_in_the_process() {
+    let devices = BOTH_GPUS.map(|name| Device::open(name).unwrap());
+    let mut memory = pages(4);
+    let start = memory.as_mut_ptr().expose_provenance();
+    // SAFETY: `memory` outlives every import, and only one import is accessed.
+    let import = |device: &Device, page: usize, len: usize| unsafe {
+        device.import_raw(MemoryKind::Host, (start + page * 4096) as u64, len, ())
+    };
+    if !is_current() {
+        return assert_rejected(import(&devices[0], 0, 1), ErrorKind::Unsupported, &["lacks"]);
+    }
+    let middle = import(&devices[0], 1, 4097).unwrap();
+    for device in &devices {
+        for (page, len) in [(0, 4097), (1, 1), (2, 4096), (0, 4 * 4096)] {
+            let outcome = import(device, page, len);
+            assert_rejected(outcome, ErrorKind::InvalidArgument, &["registered already"]);
+        }
+        drop([0, 3].map(|page| import(device, page, 4096).unwrap()));
+    }
+    drop(middle);
+    let row = import(&devices[1], 1, 4 * WORDS).unwrap();
+    devices[1].submit(&step_of_slot_0(&devices[1], 2), &[&row]).unwrap();
+    assert_row(&row, 2);
+}
+
+fn an_integrated_gpu_uses_weights_in_place() {
+    let device = Device::open("level-zero:1").unwrap();
+    in_place::check_each_source(&device, is_current());
+    if is_current() {
+        in_place::check_embedded_weights(&device);
+        in_place::check_shared_weights(&device, false);
+        in_place::check_rejected_import(&device, || fail_call_of("zeMemAllocHost", 1));
+    }
+    let both = LevelZeroContext::open(&BOTH_GPUS).unwrap();
+    in_place::check_rejected_import(&both[1], || {});
 }
 
 fn kernels_reach_each_kind_that_is_in_use_anywhere_in_the_context() {

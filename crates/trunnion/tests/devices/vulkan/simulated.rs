@@ -9,6 +9,7 @@ use trunnion_testkit::vulkan::{LAYERS, counter, fail_call, simulator};
 use trunnion_testkit::{in_own_process, temp_dir};
 
 use super::*;
+use crate::in_place;
 
 const CACHE: &str = "TRUNNION_CACHE_DIR";
 
@@ -27,6 +28,13 @@ pub fn tests() -> Vec<Trial> {
         "no-addresses" => recordings_are_bounded,
         "no-bytes" => recordings_are_bounded,
         "integrated" => a_write_to_non_coherent_memory_preserves_adjacent_bytes,
+        "integrated" => weights_are_used_in_place,
+        "integrated,no-addresses" => weights_are_used_in_place,
+        "integrated,old" => weights_are_copied,
+        "integrated,alignment=256" => host_memory_is_not_bound_at_a_finer_alignment,
+        "integrated,import-alignment=1073741824" => weights_are_copied,
+        "discrete" => weights_are_copied,
+        "discrete" => a_rejected_import_is_explained,
         "allocations=8" => allocations_stay_within_the_count_limit,
         "no-addresses,range=1024,alignment=256" => descriptors_stay_within_their_limits,
         "no-doubles" => a_missing_feature_is_reported_and_named,
@@ -130,6 +138,54 @@ fn a_write_to_non_coherent_memory_preserves_adjacent_bytes(device: Device) {
         assert_eq!(buffer.to_vec().unwrap(), [7, 1, 7, 7]);
     }
     assert_eq!((counter("vkQueueSubmit"), counter("vkFlushMappedMemoryRanges")), (2, 2));
+}
+
+fn weights_are_used_in_place(device: Device) {
+    in_place::check_each_source(&device, true);
+    assert_eq!(counter("imports"), 1);
+    in_place::check_embedded_weights(&device);
+    // With buffer addresses, lavapipe would give both imports the same address.
+    in_place::check_shared_weights(&device, !has_addresses(&device));
+
+    let memory = trunnion::Bytes::from(vec![7; 2 << 20]);
+    let bytes = memory.slice(memory.as_ptr().align_offset(trunnion::BINDING_ALIGNMENT)..);
+    device.wait_idle().unwrap();
+    // The calls create the buffer, allocate the memory, import it, and bind the two.
+    for (nth, is_in_place) in (1..).zip([false, false, false, false, true]) {
+        let before = device.statistics().bytes_imported_in_place;
+        fail_call(nth);
+        let constant = device.import(&bytes).unwrap();
+        fail_call(0);
+        assert_eq!(device.statistics().bytes_imported_in_place > before, is_in_place);
+        assert!(constant.to_vec().unwrap() == bytes);
+    }
+}
+
+fn weights_are_copied(device: Device) {
+    in_place::check_each_source(&device, false);
+    assert_eq!(counter("imports"), 0);
+}
+
+fn host_memory_is_not_bound_at_a_finer_alignment(device: Device) {
+    let memory = trunnion::Bytes::from(vec![7; 2 << 20]);
+    let constant = device.import(&memory.slice(memory.as_ptr().align_offset(256) + 64..)).unwrap();
+    assert!(constant.is_aligned_to(256));
+}
+
+fn a_rejected_import_is_explained(device: Device) {
+    let directory = temp_dir();
+    let path = directory.path().join("rows");
+    fs::write(&path, [0; ROW]).unwrap();
+    // SAFETY: nothing changes the file.
+    let file = unsafe { memmap2::MmapOptions::new().map_copy(&fs::File::open(path).unwrap()) };
+    let outcome = device.register(file.unwrap());
+    assert_rejected(outcome, ErrorKind::Unsupported, &["vulkan:0", "mapped files"]);
+
+    let row = device.register(vec![0u8; ROW]).unwrap();
+    let start = row.map().unwrap().as_ptr().expose_provenance() as u64;
+    // SAFETY: the clone of `row` keeps the memory alive, and neither buffer is accessed.
+    let again = unsafe { device.import_raw(MemoryKind::Host, start + 4, 4, row.clone()) };
+    assert_rejected(again, ErrorKind::InvalidArgument, &["registered already"]);
 }
 
 fn allocations_stay_within_the_count_limit(device: Device) {
