@@ -1,5 +1,6 @@
 //! Tests the stream backend and its CUDA calls on a mock of NVIDIA's library.
 
+mod capabilities;
 mod executables;
 mod failures;
 mod graph_cache;

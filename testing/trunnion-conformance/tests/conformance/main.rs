@@ -5,6 +5,7 @@
 //! leave them out with `--skip=faults::`.
 
 mod bindings;
+mod capability_table;
 mod counting;
 mod devices;
 mod dispatch;

@@ -172,7 +172,9 @@ calls! { gpu;
         *count = 1536 / threads;
     }
     Context fn cuModuleGetGlobal_v2(address: *mut u64, len: *mut usize, module: usize, name: *const c_char) {
-        Err(CUDA_ERROR_NOT_FOUND)?
+        // Only one variable of the suite's kernels is found, and no memory is at its address.
+        if CStr::from_ptr(name) != c"totals" { return Err(CUDA_ERROR_NOT_FOUND) }
+        (*address, *len) = (256, 16);
     }
     Cleanup fn cuModuleUnload(module: usize) {
         gpu.destroy(module, |object| matches!(object, Object::Module(_)))?;

@@ -4,7 +4,9 @@ mod kernels;
 mod launches;
 mod loading;
 
-use trunnion_hal::{Argument, Binding, Executable, Image, Kernel, Recorder, Result, args};
+use trunnion_hal::{
+    Argument, Binding, DeviceClass, Executable, Image, Kernel, Recorder, Result, args,
+};
 
 use crate::fixture::*;
 use crate::suite::Suite;
@@ -12,6 +14,17 @@ use crate::suite::Suite;
 pub fn register(suite: &mut Suite) {
     loading::register(suite);
     launches::register(suite);
+    suite.add(the_documented_capabilities_are_the_devices);
+}
+
+fn the_documented_capabilities_are_the_devices(fixture: &Fixture) {
+    let is_complete = match fixture.name {
+        "hip" | "amdgpu" => std::env::var_os("TRUNNION_AMD_SIM_HOME").is_some(),
+        "level-zero" => trunnion_testkit::level_zero::is_current(),
+        // The simulator presents the restricted variant of lavapipe as a discrete GPU.
+        _ => fixture.info().class == DeviceClass::Software,
+    };
+    crate::capability_table::check(fixture, &load(fixture), is_complete);
 }
 
 fn try_load(fixture: &Fixture, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
