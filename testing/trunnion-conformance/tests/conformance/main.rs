@@ -20,6 +20,7 @@ mod memory;
 mod ordering;
 mod profile;
 mod replay;
+mod report;
 mod semaphores;
 mod suite;
 mod transfers;
@@ -28,6 +29,9 @@ mod user_kernels;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    if let Some(status) = report::run_if_requested() {
+        return status;
+    }
     // SAFETY: no test has started, so the process has no other threads.
     unsafe { trunnion_testkit::vulkan::assume_whole_binding_access() };
     let mut suite = suite::Suite::new();
