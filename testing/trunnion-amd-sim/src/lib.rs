@@ -5,8 +5,9 @@
 //! | module | simulates |
 //! | --- | --- |
 //! | `preload` | `/dev/kfd`, the render nodes, libdrm and the topology's files |
+//! | `topology`, `chip` | the machine, as the driver describes it |
 //! | `kfd` | the driver's ioctls and events |
-//! | `memory` | page tables, VRAM and caches |
+//! | `memory` | page tables, VRAM, the BAR and caches |
 //! | `processor` | the packet processor, on a thread of its own |
 
 /// Prints a line to stderr. A single write keeps lines from different threads apart.
