@@ -1,8 +1,9 @@
 //! Injected failures of HSA calls, and queue errors.
 
 use std::collections::BTreeSet;
+use std::thread;
 
-use trunnion_hal::{Buffer, ErrorKind, MemoryKind, Result};
+use trunnion_hal::{Buffer, Completion, ErrorKind, MemoryKind, Result};
 use trunnion_sys::hsa::*;
 use trunnion_testkit::amd;
 
@@ -134,6 +135,23 @@ fn a_queue_error_loses_only_its_device() {
 /// Removing a queue that is stalled at an invalid packet can hang a GPU. The later indirect
 /// dispatches would each stall the queue briefly, so it must not be removed before they end.
 fn an_oversized_indirect_grid_drains_the_queue() {
+    assert_drains(|_, work| work.wait());
+    assert_drains(|_, work| {
+        while !work.is_done()? {
+            thread::yield_now();
+        }
+        Ok(())
+    });
+    assert_drains(|rig, _| {
+        let empty = rig.commands(|_| ());
+        loop {
+            rig.submit(&empty, &[] as &[Buffer])?;
+        }
+    });
+}
+
+/// Checks that the queue is idle and intact by the time that `notice` returns the loss.
+fn assert_drains(notice: fn(&Rig, Completion) -> Result<()>) {
     let rig = Rig::open();
     let oversized = [rig.words(&[1, 70_000, 1]), rig.words(&[1, 1, 80_000])];
     let once = rig.words(&[1; 3]);
@@ -146,7 +164,7 @@ fn an_oversized_indirect_grid_drains_the_queue() {
         }
     });
     let calls = spy::listen();
-    let outcome = rig.submit(&commands, &[&row]).unwrap().wait();
+    let outcome = notice(&rig, rig.submit(&commands, &[&row]).unwrap());
     assert_error(outcome, ErrorKind::DeviceLost, &["amdgpu:0", "[1, 70000, 1]"]);
     // SAFETY: the row is host memory, which no work uses once the device is lost.
     let word = unsafe { (row.address() as *const u32).read_volatile() };

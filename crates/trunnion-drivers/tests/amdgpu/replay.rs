@@ -28,17 +28,22 @@ type Packet = hsa_kernel_dispatch_packet_t;
 /// Captures each packet when its doorbell is rung. The device must not have submitted any packet
 /// yet.
 pub fn packets() -> Hooked<Vec<Packet>> {
+    capture(|packets: &mut Vec<_>, batch| packets.extend(batch))
+}
+
+/// Passes the packets of each doorbell to `add`.
+fn capture<T: Default + 'static>(add: fn(&mut T, Vec<Packet>)) -> Hooked<T> {
     let queue = Cell::new(0);
     let next = Cell::new(0);
-    spy::hook(Vec::new(), move |packets, call| {
+    spy::hook(T::default(), move |state, call| {
         match (call.name, call.args) {
             ("hsa_queue_store_write_index_screlease", &[address, _]) => queue.set(address),
             // SAFETY: the queue is live, and the GPU has not been notified of these packets yet.
             ("hsa_signal_store_screlease", &[_, last]) => unsafe {
                 let hsa_queue_t { base_address, size, .. } = *(queue.get() as *const hsa_queue_t);
                 let slots = (next.replace(last + 1)..=last).map(|index| index % u64::from(size));
-                packets
-                    .extend(slots.map(|at| base_address.cast::<Packet>().add(at as usize).read()));
+                let read = |at| base_address.cast::<Packet>().add(at as usize).read();
+                add(state, slots.map(read).collect());
             },
             _ => {}
         }
@@ -221,7 +226,7 @@ fn one_block_may_have_more_than_4096_slots() {
 /// Most dispatches are indirect, so that pairs of packets straddle the ends of batches and the end
 /// of the ring.
 fn a_program_may_be_longer_than_the_ring() {
-    let packets = packets();
+    let batches = capture(Vec::push);
     let rig = Rig::open();
     let once = rig.words(&[1; 3]);
     let never = rig.words(&[1, 0, 1]);
@@ -236,9 +241,12 @@ fn a_program_may_be_longer_than_the_ring() {
             recorder.barrier();
         }
     });
-    packets.take();
+    batches.take();
     rig.submit(&commands, &[&rows[0]]).unwrap();
-    assert!(packets.take().len() > 4096);
+    let batches = batches.take();
+    assert!(batches.concat().len() > 4096);
+    // A kernel could otherwise write the next packet before the host does.
+    assert!(batches.iter().all(|batch| summarize(&batch[0]) != "INVALID"), "a pair was split");
     assert_eq!(rig.profile(&commands, &[&rows[1]]).unwrap().len(), 3000);
     let addends: Vec<_> = (0..3000).filter(|addend| addend % 4 != 1).collect();
     (0..).zip(&rows).for_each(|(word, row)| assert_row(row, stepped(word, &addends)));
