@@ -5,15 +5,25 @@ mod generated;
 
 pub use generated::*;
 
+use crate::table::Find;
 use crate::{LoadError, Symbol, rocm};
+
+/// A function that is never called, and only tells the releases apart. ROCm 5's library has the
+/// same name, and all the functions in the table.
+const FIRST_IN_ROCM_6: &str = "hsa_amd_vmem_address_reserve";
 
 impl Api {
     /// Loads the library. A copy that the process has already loaded is preferred, then one under
     /// `$ROCM_PATH`, then the other usual locations.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: `libhsa-runtime64.so.1` is AMD's HSA runtime, so it is sound to load and unload,
-        // and its symbols are the functions of their names. The one that is used stays loaded.
-        unsafe { rocm::load(&["libhsa-runtime64.so.1"], |find| Self::from_symbols(find)) }
+        let fill = |find: Find<'_>| {
+            find(FIRST_IN_ROCM_6).ok_or(LoadError::Symbol(FIRST_IN_ROCM_6))?;
+            // SAFETY: the symbols of AMD's HSA runtime are the functions of their names, and the
+            // copy that is accepted stays loaded.
+            unsafe { Self::from_symbols(find) }
+        };
+        // SAFETY: a library of this name is AMD's HSA runtime, which is sound to load and unload.
+        unsafe { rocm::load(&["libhsa-runtime64.so.1"], fill) }
     }
 
     /// Builds the function table, calling `find` to look up each name.

@@ -16,8 +16,10 @@ const PIP: &str = "venv/lib/python3.12/site-packages/_rocm_sdk_core/lib";
 #[derive(Clone, Copy, PartialEq)]
 enum Release {
     Current,
-    /// Lacks a function that trunnion calls, as Debian 12's ROCr does.
+    /// Has every function that trunnion calls, but none that ROCm 6 added, as in Debian 12.
     Old,
+    /// Lacks a function that trunnion calls.
+    Incomplete,
     /// Calls a function that no library has, as HIP does over an older ROCr.
     Mismatched,
 }
@@ -32,7 +34,10 @@ fn install(directory: &Path, release: Release) {
             Some(Symbol::dangling())
         })
     };
-    let mut source = names.into_inner()[usize::from(release == Old)..].concat();
+    let mut source = names.into_inner()[usize::from(release == Incomplete)..].concat();
+    if release != Old {
+        source += "void hsa_amd_vmem_address_reserve(void) {}\n";
+    }
     if release == Mismatched {
         source += "void absent(void); void call(void) { absent(); }\n";
     }
@@ -101,7 +106,8 @@ fn the_library_path_comes_before_pip() {
 
 #[test]
 fn unfit_copies_are_skipped_and_unloaded() {
-    let copies = [("rocm/lib", Mismatched), ("path", Old), (PIP, Current)];
+    let copies =
+        [("rocm/lib", Mismatched), ("rocm/core/lib", Incomplete), ("path", Old), (PIP, Current)];
     on_machine("unfit_copies_are_skipped_and_unloaded", &copies, |root| {
         assert_loads(root.join(PIP));
     });
