@@ -2,8 +2,9 @@
 
 use std::slice;
 
+use bytes::Bytes;
 use trunnion_formats::executable::identify;
-use trunnion_hal::{DeviceClass, ErrorKind, MemoryKind};
+use trunnion_hal::{BINDING_ALIGNMENT, DeviceClass, ErrorKind, MemoryKind};
 use trunnion_sys::hsa::*;
 use trunnion_testkit::amd;
 
@@ -17,6 +18,7 @@ super::cases![
     a_newer_architecture_gets_its_familys_generic_kernels,
     generic_code_runs_only_where_hsa_lists_it,
     an_apu_is_an_integrated_gpu,
+    an_apu_uses_large_constants_in_place,
     the_version_is_that_of_the_library,
     memory_is_registered_twice_only_with_one_length,
 ];
@@ -134,5 +136,26 @@ fn an_apu_is_an_integrated_gpu() {
         let _hook =
             mock_attribute("hsa_agent_get_info", HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES, flags);
         assert_eq!(open().unwrap().info().class, class);
+    }
+}
+
+fn an_apu_uses_large_constants_in_place() {
+    const LEN: usize = 2 << 20;
+    let _hook = mock_attribute("hsa_agent_get_info", HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES, 2u64);
+    let rig = Rig::open();
+    let memory = Bytes::from_iter((0..LEN + BINDING_ALIGNMENT).map(|at| (at % 251) as u8));
+    let bytes = memory.slice(memory.as_ptr().align_offset(BINDING_ALIGNMENT)..).slice(..LEN);
+    // The first two imports share a lock. The third is copied, because its length differs.
+    let constants = [LEN, LEN, LEN / 2].map(|len| rig.import(&bytes.slice(..len)).unwrap());
+    let statistics = rig.statistics();
+    assert_eq!(statistics.bytes_imported_in_place, 2 * LEN as u64);
+    assert_eq!(statistics.bytes_in_use, LEN as u64 / 2);
+    for constant in constants {
+        let row = rig.row(0);
+        let start = constant.len() - ROW;
+        constant.slice(start, ROW).unwrap().copy_to(&row).unwrap();
+        assert_eq!(row.to_vec().unwrap(), bytes[start..][..ROW]);
+        drop(constant);
+        rig.wait_idle().unwrap();
     }
 }
