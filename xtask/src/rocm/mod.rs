@@ -135,5 +135,8 @@ fn variables(home: &Path, driver: &str, variant: Option<&str>) -> Result<Variabl
     let mut variables = env::set_up(driver, variant)?;
     variables.retain(|(name, _)| !["LD_LIBRARY_PATH", "ROCM_PATH"].contains(name));
     variables.push(("ROCM_PATH", home.display().to_string()));
+    // With a large BAR, ROCr 6.4 and later write small code objects from the host, and flush them
+    // by reading back, which the simulator cannot see. With this limit the GPU copies them all.
+    variables.push(("HSA_CO_DMACOPY_SIZE", "0".into()));
     Ok(variables)
 }
