@@ -85,10 +85,10 @@ fn an_architecture_without_built_in_kernels_is_not_supported() {
 }
 
 fn a_newer_architecture_gets_its_familys_generic_kernels() {
-    let formats = mock_isas(&["gfx1209", "gfx12-generic"]);
-    // The simulated GPU has another architecture, so the load fails.
+    let formats = mock_isas(&["gfx1039", "gfx10-3-generic"]);
+    // The simulated GPU is of another family, so the load fails.
     open().unwrap_err();
-    assert_eq!(formats.take(), ["gfx12-generic"]);
+    assert_eq!(formats.take(), ["gfx10-3-generic"]);
 }
 
 fn generic_code_runs_only_where_hsa_lists_it() {
