@@ -62,6 +62,9 @@ pub(crate) const DRIVER: Driver = Driver {
 
 /// Opens a group of AMD GPUs through the caller's API table instead of the system's library.
 ///
+/// The group's hardware queues are destroyed with its last object. If other code keeps HSA running
+/// after that, ROCr reads freed memory when an allocation of VRAM fails.
+///
 /// # Safety
 ///
 /// The table's functions must behave as AMD's do.

@@ -30,8 +30,8 @@ const START: i64 = 1 << 62;
 
 const MIN_KERNARGS_LEN: usize = 1 << 20;
 
-/// About how many packets are published with one doorbell, so that the GPU starts on a long submission
-/// while the host writes the rest.
+/// About how many packets are published with one doorbell, so that the GPU starts on a long
+/// submission while the host writes the rest.
 const BATCH_LEN: usize = RING_LEN / 4;
 
 /// How often a waiting thread checks for faults, because a fault does not wake a signal's waiters.

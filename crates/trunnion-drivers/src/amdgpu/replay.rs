@@ -16,7 +16,8 @@ use super::resident::ResidentKernargs;
 /// A plan that is bound to the queue that it was encoded for.
 pub(super) struct Replay {
     plan: Plan,
-    /// The arguments that the packets point to. Without them, the packets hold offsets, and the host writes all the arguments for each submission.
+    /// The arguments that the packets point to. Without them, the packets hold offsets, and the
+    /// host writes all the arguments for each submission.
     resident: Option<ResidentKernargs>,
     queue: Arc<Queue>,
 }
@@ -48,6 +49,7 @@ impl Replay {
         let plan = &self.plan;
         let mut submission = self.queue.begin(ticket)?;
         let (prologue, kernargs) = match &mut self.resident {
+            // `new` has already located the packets.
             Some(resident) => (resident.update(&mut submission, plan, table)?, 0),
             None if plan.template.is_empty() => (None, 0),
             None => {

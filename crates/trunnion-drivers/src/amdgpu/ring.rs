@@ -104,8 +104,8 @@ impl Ring {
         self.packets.wrapping_add(index as usize % RING_LEN)
     }
 
-    /// Writes `leader` and then `rest` to the ring, and rings the doorbell. Each packet of `rest` is
-    /// [located](Packet::located) at `kernargs`.
+    /// Writes `leader` and then `rest` to the ring, and rings the doorbell. Each packet of `rest`
+    /// is [located](Packet::located) at `kernargs`.
     ///
     /// # Safety
     ///

@@ -252,8 +252,8 @@ fn a_program_may_be_longer_than_the_ring() {
     (0..).zip(&rows).for_each(|(word, row)| assert_row(row, stepped(word, &addends)));
 }
 
-/// `echo` takes about 300 bytes of arguments, and the kernarg ring starts at 1 MiB. The arguments of
-/// a one-shot command buffer stay in that ring.
+/// `echo` takes about 300 bytes of arguments, and the kernarg ring starts at 1 MiB. The arguments
+/// of a one-shot command buffer stay in that ring.
 fn submissions_in_flight_outgrow_and_wrap_the_kernarg_memory() {
     let rig = Rig::open();
     let calls = spy::listen();
