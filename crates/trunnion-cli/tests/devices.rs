@@ -3,14 +3,15 @@
 #[path = "devices/mounts.rs"]
 mod mounts;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use trunnion::Device;
 use trunnion_testkit::libtest_mimic::Completion;
 use trunnion_testkit::{
     DEVICES, Devices, Target, TempDir, Trial, WORKLOADS, amd, cached_dir, has_workload, level_zero,
-    python, run_tests, stdout_of, suite_dir, temp_dir, tool, workload, workspace_binary,
+    python, run_python, run_tests, stdout_of, suite_dir, temp_dir, tool, workload,
+    workspace_binary,
 };
 
 const SUCCESS: &str = "[SUCCESS] all function outputs matched their expected values.\n";
@@ -67,6 +68,11 @@ fn main() -> ExitCode {
         }));
     }
     tests.extend(with_compiler.tests("compiler_faults_are_repaired", compiler_faults_are_repaired));
+    tests.extend(with_compiler.tests_on(
+        &["local-task", "amdgpu"],
+        "float8_casts_are_exact",
+        float8_casts_are_exact,
+    ));
     tests.push(mounts::test());
     run_tests(tests)
 }
@@ -97,17 +103,37 @@ fn run_sample(suite: &str, flags: &[&str], (device, directory): (&str, PathBuf))
     );
 }
 
+/// Compiles the file `source` of `directory`, and keeps the output of IREE's compiler in `cache`.
+fn compile_cached(directory: &Path, source: &str, device: &str, cache: &Path) {
+    let wrapper = format!("{SCRIPTS}/suites/cached_compiler.sh");
+    std::os::unix::fs::symlink(wrapper, directory.join("iree-compile")).unwrap();
+    let path = format!("{}:{}", directory.display(), std::env::var("PATH").unwrap());
+    let mut compile = trunnion("compile");
+    compile.env("PATH", path).env("COMPILER_CACHE", cache);
+    compile.env("REAL_COMPILER", tool("iree-compile").get_program());
+    succeed(compile.current_dir(directory).args([source, "--device", device]));
+}
+
+/// Casts every `f16` value to each 8-bit float type and back, and compares with `ml_dtypes`.
+fn float8_casts_are_exact((device, cache): (&str, PathBuf)) {
+    let directory = run_python(include_str!("devices/float8_casts.py"));
+    compile_cached(directory.path(), "m.onnx", device, &cache);
+    let mut run = trunnion("run");
+    run.current_dir(&directory).args(["m.vmfb", "--device", device]);
+    succeed(run.args(["--input=@x.npy", "--output=@found.npy"]));
+    run_python(&format!(
+        "import numpy as np
+found, expected = (np.load({:?} + name) for name in ['/found.npy', '/expected.npy'])
+np.testing.assert_array_equal(found, expected, strict=True)",
+        directory.path()
+    ));
+}
+
 /// `check_on` also compares a later call, which detects a constant that the first call modified.
 fn compiler_faults_are_repaired((device, cache): (&str, PathBuf)) {
     let directory = temp_dir();
     std::fs::write(directory.path().join("m.mlir"), include_str!("compiler_faults.mlir")).unwrap();
-    let wrapper = format!("{SCRIPTS}/suites/cached_compiler.sh");
-    std::os::unix::fs::symlink(wrapper, directory.path().join("iree-compile")).unwrap();
-    let path = format!("{}:{}", directory.path().display(), std::env::var("PATH").unwrap());
-    let mut compile = trunnion("compile");
-    compile.env("PATH", path).env("COMPILER_CACHE", cache);
-    compile.env("REAL_COMPILER", tool("iree-compile").get_program());
-    succeed(compile.current_dir(&directory).args(["m.mlir", "--device", device]));
+    compile_cached(directory.path(), "m.mlir", device, &cache);
     check_on(device, |command| {
         command.current_dir(&directory).args([
             "m.vmfb",

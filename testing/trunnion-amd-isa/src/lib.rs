@@ -5,8 +5,8 @@
 //! raises [`Fault::Unsupported`] when a wave reaches it, so nothing is skipped or guessed.
 //!
 //! Each instruction completes before the next starts. The interpreter therefore models neither the
-//! counters that `s_waitcnt` and `s_wait_*` wait on nor pipeline hazards, both of which the compiler
-//! is responsible for.
+//! counters that `s_waitcnt` and `s_wait_*` wait on nor pipeline hazards, both of which the
+//! compiler is responsible for.
 
 mod barrier;
 mod code;

@@ -138,6 +138,9 @@ pub struct Mode(u32);
 impl Mode {
     pub fn new(bits: u32) -> FaultResult<Self> {
         match (bits & 0xf, bits >> 6 & 3) {
+            _ if bits & 1 << 23 != 0 => {
+                unsupported("clamping the overflows of f16 and 8-bit floats")
+            }
             (0, 3) => Ok(Self(bits)),
             (0, _) => unsupported("flushing f16 and f64 denormals"),
             _ => unsupported("rounding other than to nearest"),

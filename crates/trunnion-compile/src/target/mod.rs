@@ -44,6 +44,10 @@ const VULKAN_FEATURES: &str = "--iree-vulkan-target-features=spirv:v1.3,cap:Shad
     cap:Float16,cap:Int64,cap:Int16,cap:Int8,cap:StorageBuffer16BitAccess,\
     cap:StorageBuffer8BitAccess,ext:SPV_KHR_16bit_storage,ext:SPV_KHR_8bit_storage";
 
+/// An AMD GPU converts at most two of the four 8-bit float types. Without this flag, IREE's
+/// compiler rejects the others.
+const EMULATE_FLOAT8: &str = "--iree-llvmgpu-enable-small-float-emulation";
+
 /// The architecture that stands for the Vulkan devices of NVIDIA, AMD and Intel.
 const DESKTOP: &str = "desktop";
 
@@ -177,7 +181,8 @@ impl Target {
                 // Code that is compiled without feature suffixes, such as `:xnack-`, runs with any
                 // setting of those features.
                 let processor = architecture.split(':').next().ok_or_else(unknown)?;
-                (driver.as_str(), vec![format!("--iree-rocm-target={processor}")])
+                let target = format!("--iree-rocm-target={processor}");
+                (driver.as_str(), vec![EMULATE_FLOAT8.into(), target])
             }
             "vulkan" | "level-zero" => {
                 // The compiler ignores its Vulkan flags for a fully specified device, so the device

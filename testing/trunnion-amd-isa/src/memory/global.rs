@@ -21,7 +21,7 @@ pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     };
     let [glc, slc, dlc, sc0, sc1, _] = ["glc", "slc", "dlc", "sc0", "sc1", "nt"].map(|f| s.flag(f));
     let scope = s.scope()?;
-    // Apart from selecting the atomics that return a value, gfx1201's `th` is a hint for the caches.
+    // Apart from selecting the atomics that return a value, gfx1201's `th` is a cache hint.
     let returns = glc || sc0 || s.take("th").is_some_and(|hint| hint.ends_with("_RETURN"));
     let mut operands = s.operands.clone();
     if operands.len() < 2 {

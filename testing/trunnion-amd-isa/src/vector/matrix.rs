@@ -50,7 +50,7 @@ impl Shape {
             // Every group of lanes holds a copy of the whole matrix.
             Arch::Gfx1100 => self.depth,
             Arch::Gfx1201 if self.input_bits == 16 => 4,
-            // In wave64, hardware swaps the two middle runs of integers, which leaves the sum equal.
+            // In wave64, hardware swaps the two middle runs of integers, which changes no sum.
             Arch::Gfx1201 => per_lane.max(32 / self.input_bits),
             Arch::Gfx942 => per_lane,
         };

@@ -7,6 +7,7 @@ pub mod cross_lane;
 mod divide;
 mod dpp;
 mod float;
+mod float8;
 pub mod indexed;
 mod integer;
 mod lane;
@@ -29,6 +30,9 @@ pub fn decode(s: &mut Statement<'_>) -> FaultResult<Instruction> {
     match name.split('_').nth(1).unwrap_or_default() {
         "mfma" | "wmma" => matrix::decode(s),
         "pk" => packed::decode(s).map(issue_together),
+        "cvt" if name.contains("_fp8") || name.contains("_bf8") => {
+            float8::decode(s).map(|alu| issue_together([alu]))
+        }
         "movrels" | "movreld" => indexed::relative_move(s),
         _ if name.starts_with("v_fma_mix") => packed::mixed(s).map(|alu| issue_together([alu])),
         _ => match cross_lane::decode(s)? {
