@@ -1,7 +1,7 @@
 //! Measures the host's CPU time for one replay of the workload `chain`, with trunnion and with
 //! IREE's `hip` driver, on the simulated AMD GPU. `cargo xtask bench amdgpu` starts this program.
 //!
-//! Each runtime runs in a child process, in which `probe.rs` does the measuring. Before that
+//! Each runtime runs in a child process, in which `probe.rs` does the measuring. After that
 //! comparison, `rebinding.rs` times trunnion's submissions alone.
 
 mod rebinding;
@@ -40,8 +40,8 @@ fn main() {
         Some("call") => subjects::call(),
         Some("rebinding") => rebinding::report(),
         _ => {
-            rebinding::report();
             compare();
+            rebinding::report();
         }
     }
 }
