@@ -8,17 +8,36 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
 use trunnion_hal::{Result, error};
 use trunnion_sys::hsa::*;
 
-static FIRST_FAULT: OnceLock<String> = OnceLock::new();
+/// How long the other GPUs may take to finish their work after a fault. There must be a limit,
+/// because HSA would not report a second fault.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+struct Fault {
+    description: String,
+    gpu: hsa_agent_t,
+    time: Instant,
+}
+
+static FIRST_FAULT: OnceLock<Fault> = OnceLock::new();
 static HANDLER_GUARDS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn check_process() -> Result<()> {
-    FIRST_FAULT.get().map_or(Ok(()), |fault| {
-        Err(error!(DeviceLost, "{fault}; AMD's GPUs work again only in a new process"))
+    FIRST_FAULT.get().map_or(Ok(()), |Fault { description, .. }| {
+        Err(error!(DeviceLost, "{description}; AMD's GPUs work again only in a new process"))
     })
+}
+
+/// Like [`check_process`], but ignores another GPU's fault for as long as `gpu` may still finish
+/// its work.
+pub(super) fn check_gpu(gpu: hsa_agent_t) -> Result<()> {
+    let may_drain =
+        |fault: &Fault| fault.gpu.handle != gpu.handle && fault.time.elapsed() < DRAIN_TIMEOUT;
+    if FIRST_FAULT.get().is_none_or(may_drain) { Ok(()) } else { check_process() }
 }
 
 /// Marks this driver as responsible for faults. While no guard exists, a fault belongs to another
@@ -47,13 +66,20 @@ pub(super) unsafe extern "C" fn on_event(
 ) -> hsa_status_t {
     // SAFETY: the caller guarantees that `event` is valid.
     let hsa_amd_event_t { event_type, __bindgen_anon_1: details } = unsafe { &*event };
-    let fault = match *event_type {
-        // SAFETY: the event's type says that `memory_fault` is the active field.
-        HSA_AMD_GPU_MEMORY_FAULT_EVENT => describe(unsafe { &details.memory_fault }),
-        HSA_AMD_GPU_HW_EXCEPTION_EVENT => "a GPU was reset, after a hang or a memory error".into(),
-        _ => return HSA_STATUS_ERROR,
+    // SAFETY: each arm reads the field that the event's type says is active.
+    let (gpu, description) = unsafe {
+        match *event_type {
+            HSA_AMD_GPU_MEMORY_FAULT_EVENT => {
+                (details.memory_fault.agent, describe(&details.memory_fault))
+            }
+            HSA_AMD_GPU_HW_EXCEPTION_EVENT => {
+                let description = "a GPU was reset, after a hang or a memory error";
+                (details.hw_exception.agent, description.into())
+            }
+            _ => return HSA_STATUS_ERROR,
+        }
     };
-    FIRST_FAULT.get_or_init(|| fault);
+    FIRST_FAULT.get_or_init(|| Fault { description, gpu, time: Instant::now() });
     if HANDLER_GUARDS.load(SeqCst) > 0 { HSA_STATUS_SUCCESS } else { HSA_STATUS_ERROR }
 }
 

@@ -32,7 +32,8 @@ fn vgprs(chip: &str, wave_size: u32) -> (u32, u32) {
 pub(super) fn occupancy(gpu: &Gpu, kernel: &Kernel, config: &LaunchConfig) -> u32 {
     let chip = gpu.architectures().next().unwrap_or_default();
     let by_vgprs = fitting(vgprs(chip, kernel.wave_size), kernel.vgprs);
-    // A compute unit has four SIMDs of 8 waves on gfx9, and two SIMDs of 16 waves later.
+    // A compute unit has four SIMDs on gfx9, and two later. The SIMDs of gfx900 to gfx908 have 10
+    // wave slots, but HIP counts 8 on all of gfx9, because a unit is given at most 32 waves.
     let waves_per_unit = if chip.starts_with("gfx9") {
         4 * by_vgprs.min(fitting(GFX9_SGPRS, kernel.sgprs)).min(8)
     } else {

@@ -14,6 +14,7 @@ use trunnion_hal::{Error, MemoryKind, Result, error};
 use trunnion_sys::hsa::*;
 
 use super::executable::Kernel;
+use super::fault;
 use super::hsa::Signal;
 use super::kernargs::KernargRing;
 use super::library::Builtin;
@@ -108,14 +109,14 @@ impl Queue {
 
     /// Starts the submission of the next ticket. Fails if the device is lost.
     pub(super) fn begin(&self, ticket: Ticket) -> Result<Submission<'_>> {
-        let producer = lock(&self.producer);
-        let mut submission = Submission { queue: self, producer, ticket };
-        self.check(&mut submission.producer)?;
-        if let Err(error) = self.check_grids() {
-            submission.wait(submission.producer.issued)?;
-            return Err(error);
+        let mut producer = lock(&self.producer);
+        self.check(&mut producer)?;
+        if let Err(error) = self.check_draining() {
+            // Other threads' waits need the lock. This wait fails once the queue has drained.
+            drop(producer);
+            return self.wait(ticket, None).and(Err(error));
         }
-        Ok(submission)
+        Ok(Submission { queue: self, producer, ticket })
     }
 
     /// As [`Backend::wait`](trunnion_hal::backend::Backend::wait).
@@ -128,12 +129,12 @@ impl Queue {
             if self.ring.check().is_err() {
                 self.check(&mut lock(&self.producer))?;
             }
-            if let Err(error) = self.check_grids() {
+            if let Err(error) = self.check_draining() {
                 awaited = lock(&self.producer).issued;
                 if completed >= awaited {
                     return Err(error);
                 }
-                // Any ticket may be the one whose dispatch was skipped.
+                // Any ticket may be the one that failed.
                 completed = 0;
             }
             if completed >= ticket {
@@ -177,10 +178,11 @@ impl Queue {
         })
     }
 
-    /// Fails once the GPU has skipped an indirect dispatch whose grid exceeds the limits. The queue
-    /// runs on and [must not be stopped](Ring::stop), so the caller may report the error only when
-    /// all the issued work has completed.
-    fn check_grids(&self) -> Result<()> {
+    /// Fails once another GPU has faulted, or this one has skipped an indirect dispatch whose grid
+    /// exceeds the limits. The queue runs on and [must not be stopped](Ring::stop), so the caller
+    /// may report the error only when all the issued work has completed.
+    fn check_draining(&self) -> Result<()> {
+        fault::check_process()?;
         // SAFETY: `new` initialised this memory, and the GPU writes only whole words of it.
         let [is_rejected, counts @ ..] =
             unsafe { &*self.grid_error.start().cast::<IndirectGridError>() };

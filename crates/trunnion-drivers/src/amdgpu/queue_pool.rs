@@ -19,7 +19,7 @@ use super::lock;
 /// An HSA queue, with the state that lasts from one device to the next.
 pub(super) struct HardwareQueue {
     pub(super) raw: *mut hsa_queue_t,
-    gpu: hsa_agent_t,
+    pub(super) gpu: hsa_agent_t,
     /// The index after the last published packet.
     pub(super) write_index: AtomicU64,
     /// The error that HSA passed to the queue's callback.

@@ -70,9 +70,9 @@ impl Ring {
         self.queue.write_index.load(Relaxed)
     }
 
-    /// Fails once HSA has reported a fault.
+    /// Fails once HSA has reported a fault after which the queue will not finish its work.
     pub(super) fn check(&self) -> Result<()> {
-        fault::check_process()?;
+        fault::check_gpu(self.queue.gpu)?;
         let status = self.queue.status();
         ensure!(
             status == HSA_STATUS_SUCCESS,
@@ -86,8 +86,7 @@ impl Ring {
     /// Permanently aborts the queue's work. Nothing may be published afterwards.
     ///
     /// Removing a queue that is stalled at the invalid header of an indirect dispatch can hang the
-    /// GPU. So this is only for the faults that [`check`](Self::check) reports, after which the
-    /// faulting GPU no longer runs the queue.
+    /// GPU. So this is only for the faults that [`check`](Self::check) reports.
     pub(super) fn stop(&self) {
         self.queue.stop(&self.hsa.api);
     }

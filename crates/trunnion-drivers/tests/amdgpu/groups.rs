@@ -12,6 +12,7 @@ machines! {
     "CHIP,CHIP,CHIP": a_group_loads_an_executable_once_on_all_its_gpus,
     "CHIP,CHIP,CHIP": host_memory_is_that_of_the_nearest_cpu,
     "gfx1100,gfx942": mixed_architectures_open_separately_but_not_as_a_group,
+    "CHIP,CHIP": a_fault_lets_the_queues_of_other_gpus_drain,
     "none": a_machine_without_a_gpu_is_unavailable,
     "CHIP,CHIP": a_closed_devices_queue_serves_the_next_device_of_its_gpu,
 }
@@ -59,6 +60,34 @@ fn mixed_architectures_open_separately_but_not_as_a_group() {
     let rigs = [("amdgpu:0", "gfx1100"), ("amdgpu:1", "gfx942")]
         .map(|(name, chip)| Rig::new(trunnion_drivers::open(name).unwrap(), chip).unwrap());
     rigs.iter().for_each(Rig::assert_works);
+}
+
+/// The second GPU stalls briefly at each indirect dispatch, so its queue must not be removed.
+fn a_fault_lets_the_queues_of_other_gpus_drain() {
+    const LEN: usize = 2000;
+    let [faulty, other] = ["amdgpu:0", "amdgpu:1"]
+        .map(|name| Rig::new(trunnion_drivers::open(name).unwrap(), amd::chip()).unwrap());
+    let target = faulty.row(0);
+    let wild = faulty.commands(|r| faulty.dispatch(r, "wild", [1; 3], &[], &[slot(0)]));
+    let once = other.words(&[1; 3]);
+    let row = other.allocate(MemoryKind::Host, ROW).unwrap();
+    row.write(0, &row_of(0)).unwrap();
+    let steps = other.commands(|recorder| {
+        for _ in 0..LEN {
+            other.dispatch_indirect(recorder, "advance", &once, &[1], slot(0));
+            recorder.barrier();
+        }
+    });
+    let work = other.submit(&steps, &[&row]).unwrap();
+    let fault = faulty.submit(&wild, &[&target]).unwrap();
+    // Polling notices the fault at once, while the other GPU is still busy.
+    while fault.is_done().is_ok() {
+        std::thread::yield_now();
+    }
+    assert_error(work.wait(), ErrorKind::DeviceLost, &["amdgpu:1", "memory fault"]);
+    // SAFETY: the row is host memory, which no work uses once the device is lost.
+    let word = unsafe { (row.address() as *const u32).read_volatile() };
+    assert_eq!(word, stepped(0, &[1; LEN]));
 }
 
 fn a_machine_without_a_gpu_is_unavailable() {

@@ -27,3 +27,5 @@ void echo(unsigned char byte, global u32 *row, unsigned short pair, unsigned lon
 kernel void any_size(global u32 *row) { row[LANE] = 0; }
 
 kernel ROW void wants_local(local u32 *row) { row[LANE] = 0; }
+
+kernel ROW void wild(global u32 *row) { row[1ul << 36] = 0; }
