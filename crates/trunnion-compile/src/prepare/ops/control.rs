@@ -6,11 +6,19 @@ use super::window::per_axis;
 use super::*;
 use crate::ErrorKind;
 
+/// Each iteration of an unrolled loop adds to the time that compiling takes.
+const MAX_UNROLLED: i64 = 64;
+
+fn values<'a>(tensors: impl IntoIterator<Item = Tensor<'a>>) -> Vec<Value<'a>> {
+    tensors.into_iter().map(Value::Tensor).collect()
+}
+
+fn tensors(values: Vec<Value<'_>>) -> Result<Vec<Tensor<'_>>> {
+    values.into_iter().map(Value::into_tensor).collect()
+}
+
 fn run<'a>(n: &Node<'_, 'a>, graph: &'a str, inputs: Vec<Tensor<'a>>) -> Result<Vec<Tensor<'a>>> {
-    n.run(graph, inputs.into_iter().map(Value::Tensor).collect())?
-        .into_iter()
-        .map(Value::into_tensor)
-        .collect()
+    tensors(n.run(graph, values(inputs))?)
 }
 
 fn condition<'a>(tensor: &Tensor<'a>) -> Result<Scalar<'a>> {
@@ -53,20 +61,62 @@ fn stacked<'a>(
     values.iter().enumerate().map(append).collect()
 }
 
-pub fn repeat<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
+/// The values that one iteration of a `Loop` passes to the next.
+struct Iteration<'a> {
+    continues: Scalar<'a>,
+    state: Vec<Value<'a>>,
+    stacks: Vec<Tensor<'a>>,
+}
+
+pub fn repeat<'a>(n: &Node<'_, 'a>) -> Result<Vec<Value<'a>>> {
     let b = n.b;
     let limit = n.optional(0)?.map_or(Ok(b.index(i64::MAX)), |limit| limit.read_one())?;
     let enters = n.optional(1)?.map_or(Ok(b.boolean(true)), |enters| condition(&enters))?;
-    let initial = (2..n.input_count()).map(|index| n.input(index)).collect::<Result<Vec<_>>>()?;
-    b.repeat(enters & limit.gt(0), &initial, |counter, carried| {
-        let (state, stacks) = carried.split_at(initial.len());
+    let enters = enters & limit.gt(0);
+    let initial: Vec<_> = (2..n.input_count()).map(|index| n.value(index)).collect();
+    let iterate = |counter: Scalar<'a>, state: Vec<Value<'a>>, stacks: &[Tensor<'a>]| {
+        let count = state.len();
         let leading = [b.fill(&[], counter.cast(Element::I64)), b.fill(&[], b.boolean(true))];
-        let results = run(n, "body", [&leading, state].concat())?;
-        ensure!(results.len() > state.len(), InvalidData, "the body has too few outputs");
-        let (next, scanned) = results[1..].split_at(state.len());
-        let next = [next, &stacked(counter, stacks, scanned)?].concat();
-        Ok((condition(&results[0])? & (counter + 1).lt(limit), next))
-    })
+        let mut state = n.run("body", values(leading).into_iter().chain(state).collect())?;
+        ensure!(state.len() > count, InvalidData, "the body has too few outputs");
+        let stacks = stacked(counter, stacks, &tensors(state.split_off(count + 1))?)?;
+        let continues = condition(&state.remove(0).into_tensor()?)? & (counter + 1).lt(limit);
+        Ok(Iteration { continues, state, stacks })
+    };
+    if initial.iter().any(|value| matches!(value, Value::Sequence(_))) {
+        return unroll(
+            b,
+            Iteration { continues: enters, state: initial, stacks: Vec::new() },
+            iterate,
+        );
+    }
+    let initial = tensors(initial)?;
+    let results = b.repeat(enters, &initial, |counter, carried| {
+        let (state, stacks) = carried.split_at(initial.len());
+        let next = iterate(counter, values(state.to_vec()), stacks)?;
+        Ok((next.continues, [tensors(next.state)?, next.stacks].concat()))
+    });
+    results.map(values)
+}
+
+/// Builds each iteration of a loop separately. A sequence needs that, because its length must be
+/// known while compiling. PyTorch exports `as_strided` as such a loop over the axes.
+fn unroll<'a>(
+    b: &'a Builder,
+    mut last: Iteration<'a>,
+    iterate: impl Fn(Scalar<'a>, Vec<Value<'a>>, &[Tensor<'a>]) -> Result<Iteration<'a>>,
+) -> Result<Vec<Value<'a>>> {
+    for counter in 0..=MAX_UNROLLED {
+        match last.continues.resolved().known() {
+            Some(0) => return Ok([last.state, values(last.stacks)].concat()),
+            Some(_) => last = iterate(b.index(counter), last.state, &last.stacks)?,
+            None => break,
+        }
+    }
+    Err(error!(
+        Unsupported,
+        "a loop that carries a sequence must have a fixed count of at most {MAX_UNROLLED} iterations"
+    ))
 }
 
 pub fn scan<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {

@@ -50,6 +50,7 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Value<'a>>> {
         ) => {
             return Ok(vec![Value::Sequence(sequence::make(n)?)]);
         }
+        ("" | "ai.onnx", "Loop") => return control::repeat(n),
         ("" | "ai.onnx", _) => with_several_outputs(n)?,
         ("com.microsoft", _) => microsoft::lower(n)?,
         _ => return Err(unsupported_operator()),
@@ -68,7 +69,6 @@ fn with_several_outputs<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {
         "LayerNormalization" | "RMSNormalization" | "SimplifiedLayerNormalization" => {
             normalization::layer(n)
         }
-        "Loop" => control::repeat(n),
         "MaxPool" => pooling::max(n),
         "Scan" => control::scan(n),
         "SoftmaxCrossEntropyLoss" => loss::cross_entropy(n),
