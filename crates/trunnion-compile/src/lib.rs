@@ -2,6 +2,7 @@
 //!
 //! This crate is an internal part of `trunnion`, and its interface may change in any release.
 
+mod deferred;
 mod describe;
 mod diagnostics;
 mod error;
@@ -178,9 +179,9 @@ fn compile_with_iree_kernels(path: &Path, options: &Options) -> Result<Compiled>
 }
 
 fn run_stages(mut source: Source, options: &Options) -> Result<Compiled> {
-    let weights = match &mut source {
-        Source::Onnx(prepared) => prepared.weights.take(),
-        Source::File(_) => None,
+    let (weights, constants) = match &mut source {
+        Source::Onnx(prepared) => (prepared.weights.take(), std::mem::take(&mut prepared.deferred)),
+        Source::File(_) => Default::default(),
     };
     let flags = options.all_flags()?;
     let options = Options { tools: options.tools.without_warnings(), ..options.clone() };
@@ -194,7 +195,10 @@ fn run_stages(mut source: Source, options: &Options) -> Result<Compiled> {
         // The source may hold all the weights, and the last stage needs the most memory.
         drop(source);
         options.tools.report("generating machine code");
-        finish::finish(&lowered, &options)?
+        let reserved = deferred::reserve(&mut lowered, &constants)?;
+        let mut module = finish::finish(&lowered, &options)?;
+        reserved.fill(&mut module, &options.tools)?;
+        module
     };
     let weights = weights.map(|weights| weights.to_safetensors()).transpose()?;
     Ok(Compiled { module, warnings: options.tools.take_warnings(), weights })

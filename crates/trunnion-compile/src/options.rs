@@ -113,6 +113,12 @@ impl Options {
         }
     }
 
+    /// Whether large constants [bypass IREE's compiler](crate::deferred). Without generated kernels,
+    /// the compiler evaluates constant expressions, and a user's flag may make it read constants too.
+    pub(crate) fn defers_constants(&self) -> bool {
+        self.has_generated_kernels && self.flags.is_empty()
+    }
+
     /// Returns all the flags for `iree-compile`: trunnion's defaults, followed by the user's flags.
     pub fn all_flags(&self) -> Result<Vec<String>> {
         let mut flags = self.target.flags(&self.flags, self.has_generated_kernels)?;

@@ -6,7 +6,7 @@ mod reader;
 mod source_map;
 
 use bytes::Bytes;
-pub use checksums::WeightChecksums;
+pub use checksums::{WeightChecksums, update_checksums};
 pub(crate) use container::has_magic;
 pub use source_map::{SourceLocation, SourceMap};
 

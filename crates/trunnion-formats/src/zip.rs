@@ -1,4 +1,4 @@
-//! Lists the entries of a zip archive, without reading their data.
+//! The entries of a zip archive, and their checksums.
 
 use std::fmt::Display;
 
@@ -27,6 +27,24 @@ pub(crate) fn damaged(cause: impl Display) -> Error {
 
 pub(crate) fn is_archive(file: &[u8]) -> bool {
     matches!(file, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
+}
+
+/// Sets the checksum of each entry of an archive without compression to that of its data.
+pub(crate) fn update_checksums(file: &mut [u8]) -> Result<()> {
+    /// The checksum's offset in a local header, and in a header of the central directory.
+    const OFFSETS: [u64; 2] = [14, 16];
+    let archive = ZipArchive::from_slice(&*file).map_err(damaged)?;
+    let mut directory = archive.entries();
+    let mut fields = Vec::new();
+    while let Some(entry) = directory.next_entry().map_err(damaged)? {
+        let crc = crc32fast::hash(archive.get_entry(entry.wayfinder()).map_err(damaged)?.data());
+        let headers = [entry.local_header_offset(), entry.central_directory_offset()];
+        fields.extend(headers.iter().zip(OFFSETS).map(|(start, offset)| (start + offset, crc)));
+    }
+    for (at, crc) in fields {
+        file[at as usize..][..size_of::<u32>()].copy_from_slice(&crc.to_le_bytes());
+    }
+    Ok(())
 }
 
 pub(crate) fn entries(file: &Bytes) -> Result<Vec<Entry>> {

@@ -28,3 +28,4 @@ pub fn panic_error(payload: Box<dyn Any + Send>) -> Error {
     let message = message.unwrap_or_else(|| "no message".into());
     Error::new(ErrorKind::Failed, format_args!("panicked: {message}"))
 }
+pub use crate::move_bytes::move_bytes;

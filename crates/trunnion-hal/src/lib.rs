@@ -21,6 +21,7 @@ mod info;
 pub mod internal;
 mod interop;
 mod memory;
+mod move_bytes;
 mod queue;
 mod recycle;
 mod sync;

@@ -2,13 +2,16 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
+use std::ptr;
 use std::str::FromStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use pyo3::ffi;
 use pyo3::prelude::*;
+use trunnion_hal::internal::move_bytes;
 
 use crate::device::Device;
 use crate::error::{invalid, to_exception};
@@ -60,12 +63,29 @@ impl Compiler {
 
 /// Implements `trunnion.compile`. Returns the module and the compiler's warnings.
 #[pyfunction]
-pub fn compile(
-    py: Python<'_>,
+pub fn compile<'py>(
+    py: Python<'py>,
     source: PathBuf,
     compiler: &Compiler,
-) -> PyResult<(Vec<u8>, Vec<String>)> {
-    run(py, compiler.0.clone(), |compiler| compiler.compile_with_warnings(source))
+) -> PyResult<(Bound<'py, PyAny>, Vec<String>)> {
+    let (module, warnings) =
+        run(py, compiler.0.clone(), |compiler| compiler.compile_with_warnings(source))?;
+    Ok((into_bytes(py, module)?, warnings))
+}
+
+/// PyO3's conversions touch all of the new object first, which doubles a large module's memory.
+fn into_bytes(py: Python<'_>, module: Vec<u8>) -> PyResult<Bound<'_, PyAny>> {
+    let len = module.len().cast_signed();
+    // SAFETY: with a null pointer, the function returns a new `bytes` of `len` uninitialized bytes,
+    // or null with an exception set.
+    let bytes = unsafe {
+        Bound::from_owned_ptr_or_err(py, ffi::PyBytes_FromStringAndSize(ptr::null(), len))
+    }?;
+    // SAFETY: `bytes` is a live `bytes` object.
+    let start = unsafe { ffi::PyBytes_AsString(bytes.as_ptr()) }.cast::<u8>();
+    // SAFETY: the chunks cover exactly the `len` bytes of the object, which no other code has seen.
+    move_bytes(module, |at, chunk| unsafe { start.add(at).copy_from(chunk.as_ptr(), chunk.len()) });
+    Ok(bytes)
 }
 
 /// Runs `work` with the compiler, in such a way that Ctrl-C ends the compiler's processes.

@@ -15,7 +15,7 @@ use super::schedule::{Group, Work};
 use super::templates::{self, Generated, Request};
 use crate::Result;
 use crate::error::ensure;
-use crate::mlir::{Builder, Constant, Scalar, Ssa, joined};
+use crate::mlir::{Builder, Constant, ConstantData, Scalar, Ssa, joined};
 
 /// The greatest size that 32-bit indices cover, with room for a tile that reaches past the end.
 const MAX_NARROW_SIZE: i64 = (1 << 31) - (1 << 16);
@@ -206,7 +206,7 @@ impl<'w> Writer<'w> {
         Storage::Global(global)
     }
 
-    fn embed(&mut self, data: &bytes::Bytes, buffer: &Buffer) -> Storage {
+    fn embed(&mut self, data: &ConstantData, buffer: &Buffer) -> Storage {
         let global = self.new_global(&TypedValue::flat(String::new(), buffer));
         let attribute = self.b.constant_attribute(data);
         self.definitions += &format!(

@@ -6,7 +6,8 @@ use super::buffer::Packing;
 use super::graph::{Graph, NodeId, Op};
 use super::index::{Atom, Index, ravel};
 use super::kernel::Type;
-use crate::mlir::Constant;
+use crate::error::error;
+use crate::mlir::{Constant, ConstantData};
 
 /// A packing in terms of the stored node that it reads.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -74,25 +75,44 @@ impl Rearrangement {
             && self.address == ravel(&Index::coordinates(&self.shape), &self.shape)
     }
 
-    /// Rearranges the source's data, if it is embedded and the address is regular enough for
-    /// tables.
-    pub fn apply(&self, graph: &Graph) -> Option<Bytes> {
+    /// Returns the rearranged data, if the source is embedded and the address is regular enough for
+    /// tables. The data is computed whenever it is read.
+    pub fn apply(&self, graph: &Graph) -> Option<ConstantData> {
         let source = &graph[self.source];
         let Op::Constant(Constant::Embedded(data)) = &source.op else { return None };
-        match source.element.bytes() {
-            1 => self.apply_to::<1>(data),
-            2 => self.apply_to::<2>(data),
-            4 => self.apply_to::<4>(data),
-            _ => self.apply_to::<8>(data),
-        }
-    }
-
-    fn apply_to<const BYTES: usize>(&self, data: &[u8]) -> Option<Bytes> {
+        let data = data.clone();
         let shape: Vec<_> = self.shape.iter().map(Index::known).collect::<Option<_>>()?;
         let address = Tables::new(&self.address, &shape)?;
         let bounds =
             self.bounds.iter().map(|(index, end)| Some((Tables::new(index, &shape)?, *end)));
-        let bounds: Vec<_> = bounds.collect::<Option<_>>()?;
+        let bounds = bounds.collect::<Option<_>>()?;
+        let element_len = source.element.bytes();
+        let len = (shape.iter().product::<i64>() * element_len) as usize;
+        let gather = (!shape.is_empty()).then_some(Gather { shape, address, bounds })?;
+        Some(ConstantData::deferred(len, move |range| {
+            let data = data.bytes()?;
+            let packed = match element_len {
+                1 => gather.apply::<1>(&data),
+                2 => gather.apply::<2>(&data),
+                4 => gather.apply::<4>(&data),
+                _ => gather.apply::<8>(&data),
+            };
+            let outside = || error!(Failed, "a packed weight reads outside its source");
+            Ok(packed.ok_or_else(outside)?.slice(range))
+        }))
+    }
+}
+
+/// A [`Rearrangement`] whose indices are tables.
+struct Gather {
+    shape: Vec<i64>,
+    address: Tables,
+    bounds: Vec<(Tables, i64)>,
+}
+
+impl Gather {
+    fn apply<const BYTES: usize>(&self, data: &[u8]) -> Option<Bytes> {
+        let Self { shape, address, bounds } = self;
         let inner = shape.iter().rposition(|&size| size > 1).unwrap_or(0);
         let (source, _) = data.as_chunks::<BYTES>();
         let mut packed = vec![[0; BYTES]; shape.iter().product::<i64>() as usize];
@@ -108,7 +128,7 @@ impl Rearrangement {
             for (element, offset) in line[..valid].iter_mut().zip(&address.axes[inner]) {
                 *element = *source.get((start + offset) as usize)?;
             }
-            for (position, &size) in outer.iter_mut().zip(&shape).rev() {
+            for (position, &size) in outer.iter_mut().zip(shape).rev() {
                 *position = (*position + 1) % size as usize;
                 if *position != 0 {
                     break;

@@ -4,8 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::{self, Display};
 
-use bytes::Bytes;
-
+use super::ConstantData;
 use super::checks::DeviceCheck;
 use super::instruction::Instruction;
 use super::statement::{Placeholder, Statement};
@@ -95,7 +94,7 @@ pub struct Builder {
     /// when it was emitted as its MLIR location, so that the compiler's errors name the subject.
     pub(super) subjects: RefCell<Vec<String>>,
     /// The data of the constants that are too large to write inline.
-    pub(super) resources: RefCell<Vec<Bytes>>,
+    pub(super) resources: RefCell<Vec<ConstantData>>,
     /// The tensors and kernel values that IREE's compiler cannot prove to be the same for every
     /// element. See the `uniform` module.
     pub(super) varying: RefCell<HashSet<Ssa>>,

@@ -1,11 +1,13 @@
 //! Constant tensors, as bytes and as MLIR attributes.
 
-use std::collections::BTreeSet;
-
 use bytes::Bytes;
 
 use super::tensor::tensor_type;
-use super::{Builder, Constant, Definition, Element, Scalar, Tensor};
+use super::{
+    Builder, Constant, ConstantData, Definition, Element, MIN_DEFERRED_LEN, Scalar, Tensor,
+};
+use crate::Result;
+use crate::deferred::Deferred;
 use crate::ir::quote;
 
 /// The scope that IREE's own tools give to a model's weights.
@@ -14,6 +16,9 @@ const PARAMETER_SCOPE: &str = "model";
 /// A larger constant is written as a resource at the end of the file, so that the compiler's error
 /// messages do not quote its data.
 const MAX_INLINE_BYTES: usize = 1024;
+
+/// The start of the attribute that refers to a resource. The resource's number follows.
+pub const RESOURCE_PREFIX: &str = "dense_resource<constant";
 
 impl Builder {
     /// Returns the constant with this bit pattern, or `None` for an 8-bit float, which only kernels
@@ -30,26 +35,20 @@ impl Builder {
         Some(self.float(element, value))
     }
 
-    /// Returns the element at row-major position `at` in little-endian data.
-    pub(super) fn decode_at(&self, element: Element, data: &[u8], at: usize) -> Option<Scalar<'_>> {
-        let mut bits = [0; 8];
-        bits[..element.bytes()].copy_from_slice(data.chunks_exact(element.bytes()).nth(at)?);
-        self.decode(element, u64::from_le_bytes(bits))
-    }
-
     /// Returns the MLIR attribute for a tensor with this data.
-    pub fn constant_attribute(&self, data: &Bytes) -> String {
-        if data.len() <= MAX_INLINE_BYTES {
-            format!("dense<\"0x{}\">", const_hex::encode(data))
-        } else {
-            let mut resources = self.resources.borrow_mut();
-            let known = resources.iter().position(|other| std::ptr::eq(&other[..], &data[..]));
-            let index = known.unwrap_or_else(|| {
-                resources.push(data.clone());
-                resources.len() - 1
-            });
-            format!("dense_resource<constant{index}>")
+    pub fn constant_attribute(&self, data: &ConstantData) -> String {
+        if data.len() <= MAX_INLINE_BYTES
+            && let Ok(bytes) = data.bytes()
+        {
+            return format!("dense<\"0x{}\">", const_hex::encode(bytes));
         }
+        let mut resources = self.resources.borrow_mut();
+        let known = resources.iter().position(|other| other.id() == data.id());
+        let index = known.unwrap_or_else(|| {
+            resources.push(data.clone());
+            resources.len() - 1
+        });
+        format!("{RESOURCE_PREFIX}{index}>")
     }
 
     /// Returns a weight that is read from a parameter file when the module is loaded.
@@ -69,24 +68,26 @@ impl Builder {
         weight
     }
 
-    /// Appends the data of the large constants that a module's text refers to.
-    pub(super) fn write_resources(&self, text: &mut String) {
+    /// Appends the data of the resources that a module's text refers to. If `defers_large` is set,
+    /// returns the large ones instead.
+    pub fn write_resources(&self, text: &mut String, defers_large: bool) -> Result<Deferred> {
         let resources = self.resources.borrow();
-        let mentions = text.split("dense_resource<constant").skip(1);
-        let used: BTreeSet<usize> =
-            mentions.filter_map(|rest| rest.split('>').next()?.parse().ok()).collect();
-        let used: Vec<_> =
-            used.into_iter().filter_map(|index| Some((index, resources.get(index)?))).collect();
-        text.reserve(used.iter().map(|(_, data)| 2 * data.len() + 64).sum());
+        let mentions = text.split(RESOURCE_PREFIX).skip(1);
+        let numbers = mentions.filter_map(|rest| rest.split('>').next()?.parse::<usize>().ok());
+        let (deferred, used): (Deferred, Deferred) = numbers
+            .filter_map(|index| Some((index, resources.get(index)?.clone())))
+            .partition(|(_, data)| defers_large && data.len() >= MIN_DEFERRED_LEN);
+        text.reserve(used.values().map(|data| 2 * data.len() + 64).sum());
         *text += "{-# dialect_resources: { builtin: {\n";
         for (position, (index, data)) in used.into_iter().enumerate() {
             // The first four bytes are the alignment, 64.
             *text +=
                 &format!("{}constant{index}: \"0x40000000", if position == 0 { "" } else { "," });
-            *text += &const_hex::encode(data);
+            *text += &const_hex::encode(data.bytes()?);
             *text += "\"\n";
         }
         *text += "} } #-}\n";
+        Ok(deferred)
     }
 }
 

@@ -130,7 +130,7 @@ impl<'a> Builder {
         }))
     }
 
-    /// Returns the module's text. The module exports `name$async`, which takes a wait fence and a
+    /// Returns the module's text, without [its resources](Self::write_resources). The module exports `name$async`, which takes a wait fence and a
     /// signal fence, and `name`, which waits for the results.
     pub fn finish(
         &'a self,
@@ -196,7 +196,6 @@ impl<'a> Builder {
              util.status.check_ok %status, \"the work failed on the device\"\n\
              util.return {results} : {result_types}\n}} loc(#subject0)\n}} loc(#subject0)\n"
         );
-        self.write_resources(&mut text);
         Ok(text)
     }
 }

@@ -13,6 +13,7 @@ mod cast;
 mod checks;
 mod constant;
 mod control;
+mod data;
 mod element;
 mod function;
 mod instruction;
@@ -28,6 +29,8 @@ mod trigonometry;
 mod uniform;
 
 pub use builder::{Builder, Ssa, Unfused, joined};
+pub use constant::RESOURCE_PREFIX;
+pub use data::{ConstantData, MIN_DEFERRED_LEN};
 pub use element::Element;
 pub use function::{Function, Input, port_type};
 pub use instruction::{Body, InnerLoop, Instruction, Operator, Term, visit_instructions};

@@ -7,8 +7,7 @@
 
 use std::fmt::Display;
 
-use bytes::Bytes;
-
+use super::ConstantData;
 use super::builder::Ssa;
 use super::instruction::{Body, Operator};
 use super::symbolic::Expression;
@@ -81,8 +80,8 @@ pub struct Reducer {
 /// The constant data of a tensor.
 #[derive(Clone)]
 pub enum Constant {
-    /// Little-endian elements in row-major order, which the module contains.
-    Embedded(Bytes),
+    /// Elements that the module contains.
+    Embedded(ConstantData),
     /// The symbol of the global variable that holds a weight from a parameter file.
     Parameter(String),
 }

@@ -3,13 +3,11 @@
 use std::fmt::Display;
 use std::rc::Rc;
 
-use bytes::Bytes;
-
 use super::builder::{Ssa, joined};
 use super::constant::encode;
 use super::scalar::Source;
 use super::statement::expressions;
-use super::{Builder, Constant, Definition, Element, Instruction, Scalar, TensorRef};
+use super::{Builder, Constant, ConstantData, Definition, Element, Instruction, Scalar, TensorRef};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -30,15 +28,15 @@ pub struct Tensor<'a> {
 #[derive(Clone)]
 pub(super) enum Data<'a> {
     Device(Ssa),
-    /// Little-endian elements in row-major order. The shape is static.
-    Constant(Bytes),
+    /// The shape is static.
+    Constant(ConstantData),
     /// Host values in row-major order, such as a shape. The shape is static.
     Host(Rc<[Scalar<'a>]>),
 }
 
 impl Builder {
     /// Returns a constant tensor. `data` holds [`Element::bytes`] bytes for each element.
-    pub fn constant(&self, element: Element, shape: &[i64], data: Bytes) -> Tensor<'_> {
+    pub fn constant(&self, element: Element, shape: &[i64], data: ConstantData) -> Tensor<'_> {
         Tensor { b: self, element, shape: self.indices(shape), data: Data::Constant(data) }
     }
 
@@ -154,7 +152,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// The elements of a tensor that was made from bytes.
-    pub fn constant_data(&self) -> Option<&Bytes> {
+    pub fn constant_data(&self) -> Option<&ConstantData> {
         if let Data::Constant(data) = &self.data { Some(data) } else { None }
     }
 
@@ -207,7 +205,7 @@ impl<'a> Tensor<'a> {
             _ if is_empty(&self.shape) => b.empty(self.element, &self.shape).ssa(),
             Data::Constant(data) => self.emit_constant(data.clone()),
             Data::Host(values) => match encode(values) {
-                Some(data) => self.emit_constant(data),
+                Some(data) => self.emit_constant(ConstantData::new(data, self.element.bytes())),
                 // A kernel with the values as its arguments needs no transfer from the host.
                 None => {
                     let choose = |index: &[Scalar<'a>]| b.ravel(index, &self.shape).choose(values);
@@ -217,7 +215,7 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    fn emit_constant(&self, data: Bytes) -> Ssa {
+    fn emit_constant(&self, data: ConstantData) -> Ssa {
         let attribute = self.b.constant_attribute(&data);
         let value =
             self.b.statement(format_args!("arith.constant {attribute} : {}", self.mlir_type()));
@@ -266,7 +264,9 @@ impl<'a> Tensor<'a> {
     fn host_element(&self, position: usize) -> Option<Scalar<'a>> {
         match &self.data {
             Data::Device(_) => None,
-            Data::Constant(data) => self.b.decode_at(self.element, data, position),
+            Data::Constant(data) => {
+                self.b.decode(self.element, data.element(position, self.element.bytes())?)
+            }
             Data::Host(values) => values.get(position).copied(),
         }
     }

@@ -39,9 +39,7 @@ impl Tensor<'_> {
     pub(super) fn varies(&self) -> bool {
         match &self.data {
             Data::Device(value) => self.b.varying.borrow().contains(value),
-            Data::Constant(data) => {
-                data.iter().ne(data.iter().take(self.element.bytes()).cycle().take(data.len()))
-            }
+            Data::Constant(data) => data.len() > 0 && data.splat().is_none(),
             Data::Host(_) => false,
         }
     }

@@ -14,6 +14,7 @@ use trunnion_formats::metadata::Port;
 
 use self::onnx::{FixedShapes, Model, Scope, ValueInfo, dimension_names};
 use self::weights::SeparateWeights;
+use crate::deferred::Deferred;
 use crate::generate::{Machine, generate};
 use crate::mlir::{Builder, Tensor, Unfused, port_type};
 use crate::{Options, Result};
@@ -22,6 +23,7 @@ use crate::{Options, Result};
 pub(crate) struct Prepared {
     /// The model as MLIR text.
     pub mlir: Vec<u8>,
+    pub deferred: Deferred,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub weights: Option<SeparateWeights>,
@@ -61,8 +63,11 @@ pub(crate) fn prepare(
 
     b.set_subject("the model's outputs");
     let name = if graph.name.is_empty() { "main" } else { &graph.name };
+    let mut mlir = b.finish(name, &inputs, &outputs, |text| generate(b, text, machine))?;
+    let deferred = b.write_resources(&mut mlir, options.defers_constants())?;
     Ok(Prepared {
-        mlir: b.finish(name, &inputs, &outputs, |text| generate(b, text, machine))?.into_bytes(),
+        mlir: mlir.into_bytes(),
+        deferred,
         weights,
         inputs: input_ports,
         outputs: graph.output.iter().zip(&outputs).map(|(o, tensor)| port(o, tensor)).collect(),

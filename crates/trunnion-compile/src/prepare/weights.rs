@@ -1,12 +1,13 @@
 //! The weights that stay outside a module.
 
-use bytes::Bytes;
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
+use std::borrow::Cow;
+use std::cell::OnceCell;
 
-use crate::Result;
+use safetensors::{Dtype, View};
+
 use crate::error::error;
-use crate::mlir::Element;
+use crate::mlir::{ConstantData, Element};
+use crate::{Error, Result};
 
 /// A smaller tensor may be a list of sizes, scales or the like, which the compiler must know.
 const MIN_ELEMENTS: i64 = 17;
@@ -17,7 +18,33 @@ struct Weight {
     name: String,
     dtype: Dtype,
     shape: Vec<usize>,
-    data: Bytes,
+    data: ConstantData,
+}
+
+/// A weight that is read when it is serialized. The serializer cannot fail on a read, so the first
+/// such error goes to `failure`.
+struct Serialized<'a> {
+    weight: &'a Weight,
+    failure: &'a OnceCell<Error>,
+}
+
+impl View for Serialized<'_> {
+    fn dtype(&self) -> Dtype {
+        self.weight.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.weight.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        let bytes = self.weight.data.bytes().map_err(|error| drop(self.failure.set(error)));
+        Vec::from(bytes.unwrap_or_default()).into()
+    }
+
+    fn data_len(&self) -> usize {
+        self.weight.data.len()
+    }
 }
 
 #[derive(Default)]
@@ -31,7 +58,7 @@ impl SeparateWeights {
         name: &str,
         element: Element,
         shape: &[i64],
-        data: &Bytes,
+        data: &ConstantData,
         is_learned: bool,
     ) -> bool {
         let (dtype, least) = match element {
@@ -59,12 +86,11 @@ impl SeparateWeights {
     }
 
     pub(crate) fn to_safetensors(&self) -> Result<Vec<u8>> {
-        let views = self
-            .0
-            .iter()
-            .map(|it| Ok((&it.name, TensorView::new(it.dtype, it.shape.clone(), &it.data)?)));
-        (views.collect::<std::result::Result<Vec<_>, _>>())
-            .and_then(|views| safetensors::serialize(views, None))
-            .map_err(|cause| error!(Unsupported, "cannot store the weights: {cause}"))
+        let failure = OnceCell::new();
+        let views =
+            self.0.iter().map(|weight| (&weight.name, Serialized { weight, failure: &failure }));
+        let file = safetensors::serialize(views, None)
+            .map_err(|cause| error!(Unsupported, "cannot store the weights: {cause}"));
+        failure.into_inner().map_or(file, Err)
     }
 }

@@ -1,6 +1,6 @@
 //! The CRC-32 checksums of a zipped module's entries.
 
-use crate::zip::Entry;
+use crate::zip::{self, Entry};
 use crate::{Error, Result};
 
 /// The checksums of a module's weights. Loading does not read the weights, so it does not verify
@@ -37,6 +37,11 @@ impl std::fmt::Debug for WeightChecksums {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_list().entries(self.0.iter().map(|entry| (&entry.name, entry.crc))).finish()
     }
+}
+
+/// Makes the checksums of a module from IREE's compiler match contents that were changed in place.
+pub fn update_checksums(file: &mut [u8]) -> Result<()> {
+    if zip::is_archive(file) { zip::update_checksums(file) } else { Ok(()) }
 }
 
 fn check(entry: &Entry, found: u32, what: &str) -> Result<()> {

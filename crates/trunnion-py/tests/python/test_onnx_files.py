@@ -1,7 +1,11 @@
 """ONNX tests that do not depend on the device: the file format, accuracy, and rarer operators."""
 
+import io
 import math
+import subprocess
+import sys
 import unittest
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +42,73 @@ class Files(unittest.TestCase):
         model.graph.initializer[0].external_data[0].value = "../w.bin"
         path.write_bytes(model.SerializeToString())
         self.assert_rejected(path, "outside the model's directory")
+
+    def test_large_weights_reach_the_module_whole(self):
+        table = floats(300, 200)
+        table[0] = 0
+        model = parse_onnx(
+            """main (int64[n] ids) => (float[n, 131] y, float[300, 200] sums, float[200] row) {
+                rows = Gather (table, ids)
+                halves = Gather (half, ids)
+                wide = Cast <to = 1> (halves)
+                sum = Sum (rows, wide)
+                product = MatMul (sum, w)
+                even = MatMul (sum, same)
+                y = Add (product, even)
+                zero = Constant <value_int = 0> ()
+                sums = CumSum (table, zero)
+                seven = Constant <value_int = 7> ()
+                row = Gather (table, seven)
+            }""",
+            table=table,
+            half=floats(300, 200).astype(np.float16),
+            w=floats(200, 131),
+            same=np.full((200, 131), 0.25, np.float32),
+        )
+        model.graph.node[4].name = "dense_resource<constant0> : tensor<300x200xf32>"
+        for is_external in [False, True]:
+            path = save_model(model, save_as_external_data=is_external)
+            module = trunnion.compile(path, "cpu")
+            with zipfile.ZipFile(io.BytesIO(module)) as archive:
+                self.assertIsNone(archive.testzip())
+            assert_matches(path, trunnion.load(module, "cpu").main, np.array([0, 299, 7]))
+
+    def test_compiling_takes_less_than_twice_the_models_size(self):
+        weights = {f"w{index}": floats(1 << 21) for index in range(24)}
+        size = sum(weight.nbytes for weight in weights.values())
+        text = f"main (float[1] x) => (float[{1 << 21}] y) {{ y = Sum (x, {', '.join(weights)}) }}"
+        path = save_model(parse_onnx(text, **weights), save_as_external_data=True)
+        program = """if True:
+            import pathlib, resource, sys, trunnion
+            status = pathlib.Path("/proc/self/status")
+            peak = lambda: int(status.read_text().split("VmHWM:")[1].split()[0])
+            before = peak()
+            result = getattr(trunnion, sys.argv[1])(sys.argv[2], "cpu")
+            print(peak() - before, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+        """
+        for function in ["compile", "load"]:
+            peaks = subprocess.check_output([sys.executable, "-c", program, function, path])
+            for kilobytes in peaks.split():
+                self.assertLess(int(kilobytes) << 10, 1.6 * size, function)
+        assert_matches(path, trunnion.load(path, "cpu"), floats(1))
+
+    def test_a_loop_of_fixed_length_may_carry_a_sequence(self):
+        text = """main (float[n, 2] x, int64 given) => (float[k, 2] y, float[c, n, 2] scanned) {
+            count = %s
+            empty = SequenceEmpty ()
+            last, parts, scanned = Loop (count, "", x, empty) <body = step (
+                int64 i, bool going, float[n, 2] old, seq(float[n, 2]) before
+            ) => (bool goes, float[n, 2] new, seq(float[n, 2]) after, float[n, 2] scan) {
+                goes = Identity (going)
+                new = Add (old, old)
+                after = SequenceInsert (before, new)
+                scan = Neg (new)
+            }> y = ConcatFromSequence <axis = 0> (parts)
+        }"""
+        path = save_onnx(text % "Constant <value_int = 3> ()")
+        assert_matches(path, load_onnx(path), floats(5, 2), np.array(0))
+        for count in ["Identity (given)", "Constant <value_int = 65> ()"]:
+            self.assert_rejected(save_onnx(text % count), "fixed count of at most 64")
 
     def test_a_damaged_file_is_reported(self):
         path = save_onnx(SCALE, w=floats(600))

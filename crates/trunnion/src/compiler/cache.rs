@@ -8,6 +8,7 @@ use std::{env, thread};
 use trunnion_compile::{self as compile, Options, Tools};
 use trunnion_formats::source::conversion_advice;
 use trunnion_hal::disk_cache::{Claim, DiskCache, Entry};
+use trunnion_hal::internal::move_bytes;
 use trunnion_hal::{ensure, error};
 
 use super::{Compiler, Progress, cannot_compile, from_compile, key, print_warnings};
@@ -137,7 +138,11 @@ impl Contents {
     fn compile(source: &Path, options: &Options) -> Result<Self> {
         let compile::Compiled { module, warnings, .. } =
             compile::compile_onnx(source, options).map_err(from_compile)?;
-        Ok(Self { pages: Pages::copy_of(&[&module])?, len: module.len(), warnings })
+        let len = module.len();
+        let pages = Pages::filled(len, |all| {
+            move_bytes(module, |at, chunk| all[at..][..chunk.len()].copy_from_slice(chunk));
+        })?;
+        Ok(Self { pages, len, warnings })
     }
 }
 

@@ -192,12 +192,10 @@ impl<'b> Importer<'b> {
         let Constant::Embedded(data) = constant else {
             return self.graph.add(op, element, shape, origin);
         };
-        let mut elements = data.chunks_exact(element.bytes() as usize);
-        if let Some(first) = elements.next().filter(|&first| elements.all(|it| it == first)) {
-            let bits = first.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        if let Some(bits) = data.splat() {
             return self.graph.add(Op::Fill(bits), element, shape, origin);
         }
-        let known = self.constants.entry((data.as_ptr().addr(), element, shape.clone()));
+        let known = self.constants.entry((data.id(), element, shape.clone()));
         *known.or_insert_with(|| self.graph.add(op, element, shape, origin))
     }
 

@@ -6,7 +6,7 @@ use super::Model;
 use super::proto::TensorProto;
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::mlir::{Builder, Element, Tensor};
+use crate::mlir::{Builder, ConstantData, Element, MIN_DEFERRED_LEN, Tensor};
 
 /// Returns the element type for a value of ONNX's `TensorProto.DataType`.
 pub fn element_of(data_type: i64) -> Result<Element> {
@@ -55,12 +55,13 @@ pub(super) fn constant<'a>(
     } else {
         count * element.bytes()
     };
-    let data = if proto.data_location == 1 {
-        model.external_data(&proto.external_data, length as u64)?
-    } else if proto.raw_data.is_empty() {
-        typed_data(proto, element)
-    } else {
-        proto.raw_data.clone()
+    let is_external = proto.data_location == 1;
+    let external = is_external.then(|| model.external_data(&proto.external_data, length));
+    let external = external.transpose()?;
+    let data = match &external {
+        Some(external) => external.read(0..length)?,
+        None if proto.raw_data.is_empty() => typed_data(proto, element),
+        None => proto.raw_data.clone(),
     };
     ensure!(
         data.len() == length,
@@ -69,6 +70,14 @@ pub(super) fn constant<'a>(
         data.len()
     );
     let data = if element.is_packed() { unpacked(&data, element, count) } else { data };
+    let mut data = ConstantData::new(data, element.bytes());
+    if let Some(external) = external
+        && length >= MIN_DEFERRED_LEN
+        && !element.is_packed()
+        && data.splat().is_none()
+    {
+        data = ConstantData::deferred(length, move |range| external.read(range));
+    }
     Ok(b.constant(element, &proto.dims, data))
 }
 

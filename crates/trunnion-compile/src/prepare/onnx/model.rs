@@ -1,15 +1,18 @@
 //! An ONNX file, and its external data files.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs::{File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use prost::Message;
 
 use super::proto::{Entry, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSet};
-use crate::Result;
 use crate::error::{ensure, error};
+use crate::{Error, Result};
 
 pub struct Model {
     graph: GraphProto,
@@ -48,8 +51,9 @@ impl Model {
         self.functions.iter().find(|f| (&f.domain, &f.name, &f.overload) == key)
     }
 
-    /// Reads the `length` bytes of a tensor that is stored in another file.
-    pub(super) fn external_data(&self, entries: &[Entry], length: u64) -> Result<Bytes> {
+    /// Locates the `length` bytes of a tensor that is stored in another file.
+    pub(super) fn external_data(&self, entries: &[Entry], length: usize) -> Result<ExternalData> {
+        let length = length as u64;
         let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
         let number = |key, default| {
             entry(key).map_or(Ok(default), |text| text.parse::<u64>()).map_err(|cause| {
@@ -76,12 +80,45 @@ impl Model {
         );
 
         let path = self.directory.join(location);
-        let failed = |cause| error!(Io, "cannot read the data file {}: {cause}", path.display());
-        let file = File::open(&path).map_err(failed)?;
-        let available = file.metadata().map_err(failed)?.len().saturating_sub(offset);
+        let metadata = std::fs::metadata(&path).map_err(|cause| cannot_read(&path, cause))?;
+        let available = metadata.len().saturating_sub(offset);
         ensure!(length <= available, InvalidData, "the data file {} is too short", path.display());
-        let mut data = vec![0; length as usize];
-        file.read_exact_at(&mut data, offset).map_err(failed)?;
-        Ok(data.into())
+        Ok(ExternalData { path, offset, version: version_of(&metadata) })
     }
+}
+
+/// A tensor's place in a data file. The file is not kept open, because a model may have one file
+/// for each tensor.
+pub(super) struct ExternalData {
+    path: PathBuf,
+    offset: u64,
+    version: Version,
+}
+
+/// A file's inode, length and modification time.
+type Version = (u64, u64, Option<SystemTime>);
+
+fn version_of(metadata: &Metadata) -> Version {
+    (metadata.ino(), metadata.len(), metadata.modified().ok())
+}
+
+impl ExternalData {
+    /// Reads a range of the tensor's bytes. Fails if the file has changed, because the module would
+    /// then mix two models.
+    pub(super) fn read(&self, range: Range<usize>) -> Result<Bytes> {
+        let read = || {
+            let file = File::open(&self.path)?;
+            let mut data = vec![0; range.len()];
+            let outcome = file.read_exact_at(&mut data, self.offset + range.start as u64);
+            if version_of(&file.metadata()?) != self.version {
+                return Err(io::Error::other("the file changed during the compilation"));
+            }
+            outcome.map(|()| data.into())
+        };
+        read().map_err(|cause| cannot_read(&self.path, cause))
+    }
+}
+
+fn cannot_read(path: &Path, cause: io::Error) -> Error {
+    error!(Io, "cannot read the data file {}: {cause}", path.display())
 }

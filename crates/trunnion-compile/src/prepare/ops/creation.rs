@@ -1,6 +1,7 @@
 //! Operators that create tensors from a few values.
 
 use super::*;
+use crate::mlir::ConstantData;
 
 pub fn constant<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
     let b = n.b;
@@ -20,11 +21,8 @@ pub fn constant<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
 }
 
 pub fn float_vector<'a>(b: &'a Builder, values: &[f32]) -> Tensor<'a> {
-    b.constant(
-        Element::F32,
-        &[values.len() as i64],
-        values.iter().flat_map(|value| value.to_le_bytes()).collect(),
-    )
+    let bytes = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    b.constant(Element::F32, &[values.len() as i64], ConstantData::new(bytes, size_of::<f32>()))
 }
 
 pub fn constant_of_shape<'a>(n: &Node<'_, 'a>) -> Result<Tensor<'a>> {
