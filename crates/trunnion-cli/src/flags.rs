@@ -153,6 +153,9 @@ pub struct ModelFlags {
     /// repeated
     #[arg(long, value_name = "[SCOPE=]FILE")]
     pub parameters: Vec<OsString>,
+    /// Let weights be rounded to the float type that the module reads
+    #[arg(long = "round_weights")]
+    pub round_weights: bool,
     /// Whether to read or map each weights file [default: mmap for run, else preload]
     #[arg(long = "parameter_mode", value_name = "MODE")]
     pub parameter_mode: Option<FileMode>,

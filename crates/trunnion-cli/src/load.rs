@@ -28,6 +28,7 @@ pub struct ModelSources {
     module: Module,
     libraries: Vec<Module>,
     parameters: Vec<(String, Parameters)>,
+    round_weights: bool,
     devices: Vec<Device>,
     device_options: DeviceOptions,
 }
@@ -40,14 +41,16 @@ impl ModelSources {
             module,
             libraries: opened.libraries,
             parameters,
+            round_weights: flags.round_weights,
             devices: opened.devices.map_or_else(|| devices(flags), Ok)?,
             device_options: flags.device_options(),
         })
     }
 
     pub fn builder(&self) -> ModelBuilder {
-        let mut builder =
-            Model::builder(self.module.clone()).device_options(self.device_options.clone());
+        let mut builder = Model::builder(self.module.clone())
+            .device_options(self.device_options.clone())
+            .round_weights(self.round_weights);
         builder = self.libraries.iter().cloned().fold(builder, ModelBuilder::library);
         for (scope, parameters) in &self.parameters {
             builder = builder.parameters(scope, parameters.clone());

@@ -56,6 +56,7 @@ type Loaded = (Device, Vec<Function>, Option<String>, Vec<String>);
 
 /// Implements `trunnion.load`.
 #[pyfunction]
+#[expect(clippy::too_many_arguments, reason = "each is an argument of `trunnion.load`")]
 pub fn load(
     py: Python<'_>,
     module: Source,
@@ -63,6 +64,7 @@ pub fn load(
     parameters: Vec<(String, PathBuf)>,
     in_place: bool,
     mmap: bool,
+    round_weights: bool,
     options: &Bound<'_, PyDict>,
 ) -> PyResult<Loaded> {
     let mut devices: Vec<_> = devices.iter().map(|device| device.get().0.clone()).collect();
@@ -74,7 +76,7 @@ pub fn load(
         devices.push(wait::run_uninterruptible(py, open)?);
     }
     wait::run_interruptible(py, move || {
-        let mut builder = Model::builder(module.clone());
+        let mut builder = Model::builder(module.clone()).round_weights(round_weights);
         builder = devices
             .iter()
             .fold(builder, |builder, device_state| builder.device(&device_state.device));

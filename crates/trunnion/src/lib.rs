@@ -63,6 +63,7 @@
 
 #[cfg(feature = "compile")]
 mod compiler;
+mod convert;
 mod declared_writes;
 mod device;
 mod driver;
@@ -88,7 +89,6 @@ mod value;
 mod value_type;
 mod weight_reads;
 mod weight_types;
-mod widen;
 
 pub use bytes::Bytes;
 #[cfg(feature = "compile")]

@@ -192,6 +192,13 @@ impl ModelBuilder {
         self
     }
 
+    /// Lets weights be rounded to the float type that the module reads. By default, a weight of
+    /// another float type is converted only if no value changes. An overflow is always an error.
+    pub fn round_weights(mut self, allow: bool) -> Self {
+        self.scopes.may_round = allow;
+        self
+    }
+
     /// Adds a module whose functions the main module imports. A library may itself import from the
     /// libraries that were added before it.
     pub fn library(mut self, module: Module) -> Self {

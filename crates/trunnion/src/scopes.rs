@@ -10,7 +10,7 @@ use trunnion_hal::{ensure, error};
 
 use crate::file::{Deferred, Pages};
 use crate::parameters::Shard;
-use crate::{ElementType, Module, Parameters, Result, listed, weight_types, widen};
+use crate::{ElementType, Module, Parameters, Result, convert, listed, weight_types};
 
 #[derive(Default)]
 pub(crate) struct Scopes {
@@ -19,6 +19,8 @@ pub(crate) struct Scopes {
     open_files: Vec<Arc<Deferred>>,
     /// The file that the compiler saved a module's weights in, for the error if they are missing.
     compiled_file: Option<String>,
+    /// Whether a conversion to the modules' float type may change values.
+    pub(crate) may_round: bool,
 }
 
 /// One file of weights under one scope.
@@ -30,8 +32,8 @@ pub(crate) struct Source {
     file: Option<Weak<Deferred>>,
     /// In-memory copies of the weights that a call may read after the file has been closed.
     retained: HashMap<String, Contents>,
-    /// The weights that the modules read as a wider float type than the file's, with that type.
-    pub(crate) widened: HashMap<String, ElementType>,
+    /// The weights that the modules read as another float type than the file's, with that type.
+    pub(crate) converted: HashMap<String, ElementType>,
 }
 
 /// The location of a weight's bytes.
@@ -49,17 +51,23 @@ impl Weight<'_> {
 }
 
 impl Source {
-    /// Returns a weight in the type that the modules read. A widened copy is made for each request,
+    /// Returns a weight in the type that the modules read. A converted copy is made for each request,
     /// so that it is freed once a GPU has the weight.
-    fn weight<'a>(&'a self, entry: &'a Entry) -> Result<Weight<'a>> {
+    fn weight<'a>(&'a self, entry: &'a Entry, may_round: bool) -> Result<Weight<'a>> {
         let stored = self.stored(entry)?;
-        let types = entry.element_type.zip(self.widened.get(&entry.name));
+        let types = entry.element_type.zip(self.converted.get(&entry.name));
         let (Some((from, &to)), Contents::Data(data)) = (types, &*stored.contents) else {
             return Ok(stored);
         };
-        let widened = widen::convert(data, from, to)?;
+        let converted = convert::convert(data, from, to, may_round);
         stored.check_copies()?;
-        Ok(Weight { contents: Cow::Owned(Contents::Data(widened)), file: None })
+        let converted = converted.map_err(|error| {
+            error.context(format_args!(
+                "cannot convert the weight {:?} in {}",
+                entry.name, self.label
+            ))
+        })?;
+        Ok(Weight { contents: Cow::Owned(Contents::Data(converted)), file: None })
     }
 
     fn stored<'a>(&'a self, entry: &'a Entry) -> Result<Weight<'a>> {
@@ -112,7 +120,7 @@ impl Scopes {
                 label,
                 file: weak,
                 retained,
-                widened: HashMap::new(),
+                converted: HashMap::new(),
             });
             self.open_files.extend(file);
         }
@@ -124,7 +132,7 @@ impl Scopes {
         modules.iter().try_for_each(Module::verify_weights_if_copied)?;
         self.compiled_file = modules.iter().find_map(Module::weights_file).map(Into::into);
         for source in &mut self.sources {
-            source.widened = widen::plan(source, modules);
+            source.converted = convert::plan(source, modules);
             modules.iter().try_for_each(|module| weight_types::check(source, module))?;
             source.retain_for_calls(modules)?;
         }
@@ -161,7 +169,7 @@ impl Scopes {
                 other.label
             ));
         }
-        let weight = file.weight(entry)?;
+        let weight = file.weight(entry, self.may_round)?;
         if weight.contents.byte_len() < len {
             return Err(weight_types::wrong_size(file, entry, len));
         }

@@ -21,7 +21,8 @@ pub(crate) fn check(source: &Source, module: &Module) -> Result<()> {
     for weight in weights.filter(|weight| weight.scope == source.scope) {
         declared.entry(&weight.name).or_default().push(weight);
     }
-    for entry in source.index.entries().iter().filter(|it| !source.widened.contains_key(&it.name)) {
+    for entry in source.index.entries().iter().filter(|it| !source.converted.contains_key(&it.name))
+    {
         let whole_len = module.weight_reads().whole_len(&source.scope, &entry.name);
         match (declared.get(entry.name.as_str()), whole_len) {
             // A model may declare one weight with several types.

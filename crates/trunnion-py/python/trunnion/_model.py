@@ -24,6 +24,7 @@ class Recipe:
     parameters: Sequence[tuple[str, str]] = ()
     in_place: bool = True
     mmap: bool = False
+    round_weights: bool = False
     shapes: Shapes | None = None
     precision: Precision = "model"
     options: DeviceOptions = dataclasses.field(default_factory=lambda: DeviceOptions())
@@ -46,7 +47,13 @@ class Recipe:
         )
         versions = portable.file_versions()
         device, functions, only, messages = _native.load(
-            source, self.devices, self.parameters, self.in_place, self.mmap, self.options
+            source,
+            self.devices,
+            self.parameters,
+            self.in_place,
+            self.mmap,
+            self.round_weights,
+            self.options,
         )
         issue_warnings(messages, stacklevel=3)
         return Model(device, functions, only, (portable, versions))
@@ -150,6 +157,7 @@ def load(
     *,
     in_place: bool = True,
     mmap: bool = False,
+    round_weights: bool = False,
     shapes: Shapes | None = None,
     precision: Precision = "model",
     **options: Unpack[DeviceOptions],
@@ -171,6 +179,8 @@ def load(
             function declares does not reach your array.
         mmap: Maps a `.vmfb` and the weight files, so that processes share large weights on the CPU
             and unused weights are never read. The files must not change while the model is alive.
+        round_weights: Lets `parameters` be rounded to the float type that the module reads. By
+            default, a weight of another float type is converted only if no value changes.
         shapes: Fixed shapes for an ONNX model's inputs, as for `compile`.
         precision: The precision of an ONNX model's products, as for `compile`.
         **options: The options for opening the devices, as for `Device`.
@@ -181,4 +191,6 @@ def load(
     files = [(scope, existing_path(file)) for scope, paths in scopes for file in as_list(paths)]
     devices = [] if device is None else [open_device(each, **options) for each in as_list(device)]
     fixed = dict(shapes or {})
-    return Recipe(source, is_onnx, devices, files, in_place, mmap, fixed, precision, options).load()
+    return Recipe(
+        source, is_onnx, devices, files, in_place, mmap, round_weights, fixed, precision, options
+    ).load()

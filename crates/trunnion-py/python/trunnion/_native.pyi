@@ -167,5 +167,6 @@ def load(
     parameters: Sequence[tuple[str, str]],
     in_place: bool,
     mmap: bool,
+    round_weights: bool,
     options: DeviceOptions,
 ) -> tuple[Device, list[Function], str | None, list[str]]: ...

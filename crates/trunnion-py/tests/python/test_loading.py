@@ -88,8 +88,11 @@ class WeightTypes(InTempDirectory):
 
     def test_weights_of_another_type_or_shape_are_not_misread(self):
         for save in save_safetensors, save_gguf, save_typed_irpa:
+            self.assert_weights(self.load("typed", save, w=W.astype(np.float32)))
+            with self.assertRaisesRegex(ValueError, '"w".*f32 value 0.333.*the module.s f16'):
+                self.load("typed", save, w=W.astype(np.float32) / 3)
             for w, stored in [
-                (W.astype(np.float32), "2x3xf32"),
+                (W.T.astype(np.float32), "3x2xf32"),
                 (W.astype(np.int16), "2x3xsi16"),
                 (W.T, "3x2xf16"),
                 (W.ravel(), "6xf16"),
@@ -97,8 +100,7 @@ class WeightTypes(InTempDirectory):
             ]:
                 with self.assertRaisesRegex(ValueError, f'"w" to be 2x3xf16.* is {stored}'):
                     self.load("typed", save, w=w)
-        with self.assertRaisesRegex(ValueError, '"w" to be 2x3xf16.* is 2x3xbf16'):
-            self.load("typed", save_safetensors, w=W.astype(ml_dtypes.bfloat16))
+        self.assert_weights(self.load("typed", save_safetensors, w=W.astype(ml_dtypes.bfloat16)))
         with self.assertRaisesRegex(ValueError, '"w" to be 2x3xf16.* is 32xQ8_0'):
             self.load("typed", save_gguf, quantised=["w"])
         with self.assertRaisesRegex(ValueError, '"w" to be 2x3xf16.* is 24 bytes'):
@@ -137,6 +139,30 @@ class Checkpoints(InTempDirectory):
                     results = trunnion.load(module, "cpu", {"model": index}, mmap=mmap).main()
                     assert_same(results[0], w.astype(np.float32))
                     assert_same(results[1], b.astype(np.float64))
+
+    def test_floats_are_rounded_only_on_request(self):
+        for name, narrow in [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)]:
+            Path("m.mlir").write_text(WIDE.replace("f32", name).replace("f64", "f32"))
+            module = trunnion.compile("m.mlir", "cpu")
+
+            def results(w, b, module=module, **options):
+                save_safetensors("w.safetensors", {"w": w, "b": b})
+                return trunnion.load(module, "cpu", {"model": "w.safetensors"}, **options).main()
+
+            b = np.random.default_rng(0).standard_normal(65536)
+            b[:3] = np.inf, np.nan, 1e-7
+            w = b.astype(np.float32)
+            exact = w.astype(narrow).astype(np.float32), w.astype(np.float64)
+            for rounded in results(*exact), results(w, b, round_weights=True):
+                assert_same(rounded[0], w.astype(narrow))
+                assert_same(rounded[1], w)
+            with self.assertRaisesRegex(
+                ValueError, f'"w" in w.safetensors.*module.s {name}; allow'
+            ):
+                results(w, exact[1])
+            w[-1] = 3.4e38
+            with self.assertRaisesRegex(ValueError, "f32 value 3.39.*e38 is out of range"):
+                results(w, b, round_weights=True)
 
     def test_a_wrong_index_is_rejected(self):
         for kind, message, text in [
