@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import shutil
 import statistics
 import sys
 import tempfile
@@ -25,17 +24,6 @@ ROUNDS = 15
 ROUND_SECONDS = 0.03
 
 Call = Callable[[], Any]
-
-
-def build_into(directory: Path) -> None:
-    """Lays out a release build as the wheel would install it."""
-    # Only the cdylib, as maturin builds it. With the rlib too, Cargo skips link-time optimisation.
-    command = ["rustc", "--release", "--package=trunnion-py", "--lib", "--crate-type=cdylib"]
-    built = cargo.messages(*command, "--message-format=json-render-diagnostics")
-    files = [file for message in built for file in message.get("filenames", [])]
-    (library,) = (file for file in files if file.endswith("libtrunnion_py.so"))
-    shutil.copytree(cargo.ROOT / "crates/trunnion-py/python/trunnion", directory / "trunnion")
-    shutil.copy(library, directory / "trunnion/_native.abi3.so")
 
 
 def cases(trunnion: Any, module: bytes, device: str) -> dict[str, tuple[Call, Call]]:
@@ -93,7 +81,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as directory:
         if not args.installed:
-            build_into(Path(directory))
+            cargo.python_package(Path(directory))
             sys.path.insert(0, directory)
         trunnion = importlib.import_module("trunnion")
         source = Path(directory, "add.mlir")

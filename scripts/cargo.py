@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -48,3 +49,14 @@ def programs(given: Path | None, *, with_device_tests: bool) -> Programs:
     }
     tests = {name: path for name, path in found.items() if path.parent.name == "deps"}
     return Programs(found["trunnion-cli-trunnion"], found[f"{BARE_REPLAY}-{BARE_REPLAY}"], tests)
+
+
+def python_package(directory: Path) -> None:
+    """Lays out a release build of the Python package, as the wheel would install it."""
+    # Only the cdylib, as maturin builds it. With the rlib too, Cargo skips link-time optimisation.
+    command = ["rustc", "--release", "--package=trunnion-py", "--lib", "--crate-type=cdylib"]
+    built = messages(*command, "--message-format=json-render-diagnostics")
+    files = [file for message in built for file in message.get("filenames", [])]
+    (library,) = (file for file in files if file.endswith("libtrunnion_py.so"))
+    shutil.copytree(ROOT / "crates/trunnion-py/python/trunnion", directory / "trunnion")
+    shutil.copy(library, directory / "trunnion/_native.abi3.so")

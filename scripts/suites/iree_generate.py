@@ -6,7 +6,7 @@ from pathlib import Path
 import iree.runtime as rt
 import numpy as np
 
-CACHE_SHAPE, END_OF_TEXT, NEW_TOKENS = (6, 2, 12, 128, 64), 50256, 40
+CACHE_SHAPE, END_OF_TEXT, NEW_TOKENS = (6, 128, 2, 12, 64), 50256, 40
 
 
 def main() -> None:
@@ -16,12 +16,13 @@ def main() -> None:
     step = rt.load_vm_modules(module, config=config)[-1].main_graph
 
     cache = list(np.zeros(CACHE_SHAPE, "f4"))
-    for position in range(len(ids) + NEW_TOKENS - 1):
-        logits, *cache = step(np.array([ids[position]], "i4"), np.array([position], "i4"), *cache)
-        if position == len(ids) - 1:
-            if (best := int(logits.to_host().argmax())) == END_OF_TEXT:
-                break
-            ids.append(best)
+    new = np.array(ids)
+    for _ in range(NEW_TOKENS):
+        logits, *cache = step(new, np.arange(len(ids)), *cache)
+        new = logits.to_host().argmax(keepdims=True)
+        if new[0] == END_OF_TEXT:
+            break
+        ids.append(int(new[0]))
     tokens = (directory / "vocabulary.txt").read_text().split()
     sys.stdout.buffer.write(bytes.fromhex("".join(tokens[id] for id in ids)) + b"\n")
 

@@ -48,16 +48,15 @@ class ModelCache:
             directory.mkdir()
             fill(directory)
 
-        recipe = [REFERENCES, PREPARE, *map(HERE.with_name, ["requirements.txt", "targets.txt"])]
+        recipe = [REFERENCES, PREPARE, PREPARE.with_name("decoder.py")]
+        recipe += map(HERE.with_name, ["requirements.txt", "targets.txt"])
         recipe += sorted((HERE.parents[1] / "crates/trunnion-compile/src").rglob("*.rs"))
         key = hashlib.sha1(b"".join(map(Path.read_bytes, recipe)) + bytes(self.torch))
         return once(self.directory / f"models-{key.hexdigest()[:20]}" / name, write)
 
-    def _with_torch(self, *args: str | Path) -> None:
-        _run_with_compiler(self.torch, "-P", *args)
-
     def reference(self, model: str) -> Path:
-        return self._cached(model, lambda directory: self._with_torch(REFERENCES, model, directory))
+        program = self.torch, "-P", REFERENCES
+        return self._cached(model, lambda directory: _run_with_compiler(*program, model, directory))
 
     def compiled(self, model: str) -> Path:
         """Returns a directory that contains the compiled model as step.vmfb."""
@@ -65,7 +64,7 @@ class ModelCache:
 
         def fill(directory: Path) -> None:
             if model == GENERATOR:
-                return self._with_torch(PREPARE, directory, *flags)
+                return _run_with_compiler(self.torch, PREPARE, directory, *flags)
             source, output = self.reference(model) / "model.onnx", f"--output={directory}/step.vmfb"
             _run_with_compiler(
                 self.trunnion, "compile", source, output, "--device=cpu", "--", *flags

@@ -67,10 +67,11 @@ def distilgpt2(directory: Path) -> None:
     # One step, from the cache of all but the last token.
     whole = model(ids[None], use_cache=True)
     pairs = [torch.cat([layer.keys, layer.values]) for layer in whole.past_key_values.layers]
-    after = torch.nn.functional.pad(torch.stack(pairs), (0, 0, 0, CONTEXT - len(ids)))
+    padded = torch.nn.functional.pad(torch.stack(pairs), (0, 0, 0, CONTEXT - len(ids)))
+    after = padded.permute(0, 3, 1, 2, 4).contiguous()
     before, last = after.clone(), len(ids) - 1
-    before[..., last, :] = 0
-    inputs = [ids[last:].int(), np.array([last], "i4"), *before]
+    before[:, last] = 0
+    inputs = [ids[last:], np.arange(len(ids)), *before]
     save(directory, inputs, [whole.logits[0, last], *after])
 
 

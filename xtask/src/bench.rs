@@ -1,11 +1,14 @@
 //! The entry point of the benchmarks. `benchmarks/README.md` describes each suite.
 
+use std::path::PathBuf;
+use std::process::Command;
+
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Subcommand};
 use trunnion_testkit::level_zero::INTEL_ARCHITECTURES;
-use trunnion_testkit::{Target, workload, workload_dir};
+use trunnion_testkit::{Target, conda, tool, workload, workload_dir};
 
-use crate::{Result, ScriptArgs, cargo, env, exec_script, exec_with_workloads, run, suites};
+use crate::{Result, ScriptArgs, cargo, env, exec_script, exec_with_workloads, root, run, suites};
 
 #[derive(Args, Debug)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -24,6 +27,8 @@ enum Suite {
     Calls(ScriptArgs),
     /// Time real models with trunnion, PyTorch and onnxruntime
     Models(ScriptArgs),
+    /// Time text generation with trunnion, transformers and llama.cpp
+    Generate(ScriptArgs),
     /// Time a small call from Python, through trunnion and through iree.runtime
     Python(ScriptArgs),
     /// Time rebinding buffers and loading weights, on an NVIDIA GPU
@@ -56,6 +61,7 @@ impl Bench {
             Suite::Models(script) => {
                 exec_with_workloads("models", &[vec![suites::torch_flag()?], script.args].concat())
             }
+            Suite::Generate(script) => generate(&script.args),
             Suite::Python(script) => exec_script("python_calls", &script.args),
             Suite::Cuda => cuda(),
             Suite::Solver => {
@@ -65,6 +71,16 @@ impl Bench {
             Suite::LevelZero { architecture } => level_zero(&architecture),
         }
     }
+}
+
+fn generate(args: &[String]) -> Result {
+    let llama = conda(&["llama.cpp=9222=cpu_mkl*"])?.join("bin/llama-completion");
+    let mut python = Command::new(suites::torch_python()?);
+    python.arg(root().join("benchmarks/generation.py"));
+    python.arg("--llama").arg(llama).arg("--cache-dir").arg(workload_dir()?).args(args);
+    let compiler = PathBuf::from(tool("iree-compile").get_program());
+    python.env("PATH", env::prepend("PATH", &compiler.with_file_name("")));
+    run(python.env("PYTHONPATH", root().join("scripts")))
 }
 
 fn cuda() -> Result {

@@ -1,23 +1,31 @@
 //! Other projects' test suites. `docs/compatibility.md` describes them.
 
+use std::path::PathBuf;
+
 use trunnion_testkit::{DEVICES, Target, conda, suite_dir};
 
 use crate::{Result, cargo, exec_script, run};
 
 /// The packages that export real models and compute their expected results. They come from
 /// conda-forge, because PyPI's `torch` depends on gigabytes of CUDA libraries.
-const TORCH: [&str; 6] = [
+const TORCH: [&str; 7] = [
     "python=3.12",
     "pytorch-cpu=2.10.0",
     "torchvision=0.25.0",
     "transformers=5.17.0",
     "onnx=1.21.0",
     "onnxscript=0.5.6",
+    "gguf=0.17.1",
 ];
 
-/// Installs [`TORCH`], and returns the flag that names its Python to a script.
+/// Installs [`TORCH`], and returns its Python.
+pub fn torch_python() -> Result<PathBuf> {
+    Ok(conda(&TORCH)?.join("bin/python"))
+}
+
+/// Returns the flag that names [`torch_python`] to a script.
 pub fn torch_flag() -> Result<String> {
-    Ok(format!("--torch={}", conda(&TORCH)?.join("bin/python").display()))
+    Ok(format!("--torch={}", torch_python()?.display()))
 }
 
 /// Like [`exec_onnx`], for a suite that runs IREE's compiler itself. Its default target matches the

@@ -6,6 +6,7 @@ mod libraries;
 mod vulkan;
 
 pub use amd::ARCHITECTURES as AMD_ARCHITECTURES;
+pub use libraries::prepend;
 
 use crate::Result;
 

@@ -1,4 +1,5 @@
-//! Generates text with distilgpt2, token by token, keeping the KV cache on the device:
+//! Generates text with distilgpt2: the prompt in one call, and then a call for each token. The KV
+//! cache stays on the device.
 //!
 //!     python crates/trunnion/examples/generate/prepare.py gpt
 //!     cargo run --release -p trunnion --example generate -- gpt "Once upon a time"
@@ -19,16 +20,15 @@ use vocabulary::Vocabulary;
 /// The maximum number of tokens in a text. Must match `CONTEXT` in `prepare.py`.
 const CONTEXT: usize = 128;
 const LAYERS: usize = 6;
-/// The shape of one layer's cache: keys and values, heads, positions, and the head dimension.
-const CACHE_SHAPE: [usize; 4] = [2, 12, CONTEXT, 64];
-const END_OF_TEXT: i32 = 50256;
+/// The shape of one layer's cache: positions, keys and values, heads, and the head dimension.
+const CACHE_SHAPE: [usize; 4] = [CONTEXT, 2, 12, 64];
+const END_OF_TEXT: i64 = 50256;
 const NEW_TOKENS: usize = 40;
 
 /// The model's state after the tokens that it has processed so far.
 struct Decoder {
+    device: Device,
     step: Function,
-    token: Tensor,
-    position: Tensor,
     cache: Vec<Tensor>,
     len: usize,
 }
@@ -38,9 +38,8 @@ impl Decoder {
         let device = model.device();
         let zeros = vec![0f32; CACHE_SHAPE.iter().product()];
         Ok(Self {
-            step: model.function("main_graph")?,
-            token: Tensor::from_slice(device, &[1], &[0i32])?,
-            position: Tensor::from_slice(device, &[1], &[0i32])?,
+            device: device.clone(),
+            step: model.function("main")?,
             cache: (0..LAYERS)
                 .map(|_| Tensor::from_slice(device, &CACHE_SHAPE, &zeros))
                 .collect::<Result<_, _>>()?,
@@ -48,17 +47,17 @@ impl Decoder {
         })
     }
 
-    /// Processes one more token, and returns the most likely next token.
-    fn feed(&mut self, token: i32) -> trunnion::Result<i32> {
-        self.token.buffer().write(0, &token.to_le_bytes())?;
-        self.position.buffer().write(0, &(self.len as i32).to_le_bytes())?;
+    /// Processes more tokens in one call, and returns the most likely next token.
+    fn feed(&mut self, tokens: &[i64]) -> trunnion::Result<i64> {
+        self.len += tokens.len();
+        let positions: Vec<i64> = (0..).take(self.len).collect();
+        let vector = |values: &[i64]| Tensor::from_slice(&self.device, &[values.len()], values);
+        let mut inputs = vec![vector(tokens)?, vector(&positions)?];
         // The old cache is not needed again. Donating it lets the call update it in place.
-        let mut inputs = vec![self.token.clone(), self.position.clone()];
         inputs.extend(self.cache.drain(..).map(Tensor::donate));
         let mut outputs = self.step.call(&inputs)?;
         // The returned cache stays on the device for the next call. Only the logits are downloaded.
         self.cache = outputs.split_off(1);
-        self.len += 1;
         let logits = outputs[0].to_vec::<f32>()?;
         let best = (0..).zip(logits).max_by(|(_, a), (_, b)| a.total_cmp(b));
         Ok(best.map_or(END_OF_TEXT, |(token, _)| token))
@@ -80,10 +79,7 @@ fn generate(directory: &Path, text: &str, device: Option<&String>) -> Result<(),
     }
     let mut decoder = Decoder::new(&builder.build()?)?;
 
-    let mut next = END_OF_TEXT;
-    for token in prompt {
-        next = decoder.feed(token)?;
-    }
+    let mut next = decoder.feed(&prompt)?;
     let mut out = stdout();
     out.write_all(text.as_bytes())?;
     for count in 1.. {
@@ -95,7 +91,7 @@ fn generate(directory: &Path, text: &str, device: Option<&String>) -> Result<(),
         if count == NEW_TOKENS || decoder.len == CONTEXT {
             break;
         }
-        next = decoder.feed(next)?;
+        next = decoder.feed(&[next])?;
     }
     Ok(writeln!(out)?)
 }

@@ -11,7 +11,7 @@ const WORD: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]
 
 pub struct Vocabulary {
     tokens: Vec<Vec<u8>>,
-    ids: HashMap<Vec<u8>, i32>,
+    ids: HashMap<Vec<u8>, i64>,
     word: Regex,
 }
 
@@ -27,11 +27,11 @@ impl Vocabulary {
         Ok(Self { tokens, ids, word: Regex::new(WORD)? })
     }
 
-    pub fn bytes(&self, token: i32) -> &[u8] {
+    pub fn bytes(&self, token: i64) -> &[u8] {
         &self.tokens[token as usize]
     }
 
-    pub fn encode(&self, mut text: &str) -> Vec<i32> {
+    pub fn encode(&self, mut text: &str) -> Vec<i64> {
         let mut ids = Vec::new();
         while let Some(found) = self.word.find(text) {
             let mut word = found.as_str();
