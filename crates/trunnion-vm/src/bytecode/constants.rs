@@ -23,8 +23,10 @@ const PARAMETER_BIT: u32 = 1 << 30;
 ///
 /// A numeric register maps to its bits. A reference register maps to the ordinal of a rodata
 /// segment, to [`NULL`], or to an object identifier that has [`OBJECT_BIT`] set.
+///
+/// The entries are sorted by [`key`]. Each edge clones them, which is much slower for a tree.
 #[derive(Clone, Default)]
-struct KnownRegisters(BTreeMap<u16, u32>);
+struct KnownRegisters(Vec<(u16, u32)>);
 
 /// Returns the map key of a register: its encoding without the move flag.
 fn key(register: u16) -> u16 {
@@ -40,11 +42,15 @@ fn result_id(site: CallSite) -> u32 {
 impl KnownRegisters {
     fn at_entry(function: &Function) -> Self {
         let objects = (0..).zip(&function.parameters).filter(|(_, (_, ty))| *ty == ValueType::Ref);
-        Self(
-            objects
-                .map(|(at, &(register, _))| (key(register), OBJECT_BIT | PARAMETER_BIT | at))
-                .collect(),
-        )
+        let mut known = Self::default();
+        for (at, &(register, ty)) in objects {
+            known.set(register, ty, Some((OBJECT_BIT | PARAMETER_BIT | at).into()));
+        }
+        known
+    }
+
+    fn find(&self, key: u16) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&key, |&(key, _)| key)
     }
 
     fn source(&self, register: u16) -> Option<ObjectSource> {
@@ -58,15 +64,18 @@ impl KnownRegisters {
     }
 
     fn get(&self, register: u16) -> Option<u32> {
-        self.0.get(&key(register)).copied()
+        self.find(key(register)).ok().map(|at| self.0[at].1)
     }
 
     fn set(&mut self, register: u16, ty: ValueType, bits: Option<u64>) {
         for word in 0..ty.words().max(1) as u16 {
-            match bits {
-                Some(bits) => self.0.insert(key(register) + word, (bits >> (32 * word)) as u32),
-                None => self.0.remove(&(key(register) + word)),
-            };
+            let key = key(register) + word;
+            match (self.find(key), bits.map(|bits| (bits >> (32 * word)) as u32)) {
+                (Ok(at), Some(bits)) => self.0[at].1 = bits,
+                (Err(at), Some(bits)) => self.0.insert(at, (key, bits)),
+                (Ok(at), None) => drop(self.0.remove(at)),
+                (Err(_), None) => {}
+            }
         }
     }
 
@@ -103,7 +112,11 @@ impl KnownRegisters {
     /// was removed.
     fn meet(&mut self, other: &Self) -> bool {
         let before = self.0.len();
-        self.0.retain(|register, bits| other.0.get(register) == Some(bits));
+        let mut others = other.0.iter().peekable();
+        self.0.retain(|entry| {
+            while others.next_if(|other| other.0 < entry.0).is_some() {}
+            others.peek() == Some(&entry)
+        });
         self.0.len() != before
     }
 
