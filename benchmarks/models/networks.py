@@ -204,8 +204,7 @@ def export(model: Model, file: str) -> None:
         external_data=False,
         # The newer exporter gives one bias to all convolutions of a tensor. In ResNet-18 their
         # sizes are equal, so only the results change, but ResNet-50's graph would be invalid.
-        # It also ends ConvNeXt with a loop over a sequence, which trunnion does not support.
-        dynamo=model.name not in ("resnet50", "convnext_tiny"),
+        dynamo=model.name != "resnet50",
         verbose=False,
     )
 

@@ -31,6 +31,8 @@ enum Suite {
     Generate(ScriptArgs),
     /// Time a small call from Python, through trunnion and through iree.runtime
     Python(ScriptArgs),
+    /// Time the creation of an InferenceSession against onnxruntime, and its calls against Rust
+    Session(ScriptArgs),
     /// Time rebinding buffers and loading weights, on an NVIDIA GPU
     Cuda,
     /// Time the example's solver with trunnion and with cudarc, on an NVIDIA GPU
@@ -63,6 +65,7 @@ impl Bench {
             }
             Suite::Generate(script) => generate(&script.args),
             Suite::Python(script) => exec_script("python_calls", &script.args),
+            Suite::Session(script) => exec_script("onnx_session", &script.args),
             Suite::Cuda => cuda(),
             Suite::Solver => {
                 run(&mut cargo("run --release --package trunnion-solver-bench --features cudarc"))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map
 
 from ._compile import DynamicAxes
 
@@ -34,15 +35,22 @@ def exported(module: torch.nn.Module, examples: object, axes: DynamicAxes) -> It
             raise ValueError(
                 f"dynamic_axes[{name!r}] must map axes below {rank} to names, as in {{0: 'batch'}}"
             )
-    shapes = {name: dict(axes[name]) if name in axes else None for name in names} if axes else None
+    shapes = {name: dict(axes.get(name, {})) or _static(values[name]) for name in names}
     modes = [(each, each.training) for each in module.modules()]
     with contextlib.ExitStack() as stack:
         try:
-            path = stack.enter_context(to_onnx(module.eval(), args, kwargs, shapes))
+            path = stack.enter_context(
+                to_onnx(module.eval(), args, kwargs, shapes if axes else None)
+            )
         finally:
             for each, was_training in modes:
                 each.training = was_training
         yield path
+
+
+def _static(example: object) -> object:
+    """Returns `dynamic_shapes` for an input without dynamic axes, which must have its structure."""
+    return tree_map(lambda leaf: {} if isinstance(leaf, torch.Tensor) else None, example)
 
 
 @contextlib.contextmanager

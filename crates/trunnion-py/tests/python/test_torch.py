@@ -52,6 +52,20 @@ class Modules(unittest.TestCase):
         result = torch.from_dlpack(model(mask=mask, x=x))
         torch.testing.assert_close(result, network.eval()(x, mask))
 
+    def test_a_list_of_tensors_may_stand_beside_a_dynamic_input(self):
+        class Strided(torch.nn.Module):
+            def forward(self, x, others):
+                return x + others[0].as_strided((2, 2), (1, 2))[1] * others[1]
+
+        x, others = torch.randn(3, 2), [torch.randn(4), torch.randn(2)]
+        axes = {"x": {0: "rows"}}
+        module = trunnion.compile(Strided(), "cpu", example_inputs=(x, others), dynamic_axes=axes)
+        model = trunnion.load(module, "cpu")
+        self.assertEqual([port.shape for port in model.inputs], [("rows", 2), (4,), (2,)])
+        torch.testing.assert_close(
+            torch.from_dlpack(model(x[:2], *others)), Strided()(x[:2], others)
+        )
+
     def test_the_manuals_example_runs(self):
         network, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
         names = {"trunnion": trunnion, "network": network, "x": x}
