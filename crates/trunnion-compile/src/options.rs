@@ -113,8 +113,9 @@ impl Options {
         }
     }
 
-    /// Whether large constants [bypass IREE's compiler](crate::deferred). Without generated kernels,
-    /// the compiler evaluates constant expressions, and a user's flag may make it read constants too.
+    /// Whether large constants [bypass IREE's compiler](crate::deferred). Without generated
+    /// kernels, the compiler evaluates constant expressions, and a user's flag may make it read
+    /// constants too.
     pub(crate) fn defers_constants(&self) -> bool {
         self.has_generated_kernels && self.flags.is_empty()
     }

@@ -11,6 +11,7 @@ pub use crate::info::{DescribeDevice, WorkgroupNeeds};
 pub use crate::memory::{
     duplicate, import_all, is_unique, make_read_only, page_len, whole_pages, write_all,
 };
+pub use crate::move_bytes::move_bytes;
 pub use crate::queue::issues_immediately;
 pub use crate::recycle::{FreeList, Recycle};
 pub use crate::sync::{InterruptibleGuard, InterruptibleMutex, Mutex};
@@ -28,4 +29,3 @@ pub fn panic_error(payload: Box<dyn Any + Send>) -> Error {
     let message = message.unwrap_or_else(|| "no message".into());
     Error::new(ErrorKind::Failed, format_args!("panicked: {message}"))
 }
-pub use crate::move_bytes::move_bytes;

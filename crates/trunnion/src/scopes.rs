@@ -51,8 +51,8 @@ impl Weight<'_> {
 }
 
 impl Source {
-    /// Returns a weight in the type that the modules read. A converted copy is made for each request,
-    /// so that it is freed once a GPU has the weight.
+    /// Returns a weight in the type that the modules read. A converted copy is made for each
+    /// request, so that it is freed once a GPU has the weight.
     fn weight<'a>(&'a self, entry: &'a Entry, may_round: bool) -> Result<Weight<'a>> {
         let stored = self.stored(entry)?;
         let types = entry.element_type.zip(self.converted.get(&entry.name));

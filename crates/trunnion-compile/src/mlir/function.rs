@@ -130,8 +130,9 @@ impl<'a> Builder {
         }))
     }
 
-    /// Returns the module's text, without [its resources](Self::write_resources). The module exports `name$async`, which takes a wait fence and a
-    /// signal fence, and `name`, which waits for the results.
+    /// Returns the module's text, without [its resources](Self::write_resources). The module
+    /// exports `name$async`, which takes a wait fence and a signal fence, and `name`, which waits
+    /// for the results.
     pub fn finish(
         &'a self,
         name: &str,

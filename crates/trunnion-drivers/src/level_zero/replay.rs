@@ -162,9 +162,10 @@ impl BackendCommandBuffer for Replay {
                     tracing::debug!(
                         "recording plain command lists, as a mutable one failed: {error}"
                     );
+                    let mut plain = Recording::new(false);
+                    record(&mut plain)?;
+                    copy.recording = plain;
                     self.is_mutable = false;
-                    copy.recording = Recording::new(false);
-                    record(&mut copy.recording)?;
                 }
                 outcome => outcome?,
             }

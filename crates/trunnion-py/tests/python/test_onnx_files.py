@@ -92,6 +92,35 @@ class Files(unittest.TestCase):
                 self.assertLess(int(kilobytes) << 10, 1.6 * size, function)
         assert_matches(path, trunnion.load(path, "cpu"), floats(1))
 
+    def test_a_loop_that_updates_its_state_changes_no_other_tensor(self):
+        text = """main (float[600] x, int64 count) => (float[600] a, float[600] b, float[600] c) {
+            negated = Neg (x)
+            zeros = ConstantOfShape (size)
+            a, b = Loop (count, "", %s) <body = step (
+                int64 i, bool going, float[600] first, float[600] second
+            ) => (bool goes, float[600] updated, float[600] other) {
+                goes = Identity (going)
+                at = Reshape (i, square)
+                old = GatherND (second, at)
+                new = Exp (old)
+                updated = ScatterND (first, at, new)
+                other = %s
+            }> c = Add (%s, w)
+        }"""
+        constants = {"w": floats(600), "size": np.array([600]), "square": np.array([1, 1])}
+        for initial, other, later in [
+            ("w, x", "Identity (second)", "x"),
+            ("x, w", "Identity (first)", "w"),
+            ("zeros, zeros", "Identity (second)", "x"),
+            ("negated, negated", "Identity (updated)", "x"),
+            ("negated, w", "Add (first, second)", "negated"),
+        ]:
+            path = save_onnx(text % (initial, other, later), **constants)
+            function, x = load_onnx(path), floats(600)
+            for count in [4, 0, 1, 4]:
+                with self.subTest(initial=initial, count=count):
+                    assert_matches(path, function, x, np.array(count))
+
     def test_a_loop_of_fixed_length_may_carry_a_sequence(self):
         text = """main (float[n, 2] x, int64 given) => (float[k, 2] y, float[c, n, 2] scanned) {
             count = %s

@@ -37,6 +37,8 @@ pub(super) struct PhysicalDevice {
     pub(super) info: DeviceInfo,
     pub(super) limits: Limits,
     pub(super) architecture: Architecture,
+    /// The newest CUDA release that NVIDIA's driver supports, such as 12030 for 12.3.
+    driver_version: i32,
 }
 
 /// Lists the GPUs. Fails with `Unavailable` if there are none.
@@ -54,13 +56,8 @@ pub(super) fn physical_devices(api: &Api) -> Result<Vec<PhysicalDevice>> {
     list().map_err(|error| error.with_kind(ErrorKind::Unavailable))
 }
 
-/// Returns the PTX rewrites that `options` enable, and that the GPU and NVIDIA's driver support. If
-/// that takes the driver's version, the version is also noted in `physical`.
-pub(super) fn rewrites(
-    api: &Api,
-    physical: &mut PhysicalDevice,
-    options: &DeviceOptions,
-) -> Result<Changes> {
+/// Returns the PTX rewrites that `options` enable, and that the GPU and NVIDIA's driver support.
+pub(super) fn rewrites(physical: &PhysicalDevice, options: &DeviceOptions) -> Result<Changes> {
     /// CUDA 12.3, which introduced programmatic edges.
     const FIRST_VERSION: i32 = 12030;
     let name = &physical.info.name;
@@ -68,15 +65,11 @@ pub(super) fn rewrites(
         tracing::debug!("{name} loads PTX unchanged, because the CUDA rewrite is turned off");
         return Ok(Changes::default());
     }
-    let mut version = 0;
-    // SAFETY: the call writes one integer.
-    unsafe { call!(api.cuDriverGetVersion(&mut version)) }?;
-    physical.info.driver_version = Some(format!("CUDA {}.{}", version / 1000, version % 1000 / 10));
     let obstacle = if !options.wants_programmatic_edges()? {
         Some("they are turned off")
     } else if physical.architecture.major < 9 {
         Some("they need compute capability 9.0")
-    } else if version < FIRST_VERSION {
+    } else if physical.driver_version < FIRST_VERSION {
         Some("they need a driver for CUDA 12.3")
     } else {
         None
@@ -89,8 +82,10 @@ pub(super) fn rewrites(
 
 fn describe(api: &Api, ordinal: i32) -> Result<PhysicalDevice> {
     let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
+    let mut driver_version = 0;
     // SAFETY: each call writes one value, or at most the given number of bytes of the name.
     unsafe {
+        call!(api.cuDriverGetVersion(&mut driver_version))?;
         call!(api.cuDeviceGet(&mut device, ordinal))?;
         call!(api.cuDeviceTotalMem_v2(&mut memory, device))?;
         call!(api.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
@@ -114,6 +109,8 @@ fn describe(api: &Api, ordinal: i32) -> Result<PhysicalDevice> {
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
     info.description = name.to_string_lossy().into();
     info.architecture = architecture.to_string();
+    info.driver_version =
+        Some(format!("CUDA {}.{}", driver_version / 1000, driver_version % 1000 / 10));
     info.memory = memory as u64;
     info.concurrency = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     info.max_grid = [
@@ -136,5 +133,5 @@ fn describe(api: &Api, ordinal: i32) -> Result<PhysicalDevice> {
         shares_managed_memory,
         pins_shared_memory: !shares_managed_memory,
     };
-    Ok(PhysicalDevice { device, info, limits, architecture })
+    Ok(PhysicalDevice { device, info, limits, architecture, driver_version })
 }

@@ -48,9 +48,9 @@ pub unsafe fn open_cuda(
     index: usize,
     options: &DeviceOptions,
 ) -> Result<Box<dyn Backend>> {
-    let mut physical = (physical_devices(&api)?.into_iter().nth(index))
+    let physical = (physical_devices(&api)?.into_iter().nth(index))
         .ok_or_else(|| error!(Unavailable, "NVIDIA's driver has no device {index}"))?;
-    let rewrites = rewrites(&api, &mut physical, options)?;
+    let rewrites = rewrites(&physical, options)?;
     let table = table::table(&api);
     let context = Context::retain(api, physical.device)?;
     Ok(Box::new(StreamBackend::new(Cuda { physical, rewrites, table, context })?))
