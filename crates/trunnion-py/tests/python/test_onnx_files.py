@@ -121,6 +121,22 @@ class Files(unittest.TestCase):
                 with self.subTest(initial=initial, count=count):
                     assert_matches(path, function, x, np.array(count))
 
+    def test_stacked_recurrent_layers_take_long_sequences(self):
+        text = """main (float[t, 2, 4] x, int32[2] lengths)
+            => (float[t, 2, 2, 2] y, float[2, 2, 2] h) {
+            a = LSTM <hidden_size = 2, direction = "bidirectional"> (x, w4, r4)
+            a_flat = Reshape (a, shape)
+            b = GRU <hidden_size = 2, direction = "bidirectional"> (a_flat, w3, r3, "", lengths)
+            b_flat = Reshape (b, shape)
+            y, h = RNN <hidden_size = 2, direction = "bidirectional"> (b_flat, w1, r1, "", lengths)
+        }"""
+        weights = {f"w{gates}": floats(2, 2 * gates, 4) / 2 for gates in [1, 3, 4]}
+        weights |= {f"r{gates}": floats(2, 2 * gates, 2) / 2 for gates in [1, 3, 4]}
+        path = save_onnx(text, shape=np.array([-1, 2, 4]), **weights)
+        function = load_onnx(path)
+        for steps in [1, 32, 33, 100]:
+            assert_matches(path, function, floats(steps, 2, 4), np.int32([steps, steps // 2 + 1]))
+
     def test_a_loop_of_fixed_length_may_carry_a_sequence(self):
         text = """main (float[n, 2] x, int64 given) => (float[k, 2] y, float[c, n, 2] scanned) {
             count = %s

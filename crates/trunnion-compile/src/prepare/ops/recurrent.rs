@@ -6,6 +6,10 @@ use super::matrix::product;
 use super::quantization::{Quantized, scaled_product};
 use super::*;
 
+/// IREE's compiler copies the outputs so far in each iteration of a loop. So an inner loop collects
+/// this many steps, and only the outer loop copies the whole sequence.
+const CHUNK_STEPS: i64 = 32;
+
 /// One direction's `[features, gates * hidden]` weights for the input or for the state.
 enum Weights<'a> {
     Floats(Tensor<'a>),
@@ -169,10 +173,37 @@ impl<'a> Cell<'_, 'a> {
         lengths: Option<&Indices<'a>>,
     ) -> Result<Vec<Tensor<'a>>> {
         let b = inputs.b;
-        let element = inputs.element;
         let steps = inputs.shape[0];
+        let chunk = |start, count, state: &[_]| {
+            self.run_chunk(operator, inputs, start, count, state, lengths)
+        };
+        if steps.le(CHUNK_STEPS).is(1) {
+            return chunk(b.index(0), steps, state);
+        }
+        let outputs = b.fill(&[steps, inputs.shape[1], self.hidden], b.zero(inputs.element));
+        b.repeat(steps.gt(0), &[&[outputs], state].concat(), |counter, carried| {
+            let start = counter * CHUNK_STEPS;
+            let mut next = chunk(start, (steps - start).clamp(0, CHUNK_STEPS), &carried[1..])?;
+            next[0] = carried[0].with_slice(&[start, b.index(0), b.index(0)], &next[0]);
+            Ok(((start + CHUNK_STEPS).lt(steps), next))
+        })
+    }
+
+    /// Like [`run`](Self::run), for `steps` steps from `start` on.
+    fn run_chunk(
+        &self,
+        operator: &str,
+        inputs: &Tensor<'a>,
+        start: Scalar<'a>,
+        steps: Scalar<'a>,
+        state: &[Tensor<'a>],
+        lengths: Option<&Indices<'a>>,
+    ) -> Result<Vec<Tensor<'a>>> {
+        let b = inputs.b;
+        let element = inputs.element;
         let outputs = b.fill(&[steps, inputs.shape[1], self.hidden], b.zero(element));
-        b.repeat(steps.gt(0), &[&[outputs], state].concat(), |time, carried| {
+        b.repeat(steps.gt(0), &[&[outputs], state].concat(), |step, carried| {
+            let time = start + step;
             let mut next = self.step(operator, &inputs.index_along(0, time), &carried[1..])?;
             let mut output = next[0].clone();
             // A sequence that has ended outputs zeros, and keeps its state.
@@ -189,9 +220,9 @@ impl<'a> Cell<'_, 'a> {
             }
             next.insert(
                 0,
-                carried[0].with_slice(&[time, b.index(0), b.index(0)], &output.unsqueeze(0)),
+                carried[0].with_slice(&[step, b.index(0), b.index(0)], &output.unsqueeze(0)),
             );
-            Ok(((time + 1).lt(steps), next))
+            Ok(((step + 1).lt(steps), next))
         })
     }
 }
