@@ -148,7 +148,14 @@ unsafe impl Vendor for Hip {
         let api = &self.api;
         let limit = hipFuncAttributeMaxDynamicSharedMemorySize;
         // SAFETY: the caller guarantees that the function's module is loaded.
-        unsafe { call!(api.hipFuncSetAttribute(function.cast(), limit, len.cast_signed())) }
+        let set =
+            unsafe { call!(api.hipFuncSetAttribute(function.cast(), limit, len.cast_signed())) };
+        // Some versions of HIP reject any function of a module here, and do not enforce the limit.
+        // Where the limit matters, a launch that exceeds it reports the error.
+        if let Err(error) = set {
+            tracing::debug!("a kernel keeps its default limit on shared memory: {error}");
+        }
+        Ok(())
     }
 
     unsafe fn start_transfer(&self, stream: hipStream_t, transfer: Transfer) -> Result<()> {
