@@ -213,6 +213,9 @@ impl<M: Executor> BackendCommandBuffer for CapturedProgram<M> {
                         &bindings,
                     ))
                 }
+                Command::Collective(_) => {
+                    return Err(error!(Unsupported, "cannot capture a collective"));
+                }
                 Command::Copy { source, target } => {
                     Work::Copy { source: at(source), target: at(target), len: target.len }
                 }

@@ -304,6 +304,12 @@ trunnion_error *trunnion_device_options_set_threads(trunnion_device_options *opt
 trunnion_error *trunnion_device_options_set_move_workers(trunnion_device_options *options,
                                                          bool enable);
 
+// Sets how many milliseconds a collective operation waits for the other ranks. Opening the CPU
+// fails if the timeout is 0. The default is TRUNNION_COLLECTIVE_TIMEOUT, which is in seconds, or
+// else five minutes.
+trunnion_error *trunnion_device_options_set_collective_timeout(trunnion_device_options *options,
+                                                               uint64_t milliseconds);
+
 // Sets where Vulkan and Level Zero cache compiled kernels. "" disables the cache. The default is
 // TRUNNION_CACHE_DIR, or else trunnion/binaries in the user's cache directory.
 trunnion_error *trunnion_device_options_set_cache_dir(trunnion_device_options *options,

@@ -2,6 +2,7 @@
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use trunnion::Result;
 
@@ -51,6 +52,17 @@ pub extern "C" fn trunnion_device_options_set_move_workers(
     enable: bool,
 ) -> Option<Box<Error>> {
     update(options, |options| Ok(options.move_workers(enable)))
+}
+
+/// Sets how many milliseconds a collective operation waits for the other ranks. Opening the CPU
+/// fails if the timeout is 0. The default is TRUNNION_COLLECTIVE_TIMEOUT, which is in seconds, or
+/// else five minutes.
+#[unsafe(no_mangle)]
+pub extern "C" fn trunnion_device_options_set_collective_timeout(
+    options: Option<&mut DeviceOptions>,
+    milliseconds: u64,
+) -> Option<Box<Error>> {
+    update(options, |options| Ok(options.collective_timeout(Duration::from_millis(milliseconds))))
 }
 
 /// Sets where Vulkan and Level Zero cache compiled kernels. "" disables the cache. The default is

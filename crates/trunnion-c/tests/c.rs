@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use trunnion_testkit::{Target, TempDir, compile, python, run_python, stdout_of, temp_dir};
+use trunnion_testkit::{Target, TempDir, compile, mpi, python, run_python, stdout_of, temp_dir};
 
 const SCALE: &str = r#"
     util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<4xf32>
@@ -111,6 +111,15 @@ fn only_a_donated_input_is_updated_in_place() {
         }";
     let directory = build("tests/donation.c", "libtrunnion_c.so");
     assert_eq!(stdout_of(program(&directory).arg(compile(source, Target::Cpu, &[]))), "4 8 8 8 ");
+}
+
+#[test]
+fn two_ranks_sum_their_inputs() {
+    let directory = build("tests/ranks.c", "libtrunnion_c.so");
+    let mut program = program(&directory);
+    // Open MPI does not free all its memory.
+    program.arg(compile(mpi::ALL_REDUCE, Target::Cpu, &[])).env("ASAN_OPTIONS", "detect_leaks=0");
+    assert_eq!(stdout_of(&mut mpi::launch(2, &program)), "3 30\n3 30\n");
 }
 
 #[test]

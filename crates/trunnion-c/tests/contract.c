@@ -207,6 +207,7 @@ static void options_reach_the_device(void) {
   OK(trunnion_device_options_new(&options));
   OK(trunnion_device_options_set_threads(options, 2000));
   OK(trunnion_device_options_set_move_workers(options, false));
+  OK(trunnion_device_options_set_collective_timeout(options, 1000));
   OK(trunnion_device_options_set_cache_dir(options, ""));
   OK(trunnion_device_options_set_cuda_rewrite(options, false));
   OK(trunnion_device_options_set_cuda_programmatic_edges(options, false));

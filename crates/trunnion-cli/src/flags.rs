@@ -178,6 +178,9 @@ impl ModelFlags {
         if flags.move_workers.is_some() {
             options = options.move_workers(is_on(flags.move_workers));
         }
+        if let Some(timeout) = flags.collective_timeout {
+            options = options.collective_timeout(timeout);
+        }
         if let Some(directory) = &flags.cache_dir {
             options = options.cache_dir(directory);
         }
@@ -201,6 +204,10 @@ struct DeviceOptionFlags {
     /// false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     move_workers: Option<Option<Switch>>,
+    /// How long a collective waits for the other ranks [default: $TRUNNION_COLLECTIVE_TIMEOUT, or
+    /// 300]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_timeout)]
+    collective_timeout: Option<Duration>,
     /// Where compiled models and kernels are cached; empty for no cache
     /// [default: $TRUNNION_CACHE_DIR, or ~/.cache/trunnion/binaries]
     #[arg(long, value_name = "DIRECTORY")]
@@ -212,6 +219,11 @@ struct DeviceOptionFlags {
     /// [default: $TRUNNION_CUDA_PROGRAMMATIC_EDGES, or true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     cuda_programmatic_edges: Option<Option<Switch>>,
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let timeout = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    timeout.filter(|timeout| !timeout.is_zero()).ok_or("expected a positive number of seconds")
 }
 
 #[derive(Args)]

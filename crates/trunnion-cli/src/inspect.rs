@@ -66,8 +66,9 @@ fn sections(module: &Module, all: bool) -> Vec<Section> {
         let outputs = describe_ports(function.outputs(), |index| function.output_name(index));
         [("inputs", inputs, 4), ("outputs", outputs, 3)]
     });
+    let collectives = if module.uses_collectives() { "; uses collectives" } else { "" };
     let head = [
-        ("module", vec![format!("{name}, with {len} of kernels and constants")], 1),
+        ("module", vec![format!("{name}, with {len} of kernels and constants{collectives}")], 1),
         ("functions", module.functions().iter().map(describe_function).collect(), 9),
     ];
     let tail = [

@@ -5,16 +5,20 @@ use std::env;
 use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::{self, PathBuf};
+use std::time::Duration;
 
 use trunnion_hal::{Result, ensure, error};
 
 const THREADS: &str = "TRUNNION_CPU_THREADS";
 const MOVE_WORKERS: &str = "TRUNNION_CPU_MOVE_WORKERS";
+const COLLECTIVE_TIMEOUT: &str = "TRUNNION_COLLECTIVE_TIMEOUT";
 const CACHE_DIR: &str = "TRUNNION_CACHE_DIR";
 const CUDA_REWRITE: &str = "TRUNNION_CUDA_REWRITE";
 const CUDA_PROGRAMMATIC_EDGES: &str = "TRUNNION_CUDA_PROGRAMMATIC_EDGES";
 
 const MAX_THREADS: u32 = 1024;
+/// Long enough for one rank to load large weights while the others wait.
+const DEFAULT_COLLECTIVE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How to open a device.
 ///
@@ -25,6 +29,7 @@ const MAX_THREADS: u32 = 1024;
 pub struct DeviceOptions {
     threads: Option<u32>,
     move_workers: Option<bool>,
+    collective_timeout: Option<Duration>,
     cache_dir: Option<PathBuf>,
     cuda_rewrite: Option<bool>,
     cuda_programmatic_edges: Option<bool>,
@@ -52,6 +57,15 @@ impl DeviceOptions {
     /// The default is `TRUNNION_CPU_MOVE_WORKERS` (0 or 1), or else off.
     pub fn move_workers(mut self, enable: bool) -> Self {
         self.move_workers = Some(enable);
+        self
+    }
+
+    /// Sets how long a collective operation, or the creation of a channel, waits for the other
+    /// ranks before it fails. The timeout must not be zero.
+    ///
+    /// The default is `TRUNNION_COLLECTIVE_TIMEOUT`, in seconds, or else five minutes.
+    pub fn collective_timeout(mut self, timeout: Duration) -> Self {
+        self.collective_timeout = Some(timeout);
         self
     }
 
@@ -111,6 +125,25 @@ impl DeviceOptions {
 impl DeviceOptions {
     pub(crate) fn moves_workers(&self) -> Result<bool> {
         resolve_flag(self.move_workers, MOVE_WORKERS, false)
+    }
+
+    pub(crate) fn resolve_collective_timeout(&self) -> Result<Duration> {
+        if let Some(timeout) = self.collective_timeout {
+            ensure!(!timeout.is_zero(), InvalidArgument, "collective_timeout must not be zero");
+            return Ok(timeout);
+        }
+        let Some(text) = env::var_os(COLLECTIVE_TIMEOUT).filter(|text| !text.is_empty()) else {
+            return Ok(DEFAULT_COLLECTIVE_TIMEOUT);
+        };
+        let seconds = text.to_str().and_then(|text| text.trim().parse().ok());
+        let timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        timeout.filter(|timeout| !timeout.is_zero()).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "{COLLECTIVE_TIMEOUT} is {text:?}; set it to a positive number of seconds, or \
+                 unset it"
+            )
+        })
     }
 
     pub(crate) fn rewrites_ptx(&self) -> Result<bool> {

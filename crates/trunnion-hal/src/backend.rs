@@ -19,13 +19,15 @@ use bytes::Bytes;
 
 pub(crate) use self::capabilities::unsupported;
 pub use self::capabilities::{
-    ExternalMemory, Introspection, NonCoherentMemory, PoolHooks, StreamInterop, TargetQueries,
-    UserKernels,
+    BackendChannel, Collectives, ExternalMemory, Introspection, NonCoherentMemory, PoolHooks,
+    StreamInterop, TargetQueries, UserKernels,
 };
+pub use crate::channel::no_collectives;
 pub use crate::code::LoadOptions;
 pub use crate::code::interface::{Interface, LaunchConfig, Parameter, ParameterKind};
 pub use crate::command::program::{
-    Block, Command, Dispatch, Grid, KernelArg, MAX_BLOCK_COMMANDS, Operand, Pattern, Program,
+    Block, CollectiveCommand, Command, Dispatch, Grid, KernelArg, MAX_BLOCK_COMMANDS, Operand,
+    Pattern, Program,
 };
 use crate::{DeviceInfo, KernelInfo, MemoryKind, Result, SourceFile, error};
 
@@ -115,6 +117,11 @@ pub unsafe trait Backend: Any + Send + Sync {
 
     /// Returns the device's [`StreamInterop`], if it has that capability.
     fn stream_interop(&self) -> Option<&dyn StreamInterop> {
+        None
+    }
+
+    /// Returns the device's [`Collectives`], if it has that capability.
+    fn collectives(&self) -> Option<&dyn Collectives> {
         None
     }
 

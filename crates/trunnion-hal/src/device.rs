@@ -9,7 +9,7 @@ use crate::backend::{Backend, Introspection};
 use crate::engine::OpenEngine;
 use crate::memory::import_all;
 use crate::{
-    BindingTable, Buffer, CommandBuffer, Completion, DeviceInfo, DispatchTime, ErrorKind,
+    BindingTable, Buffer, Channel, CommandBuffer, Completion, DeviceInfo, DispatchTime, ErrorKind,
     Executable, Image, Location, MemoryKind, Queue, Recorder, Result, Statistics, Timepoint,
     ensure,
 };
@@ -123,6 +123,16 @@ impl Device {
     pub unsafe fn load_any(&self, images: impl IntoIterator<Item = Image>) -> Result<Executable> {
         // SAFETY: the caller guarantees that the code of every image is sound to run.
         unsafe { Executable::load_any(&self.0, images.into_iter()) }
+    }
+
+    /// Returns whether the device can run collective operations.
+    pub fn has_collectives(&self) -> bool {
+        self.0.backend.collectives().is_some()
+    }
+
+    /// Returns the channel of all ranks.
+    pub fn default_channel(&self) -> Result<Channel> {
+        Channel::default_of(&self.0)
     }
 
     /// Starts recording a command buffer that can be submitted any number of times.

@@ -6,6 +6,7 @@
 //! the one that it stored, and so detects that it was inherited.
 
 use std::cell::Cell;
+use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -69,34 +70,41 @@ pub fn install_handlers() {
 /// objects. The C library cannot remove individual handlers, so the program's own earlier handlers
 /// are skipped too.
 pub fn skip_exit_handlers_in_children() {
-    #[cfg(target_env = "gnu")]
-    {
-        use std::ffi::{c_int, c_void};
-        use std::{mem, ptr};
-
-        unsafe extern "C" {
-            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-        }
-        extern "C" fn exit_if_child(status: c_int, registered_in: *mut c_void) {
-            if registered_in.addr() != generation() as usize {
-                // SAFETY: `fflush` accepts a null pointer, which flushes all streams. The process
-                // is already exiting.
-                unsafe {
-                    libc::fflush(ptr::null_mut());
-                    libc::_exit(status);
-                }
+    extern "C" fn exit_if_child(status: c_int, registered_in: *mut c_void) {
+        if registered_in.addr() != generation() as usize {
+            // SAFETY: `fflush` accepts a null pointer, which flushes all streams. The process is
+            // already exiting.
+            unsafe {
+                libc::fflush(std::ptr::null_mut());
+                libc::_exit(status);
             }
         }
+    }
+    on_exit(exit_if_child, std::ptr::without_provenance_mut(generation() as usize));
+}
+
+/// Has `handler` called with the exit status and `argument` when the process exits. Only glibc
+/// supports this, so with another C library the function does nothing.
+#[cfg_attr(not(target_env = "gnu"), allow(unused_variables))]
+pub fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn on_exit(
+                handler: extern "C" fn(c_int, *mut c_void),
+                argument: *mut c_void,
+            ) -> c_int;
+        }
         // SAFETY: all zeros is a valid `Dl_info`, and `dli_fname` is used only if `dladdr` filled
-        // it in. The handler does not unwind, and `RTLD_NODELETE` keeps its library loaded.
+        // it in. `RTLD_NODELETE` keeps the handler's library loaded.
         unsafe {
-            let mut library: libc::Dl_info = mem::zeroed();
-            if libc::dladdr(exit_if_child as *const c_void, &mut library) != 0 {
+            let mut library: libc::Dl_info = std::mem::zeroed();
+            if libc::dladdr(handler as *const c_void, &mut library) != 0 {
                 let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
                 libc::dlopen(library.dli_fname, flags);
             }
-            on_exit(exit_if_child, ptr::without_provenance_mut(generation() as usize));
         }
+        on_exit(handler, argument);
     }
 }
 

@@ -7,6 +7,7 @@
 
 pub mod backend;
 pub mod cancel;
+mod channel;
 mod code;
 mod command;
 mod completion;
@@ -29,6 +30,7 @@ mod sync;
 mod tests;
 mod trace;
 
+pub use channel::{Channel, Collective, Reduction};
 pub use code::{
     CpuArgument, CpuFunction, CpuKernel, Executable, Image, Kernel, KernelInfo, KernelSource,
     SourceFile, SourceLocation, Workgroup,

@@ -1,8 +1,9 @@
 //! Device options, which Python passes as keyword arguments.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use trunnion::DeviceOptions;
@@ -29,6 +30,13 @@ fn set(options: DeviceOptions, name: &str, value: &Bound<'_, PyAny>) -> PyResult
     Ok(match name {
         "threads" => apply(options, value.extract()?, DeviceOptions::threads),
         "move_workers" => apply(options, value.extract()?, DeviceOptions::move_workers),
+        "collective_timeout" => {
+            let timeout = value.extract::<Option<f64>>()?.map(Duration::try_from_secs_f64);
+            let timeout = timeout
+                .transpose()
+                .map_err(|_| PyValueError::new_err("expected a positive number of seconds"))?;
+            apply(options, timeout, DeviceOptions::collective_timeout)
+        }
         "cache_dir" => apply::<PathBuf>(options, value.extract()?, DeviceOptions::cache_dir),
         "cuda_rewrite" => apply(options, value.extract()?, DeviceOptions::cuda_rewrite),
         "cuda_programmatic_edges" => {
@@ -37,7 +45,8 @@ fn set(options: DeviceOptions, name: &str, value: &Bound<'_, PyAny>) -> PyResult
         _ => {
             return Err(PyTypeError::new_err(format!(
                 "unexpected keyword argument '{name}'; the device options are threads, \
-                 move_workers, cache_dir, cuda_rewrite and cuda_programmatic_edges"
+                 move_workers, collective_timeout, cache_dir, cuda_rewrite and \
+                 cuda_programmatic_edges"
             )));
         }
     })

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use trunnion::Device;
-use trunnion_testkit::{DEVICES, Devices, Target, TempDir, compile, python, run_tests, temp_dir};
+use trunnion_testkit::{
+    DEVICES, Devices, Target, TempDir, compile, mpi, python, run_tests, temp_dir,
+};
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 const FUNCTIONS: &str = include_str!("python/functions.mlir");
@@ -42,6 +44,10 @@ fn main() -> ExitCode {
     tests.extend(devices.tests_on(&["local-task"], "python_loading", run_loading));
 
     tests.extend(devices.tests_on(&["local-task"], "python_survival", |_| survival()));
+    for (device, ranks) in [("local-task", 2), ("local-sync", 4)] {
+        let name = format!("python_collectives_on_{ranks}_ranks");
+        tests.extend(devices.tests_on(&[device], &name, move |device| collectives(device, ranks)));
+    }
     let gpus: Vec<_> = DEVICES.iter().copied().filter(|name| !name.starts_with("local-")).collect();
     tests.extend(devices.tests_on(&gpus, "python_gpus", |device| {
         let mut python = python();
@@ -77,6 +83,14 @@ fn survival() {
     let mut python = python();
     python.env("TRUNNION_TEST_SURVIVAL", modules).env("TRUNNION_CPU_THREADS", "4");
     run_with(python, "local-task", "survival");
+}
+
+fn collectives(device: &str, ranks: u32) {
+    let mut job = mpi::launch(ranks, &python());
+    job.env("TRUNNION_TEST_MLP", compile(&mpi::documented("mlir"), Target::Cpu, &[]));
+    let operations = compile(include_str!("python/collectives.mlir"), Target::Cpu, &[]);
+    job.env("TRUNNION_TEST_COLLECTIVES", operations).env("TRUNNION_CPU_THREADS", "2");
+    run_with(job, device, "collectives");
 }
 
 fn run_loading(device: &str) {

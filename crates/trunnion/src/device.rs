@@ -6,9 +6,9 @@ use bytemuck::Pod;
 use trunnion_hal::internal::import_all;
 
 use crate::{
-    BindingTable, Buffer, Bytes, CommandBuffer, Completion, DeviceGroup, DeviceInfo, DeviceOptions,
-    DispatchTime, Executable, Image, Location, MemoryKind, NativeHandle, Queue, Recorder, Result,
-    Statistics, Timepoint,
+    BindingTable, Buffer, Bytes, Channel, CommandBuffer, Completion, DeviceGroup, DeviceInfo,
+    DeviceOptions, DispatchTime, Executable, Image, Location, MemoryKind, NativeHandle, Queue,
+    Recorder, Result, Statistics, Timepoint,
 };
 
 /// An open GPU or CPU, with one in-order queue and its own memory pools.
@@ -252,6 +252,16 @@ impl Device {
     #[inline]
     pub fn queue<'a>(&'a self, waits: &'a [Timepoint], signals: &'a [Timepoint]) -> Queue<'a> {
         self.0.queue(waits, signals)
+    }
+
+    /// Returns the channel of all the processes that Open MPI's `mpirun` started. A process that no
+    /// launcher started is the only rank of its channel. The first call on a device waits for
+    /// every rank to make the same call.
+    ///
+    /// Fails with [`Unsupported`](crate::ErrorKind::Unsupported) on a GPU, and under another
+    /// launcher such as `torchrun`.
+    pub fn default_channel(&self) -> Result<Channel> {
+        self.0.default_channel()
     }
 
     /// Waits for all submitted work, except work that is still blocked on a semaphore.

@@ -111,11 +111,11 @@ pub use trunnion_drivers::DeviceOptions;
 pub use trunnion_drivers::{exit_on_kernel_fault, recover_from_kernel_faults};
 pub use trunnion_formats::{Element, ElementType, ParseElementTypeError};
 pub use trunnion_hal::{
-    Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, CommandBuffer, Completion,
-    CpuArgument, CpuFunction, CpuKernel, DeviceClass, DeviceInfo, DispatchTime, Error, ErrorKind,
-    Executable, Image, Kernel, KernelInfo, KernelSource, KernelTime, Location, Mapping, MappingMut,
-    MemoryKind, NativeHandle, Profile, Queue, Recorder, Result, Semaphore, Slot, SourceFile,
-    SourceLocation, Span, Statistics, Timepoint, Workgroup, args,
+    Argument, BINDING_ALIGNMENT, Binding, BindingTable, Buffer, Channel, Collective, CommandBuffer,
+    Completion, CpuArgument, CpuFunction, CpuKernel, DeviceClass, DeviceInfo, DispatchTime, Error,
+    ErrorKind, Executable, Image, Kernel, KernelInfo, KernelSource, KernelTime, Location, Mapping,
+    MappingMut, MemoryKind, NativeHandle, Profile, Queue, Recorder, Reduction, Result, Semaphore,
+    Slot, SourceFile, SourceLocation, Span, Statistics, Timepoint, Workgroup, args,
 };
 pub use value::Value;
 pub use value_type::{ValueKind, ValueType};

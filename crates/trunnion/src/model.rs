@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use trunnion_hal::backend::no_collectives;
 use trunnion_hal::ensure;
 use trunnion_hal::internal::InterruptibleMutex;
 use trunnion_vm as vm;
@@ -237,6 +238,13 @@ impl ModelBuilder {
         } else {
             selection::check(&modules, &devices)?;
         }
+        // A module may create its channels only when it is called.
+        if let Some(Module(module)) = modules.iter().find(|module| module.uses_collectives())
+            && !devices.iter().any(|device| device.0.has_collectives())
+        {
+            let error = no_collectives(&devices[0].info().name);
+            return Err(error.context(format_args!("cannot load {}", module.label)));
+        }
 
         if let Some(trace) = &trace {
             devices.iter().try_for_each(|device| trace.watch(device))?;
@@ -280,12 +288,6 @@ impl ModelBuilder {
 
 fn reject_unsupported_features(Module(module): &Module) -> Result<()> {
     let imports = |prefix| module.program.imports().iter().any(|i| i.name.starts_with(prefix));
-    ensure!(
-        !imports("hal.channel."),
-        Unsupported,
-        "{} uses collective operations, which trunnion does not run",
-        module.label
-    );
     let mut formats = module.requirements.targets().map(|target| &target.format).peekable();
     let is_all_vmvx = formats.peek().is_some() && formats.all(|format| format.starts_with("vmvx"));
     ensure!(

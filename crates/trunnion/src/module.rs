@@ -217,6 +217,11 @@ impl Module {
         Some(KernelOrigin { is_generated, first_node, node_count })
     }
 
+    /// Returns whether the module uses collective operations, which run only on the CPU.
+    pub fn uses_collectives(&self) -> bool {
+        self.0.program.imports().iter().any(|import| import.name.starts_with("hal.channel."))
+    }
+
     /// Returns the size in bytes of the module's constant data: executables and embedded weights.
     pub fn constant_len(&self) -> u64 {
         self.0.program.rodata().iter().map(|segment| segment.data.len() as u64).sum()

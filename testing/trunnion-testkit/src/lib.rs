@@ -36,6 +36,7 @@ mod devices;
 mod fork;
 pub mod level_zero;
 mod markdown;
+pub mod mpi;
 mod own_process;
 pub mod ptx;
 pub mod spirv;

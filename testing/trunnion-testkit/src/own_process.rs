@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use crate::stdout_of;
 
 /// The environment variable that is set in the child process.
-const IN_CHILD: &str = "TRUNNION_TEST_CHILD";
+pub(crate) const IN_CHILD: &str = "TRUNNION_TEST_CHILD";
 
 /// Runs `body` in a child process, by starting the test program again with only the calling test
 /// selected. `test` must be that test's full name. Each of `variables` is set in the child, or

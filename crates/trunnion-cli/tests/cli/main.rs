@@ -3,6 +3,7 @@
 mod appends;
 mod bench;
 mod check;
+mod collectives;
 mod compat;
 mod compile;
 mod compile_options;

@@ -103,11 +103,13 @@ impl<'a> Uses<'a> {
             }
             "stream.cmd.execute" => argument(operation.arguments(), position)?,
             "stream.cmd.copy" if position == 0 => read,
-            "stream.cmd.dispatch" => {
+            "stream.cmd.dispatch" | "stream.cmd.collective" => {
                 const READ_ONLY: usize = 1;
-                // The workload and the uniform operands come before the resources.
+                // A dispatch's resources follow its workload and its uniform operands. Those of a
+                // collective follow its channel, its element count and its parameter.
+                let leading = if operation.name == "stream.cmd.dispatch" { 2 } else { 3 };
                 let sizes = operation.numbers("operandSegmentSizes")?;
-                let resource = position.checked_sub(sizes.get(..2)?.iter().sum())?;
+                let resource = position.checked_sub(sizes.get(..leading)?.iter().sum())?;
                 let access = *operation.numbers("resource_accesses")?.get(resource)?;
                 (access == READ_ONLY).then_some(read)?
             }

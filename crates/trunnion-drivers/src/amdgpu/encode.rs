@@ -99,6 +99,7 @@ impl<'a> Encoder<'a> {
             }
             Command::Copy { source, target } => (Builtin::Copy, &[source, target][..], 0),
             Command::Fill { target, pattern } => (Builtin::Fill, &[target][..], pattern.word()),
+            Command::Collective(_) => return Err(trunnion_hal::backend::no_collectives("amdgpu")),
         };
         let len = operands[0].len;
         let groups = transfer_groups(len, self.queue.gpu().info.concurrency);

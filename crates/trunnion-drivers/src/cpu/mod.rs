@@ -2,6 +2,7 @@
 //! `local-task` distributes work over a thread pool.
 
 mod abi;
+mod collective;
 mod executable;
 mod fault;
 mod functions;
@@ -18,8 +19,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use trunnion_hal::backend::{
-    Address, Backend, BackendCommandBuffer, BackendExecutable, ExternalMemory, LaunchConfig,
-    LoadOptions, Program, Progress, Slab, TargetQueries, Ticket, Timer, UserKernels,
+    Address, Backend, BackendCommandBuffer, BackendExecutable, Collectives, ExternalMemory,
+    LaunchConfig, LoadOptions, Program, Progress, Slab, TargetQueries, Ticket, Timer, UserKernels,
 };
 use trunnion_hal::internal::{DescribeDevice, Mutex};
 use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Result, cancel};
@@ -27,6 +28,7 @@ use trunnion_hal::{CpuKernel, Device, DeviceClass, DeviceInfo, MemoryKind, Resul
 use crate::external::ExternalSlab;
 use crate::host::lock;
 use crate::{DeviceOptions, Driver, Open};
+use collective::Channels;
 use executable::Executable;
 pub use fault::{exit_on_kernel_fault, recover_from_kernel_faults};
 use functions::Functions;
@@ -84,6 +86,7 @@ fn describe(driver: &'static str, threads: u32) -> DeviceInfo {
 struct Cpu {
     info: DeviceInfo,
     runner: Runner,
+    channels: Channels,
 }
 
 enum Runner {
@@ -94,11 +97,12 @@ enum Runner {
 
 impl Cpu {
     fn open(driver: &'static str, threads: u32, options: &DeviceOptions) -> Result<Self> {
+        let channels = Channels::new(options.resolve_collective_timeout()?);
         let runner = match threads {
             1 => Runner::Caller(Arc::default()),
             _ => Runner::Pool(Pool::start(threads, options.moves_workers()?)?),
         };
-        Ok(Self { info: describe(driver, threads), runner })
+        Ok(Self { info: describe(driver, threads), runner, channels })
     }
 }
 
@@ -150,6 +154,10 @@ unsafe impl Backend for Cpu {
 
     fn external_memory(&self) -> Option<&dyn ExternalMemory> {
         Some(self)
+    }
+
+    fn collectives(&self) -> Option<&dyn Collectives> {
+        Some(&self.channels)
     }
 
     fn user_kernels(&self) -> Option<&dyn UserKernels> {

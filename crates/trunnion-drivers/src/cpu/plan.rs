@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use trunnion_formats::cpu::MAX_BINDINGS;
 use trunnion_hal::backend::{
-    Address, Command, Dispatch, Grid, KernelArg, LaunchConfig, Operand, Pattern, Program,
+    Address, CollectiveCommand, Command, Dispatch, Grid, KernelArg, LaunchConfig, Operand, Pattern,
+    Program,
 };
 use trunnion_hal::cancel::{CHECK_BYTES, Token};
 use trunnion_hal::{CpuKernel, Error, Result, ensure, error};
@@ -23,7 +24,7 @@ use super::memory::{LocalMemory, pointer};
 use super::platform::RecoveryPoint;
 use super::running::RunState;
 use super::stopwatch::Stopwatch;
-use super::{fault, preempt};
+use super::{collective, fault, preempt};
 
 /// A transfer is split among threads in units of this many bytes, as a dispatch is in workgroups.
 const TRANSFER_UNIT: usize = 64 << 10;
@@ -68,6 +69,7 @@ enum Work {
         target: Operand,
         pattern: Pattern,
     },
+    Collective(NonNull<CollectiveCommand>),
 }
 
 impl Work {
@@ -133,9 +135,10 @@ impl Plan {
                     .ok_or_else(|| error!(InvalidArgument, "the kernel is not for the CPU"))?,
                 Command::Copy { source, target } => Work::Copy { source, target },
                 Command::Fill { target, pattern } => Work::Fill { target, pattern },
+                Command::Collective(ref command) => Work::Collective(NonNull::from(&**command)),
             };
-            // Safe code can record conflicting transfers, so a transfer never overlaps another
-            // step.
+            // Safe code can record conflicting transfers, so a transfer or a collective never
+            // overlaps another step.
             let is_dispatch = matches!(command, Command::Dispatch(_));
             steps.push(Step { work, waits_for_previous: !(may_overlap && is_dispatch) });
             may_overlap = is_dispatch;
@@ -254,6 +257,11 @@ impl Step {
                 unsafe { launch.run(part.share(workgroup_count(grid)), memory) }
                     .map_err(|cause| dispatch_error(command, &cause, running))
             }
+            // SAFETY: the step's plan keeps the command alive, and the caller guarantees that the
+            // operands are valid and not otherwise in use. The step has only one part.
+            Work::Collective(command) => unsafe {
+                collective::run(command.as_ref(), table, running.token)
+            },
             Work::Copy { source, target } => {
                 transfer_with_polls(part.bytes(target.len), running.token, |bytes| {
                     let at = |operand: Operand| pointer::<u8>(start(operand, table, &bytes));
@@ -295,6 +303,7 @@ impl Step {
             Work::Copy { target, .. } | Work::Fill { target, .. } => {
                 Some(target.len.div_ceil(TRANSFER_UNIT) as u64)
             }
+            Work::Collective(_) => Some(1),
             Work::Dispatch { .. } | Work::Launch { .. } => match self.dispatch()?.grid {
                 Grid::Fixed(grid) => Some(workgroup_count(grid)),
                 Grid::Indirect(_) => None,
@@ -325,6 +334,10 @@ impl Step {
             }
             Work::Copy { target, .. } => (0, magnitude(target.len as u64)).hash(hasher),
             Work::Fill { target, .. } => (1, magnitude(target.len as u64)).hash(hasher),
+            Work::Collective(command) => {
+                // SAFETY: the step's plan keeps the command alive.
+                (2, magnitude(unsafe { command.as_ref() }.target.len as u64)).hash(hasher);
+            }
         }
     }
 }

@@ -43,7 +43,7 @@ fn is_cooperative(command: &Command) -> Option<bool> {
         Command::Dispatch(dispatch) => {
             Some(dispatch.launch_config().is_some_and(|it| it.is_cooperative))
         }
-        Command::Copy { .. } | Command::Fill { .. } => Some(false),
+        Command::Copy { .. } | Command::Fill { .. } | Command::Collective(_) => Some(false),
     }
 }
 
@@ -94,6 +94,9 @@ impl Recording {
                 }
                 match command {
                     Command::Barrier => list.barrier(),
+                    Command::Collective(_) => {
+                        Err(trunnion_hal::backend::no_collectives("level-zero"))
+                    }
                     Command::Copy { source, target } => {
                         list.copy(source.address(table), target.address(table), source.len)
                     }

@@ -155,7 +155,7 @@ impl<V: Vendor> CachedGraph<V> {
 fn topology_key<V: Vendor>(vendor: &V, command: &Command) -> usize {
     const { assert!(align_of::<KernelInfo>() >= 4) };
     match command {
-        Command::Barrier => 0,
+        Command::Barrier | Command::Collective(_) => 0,
         Command::Copy { .. } => 1,
         Command::Fill { .. } => 2,
         Command::Dispatch(dispatch) => {

@@ -20,6 +20,7 @@ pub(super) fn resolve<V: Vendor, T>(
 ) -> Result<T> {
     match *command {
         Command::Barrier => Err(error!(Failed, "a barrier cannot be launched")),
+        Command::Collective(_) => Err(trunnion_hal::backend::no_collectives("a GPU")),
         Command::Copy { source, target } => call(Operation::Transfer(Transfer::Copy {
             source: source.address(table),
             target: target.address(table),
@@ -89,7 +90,7 @@ pub(super) fn code_of<V: Vendor>(dispatch: &Dispatch) -> Option<(&Code<V>, Launc
 /// transfer on a GPU for which there are no built-in kernels.
 pub(super) fn is_standalone<V: Vendor>(vendor: &V, command: &Command) -> bool {
     match command {
-        Command::Barrier => false,
+        Command::Barrier | Command::Collective(_) => false,
         Command::Copy { .. } | Command::Fill { .. } => vendor.transfer_code().is_none(),
         Command::Dispatch(dispatch) => {
             counts_of(command).is_some()

@@ -92,6 +92,9 @@ impl Plan {
         for command in program.commands() {
             match *command {
                 Command::Barrier => planner.barrier(),
+                Command::Collective(_) => {
+                    return Err(trunnion_hal::backend::no_collectives("vulkan"));
+                }
                 Command::Copy { source, target } => planner.transfer(Some(source), target, 0)?,
                 Command::Fill { target, pattern } => {
                     planner.transfer(None, target, pattern.word())?

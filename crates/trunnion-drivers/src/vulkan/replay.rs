@@ -106,7 +106,7 @@ fn needs_only_addresses(queue: &Queue, program: &Program) -> bool {
     let can_transfer = features.has(BYTE_ACCESS);
     features.has(ADDRESSES)
         && program.commands().iter().all(|command| match command {
-            Command::Barrier => true,
+            Command::Barrier | Command::Collective(_) => true,
             Command::Copy { .. } | Command::Fill { .. } => can_transfer,
             Command::Dispatch(dispatch) => {
                 (can_transfer || matches!(dispatch.grid, Grid::Fixed(_)))

@@ -1,5 +1,8 @@
 //! The optional capabilities of a [`Backend`].
 
+use std::any::Any;
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::{
@@ -129,6 +132,28 @@ pub trait StreamInterop {
 
     /// Waits for the work that is now on any stream of the device.
     fn wait_for_all_streams(&self) -> Result<()>;
+}
+
+/// Connects the device to other processes. Only a backend with this capability is given a
+/// [`Command::Collective`](super::Command::Collective), and only on a channel of its own.
+///
+/// Every wait for another rank, here and in a command, must end with an error after a timeout.
+pub trait Collectives {
+    /// Returns the channel of all ranks. Compiled code may call this, and
+    /// [`BackendChannel::split`], at every call of a model, so repeated calls should be cheap.
+    fn default_channel(&self) -> Result<Arc<dyn BackendChannel>>;
+}
+
+/// A group of ranks in a [`Backend`]'s native form.
+pub trait BackendChannel: Any + Send + Sync {
+    /// Returns this process's rank, which is less than [`count`](Self::count).
+    fn rank(&self) -> u32;
+
+    /// Returns the number of ranks, which never changes.
+    fn count(&self) -> u32;
+
+    /// Implements [`Channel::split`](crate::Channel::split).
+    fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Arc<dyn BackendChannel>>>;
 }
 
 /// Exposes the vendor's objects and the driver's counters.

@@ -41,6 +41,9 @@ pub(super) fn compact(
                 Command::Dispatch(dispatch) => dispatch.bindings.iter_mut().for_each(assign),
                 Command::Copy { source, target } => [source, target].into_iter().for_each(assign),
                 Command::Fill { target, .. } => assign(target),
+                Command::Collective(collective) => {
+                    [&mut collective.source, &mut collective.target].into_iter().for_each(assign)
+                }
             }
         }
         blocks.push(Block {

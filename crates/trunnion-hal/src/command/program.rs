@@ -6,11 +6,12 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use trunnion_formats::ElementType;
 
 use super::argument::Value;
-use crate::backend::{Address, BackendExecutable, LaunchConfig, Parameter};
+use crate::backend::{Address, BackendChannel, BackendExecutable, LaunchConfig, Parameter};
 use crate::code::LoadedCode;
-use crate::{KernelInfo, Slot};
+use crate::{Collective, KernelInfo, Slot};
 
 /// The most commands that a [`Block`] holds.
 pub const MAX_BLOCK_COMMANDS: usize = 1024;
@@ -21,7 +22,7 @@ pub const MAX_BLOCK_COMMANDS: usize = 1024;
 /// distinct slots that the block uses. The table has the entries of each block's sidecar in turn,
 /// then an entry for each slot that holds an indirect dispatch's workgroup counts.
 ///
-/// No command is empty: every transfer has bytes, and every fixed grid has workgroups.
+/// Every transfer has bytes, and every fixed grid has workgroups.
 pub struct Program {
     pub(super) commands: Vec<Command>,
     pub(super) blocks: Vec<Block>,
@@ -113,6 +114,23 @@ pub enum Command {
         /// The value to repeat.
         pattern: Pattern,
     },
+    /// Exchanges data with other processes.
+    Collective(Box<CollectiveCommand>),
+}
+
+/// A collective whose operands have the lengths that the operation and the channel require. The
+/// operands are aligned to the element's size. They may overlap, and may be empty.
+pub struct CollectiveCommand {
+    /// A channel of the backend that prepares the command.
+    pub channel: Arc<dyn BackendChannel>,
+    /// The operation. The ranks that it names are in the channel.
+    pub operation: Collective,
+    /// A type of whole bytes. For a reduction, an integer type, `f16`, `bf16`, `f32` or `f64`.
+    pub element_type: ElementType,
+    /// The range that is read.
+    pub source: Operand,
+    /// The range that is written.
+    pub target: Operand,
 }
 
 /// The value that a fill repeats.

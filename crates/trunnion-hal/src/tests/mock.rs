@@ -127,6 +127,7 @@ pub fn operands(command: &Command) -> Vec<Operand> {
         Command::Barrier => vec![],
         Command::Copy { source, target } => vec![*source, *target],
         Command::Fill { target, .. } => vec![*target],
+        Command::Collective(collective) => vec![collective.source, collective.target],
         Command::Dispatch(dispatch) => match dispatch.grid {
             Grid::Fixed(_) => dispatch.bindings.to_vec(),
             Grid::Indirect(counts) => [&dispatch.bindings[..], &[counts]].concat(),
@@ -162,7 +163,7 @@ impl State {
             // SAFETY: `resolve` checked that both ranges are in live slabs, and the model checker
             // runs one thread at a time.
             Command::Copy { source, .. } => unsafe { pointers[0].copy_to(pointers[1], source.len) },
-            Command::Barrier | Command::Dispatch(_) => {}
+            Command::Barrier | Command::Dispatch(_) | Command::Collective(_) => {}
         }
         true
     }

@@ -13,6 +13,9 @@ class DeviceOptions(TypedDict, total=False):
     move_workers: bool | None
     """Whether a `local-task` worker that shares a core may move to a free one."""
 
+    collective_timeout: float | None
+    """How many seconds a collective operation waits for the other ranks."""
+
     cache_dir: str | os.PathLike[str] | None
     """Where compiled ONNX models and kernels are cached. `""` disables the cache."""
 

@@ -9,6 +9,7 @@ use trunnion_formats::bindings::ReadOnlyBindings;
 use trunnion_vm::{self as vm, FunctionTable, NativeResult, Object, Variadic};
 
 use super::buffers::WHOLE;
+use super::channels::{self, HalChannel, Operation};
 use super::cross_device::CrossDeviceBuffers;
 use super::devices::{HalDevice, HalExecutable};
 use super::{HalBuffer, ImportState, lock, require};
@@ -129,6 +130,7 @@ pub(super) fn define(table: &mut FunctionTable<ImportState>) {
         .define("command_buffer.fill_buffer", fill)
         .define("command_buffer.update_buffer", update)
         .define("command_buffer.copy_buffer", copy)
+        .define("command_buffer.collective", collective)
         .define("command_buffer.dispatch", dispatch::<u64>)
         .define("command_buffer.dispatch", dispatch::<u32>)
         .define("command_buffer.dispatch.indirect", dispatch_indirect::<u64>)
@@ -269,6 +271,35 @@ fn copy(
     let source = commands.binding(Use::Read, source_slot, source, source_offset, len)?;
     let target = commands.binding(Use::Write, target_slot, target, target_offset, len)?;
     commands.record(|recorder| recorder.copy(source, target))
+}
+
+/// The element count is ignored, and the lengths are used instead. The compiler states the result's
+/// count even where each rank contributes less, and a meaningless count for a dynamic shape.
+fn collective(
+    _: &ImportState,
+    (commands, HalChannel(channel)): (&HalCommandBuffer, &HalChannel),
+    (code, ranks, source_slot, target_slot): (u32, u32, u32, u32),
+    (source, target): (Option<&HalBuffer>, Option<&HalBuffer>),
+    (source_offset, source_len, target_offset, target_len): (u64, u64, u64, u64),
+    _element_count: u64,
+) -> NativeResult {
+    let source = || commands.binding(Use::Read, source_slot, source, source_offset, source_len);
+    let target = || commands.binding(Use::Write, target_slot, target, target_offset, target_len);
+    let (operation, element_type) = channels::decode(code, ranks)?;
+    match operation {
+        Operation::Collective(operation) => {
+            let (source, target) = (source()?, target()?);
+            commands.record(|it| it.collective(channel, operation, element_type, source, target))
+        }
+        Operation::Send { to } => {
+            let source = source()?;
+            commands.record(|recorder| recorder.send(channel, to, element_type, source))
+        }
+        Operation::Receive { from } => {
+            let target = target()?;
+            commands.record(|recorder| recorder.receive(channel, from, element_type, target))
+        }
+    }
 }
 
 /// The constants and the bindings of a dispatch.

@@ -4,6 +4,7 @@
 //! too.
 
 mod buffers;
+mod channels;
 mod check;
 mod commands;
 mod cross_device;
@@ -103,6 +104,7 @@ pub(crate) fn tables(state: &Arc<ImportState>) -> [FunctionTable<ImportState>; 5
 fn hal(state: &Arc<ImportState>) -> FunctionTable<ImportState> {
     let mut table = FunctionTable::new("hal", HAL_VERSION, state.clone());
     buffers::define(&mut table);
+    channels::define(&mut table);
     commands::define(&mut table);
     devices::define(&mut table);
     fences::define(&mut table);

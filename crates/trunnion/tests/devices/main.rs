@@ -4,6 +4,7 @@
 
 mod abi;
 mod calls;
+mod collectives;
 mod concurrency;
 mod counting;
 mod errors;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
     let devices = Devices::new(Device::open);
     let cases = [
         calls::CASES,
+        collectives::CASES,
         concurrency::CASES,
         fences::CASES,
         files::CASES,

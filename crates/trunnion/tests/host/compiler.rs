@@ -46,6 +46,24 @@ const INDIRECT_WRITE: &str = "
     }";
 
 #[test]
+fn a_collective_reads_its_source_and_writes_its_target() {
+    let source = "
+        func.func @main(%source: tensor<4xf32>, %target: tensor<4xf32>, %peer: index) -> tensor<4xf32> {
+          %world = flow.channel.default : !flow.channel
+          %empty = flow.tensor.empty : tensor<4xf32>
+          %theirs = flow.collective.send_recv f32, %empty, %source, %world, %peer, %peer
+              : (tensor<4xf32>, tensor<4xf32>, !flow.channel, index, index) -> tensor<4xf32>
+          %sum = flow.collective.all_reduce sum, f32, %target, %source, %world
+              : (tensor<4xf32>, tensor<4xf32>, !flow.channel) -> %target as tensor<4xf32>
+          %both = arith.addf %theirs, %sum : tensor<4xf32>
+          return %both : tensor<4xf32>
+        }";
+    let functions = metadata_of(&compile(source, &[]).0).functions;
+    let accesses: Vec<_> = functions[0].inputs.iter().map(|input| input.access).collect();
+    assert_eq!(accesses, [Access::Read, Access::Write, Access::Read]);
+}
+
+#[test]
 fn only_the_inputs_that_a_call_writes_or_keeps_are_copied() {
     let source = [include_str!("../devices/isolation.mlir"), INDIRECT_WRITE].concat();
     let (module, warnings) = compile(&source, &[]);

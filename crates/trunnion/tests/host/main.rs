@@ -1,6 +1,7 @@
 //! Tests that need IREE's compiler and tools, but no device other than the CPU.
 
 mod checksums;
+mod collectives;
 #[cfg(feature = "compile")]
 mod compiler;
 #[cfg(feature = "compile")]

@@ -102,34 +102,24 @@ fn each_output_of_an_onnx_model_has_its_own_type() {
 /// Reads the declarations from the compiler's shared library, which embeds one for every import
 /// that the compiler can emit.
 #[test]
-fn every_import_of_the_compiler_is_supported_or_rejected_by_name() {
+fn every_import_of_the_compiler_is_supported() {
     let dir = run_python(
         r#"
         import pathlib, re, iree.compiler
         library = pathlib.Path(iree.compiler.__path__[0], '_mlir_libs/libIREECompiler.so').read_bytes()
-        files = {'ordinary': [], 'collective': []}
+        imports = []
         for name in ['hal', 'io_parameters', 'hal_inline', 'hal_loader']:
             start = library.index(f'vm.module @{name} {{'.encode())
             text = re.sub('//.*', '', library[start:library.index(0, start)].decode())
             for declaration in text[:text.rindex('}')].split('vm.import private @')[1:]:
-                kind = 'collective' if 'hal.channel' in declaration else 'ordinary'
-                files[kind].append(f'vm.import private @{name}.{declaration}')
-        for kind, imports in files.items():
-            pathlib.Path(kind).write_text('vm.module @all {\n' + ''.join(imports) + '}')
+                imports.append(f'vm.import public @{name}.{declaration}')
+        pathlib.Path('all').write_text('vm.module @all {\n' + ''.join(imports) + '}')
         "#,
     );
-    let build = |kind: &str| {
-        let source = std::fs::read_to_string(dir.path().join(kind)).unwrap();
-        let source = source.replace("vm.import private", "vm.import public");
-        let module = module(&source, Target::Vm, &["--compile-mode=vm"]);
-        (source.matches("vm.import").count(), Model::builder(module).build())
-    };
-    let (count, ordinary) = build("ordinary");
-    assert!(count >= 78, "{count}");
-    ordinary.unwrap();
-    let error = build("collective").1.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unsupported);
-    assert!(error.to_string().contains("collective"), "{error}");
+    let source = std::fs::read_to_string(dir.path().join("all")).unwrap();
+    let count = source.matches("vm.import").count();
+    assert!(count >= 82, "{count}");
+    Model::builder(module(&source, Target::Vm, &["--compile-mode=vm"])).build().unwrap();
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Validates commands as they are recorded.
 
+mod collective;
 mod launch;
 
 use std::collections::BTreeMap;

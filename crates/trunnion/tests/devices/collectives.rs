@@ -1,0 +1,20 @@
+//! Which devices run collectives. `host/collectives.rs` has the tests with several ranks.
+
+use trunnion::{Device, DeviceClass, ErrorKind};
+use trunnion_testkit::mpi::ALL_REDUCE;
+
+use crate::{assert_rejected, builder, call, vector};
+
+crate::cases![only_the_cpu_runs_collectives];
+
+fn only_the_cpu_runs_collectives(device: Device) {
+    let model = builder(&device, ALL_REDUCE, &[]).build();
+    if device.info().class == DeviceClass::Cpu {
+        let sum = model.unwrap().only_function().unwrap();
+        assert_eq!(call(&sum, &[&vector(&device, &[1.0, 2.0])]), [1.0, 2.0]);
+    } else {
+        let words = [&*device.info().name, "run only on the CPU"];
+        assert_rejected(model, ErrorKind::Unsupported, &words);
+        assert_rejected(device.default_channel(), ErrorKind::Unsupported, &words);
+    }
+}
