@@ -57,6 +57,10 @@ pub fn command_for(device: &SoftwareDevice, variant: &str, with_slow: bool) -> C
         test.args(["--test", "python"]);
     }
     test.args(["--test", "devices", "--", &format!("{}::", device.name)]);
+    // Level Zero's variants differ in their API, and would interpret these kernels in the same way.
+    if device.name == "level-zero" && Some(&variant) != device.variants.first() {
+        test.args(["--skip=::generated_kernels", "--skip=::differential"]);
+    }
     test.envs(with_slow.then_some(("TRUNNION_SLOW", "1")));
     // A software GPU may have tests of its own without having a driver.
     if DEVICES.contains(&device.name) {
