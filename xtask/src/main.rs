@@ -210,12 +210,12 @@ fn cargo(args: &str) -> Command {
     cargo
 }
 
-/// A Cargo command that packages the working tree. It excludes the benchmarks and this crate: they
-/// are not published, and their dependency on `trunnion-testkit` has no version, which Cargo
-/// requires in a package.
+/// A Cargo command that packages the working tree. It excludes some crates that are not published.
+/// The benchmarks and this crate depend on `trunnion-testkit` without the version that Cargo
+/// requires in a package, and the fuzzer includes a source file of the CLI.
 fn cargo_package() -> Command {
     let mut package = cargo("package --workspace --locked --allow-dirty");
-    for name in ["trunnion-*-bench", "trunnion-bare-replay", "xtask"] {
+    for name in ["trunnion-*-bench", "trunnion-bare-replay", "trunnion-fuzz", "xtask"] {
         package.args(["--exclude", name]);
     }
     package
