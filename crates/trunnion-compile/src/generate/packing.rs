@@ -88,14 +88,15 @@ impl Rearrangement {
         let bounds = bounds.collect::<Option<_>>()?;
         let element_len = source.element.bytes();
         let len = (shape.iter().product::<i64>() * element_len) as usize;
-        let gather = (!shape.is_empty()).then_some(Gather { shape, address, bounds })?;
+        let tabulated =
+            (!shape.is_empty()).then_some(TabulatedRearrangement { shape, address, bounds })?;
         Some(ConstantData::deferred(len, move |range| {
             let data = data.bytes()?;
             let packed = match element_len {
-                1 => gather.apply::<1>(&data),
-                2 => gather.apply::<2>(&data),
-                4 => gather.apply::<4>(&data),
-                _ => gather.apply::<8>(&data),
+                1 => tabulated.apply::<1>(&data),
+                2 => tabulated.apply::<2>(&data),
+                4 => tabulated.apply::<4>(&data),
+                _ => tabulated.apply::<8>(&data),
             };
             let outside = || error!(Failed, "a packed weight reads outside its source");
             Ok(packed.ok_or_else(outside)?.slice(range))
@@ -104,13 +105,13 @@ impl Rearrangement {
 }
 
 /// A [`Rearrangement`] whose indices are tables.
-struct Gather {
+struct TabulatedRearrangement {
     shape: Vec<i64>,
     address: Tables,
     bounds: Vec<(Tables, i64)>,
 }
 
-impl Gather {
+impl TabulatedRearrangement {
     fn apply<const BYTES: usize>(&self, data: &[u8]) -> Option<Bytes> {
         let Self { shape, address, bounds } = self;
         let inner = shape.iter().rposition(|&size| size > 1).unwrap_or(0);

@@ -21,8 +21,8 @@ struct Weight {
     data: ConstantData,
 }
 
-/// A weight that is read when it is serialized. The serializer cannot fail on a read, so the first
-/// such error goes to `failure`.
+/// A weight that is read when it is serialized. [`View::data`] cannot return an error, so the first
+/// failed read is stored in `failure`.
 struct Serialized<'a> {
     weight: &'a Weight,
     failure: &'a OnceCell<Error>,

@@ -71,6 +71,8 @@ pub(super) fn constant<'a>(
     );
     let data = if element.is_packed() { unpacked(&data, element, count) } else { data };
     let mut data = ConstantData::new(data, element.bytes());
+    // Large external data was read only to detect a splat. It is dropped here, and read again when
+    // the module is written, so that the weights are never all in memory beside the module.
     if let Some(external) = external
         && length >= MIN_DEFERRED_LEN
         && !element.is_packed()

@@ -9,10 +9,6 @@ use crate::ErrorKind;
 /// Each iteration of an unrolled loop adds to the time that compiling takes.
 const MAX_UNROLLED: i64 = 64;
 
-fn values<'a>(tensors: impl IntoIterator<Item = Tensor<'a>>) -> Vec<Value<'a>> {
-    tensors.into_iter().map(Value::Tensor).collect()
-}
-
 fn tensors(values: Vec<Value<'_>>) -> Result<Vec<Tensor<'_>>> {
     values.into_iter().map(Value::into_tensor).collect()
 }
@@ -115,7 +111,8 @@ fn unroll<'a>(
     }
     Err(error!(
         Unsupported,
-        "a loop that carries a sequence must have a fixed count of at most {MAX_UNROLLED} iterations"
+        "a loop that carries a sequence must have a fixed count of at most {MAX_UNROLLED} \
+         iterations"
     ))
 }
 

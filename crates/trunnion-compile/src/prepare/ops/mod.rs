@@ -55,7 +55,11 @@ pub fn lower<'a>(n: &Node<'_, 'a>) -> Result<Vec<Value<'a>>> {
         ("com.microsoft", _) => microsoft::lower(n)?,
         _ => return Err(unsupported_operator()),
     };
-    Ok(tensors.into_iter().map(Value::Tensor).collect())
+    Ok(values(tensors))
+}
+
+fn values<'a>(tensors: impl IntoIterator<Item = Tensor<'a>>) -> Vec<Value<'a>> {
+    tensors.into_iter().map(Value::Tensor).collect()
 }
 
 fn with_several_outputs<'a>(n: &Node<'_, 'a>) -> Result<Vec<Tensor<'a>>> {

@@ -143,15 +143,16 @@ unsafe impl Vendor for Hip {
         image::explain_load_error(error, code)
     }
 
-    /// `hipFuncSetAttribute` is declared with a host function, but also accepts a module's.
+    /// `hipFuncSetAttribute` is declared with a host function. Most versions of HIP also accept a
+    /// module's function.
     unsafe fn allow_shared_memory(&self, function: hipFunction_t, len: u32) -> Result<()> {
         let api = &self.api;
         let limit = hipFuncAttributeMaxDynamicSharedMemorySize;
         // SAFETY: the caller guarantees that the function's module is loaded.
         let set =
             unsafe { call!(api.hipFuncSetAttribute(function.cast(), limit, len.cast_signed())) };
-        // Some versions of HIP reject any function of a module here, and do not enforce the limit.
-        // Where the limit matters, a launch that exceeds it reports the error.
+        // The versions that reject a module's function do not enforce the limit. Where HIP does
+        // enforce the limit, a launch that exceeds the limit reports the error.
         if let Err(error) = set {
             tracing::debug!("a kernel keeps its default limit on shared memory: {error}");
         }
